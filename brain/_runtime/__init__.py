@@ -1,0 +1,1 @@
+"""The current run: its tree, budget, events and record of finished work."""

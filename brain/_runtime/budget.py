@@ -1,0 +1,100 @@
+"""Limits on a run, and the meter that holds it to them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+import attrs
+
+from brain._runtime.halts import Stop
+from brain._values import checks
+from brain._values.usage import NOTHING, Usage
+
+
+@attrs.frozen
+class Budget:
+    """The most that a run may spend, over all its threads and resumes. None means no limit.
+
+    Call counts are exact. Tokens and dollars overshoot by at most the calls in flight.
+    `seconds` leaves out the time spent waiting for a person.
+
+    >>> Budget(model_calls=20, usd=0.10).usd
+    0.1
+    """
+
+    model_calls: int | None = None
+    tool_calls: int | None = None
+    tokens: int | None = None
+    usd: float | None = None
+    seconds: float | None = None
+
+    def __attrs_post_init__(self) -> None:
+        for name, limit in attrs.asdict(self).items():
+            if limit is not None and name in ("usd", "seconds"):
+                checks.amount(f"Budget({name}=)", limit)
+            elif limit is not None:
+                checks.whole_number(f"Budget({name}=)", limit, least=0)
+
+
+UNLIMITED = Budget()
+
+
+class Meter:
+    """What a subtree has spent, and whether it was stopped. A stop is never taken back."""
+
+    def __init__(self, budget: Budget = UNLIMITED) -> None:
+        self.budget = budget
+        self.spent = NOTHING
+        self.stopped: Stop | None = None
+        self.deadline: float | None = None
+        self.wakers: set[Callable[[], object]] = set()
+        self._waiting = 0
+        self._left = 0.0
+
+    def start(self, spent: Usage, seconds: float) -> None:
+        """Start counting, from what earlier attempts at this run used."""
+        self.spent = spent
+        if self.budget.seconds is not None:
+            self.deadline = time.monotonic() + self.budget.seconds - seconds
+
+    def stop(self, reason: str, message: str, cause: Exception | None = None) -> Stop:
+        """Stop the subtree, and give the exception that unwinds it."""
+        if self.stopped is None or (self.stopped.reason == "budget" and reason != "budget"):
+            self.stopped = Stop(self, reason, message, cause)
+        if reason != "budget":
+            for wake in list(self.wakers):
+                wake()
+        return self.stopped.again()
+
+    def time_left(self) -> float | None:
+        if self.budget.seconds is None:
+            return None
+        deadline = self.deadline
+        return max(0.0, self._left if deadline is None else deadline - time.monotonic())
+
+    def check_clock(self) -> None:
+        if self.time_left() == 0:
+            self.stop("deadline", self._used_up("seconds"))
+
+    def refusal(self, call: Usage) -> str | None:
+        """Why `call` does not fit, or None if it does."""
+        budget, spent = self.budget, self.spent
+        for name in ("model_calls", "tokens", "usd") if call.model_calls else ("tool_calls",):
+            limit = getattr(budget, name)
+            if limit is not None and (getattr(spent, name) or 0) >= limit:
+                return self._used_up(name)
+        return None
+
+    def wait_for_person(self, change: int) -> None:
+        """Count people being waited for. The clock stands still while there is one."""
+        self._waiting += change
+        if self.budget.seconds is not None:
+            self._left = self.time_left() or 0.0
+            self.deadline = None if self._waiting else time.monotonic() + self._left
+
+    def _used_up(self, name: str) -> str:
+        return (
+            f"The budget of {name}={getattr(self.budget, name)} is used up. "
+            "Resume the run under a larger Budget to go on."
+        )

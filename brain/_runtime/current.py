@@ -1,0 +1,84 @@
+"""An author's view of the run in progress."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Any
+
+import attrs
+
+from brain._runtime.frame import Frame, current_frame
+from brain._values.plain import digest
+from brain._values.usage import Usage
+from brain.errors import ConfigError
+
+
+@attrs.frozen
+class Handover:
+    """What a step that had sources passes to the next step of a chain, beside its answer."""
+
+    question: str
+    sources: list[dict[str, Any]]
+
+
+class CurrentRun:
+    """The run, as seen from one place in it. Get it from `current_run()`."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    @property
+    def id(self) -> str:
+        """The run's id."""
+        return self._frame.run.id
+
+    @property
+    def usage(self) -> Usage:
+        """What the whole run has spent so far."""
+        return self._frame.run.meter.spent
+
+    @property
+    def time_left(self) -> float | None:
+        """Seconds until the nearest deadline, or None if there is none."""
+        return self._frame.scope.time_left()
+
+    @property
+    def context(self) -> Any:
+        """The object given to the Runner as `context=`."""
+        return self._frame.scope.context
+
+    @property
+    def handover(self) -> Handover | None:
+        """The question and sources behind this task, if the step before had sources."""
+        return self._frame.handed_over()  # type: ignore[no-any-return]
+
+    @property
+    def idempotency_key(self) -> str:
+        """A key for this call of a tool, `once` or pattern. It is the same after a resume."""
+        return digest(self.id, self._frame.place)
+
+    def emit(self, kind: str, data: Any = None, /, **fields: Any) -> None:
+        """Send an event of your own to the listeners. Its data is `data`, or else the fields."""
+        self._frame.emit(kind, fields if data is None and fields else data)
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, but no longer than the run lasts: a deadline or a cancellation ends the wait."""
+        woken, end = threading.Event(), time.monotonic() + seconds
+        with self._frame.scope.waking(woken.set):
+            self._frame.check(in_flight=True)
+            while (left := end - time.monotonic()) > 0:
+                deadline = self.time_left
+                woken.wait(left if deadline is None else min(left, deadline + 0.001))
+                self._frame.check(in_flight=True)
+
+
+def current_run() -> CurrentRun:
+    """The run that the calling pattern, function step or tool is part of."""
+    frame = current_frame()
+    if frame is None:
+        raise ConfigError(
+            "There is no run here. Call current_run() inside a pattern, a function step or a "
+            "tool, and start threads with parallel_map() so that they stay in the run."
+        )
+    return CurrentRun(frame)

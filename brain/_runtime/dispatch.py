@@ -1,0 +1,119 @@
+"""What happens around every call of a pattern's `run`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from brain._runtime import outcome
+from brain._runtime.frame import INHERIT, Frame
+from brain._runtime.scope import Scope
+from brain._values.checks import describe
+from brain._values.plain import digest
+from brain._values.prompt import Filled
+from brain._values.result import PatternResult
+from brain._values.span import DONE, Span
+from brain.errors import ConfigError, WrongTypeError
+
+if TYPE_CHECKING:
+    from brain._runtime.pattern import BasePattern
+
+MAX_DEPTH = 64
+
+
+def pattern_name(pattern: object) -> str:
+    name = getattr(pattern, "name", None)
+    return name if name and isinstance(name, str) else type(pattern).__name__
+
+
+def check_task(name: str, task: object) -> None:
+    if not isinstance(task, str):
+        fix = "Pass its .answer." if isinstance(task, PatternResult) else "Convert it to a str."
+        raise WrongTypeError(f"The task for {name} must be text, got {describe(task)}. {fix}")
+
+
+def run_span(
+    parent: Frame,
+    pattern: BasePattern | None,
+    name: str,
+    body: Callable[[str], object],
+    task: str,
+    *,
+    scope: Scope | None = None,
+    handover: Any = INHERIT,
+    in_place: bool = True,
+) -> Span:
+    """Run `body` as a child of `parent`, unless it is on record, and give its finished span.
+
+    A failure of the body is left in the span. `pattern` is None for a function step. `scope` is
+    what to put in force for it, beyond what already is.
+    """
+    basis = None
+    if type(task) is not str:
+        check_task(name, task)
+        basis = digest(task.fields) if isinstance(task, Filled) else None
+        task = str.__str__(task)
+    span = parent.next("pattern", name, task, basis)
+    if span.state == DONE:
+        return span
+    frame = Frame(parent, span)
+    frame.pattern, frame.handover = pattern, handover
+    if not in_place:
+        frame.in_place = False
+    elif pattern is not None:
+        frame.depth += 1
+    if scope is not None:
+        _narrow(frame, scope)
+    try:
+        with frame:
+            if frame.depth > MAX_DEPTH:
+                raise ConfigError(
+                    f"Patterns are nested more than {MAX_DEPTH} deep, at {name}. Look for a "
+                    "pattern that runs itself without end, or use a Loop."
+                )
+            frame.announce()
+            span.value = _checked(name, body(span.task))
+    except Exception as error:
+        if span.exception is not error:
+            raise
+    return span
+
+
+def result_of(span: Span) -> PatternResult:
+    """What a direct call of `run` gives: the result, or the exception."""
+    if span.exception is not None:
+        raise span.exception
+    return outcome.copy(span.value)
+
+
+def _narrow(frame: Frame, scope: Scope) -> None:
+    span = frame.span
+    earlier = frame.past.unreached() if frame.past else []
+    waited = sum(_waited(entry) for entry in earlier)
+    for meter in scope.meters:
+        meter.start(span.usage, frame.run.clock() - span.start - waited)
+    frame.scope = frame.scope.narrowed(scope)
+    if frame.parent.span.kind != "run":  # the outermost stop leaves the run open for a resume
+        frame.meters = scope.meters
+
+
+def _waited(span: Span) -> float:
+    own = span.details.get("waited", 0.0) if span.details else 0.0
+    return own + sum(_waited(entry) for entry in span.entries)
+
+
+def _checked(name: str, result: object) -> PatternResult:
+    if not isinstance(result, PatternResult):
+        fix = "Return PatternResult(answer=...)."
+        if hasattr(result, "__await__"):
+            getattr(result, "close", lambda: None)()
+            fix = "Write run() as a plain function; async callers use `await pattern.arun(...)`."
+        raise WrongTypeError(
+            f"{name}.run() must return a PatternResult, got {describe(result)}. {fix}"
+        )
+    if not isinstance(result.answer, str):
+        raise WrongTypeError(
+            f"The answer of {name} must be text, got {describe(result.answer)}. "
+            "Give other data as PatternResult(value=...)."
+        )
+    return result

@@ -1,0 +1,76 @@
+"""Side effects: work that a resume must not repeat, even when a crash hid its outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from brain._runtime.frame import Frame, current_frame
+from brain._runtime.people import ask
+from brain._runtime.threads import resolved
+from brain._values.plain import digest, snapshot
+from brain._values.span import DONE, RUNNING, Span
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Call `fn`, and on a resume give the same value back without calling it.
+
+    Use it for a side effect, and for a random or clock value. With a store the value must be
+    storable: JSON data, or attrs, dataclass, msgspec or pydantic values made of it.
+
+    >>> import random
+    >>> 1 <= once(random.randint, 1, 6) <= 6
+    True
+    """
+    parent = current_frame()
+    if parent is None:
+        return resolved(fn(*args, **kwargs))  # type: ignore[no-any-return]
+    name = name_of(fn)
+    span = parent.next("once", name, "", digest(args, kwargs))
+    if span.state == DONE:
+        return replay(span)  # type: ignore[no-any-return]
+    with Frame(parent, span) as frame:
+        value: Any = start_effect(frame, f"once({name})")
+        if value is None:
+            value = resolved(fn(*args, **kwargs))
+        value = frame.run.record.storable(value, f"the value of once({name})", strict=True)
+        span.value, span.ok = snapshot(value), True
+    return value  # type: ignore[no-any-return]
+
+
+def start_effect(frame: Frame, label: str, draft: Any = None) -> str | None:
+    """Record that an effect is about to start. Gives its result instead, if it already happened.
+
+    That is for a person to say: after a crash between the start and the record, nobody else knows.
+    """
+    span = frame.span
+    if span.state == RUNNING:
+        shown = {
+            "question": f"{label} was started, but its outcome was not recorded. "
+            "Find out whether it took effect: should it be tried again, or is it done?",
+            "draft": draft,
+            "choices": {"retry": None, "done": "text"},
+        }
+        decision = ask(frame, f"outcome {span.tries}", shown, by_place=True)
+        if decision["decision"] == "done":
+            return str(decision["text"])
+    span.state, frame.in_effect = RUNNING, True
+    span.tries += 1
+    frame.write(commit=True)
+    return None
+
+
+def replay(span: Span) -> Any:
+    """What a finished span gave, or raised, the first time."""
+    if span.exception is not None:
+        raise span.exception
+    return snapshot(span.value)
+
+
+def name_of(fn: object) -> str:
+    """The name of a function, a partial or a callable object."""
+    fn = getattr(fn, "func", fn) if not hasattr(fn, "__name__") else fn
+    return str(getattr(fn, "__name__", type(fn).__name__))

@@ -1,0 +1,339 @@
+"""The span in progress. All work in a run starts with `Frame.next` and ends in `Frame.__exit__`."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, Self
+
+from brain._runtime import events, outcome
+from brain._runtime.budget import Meter
+from brain._runtime.halts import Halt, Pause, Stop
+from brain._runtime.log import logger
+from brain._runtime.past import Diverged, Past
+from brain._runtime.record import Record
+from brain._runtime.scope import Scope
+from brain._values.messages import History, Message
+from brain._values.plain import digest
+from brain._values.result import PatternResult
+from brain._values.span import DONE, HALTED, HIDDEN, RUNNING, Span
+from brain._values.usage import NOTHING, Usage
+from brain.errors import ChangedCodeError, ConfigError
+
+CURRENT: ContextVar[Frame | None] = ContextVar("brain_frame", default=None)
+INHERIT: Any = object()
+
+
+def current_frame() -> Frame | None:
+    """The frame in progress. A context that has outlived its frame is in no run."""
+    frame = CURRENT.get()
+    return None if frame is None or (frame.closed and frame.halt is None) else frame
+
+
+def any_frame() -> Frame:
+    """The frame in progress, or a run of its own for a call made outside any."""
+    return current_frame() or Frame.outermost(Record(None, "", {}))
+
+
+class Run:
+    """One attempt at a run: from `run` or `resume` to the result."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.id = record.id
+        self.lock = threading.Lock()
+        self.meter = Meter()
+        root = record.root
+        self.meter.start(root.usage if root else NOTHING, 0)
+        # The clock goes on from where the last attempt left it.
+        self.epoch = time.perf_counter() - (root.start + root.seconds if root else 0)
+
+    def clock(self) -> float:
+        return time.perf_counter() - self.epoch
+
+
+class Frame:
+    """The working state of one span. Entering it makes it the current frame."""
+
+    # Defaults live on the class, because a frame is made for every step.
+    past: Past | None = None
+    halt: Halt | None = None  # once set, this frame can do nothing but unwind
+    closed = False
+    announced = False
+    pattern: object = None
+    meters: tuple[Meter, ...] = ()  # those whose stop ends here, as an ordinary result
+    handover: Any = INHERIT
+    progress: Callable[[], PatternResult] | None = None  # what to show if the span is halted
+    conversation: tuple[History, tuple[Message, ...]] | None = None
+    in_effect = False  # whether this attempt has started the span's effect
+    in_place = True  # whether its name is part of `place`
+
+    def __init__(self, parent: Frame, span: Span) -> None:
+        self.parent = parent
+        self.span = span
+        self.run: Run = parent.run
+        self.scope: Scope = parent.scope
+        self.depth: int = parent.depth
+        self.thread = threading.get_ident()
+        self.counts: dict[str, int] = {}
+        if span.entries:
+            self._recall()
+
+    @classmethod
+    def outermost(cls, record: Record) -> Frame:
+        self = cls.__new__(cls)
+        self.run, self.depth = Run(record), 0
+        self.scope = Scope((self.run.meter,), context=record.context)
+        cls.__init__(self, self, record.tree)
+        return self
+
+    def _recall(self) -> None:
+        entries, self.span.entries = self.span.entries, []
+        self.past = Past(entries)
+        for entry in entries:
+            self.counts[entry.name] = max(self.counts.get(entry.name, 0), entry.occurrence + 1)
+
+    def stand_in(self) -> Frame:
+        """A frame over the same span for another thread, which can be abandoned by itself."""
+        other = Frame.__new__(Frame)
+        vars(other).update(vars(self))
+        other.scope = self.scope.narrowed(Scope((Meter(),)))
+        return other
+
+    def abandon(self) -> None:
+        self.scope.meters[-1].stop("cancelled", "This work was given up on.")
+
+    def line(self) -> list[Frame]:
+        """The frames from the outermost pattern's down to this one."""
+        frames, frame = [], self
+        while frame.parent is not frame:
+            frames.append(frame)
+            frame = frame.parent
+        return frames[::-1]
+
+    @property
+    def in_run(self) -> bool:
+        """False for a lone model or tool call, which has no caller to hand a pause to."""
+        return self.line()[0].span.kind == "pattern"
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return tuple(frame.span.name for frame in self.line() if frame.span.kind not in HIDDEN)
+
+    @property
+    def place(self) -> str:
+        """Where this is in the run. It is the same after a resume."""
+        return digest([(f.span.name, f.span.occurrence) for f in self.line() if f.in_place])
+
+    def handed_over(self) -> Any:
+        """A handover is for one task. It reaches down through patterns that pass that task on."""
+        task = None
+        for frame in reversed(self.line()):
+            if frame.span.kind == "pattern":
+                if task is not None and frame.span.task != task:
+                    break
+                task = frame.span.task
+                if frame.handover is not INHERIT:
+                    return frame.handover
+        return None
+
+    def check(self, *, in_flight: bool = False) -> None:
+        """Unwind if this work was paused or stopped."""
+        if self.halt is None:
+            self.halt = self.scope.stopped(in_flight=in_flight)
+        if self.halt is not None:
+            raise self.halt
+
+    def next(
+        self, kind: str, name: str, task: str, basis: str | None = None, *, by_place: bool = False
+    ) -> Span:
+        """The span for the next piece of work here. If it is DONE, it is the recorded one."""
+        self.check()
+        span = Span(kind, name, task, self.run.clock())
+        own_thread = threading.get_ident() == self.thread
+        span.basis, span.loose = basis, by_place or not own_thread
+        with self.run.lock:
+            try:
+                twin = self.past and self.past.take(span, by_place=by_place, own_thread=own_thread)
+            except Diverged as change:
+                self.halt = self._diverged(change)
+                raise self.halt from None
+            if twin is None:
+                span.occurrence = self.counts.get(name, 0)
+                self.counts[name] = span.occurrence + 1
+            elif twin.state == DONE and kind not in ("human", "fork", "branch"):
+                span = twin
+            else:
+                _take_over(span, twin)
+            self.span.entries.append(span)
+        return span
+
+    def _diverged(self, change: Diverged) -> Stop:
+        where = f"In {' > '.join(self.path)}" if self.path else "At its start"
+        message = (
+            f"The code has changed since run {self.run.id!r} began. {where}, {change}. "
+            "Resume it with the earlier code, or start a new run."
+        )
+        return self.run.meter.stop("error", message, ChangedCodeError(message))
+
+    def reserve(self, call: Usage) -> None:
+        """Count a call before it is made, or stop if a budget has no room for it."""
+        self.check()
+        with self.run.lock:
+            for meter in self.scope.meters:
+                if (refusal := meter.refusal(call)) is not None:
+                    raise meter.stop("budget", refusal)
+            self._spend(call)
+
+    def charge(self, cost: Usage) -> None:
+        with self.run.lock:
+            self._spend(cost)
+
+    def _spend(self, cost: Usage) -> None:
+        self.span.own += cost
+        for meter in self.scope.meters:
+            meter.spent += cost
+
+    def write(self, *, commit: bool) -> None:
+        if self.run.record.store is not None:
+            self.run.record.write([frame.span for frame in self.line()], commit=commit)
+
+    def announce(self) -> None:
+        """Tell the listeners that this span begins. They then hear of its end too."""
+        if self.scope.listeners:
+            self.announced = True
+            self.emit(*events.opening(self.span))
+            self.check(in_flight=True)  # whoever heard it may have cancelled the run
+
+    def emit(self, kind: str, data: Any, result: PatternResult | None = None) -> None:
+        shown = [frame.span for frame in self.line() if frame.span.kind not in HIDDEN]
+        path = tuple(span.name for span in (shown[:-1] if kind == "token" else shown))
+        parent, span = [None, None, *shown][-2:]
+        event = events.Event(
+            kind, path, data, result=result, run_id=self.run.id, span=span, parent=parent
+        )
+        for listener in self.scope.listeners:
+            try:
+                listener(event)
+            except Exception as error:
+                logger().warning("A listener raised", listener=listener, error=error)
+
+    def __enter__(self) -> Self:
+        self._token = CURRENT.set(self)
+        return self
+
+    def __exit__(self, _type: object, raised: BaseException | None, _traceback: object) -> bool:
+        error = raised
+        try:
+            if raised is not None or self.halt is not None or self.past is not None:
+                error = self._what_ended(raised)
+            error = self._close(error)
+        except Stop as stop:  # the store has failed
+            error = stop
+        finally:
+            CURRENT.reset(self._token)
+            self.closed = True
+        if isinstance(error, Halt):
+            self.halt = self.parent.halt = error
+        if error is not None and error is not raised:
+            raise error
+        return error is None
+
+    def _what_ended(self, error: BaseException | None) -> BaseException | None:
+        """The true end of the body, whatever it caught or raised on the way."""
+        if error is not None and not isinstance(error, Exception | Halt | BaseExceptionGroup):
+            self.run.meter.stop("cancelled", "The run was interrupted.")  # Ctrl-C, or an exit
+        elif self.halt is not None and not isinstance(error, Stop):
+            error = self.halt
+        elif error is None and self.past is not None:
+            try:
+                self.past.check_all_reached()
+            except Diverged as change:
+                error = self._diverged(change)
+        if self.past is not None:
+            self.span.entries += self.past.unreached()  # paid for, and needed by the next resume
+        return error
+
+    def _close(self, error: BaseException | None) -> BaseException | None:
+        """Settle and keep the span. Gives the exception that is to go on unwinding."""
+        span = self.span
+        span.seconds = self.run.clock() - span.start
+        outcome.total(span)
+        if error is None:
+            span.state = DONE
+        else:
+            error = self._close_early(error)
+        if span.kind == "pattern":
+            outcome.conclude(span, span.value, self.run.id)
+            if span.state != DONE:
+                self._show_questions(span.value)
+        try:
+            if span.kind in ("model", "tool") and _never_began(span):
+                self.parent.span.entries.remove(span)
+            elif span.entries or span.kind != "branch":
+                self.write(commit=span.state == DONE and span.kind not in ("fork", "branch"))
+        finally:
+            if self.announced:
+                self.emit(*events.closing(span), span.value if span.kind == "pattern" else None)
+        return error
+
+    def _close_early(self, error: BaseException) -> BaseException | None:
+        span = self.span
+        span.ok, span.error = False, outcome.error_text(error)
+        if isinstance(error, Exception) and not isinstance(error, ConfigError):
+            span.state, span.exception = DONE, error
+        elif isinstance(error, Halt) and span.state == RUNNING and self.in_effect:
+            span.state = HALTED
+        if span.kind != "pattern":
+            return error
+        if not isinstance(error, Halt):
+            span.value = outcome.failure(error)
+            return error
+        span.value = self._so_far(error)
+        if isinstance(error, Stop) and error.meter in self.meters:
+            span.state, self.halt = DONE, None
+            return None
+        return error
+
+    def _so_far(self, halt: Halt) -> PatternResult:
+        """The result of a halted pattern: its own progress, or else that of its only child."""
+        children = self.span.patterns()
+        if self.progress is not None:
+            work = self.progress()
+        else:
+            work = (len(children) == 1 and children[0].value) or PatternResult()
+        return PatternResult(
+            "",
+            work.steps,
+            work.iterations,
+            False,
+            str(halt),
+            work.metadata,
+            stop_reason=halt.reason,
+            exception=halt.cause,
+        )
+
+    def _show_questions(self, result: PatternResult) -> None:
+        result.pending = outcome.open_questions(self.span, self.run.record.decisions)
+        if result.stop_reason == Pause.reason:
+            self.span.error = result.error = outcome.waiting_text(result.pending)
+
+
+def _take_over(span: Span, twin: Span) -> None:
+    """Make `span` the continuation of an unfinished one."""
+    span.start, span.occurrence, span.number = twin.start, twin.occurrence, twin.number
+    span.entries, span.own, span.usage = twin.entries, twin.own, twin.usage
+    span.tries, span.details = twin.tries, twin.details
+    if twin.state != DONE:
+        span.state = twin.state
+    if span.kind == "human":
+        span.value = twin.value
+    elif span.kind == "pattern" and span.basis is not None and span.basis == twin.basis:
+        span.task = twin.task  # the template was edited, and the work below is for the old text
+
+
+def _never_began(span: Span) -> bool:
+    """A call that a budget refused. It has no place in the trace."""
+    return span.state != DONE and span.own is NOTHING and not span.entries and span.number is None

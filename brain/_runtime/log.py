@@ -1,0 +1,34 @@
+"""Log events: structlog, through the standard logger `brain`, loaded on first use."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+
+@functools.cache
+def logger() -> Any:
+    import logging
+
+    import structlog
+
+    return structlog.wrap_logger(
+        logging.getLogger("brain"),
+        wrapper_class=structlog.stdlib.BoundLogger,
+        processors=[structlog.stdlib.filter_by_level, _add_place, _render],
+    )
+
+
+def _add_place(_logger: Any, _level: str, event: Any) -> Any:
+    from brain._runtime.frame import current_frame
+
+    frame = current_frame()
+    return {"run_id": frame.run.id, "path": "/".join(frame.path), **event} if frame else event
+
+
+def _render(_logger: Any, _level: str, event: Any) -> Any:
+    """The fields go in the message for people, and on the log record for handlers."""
+    message = event.pop("event")
+    fields = " ".join(f"{key}={value!r}" for key, value in event.items())
+    extra = {key: value for key, value in event.items() if key not in ("name", "module", "args")}
+    return (f"{message} {fields}".rstrip(),), {"extra": extra}

@@ -1,0 +1,112 @@
+"""Matching what a resumed `run` body does now against what it did before."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from brain._values.plain import clip
+from brain._values.span import DONE, OPEN, Span
+
+
+class Diverged(Exception):
+    """The body has left the recorded course."""
+
+
+class Past:
+    """The recorded entries of one span that this attempt has not reached yet.
+
+    Most must come again in the same order. Loose ones need not: model calls, which match by
+    their place so that prompts can be edited; branches; and work done in the user's own threads.
+    """
+
+    def __init__(self, entries: list[Span]) -> None:
+        self._entries = entries
+        self._ordered = deque(entry for entry in entries if not entry.loose)
+        self._loose: dict[tuple[str, str], deque[Span]] = {}
+        for entry in entries:
+            if entry.loose:
+                self._loose.setdefault(_group(entry), deque()).append(entry)
+
+    def take(self, span: Span, *, by_place: bool, own_thread: bool) -> Span | None:
+        """The recorded twin of `span`, or None if it is new work."""
+        group = self._loose.get(_group(span), deque())
+        for entry in group:
+            if (by_place and own_thread) or _same_input(entry, span):
+                group.remove(entry)
+                return entry
+        if by_place or not self._ordered:
+            return None
+        entry = self._ordered[0]
+        alike = (entry.kind, entry.name) == (span.kind, span.name)
+        # With another input but nothing done yet, there is nothing to contradict.
+        if alike and (_same_input(entry, span) or (own_thread and not _has_work(entry))):
+            return self._ordered.popleft()
+        if not own_thread:
+            return None
+        raise Diverged(f"it now reaches {_label(span)} where the record has {_label(entry)}")
+
+    def check_all_reached(self) -> None:
+        if self._ordered:
+            raise Diverged(f"it now ends before {_label(self._ordered[0])}")
+        for (kind, _), group in self._loose.items():
+            if kind == "branch" and group and group[0].entries:
+                raise Diverged(f"it now ends without {_label(group[0].entries[0])}")
+
+    def unreached(self) -> list[Span]:
+        left = {*self._ordered, *(entry for group in self._loose.values() for entry in group)}
+        return [entry for entry in self._entries if entry in left] if left else []
+
+
+def _group(span: Span) -> tuple[str, str]:
+    return span.kind, "" if span.kind == "model" else span.name
+
+
+def _same_input(entry: Span, span: Span) -> bool:
+    if entry.basis is not None and span.basis is not None:
+        return entry.basis == span.basis
+    return entry.task == span.task
+
+
+def _has_work(span: Span) -> bool:
+    if span.kind == "human":
+        return False
+    if span.state != OPEN and span.kind not in ("fork", "branch"):
+        return True
+    return any(_has_work(entry) for entry in span.entries)
+
+
+def _label(span: Span) -> str:
+    if span.kind == "fork":
+        return "a set of parallel branches"
+    if span.kind == "once":
+        return f"once({span.name}) with arguments that hash to {span.basis}"
+    return f"the {span.kind} step {span.name!r} with {clip(span.task, 80)!r}"
+
+
+def reopen_failures(span: Span) -> list[Span]:
+    """Mark as unfinished the failures that `span` ended on, and give the spans changed.
+
+    A failure that later work was built on stays: undoing it would undo that work too.
+    """
+    changed = []
+    for entry in reversed(span.entries):
+        if _failed(entry):
+            changed += reopen_failures(entry)
+            if entry.state == DONE and entry.kind not in ("fork", "branch"):
+                entry.state, entry.exception, entry.loose = OPEN, None, span.kind != "run"
+                changed.append(entry)
+        elif span.kind != "fork":
+            break
+    return changed
+
+
+def _failed(span: Span) -> bool:
+    if span.kind == "fork":
+        return any(_failed(branch) for branch in span.entries)
+    if span.kind == "branch":
+        return bool(span.entries) and _failed(span.entries[-1])
+    if span.state == DONE and span.kind == "pattern" and span.value.stop_reason == "rejected":
+        return False
+    if span.state == DONE and span.details and "refused" in span.details:
+        return bool(span.details["refused"] != "rejected")
+    return not span.ok

@@ -1,0 +1,100 @@
+"""Asking a person."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from brain._runtime.decisions import Choices, checked
+from brain._runtime.frame import Frame, current_frame
+from brain._runtime.halts import Pause
+from brain._runtime.record import Decision
+from brain._runtime.threads import resolved
+from brain._values import checks
+from brain._values.plain import digest, snapshot, to_plain, to_text
+from brain.errors import ConfigError
+
+Reviewer = Callable[[dict[str, Any]], Any]
+_EXPIRED = {"decision": "reject", "text": "Nobody decided before the question expired."}
+
+
+def ask_human(
+    question: str,
+    draft: Any = None,
+    *,
+    choices: Choices | None = None,
+    reviewer: Reviewer | None = None,
+    expires: float | None = None,
+) -> Any:
+    """Suspend the run until a person decides, and return the decision.
+
+    A decision binds to the question and draft that were shown. If either differs on resume,
+    the person is asked again.
+
+    Args:
+        question: What to ask.
+        draft: What the question is about.
+        choices: The decisions allowed, each with the field that it needs or None, such as
+            `{"approve": None, "edit": "text"}`. `resume` then refuses any other, and the
+            decision comes back as a dict: `{"decision": "approve"}`.
+        reviewer: A function of the question's dict that decides at once, with no suspension.
+        expires: Seconds after which the decision is `{"decision": "reject", "text": ...}`.
+    """
+    frame = current_frame()
+    if frame is None:
+        raise ConfigError("ask_human() suspends a run, so call it inside a pattern's run().")
+    shown = {"question": str(checks.text("The question", question)), "draft": draft}
+    if choices is not None:
+        shown["choices"] = dict(choices)
+    return ask(frame, "question", shown, reviewer=reviewer, expires=expires)
+
+
+def ask(
+    parent: Frame,
+    name: str,
+    shown: dict[str, Any],
+    *,
+    reviewer: Reviewer | None = None,
+    expires: float | None = None,
+    by_place: bool = False,
+) -> Any:
+    record = parent.run.record
+    span = parent.next("human", name, shown["question"], by_place=by_place)
+    with Frame(parent, span) as frame:
+        key = digest(frame.place, shown["question"], to_plain(shown["draft"], to_text))
+        if span.value is None or span.value["id"] != key:
+            span.value = record.storable({"id": key, **snapshot(shown)}, "the question")
+            if expires is not None:
+                span.value["expires_at"] = time.time() + expires
+        question, decision = span.value, record.decisions.get(key)
+        if decision is None and _late(question, time.time()):
+            record.decide([decision := Decision(question, _EXPIRED)])
+        elif decision is None and reviewer is not None:
+            record.decide([decision := _review(frame, reviewer, question)])
+        elif decision is None:
+            frame.emit("waiting", snapshot(question))
+            raise Pause("Waiting for a person.")
+        answer = _EXPIRED if _late(question, decision.at) else decision.answer
+        span.answer, span.ok = to_text(answer), True
+        return snapshot(answer)
+
+
+def _late(question: dict[str, Any], at: float) -> bool:
+    return bool(at >= question.get("expires_at", float("inf")))
+
+
+def _review(frame: Frame, reviewer: Reviewer, question: dict[str, Any]) -> Decision:
+    def count(change: int) -> None:
+        with frame.run.lock:
+            for meter in frame.scope.meters:
+                meter.wait_for_person(change)
+
+    began = time.perf_counter()
+    count(+1)
+    try:
+        answer = checked(question, resolved(reviewer(snapshot(question))))
+    finally:
+        count(-1)
+        frame.span.details = {"waited": time.perf_counter() - began}
+    return Decision(question, frame.run.record.storable(answer, "the decision"), "reviewer")

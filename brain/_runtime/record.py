@@ -1,0 +1,81 @@
+"""All that is needed to go on with a run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from brain._runtime.budget import Meter
+from brain._runtime.outcome import open_questions
+from brain._values.result import PatternResult
+from brain._values.span import Span
+from brain.errors import RunBusyError
+
+
+@attrs.frozen
+class Decision:
+    """A person's answer to a question."""
+
+    question: dict[str, Any]
+    answer: Any
+    by: str | None = None
+    at: float = attrs.Factory(time.time)
+
+
+class Record:
+    """A run's task, tree and decisions, in memory. A store's journal extends it."""
+
+    def __init__(self, run_id: str | None, task: str, kwargs: dict[str, Any]) -> None:
+        self.id = os.urandom(12).hex() if run_id is None else run_id
+        self.task = task
+        self.kwargs = kwargs
+        self.tree = Span("run", "")  # its one entry is the outermost pattern
+        self.decisions: dict[str, Decision] = {}
+        self.context: Any = None  # for a resume in this process; never stored
+        self.under_runner = False
+        self._owner = threading.Lock()
+
+    @property
+    def root(self) -> Span | None:
+        return self.tree.entries[0] if self.tree.entries else None
+
+    def pending(self) -> list[dict[str, Any]]:
+        return open_questions(self.root, self.decisions) if self.root else []
+
+    @contextlib.contextmanager
+    def owned(self) -> Iterator[None]:
+        if not self._owner.acquire(blocking=False):
+            raise RunBusyError(f"Run {self.id!r} is being resumed by another thread. Wait for it.")
+        try:
+            yield
+        finally:
+            self._owner.release()
+
+    def decide(self, decisions: list[Decision]) -> None:
+        self.decisions.update({decision.question["id"]: decision for decision in decisions})
+
+    # The rest is where a store joins in. In memory, the tree is all there is to keep.
+
+    store: object = None
+
+    def begin(self, meter: Meter) -> None:
+        """An attempt starts. A failure of the store is to stop `meter`."""
+
+    def write(self, line: list[Span], *, commit: bool) -> None:
+        """Keep the last span of `line`, which runs down from the outermost one."""
+
+    def rewrite(self, spans: list[Span]) -> None:
+        """Keep the new state of spans that were written before."""
+
+    def storable(self, value: Any, where: str, *, strict: bool = False) -> Any:
+        """`value` as a resume will see it."""
+        return value
+
+    def end(self, result: PatternResult | None) -> None:
+        """The attempt is over, with `result` or with an exception."""

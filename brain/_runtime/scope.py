@@ -1,0 +1,60 @@
+"""What the Runners above a piece of work have put in force."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import attrs
+
+from brain._runtime.budget import Meter
+from brain._runtime.events import Listener
+from brain._runtime.halts import Stop
+
+Permit = Callable[[str, dict[str, Any]], str]
+
+
+@attrs.frozen
+class Scope:
+    """Each tuple runs from the outermost to the innermost."""
+
+    meters: tuple[Meter, ...] = ()
+    listeners: tuple[Listener, ...] = ()
+    permits: tuple[Permit, ...] = ()
+    slots: tuple[threading.Semaphore, ...] = ()
+    context: Any = None
+
+    def narrowed(self, inner: Scope) -> Scope:
+        return Scope(
+            self.meters + inner.meters,
+            self.listeners + tuple(new for new in inner.listeners if new not in self.listeners),
+            self.permits + inner.permits,
+            self.slots + inner.slots,
+            self.context if inner.context is None else inner.context,
+        )
+
+    def stopped(self, *, in_flight: bool = False) -> Stop | None:
+        """The outermost stop. A spent budget does not concern a call that is `in_flight`."""
+        for meter in self.meters:
+            if meter.deadline is not None:
+                meter.check_clock()
+            if meter.stopped is not None and not (in_flight and meter.stopped.reason == "budget"):
+                return meter.stopped.again()
+        return None
+
+    def time_left(self) -> float | None:
+        times = (meter.time_left() for meter in self.meters)
+        return min((left for left in times if left is not None), default=None)
+
+    @contextlib.contextmanager
+    def waking(self, wake: Callable[[], object]) -> Iterator[None]:
+        """Have `wake` called, from any thread, if this work is cancelled meanwhile."""
+        for meter in self.meters:
+            meter.wakers.add(wake)
+        try:
+            yield
+        finally:
+            for meter in self.meters:
+                meter.wakers.discard(wake)

@@ -1,0 +1,115 @@
+"""A run in a thread of its own, for callers that iterate over its events or await it."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+from collections.abc import AsyncIterator, Callable, Generator
+
+from brain._runtime.budget import Meter
+from brain._runtime.events import Event
+from brain._runtime.scope import Scope
+from brain._runtime.threads import start_thread
+from brain._values.result import PatternResult
+
+Start = Callable[[Scope], PatternResult]
+Outcome = PatternResult | BaseException
+_GRACE = 0.5  # seconds for a cancelled run to unwind before its caller goes on
+
+
+class _Background:
+    """Posts each event, with a flag to set once it was taken, and then the outcome."""
+
+    def __init__(
+        self,
+        start: Start,
+        post: Callable[[tuple[Event, threading.Event] | Outcome], object],
+        *,
+        events: bool = True,
+    ) -> None:
+        self._start, self._post = start, post
+        self._meter = Meter()
+        self._scope = Scope((self._meter,), (self._hear,) if events else ())
+        self._first: Event | None = None
+        self._thread = start_thread(self._work)
+
+    def _work(self) -> None:
+        try:
+            outcome: Outcome = self._start(self._scope)
+        except BaseException as error:
+            outcome = error
+        self._post(outcome)
+
+    def _hear(self, event: Event) -> None:
+        first = self._first = self._first or event
+        if event.kind == "end" and event.span is first.span:
+            return  # `last` is sent in its place, once the run is wholly over
+        taken = threading.Event()
+        with self._scope.waking(taken.set):
+            if self._meter.stopped is None:
+                self._post((event, taken))
+                if event.kind in ("start", "tool_call"):
+                    taken.wait()
+
+    def last(self, outcome: Outcome) -> Event:
+        if isinstance(outcome, BaseException):
+            raise outcome
+        span, first = outcome.trace, self._first
+        data = {"kind": "pattern", "answer": outcome.answer, "ok": outcome.ok, "error": span.error}
+        path, parent = (first.path, first.parent) if first else ((span.name,), None)
+        return Event(
+            "end", path, data, result=outcome, run_id=outcome.run_id, span=span, parent=parent
+        )
+
+    def cancel(self) -> None:
+        self._meter.stop("cancelled", "The caller cancelled the run.")
+
+    def wait(self) -> None:
+        if self._thread is not threading.current_thread():
+            self._thread.join(_GRACE)
+
+
+def stream(start: Start) -> Generator[Event, None, None]:
+    inbox: queue.SimpleQueue[tuple[Event, threading.Event] | Outcome] = queue.SimpleQueue()
+    run = _Background(start, inbox.put)
+    try:
+        while True:
+            try:
+                item = inbox.get(timeout=0.1)  # on Windows, Ctrl-C needs the timeout
+            except queue.Empty:
+                continue
+            if not isinstance(item, tuple):
+                break
+            yield item[0]
+            item[1].set()
+    finally:
+        run.cancel()
+        run.wait()
+    yield run.last(item)
+
+
+async def stream_async(start: Start, *, events: bool = True) -> AsyncIterator[Event]:
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    inbox: asyncio.Queue[tuple[Event, threading.Event] | Outcome] = asyncio.Queue()
+
+    def post(item: tuple[Event, threading.Event] | Outcome) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is listening
+            loop.call_soon_threadsafe(inbox.put_nowait, item)
+
+    run = _Background(start, post, events=events)
+    try:
+        while isinstance(item := await inbox.get(), tuple):
+            yield item[0]
+            item[1].set()
+    finally:
+        run.cancel()
+    yield run.last(item)
+
+
+async def run_async(start: Start) -> PatternResult:
+    [last] = [event async for event in stream_async(start, events=False)]
+    assert last.result is not None
+    return last.result

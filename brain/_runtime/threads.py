@@ -1,0 +1,164 @@
+"""Threads and coroutines that stay in the run."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+from brain._runtime.frame import CURRENT, Frame, current_frame
+from brain._runtime.halts import Halt, Pause, Stop
+from brain._values import checks
+from brain.errors import ConfigError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_WORKERS = 512
+_POLL = 0.1  # on Windows, Ctrl-C does not interrupt a wait that has no timeout
+
+
+def parallel_map(
+    fn: Callable[[T], R], items: Iterable[T], max_workers: int | None = None
+) -> list[R]:
+    """Call `fn` on each item, side by side, and give the results in order.
+
+    Every item is tried even if some raise or pause, so finished work is kept; then the earliest
+    item's exception is raised. By default all run at once, up to 512.
+
+    >>> parallel_map(str.upper, ["a", "b"])
+    ['A', 'B']
+    """
+    items = list(items)
+    workers = MAX_WORKERS if max_workers is None else max_workers
+    checks.whole_number("max_workers", workers)
+    parent = current_frame()
+    if parent is None:
+        return _run_all(lambda index: resolved(fn(items[index])), len(items), workers)
+    with Frame(parent, parent.next("fork", "", "")) as fork:
+        # Each branch has its place before any starts, so that timing changes nothing.
+        spans = [fork.next("branch", str(i), "", by_place=True) for i in range(len(items))]
+
+        def branch(index: int) -> Any:
+            with Frame(fork, spans[index]) as frame:
+                frame.check()
+                return resolved(fn(items[index]))
+
+        try:
+            results: list[R] = _run_all(branch, len(items), workers)
+        except ConfigError:
+            fork.halt = None  # the set-up must be mended before anyone is asked anything
+            raise
+        except Stop as stop:
+            raise (fork.scope.stopped() or stop) from None
+    return results
+
+
+def _run_all(call: Callable[[int], Any], count: int, workers: int) -> list[Any]:
+    """Each fan-out has its own threads: with a shared pool, nested ones would deadlock."""
+    results: list[Any] = [None] * count
+    errors: dict[int, BaseException] = {}
+    todo = list(reversed(range(count)))
+    context = contextvars.copy_context()
+
+    def work() -> None:
+        while True:
+            try:
+                index = todo.pop()
+            except IndexError:
+                return
+            try:
+                results[index] = context.copy().run(call, index)
+            except BaseException as error:
+                errors[index] = error
+                if _urgency(error) == 0:
+                    todo.clear()
+
+    try:
+        if min(workers, count) == 1:
+            work()
+        else:
+            threads: list[threading.Thread] = []
+            while todo and len(threads) < workers:
+                threads.append(start_thread(work))
+            for thread in threads:
+                while thread.is_alive():
+                    thread.join(_POLL)
+    finally:
+        todo.clear()
+    if errors:
+        raise errors[min(errors, key=lambda index: (_urgency(errors[index]), index))]
+    return results
+
+
+def _urgency(error: BaseException) -> int:
+    if not isinstance(error, Exception | Halt):
+        return 0
+    kinds = (ConfigError, Stop, Pause, Exception)
+    return next(rank for rank, kind in enumerate(kinds, 1) if isinstance(error, kind))
+
+
+def start_thread(work: Callable[[], object]) -> threading.Thread:
+    """A daemon, so that work abandoned at Ctrl-C or a timeout does not keep the process alive."""
+    context = contextvars.copy_context()
+    thread = threading.Thread(target=context.run, args=(work,), name="brain", daemon=True)
+    thread.start()
+    return thread
+
+
+class TimedOut(Exception):
+    """`in_thread` gave up waiting."""
+
+
+def in_thread(fn: Callable[[], R], timeout: float | None = None) -> R:
+    """Go on with the current frame's work in another thread, and wait for it.
+
+    A thread cannot be killed. One that is given up on runs to its end, but can start nothing
+    more in the run.
+    """
+    frame, outcome = current_frame(), dict[str, Any]()
+    stand_in = frame and frame.stand_in()
+
+    def work() -> None:
+        if stand_in is not None:
+            stand_in.thread = threading.get_ident()
+            CURRENT.set(stand_in)
+        try:
+            outcome["value"] = fn()
+        except BaseException as error:
+            outcome["error"] = error
+
+    end = float("inf") if timeout is None else time.monotonic() + timeout
+    thread = start_thread(work)
+    while not outcome:
+        if (left := end - time.monotonic()) <= 0:
+            if stand_in is not None:
+                stand_in.abandon()
+            raise TimedOut
+        thread.join(min(_POLL, left))
+    if frame is not None and stand_in is not None:
+        frame.halt, stand_in.closed = frame.halt or stand_in.halt, True
+    if "error" in outcome:
+        raise outcome["error"]
+    return outcome["value"]  # type: ignore[no-any-return]
+
+
+def resolved(value: Any) -> Any:
+    """`value`, awaited if it came from an async function. Works inside a running loop too."""
+    if type(value) is str or not isinstance(value, Awaitable):
+        return value
+    import asyncio
+
+    async def wait() -> Any:
+        return await value
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return in_thread(lambda: asyncio.run(wait()))
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(wait())

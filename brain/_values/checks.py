@@ -1,0 +1,60 @@
+"""Checks of set-up arguments, so that every class words its errors alike."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import TypeVar
+
+from brain._values.plain import clip
+from brain.errors import ConfigError, WrongTypeError
+
+T = TypeVar("T")
+
+
+def describe(value: object) -> str:
+    """A value and its type, short enough for an error message."""
+    return "None" if value is None else f"{type(value).__name__} {clip(repr(value), 60)}"
+
+
+def whole_number(name: str, value: int, least: int = 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise WrongTypeError(f"{name} must be a whole number, got {describe(value)}.")
+    if value < least:
+        raise ConfigError(f"{name} must be at least {least}, got {value}.")
+    return int(value)
+
+
+def amount(name: str, value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise WrongTypeError(f"{name} must be a number, got {describe(value)}.")
+    if not value >= 0:
+        raise ConfigError(f"{name} must be 0 or more, got {value}.")
+    return value
+
+
+def text(name: str, value: str) -> str:
+    if not isinstance(value, str):
+        raise WrongTypeError(f"{name} must be text, got {describe(value)}.")
+    return value
+
+
+def function(name: str, value: T) -> T:
+    """An optional function."""
+    if value is not None and not callable(value):
+        raise WrongTypeError(f"{name} must be a function, got {describe(value)}.")
+    return value
+
+
+def install_hint(extra: str) -> str:
+    return f'run `pip install ".[{extra}]"` in a clone of brain-patterns'
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a module that one of our extras brings."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f"This needs the `{extra}` extra ({error}). To get it, {install_hint(extra)}."
+        ) from error

@@ -1,0 +1,140 @@
+"""What is sent to a model and what comes back, in no provider's format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+import attrs
+
+from brain._values.usage import Usage
+
+T = TypeVar("T")
+
+
+def _tuple(items: Iterable[T]) -> tuple[T, ...]:
+    return tuple(items)
+
+
+@attrs.frozen
+class ToolCall:
+    """A model's wish to call a tool.
+
+    `arguments` stays the model's own text where that was not a JSON object.
+
+    >>> ToolCall("add", {"a": 1, "b": 2}).name
+    'add'
+    """
+
+    name: str
+    arguments: dict[str, Any] | str = attrs.Factory(dict)
+    id: str = ""
+
+
+@attrs.frozen
+class Message:
+    """One turn of a conversation, by `"system"`, `"user"`, `"assistant"` or `"tool"`.
+
+    A tool message answers the call named by `tool_call_id`. `echo` holds what a provider wants
+    back unchanged, such as signed reasoning: JSON data under that provider's name.
+
+    >>> Message("user", "Hello").text
+    'Hello'
+    """
+
+    role: str = attrs.field(validator=attrs.validators.in_(("system", "user", "assistant", "tool")))
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = attrs.field(default=(), converter=_tuple)
+    tool_call_id: str | None = None
+    is_error: bool = False
+    echo: dict[str, Any] | None = attrs.field(default=None, repr=False)
+
+
+@attrs.frozen
+class ToolSpec:
+    """A tool as a model sees it. `parameters` is the JSON schema of its arguments."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@attrs.frozen
+class Request:
+    """One call of a model.
+
+    Attributes:
+        messages: The conversation so far.
+        tools: The tools on offer.
+        output: The JSON schema, of an object, that the reply's text must fit.
+        must_answer: The model may not call a tool now. `tools` is still given, because some
+            providers reject a history that names tools they were not told of.
+        on_token: Set when someone is watching. A model that streams calls it with each piece.
+    """
+
+    messages: tuple[Message, ...] = attrs.field(converter=_tuple)
+    tools: tuple[ToolSpec, ...] = attrs.field(default=(), converter=_tuple)
+    output: dict[str, Any] | None = None
+    must_answer: bool = False
+    on_token: Callable[[str], None] | None = attrs.field(default=None, eq=False, repr=False)
+
+
+@attrs.frozen
+class Reply:
+    """A model's answer to one request.
+
+    Attributes:
+        text: What it said, without its reasoning.
+        tool_calls: The tools that it wants called.
+        usage: Tokens and dollars. The run itself counts the call.
+        cut_off: It hit the token limit before its end.
+        echo: What the provider wants back with this turn; see `Message`.
+        value: The typed answer. `ask_model` fills it in, where `output=` was given.
+
+    >>> Reply("Paris").message.role
+    'assistant'
+    """
+
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = attrs.field(default=(), converter=_tuple)
+    usage: Usage = attrs.field(default=Usage(usd=None), kw_only=True)
+    cut_off: bool = attrs.field(default=False, kw_only=True)
+    echo: dict[str, Any] | None = attrs.field(default=None, kw_only=True, repr=False)
+    value: Any = attrs.field(default=None, kw_only=True)
+
+    @property
+    def message(self) -> Message:
+        """This reply as the next turn of the conversation."""
+        return Message("assistant", self.text, self.tool_calls, echo=self.echo)
+
+
+@runtime_checkable
+class Model(Protocol):
+    """Anything with `complete`. Subclassing is optional, and so is a `name` for the trace."""
+
+    def complete(self, request: Request) -> Reply:
+        """Answer one request, or raise. Many threads may call this at once."""
+        ...
+
+
+ModelLike = Model | str | Sequence[Model | str]
+
+
+@attrs.frozen(eq=False)
+class History:
+    """A conversation that shares its start with an earlier one.
+
+    An agent sends all its turns again in each call. Kept whole, those requests would grow with
+    the square of the conversation, in memory and in a store.
+    """
+
+    base: History | None
+    added: tuple[Message, ...]
+
+    def messages(self) -> list[Message]:
+        parts = []
+        link: History | None = self
+        while link is not None:
+            parts.append(link.added)
+            link = link.base
+        return [message for part in reversed(parts) for message in part]

@@ -1,0 +1,144 @@
+"""Any Python value as JSON data, or as text for a reader."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+import json
+import math
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+_MAX_DEPTH = 100
+
+
+def fields_of(value: object) -> dict[str, Any] | None:
+    """The fields of an attrs, dataclass, msgspec or pydantic value; None for anything else."""
+    cls = type(value)
+    if attrs.has(cls):
+        names = [field.name for field in attrs.fields(cls)]
+    elif dataclasses.is_dataclass(cls):
+        names = [field.name for field in dataclasses.fields(cls)]
+    elif is_subclass(cls, "msgspec", "Struct"):
+        names = list(cls.__struct_fields__)  # type: ignore[attr-defined]
+    elif is_subclass(cls, "pydantic", "BaseModel"):
+        return dict(value)  # type: ignore[call-overload, no-any-return]
+    else:
+        return None
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+def is_subclass(cls: object, module: str, name: str) -> bool:
+    """Like `issubclass`, without importing the module: if it is not loaded, the answer is no."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(cls, type) and issubclass(cls, getattr(loaded, name))
+
+
+def to_plain(value: object, other: Callable[[object], str] = repr) -> Any:
+    """Strict JSON data for `value`. What has no such form becomes the text `other(value)`."""
+    inside: set[int] = set()
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, enum.Enum):
+            return convert(value.value)
+        if value is None or isinstance(value, str | int):
+            return value
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
+        if id(value) in inside or len(inside) > _MAX_DEPTH:
+            return "..."
+        inside.add(id(value))
+        try:
+            return convert_container(value)
+        finally:
+            inside.discard(id(value))
+
+    def convert_container(value: Any) -> Any:
+        if (mapping := value if isinstance(value, Mapping) else fields_of(value)) is not None:
+            return {str(convert(key)): convert(item) for key, item in mapping.items()}
+        if isinstance(value, list | tuple):
+            return [convert(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted((convert(item) for item in value), key=repr)
+        if isinstance(value, datetime.date | datetime.time):
+            return value.isoformat()
+        if isinstance(value, bytes | bytearray):
+            return _decode(value)
+        if is_subclass(type(value), "numpy", "generic"):
+            return convert(value.item())
+        if any(is_subclass(type(value), *kind) for kind in _WRITTEN_AS_TEXT):
+            return str(value)
+        return other(value)
+
+    return convert(value)
+
+
+_WRITTEN_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"), ("pathlib", "PurePath"))
+
+
+def to_text(value: object) -> str:
+    """Text that a model or a person can read: data as JSON, a table as CSV.
+
+    >>> to_text({"city": "Zürich"}), to_text(b"abc"), to_text(None)
+    ('{"city": "Zürich"}', 'abc', 'None')
+    """
+    if type(value) is str:
+        return value
+    if value is None:
+        return "None"
+    plain = to_plain(value, _describe)
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def _describe(value: Any) -> str:
+    cls = type(value)
+    if is_subclass(cls, "pandas", "DataFrame"):  # its own text leaves out rows and columns
+        return str(value.to_csv(index=type(value.index).__name__ != "RangeIndex"))
+    if is_subclass(cls, "pandas", "Series"):
+        return str(value.to_csv())
+    if is_subclass(cls, "numpy", "ndarray"):
+        return to_text(value.tolist())
+    if cls.__str__ is object.__str__ and cls.__repr__ is object.__repr__:  # only an address
+        names = [name for name in dir(value) if not name.startswith("_")]
+        own = [n for n in names if n in getattr(value, "__dict__", getattr(cls, "__slots__", ()))]
+        return f"{cls.__name__}({', '.join(f'{n}={getattr(value, n, None)!r}' for n in own)})"
+    return str(value)
+
+
+def _decode(data: bytes | bytearray) -> str:
+    try:
+        if b"\0" not in data:
+            return data.decode()
+    except UnicodeDecodeError:
+        pass
+    return f"<{len(data)} bytes of binary data>"
+
+
+def clip(text: str, limit: int = 140) -> str:
+    """`text` on one line of at most `limit` characters."""
+    line = " ".join(text[: limit * 8].split())
+    return line if len(line) <= limit and len(text) <= limit * 8 else line[: limit - 1] + "…"
+
+
+def digest(*parts: object) -> str:
+    """A short fingerprint that is the same in every process. Opaque objects count by type."""
+    import hashlib
+
+    text = json.dumps(to_plain(parts, lambda value: type(value).__name__), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def snapshot(value: Any, depth: int = 0) -> Any:
+    """A copy of the lists, dicts and sets in `value`, sharing all else."""
+    if depth < _MAX_DEPTH // 10:
+        if type(value) is dict:
+            return {key: snapshot(item, depth + 1) for key, item in value.items()}
+        if type(value) is list:
+            return [snapshot(item, depth + 1) for item in value]
+        if type(value) is set:
+            return set(value)
+    return value

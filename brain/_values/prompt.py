@@ -1,0 +1,43 @@
+"""Prompt templates that leave the text put into them alone."""
+
+from __future__ import annotations
+
+import re
+
+from brain.errors import ConfigError, WrongTypeError
+
+_FIELD = re.compile(r"\{([A-Za-z_]\w*)\}")
+
+
+class Filled(str):
+    """A filled template. A resume compares its `fields`, so that the wording may be edited."""
+
+    fields: dict[str, str]
+
+
+class Prompt:
+    """A template with `{name}` fields, checked when it is made.
+
+    Braces around anything but a name, as in a JSON example, need no escaping. A child that was
+    given a filled prompt as its task is still recognised on resume after the template is edited.
+
+    >>> Prompt('Reply as {"text": ...} to: {task}', "task").fill(task="{task} 100%s")
+    'Reply as {"text": ...} to: {task} 100%s'
+    """
+
+    def __init__(self, template: str, *fields: str) -> None:
+        if not isinstance(template, str):
+            raise WrongTypeError(f"A prompt must be text, got {type(template).__name__}.")
+        if unknown := [name for name in _FIELD.findall(template) if name not in fields]:
+            known = ", ".join(f"{{{name}}}" for name in fields)
+            raise ConfigError(f"This prompt has no field {{{unknown[0]}}}. It may use: {known}.")
+        self.template = template
+
+    def fill(self, **fields: str) -> str:
+        """The template with its fields replaced, in one pass."""
+        filled = Filled(_FIELD.sub(lambda match: fields[match[1]], self.template))
+        filled.fields = fields
+        return filled
+
+    def __repr__(self) -> str:
+        return f"Prompt({self.template!r})"

@@ -1,0 +1,118 @@
+"""The tree of a run. It is both the trace that people read and the record that a resume reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from brain._values.messages import History, Message
+from brain._values.plain import clip, to_plain
+from brain._values.usage import NOTHING, Usage
+
+# States. An effect is RUNNING from just before it starts, and HALTED if a pause or a stop
+# unwound it. So one that is found RUNNING was caught by a crash.
+OPEN, RUNNING, HALTED, DONE = "open", "running", "halted", "done"
+
+# Kinds that a resume needs and a reader does not. `children` looks through them.
+HIDDEN = frozenset({"fork", "branch", "once", "run"})
+
+
+@attrs.define(eq=False, repr=False)
+class Span:
+    """One piece of work in a run, and all the work below it.
+
+    Attributes:
+        kind: `"pattern"`, `"model"`, `"tool"`, `"retrieval"` or `"human"`.
+        name: The name of the pattern, model or tool.
+        task: What went in: a task, a prompt's last message, arguments, a query or a question.
+        answer: What came out, as text.
+        ok: Whether it finished, and well.
+        error: Why not.
+        start: When it began, in seconds of the run's working time.
+        seconds: How long it took. Time spent suspended is left out.
+        usage: What it cost, with everything below it.
+    """
+
+    kind: str
+    name: str
+    task: str = ""
+    start: float = 0.0
+    occurrence: int = 0  # among its parent's entries of this name
+    answer: str = ""
+    ok: bool = False
+    error: str | None = None
+    seconds: float = 0.0
+    usage: Usage = NOTHING
+
+    entries: list[Span] = attrs.Factory(list)  # `children`, and the hidden kinds too
+    state: str = OPEN
+    own: Usage = NOTHING  # its cost without that of its entries
+    value: Any = None  # what a resume hands back: a result, a reply, sources, a question
+    exception: BaseException | None = None  # or raises
+    basis: str | None = None  # stands in for `task` when a resume compares the two
+    loose: bool = False  # a resume may reach it out of order, or not at all
+    tries: int = 0  # how often an effect was started
+    history: History | None = None
+    details: dict[str, Any] | None = None
+    number: int | None = None  # its id in a store
+
+    @property
+    def children(self) -> list[Span]:
+        """The spans directly below this one. Branches are in the order that they were given."""
+        found = []
+        for entry in self.entries:
+            if entry.kind in HIDDEN:
+                found.extend(entry.children)
+            else:
+                found.append(entry)
+        return found
+
+    @property
+    def messages(self) -> list[Message]:
+        """For a model call, the exact messages that were sent."""
+        return self.history.messages() if self.history else []
+
+    def walk(self) -> Iterator[Span]:
+        """This span and all below it, each before its children."""
+        return (span for span, _ in self.paths())
+
+    def paths(self) -> Iterator[tuple[Span, tuple[str, ...]]]:
+        stack: list[tuple[Span, tuple[str, ...]]] = [(self, (self.name,))]
+        while stack:
+            span, path = stack.pop()
+            yield span, path
+            stack.extend((child, (*path, child.name)) for child in reversed(span.children))
+
+    def patterns(self) -> list[Span]:
+        """The nearest patterns below this span, those called as tools included."""
+        found = []
+        for entry in self.entries:
+            if entry.kind == "pattern":
+                found.append(entry)
+            elif entry.entries:
+                found.extend(entry.patterns())
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in _SHOWN},
+            "usage": to_plain(self.usage),
+            "children": [child.to_dict() for child in self.children],
+        }
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Span:
+        return cls(
+            **{name: data[name] for name in _SHOWN},
+            usage=Usage(**data["usage"]),
+            entries=[cls.from_dict(child) for child in data["children"]],
+        )
+
+    def __repr__(self) -> str:
+        outcome = f"answer={clip(self.answer, 60)!r}" if self.ok else f"error={self.error!r}"
+        return f"Span({self.kind} {self.name!r}, {outcome}, {len(self.children)} children)"
+
+
+_SHOWN = ("name", "kind", "task", "answer", "ok", "error", "start", "seconds")

@@ -1,0 +1,114 @@
+"""Every exception that the library raises on purpose."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from brain._values.messages import Reply
+    from brain._values.result import PatternResult
+
+__all__ = [
+    "AuthError",
+    "BrainError",
+    "ChangedCodeError",
+    "ConfigError",
+    "ContextOverflowError",
+    "CutOffError",
+    "ModelError",
+    "OutputError",
+    "PatternError",
+    "QuotaError",
+    "RateLimitError",
+    "RefusalError",
+    "RejectedError",
+    "RunBusyError",
+    "ServerError",
+    "ToolError",
+    "UnknownRunError",
+    "WrongTypeError",
+]
+
+
+class BrainError(Exception):
+    """The base of all the errors here."""
+
+
+class ConfigError(BrainError, ValueError):
+    """A wrong set-up. No pattern turns it into a failed result: it reaches the caller."""
+
+
+class WrongTypeError(ConfigError, TypeError):
+    """A task, a child or a return value is of the wrong type."""
+
+
+class PatternError(BrainError):
+    """A result is not ok. `raise_for_error()` raises it, with that result as `.result`."""
+
+    def __init__(self, message: str, result: PatternResult | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class ModelError(BrainError):
+    """A model call failed. `.status` is the HTTP status, if there was one."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class AuthError(ModelError):
+    """The provider did not accept the key."""
+
+
+class QuotaError(ModelError):
+    """The account is out of credit."""
+
+
+class RateLimitError(ModelError):
+    """The provider asks for fewer requests."""
+
+
+class ContextOverflowError(ModelError):
+    """The prompt is longer than the model's context."""
+
+
+class RefusalError(ModelError):
+    """The model, or the provider's filter, declined to answer."""
+
+
+class ServerError(ModelError):
+    """The provider failed, or could not be reached."""
+
+
+class OutputError(ModelError):
+    """A reply came but cannot be used as asked. It is kept as `.reply`."""
+
+    def __init__(self, message: str, reply: Reply | None = None) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+class CutOffError(OutputError):
+    """The reply hit the token limit before its end."""
+
+
+class ToolError(BrainError):
+    """A tool call had bad arguments, was not allowed, or timed out."""
+
+
+class RejectedError(ToolError):
+    """A person rejected a tool call, or the work of a pattern that was called as a tool."""
+
+
+class ChangedCodeError(BrainError):
+    """A resumed run takes another course than the recorded one."""
+
+
+class RunBusyError(BrainError):
+    """Another thread or process owns this run."""
+
+
+class UnknownRunError(ConfigError, LookupError):
+    """There is no run with this id."""

@@ -1,0 +1,186 @@
+"""One model call inside a run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from brain._runtime.effects import replay
+from brain._runtime.frame import Frame, any_frame
+from brain._runtime.halts import Halt
+from brain._values.checks import describe
+from brain._values.messages import History, Message, Model, ModelLike, Reply, Request
+from brain._values.plain import digest, snapshot
+from brain._values.span import DONE
+from brain._values.usage import MODEL_CALL
+from brain.errors import ConfigError, CutOffError, OutputError, WrongTypeError
+from brain.models._choice import choose_model
+from brain.models._output import Output, output_for
+from brain.tools._tool import Tools, toolbox
+
+
+def ask_model(
+    prompt_or_messages: str | Iterable[Message | Mapping[str, Any]],
+    *,
+    model: ModelLike | None = None,
+    tools: Tools = (),
+    output: Any = None,
+    must_answer: bool = False,
+    lenient: bool = False,
+) -> Reply:
+    """Make one model call, which is budgeted, traced and never repeated on a resume.
+
+    Args:
+        prompt_or_messages: A user's message as text, or a conversation: `Message`s, or dicts
+            with `role` and `content`.
+        model: By default the nearest enclosing pattern's.
+        tools: Tools to offer. The reply's `tool_calls` are not run; see `Tool.invoke`.
+        output: A type, or a JSON schema, for the reply's `value`.
+        must_answer: The model may not call the tools this time.
+        lenient: Return a reply that is cut off or does not fit `output`, with no `value`.
+
+    Raises:
+        OutputError: The reply is cut off or does not fit `output`. The error has it as `.reply`.
+        ModelError: The call failed.
+
+    >>> from brain.testing import ScriptedModel
+    >>> ask_model("Two primes?", model=ScriptedModel(["[2, 3]"]), output=list[int]).value
+    [2, 3]
+    """
+    parent = any_frame()
+    messages = _messages(prompt_or_messages)
+    chosen = choose_model(model, parent)
+    typed = None if output is None else output_for(output)
+    specs = [tool.spec for tool in toolbox(tools).values()] if tools else ()
+    name = str(getattr(chosen, "name", None) or type(chosen).__name__)
+    span = parent.next("model", name, messages[-1].text, by_place=True)
+    if span.state == DONE:
+        parent.conversation = None
+        reply, problem = _read(replay(span), typed)
+    else:
+        with Frame(parent, span) as frame:
+            span.history = _history(parent, messages)
+            request = Request(messages, specs, typed.schema if typed else None, must_answer)
+            span.value = _call(frame, chosen, request)
+            reply, problem = _read(span.value, typed)
+            span.answer, span.ok, span.error = reply.text, not problem, problem and str(problem)  # type: ignore[assignment]
+            if provider := getattr(chosen, "provider", None):
+                span.details = {"provider": str(provider)}
+        _check_price(parent, name, known=True)
+    if problem is not None and not lenient:
+        raise problem
+    return reply
+
+
+def _messages(given: Any) -> tuple[Message, ...]:
+    if isinstance(given, str):
+        return (Message("user", str.__str__(given)),)
+    items = given if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
+    messages = tuple(item if type(item) is Message else _message(item) for item in items)
+    if not messages:
+        raise ConfigError("ask_model() needs a prompt or at least one message.")
+    return messages
+
+
+def _message(item: Any) -> Message:
+    if isinstance(item, Message):
+        return item
+    if isinstance(item, Mapping) and isinstance(text := item.get("content", item.get("text")), str):
+        return Message(item.get("role", "user"), text)
+    raise WrongTypeError(f'ask_model() takes text or Message("user", text)s, got {describe(item)}.')
+
+
+def _history(frame: Frame, messages: tuple[Message, ...]) -> History:
+    base, sent = frame.conversation or (None, ())
+    if messages[: len(sent)] != sent:
+        base, sent = None, ()
+    history = History(base, messages[len(sent) :])
+    frame.conversation = history, messages
+    return history
+
+
+def _call(frame: Frame, model: Model, request: Request) -> Reply:
+    shown = False
+
+    def on_token(text: str) -> None:
+        nonlocal shown
+        frame.check(in_flight=True)
+        if text:
+            shown = True
+            frame.emit("token", text)
+
+    if frame.scope.listeners:
+        request = attrs.evolve(request, on_token=on_token)
+    if any(meter.budget.usd is not None for meter in frame.scope.meters):
+        _check_price(frame, frame.span.name, known=getattr(model, "priced", True))
+    with _slots(frame):
+        frame.reserve(MODEL_CALL)
+        frame.announce()
+        try:
+            reply = model.complete(request)
+        except (Exception, Halt):
+            frame.check(in_flight=True)  # cut short by the deadline or a cancel: not a failure
+            raise
+    if not isinstance(reply, Reply):
+        raise WrongTypeError(
+            f"{type(model).__name__}.complete() must return Reply(text), got {describe(reply)}."
+        )
+    cost = reply.usage
+    frame.charge(attrs.evolve(cost, model_calls=0) if cost.model_calls else cost)
+    if reply.text and not shown and frame.scope.listeners:
+        frame.emit("token", reply.text)
+    return _with_call_ids(reply, frame)
+
+
+@contextlib.contextmanager
+def _slots(frame: Frame) -> Iterator[None]:
+    """Wait for room under each `max_concurrency` above."""
+    held = []
+    try:
+        for slot in frame.scope.slots:
+            while not slot.acquire(timeout=0.05):
+                frame.check()
+            held.append(slot)
+        yield
+    finally:
+        for slot in held:
+            slot.release()
+
+
+def _check_price(frame: Frame, name: str, *, known: bool) -> None:
+    for meter in frame.scope.meters:
+        if meter.budget.usd is not None and (not known or meter.spent.usd is None):
+            raise ConfigError(
+                f"Budget(usd={meter.budget.usd}) cannot be kept: the price of the model {name!r} "
+                "is unknown. Give the model a price, or cap tokens= or model_calls= instead."
+            )
+
+
+def _with_call_ids(reply: Reply, frame: Frame) -> Reply:
+    """Some models give no ids, or one id twice. A result must name its call."""
+    ids = {call.id for call in reply.tool_calls}
+    if len(ids) == len(reply.tool_calls) and "" not in ids:
+        return reply
+    place = frame.place
+    calls = [attrs.evolve(c, id=digest(place, i)[:9]) for i, c in enumerate(reply.tool_calls)]
+    return attrs.evolve(reply, tool_calls=calls)
+
+
+def _read(reply: Reply, typed: Output | None) -> tuple[Reply, OutputError | None]:
+    """The reply as the caller gets it, and what is wrong with it."""
+    if reply.cut_off:
+        reply = attrs.evolve(reply, tool_calls=())  # their arguments may be incomplete
+        message = "The reply was cut off at the token limit. Raise max_tokens, or ask for less."
+        return reply, CutOffError(message, reply)
+    if reply.tool_calls:  # the caller may change their arguments, and the record must not change
+        calls = [attrs.evolve(c, arguments=snapshot(c.arguments)) for c in reply.tool_calls]
+        return attrs.evolve(reply, tool_calls=calls), None
+    if typed is None:
+        return reply, None
+    try:
+        return attrs.evolve(reply, value=typed.read(reply.text)), None
+    except ValueError as error:
+        return reply, OutputError(f"The reply does not fit the output type: {error}", reply)

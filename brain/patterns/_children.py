@@ -1,0 +1,138 @@
+"""Everything that may stand where a pattern takes a child, behind one interface."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from brain._runtime.dispatch import pattern_name, run_span
+from brain._runtime.effects import name_of
+from brain._runtime.frame import Frame
+from brain._runtime.pattern import BasePattern, Call, method_of
+from brain._runtime.threads import resolved
+from brain._values.checks import describe
+from brain._values.result import PatternResult, Step
+from brain._values.span import Span
+from brain.errors import ConfigError, RejectedError, WrongTypeError
+from brain.tools._tool import Tool
+
+ChildLike = BasePattern | Callable[..., Any] | str
+ChildrenLike = Iterable[ChildLike | tuple[str, ChildLike]] | Mapping[str, ChildLike]
+
+
+class Child:
+    """A pattern, a function, a one-argument tool or a registered name, checked and named.
+
+    Make one in `__init__`, so that a wrong child is refused there, and run it with `StepLog`.
+
+    Attributes:
+        name: The name that it was given, or else its own.
+        target: The pattern, function or tool.
+
+    >>> [child.name for child in Child.each([str.upper, ("tidy", str.strip)])]
+    ['upper', 'tidy']
+    """
+
+    def __init__(self, given: ChildLike | tuple[str, ChildLike] | Child) -> None:
+        name, target = None, given
+        if isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], str):
+            name, target = given
+        if isinstance(target, Child):
+            name, target = name or target.name, target.target
+        self.target: Any = _runnable(target)
+        is_pattern = isinstance(self.target, BasePattern | Tool)
+        self.name: str = name or (pattern_name if is_pattern else name_of)(self.target)
+
+    @classmethod
+    def each(cls, given: ChildrenLike) -> list[Child]:
+        """The children in a list or a `{name: child}`."""
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise WrongTypeError(f"Expected a list of children, got {describe(given)}.")
+        if isinstance(given, Mapping):
+            return [cls((str(name), child)) for name, child in given.items()]
+        return [cls(child) for child in given]
+
+    def span(self, parent: Frame, task: str, kwargs: dict[str, Any], handover: Any) -> Span:
+        target = self.target
+        if isinstance(target, BasePattern):
+            method = method_of(target)
+            call = Call(target, method, task, (), _accepted(method, kwargs) if kwargs else {})
+            return call.span(parent, self.name, handover)
+        body = self._run_tool if isinstance(target, Tool) else self._run_function
+        return run_span(parent, None, self.name, body, task, handover=handover)
+
+    def _run_function(self, task: str) -> PatternResult:
+        answer = resolved(self.target(task))
+        if isinstance(answer, str):
+            return PatternResult(answer, [Step(0, text=answer)], 1, stop_reason="done")
+        if not isinstance(answer, PatternResult):
+            raise WrongTypeError(
+                f"The step {self.name} must return text or a PatternResult, "
+                f"got {describe(answer)}."
+            )
+        if answer.steps or answer.iterations:
+            return answer
+
+
+        return attrs.evolve(answer, steps=[Step(0, text=answer.answer)], iterations=1)
+
+    def _run_tool(self, task: str) -> PatternResult:
+        arguments = {self.target.parameters.only(): task}
+        try:
+            answer = self.target.invoke(arguments)
+        except RejectedError as error:
+            return PatternResult(ok=False, error=str(error), stop_reason="rejected")
+        return PatternResult(answer, [Step(0, "", self.target.name, arguments, answer, answer)], 1)
+
+    def __repr__(self) -> str:
+        return f"<Child {self.name!r}>"
+
+
+def _runnable(target: Any) -> Any:
+    if isinstance(target, BasePattern):
+        return target
+    if isinstance(target, str):
+        from brain.patterns.registry import resolve
+
+        return resolve(target)
+    if isinstance(target, Tool):
+        if target.parameters.only() is None:
+            raise ConfigError(
+                f"As a step, a tool gets the task as its one argument, but {target!r} takes "
+                f"{len(target.parameters.names)}. Wrap it in a tool of one argument."
+            )
+        return target
+    if isinstance(target, type) and issubclass(target, BasePattern):
+        raise WrongTypeError(f"{target.__name__} is a class. Pass an object: {target.__name__}().")
+    if not callable(target):
+        raise WrongTypeError(
+            f"{describe(target)} is not runnable. A child is a pattern (a BasePattern subclass), "
+            "a function from text to text, a @tool of one argument, or a registered name."
+        )
+    try:
+        inspect.signature(target).bind("")
+    except ValueError:
+        pass  # a built-in that does not tell its signature
+    except TypeError as error:
+        raise WrongTypeError(
+            f"As a step, {name_of(target)} gets the task as its one argument, but: {error}."
+        ) from None
+    return target
+
+
+def _accepted(method: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Those of `kwargs` that a pattern's `run` takes."""
+    names = _keywords(method.__func__) if inspect.ismethod(method) else _keywords.__wrapped__(method)
+    return {key: value for key, value in kwargs.items() if names is None or key in names}
+
+
+@functools.lru_cache(maxsize=1024)
+def _keywords(function: Callable[..., Any]) -> frozenset[str] | None:
+    parameters = inspect.signature(function).parameters.values()
+    if any(each.kind is each.VAR_KEYWORD for each in parameters):
+        return None
+    return frozenset(each.name for each in parameters) - {"self", "task"}

@@ -1,0 +1,225 @@
+"""Running a combinator's children, and keeping their records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from brain._runtime import outcome
+from brain._runtime.current import Handover
+from brain._runtime.frame import INHERIT, current_frame
+from brain._runtime.threads import parallel_map
+from brain._values.result import PatternResult, Step
+from brain._values.span import Span
+from brain.errors import ConfigError
+from brain.patterns._children import Child, ChildLike
+
+
+@attrs.define
+class ChainStepRecord:
+    """One run of one child. `to_dict()` is its row in `chain_steps`, `loop_steps` and the like."""
+
+    step_index: int
+    pattern_name: str
+    task: str
+    answer: str
+    iterations: int
+    ok: bool
+    error: str | None = None
+    seconds: float = attrs.field(default=0.0, kw_only=True)
+    tokens: int = attrs.field(default=0, kw_only=True)
+    usd: float | None = attrs.field(default=0.0, kw_only=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        """A flat dict, with `pattern_name` as `pattern`."""
+        return {
+            "step_index": self.step_index,
+            "pattern": self.pattern_name,
+            "task": self.task,
+            "answer": self.answer,
+            "iterations": self.iterations,
+            "ok": self.ok,
+            "error": self.error,
+            "seconds": self.seconds,
+            "tokens": self.tokens,
+            "usd": self.usd,
+        }
+
+
+class StepLog:
+    """Runs children for one call of a combinator's `run`, and builds its result.
+
+    A child's exception comes back as a failed result. The result lists each child's run in
+    `metadata[key]`, and has all their steps and iterations. So does that of a run that was paused
+    or stopped midway.
+
+    Args:
+        key: The name of the list in the metadata, such as `"loop_steps"`.
+        **kwargs: These go on to each child pattern whose `run` takes them.
+
+    Attributes:
+        metadata: More for the result's metadata. Add to it at any time.
+        results: The result of each child so far.
+
+    >>> from brain.patterns import BasePattern
+    >>> class Twice(BasePattern):
+    ...     def run(self, task, **kwargs):
+    ...         steps = StepLog("twice_steps", **kwargs)
+    ...         for round in (1, 2):
+    ...             result = steps.run(lambda text: text + "!", task, round=round)
+    ...             if not result.ok:
+    ...                 return steps.failed(result)
+    ...             task = result.answer
+    ...         return steps.finish(task)
+    >>> [row["answer"] for row in Twice().run("Hi").metadata["twice_steps"]]
+    ['Hi!', 'Hi!!']
+    """
+
+    def __init__(self, key: str | None, /, **kwargs: Any) -> None:
+        frame = current_frame()
+        if frame is None:
+            raise ConfigError("A StepLog belongs to one run. Make it inside the pattern's run().")
+        frame.progress = self._so_far
+        self._key, self._kwargs = key, kwargs
+        self._log: list[tuple[Span, PatternResult, int | None]] = []
+        self.metadata: dict[str, Any] = {}
+
+    @property
+    def results(self) -> list[PatternResult]:
+        return [result for _, result, _ in self._log]
+
+    def run(
+        self,
+        child: Child | ChildLike,
+        task: str,
+        /,
+        *,
+        round: int | None = None,
+        handover: Handover | None = INHERIT,
+        **kwargs: Any,
+    ) -> PatternResult:
+        """Run one child. `round` goes in its record, and `handover` to its `current_run()`."""
+        entry = self._run(child, task, round, handover, kwargs)
+        self._log.append(entry)
+        return entry[1]
+
+    def run_all(
+        self,
+        jobs: Iterable[tuple[Child | ChildLike, str]],
+        *,
+        round: int | None = None,
+        max_workers: int | None = None,
+    ) -> list[PatternResult]:
+        """Run each `(child, task)` side by side. Results and records are in the jobs' order."""
+        numbered = list(enumerate(jobs))
+        finished = {}
+
+        def run_job(job: tuple[int, tuple[Child | ChildLike, str]]) -> PatternResult:
+            index, (child, task) = job
+            finished[index] = self._run(child, task, round, INHERIT, {})
+            return finished[index][1]
+
+        try:
+            return parallel_map(run_job, numbered, max_workers)
+        finally:
+            self._log += [entry for _, entry in sorted(finished.copy().items())]
+
+    def _run(
+        self, child: Any, task: str, round: int | None, handover: Any, kwargs: dict[str, Any]
+    ) -> tuple[Span, PatternResult, int | None]:
+        frame = current_frame()
+        if frame is None:
+            raise ConfigError("This thread is not in the run. Start it with parallel_map().")
+        child = child if type(child) is Child else Child(child)
+        span = child.span(frame, task, self._kwargs | kwargs if kwargs else self._kwargs, handover)
+        return span, outcome.copy(span.value), round
+
+    @staticmethod
+    def raised(result: PatternResult) -> bool:
+        """Whether a child's result stands for an exception from its `run`."""
+        return result.trace.exception is not None
+
+    def finish(
+        self, answer: str | PatternResult, stop_reason: str = "done", **metadata: Any
+    ) -> PatternResult:
+        """An ok result. Given a child's result, it has that one's answer, value and sources."""
+        result = self._result(metadata)
+        result.stop_reason = stop_reason
+        if isinstance(answer, PatternResult):
+            result.answer, result.value = answer.answer, answer.value
+            result.metadata = {**sources_of(answer), **result.metadata}
+        else:
+            result.answer = answer
+        return result
+
+    def failed(
+        self, cause: PatternResult | str | Exception, error: str | None = None, **metadata: Any
+    ) -> PatternResult:
+        """A result that is not ok, because of a child's result, a message or an exception.
+
+        After a child it has that child's answer and stop reason, so a rejection stays one, and
+        unless `error` is given it says `Step 0 (Name) failed: ...`.
+        """
+        if isinstance(cause, Exception):
+            cause = PatternResult.from_error(cause)
+        elif isinstance(cause, str):
+            cause = PatternResult(ok=False, error=cause)
+        result = self._result(metadata)
+        result.ok, result.error = False, error or self.describe(cause)
+        result.answer, result.exception = cause.answer, cause.exception
+        result.stop_reason = "error" if cause.ok else cause.stop_reason
+        return result
+
+    def describe(self, result: PatternResult) -> str:
+        """Which step a failed result is of, and why it failed."""
+        why = result.error or result.stop_reason
+        for index in reversed(range(len(self._log))):
+            if (span := self._log[index][0]) is result.trace:
+                return f"Step {index} ({span.name}) {'raised' if span.exception else 'failed'}: {why}"
+        return why
+
+    def pass_on(self, child: PatternResult, **metadata: Any) -> PatternResult:
+        """A child's result as this pattern's own, ok or not, with that child's metadata too."""
+        own = self._result(metadata)
+        return attrs.evolve(
+            child,
+            steps=own.steps,
+            iterations=own.iterations,
+            metadata={**child.metadata, **own.metadata},
+        )
+
+    def _so_far(self) -> PatternResult:
+        return self._result({})
+
+    def _result(self, metadata: dict[str, Any]) -> PatternResult:
+        steps, rows, before = [], [], 0
+        for index, (span, result, round) in enumerate(self._log):
+            for s in result.steps:
+                steps.append(
+                    Step(s.index + before, s.thought, s.action, s.action_input, s.observation, s.text)
+                )
+            before += result.iterations
+            row = ChainStepRecord(
+                *(index, span.name, span.task, span.answer, result.iterations, span.ok, span.error),
+                seconds=span.seconds,
+                tokens=span.usage.tokens,
+                usd=span.usage.usd,
+            ).to_dict()
+            if round is not None:
+                row["round"] = round
+            rows.append(row)
+        listed = {} if self._key is None else {self._key: rows}
+        return PatternResult("", steps, before, metadata={**listed, **self.metadata, **metadata})
+
+
+def sources_of(result: PatternResult) -> dict[str, Any]:
+    """A result's `sources` and the `question` that they were found for, if it has any."""
+    if "sources" not in result.metadata:
+        return {}
+    question = result.metadata.get("question")
+    return {
+        "sources": result.metadata["sources"],
+        "question": question if isinstance(question, str) else result.trace.task,
+    }

@@ -1,0 +1,101 @@
+"""A model for tests."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from brain._values.checks import describe
+from brain._values.messages import Message, Reply, Request, ToolCall
+from brain._values.usage import Usage
+from brain.errors import ModelError, WrongTypeError
+
+__all__ = ["ScriptedModel", "ToolCall"]
+
+_LOCK = threading.Lock()  # not on the object, which must pickle
+
+
+class Sent(list[Message]):
+    """The messages of one call, with its `tools` and `output` schema."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request.messages)
+        self.messages, self.tools, self.output = request.messages, request.tools, request.output
+
+
+class ScriptedModel:
+    """Gives the replies that it was handed, and keeps what it was sent. A word counts as a token.
+
+    Args:
+        replies: A list of replies, or a function of the messages that gives one. A reply is a
+            text, a `ToolCall`, a list of those, a whole `Reply`, or an exception to raise.
+        usd: The price of each call. By default it is unknown.
+        name: Its name in traces.
+
+    Attributes:
+        calls: For each call, the list of its messages, which also has `.tools` and `.output`.
+
+    >>> from brain.patterns import Agent
+    >>> model = ScriptedModel(["Paris"])
+    >>> Agent(model=model).run("Capital of France?").answer
+    'Paris'
+    >>> model.calls[0][-1].text
+    'Capital of France?'
+    """
+
+    def __init__(
+        self,
+        replies: Iterable[Any] | Callable[[list[Message]], Any],
+        *,
+        usd: float | None = None,
+        name: str = "scripted",
+    ) -> None:
+        if isinstance(replies, str) or not (callable(replies) or isinstance(replies, Iterable)):
+            raise WrongTypeError(f"replies must be a list or a function, got {describe(replies)}.")
+        self.replies = replies if callable(replies) else list(replies)
+        self.usd = usd
+        self.name = name
+        self.calls: list[Sent] = []
+
+    @property
+    def priced(self) -> bool:
+        return self.usd is not None
+
+    def complete(self, request: Request) -> Reply:
+        """Give the next reply. Running out of them is a `ModelError`."""
+        with _LOCK:
+            number = len(self.calls)
+            self.calls.append(Sent(request))
+        if callable(self.replies):
+            given = self.replies(list(request.messages))
+        elif number < len(self.replies):
+            given = self.replies[number]
+        else:
+            raise ModelError(
+                f"ScriptedModel ran out of replies: it has {len(self.replies)}, and this is call "
+                f"{number + 1}. Add one, or pass a function of the messages."
+            )
+        if isinstance(given, BaseException):
+            raise given
+        reply = given if isinstance(given, Reply) else self._reply(given, request)
+        if request.on_token is not None:
+            for word in re.findall(r"\s*\S+|\s+", reply.text):
+                request.on_token(word)
+        return reply
+
+    def _reply(self, given: Any, request: Request) -> Reply:
+        parts = given if isinstance(given, list | tuple) else [given]
+        if not all(isinstance(part, str | ToolCall) for part in parts):
+            raise WrongTypeError(
+                f"A scripted reply is text, a ToolCall or a list of them, got {describe(given)}."
+            )
+        text = "".join(part for part in parts if isinstance(part, str))
+        calls = [part for part in parts if isinstance(part, ToolCall)]
+        usage = Usage(
+            input_tokens=sum(message.text.count(" ") + 1 for message in request.messages),
+            output_tokens=len(text.split()) + len(calls),
+            usd=self.usd,
+        )
+        return Reply(text, calls, usage=usage)

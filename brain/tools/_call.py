@@ -1,0 +1,128 @@
+"""One tool call inside a run: permission, approval, budget, the call itself, the record."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from brain._runtime.effects import start_effect
+from brain._runtime.frame import Frame
+from brain._runtime.log import logger
+from brain._runtime.people import ask
+from brain._runtime.threads import TimedOut, in_thread, resolved
+from brain._values.plain import clip, digest, snapshot, to_plain, to_text
+from brain._values.result import PatternResult
+from brain._values.span import DONE, OPEN, RUNNING, Span
+from brain._values.usage import TOOL_CALL
+from brain.errors import ConfigError, RejectedError, ToolError
+
+if TYPE_CHECKING:
+    from brain.tools._tool import Tool
+
+_CHOICES = {"approve": None, "reject": None, "edit": "arguments"}
+
+
+def call_tool(parent: Frame, tool: Tool[..., Any], given: Any, *, from_model: bool) -> Span:
+    """Give the call's finished span, or raise what the call raised.
+
+    A model's arguments are checked, and it gets text back. Python code passes and gets objects.
+    """
+    task = json.dumps(to_plain(given, to_text), ensure_ascii=False, sort_keys=True)
+    span = parent.next("tool", tool.name, task, None if from_model else digest(given))
+    if span.state == DONE:
+        if span.exception is not None:
+            raise span.exception
+        return span
+    with Frame(parent, span) as frame:
+        frame.announce()
+        arguments = _allowed(frame, tool, tool.parameters.check(given) if from_model else given)
+        if span.state == OPEN:
+            frame.reserve(TOOL_CALL)
+        value: Any = None
+        if tool.idempotent:
+            span.state, frame.in_effect = RUNNING, True
+        else:
+            value = start_effect(frame, _label(tool, arguments), to_plain(arguments, to_text))
+        if value is None:
+            value = _execute(tool, arguments)
+        span.answer, span.ok = _text(value) if from_model else to_text(value), True
+        if not from_model:
+            span.value = frame.run.record.storable(value, f"the result of the tool {tool.name}")
+    return span
+
+
+def _label(tool: Tool[..., Any], arguments: dict[str, Any]) -> str:
+    shown = (f"{name}={to_plain(value, to_text)!r}" for name, value in arguments.items())
+    return f"{tool.name}({', '.join(shown)})"
+
+
+def _allowed(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments to run with, once every permit and, if need be, a person have agreed."""
+    verdict = _verdict(frame, tool, arguments)
+    # A question that was put to someone stands, even if the Runner that resumes would not ask.
+    if verdict != "ask" and not tool.approval and "approval" not in frame.counts:
+        return arguments
+    if not frame.in_run:
+        raise ConfigError(f"{tool.name} needs approval, so call it inside a pattern's run().")
+    plain, problem = to_plain(arguments, to_text), ""
+    while True:
+        shown = {
+            "question": f"{problem}Allow {_label(tool, arguments)}?",
+            "draft": plain,
+            "choices": _CHOICES,
+            "tool": tool.name,
+            "arguments": plain,
+        }
+        decision = ask(frame, "approval", shown, by_place=True)
+        if decision["decision"] == "approve":
+            return arguments
+        if decision["decision"] == "reject":
+            frame.span.details = {"refused": "rejected"}
+            why = f": {decision['text']}" if decision.get("text") else "."
+            raise RejectedError(f"A person rejected this call of {tool.name}{why}")
+        try:
+            edited = {**arguments, **tool.parameters.check(decision["arguments"], partial=True)}
+        except ToolError as error:
+            problem = f"The edit was not used. {error} "
+            continue
+        frame.span.details = {"arguments": to_plain(edited, to_text)}
+        _verdict(frame, tool, edited)
+        return edited
+
+
+def _verdict(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> str:
+    """The strictest permit's word. Anything but "allow" and "ask" denies."""
+    strictest = "allow"
+    for permit in frame.scope.permits:
+        try:
+            verdict = resolved(permit(tool.name, snapshot(arguments)))
+        except Exception as error:
+            logger().warning("permit raised, so the call is denied", tool=tool.name, error=error)
+            verdict = "deny"
+        if verdict not in ("allow", "ask", "deny"):
+            logger().warning(
+                'permit must give "allow", "deny" or "ask", so the call is denied',
+                tool=tool.name,
+                got=clip(repr(verdict), 40),
+            )
+        if verdict not in ("allow", "ask"):
+            frame.span.details = {**(frame.span.details or {}), "refused": "denied"}
+            raise ToolError(f"This call of {tool.name} was denied: it is not permitted.")
+        strictest = "ask" if verdict == "ask" else strictest
+    return strictest
+
+
+def _execute(tool: Tool[..., Any], arguments: dict[str, Any]) -> Any:
+    args, kwargs = tool.parameters.spread(arguments)
+    if tool.timeout is None:
+        return resolved(tool.function(*args, **kwargs))
+    try:
+        return in_thread(lambda: resolved(tool.function(*args, **kwargs)), tool.timeout)
+    except TimedOut:
+        raise ToolError(
+            f"{tool.name} timed out after {tool.timeout:g} seconds. It may still take effect."
+        ) from None
+
+
+def _text(value: Any) -> str:
+    return value.raise_for_error().answer if isinstance(value, PatternResult) else to_text(value)

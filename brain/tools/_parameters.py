@@ -1,0 +1,165 @@
+"""A tool's parameters: their JSON schema, and checking a model's arguments against it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+import sys
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from brain._values.plain import clip, to_plain, to_text
+from brain._values.shape import Shape, inlined
+from brain.errors import ConfigError, ToolError
+from brain.parsing import parse_json
+
+_JSON_TYPES = {
+    "string": str,
+    "integer": int,
+    "number": float,
+    "boolean": bool,
+    "array": list,
+    "object": dict,
+}
+
+
+class Parameters:
+    """From a function's signature and docstring, or from a JSON schema that is given as it is."""
+
+    def __init__(
+        self, name: str, fn: Callable[..., Any], notes: dict[str, str], schema: Any = None
+    ) -> None:
+        self._name = name
+        self._converters: dict[str, Callable[[Any], Any]] = {}
+        self._positional: list[inspect.Parameter] = []
+        self.schema = self._from_signature(fn, notes) if schema is None else self._given(schema)
+        self.names = list(self._converters)
+        self.required: list[str] = list(self.schema.get("required", ()))
+        self._takes_others = self.schema.get("additionalProperties", True) is not False
+
+    def _from_signature(self, fn: Callable[..., Any], notes: dict[str, str]) -> dict[str, Any]:
+        try:
+            parameters = inspect.signature(fn).parameters.values()
+        except (TypeError, ValueError) as error:
+            raise ConfigError(
+                f"The tool {self._name!r} has no readable signature. Wrap it in a function."
+            ) from error
+        fixed = fn.keywords if isinstance(fn, functools.partial) else {}  # not the model's to set
+        properties, required, takes_others = {}, [], False
+        for parameter in parameters:
+            name = parameter.name
+            takes_others = parameter.kind is parameter.VAR_KEYWORD and not fixed
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                self._positional.append(parameter)
+            if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL) or name in fixed:
+                continue
+            properties[name] = self._property(parameter, fn)
+            if notes.get(name):
+                properties[name].setdefault("description", notes[name])
+            if parameter.default is parameter.empty:
+                required.append(name)
+            elif parameter.default is not None:
+                properties[name]["default"] = to_plain(parameter.default)
+        schema = {"type": "object", "properties": properties, "required": required}
+        return inlined({**schema, "additionalProperties": takes_others})
+
+    def _property(self, parameter: inspect.Parameter, fn: Callable[..., Any]) -> dict[str, Any]:
+        if parameter.annotation is parameter.empty:
+            self._converters[parameter.name] = to_text
+            return {"type": "string"}
+        what = f"The parameter {parameter.name!r} of the tool {self._name!r}"
+        shape = Shape(_evaluated(parameter.annotation, fn, what), what)
+        self._converters[parameter.name] = shape.convert
+        return dict(shape.schema)
+
+    def _given(self, schema: Any) -> dict[str, Any]:
+        if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+            raise ConfigError(f'The schema of {self._name!r} must be a dict of "type": "object".')
+        for name, part in schema.get("properties", {}).items():
+            self._converters[name] = Shape(_simple_type(part), name).convert
+        return schema
+
+    def check(self, given: Mapping[str, Any] | str, *, partial: bool = False) -> dict[str, Any]:
+        """The arguments as their types, or a `ToolError` that names every problem."""
+        arguments, problems = {}, []
+        given = self._parsed(given) if isinstance(given, str) else given
+        for name, value in given.items():
+            convert = self._converters.get(name)
+            if convert is None and not self._takes_others:
+                problems.append(f"there is no parameter {name!r}")
+            elif value is None and name not in self.required:
+                continue  # strict schemas have no way to leave an argument out but null
+            else:
+                try:
+                    arguments[name] = value if convert is None else convert(value)
+                except ValueError as error:
+                    problems.append(f"{name}: {error}")
+        if not partial:
+            problems += [f"{name!r} is missing" for name in self.required if name not in given]
+        if problems:
+            raise ToolError(
+                f"Bad arguments for {self._name}: {'; '.join(problems)}. "
+                f"Its parameters are: {json.dumps(self.schema.get('properties', {}))}"
+            )
+        return arguments
+
+    def _parsed(self, text: str) -> dict[str, Any]:
+        if not text.strip():
+            return {}
+        if text.lstrip().startswith(("{", "```")):
+            try:
+                if isinstance(data := parse_json(text), dict):
+                    return data
+            except ValueError:
+                pass
+        elif (only := self.only()) is not None:
+            return {only: text}
+        raise ToolError(
+            f"The arguments for {self._name} must be one complete JSON object, "
+            f"got: {clip(text, 80)}"
+        )
+
+    def only(self) -> str | None:
+        """The one parameter that a call has to give, if there is just one."""
+        names = self.required or self.names
+        return names[0] if len(names) == 1 else None
+
+    def spread(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments as `args` and `kwargs`."""
+        kwargs = dict(arguments)
+        return [kwargs.pop(each.name, each.default) for each in self._positional], kwargs
+
+
+def _simple_type(schema: Any) -> Any:
+    """The outer type of a property. What lies inside it is for the tool itself to check."""
+    if not isinstance(schema, dict):
+        return Any
+    options = schema.get("enum")
+    if options and all(type(option) in (str, int) for option in options):
+        return Literal[tuple(options)]
+    kind = schema.get("type")
+    if kind == "number":
+        return int | float
+    return _JSON_TYPES.get(kind, Any) if isinstance(kind, str) else Any
+
+
+def _evaluated(annotation: Any, fn: Any, what: str) -> Any:
+    """Each hint is read by itself, so that an unreadable return type does no harm."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    fn = inspect.unwrap(fn)
+    module = sys.modules.get(getattr(fn, "__module__", None) or "")
+    names = getattr(fn, "__globals__", None) or (vars(module) if module else {})
+
+    def holder() -> None: ...
+
+    holder.__annotations__ = {"hint": annotation}
+    try:
+        return typing.get_type_hints(holder, names, include_extras=True)["hint"]
+    except NameError as error:
+        raise ConfigError(
+            f"{what} has a type that cannot be found ({error}). Define it at the top of the "
+            "module, before the tool."
+        ) from error

@@ -1,0 +1,219 @@
+"""Making a tool of a function."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from brain._runtime.effects import name_of
+from brain._runtime.frame import any_frame, current_frame
+from brain._runtime.pattern import BasePattern
+from brain._values import checks
+from brain._values.messages import ToolSpec
+from brain._values.plain import snapshot
+from brain.errors import ConfigError, WrongTypeError
+from brain.tools._call import call_tool
+from brain.tools._docstring import read_docstring
+from brain.tools._parameters import Parameters
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
+
+
+class Tool(Generic[P, R]):
+    """A function that a model may call. Make one with `tool`, which describes the arguments.
+
+    It can still be called as the function. Inside a run, such a call is a tool call like any
+    other: budgeted, permitted, approved and recorded.
+
+    Attributes:
+        name: What the model calls it.
+        description: What the model is told of it.
+        schema: The JSON schema of its arguments.
+    """
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        timeout: float | None = None,
+        approval: bool = False,
+        idempotent: bool = False,
+        schema: dict[str, Any] | None = None,
+    ) -> None:
+        if not callable(function):
+            raise WrongTypeError(f"A tool must be a function, got {checks.describe(function)}.")
+        if name is not None and not _NAME.fullmatch(checks.text("A tool's name", name)):
+            raise ConfigError(
+                f"Models cannot call a tool named {name!r}. Use up to 64 letters, digits, _ or -."
+            )
+        functools.update_wrapper(self, function, updated=())
+        summary, notes = read_docstring(_docstring(function))
+        self.function = function
+        self.name = name or tool_name(name_of(function))
+        self.description = summary if description is None else description
+        self.timeout = None if timeout is None else checks.amount("timeout", timeout)
+        self.approval = approval
+        self.idempotent = idempotent
+        self._given_schema = schema
+        # On a method, the model must not be offered `self`.
+        callee = functools.partial(function, None) if _is_method(function) else function
+        self.parameters = Parameters(self.name, callee, notes, schema)
+        self.schema = self.parameters.schema
+        self.spec = ToolSpec(self.name, self.description, self.schema)
+
+    def invoke(self, arguments: Mapping[str, Any] | str) -> str:
+        """Run it on a model's arguments, which are checked first, and give the result as text.
+
+        Raises what the function raises, or a `ToolError` if it was not run or timed out.
+        """
+        return call_tool(any_frame(), self, arguments, from_model=True).answer
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        frame = current_frame()
+        if frame is None:
+            return self.function(*args, **kwargs)
+        bound = inspect.signature(self.function).bind(*args, **kwargs)
+        arguments = {}
+        for name, value in bound.arguments.items():
+            kind = bound.signature.parameters[name].kind
+            if kind is inspect.Parameter.VAR_POSITIONAL:
+                raise WrongTypeError(f"A tool's arguments have names; {self.name} got *{name}.")
+            arguments.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
+
+        def call() -> Any:
+            return snapshot(call_tool(frame, self, arguments, from_model=False).value)
+
+        if inspect.iscoroutinefunction(self.function):
+            import asyncio
+
+            return asyncio.to_thread(call)  # type: ignore[return-value]
+        return call()  # type: ignore[no-any-return]
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
+        if instance is None or not _is_method(self.function):
+            return self
+        return _rebuilt(self.function.__get__(instance, owner), self._options())
+
+    def renamed(self, name: str) -> Tool[P, R]:
+        return _rebuilt(self.function, {**self._options(), "name": name})
+
+    def _options(self) -> dict[str, Any]:
+        names = ("name", "description", "timeout", "approval", "idempotent")
+        return {**{name: getattr(self, name) for name in names}, "schema": self._given_schema}
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # A decorated function's name now means this tool, so the function cannot go by name.
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        if inspect.ismethod(self.function):
+            owner, method = self.function.__self__, self.function.__name__
+            if isinstance(inspect.getattr_static(owner, method, None), Tool):
+                return _rebuilt_method, (owner, method, self._options())
+        return _rebuilt, (self.function, self._options())
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}({', '.join(self.parameters.names)})>"
+
+
+def _rebuilt(function: Callable[..., Any], options: dict[str, Any]) -> Tool[..., Any]:
+    return Tool(function, **options)
+
+
+def _rebuilt_method(owner: object, method: str, options: dict[str, Any]) -> Tool[..., Any]:
+    return Tool(getattr(owner, method).function, **options)
+
+
+def _is_method(function: object) -> bool:
+    if not inspect.isfunction(function):
+        return False
+    return next(iter(inspect.signature(function).parameters), None) == "self"
+
+
+def _docstring(function: Any) -> str | None:
+    while isinstance(function, functools.partial):
+        function = function.func
+    if inspect.isroutine(function) or inspect.isclass(function):
+        return function.__doc__
+    return type(function).__call__.__doc__ or function.__doc__  # type: ignore[no-any-return]
+
+
+def tool_name(text: str) -> str:
+    """`text` as a name that every provider accepts."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_")[:64] or "tool"
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Any) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: float | None = None,
+    approval: bool = False,
+    idempotent: bool = False,
+    schema: dict[str, Any] | None = None,
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Any = None, /, **options: Any) -> Any:
+    """Make a tool of a function, as `@tool` or `@tool(...)`.
+
+    The schema comes from the hints, `Annotated` limits and the docstring. A parameter with no
+    hint is text. The options, all by keyword:
+
+    - `name`, `description`: by default the function's name and docstring.
+    - `timeout`: seconds to wait. The function cannot be killed, so it may still finish.
+    - `approval`: a person must approve each call.
+    - `idempotent`: it is safe to call again when a crash has hidden its outcome.
+    - `schema`: a JSON schema to use as it is, in place of the signature.
+
+    >>> @tool
+    ... def add(a: int, b: int = 1) -> int:
+    ...     '''Add two numbers.'''
+    ...     return a + b
+    >>> add.invoke({"a": "41"}), add(1, 2)
+    ('42', 3)
+    """
+    if function is None:
+        return lambda function: tool(function, **options)
+    if isinstance(function, Tool):
+        return _rebuilt(function.function, {**function._options(), **options})
+    return Tool(function, **options)
+
+
+ToolLike = Callable[..., Any] | BasePattern
+Tools = Iterable[ToolLike] | Mapping[str, ToolLike]
+
+
+def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
+    """Tools by name, from a list or a `{name: function}` of functions, tools and patterns.
+
+    >>> list(toolbox({"shout": lambda text: text.upper()}))
+    ['shout']
+    """
+    if isinstance(tools, str) or not isinstance(tools, Iterable):
+        raise WrongTypeError(
+            f"tools must be a list or {{name: function}}, got {checks.describe(tools)}."
+        )
+    pairs = tools.items() if isinstance(tools, Mapping) else ((None, each) for each in tools)
+    box: dict[str, Tool[..., Any]] = {}
+    for name, given in pairs:
+        if isinstance(given, Tool):
+            made = given if name in (None, given.name) else given.renamed(name)
+        elif isinstance(given, BasePattern):
+            made = given.as_tool(name)
+        else:
+            made = Tool(given, name=name)
+        if box.setdefault(made.name, made) is not made:
+            raise ConfigError(
+                f"Two tools are named {made.name!r}. Tell them apart with {{name: function}}."
+            )
+    return box
