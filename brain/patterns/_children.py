@@ -71,12 +71,10 @@ class Child:
             return PatternResult(answer, [Step(0, text=answer)], 1, stop_reason="done")
         if not isinstance(answer, PatternResult):
             raise WrongTypeError(
-                f"The step {self.name} must return text or a PatternResult, "
-                f"got {describe(answer)}."
+                f"The step {self.name} must return text or a PatternResult, got {describe(answer)}."
             )
         if answer.steps or answer.iterations:
             return answer
-
 
         return attrs.evolve(answer, steps=[Step(0, text=answer.answer)], iterations=1)
 
@@ -126,7 +124,9 @@ def _runnable(target: Any) -> Any:
 
 def _accepted(method: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Those of `kwargs` that a pattern's `run` takes."""
-    names = _keywords(method.__func__) if inspect.ismethod(method) else _keywords.__wrapped__(method)
+    names = (
+        _keywords(method.__func__) if inspect.ismethod(method) else _keywords.__wrapped__(method)
+    )
     return {key: value for key, value in kwargs.items() if names is None or key in names}
 
 

@@ -177,7 +177,9 @@ class StepLog:
         why = result.error or result.stop_reason
         for index in reversed(range(len(self._log))):
             if (span := self._log[index][0]) is result.trace:
-                return f"Step {index} ({span.name}) {'raised' if span.exception else 'failed'}: {why}"
+                return (
+                    f"Step {index} ({span.name}) {'raised' if span.exception else 'failed'}: {why}"
+                )
         return why
 
     def pass_on(self, child: PatternResult, **metadata: Any) -> PatternResult:
@@ -198,7 +200,9 @@ class StepLog:
         for index, (span, result, round) in enumerate(self._log):
             for s in result.steps:
                 steps.append(
-                    Step(s.index + before, s.thought, s.action, s.action_input, s.observation, s.text)
+                    Step(
+                        s.index + before, s.thought, s.action, s.action_input, s.observation, s.text
+                    )
                 )
             before += result.iterations
             row = ChainStepRecord(

@@ -45,7 +45,9 @@ def call_tool(parent: Frame, tool: Tool[..., Any], given: Any, *, from_model: bo
             value = start_effect(frame, _label(tool, arguments), to_plain(arguments, to_text))
         if value is None:
             value = _execute(tool, arguments)
-        span.answer, span.ok = _text(value) if from_model else to_text(value), True
+        if from_model and isinstance(value, PatternResult):
+            value = value.raise_for_error().answer
+        span.answer, span.ok = to_text(value), True
         if not from_model:
             span.value = frame.run.record.storable(value, f"the result of the tool {tool.name}")
     return span
@@ -122,7 +124,3 @@ def _execute(tool: Tool[..., Any], arguments: dict[str, Any]) -> Any:
         raise ToolError(
             f"{tool.name} timed out after {tool.timeout:g} seconds. It may still take effect."
         ) from None
-
-
-def _text(value: Any) -> str:
-    return value.raise_for_error().answer if isinstance(value, PatternResult) else to_text(value)
