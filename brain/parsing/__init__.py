@@ -1,0 +1,9 @@
+"""Reading what a model wrote: JSON, a choice, a score, a plan or a verdict."""
+
+from brain.parsing._approval import parse_approval
+from brain.parsing._choice import parse_choice
+from brain.parsing._json import parse_json
+from brain.parsing._plan import parse_plan
+from brain.parsing._score import parse_score
+
+__all__ = ["parse_approval", "parse_choice", "parse_json", "parse_plan", "parse_score"]
