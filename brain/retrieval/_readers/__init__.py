@@ -1,0 +1,1 @@
+"""Readers: one module per file type, each turning a file into blocks."""
