@@ -1,6 +1,27 @@
 """Models, and the values that they take and give."""
 
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from brain._values.messages import Message, Model, Reply, Request, ToolCall, ToolSpec
 from brain._values.usage import Usage
 
-__all__ = ["Message", "Model", "Reply", "Request", "ToolCall", "ToolSpec", "Usage"]
+if TYPE_CHECKING:
+    from brain.models._local.model import Local
+
+__all__ = ["Local", "Message", "Model", "Reply", "Request", "ToolCall", "ToolSpec", "Usage"]
+
+# `brain.patterns` imports this package, and must not pay for clients that a program never uses.
+_HOMES = {"Local": "_local.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

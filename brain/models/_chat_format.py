@@ -1,0 +1,201 @@
+"""The Chat Completions format, which most providers and the embedded engine speak."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from brain._values.messages import Message, Reply, ToolCall, ToolSpec
+from brain._values.usage import Usage
+from brain.models._failures import broken, failure_in, refused
+from brain.models._wire import (
+    Json,
+    Speech,
+    echo_for,
+    encode,
+    read_arguments,
+    sendable_arguments,
+)
+
+
+def chat_messages(messages: Iterable[Message], vendor: str) -> list[Json]:
+    return [_message(message, vendor) for message in messages]
+
+
+def chat_tools(tools: Iterable[ToolSpec]) -> list[Json]:
+    return [
+        {
+            "type": "function",
+            "function": {"name": t.name, "description": t.description, "parameters": t.parameters},
+        }
+        for t in tools
+    ]
+
+
+def _message(message: Message, vendor: str) -> Json:
+    sent: Json = {"role": message.role, "content": message.text}
+    if message.role == "tool":
+        sent["tool_call_id"] = message.tool_call_id
+    if message.tool_calls:
+        sent["content"] = message.text or None
+        sent["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {
+                    "name": call.name,
+                    "arguments": encode(sendable_arguments(call.arguments)).decode(),
+                },
+            }
+            for call in message.tool_calls
+        ]
+    if message.echo:
+        sent.update(echo_for(vendor, message, "message") or {})
+        extras = echo_for(vendor, message, "calls") or ()
+        for call, extra in zip(sent.get("tool_calls", ()), extras, strict=False):
+            if extra:
+                call["extra_content"] = extra
+    return sent
+
+
+class _Call:
+    def __init__(self) -> None:
+        self.id = self.name = ""
+        self.arguments: list[str] = []
+        self.extra: Any = None
+
+
+class ChatReader:
+    """A whole message has the shape of one piece of a stream, so one reader serves both."""
+
+    def __init__(self, vendor: str, on_token: Callable[[str], None] | None) -> None:
+        self.ended = False
+        self._vendor = vendor
+        self._speech = Speech(on_token)
+        self._calls: list[_Call] = []
+        self._open: dict[Any, _Call] = {}
+        self._reasoning: list[str] = []
+        self._details: list[list[Json]] = []
+        self._refusal: list[str] = []
+        self._extra: Json = {}
+        self._usage: Json = {}
+        self._finish: str | None = None
+
+    def read_body(self, body: Json) -> None:
+        if not body.get("choices") and not body.get("error"):
+            raise ValueError("it has no choices")
+        self._read(body, whole=True)
+
+    def read_event(self, event: Json) -> None:
+        self._read(event, whole=False)
+
+    def _read(self, data: Json, *, whole: bool) -> None:
+        if data.get("error") or data.get("object") == "error":
+            raise failure_in(data)
+        self._usage = data.get("usage") or (data.get("x_groq") or {}).get("usage") or self._usage
+        for choice in (data.get("choices") or ())[:1]:
+            if choice.get("error"):
+                raise failure_in(choice)
+            if finish := choice.get("finish_reason"):
+                self._finish, self.ended = finish, True
+                if finish in ("error", "insufficient_system_resource"):
+                    raise broken(f"The provider gave up on the reply ({finish}).")
+            self._read_part(choice.get("delta") or choice.get("message") or {}, whole=whole)
+
+    def _read_part(self, part: Json, *, whole: bool) -> None:
+        if isinstance(content := part.get("content"), list):
+            content = "".join(p["text"] for p in content if p.get("type") == "text")
+        if content:
+            self._speech.add(content)
+        if part.get("refusal"):
+            self._refusal.append(part["refusal"])
+        if part.get("reasoning_content") is not None:
+            self._reasoning.append(part["reasoning_content"])
+        if part.get("extra_content"):
+            self._extra.update(part["extra_content"])
+        for detail in part.get("reasoning_details") or ():
+            if not whole and self._details and _continues(self._details[-1][0], detail):
+                self._details[-1].append(detail)
+            else:
+                self._details.append([detail])
+        for fragment in part.get("tool_calls") or ():
+            self._read_call(fragment, whole=whole)
+
+    def _read_call(self, fragment: Json, *, whole: bool) -> None:
+        index, function = fragment.get("index"), fragment.get("function") or {}
+        call = None if whole else self._open.get(index)
+        if call is None or _starts_another(call, fragment.get("id"), function.get("name")):
+            call = self._open[index] = _Call()
+            self._calls.append(call)
+        call.id = call.id or fragment.get("id") or ""
+        call.name = call.name or function.get("name") or ""
+        call.extra = fragment.get("extra_content") or call.extra
+        if piece := function.get("arguments"):
+            call.arguments.append(piece if isinstance(piece, str) else encode(piece).decode())
+
+    def reply(self) -> Reply:
+        if self._refusal or (self._finish or "").startswith("content_filter"):
+            raise refused("".join(self._refusal))
+        return Reply(
+            self._speech.finish(),
+            [ToolCall(c.name, read_arguments("".join(c.arguments)), c.id) for c in self._calls],
+            usage=_usage(self._usage),
+            cut_off=self._finish in ("length", "model_length"),
+            echo=self._echo(),
+        )
+
+    def _echo(self) -> Json | None:
+        message: Json = {}
+        if self._reasoning:
+            message["reasoning_content"] = "".join(self._reasoning)
+        if self._details:
+            message["reasoning_details"] = [_joined(pieces) for pieces in self._details]
+        if self._extra:
+            message["extra_content"] = self._extra
+        echo: Json = {"message": message} if message else {}
+        if any(call.extra for call in self._calls):
+            echo["calls"] = [call.extra for call in self._calls]
+        return {self._vendor: echo} if echo else None
+
+
+def _starts_another(call: _Call, id: str | None, name: str | None) -> bool:
+    """Some servers give every call the same index, and some give no ids either."""
+    if id and call.id:
+        return id != call.id
+    if not (name and call.name):
+        return False
+    ends = call.arguments and call.arguments[-1].rstrip().endswith("}")
+    whole = ends and isinstance(read_arguments("".join(call.arguments)), dict)
+    return name != call.name or bool(whole)
+
+
+def _continues(first: Json, detail: Json) -> bool:
+    same = all(first.get(key) == detail.get(key) for key in ("type", "index"))
+    return same and detail.get("type") in ("reasoning.text", "reasoning.summary")
+
+
+def _joined(pieces: list[Json]) -> Json:
+    """A streamed piece of reasoning as it would have come whole, which its signature covers."""
+    whole = dict(pieces[0])
+    for piece in pieces[1:]:
+        whole.update({key: value for key, value in piece.items() if value})
+    for key in "text", "summary":
+        if len(pieces) > 1 and key in whole:
+            whole[key] = "".join(piece.get(key) or "" for piece in pieces)
+    return whole
+
+
+def _usage(usage: Json) -> Usage:
+    prompt, said = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    # Gemini and xAI leave reasoning out of the completion, but not out of the total.
+    output = max(said, (usage.get("total_tokens") or 0) - prompt)
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    cost = usage.get("cost")  # OpenRouter says what it charged
+    return Usage(
+        input_tokens=int(prompt),
+        output_tokens=int(output),
+        usd=float(cost) if isinstance(cost, int | float) and not usage.get("is_byok") else None,
+        cached_tokens=int(cached or usage.get("prompt_cache_hit_tokens") or 0),
+        reasoning_tokens=int(reasoning or output - said),
+    )

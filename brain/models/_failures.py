@@ -1,0 +1,137 @@
+"""Telling from a provider's error what went wrong, and whether trying again can help."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from brain.errors import (
+    AuthError,
+    ContextOverflowError,
+    ModelError,
+    QuotaError,
+    RateLimitError,
+    RefusalError,
+    ServerError,
+)
+
+_BILLING = {"insufficient_quota", "credit_balance_exhausted", "enforced_spend_limit_reached"}
+_BILLING |= {"billing_error", "billing_hard_limit_reached", "billing_not_active"}
+_FILTERED = {"content_filter", "content_policy_violation", "cyber_policy", "invalid_prompt"}
+_TOO_LONG = {"context_length_exceeded", "exceed_context_size_error"}
+_TOO_LONG_WORDS = re.compile(
+    r"(prompt|input) (is )?too long|context (length|window|size|limit)|maximum prompt length"
+    r"|exceeds the maximum number of tokens|reduce the length",
+    re.IGNORECASE,
+)
+_BAD_KEY_WORDS = re.compile(
+    r"(incorrect|invalid|pass a valid) api[ _-]?key|api key (not valid|expired)", re.IGNORECASE
+)
+# An error inside a 200 has no status of its own.
+_STATUS_OF_CODE = {
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "model_not_found": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "too_many_requests": 429,
+    "overloaded_error": 529,
+    "invalid_request_error": 400,
+}
+
+
+class Failure(Exception):
+    """One attempt's error, with what the retry policy needs to know. Callers see only `error`."""
+
+    def __init__(self, error: ModelError, *, retry: bool = False, wait: float | None = None):
+        super().__init__(error)
+        self.error, self.retry, self.wait = error, retry, wait
+
+
+def broken(message: str) -> Failure:
+    return Failure(ServerError(message), retry=True)
+
+
+def refused(words: str = "") -> Failure:
+    return Failure(RefusalError(f"The model declined to answer{f': {words}' if words else '.'}"))
+
+
+def failure_in(body: Any, status: int | None = None) -> Failure:
+    """Read an error's body, which may be any JSON or plain text."""
+    error = _innermost(body)
+    fields = error if isinstance(error, dict) else {}
+    codes = set(_codes(fields))
+    message = _message(error) or "The provider gave no reason."
+    status = status or _status(fields, codes)
+    kind = _kind(status, codes, message)
+    # OpenAI's answer to a request that is larger than a whole minute's allowance.
+    hopeless = status == 429 and message.startswith("Request too large")
+    retry = kind in (RateLimitError, ServerError) and not hopeless
+    return Failure(kind(message, status), retry=retry, wait=_retry_delay(fields))
+
+
+def _kind(status: int | None, codes: set[str], message: str) -> type[ModelError]:
+    if status == 402 or codes & _BILLING or any(c.endswith("spend_limit_exceeded") for c in codes):
+        return QuotaError
+    if codes & _TOO_LONG or status == 413:
+        return ContextOverflowError
+    if codes & _FILTERED:
+        return RefusalError
+    if status in (401, 403) or (status == 400 and _BAD_KEY_WORDS.search(message)):
+        return AuthError
+    if status == 429:
+        return RateLimitError
+    if status in (400, 422, None) and _TOO_LONG_WORDS.search(message):
+        return ContextOverflowError
+    if status == 400 and "credit balance is too low" in message:  # Anthropic has no code for it
+        return QuotaError
+    return ServerError if status is None or status in (408, 409) or status >= 500 else ModelError
+
+
+def _innermost(body: Any) -> Any:
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict) and isinstance(body.get("error"), dict):
+        return body["error"]
+    return body
+
+
+def _details(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    details = fields.get("details")
+    return [d for d in (details if isinstance(details, list) else [details]) if isinstance(d, dict)]
+
+
+def _codes(fields: dict[str, Any]) -> Iterator[str]:
+    codes = [fields.get("code"), fields.get("type")]
+    codes += [detail.get("error_code") for detail in _details(fields)]
+    return (code for code in codes if isinstance(code, str))
+
+
+def _status(fields: dict[str, Any], codes: set[str]) -> int | None:
+    for key in "status_code", "status", "code":
+        if re.fullmatch(r"[45]\d\d", str(fields.get(key))):
+            return int(fields[key])
+    return next((status for code, status in _STATUS_OF_CODE.items() if code in codes), None)
+
+
+def _message(error: Any) -> str:
+    if not isinstance(error, dict):
+        return error.strip() if isinstance(error, str) else json.dumps(error)
+    said = error.get("message") or error.get("error") or error.get("detail") or error
+    message = said if isinstance(said, str) else json.dumps(said)
+    metadata = error.get("metadata")  # OpenRouter keeps the words of the provider behind it here
+    if isinstance(metadata, dict) and metadata.get("raw"):
+        message += f": {metadata['raw']}"
+    return message
+
+
+def _retry_delay(fields: dict[str, Any]) -> float | None:
+    for detail in _details(fields):
+        if match := re.fullmatch(r"(\d+(?:\.\d+)?)s", str(detail.get("retryDelay"))):
+            return float(match[1])
+    return None

@@ -1,0 +1,194 @@
+"""Running llama.cpp on a thread of its own, so that a caller can always walk away from it."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import http.client
+import os
+import queue
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from brain._runtime.frame import current_frame
+from brain._values.checks import import_extra
+from brain.errors import ConfigError, ModelError
+from brain.models._local.weights import find_weights
+from brain.models._wire import Json, decode, encode
+
+_END = object()
+
+
+@attrs.frozen
+class Setup:
+    """What decides whether two models can share one loaded copy."""
+
+    source: str | None
+    context_size: int
+    threads: int | None
+
+
+@attrs.frozen
+class _Loaded:
+    server: Any
+    calls_tools: bool
+
+
+@attrs.define
+class _Job:
+    setup: Setup
+    body: Json | None
+    results: queue.SimpleQueue[Any] = attrs.Factory(queue.SimpleQueue)
+    abandoned: bool = False
+
+
+class _Worker:
+    """Takes one job at a time: a second model at work would only fight the first for the cores."""
+
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._by_setup: dict[Setup, _Loaded] = {}
+        self._by_file: dict[tuple[Path, int, int | None], _Loaded] = {}
+        self._in_engine = threading.Lock()
+        self._closed = False
+        threading.Thread(target=self._work, name="brain-local-model", daemon=True).start()
+
+    def _work(self) -> None:
+        while True:
+            job = self.jobs.get()
+            try:
+                if not job.abandoned:
+                    self._do(job)
+            except BaseException as error:
+                job.results.put(error)
+            job.results.put(_END)
+
+    def _do(self, job: _Job) -> None:
+        def pass_on(chunk: Json) -> bool:
+            job.results.put(chunk)
+            return job.abandoned or self._closed
+
+        setup = job.setup
+        path = None if setup in self._by_setup else find_weights(setup.source)[1]
+        with self._in_engine:
+            if self._closed:
+                raise ModelError("The embedded model has shut down, as Python is exiting.")
+            if path is not None:
+                key = path.resolve(), setup.context_size, setup.threads
+                if key not in self._by_file:
+                    self._by_file[key] = _load(path, setup)
+                self._by_setup[setup] = self._by_file[key]
+            if job.body is None:
+                job.results.put(self._by_setup[setup].calls_tools)
+            elif not job.abandoned:
+                try:
+                    self._by_setup[setup].server.handle_chat_completions(job.body, pass_on)
+                except (ValueError, RuntimeError) as error:
+                    raise ModelError(f"The embedded model refused the request: {error}") from None
+
+    def close(self) -> None:
+        """The engine's threads must be gone before the interpreter is, or the process aborts."""
+        self._closed = True
+        with self._in_engine:
+            self._by_setup.clear()
+            self._by_file.clear()
+
+
+def _load(path: Path, setup: Setup) -> _Loaded:
+    llama = import_extra("xllamacpp", "local")
+    key = secrets.token_urlsafe(32)
+    params = llama.CommonParams()
+    params.model.path = str(path)
+    params.n_ctx = setup.context_size
+    params.n_parallel = 1
+    params.ctx_shift = False  # it would drop the start of the prompt without a word
+    params.cache_ram_mib = 512  # for the prompts of other conversations than the latest
+    params.verbosity = -1
+    params.warmup = False
+    # The engine always listens on a loopback port, which any web page could otherwise call.
+    params.api_keys = [key]
+    params.ui = params.endpoint_slots = False
+    if not any("GPU" in str(device["type"]) for device in llama.get_device_info()):
+        params.n_batch = params.n_ubatch = 128  # it can be stopped only between batches
+    if setup.threads:
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = setup.threads
+    try:
+        server = llama.Server(params)
+    except RuntimeError as error:
+        raise ConfigError(
+            f"Could not load {path} ({error}). It must be a whole GGUF file of a chat model, and "
+            "fit in memory. If it is a damaged download, delete it."
+        ) from None
+    return _Loaded(server, _calls_tools(server.listening_address, key))
+
+
+def _calls_tools(address: str, key: str) -> bool:
+    """Whether the chat template knows tools. Only the listener can be asked."""
+    with contextlib.closing(http.client.HTTPConnection(address.split("//")[1], timeout=30)) as link:
+        try:
+            link.request("GET", "/props", headers={"Authorization": f"Bearer {key}"})
+            abilities = decode(link.getresponse().read())["chat_template_caps"]
+        except (OSError, ValueError, KeyError):
+            return False  # calls through a schema work with any template
+    return bool(abilities.get("supports_tools") and abilities.get("supports_tool_calls"))
+
+
+# By process id: a forked child has its parent's objects, but none of their threads.
+_WORKERS: dict[int, _Worker] = {}
+_STARTING = threading.Lock()
+
+
+def _worker() -> _Worker:
+    with _STARTING:
+        if os.getpid() not in _WORKERS:
+            _WORKERS[os.getpid()] = _Worker()
+        return _WORKERS[os.getpid()]
+
+
+@atexit.register
+def _close() -> None:
+    if worker := _WORKERS.get(os.getpid()):
+        worker.close()
+
+
+def _results(job: _Job) -> Iterator[Any]:
+    frame = current_frame()
+    _worker().jobs.put(job)
+    try:
+        while True:
+            if frame is not None:
+                frame.check(in_flight=True)
+            try:
+                result = job.results.get(timeout=0.05)
+            except queue.Empty:
+                continue
+            if result is _END:
+                return
+            if isinstance(result, BaseException):
+                raise result
+            yield result
+    finally:
+        job.abandoned = True
+
+
+def calls_tools(setup: Setup) -> bool:
+    """Load the model, and tell whether its own chat template handles tools."""
+    [answer] = _results(_Job(setup, None))
+    return bool(answer)
+
+
+def generate(setup: Setup, body: Json, on_chunk: Callable[[Json], None]) -> None:
+    """Run a Chat Completions request. `on_chunk` is called on this thread, and may raise."""
+    # Progress reports are the chances to abandon a long prompt.
+    streamed = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
+    job = _Job(setup, decode(encode({**body, **streamed})))
+    try:
+        for chunk in _results(job):
+            on_chunk(chunk)
+    finally:
+        job.abandoned = True

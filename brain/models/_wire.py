@@ -1,0 +1,137 @@
+"""What the wire formats share: JSON, a reply's text as it arrives, and tool calls."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+import msgspec
+
+from brain._values.messages import Message, Reply
+
+Json = dict[str, Any]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+def encode(data: Any) -> bytes:
+    """JSON in UTF-8. Half a surrogate pair is no character, and providers refuse even its escape."""
+    try:
+        return msgspec.json.encode(data)
+    except (UnicodeEncodeError, TypeError):  # the json module also takes subclasses of str
+        return _SURROGATE.sub("\ufffd", json.dumps(data, ensure_ascii=False)).encode()
+
+
+def decode(data: bytes | str) -> Any:
+    """The value of a JSON text, or a `ValueError`."""
+    try:
+        try:
+            return msgspec.json.decode(data)
+        except (msgspec.DecodeError, UnicodeError):  # it refuses NaN, a BOM and lone surrogates
+            text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
+            return json.loads(text, strict=False)
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+
+
+def read_arguments(given: Any) -> Json | str:
+    """A call's arguments as an object, or else as the model wrote them."""
+    if isinstance(given, dict):
+        return given
+    text = given if isinstance(given, str) else json.dumps(given)
+    if text.strip() in ("", "null"):
+        return {}
+    try:
+        value = decode(text)
+    except ValueError:
+        return text
+    return value if isinstance(value, dict) else text
+
+
+def sendable_arguments(arguments: Json | str) -> Json:
+    """Many servers refuse a whole conversation for one call whose arguments are not an object."""
+    return arguments if isinstance(arguments, dict) else {"invalid_arguments": arguments}
+
+
+def echo_for(vendor: str, message: Message, part: str) -> Any:
+    """What this vendor gave with the turn, in this format."""
+    return (message.echo.get(vendor) or {}).get(part) if message.echo else None
+
+
+def with_instruction(messages: Iterable[Message], instruction: str) -> list[Message]:
+    """Add to the opening system message, since many chat templates allow only one."""
+    turns = list(messages)
+    if turns and turns[0].role == "system":
+        instruction = f"{turns.pop(0).text}\n\n{instruction}"
+    return [Message("system", instruction), *turns]
+
+
+def cut_up(text: str, lengths: list[int]) -> list[str] | None:
+    """A reply's text in the parts that it came in, or None if it has been edited since."""
+    if sum(lengths) != len(text):
+        return None
+    start, parts = 0, []
+    for length in lengths:
+        parts.append(text[start : start + length])
+        start += length
+    return parts
+
+
+class Speech:
+    """Collects a reply's text and shows it, without the `<think>` block that it may open with."""
+
+    def __init__(self, on_token: Callable[[str], None] | None) -> None:
+        self._on_token = on_token
+        self._pieces: list[str] = []
+        self._held = ""
+        self._state = "opening"
+
+    def add(self, piece: str) -> None:
+        if self._state != "speaking":
+            piece = self._past_thinking(piece)
+        if piece:
+            self._pieces.append(piece)
+            if self._on_token is not None:
+                self._on_token(piece)
+
+    def finish(self) -> str:
+        held = self._held if self._state == "opening" else ""
+        self._state, self._held = "speaking", ""
+        self.add(held)
+        return "".join(self._pieces)
+
+    def _past_thinking(self, piece: str) -> str:
+        text, self._held = self._held + piece, ""
+        if self._state == "opening":
+            start = text.lstrip()
+            if start.startswith(_OPEN):
+                self._state = "thinking"
+            elif _OPEN.startswith(start) and len(text) < 256:
+                self._held = text
+                return ""
+        if self._state == "thinking":
+            _, closed, rest = text.partition(_CLOSE)
+            if not closed:
+                self._held = text[-len(_CLOSE) :]
+                return ""
+            self._state, text = "pausing", rest
+        if self._state == "pausing":
+            text = text.lstrip()
+        if text:
+            self._state = "speaking"
+        return text
+
+
+class Reader(Protocol):
+    """Builds one reply from a whole body, or from the events of a stream."""
+
+    ended: bool
+
+    def read_body(self, body: Json) -> None: ...
+
+    def read_event(self, event: Json) -> None: ...
+
+    def reply(self) -> Reply: ...
