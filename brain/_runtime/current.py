@@ -16,10 +16,14 @@ from brain.errors import ConfigError
 
 @attrs.frozen
 class Handover:
-    """What a step that had sources passes to the next step of a chain, beside its answer."""
+    """What one step passes to the next beside the task: the question behind it, and its sources.
+
+    In a chain, the task is then a draft answer to `question`, drawn from `sources`. Where
+    `sources` is None, the task is a longer brief and `question` is what to look up for it.
+    """
 
     question: str
-    sources: list[dict[str, Any]]
+    sources: list[dict[str, Any]] | None = None
 
 
 class CurrentRun:

@@ -298,12 +298,12 @@ class Frame:
         return error
 
     def _so_far(self, halt: Halt) -> PatternResult:
-        """The result of a halted pattern: its own progress, or else that of its only child."""
+        """The result of a halted pattern: its progress, and that of an only child it waits on."""
+        work = PatternResult() if self.progress is None else self.progress()
         children = self.span.patterns()
-        if self.progress is not None:
-            work = self.progress()
-        else:
-            work = (len(children) == 1 and children[0].value) or PatternResult()
+        if len(children) == 1 and children[0].state != DONE and (inner := children[0].value):
+            work.steps, work.iterations = inner.steps, inner.iterations
+            work.metadata = {**inner.metadata, **work.metadata}
         return PatternResult(
             "",
             work.steps,

@@ -39,6 +39,7 @@ class Record:
         self.decisions: dict[str, Decision] = {}
         self.context: Any = None  # for a resume in this process; never stored
         self.under_runner = False
+        self.named = run_id is not None
         self._owner = threading.Lock()
 
     @property

@@ -25,6 +25,10 @@ def whole_number(name: str, value: int, least: int = 1) -> int:
     return int(value)
 
 
+def optional_cap(name: str, value: int | None) -> int | None:
+    return None if value is None else whole_number(name, value)
+
+
 def amount(name: str, value: float) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise WrongTypeError(f"{name} must be a number, got {describe(value)}.")

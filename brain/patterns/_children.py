@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from types import FunctionType
 from typing import Any
 
 import attrs
@@ -56,6 +57,20 @@ class Child:
             return [cls((str(name), child)) for name, child in given.items()]
         return [cls(child) for child in given]
 
+    @classmethod
+    def one_or_more(cls, given: ChildLike | ChildrenLike) -> list[Child]:
+        """As `each`, where a single child may stand for a list of one."""
+        many = isinstance(given, list | tuple | Mapping)
+        return cls.each(given if many else [given])  # type: ignore[arg-type, list-item]
+
+    @classmethod
+    def listed(cls, given: ChildrenLike) -> list[Any]:
+        """The children as they were given, in a list, once `each` has accepted them."""
+        if isinstance(given, Iterable) and not isinstance(given, str):
+            given = list(given.items() if isinstance(given, Mapping) else given)
+        cls.each(given)
+        return list(given)
+
     def span(self, parent: Frame, task: str, kwargs: dict[str, Any], handover: Any) -> Span:
         target = self.target
         if isinstance(target, BasePattern):
@@ -91,10 +106,14 @@ class Child:
 
 
 def _runnable(target: Any) -> Any:
+    if type(target) is FunctionType:
+        code = target.__code__
+        if code.co_argcount == 1 and not code.co_kwonlyargcount:
+            return target  # the usual step, for which reading a signature would be the main cost
     if isinstance(target, BasePattern):
         return target
     if isinstance(target, str):
-        from brain.patterns.registry import resolve
+        from brain.patterns._registry import resolve
 
         return resolve(target)
     if isinstance(target, Tool):

@@ -16,6 +16,8 @@ from brain._values.span import Span
 from brain.errors import ConfigError
 from brain.patterns._children import Child, ChildLike
 
+Job = tuple[Child | ChildLike, str] | tuple[Child | ChildLike, str, Handover]
+
 
 @attrs.define
 class ChainStepRecord:
@@ -107,18 +109,18 @@ class StepLog:
 
     def run_all(
         self,
-        jobs: Iterable[tuple[Child | ChildLike, str]],
+        jobs: Iterable[Job],
         *,
         round: int | None = None,
         max_workers: int | None = None,
     ) -> list[PatternResult]:
-        """Run each `(child, task)` side by side. Results and records are in the jobs' order."""
+        """Run each `(child, task)`, or `(child, task, handover)`, side by side, keeping order."""
         numbered = list(enumerate(jobs))
         finished = {}
 
-        def run_job(job: tuple[int, tuple[Child | ChildLike, str]]) -> PatternResult:
-            index, (child, task) = job
-            finished[index] = self._run(child, task, round, INHERIT, {})
+        def run_job(job: tuple[int, Any]) -> PatternResult:
+            index, (child, task, *handover) = job
+            finished[index] = self._run(child, task, round, next(iter(handover), INHERIT), {})
             return finished[index][1]
 
         try:
@@ -140,6 +142,12 @@ class StepLog:
     def raised(result: PatternResult) -> bool:
         """Whether a child's result stands for an exception from its `run`."""
         return result.trace.exception is not None
+
+    @staticmethod
+    def worst(results: Iterable[PatternResult]) -> PatternResult | None:
+        """The first rejection, since that is final; else the first failure; else None."""
+        failures = (result for result in results if not result.ok)
+        return min(failures, key=lambda result: result.stop_reason != "rejected", default=None)
 
     def finish(
         self, answer: str | PatternResult, stop_reason: str = "done", **metadata: Any
@@ -215,7 +223,7 @@ class StepLog:
                 row["round"] = round
             rows.append(row)
         listed = {} if self._key is None else {self._key: rows}
-        return PatternResult("", steps, before, metadata={**listed, **self.metadata, **metadata})
+        return PatternResult("", steps, before, metadata={**self.metadata, **listed, **metadata})
 
 
 def sources_of(result: PatternResult) -> dict[str, Any]:

@@ -1,0 +1,61 @@
+"""One model call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from brain._values import checks
+from brain.errors import OutputError
+from brain.models._output import output_for
+from brain.patterns._author import BasePattern, ModelLike, PatternResult, Prompt, Step
+from brain.patterns._dialogue import REPAIR, Dialogue, answer_of
+
+
+class Agent(BasePattern):
+    """Ask a model once.
+
+    Args:
+        instructions: The system prompt.
+        output: A type for `result.value`: attrs, dataclass, TypedDict, pydantic, `list[...]` or
+            `Literal`. A reply that does not fit goes back with its error, twice at most.
+        repair_prompt: What it goes back with, with `{error}`.
+
+    >>> from brain.testing import ScriptedModel
+    >>> agent = Agent("List primes.", output=list[int], model=ScriptedModel(["[2, 3, 5]"]))
+    >>> agent.run("The first three").value
+    [2, 3, 5]
+    """
+
+    def __init__(
+        self,
+        instructions: str = "",
+        *,
+        output: Any = None,
+        repair_prompt: str = REPAIR,
+        name: str | None = None,
+        model: ModelLike | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        self.instructions = checks.text("instructions", instructions)
+        self.output = output
+        if output is not None:
+            output_for(output)  # refuses a type that has no schema
+        self.repair_prompt = Prompt(repair_prompt, "error")
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        dialogue = Dialogue(self.instructions, task, self.repair_prompt)
+        steps: list[Step] = []
+        while True:
+            try:
+                reply = dialogue.ask(output=self.output)
+            except OutputError as error:
+                said = error.reply.text if error.reply else ""
+                steps.append(Step(len(steps), observation=str(error), text=said))
+                if self.output is None or not dialogue.repair(error):
+                    return PatternResult.from_error(error, steps=steps, iterations=len(steps))
+            except Exception as error:
+                return PatternResult.from_error(error, steps=steps, iterations=len(steps))
+            else:
+                answer = answer_of(reply, self.output)
+                steps.append(Step(len(steps), text=answer))
+                return PatternResult(answer, steps, len(steps), value=reply.value)

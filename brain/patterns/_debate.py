@@ -1,0 +1,125 @@
+"""Multi-agent debate (Du et al., 2023)."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from brain._values import checks
+from brain.errors import ConfigError
+from brain.patterns._author import (
+    BasePattern,
+    Child,
+    ChildLike,
+    ChildrenLike,
+    ModelLike,
+    PatternResult,
+    Prompt,
+    StepLog,
+)
+
+REVISE = """\
+Question:
+{task}
+
+Your answer so far:
+{own}
+
+The other debaters' answers:
+
+{others}
+
+Check their reasoning against yours. Change your mind only where they are right. \
+Give your answer again, and end with a line "Answer: " and the answer in a few words."""
+
+JUDGE = """\
+Question:
+{task}
+
+The debaters' final answers:
+
+{answers}
+
+Weigh their reasons, not their number, and give the best answer to the question."""
+
+_CONCLUSION = re.compile(r"^\W{0,4}(?:final )?answer\W{0,3}:(.+)$", re.I | re.M)
+
+
+def conclusion(answer: str) -> str:
+    """The last `Answer:` line, or else the whole text, without case, spacing or a full stop."""
+    text = (_CONCLUSION.findall(answer) or [answer])[-1]
+    return " ".join(text.casefold().split()).strip("*`\"' ").rstrip(".!。")
+
+
+class Debate(BasePattern):
+    """Debaters answer apart, then see each other's answers and revise.
+
+    It ends as `condition` once all agree, and else as `max_rounds`.
+
+    Args:
+        debaters: Two or more children.
+        judge: Gets the question and the final answers, and decides. Without one the majority
+            wins, and a tie goes to the earliest debater.
+        rounds: The most rounds, the first one included.
+        key: Answers agree if this gives the same for them. By default it reads the last
+            `Answer:` line, or else the whole text, ignoring case.
+        prompt: A later round's task, with `{task}`, `{own}` and `{others}`.
+        judge_prompt: The judge's task, with `{task}` and `{answers}`.
+
+    >>> Debate([lambda task: "4", lambda task: "5", lambda task: "5"]).run("2 + 3?").answer
+    '5'
+    """
+
+    def __init__(
+        self,
+        debaters: ChildrenLike,
+        judge: ChildLike | None = None,
+        *,
+        rounds: int = 2,
+        key: Callable[[str], Hashable] | None = None,
+        prompt: str = REVISE,
+        judge_prompt: str = JUDGE,
+        name: str | None = None,
+        model: ModelLike | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        self.debaters = Child.each(debaters)
+        if len(self.debaters) < 2:
+            raise ConfigError(f"Debate needs at least 2 debaters, got {len(self.debaters)}.")
+        self.judge = None if judge is None else Child(judge)
+        self.rounds = checks.whole_number("rounds", rounds)
+        self.key = checks.function("key", key) or conclusion
+        self.prompt = Prompt(prompt, "task", "own", "others")
+        self.judge_prompt = Prompt(judge_prompt, "task", "answers")
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        steps = StepLog("debate_steps", **kwargs)
+        tasks = [task] * len(self.debaters)
+        for round in range(1, self.rounds + 1):
+            results = steps.run_all(zip(self.debaters, tasks, strict=True), round=round)
+            if (failure := steps.worst(results)) is not None:
+                return steps.failed(failure)
+            keys = [self.key(result.answer) for result in results]
+            if agreed := len(set(keys)) == 1:
+                break
+            tasks = [
+                self.prompt.fill(task=task, own=own.answer, others=self._show(results, skip=own))
+                for own in results
+            ]
+        if self.judge is None:
+            winner = results[keys.index(Counter(keys).most_common(1)[0][0])]
+        else:
+            case = self.judge_prompt.fill(task=task, answers=self._show(results))
+            winner = steps.run(self.judge, case, round=round)
+            if not winner.ok:
+                return steps.failed(winner)
+        return steps.finish(winner, "condition" if agreed else "max_rounds", agreed=agreed)
+
+    def _show(self, results: list[PatternResult], skip: PatternResult | None = None) -> str:
+        return "\n\n".join(
+            f"## Debater {index + 1} ({self.debaters[index].name})\n{result.answer}"
+            for index, result in enumerate(results)
+            if result is not skip
+        )

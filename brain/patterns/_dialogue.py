@@ -1,0 +1,87 @@
+"""An agent's conversation with its model during one run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from brain._values.plain import to_text
+from brain.errors import ContextOverflowError, OutputError
+from brain.patterns._author import Message, Prompt, Reply, ask_model
+
+REPAIR = """\
+That reply could not be used. {error}
+Reply again, in full, and keep it short."""
+
+MAX_REPAIRS = 2
+_LEAST_KEPT = 500  # characters of a tool result; with less, it would be of no use
+
+
+class Dialogue:
+    """The instructions, the task, and the turns since.
+
+    A turn is a reply together with all that answers it, so that dropping whole turns never parts
+    a tool call from its result.
+    """
+
+    def __init__(self, instructions: str, task: str, repair_prompt: Prompt) -> None:
+        self._system = [Message("system", instructions)] if instructions else []
+        self._task = Message("user", task)
+        self._turns: list[list[Message]] = []
+        self._repair_prompt = repair_prompt
+        self._repairs = 0
+
+    def add(self, *turn: Message) -> None:
+        self._turns.append(list(turn))
+
+    def ask(self, *extra: Message, **options: Any) -> Reply:
+        """The next reply. While the conversation is too long for the model, it is shortened."""
+        while True:
+            since = [message for turn in self._turns for message in turn]
+            try:
+                return ask_model([*self._system, self._task, *since, *extra], **options)
+            except ContextOverflowError:
+                if not self._shorten():
+                    raise
+
+    def repair(self, error: OutputError) -> bool:
+        """Send an unusable reply back with its error. False once that was tried enough."""
+        if self._repairs == MAX_REPAIRS:
+            return False
+        self._repairs += 1
+        said = error.reply.text if error.reply else ""
+        self.add(
+            Message("assistant", said or "(no text)"),
+            Message("user", str(self._repair_prompt.fill(error=str(error)))),
+        )
+        return True
+
+    def _shorten(self) -> bool:
+        """Drop the older half of the turns; with one left, halve its tool results."""
+        if len(self._turns) > 1:
+            del self._turns[: len(self._turns) // 2]
+            return True
+        last = self._turns[0] if self._turns else []
+        longest = max((len(m.text) for m in last if m.role == "tool"), default=0)
+        last[:] = [
+            attrs.evolve(m, text=cut(m.text, max(longest // 2, _LEAST_KEPT)))
+            if m.role == "tool"
+            else m
+            for m in last
+        ]
+        return longest > 2 * _LEAST_KEPT
+
+
+def cut(text: str, limit: int) -> str:
+    """`text` without its middle if it is over `limit`, with a mark that says so."""
+    if len(text) <= limit:
+        return text
+    tail = limit // 5
+    mark = f"\n[... {len(text) - limit:,} characters cut: the result was too long ...]\n"
+    return text[: limit - tail] + mark + text[len(text) - tail :]
+
+
+def answer_of(reply: Reply, output: Any) -> str:
+    """The text to pass on. For typed output that is the value, not the reply around it."""
+    return reply.text if output is None else to_text(reply.value)

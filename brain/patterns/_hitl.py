@@ -1,0 +1,111 @@
+"""A human in the loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from brain._values import checks
+from brain.patterns._author import (
+    BasePattern,
+    Child,
+    ChildLike,
+    ModelLike,
+    PatternResult,
+    Prompt,
+    StepLog,
+    ask_human,
+)
+
+REVISE = """\
+{task}
+
+Your last draft:
+{draft}
+
+The reviewer asks for these changes:
+{feedback}
+
+Write the new version, and nothing else."""
+
+
+class HITL(BasePattern):
+    """A person reviews the child's answer, or the task itself if there is no child.
+
+    The decision is one of:
+
+    - `"approve"`, or `{"decision": "edit", "text": new_answer}`: ends as `approved`.
+    - `"reject"`, or `{"decision": "reject", "text": why}`: ends as `rejected`, with no answer.
+    - `{"decision": "revise", "text": feedback}`: runs the child again, and asks again.
+
+    Args:
+        pattern: The child whose answer is reviewed.
+        question: What the person is asked.
+        reviewer: `f(question_dict)` decides at once. Without one the run suspends.
+        expires: Seconds after which an open question counts as rejected.
+        max_revisions: After this many, `revise` is no longer on offer.
+        prompt: The child's task for a revision, with `{task}`, `{draft}` and `{feedback}`.
+
+    >>> review = HITL(str.title)
+    >>> paused = review.run("dear sir")
+    >>> paused.waiting_for["draft"]
+    'Dear Sir'
+    >>> review.resume(paused, {"decision": "edit", "text": "Hello"}).answer
+    'Hello'
+    """
+
+    def __init__(
+        self,
+        pattern: ChildLike | None = None,
+        *,
+        question: str = "Do you approve this?",
+        reviewer: Callable[[dict[str, Any]], Any] | None = None,
+        expires: float | None = None,
+        max_revisions: int = 20,
+        prompt: str = REVISE,
+        name: str | None = None,
+        model: ModelLike | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        self.pattern = None if pattern is None else Child(pattern)
+        self.question = checks.text("question", question)
+        self.reviewer = checks.function("reviewer", reviewer)
+        self.expires = None if expires is None else checks.amount("expires", expires)
+        self.max_revisions = checks.whole_number("max_revisions", max_revisions)
+        self.prompt = Prompt(prompt, "task", "draft", "feedback")
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        steps = StepLog("hitl_steps", **kwargs)
+        brief, feedback = task, list[str]()
+        while True:
+            draft = PatternResult(task)
+            if self.pattern is not None:
+                draft = steps.run(self.pattern, brief, round=len(feedback) + 1)
+                steps.metadata = dict(draft.metadata)
+            if not draft.ok:
+                return steps.failed(draft)
+            decision = self._ask(draft.answer, revisions=len(feedback))
+            if decision["decision"] != "revise":
+                return _decided(steps.pass_on(draft, decision=decision["decision"]), decision)
+            feedback.append(decision["text"])
+            brief = self.prompt.fill(task=task, draft=draft.answer, feedback="\n".join(feedback))
+
+    def _ask(self, draft: str, revisions: int) -> Any:
+        choices = {"approve": None, "edit": "text", "reject": None}
+        if self.pattern is not None and revisions < self.max_revisions:
+            choices["revise"] = "text"
+        return ask_human(
+            self.question, draft, choices=choices, reviewer=self.reviewer, expires=self.expires
+        )
+
+
+def _decided(draft: PatternResult, decision: dict[str, Any]) -> PatternResult:
+    """The child's typed value stands only where its answer does."""
+    if decision["decision"] == "approve":
+        return attrs.evolve(draft, stop_reason="approved")
+    if decision["decision"] == "edit":
+        return attrs.evolve(draft, answer=decision["text"], value=None, stop_reason="approved")
+    why = decision.get("text") or "A person rejected the draft."
+    return attrs.evolve(draft, answer="", value=None, ok=False, error=why, stop_reason="rejected")

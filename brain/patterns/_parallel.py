@@ -1,0 +1,84 @@
+"""Several patterns on one task at once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from brain._values import checks
+from brain.errors import ConfigError
+from brain.patterns._author import (
+    BasePattern,
+    Child,
+    ChildLike,
+    ChildrenLike,
+    ModelLike,
+    PatternResult,
+    Prompt,
+    StepLog,
+)
+
+SYNTHESIZE = """\
+Request:
+{task}
+
+Answers, each written without sight of the others:
+
+{answers}
+
+Combine them into one answer to the request. Where they disagree, keep what is best supported."""
+
+
+class Parallel(BasePattern):
+    """Give one task to every branch at once, and combine the answers.
+
+    Args:
+        branches: A list, or `{name: child}`.
+        synthesizer: Gets the request and every answer. Without one, the result is each answer
+            under a `## name` line.
+        max_workers: How many branches run at once. By default all.
+        min_ok: How many must be ok. By default all.
+        prompt: The synthesizer's task, with `{task}` and `{answers}`.
+
+    >>> Parallel({"loud": str.upper, "quiet": str.lower}).run("Hi").answer
+    '## loud\\nHI\\n\\n## quiet\\nhi'
+    """
+
+    def __init__(
+        self,
+        branches: ChildrenLike,
+        synthesizer: ChildLike | None = None,
+        *,
+        max_workers: int | None = None,
+        min_ok: int | None = None,
+        prompt: str = SYNTHESIZE,
+        name: str | None = None,
+        model: ModelLike | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        self.branches = Child.each(branches)
+        count = len(self.branches)
+        if not count:
+            raise ConfigError("Parallel needs at least one branch, but the list is empty.")
+        self.synthesizer = None if synthesizer is None else Child(synthesizer)
+        self.max_workers = checks.optional_cap("max_workers", max_workers)
+        self.min_ok = checks.optional_cap("min_ok", min_ok) or count
+        if self.min_ok > count:
+            raise ConfigError(f"min_ok is {min_ok}, but there are only {count} branches.")
+        self.prompt = Prompt(prompt, "task", "answers")
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        steps = StepLog("parallel_steps", **kwargs)
+        results = steps.run_all(((b, task) for b in self.branches), max_workers=self.max_workers)
+        sections = [
+            f"## {branch.name}\n{result.answer}"
+            for branch, result in zip(self.branches, results, strict=True)
+            if result.ok
+        ]
+        if len(sections) < self.min_ok and (failure := steps.worst(results)) is not None:
+            why = "; ".join(steps.describe(result) for result in results if not result.ok)
+            return steps.failed(failure, why)
+        answers = "\n\n".join(sections)
+        if self.synthesizer is None:
+            return steps.finish(answers)
+        result = steps.run(self.synthesizer, self.prompt.fill(task=task, answers=answers))
+        return steps.finish(result) if result.ok else steps.failed(result)

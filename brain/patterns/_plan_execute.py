@@ -1,0 +1,200 @@
+"""Plan first, then execute (Wang et al., 2023, "Plan-and-Solve")."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from brain._values import checks
+from brain.errors import ConfigError
+from brain.patterns._agent import Agent
+from brain.patterns._author import (
+    BasePattern,
+    Child,
+    ChildLike,
+    Handover,
+    ModelLike,
+    PatternResult,
+    Prompt,
+    Step,
+    StepLog,
+    ask_model,
+)
+from brain.patterns._plan import SCHEMA, PlanStep, plan_steps, read_plan, waves
+from brain.patterns._react import ReActAgent
+from brain.tools._tool import Tools, toolbox
+
+PLAN = """\
+Break this task into as few steps as it needs, {max_steps} at most. Do not solve it.
+{tools}
+Task:
+{task}
+{progress}
+Reply as {"steps": [{"task": "...", "needs": []}]}. Each step's "task" must make sense by itself. \
+Its "needs" are the numbers, from 1, of the earlier steps whose results it uses."""
+
+STEP = """\
+{step}
+
+Do only that. It is one step of this task:
+{task}
+{results}"""
+
+ANSWER = """\
+Task:
+{task}
+{results}
+Answer the task from these results."""
+
+Done = list[tuple[str, PatternResult]]  # each step that was run, with its result
+_POINTS_BACK = re.compile(r"\b(its?|th(at|is|ose|ese|eir|em)|his|her|result|step \d+)\b", re.I)
+
+
+class PlanExecute(BasePattern):
+    """Make a plan, run each step with the results that it needs, then answer.
+
+    Steps that need nothing of each other run side by side. With an empty plan the task is done in
+    one step. `metadata["plan"]` lists the steps; a plan that was cut ends as `max_steps`.
+
+    Args:
+        planner: A child that gives the plan as a list in text or JSON. A pattern gets the planning
+            prompt, and a function the task alone. By default a model.
+        executor: The child that does each step. By default a `ReActAgent` with `tools`.
+        tools: Tools for the default executor.
+        plan_parser: `f(text)` gives the steps: texts, or dicts of `task` and `needs`.
+        stop_on_error: If False, the other steps go on after a failed one.
+        max_steps: The most steps, over all plans.
+        max_replans: How often a failed step may lead to a new plan for what is left.
+        synthesizer: The child that answers from the results. By default a model.
+        plan_prompt: With `{task}`, `{max_steps}`, `{tools}` and `{progress}`.
+        step_prompt: With `{step}`, `{task}` and `{results}`.
+        answer_prompt: With `{task}` and `{results}`.
+
+    >>> from brain.testing import ScriptedModel
+    >>> model = ScriptedModel(["- Find the capital\\n- Find its river", "Paris", "Seine", "Seine"])
+    >>> PlanExecute(model=model).run("Which river is in France's capital?").metadata["plan"]
+    ['Find the capital', 'Find its river']
+    """
+
+    def __init__(
+        self,
+        planner: ChildLike | None = None,
+        executor: ChildLike | None = None,
+        *,
+        tools: Tools = (),
+        plan_parser: Callable[[str], Iterable[Any]] | None = None,
+        stop_on_error: bool = True,
+        max_steps: int = 10,
+        max_replans: int = 0,
+        synthesizer: ChildLike | None = None,
+        plan_prompt: str = PLAN,
+        step_prompt: str = STEP,
+        answer_prompt: str = ANSWER,
+        name: str | None = None,
+        model: ModelLike | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        self.tools = toolbox(tools)
+        if self.tools and executor is not None:
+            raise ConfigError("tools= is for the default executor. Give them to your own instead.")
+        default = ReActAgent(self.tools, name="executor") if self.tools else Agent(name="executor")
+        self.planner = Child(_Planner(name="planner") if planner is None else planner)
+        self.executor = Child(default if executor is None else executor)
+        self.synthesizer = Child(Agent(name="answer") if synthesizer is None else synthesizer)
+        self.plan_parser = checks.function("plan_parser", plan_parser) or read_plan
+        self.stop_on_error = stop_on_error
+        self.max_steps = checks.whole_number("max_steps", max_steps)
+        self.max_replans = checks.whole_number("max_replans", max_replans, least=0)
+        self.plan_prompt = Prompt(plan_prompt, "task", "max_steps", "tools", "progress")
+        self.step_prompt = Prompt(step_prompt, "step", "task", "results")
+        self.answer_prompt = Prompt(answer_prompt, "task", "results")
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        steps = StepLog("plan_steps", **kwargs)
+        done: Done = []
+        for round in range(1, self.max_replans + 2):
+            planned = steps.run(self.planner, self._plan_task(task, done), round=round)
+            if not planned.ok:
+                return steps.failed(planned)
+            plan, left_out = plan_steps(
+                self.plan_parser(planned.answer), self.max_steps - len(done)
+            )
+            tasks = [step for step, result in done if result.ok] + [step.task for step in plan]
+            steps.metadata.update(plan=tasks or [task], steps_left_out=left_out)
+            if not plan and not done:
+                result = steps.run(self.executor, task, round=round)
+                return steps.finish(result) if result.ok else steps.failed(result)
+            may_replan = round <= self.max_replans
+            failure = self._execute(
+                steps, task, plan, done, round, self.stop_on_error or may_replan
+            )
+            if failure is None or failure.stop_reason == "rejected" or len(done) >= self.max_steps:
+                break
+        nothing_worked = not any(result.ok for _, result in done)
+        if failure and (self.stop_on_error or nothing_worked or failure.stop_reason == "rejected"):
+            return steps.failed(failure)
+        steps.metadata.update(_sources(task, done))
+        brief = self.answer_prompt.fill(task=task, results=_show("The results of its steps", done))
+        result = steps.run(self.synthesizer, brief, round=round)
+        if not result.ok:
+            return steps.failed(result)
+        return steps.finish(result, "max_steps" if left_out else "done")
+
+    def _plan_task(self, task: str, done: Done) -> str:
+        progress = _show("An earlier plan failed. Plan only what is left after this", done)
+        if not isinstance(self.planner.target, BasePattern):
+            return task + progress
+        tools = "".join(f"- {tool.name}: {tool.description}\n" for tool in self.tools.values())
+        return self.plan_prompt.fill(
+            task=task,
+            max_steps=str(self.max_steps - len(done)),
+            tools=tools and f"\nThe steps can use these tools:\n{tools}",
+            progress=progress,
+        )
+
+    def _execute(
+        self, steps: StepLog, task: str, plan: list[PlanStep], done: Done, round: int, stop: bool
+    ) -> PatternResult | None:
+        """Run the plan, adding to `done`. Gives the failure that matters most, if there is one."""
+        earlier = [pair for pair in done if pair[1].ok]
+        finished: dict[int, tuple[str, PatternResult]] = {}
+        failure = None
+        for wave in waves(plan):
+            needed = [earlier + [finished[place] for place in plan[p].needs] for p in wave]
+            jobs = [self._job(task, plan[p].task, n) for p, n in zip(wave, needed, strict=True)]
+            for place, result in zip(wave, steps.run_all(jobs, round=round), strict=True):
+                finished[place] = plan[place].task, result
+            failure = steps.worst(result for _, result in finished.values())
+            if failure and (stop or failure.stop_reason == "rejected"):
+                break
+        done += [pair for _, pair in sorted(finished.items())]
+        return failure
+
+    def _job(self, task: str, step: str, needed: Done) -> tuple[Child, str, Handover]:
+        """A retriever should search for the step, not for the whole brief around it."""
+        brief = self.step_prompt.fill(step=step, task=task, results=_show("Known so far", needed))
+        known = f" {needed[-1][1].answer[:200]}" if needed and _POINTS_BACK.search(step) else ""
+        return self.executor, brief, Handover(step + known)
+
+
+class _Planner(BasePattern):
+    """Asks for the plan as JSON, and takes whatever comes, since a list in prose will do too."""
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        text = ask_model(task, output=SCHEMA, lenient=True).text
+        return PatternResult(text, [Step(0, text=text)], 1)
+
+
+def _show(title: str, done: Done) -> str:
+    lines = (
+        f"- {step}\n  {r.answer if r.ok else f'This step failed: {r.error}'}" for step, r in done
+    )
+    return "\n{}:\n{}\n".format(title, "\n".join(lines)) if done else ""
+
+
+def _sources(task: str, done: Done) -> dict[str, Any]:
+    sources: list[Any] = []
+    for _, result in done:
+        sources += [each for each in result.metadata.get("sources", ()) if each not in sources]
+    return {"sources": sources, "question": task} if sources else {}

@@ -1,0 +1,174 @@
+"""The Runner: what a run may use, and where it is kept."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from brain._runtime.attempt import attempt
+from brain._runtime.budget import Budget, Meter
+from brain._runtime.dispatch import pattern_name
+from brain._runtime.events import Listener
+from brain._runtime.frame import Frame
+from brain._runtime.pattern import Call, go_on, record_of
+from brain._runtime.record import Record
+from brain._runtime.scope import Permit, Scope
+from brain._values import checks
+from brain._values.span import Span
+from brain.errors import ConfigError, UnknownRunError, WrongTypeError
+from brain.patterns._author import BasePattern, Child, ChildLike, ModelLike, PatternResult, StepLog
+
+
+class Runner(BasePattern):
+    """Run a pattern with a model, a budget, listeners and permissions for all below it.
+
+    A Runner is a pattern, so it nests. An inner one narrows the budget or changes the model for
+    its subtree; when its budget runs out, that is an ordinary failed result.
+
+    Args:
+        pattern: What to run.
+        model: The model for every call below that names none.
+        budget: The most that may be spent, over all threads and resumes.
+        on_event: A function of an `Event`, or a list of them. It is called from any thread.
+        permit: `f(tool_name, arguments)` gives `"allow"`, `"deny"` or `"ask"` for each tool call.
+            If it raises, the call is denied. Of nested ones, the strictest wins.
+        max_concurrency: The most model calls in flight at once, in each run.
+
+    >>> from brain.patterns import Agent, Budget, Loop
+    >>> from brain.testing import ScriptedModel
+    >>> model = ScriptedModel(["a", "b", "c"])
+    >>> runner = Runner(Loop(Agent()), model=model, budget=Budget(model_calls=2))
+    >>> result = runner.run("Go")
+    >>> result.stop_reason, result.usage.model_calls
+    ('budget', 2)
+    """
+
+    def __init__(
+        self,
+        pattern: ChildLike,
+        *,
+        model: ModelLike | None = None,
+        budget: Budget | None = None,
+        on_event: Listener | Iterable[Listener] | None = None,
+        permit: Permit | None = None,
+        max_concurrency: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        [self.pattern] = Child.listed([pattern])
+        if budget is not None and not isinstance(budget, Budget):
+            raise WrongTypeError(f"budget must be a Budget(...), got {checks.describe(budget)}.")
+        self.budget = budget
+        many = isinstance(on_event, Iterable) and not callable(on_event)
+        listeners: Any = on_event if many else [on_event]
+        self.on_event = [checks.function("on_event", f) for f in listeners if f is not None]
+        self.permit = checks.function("permit", permit)
+        self.max_concurrency = checks.optional_cap("max_concurrency", max_concurrency)
+        self._unfinished = _Unfinished()
+
+    def run(
+        self, task: str, *, run_id: str | None = None, context: Any = None, **kwargs: Any
+    ) -> PatternResult:
+        """Run the pattern.
+
+        Args:
+            task: What to do.
+            run_id: A name for the run. By default a random one.
+            context: Any object, for `current_run().context`. No store or model ever sees it.
+            **kwargs: These go on to the pattern.
+        """
+        steps = StepLog(None, **kwargs)
+        return steps.pass_on(steps.run(self.pattern, task))
+
+    def resume(
+        self,
+        run_id_or_paused: str | PatternResult,
+        /,
+        decision: Any = None,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        context: Any = None,
+        retry_failed: bool = False,
+    ) -> PatternResult:
+        """Go on with a run that was paused or stopped. Finished work is not done again.
+
+        Args:
+            run_id_or_paused: The run's id, or its last result.
+            decision: The answer to its one open question.
+            answers: `{question_id: decision}`, for some or all of the open questions.
+            by: Who decided.
+            context: As for `run`.
+            retry_failed: Also try again the failures that the run ended on.
+
+        Raises:
+            ValueError: A decision is not valid. Nothing was changed, and the run still waits.
+            RunBusyError: Someone else is working on this run.
+        """
+        given = run_id_or_paused
+        record = self._unfinished.find(given) if isinstance(given, str) else record_of(given)
+        with record.owned():
+            self._adopt(record, context)
+            result = go_on(self, record, decision, answers, by, retry_failed)
+        return self._unfinished.note(record, result)
+
+    def _begin_run(self, call: Call) -> PatternResult:
+        run_id = call.kwargs.pop("run_id", None)
+        if run_id is not None and not checks.text("run_id", run_id):
+            raise ConfigError("run_id is empty. Give a name, or leave it out for a random one.")
+        record = Record(run_id, call.task, call.kwargs)
+        self._adopt(record, call.kwargs.pop("context", None))
+        return self._unfinished.note(record, attempt(record, call))
+
+    def _adopt(self, record: Record, context: Any) -> None:
+        """Make this Runner the outermost pattern of a run, whatever started it."""
+        if record.root is not None and not record.under_runner:
+            inner = record.root
+            outer = Span("pattern", "", record.task, seconds=inner.seconds, usage=inner.usage)
+            outer.entries, record.tree.entries = [inner], [outer]
+        if record.root is not None:
+            record.root.name = pattern_name(self)
+        record.under_runner = True
+        record.context = record.context if context is None else context
+
+    def _own_scope(self, parent: Frame, kwargs: dict[str, Any]) -> Scope:
+        return Scope(
+            (Meter(self.budget),) if self.budget else (),
+            tuple(self.on_event),
+            (self.permit,) if self.permit else (),
+            (threading.Semaphore(self.max_concurrency),) if self.max_concurrency else (),
+            kwargs.get("context"),
+        )
+
+
+class _Unfinished:
+    """Finds runs by id where there is no store.
+
+    A run that the caller named is held while it waits for a person. Any other lives only as long
+    as its result does, so that a Runner in a server does not fill up.
+    """
+
+    def __init__(self) -> None:
+        self._known: weakref.WeakValueDictionary[str, Record] = weakref.WeakValueDictionary()
+        self._waiting: dict[str, Record] = {}
+
+    def note(self, record: Record, result: PatternResult) -> PatternResult:
+        self._waiting.pop(record.id, None)
+        if result._record is not None:
+            self._known[record.id] = record
+            if result.pending and record.named:
+                self._waiting[record.id] = record
+        return result
+
+    def find(self, run_id: str) -> Record:
+        if (record := self._known.get(run_id)) is None:
+            raise UnknownRunError(
+                f"This Runner has no unfinished run {run_id!r}. Pass the paused result, or keep "
+                "runs with Runner(store=...)."
+            )
+        return record
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Unfinished, ()
