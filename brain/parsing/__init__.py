@@ -1,5 +1,8 @@
 """Reading what a model wrote: JSON, a choice, a score, a plan or a verdict."""
 
+# Regular expressions in this package are kept as strings, so that `re` compiles each on first
+# use and not on import.
+
 from brain.parsing._approval import parse_approval
 from brain.parsing._choice import parse_choice
 from brain.parsing._json import parse_json

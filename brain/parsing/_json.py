@@ -1,12 +1,98 @@
-"""Finding the JSON in a reply."""
+"""Finding the JSON in a reply, among prose, fences, examples and citations."""
 
-import json
+from __future__ import annotations
+
+import re
 from typing import Any
 
+from brain.parsing._literal import CUT_OFF, TOO_DEEP, Literal, read_literal, strict
 from brain.parsing._text import without_reasoning
+
+MAX_LITERALS = 10_000
+
+_OPENING = (
+    r"""\{\s*+(?:["'“‘}]|[\w$-]++\s*+[:：]|/[/*]|#\s|\w*+\Z)"""
+    r"""|\[\s*+(?:["'“‘{\[\](]|[-+.]?\d|(?i:true|false|null|none)\b|/[/*]|#\s|\Z)"""
+)
+_EXAMPLE = r"(?i)\b(?:example|e\.g\.|schema|template|form(?:at)?|input|draft|like|such as)\W*\Z"
+_ANSWER = r"(?i)\b(?:answer|final|correct(?:ed|ion)|fixed|actually|result|output)\b[^.{}]*\Z"
 
 
 def parse_json(text: str) -> Any:
+    """The JSON value in a reply. Raises `ValueError` if there is none, or if it is cut off.
+
+    >>> parse_json("See [1]. Here it is: {'ok': True, 'sizes': [1, 2,]}")
+    {'ok': True, 'sizes': [1, 2]}
+    """
     text = without_reasoning(text)
-    start = min((text.index(c) for c in "{[" if c in text), default=0)
-    return json.JSONDecoder().raw_decode(text, start)[0]
+    best = best_of(literals_in(text), text)
+    if best is None:
+        raise ValueError("The reply holds no JSON. Send one JSON value.")
+    if best.problem:
+        raise ValueError(best.problem)
+    return best.value
+
+
+def literals_in(text: str) -> list[Literal]:
+    """Each outermost stretch that sets out to be JSON, in order."""
+    whole = text
+    if text.startswith("```") and text.endswith("```"):
+        whole = re.sub(r"^`++(?i:json\w?|\w++(?=\r?\n))?", "", text).rstrip("`").strip()
+    try:
+        value = strict(whole.lower() if whole in ("True", "False") else whole)
+    except ValueError:
+        pass
+    else:
+        return [Literal(0, len(text), value)]
+    found: list[Literal] = []
+    opening, at = re.compile(_OPENING), 0
+    while opened := opening.search(text, at):
+        if len(found) == MAX_LITERALS:
+            problem = f"The reply holds over {MAX_LITERALS:,} bracketed values. Send one."
+            return [Literal(0, len(text), problem=problem)]
+        found.append(read_literal(text, opened.start()))
+        at = found[-1].end
+    return [literal for literal in found if not _is_notation(literal, text)]
+
+
+def best_of(literals: list[Literal], text: str) -> Literal | None:
+    """The one that is the reply's answer; the first of equals."""
+    if literals and literals[-1].problem in (CUT_OFF, TOO_DEEP):
+        return literals[-1]  # what came before may have been no more than an example
+    return max(literals, key=lambda literal: _standing(literal, text), default=None)
+
+
+def _standing(literal: Literal, text: str) -> tuple[bool, bool, bool, bool, bool, bool]:
+    before, after = _around(literal, text)
+    alone = not before.rpartition("\n")[2].strip() and not after.partition("\n")[0].strip()
+    fence = re.search(r"(?i)```(?:json\w?)?\s*\Z", before)
+    lead = before[: fence.start()] if fence else before
+    weighty = alone or bool(fence) or not _is_slight(literal, text)
+    example = bool(re.search(_EXAMPLE, lead))
+    # A faulty value yields to a sound one, unless that is a citation or an example.
+    sound = not literal.problem
+    return weighty, not example, sound, bool(re.search(_ANSWER, lead)), bool(fence), alone
+
+
+def _is_slight(literal: Literal, text: str) -> bool:
+    """Whether it could as well be a citation, an interval or an empty pair of brackets."""
+    source = text[literal.start : literal.end]
+    return literal.value == {} or not re.search(r"""[{"'“‘]""", source)
+
+
+def _is_notation(literal: Literal, text: str) -> bool:
+    """Whether it is an index, a link, a check box or a citation."""
+    if text[literal.start] != "[" or not _is_slight(literal, text):
+        return False
+    before, after = _around(literal, text)
+    if after.startswith("(") or re.search(r"(?<!json)(?<=[A-Za-z0-9_\]])\Z", before):
+        return literal.problem not in (CUT_OFF, TOO_DEEP)
+    if not re.fullmatch(r"\[(?:\d{1,3}| )\]", text[literal.start : literal.end]):
+        return False
+    if re.search(r"(?i)(?:[:=`]|\b(?:is|are|json))\s*\Z", before):
+        return False
+    return bool(before.rpartition("\n")[2].strip() or after.partition("\n")[0].strip())
+
+
+def _around(literal: Literal, text: str) -> tuple[str, str]:
+    return text[max(0, literal.start - 60) : literal.start], text[literal.end : literal.end + 20]

@@ -1,9 +1,69 @@
-"""Reading a score."""
+"""Reading the score that a reply gives, as a share of its scale."""
 
+from __future__ import annotations
+
+import enum
 import re
-from typing import overload
+from typing import Any, overload
 
-from brain.parsing._text import without_reasoning
+from brain.parsing._json import best_of, literals_in
+from brain.parsing._literal import CUT_OFF
+from brain.parsing._text import ends, key_name, prose, without_reasoning
+
+_KEYS = (
+    *("finalscore", "overallscore", "totalscore", "overallrating", "finalrating", "overall"),
+    *("score", "rating", "grade", "total", "分数", "评分", "得分"),
+)
+_SCALE_KEYS = ("maxscore", "max", "maximum", "outof", "scale")
+_NUMERALS = "zero one two three four five six seven eight nine ten"
+
+_N = r"(?:\d{1,3}(?:,\d{3})++|\d++(?:[.,]\d++)?+|\.\d++)(?:e-?\d{1,3})?+"
+_TOP = r"(\d{1,4}+(?:\.0++)?+)(?![.,]?\d)"
+_SCALE = (
+    rf"(?<![\w.,/-])[01](?:\.0++)?+(?: ?\([a-z ]{{1,20}}\))?(?: ?(?:-|to|\.\.) ?| and ){_TOP}"
+    rf"(?! ?/)%?|\[0, ?{_TOP}\]|(?<![\w.]){_TOP}[- ](?:point|star) scale"
+    rf"|\bscale of (?![01]\b){_TOP}"
+    rf"|(?<![\d)] )(?<!stars )(?<!star )(?<!points )(?<!\d \()\b(?:out of|max(?:imum)?:?) {_TOP}"
+    rf"|\(/{_TOP}\)|满分:? ?{_TOP}分?"
+)
+# "where 10 is best", "1 = poor"
+_LEGEND = r"(?:\b(?:where|with|and)|[(,]) ?\d{1,3}(?:\.\d)? ?(?:=|is\b|being|means)[a-z ]{0,30}"
+# The sum in "Overall: (8 + 6) / 2 = 7"
+_WORKING = r"(?<=: )[(\d][\d.() ]{0,12}\+[\d.()+/ ]{1,80}= ?"
+_MENTION = (
+    rf"(?<![A-Za-z\d_.,/$])(?<![A-Za-z\d]-)(?P<value>[-+]?{_N})(?:-{_N})?+(?![A-Za-z]|[.:-]\d)"
+    rf"(?:(?P<percent> ?(?:%|per ?cent))|(?: stars?| points?)?"
+    rf"(?: ?/ ?| \(?out of (?:a possible )?| of (?=(?:5|10|100)\b))(?P<top>{_N})"
+    r"|(?P<stars>[ -]stars?\b))?+(?!/\d)"
+)
+_NOUN = r"(?:score|rating|grade|puntuación|punktzahl|bewertung|nota|评分|分数|得分|スコア|оценка)"
+_LINK = (
+    r"(?: ?\([^()\n]{0,30}\))?(?: (?:for|of) [a-z ]{1,25}(?=:| is))?"
+    r"(?:[\s:=|\"'\[({~>$—为是-]|\b(?:is|of|was|be|would|at|an?|about|around)\b)*+\Z"
+)
+_OVERALL = rf"(?:\b(?:overall|final|total|average|revised)(?:[ _][a-z]+)??[ _]?{_NOUN}?|总分)"
+_VERB = (
+    r"\b(?:giv(?:e|ing)|rated?|scor(?:es?|ed)|grade|assign|award|gets?|earns?|deserves?|say)"
+    r"(?: (?:it|this|that|the|your|them)(?: [a-z]+){0,2})?(?: as)?(?: an?(?: solid| strong)?)?"
+)
+_SUPPOSED = r"\b(?:if|once|unless|example|e\.g|previous|earlier|could|threshold|minimum|passing)\b"
+# A number that counts something is followed by the thing that it counts.
+_COUNTS = (
+    r" (?!(?:because|since|as|for|on|overall|points?|stars?|due|given|but|and|though|based|with"
+    r"|is|seems|out|in|from|here|at)\b)[a-z]"
+)
+
+
+class _Rank(enum.IntEnum):
+    """How surely a number is the score."""
+
+    NONE = 0
+    LOOSE = 1  # "Clarity: 8/10", "A solid 7/10"
+    LEADING = 2  # "0.8 - mostly right"
+    STATED = 3  # "I give it 7"
+    ALONE = 4  # on a line of its own
+    LABELLED = 5  # "Score: 7"
+    OVERALL = 6  # "Final score: 7"
 
 
 @overload
@@ -11,8 +71,150 @@ def parse_score(text: str, default: float = 0.0) -> float: ...
 @overload
 def parse_score(text: str, default: None) -> float | None: ...
 def parse_score(text: str, default: float | None = 0.0) -> float | None:
-    found = re.search(r"(?i)(?:score\W*?|^)(\d*\.?\d+)", without_reasoning(text))
-    if not found:
-        return default
-    value = float(found[1])
-    return min(1.0, value if value <= 1 else value / 10 if value <= 10 else value / 100)
+    """The score in a reply, from 0 to 1, or `default` if it gives none.
+
+    With no stated scale, a score up to 1 is itself, up to 10 is tenths, and above that is a
+    percentage.
+
+    >>> parse_score("Clarity: 9/10. Facts: 5/10. **Overall: 7/10**")
+    0.7
+    >>> parse_score("It misses 2 of the 3 facts.", default=None) is None
+    True
+    """
+    text = without_reasoning(text)
+    literals = literals_in(text)
+    best = best_of(literals, text)
+    if best and best.problem == CUT_OFF:
+        text = text.rstrip("0123456789./")  # a last "1" may be the start of "10"
+    elif best and (field := _field(best.value)):
+        around = prose(ends(f"{text[: best.start]}\n{text[best.end :]}"))
+        score = _in_prose(field[0], field[1] or _scale(around.lower()))
+        return default if score is None else score
+    score = _in_prose(text)
+    return default if score is None else score
+
+
+def _field(data: Any) -> tuple[str, float | None] | None:
+    """The score's field as a line of text, and the scale that the object gives it."""
+    if isinstance(data, list) and len(data) == 1:
+        return _field(data[0])
+    if not isinstance(data, dict):
+        return None
+    fields = {key_name(key): value for key, value in data.items()}
+    key = next((key for key in _KEYS if key in fields), "value" if "value" in fields else None)
+    if key is None:
+        inner = [field for value in data.values() if (field := _field(value))]
+        return inner[0] if len(inner) == 1 else ("", None) if inner else None
+    if isinstance(value := fields[key], dict):
+        return _field(value)
+    stated = next((str(fields[name])[:40] for name in _SCALE_KEYS if name in fields), "")
+    return f"score: {value}", _scale(stated) or _scale(f"out of {stated}")
+
+
+def _scale(text: str) -> float | None:
+    for found in re.finditer(_SCALE, text):
+        if top := _top(found):
+            return top
+    return None
+
+
+def _top(found: re.Match[str]) -> float | None:
+    """The top of a scale; None for a range that is not one, as in "steps 1-3"."""
+    before = found.string[max(0, found.start() - 40) : found.start()].rpartition("\n")[2]
+    after = found.string[found.end() : found.end() + 12]
+    top = float(found[found.lastindex or 0])
+    if re.search(r"\b(?:step|line|item|point|paragraph|section|page|question)s? \Z", before):
+        return None
+    named = re.search(r"scale|scor|rat[ei]|grade|满分", before + found[0] + after)
+    usual = top in (1, 5, 10, 100) and not re.match(_COUNTS, after)
+    return top if top and (named or usual) else None
+
+
+def _in_prose(text: str, scale: float | None = None) -> float | None:
+    text = _in_digits(prose(ends(text)).lower())
+    scale = scale or _scale(text)
+    text = re.sub(_SCALE, lambda found: "~" if _top(found) else found[0], text)
+    text = re.sub(_WORKING, "", re.sub(_LEGEND, "", text))
+    ranked: dict[_Rank, list[float]] = {}
+    for mention in re.finditer(_MENTION, text):
+        if (share := _share(mention, scale)) is not None and (rank := _rank(mention)):
+            ranked.setdefault(rank, []).append(share)
+    if not ranked:
+        return None
+    rank = max(ranked)
+    if rank <= _Rank.LEADING and len(set(ranked[rank])) > 1:
+        return None  # marks for the parts, and none for the whole
+    return ranked[rank][-1]
+
+
+def _in_digits(text: str) -> str:
+    words = _NUMERALS.split()
+    numeral = "|".join(words)
+    text = re.sub(
+        rf"\b(?:{numeral})(?= out of| stars?\b)|(?:(?<=out of )|(?<=score: ))(?:{numeral})\b(?! o)",
+        lambda found: str(words.index(found[0])),
+        text,
+    )
+    text = re.sub(r"\\d?frac\{([\d.]{1,9})\}\{(\d{1,9})\}", r"\1/\2", text)
+    return re.sub(
+        r"[★⭐]++☆*+(?! ?\(?\d)",
+        lambda found: f"{len(found[0].rstrip('☆'))}/{max(5, len(found[0]))}",
+        text,
+    )
+
+
+def _share(mention: re.Match[str], scale: float | None) -> float | None:
+    value = _number(mention["value"])
+    if mention["top"]:
+        top = _number(mention["top"])
+    elif mention["percent"]:
+        top = 100
+    else:
+        top = scale or (5 if mention["stars"] else 1 if value <= 1 else 10 if value <= 10 else 100)
+    if not 0 < top < 1e12 or abs(value) > 1e12:
+        return None
+    return round(min(1.0, max(0.0, value / top)), 12)
+
+
+def _number(digits: str) -> float:
+    thousands = re.fullmatch(r"[1-9]\d{0,2}(?:,\d{3})++", digits)
+    return float(digits.replace(",", "" if thousands or digits.count(",") > 1 else "."))
+
+
+def _rank(mention: re.Match[str]) -> _Rank:
+    text, (start, end) = mention.string, mention.span()
+    before, after = text[max(0, start - 100) : start], text[end : end + 40]
+    line, rest = before.rpartition("\n")[2], after.partition("\n")[0]
+    sentence = re.split(r"(?<!e\.g)[.!?] ", line)[-1]
+    opens = not line.strip("\"'[({$= ")
+    scaled = mention["top"] or mention["percent"] or mention["stars"]
+    if opens and not scaled and re.match(r"[.)] \S", rest) and mention["value"].isdigit():
+        return _Rank.NONE  # the number of a list's item
+    if re.search(_SUPPOSED, sentence) or re.match(r" (?:if|once|when|means|[+x]) ", rest):
+        return _Rank.NONE
+    counts = re.match(_COUNTS, rest)
+    if label := re.search(rf"(?:(?P<overall>{_OVERALL})|{_NOUN})(?P<link>{_LINK})", before):
+        tagged = re.search(r"[:=|\n]", label["link"])
+        if counts and not (tagged and (scaled or "." in mention["value"])):
+            return _Rank.NONE
+        if label["overall"]:
+            return _Rank.OVERALL
+        owner = re.search(r"([a-z]+)[ _]\Z", before[: label.start()])
+        if owner and owner[1] not in ("the", "my", "a", "its", "your", "this"):
+            return _Rank.LOOSE
+        return _Rank.LABELLED if tagged else _Rank.STATED
+    if counts:
+        return _Rank.NONE
+    whole = re.search(r"\boverall\b", sentence) or rest.startswith(" overall")
+    if re.search(_VERB + _LINK, sentence):
+        part = re.match(r" for [a-z]+", rest)
+        return _Rank.OVERALL if whole else _Rank.LOOSE if part else _Rank.STATED
+    if opens and not rest.strip("\"'])}$.!分 "):
+        return _Rank.ALONE
+    if opens and start == len(line) and re.match(r" ?[-—,.:;(]| (?:because|since|as)\b", rest):
+        return _Rank.LEADING
+    fraction = re.fullmatch(r"[01]?[.,]\d+", mention["value"])
+    closes = re.search(r"(?:[:~.!|—-]|~\)?,|\b(?:a|an|solid|it's|is))[ (]*\Z", line)
+    if mention["top"] or mention["stars"] or (closes and (scaled or fraction or "~" in line)):
+        return _Rank.OVERALL if whole else _Rank.LOOSE
+    return _Rank.NONE
