@@ -27,7 +27,7 @@ _STATEMENT = (
     rf"(?P<label>{_LABEL})[\"'\[]?(?:{_APPROVE}|pass(?:ed)?)"
     rf"|(?:approved?|accept(?:ed)?|approval)[\"']? ?[:=?] ?[\"']?(?:true|yes|granted)"
     rf"|(?:i|we) (?:hereby |fully |therefore )?(?:approve|accept)(?: (?:of )?{_WORK})??"
-    rf"|(?:{_WORK} is|it's) (?:now |hereby )?(?:approved|accepted)"
+    rf"|(?:{_WORK} is(?: \w++ and(?: is)?)?|it's) (?:now |hereby )?(?:approved|accepted)"
     rf"|{_APPROVE}|pass(?:ed)?(?=\W*+$))"
     r"(?: as[ -](?:is|written)| for (?:publication|release|merge))?"
     r"(?P<rest>(?:[^\w\s'/-]| [^\w\s]| with \(fine\)|'(?!\w)|$).*)"
@@ -41,11 +41,12 @@ _PRAISE = (
     r"(?: (?:is|are))?(?: (?:needed|required|necessary))?|\bwell done\b"
 )
 _RESERVATION = (
-    r"\?|n't\b|^\W*+(?:0|n/?a)\b|^ ?[:=]$"
+    r"\?|n't\b|^\W*+(?:0|n|n/?a)\b|^ ?[:=]$"
     r"|[✗✘❌👎]|[不未但]|\b(?:not?|nope|never|false|null|none|cannot|if|once"
     r"|when|unless|until|after|provided|providing|assuming|pending|subject to|conditional(?:ly)?"
     r"|condition|as long as|but|however|except|though|although|only|or|otherwise|partial(?:ly)?"
-    r"|maybe|means|fix|with (?:\w++ )?(?:changes|revisions|edits|reservations|conditions))\b"
+    r"|maybe|means|fix|needs?|must|should|lacks?|missing|wrong|incorrect"
+    r"|with (?:\w++ )?(?:changes|revisions|edits|reservations|conditions))\b"
 )
 _REJECTION = (
     r"(?m)(?:\b(?:not|never|cannot|unable to|no|refuse to|before)\b|n't\b)(?:[\w ']{0,25}?[ _-]|\n)"
@@ -65,7 +66,7 @@ _RETRACTION = (
     r"(?m)(?:^|[.!] )\W{0,4}(?:but|however|wait|actually|on second|just kidding|provided|once"
     r"|only|unless|except|assuming|as long as|subject to|pending|(?:please )?fix|otherwise|or\b"
     r"|if (?!you (?:have|need|want|like))|(?:no|not|false)\W*+$|(?:it|this) is(?: not|n't))"
-    r"|\b(?:is|are) (?:wrong|incorrect|missing|false)\b"
+    r"|\b(?:should|must) be\b|\bwithh[eo]ld|\b(?:is|are) (?:wrong|incorrect|missing|false)\b"
 )
 
 
@@ -103,7 +104,8 @@ def parse_approval(text: str) -> bool:
 
 def _plain(text: str) -> str:
     text = re.sub(r"(?s)~~[^~]*+~~", "struck out", text)
-    return re.sub(_PRAISE, "(fine)", prose(text).lower())
+    text = re.sub(r"^APPROVED (?=[A-Z][a-z])", "APPROVED, ", prose(text))
+    return re.sub(_PRAISE, "(fine)", text.lower())
 
 
 def _in_data(data: Any) -> Iterator[bool]:
@@ -144,7 +146,8 @@ def _in_prose(text: str) -> bool:
         found = re.fullmatch(_STATEMENT, bare) or _closing_clause(bare)
         if not found or re.match(r"(?:- )?\[ \]", sentence):
             continue
-        if index and sentences[index - 1].endswith(":") and _is_quoting(sentences[index - 1]):
+        lead = sentences[index - 1] if index else "."
+        if re.search(r"(?::|\b(?:with|say|word|is))$", lead) and _is_quoting(lead):
             continue
         if re.search(_RESERVATION, found["rest"]):
             return False
@@ -167,7 +170,7 @@ def _is_quoting(lead: str) -> bool:
     return bool(
         re.search(
             r"\b(?:repl(?:y|ies)|respond|says?|said|writes?|wrote|reads|contains?|ends|return"
-            r"|output|example|format|options|one of|either|if|would|will|once|when)\b",
+            r"|output|example|word|format|options|one of|either|if|would|will|once|when)\b",
             lead,
         )
     )

@@ -25,12 +25,16 @@ _LABEL = (
 _FIRST = 0xF0000
 _OPTION = "[\U000f0000-\U000ffffd]"
 _DENIED = (
-    r"(?i)(?:\b(?:not|no|never|neither|nor|cannot|than|instead of|except|unlike|unrelated to"
+    r"(?i)(?:\b(?:not|no|never|neither|nor|than|instead of|except|unlike|unrelated to"
     rf"|nothing|rules? out)\b|n't\b|\bnon-?|不是|不属于)"
     rf"(?:(?!\b(?:but|so|because|doubt|only)\b)[^,.;:!?\n—\U000f0000-\U000ffffd-]){{0,30}}{_OPTION}"
     rf"(?: n?or {_OPTION})*+"
     rf"|{_OPTION}(?:\W{{0,2}} (?:is|does|would|do)(?: not|n't)\b| is (?:wrong|incorrect)"
     r"|[?:] (?:no|false)\b)"
+)
+_PICK = (
+    rf"(?i)\bi(?:'d| would| will)? (?:choose|pick|select|go with) [\"']?({_OPTION})"
+    rf"(?![\"']?(?:,? or | and |, |/)[\"']?{_OPTION})"
 )
 _UNSURE = r"(?i)\b(?:not sure|unsure|unclear|none of|(?:cannot|can't) (?:tell|decide|determine))"
 
@@ -83,6 +87,7 @@ def _in_prose(text: str, names: list[str]) -> str | None:
         for label in re.finditer(f"(?m){_LABEL}", marked)
         if not re.search(r"(?i)wrong|other|second|alternat|possible|not|previous", label["kind"])
     ]
+    labelled += [("", said) for said in re.findall(_PICK, marked)]
     final = [said for kind, said in labelled if "final" in kind][-1:]
     alone = [line for line in lines if re.fullmatch(rf"[^\w-]{{0,4}}{_OPTION}[^\w?]{{0,4}}", line)]
     for said in (
@@ -104,7 +109,8 @@ def _in_prose(text: str, names: list[str]) -> str | None:
 def _opening(line: str) -> str | None:
     """The option that a line opens with, if what follows is a comment and not a rival."""
     found = re.match(
-        rf"[\"'(\[ ]*+({_OPTION})[\"'\]]?+(?:$|[.:!)]| ?[—(]| - |,? (?:because|since|as)\b|,)"
+        rf"[\"'(\[ ]*+({_OPTION})[\"'\]]?+(?:$|[.:!)]| ?[—(]| - |,? (?:because|since|as)\b|,"
+        r"| is (?:the )?(?:best|right|correct)\b)"
         rf"(?! ?(?:(?:or|and|maybe|possibly|perhaps) )*+[\"']?(?!\1){_OPTION}"
         r"| ?(?:no|false)\W*+$)",
         line,

@@ -18,6 +18,7 @@ TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep. Send a flatte
 _TOKEN = (
     r"(?s)(?P<gap>(?:\s++|//[^\n]*+|#[^\n]*+|/\*.*?(?:\*/|\Z))*+)"
     r"""(?:(?P<mark>[{}\[\](),:，：])|(?P<quote>\"\"\"|'''|["'“‘])"""
+    r"|(?P<numbers>[0-9]++(?:, ?[0-9]++(?=,))++)"  # in one bite, as a looping model writes many
     r"""|(?P<word>[^\s{}\[\](),:，："/]++|/)|\Z)"""
 )
 _NUMBER = r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
@@ -71,6 +72,8 @@ def read_literal(text: str, start: int) -> Literal:
         elif token["quote"]:
             flat = False
             piece, at = _string(text, at, token["quote"], is_value=last == ":")
+        elif token["numbers"]:
+            piece = token["numbers"]
         elif re.fullmatch(_NUMBER, word := token["word"]):
             piece = re.sub(r"^(-?)\.", r"\g<1>0.", word.lstrip("+")).rstrip(".")
         elif flat and word.lower() not in _WORDS:

@@ -70,7 +70,9 @@ def parse_plan(text: str) -> list[str]:
     if any(line.kind in _KINDS for line in _lines(text[: best.start])):
         return _in_lines(_lines(text))
     after = _lines(text[best.end :])
-    return steps or (_in_lines(after) if any(line.kind in _KINDS for line in after) else [])
+    if any(line.kind in (("step", "number") if steps else _KINDS) for line in after):
+        return _in_lines(after)
+    return steps
 
 
 def _is_in_sentence(before: str) -> bool:
@@ -182,14 +184,16 @@ def _in_lines(lines: list[_Line]) -> list[str]:
     kind = outer[0] if outer[0] == "letter" else min(outer, key=_KINDS.index)
     steps: list[list[str]] = []
     attached = gap = False
-    for line in lines:
+    last = max(index for index, line in enumerate(lines) if line.kind == kind)
+    for index, line in enumerate(lines):
         if line.kind == kind and line.indent <= margin + (kind != "bullet"):
             steps.append([line.text] if line.text else [])
             attached = True
         elif line.kind != "blank" and attached:
             parts = steps[-1]
             belongs = line.indent > margin or line.kind in (*_KINDS, "code") or not parts
-            wraps = not gap and line.kind == "text" and (kind == "step" or line.text[:1].islower())
+            goes_on = kind == "step" or line.text[:1].islower() or index < last
+            wraps = not gap and line.kind == "text" and goes_on
             attached = belongs or (wraps and not re.match(_CHATTER, line.text))
             if attached and line.text:
                 parts.append(_joint(parts, line) + line.text)

@@ -41,12 +41,19 @@ _LINK = (
     r"(?: ?\([^()\n]{0,30}\))?(?: (?:for|of) [a-z ]{1,25}(?=:| is))?"
     r"(?:[\s:=|\"'\[({~>$—为是-]|\b(?:is|of|was|be|would|at|an?|about|around)\b)*+\Z"
 )
-_OVERALL = rf"(?:\b(?:overall|final|total|average|revised)(?:[ _][a-z]+)??[ _]?{_NOUN}?|总分)"
+_OVERALL = (
+    r"(?:总分|\b(?:overall|final|total|average|revised)"
+    rf"(?:(?:[ _][a-z]+)??[ _]?{_NOUN}| quality| assessment| evaluation| verdict| answer)?)"
+)
 _VERB = (
     r"\b(?:giv(?:e|ing)|rated?|scor(?:es?|ed)|grade|assign|award|gets?|earns?|deserves?|say)"
-    r"(?: (?:it|this|that|the|your|them)(?: [a-z]+){0,2})?(?: as)?(?: an?(?: solid| strong)?)?"
+    r"(?: (?:it|this|that|the|your|them)(?: [a-z]+){0,2})?"
+    r"(?: as)?(?: an?(?: solid| strong| perfect)?)?"
 )
-_SUPPOSED = r"\b(?:if|once|unless|example|e\.g|previous|earlier|could|threshold|minimum|passing)\b"
+_SUPPOSED = (
+    r"\b(?:if(?! i\b)|once|unless|for example|example(?=:)|e\.g|previous|earlier|threshold"
+    r"|minimum|passing|could (?:get|earn|score|reach))\b"
+)
 # A number that counts something is followed by the thing that it counts.
 _COUNTS = (
     r" (?!(?:because|since|as|for|on|overall|points?|stars?|due|given|but|and|though|based|with"
@@ -120,7 +127,8 @@ def _scale(text: str) -> float | None:
 
 def _top(found: re.Match[str]) -> float | None:
     """The top of a scale; None for a range that is not one, as in "steps 1-3"."""
-    before = found.string[max(0, found.start() - 40) : found.start()].rpartition("\n")[2]
+    before = found.string[max(0, found.start() - 40) : found.start()]
+    before = re.split(r"\n|[.!?] ", before)[-1]
     after = found.string[found.end() : found.end() + 12]
     top = float(found[found.lastindex or 0])
     if re.search(r"\b(?:step|line|item|point|paragraph|section|page|question)s? \Z", before):
@@ -132,12 +140,14 @@ def _top(found: re.Match[str]) -> float | None:
 
 def _in_prose(text: str, scale: float | None = None) -> float | None:
     text = _in_digits(prose(ends(text)).lower())
-    scale = scale or _scale(text)
+    scales = [_scale(line) for line in text.split("\n")]
+    general = next(filter(None, scales), None)
     text = re.sub(_SCALE, lambda found: "~" if _top(found) else found[0], text)
     text = re.sub(_WORKING, "", re.sub(_LEGEND, "", text))
     ranked: dict[_Rank, list[float]] = {}
     for mention in re.finditer(_MENTION, text):
-        if (share := _share(mention, scale)) is not None and (rank := _rank(mention)):
+        own = scale or scales[text.count("\n", 0, mention.start())]
+        if (share := _share(mention, own, general)) is not None and (rank := _rank(mention)):
             ranked.setdefault(rank, []).append(share)
     if not ranked:
         return None
@@ -163,8 +173,11 @@ def _in_digits(text: str) -> str:
     )
 
 
-def _share(mention: re.Match[str], scale: float | None) -> float | None:
+def _share(mention: re.Match[str], scale: float | None, general: float | None) -> float | None:
     value = _number(mention["value"])
+    # A scale from another line may be for something else, so it counts only where it fits.
+    if not scale and general and value <= general and not 0 < value < 1:
+        scale = general
     if mention["top"]:
         top = _number(mention["top"])
     elif mention["percent"]:
@@ -185,7 +198,7 @@ def _rank(mention: re.Match[str]) -> _Rank:
     text, (start, end) = mention.string, mention.span()
     before, after = text[max(0, start - 100) : start], text[end : end + 40]
     line, rest = before.rpartition("\n")[2], after.partition("\n")[0]
-    sentence = re.split(r"(?<!e\.g)[.!?] ", line)[-1]
+    sentence = re.split(r"(?<!e\.g)[.!?;] |\bso (?=i\b)", line)[-1]
     opens = not line.strip("\"'[({$= ")
     scaled = mention["top"] or mention["percent"] or mention["stars"]
     if opens and not scaled and re.match(r"[.)] \S", rest) and mention["value"].isdigit():
@@ -195,7 +208,8 @@ def _rank(mention: re.Match[str]) -> _Rank:
     counts = re.match(_COUNTS, rest)
     if label := re.search(rf"(?:(?P<overall>{_OVERALL})|{_NOUN})(?P<link>{_LINK})", before):
         tagged = re.search(r"[:=|\n]", label["link"])
-        if counts and not (tagged and (scaled or "." in mention["value"])):
+        plural = re.match(r" (?:of|(?!this\b)[a-z]+s)\b", rest) and mention[0].isdigit()
+        if counts and (plural or not tagged):
             return _Rank.NONE
         if label["overall"]:
             return _Rank.OVERALL
@@ -204,12 +218,13 @@ def _rank(mention: re.Match[str]) -> _Rank:
             return _Rank.LOOSE
         return _Rank.LABELLED if tagged else _Rank.STATED
     if counts:
-        return _Rank.NONE
+        heads = start == 0 and re.match(r"\d+/10+ (?!of\b)|0\.\d", text)
+        return _Rank.LEADING if heads else _Rank.NONE
     whole = re.search(r"\boverall\b", sentence) or rest.startswith(" overall")
     if re.search(_VERB + _LINK, sentence):
         part = re.match(r" for [a-z]+", rest)
         return _Rank.OVERALL if whole else _Rank.LOOSE if part else _Rank.STATED
-    if opens and not rest.strip("\"'])}$.!分 "):
+    if opens and not rest.removeprefix(" points").strip("\"'])}$.!分 "):
         return _Rank.ALONE
     if opens and start == len(line) and re.match(r" ?[-—,.:;(]| (?:because|since|as)\b", rest):
         return _Rank.LEADING

@@ -11,6 +11,9 @@ OPTIONS = ["billing", "tech", "tech_support"]
     "text",
     [
         "`BILLING`",
+        "**Billing** is the right one, as tech handles bugs.",
+        "Tech is for bugs. I would choose billing.",
+        "The customer cannot reach billing",
         "类别：billing。",
         "<route>billing</route>",
         "Not tech, but billing.",
@@ -46,6 +49,7 @@ def test_the_pick_is_told_from_other_mentions(text):
         "Category: billing or tech",
         "I can't tell if this is about billing.",
         "technical",
+        "I would pick billing or tech.",
         '{"route": "sales", "reason": "close to billing"}',
         '{"route": null, "reason": "billing"}',
         '{"route": "tech',

@@ -51,6 +51,7 @@ def test_the_answer_is_found_among_other_text(text):
         ('{"a": "“x”，y",}', {"a": "“x”，y"}),
         ("The list is [1, 2].", [1, 2]),
         ("Answer: [3]", [3]),
+        ("So: [0.5, 1, 2, 3, 4.5, 6,7,8,]", [0.5, 1, 2, 3, 4.5, 6, 7, 8]),
         ("```json\n42\n```", 42),
         ("null", None),
         ("[]", []),

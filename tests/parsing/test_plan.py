@@ -15,6 +15,8 @@ from brain.parsing import parse_plan
         "**1. Find it**\n2. **Use it**",
         "1. Step 1: Find it\n2. Step 2: Use it",
         "１．Find it\n2、Use it",
+        'Tools: ["search"]\n1. Find it\n2. Use it',
+        "1. Find\nit\n2. Use it",
         "[1] Find it\n[2] Use it",
         "a) Find it\nb) Use it",
         "- [ ] Find it\n- [x] Use it",
@@ -45,6 +47,7 @@ def test_steps_are_read_from_any_kind_of_list(text):
     [
         ("1. Look\n   - here\n   - there\n2. Tell", ["Look: here; there", "Tell"]),
         ("1. Look:\n- here\n2. Tell", ["Look: here", "Tell"]),
+        ("1. Look in\nOslo\n2. Tell", ["Look in Oslo", "Tell"]),
         ("- Look\n  1. here\n- Tell", ["Look: here", "Tell"]),
         ("1. Look\n1.1 Here\n2. Tell", ["Look: Here", "Tell"]),
         ('1. Sort ["b", "a"]\n2. Take 2**3 and 4**2', ['Sort ["b", "a"]', "Take 2**3 and 4**2"]),
