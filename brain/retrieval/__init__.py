@@ -2,5 +2,7 @@
 
 from brain.retrieval._hit import Hit
 from brain.retrieval._index import Index
+from brain.retrieval._report import FileReport
+from brain.retrieval._retrieve import retrieve
 
-__all__ = ["Hit", "Index"]
+__all__ = ["FileReport", "Hit", "Index", "retrieve"]

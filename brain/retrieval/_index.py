@@ -1,79 +1,199 @@
-"""The index of documents."""
+"""The index of documents, as its users see it."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
-import threading
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from brain.errors import ConfigError
+from brain._values import checks
+from brain.errors import ConfigError, WrongTypeError
 from brain.retrieval._hit import Hit
+from brain.retrieval._report import FileReport
 from brain.tools import Tool
+
+PathLike = str | os.PathLike[str]
 
 
 class Index:
-    """Documents, cut into passages and searched by their words."""
+    """Documents, cut into passages and searched by their words and, if asked, their meaning.
 
-    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        import sqlite3
+    One index may be used from many threads, and one file from several processes.
 
-        self._lock = threading.RLock()
-        self._db = sqlite3.connect(path or ":memory:", check_same_thread=False)
-        self._db.execute(
-            "CREATE VIRTUAL TABLE IF NOT EXISTS passages USING fts5(terms, id UNINDEXED,"
-            " text UNINDEXED, metadata UNINDEXED, tokenize='porter ascii')"
-        )
+    Args:
+        path: The file to keep it in, made if it is not there. By default it lives in memory.
+        embedder: What to search by meaning with: `"local"`, a provider's model such as
+            `"openai:text-embedding-3-small"`, or a function from a list of texts to a list of
+            vectors. An index remembers its embedder and refuses another.
+
+    >>> index = Index()
+    >>> index.add("Refunds take five days.", id="faq")
+    'faq'
+    >>> [(hit.id, hit.text) for hit in index.search("How long does a refund take?")]
+    [('faq', 'Refunds take five days.')]
+    """
+
+    def __init__(
+        self,
+        path: PathLike | None = None,
+        *,
+        embedder: str | Callable[[list[str]], Any] | None = None,
+    ) -> None:
+        file = None if path is None or path == ":memory:" else _path(path).resolve()
+        self._open(file, embedder)
+
+    def _open(self, path: Path | None, embedder: Any, content: bytes | None = None) -> None:
+        # The insides load on first use, so that `import brain.patterns` stays light.
+        from brain.retrieval._collection import Collection
+
+        self._collection = Collection(path, embedder, content)
 
     def add(
-        self, text: str, *, id: str | None = None, metadata: dict[str, Any] | None = None
+        self, text: str, *, id: str | None = None, metadata: Mapping[str, Any] | None = None
     ) -> str:
-        from brain.retrieval._passages import passages
-        from brain.retrieval._readers import markdown, outline
-        from brain.retrieval._terms import terms
+        """Add a document of plain text or Markdown, in place of any with its id, and give the id.
 
-        id = id or hashlib.sha256(text.encode()).hexdigest()[:16]
-        markdown.read(text, found := outline.Outline())
-        with self._lock, self._db:
-            self._db.execute("DELETE FROM passages WHERE id = ?", (id,))
-            for each in passages(found.blocks()):
-                about = {**(metadata or {}), **each.metadata}
-                words = terms(" ".join([about.get("title", ""), *each.headings, each.text]))
-                row = (" ".join(words), id, each.text, json.dumps(about))
-                self._db.execute("INSERT INTO passages VALUES (?, ?, ?, ?)", row)
-        return id
+        Without an `id` it gets one from its text and metadata, so adding it twice keeps one.
+        In `metadata`, a `title` is searched too, and a `source` becomes its hits' source.
+        """
+        if id is not None and not checks.text("id", id):
+            raise ConfigError("id is empty. Give the document a name, or leave id out.")
+        if isinstance(text, os.PathLike):
+            raise WrongTypeError(f"add takes text, got the path {str(text)!r}. Use add_files.")
+        return self._collection.add(checks.text("A document", text), id, metadata)
 
-    def add_files(self, path: str | os.PathLike[str]) -> None:
-        root = Path(path)
-        if not root.exists():
-            raise ConfigError(f"There is no file or folder {str(root)!r}. Check the path.")
-        for file in sorted(root.rglob("*")) if root.is_dir() else [root]:
-            if file.suffix.lower() in (".md", ".txt"):
-                self.add(file.read_text("utf-8"), id=file.as_posix())
+    def add_files(
+        self,
+        path: PathLike | Iterable[PathLike],
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        max_bytes: int = 50_000_000,
+    ) -> FileReport:
+        """Add a file, a folder with all below it, or a list of those.
 
-    def delete(self, id: str) -> None:
-        with self._lock, self._db:
-            self._db.execute("DELETE FROM passages WHERE id = ?", (id,))
+        Only what has changed is read, and what is gone from a folder is dropped. A file that
+        cannot be read is named in the report and in a warning, and the rest go on.
 
-    def search(self, query: str, top_k: int = 5) -> list[Hit]:
-        from brain.retrieval._terms import STOP, terms
+        Args:
+            path: What to add.
+            metadata: Given to each of the files.
+            max_bytes: The size of the largest file to read, packed or unpacked.
+        """
+        from brain.retrieval._files import add_files
 
-        words = dict.fromkeys(terms(query))
-        match = " OR ".join(f'"{word}"' for word in [w for w in words if w not in STOP] or words)
-        if not match:
-            return []
-        with self._lock:
-            rows = self._db.execute(
-                "SELECT id, text, -rank, metadata FROM passages(?) ORDER BY rank LIMIT ?",
-                (match, top_k),
-            ).fetchall()
-        return [Hit(id, text, score, id, json.loads(about)) for id, text, score, about in rows]
+        several = isinstance(path, Iterable) and not isinstance(path, str | bytes)
+        paths = [_path(each) for each in path] if several else [_path(path)]  # type: ignore[union-attr]
+        limit = checks.whole_number("max_bytes", max_bytes)
+        return add_files(self._collection, paths, metadata, limit)
 
-    def as_tool(self) -> Tool[..., str]:
-        def search(query: str) -> str:
-            """Search the documents."""
-            return "\n\n".join(f"[{hit.source}]\n{hit.text}" for hit in self.search(query))
+    def delete(self, id: str | None = None, *, where: Mapping[str, Any] | None = None) -> int:
+        """Delete the document with this id, or all that match `where`, and say how many went.
 
-        return Tool(search, idempotent=True)
+        Given both, the document goes only if it matches.
+        """
+        from brain.retrieval._metadata import Filter
+
+        only = Filter(where)
+        if id is None and not only:
+            raise ConfigError("Say what to delete: an id, or where={name: value}.")
+        return self._collection.delete(None if id is None else checks.text("id", id), only)
+
+    def search(
+        self, query: str, top_k: int = 5, *, where: Mapping[str, Any] | None = None
+    ) -> list[Hit]:
+        """The best passages for a query, best first. Any text is a query: there is no syntax.
+
+        Args:
+            query: A question, or some words.
+            top_k: The most hits to give.
+            where: Metadata that a hit must have. A list means any one of its values.
+        """
+        from brain.retrieval._metadata import Filter
+
+        query, top_k = checks.text("query", query), checks.whole_number("top_k", top_k)
+        return self._collection.search(query, top_k, Filter(where))
+
+    def as_tool(
+        self,
+        name: str = "search_documents",
+        description: str = "Search the documents. Gives the best passages, with their sources.",
+        *,
+        top_k: int = 5,
+        where: Mapping[str, Any] | None = None,
+    ) -> Tool[..., str]:
+        """A tool with which a model searches this index. The model cannot get past `where`."""
+        from brain.retrieval._metadata import checked
+
+        search = _Search(self, checks.whole_number("top_k", top_k), checked(where, "where"))
+        return Tool(search, name=name, description=description, idempotent=True)
+
+    def close(self) -> None:
+        """Let go of the file, or of the memory. All that was added is already saved."""
+        self._collection.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        """The number of documents."""
+        return self._collection.count()
+
+    def __bool__(self) -> bool:
+        return True  # `index or Index()` must not replace one that is still empty
+
+    def __repr__(self) -> str:
+        path = self._collection.database.path
+        return f"<Index {'in memory' if path is None else repr(str(path))}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self).copy()
+        collection = state.pop("_collection")
+        path = collection.database.path
+        content = None if path else collection.database.content()
+        return {**state, "_saved": (path and str(path), collection.embedder.given, content)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        path, embedder, content = vars(self).pop("_saved")
+        if path and not os.path.exists(path):
+            raise ConfigError(
+                f"The index {path!r} is not here. An index in a file travels by its path:"
+                " put the file there, or use an index in memory."
+            )
+        self._open(Path(path) if path else None, embedder, content)
+
+
+class _Search:
+    """The function behind `Index.as_tool`; a class, so that it pickles."""
+
+    def __init__(self, index: Index, top_k: int, where: dict[str, Any]) -> None:
+        self.index, self.top_k, self.where = index, top_k, where
+
+    def __call__(self, query: str) -> str:
+        """Search the documents.
+
+        Args:
+            query: A question, or the words to look for.
+        """
+        hits = self.index.search(query, self.top_k, where=self.where)
+        found = (f"[{number}] {_origin(hit)}\n{hit.text}" for number, hit in enumerate(hits, 1))
+        return "\n\n".join(found) or "No passage matches. Try other words."
+
+
+def _origin(hit: Hit) -> str:
+    about = hit.metadata
+    parts = [hit.source, *(str(about[name]) for name in ("title", "heading") if about.get(name))]
+    parts += (f"{name} {about[name]}" for name in ("page", "row") if name in about)
+    return ", ".join(dict.fromkeys(parts))
+
+
+def _path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise WrongTypeError(f"path must be text or a Path, got {checks.describe(path)}.")
+    if not os.fspath(path) or "\0" in os.fspath(path):
+        raise ConfigError(f"{path!r} is not a path. Name a file or folder.")
+    return Path(os.path.expanduser(path))

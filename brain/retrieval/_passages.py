@@ -15,7 +15,7 @@ SHORT = 300  # a block below this says too little alone, so it joins a neighbour
 # A character of Chinese, Japanese or Korean says about as much as three letters.
 _DENSE = re.compile("[\u3040-\u9fff\uac00-\ud7af]+")
 _SENTENCE = re.compile(
-    r"""(?<!\b[A-Z])(?<!\b[DMS][rt])(?<!\bMrs)(?<!\d\n)[.!?…]["'”’»)\]]*\s+(?=[^\sa-z])"""
+    r"""(?<!\b[A-Z])(?<!\b[DMS][rt])(?<!\bMrs)[.!?…]["'”’»)\]]*\s+(?=[^\sa-z])"""
     r"|[。！？｡।॥؟۔։።။។][」』”）]*\s*"
     r"|\n(?=[ \t]*(?:[-*+•]|\d+[.)])\s)"
 )
@@ -64,11 +64,6 @@ def passages(blocks: Iterable[Block]) -> list[Passage]:
                     text = f"{found.pop().text}\n\n{text}"
             found.append(Passage(text, block.headings, block.place))
     return found
-
-
-def paragraphs(text: str, **place: Any) -> Iterator[Block]:
-    """The blocks of plain text."""
-    return (Block(each, place=place) for each in re.split(r"\n\s*\n", text))
 
 
 def size(text: str) -> int:

@@ -1,17 +1,151 @@
-"""The terms under which a text is filed."""
+"""The terms under which a text is filed, and those that a query looks for, in any language.
+
+FTS5 only splits these at spaces and stems English. Terms are stored, so a change to those of
+a passage is a change of the index's format.
+"""
+
+from __future__ import annotations
 
 import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 
-STOP = frozenset(
-    """a about an and are as at be been but by can could did do does for from had has
-have he her his how i if in into is it its many me much my of on or our s she should so t than that
-the their them there these they this those to was we were what when where which who whom whose why
-will with would you your""".split()
+from brain.retrieval._stopwords import ENGLISH_SIGNS, FOREIGN_SIGNS, STOP_WORDS
+
+TOKENIZER = "porter ascii tokenchars '_~+#'"
+_LONGEST_WORD = 40  # a longer one is a hash or the like: its fragments mean nothing
+
+_HAN = "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_KANA = "\u3040-\u30ff"
+_HANGUL = "\uac00-\ud7af"
+_UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese, Khmer
+_RUN = re.compile(
+    f"[{_HAN}{_KANA}]+|[{_HANGUL}]+|[{_UNSPACED}]+|[^ {_HAN}{_KANA}{_HANGUL}{_UNSPACED}]+"
+)
+_PAIRED = re.compile(f"[{_HAN}{_KANA}{_HANGUL}]")
+_IDEOGRAPH = re.compile(f"[{_HAN}]")
+_SYLLABLE = re.compile(f"[{_HANGUL}]")
+_TRIPLED = re.compile(f"[{_UNSPACED}]")
+_SEMITIC = re.compile("[\u0590-\u06ff\u1200-\u137f]")
+_ARABIC_ARTICLE = re.compile("^(?:[وفبك]?ال|لل)(?=..)")
+
+_ASCII_WORD = re.compile("[a-z0-9]+")
+_SIGNED = re.compile(r"(?:\+\+|#)(?<=\b[A-Za-z]\+\+)|#(?<=\b[A-Za-z]#)")  # the end of c++ or C#
+_HUMP = re.compile("[A-Z](?<=[a-z][A-Z])")
+_CAMEL = re.compile(r"\b\w*?[a-z][A-Z]\w*")
+_CAMEL_PART = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_BROKEN = re.compile(r"\b(\w+)-\n(\w+)")
+_CAPITALS = re.compile(r"\b[A-Z]{2,}\b")
+_FUSING = re.compile("[¼-¾⅐-⅞™℠®]")  # NFKC would fuse these with the word before
+# Accents, and the vowel marks that Hebrew, Arabic and Hindi writers may leave out.
+_OPTIONAL_MARK = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0670\u093c]")
+_SAME_LETTER = str.maketrans(
+    {"æ": "ae", "œ": "oe", **dict(zip("ıłøđħىیکةٱךםןףץँ", "ilodhييكهاכמנפצं", strict=True))}
 )
 
 
-def terms(text: str) -> list[str]:
-    found = []
-    for dense, word in re.findall(r"([\u3040-\u9fff]+)|([^\W_\u3040-\u9fff]+)", text.casefold()):
-        found += [word] if word else [dense[i : i + 2] for i in range(len(dense))]
-    return found
+class _Characters(dict[int, str]):
+    """A table for `str.translate` that leaves only words and spaces."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        kind = unicodedata.category(character)
+        if kind == "Nd":
+            character = str(unicodedata.digit(character))
+        elif (kind == "Cf" and code != 0x200B) or code == 0x640 or 0xFE00 <= code <= 0xFE0F:
+            character = ""  # soft hyphens, joiners, Arabic stretching, glyph variants
+        elif kind[0] not in "LMN":
+            character = " "
+        self[code] = character
+        return character
+
+
+_CHARACTERS = _Characters()
+
+
+def passage_terms(text: str) -> str:
+    """The words in order, so that a phrase can match, then all else that they may be found by."""
+    words = _words(text)
+    extra = _signed(text)
+    if _HUMP.search(text):
+        extra += (part for name in _CAMEL.findall(text) for part in _CAMEL_PART.findall(name))
+    if "-\n" in text:
+        extra += (word for parts in _BROKEN.findall(text) for word in _words("".join(parts)))
+    foreign = _foreignness(words) > 0
+    if text.isascii() and not foreign:
+        return " ".join(words + extra)
+    extra += (run[i : i + 2] for run in words if _TRIPLED.match(run) for i in range(len(run) - 1))
+    return " ".join([*map(_folded, words), *extra, *_variants(words, foreign)])
+
+
+def query_terms(query: str) -> list[str]:
+    """The terms, or phrases, of which a passage must have at least one."""
+    words = _words(query)
+    # "WHO" and "US" are names, but "AND" and "OR" are a habit from other search boxes.
+    names = set() if query.isupper() else set(_CAPITALS.findall(query)) - {"AND", "OR", "NOT"}
+    telling = [word for word in words if word not in STOP_WORDS or word.upper() in names]
+    if not telling:
+        plain = [_folded(word) for word in words]
+        return list(dict.fromkeys([" ".join(plain[:32]), *plain])) if plain else []
+    variants = _variants(telling, _foreignness(words) >= 0)
+    return list(dict.fromkeys([*map(_folded, telling), *_signed(query), *variants]))
+
+
+def _words(text: str) -> list[str]:
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
+    text = unicodedata.normalize("NFKC", _FUSING.sub(" ", text)).replace("İ", "i").casefold()
+    return _RUN.findall(unicodedata.normalize("NFC", text).translate(_CHARACTERS))
+
+
+def _signed(text: str) -> list[str]:
+    return [text[sign.start() - 1 : sign.end()].lower() for sign in _SIGNED.finditer(text)]
+
+
+def _folded(word: str) -> str:
+    if word.isascii():
+        return word
+    bare = _OPTIONAL_MARK.sub("", unicodedata.normalize("NFD", word))
+    return unicodedata.normalize("NFC", bare).translate(_SAME_LETTER) or word
+
+
+def _foreignness(words: list[str]) -> int:
+    """Above 0 if the Latin letters here are likely not English, below 0 if they likely are."""
+    distinct = set(words)  # "Los Angeles" five times is not Spanish
+    accented = sum(map(_latin, filterfalse(str.isascii, distinct)))
+    return accented + len(distinct & FOREIGN_SIGNS) - 3 * len(distinct & ENGLISH_SIGNS)
+
+
+def _latin(word: str) -> bool:
+    return word[0] < "\u0370" or "\u1e00" <= word[0] <= "\u1eff"
+
+
+def _variants(words: Iterable[str], foreign: bool) -> Iterator[str]:
+    """Fragments, which stand in for a stemmer or a word splitter in every other language."""
+    for word in words:
+        if word.isascii() and not foreign:
+            continue
+        if _PAIRED.match(word):
+            yield from _grams(word, 2)
+            # A Korean noun of one syllable comes with a particle attached.
+            yield from word[0] if _SYLLABLE.match(word) else _IDEOGRAPH.findall(word)
+        elif _TRIPLED.match(word):
+            yield from _grams(word, 3)
+        else:
+            folded = _folded(word)
+            if folded != word:
+                yield word  # in Vietnamese, the accents alone tell many words apart
+            if _inflects(folded) and (foreign or not _latin(folded)):
+                width = 3 if _SEMITIC.match(folded) else 4
+                stem = _ARABIC_ARTICLE.sub("", folded)
+                # The "~" keeps fragments apart from words, and from the stemmer.
+                yield from (f"{gram}~" for gram in _grams(f"_{stem}_", width))
+
+
+def _inflects(word: str) -> bool:
+    return 2 < len(word) <= _LONGEST_WORD and not any(map(str.isdigit, word))
+
+
+def _grams(text: str, width: int) -> Iterator[str]:
+    return (text[start : start + width] for start in range(len(text) - width + 1))

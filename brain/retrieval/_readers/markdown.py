@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import re
-from itertools import takewhile
+from collections.abc import Iterator
 
 from brain.retrieval._readers.outline import Outline
 
-_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*)")
+_HEADING = re.compile(r" {0,3}(#{1,6})\s+(.*)")
 _HEADING_END = re.compile(r"[ \t](?:#+|\{ ?#[^{}]*\})$")
 _UNDERLINE = re.compile(r" {0,3}(?:={2,}|-{2,})\s*")
 _FENCE = re.compile(r"[ \t]*(?:(?:[-*+]|\d+[.)]) +)?(`{3,}+(?!.*`)|~{3,})")
-_TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[-|: \t]+")
+_TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[-|:\s]+")
+_FRONT_MATTER = re.compile(r"\s*(---|\+\+\+) *\n([\w-]+ ?[:=].*?)\n\1 *(?:\n|\Z)", re.DOTALL)
+_TITLE = re.compile(r"^title ?[:=] *([^>|\s].*)", re.MULTILINE)
 _NOT_A_TITLE = re.compile(r"\s*(?:[-*+>|]|\d+[.)])\s| {4}")
+
+
+def read_file(text: str, outline: Outline) -> None:
+    """A file may also open with front matter."""
+    if matter := _FRONT_MATTER.match(text):
+        if title := _TITLE.search(matter[2]):
+            outline.title = title[1].strip().strip("\"'")
+        text, rest = text[matter.end() :], _TITLE.sub("", matter[2], count=1)
+        outline.paragraph(rest if text.strip() else matter[2])
+    read(text, outline)
 
 
 def read(text: str, outline: Outline) -> None:
@@ -29,9 +41,11 @@ def read(text: str, outline: Outline) -> None:
     for line in lines:
         if fence := _FENCE.match(line):
             flush()
-            closing = re.compile(rf"\s*{fence[1]}{fence[1][0]}*\s*")
-            code = takewhile(lambda each, end=closing: not end.fullmatch(each), lines)  # type: ignore[misc]
-            outline.code("\n".join(code), f"{line}\n", f"\n{' ' * fence.start(1)}{fence[1]}")
+            code = "\n".join(_fenced(lines, fence[1]))
+            if code.strip():
+                outline.code(code, f"{line}\n", f"\n{' ' * fence.start(1)}{fence[1]}")
+            elif line[fence.end() :].strip():
+                outline.paragraph(line)
         elif heading := _HEADING.fullmatch(line):
             flush()
             outline.heading(len(heading[1]), _HEADING_END.sub("", heading[2].rstrip()))
@@ -42,3 +56,10 @@ def read(text: str, outline: Outline) -> None:
         else:
             flush()
     flush()
+
+
+def _fenced(lines: Iterator[str], fence: str) -> Iterator[str]:
+    for line in lines:
+        if line.strip().startswith(fence) and not line.strip().strip(fence[0]):
+            return
+        yield line

@@ -1,8 +1,9 @@
-"""Keeping track of the headings above each block."""
+"""What every reader fills in: a document's blocks, each with the headings above it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from brain.retrieval._passages import Block
@@ -10,14 +11,27 @@ from brain.retrieval._passages import Block
 LONGEST_HEADING = 200  # every passage below repeats it; a longer one is really a paragraph
 
 
-class Outline:
-    """Collects a document's blocks, in order."""
+class UnreadableError(Exception):
+    """Why a file cannot be read, in words for its owner."""
 
-    def __init__(self) -> None:
+
+class Outline:
+    """Collects a document's blocks, in order. `place` goes with those that follow."""
+
+    def __init__(self, max_bytes: float = math.inf) -> None:
+        self.title = ""
+        self._max_bytes = max_bytes
         self._blocks: list[Block] = []
         self._open: list[tuple[int, str]] = []
         self._bare = False  # whether the last heading has nothing below it yet
         self.place: dict[str, Any] = {}
+
+    def check_size(self, size: int, *, unpacked: bool = False) -> None:
+        if size > self._max_bytes:
+            raise UnreadableError(
+                f"it {'unpacks to at least' if unpacked else 'has'} {size:,} bytes, over the limit"
+                f" of max_bytes={self._max_bytes:_}; raise that to read it"
+            )
 
     def heading(self, level: int, text: str) -> None:
         text = " ".join(text.split())
@@ -29,19 +43,30 @@ class Outline:
         self._open = [*(each for each in self._open if each[0] < level), (level, text)]
         self._bare = True
 
+    def leave_headings(self) -> None:
+        self._keep_bare_heading()
+        self._open = []
+
     def paragraph(self, text: str) -> None:
         self._add(text)
 
     def code(self, text: str, opening: str = "", closing: str = "") -> None:
         self._add(text, lines=True, opening=opening, closing=closing)
 
-    def table(self, rows: Sequence[str], header: int = 1) -> None:
+    def cells(self, rows: Iterable[Sequence[str]]) -> None:
+        """A table, given as the text of each cell."""
+        lines = (" | ".join(" ".join(cell.split()) for cell in row) for row in rows)
+        self.table([line for line in lines if line.strip(" |")], header=1)
+
+    def table(self, rows: Sequence[str], header: int) -> None:
         if len(rows) <= header:
             header = 0
         self.code("\n".join(rows[header:]), "".join(f"{row}\n" for row in rows[:header]))
 
     def blocks(self) -> list[Block]:
         self._keep_bare_heading()
+        if not self._blocks:
+            self.paragraph(self.title)
         return self._blocks
 
     def _keep_bare_heading(self) -> None:

@@ -1,0 +1,95 @@
+"""The documents of one index, with their database and embedder."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from brain.retrieval import _documents as documents
+from brain.retrieval._database import Database
+from brain.retrieval._documents import Document
+from brain.retrieval._embedder import Embedder, Origin
+from brain.retrieval._hit import Hit
+from brain.retrieval._metadata import Filter, checked
+from brain.retrieval._passages import LIMIT, passages
+from brain.retrieval._ranking import rank
+from brain.retrieval._readers import markdown
+from brain.retrieval._readers.outline import Outline
+from brain.retrieval._terms import passage_terms, query_terms
+
+
+class Collection:
+    """The work behind `Index`. Embedding and cutting are done outside the database's lock."""
+
+    def __init__(self, path: Path | None, embedder: Any, content: bytes | None = None) -> None:
+        self.embedder = Embedder(embedder)
+        self.database = Database(path, content)
+        try:
+            origin = self._origin()
+            # A provider is never taken from the file: it would be paid, and sent the queries.
+            if embedder is None and origin and origin.name == "local":
+                self.embedder = Embedder("local")
+            self.embedder.check(origin)
+            if getattr(embedder, "__name__", None) == "<lambda>":  # its name proves nothing
+                self._prove_embedder()
+        except BaseException:
+            self.database.close()
+            raise
+
+    def add(self, text: str, id: str | None, metadata: Any) -> str:
+        about = checked(metadata)
+        id = id or documents.content_id(text, about)
+        outline = Outline()
+        markdown.read(documents.tidy(text), outline)
+        source = about.get("source")
+        found = passages(outline.blocks())
+        self.put(Document(id, id if source in (None, "") else str(source), about, found))
+        return id
+
+    def put(self, document: Document) -> None:
+        texts = document.searched_texts()
+        terms = [passage_terms(text) for text in texts]
+        self._prove_embedder()
+        vectors = self.embedder(texts)
+        with self.database.transaction(write=True) as db:
+            origin = Origin.read(db)
+            self.embedder.check(origin, vectors)
+            if origin is None and texts:
+                self.embedder.origin(vectors).write(db)
+                self.embedder.proven = True
+            documents.write(db, document, texts, terms, vectors)
+
+    def delete(self, id: str | None, where: Filter) -> int:
+        with self.database.transaction(write=True) as db:
+            keys = documents.keys_where(db, where) if id is None else documents.keys_of(db, id)
+            if id is not None and where:
+                keys = list(set(keys).intersection(documents.keys_where(db, where)))
+            documents.remove(db, keys)
+        return len(keys)
+
+    def search(self, query: str, top_k: int, where: Filter) -> list[Hit]:
+        query = documents.tidy(query)
+        terms, vector = query_terms(query), None
+        if self.embedder.name and query.strip() and (origin := self._origin()):
+            self._prove_embedder()
+            (vector,) = self.embedder([query[: 2 * LIMIT]])
+            self.embedder.check(origin, [vector])
+        with self.database.transaction() as db:
+            ranked = rank(db, terms, vector, where, top_k)
+            return [documents.hit(db, key, score) for key, score in ranked]
+
+    def count(self) -> int:
+        with self.database.transaction() as db:
+            return documents.count(db)
+
+    def _origin(self) -> Origin | None:
+        with self.database.transaction() as db:
+            return Origin.read(db)
+
+    def _prove_embedder(self) -> None:
+        if not self.embedder.proven:
+            with self.database.transaction() as db:
+                self.embedder.check(Origin.read(db))
+                example = documents.embedded_example(db)
+            if example:
+                self.embedder.prove(*example)

@@ -1,0 +1,155 @@
+"""Bringing an index up to date with files. Each file is one transaction."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import stat
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from brain._runtime.log import logger
+from brain._values.plain import clip
+from brain.errors import ConfigError
+from brain.retrieval import _documents as documents
+from brain.retrieval._collection import Collection
+from brain.retrieval._documents import Document, storable
+from brain.retrieval._folders import File, find
+from brain.retrieval._metadata import checked
+from brain.retrieval._passages import passages
+from brain.retrieval._readers.formats import reader_for
+from brain.retrieval._readers.outline import Outline, UnreadableError
+from brain.retrieval._report import FileReport
+
+_TICK = 0.02  # seconds in which a file system may give two writes the same time
+_COARSE_TICK = 2.0  # and one that keeps no fractions of a second
+
+
+def add_files(
+    collection: Collection, paths: list[Path], metadata: Mapping[str, Any] | None, max_bytes: int
+) -> FileReport:
+    about = checked(metadata)
+    files = {file.id: file for path in paths for file in find(path)}
+    if own := collection.database.path:
+        for ending in ("", "-wal", "-shm", "-journal"):
+            files.pop(own.as_posix() + ending, None)
+    report = FileReport()
+    for file in _with_progress(list(files.values())):
+        name = storable(file.source)
+        try:
+            changed = _update(collection, file, about, max_bytes)
+        except UnreadableError as error:
+            report.unreadable[name] = str(error)
+        else:
+            (report.added if changed else report.unchanged).append(name)
+    for folder in filter(Path.is_dir, paths):
+        report.removed.extend(_drop_missing(collection, folder, files))
+    _warn(report.unreadable)
+    return report
+
+
+def _update(collection: Collection, file: File, about: dict[str, Any], max_bytes: int) -> bool:
+    """Whether the file had to be stored."""
+    with collection.database.transaction() as db:
+        old_stamp, old_digest = documents.file_state(db, file.id)
+    given = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
+    outline = Outline(max_bytes)
+    with _reading():
+        if file.fault:
+            raise file.fault
+        status = file.path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise UnreadableError("it is not a regular file")
+        read = reader_for(file.path, file.named)
+        stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {given.hexdigest()}"
+        if stamp == old_stamp:
+            return False
+        outline.check_size(status.st_size)
+        if not _settled(status):
+            stamp = ""
+        data = file.path.read_bytes()
+        given.update(data)
+        digest = given.hexdigest()
+        if digest != old_digest:
+            read(data, outline)
+    if digest == old_digest:
+        with collection.database.transaction(write=True) as db:
+            documents.restamp(db, file.id, stamp, digest)
+        return False
+    metadata = {"title": outline.title, **about} if outline.title else about
+    found = passages(outline.blocks())
+    collection.put(Document(file.id, file.source, metadata, found, stamp, digest))
+    return True
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except UnreadableError:
+        raise
+    except ConfigError as error:  # a missing extra
+        raise UnreadableError(str(error)) from error
+    except Exception as error:  # the parsers raise all kinds
+        if isinstance(error, OSError) and error.strerror:
+            raise UnreadableError(error.strerror) from error
+        cause = clip(f"{type(error).__name__}: {error}", 200)
+        raise UnreadableError(f"it is damaged, or not what its name says ({cause})") from error
+
+
+def _settled(status: os.stat_result) -> bool:
+    """Whether a later write is sure to show in the file's times. Waits if that takes a moment."""
+    age = time.time() - max(status.st_mtime, status.st_ctime)
+    if status.st_mtime_ns % 10**7 == 0 and status.st_ctime_ns % 10**7 == 0:
+        return age > _COARSE_TICK
+    if abs(age) < _TICK:
+        time.sleep(_TICK - age)
+    return True
+
+
+def _drop_missing(collection: Collection, folder: Path, files: dict[str, File]) -> list[str]:
+    with collection.database.transaction() as db:
+        stored = documents.files_under(db, folder.resolve().as_posix())
+    gone = {id: source for id, source in stored.items() if _is_gone(id)}
+    # A file that is still there, but was now found under another name: by a link, or in a
+    # file system that ignores case.
+    if unseen := stored.keys() - files.keys() - gone.keys():
+        found = {os.path.realpath(id).casefold() for id in files}
+        gone |= {id: stored[id] for id in unseen if os.path.realpath(id).casefold() in found}
+    if gone:
+        with collection.database.transaction(write=True) as db:
+            documents.remove(db, [key for id in gone for key in documents.keys_of(db, id)])
+    return sorted(gone.values())
+
+
+def _is_gone(path: str) -> bool:
+    try:
+        return not stat.S_ISREG(os.stat(path).st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except OSError:  # out of reach is not deleted
+        return False
+
+
+def _with_progress(files: list[File]) -> Iterator[File]:
+    if "ipykernel" not in sys.modules and not (sys.stderr and sys.stderr.isatty()):
+        yield from files
+        return
+    from tqdm import tqdm
+
+    yield from tqdm(files, desc="Indexing", unit="file", file=sys.stderr, leave=False)
+
+
+def _warn(unreadable: dict[str, str]) -> None:
+    """One warning for each reason, so that a folder of photos does not fill the screen."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in unreadable.items():
+        by_reason.setdefault(reason, []).append(name)
+    for reason, names in by_reason.items():
+        more = {"and_more": len(names) - 20} if len(names) > 20 else {}
+        logger().warning("Could not read", files=names[:20], **more, reason=reason)

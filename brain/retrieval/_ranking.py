@@ -1,0 +1,107 @@
+"""Ranking passages: by their words, by their meaning, and fairly among documents."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Collection
+from sqlite3 import Connection
+
+from brain.retrieval._metadata import Filter
+from brain.retrieval._vectors import similarities
+
+_POOL = 50  # candidates beyond those asked for, from each ranking
+_FEW_TERMS, _MOST_TERMS, _MOST_WEIGHED = 16, 300, 10_000
+_MEANING = 0.5  # its share of a fused score
+# What a document's best passage keeps of its score, then its second, and so on.
+_REPEATS = (1.0, 0.9, 0.7, 0.55, 0.4)
+
+
+def rank(
+    db: Connection, terms: list[str], vector: bytes | None, where: Filter, top_k: int
+) -> list[tuple[int, float]]:
+    """The best passages' keys and scores."""
+    match = " OR ".join(f'"{term}"' for term in _worth_seeking(db, terms))
+    size = min(top_k, 2**40) + _POOL
+    near = similarities(db, vector, where) if vector else {}
+    words: dict[int, float] = {}
+    meaning: dict[int, float] = {}
+    documents: dict[int, int] = {}
+    # A few long documents may fill the pool. Then look again, past them.
+    for _ in range(min(top_k, len(_REPEATS))):
+        seen = set(documents.values())
+        by_words = _by_words(db, match, where, seen, size) if match else {}
+        by_meaning = _by_meaning(db, near, seen, size)
+        words |= by_words
+        meaning |= by_meaning
+        documents |= {key: _document(db, key) for key in by_words | by_meaning}
+        if max(len(by_words), len(by_meaning)) < size or len(set(documents.values())) >= top_k:
+            break
+    scores = _fused(words, meaning, near) if meaning else words
+    return _spread(scores, documents)[:top_k]
+
+
+def _worth_seeking(db: Connection, terms: list[str]) -> list[str]:
+    """Each term costs time on every match. So of many, keep the rarest that occur at all."""
+    if len(terms) <= _FEW_TERMS:
+        return terms
+    if len(terms) > _MOST_WEIGHED:  # the question is at one end of a pasted text
+        terms = terms[: _MOST_WEIGHED // 2] + terms[-_MOST_WEIGHED // 2 :]
+    enough = 1 if len(terms) <= _MOST_TERMS else 200
+    query = "SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)"
+    counts = {term: db.execute(query, (f'"{term}"', enough)).fetchone()[0] for term in terms}
+    return sorted(filter(counts.get, terms), key=counts.__getitem__)[:_MOST_TERMS]
+
+
+def _passages_of(documents: Collection[int]) -> str:
+    return f"SELECT key FROM passages WHERE document IN ({', '.join(map(str, documents))})"
+
+
+def _by_words(
+    db: Connection, match: str, where: Filter, without: Collection[int], size: int
+) -> dict[int, float]:
+    # The "+" stops SQLite from running the whole match again for each allowed row.
+    allowed = where.allows("+words.rowid")
+    if without:
+        allowed += f" AND +words.rowid NOT IN ({_passages_of(without)})"
+    query = f"SELECT rowid, -bm25(words) AS s FROM words(?) WHERE {allowed} ORDER BY s DESC LIMIT ?"
+    return dict(db.execute(query, (match, size)))
+
+
+def _by_meaning(
+    db: Connection, near: dict[int, float], without: Collection[int], size: int
+) -> dict[int, float]:
+    skipped = {key for (key,) in db.execute(_passages_of(without))} if near and without else ()
+    keys = (key for key, similarity in near.items() if similarity > 0 and key not in skipped)
+    return {key: near[key] for key in heapq.nlargest(size, keys, key=near.__getitem__)}
+
+
+def _document(db: Connection, passage: int) -> int:
+    return int(db.execute("SELECT document FROM passages WHERE key = ?", (passage,)).fetchone()[0])
+
+
+def _fused(
+    words: dict[int, float], meaning: dict[int, float], near: dict[int, float]
+) -> dict[int, float]:
+    """A mean of both scores, each scaled so that its best is 1.
+
+    Unlike a fusion of ranks, this lets a clear winner of one ranking beat the other's guesses.
+    """
+    best_words = max(words.values(), default=1.0)
+    # Some models find all texts alike, so similarity counts from the pool's lowest.
+    low, high = min(meaning.values()) if len(meaning) > _POOL else 0.0, max(meaning.values())
+    return {
+        key: (1 - _MEANING) * words.get(key, 0.0) / best_words
+        + _MEANING * (max(near.get(key, 0.0) - low, 0.0) / (high - low) if high > low else 1.0)
+        for key in words | meaning
+    }
+
+
+def _spread(scores: dict[int, float], documents: dict[int, int]) -> list[tuple[int, float]]:
+    """Best first, with each further passage of a document counting for less."""
+    taken: Counter[int] = Counter()
+    spread = []
+    for key in sorted(scores, key=lambda key: (-scores[key], key)):
+        spread.append((key, scores[key] * _REPEATS[min(taken[documents[key]], len(_REPEATS) - 1)]))
+        taken[documents[key]] += 1
+    return sorted(spread, key=lambda pair: -pair[1])

@@ -1,0 +1,58 @@
+"""Reading JSON Lines and JSON: each record is a passage of `name: value` lines."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from brain.retrieval._documents import tidy
+from brain.retrieval._readers.outline import Outline, UnreadableError
+from brain.retrieval._readers.text import read_code
+
+# Numbers stay as they were written, which is how they will be searched for.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+_BETWEEN = re.compile(r"[\s,\x1e]*")
+
+
+def read_lines(text: str, outline: Outline) -> None:
+    """Records may also span lines, or stand in one list."""
+    try:
+        records = list(_values(text))
+    except json.JSONDecodeError as error:
+        raise UnreadableError(f"line {error.lineno} is not JSON ({error.msg})") from None
+    if len(records) == 1 and isinstance(records[0], list):
+        records = records[0]
+    for number, record in enumerate(records, 1):
+        outline.place = {"row": number}
+        outline.code(tidy("\n".join(_fields(record, ""))))
+
+
+def read_json(text: str, outline: Outline) -> None:
+    try:
+        read_lines(text, outline)
+    except UnreadableError:  # settings files have comments
+        read_code(text, outline)
+
+
+def _values(text: str) -> Iterator[Any]:
+    at = 0
+    while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
+        value, at = _DECODER.raw_decode(text, gap.end())
+        yield value
+
+
+def _fields(value: Any, name: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _fields(each, f"{name}.{key}"[-100:] if name else key[:100])
+    elif isinstance(value, list) and any(isinstance(each, dict | list) for each in value):
+        for each in value:
+            yield from _fields(each, name)
+    elif text := ", ".join(map(_scalar, value)) if isinstance(value, list) else _scalar(value):
+        yield f"{name}: {text}" if name else text
+
+
+def _scalar(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
