@@ -70,6 +70,6 @@ def _target(record: Record, pending: dict[str, Any]) -> str:
             f"answers={{id: decision}}, with ids from {list(pending)}."
         )
     # With none open, it can only be the last decision again, as after a crash.
-    for key in pending or reversed(record.decisions):
-        return key
+    if known := list(pending or record.decisions):
+        return known[-1]
     raise ValueError(f"Run {record.id!r} is not waiting for a decision. Resume without one.")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from brain._runtime import outcome
 from brain._runtime.frame import INHERIT, Frame
 from brain._runtime.scope import Scope
+from brain._runtime.threads import in_thread
 from brain._values.checks import describe
 from brain._values.plain import digest
 from brain._values.prompt import Filled
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from brain._runtime.pattern import BasePattern
 
 MAX_DEPTH = 64
+_SHALLOW = 16
 
 
 def pattern_name(pattern: object) -> str:
@@ -72,11 +75,23 @@ def run_span(
                     "pattern that runs itself without end, or use a Loop."
                 )
             frame.announce()
-            span.value = _checked(name, body(span.task))
+            if frame.depth > _SHALLOW and _stack_is_short():
+                span.value = _checked(name, in_thread(lambda: body(span.task)))
+            else:
+                span.value = _checked(name, body(span.task))
     except Exception as error:
         if span.exception is not error:
             raise
     return span
+
+
+def _stack_is_short() -> bool:
+    """Deep nesting can reach Python's recursion limit before ours. A new thread has a new stack."""
+    try:
+        sys._getframe(sys.getrecursionlimit() // 2)
+    except ValueError:
+        return False
+    return True
 
 
 def result_of(span: Span) -> PatternResult:

@@ -156,7 +156,7 @@ class Frame:
         span.basis, span.loose = basis, by_place or not own_thread
         with self.run.lock:
             try:
-                twin = self.past and self.past.take(span, by_place=by_place, own_thread=own_thread)
+                twin = self.past.take(span, by_place, own_thread) if self.past else None
             except Diverged as change:
                 self.halt = self._diverged(change)
                 raise self.halt from None

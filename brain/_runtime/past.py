@@ -27,7 +27,7 @@ class Past:
             if entry.loose:
                 self._loose.setdefault(_group(entry), deque()).append(entry)
 
-    def take(self, span: Span, *, by_place: bool, own_thread: bool) -> Span | None:
+    def take(self, span: Span, by_place: bool, own_thread: bool) -> Span | None:
         """The recorded twin of `span`, or None if it is new work."""
         group = self._loose.get(_group(span), deque())
         for entry in group:
@@ -86,11 +86,12 @@ def _label(span: Span) -> str:
 def reopen_failures(span: Span) -> list[Span]:
     """Mark as unfinished the failures that `span` ended on, and give the spans changed.
 
-    A failure that later work was built on stays: undoing it would undo that work too.
+    A failure that later work was built on stays, since undoing it would undo that work too. So
+    does a tool's that was put to a model, whether or not the model answered.
     """
     changed = []
     for entry in reversed(span.entries):
-        if _failed(entry):
+        if _failed(entry) and entry.kind == span.entries[-1].kind:
             changed += reopen_failures(entry)
             if entry.state == DONE and entry.kind not in ("fork", "branch"):
                 entry.state, entry.exception, entry.loose = OPEN, None, span.kind != "run"

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import attrs
 
 from brain._values.usage import Usage
 
-T = TypeVar("T")
 
-
-def _tuple(items: Iterable[T]) -> tuple[T, ...]:
+def _tuple(items: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(items)
 
 

@@ -102,7 +102,8 @@ def _describe(value: Any) -> str:
         return str(value.to_csv())
     if is_subclass(cls, "numpy", "ndarray"):
         return to_text(value.tolist())
-    if cls.__str__ is object.__str__ and cls.__repr__ is object.__repr__:  # only an address
+    if not any("__str__" in vars(c) or "__repr__" in vars(c) for c in cls.__mro__[:-1]):
+        # Its own text would be only an address.
         names = [name for name in dir(value) if not name.startswith("_")]
         own = [n for n in names if n in getattr(value, "__dict__", getattr(cls, "__slots__", ()))]
         return f"{cls.__name__}({', '.join(f'{n}={getattr(value, n, None)!r}' for n in own)})"

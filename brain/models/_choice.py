@@ -40,7 +40,7 @@ def _has_engine() -> bool:
 def as_model(spec: ModelLike) -> Model:
     """The model object for a name, a list or an object."""
     if hasattr(spec, "complete") and not isinstance(spec, type):
-        return spec  # type: ignore[return-value]
+        return spec
     check_model(spec)
     from brain.models._names import named_model
 

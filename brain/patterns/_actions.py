@@ -21,6 +21,7 @@ _FINAL, _THOUGHT = _label("final[ _]answer"), _label("thought")
 _INVENTED = _label("observation|final[ _]answer|thought|action")
 _NAMED = re.compile(r"[`*\"']{0,3}([\w.-]{1,128})[`*\"']{0,3}[ \t]*(?:[(\[](.*)[)\]])?", re.S)
 _NAME_KEYS = ("tool", "tool_name", "action", "function", "name")
+_BEGUN = re.compile(rf'\{{\s{{0,20}}"(?:{"|".join(_NAME_KEYS)})": ?"([\w.-]{{1,128}})"')
 _INPUT_KEYS = ("arguments", "args", "action_input", "tool_input", "input", "parameters")
 
 
@@ -30,11 +31,10 @@ def read_action(reply: Reply, tools: Container[str], *, typed: bool, id: str) ->
     The model cannot know a result before the tool has run, so any observation or final answer
     after the call is invented.
     """
-    text = reply.text
-    action, final = _ACTION.search(text), _FINAL.search(text)
-    if reply.tool_calls or (final and not (action and action.start() < final.start())):
+    if reply.tool_calls:
         return reply
-    if action:
+    text = _FINAL.split(reply.text, maxsplit=1)[0]  # a call inside the answer is only quoted
+    if action := _ACTION.search(text):
         thought = text[: action.start()]
         call = _written_call(_INVENTED.split(text[action.end() :], maxsplit=1)[0], tools)
     else:
@@ -55,17 +55,31 @@ def _written_call(text: str, tools: Container[str]) -> tuple[str, Any] | None:
         return None  # prose, such as "Action: none"
     given = (rest[0] if rest else named[2] or "").strip()
     try:
-        data = parse_json(given) if given.startswith(("{", "`")) else None
+        data = parse_json(given) if given.startswith(("{", "`")) else _keywords(given)
     except ValueError:
-        data = None  # the tool tells the model what is wrong with it
+        data = None  # it is one bare argument, or else the tool tells the model what is wrong
     return named[1], data if isinstance(data, dict) else given.removesuffix("```").strip("\"' \n")
+
+
+def _keywords(text: str) -> dict[str, Any]:
+    """Arguments written as in Python: `a=2, b="x"`."""
+    import ast
+
+    try:
+        call = ast.parse(f"f({text})", mode="eval").body
+        if isinstance(call, ast.Call) and not call.args:
+            return {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
+    except (SyntaxError, RecursionError, MemoryError, TypeError):
+        pass
+    raise ValueError(text)
 
 
 def _json_call(text: str, tools: Container[str], typed: bool) -> tuple[str, Any] | None:
     try:
         data = parse_json(text)
     except ValueError:
-        return None
+        begun = _BEGUN.search(text)  # a broken call is still a call, and no answer
+        return (begun[1], text[begun.start() :]) if begun and begun[1] in tools else None
     if isinstance(data, dict) and isinstance(data.get("function"), dict):
         data = data["function"]
     if not isinstance(data, dict):

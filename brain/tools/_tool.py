@@ -64,7 +64,8 @@ class Tool(Generic[P, R]):
         self.idempotent = idempotent
         self._given_schema = schema
         # On a method, the model must not be offered `self`.
-        callee = functools.partial(function, None) if _is_method(function) else function
+        callee: Any = function
+        callee = functools.partial(callee, None) if _is_method(function) else callee
         self.parameters = Parameters(self.name, callee, notes, schema)
         self.schema = self.parameters.schema
         self.spec = ToolSpec(self.name, self.description, self.schema)
@@ -81,7 +82,7 @@ class Tool(Generic[P, R]):
         if frame is None:
             return self.function(*args, **kwargs)
         bound = inspect.signature(self.function).bind(*args, **kwargs)
-        arguments = {}
+        arguments: dict[str, Any] = {}
         for name, value in bound.arguments.items():
             kind = bound.signature.parameters[name].kind
             if kind is inspect.Parameter.VAR_POSITIONAL:
@@ -102,7 +103,7 @@ class Tool(Generic[P, R]):
             return self
         return _rebuilt(self.function.__get__(instance, owner), self._options())
 
-    def renamed(self, name: str) -> Tool[P, R]:
+    def renamed(self, name: str) -> Tool[..., R]:
         return _rebuilt(self.function, {**self._options(), "name": name})
 
     def _options(self) -> dict[str, Any]:
@@ -143,7 +144,7 @@ def _docstring(function: Any) -> str | None:
         function = function.func
     if inspect.isroutine(function) or inspect.isclass(function):
         return function.__doc__
-    return type(function).__call__.__doc__ or function.__doc__  # type: ignore[no-any-return]
+    return type(function).__call__.__doc__ or function.__doc__
 
 
 def tool_name(text: str) -> str:

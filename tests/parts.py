@@ -1,0 +1,52 @@
+"""Small patterns, written as a user would write them, that many tests build on."""
+
+from brain.patterns import BasePattern, PatternResult, ask_model
+from brain.testing import ScriptedModel
+
+
+def echo_model(**options):
+    return ScriptedModel(lambda messages: f"<{messages[-1].text}>", **options)
+
+
+class Ask(BasePattern):
+    """Makes `times` model calls, each on the reply before."""
+
+    def __init__(self, times=1, name=None):
+        self.times, self.name = times, name
+
+    def run(self, task, **kwargs):
+        for _ in range(self.times):
+            task = ask_model(task).text
+        return PatternResult(answer=task, iterations=self.times)
+
+
+class Do(BasePattern):
+    """A pattern whose `run` is the given function."""
+
+    def __init__(self, body, name=None):
+        self.body, self.name = body, name
+
+    def run(self, task, **kwargs):
+        answer = self.body(task)
+        return answer if isinstance(answer, PatternResult) else PatternResult(answer=str(answer))
+
+
+def boom(task):
+    raise RuntimeError("boom")
+
+
+def decline(task):
+    return PatternResult(answer="half", ok=False, error="no luck")
+
+
+class Calls(list):
+    """A function step that notes each task that it gets, and adds a mark to it."""
+
+    __name__ = "calls"
+
+    def __init__(self, mark="!"):
+        self.mark = mark
+
+    def step(self, task):
+        self.append(task)
+        return task + self.mark

@@ -1,0 +1,93 @@
+import asyncio
+import threading
+
+import pytest
+
+from brain.patterns import HITL, Agent, Loop, Parallel, ReActAgent, Runner, current_run
+from brain.testing import ScriptedModel, ToolCall
+from tests.parts import Do, boom, echo_model
+
+
+def test_a_stream_has_events_from_every_depth_and_ends_with_the_result():
+    inner = Agent(name="inner", model=ScriptedModel(["deep down"]))
+    model = ScriptedModel([ToolCall("inner", {"task": "dig"}), "up"])
+    events = list(ReActAgent([inner], name="outer", model=model).stream("x"))
+    tokens = [(event.path, event.data) for event in events if event.kind == "token"]
+    below = ("outer", "inner", "inner")
+    assert tokens == [(below, "deep"), (below, " down"), (("outer",), "up")]
+    assert [event.data for event in events if event.kind.startswith("tool")] == [
+        {"name": "inner", "arguments": {"task": "dig"}},
+        {"name": "inner", "result": "deep down", "ok": True},
+    ]
+    kinds = [event.kind for event in events]
+    assert kinds.count("start") == kinds.count("end") == 5
+    assert events[-1].result.answer == "up"
+
+
+def test_a_stream_ends_with_a_pause_that_can_be_resumed():
+    review = HITL()
+    *_, waiting, last = review.stream("x")
+    assert (waiting.kind, waiting.data) == ("waiting", last.result.waiting_for)
+    assert review.resume(last.result, "approve").ok
+
+
+def test_leaving_a_stream_starts_no_further_call():
+    model, heard = echo_model(), []
+    runner = Runner(Loop(Agent(), max_iterations=50), model=model, on_event=heard.append)
+    stream = runner.stream("x")
+    next(event for event in stream if event.kind == "token")
+    stream.close()
+    assert len(model.calls) == 1
+    assert heard[-1].result.stop_reason == "cancelled"
+
+
+def test_a_stream_raises_what_run_would():
+    with pytest.raises(RuntimeError, match="boom"):
+        list(Do(boom).stream("x"))
+
+
+def test_a_pattern_can_stream_its_child():
+    def relay(task):
+        return "|".join(e.data for e in Agent().stream(task) if e.kind == "token")
+
+    result = Runner(Do(relay), model=ScriptedModel(["a b"])).run("x")
+    assert (result.answer, result.usage.model_calls) == ("a| b", 1)
+
+
+def test_async_callers_get_the_same():
+    async def main():
+        agent = Agent(model=echo_model())
+        return await agent.arun("a"), [event async for event in agent.astream("b")]
+
+    result, events = asyncio.run(main())
+    assert (result.answer, events[-1].result.answer) == ("<a>", "<b>")
+
+
+def test_cancelling_arun_cancels_the_run():
+    asleep, ended = threading.Event(), threading.Event()
+    nap = Do(lambda task: (asleep.set(), current_run().sleep(3600)))
+
+    def listen(event):
+        if event.result and event.path == ("Runner",) and event.result.stop_reason == "cancelled":
+            ended.set()
+
+    async def main():
+        task = asyncio.create_task(Runner(Parallel([nap, nap]), on_event=listen).arun("x"))
+        await asyncio.to_thread(asleep.wait, 30)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+    asyncio.run(main())
+    assert ended.wait(30)
+
+
+def test_a_listener_that_raises_is_logged_and_harms_nothing(caplog, capsys):
+    heard = []
+    pattern = Do(lambda task: current_run().emit("progress", done=1))
+    result = Runner(pattern, on_event=[boom, heard.append]).run("secret", run_id="r1")
+    assert result.ok
+    assert [event.data for event in heard if event.kind == "progress"] == [{"done": 1}]
+    record = caplog.records[1]
+    assert (record.name, record.run_id, record.path) == ("brain", "r1", "Runner/Do")
+    assert "secret" not in caplog.text
+    assert capsys.readouterr().out == ""

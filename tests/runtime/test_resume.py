@@ -1,0 +1,196 @@
+"""Resuming within one process."""
+
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from brain.errors import ChangedCodeError, ConfigError, RunBusyError, UnknownRunError
+from brain.patterns import (
+    HITL,
+    Agent,
+    Budget,
+    Debate,
+    Parallel,
+    PatternChain,
+    ReActAgent,
+    Runner,
+    ask_human,
+    ask_model,
+    current_run,
+    once,
+    parallel_map,
+)
+from brain.testing import ScriptedModel, ToolCall
+from tests.parts import Ask, Calls, Do, boom, echo_model
+
+
+def test_finished_work_is_not_done_again():
+    model, calls, rolls = echo_model(), Calls(), []
+
+    def body(task):
+        rolls.append(once(random.random))
+        text = PatternChain([calls.step]).run(ask_model(task).text).answer
+        return f"{text} {ask_human('Well?', text)}"
+
+    runner = Runner(Do(body), model=model)
+    result = runner.resume(runner.run("x"), "fine")
+    assert (result.answer, len(model.calls), calls) == ("<x>! fine", 1, ["<x>"])
+    assert rolls[0] == rolls[1]
+
+
+def test_changing_a_value_does_not_change_the_record():
+    def body(task):
+        items, result = once(list), PatternChain([str.upper]).run(task)
+        items.append(1)
+        result.answer += "!"
+        ask_human("Go on?")
+        return f"{items} {result.answer}"
+
+    pattern = Do(body)
+    assert pattern.resume(pattern.run("x"), "yes").answer == "[1] X!"
+
+
+def test_a_recorded_exception_is_raised_again():
+    calls = Calls()
+
+    def body(task):
+        try:
+            once(lambda: boom(calls.step(task)))
+        except RuntimeError as error:
+            return f"{error} {ask_human('Go on?')}"
+
+    pattern = Do(body)
+    assert (pattern.resume(pattern.run("x"), "yes").answer, calls) == ("boom yes", ["x"])
+
+
+def test_resuming_twice_has_its_effect_once():
+    calls = Calls()
+    chain = PatternChain([HITL(), calls.step])
+    paused = chain.run("x")
+    assert chain.resume(paused, "approve") == chain.resume(paused, "approve")
+    assert (calls, paused.suspended) == (["x"], True)
+    with pytest.raises(ValueError, match="already decided"):
+        chain.resume(paused, "reject")
+
+
+def test_a_second_thread_cannot_resume_at_the_same_time():
+    entered, leave = threading.Event(), threading.Event()
+    chain = PatternChain([HITL(), Do(lambda task: (entered.set(), leave.wait(30)))])
+    paused = chain.run("x")
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(chain.resume, paused, "approve")
+        entered.wait(30)
+        with pytest.raises(RunBusyError):
+            chain.resume(paused, "approve")
+        leave.set()
+    assert first.result().ok
+
+
+def test_a_runner_finds_a_paused_run_by_its_id():
+    runner = Runner(HITL())
+    runner.run("x", run_id="ticket-7")
+    assert runner.resume("ticket-7", "approve").answer == "x"
+    with pytest.raises(UnknownRunError, match="ticket-8"):
+        runner.resume("ticket-8", "approve")
+
+
+def test_a_runner_can_take_over_a_run_but_not_be_left_out():
+    chain = PatternChain([HITL(), Ask()])
+    assert Runner(chain, model=echo_model()).resume(chain.run("x"), "approve").answer == "<x>"
+    with pytest.raises(ConfigError, match="started by a Runner"):
+        chain.resume(Runner(chain, budget=Budget(usd=1)).run("x"), "approve")
+
+
+def test_context_and_idempotency_key_are_the_same_after_a_resume():
+    seen = []
+
+    def body(task):
+        seen.append((current_run().idempotency_key, current_run().context))
+        return ask_human("Go on?")
+
+    runner = Runner(PatternChain([Do(body), Do(body)]))
+    runner.resume(runner.run("x", context="ada"), "yes")
+    assert seen[0] == seen[1] != seen[2]
+    assert seen[2][1] == "ada"
+
+
+def test_children_in_a_thread_pool_resume_in_any_order():
+    model, order = echo_model(), list("abcdef")
+
+    def body(task):
+        with ThreadPoolExecutor(3) as pool:
+            answers = sorted(result.answer for result in pool.map(Ask().run, order))
+        order.reverse()
+        return "".join(answers) + ask_human("Go on?")
+
+    runner = Runner(Do(body), model=model)
+    assert runner.resume(runner.run("x"), "!").answer == "<a><b><c><d><e><f>!"
+    assert len(model.calls) == 6
+
+
+def test_a_failure_stays_one_unless_it_is_retried():
+    model, calls = ScriptedModel(["one", OSError("down"), "two"]), Calls()
+    runner = Runner(PatternChain([calls.step, Ask(2)]), model=model)
+    failed = runner.resume(runner.run("x"))
+    assert (failed.ok, len(model.calls)) == (False, 2)
+    done = runner.resume(failed, retry_failed=True)
+    assert (done.answer, done.usage.model_calls, calls) == ("two", 3, ["x"])
+
+
+def test_retrying_failures_runs_only_the_failed_branches():
+    calls, model = Calls(), ScriptedModel([OSError("down"), "up"])
+    runner = Runner(Parallel([Agent(), calls.step]), model=model)
+    assert runner.resume(runner.run("x"), retry_failed=True).ok
+    assert calls == ["x"]
+
+
+def test_retrying_leaves_a_failure_that_the_model_was_already_told_of():
+    calls = Calls()
+    model = ScriptedModel([ToolCall("pay", {"task": "5"}), OSError("down"), "It failed."])
+    runner = Runner(ReActAgent({"pay": lambda task: boom(calls.step(task))}), model=model)
+    assert runner.resume(runner.run("x"), retry_failed=True).answer == "It failed."
+    assert calls == ["5"]
+
+
+def test_a_rejection_is_not_retried():
+    runner = Runner(PatternChain([HITL(), str.upper]))
+    rejected = runner.resume(runner.run("x"), "reject")
+    assert runner.resume(rejected, retry_failed=True).stop_reason == "rejected"
+
+
+def test_edited_prompts_do_not_strand_a_run():
+    def build(words, model):
+        debate = Debate([Agent(words), HITL(str.lower)], prompt=words + " {others}")
+        return Runner(PatternChain([Do(lambda task: ask_model(words).text), debate]), model=model)
+
+    model = ScriptedModel(["a", "b", "c"])
+    first = build("Old", model)
+    paused = first.resume(first.run("x"), "approve")
+    assert build("New", model).resume(paused, "approve").answer == "c"
+    assert len(model.calls) == 3
+
+
+@pytest.mark.parametrize(
+    ("changed", "where"),
+    [
+        (lambda pay: (once(pay, "first"), Ask().run("a")), "reaches once.step. .* has .*'Ask'"),
+        (lambda pay: (Ask().run("b"), once(pay, "x")), "'Ask' with 'b' .* 'Ask' with 'a'"),
+        (lambda pay: (Ask().run("a"), once(pay, "x")), "has the human step"),
+        (lambda pay: parallel_map(lambda n: once(pay, n), "ab"), "parallel branches"),
+        (lambda pay: Ask().run("a"), "ends before the human step"),
+    ],
+)
+def test_another_course_stops_before_any_new_effect_and_says_where(changed, where):
+    pay = Calls()
+
+    def build(body):
+        return Runner(PatternChain([Do(lambda t: body(pay.step)), pay.step]), model=echo_model())
+
+    original = build(lambda pay: (Ask().run("a"), ask_human("Pay?")) and "paid")
+    stopped = build(changed).resume(original.run("x"), "yes")
+    assert (stopped.stop_reason, pay) == ("error", [])
+    with pytest.raises(ChangedCodeError, match=f"In Runner > PatternChain > Do, .*{where}"):
+        raise stopped.exception
+    assert original.resume(stopped).answer == "paid!"
