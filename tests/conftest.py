@@ -23,3 +23,8 @@ def shared_data():
             return [json.loads(line) for line in lines]
 
     return read
+
+
+@pytest.fixture
+def stubbed_providers():
+    pass

@@ -1,0 +1,34 @@
+# Each target does its own set-up. It needs Python 3.11 or later, make and git.
+PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo python3)
+VENV ?= .venv
+BIN := $(VENV)/bin
+QUESTION ?= Which database does Index use for keyword search?
+
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint docs servers
+
+demo: $(VENV)/.local
+	$(BIN)/brain ask "$(QUESTION)" --docs docs
+
+test: $(VENV)/.dev servers
+	PATH="$$PATH:$(abspath $(VENV))/servers/bin" $(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict brain
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+servers: | $(BIN)/python
+	@sh .ci/servers $(VENV)/servers
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,58 @@
+site_name: brain.patterns
+site_description: Compose LLM agent patterns in plain Python.
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+nav:
+  - Home: index.md
+  - Guides:
+      - patterns.md
+      - answering.md
+      - custom.md
+      - results.md
+      - running.md
+      - models.md
+      - local-model.md
+      - tools.md
+      - documents.md
+      - parsing.md
+      - testing.md
+  - reference.md
+
+markdown_extensions:
+  - tables
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            members_order: source
+            filters: ["!^_"]
+            docstring_options:
+              warn_missing_types: false
+              warn_unknown_params: false
+
+validation:
+  omitted_files: warn
+  anchors: warn
