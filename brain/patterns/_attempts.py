@@ -94,5 +94,6 @@ class Attempts:
         report = {"score": best.score, **self.history()}
         if best.sources is not None:
             numbers = cited(best.answer, self.question, best.sources)
-            report.update(sources=best.sources, question=self.question, cited=numbers)
+            question = best.result.metadata.get("question", self.question)
+            report.update(sources=best.sources, question=question, cited=numbers)
         return report

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from brain._values import checks
-from brain.errors import ContextOverflowError
+from brain.errors import ConfigError, ContextOverflowError, CutOffError, OutputError, WrongTypeError
 from brain.patterns._author import (
     BasePattern,
+    Message,
     ModelLike,
     PatternResult,
     Prompt,
@@ -15,35 +18,78 @@ from brain.patterns._author import (
     ask_model,
     current_run,
 )
+from brain.patterns._sources import Sources, cited, numbered, strongest
+from brain.retrieval import Index
 from brain.retrieval._retrieve import retrieve, search_function
 
 ANSWER = """\
 {passages}
 
-Answer the question from the passages above, in a sentence or two. Cite them like [1]. \
-If they do not hold the answer, say so.
-
 Question: {task}"""
 
+# A small model follows an example where it ignores an instruction. Opening with the citation
+# also keeps it from asking the question back.
+PREAMBLE = (
+    Message(
+        "system",
+        "Answer the question from the numbered passages, keeping to their exact words for names, "
+        "numbers and terms. Cite each passage that you use. Answer in the question's language, "
+        "and as fully as it needs. If the passages do not hold the answer, say so.",
+    ),
+    Message(
+        "user",
+        "[1] The harbour was dredged in 1902. Its lighthouse, designed by the Scottish engineer "
+        "Ellen Marsh, burned whale oil until 1931.\n\nQuestion: Who designed the lighthouse?",
+    ),
+    Message(
+        "assistant",
+        "According to [1], the lighthouse was designed by the Scottish engineer Ellen Marsh.",
+    ),
+    Message(
+        "user",
+        "[1] Barley is sown in spring.\n\n[2] Malt is made by steeping barley in water for about "
+        "two days and drying it in a kiln.\n\nQuestion: How does barley become malt?",
+    ),
+    Message(
+        "assistant",
+        "According to [2], malt is made by steeping barley in water for about two days and "
+        "drying it in a kiln.",
+    ),
+)
+
 NOTHING_FOUND = "I found nothing about that in the documents."
+
+_KEYWORD_CUTOFF = 0.7
+_SENTENCE = re.compile(r".+?(?:[.!?]\s+|[。！？\n]\s*|$)", re.DOTALL)
 
 
 class RAGAgent(BasePattern):
     """Answer from retrieved passages, and cite them.
 
     `metadata["sources"]` lists the passages that the model was given, so `[1]` is the first.
-    With no hits it says so, and calls no model.
+    `metadata["cited"]` has the numbers that the answer cites; if it cites none, that of the
+    passage closest to it. With no hits it says so, and calls no model.
+
+    A reply that reaches the token limit is a failure that keeps its text, unless the model was
+    only repeating itself: then the answer is what it said before that.
 
     Args:
         retriever: An `Index`, `f(query)` or `f(query, top_k)`, giving strings, dicts or hits.
         top_k: The most passages to use. Fewer are sent if they overflow the model's context.
+        cutoff: Leave out hits that score under this share of the best, unless they cover another
+            part of the question. By default 0.7 for an `Index`'s keyword scores, and otherwise
+            0, which keeps all.
         prompt: With `{passages}` and `{task}`.
+        preamble: The messages before the prompt. By default instructions and two short examples,
+            or none if you give a `prompt`.
         nothing_found: The answer when there are no hits.
 
     >>> from brain.testing import ScriptedModel
-    >>> rag = RAGAgent(lambda query: ["Ada was born in 1815."], model=ScriptedModel(["1815 [1]"]))
-    >>> rag.run("When was Ada born?").metadata["sources"][0]["text"]
-    'Ada was born in 1815.'
+    >>> passages = ["Babbage was born in 1791.", "Ada was born in 1815."]
+    >>> rag = RAGAgent(lambda query: passages, model=ScriptedModel(["In 1815 [2]."]))
+    >>> result = rag.run("When was Ada born?")
+    >>> result.answer, result.metadata["cited"]
+    ('In 1815 [2].', [2])
     """
 
     def __init__(
@@ -51,7 +97,9 @@ class RAGAgent(BasePattern):
         retriever: Any,
         *,
         top_k: int = 5,
+        cutoff: float | None = None,
         prompt: str = ANSWER,
+        preamble: Sequence[Message] | None = None,
         nothing_found: str = NOTHING_FOUND,
         name: str | None = None,
         model: ModelLike | None = None,
@@ -60,30 +108,72 @@ class RAGAgent(BasePattern):
         search_function(retriever)  # refuses what is no retriever
         self.retriever = retriever
         self.top_k = checks.whole_number("top_k", top_k)
+        if cutoff is not None and checks.amount("cutoff", cutoff) > 1:
+            raise ConfigError(f"cutoff is a share of the best score, from 0 to 1, got {cutoff}.")
+        self.cutoff = cutoff
         self.prompt = Prompt(prompt, "passages", "task")
+        if preamble is None:
+            preamble = PREAMBLE if prompt == ANSWER else ()
+        if not isinstance(preamble, list | tuple) or not all(type(m) is Message for m in preamble):
+            raise WrongTypeError(
+                f'preamble must be a list such as [Message("system", text)], '
+                f"got {checks.describe(preamble)}."
+            )
+        self.preamble = tuple(preamble)
         self.nothing_found = checks.text("nothing_found", nothing_found)
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         brief = current_run().handover
         query = brief.question if brief and brief.sources is None else task
+        sources: Sources = []
         try:
-            sources = retrieve(self.retriever, query, self.top_k)
-            answer, sources = self._answer(task, sources) if sources else (self.nothing_found, [])
+            sources += self._select(retrieve(self.retriever, query, self.top_k), query)
+            result = PatternResult(self._answer(task, sources) if sources else self.nothing_found)
+        except OutputError as error:
+            result = PatternResult.from_error(error, answer=error.reply.text if error.reply else "")
         except Exception as error:
-            return PatternResult.from_error(error)
-        step = Step(0, "", "retrieve", query, f"{len(sources)} passages", answer)
-        return PatternResult(answer, [step], 1, metadata={"sources": sources, "question": query})
+            result = PatternResult.from_error(error)
+        found = f"{len(sources)} passage{'' if len(sources) == 1 else 's'}"
+        result.steps, result.iterations = [Step(0, "", "retrieve", query, found, result.answer)], 1
+        numbers = cited(result.answer, query, sources)
+        result.metadata = {"sources": sources, "question": query, "cited": numbers}
+        return result
 
-    def _answer(self, task: str, sources: list[dict[str, Any]]) -> tuple[str, list[dict[str, Any]]]:
+    def _select(self, hits: Sources, query: str) -> Sources:
+        cutoff = self.cutoff
+        if cutoff is None and hits and isinstance(self.retriever, Index):
+            # Up to 1, a score is a blend with meaning, or rests on words that most passages have.
+            cutoff = _KEYWORD_CUTOFF if (hits[0]["score"] or 0) > 1 else 0
+        return strongest(hits, query, cutoff) if cutoff else hits
+
+    def _answer(self, task: str, sources: Sources) -> str:
+        """Ask the model. What does not fit its context is taken off the end of `sources`."""
+        preamble = self.preamble
         while True:
+            prompt = self.prompt.fill(passages=numbered(sources), task=task)
             try:
-                reply = ask_model(self.prompt.fill(passages=numbered(sources), task=task))
-                return reply.text.strip(), sources
+                reply = ask_model([*preamble, Message("user", str(prompt))])
             except ContextOverflowError:
-                if len(sources) == 1:
+                if len(sources) > 1:
+                    del sources[len(sources) * 2 // 3 :]
+                elif preamble is PREAMBLE:
+                    preamble = PREAMBLE[:1]  # the examples matter less than the last passage
+                else:
                     raise
-                sources = sources[: (len(sources) + 1) // 2]
+                continue
+            except CutOffError as error:
+                if said := _before_loop(error.reply.text if error.reply else ""):
+                    return said
+                raise
+            if not reply.text.strip():
+                raise OutputError("The model gave an empty answer.", reply)
+            return reply.text.strip()
 
 
-def numbered(sources: list[dict[str, Any]]) -> str:
-    return "\n\n".join(f"[{i}] {source['text']}" for i, source in enumerate(sources, 1))
+def _before_loop(text: str) -> str:
+    """What a reply said before it began to go round in circles, or nothing if it did not."""
+    sentences = _SENTENCE.findall(text)[:-1]  # the last one is cut short
+    keys = [re.sub(r"\[\d+\]|^\d+\.\s*$|\s", "", sentence) for sentence in sentences]
+    first = {key: place for place, key in reversed(list(enumerate(keys)))}
+    end = max(first.values(), default=0) + 1
+    return "".join(sentences[:end]).strip() if len(sentences) - end >= 4 else ""

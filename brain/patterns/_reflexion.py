@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from brain._values import checks
-from brain.errors import ConfigError
+from brain.errors import ConfigError, WrongTypeError
 from brain.parsing import parse_json, parse_score
 from brain.patterns._agent import Agent
+from brain.patterns._attempts import Attempt, Attempts
 from brain.patterns._author import (
     BasePattern,
     Child,
     ChildLike,
+    Handover,
     ModelLike,
     PatternResult,
     Prompt,
@@ -20,7 +23,6 @@ from brain.patterns._author import (
     ask_model,
     current_run,
 )
-from brain.patterns._rag import numbered
 
 EVALUATE = """\
 {task}
@@ -53,7 +55,7 @@ Give a better answer, and nothing else."""
 SOURCED = """\
 {passages}
 
-Answer from the passages above alone.
+The answer must come from the passages above alone, and cite them like [1].
 
 Question: {task}"""
 
@@ -62,15 +64,41 @@ _VERDICT = {
     "properties": {"score": {"type": "number"}, "feedback": {"type": "string"}},
     "required": ["score", "feedback"],
 }
-_UNSCORED = 0.5  # with no evidence, it beats an attempt known to be poor and no other
+_DRAFT = Child(("draft", lambda answer: answer))  # so that it is listed like any other attempt
 
 
 class ReflexionAgent(BasePattern):
-    """Try, score, write a lesson, and try again with the lessons. Returns the best attempt.
+    """Try, score, write a lesson, and try again with the lessons.
 
-    >>> result = ReflexionAgent(str.upper, evaluator=lambda answer: 1.0).run("hello")
-    >>> result.answer, result.metadata["score"]
-    ('HELLO', 1.0)
+    It returns the best attempt, the earliest on a tie, and ends as `condition` at the threshold,
+    as `max_iterations`, or as `done` when there is nothing to go on, such as no score. `metadata`
+    has that attempt's `score` (None if it got none), all `scores`, and the `lessons`.
+
+    After a step that has sources, such as a `RAGAgent`, the task is the first attempt: a draft
+    answer to that step's question. A model's score is weak evidence, so where there are sources a
+    revision must also be as well supported by them as the first attempt. The scores of an
+    `evaluator` decide alone.
+
+    Args:
+        pattern: What makes the attempts. By default, one model call.
+        evaluator: A function of the answer that gives a score from 0 to 1, `(score, feedback)`,
+            or None for no score. Feedback is the lesson; without it, a model writes one. By
+            default, a model gives both.
+        threshold: The score that is good enough, from 0 to 1.
+        max_iterations: The most attempts.
+        evaluate_prompt: Asks for the score, with `{task}` and `{answer}`.
+        reflect_prompt: Asks for a lesson, with `{task}`, `{answer}` and `{score}`.
+        retry_prompt: The task of each later attempt, with `{task}`, `{answer}` and `{lessons}`.
+        sources_prompt: The `{task}` of those three where there are sources, with `{passages}`
+            and the question as `{task}`.
+
+    >>> from brain.testing import ScriptedModel
+    >>> def brief(answer):
+    ...     return (1.0, "") if len(answer) < 10 else (0.0, "Use one word.")
+    >>> model = ScriptedModel(["It is, of course, Paris.", "Paris"])
+    >>> result = ReflexionAgent(evaluator=brief, model=model).run("Capital of France?")
+    >>> result.answer, result.metadata["lessons"]
+    ('Paris', ['Use one word.'])
     """
 
     def __init__(
@@ -90,7 +118,9 @@ class ReflexionAgent(BasePattern):
         super().__init__(name=name, model=model)
         self.pattern = Child(Agent() if pattern is None else pattern)
         self.evaluator = checks.function("evaluator", evaluator)
-        self.threshold = threshold
+        self.threshold = checks.amount("threshold", threshold)
+        if threshold > 1:
+            raise ConfigError(f"threshold must be from 0 to 1, as scores are, got {threshold}.")
         self.max_iterations = checks.whole_number("max_iterations", max_iterations)
         self.evaluate_prompt = Prompt(evaluate_prompt, "task", "answer")
         self.reflect_prompt = Prompt(reflect_prompt, "task", "answer", "score")
@@ -99,54 +129,78 @@ class ReflexionAgent(BasePattern):
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("reflexion_steps", **kwargs)
-        given, draft = current_run().handover, None
-        if given and given.sources is not None:
-            steps.metadata.update(sources=given.sources, question=given.question)
-            if not given.sources:
-                return steps.finish(task)
-            draft = PatternResult(task)
-            task = self.sources_prompt.fill(task=given.question, passages=numbered(given.sources))
-        attempts: list[tuple[PatternResult, float | None]] = []
-        lessons: list[str] = []
-        brief, reason = task, "max_iterations"
-        for round in range(1, self.max_iterations + 1):
-            result = draft if draft and round == 1 else steps.run(self.pattern, brief, round=round)
-            if not result.ok:
-                if not attempts or result.stop_reason == "rejected":
-                    return steps.failed(result)
-                reason = "error"
-                break
-            score, feedback = self._evaluate(task, result.answer)
-            attempts.append((result, score))
-            if score is None or score >= self.threshold:
-                reason = "done" if score is None else "condition"
-                break
-            if round < self.max_iterations:
-                lessons.append(feedback or self._reflect(task, result.answer, score))
-                listed = "\n".join(f"- {lesson}" for lesson in lessons)
-                brief = self.retry_prompt.fill(task=task, answer=result.answer, lessons=listed)
-        best, score = max(attempts, key=lambda pair: _UNSCORED if pair[1] is None else pair[1])
-        scores = [score for _, score in attempts]
-        return steps.finish(best, reason, score=score, scores=scores, lessons=lessons)
+        tried = Attempts(task, current_run().handover, self.sources_prompt)
+        result = steps.run(_DRAFT if tried.from_draft else self.pattern, task, round=1)
+        while result.ok:
+            attempt = tried.add(result)
+            if attempt.sources == [] and (tried.from_draft or self.evaluator is None):
+                return tried.finish(steps, "done")  # nothing was found: a retry could only invent
+            try:
+                self._evaluate(attempt, tried)
+            except Exception as error:
+                return tried.failed(steps, error)
+            if reason := self._reason_to_stop(attempt, tried):
+                return tried.finish(steps, reason)
+            tried.lessons.append(attempt.feedback or self._reflect(attempt, tried))
+            lessons = "\n".join(f"- {lesson}" for lesson in dict.fromkeys(tried.lessons))
+            brief = self.retry_prompt.fill(task=tried.goal, answer=result.answer, lessons=lessons)
+            lookup = Handover(tried.question)  # a retriever must not search for the lessons
+            result = steps.run(self.pattern, brief, round=len(tried) + 1, handover=lookup)
+        if tried and result.stop_reason != "rejected":
+            return tried.finish(steps, "error")
+        return steps.failed(result, **tried.history())
 
-    def _evaluate(self, task: str, answer: str) -> tuple[float | None, str]:
+    def _evaluate(self, attempt: Attempt, tried: Attempts) -> None:
         if self.evaluator is not None:
-            verdict = self.evaluator(answer)
-            score, feedback = verdict if isinstance(verdict, tuple) else (verdict, "")
-            return None if score is None else float(score), feedback
-        prompt = self.evaluate_prompt.fill(task=task, answer=answer)
-        try:
-            text = ask_model(prompt, output=_VERDICT, lenient=True).text
-        except ConfigError:
-            raise
-        except Exception:
-            return None, ""
-        try:
-            feedback = str(parse_json(text)["feedback"])
-        except (ValueError, KeyError, TypeError):
-            feedback = ""
-        return parse_score(text, default=None), feedback
+            attempt.score, attempt.feedback = _own_verdict(self.evaluator(attempt.answer))
+        elif attempt.sources and (same := tried.earlier_like(attempt)) is not None:
+            # A second score for one answer would be noise, and a third try the same again.
+            attempt.score, attempt.eligible, attempt.repeated = same.score, False, True
+        else:
+            prompt = self.evaluate_prompt.fill(task=tried.task_of(attempt), answer=attempt.answer)
+            attempt.score, attempt.feedback = _model_verdict(_ask(prompt, _VERDICT))
+            attempt.eligible = tried.supports(attempt)
 
-    def _reflect(self, task: str, answer: str, score: float) -> str:
-        prompt = self.reflect_prompt.fill(task=task, answer=answer, score=f"{score:g}")
-        return ask_model(prompt, lenient=True).text.strip()
+    def _reason_to_stop(self, attempt: Attempt, tried: Attempts) -> str | None:
+        if attempt.score is None:
+            return "done"
+        if attempt.score >= self.threshold:
+            return "condition" if attempt.eligible else "done"
+        if len(tried) == self.max_iterations:
+            return "max_iterations"
+        return "done" if attempt.repeated else None
+
+    def _reflect(self, attempt: Attempt, tried: Attempts) -> str:
+        task, score = tried.task_of(attempt), f"{attempt.score:g}"
+        lesson = _ask(self.reflect_prompt.fill(task=task, answer=attempt.answer, score=score))
+        return lesson or f"That answer scored {score} out of 1."
+
+
+def _ask(prompt: str, output: Any = None) -> str:
+    """The reply, or nothing: a call that fails here must not cost the answer in hand."""
+    try:
+        return ask_model(prompt, output=output, lenient=True).text.strip()
+    except ConfigError:
+        raise
+    except Exception:
+        return ""  # the trace has the error
+
+
+def _model_verdict(text: str) -> tuple[float | None, str]:
+    try:
+        feedback = str(parse_json(text)["feedback"] or "").strip()
+    except (ValueError, KeyError, TypeError):
+        gives_reasons = len(text.split()) > 4 and not text.startswith(("{", "```"))
+        feedback = text if gives_reasons else ""
+    return parse_score(text, default=None), feedback
+
+
+def _own_verdict(verdict: Any) -> tuple[float | None, str]:
+    is_pair = isinstance(verdict, tuple | list) and len(verdict) == 2
+    score, feedback = verdict if is_pair else (verdict, "")
+    if score is not None and not hasattr(score, "__float__"):
+        raise WrongTypeError(
+            "An evaluator must be a plain function that gives a score from 0 to 1, "
+            f"(score, feedback) or None, got {checks.describe(verdict)}."
+        )
+    return None if score is None or math.isnan(score) else float(score), str(feedback or "")

@@ -1,0 +1,117 @@
+"""Retrieved passages: which to send, how they are shown, and whether they bear an answer out."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from typing import Any
+
+Sources = list[dict[str, Any]]
+
+_FEW = 1500  # characters; passages this short in all distract no model
+_MOSTLY = 0.5  # of an answer's words; the rest may be its own way to put things
+_CITATION = re.compile(r"\[(\d{1,4}(?:\s*[,;]\s*\d{1,4})*)\]")
+_UNSPACED = "\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af"  # compared by pairs of characters
+_WORD = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+)")
+_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_NAME_OR_NUMBER = re.compile(r"(?<=[a-z,] )[A-Z]\w+|\d+")
+_NUMBERING = re.compile(r"(?im)^ *\d{1,2}[.)] (?=\S)|\b(?:passage|source|document)s? \d+")
+# What an answer says about its sources, and so cannot have from them.
+_FRAMING = (
+    "according actually answer based correct document fact given however instead mention no not "
+    "passage provided rather said say source state stated text yes"
+)
+
+
+def numbered(sources: Sources) -> str:
+    """The passages as a model sees them."""
+    return "\n\n".join(f"[{i}] {_headed(source)}" for i, source in enumerate(sources, 1))
+
+
+def _headed(source: Any) -> str:
+    """A passage often names its subject only in its heading."""
+    if not isinstance(source, dict) or "text" not in source:
+        return str(source)  # a user's own pattern may list its sources in any form
+    about = source.get("metadata")
+    heading = about.get("heading") if isinstance(about, dict) else None
+    return f"{heading}\n{source['text']}" if heading else str(source["text"])
+
+
+def strongest(sources: Sources, query: str, cutoff: float) -> Sources:
+    """Without the hits that score under `cutoff` times the best, which mislead a small model.
+
+    A weak hit stays if it is the first to cover another part of the question.
+    """
+    scores = [source["score"] for source in sources]
+    comparable = all(score is not None and score > 0 for score in scores) and all(
+        first >= second for first, second in itertools.pairwise(scores)
+    )
+    if not comparable or sum(len(source["text"]) for source in sources) <= _FEW:
+        return sources
+    kept, open_words = [], _words(query)
+    for source in sources:
+        covered = open_words & _words(_headed(source))
+        if source["score"] >= cutoff * scores[0] or len(covered) >= 2:
+            kept.append(source)
+            open_words -= covered
+    return kept
+
+
+def citations(answer: str, sources: Sources) -> list[int]:
+    """The numbers of the passages that an answer cites, as `[1]` or `[1, 2]`."""
+    marks = " ".join(_CITATION.findall(_CODE.sub("", answer)))
+    return sorted({n for n in map(int, re.findall(r"\d+", marks)) if 1 <= n <= len(sources)})
+
+
+def cited(answer: str, question: str, sources: Sources) -> list[int]:
+    """The passages that it cites; else the one that has most of what it says, if any does."""
+    if numbers := citations(answer, sources):
+        return numbers
+    said = _words(answer)
+    new = said - _words(question)
+    passages = [_words(_headed(source)) for source in sources]
+    shared = [(len(new & words), len(said & words)) for words in passages]
+    return [shared.index(max(shared)) + 1] if any(count for _, count in shared) else []
+
+
+def as_well_supported(revision: str, draft: str, question: str, sources: Sources) -> bool:
+    """Whether the sources bear a revision out no less than the draft.
+
+    It goes by words alone. So it sees an invented name, number or wording, but cannot choose
+    between two answers that are both made of the sources' words.
+    """
+    asked, known = _words(question), _words(numbered(sources))
+
+    def weigh(answer: str) -> tuple[int, int, float]:
+        """Its invented names and numbers, and the count and share of its words that they have."""
+        answer = _NUMBERING.sub("", _CITATION.sub("", answer))
+        new = _words(answer) - asked - _words(_FRAMING)
+        invented = (_words(" ".join(_NAME_OR_NUMBER.findall(answer))) & new) - known
+        return len(invented), len(new & known), len(new & known) / len(new) if new else _MOSTLY
+
+    if is_empty(revision, question):
+        return False
+    invented, count, share = weigh(revision)
+    draft_invented, draft_count, draft_share = weigh(draft)
+    if invented != draft_invented:
+        return invented < draft_invented
+    return share >= min(draft_share, _MOSTLY) or count >= max(draft_count, 1)
+
+
+def is_empty(answer: str, question: str) -> bool:
+    """Whether it says nothing, or only asks the question back, as a small model may."""
+    said = _CITATION.sub("", answer).strip()
+    return not said or (said.endswith(("?", "？")) and _words(said) <= _words(question))
+
+
+def _words(text: str) -> set[str]:
+    """The words that carry meaning, cut short so that most forms of a word are equal."""
+    from brain.retrieval._stopwords import STOP_WORDS
+
+    found: set[str] = set()
+    for unspaced, word in _WORD.findall(text.casefold()):
+        if unspaced:
+            found.update(unspaced[i : i + 2] for i in range(max(1, len(unspaced) - 1)))
+        elif word not in STOP_WORDS:
+            found.add(word.removesuffix("s")[:6] if word.isalpha() else word)
+    return found
