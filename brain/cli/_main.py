@@ -1,0 +1,50 @@
+"""The command's entry point, where every failure becomes a message and an exit status."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import click
+
+import brain
+from brain.cli._ask import ask
+from brain.cli._terminal import show
+from brain.errors import BrainError, ConfigError
+
+FAILED, WRONG_SET_UP, INTERRUPTED = 1, 2, 130
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise  # click deals with these
+        except (KeyboardInterrupt, click.Abort):
+            show("Interrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+        except Exception as error:
+            if os.environ.get("BRAIN_DEBUG"):
+                raise
+            show(f"Error: {_describe(error)}", err=True)
+            ctx.exit(WRONG_SET_UP if isinstance(error, ConfigError) else FAILED)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, BrainError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error} (set BRAIN_DEBUG=1 to see the traceback)"
+
+
+@click.group("brain", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(brain.__version__, prog_name="brain")
+def main() -> None:
+    """Run agent patterns from the shell.
+
+    The exit status is 0 on success, 1 if the run failed, 2 for wrong usage or set-up, and 130
+    after Ctrl-C.
+    """
+
+
+main.add_command(ask)
