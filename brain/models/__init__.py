@@ -9,12 +9,35 @@ from brain._values.messages import Message, Model, Reply, Request, ToolCall, Too
 from brain._values.usage import Usage
 
 if TYPE_CHECKING:
+    from brain.models._anthropic import Anthropic
     from brain.models._local.model import Local
+    from brain.models._openai_chat import OpenAIChat
+    from brain.models._openai_responses import OpenAIResponses
+    from brain.models._prices import Price
 
-__all__ = ["Local", "Message", "Model", "Reply", "Request", "ToolCall", "ToolSpec", "Usage"]
+__all__ = [
+    "Anthropic",
+    "Local",
+    "Message",
+    "Model",
+    "OpenAIChat",
+    "OpenAIResponses",
+    "Price",
+    "Reply",
+    "Request",
+    "ToolCall",
+    "ToolSpec",
+    "Usage",
+]
 
 # `brain.patterns` imports this package, and must not pay for clients that a program never uses.
-_HOMES = {"Local": "_local.model"}
+_HOMES = {
+    "Anthropic": "_anthropic",
+    "Local": "_local.model",
+    "OpenAIChat": "_openai_chat",
+    "OpenAIResponses": "_openai_responses",
+    "Price": "_prices",
+}
 
 
 def __getattr__(name: str) -> Any:

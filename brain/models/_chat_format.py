@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from brain._values.messages import Message, Reply, ToolCall, ToolSpec
@@ -10,16 +10,18 @@ from brain._values.usage import Usage
 from brain.models._failures import broken, failure_in, refused
 from brain.models._wire import (
     Json,
-    Speech,
+    OnToken,
+    ReplyReader,
     echo_for,
     encode,
     read_arguments,
     sendable_arguments,
+    sendable_id,
 )
 
 
-def chat_messages(messages: Iterable[Message], vendor: str) -> list[Json]:
-    return [_message(message, vendor) for message in messages]
+def chat_messages(messages: Iterable[Message], vendor: str, ids: str | None = None) -> list[Json]:
+    return [_message(message, vendor, ids) for message in messages]
 
 
 def chat_tools(tools: Iterable[ToolSpec]) -> list[Json]:
@@ -32,15 +34,15 @@ def chat_tools(tools: Iterable[ToolSpec]) -> list[Json]:
     ]
 
 
-def _message(message: Message, vendor: str) -> Json:
+def _message(message: Message, vendor: str, ids: str | None) -> Json:
     sent: Json = {"role": message.role, "content": message.text}
     if message.role == "tool":
-        sent["tool_call_id"] = message.tool_call_id
+        sent["tool_call_id"] = sendable_id(message.tool_call_id, ids)
     if message.tool_calls:
         sent["content"] = message.text or None
         sent["tool_calls"] = [
             {
-                "id": call.id,
+                "id": sendable_id(call.id, ids),
                 "type": "function",
                 "function": {
                     "name": call.name,
@@ -65,13 +67,11 @@ class _Call:
         self.extra: Any = None
 
 
-class ChatReader:
+class ChatReader(ReplyReader):
     """A whole message has the shape of one piece of a stream, so one reader serves both."""
 
-    def __init__(self, vendor: str, on_token: Callable[[str], None] | None) -> None:
-        self.ended = False
-        self._vendor = vendor
-        self._speech = Speech(on_token)
+    def __init__(self, vendor: str, on_token: OnToken) -> None:
+        super().__init__(vendor, on_token)
         self._calls: list[_Call] = []
         self._open: dict[Any, _Call] = {}
         self._reasoning: list[str] = []
@@ -88,6 +88,9 @@ class ChatReader:
 
     def read_event(self, event: Json) -> None:
         self._read(event, whole=False)
+
+    def read_done(self) -> None:
+        self.ended = self.finished = True
 
     def _read(self, data: Json, *, whole: bool) -> None:
         if data.get("error") or data.get("object") == "error":
@@ -133,7 +136,7 @@ class ChatReader:
         if piece := function.get("arguments"):
             call.arguments.append(piece if isinstance(piece, str) else encode(piece).decode())
 
-    def reply(self) -> Reply:
+    def result(self) -> Reply:
         if self._refusal or (self._finish or "").startswith("content_filter"):
             raise refused("".join(self._refusal))
         return Reply(

@@ -48,9 +48,18 @@ _STATUS_OF_CODE = {
 class Failure(Exception):
     """One attempt's error, with what the retry policy needs to know. Callers see only `error`."""
 
-    def __init__(self, error: ModelError, *, retry: bool = False, wait: float | None = None):
+    def __init__(
+        self,
+        error: ModelError,
+        *,
+        retry: bool = False,
+        wait: float | None = None,
+        connected: bool = True,
+        timed_out: bool = False,
+    ) -> None:
         super().__init__(error)
         self.error, self.retry, self.wait = error, retry, wait
+        self.connected, self.timed_out = connected, timed_out
 
 
 def broken(message: str) -> Failure:

@@ -5,20 +5,23 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from brain._values.messages import Message, Reply
+from brain._values.plain import digest
 
 Json = dict[str, Any]
+OnToken = Callable[[str], None] | None
+T = TypeVar("T")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
 def encode(data: Any) -> bytes:
-    """JSON in UTF-8. Half a surrogate pair is no character, and providers refuse even its escape."""
+    """JSON in UTF-8. A lone surrogate is no character, and providers refuse even its escape."""
     try:
         return msgspec.json.encode(data)
     except (UnicodeEncodeError, TypeError):  # the json module also takes subclasses of str
@@ -56,6 +59,12 @@ def sendable_arguments(arguments: Json | str) -> Json:
     return arguments if isinstance(arguments, dict) else {"invalid_arguments": arguments}
 
 
+def sendable_id(id: str | None, accepted: str | None) -> str:
+    """A call's id, or a stand-in where it was made by a provider with other rules."""
+    id = id or ""
+    return id if accepted is None or re.fullmatch(accepted, id) else digest(id)[:9]
+
+
 def echo_for(vendor: str, message: Message, part: str) -> Any:
     """What this vendor gave with the turn, in this format."""
     return (message.echo.get(vendor) or {}).get(part) if message.echo else None
@@ -83,7 +92,7 @@ def cut_up(text: str, lengths: list[int]) -> list[str] | None:
 class Speech:
     """Collects a reply's text and shows it, without the `<think>` block that it may open with."""
 
-    def __init__(self, on_token: Callable[[str], None] | None) -> None:
+    def __init__(self, on_token: OnToken) -> None:
         self._on_token = on_token
         self._pieces: list[str] = []
         self._held = ""
@@ -125,13 +134,35 @@ class Speech:
         return text
 
 
-class Reader(Protocol):
-    """Builds one reply from a whole body, or from the events of a stream."""
+class Reader(Generic[T]):
+    """Builds one result from a whole body, or from the events of a stream.
 
-    ended: bool
+    Attributes:
+        ended: The stream has shown that the reply is whole.
+        finished: Nothing more of use will come.
+    """
 
-    def read_body(self, body: Json) -> None: ...
+    ended = finished = False
 
-    def read_event(self, event: Json) -> None: ...
+    def read_body(self, body: Json) -> None:
+        raise NotImplementedError
 
-    def reply(self) -> Reply: ...
+    def read_event(self, event: Json) -> None:
+        raise ValueError("it is a stream")
+
+    def read_done(self) -> None:
+        """Take note of a stream's `[DONE]`."""
+        self.finished = True
+
+    def result(self) -> T:
+        raise NotImplementedError
+
+
+class ReplyReader(Reader[Reply]):
+    """`cache_writes` are the input tokens that were put in a cache, which can cost extra."""
+
+    cache_writes = 0
+
+    def __init__(self, vendor: str, on_token: OnToken) -> None:
+        self._vendor = vendor
+        self._speech = Speech(on_token)

@@ -123,7 +123,7 @@ class Local:
         reader = ChatReader(self.provider, on_token)
         try:
             engine.generate(self._setup, body, reader.read_event)
-            reply = reader.reply()
+            reply = reader.result()
         except Failure as failure:
             if isinstance(failure.error, ContextOverflowError):
                 raise ContextOverflowError(

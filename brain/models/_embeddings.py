@@ -1,0 +1,72 @@
+"""Embeddings from a provider."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from brain.errors import ConfigError
+from brain.models._endpoint import Endpoint
+from brain.models._failures import failure_in
+from brain.models._names import split_name
+from brain.models._wire import Json, Reader
+
+# Within the limits of every provider in the table, even at a token for each character.
+_BATCH_TEXTS, _BATCH_CHARACTERS = 96, 100_000
+
+
+class ProviderEmbedder:
+    """Gives a vector for each text. It pickles, and reads its key where it is called."""
+
+    def __init__(self, spec: str) -> None:
+        row, self._model = split_name(spec)
+        if row.format == "messages":
+            raise ConfigError(
+                f'{row.prefix} has no embeddings. Use "local" or "openai:text-embedding-3-small".'
+            )
+        self.name = f"{row.prefix}:{self._model}"
+        self._endpoint = Endpoint(row)
+
+    def __repr__(self) -> str:
+        return f"provider_embedder({self.name!r})"
+
+    def __call__(self, texts: Iterable[str]) -> list[list[float]]:
+        return [vector for batch in _batches(texts) for vector in self._embed(batch)]
+
+    def _embed(self, texts: list[str]) -> list[list[float]]:
+        body = {"model": self._model, "input": [text or " " for text in texts]}  # "" is refused
+        return self._endpoint.post("/embeddings", body, lambda _: _VectorReader(len(texts)))
+
+
+def provider_embedder(spec: str) -> ProviderEmbedder:
+    """The embedder for a name such as `"openai:text-embedding-3-small"`."""
+    return ProviderEmbedder(spec)
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for text in texts:
+        if batch and (len(batch) == _BATCH_TEXTS or size + len(text) > _BATCH_CHARACTERS):
+            yield batch
+            batch, size = [], 0
+        batch.append(text)
+        size += len(text)
+    if batch:
+        yield batch
+
+
+class _VectorReader(Reader[list[list[float]]]):
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._vectors: list[list[float]] = []
+
+    def read_body(self, body: Json) -> None:
+        if body.get("error"):
+            raise failure_in(body)
+        rows = sorted(body["data"], key=lambda row: row.get("index") or 0)
+        if len(rows) != self._count:
+            raise ValueError(f"it has {len(rows)} vectors for {self._count} texts")
+        self._vectors = [list(map(float, row["embedding"])) for row in rows]
+
+    def result(self) -> list[list[float]]:
+        return self._vectors

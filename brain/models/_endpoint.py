@@ -1,0 +1,294 @@
+"""A provider's server: its address and key, and calls that end in a result or a typed error."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
+
+from brain import __version__
+from brain._runtime.frame import current_frame
+from brain._values import checks
+from brain._values.plain import clip
+from brain.errors import AuthError, ConfigError, ModelError, QuotaError, ServerError
+from brain.models import _sse
+from brain.models._failures import Failure, broken, failure_in
+from brain.models._key import Key
+from brain.models._providers import Provider
+from brain.models._retries import LONGEST_WAIT, Policy, asked_wait
+from brain.models._watchdog import Watch
+from brain.models._wire import Json, OnToken, Reader, decode, encode
+
+if TYPE_CHECKING:
+    from brain.models._http import Response
+
+T = TypeVar("T")
+
+TIMEOUT, MAX_REPLY_BYTES = 600.0, 64 * 2**20
+
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+_HEADER_TEXT = re.compile(r"[ -~]*")
+_UNEXPECTED_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
+_USUAL_HEADERS = {"content-type": "application/json", "user-agent": f"brain-patterns/{__version__}"}
+
+
+@functools.lru_cache(maxsize=256)
+def joined_url(base: str, path: str) -> str:
+    """Check a base URL, and put a path below it."""
+    try:
+        parts = urlsplit(base.strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if "@" in base.partition("?")[0]:
+        raise ConfigError("A base URL cannot hold a user name or a password. Use api_key=.")
+    if not usable:
+        raise ConfigError(
+            f"A base URL looks like 'http://localhost:8000/v1', got {base.partition('?')[0]!r}."
+        )
+    return parts._replace(path=parts.path.rstrip("/") + path, fragment="").geturl()
+
+
+class Endpoint:
+    """What is not given is read from the environment at each call, in the process that calls."""
+
+    def __init__(
+        self,
+        provider: Provider,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        key_header: str = "authorization",
+        headers: Mapping[str, str] | None = None,
+        timeout: float = TIMEOUT,
+        max_retries: int | None = None,
+        requests_per_minute: float | None = None,
+        max_reply_bytes: int = MAX_REPLY_BYTES,
+    ) -> None:
+        if api_key is not None and not isinstance(api_key, str):
+            raise ConfigError(f"api_key must be text, got a {type(api_key).__name__}.")
+        self.provider = provider
+        self._base_url = base_url
+        self._key = None if api_key is None else Key(api_key)
+        self._key_header = "api-key" if provider.prefix == "azure" else key_header
+        self._headers = {**_USUAL_HEADERS, **_checked(headers or {})}
+        self._timeout = _above_zero("timeout", timeout)
+        self._limit = checks.whole_number("max_reply_bytes", max_reply_bytes)
+        if max_retries is not None:
+            checks.whole_number("max_retries", max_retries, least=0)
+        if requests_per_minute is not None:
+            _above_zero("requests_per_minute", requests_per_minute)
+        self._policy = Policy(max_retries, requests_per_minute)
+
+    def url(self, path: str = "") -> str:
+        return joined_url(self._base_url or self.provider.base_url(), path)
+
+    def check(self) -> None:
+        """Raise a `ConfigError` now if the address or the key is missing."""
+        self.url()
+        self._key_here()
+
+    def _key_here(self) -> str:
+        variable = self.provider.key_variable
+        given = self._key.value() if self._key else None
+        key = (os.environ.get(variable, "") if given is None else given).strip()
+        if not key and given is None and self.provider.needs_key:
+            raise ConfigError(f"There is no key for {self.provider.prefix}. {self._key_advice()}")
+        if not _HEADER_TEXT.fullmatch(key):
+            source = variable if given is None else "api_key"
+            raise ConfigError(f"{source} has a line break or a stray character. Copy it again.")
+        return key
+
+    def _key_advice(self) -> str:
+        variable = self.provider.key_variable
+        if self._key is None:
+            return f"Set {variable}, or pass api_key=."
+        if self._key.value() is None:
+            return f"An api_key= does not travel to other processes: set {variable} in this one."
+        return "Check api_key=."
+
+    def post(
+        self,
+        path: str,
+        body: Json,
+        new_reader: Callable[[OnToken], Reader[T]],
+        on_token: OnToken = None,
+    ) -> T:
+        """Send `body`, with retries, and give what a reader makes of the reply."""
+        url, key, payload = self.url(path), self._key_here(), encode(body)
+        headers = self._headers
+        if key:
+            bearer = self._key_header == "authorization"
+            headers = {**headers, self._key_header: f"Bearer {key}" if bearer else key}
+        viewer = _Viewer(on_token)
+
+        def attempt() -> T:
+            try:
+                reader = new_reader(viewer.show if on_token else None)
+                return self._exchange(url, headers, payload, reader)
+            except Failure as failure:
+                failure.retry &= not viewer.has_seen_text  # it would be shown twice
+                raise
+
+        try:
+            return self._policy.run(attempt)
+        except _ViewerError as carrier:
+            error: Exception = carrier.args[0]
+        except Failure as failure:
+            error = self._worded(failure, key)
+        raise error  # out here, so that it is not chained to words that may hold the key
+
+    def _exchange(self, url: str, headers: dict[str, str], payload: bytes, reader: Reader[T]) -> T:
+        from brain.models._http import post
+
+        frame = current_frame()
+        watch = Watch(self._timeout, frame.scope if frame else None)
+        left = frame.scope.time_left() if frame else None
+        seconds = self._timeout if left is None else min(self._timeout, left + 0.01)
+        try:
+            with watch, frame.scope.waking(watch.fire) if frame else contextlib.nullcontext():
+                if frame:
+                    frame.check(in_flight=True)
+                with post(url, headers, payload, watch, seconds, self._limit) as response:
+                    return self._read(response, reader, watch)
+        except Failure:
+            if frame:
+                frame.check(in_flight=True)
+            raise
+
+    def _read(self, response: Response, reader: Reader[T], watch: Watch) -> T:
+        if not 200 <= response.status < 300:
+            raise _refusal_to_serve(response)
+        kind, chunks = response.headers.get("content-type", "").lower(), response.chunks()
+        start = b""
+        try:
+            if "event-stream" in kind:
+                self._read_stream(chunks, reader, watch)
+            elif (start := b"".join(chunks)).lstrip().startswith((b"data:", b"event:", b":")):
+                self._read_stream(iter([start]), reader, watch)
+            else:
+                reader.read_body(_object(start))
+            return reader.result()
+        except _UNEXPECTED_SHAPE as error:
+            message = f"The reply is not in the expected format ({error}). Check the base URL."
+            if start:
+                message += f" It is: {start.decode(errors='replace')}"
+            raise Failure(ServerError(message, response.status), retry="html" not in kind) from None
+
+    def _read_stream(self, chunks: Iterator[bytes], reader: Reader[T], watch: Watch) -> None:
+        for name, data in _sse.events(_until_broken(chunks, reader)):
+            watch.allow(self._timeout)
+            if name == b"error":
+                raise failure_in(_json_or_text(data))
+            if data.strip() == b"[DONE]":
+                reader.read_done()
+            elif data.lstrip().startswith((b"{", b"[")) or name in (b"", b"message"):
+                reader.read_event(_object(data))
+            if reader.finished:
+                break
+        if not reader.ended:
+            raise broken("The stream broke off before the end of the reply.")
+        # The connection can serve again once the body has ended, but that is not worth a wait.
+        watch.allow(0.1)
+        for _ in _until_broken(chunks, reader):
+            pass
+
+    def _worded(self, failure: Failure, key: str) -> ModelError:
+        error, words = failure.error, str(failure.error)
+        if key:  # a stand-in such as "x" is hidden only where it stands alone
+            hidden = re.escape(key) if len(key) >= 8 else rf"(?<![\w-]){re.escape(key)}(?![\w-])"
+            words = re.sub(hidden, "[key]", words)
+        status = f" (HTTP {error.status})" if error.status else ""
+        message = f"{self.provider.prefix}{status}: {clip(words, 2000)}"
+        if isinstance(error, AuthError):
+            source = f"The key came from {self.provider.key_variable}."
+            from_variable = key and not (self._key and self._key.value())
+            message += f" [{source if from_variable else self._key_advice()}]"
+        if failure.wait is not None and failure.wait > LONGEST_WAIT:
+            message += f" [It asks for a wait of {failure.wait:.0f} seconds.]"
+        return type(error)(message, error.status)
+
+
+class _ViewerError(Exception):
+    """Carries what `on_token` raised past the handlers for a malformed reply."""
+
+
+class _Viewer:
+    def __init__(self, on_token: Any) -> None:
+        self._on_token = on_token
+        self.has_seen_text = False
+
+    def show(self, text: str) -> None:
+        self.has_seen_text = True
+        try:
+            self._on_token(text)
+        except Exception as error:
+            raise _ViewerError(error) from None
+
+
+def _until_broken(chunks: Iterator[bytes], reader: Reader[T]) -> Iterable[bytes]:
+    """A connection that breaks after the end of the reply has done its job."""
+    try:
+        for chunk in chunks:  # noqa: UP028 - `yield from` would close `chunks` along with this
+            yield chunk
+    except Failure:
+        if not reader.ended:
+            raise
+
+
+def _refusal_to_serve(response: Response) -> Failure:
+    status, headers = response.status, response.headers
+    if 300 <= status < 400:
+        target = headers.get("location", "").partition("?")[0]
+        message = f"A redirect to {target!r} was not followed. If you trust it, make it base_url."
+        return Failure(ModelError(message, status))
+    body = bytearray()
+    with contextlib.suppress(Failure):  # the status still says most of it
+        for chunk in response.chunks():
+            body += chunk
+            if len(body) > 2**20:
+                break
+    failure = failure_in(_json_or_text(bytes(body)), status)
+    if (wait := asked_wait(headers)) is not None:
+        failure.wait = wait
+    advice = headers.get("x-should-retry")
+    if advice in ("true", "false") and not isinstance(failure.error, AuthError | QuotaError):
+        failure.retry = advice == "true"
+    return failure
+
+
+def _json_or_text(data: bytes) -> Any:
+    try:
+        return decode(data)
+    except ValueError:
+        return data.decode(errors="replace")
+
+
+def _object(data: bytes) -> Json:
+    value = decode(data)
+    if isinstance(value, list) and value and "error" in value[0]:
+        raise failure_in(value)
+    if not isinstance(value, dict):
+        raise ValueError("it is not a JSON object")
+    return value
+
+
+def _above_zero(name: str, value: float) -> float:
+    if not checks.amount(name, value):
+        raise ConfigError(f"{name} must be more than 0.")
+    return value
+
+
+def _checked(headers: Mapping[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_-]+", name)):
+            raise ConfigError(f"{checks.describe(name)} cannot be the name of a header.")
+        if name.lower() in _KEY_HEADERS:
+            raise ConfigError(f"Pass the key as api_key=, not in the header {name!r}.")
+        if not (isinstance(value, str) and _HEADER_TEXT.fullmatch(value)):
+            raise ConfigError(f"The header {name!r} must be one line of ASCII text.")
+    return {name.lower(): value for name, value in headers.items()}

@@ -1,0 +1,68 @@
+"""A list of models, each standing in for the one before."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from brain._runtime.frame import current_frame
+from brain._runtime.log import logger
+from brain._values.messages import Model, Reply, Request
+from brain.errors import ConfigError, ContextOverflowError, ModelError
+from brain.models._retries import HAS_STAND_IN
+
+
+def _name(model: Model) -> str:
+    return str(getattr(model, "name", None) or type(model).__name__)
+
+
+class Failover:
+    """Gives the reply of the first model that does not fail."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self._models = models
+        self.name = ", ".join(map(_name, models))
+
+    @property
+    def priced(self) -> bool:
+        return all(getattr(model, "priced", True) for model in self._models)
+
+    def complete(self, request: Request) -> Reply:
+        shown = False
+
+        def show(text: str) -> None:
+            nonlocal shown
+            shown = shown or bool(text)
+            request.on_token(text)  # type: ignore[misc]
+
+        watched = attrs.evolve(request, on_token=show) if request.on_token else request
+        errors: list[Exception] = []
+        for model in self._models:
+            is_last = len(errors) == len(self._models) - 1
+            token = HAS_STAND_IN.set(not is_last or HAS_STAND_IN.get())
+            try:
+                return model.complete(watched)
+            except Exception as error:
+                if shown or isinstance(error, ConfigError):  # text must not be shown twice
+                    raise
+                errors.append(error)
+            finally:
+                HAS_STAND_IN.reset(token)
+            if frame := current_frame():
+                frame.check(in_flight=True)
+            if not is_last:
+                logger().warning(
+                    "failing over", model=_name(model), error=type(errors[-1]).__name__
+                )
+        raise self._all_failed(errors) from errors[-1]
+
+    def _all_failed(self, errors: list[Exception]) -> ModelError:
+        """It has the last error's kind, unless a shorter prompt could satisfy one of the models."""
+        main = next((e for e in errors if isinstance(e, ContextOverflowError)), errors[-1])
+        each = " ".join(f"[{_name(m)}] {e}" for m, e in zip(self._models, errors, strict=True))
+        ours = isinstance(main, ModelError) and type(main).__module__ == ModelError.__module__
+        error = (type(main) if ours else ModelError)(f"Every model failed. {each}")
+        assert isinstance(error, ModelError)
+        error.status = getattr(main, "status", None)
+        return error

@@ -1,0 +1,198 @@
+"""A model behind OpenAI's Responses API."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from brain._values.messages import Message, Reply, Request, ToolCall
+from brain._values.usage import Usage
+from brain.models._failures import broken, failure_in, refused
+from brain.models._hosted import HostedModel
+from brain.models._schemas import closed
+from brain.models._wire import (
+    Json,
+    OnToken,
+    ReplyReader,
+    cut_up,
+    echo_for,
+    encode,
+    read_arguments,
+    sendable_arguments,
+    sendable_id,
+)
+
+_IDS = ".{1,64}"
+
+
+class OpenAIResponses(HostedModel):
+    """A model on the Responses API, which `"openai:NAME"` uses. The provider stores nothing.
+
+    >>> OpenAIResponses("gpt-5-mini", extra={"reasoning": {"effort": "low"}})
+    OpenAIResponses('gpt-5-mini', provider='openai')
+    """
+
+    _path = "/responses"
+
+    def _body(self, request: Request, vendor: str) -> Json:
+        body: Json = {
+            "input": [item for message in request.messages for item in _items(message, vendor)],
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+        }
+        if request.tools:
+            body["tools"] = [
+                {
+                    "type": "function",
+                    "name": tool.name,
+                    "description": tool.description,
+                    "parameters": tool.parameters,
+                    "strict": False,  # or the model could never leave an argument to its default
+                }
+                for tool in request.tools
+            ]
+            if request.must_answer:
+                body["tool_choice"] = "none"
+        if request.output is not None:
+            strict = closed(request.output, strict=True)
+            schema = {"name": "answer", "schema": strict or request.output, "strict": bool(strict)}
+            body["text"] = {"format": {"type": "json_schema", **schema}}
+        if self.max_tokens is not None:
+            body["max_output_tokens"] = self.max_tokens
+        return body
+
+    def _reader(self, request: Request, vendor: str, on_token: OnToken) -> _ResponsesReader:
+        return _ResponsesReader(vendor, on_token, typed=request.output is not None)
+
+
+def _items(message: Message, vendor: str) -> list[Json]:
+    if message.role == "tool":
+        call_id = sendable_id(message.tool_call_id, _IDS)
+        return [{"type": "function_call_output", "call_id": call_id, "output": message.text}]
+    if (outline := echo_for(vendor, message, "items")) and (items := _filled(outline, message)):
+        return items
+    said = {"type": "message", "role": message.role, "content": message.text}
+    calls = [_call_item(call) for call in message.tool_calls]
+    return [said, *calls] if message.text or not calls else calls
+
+
+def _call_item(call: ToolCall) -> Json:
+    return {
+        "type": "function_call",
+        "call_id": sendable_id(call.id, _IDS),
+        "name": call.name,
+        "arguments": encode(sendable_arguments(call.arguments)).decode(),
+    }
+
+
+def _text_parts(item: Json) -> Iterator[Json]:
+    parts = item.get("content") or () if item.get("type") == "message" else ()
+    return (part for part in parts if part.get("type") == "output_text")
+
+
+def _outline(item: Json) -> Json:
+    """An item without what the reply holds anyway: a text is its length, a call just its id."""
+    if item.get("type") == "function_call":
+        return {key: value for key, value in item.items() if key not in ("name", "arguments")}
+    if item.get("type") == "message":
+        return {**item, "content": [{**p, "text": len(p["text"])} for p in _text_parts(item)]}
+    return item
+
+
+def _filled(outline: list[Json], message: Message) -> list[Json] | None:
+    """The items as they came, or None if the turn has been edited since."""
+    items = [
+        {**i, "content": [*map(dict, i["content"])]} if any(_text_parts(i)) else {**i}
+        for i in outline
+    ]
+    gaps = [part for item in items for part in _text_parts(item) if isinstance(part["text"], int)]
+    calls = [item for item in items if item.get("type") == "function_call"]
+    texts = cut_up(message.text, [part["text"] for part in gaps])
+    if texts is None or len(calls) != len(message.tool_calls):
+        return None
+    for part, text in zip(gaps, texts, strict=True):
+        part["text"] = text
+    for item, call in zip(calls, message.tool_calls, strict=True):
+        item.update(_call_item(call))
+    while items and items[-1].get("type") == "reasoning":  # refused without the item that follows
+        items.pop()
+    return items
+
+
+class _ResponsesReader(ReplyReader):
+    def __init__(self, vendor: str, on_token: OnToken, *, typed: bool) -> None:
+        super().__init__(vendor, on_token)
+        self._typed = typed
+        self._items: list[Json] = []
+        self._response: Json = {}
+        self._streamed = self._in_aside = False
+
+    def read_body(self, body: Json) -> None:
+        if "output" not in body and not body.get("error"):
+            raise ValueError("it has no output")
+        self._end(body)
+
+    def read_event(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "response.output_text.delta":
+            if not self._in_aside:
+                self._streamed = True
+                self._speech.add(event["delta"])
+        elif kind == "response.output_item.added":
+            self._in_aside = self._is_aside(event["item"])
+        elif kind == "response.output_item.done":
+            self._items.append(event["item"])
+        elif kind in ("response.completed", "response.incomplete", "response.failed"):
+            self._end({"status": kind.removeprefix("response."), **event["response"]})
+        elif kind == "error" or event.get("error"):
+            raise failure_in(event)
+
+    def _is_aside(self, item: Json) -> bool:
+        """Remarks on the way are worth showing, but would spoil a typed answer."""
+        return self._typed and item.get("phase") == "commentary"
+
+    def _end(self, response: Json) -> None:
+        if response.get("error"):
+            raise failure_in(response)
+        if response.get("status") in ("failed", "cancelled", "in_progress", "queued"):
+            raise broken(f"The response ended as {response['status']}.")
+        self._response = response
+        if len(output := response.get("output") or []) > len(self._items):
+            self._items = output
+        self.ended = self.finished = True
+
+    def result(self) -> Reply:
+        reason = (self._response.get("incomplete_details") or {}).get("reason")
+        messages = [item for item in self._items if item.get("type") == "message"]
+        parts = [part for item in messages for part in item.get("content") or ()]
+        refusals = [part.get("refusal") or "" for part in parts if part.get("type") == "refusal"]
+        if refusals or reason == "content_filter":
+            raise refused("".join(refusals))
+        for item in () if self._streamed else messages:
+            for part in () if self._is_aside(item) else _text_parts(item):
+                self._speech.add(part["text"])
+        calls = [
+            ToolCall(item["name"], read_arguments(item.get("arguments")), item.get("call_id") or "")
+            for item in self._items
+            if item.get("type") == "function_call"
+        ]
+        outline = [item if self._is_aside(item) else _outline(item) for item in self._items]
+        return Reply(
+            self._speech.finish(),
+            calls,
+            usage=self._usage(self._response.get("usage") or {}),
+            cut_off=self._response.get("status") == "incomplete",
+            echo={self._vendor: {"items": outline}} if outline else None,
+        )
+
+    def _usage(self, usage: dict[str, Any]) -> Usage:
+        read = usage.get("input_tokens_details") or {}
+        self.cache_writes = int(read.get("cache_write_tokens") or 0)
+        reasoning = (usage.get("output_tokens_details") or {}).get("reasoning_tokens")
+        return Usage(
+            input_tokens=int(usage.get("input_tokens") or 0),
+            output_tokens=int(usage.get("output_tokens") or 0),
+            usd=None,
+            cached_tokens=int(read.get("cached_tokens") or 0),
+            reasoning_tokens=int(reasoning or 0),
+        )

@@ -1,0 +1,106 @@
+"""The providers that have a prefix: where each one is, and how it differs from the rest."""
+
+from __future__ import annotations
+
+import os
+from urllib.parse import urlsplit
+
+import attrs
+
+from brain.errors import ConfigError
+
+
+@attrs.frozen(cache_hash=True)
+class Provider:
+    """One row of the table.
+
+    Attributes:
+        path: What a base URL from the environment lacks by custom.
+        catalogue: Its id in genai-prices.
+        schema_with_tools: Given an output schema, its models can still call a tool.
+        shows_schema: The model reads the output schema, and is not merely held to it.
+        call_id: The ids of tool calls that it accepts.
+    """
+
+    prefix: str
+    url: str | None
+    key_variable: str
+    url_variable: str
+    format: str = "chat"
+    path: str = ""
+    needs_key: bool = True
+    catalogue: str | None = None
+    max_tokens_field: str = "max_tokens"
+    has_json_schema: bool = True
+    schema_with_tools: bool = False
+    shows_schema: bool = True
+    asks_stream_usage: bool = True
+    call_id: str | None = None
+
+    def base_url(self) -> str:
+        """The environment's base URL, or else the usual one."""
+        url = os.environ.get(self.url_variable, "").strip().rstrip("/")
+        if not url:
+            if self.url is None:
+                raise ConfigError(f'"{self.prefix}:" needs a server. Set {self.url_variable}.')
+            return self.url
+        if self.prefix == "azure":
+            url = url.removesuffix("/openai")
+        return url if url.endswith("/v1") or "?" in url else url + self.path
+
+
+def _row(prefix: str, url: str | None, **differences: object) -> Provider:
+    stem = prefix.upper().replace("-", "_")
+    usual = {"key_variable": f"{stem}_API_KEY", "url_variable": f"{stem}_BASE_URL"}
+    return Provider(prefix, url, **{**usual, "catalogue": prefix, **differences})  # type: ignore[arg-type]
+
+
+_LIKE_OPENAI = {
+    "max_tokens_field": "max_completion_tokens",
+    "schema_with_tools": True,
+    "call_id": ".{1,40}",
+}
+_OWN_SERVER = {"needs_key": False, "catalogue": None, "shows_schema": False}
+_ROWS = (
+    _row("openai", "https://api.openai.com/v1", format="responses", **_LIKE_OPENAI),
+    _row("anthropic", "https://api.anthropic.com/v1", format="messages", path="/v1"),
+    _row("gemini", "https://generativelanguage.googleapis.com/v1beta/openai", catalogue="google"),
+    _row("ollama", "http://localhost:11434/v1", path="/v1", **_OWN_SERVER),
+    _row("groq", "https://api.groq.com/openai/v1", path="/openai/v1", asks_stream_usage=False),
+    _row("mistral", "https://api.mistral.ai/v1", asks_stream_usage=False, call_id="[a-zA-Z0-9]{9}"),
+    _row("deepseek", "https://api.deepseek.com", has_json_schema=False),
+    _row("openrouter", "https://openrouter.ai/api/v1"),
+    _row("together", "https://api.together.xyz/v1", shows_schema=False),
+    _row("xai", "https://api.x.ai/v1", catalogue="x-ai", schema_with_tools=True),
+    _row(
+        "azure",
+        None,
+        key_variable="AZURE_OPENAI_API_KEY",
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        path="/openai/v1",
+        **_LIKE_OPENAI,
+    ),
+    _row("openai-compatible", None, **_OWN_SERVER),
+)
+PROVIDERS = {row.prefix: row for row in _ROWS}
+COMPATIBLE = PROVIDERS["openai-compatible"]
+
+_AZURE_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
+
+
+def provider_named(prefix: str) -> Provider:
+    if prefix not in PROVIDERS:
+        raise ConfigError(f"Unknown provider {prefix!r}. The providers are {', '.join(PROVIDERS)}.")
+    return PROVIDERS[prefix]
+
+
+def provider_at(url: str, likely: Provider) -> Provider:
+    """Whose server this is. That decides which key of the environment it may be sent."""
+    origin = urlsplit(url)[:2]
+    for row in likely, *_ROWS:
+        if row.url and urlsplit(row.url)[:2] == origin:
+            return row
+    if origin[0] == "https" and origin[1].endswith(_AZURE_HOSTS):
+        return PROVIDERS["azure"]
+    configured = os.environ.get(likely.url_variable, "").strip()
+    return likely if urlsplit(configured)[:2] == origin else COMPATIBLE

@@ -1,0 +1,162 @@
+"""Fitting an output schema to what providers can enforce. The caller still checks the reply."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import attrs
+
+from brain._values.messages import Reply
+from brain.models._wire import Json, decode
+
+_KEPT = frozenset({"type", "description", "title", "enum", "const", "required", "$ref"})
+_KEPT_IF_STRICT = _KEPT | {"pattern", "minItems", "maxItems", "multipleOf"}
+_KEPT_IF_STRICT |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+_DROPPED = {"additionalProperties", "$schema", "$id", "discriminator"}
+_BEYOND_THEM = {"allOf", "not", "if", "prefixItems", "patternProperties", "definitions"}
+
+
+class _Unenforceable(Exception):
+    pass
+
+
+def in_words(schema: Json, *, beside_tools: bool = False) -> str:
+    """An instruction, for where a schema cannot be enforced or would rule out tool calls."""
+    when = "When you need no more tools, give your final answer" if beside_tools else "Answer"
+    return f"{when} as JSON alone, fitting this schema: {json.dumps(schema, ensure_ascii=False)}"
+
+
+def has_descriptions(schema: Json) -> bool:
+    return '"description": "' in json.dumps(schema)
+
+
+def closed(schema: Json, *, strict: bool) -> Json | None:
+    """The schema with every object closed, or None if that would change its meaning.
+
+    If `strict`, every property is required too, so an optional one may be null.
+    """
+    try:
+        return _closed(schema, strict)
+    except _Unenforceable:
+        return None
+
+
+def _closed(node: Any, strict: bool) -> Json:
+    if not isinstance(node, dict) or node.keys() & _BEYOND_THEM:
+        raise _Unenforceable
+    if "$ref" in node:
+        if not strict:  # references are left only in recursive schemas, which Anthropic refuses
+            raise _Unenforceable
+        return {"$ref": node["$ref"]}
+    kept = _KEPT_IF_STRICT if strict else _KEPT
+    result: Json = {}
+    limits = []
+    for key, value in node.items():
+        if key in ("properties", "$defs"):
+            result[key] = {name: _closed(part, strict) for name, part in value.items()}
+        elif key in ("anyOf", "oneOf"):
+            result["anyOf"] = [_closed(part, strict) for part in value]
+        elif key == "items":
+            result[key] = _closed(value, strict)
+        elif key in kept:
+            result[key] = value
+        elif key not in _DROPPED:
+            limits.append(f"{key}: {json.dumps(value, ensure_ascii=False)}")
+    if limits:
+        result["description"] = f"{node.get('description', '')} ({', '.join(limits)})".lstrip()
+    if "type" not in node and "anyOf" not in result:
+        result["type"] = _implied_type(node)
+    types = _types(result)
+    if "array" in types and "items" not in node:
+        raise _Unenforceable
+    if "object" in types:
+        _close_object(node, result, strict)
+    return result
+
+
+def _close_object(node: Json, result: Json, strict: bool) -> None:
+    if "properties" not in node or node.get("additionalProperties", False) is not False:
+        raise _Unenforceable  # a mapping, whose keys are the model's to choose
+    result["additionalProperties"] = False
+    if strict:
+        properties = result["properties"]
+        for name in properties.keys() - set(node.get("required", ())):
+            if not _takes_null(properties[name]):
+                properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
+        result["required"] = list(properties)
+
+
+def _implied_type(node: Json) -> str | list[str]:
+    if "properties" in node:
+        return "object"
+    names = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+    values = [node["const"]] if "const" in node else node.get("enum", ())
+    if not values or any(type(value) not in names for value in values):
+        raise _Unenforceable
+    types = sorted({names[type(value)] for value in values})
+    return types if len(types) > 1 else types[0]
+
+
+def _types(node: Json) -> list[str]:
+    types = node.get("type", [])
+    return [types] if isinstance(types, str) else list(types)
+
+
+def _options(node: Json) -> list[Json]:
+    return [part for key in ("anyOf", "oneOf") for part in node.get(key, ())]
+
+
+def _takes_null(node: Json) -> bool:
+    listed = "null" in _types(node) or None in node.get("enum", ())
+    return listed or any(map(_takes_null, _options(node)))
+
+
+def without_forced_nulls(reply: Reply, schema: Json) -> Reply:
+    """Leave out the optional properties that a strict schema had the model give as null."""
+    if "null" not in reply.text or closed(schema, strict=True) is None:
+        return reply
+    try:
+        value = decode(reply.text)
+        pruned = _pruned(value, schema, schema)
+    except (ValueError, RecursionError):
+        return reply
+    if pruned == value:
+        return reply
+    return attrs.evolve(reply, text=json.dumps(pruned, ensure_ascii=False))
+
+
+def _pruned(value: Any, node: Json, root: Json) -> Any:
+    shapes = _shapes(node, root)
+    if isinstance(value, list):
+        items = {"anyOf": [shape["items"] for shape in shapes if "items" in shape]}
+        return [_pruned(item, items, root) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fitting = [shape for shape in shapes if _could_be(value, shape)]
+    if not fitting:
+        return value
+    shape = min(fitting, key=lambda shape: len(shape["properties"]))
+    properties, required = shape["properties"], shape.get("required", ())
+    return {
+        name: _pruned(item, properties[name], root)
+        for name, item in value.items()
+        if item is not None or name in required or _takes_null(properties[name])
+    }
+
+
+def _shapes(node: Json, root: Json) -> list[Json]:
+    """The plain schemas that a reference or a union stands for."""
+    if reference := node.get("$ref"):
+        node = root if reference == "#" else root.get("$defs", {}).get(reference.split("/")[-1], {})
+    return [shape for part in _options(node) for shape in _shapes(part, root)] or [node]
+
+
+def _could_be(value: Json, shape: Json) -> bool:
+    properties = shape.get("properties")
+    if properties is None or not value.keys() <= properties.keys():
+        return False
+    tags = {
+        n: p.get("enum") or [p["const"]] for n, p in properties.items() if {"enum", "const"} & {*p}
+    }
+    return all(value.get(name) is None or value[name] in tag for name, tag in tags.items())
