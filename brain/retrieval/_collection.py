@@ -70,9 +70,10 @@ class Collection:
     def search(self, query: str, top_k: int, where: Filter) -> list[Hit]:
         query = documents.tidy(query)
         terms, vector = query_terms(query), None
-        if self.embedder.name and query.strip() and (origin := self._origin()):
+        query = query[: 2 * LIMIT]  # an embedder refuses a text that is too long
+        if self.embedder.understands(query) and (origin := self._origin()):
             self._prove_embedder()
-            (vector,) = self.embedder([query[: 2 * LIMIT]])
+            (vector,) = self.embedder([query])
             self.embedder.check(origin, [vector])
         with self.database.transaction() as db:
             ranked = rank(db, terms, vector, where, top_k)

@@ -17,6 +17,7 @@ from brain.retrieval._metadata import Filter, labels
 from brain.retrieval._passages import Passage
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")  # a terminal's codes, which stick to the next word
 _LONGEST_TITLE = 300  # every passage is filed under it
 
 
@@ -49,6 +50,8 @@ def storable(text: str) -> str:
 def tidy(text: str) -> str:
     """The same text, whichever system saved it."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\0", " ")
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
     return unicodedata.normalize("NFC", storable(text))
 
 

@@ -77,6 +77,13 @@ class Embedder:
             )
         return vectors
 
+    def understands(self, query: str) -> bool:
+        """The local model knows only Latin letters: its guesses on others spoil the ranking."""
+        letters = [character for character in query if character.isalnum()]
+        if self.name == "local":
+            return 2 * sum(letter < "\u0250" for letter in letters) > len(letters)
+        return bool(self.name and letters)
+
     def check(self, origin: Origin | None, vectors: Sequence[bytes] = ()) -> None:
         """Refuse to mix our vectors with those of `origin`."""
         if origin and origin.name != self.name:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import threading
+from pathlib import Path
 from typing import Any
 
 from brain._values.checks import import_extra
@@ -38,14 +40,22 @@ def _load() -> tuple[Any, Any]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
     runtime = import_extra("onnxruntime", _EXTRA)
     runtime.disable_telemetry_events()
-    tokenizer = import_extra("tokenizers", _EXTRA).Tokenizer.from_file(_fetch("tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(_TOKENS)
+    tokenizer = _tokenizer()
     options = runtime.SessionOptions()
     # Idle threads would otherwise spin, and take the cores from the model that answers.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     model = _fetch("onnx/model.onnx")
     return tokenizer, runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _tokenizer() -> Any:
+    """Set up through its JSON, the one way that works both before and since tokenizers 1.0."""
+    tokenizers = import_extra("tokenizers", _EXTRA)
+    spec = json.loads(Path(_fetch("tokenizer.json")).read_bytes())
+    spec["padding"] = None
+    spec["truncation"]["max_length"] = _TOKENS
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 def _fetch(name: str) -> str:

@@ -15,14 +15,15 @@ SHORT = 300  # a block below this says too little alone, so it joins a neighbour
 # A character of Chinese, Japanese or Korean says about as much as three letters.
 _DENSE = re.compile("[\u3040-\u9fff\uac00-\ud7af]+")
 _SENTENCE = re.compile(
-    r"""(?<!\b[A-Z])(?<!\b[DMS][rt])(?<!\bMrs)[.!?…]["'”’»)\]]*\s+(?=[^\sa-z])"""
+    r"""[.!?…](?<!\b[A-Z]\.)(?<!\b[DMS][rt]\.)(?<!\bMrs\.)["'”’»)\]]*\s+(?=[^\sa-z])"""
     r"|[。！？｡।॥؟۔։።။។][」』”）]*\s*"
     r"|\n(?=[ \t]*(?:[-*+•]|\d+[.)])\s)"
 )
+_STOP = re.compile(r"[.!?]\s+")  # in text without capitals
 _CLAUSE = re.compile(r"[,;:]\s+|[，、；：،؛]\s*")
 _LINE = re.compile(r"\n")
 _SPACE = re.compile(r"\s+")
-_PROSE = (_SENTENCE, _LINE, _CLAUSE, _SPACE)
+_PROSE = (_SENTENCE, _STOP, _LINE, _CLAUSE, _SPACE)
 _LINES = (re.compile(r"\n\n+"), _LINE, _SENTENCE, _CLAUSE, _SPACE)
 
 

@@ -8,13 +8,15 @@ from collections.abc import Collection
 from sqlite3 import Connection
 
 from brain.retrieval._metadata import Filter
+from brain.retrieval._terms import is_fragment
 from brain.retrieval._vectors import similarities
 
 _POOL = 50  # candidates beyond those asked for, from each ranking
-_FEW_TERMS, _MOST_TERMS, _MOST_WEIGHED = 16, 300, 10_000
-_MEANING = 0.5  # its share of a fused score
+_MANY = 10  # documents
+_FEW_TERMS, _MOST_TERMS = 16, 300
+_WORDS = 1.5  # the weight of words beside meaning, where a passage has all those of the query
 # What a document's best passage keeps of its score, then its second, and so on.
-_REPEATS = (1.0, 0.9, 0.7, 0.55, 0.4)
+_REPEATS = (1.0, 1.0, 0.75, 0.55, 0.4)
 
 
 def rank(
@@ -37,16 +39,18 @@ def rank(
         documents |= {key: _document(db, key) for key in by_words | by_meaning}
         if max(len(by_words), len(by_meaning)) < size or len(set(documents.values())) >= top_k:
             break
-    scores = _fused(words, meaning, near) if meaning else words
-    return _spread(scores, documents)[:top_k]
+    if not meaning:
+        return _spread(words, documents)[:top_k]
+    # Some models find all texts alike. Among many documents, the last shows what chance gives.
+    chance = min(meaning.values()) if len({documents[key] for key in meaning}) >= _MANY else 0.0
+    meaning = {key: max(near.get(key, 0.0) - chance, 0.0) for key in documents}
+    return _spread(_fused(words, _WORDS * _coverage(db, terms, words), meaning), documents)[:top_k]
 
 
 def _worth_seeking(db: Connection, terms: list[str]) -> list[str]:
     """Each term costs time on every match. So of many, keep the rarest that occur at all."""
     if len(terms) <= _FEW_TERMS:
         return terms
-    if len(terms) > _MOST_WEIGHED:  # the question is at one end of a pasted text
-        terms = terms[: _MOST_WEIGHED // 2] + terms[-_MOST_WEIGHED // 2 :]
     enough = 1 if len(terms) <= _MOST_TERMS else 200
     query = "SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)"
     counts = {term: db.execute(query, (f'"{term}"', enough)).fetchone()[0] for term in terms}
@@ -80,20 +84,26 @@ def _document(db: Connection, passage: int) -> int:
     return int(db.execute("SELECT document FROM passages WHERE key = ?", (passage,)).fetchone()[0])
 
 
-def _fused(
-    words: dict[int, float], meaning: dict[int, float], near: dict[int, float]
-) -> dict[int, float]:
-    """A mean of both scores, each scaled so that its best is 1.
+def _coverage(db: Connection, terms: list[str], words: dict[int, float]) -> float:
+    """The share of the query's terms in its best match. One chance word earns little trust."""
+    if not words:
+        return 0.0
+    best, terms = max(words, key=words.__getitem__), terms[:_MOST_TERMS]
+    query = "SELECT count(*) FROM words(?) WHERE rowid = ?"
+    found = {term for term in terms if db.execute(query, (f'"{term}"', best)).fetchone()[0]}
+    return len(found) / max(1, sum(term in found or not is_fragment(term) for term in terms))
+
+
+def _fused(words: dict[int, float], weight: float, meaning: dict[int, float]) -> dict[int, float]:
+    """A weighted mean of both scores, each scaled so that its best is 1.
 
     Unlike a fusion of ranks, this lets a clear winner of one ranking beat the other's guesses.
     """
-    best_words = max(words.values(), default=1.0)
-    # Some models find all texts alike, so similarity counts from the pool's lowest.
-    low, high = min(meaning.values()) if len(meaning) > _POOL else 0.0, max(meaning.values())
+    best, nearest = max(words.values(), default=1.0), max(meaning.values())
     return {
-        key: (1 - _MEANING) * words.get(key, 0.0) / best_words
-        + _MEANING * (max(near.get(key, 0.0) - low, 0.0) / (high - low) if high > low else 1.0)
-        for key in words | meaning
+        key: (weight * words.get(key, 0.0) / best + (near / nearest if nearest else 1.0))
+        / (weight + 1)
+        for key, near in meaning.items()
     }
 
 

@@ -14,6 +14,7 @@ from itertools import filterfalse
 from brain.retrieval._stopwords import ENGLISH_SIGNS, FOREIGN_SIGNS, STOP_WORDS
 
 TOKENIZER = "porter ascii tokenchars '_~+#'"
+_QUERY_END = 10_000
 _LONGEST_WORD = 40  # a longer one is a hash or the like: its fragments mean nothing
 
 _HAN = "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
@@ -81,6 +82,8 @@ def passage_terms(text: str) -> str:
 
 def query_terms(query: str) -> list[str]:
     """The terms, or phrases, of which a passage must have at least one."""
+    if len(query) > 2 * _QUERY_END:  # the question is at one end of a pasted text
+        query = f"{query[:_QUERY_END]} {query[-_QUERY_END:]}"
     words = _words(query)
     # "WHO" and "US" are names, but "AND" and "OR" are a habit from other search boxes.
     names = set() if query.isupper() else set(_CAPITALS.findall(query)) - {"AND", "OR", "NOT"}
@@ -88,7 +91,8 @@ def query_terms(query: str) -> list[str]:
     if not telling:
         plain = [_folded(word) for word in words]
         return list(dict.fromkeys([" ".join(plain[:32]), *plain])) if plain else []
-    variants = _variants(telling, _foreignness(words) >= 0)
+    foreignness = _foreignness(words)
+    variants = [*_variants(telling, foreignness > 0), *(() if foreignness else _stems(telling))]
     return list(dict.fromkeys([*map(_folded, telling), *_signed(query), *variants]))
 
 
@@ -141,6 +145,21 @@ def _variants(words: Iterable[str], foreign: bool) -> Iterator[str]:
                 stem = _ARABIC_ARTICLE.sub("", folded)
                 # The "~" keeps fragments apart from words, and from the stemmer.
                 yield from (f"{gram}~" for gram in _grams(f"_{stem}_", width))
+
+
+def _stems(words: Iterable[str]) -> Iterator[str]:
+    """For a query of unknown language: each word's beginning, as one phrase of fragments.
+
+    Loose fragments would let "brain" find a French "train" ahead of an English "brain".
+    """
+    for word in map(_folded, words):
+        if _latin(word) and _inflects(word):
+            stem = word[: min(max(4, len(word) - 2), 6)].rjust(4, "_")
+            yield " ".join(f"{gram}~" for gram in _grams(stem, 4))
+
+
+def is_fragment(term: str) -> bool:
+    return term.endswith("~")
 
 
 def _inflects(word: str) -> bool:

@@ -33,7 +33,8 @@ def decode(data: bytes, declared: str | None = None) -> str:
         _refuse_binary(data[:_SAMPLE].rstrip(b"\0").decode("latin-1"))
         text = _narrow(data.removeprefix(codecs.BOM_UTF8), declared)
     _refuse_binary(text[:_SAMPLE].rstrip("\0"))
-    return tidy(text.rstrip("\0\x1a"))
+    text = tidy(text.rstrip("\0\x1a")).replace("\xa0", " ")
+    return "\n".join(line.rstrip(" ") for line in text.split("\n"))
 
 
 def _refuse_binary(sample: str) -> None:

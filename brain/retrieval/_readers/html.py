@@ -17,13 +17,16 @@ _BLOCKS = {
     *("ul", "ol", "dl", "figure", "figcaption", "details", "summary", "form", "address", "body"),
     *("pre", "title", "caption", *_HEADINGS),
 }
+_DEEPEST = 20
 _NEW_LINE = {"br", "li", "dt", "dd"}
 
 
 def read(data: bytes, outline: Outline) -> None:
     declared = _CHARSET.search(data[:2048])
     page = _Page(outline)
-    page.feed(decode(data, declared[1].decode() if declared else None))
+    text = decode(data, declared[1].decode() if declared else None)
+    end = text.rfind(">") + 1  # past it, the parser would seek the end of each "<" anew
+    page.feed(text[:end] + text[end:].replace("<", "&lt;"))
     page.close()
 
 
@@ -38,7 +41,7 @@ class _Page(HTMLParser):
         self._in_cell = False
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag in _UNSEEN:
+        if tag in _UNSEEN and len(self._unseen) < _DEEPEST:
             self._unseen.append(tag)
         elif tag in ("main", "article"):
             self._unseen.clear()  # a menu that was never closed must not hide the page

@@ -14,6 +14,7 @@ _FENCE = re.compile(r"[ \t]*(?:(?:[-*+]|\d+[.)]) +)?(`{3,}+(?!.*`)|~{3,})")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[-|:\s]+")
 _FRONT_MATTER = re.compile(r"\s*(---|\+\+\+) *\n([\w-]+ ?[:=].*?)\n\1 *(?:\n|\Z)", re.DOTALL)
 _TITLE = re.compile(r"^title ?[:=] *([^>|\s].*)", re.MULTILINE)
+_EMBEDDED_IMAGE = re.compile(r"data:image/[\w.+-]{1,20};base64,[A-Za-z0-9+/=]+")
 _NOT_A_TITLE = re.compile(r"\s*(?:[-*+>|]|\d+[.)])\s| {4}")
 
 
@@ -37,7 +38,7 @@ def read(text: str, outline: Outline) -> None:
             outline.paragraph("\n".join(held))
         held.clear()
 
-    lines = iter(text.split("\n"))
+    lines = iter(_EMBEDDED_IMAGE.sub("", text).split("\n"))
     for line in lines:
         if fence := _FENCE.match(line):
             flush()

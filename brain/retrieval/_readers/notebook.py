@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
 
 from brain.retrieval._documents import tidy
@@ -11,12 +10,11 @@ from brain.retrieval._passages import LIMIT
 from brain.retrieval._readers import markdown
 from brain.retrieval._readers.outline import Outline, UnreadableError
 
-_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _LONGEST_OUTPUT = 5 * LIMIT  # a training log would drown the notebook
 
 
 def read(text: str, outline: Outline) -> None:
-    notebook = json.loads(text)
+    notebook = json.loads(text or "null")
     if not isinstance(notebook, dict) or not notebook.keys() & {"cells", "worksheets"}:
         raise UnreadableError("it has no cells, so it is not a notebook")
     for sheet in notebook.get("worksheets") or [notebook]:  # before format 4
@@ -36,7 +34,7 @@ def _read_cell(cell: dict[str, Any], outline: Outline) -> None:
         shown = _text(output.get("text") or (output.get("data") or {}).get("text/plain"))
         if len(shown) > _LONGEST_OUTPUT:
             shown = f"{shown[: _LONGEST_OUTPUT // 2]}\n[...]\n{shown[-_LONGEST_OUTPUT // 2 :]}"
-        outline.code(_COLOUR.sub("", shown))
+        outline.code(shown)
 
 
 def _text(lines: str | list[str] | None) -> str:

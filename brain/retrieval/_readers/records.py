@@ -17,11 +17,24 @@ _BETWEEN = re.compile(r"[\s,\x1e]*")
 
 
 def read_lines(text: str, outline: Outline) -> None:
-    """Records may also span lines, or stand in one list."""
+    """Records may also span lines. Among them, a comment or a cut-off line is read as text."""
     try:
         records = list(_values(text))
     except json.JSONDecodeError as error:
-        raise UnreadableError(f"line {error.lineno} is not JSON ({error.msg})") from None
+        records = [_record(line) for line in text.split("\n")]
+        if all(isinstance(record, str) for record in records):
+            raise UnreadableError(f"line {error.lineno} is not JSON ({error.msg})") from None
+    _read_records(records, outline)
+
+
+def read_json(text: str, outline: Outline) -> None:
+    try:
+        _read_records(list(_values(text)), outline)
+    except json.JSONDecodeError:  # settings files have comments
+        read_code(text, outline)
+
+
+def _read_records(records: list[Any], outline: Outline) -> None:
     if len(records) == 1 and isinstance(records[0], list):
         records = records[0]
     for number, record in enumerate(records, 1):
@@ -29,11 +42,11 @@ def read_lines(text: str, outline: Outline) -> None:
         outline.code(tidy("\n".join(_fields(record, ""))))
 
 
-def read_json(text: str, outline: Outline) -> None:
+def _record(line: str) -> Any:
     try:
-        read_lines(text, outline)
-    except UnreadableError:  # settings files have comments
-        read_code(text, outline)
+        return _DECODER.decode(line.rstrip(","))
+    except json.JSONDecodeError:
+        return line
 
 
 def _values(text: str) -> Iterator[Any]:

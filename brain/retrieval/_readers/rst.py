@@ -13,13 +13,14 @@ _BLANK_LINES = re.compile(r"\n\s*\n")
 def read(text: str, outline: Outline) -> None:
     styles: list[tuple[str, bool]] = []  # a title's level is the order in which its style came
     for block in _BLANK_LINES.split(text):
-        lines = block.strip("\n").split("\n")
-        while title := _title(lines):
+        lines, start = block.strip("\n").split("\n"), 0
+        while title := _title(lines[start : start + 3]):
             name, style = title
             if style not in styles:
                 styles.append(style)
             outline.heading(styles.index(style) + 1, name)
-            del lines[: 3 if style[1] else 2]
+            start += 3 if style[1] else 2
+        del lines[:start]
         if len(lines) == 1 and _RULE.fullmatch(lines[0]):
             continue
         indented = lines and lines[0][:1].isspace()

@@ -8,7 +8,6 @@ from brain.retrieval._readers.outline import Outline
 
 _BLANK_LINES = re.compile(r"\n\s*\n")
 _BEFORE_TOP_LEVEL = re.compile(r"(?<!\n)\n\n++(?=[^\s})\]])")
-_LINE_END_SPACE = re.compile(r"(?<![ \t])[ \t]+$", re.MULTILINE)
 
 
 def read(text: str, outline: Outline) -> None:
@@ -18,5 +17,5 @@ def read(text: str, outline: Outline) -> None:
 
 def read_code(text: str, outline: Outline) -> None:
     """A definition stays in one piece if it fits, with its indentation."""
-    for definition in _BEFORE_TOP_LEVEL.split(_LINE_END_SPACE.sub("", text)):
+    for definition in _BEFORE_TOP_LEVEL.split(text):
         outline.code(definition)

@@ -1,0 +1,165 @@
+import io
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from brain.errors import ConfigError
+from brain.retrieval import Index
+
+posix = pytest.mark.skipif(os.name == "nt", reason="needs links and pipes")
+
+
+@pytest.fixture(autouse=True)
+def in_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text, encoding="utf-8")
+
+
+def sources(index, query="tea", **options):
+    return sorted(hit.source for hit in index.search(query, 100, **options))
+
+
+def test_a_folder_a_file_and_a_list_are_all_added(index):
+    write({"d/a.md": "tea", "d/sub/b.txt": "tea", "c.odd": "tea", "e/README": "tea"})
+    assert index.add_files("d").added == ["d/a.md", "d/sub/b.txt"]
+    report = index.add_files([Path("c.odd"), "e", "d/a.md", "e/README"])
+    assert (report.added, report.unchanged) == (["c.odd", "e/README"], ["d/a.md"])
+    assert sources(index) == ["c.odd", "d/a.md", "d/sub/b.txt", "e/README"]
+
+
+def test_a_missing_folder_is_an_error_before_anything_changes(index):
+    write({"d/a.md": "tea", "b.md": "tea"})
+    index.add_files("d")
+    shutil.rmtree("d")
+    with pytest.raises(ConfigError, match=r"no file or folder 'd'\. Check the path"):
+        index.add_files(["b.md", "d"])
+    assert sources(index) == ["d/a.md"]
+
+
+def test_what_is_hidden_or_not_a_document_is_passed_over():
+    hidden = [".git/a.md", ".env", "~$a.docx", "node_modules/a.js", "env/pyvenv.cfg", "env/a.py"]
+    write({f".notes/{name}": "tea" for name in [*hidden, "a.md"]})
+    with Index(".notes/index.db") as index:
+        report = index.add_files(".notes")
+    assert (report.added, report.unreadable) == ([".notes/a.md"], {})
+
+
+def test_unreadable_files_are_named_and_the_rest_go_on(index, caplog):
+    write({"d/a.pdf": "no", "d/b.docx": "no", "d/c.txt": "\0\1\2\3" * 9, "d/k.pem": "tea"})
+    write({"d/n.ipynb": "{", "d/z.md": "tea"})
+    report = index.add_files("d")
+    assert report.added == sources(index) == ["d/z.md"]
+    assert list(report.unreadable) == ["d/a.pdf", "d/b.docx", "d/c.txt", "d/k.pem", "d/n.ipynb"]
+    assert report.unreadable["d/c.txt"] == "it is binary, not text"
+    assert all(name in caplog.text for name in report.unreadable)
+
+
+def test_a_file_over_the_limit_is_refused_by_name_of_the_limit(index):
+    write({"a.txt": "tea " * 100})
+    assert "max_bytes=399" in index.add_files("a.txt", max_bytes=399).unreadable["a.txt"]
+    assert index.add_files("a.txt", max_bytes=400).added == ["a.txt"]
+
+
+def test_adding_again_reads_only_what_changed_and_drops_what_is_gone(index, monkeypatch):
+    write({"d/same.md": "tea", "d/edit.md": "tea", "d/sub/gone.md": "tea", "d2/other.md": "tea"})
+    index.add_files(["d", "d2"])
+    index.add("tea", id=Path("d/mine").resolve().as_posix(), metadata={"source": "mine"})
+    write({"d/edit.md": "gin", "d/new.md": "tea"})
+    shutil.rmtree("d/sub")
+    shutil.rmtree("d2")
+    read, read_bytes = [], Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path.name) or read_bytes(path))
+    report = index.add_files("d")
+    assert read == ["edit.md", "new.md"]
+    assert (report.added, report.unchanged) == (["d/edit.md", "d/new.md"], ["d/same.md"])
+    assert report.removed == ["d/sub/gone.md"]
+    assert sources(index) == ["d/new.md", "d/same.md", "d2/other.md", "mine"]
+
+
+def test_after_one_paragraph_changed_all_chunks_are_found_and_none_twice(index):
+    paragraphs = [f"Topic{n} is tea. " + "It goes on. " * 50 + "End." for n in range(8)]
+    write({"a.md": "\n\n".join(paragraphs)})
+    index.add_files(".")
+    paragraphs[3] = paragraphs[3].replace("Topic3", "Changed")
+    write({"a.md": "\n\n".join(paragraphs)})
+    index.add_files(Path.cwd())
+    assert sorted(hit.text for hit in index.search("tea", 100)) == sorted(paragraphs)
+
+
+def test_a_touched_file_is_unchanged_but_new_metadata_is_a_change(index):
+    write({"a.md": "tea"})
+    index.add_files(".")
+    os.utime("a.md", (1, 1))
+    assert index.add_files(".").unchanged == ["a.md"]
+    assert index.add_files(".", metadata={"team": "x"}).added == ["a.md"]
+    assert sources(index, where={"team": "x"}) == ["a.md"]
+
+
+def test_a_file_that_became_unreadable_keeps_its_last_passages(index):
+    write({"a.md": "tea"})
+    index.add_files(".")
+    write({"a.md": "\0\1\2\3"})
+    assert list(index.add_files(".").unreadable) == sources(index) == ["a.md"]
+
+
+@pytest.mark.parametrize("stop", ["os._exit(3)", "raise KeyboardInterrupt"])
+def test_an_add_stopped_in_mid_write_leaves_every_file_whole(stop):
+    write({f"d/{name}.md": "# A\nold\n# B\nold" for name in "abc"})
+    with Index("i.db") as index:
+        index.add_files("d")
+    write({f"d/{name}.md": "# A\nnewer\n# B\nnewer" for name in "abc"})
+    code = f"""if True:
+        import os
+        from brain.retrieval import Index, _documents
+        write = _documents.write
+        def stopping(db, document, *rest):
+            write(db, document, *rest)
+            if document.source == "d/b.md":
+                {stop}
+        _documents.write = stopping
+        Index("i.db").add_files("d")
+    """
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode
+    with Index("i.db") as index:
+        assert sources(index, "newer") == ["d/a.md"] * 2
+        assert sources(index, "old") == ["d/b.md"] * 2 + ["d/c.md"] * 2
+        assert index.add_files("d").added == ["d/b.md", "d/c.md"]
+
+
+@posix
+def test_links_are_followed_once_and_pipes_are_not_opened(index):
+    write({"d/sub/z.md": "tea", "shelf/b.md": "tea", "beside.md": "tea"})
+    links = {"loop": ".", "up": "..", "a.md": "sub/z.md", "out": "../shelf", "self.md": "self.md"}
+    for name, target in {**links, "broken.md": "nowhere"}.items():
+        os.symlink(target, f"d/{name}")
+    os.mkfifo("d/pipe.txt")
+    report = index.add_files("d")
+    assert sources(index) == ["d/out/b.md", "d/sub/z.md"]
+    assert list(report.unreadable) == ["d/broken.md", "d/pipe.txt", "d/self.md"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_unicode_is_added_and_dropped(index):
+    write({"caf\udce9.md": "tea"})
+    assert index.add_files(".").added == sources(index) == ["caf\ufffd.md"]
+    os.remove("caf\udce9.md")
+    assert index.add_files(".").removed == ["caf\ufffd.md"]
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_shows_only_at_a_terminal(index, monkeypatch, terminal):
+    write({"a.md": "tea"})
+    screen = type("Screen", (io.StringIO,), {"isatty": lambda self: terminal})()
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    index.add_files(".")
+    assert ("Indexing" in screen.getvalue()) == terminal

@@ -1,0 +1,199 @@
+import io
+import json
+import sys
+import zipfile
+
+import docx
+import pypdf
+import pytest
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+
+SAMPLES = {
+    "a.txt": "Müller’s crème brûlée costs €5.\n\nIt is “très bon”.\n",
+    "a.md": "# Café\n\nMüller’s crème brûlée costs €5.\nReally.\n",
+    "a.rst": "Café\n====\n\nMüller’s crème brûlée costs €5.\n",
+    "a.py": "def f():\n    return 'crème'\n",
+    "a.html": '<meta charset="utf-8">\n<h1>Café</h1>\n<p>Müller’s\ncrème</p>\n',
+    "a.csv": "dish,price\ncrème brûlée,€5\n",
+    "a.jsonl": '{"dish": "crème brûlée"}\n{"dish": "thé"}\n',
+    "a.ipynb": '{"cells": [\n{"cell_type": "markdown", "source": "crème"}]}\n',
+}
+SAVED = {
+    "BOM": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "UTF-16 BE without a mark": lambda text: text.encode("utf-16-be"),
+    "UTF-32": lambda text: text.encode("utf-32"),
+    "Windows-1252": lambda text: text.encode("cp1252"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
+    "trailing spaces": lambda text: text.replace("\n", " \n").encode(),
+    "no-break spaces": lambda text: text.replace(" brû", "\xa0brû").encode(),
+    "colours": lambda text: text.replace("crème", "\x1b[32mcrème\x1b[0m").encode(),
+}
+
+
+def seen(hits):
+    return [(hit.text, hit.metadata) for hit in hits]
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_however_a_file_was_saved_it_gives_the_same_hits(read, name):
+    clean = seen(read(name, SAMPLES[name], "creme"))
+    assert "crème" in clean[0][0]
+    for way, save in SAVED.items():
+        assert seen(read(name.upper(), save(SAMPLES[name]), "creme")) == clean, way
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "Библиотека закрыта по понедельникам, а в остальные дни работает до вечера."),
+        ("shift_jis", "東京の図書館は月曜日に休みます。ほかの日は夜まで開いています。"),
+        ("cp1252", "A informação não está disponível — “ação”……… você já viu?"),
+    ],
+)
+def test_older_encodings_are_recognised(read, encoding, text):
+    assert read("a.txt", text.encode(encoding), text)[0].text == text
+
+
+def test_a_stray_byte_does_not_spoil_a_utf8_file(read):
+    assert (
+        read("a.txt", "crème brûlée caf".encode() + b"\xe9", "cafe")[0].text == "crème brûlée café"
+    )
+
+
+def test_front_matter_gives_the_title(read):
+    hits = read("a.Md", '---\ntitle: "Guide"\n---\n# Tea\nHot.', "guide")
+    assert seen(hits) == [("Hot.", {"title": "Guide", "heading": "Tea"})]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.py"])
+def test_a_hash_outside_markdown_is_no_heading(read, name):
+    assert seen(read(name, "# tea\nx = 1", "tea")) == [("# tea\nx = 1", {})]
+
+
+def test_rst_sections_nest(read):
+    hits = read(
+        "a.rst", "=====\n Tea\n=====\n\nGreen\n-----\nMild.\n\nBlack\n-----\n\nBold.", "tea"
+    )
+    assert seen(hits) == [("Mild.", {"heading": "Green"}), ("Bold.", {"heading": "Black"})]
+
+
+def test_html_gives_what_a_visitor_reads(read):
+    page = """<title>Shop</title><style>p {}</style><nav><a>Home</a></nav><script>x = "<p>"</script>
+        <h2>Tea<a>¶</a></h2><p>Fresh &amp; <b>h</b>ot<p>Next<ul><li>one<li>two</ul>
+        <table><tr><th>kind<th>price<tr><td><p>green</p><td>5</table><pre>a\n  b</pre>"""
+    text = "Fresh & hot\n\nNext\n\none\ntwo\n\nkind | price\ngreen | 5\n\na\n  b"
+    assert seen(read("a.html", page, "shop")) == [(text, {"title": "Shop", "heading": "Tea"})]
+
+
+@pytest.mark.parametrize("mess", ["<nav>" * 30 + "</nav>" * 30, "<nav><main>", "<td>", "<p>1 <a "])
+def test_html_with_tags_left_open_keeps_its_text(read, mess):
+    assert read("a.html", f"{mess}tea", "tea")[0].text.endswith("tea")
+
+
+def test_html_is_read_in_the_encoding_it_declares(read):
+    page = '<meta charset="iso-8859-2"><p>Příliš čaje'.encode("iso-8859-2")
+    assert read("a.html", page, "caje")[0].text == "Příliš čaje"
+
+
+@pytest.mark.parametrize(
+    ("content", "row"),
+    [
+        ('name,note\nAna,"tea, hot"\nBo,gin\n', 2),
+        ("name;note\nAna;tea, hot\nBo;gin, cold\n", 2),
+        ("name\tnote\nAna\ttea, hot\n", 2),
+        ("sep=;\nname;note\nAna;tea, hot\n", 2),
+        ('Staff,\n,\nname, note\n\nAna, "tea, hot"\nBo, gin\n', 5),
+    ],
+)
+def test_a_csv_row_keeps_its_column_names(read, content, row):
+    assert seen(read("a.csv", content, "tea")) == [("name: Ana\nnote: tea, hot", {"row": row})]
+
+
+def test_a_csv_with_no_header_or_a_huge_cell_loses_nothing(read):
+    assert read("a.csv", "1,tea\n2,gin\n", "tea")[0].text == "1\ntea"
+    assert read("a.csv", "a,b\nx," + "word " * 50_000 + "tea", "tea")[0].text.endswith("tea")
+
+
+def test_an_open_quote_in_a_csv_is_named(refusal):
+    assert refusal("a.csv", b'a,b\n1,"x\n2,y\n') == "a quote in row 2 is never closed"
+
+
+def test_json_records_are_read_as_text_and_a_bad_line_as_it_is(read):
+    lines = '{"a": {"b": "th\\u00e9 tea"}, "n": 1.50, "t": ["x", true], "z": null}\n\n{"cut": "tea'
+    assert {hit.metadata["row"]: hit.text for hit in read("a.jsonl", lines, "tea")} == {
+        1: "a.b: thé tea\nn: 1.50\nt: x, true",
+        3: '{"cut": "tea',
+    }
+    assert seen(read("a.json", '[{"a": 1},\n {"a": "tea"}]', "tea")) == [("a: tea", {"row": 2})]
+
+
+def test_a_file_with_no_json_record_is_refused(refusal):
+    assert "line 1 is not JSON" in refusal("a.jsonl", b"hello\n")
+
+
+def test_a_notebook_gives_prose_code_and_results_but_no_images(read):
+    result = {"data": {"text/plain": ["42"], "image/png": "AAAA"}}
+    cells = [
+        {"cell_type": "markdown", "source": ["# Tea\n", "Brew. ![x](data:image/png;base64,AAAA)"]},
+        {"cell_type": "code", "source": ["# hot\n", "brew()"], "outputs": [result]},
+    ]
+    hits = read("a.ipynb", json.dumps({"cells": cells}), "tea")
+    assert seen(hits) == [("Brew. ![x]()\n\n```\n# hot\nbrew()\n```\n\n42", {"heading": "Tea"})]
+
+
+def pdf(*pages, password=None):
+    def entries(**given):
+        return DictionaryObject({NameObject(f"/{name}"): each for name, each in given.items()})
+
+    writer = pypdf.PdfWriter()
+    font = entries(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
+    for text in pages:
+        page, stream = writer.add_blank_page(300, 300), DecodedStreamObject()
+        stream.set_data(f"BT /F 12 Tf 20 200 Td ({text}) Tj ET".encode())
+        page[NameObject("/Resources")] = entries(Font=entries(F=font))
+        page.replace_contents(stream.flate_encode())
+    if password is not None:
+        writer.encrypt(password, "owner", algorithm="AES-128")
+    writer.write(out := io.BytesIO())
+    return out.getvalue()
+
+
+@pytest.mark.parametrize("password", [None, ""])
+def test_pdf_passages_have_their_page(read, password):
+    hits = read("a.PDF", pdf("Gin.", "", "Green tea.", password=password), "tea")
+    assert seen(hits) == [("Green tea.", {"page": 3})]
+
+
+def test_a_pdf_that_cannot_be_read_says_why(refusal, monkeypatch):
+    assert "password" in refusal("a.pdf", pdf("Tea.", password="secret"))
+    assert "OCR" in refusal("a.pdf", pdf(""))
+    assert "damaged" in refusal("a.pdf", pdf("Tea.")[:200])
+    reason = refusal("a.pdf", pdf("tea " * 50_000), max_bytes=10_000)
+    assert "unpacks" in reason and "max_bytes=10_000" in reason
+    monkeypatch.setitem(sys.modules, "pypdf", None)
+    assert "`docs` extra" in refusal("a.pdf", b"%PDF")
+
+
+def test_docx_gives_headings_tables_and_tracked_changes_as_accepted(read):
+    document = docx.Document()
+    document.add_heading("Tea", 1)
+    paragraph = document.add_paragraph("Serve it ")
+    for tag, word in (("del", "cold"), ("ins", "hot")):
+        xml = f"<w:{tag} {docx.oxml.ns.nsdecls('w')}><w:r><w:t>{word}</w:t></w:r></w:{tag}>"
+        paragraph._p.append(docx.oxml.parse_xml(xml))
+    table = document.add_table(2, 2)
+    for at, text in enumerate(["kind", "price", "green", "5"]):
+        table.cell(*divmod(at, 2)).text = text
+    document.sections[0].footer.paragraphs[0].text = "Draft"
+    document.save(out := io.BytesIO())
+    text = "Serve it hot\n\nkind | price\ngreen | 5"
+    assert seen(read("a.docx", out.getvalue(), "tea")) == [(text, {"heading": "Tea"})]
+    assert seen(read("a.docx", out.getvalue(), "draft")) == [("Draft", {})]
+
+
+def test_a_docx_that_unpacks_past_the_limit_is_refused(refusal):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("word/document.xml", " " * 1_000_000)
+    assert "unpacks to at least 1,000,000" in refusal("a.docx", out.getvalue(), max_bytes=10_000)
