@@ -1,0 +1,106 @@
+"""Measure Index: its recall on XQuAD, and its speed beside plain SQLite FTS5.
+
+    python benchmarks/search.py DATA [--passages 100000] [--embedder local]
+
+DATA is a folder with xquad_docs.jsonl and xquad_questions.jsonl, and the same with _zh;
+docs/documents.md describes them. Exits with 1 if a figure misses its target.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import random
+import re
+import sqlite3
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from brain.retrieval import Index
+from brain.retrieval._stopwords import STOP_WORDS
+
+RECALL, QUERY_RATIO, GROWTH = 0.98, 1.5, 1.5
+
+
+def load(data: Path, name: str) -> list[dict[str, Any]]:
+    with (data / f"xquad_{name}.jsonl").open(encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def recall(data: Path, ending: str, embedder: str | None = None) -> tuple[float, float]:
+    """The share of questions whose document is in the top 5, and first."""
+    index = Index(embedder=embedder)
+    for document in load(data, f"docs{ending}"):
+        index.add(document["text"], id=document["id"])
+    questions = load(data, f"questions{ending}")
+    found = [(each["doc"], [hit.id for hit in index.search(each["task"])]) for each in questions]
+    return (
+        sum(right in ids for right, ids in found) / len(found),
+        sum(ids[:1] == [right] for right, ids in found) / len(found),
+    )
+
+
+def seconds(function: Callable[[Any], object], argument: Any) -> float:
+    start = time.perf_counter()
+    function(argument)
+    return time.perf_counter() - start
+
+
+def speed(data: Path, count: int) -> bool:
+    """On passages of 80 words, drawn from XQuAD's with their real frequencies."""
+    rng = random.Random(0)
+    words = " ".join(document["text"] for document in load(data, "docs")).split()
+    texts = [" ".join(rng.choices(words, k=80)) for _ in range(count)]
+
+    plain = sqlite3.connect(":memory:")
+    plain.execute("CREATE VIRTUAL TABLE t USING fts5(text, tokenize='porter unicode61')")
+    with plain:
+        plain.executemany("INSERT INTO t VALUES (?)", ((text,) for text in texts))
+
+    def plain_search(query: str) -> object:
+        terms = {word for word in re.findall(r"\w+", query.lower()) if word not in STOP_WORDS}
+        match = " OR ".join(f'"{term}"' for term in terms)
+        return plain.execute("SELECT text FROM t(?) ORDER BY rank LIMIT 5", (match,)).fetchall()
+
+    index = Index()
+    adding = [seconds(index.add, text) for text in texts]
+    growth = sum(adding[-(count // 5) :]) / sum(adding[: count // 5])
+
+    ours = theirs = 0.0
+    questions = rng.sample(load(data, "questions"), 100)
+    for question in questions:  # in turns, so that a busy machine slows both alike
+        ours += seconds(index.search, question["task"])
+        theirs += seconds(plain_search, question["task"])
+    ms = 1000 / len(questions)
+    print(f"\n{count:,} passages")
+    print(f"query: {ours / theirs:.2f} x plain FTS5 ({ours * ms:.1f} and {theirs * ms:.1f} ms)")
+    print(f"adding: the last fifth takes {growth:.2f} x the first ({sum(adding):.0f} s in all)")
+    return ours / theirs <= QUERY_RATIO and growth <= GROWTH
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--passages", type=int, default=100_000, help="0 leaves speed out")
+    parser.add_argument("--embedder", help="also measure hybrid search in English with this")
+    options = parser.parse_args()
+    if not (options.data / "xquad_docs.jsonl").exists():
+        parser.error(f"{options.data} has no xquad_docs.jsonl")
+
+    rows = {"English": recall(options.data, ""), "Chinese": recall(options.data, "_zh")}
+    met = all(top_5 >= RECALL for top_5, _ in rows.values())
+    if options.embedder:
+        rows["English, hybrid"] = recall(options.data, "", options.embedder)
+        met &= rows["English, hybrid"][0] >= rows["English"][0]
+    for name, (top_5, first) in rows.items():
+        print(f"{name}: {top_5:.1%} in the top 5, {first:.1%} first")
+    if options.passages >= 5:
+        met &= speed(options.data, options.passages)
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
