@@ -51,13 +51,13 @@ def graded(result: PatternResult, accepted: list[str]) -> dict[str, Any]:
         "right": result.ok and contains(result.answer, accepted),
         "words": len(result.answer.split()),
         "calls": result.usage.model_calls,
+        "output_tokens": result.usage.output_tokens,
     }
 
 
-def table(rows: list[dict[str, Any]], methods: list[str]) -> str:
+def table(by_method: dict[str, list[dict[str, Any]]]) -> str:
     lines = ["| method | right | mean words | model calls | failed runs |", "|---" * 5 + "|"]
-    for method in methods:
-        runs = [row[method] for row in rows]
+    for method, runs in by_method.items():
         right, words = (statistics.fmean(run[key] for run in runs) for key in ("right", "words"))
         calls, failed = sum(run["calls"] for run in runs), sum(not run["ok"] for run in runs)
         lines.append(f"| {method} | {right:.0%} | {words:.1f} | {calls} | {failed} |")
@@ -99,17 +99,19 @@ def main() -> None:
     alone = Agent(ALONE, model=model)
     chain = PatternChain([RAGAgent(index), ReflexionAgent()], model=model)
 
-    rows = []
+    runs: dict[str, list[dict[str, Any]]] = {}
     with open(given.answers or os.devnull, "w", encoding="utf-8") as log:
-        for question in tqdm(questions, disable=None):
-            results = {} if given.skip_alone else {"model alone": alone.run(question["task"])}
-            both = chain.run(question["task"])
-            results |= {"RAG": both.children[0], "RAG, then Reflexion": both}
-            row = {key: graded(result, question["answers"]) for key, result in results.items()}
-            rows.append({**question, **row, "scores": both.children[-1].metadata.get("scores")})
-            print(json.dumps(rows[-1]), file=log, flush=True)
-    print(f"{given.model}, {len(rows)} questions, seed {given.seed}\n")
-    print(table(rows, list(results)))
+        for pattern in [chain] if given.skip_alone else [chain, alone]:
+            for question in tqdm(questions, disable=None):
+                result = pattern.run(question["task"])
+                results = {"model alone": result}
+                if pattern is chain:
+                    results = {"RAG": result.children[0], "RAG, then Reflexion": result}
+                for method, each in results.items():
+                    runs.setdefault(method, []).append(row := graded(each, question["answers"]))
+                    print(json.dumps({"method": method, **question, **row}), file=log, flush=True)
+    print(f"{given.model}, {len(questions)} questions, seed {given.seed}\n")
+    print(table(runs))
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ def _report(result: PatternResult) -> str:
     answer, sources = result.answer, result.metadata["sources"]
     lines = [answer, ""]
     if sources:
-        cited, stated = result.children[-1].metadata["cited"], citations(answer, sources)
-        mark = "cited" if stated else "closest to the answer"
+        cited = result.children[-1].metadata["cited"]
+        mark = "cited" if cited == citations(answer, sources) else "closest to the answer"
         lines.append("Sources:")
         for number, source in enumerate(sources, 1):
             lines.append(f"  [{number}] {_place(source)}{f' ({mark})' if number in cited else ''}")

@@ -38,22 +38,23 @@ PREAMBLE = (
     ),
     Message(
         "user",
-        "[1] The harbour was dredged in 1902. Its lighthouse, designed by the Scottish engineer "
-        "Ellen Marsh, burned whale oil until 1931.\n\nQuestion: Who designed the lighthouse?",
-    ),
-    Message(
-        "assistant",
-        "According to [1], the lighthouse was designed by the Scottish engineer Ellen Marsh.",
-    ),
-    Message(
-        "user",
-        "[1] Barley is sown in spring.\n\n[2] Malt is made by steeping barley in water for about "
-        "two days and drying it in a kiln.\n\nQuestion: How does barley become malt?",
+        "[2] Malt is made by steeping barley in water for about two days and drying it in a kiln."
+        "\n\n[1] Barley is sown in spring.\n\nQuestion: How does barley become malt?",
     ),
     Message(
         "assistant",
         "According to [2], malt is made by steeping barley in water for about two days and "
         "drying it in a kiln.",
+    ),
+    Message(
+        "user",
+        "[2] The ferry runs twice a day.\n\n[1] The harbour was dredged in 1902. Its lighthouse, "
+        "designed by the Scottish engineer Ellen Marsh, burned whale oil until 1931.\n\n"
+        "Question: Who designed the lighthouse?",
+    ),
+    Message(
+        "assistant",
+        "According to [1], the lighthouse was designed by the Scottish engineer Ellen Marsh.",
     ),
 )
 
@@ -67,8 +68,8 @@ class RAGAgent(BasePattern):
     """Answer from retrieved passages, and cite them.
 
     `metadata["sources"]` lists the passages that the model was given, so `[1]` is the first.
-    `metadata["cited"]` has the numbers that the answer cites; if it cites none, that of the
-    passage closest to it. With no hits it says so, and calls no model.
+    `metadata["cited"]` has the numbers that the answer cites; if it cites none, or plainly the
+    wrong one, that of the passage closest to it. With no hits it says so, and calls no model.
 
     A reply that reaches the token limit is a failure that keeps its text, unless the model was
     only repeating itself: then the answer is what it said before that.

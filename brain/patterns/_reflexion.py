@@ -30,8 +30,7 @@ EVALUATE = """\
 Proposed answer:
 {answer}
 
-Score the answer from 0 (wrong) to 1 (right and complete), and say in one sentence what to do \
-better. Reply as {"score": ..., "feedback": "..."}."""
+Score the answer from 0 (wrong) to 1 (right and complete). Reply as {"score": ...}."""
 
 REFLECT = """\
 {task}
@@ -39,7 +38,7 @@ REFLECT = """\
 This answer scored {score} out of 1:
 {answer}
 
-In one sentence, what should the next attempt do differently?"""
+In one sentence: what is wrong with it, and what should the next attempt do differently?"""
 
 RETRY = """\
 {task}
@@ -59,11 +58,8 @@ The answer must come from the passages above alone, and cite them like [1].
 
 Question: {task}"""
 
-_VERDICT = {
-    "type": "object",
-    "properties": {"score": {"type": "number"}, "feedback": {"type": "string"}},
-    "required": ["score", "feedback"],
-}
+# No feedback is asked for here: a good answer needs none, and a small model rambles in it.
+_VERDICT = {"type": "object", "properties": {"score": {"type": "number"}}, "required": ["score"]}
 _DRAFT = Child(("draft", lambda answer: answer))  # so that it is listed like any other attempt
 
 
@@ -187,6 +183,7 @@ def _ask(prompt: str, output: Any = None) -> str:
 
 
 def _model_verdict(text: str) -> tuple[float | None, str]:
+    """The score, and any reasons that came with it, which save the call for a lesson."""
     try:
         feedback = str(parse_json(text)["feedback"] or "").strip()
     except (ValueError, KeyError, TypeError):

@@ -24,8 +24,9 @@ _FRAMING = (
 
 
 def numbered(sources: Sources) -> str:
-    """The passages as a model sees them."""
-    return "\n\n".join(f"[{i}] {_headed(source)}" for i, source in enumerate(sources, 1))
+    """The passages as a model sees them: the best last, where a small model looks and cites."""
+    shown = [f"[{i}] {_headed(source)}" for i, source in enumerate(sources, 1)]
+    return "\n\n".join(reversed(shown))
 
 
 def _headed(source: Any) -> str:
@@ -64,14 +65,20 @@ def citations(answer: str, sources: Sources) -> list[int]:
 
 
 def cited(answer: str, question: str, sources: Sources) -> list[int]:
-    """The passages that it cites; else the one that has most of what it says, if any does."""
-    if numbers := citations(answer, sources):
-        return numbers
-    said = _words(answer)
-    new = said - _words(question)
+    """The passages that an answer came from.
+
+    Those that it cites, unless another has over twice as much of what it says, since a small
+    model often gives the wrong number. Else the closest one, if any shares a word with it.
+    """
+    said = _words(_CITATION.sub("", answer))
+    new = said - _words(question) - _words(_FRAMING)
     passages = [_words(_headed(source)) for source in sources]
     shared = [(len(new & words), len(said & words)) for words in passages]
-    return [shared.index(max(shared)) + 1] if any(count for _, count in shared) else []
+    closest = max(shared, default=(0, 0))
+    numbers = citations(answer, sources)
+    if numbers and 2 * sum(shared[number - 1][0] for number in numbers) >= closest[0]:
+        return numbers
+    return [shared.index(closest) + 1] if any(closest) else []
 
 
 def as_well_supported(revision: str, draft: str, question: str, sources: Sources) -> bool:

@@ -57,6 +57,7 @@ def test_the_model_sees_the_heading_of_a_passage():
         ("See [3][1] and [1, 2].", [1, 2, 3]),
         ("In 1815.", [2]),
         ("In 1815 [7].", [2]),
+        ("In 1815 [3].", [2]),
         ("Print `years[1]` to get 1815.", [2]),
         ("No idea.", []),
     ],
