@@ -24,6 +24,8 @@ __all__ = [
     "RejectedError",
     "RunBusyError",
     "ServerError",
+    "StoreError",
+    "StoreFormatError",
     "ToolError",
     "UnknownRunError",
     "WrongTypeError",
@@ -104,6 +106,14 @@ class RejectedError(ToolError):
 
 class ChangedCodeError(BrainError):
     """A resumed run takes another course than the recorded one."""
+
+
+class StoreError(BrainError):
+    """A store failed. The run ends at once, and can be resumed when the store works again."""
+
+
+class StoreFormatError(StoreError, ConfigError):
+    """What was given is not a store, or one of a newer format. Nothing was written to it."""
 
 
 class RunBusyError(BrainError):

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.postgres_server import PostgresServer
+from tests.stub_server import StubServer
+
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -26,5 +29,23 @@ def shared_data():
 
 
 @pytest.fixture
-def stubbed_providers():
-    pass
+def stubbed_providers(monkeypatch):
+    """Every provider's name, and the default model, reach a server on loopback."""
+    with StubServer() as server:
+        for name, value in {**server.environment(), "BRAIN_MODEL": "openai:gpt-5-mini"}.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    """The place of an empty store, of each kind in turn."""
+    if request.param == "sqlite":
+        return str(tmp_path / "runs.db")
+    return request.getfixturevalue("postgres").new_database()

@@ -14,25 +14,33 @@ from brain._values.span import DONE
 
 def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternResult:
     """Run the outermost pattern, by `call`, against what `record` has of it."""
+    if record.final is not None:
+        return record.final
     if record.root is not None and record.root.state == DONE and record.root.exception is None:
+        record.end(record.root.value, None)  # its owner may have died just before saying so
         return _handed_out(outcome.copy(record.root.value), record)
-    frame, result = Frame.outermost(record), None
+    frame = Frame.outermost(record)
     try:
-        record.begin(frame.run.meter)
-        result = call(frame)
-    except Halt as halt:
-        result = _halted(frame, halt)
-    finally:
-        if record.root is None and frame.past is not None:
-            record.tree.entries = frame.past.unreached()
-        record.end(result)
+        try:
+            record.begin(frame.run.meter)
+            result = call(frame)
+        except Halt as halt:
+            result = _halted(frame, halt)
+        finally:
+            if record.root is None and frame.past is not None:
+                record.tree.entries = frame.past.unreached()
+    except BaseException as error:
+        record.end(None, error)
+        raise
+    record.end(result, None)
     return _handed_out(result, record)
 
 
 def _halted(frame: Frame, halt: Halt) -> PatternResult:
-    if (root := frame.run.record.root) is not None and root.value is not None:
+    root = frame.run.record.root
+    if root is not None and root.value is not None and root.state != DONE:
         return outcome.copy(root.value)
-    return PatternResult(  # it was stopped before the pattern was entered
+    return PatternResult(  # stopped before the pattern began, or before its end was kept
         ok=False,
         error=str(halt),
         stop_reason=halt.reason,

@@ -66,7 +66,7 @@ class Frame:
     meters: tuple[Meter, ...] = ()  # those whose stop ends here, as an ordinary result
     handover: Any = INHERIT
     progress: Callable[[], PatternResult] | None = None  # what to show if the span is halted
-    conversation: tuple[History, tuple[Message, ...]] | None = None
+    conversation: tuple[History | None, tuple[Message, ...] | None] | None = None
     in_effect = False  # whether this attempt has started the span's effect
     in_place = True  # whether its name is part of `place`
 
@@ -163,7 +163,7 @@ class Frame:
             if twin is None:
                 span.occurrence = self.counts.get(name, 0)
                 self.counts[name] = span.occurrence + 1
-            elif twin.state == DONE and kind not in ("human", "fork", "branch"):
+            elif twin.state == DONE and _replays(twin, span):
                 span = twin
             else:
                 _take_over(span, twin)
@@ -319,6 +319,11 @@ class Frame:
         result.pending = outcome.open_questions(self.span, self.run.record.decisions)
         if result.stop_reason == Pause.reason:
             self.span.error = result.error = outcome.waiting_text(result.pending)
+
+
+def _replays(twin: Span, span: Span) -> bool:
+    """What branches gave is not recorded, and a question that has changed is asked again."""
+    return twin.basis == span.basis if span.kind == "human" else span.kind not in ("fork", "branch")
 
 
 def _take_over(span: Span, twin: Span) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import inspect
 from collections.abc import AsyncIterator, Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from brain._runtime.attempt import attempt
 from brain._runtime.dispatch import check_task, pattern_name, result_of, run_span
 from brain._runtime.events import Event
 from brain._runtime.frame import CURRENT, INHERIT, Frame, current_frame
+from brain._runtime.halts import Stop
 from brain._runtime.past import reopen_failures
 from brain._runtime.record import Record
 from brain._runtime.scope import Scope
@@ -219,8 +221,8 @@ def record_of(paused: object) -> Record:
     if not isinstance(paused._record, Record):
         raise ConfigError(
             f"This result ({paused.stop_reason}) holds no run to go on with. Pass the unfinished "
-            "result that the outermost run() gave, not a copy or a child's; across processes, "
-            "use Runner(store=...)."
+            "result that the outermost run() gave, not a copy or a child's. A stored run is "
+            "resumed by a Runner with that store=."
         )
     return paused._record
 
@@ -234,9 +236,12 @@ def go_on(
     retry_failed: bool,
 ) -> PatternResult:
     """Take the decisions, then make another attempt at a run that the caller owns."""
-    decisions.apply(record, decision, answers, by)
-    if retry_failed:
-        record.rewrite(reopen_failures(record.tree))
+    # If a store fails here, the attempt stops on that at once.
+    with contextlib.suppress(Stop):
+        if record.final is None:
+            decisions.apply(record, decision, answers, by)
+        if record.final is None and retry_failed:
+            record.rewrite(reopen_failures(record.tree))
     return attempt(record, Call(pattern, method_of(pattern), record.task, (), record.kwargs))
 
 

@@ -13,6 +13,7 @@ from brain._runtime.record import Decision
 from brain._runtime.threads import resolved
 from brain._values import checks
 from brain._values.plain import digest, snapshot, to_plain, to_text
+from brain._values.span import DONE
 from brain.errors import ConfigError
 
 Reviewer = Callable[[dict[str, Any]], Any]
@@ -60,9 +61,14 @@ def ask(
     by_place: bool = False,
 ) -> Any:
     record = parent.run.record
-    span = parent.next("human", name, shown["question"], by_place=by_place)
+    basis = digest(shown["question"], to_plain(shown["draft"], to_text))
+    span = parent.next("human", name, shown["question"], basis, by_place=by_place)
+    if span.exception is not None:
+        raise span.exception
+    if span.state == DONE:
+        return _answer(span.value, record.decisions[span.value["id"]])
     with Frame(parent, span) as frame:
-        key = digest(frame.place, shown["question"], to_plain(shown["draft"], to_text))
+        key = digest(frame.place, basis)
         if span.value is None or span.value["id"] != key:
             span.value = record.storable({"id": key, **snapshot(shown)}, "the question")
             if expires is not None:
@@ -75,9 +81,13 @@ def ask(
         elif decision is None:
             frame.emit("waiting", snapshot(question))
             raise Pause("Waiting for a person.")
-        answer = _EXPIRED if _late(question, decision.at) else decision.answer
+        answer = _answer(question, decision)
         span.answer, span.ok = to_text(answer), True
-        return snapshot(answer)
+    return answer
+
+
+def _answer(question: dict[str, Any], decision: Decision) -> Any:
+    return snapshot(_EXPIRED if _late(question, decision.at) else decision.answer)
 
 
 def _late(question: dict[str, Any], at: float) -> bool:

@@ -38,6 +38,7 @@ class Record:
         self.tree = Span("run", "")  # its one entry is the outermost pattern
         self.decisions: dict[str, Decision] = {}
         self.context: Any = None  # for a resume in this process; never stored
+        self.final: PatternResult | None = None  # set if the run was ended from outside
         self.under_runner = False
         self.named = run_id is not None
         self._owner = threading.Lock()
@@ -78,5 +79,5 @@ class Record:
         """`value` as a resume will see it."""
         return value
 
-    def end(self, result: PatternResult | None) -> None:
+    def end(self, result: PatternResult | None, error: BaseException | None) -> None:
         """The attempt is over, with `result` or with an exception."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
 from brain._values.messages import History, Message
-from brain._values.plain import clip, to_plain
+from brain._values.plain import clip, to_plain, to_text
 from brain._values.usage import NOTHING, Usage
 
 # States. An effect is RUNNING from just before it starts, and HALTED if a pause or a stop
@@ -17,6 +18,11 @@ OPEN, RUNNING, HALTED, DONE = "open", "running", "halted", "done"
 
 # Kinds that a resume needs and a reader does not. `children` looks through them.
 HIDDEN = frozenset({"fork", "branch", "once", "run"})
+
+
+def arguments_text(arguments: object) -> str:
+    """A tool span's `task`."""
+    return json.dumps(to_plain(arguments, to_text), ensure_ascii=False, sort_keys=True)
 
 
 @attrs.define(eq=False, repr=False)

@@ -51,17 +51,19 @@ def ask_model(
     [2, 3]
     """
     parent = any_frame()
-    messages = _messages(prompt_or_messages)
+    messages = _listed(prompt_or_messages)
     chosen = choose_model(model, parent)
     typed = None if output is None else output_for(output)
     specs = [tool.spec for tool in toolbox(tools).values()] if tools else ()
     name = str(getattr(chosen, "name", None) or type(chosen).__name__)
-    span = parent.next("model", name, messages[-1].text, by_place=True)
+    span = parent.next("model", name, _message(messages[-1]).text, by_place=True)
     if span.state == DONE:
-        parent.conversation = None
+        parent.conversation = span.history, None
         reply, problem = _read(replay(span), typed)
     else:
         with Frame(parent, span) as frame:
+            if set(map(type, messages)) != {Message}:  # not on a replay, which must stay linear
+                messages = tuple(map(_message, messages))
             span.history = _history(parent, messages)
             request = Request(messages, specs, typed.schema if typed else None, must_answer)
             span.value = _call(frame, chosen, request)
@@ -75,11 +77,11 @@ def ask_model(
     return reply
 
 
-def _messages(given: Any) -> tuple[Message, ...]:
+def _listed(given: Any) -> tuple[Any, ...]:
     if isinstance(given, str):
         return (Message("user", str.__str__(given)),)
     items = given if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
-    messages = tuple(item if type(item) is Message else _message(item) for item in items)
+    messages = tuple(items)
     if not messages:
         raise ConfigError("ask_model() needs a prompt or at least one message.")
     return messages
@@ -95,6 +97,8 @@ def _message(item: Any) -> Message:
 
 def _history(frame: Frame, messages: tuple[Message, ...]) -> History:
     base, sent = frame.conversation or (None, ())
+    if sent is None:  # the call before was replayed
+        sent = tuple(base.messages()) if base else ()
     if messages[: len(sent)] != sent:
         base, sent = None, ()
     history = History(base, messages[len(sent) :])

@@ -29,21 +29,23 @@ class Dialogue:
         self._system = [Message("system", instructions)] if instructions else []
         self._task = Message("user", task)
         self._turns: list[list[Message]] = []
+        self._since: list[Message] = []  # the same, flat
         self._repair_prompt = repair_prompt
         self._repairs = 0
 
     def add(self, *turn: Message) -> None:
         self._turns.append(list(turn))
+        self._since += turn
 
     def ask(self, *extra: Message, **options: Any) -> Reply:
         """The next reply. While the conversation is too long for the model, it is shortened."""
         while True:
-            since = [message for turn in self._turns for message in turn]
             try:
-                return ask_model([*self._system, self._task, *since, *extra], **options)
+                return ask_model([*self._system, self._task, *self._since, *extra], **options)
             except ContextOverflowError:
                 if not self._shorten():
                     raise
+                self._since = [message for turn in self._turns for message in turn]
 
     def repair(self, error: OutputError) -> bool:
         """Send an unusable reply back with its error. False once that was tried enough."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from brain._runtime.attempt import attempt
 from brain._runtime.budget import Budget, Meter
@@ -20,6 +21,9 @@ from brain._values.span import Span
 from brain.errors import ConfigError, UnknownRunError, WrongTypeError
 from brain.patterns._author import BasePattern, Child, ChildLike, ModelLike, PatternResult, StepLog
 
+if TYPE_CHECKING:
+    from brain.stores import Store
+
 
 class Runner(BasePattern):
     """Run a pattern with a model, a budget, listeners and permissions for all below it.
@@ -31,6 +35,8 @@ class Runner(BasePattern):
         pattern: What to run.
         model: The model for every call below that names none.
         budget: The most that may be spent, over all threads and resumes.
+        store: Where the run is kept, so that any process can go on with it: a path,
+            `sqlite:///path`, `postgresql://...` or what `open_store` gives.
         on_event: A function of an `Event`, or a list of them. It is called from any thread.
         permit: `f(tool_name, arguments)` gives `"allow"`, `"deny"` or `"ask"` for each tool call.
             If it raises, the call is denied. Of nested ones, the strictest wins.
@@ -51,6 +57,7 @@ class Runner(BasePattern):
         *,
         model: ModelLike | None = None,
         budget: Budget | None = None,
+        store: str | os.PathLike[str] | Store | None = None,
         on_event: Listener | Iterable[Listener] | None = None,
         permit: Permit | None = None,
         max_concurrency: int | None = None,
@@ -61,6 +68,7 @@ class Runner(BasePattern):
         if budget is not None and not isinstance(budget, Budget):
             raise WrongTypeError(f"budget must be a Budget(...), got {checks.describe(budget)}.")
         self.budget = budget
+        self.store = None if store is None else _as_store(store)
         many = isinstance(on_event, Iterable) and not callable(on_event)
         listeners: Any = on_event if many else [on_event]
         self.on_event = [checks.function("on_event", f) for f in listeners if f is not None]
@@ -75,7 +83,8 @@ class Runner(BasePattern):
 
         Args:
             task: What to do.
-            run_id: A name for the run. By default a random one.
+            run_id: A name for the run. By default a random one. If the store has this run already,
+                it goes on, or gives its result; with another task, that is an error.
             context: Any object, for `current_run().context`. No store or model ever sees it.
             **kwargs: These go on to the pattern.
         """
@@ -108,6 +117,11 @@ class Runner(BasePattern):
             RunBusyError: Someone else is working on this run.
         """
         given = run_id_or_paused
+        if self.store is not None:
+            journal = self.store._journal(_stored_id(given))
+            with journal.opened(reopen=retry_failed):
+                self._adopt(journal, context)
+                return go_on(self, journal, decision, answers, by, retry_failed)
         record = self._unfinished.find(given) if isinstance(given, str) else record_of(given)
         with record.owned():
             self._adopt(record, context)
@@ -118,8 +132,15 @@ class Runner(BasePattern):
         run_id = call.kwargs.pop("run_id", None)
         if run_id is not None and not checks.text("run_id", run_id):
             raise ConfigError("run_id is empty. Give a name, or leave it out for a random one.")
+        context = call.kwargs.pop("context", None)
+        if self.store is not None:
+            journal = self.store._journal(run_id)
+            with journal.opened((call.task, call.kwargs)):
+                self._adopt(journal, context)
+                call.kwargs = journal.kwargs
+                return attempt(journal, call)
         record = Record(run_id, call.task, call.kwargs)
-        self._adopt(record, call.kwargs.pop("context", None))
+        self._adopt(record, context)
         return self._unfinished.note(record, attempt(record, call))
 
     def _adopt(self, record: Record, context: Any) -> None:
@@ -134,6 +155,11 @@ class Runner(BasePattern):
         record.context = record.context if context is None else context
 
     def _own_scope(self, parent: Frame, kwargs: dict[str, Any]) -> Scope:
+        if self.store is not None and self.store._location != parent.run.record.store:
+            raise ConfigError(
+                f"A run is kept in one store, but an inner Runner names another: {self.store!r}. "
+                "Give store= to the outermost Runner alone."
+            )
         return Scope(
             (Meter(self.budget),) if self.budget else (),
             tuple(self.on_event),
@@ -141,6 +167,16 @@ class Runner(BasePattern):
             (threading.Semaphore(self.max_concurrency),) if self.max_concurrency else (),
             kwargs.get("context"),
         )
+
+
+def _as_store(given: str | os.PathLike[str] | Store) -> Store:
+    from brain.stores import Store
+
+    return given if isinstance(given, Store) else Store(given)
+
+
+def _stored_id(given: str | PatternResult) -> str:
+    return checks.text("run_id", given.run_id if isinstance(given, PatternResult) else given)
 
 
 class _Unfinished:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING, Any
 
 from brain._runtime.effects import start_effect
@@ -12,7 +11,7 @@ from brain._runtime.people import ask
 from brain._runtime.threads import TimedOut, in_thread, resolved
 from brain._values.plain import clip, digest, snapshot, to_plain, to_text
 from brain._values.result import PatternResult
-from brain._values.span import DONE, OPEN, RUNNING, Span
+from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text
 from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError
 
@@ -27,7 +26,7 @@ def call_tool(parent: Frame, tool: Tool[..., Any], given: Any, *, from_model: bo
 
     A model's arguments are checked, and it gets text back. Python code passes and gets objects.
     """
-    task = json.dumps(to_plain(given, to_text), ensure_ascii=False, sort_keys=True)
+    task = arguments_text(given)
     span = parent.next("tool", tool.name, task, None if from_model else digest(given))
     if span.state == DONE:
         if span.exception is not None:

@@ -1,0 +1,223 @@
+"""The format of a run's journal: its tree and decisions as a list of JSON entries.
+
+The first entry holds the `task` and `kwargs`. Each later one is one commit, and holds the `texts`
+that are new in it, the `spans` that began or ended, any `decisions`, and the time, `at`. A span
+that is written again replaces its earlier state. A span is an array, to keep stores small:
+
+    [number, parent, kind, name, occurrence, task, start, length, state, ok, answer, more]
+
+`start` and `length` are microseconds. `more` holds only what is not at its default.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from brain._runtime.record import Decision
+from brain._values.messages import History, Message, Reply, ToolCall
+from brain._values.result import PatternResult, Step
+from brain._values.span import DONE, Span, arguments_text
+from brain._values.usage import MODEL_CALL, NOTHING, Usage
+from brain.stores._codec import Codec, dumps
+
+_OPTIONAL = {"error": None, "basis": None, "loose": False, "tries": 0, "details": None}
+
+
+class Entries:
+    """Writes and reads the entries of one run, in order."""
+
+    def __init__(self, codec: Codec) -> None:
+        self.codec = codec
+        self.count = 0
+        self._histories: list[History] = []
+        self._history_numbers: dict[History, int] = {}
+
+    def first(self, task: str, kwargs: dict[str, Any]) -> str:
+        return self._entry(task=self.codec.text(task), kwargs=self.codec.encode(kwargs, "kwargs"))
+
+    def later(self, spans: list[tuple[Span, int]], decisions: list[Decision]) -> str:
+        return self._entry(
+            spans=[self._write_span(span, parent) for span, parent in spans],
+            decisions=[self.codec.encode(attrs.asdict(d, recurse=False)) for d in decisions],
+            at=round(time.time(), 3),
+        )
+
+    def _entry(self, **parts: Any) -> str:
+        self.count += 1
+        parts["texts"] = self.codec.new_texts()
+        return dumps({name: part for name, part in parts.items() if part != []})
+
+    def read(self, body: str) -> dict[str, Any]:
+        """An entry, with `spans` as `(span, parent's number)`."""
+        entry: dict[str, Any] = json.loads(body)
+        self.count += 1
+        self.codec.add_texts(entry.get("texts", []))
+        return {
+            **{name: self.codec.decode(entry.get(name)) for name in ("task", "kwargs", "at")},
+            "spans": [(self._read_span(row), row[1]) for row in entry.get("spans", ())],
+            "decisions": [Decision(**d) for d in self.codec.decode(entry.get("decisions", []))],
+        }
+
+    def _write_span(self, span: Span, parent: int) -> list[Any]:
+        encode, text = self.codec.encode, self.codec.text
+        more = {
+            name: encode(value)
+            for name, default in _OPTIONAL.items()
+            if (value := getattr(span, name)) != default
+        }
+        if span.own is not NOTHING:
+            more["own"] = encode(list(attrs.astuple(span.own)))
+        if span.history is not None:
+            more["sent"] = self._write_history(span.history)
+        done = span.state == DONE
+        if span.exception is not None:
+            more["raised"] = encode(span.exception)
+        elif span.kind == "pattern":
+            more |= self._write_result(span) if done else {}
+        elif span.kind == "model":
+            more |= self._write_reply(span.value) if done else {}
+        elif span.value is not None:
+            more["value"] = encode(span.value, span.name)
+        # As data, a tool's arguments share their texts with the call that asked for them.
+        task = encode(json.loads(span.task)) if span.kind == "tool" else text(span.task)
+        head = [span.number, parent, span.kind, text(span.name), span.occurrence, task]
+        times = [round(span.start * 1e6), round(span.seconds * 1e6)]
+        return [*head, *times, span.state, int(bool(span.ok)), text(span.answer), more]
+
+    def _read_span(self, row: list[Any]) -> Span:
+        number, _, kind, name, occurrence, task, start, length, state, ok, answer, more = (
+            self.codec.decode(row)
+        )
+        task = arguments_text(task) if kind == "tool" else task
+        span = Span(kind, name, task, start / 1e6, occurrence, answer, bool(ok), None, length / 1e6)
+        span.number, span.state, span.exception = number, state, more.get("raised")
+        for field, default in _OPTIONAL.items():
+            setattr(span, field, more.get(field, default))
+        if "own" in more:
+            span.own = Usage(*more["own"])
+        if "sent" in more:
+            span.history = self._read_history(*more["sent"])
+        if kind == "pattern":
+            span.value = more  # `finish_result` needs the span's children, which may come later
+        elif kind == "model" and state == DONE and span.exception is None:
+            calls = [ToolCall(*call) for call in more.get("calls", ())]
+            usage = attrs.evolve(span.own, model_calls=0) if span.own != MODEL_CALL else NOTHING
+            cut_off, echo = more.get("cut_off", False), more.get("echo")
+            span.value = Reply(answer, calls, usage=usage, cut_off=cut_off, echo=echo)
+        else:
+            span.value = more.get("value")
+        return span
+
+    def _write_reply(self, reply: Reply) -> dict[str, Any]:
+        parts = {"calls": _calls(reply.tool_calls), "cut_off": reply.cut_off, "echo": reply.echo}
+        return {name: self.codec.encode(part, name) for name, part in parts.items() if part}
+
+    def _write_history(self, history: History) -> list[Any]:
+        base = self._history_numbers.get(history.base) if history.base else None
+        messages = history.messages() if base is None else history.added
+        self._remember(history)
+        rows = [
+            _trimmed([m.role, m.text, _calls(m.tool_calls), m.tool_call_id, m.is_error, m.echo])
+            for m in messages
+        ]
+        return [base, self.codec.encode(rows, "messages")]
+
+    def _read_history(self, base: int | None, rows: list[list[Any]]) -> History:
+        for row in rows:
+            row[2:3] = [[ToolCall(*call) for call in calls] for calls in row[2:3]]
+        added = tuple(Message(*row) for row in rows)
+        return self._remember(History(None if base is None else self._histories[base], added))
+
+    def _remember(self, history: History) -> History:
+        self._history_numbers[history] = len(self._histories)
+        self._histories.append(history)
+        return history
+
+    def _write_result(self, span: Span) -> dict[str, Any]:
+        result: PatternResult = span.value
+        steps = [
+            _trimmed([s.index, s.text, s.thought, s.action, s.action_input, s.observation])
+            if isinstance(s, Step)
+            else {"other": s}
+            for s in result.steps
+        ]
+        parts = {
+            "steps": steps,
+            "iterations": result.iterations,
+            "metadata": result.metadata,
+            "stop_reason": "" if result.stop_reason == "done" else result.stop_reason,
+        }
+        parts = {name: part for name, part in parts.items() if part}
+        for name in _same_as_only_child(span):
+            parts[name] = True
+        parts |= {
+            name: v for name in ("value", "exception") if (v := getattr(result, name)) is not None
+        }
+        return {
+            name: self.codec.encode(part, f"{span.name}'s {name}") for name, part in parts.items()
+        }
+
+
+def finish_result(span: Span) -> PatternResult:
+    """The result of a finished pattern that was read, once its children have theirs."""
+    more = span.value
+    result = PatternResult(span.answer, [], more.get("iterations", 0), span.ok, span.error)
+    result.stop_reason = more.get("stop_reason", "done")
+    result.value, result.exception = more.get("value"), more.get("exception")
+    steps, metadata = more.get("steps", []), more.get("metadata", {})
+    result.metadata = span.patterns()[0].value.metadata if metadata is True else metadata
+    result.steps = span.patterns()[0].value.steps if steps is True else list(map(_step, steps))
+    return result
+
+
+def _same_as_only_child(span: Span) -> Iterator[str]:
+    """The fields that a Runner or the like has only passed on. They are written as `true`."""
+    children = span.patterns()
+    if len(children) == 1 and children[0].state == DONE:
+        own, child = span.value, children[0].value
+        if own.steps and _identical(_step_fields(own.steps), _step_fields(child.steps)):
+            yield "steps"
+        if own.metadata and list(own.metadata) == list(child.metadata):  # noqa: SIM102
+            if _identical(list(own.metadata.values()), list(child.metadata.values())):
+                yield "metadata"
+
+
+def _step_fields(steps: list[Any]) -> list[Any]:
+    return [f for s in steps for f in (attrs.astuple(s, recurse=False) if type(s) is Step else [s])]
+
+
+def _identical(first: list[Any], second: list[Any]) -> bool:
+    """By identity, since `==` on a value such as a DataFrame need not give a bool."""
+    return len(first) == len(second) and all(
+        a is b or (type(a) is int and type(b) is int and a == b)
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def _step(row: Any) -> Any:
+    if isinstance(row, dict):
+        return row["other"]
+    index, text, thought, action, given, observation = (
+        row + [0, "", "", None, None, None][len(row) :]
+    )
+    return Step(index, thought, action, given, observation, text)
+
+
+def _calls(calls: tuple[ToolCall, ...]) -> list[list[Any]]:
+    return [[call.name, call.arguments, call.id] for call in calls]
+
+
+def _trimmed(row: list[Any]) -> list[Any]:
+    """The row without the fields at its end that say nothing."""
+    while len(row) > 2 and (row[-1] is None or row[-1] is False or _is_blank(row)):
+        row.pop()
+    return row
+
+
+def _is_blank(row: list[Any]) -> bool:
+    return len(row) == 3 and type(row[2]) in (str, list) and not row[2]

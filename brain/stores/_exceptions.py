@@ -1,0 +1,69 @@
+"""Exceptions as stored data, so that a resumed `except` clause takes the same course."""
+
+from __future__ import annotations
+
+import traceback
+import types
+from collections.abc import Callable
+from typing import Any
+
+from brain.errors import BrainError
+from brain.stores._classes import class_name
+
+_PLAIN = (str, int, float, bool, type(None))
+_NOTE = "Traceback of the recorded failure (most recent call last):"
+
+
+def parts_of(error: BaseException) -> dict[str, Any]:
+    """Another library's error may hold a request with its headers, so only scalars are kept."""
+    ours = isinstance(error, BrainError)
+    state = {name: value for name, value in vars(error).items() if ours or type(value) in _PLAIN}
+    state.pop("__notes__", None)
+    arguments = error.args
+    if isinstance(error, OSError) and error.filename is not None:
+        arguments = (error.errno, error.strerror, str(error.filename), None, error.filename2)
+    whole = all(type(argument) in (*_PLAIN, bytes) for argument in arguments)
+    notes = [note for note in getattr(error, "__notes__", ()) if str(note).startswith(_NOTE)]
+    lines = [
+        f"  {module}, line {line}, in {frame.f_code.co_name}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not (module := str(frame.f_globals.get("__name__"))).startswith("brain.")
+    ]
+    return {
+        "class": class_name(type(error)),
+        "classes": [
+            class_name(cls) for cls in type(error).__mro__ if _can_stand_in(cls, state, error)
+        ],
+        "message": str(error),
+        "args": list(arguments) if whole else [str(error)],
+        "state": state,
+        "traceback": notes[0] if notes else "\n".join([_NOTE, *lines]),
+    }
+
+
+def _can_stand_in(cls: type, kept: dict[str, Any], error: BaseException) -> bool:
+    """Not a class that words its message from attributes that were not kept."""
+    own_wording = isinstance(cls.__str__, types.FunctionType)
+    lost = set(vars(error)) - {*kept, "__notes__"}
+    return issubclass(cls, Exception) and not (own_wording and lost)
+
+
+def rebuilt_error(parts: dict[str, Any], find: Callable[[str], type | None]) -> Exception:
+    """An error of the stored class, or else of its nearest loaded base. None of its code runs."""
+    error = Exception(parts["message"])
+    for name in parts["classes"]:
+        cls = find(name)
+        if cls is None or not issubclass(cls, Exception) or hasattr(cls, "__del__"):
+            continue
+        base: Any = next(each for each in cls.__mro__ if each.__module__ == "builtins")
+        arguments = parts["args"] if name == parts["class"] else [parts["message"]]
+        try:
+            made = base.__new__(cls, *arguments)
+            base.__init__(made, *arguments)
+        except TypeError:  # it cannot be made from plain arguments
+            continue
+        error = made
+        break
+    vars(error).update(parts["state"])
+    error.__notes__ = [parts["traceback"]]
+    return error

@@ -1,0 +1,259 @@
+"""A run's record, kept in a store as it grows, by the one process that owns the run."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from brain._runtime import outcome
+from brain._runtime.budget import Meter
+from brain._runtime.halts import Stop
+from brain._runtime.log import logger
+from brain._runtime.record import Decision, Record
+from brain._values.result import PatternResult
+from brain._values.span import DONE, Span
+from brain._values.usage import NOTHING
+from brain.errors import ConfigError, RunBusyError, StoreError, WrongTypeError
+from brain.stores import _owner
+from brain.stores._codec import Codec, dumps
+from brain.stores._entries import Entries
+from brain.stores._reading import Visit, read_into
+from brain.stores._tables import Row, Tables
+
+CANCELLED = "The run was cancelled in its store."
+_WATCH = 1.0  # seconds between looks at whether the run is still ours
+_BURST = 32  # entries, after which SQLite's log is worth folding into its file
+
+
+class Journal(Record):
+    """Finished work is committed before anything sees it. If that fails, the whole run stops."""
+
+    row: Row
+
+    def __init__(self, tables: Tables, run_id: str | None) -> None:
+        super().__init__(run_id, "", {})
+        self.store = tables.db.location
+        self.under_runner = True
+        self._tables = tables
+        self._entries = Entries(Codec(self._warn))
+        self._parents: dict[int, int] = {}
+        self._seen: set[Span] = set()  # written in this attempt
+        self._unwritten: dict[Span, None] = {}
+        self._warned: dict[int, object] = {}
+        self._lock = threading.RLock()
+        self._owner_name = ""
+        self._meter = Meter()
+        self._lost: Stop | None = None
+        self._outcome: tuple[str, int, str] | None = None
+
+    def read(self, row: Row, visit: Visit | None = None) -> Journal:
+        self.row, self._entries = row, Entries(Codec(self._warn))
+        bodies = self._tables.entries(row)
+        self._parents = read_into(self, self._entries, bodies, self._tables.db.name, visit)
+        if self.is_cancelled:
+            self.final = self.result()
+        return self
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.row.status == "cancelled" and bool(self.row.finished)
+
+    def pending(self) -> list[dict[str, Any]]:
+        return [] if self.is_cancelled else super().pending()
+
+    def result(self) -> PatternResult:
+        """The run as its journal has it."""
+        if self.root is None:
+            result = PatternResult(ok=False, error="It has not begun.", stop_reason="running")
+            result.run_id = self.id
+        else:
+            result = outcome.copy(self.root.value)
+        if self.is_cancelled:
+            stop: Any = {"stop_reason": "cancelled", "error": CANCELLED}
+            return attrs.evolve(result, answer="", ok=False, pending=[], **stop)
+        if self.row.summary and not self.row.owner and not self.row.finished:
+            return attrs.evolve(result, **json.loads(self.row.summary)["stop"])
+        return result
+
+    @contextlib.contextmanager
+    def opened(
+        self, start: tuple[str, dict[str, Any]] | None = None, *, reopen: bool = False
+    ) -> Iterator[None]:
+        """Own the run and load it. With a task and kwargs to `start`, it is made if it is new."""
+        owner = self._owner_name = _owner.new_owner()
+        done = threading.Event()
+        try:
+            row = self._tables.find(self.id) if start else self._tables.get(self.id)
+            if row is None and start is not None:
+                self.task, self.kwargs = start
+                row = self._tables.create(self.id, owner, self._entries.first(*start))
+            assert row is not None
+            is_new = row.owner == owner
+            if not is_new and (not row.finished or row.owner or reopen):
+                row = self._tables.claim(row, owner)
+            self.row = row
+            try:
+                if row.owner == owner:
+                    threading.Thread(target=self._watch, args=(done,), daemon=True).start()
+                if not is_new:
+                    self.read(row)
+                    self._check_start(start)
+                yield
+            finally:
+                done.set()
+                self._release()
+        finally:
+            _owner.retire(owner)
+
+    def _check_start(self, start: tuple[str, dict[str, Any]] | None) -> None:
+        if start is not None and start[0] != self.task:
+            raise ConfigError(
+                f"Run {self.id!r} already exists with another task. Give a new run_id, or the "
+                "same task to go on with that run."
+            )
+        self.kwargs |= start[1] if start else {}
+
+    def _watch(self, done: threading.Event) -> None:
+        """Keep the lease, and stop the run soon after it is cancelled or taken over."""
+        renew_every = self._tables.lease / 3
+        renewed = time.monotonic()
+        while not done.wait(min(_WATCH, renew_every)):
+            with contextlib.suppress(StoreError):  # the run's own next write will tell
+                if time.monotonic() - renewed >= renew_every:
+                    renewed = time.monotonic()
+                    self._tables.renew(self.row, self._owner_name)
+                row = self._tables.find(self.id)
+                if (row is None or row.owner != self._owner_name) and not done.is_set():
+                    self._lose(row)
+                    return
+
+    def _lose(self, row: Row | None) -> Stop:
+        if row is None or (row.status == "cancelled" and row.finished):
+            return self._fail("cancelled", CANCELLED)
+        error = RunBusyError(
+            f"Run {self.id!r} was taken over by another owner after this one's lease lapsed. "
+            "Nothing more was written from here."
+        )
+        return self._fail("error", str(error), error)
+
+    def _fail(self, reason: str, message: str, cause: Exception | None = None) -> Stop:
+        stop = self._meter.stop(reason, message, cause)
+        self._lost = self._lost or Stop(self._meter, reason, message, cause)
+        return stop
+
+    def _release(self) -> None:
+        with self._lock:
+            lost, self._lost = self._lost, Stop(self._meter, "cancelled", "The run is over.")
+        if self.row.owner != self._owner_name:
+            return
+        if lost is not None and lost.cause is not None:
+            if isinstance(lost.cause, StoreError):
+                with contextlib.suppress(StoreError):
+                    self._tables.release(self.row, self._owner_name, ("running", 0, ""), False)
+            raise lost.cause from None
+        if self._outcome is None and self.row.finished and self.root and self.root.state != DONE:
+            self._outcome = "running", 0, ""  # its failures were reopened by an owner that died
+        self._tables.release(self.row, self._owner_name, self._outcome)
+        if len(self._seen) > _BURST:
+            self._tables.db.compact()
+
+    def begin(self, meter: Meter) -> None:
+        self._meter = meter
+        if self._lost is not None:
+            raise self._fail(self._lost.reason, str(self._lost), self._lost.cause)
+
+    def decide(self, decisions: list[Decision]) -> None:
+        if decisions:
+            self._commit(decisions)
+        super().decide(decisions)
+
+    def write(self, line: list[Span], *, commit: bool) -> None:
+        with self._lock:
+            parent = 0
+            for span in line:
+                is_new = span.number is None
+                if span.number is None:
+                    span.number = len(self._parents) + 1
+                    self._parents[span.number] = parent
+                changed = span is line[-1] or span not in self._seen
+                if is_new or (changed and span.kind not in ("fork", "branch")):
+                    self._seen.add(span)
+                    self._unwritten[span] = None
+                parent = span.number
+            if commit:
+                self._commit([])
+
+    def rewrite(self, spans: list[Span]) -> None:
+        self._unwritten |= dict.fromkeys(spans)
+        if spans:
+            self._commit([])
+
+    def _commit(self, decisions: list[Decision]) -> None:
+        with self._lock:
+            if self._lost is not None:
+                raise self._lost.again()
+            spans = [(span, self._parents[span.number or 0]) for span in self._unwritten]
+            self._unwritten = {}
+            position = self._entries.count
+            try:
+                body = self._entries.later(spans, decisions)
+                if not self._tables.append(self.row, self._owner_name, position, body):
+                    raise self._lose(self._tables.find(self.id))
+            except Exception as error:
+                what = (
+                    error
+                    if isinstance(error, StoreError)
+                    else f"The store {self._tables.db.name} could not take a value: {error!r}"
+                )
+                message = (
+                    f"{what}. Run {self.id!r} is kept up to its last finished step; resume it."
+                )
+                raise self._fail("error", message, StoreError(message)) from None
+            except BaseException:
+                # Later entries would refer to the texts of this one, which may not be there.
+                self._fail("cancelled", "The run was interrupted.")
+                raise
+
+    def storable(self, value: Any, where: str, *, strict: bool = False) -> Any:
+        def refuse(part: object, key: str) -> None:
+            raise WrongTypeError(
+                f"A store cannot keep {key}, of type {type(part).__name__}. Use JSON data, or an "
+                "attrs, dataclass, msgspec or pydantic value made of it."
+            )
+
+        codec = Codec(refuse if strict else self._warn)
+        return codec.decode(codec.encode(value, where))
+
+    def _warn(self, value: object, key: str) -> None:
+        if id(value) not in self._warned:  # each pattern above it may pass the same one on
+            self._warned[id(value)] = value
+            kind = type(value).__name__
+            logger().warning(f"The store keeps only the repr of {key}", key=key, type=kind)
+
+    def end(self, result: PatternResult | None, error: BaseException | None) -> None:
+        root = self.root
+        finished = root is not None and root.state == DONE
+        stop = {"stop_reason": result.stop_reason, "error": result.error} if result else {}
+        if result is not None and result.ok:
+            status = "done"
+        elif result is not None and result.stop_reason == "cancelled":
+            status = "cancelled"
+        elif self.pending():
+            status = "suspended"
+        elif result is None and not isinstance(error, Exception):
+            status = "running"  # Ctrl-C leaves it as a crash does
+        else:
+            status = "failed"
+            stop = stop or {"stop_reason": "error", "error": str(error)}
+        usage = attrs.astuple(root.usage if root else NOTHING)
+        summary = dumps({"usage": usage, "stop": {} if finished or status == "suspended" else stop})
+        self._outcome = status, int(finished), summary
+        if self._unwritten:
+            with contextlib.suppress(Stop):  # `_release` raises what lies behind it
+                self._commit([])

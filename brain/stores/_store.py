@@ -1,0 +1,152 @@
+"""Looking after the runs in a store."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import os
+from typing import Any, Self
+
+import attrs
+
+from brain._values import checks
+from brain._values.result import PatternResult
+from brain._values.usage import Usage
+from brain.errors import ConfigError
+from brain.stores._audit import Audit, moment
+from brain.stores._codec import Codec
+from brain.stores._database import database
+from brain.stores._entries import Entries
+from brain.stores._journal import Journal
+from brain.stores._reading import reading
+from brain.stores._tables import SCHEMA, Row, Tables
+
+LEASE = 20.0
+_STATUSES = ("running", "suspended", "done", "failed", "cancelled")
+
+
+@attrs.frozen
+class RunInfo:
+    """One run in a store.
+
+    Attributes:
+        id: Its id.
+        status: `running`, `suspended`, `done`, `failed` or `cancelled`. A run whose process died
+            is `running` until it is resumed. One that was rejected or stopped is `failed`.
+        task: What it was asked.
+        created: When it began, in UTC.
+        updated: When it last moved.
+        usage: What it has cost.
+        pending: Its open questions.
+    """
+
+    id: str
+    status: str
+    task: str
+    created: datetime.datetime
+    updated: datetime.datetime
+    usage: Usage
+    pending: list[dict[str, Any]]
+
+
+class Store:
+    """The runs in one SQLite file or PostgreSQL database. Get one from `open_store`."""
+
+    def __init__(self, path_or_url: str | os.PathLike[str], lease: float = LEASE) -> None:
+        if not checks.amount("lease", lease):
+            raise ConfigError("lease must be more than 0 seconds.")
+        self._tables = Tables(database(path_or_url, SCHEMA), lease)
+
+    def runs(self, status: str | None = None) -> list[RunInfo]:
+        """The runs, oldest first; with `status`, only those that have it."""
+        if status is not None and status not in _STATUSES:
+            raise ConfigError(f"There is no status {status!r}. Use one of {', '.join(_STATUSES)}.")
+        return [self._info(row, first) for row, first in self._tables.listed(status)]
+
+    def _info(self, row: Row, first_entry: str) -> RunInfo:
+        with reading(row.id, self._tables.db.name):
+            task = Entries(Codec()).read(first_entry)["task"]
+            summary = json.loads(row.summary or "{}")
+            usage, pending = Usage(*summary.get("usage", ())), []
+        if row.status in ("running", "suspended") or not summary:
+            result = Journal(self._tables, row.id).read(row).result()
+            usage, pending = result.usage, result.pending
+        times = moment(row.created), moment(row.updated)
+        return RunInfo(row.id, row.status, task, *times, usage, pending)
+
+    def load(self, run_id: str) -> PatternResult:
+        """A run's result so far, with its trace. The pattern's code is not needed.
+
+        A run that is neither over nor waiting has the stop reason `running`.
+        """
+        return Journal(self._tables, run_id).read(self._row(run_id)).result()
+
+    def audit(self, run_id: str) -> list[dict[str, Any]]:
+        """The decisions and tool calls of a run, in order, as JSON data.
+
+        Each has `event` and `at`. A `"decision"` has `by`, the question's `id`, `question` and
+        `draft`, and `decision` with any `text` or `arguments`. A `"tool"` has `tool`, `arguments`
+        and an `outcome`: `ran`, `failed`, `denied`, `rejected`, `invalid`, `paused` or `unknown`.
+        """
+        Journal(self._tables, run_id).read(self._row(run_id), audit := Audit())
+        return audit.events
+
+    def cancel(self, run_id: str) -> None:
+        """End an unfinished run for good. Its owner, if it has one, starts no more side effects."""
+        self._tables.cancel(self._row(run_id))
+
+    def delete(self, run_id: str) -> None:
+        """Remove a run and all that was kept of it. An unfinished one is cancelled by this."""
+        self._tables.delete(self._row(run_id))
+
+    def prune(self, older_than: float | datetime.timedelta) -> int:
+        """Delete the runs that ended longer ago than this, or this many seconds. Gives how many.
+
+        Runs that are running, suspended or stopped by their budget are left alone.
+        """
+        if isinstance(older_than, datetime.timedelta):
+            older_than = older_than.total_seconds()
+        return self._tables.prune(float(checks.amount("older_than", older_than)))
+
+    def close(self) -> None:
+        """Close the connection. The next use opens it again."""
+        self._tables.db.close()
+
+    def _row(self, run_id: str) -> Row:
+        return self._tables.get(checks.text("run_id", run_id))
+
+    def _journal(self, run_id: str | None) -> Journal:
+        return Journal(self._tables, run_id)
+
+    @property
+    def _location(self) -> str:
+        return self._tables.db.location
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Store {self._tables.db.name}>"
+
+
+def open_store(path_or_url: str | os.PathLike[str] | Store, *, lease: float = LEASE) -> Store:
+    """Open the store at a path, `sqlite:///path` or `postgresql://...`, creating it if need be.
+
+    Args:
+        path_or_url: Where it is.
+        lease: Seconds of silence after which the owner of a run counts as dead.
+
+    Raises:
+        StoreFormatError: It is of a newer format, or not a store. Nothing was written.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder, open_store(f"{folder}/runs.db") as store:
+    ...     store.runs()
+    []
+    """
+    store = path_or_url if isinstance(path_or_url, Store) else Store(path_or_url, lease)
+    store._tables.db.query("SELECT 1")
+    return store

@@ -1,0 +1,162 @@
+"""The two tables that hold runs, and every statement on them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from brain.errors import RunBusyError, UnknownRunError
+from brain.stores import _owner
+from brain.stores._database import Database, Query, Schema, from_key, key
+
+SCHEMA = Schema(
+    "runs",
+    1,
+    (
+        # `owner` is empty when nobody works on the run. `finished` is 1 if no resume is due.
+        "CREATE TABLE brain_runs (number {serial}, id TEXT NOT NULL UNIQUE, "
+        "status TEXT NOT NULL, finished INT NOT NULL, summary TEXT NOT NULL, "
+        "created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL, "
+        "owner TEXT NOT NULL, lease_end DOUBLE PRECISION NOT NULL)",
+        # A run's journal. Entries are only ever added.
+        "CREATE TABLE brain_entries (run BIGINT NOT NULL, position INT NOT NULL, "
+        "body TEXT NOT NULL, PRIMARY KEY (run, position))",
+    ),
+)
+
+_STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
+_COLUMNS = f"number, id, {_STATUS}, finished, summary, created, updated, owner"
+
+
+class Row(NamedTuple):
+    number: int
+    key: str
+    status: str
+    finished: int
+    summary: str
+    created: float
+    updated: float
+    owner: str
+
+    @property
+    def id(self) -> str:
+        return from_key(self.key)
+
+
+class Tables:
+    """Each write by a run's owner names that owner, and does nothing if it has been replaced."""
+
+    def __init__(self, db: Database, lease: float) -> None:
+        self.db = db
+        self.lease = lease
+
+    def find(self, run_id: str) -> Row | None:
+        rows = self.db.query(f"SELECT {_COLUMNS} FROM brain_runs WHERE id = ?", key(run_id))
+        return Row(*rows[0]) if rows else None
+
+    def get(self, run_id: str) -> Row:
+        if (row := self.find(run_id)) is None:
+            raise UnknownRunError(
+                f"The store {self.db.name} has no run {run_id!r}. open_store(...).runs() lists "
+                "those that it has."
+            )
+        return row
+
+    def listed(self, status: str | None) -> list[tuple[Row, str]]:
+        """Each run, oldest first, with the first entry of its journal."""
+        rows = self.db.query(
+            f"SELECT {_COLUMNS}, body FROM brain_runs JOIN brain_entries "
+            f"ON run = number AND position = 0 WHERE ? IN ('', {_STATUS}) ORDER BY number",
+            status or "",
+        )
+        return [(Row(*row[:-1]), row[-1]) for row in rows]
+
+    def entries(self, row: Row) -> list[str]:
+        sql = "SELECT body FROM brain_entries WHERE run = ? ORDER BY position"
+        return [body for (body,) in self.db.query(sql, row.number)]
+
+    def create(self, run_id: str, owner: str, first_entry: str) -> Row:
+        """Add the run, owned by `owner`, unless there is one with this id. Gives its row."""
+
+        def work(query: Query) -> None:
+            added = query(
+                "INSERT INTO brain_runs "
+                "(id, status, finished, summary, created, updated, owner, lease_end) "
+                "VALUES (?, 'running', 0, '', {now}, {now}, ?, {now} + ?) "
+                "ON CONFLICT DO NOTHING RETURNING number",
+                *(key(run_id), owner, self.lease),
+            )
+            if added:
+                query("INSERT INTO brain_entries VALUES (?, 0, ?)", added[0][0], first_entry)
+
+        self.db.transaction(work)
+        return self.get(run_id)
+
+    def claim(self, row: Row, owner: str) -> Row:
+        """Take over the run if it has no owner, a dead one, or one whose lease has lapsed."""
+        dead = row.owner if row.owner and _owner.is_dead(row.owner) else ""
+        claimed = self.db.query(
+            "UPDATE brain_runs SET owner = ?, lease_end = {now} + ? "
+            "WHERE number = ? AND (owner IN ('', ?, ?) OR lease_end < {now}) "
+            "AND NOT (status = 'cancelled' AND finished = 1) RETURNING number",
+            *(owner, self.lease, row.number, owner, dead),
+        )
+        row = self.get(row.id)
+        if claimed or (row.status == "cancelled" and row.finished):
+            return row
+        who = _owner.describe(row.owner) if row.owner else "another process"
+        raise RunBusyError(
+            f"Run {row.id!r} is already being run: its owner is {who}. Wait for it to pause or "
+            f"finish. If that process has died, its lease lapses within {self.lease:g} seconds."
+        )
+
+    def renew(self, row: Row, owner: str) -> bool:
+        return bool(
+            self.db.query(
+                "UPDATE brain_runs SET lease_end = {now} + ?, updated = {now} "
+                "WHERE number = ? AND owner = ? RETURNING number",
+                *(self.lease, row.number, owner),
+            )
+        )
+
+    def append(self, row: Row, owner: str, position: int, body: str) -> bool:
+        """Commit one entry. False if `owner` no longer owns the run."""
+        if self.db.query(
+            "INSERT INTO brain_entries SELECT number, ?, ? FROM brain_runs "
+            "WHERE number = ? AND owner = ? {hold} ON CONFLICT DO NOTHING RETURNING run",
+            *(position, body, row.number, owner),
+        ):
+            return True
+        return self.renew(row, owner)  # the statement may have been sent twice
+
+    def release(
+        self, row: Row, owner: str, outcome: tuple[str, int, str] | None, patient: bool = True
+    ) -> None:
+        """Give up the run, with its new status, finished flag and summary if it has moved."""
+        changes = "status = ?, finished = ?, summary = ?, updated = {now}," if outcome else ""
+        sql = f"UPDATE brain_runs SET {changes} owner = '' WHERE number = ? AND owner = ?"
+        self.db.query(sql, *(outcome or ()), row.number, owner, patient=patient)
+
+    def cancel(self, row: Row) -> None:
+        self.db.query(
+            "UPDATE brain_runs SET status = 'cancelled', finished = 1, summary = '', owner = '', "
+            "updated = {now} WHERE number = ? AND (finished = 0 OR owner <> '')",
+            row.number,
+        )
+
+    def delete(self, row: Row) -> None:
+        self._delete("number = ?", row.number)
+
+    def prune(self, seconds: float) -> int:
+        over = "owner = '' AND (finished = 1 OR status = 'cancelled')"
+        return self._delete(over + " AND updated <= {now} - ?", seconds)
+
+    def _delete(self, condition: str, value: object) -> int:
+        def work(query: Query) -> int:
+            gone = query(f"DELETE FROM brain_runs WHERE {condition} RETURNING number", value)
+            for (number,) in gone:
+                query("DELETE FROM brain_entries WHERE run = ?", number)
+            return len(gone)
+
+        count = self.db.transaction(work)
+        self.db.compact()
+        return count

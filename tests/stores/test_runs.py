@@ -1,0 +1,232 @@
+"""Stored runs, and looking after them."""
+
+import datetime
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from brain.errors import ChangedCodeError, ConfigError, UnknownRunError
+from brain.patterns import (
+    HITL,
+    Agent,
+    Budget,
+    Debate,
+    Parallel,
+    PatternChain,
+    ReActAgent,
+    Runner,
+    current_run,
+    tool,
+)
+from brain.stores import open_store
+from brain.testing import ScriptedModel, ToolCall
+from tests.parts import Ask, Calls, Do, boom, echo_model
+from tests.stores.raw import dump
+from tests.stores.victims import wait_for
+
+
+def test_a_known_id_goes_on_or_gives_its_result_but_refuses_another_task(store):
+    model = echo_model()
+    runner = Runner(PatternChain([Ask(), HITL()]), model=model, store=store)
+    assert runner.run("x", run_id="r").pending == runner.run("x", run_id="r").pending
+    done = runner.resume("r", "approve")
+    assert (runner.run("x", run_id="r"), len(model.calls)) == (done, 1)
+    with pytest.raises(ConfigError, match="another task"):
+        runner.run("y", run_id="r")
+
+
+def test_a_loaded_run_equals_the_one_that_ran(store):
+    model = ScriptedModel([ToolCall("step", {"task": "a"}), "b", "c"], usd=0.5)
+    pattern = PatternChain([ReActAgent([Calls().step]), Parallel([Agent("Go."), boom], min_ok=1)])
+    result = Runner(pattern, model=model, store=store).run("x")
+    loaded = open_store(store).load(result.run_id)
+
+    def untimed(result):
+        return [{**row, "start": 0, "seconds": 0} for row in result.to_records()]
+
+    assert (loaded, loaded.children, untimed(loaded)) == (result, result.children, untimed(result))
+    assert [s.messages for s in loaded.trace.walk()] == [s.messages for s in result.trace.walk()]
+    error = loaded.children[0].children[1].children[1].exception
+    assert isinstance(error, RuntimeError) and "in boom" in error.__notes__[0]
+
+
+@pytest.fixture
+def filled(store):
+    """A store with a run of each kind, named after it."""
+    options = {"model": echo_model(), "store": store}
+    Runner(Ask(), **options).run("a", run_id="done")
+    Runner(boom, **options).run("b", run_id="failed")
+    Runner(HITL(Ask()), **options).run("c", run_id="suspended")
+    Runner(Ask(2), budget=Budget(model_calls=1), **options).run("d", run_id="stopped")
+    return open_store(store)
+
+
+def test_runs_are_listed_with_their_status(filled):
+    runs = filled.runs()
+    assert [(run.id, run.status, run.task, run.usage.model_calls) for run in runs] == [
+        ("done", "done", "a", 1),
+        ("failed", "failed", "b", 0),
+        ("suspended", "suspended", "c", 1),
+        ("stopped", "failed", "d", 1),
+    ]
+    assert filled.runs("suspended")[0].pending[0]["draft"] == "<c>"
+    assert [filled.load(run.id).stop_reason for run in runs] == [
+        "done",
+        "error",
+        "suspended",
+        "budget",
+    ]
+    age = datetime.datetime.now(datetime.UTC) - runs[0].created
+    assert abs(age) < datetime.timedelta(minutes=5) and runs[0].created <= runs[0].updated
+    with pytest.raises(ConfigError, match="running, suspended"):
+        filled.runs("paused")
+
+
+def test_prune_leaves_young_and_unfinished_runs(filled):
+    assert filled.prune(older_than=datetime.timedelta(hours=1)) == 0
+    assert filled.prune(older_than=0) == 2
+    assert [run.id for run in filled.runs()] == ["suspended", "stopped"]
+
+
+def test_delete_removes_all_of_one_run(filled, store):
+    filled.delete("suspended")
+    assert "<c>" not in dump(store) and filled.load("done").ok
+    for action in (filled.load, filled.audit, filled.cancel, Runner(str, store=store).resume):
+        with pytest.raises(UnknownRunError, match="no run 'suspended'"):
+            action("suspended")
+
+
+def test_a_cancelled_run_never_goes_on(store):
+    calls = Calls()
+    runner = Runner(PatternChain([HITL(), calls.step]), store=store)
+    runner.run("x", run_id="r")
+    open_store(store).cancel("r")
+    for result in (runner.resume("r", "approve", retry_failed=True), runner.run("x", run_id="r")):
+        assert (result.stop_reason, result.pending, calls) == ("cancelled", [], [])
+    assert [(run.status, run.pending) for run in open_store(store).runs()] == [("cancelled", [])]
+
+
+def test_cancel_leaves_a_finished_run_as_it_is(filled):
+    filled.cancel("done")
+    assert filled.load("done").ok
+
+
+@pytest.mark.parametrize("seconds", [0, 3600])
+def test_cancel_reaches_a_run_in_progress(store, seconds):
+    calls = Calls()
+
+    def step(task):
+        assert [run.status for run in open_store(store).runs()] == ["running"]
+        open_store(store).cancel("r")
+        current_run().sleep(seconds)
+        return task
+
+    result = Runner(PatternChain([step, tool(calls.step)]), store=store).run("x", run_id="r")
+    assert (result.stop_reason, calls) == ("cancelled", [])
+
+
+def test_work_is_committed_before_the_next_step_sees_it(store):
+    def peek(task):
+        return open_store(store).load("r").children[0].children[0].answer
+
+    assert Runner(PatternChain([str.upper, peek]), store=store).run("x", run_id="r").answer == "X"
+
+
+def test_the_audit_tells_who_decided_what_and_which_tools_ran(store):
+    runner = Runner(PatternChain([HITL(), tool(Calls().step, approval=True)]), store=store)
+    runner.run("draft", run_id="r")
+    runner.resume("r", {"decision": "edit", "text": "better"}, by="ada")
+    runner.resume("r", {"decision": "edit", "arguments": {"task": "best"}}, by="bob")
+    first, second, ran = open_store(store).audit("r")
+    wanted = {"by": "ada", "draft": "draft", "decision": "edit", "text": "better"}
+    assert first.items() >= wanted.items()
+    assert (second["by"], second["draft"]) == ("bob", {"task": "better"})
+    assert (ran["tool"], ran["arguments"], ran["outcome"]) == ("step", {"task": "best"}, "ran")
+    assert datetime.datetime.fromisoformat(first["at"]).tzinfo is datetime.UTC
+
+
+def test_the_budget_covers_all_resumes(store):
+    def runner(calls):
+        chain = PatternChain([Ask(2), HITL(), Ask(2)])
+        return Runner(chain, model=model, store=store, budget=Budget(model_calls=calls))
+
+    model = echo_model()
+    runner(3).run("x", run_id="r")
+    assert (runner(3).resume("r", "approve").stop_reason, len(model.calls)) == ("budget", 3)
+    assert (runner(4).resume("r").usage.model_calls, len(model.calls)) == (4, 4)
+
+
+def test_a_recorded_failure_stays_one_unless_it_is_retried(store):
+    model = ScriptedModel(["one", OSError("down"), "two"])
+    runner = Runner(Parallel([Ask(2)]), model=model, store=store)
+    failed = runner.run("x", run_id="r")
+    assert (runner.resume("r"), len(model.calls)) == (failed, 2)
+    assert runner.resume("r", retry_failed=True).ok
+    assert [(run.status, run.usage.model_calls) for run in open_store(store).runs()] == [
+        ("done", 3)
+    ]
+
+
+def test_an_edited_prompt_goes_on_and_another_course_stops(store):
+    def runner(words, first=str.upper):
+        debate = Debate([Agent(words), HITL(str.lower)], prompt=words + " {others}")
+        return Runner(PatternChain([first, debate]), model=model, store=store)
+
+    model = ScriptedModel(["a", "b"])
+    runner("Old").run("x", run_id="r")
+    runner("Old").resume("r", "approve")
+    stopped = runner("Old", str.title).resume("r")
+    assert isinstance(stopped.exception, ChangedCodeError) and "'title'" in stopped.error
+    assert open_store(store).runs()[0].status == "suspended"
+    assert runner("New").resume("r", "approve").answer == "b"
+
+
+def test_a_wrong_set_up_is_not_recorded_as_a_failure(store):
+    with pytest.raises(ConfigError):
+        Runner(PatternChain([str.upper, Agent()]), model="no-such", store=store).run(
+            "x", run_id="r"
+        )
+    mended = Runner(PatternChain([str.upper, Agent()]), model=echo_model(), store=store)
+    assert mended.resume("r").answer == "<X>"
+
+
+def test_kwargs_are_stored_and_context_is_not(store):
+    class Probe(Do):
+        def run(self, task, **kwargs):
+            self.body.append((kwargs, current_run().context))
+            return HITL().run(task)
+
+    seen = []
+    Runner(Probe(seen), store=store).run("x", run_id="r", context="secret", size=(1, 2))
+    Runner(Probe(seen), store=store).resume("r", "approve", context="again")
+    assert seen == [({"size": (1, 2)}, "secret"), ({"size": (1, 2)}, "again")]
+    assert "secret" not in dump(store)
+
+
+def test_an_inner_runner_may_name_the_same_store_and_no_other(store, tmp_path):
+    assert Runner(Runner(str.upper, store=store), store=store).run("x").ok
+    other = Runner(str.upper, store=tmp_path / "other.db")
+    for outer in (Runner(other, store=store), PatternChain([other])):
+        with pytest.raises(ConfigError, match="names another"):
+            outer.run("x")
+    assert not (tmp_path / "other.db").exists()
+
+
+def test_one_runner_serves_many_threads_and_pickles(store):
+    runner = Runner(Parallel([str.upper, HITL()]), store=store)
+    with ThreadPoolExecutor(16) as pool:
+        paused = list(pool.map(runner.run, map(str, range(32))))
+        copy = pickle.loads(pickle.dumps(runner))
+        done = list(pool.map(lambda result: copy.resume(result, "approve"), paused))
+    assert [result.answer.split()[-1] for result in done] == list(map(str, range(32)))
+
+
+def test_a_closed_stream_leaves_a_run_that_resumes(store):
+    model = echo_model()
+    runner = Runner(Ask(3), model=model, store=store)
+    for event in runner.stream("x", run_id="r"):
+        if event.kind == "token":
+            break
+    wait_for(lambda: open_store(store).runs("cancelled"))
+    assert runner.resume("r").answer == "<<<x>>>"
