@@ -9,7 +9,7 @@ from brain._values.messages import Message, Reply, Request, ToolCall
 from brain._values.usage import Usage
 from brain.models._failures import broken, failure_in, refused
 from brain.models._hosted import HostedModel
-from brain.models._schemas import closed
+from brain.models._schemas import closed, in_words
 from brain.models._wire import (
     Json,
     OnToken,
@@ -57,6 +57,9 @@ class OpenAIResponses(HostedModel):
             strict = closed(request.output, strict=True)
             schema = {"name": "answer", "schema": strict or request.output, "strict": bool(strict)}
             body["text"] = {"format": {"type": "json_schema", **schema}}
+            if not self._row.shows_schema:  # an imitator may ignore the field
+                can_call = bool(request.tools) and not request.must_answer
+                body["instructions"] = in_words(request.output, beside_tools=can_call)
         if self.max_tokens is not None:
             body["max_output_tokens"] = self.max_tokens
         return body

@@ -13,11 +13,13 @@ import attrs
 from brain._runtime.frame import Run, current_frame
 from brain._values import checks
 from brain._values.messages import Message, Reply, Request
+from brain._values.usage import Usage
 from brain.errors import ContextOverflowError
 from brain.models._chat_format import ChatReader, chat_messages, chat_tools
 from brain.models._failures import Failure
 from brain.models._local import engine, tool_prompt, weights
-from brain.models._wire import Json
+from brain.models._schemas import has_descriptions, in_words
+from brain.models._wire import Json, with_instruction
 
 _FIRST_TEMPERATURE, _REPEAT_TEMPERATURE = 0.2, 0.8
 _ASKED: weakref.WeakKeyDictionary[Run, Counter[int]] = weakref.WeakKeyDictionary()
@@ -77,29 +79,38 @@ class Local:
     def complete(self, request: Request) -> Reply:
         """Answer one request. Calls from several threads take turns."""
         checks.import_extra("xllamacpp", "local")
-        settings = self._sampling(request)
-        messages, output, on_token = request.messages, request.output, request.on_token
+        settings, messages = self._sampling(request), request.messages
         if not request.tools and not any(message.tool_calls for message in messages):
-            return self._generate(messages, settings, output, on_token)
-        if not engine.calls_tools(self._setup):
-            return self._through_schema(request, settings)
-        if request.tools:
-            settings["tools"] = chat_tools(request.tools)
-            settings["tool_choice"] = "none" if request.must_answer else "auto"
-        return self._generate(messages, settings, output, on_token)
-
-    def _through_schema(self, request: Request, settings: Json) -> Reply:
-        """Choose a call or none, and only then answer: so the answer is free text, and streams."""
-        messages, choice = request.messages, Reply(usage=attrs.evolve(Reply().usage, usd=0.0))
+            return self._answer(messages, settings, request)
         if request.tools and not request.must_answer:
-            prompt = tool_prompt.choosing(messages, request.tools)
-            choice = self._generate(prompt, settings, tool_prompt.choice_schema(request.tools))
-            call = tool_prompt.chosen_call(choice.text, messages)
-            if call or choice.cut_off:
-                return attrs.evolve(choice, text="", tool_calls=[call] if call else ())
-        prompt = tool_prompt.answering(messages)
-        answer = self._generate(prompt, settings, request.output, request.on_token)
-        return attrs.evolve(answer, usage=choice.usage + answer.usage)
+            choice, is_final = self._choose(request, settings)
+            if is_final:
+                return choice
+            spent = choice.usage
+        else:
+            spent = Usage()
+        answer = self._answer(tool_prompt.answering(messages), settings, request)
+        return attrs.evolve(answer, usage=spent + answer.usage)
+
+    def _answer(self, messages: Sequence[Message], settings: Json, request: Request) -> Reply:
+        # The engine holds the model to a schema without showing it, which loses the descriptions.
+        if request.output is not None and has_descriptions(request.output):
+            messages = with_instruction(messages, in_words(request.output))
+        return self._generate(messages, settings, request.output, request.on_token)
+
+    def _choose(self, request: Request, settings: Json) -> tuple[Reply, bool]:
+        """Let the model call a tool. The flag is false if its answer has yet to be asked for."""
+        if engine.calls_tools(self._setup):
+            # A schema would rule out calls, so a typed answer is written again under it.
+            typed, tools = request.output is not None, {"tools": chat_tools(request.tools)}
+            on_token = None if typed else request.on_token
+            reply = self._generate(request.messages, settings | tools, None, on_token)
+            return reply, bool(reply.tool_calls) or reply.cut_off or not typed
+        prompt = tool_prompt.choosing(request.messages, request.tools)
+        reply = self._generate(prompt, settings, tool_prompt.choice_schema(request.tools))
+        call = None if reply.cut_off else tool_prompt.chosen_call(reply.text, request.messages)
+        reply = attrs.evolve(reply, text="", tool_calls=[call] if call else ())
+        return reply, bool(call) or reply.cut_off
 
     def _sampling(self, request: Request) -> Json:
         repeats = _count(hash((self._setup, *((m.role, m.text) for m in request.messages))))
@@ -117,9 +128,11 @@ class Local:
         schema: Json | None,
         on_token: Callable[[str], None] | None = None,
     ) -> Reply:
-        body = {**settings, "messages": chat_messages(messages, self.provider)}
+        body = dict(settings)
         if schema is not None:
-            body["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
+            closed = {"schema": tool_prompt.no_extras(schema)}
+            body["response_format"] = {"type": "json_schema", "json_schema": closed}
+        body["messages"] = chat_messages(messages, self.provider)
         reader = ChatReader(self.provider, on_token)
         try:
             engine.generate(self._setup, body, reader.read_event)

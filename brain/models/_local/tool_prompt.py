@@ -1,43 +1,68 @@
-"""Tools for a model whose chat template has none: a prompt, and a schema for its choice."""
+"""Tools for a model whose chat template has none: it chooses a call or none, and then answers.
+
+The two are separate prompts, because a small model that sees calls in its past makes only calls.
+"""
 
 from __future__ import annotations
 
 import json
+import re
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from brain._values.messages import Message, ToolCall, ToolSpec
 from brain._values.shape import inlined
-from brain.models._wire import Json, read_arguments, with_instruction
+from brain.models._wire import Json, read_arguments
 
-_NO_TOOL = "none"
+CHOOSE = 'Pick the function that serves the request, and call it in JSON. If no function fits, pick "none".'
+GO_ON = 'If that serves the request, pick "none".'
+ANSWER = "Answer from this result: {request}"
 
-CHOOSE = """\
-You can call these functions:
-{tools}
+# Without these, the smallest models often pick none, or a function that does not fit.
+_EXAMPLES = (
+    """\
+Functions:
+- translate(text: string, language: string): Translate a text.
+- stock_price(ticker: string): The price of a share.
 
-Reply with one function call, as JSON: {{"name": ..., "arguments": {{...}}}}. \
-If no function is needed, reply {{"name": "{no_tool}"}}."""
+Request: How much is AAPL trading at?""",
+    '{"name": "stock_price", "arguments": {"ticker": "AAPL"}}',
+    f'stock_price(ticker="AAPL") returned: 212.4\n\n{GO_ON}',
+    '{"name": "none"}',
+    "Request: Good morning!",
+    '{"name": "none"}',
+    """\
+Functions:
+- play_song(title: string): Play music.
+- translate(text: string, language: string): Translate a text.
+- book_table(guests: integer): Reserve a table.
 
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+Request: How do you say 'cat' in French?""",
+    '{"name": "translate", "arguments": {"text": "cat", "language": "French"}}',
+)
 
 
 def choosing(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Message]:
-    listed = "\n".join(
-        _json({"name": t.name, "description": t.description, "parameters": t.parameters})
-        for t in tools
-    )
-    turns = []
-    for message in messages:
-        if message.tool_calls:
-            calls = (_json({"name": c.name, "arguments": c.arguments}) for c in message.tool_calls)
-            turns.append(Message("assistant", "\n".join(calls)))
-        elif message.role == "tool":
-            turns.append(Message("user", f"Result: {message.text}"))
-        else:
-            turns.append(message)
-    return with_instruction(turns, CHOOSE.format(tools=listed, no_tool=_NO_TOOL))
+    """The prompt for the next call."""
+    earlier, request, since = _around_request(messages)
+    instructions = [message.text for message in messages if message.role == "system"]
+    turns = [Message("system", "\n\n".join([*instructions, CHOOSE]))]
+    turns += [Message("assistant" if n % 2 else "user", text) for n, text in enumerate(_EXAMPLES)]
+    offer = "\n".join(["Functions:", *map(_described, _likeliest_first(tools, request))])
+    history = [f"{m.role.title()}: {m.text}" for m in _with_results(earlier) if m.role != "system"]
+    turns.append(Message("user", "\n\n".join([offer, *history, f"Request: {request}"])))
+    return _alternating([*turns, *_with_results(since, GO_ON, keep_calls=True)])
+
+
+def answering(messages: Sequence[Message]) -> list[Message]:
+    """The prompt for the answer, with what the tools gave as part of the user's turn."""
+    earlier, request, since = _around_request(messages)
+    last = max((n + 1 for n, message in enumerate(since) if message.role == "tool"), default=0)
+    turns = [*_with_results(earlier), Message("user", request), *_with_results(since[:last])]
+    if last:
+        turns.append(Message("user", ANSWER.format(request=request)))
+    return _alternating([*turns, *since[last:]])
 
 
 def choice_schema(tools: Sequence[ToolSpec]) -> Json:
@@ -45,19 +70,110 @@ def choice_schema(tools: Sequence[ToolSpec]) -> Json:
         closed = {"required": list(properties), "additionalProperties": False}
         return {"type": "object", "properties": properties, **closed}
 
-    calls = [exactly(name={"const": t.name}, arguments=t.parameters) for t in tools]
-    return inlined({"anyOf": [*calls, exactly(name={"const": _NO_TOOL})]})
+    calls = [exactly(name={"const": t.name}, arguments=no_extras(t.parameters)) for t in tools]
+    return inlined({"anyOf": [*calls, exactly(name={"const": "none"})]})
+
+
+def no_extras(schema: Json) -> Json:
+    """The engine lets a model invent properties, unless the schema forbids it."""
+    return {"additionalProperties": False, **schema} if "properties" in schema else schema
 
 
 def chosen_call(text: str, messages: Sequence[Message]) -> ToolCall | None:
+    """The call in a choice. To repeat the last one is a small model's way of having no more."""
     choice = read_arguments(text)
     if isinstance(choice, str) or "arguments" not in choice:
         return None
-    return ToolCall(choice["name"], choice["arguments"])
+    made = [(c.name, c.arguments) for m in _around_request(messages)[2] for c in m.tool_calls]
+    call = choice["name"], choice["arguments"]
+    return None if made[-1:] == [call] else ToolCall(*call)
 
 
-def answering(messages: Sequence[Message]) -> list[Message]:
-    return [
-        Message("user", f"Result: {m.text}") if m.role == "tool" else Message(m.role, m.text)
-        for m in messages
+def _likeliest_first(tools: Sequence[ToolSpec], request: str) -> list[ToolSpec]:
+    """A small model leans to the first tool, so let that be the closest to the request in words."""
+    asked = _stems(request)
+    shared = {tool.name: asked & _stems(_described(tool)) for tool in tools}
+    spread = Counter(stem for stems in shared.values() for stem in stems)
+    return sorted(tools, key=lambda tool: -sum(1 / spread[stem] for stem in shared[tool.name]))
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:5] for word in re.findall(r"[^\W_]{3,}", text.lower())} - {"the", "and", "for"}
+
+
+def _around_request(
+    messages: Sequence[Message],
+) -> tuple[Sequence[Message], str, Sequence[Message]]:
+    """Split at the user's last turn, leaving aside one that only follows up on a tool's result."""
+    for n in reversed(range(len(messages))):
+        if messages[n].role == "user" and (n == 0 or messages[n - 1].role != "tool"):
+            return messages[:n], messages[n].text, messages[n + 1 :]
+    return messages, "", ()
+
+
+def _with_results(
+    messages: Sequence[Message], note: str = "", *, keep_calls: bool = False
+) -> list[Message]:
+    turns = []
+    calls: dict[str | None, str] = {}
+    for message in messages:
+        if message.tool_calls:
+            calls = {call.id: _written(call) for call in message.tool_calls}
+            made = (_json({"name": c.name, "arguments": c.arguments}) for c in message.tool_calls)
+            turns += [Message("assistant", "\n".join(made))] if keep_calls else []
+        elif message.role == "tool":
+            result = f"{calls.get(message.tool_call_id, 'A function')} returned: {message.text}"
+            turns.append(Message("user", f"{result}\n\n{note}" if note else result))
+        else:
+            turns.append(message)
+    return turns
+
+
+def _alternating(messages: Sequence[Message]) -> list[Message]:
+    """Many templates refuse two turns in a row by one speaker."""
+    turns: list[Message] = []
+    for message in messages:
+        same = turns and turns[-1].role == message.role
+        text = f"{turns.pop().text}\n\n{message.text}" if same else message.text
+        turns.append(Message(message.role, text))
+    return turns
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _written(call: ToolCall) -> str:
+    if isinstance(call.arguments, str):
+        return f"{call.name}({call.arguments})"
+    return f"{call.name}({', '.join(f'{k}={_json(v)}' for k, v in call.arguments.items())})"
+
+
+def _described(tool: ToolSpec) -> str:
+    """A signature is half as long as a JSON schema, and a small model reads it better."""
+    properties = tool.parameters.get("properties", {})
+    required = tool.parameters.get("required", ())
+    signature = ", ".join(
+        f"{name}{'' if name in required else '?'}: {_type(part)}"
+        for name, part in properties.items()
+    )
+    notes = [
+        f"\n  {name}: {part['description']}"
+        for name, part in properties.items()
+        if isinstance(part, dict) and part.get("description")
     ]
+    return f"- {tool.name}({signature}): {tool.description}{''.join(notes)}"
+
+
+def _type(schema: Any) -> str:
+    if not isinstance(schema, dict):
+        return "any"
+    if "enum" in schema:
+        return " | ".join(map(_json, schema["enum"]))
+    if "anyOf" in schema:
+        return " | ".join(map(_type, schema["anyOf"]))
+    if "items" in schema:
+        return f"list[{_type(schema['items'])}]"
+    if "properties" in schema:
+        return f"{{{', '.join(f'{n}: {_type(p)}' for n, p in schema['properties'].items())}}}"
+    return str(schema.get("type", "any"))

@@ -1,0 +1,224 @@
+"""The embedded model. Its machinery is tried on a tiny checkpoint, its answers on a real one."""
+
+import copy
+import json
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Literal
+
+import huggingface_hub
+import pytest
+import requests
+
+from brain.errors import ConfigError, ContextOverflowError, CutOffError
+from brain.models import Local, Message, Request
+from brain.models._local import engine
+from brain.models._local.weights import DEFAULT, FALLBACK, find_weights
+from brain.patterns import Agent, Budget, ReActAgent, Runner, ask_model
+from tests.models.tiny_model import write_checkpoint
+
+HELLO = [Message("user", "Hello")]
+ENDLESS = {"max_tokens": 60_000, "context_size": 2**16, "threads": 1}
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return write_checkpoint(tmp_path_factory.mktemp("models") / "tiny")
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAIN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def tiny(checkpoint, cache):
+    return lambda **options: Local(checkpoint, **{"max_tokens": 12, "threads": 1, **options})
+
+
+@pytest.fixture
+def hub(monkeypatch, cache, checkpoint, tmp_path):
+    """A hub with the folders in `.repos`. It notes each repository that it is asked about."""
+    hub = SimpleNamespace(repos={FALLBACK: checkpoint}, asked=[])
+
+    def model_info(repo, **_):
+        hub.asked.append(repo)
+        if repo not in hub.repos:
+            raise OSError("403 Forbidden")
+        files = [SimpleNamespace(rfilename=path.name) for path in hub.repos[repo].iterdir()]
+        return SimpleNamespace(siblings=files)
+
+    monkeypatch.setattr(huggingface_hub, "model_info", model_info)
+    monkeypatch.setattr(
+        huggingface_hub, "hf_hub_download", lambda repo, file: hub.repos[repo] / file
+    )
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "none"))
+    return hub
+
+
+def start(code, *arguments):
+    imports = "import sys; from brain.models import *; from brain.patterns import *\n"
+    command = [sys.executable, "-c", imports + code, *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def test_a_reply_streams_is_free_and_says_that_it_was_cut_off(tiny):
+    tokens = []
+    reply = tiny().complete(Request(HELLO, on_token=tokens.append))
+    assert (len(tokens), "".join(tokens), reply.cut_off) == (12, reply.text, True)
+    assert (reply.usage.output_tokens, reply.usage.usd) == (12, 0.0)
+    with pytest.raises(CutOffError):
+        ask_model("odd \ud800 \0 text", model=tiny())
+
+
+def test_a_prompt_longer_than_the_context_is_an_error(tiny):
+    with pytest.raises(ContextOverflowError, match="context_size"):
+        ask_model("x" * 300, model=tiny(context_size=256))
+
+
+def test_a_seed_repeats_a_run_while_samples_within_it_differ(tiny):
+    def three_samples(_):
+        return " ".join(ask_model("Go", lenient=True).text for _ in range(3))
+
+    def run(model):
+        return Runner(three_samples, model=model).run("").answer.split()
+
+    model = tiny(seed=1)
+    first = run(model)
+    assert first == run(pickle.loads(pickle.dumps(model))) == run(copy.deepcopy(model))
+    assert len(set(first)) == 3 and first != run(tiny(seed=2)) and run(tiny()) != run(tiny())
+
+
+def test_many_threads_share_one_loaded_copy(tiny, monkeypatch):
+    loads, load = [], engine._load
+    monkeypatch.setattr(engine, "_load", lambda *given: loads.append(load(*given)) or loads[-1])
+
+    def ask(length):
+        return tiny(context_size=512, max_tokens=length).complete(Request(HELLO)).text
+
+    assert [len(text) for text in ThreadPoolExecutor(16).map(ask, range(1, 17))] == [*range(1, 17)]
+    [loaded] = loads
+    url = f"{loaded.server.listening_address}/v1/chat/completions"
+    assert requests.post(url, json={}, proxies={"http": ""}).status_code == 401
+
+
+def test_a_later_turn_reuses_the_prompt_so_far(tiny):
+    opening = [Message("user", "x" * 200)]
+    first = tiny().complete(Request(opening))
+    assert tiny().complete(Request([*opening, first.message, *HELLO])).usage.cached_tokens > 200
+
+
+def test_the_deadline_ends_generation_and_frees_the_engine(tiny):
+    tiny(**ENDLESS | {"max_tokens": 1}).complete(Request(HELLO))
+    result = Runner(Agent(), model=tiny(**ENDLESS), budget=Budget(seconds=0.2)).run("Go")
+    assert result.stop_reason == "deadline"
+    after = Runner(Agent(), model=tiny(), budget=Budget(seconds=10)).run("Go")
+    assert isinstance(after.exception, CutOffError)
+
+
+def test_a_schema_that_the_engine_cannot_use_is_a_failed_result(tiny):
+    schema = {"type": "object", "properties": {"a": {"type": "wrong"}}}
+    assert "refused the request" in Agent(output=schema, model=tiny()).run("Go").error
+
+
+def test_a_template_that_knows_tools_is_given_them(tmp_path, cache):
+    def weather():
+        """A description that takes many tokens, as this one does."""
+
+    template = Path(__file__).with_name("tools_template.jinja").read_text()
+    model = Local(write_checkpoint(tmp_path / "tools", template), max_tokens=5, threads=1)
+    reply = ask_model("Go", model=model, tools=[weather], lenient=True)
+    assert len(reply.text) == 5 and 200 < reply.usage.input_tokens < 500
+
+
+def test_two_processes_convert_once_and_exit_without_noise(checkpoint, cache):
+    code = "Local(sys.argv[1], max_tokens=3, threads=1).complete(Request([Message('user', 'Hi')]))"
+    processes = [start(code, checkpoint) for _ in range(2)]
+    said = sorted(process.communicate() for process in processes)
+    assert said[0] == ("", "") and said[1][0] == ""
+    assert said[1][1] == "brain: Converting the model for this machine. This happens once.\n"
+    assert [process.returncode for process in processes] == [0, 0]
+    assert len(list(cache.rglob("*.gguf"))) == 1 and not list(cache.rglob("*.partial"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_stops_generation_and_the_process(checkpoint, cache):
+    code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    code += f"model = Local(sys.argv[1], **{ENDLESS})\n"
+    code += "model.complete(Request([Message('user', 'Hi')], on_token=lambda t: print(flush=True)))"
+    process = start(code, checkpoint)
+    process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    tokens, errors = process.communicate()
+    assert errors.strip().endswith("KeyboardInterrupt") and len(tokens) < 30_000
+    assert process.returncode == -signal.SIGINT
+
+
+def test_a_refused_default_falls_back_says_so_and_needs_no_hub_again(hub, capsys):
+    first = find_weights(None)
+    assert first[0] == FALLBACK and hub.asked == [DEFAULT, FALLBACK]
+    assert find_weights(None) == first and len(hub.asked) == 2
+    printed = capsys.readouterr()
+    assert printed.out == "" and printed.err.count(f"weaker {FALLBACK}") == 2
+
+
+def test_a_repository_of_gguf_files_gives_a_small_one_or_the_one_named(hub, tmp_path):
+    hub.repos[DEFAULT] = tmp_path / "repo"
+    hub.repos[DEFAULT].mkdir()
+    for name in "mmproj-Q4_K_M", "model-F16", "model-Q4_K_M", "model-Q8_0":
+        (tmp_path / "repo" / f"{name}.gguf").touch()
+    assert [find_weights(None)[1].stem for _ in range(2)] == ["model-Q4_K_M"] * 2
+    assert hub.asked == [DEFAULT]
+    assert find_weights(f"{DEFAULT}:q8_0")[1].stem == "model-Q8_0"
+
+
+def test_a_wrong_model_says_what_is_wrong(hub, checkpoint, tmp_path):
+    (tmp_path / "broken.gguf").write_text("not a model")
+    (tmp_path / "empty").mkdir()
+    other = shutil.copytree(checkpoint, tmp_path / "other")
+    (other / "config.json").write_text(json.dumps({"model_type": "mamba"}))
+    for name, advice in [
+        ("models/missing.gguf", "no model file or folder"),
+        ("someone/private", "Could not download someone/private"),
+        (tmp_path / "broken.gguf", "Could not load"),
+        (tmp_path / "empty", "has no .gguf or .safetensors"),
+        (other, "Name a GGUF file"),
+    ]:
+        with pytest.raises(ConfigError, match=advice):
+            ask_model("Go", model=f"local:{name}")
+
+
+def test_a_missing_extra_gives_the_install_line(monkeypatch):
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    with pytest.raises(ConfigError, match=r"pip install .*\[local\]"):
+        ask_model("Go", model="local")
+
+
+@pytest.mark.local
+def test_the_real_model_answers_and_keeps_to_a_type():
+    model, question = Local(FALLBACK, seed=1, max_tokens=40), "What is the capital of France?"
+    assert "Paris" in Agent(model=model).run(question).answer
+    assert Agent(output=Literal["Oslo", "Paris"], model=model).run(question).value == "Paris"
+
+
+@pytest.mark.local
+def test_the_real_model_calls_the_right_tool_and_answers_from_its_result():
+    def get_weather(city: str) -> str:
+        """The current weather in a city."""
+        return "Sleet"
+
+    def multiply(a: int, b: int) -> int:
+        """Multiply two numbers."""
+        return a * b
+
+    model = Local(FALLBACK, temperature=0, max_tokens=60)
+    result = ReActAgent([get_weather, multiply], model=model).run("What is 127 times 43?")
+    assert (result.steps[0].action, result.usage.tool_calls) == ("multiply", 1)
+    assert "5461" in result.answer.replace(",", "")
