@@ -88,7 +88,7 @@ def rebuilt(cls: type | None, state: dict[str, Any]) -> Any:
 
 
 def _filled(cls: type, state: dict[str, Any]) -> Any:
-    value: Any = object.__new__(cls)
+    value = _blank(cls)
     slots = _slots(cls)
     for name, item in state.items():
         if name in slots:
@@ -97,6 +97,18 @@ def _filled(cls: type, state: dict[str, Any]) -> Any:
             vars(value)[name] = item
     if "_attrs_cached_hash" in slots:
         slots["_attrs_cached_hash"].__set__(value, None)
+    return value
+
+
+def _blank(cls: Any) -> Any:
+    if not is_subclass(cls, "msgspec", "Struct"):
+        return object.__new__(cls)
+    # A Struct can only be made by calling its class, so one with a hook is made as a twin without.
+    twin = cls
+    if hasattr(cls, "__post_init__"):
+        twin = type(cls)("_Blank", (cls,), {"__post_init__": lambda self: None})
+    value = twin(**dict.fromkeys(cls.__struct_fields__))
+    vars(object)["__class__"].__set__(value, cls)
     return value
 
 

@@ -76,6 +76,13 @@ class Trap:
         TRAPS.append(self)
 
 
+class StructTrap(msgspec.Struct, frozen=True):
+    items: list
+
+    def __post_init__(self):
+        TRAPS.append(self)
+
+
 class Picky(Exception):
     def __init__(self, code, *, headers):
         super().__init__(f"code {code}")
@@ -188,7 +195,16 @@ def test_a_recorded_exception_reads_and_is_caught_the_same(store, error):
 
 
 @pytest.mark.parametrize(
-    "name", ["antigravity:Box", "os:system", "subprocess:Popen", f"{__name__}:Trap", "x", ":"]
+    "name",
+    [
+        "antigravity:Box",
+        "os:system",
+        "subprocess:Popen",
+        f"{__name__}:Trap",
+        f"{__name__}:StructTrap",
+        "x",
+        ":",
+    ],
 )
 def test_an_edited_record_imports_and_runs_nothing(store, name):
     def body(task):
@@ -200,7 +216,7 @@ def test_an_edited_record_imports_and_runs_nothing(store, name):
         sql(store, edit, f"{__name__}:{original}", name)
     result = open_store(store).load("r")
     assert "antigravity" not in sys.modules and TRAPS == []
-    assert (vars(result.value) if "Trap" in name else result.value)["items"] == ["echo"]
+    assert (result.value.items if "Trap" in name else result.value["items"]) == ["echo"]
     assert str(result.exception) == "code 1"
 
 
