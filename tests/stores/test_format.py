@@ -1,0 +1,104 @@
+import contextlib
+import shutil
+import sqlite3
+import stat
+import sys
+
+import pytest
+
+from brain.errors import ConfigError, StoreError, StoreFormatError
+from brain.patterns import Runner
+from brain.stores import open_store
+from tests.stores.raw import dump, sql
+from tests.stores.sample import SAMPLES, Refund, runners
+
+
+@pytest.fixture(params=sorted(SAMPLES.glob("runs-*.db")), ids=lambda path: path.stem)
+def sample(request, store, tmp_path):
+    """A released sample, as a file or copied row by row into PostgreSQL."""
+    copy = str(shutil.copy(request.param, tmp_path / "sample.db"))
+    if not store.startswith("postgresql"):
+        return copy
+    open_store(store)
+    for table in ("brain_runs", "brain_entries"):
+        for row in sql(copy, f"SELECT * FROM {table}"):
+            marks = ", ".join("?" * len(row))
+            sql(store, f"INSERT INTO {table} OVERRIDING SYSTEM VALUE VALUES ({marks})", *row)
+    return store
+
+
+def test_a_released_store_opens_whole(sample):
+    store = open_store(sample)
+    assert [(run.id, run.status, run.usage.usd) for run in store.runs()] == [
+        ("done", "done", 1.0),
+        ("waiting", "suspended", 0.5),
+        ("stopped", "failed", 0.5),
+        ("crashed", "running", 0.0),
+    ]
+    done = store.load("done")
+    first, stamped, *_ = done.children[0].children
+    assert (done.value, stamped.answer[-12:]) == (Refund(5), "2026-12-01 😀")
+    assert first.children[0].metadata["sources"][0]["text"] == "Refunds take 3 days."
+    assert repr(first.children[1].exception) == "KeyError('order')"
+    assert [e.get("by") or e["outcome"] for e in store.audit("done")] == ["admin", "ran"] * 2
+
+
+def test_the_unfinished_runs_of_a_released_store_go_on(sample):
+    paid = []
+    made = runners(sample, paid)
+    [question] = open_store(sample).load("waiting").pending
+    assert made["waiting"].resume("waiting", answers={question["id"]: "approve"}).value == Refund(5)
+    assert made["crashed"].resume("crashed").suspended
+    assert made["crashed"].resume("crashed", "retry").answer == "paid"
+    assert made["stopped"].resume("stopped").usage.model_calls == 5
+    assert paid == [50, 7]
+
+
+def test_a_newer_format_is_refused_with_nothing_written(store):
+    Runner(str.upper, store=store).run("x")
+    sql(store, "UPDATE brain_formats SET version = version + 1")
+    before = dump(store)
+    for use in (lambda: open_store(store), lambda: Runner(str.upper, store=store).run("x")):
+        with pytest.raises(StoreFormatError, match=r"version 2.*Upgrade"):
+            use()
+    assert dump(store) == before
+
+
+def another_database(path):
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        connection.execute("CREATE TABLE runs (id)")
+
+
+@pytest.mark.parametrize(
+    "make", [another_database, lambda p: p.write_text("my notes"), lambda p: p.write_text("\n")]
+)
+def test_a_file_that_is_no_store_is_refused_and_left_alone(tmp_path, make):
+    make(path := tmp_path / "other.db")
+    before = path.read_bytes()
+    with pytest.raises(StoreFormatError, match=r"other\.db is not a store"):
+        Runner(str.upper, store=path).run("x")
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes")
+def test_a_new_file_is_its_owners_alone(tmp_path):
+    runner = Runner(str.upper, store=f"sqlite:///{tmp_path}/runs.db")
+    runner.run("x")
+    assert [stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()] == [0o600] * 3
+
+
+def test_a_wrong_place_is_explained(tmp_path):
+    for place, message in [
+        ("mysql://host/db", "is no store. Give the path"),
+        (tmp_path, "not a store"),
+        (tmp_path / "missing" / "runs.db", "Create that first"),
+        (3, "a path or a URL"),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            open_store(place)
+
+
+def test_a_wrong_database_is_named_without_its_password(postgres):
+    with pytest.raises(StoreError, match="/nowhere") as caught:
+        open_store(postgres.new_database().replace("/postgres?", "/nowhere?"))
+    assert postgres.password not in str(caught.value)
