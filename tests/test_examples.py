@@ -1,0 +1,18 @@
+import subprocess
+import sys
+from pathlib import Path
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+
+
+def test_a_refund_is_paused_by_one_process_and_finished_by_another(tmp_path, stubbed_providers):
+    def refund(*arguments):
+        command = [sys.executable, EXAMPLES / "refund.py", *arguments]
+        return subprocess.check_output(command, cwd=tmp_path, text=True)
+
+    assert refund("request", "ticket-7", "It broke").startswith("suspended")
+    assert not (tmp_path / "payments.log").exists()
+    ticket, question_id, *_ = refund("list").split()
+    for _ in range(2):
+        assert refund("approve", ticket, question_id).startswith("Refunded")
+    assert len((tmp_path / "payments.log").read_text().splitlines()) == 1
