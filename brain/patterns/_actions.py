@@ -7,7 +7,7 @@ from collections.abc import Container
 from typing import Any
 
 from brain.parsing import parse_json
-from brain.patterns._author import Reply, ToolCall
+from brain.patterns._author import Reply, ToolCall, current_run
 
 
 def _label(words: str) -> re.Pattern[str]:
@@ -25,7 +25,7 @@ _BEGUN = re.compile(rf'\{{\s{{0,20}}"(?:{"|".join(_NAME_KEYS)})": ?"([\w.-]{{1,1
 _INPUT_KEYS = ("arguments", "args", "action_input", "tool_input", "input", "parameters")
 
 
-def read_action(reply: Reply, tools: Container[str], *, typed: bool, id: str) -> Reply:
+def read_action(reply: Reply, tools: Container[str], *, typed: bool, turn: int) -> Reply:
     """The reply with a written call as a real one. What follows that call is dropped.
 
     The model cannot know a result before the tool has run, so any observation or final answer
@@ -43,7 +43,7 @@ def read_action(reply: Reply, tools: Container[str], *, typed: bool, id: str) ->
     if call is None:
         return reply
     thought = _THOUGHT.sub("", thought.replace("```", "")).strip()
-    return Reply(thought, [ToolCall(*call, id)])
+    return Reply(thought, [ToolCall(*call, f"{current_run().idempotency_key[:6]}{turn:03}")])
 
 
 def _written_call(text: str, tools: Container[str]) -> tuple[str, Any] | None:

@@ -6,9 +6,9 @@ from typing import Any
 
 from brain._values import checks
 from brain.errors import OutputError
-from brain.models._output import output_for
+from brain.memory import Conversation
 from brain.patterns._author import BasePattern, ModelLike, PatternResult, Prompt, Step
-from brain.patterns._dialogue import REPAIR, Dialogue, answer_of
+from brain.patterns._dialogue import REPAIR, Dialogue, answer_of, checked_memory, checked_output
 
 
 class Agent(BasePattern):
@@ -18,7 +18,8 @@ class Agent(BasePattern):
         instructions: The system prompt.
         output: A type for `result.value`: attrs, dataclass, TypedDict, pydantic, `list[...]` or
             `Literal`. A reply that does not fit goes back with its error, twice at most.
-        repair_prompt: What it goes back with, with `{error}`.
+        memory: A `Conversation`, whose earlier turns the model sees.
+        repair_prompt: Goes back with an unusable reply, with `{error}`.
 
     >>> from brain.testing import ScriptedModel
     >>> agent = Agent("List primes.", output=list[int], model=ScriptedModel(["[2, 3, 5]"]))
@@ -31,19 +32,19 @@ class Agent(BasePattern):
         instructions: str = "",
         *,
         output: Any = None,
+        memory: Conversation | None = None,
         repair_prompt: str = REPAIR,
         name: str | None = None,
         model: ModelLike | None = None,
     ) -> None:
         super().__init__(name=name, model=model)
         self.instructions = checks.text("instructions", instructions)
-        self.output = output
-        if output is not None:
-            output_for(output)  # refuses a type that has no schema
+        self.output = checked_output(output)
+        self.memory = checked_memory(memory)
         self.repair_prompt = Prompt(repair_prompt, "error")
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
-        dialogue = Dialogue(self.instructions, task, self.repair_prompt)
+        dialogue = Dialogue(self.instructions, task, self.repair_prompt, self.memory)
         steps: list[Step] = []
         while True:
             try:
@@ -56,6 +57,7 @@ class Agent(BasePattern):
             except Exception as error:
                 return PatternResult.from_error(error, steps=steps, iterations=len(steps))
             else:
+                dialogue.conclude(reply)
                 answer = answer_of(reply, self.output)
                 steps.append(Step(len(steps), text=answer))
                 return PatternResult(answer, steps, len(steps), value=reply.value)

@@ -6,8 +6,11 @@ from typing import Any
 
 import attrs
 
+from brain._values.checks import describe
 from brain._values.plain import to_text
-from brain.errors import ContextOverflowError, OutputError
+from brain.errors import ContextOverflowError, OutputError, WrongTypeError
+from brain.memory import Conversation
+from brain.models._output import output_for
 from brain.patterns._author import Message, Prompt, Reply, ask_model
 
 REPAIR = """\
@@ -19,33 +22,48 @@ _LEAST_KEPT = 500  # characters of a tool result; with less, it would be of no u
 
 
 class Dialogue:
-    """The instructions, the task, and the turns since.
+    """The instructions, the turns from memory, the task, and the turns since.
 
-    A turn is a reply together with all that answers it, so that dropping whole turns never parts
+    A turn is a message together with all that answers it, so that dropping whole turns never parts
     a tool call from its result.
     """
 
-    def __init__(self, instructions: str, task: str, repair_prompt: Prompt) -> None:
+    def __init__(
+        self, instructions: str, task: str, repair_prompt: Prompt, memory: Conversation | None
+    ) -> None:
         self._system = [Message("system", instructions)] if instructions else []
+        self._memory = memory
+        self._earlier = [] if memory is None else memory.recent_turns()
         self._task = Message("user", task)
         self._turns: list[list[Message]] = []
-        self._since: list[Message] = []  # the same, flat
+        self._messages = self._flattened()
+        self._to_remember = [self._task]
         self._repair_prompt = repair_prompt
         self._repairs = 0
 
-    def add(self, *turn: Message) -> None:
+    def _flattened(self) -> list[Message]:
+        turns = [self._system, *self._earlier, [self._task], *self._turns]
+        return [message for turn in turns for message in turn]
+
+    def add(self, *turn: Message, remember: bool = True) -> None:
         self._turns.append(list(turn))
-        self._since += turn
+        self._messages += turn
+        self._to_remember += turn if remember else ()
+
+    def conclude(self, reply: Reply) -> None:
+        """The task is answered, so it becomes a turn of the memory."""
+        if self._memory is not None:
+            self._memory.add_turn([*self._to_remember, reply.message])
 
     def ask(self, *extra: Message, **options: Any) -> Reply:
         """The next reply. While the conversation is too long for the model, it is shortened."""
         while True:
             try:
-                return ask_model([*self._system, self._task, *self._since, *extra], **options)
+                return ask_model([*self._messages, *extra] if extra else self._messages, **options)
             except ContextOverflowError:
                 if not self._shorten():
                     raise
-                self._since = [message for turn in self._turns for message in turn]
+                self._messages = self._flattened()
 
     def repair(self, error: OutputError) -> bool:
         """Send an unusable reply back with its error. False once that was tried enough."""
@@ -56,11 +74,15 @@ class Dialogue:
         self.add(
             Message("assistant", said or "(no text)"),
             Message("user", str(self._repair_prompt.fill(error=str(error)))),
+            remember=False,
         )
         return True
 
     def _shorten(self) -> bool:
-        """Drop the older half of the turns; with one left, halve its tool results."""
+        """Drop the older half of the turns, memory first; with one left, halve its results."""
+        if self._earlier:
+            del self._earlier[: (len(self._earlier) + 1) // 2]
+            return True
         if len(self._turns) > 1:
             del self._turns[: len(self._turns) // 2]
             return True
@@ -87,3 +109,18 @@ def cut(text: str, limit: int) -> str:
 def answer_of(reply: Reply, output: Any) -> str:
     """The text to pass on. For typed output that is the value, not the reply around it."""
     return reply.text if output is None else to_text(reply.value)
+
+
+def checked_output(output: Any) -> Any:
+    if output is not None:
+        output_for(output)  # refuses a type that has no schema
+    return output
+
+
+def checked_memory(memory: Conversation | None) -> Conversation | None:
+    if memory is not None and not isinstance(memory, Conversation):
+        raise WrongTypeError(
+            f"memory must be a Conversation, got {describe(memory)}. "
+            "A SemanticMemory goes to an agent as tools: memory.as_tools()."
+        )
+    return memory

@@ -6,7 +6,7 @@ from typing import Any
 
 from brain._values import checks
 from brain.errors import ConfigError, CutOffError, OutputError, PatternError, ToolError
-from brain.models._output import output_for
+from brain.memory import Conversation
 from brain.patterns._actions import final_answer, read_action
 from brain.patterns._author import (
     BasePattern,
@@ -19,7 +19,14 @@ from brain.patterns._author import (
     ToolCall,
     parallel_map,
 )
-from brain.patterns._dialogue import REPAIR, Dialogue, answer_of, cut
+from brain.patterns._dialogue import (
+    REPAIR,
+    Dialogue,
+    answer_of,
+    checked_memory,
+    checked_output,
+    cut,
+)
 from brain.tools._tool import Tools, toolbox
 
 SYSTEM = """\
@@ -43,6 +50,7 @@ class ReActAgent(BasePattern):
         instructions: What the agent is for.
         max_steps: The most turns. The last must answer, and then ends as `max_steps`.
         output: A type for `result.value`, as for `Agent`.
+        memory: A `Conversation`, whose earlier turns the model sees.
         max_result_chars: A longer tool result reaches the model without its middle, marked so.
         prompt: The system prompt where there are tools, with `{instructions}`.
         last_step_prompt: Tells the model that it must answer now.
@@ -65,6 +73,7 @@ class ReActAgent(BasePattern):
         instructions: str = "",
         max_steps: int = 8,
         output: Any = None,
+        memory: Conversation | None = None,
         max_result_chars: int = 50_000,
         prompt: str = SYSTEM,
         last_step_prompt: str = LAST_STEP,
@@ -76,74 +85,73 @@ class ReActAgent(BasePattern):
         self.tools = toolbox(tools)
         self.instructions = checks.text("instructions", instructions)
         self.max_steps = checks.whole_number("max_steps", max_steps)
-        self.output = output
-        if output is not None:
-            output_for(output)  # refuses a type that has no schema
+        self.output = checked_output(output)
+        self.memory = checked_memory(memory)
         self.max_result_chars = checks.whole_number("max_result_chars", max_result_chars)
         self.prompt = Prompt(prompt, "instructions")
         self.last_step_prompt = checks.text("last_step_prompt", last_step_prompt)
         self.repair_prompt = Prompt(repair_prompt, "error")
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
-        system = (
-            self.prompt.fill(instructions=self.instructions) if self.tools else self.instructions
-        )
-        dialogue = Dialogue(system.strip(), task, self.repair_prompt)
+        dialogue = Dialogue(self._system_prompt(), task, self.repair_prompt, self.memory)
         steps: list[Step] = []
-        seen: list[object] = []
-
-        def failed(error: str, stop_reason: str) -> PatternResult:
-            return PatternResult("", steps, turn + 1, False, error, stop_reason=stop_reason)
-
+        recent: list[object] = []
         for turn in range(self.max_steps):
-            last = bool(self.tools) and turn == self.max_steps - 1
+            last = turn == self.max_steps - 1
             try:
-                reply = self._think(dialogue, turn, last)
+                reply = self._think(dialogue, turn, must_answer=last and bool(self.tools))
                 if not reply.tool_calls:
-                    answer = (
-                        final_answer(reply.text)
-                        if self.output is None
-                        else answer_of(reply, self.output)
-                    )
-                    steps.append(Step(turn, text=answer))
-                    reason = "max_steps" if last else "done"
-                    return PatternResult(
-                        answer, steps, turn + 1, value=reply.value, stop_reason=reason
-                    )
-                if turn == self.max_steps - 1:
+                    dialogue.conclude(reply)
+                    return self._answered(reply, steps, turn)
+                if last:
                     break
                 results = self._act(reply.tool_calls)
             except PatternError as rejection:
-                return failed(str(rejection), "rejected")
+                return _failed(steps, turn, "rejected", str(rejection))
             except Exception as error:
                 if isinstance(error, OutputError) and dialogue.repair(error):
                     steps.append(Step(turn, observation=str(error), text="(an unusable reply)"))
                     continue
                 return PatternResult.from_error(error, steps=steps, iterations=turn + 1)
             dialogue.add(reply.message, *results)
-            pairs = list(zip(reply.tool_calls, results, strict=True))
-            steps += [Step(turn, reply.text, c.name, c.arguments, r.text) for c, r in pairs]
-            seen = [*seen[-2:], [(c.name, c.arguments, r.text) for c, r in pairs]]
-            if seen.count(seen[0]) == 3:
-                name = reply.tool_calls[0].name
-                return failed(f"The model called {name} three times with one result.", "stuck")
-        return failed(f"The model gave no answer in max_steps={self.max_steps}.", "max_steps")
+            moves = [
+                (c.name, c.arguments, r.text)
+                for c, r in zip(reply.tool_calls, results, strict=True)
+            ]
+            steps += [Step(turn, reply.text, *move) for move in moves]
+            recent = [*recent[-2:], moves]
+            if recent.count(moves) == 3:
+                why = f"The model called {moves[0][0]} three times running, with the same result."
+                return _failed(steps, turn, "stuck", why)
+        return _failed(steps, turn, "max_steps", f"No answer came in max_steps={self.max_steps}.")
 
-    def _think(self, dialogue: Dialogue, turn: int, last: bool) -> Reply:
+    def _system_prompt(self) -> str:
+        if not self.tools:
+            return self.instructions
+        return self.prompt.fill(instructions=self.instructions).strip()
+
+    def _think(self, dialogue: Dialogue, turn: int, must_answer: bool) -> Reply:
         """The next reply, with a call that was written as text made a real one."""
-        nudge = [Message("user", self.last_step_prompt)] if last and turn else []
+        nudge = [Message("user", self.last_step_prompt)] if must_answer and turn else []
+        options = {"tools": self.tools, "output": self.output, "must_answer": must_answer}
         problem = None
         try:
-            reply = dialogue.ask(*nudge, tools=self.tools, output=self.output, must_answer=last)
+            reply = dialogue.ask(*nudge, **options)
         except OutputError as error:
             if isinstance(error, CutOffError) or error.reply is None:
                 raise
             reply, problem = error.reply, error
         if self.tools:
-            reply = read_action(reply, self.tools, typed=bool(self.output), id=f"text{turn:05}")
+            reply = read_action(reply, self.tools, typed=self.output is not None, turn=turn)
         if not reply.tool_calls and (problem or not reply.text.strip()):
             raise problem or OutputError("The reply was empty.", reply)
         return reply
+
+    def _answered(self, reply: Reply, steps: list[Step], turn: int) -> PatternResult:
+        answer = final_answer(reply.text) if self.output is None else answer_of(reply, self.output)
+        reason = "max_steps" if self.tools and turn == self.max_steps - 1 else "done"
+        steps = [*steps, Step(turn, text=answer)]
+        return PatternResult(answer, steps, turn + 1, value=reply.value, stop_reason=reason)
 
     def _act(self, calls: tuple[ToolCall, ...]) -> list[Message]:
         return [self._call(calls[0])] if len(calls) == 1 else parallel_map(self._call, calls)
@@ -167,3 +175,7 @@ class ReActAgent(BasePattern):
             text = f"Error: {type(error).__name__}: {error}"
         text = cut(text, self.max_result_chars)
         return Message("tool", text, tool_call_id=call.id, is_error=failed)
+
+
+def _failed(steps: list[Step], turn: int, stop_reason: str, error: str) -> PatternResult:
+    return PatternResult("", steps, turn + 1, False, error, stop_reason=stop_reason)

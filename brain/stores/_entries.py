@@ -121,16 +121,10 @@ class Entries:
         base = self._history_numbers.get(history.base) if history.base else None
         messages = history.messages() if base is None else history.added
         self._remember(history)
-        rows = [
-            _trimmed([m.role, m.text, _calls(m.tool_calls), m.tool_call_id, m.is_error, m.echo])
-            for m in messages
-        ]
-        return [base, self.codec.encode(rows, "messages")]
+        return [base, self.codec.encode(list(map(message_row, messages)), "messages")]
 
     def _read_history(self, base: int | None, rows: list[list[Any]]) -> History:
-        for row in rows:
-            row[2:3] = [[ToolCall(*call) for call in calls] for calls in row[2:3]]
-        added = tuple(Message(*row) for row in rows)
+        added = tuple(map(read_message, rows))
         return self._remember(History(None if base is None else self._histories[base], added))
 
     def _remember(self, history: History) -> History:
@@ -206,6 +200,15 @@ def _step(row: Any) -> Any:
         row + [0, "", "", None, None, None][len(row) :]
     )
     return Step(index, thought, action, given, observation, text)
+
+
+def message_row(m: Message) -> list[Any]:
+    return _trimmed([m.role, m.text, _calls(m.tool_calls), m.tool_call_id, m.is_error, m.echo])
+
+
+def read_message(row: list[Any]) -> Message:
+    calls = [ToolCall(*call) for call in row[2]] if len(row) > 2 else []
+    return Message(row[0], row[1], calls, *row[3:])
 
 
 def _calls(calls: tuple[ToolCall, ...]) -> list[list[Any]]:

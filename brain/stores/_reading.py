@@ -17,14 +17,14 @@ Visit = Callable[[dict[str, Any]], None]
 
 
 @contextlib.contextmanager
-def reading(run_id: str, store: str) -> Iterator[None]:
+def reading(what: str, store: str) -> Iterator[None]:
     """Whatever is wrong with the stored data, the error is one that says where it is."""
     try:
         yield
     except Exception as error:
         raise StoreError(
-            f"Run {run_id!r} in the store {store} is damaged ({error!r:.200}). "
-            "Restore the store from a backup, or delete this run."
+            f"{what} in the store {store} is damaged ({error!r:.200}). "
+            "Restore the store from a backup, or delete that from it."
         ) from error
 
 
@@ -34,7 +34,7 @@ def read_into(
     """Fill `record` from the entries, showing each to `visit`. Gives each span's parent."""
     spans: dict[int, Span] = {0: record.tree}
     parents: dict[int, int] = {}
-    with reading(record.id, store):
+    with reading(f"Run {record.id!r}", store):
         first = entries.read(bodies[0])
         record.task, record.kwargs = first["task"], first["kwargs"]
         for body in bodies[1:]:

@@ -64,7 +64,7 @@ class Store:
         return [self._info(row, first) for row, first in self._tables.listed(status)]
 
     def _info(self, row: Row, first_entry: str) -> RunInfo:
-        with reading(row.id, self._tables.db.name):
+        with reading(f"Run {row.id!r}", self._tables.db.name):
             task = Entries(Codec()).read(first_entry)["task"]
             summary = json.loads(row.summary or "{}")
             usage, pending = Usage(*summary.get("usage", ())), []

@@ -1,0 +1,110 @@
+"""The turns of a chat, kept between runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from brain._runtime.current import current_run
+from brain._runtime.frame import current_frame
+from brain._values import checks
+from brain._values.messages import Message
+from brain._values.plain import digest, to_text
+from brain.errors import ConfigError, WrongTypeError
+
+if TYPE_CHECKING:
+    from brain.memory._stored_turns import StoredTurns
+    from brain.stores import Store
+
+Turn = tuple[Message, ...]
+LEAST_TOKENS = 4  # what a message costs beside its text
+
+
+class Conversation:
+    """Give it to an `Agent` or `ReActAgent` as `memory=`, and each run sees the earlier ones.
+
+    A turn is a task with all that led to its answer, tool calls included. It is added when the
+    agent has its answer, and only once, however often the run is resumed.
+
+    Args:
+        store: A file, `postgresql://...`, or a store of runs to share. By default, memory.
+        id: Which of the store's conversations this is.
+        max_tokens: Only the newest whole turns that fit in this are sent, at an estimated four
+            bytes a token. All are kept.
+
+    >>> from brain.patterns import Agent
+    >>> from brain.testing import ScriptedModel
+    >>> chat = Conversation()
+    >>> _ = Agent(memory=chat, model=ScriptedModel(["Hello, Ada."])).run("I am Ada.")
+    >>> [message.text for message in chat.messages]
+    ['I am Ada.', 'Hello, Ada.']
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | Store | None = None,
+        *,
+        id: str = "default",
+        max_tokens: int | None = None,
+    ) -> None:
+        self.id = checks.text("id", id)
+        self.max_tokens = checks.optional_cap("max_tokens", max_tokens)
+        self._turns: _HeldTurns | StoredTurns = _HeldTurns()
+        if store is not None:
+            from brain.memory._stored_turns import StoredTurns
+
+            self._turns = StoredTurns(store, id)
+
+    @property
+    def messages(self) -> list[Message]:
+        """All the messages, oldest first."""
+        return [message for turn in self._turns.newest(None) for message in turn]
+
+    def recent_turns(self) -> list[Turn]:
+        """The newest whole turns that fit in `max_tokens`, oldest first."""
+        return self._turns.newest(self.max_tokens)
+
+    def add_turn(self, messages: Iterable[Message]) -> None:
+        """Add a user's message and all that answered it. A resume of this call adds nothing."""
+        turn = tuple(messages)
+        if not all(isinstance(message, Message) for message in turn):
+            raise WrongTypeError(f"A turn is a list of Messages, got {checks.describe(turn)}.")
+        if not turn:
+            raise ConfigError("A turn needs at least one message.")
+        place = current_run().idempotency_key if current_frame() else os.urandom(12).hex()
+        # One `run` may add several turns, and a run's id may be used again.
+        key = digest(place, turn[0].text, turn[-1].text)
+        self._turns.add(key, sum(map(_tokens, turn)), turn)
+
+    def clear(self) -> None:
+        """Forget this conversation. Others in its store stay."""
+        self._turns.clear()
+
+    def __repr__(self) -> str:
+        return f"<Conversation {self.id!r}>"
+
+
+def _tokens(message: Message) -> int:
+    text = message.text + "".join(c.name + to_text(c.arguments) for c in message.tool_calls)
+    return LEAST_TOKENS + len(text.encode("utf-8", "replace")) // 4
+
+
+class _HeldTurns:
+    def __init__(self) -> None:
+        self._turns: dict[str, tuple[int, Turn]] = {}
+
+    def add(self, key: str, tokens: int, turn: Turn) -> None:
+        self._turns.setdefault(key, (tokens, turn))
+
+    def newest(self, max_tokens: int | None) -> list[Turn]:
+        turns, total = [], 0
+        for tokens, turn in reversed(self._turns.copy().values()):
+            total += tokens
+            if max_tokens is not None and total > max_tokens:
+                break
+            turns.append(turn)
+        return turns[::-1]
+
+    def clear(self) -> None:
+        self._turns.clear()

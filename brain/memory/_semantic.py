@@ -1,0 +1,98 @@
+"""Facts that are found again by their words or meaning."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any, Self
+
+from brain._values import checks
+from brain._values.plain import digest
+from brain.errors import ConfigError
+from brain.retrieval import Hit, Index
+from brain.tools import Tool
+
+
+class SemanticMemory:
+    """Short texts in separate namespaces, such as one for each user, kept in an `Index`.
+
+    Args:
+        path: The file to keep them in. By default, memory.
+        embedder: As for `Index`. Without one they are found by their words.
+
+    >>> memory = SemanticMemory()
+    >>> _ = memory.remember("Prefers tea to coffee.", namespace="ada")
+    >>> [hit.text for hit in memory.retrieve("tea", "ada")], memory.retrieve("tea", "bob")
+    (['Prefers tea to coffee.'], [])
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        embedder: str | Callable[[list[str]], Any] | None = None,
+    ) -> None:
+        self._index = Index(path, embedder=embedder)
+
+    def remember(self, text: str, namespace: str = "default") -> str:
+        """Keep a text and give its id. The same text twice in a namespace is kept once."""
+        if not checks.text("A memory", text).strip():
+            raise ConfigError("There is nothing to remember: the text is empty.")
+        return self._index.add(text, id=digest(namespace, text), metadata=_within(namespace))
+
+    def retrieve(self, query: str, namespace: str = "default", top_k: int = 5) -> list[Hit]:
+        """The namespace's best matches, best first. Of a long text, the passages that match."""
+        return self._index.search(query, top_k, where=_within(namespace))
+
+    def forget(self, id: str) -> bool:
+        """Delete one memory, and say whether it was there."""
+        return bool(self._index.delete(checks.text("id", id)))
+
+    def clear(self, namespace: str = "default") -> None:
+        """Delete all the memories of one namespace."""
+        self._index.delete(where=_within(namespace))
+
+    def as_tools(self, namespace: str = "default") -> list[Tool[..., str]]:
+        """The tools `remember` and `recall`, with which a model reaches this namespace alone."""
+        _within(namespace)
+        tools = _Tools(self, namespace)
+        return [Tool(tools.remember, idempotent=True), Tool(tools.recall, idempotent=True)]
+
+    def close(self) -> None:
+        """Let go of the file. All that was remembered is already saved."""
+        self._index.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _within(namespace: str) -> dict[str, str]:
+    return {"namespace": checks.text("namespace", namespace)}  # a list would mean any of several
+
+
+class _Tools:
+    def __init__(self, memory: SemanticMemory, namespace: str) -> None:
+        self._memory, self._namespace = memory, namespace
+
+    def remember(self, text: str) -> str:
+        """Save a fact for later conversations.
+
+        Args:
+            text: One fact, worded so that it makes sense by itself.
+        """
+        if not text.strip():
+            return "Nothing was saved: the text is empty."
+        self._memory.remember(text, self._namespace)
+        return "Saved."
+
+    def recall(self, query: str) -> str:
+        """Look up facts that were saved earlier.
+
+        Args:
+            query: What you want to know, or words that the fact would have.
+        """
+        hits = self._memory.retrieve(query, self._namespace)
+        return "\n".join(f"- {hit.text}" for hit in hits) or "Nothing saved matches that."
