@@ -1,0 +1,123 @@
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from brain.errors import ConfigError, ContextOverflowError, StoreFormatError
+from brain.memory import Conversation, SemanticMemory
+from brain.patterns import HITL, Agent, Message, PatternChain, ReActAgent, Runner, ask_human
+from brain.stores import open_store
+from brain.testing import ScriptedModel, ToolCall
+from tests.memory.sample import SAMPLES, TURN
+from tests.parts import Calls, Do, echo_model
+from tests.stores.raw import sql
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def place(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres").new_database()
+    return tmp_path / "chat.db" if request.param == "sqlite" else None
+
+
+def texts(messages):
+    return [message.text for message in messages]
+
+
+def test_an_agent_sees_earlier_turns_with_their_tool_calls(place):
+    chat = Conversation(place)
+    model = ScriptedModel([ToolCall("step", {"task": "a\0\ud800"}), "first", "second"])
+    agent = ReActAgent([Calls().step], memory=chat, model=model)
+    agent.run("one")
+    agent.run("two")
+    assert model.calls[2][1:] == chat.messages[:-1]
+    assert texts(chat.messages) == ["one", "", "a\0\ud800!", "first", "two", "second"]
+    assert chat.messages[1].tool_calls[0].id == chat.messages[2].tool_call_id
+    assert pickle.loads(pickle.dumps(chat)).messages == chat.messages
+    chat.clear()
+    assert chat.messages == []
+
+
+def test_only_the_newest_whole_turns_that_fit_are_sent(place):
+    chat, model = Conversation(place, max_tokens=70), echo_model()
+    for task in ("old", "long " * 80, "new " * 10, "newer"):
+        Agent(memory=chat, model=model).run(task)
+    assert texts(model.calls[-1]) == ["new " * 10, f"<{'new ' * 10}>", "newer"]
+    assert len(chat.messages) == 8
+
+
+def test_the_same_exchange_twice_is_two_turns(place):
+    chat = Conversation(place)
+    agent = Agent(memory=chat, model=ScriptedModel(lambda messages: "yes"))
+    PatternChain([agent, agent]).run("yes")
+    agent.run("yes")
+    assert len(chat.messages) == 6
+
+
+def test_failures_and_repairs_are_not_remembered():
+    chat = Conversation()
+    agent = Agent(output=int, memory=chat, model=ScriptedModel([OSError(), "many", "3"]))
+    assert [agent.run(task).ok for task in "ab"] == [False, True]
+    assert texts(chat.messages) == ["b", "3"]
+
+
+def test_on_overflow_the_oldest_turns_are_left_out():
+    def reply(messages):
+        if len(messages) > 3:
+            raise ContextOverflowError("too long")
+        return "ok"
+
+    agent = Agent(memory=Conversation(), model=ScriptedModel(reply))
+    assert all(agent.run(task).ok for task in "abcd")
+    assert texts(agent.model.calls[-1]) == ["c", "ok", "d"]
+
+
+def test_a_resumed_run_does_not_add_its_turn_twice(store):
+    def runner():
+        chat = Conversation(open_store(store))
+
+        def note(task):
+            chat.add_turn([Message("user", "noted")])
+            return ask_human("Go on?")
+
+        chain = PatternChain([Agent(memory=chat), HITL(), Do(note)])
+        return Runner(chain, model=echo_model(), store=store)
+
+    runner().run("x", run_id="r")
+    runner().resume("r", "approve")
+    assert runner().resume("r", "yes").ok
+    assert texts(Conversation(store).messages) == ["x", "<x>", "noted"]
+
+
+def test_two_threads_with_two_ids_in_one_store_see_only_their_own(store):
+    def talk(name):
+        model = echo_model()
+        for n in range(10):
+            Agent(memory=Conversation(store, id=name), model=model).run(f"{name}{n}")
+        return texts(model.calls[-1])
+
+    with ThreadPoolExecutor(2) as pool:
+        for name, sent in zip("ab", pool.map(talk, "ab"), strict=True):
+            assert sent[::2] == [f"{name}{n}" for n in range(10)]
+    Conversation(store, id="a").clear()
+    assert len(Conversation(store, id="b").messages) == 20
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("conversations-*.db")), ids=lambda p: p.stem)
+def test_a_released_file_opens_whole(sample, tmp_path):
+    copy = shutil.copy(sample, tmp_path)
+    assert Conversation(copy, id="ada").messages == TURN
+    assert texts(Conversation(copy, id="bob", max_tokens=50).recent_turns()[0]) == ["Hi", "Hello"]
+
+
+def test_a_newer_format_is_refused(store):
+    Conversation(store).add_turn(TURN)
+    sql(store, "UPDATE brain_formats SET version = 2")
+    with pytest.raises(StoreFormatError, match="Upgrade"):
+        Agent(memory=Conversation(store), model=echo_model()).run("x")
+
+
+def test_the_wrong_kind_of_memory_is_explained():
+    with pytest.raises(ConfigError, match="as_tools"):
+        Agent(memory=SemanticMemory())
