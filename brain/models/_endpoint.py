@@ -18,7 +18,7 @@ from brain.errors import AuthError, ConfigError, ModelError, QuotaError, ServerE
 from brain.models import _sse
 from brain.models._failures import Failure, broken, failure_in
 from brain.models._key import Key
-from brain.models._providers import Provider
+from brain.models._providers import COMPATIBLE, Provider
 from brain.models._retries import LONGEST_WAIT, Policy, asked_wait
 from brain.models._watchdog import Watch
 from brain.models._wire import Json, OnToken, Reader, decode, encode
@@ -203,7 +203,8 @@ class Endpoint:
             hidden = re.escape(key) if len(key) >= 8 else rf"(?<![\w-]){re.escape(key)}(?![\w-])"
             words = re.sub(hidden, "[key]", words)
         status = f" (HTTP {error.status})" if error.status else ""
-        message = f"{self.provider.prefix}{status}: {clip(words, 2000)}"
+        who = urlsplit(self.url()).netloc if self.provider is COMPATIBLE else self.provider.prefix
+        message = f"{who}{status}: {clip(words, 2000)}"
         if isinstance(error, AuthError):
             source = f"The key came from {self.provider.key_variable}."
             from_variable = key and not (self._key and self._key.value())

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
+import operator
+import time
 from typing import Any
 
 import attrs
@@ -39,22 +42,45 @@ class Price:
 
 FREE = Price(0, 0)
 
+# Lists have tiers for long prompts. Up to here a price is expected, and checked, to be flat.
+_FLAT_TOKENS = 30_000
+
 
 @functools.lru_cache(maxsize=256)
 def is_listed(catalogue: str, name: str) -> bool:
-    return list_price(catalogue, name, Usage(input_tokens=1), 0) is not None
+    return _looked_up(catalogue, name, 1, 0, 0, 0) is not None
 
 
 def list_price(catalogue: str, name: str, usage: Usage, cache_writes: int) -> float | None:
-    """The price for today and for a prompt of this length, from the package's own data."""
+    """The price for this time of day and a prompt of this length, from the package's own data."""
+    cached = min(usage.cached_tokens, usage.input_tokens)
+    written = min(cache_writes, usage.input_tokens - cached)
+    counts = usage.input_tokens - cached - written, cached, written, usage.output_tokens
+    if usage.tokens <= _FLAT_TOKENS and (rates := _flat_rates(catalogue, name, time.time() // 60)):
+        return sum(map(operator.mul, counts, rates))
+    return _looked_up(catalogue, name, *counts)
+
+
+@functools.lru_cache(maxsize=256)
+def _flat_rates(catalogue: str, name: str, _minute: float) -> list[float] | None:
+    """Dollars for each kind of token. A look-up for each call would be a fifth of its CPU time."""
+    ones = [[int(kind == place) for place in range(4)] for kind in range(4)]
+    rates = [_looked_up(catalogue, name, *one) or 0.0 for one in ones]
+    most = _looked_up(catalogue, name, *[_FLAT_TOKENS // 4] * 4)
+    return rates if most and math.isclose(most, sum(rates) * _FLAT_TOKENS / 4) else None
+
+
+def _looked_up(
+    catalogue: str, name: str, fresh: int, cached: int, written: int, output: int
+) -> float | None:
     import genai_prices
 
     try:
         tokens = genai_prices.Usage(
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=min(usage.cached_tokens, usage.input_tokens),
-            cache_write_tokens=cache_writes,
+            input_tokens=fresh + cached + written,
+            output_tokens=output,
+            cache_read_tokens=cached,
+            cache_write_tokens=written,
         )
         return float(genai_prices.calc_price(tokens, name, provider_id=catalogue).total_price)
     except (LookupError, ValueError):

@@ -10,7 +10,7 @@ import attrs
 from brain.errors import ConfigError
 
 
-@attrs.frozen(cache_hash=True)
+@attrs.frozen(eq=False)
 class Provider:
     """One row of the table.
 
@@ -36,6 +36,9 @@ class Provider:
     shows_schema: bool = True
     asks_stream_usage: bool = True
     call_id: str | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return provider_named, (self.prefix,)
 
     def base_url(self) -> str:
         """The environment's base URL, or else the usual one."""

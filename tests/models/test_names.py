@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 
+import genai_prices
 import pytest
 
 from brain.errors import AuthError, ConfigError, ServerError
@@ -126,6 +127,13 @@ def test_copies_work_but_no_pickle_or_repr_holds_the_key(serve, Format):
         assert KEY in str(server.requests[-1].headers)
 
 
+def test_a_copy_takes_back_the_reasoning_that_the_original_was_given(serve):
+    server = serve([Raw({"choices": [{"message": {"content": "a", "reasoning_content": "why"}}]})])
+    model = OpenAIChat("m", base_url=server.url)
+    ask_model([ask_model("Go", model=model).message], model=pickle.loads(pickle.dumps(model)))
+    assert server.requests[1].body["messages"][0]["reasoning_content"] == "why"
+
+
 def test_another_process_uses_its_own_key(serve, monkeypatch):
     monkeypatch.setenv("TEAM_KEY", KEY)
     server = serve()
@@ -168,6 +176,16 @@ def test_a_users_price_counts_cached_and_reasoning_tokens(serve, Format, read, s
     ).usage
     assert (used.cached_tokens, used.reasoning_tokens) == (60, 7)
     assert used.usd == pytest.approx((40 * 2 + 60 * 1 + 10 * 10) / 1e6)
+
+
+@pytest.mark.parametrize("tokens", [7, 29_000, 250_000])
+@pytest.mark.parametrize("name", ["gemini-2.5-pro", "gemini-2.5-flash"])
+def test_a_price_follows_the_lists_tiers(serve, name, tokens):
+    usage = {"prompt_tokens": tokens, "completion_tokens": 9}
+    server = serve([Raw({"choices": [{"message": {}}], "usage": usage})])
+    model = OpenAIChat(name, provider="gemini", base_url=server.url, api_key="k")
+    listed = genai_prices.calc_price(genai_prices.Usage(input_tokens=tokens, output_tokens=9), name)
+    assert ask_model("Go", model=model).usage.usd == pytest.approx(float(listed.total_price))
 
 
 def test_a_dollar_budget_refuses_an_unknown_price_before_any_call(serve):

@@ -15,7 +15,10 @@ from brain._values.messages import Message, ToolCall, ToolSpec
 from brain._values.shape import inlined
 from brain.models._wire import Json, read_arguments
 
-CHOOSE = 'Pick the function that serves the request, and call it in JSON. If no function fits, pick "none".'
+CHOOSE = (
+    "Pick the function that serves the request, and call it in JSON. "
+    'If no function fits, pick "none".'
+)
 GO_ON = 'If that serves the request, pick "none".'
 ANSWER = "Answer from this result: {request}"
 

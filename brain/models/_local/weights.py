@@ -123,6 +123,7 @@ def _from_hub(name: str) -> Path:
     assert match is not None
     repo, wanted = match["repo"], match["file"] or ""
     files = _files(repo)
+    _announce(f"Getting {repo} from Hugging Face. This happens once.")
     if best := _best_gguf(files, wanted):
         stem = re.sub(r"00001-of-\d{5}\.gguf$", "", best)
         parts = [file for file in files if file.startswith(stem) and _LATER_PART.search(file)]
