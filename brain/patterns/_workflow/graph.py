@@ -1,0 +1,210 @@
+"""One checked graph from a workflow's nodes, parameters, edges and routes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from brain.errors import ConfigError
+from brain.patterns._workflow.nodes import FunctionNode, Node
+from brain.patterns._workflow.routes import END, Route
+from brain.patterns._workflow.schedule import Schedule, reached, reverse
+from brain.patterns._workflow.state import StateError
+
+
+class Graph:
+    """What was declared, resolved. Every run of the workflow shares it.
+
+    Attributes:
+        entries: The nodes that start a run.
+        follows: For each node, those that become due whenever it has run.
+        reads: For each node, those that wait for its value but are made due by something else.
+        routes: For each node, the routes after it.
+        branches: For each node, what its routes may choose, END included, with the labels.
+    """
+
+    def __init__(
+        self,
+        nodes: Mapping[str, Node],
+        edges: list[tuple[str, str]],
+        routes: list[Route],
+        entries: list[str],
+    ) -> None:
+        self.nodes = dict(nodes)
+        self._check_names(edges, routes, entries)
+        self.routes: dict[str, list[Route]] = {}
+        for route in routes:
+            self.routes.setdefault(route.after, []).append(route)
+        self.follows: dict[str, list[str]] = {name: [] for name in nodes}
+        self.reads: dict[str, list[str]] = {name: [] for name in nodes}
+        self.branches: dict[str, dict[str, list[str]]] = {n: {} for n in nodes if n in self.routes}
+        # What comes after what on a first pass. It tells a branch from a way back.
+        self._onward: dict[str, set[str]] = {name: set() for name in nodes}
+        self._needs: dict[str, list[str]] = {name: [] for name in nodes}
+
+        for source, target in edges:
+            if target != END:
+                self.follows[source].append(target)
+                self._onward[source].add(target)
+        self._read_parameters(later=False)
+        for source in self.branches:
+            self._read_routes(source, entries)
+        self._read_parameters(later=True)
+        self.entries = entries or self._roots()
+        self._adopt_strays()
+        self._link_parameters()
+
+        chosen = {(a, b) for a, targets in self.branches.items() for b in targets if b != END}
+        links = self._triggers()
+        self._check_reachable(links)
+        for source, targets in self.reads.items():
+            links[source].update(targets)
+        for route in routes:  # a route waits for what it reads, so its node does
+            for key in route.reader.keys:
+                if key in nodes and key not in reached([route.after], links):
+                    links[key].add(route.after)
+        self.schedule = Schedule(links, self.entries, chosen)
+
+    def check_choice(self, source: str, names: list[str]) -> None:
+        for name in names:
+            if name not in self.nodes:
+                raise StateError(f"It chose {name!r}, but the nodes are {list(self.nodes)}.")
+            if self._started_unasked(source, name):
+                raise ConfigError(
+                    f"The route after {source!r} chose {name!r}, which had run at the start since "
+                    "nothing marked it as a branch. List the branches: route(after=..., to=[...])."
+                )
+
+    def _started_unasked(self, source: str, name: str) -> bool:
+        if name not in self.entries or name in self.branches[source]:
+            return False
+        return source not in reached([name], self._triggers())
+
+    def _keys(self, name: str) -> dict[str, bool]:
+        node = self.nodes[name]
+        return node.reader.keys if isinstance(node, FunctionNode) else {}
+
+    def _is_decorated(self, name: str) -> bool:
+        node = self.nodes[name]
+        return isinstance(node, FunctionNode) and node.reader.by_name
+
+    def _read_parameters(self, *, later: bool) -> None:
+        """A parameter with a default that would close a cycle only reads the lap before.
+
+        `later` takes those that name a node added later, which are the likeliest to do so.
+        """
+        rank = {name: rank for rank, name in enumerate(self.nodes)}
+        for name in self.nodes:
+            for key, required in self._keys(name).items():
+                if key not in rank or key == name:
+                    continue
+                if later != (not required and rank[key] > rank[name]):
+                    continue
+                if required or key not in reached([name], self._onward):
+                    self._needs[name].append(key)
+                    self._onward[key].add(name)
+
+    def _read_routes(self, source: str, entries: list[str]) -> None:
+        branches = self.branches[source]
+        before = reached([source], reverse(self._onward))
+        for route in self.routes[source]:
+            for label, names in (route.table or {}).items():
+                for name in names:
+                    branches.setdefault(name, []).extend([] if label == name else [str(label)])
+            if route.table is not None:
+                continue
+            names = route.mentioned(self.nodes)
+            names += [
+                name
+                for name, needs in self._needs.items()
+                if source in needs and before.issuperset(needs)
+            ]
+            if route.reader.by_name and not set(names) - {END}:
+                # It computes a name, and only the nodes that nothing leads to are left to choose.
+                names += [name for name in self._unled() if name not in before]
+            for name in names:
+                branches.setdefault(name, [])
+        self._onward[source].update(branches.keys() - before - {END, *entries})
+
+    def _unled(self) -> list[str]:
+        led = set[str]().union(*self._onward.values())
+        return [name for name in self.nodes if name not in led]
+
+    def _roots(self) -> list[str]:
+        first = next(iter(self.nodes))
+        roots = [name for name in self._unled() if self._is_decorated(name) or name == first]
+        if roots or self._needs[first]:
+            return roots
+        return [first]
+
+    def _adopt_strays(self) -> None:
+        """A route without a table may name any node, so it is the way to those with no other."""
+        for source, routes in self.routes.items():
+            if any(route.table is None for route in routes):
+                found = reached(self.entries, self._onward)
+                if source not in found:
+                    continue
+                strays = [name for name in self.nodes if name not in found]
+                led = set[str]().union(*(self._onward[name] for name in strays))
+                for name in [name for name in strays if name not in led]:
+                    self.branches[source].setdefault(name, [])
+                    self._onward[source].add(name)
+
+    def _link_parameters(self) -> None:
+        """Decide which dependencies make a node due. None may go round a route's decision."""
+        earlier = reverse(self._onward)
+        choosers: dict[str, list[str]] = {name: [] for name in self.nodes}
+        after = {source: reached([source], self._onward) for source in self.branches}
+        for source, branches in self.branches.items():
+            for name in self._onward[source]:
+                if name in branches or source in self._needs[name]:
+                    choosers[name].append(source)
+        for name, needs in self._needs.items():
+            implied: set[str] = set()
+            if self.routes and len(needs) > 1:
+                required = [need for need in needs if self._keys(name)[need]]
+                starts = [source for need in required for source in earlier[need]]
+                implied = reached(starts, earlier, name.__ne__)
+                implied = set() if implied.issuperset(needs) else implied
+            for need in needs:
+                by_route = need in self.routes or (
+                    choosers[name] and not any(need in after[each] for each in choosers[name])
+                )
+                (self.reads if by_route or need in implied else self.follows)[need].append(name)
+        for source, branches in self.branches.items():
+            if any(route.table is None for route in self.routes[source]):
+                found = reached(self.entries, self._triggers())
+                for name in self.reads[source]:
+                    if name not in found:
+                        branches.setdefault(name, [])
+
+    def _triggers(self) -> dict[str, set[str]]:
+        return {n: {*self.follows[n], *self.branches.get(n, ())} - {END} for n in self.nodes}
+
+    def _check_names(
+        self, edges: list[tuple[str, str]], routes: list[Route], entries: list[str]
+    ) -> None:
+        if not self.nodes:
+            raise ConfigError("This Workflow has no nodes. Add one with @flow.node or add_node().")
+        self._check_known("set_entry()", entries)
+        for source, target in edges:
+            names = [source] if target == END else [source, target]
+            self._check_known(f"The edge {source!r} -> {target!r}", names)
+        for route in routes:
+            names = [name for each in (route.table or {}).values() for name in each if name != END]
+            self._check_known(route.reader.what, [route.after, *names])
+
+    def _check_known(self, what: str, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.nodes:
+                raise ConfigError(
+                    f"{what} names the unknown node {name!r}. The nodes are {list(self.nodes)}."
+                )
+
+    def _check_reachable(self, links: dict[str, set[str]]) -> None:
+        found = reached(self.entries, links)
+        if lost := [name for name in self.nodes if name not in found]:
+            start = f"from {self.entries}" if self.entries else "as each waits for another"
+            raise ConfigError(
+                f"The nodes {lost} are unreachable {start}. "
+                "Lead to them with an edge or a route, or name them in set_entry()."
+            )

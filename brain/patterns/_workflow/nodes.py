@@ -1,0 +1,163 @@
+"""The kinds of node, and how each becomes a child of the run."""
+
+from __future__ import annotations
+
+import inspect
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from brain._runtime.threads import TimedOut, in_thread, resolved
+from brain._values import checks
+from brain._values.plain import to_text
+from brain.errors import RejectedError, WrongTypeError
+from brain.patterns._author import BasePattern, Child, PatternResult, StepLog
+from brain.patterns._workflow.state import StateError, Values, detached
+
+
+class Reader:
+    """A function that is called on the state: on all of it, or on the keys that it names.
+
+    Attributes:
+        keys: For each key that it names, whether the parameter has no default.
+    """
+
+    def __init__(self, function: Callable[..., Any], what: str, *, by_name: bool) -> None:
+        if not callable(function) or isinstance(function, type | BasePattern):
+            raise WrongTypeError(f"{what} must be a function, got {checks.describe(function)}.")
+        self.function, self.what, self.by_name = function, what, by_name
+        try:
+            signature = inspect.signature(function)
+            if not by_name:
+                signature.bind({})
+        except ValueError:  # a built-in that does not tell its signature
+            signature = inspect.Signature()
+        except TypeError as error:
+            raise WrongTypeError(f"{what} gets the state as its one argument: {error}.") from None
+        listed = signature.parameters.values() if by_name else ()
+        named = [p for p in listed if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self.keys = {p.name: p.default is p.empty for p in named}
+        self._positional = [p for p in named if p.kind is p.POSITIONAL_ONLY]
+        self._takes_all = any(p.kind is p.VAR_KEYWORD for p in listed)
+
+    def __call__(self, state: Values, skipped: Callable[[str], bool]) -> Any:
+        """`skipped(key)` says whether the key is that of a node which has not run."""
+        if not self.by_name:
+            return resolved(self.function(detached(state)))
+        given = detached(state) if self._takes_all else {}
+        for key, required in self.keys.items():
+            if key in state:
+                given[key] = detached(state[key])
+            elif required and skipped(key):
+                given[key] = None
+            elif required:
+                raise _missing(self.what, key, state, ", or give the parameter a default")
+        ordered = [given.pop(p.name, p.default) for p in self._positional]
+        return resolved(self.function(*ordered, **given))
+
+
+@attrs.frozen
+class FunctionNode:
+    """A function. What it writes is its result's `value`, which is what a resume reads back."""
+
+    name: str
+    reader: Reader
+    timeout: float | None
+
+    def job(self, task: str, state: Values, skipped: Callable[[str], bool]) -> tuple[Child, str]:
+        def call(task: str) -> PatternResult:
+            return _limited(self, lambda: self._result(self.reader(state, skipped)))
+
+        return Child((self.name, call)), task
+
+    def _result(self, value: Any) -> PatternResult:
+        if isinstance(value, PatternResult):
+            if not value.ok:
+                return attrs.evolve(value, value=None)
+            if self.reader.by_name:
+                return PatternResult(value.answer, value=value)
+        if not self.reader.by_name:
+            value = {} if value is None else value
+            if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+                raise WrongTypeError(
+                    f"The node {self.name!r} must return a dict of updates with text keys, got "
+                    f"{checks.describe(value)}. To store a value under its name, use @flow.node."
+                )
+            value = dict(value)
+        shown = self._main(value)
+        # The full text of a large table would cost more than many a node does.
+        answer = shown if isinstance(shown, str) else "" if shown is None else reprlib.repr(shown)
+        return PatternResult(answer, value=detached(value))
+
+    def _main(self, value: Any) -> Any:
+        if self.reader.by_name:
+            return value
+        if len(value) == 1:
+            return next(iter(value.values()))
+        return value.get(self.name, value or None)
+
+    def updates(self, result: PatternResult) -> Values:
+        return {self.name: result.value} if self.reader.by_name else dict(result.value)
+
+    def value(self, result: PatternResult) -> Any:
+        return self._main(result.value)
+
+
+@attrs.frozen
+class PatternNode:
+    """A pattern or a tool, from the text at one key to the text at its own name."""
+
+    name: str
+    child: Child
+    input: str
+    timeout: float | None
+
+    def job(self, task: str, state: Values, skipped: Callable[[str], bool]) -> tuple[Child, str]:
+        if self.input not in state:
+            raise _missing(f"The node {self.name!r}", self.input, state, "")
+        step = self.child if self.timeout is None else self._run_in_time
+        return Child((self.name, step)), text_of(state[self.input])
+
+    def _run_in_time(self, task: str) -> PatternResult:
+        """A span of its own keeps the timeout on record, as the child's unfinished one cannot."""
+        steps = StepLog(None)
+        return _limited(self, lambda: steps.pass_on(steps.run(self.child, task)))
+
+    def updates(self, result: PatternResult) -> Values:
+        return {self.name: result.answer}
+
+    def value(self, result: PatternResult) -> Any:
+        return result.answer
+
+
+Node = FunctionNode | PatternNode
+
+
+def text_of(value: Any) -> str:
+    if isinstance(value, PatternResult):
+        return value.answer
+    return "" if value is None else to_text(value)
+
+
+def rejection(error: RejectedError) -> PatternResult:
+    return PatternResult(ok=False, error=str(error), stop_reason="rejected")
+
+
+def _limited(node: Node, work: Callable[[], PatternResult]) -> PatternResult:
+    try:
+        return work() if node.timeout is None else in_thread(work, node.timeout)
+    except RejectedError as error:
+        return rejection(error)
+    except TimedOut:
+        raise TimeoutError(
+            f"The node {node.name!r} timed out after {node.timeout:g} seconds."
+        ) from None
+
+
+def _missing(what: str, key: str, state: Values, other_fix: str) -> StateError:
+    return StateError(
+        f"{what} reads {key!r}, but the state has only {list(state)}. "
+        f"Pass it to run(), or have an earlier node write it{other_fix}."
+    )
