@@ -9,6 +9,7 @@ import click
 
 import brain
 from brain.cli._ask import ask
+from brain.cli._mcp import mcp
 from brain.cli._terminal import show
 from brain.errors import BrainError, ConfigError
 
@@ -48,3 +49,4 @@ def main() -> None:
 
 
 main.add_command(ask)
+main.add_command(mcp)

@@ -6,7 +6,8 @@ import inspect
 
 from brain._runtime.dispatch import pattern_name
 from brain._runtime.pattern import BasePattern
-from brain.tools._tool import Tool, tool_name
+from brain.tools._names import tool_name
+from brain.tools._tool import Tool
 
 
 class _Delegate:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
@@ -18,11 +18,11 @@ from brain._values.plain import snapshot
 from brain.errors import ConfigError, WrongTypeError
 from brain.tools._call import call_tool
 from brain.tools._docstring import read_docstring
+from brain.tools._names import NAME, Remote, prefixed, tool_name
 from brain.tools._parameters import Parameters
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
 
 
 class Tool(Generic[P, R]):
@@ -50,7 +50,7 @@ class Tool(Generic[P, R]):
     ) -> None:
         if not callable(function):
             raise WrongTypeError(f"A tool must be a function, got {checks.describe(function)}.")
-        if name is not None and not _NAME.fullmatch(checks.text("A tool's name", name)):
+        if name is not None and not NAME.fullmatch(checks.text("A tool's name", name)):
             raise ConfigError(
                 f"Models cannot call a tool named {name!r}. Use up to 64 letters, digits, _ or -."
             )
@@ -147,11 +147,6 @@ def _docstring(function: Any) -> str | None:
     return type(function).__call__.__doc__ or function.__doc__
 
 
-def tool_name(text: str) -> str:
-    """`text` as a name that every provider accepts."""
-    return re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_")[:64] or "tool"
-
-
 @overload
 def tool(function: Callable[P, R], /, **options: Any) -> Tool[P, R]: ...
 @overload
@@ -197,6 +192,8 @@ Tools = Iterable[ToolLike] | Mapping[str, ToolLike]
 def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
     """Tools by name, from a list or a `{name: function}` of functions, tools and patterns.
 
+    A tool of an MCP server whose name another tool has too gets the server's name before it.
+
     >>> list(toolbox({"shout": lambda text: text.upper()}))
     ['shout']
     """
@@ -205,16 +202,22 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
             f"tools must be a list or {{name: function}}, got {checks.describe(tools)}."
         )
     pairs = tools.items() if isinstance(tools, Mapping) else ((None, each) for each in tools)
+    made = list(dict.fromkeys(_as_tool(given, name) for name, given in pairs))
+    counts = Counter(each.name for each in made)
+    remotes = (each.function for each in made if isinstance(each.function, Remote))
+    servers = list(dict.fromkeys(remote.server for remote in remotes))
     box: dict[str, Tool[..., Any]] = {}
-    for name, given in pairs:
-        if isinstance(given, Tool):
-            made = given if name in (None, given.name) else given.renamed(name)
-        elif isinstance(given, BasePattern):
-            made = given.as_tool(name)
-        else:
-            made = Tool(given, name=name)
-        if box.setdefault(made.name, made) is not made:
+    for each in made:
+        if counts[each.name] > 1 and isinstance(each.function, Remote):
+            each = each.renamed(prefixed(each.name, each.function.server, servers, {*counts, *box}))
+        if box.setdefault(each.name, each) is not each:
             raise ConfigError(
-                f"Two tools are named {made.name!r}. Tell them apart with {{name: function}}."
+                f"Two tools are named {each.name!r}. Tell them apart with {{name: function}}."
             )
     return box
+
+
+def _as_tool(given: ToolLike, name: str | None) -> Tool[..., Any]:
+    if isinstance(given, Tool):
+        return given if name is None or name == given.name else given.renamed(name)
+    return given.as_tool(name) if isinstance(given, BasePattern) else Tool(given, name=name)

@@ -1,0 +1,155 @@
+"""`brain mcp`: a pattern served to MCP clients as one tool."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import os
+import sys
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+import brain
+from brain._runtime.threads import in_thread
+from brain._values import checks
+from brain._values.plain import clip, to_plain, to_text
+from brain.cli._target import load_target, with_model
+from brain.errors import BrainError, ToolError
+from brain.patterns import BasePattern, Event, PatternResult, Runner
+from brain.tools import Tool
+from brain.tools._names import tool_name
+
+if TYPE_CHECKING:
+    from mcp import types
+
+
+@click.command(short_help="Serve a pattern to MCP clients.")
+@click.argument("target")
+@click.option("--model", metavar="MODEL", help="The model for every call that names none.")
+@click.option("--name", help="The tool's name. By default the pattern's, or else TARGET's.")
+@click.option("--description", help="What clients are told of the tool.")
+def mcp(target: str, model: str | None, name: str | None, description: str | None) -> None:
+    """Serve TARGET over stdio, as one tool whose argument is `task`.
+
+    TARGET is module:object, file.py:object, a registered name, or an expression such as
+    "writer <-> critic".
+    """
+    checks.import_extra("mcp", "mcp")
+    wire = _take_stdout()  # before the import, which may print
+    pattern = load_target(target)
+    offer = _offer(pattern, target, name, description)
+    service = _Service(with_model(pattern, model), offer)
+    import anyio
+
+    # In a thread, because Ctrl-C could not interrupt the SDK while it reads stdin.
+    in_thread(lambda: anyio.run(service.serve, wire))
+
+
+def _take_stdout() -> TextIO:
+    """Keep stdout for the protocol. What Python, C or a child process prints goes to stderr."""
+    wire = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace", newline="\n")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return wire
+
+
+def _offer(
+    pattern: BasePattern, target: str, name: str | None, description: str | None
+) -> Tool[..., str]:
+    """What clients see. A Runner is only how the pattern inside it is run."""
+    inner: Any = pattern
+    own = getattr(inner, "name", None)
+    while isinstance(inner, Runner):
+        inner = inner.pattern
+        own = own or getattr(inner, "name", None)
+    name = name or tool_name(own if isinstance(own, str) else target.rpartition(":")[2])
+    if isinstance(inner, BasePattern):
+        return inner.as_tool(name, description)
+    about = inspect.getdoc(inner) if inspect.isroutine(inner) else getattr(inner, "description", "")
+    return pattern.as_tool(name, description or about or f"Hand a task to {name}.")
+
+
+class _Service:
+    def __init__(self, pattern: BasePattern, offer: Tool[..., str]) -> None:
+        self.pattern, self.offer = pattern, offer
+
+    async def serve(self, wire: TextIO) -> None:
+        import anyio
+        from mcp.server import Server
+        from mcp.server.stdio import stdio_server
+
+        server = Server(
+            self.offer.name,
+            version=brain.__version__,
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+        )
+        async with stdio_server(stdout=anyio.wrap_file(wire)) as (read, write):
+            await server.run(read, write, server.create_initialization_options())
+
+    async def _list(self, context: Any, params: Any) -> types.ListToolsResult:
+        from mcp import types
+
+        offer = self.offer
+        listed = types.Tool(
+            name=offer.name, description=offer.description, input_schema=offer.schema
+        )
+        return types.ListToolsResult(tools=[listed])
+
+    async def _call(
+        self, context: Any, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        try:
+            if params.name != self.offer.name:
+                raise ToolError(f"There is no tool {params.name!r}, only {self.offer.name!r}.")
+            task = self.offer.parameters.check(params.arguments or {})["task"]
+            result = await self._run(task, context.session)
+        except (Exception, SystemExit) as error:
+            kind = "" if isinstance(error, BrainError) else f"{type(error).__name__}: "
+            return _reply(f"{kind}{error}", failed=True)
+        if not result.ok:
+            return _reply(self._why(result), failed=True)
+        return _reply(result.answer, value=to_plain(result.value))
+
+    async def _run(self, task: str, session: Any) -> PatternResult:
+        """A client's cancellation closes the stream, which cancels the run."""
+        events: Any = self.pattern.astream(task)
+        count = itertools.count(1)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                await session.report_progress(next(count), message=_sendable(_message(event)))
+        return event.result  # type: ignore[no-any-return]
+
+    def _why(self, result: PatternResult) -> str:
+        if not result.suspended:
+            return str(result)
+        if getattr(self.pattern, "store", None) is None:
+            return f"{result}\nThe run cannot go on: it is not served by a Runner with a store."
+        return f"{result}\nIt is stored, and can be resumed as run {result.run_id}."
+
+
+def _message(event: Event) -> str:
+    place = f"{event.kind} {'/'.join(event.path)}"
+    if event.kind in ("start", "end", "tool_call", "tool_result") or event.data is None:
+        return place  # the prompts and tool results in between are not the client's to see
+    if event.kind == "token":
+        return f"{place}: {event.data}"
+    said = event.data["question"] if event.kind == "waiting" else to_text(event.data)
+    return f"{place}: {clip(said, 500)}"
+
+
+def _reply(text: str, *, failed: bool = False, value: Any = None) -> types.CallToolResult:
+    from mcp import types
+
+    return types.CallToolResult(
+        content=[types.TextContent(type="text", text=_sendable(text))],
+        structured_content=value if isinstance(value, dict) else None,
+        is_error=failed,
+    )
+
+
+def _sendable(text: str) -> str:
+    """Half of a surrogate pair would stop the SDK's writer, and with it the server."""
+    return text.encode(errors="replace").decode()

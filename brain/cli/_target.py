@@ -1,0 +1,141 @@
+"""Finding the pattern that a command line names."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from brain import patterns
+from brain._values import checks
+from brain.errors import ConfigError, WrongTypeError
+from brain.patterns import BasePattern, Child, Runner
+
+_FORMS = "module:object, file.py:object, a registered name, or names joined by >, | or <->"
+
+
+def load_target(target: str) -> BasePattern:
+    """The pattern for `module:object`, `file.py:object`, a registered name or a `quick` expression.
+
+    The object is a pattern, a function of the task, or a class or function that makes a pattern
+    from no arguments.
+    """
+    target = target.strip()
+    place, colon, name = target.rpartition(":")
+    if not target or target.endswith(".py") or (colon and not (place and name)):
+        raise ConfigError(f"The target {target!r} names no pattern. Write {_FORMS}.")
+    if not colon:
+        return patterns.quick(target) if re.search("[>|]", target) else patterns.resolve(target)
+    _make_importable(Path.cwd())
+    found: Any = _imported(place)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise ConfigError(f"{place} has no {name!r}.{_suggestion(found)}")
+        found = getattr(found, part)
+    return _as_pattern(found, target)
+
+
+def with_model(pattern: BasePattern, model: str | None) -> BasePattern:
+    """The pattern with `--model` in force for every call that names none."""
+    if model is None:
+        return pattern
+    if not isinstance(pattern, Runner):
+        return Runner(pattern, model=model)
+    runner = copy.copy(pattern)  # a Runner with a store has to stay the outermost
+    runner.model = model
+    return runner
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _imported(place: str) -> ModuleType:
+    is_file = place.endswith(".py") or "/" in place or os.sep in place
+    try:
+        return _from_file(Path(place)) if is_file else importlib.import_module(place)
+    except ConfigError:
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
+            raise ConfigError(
+                f"There is no module {place!r}, installed or in {Path.cwd()}."
+            ) from None
+        raise ConfigError(f"Importing {place} raised {_described(error)}") from error
+
+
+def _from_file(given: Path) -> ModuleType:
+    path = given.expanduser().resolve()
+    if not path.is_file():
+        raise ConfigError(f"There is no file {path}.")
+    _make_importable(path.parent)
+    # Its own name where that is free: a store knows a value's class by its module.
+    name = re.sub(r"\W", "_", path.stem)
+    while _origin(name) not in (None, path):
+        name += "_"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ConfigError(f"{given} is not a Python file. Its name must end in .py.")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _origin(name: str) -> Path | None:
+    """The file that this module name already means, if any."""
+    if name in sys.modules:
+        return Path(getattr(sys.modules[name], "__file__", None) or "").resolve()
+    spec = importlib.util.find_spec(name)
+    return spec and Path(spec.origin or "").resolve()
+
+
+def _described(error: BaseException) -> str:
+    import traceback
+
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if frame.name == "<module>"]
+    where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def _suggestion(owner: object) -> str:
+    members = getattr(owner, "__dict__", {}).items()
+    names = [name for name, value in members if isinstance(value, BasePattern)]
+    return f" Its patterns are: {', '.join(names)}." if names else ""
+
+
+def _as_pattern(found: Any, target: str) -> BasePattern:
+    if isinstance(found, BasePattern):
+        return found
+    if not callable(found):
+        raise WrongTypeError(f"{target} is {checks.describe(found)}, not a pattern or a function.")
+    if not _needs_arguments(found):
+        made = found()
+        if not isinstance(made, BasePattern):
+            raise WrongTypeError(f"{target}() gave {checks.describe(made)}, not a pattern.")
+        return made
+    if isinstance(found, type):
+        raise ConfigError(f"The class {target} needs arguments. Make one, and name that instead.")
+    return Runner(found, name=Child(found).name)
+
+
+def _needs_arguments(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return True
+    return False

@@ -1,0 +1,1 @@
+"""Tools from MCP servers. Only `connection` and `transports` import the SDK."""

@@ -1,0 +1,90 @@
+"""Where an MCP server is, with the secrets that it takes to reach it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from brain.errors import ConfigError, WrongTypeError
+
+Path = str | os.PathLike[str]
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|AUTH|CREDENTIAL|URL|DSN", re.I)
+_SHORTEST_SECRET = 4  # hiding a value such as "1" would garble every message
+
+
+class Address:
+    """A command or a URL. Any part may hold a secret, so it shows only the program or the host."""
+
+    def __init__(
+        self,
+        given: str | Sequence[Path],
+        env: Mapping[str, str] | None,
+        cwd: Path | None,
+        headers: Mapping[str, str] | None,
+    ) -> None:
+        self.env, self.headers = _texts("env", env), _headers(headers)
+        self.cwd = None if cwd is None else os.fspath(cwd)
+        self.url, self.command = "", list[str]()
+        if isinstance(given, str):
+            self.url, self._shown = given, _origin(given)
+            if self.env or cwd is not None:
+                raise ConfigError("env= and cwd= are for a command. A URL takes headers=.")
+        else:
+            self.command = _command(given)
+            self._shown = os.path.basename(self.command[0])
+            if self.headers:
+                raise ConfigError("headers= is for a URL. A command takes env=.")
+
+    def without_secrets(self, text: str) -> str:
+        """Text from the server or the SDK, either of which may quote what it was sent."""
+        values = [*self.headers.values()]
+        values += [value.partition(" ")[2] for value in values]  # the token of "Bearer token"
+        values += [value for name, value in self.env.items() if _SECRET_NAME.search(name)]
+        values += re.findall(r"(?<==)[^&#]+|(?<=:)[^:/@]+(?=@)", self.url)
+        text = text.replace(self.url, self._shown) if self.url else text
+        for value in sorted(values, key=len, reverse=True):
+            text = text.replace(value, "***") if len(value) >= _SHORTEST_SECRET else text
+        return text
+
+    def __repr__(self) -> str:
+        return self._shown
+
+
+def _origin(url: str) -> str:
+    found = re.fullmatch(r"(https?://)(?:[^/?#\s]*@)?([^/?#@\s]+)(?:[/?#]\S*)?", url, re.I)
+    if found is None:
+        raise ConfigError(
+            "MCP takes a URL that starts with http:// or https://, or a command as a list, "
+            'such as ["python", "server.py"].'
+        )
+    return found[1] + found[2]
+
+
+def _command(given: Sequence[Path]) -> list[str]:
+    if not isinstance(given, Sequence) or not all(isinstance(a, str | os.PathLike) for a in given):
+        raise WrongTypeError(
+            'MCP takes a URL, or a command as a list of texts, such as ["python", "server.py"].'
+        )
+    if not given or not given[0]:
+        raise ConfigError('The command is empty. Give one such as ["python", "server.py"].')
+    return [os.fspath(part) for part in given]
+
+
+def _texts(what: str, given: Mapping[str, str] | None) -> dict[str, str]:
+    if given is not None and not isinstance(given, Mapping):
+        raise WrongTypeError(f"{what} must be a dict, got {type(given).__name__}.")
+    for name, value in (given or {}).items():
+        if not isinstance(name, str) or not isinstance(value, str):
+            raise WrongTypeError(f"{what}[{name!r}] must be text, got {type(value).__name__}.")
+    return dict(given or {})
+
+
+def _headers(given: Mapping[str, str] | None) -> dict[str, str]:
+    headers = {name: value.strip() for name, value in _texts("headers", given).items()}
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.A):
+            raise ConfigError('A header\'s name must be one word, such as "Authorization".')
+        if not (value.isascii() and value.isprintable()):
+            raise ConfigError(f"The header {name!r} must be one line of ASCII text.")
+    return headers

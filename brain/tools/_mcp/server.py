@@ -1,0 +1,168 @@
+"""An MCP server as a source of tools and patterns."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+from brain._runtime.pattern import BasePattern
+from brain._values import checks
+from brain.errors import ConfigError, WrongTypeError
+from brain.tools._mcp.address import Address, Path
+from brain.tools._mcp.remote import RemoteFunction, RemotePattern
+from brain.tools._names import valid_names
+from brain.tools._tool import Tool
+
+if TYPE_CHECKING:
+    from mcp import types
+
+    from brain.tools._mcp.connection import Connection
+
+
+class MCP:
+    """The tools of an MCP server, for the length of a `with` block. Any thread may call them.
+
+    Args:
+        command_or_url: A command to start, as a list, or the URL of a streamable HTTP server.
+        name: The prefix for tools whose names clash with others. By default the server's own name.
+        env: Variables for the command. It inherits only a few, such as `PATH` and `HOME`.
+        cwd: The folder to start the command in.
+        headers: HTTP headers for the URL, such as `Authorization`.
+        timeout: Seconds to wait for each call, or None for no limit.
+        start_timeout: Seconds to wait for the tool list. By default `timeout`, but at least 30.
+        approval: True, or the names of the tools, for calls that a person must approve.
+        idempotent: True, or the names of the tools, for calls that are safe to repeat when a
+            crash has hidden their outcome. What the server says of its tools is not relied on.
+
+    >>> import sys
+    >>> brain = [sys.executable, "-c", "from brain.cli import main; main()"]
+    >>> with MCP([*brain, "mcp", "string:capwords"]) as server:
+    ...     server.pattern("capwords").run("good morning").answer
+    'Good Morning'
+    """
+
+    def __init__(
+        self,
+        command_or_url: str | Sequence[Path],
+        *,
+        name: str | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = 120,
+        start_timeout: float | None = None,
+        approval: bool | Iterable[str] = False,
+        idempotent: bool | Iterable[str] = False,
+    ) -> None:
+        self._address = Address(command_or_url, env, cwd, headers)
+        self._given_name = None if name is None else checks.text("name", name)
+        self.name = name or repr(self._address)
+        self._timeout = None if timeout is None else checks.amount("timeout", timeout)
+        if start_timeout is None:
+            start_timeout = 120 if timeout is None else max(timeout, 30)
+        self._start_timeout = checks.amount("start_timeout", start_timeout)
+        self._marks = {
+            "approval": _choice("approval", approval),
+            "idempotent": _choice("idempotent", idempotent),
+        }
+        self._in_use = threading.Lock()
+        self._connection: Connection | None = None
+        self._tools: dict[str, Tool[..., str]] = {}  # by the server's names for them
+
+    @property
+    def tools(self) -> list[Tool[..., str]]:
+        """The tools that the server listed when the block began."""
+        self._open()
+        return list(self._tools.values())
+
+    def pattern(self, tool_name: str, /, **arguments: Any) -> BasePattern:
+        """One of the tools as a pattern, whose task is the one argument that is not given here."""
+        self._open()
+        return RemotePattern(self._tools[self._find(tool_name)], arguments)
+
+    def __enter__(self) -> Self:
+        checks.import_extra("mcp", "mcp")
+        module = checks.import_extra("brain.tools._mcp.connection", "mcp")
+        if not self._in_use.acquire(blocking=False):
+            raise ConfigError(f"{self!r} is open already. Share its tools, or make another MCP.")
+        try:
+            connection = self._connection = module.Connection(self._address, self._given_name)
+            connection.open(self._start_timeout)
+            self.name = connection.name
+            self._make_tools(connection.listed)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        connection, self._connection = self._connection, None
+        try:
+            if connection is not None:
+                connection.close()
+        finally:
+            self._in_use.release()
+
+    def _make_tools(self, listed: list[types.Tool]) -> None:
+        self._names = valid_names([each.name for each in listed])
+        marked = {
+            mark: set(self._names) if names is True else {self._find(name) for name in names}
+            for mark, names in self._marks.items()
+        }
+        self._tools = {
+            each.name: Tool(
+                RemoteFunction(self, each.name, self._call),
+                name=self._names[each.name],
+                description=each.description or each.title or "",
+                approval=each.name in marked["approval"],
+                idempotent=each.name in marked["idempotent"],
+                schema=_schema(each.input_schema),
+            )
+            for each in listed
+        }
+
+    def _find(self, name: str) -> str:
+        """The server's name for a tool, from that or from ours."""
+        for theirs, ours in self._names.items():
+            if name in (theirs, ours):
+                return theirs
+        raise ConfigError(
+            f"The MCP server {self.name!r} has no tool {name!r}. It has {list(self._names)}."
+        )
+
+    def _call(self, tool: str, arguments: dict[str, Any]) -> str:
+        return self._open().call(tool, arguments, self._timeout)
+
+    def _open(self) -> Connection:
+        if (connection := self._connection) is None:
+            raise ConfigError(
+                f"The MCP server {self.name!r} is not connected. Use its tools inside "
+                "`with MCP(...) as server:`."
+            )
+        return connection
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # a copy of an agent uses the same server
+
+    def __reduce__(self) -> NoReturn:
+        raise WrongTypeError(f"{self!r} cannot be pickled. Connect anew in the other process.")
+
+    def __repr__(self) -> str:
+        return f"<MCP {self.name!r}>"
+
+
+def _choice(what: str, given: bool | Iterable[str]) -> Any:
+    if isinstance(given, bool):
+        return given or []
+    if not isinstance(given, Iterable):
+        raise WrongTypeError(
+            f"{what} must be True, False or a list of tool names, got {checks.describe(given)}."
+        )
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _schema(given: dict[str, Any]) -> dict[str, Any]:
+    """Providers want `properties` even where there are none, and some servers write null."""
+    parts = {key: value for key, value in given.items() if value is not None}
+    return {"type": "object", "properties": {}, **parts}

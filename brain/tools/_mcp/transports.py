@@ -1,0 +1,145 @@
+"""The two ways to an MCP server: a child process, and streamable HTTP."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator
+from typing import Any
+
+import httpx2
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from brain._runtime.log import logger
+from brain.errors import ConfigError
+from brain.tools._mcp.address import Address
+
+_LONGEST_EVENT = 64 * 2**20
+
+
+class Transport:
+    """What a connection needs beyond the SDK's streams."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+
+    def new_loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.new_event_loop()
+
+    def streams(self) -> contextlib.AbstractAsyncContextManager[Any]:
+        raise NotImplementedError
+
+    def has_exited(self) -> bool:
+        return False
+
+    def kill(self) -> None:
+        """End whatever is left of the server, at once."""
+
+    def clue(self) -> str:
+        """What is known of why the server failed, for a person to read."""
+        return ""
+
+
+class Http(Transport):
+    _status = 200
+
+    @contextlib.asynccontextmanager
+    async def streams(self) -> AsyncIterator[Any]:
+        async with (
+            httpx2.AsyncClient(
+                headers=self.address.headers,
+                timeout=httpx2.Timeout(30, read=None, pool=None),  # each call keeps its own time
+                event_hooks={"response": [self._note]},
+            ) as client,
+            streamable_http_client(
+                self.address.url,
+                http_client=client,
+                max_sse_event_size=_LONGEST_EVENT,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
+
+    async def _note(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":  # the SDK's errors leave the status out
+            self._status = response.status_code
+
+    def clue(self) -> str:
+        fix = " Check headers=." if self._status in (401, 403) else ""
+        fix = " Check the URL, which often ends in /mcp." if self._status in (404, 405) else fix
+        return f"It answered HTTP {self._status}.{fix}" if self._status >= 400 else ""
+
+
+class Stdio(Transport):
+    _process: asyncio.SubprocessTransport | None = None
+    _reader: threading.Thread | None = None
+    _killed = False
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        self._last_lines: collections.deque[str] = collections.deque(maxlen=10)
+
+    def new_loop(self) -> asyncio.AbstractEventLoop:
+        """The SDK keeps the process to itself, so it is noted as the loop starts it."""
+        if sys.platform == "win32":  # there the SDK's job object ends all descendants
+            return super().new_loop()
+        stdio = self
+
+        class Loop(asyncio.SelectorEventLoop):
+            async def subprocess_exec(self, *args: Any, **kwargs: Any) -> Any:
+                stdio._process, protocol = await super().subprocess_exec(*args, **kwargs)
+                return stdio._process, protocol
+
+        return Loop()
+
+    @contextlib.asynccontextmanager
+    async def streams(self) -> AsyncIterator[Any]:
+        (program, *args), cwd = self.address.command, self.address.cwd
+        if cwd is not None and not os.path.isdir(cwd):
+            raise ConfigError(f"The MCP server's cwd={cwd!r} is not a folder.")
+        server = StdioServerParameters(command=program, args=args, env=self.address.env, cwd=cwd)
+        # A pipe of our own, since a notebook's stderr is not a file that a process can be given.
+        reading, writing = os.pipe()
+        self._reader = threading.Thread(target=self._read, args=(reading,), daemon=True)
+        self._reader.start()
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                with open(writing, "w") as stderr:
+                    streams = await stack.enter_async_context(stdio_client(server, stderr))
+            except OSError as error:
+                raise ConfigError(
+                    f"The MCP server {program!r} cannot be started: {error.strerror or error}. "
+                    "Check that the command's first item is a program on the PATH."
+                ) from None
+            yield streams
+
+    def _read(self, descriptor: int) -> None:
+        with open(descriptor, encoding="utf-8", errors="replace") as stderr:
+            while line := stderr.readline(10_000):
+                if line := self.address.without_secrets(line.rstrip()):
+                    self._last_lines.append(line[:500])
+                    logger().debug("An MCP server wrote", server=self.address, line=line)
+
+    def has_exited(self) -> bool:
+        return self._process is not None and self._process.get_returncode() is not None
+
+    def kill(self) -> None:
+        # The SDK ends the process group only if the server itself does not go.
+        if sys.platform != "win32" and self._process is not None and not self._killed:
+            self._killed = True  # later, its id may be another's
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.get_pid(), signal.SIGKILL)
+
+    def clue(self) -> str:
+        if self._reader is not None:
+            self._reader.join(0.5)
+        status = self._process and self._process.get_returncode()
+        lines = "".join(f"\n  {line}" for line in self._last_lines.copy())
+        exited = f"It exited with status {status}. " if status and status > 0 else ""
+        return f"{exited}{lines and f'Its last output:{lines}'}".strip()
