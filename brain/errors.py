@@ -22,11 +22,13 @@ __all__ = [
     "RateLimitError",
     "RefusalError",
     "RejectedError",
+    "ReplayError",
     "RunBusyError",
     "ServerError",
     "StoreError",
     "StoreFormatError",
     "ToolError",
+    "UnknownPatternError",
     "UnknownRunError",
     "WrongTypeError",
 ]
@@ -116,8 +118,18 @@ class StoreFormatError(StoreError, ConfigError):
     """What was given is not a store, or one of a newer format. Nothing was written to it."""
 
 
+class ReplayError(ConfigError):
+    """A request is not in the recording that it must be replayed from."""
+
+
 class RunBusyError(BrainError):
     """Another thread or process owns this run."""
+
+
+class UnknownPatternError(ConfigError, KeyError):
+    """No pattern has this name."""
+
+    __str__ = Exception.__str__  # a KeyError would show its message in quotes
 
 
 class UnknownRunError(ConfigError, LookupError):

@@ -300,7 +300,7 @@ class Frame:
     def _so_far(self, halt: Halt) -> PatternResult:
         """The result of a halted pattern: its progress, and that of an only child it waits on."""
         work = PatternResult() if self.progress is None else self.progress()
-        children = self.span.patterns()
+        children = [] if self.span._withheld else self.span.patterns()
         if len(children) == 1 and children[0].state != DONE and (inner := children[0].value):
             work.steps, work.iterations = inner.steps, inner.iterations
             work.metadata = {**inner.metadata, **work.metadata}

@@ -8,6 +8,7 @@ from typing import Any
 from brain._values.plain import snapshot
 from brain._values.result import PatternResult
 from brain._values.span import DONE, Span
+from brain.errors import RejectedError
 
 
 def total(span: Span) -> None:
@@ -27,7 +28,10 @@ def conclude(span: Span, given: PatternResult, run_id: str) -> None:
     if not result.ok and result.stop_reason in ("error", "done"):
         # A rejection is final also through a subclass that passes on only "it failed".
         rejected = result.children and result.children[-1].stop_reason == "rejected"
+        rejected = rejected or isinstance(result.exception, RejectedError)
         result.stop_reason = "rejected" if rejected and span.state == DONE else "error"
+    if span._withheld:
+        result.children = []
     span.value = result
     span.answer, span.ok, span.error = result.answer, result.ok, result.error
 

@@ -76,6 +76,11 @@ class Span:
         return found
 
     @property
+    def _withheld(self) -> bool:
+        """Whether this pattern's result must show nothing of its children's work."""
+        return bool(self.details and self.details.get("withheld"))
+
+    @property
     def messages(self) -> list[Message]:
         """For a model call, the exact messages that were sent."""
         return self.history.messages() if self.history else []

@@ -24,15 +24,26 @@ from brain.patterns._author import (
     once,
     parallel_map,
 )
+from brain.patterns._blackboard import Blackboard
+from brain.patterns._critique import Critique
 from brain.patterns._debate import Debate
+from brain.patterns._fallback import Fallback
+from brain.patterns._guard import Guard
 from brain.patterns._hitl import HITL
 from brain.patterns._loop import Loop
+from brain.patterns._map import Map
 from brain.patterns._parallel import Parallel
 from brain.patterns._plan_execute import PlanExecute
 from brain.patterns._rag import RAGAgent
 from brain.patterns._react import ReActAgent
 from brain.patterns._reflexion import ReflexionAgent
+from brain.patterns._registry import quick, register, resolve
+from brain.patterns._retry import Retry
 from brain.patterns._runner import Runner
+from brain.patterns._supervisor import Supervisor
+from brain.patterns._swarm import Swarm
+from brain.patterns._tree_of_thoughts import TreeOfThoughts
+from brain.patterns._vote import Vote
 from brain.patterns.compose import ChainStepRecord, PatternChain, PatternRouter, classify
 from brain.retrieval import Index
 from brain.tools import tool
@@ -41,15 +52,20 @@ __all__ = [
     "HITL",
     "Agent",
     "BasePattern",
+    "Blackboard",
     "Budget",
     "ChainStepRecord",
     "Child",
     "ConfigError",
+    "Critique",
     "Debate",
     "Event",
+    "Fallback",
+    "Guard",
     "Handover",
     "Index",
     "Loop",
+    "Map",
     "Message",
     "Model",
     "Parallel",
@@ -63,17 +79,25 @@ __all__ = [
     "ReflexionAgent",
     "Reply",
     "Request",
+    "Retry",
     "Runner",
     "Span",
     "Step",
     "StepLog",
+    "Supervisor",
+    "Swarm",
     "ToolCall",
+    "TreeOfThoughts",
     "Usage",
+    "Vote",
     "ask_human",
     "ask_model",
     "classify",
     "current_run",
     "once",
     "parallel_map",
+    "quick",
+    "register",
+    "resolve",
     "tool",
 ]

@@ -12,7 +12,7 @@ from brain._runtime.current import Handover
 from brain._runtime.frame import INHERIT, current_frame
 from brain._runtime.threads import parallel_map
 from brain._values.result import PatternResult, Step
-from brain._values.span import Span
+from brain._values.span import DONE, Span
 from brain.errors import ConfigError
 from brain.patterns._children import Child, ChildLike
 
@@ -64,6 +64,9 @@ class StepLog:
     Attributes:
         metadata: More for the result's metadata. Add to it at any time.
         results: The result of each child so far.
+        withheld: While this is True, the pattern's result has no children or steps, and its rows
+            have no texts, also if it is paused or stopped. Give `finish` or `failed` a text of
+            your own, and the children's work is then only in the trace.
 
     >>> from brain.patterns import BasePattern
     >>> class Twice(BasePattern):
@@ -85,12 +88,34 @@ class StepLog:
             raise ConfigError("A StepLog belongs to one run. Make it inside the pattern's run().")
         frame.progress = self._so_far
         self._key, self._kwargs = key, kwargs
+        self._span, self._from_trace = frame.span, False
         self._log: list[tuple[Span, PatternResult, int | None]] = []
         self.metadata: dict[str, Any] = {}
 
     @property
     def results(self) -> list[PatternResult]:
-        return [result for _, result, _ in self._log]
+        return [result for _, result, _ in self._entries()]
+
+    @property
+    def withheld(self) -> bool:
+        return self._span._withheld
+
+    @withheld.setter
+    def withheld(self, withheld: bool) -> None:
+        # On the span, since that is what a store keeps and what `children` is filled from.
+        others = {k: v for k, v in (self._span.details or {}).items() if k != "withheld"}
+        self._span.details = {**others, "withheld": True} if withheld else others or None
+
+    def include_tools(self) -> None:
+        """List every child of this run, those that it calls as tools too, in the trace's order."""
+        self._from_trace = True
+
+    def _entries(self) -> list[tuple[Span, PatternResult, int | None]]:
+        if not self._from_trace:
+            return self._log
+        rounds = {span: round for span, _, round in self._log}
+        done = (span for span in self._span.patterns() if span.state == DONE)
+        return [(span, outcome.copy(span.value), rounds.get(span)) for span in done]
 
     def run(
         self,
@@ -183,8 +208,9 @@ class StepLog:
     def describe(self, result: PatternResult) -> str:
         """Which step a failed result is of, and why it failed."""
         why = result.error or result.stop_reason
-        for index in reversed(range(len(self._log))):
-            if (span := self._log[index][0]) is result.trace:
+        entries = self._entries()
+        for index in reversed(range(len(entries))):
+            if (span := entries[index][0]) is result.trace:
                 return (
                     f"Step {index} ({span.name}) {'raised' if span.exception else 'failed'}: {why}"
                 )
@@ -205,8 +231,9 @@ class StepLog:
 
     def _result(self, metadata: dict[str, Any]) -> PatternResult:
         steps, rows, before = [], [], 0
-        for index, (span, result, round) in enumerate(self._log):
-            for s in result.steps:
+        withheld = self.withheld
+        for index, (span, result, round) in enumerate(self._entries()):
+            for s in () if withheld else result.steps:
                 steps.append(
                     Step(
                         s.index + before, s.thought, s.action, s.action_input, s.observation, s.text
@@ -219,6 +246,8 @@ class StepLog:
                 tokens=span.usage.tokens,
                 usd=span.usage.usd,
             ).to_dict()
+            if withheld:
+                row.update(task="", answer="", error=None)
             if round is not None:
                 row["round"] = round
             rows.append(row)

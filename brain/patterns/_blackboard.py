@@ -1,0 +1,150 @@
+"""Experts around a shared board (Erman et al., 1980, "Hearsay-II")."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import attrs
+
+from brain._values import checks
+from brain.errors import ConfigError
+from brain.parsing import parse_choice
+from brain.patterns._author import (
+    BasePattern,
+    Child,
+    ChildLike,
+    ModelLike,
+    PatternResult,
+    Prompt,
+    StepLog,
+)
+from brain.patterns._callbacks import is_function
+from brain.patterns._team import TeamLike, roster, team, transcript
+
+CONTRIBUTE = """\
+Problem:
+{task}
+
+The shared board:
+{board}
+
+You are {name}. Add what you can that is not on the board yet. If it has all that is needed, \
+give the whole answer. If you have nothing to add, reply with the one word PASS."""
+
+CONTROL = """\
+Problem:
+{task}
+
+The shared board:
+{board}
+
+The experts:
+{experts}
+
+Reply with the name of the expert who should work next, and nothing else. \
+If the board already solves the problem, reply with "SOLVED: " and the answer instead."""
+
+_PASS = r"[\W_]*PASS[\W_]*|\s*"
+_SOLVED = r"(?im)^[^\w\n]*(?:solved|done)[*`.! ]*(?:$|:[* ]*(?P<answer>(?s:.*)))"
+_DENIAL = r"(?i)\W*(?:no|false|not yet)\W*(?:\n.*)*"
+
+
+class Blackboard(BasePattern):
+    """Experts add to a shared board until the problem is solved.
+
+    It ends as `condition` or `max_rounds`. The answer is the controller's, if it gave one, and
+    else the latest entry. `metadata["board"]` lists the entries, as dicts of `expert` and `text`.
+    A reply that is `PASS`, or is on the board already, adds nothing.
+
+    Args:
+        experts: A list, `{name: child}` or `{name: (child, description)}`.
+        controller: Replies each round with the next expert's name, `SOLVED` or `SOLVED: answer`.
+            A function gets the task and the board, and a pattern `controller_prompt`. An unclear
+            reply means the next expert in turn. Without a controller every expert has a turn in
+            each round, until a round adds nothing.
+        max_rounds: The most rounds.
+        prompt: An expert's task, with `{name}`, `{task}` and `{board}`.
+        controller_prompt: With `{task}`, `{board}` and `{experts}`.
+
+    >>> experts = {"dates": lambda task: "It is from 1974.", "places": lambda task: "It is Swiss."}
+    >>> board = Blackboard(experts, lambda seen: "SOLVED" if "Swiss" in seen else "places")
+    >>> result = board.run("Where is the bridge?")
+    >>> result.answer, result.stop_reason
+    ('It is Swiss.', 'condition')
+    """
+
+    def __init__(
+        self,
+        experts: TeamLike,
+        controller: ChildLike | None = None,
+        *,
+        max_rounds: int = 5,
+        prompt: str = CONTRIBUTE,
+        controller_prompt: str = CONTROL,
+        name: str | None = None,
+        model: ModelLike | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        self.experts, self.descriptions = team(experts)
+        if not self.experts:
+            raise ConfigError("Blackboard needs at least one expert, but got none.")
+        self.controller = None if controller is None else Child(controller)
+        self.max_rounds = checks.whole_number("max_rounds", max_rounds)
+        self.prompt = Prompt(prompt, "name", "task", "board")
+        self.controller_prompt = Prompt(controller_prompt, "task", "board", "experts")
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        steps = StepLog("blackboard_steps", **kwargs)
+        board: list[dict[str, str]] = []
+        steps.metadata["board"] = board
+        latest, turn, reason = PatternResult(), self.experts, "max_rounds"
+        for round in range(1, self.max_rounds + 1):
+            if self.controller is not None:
+                case = self._case(self.controller, task, board)
+                if not (verdict := steps.run(self.controller, case, round=round)).ok:
+                    return steps.failed(verdict)
+                if board and (answer := self._solution(verdict.answer)) is not None:
+                    return steps.finish(answer or latest, "condition")
+                turn = [self._next(verdict.answer, after=turn[-1])]
+            size = len(board)
+            for expert in turn:
+                brief = self.prompt.fill(name=expert.name, task=task, board=_shown(board))
+                if not (result := steps.run(expert, brief, round=round)).ok:
+                    return steps.failed(result)
+                text = result.answer.strip()
+                if not re.fullmatch(_PASS, text) and all(text != e["text"] for e in board):
+                    board.append({"expert": expert.name, "text": text})
+                    latest = result
+            if self.controller is None and len(board) == size:
+                reason = "condition"
+                break
+        if not board:
+            return attrs.evolve(steps.failed("No expert had anything to add."), stop_reason="stuck")
+        return steps.finish(latest, reason)
+
+    def _case(self, controller: Child, task: str, board: list[dict[str, str]]) -> str:
+        if is_function(controller):
+            return f"{task}\n\n{_shown(board)}"
+        experts = roster(self.descriptions)
+        return self.controller_prompt.fill(task=task, board=_shown(board), experts=experts)
+
+    def _solution(self, reply: str) -> str | None:
+        """The answer, which may be empty, if the reply opens or closes by calling it solved."""
+        reply = reply.strip()
+        found = re.match(_SOLVED, reply) or re.match(_SOLVED, reply.rpartition("\n")[2])
+        if not found or reply in self.descriptions:
+            return None
+        answer = (found["answer"] or "").strip()
+        return None if re.fullmatch(_DENIAL, answer) else answer
+
+    def _next(self, reply: str, after: Child) -> Child:
+        names = list(self.descriptions)
+        name = parse_choice(reply, names)
+        return self.experts[
+            names.index(name) if name else (names.index(after.name) + 1) % len(names)
+        ]
+
+
+def _shown(board: list[dict[str, str]]) -> str:
+    return transcript((entry["expert"], entry["text"]) for entry in board)

@@ -1,0 +1,123 @@
+"""Checks on what goes into a pattern and what comes out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any, Literal
+
+import attrs
+
+from brain.errors import ConfigError
+from brain.patterns._author import (
+    BasePattern,
+    Child,
+    ChildLike,
+    ModelLike,
+    PatternResult,
+    StepLog,
+)
+from brain.patterns._callbacks import call, taking
+
+Check = Callable[[Any], object]
+
+
+class Guard(BasePattern):
+    """Check the task before a pattern runs, and its result after.
+
+    A check fails by giving False, by giving a reason as text, or by raising. It passes by giving
+    True or None. `metadata["violations"]` lists the reasons.
+
+    A result that is withheld has no answer, value, steps or children, and none of the child's
+    metadata. The trace, the store and the events still have them.
+
+    Args:
+        pattern: What is guarded.
+        before: `f(task)`, or a list of them.
+        after: `f(result)`, or a list of them. A failed result is checked if it has an answer.
+        on_violation: `"fail"` stops at the first violation and withholds the answer. `"warn"`
+            makes every check, and only reports.
+
+    >>> def short(result):
+    ...     return len(result.answer) < 5 or "too long"
+    >>> print(Guard(str.upper, after=short).run("a secret"))
+    error: Guard withheld the answer: too long
+    """
+
+    def __init__(
+        self,
+        pattern: ChildLike,
+        *,
+        before: Check | Iterable[Check] | None = None,
+        after: Check | Iterable[Check] | None = None,
+        on_violation: Literal["fail", "warn"] = "fail",
+        name: str | None = None,
+        model: ModelLike | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        self.pattern = Child(pattern)
+        self.before = _listed("before", before, "task")
+        self.after = _listed("after", after, "result")
+        if on_violation not in ("fail", "warn"):
+            raise ConfigError(f'on_violation must be "fail" or "warn", got {on_violation!r}.')
+        self.on_violation = on_violation
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        steps = StepLog("guard_steps", **kwargs)
+        strict = self.on_violation == "fail"
+        violations = self._violations(self.before, task)
+        if violations and strict:
+            return steps.failed(f"Guard refused the task: {violations[0]}", violations=violations)
+        # From the start, so that a pause or a stop before the checks shows nothing either.
+        steps.withheld = strict and bool(self.after)
+        result = steps.run(self.pattern, task)
+        if result.ok or result.answer:
+            violations += self._violations(self.after, result)
+        if violations and strict:
+            return _withheld(steps, result, violations[0])
+        steps.withheld = False
+        inner = result.metadata.get("violations")  # an inner Guard's warnings still stand
+        return steps.pass_on(result, violations=(inner if type(inner) is list else []) + violations)
+
+    def _violations(self, tests: list[Check], subject: object) -> list[str]:
+        reasons = filter(None, (_violation(check, subject) for check in tests))
+        return list(islice(reasons, 1 if self.on_violation == "fail" else None))
+
+
+def _listed(name: str, given: Any, parameter: str) -> list[Check]:
+    many = isinstance(given, Iterable) and not isinstance(given, str) and not callable(given)
+    return [taking(name, f, parameter) for f in (given if many else [given]) if f is not None]
+
+
+def _violation(check: Check, subject: object) -> str:
+    """Why the check fails, or nothing."""
+    name = getattr(check, "__name__", type(check).__name__)
+    try:
+        verdict = call(check, subject)
+        if isinstance(verdict, str):
+            return verdict
+        return "" if verdict is None or verdict else f"the check {name} failed"
+    except ConfigError:
+        raise
+    except Exception as error:
+        return f"the check {name} raised {type(error).__name__}: {error}"
+
+
+def _withheld(steps: StepLog, result: PatternResult, reason: str) -> PatternResult:
+    reason = _without(result.answer, reason)
+    error = f"Guard withheld the answer: {reason}"
+    if result.ok:
+        return steps.failed(error, violations=[reason])
+    # The child's own error may quote any of its work, so only how it ended is told.
+    failure = steps.failed(f"{error} (and {result.trace.name} had failed)", violations=[reason])
+    return attrs.evolve(failure, stop_reason=result.stop_reason)
+
+
+def _without(answer: str, reason: str) -> str:
+    """A reason may quote the answer, as `int(answer)` does in its error."""
+    if not (text := answer.strip()):
+        return reason
+    quoted = "|".join(re.escape(form) for form in (repr(answer)[1:-1], text))
+    # A short answer, such as "a", also occurs inside words that do not quote it.
+    return re.sub(quoted if len(text) > 7 else rf"(?<!\w)(?:{quoted})(?!\w)", "[withheld]", reason)

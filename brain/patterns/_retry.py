@@ -1,0 +1,72 @@
+"""One pattern, tried until it succeeds."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from brain._values import checks
+from brain.patterns._author import (
+    BasePattern,
+    Child,
+    ChildLike,
+    ModelLike,
+    PatternResult,
+    StepLog,
+    current_run,
+    once,
+)
+from brain.patterns._callbacks import taking
+from brain.patterns._fallback import Accept, first_accepted
+
+_LONGEST_WAIT = 30.0
+
+
+class Retry(BasePattern):
+    """Run a pattern again, with back-off, until its result is ok and accepted.
+
+    A pause, a person's rejection or a stop of the enclosing budget passes through. Each attempt
+    starts afresh, so it repeats the side effects of the one before.
+
+    Args:
+        pattern: What to try.
+        attempts: The most tries, the first one included.
+        accept: `f(result)` says whether an ok result is good enough.
+        backoff: Seconds before the second try. It doubles with each one after, up to 30 or its
+            own value.
+
+    >>> replies = iter(["soon", "1974"])
+    >>> Retry(lambda task: next(replies), accept=lambda r: r.answer.isdigit()).run("When?").answer
+    '1974'
+    """
+
+    def __init__(
+        self,
+        pattern: ChildLike,
+        *,
+        attempts: int = 3,
+        accept: Accept | None = None,
+        backoff: float = 0.1,
+        name: str | None = None,
+        model: ModelLike | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        self.pattern = Child(pattern)
+        self.attempts = checks.whole_number("attempts", attempts)
+        self.accept = taking("accept", accept, "result")
+        self.backoff = checks.amount("backoff", backoff)
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        steps = StepLog("retry_steps", **kwargs)
+        return first_accepted(steps, self._tries(steps, task), self.accept)
+
+    def _tries(self, steps: StepLog, task: str) -> Iterator[PatternResult]:
+        wait = self.backoff
+        for round in range(1, self.attempts + 1):
+            if round > 1 and wait:
+                # The wait counts from a recorded time, so a resume sleeps only for what is left.
+                end = once(time.time) + wait
+                current_run().sleep(min(wait, end - time.time()))
+                wait = max(self.backoff, min(2 * wait, _LONGEST_WAIT))
+            yield steps.run(self.pattern, task, round=round)

@@ -1,0 +1,144 @@
+"""Agents that hand the work to each other."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import attrs
+
+from brain._values import checks
+from brain.errors import ConfigError
+from brain.parsing import parse_choice
+from brain.patterns._author import (
+    BasePattern,
+    Child,
+    ChildLike,
+    ModelLike,
+    PatternResult,
+    Prompt,
+    StepLog,
+)
+from brain.patterns._callbacks import is_function
+from brain.patterns._team import TeamLike, roster, team, transcript
+
+TURN = """\
+You are {name}, one of a team. You may hand over to:
+{others}
+
+Request:
+{task}
+
+Work so far:
+{work}
+
+Do your part. To hand over, end with a line "HANDOFF: " and a name from the list. \
+Otherwise give the whole answer to the request."""
+
+DISPATCH = """\
+Choose who should take this request first.
+
+{agents}
+
+Request:
+{task}
+
+Reply with one name and nothing else."""
+
+_HANDOFF = r"[\W_]*(?P<word>(?i:hand[ -]?off))[*_` ]*[:：](?P<name>.*)"
+_FINAL = r"[\W_]*FINAL(?:[\W_]*|[*_`]*:(?:\*\*)?(?P<answer>.*))"
+
+
+class Swarm(BasePattern):
+    """Agents take turns, and each decides who is next.
+
+    Each sees the request, the work so far and whom it may hand to. A last line `HANDOFF: name`
+    passes on; `FINAL`, or neither, ends the run as `final` with that agent's answer. At
+    `max_handoffs` or an `unknown_handoff`, the answer is all the work so far, and is ok if there
+    is any. `metadata["path"]` names the agents that ran.
+
+    Args:
+        agents: Two or more: a list, `{name: child}` or `{name: (child, description)}`.
+        start: The first agent's name, or a child that replies with it. A function gets the task,
+            and a pattern `dispatch_prompt`. By default, or on an unknown reply, the first agent.
+        max_handoffs: The most hand-overs, so one more agent than this may run.
+        prompt: An agent's task, with `{name}`, `{others}`, `{task}` and `{work}`.
+        dispatch_prompt: With `{agents}` and `{task}`.
+
+    >>> swarm = Swarm({"desk": lambda task: "HANDOFF: bank", "bank": lambda task: "Refunded."})
+    >>> result = swarm.run("I was charged twice")
+    >>> result.answer, result.metadata["path"]
+    ('Refunded.', ['desk', 'bank'])
+    """
+
+    def __init__(
+        self,
+        agents: TeamLike,
+        start: ChildLike | None = None,
+        *,
+        max_handoffs: int = 6,
+        prompt: str = TURN,
+        dispatch_prompt: str = DISPATCH,
+        name: str | None = None,
+        model: ModelLike | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        self.agents, self.descriptions = team(agents)
+        if len(self.agents) < 2:
+            raise ConfigError(f"Swarm needs at least 2 agents, got {len(self.agents)}.")
+        if isinstance(start, str) and start not in self.descriptions:
+            raise ConfigError(f"start is {start!r}, but the agents are {list(self.descriptions)}.")
+        self.start = start if isinstance(start, str) else self.agents[0].name
+        self.dispatcher = None if start is None or isinstance(start, str) else Child(start)
+        self.max_handoffs = checks.whole_number("max_handoffs", max_handoffs)
+        self.prompt = Prompt(prompt, "name", "others", "task", "work")
+        self.dispatch_prompt = Prompt(dispatch_prompt, "agents", "task")
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        steps = StepLog("swarm_steps", **kwargs)
+        agents, name = {agent.name: agent for agent in self.agents}, self.start
+        if self.dispatcher is not None:
+            brief = self.dispatch_prompt.fill(agents=roster(self.descriptions), task=task)
+            result = steps.run(self.dispatcher, task if is_function(self.dispatcher) else brief)
+            if not result.ok:
+                return steps.failed(result)
+            name = parse_choice(result.answer, agents) or name
+        work: list[tuple[str, str]] = []
+        for round in range(1, self.max_handoffs + 2):
+            steps.metadata["path"] = [*(who for who, _ in work), name]
+            others = roster(self.descriptions, without=name)
+            brief = self.prompt.fill(name=name, others=others, task=task, work=transcript(work))
+            if not (result := steps.run(agents[name], brief, round=round)).ok:
+                return steps.failed(result)
+            text, wanted = _read(result.answer, list(agents))
+            work.append((name, text))
+            if wanted is None:
+                answer = next((text for _, text in reversed(work) if text), "")
+                return steps.finish(attrs.evolve(result, answer=answer), "final")
+            if wanted not in agents:
+                why = f"{name} handed over to {wanted!r}, but the agents are {list(agents)}."
+                return _unfinished(steps, work, "unknown_handoff", why)
+            name = wanted
+        why = f"No agent wrote anything in max_handoffs={self.max_handoffs}."
+        return _unfinished(steps, work, "max_handoffs", why)
+
+
+def _read(reply: str, names: list[str]) -> tuple[str, str | None]:
+    """An agent's work, and whom its last line hands to, if anyone."""
+    work, _, last = reply.strip().rpartition("\n")
+    if handoff := re.fullmatch(_HANDOFF, last):
+        wanted = handoff["name"].strip()
+        known = parse_choice(wanted, names)
+        if known or handoff["word"].isupper():  # "Handoff: at noon" is prose
+            return work.strip(), known or wanted
+    if final := re.fullmatch(_FINAL, last):
+        return f"{work}\n{(final['answer'] or '').strip()}".strip(), None
+    return reply.strip(), None
+
+
+def _unfinished(
+    steps: StepLog, work: list[tuple[str, str]], reason: str, why: str
+) -> PatternResult:
+    if answer := "\n\n".join(dict.fromkeys(text for _, text in work if text)):
+        return steps.finish(answer, reason)
+    return attrs.evolve(steps.failed(why), stop_reason=reason)

@@ -1,0 +1,61 @@
+"""Children that a model chooses among, by name and description."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from brain.errors import ConfigError
+from brain.patterns._author import BasePattern, Child, ChildLike
+
+TeamLike = Mapping[str, Any] | Iterable[ChildLike | tuple[str, ChildLike]]
+
+
+def team(given: TeamLike) -> tuple[list[Child], dict[str, str]]:
+    """The members, each with a name of its own, and their descriptions by name.
+
+    `given` is a list, `{name: child}` or `{name: (child, description)}`.
+    """
+    told = {}
+    if isinstance(given, Mapping):
+        told = {str(name): entry[1] for name, entry in given.items() if _is_described(entry)}
+        given = {name: entry[0] if str(name) in told else entry for name, entry in given.items()}
+        if not all(str(name).strip() for name in given):
+            raise ConfigError("A model picks a child by its name, but one name is empty.")
+    members: dict[str, Child] = {}
+    for child in Child.each(given):
+        name, number = child.name, 1
+        while name in members:
+            name = f"{child.name}_{(number := number + 1)}"
+        members[name] = Child((name, child))  # type: ignore[arg-type]
+    about = {name: told.get(name) or _description(child) for name, child in members.items()}
+    return list(members.values()), about
+
+
+def roster(descriptions: Mapping[str, str], without: str | None = None) -> str:
+    """A line for each member, for a prompt."""
+    return "\n".join(
+        f"- {name}: {about}" if about else f"- {name}"
+        for name, about in descriptions.items()
+        if name != without
+    )
+
+
+def transcript(entries: Iterable[tuple[str, str]]) -> str:
+    """What each member wrote, under its name."""
+    return "\n\n".join(f"## {name}\n{text}" for name, text in entries if text) or "(nothing yet)"
+
+
+def _is_described(entry: object) -> bool:
+    return isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[1], str)
+
+
+def _description(child: Child) -> str:
+    """The first paragraph of its instructions, or of a docstring that its user wrote."""
+    target = child.target
+    text = getattr(target, "description", None) or getattr(target, "instructions", None)
+    is_ours = isinstance(target, BasePattern) and type(target).__module__.startswith("brain.")
+    if not isinstance(text, str) or not text:
+        text = "" if is_ours else target.__doc__ or ""
+    return " ".join(inspect.cleandoc(text).partition("\n\n")[0].split())

@@ -1,0 +1,221 @@
+"""Tree of Thoughts: a beam search over partial solutions (Yao et al., 2023)."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from brain._values import checks
+from brain.errors import WrongTypeError
+from brain.parsing import parse_json, parse_plan, parse_score
+from brain.patterns._author import (
+    BasePattern,
+    Child,
+    ModelLike,
+    PatternResult,
+    Prompt,
+    Step,
+    StepLog,
+    ask_model,
+)
+from brain.patterns._callbacks import as_score, call, raised, taking, texts
+
+PROPOSE = """\
+Problem:
+{task}
+
+Steps so far:
+{thoughts}
+
+This is step {step} of {depth}, and the last must state the answer. Propose up to {breadth} \
+different ways to take this one step, each in a sentence. Reply as {"thoughts": ["..."]}."""
+
+EVALUATE = """\
+Problem:
+{task}
+
+Steps so far:
+{thoughts}
+
+Score how likely these steps are to lead to the right answer, from 0 (they cannot) to 1 (surely). \
+Reply as {"score": ...}."""
+
+_THOUGHTS = {"thoughts": {"type": "array", "items": {"type": "string"}}}
+_SCORE = {"score": {"type": "number"}}
+_UNSCORED = 0.5  # a reply with no score beats a path known to be poor, and no other
+
+Path = tuple[str, ...]
+Function = Callable[[str, Path], Any]
+
+
+class TreeOfThoughts(BasePattern):
+    """Propose next steps, score each path, keep the best few, and go a level deeper.
+
+    Each level runs side by side. Duplicates are scored once, and ties keep proposal order. The
+    answer is the best path, a thought to a line. `metadata["beam"]` lists the last beam's paths,
+    best first, and `metadata["scores"]` their scores.
+
+    It ends as `condition` once `solved` holds, as `max_steps` if it never does within `depth`,
+    and else as `done`. A level with no proposals ends the search; if it is the first, as `stuck`.
+
+    Args:
+        proposer: A model, a pattern, or `f(task, thoughts)` that gives a list of next thoughts.
+            `thoughts` is the tuple so far. By default the enclosing model.
+        evaluator: Likewise; a function gives a number, and higher is better.
+        breadth: The most proposals for each path.
+        beam: How many paths are kept at each level.
+        depth: The most levels.
+        solved: `f(task, thoughts)` says whether a path is a solution.
+        max_workers: How many proposals or scores are asked for at once. By default all.
+        propose_prompt: With `{task}`, `{thoughts}`, `{breadth}`, `{step}` and `{depth}`.
+        evaluate_prompt: With `{task}` and `{thoughts}`.
+
+    >>> search = TreeOfThoughts(
+    ...     lambda task, thoughts: ["1", "3", "5"],
+    ...     lambda task, thoughts: -abs(int(task) - sum(map(int, thoughts))),
+    ...     depth=2,
+    ... )
+    >>> search.run("8").metadata["beam"]
+    [['5', '3'], ['3', '5']]
+    """
+
+    def __init__(
+        self,
+        proposer: Function | BasePattern | ModelLike | None = None,
+        evaluator: Function | BasePattern | ModelLike | None = None,
+        *,
+        breadth: int = 3,
+        beam: int = 2,
+        depth: int = 3,
+        solved: Function | None = None,
+        max_workers: int | None = None,
+        propose_prompt: str = PROPOSE,
+        evaluate_prompt: str = EVALUATE,
+        name: str | None = None,
+        model: ModelLike | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        self.proposer = _role("proposer", proposer, _THOUGHTS)
+        self.evaluator = _role("evaluator", evaluator, _SCORE)
+        self.breadth = checks.whole_number("breadth", breadth)
+        self.beam = checks.whole_number("beam", beam)
+        self.depth = checks.whole_number("depth", depth)
+        self.solved = taking("solved", solved, "task", "thoughts")
+        self.max_workers = checks.optional_cap("max_workers", max_workers)
+        self.propose_prompt = Prompt(propose_prompt, "task", "thoughts", "breadth", "step", "depth")
+        self.evaluate_prompt = Prompt(evaluate_prompt, "task", "thoughts")
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        steps = StepLog("tree_steps", **kwargs)
+        steps.metadata.update(beam=[], scores=[])
+        run_all = functools.partial(steps.run_all, max_workers=self.max_workers)
+        beam: list[Path] = [()]
+        for level in range(1, self.depth + 1):
+            results = run_all((self._propose(task, path) for path in beam), round=level)
+            if (failure := steps.worst(results)) is not None:
+                return steps.failed(failure)
+            grown = zip(beam, map(self._thoughts, results), strict=True)
+            paths = [(*path, thought) for path, thoughts in grown for thought in thoughts]
+            if not paths and level == 1:
+                return attrs.evolve(
+                    steps.failed("No first step was proposed."), stop_reason="stuck"
+                )
+            if not paths:
+                return steps.finish("\n".join(beam[0]))
+            results = run_all((self._evaluate(task, path) for path in paths), round=level)
+            if (failure := steps.worst(results)) is not None:
+                return steps.failed(failure)
+            scores = dict(zip(paths, map(self._score, results), strict=True))
+            paths.sort(key=lambda path: -self._rank(scores[path]))
+            try:
+                solutions = [p for p in paths if self.solved and call(self.solved, task, p)]
+            except Exception as error:
+                return raised(steps, "TreeOfThoughts: solved", error, "\n".join(paths[0]))
+            beam = list(dict.fromkeys(solutions + paths))[: self.beam]
+            steps.metadata.update(beam=list(map(list, beam)), scores=[scores[p] for p in beam])
+            if solutions:
+                return steps.finish("\n".join(beam[0]), "condition")
+        return steps.finish("\n".join(beam[0]), "max_steps" if self.solved else "done")
+
+    def _propose(self, task: str, path: Path) -> tuple[Child, str]:
+        if isinstance(proposer := self.proposer, Child):
+            sizes = {"breadth": self.breadth, "step": len(path) + 1, "depth": self.depth}
+            fields = {name: str(size) for name, size in sizes.items()}
+            return proposer, self.propose_prompt.fill(task=task, thoughts=_shown(path), **fields)
+
+        def step(_: str) -> PatternResult:
+            thoughts = texts("proposer", call(proposer, task, path))
+            return PatternResult("\n".join(thoughts), value=thoughts)
+
+        return Child(("proposer", step)), _shown(path)
+
+    def _evaluate(self, task: str, path: Path) -> tuple[Child, str]:
+        if isinstance(evaluator := self.evaluator, Child):
+            return evaluator, self.evaluate_prompt.fill(task=task, thoughts=_shown(path))
+
+        def step(_: str) -> str:
+            score = as_score("evaluator", call(evaluator, task, path))
+            return "" if score is None else repr(score)
+
+        return Child(("evaluator", step)), _shown(path)
+
+    def _thoughts(self, result: PatternResult) -> list[str]:
+        found = _read_thoughts(result.answer) if isinstance(self.proposer, Child) else result.value
+        return list(dict.fromkeys(found))[: self.breadth]
+
+    def _score(self, result: PatternResult) -> float | None:
+        if isinstance(self.evaluator, Child):
+            return parse_score(result.answer, default=None)
+        return float(result.answer) if result.answer else None
+
+    def _rank(self, score: float | None) -> float:
+        unscored = _UNSCORED if isinstance(self.evaluator, Child) else -math.inf
+        return unscored if score is None else score
+
+
+class _Ask(BasePattern):
+    """Asks for a JSON object, and takes whatever comes, since prose can be read too."""
+
+    def __init__(self, fields: dict[str, Any], model: ModelLike | None) -> None:
+        super().__init__(model=model)
+        self.schema = {"type": "object", "properties": fields, "required": list(fields)}
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        text = ask_model(task, output=self.schema, lenient=True).text
+        return PatternResult(text, [Step(0, text=text)], 1)
+
+
+def _role(name: str, given: Any, fields: dict[str, Any]) -> Child | Function:
+    if isinstance(given, BasePattern):
+        return Child(given)
+    if callable(given) and not hasattr(given, "complete"):
+        return taking(name, given, "task", "thoughts")  # type: ignore[no-any-return]
+    try:
+        return Child((name, _Ask(fields, given)))
+    except WrongTypeError:
+        raise WrongTypeError(
+            f"{name} must be a model, a pattern or f(task, thoughts), got {checks.describe(given)}."
+        ) from None
+
+
+def _shown(path: Path) -> str:
+    return "\n".join(f"{n}. {thought}" for n, thought in enumerate(path, 1)) or "(none yet)"
+
+
+def _read_thoughts(reply: str) -> list[str]:
+    """The proposals in JSON, in a list, or else one to a line."""
+    try:
+        data = parse_json(reply)
+    except ValueError:
+        data = None
+    found = data.get("thoughts") if isinstance(data, dict) else None
+    if isinstance(found, str):
+        found = [found]
+    if not isinstance(found, list) or not all(isinstance(each, str) for each in found):
+        is_json = reply.lstrip().startswith(("{", "[", "```"))
+        found = parse_plan(reply) or ([] if is_json else reply.splitlines())
+    return [thought.strip() for thought in found if thought.strip()]

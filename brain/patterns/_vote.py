@@ -1,0 +1,133 @@
+"""Several answers and a count (Wang et al., 2022, "Self-Consistency")."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import attrs
+
+from brain._values import checks
+from brain.errors import ConfigError
+from brain.patterns._author import (
+    BasePattern,
+    Child,
+    ChildLike,
+    ChildrenLike,
+    ModelLike,
+    PatternResult,
+    StepLog,
+)
+from brain.patterns._callbacks import as_score, call, raised, taking
+from brain.patterns._debate import conclusion
+
+
+class Vote(BasePattern):
+    """Ask several times, and return the commonest answer or the one with the best score.
+
+    A tie goes to the earliest voter, and one that fails has no vote. `metadata["votes"]` counts
+    each key. Voters run in waves, each no larger than could settle the count, so none is asked
+    once the winner is certain. With `score` all are asked, and `metadata["scores"]` lists theirs.
+
+    Args:
+        voters: One child, which is asked `n` times, or a list.
+        n: How often the one child is asked. By default 3.
+        key: `f(answer)` gives what is counted, or None for no vote. By default it reads the last
+            `Answer:` line, or else the whole text, ignoring case.
+        score: `f(answer)` gives a number, and the highest wins.
+        max_workers: How many voters run at once. By default a whole wave.
+
+    >>> result = Vote([lambda task: "4", lambda task: "5", lambda task: "5"]).run("2 + 3?")
+    >>> result.answer, result.metadata["votes"]
+    ('5', {'4': 1, '5': 2})
+    """
+
+    def __init__(
+        self,
+        voters: ChildLike | ChildrenLike,
+        *,
+        n: int | None = None,
+        key: Callable[[str], Hashable] | None = None,
+        score: Callable[[str], Any] | None = None,
+        max_workers: int | None = None,
+        name: str | None = None,
+        model: ModelLike | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        self.voters = Child.one_or_more(voters)
+        count = len(self.voters)
+        if not count:
+            raise ConfigError("Vote needs at least one voter, but the list is empty.")
+        listed = isinstance(voters, list | tuple | Mapping)
+        self.n = checks.optional_cap("n", n) or (count if listed else 3)
+        if count not in (1, self.n):
+            raise ConfigError(f"n={n} repeats one child, but there are {count}. Leave n out.")
+        if key is not None and score is not None:
+            raise ConfigError("Vote counts by key= or ranks by score=. Give only one of them.")
+        self.key = taking("key", key, "answer")
+        self.score = taking("score", score, "answer")
+        self.max_workers = checks.optional_cap("max_workers", max_workers)
+
+    def run(self, task: str, **kwargs: Any) -> PatternResult:
+        steps = StepLog("vote_steps", **kwargs)
+        waiting = self.voters * (self.n // len(self.voters))
+        ballots: list[tuple[Any, PatternResult]] = []  # each answer with its key or score
+        while size := len(waiting) if self.score else _next_wave(_count(ballots), len(waiting)):
+            wave, waiting = waiting[:size], waiting[size:]
+            results = steps.run_all(((voter, task) for voter in wave), max_workers=self.max_workers)
+            if (failure := steps.worst(results)) and failure.stop_reason == "rejected":
+                return steps.failed(failure)
+            for result in results:
+                try:
+                    ballots.append((self._mark(result), result))
+                except Exception as error:
+                    who = "Vote: score" if self.score else "Vote: key"
+                    return raised(steps, who, error, result.answer)
+        return self._decide(steps, ballots)
+
+    def _mark(self, result: PatternResult) -> Any:
+        if not result.ok:
+            return None
+        if self.score:
+            return as_score("score", call(self.score, result.answer))
+        key = call(self.key, result.answer) if self.key else conclusion(result.answer) or None
+        hash(key)  # a key that cannot be counted is the function's failure
+        return key
+
+    def _decide(self, steps: StepLog, ballots: list[tuple[Any, PatternResult]]) -> PatternResult:
+        valid = [(mark, result) for mark, result in ballots if mark is not None]
+        if not valid:
+            failure, why = steps.worst(steps.results), "Vote: no answer could be counted."
+            if failure is None:
+                return attrs.evolve(steps.failed(why, votes={}), answer=ballots[0][1].answer)
+            return steps.failed(failure, f"{why} {steps.describe(failure)}", votes={})
+        if self.score:
+            _, winner = max(valid, key=lambda ballot: ballot[0])
+            return steps.finish(winner, scores=[score for score, _ in ballots])
+        votes, first = _count(valid), dict(reversed(valid))
+        shown = {k if self.key else _as_written(k, first[k].answer): n for k, n in votes.items()}
+        return steps.finish(first[votes.most_common(1)[0][0]], votes=shown)
+
+
+def _count(ballots: list[tuple[Any, PatternResult]]) -> Counter[Any]:
+    return Counter(key for key, _ in ballots if key is not None)
+
+
+def _next_wave(votes: Counter[Any], left: int) -> int:
+    """The fewest more votes that could make the leader certain: 0 if it is, or none are left."""
+    if not votes:
+        return (left + 1) // 2
+    counts = list(votes.values())  # in the order of their first votes, which breaks ties
+    place = counts.index(lead := max(counts))
+    to_match = max([0, *(n + 1 for n in counts[:place]), *counts[place + 1 :]])
+    # Each vote for the leader is also one fewer that its rival can get.
+    return max(0, math.ceil((to_match + left - lead) / 2))
+
+
+def _as_written(key: str, answer: str) -> str:
+    """The default key, in the case that its first voter wrote it in."""
+    start = answer.lower().rfind(key)
+    written = answer[start : start + len(key)]
+    return written if written.lower() == key else key
