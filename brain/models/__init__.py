@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from brain.models._openai_chat import OpenAIChat
     from brain.models._openai_responses import OpenAIResponses
     from brain.models._prices import Price
+    from brain.models._recorded import Recorded
 
 __all__ = [
     "Anthropic",
@@ -23,6 +24,7 @@ __all__ = [
     "OpenAIChat",
     "OpenAIResponses",
     "Price",
+    "Recorded",
     "Reply",
     "Request",
     "ToolCall",
@@ -37,6 +39,7 @@ _HOMES = {
     "OpenAIChat": "_openai_chat",
     "OpenAIResponses": "_openai_responses",
     "Price": "_prices",
+    "Recorded": "_recorded",
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+from collections.abc import Callable
 
 from brain._runtime.frame import Frame
 from brain._runtime.pattern import check_model, is_model
@@ -11,14 +12,22 @@ from brain._values.checks import install_hint
 from brain._values.messages import Model, ModelLike
 from brain.errors import ConfigError
 
+# Set by the pytest plugin, to replay whichever model a test's code asks for.
+stand_in: Callable[[ModelLike | None], Model] | None = None
+
 
 def choose_model(given: ModelLike | None, frame: Frame) -> Model:
-    """The one given; else the nearest pattern's; else `BRAIN_MODEL`; else the embedded one."""
-    if given is not None:
-        return as_model(given)
-    for above in reversed(frame.line()):
-        if is_model(own := getattr(above.pattern, "model", None)):
-            return as_model(own)  # type: ignore[arg-type]
+    """The one given; else the nearest pattern's; else the default."""
+    if given is None:
+        models = (getattr(above.pattern, "model", None) for above in reversed(frame.line()))
+        given = next((own for own in models if own is not None and is_model(own)), None)
+    if stand_in is not None:
+        return stand_in(given)
+    return default_model() if given is None else as_model(given)
+
+
+def default_model() -> Model:
+    """The one that `BRAIN_MODEL` names; else the embedded one."""
     if name := os.environ.get("BRAIN_MODEL", "").strip():
         return as_model(name)
     if _has_engine():

@@ -1,0 +1,152 @@
+"""A model whose replies are kept in a file, and come from there the next time."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from brain._runtime.frame import current_frame
+from brain._runtime.pattern import check_model
+from brain._values.checks import describe
+from brain._values.messages import ModelLike, Reply, Request
+from brain._values.plain import digest
+from brain.errors import ConfigError, ReplayError, WrongTypeError
+from brain.models._choice import as_model, default_model
+from brain.models._recording import LASTING, LOCK, Recording, Sample, as_data, as_reply, as_sample
+
+_MODES = ("auto", "replay", "record")
+
+
+class Recorded:
+    """Record each reply once, and replay it for free.
+
+    Each time this object is asked the same thing, it gives a different sample. In a notebook it
+    starts over with each cell that is run. A replayed reply has the usage that was recorded.
+
+    Args:
+        model: The model to record, or None for the default one. A replay does not touch it.
+        path: The JSON file. Several models may share one.
+        mode: `"auto"` calls the model for what is not in the file. `"replay"` never does, and
+            raises `ReplayError` with a diff. `"record"` drops this model's replies and starts anew.
+
+    >>> import tempfile
+    >>> from brain.patterns import Agent
+    >>> from brain.testing import ScriptedModel
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for model in (ScriptedModel(["Paris"]), ScriptedModel([])):
+    ...         print(Agent(model=Recorded(model, f"{folder}/replies.json")).run("Capital?"))
+    Paris
+    Paris
+    """
+
+    def __init__(
+        self, model: ModelLike | None, path: str | os.PathLike[str], mode: str = "auto"
+    ) -> None:
+        if mode not in _MODES:
+            raise ConfigError(f"mode must be one of {', '.join(_MODES)}, got {mode!r}.")
+        if not isinstance(path, str | os.PathLike):
+            raise WrongTypeError(f"path must be text or a Path, got {describe(path)}.")
+        self.model = check_model(model)
+        self.path = Path(path).expanduser().resolve()
+        self.mode = mode
+        self.name = model_name(model)
+        self._file = Recording(self.path)
+        self._progress = _Progress(must_drop=mode == "record")
+        with LOCK:
+            self._file.refresh()  # a file that is no recording is refused now
+
+    def complete(self, request: Request) -> Reply:
+        """The recorded reply, or else a new one."""
+        asked, place = as_data(self.name, request), _place()
+        key = digest(asked)
+        with LOCK:
+            sample = self._take(key, place)
+            if sample is None and self.mode == "replay":
+                raise ReplayError(self._file.why_missing(key, asked))
+        if sample is not None:
+            return as_reply(sample)
+        model = default_model() if self.model is None else as_model(self.model)
+        try:
+            reply = model.complete(request)
+        except LASTING as error:
+            self._keep(key, asked, as_sample(place, error))
+            raise
+        if isinstance(reply, Reply):
+            self._keep(key, asked, as_sample(place, reply))
+        return reply
+
+    def _take(self, key: str, place: str) -> Sample | None:
+        """A sample not yet handed out. One from the same place in the run comes first, so that
+        each branch gets its own whichever thread is quicker."""
+        self._file.refresh()
+        used = self._progress.used(key)
+        free = [s for s in self._file.samples(key) if s["id"] not in used]
+        if self._progress.must_drop or not free:
+            return None
+        sample = next((s for s in free if s["place"] == place), free[0])
+        used.add(sample["id"])
+        if sample["place"] != place and self.mode != "replay":
+            sample["place"] = place
+            self._file.save(key)
+        return sample
+
+    def _keep(self, key: str, asked: dict[str, Any], sample: Sample) -> None:
+        with LOCK:
+            self._file.refresh()
+            if (
+                self._progress.must_drop
+            ):  # only now, so that a model that is down costs no recording
+                self._file.drop(self.name)
+                self._progress.must_drop = False
+            self._progress.used(key).add(self._file.add(key, asked, sample))
+
+    def _around(self, model: ModelLike | None) -> Recorded:
+        """The same recording, at the same point, for another model object of this name."""
+        other = Recorded.__new__(Recorded)
+        vars(other).update(vars(self), model=model)
+        return other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy in another process must not drop what this one has recorded.
+        return Recorded, (self.model, self.path, "auto" if self.mode == "record" else self.mode)
+
+    def __repr__(self) -> str:
+        return f"Recorded({self.name!r}, {str(self.path)!r}, mode={self.mode!r})"
+
+
+class _Progress:
+    def __init__(self, *, must_drop: bool) -> None:
+        self.must_drop = must_drop
+        self._used: dict[str, set[str]] = {}
+        self._cell = _cell()
+
+    def used(self, key: str) -> set[str]:
+        """The ids of a request's samples that were handed out, in this notebook cell."""
+        if (cell := _cell()) != self._cell:
+            self._cell, self._used = cell, {}
+        return self._used.setdefault(key, set())
+
+
+def model_name(model: Any) -> str:
+    if isinstance(model, list | tuple):
+        return ", ".join(map(model_name, model))
+    if model is None or isinstance(model, str):
+        return model or "default"
+    return str(getattr(model, "name", None) or type(model).__name__)
+
+
+def _place() -> str:
+    frame = current_frame()
+    return (
+        digest(frame.run.record.task, frame.parent.place, frame.span.occurrence)[:8]
+        if frame
+        else ""
+    )
+
+
+def _cell() -> int | None:
+    """The number of the notebook cell that is running, if one is."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return getattr(shell, "execution_count", None)

@@ -1,0 +1,169 @@
+"""The file behind `Recorded`: indented JSON in a fixed order, with long texts a line at a time."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from brain._values.messages import Message, Reply, Request, ToolCall
+from brain._values.plain import digest, to_plain
+from brain._values.usage import Usage
+from brain.errors import ConfigError, ContextOverflowError, RefusalError
+
+FORMAT = "brain-patterns recording"
+VERSION = 1
+LOCK = threading.RLock()  # over every recording, since several objects may share a file
+# These are the model's answer to that request, and patterns act on them. Other failures pass.
+LASTING = (ContextOverflowError, RefusalError)
+_DIFF_LINES = 60
+
+Sample = dict[str, Any]
+
+
+def as_data(model: str, request: Request) -> dict[str, Any]:
+    """What makes two requests the same. Call ids and echoed payloads do not."""
+    asked = {
+        "model": model,
+        "messages": [_message(message) for message in request.messages],
+        "tools": request.tools,
+        "output": request.output,
+        "must_answer": request.must_answer,
+    }
+    return {name: to_plain(part) for name, part in asked.items() if part}
+
+
+def _message(message: Message) -> dict[str, Any]:
+    calls = [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]
+    return {message.role: _lines(message.text), **({"tool_calls": calls} if calls else {})}
+
+
+def _lines(text: str) -> str | list[str]:
+    return text.split("\n") if "\n" in text else text
+
+
+def as_sample(place: str, outcome: Reply | Exception) -> Sample:
+    if isinstance(outcome, Exception):
+        kind = next(cls for cls in LASTING if isinstance(outcome, cls))
+        return {"place": place, "error": kind.__name__, "text": _lines(str(outcome))}
+    more = {name: getattr(outcome, name) for name in ("tool_calls", "cut_off", "echo")}
+    usage = {name: n for name, n in attrs.asdict(outcome.usage).items() if n != 0}
+    extra = {name: to_plain(part) for name, part in more.items() if part}
+    return {"place": place, "text": _lines(outcome.text), **extra, "usage": usage}
+
+
+def as_reply(sample: Sample) -> Reply:
+    text = sample["text"] if isinstance(sample["text"], str) else "\n".join(sample["text"])
+    for kind in LASTING:
+        if sample.get("error") == kind.__name__:
+            raise kind(text)
+    calls = [ToolCall(**call) for call in to_plain(sample.get("tool_calls", []))]
+    usage, cut_off = Usage(**sample.get("usage", {})), sample.get("cut_off", False)
+    return Reply(text, calls, usage=usage, cut_off=cut_off, echo=sample.get("echo"))
+
+
+class Recording:
+    """The file's calls, by the digest of their request. Use it while holding `LOCK`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._calls: dict[str, dict[str, Any]] = {}
+        self._written: dict[str, str] = {}  # each call's text, so that a save encodes only one
+        self._stamp: object = None
+
+    def refresh(self) -> None:
+        """Read the file, if anything else has changed it."""
+        if (stamp := self._read_stamp()) != self._stamp:
+            self._calls, self._written = self._read() if stamp else {}, {}
+            self._stamp = stamp
+
+    def _read_stamp(self) -> object:
+        try:
+            stat = self._path.stat()
+        except FileNotFoundError:
+            return None
+        return stat.st_size and (stat.st_ino, stat.st_mtime_ns, stat.st_size)
+
+    def _read(self) -> dict[str, dict[str, Any]]:
+        try:
+            data = json.loads(self._path.read_bytes())
+            if data["format"] != FORMAT:
+                raise ValueError(data["format"])
+            if data["version"] <= VERSION:
+                return {digest(call["request"]): _checked(call) for call in data["calls"]}
+        except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+            raise ConfigError(
+                f"{self._path} is not a recording, or is damaged ({error!r:.100}), and was left as "
+                "it is. Give another path, or delete the file to record again."
+            ) from error
+        raise ConfigError(
+            f"The recording {self._path} has format version {data['version']}, and this version "
+            f"of brain-patterns reads up to {VERSION}. Upgrade brain-patterns."
+        )
+
+    def samples(self, key: str) -> list[Sample]:
+        return self._calls[key]["replies"] if key in self._calls else []
+
+    def add(self, key: str, asked: dict[str, Any], sample: Sample) -> str:
+        """Keep a sample, and give its id."""
+        replies = self._calls.setdefault(key, {"request": asked, "replies": []})["replies"]
+        replies.append({**sample, "id": _id(sample, replies)})
+        self.save(key)
+        return str(replies[-1]["id"])
+
+    def drop(self, model: str) -> None:
+        self._calls = {
+            k: call for k, call in self._calls.items() if call["request"]["model"] != model
+        }
+
+    def save(self, changed: str) -> None:
+        self._written.pop(changed, None)
+        for key in self._calls.keys() - self._written.keys():
+            # Sorted and without their ids, the replies show nothing of thread order.
+            replies = sorted(self.samples(key), key=lambda sample: sample["place"])
+            shown = [{name: s[name] for name in s if name != "id"} for s in replies]
+            self._written[key] = _text({**self._calls[key], "replies": shown})
+        calls = ",\n".join(self._written[key] for key in sorted(self._calls))
+        whole = f'{{"format": "{FORMAT}", "version": {VERSION}, "calls": [\n{calls}\n]}}\n'
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self._path.with_name(f".{self._path.name}.{os.getpid()}")
+        draft.write_bytes(whole.encode("utf-8", "backslashreplace"))
+        draft.replace(self._path)
+        self._stamp = self._read_stamp()
+
+    def why_missing(self, key: str, asked: dict[str, Any]) -> str:
+        fix = 'Record it with mode="auto", or with `pytest --brain-record`.'
+        if not self._calls:
+            return f"Nothing is recorded in {self._path}. {fix}"
+        if count := len(self.samples(key)):
+            return f"This request is made more often than the {count} in {self._path}. {fix}"
+        now = _text(asked).splitlines()
+        words = set(" ".join(now).split())
+        texts = (_text(call["request"]) for call in self._calls.values())
+        nearest = min(texts, key=lambda text: len(words ^ set(text.split())))
+        diff = list(difflib.unified_diff(nearest.splitlines(), now, "recorded", "now", lineterm=""))
+        shown = "\n".join(line[:2000] for line in diff[:_DIFF_LINES])
+        return f"This request is not in {self._path}. {fix} The nearest one differs so:\n{shown}"
+
+
+def _checked(call: dict[str, Any]) -> dict[str, Any]:
+    replies: list[Sample] = []
+    for sample in call["replies"]:
+        as_reply({**sample, "error": None})
+        replies.append({"place": "", **sample, "id": _id(sample, replies)})
+    return {"request": {"model": "", **call["request"]}, "replies": replies}
+
+
+def _id(sample: Sample, others: list[Sample]) -> str:
+    """From the reply itself, so that it is the same when the file is read again."""
+    said = digest(sample["text"], sample.get("tool_calls"))
+    return f"{said}{sum(other['id'].startswith(said) for other in others)}"
+
+
+def _text(data: Any) -> str:
+    return json.dumps(data, ensure_ascii=False, indent=1)
