@@ -65,19 +65,22 @@ def speed(data: Path, count: int) -> bool:
         match = " OR ".join(f'"{term}"' for term in terms)
         return plain.execute("SELECT text FROM t(?) ORDER BY rank LIMIT 5", (match,)).fetchall()
 
-    index = Index()
-    adding = [seconds(index.add, text) for text in texts]
-    growth = sum(adding[-(count // 5) :]) / sum(adding[: count // 5])
+    # Each pair is timed in turns, so that a busy machine slows both alike.
+    index, empty, last = Index(), Index(), count // 20
+    for text in texts[:-last]:
+        index.add(text)
+    pairs = [(seconds(index.add, text), seconds(empty.add, text)) for text in texts[-last:]]
+    growth = sum(full for full, _ in pairs) / sum(new for _, new in pairs)
 
     ours = theirs = 0.0
     questions = rng.sample(load(data, "questions"), 100)
-    for question in questions:  # in turns, so that a busy machine slows both alike
+    for question in questions:
         ours += seconds(index.search, question["task"])
         theirs += seconds(plain_search, question["task"])
     ms = 1000 / len(questions)
     print(f"\n{count:,} passages")
     print(f"query: {ours / theirs:.2f} x plain FTS5 ({ours * ms:.1f} and {theirs * ms:.1f} ms)")
-    print(f"adding: the last fifth takes {growth:.2f} x the first ({sum(adding):.0f} s in all)")
+    print(f"adding: the last {last:,} take {growth:.2f} x as long as in an empty index")
     return ours / theirs <= QUERY_RATIO and growth <= GROWTH
 
 
@@ -97,7 +100,7 @@ def main() -> int:
         met &= rows["English, hybrid"][0] >= rows["English"][0]
     for name, (top_5, first) in rows.items():
         print(f"{name}: {top_5:.1%} in the top 5, {first:.1%} first")
-    if options.passages >= 5:
+    if options.passages >= 20:
         met &= speed(options.data, options.passages)
     return 0 if met else 1
 

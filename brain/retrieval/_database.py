@@ -94,6 +94,8 @@ class Database:
             self._connection = None
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
+        if self.path is None:  # in memory, each commit slows with the number of pages
+            connection.execute("PRAGMA page_size = 16384")
         if self._is_blank(connection):
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
