@@ -140,6 +140,7 @@ def in_thread(fn: Callable[[], R], timeout: float | None = None) -> R:
         thread.join(min(_POLL, left))
     if frame is not None and stand_in is not None:
         frame.halt, stand_in.closed = frame.halt or stand_in.halt, True
+        frame.in_effect = stand_in.in_effect
     if "error" in outcome:
         raise outcome["error"]
     return outcome["value"]  # type: ignore[no-any-return]
