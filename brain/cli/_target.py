@@ -48,9 +48,9 @@ def with_model(pattern: BasePattern, model: str | None) -> BasePattern:
         return pattern
     if not isinstance(pattern, Runner):
         return Runner(pattern, model=model)
-    runner = copy.copy(pattern)  # a Runner with a store has to stay the outermost
+    runner: Any = copy.copy(pattern)  # a Runner with a store has to stay the outermost
     runner.model = model
-    return runner
+    return runner  # type: ignore[no-any-return]
 
 
 def _make_importable(folder: Path) -> None:
@@ -100,7 +100,7 @@ def _origin(name: str) -> Path | None:
     if name in sys.modules:
         return Path(getattr(sys.modules[name], "__file__", None) or "").resolve()
     spec = importlib.util.find_spec(name)
-    return spec and Path(spec.origin or "").resolve()
+    return None if spec is None else Path(spec.origin or "").resolve()
 
 
 def _described(error: BaseException) -> str:

@@ -208,8 +208,9 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
     servers = list(dict.fromkeys(remote.server for remote in remotes))
     box: dict[str, Tool[..., Any]] = {}
     for each in made:
-        if counts[each.name] > 1 and isinstance(each.function, Remote):
-            each = each.renamed(prefixed(each.name, each.function.server, servers, {*counts, *box}))
+        remote: object = each.function
+        if counts[each.name] > 1 and isinstance(remote, Remote):
+            each = each.renamed(prefixed(each.name, remote.server, servers, {*counts, *box}))
         if box.setdefault(each.name, each) is not each:
             raise ConfigError(
                 f"Two tools are named {each.name!r}. Tell them apart with {{name: function}}."

@@ -185,7 +185,8 @@ async def _all_tools(client: Client) -> list[types.Tool]:
     if client.server_capabilities.tools is None:
         return []
     tools: dict[str, types.Tool] = {}
-    cursor, seen = None, set()
+    cursor: str | None = None
+    seen: set[str | None] = set()  # the last page gives None again, and a broken server any other
     while cursor not in seen:
         seen.add(cursor)
         page = await client.list_tools(cursor=cursor)
