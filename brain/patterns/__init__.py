@@ -44,11 +44,13 @@ from brain.patterns._supervisor import Supervisor
 from brain.patterns._swarm import Swarm
 from brain.patterns._tree_of_thoughts import TreeOfThoughts
 from brain.patterns._vote import Vote
+from brain.patterns._workflow import END, Workflow
 from brain.patterns.compose import ChainStepRecord, PatternChain, PatternRouter, classify
 from brain.retrieval import Index
 from brain.tools import tool
 
 __all__ = [
+    "END",
     "HITL",
     "Agent",
     "BasePattern",
@@ -90,6 +92,7 @@ __all__ = [
     "TreeOfThoughts",
     "Usage",
     "Vote",
+    "Workflow",
     "ask_human",
     "ask_model",
     "classify",

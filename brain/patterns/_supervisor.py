@@ -19,7 +19,8 @@ from brain.patterns._author import (
 from brain.patterns._dialogue import REPAIR
 from brain.patterns._react import LAST_STEP, ReActAgent
 from brain.patterns._team import TeamLike, team
-from brain.tools._tool import Tool, tool_name
+from brain.tools._names import tool_name
+from brain.tools._tool import Tool
 
 SYSTEM = """\
 {instructions}

@@ -1,0 +1,126 @@
+import pytest
+
+from brain.errors import ConfigError
+from brain.patterns import (
+    HITL,
+    BasePattern,
+    Budget,
+    Fallback,
+    Guard,
+    PatternChain,
+    PatternResult,
+    Runner,
+    Step,
+    StepLog,
+)
+from tests.parts import Ask, Calls, Do, boom, echo_model
+
+SECRET = "the code is 4711"
+
+
+def leak(task):
+    return PatternResult(SECRET, [Step(0, text=SECRET)], 1, metadata={"raw": SECRET}, value=SECRET)
+
+
+def clean(result):
+    return "4711" not in result.answer
+
+
+def shown(result):
+    """All of a result but its trace."""
+    return f"{result.to_dict() | {'trace': None}} {result.explain()} {result.exception!r}"
+
+
+async def refuse(task):
+    return False
+
+
+@pytest.mark.parametrize(
+    ("check", "reason"),
+    [
+        (lambda task: False, "the check <lambda> failed"),
+        (lambda task: "too rude", "too rude"),
+        (boom, "the check boom raised RuntimeError: boom"),
+        (refuse, "the check refuse failed"),
+        ([lambda task: None, lambda task: True, lambda task: "third", boom], "third"),
+    ],
+)
+def test_a_refused_task_never_reaches_the_child(check, reason):
+    child = Calls()
+    result = Guard(child.step, before=check).run("x")
+    assert (result.ok, result.metadata["violations"], child) == (False, [reason], [])
+    assert reason in result.error
+
+
+def test_a_result_that_passes_is_the_childs():
+    result = Guard(leak, after=lambda result: result.value == SECRET).run("x")
+    assert (result.answer, result.value, result.metadata["raw"]) == (SECRET,) * 3
+    assert result.steps[0].text == result.children[0].answer == SECRET
+
+
+def test_warn_reports_every_violation_and_keeps_the_answer():
+    inner = Guard(leak, before=lambda task: "one", after=lambda r: "two", on_violation="warn")
+    result = Guard(inner, after=[lambda r: "three", lambda r: "four"], on_violation="warn").run("x")
+    assert (result.ok, result.answer) == (True, SECRET)
+    assert result.metadata["violations"] == ["one", "two", "three", "four"]
+
+
+@pytest.mark.parametrize("check", [clean, lambda r: int(r.answer), lambda r: f"Said {r.answer}"])
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda guard: guard,
+        Runner,
+        lambda guard: PatternChain([guard, str], stop_on_failure=False),
+        lambda guard: Fallback([guard, str]),
+    ],
+)
+def test_a_withheld_answer_is_only_in_the_trace(around, check):
+    result = around(Guard(leak, after=check)).run("x")
+    assert "4711" not in shown(result)
+    assert SECRET in [span.answer for span in result.trace.walk()]
+
+
+def test_a_withheld_result_is_a_failure_with_nothing_in_it():
+    result = Guard(leak, after=clean).run("x")
+    assert (result.ok, result.answer, result.value) == (False, "", None)
+    assert (result.steps, result.children) == ([], [])
+    assert set(result.metadata) == {"guard_steps", "violations"}
+
+
+def test_the_answer_of_a_failed_child_is_checked_too():
+    result = Guard(lambda task: PatternResult(SECRET, ok=False, error=SECRET), after=clean).run("x")
+    assert not result.ok and "4711" not in shown(result)
+
+
+def test_a_stop_before_the_checks_shows_nothing():
+    guard = Guard(PatternChain([leak, Ask()]), after=clean)
+    result = Runner(guard, model=echo_model(), budget=Budget(model_calls=0)).run("x")
+    assert result.stop_reason == "budget" and "4711" not in shown(result)
+
+
+def test_it_stays_withheld_after_a_resume_from_a_store(tmp_path):
+    def fresh():
+        pattern = Fallback([Guard(leak, after=clean), HITL()])
+        return Runner(pattern, store=tmp_path / "runs.db")
+
+    results = [fresh().run("x", run_id="r"), fresh().resume("r", "approve")]
+    results.append(fresh().run("x", run_id="r"))
+    assert [result.stop_reason for result in results] == ["suspended", "approved", "approved"]
+    assert not any("4711" in shown(result) for result in results)
+
+
+def test_a_config_error_in_a_check_reaches_the_caller():
+    with pytest.raises(ConfigError, match="must be text"):
+        Guard(str, after=lambda result: Do(str).run(result)).run("x")
+
+
+def test_any_subclass_can_withhold_its_childrens_work():
+    class Redact(BasePattern):
+        def run(self, task, **kwargs):
+            steps = StepLog("redact_steps")
+            steps.withheld = True
+            return steps.finish(steps.run(leak, task).answer.replace("4711", "****"))
+
+    result = Redact().run("x")
+    assert result.answer == "the code is ****" and "4711" not in shown(result)
