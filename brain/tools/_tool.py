@@ -204,11 +204,10 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
     pairs = tools.items() if isinstance(tools, Mapping) else ((None, each) for each in tools)
     made = list(dict.fromkeys(_as_tool(given, name) for name, given in pairs))
     counts = Counter(each.name for each in made)
-    remotes = (each.function for each in made if isinstance(each.function, Remote))
-    servers = list(dict.fromkeys(remote.server for remote in remotes))
+    functions: list[object] = [each.function for each in made]
+    servers = list(dict.fromkeys(f.server for f in functions if isinstance(f, Remote)))
     box: dict[str, Tool[..., Any]] = {}
-    for each in made:
-        remote: object = each.function
+    for each, remote in zip(made, functions, strict=True):
         if counts[each.name] > 1 and isinstance(remote, Remote):
             each = each.renamed(prefixed(each.name, remote.server, servers, {*counts, *box}))
         if box.setdefault(each.name, each) is not each:
