@@ -10,8 +10,17 @@ from typing import TypedDict
 
 import pytest
 
-from brain.patterns import HITL, Agent, ConfigError, PatternChain, PatternResult, Runner, tool
-from brain.patterns._workflow import END, Workflow
+from brain.patterns import (
+    END,
+    HITL,
+    Agent,
+    ConfigError,
+    PatternChain,
+    PatternResult,
+    Runner,
+    Workflow,
+    tool,
+)
 from tests.parts import Do, boom, echo_model
 
 

@@ -5,8 +5,7 @@ from typing import Literal
 
 import pytest
 
-from brain.patterns import ConfigError
-from brain.patterns._workflow import END, Workflow
+from brain.patterns import END, ConfigError, Workflow
 
 
 def graph(edges, **options):
@@ -168,6 +167,14 @@ def test_another_dependency_does_not_start_a_branch_or_its_sequel():
     assert course(flow.run("bill")) == "user kind+slow slower bill refund reply"
 
 
+def test_what_every_branch_needs_is_not_taken_for_a_branch():
+    flow = declared(
+        kind=lambda input: input, user=lambda: 1, a=lambda kind, user: 1, b=lambda kind, user: 1
+    )
+    flow.route(after="kind")(lambda kind: kind)
+    assert course(flow.run("b")) == "kind+user b"
+
+
 def test_a_route_may_skip_ahead_to_the_join():
     flow = declared(a=lambda: 1, extra=lambda a: 2, last=lambda a, extra=0: a + extra)
     flow.route(after="a")(lambda input: "extra" if input else "last")
@@ -196,6 +203,18 @@ def test_a_route_waits_for_the_nodes_that_it_reads():
     flow = declared(s=lambda: 1, a=lambda s: 1, b=lambda s: 1, c=lambda b: 7, z=lambda a: 1)
     flow.route(after="a")(lambda c: "z" if c == 7 else END)
     assert course(flow.run()) == "s b c a z"
+
+
+def test_a_computed_name_may_lead_into_a_cycle_or_to_an_entry():
+    flow = graph("s a>b b>a", max_steps=4).add_conditional_edge("s", lambda state: state["input"])
+    assert course(flow.run("a")) == "s a b a"
+    flow = graph("s t").set_entry("s", "t").add_conditional_edge("s", lambda state: state["input"])
+    assert course(flow.run("t")) == "s+t t"
+
+
+def test_the_keys_that_a_route_looks_up_are_not_taken_for_branches():
+    flow = graph("s a>b").add_conditional_edge("s", lambda s: s.get("b") or (s["s"] and "a"))
+    assert flow.to_dot().count("dashed") == 1
 
 
 def test_both_styles_mix():

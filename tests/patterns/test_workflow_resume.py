@@ -1,12 +1,12 @@
 """A workflow that is paused, stopped or interrupted goes on where it was."""
 
 import dataclasses
+import threading
 
 import pytest
 
-from brain.patterns import HITL, Agent, Budget, Runner, ask_human
-from brain.patterns._workflow import END, Workflow
-from tests.parts import echo_model
+from brain.patterns import END, HITL, Agent, Budget, Runner, Workflow, ask_human
+from tests.parts import Do, echo_model
 
 
 @dataclasses.dataclass
@@ -96,6 +96,17 @@ def test_a_node_or_route_that_was_interrupted_just_runs_again(tmp_path, victim):
         Runner(flow, store=tmp_path / "runs.db").run("", run_id="r")
     assert Runner(flow, store=tmp_path / "runs.db").resume("r").answer == "2"
     assert sorted(calls) == sorted(["a", "route", "b", victim])
+
+
+def test_a_timeout_stays_on_record(store):
+    release, calls = threading.Event(), []
+    slow = Do(lambda task: calls.append(task) or release.wait(10))
+    flow = Workflow().add_node("slow", slow, timeout=0.05).add_node("review", HITL())
+    runner = Runner(flow.set_entry("slow", "review"), store=store)
+    paused = runner.run("x")
+    release.set()
+    assert "'slow' timed out" in runner.resume(paused, "approve").error
+    assert len(calls) <= 1
 
 
 def test_retry_failed_runs_only_the_node_that_failed(store):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 
 from brain.errors import ConfigError
@@ -50,6 +51,7 @@ class Graph:
             self._read_routes(source, entries)
         self._read_parameters(later=True)
         self.entries = entries or self._roots()
+        self._guessed = {name for name in self.entries if not entries and self._is_decorated(name)}
         self._adopt_strays()
         self._link_parameters()
 
@@ -60,7 +62,7 @@ class Graph:
             links[source].update(targets)
         for route in routes:  # a route waits for what it reads, so its node does
             for key in route.reader.keys:
-                if key in nodes and key not in reached([route.after], links):
+                if key != route.after and key in nodes and key not in reached([route.after], links):
                     links[key].add(route.after)
         self.schedule = Schedule(links, self.entries, chosen)
 
@@ -75,7 +77,7 @@ class Graph:
                 )
 
     def _started_unasked(self, source: str, name: str) -> bool:
-        if name not in self.entries or name in self.branches[source]:
+        if name not in self._guessed or name in self.branches[source]:
             return False
         return source not in reached([name], self._triggers())
 
@@ -105,25 +107,28 @@ class Graph:
 
     def _read_routes(self, source: str, entries: list[str]) -> None:
         branches = self.branches[source]
-        before = reached([source], reverse(self._onward))
         for route in self.routes[source]:
             for label, names in (route.table or {}).items():
                 for name in names:
                     branches.setdefault(name, []).extend([] if label == name else [str(label)])
-            if route.table is not None:
-                continue
-            names = route.mentioned(self.nodes)
-            names += [
-                name
-                for name, needs in self._needs.items()
-                if source in needs and before.issuperset(needs)
-            ]
-            if route.reader.by_name and not set(names) - {END}:
-                # It computes a name, and only the nodes that nothing leads to are left to choose.
-                names += [name for name in self._unled() if name not in before]
-            for name in names:
+            for name in self._likely(route) if route.table is None else ():
                 branches.setdefault(name, [])
-        self._onward[source].update(branches.keys() - before - {END, *entries})
+        for name in branches:
+            if name != END and name not in entries and source not in reached([name], self._onward):
+                self._onward[source].add(name)
+
+    def _likely(self, route: Route) -> list[str]:
+        """The branches of a route that has no table."""
+        names = route.mentioned(self.nodes)
+        dependents = [n for n in self._onward[route.after] if route.after in self._needs[n]]
+        if not dependents and not route.reader.by_name:
+            return names
+        before = reached([route.after], reverse(self._onward))
+        names += [n for n in self.nodes if n in dependents and before.issuperset(self._needs[n])]
+        if route.reader.by_name and len(dependents) < 2 and not set(names) - {END}:
+            # It computes a name, and only the nodes that nothing leads to are left to choose.
+            names += [name for name in self._unled() if name not in before]
+        return names
 
     def _unled(self) -> list[str]:
         led = set[str]().union(*self._onward.values())
@@ -138,22 +143,25 @@ class Graph:
 
     def _adopt_strays(self) -> None:
         """A route without a table may name any node, so it is the way to those with no other."""
-        for source, routes in self.routes.items():
-            if any(route.table is None for route in routes):
-                found = reached(self.entries, self._onward)
-                if source not in found:
-                    continue
-                strays = [name for name in self.nodes if name not in found]
-                led = set[str]().union(*(self._onward[name] for name in strays))
-                for name in [name for name in strays if name not in led]:
-                    self.branches[source].setdefault(name, [])
-                    self._onward[source].add(name)
+        found = reached(self.entries, self._onward)
+        source = next((name for name in self._open() if name in found), None)
+        if source is None:
+            return
+        for name in dict.fromkeys([*self._unled(), *self.nodes]):
+            if name not in found and not self._needs[name]:
+                self.branches[source].setdefault(name, [])
+                self._onward[source].add(name)
+                found |= reached([name], self._onward)
+
+    def _open(self) -> list[str]:
+        """The nodes that have a route without a table."""
+        return [n for n, routes in self.routes.items() if any(r.table is None for r in routes)]
 
     def _link_parameters(self) -> None:
         """Decide which dependencies make a node due. None may go round a route's decision."""
         earlier = reverse(self._onward)
         choosers: dict[str, list[str]] = {name: [] for name in self.nodes}
-        after = {source: reached([source], self._onward) for source in self.branches}
+        after = functools.cache(lambda source: reached([source], self._onward))
         for source, branches in self.branches.items():
             for name in self._onward[source]:
                 if name in branches or source in self._needs[name]:
@@ -167,15 +175,13 @@ class Graph:
                 implied = set() if implied.issuperset(needs) else implied
             for need in needs:
                 by_route = need in self.routes or (
-                    choosers[name] and not any(need in after[each] for each in choosers[name])
+                    choosers[name] and not any(need in after(each) for each in choosers[name])
                 )
                 (self.reads if by_route or need in implied else self.follows)[need].append(name)
-        for source, branches in self.branches.items():
-            if any(route.table is None for route in self.routes[source]):
+        for source in self._open():
+            if unnamed := [n for n in self.reads[source] if n not in self.branches[source]]:
                 found = reached(self.entries, self._triggers())
-                for name in self.reads[source]:
-                    if name not in found:
-                        branches.setdefault(name, [])
+                self.branches[source].update({name: [] for name in unnamed if name not in found})
 
     def _triggers(self) -> dict[str, set[str]]:
         return {n: {*self.follows[n], *self.branches.get(n, ())} - {END} for n in self.nodes}

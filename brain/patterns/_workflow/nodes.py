@@ -117,7 +117,7 @@ class PatternNode:
     def job(self, task: str, state: Values, skipped: Callable[[str], bool]) -> tuple[Child, str]:
         if self.input not in state:
             raise _missing(f"The node {self.name!r}", self.input, state, "")
-        step = self.child if self.timeout is None else self._run_in_time
+        step: Any = self.child if self.timeout is None else self._run_in_time
         return Child((self.name, step)), text_of(state[self.input])
 
     def _run_in_time(self, task: str) -> PatternResult:

@@ -123,7 +123,7 @@ def _texts_in(code: CodeType, outer: Values) -> Iterator[str]:
     """The texts that `code` loads, apart from those that it only looks up or compares with."""
     ops = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
     for before, op, after in zip(ops, ops[1:], ops[2:], strict=False):
-        if after.opname in ("BINARY_SUBSCR", "COMPARE_OP") or after.argrepr == "[]":
+        if after.opname in ("BINARY_SUBSCR", "COMPARE_OP", "CONTAINS_OP") or after.argrepr == "[]":
             continue
         if before.opname in ("LOAD_ATTR", "LOAD_METHOD") and before.argval == "get":
             continue

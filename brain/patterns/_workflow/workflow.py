@@ -89,7 +89,7 @@ class Workflow(BasePattern, Generic[State]):
     def node(self, function: F, /) -> F: ...
     @overload
     def node(
-        self, *, name: str | None = None, timeout: float | None = None
+        self, /, *, name: str | None = None, timeout: float | None = None
     ) -> Callable[[F], F]: ...
     def node(
         self, function: Any = None, /, *, name: str | None = None, timeout: float | None = None

@@ -1,0 +1,62 @@
+"""A drawing of a pattern that any renderer can take: boxes, groups of them, and arrows."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterator
+from typing import Literal
+
+import attrs
+
+Shape = Literal["step", "terminal", "decision", "tool", "person"]
+
+
+@attrs.frozen
+class Node:
+    """A box. Its `id` is a plain word, and its `label` any text."""
+
+    id: str
+    label: str
+    shape: Shape = "step"
+
+
+@attrs.frozen
+class Group:
+    """A frame around nodes and other groups."""
+
+    id: str
+    label: str
+    members: list[Node | Group] = attrs.Factory(list)
+
+    def nodes(self) -> Iterator[Node]:
+        for member in self.members:
+            yield from member.nodes() if isinstance(member, Group) else [member]
+
+
+@attrs.frozen
+class Edge:
+    """An arrow between two nodes, never groups. It is dashed if a run need not take it."""
+
+    source: str
+    target: str
+    label: str = ""
+    dashed: bool = False
+
+
+@attrs.frozen
+class Diagram:
+    """The outermost group has no frame, and its label is the diagram's name."""
+
+    root: Group
+    edges: list[Edge]
+
+
+def lines_of(label: str) -> list[str]:
+    """A label's lines, with what no format can hold, such as NUL, spelt out."""
+    return [
+        "".join(ascii(c)[1:-1] if _is_unfit(c) else c for c in line) for line in label.splitlines()
+    ]
+
+
+def _is_unfit(character: str) -> bool:
+    return unicodedata.category(character) in ("Cc", "Cs") or character in "\ufffe\uffff"
