@@ -101,6 +101,13 @@ class BasePattern(abc.ABC):
 
         return pattern_tool(self, name, description)
 
+    def to_mermaid(self) -> str:
+        """What this pattern is made of, as a Mermaid flowchart. Nothing is run."""
+        from brain.display._mermaid import to_mermaid
+        from brain.display._structure import structure
+
+        return to_mermaid(structure(self))
+
     def _watched(self, task: str, kwargs: dict[str, Any]) -> Callable[[Scope], PatternResult]:
         check_task(pattern_name(self), task)
         run: Any = self.run
