@@ -22,6 +22,8 @@ from brain.models._schemas import has_descriptions, in_words
 from brain.models._wire import Json, with_instruction
 
 _FIRST_TEMPERATURE, _REPEAT_TEMPERATURE = 0.2, 0.8
+# With none, SmolLM2's template adds its own, under which it often refuses plain questions.
+_SYSTEM = Message("system", "You are a helpful assistant. Answer directly.")
 _ASKED: weakref.WeakKeyDictionary[Run, Counter[int]] = weakref.WeakKeyDictionary()
 _COUNTING = threading.Lock()
 
@@ -96,6 +98,8 @@ class Local:
         # The engine holds the model to a schema without showing it, which loses the descriptions.
         if request.output is not None and has_descriptions(request.output):
             messages = with_instruction(messages, in_words(request.output))
+        if not any(message.role == "system" for message in messages):
+            messages = [_SYSTEM, *messages]
         return self._generate(messages, settings, request.output, request.on_token)
 
     def _choose(self, request: Request, settings: Json) -> tuple[Reply, bool]:
