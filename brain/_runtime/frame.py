@@ -11,7 +11,7 @@ from typing import Any, Self
 from brain._runtime import events, outcome
 from brain._runtime.budget import Meter
 from brain._runtime.halts import Halt, Pause, Stop
-from brain._runtime.log import logger
+from brain._runtime.log import log_listeners, logger
 from brain._runtime.past import Diverged, Past
 from brain._runtime.record import Record
 from brain._runtime.scope import Scope
@@ -85,7 +85,7 @@ class Frame:
     def outermost(cls, record: Record) -> Frame:
         self = cls.__new__(cls)
         self.run, self.depth = Run(record), 0
-        self.scope = Scope((self.run.meter,), context=record.context)
+        self.scope = Scope((self.run.meter,), log_listeners(), context=record.context)
         cls.__init__(self, self, record.tree)
         return self
 
@@ -181,14 +181,14 @@ class Frame:
     def reserve(self, call: Usage) -> None:
         """Count a call before it is made, or stop if a budget has no room for it."""
         self.check()
-        with self.run.lock:
+        with self.run.lock, self.scope.shared_locks():
             for meter in self.scope.meters:
                 if (refusal := meter.refusal(call)) is not None:
                     raise meter.stop("budget", refusal)
             self._spend(call)
 
     def charge(self, cost: Usage) -> None:
-        with self.run.lock:
+        with self.run.lock, self.scope.shared_locks():
             self._spend(cost)
 
     def _spend(self, cost: Usage) -> None:

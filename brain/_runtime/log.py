@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
+
+from brain._runtime.events import Event, Listener
 
 
 @functools.cache
@@ -17,6 +20,23 @@ def logger() -> Any:
         wrapper_class=structlog.stdlib.BoundLogger,
         processors=[structlog.stdlib.filter_by_level, _add_place, _render],
     )
+
+
+def log_listeners() -> tuple[Listener, ...]:
+    """What logs each piece of work as it ends, if anyone has asked for debug logs."""
+    logging = sys.modules.get("logging")
+    return (
+        (_LogEnds(),) if logging and logging.getLogger("brain").isEnabledFor(logging.DEBUG) else ()
+    )
+
+
+class _LogEnds:
+    tokens = False
+
+    def __call__(self, event: Event) -> None:
+        if event.kind in ("end", "tool_result") and (span := event.span) is not None:
+            seconds, tokens = round(span.seconds, 6), span.usage.tokens
+            logger().debug("ended", kind=span.kind, ok=span.ok, seconds=seconds, tokens=tokens)
 
 
 def _add_place(_logger: Any, _level: str, event: Any) -> Any:

@@ -64,13 +64,13 @@ def ask_model(
         with Frame(parent, span) as frame:
             if set(map(type, messages)) != {Message}:  # not on a replay, which must stay linear
                 messages = tuple(map(_message, messages))
+            if provider := getattr(chosen, "provider", None):
+                span.details = {"provider": str(provider)}
             span.history = _history(parent, messages)
             request = Request(messages, specs, typed.schema if typed else None, must_answer)
             span.value = _call(frame, chosen, request)
             reply, problem = _read(span.value, typed)
             span.answer, span.ok, span.error = reply.text, not problem, problem and str(problem)  # type: ignore[assignment]
-            if provider := getattr(chosen, "provider", None):
-                span.details = {"provider": str(provider)}
         _check_price(parent, name, known=True)
     if problem is not None and not lenient:
         raise problem
@@ -116,7 +116,8 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
             shown = True
             frame.emit("token", text)
 
-    if frame.scope.listeners:
+    watched = any(getattr(listener, "tokens", True) for listener in frame.scope.listeners)
+    if watched:
         request = attrs.evolve(request, on_token=on_token)
     if any(meter.budget.usd is not None for meter in frame.scope.meters):
         _check_price(frame, frame.span.name, known=getattr(model, "priced", True))
@@ -134,7 +135,7 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
         )
     cost = reply.usage
     frame.charge(attrs.evolve(cost, model_calls=0) if cost.model_calls else cost)
-    if reply.text and not shown and frame.scope.listeners:
+    if reply.text and not shown and watched:
         frame.emit("token", reply.text)
     return _with_call_ids(reply, frame)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
 from brain._runtime.frame import current_frame
 from brain._runtime.pattern import check_model
+from brain._values import notebook
 from brain._values.checks import describe
 from brain._values.messages import ModelLike, Reply, Request
 from brain._values.plain import digest
@@ -148,5 +148,4 @@ def _place() -> str:
 
 def _cell() -> int | None:
     """The number of the notebook cell that is running, if one is."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return getattr(shell, "execution_count", None)
+    return getattr(notebook.shell(), "execution_count", None)

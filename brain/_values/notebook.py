@@ -1,0 +1,15 @@
+"""Whether this code runs in a notebook."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+def shell() -> Any:
+    """The IPython shell that is running, if one is. IPython is never imported for this."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
+def in_notebook() -> bool:
+    return hasattr(shell(), "kernel")

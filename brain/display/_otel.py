@@ -1,0 +1,186 @@
+"""A run as OpenTelemetry spans, under the GenAI conventions."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+import brain
+from brain._runtime.events import Event
+from brain._values.checks import import_extra
+from brain._values.messages import Message, Reply
+from brain._values.span import Span, arguments_text
+
+_OPERATIONS = {"model": "chat", "tool": "execute_tool", "retrieval": "retrieval"}
+_NAMED_BY = {
+    "chat": "gen_ai.request.model",
+    "execute_tool": "gen_ai.tool.name",
+    "retrieval": "gen_ai.data_source.id",
+    "invoke_agent": "gen_ai.agent.name",
+    "invoke_workflow": "gen_ai.workflow.name",
+}
+# The conventions' names for the providers that we name otherwise.
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+
+
+class _Open(NamedTuple):
+    span: Any
+    token: object
+    asked: list[Any]  # the tool calls of the latest reply below it that have not begun
+
+
+class OpenTelemetry:
+    """Emits a span for each pattern, model call, tool call and retrieval. Needs the `otel` extra.
+
+    They nest under the caller's own span, and spans that your tools start nest under them.
+
+    Args:
+        tracer_provider: By default the global one.
+        content: Also record prompts, replies, tool arguments, results and error messages.
+
+    >>> from brain.patterns import Runner
+    >>> Runner(str.upper, on_event=OpenTelemetry()).run("hi").answer
+    'HI'
+    """
+
+    tokens = False  # so that it does not make models stream
+
+    def __init__(self, tracer_provider: Any = None, *, content: bool = False) -> None:
+        self._trace = import_extra("opentelemetry.trace", "otel")
+        self._context = import_extra("opentelemetry.context", "otel")
+        self._tracer = self._trace.get_tracer("brain.patterns", brain.__version__, tracer_provider)
+        self._content = content
+        self._open: dict[Span | None, _Open] = {}
+
+    def __call__(self, event: Event) -> None:
+        span, parent = event.span, self._open.get(event.parent)
+        if span is None:
+            return
+        if event.kind in ("start", "tool_call") and span not in self._open:
+            self._start(span, parent, event)
+        elif event.kind in ("end", "tool_result") and span in self._open:
+            self._end(span, parent, event)
+        elif event.kind == "waiting" and parent is not None:
+            parent.span.add_event("brain.waiting", {"brain.question.id": event.data["id"]})
+
+    def _start(self, span: Span, parent: _Open | None, event: Event) -> None:
+        trace, context = self._trace, None
+        if parent is not None and not trace.get_current_span().get_span_context().is_valid:
+            context = trace.set_span_in_context(parent.span)  # a thread that has no context
+        operation = _OPERATIONS.get(span.kind, "invoke_workflow")
+        attributes = {"brain.run.id": event.run_id, "brain.path": "/".join(event.path)}
+        if span.kind == "model":
+            provider = (span.details or {}).get("provider", "custom")
+            attributes["gen_ai.provider.name"] = _PROVIDERS.get(provider, provider)
+        for call in list(parent.asked) if parent and span.kind == "tool" else ():
+            if (call.name, arguments_text(call.arguments)) == (span.name, span.task):
+                attributes["gen_ai.tool.call.id"] = call.id
+                parent.asked.remove(call)  # type: ignore[union-attr]
+                break
+        started = self._tracer.start_span(
+            f"{operation} {span.name}",
+            context,
+            trace.SpanKind.CLIENT if span.kind == "model" else trace.SpanKind.INTERNAL,
+            {"gen_ai.operation.name": operation, **attributes},
+        )
+        token = self._context.attach(trace.set_span_in_context(started))
+        self._open[span] = _Open(started, token, [])
+
+    def _end(self, span: Span, parent: _Open | None, event: Event) -> None:
+        ended, token, _ = self._open.pop(span)
+        self._context.detach(token)
+        try:
+            operation = _OPERATIONS.get(span.kind) or _pattern_operation(span)
+            ended.update_name(f"{operation} {span.name}")
+            attributes = {"gen_ai.operation.name": operation, _NAMED_BY[operation]: span.name}
+            ended.set_attributes(attributes | (_content(span) if self._content else {}))
+            if isinstance(span.value, Reply) and span.kind == "model":
+                ended.set_attributes(_reply(span.value))
+                if parent is not None:
+                    parent.asked[:] = span.value.tool_calls
+            if event.result is not None:
+                ended.set_attribute("brain.stop_reason", event.result.stop_reason)
+            if (kind := _error_type(span, event)) is not None:
+                ended.set_attribute("error.type", kind)
+                ended.set_status(
+                    self._trace.StatusCode.ERROR, span.error if self._content else kind
+                )
+        finally:
+            ended.end()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _in_another_process, (self._content,)
+
+
+def _in_another_process(content: bool) -> OpenTelemetry:
+    return OpenTelemetry(content=content)
+
+
+def _pattern_operation(span: Span) -> str:
+    """Only at its end is it known whether a pattern called a model itself."""
+    return "invoke_agent" if any(c.kind == "model" for c in span.children) else "invoke_workflow"
+
+
+def _error_type(span: Span, event: Event) -> str | None:
+    """None unless it failed. To wait for a person is no failure."""
+    result = event.result
+    paused = (
+        result.suspended if result else any(s.kind == "human" and not s.ok for s in span.walk())
+    )
+    if span.ok or (paused and span.exception is None):
+        return None
+    error = span.exception or (result and result.exception)
+    return type(error).__name__ if error else result.stop_reason if result else "_OTHER"
+
+
+def _finish_reason(reply: Reply) -> str:
+    return "length" if reply.cut_off else "tool_call" if reply.tool_calls else "stop"
+
+
+def _reply(reply: Reply) -> dict[str, Any]:
+    usage = reply.usage
+    extra = {
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+        "brain.usage.usd": usage.usd,
+    }
+    return {
+        "gen_ai.response.finish_reasons": [_finish_reason(reply)],
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        **{name: value for name, value in extra.items() if value},
+    }
+
+
+def _content(span: Span) -> dict[str, str]:
+    if span.kind == "tool":
+        return {"gen_ai.tool.call.arguments": span.task, "gen_ai.tool.call.result": span.answer}
+    if span.kind == "retrieval":
+        return {"gen_ai.retrieval.query.text": span.task}
+    reply = span.value if isinstance(span.value, Reply) else Reply(span.answer)
+    sent = [_message(message) for message in span.messages or [Message("user", span.task)]]
+    said = [{**_message(reply.message), "finish_reason": _finish_reason(reply)}]
+    return {
+        "gen_ai.input.messages": json.dumps(sent, default=str),
+        "gen_ai.output.messages": json.dumps(said, default=str),
+    }
+
+
+def _message(message: Message) -> dict[str, Any]:
+    parts: list[dict[str, Any]] = (
+        [{"type": "text", "content": message.text}] if message.text else []
+    )
+    if message.role == "tool":
+        parts = [
+            {"type": "tool_call_response", "id": message.tool_call_id, "response": message.text}
+        ]
+    parts += [
+        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+        for call in message.tool_calls
+    ]
+    return {"role": message.role, "parts": parts}

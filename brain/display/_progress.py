@@ -1,0 +1,170 @@
+"""A live tree of the run, in a terminal, a notebook or a log."""
+
+from __future__ import annotations
+
+import contextlib
+import html
+import importlib
+import itertools
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Iterable
+from typing import Any, TextIO
+
+from brain._runtime.events import Event
+from brain._values.notebook import in_notebook
+from brain.display._live_tree import Line, LiveTree, Row
+from brain.display._terminal import columns, fitted, printable
+
+_EVERY = 0.1  # seconds between redraws
+_MARKS = {"running": "…", "ok": "✓", "failed": "✗", "waiting": "?", "note": "·"}
+_ASCII_MARKS = {"running": ">", "ok": "+", "failed": "x", "waiting": "?", "note": "."}
+_ANSI = {"running": "36", "ok": "32", "failed": "31", "waiting": "33", "note": "2"}
+_CSS = {"running": "#3b82c4", "ok": "#2e9e5b", "failed": "#d9534f", "waiting": "#c98a12"}
+
+
+class Progress:
+    """Shows each run as a tree that grows, with the models' text as it arrives.
+
+    At a terminal it redraws in place on stderr, and in a notebook in the cell's output. Anywhere
+    else it writes one plain line for each piece of work that ends.
+
+    Args:
+        file: Where to write, in place of those.
+
+    >>> import sys
+    >>> from brain.patterns import Runner
+    >>> _ = Runner(str.upper, on_event=Progress(sys.stdout)).run("hi")  # doctest: +ELLIPSIS
+    ✓ Runner/upper  ...s  HI
+    ✓ Runner  ...s  HI
+    """
+
+    def __init__(self, file: TextIO | None = None) -> None:
+        self._file = file
+        self._tree = LiveTree()
+        self._lock = threading.Lock()
+        self._screen: _Terminal | _Notebook | None = None
+        self._over = threading.Event()
+
+    def __call__(self, event: Event) -> None:
+        with self._lock:
+            was_idle = not self._tree.roots
+            ended = self._tree.hear(event)
+            if was_idle and self._tree.roots:
+                self._begin()
+            if ended is None:
+                return
+            if self._screen is None:
+                self._log(ended, event)
+            elif ended.parent is None:
+                self._screen.draw(ended.lines(), final=True)
+            if not self._tree.roots:
+                self._over.set()
+
+    def _begin(self) -> None:
+        stream = self._file or sys.stderr
+        if self._file is None and in_notebook():
+            self._screen = _Notebook()
+        elif stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb":
+            self._screen = _Terminal(stream)
+        else:
+            self._screen = None
+            return
+        self._over = threading.Event()
+        threading.Thread(target=self._redraw, args=(self._over,), daemon=True).start()
+
+    def _redraw(self, over: threading.Event) -> None:
+        while not over.wait(_EVERY):
+            with self._lock, contextlib.suppress(OSError, ValueError):  # the stream was closed
+                if self._screen is not None and not over.is_set():
+                    lines = (line for root in self._tree.roots for line in root.lines())
+                    self._screen.draw(lines, final=False)
+
+    def _log(self, row: Row, event: Event) -> None:
+        if (stream := self._file or sys.stderr) is not None:
+            line = row.line()
+            parts = f"{_mark(line, stream)} {'/'.join(event.path)}", line.figures, line.text[:100]
+            text = "  ".join(" ".join(part.split()) for part in parts if part)
+            print(printable(text, stream), file=stream, flush=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Progress, ()
+
+
+def _mark(line: Line, stream: object) -> str:
+    return (_MARKS if printable("✓", stream) == "✓" else _ASCII_MARKS)[line.state]
+
+
+def _at_most(lines: Iterable[Line], count: int) -> list[Line]:
+    lines = iter(lines)
+    shown = list(itertools.islice(lines, count))
+    if more := sum(1 for _ in lines):
+        shown[-1] = Line(1, "note", f"{more + 1:,} more", "", "")
+    return shown
+
+
+def _tail(line: Line, stream: object, width: int) -> str:
+    """Of text that is still arriving, the end is the news."""
+    text = " ".join(printable(line.text, stream).split())
+    return fitted(text[::-1], width)[::-1] if line.state == "running" else fitted(text, width)
+
+
+class _Terminal:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._height = 0
+        if sys.platform == "win32":
+            os.system("")  # makes an old console understand escape codes
+
+    def draw(self, lines: Iterable[Line], *, final: bool) -> None:
+        try:
+            width, height = os.get_terminal_size(self._stream.fileno())
+        except (OSError, ValueError):
+            width, height = shutil.get_terminal_size()
+        # A line that wrapped or scrolled off could not be drawn over.
+        shown = [
+            self._text(x, (width or 80) - 1) for x in _at_most(lines, max((height or 24) - 2, 2))
+        ]
+        back = f"\x1b[{self._height}F\x1b[J" if self._height else ""
+        self._stream.write(back + "".join(f"{text}\n" for text in shown))
+        self._stream.flush()
+        self._height = 0 if final else len(shown)
+
+    def _text(self, line: Line, width: int) -> str:
+        lead = " " * min(2 * line.depth, width // 2)
+        name = fitted(printable(line.name, self._stream), width - len(lead) - 2)
+        room = width - len(lead) - 2 - columns(name)
+        figures = f"  {line.figures}" if line.figures else ""
+        rest = fitted(f"{figures}  {_tail(line, self._stream, room - len(figures) - 2)}", room)
+        mark = _mark(line, self._stream)
+        if os.environ.get("NO_COLOR"):
+            return f"{lead}{mark} {name}{rest.rstrip()}"
+        return f"{lead}\x1b[{_ANSI[line.state]}m{mark}\x1b[0m {name}\x1b[2m{rest.rstrip()}\x1b[0m"
+
+
+class _Notebook:
+    def __init__(self) -> None:
+        self._display = importlib.import_module("IPython.display")
+        self._handle: Any = self._display.display(self._bundle([]), raw=True, display_id=True)
+
+    def draw(self, lines: Iterable[Line], *, final: bool) -> None:
+        self._handle.update(self._bundle(_at_most(lines, 40)), raw=True)
+
+    def _bundle(self, lines: list[Line]) -> dict[str, str]:
+        rich, plain = [], []
+        for line in lines:
+            lead, mark, name = "  " * line.depth, _MARKS[line.state], printable(line.name)
+            rest = f"  {line.figures}  {_tail(line, None, 80)}"
+            colour = _CSS.get(line.state, "inherit")
+            plain.append(f"{lead}{mark} {name}{rest}")
+            rich.append(
+                f'{lead}<span style="color:{colour}">{mark}</span> {html.escape(name)}'
+                f'<span style="opacity:.65">{html.escape(rest)}</span>'
+            )
+        body = "\n".join(rich)
+        return {
+            "text/html": f'<pre style="line-height:1.5">{body}</pre>',
+            "text/plain": "\n".join(plain),
+        }
