@@ -7,6 +7,7 @@ from typing import Any
 
 from brain._runtime.record import Decision, Record
 from brain._values.plain import clip, snapshot
+from brain.errors import ConfigError
 
 Choices = Mapping[str, str | None]
 _FIELD_TYPES = {"text": str, "arguments": dict}
@@ -28,7 +29,7 @@ def checked(question: dict[str, Any], answer: Any) -> Any:
         f'"{name}"' if field is None else f'{{"decision": "{name}", "{field}": ...}}'
         for name, field in choices.items()
     )
-    raise ValueError(
+    raise ConfigError(
         f"{clip(repr(answer), 80)} is not a decision on {clip(question['question'], 80)!r}. "
         f"Give one of: {', '.join(forms)}."
     )
@@ -38,24 +39,24 @@ def apply(record: Record, decision: Any, answers: Mapping[str, Any] | None, by: 
     """Add the decisions to the record: all of them or, with a `ValueError`, none."""
     pending = {question["id"]: question for question in record.pending()}
     if decision is not None and answers is not None:
-        raise ValueError("Give either one decision or answers={id: decision}, not both.")
+        raise ConfigError("Give either one decision or answers={id: decision}, not both.")
     if decision is not None:
         answers = {_target(record, pending): decision}
     elif answers is not None and not isinstance(answers, Mapping):
-        raise ValueError(f"answers must be {{id: decision}}, got {type(answers).__name__}.")
+        raise ConfigError(f"answers must be {{id: decision}}, got {type(answers).__name__}.")
     new = []
     for key, answer in (answers or {}).items():
         earlier = record.decisions.get(key)
         question = earlier.question if earlier else pending.get(key)
         if question is None:
-            raise ValueError(
+            raise ConfigError(
                 f"Run {record.id!r} has no open question {key!r}. Open: {list(pending)}."
             )
         answer = record.storable(checked(question, answer), "the decision", strict=True)
         if earlier is None:
             new.append(Decision(question, answer, by))
         elif earlier.answer != answer:
-            raise ValueError(
+            raise ConfigError(
                 f"Question {key!r} was already decided as {clip(repr(earlier.answer), 80)}, "
                 "and a decision cannot be changed. Resume without one to go on."
             )
@@ -65,11 +66,11 @@ def apply(record: Record, decision: Any, answers: Mapping[str, Any] | None, by: 
 def _target(record: Record, pending: dict[str, Any]) -> str:
     """The question that a bare decision is for."""
     if len(pending) > 1:
-        raise ValueError(
+        raise ConfigError(
             f"Run {record.id!r} has {len(pending)} open questions, so say which one this is for: "
             f"answers={{id: decision}}, with ids from {list(pending)}."
         )
     # With none open, it can only be the last decision again, as after a crash.
     if known := list(pending or record.decisions):
         return known[-1]
-    raise ValueError(f"Run {record.id!r} is not waiting for a decision. Resume without one.")
+    raise ConfigError(f"Run {record.id!r} is not waiting for a decision. Resume without one.")

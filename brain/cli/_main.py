@@ -10,6 +10,9 @@ import click
 import brain
 from brain.cli._ask import ask
 from brain.cli._mcp import mcp
+from brain.cli._patterns import patterns
+from brain.cli._run import run
+from brain.cli._runs import runs
 from brain.cli._terminal import show
 from brain.errors import BrainError, ConfigError
 
@@ -43,10 +46,19 @@ def _describe(error: Exception) -> str:
 def main() -> None:
     """Run agent patterns from the shell.
 
-    The exit status is 0 on success, 1 if the run failed, 2 for wrong usage or set-up, and 130
-    after Ctrl-C.
+    The exit status is 0 on success, 1 if the run failed, 2 for wrong usage or set-up, 3 if it
+    waits for a person, and 130 after Ctrl-C.
+
+    \b
+    Examples:
+      brain ask "How do refunds work?" --docs ./handbook
+      brain run "researcher > writer" "Why is the sky blue?"
+      brain runs list --store runs.db
     """
 
 
 main.add_command(ask)
 main.add_command(mcp)
+main.add_command(patterns)
+main.add_command(run)
+main.add_command(runs)

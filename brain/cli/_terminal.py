@@ -1,21 +1,33 @@
-"""Printing text that a model or a document wrote, on any terminal."""
+"""Printing text that a model or a document wrote."""
 
 from __future__ import annotations
 
-import re
 import sys
+from collections.abc import Iterable, Sequence
 
 import click
 
-_ESCAPES = re.compile(
-    r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"  # colours and cursor moves
-    r"|(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c\n]*(?:\x07|\x1b\\|\x9c)"  # titles, links
-    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # what is left can start no sequence
-)
+from brain.display._terminal import printable
 
 
 def show(text: str = "", *, err: bool = False) -> None:
-    """Print a line with no escape codes. What the stream cannot encode is written as `\\uXXXX`."""
-    encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
-    safe = _ESCAPES.sub("", text).encode(encoding, "backslashreplace").decode(encoding)
-    click.echo(safe, err=err)
+    """Print a line with no escape codes."""
+    click.echo(printable(text, sys.stderr if err else sys.stdout), err=err)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A table at a terminal. In a pipe, a line of tab-separated cells for each row."""
+    cleaned = [[" ".join(printable(cell, sys.stdout).split()) for cell in row] for row in rows]
+    if not sys.stdout.isatty():
+        for row in cleaned:
+            click.echo("\t".join(row))
+        return
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row in cleaned:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)

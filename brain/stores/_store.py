@@ -22,7 +22,7 @@ from brain.stores._reading import reading
 from brain.stores._tables import SCHEMA, Row, Tables
 
 LEASE = 20.0
-_STATUSES = ("running", "suspended", "done", "failed", "cancelled")
+STATUSES = ("running", "suspended", "done", "failed", "cancelled")
 
 
 @attrs.frozen
@@ -59,12 +59,12 @@ class Store:
 
     def runs(self, status: str | None = None) -> list[RunInfo]:
         """The runs, oldest first; with `status`, only those that have it."""
-        if status is not None and status not in _STATUSES:
-            raise ConfigError(f"There is no status {status!r}. Use one of {', '.join(_STATUSES)}.")
+        if status is not None and status not in STATUSES:
+            raise ConfigError(f"There is no status {status!r}. Use one of {', '.join(STATUSES)}.")
         return [self._info(row, first) for row, first in self._tables.listed(status)]
 
     def _info(self, row: Row, first_entry: str) -> RunInfo:
-        with reading(f"Run {row.id!r}", self._tables.db.name):
+        with reading(f"Run {row.id!r}", self._name):
             task = Entries(Codec()).read(first_entry)["task"]
             summary = json.loads(row.summary or "{}")
             usage, pending = Usage(*summary.get("usage", ())), []
@@ -122,6 +122,10 @@ class Store:
     def _location(self) -> str:
         return self._tables.db.location
 
+    @property
+    def _name(self) -> str:
+        return self._tables.db.name
+
     def __enter__(self) -> Self:
         return self
 
@@ -129,7 +133,7 @@ class Store:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Store {self._tables.db.name}>"
+        return f"<Store {self._name}>"
 
 
 def open_store(path_or_url: str | os.PathLike[str] | Store, *, lease: float = LEASE) -> Store:

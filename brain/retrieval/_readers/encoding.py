@@ -37,6 +37,14 @@ def decode(data: bytes, declared: str | None = None) -> str:
     return "\n".join(line.rstrip(" ") for line in text.split("\n"))
 
 
+def decode_as_is(data: bytes) -> str:
+    """The text in whichever encoding it has, with nothing tidied or refused."""
+    wide = _wide_encoding(data)
+    return (
+        data.decode(wide, "replace") if wide else _narrow(data.removeprefix(codecs.BOM_UTF8), None)
+    )
+
+
 def _refuse_binary(sample: str) -> None:
     if len(_CONTROL.findall(sample)) > max(1, len(sample) // 50):
         raise UnreadableError("it is binary, not text")

@@ -1,0 +1,73 @@
+"""A suspended run's questions, put to the person at the terminal or described for later."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from typing import Any
+
+import click
+
+from brain._values.plain import to_text
+from brain.cli._terminal import show
+from brain.patterns import PatternResult
+from brain.stores import Store
+
+
+def question_text(question: dict[str, Any]) -> str:
+    shown_in_question = question["draft"] is None or "tool" in question
+    draft = "" if shown_in_question else to_text(question["draft"])
+    return "\n".join([question["question"], *(f"  | {line}" for line in draft.splitlines())])
+
+
+def list_questions(pending: list[dict[str, Any]]) -> str:
+    return "\n".join(f"[{question['id']}] {question_text(question)}" for question in pending)
+
+
+def describe_questions(result: PatternResult, target: str, store: Store | None) -> str:
+    told = f"The run waits for a person.\n{list_questions(result.pending)}\n"
+    if store is None:
+        return f"{told}To answer later, run it with --store; to answer at once, at a terminal."
+    first = result.pending[0]
+    decision = next(iter(first.get("choices") or ["YOUR_ANSWER"]))
+    command = ["brain", "runs", "resume", result.run_id, target, "--store", store._name]
+    command += ["--question", first["id"], "--decision", decision]
+    return f"{told}To go on: {shlex.join(command)}"
+
+
+def ask_at_terminal(pending: list[dict[str, Any]]) -> dict[str, Any]:
+    """The decisions by id. A question that is answered with nothing stays open."""
+    answers = {}
+    for question in pending:
+        show(f"\n{question_text(question)}", err=True)
+        if (decision := _decision(question.get("choices"))) is not None:
+            answers[question["id"]] = decision
+    return answers
+
+
+def _decision(choices: dict[str, str | None] | None) -> Any:
+    if choices is None:
+        return _line("Your answer (or Enter to leave it open)") or None
+    while typed := _line(f"{', '.join(choices)} (or Enter to leave it open)"):
+        matches = [c for c in choices if c == typed] or [c for c in choices if c.startswith(typed)]
+        if len(matches) == 1:
+            field = choices[matches[0]]
+            return {"decision": matches[0], **({field: _field(field)} if field else {})}
+        show(f"Type one of: {', '.join(choices)}.", err=True)
+    return None
+
+
+def _field(name: str) -> Any:
+    if name != "arguments":
+        return click.prompt(name.capitalize(), err=True)
+    while True:
+        try:
+            if isinstance(given := json.loads(_line("The arguments to change, as JSON")), dict):
+                return given
+        except ValueError:
+            pass
+        show('Type a JSON object, such as {"amount": 5}.', err=True)
+
+
+def _line(prompt: str) -> str:
+    return str(click.prompt(prompt, default="", show_default=False, err=True)).strip()

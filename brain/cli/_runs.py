@@ -1,0 +1,145 @@
+"""`brain runs`: looking after the runs in a store."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from brain._values.plain import clip, to_plain
+from brain.cli._questions import list_questions
+from brain.cli._run import finish, make_runner, output_options, runner_options, see_through, whoever
+from brain.cli._terminal import show, show_table
+from brain.patterns import Span
+from brain.stores import Store, open_store
+from brain.stores._store import STATUSES
+
+_MOST_SPANS = 200
+
+
+def _existing(_context: object, _parameter: object, place: str) -> Store:
+    path = place.removeprefix("sqlite:///")
+    if "://" not in path and not os.path.exists(os.path.expanduser(path)):
+        raise click.BadParameter(f"There is no store at {path}.")
+    return open_store(place)
+
+
+store_option = click.option(
+    "--store", metavar="PATH_OR_URL", required=True, callback=_existing, help="Where the runs are."
+)
+
+
+@click.group(
+    epilog="""\b
+Examples:
+  brain runs list --store runs.db --status suspended
+  brain runs show ticket-7 --store runs.db --html run.html
+  brain runs resume ticket-7 app.py:refunds --store runs.db --decision approve
+  brain runs resume ticket-7 app.py:refunds --store runs.db --decision edit --text "Hello"
+  brain runs delete ticket-7 --store runs.db"""
+)
+def runs() -> None:
+    """List, show, resume and delete stored runs."""
+
+
+@runs.command("list")
+@store_option
+@click.option("--status", type=click.Choice(STATUSES), help="Only the runs that have it.")
+@click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
+def list_runs(store: Store, status: str | None, as_json: bool) -> None:
+    """List the runs, oldest first."""
+    found = store.runs(status)
+    if as_json:
+        show(json.dumps(to_plain(found), indent=2))
+    elif not found:
+        show("There are no such runs.", err=True)
+    else:
+        show_table(
+            ("id", "status", "updated", "calls", "task"),
+            (
+                (
+                    *(run.id, run.status, f"{run.updated.astimezone():%Y-%m-%d %H:%M}"),
+                    *(str(run.usage.model_calls), clip(run.task, 60)),
+                )
+                for run in found
+            ),
+        )
+
+
+@runs.command("show")
+@click.argument("run_id")
+@store_option
+@output_options
+def show_run(run_id: str, store: Store, as_json: bool, html: Path | None) -> None:
+    """Show how a run stands: its answer or questions, its usage and its tree."""
+    result = store.load(run_id)
+    if html is not None:
+        result.save_html(html)
+    if as_json:
+        show(json.dumps(result.to_dict(), indent=2))
+        return
+    show(f"{run_id}: {result.stop_reason}; {result.usage}\n")
+    show(list_questions(result.pending) or (result.answer if result.ok else str(result.error)))
+    tree = [_span_line(span, len(path) - 1) for span, path in result.trace.paths()]
+    more = [f"... and {len(tree) - _MOST_SPANS:,} more; see --html"] * (len(tree) > _MOST_SPANS)
+    show("\n".join(["", *tree[:_MOST_SPANS], *more]))
+
+
+def _span_line(span: Span, depth: int) -> str:
+    outcome = span.answer if span.ok else f"({span.error or 'unfinished'})"
+    return f"{'  ' * depth}{clip(span.name, 40)}  {span.seconds:.1f}s  {clip(outcome, 70)}"
+
+
+@runs.command("resume")
+@click.argument("run_id")
+@click.argument("target")
+@store_option
+@click.option("--decision", help="Such as approve or reject, an answer, or a JSON object.")
+@click.option("--text", help="The text that goes with the decision, such as an edit.")
+@click.option("--question", metavar="ID", help="Which open question the decision is for.")
+@click.option("--by", metavar="NAME", help="Who decided. By default, your login.")
+@click.option("--retry-failed", is_flag=True, help="Try again the failures that it ended on.")
+@runner_options
+def resume(
+    run_id: str,
+    target: str,
+    store: Store,
+    decision: str | None,
+    text: str | None,
+    question: str | None,
+    by: str | None,
+    retry_failed: bool,
+    as_json: bool,
+    html: Path | None,
+    **settings: Any,
+) -> None:
+    """Go on with a run. TARGET is the pattern that it was started with."""
+    if decision is None and (text is not None or question is not None):
+        raise click.UsageError("--text and --question go with --decision.")
+    runner, given = make_runner(target, store, **settings), _decision(decision, text)
+    options: dict[str, Any] = {"by": by or whoever(), "retry_failed": retry_failed}
+    options |= {"decision": given} if question is None else {"answers": {question: given}}
+    finish(
+        see_through(runner, lambda: runner.resume(run_id, **options)), runner, target, as_json, html
+    )
+
+
+def _decision(decision: str | None, text: str | None) -> Any:
+    if decision is not None and decision.lstrip().startswith("{"):
+        try:
+            return json.loads(decision)
+        except ValueError as error:
+            raise click.BadParameter(f"It is not JSON: {error}.", param_hint="--decision") from None
+    return decision if text is None else {"decision": decision, "text": text}
+
+
+@runs.command("delete")
+@click.argument("run_id")
+@store_option
+def delete(run_id: str, store: Store) -> None:
+    """Remove a run and all that was kept of it."""
+    store.delete(run_id)
+    show(f"Deleted {run_id}.", err=True)
