@@ -108,6 +108,12 @@ class BasePattern(abc.ABC):
 
         return to_mermaid(structure(self))
 
+    def _repr_html_(self) -> str:
+        from brain.display._structure import structure
+        from brain.display._svg import to_html
+
+        return to_html(structure(self))
+
     def _watched(self, task: str, kwargs: dict[str, Any]) -> Callable[[Scope], PatternResult]:
         check_task(pattern_name(self), task)
         run: Any = self.run

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 
@@ -10,6 +10,10 @@ from brain._values.plain import clip, to_plain, to_text
 from brain._values.span import Span
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError, PatternError
+
+if TYPE_CHECKING:
+    import os
+    from pathlib import Path
 
 FORMAT = 1  # of `PatternResult.to_dict()`
 
@@ -149,6 +153,17 @@ class PatternResult:
             }
             for span, path in self.trace.paths()
         ]
+
+    def save_html(self, path: str | os.PathLike[str]) -> Path:
+        """Write what a notebook shows as one file that needs nothing else. Gives its path."""
+        from brain.display._html import save_html
+
+        return save_html(self, path)
+
+    def _repr_html_(self) -> str:
+        from brain.display._html import to_html
+
+        return to_html(self)
 
     def __str__(self) -> str:
         if self.ok:

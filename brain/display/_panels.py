@@ -1,0 +1,180 @@
+"""What a row opens to: the prompt and reply, the arguments, the sources, the traceback."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from brain._values.messages import Message, Reply, ToolCall
+from brain._values.plain import to_text
+from brain._values.result import PatternResult
+from brain._values.span import Span
+from brain.display._markup import count, line
+from brain.display._outline import DEEPEST, Row
+from brain.display._passages import Passage, Piece
+
+T = TypeVar("T")
+Field = tuple[str, list[Piece]]
+
+URGENT = 8  # the weight of an error or a question against other texts
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+
+
+def panel(fields: Iterable[Field]) -> list[Piece]:
+    pieces: list[Piece] = []
+    for key, content in fields:
+        pieces += [f'<div class="bp-key">{line(key, 30)}</div><div>', *content, "</div>"]
+    return ['<div class="bp-panel">', *pieces, "</div>"] if pieces else []
+
+
+def fields_of(row: Row, most: int) -> Iterator[Field]:
+    """`most` caps each list in it, such as the messages."""
+    span = row.span
+    if span.kind == "model":
+        yield from _model(span, most)
+    elif span.kind == "tool":
+        yield _field("arguments", span.task)
+        yield from _given("edited to", (span.details or {}).get("arguments"))
+        yield from _given("result", span.answer)
+    elif span.kind == "retrieval":
+        yield from _retrieval(span, most)
+    elif span.kind == "human":
+        asked = row.question or span.value or {"question": span.task}
+        yield from question_fields(asked, waiting=row.status == "waiting")
+        yield from _given("decision", span.answer)
+    else:
+        yield _field("task", span.task)
+        yield from _given("answer", span.answer)
+        if isinstance(span.value, PatternResult):
+            yield from result_fields(span.value)
+    if row.status != "waiting":
+        yield from _trouble(row)
+    if row.depth > DEEPEST:
+        yield _note("depth", f"{row.depth:,} levels down. Spans this deep are listed flat.")
+
+
+def readable(value: object) -> str:
+    """A view must not fail on a value whose own code does."""
+    try:
+        return to_text(value)
+    except Exception as error:
+        return f"<{type(value).__name__}, which raised {type(error).__name__} when shown>"
+
+
+def _field(key: str, value: object, weight: int = 1) -> Field:
+    return key, [Passage(readable(value), weight)]
+
+
+def _given(key: str, value: object, weight: int = 1) -> Iterator[Field]:
+    if value is not None and (text := readable(value)):
+        yield _field(key, text, weight)
+
+
+def _note(key: str, text: str) -> Field:
+    return key, [f'<div class="bp-note">{line(text, 200)}</div>']
+
+
+def some(
+    items: Sequence[T], most: int, noun: str, fields: Callable[[T], Iterable[Field]]
+) -> Iterator[Field]:
+    """The fields of the first and last items, and a word on those between."""
+    extra, half = len(items) - most, most // 2
+    for item in items[:half] if extra > 0 else items:
+        yield from fields(item)
+    if extra > 0:
+        yield _note("", f"… {count(extra, noun)} left out …")
+        for item in items[half + extra :]:
+            yield from fields(item)
+
+
+def result_fields(result: PatternResult) -> Iterator[Field]:
+    yield from _given("value", result.value)
+    if result.stop_reason not in ("done", "error", "suspended"):
+        yield _note("ended", str(result.stop_reason))
+    # A combinator's records of its steps say what the rows below it say.
+    told = {k: v for k, v in result.metadata.items() if not str(k).endswith("_steps")}
+    yield from _given("metadata", told or None)
+
+
+def question_fields(question: dict[str, Any], *, waiting: bool) -> Iterator[Field]:
+    weight = URGENT if waiting else 1
+    yield from _given("question", question.get("question"), weight)
+    yield from _given("draft", question.get("draft"), weight)
+    if waiting:
+        yield from _given("choices", ", ".join(map(str, question.get("choices") or ())))
+        yield from _given("id", question.get("id"))
+
+
+def _model(span: Span, most: int) -> Iterator[Field]:
+    def message(sent: Message) -> Iterator[Field]:
+        role = "tool error" if sent.is_error else sent.role
+        if sent.text or not sent.tool_calls:
+            yield _field(role, sent.text)
+        yield from calls(role, sent.tool_calls)
+
+    def calls(key: str, made: Sequence[ToolCall]) -> Iterator[Field]:
+        return some(made, min(most, 50), "tool call", lambda call: [_field(key, call_text(call))])
+
+    if span.history is None:
+        yield _note("", "Only the prompt's last message was kept.")
+        yield _field("prompt", span.task)
+    else:
+        if span.history.base is not None:
+            yield _note("earlier", "All that the call before it sent, and then:")
+        yield from some(span.history.added, most, "message", message)
+    yield from _given("reply", span.answer)
+    if isinstance(span.value, Reply):
+        yield from calls("calls", span.value.tool_calls)
+    if (usage := span.usage).tokens:
+        cached = f" ({usage.cached_tokens:,} cached)" * bool(usage.cached_tokens)
+        thought = f" ({usage.reasoning_tokens:,} reasoning)" * bool(usage.reasoning_tokens)
+        yield _note(
+            "tokens", f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out{thought}"
+        )
+
+
+def call_text(call: ToolCall) -> str:
+    return f"{call.name}({readable(call.arguments)})"
+
+
+def _retrieval(span: Span, most: int) -> Iterator[Field]:
+    def source(numbered: tuple[int, dict[str, Any]]) -> Iterator[Field]:
+        number, found = numbered
+        about = found.get("metadata") or {}
+        facts = [
+            found.get("source") or found.get("id"),
+            about.get("heading"),
+            about.get("page") is not None and f"page {readable(about['page'])}",
+            found.get("score") is not None and f"score {found['score']:.3g}",
+        ]
+        caption = line(" · ".join(readable(fact) for fact in facts if fact), 200)
+        text = Passage(readable(found.get("text")))
+        yield f"source {number}", [f'<div class="bp-caption">{caption}</div>', text]
+
+    yield _field("query", span.task)
+    if isinstance(span.value, list) and span.value:
+        yield from some(list(enumerate(span.value, 1)), most, "source", source)
+    elif span.ok:
+        yield _field("sources", span.answer) if span.answer else _note("sources", "None found.")
+
+
+def _trouble(row: Row) -> Iterator[Field]:
+    span = row.span
+    error = span.value.exception if isinstance(span.value, PatternResult) else span.exception
+    weight = URGENT if row.cause else 1
+    yield from _given("stopped" if row.status == "stopped" else "error", span.error, weight)
+    if error is not None and not any(error is child.span.exception for child in row.children):
+        yield traceback_field(error, weight)
+
+
+def traceback_field(error: BaseException, weight: int = URGENT) -> Field:
+    """Without this library's own frames, which lie between each two of the user's."""
+    report = traceback.TracebackException.from_exception(error, lookup_lines=False)
+    link: traceback.TracebackException | None = report
+    while link is not None:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_PACKAGE)]
+        link = link.__cause__ or link.__context__
+    return _field("traceback", "".join(report.format()).rstrip(), weight)
