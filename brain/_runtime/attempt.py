@@ -11,6 +11,13 @@ from brain._runtime.record import Record
 from brain._values.result import PatternResult
 from brain._values.span import DONE
 
+_IN_PROGRESS: set[Frame] = set()
+
+
+def any_in_progress() -> bool:
+    """Whether this process is working on a run, in any thread."""
+    return bool(_IN_PROGRESS)
+
 
 def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternResult:
     """Run the outermost pattern, by `call`, against what `record` has of it."""
@@ -22,11 +29,13 @@ def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternRe
     frame = Frame.outermost(record)
     try:
         try:
+            _IN_PROGRESS.add(frame)
             record.begin(frame.run.meter)
             result = call(frame)
         except Halt as halt:
             result = _halted(frame, halt)
         finally:
+            _IN_PROGRESS.discard(frame)
             if record.root is None and frame.past is not None:
                 record.tree.entries = frame.past.unreached()
     except BaseException as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable
 
@@ -42,6 +43,9 @@ UNLIMITED = Budget()
 
 class Meter:
     """What a subtree has spent, and whether it was stopped. A stop is never taken back."""
+
+    # A run's lock guards `spent`. Where several runs add to one sum, this lock guards it too.
+    shared_lock: threading.Lock | None = None
 
     def __init__(self, budget: Budget = UNLIMITED) -> None:
         self.budget = budget

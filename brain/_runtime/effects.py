@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, TypeVar
 
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.halts import Pause
 from brain._runtime.people import ask
 from brain._runtime.threads import resolved
 from brain._values.plain import digest, snapshot
@@ -29,7 +30,7 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     if parent is None:
         return resolved(fn(*args, **kwargs))  # type: ignore[no-any-return]
     name = name_of(fn)
-    span = parent.next("once", name, "", digest(args, kwargs))
+    span = parent.next("once", name, "", digest(_fixed(args), _fixed(kwargs, keywords=True)))
     if span.state == DONE:
         return replay(span)  # type: ignore[no-any-return]
     with Frame(parent, span) as frame:
@@ -39,6 +40,15 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         value = frame.run.record.storable(value, f"the value of once({name})", strict=True)
         span.value, span.ok = snapshot(value), True
     return value  # type: ignore[no-any-return]
+
+
+def _fixed(value: Any, *, keywords: bool = False) -> Any:
+    """What a resume compares of the arguments. One that `fn` may have changed counts by type."""
+    if keywords:
+        return {name: _fixed(item) for name, item in value.items()}
+    if type(value) is tuple:
+        return [_fixed(item) for item in value]
+    return value if isinstance(value, Hashable) else type(value).__name__
 
 
 def start_effect(frame: Frame, label: str, draft: Any = None) -> str | None:
@@ -56,8 +66,11 @@ def start_effect(frame: Frame, label: str, draft: Any = None) -> str | None:
         }
         decision = ask(frame, f"outcome {span.tries}", shown, by_place=True)
         if decision["decision"] == "done":
+            if frame.past is not None:
+                frame.past.excuse()
             return str(decision["text"])
-    span.state, frame.in_effect = RUNNING, True
+    # A pause inside it is its author's doing. A stop can come anywhere, so that leaves a doubt.
+    span.state, frame.enters_again = RUNNING, Pause
     span.tries += 1
     frame.write(commit=True)
     return None

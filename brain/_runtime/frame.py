@@ -67,7 +67,7 @@ class Frame:
     handover: Any = INHERIT
     progress: Callable[[], PatternResult] | None = None  # what to show if the span is halted
     conversation: tuple[History | None, tuple[Message, ...] | None] | None = None
-    in_effect = False  # whether this attempt has started the span's effect
+    enters_again: type[Halt] | tuple[()] = ()  # what may unwind its effect and leave no doubt
     in_place = True  # whether its name is part of `place`
 
     def __init__(self, parent: Frame, span: Span) -> None:
@@ -87,6 +87,7 @@ class Frame:
         self.run, self.depth = Run(record), 0
         self.scope = Scope((self.run.meter,), log_listeners(), context=record.context)
         cls.__init__(self, self, record.tree)
+        del self.parent  # a cycle would hold the store's connection until a collection
         return self
 
     def _recall(self) -> None:
@@ -108,7 +109,7 @@ class Frame:
     def line(self) -> list[Frame]:
         """The frames from the outermost pattern's down to this one."""
         frames, frame = [], self
-        while frame.parent is not frame:
+        while frame.span.kind != "run":
             frames.append(frame)
             frame = frame.parent
         return frames[::-1]
@@ -169,6 +170,15 @@ class Frame:
                 _take_over(span, twin)
             self.span.entries.append(span)
         return span
+
+    def short_of_record(self, error: BaseException | None = None) -> Stop | None:
+        """The stop that is due if recorded work is left that can no longer be reached."""
+        try:
+            if self.past is not None:
+                self.past.check_all_reached(error)
+        except Diverged as change:
+            return self._diverged(change)
+        return None
 
     def _diverged(self, change: Diverged) -> Stop:
         where = f"In {' > '.join(self.path)}" if self.path else "At its start"
@@ -236,7 +246,9 @@ class Frame:
             CURRENT.reset(self._token)
             self.closed = True
         if isinstance(error, Halt):
-            self.halt = self.parent.halt = error
+            self.halt = error
+            if not (isinstance(error, Stop) and error.meter in self.meters):
+                self.parent.halt = error
         if error is not None and error is not raised:
             raise error
         return error is None
@@ -247,11 +259,9 @@ class Frame:
             self.run.meter.stop("cancelled", "The run was interrupted.")  # Ctrl-C, or an exit
         elif self.halt is not None and not isinstance(error, Stop):
             error = self.halt
-        elif error is None and self.past is not None:
-            try:
-                self.past.check_all_reached()
-            except Diverged as change:
-                error = self._diverged(change)
+        elif not isinstance(error, Halt | ConfigError):
+            # To raise short of the record is another course too, and must not be kept as a failure.
+            error = self.short_of_record(error) or error
         if self.past is not None:
             self.span.entries += self.past.unreached()  # paid for, and needed by the next resume
         return error
@@ -284,7 +294,7 @@ class Frame:
         span.ok, span.error = False, outcome.error_text(error)
         if isinstance(error, Exception) and not isinstance(error, ConfigError):
             span.state, span.exception = DONE, error
-        elif isinstance(error, Halt) and span.state == RUNNING and self.in_effect:
+        elif span.state == RUNNING and isinstance(error, self.enters_again):
             span.state = HALTED
         if span.kind != "pattern":
             return error
@@ -292,7 +302,9 @@ class Frame:
             span.value = outcome.failure(error)
             return error
         span.value = self._so_far(error)
-        if isinstance(error, Stop) and error.meter in self.meters:
+        # Cancelled because its parent is unwinding, as by asyncio.gather, it has not finished.
+        unwinding = error.reason == "cancelled" and self.parent.halt is not None
+        if isinstance(error, Stop) and error.meter in self.meters and not unwinding:
             span.state, self.halt = DONE, None
             return None
         return error

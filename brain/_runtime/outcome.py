@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import Any
 
+import attrs
+
 from brain._values.plain import snapshot
 from brain._values.result import PatternResult
 from brain._values.span import DONE, Span
-from brain.errors import RejectedError
+from brain.errors import PatternError, RejectedError
 
 
 def total(span: Span) -> None:
@@ -27,17 +29,40 @@ def conclude(span: Span, given: PatternResult, run_id: str) -> None:
     )
     if not result.ok and result.stop_reason in ("error", "done"):
         # A rejection is final also through a subclass that passes on only "it failed".
-        rejected = result.children and result.children[-1].stop_reason == "rejected"
-        rejected = rejected or isinstance(result.exception, RejectedError)
-        result.stop_reason = "rejected" if rejected and span.state == DONE else "error"
+        rejected = span.state == DONE and _ends_on_rejection(span, result)
+        result.stop_reason = "rejected" if rejected else "error"
     if span._withheld:
         result.children = []
     span.value = result
     span.answer, span.ok, span.error = result.answer, result.ok, result.error
 
 
+def _ends_on_rejection(span: Span, result: PatternResult) -> bool:
+    """By its exception, or by its last child or set of parallel children."""
+    error = result.exception
+    last = next((e for e in reversed(span.entries) if e.kind == "pattern" or e.patterns()), None)
+    spans = [] if last is None else [last] if last.kind == "pattern" else last.patterns()
+    causes = [each.value for each in spans] + [isinstance(error, PatternError) and error.result]
+    return isinstance(error, RejectedError) or any(
+        c and c.stop_reason == "rejected" for c in causes
+    )
+
+
 def copy(result: PatternResult) -> PatternResult:
     """A result that its receiver may change without changing the record."""
+    if type(result) is not PatternResult:
+        return _copy_subclass(result)
+    return _copy(result)
+
+
+def _copy_subclass(result: PatternResult) -> PatternResult:
+    own = object.__new__(type(result))
+    state = attrs.asdict(result, recurse=False) | attrs.asdict(_copy(result), recurse=False)
+    own.__setstate__(getattr(result, "__dict__", {}) | state)
+    return own
+
+
+def _copy(result: PatternResult) -> PatternResult:
     return PatternResult(
         result.answer,
         list(result.steps),

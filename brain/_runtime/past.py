@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 
 from brain._values.plain import clip
-from brain._values.span import DONE, OPEN, Span
+from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
 
 
 class Diverged(Exception):
@@ -29,25 +29,33 @@ class Past:
 
     def take(self, span: Span, by_place: bool, own_thread: bool) -> Span | None:
         """The recorded twin of `span`, or None if it is new work."""
+        head = self._ordered[0] if self._ordered and not by_place else None
+        alike = head is not None and (head.kind, head.name) == (span.kind, span.name)
+        if head is not None and alike and _same_input(head, span):
+            return self._ordered.popleft()
         group = self._loose.get(_group(span), deque())
         for entry in group:
-            if (by_place and own_thread) or _same_input(entry, span):
+            if _same_input(entry, span):
                 group.remove(entry)
                 return entry
-        if by_place or not self._ordered:
+        if by_place and own_thread and group:
+            return group.popleft()
+        if head is None or not own_thread:
             return None
-        entry = self._ordered[0]
-        alike = (entry.kind, entry.name) == (span.kind, span.name)
-        # With another input but nothing done yet, there is nothing to contradict.
-        if alike and (_same_input(entry, span) or (own_thread and not _has_work(entry))):
+        if alike and not _has_work(head):  # another input, but nothing done yet to contradict
             return self._ordered.popleft()
-        if not own_thread:
-            return None
-        raise Diverged(f"it now reaches {_label(span)} where the record has {_label(entry)}")
+        raise Diverged(f"it now reaches {_label(span)} where the record has {_label(head)}")
 
-    def check_all_reached(self) -> None:
+    def excuse(self) -> None:
+        """What is left need not be reached."""
+        while self._ordered:
+            entry = self._ordered.popleft()
+            self._loose.setdefault(_group(entry), deque()).append(entry)
+
+    def check_all_reached(self, error: BaseException | None = None) -> None:
         if self._ordered:
-            raise Diverged(f"it now ends before {_label(self._ordered[0])}")
+            how = "ends" if error is None else f"raises {clip(repr(error))}"
+            raise Diverged(f"it now {how} before {_label(self._ordered[0])}")
         for (kind, _), group in self._loose.items():
             if kind == "branch" and group and group[0].entries:
                 raise Diverged(f"it now ends without {_label(group[0].entries[0])}")
@@ -91,14 +99,24 @@ def reopen_failures(span: Span) -> list[Span]:
     """
     changed = []
     for entry in reversed(span.entries):
-        if _failed(entry) and entry.kind == span.entries[-1].kind:
+        failed = _failed(entry) and entry.kind == span.entries[-1].kind
+        built_on = not failed or _has_success(entry)
+        if failed:
             changed += reopen_failures(entry)
             if entry.state == DONE and entry.kind not in ("fork", "branch"):
-                entry.state, entry.exception, entry.loose = OPEN, None, span.kind != "run"
+                timed_out = (entry.details or {}).get("timed_out")  # it may have taken effect
+                entry.state, entry.exception = RUNNING if timed_out else OPEN, None
+                entry.loose = span.kind != "run" and not built_on
                 changed.append(entry)
-        elif span.kind != "fork":
+        if built_on and span.kind != "fork":
             break
     return changed
+
+
+def _has_success(span: Span) -> bool:
+    """Whether anything at or below it worked, may have, or was put to a person."""
+    own = span.ok or span.kind == "human" or span.state in (RUNNING, HALTED)
+    return own or any(_has_success(entry) for entry in span.entries)
 
 
 def _failed(span: Span) -> bool:

@@ -15,7 +15,7 @@ from brain._runtime.budget import Meter
 from brain._runtime.outcome import open_questions
 from brain._values.result import PatternResult
 from brain._values.span import Span
-from brain.errors import RunBusyError
+from brain.errors import ConfigError, RunBusyError
 
 
 @attrs.frozen
@@ -49,6 +49,13 @@ class Record:
 
     def pending(self) -> list[dict[str, Any]]:
         return open_questions(self.root, self.decisions) if self.root else []
+
+    def check_task(self, task: str) -> None:
+        if task != self.task:
+            raise ConfigError(
+                f"Run {self.id!r} already exists with another task. Give a new run_id, or the "
+                "same task to go on with that run."
+            )
 
     @contextlib.contextmanager
     def owned(self) -> Iterator[None]:

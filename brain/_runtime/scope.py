@@ -48,6 +48,14 @@ class Scope:
         times = (meter.time_left() for meter in self.meters)
         return min((left for left in times if left is not None), default=None)
 
+    def shared_locks(self) -> contextlib.AbstractContextManager[object]:
+        """Hold the meters that other runs add to as well."""
+        with contextlib.ExitStack() as held:
+            for meter in self.meters:
+                if meter.shared_lock is not None:
+                    held.enter_context(meter.shared_lock)
+            return held.pop_all()
+
     @contextlib.contextmanager
     def waking(self, wake: Callable[[], object]) -> Iterator[None]:
         """Have `wake` called, from any thread, if this work is cancelled meanwhile."""

@@ -40,6 +40,8 @@ def parallel_map(
     with Frame(parent, parent.next("fork", "", "")) as fork:
         # Each branch has its place before any starts, so that timing changes nothing.
         spans = [fork.next("branch", str(i), "", by_place=True) for i in range(len(items))]
+        if (changed := fork.short_of_record()) is not None:
+            raise changed
 
         def branch(index: int) -> Any:
             with Frame(fork, spans[index]) as frame:
@@ -140,7 +142,6 @@ def in_thread(fn: Callable[[], R], timeout: float | None = None) -> R:
         thread.join(min(_POLL, left))
     if frame is not None and stand_in is not None:
         frame.halt, stand_in.closed = frame.halt or stand_in.halt, True
-        frame.in_effect = stand_in.in_effect
     if "error" in outcome:
         raise outcome["error"]
     return outcome["value"]  # type: ignore[no-any-return]

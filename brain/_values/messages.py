@@ -46,6 +46,8 @@ class Message:
     tool_call_id: str | None = None
     is_error: bool = False
     echo: dict[str, Any] | None = attrs.field(default=None, repr=False)
+    # It comes from a `Conversation`, which keeps it, so that no run's store needs to.
+    _remembered: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)
 
 
 @attrs.frozen

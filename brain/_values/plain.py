@@ -7,6 +7,7 @@ import datetime
 import enum
 import json
 import math
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import attrs
 
 _MAX_DEPTH = 100
+_ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
 
 
 def fields_of(value: object) -> dict[str, Any] | None:
@@ -106,8 +108,9 @@ def _describe(value: Any) -> str:
         # Its own text would be only an address.
         names = [name for name in dir(value) if not name.startswith("_")]
         own = [n for n in names if n in getattr(value, "__dict__", getattr(cls, "__slots__", ()))]
-        return f"{cls.__name__}({', '.join(f'{n}={getattr(value, n, None)!r}' for n in own)})"
-    return str(value)
+        text = f"{cls.__name__}({', '.join(f'{n}={getattr(value, n, None)!r}' for n in own)})"
+        return _ADDRESS.sub(">", text)
+    return _ADDRESS.sub(">", str(value))  # it would differ in each process
 
 
 def _decode(data: bytes | bytearray) -> str:
@@ -116,7 +119,7 @@ def _decode(data: bytes | bytearray) -> str:
             return data.decode()
     except UnicodeDecodeError:
         pass
-    return f"<{len(data)} bytes of binary data>"
+    return f"<{len(data)} bytes of binary data, hash {digest(data.hex())[:12]}>"
 
 
 def clip(text: str, limit: int = 140) -> str:

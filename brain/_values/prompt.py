@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from brain.errors import ConfigError, WrongTypeError
 
@@ -33,9 +34,13 @@ class Prompt:
             raise ConfigError(f"This prompt has no field {{{unknown[0]}}}. It may use: {known}.")
         self.template = template
 
-    def fill(self, **fields: str) -> str:
-        """The template with its fields replaced, in one pass."""
-        filled = Filled(_FIELD.sub(lambda match: fields[match[1]], self.template))
+    def fill(self, wording: Mapping[str, str] | None = None, /, **fields: str) -> str:
+        """The template with its fields replaced, in one pass.
+
+        Fields given in `wording` count as part of the template, so a resume lets them change.
+        """
+        values = {**wording, **fields} if wording else fields
+        filled = Filled(_FIELD.sub(lambda match: values[match[1]], self.template))
         filled.fields = fields
         return filled
 

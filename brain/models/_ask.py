@@ -149,6 +149,8 @@ def _slots(frame: Frame) -> Iterator[None]:
             while not slot.acquire(timeout=0.05):
                 frame.check()
             held.append(slot)
+        if held:  # a model that is made of other model calls must not wait for itself
+            frame.scope = attrs.evolve(frame.scope, slots=())
         yield
     finally:
         for slot in held:

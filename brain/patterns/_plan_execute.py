@@ -146,12 +146,11 @@ class PlanExecute(BasePattern):
         if not isinstance(self.planner.target, BasePattern):
             return task + progress
         tools = "".join(f"- {tool.name}: {tool.description}\n" for tool in self.tools.values())
-        return self.plan_prompt.fill(
-            task=task,
-            max_steps=str(self.max_steps - len(done)),
-            tools=tools and f"\nThe steps can use these tools:\n{tools}",
-            progress=progress,
-        )
+        settings = {
+            "max_steps": str(self.max_steps - len(done)),
+            "tools": tools and f"\nThe steps can use these tools:\n{tools}",
+        }
+        return self.plan_prompt.fill(settings, task=task, progress=progress)
 
     def _execute(
         self, steps: StepLog, task: str, plan: list[PlanStep], done: Done, round: int, stop: bool

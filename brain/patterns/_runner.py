@@ -77,7 +77,7 @@ class Runner(BasePattern):
         self._unfinished = _Unfinished()
 
     def run(
-        self, task: str, *, run_id: str | None = None, context: Any = None, **kwargs: Any
+        self, /, task: str, *, run_id: str | None = None, context: Any = None, **kwargs: Any
     ) -> PatternResult:
         """Run the pattern.
 
@@ -139,6 +139,11 @@ class Runner(BasePattern):
                 self._adopt(journal, context)
                 call.kwargs = journal.kwargs
                 return attempt(journal, call)
+        if (waiting := self._unfinished.waiting.get(run_id)) is not None:
+            waiting.check_task(call.task)
+            with waiting.owned():
+                self._adopt(waiting, context)
+                return self._unfinished.note(waiting, attempt(waiting, call))
         record = Record(run_id, call.task, call.kwargs)
         self._adopt(record, context)
         return self._unfinished.note(record, attempt(record, call))
@@ -188,14 +193,14 @@ class _Unfinished:
 
     def __init__(self) -> None:
         self._known: weakref.WeakValueDictionary[str, Record] = weakref.WeakValueDictionary()
-        self._waiting: dict[str, Record] = {}
+        self.waiting: dict[str, Record] = {}
 
     def note(self, record: Record, result: PatternResult) -> PatternResult:
-        self._waiting.pop(record.id, None)
+        self.waiting.pop(record.id, None)
         if result._record is not None:
             self._known[record.id] = record
             if result.pending and record.named:
-                self._waiting[record.id] = record
+                self.waiting[record.id] = record
         return result
 
     def find(self, run_id: str) -> Record:

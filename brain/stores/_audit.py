@@ -32,9 +32,8 @@ class Audit:
         details = span.details or {}
         tries, event = self._calls.get(span.number, (0, {}))
         # A call that goes on after a pause is the same call. One that is tried again is another.
-        if event.get("outcome") != "paused" and (
-            event.get("outcome") != "unknown" or tries != span.tries
-        ):
+        same_try = event.get("outcome") == "unknown" and tries == span.tries
+        if "refused" in details or not (same_try or event.get("outcome") == "paused"):
             event = {"event": "tool", "at": moment(at).isoformat(), "tool": span.name}
             self.events.append(event)
         self._calls[span.number] = span.tries, event
@@ -45,6 +44,8 @@ class Audit:
 def _outcome(span: Span, details: dict[str, Any]) -> str:
     if span.state != DONE:
         return "paused" if span.state == HALTED else "unknown"
+    if details.get("timed_out"):
+        return "unknown"
     if span.ok:
         return "ran"
     return str(details.get("refused") or ("failed" if span.own.tool_calls else "invalid"))
@@ -53,6 +54,12 @@ def _outcome(span: Span, details: dict[str, Any]) -> str:
 def _decision(decision: Decision) -> dict[str, Any]:
     question = decision.question
     answer = decision.answer if "choices" in question else {"decision": decision.answer}
-    event = {"event": "decision", "at": moment(decision.at).isoformat(), "by": decision.by}
+    event: dict[str, Any] = {
+        "event": "decision",
+        "at": moment(decision.at).isoformat(),
+        "by": decision.by,
+    }
     event |= {name: question[name] for name in ("id", "question", "draft")}
+    if decision.at >= question.get("expires_at", float("inf")):
+        event["expired"] = True
     return to_plain({**event, **answer, **event})  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ of texts; long texts, and any that begin with `@`, are written that way. An obje
 from __future__ import annotations
 
 import base64
+import collections
 import datetime
 import decimal
 import enum
@@ -16,6 +17,7 @@ import math
 import pathlib
 import re
 import uuid
+import zoneinfo
 from collections.abc import Callable
 from typing import Any
 
@@ -114,6 +116,10 @@ class Codec:
         cls = type(value)
         if isinstance(value, enum.Enum):
             return {"$": "enum", "class": self._name(cls), "v": self.encode(value.value, key)}
+        if isinstance(value, collections.Counter):
+            return {"$": "counter", "v": self._encode_dict(value, key)}
+        if isinstance(value, datetime.datetime) and (zone := getattr(value.tzinfo, "key", None)):
+            return {"$": "zoned", "v": [self.text(value.isoformat()), self.text(zone)]}
         if isinstance(value, dict):
             return self._encode_dict(value, key)
         if isinstance(value, list):
@@ -189,6 +195,10 @@ class Codec:
                 return _COLLECTIONS[kind](_hashable(item) for item in value)
             case "dict":
                 return {_hashable(name): item for name, item in value}
+            case "counter":
+                return collections.Counter(value)
+            case "zoned":
+                return _zoned(datetime.datetime.fromisoformat(value[0]), value[1])
             case "table":
                 names = self.decode(data["columns"])
                 return [dict(zip(names, row, strict=True)) for row in value]
@@ -204,6 +214,13 @@ class Codec:
             case "span":
                 return Span.from_dict(value)
         raise ValueError(f"unknown kind {kind!r}")
+
+
+def _zoned(moment: datetime.datetime, zone: str) -> datetime.datetime:
+    try:
+        return moment.astimezone(zoneinfo.ZoneInfo(zone))
+    except zoneinfo.ZoneInfoNotFoundError:  # the same instant, on a machine that lacks the zone
+        return moment
 
 
 def _is_clean(text: str) -> bool:

@@ -11,6 +11,7 @@ that is written again replaces its earlier state. A span is an array, to keep st
 
 from __future__ import annotations
 
+import itertools
 import json
 import time
 from collections.abc import Iterator
@@ -121,7 +122,13 @@ class Entries:
         base = self._history_numbers.get(history.base) if history.base else None
         messages = history.messages() if base is None else history.added
         self._remember(history)
-        return [base, self.codec.encode(list(map(message_row, messages)), "messages")]
+        rows = []
+        for remembered, group in itertools.groupby(messages, lambda m: m._remembered):
+            if remembered:
+                rows.append(["system", f"({len(list(group))} messages from the agent's memory)"])
+            else:
+                rows += map(message_row, group)
+        return [base, self.codec.encode(rows, "messages")]
 
     def _read_history(self, base: int | None, rows: list[list[Any]]) -> History:
         added = tuple(map(read_message, rows))

@@ -10,19 +10,19 @@ from typing import Any
 from brain.errors import BrainError
 from brain.stores._classes import class_name
 
-_PLAIN = (str, int, float, bool, type(None))
+_PLAIN = (str, int, float, bool, bytes, type(None))
 _NOTE = "Traceback of the recorded failure (most recent call last):"
 
 
 def parts_of(error: BaseException) -> dict[str, Any]:
-    """Another library's error may hold a request with its headers, so only scalars are kept."""
+    """Another library's error may hold a request with its headers, so no dict or object is kept."""
     ours = isinstance(error, BrainError)
-    state = {name: value for name, value in vars(error).items() if ours or type(value) in _PLAIN}
+    state = {name: value for name, value in vars(error).items() if ours or _is_plain(value)}
     state.pop("__notes__", None)
     arguments = error.args
     if isinstance(error, OSError) and error.filename is not None:
         arguments = (error.errno, error.strerror, str(error.filename), None, error.filename2)
-    whole = all(type(argument) in (*_PLAIN, bytes) for argument in arguments)
+    whole = all(_is_plain(argument) for argument in arguments)
     notes = [note for note in getattr(error, "__notes__", ()) if str(note).startswith(_NOTE)]
     lines = [
         f"  {module}, line {line}, in {frame.f_code.co_name}"
@@ -31,9 +31,8 @@ def parts_of(error: BaseException) -> dict[str, Any]:
     ]
     return {
         "class": class_name(type(error)),
-        "classes": [
-            class_name(cls) for cls in type(error).__mro__ if _can_stand_in(cls, state, error)
-        ],
+        "classes": [class_name(cls) for cls in type(error).__mro__ if issubclass(cls, Exception)],
+        "partial": not whole or bool(set(vars(error)) - {*state, "__notes__"}),
         "message": str(error),
         "args": list(arguments) if whole else [str(error)],
         "state": state,
@@ -41,11 +40,16 @@ def parts_of(error: BaseException) -> dict[str, Any]:
     }
 
 
-def _can_stand_in(cls: type, kept: dict[str, Any], error: BaseException) -> bool:
-    """Not a class that words its message from attributes that were not kept."""
-    own_wording = isinstance(cls.__str__, types.FunctionType)
-    lost = set(vars(error)) - {*kept, "__notes__"}
-    return issubclass(cls, Exception) and not (own_wording and lost)
+def _is_plain(value: object) -> bool:
+    items = value if type(value) in (list, tuple) else [value]
+    return all(type(item) in _PLAIN for item in items)  # type: ignore[attr-defined]
+
+
+def _worded(cls: type, message: str) -> type:
+    """A class whose own wording would need attributes that were not kept."""
+    return type(
+        cls.__name__, (cls,), {"__str__": lambda self: message, "__module__": cls.__module__}
+    )
 
 
 def rebuilt_error(parts: dict[str, Any], find: Callable[[str], type | None]) -> Exception:
@@ -57,7 +61,10 @@ def rebuilt_error(parts: dict[str, Any], find: Callable[[str], type | None]) -> 
             continue
         base: Any = next(each for each in cls.__mro__ if each.__module__ == "builtins")
         arguments = parts["args"] if name == parts["class"] else [parts["message"]]
+        own_wording = isinstance(cls.__str__, types.FunctionType)
         try:
+            if own_wording and (parts.get("partial") or name != parts["class"]):
+                cls = _worded(cls, parts["message"])
             made = base.__new__(cls, *arguments)
             base.__init__(made, *arguments)
         except TypeError:  # it cannot be made from plain arguments

@@ -19,7 +19,7 @@ from brain._runtime.record import Decision, Record
 from brain._values.result import PatternResult
 from brain._values.span import DONE, Span
 from brain._values.usage import NOTHING
-from brain.errors import ConfigError, RunBusyError, StoreError, WrongTypeError
+from brain.errors import RunBusyError, StoreError, WrongTypeError
 from brain.stores import _owner
 from brain.stores._codec import Codec, dumps
 from brain.stores._entries import Entries
@@ -41,11 +41,12 @@ class Journal(Record):
         self.store = tables.db.location
         self.under_runner = True
         self._tables = tables
+        self._warn = _Warner()
         self._entries = Entries(Codec(self._warn))
         self._parents: dict[int, int] = {}
-        self._seen: set[Span] = set()  # written in this attempt
+        self._kept: dict[int | None, object] = {}  # how each unfinished span stands in the store
+        self._commits = 0
         self._unwritten: dict[Span, None] = {}
-        self._warned: dict[int, object] = {}
         self._lock = threading.RLock()
         self._owner_name = ""
         self._meter = Meter()
@@ -56,6 +57,7 @@ class Journal(Record):
         self.row, self._entries = row, Entries(Codec(self._warn))
         bodies = self._tables.entries(row)
         self._parents = read_into(self, self._entries, bodies, self._tables.db.name, visit)
+        self._kept = {span.number: _standing(span) for span in _all(self.tree)}
         if self.is_cancelled:
             self.final = self.result()
         return self
@@ -103,21 +105,15 @@ class Journal(Record):
                     threading.Thread(target=self._watch, args=(done,), daemon=True).start()
                 if not is_new:
                     self.read(row)
-                    self._check_start(start)
+                if not is_new and start is not None:
+                    self.check_task(start[0])
+                    self.kwargs |= start[1]
                 yield
             finally:
                 done.set()
                 self._release()
         finally:
             _owner.retire(owner)
-
-    def _check_start(self, start: tuple[str, dict[str, Any]] | None) -> None:
-        if start is not None and start[0] != self.task:
-            raise ConfigError(
-                f"Run {self.id!r} already exists with another task. Give a new run_id, or the "
-                "same task to go on with that run."
-            )
-        self.kwargs |= start[1] if start else {}
 
     def _watch(self, done: threading.Event) -> None:
         """Keep the lease, and stop the run soon after it is cancelled or taken over."""
@@ -160,7 +156,7 @@ class Journal(Record):
         if self._outcome is None and self.row.finished and self.root and self.root.state != DONE:
             self._outcome = "running", 0, ""  # its failures were reopened by an owner that died
         self._tables.release(self.row, self._owner_name, self._outcome)
-        if len(self._seen) > _BURST:
+        if self._commits > _BURST:
             self._tables.db.compact()
 
     def begin(self, meter: Meter) -> None:
@@ -177,13 +173,13 @@ class Journal(Record):
         with self._lock:
             parent = 0
             for span in line:
-                is_new = span.number is None
                 if span.number is None:
                     span.number = len(self._parents) + 1
                     self._parents[span.number] = parent
-                changed = span is line[-1] or span not in self._seen
-                if is_new or (changed and span.kind not in ("fork", "branch")):
-                    self._seen.add(span)
+                # A resume enters every unfinished span again, and most it leaves as they were.
+                standing = _standing(span)
+                if standing != self._kept.get(span.number) or len(line) == 1:
+                    self._kept[span.number] = standing
                     self._unwritten[span] = None
                 parent = span.number
             if commit:
@@ -191,6 +187,7 @@ class Journal(Record):
 
     def rewrite(self, spans: list[Span]) -> None:
         self._unwritten |= dict.fromkeys(spans)
+        self._kept |= {span.number: _standing(span) for span in spans}
         if spans:
             self._commit([])
 
@@ -200,7 +197,7 @@ class Journal(Record):
                 raise self._lost.again()
             spans = [(span, self._parents[span.number or 0]) for span in self._unwritten]
             self._unwritten = {}
-            position = self._entries.count
+            position, self._commits = self._entries.count, self._commits + 1
             try:
                 body = self._entries.later(spans, decisions)
                 if not self._tables.append(self.row, self._owner_name, position, body):
@@ -230,22 +227,16 @@ class Journal(Record):
         codec = Codec(refuse if strict else self._warn)
         return codec.decode(codec.encode(value, where))
 
-    def _warn(self, value: object, key: str) -> None:
-        if id(value) not in self._warned:  # each pattern above it may pass the same one on
-            self._warned[id(value)] = value
-            kind = type(value).__name__
-            logger().warning(f"The store keeps only the repr of {key}", key=key, type=kind)
-
     def end(self, result: PatternResult | None, error: BaseException | None) -> None:
         root = self.root
         finished = root is not None and root.state == DONE
         stop = {"stop_reason": result.stop_reason, "error": result.error} if result else {}
         if result is not None and result.ok:
             status = "done"
-        elif result is not None and result.stop_reason == "cancelled":
-            status = "cancelled"
         elif self.pending():
             status = "suspended"
+        elif result is not None and result.stop_reason == "cancelled":
+            status = "cancelled"
         elif result is None and not isinstance(error, Exception):
             status = "running"  # Ctrl-C leaves it as a crash does
         else:
@@ -257,3 +248,30 @@ class Journal(Record):
         if self._unwritten:
             with contextlib.suppress(Stop):  # `_release` raises what lies behind it
                 self._commit([])
+
+
+def _standing(span: Span) -> object:
+    """What a resume reads of a span, beside the outcome that it gets when it is DONE."""
+    if span.kind in ("fork", "branch"):
+        return ()
+    return span.state, span.task, span.basis, span.loose, span.tries, span.own, span.details
+
+
+def _all(span: Span) -> Iterator[Span]:
+    stack = list(span.entries)
+    while stack:
+        yield (span := stack.pop())
+        stack += span.entries
+
+
+class _Warner:
+    """Warns once of each value, though every pattern above it may pass the same one on."""
+
+    def __init__(self) -> None:
+        self._warned: dict[int, object] = {}
+
+    def __call__(self, value: object, key: str) -> None:
+        if id(value) not in self._warned:
+            self._warned[id(value)] = value
+            kind = type(value).__name__
+            logger().warning(f"The store keeps only the repr of {key}", key=key, type=kind)

@@ -85,8 +85,9 @@ class Store:
         """The decisions and tool calls of a run, in order, as JSON data.
 
         Each has `event` and `at`. A `"decision"` has `by`, the question's `id`, `question` and
-        `draft`, and `decision` with any `text` or `arguments`. A `"tool"` has `tool`, `arguments`
-        and an `outcome`: `ran`, `failed`, `denied`, `rejected`, `invalid`, `paused` or `unknown`.
+        `draft`, and `decision` with any `text` or `arguments`; `expired` marks one that came too
+        late and counted as a rejection. A `"tool"` has `tool`, `arguments` and an
+        `outcome`: `ran`, `failed`, `denied`, `rejected`, `invalid`, `paused` or `unknown`.
         """
         Journal(self._tables, run_id).read(self._row(run_id), audit := Audit())
         return audit.events

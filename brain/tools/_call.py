@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from brain._runtime.effects import start_effect
 from brain._runtime.frame import Frame
+from brain._runtime.halts import Halt
 from brain._runtime.log import logger
 from brain._runtime.people import ask
 from brain._runtime.threads import TimedOut, in_thread, resolved
-from brain._values.plain import clip, digest, snapshot, to_plain, to_text
+from brain._values.plain import clip, snapshot, to_plain, to_text
 from brain._values.result import PatternResult
 from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text
 from brain._values.usage import TOOL_CALL
@@ -26,24 +27,26 @@ def call_tool(parent: Frame, tool: Tool[..., Any], given: Any, *, from_model: bo
 
     A model's arguments are checked, and it gets text back. Python code passes and gets objects.
     """
-    task = arguments_text(given)
-    span = parent.next("tool", tool.name, task, None if from_model else digest(given))
+    shown = given if from_model else _shown(parent, given)
+    span = parent.next("tool", tool.name, arguments_text(shown))
     if span.state == DONE:
         if span.exception is not None:
             raise span.exception
         return span
     with Frame(parent, span) as frame:
         frame.announce()
+        span.details = {k: v for k, v in (span.details or {}).items() if k == "arguments"} or None
         arguments = _allowed(frame, tool, tool.parameters.check(given) if from_model else given)
         if span.state == OPEN:
             frame.reserve(TOOL_CALL)
         value: Any = None
         if tool.idempotent:
-            span.state, frame.in_effect = RUNNING, True
+            span.state, frame.enters_again = RUNNING, Halt
         else:
-            value = start_effect(frame, _label(tool, arguments), to_plain(arguments, to_text))
+            shown = _shown(frame, arguments)
+            value = start_effect(frame, _label(tool, shown), shown)
         if value is None:
-            value = _execute(tool, arguments)
+            value = _execute(span, tool, arguments)
         if from_model and isinstance(value, PatternResult):
             value = value.raise_for_error().answer
         span.answer, span.ok = to_text(value), True
@@ -52,9 +55,17 @@ def call_tool(parent: Frame, tool: Tool[..., Any], given: Any, *, from_model: bo
     return span
 
 
-def _label(tool: Tool[..., Any], arguments: dict[str, Any]) -> str:
-    shown = (f"{name}={to_plain(value, to_text)!r}" for name, value in arguments.items())
-    return f"{tool.name}({', '.join(shown)})"
+def _shown(frame: Frame, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments as a person and a store get them. The run's context is for neither."""
+    context = frame.scope.context
+    return {
+        name: "<context>" if value is context and context is not None else to_plain(value, to_text)
+        for name, value in arguments.items()
+    }
+
+
+def _label(tool: Tool[..., Any], shown: dict[str, Any]) -> str:
+    return f"{tool.name}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
 def _allowed(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
@@ -65,10 +76,10 @@ def _allowed(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> d
         return arguments
     if not frame.in_run:
         raise ConfigError(f"{tool.name} needs approval, so call it inside a pattern's run().")
-    plain, problem = to_plain(arguments, to_text), ""
+    plain, problem = _shown(frame, arguments), ""
     while True:
         shown = {
-            "question": f"{problem}Allow {_label(tool, arguments)}?",
+            "question": f"{problem}Allow {_label(tool, plain)}?",
             "draft": plain,
             "choices": _CHOICES,
             "tool": tool.name,
@@ -86,7 +97,7 @@ def _allowed(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> d
         except ToolError as error:
             problem = f"The edit was not used. {error} "
             continue
-        frame.span.details = {"arguments": to_plain(edited, to_text)}
+        frame.span.details = {"arguments": _shown(frame, edited)}
         _verdict(frame, tool, edited)
         return edited
 
@@ -113,13 +124,14 @@ def _verdict(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> s
     return strictest
 
 
-def _execute(tool: Tool[..., Any], arguments: dict[str, Any]) -> Any:
+def _execute(span: Span, tool: Tool[..., Any], arguments: dict[str, Any]) -> Any:
     args, kwargs = tool.parameters.spread(arguments)
     if tool.timeout is None:
         return resolved(tool.function(*args, **kwargs))
     try:
         return in_thread(lambda: resolved(tool.function(*args, **kwargs)), tool.timeout)
     except TimedOut:
+        span.details = {**(span.details or {}), "timed_out": True}
         raise ToolError(
             f"{tool.name} timed out after {tool.timeout:g} seconds. It may still take effect."
         ) from None

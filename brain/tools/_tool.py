@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+from brain._runtime.attempt import any_in_progress
 from brain._runtime.effects import name_of
 from brain._runtime.frame import any_frame, current_frame
 from brain._runtime.pattern import BasePattern
@@ -79,6 +80,11 @@ class Tool(Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         frame = current_frame()
+        if frame is None and self.approval and any_in_progress():
+            raise ConfigError(
+                f"{self.name} needs approval, and this thread is not in a run that could ask for "
+                f"it. Start threads with parallel_map(), or call {self.name}.function on purpose."
+            )
         if frame is None:
             return self.function(*args, **kwargs)
         bound = inspect.signature(self.function).bind(*args, **kwargs)

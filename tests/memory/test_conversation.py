@@ -11,7 +11,7 @@ from brain.stores import open_store
 from brain.testing import ScriptedModel, ToolCall
 from tests.memory.sample import SAMPLES, TURN
 from tests.parts import Calls, Do, echo_model
-from tests.stores.raw import sql
+from tests.stores.raw import dump, sql
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])
@@ -121,3 +121,13 @@ def test_a_newer_format_is_refused(store):
 def test_the_wrong_kind_of_memory_is_explained():
     with pytest.raises(ConfigError, match="as_tools"):
         Agent(memory=SemanticMemory())
+
+
+def test_stored_runs_do_not_each_keep_the_conversation_again(store):
+    chat = Conversation(store)
+    runner = Runner(Agent(memory=chat), model=echo_model(), store=store)
+    results = [runner.run(f"the distinct text of turn {n}.") for n in range(5)]
+    assert dump(store).count('"the distinct text of turn 0."') == 1
+    assert len(results[-1].trace.children[0].children[0].messages) == 9
+    stored = open_store(store).load(results[-1].run_id).trace.children[0].children[0]
+    assert stored.messages[0].text == "(8 messages from the agent's memory)"

@@ -9,6 +9,7 @@ from brain.patterns import (
     Step,
     classify,
     current_run,
+    parallel_map,
     tool,
 )
 from brain.patterns.compose import ChainStepRecord, PatternChain, PatternRouter
@@ -138,6 +139,11 @@ def test_a_route_that_raises_is_named():
         lambda child: PatternRouter({"a": Runner(child)}, lambda task: "a"),
         lambda child: Do(lambda task: child.run(task).raise_for_error()),
         lambda child: Do(lambda task: PatternResult(ok=child.run(task).ok)),
+        lambda child: Do(
+            lambda task: PatternResult(
+                ok=parallel_map(lambda p: p.run(task), [child, Do(str)])[0].ok
+            )
+        ),
     ],
 )
 def test_a_rejection_is_final_at_any_depth(wrap):

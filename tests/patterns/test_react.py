@@ -138,7 +138,7 @@ class Order:
     [
         (None, "None"),
         ("héllo".encode(), "héllo"),
-        (b"\x89PNG\0", "<5 bytes of binary data>"),
+        (b"\x89PNG\0", "<5 bytes of binary data, hash 2a585feef7ca>"),
         ({"città": {1}}, '{"città": [1]}'),
         (pd.DataFrame({"n": range(100)}), "n\n" + "".join(f"{n}\n" for n in range(100))),
         (Order(), "Order(total=5)"),

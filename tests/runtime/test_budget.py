@@ -136,3 +136,8 @@ def test_max_concurrency_holds_through_nested_fan_outs():
 def test_a_senseless_budget_is_refused(limits):
     with pytest.raises(ConfigError, match=next(iter(limits))):
         Budget(**limits)
+
+
+def test_a_model_made_of_model_calls_does_not_wait_for_itself():
+    outer = ScriptedModel(lambda messages: ask_model("inner", model=echo_model()).text)
+    assert Runner(Agent(), model=outer, max_concurrency=1).run("x").answer == "<inner>"

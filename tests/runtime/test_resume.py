@@ -1,5 +1,6 @@
 """Resuming within one process."""
 
+import asyncio
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -21,9 +22,11 @@ from brain.patterns import (
     current_run,
     once,
     parallel_map,
+    tool,
 )
 from brain.testing import ScriptedModel, ToolCall
 from tests.parts import Ask, Calls, Do, boom, echo_model
+from tests.stores.victims import wait_for
 
 
 def test_finished_work_is_not_done_again():
@@ -194,3 +197,65 @@ def test_another_course_stops_before_any_new_effect_and_says_where(changed, wher
     with pytest.raises(ChangedCodeError, match=f"In Runner > PatternChain > Do, .*{where}"):
         raise stopped.exception
     assert original.resume(stopped).answer == "paid!"
+
+
+def test_once_may_change_a_list_that_it_is_given():
+    ledger = []
+    pattern = Do(lambda task: (once(list.append, ledger, 10), ask_human("Go on?")))
+    assert pattern.resume(pattern.run("x"), "yes").ok and ledger == [10]
+
+
+def test_a_removed_model_call_does_not_give_its_reply_to_the_next():
+    def runner(*prompts):
+        body = Do(lambda task: [ask_model(prompt).text for prompt in prompts][-1] + ask_human("?"))
+        return Runner(body, model=echo_model())
+
+    assert runner("draft").resume(runner("sort", "draft").run("x"), "!").answer == "<draft>!"
+
+
+def test_a_sibling_that_gather_cancelled_at_a_pause_is_run_on_resume():
+    naps = [3600, 0]
+
+    async def both(task):
+        slow = Do(lambda task: current_run().sleep(naps.pop(0)) or "rested")
+        late = Do(lambda task: wait_for(lambda: len(naps) < 2) or ask_human("Go on?"))
+        return " ".join(map(str, await asyncio.gather(late.arun(task), slow.arun(task))))
+
+    runner = Runner(both)
+    paused = runner.run("x")
+    wait_for(lambda: all(span.error for span in paused.trace.walk()))
+    assert runner.resume(paused, "yes").answer == "yes rested"
+
+
+def test_running_a_waiting_id_again_goes_on_with_it():
+    calls = Calls()
+    runner = Runner(PatternChain([calls.step, HITL()]))
+    assert runner.run("x", run_id="r").pending == runner.run("x", run_id="r").pending
+    assert calls == ["x"]
+    with pytest.raises(ConfigError, match="another task"):
+        runner.run("y", run_id="r")
+
+
+def test_an_approval_binds_to_bytes_and_not_to_addresses():
+    class Order:
+        def __init__(self):
+            self.lines = [object()]
+
+    def runner(data):
+        send = tool(lambda data, order: "sent", name="send", approval=True)
+        return Runner(Do(lambda task: send(data, Order())))
+
+    assert runner(b"\0pay 9999").resume(runner(b"\0pay 0010").run("x"), "approve").suspended
+    assert runner(b"\0pay 0010").resume(runner(b"\0pay 0010").run("x"), "approve").ok
+
+
+def test_a_thread_that_has_lost_the_run_cannot_skip_an_approval():
+    paid = Calls()
+
+    def body(task):
+        with ThreadPoolExecutor(1) as pool:
+            return list(pool.map(tool(paid.step, approval=True), "a"))
+
+    with pytest.raises(ConfigError, match="parallel_map"):
+        Do(body).run("x")
+    assert paid == []

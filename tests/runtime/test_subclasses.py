@@ -141,3 +141,12 @@ def test_kwargs_reach_each_child_that_takes_them():
     options = {"suffix": "?", "round": 7, "key": [], "handover": 1}
     assert PatternChain([Decorated(), Probe(), Plain()]).run("a", **options).answer == "A?"
     assert seen == options
+
+
+def test_a_subclass_of_the_result_keeps_its_type_and_fields():
+    @attrs.define
+    class Rated(PatternResult):
+        stars: int = 0
+
+    result = Do(lambda task: Rated("good", stars=5)).run("x")
+    assert (type(result), result.stars, result.trace.answer) == (Rated, 5, "good")

@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,9 +15,12 @@ from brain.patterns import (
     Debate,
     Parallel,
     PatternChain,
+    PlanExecute,
     ReActAgent,
     Runner,
+    ask_human,
     current_run,
+    once,
     tool,
 )
 from brain.stores import open_store
@@ -230,3 +234,107 @@ def test_a_closed_stream_leaves_a_run_that_resumes(store):
             break
     wait_for(lambda: open_store(store).runs("cancelled"))
     assert runner.resume("r").answer == "<<<x>>>"
+
+
+def test_retrying_leaves_a_failure_that_a_fallback_has_built_on(store):
+    effects, card_works = [], []
+
+    @tool
+    def card(task):
+        return effects.append("card") if card_works else boom(task)
+
+    bank = PatternChain([tool(lambda task: effects.append("bank"), name="bank"), HITL(), boom])
+    first = PatternChain([card])
+    runner = Runner(Do(lambda t: r if (r := first.run(t)).ok else bank.run(t)), store=store)
+    runner.run("x", run_id="r")
+    card_works.append(True)
+    assert runner.resume("r", retry_failed=True).suspended
+    assert not runner.resume("r", "approve").ok
+    assert "boom" in runner.resume("r", retry_failed=True).error and effects == ["bank"]
+
+
+def test_retrying_gives_each_of_several_equal_calls_its_own_result(store):
+    outcomes = iter([1, 2, None, 4])
+    take = tool(lambda: next(outcomes) + 0, name="take")
+    runner = Runner(Do(lambda task: [take(), take(), take()]), store=store)
+    assert runner.resume(runner.run("x"), retry_failed=True).answer == "[1, 2, 4]"
+
+
+def test_retrying_a_tool_that_timed_out_asks_first(store):
+    go_on, calls = threading.Event(), Calls()
+    slow = tool(lambda task: (calls.step(task), go_on.wait(30)), name="slow", timeout=0.05)
+    runner = Runner(slow, store=store)
+    runner.run("x", run_id="r")
+    go_on.set()
+    assert open_store(store).audit("r")[0]["outcome"] == "unknown"
+    assert runner.resume("r", retry_failed=True).suspended
+    assert runner.resume("r", {"decision": "done", "text": "sent"}).answer == "sent"
+    assert calls == ["x"]
+
+
+def test_a_tool_that_a_budget_stopped_midway_is_not_run_again_unasked(store):
+    paid = Calls()
+
+    @tool
+    def refund(task):
+        return Ask().run(once(paid.step, "inner") and paid.step(task)).answer
+
+    Runner(refund, model=echo_model(), store=store, budget=Budget(model_calls=0)).run(
+        "x", run_id="r"
+    )
+    larger = Runner(refund, model=echo_model(), store=store)
+    assert larger.resume("r").suspended
+    assert larger.resume("r", {"decision": "done", "text": "paid"}).answer == "paid"
+    assert paid == ["inner", "x"]
+
+
+def test_a_body_that_now_raises_short_of_its_record_can_be_mended(store):
+    runner = Runner(Do(lambda task: current_run().context.upper() + ask_human("Go?")), store=store)
+    runner.run("x", run_id="r", context="a")
+    assert "raises AttributeError" in runner.resume("r", "!").error
+    assert runner.resume("r", context="a").answer == "A!"
+
+
+def test_a_missing_branch_is_noticed_before_any_branch_goes_on(store):
+    paid = Calls()
+    branches = [PatternChain([HITL(), tool(paid.step)]), str.upper]
+    Runner(Parallel(branches), store=store).run("x", run_id="r")
+    stopped = Runner(Parallel(branches[:1]), store=store).resume("r", "approve")
+    assert (type(stopped.exception), paid) == (ChangedCodeError, [])
+
+
+def test_a_tools_docstring_may_change_under_a_paused_plan(store):
+    def runner(description):
+        pay = tool(Calls().step, approval=True, description=description)
+        return Runner(PlanExecute(tools=[pay]), model=model, store=store)
+
+    model = ScriptedModel(["- Pay", ToolCall("step", {"task": "a"}), "Paid", "Done"])
+    runner("Old").run("x", run_id="r")
+    assert runner("New").resume("r", "approve").answer == "Done"
+
+
+def test_the_context_given_to_a_tool_is_not_stored(store):
+    look = tool(lambda user, query: query, name="look", approval=True)
+    runner = Runner(Do(lambda task: look(current_run().context, task)), store=store)
+    user = {"key": "sk-secret"}
+    assert runner.resume(runner.run("x", context=user), "approve", context=user).answer == "x"
+    assert "sk-secret" not in dump(store)
+
+
+def test_a_stream_left_at_a_question_leaves_a_run_that_waits(store):
+    nap = Do(lambda task: current_run().sleep(3600))
+    for event in Runner(Parallel([HITL(), nap]), store=store).stream("x"):
+        if event.kind == "waiting":
+            break
+    wait_for(lambda: open_store(store).runs("suspended"))
+    assert open_store(store).prune(0) == 0
+
+
+def test_answering_questions_one_by_one_does_not_write_the_others_again(tmp_path):
+    def size(count):
+        runner = Runner(Parallel([HITL()] * count), store=tmp_path / f"{count}.db")
+        for question in runner.run("x", run_id="r").pending:
+            runner.resume("r", answers={question["id"]: "approve"})
+        return len(dump(str(tmp_path / f"{count}.db")))
+
+    assert size(24) < 4.5 * size(6)

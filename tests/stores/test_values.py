@@ -9,8 +9,10 @@ import json
 import os
 import pathlib
 import random
+import subprocess
 import sys
 import uuid
+import zoneinfo
 
 import attrs
 import msgspec
@@ -122,6 +124,13 @@ def test_values_come_back_as_their_types(store):
         assert seen[-5].size == 1
 
 
+def test_a_counter_and_a_time_zone_keep_their_behaviour(store):
+    noon = datetime.datetime(2026, 3, 28, 12, tzinfo=zoneinfo.ZoneInfo("Europe/Zurich"))
+    for counter, moment in through(store, [collections.Counter("aab"), noon]):
+        assert counter.most_common(1) == [("a", 2)]
+        assert (moment + datetime.timedelta(1)).isoformat() == "2026-03-29T12:00:00+02:00"
+
+
 def test_the_first_attempt_sees_what_a_resume_will(store):
     assert list(map(type, through(store, collections.OrderedDict(a=1)))) == [dict, dict]
 
@@ -171,6 +180,8 @@ def test_another_object_in_a_result_is_kept_as_its_repr_with_one_warning(store, 
         AuthError("bad key", 401),
         json.JSONDecodeError("bad", "{", 0),
         UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"),
+        subprocess.CalledProcessError(1, ["ls", "-l"]),
+        subprocess.CalledProcessError(1, [pathlib.Path("ls")]),
         ExceptionGroup("both", [ValueError()]),
     ],
     ids=lambda error: type(error).__name__,
@@ -191,7 +202,7 @@ def test_a_recorded_exception_reads_and_is_caught_the_same(store, error):
     paused = Runner(Do(body), store=store).run("x")
     Runner(Do(body), store=store).resume(paused, "yes")
     assert str(seen[1]) == str(error) and "sk-123" not in dump(store)
-    assert isinstance(error, ExceptionGroup) or type(seen[1]) is type(error)
+    assert isinstance(error, ExceptionGroup) or isinstance(seen[1], type(error))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,6 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 import brain
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.halts import Halt
 from brain._runtime.threads import TimedOut
 from brain.errors import ConfigError, ToolError
 from brain.tools._mcp.address import Address
@@ -89,10 +88,6 @@ class Connection:
             raise self._failed(f"has stopped, so {tool} was not called.") from None
         try:
             result: types.CallToolResult = self._wait(future, inbox, timeout, frame)
-        except Halt:
-            assert frame is not None
-            frame.in_effect = False  # as after a crash: a resume must not simply call it again
-            raise
         except TimedOut:
             raise self._error(f"timed out after {timeout:g} seconds on {tool}. {_UNSURE}") from None
         except (ConnectionClosedError, _Ended) as error:
