@@ -25,20 +25,14 @@ from brain.patterns._team import TeamLike, roster, team, transcript
 CONTRIBUTE = """\
 Problem:
 {task}
-
-The shared board:
 {board}
-
 You are {name}. Add what you can that is not on the board yet. If it has all that is needed, \
 give the whole answer. If you have nothing to add, reply with the one word PASS."""
 
 CONTROL = """\
 Problem:
 {task}
-
-The shared board:
 {board}
-
 The experts:
 {experts}
 
@@ -125,7 +119,7 @@ class Blackboard(BasePattern):
 
     def _case(self, controller: Child, task: str, board: list[dict[str, str]]) -> str:
         if is_function(controller):
-            return f"{task}\n\n{_shown(board)}"
+            return f"{task}\n{_shown(board)}".rstrip()
         experts = roster(self.descriptions)
         return self.controller_prompt.fill(task=task, board=_shown(board), experts=experts)
 
@@ -147,4 +141,4 @@ class Blackboard(BasePattern):
 
 
 def _shown(board: list[dict[str, str]]) -> str:
-    return transcript((entry["expert"], entry["text"]) for entry in board)
+    return transcript("The shared board", ((entry["expert"], entry["text"]) for entry in board))

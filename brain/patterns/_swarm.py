@@ -23,17 +23,14 @@ from brain.patterns._callbacks import is_function
 from brain.patterns._team import TeamLike, roster, team, transcript
 
 TURN = """\
-You are {name}, one of a team. You may hand over to:
+You are {name}, one of a team. If another should go on after you, end your reply with a line \
+"HANDOFF: " and one of these names:
 {others}
 
 Request:
 {task}
-
-Work so far:
 {work}
-
-Do your part. To hand over, end with a line "HANDOFF: " and a name from the list. \
-Otherwise give the whole answer to the request."""
+Do your part. Unless you hand over, give the whole answer to the request."""
 
 DISPATCH = """\
 Choose who should take this request first.
@@ -107,7 +104,8 @@ class Swarm(BasePattern):
         for round in range(1, self.max_handoffs + 2):
             steps.metadata["path"] = [*(who for who, _ in work), name]
             others = roster(self.descriptions, without=name)
-            brief = self.prompt.fill(name=name, others=others, task=task, work=transcript(work))
+            so_far = transcript("Work so far", work)
+            brief = self.prompt.fill(name=name, others=others, task=task, work=so_far)
             if not (result := steps.run(agents[name], brief, round=round)).ok:
                 return steps.failed(result)
             text, wanted = _read(result.answer, list(agents))

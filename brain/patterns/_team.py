@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -42,9 +43,11 @@ def roster(descriptions: Mapping[str, str], without: str | None = None) -> str:
     )
 
 
-def transcript(entries: Iterable[tuple[str, str]]) -> str:
+def transcript(title: str, entries: Iterable[tuple[str, str]]) -> str:
     """What each member wrote, under its name."""
-    return "\n\n".join(f"## {name}\n{text}" for name, text in entries if text) or "(nothing yet)"
+    written = "\n\n".join(f"## {name}\n{text}" for name, text in entries if text)
+    # With no entries there is no section: a small model would copy a placeholder as its own work.
+    return written and f"\n{title}:\n{written}\n"
 
 
 def _is_described(entry: object) -> bool:
@@ -54,6 +57,8 @@ def _is_described(entry: object) -> bool:
 def _description(child: Child) -> str:
     """The first paragraph of its instructions, or of a docstring that its user wrote."""
     target = child.target
+    while isinstance(target, functools.partial):
+        target = target.func
     text = getattr(target, "description", None) or getattr(target, "instructions", None)
     is_ours = isinstance(target, BasePattern) and type(target).__module__.startswith("brain.")
     if not isinstance(text, str) or not text:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,7 @@ Reply as {"score": ...}."""
 
 _THOUGHTS = {"thoughts": {"type": "array", "items": {"type": "string"}}}
 _SCORE = {"score": {"type": "number"}}
+_WHOLE_THOUGHTS = r'[^{]*\{\s*"thoughts"\s*:\s*\[(?:[\s,]*"(?:[^"\\]|\\.)*+")*'
 _UNSCORED = 0.5  # a reply with no score beats a path known to be poor, and no other
 
 Path = tuple[str, ...]
@@ -185,7 +187,8 @@ class _Ask(BasePattern):
         self.schema = {"type": "object", "properties": fields, "required": list(fields)}
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
-        text = ask_model(task, output=self.schema, lenient=True).text
+        reply = ask_model(task, output=self.schema, lenient=True)
+        text = _whole_part(reply.text) if reply.cut_off else reply.text
         return PatternResult(text, [Step(0, text=text)], 1)
 
 
@@ -200,6 +203,13 @@ def _role(name: str, given: Any, fields: dict[str, Any]) -> Child | Function:
         raise WrongTypeError(
             f"{name} must be a model, a pattern or f(task, thoughts), got {checks.describe(given)}."
         ) from None
+
+
+def _whole_part(reply: str) -> str:
+    """A reply that hit the token limit, without the thought that it was in the middle of."""
+    if listed := re.match(_WHOLE_THOUGHTS, reply):
+        return listed[0] + "]}"
+    return reply if reply.rstrip().endswith("}") else reply.rpartition("\n")[0]
 
 
 def _shown(path: Path) -> str:

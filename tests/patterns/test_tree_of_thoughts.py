@@ -1,6 +1,6 @@
 import pytest
 
-from brain.patterns import Budget, Runner, TreeOfThoughts, ask_model
+from brain.patterns import Budget, Reply, Runner, TreeOfThoughts, ask_model
 from brain.testing import ScriptedModel
 from tests.parts import echo_model
 
@@ -50,6 +50,12 @@ def test_a_function_that_raises_keeps_the_beam(options):
     result = TreeOfThoughts(letters, **options).run("x")
     assert not result.ok and "division by zero" in result.error
     assert result.metadata["beam"] == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize("text", ['{"thoughts": ["p", "q", "half a th', "1. p\n2. q\n3. half a th"])
+def test_a_reply_that_is_cut_off_gives_its_whole_thoughts(text):
+    search = TreeOfThoughts(ScriptedModel([Reply(text, cut_off=True)]), even, depth=1, beam=3)
+    assert search.run("x").metadata["beam"] == [["p"], ["q"]]
 
 
 def test_functions_are_not_called_again_on_a_resume(tmp_path):
