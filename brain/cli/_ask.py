@@ -54,7 +54,7 @@ def _report(result: PatternResult) -> str:
     answer, sources = result.answer, result.metadata["sources"]
     lines = [answer, ""]
     if sources:
-        cited = result.children[-1].metadata["cited"]
+        cited = result.metadata["cited"]
         mark = "cited" if cited == citations(answer, sources) else "closest to the answer"
         lines.append("Sources:")
         for number, source in enumerate(sources, 1):

@@ -19,6 +19,7 @@ from brain.patterns._author import (
     Prompt,
     StepLog,
 )
+from brain.patterns._callbacks import call, raised
 
 REVISE = """\
 Question:
@@ -101,7 +102,10 @@ class Debate(BasePattern):
             results = steps.run_all(zip(self.debaters, tasks, strict=True), round=round)
             if (failure := steps.worst(results)) is not None:
                 return steps.failed(failure)
-            keys = [self.key(result.answer) for result in results]
+            try:
+                keys = [call(self.key, result.answer) for result in results]
+            except Exception as error:
+                return raised(steps, "key", error)
             if agreed := len(set(keys)) == 1:
                 break
             tasks = [

@@ -16,6 +16,7 @@ from brain.patterns._author import (
     PatternResult,
     StepLog,
 )
+from brain.patterns._callbacks import call, taking
 
 
 class Loop(BasePattern):
@@ -44,7 +45,7 @@ class Loop(BasePattern):
         self.body = Child.one_or_more(body)
         if not self.body:
             raise ConfigError("Loop needs a body, but the list is empty.")
-        self.until = checks.function("until", until)
+        self.until = taking("until", until, "text", "round")
         self.max_iterations = checks.whole_number("max_iterations", max_iterations)
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
@@ -56,7 +57,7 @@ class Loop(BasePattern):
                     return steps.failed(result)
                 task = result.answer
             try:
-                if self.until and self.until(task, round):
+                if self.until and call(self.until, task, round):
                     return steps.finish(result, "condition")
             except Exception as error:
                 return steps.failed(error, f"Loop: until raised in round {round}: {error}")

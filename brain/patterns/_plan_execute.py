@@ -21,6 +21,7 @@ from brain.patterns._author import (
     StepLog,
     ask_model,
 )
+from brain.patterns._callbacks import call
 from brain.patterns._plan import SCHEMA, PlanStep, plan_steps, read_plan, waves
 from brain.patterns._react import ReActAgent
 from brain.tools._tool import Tools, toolbox
@@ -118,7 +119,7 @@ class PlanExecute(BasePattern):
             if not planned.ok:
                 return steps.failed(planned)
             plan, left_out = plan_steps(
-                self.plan_parser(planned.answer), self.max_steps - len(done)
+                call(self.plan_parser, planned.answer), self.max_steps - len(done)
             )
             tasks = [step for step, result in done if result.ok] + [step.task for step in plan]
             steps.metadata.update(plan=tasks or [task], steps_left_out=left_out)

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from brain._values import checks
+from brain._values.plain import clip
 from brain.errors import ConfigError, WrongTypeError
+from brain.memory import SemanticMemory
 from brain.parsing import parse_json, parse_score
 from brain.patterns._agent import Agent
 from brain.patterns._attempts import Attempt, Attempts
@@ -23,6 +25,8 @@ from brain.patterns._author import (
     ask_model,
     current_run,
 )
+from brain.patterns._callbacks import call
+from brain.retrieval import retrieve
 
 EVALUATE = """\
 {task}
@@ -50,6 +54,12 @@ Lessons from earlier attempts:
 {lessons}
 
 Give a better answer, and nothing else."""
+
+RECALL = """\
+{task}
+
+Lessons from earlier tasks like this one:
+{lessons}"""
 
 SOURCED = """\
 {passages}
@@ -82,10 +92,14 @@ class ReflexionAgent(BasePattern):
             default, a model gives both.
         threshold: The score that is good enough, from 0 to 1.
         max_iterations: The most attempts.
+        lessons: A `SemanticMemory` that keeps each lesson. A later run starts with those whose
+            words or tasks are closest to its own.
+        namespace: Where in that memory they are kept.
         evaluate_prompt: Asks for the score, with `{task}` and `{answer}`.
         reflect_prompt: Asks for a lesson, with `{task}`, `{answer}` and `{score}`.
         retry_prompt: The task of each later attempt, with `{task}`, `{answer}` and `{lessons}`.
-        sources_prompt: The `{task}` of those three where there are sources, with `{passages}`
+        recall_prompt: The first attempt's task if lessons are recalled, with `{task}`, `{lessons}`.
+        sources_prompt: The `{task}` of the first three where there are sources, with `{passages}`
             and the question as `{task}`.
 
     >>> from brain.testing import ScriptedModel
@@ -104,9 +118,12 @@ class ReflexionAgent(BasePattern):
         evaluator: Callable[[str], Any] | None = None,
         threshold: float = 0.8,
         max_iterations: int = 3,
+        lessons: SemanticMemory | None = None,
+        namespace: str = "default",
         evaluate_prompt: str = EVALUATE,
         reflect_prompt: str = REFLECT,
         retry_prompt: str = RETRY,
+        recall_prompt: str = RECALL,
         sources_prompt: str = SOURCED,
         name: str | None = None,
         model: ModelLike | None = None,
@@ -118,15 +135,26 @@ class ReflexionAgent(BasePattern):
         if threshold > 1:
             raise ConfigError(f"threshold must be from 0 to 1, as scores are, got {threshold}.")
         self.max_iterations = checks.whole_number("max_iterations", max_iterations)
+        if lessons is not None and not isinstance(lessons, SemanticMemory):
+            raise WrongTypeError(
+                f"lessons must be a SemanticMemory, got {checks.describe(lessons)}."
+            )
+        self.lessons, self.namespace = lessons, checks.text("namespace", namespace)
         self.evaluate_prompt = Prompt(evaluate_prompt, "task", "answer")
         self.reflect_prompt = Prompt(reflect_prompt, "task", "answer", "score")
         self.retry_prompt = Prompt(retry_prompt, "task", "answer", "lessons")
+        self.recall_prompt = Prompt(recall_prompt, "task", "lessons")
         self.sources_prompt = Prompt(sources_prompt, "task", "passages")
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("reflexion_steps", **kwargs)
         tried = Attempts(task, current_run().handover, self.sources_prompt)
-        result = steps.run(_DRAFT if tried.from_draft else self.pattern, task, round=1)
+        lookup = Handover(tried.question)  # a retriever must not search for the lessons
+        if (recalled := self._recall(tried.question)) and not tried.from_draft:
+            brief = self.recall_prompt.fill(task=task, lessons=_listed(recalled))
+            result = steps.run(self.pattern, brief, round=1, handover=lookup)
+        else:
+            result = steps.run(_DRAFT if tried.from_draft else self.pattern, task, round=1)
         while result.ok:
             attempt = tried.add(result)
             if attempt.sources == [] and (tried.from_draft or self.evaluator is None):
@@ -135,12 +163,13 @@ class ReflexionAgent(BasePattern):
                 self._evaluate(attempt, tried)
             except Exception as error:
                 return tried.failed(steps, error)
-            if reason := self._reason_to_stop(attempt, tried):
+            reason = self._reason_to_stop(attempt, tried)
+            if reason is None or (reason == "max_iterations" and self.lessons is not None):
+                self._learn(attempt, tried)
+            if reason is not None:
                 return tried.finish(steps, reason)
-            tried.lessons.append(attempt.feedback or self._reflect(attempt, tried))
-            lessons = "\n".join(f"- {lesson}" for lesson in dict.fromkeys(tried.lessons))
+            lessons = _listed([*recalled, *tried.lessons])
             brief = self.retry_prompt.fill(task=tried.goal, answer=result.answer, lessons=lessons)
-            lookup = Handover(tried.question)  # a retriever must not search for the lessons
             result = steps.run(self.pattern, brief, round=len(tried) + 1, handover=lookup)
         if tried and result.stop_reason != "rejected":
             return tried.finish(steps, "error")
@@ -148,7 +177,7 @@ class ReflexionAgent(BasePattern):
 
     def _evaluate(self, attempt: Attempt, tried: Attempts) -> None:
         if self.evaluator is not None:
-            attempt.score, attempt.feedback = _own_verdict(self.evaluator(attempt.answer))
+            attempt.score, attempt.feedback = _own_verdict(call(self.evaluator, attempt.answer))
         elif attempt.sources and (same := tried.earlier_like(attempt)) is not None:
             # A second score for one answer would be noise, and a third try the same again.
             attempt.score, attempt.eligible, attempt.repeated = same.score, False, True
@@ -166,10 +195,27 @@ class ReflexionAgent(BasePattern):
             return "max_iterations"
         return "done" if attempt.repeated else None
 
-    def _reflect(self, attempt: Attempt, tried: Attempts) -> str:
+    def _learn(self, attempt: Attempt, tried: Attempts) -> None:
         task, score = tried.task_of(attempt), f"{attempt.score:g}"
-        lesson = _ask(self.reflect_prompt.fill(task=task, answer=attempt.answer, score=score))
-        return lesson or f"That answer scored {score} out of 1."
+        prompt = self.reflect_prompt.fill(task=task, answer=attempt.answer, score=score)
+        lesson = attempt.feedback or _ask(prompt)
+        tried.lessons.append(lesson or f"That answer scored {score} out of 1.")
+        if lesson and self.lessons is not None:
+            # With its task, so that a like task finds it. Done again on a resume, it adds nothing.
+            self.lessons.remember(f"{lesson} (From: {clip(tried.question, 200)})", self.namespace)
+
+    def _recall(self, question: str) -> list[str]:
+        if (memory := self.lessons) is None:
+            return []
+
+        def lessons(query: str) -> object:
+            return memory.retrieve(query, self.namespace)
+
+        return [hit["text"] for hit in retrieve(lessons, question)]
+
+
+def _listed(lessons: list[str]) -> str:
+    return "\n".join(f"- {lesson}" for lesson in dict.fromkeys(lessons))
 
 
 def _ask(prompt: str, output: Any = None) -> str:
@@ -197,7 +243,7 @@ def _own_verdict(verdict: Any) -> tuple[float | None, str]:
     score, feedback = verdict if is_pair else (verdict, "")
     if score is not None and not hasattr(score, "__float__"):
         raise WrongTypeError(
-            "An evaluator must be a plain function that gives a score from 0 to 1, "
+            "An evaluator must be a function that gives a score from 0 to 1, "
             f"(score, feedback) or None, got {checks.describe(verdict)}."
         )
     return None if score is None or math.isnan(score) else float(score), str(feedback or "")

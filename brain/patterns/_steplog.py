@@ -256,11 +256,12 @@ class StepLog:
 
 
 def sources_of(result: PatternResult) -> dict[str, Any]:
-    """A result's `sources` and the `question` that they were found for, if it has any."""
+    """A result's `sources`, the `question` that they were found for, and which it `cited`."""
     if "sources" not in result.metadata:
         return {}
     question = result.metadata.get("question")
     return {
         "sources": result.metadata["sources"],
         "question": question if isinstance(question, str) else result.trace.task,
+        **({"cited": result.metadata["cited"]} if "cited" in result.metadata else {}),
     }

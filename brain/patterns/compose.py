@@ -23,6 +23,7 @@ from brain.patterns._author import (
     StepLog,
     ask_model,
 )
+from brain.patterns._callbacks import call
 from brain.patterns._steplog import ChainStepRecord, sources_of
 
 __all__ = ["ChainStepRecord", "PatternChain", "PatternRouter", "classify"]
@@ -67,13 +68,19 @@ class PatternChain(BasePattern):
         for index, child in enumerate(Child.each(self.patterns)):
             result = steps.run(child, task, **handover)
             sources = sources_of(result)
-            steps.metadata.update(sources)
+            if sources:
+                steps.metadata.pop("cited", None)  # it was of the earlier sources
+                steps.metadata.update(sources)
             if not result.ok and (self.stop_on_failure or result.stop_reason == "rejected"):
                 return steps.failed(result)
             if self.transform_fn is _pass_answer:
                 task, handover = (
                     result.answer,
-                    {"handover": Handover(**sources) if sources else None},
+                    {
+                        "handover": Handover(sources["question"], sources["sources"])
+                        if sources
+                        else None
+                    },
                 )
             elif index + 1 < len(self.patterns):
                 task, handover = self._transform(result, index), {"handover": None}
@@ -83,7 +90,7 @@ class PatternChain(BasePattern):
 
     def _transform(self, result: PatternResult, index: int) -> str:
         try:
-            task = self.transform_fn(result, index)
+            task = call(self.transform_fn, result, index)
         except Exception as error:
             logger().warning("transform_fn raised, so the answer goes on", step=index, error=error)
             return result.answer
@@ -150,7 +157,7 @@ class PatternRouter(BasePattern):
 
     def _label(self, task: str) -> tuple[Any, Exception | None]:
         try:
-            return self.route_fn(task), None
+            return call(self.route_fn, task), None
         except ConfigError:
             raise
         except Exception as error:

@@ -5,7 +5,7 @@ import pytest
 
 from brain.errors import ConfigError
 from brain.memory import SemanticMemory
-from brain.patterns import ReActAgent
+from brain.patterns import HITL, Agent, ReActAgent, ReflexionAgent
 from brain.testing import ScriptedModel, ToolCall
 from tests.memory.sample import SAMPLES
 
@@ -65,3 +65,27 @@ def test_a_released_file_opens_whole(sample, tmp_path):
         memory.remember("Prefers green tea.", "ada")
         assert found(memory, "tea", "ada") == ["Prefers green tea."]
         assert found(memory, "tea", "bob") == ["Dislikes tea."]
+
+
+def test_reflexion_carries_lessons_to_the_next_run_in_its_namespace(tmp_path):
+    def first_prompt(task, namespace):
+        model = ScriptedModel(["wordy answer", "Be terse."])
+        with SemanticMemory(tmp_path / "lessons.db") as memory:
+            options = {"lessons": memory, "namespace": namespace, "max_iterations": 1}
+            ReflexionAgent(evaluator=lambda answer: 0, model=model, **options).run(task)
+        return model.calls[0][-1].text
+
+    assert first_prompt("Capital of France?", "a") == "Capital of France?"
+    assert "Be terse." in first_prompt("Capital of Italy?", "a")
+    assert first_prompt("Capital of Spain?", "b") == "Capital of Spain?"
+
+
+def test_a_paused_reflexion_is_not_upset_by_its_own_lessons():
+    review = HITL(Agent(model=ScriptedModel(["bad", "good"])))
+    agent = ReflexionAgent(
+        review,
+        evaluator=lambda answer: (float(answer == "good"), "Try harder."),
+        lessons=SemanticMemory(),
+    )
+    assert agent.resume(agent.resume(agent.run("the task"), "approve"), "approve").answer == "good"
+    assert len(agent.lessons.retrieve("task")) == 1

@@ -1,6 +1,6 @@
 import threading
 
-from brain.patterns import HITL, Agent, Debate, Loop, Parallel
+from brain.patterns import HITL, Agent, Debate, Loop, Parallel, PatternRouter
 from brain.testing import ScriptedModel
 from tests.parts import Calls, boom, decline, echo_model
 
@@ -70,3 +70,13 @@ def test_without_agreement_the_judge_or_the_earliest_wins():
 
 def test_a_debater_that_fails_is_named():
     assert Debate([str.upper, boom]).run("x").error == "Step 1 (boom) raised: boom"
+
+
+def test_async_conditions_and_routes_are_awaited():
+    async def until(text, round):
+        return round == 2
+
+    async def route(task):
+        return "loop"
+
+    assert PatternRouter({"loop": Loop(Calls().step, until)}, route).run("").answer == "!!"
