@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from brain._runtime import outcome
 from brain._runtime.frame import INHERIT, Frame
-from brain._runtime.scope import Scope
+from brain._runtime.scope import MAX_DEPTH, Scope
 from brain._runtime.threads import in_thread
 from brain._values.checks import describe
 from brain._values.plain import digest
@@ -20,7 +20,6 @@ from brain.errors import ConfigError, WrongTypeError
 if TYPE_CHECKING:
     from brain._runtime.pattern import BasePattern
 
-MAX_DEPTH = 64
 _SHALLOW = 16
 
 
@@ -61,28 +60,34 @@ def run_span(
         return span
     frame = Frame(parent, span)
     frame.pattern, frame.handover = pattern, handover
-    if not in_place:
-        frame.in_place = False
-    elif pattern is not None:
-        frame.depth += 1
     if scope is not None:
         _narrow(frame, scope)
     try:
         with frame:
-            if frame.depth > MAX_DEPTH:
-                raise ConfigError(
-                    f"Patterns are nested more than {MAX_DEPTH} deep, at {name}. Look for a "
-                    "pattern that runs itself without end, or use a Loop."
-                )
-            frame.announce()
+            if pattern is not None and in_place:
+                _descend(frame)
+            frame.in_place = in_place
+            if frame.scope.listeners:
+                frame.announce()
             if frame.depth > _SHALLOW and _stack_is_short():
-                span.value = _checked(name, in_thread(lambda: body(span.task)))
+                result = in_thread(lambda: body(span.task))
             else:
-                span.value = _checked(name, body(span.task))
+                result = body(span.task)
+            # A function step makes its own result. A pattern's may be a child's, or shared.
+            span.value = result if pattern is None else outcome.copy(checked_result(name, result))
     except Exception as error:
         if span.exception is not error:
             raise
     return span
+
+
+def _descend(frame: Frame) -> None:
+    frame.depth += 1
+    if frame.depth > (limit := frame.scope.max_depth or MAX_DEPTH):
+        raise ConfigError(
+            f"Patterns are nested more than {limit} deep, at {frame.span.name}. Look for a pattern "
+            "that runs itself without end, or raise Runner(max_depth=)."
+        )
 
 
 def _stack_is_short() -> bool:
@@ -117,7 +122,7 @@ def _waited(span: Span) -> float:
     return own + sum(_waited(entry) for entry in span.entries)
 
 
-def _checked(name: str, result: object) -> PatternResult:
+def checked_result(name: str, result: object) -> PatternResult:
     if not isinstance(result, PatternResult):
         fix = "Return PatternResult(answer=...)."
         if hasattr(result, "__await__"):

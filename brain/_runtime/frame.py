@@ -14,7 +14,7 @@ from brain._runtime.halts import Halt, Pause, Stop
 from brain._runtime.log import log_listeners, logger
 from brain._runtime.past import Diverged, Past
 from brain._runtime.record import Record
-from brain._runtime.scope import Scope
+from brain._runtime.scope import MAX_THREADS, Scope
 from brain._values.messages import History, Message
 from brain._values.plain import digest
 from brain._values.result import PatternResult
@@ -45,6 +45,7 @@ class Run:
         self.id = record.id
         self.lock = threading.Lock()
         self.meter = Meter()
+        self.threads: threading.Semaphore | None = None
         root = record.root
         self.meter.start(root.usage if root else NOTHING, 0)
         # The clock goes on from where the last attempt left it.
@@ -139,6 +140,11 @@ class Frame:
                 if frame.handover is not INHERIT:
                     return frame.handover
         return None
+
+    def thread_room(self) -> threading.Semaphore:
+        with self.run.lock:
+            self.run.threads = self.run.threads or threading.Semaphore(MAX_THREADS)
+        return self.scope.threads or self.run.threads
 
     def check(self, *, in_flight: bool = False) -> None:
         """Unwind if this work was paused or stopped."""
@@ -245,13 +251,15 @@ class Frame:
         finally:
             CURRENT.reset(self._token)
             self.closed = True
+        if error is None:
+            return True
         if isinstance(error, Halt):
             self.halt = error
             if not (isinstance(error, Stop) and error.meter in self.meters):
                 self.parent.halt = error
-        if error is not None and error is not raised:
+        if error is not raised:
             raise error
-        return error is None
+        return False
 
     def _what_ended(self, error: BaseException | None) -> BaseException | None:
         """The true end of the body, whatever it caught or raised on the way."""
@@ -269,8 +277,11 @@ class Frame:
     def _close(self, error: BaseException | None) -> BaseException | None:
         """Settle and keep the span. Gives the exception that is to go on unwinding."""
         span = self.span
-        span.seconds = self.run.clock() - span.start
-        outcome.total(span)
+        span.seconds = time.perf_counter() - self.run.epoch - span.start
+        if span.entries:
+            outcome.total(span)
+        else:
+            span.usage = span.own
         if error is None:
             span.state = DONE
         else:
@@ -282,7 +293,7 @@ class Frame:
         try:
             if span.kind in ("model", "tool") and _never_began(span):
                 self.parent.span.entries.remove(span)
-            elif span.entries or span.kind != "branch":
+            elif self.run.record.store is not None and (span.entries or span.kind != "branch"):
                 self.write(commit=span.state == DONE and span.kind not in ("fork", "branch"))
         finally:
             if self.announced:

@@ -20,9 +20,8 @@ def total(span: Span) -> None:
     span.usage = usage
 
 
-def conclude(span: Span, given: PatternResult, run_id: str) -> None:
-    """Record a copy of `given`, which may be a child's or a shared object, as the span's result."""
-    result = copy(given)
+def conclude(span: Span, result: PatternResult, run_id: str) -> None:
+    """Fill in `result`, which nobody else may hold, and record it as the span's."""
     result.usage, result.trace, result.run_id, result.pending = span.usage, span, run_id, []
     result.children = (
         [child.value for child in span.patterns() if child.value] if span.entries else []
@@ -31,7 +30,7 @@ def conclude(span: Span, given: PatternResult, run_id: str) -> None:
         # A rejection is final also through a subclass that passes on only "it failed".
         rejected = span.state == DONE and _ends_on_rejection(span, result)
         result.stop_reason = "rejected" if rejected else "error"
-    if span._withheld:
+    if span.details and span._withheld:
         result.children = []
     span.value = result
     span.answer, span.ok, span.error = result.answer, result.ok, result.error
@@ -50,35 +49,16 @@ def _ends_on_rejection(span: Span, result: PatternResult) -> bool:
 
 def copy(result: PatternResult) -> PatternResult:
     """A result that its receiver may change without changing the record."""
+    new = object.__new__(type(result))  # field by field, since every step of every run pays for it
     if type(result) is not PatternResult:
-        return _copy_subclass(result)
-    return _copy(result)
-
-
-def _copy_subclass(result: PatternResult) -> PatternResult:
-    own = object.__new__(type(result))
-    state = attrs.asdict(result, recurse=False) | attrs.asdict(_copy(result), recurse=False)
-    own.__setstate__(getattr(result, "__dict__", {}) | state)
-    return own
-
-
-def _copy(result: PatternResult) -> PatternResult:
-    return PatternResult(
-        result.answer,
-        list(result.steps),
-        result.iterations,
-        result.ok,
-        result.error,
-        dict(result.metadata),
-        stop_reason=result.stop_reason,
-        value=snapshot(result.value),
-        exception=result.exception,
-        usage=result.usage,
-        trace=result.trace,
-        children=list(result.children),
-        run_id=result.run_id,
-        pending=list(result.pending),
-    )
+        new.__setstate__(getattr(result, "__dict__", {}) | attrs.asdict(result, recurse=False))
+    new.answer, new.iterations, new.ok = result.answer, result.iterations, result.ok
+    new.error, new.stop_reason, new.exception = result.error, result.stop_reason, result.exception
+    new.usage, new.trace, new.run_id = result.usage, result.trace, result.run_id
+    new.steps, new.children, new.pending = [*result.steps], [*result.children], [*result.pending]
+    new.metadata, new._record = {**result.metadata}, None
+    new.value = None if result.value is None else snapshot(result.value)
+    return new
 
 
 def failure(error: BaseException) -> PatternResult:

@@ -15,6 +15,9 @@ from brain._runtime.halts import Stop
 
 Permit = Callable[[str, dict[str, Any]], str]
 
+MAX_DEPTH = 64
+MAX_THREADS = 1024
+
 
 @attrs.frozen
 class Scope:
@@ -25,6 +28,8 @@ class Scope:
     permits: tuple[Permit, ...] = ()
     slots: tuple[threading.Semaphore, ...] = ()
     context: Any = None
+    max_depth: int | None = None
+    threads: threading.Semaphore | None = None  # one for each worker thread that may yet start
 
     def narrowed(self, inner: Scope) -> Scope:
         return Scope(
@@ -33,6 +38,8 @@ class Scope:
             self.permits + inner.permits,
             self.slots + inner.slots,
             self.context if inner.context is None else inner.context,
+            inner.max_depth or self.max_depth,
+            inner.threads or self.threads,
         )
 
     def stopped(self, *, in_flight: bool = False) -> Stop | None:

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 from brain._runtime.frame import CURRENT, Frame, current_frame
 from brain._runtime.halts import Halt, Pause, Stop
+from brain._runtime.scope import MAX_THREADS
 from brain._values import checks
 from brain.errors import ConfigError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-MAX_WORKERS = 512
 _POLL = 0.1  # on Windows, Ctrl-C does not interrupt a wait that has no timeout
 
 
@@ -26,17 +26,17 @@ def parallel_map(
     """Call `fn` on each item, side by side, and give the results in order.
 
     Every item is tried even if some raise or pause, so finished work is kept; then the earliest
-    item's exception is raised. By default all run at once, up to 512.
+    item's exception is raised. By default all run at once, within the run's `max_threads`.
 
     >>> parallel_map(str.upper, ["a", "b"])
     ['A', 'B']
     """
     items = list(items)
-    workers = MAX_WORKERS if max_workers is None else max_workers
-    checks.whole_number("max_workers", workers)
+    workers = min(checks.optional_cap("max_workers", max_workers) or len(items), len(items))
     parent = current_frame()
     if parent is None:
-        return _run_all(lambda index: resolved(fn(items[index])), len(items), workers)
+        room = threading.Semaphore(MAX_THREADS)
+        return _run_all(lambda index: resolved(fn(items[index])), len(items), workers, room)
     with Frame(parent, parent.next("fork", "", "")) as fork:
         # Each branch has its place before any starts, so that timing changes nothing.
         spans = [fork.next("branch", str(i), "", by_place=True) for i in range(len(items))]
@@ -49,7 +49,7 @@ def parallel_map(
                 return resolved(fn(items[index]))
 
         try:
-            results: list[R] = _run_all(branch, len(items), workers)
+            results: list[R] = _run_all(branch, len(items), workers, fork.thread_room())
         except ConfigError:
             fork.halt = None  # the set-up must be mended before anyone is asked anything
             raise
@@ -58,8 +58,13 @@ def parallel_map(
     return results
 
 
-def _run_all(call: Callable[[int], Any], count: int, workers: int) -> list[Any]:
-    """Each fan-out has its own threads: with a shared pool, nested ones would deadlock."""
+def _run_all(
+    call: Callable[[int], Any], count: int, workers: int, room: threading.Semaphore
+) -> list[Any]:
+    """Each fan-out has its own threads: with a shared pool, nested ones would deadlock.
+
+    For the same reason it never waits for `room`. With none, it works in the caller's thread.
+    """
     results: list[Any] = [None] * count
     errors: dict[int, BaseException] = {}
     todo = list(reversed(range(count)))
@@ -78,16 +83,25 @@ def _run_all(call: Callable[[int], Any], count: int, workers: int) -> list[Any]:
                 if _urgency(error) == 0:
                     todo.clear()
 
-    try:
-        if min(workers, count) == 1:
+    def work_then_leave() -> None:
+        try:
             work()
-        else:
-            threads: list[threading.Thread] = []
-            while todo and len(threads) < workers:
-                threads.append(start_thread(work))
-            for thread in threads:
-                while thread.is_alive():
-                    thread.join(_POLL)
+        finally:
+            room.release()
+
+    threads: list[threading.Thread] = []
+    try:
+        while workers > 1 and todo and len(threads) < workers and room.acquire(blocking=False):
+            try:
+                threads.append(start_thread(work_then_leave))
+            except RuntimeError:  # the system has no more threads to give
+                room.release()
+                break
+        if not threads:
+            work()
+        for thread in threads:
+            while thread.is_alive():
+                thread.join(_POLL)
     finally:
         todo.clear()
     if errors:

@@ -1,6 +1,13 @@
 """What agents keep from one run to the next."""
 
+from typing import TYPE_CHECKING
+
+from brain._values.exports import lazy
 from brain.memory._conversation import Conversation
-from brain.memory._semantic import SemanticMemory
+
+if TYPE_CHECKING:
+    from brain.memory._semantic import SemanticMemory
+else:  # a program pays only for what it uses
+    __getattr__, __dir__ = lazy(__name__, {"._semantic": "SemanticMemory"})
 
 __all__ = ["Conversation", "SemanticMemory"]

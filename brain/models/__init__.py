@@ -1,10 +1,8 @@
 """Models, and the values that they take and give."""
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
+from brain._values.exports import lazy
 from brain._values.messages import Message, Model, Reply, Request, ToolCall, ToolSpec
 from brain._values.usage import Usage
 
@@ -15,6 +13,18 @@ if TYPE_CHECKING:
     from brain.models._openai_responses import OpenAIResponses
     from brain.models._prices import Price
     from brain.models._recorded import Recorded
+else:  # a program pays only for what it uses
+    __getattr__, __dir__ = lazy(
+        __name__,
+        {
+            "._anthropic": "Anthropic",
+            "._local.model": "Local",
+            "._openai_chat": "OpenAIChat",
+            "._openai_responses": "OpenAIResponses",
+            "._prices": "Price",
+            "._recorded": "Recorded",
+        },
+    )
 
 __all__ = [
     "Anthropic",
@@ -31,23 +41,3 @@ __all__ = [
     "ToolSpec",
     "Usage",
 ]
-
-# `brain.patterns` imports this package, and must not pay for clients that a program never uses.
-_HOMES = {
-    "Anthropic": "_anthropic",
-    "Local": "_local.model",
-    "OpenAIChat": "_openai_chat",
-    "OpenAIResponses": "_openai_responses",
-    "Price": "_prices",
-    "Recorded": "_recorded",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})

@@ -1,12 +1,14 @@
 """The patterns, and all that is needed to run them and to write more."""
 
+from typing import TYPE_CHECKING
+
 from brain._runtime.budget import Budget
 from brain._runtime.events import Event
+from brain._values.exports import lazy
 from brain._values.messages import Model, Request
 from brain._values.span import Span
 from brain._values.usage import Usage
 from brain.errors import ConfigError
-from brain.patterns._agent import Agent
 from brain.patterns._author import (
     BasePattern,
     Child,
@@ -24,30 +26,63 @@ from brain.patterns._author import (
     once,
     parallel_map,
 )
-from brain.patterns._blackboard import Blackboard
-from brain.patterns._critique import Critique
-from brain.patterns._debate import Debate
-from brain.patterns._fallback import Fallback
-from brain.patterns._guard import Guard
-from brain.patterns._hitl import HITL
-from brain.patterns._loop import Loop
-from brain.patterns._map import Map
-from brain.patterns._parallel import Parallel
-from brain.patterns._plan_execute import PlanExecute
-from brain.patterns._rag import RAGAgent
-from brain.patterns._react import ReActAgent
-from brain.patterns._reflexion import ReflexionAgent
-from brain.patterns._registry import quick, register, resolve
-from brain.patterns._retry import Retry
-from brain.patterns._runner import Runner
-from brain.patterns._supervisor import Supervisor
-from brain.patterns._swarm import Swarm
-from brain.patterns._tree_of_thoughts import TreeOfThoughts
-from brain.patterns._vote import Vote
-from brain.patterns._workflow import END, Workflow
-from brain.patterns.compose import ChainStepRecord, PatternChain, PatternRouter, classify
-from brain.retrieval import Index
 from brain.tools import tool
+
+if TYPE_CHECKING:
+    from brain.patterns._agent import Agent
+    from brain.patterns._blackboard import Blackboard
+    from brain.patterns._critique import Critique
+    from brain.patterns._debate import Debate
+    from brain.patterns._fallback import Fallback
+    from brain.patterns._guard import Guard
+    from brain.patterns._hitl import HITL
+    from brain.patterns._loop import Loop
+    from brain.patterns._map import Map
+    from brain.patterns._parallel import Parallel
+    from brain.patterns._plan_execute import PlanExecute
+    from brain.patterns._rag import RAGAgent
+    from brain.patterns._react import ReActAgent
+    from brain.patterns._reflexion import ReflexionAgent
+    from brain.patterns._registry import quick, register, resolve
+    from brain.patterns._retry import Retry
+    from brain.patterns._runner import Runner
+    from brain.patterns._supervisor import Supervisor
+    from brain.patterns._swarm import Swarm
+    from brain.patterns._tree_of_thoughts import TreeOfThoughts
+    from brain.patterns._vote import Vote
+    from brain.patterns._workflow import END, Workflow
+    from brain.patterns.compose import ChainStepRecord, PatternChain, PatternRouter, classify
+    from brain.retrieval import Index
+else:  # a program pays only for what it uses
+    __getattr__, __dir__ = lazy(
+        __name__,
+        {
+            "._agent": "Agent",
+            "._blackboard": "Blackboard",
+            "._critique": "Critique",
+            "._debate": "Debate",
+            "._fallback": "Fallback",
+            "._guard": "Guard",
+            "._hitl": "HITL",
+            "._loop": "Loop",
+            "._map": "Map",
+            "._parallel": "Parallel",
+            "._plan_execute": "PlanExecute",
+            "._rag": "RAGAgent",
+            "._react": "ReActAgent",
+            "._reflexion": "ReflexionAgent",
+            "._registry": "quick register resolve",
+            "._retry": "Retry",
+            "._runner": "Runner",
+            "._supervisor": "Supervisor",
+            "._swarm": "Swarm",
+            "._tree_of_thoughts": "TreeOfThoughts",
+            "._vote": "Vote",
+            "._workflow": "END Workflow",
+            ".compose": "ChainStepRecord PatternChain PatternRouter classify",
+            "brain.retrieval": "Index",
+        },
+    )
 
 __all__ = [
     "END",

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
-import attrs
-
-from brain._runtime.dispatch import pattern_name, run_span
+from brain._runtime import outcome
+from brain._runtime.dispatch import checked_result, pattern_name, run_span
 from brain._runtime.effects import name_of
 from brain._runtime.frame import Frame
 from brain._runtime.pattern import BasePattern, Call, method_of
@@ -73,7 +72,7 @@ class Child:
 
     def span(self, parent: Frame, task: str, kwargs: dict[str, Any], handover: Any) -> Span:
         target = self.target
-        if isinstance(target, BasePattern):
+        if type(target) is not FunctionType and isinstance(target, BasePattern):
             method = method_of(target)
             call = Call(target, method, task, (), _accepted(method, kwargs) if kwargs else {})
             return call.span(parent, self.name, handover)
@@ -81,17 +80,20 @@ class Child:
         return run_span(parent, None, self.name, body, task, handover=handover)
 
     def _run_function(self, task: str) -> PatternResult:
-        answer = resolved(self.target(task))
+        answer = self.target(task)
+        if type(answer) is not str:
+            answer = resolved(answer)
         if isinstance(answer, str):
-            return PatternResult(answer, [Step(0, text=answer)], 1, stop_reason="done")
+            step = Step(0, "", None, None, None, answer)
+            return PatternResult(answer, [step], 1, True, None, {}, stop_reason="done")
         if not isinstance(answer, PatternResult):
             raise WrongTypeError(
                 f"The step {self.name} must return text or a PatternResult, got {describe(answer)}."
             )
-        if answer.steps or answer.iterations:
-            return answer
-
-        return attrs.evolve(answer, steps=[Step(0, text=answer.answer)], iterations=1)
+        result = outcome.copy(checked_result(self.name, answer))
+        if not result.steps and not result.iterations:
+            result.steps, result.iterations = [Step(0, text=result.answer)], 1
+        return result
 
     def _run_tool(self, task: str) -> PatternResult:
         arguments = {self.target.parameters.only(): task}

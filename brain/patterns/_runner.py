@@ -41,6 +41,9 @@ class Runner(BasePattern):
         permit: `f(tool_name, arguments)` gives `"allow"`, `"deny"` or `"ask"` for each tool call.
             If it raises, the call is denied. Of nested ones, the strictest wins.
         max_concurrency: The most model calls in flight at once, in each run.
+        max_depth: How deep patterns may nest. By default 64.
+        max_threads: The most threads for branches, in each run; more wait their turn. By default
+            1,024.
 
     >>> from brain.patterns import Agent, Budget, Loop
     >>> from brain.testing import ScriptedModel
@@ -61,6 +64,8 @@ class Runner(BasePattern):
         on_event: Listener | Iterable[Listener] | None = None,
         permit: Permit | None = None,
         max_concurrency: int | None = None,
+        max_depth: int | None = None,
+        max_threads: int | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(name=name, model=model)
@@ -74,6 +79,8 @@ class Runner(BasePattern):
         self.on_event = [checks.function("on_event", f) for f in listeners if f is not None]
         self.permit = checks.function("permit", permit)
         self.max_concurrency = checks.optional_cap("max_concurrency", max_concurrency)
+        self.max_depth = checks.optional_cap("max_depth", max_depth)
+        self.max_threads = checks.optional_cap("max_threads", max_threads)
         self._unfinished = _Unfinished()
 
     def run(
@@ -171,6 +178,8 @@ class Runner(BasePattern):
             (self.permit,) if self.permit else (),
             (threading.Semaphore(self.max_concurrency),) if self.max_concurrency else (),
             kwargs.get("context"),
+            self.max_depth,
+            threading.Semaphore(self.max_threads) if self.max_threads else None,
         )
 
 

@@ -30,9 +30,9 @@ class ChainStepRecord:
     iterations: int
     ok: bool
     error: str | None = None
-    seconds: float = attrs.field(default=0.0, kw_only=True)
-    tokens: int = attrs.field(default=0, kw_only=True)
-    usd: float | None = attrs.field(default=0.0, kw_only=True)
+    seconds: float = 0.0
+    tokens: int = 0
+    usd: float | None = 0.0
 
     def to_dict(self) -> dict[str, Any]:
         """A flat dict, with `pattern_name` as `pattern`."""
@@ -241,10 +241,16 @@ class StepLog:
                 )
             before += result.iterations
             row = ChainStepRecord(
-                *(index, span.name, span.task, span.answer, result.iterations, span.ok, span.error),
-                seconds=span.seconds,
-                tokens=span.usage.tokens,
-                usd=span.usage.usd,
+                index,
+                span.name,
+                span.task,
+                span.answer,
+                result.iterations,
+                span.ok,
+                span.error,
+                span.seconds,
+                span.usage.tokens,
+                span.usage.usd,
             ).to_dict()
             if withheld:
                 row.update(task="", answer="", error=None)

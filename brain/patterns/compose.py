@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ from brain.patterns._author import (
     Prompt,
     StepLog,
     ask_model,
+    current_run,
 )
 from brain.patterns._callbacks import call
 from brain.patterns._steplog import ChainStepRecord, sources_of
@@ -60,33 +62,35 @@ class PatternChain(BasePattern):
             raise ConfigError("PatternChain needs at least one pattern, but the list is empty.")
         self.transform_fn = checks.function("transform_fn", transform_fn) or _pass_answer
         self.stop_on_failure = stop_on_failure
+        self._checked = list(self.patterns), Child.each(self.patterns)
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("chain_steps", **kwargs)
         steps.metadata["chain_length"] = len(self.patterns)
-        handover: dict[str, Any] = {}
-        for index, child in enumerate(Child.each(self.patterns)):
-            result = steps.run(child, task, **handover)
+        handover = current_run().handover
+        plain = self.transform_fn is _pass_answer
+        for index, child in enumerate(self._children()):
+            result = steps.run(child, task, handover=handover)
             sources = sources_of(result)
             if sources:
                 steps.metadata.pop("cited", None)  # it was of the earlier sources
                 steps.metadata.update(sources)
             if not result.ok and (self.stop_on_failure or result.stop_reason == "rejected"):
                 return steps.failed(result)
-            if self.transform_fn is _pass_answer:
-                task, handover = (
-                    result.answer,
-                    {
-                        "handover": Handover(sources["question"], sources["sources"])
-                        if sources
-                        else None
-                    },
-                )
+            if plain:
+                task = result.answer
+                handover = Handover(sources["question"], sources["sources"]) if sources else None
             elif index + 1 < len(self.patterns):
-                task, handover = self._transform(result, index), {"handover": None}
+                task, handover = self._transform(result, index), None
         if (failure := steps.worst(steps.results)) is not None:
             return attrs.evolve(steps.failed(failure), answer=result.answer, value=result.value)
         return steps.finish(result)
+
+    def _children(self) -> list[Child]:
+        """`patterns` is public, and may have been changed since it was checked."""
+        given, children = self._checked
+        same = len(given) == len(self.patterns) and all(map(operator.is_, given, self.patterns))
+        return children if same else Child.each(self.patterns)
 
     def _transform(self, result: PatternResult, index: int) -> str:
         try:

@@ -1,6 +1,13 @@
 """Tools: functions that a model may call."""
 
-from brain.tools._mcp.server import MCP
+from typing import TYPE_CHECKING
+
+from brain._values.exports import lazy
 from brain.tools._tool import Tool, tool, toolbox
+
+if TYPE_CHECKING:
+    from brain.tools._mcp.server import MCP
+else:
+    __getattr__, __dir__ = lazy(__name__, {"._mcp.server": "MCP"})
 
 __all__ = ["MCP", "Tool", "tool", "toolbox"]

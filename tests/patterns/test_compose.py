@@ -151,3 +151,9 @@ def test_a_rejection_is_final_at_any_depth(wrap):
     review = HITL(reviewer=lambda question: "reject")
     result = PatternChain([wrap(review), after.step], stop_on_failure=False).run("x")
     assert (result.ok, result.stop_reason, result.answer, after) == (False, "rejected", "", [])
+
+
+def test_a_step_added_to_the_list_later_is_run():
+    chain = PatternChain([str.strip])
+    chain.patterns.append(str.upper)
+    assert chain.run(" a ").answer == "A"

@@ -150,3 +150,9 @@ def test_a_subclass_of_the_result_keeps_its_type_and_fields():
 
     result = Do(lambda task: Rated("good", stars=5)).run("x")
     assert (type(result), result.stars, result.trace.answer) == (Rated, 5, "good")
+
+
+def test_the_nesting_limit_can_be_moved():
+    assert Runner(Countdown(), max_depth=200).run("199").answer == "end"
+    with pytest.raises(ConfigError, match=r"more than 3 deep.*max_depth"):
+        Runner(Countdown(), max_depth=3).run("3")

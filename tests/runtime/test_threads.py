@@ -88,3 +88,17 @@ def test_outside_a_run_the_error_says_where_to_call():
     for call in (current_run, lambda: ask_human("Well?")):
         with pytest.raises(ConfigError, match="inside a pattern"):
             call()
+
+
+def test_a_run_keeps_to_its_threads_however_it_fans_out():
+    used = set()
+
+    def leaf(task):
+        used.add(threading.active_count())
+        return task
+
+    before = threading.active_count()
+    wide = Parallel([Parallel([Parallel([leaf] * 8)] * 8)] * 8)
+    result = Runner(wide, max_threads=3).run("x")
+    assert result.answer.count("## leaf") == 512
+    assert max(used) <= before + 2 * 3  # one that has given its place up may still be ending
