@@ -60,25 +60,24 @@ class BasePattern(abc.ABC):
             found = object.__getattribute__(self, name)
             return BoundRun(self, found) if name == "run" else found
 
-    async def arun(self, task: str, /, **kwargs: Any) -> PatternResult:
+    async def arun(self, /, task: str = _NO_TASK, **kwargs: Any) -> PatternResult:
         """`run` in a thread, for async callers. Cancelling it cancels the run."""
         return await streams.run_async(self._watched(task, kwargs))
 
-    def stream(self, task: str, /, **kwargs: Any) -> Generator[Event, None, None]:
+    def stream(self, /, task: str = _NO_TASK, **kwargs: Any) -> Generator[Event, None, None]:
         """Run, and yield the events from every depth. The last one has `.result`.
 
         New work waits until the events before it were taken. Closing the stream cancels the run.
         """
         return streams.stream(self._watched(task, kwargs))
 
-    def astream(self, task: str, /, **kwargs: Any) -> AsyncIterator[Event]:
+    def astream(self, /, task: str = _NO_TASK, **kwargs: Any) -> AsyncIterator[Event]:
         """`stream`, for `async for`."""
         return streams.stream_async(self._watched(task, kwargs))
 
     def resume(
         self,
         paused: PatternResult,
-        /,
         decision: Any = None,
         *,
         answers: Mapping[str, Any] | None = None,
@@ -115,8 +114,9 @@ class BasePattern(abc.ABC):
         return to_html(structure(self))
 
     def _watched(self, task: str, kwargs: dict[str, Any]) -> Callable[[Scope], PatternResult]:
-        check_task(pattern_name(self), task)
         run: Any = self.run
+        task = run._find_task(kwargs) if task is _NO_TASK else task
+        check_task(pattern_name(self), task)
         return lambda scope: run.call(task, (), kwargs, scope)
 
     def _begin_run(self, call: Call) -> PatternResult:

@@ -47,7 +47,12 @@ class Message:
     is_error: bool = False
     echo: dict[str, Any] | None = attrs.field(default=None, repr=False)
     # It comes from a `Conversation`, which keeps it, so that no run's store needs to.
-    _remembered: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)
+    _remembered: bool = attrs.field(default=False, init=False, eq=False, repr=False)
+
+    def _from_memory(self) -> Message:
+        marked = attrs.evolve(self)
+        object.__setattr__(marked, "_remembered", True)
+        return marked
 
 
 @attrs.frozen

@@ -6,8 +6,6 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-import attrs
-
 from brain._runtime.current import current_run
 from brain._runtime.frame import current_frame
 from brain._values import checks
@@ -66,7 +64,7 @@ class Conversation:
     def recent_turns(self) -> list[Turn]:
         """The newest whole turns that fit in `max_tokens`, oldest first."""
         turns = self._turns.newest(self.max_tokens)
-        return [tuple(attrs.evolve(each, remembered=True) for each in turn) for turn in turns]
+        return [tuple(each._from_memory() for each in turn) for turn in turns]
 
     def add_turn(self, messages: Iterable[Message]) -> None:
         """Add a user's message and all that answered it. A resume of this call adds nothing."""

@@ -101,7 +101,6 @@ class Runner(BasePattern):
     def resume(
         self,
         run_id_or_paused: str | PatternResult,
-        /,
         decision: Any = None,
         *,
         answers: Mapping[str, Any] | None = None,

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from brain.patterns import HITL, Agent, Loop, Parallel, ReActAgent, Runner, current_run
+from brain.patterns import HITL, Agent, Loop, Parallel, ReActAgent, Runner, Workflow, current_run
 from brain.testing import ScriptedModel, ToolCall
 from tests.parts import Do, boom, echo_model
 
@@ -91,3 +91,10 @@ def test_a_listener_that_raises_is_logged_and_harms_nothing(caplog, capsys):
     assert (record.name, record.run_id, record.path) == ("brain", "r1", "Runner/Do")
     assert "secret" not in caplog.text
     assert capsys.readouterr().out == ""
+
+
+def test_stream_and_arun_take_the_task_as_run_does():
+    flow = Workflow()
+    flow.node(lambda n: n + 1, name="output")
+    assert list(flow.stream(n=1))[-1].result.answer == "2"
+    assert asyncio.run(Do(str.upper).arun(task="a")).answer == "A"
