@@ -13,24 +13,50 @@ theme:
 
 nav:
   - Home: index.md
-  - Guides:
+  - tutorial.md
+  - langgraph.md
+  - Patterns:
+      - choosing.md
       - patterns.md
-      - answering.md
+      - refining.md
+      - safeguards.md
+      - teams.md
+      - workflow.md
       - custom.md
-      - results.md
-      - running.md
+  - Connecting:
       - models.md
       - local-model.md
       - tools.md
+      - mcp.md
       - documents.md
+      - answering.md
+      - memory.md
       - parsing.md
+  - Running:
+      - running.md
+      - durable.md
+      - command.md
+  - Seeing and measuring:
+      - results.md
+      - notebooks.md
+      - watching.md
       - testing.md
-  - reference.md
+      - evals.md
+  - Looking up:
+      - reference.md
+      - architecture.md
+      - security.md
+      - limits.md
+      - performance.md
 
 markdown_extensions:
   - tables
   - pymdownx.highlight
-  - pymdownx.superfences
+  - pymdownx.superfences:
+      custom_fences:
+        - name: mermaid
+          class: mermaid
+          format: !!python/name:pymdownx.superfences.fence_code_format
   - toc:
       permalink: true
 
