@@ -16,3 +16,8 @@ def test_a_refund_is_paused_by_one_process_and_finished_by_another(tmp_path, stu
     for _ in range(2):
         assert refund("approve", ticket, question_id).startswith("Refunded")
     assert len((tmp_path / "payments.log").read_text().splitlines()) == 1
+
+
+def test_the_typed_example_runs():
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "typed.py"], text=True)
+    assert printed.split() == ["##", "same", "Hello", "/", "Hello", "##", "size", "13", "6", "4"]

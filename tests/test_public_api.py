@@ -1,0 +1,98 @@
+"""The public names and signatures, pinned so that a break is seen."""
+
+import functools
+import importlib
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import attrs
+
+from brain.patterns import current_run
+from tests.parts import Do
+
+ROOT = Path(__file__).resolve().parents[1]
+PINNED = ROOT / "tests" / "public_api.txt"
+MODULES = [
+    *("display", "errors", "evals", "memory", "models", "parsing", "patterns", "patterns.compose"),
+    *("retrieval", "stores", "testing", "tools"),
+]
+# Of a span, the rest belongs to the record.
+SPAN = {
+    *("kind", "name", "task", "answer", "ok", "error", "start", "seconds", "usage"),
+    *("children", "messages", "walk"),
+}
+
+
+def parameters(function):
+    """Names, kinds and whether there is a default. Hints and the wording of prompts may change."""
+    plain = [
+        each.replace(
+            annotation=each.empty,
+            default=each.default if each.default is each.empty or is_brief(each.default) else ...,
+        )
+        for each in inspect.signature(function).parameters.values()
+    ]
+    return str(inspect.Signature(plain)).replace("Ellipsis", "...")
+
+
+def is_brief(value):
+    return type(value) in (int, float, bool, str, type(None)) and len(repr(value)) < 24
+
+
+def members(cls):
+    fields = [field.name for field in attrs.fields(cls)] if attrs.has(cls) else []
+    for name in sorted({*vars(cls), *fields}):
+        member = inspect.getattr_static(cls, name, None)
+        if name.startswith("_") or (cls.__name__ == "Span" and name not in SPAN):
+            continue
+        if name in fields or isinstance(member, property | functools.cached_property):
+            yield name
+        elif inspect.isroutine(member) and getattr(cls, name).__doc__:
+            yield name + parameters(getattr(cls, name))
+
+
+def described(path, value):
+    if inspect.isclass(value):
+        bases = [base.__name__ for base in value.__mro__[1:-1]]
+        if issubclass(value, Exception):
+            yield f"{path} < {', '.join(bases[:-2] + bases[-2:-1])}"
+        elif value.__name__ not in ("Span", "Model", "CurrentRun"):
+            yield path + parameters(value)
+        yield from (f"{path}.{member}" for member in members(value))
+    else:
+        yield path + (parameters(value) if inspect.isfunction(value) else "")
+
+
+def public_api():
+    lines, seen = [], {}
+    for name in MODULES:
+        module = importlib.import_module(f"brain.{name}")
+        for export in sorted(module.__all__):
+            value, path = getattr(module, export), f"{name}.{export}"
+            first = seen.setdefault(id(value), path)
+            lines += described(path, value) if first == path else [f"{path} = {first}"]
+    Do(lambda task: lines.extend(described("current_run()", type(current_run())))).run("")
+    return lines
+
+
+def test_the_public_names_and_signatures_are_the_pinned_ones():
+    assert public_api() == PINNED.read_text("utf-8").splitlines()
+
+
+def test_the_reference_has_every_public_name():
+    reference = set(re.findall(r"^::: \S+\.(\w+)$", (ROOT / "docs/reference.md").read_text(), re.M))
+    exported = {n for m in MODULES for n in importlib.import_module(f"brain.{m}").__all__}
+    assert exported - reference == set()
+
+
+def test_a_users_file_passes_strict_type_checks():
+    command = [sys.executable, "-m", "mypy", "--strict", "examples/typed.py"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join([*public_api(), ""]), "utf-8")
