@@ -34,12 +34,19 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     if span.state == DONE:
         return replay(span)  # type: ignore[no-any-return]
     with Frame(parent, span) as frame:
-        value: Any = start_effect(frame, f"once({name})")
+        value: Any = None if _only_reads(fn) else start_effect(frame, f"once({name})")
         if value is None:
             value = resolved(fn(*args, **kwargs))
         value = frame.run.record.storable(value, f"the value of once({name})", strict=True)
         span.value, span.ok = snapshot(value), True
     return value  # type: ignore[no-any-return]
+
+
+def _only_reads(fn: object) -> bool:
+    """A clock or a die from the standard library. If a crash hid its value, nothing saw that."""
+    owner = getattr(fn, "__self__", None)
+    module = getattr(fn, "__module__", None) or getattr(owner, "__module__", None)
+    return module in ("time", "datetime", "random", "secrets", "uuid")
 
 
 def _fixed(value: Any, *, keywords: bool = False) -> Any:

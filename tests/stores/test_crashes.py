@@ -1,16 +1,20 @@
 """Real processes, really killed."""
 
+import datetime
 import itertools
 import os
+import random
 import signal
 import threading
+import time
+import uuid
 
 import pytest
 
 from brain.errors import RunBusyError, StoreError
-from brain.patterns import Parallel, PatternChain, Runner, tool
+from brain.patterns import Parallel, PatternChain, Runner, once, tool
 from brain.stores import open_store
-from tests.parts import Calls
+from tests.parts import Calls, Do
 from tests.stores import victims
 from tests.stores.raw import dump, needs_signals, processes, sql, start
 from tests.stores.victims import World, wait_for
@@ -100,6 +104,20 @@ def test_a_second_crash_in_one_effect_asks_again(store, tmp_path):
         "decision",
         "unknown",
     ]
+
+
+@pytest.mark.parametrize("fn", [time.time, random.random, uuid.uuid4, datetime.datetime.now])
+def test_nobody_is_asked_whether_a_clock_or_a_die_took_effect(tmp_path, fn):
+    store = str(tmp_path / "runs.db")
+    runner = Runner(Do(lambda task: once(fn)), store=store)
+    runner.run("x", run_id="r")
+    # As if the process had died just before the value was recorded.
+    [(position,)] = sql(
+        store, """SELECT min(position) FROM brain_entries WHERE body LIKE '%"value"%'"""
+    )
+    sql(store, "DELETE FROM brain_entries WHERE position >= ?", position)
+    sql(store, "UPDATE brain_runs SET finished = 0")
+    assert runner.resume("r").ok
 
 
 def test_an_idempotent_tool_just_runs_again_with_the_same_key(store, tmp_path):
