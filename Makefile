@@ -6,7 +6,7 @@ QUESTION ?= Which database does Index use for keyword search?
 
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint docs servers
+.PHONY: demo test lint docs bench servers
 
 demo: $(VENV)/.local
 	$(BIN)/brain ask "$(QUESTION)" --docs docs
@@ -22,6 +22,14 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
+
+bench: .venv-bench/.installed
+	.venv-bench/bin/python -m benchmarks.speed $(ARGS)
+
+.venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet --compile --editable ".[local]" -r benchmarks/requirements.txt
+	@touch $@
 
 servers: | $(BIN)/python
 	@sh .ci/servers $(VENV)/servers

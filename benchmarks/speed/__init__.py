@@ -1,0 +1,1 @@
+"""The speed benchmarks that `make bench` runs. docs/performance.md gives their method."""

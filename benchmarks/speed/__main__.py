@@ -1,0 +1,65 @@
+"""Run the same work on brain-patterns and its peers, and print the figures as Markdown.
+
+Exits with 1 if a target is missed.
+"""
+
+import argparse
+import compileall
+import importlib
+import os
+import sys
+import time
+from pathlib import Path
+
+import brain
+
+from . import report
+
+WORKLOADS = "imports chain tool_loop branches durable search embedded growth soak".split()  # noqa: SIM905
+PRIVACY = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "LANGCHAIN_TRACING_V2": "false",
+    "LANGSMITH_TRACING": "false",
+    "LANGSMITH_TRACING_V2": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
+    "no_proxy": ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")])),
+}
+
+
+def parse():
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"by default all: {', '.join(WORKLOADS)}")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="WORKLOAD")
+    parser.add_argument("--quick", action="store_true", help="few rounds, and so rough figures")
+    parser.add_argument("--data", type=Path, help="the folder with XQuAD, which search needs")
+    parser.add_argument("--page", type=Path, help="also put the figures between this page's marks")
+    options = parser.parse_args()
+    if unknown := {*options.workloads, *options.skip} - {*WORKLOADS}:
+        parser.error(f"There is no workload {unknown.pop()!r}. Use {', '.join(WORKLOADS)}.")
+    if options.data and not (options.data / "xquad_docs.jsonl").exists():
+        parser.error(f"{options.data} has no xquad_docs.jsonl.")
+    if options.page and not report.has_marks(options.page):
+        parser.error(f"{options.page} needs the lines {report.START} and {report.END}.")
+    return options
+
+
+def main():
+    options = parse()
+    os.environ.update(PRIVACY)
+    compileall.compile_dir(Path(brain.__file__).parent, quiet=1)  # pip compiled the peers
+    setting, rows = report.setting(options.quick), []
+    for name in options.workloads or WORKLOADS:
+        if name not in options.skip:
+            start = time.perf_counter()
+            rows += importlib.import_module(f".{name}", __package__).rows(options)
+            print(f"{name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
+    text = f"{report.tables(rows)}\n\n{setting}"
+    print(f"\n{text}")
+    if options.page:
+        report.put(text, options.page)
+    return any(row["result"] == report.MISSED for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,22 @@
+"""A step in a chain of 100 functions."""
+
+from . import contenders, report
+from .sampling import interleaved, seconds
+
+STEPS = 100
+
+
+def increment(text):
+    return str(int(text) + 1)
+
+
+def samples(name):
+    run = contenders.load(name).chain([increment] * STEPS)
+    while True:
+        yield {"µs": 1e6 * seconds(run, "0", str(STEPS), times=5) / STEPS}
+
+
+def rows(options):
+    names = ["ours", "bare", "langchain", "langgraph"]
+    micros = interleaved(samples, names, 3 if options.quick else 21)["µs"]
+    return [report.against_peers(f"a step in a chain of {STEPS}, µs", micros, at_least=15)]

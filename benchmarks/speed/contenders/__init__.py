@@ -1,0 +1,22 @@
+"""The same work, written for each library. A module has those of these functions that it can:
+
+- `chain(steps)` gives `run(task) -> answer`.
+- `tool_loop(url, turns)` gives `run(task) -> answer`, for an agent with the server's `add` tool.
+- `branches(functions)` gives `run(task) -> answers`, in order.
+- `durable(steps, path)` is a context that gives `run`, and a function that reads the stored answer.
+"""
+
+import importlib
+
+PEERS = {
+    "langchain": "LangChain",
+    "langgraph": "LangGraph",
+    "pydantic_ai": "Pydantic AI",
+    "openai_agents": "OpenAI Agents",
+    "smolagents": "smolagents",
+}
+NAMES = {"ours": "ours", "bare": "bare", **PEERS}
+
+
+def load(name):
+    return importlib.import_module(f".{name}", __name__)

@@ -1,0 +1,13 @@
+"""A query of `Index` beside one of plain FTS5, as benchmarks/search.py measures them."""
+
+from . import report, scripts
+
+
+def rows(options):
+    passages = 10_000 if options.quick else 100_000
+    work = f"a query of {passages:,} passages, ms"
+    if options.data is None:
+        return [report.row(work, {}, result="not run: needs `--data`")]
+    printed = r"plain FTS5 \((?P<ours>[\d.]+) and (?P<bare>[\d.]+) ms"
+    ms = scripts.figures("search.py", [options.data, "--passages", passages], printed)
+    return [report.against_bare(work, ms, at_most=1.5)]

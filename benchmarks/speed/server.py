@@ -1,0 +1,101 @@
+"""A Chat Completions server on loopback, in its own process, whose model counts with a tool.
+
+It goes on from the tool results that it is sent, so only a client that sends them all is answered.
+"""
+
+import contextlib
+import functools
+import json
+import multiprocessing
+import re
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+MODEL, KEY = "gpt-4o-mini", "none"
+
+
+def add(a: int, b: int) -> str:
+    """Add two numbers.
+
+    Args:
+        a: The first number.
+        b: The second number.
+    """
+    return f"The sum is {a + b}."
+
+
+@functools.wraps(add)
+async def async_add(a: int, b: int) -> str:
+    """For the async libraries, which would hand a plain function to a thread."""
+    return add(a, b)
+
+
+def question(turns):
+    """The task that takes this many model calls, and its answer."""
+    return f"Count to {turns - 1}.", f"Counted to {turns - 1}."
+
+
+def _message(body):
+    goal = int(re.search(r"Count to (\d+)", body)[1])
+    sums = [int(found) for found in re.findall(r"The sum is (\d+)", body)]
+    if sums != list(range(1, len(sums) + 1)):
+        return {"content": f"Tool results are missing: {sums}."}
+    if len(sums) < goal:
+        name, arguments = "add", {"a": len(sums), "b": 1}
+    elif '"final_answer"' in body:  # smolagents answers through a tool
+        name, arguments = "final_answer", {"answer": f"Counted to {goal}."}
+    else:
+        return {"content": f"Counted to {goal}."}
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    call = {"index": 0, "id": f"call_{len(sums)}", "type": "function", "function": function}
+    return {"content": None, "tool_calls": [call]}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    wbufsize = -1  # headers and body leave together
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        streamed = re.search(r'"stream": ?true', body)
+        message = {"role": "assistant", **_message(body)}
+        reason = "tool_calls" if "tool_calls" in message else "stop"
+        choice = {"index": 0, "delta" if streamed else "message": message, "finish_reason": reason}
+        usage = {"prompt_tokens": 90, "completion_tokens": 10, "total_tokens": 100}
+        head = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": MODEL}
+        reply = json.dumps({**head, "choices": [choice], "usage": usage})
+        data = (f"data: {reply}\n\ndata: [DONE]\n\n" if streamed else reply).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream" if streamed else "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+class _Server(ThreadingHTTPServer):
+    def handle_error(self, *_):
+        """A client may hang up. Any other fault shows as its wrong answer."""
+
+
+def _serve(pipe):
+    server = _Server(("127.0.0.1", 0), _Handler)
+    pipe.send(server.server_port)
+    server.serve_forever()
+
+
+@contextlib.contextmanager
+def serving():
+    """Gives the base URL."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_serve, args=(theirs,), daemon=True)
+    process.start()
+    theirs.close()
+    try:
+        yield f"http://127.0.0.1:{ours.recv()}/v1"
+    finally:
+        process.terminate()
+        process.join()

@@ -1,0 +1,24 @@
+"""The client's CPU time for a model call, in a tool loop of 10 turns on loopback."""
+
+import time
+
+from . import contenders, report, server
+from .sampling import interleaved, seconds
+
+TURNS = 10
+
+
+def samples(name, url, turns):
+    run = contenders.load(name).tool_loop(url, turns)
+    times = max(1, 50 // turns)
+    while True:
+        cpu = seconds(run, *server.question(turns), times=times, clock=time.process_time)
+        yield {"ms": 1e3 * cpu / turns}
+
+
+def rows(options):
+    names = ["ours", "bare", "langgraph", "pydantic_ai", "openai_agents", "smolagents"]
+    with server.serving() as url:
+        ms = interleaved(samples, names, 2 if options.quick else 11, url, TURNS)["ms"]
+    work = "client CPU per model call, ms"
+    return [report.against_bare(work, ms, at_most=1.4), report.against_peers(work, ms, at_least=4)]
