@@ -33,6 +33,7 @@ class Record:
 
     def __init__(self, run_id: str | None, task: str, kwargs: dict[str, Any]) -> None:
         self.id = os.urandom(12).hex() if run_id is None else run_id
+        self.birth = time.time()  # tells apart two runs that were given one id
         self.task = task
         self.kwargs = kwargs
         self.tree = Span("run", "")  # its one entry is the outermost pattern

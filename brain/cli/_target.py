@@ -135,7 +135,8 @@ def _as_pattern(found: Any, target: str) -> BasePattern:
 
 def _needs_arguments(function: Any) -> bool:
     try:
-        inspect.signature(function).bind()
+        signature = inspect.signature(function)
+        signature.bind()
     except (TypeError, ValueError):
         return True
-    return False
+    return "task" in signature.parameters  # though it has a default

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from brain._runtime.current import current_run
 from brain._runtime.frame import current_frame
 from brain._values import checks
 from brain._values.messages import Message
@@ -73,9 +72,11 @@ class Conversation:
             raise WrongTypeError(f"A turn is a list of Messages, got {checks.describe(turn)}.")
         if not turn:
             raise ConfigError("A turn needs at least one message.")
-        place = current_run().idempotency_key if current_frame() else os.urandom(12).hex()
-        # One `run` may add several turns, and a run's id may be used again.
-        key = digest(place, turn[0].text, turn[-1].text)
+        frame = current_frame()
+        place = (
+            (frame.run.record.birth, frame.run.id, frame.place) if frame else os.urandom(12).hex()
+        )
+        key = digest(place, turn[0].text, turn[-1].text)  # one `run` may add several turns
         self._turns.add(key, sum(map(_tokens, turn)), turn)
 
     def clear(self) -> None:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 
 from brain._values.messages import Message
 from brain.memory._conversation import LEAST_TOKENS, Turn
 from brain.stores import Store
-from brain.stores._codec import Codec, dumps
+from brain.stores._codec import Codec, dumps, loads
 from brain.stores._database import Schema, database, key
 from brain.stores._entries import message_row, read_message
 from brain.stores._reading import reading
+from brain.stores._soundness import check_messages
 
 SCHEMA = Schema(
     "conversations",
@@ -61,6 +61,8 @@ class StoredTurns:
 
 
 def _read_turn(body: str) -> tuple[Message, ...]:
-    stored, codec = json.loads(body), Codec()
+    stored, codec = loads(body), Codec()
     codec.add_texts(stored["texts"])
-    return tuple(map(read_message, codec.decode(stored["messages"])))
+    turn = tuple(map(read_message, codec.decode(stored["messages"])))
+    check_messages(*turn)
+    return turn

@@ -57,11 +57,19 @@ class Recorded:
         with LOCK:
             self._file.refresh()  # a file that is no recording is refused now
 
+    @property
+    def priced(self) -> bool:
+        if self.mode == "replay" or self.model is None or isinstance(self.model, str):
+            return True  # a name is not looked up until it is needed; the reply's price then tells
+        return bool(getattr(as_model(self.model), "priced", True))
+
     def complete(self, request: Request) -> Reply:
         """The recorded reply, or else a new one."""
-        asked, place = as_data(self.name, request), _place()
-        key = digest(asked)
+        asked, place = as_data(self.name, _settings(self.model), request), _place()
         with LOCK:
+            if self.mode == "replay":
+                asked = self._file.as_recorded(asked)
+            key = digest(asked)
             sample = self._take(key, place)
             if sample is None and self.mode == "replay":
                 raise ReplayError(self._file.why_missing(key, asked))
@@ -135,6 +143,13 @@ def model_name(model: Any) -> str:
     if model is None or isinstance(model, str):
         return model or "default"
     return str(getattr(model, "name", None) or type(model).__name__)
+
+
+def _settings(model: Any) -> dict[str, Any]:
+    names = ("temperature", "max_tokens", "seed", "extra")
+    return {
+        name: value for name in names if (value := getattr(model, name, None)) not in (None, {})
+    }
 
 
 def _place() -> str:

@@ -6,6 +6,7 @@ import difflib
 import json
 import os
 import threading
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from brain._values.messages import Message, Reply, Request, ToolCall
 from brain._values.plain import digest, to_plain
 from brain._values.usage import Usage
 from brain.errors import ConfigError, ContextOverflowError, RefusalError
+from brain.parsing._depth import check_depth
 
 FORMAT = "brain-patterns recording"
 VERSION = 1
@@ -26,10 +28,11 @@ _DIFF_LINES = 60
 Sample = dict[str, Any]
 
 
-def as_data(model: str, request: Request) -> dict[str, Any]:
+def as_data(model: str, settings: dict[str, Any], request: Request) -> dict[str, Any]:
     """What makes two requests the same. Call ids and echoed payloads do not."""
     asked = {
         "model": model,
+        "settings": settings,
         "messages": [_message(message) for message in request.messages],
         "tools": request.tools,
         "output": request.output,
@@ -91,7 +94,8 @@ class Recording:
 
     def _read(self) -> dict[str, dict[str, Any]]:
         try:
-            data = json.loads(self._path.read_bytes())
+            check_depth(source := self._path.read_bytes())
+            data = json.loads(source)
             if data["format"] != FORMAT:
                 raise ValueError(data["format"])
             if data["version"] <= VERSION:
@@ -105,6 +109,17 @@ class Recording:
             f"The recording {self._path} has format version {data['version']}, and this version "
             f"of brain-patterns reads up to {VERSION}. Upgrade brain-patterns."
         )
+
+    def as_recorded(self, asked: dict[str, Any]) -> dict[str, Any]:
+        """A model that the file does not know stands in for the file's only one."""
+        self.refresh()
+        requests = [call["request"] for call in self._calls.values()]
+        if len({each["model"] for each in requests}) != 1 or requests[0]["model"] == asked["model"]:
+            return asked
+        who = {name: requests[0][name] for name in ("model", "settings") if name in requests[0]}
+        return who | {
+            name: part for name, part in asked.items() if name not in ("model", "settings")
+        }
 
     def samples(self, key: str) -> list[Sample]:
         return self._calls[key]["replies"] if key in self._calls else []
@@ -153,15 +168,36 @@ class Recording:
 
 def _checked(call: dict[str, Any]) -> dict[str, Any]:
     replies: list[Sample] = []
+    seen: Counter[str] = Counter()
     for sample in call["replies"]:
-        as_reply({**sample, "error": None})
-        replies.append({"place": "", **sample, "id": _id(sample, replies)})
+        if not _is_sound(sample):
+            raise TypeError("a reply has a value of the wrong type")
+        said = _said(sample)
+        replies.append({"place": "", **sample, "id": f"{said}{seen[said]}"})
+        seen[said] += 1
     return {"request": {"model": "", **call["request"]}, "replies": replies}
+
+
+def _is_sound(sample: Sample) -> bool:
+    reply = as_reply({**sample, "error": None})
+    counts = attrs.astuple(attrs.evolve(reply.usage, usd=0.0))
+    return (
+        isinstance(sample.get("place", ""), str)
+        and isinstance(reply.usage.usd, int | float | None)
+        and all(isinstance(count, int | float) for count in counts)
+        and all(
+            type(c.name) is str and isinstance(c.id, str | int | None) for c in reply.tool_calls
+        )
+    )
+
+
+def _said(sample: Sample) -> str:
+    return digest(sample["text"], sample.get("tool_calls"))
 
 
 def _id(sample: Sample, others: list[Sample]) -> str:
     """From the reply itself, so that it is the same when the file is read again."""
-    said = digest(sample["text"], sample.get("tool_calls"))
+    said = _said(sample)
     return f"{said}{sum(other['id'].startswith(said) for other in others)}"
 
 

@@ -27,10 +27,11 @@ class Guard(BasePattern):
     """Check the task before a pattern runs, and its result after.
 
     A check fails by giving False, by giving a reason as text, or by raising. It passes by giving
-    True or None. `metadata["violations"]` lists the reasons.
+    True or None, so wrap a regular expression's match in `bool`.
+    `metadata["violations"]` lists the reasons.
 
     A result that is withheld has no answer, value, steps or children, and none of the child's
-    metadata. The trace, the store and the events still have them.
+    metadata. The trace, the store, the events and the child's memory still have them.
 
     Args:
         pattern: What is guarded.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from brain._values import checks
+from brain._values.plain import to_text
 from brain.errors import WrongTypeError
 from brain.patterns._author import (
     BasePattern,
@@ -35,6 +36,7 @@ class Map(BasePattern):
         pattern: What runs on each part.
         split: `f(task)` gives the parts, as texts.
         reduce: A function that gets the list of answers, or any other child, which gets `prompt`.
+            What a function gives other than text is the `value`, and as text the answer.
             Without one the answers are joined by blank lines, and `value` lists any typed values.
         max_workers: How many parts run at once. By default all.
         prompt: The task of `reduce`, with `{answers}`. It may use `{task}`, which the default
@@ -76,7 +78,7 @@ class Map(BasePattern):
         answers = [result.answer for result in results]
         if self.reduce is not None and is_function(self.reduce):
             reduce = self.reduce.target
-            step = Child((self.reduce.name, lambda _: reduce(answers)))
+            step = Child((self.reduce.name, lambda _: _reduced(call(reduce, answers))))
             result = steps.run(step, "\n\n".join(answers))
         elif self.reduce is not None and parts:  # with nothing to combine, a model would invent
             shown = "\n\n".join(f"## Part {n}\n{answer}" for n, answer in enumerate(answers, 1))
@@ -86,3 +88,9 @@ class Map(BasePattern):
             typed = any(value is not None for value in values)
             result = PatternResult("\n\n".join(answers), value=values if typed else None)
         return steps.finish(result) if result.ok else steps.failed(result)
+
+
+def _reduced(value: Any) -> Any:
+    if value is None or isinstance(value, str | PatternResult):
+        return value
+    return PatternResult(to_text(value), value=value)

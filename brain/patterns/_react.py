@@ -27,6 +27,7 @@ from brain.patterns._dialogue import (
     checked_output,
     cut,
 )
+from brain.tools._names import tool_name
 from brain.tools._tool import Tools, toolbox
 
 SYSTEM = """\
@@ -159,11 +160,12 @@ class ReActAgent(BasePattern):
     def _call(self, call: ToolCall) -> Message:
         failed = True
         try:
-            if call.name not in self.tools:
+            tool = self.tools.get(call.name) or self.tools.get(tool_name(call.name))
+            if tool is None:
                 raise ToolError(
                     f"There is no tool {call.name!r}. The tools are {list(self.tools)}."
                 )
-            text, failed = self.tools[call.name].invoke(call.arguments), False
+            text, failed = tool.invoke(call.arguments), False
         except ConfigError:
             raise
         except ToolError as error:

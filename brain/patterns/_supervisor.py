@@ -19,7 +19,7 @@ from brain.patterns._author import (
 from brain.patterns._dialogue import REPAIR
 from brain.patterns._react import LAST_STEP, ReActAgent
 from brain.patterns._team import TeamLike, team
-from brain.tools._names import tool_name
+from brain.tools._names import valid_names
 from brain.tools._tool import Tool
 
 SYSTEM = """\
@@ -80,12 +80,6 @@ class Supervisor(BasePattern):
         self.workers, self.descriptions = team(workers)
         if not self.workers:
             raise ConfigError("Supervisor needs at least one worker, but got none.")
-        names = [worker.name for worker in self.workers]
-        if len(set(map(tool_name, names))) < len(names):
-            raise ConfigError(
-                f"As tools, the workers {names} do not all have names of their own. "
-                "Name them with letters from a to z, digits, _ or -."
-            )
         self._agent({})  # refuses a wrong argument now
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
@@ -96,7 +90,10 @@ class Supervisor(BasePattern):
         return attrs.evolve(result, metadata=steps.finish(result).metadata)
 
     def _agent(self, kwargs: dict[str, Any]) -> ReActAgent:
-        tools = [_as_tool(each, self.descriptions[each.name], kwargs) for each in self.workers]
+        names = valid_names([worker.name for worker in self.workers])
+        tools = [
+            _as_tool(names[w.name], w, self.descriptions[w.name], kwargs) for w in self.workers
+        ]
         return ReActAgent(
             tools, instructions=self.instructions, max_steps=self.max_steps, **self._prompts
         )
@@ -107,7 +104,7 @@ class Supervisor(BasePattern):
         return leader, about or f"Leads a team of: {', '.join(leader.descriptions)}."
 
 
-def _as_tool(worker: Child, description: str, kwargs: dict[str, Any]) -> Tool[..., str]:
+def _as_tool(name: str, worker: Child, description: str, kwargs: dict[str, Any]) -> Tool[..., str]:
     def delegate(task: str) -> str:
         """
         Args:
@@ -117,4 +114,6 @@ def _as_tool(worker: Child, description: str, kwargs: dict[str, Any]) -> Tool[..
 
     # Idempotent, because the worker's own effects are each guarded where they happen.
     about = description or f"Hand a task to {worker.name}."
-    return Tool(delegate, name=tool_name(worker.name), description=about, idempotent=True)
+    if description and name != worker.name:
+        about = f"{worker.name}: {description}"
+    return Tool(delegate, name=name, description=about, idempotent=True)

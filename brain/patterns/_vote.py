@@ -27,9 +27,10 @@ from brain.patterns._debate import conclusion
 class Vote(BasePattern):
     """Ask several times, and return the commonest answer or the one with the best score.
 
-    A tie goes to the earliest voter, and one that fails has no vote. `metadata["votes"]` counts
-    each key. Voters run in waves, each no larger than could settle the count, so none is asked
-    once the winner is certain. With `score` all are asked, and `metadata["scores"]` lists theirs.
+    A tie goes to the earliest voter, and one that fails, or whose answer makes `key` or `score`
+    raise, has no vote. `metadata["votes"]` counts each key. Voters run in waves, each no larger
+    than could settle the count, so none is asked once the winner is certain. With `score` all are
+    asked, and `metadata["scores"]` lists theirs.
 
     Args:
         voters: One child, which is asked `n` times, or a list.
@@ -74,6 +75,7 @@ class Vote(BasePattern):
         steps = StepLog("vote_steps", **kwargs)
         waiting = self.voters * (self.n // len(self.voters))
         ballots: list[tuple[Any, PatternResult]] = []  # each answer with its key or score
+        problem: tuple[Exception, str] | None = None
         while size := len(waiting) if self.score else _next_wave(_count(ballots), len(waiting)):
             wave, waiting = waiting[:size], waiting[size:]
             results = steps.run_all(((voter, task) for voter in wave), max_workers=self.max_workers)
@@ -82,9 +84,13 @@ class Vote(BasePattern):
             for result in results:
                 try:
                     ballots.append((self._mark(result), result))
-                except Exception as error:
-                    who = "Vote: score" if self.score else "Vote: key"
-                    return raised(steps, who, error, result.answer)
+                except ConfigError:
+                    raise
+                except Exception as error:  # an answer that cannot be read has no vote
+                    ballots.append((None, result))
+                    problem = problem or (error, result.answer)
+        if problem and all(mark is None for mark, _ in ballots):
+            return raised(steps, "Vote: score" if self.score else "Vote: key", *problem)
         return self._decide(steps, ballots)
 
     def _mark(self, result: PatternResult) -> Any:

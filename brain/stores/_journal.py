@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import threading
 import time
 from collections.abc import Iterator
@@ -23,7 +22,7 @@ from brain.errors import RunBusyError, StoreError, WrongTypeError
 from brain.stores import _owner
 from brain.stores._codec import Codec, dumps
 from brain.stores._entries import Entries
-from brain.stores._reading import Visit, read_into
+from brain.stores._reading import Visit, read_into, read_summary, reading
 from brain.stores._tables import Row, Tables
 
 CANCELLED = "The run was cancelled in its store."
@@ -80,7 +79,8 @@ class Journal(Record):
             stop: Any = {"stop_reason": "cancelled", "error": CANCELLED}
             return attrs.evolve(result, answer="", ok=False, pending=[], **stop)
         if self.row.summary and not self.row.owner and not self.row.finished:
-            return attrs.evolve(result, **json.loads(self.row.summary)["stop"])
+            with reading(f"Run {self.id!r}", self._tables.db.name):
+                return attrs.evolve(result, **read_summary(self.row.summary)[1])
         return result
 
     @contextlib.contextmanager
@@ -99,7 +99,7 @@ class Journal(Record):
             is_new = row.owner == owner
             if not is_new and (not row.finished or row.owner or reopen):
                 row = self._tables.claim(row, owner)
-            self.row = row
+            self.row, self.birth = row, row.created
             try:
                 if row.owner == owner:
                     threading.Thread(target=self._watch, args=(done,), daemon=True).start()

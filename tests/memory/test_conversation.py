@@ -51,8 +51,9 @@ def test_the_same_exchange_twice_is_two_turns(place):
     chat = Conversation(place)
     agent = Agent(memory=chat, model=ScriptedModel(lambda messages: "yes"))
     PatternChain([agent, agent]).run("yes")
-    agent.run("yes")
-    assert len(chat.messages) == 6
+    for _ in range(2):
+        Runner(agent).run("yes", run_id="chat")
+    assert len(chat.messages) == 8
 
 
 def test_failures_and_repairs_are_not_remembered():

@@ -13,7 +13,16 @@ import pytest
 
 from brain.errors import ConfigError, ContextOverflowError, ReplayError
 from brain.models import OpenAIChat, Recorded
-from brain.patterns import Agent, Parallel, PatternChain, RAGAgent, ReActAgent, Runner, ask_model
+from brain.patterns import (
+    Agent,
+    Budget,
+    Parallel,
+    PatternChain,
+    RAGAgent,
+    ReActAgent,
+    Runner,
+    ask_model,
+)
 from brain.testing import ScriptedModel, ToolCall
 from tests.parts import Calls, Do
 
@@ -158,3 +167,16 @@ def test_loading_the_plugin_imports_almost_nothing():
     code = "import sys, pytest; old = {*sys.modules}; import brain._pytest_plugin; "
     new = subprocess.check_output([sys.executable, "-c", code + "print(*{*sys.modules} - old)"])
     assert sorted(new.split()) == [b"brain", b"brain._pytest_plugin"]
+
+
+def test_other_settings_are_another_request_and_a_stand_in_replays(path, stubbed_providers):
+    def client(max_tokens):
+        return OpenAIChat("m", base_url=os.environ["OPENAI_BASE_URL"], max_tokens=max_tokens)
+
+    for max_tokens in (5, 5, 500):
+        Agent(model=Recorded(client(max_tokens), path)).run("Hi")
+    assert len(stubbed_providers.requests) == 2
+    assert Agent(model=Recorded(ScriptedModel([]), path, "replay")).run("Hi").ok
+    with pytest.raises(ConfigError, match="price"):
+        Runner(Agent(), model=Recorded(client(1), path), budget=Budget(usd=1)).run("Hi")
+    assert len(stubbed_providers.requests) == 2

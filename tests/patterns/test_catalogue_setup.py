@@ -25,7 +25,6 @@ from brain import patterns as p
         (lambda: p.Guard(str, after=["no secrets"]), "after must be a function"),
         (lambda: p.Supervisor({}), "at least one worker"),
         (lambda: p.Supervisor({"a": str}, max_steps=0), "max_steps must be at least 1"),
-        (lambda: p.Supervisor({"a b": str, "a_b": str}), "names of their own"),
         (lambda: p.Swarm([str]), "at least 2 agents, got 1"),
         (lambda: p.Swarm({"a": str, "b": str}, "c"), r"the agents are \['a', 'b'\]"),
         (lambda: p.Swarm([str, str], max_handoffs=0), "max_handoffs must be at least 1"),

@@ -41,3 +41,8 @@ def test_a_split_or_reduce_that_raises_is_a_failed_result():
     assert Map(str, boom).run("x").error == "Map: split raised RuntimeError: boom"
     result = Map(str.upper, str.split, boom).run("x")
     assert (result.ok, result.children[0].answer) == (False, "X")
+
+
+def test_a_reducer_may_give_a_value():
+    result = Map(str.upper, str.split, len).run("a b c")
+    assert (result.answer, result.value) == ("3", 3)

@@ -144,3 +144,11 @@ def test_without_a_controller_it_ends_when_a_round_adds_nothing():
     result = Blackboard([says("1", "PASS"), says("2", "2")]).run("x")
     assert (result.answer, result.stop_reason, len(result.children)) == ("2", "condition", 4)
     assert Blackboard([says("PASS")]).run("x").stop_reason == "stuck"
+
+
+def test_workers_may_have_names_that_no_provider_allows():
+    workers = {"研究员": (str.upper, "Finds."), "写手": str.lower, "fact checker": str.title}
+    model = ScriptedModel([ToolCall("fact checker", {"task": "ab"}), "Done"])
+    assert Supervisor(workers, model=model).run("x").children[0].answer == "Ab"
+    offered = model.calls[0].tools
+    assert len({tool.name for tool in offered}) == 3 and offered[0].description == "研究员: Finds."

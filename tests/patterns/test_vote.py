@@ -46,6 +46,10 @@ def test_failures_and_keys_of_none_have_no_vote():
     assert (result.ok, result.answer, result.metadata["votes"]) == (True, "7", {7: 1})
 
 
+def test_an_answer_that_the_key_cannot_read_has_no_vote():
+    assert Vote(voters("?", "7", "7"), key=int).run("x").answer == "7"
+
+
 def test_with_no_vote_at_all_it_fails():
     assert "boom" in Vote(boom).run("x").error
     assert not Vote(str, key=lambda answer: None).run("x").ok
