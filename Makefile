@@ -32,7 +32,7 @@ bench: .venv-bench/.installed
 	@touch $@
 
 servers: | $(BIN)/python
-	@sh .ci/servers $(VENV)/servers
+	@sh .ci/servers "$(abspath $(VENV))/servers"
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
