@@ -9,6 +9,7 @@ import click
 
 import brain
 from brain.cli._ask import ask
+from brain.cli._compare import compare
 from brain.cli._mcp import mcp
 from brain.cli._patterns import patterns
 from brain.cli._run import run
@@ -58,6 +59,7 @@ def main() -> None:
 
 
 main.add_command(ask)
+main.add_command(compare)
 main.add_command(mcp)
 main.add_command(patterns)
 main.add_command(run)

@@ -1,0 +1,103 @@
+"""`brain compare`: several patterns scored on one file of cases."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from brain._values.checks import import_extra
+from brain.cli._target import load_target
+from brain.cli._terminal import show
+from brain.errors import BrainError, ConfigError
+from brain.patterns import Budget
+
+_SCORERS = ("exact", "contains", "f1", "number")
+_COUNT = click.IntRange(min=1)
+
+
+@click.command(short_help="Score patterns on cases, and say which is worth its cost.")
+@click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
+@click.option("--cases", metavar="FILE", required=True, help="CSV, TSV, JSON, JSON Lines or xlsx.")
+@click.option("--scorer", required=True, type=click.Choice(_SCORERS, case_sensitive=False))
+@click.option("--task", metavar="COLUMN", help="The column of tasks, if its name is unusual.")
+@click.option("--expected", metavar="COLUMN", help="The column of right answers, likewise.")
+@click.option("--max-bytes", metavar="N", type=_COUNT, help="The largest file of cases to read.")
+@click.option("--limit", metavar="N", type=_COUNT, help="Use only the first N cases.")
+@click.option("--repeats", metavar="N", type=_COUNT, default=1, help="Runs for each case.")
+@click.option("--model", metavar="MODEL", help="For every call that names none.")
+@click.option("--max-usd", metavar="USD", type=float, help="The most that all may cost together.")
+@click.option("--workers", metavar="N", type=_COUNT, help="The most runs in flight.")
+@click.option("--store", metavar="STORE", help="Keep the runs, so that a rerun does only the rest.")
+@click.option("--retry-failed", is_flag=True, help="Try the store's failed runs again.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address.")
+@click.option(
+    "--html",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Also write a page with the plot.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")
+def compare(
+    targets: tuple[str, ...],
+    cases: str,
+    scorer: str,
+    limit: int | None,
+    max_usd: float | None,
+    scheduler: str | None,
+    html: Path | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Run each TARGET on the cases, and print its score and cost. The first is the baseline.
+
+    A TARGET is module:object, file.py:object, a registered name, or names joined by >, | or <->.
+    """
+    from brain import evals
+
+    if len(set(targets)) < len(targets):
+        raise click.BadParameter("One is given twice. Use --repeats.", param_hint="TARGET")
+    if html is not None and not html.parent.is_dir():  # found out before anything is spent
+        raise click.BadParameter(f"There is no folder {html.parent}.", param_hint="--html")
+    options = {name: value for name, value in given.items() if value is not None}
+    reading = {
+        name: options.pop(name) for name in ("task", "expected", "max_bytes") & options.keys()
+    }
+    loaded = evals.load_cases(cases, **reading)[:limit]
+    before = set(sys.modules)
+    patterns = {target: load_target(target) for target in targets}
+    total = None if max_usd is None else Budget(usd=max_usd)
+    with _cluster(scheduler, targets, set(sys.modules) - before) as client:
+        table = evals.compare(patterns, loaded, scorer, total=total, executor=client, **options)
+    show(json.dumps(table.to_dict(), indent=2) if as_json else str(table))
+    if html is not None:
+        table.save_html(html)
+    if not any(result.ok for report in table.reports.values() for result in report.results):
+        raise BrainError("Every run failed, so nothing was compared.")
+
+
+@contextlib.contextmanager
+def _cluster(address: str | None, targets: tuple[str, ...], modules: set[str]) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    distributed, pickler = (import_extra(name, "dask") for name in ("distributed", "cloudpickle"))
+    # The workers cannot import what lies here or beside a target's file, so its code is sent.
+    files = (Path(place) for t in targets if (place := t.rpartition(":")[0]).endswith(".py"))
+    folders = {Path.cwd().resolve(), *(file.expanduser().resolve().parent for file in files)}
+    for name in modules:
+        file, top = getattr(sys.modules[name], "__file__", None), name.partition(".")[0]
+        places = [folder / each for folder in folders for each in (top, f"{top}.py")]
+        if file and top != "brain" and any(map(Path(file).resolve().is_relative_to, places)):
+            pickler.register_pickle_by_value(sys.modules[name])
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"No Dask scheduler answers at {address!r}: {error}") from None
+    with client:
+        yield client

@@ -1,0 +1,21 @@
+"""Running a pattern on many tasks, scoring it, and comparing it with others."""
+
+from brain.evals._batch import iter_batch, run_batch
+from brain.evals._case import Case
+from brain.evals._comparison import Comparison, compare
+from brain.evals._evaluate import evaluate
+from brain.evals._judge import judge
+from brain.evals._loading import load_cases
+from brain.evals._report import Report
+
+__all__ = [
+    "Case",
+    "Comparison",
+    "Report",
+    "compare",
+    "evaluate",
+    "iter_batch",
+    "judge",
+    "load_cases",
+    "run_batch",
+]

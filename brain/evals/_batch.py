@@ -1,0 +1,264 @@
+"""Running many tasks, a bounded number at a time."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import queue
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from brain._runtime.budget import UNLIMITED, Budget
+from brain._runtime.dispatch import check_task
+from brain._values import checks
+from brain._values.messages import ModelLike
+from brain._values.plain import digest, is_subclass
+from brain._values.result import PatternResult
+from brain.errors import WrongTypeError
+from brain.evals._job import Job
+from brain.evals._progress import Progress
+from brain.evals._total import Total
+from brain.evals._workers import Task, capacity, workers_for
+from brain.patterns._author import ChildLike
+
+if TYPE_CHECKING:
+    from brain.stores import Store
+
+Finished = Generator[tuple[int, PatternResult], None, None]
+_POLL = 0.1  # on Windows, Ctrl-C does not interrupt a wait that has no timeout
+
+
+class _Default(int):
+    """Tells the default from the same number when it is given."""
+
+
+WORKERS = _Default(8)
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that all the functions share. `run_batch` describes them."""
+
+    workers: int
+    model: ModelLike | None
+    budget: Budget | None
+    total: Budget | None
+    store: str | os.PathLike[str] | Store | None
+    batch_id: str | None
+    executor: Any
+    retry_failed: bool
+    progress: bool | None
+
+
+def run_batch(
+    pattern: ChildLike,
+    tasks: Iterable[str],
+    *,
+    workers: int = WORKERS,
+    model: ModelLike | None = None,
+    budget: Budget | None = None,
+    total: Budget | None = None,
+    store: str | os.PathLike[str] | Store | None = None,
+    batch_id: str | None = None,
+    executor: Any = None,
+    retry_failed: bool = False,
+    progress: bool | None = None,
+) -> list[PatternResult]:
+    """Run each task as a run of its own, and give the results in the order of the tasks.
+
+    A task that fails, pauses or is stopped gives a result that says so, and the others go on.
+
+    Args:
+        pattern: A pattern, or anything else that can be a child.
+        tasks: Texts.
+        workers: The most tasks in flight. If it is left out, a larger `executor` is kept busy.
+        model: The model for every call that names none.
+        budget: The most that each task may spend.
+        total: The most that all may spend, with what the store has of them.
+        store: Where the runs are kept. The same call then does only what is unfinished.
+        batch_id: Keeps these runs apart from stored ones of the same pattern and tasks.
+        executor: A `concurrent.futures.Executor` or a Dask `Client`. It is left open.
+        retry_failed: Try the stored failures again.
+        progress: Whether to show a bar. By default, in a terminal or a notebook.
+
+    Raises:
+        ConfigError: The set-up is wrong. The first task to find that ends the batch.
+        StoreError: The store failed. The same call goes on once it works again.
+
+    >>> [result.answer for result in run_batch(str.upper, ["a", "b"])]
+    ['A', 'B']
+    """
+    batch = Batch(
+        [pattern],
+        workers=workers,
+        model=model,
+        budget=budget,
+        total=total,
+        store=store,
+        batch_id=batch_id,
+        executor=executor,
+        retry_failed=retry_failed,
+        progress=progress,
+    )
+    return batch.results([(0, task) for task in _texts(tasks)])
+
+
+def iter_batch(
+    pattern: ChildLike, tasks: Iterable[str], **options: Unpack[Options]
+) -> Generator[PatternResult, None, None]:
+    """Yield each result as it finishes, in bounded memory. The options are `run_batch`'s.
+
+    Tasks are read only as there is room for them. `result.trace.task` is a result's task, and
+    `result.metadata["batch_index"]` its place. Closing the iterator cancels the runs in flight.
+
+    >>> sorted(result.answer for result in iter_batch(str.upper, iter("ab")))
+    ['A', 'B']
+    """
+    pairs = ((0, task) for task in _texts(tasks))
+    batch = Batch([pattern], **options)
+    if not isinstance(tasks, Sequence):
+        return _numbered(batch.run(pairs))
+    return _numbered(batch.run(pairs, tasks=((0, task) for task in tasks), count=len(tasks)))
+
+
+def _numbered(finished: Finished) -> Generator[PatternResult, None, None]:
+    with contextlib.closing(finished):
+        for number, result in finished:
+            result.metadata = {**result.metadata, "batch_index": number}
+            yield result
+
+
+def _texts(tasks: Iterable[str]) -> Iterator[str]:
+    is_table = isinstance(tasks, Mapping) or is_subclass(type(tasks), "pandas", "DataFrame")
+    if is_table or isinstance(tasks, str | bytes) or not isinstance(tasks, Iterable):
+        raise WrongTypeError(f"tasks must be a list of texts, got {checks.describe(tasks)}.")
+
+    def checked(number: int, task: str) -> str:
+        check_task(f"item {number} of the batch", task)
+        return task
+
+    return (checked(number, task) for number, task in enumerate(tasks))
+
+
+class Batch:
+    """Some patterns and their options. A task is a text with the number of its pattern."""
+
+    def __init__(
+        self, patterns: list[ChildLike], label: str = "", /, **options: Unpack[Options]
+    ) -> None:
+        if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+            known = ", ".join(Options.__annotations__)
+            raise WrongTypeError(f"There is no option {unknown[0]}=. The options are {known}.")
+        total, batch_id = options.get("total"), options.get("batch_id")
+        if total is not None and not isinstance(total, Budget):
+            raise WrongTypeError(f"total must be a Budget(...), got {checks.describe(total)}.")
+        self._total, self._label = total or UNLIMITED, label
+        self._executor, self._show = options.get("executor"), options.get("progress")
+        workers, roomy = options.get("workers", WORKERS), max(WORKERS, 2 * capacity(self._executor))
+        self._workers = checks.whole_number("workers", roomy if workers is WORKERS else workers)
+        store = options.get("store")
+        if store is not None:
+            from brain.stores import open_store
+
+            store = open_store(store)
+        self._jobs = [
+            Job(
+                pattern,
+                model=options.get("model"),
+                budget=options.get("budget"),
+                store=store,
+                batch_id=batch_id if batch_id is None else checks.text("batch_id", batch_id),
+                retry_failed=options.get("retry_failed", False),
+            )
+            for pattern in patterns
+        ]
+
+    def results(self, pairs: list[tuple[int, str]]) -> list[PatternResult]:
+        with contextlib.closing(self.run(pairs, tasks=pairs, count=len(pairs))) as finished:
+            found = dict(finished)
+        return [found[number] for number in range(len(pairs))]
+
+    def run(
+        self,
+        pairs: Iterable[tuple[int, str]],
+        *,
+        tasks: Iterable[tuple[int, str]] | None = None,
+        count: int | None = None,
+    ) -> Finished:
+        """Yield each task's number and result. `tasks` are the same, if they can be read twice."""
+        total = Total(self._total, self._workers, resumable=all(j.prefix for j in self._jobs))
+        if total.capped:
+            self._count_stored(total, tasks)
+        workers = workers_for(self._executor, self._jobs, total)
+        done: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        flying: dict[Any, Task] = {}
+        held: collections.deque[Task] = collections.deque()  # waiting for a share of the total
+        progress, todo = Progress(self._show, count, self._label), self._named(pairs)
+        try:
+            while True:
+                # What has finished goes out first, since the next task may be slow to come.
+                while len(flying) < self._workers and done.empty():
+                    if (task := held.popleft() if held else next(todo, None)) is None:
+                        break
+                    if (future := workers.submit(task)) is None:
+                        held.appendleft(task)
+                        break
+                    flying[future] = task
+                    future.add_done_callback(done.put)
+                if not flying:
+                    return
+                task = flying.pop(future := _next(done))
+                if (result := workers.collect(task, future)) is None:
+                    held.appendleft(task)
+                else:
+                    progress.add(result)
+                    yield task.number, result
+        finally:
+            workers.cancel(list(flying))
+            progress.close()
+            todo.close()
+
+    def _named(self, pairs: Iterable[tuple[int, str]]) -> Generator[Task, None, None]:
+        """A stored run is known by its text and not its place, so a list can grow or be sorted."""
+        with contextlib.closing(_Tally()) as tally:
+            for number, (job, text) in enumerate(pairs):
+                run_id = None
+                if prefix := self._jobs[job].prefix:
+                    name = prefix + digest(text)
+                    run_id = f"{name}-{tally.add(name)}"
+                yield Task(number, job, text, run_id)
+
+    def _count_stored(self, total: Total, tasks: Iterable[tuple[int, str]] | None) -> None:
+        """A stream's tasks cannot be seen ahead, so for one every run of its pattern counts."""
+        stores = {s._location: s for job in self._jobs if (s := job.runner.store) is not None}
+        ids = {task.run_id for task in self._named(tasks)} if stores and tasks is not None else None
+        prefixes = tuple(job.prefix for job in self._jobs if job.prefix)
+        for store in stores.values():
+            for run in store.runs():
+                if run.id.startswith(prefixes) if ids is None else run.id in ids:
+                    total.count_stored(run.id, run.usage)
+
+
+def _next(done: queue.SimpleQueue[Any]) -> Any:
+    while True:
+        with contextlib.suppress(queue.Empty):
+            return done.get(timeout=_POLL)
+
+
+class _Tally:
+    """Counts equal tasks. SQLite spills to a temporary file, so that memory stays flat."""
+
+    _db: Any = None
+
+    def add(self, name: str) -> int:
+        if self._db is None:
+            import sqlite3
+
+            self._db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+            self._db.execute("CREATE TABLE seen (name TEXT PRIMARY KEY, n INT) WITHOUT ROWID")
+        sql = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
+        return int(self._db.execute(sql, (ascii(name),)).fetchall()[0][0])
+
+    def close(self) -> None:
+        if self._db is not None:
+            self._db.close()

@@ -1,0 +1,151 @@
+"""A task with its right answer, and finding the two among the columns of a table."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from brain._values import checks
+from brain._values.plain import clip, is_subclass
+from brain.errors import ConfigError, WrongTypeError
+
+USUAL = {
+    "task": ("task", "question", "input", "prompt"),
+    "expected": ("expected", "answer", "answers", "output", "target"),
+}
+
+
+@attrs.frozen
+class Case:
+    """One task to score.
+
+    Attributes:
+        task: What the pattern is given.
+        expected: The right answer, or a list of right answers.
+        metadata: Anything else, such as the other columns of its row.
+
+    >>> Case("2 + 2?", ["4", "four"]).expected
+    ['4', 'four']
+    """
+
+    task: str = attrs.field(validator=lambda _, __, task: checks.text("A case's task", task))
+    expected: Any = None
+    metadata: dict[str, Any] = attrs.Factory(dict)
+
+
+def plain_name(name: object) -> str:
+    return " ".join(re.split(r"[\W_]+", str(name)[:200].casefold())).strip()
+
+
+def column(names: Sequence[Any], role: str, given: str | None, taken: Any = None) -> Any:
+    """The name in `names` that plays this role. None if no column holds the right answers."""
+    wanted = USUAL[role] if given is None else (plain_name(given),)
+    found = [name for name in names if name == given and given is not None] or [
+        name for name in names if plain_name(name) in wanted and name != taken
+    ]
+    if len(found) > 1:
+        raise ConfigError(
+            f"It is ambiguous which column is the {role}: {_listed(found)}. "
+            f"Name one with {role}= in load_cases, or rename the others."
+        )
+    if not found and (given is not None or role == "task"):
+        what = repr(given) if given is not None else f"for the task ({', '.join(wanted)})"
+        raise ConfigError(
+            f"There is no column {what}. The columns are {_listed(names)}. "
+            f"Name one with {role}= in load_cases."
+        )
+    return found[0] if found else None
+
+
+def _listed(names: Sequence[Any]) -> str:
+    return ", ".join(repr(clip(str(name), 40)) for name in names[:20]) or "none"
+
+
+def from_records(
+    records: Iterable[tuple[str, Mapping[Any, Any]]],
+    task: str | None = None,
+    expected: str | None = None,
+) -> list[Case]:
+    """Each record comes with its place, such as `row 3`. Empty ones are left out."""
+    filled = [(place, row) for place, row in records if not all(map(is_blank, row.values()))]
+    if not filled:
+        return []
+    # Records may spell one name in several ways.
+    spellings: dict[Any, Any] = dict.fromkeys(name for _, row in filled for name in row)
+    plain = {name: plain_name(name) or name for name in spellings}
+    is_table = any(len({plain[name] for name in row}) < len(row) for _, row in filled)
+    first: dict[Any, Any] = {}
+    for name in spellings:
+        is_own = is_table or name in (task, expected)
+        spellings[name] = name if is_own else first.setdefault(plain[name], name)
+    names = list(dict.fromkeys(spellings.values()))
+    asked = column(names, "task", task, expected)
+    right = column(names, "expected", expected, asked)
+    cases = []
+    for place, record in filled:
+        row = {spellings[name]: value for name, value in record.items()}
+        text = row.pop(asked, None)
+        if is_blank(text):
+            raise ConfigError(f"The task is empty in {place}. Fill in {asked!r}, or remove it.")
+        if isinstance(text, bool) or not isinstance(text, str | int | float):
+            raise WrongTypeError(f"The task in {place} must be text, got {checks.describe(text)}.")
+        answer = None if right is None else row.pop(right, None)
+        cases.append(Case(str(text), _answer(answer), row))
+    return cases
+
+
+def _answer(value: Any) -> Any:
+    if is_subclass(type(value), "numpy", "ndarray"):
+        return value.tolist()
+    if isinstance(value, dict) and value.keys() == {"text", "answer_start"}:  # SQuAD's layout
+        return _answer(value["text"])
+    return None if is_blank(value) else value
+
+
+def is_blank(value: object) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    is_nan = isinstance(value, float) and value != value
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
+
+
+def as_cases(given: Any) -> list[Case]:
+    """Cases from `Case`s, dicts, `(task, expected)` pairs, a DataFrame or the path of a file."""
+    if isinstance(given, str | os.PathLike):
+        from brain.evals._loading import load_cases
+
+        return load_cases(given)
+    if is_subclass(type(given), "pandas", "DataFrame"):
+        given = given.to_dict("records")
+    elif is_subclass(type(given), "polars", "DataFrame"):
+        given = given.to_dicts()
+    if isinstance(given, Mapping | bytes) or not isinstance(given, Iterable):
+        raise WrongTypeError(
+            f"cases must be a list of Cases or dicts, or a DataFrame, got {checks.describe(given)}."
+        )
+    items = list(given)
+    if all(isinstance(item, Mapping) for item in items):
+        cases = from_records((f"case {number}", item) for number, item in enumerate(items))
+    else:
+        cases = [case for number, item in enumerate(items) for case in _one(number, item)]
+    if not cases:
+        raise ConfigError("There are no cases. Give at least one.")
+    return cases
+
+
+def _one(number: int, item: Any) -> list[Case]:
+    if isinstance(item, Case):
+        return [item]
+    if isinstance(item, Mapping):
+        return from_records([(f"case {number}", item)])
+    if isinstance(item, str):
+        return [Case(item)]
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return [Case(*item)]
+    raise WrongTypeError(
+        f"Case {number} is {checks.describe(item)}. Use Case(task, expected), a dict or a pair."
+    )

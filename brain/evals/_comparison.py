@@ -1,0 +1,164 @@
+"""Several patterns on the same cases: which is worth its cost."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Unpack
+
+import attrs
+
+from brain._values import checks
+from brain._values.plain import to_plain
+from brain.errors import ConfigError, WrongTypeError
+from brain.evals import _page, _plot, _summary
+from brain.evals._batch import Options
+from brain.evals._evaluate import Scorer, evaluate_all
+from brain.evals._intervals import Interval, difference_interval
+from brain.evals._report import Report, write_csv
+from brain.patterns._author import ChildLike
+
+FORMAT = 1  # of `Comparison.to_dict()`
+
+
+class Difference(NamedTuple):
+    """One pattern's score less another's, case by case: its mean, and the 95% interval."""
+
+    mean: float
+    interval: Interval
+
+
+@attrs.frozen(repr=False, eq=False, slots=False)
+class Comparison:
+    """What `compare` gives. It prints as a table, and a notebook shows it as a plot.
+
+    Attributes:
+        reports: Each pattern's `Report`, by name.
+
+    >>> table = compare({"lower": str.lower, "upper": str.upper}, [("a", "A")] * 20, str.__eq__)
+    >>> table.best, table.differences["upper"].mean
+    ('upper', 1.0)
+    """
+
+    reports: dict[str, Report]
+
+    @functools.cached_property
+    def cost_unit(self) -> str:
+        """`"usd"`; or `"tokens"` if any price is unknown, or if all are free."""
+        prices = [report.usage.usd for report in self.reports.values()]
+        return "usd" if None not in prices and any(prices) else "tokens"
+
+    @functools.cached_property
+    def costs(self) -> dict[str, float]:
+        """The mean cost of a run of each, in `cost_unit`."""
+        return {
+            name: getattr(report.usage, self.cost_unit) / len(report.results)
+            for name, report in self.reports.items()
+        }
+
+    @functools.cached_property
+    def differences(self) -> dict[str, Difference]:
+        """Each one's paired difference from the first."""
+        first = next(iter(self.reports))
+        return {name: self._difference(name, first) for name in self.reports}
+
+    @functools.cached_property
+    def frontier(self) -> list[str]:
+        """The names that nothing beats on both score and cost, cheapest first."""
+        points = self._points()
+        unbeaten = [
+            name
+            for name, own in points.items()
+            if not any(p != own and p[0] <= own[0] and p[1] >= own[1] for p in points.values())
+        ]
+        return sorted(unbeaten, key=lambda name: points[name])
+
+    @functools.cached_property
+    def best(self) -> str:
+        """The cheapest that is not significantly worse than the top scorer."""
+        points = self._points()
+        close = [name for name in points if self._difference(name, self._top).interval[1] >= 0]
+        return min(close, key=lambda name: (points[name][0], -points[name][1]))
+
+    @functools.cached_property
+    def _top(self) -> str:
+        points = self._points()
+        return max(points, key=lambda name: (points[name][1], -points[name][0]))
+
+    def _points(self) -> dict[str, tuple[float, float]]:
+        """Cost and score, rounded so that the order of a sum decides nothing."""
+        return {n: (round(self.costs[n], 12), round(r.mean, 12)) for n, r in self.reports.items()}
+
+    def _difference(self, name: str, other: str) -> Difference:
+        if name == other:
+            return Difference(0.0, (0.0, 0.0))
+        own, base = self.reports[name], self.reports[other]
+        interval = difference_interval(own.case_scores, base.case_scores)
+        return Difference(own.mean - base.mean, interval)
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """The rows of every report, each with its `pattern`."""
+        return [
+            {"pattern": name} | {"case_pattern" if k == "pattern" else k: v for k, v in row.items()}
+            for name, report in self.reports.items()
+            for row in report.to_records()
+        ]
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_records()`, as `Report.to_csv` does."""
+        write_csv(path, self.to_records())
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON data, with a format `version`: the verdict, each pattern's figures, and its runs."""
+        reports = {
+            name: {
+                **{field: getattr(report, field) for field in _FIGURES},
+                "cost": self.costs[name],
+                "difference": self.differences[name]._asdict(),
+                "failed": len(report.failures),
+                "runs": report.to_records(),
+            }
+            for name, report in self.reports.items()
+        }
+        verdict = {"best": self.best, "frontier": self.frontier, "cost_unit": self.cost_unit}
+        return {"version": FORMAT, **verdict, "reports": to_plain(reports)}
+
+    def to_svg(self) -> str:
+        """The plot of score against cost, as an SVG document."""
+        return _plot.plot(self, alone=True)
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one file with the plot, the table, and the cases where the patterns disagree."""
+        Path(path).write_text(_page.whole(self), encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        return _page.fragment(self)
+
+    def __repr__(self) -> str:
+        return _summary.as_text(self)
+
+
+_FIGURES = ("mean", "interval", "usage", "judge_usage", "median_seconds", "p95_seconds")
+
+
+def compare(
+    patterns: Mapping[str, ChildLike],
+    cases: Any,
+    scorer: Scorer,
+    *,
+    repeats: int = 1,
+    **options: Unpack[Options],
+) -> Comparison:
+    """Evaluate each of `{name: pattern}` on the same cases. The first is the baseline.
+
+    The other arguments are `evaluate`'s. `total=` caps all the patterns together.
+    """
+    if not isinstance(patterns, Mapping):
+        raise WrongTypeError(f"compare takes {{name: pattern}}, got {checks.describe(patterns)}.")
+    if not patterns:
+        raise ConfigError("There is nothing to compare. Give {name: pattern} with at least one.")
+    names = [checks.text("A pattern's name", name) for name in patterns]
+    reports = evaluate_all(list(patterns.values()), cases, scorer, repeats, options)
+    return Comparison(dict(zip(names, reports, strict=True)))

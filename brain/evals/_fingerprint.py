@@ -1,0 +1,245 @@
+"""A hash of all that decides a pattern's answers, which is the same in every process."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import functools
+import hashlib
+import os
+import re
+import sys
+import sysconfig
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from brain.errors import ConfigError
+from brain.evals import _bytecode, _settings
+
+OURS, STANDARD, INSTALLED, USERS = "ours", "standard", "installed", "users"
+_ENTRANCES = ("run", "complete", "__call__")
+_SPECIAL = {"__init__", "__post_init__", "__call__", "__getitem__", "__getattr__", "__str__"}
+_KEY = re.compile(r"(api.?key|secret.?key|authorization|(access|auth|api).?token)$", re.IGNORECASE)
+_SCALARS = (str, int, float, bool, bytes, type(None))
+_CONTAINERS = (list, dict, set, collections.deque)
+_FOREIGN_DEPTH = 3  # objects of other packages, one inside another
+
+
+def fingerprint(value: object) -> str:
+    """It covers classes, settings, and functions with the variables and functions that they use.
+
+    What that code itself changes as it runs, such as a counter or a log, is left out.
+    """
+    changes = _Changes()
+    try:
+        while True:  # a walk may learn of a change only after it has passed the thing changed
+            known = changes.count()
+            digest = _Walk(changes).of(value)
+            if changes.count() == known:
+                return digest[:16]
+    except RecursionError:
+        raise ConfigError(
+            "The pattern holds data that is nested too deeply to tell whether stored results are "
+            "its own. Leave that data out in the __getstate__ of the class that holds it."
+        ) from None
+
+
+class _Changes:
+    """What the user's code changes during a run. A method that no run calls is set-up."""
+
+    def __init__(self) -> None:
+        self.called = set(_ENTRANCES)
+        self.attributes: set[str] = set()
+        self.variables: set[object] = set()
+        self.containers: dict[int, object] = {}
+        self.filled: set[str] = set()
+
+    def count(self) -> int:
+        return sum(map(len, vars(self).values()))
+
+
+class _Walk:
+    def __init__(self, changes: _Changes) -> None:
+        self._changes = changes
+        self._seen: dict[tuple[int, bool, int], tuple[str, object]] = {}
+        self._running = True  # false inside a method that no run calls
+        self._foreign = 0
+
+    def of(self, value: object) -> str:
+        if type(value) in _SCALARS:
+            return hex(value) if type(value) is int else ascii(value)
+        if id(value) in self._changes.containers:
+            return "changes"
+        key = id(value), self._running, self._foreign
+        if key not in self._seen:
+            self._seen[key] = "cycle", value  # held, so that its id is not used again
+            text = ascii(self._parts(value))
+            self._seen[key] = hashlib.sha256(text.encode()).hexdigest(), value
+        return self._seen[key][0]
+
+    def _each(self, values: Iterable[object]) -> list[str]:
+        return list(map(self.of, list(values)))
+
+    def _named(self, named: Mapping[str, object]) -> list[tuple[str, str]]:
+        return [(name, self._entry(name, named[name])) for name in sorted(named, key=str)]
+
+    def _entry(self, name: object, value: object) -> str:
+        is_key = isinstance(name, str) and isinstance(value, str | None) and _KEY.search(name)
+        return "key" if is_key else self.of(value)
+
+    def _parts(self, value: Any) -> object:
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, types.MethodType):
+            return self._each([value.__func__, value.__self__])
+        if isinstance(value, types.BuiltinFunctionType):
+            owner = None if value.__name__ in _bytecode.MUTATORS else value.__self__
+            return value.__qualname__, self.of(owner)
+        if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
+            return value.__qualname__
+        if isinstance(value, types.ModuleType):
+            return value.__name__
+        if (origin := typing.get_origin(value)) is not None:
+            return self._each([origin, *typing.get_args(value)])
+        if isinstance(value, type):
+            return self._class(value)
+        return self.of(type(value)), self._content(value), self._state(value)
+
+    def _content(self, value: Any) -> object:
+        if isinstance(value, enum.Enum):
+            return value.name, self.of(value.value)
+        if isinstance(value, dict | types.MappingProxyType | collections.ChainMap):
+            return [(self.of(key), self._entry(key, item)) for key, item in list(value.items())]
+        if isinstance(value, list | tuple | collections.deque):
+            return self._each(value)
+        if isinstance(value, set | frozenset):
+            return sorted(self._each(value))
+        plain = next((cls for cls in (str, int, float, bytes) if isinstance(value, cls)), None)
+        return plain and plain.__repr__(value)
+
+    def _state(self, value: Any) -> object:
+        cls = type(value)
+        origin = _origin_of(cls)
+        if isinstance(value, enum.Enum):
+            return None
+        if origin == STANDARD and cls is not types.SimpleNamespace:
+            return self.of(_settings.of_standard(value))
+        if origin == INSTALLED and not _is_part(cls):
+            if self._foreign >= _FOREIGN_DEPTH:
+                return None
+            self._foreign += 1
+            state = _settings.of_installed(value)
+            digest = self._named(state) if isinstance(state, dict) else self.of(state)
+            self._foreign -= 1
+            return digest
+        if origin == OURS:
+            return self._named(_settings.of_ours(value))
+        state = _settings.of_ours(value)
+        chosen = getattr(cls.__getstate__, "__code__", None)
+        if chosen is not None and _origin(chosen.co_filename) == USERS:
+            with contextlib.suppress(Exception):  # it may refuse to be pickled
+                if not isinstance(state := value.__getstate__(), dict):
+                    return self.of(state)
+        return self._named(self._unchanging(state, cls))
+
+    def _unchanging(self, state: dict[str, Any], cls: type) -> dict[str, Any]:
+        changes = self._changes
+        return {
+            name: part
+            for name, part in state.items()
+            if name not in changes.attributes
+            and not (name in changes.filled and isinstance(part, _CONTAINERS))
+            and not isinstance(getattr(cls, str(name), None), functools.cached_property)
+        }
+
+    def _class(self, cls: type) -> object:
+        origin = _origin_of(cls)
+        if origin != USERS and not (origin == INSTALLED and _is_part(cls)):
+            return cls.__module__.partition(".")[0], cls.__qualname__
+        members = {
+            name: member
+            for name, member in vars(cls).items()
+            if name in _SPECIAL or not (name.startswith("_") and name.endswith("_"))
+        }
+        methods = {n: m for n, m in members.items() if callable(m) or hasattr(m, "__get__")}
+        data = {name: member for name, member in members.items() if name not in methods}
+        parts, running = [], self._running
+        for name in sorted(methods):
+            self._running = running and name in self._changes.called
+            parts.append((name, self.of(methods[name])))
+        self._running = running
+        about = self._each([cls.__bases__, _fields(cls)])
+        return cls.__name__, parts, about, self._named(self._unchanging(data, cls))
+
+    def _function(self, function: types.FunctionType) -> object:
+        code, cells = function.__code__, {}
+        origin = _origin(code.co_filename)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # not set yet
+                cells[name] = id(cell), cell.cell_contents
+        defaults = self._each([function.__defaults__, function.__kwdefaults__])
+        if origin in (OURS, STANDARD):
+            held = {name: value for name, (_, value) in cells.items()}
+            wrapped = self.of(getattr(function, "__wrapped__", None))
+            return code.co_qualname, defaults, self._named(held) if origin == OURS else wrapped
+        reading, space = _bytecode.read(code), function.__globals__
+        names = [name for name in reading.globals if name in space and not name.startswith("__")]
+        if origin == INSTALLED:  # or else a whole package would be walked
+            names = [name for name in names if isinstance(space[name], str)]
+        used = {name: ((id(space), name), space[name]) for name in names} | cells
+        if self._running and origin == USERS:
+            self._note_changes(reading, used)
+        kept = {n: v for n, (place, v) in used.items() if place not in self._changes.variables}
+        for name, module in list(kept.items()):
+            if isinstance(module, types.ModuleType) and _origin_of(module) == USERS:
+                inside = {a: vars(module)[a] for a in reading.attributes & vars(module).keys()}
+                inside = self._unchanging(inside, object)
+                kept |= {f"{name}.{attribute}": part for attribute, part in inside.items()}
+        return function.__name__, reading.digest, defaults, self._named(kept)
+
+    def _note_changes(self, reading: _bytecode.Reading, used: dict[str, Any]) -> None:
+        changes = self._changes
+        changes.called |= reading.attributes
+        changes.attributes |= reading.assigned
+        changes.filled |= reading.filled & reading.attributes
+        for name, (place, value) in used.items():
+            if name in reading.rebound:
+                changes.variables.add(place)
+            elif name in reading.filled and isinstance(value, _CONTAINERS):
+                changes.containers[id(value)] = value
+
+
+def _fields(cls: type) -> object:
+    """What a model is shown of a class that is an output type."""
+    try:
+        hints = typing.get_type_hints(cls, include_extras=True)
+    except Exception:
+        hints = vars(cls).get("__annotations__", {})
+    own = {name: hints.get(name) for name in getattr(cls, "__annotations__", ())}
+    doc = cls.__doc__ if not str(cls.__doc__).startswith(f"{cls.__name__}(") else None
+    return own, doc, vars(cls).get("__pydantic_fields__")
+
+
+def _is_part(cls: type) -> bool:
+    """A pattern or a model counts with its code, even if it comes from an installed package."""
+    return hasattr(cls, "as_tool") or hasattr(cls, "complete")
+
+
+def _origin_of(thing: type | types.ModuleType) -> str:
+    name = thing.__module__ if isinstance(thing, type) else thing.__name__
+    if file := getattr(sys.modules.get(name), "__file__", None):
+        return USERS if name in ("__main__", "__mp_main__") else _origin(file)
+    return STANDARD if str(name).partition(".")[0] in sys.stdlib_module_names else USERS
+
+
+@functools.lru_cache(maxsize=4096)
+def _origin(file: str) -> str:
+    if file.startswith(os.path.dirname(os.path.dirname(__file__)) + os.sep):
+        return OURS
+    if re.search(r"[\\/](site|dist)-packages[\\/]", file):
+        return INSTALLED
+    standard = sysconfig.get_path("stdlib"), os.path.join(sys.base_prefix, "DLLs"), "<frozen "
+    return STANDARD if file.startswith((*standard, "<attrs ")) else USERS

@@ -1,0 +1,91 @@
+"""One task of a batch, as an ordinary run of a Runner, on whichever worker gets it."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from brain._runtime.budget import Budget, Meter
+from brain._runtime.halts import Stop
+from brain._runtime.past import reopen_failures
+from brain._runtime.scope import Scope
+from brain.errors import ConfigError, RunBusyError
+from brain.evals._fingerprint import fingerprint
+from brain.patterns import PatternResult, Runner
+
+if TYPE_CHECKING:
+    from brain._values.messages import ModelLike
+    from brain.patterns._author import ChildLike
+    from brain.stores import Store
+
+_BUSY_WAIT = 0.1
+
+
+class Job:
+    """A pattern, set up to run many tasks.
+
+    Attributes:
+        prefix: How the ids of its stored runs begin. It holds the pattern's fingerprint.
+    """
+
+    def __init__(
+        self,
+        pattern: ChildLike,
+        *,
+        model: ModelLike | None,
+        budget: Budget | None,
+        store: str | os.PathLike[str] | Store | None,
+        batch_id: str | None,
+        retry_failed: bool,
+    ) -> None:
+        given = Runner(pattern, model=model, budget=budget, store=store)
+        # A Runner is not wrapped in another, so that it can resume the batch's runs itself.
+        runner: Any = copy.copy(pattern) if isinstance(pattern, Runner) else Runner(pattern)
+        if runner.store and given.store and runner.store._location != given.store._location:
+            raise ConfigError(
+                f"The pattern is a Runner with the store {runner.store!r}, but store= names "
+                f"{given.store!r}. Give only one of them."
+            )
+        runner.store = given.store or runner.store
+        if runner.model is None and getattr(runner.pattern, "model", None) is None:
+            # The default is settled here, since it is part of the fingerprint.
+            runner.model = model or os.environ.get("BRAIN_MODEL", "").strip() or None
+        self.prefix = f"{batch_id or 'batch'}-{fingerprint(runner)}-" if runner.store else ""
+        runner.budget = _strictest(runner.budget, budget)
+        self.runner: Runner = runner
+        self._retry_failed = retry_failed
+
+    def run(self, task: str, run_id: str | None, meter: Meter) -> PatternResult:
+        """Run a task, go on with it, or give its stored result."""
+        run: Any = self.runner.run
+        scope = Scope((meter,))
+        while True:
+            try:
+                if self._retry_failed and run_id is not None:
+                    self._reopen(run_id)
+                return run.call(task, (), {"run_id": run_id}, scope)  # type: ignore[no-any-return]
+            except RunBusyError:
+                # A live owner will finish the run, and a dead one's lease will lapse.
+                if (stop := scope.stopped(in_flight=True)) is not None:
+                    why: Any = {"error": str(stop), "stop_reason": stop.reason, "run_id": run_id}
+                    return PatternResult(ok=False, **why)
+                time.sleep(_BUSY_WAIT)
+
+    def _reopen(self, run_id: str) -> None:
+        store = self.runner.store
+        if store and (row := store._tables.find(run_id)) and row.status == "failed":
+            journal = store._journal(run_id)
+            with journal.opened(reopen=True), contextlib.suppress(Stop):  # leaving raises its cause
+                journal.rewrite(reopen_failures(journal.tree))
+
+
+def _strictest(first: Budget | None, second: Budget | None) -> Budget | None:
+    if first is None or second is None:
+        return first or second
+    pairs = zip(attrs.astuple(first), attrs.astuple(second), strict=True)
+    return Budget(*(min((n for n in pair if n is not None), default=None) for pair in pairs))

@@ -1,0 +1,94 @@
+"""Jobs on their way to another process, and results on their way back."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import pickle
+import types
+from typing import Any
+
+from brain._values.result import PatternResult
+from brain.errors import ConfigError
+from brain.evals._job import Job
+from brain.evals._total import Grant, GrantMeter
+from brain.stores._classes import find_class
+from brain.stores._exceptions import parts_of, rebuilt_error
+from brain.tools._tool import Tool, _rebuilt
+
+
+def pack_jobs(jobs: list[Job]) -> bytes:
+    try:
+        return _dumps((jobs, os.urandom(8)))  # each batch gets copies of its own
+    except Exception as error:
+        raise ConfigError(
+            f"The pattern cannot be sent to another process ({error}). Open connections and make "
+            "locks inside its functions, define those at the top of a module, or leave executor= "
+            "out to use threads."
+        ) from error
+
+
+@functools.lru_cache(maxsize=2)  # so that a worker loads an index, or connects, only once
+def _jobs(packed: bytes) -> list[Job]:
+    try:
+        return pickle.loads(packed)[0]  # type: ignore[no-any-return]
+    except Exception as error:
+        raise ConfigError(
+            f"A worker cannot load the pattern ({type(error).__name__}: {error}). "
+            "Give the workers the same modules and files as this process."
+        ) from None
+
+
+def work(
+    packed: bytes, job: int, task: str, run_id: str | None, grant: Grant
+) -> tuple[bytes, str | None]:
+    """On a worker: run one task. Gives its packed result, and the limit that stopped it."""
+    meter = GrantMeter(grant)
+    result = _jobs(packed)[job].run(task, run_id, meter)
+    try:
+        pickle.loads(data := _dumps(result))
+    except Exception:  # it holds a lock, say
+        plain = PatternResult.from_dict(result.to_dict())
+        plain.exception = result.exception and _error({**parts_of(result.exception), "state": {}})
+        data = _dumps(plain)
+    return data, meter.refused if result.stop_reason == "budget" else None
+
+
+def unpack_result(data: bytes) -> PatternResult:
+    return pickle.loads(data)  # type: ignore[no-any-return]
+
+
+def _dumps(value: object) -> bytes:
+    file = io.BytesIO()
+    _pickler()(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    return file.getvalue()
+
+
+@functools.cache
+def _pickler() -> Any:
+    """cloudpickle, which Dask brings, also sends lambdas and what a notebook has defined."""
+    try:
+        import cloudpickle
+    except ImportError:
+        cloudpickle = None
+    base: Any = cloudpickle.Pickler if cloudpickle else pickle.Pickler
+
+    class Pickler(base):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            # Many exceptions do not survive a pickle, and some hold a request with its key.
+            if isinstance(value, Exception):
+                return _error, (parts_of(value),)
+            if cloudpickle is None:
+                return NotImplemented
+            if isinstance(value, Tool) and isinstance(value.function, types.FunctionType):
+                unimportable = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+                if value.function.__module__ in unimportable:
+                    return _rebuilt, (value.function, value._options())
+            return super().reducer_override(value)
+
+    return Pickler
+
+
+def _error(parts: dict[str, Any]) -> Exception:
+    return rebuilt_error(parts, find_class)

@@ -1,0 +1,130 @@
+"""The cap on a whole batch, kept by the same meters that keep a run's budget."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+
+import attrs
+
+from brain._runtime.budget import UNLIMITED, Budget, Meter
+from brain._values.usage import NOTHING, Usage
+
+_COUNTED = ("model_calls", "tool_calls", "tokens", "usd")
+
+
+@attrs.frozen
+class Grant:
+    """What one run may spend of the total. It can be sent to another process."""
+
+    total: Budget
+    limits: Budget
+    ends: float | None  # by the wall clock, which another machine has too
+    used_up: str | None  # the limit that an earlier task has run into
+
+
+class GrantMeter(Meter):
+    """Holds one run to its grant."""
+
+    def __init__(self, grant: Grant) -> None:
+        super().__init__(attrs.evolve(grant.limits, seconds=grant.total.seconds))
+        self.refused: str | None = None
+        self._total = grant.total
+        if grant.ends is not None:
+            self.deadline = time.monotonic() + grant.ends - time.time()
+        if grant.used_up:
+            self.stop("budget", self._used_up(grant.used_up))
+
+    def start(self, spent: Usage, seconds: float) -> None:
+        self.spent = spent
+
+    def wait_for_person(self, change: int) -> None:
+        """The other tasks go on meanwhile, and so does the batch's clock."""
+
+    def _used_up(self, name: str) -> str:
+        if name in _COUNTED:
+            self.refused = name
+        return (
+            f"The batch's total of {name}={getattr(self._total, name)} is used up. "
+            "With a store, the same call under a larger total goes on from here."
+        )
+
+
+class SharedMeter(GrantMeter):
+    """For a run in this process, which draws on the total call by call."""
+
+    def __init__(self, total: Total) -> None:
+        self._sum = Total(UNLIMITED, 1, resumable=False)  # for `Meter` to set to nothing
+        super().__init__(Grant(total.budget, total.budget, total.ends, total.used_up))
+        self._sum, self.shared_lock = total, total.lock
+
+    @property
+    def spent(self) -> Usage:
+        return self._sum.spent
+
+    @spent.setter
+    def spent(self, spent: Usage) -> None:
+        self._sum.spent = spent
+
+    def start(self, spent: Usage, seconds: float) -> None:
+        """What the store had of this run is in the total already."""
+
+
+class Total:
+    """What a batch has spent, and what it has granted to tasks in other processes."""
+
+    def __init__(self, budget: Budget, workers: int, *, resumable: bool) -> None:
+        self.budget = budget
+        self.spent = NOTHING
+        self.lock = threading.Lock()
+        self.used_up: str | None = None
+        self.ends = None if budget.seconds is None else time.time() + budget.seconds
+        self.capped = [name for name in _COUNTED if getattr(budget, name) is not None]
+        self._shares = workers if resumable else 1  # a run that cannot go on must not fall short
+        self._resumable = resumable
+        self._earlier: dict[str, Usage] = {}
+        self._granted: dict[int, dict[str, float]] = {}
+        self._settled = dict.fromkeys(self.capped, 0.0)
+
+    def count_stored(self, run_id: str, usage: Usage) -> None:
+        self.spent += usage
+        self._earlier[run_id] = usage
+        for name in self.capped:
+            self._settled[name] += getattr(usage, name) or 0
+
+    def grant(self, number: int, run_id: str | None, own: Budget | None) -> Grant | None:
+        """Set a share aside for a task whose budget is `own`. None if it must wait for one."""
+        earlier = self._earlier.get(run_id or "", NOTHING)
+        shares, limits = {}, {}
+        for name in self.capped:
+            left = max(0, getattr(self.budget, name) - self._settled[name])
+            before, cap = getattr(earlier, name) or 0, getattr(own, name, None)
+            share = left / self._shares if cap is None else min(left, max(0, cap - before))
+            shares[name] = share = share if name == "usd" else math.ceil(share)
+            if self._granted and share + sum(g[name] for g in self._granted.values()) > left:
+                return None
+            # The limit counts the run's earlier spending, so it holds if a worker is lost too.
+            limits[name] = None if cap is not None and before + share >= cap else before + share
+        self._granted[number] = shares
+        return Grant(self.budget, Budget(**limits), self.ends, self.used_up)
+
+    def settle(
+        self, number: int, run_id: str | None, usage: Usage | None, refused: str | None
+    ) -> bool:
+        """Take back what is left of a grant. True if the run should go on under another."""
+        shares = self._granted.pop(number)
+        earlier = self._earlier.pop(run_id or "", NOTHING)
+        for name in self.capped:
+            if usage is None:  # the worker was lost, and may have spent it all
+                self._settled[name] += shares[name]
+            else:
+                self._settled[name] += (getattr(usage, name) or 0) - (getattr(earlier, name) or 0)
+        if refused is None or usage is None:
+            return False
+        is_left = self._settled[refused] < getattr(self.budget, refused)
+        if is_left and self._resumable and run_id is not None and usage != earlier:
+            self._earlier[run_id] = usage
+            return True
+        self.used_up = refused
+        return False

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from brain.cli import main
+from brain.stores import open_store
+
+
+@pytest.fixture
+def brain(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "cases.csv").write_text("question;answer\n" + "a;A!\n" * 30)
+    (tmp_path / "rivals.py").write_text(
+        "def loud(task): return task\ndef wrong(task): return 'no'\ndef broken(task): 1 / 0"
+    )
+
+    def run(*arguments):
+        usual = ["compare", "--cases", "cases.csv", "--scorer", "exact"]
+        return CliRunner().invoke(main, [*usual, *arguments])
+
+    return run
+
+
+def test_it_prints_the_table_and_writes_the_page(brain, tmp_path):
+    done = brain("rivals.py:wrong", "rivals.py:loud", "--html", "out.html")
+    assert (done.exit_code, done.stderr) == (0, "")
+    assert "Best on 30 cases: rivals.py:loud." in done.stdout
+    assert "They disagree on 30 of 30 cases" in (tmp_path / "out.html").read_text(encoding="utf-8")
+
+
+def test_json_has_only_the_first_cases_and_a_rerun_adds_no_runs(brain):
+    for _ in range(2):
+        done = brain("rivals.py:loud", "--json", "--limit", "3", "--store", "runs.db")
+        assert len(json.loads(done.stdout)["reports"]["rivals.py:loud"]["runs"]) == 3
+    assert len(open_store("runs.db").runs()) == 3
+
+
+def test_names_run_on_the_given_model_and_within_the_given_dollars(brain, stubbed_providers):
+    arguments = "writer", "writer > critic", "--model", "openai:gpt-5-mini", "--limit", "1"
+    reports = json.loads(brain(*arguments, "--json").stdout)["reports"]
+    assert [report["usage"]["model_calls"] for report in reports.values()] == [1, 2]
+    assert "total of usd=0.0 is used up" in brain(*arguments, "--max-usd", "0").stdout
+
+
+def test_it_fails_if_every_run_did(brain):
+    done = brain("rivals.py:broken")
+    assert done.exit_code == 1
+    assert "30 error, scored 0. division by zero" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--cases", "none.csv"], "Cannot read cases from none.csv"),
+        (["--scorer", "bleu"], "bleu"),
+        (["--limit", "0"], "--limit"),
+        (["--task", "text"], "no column 'text'"),
+        (["--max-bytes", "9"], "max_bytes=9"),
+        (["--html", "none/out.html"], "no folder"),
+        (["--scheduler", "nothing://127.0.0.1:9"], "No Dask scheduler"),
+        (["rivals.py:loud"], "given twice"),
+        (["rivals.py:none"], "has no 'none'"),
+    ],
+)
+def test_a_wrong_set_up_is_a_message_and_status_2(arguments, message, brain):
+    done = brain("rivals.py:loud", *arguments)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert message in done.stderr

@@ -1,0 +1,118 @@
+import pytest
+
+from brain.errors import ConfigError
+from brain.evals import evaluate
+from brain.patterns import Agent
+from brain.testing import ScriptedModel
+
+
+def score(scorer, answer, expected):
+    return evaluate(lambda task: answer, [("?", expected)], scorer).mean
+
+
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        ("The total is 1,234.50.", 1234.5, 50),
+        ("She makes $18 every day.", "18", 1),
+        ("About 3/4 of them.", 0.75, 4),
+        ("0.75", "3/4", 3),
+        ("It takes 2 1/2 hours", 2.5, 0.5),
+        ("6½ sacks", 6.5, 6),
+        ("9 * 2 = <<9*2=18>>18\nA: 18", 18, 2),
+        ("#### 18\nThat took 3 steps.", "16 - 3 - 4 = 9, and 9 * 2 = 18\n#### 18", 3),
+        ("#### 1. Add them up\nThat makes 7.", 7, 1),
+        ("The answer is **42**, as 6 times 7 shows.", 42, 7),
+        ("Answer: 9 * 2 = 18", 18, 9),
+        ("Answer: 5. No, wait.\nFinal answer:\n6", 6, 5),
+        (r"So \boxed{\frac{1}{3}} of 9", "0.333333", 0.33),
+        (r"$\boxed{1{,}200}$", 1200, 200),
+        ("It fell to −5 degrees", -5, 5),
+        ("A loss of -$20", -20, 20),
+        ("10-4", 4, -4),
+        ("50%", 50, 5),
+        ("50 percent", 0.5, 5),
+        ("$1.2 million", 1_200_000, 1200),
+        ("1.5e3", 1500, 3),
+        ("12,5 Euro", 12.5, 125),
+        ("1.234,56 €", 1234.56, 56),
+        ("1 000 000", 1e6, 0),
+        ("1,000,001", 1_000_001, 1_000_000),
+        ("Take 1,2,3", 3, 123),
+        ("24 m²", 24, 2),
+        ("In 1889 [1].", 1889, 1),
+        ("Four balls [2].", 4, 2),
+        ("two hundred and twenty-one", 221, 1),
+        ("007", 7, 0),
+        ("０．５", ".5", 5),
+    ],
+)
+def test_number_reads_the_final_number(answer, right, wrong):
+    assert (score("number", answer, right), score("number", answer, wrong)) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "answer", ["", "I cannot say.", "1/0", "9" * 100_000, "1," * 100_000], ids=len
+)
+def test_a_reply_with_no_usable_number_is_wrong_and_no_failure(answer):
+    report = evaluate(lambda task: answer, [("?", 0)], "number")
+    assert (report.mean, report.failures) == (0, [])
+
+
+def test_number_agrees_with_the_published_grades_of_gsm8k_solutions(shared_data):
+    rows = shared_data("gsm8k.jsonl")
+    cases = [(sample, row["answer"]) for row in rows for sample in row["samples"]]
+    grades = [float(grade) for row in rows for grade in row["correct"]]
+    assert evaluate(str, cases, "number", workers=1).scores == grades
+
+
+@pytest.mark.parametrize(
+    ("scorer", "answer", "expected", "value"),
+    [
+        ("exact", " The Eiffel tower. ", "eiffel tower", 1),
+        ("exact", "In Paris", "Paris", 0),
+        ("exact", "Paris [1].", ["Lyon", "Paris"], 1),
+        ("exact", "A", "B", 0),
+        ("exact", "(a)", "A", 1),
+        ("exact", "-5", "5", 0),
+        ("exact", "1.5", "15", 0),
+        ("exact", "C++", "C#", 0),
+        ("exact", "7", "007", 0),
+        ("exact", "4", 4.0, 1),
+        ("exact", "[2]", "[3]", 0),
+        ("exact", "?", "!", 0),
+        ("contains", "It was Kawann Short's year.", "Kawann Short", 1),
+        ("contains", "It is 1,308 points", "308", 0),
+        ("contains", "It is 1,308 points", 1308, 1),
+        ("contains", "It is 3.5", "5", 0),
+        ("contains", "I do not know", "no", 0),
+        ("contains", "According to [1], two.", "1", 0),
+        ("contains", "I pick A.", "A", 1),
+        ("contains", "B is a fine pick.", "A", 0),
+        ("contains", "黑豹队只丢了308分", "308分", 1),
+        ("contains", "", "x", 0),
+        ("f1", "the red fox", ["red hen", "dog"], 0.5),
+        ("f1", "北京大学", "北京", 2 / 3),
+        ("f1", "", "fox", 0),
+    ],
+)
+def test_text_scorers(scorer, answer, expected, value):
+    assert score(scorer, answer, expected) == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    ("scorer", "expected", "message"),
+    [
+        ("bleu", "x", "no scorer 'bleu'"),
+        ("contains", "", "Case 1 .* has no answer"),
+        ("exact", [], "has no answer"),
+        ("number", "Paris", "'Paris', no number"),
+        (len, "x", r"f\(answer, expected\)"),
+        (None, "x", r"f\(answer, expected\)"),
+    ],
+)
+def test_what_cannot_be_scored_is_refused_before_any_call(scorer, expected, message):
+    model = ScriptedModel([])
+    with pytest.raises(ConfigError, match=message):
+        evaluate(Agent(), [("a", "1"), ("b", expected)], scorer, model=model)
+    assert not model.calls
