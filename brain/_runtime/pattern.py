@@ -108,10 +108,9 @@ class BasePattern(abc.ABC):
         return to_mermaid(structure(self))
 
     def _repr_html_(self) -> str:
-        from brain.display._structure import structure
         from brain.display._svg import to_html
 
-        return to_html(structure(self))
+        return to_html(self)
 
     def _watched(self, task: str, kwargs: dict[str, Any]) -> Callable[[Scope], PatternResult]:
         run: Any = self.run

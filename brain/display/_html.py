@@ -40,7 +40,7 @@ def to_html(result: PatternResult) -> str:
         if most_items > 8:
             most_items //= 7
         else:
-            most_rows = len(shown) * 2 // 3
+            most_rows = len(shown) // 2
     body, cut = fit
     return view(f'<div class="bp-card">{body}{_foot(rows, shown, cut)}</div>', STYLE)
 
@@ -117,6 +117,7 @@ class _Tree:
     def __init__(self, rows: list[Row], shown: set[Row], most_items: int) -> None:
         self._rows, self._shown, self._most_items = rows, shown, most_items
         self._causes = {row for row in by_urgency(rows)[:MOST_OPEN] if row.cause}
+        self._trunk = set(_trunk(rows[0])) if rows else set()
         self._start = min((row.span.start for row in rows), default=0.0)
         self._seconds = max((_end(row) for row in rows), default=0.0) - self._start
 
@@ -133,7 +134,7 @@ class _Tree:
     def _row(self, row: Row) -> Iterator[Piece]:
         explained = row in self._causes
         # What a Guard has withheld takes a click to see.
-        opened = (explained or row.parent is None) and not row.span._withheld
+        opened = (explained or row in self._trunk) and not row.span._withheld
         attributes = ' class="bp-parent"' * bool(row.children) + " open" * (
             opened or row.trouble_below
         )
@@ -186,6 +187,13 @@ class _Tree:
         cost = "–" if usage.usd is None else _dollars(usage.usd) if usage.usd else ""
         cells = _cells(_duration(end - start), _tokens(usage.tokens), cost)
         return f'<span class="bp-lane"><span class="bp-bar" style="{place}"></span></span>{cells}'
+
+
+def _trunk(row: Row) -> Iterator[Row]:
+    """The root, and each only child of it down to where the run first branches."""
+    yield row
+    while len(row.children) == 1 and row.children[0].children:
+        yield (row := row.children[0])
 
 
 def _end(row: Row) -> float:

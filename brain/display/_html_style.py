@@ -17,12 +17,12 @@ STYLE = """
 & .bp-totals { margin-left: auto; color: var(--bp-soft); font-size: 12px }
 & .bp-badge {
   padding: 0 8px; border-radius: 10px; font-size: 11.5px; line-height: 19px; font-weight: 600;
-  color: color-mix(in srgb, var(--bp-hue) 68%, currentColor); white-space: nowrap;
+  color: color-mix(in srgb, var(--bp-hue) 58%, currentColor); white-space: nowrap;
   background: color-mix(in srgb, var(--bp-hue) 15%, transparent); unicode-bidi: isolate;
 }
 & pre {
-  margin: 0; font: 12px/1.55 var(--bp-mono); white-space: pre-wrap; overflow-wrap: anywhere;
-  max-height: 22em; overflow: auto; unicode-bidi: plaintext;
+  all: revert; margin: 0; font: 12px/1.55 var(--bp-mono); white-space: pre-wrap;
+  overflow-wrap: anywhere; max-height: 22em; overflow: auto; unicode-bidi: plaintext;
 }
 & .bp-answer pre { font: inherit; font-size: 14.5px; margin-top: 10px; max-height: 30em }
 & .bp-note, & .bp-cut { color: var(--bp-soft); font-size: 12px }
@@ -37,6 +37,7 @@ STYLE = """
 & .bp-row {
   display: flex; align-items: center; gap: 7px; height: 25px; padding: 0 54px 0 6px;
   border-radius: 5px; white-space: nowrap; list-style: none; font-size: 12.5px;
+  line-height: 21px;
 }
 & summary { cursor: pointer }
 & summary::-webkit-details-marker { display: none }
@@ -50,7 +51,7 @@ STYLE = """
 & .bp-columns { color: var(--bp-soft); font-size: 11px; height: 28px }
 & .bp-columns > span { font-size: inherit; color: inherit }
 & .bp-below { margin-left: 10px; padding-left: 4px; border-left: 1px solid var(--bp-rule) }
-& .bp-kind { color: color-mix(in srgb, var(--bp-hue) 68%, currentColor) }
+& .bp-kind { color: color-mix(in srgb, var(--bp-hue) 58%, currentColor) }
 & .bp-name, & .bp-gist { overflow: hidden; text-overflow: ellipsis; unicode-bidi: isolate }
 & .bp-name { font-weight: 500; min-width: 1em }
 & .bp-gist { flex: 1 1 0; width: 0; color: var(--bp-soft); margin-right: 8px }
@@ -69,7 +70,7 @@ STYLE = """
 & .bp-fold > .bp-n { font-style: normal }
 & .bp-own { position: static }
 & .bp-own > summary {
-  position: absolute; top: 4.5px; right: 3px; padding: 0 5px; border-radius: 4px; list-style: none;
+  position: absolute; top: 4px; right: 3px; padding: 0 5px; border-radius: 4px; list-style: none;
   font-size: 10.5px; line-height: 17px; color: var(--bp-soft);
 }
 & .bp-own > summary:hover, & .bp-own[open] > summary { background: var(--bp-rule) }
@@ -81,4 +82,4 @@ STYLE = """
 & .bp-head .bp-panel { margin: 10px 0 0 }
 & .bp-key { color: var(--bp-soft); font-size: 11.5px; line-height: 18.6px; overflow-wrap: anywhere }
 & .bp-caption { font-size: 12px; font-weight: 500; unicode-bidi: isolate; overflow-wrap: anywhere }
-""".replace("&", ".bp.bp")
+""".replace("&", ".bp.bp.bp")  # JupyterLab's rules for `pre` weigh more than two classes

@@ -18,7 +18,7 @@ _UNFIT = re.compile(
 BASE_STYLE = """
 .bp.bp, .bp.bp :where(div, span, pre, details, summary) { all: revert; box-sizing: border-box }
 .bp.bp {
-  --bp-soft: color-mix(in srgb, currentColor 68%, transparent);
+  --bp-soft: color-mix(in srgb, currentColor 70%, transparent);
   --bp-rule: color-mix(in srgb, currentColor 14%, transparent);
   --bp-wash: color-mix(in srgb, currentColor 4.5%, transparent);
   --bp-green: #1fa463; --bp-red: #f0484e; --bp-amber: #d98a06; --bp-blue: #4285f4;

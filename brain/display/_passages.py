@@ -8,7 +8,7 @@ import attrs
 
 from brain.display._markup import count, escape, size
 
-LONGEST = 200_000  # characters, for a weight of 1
+LONGEST = 200_000  # characters
 SHORTEST = 120
 
 
@@ -20,12 +20,15 @@ class Passage:
     weight: int = 1
 
     def markup(self, share: int) -> str:
-        keep = share * self.weight
+        keep = self.keeps(share)
         text = escape(self.text) if self.fits(share) else self._cut(keep * 2 // 3, keep // 3)
         return f"<pre>\n{text}</pre>"  # a parser drops the first newline, so it must be ours
 
     def fits(self, share: int) -> bool:
-        return len(self.text) <= share * self.weight + SHORTEST
+        return len(self.text) <= self.keeps(share) + SHORTEST  # a shorter cut would save nothing
+
+    def keeps(self, share: int) -> int:
+        return min(len(self.text), share * self.weight, LONGEST)
 
     def _cut(self, head: int, tail: int) -> str:
         note = f"{count(len(self.text) - head - tail, 'character')} left out"
@@ -40,14 +43,19 @@ def fitted(pieces: Sequence[Piece], room: int) -> tuple[str, int] | None:
     """The markup in `room` bytes, and how many texts were cut for it. None if it cannot be."""
     passages = [piece for piece in pieces if isinstance(piece, Passage)]
     room -= sum(size(piece) for piece in pieces if isinstance(piece, str))
-    share = LONGEST
-    while share >= SHORTEST:
+    share, texts = SHORTEST, [passage.markup(SHORTEST) for passage in passages]
+    if sum(map(size, texts)) > room:
+        return None
+    trial, characters = LONGEST, float(room)
+    while trial > SHORTEST:
         # Counting characters first spares escaping what could never fit.
-        if sum(min(len(p.text), share * p.weight) for p in passages) <= room:
-            texts = [passage.markup(share) for passage in passages]
-            if sum(map(size, texts)) <= room:
-                each = iter(texts)
-                markup = "".join(p if isinstance(p, str) else next(each) for p in pieces)
-                return markup, sum(not passage.fits(share) for passage in passages)
-        share = share * 2 // 3
-    return None
+        if (kept := sum(passage.keeps(trial) for passage in passages)) <= characters:
+            longer = [passage.markup(trial) for passage in passages]
+            if (used := sum(map(size, longer))) <= room:
+                share, texts = trial, longer
+                break
+            characters = kept * room / used
+        trial = trial * 3 // 4
+    each = iter(texts)
+    markup = "".join(piece if isinstance(piece, str) else next(each) for piece in pieces)
+    return markup, sum(not passage.fits(share) for passage in passages)

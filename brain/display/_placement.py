@@ -83,7 +83,8 @@ class _Layout:
         self._hops: list[
             tuple[Box, Box, Box, float]
         ] = []  # from, the one slot, to, and how far off
-        self._crowd = Counter[int]()
+        self._crowd = Counter[int]()  # the members in each layer
+        self._returns = 0  # arrows that run against the flow
 
     def box(self, edges: list[Edge], ins: list[Port], outs: list[Port]) -> Box:
         owner = self._owner
@@ -101,6 +102,7 @@ class _Layout:
             member.layer = 2 * rank + 1  # the layers between are for labels
         self._boxes += members
         self._crowd.update(member.layer for member in members)
+        self._returns = sum(back for _, back in [*ins, *outs, *(a[1] for a in arrows)])
         whole, end = Box(shows=self._group), 2 * max(ranks, default=0) + 2
 
         def at(port: Port) -> tuple[Box, Port]:
@@ -138,6 +140,8 @@ class _Layout:
         slots = [Box(layer=layer, weight=1.0 if len(layers) == 1 else 0.01) for layer in layers]
         if label:
             between = [slot for slot in slots if first.layer < slot.layer < last.layer]
+            if self._returns > 1:  # beside a node, another would run through the label
+                between = between[::2]
             labelled = between[len(between) // 2 if around else 0]
             labelled.size, labelled.shows = self._sizes.label(label), label
         before, after = first.ways_out.get(out, [first]), last.ways_in.get(into, [last])

@@ -13,6 +13,9 @@ from brain.display._abridgement import abridged
 from brain.display._diagram import Diagram, Edge, Group, Node
 from brain.display._markup import count, escape, line, size, view, visible
 from brain.display._placement import Box, Point, Route, place
+from brain.display._structure import structure
+from brain.errors import ConfigError
+from brain.patterns import BasePattern
 
 MOST_BOXES = 200
 ROOM = 1_700_000  # bytes
@@ -40,8 +43,13 @@ _STYLE = """
 """.replace("&", ".bp.bp")
 
 
-def to_html(diagram: Diagram) -> str:
-    """The picture as a fragment of under 2 MB."""
+def to_html(pattern: BasePattern) -> str:
+    """The pattern's picture, as a fragment of under 2 MB."""
+    try:
+        diagram = structure(pattern)
+    except ConfigError as error:  # a Workflow is built over several cells, and looked at between
+        note = f"{pattern!r} cannot be drawn yet. {error}"
+        return view(f'<div class="bp-omitted">{line(note, 1_000)}</div>', _STYLE)
     most = MOST_BOXES
     while True:
         shown, boxes, arrows = abridged(diagram, most)
