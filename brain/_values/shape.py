@@ -41,7 +41,7 @@ class Shape:
                 return msgspec.convert(
                     _recast(data), self._hint, strict=False, dec_hook=_custom_value
                 )
-            except (msgspec.ValidationError, ValueError):
+            except (msgspec.ValidationError, ValueError, RecursionError):
                 raise ValueError(f"{error}; the value was {clip(to_text(data), 80)}") from None
 
 

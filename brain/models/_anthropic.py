@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import attrs
 
-from brain._values.messages import Message, Reply, Request, ToolCall
+from brain._values.messages import Message, Reply, Request
 from brain._values.usage import Usage
 from brain.errors import ModelError
 from brain.models._failures import Failure, failure_in, refused
@@ -20,6 +20,8 @@ from brain.models._wire import (
     cut_up,
     echo_for,
     read_arguments,
+    read_call,
+    read_count,
     sendable_arguments,
     sendable_id,
 )
@@ -189,6 +191,8 @@ class _MessagesReader(ReplyReader):
             raise failure_in(event)
 
     def _start(self, index: int, block: Json) -> None:
+        if not isinstance(block["type"], str):
+            raise TypeError("a block's type is not text")
         self._blocks[index] = block
         if block["type"] == "text":
             self._speech.add(block.setdefault("text", ""))
@@ -211,7 +215,7 @@ class _MessagesReader(ReplyReader):
         return Reply(
             self._speech.finish(),
             [
-                ToolCall(block["name"], read_arguments(block.get("input")), block.get("id") or "")
+                read_call(block["name"], block.get("input"), block.get("id"))
                 for block in blocks
                 if block["type"] == "tool_use"
             ],
@@ -232,13 +236,13 @@ class _MessagesReader(ReplyReader):
 
     def _counted(self) -> Usage:
         usage = self._usage
-        cached = int(usage.get("cache_read_input_tokens") or 0)
-        self.cache_writes = int(usage.get("cache_creation_input_tokens") or 0)
+        cached = read_count(usage.get("cache_read_input_tokens"))
+        self.cache_writes = read_count(usage.get("cache_creation_input_tokens"))
         thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
         return Usage(
-            input_tokens=int(usage.get("input_tokens") or 0) + cached + self.cache_writes,
-            output_tokens=int(usage.get("output_tokens") or 0),
+            input_tokens=read_count(usage.get("input_tokens")) + cached + self.cache_writes,
+            output_tokens=read_count(usage.get("output_tokens")),
             usd=None,
             cached_tokens=cached,
-            reasoning_tokens=int(thinking or 0),
+            reasoning_tokens=read_count(thinking),
         )

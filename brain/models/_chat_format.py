@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
-from brain._values.messages import Message, Reply, ToolCall, ToolSpec
+from brain._values.messages import Message, Reply, ToolSpec
 from brain._values.usage import Usage
 from brain.models._failures import broken, failure_in, refused
 from brain.models._wire import (
@@ -15,9 +16,13 @@ from brain.models._wire import (
     echo_for,
     encode,
     read_arguments,
+    read_call,
+    read_count,
     sendable_arguments,
     sendable_id,
 )
+
+_MOST_LOOKS = 100  # at whether a call is whole; each reads all its arguments again
 
 
 def chat_messages(messages: Iterable[Message], vendor: str, ids: str | None = None) -> list[Json]:
@@ -65,6 +70,7 @@ class _Call:
         self.id = self.name = ""
         self.arguments: list[str] = []
         self.extra: Any = None
+        self.looks = 0
 
 
 class ChatReader(ReplyReader):
@@ -127,7 +133,7 @@ class ChatReader(ReplyReader):
     def _read_call(self, fragment: Json, *, whole: bool) -> None:
         index, function = fragment.get("index"), fragment.get("function") or {}
         call = None if whole else self._open.get(index)
-        if call is None or _starts_another(call, fragment.get("id"), function.get("name")):
+        if call is None or _starts_another(call, fragment.get("id"), function):
             call = self._open[index] = _Call()
             self._calls.append(call)
         call.id = call.id or fragment.get("id") or ""
@@ -141,7 +147,7 @@ class ChatReader(ReplyReader):
             raise refused("".join(self._refusal))
         return Reply(
             self._speech.finish(),
-            [ToolCall(c.name, read_arguments("".join(c.arguments)), c.id) for c in self._calls],
+            [read_call(c.name, "".join(c.arguments), c.id) for c in self._calls],
             usage=_usage(self._usage),
             cut_off=self._finish in ("length", "model_length"),
             echo=self._echo(),
@@ -161,15 +167,22 @@ class ChatReader(ReplyReader):
         return {self._vendor: echo} if echo else None
 
 
-def _starts_another(call: _Call, id: str | None, name: str | None) -> bool:
+def _starts_another(call: _Call, id: str | None, function: Json) -> bool:
     """Some servers give every call the same index, and some give no ids either."""
+    name, piece = function.get("name"), function.get("arguments")
     if id and call.id:
         return id != call.id
     if not (name and call.name):
         return False
-    ends = call.arguments and call.arguments[-1].rstrip().endswith("}")
-    whole = ends and isinstance(read_arguments("".join(call.arguments)), dict)
-    return name != call.name or bool(whole)
+    if name != call.name:
+        return True
+    opens = not isinstance(piece, str) or piece.lstrip()[:1] in ("", "{")
+    if not (opens and call.arguments) or call.looks == _MOST_LOOKS:
+        return False
+    if not call.arguments[-1].rstrip().endswith("}"):
+        return False
+    call.looks += 1
+    return isinstance(read_arguments("".join(call.arguments)), dict)
 
 
 def _continues(first: Json, detail: Json) -> bool:
@@ -194,11 +207,12 @@ def _usage(usage: Json) -> Usage:
     output = max(said, (usage.get("total_tokens") or 0) - prompt)
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
     reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-    cost = usage.get("cost")  # OpenRouter says what it charged
+    cost: Any = usage.get("cost")  # OpenRouter says what it charged
+    charged = isinstance(cost, int | float) and 0 <= cost < math.inf and not usage.get("is_byok")
     return Usage(
-        input_tokens=int(prompt),
-        output_tokens=int(output),
-        usd=float(cost) if isinstance(cost, int | float) and not usage.get("is_byok") else None,
-        cached_tokens=int(cached or usage.get("prompt_cache_hit_tokens") or 0),
-        reasoning_tokens=int(reasoning or output - said),
+        input_tokens=read_count(prompt),
+        output_tokens=read_count(output),
+        usd=float(cost) if charged else None,
+        cached_tokens=read_count(cached or usage.get("prompt_cache_hit_tokens")),
+        reasoning_tokens=read_count(reasoning or output - said),
     )

@@ -17,7 +17,8 @@ from brain.models._wire import (
     cut_up,
     echo_for,
     encode,
-    read_arguments,
+    read_call,
+    read_count,
     sendable_arguments,
     sendable_id,
 )
@@ -175,7 +176,7 @@ class _ResponsesReader(ReplyReader):
             for part in () if self._is_aside(item) else _text_parts(item):
                 self._speech.add(part["text"])
         calls = [
-            ToolCall(item["name"], read_arguments(item.get("arguments")), item.get("call_id") or "")
+            read_call(item["name"], item.get("arguments"), item.get("call_id"))
             for item in self._items
             if item.get("type") == "function_call"
         ]
@@ -190,12 +191,12 @@ class _ResponsesReader(ReplyReader):
 
     def _usage(self, usage: dict[str, Any]) -> Usage:
         read = usage.get("input_tokens_details") or {}
-        self.cache_writes = int(read.get("cache_write_tokens") or 0)
+        self.cache_writes = read_count(read.get("cache_write_tokens"))
         reasoning = (usage.get("output_tokens_details") or {}).get("reasoning_tokens")
         return Usage(
-            input_tokens=int(usage.get("input_tokens") or 0),
-            output_tokens=int(usage.get("output_tokens") or 0),
+            input_tokens=read_count(usage.get("input_tokens")),
+            output_tokens=read_count(usage.get("output_tokens")),
             usd=None,
-            cached_tokens=int(read.get("cached_tokens") or 0),
-            reasoning_tokens=int(reasoning or 0),
+            cached_tokens=read_count(read.get("cached_tokens")),
+            reasoning_tokens=read_count(reasoning),
         )

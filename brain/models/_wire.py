@@ -9,8 +9,9 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from brain._values.messages import Message, Reply
+from brain._values.messages import Message, Reply, ToolCall
 from brain._values.plain import digest
+from brain.parsing._depth import check_depth
 
 Json = dict[str, Any]
 OnToken = Callable[[str], None] | None
@@ -30,6 +31,7 @@ def encode(data: Any) -> bytes:
 
 def decode(data: bytes | str) -> Any:
     """The value of a JSON text, or a `ValueError`."""
+    check_depth(data)
     try:
         try:
             return msgspec.json.decode(data)
@@ -52,6 +54,19 @@ def read_arguments(given: Any) -> Json | str:
     except ValueError:
         return text
     return value if isinstance(value, dict) else text
+
+
+def read_call(name: Any, arguments: Any, id: Any) -> ToolCall:
+    if not isinstance(name, str):
+        raise TypeError("a tool's name is not text")
+    return ToolCall(name, read_arguments(arguments), str(id or ""))
+
+
+def read_count(given: Any) -> int:
+    """A number of tokens. One below zero would add to a budget, and a vast one has no price."""
+    if not 0 <= (count := int(given or 0)) < 2**53:
+        raise ValueError("a count of tokens is out of range")
+    return count
 
 
 def sendable_arguments(arguments: Json | str) -> Json:
@@ -99,6 +114,8 @@ class Speech:
         self._state = "opening"
 
     def add(self, piece: str) -> None:
+        if not isinstance(piece, str):
+            raise TypeError("a piece of the text is not text")
         if self._state != "speaking":
             piece = self._past_thinking(piece)
         if piece:

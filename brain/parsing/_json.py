@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from brain.parsing._depth import MAX_DEPTH
 from brain.parsing._literal import CUT_OFF, TOO_DEEP, Literal, read_literal, strict
 from brain.parsing._text import without_reasoning
 
@@ -18,28 +19,33 @@ _EXAMPLE = r"(?i)\b(?:example|e\.g\.|schema|template|form(?:at)?|input|draft|lik
 _ANSWER = r"(?i)\b(?:answer|final|correct(?:ed|ion)|fixed|actually|result|output)\b[^.{}]*\Z"
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, *, max_depth: int = MAX_DEPTH) -> Any:
     """The JSON value in a reply. Raises `ValueError` if there is none, or if it is cut off.
+
+    So it does if the value is nested more than `max_depth` levels deep.
 
     >>> parse_json("See [1]. Here it is: {'ok': True, 'sizes': [1, 2,]}")
     {'ok': True, 'sizes': [1, 2]}
     """
+    if isinstance(max_depth, bool) or not isinstance(max_depth, int) or max_depth < 1:
+        # Not a ValueError, which callers take to mean that the reply is at fault.
+        raise TypeError(f"max_depth must be a whole number above 0, got {max_depth!r}.")
     text = without_reasoning(text)
-    best = best_of(literals_in(text), text)
+    best = best_of(literals_in(text, max_depth), text)
     if best is None:
         raise ValueError("The reply holds no JSON. Send one JSON value.")
     if best.problem:
-        raise ValueError(best.problem)
+        raise ValueError(TOO_DEEP.format(max_depth) if best.problem == TOO_DEEP else best.problem)
     return best.value
 
 
-def literals_in(text: str) -> list[Literal]:
+def literals_in(text: str, max_depth: int = MAX_DEPTH) -> list[Literal]:
     """Each outermost stretch that sets out to be JSON, in order."""
     whole = text
     if text.startswith("```") and text.endswith("```"):
         whole = re.sub(r"^`++(?i:json\w?|\w++(?=\r?\n))?", "", text).rstrip("`").strip()
     try:
-        value = strict(whole.lower() if whole in ("True", "False") else whole)
+        value = strict(whole.lower() if whole in ("True", "False") else whole, max_depth)
     except ValueError:
         pass
     else:
@@ -50,7 +56,7 @@ def literals_in(text: str) -> list[Literal]:
         if len(found) == MAX_LITERALS:
             problem = f"The reply holds over {MAX_LITERALS:,} bracketed values. Send one."
             return [Literal(0, len(text), problem=problem)]
-        found.append(read_literal(text, opened.start()))
+        found.append(read_literal(text, opened.start(), max_depth))
         at = found[-1].end
     return [literal for literal in found if not _is_notation(literal, text)]
 

@@ -11,9 +11,10 @@ import math
 import re
 from typing import Any, NamedTuple
 
-MAX_DEPTH = 200
+from brain.parsing._depth import MAX_DEPTH, is_deeper
+
 CUT_OFF = "The JSON is cut off: it ends before its brackets close. Send the whole value."
-TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep. Send a flatter value."
+TOO_DEEP = "The JSON is nested more than {} levels deep (max_depth). Send a flatter value."
 
 _TOKEN = (
     r"(?s)(?P<gap>(?:\s++|//[^\n]*+|#[^\n]*+|/\*.*?(?:\*/|\Z))*+)"
@@ -36,22 +37,17 @@ class Literal(NamedTuple):
     problem: str = ""
 
 
-def strict(source: str) -> Any:
+def strict(source: str, max_depth: int = MAX_DEPTH) -> Any:
     """The value of valid JSON whose numbers are finite and whose depth is within the limit."""
+    if is_deeper(source, max_depth):
+        raise ValueError(TOO_DEEP.format(max_depth))
     try:
-        value = json.loads(source, strict=False, parse_float=_finite, parse_constant=_finite)
+        return json.loads(source, strict=False, parse_float=_finite, parse_constant=_finite)
     except RecursionError:
-        raise ValueError(TOO_DEEP) from None
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        nests = [item for item in level if isinstance(item, (dict, list))]
-        if not nests:
-            return value
-        level = [item for n in nests for item in (n.values() if isinstance(n, dict) else n)]
-    raise ValueError(TOO_DEEP)
+        raise ValueError("it is nested deeper than Python's recursion limit allows.") from None
 
 
-def read_literal(text: str, start: int) -> Literal:
+def read_literal(text: str, start: int, max_depth: int) -> Literal:
     """The value that opens at `start`. A faulty one is still read to its closing bracket, so
     that nothing inside it is taken for the answer."""
     next_token = re.compile(_TOKEN).match
@@ -63,7 +59,7 @@ def read_literal(text: str, start: int) -> Literal:
             piece = _MARKS.get(mark, mark)
             depth += (mark in "{[") - (mark in "}]")
             flat = flat and mark != "{" and depth <= 1
-            if depth > MAX_DEPTH:
+            if depth > max_depth:
                 return Literal(start, len(text), problem=TOO_DEEP)
             if piece in "}]" and last == ",":
                 pieces.pop()
@@ -84,13 +80,13 @@ def read_literal(text: str, start: int) -> Literal:
             pieces.append(",")
         pieces.append(piece)
         if depth == 0:
-            return _decoded(pieces, start, at)
+            return _decoded(pieces, start, at, max_depth)
     return Literal(start, len(text), problem=CUT_OFF)
 
 
-def _decoded(pieces: list[str], start: int, end: int) -> Literal:
+def _decoded(pieces: list[str], start: int, end: int, max_depth: int) -> Literal:
     try:
-        return Literal(start, end, strict(" ".join(pieces)))
+        return Literal(start, end, strict(" ".join(pieces), max_depth))
     except json.JSONDecodeError as error:
         near = error.doc[max(0, error.pos - 20) : error.pos + 20]
         return Literal(start, end, problem=f"The JSON is not valid: {error.msg} near {near!r}.")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Container
 from typing import Any
 
+from brain._values.plain import to_plain
 from brain.parsing import parse_json
 from brain.patterns._author import Reply, ToolCall, current_run
 
@@ -23,6 +25,8 @@ _NAMED = re.compile(r"[`*\"']{0,3}([\w.-]{1,128})[`*\"']{0,3}[ \t]*(?:[(\[](.*)[
 _NAME_KEYS = ("tool", "tool_name", "action", "function", "name")
 _BEGUN = re.compile(rf'\{{\s{{0,20}}"(?:{"|".join(_NAME_KEYS)})": ?"([\w.-]{{1,128}})"')
 _INPUT_KEYS = ("arguments", "args", "action_input", "tool_input", "input", "parameters")
+_KEYWORD = re.compile(r"\w++\s*+=")
+_LONGEST_KEYWORDS = 200_000  # characters; Python's parser takes some 400 bytes for each
 
 
 def read_action(reply: Reply, tools: Container[str], *, typed: bool, turn: int) -> Reply:
@@ -54,6 +58,8 @@ def _written_call(text: str, tools: Container[str]) -> tuple[str, Any] | None:
     if not rest and named[1] not in tools:
         return None  # prose, such as "Action: none"
     given = (rest[0] if rest else named[2] or "").strip()
+    if len(given) > _LONGEST_KEYWORDS and _KEYWORD.match(given):
+        return named[1], f"{{{given}"  # as broken JSON, so that the tool asks for sound JSON
     try:
         data = parse_json(given) if given.startswith(("{", "`")) else _keywords(given)
     except ValueError:
@@ -65,11 +71,15 @@ def _keywords(text: str) -> dict[str, Any]:
     """Arguments written as in Python: `a=2, b="x"`."""
     import ast
 
+    if text and not _KEYWORD.match(text):
+        raise ValueError(text)
     try:
         call = ast.parse(f"f({text})", mode="eval").body
         if isinstance(call, ast.Call) and not call.args:
-            return {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
-    except (SyntaxError, RecursionError, MemoryError, TypeError):
+            given = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
+            # The call is sent back to the model, so `1j`, `...` or a vast number cannot stay.
+            return dict(json.loads(json.dumps(to_plain(given))))
+    except (SyntaxError, RecursionError, MemoryError, TypeError, OverflowError):
         pass
     raise ValueError(text)
 

@@ -24,11 +24,13 @@ from typing import Any
 from brain._values.plain import is_subclass
 from brain._values.result import PatternResult
 from brain._values.span import Span
+from brain.parsing._depth import check_depth
 from brain.stores._classes import class_name, find_class, holds_data, rebuilt, state_of
 from brain.stores._exceptions import parts_of, rebuilt_error
 
 _SHORT = 24  # a shorter text is not worth a reference
 _MAX_DEPTH = 100
+_MAX_JSON_DEPTH = 4 * _MAX_DEPTH + 20  # a level of a value is written as up to four
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _INSIDE_PAIR = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
 
@@ -57,6 +59,11 @@ Unstorable = Callable[[object, str], None]
 def dumps(data: Any) -> str:
     text = json.dumps(data, ensure_ascii=False, separators=(",", ":"), check_circular=False)
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def loads(text: str) -> Any:
+    check_depth(text, _MAX_JSON_DEPTH)
+    return json.loads(text)
 
 
 class Codec:

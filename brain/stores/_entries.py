@@ -24,7 +24,7 @@ from brain._values.messages import History, Message, Reply, ToolCall
 from brain._values.result import PatternResult, Step
 from brain._values.span import DONE, Span, arguments_text
 from brain._values.usage import MODEL_CALL, NOTHING, Usage
-from brain.stores._codec import Codec, dumps
+from brain.stores._codec import Codec, dumps, loads
 
 _OPTIONAL = {"error": None, "basis": None, "loose": False, "tries": 0, "details": None}
 
@@ -55,7 +55,7 @@ class Entries:
 
     def read(self, body: str) -> dict[str, Any]:
         """An entry, with `spans` as `(span, parent's number)`."""
-        entry: dict[str, Any] = json.loads(body)
+        entry: dict[str, Any] = loads(body)
         self.count += 1
         self.codec.add_texts(entry.get("texts", []))
         return {

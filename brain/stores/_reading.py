@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from brain._runtime import outcome
-from brain._runtime.record import Record
+from brain._runtime.record import Decision, Record
 from brain._values.result import PatternResult
 from brain._values.span import DONE, Span
+from brain._values.usage import Usage
 from brain.errors import StoreError
+from brain.stores._codec import loads
 from brain.stores._entries import Entries, finish_result
+from brain.stores._soundness import check_decision, check_result, check_span, check_usage, expect
 
 Visit = Callable[[dict[str, Any]], None]
 
@@ -28,6 +31,15 @@ def reading(what: str, store: str) -> Iterator[None]:
         ) from error
 
 
+def read_summary(text: str) -> tuple[Usage, dict[str, Any]]:
+    """What a run had cost when it was last let go, and how it had stopped."""
+    summary = loads(text)
+    usage, stop = Usage(*summary["usage"]), summary["stop"]
+    check_usage(usage)
+    expect(str, stop.get("stop_reason", ""))
+    return usage, {name: stop[name] for name in ("stop_reason", "error") if name in stop}
+
+
 def read_into(
     record: Record, entries: Entries, bodies: list[str], store: str, visit: Visit | None = None
 ) -> dict[int, int]:
@@ -37,10 +49,14 @@ def read_into(
     with reading(f"Run {record.id!r}", store):
         first = entries.read(bodies[0])
         record.task, record.kwargs = first["task"], first["kwargs"]
+        expect(str, record.task, *record.kwargs.keys())
         for body in bodies[1:]:
             entry = entries.read(body)
             for span, parent in entry["spans"]:
+                check_span(span)
                 spans[span.number], parents[span.number] = span, parent
+            for decision in entry["decisions"]:
+                check_decision(decision)
             Record.decide(record, entry["decisions"])
             if visit is not None:
                 visit(entry)
@@ -51,12 +67,16 @@ def read_into(
             spans[parents[number]].entries.append(spans[number])
         for number in sorted(parents, reverse=True):
             _settle(spans[number], record)
+        if any(span.kind != "pattern" for span in record.tree.entries):
+            raise ValueError("its outermost span is not a pattern")
     return parents
 
 
 def _settle(span: Span, record: Record) -> None:
     if span.kind == "fork":
         span.entries.sort(key=lambda branch: int(branch.name))
+    if span.kind == "human" and span.state == DONE and span.exception is None:
+        expect(Decision, record.decisions[span.value["id"]])
     outcome.total(span)
     if span.state != DONE:  # a crash may have left it with no end
         ends = [entry.start + entry.seconds - span.start for entry in span.entries]
@@ -69,6 +89,7 @@ def _settle(span: Span, record: Record) -> None:
             finish_result(span) if raised is None else PatternResult(ok=False, exception=raised)
         )
         result.error = span.error
+        check_result(result)
         outcome.conclude(span, result, record.id)
         return
     pending = outcome.open_questions(span, record.decisions)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import json
 import os
 from typing import Any, Self
 
@@ -18,7 +17,7 @@ from brain.stores._codec import Codec
 from brain.stores._database import database
 from brain.stores._entries import Entries
 from brain.stores._journal import Journal
-from brain.stores._reading import reading
+from brain.stores._reading import read_summary, reading
 from brain.stores._tables import SCHEMA, Row, Tables
 
 LEASE = 20.0
@@ -66,12 +65,11 @@ class Store:
     def _info(self, row: Row, first_entry: str) -> RunInfo:
         with reading(f"Run {row.id!r}", self._name):
             task = Entries(Codec()).read(first_entry)["task"]
-            summary = json.loads(row.summary or "{}")
-            usage, pending = Usage(*summary.get("usage", ())), []
-        if row.status in ("running", "suspended") or not summary:
+            usage, pending = read_summary(row.summary)[0] if row.summary else Usage(), []
+            times = moment(row.created), moment(row.updated)
+        if row.status in ("running", "suspended") or not row.summary:
             result = Journal(self._tables, row.id).read(row).result()
             usage, pending = result.usage, result.pending
-        times = moment(row.created), moment(row.updated)
         return RunInfo(row.id, row.status, task, *times, usage, pending)
 
     def load(self, run_id: str) -> PatternResult:

@@ -1,0 +1,77 @@
+"""Checks that stored data has the types that a run relies on.
+
+Without them a damaged record is read, and fails later with an error that does not name it.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from brain._runtime.record import Decision
+from brain._values.messages import Message
+from brain._values.result import PatternResult
+from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
+from brain._values.usage import NOTHING, Usage
+
+_NUMBER = (int, float)
+
+
+def expect(kind: Any, *values: object) -> None:
+    for value in values:
+        if not isinstance(value, kind):
+            raise TypeError(f"a value of type {type(value).__name__} is out of place")
+
+
+def check_span(span: Span) -> None:
+    expect(str, span.kind, span.name, span.task, span.answer)
+    expect(int, span.number, span.occurrence, span.tries)
+    expect(dict | None, span.details)
+    expect(BaseException | None, span.exception)
+    if span.state not in (OPEN, RUNNING, HALTED, DONE):
+        raise ValueError(f"span {span.number} has an unknown state")
+    if span.own is not NOTHING:
+        check_usage(span.own)
+    if span.history is not None:
+        check_messages(*span.history.added)
+    if span.kind == "model" and span.state == DONE and span.exception is None:
+        check_messages(span.value.message)
+    elif span.kind == "human" and span.value is not None:
+        _check_question(span.value)
+
+
+def check_result(result: PatternResult) -> None:
+    expect(dict, result.metadata)
+    expect(str, result.stop_reason)
+    expect(_NUMBER, result.iterations)
+    expect(BaseException | None, result.exception)
+
+
+def check_decision(decision: Decision) -> None:
+    _check_question(decision.question)
+    expect(_NUMBER, decision.at)
+    in_time = decision.at < decision.question.get("expires_at", float("inf"))
+    if in_time and (choices := decision.question.get("choices")) is not None:
+        needed = choices[decision.answer["decision"]]
+        if needed is not None and needed not in decision.answer:
+            raise ValueError(f"a decision lacks its {needed}")
+
+
+def _check_question(question: dict[str, Any]) -> None:
+    expect(str, question["id"], question["question"])
+    expect(_NUMBER, question.get("expires_at", 0))
+    expect(dict | None, question.get("choices"))
+
+
+def check_usage(usage: Usage) -> None:
+    expect(_NUMBER, usage.model_calls, usage.tool_calls, usage.input_tokens, usage.output_tokens)
+    expect(_NUMBER, usage.cached_tokens, usage.reasoning_tokens)
+    expect(int | float | None, usage.usd)
+
+
+def check_messages(*messages: Message) -> None:
+    for message in messages:
+        expect(str, message.text)
+        expect(dict | None, message.echo)
+        for call in message.tool_calls:
+            expect(str, call.name)
+            expect(str | int | None, call.id)
