@@ -1,7 +1,8 @@
 """One POST over pooled connections.
 
-It uses requests' adapter and not its Session, which would follow redirects with the key, let
-`~/.netrc` replace the key, share cookies between accounts, and look up proxies on every call.
+requests chooses the proxy, the certificates and the pool, once for each URL. Its Session is not
+used: it would follow redirects with the key, let `~/.netrc` replace the key, share cookies between
+accounts, and make that choice again on every call.
 """
 
 from __future__ import annotations
@@ -19,17 +20,16 @@ from urllib.parse import urlsplit
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
-from requests.structures import CaseInsensitiveDict
 
 from brain.errors import ConfigError, ModelError, ServerError
 from brain.models._failures import Failure
 from brain.models._watchdog import Watch
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS = 10  # the watch minds the rest
+_NO_RETRIES = urllib3.Retry(False, redirect=False, respect_retry_after_header=False)
 _NETWORK_ERRORS = (OSError, urllib3.exceptions.HTTPError, http.client.HTTPException)
 _PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
-_VARIABLES = (*_PROXY_VARIABLES, *map(str.upper, _PROXY_VARIABLES), *_CA_VARIABLES)
 
 _sending = threading.local()
 
@@ -52,29 +52,38 @@ def _watched(plain: type) -> type:
     return plain if issubclass(plain, _Watched) else type(plain.__name__, (_Watched, plain), {})
 
 
-class _Adapter(HTTPAdapter):
-    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
-        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
-        pool.ConnectionCls = _watched(pool.ConnectionCls)
-        return pool
-
-
 @functools.cache
 def _adapter(_process: int) -> HTTPAdapter:
     """A forked child must not talk through its parent's sockets."""
-    return _Adapter(pool_connections=32, pool_maxsize=1024)
+    return HTTPAdapter(pool_connections=32, pool_maxsize=1024)
 
 
-@functools.lru_cache(maxsize=256)
-def _route(url: str, _environment: tuple[str | None, ...]) -> tuple[dict[str, str], str | bool]:
-    """The proxies for a URL, and the certificates to trust."""
+@functools.lru_cache(maxsize=32)
+def _route(url: str, process: int, _environment: tuple[str | None, ...]) -> tuple[Any, str]:
+    """The pool that reaches a URL, and what to ask it for."""
     proxies = {} if is_loopback(url) else requests.utils.get_environ_proxies(url)
+    request, adapter, verify = requests.PreparedRequest(), _adapter(process), _trusted(url)
+    request.url = url
+    pool: Any = adapter.get_connection_with_tls_context(request, verify, proxies)
+    adapter.cert_verify(pool, url, verify, None)
+    pool.ConnectionCls = _watched(pool.ConnectionCls)
+    return pool, adapter.request_url(request, proxies)
+
+
+def _trusted(url: str) -> str | bool:
     for variable in _CA_VARIABLES if url.lower().startswith("https") else ():
         if bundle := os.environ.get(variable):
             if not os.path.exists(bundle):
                 raise ConfigError(f"{variable} names {bundle!r}, which does not exist.")
-            return proxies, bundle
-    return proxies, True
+            return bundle
+    return True
+
+
+@functools.lru_cache(maxsize=256)
+def _variables(url: str) -> tuple[str, ...]:
+    """Those that bear on the route to a URL."""
+    proxies = () if is_loopback(url) else (*_PROXY_VARIABLES, *map(str.upper, _PROXY_VARIABLES))
+    return (*proxies, *(_CA_VARIABLES if url.lower().startswith("https") else ()))
 
 
 def is_loopback(url: str) -> bool:
@@ -88,10 +97,10 @@ def is_loopback(url: str) -> bool:
 class Response:
     """A reply whose body is still to be read."""
 
-    def __init__(self, response: requests.Response, url: str, watch: Watch, limit: int) -> None:
-        self.status: int = response.status_code
+    def __init__(self, response: Any, url: str, watch: Watch, limit: int) -> None:
+        self.status: int = response.status
         self.headers: Mapping[str, str] = response.headers
-        self._raw, self._url, self._watch, self._limit = response.raw, url, watch, limit
+        self._raw, self._url, self._watch, self._limit = response, url, watch, limit
 
     def chunks(self) -> Iterator[bytes]:
         """The body, as it arrives."""
@@ -114,20 +123,28 @@ def post(
     url: str, headers: Mapping[str, str], body: bytes, watch: Watch, seconds: float, limit: int
 ) -> Iterator[Response]:
     """Send a request. Its connection goes back to the pool only if the body is read to its end."""
-    request = requests.PreparedRequest()
-    request.method, request.url, request.body = "POST", url, body
-    request.headers = CaseInsensitiveDict({**headers, "Content-Length": str(len(body))})
-    proxies, verify = _route(url, tuple(map(os.environ.get, _VARIABLES)))
     _sending.watch = watch
-    timeout = min(seconds, _CONNECT_SECONDS), None  # the watch minds the rest
     try:
-        response = _adapter(os.getpid()).send(request, True, timeout, verify, None, proxies)
+        pool, target = _route(url, os.getpid(), tuple(map(os.environ.get, _variables(url))))
+        response = pool.urlopen(
+            "POST",
+            target,
+            body,
+            headers,
+            retries=_NO_RETRIES,
+            redirect=False,
+            assert_same_host=False,
+            timeout=urllib3.Timeout(connect=min(seconds, _CONNECT_SECONDS), read=None),
+            preload_content=False,
+            decode_content=False,
+        )
     except _NETWORK_ERRORS as error:
         raise _failure(error, url, watch) from None
     try:
         yield Response(response, url, watch, limit)
     finally:
         response.close()
+        response.release_conn()
 
 
 def _failure(error: BaseException, url: str, watch: Watch) -> Failure:

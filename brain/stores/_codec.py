@@ -28,6 +28,7 @@ from brain.parsing._depth import check_depth
 from brain.stores._classes import class_name, find_class, holds_data, rebuilt, state_of
 from brain.stores._exceptions import parts_of, rebuilt_error
 
+_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 _SHORT = 24  # a shorter text is not worth a reference
 _MAX_DEPTH = 100
 _MAX_JSON_DEPTH = 4 * _MAX_DEPTH + 20  # a level of a value is written as up to four
@@ -57,7 +58,7 @@ Unstorable = Callable[[object, str], None]
 
 
 def dumps(data: Any) -> str:
-    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"), check_circular=False)
+    text = _JSON.encode(data)
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
@@ -115,7 +116,9 @@ class Codec:
             return "..."
         self._inside.add(id(value))
         try:
-            return self._encode_object(value, key)
+            if cls is list:
+                return self._encode_list(value, key)
+            return (self._encode_dict if cls is dict else self._encode_object)(value, key)
         finally:
             self._inside.discard(id(value))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import os
 import re
 import threading
@@ -51,9 +52,13 @@ class Database(abc.ABC):
         self._pid = os.getpid()
         self._was_connected = False
 
-    def query(self, sql: str, *parameters: Any, patient: bool = True) -> Rows:
-        """Run and commit one statement."""
-        return self._patiently(lambda: self._query(sql, *parameters), patient)
+    def query(self, sql: str, *parameters: Any) -> Rows:
+        """Run and commit one statement, and give its rows."""
+        return self._patiently(lambda: self._query(sql, *parameters))
+
+    def change(self, sql: str, *parameters: Any, patient: bool = True) -> int:
+        """Run and commit one statement, and give the number of rows that it changed."""
+        return self._patiently(lambda: int(self._execute(sql, parameters).rowcount), patient)
 
     def transaction(self, work: Callable[[Query], T]) -> T:
         """Commit all the statements of `work`, or none. It may be called more than once."""
@@ -69,7 +74,11 @@ class Database(abc.ABC):
         """Give back the space that a burst of writes has taken, if that can be done at once."""
 
     def _query(self, sql: str, *parameters: Any) -> Rows:
-        return self._execute(self._connection, sql.format_map(self.dialect), parameters)
+        cursor = self._execute(sql, parameters)
+        return cursor.fetchall() if cursor.description else []
+
+    def _execute(self, sql: str, parameters: Sequence[Any]) -> Any:
+        return self._connection.execute(_in_dialect(type(self), sql), parameters)
 
     def _atomically(self, work: Callable[[Query], T]) -> T:
         self._query("{begin}")
@@ -148,9 +157,6 @@ class Database(abc.ABC):
     def _connect(self) -> Any: ...
 
     @abc.abstractmethod
-    def _execute(self, connection: Any, sql: str, parameters: Sequence[Any]) -> Rows: ...
-
-    @abc.abstractmethod
     def _has_formats(self) -> bool:
         """Whether the table of format versions is there. Refuses a database that is not ours."""
 
@@ -169,6 +175,11 @@ class Database(abc.ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return database, (self.location, self.schema)
+
+
+@functools.lru_cache(maxsize=256)
+def _in_dialect(kind: type[Database], sql: str) -> str:
+    return sql.format_map(kind.dialect).replace("?", kind.dialect["parameter"])
 
 
 _INHERITED: list[Any] = []

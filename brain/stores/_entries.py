@@ -154,7 +154,7 @@ class Entries:
             "stop_reason": "" if result.stop_reason == "done" else result.stop_reason,
         }
         parts = {name: part for name, part in parts.items() if part}
-        for name in _same_as_only_child(span):
+        for name in _same_as_only_child(span) if span.entries else ():
             parts[name] = True
         parts |= {
             name: v for name in ("value", "exception") if (v := getattr(result, name)) is not None

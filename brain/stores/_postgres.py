@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from brain._values.checks import import_extra
 from brain.errors import StoreError
-from brain.stores._database import Database, Rows, Schema
+from brain.stores._database import Database, Schema
 
 _CREATING = 0x42524E53  # the key of an advisory lock
 _PASSWORD = re.compile(r"^\w+://[^:/@]*:(.+)@|[?&](?:ssl)?password=([^&]+)")
@@ -19,6 +18,7 @@ _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 3
 class Postgres(Database):
     dialect = {  # noqa: RUF012
         "begin": "BEGIN",
+        "parameter": "%s",
         "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         "now": "extract(epoch FROM clock_timestamp())::float8",
         "hold": "FOR SHARE",
@@ -40,10 +40,6 @@ class Postgres(Database):
             prepare_threshold=None,
             **options,
         )
-
-    def _execute(self, connection: Any, sql: str, parameters: Sequence[Any]) -> Rows:
-        cursor = connection.execute(sql.replace("?", "%s"), parameters or None)
-        return cursor.fetchall() if cursor.description else []
 
     def _has_formats(self) -> bool:
         visible = "SELECT tablename FROM pg_tables WHERE schemaname = ANY(current_schemas(false))"

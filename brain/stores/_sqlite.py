@@ -6,11 +6,9 @@ import contextlib
 import os
 import sqlite3
 import threading
-from collections.abc import Sequence
-from typing import Any
 
 from brain.errors import StoreError, StoreFormatError
-from brain.stores._database import Database, Rows, Schema
+from brain.stores._database import Database, Schema
 
 _APPLICATION_ID = 0x42524E53  # "BRNS"
 _LAYOUT = 1  # of the file as a whole: a table of formats, and the tables that it lists
@@ -21,6 +19,7 @@ _CREATING = threading.Lock()  # closing a file drops this process's locks on it
 class SQLite(Database):
     dialect = {  # noqa: RUF012
         "begin": "BEGIN IMMEDIATE",
+        "parameter": "?",
         "serial": "INTEGER PRIMARY KEY",
         "now": "((julianday('now') - 2440587.5) * 86400)",
         "hold": "",
@@ -45,9 +44,6 @@ class SQLite(Database):
         return sqlite3.connect(
             self.location, _BUSY_MS / 1000, isolation_level=None, check_same_thread=False
         )
-
-    def _execute(self, connection: Any, sql: str, parameters: Sequence[Any]) -> Rows:
-        return connection.execute(sql, parameters).fetchall()  # type: ignore[no-any-return]
 
     def _has_formats(self) -> bool:
         [(application, layout, tables)] = self._query(

@@ -94,10 +94,10 @@ class Tables:
     def claim(self, row: Row, owner: str) -> Row:
         """Take over the run if it has no owner, a dead one, or one whose lease has lapsed."""
         dead = row.owner if row.owner and _owner.is_dead(row.owner) else ""
-        claimed = self.db.query(
+        claimed = self.db.change(
             "UPDATE brain_runs SET owner = ?, lease_end = {now} + ? "
             "WHERE number = ? AND (owner IN ('', ?, ?) OR lease_end < {now}) "
-            "AND NOT (status = 'cancelled' AND finished = 1) RETURNING number",
+            "AND NOT (status = 'cancelled' AND finished = 1)",
             *(owner, self.lease, row.number, owner, dead),
         )
         row = self.get(row.id)
@@ -111,18 +111,18 @@ class Tables:
 
     def renew(self, row: Row, owner: str) -> bool:
         return bool(
-            self.db.query(
+            self.db.change(
                 "UPDATE brain_runs SET lease_end = {now} + ?, updated = {now} "
-                "WHERE number = ? AND owner = ? RETURNING number",
+                "WHERE number = ? AND owner = ?",
                 *(self.lease, row.number, owner),
             )
         )
 
     def append(self, row: Row, owner: str, position: int, body: str) -> bool:
         """Commit one entry. False if `owner` no longer owns the run."""
-        if self.db.query(
+        if self.db.change(
             "INSERT INTO brain_entries SELECT number, ?, ? FROM brain_runs "
-            "WHERE number = ? AND owner = ? {hold} ON CONFLICT DO NOTHING RETURNING run",
+            "WHERE number = ? AND owner = ? {hold} ON CONFLICT DO NOTHING",
             *(position, body, row.number, owner),
         ):
             return True
@@ -134,7 +134,7 @@ class Tables:
         """Give up the run, with its new status, finished flag and summary if it has moved."""
         changes = "status = ?, finished = ?, summary = ?, updated = {now}," if outcome else ""
         sql = f"UPDATE brain_runs SET {changes} owner = '' WHERE number = ? AND owner = ?"
-        self.db.query(sql, *(outcome or ()), row.number, owner, patient=patient)
+        self.db.change(sql, *(outcome or ()), row.number, owner, patient=patient)
 
     def cancel(self, row: Row) -> None:
         self.db.query(
