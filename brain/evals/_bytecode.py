@@ -18,8 +18,8 @@ MUTATORS = frozenset(
         *("pop", "popleft", "popitem", "remove", "discard", "clear"),
     }
 )
-_VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
-_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
+Chain = tuple[str, ...]  # a variable and its attributes, such as `self.stats.calls`
 
 
 class Reading(NamedTuple):
@@ -28,36 +28,40 @@ class Reading(NamedTuple):
     digest: str
     globals: frozenset[str]
     attributes: frozenset[str]
-    rebound: frozenset[str]  # variables, by `global` or `nonlocal`
-    assigned: frozenset[str]  # attributes
-    filled: frozenset[str]  # variables or attributes, by `x.append(...)`, `x[k] = ...` and the like
+    assigned: frozenset[Chain]  # by `a.b = ...`, or by `a = ...` after `global` or `nonlocal`
+    filled: frozenset[Chain]  # by `a.b.append(...)`, `a.b[k] = ...` and the like
 
 
 @functools.lru_cache(maxsize=4096)
 def read(code: CodeType) -> Reading:
     """Comments, line numbers and the file's name make no difference."""
-    found: dict[str, set[str]] = {name: set() for name in Reading._fields[1:]}
-    last_at: dict[tuple[Any, Any], str] = {}  # `a.b[k]` begins where `a.b` does
+    found: dict[str, set[Any]] = {name: set() for name in Reading._fields[1:]}
+    last_at: dict[tuple[Any, Any], Chain] = {}  # `a.b[k]` begins where `a.b` does
+    chain: Chain = ()
     before = ""
     for step in dis.get_instructions(code):
         does, name = step.opname, step.argval
         at = (step.positions.lineno, step.positions.col_offset) if step.positions else (None, None)
         if does in ("LOAD_GLOBAL", "LOAD_NAME"):
             found["globals"].add(name)
-        elif does in _ATTRIBUTES:
+        if any(load in does for load in _VARIABLES):
+            chain = last_at[at] = (name[-1] if isinstance(name, tuple) else name,)
+        elif does in ("LOAD_ATTR", "LOAD_METHOD"):
             found["attributes"].add(name)
-            if name in MUTATORS and before:
-                found["filled"].add(before)
-        elif does == "STORE_GLOBAL" or (does == "STORE_DEREF" and name in code.co_freevars):
-            found["rebound"].add(name)
-        elif does == "STORE_ATTR":
-            found["assigned"].add(name)
-        elif does in ("STORE_SUBSCR", "DELETE_SUBSCR") and at[1] is not None and at in last_at:
-            found["filled"].add(last_at[at])
-        if does in _VARIABLES + _ATTRIBUTES:
-            before = last_at[at] = name
-        elif does != "EXTENDED_ARG":
-            before = ""
+            if chain and name in MUTATORS:
+                found["filled"].add(chain)
+            chain = last_at[at] = (*chain, name) if chain else ()
+            if chain and before == "COPY":  # `a.b += 1`
+                found["assigned"].add(chain)
+        elif does not in ("EXTENDED_ARG", "COPY"):
+            if does == "STORE_GLOBAL" or (does == "STORE_DEREF" and name in code.co_freevars):
+                found["assigned"].add((name,))
+            elif does == "STORE_ATTR" and chain:
+                found["assigned"].add((*chain, name))
+            elif does in ("STORE_SUBSCR", "DELETE_SUBSCR") and at[1] and last_at.get(at):
+                found["filled"].add(last_at[at])
+            chain = ()
+        before = does
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             for field, names in found.items():

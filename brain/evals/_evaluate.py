@@ -18,6 +18,7 @@ from brain.evals._batch import Batch, Options
 from brain.evals._case import Case, as_cases
 from brain.evals._judge import Judge
 from brain.evals._report import Report
+from brain.models._choice import as_model
 from brain.patterns import PatternResult, Runner
 from brain.patterns._author import ChildLike
 
@@ -92,8 +93,11 @@ def _grader(
 ) -> Callable[[Answered], list[PatternResult]]:
     """A function that gives a verdict on each answer: a result whose value is the score."""
     if isinstance(scorer, Judge):
+        if scorer.model is not None and options.get("executor") is None:
+            as_model(scorer.model)  # a missing key is found before the answers are paid for
         # The budgets are the pattern's. A judge makes one call for each answer.
-        batch = Batch([scorer], "judging", **{**options, "budget": None, "total": None})
+        uncapped: Options = {**options, "budget": None, "total": None}
+        batch = Batch([scorer], "judging", **uncapped)
         return lambda answered: batch.results(
             [(0, scorer.question(answer, case.expected, case.task)) for case, answer in answered]
         )

@@ -18,13 +18,12 @@ from typing import Any
 
 from brain.errors import ConfigError
 from brain.evals import _bytecode, _settings
+from brain.evals._changes import Changes
 
 OURS, STANDARD, INSTALLED, USERS = "ours", "standard", "installed", "users"
-_ENTRANCES = ("run", "complete", "__call__")
 _SPECIAL = {"__init__", "__post_init__", "__call__", "__getitem__", "__getattr__", "__str__"}
 _KEY = re.compile(r"(api.?key|secret.?key|authorization|(access|auth|api).?token)$", re.IGNORECASE)
 _SCALARS = (str, int, float, bool, bytes, type(None))
-_CONTAINERS = (list, dict, set, collections.deque)
 _FOREIGN_DEPTH = 3  # objects of other packages, one inside another
 
 
@@ -33,7 +32,7 @@ def fingerprint(value: object) -> str:
 
     What that code itself changes as it runs, such as a counter or a log, is left out.
     """
-    changes = _Changes()
+    changes = Changes()
     try:
         while True:  # a walk may learn of a change only after it has passed the thing changed
             known = changes.count()
@@ -47,25 +46,12 @@ def fingerprint(value: object) -> str:
         ) from None
 
 
-class _Changes:
-    """What the user's code changes during a run. A method that no run calls is set-up."""
-
-    def __init__(self) -> None:
-        self.called = set(_ENTRANCES)
-        self.attributes: set[str] = set()
-        self.variables: set[object] = set()
-        self.containers: dict[int, object] = {}
-        self.filled: set[str] = set()
-
-    def count(self) -> int:
-        return sum(map(len, vars(self).values()))
-
-
 class _Walk:
-    def __init__(self, changes: _Changes) -> None:
+    def __init__(self, changes: Changes) -> None:
         self._changes = changes
         self._seen: dict[tuple[int, bool, int], tuple[str, object]] = {}
         self._running = True  # false inside a method that no run calls
+        self._inside: type | None = None  # whose methods are being walked
         self._foreign = 0
 
     def of(self, value: object) -> str:
@@ -137,22 +123,21 @@ class _Walk:
             return digest
         if origin == OURS:
             return self._named(_settings.of_ours(value))
+        self._changes.note_instance(value)
         state = _settings.of_ours(value)
         chosen = getattr(cls.__getstate__, "__code__", None)
         if chosen is not None and _origin(chosen.co_filename) == USERS:
             with contextlib.suppress(Exception):  # it may refuse to be pickled
                 if not isinstance(state := value.__getstate__(), dict):
                     return self.of(state)
-        return self._named(self._unchanging(state, cls))
+        return self._named(self._unchanging(state, value))
 
-    def _unchanging(self, state: dict[str, Any], cls: type) -> dict[str, Any]:
-        changes = self._changes
+    def _unchanging(self, state: dict[str, Any], owner: object) -> dict[str, Any]:
         return {
             name: part
             for name, part in state.items()
-            if name not in changes.attributes
-            and not (name in changes.filled and isinstance(part, _CONTAINERS))
-            and not isinstance(getattr(cls, str(name), None), functools.cached_property)
+            if (id(owner), name) not in self._changes.places
+            and not isinstance(getattr(type(owner), str(name), None), functools.cached_property)
         }
 
     def _class(self, cls: type) -> object:
@@ -166,11 +151,11 @@ class _Walk:
         }
         methods = {n: m for n, m in members.items() if callable(m) or hasattr(m, "__get__")}
         data = {name: member for name, member in members.items() if name not in methods}
-        parts, running = [], self._running
+        parts, running, outer, self._inside = [], self._running, self._inside, cls
         for name in sorted(methods):
             self._running = running and name in self._changes.called
             parts.append((name, self.of(methods[name])))
-        self._running = running
+        self._running, self._inside = running, outer
         about = self._each([cls.__bases__, _fields(cls)])
         return cls.__name__, parts, about, self._named(self._unchanging(data, cls))
 
@@ -179,7 +164,7 @@ class _Walk:
         origin = _origin(code.co_filename)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # not set yet
-                cells[name] = id(cell), cell.cell_contents
+                cells[name] = cell, cell.cell_contents
         defaults = self._each([function.__defaults__, function.__kwdefaults__])
         if origin in (OURS, STANDARD):
             held = {name: value for name, (_, value) in cells.items()}
@@ -189,27 +174,27 @@ class _Walk:
         names = [name for name in reading.globals if name in space and not name.startswith("__")]
         if origin == INSTALLED:  # or else a whole package would be walked
             names = [name for name in names if isinstance(space[name], str)]
-        used = {name: ((id(space), name), space[name]) for name in names} | cells
+        used = {name: (_home(function), space[name]) for name in names} | cells
         if self._running and origin == USERS:
-            self._note_changes(reading, used)
-        kept = {n: v for n, (place, v) in used.items() if place not in self._changes.variables}
+            self._changes.note(reading, used, self._inside)
+        changed = self._changes.places
+        kept = {name: v for name, (owner, v) in used.items() if (id(owner), name) not in changed}
         for name, module in list(kept.items()):
             if isinstance(module, types.ModuleType) and _origin_of(module) == USERS:
                 inside = {a: vars(module)[a] for a in reading.attributes & vars(module).keys()}
-                inside = self._unchanging(inside, object)
+                inside = self._unchanging(inside, module)
                 kept |= {f"{name}.{attribute}": part for attribute, part in inside.items()}
         return function.__name__, reading.digest, defaults, self._named(kept)
 
-    def _note_changes(self, reading: _bytecode.Reading, used: dict[str, Any]) -> None:
-        changes = self._changes
-        changes.called |= reading.attributes
-        changes.attributes |= reading.assigned
-        changes.filled |= reading.filled & reading.attributes
-        for name, (place, value) in used.items():
-            if name in reading.rebound:
-                changes.variables.add(place)
-            elif name in reading.filled and isinstance(value, _CONTAINERS):
-                changes.containers[id(value)] = value
+
+def _home(function: types.FunctionType) -> object:
+    """What owns its globals: their module, by which other code may name them too."""
+    module = sys.modules.get(function.__module__)
+    return (
+        module
+        if getattr(module, "__dict__", None) is function.__globals__
+        else function.__globals__
+    )
 
 
 def _fields(cls: type) -> object:

@@ -25,6 +25,8 @@ _VERDICT = {
 class Judge(BasePattern):
     """A pattern, so that its verdicts are stored, budgeted and spread over workers like any run."""
 
+    model: ModelLike | None
+
     def __init__(self, rubric: str, model: ModelLike | None) -> None:
         super().__init__(name="judge", model=model)
         self.instructions = _INSTRUCTIONS + rubric

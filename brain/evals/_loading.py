@@ -71,6 +71,8 @@ def _records(file: Path, task: str | None, expected: str | None, limit: int) -> 
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise ConfigError("It is an old or a protected Excel file. Save it as xlsx or CSV.")
     text, kind = decode_as_is(data).rstrip("\0\x1a"), file.suffix.lower()
+    if text.lstrip().startswith("```") and text.rstrip().endswith("```"):  # pasted from a chat
+        text = re.sub("```.*", "", text.rstrip()[:-3], count=1)
     looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
     if kind in (".json", ".jsonl", ".ndjson") or looks_like_json:
         return _from_json(text, task)
@@ -111,7 +113,7 @@ def _listed(value: Any, task: str | None) -> list[Any] | None:
     names = USUAL["task"] if task is None else (plain_name(task),)
     tasks = next((column for name, column in value.items() if plain_name(name) in names), None)
     lists = {k: v for k, v in value.items() if isinstance(v, list) and v and type(v[0]) is dict}
-    if len(lists) == 1 and (tasks is None or _has_task(*lists.values(), names)):
+    if len(lists) == 1 and (tasks is None or _has_task(next(iter(lists.values())), names)):
         return next(iter(lists.values()))
     if tasks is None and lists:
         raise ConfigError(f"It is ambiguous which list holds the cases: {', '.join(lists):.200}.")

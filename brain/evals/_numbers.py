@@ -23,7 +23,7 @@ _MARKS = (
     re.compile(r"####(?! *\d+[.)] )(?= *[-$€£]*\.?\d)|\\boxed\{", re.MULTILINE),
     re.compile(r"(?i:\banswer\b[*_\" ]*(?:is\b|:|=))|^[*_ ]*A:", re.MULTILINE),
 )
-_CITATION = re.compile(r"\[\d{1,2}(?:, ?\d{1,2})*\]")
+CITATION = re.compile(r"\[\d{1,2}(?:, ?\d{1,2})*\]")
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -51,7 +51,7 @@ def readings(text: str) -> list[Fraction]:
                 return _values(first)
             if words := _IN_WORDS.match(line):
                 return [_from_words(words[0])]
-    for candidate in (_CITATION.sub(" ", text), text):
+    for candidate in (CITATION.sub(" ", text), text):
         if numbers := list(_NUMBER.finditer(candidate)):
             return _values(numbers[-1])
         if spelled := _IN_WORDS.findall(candidate):

@@ -32,7 +32,8 @@ _RULES = {
     ".cmp-tag": "margin-left: 8px; padding: 1px 7px; border-radius: 9px; font-size: 11px; "
     "font-weight: 500; background: color-mix(in srgb, var(--tone) 20%, transparent)",
     ".cmp-note": "margin: 8px 10px 0; color: var(--bp-soft); overflow-wrap: anywhere",
-    ".cmp-title": "margin: 30px 0 8px; font-size: 15px; font-weight: 600",
+    ".cmp-title": "margin: 30px 0 2px; font-size: 15px; font-weight: 600",
+    ".cmp-order": "margin: 0 36px 4px; text-align: right; font-size: 11px; color: var(--bp-soft)",
     "details": "border-top: 1px solid var(--bp-rule)",
     "details[open], summary:hover": "background: var(--bp-wash)",
     "summary": "display: flex; gap: 14px; align-items: center; padding: 6px 10px; cursor: pointer",
@@ -99,6 +100,7 @@ def _disagreements(table: Comparison, most: int) -> str:
     rest = f"{count(len(split) - most, 'more case')}: to_csv(path) writes them all."
     return (
         f'<div class="cmp-title">They disagree on {len(split):,} of {len(by_case):,} cases</div>'
+        + f'<div class="cmp-order">{line(" · ".join(table.reports), 200)}</div>'
         + "".join(_case(table, at, outcomes) for at in split[:most])
         + f'<div class="cmp-note">{rest}</div>' * (len(split) > most)
     )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -19,7 +21,7 @@ _WIDTH, _HEIGHT = 860, 380
 _LEFT, _TOP, _RIGHT, _BOTTOM = 46, 34, 846, 330
 _MARGIN = 50  # between an edge and the first or last point
 _GREEN, _BLUE, _GREY = "#1fa463", "#4285f4", "#8a909c"
-_LETTER = 7.2
+_LETTER = 6.9
 
 
 def plot(table: Comparison, *, alone: bool = False) -> str:
@@ -40,7 +42,8 @@ def plot(table: Comparison, *, alone: bool = False) -> str:
         parts.append(_text(_LEFT - 10, y(tick) + 4, f"{tick:g}", "end"))
     for tick in x_ticks:
         parts.append(_path(f"M{x(tick):.1f} {_BOTTOM}v5", 'opacity=".35"'))
-        parts.append(_text(x(tick), _BOTTOM + 20, _summary.cost_text(tick, table.cost_unit)))
+        cost = _summary.cost_text(tick, table.cost_unit)
+        parts.append(_text(x(tick), _BOTTOM + 20, re.sub(r"(\.\d\d+?)0+$", r"\1", cost)))
     across = f"{_summary.cost_name(table)} per run{', log scale' if is_log else ''}"
     parts.append(_text((_LEFT + _RIGHT) / 2, _HEIGHT - 6, across))
     parts.append(_text(_LEFT - 30, 14, "score, with its 95% interval", "start"))
@@ -53,6 +56,9 @@ def plot(table: Comparison, *, alone: bool = False) -> str:
         for name, report in reports.items()
     }
     taken = [(px - 7, bars[n][0], px + 7, bars[n][1]) for n, (px, _) in points.items()]
+    for (x1, y1), (x2, y2) in itertools.pairwise(points[name] for name in table.frontier):
+        dots = ((x1 + (x2 - x1) * n / 40, y1 + (y2 - y1) * n / 40) for n in range(41))
+        taken += [(px - 1, py - 1, px + 1, py + 1) for px, py in dots]
     for name in sorted(points, key=lambda name: (name == table.best, name in table.frontier)):
         parts.append(_point(table, name, points[name], bars[name], taken))
     about = escape(f"Score against cost. The best is {_summary.label(table.best)}.")
@@ -97,7 +103,7 @@ def _point(
 
 def _free_place(x: float, y: float, bar: tuple[float, float], wide: float, taken: list[Box]) -> Box:
     """The nearest place for a label that covers least of the bars and the other labels."""
-    beside = [(left, y - 8 + dy) for dy in (0, 16, -16) for left in (x + 14, x - 14 - wide)]
+    beside = [(left, y - 8 + dy) for dy in (0, 9, -9, 18, -18) for left in (x + 14, x - 14 - wide)]
     ends = [
         (x - wide / 2, top)
         for n in (0, 1, 2)
@@ -107,7 +113,7 @@ def _free_place(x: float, y: float, bar: tuple[float, float], wide: float, taken
     boxes = [(left, top, left + wide, top + 16) for left, top in beside + ends + further]
 
     def clash(box: Box) -> float:
-        outside = wide * 16 - _overlap(box, (_LEFT, _TOP - 12, _WIDTH, _BOTTOM))
+        outside = wide * 16 - _overlap(box, (_LEFT, _TOP - 12, _WIDTH, _BOTTOM - 1))
         return round(3 * outside + sum(_overlap(box, other) for other in taken))
 
     return min(boxes, key=clash)

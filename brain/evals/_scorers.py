@@ -11,9 +11,8 @@ from typing import Any
 from brain._values.plain import clip, to_text
 from brain.errors import ConfigError
 from brain.evals._case import Case, is_blank
-from brain.evals._numbers import readings, same_number
+from brain.evals._numbers import CITATION, readings, same_number
 
-_CITATION = re.compile(r"\[\d{1,2}(?:, ?\d{1,2})*\]")
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _INSIDE_NUMBER = re.compile(r"(?<=\d)[.,](?=\d)|(?<![\w-])-(?=\d)|(?<=[a-z])#")
@@ -37,9 +36,9 @@ def _words(text: str) -> list[str]:
 
 def _said(answer: str, right: str) -> list[str]:
     """The citation `[1]` is not the answer 1."""
-    if _CITATION.search(right):
+    if CITATION.search(right):
         return _words(answer)
-    return _words(_CITATION.sub(" ", answer).strip(" .") or answer)
+    return _words(CITATION.sub(" ", answer).strip(" .") or answer)
 
 
 def _exact(answer: str, right: str) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import csv
 import datetime
 import io
@@ -53,10 +54,7 @@ def from_text(text: str, task: str | None, expected: str | None, limit: int) -> 
 
 def _rows(text: str, delimiter: str, *, lenient: bool = False) -> Iterator[Row]:
     """An open quote would swallow all later rows without a word, so a last row is watched for."""
-    # Tabs are often written with no quoting at all, so that `"Hi" he said` is meant as it stands.
-    is_bare = delimiter == "\t" and re.search(
-        r'(?:^|\t)"(?:[^"\t\r\n]|"")*+"[^"\t\r\n]', text, re.M
-    )
+    is_bare = delimiter == "\t" and _has_stray_quotes(text)
     reader = csv.reader(
         io.StringIO(f"{text}\n{_END}", newline=None),
         delimiter=delimiter,
@@ -69,6 +67,16 @@ def _rows(text: str, delimiter: str, *, lenient: bool = False) -> Iterator[Row]:
                 raise ConfigError(f'A quote in row {number} is never closed. Write " as "".')
         elif any(cells := [cell.strip() for cell in cells]):
             yield number, cells
+
+
+def _has_stray_quotes(text: str) -> bool:
+    """Tabs are often written with no quoting, so that `"Hi" he said` is meant as it stands."""
+    lines = io.StringIO(text, newline=None)
+    try:
+        collections.deque(csv.reader(lines, delimiter="\t", strict=True), maxlen=0)
+    except csv.Error:
+        return True
+    return False
 
 
 def from_workbook(data: bytes, task: str | None, expected: str | None, limit: int) -> Records:
@@ -107,9 +115,10 @@ def from_workbook(data: bytes, task: str | None, expected: str | None, limit: in
 def _sheet_rows(sheet: Any, room: list[int], limit: int) -> Iterator[Row]:
     sheet.reset_dimensions()  # which some programs state wrongly
     for number, cells in enumerate(sheet.iter_rows(), 1):
-        room[0] -= 8 * len(cells) + 8  # a few bytes can name a cell very far away
+        # A few bytes can name a cell very far away, or repeat a long text.
+        room[0] -= 8 + sum(len(c.value) if type(c.value) is str else 8 for c in cells)
         if room[0] < 0:
-            raise too_large(limit, " with its empty cells")
+            raise too_large(limit, " when unpacked")
         if any(texts := [_shown(cell) for cell in cells]):
             yield number, texts
 
@@ -158,7 +167,7 @@ def _records(
     names = _names(header)
     asked = column(names, "task", task, expected)
     right = column(names, "expected", expected, asked)
-    if len(names) * (len(rows) - start) > limit:
+    if 8 * sum(max(0, len(names) - len(cells)) for _, cells in rows) > limit:
         raise too_large(limit, " with its empty cells")
     named = [(at, name) for at, name in enumerate(names) if header[at]]
     records, width = [], named[-1][0] + 1

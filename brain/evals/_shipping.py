@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import io
 import os
 import pickle
@@ -69,7 +70,7 @@ def _dumps(value: object) -> bytes:
 def _pickler() -> Any:
     """cloudpickle, which Dask brings, also sends lambdas and what a notebook has defined."""
     try:
-        import cloudpickle
+        cloudpickle: Any = importlib.import_module("cloudpickle")
     except ImportError:
         cloudpickle = None
     base: Any = cloudpickle.Pickler if cloudpickle else pickle.Pickler

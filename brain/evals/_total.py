@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
+from typing import Any
 
 import attrs
 
@@ -96,7 +97,8 @@ class Total:
     def grant(self, number: int, run_id: str | None, own: Budget | None) -> Grant | None:
         """Set a share aside for a task whose budget is `own`. None if it must wait for one."""
         earlier = self._earlier.get(run_id or "", NOTHING)
-        shares, limits = {}, {}
+        shares: dict[str, float] = {}
+        limits: dict[str, Any] = {}
         for name in self.capped:
             left = max(0, getattr(self.budget, name) - self._settled[name])
             before, cap = getattr(earlier, name) or 0, getattr(own, name, None)

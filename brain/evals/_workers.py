@@ -122,7 +122,7 @@ class _Processes:
         if grant is None:
             return None
         # In a partial, because Dask takes a text that equals one of its keys for that key's data.
-        rest = {"job": task.job, "task": task.text, "run_id": task.run_id, "grant": grant}
+        rest: Any = {"job": task.job, "task": task.text, "run_id": task.run_id, "grant": grant}
         return self._submit(functools.partial(self._shipping.work, **rest), self._packed)
 
     def collect(self, task: Task, future: Any) -> PatternResult | None:

@@ -83,7 +83,7 @@ def test_dicts_and_data_frames_are_cases(shape):
 
 @pytest.mark.parametrize("cases", [[], 5, {"task": "a"}, [5], [{"text": "a"}], [{"task": [1]}]])
 def test_what_is_no_list_of_cases_is_refused(cases):
-    with pytest.raises(ConfigError, match="(?i)case"):
+    with pytest.raises(ConfigError, match=r"(?i)case"):
         evaluate(str, cases, "exact")
 
 

@@ -60,6 +60,8 @@ CHANGES = {
     "slot": "@attrs.frozen\nclass P(BasePattern):\n _n: int\n def run(self, t): ...\np = P(<1|2>)",
     "set by a builder": "class P(BasePattern):\n def run(self, t): ...\n"
     " def add(self, s): self.steps.append(s)\np = P()\np.steps = []\np.add('<a|b>')",
+    "name set on another object": "class P(BasePattern):\n def run(self, t):\n  a = Agent()\n"
+    "  a.style = self.style\np = P()\np.style = '<a|b>'",
     "own model": "class M:\n def complete(self, r): return Reply('<a|b>')\np = Agent(model=M())",
     "table": "import pandas\nD = pandas.DataFrame({'a': [<1|2>]})\np = lambda t: str(D.a[0])",
 }
@@ -83,6 +85,7 @@ LOGS = {
     "attributes": "class P(BasePattern):\n calls = 0\n def __init__(self): self.log = []\n"
     " def note(self, t): self.calls += 1; self.log.append(t)\n"
     " def run(self, t): return self.note(t) or PatternResult(t)\np = P()",
+    "object": "class S: calls = 0\ns = S()\ndef p(t):\n s.calls += 1; S.last = t\n return t",
     "scripted model": "p = Agent(model=ScriptedModel(['a']))",
     "workflow": "p = Workflow()\np.add_node('n', lambda state: {'answer': 'a'})",
 }

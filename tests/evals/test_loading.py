@@ -27,6 +27,8 @@ FILES = {
     "semicolons.csv": 'id; Prompt ;EXPECTED\n1;Agent, who?;007\n2;"Café; où?";là',
     "declared.CSV": "sep=|\nid|task|output\n1|Agent, who?|007\n2|Café; où?|là",
     "tabs.tsv": "id\ttask\tanswers\n1\tAgent, who?\t007\n2\tCafé; où?\tlà\n",
+    "fenced.csv": f"```csv\n{COMMAS}```\n",
+    "fenced.json": f"```json\n{json.dumps(ROWS)}\n```",
     "list.json": json.dumps(ROWS, indent=2),
     "wrapped.json": json.dumps({"task": "a quiz", "cases": ROWS}),
     "columns.json": json.dumps(COLUMNS),
@@ -90,6 +92,7 @@ def test_right_answers_are_optional_and_one_column_may_hold_commas(load):
 
 def test_quotes_in_a_bare_tsv_are_text(load):
     assert load("q.tsv", 'task\tanswer\n"Hi" means?\tx')[0].task == '"Hi" means?'
+    assert load("q.tsv", 'task\tanswer\n"Say\n""Hi"" now"\tx')[0].task == 'Say\n"Hi" now'
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from brain.errors import ConfigError
-from brain.evals import evaluate
+from brain.evals import evaluate, judge
 from brain.patterns import Agent
 from brain.testing import ScriptedModel
 
@@ -107,6 +107,7 @@ def test_text_scorers(scorer, answer, expected, value):
         ("contains", "", "Case 1 .* has no answer"),
         ("exact", [], "has no answer"),
         ("number", "Paris", "'Paris', no number"),
+        (judge("Good?", "nobody:x"), "x", "Unknown provider"),
         (len, "x", r"f\(answer, expected\)"),
         (None, "x", r"f\(answer, expected\)"),
     ],
