@@ -49,13 +49,15 @@ def main():
     os.environ.update(PRIVACY)
     compileall.compile_dir(Path(brain.__file__).parent, quiet=1)  # pip compiled the peers
     setting, rows = report.setting(options.quick), []
-    for name in options.workloads or WORKLOADS:
-        if name not in options.skip:
+    names = [name for name in options.workloads or WORKLOADS if name not in options.skip]
+    try:
+        for name in names:
             start = time.perf_counter()
             rows += importlib.import_module(f".{name}", __package__).rows(options)
             print(f"{name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
-    text = f"{report.tables(rows)}\n\n{setting}"
-    print(f"\n{text}")
+    finally:  # a failure or Ctrl-C still shows what was measured
+        text = f"{report.tables(rows)}\n\n{setting}"
+        print(f"\n{text}")
     if options.page:
         report.put(text, options.page)
     return any(row["result"] == report.MISSED for row in rows)
