@@ -162,7 +162,7 @@ def test_another_dependency_does_not_start_a_branch_or_its_sequel():
         tech=lambda kind: 1,
         reply=lambda kind, refund=0, tech=0: 1,
     )
-    flow.route(after="kind")(lambda input: input)
+    flow.route(after="kind")(lambda input: "bill" if input == "bill" else "tech")
     assert course(flow.run("tech")) == "user kind+slow slower+tech reply"
     assert course(flow.run("bill")) == "user kind+slow slower bill refund reply"
 
@@ -172,7 +172,7 @@ def test_what_every_branch_needs_is_not_taken_for_a_branch():
         kind=lambda input: input, user=lambda: 1, a=lambda kind, user: 1, b=lambda kind, user: 1
     )
     flow.route(after="kind")(lambda kind: kind)
-    assert course(flow.run("b")) == "kind+user b"
+    assert course(flow.run("b")) == "kind user b"
 
 
 def test_a_route_may_skip_ahead_to_the_join():
@@ -232,7 +232,10 @@ def test_a_bad_choice_fails_the_run_and_names_the_route(choose, mapping):
 
 def test_choosing_a_node_that_was_taken_for_a_start_says_how_to_declare_it():
     flow = declared(kind=lambda input: input, bill=lambda kind: 1, tech=lambda input: 1)
-    flow.route(after="kind")(lambda kind: kind)
+    table = {"bill": "bill", "none": END}
+    flow.route(after="kind")(lambda kind: table[kind])
+    flow.dry_run()
+    table["tech"] = "tech"
     with pytest.raises(ConfigError, match=r"to=\["):
         flow.run("tech")
 

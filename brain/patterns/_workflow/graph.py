@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from brain.errors import ConfigError
 from brain.patterns._workflow.nodes import FunctionNode, Node
 from brain.patterns._workflow.routes import END, Route
-from brain.patterns._workflow.schedule import Schedule, reached, reverse
+from brain.patterns._workflow.schedule import Links, Schedule, reached, reverse
 from brain.patterns._workflow.state import StateError
 
 
@@ -21,6 +21,9 @@ class Graph:
         reads: For each node, those that wait for its value but are made due by something else.
         routes: For each node, the routes after it.
         branches: For each node, what its routes may choose, END included, with the labels.
+        edges: For each node, those that an edge leads to.
+        requires: For each node, those that it or its routes cannot do without.
+        held: For each node whose route may choose any name, the nodes that wait only for that.
     """
 
     def __init__(
@@ -41,14 +44,19 @@ class Graph:
         # What comes after what on a first pass. It tells a branch from a way back.
         self._onward: dict[str, set[str]] = {name: set() for name in nodes}
         self._needs: dict[str, list[str]] = {name: [] for name in nodes}
+        self.held: dict[str, set[str]] = {}
 
         for source, target in edges:
             if target != END:
                 self.follows[source].append(target)
                 self._onward[source].add(target)
+        self.edges = {name: list(targets) for name, targets in self.follows.items()}
         self._read_parameters(later=False)
         for source in self.branches:
             self._read_routes(source, entries)
+        self.requires = self._requirements()
+        self._sources = {name: {*self.requires[name], *self._needs[name]} for name in nodes}
+        self._hold_back(entries)
         self._read_parameters(later=True)
         self.entries = entries or self._roots()
         self._guessed = {name for name in self.entries if not entries and self._is_decorated(name)}
@@ -75,6 +83,10 @@ class Graph:
                     f"The route after {source!r} chose {name!r}, which had run at the start since "
                     "nothing marked it as a branch. List the branches: route(after=..., to=[...])."
                 )
+
+    def inputs(self, name: str) -> set[str]:
+        """The nodes that lead to this one by parameters and edges, however far back."""
+        return reached([name], self._sources) - {name}
 
     def _started_unasked(self, source: str, name: str) -> bool:
         if name not in self._guessed or name in self.branches[source]:
@@ -111,24 +123,71 @@ class Graph:
             for label, names in (route.table or {}).items():
                 for name in names:
                     branches.setdefault(name, []).extend([] if label == name else [str(label)])
-            for name in self._likely(route) if route.table is None else ():
-                branches.setdefault(name, [])
+            if route.table is None:
+                names, complete = route.foreseen(self.nodes)
+                before = reached([source], reverse(self._onward))
+                for name, needs in self._needs.items():
+                    if source in needs and before.issuperset(needs):
+                        names.append(name)
+                branches.update({name: [] for name in names if name not in branches})
+                if not complete:
+                    self.held[source] = set()
         for name in branches:
             if name != END and name not in entries and source not in reached([name], self._onward):
                 self._onward[source].add(name)
 
-    def _likely(self, route: Route) -> list[str]:
-        """The branches of a route that has no table."""
-        names = route.mentioned(self.nodes)
-        dependents = [n for n in self._onward[route.after] if route.after in self._needs[n]]
-        if not dependents and not route.reader.by_name:
-            return names
-        before = reached([route.after], reverse(self._onward))
-        names += [n for n in self.nodes if n in dependents and before.issuperset(self._needs[n])]
-        if route.reader.by_name and len(dependents) < 2 and not set(names) - {END}:
-            # It computes a name, and only the nodes that nothing leads to are left to choose.
-            names += [name for name in self._unled() if name not in before]
-        return names
+    def _requirements(self) -> dict[str, set[str]]:
+        requires = reverse(self.edges)
+        for name in self.nodes:
+            requires[name].update(need for need in self._needs[name] if self._keys(name)[need])
+            for route in self.routes.get(name, ()):
+                read = self.nodes.keys() & route.reader.keys
+                requires[name] |= read - reached([name], self._onward)
+        return requires
+
+    def _hold_back(self, entries: list[str]) -> None:
+        """A route that may choose any name gets, as branches, all that would run without it."""
+        if not self.held:
+            return
+        declared = {name: set(targets) for name, targets in self._onward.items()}
+        earlier = reverse(declared)
+        gated = set[str]()  # the nodes that nothing but a choice makes due as it is
+        for source in self.routes:
+            before = reached([source], earlier)
+            gated.update(name for name in declared[source] if before.issuperset(self._needs[name]))
+        led = {*entries, *(name for targets in self.edges.values() for name in targets)}
+        first, todo = next(iter(self.nodes)), list(self.held)
+        while todo:
+            started = reached(entries or self._roots(), self._onward)
+            source = next((name for name in todo if name in started), todo[0])
+            todo.remove(source)
+            before = reached([source, *self.requires[source]], reverse(self._onward))
+            heads = [
+                name
+                for name, needs in self._needs.items()
+                if (self._is_decorated(name) or name == first)
+                and not (name in before or name in led or name in gated)
+                and before.issuperset(needs)
+            ]
+            self.branches[source].update({n: [] for n in heads if n not in self.branches[source]})
+            self._onward[source].update(heads)
+            decided = reached(declared[source], declared)
+            held = reached(heads, declared, lambda name: name not in gated) - decided
+            self._check_joins(source, held.difference(*self.held.values()), declared)
+            self.held[source] = held
+
+    def _check_joins(self, source: str, held: set[str], declared: Links) -> None:
+        """Beside a branch that takes the route's node, one that does not may well be no branch."""
+        takers = [name for name in declared[source] if source in self._needs[name]]
+        decided = reached(takers, declared)
+        for join, needs in self._needs.items():
+            branches = [need for need in needs if need in decided]
+            for name in (need for need in needs if need in held & self.requires[join]):
+                if any(name not in self.inputs(branch) for branch in branches):
+                    raise ConfigError(
+                        f"{join!r} needs {name!r}, which may or may not be a branch of the route "
+                        f"after {source!r}. List the branches: route(after=..., to=[...])."
+                    )
 
     def _unled(self) -> list[str]:
         led = set[str]().union(*self._onward.values())
@@ -174,8 +233,10 @@ class Graph:
                 implied = reached(starts, earlier, name.__ne__)
                 implied = set() if implied.issuperset(needs) else implied
             for need in needs:
-                by_route = need in self.routes or (
-                    choosers[name] and not any(need in after(each) for each in choosers[name])
+                by_route = (
+                    need in self.routes
+                    or (choosers[name] and not any(need in after(each) for each in choosers[name]))
+                    or any(name in self.branches[c] and c in after(need) for c in choosers[name])
                 )
                 (self.reads if by_route or need in implied else self.follows)[need].append(name)
         for source in self._open():

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dis
 import enum
 import functools
 import inspect
+import re
 import typing
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from types import CodeType
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Final
 
 import attrs
@@ -16,7 +15,8 @@ import attrs
 from brain._values import checks
 from brain.errors import RejectedError, WrongTypeError
 from brain.patterns._author import Child, PatternResult
-from brain.patterns._workflow.nodes import Reader, rejection
+from brain.patterns._workflow.nodes import FunctionNode, Node, Reader, rejection
+from brain.patterns._workflow.outcomes import outcomes
 from brain.patterns._workflow.state import StateError, Values
 
 END: Final = "__end__"
@@ -54,7 +54,7 @@ class Route:
         return Child((f"route after {self.after}", decide))
 
     def _names(self, label: Any) -> list[str]:
-        plain = label.value if isinstance(label, enum.Enum) else label
+        plain = _plain(label)
         for known, names in (self.table or {}).items():
             if known in (label, plain):
                 return names
@@ -63,19 +63,20 @@ class Route:
         expected = "a node's name" if self.table is None else f"one of {list(self.table)}"
         raise StateError(f"It gave {checks.describe(label)}. Return {expected}, a list, or END.")
 
-    def mentioned(self, nodes: Collection[str]) -> list[str]:
-        """The nodes, and END, whose names the function's own code may return."""
-        function = _innermost(self.reader.function)
-        code = getattr(function, "__code__", None)
-        if code is None:
-            return []
-        outer = dict(function.__globals__)
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            try:
-                outer[name] = cell.cell_contents
-            except ValueError:  # not assigned yet
-                continue
-        return list(dict.fromkeys(t for t in _texts_in(code, outer) if t in nodes or t == END))
+    def foreseen(self, nodes: Mapping[str, Node]) -> tuple[list[str], bool]:
+        """The nodes, and END, that its code is seen to return, and whether those are all."""
+        before = nodes[self.after]
+        givens: list[Values] = [{}]
+        if self.after in self.reader.keys and isinstance(before, FunctionNode):
+            values = outcomes(before.reader.function, {}) if before.reader.by_name else []
+            if values and all(isinstance(value, str | enum.Enum) for value in values):
+                givens = [{self.after: value} for value in dict.fromkeys(values)]
+        found = [each for given in givens for each in outcomes(self.reader.function, given)]
+        choices = {tuple(_spelled(each, nodes)) for each in found if each is not None}
+        names = {name for choice in choices for name in choice}
+        # With one outcome it is a stub or a setting, which says nothing of the other branches.
+        varies = len(choices) > 1 or any(isinstance(each, re.Pattern) for each in found)
+        return [name for name in (*nodes, END) if name in names], varies and None not in names
 
 
 def table_of(targets: Targets | None, function: Callable[..., Any]) -> dict[Any, list[str]] | None:
@@ -91,6 +92,19 @@ def table_of(targets: Targets | None, function: Callable[..., Any]) -> dict[Any,
         label: [checks.text("A node's name", name) for name in _several(names)]
         for label, names in pairs
     }
+
+
+def _spelled(outcome: Any, nodes: Iterable[str]) -> Iterator[str | None]:
+    """The names that an outcome stands for, with None for one that could be any."""
+    for label in map(_plain, _several(outcome)):
+        if isinstance(label, re.Pattern):
+            yield from filter(label.fullmatch, nodes)
+        else:
+            yield label if isinstance(label, str) else None
+
+
+def _plain(label: Any) -> Any:
+    return label.value if isinstance(label, enum.Enum) else label
 
 
 def _several(given: Any) -> list[Any]:
@@ -117,29 +131,3 @@ def _innermost(function: Any) -> Any:
     while isinstance(function := inspect.unwrap(function), functools.partial):
         function = function.func
     return function if inspect.isroutine(function) else type(function).__call__
-
-
-def _texts_in(code: CodeType, outer: Values) -> Iterator[str]:
-    """The texts that `code` loads, apart from those that it only looks up or compares with."""
-    ops = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
-    for before, op, after in zip(ops, ops[1:], ops[2:], strict=False):
-        if after.opname in ("BINARY_SUBSCR", "COMPARE_OP", "CONTAINS_OP") or after.argrepr == "[]":
-            continue
-        if before.opname in ("LOAD_ATTR", "LOAD_METHOD") and before.argval == "get":
-            continue
-        if op.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
-            yield from _texts_of(outer.get(op.argval))
-        elif op.opcode in dis.hasconst and isinstance(op.argval, CodeType):
-            yield from _texts_in(op.argval, outer)
-        elif op.opcode in dis.hasconst:
-            yield from _texts_of(op.argval)
-    if ops[-1].opcode in dis.hasconst:
-        yield from _texts_of(ops[-1].argval)
-
-
-def _texts_of(value: Any) -> list[str]:
-    """Lists are left out: one that is filled as runs go by would change the graph."""
-    items = list(value.values()) if isinstance(value, dict) else [value]
-    if isinstance(value, tuple | frozenset):
-        items = _several(value)
-    return [item for item in items if isinstance(item, str)]

@@ -11,6 +11,7 @@ import attrs
 from brain._values import checks
 from brain.errors import ConfigError, WrongTypeError
 from brain.patterns._author import BasePattern, Child, ModelLike, PatternResult, StepLog
+from brain.patterns._workflow.agenda import Agenda
 from brain.patterns._workflow.graph import Graph
 from brain.patterns._workflow.nodes import FunctionNode, Node, PatternNode, Reader, text_of
 from brain.patterns._workflow.routes import END, Route, Targets, table_of
@@ -119,7 +120,8 @@ class Workflow(BasePattern, Generic[State]):
         Args:
             after: The node.
             to: All that it may choose, as a list or `{label: node}`. By default what its `Literal`
-                annotation or its code names, and the nodes that depend on `after`.
+                annotation or its code spells out. If it computes a name, every node that does not
+                lead to `after` runs only if it is chosen, follows a chosen one or is needed by it.
         """
         checks.text("after", after)
 
@@ -201,11 +203,11 @@ class Workflow(BasePattern, Generic[State]):
     def _walk(
         self, graph: Graph, task: str, state: Values, steps: StepLog, decisions: StepLog
     ) -> PatternResult:
-        due, unrun = set(graph.entries), set(graph.nodes)
+        agenda = Agenda(graph)
         for round in range(1, self.max_steps + 1):
-            names = graph.schedule.ready(due)
+            names = agenda.ready()
             nodes = [graph.nodes[name] for name in names]
-            jobs = [node.job(task, state, unrun.__contains__) for node in nodes]
+            jobs = [node.job(task, state, agenda.is_unrun) for node in nodes]
             if len(jobs) == 1:
                 results = [steps.run(*jobs[0], round=round)]
             else:
@@ -217,22 +219,22 @@ class Workflow(BasePattern, Generic[State]):
             writes = [(n.name, n.updates(r)) for n, r in zip(nodes, results, strict=True)]
             merge(state, writes, self.reducers)
             check(state, self._invariants, names)
-            due.difference_update(names)
-            unrun.difference_update(names)
+            agenda.finish(names, round)
             for name in names:
-                due.update(graph.follows[name])
                 for route in graph.routes.get(name, ()):
                     known = functools.partial(graph.check_choice, name)
-                    choice = decisions.run(route.child(state, unrun.__contains__, known), task)
+                    choice = decisions.run(route.child(state, agenda.is_unrun, known), task)
                     if not choice.ok:
                         return steps.failed(choice, f"{route.reader.what} failed: {choice.error}")
                     known(choice.value)  # a recorded choice may be older than the graph
-                    due.update(choice.value)
-            if not due:
+                    agenda.choose(name, choice.value)
+            if not agenda.due:
                 break
         output = state.get("output")
         answer = text_of(nodes[-1].value(results[-1]) if output is None else output)
-        return steps.finish(answer, "max_steps") if due else _ended(steps.finish(answer), state)
+        if agenda.due:
+            return steps.finish(answer, "max_steps")
+        return _ended(steps.finish(answer), state)
 
     def _graph(self) -> Graph:
         if self._built is None:
