@@ -51,6 +51,7 @@ nav:
 
 markdown_extensions:
   - tables
+  - pycon
   - pymdownx.highlight
   - pymdownx.superfences:
       custom_fences:
