@@ -9,7 +9,8 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 .PHONY: demo test lint docs bench servers
 
 demo: $(VENV)/.local
-	$(BIN)/brain ask "$(QUESTION)" --docs docs
+	@echo 'Asking the manual: $(subst ','\'',$(QUESTION))'
+	@$(BIN)/brain ask '$(subst ','\'',$(QUESTION))' $(addprefix --docs ,$(wildcard docs/*.md))
 
 test: $(VENV)/.dev servers
 	PATH="$$PATH:$(abspath $(VENV))/servers/bin" $(BIN)/pytest $(ARGS)

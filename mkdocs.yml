@@ -51,7 +51,6 @@ nav:
 
 markdown_extensions:
   - tables
-  - pycon
   - pymdownx.highlight
   - pymdownx.superfences:
       custom_fences:
@@ -67,6 +66,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [scripts/fence_doctests.py]
             heading_level: 3
             merge_init_into_class: true
             separate_signature: true
