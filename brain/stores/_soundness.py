@@ -9,7 +9,7 @@ from typing import Any
 
 from brain._runtime.record import Decision
 from brain._values.messages import Message
-from brain._values.result import PatternResult
+from brain._values.result import PatternResult, Step
 from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
 from brain._values.usage import NOTHING, Usage
 
@@ -44,6 +44,7 @@ def check_result(result: PatternResult) -> None:
     expect(str, result.stop_reason)
     expect(_NUMBER, result.iterations)
     expect(BaseException | None, result.exception)
+    expect(_NUMBER, *(step.index for step in result.steps if isinstance(step, Step)))
 
 
 def check_decision(decision: Decision) -> None:
@@ -66,6 +67,7 @@ def check_usage(usage: Usage) -> None:
     expect(_NUMBER, usage.model_calls, usage.tool_calls, usage.input_tokens, usage.output_tokens)
     expect(_NUMBER, usage.cached_tokens, usage.reasoning_tokens)
     expect(int | float | None, usage.usd)
+    float(usage.usd or 0)  # a vast integer could not be added to a cost
 
 
 def check_messages(*messages: Message) -> None:

@@ -84,7 +84,12 @@ def test_deep_json_as_the_text_of_an_argument_is_a_bad_argument():
 
 @pytest.mark.parametrize(
     "part",
-    [{"usage": {"input_tokens": []}}, {"tool_calls": [{"name": "a", "id": {}}]}, {"place": 1}],
+    [
+        {"usage": {"input_tokens": []}},
+        {"tool_calls": [{"name": "a", "id": {}}]},
+        {"place": 1},
+        {"usage": {"usd": 10**400}},
+    ],
 )
 def test_a_recording_with_a_value_of_the_wrong_kind_is_damaged(tmp_path, part):
     calls = [{"request": {}, "replies": [{"text": "a", **part}]}]

@@ -39,6 +39,8 @@ def paused(path):
         ("pattern", OCCURRENCE, "x"),
         ("pattern", MORE, {"iterations": []}),
         ("pattern", MORE, {"metadata": 7}),
+        ("pattern", MORE, {"steps": [[{}, "a"]]}),
+        ("model", MORE, {"own": [1, 0, 1, 1, 10**400]}),
         ("human", MORE, {"value": {"id": "a", "question": 7}}),
     ],
 )
