@@ -2,7 +2,7 @@
 PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
-QUESTION ?= Which database does Index use for keyword search?
+QUESTION ?= To what depth can patterns take other patterns as children?
 
 export HF_HUB_DISABLE_TELEMETRY := 1
 

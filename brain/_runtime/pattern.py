@@ -6,14 +6,17 @@ import abc
 import contextlib
 import inspect
 from collections.abc import AsyncIterator, Callable, Generator, Mapping
+from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from brain._runtime import decisions, streams
 from brain._runtime.attempt import attempt
+from brain._runtime.budget import Budget
 from brain._runtime.dispatch import check_task, pattern_name, result_of, run_span
 from brain._runtime.events import Event
 from brain._runtime.frame import CURRENT, INHERIT, Frame, current_frame
 from brain._runtime.halts import Stop
+from brain._runtime.log import logger
 from brain._runtime.past import reopen_failures
 from brain._runtime.record import Record
 from brain._runtime.scope import Scope
@@ -155,7 +158,13 @@ class BoundRun:
         if parent is not None:
             return call(parent)
         check_task(pattern_name(self._pattern), task)
-        return self._pattern._begin_run(call)
+        if kwargs:
+            _notice_misplaced(self.__wrapped__, kwargs)
+        try:
+            return self._pattern._begin_run(call)
+        except ConfigError as error:
+            error.__traceback__ = _users_frames(error.__traceback__)
+            raise
 
     def _find_task(self, kwargs: dict[str, Any]) -> Any:
         """The first parameter may have a default, or another name than `task`."""
@@ -217,6 +226,35 @@ class Call:
             # The outermost Runner is how a run was started, not a part of what it does.
             in_place=own is None or parent.span.kind != "run",
         )
+
+
+def _notice_misplaced(method: Callable[..., Any], kwargs: dict[str, Any]) -> None:
+    """A Runner's settings, given to `run`, would be passed on like any keyword and never used."""
+    model, store = kwargs.get("model"), kwargs.get("store")
+    misplaced = {
+        "budget": isinstance(kwargs.get("budget"), Budget),
+        "model": is_model(model)
+        and (not isinstance(model, str) or ":" in model or model == "local"),
+        "store": store is not None and (str(store).endswith(".db") or "://" in str(store)),
+    }
+    for name in (name for name, wrong in misplaced.items() if wrong):
+        if name not in inspect.signature(method).parameters:
+            message = f"run({name}=...) sets nothing. Write Runner(pattern, {name}=...).run(task)."
+            if name == "budget":  # to go on would spend what the caller meant to cap
+                raise ConfigError(message)
+            logger().warning(message)
+
+
+def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """A wrong set-up is explained by its message. The frames of the library would only bury it."""
+    entries = []
+    while traceback is not None:
+        if not traceback.tb_frame.f_globals.get("__name__", "").startswith("brain."):
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
 
 
 def method_of(pattern: BasePattern) -> Callable[..., Any]:

@@ -51,7 +51,22 @@ def function(name: str, value: T) -> T:
 
 
 def install_hint(extra: str) -> str:
-    return f'run `pip install ".[{extra}]"` in a clone of brain-patterns'
+    """The package is not on PyPI, so the line names the place that it was installed from."""
+    import json
+    from importlib import metadata
+
+    try:
+        origin = json.loads(
+            metadata.distribution("brain-patterns").read_text("direct_url.json") or ""
+        )
+    except (metadata.PackageNotFoundError, ValueError):
+        origin = {"dir_info": {}}
+    if "dir_info" in origin:
+        return f'run `pip install ".[{extra}]"` in your clone of brain-patterns'
+    url = origin["url"]
+    if vcs := origin.get("vcs_info"):  # older pips take git+file: only with a host
+        url = f"{vcs['vcs']}+{url.replace('file:///', 'file://localhost/')}@{vcs['commit_id']}"
+    return f'run `pip install "brain-patterns[{extra}] @ {url}"`'
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

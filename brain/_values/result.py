@@ -96,14 +96,25 @@ class PatternResult:
 
     def explain(self) -> str:
         """Why it ended, then a line for each child or step."""
-        lines = [f"ended: {self.stop_reason}"]
-        if self.children and not self._has_own_steps():
-            lines += [f"{clip(c.trace.name)}: {clip(str(c))}" for c in self.children]
+        lines, shown = [f"ended: {self.stop_reason}"], self
+        while shown._only_passes_on():
+            shown = shown.children[0]
+        if shown.children and not shown._has_own_steps():
+            lines += [f"{clip(c.trace.name)}: {clip(str(c))}" for c in shown.children]
         else:
-            lines += [_explain_step(step) for step in self.steps]
-        if self.error and not self.ok:
+            lines += [_explain_step(step) for step in shown.steps]
+        if self.error and not self.ok and clip(self.error, 60)[:-1] not in lines[-1]:
             lines.append(f"why: {clip(self.error)}")
+        lines += [f"draft: {clip(to_text(q['draft']))}" for q in self.pending if q["draft"]]
         return "\n".join(lines)
+
+    def _only_passes_on(self) -> bool:
+        """As a Runner does, around a child that has more to tell."""
+        if len(self.children) != 1:
+            return False
+        [child] = self.children
+        same = (list(child.metadata), child.answer) == (list(self.metadata), self.answer)
+        return same and bool(child.children or child._has_own_steps())
 
     def _has_own_steps(self) -> bool:
         return bool(self.steps) and any(span.kind == "tool" for span in self.trace.children)

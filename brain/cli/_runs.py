@@ -89,8 +89,10 @@ def show_run(run_id: str, store: Store, as_json: bool, html: Path | None) -> Non
 
 
 def _span_line(span: Span, depth: int) -> str:
-    outcome = span.answer if span.ok else f"({span.error or 'unfinished'})"
-    return f"{'  ' * depth}{clip(span.name, 40)}  {span.seconds:.1f}s  {clip(outcome, 70)}"
+    calls = ", ".join(f"calls {call.name}" for call in getattr(span.value, "tool_calls", ()))
+    outcome = (span.answer or calls) if span.ok else f"({span.error or 'unfinished'})"
+    kind = "" if span.kind == "pattern" else f"{span.kind} "
+    return f"{'  ' * depth}{kind}{clip(span.name, 40)}  {span.seconds:.1f}s  {clip(outcome, 70)}"
 
 
 @runs.command("resume")

@@ -8,6 +8,7 @@ import pytest
 from brain.errors import ConfigError
 from brain.patterns import (
     Agent,
+    Budget,
     Debate,
     Loop,
     Parallel,
@@ -79,3 +80,19 @@ def test_importing_the_patterns_loads_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     heavy = "requests tenacity structlog msgspec sqlite3 asyncio numpy tqdm click rich json_repair"
     assert loaded & set(heavy.split()) == set()
+
+
+def test_a_runners_settings_given_to_run_are_not_ignored_in_silence(caplog):
+    with pytest.raises(ConfigError, match=r"Runner\(pattern, budget="):
+        Runner(Do(str)).run("x", budget=Budget(model_calls=0))
+    Do(str).run("x", budget=100, model="T", store="corner shop")
+    assert caplog.records == []
+    Do(str).run("x", model="openai:gpt", store="runs.db")
+    assert "Runner(pattern, model=" in caplog.text and "Runner(pattern, store=" in caplog.text
+
+
+def test_a_wrong_set_up_shows_the_users_frames_and_few_of_ours():
+    with pytest.raises(ConfigError) as caught:
+        Runner(PatternChain([Parallel([Do(lambda task: Loop([]))])])).run("x")
+    names = [entry.name for entry in caught.traceback]
+    assert names[-2:] == ["run", "<lambda>"] and len(names) <= 6

@@ -94,3 +94,13 @@ def test_repr_stays_short():
 def test_a_prompt_refuses_a_field_that_it_will_not_get():
     with pytest.raises(ConfigError, match=r"no field \{tsak\}.*\{task\}"):
         Prompt("Do {tsak}", "task")
+
+
+def test_explain_looks_through_a_runner_and_shows_the_draft():
+    paused = Runner(PatternChain([str.upper, HITL(question="Send?")])).run("x")
+    assert paused.explain().splitlines() == [
+        "ended: suspended",
+        "upper: X",
+        "HITL: suspended: Waiting for a person: Send?",
+        "draft: X",
+    ]
