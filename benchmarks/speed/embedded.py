@@ -17,9 +17,9 @@ def reused_share():
 
 
 def rows(options):
-    arguments = ["--model", MODEL, "--rounds", 1 if options.quick else 5]
+    threads, rounds = None, 1 if options.quick else 5
     printed = r"tokens a second: bare (?P<bare>[\d.]+), ours (?P<ours>[\d.]+)"
-    speed = scripts.figures("local_speed.py", arguments, printed)
+    speed = scripts.figures("local_speed", [MODEL, threads, rounds], printed)
     with process() as pool:
         share = pool.submit(reused_share).result()
     reuse = report.verdict(min(share, 1), at_least=0.9)

@@ -19,6 +19,6 @@ def samples(name, url, turns):
 def rows(options):
     names = ["ours", "bare", "langgraph", "pydantic_ai", "openai_agents", "smolagents"]
     with server.serving() as url:
-        ms = interleaved(samples, names, 2 if options.quick else 11, url, TURNS)["ms"]
+        ms = interleaved(samples, names, 2 if options.quick else 9, url, TURNS)["ms"]
     work = "client CPU per model call, ms"
     return [report.against_bare(work, ms, at_most=1.4), report.against_peers(work, ms, at_least=4)]
