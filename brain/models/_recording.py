@@ -183,8 +183,8 @@ def _is_sound(sample: Sample) -> bool:
     counts = attrs.astuple(attrs.evolve(reply.usage, usd=0.0))
     return (
         isinstance(sample.get("place", ""), str)
-        and isinstance(usd := reply.usage.usd or 0, int | float)
-        and abs(usd) < 1e300
+        and isinstance(usd := reply.usage.usd, int | float | None)
+        and abs(usd or 0) < 1e300
         and all(isinstance(count, int | float) for count in counts)
         and all(
             type(c.name) is str and isinstance(c.id, str | int | None) for c in reply.tool_calls

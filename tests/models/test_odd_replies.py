@@ -88,6 +88,7 @@ def test_deep_json_as_the_text_of_an_argument_is_a_bad_argument():
         {"usage": {"input_tokens": []}},
         {"tool_calls": [{"name": "a", "id": {}}]},
         {"place": 1},
+        {"usage": {"usd": {}}},
         {"usage": {"usd": 10**400}},
     ],
 )
