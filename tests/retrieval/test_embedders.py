@@ -13,6 +13,8 @@ from brain.retrieval import Index
 
 TOPICS = [("car", "automobile"), ("doctor", "physician"), ("tea", "brew")]
 
+needs_onnx = pytest.mark.skipif(sys.version_info >= (3, 15), reason="onnxruntime has no wheel")
+
 
 def topics(texts):
     return [[sum(word in text for word in topic) for topic in TOPICS] for text in texts]
@@ -131,6 +133,7 @@ def test_a_providers_embeddings_are_used_by_name(monkeypatch):
 
 
 @pytest.mark.local
+@needs_onnx
 def test_the_local_embedder_finds_a_paraphrase_and_is_remembered_offline(tmp_path):
     keywords, query = Index(), "doctor recommends sleep"
     with Index(tmp_path / "i.db", embedder="local") as hybrid:
@@ -148,6 +151,7 @@ def test_the_local_embedder_finds_a_paraphrase_and_is_remembered_offline(tmp_pat
 
 
 @pytest.mark.local
+@needs_onnx
 def test_hybrid_search_is_no_worse_than_keywords_on_xquad(shared_data):
     def found(index):
         for document in shared_data("xquad_docs.jsonl"):
