@@ -62,6 +62,8 @@ def _translated(hint: Any) -> Any:
     """The hint with `Annotated` notes of any dialect as msgspec's."""
     import msgspec
 
+    if hint is object:
+        return Any
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin in (Union, types.UnionType):
         return functools.reduce(operator.or_, (Union[_translated(a)] for a in args))  # noqa: UP007
@@ -90,15 +92,13 @@ def _custom_schema(cls: type) -> dict[str, Any]:
         return inlined(cls.model_json_schema())  # type: ignore[attr-defined]
     if is_subclass(cls, "pathlib", "PurePath"):
         return {"type": "string"}
-    if cls is object:
-        return {}
     raise NotImplementedError
 
 
 def _custom_value(cls: type, data: Any) -> Any:
     if is_subclass(cls, "pydantic", "BaseModel"):
         return cls.model_validate(data)  # type: ignore[attr-defined]
-    return data if cls is object else cls(data)
+    return cls(data)
 
 
 def inlined(schema: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from types import MappingProxyType, MemberDescriptorType
 from typing import Any
 
-from brain._runtime.dispatch import MAX_DEPTH, pattern_name
+from brain._runtime.dispatch import pattern_name
+from brain._runtime.scope import MAX_DEPTH
 from brain.display._diagram import Diagram
 from brain.display._layouts import LAYOUTS
 from brain.display._pen import Part, Pen

@@ -62,11 +62,9 @@ def ask_model(
         reply, problem = _read(replay(span), typed)
     else:
         with Frame(parent, span) as frame:
-            if set(map(type, messages)) != {Message}:  # not on a replay, which must stay linear
-                messages = tuple(map(_message, messages))
             if provider := getattr(chosen, "provider", None):
                 span.details = {"provider": str(provider)}
-            span.history = _history(parent, messages)
+            span.history, messages = _history(parent, messages)
             request = Request(messages, specs, typed.schema if typed else None, must_answer)
             span.value = _call(frame, chosen, request)
             reply, problem = _read(span.value, typed)
@@ -95,15 +93,19 @@ def _message(item: Any) -> Message:
     raise WrongTypeError(f'ask_model() takes text or Message("user", text)s, got {describe(item)}.')
 
 
-def _history(frame: Frame, messages: tuple[Message, ...]) -> History:
+def _history(frame: Frame, messages: tuple[Any, ...]) -> tuple[History, tuple[Message, ...]]:
+    """The conversation as what it adds to the frame's last one, and as checked `Message`s."""
     base, sent = frame.conversation or (None, ())
     if sent is None:  # the call before was replayed
         sent = tuple(base.messages()) if base else ()
-    if messages[: len(sent)] != sent:
-        base, sent = None, ()
-    history = History(base, messages[len(sent) :])
+    # Only what is new is looked at in Python, so that a long conversation's calls stay cheap.
+    goes_on = messages[: len(sent)] == sent
+    if not goes_on or set(map(type, messages[len(sent) :])) - {Message}:
+        messages = tuple(map(_message, messages))
+        goes_on = messages[: len(sent)] == sent
+    history = History(base, messages[len(sent) :]) if goes_on else History(None, messages)
     frame.conversation = history, messages
-    return history
+    return history, messages
 
 
 def _call(frame: Frame, model: Model, request: Request) -> Reply:

@@ -65,7 +65,7 @@ def _route(url: str, process: int, _environment: tuple[str | None, ...]) -> tupl
     request, adapter, verify = requests.PreparedRequest(), _adapter(process), _trusted(url)
     request.url = url
     pool: Any = adapter.get_connection_with_tls_context(request, verify, proxies)
-    adapter.cert_verify(pool, url, verify, None)
+    adapter.cert_verify(pool, url, verify, None)  # type: ignore[no-untyped-call]
     pool.ConnectionCls = _watched(pool.ConnectionCls)
     return pool, adapter.request_url(request, proxies)
 

@@ -106,6 +106,7 @@ def test_arguments_are_coerced_to_their_types():
     ("hint", "given", "expected"),
     [
         (str, 5, "5"),
+        (dict[str, object], {"a": [1]}, {"a": [1]}),
         (float, "2.5", 2.5),
         (bool, "false", False),
         (Path, "a/b", Path("a/b")),
