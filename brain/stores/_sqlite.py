@@ -42,7 +42,7 @@ class SQLite(Database):
         with _CREATING, contextlib.suppress(FileExistsError):
             os.close(os.open(self.location, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         return sqlite3.connect(
-            self.location, _BUSY_MS / 1000, isolation_level=None, check_same_thread=False
+            self.location, timeout=_BUSY_MS / 1000, isolation_level=None, check_same_thread=False
         )
 
     def _has_formats(self) -> bool:
