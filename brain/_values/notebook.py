@@ -13,3 +13,8 @@ def shell() -> Any:
 
 def in_notebook() -> bool:
     return hasattr(shell(), "kernel")
+
+
+def is_watched() -> bool:
+    """Whether a person would see a progress bar: in a notebook, or with stderr on a terminal."""
+    return in_notebook() or bool(sys.stderr and sys.stderr.isatty())

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from typing import Any
 
+from brain._values.notebook import is_watched
 from brain._values.result import PatternResult
 from brain._values.usage import NOTHING
 
@@ -22,7 +22,7 @@ class Progress:
         self._failed, self._waiting, self._usage = 0, 0, NOTHING
         self._bar: Any = None
         if show is None:
-            show = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+            show = is_watched()
         if show:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # without ipywidgets, a notebook gets text

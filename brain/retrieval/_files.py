@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from brain._runtime.log import logger
-from brain._values.notebook import in_notebook
+from brain._values.notebook import is_watched
 from brain._values.plain import clip
 from brain.errors import ConfigError
 from brain.retrieval import _documents as documents
@@ -138,7 +138,7 @@ def _is_gone(path: str) -> bool:
 
 
 def _with_progress(files: list[File]) -> Iterator[File]:
-    if not in_notebook() and not (sys.stderr and sys.stderr.isatty()):
+    if not is_watched():
         yield from files
         return
     from tqdm import tqdm
