@@ -149,7 +149,7 @@ class Frame:
     def check(self, *, in_flight: bool = False) -> None:
         """Unwind if this work was paused or stopped."""
         if self.halt is None:
-            self.halt = self.scope.stopped(in_flight=in_flight)
+            self.halt = self.scope.stopped(in_flight)
         if self.halt is not None:
             raise self.halt
 
@@ -158,7 +158,7 @@ class Frame:
     ) -> Span:
         """The span for the next piece of work here. If it is DONE, it is the recorded one."""
         self.check()
-        span = Span(kind, name, task, self.run.clock())
+        span = Span(kind, name, task, time.perf_counter() - self.run.epoch)
         own_thread = threading.get_ident() == self.thread
         span.basis, span.loose = basis, by_place or not own_thread
         with self.run.lock:

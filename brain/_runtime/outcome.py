@@ -22,10 +22,9 @@ def total(span: Span) -> None:
 
 def conclude(span: Span, result: PatternResult, run_id: str) -> None:
     """Fill in `result`, which nobody else may hold, and record it as the span's."""
-    result.usage, result.trace, result.run_id, result.pending = span.usage, span, run_id, []
-    result.children = (
-        [child.value for child in span.patterns() if child.value] if span.entries else []
-    )
+    result.usage, result.trace, result.run_id = span.usage, span, run_id
+    if span.entries or result.children or result.pending:
+        result.children, result.pending = [c.value for c in span.patterns() if c.value], []
     if not result.ok and result.stop_reason in ("error", "done"):
         # A rejection is final also through a subclass that passes on only "it failed".
         rejected = span.state == DONE and _ends_on_rejection(span, result)

@@ -42,7 +42,7 @@ class Scope:
             inner.threads or self.threads,
         )
 
-    def stopped(self, *, in_flight: bool = False) -> Stop | None:
+    def stopped(self, in_flight: bool = False) -> Stop | None:
         """The outermost stop. A spent budget does not concern a call that is `in_flight`."""
         for meter in self.meters:
             if meter.deadline is not None:

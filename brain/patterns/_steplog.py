@@ -16,6 +16,7 @@ from brain._values.span import DONE, Span
 from brain.errors import ConfigError
 from brain.patterns._children import Child, ChildLike
 
+Entry = tuple[Span, int | None]  # a child's finished span, and its round
 Job = tuple[Child | ChildLike, str] | tuple[Child | ChildLike, str, Handover]
 
 
@@ -89,12 +90,12 @@ class StepLog:
         frame.progress = self._so_far
         self._key, self._kwargs = key, kwargs
         self._span, self._from_trace = frame.span, False
-        self._log: list[tuple[Span, PatternResult, int | None]] = []
+        self._log: list[Entry] = []
         self.metadata: dict[str, Any] = {}
 
     @property
     def results(self) -> list[PatternResult]:
-        return [result for _, result, _ in self._entries()]
+        return [outcome.copy(span.value) for span, _ in self._entries()]
 
     @property
     def withheld(self) -> bool:
@@ -110,12 +111,12 @@ class StepLog:
         """List every child of this run, those that it calls as tools too, in the trace's order."""
         self._from_trace = True
 
-    def _entries(self) -> list[tuple[Span, PatternResult, int | None]]:
+    def _entries(self) -> list[Entry]:
         if not self._from_trace:
             return self._log
-        rounds = {span: round for span, _, round in self._log}
+        rounds = dict(self._log)
         done = (span for span in self._span.patterns() if span.state == DONE)
-        return [(span, outcome.copy(span.value), rounds.get(span)) for span in done]
+        return [(span, rounds.get(span)) for span in done]
 
     def run(
         self,
@@ -128,9 +129,9 @@ class StepLog:
         **kwargs: Any,
     ) -> PatternResult:
         """Run one child. `round` goes in its record, and `handover` to its `current_run()`."""
-        entry = self._run(child, task, round, handover, kwargs)
-        self._log.append(entry)
-        return entry[1]
+        span = self._run(child, task, handover, kwargs)
+        self._log.append((span, round))
+        return outcome.copy(span.value)
 
     def run_all(
         self,
@@ -145,23 +146,23 @@ class StepLog:
 
         def run_job(job: tuple[int, Any]) -> PatternResult:
             index, (child, task, *handover) = job
-            finished[index] = self._run(child, task, round, next(iter(handover), INHERIT), {})
-            return finished[index][1]
+            finished[index] = self._run(child, task, handover[0] if handover else INHERIT, {})
+            return outcome.copy(finished[index].value)
 
         try:
             return parallel_map(run_job, numbered, max_workers)
         finally:
-            self._log += [entry for _, entry in sorted(finished.copy().items())]
+            self._log += [(span, round) for _, span in sorted(finished.copy().items())]
 
-    def _run(
-        self, child: Any, task: str, round: int | None, handover: Any, kwargs: dict[str, Any]
-    ) -> tuple[Span, PatternResult, int | None]:
+    def _run(self, child: Any, task: str, handover: Any, kwargs: dict[str, Any]) -> Span:
         frame = current_frame()
         if frame is None:
             raise ConfigError("This thread is not in the run. Start it with parallel_map().")
         child = child if type(child) is Child else Child(child)
-        span = child.span(frame, task, self._kwargs | kwargs if kwargs else self._kwargs, handover)
-        return span, outcome.copy(span.value), round
+        span: Span = child.span(
+            frame, task, self._kwargs | kwargs if kwargs else self._kwargs, handover
+        )
+        return span
 
     @staticmethod
     def raised(result: PatternResult) -> bool:
@@ -232,7 +233,8 @@ class StepLog:
     def _result(self, metadata: dict[str, Any]) -> PatternResult:
         steps, rows, before = [], [], 0
         withheld = self.withheld
-        for index, (span, result, round) in enumerate(self._entries()):
+        for index, (span, round) in enumerate(self._entries()):
+            result, usage = span.value, span.usage
             for s in () if withheld else result.steps:
                 steps.append(
                     Step(
@@ -249,8 +251,8 @@ class StepLog:
                 span.ok,
                 span.error,
                 span.seconds,
-                span.usage.tokens,
-                span.usage.usd,
+                usage.input_tokens + usage.output_tokens,
+                usage.usd,
             ).to_dict()
             if withheld:
                 row.update(task="", answer="", error=None)

@@ -68,21 +68,23 @@ class PatternChain(BasePattern):
         steps = StepLog("chain_steps", **kwargs)
         steps.metadata["chain_length"] = len(self.patterns)
         handover = current_run().handover
+        failure: PatternResult | None = None
         plain = self.transform_fn is _pass_answer
         for index, child in enumerate(self._children()):
             result = steps.run(child, task, handover=handover)
-            sources = sources_of(result)
-            if sources:
+            if sources := sources_of(result):
                 steps.metadata.pop("cited", None)  # it was of the earlier sources
                 steps.metadata.update(sources)
             if not result.ok and (self.stop_on_failure or result.stop_reason == "rejected"):
                 return steps.failed(result)
+            if failure is None and not result.ok:
+                failure = result
             if plain:
                 task = result.answer
                 handover = Handover(sources["question"], sources["sources"]) if sources else None
             elif index + 1 < len(self.patterns):
                 task, handover = self._transform(result, index), None
-        if (failure := steps.worst(steps.results)) is not None:
+        if failure is not None:
             return attrs.evolve(steps.failed(failure), answer=result.answer, value=result.value)
         return steps.finish(result)
 
