@@ -1,7 +1,7 @@
 """The memory of a process as tasks go through `iter_batch`. It needs psutil.
 
 python benchmarks/batch_memory.py
-python benchmarks/batch_memory.py --store /tmp/runs.db
+python benchmarks/batch_memory.py --store runs.db
 """
 
 from __future__ import annotations

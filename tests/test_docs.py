@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from brain.patterns import Index
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(
@@ -51,3 +53,10 @@ def test_the_examples_on_a_page_work(page, tmp_path, monkeypatch, capsys, stubbe
         if block["output"] is not None:
             matches = doctest.OutputChecker().check_output
             assert matches(block["output"], printed, doctest.ELLIPSIS), printed
+
+
+def test_the_demos_question_finds_its_passage():
+    question = re.search(r"^QUESTION \?= (.*)", (ROOT / "Makefile").read_text(), re.M)[1]
+    index = Index()
+    index.add_files(sorted((ROOT / "docs").glob("*.md")))
+    assert "up to 64" in index.search(question)[0].text

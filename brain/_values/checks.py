@@ -50,6 +50,22 @@ def function(name: str, value: T) -> T:
     return value
 
 
+def is_model(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and all(is_model(item) for item in value)
+    has_method = callable(getattr(value, "complete", None)) and not isinstance(value, type)
+    return isinstance(value, str) or has_method
+
+
+def check_model(model: T) -> T:
+    if model is not None and not is_model(model):
+        raise WrongTypeError(
+            f'model= takes a name such as "local" or "openai:gpt-5-mini", or an object with '
+            f"complete(request), got {describe(model)}."
+        )
+    return model
+
+
 def install_hint(extra: str) -> str:
     """The package is not on PyPI, so the line names the place that it was installed from."""
     import json

@@ -7,8 +7,7 @@ import os
 from collections.abc import Callable
 
 from brain._runtime.frame import Frame
-from brain._runtime.pattern import check_model, is_model
-from brain._values.checks import install_hint
+from brain._values.checks import check_model, install_hint, is_model
 from brain._values.messages import Model, ModelLike
 from brain.errors import ConfigError
 

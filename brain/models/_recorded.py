@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from brain._runtime.frame import current_frame
-from brain._runtime.pattern import check_model
 from brain._values import notebook
-from brain._values.checks import describe
+from brain._values.checks import check_model, describe
 from brain._values.messages import ModelLike, Reply, Request
 from brain._values.plain import digest
 from brain.errors import ConfigError, ReplayError, WrongTypeError

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from brain._runtime.attempt import attempt
 from brain._runtime.budget import Budget, Meter
+from brain._runtime.calls import Call
 from brain._runtime.dispatch import pattern_name
 from brain._runtime.events import Listener
 from brain._runtime.frame import Frame
-from brain._runtime.pattern import Call, go_on, record_of
 from brain._runtime.record import Record
+from brain._runtime.resuming import go_on, record_of
 from brain._runtime.scope import Permit, Scope
 from brain._values import checks
 from brain._values.span import Span

@@ -27,12 +27,12 @@ def docs(tmp_path, monkeypatch):
 
 @pytest.fixture
 def ask(monkeypatch):
-    """Runs `brain ask` with a model named "scripted" that gives these replies."""
+    """Runs `brain ask` with a model that gives these replies."""
 
     def run(replies, *options, question=QUESTION, charset="utf-8"):
-        models = {"scripted": ScriptedModel(replies)}
+        models = {"local:scripted": ScriptedModel(replies)}
         monkeypatch.setattr("brain.models._names.named_model", models.__getitem__)
-        arguments = ["ask", question, "--docs", "docs", "--model", "scripted", *options]
+        arguments = ["ask", question, "--docs", "docs", "--model", "local:scripted", *options]
         return CliRunner(charset=charset).invoke(main, arguments, color=True)
 
     return run

@@ -52,6 +52,7 @@ class Async(Do):
         (lambda: ReActAgent(len), "tools must be a list"),
         (lambda: ReActAgent([lambda: 1, lambda: 2]), "Two tools are named"),
         (lambda: RAGAgent("docs/"), "add_files"),
+        (lambda: Agent(model="opnai:gpt"), 'Unknown provider.*"openai:NAME"'),
         (lambda: Agent(model=3), "model= takes a name"),
         (lambda: Agent(output=Do), "no JSON form"),
         (lambda: Runner(str, budget=5), "must be a Budget"),

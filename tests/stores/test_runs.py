@@ -188,9 +188,9 @@ def test_an_edited_prompt_goes_on_and_another_course_stops(store):
 
 def test_a_wrong_set_up_is_not_recorded_as_a_failure(store):
     with pytest.raises(ConfigError):
-        Runner(PatternChain([str.upper, Agent()]), model="no-such", store=store).run(
-            "x", run_id="r"
-        )
+        Runner(
+            PatternChain([str.upper, Agent()]), model="openai-compatible:unset", store=store
+        ).run("x", run_id="r")
     mended = Runner(PatternChain([str.upper, Agent()]), model=echo_model(), store=store)
     assert mended.resume("r").answer == "<X>"
 

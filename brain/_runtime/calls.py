@@ -1,0 +1,151 @@
+"""`pattern.run` as it is handed out, and one call of it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from brain._runtime.budget import Budget
+from brain._runtime.dispatch import check_task, pattern_name, result_of, run_span
+from brain._runtime.frame import CURRENT, INHERIT, Frame, current_frame
+from brain._runtime.log import logger
+from brain._runtime.scope import Scope
+from brain._values.checks import is_model
+from brain._values.result import PatternResult
+from brain._values.span import Span
+from brain.errors import ConfigError, WrongTypeError
+
+if TYPE_CHECKING:
+    from brain._runtime.pattern import BasePattern
+
+NO_TASK: Any = object()
+
+
+class BoundRun:
+    """`pattern.run`: the method, joined to the current run."""
+
+    __slots__ = ("__wrapped__", "_origin", "_pattern")
+
+    def __init__(self, pattern: BasePattern, method: Callable[..., Any]) -> None:
+        self._pattern = pattern
+        self.__wrapped__ = method
+        # So that `pool.submit(child.run, task)` stays in the run, though its thread has no context.
+        self._origin = CURRENT.get()
+
+    def __call__(self, /, task: str = NO_TASK, *args: Any, **kwargs: Any) -> PatternResult:
+        return self.call(self._find_task(kwargs) if task is NO_TASK else task, args, kwargs)
+
+    def call(
+        self, task: str, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope | None = None
+    ) -> PatternResult:
+        parent = current_frame()
+        if parent is None and self._origin is not None and not self._origin.closed:
+            parent = self._origin
+        call = Call(self._pattern, self.__wrapped__, task, args, kwargs, scope)
+        if parent is not None:
+            return call(parent)
+        check_task(pattern_name(self._pattern), task)
+        if kwargs:
+            _notice_misplaced(self.__wrapped__, kwargs)
+        try:
+            return self._pattern._begin_run(call)
+        except ConfigError as error:
+            error.__traceback__ = _users_frames(error.__traceback__)
+            raise
+
+    def _find_task(self, kwargs: dict[str, Any]) -> Any:
+        """The first parameter may have a default, or another name than `task`."""
+        first = next(iter(inspect.signature(self.__wrapped__).parameters.values()), None)
+        if first is not None and (first.name in kwargs or first.default is not first.empty):
+            return kwargs.pop(first.name, first.default)
+        raise WrongTypeError(f'{pattern_name(self._pattern)}.run() needs a task: run("...").')
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.__wrapped__.__doc__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BoundRun) and self.__wrapped__ == other.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._pattern, "run")
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+class Call:
+    """One call of a pattern's `run`, ready to be made below any frame."""
+
+    def __init__(
+        self,
+        pattern: BasePattern,
+        method: Callable[..., Any],
+        task: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        scope: Scope | None = None,
+    ) -> None:
+        self.pattern, self.method, self.task = pattern, method, task
+        self.args, self.kwargs, self.scope = args, kwargs, scope
+
+    def __call__(self, parent: Frame) -> PatternResult:
+        return result_of(self.span(parent, pattern_name(self.pattern)))
+
+    def span(self, parent: Frame, name: str, handover: Any = INHERIT) -> Span:
+        scope = own = self.pattern._own_scope(parent, self.kwargs)
+        if self.scope is not None:
+            scope = self.scope if own is None else self.scope.narrowed(own)
+        return run_span(
+            parent,
+            self.pattern,
+            name,
+            lambda task: self.method(task, *self.args, **self.kwargs),
+            self.task,
+            scope=scope,
+            handover=handover,
+            # The outermost Runner is how a run was started, not a part of what it does.
+            in_place=own is None or parent.span.kind != "run",
+        )
+
+
+def _notice_misplaced(method: Callable[..., Any], kwargs: dict[str, Any]) -> None:
+    """A Runner's settings, given to `run`, would be passed on like any keyword and never used."""
+    model, store = kwargs.get("model"), kwargs.get("store")
+    misplaced = {
+        "budget": isinstance(kwargs.get("budget"), Budget),
+        "model": is_model(model)
+        and (not isinstance(model, str) or ":" in model or model == "local"),
+        "store": store is not None and (str(store).endswith(".db") or "://" in str(store)),
+    }
+    for name in (name for name, wrong in misplaced.items() if wrong):
+        if name not in inspect.signature(method).parameters:
+            message = f"run({name}=...) sets nothing. Write Runner(pattern, {name}=...).run(task)."
+            if name == "budget":  # to go on would spend what the caller meant to cap
+                raise ConfigError(message)
+            logger().warning(message)
+
+
+def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """A wrong set-up is explained by its message. The frames of the library would only bury it."""
+    entries = []
+    while traceback is not None:
+        if not traceback.tb_frame.f_globals.get("__name__", "").startswith("brain."):
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
+
+
+def method_of(pattern: BasePattern) -> Callable[..., Any]:
+    """The pattern's `run` as its author wrote it."""
+    return object.__getattribute__(pattern, "run")  # type: ignore[no-any-return]

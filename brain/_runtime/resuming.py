@@ -1,0 +1,53 @@
+"""Going on with a run that was paused, stopped or has failed."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from brain._runtime import decisions
+from brain._runtime.attempt import attempt
+from brain._runtime.calls import Call, method_of
+from brain._runtime.halts import Stop
+from brain._runtime.past import reopen_failures
+from brain._runtime.record import Record
+from brain._values import checks
+from brain._values.result import PatternResult
+from brain.errors import ConfigError, WrongTypeError
+
+if TYPE_CHECKING:
+    from brain._runtime.pattern import BasePattern
+
+
+def record_of(paused: object) -> Record:
+    if not isinstance(paused, PatternResult):
+        raise WrongTypeError(
+            f"resume() takes the result that run() gave, got {checks.describe(paused)}. "
+            "To resume by id, use a Runner."
+        )
+    if not isinstance(paused._record, Record):
+        raise ConfigError(
+            f"This result ({paused.stop_reason}) holds no run to go on with. Pass the unfinished "
+            "result that the outermost run() gave, not a copy or a child's. A stored run is "
+            "resumed by a Runner with that store=."
+        )
+    return paused._record
+
+
+def go_on(
+    pattern: BasePattern,
+    record: Record,
+    decision: Any,
+    answers: Mapping[str, Any] | None,
+    by: str | None,
+    retry_failed: bool,
+) -> PatternResult:
+    """Take the decisions, then make another attempt at a run that the caller owns."""
+    # If a store fails here, the attempt stops on that at once.
+    with contextlib.suppress(Stop):
+        if record.final is None:
+            decisions.apply(record, decision, answers, by)
+        if record.final is None and retry_failed:
+            record.rewrite(reopen_failures(record.tree))
+    return attempt(record, Call(pattern, method_of(pattern), record.task, (), record.kwargs))
