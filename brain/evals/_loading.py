@@ -13,6 +13,7 @@ from brain._values import checks
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _sheets
 from brain.evals._case import USUAL, Case, from_records, plain_name
+from brain.parsing._depth import MAX_DEPTH, is_deeper
 from brain.retrieval._readers.outline import UnreadableError
 
 MAX_BYTES = 50_000_000
@@ -94,6 +95,8 @@ def _from_json(text: str, task: str | None) -> Records:
 
 def _values(text: str) -> Iterator[tuple[str, Any]]:
     """One value after another, each on a line or spread over several."""
+    if is_deeper(text, MAX_DEPTH):
+        raise ConfigError(f"Its JSON is nested too deeply: more than {MAX_DEPTH} levels.")
     at, line, counted = 0, 1, 0
     while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
         line, counted = line + text.count("\n", counted, gap.end()), gap.end()
@@ -101,8 +104,8 @@ def _values(text: str) -> Iterator[tuple[str, Any]]:
             value, at = _DECODER.raw_decode(text, gap.end())
         except json.JSONDecodeError as error:
             raise ConfigError(f"Line {error.lineno} is not JSON: {error.msg}.") from None
-        except (RecursionError, ValueError):
-            raise ConfigError(f"Line {line} is nested too deeply, or has a huge number.") from None
+        except ValueError:
+            raise ConfigError(f"Line {line} has a number with too many digits.") from None
         yield f"line {line}", value
 
 
