@@ -160,8 +160,8 @@ def test_a_run_owned_on_another_machine_is_taken_over_when_its_lease_lapses(file
 def test_a_wrong_set_up_is_raised_once_and_ends_the_batch():
     begun = []
     pattern = PatternChain([lambda task: begun.append(task) or task, Agent()])
-    with pytest.raises(ConfigError, match="Unknown provider"):
-        run_batch(pattern, numbered(1000), model="nobody:x")
+    with pytest.raises(ConfigError, match="needs a server"):
+        run_batch(pattern, numbered(1000), model="openai-compatible:x")
     assert len(begun) <= 8
 
 

@@ -64,8 +64,8 @@ def test_what_pickle_cannot_carry_costs_no_result(executor):
 
 
 def test_a_wrong_set_up_on_a_worker_is_raised_here(executor):
-    with pytest.raises(ConfigError, match="Unknown provider"):
-        run_batch(Agent(), numbered(50), model="nobody:x", executor=executor)
+    with pytest.raises(ConfigError, match="needs a server"):
+        run_batch(Agent(), numbered(50), model="openai-compatible:x", executor=executor)
 
 
 def test_a_pattern_that_cannot_travel_is_refused(pool):

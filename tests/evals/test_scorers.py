@@ -107,7 +107,7 @@ def test_text_scorers(scorer, answer, expected, value):
         ("contains", "", "Case 1 .* has no answer"),
         ("exact", [], "has no answer"),
         ("number", "Paris", "'Paris', no number"),
-        (judge("Good?", "nobody:x"), "x", "Unknown provider"),
+        (judge("Good?", "openai-compatible:x"), "x", "needs a server"),
         (len, "x", r"f\(answer, expected\)"),
         (None, "x", r"f\(answer, expected\)"),
     ],
