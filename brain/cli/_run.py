@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import sys
 from collections.abc import Callable
@@ -14,7 +13,7 @@ import attrs
 import click
 
 from brain.cli._questions import ask_at_terminal, describe_questions
-from brain.cli._target import load_target
+from brain.cli._target import as_runner, load_target
 from brain.cli._terminal import show
 from brain.display import Progress
 from brain.errors import PatternError
@@ -102,14 +101,13 @@ def make_runner(
     """The target under the command line's settings. One that is a Runner stays the outermost."""
     with redirect_stdout(sys.stderr):
         pattern = load_target(target)
-    runner: Any = copy.copy(pattern) if isinstance(pattern, Runner) else Runner(pattern)
-    runner.model = model or runner.model
+    runner = as_runner(pattern, model or None)
     runner.store = store or runner.store
     if max_calls is not None:
         runner.budget = attrs.evolve(runner.budget or Budget(), model_calls=max_calls)
     others = [listener for listener in runner.on_event if not isinstance(listener, Progress)]
     runner.on_event = others if quiet else [*others, Progress()]
-    return runner  # type: ignore[no-any-return]
+    return runner
 
 
 def see_through(runner: Runner, start: Callable[[], PatternResult]) -> PatternResult:

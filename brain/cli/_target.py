@@ -44,12 +44,15 @@ def load_target(target: str) -> BasePattern:
 
 def with_model(pattern: BasePattern, model: str | None) -> BasePattern:
     """The pattern with `--model` in force for every call that names none."""
-    if model is None:
-        return pattern
+    return pattern if model is None else as_runner(pattern, model)
+
+
+def as_runner(pattern: BasePattern, model: str | None) -> Runner:
+    """A Runner for the pattern, whose settings the command line may change."""
     if not isinstance(pattern, Runner):
         return Runner(pattern, model=model)
     runner: Any = copy.copy(pattern)  # a Runner with a store has to stay the outermost
-    runner.model = model
+    runner.model = runner.model if model is None else model
     return runner  # type: ignore[no-any-return]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +24,7 @@ from brain.patterns._author import (
     ask_model,
     current_run,
 )
-from brain.patterns._callbacks import call
+from brain.patterns._callbacks import as_score, call
 from brain.retrieval import retrieve
 
 EVALUATE = """\
@@ -246,4 +245,4 @@ def _own_verdict(verdict: Any) -> tuple[float | None, str]:
             "An evaluator must be a function that gives a score from 0 to 1, "
             f"(score, feedback) or None, got {checks.describe(verdict)}."
         )
-    return None if score is None or math.isnan(score) else float(score), str(feedback or "")
+    return as_score("evaluator", score), str(feedback or "")
