@@ -21,6 +21,8 @@ import zoneinfo
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from brain._values.plain import is_subclass
 from brain._values.result import PatternResult
 from brain._values.span import Span
@@ -28,7 +30,6 @@ from brain.parsing._depth import check_depth
 from brain.stores._classes import class_name, find_class, holds_data, rebuilt, state_of
 from brain.stores._exceptions import parts_of, rebuilt_error
 
-_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 _SHORT = 24  # a shorter text is not worth a reference
 _MAX_DEPTH = 100
 _MAX_JSON_DEPTH = 4 * _MAX_DEPTH + 20  # a level of a value is written as up to four
@@ -58,8 +59,11 @@ Unstorable = Callable[[object, str], None]
 
 
 def dumps(data: Any) -> str:
-    text = _JSON.encode(data)
-    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+    try:
+        return msgspec.json.encode(data).decode()
+    except (UnicodeEncodeError, TypeError):  # a lone surrogate, or a subclass of str
+        text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+        return text.encode("utf-8", "backslashreplace").decode()
 
 
 def loads(text: str) -> Any:

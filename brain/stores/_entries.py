@@ -13,8 +13,8 @@ from __future__ import annotations
 
 import itertools
 import json
+import operator
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -27,6 +27,10 @@ from brain._values.usage import MODEL_CALL, NOTHING, Usage
 from brain.stores._codec import Codec, dumps, loads
 
 _OPTIONAL = {"error": None, "basis": None, "loose": False, "tries": 0, "details": None}
+_optional_of, _DEFAULTS = operator.attrgetter(*_OPTIONAL), tuple(_OPTIONAL.values())
+_STEP_FIELDS = operator.attrgetter(
+    "index", "text", "thought", "action", "action_input", "observation"
+)
 
 
 class Entries:
@@ -39,19 +43,24 @@ class Entries:
         self._history_numbers: dict[History, int] = {}
 
     def first(self, task: str, kwargs: dict[str, Any]) -> str:
-        return self._entry(task=self.codec.text(task), kwargs=self.codec.encode(kwargs, "kwargs"))
+        codec = self.codec
+        return self._entry({"task": codec.text(task), "kwargs": codec.encode(kwargs, "kwargs")})
 
     def later(self, spans: list[tuple[Span, int]], decisions: list[Decision]) -> str:
-        return self._entry(
-            spans=[self._write_span(span, parent) for span, parent in spans],
-            decisions=[self.codec.encode(attrs.asdict(d, recurse=False)) for d in decisions],
-            at=round(time.time(), 3),
-        )
+        entry = {
+            "spans": [self._write_span(span, parent) for span, parent in spans],
+            "at": int(time.time() * 1000) / 1000,
+        }
+        if decisions:
+            made = [attrs.asdict(decision, recurse=False) for decision in decisions]
+            entry["decisions"] = [self.codec.encode(decision) for decision in made]
+        return self._entry(entry)
 
-    def _entry(self, **parts: Any) -> str:
+    def _entry(self, entry: dict[str, Any]) -> str:
         self.count += 1
-        parts["texts"] = self.codec.new_texts()
-        return dumps({name: part for name, part in parts.items() if part != []})
+        if texts := self.codec.new_texts():
+            entry["texts"] = texts
+        return dumps(entry)
 
     def read(self, body: str) -> dict[str, Any]:
         """An entry, with `spans` as `(span, parent's number)`."""
@@ -66,11 +75,11 @@ class Entries:
 
     def _write_span(self, span: Span, parent: int) -> list[Any]:
         encode, text = self.codec.encode, self.codec.text
-        more = {
-            name: encode(value)
-            for name, default in _OPTIONAL.items()
-            if (value := getattr(span, name)) != default
-        }
+        more: dict[str, Any] = {}
+        if (optional := _optional_of(span)) != _DEFAULTS:
+            for name, value in zip(_OPTIONAL, optional, strict=True):
+                if value != _OPTIONAL[name]:
+                    more[name] = encode(value)
         if span.own is not NOTHING:
             more["own"] = encode(list(attrs.astuple(span.own)))
         if span.history is not None:
@@ -79,16 +88,17 @@ class Entries:
         if span.exception is not None:
             more["raised"] = encode(span.exception)
         elif span.kind == "pattern":
-            more |= self._write_result(span) if done else {}
+            if done:
+                self._write_result(span, more)
         elif span.kind == "model":
             more |= self._write_reply(span.value) if done else {}
         elif span.value is not None:
             more["value"] = encode(span.value, span.name)
         # As data, a tool's arguments share their texts with the call that asked for them.
         task = encode(json.loads(span.task)) if span.kind == "tool" else text(span.task)
-        head = [span.number, parent, span.kind, text(span.name), span.occurrence, task]
-        times = [round(span.start * 1e6), round(span.seconds * 1e6)]
-        return [*head, *times, span.state, int(bool(span.ok)), text(span.answer), more]
+        head = span.number, parent, span.kind, text(span.name), span.occurrence, task
+        times = round(span.start * 1e6), round(span.seconds * 1e6)
+        return [*head, *times, span.state, 1 if span.ok else 0, text(span.answer), more]
 
     def _read_span(self, row: list[Any]) -> Span:
         number, _, kind, name, occurrence, task, start, length, state, ok, answer, more = (
@@ -139,29 +149,33 @@ class Entries:
         self._histories.append(history)
         return history
 
-    def _write_result(self, span: Span) -> dict[str, Any]:
+    def _write_result(self, span: Span, more: dict[str, Any]) -> None:
         result: PatternResult = span.value
-        steps = [
-            _trimmed([s.index, s.text, s.thought, s.action, s.action_input, s.observation])
-            if isinstance(s, Step)
-            else {"other": s}
-            for s in result.steps
-        ]
-        parts = {
-            "steps": steps,
-            "iterations": result.iterations,
-            "metadata": result.metadata,
-            "stop_reason": "" if result.stop_reason == "done" else result.stop_reason,
-        }
-        parts = {name: part for name, part in parts.items() if part}
-        for name in _same_as_only_child(span) if span.entries else ():
-            parts[name] = True
-        parts |= {
-            name: v for name in ("value", "exception") if (v := getattr(result, name)) is not None
-        }
-        return {
-            name: self.codec.encode(part, f"{span.name}'s {name}") for name, part in parts.items()
-        }
+        encode, name = self.codec.encode, span.name
+        child = _only_child(span) if span.entries else None
+        # What a Runner or the like has only passed on is written as `true`.
+        if steps := result.steps:
+            same = child is not None and _identical(_step_fields(steps), _step_fields(child.steps))
+            more["steps"] = same or [self._write_step(step, name) for step in steps]
+        if result.iterations:
+            more["iterations"] = encode(result.iterations)
+        if metadata := result.metadata:
+            same = child is not None and _same_items(metadata, child.metadata)
+            more["metadata"] = same or encode(metadata, f"{name}'s metadata")
+        if result.stop_reason != "done":
+            more["stop_reason"] = encode(result.stop_reason)
+        if result.value is not None:
+            more["value"] = encode(result.value, f"{name}'s value")
+        if result.exception is not None:
+            more["exception"] = encode(result.exception, f"{name}'s exception")
+
+    def _write_step(self, step: Any, name: str) -> Any:
+        encode = self.codec.encode
+        if not isinstance(step, Step):
+            return encode({"other": step}, f"{name}'s steps")
+        if step.action is step.action_input is step.observation is None and step.thought == "":
+            return [encode(step.index), encode(step.text)]  # every function step pays for this
+        return encode(_trimmed(list(_STEP_FIELDS(step))), f"{name}'s steps")
 
 
 def finish_result(span: Span) -> PatternResult:
@@ -176,20 +190,17 @@ def finish_result(span: Span) -> PatternResult:
     return result
 
 
-def _same_as_only_child(span: Span) -> Iterator[str]:
-    """The fields that a Runner or the like has only passed on. They are written as `true`."""
+def _only_child(span: Span) -> PatternResult | None:
     children = span.patterns()
-    if len(children) == 1 and children[0].state == DONE:
-        own, child = span.value, children[0].value
-        if own.steps and _identical(_step_fields(own.steps), _step_fields(child.steps)):
-            yield "steps"
-        if own.metadata and list(own.metadata) == list(child.metadata):  # noqa: SIM102
-            if _identical(list(own.metadata.values()), list(child.metadata.values())):
-                yield "metadata"
+    return children[0].value if len(children) == 1 and children[0].state == DONE else None
 
 
 def _step_fields(steps: list[Any]) -> list[Any]:
-    return [f for s in steps for f in (attrs.astuple(s, recurse=False) if type(s) is Step else [s])]
+    return [field for s in steps for field in (_STEP_FIELDS(s) if type(s) is Step else [s])]
+
+
+def _same_items(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    return list(first) == list(second) and _identical(list(first.values()), list(second.values()))
 
 
 def _identical(first: list[Any], second: list[Any]) -> bool:

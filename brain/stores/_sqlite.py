@@ -13,6 +13,13 @@ from brain.stores._database import Database, Schema
 _APPLICATION_ID = 0x42524E53  # "BRNS"
 _LAYOUT = 1  # of the file as a whole: a table of formats, and the tables that it lists
 _BUSY_MS = 200  # SQLite's own wait ignores Ctrl-C, so it is short and repeated
+_SETTINGS = (
+    "page_size = 1024",  # a commit writes whole pages, and most entries are small
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "wal_autocheckpoint = 128",  # a disk syncs a log that is reused sooner than one that grows
+    "secure_delete = ON",
+)
 _CREATING = threading.Lock()  # closing a file drops this process's locks on it
 
 
@@ -61,7 +68,7 @@ class SQLite(Database):
         return os.path.getsize(self.location) == 1
 
     def _configure(self) -> None:
-        for setting in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+        for setting in _SETTINGS:
             self._query(f"PRAGMA {setting}")
 
     def _begin_creating(self) -> None:
