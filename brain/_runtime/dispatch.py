@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -70,7 +71,7 @@ def run_span(
             if frame.scope.listeners:
                 frame.announce()
             if frame.depth > _SHALLOW and _stack_is_short():
-                result = in_thread(lambda: body(span.task))
+                result = in_thread(functools.partial(body, span.task))
             else:
                 result = body(span.task)
             # A function step makes its own result. A pattern's may be a child's, or shared.

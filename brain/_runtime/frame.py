@@ -8,19 +8,19 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Self
 
-from brain._runtime import events, outcome
+from brain._runtime import ending, events
 from brain._runtime.budget import Meter
-from brain._runtime.halts import Halt, Pause, Stop
+from brain._runtime.halts import Halt, Stop
 from brain._runtime.log import log_listeners, logger
-from brain._runtime.past import Diverged, Past
+from brain._runtime.past import Diverged, Past, continued
 from brain._runtime.record import Record
 from brain._runtime.scope import MAX_THREADS, Scope
 from brain._values.messages import History, Message
 from brain._values.plain import digest
 from brain._values.result import PatternResult
-from brain._values.span import DONE, HALTED, HIDDEN, RUNNING, Span
+from brain._values.span import HIDDEN, Span
 from brain._values.usage import NOTHING, Usage
-from brain.errors import ChangedCodeError, ConfigError
+from brain.errors import ChangedCodeError
 
 CURRENT: ContextVar[Frame | None] = ContextVar("brain_frame", default=None)
 INHERIT: Any = object()
@@ -170,10 +170,8 @@ class Frame:
             if twin is None:
                 span.occurrence = self.counts.get(name, 0)
                 self.counts[name] = span.occurrence + 1
-            elif twin.state == DONE and _replays(twin, span):
-                span = twin
             else:
-                _take_over(span, twin)
+                span = continued(span, twin)
             self.span.entries.append(span)
         return span
 
@@ -244,8 +242,8 @@ class Frame:
         error = raised
         try:
             if raised is not None or self.halt is not None or self.past is not None:
-                error = self._what_ended(raised)
-            error = self._close(error)
+                error = ending.true_end(self, raised)
+            error = ending.close(self, error)
         except Stop as stop:  # the store has failed
             error = stop
         finally:
@@ -260,108 +258,3 @@ class Frame:
         if error is not raised:
             raise error
         return False
-
-    def _what_ended(self, error: BaseException | None) -> BaseException | None:
-        """The true end of the body, whatever it caught or raised on the way."""
-        if error is not None and not isinstance(error, Exception | Halt | BaseExceptionGroup):
-            self.run.meter.stop("cancelled", "The run was interrupted.")  # Ctrl-C, or an exit
-        elif self.halt is not None and not isinstance(error, Stop):
-            error = self.halt
-        elif not isinstance(error, Halt | ConfigError):
-            # To raise short of the record is another course too, and must not be kept as a failure.
-            error = self.short_of_record(error) or error
-        if self.past is not None:
-            self.span.entries += self.past.unreached()  # paid for, and needed by the next resume
-        return error
-
-    def _close(self, error: BaseException | None) -> BaseException | None:
-        """Settle and keep the span. Gives the exception that is to go on unwinding."""
-        span = self.span
-        span.seconds = time.perf_counter() - self.run.epoch - span.start
-        if span.entries:
-            outcome.total(span)
-        else:
-            span.usage = span.own
-        if error is None:
-            span.state = DONE
-        else:
-            error = self._close_early(error)
-        if span.kind == "pattern":
-            outcome.conclude(span, span.value, self.run.id)
-            if span.state != DONE:
-                self._show_questions(span.value)
-        try:
-            if span.kind in ("model", "tool") and _never_began(span):
-                self.parent.span.entries.remove(span)
-            elif self.run.record.store is not None and (span.entries or span.kind != "branch"):
-                self.write(commit=span.state == DONE and span.kind not in ("fork", "branch"))
-        finally:
-            if self.announced:
-                self.emit(*events.closing(span), span.value if span.kind == "pattern" else None)
-        return error
-
-    def _close_early(self, error: BaseException) -> BaseException | None:
-        span = self.span
-        span.ok, span.error = False, outcome.error_text(error)
-        if isinstance(error, Exception) and not isinstance(error, ConfigError):
-            span.state, span.exception = DONE, error
-        elif span.state == RUNNING and isinstance(error, self.enters_again):
-            span.state = HALTED
-        if span.kind != "pattern":
-            return error
-        if not isinstance(error, Halt):
-            span.value = outcome.failure(error)
-            return error
-        span.value = self._so_far(error)
-        # Cancelled because its parent is unwinding, as by asyncio.gather, it has not finished.
-        unwinding = error.reason == "cancelled" and self.parent.halt is not None
-        if isinstance(error, Stop) and error.meter in self.meters and not unwinding:
-            span.state, self.halt = DONE, None
-            return None
-        return error
-
-    def _so_far(self, halt: Halt) -> PatternResult:
-        """The result of a halted pattern: its progress, and that of an only child it waits on."""
-        work = PatternResult() if self.progress is None else self.progress()
-        children = [] if self.span._withheld else self.span.patterns()
-        if len(children) == 1 and children[0].state != DONE and (inner := children[0].value):
-            work.steps, work.iterations = inner.steps, inner.iterations
-            work.metadata = {**inner.metadata, **work.metadata}
-        return PatternResult(
-            "",
-            work.steps,
-            work.iterations,
-            False,
-            str(halt),
-            work.metadata,
-            stop_reason=halt.reason,
-            exception=halt.cause,
-        )
-
-    def _show_questions(self, result: PatternResult) -> None:
-        result.pending = outcome.open_questions(self.span, self.run.record.decisions)
-        if result.stop_reason == Pause.reason:
-            self.span.error = result.error = outcome.waiting_text(result.pending)
-
-
-def _replays(twin: Span, span: Span) -> bool:
-    """What branches gave is not recorded, and a question that has changed is asked again."""
-    return twin.basis == span.basis if span.kind == "human" else span.kind not in ("fork", "branch")
-
-
-def _take_over(span: Span, twin: Span) -> None:
-    """Make `span` the continuation of an unfinished one."""
-    span.start, span.occurrence, span.number = twin.start, twin.occurrence, twin.number
-    span.entries, span.own, span.usage = twin.entries, twin.own, twin.usage
-    span.tries, span.details = twin.tries, twin.details
-    if twin.state != DONE:
-        span.state = twin.state
-    if span.kind == "human":
-        span.value = twin.value
-    elif span.kind == "pattern" and span.basis is not None and span.basis == twin.basis:
-        span.task = twin.task  # the template was edited, and the work below is for the old text
-
-
-def _never_began(span: Span) -> bool:
-    """A call that a budget refused. It has no place in the trace."""
-    return span.state != DONE and span.own is NOTHING and not span.entries and span.number is None

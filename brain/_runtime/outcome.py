@@ -60,15 +60,6 @@ def copy(result: PatternResult) -> PatternResult:
     return new
 
 
-def failure(error: BaseException) -> PatternResult:
-    """The result of a `run` that raised."""
-    return PatternResult(ok=False, error=error_text(error), exception=error)
-
-
-def error_text(error: BaseException) -> str:
-    return str(error) or type(error).__name__
-
-
 def open_questions(span: Span, decided: Container[str]) -> list[dict[str, Any]]:
     """The questions at or below `span` that still wait for a decision."""
     if span.state == DONE:

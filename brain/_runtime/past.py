@@ -65,6 +65,27 @@ class Past:
         return [entry for entry in self._entries if entry in left] if left else []
 
 
+def continued(span: Span, twin: Span) -> Span:
+    """The recorded twin if it is finished, or else `span`, made to go on from it."""
+    if twin.state == DONE and _replays(twin, span):
+        return twin
+    span.start, span.occurrence, span.number = twin.start, twin.occurrence, twin.number
+    span.entries, span.own, span.usage = twin.entries, twin.own, twin.usage
+    span.tries, span.details = twin.tries, twin.details
+    if twin.state != DONE:
+        span.state = twin.state
+    if span.kind == "human":
+        span.value = twin.value
+    elif span.kind == "pattern" and span.basis is not None and span.basis == twin.basis:
+        span.task = twin.task  # the template was edited, and the work below is for the old text
+    return span
+
+
+def _replays(twin: Span, span: Span) -> bool:
+    """What branches gave is not recorded, and a question that has changed is asked again."""
+    return twin.basis == span.basis if span.kind == "human" else span.kind not in ("fork", "branch")
+
+
 def _group(span: Span) -> tuple[str, str]:
     return span.kind, "" if span.kind == "model" else span.name
 

@@ -128,6 +128,15 @@ def clip(text: str, limit: int = 140) -> str:
     return line if len(line) <= limit and len(text) <= limit * 8 else line[: limit - 1] + "…"
 
 
+def error_text(error: BaseException) -> str:
+    """Some exceptions have no message."""
+    return str(error) or type(error).__name__
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def digest(*parts: object) -> str:
     """A short fingerprint that is the same in every process. Opaque objects count by type."""
     import hashlib

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 
-from brain._values.plain import clip, to_plain, to_text
+from brain._values.plain import clip, error_text, to_plain, to_text
 from brain._values.span import Span
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError, PatternError
@@ -82,7 +82,7 @@ class PatternResult:
         """A failed result for an exception. A `ConfigError` is raised again instead."""
         if isinstance(error, ConfigError):
             raise error
-        return cls(ok=False, error=str(error) or type(error).__name__, exception=error, **fields)
+        return cls(ok=False, error=error_text(error), exception=error, **fields)
 
     @property
     def suspended(self) -> bool:

@@ -85,8 +85,7 @@ class Child:
         if type(answer) is not str:
             answer = resolved(answer)
         if isinstance(answer, str):
-            step = Step(0, "", None, None, None, answer)
-            return PatternResult(answer, [step], 1, True, None, {}, stop_reason="done")
+            return PatternResult(answer, [Step(0, "", None, None, None, answer)], 1)
         if not isinstance(answer, PatternResult):
             raise WrongTypeError(
                 f"The step {self.name} must return text or a PatternResult, got {describe(answer)}."

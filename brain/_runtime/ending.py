@@ -1,0 +1,110 @@
+"""The end of a span: how it really ended, what it gives, and keeping that."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from brain._runtime import events, outcome
+from brain._runtime.halts import Halt, Pause, Stop
+from brain._values.plain import error_text
+from brain._values.result import PatternResult
+from brain._values.span import DONE, HALTED, RUNNING, Span
+from brain._values.usage import NOTHING
+from brain.errors import ConfigError
+
+if TYPE_CHECKING:
+    from brain._runtime.frame import Frame
+
+
+def true_end(frame: Frame, error: BaseException | None) -> BaseException | None:
+    """How the body ended, whatever it caught or raised on the way."""
+    if error is not None and not isinstance(error, Exception | Halt | BaseExceptionGroup):
+        frame.run.meter.stop("cancelled", "The run was interrupted.")  # Ctrl-C, or an exit
+    elif frame.halt is not None and not isinstance(error, Stop):
+        error = frame.halt
+    elif not isinstance(error, Halt | ConfigError):
+        # To raise short of the record is another course too, and must not be kept as a failure.
+        error = frame.short_of_record(error) or error
+    if frame.past is not None:
+        frame.span.entries += frame.past.unreached()  # paid for, and needed by the next resume
+    return error
+
+
+def close(frame: Frame, error: BaseException | None) -> BaseException | None:
+    """Settle and keep the span. Gives the exception that is to go on unwinding."""
+    span, run = frame.span, frame.run
+    span.seconds = time.perf_counter() - run.epoch - span.start
+    if span.entries:
+        outcome.total(span)
+    else:
+        span.usage = span.own
+    if error is None:
+        span.state = DONE
+    else:
+        error = _close_early(frame, error)
+    if span.kind == "pattern":
+        outcome.conclude(span, span.value, run.id)
+        if span.state != DONE:
+            _show_questions(frame, span.value)
+    try:
+        if span.state != DONE and _never_began(span):
+            frame.parent.span.entries.remove(span)
+        elif run.record.store is not None and (span.entries or span.kind != "branch"):
+            frame.write(commit=span.state == DONE and span.kind not in ("fork", "branch"))
+    finally:
+        if frame.announced:
+            frame.emit(*events.closing(span), span.value if span.kind == "pattern" else None)
+    return error
+
+
+def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
+    span = frame.span
+    span.ok, span.error = False, error_text(error)
+    if isinstance(error, Exception) and not isinstance(error, ConfigError):
+        span.state, span.exception = DONE, error
+    elif span.state == RUNNING and isinstance(error, frame.enters_again):
+        span.state = HALTED
+    if span.kind != "pattern":
+        return error
+    if not isinstance(error, Halt):
+        span.value = PatternResult(ok=False, error=span.error, exception=error)
+        return error
+    span.value = _so_far(frame, error)
+    # Cancelled because its parent is unwinding, as by asyncio.gather, it has not finished.
+    unwinding = error.reason == "cancelled" and frame.parent.halt is not None
+    if isinstance(error, Stop) and error.meter in frame.meters and not unwinding:
+        span.state, frame.halt = DONE, None
+        return None
+    return error
+
+
+def _so_far(frame: Frame, halt: Halt) -> PatternResult:
+    """The result of a halted pattern: its progress, and that of an only child it waits on."""
+    work = PatternResult() if frame.progress is None else frame.progress()
+    children = [] if frame.span._withheld else frame.span.patterns()
+    if len(children) == 1 and children[0].state != DONE and (inner := children[0].value):
+        work.steps, work.iterations = inner.steps, inner.iterations
+        work.metadata = {**inner.metadata, **work.metadata}
+    return PatternResult(
+        "",
+        work.steps,
+        work.iterations,
+        False,
+        str(halt),
+        work.metadata,
+        stop_reason=halt.reason,
+        exception=halt.cause,
+    )
+
+
+def _show_questions(frame: Frame, result: PatternResult) -> None:
+    result.pending = outcome.open_questions(frame.span, frame.run.record.decisions)
+    if result.stop_reason == Pause.reason:
+        frame.span.error = result.error = outcome.waiting_text(result.pending)
+
+
+def _never_began(span: Span) -> bool:
+    """A call that a budget refused. It has no place in the trace."""
+    is_call = span.kind in ("model", "tool")
+    return is_call and span.own is NOTHING and not span.entries and span.number is None
