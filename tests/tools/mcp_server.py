@@ -107,7 +107,7 @@ def over_http():
     import uvicorn
     from starlette.responses import Response
 
-    inner = server.streamable_http_app()
+    inner = server.streamable_http_app(json_response="json" in sys.argv)
 
     async def app(scope, receive, send):
         known = (b"authorization", b"Bearer open-sesame") in scope.get("headers", ())

@@ -25,8 +25,8 @@ LONG = "report." + "x" * 100
 
 
 @contextlib.contextmanager
-def http_server():
-    with subprocess.Popen([*COMMAND, "http"], stdout=subprocess.PIPE, text=True) as process:
+def http_server(*flags):
+    with subprocess.Popen([*COMMAND, "http", *flags], stdout=subprocess.PIPE, text=True) as process:
         try:
             yield f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"
         finally:
@@ -106,6 +106,20 @@ def test_other_content_becomes_readable_text(server):
 def test_a_large_text_arrives_intact(server):
     text = "é\u2028{x}\n" * 200_000
     assert call(server, "echo", text=text) == text
+
+
+@pytest.mark.parametrize("way", ["stdio", "events", "json"])
+def test_a_reply_over_the_limit_is_a_tool_error_that_names_it(way):
+    if way == "stdio" and sys.platform == "win32":
+        pytest.skip("a child process's messages are not capped on Windows")
+    with contextlib.ExitStack() as stack:
+        where = COMMAND if way == "stdio" else stack.enter_context(http_server(way))
+        headers = None if way == "stdio" else HEADERS
+        server = stack.enter_context(MCP(where, headers=headers, max_reply_bytes=100_000))
+        for _ in range(3):
+            assert len(call(server, "echo", text="x" * 90_000)) == 90_000
+        with pytest.raises(ToolError, match="larger than max_reply_bytes=100000"):
+            call(server, "echo", text="x" * 110_000)
 
 
 def test_an_argument_that_cannot_be_sent_does_not_end_the_connection(server):

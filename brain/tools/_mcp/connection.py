@@ -17,6 +17,7 @@ from mcp.shared.exceptions import ConnectionClosedError
 import brain
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.threads import TimedOut
+from brain._values.plain import error_text
 from brain.errors import ConfigError, ToolError
 from brain.tools._mcp.address import Address
 from brain.tools._mcp.content import result_text
@@ -34,11 +35,11 @@ class Connection:
         listed: The server's tools.
     """
 
-    def __init__(self, address: Address, name: str | None) -> None:
+    def __init__(self, address: Address, name: str | None, max_bytes: int) -> None:
         self.name = name
         self.listed: list[types.Tool] = []
         self._address = address
-        self._transport = Http(address) if address.url else Stdio(address)
+        self._transport = (Http if address.url else Stdio)(address, max_bytes)
         self._ready: Future[Client] = Future()
         self._loop = self._transport.new_loop()
         self._close_asked = asyncio.Event()
@@ -56,7 +57,7 @@ class Connection:
             if isinstance(error, TimedOut):
                 why = f"did not answer within {timeout:g} seconds. Give it more with start_timeout="
             else:
-                why = f"did not start: {_reason(error)}"
+                why = f"did not start: {self._reason(error)}"
             raise self._error(f"{why}. {self._transport.clue()}") from None
 
     def close(self) -> None:
@@ -91,10 +92,10 @@ class Connection:
         except TimedOut:
             raise self._error(f"timed out after {timeout:g} seconds on {tool}. {_UNSURE}") from None
         except (ConnectionClosedError, _Ended) as error:
-            raise self._failed(f"did not answer {tool}: {_reason(error)}. {_UNSURE}") from None
+            raise self._failed(f"did not answer {tool}: {self._reason(error)}. {_UNSURE}") from None
         except Exception as error:
             clue = self._transport.clue() if self._address.url else ""
-            raise self._error(f"failed on {tool}: {_reason(error)}. {clue}") from None
+            raise self._error(f"failed on {tool}: {self._reason(error)}. {clue}") from None
         finally:
             with contextlib.suppress(RuntimeError):
                 future.cancel()  # if it is unanswered, the SDK tells the server to stop
@@ -132,6 +133,14 @@ class Connection:
         if future.cancelled():
             raise _Ended
         return future.result()
+
+    def _reason(self, error: BaseException) -> str:
+        if self._transport.overflowed(error):
+            return f"its reply is larger than max_reply_bytes={self._transport.max_bytes}"
+        if isinstance(error, ConnectionClosedError | _Ended):
+            cause = f" ({error.__cause__})" if str(error.__cause__ or "") else ""
+            return f"the connection was lost{cause}"
+        return error_text(error).rstrip(".")
 
     def _error(self, what: str) -> ToolError:
         text = f"The MCP server {self.name or repr(self._address)!r} {what}".strip()
@@ -192,10 +201,3 @@ async def _all_tools(client: Client) -> list[types.Tool]:
 
 def _first(error: BaseException) -> BaseException:
     return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
-def _reason(error: BaseException) -> str:
-    if isinstance(error, ConnectionClosedError | _Ended):
-        cause = f" ({error.__cause__})" if str(error.__cause__ or "") else ""
-        return f"the connection was lost{cause}"
-    return (str(error) or type(error).__name__).rstrip(".")

@@ -34,6 +34,7 @@ class MCP:
         approval: True, or the names of the tools, for calls that a person must approve.
         idempotent: True, or the names of the tools, for calls that are safe to repeat when a
             crash has hidden their outcome. What the server says of its tools is not relied on.
+        max_reply_bytes: A larger reply is a tool error, and ends a server that is a command.
 
     >>> import sys
     >>> brain = [sys.executable, "-c", "from brain.cli import main; main()"]
@@ -54,6 +55,7 @@ class MCP:
         start_timeout: float | None = None,
         approval: bool | Iterable[str] = False,
         idempotent: bool | Iterable[str] = False,
+        max_reply_bytes: int = 64 * 2**20,
     ) -> None:
         self._address = Address(command_or_url, env, cwd, headers)
         self._given_name = None if name is None else checks.text("name", name)
@@ -62,6 +64,7 @@ class MCP:
         if start_timeout is None:
             start_timeout = 120 if timeout is None else max(timeout, 30)
         self._start_timeout = checks.amount("start_timeout", start_timeout)
+        self._max_bytes = checks.whole_number("max_reply_bytes", max_reply_bytes)
         self._marks = {
             "approval": _choice("approval", approval),
             "idempotent": _choice("idempotent", idempotent),
@@ -87,7 +90,8 @@ class MCP:
         if not self._in_use.acquire(blocking=False):
             raise ConfigError(f"{self!r} is open already. Share its tools, or make another MCP.")
         try:
-            connection = self._connection = module.Connection(self._address, self._given_name)
+            connection = module.Connection(self._address, self._given_name, self._max_bytes)
+            self._connection = connection
             connection.open(self._start_timeout)
             self.name = connection.name
             self._make_tools(connection.listed)

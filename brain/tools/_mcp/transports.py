@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
+import functools
 import os
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import httpx2
@@ -20,14 +21,12 @@ from brain._runtime.log import logger
 from brain.errors import ConfigError
 from brain.tools._mcp.address import Address
 
-_LONGEST_EVENT = 64 * 2**20
-
 
 class Transport:
     """What a connection needs beyond the SDK's streams."""
 
-    def __init__(self, address: Address) -> None:
-        self.address = address
+    def __init__(self, address: Address, max_bytes: int) -> None:
+        self.address, self.max_bytes = address, max_bytes
 
     def new_loop(self) -> asyncio.AbstractEventLoop:
         return asyncio.new_event_loop()
@@ -40,6 +39,10 @@ class Transport:
 
     def kill(self) -> None:
         """End whatever is left of the server, at once."""
+
+    def overflowed(self, error: BaseException) -> bool:
+        """Whether a reply's size is what lies behind this error."""
+        raise NotImplementedError
 
     def clue(self) -> str:
         """What is known of why the server failed, for a person to read."""
@@ -55,12 +58,12 @@ class Http(Transport):
             httpx2.AsyncClient(
                 headers=self.address.headers,
                 timeout=httpx2.Timeout(30, read=None, pool=None),  # each call keeps its own time
-                event_hooks={"response": [self._note]},
+                event_hooks={"response": [self._note, self._cap]},
             ) as client,
             streamable_http_client(
                 self.address.url,
                 http_client=client,
-                max_sse_event_size=_LONGEST_EVENT,
+                max_sse_event_size=self.max_bytes,
                 keep_open_on_network_error=True,
             ) as streams,
         ):
@@ -69,6 +72,24 @@ class Http(Transport):
     async def _note(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":  # the SDK's errors leave the status out
             self._status = response.status_code
+
+    async def _cap(self, response: httpx2.Response) -> None:
+        """The SDK caps the events of a stream, but reads any other body whole."""
+        uncapped = response.aiter_bytes
+
+        async def capped() -> AsyncIterator[bytes]:
+            size = 0
+            async with contextlib.aclosing(uncapped()) as chunks:
+                async for chunk in chunks:
+                    if (size := size + len(chunk)) > self.max_bytes:
+                        raise httpx2.StreamError(f"It exceeded the {self.max_bytes} byte limit.")
+                    yield chunk
+
+        if "event-stream" not in response.headers.get("content-type", "").lower():
+            response.aiter_bytes = capped  # type: ignore[method-assign, assignment]
+
+    def overflowed(self, error: BaseException) -> bool:
+        return f"exceeded the {self.max_bytes} byte limit" in str(error)
 
     def clue(self) -> str:
         fix = " Check headers=." if self._status in (401, 403) else ""
@@ -80,9 +101,10 @@ class Stdio(Transport):
     _process: asyncio.SubprocessTransport | None = None
     _reader: threading.Thread | None = None
     _killed = False
+    _line_bytes = 0  # of the message that is arriving
 
-    def __init__(self, address: Address) -> None:
-        super().__init__(address)
+    def __init__(self, address: Address, max_bytes: int) -> None:
+        super().__init__(address, max_bytes)
         self._last_lines: collections.deque[str] = collections.deque(maxlen=10)
 
     def new_loop(self) -> asyncio.AbstractEventLoop:
@@ -94,9 +116,24 @@ class Stdio(Transport):
         class Loop(asyncio.SelectorEventLoop):
             async def subprocess_exec(self, *args: Any, **kwargs: Any) -> Any:
                 stdio._process, protocol = await super().subprocess_exec(*args, **kwargs)
+                receive = protocol.pipe_data_received
+                protocol.pipe_data_received = functools.partial(stdio._count, receive)
                 return stdio._process, protocol
 
         return Loop()
+
+    def _count(self, receive: Callable[[int, bytes], None], pipe: int, data: bytes) -> None:
+        """A line that is too long ends the server, since it is not known which call it answers."""
+        for number, piece in enumerate(data.split(b"\n")):
+            if self._line_bytes <= self.max_bytes:
+                self._line_bytes = len(piece) + (0 if number else self._line_bytes)
+        if self._line_bytes > self.max_bytes:
+            self.kill()
+        else:
+            receive(pipe, data)
+
+    def overflowed(self, error: BaseException) -> bool:
+        return self._line_bytes > self.max_bytes
 
     @contextlib.asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
