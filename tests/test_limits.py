@@ -30,7 +30,7 @@ DEEP = "[" * 1_000_000 + "]" * 1_000_000
 refusal = DEEP = None  # the capped process defines them
 
 
-def capped(megabytes=512):
+def capped(megabytes=512, **variables):
     """Run the test's body in a new process, in an empty folder."""
 
     def decorate(body):
@@ -39,7 +39,7 @@ def capped(megabytes=512):
             done = subprocess.run(
                 [sys.executable, "-c", PRELUDE.format(megabytes=megabytes) + source],
                 cwd=tmp_path,
-                env={**os.environ, "PYTHONPATH": str(ROOT), "MALLOC_ARENA_MAX": "1"},
+                env={**os.environ, "PYTHONPATH": str(ROOT), "MALLOC_ARENA_MAX": "1", **variables},
                 capture_output=True,
                 text=True,
             )
@@ -130,17 +130,14 @@ def test_a_vast_tool_result_is_cut_without_a_copy_and_a_generator_is_not_run():
 def test_a_vast_or_packed_document_is_reported():
     import importlib.util
     import zipfile
-    from pathlib import Path
 
     from brain.retrieval import Index
 
     with open("vast.txt", "wb") as file:
         file.truncate(4 * 10**9)
-    Path("deep.json").write_text(DEEP)
     with zipfile.ZipFile("packed.docx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("word/document.xml", b" " * 5_000_000)
     assert "max_bytes=50_000_000" in str(Index().add_files("vast.txt").unreadable)
-    assert len(Index().add_files("deep.json").unreadable) == 1
     if importlib.util.find_spec("docx"):
         report = Index().add_files("packed.docx", max_bytes=100_000)
         assert "unpacks to at least 5,000,000" in str(report.unreadable), report
@@ -211,6 +208,55 @@ def test_deep_json_is_refused_even_where_the_recursion_limit_is_no_guard():
     assert "levels deep" in refusal(StoreError, store.load, "r")
     assert "levels deep" in refusal(StoreError, store.runs)
     assert "levels deep" in refusal(StoreError, chat.recent_turns)
+
+
+@capped(BRAIN_MAX_JSON_DEPTH="250")
+def test_one_variable_sets_the_depth_for_every_reader_of_json():
+    import json
+    from pathlib import Path
+
+    from brain.errors import BrainError
+    from brain.evals import load_cases
+    from brain.models import Message, OpenAIChat, Request
+    from brain.parsing import parse_json
+    from brain.retrieval import Index
+    from brain.tools import tool
+    from tests.stub_server import Raw, StubServer
+
+    sys.setrecursionlimit(10**7)
+
+    @tool
+    def look(rows: list) -> str:
+        return "seen"
+
+    def reply(text):
+        with StubServer([Raw(text)]) as server:
+            model = OpenAIChat("m", base_url=server.url, max_retries=0)
+            return model.complete(Request([Message("user", "Hi")]))
+
+    def saved(name, text):
+        Path(name).write_text(text)
+        return name
+
+    def document(name, text):
+        if unreadable := Index().add_files(saved(name, text)).unreadable:
+            raise ValueError(unreadable[name])
+
+    readers = [
+        parse_json,
+        lambda deep: look.invoke(f'{{"rows": {deep}}}'),
+        lambda deep: look.invoke({"rows": deep}),
+        lambda deep: reply(f'{{"choices": [{{"message": {{"content": "Hi"}}}}], "x": {deep}}}'),
+        lambda deep: load_cases(saved("cases.jsonl", f'{{"task": "a", "x": {deep}}}')),
+        lambda deep: document("a.json", deep),
+        lambda deep: document("a.jsonl", f"{json.dumps({'a': 1})}\n{deep}"),
+        lambda deep: document("a.ipynb", f'{{"cells": [], "metadata": {deep}}}'),
+    ]
+    for number, read in enumerate(readers):
+        read("[" * 240 + "]" * 240)
+        for deep in "[" * 260 + "]" * 260, DEEP:
+            said = refusal((ValueError, BrainError), read, deep)
+            assert "more than 250 levels deep" in said, (number, said)
 
 
 @capped()

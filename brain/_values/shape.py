@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import json
 import operator
 import types
 import typing
 from typing import Annotated, Any, Union
 
+from brain._values.depth import TooDeepError, check_depth
 from brain._values.plain import clip, is_subclass, to_text
 from brain.errors import ConfigError
 
@@ -41,21 +43,20 @@ class Shape:
                 return msgspec.convert(
                     _recast(data), self._hint, strict=False, dec_hook=_custom_value
                 )
+            except TooDeepError:
+                raise
             except (msgspec.ValidationError, ValueError, RecursionError):
                 raise ValueError(f"{error}; the value was {clip(to_text(data), 80)}") from None
 
 
 def _recast(data: Any) -> Any:
     """A number where text is wanted, or JSON text where data is."""
-    import json
-
-    return json.loads(data) if isinstance(data, str) else to_text(_number(data))
-
-
-def _number(data: Any) -> int | float:
+    if isinstance(data, str):
+        check_depth(data)
+        return json.loads(data)
     if isinstance(data, bool) or not isinstance(data, int | float):
         raise ValueError
-    return data
+    return to_text(data)
 
 
 def _translated(hint: Any) -> Any:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from brain._values import checks
+from brain._values.depth import TooDeepError, check_depth
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _sheets
 from brain.evals._case import USUAL, Case, from_records, plain_name
-from brain.parsing._depth import MAX_DEPTH, is_deeper
 from brain.retrieval._readers.outline import UnreadableError
 
 MAX_BYTES = 50_000_000
@@ -51,7 +51,7 @@ def load_cases(
         cases = from_records(_records(file, task, expected, limit), task, expected)
         if not cases:
             raise ConfigError("It has no cases.")
-    except (ConfigError, UnreadableError) as error:
+    except (ConfigError, TooDeepError, UnreadableError) as error:
         why = str(error).rstrip(".")
         raise ConfigError(f"Cannot read cases from {file}. {why[:1].upper()}{why[1:]}.") from None
     return cases
@@ -95,8 +95,7 @@ def _from_json(text: str, task: str | None) -> Records:
 
 def _values(text: str) -> Iterator[tuple[str, Any]]:
     """One value after another, each on a line or spread over several."""
-    if is_deeper(text, MAX_DEPTH):
-        raise ConfigError(f"Its JSON is nested too deeply: more than {MAX_DEPTH} levels.")
+    check_depth(text)
     at, line, counted = 0, 1, 0
     while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
         line, counted = line + text.count("\n", counted, gap.end()), gap.end()

@@ -15,6 +15,7 @@ from itertools import islice
 from typing import Any
 
 from brain._values.checks import import_extra
+from brain._values.depth import check_depth
 from brain.errors import ConfigError
 from brain.evals._case import USUAL, column, plain_name
 
@@ -207,7 +208,8 @@ def _answers(cell: str, is_plural: bool) -> Any:
     if _PYTHON_LIST.fullmatch(cell):
         return [text[1:-1] for text in re.findall(_TEXT, cell)]
     try:
+        check_depth(cell)
         listed = json.loads(cell)
-    except (ValueError, RecursionError):
+    except ValueError:
         return cell
     return listed if is_plural or (listed and all(type(e) is str for e in listed)) else cell

@@ -12,11 +12,11 @@ from typing import Any
 
 import attrs
 
+from brain._values.depth import check_depth
 from brain._values.messages import Message, Reply, Request, ToolCall
 from brain._values.plain import digest, to_plain
 from brain._values.usage import Usage
 from brain.errors import ConfigError, ContextOverflowError, RefusalError
-from brain.parsing._depth import check_depth
 
 FORMAT = "brain-patterns recording"
 VERSION = 1

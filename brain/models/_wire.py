@@ -9,9 +9,9 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from brain._values.depth import check_depth
 from brain._values.messages import Message, Reply, ToolCall
 from brain._values.plain import digest
-from brain.parsing._depth import check_depth
 
 Json = dict[str, Any]
 OnToken = Callable[[str], None] | None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from brain.parsing._depth import MAX_DEPTH
+from brain._values.depth import MAX_DEPTH
 from brain.parsing._literal import CUT_OFF, TOO_DEEP, Literal, read_literal, strict
 from brain.parsing._text import without_reasoning
 

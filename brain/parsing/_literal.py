@@ -11,7 +11,7 @@ import math
 import re
 from typing import Any, NamedTuple
 
-from brain.parsing._depth import MAX_DEPTH, is_deeper
+from brain._values.depth import MAX_DEPTH, is_deeper
 
 CUT_OFF = "The JSON is cut off: it ends before its brackets close. Send the whole value."
 TOO_DEEP = "The JSON is nested more than {} levels deep (max_depth). Send a flatter value."

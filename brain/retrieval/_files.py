@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from brain._runtime.log import logger
+from brain._values.depth import TooDeepError
 from brain._values.notebook import is_watched
 from brain._values.plain import clip
 from brain.errors import ConfigError
@@ -94,7 +95,7 @@ def _reading() -> Iterator[None]:
         yield
     except UnreadableError:
         raise
-    except ConfigError as error:  # a missing extra
+    except (ConfigError, TooDeepError) as error:  # the first for a missing extra
         raise UnreadableError(str(error)) from error
     except Exception as error:  # the parsers raise all kinds
         if isinstance(error, OSError) and error.strerror:

@@ -23,10 +23,10 @@ from typing import Any
 
 import msgspec
 
+from brain._values.depth import is_deeper
 from brain._values.plain import is_subclass
 from brain._values.result import PatternResult
 from brain._values.span import Span
-from brain.parsing._depth import check_depth
 from brain.stores._classes import class_name, find_class, holds_data, rebuilt, state_of
 from brain.stores._exceptions import parts_of, rebuilt_error
 
@@ -67,7 +67,8 @@ def dumps(data: Any) -> str:
 
 
 def loads(text: str) -> Any:
-    check_depth(text, _MAX_JSON_DEPTH)
+    if is_deeper(text, _MAX_JSON_DEPTH):
+        raise ValueError(f"the JSON is nested more than {_MAX_JSON_DEPTH} levels deep")
     return json.loads(text)
 
 

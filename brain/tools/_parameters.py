@@ -108,17 +108,18 @@ class Parameters:
     def _parsed(self, text: str) -> dict[str, Any]:
         if not text.strip():
             return {}
+        why = ""
         if text.lstrip().startswith(("{", "```")):
             try:
                 if isinstance(data := parse_json(text), dict):
                     return data
-            except ValueError:
-                pass
+            except ValueError as error:
+                why = f" ({error})"
         elif (only := self.only()) is not None:
             return {only: text}
         raise ToolError(
             f"The arguments for {self._name} must be one complete JSON object, "
-            f"got: {clip(text, 80)}"
+            f"got: {clip(text, 80)}{why}"
         )
 
     def only(self) -> str | None:

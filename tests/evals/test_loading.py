@@ -122,7 +122,7 @@ def test_a_cell_may_hold_a_list_of_right_answers(cell, expected, load):
         ("q.csv", "task,answer\n", "no cases"),
         ("q.csv", "", "no cases"),
         ("q.jsonl", '{"task": "a"}\n{"task": ', "Line 2 is not JSON"),
-        ("q.json", "[" * 5000, "nested too deeply"),
+        ("q.json", "[" * 5000, "nested more than 200 levels"),
         ("q.json", "[1]", "Item 1 is a JSON int"),
         ("q.json", '{"a": [{"task": "x"}], "b": [{"task": "y"}]}', "which list .*: a, b"),
         ("q.xlsx", b"PK\x03\x04 cut off", "not a sound xlsx"),

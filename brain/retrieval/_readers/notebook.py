@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from brain._values.depth import check_depth
 from brain.retrieval._documents import tidy
 from brain.retrieval._passages import LIMIT
 from brain.retrieval._readers import markdown
@@ -14,6 +15,7 @@ _LONGEST_OUTPUT = 5 * LIMIT  # a training log would drown the notebook
 
 
 def read(text: str, outline: Outline) -> None:
+    check_depth(text)
     notebook = json.loads(text or "null")
     if not isinstance(notebook, dict) or not notebook.keys() & {"cells", "worksheets"}:
         raise UnreadableError("it has no cells, so it is not a notebook")

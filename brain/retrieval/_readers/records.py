@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from brain._values.depth import TooDeepError, check_depth
 from brain.retrieval._documents import tidy
 from brain.retrieval._readers.outline import Outline, UnreadableError
 from brain.retrieval._readers.text import read_code
@@ -20,9 +21,11 @@ def read_lines(text: str, outline: Outline) -> None:
     """Records may also span lines. Among them, a comment or a cut-off line is read as text."""
     try:
         records = list(_values(text))
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, TooDeepError) as error:  # cut-off lines leave brackets open
         records = [_record(line) for line in text.split("\n")]
         if all(isinstance(record, str) for record in records):
+            if isinstance(error, TooDeepError):
+                raise
             raise UnreadableError(f"line {error.lineno} is not JSON ({error.msg})") from None
     _read_records(records, outline)
 
@@ -43,6 +46,7 @@ def _read_records(records: list[Any], outline: Outline) -> None:
 
 
 def _record(line: str) -> Any:
+    check_depth(line)
     try:
         return _DECODER.decode(line.rstrip(","))
     except json.JSONDecodeError:
@@ -50,6 +54,7 @@ def _record(line: str) -> Any:
 
 
 def _values(text: str) -> Iterator[Any]:
+    check_depth(text)
     at = 0
     while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
         value, at = _DECODER.raw_decode(text, gap.end())

@@ -7,8 +7,20 @@ whatever walks the value later, and in a crash where the recursion limit has bee
 from __future__ import annotations
 
 import itertools
+import os
 
-MAX_DEPTH = 200
+from brain.errors import ConfigError
+
+
+def _setting() -> int:
+    """One for the whole process, as is the recursion limit that it has to stay within."""
+    given = os.environ.get("BRAIN_MAX_JSON_DEPTH", "").strip() or "200"
+    if not given.isdecimal() or not int(given):
+        raise ConfigError(f"BRAIN_MAX_JSON_DEPTH must be a whole number above 0, got {given!r}.")
+    return int(given)
+
+
+MAX_DEPTH = _setting()
 
 _AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _OTHER = bytes(set(range(256)) - set(b'[{]}"'))
@@ -26,6 +38,12 @@ def is_deeper(source: str | bytes, limit: int) -> bool:
     return max(itertools.accumulate(memoryview(steps).cast("b")), default=0) > limit
 
 
-def check_depth(source: str | bytes, limit: int = MAX_DEPTH) -> None:
-    if is_deeper(source, limit):
-        raise ValueError(f"the JSON is nested more than {limit} levels deep")
+class TooDeepError(ValueError):
+    """Its message is a clause, for the error of whoever was reading the JSON."""
+
+
+def check_depth(source: str | bytes) -> None:
+    if is_deeper(source, MAX_DEPTH):
+        raise TooDeepError(
+            f"the JSON is nested more than {MAX_DEPTH} levels deep; BRAIN_MAX_JSON_DEPTH sets that"
+        )
