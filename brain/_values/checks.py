@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from brain._values.plain import clip
 from brain.errors import ConfigError, WrongTypeError
@@ -43,11 +44,25 @@ def text(name: str, value: str) -> str:
     return value
 
 
-def function(name: str, value: T) -> T:
-    """An optional function."""
+def function(name: str, value: T, *parameters: str) -> T:
+    """An optional function, refused now if it cannot be called with these arguments."""
     if value is not None and not callable(value):
         raise WrongTypeError(f"{name} must be a function, got {describe(value)}.")
+    if value is not None and (why := misfit(value, len(parameters))):
+        raise WrongTypeError(f"{name} is called as {name}({', '.join(parameters)}), but: {why}.")
     return value
+
+
+def misfit(function: Any, arguments: int) -> str | None:
+    """Why it cannot be called with so many arguments, if that is known beforehand."""
+    try:
+        # A decorator may supply some of the arguments of what it wraps.
+        inspect.signature(function, follow_wrapped=False).bind(*range(arguments))
+    except ValueError:
+        pass  # a built-in that does not tell its signature
+    except TypeError as error:
+        return str(error)
+    return None
 
 
 def is_model(value: object) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any, Unpack
@@ -114,15 +113,11 @@ def _grader(
 
 
 def _checked(scorer: Any) -> Callable[[str, Any], Any]:
-    try:
-        inspect.signature(scorer).bind("", "")
-    except ValueError:
-        pass  # a built-in that does not tell its signature
-    except TypeError:
+    if checks.misfit(scorer, 2):
         raise WrongTypeError(
             f"A scorer is one of {', '.join(_scorers.NAMED)}, judge(rubric), or a function "
             f"f(answer, expected), got {checks.describe(scorer)}."
-        ) from None
+        )
     return scorer  # type: ignore[no-any-return]
 
 

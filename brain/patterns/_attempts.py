@@ -85,9 +85,8 @@ class Attempts:
 
     def failed(self, steps: StepLog, error: Exception) -> PatternResult:
         """The evaluator raised. The result is not ok, and still has the best answer so far."""
-        cause = PatternResult.from_error(error, answer=self.best().answer)
         why = f"The evaluator raised {type(error).__name__}: {error}"
-        return steps.failed(cause, why, **self._report())
+        return steps.failed(error, why, answer=self.best().answer, **self._report())
 
     def _report(self) -> dict[str, Any]:
         best = self.best()

@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from typing import Any
 
-import attrs
-
 from brain._values import checks
 from brain.errors import ConfigError
 from brain.parsing import parse_choice
@@ -114,7 +112,7 @@ class Blackboard(BasePattern):
                 reason = "condition"
                 break
         if not board:
-            return attrs.evolve(steps.failed("No expert had anything to add."), stop_reason="stuck")
+            return steps.failed("No expert had anything to add.", stop_reason="stuck")
         return steps.finish(latest, reason)
 
     def _case(self, controller: Child, task: str, board: list[dict[str, str]]) -> str:

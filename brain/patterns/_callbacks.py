@@ -2,39 +2,28 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
-import attrs
-
+from brain._runtime.threads import resolved
 from brain._values import checks
 from brain.errors import WrongTypeError
-from brain.patterns._author import BasePattern, Child, PatternResult, StepLog, parallel_map
+from brain.patterns._author import BasePattern, Child, PatternResult, StepLog
 from brain.tools._tool import Tool
-
-F = TypeVar("F")
-
-
-def taking(name: str, function: F, *parameters: str) -> F:
-    """An optional function, refused now if it cannot be called with these arguments."""
-    given: Any = checks.function(name, function)
-    try:
-        if given is not None:
-            inspect.signature(given).bind(*parameters)
-    except ValueError:
-        pass  # a built-in that does not tell its signature
-    except TypeError as error:
-        wanted = ", ".join(parameters)
-        raise WrongTypeError(f"{name} is called as {name}({wanted}), but: {error}.") from None
-    return function
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """What it gives, awaited if need be: a coroutine is truthy, and would pass every check."""
-    value = function(*arguments)
-    return parallel_map(lambda _: value, [None])[0] if inspect.isawaitable(value) else value
+    return resolved(function(*arguments))
+
+
+def objection(check: Callable[[Any], object], subject: object) -> str | None:
+    """None if a check passes. It fails by giving a reason as text, or False for no reason."""
+    verdict = call(check, subject)
+    if isinstance(verdict, str):
+        return verdict or None
+    return None if verdict is None or verdict else ""
 
 
 def as_score(name: str, value: Any) -> float | None:
@@ -58,5 +47,4 @@ def is_function(child: Child) -> bool:
 
 def raised(steps: StepLog, who: str, error: Exception, work: str = "") -> PatternResult:
     """The failed result for a function that raised. The work so far stays as its answer."""
-    result = steps.failed(error, f"{who} raised {type(error).__name__}: {error}")
-    return attrs.evolve(result, answer=work)
+    return steps.failed(error, f"{who} raised {type(error).__name__}: {error}", answer=work)

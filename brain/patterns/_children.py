@@ -15,7 +15,7 @@ from brain._runtime.effects import name_of
 from brain._runtime.frame import Frame
 from brain._runtime.pattern import BasePattern
 from brain._runtime.threads import resolved
-from brain._values.checks import describe
+from brain._values.checks import describe, misfit
 from brain._values.result import PatternResult, Step
 from brain._values.span import Span
 from brain.errors import ConfigError, RejectedError, WrongTypeError
@@ -100,7 +100,7 @@ class Child:
         try:
             answer = self.target.invoke(arguments)
         except RejectedError as error:
-            return PatternResult(ok=False, error=str(error), stop_reason="rejected")
+            return PatternResult.from_error(error)
         return PatternResult(answer, [Step(0, "", self.target.name, arguments, answer, answer)], 1)
 
     def __repr__(self) -> str:
@@ -132,14 +132,10 @@ def _runnable(target: Any) -> Any:
             f"{describe(target)} is not runnable. A child is a pattern (a BasePattern subclass), "
             "a function from text to text, a @tool of one argument, or a registered name."
         )
-    try:
-        inspect.signature(target).bind("")
-    except ValueError:
-        pass  # a built-in that does not tell its signature
-    except TypeError as error:
+    if why := misfit(target, 1):
         raise WrongTypeError(
-            f"As a step, {name_of(target)} gets the task as its one argument, but: {error}."
-        ) from None
+            f"As a step, {name_of(target)} gets the task as its one argument, but: {why}."
+        )
     return target
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import attrs
-
 from brain._values import checks
 from brain.errors import ConfigError
 from brain.parsing import parse_approval
@@ -20,7 +18,7 @@ from brain.patterns._author import (
     Prompt,
     StepLog,
 )
-from brain.patterns._callbacks import call, raised, taking
+from brain.patterns._callbacks import call, raised
 
 REVIEW = """\
 Request:
@@ -86,7 +84,7 @@ class Critique(BasePattern):
         if not count:
             raise ConfigError("Critique needs at least one critic, but the list is empty.")
         self.max_rounds = checks.whole_number("max_rounds", max_rounds)
-        self.approved = taking("approved", approved, "review") or parse_approval
+        self.approved = checks.function("approved", approved, "review") or parse_approval
         self.quorum = checks.optional_cap("quorum", quorum) or count
         if self.quorum > count:
             raise ConfigError(f"quorum is {quorum}, but there are only {count} critics.")
@@ -119,6 +117,4 @@ class Critique(BasePattern):
 
 def _failed(steps: StepLog, cause: PatternResult, draft: str) -> PatternResult:
     """The draft in hand is kept, unless a person has turned the work down."""
-    return attrs.evolve(
-        steps.failed(cause), answer="" if cause.stop_reason == "rejected" else draft
-    )
+    return steps.failed(cause, answer="" if cause.stop_reason == "rejected" else draft)

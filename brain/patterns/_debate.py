@@ -91,7 +91,7 @@ class Debate(BasePattern):
             raise ConfigError(f"Debate needs at least 2 debaters, got {len(self.debaters)}.")
         self.judge = None if judge is None else Child(judge)
         self.rounds = checks.whole_number("rounds", rounds)
-        self.key = checks.function("key", key) or conclusion
+        self.key = checks.function("key", key, "answer") or conclusion
         self.prompt = Prompt(prompt, "task", "own", "others")
         self.judge_prompt = Prompt(judge_prompt, "task", "answers")
 
@@ -105,7 +105,7 @@ class Debate(BasePattern):
             try:
                 keys = [call(self.key, result.answer) for result in results]
             except Exception as error:
-                return raised(steps, "key", error)
+                return raised(steps, "Debate: key", error)
             if agreed := len(set(keys)) == 1:
                 break
             tasks = [

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from brain._values import checks
 from brain.errors import ConfigError
 from brain.patterns._author import (
     BasePattern,
@@ -16,7 +17,7 @@ from brain.patterns._author import (
     PatternResult,
     StepLog,
 )
-from brain.patterns._callbacks import call, raised, taking
+from brain.patterns._callbacks import call, raised
 
 Accept = Callable[[PatternResult], object]
 
@@ -47,7 +48,7 @@ class Fallback(BasePattern):
         self.patterns = Child.each(patterns)
         if not self.patterns:
             raise ConfigError("Fallback needs at least one pattern, but the list is empty.")
-        self.accept = taking("accept", accept, "result")
+        self.accept = checks.function("accept", accept, "result")
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("fallback_steps", **kwargs)

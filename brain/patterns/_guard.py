@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, Literal
 
-import attrs
-
+from brain._values import checks
 from brain.errors import ConfigError
 from brain.patterns._author import (
     BasePattern,
@@ -18,7 +17,7 @@ from brain.patterns._author import (
     PatternResult,
     StepLog,
 )
-from brain.patterns._callbacks import call, taking
+from brain.patterns._callbacks import objection
 
 Check = Callable[[Any], object]
 
@@ -88,17 +87,17 @@ class Guard(BasePattern):
 
 def _listed(name: str, given: Any, parameter: str) -> list[Check]:
     many = isinstance(given, Iterable) and not isinstance(given, str) and not callable(given)
-    return [taking(name, f, parameter) for f in (given if many else [given]) if f is not None]
+    return [
+        checks.function(name, f, parameter) for f in (given if many else [given]) if f is not None
+    ]
 
 
 def _violation(check: Check, subject: object) -> str:
     """Why the check fails, or nothing."""
     name = getattr(check, "__name__", type(check).__name__)
     try:
-        verdict = call(check, subject)
-        if isinstance(verdict, str):
-            return verdict
-        return "" if verdict is None or verdict else f"the check {name} failed"
+        reason = objection(check, subject)
+        return "" if reason is None else reason or f"the check {name} failed"
     except ConfigError:
         raise
     except Exception as error:
@@ -111,8 +110,8 @@ def _withheld(steps: StepLog, result: PatternResult, reason: str) -> PatternResu
     if result.ok:
         return steps.failed(error, violations=[reason])
     # The child's own error may quote any of its work, so only how it ended is told.
-    failure = steps.failed(f"{error} (and {result.trace.name} had failed)", violations=[reason])
-    return attrs.evolve(failure, stop_reason=result.stop_reason)
+    error += f" (and {result.trace.name} had failed)"
+    return steps.failed(error, stop_reason=result.stop_reason, violations=[reason])
 
 
 def _without(answer: str, reason: str) -> str:

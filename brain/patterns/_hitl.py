@@ -71,7 +71,7 @@ class HITL(BasePattern):
         super().__init__(name=name, model=model)
         self.pattern = None if pattern is None else Child(pattern)
         self.question = checks.text("question", question)
-        self.reviewer = checks.function("reviewer", reviewer)
+        self.reviewer = checks.function("reviewer", reviewer, "question")
         self.expires = None if expires is None else checks.amount("expires", expires)
         self.max_revisions = checks.whole_number("max_revisions", max_revisions)
         self.prompt = Prompt(prompt, "task", "draft", "feedback")

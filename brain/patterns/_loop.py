@@ -16,7 +16,7 @@ from brain.patterns._author import (
     PatternResult,
     StepLog,
 )
-from brain.patterns._callbacks import call, taking
+from brain.patterns._callbacks import call, raised
 
 
 class Loop(BasePattern):
@@ -45,7 +45,7 @@ class Loop(BasePattern):
         self.body = Child.one_or_more(body)
         if not self.body:
             raise ConfigError("Loop needs a body, but the list is empty.")
-        self.until = taking("until", until, "text", "round")
+        self.until = checks.function("until", until, "text", "round")
         self.max_iterations = checks.whole_number("max_iterations", max_iterations)
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
@@ -60,5 +60,5 @@ class Loop(BasePattern):
                 if self.until and call(self.until, task, round):
                     return steps.finish(result, "condition")
             except Exception as error:
-                return steps.failed(error, f"Loop: until raised in round {round}: {error}")
+                return raised(steps, f"Loop: in round {round}, until", error, task)
         return steps.finish(result, "max_iterations")

@@ -17,7 +17,7 @@ from brain.patterns._author import (
     Prompt,
     StepLog,
 )
-from brain.patterns._callbacks import call, is_function, raised, taking, texts
+from brain.patterns._callbacks import call, is_function, raised, texts
 
 REDUCE = """\
 These results come from the parts of one text, in order:
@@ -61,7 +61,7 @@ class Map(BasePattern):
         self.pattern = Child(pattern)
         if split is None:
             raise WrongTypeError("split must be a function that gives the task's parts, got None.")
-        self.split = taking("split", split, "task")
+        self.split = checks.function("split", split, "task")
         self.reduce = None if reduce is None else Child(reduce)
         self.max_workers = checks.optional_cap("max_workers", max_workers)
         self.prompt = Prompt(prompt, "task", "answers")

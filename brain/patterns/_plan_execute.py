@@ -21,7 +21,7 @@ from brain.patterns._author import (
     StepLog,
     ask_model,
 )
-from brain.patterns._callbacks import call
+from brain.patterns._callbacks import call, raised
 from brain.patterns._plan import SCHEMA, PlanStep, plan_steps, read_plan, waves
 from brain.patterns._react import ReActAgent
 from brain.tools._tool import Tools, toolbox
@@ -103,7 +103,7 @@ class PlanExecute(BasePattern):
         self.planner = Child(_Planner(name="planner") if planner is None else planner)
         self.executor = Child(default if executor is None else executor)
         self.synthesizer = Child(Agent(name="answer") if synthesizer is None else synthesizer)
-        self.plan_parser = checks.function("plan_parser", plan_parser) or read_plan
+        self.plan_parser = checks.function("plan_parser", plan_parser, "text") or read_plan
         self.stop_on_error = stop_on_error
         self.max_steps = checks.whole_number("max_steps", max_steps)
         self.max_replans = checks.whole_number("max_replans", max_replans, least=0)
@@ -118,9 +118,11 @@ class PlanExecute(BasePattern):
             planned = steps.run(self.planner, self._plan_task(task, done), round=round)
             if not planned.ok:
                 return steps.failed(planned)
-            plan, left_out = plan_steps(
-                call(self.plan_parser, planned.answer), self.max_steps - len(done)
-            )
+            try:
+                items = call(self.plan_parser, planned.answer)
+            except Exception as error:
+                return raised(steps, "PlanExecute: plan_parser", error)
+            plan, left_out = plan_steps(items, self.max_steps - len(done))
             tasks = [step for step, result in done if result.ok] + [step.task for step in plan]
             steps.metadata.update(plan=tasks or [task], steps_left_out=left_out)
             if not plan and not done:

@@ -129,7 +129,7 @@ class ReflexionAgent(BasePattern):
     ) -> None:
         super().__init__(name=name, model=model)
         self.pattern = Child(Agent() if pattern is None else pattern)
-        self.evaluator = checks.function("evaluator", evaluator)
+        self.evaluator = checks.function("evaluator", evaluator, "answer")
         self.threshold = checks.amount("threshold", threshold)
         if threshold > 1:
             raise ConfigError(f"threshold must be from 0 to 1, as scores are, got {threshold}.")

@@ -17,7 +17,6 @@ from brain.patterns._author import (
     current_run,
     once,
 )
-from brain.patterns._callbacks import taking
 from brain.patterns._fallback import Accept, first_accepted
 
 _LONGEST_WAIT = 30.0
@@ -54,7 +53,7 @@ class Retry(BasePattern):
         super().__init__(name=name, model=model)
         self.pattern = Child(pattern)
         self.attempts = checks.whole_number("attempts", attempts)
-        self.accept = taking("accept", accept, "result")
+        self.accept = checks.function("accept", accept, "result")
         self.backoff = checks.amount("backoff", backoff)
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:

@@ -77,8 +77,10 @@ class Runner(BasePattern):
         self.store = None if store is None else _as_store(store)
         many = isinstance(on_event, Iterable) and not callable(on_event)
         listeners: Any = on_event if many else [on_event]
-        self.on_event = [checks.function("on_event", f) for f in listeners if f is not None]
-        self.permit = checks.function("permit", permit)
+        self.on_event = [
+            checks.function("on_event", f, "event") for f in listeners if f is not None
+        ]
+        self.permit = checks.function("permit", permit, "tool_name", "arguments")
         self.max_concurrency = checks.optional_cap("max_concurrency", max_concurrency)
         self.max_depth = checks.optional_cap("max_depth", max_depth)
         self.max_threads = checks.optional_cap("max_threads", max_threads)

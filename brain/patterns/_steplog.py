@@ -178,12 +178,18 @@ class StepLog:
         return result
 
     def failed(
-        self, cause: PatternResult | str | Exception, error: str | None = None, **metadata: Any
+        self,
+        cause: PatternResult | str | Exception,
+        error: str | None = None,
+        *,
+        answer: str | None = None,
+        stop_reason: str | None = None,
+        **metadata: Any,
     ) -> PatternResult:
         """A result that is not ok, because of a child's result, a message or an exception.
 
-        After a child it has that child's answer and stop reason, so a rejection stays one, and
-        unless `error` is given it says `Step 0 (Name) failed: ...`.
+        After a child it says `Step 0 (Name) failed: ...`, and has that child's answer and stop
+        reason, so a rejection stays one. `error`, `answer` and `stop_reason` replace those.
         """
         if isinstance(cause, Exception):
             cause = PatternResult.from_error(cause)
@@ -191,8 +197,9 @@ class StepLog:
             cause = PatternResult(ok=False, error=cause)
         result = self._result(metadata)
         result.ok, result.error = False, error or self.describe(cause)
-        result.answer, result.exception = cause.answer, cause.exception
-        result.stop_reason = "error" if cause.ok else cause.stop_reason
+        result.answer = cause.answer if answer is None else answer
+        result.exception = cause.exception
+        result.stop_reason = stop_reason or ("error" if cause.ok else cause.stop_reason)
         return result
 
     def describe(self, result: PatternResult) -> str:

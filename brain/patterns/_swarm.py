@@ -139,4 +139,4 @@ def _unfinished(
 ) -> PatternResult:
     if answer := "\n\n".join(dict.fromkeys(text for _, text in work if text)):
         return steps.finish(answer, reason)
-    return attrs.evolve(steps.failed(why), stop_reason=reason)
+    return steps.failed(why, stop_reason=reason)

@@ -8,8 +8,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import attrs
-
 from brain._values import checks
 from brain.errors import WrongTypeError
 from brain.parsing import parse_json, parse_plan, parse_score
@@ -23,7 +21,7 @@ from brain.patterns._author import (
     StepLog,
     ask_model,
 )
-from brain.patterns._callbacks import as_score, call, raised, taking, texts
+from brain.patterns._callbacks import as_score, call, raised, texts
 
 PROPOSE = """\
 Problem:
@@ -106,7 +104,7 @@ class TreeOfThoughts(BasePattern):
         self.breadth = checks.whole_number("breadth", breadth)
         self.beam = checks.whole_number("beam", beam)
         self.depth = checks.whole_number("depth", depth)
-        self.solved = taking("solved", solved, "task", "thoughts")
+        self.solved = checks.function("solved", solved, "task", "thoughts")
         self.max_workers = checks.optional_cap("max_workers", max_workers)
         self.propose_prompt = Prompt(propose_prompt, "task", "thoughts", "breadth", "step", "depth")
         self.evaluate_prompt = Prompt(evaluate_prompt, "task", "thoughts")
@@ -123,9 +121,7 @@ class TreeOfThoughts(BasePattern):
             grown = zip(beam, map(self._thoughts, results), strict=True)
             paths = [(*path, thought) for path, thoughts in grown for thought in thoughts]
             if not paths and level == 1:
-                return attrs.evolve(
-                    steps.failed("No first step was proposed."), stop_reason="stuck"
-                )
+                return steps.failed("No first step was proposed.", stop_reason="stuck")
             if not paths:
                 return steps.finish("\n".join(beam[0]))
             results = run_all((self._evaluate(task, path) for path in paths), round=level)
@@ -196,7 +192,7 @@ def _role(name: str, given: Any, fields: dict[str, Any]) -> Child | Function:
     if isinstance(given, BasePattern):
         return Child(given)
     if callable(given) and not hasattr(given, "complete"):
-        return taking(name, given, "task", "thoughts")  # type: ignore[no-any-return]
+        return checks.function(name, given, "task", "thoughts")  # type: ignore[no-any-return]
     try:
         return Child((name, _Ask(fields, given)))
     except WrongTypeError:

@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-import attrs
-
 from brain._values import checks
 from brain.errors import ConfigError
 from brain.patterns._author import (
@@ -20,7 +18,7 @@ from brain.patterns._author import (
     PatternResult,
     StepLog,
 )
-from brain.patterns._callbacks import as_score, call, raised, taking
+from brain.patterns._callbacks import as_score, call, raised
 from brain.patterns._debate import conclusion
 
 
@@ -67,8 +65,8 @@ class Vote(BasePattern):
             raise ConfigError(f"n={n} repeats one child, but there are {count}. Leave n out.")
         if key is not None and score is not None:
             raise ConfigError("Vote counts by key= or ranks by score=. Give only one of them.")
-        self.key = taking("key", key, "answer")
-        self.score = taking("score", score, "answer")
+        self.key = checks.function("key", key, "answer")
+        self.score = checks.function("score", score, "answer")
         self.max_workers = checks.optional_cap("max_workers", max_workers)
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
@@ -107,7 +105,7 @@ class Vote(BasePattern):
         if not valid:
             failure, why = steps.worst(steps.results), "Vote: no answer could be counted."
             if failure is None:
-                return attrs.evolve(steps.failed(why, votes={}), answer=ballots[0][1].answer)
+                return steps.failed(why, answer=ballots[0][1].answer, votes={})
             return steps.failed(failure, f"{why} {steps.describe(failure)}", votes={})
         if self.score:
             _, winner = max(valid, key=lambda ballot: ballot[0])

@@ -60,7 +60,9 @@ class PatternChain(BasePattern):
         self.patterns = Child.listed(patterns)
         if not self.patterns:
             raise ConfigError("PatternChain needs at least one pattern, but the list is empty.")
-        self.transform_fn = checks.function("transform_fn", transform_fn) or _pass_answer
+        self.transform_fn = (
+            checks.function("transform_fn", transform_fn, "result", "step_index") or _pass_answer
+        )
         self.stop_on_failure = stop_on_failure
         self._checked = list(self.patterns), Child.each(self.patterns)
 
@@ -130,10 +132,10 @@ class PatternRouter(BasePattern):
             raise WrongTypeError(f"routes must be {{label: child}}, got {checks.describe(routes)}.")
         if not routes:
             raise ConfigError("PatternRouter needs at least one route, but routes is empty.")
-        if not callable(route_fn):
-            raise WrongTypeError(f"route_fn must be a function, got {checks.describe(route_fn)}.")
+        if route_fn is None:
+            raise WrongTypeError("route_fn must be a function that gives a label, got None.")
         self.routes = dict(zip(routes, Child.listed(routes.values()), strict=True))
-        self.route_fn = route_fn
+        self.route_fn = checks.function("route_fn", route_fn, "task")
         self.default = default
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:

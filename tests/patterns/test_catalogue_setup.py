@@ -1,5 +1,7 @@
 """A wrong set-up of a catalogue pattern gets a message with the cause and the fix."""
 
+import functools
+
 import pytest
 
 from brain import patterns as p
@@ -21,6 +23,14 @@ from brain import patterns as p
         (lambda: p.Fallback([]), "at least one pattern"),
         (lambda: p.Retry(str, attempts=0), "attempts must be at least 1"),
         (lambda: p.Retry(str, accept=lambda: True), r"is called as accept\(result\)"),
+        (lambda: p.PatternChain([str], lambda result: ""), r"transform_fn\(result, step_index\)"),
+        (lambda: p.PatternRouter({"a": str}, lambda: "a"), r"route_fn\(task\)"),
+        (lambda: p.Debate([str, str], key=lambda: 1), r"key\(answer\)"),
+        (lambda: p.ReflexionAgent(evaluator=lambda task, answer: 1), r"evaluator\(answer\)"),
+        (lambda: p.PlanExecute(plan_parser=list), r"plan_parser\(text\)"),
+        (lambda: p.HITL(reviewer=lambda: "approve"), r"reviewer\(question\)"),
+        (lambda: p.Runner(str, permit=lambda name: "allow"), r"permit\(tool_name, arguments\)"),
+        (lambda: p.Runner(str, on_event=lambda: None), r"on_event\(event\)"),
         (lambda: p.Guard(str, on_violation="raise"), '"fail" or "warn"'),
         (lambda: p.Guard(str, after=["no secrets"]), "after must be a function"),
         (lambda: p.Supervisor({}), "at least one worker"),
@@ -37,3 +47,19 @@ from brain import patterns as p
 def test_the_message_names_the_cause(mistake, message):
     with pytest.raises(p.ConfigError, match=message):
         mistake()
+
+
+def test_a_decorator_may_supply_an_argument():
+    def with_limit(function):
+        return functools.wraps(function)(lambda *given: function(*given, 2))
+
+    @with_limit
+    def cut(text, limit):
+        return text[:limit]
+
+    @with_limit
+    def enough(text, round, limit):
+        return round == limit
+
+    result = p.Loop(cut, enough).run("abc")
+    assert (result.answer, result.stop_reason) == ("ab", "condition")

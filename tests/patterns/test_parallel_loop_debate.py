@@ -47,8 +47,8 @@ def test_inner_loop_ending_does_not_end_outer_loop():
 
 def test_a_condition_that_raises_fails_the_loop_and_keeps_the_work():
     result = Loop(str.upper, lambda text, round: 1 / 0).run("a")
-    assert (result.ok, result.children[0].answer) == (False, "A")
-    assert "until raised in round 1" in result.error
+    assert (result.ok, result.answer) == (False, "A")
+    assert "in round 1, until raised ZeroDivisionError" in result.error
 
 
 def test_debaters_answer_apart_then_see_the_others():

@@ -91,6 +91,11 @@ def test_the_default_executor_has_the_tools_and_a_parser_can_be_given():
     assert (pattern.run("x").metadata["plan"], calls) == (["only"], ["t"])
 
 
+def test_a_parser_that_raises_gives_a_failed_result():
+    result = PlanExecute(lambda task: "no number", plan_parser=int).run("x")
+    assert not result.ok and "plan_parser raised ValueError" in result.error
+
+
 def test_a_rag_executor_retrieves_for_each_step(index):
     pattern = PlanExecute(
         lambda task: "1. Which river is in Bern?\n2. Which cheese has holes?",

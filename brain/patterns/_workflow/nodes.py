@@ -28,15 +28,12 @@ class Reader:
         if not callable(function) or isinstance(function, type | BasePattern):
             raise WrongTypeError(f"{what} must be a function, got {checks.describe(function)}.")
         self.function, self.what, self.by_name = function, what, by_name
+        if not by_name and (why := checks.misfit(function, 1)):
+            raise WrongTypeError(f"{what} gets the state as its one argument: {why}.")
         try:
-            signature = inspect.signature(function)
-            if not by_name:
-                signature.bind({})
+            listed = inspect.signature(function).parameters.values() if by_name else ()
         except ValueError:  # a built-in that does not tell its signature
-            signature = inspect.Signature()
-        except TypeError as error:
-            raise WrongTypeError(f"{what} gets the state as its one argument: {error}.") from None
-        listed = signature.parameters.values() if by_name else ()
+            listed = ()
         named = [p for p in listed if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self.keys = {p.name: p.default is p.empty for p in named}
         self._positional = [p for p in named if p.kind is p.POSITIONAL_ONLY]
@@ -141,15 +138,11 @@ def text_of(value: Any) -> str:
     return "" if value is None else to_text(value)
 
 
-def rejection(error: RejectedError) -> PatternResult:
-    return PatternResult(ok=False, error=str(error), stop_reason="rejected")
-
-
 def _limited(node: Node, work: Callable[[], PatternResult]) -> PatternResult:
     try:
         return work() if node.timeout is None else in_thread(work, node.timeout)
     except RejectedError as error:
-        return rejection(error)
+        return PatternResult.from_error(error)
     except TimedOut:
         raise TimeoutError(
             f"The node {node.name!r} timed out after {node.timeout:g} seconds."

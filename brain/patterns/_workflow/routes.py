@@ -15,7 +15,7 @@ import attrs
 from brain._values import checks
 from brain.errors import RejectedError, WrongTypeError
 from brain.patterns._author import Child, PatternResult
-from brain.patterns._workflow.nodes import FunctionNode, Node, Reader, rejection
+from brain.patterns._workflow.nodes import FunctionNode, Node, Reader
 from brain.patterns._workflow.outcomes import outcomes
 from brain.patterns._workflow.state import StateError, Values
 
@@ -46,7 +46,7 @@ class Route:
             try:
                 labels = _several(self.reader(state, skipped))
             except RejectedError as error:
-                return rejection(error)
+                return PatternResult.from_error(error)
             names = [name for label in labels for name in self._names(label) if name != END]
             check(names)
             return PatternResult(", ".join(names) or "END", value=names)

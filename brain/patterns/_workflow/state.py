@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from brain._runtime.threads import resolved
 from brain._values import checks
 from brain._values.plain import fields_of
 from brain.errors import ConfigError, WrongTypeError
 from brain.patterns._author import BasePattern, Child, PatternResult
+from brain.patterns._callbacks import call, objection
 
 Values = dict[str, Any]
 Reducer = Callable[[Any, Any], Any]
@@ -135,7 +135,7 @@ def _reduced(reducer: str | Reducer, before: Values, key: str, value: Any, node:
             return _NAMED[reducer](before.get(key), value)
         if key not in before:
             return value
-        return resolved(reducer(detached(before[key]), detached(value)))
+        return call(reducer, detached(before[key]), detached(value))
     except ConfigError:
         raise
     except Exception as error:
@@ -147,11 +147,10 @@ def check(state: Values, invariants: Iterable[Child], nodes: list[str]) -> None:
     for invariant in invariants:
         broken = f"The invariant {invariant.name} failed after {', '.join(map(repr, nodes))}"
         try:
-            verdict = resolved(invariant.target(detached(state)))
-            holds = verdict is None or (not verdict if isinstance(verdict, str) else bool(verdict))
+            reason = objection(invariant.target, detached(state))
         except ConfigError:
             raise
         except Exception as error:
             raise StateError(f"{broken}: {error!r}") from error
-        if not holds:
-            raise StateError(f"{broken}: {verdict}" if isinstance(verdict, str) else f"{broken}.")
+        if reason is not None:
+            raise StateError(f"{broken}: {reason}" if reason else f"{broken}.")

@@ -9,7 +9,7 @@ from typing import Any
 from brain._runtime.pattern import BasePattern
 from brain._values.plain import to_plain, to_text
 from brain._values.result import PatternResult, Step
-from brain.errors import ConfigError, RejectedError, ToolError
+from brain.errors import ConfigError, ToolError
 from brain.tools._names import Remote, Server
 from brain.tools._tool import Tool
 
@@ -49,8 +49,6 @@ class RemotePattern(BasePattern):
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         try:
             answer = self.tool.invoke({**self.arguments, self.parameter: task})
-        except RejectedError as error:
-            return PatternResult.from_error(error, stop_reason="rejected")
         except ToolError as error:
             return PatternResult.from_error(error)
         return PatternResult(answer, [Step(0, text=answer)], 1)
