@@ -44,10 +44,11 @@ def go_on(
     retry_failed: bool,
 ) -> PatternResult:
     """Take the decisions, then make another attempt at a run that the caller owns."""
+    if record.final is not None:
+        return record.final
     # If a store fails here, the attempt stops on that at once.
     with contextlib.suppress(Stop):
-        if record.final is None:
-            decisions.apply(record, decision, answers, by)
-        if record.final is None and retry_failed:
+        decisions.apply(record, decision, answers, by)
+        if retry_failed:
             record.rewrite(reopen_failures(record.tree))
     return attempt(record, Call(pattern, method_of(pattern), record.task, (), record.kwargs))

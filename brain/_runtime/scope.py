@@ -57,10 +57,11 @@ class Scope:
 
     def shared_locks(self) -> contextlib.AbstractContextManager[object]:
         """Hold the meters that other runs add to as well."""
+        if not (locks := [m.shared_lock for m in self.meters if m.shared_lock is not None]):
+            return contextlib.nullcontext()
         with contextlib.ExitStack() as held:
-            for meter in self.meters:
-                if meter.shared_lock is not None:
-                    held.enter_context(meter.shared_lock)
+            for lock in locks:
+                held.enter_context(lock)
             return held.pop_all()
 
     @contextlib.contextmanager

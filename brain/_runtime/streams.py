@@ -10,12 +10,11 @@ from collections.abc import AsyncIterator, Callable, Generator
 from brain._runtime.budget import Meter
 from brain._runtime.events import Event
 from brain._runtime.scope import Scope
-from brain._runtime.threads import start_thread
+from brain._runtime.threads import GRACE, start_thread, take
 from brain._values.result import PatternResult
 
 Start = Callable[[Scope], PatternResult]
 Outcome = PatternResult | BaseException
-_GRACE = 0.5  # seconds for a cancelled run to unwind before its caller goes on
 
 
 class _Background:
@@ -67,20 +66,14 @@ class _Background:
 
     def wait(self) -> None:
         if self._thread is not threading.current_thread():
-            self._thread.join(_GRACE)
+            self._thread.join(GRACE)
 
 
 def stream(start: Start) -> Generator[Event, None, None]:
     inbox: queue.SimpleQueue[tuple[Event, threading.Event] | Outcome] = queue.SimpleQueue()
     run = _Background(start, inbox.put)
     try:
-        while True:
-            try:
-                item = inbox.get(timeout=0.1)  # on Windows, Ctrl-C needs the timeout
-            except queue.Empty:
-                continue
-            if not isinstance(item, tuple):
-                break
+        while isinstance(item := take(inbox), tuple):
             yield item[0]
             item[1].set()
     finally:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
+import queue
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -17,7 +19,8 @@ from brain.errors import ConfigError
 T = TypeVar("T")
 R = TypeVar("R")
 
-_POLL = 0.1  # on Windows, Ctrl-C does not interrupt a wait that has no timeout
+POLL = 0.1  # on Windows, Ctrl-C does not interrupt a wait that has no timeout
+GRACE = 0.5  # seconds for cancelled work to unwind before its caller goes on
 
 
 def parallel_map(
@@ -101,7 +104,7 @@ def _run_all(
             work()
         for thread in threads:
             while thread.is_alive():
-                thread.join(_POLL)
+                thread.join(POLL)
     finally:
         todo.clear()
     if errors:
@@ -122,6 +125,13 @@ def start_thread(work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=context.run, args=(work,), name="brain", daemon=True)
     thread.start()
     return thread
+
+
+def take(inbox: queue.SimpleQueue[T]) -> T:
+    """The next item, waited for in a way that Ctrl-C interrupts."""
+    while True:
+        with contextlib.suppress(queue.Empty):
+            return inbox.get(timeout=POLL)
 
 
 class TimedOut(Exception):
@@ -153,7 +163,7 @@ def in_thread(fn: Callable[[], R], timeout: float | None = None) -> R:
             if stand_in is not None:
                 stand_in.abandon()
             raise TimedOut
-        thread.join(min(_POLL, left))
+        thread.join(min(POLL, left))
     if frame is not None and stand_in is not None:
         frame.halt, stand_in.closed = frame.halt or stand_in.halt, True
     if "error" in outcome:

@@ -15,6 +15,7 @@ from typing import Any
 import attrs
 
 _MAX_DEPTH = 100
+SURROGATE = re.compile("[\ud800-\udfff]")
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
 
 
@@ -126,6 +127,11 @@ def clip(text: str, limit: int = 140) -> str:
     """`text` on one line of at most `limit` characters."""
     line = " ".join(text[: limit * 8].split())
     return line if len(line) <= limit and len(text) <= limit * 8 else line[: limit - 1] + "…"
+
+
+def encodable(text: str) -> str:
+    """Without lone surrogates, which are no characters: SQLite, providers and MCP refuse them."""
+    return text if text.isascii() else SURROGATE.sub("\ufffd", text)
 
 
 def error_text(error: BaseException) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import attrs
 
 from brain._values.plain import clip, error_text, to_plain, to_text
-from brain._values.span import Span
+from brain._values.span import SHOWN, Span
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError, PatternError
 
@@ -159,7 +159,7 @@ class PatternResult:
             {
                 "path": "/".join(path),
                 "depth": len(path) - 1,
-                **{name: getattr(span, name) for name in _COLUMNS},
+                **{name: getattr(span, name) for name in SHOWN},
                 **attrs.asdict(span.usage),
             }
             for span, path in self.trace.paths()
@@ -200,7 +200,6 @@ _SAVED = (
     *("answer", "ok", "stop_reason", "error", "value", "iterations"),
     *("steps", "metadata", "usage", "run_id", "pending"),
 )
-_COLUMNS = ("name", "kind", "task", "answer", "ok", "error", "start", "seconds")
 
 
 def _explain_step(step: Step) -> str:

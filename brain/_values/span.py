@@ -108,17 +108,19 @@ class Span:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            **{name: getattr(self, name) for name in _SHOWN},
+            **{name: getattr(self, name) for name in SHOWN},
             "usage": to_plain(self.usage),
             "children": [child.to_dict() for child in self.children],
+            **({"withheld": True} if self._withheld else {}),
         }
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Span:
         return cls(
-            **{name: data[name] for name in _SHOWN},
+            **{name: data[name] for name in SHOWN},
             usage=Usage(**data["usage"]),
             entries=[cls.from_dict(child) for child in data["children"]],
+            details={"withheld": True} if data.get("withheld") else None,
         )
 
     def __repr__(self) -> str:
@@ -126,4 +128,4 @@ class Span:
         return f"Span({self.kind} {self.name!r}, {outcome}, {len(self.children)} children)"
 
 
-_SHOWN = ("name", "kind", "task", "answer", "ok", "error", "start", "seconds")
+SHOWN = ("name", "kind", "task", "answer", "ok", "error", "start", "seconds")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import attrs
 
+from brain._values.plain import count
+
 
 @attrs.frozen
 class Usage:
@@ -45,16 +47,12 @@ class Usage:
         )
 
     def __str__(self) -> str:
-        parts = [_count(self.model_calls, "model call")]
+        parts = [count(self.model_calls, "model call")]
         if self.tool_calls:
-            parts.append(_count(self.tool_calls, "tool call"))
+            parts.append(count(self.tool_calls, "tool call"))
         parts.append(f"{self.input_tokens:,} tokens in, {self.output_tokens:,} out")
         parts.append("price unknown" if self.usd is None else f"${self.usd:.4f}")
         return ", ".join(parts)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 NOTHING = Usage()

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from brain._values.checks import import_extra
+from brain.cli._run import output_options
 from brain.cli._target import load_target
 from brain.cli._terminal import show
 from brain.errors import BrainError, ConfigError
@@ -36,13 +37,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--store", metavar="STORE", help="Keep the runs, so that a rerun does only the rest.")
 @click.option("--retry-failed", is_flag=True, help="Try the store's failed runs again.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address.")
-@click.option(
-    "--html",
-    metavar="FILE",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="Also write a page with the plot.",
-)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")
+@output_options
 def compare(
     targets: tuple[str, ...],
     cases: str,
@@ -62,8 +57,6 @@ def compare(
 
     if len(set(targets)) < len(targets):
         raise click.BadParameter("One is given twice. Use --repeats.", param_hint="TARGET")
-    if html is not None and not html.parent.is_dir():  # found out before anything is spent
-        raise click.BadParameter(f"There is no folder {html.parent}.", param_hint="--html")
     options = {name: value for name, value in given.items() if value is not None}
     reading = {
         name: options.pop(name) for name in ("task", "expected", "max_bytes") & options.keys()

@@ -14,7 +14,7 @@ import click
 import brain
 from brain._runtime.threads import in_thread
 from brain._values import checks
-from brain._values.plain import clip, to_plain, to_text
+from brain._values.plain import clip, encodable, to_plain, to_text
 from brain.cli._target import load_target, with_model
 from brain.errors import BrainError, ToolError
 from brain.patterns import BasePattern, Event, PatternResult, Runner
@@ -119,7 +119,7 @@ class _Service:
         count = itertools.count(1)
         async with contextlib.aclosing(events):
             async for event in events:
-                await session.report_progress(next(count), message=_sendable(_message(event)))
+                await session.report_progress(next(count), message=encodable(_message(event)))
         return event.result  # type: ignore[no-any-return]
 
     def _why(self, result: PatternResult) -> str:
@@ -144,12 +144,7 @@ def _reply(text: str, *, failed: bool = False, value: Any = None) -> types.CallT
     from mcp import types
 
     return types.CallToolResult(
-        content=[types.TextContent(type="text", text=_sendable(text))],
+        content=[types.TextContent(type="text", text=encodable(text))],
         structured_content=value if isinstance(value, dict) else None,
         is_error=failed,
     )
-
-
-def _sendable(text: str) -> str:
-    """Half of a surrogate pair would stop the SDK's writer, and with it the server."""
-    return text.encode(errors="replace").decode()

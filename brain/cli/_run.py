@@ -34,9 +34,10 @@ def output_options(command: F) -> F:
     as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     html = click.option(
         "--html",
+        metavar="FILE",
         type=click.Path(dir_okay=False, writable=True, path_type=Path),
         callback=_in_a_folder,
-        help="Also save the run as a page.",
+        help="Also save the result as a page.",
     )
     return as_json(html(command))
 

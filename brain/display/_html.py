@@ -10,12 +10,12 @@ from pathlib import Path
 
 from brain._values.checks import describe
 from brain._values.messages import Reply
-from brain._values.plain import clip
+from brain._values.plain import clip, count
 from brain._values.result import PatternResult
 from brain._values.usage import NOTHING, Usage
 from brain.display import _panels as panels
 from brain.display._html_style import STYLE
-from brain.display._markup import count, line, page, view
+from brain.display._markup import line, page, view
 from brain.display._outline import DEEPEST, Row, by_urgency, chosen, outline, status_of
 from brain.display._passages import Passage, Piece, fitted
 from brain.errors import WrongTypeError

@@ -71,10 +71,6 @@ def page(title: str, fragment: str) -> str:
     )
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def size(markup: str) -> int:
     """In bytes."""
     return len(markup.encode())

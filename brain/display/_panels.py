@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from brain._values.messages import Message, Reply, ToolCall
-from brain._values.plain import to_text
+from brain._values.plain import count, to_text
 from brain._values.result import PatternResult
 from brain._values.span import Span
-from brain.display._markup import count, line
+from brain.display._markup import line
 from brain.display._outline import DEEPEST, Row
 from brain.display._passages import Passage, Piece
 

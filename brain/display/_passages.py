@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from brain.display._markup import count, escape, size
+from brain._values.plain import count
+from brain.display._markup import escape, size
 
 LONGEST = 200_000  # characters
 SHORTEST = 120

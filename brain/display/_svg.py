@@ -8,10 +8,10 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator
 
-from brain._values.plain import clip
+from brain._values.plain import clip, count
 from brain.display._abridgement import abridged
 from brain.display._diagram import Diagram, Edge, Group, Node
-from brain.display._markup import count, escape, line, size, view, visible
+from brain.display._markup import escape, line, size, view, visible
 from brain.display._placement import Box, Point, Route, place
 from brain.display._structure import structure
 from brain.errors import ConfigError

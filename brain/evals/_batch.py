@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from brain._runtime.budget import UNLIMITED, Budget
 from brain._runtime.dispatch import check_task
+from brain._runtime.threads import take
 from brain._values import checks
 from brain._values.messages import ModelLike
 from brain._values.plain import digest, is_subclass
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from brain.stores import Store
 
 Finished = Generator[tuple[int, PatternResult], None, None]
-_POLL = 0.1  # on Windows, Ctrl-C does not interrupt a wait that has no timeout
 
 
 class _Default(int):
@@ -207,7 +207,7 @@ class Batch:
                     future.add_done_callback(done.put)
                 if not flying:
                     return
-                task = flying.pop(future := _next(done))
+                task = flying.pop(future := take(done))
                 if (result := workers.collect(task, future)) is None:
                     held.appendleft(task)
                 else:
@@ -237,12 +237,6 @@ class Batch:
             for run in store.runs():
                 if run.id.startswith(prefixes) if ids is None else run.id in ids:
                     total.count_stored(run.id, run.usage)
-
-
-def _next(done: queue.SimpleQueue[Any]) -> Any:
-    while True:
-        with contextlib.suppress(queue.Empty):
-            return done.get(timeout=_POLL)
 
 
 class _Tally:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from brain._values.plain import to_text
-from brain.display._markup import count, escape, line, page, view
+from brain._values.plain import count, to_text
+from brain.display._markup import escape, line, page, view
 from brain.evals import _plot, _summary
 from brain.evals._scorers import right_answers
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from brain.display._markup import escape
+from brain.display._terminal import columns
 from brain.evals import _summary
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def _point(
     (x, y), (top, bottom) = at, bar
     colour = _GREEN if name == table.best else _BLUE if name in table.frontier else _GREY
     shown = _summary.label(name, 32)
-    left, upper, right, _ = box = _free_place(x, y, bar, _summary.width(shown) * _LETTER, taken)
+    left, upper, right, _ = box = _free_place(x, y, bar, columns(shown) * _LETTER, taken)
     taken.append(box)
     anchor, start = ("start", left) if left > x else ("end", right)
     if left <= x <= right:

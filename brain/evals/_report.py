@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from brain._values.plain import to_text
+from brain._values.plain import count, to_text
 from brain._values.result import PatternResult
 from brain._values.usage import NOTHING, Usage
 from brain.evals._case import Case
@@ -118,8 +118,8 @@ class Report:
         low, high = self.interval
         runs = f" × {self.repeats}" if self.repeats > 1 else ""
         lines = [
-            f"score {self.mean:.3f} (95%: {low:.3f} to {high:.3f}) on {len(self.cases):,} "
-            f"case{'s' * (len(self.cases) != 1)}{runs}, {len(self.failures):,} failed",
+            f"score {self.mean:.3f} (95%: {low:.3f} to {high:.3f}) "
+            f"on {count(len(self.cases), 'case')}{runs}, {len(self.failures):,} failed",
             f"usage: {self.usage}",
             f"seconds: median {self.median_seconds:.2f}, 95th percentile {self.p95_seconds:.2f}",
         ]

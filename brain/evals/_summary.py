@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import unicodedata
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from brain._values.plain import clip
+from brain._values.plain import clip, count
 from brain._values.usage import NOTHING
-from brain.display._markup import count, visible
+from brain.display._markup import visible
+from brain.display._terminal import columns
 
 if TYPE_CHECKING:
     from brain.evals._comparison import Comparison
@@ -86,16 +86,11 @@ def as_text(table: Comparison) -> str:
     for name, cells in rows(table).items():
         mark = "best" if name == table.best else "frontier" if name in table.frontier else ""
         lines.append([label(name), *cells, mark])
-    widths = [max(map(width, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(columns, column)) for column in zip(*lines, strict=True)]
     text = []
     for line in lines:
-        gaps = [" " * (room - width(cell)) for cell, room in zip(line, widths, strict=True)]
+        gaps = [" " * (room - columns(cell)) for cell, room in zip(line, widths, strict=True)]
         middle = [gap + cell for gap, cell in zip(gaps[1:-1], line[1:-1], strict=True)]
         text.append("  ".join([line[0] + gaps[0], *middle, line[-1]]).rstrip())
     verdict = f"Best on {size(table)}: {label(table.best)}. {reason(table)}"
     return "\n".join([*text, "", verdict, *notes(table)])
-
-
-def width(text: str) -> int:
-    """In a terminal's columns."""
-    return sum(2 if unicodedata.east_asian_width(sign) in "WF" else 1 for sign in text)

@@ -10,15 +10,13 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from typing import Any, NamedTuple, Protocol
 
 from brain._runtime.log import logger
-from brain._runtime.threads import start_thread
+from brain._runtime.threads import GRACE, start_thread
 from brain._values import checks
 from brain._values.plain import is_subclass
 from brain._values.result import PatternResult
 from brain.errors import BrainError, WrongTypeError
 from brain.evals._job import Job
 from brain.evals._total import SharedMeter, Total
-
-_GRACE = 0.5  # seconds for cancelled runs to unwind before the caller goes on
 
 
 class Task(NamedTuple):
@@ -78,7 +76,7 @@ class _Threads:
     def cancel(self, futures: list[Future[PatternResult]]) -> None:
         for meter in self._meters.values():
             meter.stop("cancelled", "The batch was interrupted.")
-        concurrent.futures.wait([future for future in futures if not future.cancel()], _GRACE)
+        concurrent.futures.wait([future for future in futures if not future.cancel()], GRACE)
 
 
 def _in_daemon(work: Callable[[], PatternResult]) -> Future[PatternResult]:

@@ -17,7 +17,7 @@ from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
 from brain._values.usage import MODEL_CALL
 from brain.errors import ConfigError, CutOffError, OutputError, WrongTypeError
-from brain.models._choice import choose_model
+from brain.models._choice import choose_model, model_name
 from brain.models._output import Output, output_for
 from brain.tools._tool import Tools, toolbox
 
@@ -55,7 +55,7 @@ def ask_model(
     chosen = choose_model(model, parent)
     typed = None if output is None else output_for(output)
     specs = [tool.spec for tool in toolbox(tools).values()] if tools else ()
-    name = str(getattr(chosen, "name", None) or type(chosen).__name__)
+    name = model_name(chosen)
     span = parent.next("model", name, _message(messages[-1]).text, by_place=True)
     if span.state == DONE:
         parent.conversation = span.history, None

@@ -38,6 +38,14 @@ def default_model() -> Model:
     )
 
 
+def model_name(model: ModelLike | None) -> str:
+    if isinstance(model, list | tuple):
+        return ", ".join(map(model_name, model))
+    if model is None or isinstance(model, str):
+        return model or "default"
+    return str(getattr(model, "name", None) or type(model).__name__)
+
+
 def _has_engine() -> bool:
     try:
         return importlib.util.find_spec("xllamacpp") is not None

@@ -27,7 +27,7 @@ class ProviderEmbedder:
         self._endpoint = Endpoint(row)
 
     def __repr__(self) -> str:
-        return f"provider_embedder({self.name!r})"
+        return f"ProviderEmbedder({self.name!r})"
 
     def __call__(self, texts: Iterable[str]) -> list[list[float]]:
         return [vector for batch in _batches(texts) for vector in self._embed(batch)]
@@ -35,11 +35,6 @@ class ProviderEmbedder:
     def _embed(self, texts: list[str]) -> list[list[float]]:
         body = {"model": self._model, "input": [text or " " for text in texts]}  # "" is refused
         return self._endpoint.post("/embeddings", body, lambda _: _VectorReader(len(texts)))
-
-
-def provider_embedder(spec: str) -> ProviderEmbedder:
-    """The embedder for a name such as `"openai:text-embedding-3-small"`."""
-    return ProviderEmbedder(spec)
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:

@@ -10,11 +10,8 @@ from brain._runtime.frame import current_frame
 from brain._runtime.log import logger
 from brain._values.messages import Model, Reply, Request
 from brain.errors import ConfigError, ContextOverflowError, ModelError
+from brain.models._choice import model_name
 from brain.models._retries import HAS_STAND_IN
-
-
-def _name(model: Model) -> str:
-    return str(getattr(model, "name", None) or type(model).__name__)
 
 
 class Failover:
@@ -22,7 +19,7 @@ class Failover:
 
     def __init__(self, models: Sequence[Model]) -> None:
         self._models = models
-        self.name = ", ".join(map(_name, models))
+        self.name = model_name(models)
 
     @property
     def priced(self) -> bool:
@@ -53,14 +50,14 @@ class Failover:
                 frame.check(in_flight=True)
             if not is_last:
                 logger().warning(
-                    "failing over", model=_name(model), error=type(errors[-1]).__name__
+                    "failing over", model=model_name(model), error=type(errors[-1]).__name__
                 )
         raise self._all_failed(errors) from errors[-1]
 
     def _all_failed(self, errors: list[Exception]) -> ModelError:
         """It has the last error's kind, unless a shorter prompt could satisfy one of the models."""
         main = next((e for e in errors if isinstance(e, ContextOverflowError)), errors[-1])
-        each = " ".join(f"[{_name(m)}] {e}" for m, e in zip(self._models, errors, strict=True))
+        each = " ".join(f"[{model_name(m)}] {e}" for m, e in zip(self._models, errors, strict=True))
         ours = isinstance(main, ModelError) and type(main).__module__ == ModelError.__module__
         error = (type(main) if ours else ModelError)(f"Every model failed. {each}")
         assert isinstance(error, ModelError)

@@ -21,6 +21,7 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
+from brain._values.plain import error_text
 from brain.errors import ConfigError, ModelError, ServerError
 from brain.models._failures import Failure
 from brain.models._watchdog import Watch
@@ -156,7 +157,7 @@ def _failure(error: BaseException, url: str, watch: Watch) -> Failure:
     while len(causes) < 10 and (cause := causes[-1].__cause__ or causes[-1].__context__):
         causes.append(cause)
     told = next((c for c in reversed(causes) if isinstance(c, _NETWORK_ERRORS)), error)
-    reason = str(told) or type(told).__name__
+    reason = error_text(told)
     if "CERTIFICATE_VERIFY_FAILED" in reason:
         advice = "To trust your own authority, set REQUESTS_CA_BUNDLE."
         return Failure(ServerError(f"The certificate of {host} is not trusted: {reason}. {advice}"))

@@ -12,7 +12,7 @@ from brain._values.checks import check_model, describe
 from brain._values.messages import ModelLike, Reply, Request
 from brain._values.plain import digest
 from brain.errors import ConfigError, ReplayError, WrongTypeError
-from brain.models._choice import as_model, default_model
+from brain.models._choice import as_model, default_model, model_name
 from brain.models._recording import LASTING, LOCK, Recording, Sample, as_data, as_reply, as_sample
 
 _MODES = ("auto", "replay", "record")
@@ -134,14 +134,6 @@ class _Progress:
         if (cell := _cell()) != self._cell:
             self._cell, self._used = cell, {}
         return self._used.setdefault(key, set())
-
-
-def model_name(model: Any) -> str:
-    if isinstance(model, list | tuple):
-        return ", ".join(map(model_name, model))
-    if model is None or isinstance(model, str):
-        return model or "default"
-    return str(getattr(model, "name", None) or type(model).__name__)
 
 
 def _settings(model: Any) -> dict[str, Any]:

@@ -11,13 +11,12 @@ import msgspec
 
 from brain._values.depth import check_depth
 from brain._values.messages import Message, Reply, ToolCall
-from brain._values.plain import digest
+from brain._values.plain import digest, encodable
 
 Json = dict[str, Any]
 OnToken = Callable[[str], None] | None
 T = TypeVar("T")
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
@@ -26,7 +25,7 @@ def encode(data: Any) -> bytes:
     try:
         return msgspec.json.encode(data)
     except (UnicodeEncodeError, TypeError):  # the json module also takes subclasses of str
-        return _SURROGATE.sub("\ufffd", json.dumps(data, ensure_ascii=False)).encode()
+        return encodable(json.dumps(data, ensure_ascii=False)).encode()
 
 
 def decode(data: bytes | str) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from brain._values import checks
+from brain._values.plain import count
 from brain.errors import ConfigError, ContextOverflowError, CutOffError, OutputError, WrongTypeError
 from brain.patterns._author import (
     BasePattern,
@@ -134,7 +135,7 @@ class RAGAgent(BasePattern):
             result = PatternResult.from_error(error, answer=error.reply.text if error.reply else "")
         except Exception as error:
             result = PatternResult.from_error(error)
-        found = f"{len(sources)} passage{'' if len(sources) == 1 else 's'}"
+        found = count(len(sources), "passage")
         result.steps, result.iterations = [Step(0, "", "retrieve", query, found, result.answer)], 1
         numbers = cited(result.answer, query, sources)
         result.metadata = {"sources": sources, "question": query, "cited": numbers}

@@ -12,11 +12,11 @@ from typing import Any
 
 import attrs
 
+from brain._values.plain import encodable
 from brain.retrieval._hit import Hit
 from brain.retrieval._metadata import Filter, labels
 from brain.retrieval._passages import Passage
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")  # a terminal's codes, which stick to the next word
 _LONGEST_TITLE = 300  # every passage is filed under it
 
@@ -35,16 +35,11 @@ class Document:
     def searched_texts(self) -> list[str]:
         """Each passage below its title and headings, which often hold its subject."""
         title = self.metadata.get("title")
-        above = [storable(title[:_LONGEST_TITLE])] if isinstance(title, str) and title else []
+        above = [encodable(title[:_LONGEST_TITLE])] if isinstance(title, str) and title else []
         return [
             "\n".join([*dict.fromkeys([*above, *each.headings]), each.text])
             for each in self.passages
         ]
-
-
-def storable(text: str) -> str:
-    """Without lone surrogates, which neither SQLite nor a model can be sent."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def tidy(text: str) -> str:
@@ -52,7 +47,7 @@ def tidy(text: str) -> str:
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\0", " ")
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    return unicodedata.normalize("NFC", storable(text))
+    return unicodedata.normalize("NFC", encodable(text))
 
 
 def content_id(text: str, metadata: dict[str, Any]) -> str:
@@ -68,7 +63,7 @@ def write(
 ) -> None:
     """Store or replace a document, given what each of its passages is searched by."""
     remove(db, keys_of(db, document.id))
-    source = storable(document.source)
+    source = encodable(document.source)
     row = _raw(document.id), source, json.dumps(document.metadata), document.stamp, document.digest
     key = db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
     marks = [(key, 0, label) for label in labels({"source": source, **document.metadata})]

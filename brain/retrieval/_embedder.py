@@ -53,9 +53,9 @@ class Embedder:
 
             self.name, self._function = "local", embed
         elif isinstance(given, str):
-            from brain.models._embeddings import provider_embedder
+            from brain.models._embeddings import ProviderEmbedder
 
-            self.name, self._function = given, provider_embedder(given)
+            self.name, self._function = given, ProviderEmbedder(given)
         elif callable(given):
             self.name, self._function = f"the function {_name(given)}", given
         elif given is not None:

@@ -16,11 +16,11 @@ from typing import Any
 from brain._runtime.log import logger
 from brain._values.depth import TooDeepError
 from brain._values.notebook import is_watched
-from brain._values.plain import clip
+from brain._values.plain import clip, encodable
 from brain.errors import ConfigError
 from brain.retrieval import _documents as documents
 from brain.retrieval._collection import Collection
-from brain.retrieval._documents import Document, storable
+from brain.retrieval._documents import Document
 from brain.retrieval._folders import File, find
 from brain.retrieval._metadata import checked
 from brain.retrieval._passages import passages
@@ -42,7 +42,7 @@ def add_files(
             files.pop(own.as_posix() + ending, None)
     report = FileReport()
     for file in _with_progress(list(files.values())):
-        name = storable(file.source)
+        name = encodable(file.source)
         try:
             changed = _update(collection, file, about, max_bytes)
         except UnreadableError as error:

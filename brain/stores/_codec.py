@@ -24,7 +24,7 @@ from typing import Any
 import msgspec
 
 from brain._values.depth import is_deeper
-from brain._values.plain import is_subclass
+from brain._values.plain import SURROGATE, is_subclass
 from brain._values.result import PatternResult
 from brain._values.span import Span
 from brain.stores._classes import class_name, find_class, holds_data, rebuilt, state_of
@@ -33,7 +33,6 @@ from brain.stores._exceptions import parts_of, rebuilt_error
 _SHORT = 24  # a shorter text is not worth a reference
 _MAX_DEPTH = 100
 _MAX_JSON_DEPTH = 4 * _MAX_DEPTH + 20  # a level of a value is written as up to four
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _INSIDE_PAIR = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
 
 # Kinds that are written as one string: the class, how it is written, how it is read.
@@ -239,7 +238,7 @@ def _zoned(moment: datetime.datetime, zone: str) -> datetime.datetime:
 
 
 def _is_clean(text: str) -> bool:
-    return text.isascii() or not _SURROGATE.search(text)
+    return text.isascii() or not SURROGATE.search(text)
 
 
 def _hashable(value: Any) -> Any:

@@ -173,7 +173,7 @@ def test_a_withheld_answer_is_only_inside_the_trace(tab, run):
     show(tab, run(Guard(Agent(model=ScriptedModel(["hunter2"])), after=lambda result: False)))
     assert "hunter2" not in tab.text_content(".bp-head")
     assert "hunter2" in tab.text_content(".bp-tree")
-    assert run.way == "from_dict" or "hunter2" not in tab.inner_text("body")
+    assert "hunter2" not in tab.inner_text("body")
 
 
 def test_a_result_that_never_ran_shows_what_it_has(tab):

@@ -11,7 +11,7 @@ import pytest
 
 from brain.errors import AuthError, ConfigError, ServerError
 from brain.models import Anthropic, OpenAIChat, OpenAIResponses, Price
-from brain.models._embeddings import provider_embedder
+from brain.models._embeddings import ProviderEmbedder
 from brain.models._names import named_model
 from brain.patterns import Agent, Budget, Runner, ask_model
 from tests.models.sdk_types import check_request
@@ -209,7 +209,7 @@ def test_an_embedder_pickles_and_keeps_the_order_across_batches(serve, monkeypat
         rows = [{"index": i, "embedding": [len(t)]} for i, t in enumerate(seen.body["input"])]
         return Raw({"data": rows[::-1]})
 
-    embed = pickle.loads(pickle.dumps(provider_embedder("openai:text-embedding-3-small")))
+    embed = pickle.loads(pickle.dumps(ProviderEmbedder("openai:text-embedding-3-small")))
     server = serve(backwards)
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
@@ -221,4 +221,4 @@ def test_an_embedder_pickles_and_keeps_the_order_across_batches(serve, monkeypat
 def test_too_few_vectors_are_an_error(serve, monkeypatch, quick_backoff):
     monkeypatch.setenv("OLLAMA_BASE_URL", serve([Raw({"data": []})]).url)
     with pytest.raises(ServerError, match="0 vectors for 1 texts"):
-        provider_embedder("ollama:m")(["a"])
+        ProviderEmbedder("ollama:m")(["a"])

@@ -27,7 +27,7 @@ from brain import patterns as p
         (lambda: p.PatternRouter({"a": str}, lambda: "a"), r"route_fn\(task\)"),
         (lambda: p.Debate([str, str], key=lambda: 1), r"key\(answer\)"),
         (lambda: p.ReflexionAgent(evaluator=lambda task, answer: 1), r"evaluator\(answer\)"),
-        (lambda: p.PlanExecute(plan_parser=list), r"plan_parser\(text\)"),
+        (lambda: p.PlanExecute(plan_parser=lambda: ["a"]), r"plan_parser\(text\)"),
         (lambda: p.HITL(reviewer=lambda: "approve"), r"reviewer\(question\)"),
         (lambda: p.Runner(str, permit=lambda name: "allow"), r"permit\(tool_name, arguments\)"),
         (lambda: p.Runner(str, on_event=lambda: None), r"on_event\(event\)"),

@@ -123,7 +123,7 @@ def test_a_reply_over_the_limit_is_a_tool_error_that_names_it(way):
 
 
 def test_an_argument_that_cannot_be_sent_does_not_end_the_connection(server):
-    assert call(server, "echo", text="a\ud83db") == "a?b"
+    assert call(server, "echo", text="a\ud83db") == "a\ufffdb"
 
 
 def test_calls_come_from_any_thread_and_from_a_running_loop(server):

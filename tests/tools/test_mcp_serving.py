@@ -107,7 +107,7 @@ def test_the_official_client_calls_a_pattern_hears_progress_and_cancels(app, mod
         waiting.cancel()
         await asyncio.to_thread(eventually, (app / "unwound").exists)
         typed = await client.call_tool("desk", {"task": "typed"})
-        assert (typed.content[0].text, typed.structured_content) == ("one ?", {"n": 1})
+        assert (typed.content[0].text, typed.structured_content) == ("one \ufffd", {"n": 1})
 
     talk(use, mode=mode)
     assert "Failed to parse" not in caplog.text

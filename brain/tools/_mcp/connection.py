@@ -16,14 +16,13 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 import brain
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.threads import TimedOut
+from brain._runtime.threads import POLL, TimedOut
 from brain._values.plain import error_text
 from brain.errors import ConfigError, ToolError
 from brain.tools._mcp.address import Address
 from brain.tools._mcp.content import result_text
 from brain.tools._mcp.transports import Http, Stdio
 
-_POLL = 0.1  # on Windows, Ctrl-C does not interrupt a wait that has no timeout
 _UNSURE = "The call may still have taken effect."
 
 
@@ -66,7 +65,7 @@ class Connection:
             with contextlib.suppress(RuntimeError):  # the loop has ended already
                 self._loop.call_soon_threadsafe(self._close_asked.set)
             while self._thread.is_alive():
-                self._thread.join(_POLL)
+                self._thread.join(POLL)
         finally:
             self._transport.kill()
 
@@ -117,7 +116,7 @@ class Connection:
         while True:
             ended = not self._thread.is_alive()
             with contextlib.suppress(queue.Empty):
-                progress = inbox.get(timeout=max(0, min(_POLL, end - time.monotonic())))
+                progress = inbox.get(timeout=max(0, min(POLL, end - time.monotonic())))
                 if progress is None:
                     break
                 if frame is not None:

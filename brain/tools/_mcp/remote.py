@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from brain._runtime.pattern import BasePattern
-from brain._values.plain import to_plain, to_text
+from brain._values.plain import encodable, to_plain, to_text
 from brain._values.result import PatternResult, Step
 from brain.errors import ConfigError, ToolError
 from brain.tools._names import Remote, Server
@@ -23,7 +23,7 @@ class RemoteFunction(Remote):
     def __call__(self, /, **arguments: Any) -> str:
         text = json.dumps(to_plain(arguments, to_text), ensure_ascii=False)
         # Half of a surrogate pair would stop the SDK's writer, and with it the connection.
-        return self._call(self.__name__, json.loads(text.encode(errors="replace")))
+        return self._call(self.__name__, json.loads(encodable(text)))
 
 
 class RemotePattern(BasePattern):
