@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from brain._values.messages import Reply
     from brain._values.result import PatternResult
+    from brain._values.usage import Usage
 
 __all__ = [
     "AuthError",
@@ -55,7 +56,12 @@ class PatternError(BrainError):
 
 
 class ModelError(BrainError):
-    """A model call failed. `.status` is the HTTP status, if there was one."""
+    """A model call failed.
+
+    `.status` is the HTTP status, and `.usage` what the provider counted for it, if either is known.
+    """
+
+    usage: Usage | None = None
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)

@@ -46,6 +46,7 @@ class Meter:
 
     # A run's lock guards `spent`. Where several runs add to one sum, this lock guards it too.
     shared_lock: threading.Lock | None = None
+    is_inner = False  # if so, its stop is recorded as an ordinary failure
 
     def __init__(self, budget: Budget = UNLIMITED) -> None:
         self.budget = budget
@@ -98,7 +99,8 @@ class Meter:
             self.deadline = None if self._waiting else time.monotonic() + self._left
 
     def _used_up(self, name: str) -> str:
+        how = ", with retry_failed=True," if self.is_inner else ""
         return (
             f"The budget of {name}={getattr(self.budget, name)} is used up. "
-            "Resume the run under a larger Budget to go on."
+            f"Resume the run under a larger Budget{how} to go on."
         )

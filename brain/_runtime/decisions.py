@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from brain._runtime.record import Decision, Record
+from brain._values.checks import describe
 from brain._values.plain import clip, snapshot
 from brain._values.span import DONE
-from brain.errors import ConfigError
+from brain.errors import ConfigError, WrongTypeError
 
 Choices = Mapping[str, str | None]
 _FIELD_TYPES = {"text": str, "arguments": dict}
+
+
+def checked_choices(given: Choices | Iterable[str]) -> dict[str, str | None]:
+    listed = isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)
+    choices: Any = dict.fromkeys(given) if listed else given
+    if not (isinstance(choices, Mapping) and choices) or not all(
+        isinstance(name, str) and isinstance(field, str | None) for name, field in choices.items()
+    ):
+        raise WrongTypeError(
+            f'choices must be like ["yes", "no"] or {{"edit": "text"}}, got {describe(given)}.'
+        )
+    return dict(choices)
 
 
 def checked(question: dict[str, Any], answer: Any) -> Any:
@@ -24,7 +37,8 @@ def checked(question: dict[str, Any], answer: Any) -> Any:
     if isinstance(choice, str) and choice in choices:
         needed = choices[choice]
         typed = all(isinstance(given[f], kind) for f, kind in _FIELD_TYPES.items() if f in given)
-        if typed and (needed is None or needed in given):
+        # The result of an effect that is reported as done may be any value.
+        if (typed or choice == "done") and (needed is None or needed in given):
             return snapshot(given)
     forms = (
         f'"{name}"' if field is None else f'{{"decision": "{name}", "{field}": ...}}'

@@ -116,6 +116,8 @@ def _narrow(frame: Frame, scope: Scope) -> None:
     frame.scope = frame.scope.narrowed(scope)
     if frame.parent.span.kind != "run":  # the outermost stop leaves the run open for a resume
         frame.meters = scope.meters
+        for meter in scope.meters:
+            meter.is_inner = True
 
 
 def _waited(span: Span) -> float:

@@ -15,6 +15,8 @@ from brain._values.span import DONE, RUNNING, Span
 P = ParamSpec("P")
 T = TypeVar("T")
 
+TO_DO: Any = object()
+
 
 def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Call `fn`, and on a resume give the same value back without calling it.
@@ -34,8 +36,8 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     if span.state == DONE:
         return replay(span)  # type: ignore[no-any-return]
     with Frame(parent, span) as frame:
-        value: Any = None if _only_reads(fn) else start_effect(frame, f"once({name})")
-        if value is None:
+        value: Any = TO_DO if _only_reads(fn) else start_effect(frame, f"once({name})")
+        if value is TO_DO:
             value = resolved(fn(*args, **kwargs))
         value = frame.run.record.storable(value, f"the value of once({name})", strict=True)
         span.value, span.ok = snapshot(value), True
@@ -58,8 +60,8 @@ def _fixed(value: Any, *, keywords: bool = False) -> Any:
     return value if isinstance(value, Hashable) else type(value).__name__
 
 
-def start_effect(frame: Frame, label: str, draft: Any = None) -> str | None:
-    """Record that an effect is about to start. Gives its result instead, if it already happened.
+def start_effect(frame: Frame, label: str, draft: Any = None) -> Any:
+    """Record that an effect is about to start, and give TO_DO; or its result, if it has happened.
 
     That is for a person to say: after a crash between the start and the record, nobody else knows.
     """
@@ -75,12 +77,12 @@ def start_effect(frame: Frame, label: str, draft: Any = None) -> str | None:
         if decision["decision"] == "done":
             if frame.past is not None:
                 frame.past.excuse()
-            return str(decision["text"])
+            return decision["text"]
     # A pause inside it is its author's doing. A stop can come anywhere, so that leaves a doubt.
     span.state, frame.enters_again = RUNNING, Pause
     span.tries += 1
     frame.write(commit=True)
-    return None
+    return TO_DO
 
 
 def replay(span: Span) -> Any:

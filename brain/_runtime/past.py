@@ -7,6 +7,10 @@ from collections import deque
 from brain._values.plain import clip
 from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
 
+# Marks a model call that changed code made ahead of recorded work. If that code then proves to
+# have left the course, the earlier code must not get this reply for a call of its own.
+_EARLY = "early"
+
 
 class Diverged(Exception):
     """The body has left the recorded course."""
@@ -38,8 +42,12 @@ class Past:
             if _same_input(entry, span):
                 group.remove(entry)
                 return entry
-        if by_place and own_thread and group:
-            return group.popleft()
+        if by_place and own_thread:
+            if (twin := next((each for each in group if each.basis != _EARLY), None)) is not None:
+                group.remove(twin)
+                return twin
+            if span.kind == "model" and self._ordered:
+                span.basis = _EARLY
         if head is None or not own_thread:
             return None
         if alike and not _has_work(head):  # another input, but nothing done yet to contradict

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from brain._runtime.decisions import Choices, checked
+from brain._runtime.decisions import Choices, checked, checked_choices
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.halts import Pause
 from brain._runtime.record import Decision
@@ -24,7 +24,7 @@ def ask_human(
     question: str,
     draft: Any = None,
     *,
-    choices: Choices | None = None,
+    choices: Choices | Iterable[str] | None = None,
     reviewer: Reviewer | None = None,
     expires: float | None = None,
 ) -> Any:
@@ -36,7 +36,7 @@ def ask_human(
     Args:
         question: What to ask.
         draft: What the question is about.
-        choices: The decisions allowed, each with the field that it needs or None, such as
+        choices: The decisions allowed: a list, or each with the field that it needs, such as
             `{"approve": None, "edit": "text"}`. `resume` then refuses any other, and the
             decision comes back as a dict: `{"decision": "approve"}`.
         reviewer: A function of the question's dict that decides at once, with no suspension.
@@ -47,7 +47,7 @@ def ask_human(
         raise ConfigError("ask_human() suspends a run, so call it inside a pattern's run().")
     shown = {"question": str(checks.text("The question", question)), "draft": draft}
     if choices is not None:
-        shown["choices"] = dict(choices)
+        shown["choices"] = checked_choices(choices)
     return ask(frame, "question", shown, reviewer=reviewer, expires=expires)
 
 

@@ -102,6 +102,16 @@ def _custom_value(cls: type, data: Any) -> Any:
     return cls(data)
 
 
+def takes_null(schema: Any) -> bool:
+    """Whether a JSON schema names null among its values."""
+    if not isinstance(schema, dict):
+        return False
+    kinds = schema.get("type")
+    named = "null" in (kinds if isinstance(kinds, list) else [kinds])
+    options = (part for key in ("anyOf", "oneOf") for part in schema.get(key) or ())
+    return named or None in (schema.get("enum") or ()) or any(map(takes_null, options))
+
+
 def inlined(schema: dict[str, Any]) -> dict[str, Any]:
     """The schema with references written out, which every provider takes. Cycles keep theirs."""
     definitions = dict(schema.get("$defs", {}))

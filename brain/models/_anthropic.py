@@ -219,7 +219,7 @@ class _MessagesReader(ReplyReader):
                 for block in blocks
                 if block["type"] == "tool_use"
             ],
-            usage=self._counted(),
+            usage=self.usage(),
             cut_off=reason in ("max_tokens", "model_context_window_exceeded"),
             echo=self._echo(blocks, paused=reason == "pause_turn"),
         )
@@ -234,7 +234,7 @@ class _MessagesReader(ReplyReader):
             outline.append({"type": "tool_use"} if block["type"] == "tool_use" else block)
         return {self._vendor: {"blocks": outline, **({"paused": True} if paused else {})}}
 
-    def _counted(self) -> Usage:
+    def usage(self) -> Usage:
         usage = self._usage
         cached = read_count(usage.get("cache_read_input_tokens"))
         self.cache_writes = read_count(usage.get("cache_creation_input_tokens"))

@@ -11,12 +11,13 @@ import attrs
 from brain._runtime.effects import replay
 from brain._runtime.frame import Frame, any_frame
 from brain._runtime.halts import Halt
+from brain._runtime.log import logger
 from brain._values.checks import describe
 from brain._values.messages import History, Message, Model, ModelLike, Reply, Request
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
 from brain._values.usage import MODEL_CALL
-from brain.errors import ConfigError, CutOffError, OutputError, WrongTypeError
+from brain.errors import ConfigError, CutOffError, ModelError, OutputError, WrongTypeError
 from brain.models._choice import choose_model, model_name
 from brain.models._output import Output, output_for
 from brain.tools._tool import Tools, toolbox
@@ -69,7 +70,7 @@ def ask_model(
             span.value = _call(frame, chosen, request)
             reply, problem = _read(span.value, typed)
             span.answer, span.ok, span.error = reply.text, not problem, problem and str(problem)  # type: ignore[assignment]
-        _check_price(parent, name, known=True)
+        _check_counted(parent, name, reply)
     if problem is not None and not lenient:
         raise problem
     return reply
@@ -128,7 +129,9 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
         frame.announce()
         try:
             reply = model.complete(request)
-        except (Exception, Halt):
+        except (Exception, Halt) as error:
+            if isinstance(error, ModelError) and error.usage is not None:
+                frame.charge(error.usage)
             frame.check(in_flight=True)  # cut short by the deadline or a cancel: not a failure
             raise
     if not isinstance(reply, Reply):
@@ -166,6 +169,18 @@ def _check_price(frame: Frame, name: str, *, known: bool) -> None:
                 f"Budget(usd={meter.budget.usd}) cannot be kept: the price of the model {name!r} "
                 "is unknown. Give the model a price, or cap tokens= or model_calls= instead."
             )
+
+
+def _check_counted(frame: Frame, name: str, reply: Reply) -> None:
+    """Some servers report no usage, and then no cap on tokens or dollars can see the call."""
+    budgets = [meter.budget for meter in frame.scope.meters]
+    if not reply.usage.tokens and reply.usage.usd is None:
+        why = f"The model {name!r} reported no token counts, so only model_calls= can cap it."
+        if any(budget.usd is not None for budget in budgets):
+            raise ConfigError(f"A Budget's usd= cannot be kept. {why}")
+        if any(budget.tokens is not None for budget in budgets):
+            logger().warning(f"A Budget's tokens= misses this call. {why}")
+    _check_price(frame, name, known=True)
 
 
 def _with_call_ids(reply: Reply, frame: Frame) -> Reply:

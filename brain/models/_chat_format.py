@@ -148,10 +148,13 @@ class ChatReader(ReplyReader):
         return Reply(
             self._speech.finish(),
             [read_call(c.name, "".join(c.arguments), c.id) for c in self._calls],
-            usage=_usage(self._usage),
+            usage=self.usage(),
             cut_off=self._finish in ("length", "model_length"),
             echo=self._echo(),
         )
+
+    def usage(self) -> Usage:
+        return _usage(self._usage)
 
     def _echo(self) -> Json | None:
         message: Json = {}

@@ -32,7 +32,7 @@ TIMEOUT, MAX_REPLY_BYTES = 600.0, 64 * 2**20
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _HEADER_TEXT = re.compile(r"[ -~]*")
-_UNEXPECTED_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
+UNEXPECTED_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 _USUAL_HEADERS = {"content-type": "application/json", "user-agent": f"brain-patterns/{__version__}"}
 
 
@@ -173,7 +173,7 @@ class Endpoint:
             else:
                 reader.read_body(_object(start))
             return reader.result()
-        except _UNEXPECTED_SHAPE as error:
+        except UNEXPECTED_SHAPE as error:
             message = f"The reply is not in the expected format ({error}). Check the base URL."
             if start:
                 message += f" It is: {start.decode(errors='replace')}"

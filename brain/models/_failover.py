@@ -9,6 +9,7 @@ import attrs
 from brain._runtime.frame import current_frame
 from brain._runtime.log import logger
 from brain._values.messages import Model, Reply, Request
+from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError, ContextOverflowError, ModelError
 from brain.models._choice import model_name
 from brain.models._retries import HAS_STAND_IN
@@ -39,7 +40,9 @@ class Failover:
             is_last = len(errors) == len(self._models) - 1
             token = HAS_STAND_IN.set(not is_last or HAS_STAND_IN.get())
             try:
-                return model.complete(watched)
+                reply = model.complete(watched)
+                spent = _spent(errors)
+                return reply if spent is None else attrs.evolve(reply, usage=spent + reply.usage)
             except Exception as error:
                 if shown or isinstance(error, ConfigError):  # text must not be shown twice
                     raise
@@ -61,5 +64,10 @@ class Failover:
         ours = isinstance(main, ModelError) and type(main).__module__ == ModelError.__module__
         error = (type(main) if ours else ModelError)(f"Every model failed. {each}")
         assert isinstance(error, ModelError)
-        error.status = getattr(main, "status", None)
+        error.status, error.usage = getattr(main, "status", None), _spent(errors)
         return error
+
+
+def _spent(errors: list[Exception]) -> Usage | None:
+    costs = [e.usage for e in errors if isinstance(e, ModelError) and e.usage is not None]
+    return sum(costs, NOTHING) if costs else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
@@ -11,8 +12,8 @@ import attrs
 from brain._values import checks
 from brain._values.messages import Reply, Request
 from brain._values.usage import Usage
-from brain.errors import ConfigError, WrongTypeError
-from brain.models._endpoint import MAX_REPLY_BYTES, TIMEOUT, Endpoint, joined_url
+from brain.errors import ConfigError, ModelError, WrongTypeError
+from brain.models._endpoint import MAX_REPLY_BYTES, TIMEOUT, UNEXPECTED_SHAPE, Endpoint, joined_url
 from brain.models._prices import FREE, Price, is_listed, list_price
 from brain.models._providers import COMPATIBLE, provider_at, provider_named
 from brain.models._schemas import without_forced_nulls
@@ -122,7 +123,15 @@ class HostedModel:
             readers.append(self._reader(request, vendor, on_token))
             return readers[-1]
 
-        reply = self._endpoint.post(self._path, body, new_reader, request.on_token)
+        try:
+            reply = self._endpoint.post(self._path, body, new_reader, request.on_token)
+        except ModelError as error:  # a refusal is billed too
+            with contextlib.suppress(*UNEXPECTED_SHAPE):
+                if readers and (usage := readers[-1].usage()).tokens:
+                    error.usage = attrs.evolve(
+                        usage, usd=self._usd(usage, readers[-1].cache_writes)
+                    )
+            raise
         if request.output is not None:
             reply = without_forced_nulls(reply, request.output)
         usd = self._usd(reply.usage, readers[-1].cache_writes)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from brain._values.messages import Message, Reply, Request, ToolCall
 from brain._values.usage import Usage
@@ -184,12 +183,13 @@ class _ResponsesReader(ReplyReader):
         return Reply(
             self._speech.finish(),
             calls,
-            usage=self._usage(self._response.get("usage") or {}),
+            usage=self.usage(),
             cut_off=self._response.get("status") == "incomplete",
             echo={self._vendor: {"items": outline}} if outline else None,
         )
 
-    def _usage(self, usage: dict[str, Any]) -> Usage:
+    def usage(self) -> Usage:
+        usage = self._response.get("usage") or {}
         read = usage.get("input_tokens_details") or {}
         self.cache_writes = read_count(read.get("cache_write_tokens"))
         reasoning = (usage.get("output_tokens_details") or {}).get("reasoning_tokens")

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from brain._values.messages import Reply
+from brain._values.shape import takes_null
 from brain.models._wire import Json, decode
 
 _KEPT = frozenset({"type", "description", "title", "enum", "const", "required", "$ref"})
@@ -82,7 +83,7 @@ def _close_object(node: Json, result: Json, strict: bool) -> None:
     if strict:
         properties = result["properties"]
         for name in properties.keys() - set(node.get("required", ())):
-            if not _takes_null(properties[name]):
+            if not takes_null(properties[name]):
                 properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
         result["required"] = list(properties)
 
@@ -105,11 +106,6 @@ def _types(node: Json) -> list[str]:
 
 def _options(node: Json) -> list[Json]:
     return [part for key in ("anyOf", "oneOf") for part in node.get(key, ())]
-
-
-def _takes_null(node: Json) -> bool:
-    listed = "null" in _types(node) or None in node.get("enum", ())
-    return listed or any(map(_takes_null, _options(node)))
 
 
 def without_forced_nulls(reply: Reply, schema: Json) -> Reply:
@@ -141,7 +137,7 @@ def _pruned(value: Any, node: Json, root: Json) -> Any:
     return {
         name: _pruned(item, properties[name], root)
         for name, item in value.items()
-        if item is not None or name in required or _takes_null(properties[name])
+        if item is not None or name in required or takes_null(properties[name])
     }
 
 

@@ -12,6 +12,7 @@ import msgspec
 from brain._values.depth import check_depth
 from brain._values.messages import Message, Reply, ToolCall
 from brain._values.plain import digest, encodable
+from brain._values.usage import Usage
 
 Json = dict[str, Any]
 OnToken = Callable[[str], None] | None
@@ -182,3 +183,7 @@ class ReplyReader(Reader[Reply]):
     def __init__(self, vendor: str, on_token: OnToken) -> None:
         self._vendor = vendor
         self._speech = Speech(on_token)
+
+    def usage(self) -> Usage:
+        """What the provider has counted so far."""
+        raise NotImplementedError

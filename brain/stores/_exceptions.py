@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 import types
 from collections.abc import Callable
 from typing import Any
 
+from brain._values.plain import is_subclass
 from brain.errors import BrainError
 from brain.stores._classes import class_name
 
@@ -63,7 +65,10 @@ def rebuilt_error(parts: dict[str, Any], find: Callable[[str], type | None]) -> 
         arguments = parts["args"] if name == parts["class"] else [parts["message"]]
         own_wording = isinstance(cls.__str__, types.FunctionType)
         try:
-            if own_wording and (parts.get("partial") or name != parts["class"]):
+            if is_subclass(cls, "pydantic_core", "ValidationError"):  # a type of native code
+                base = sys.modules["pydantic_core"].ValidationError
+                arguments, cls = ["recorded", []], _worded(cls, parts["message"])
+            elif own_wording and (parts.get("partial") or name != parts["class"]):
                 cls = _worded(cls, parts["message"])
             made = base.__new__(cls, *arguments)
             base.__init__(made, *arguments)

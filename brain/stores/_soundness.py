@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from brain._runtime.decisions import checked_choices
 from brain._runtime.record import Decision
 from brain._values.messages import Message
 from brain._values.result import PatternResult, Step
@@ -60,7 +61,9 @@ def check_decision(decision: Decision) -> None:
 def _check_question(question: dict[str, Any]) -> None:
     expect(str, question["id"], question["question"])
     expect(_NUMBER, question.get("expires_at", 0))
-    expect(dict | None, question.get("choices"))
+    if (choices := question.get("choices")) is not None:
+        expect(dict, choices)
+        checked_choices(choices)
 
 
 def check_usage(usage: Usage) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from brain._runtime.effects import start_effect
+from brain._runtime.effects import TO_DO, start_effect
 from brain._runtime.frame import Frame
 from brain._runtime.halts import Halt
 from brain._runtime.log import logger
@@ -15,11 +15,16 @@ from brain._values.result import PatternResult
 from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text
 from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError
+from brain.tools._names import Remote
 
 if TYPE_CHECKING:
     from brain.tools._tool import Tool
 
 _CHOICES = {"approve": None, "reject": None, "edit": "arguments"}
+
+
+class UnknownOutcome(ToolError):
+    """A call was begun and not seen to end, so it is not tried again unasked."""
 
 
 def call_tool(parent: Frame, tool: Tool[..., Any], given: Any, *, from_model: bool) -> Span:
@@ -39,14 +44,14 @@ def call_tool(parent: Frame, tool: Tool[..., Any], given: Any, *, from_model: bo
         arguments = _allowed(frame, tool, tool.parameters.check(given) if from_model else given)
         if span.state == OPEN:
             frame.reserve(TOOL_CALL)
-        value: Any = None
+        value: Any = TO_DO
         if tool.idempotent:
             span.state, frame.enters_again = RUNNING, Halt
         else:
             shown = _shown(frame, arguments)
             value = start_effect(frame, _label(tool, shown), shown)
-        if value is None:
-            value = _execute(span, tool, arguments)
+        if value is TO_DO:
+            value = _execute(frame, tool, arguments, from_model=from_model)
         if from_model and isinstance(value, PatternResult):
             value = value.raise_for_error().answer
         span.answer, span.ok = to_text(value), True
@@ -92,8 +97,9 @@ def _allowed(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> d
             frame.span.details = {"refused": "rejected"}
             why = f": {decision['text']}" if decision.get("text") else "."
             raise RejectedError(f"A person rejected this call of {tool.name}{why}")
+        kept = {name: v for name, v in arguments.items() if name not in decision["arguments"]}
         try:
-            edited = {**arguments, **tool.parameters.check(decision["arguments"], partial=True)}
+            edited = kept | tool.parameters.check(decision["arguments"], partial=True)
         except ToolError as error:
             problem = f"The edit was not used. {error} "
             continue
@@ -124,14 +130,27 @@ def _verdict(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> s
     return strictest
 
 
-def _execute(span: Span, tool: Tool[..., Any], arguments: dict[str, Any]) -> Any:
-    args, kwargs = tool.parameters.spread(arguments)
+def _execute(
+    frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any], *, from_model: bool
+) -> Any:
+    try:
+        return _in_time(tool, *tool.parameters.spread(arguments))
+    except UnknownOutcome:
+        frame.span.details = {**(frame.span.details or {}), "timed_out": True}
+        raise
+    except ConfigError as error:
+        # The library refuses a bad argument as it does a bad set-up, and a model chose these.
+        if from_model and not frame.counts and not isinstance(tool.function, Remote):
+            raise ToolError(str(error)) from error
+        raise
+
+
+def _in_time(tool: Tool[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
     if tool.timeout is None:
         return resolved(tool.function(*args, **kwargs))
     try:
         return in_thread(lambda: resolved(tool.function(*args, **kwargs)), tool.timeout)
     except TimedOut:
-        span.details = {**(span.details or {}), "timed_out": True}
-        raise ToolError(
+        raise UnknownOutcome(
             f"{tool.name} timed out after {tool.timeout:g} seconds. It may still take effect."
         ) from None

@@ -8,10 +8,10 @@ import json
 import sys
 import typing
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from brain._values.plain import clip, to_plain, to_text
-from brain._values.shape import Shape, inlined
+from brain._values.plain import clip, is_subclass, to_plain, to_text
+from brain._values.shape import Shape, inlined, takes_null
 from brain.errors import ConfigError, ToolError
 from brain.parsing import parse_json
 
@@ -34,6 +34,7 @@ class Parameters:
         self._name = name
         self._converters: dict[str, Callable[[Any], Any]] = {}
         self._positional: list[inspect.Parameter] = []
+        self._fields: dict[str, Any] = {}  # those defaults that are a pydantic Field(...)
         self.schema = self._from_signature(fn, notes) if schema is None else self._given(schema)
         self.names = list(self._converters)
         self.required: list[str] = list(self.schema.get("required", ()))
@@ -55,22 +56,27 @@ class Parameters:
                 self._positional.append(parameter)
             if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL) or name in fixed:
                 continue
-            properties[name] = self._property(parameter, fn)
+            properties[name], default = self._property(parameter, fn), parameter.default
+            if _is_field(default):
+                self._fields[name] = default
+                default = parameter.empty if default.is_required() else _default_of(default)
             if notes.get(name):
                 properties[name].setdefault("description", notes[name])
-            if parameter.default is parameter.empty:
+            if default is parameter.empty:
                 required.append(name)
-            elif parameter.default is not None:
-                properties[name]["default"] = to_plain(parameter.default)
+            elif default is not None:
+                properties[name]["default"] = to_plain(default)
         schema = {"type": "object", "properties": properties, "required": required}
         return inlined({**schema, "additionalProperties": takes_others})
 
     def _property(self, parameter: inspect.Parameter, fn: Callable[..., Any]) -> dict[str, Any]:
-        if parameter.annotation is parameter.empty:
+        hint, default = parameter.annotation, parameter.default
+        if hint is parameter.empty and not _is_field(default):
             self._converters[parameter.name] = to_text
             return {"type": "string"}
         what = f"The parameter {parameter.name!r} of the tool {self._name!r}"
-        shape = Shape(_evaluated(parameter.annotation, fn, what), what)
+        hint = str if hint is parameter.empty else _evaluated(hint, fn, what)
+        shape = Shape(Annotated[hint, default] if _is_field(default) else hint, what)
         self._converters[parameter.name] = shape.convert
         return dict(shape.schema)
 
@@ -83,14 +89,14 @@ class Parameters:
 
     def check(self, given: Mapping[str, Any] | str, *, partial: bool = False) -> dict[str, Any]:
         """The arguments as their types, or a `ToolError` that names every problem."""
-        arguments, problems = {}, []
+        arguments, problems, known = {}, [], self.schema.get("properties", {})
         given = self._parsed(given) if isinstance(given, str) else given
         for name, value in given.items():
             convert = self._converters.get(name)
             if convert is None and not self._takes_others:
                 problems.append(f"there is no parameter {name!r}")
-            elif value is None and name not in self.required:
-                continue  # strict schemas have no way to leave an argument out but null
+            elif value is None and name not in self.required and not takes_null(known.get(name)):
+                continue  # many models write null for an argument that they mean to leave out
             else:
                 try:
                     arguments[name] = value if convert is None else convert(value)
@@ -101,7 +107,7 @@ class Parameters:
         if problems:
             raise ToolError(
                 f"Bad arguments for {self._name}: {'; '.join(problems)}. "
-                f"Its parameters are: {json.dumps(self.schema.get('properties', {}))}"
+                f"Its parameters are: {json.dumps(known)}"
             )
         return arguments
 
@@ -129,8 +135,17 @@ class Parameters:
 
     def spread(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The arguments as `args` and `kwargs`."""
-        kwargs = dict(arguments)
+        kwargs = {n: _default_of(f) for n, f in self._fields.items() if not f.is_required()}
+        kwargs |= arguments
         return [kwargs.pop(each.name, each.default) for each in self._positional], kwargs
+
+
+def _is_field(default: object) -> bool:
+    return is_subclass(type(default), "pydantic.fields", "FieldInfo")
+
+
+def _default_of(field: Any) -> Any:
+    return field.get_default(call_default_factory=True)
 
 
 def _simple_type(schema: Any) -> Any:

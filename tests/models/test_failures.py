@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from brain import errors
-from brain.models import Message, OpenAIChat, Request, _retries
+from brain.models import Message, OpenAIChat, Price, Request, _retries
 from brain.patterns import Agent, Budget, Parallel, PatternChain, Runner, ask_model
 from brain.testing import ScriptedModel
 from tests.stub_server import SSE, Raw, Say, rendered
@@ -204,3 +204,38 @@ def test_the_key_is_in_no_error_or_log_even_if_the_provider_repeats_it(serve, Fo
         ask_model("Go", model=Format("m", base_url=server.url, api_key=key))
     assert "retrying" in caplog.text and caught.value.__context__ is None
     assert key not in caplog.text + "".join(traceback.format_exception(caught.value))
+
+
+REFUSED = Raw(
+    {
+        "choices": [{"message": {"refusal": "No."}}],
+        "output": [{"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}],
+        "stop_reason": "refusal",
+        "usage": dict.fromkeys(("prompt_tokens", "input_tokens"), 1000),
+    }
+)
+
+
+def test_a_refusal_counts_against_the_budget(serve, Format):
+    server = serve([REFUSED])
+    model = Format("m", base_url=server.url, price=Price(1, 1))
+    agents = Parallel([Agent()] * 5, max_workers=1)
+    result = Runner(agents, model=model, budget=Budget(tokens=1500)).run("Go")
+    assert (result.stop_reason, len(server.requests)) == ("budget", 2)
+    assert (result.usage.tokens, result.usage.usd) == (2000, 0.002)
+
+
+def test_a_refusal_counts_although_another_model_stands_in(serve):
+    refusing = OpenAIChat("m", base_url=serve([REFUSED]).url)
+    result = Agent(model=[refusing, ScriptedModel(["Yes"])]).run("Go")
+    assert (result.answer, result.usage.input_tokens) == ("Yes", 1001)
+    assert Agent(model=[refusing, refusing]).run("Go").usage.tokens == 2000
+
+
+def test_a_server_that_reports_no_usage_does_not_lift_a_cap_silently(serve, caplog):
+    server = serve([Raw({"choices": [{"message": {"content": "Hi"}}]})])
+    agent = Agent(model=OpenAIChat("m", base_url=server.url, price=Price(1, 1)))
+    assert Runner(agent, budget=Budget(tokens=1)).run("Go").ok
+    assert "reported no token counts" in caplog.text
+    with pytest.raises(errors.ConfigError, match="reported no token counts"):
+        Runner(agent, budget=Budget(usd=1)).run("Go")

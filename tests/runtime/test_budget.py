@@ -141,3 +141,12 @@ def test_a_senseless_budget_is_refused(limits):
 def test_a_model_made_of_model_calls_does_not_wait_for_itself():
     outer = ScriptedModel(lambda messages: ask_model("inner", model=echo_model()).text)
     assert Runner(Agent(), model=outer, max_concurrency=1).run("x").answer == "<inner>"
+
+
+def test_an_inner_budgets_advice_works():
+    def capped(calls):
+        return Runner(Runner(Ask(2), budget=Budget(model_calls=calls)), model=echo_model())
+
+    stopped = capped(1).run("x")
+    assert "larger Budget, with retry_failed=True" in stopped.error
+    assert capped(2).resume(stopped, retry_failed=True).answer == "<<x>>"

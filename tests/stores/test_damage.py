@@ -42,6 +42,7 @@ def paused(path):
         ("pattern", MORE, {"steps": [[{}, "a"]]}),
         ("model", MORE, {"own": [1, 0, 1, 1, 10**400]}),
         ("human", MORE, {"value": {"id": "a", "question": 7}}),
+        ("human", MORE, {"value": {"id": "a", "question": "?", "choices": {"approve": []}}}),
     ],
 )
 def test_a_span_with_a_wrong_value_is_damage(path, paused, kind, column, value):

@@ -21,7 +21,7 @@ from brain.patterns import (
 from brain.stores import open_store
 from brain.testing import ScriptedModel, ToolCall
 from tests.nestings import nesting
-from tests.parts import Ask, Calls, Do, boom, echo_model
+from tests.parts import Ask, Calls, Do, echo_model
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -164,7 +164,9 @@ def test_an_approval_sent_twice_does_not_reach_the_next_question(store):
     assert open_store(store).runs("suspended")[0].pending == second
 
 
-@pytest.mark.parametrize("permit", [lambda name, arguments: "deny", boom, lambda *_: True])
+@pytest.mark.parametrize(
+    "permit", [lambda name, arguments: "deny", lambda *_: 1 / 0, lambda *_: True]
+)
 def test_a_permit_that_denies_raises_or_is_unclear_denies(store, permit):
     runner, paid = paying(store, {"amount": 1}, permit=permit)
     assert "denied" in runner.run("x", run_id="r").answer and paid == []
@@ -201,3 +203,55 @@ def test_the_strictest_permit_wins(outer, inner, reason):
 def test_rejecting_a_tool_that_is_a_step_rejects_the_run(store):
     runner = Runner(PatternChain([tool(Calls().step, approval=True), Ask()]), store=store)
     assert runner.resume(runner.run("x"), "reject").stop_reason == "rejected"
+
+
+def test_an_edit_can_clear_an_argument(store):
+    @tool(approval=True)
+    def mail(to: str, cc: str | None = "boss", copies: int = 1):
+        return f"{to} {cc} {copies}"
+
+    def reply(messages):
+        call = ToolCall("mail", {"to": "ada", "cc": "all", "copies": 9})
+        return messages[-1].text if messages[-1].role == "tool" else call
+
+    runner = Runner(ReActAgent([mail]), model=ScriptedModel(reply), store=store)
+    edit = {"decision": "edit", "arguments": {"cc": None, "copies": None}}
+    assert runner.resume(runner.run("Go"), edit).answer == "ada None 1"
+
+
+def test_a_reply_to_changed_code_is_not_given_to_the_earlier_code(store):
+    def named(name):
+        def reply(messages):
+            return messages[-1].text if messages[-1].role == "tool" else ToolCall("pay")
+
+        pay = tool(lambda: "Paid.", name=name, approval=True)
+        return Runner(ReActAgent([pay]), model=ScriptedModel(reply), store=store)
+
+    assert named("pay").run("Go", run_id="r").suspended
+    assert "code has changed" in named("pay2").resume("r", "approve").error
+    assert named("pay").resume("r").answer == "Paid."
+
+
+@pytest.mark.parametrize("value", [{"id": 1}, None, "text"])
+def test_an_effect_is_reported_as_done_with_any_value(store, value):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    runner = Runner(Do(lambda task: repr(once(interrupt))), store=store)
+    with pytest.raises(KeyboardInterrupt):
+        runner.run("Go", run_id="r")
+    assert runner.resume("r").suspended
+    assert runner.resume("r", {"decision": "done", "text": value}).answer == repr(value)
+
+
+def test_choices_may_be_a_list_and_nothing_unclear(store):
+    def asking(choices):
+        return Runner(lambda task: ask_human("Go?", choices=choices)["decision"], store=store)
+
+    paused = asking(["ok", "no"]).run("x")
+    with pytest.raises(ValueError, match='Give one of: "ok", "no"'):
+        asking(["ok", "no"]).resume(paused, "o")
+    assert asking(["ok", "no"]).resume(paused, "no").answer == "no"
+    for wrong in "ok", [], {"ok": 1}:
+        with pytest.raises(TypeError, match="choices must be like"):
+            asking(wrong).run("x")

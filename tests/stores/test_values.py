@@ -273,3 +273,14 @@ def test_an_agents_typed_answer_is_a_dict_where_its_class_is_gone(store):
     assert open_store(store).load("r").value == Box([1])
     sql(store, "UPDATE brain_entries SET body = replace(body, ':Box', ':Gone')")
     assert open_store(store).load("r").value["items"] == [1]
+
+
+def test_a_recorded_validation_error_is_caught_the_same(store):
+    def body(task):
+        try:
+            return once(lambda: pydantic.TypeAdapter(int).validate_python(task))
+        except pydantic.ValidationError as error:
+            return ask_human(f"Mend this: {error}")
+
+    runner = Runner(Do(body), store=store)
+    assert runner.resume(runner.run("x"), "7").answer == "7"

@@ -376,3 +376,12 @@ def test_the_sdk_is_loaded_on_first_use():
         "print({'mcp', 'anyio', 'asyncio'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_call_of_unknown_outcome_is_not_tried_again_unasked(url, tmp_path):
+    note = tmp_path / "note"
+    with MCP(url, headers=HEADERS, timeout=1) as server:
+        runner = Runner(server.pattern("hang"))
+        again = runner.resume(runner.run(str(note)), retry_failed=True)
+    assert "outcome was not recorded" in again.waiting_for["question"]
+    assert note.read_text().count("started") == 1

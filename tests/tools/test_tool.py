@@ -13,7 +13,7 @@ import pydantic
 import pytest
 
 from brain.errors import ConfigError, ToolError
-from brain.patterns import Runner, ask_model, tool
+from brain.patterns import Index, Runner, ask_model, tool
 from tests.parts import Do, echo_model
 
 
@@ -213,3 +213,37 @@ def test_an_unusable_tool_is_refused_when_it_is_made():
     ]:
         with pytest.raises(ConfigError, match=message):
             make()
+
+
+def test_null_is_none_where_the_type_allows_it_and_else_the_default():
+    @tool
+    def find(limit: int | None = 10, page: int = 1, note="none"):
+        return repr((limit, page, note))
+
+    assert find.invoke({"limit": None, "page": None, "note": None}) == "(None, 1, 'none')"
+
+
+def test_a_default_may_be_a_pydantic_field():
+    @tool
+    def top(
+        query: str = pydantic.Field(description="What to find."),
+        n: int = pydantic.Field(5, gt=0),
+        tags: list[str] = pydantic.Field(default_factory=list),  # noqa: B008
+    ):
+        return repr((query, n, tags))
+
+    assert top.invoke({"query": "a"}) == "('a', 5, [])"
+    assert top.schema["required"] == ["query"]
+    assert top.schema["properties"]["query"]["description"] == "What to find."
+    with pytest.raises(ToolError, match="n: Expected `int` >= 1"):
+        top.invoke({"query": "a", "n": 0})
+
+
+def test_a_models_argument_that_the_library_refuses_is_a_tool_error():
+    def search(top_k: int):
+        return Index().search("cats", top_k)
+
+    with pytest.raises(ToolError, match="top_k must be at least 1"):
+        tool(search).invoke({"top_k": 0})
+    with pytest.raises(ConfigError, match="must return text"):  # a set-up, further down
+        Runner(lambda task: None).as_tool().invoke({"task": "x"})

@@ -19,6 +19,7 @@ from brain._runtime.frame import Frame, current_frame
 from brain._runtime.threads import POLL, TimedOut
 from brain._values.plain import error_text
 from brain.errors import ConfigError, ToolError
+from brain.tools._call import UnknownOutcome
 from brain.tools._mcp.address import Address
 from brain.tools._mcp.content import result_text
 from brain.tools._mcp.transports import Http, Stdio
@@ -89,12 +90,15 @@ class Connection:
         try:
             result: types.CallToolResult = self._wait(future, inbox, timeout, frame)
         except TimedOut:
-            raise self._error(f"timed out after {timeout:g} seconds on {tool}. {_UNSURE}") from None
+            late = f"timed out after {timeout:g} seconds on {tool}. {_UNSURE}"
+            raise self._error(late, UnknownOutcome) from None
         except (ConnectionClosedError, _Ended) as error:
-            raise self._failed(f"did not answer {tool}: {self._reason(error)}. {_UNSURE}") from None
+            lost = f"did not answer {tool}: {self._reason(error)}. {_UNSURE}"
+            raise self._failed(lost, UnknownOutcome) from None
         except Exception as error:
             clue = self._transport.clue() if self._address.url else ""
-            raise self._error(f"failed on {tool}: {self._reason(error)}. {clue}") from None
+            kind = UnknownOutcome if self._transport.overflowed(error) else ToolError
+            raise self._error(f"failed on {tool}: {self._reason(error)}. {clue}", kind) from None
         finally:
             with contextlib.suppress(RuntimeError):
                 future.cancel()  # if it is unanswered, the SDK tells the server to stop
@@ -141,13 +145,13 @@ class Connection:
             return f"the connection was lost{cause}"
         return error_text(error).rstrip(".")
 
-    def _error(self, what: str) -> ToolError:
+    def _error(self, what: str, kind: type[ToolError] = ToolError) -> ToolError:
         text = f"The MCP server {self.name or repr(self._address)!r} {what}".strip()
-        return ToolError(self._address.without_secrets(text))
+        return kind(self._address.without_secrets(text))
 
-    def _failed(self, what: str) -> ToolError:
+    def _failed(self, what: str, kind: type[ToolError] = ToolError) -> ToolError:
         """The server's own output goes in a note, which a traceback shows and no model sees."""
-        error = self._error(what)
+        error = self._error(what, kind)
         if clue := self._transport.clue():
             error.add_note(clue)
         return error
