@@ -21,7 +21,7 @@ _LABEL = (
     rf"(?:(?:my|the|final|overall|review|approval) ){{0,2}}(?:{_LABELS}|overall|approval)"
     r"(?: ?[:=|—-]| is:?) ?"
 )
-_WORK = r"(?:this|it|(?:the|this|your) (?:\w++ )?\w++)"
+_WORK = r"(?:this|it|(?:the|this|your) (?!rest\b|remain|other\b)(?:\w++ )?\w++)"
 _STATEMENT = (
     rf"(?:(?:yes|ok|okay|so|therefore|overall|great|good|looks good),? )?(?:"
     rf"(?P<label>{_LABEL})[\"'\[]?(?:{_APPROVE}|pass(?:ed)?)"

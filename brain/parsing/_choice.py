@@ -36,6 +36,8 @@ _PICK = (
     rf"(?i)\bi(?:'d| would| will)? (?:choose|pick|select|go with) [\"']?({_OPTION})"
     rf"(?![\"']?(?:,? or | and |, |/)[\"']?{_OPTION})"
 )
+# A pick that is none of the options, as in "Category: other".
+_OUTSIDE = r"(?im)^(?:final )?(?:answer|choice|route|category|label|class): ?\w++\.?$"
 _UNSURE = r"(?i)\b(?:not sure|unsure|unclear|none of|(?:cannot|can't) (?:tell|decide|determine))"
 
 
@@ -97,7 +99,8 @@ def _in_prose(text: str, names: list[str]) -> str | None:
     ):
         if picked := _picked("\n".join(said)):
             return names[picked.pop()] if len(picked) == 1 else None
-    if re.search(_UNSURE, marked) or any(re.match(r"(?i)none|n/a", s) for _, s in labelled):
+    declines = any(re.match(r"(?i)none|n/a", said) for _, said in labelled)
+    if declines or re.search(_UNSURE, marked) or re.search(_OUTSIDE, marked):
         return None
     # Several lines that each open with an option are the list of options, said again.
     openings = [opening for line in lines if (opening := _opening(line))]

@@ -15,6 +15,7 @@ _KEYS = (
     *("score", "rating", "grade", "total", "分数", "评分", "得分"),
 )
 _SCALE_KEYS = ("maxscore", "max", "maximum", "outof", "scale")
+_USUAL_TOPS = ("5", "10", "100")
 _NUMERALS = "zero one two three four five six seven eight nine ten"
 
 _N = r"(?:\d{1,3}(?:,\d{3})++|\d++(?:[.,]\d++)?+|\.\d++)(?:e-?\d{1,3})?+"
@@ -42,9 +43,12 @@ _LINK = (
     r"(?:[\s:=|\"'\[({~>$—为是-]|\b(?:is|of|was|be|would|at|an?|about|around)\b)*+\Z"
 )
 _OVERALL = (
-    r"(?:总分|\b(?:overall|final|total|average|revised)"
-    rf"(?:(?:[ _][a-z]+)??[ _]?{_NOUN}| quality| assessment| evaluation| verdict| answer)?)"
+    rf"(?:总分|\b(?:overall|final|total|average|revised)(?:(?:[ _][a-z]+)??[ _]?{_NOUN}"
+    r"| quality| assessment| evaluation| verdict)|\boverall)"
 )
+# These may name the score, but as well a figure in the work that is judged.
+_FIGURE = r"\b(?:(?:final|revised)(?: answer)?|total|average)"
+_LABEL = rf"(?:(?P<overall>{_OVERALL})|(?P<figure>{_FIGURE})|{_NOUN})(?P<link>{_LINK})"
 _VERB = (
     r"\b(?:giv(?:e|ing)|rated?|scor(?:es?|ed)|grade|assign|award|gets?|earns?|deserves?|say)"
     r"(?: (?:it|this|that|the|your|them)(?: [a-z]+){0,2})?"
@@ -206,13 +210,15 @@ def _rank(mention: re.Match[str]) -> _Rank:
     if re.search(_SUPPOSED, sentence) or re.match(r" (?:if|once|when|means|[+x]) ", rest):
         return _Rank.NONE
     counts = re.match(_COUNTS, rest)
-    if label := re.search(rf"(?:(?P<overall>{_OVERALL})|{_NOUN})(?P<link>{_LINK})", before):
+    if label := re.search(_LABEL, before):
         tagged = re.search(r"[:=|\n]", label["link"])
         plural = re.match(r" (?:of|(?!this\b)[a-z]+s)\b", rest) and mention[0].isdigit()
         if counts and (plural or not tagged):
             return _Rank.NONE
         if label["overall"]:
             return _Rank.OVERALL
+        if label["figure"]:
+            return _figure_rank(mention, label["figure"], tagged=bool(tagged))
         owner = re.search(r"([a-z]+)[ _]\Z", before[: label.start()])
         if owner and owner[1] not in ("the", "my", "a", "its", "your", "this"):
             return _Rank.LOOSE
@@ -220,6 +226,8 @@ def _rank(mention: re.Match[str]) -> _Rank:
     if counts:
         heads = start == 0 and re.match(r"\d+/10+ (?!of\b)|0\.\d", text)
         return _Rank.LEADING if heads else _Rank.NONE
+    if re.search(r"\b(?:on|since|until|by|dated) \Z", line) and mention["top"] not in _USUAL_TOPS:
+        return _Rank.NONE  # a date
     whole = re.search(r"\boverall\b", sentence) or rest.startswith(" overall")
     if re.search(_VERB + _LINK, sentence):
         part = re.match(r" for [a-z]+", rest)
@@ -233,3 +241,15 @@ def _rank(mention: re.Match[str]) -> _Rank:
     if mention["top"] or mention["stars"] or (closes and (scaled or fraction or "~" in line)):
         return _Rank.OVERALL if whole else _Rank.LOOSE
     return _Rank.NONE
+
+
+def _figure_rank(mention: re.Match[str], label: str, *, tagged: bool) -> _Rank:
+    """A total is the score if it has a score's scale, or sums up marks that have."""
+    earlier = mention.string[: mention.start()]
+    if mention["top"] in _USUAL_TOPS or (mention["top"] and tagged and "answer" not in label):
+        return _Rank.OVERALL if tagged else _Rank.STATED
+    if "answer" not in label and re.search(
+        rf"\d ?/ ?10+\b|{_NOUN}: ?\d.*\n.*{_NOUN}: ?\d", earlier
+    ):
+        return _Rank.LABELLED if tagged else _Rank.STATED
+    return _Rank.STATED if tagged else _Rank.NONE

@@ -12,6 +12,7 @@ from brain.patterns._author import (
     BasePattern,
     Child,
     ChildLike,
+    Handover,
     ModelLike,
     PatternResult,
     Prompt,
@@ -102,7 +103,8 @@ class Blackboard(BasePattern):
             size = len(board)
             for expert in turn:
                 brief = self.prompt.fill(name=expert.name, task=task, board=_shown(board))
-                if not (result := steps.run(expert, brief, round=round)).ok:
+                result = steps.run(expert, brief, round=round, handover=Handover(task))
+                if not result.ok:
                     return steps.failed(result)
                 text = result.answer.strip()
                 if not re.fullmatch(_PASS, text) and all(text != e["text"] for e in board):

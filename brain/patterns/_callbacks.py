@@ -8,7 +8,7 @@ from typing import Any
 
 from brain._runtime.threads import resolved
 from brain._values import checks
-from brain.errors import WrongTypeError
+from brain.errors import PatternError, RejectedError, WrongTypeError
 from brain.patterns._author import BasePattern, Child, PatternResult, StepLog
 from brain.tools._tool import Tool
 
@@ -18,12 +18,25 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     return resolved(function(*arguments))
 
 
+def holds(condition: Callable[..., object], *arguments: Any) -> bool:
+    return bool(_opened(call(condition, *arguments))[0])
+
+
 def objection(check: Callable[[Any], object], subject: object) -> str | None:
     """None if a check passes. It fails by giving a reason as text, or False for no reason."""
-    verdict = call(check, subject)
+    verdict, reason = _opened(call(check, subject))
     if isinstance(verdict, str):
         return verdict or None
-    return None if verdict is None or verdict else ""
+    return None if verdict is None or verdict else reason
+
+
+def _opened(verdict: Any) -> tuple[Any, str]:
+    """`(False, "why")` and a failed result are truthy, though they plainly say no."""
+    if isinstance(verdict, PatternResult):
+        return verdict.ok, verdict.error or ""
+    if isinstance(verdict, tuple) and len(verdict) == 2 and isinstance(verdict[0], bool):
+        return verdict[0], str(verdict[1] or "")
+    return verdict, ""
 
 
 def as_score(name: str, value: Any) -> float | None:
@@ -48,3 +61,9 @@ def is_function(child: Child) -> bool:
 def raised(steps: StepLog, who: str, error: Exception, work: str = "") -> PatternResult:
     """The failed result for a function that raised. The work so far stays as its answer."""
     return steps.failed(error, f"{who} raised {type(error).__name__}: {error}", answer=work)
+
+
+def is_rejection(error: Exception) -> bool:
+    """Whether a function raised because a person turned its work down."""
+    result = error.result if isinstance(error, PatternError) else None
+    return isinstance(error, RejectedError) or bool(result and result.stop_reason == "rejected")

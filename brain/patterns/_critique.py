@@ -18,7 +18,7 @@ from brain.patterns._author import (
     Prompt,
     StepLog,
 )
-from brain.patterns._callbacks import call, raised
+from brain.patterns._callbacks import holds, raised
 
 REVIEW = """\
 Request:
@@ -105,7 +105,7 @@ class Critique(BasePattern):
             if failure and (failure.stop_reason == "rejected" or len(reviews) < self.quorum):
                 return _failed(steps, failure, draft.answer)
             try:
-                feedback = [review for review in reviews if not call(self.approved, review)]
+                feedback = [review for review in reviews if not holds(self.approved, review)]
             except Exception as error:
                 return raised(steps, "Critique: approved", error, draft.answer)
             if len(reviews) - len(feedback) >= self.quorum:

@@ -14,6 +14,7 @@ from brain.patterns._author import (
     Child,
     ChildLike,
     ChildrenLike,
+    Handover,
     ModelLike,
     PatternResult,
     Prompt,
@@ -97,9 +98,9 @@ class Debate(BasePattern):
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("debate_steps", **kwargs)
-        tasks = [task] * len(self.debaters)
+        jobs: list[Any] = [(debater, task) for debater in self.debaters]
         for round in range(1, self.rounds + 1):
-            results = steps.run_all(zip(self.debaters, tasks, strict=True), round=round)
+            results = steps.run_all(jobs, round=round)
             if (failure := steps.worst(results)) is not None:
                 return steps.failed(failure)
             try:
@@ -108,9 +109,9 @@ class Debate(BasePattern):
                 return raised(steps, "Debate: key", error)
             if agreed := len(set(keys)) == 1:
                 break
-            tasks = [
-                self.prompt.fill(task=task, own=own.answer, others=self._show(results, skip=own))
-                for own in results
+            jobs = [
+                (debater, self._revision(task, own, results), Handover(task))
+                for debater, own in zip(self.debaters, results, strict=True)
             ]
         if self.judge is None:
             winner = results[keys.index(Counter(keys).most_common(1)[0][0])]
@@ -120,6 +121,9 @@ class Debate(BasePattern):
             if not winner.ok:
                 return steps.failed(winner)
         return steps.finish(winner, "condition" if agreed else "max_rounds", agreed=agreed)
+
+    def _revision(self, task: str, own: PatternResult, results: list[PatternResult]) -> str:
+        return self.prompt.fill(task=task, own=own.answer, others=self._show(results, skip=own))
 
     def _show(self, results: list[PatternResult], skip: PatternResult | None = None) -> str:
         return "\n\n".join(

@@ -17,7 +17,7 @@ from brain.patterns._author import (
     PatternResult,
     StepLog,
 )
-from brain.patterns._callbacks import call, raised
+from brain.patterns._callbacks import holds, raised
 
 Accept = Callable[[PatternResult], object]
 
@@ -64,7 +64,7 @@ def first_accepted(
         if result.stop_reason == "rejected" and not result.ok:
             return steps.pass_on(result)
         try:
-            if result.ok and (accept is None or call(accept, result)):
+            if result.ok and (accept is None or holds(accept, result)):
                 return steps.pass_on(result)
         except Exception as error:
             failure = raised(steps, "accept", error, result.answer)

@@ -25,8 +25,8 @@ Check = Callable[[Any], object]
 class Guard(BasePattern):
     """Check the task before a pattern runs, and its result after.
 
-    A check fails by giving False, by giving a reason as text, or by raising. It passes by giving
-    True or None, so wrap a regular expression's match in `bool`.
+    A check fails by giving False, a reason as text, `(False, reason)` or a failed result, or by
+    raising. It passes by giving True or None, so wrap a regular expression's match in `bool`.
     `metadata["violations"]` lists the reasons.
 
     A result that is withheld has no answer, value, steps or children, and none of the child's

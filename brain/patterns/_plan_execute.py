@@ -114,6 +114,7 @@ class PlanExecute(BasePattern):
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("plan_steps", **kwargs)
         done: Done = []
+        failure: PatternResult | None = None
         for round in range(1, self.max_replans + 2):
             planned = steps.run(self.planner, self._plan_task(task, done), round=round)
             if not planned.ok:
@@ -123,9 +124,11 @@ class PlanExecute(BasePattern):
             except Exception as error:
                 return raised(steps, "PlanExecute: plan_parser", error)
             plan, left_out = plan_steps(items, self.max_steps - len(done))
+            if done and not plan:
+                break  # nothing is to make up for the failure
             tasks = [step for step, result in done if result.ok] + [step.task for step in plan]
             steps.metadata.update(plan=tasks or [task], steps_left_out=left_out)
-            if not plan and not done:
+            if not plan:
                 result = steps.run(self.executor, task, round=round)
                 return steps.finish(result) if result.ok else steps.failed(result)
             may_replan = round <= self.max_replans

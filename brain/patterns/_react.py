@@ -19,6 +19,7 @@ from brain.patterns._author import (
     ToolCall,
     parallel_map,
 )
+from brain.patterns._callbacks import is_rejection
 from brain.patterns._dialogue import (
     REPAIR,
     Dialogue,
@@ -171,8 +172,7 @@ class ReActAgent(BasePattern):
         except ToolError as error:
             text = f"Error: {error}"
         except Exception as error:
-            result = error.result if isinstance(error, PatternError) else None
-            if result is not None and result.stop_reason == "rejected":
+            if is_rejection(error):
                 raise  # a person's rejection of a pattern's work is final
             text = f"Error: {type(error).__name__}: {error}"
         text = cut(text, self.max_result_chars)

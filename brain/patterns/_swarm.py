@@ -14,6 +14,7 @@ from brain.patterns._author import (
     BasePattern,
     Child,
     ChildLike,
+    Handover,
     ModelLike,
     PatternResult,
     Prompt,
@@ -101,12 +102,13 @@ class Swarm(BasePattern):
                 return steps.failed(result)
             name = parse_choice(result.answer, agents) or name
         work: list[tuple[str, str]] = []
+        lookup = Handover(task)  # a retriever must not search for the brief around it
         for round in range(1, self.max_handoffs + 2):
             steps.metadata["path"] = [*(who for who, _ in work), name]
             others = roster(self.descriptions, without=name)
             so_far = transcript("Work so far", work)
             brief = self.prompt.fill(name=name, others=others, task=task, work=so_far)
-            if not (result := steps.run(agents[name], brief, round=round)).ok:
+            if not (result := steps.run(agents[name], brief, round=round, handover=lookup)).ok:
                 return steps.failed(result)
             text, wanted = _read(result.answer, list(agents))
             work.append((name, text))

@@ -21,7 +21,7 @@ from brain.patterns._author import (
     StepLog,
     ask_model,
 )
-from brain.patterns._callbacks import as_score, call, raised, texts
+from brain.patterns._callbacks import as_score, call, holds, raised, texts
 
 PROPOSE = """\
 Problem:
@@ -130,7 +130,7 @@ class TreeOfThoughts(BasePattern):
             scores = dict(zip(paths, map(self._score, results), strict=True))
             paths.sort(key=lambda path: -self._rank(scores[path]))
             try:
-                solutions = [p for p in paths if self.solved and call(self.solved, task, p)]
+                solutions = [p for p in paths if self.solved and holds(self.solved, task, p)]
             except Exception as error:
                 return raised(steps, "TreeOfThoughts: solved", error, "\n".join(paths[0]))
             beam = list(dict.fromkeys(solutions + paths))[: self.beam]

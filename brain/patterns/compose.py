@@ -10,7 +10,7 @@ import attrs
 
 from brain._runtime.log import logger
 from brain._values import checks
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError, PatternError, RejectedError, WrongTypeError
 from brain.parsing import parse_choice
 from brain.patterns._author import (
     BasePattern,
@@ -25,7 +25,7 @@ from brain.patterns._author import (
     ask_model,
     current_run,
 )
-from brain.patterns._callbacks import call
+from brain.patterns._callbacks import call, is_rejection
 from brain.patterns._steplog import ChainStepRecord, sources_of
 
 __all__ = ["ChainStepRecord", "PatternChain", "PatternRouter", "classify"]
@@ -85,7 +85,10 @@ class PatternChain(BasePattern):
                 task = result.answer
                 handover = Handover(sources["question"], sources["sources"]) if sources else None
             elif index + 1 < len(self.patterns):
-                task, handover = self._transform(result, index), None
+                try:
+                    task, handover = self._transform(result, index), None
+                except (PatternError, RejectedError) as rejection:
+                    return steps.failed(rejection, stop_reason="rejected")
         if failure is not None:
             return attrs.evolve(steps.failed(failure), answer=result.answer, value=result.value)
         return steps.finish(result)
@@ -100,6 +103,8 @@ class PatternChain(BasePattern):
         try:
             task = call(self.transform_fn, result, index)
         except Exception as error:
+            if is_rejection(error):
+                raise
             logger().warning("transform_fn raised, so the answer goes on", step=index, error=error)
             return result.answer
         return checks.text("What transform_fn returns", task)
@@ -141,6 +146,8 @@ class PatternRouter(BasePattern):
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("router_steps", **kwargs)
         label, problem = self._label(task)
+        if problem is not None and is_rejection(problem):
+            return steps.failed(problem, stop_reason="rejected")
         routes = dict(self.routes)
         if isinstance(self.default, BasePattern) or callable(self.default):
             routes.setdefault(fallback := "default", self.default)
@@ -169,7 +176,8 @@ class PatternRouter(BasePattern):
         except ConfigError:
             raise
         except Exception as error:
-            logger().warning("route_fn raised, so the default route is used", error=error)
+            if not is_rejection(error):
+                logger().warning("route_fn raised, so the default route is used", error=error)
             return None, error
 
 

@@ -82,6 +82,7 @@ def test_a_plain_approval_counts(text):
         '{"approved": false}\nAPPROVED',
         'Reply with {"approved": true} if it is good.',
         pytest.param("APPROVED\n" + "Good. " * 50_000, id="too long to check"),
+        "The total is wrong. The rest is approved.",
     ],
 )
 def test_anything_in_doubt_is_not_an_approval(text):

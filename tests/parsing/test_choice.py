@@ -53,6 +53,7 @@ def test_the_pick_is_told_from_other_mentions(text):
         '{"route": "sales", "reason": "close to billing"}',
         '{"route": null, "reason": "billing"}',
         '{"route": "tech',
+        "Category: other\nReason: vaguely billing",
     ],
 )
 def test_an_unclear_reply_picks_nothing(text):

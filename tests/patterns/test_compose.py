@@ -157,3 +157,14 @@ def test_a_step_added_to_the_list_later_is_run():
     chain = PatternChain([str.strip])
     chain.patterns.append(str.upper)
     assert chain.run(" a ").answer == "A"
+
+
+def test_a_rejection_inside_a_transform_or_a_route_is_final():
+    def reviewed(*given):
+        return HITL(reviewer=lambda question: "reject").run("x").raise_for_error().answer
+
+    calls = Calls()
+    chain = PatternChain([str.upper, calls.step], reviewed)
+    router = PatternRouter({"a": calls.step}, reviewed, default="a")
+    assert [each.run("x").stop_reason for each in (chain, router)] == ["rejected"] * 2
+    assert not calls

@@ -124,3 +124,10 @@ def test_any_subclass_can_withhold_its_childrens_work():
 
     result = Redact().run("x")
     assert result.answer == "the code is ****" and "4711" not in shown(result)
+
+
+@pytest.mark.parametrize("verdict", [(False, "why"), PatternResult(ok=False, error="why")])
+def test_a_verdict_that_is_truthy_but_says_no_is_a_no(verdict):
+    assert Guard(str.upper, after=lambda result: verdict).run("x").metadata["violations"] == ["why"]
+    assert not Fallback([str.upper], lambda result: verdict).run("x").ok
+    assert Guard(str.upper, after=lambda result: (True, "fine")).run("x").ok

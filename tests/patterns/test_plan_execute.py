@@ -112,3 +112,9 @@ def test_a_plans_answer_can_go_on_to_rag(index):
     model = ScriptedModel(["- Pick a topic", "Cheese", "Which cheese has holes?", "Emmental [1]"])
     result = PatternChain([PlanExecute(), RAGAgent(index)], model=model).run("Quiz me")
     assert (result.answer, result.metadata["sources"][0]["id"]) == ("Emmental [1]", "cheese")
+
+
+def test_an_empty_new_plan_does_not_undo_a_failure():
+    model = ScriptedModel(["- Pay", '{"steps": []}', "Paid."])
+    result = PlanExecute(executor=boom, max_replans=1, model=model).run("Pay the bill")
+    assert (result.ok, result.metadata["plan"]) == (False, ["Pay"])

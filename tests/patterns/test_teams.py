@@ -2,7 +2,7 @@
 
 import pytest
 
-from brain.patterns import HITL, Agent, Blackboard, Runner, Supervisor, Swarm
+from brain.patterns import HITL, Agent, Blackboard, Debate, RAGAgent, Runner, Supervisor, Swarm
 from brain.testing import ScriptedModel, ToolCall
 from tests.parts import Calls, boom
 
@@ -152,3 +152,12 @@ def test_workers_may_have_names_that_no_provider_allows():
     assert Supervisor(workers, model=model).run("x").children[0].answer == "Ab"
     offered = model.calls[0].tools
     assert len({tool.name for tool in offered}) == 3 and offered[0].description == "研究员: Finds."
+
+
+@pytest.mark.parametrize("team", [Swarm, Blackboard, Debate])
+def test_a_member_that_retrieves_searches_for_the_request_and_not_its_brief(team):
+    queries = []
+    model = ScriptedModel(lambda messages: f"Answer {len(model.calls)}")
+    rag = RAGAgent(lambda query: queries.append(query) or ["A passage."], model=model)
+    team({"a": rag, "b": lambda task: "Another"}).run("Why?")
+    assert set(queries) == {"Why?"}

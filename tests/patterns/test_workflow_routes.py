@@ -273,3 +273,34 @@ def test_a_resume_keeps_the_choice_and_what_it_required(tmp_path):
 
     done = build(["b"]).resume(build(["a"]).run(""), "yes")
     assert (done.answer, course(done), calls) == ("Pyes", "kind profile a", ["profile"])
+
+
+@pytest.mark.parametrize(("task", "sent"), [("yes", ["Dear Sir to ada"]), ("no", [])])
+@pytest.mark.parametrize("to", [None, ["draft", END]])
+def test_what_requires_a_branch_is_not_started_by_its_other_inputs(task, sent, to):
+    flow, outbox = Workflow(), []
+    flow.node(lambda input: input == "yes", name="check")
+    flow.route(after="check", to=to)(lambda check: "draft" if check else END)
+    flow.node(lambda check: "Dear Sir", name="draft")
+    flow.node(lambda input: "ada", name="address")
+    flow.node(lambda draft, address: outbox.append(f"{draft} to {address}"), name="send")
+    flow.node(lambda send, address: outbox.append("logged"), name="log")
+    flow.node(lambda address, draft="none": draft, name="output")
+    result = flow.run(task)
+    assert outbox == sent + ["logged"] * len(sent)
+    assert result.answer == ("Dear Sir" if sent else "none")
+
+
+@pytest.mark.parametrize("pick", ["billing", "faq", "escalate"])
+def test_a_join_of_branches_at_several_depths_runs_after_any_of_them(pick):
+    flow = Workflow()
+    flow.node(lambda input: input, name="kind")
+    flow.route(after="kind")(lambda kind: "billing" if kind == "billing" else "support")
+    flow.node(lambda kind: kind, name="billing")
+    flow.node(lambda kind: kind, name="support")
+    flow.route(after="support")(lambda support: "faq" if support == "faq" else "escalate")
+    flow.node(lambda support: support, name="faq")
+    flow.node(lambda support: support, name="escalate")
+    flow.node(lambda input: "Ada", name="who")
+    flow.node(lambda billing, faq, escalate, who: f"{who}: {billing or faq or escalate}", name="z")
+    assert flow.run(pick).answer == f"Ada: {pick}"

@@ -225,12 +225,16 @@ class Graph:
             for name in self._onward[source]:
                 if name in branches or source in self._needs[name]:
                     choosers[name].append(source)
+        gates = self._gates(
+            {name for name in self.nodes if choosers[name]}.union(*self.held.values())
+        )
         for name, needs in self._needs.items():
             implied: set[str] = set()
             if self.routes and len(needs) > 1:
                 required = [need for need in needs if self._keys(name)[need]]
                 starts = [source for need in required for source in earlier[need]]
                 implied = reached(starts, earlier, name.__ne__)
+                implied |= {n for n in needs if any(gates[n] < gates[other] for other in required)}
                 implied = set() if implied.issuperset(needs) else implied
             for need in needs:
                 by_route = (
@@ -243,6 +247,15 @@ class Graph:
             if unnamed := [n for n in self.reads[source] if n not in self.branches[source]]:
                 found = reached(self.entries, self._triggers())
                 self.branches[source].update({name: [] for name in unnamed if name not in found})
+
+    def _gates(self, branches: set[str]) -> dict[str, set[str]]:
+        """For each node, the branches that it rests on."""
+        gates: dict[str, set[str]] = {name: set() for name in self.nodes}
+        required_by = reverse(self.requires)
+        for branch in branches:
+            for name in reached([branch], required_by):
+                gates[name].add(branch)
+        return gates
 
     def _triggers(self) -> dict[str, set[str]]:
         return {n: {*self.follows[n], *self.branches.get(n, ())} - {END} for n in self.nodes}
