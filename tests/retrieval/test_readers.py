@@ -50,6 +50,27 @@ def test_however_a_file_was_saved_it_gives_the_same_hits(read, name):
         ("cp1251", "Библиотека закрыта по понедельникам, а в остальные дни работает до вечера."),
         ("shift_jis", "東京の図書館は月曜日に休みます。ほかの日は夜まで開いています。"),
         ("cp1252", "A informação não está disponível — “ação”……… você já viu?"),
+        ("cp1252", "Er sagte: „Das macht Spaß“ und ging nach Hause."),
+        ("cp1252", "The sign said “CAFÉ” in red letters."),
+        ("cp1252", "Flow rate: 20 m³h at the pump inlet."),
+        (
+            "cp1252",
+            "From São Paulo via Zürich, Málaga and Tromsø to Besançon, Genève and A Coruña.",
+        ),
+        ("cp1252", "¿Dónde está la señora? ¡Qué día! Aquí cuesta 5 £, según él, en el 1º piso."),
+        (
+            "cp1252",
+            "Èlise a été très déçue : où est passé le gâteau ? À côté du maître, peut-être.",
+        ),
+        ("cp1252", "Søren købte blåbær og æbler på vej hjem, før færgen sejlede til Ærø."),
+        ("cp1250", "Łódź czy Gdańsk? Żaden. Książka leży na półce, więc weź ją ze sobą."),
+        ("cp1250", "Knihovna je v pondělí zavřená, ale v úterý můžete přijít až do večera."),
+        ("cp1250", "A könyvtár hétfőn zárva van, de kedden késő estig működik, és fűtött."),
+        ("cp1254", "Kütüphane pazartesi kapalıdır, diğer günler akşama kadar açık kalır."),
+        (
+            "cp1257",
+            "Bibliotēka šodien ir slēgta, bet rīt viņa strādā līdz vēlai naktij, ļoti ērti.",
+        ),
     ],
 )
 def test_older_encodings_are_recognised(read, encoding, text):

@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 
 from brain.retrieval._documents import tidy
+from brain.retrieval._readers.alphabets import other_latin_page
 from brain.retrieval._readers.outline import UnreadableError
 
 _MARKS = {
@@ -17,10 +18,13 @@ _MARKS = {
 }
 _CONTROL = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f]")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_DECODED = re.compile("[^\0-\x7f\udc80-\udcff]")
+# What UTF-8 decodes to, but for a lone odd letter: Windows-1252 makes one by chance, as of "ß“".
+_DECODED = re.compile("[\x80-\u017f\u2000-\u2bff\U0001f000-\U0001faff]|[\u0180-\ud7ff]{2,}")
 _HIGH = re.compile(rb"[\x80-\xff]")
 # What Western text seldom has: three such bytes in a row, or a symbol inside a word.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3,}|(?<=[a-z])[\xb1\xb3\xb6\xb9\xbc\xbe\xbf](?=[a-z])")
+_NOT_WESTERN = re.compile(
+    rb"[\x80-\xff]{3,}|(?<=[a-z])(?<!\dm)(?<!\d m)[\xb1\xb3\xb6\xb9\xbc\xbe\xbf](?=[a-z])"
+)
 _FILLER = re.compile(rb"[\xa0\x85\x95-\x97]+")  # spaces, dots, bullets and dashes do come in rows
 _SAMPLE = 100_000
 
@@ -70,8 +74,11 @@ def _narrow(data: bytes, declared: str | None) -> str:
             if not name.startswith("utf"):
                 return data.decode("cp1252" if name == "iso8859-1" else name)
     mixed = data.decode("utf-8", "surrogateescape")
-    if len(_DECODED.findall(mixed)) >= len(_STRAY_BYTE.findall(mixed)):  # UTF-8 with a paste in it
+    if sum(map(len, _DECODED.findall(mixed))) >= len(_STRAY_BYTE.findall(mixed)):
+        # UTF-8 with a paste in it
         return _STRAY_BYTE.sub(lambda stray: _western(bytes([ord(stray[0]) & 0xFF])), mixed)
+    if page := other_latin_page(data[:_SAMPLE]):
+        return data.decode(page, "replace")
     # Detectors often take Windows-1252 for a neighbour, so ask one only where it cannot be that.
     sample = _FILLER.sub(b" ", data[:_SAMPLE])
     if 5 * sum(map(len, _NOT_WESTERN.findall(sample))) <= len(_HIGH.findall(sample)):
