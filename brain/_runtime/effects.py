@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, TypeVar
 
+from brain._runtime.awaiting import resolved
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.halts import Pause
 from brain._runtime.people import ask
-from brain._runtime.threads import resolved
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE, RUNNING, Span
 

@@ -97,16 +97,6 @@ class Frame:
         for entry in entries:
             self.counts[entry.name] = max(self.counts.get(entry.name, 0), entry.occurrence + 1)
 
-    def stand_in(self) -> Frame:
-        """A frame over the same span for another thread, which can be abandoned by itself."""
-        other = Frame.__new__(Frame)
-        vars(other).update(vars(self))
-        other.scope = self.scope.narrowed(Scope((Meter(),)))
-        return other
-
-    def abandon(self) -> None:
-        self.scope.meters[-1].stop("cancelled", "This work was given up on.")
-
     def line(self) -> list[Frame]:
         """The frames from the outermost pattern's down to this one."""
         frames, frame = [], self
@@ -230,7 +220,7 @@ class Frame:
         )
         for listener in self.scope.listeners:
             try:
-                listener(event)
+                _tell(listener, event)
             except Exception as error:
                 logger().warning("A listener raised", listener=listener, error=error)
 
@@ -258,3 +248,15 @@ class Frame:
         if error is not raised:
             raise error
         return False
+
+
+def _tell(listener: events.Listener, event: events.Event) -> None:
+    """From outside the run: a pattern that a listener runs must not join it, or hear itself."""
+    token = CURRENT.set(None)
+    try:
+        if (heard := listener(event)) is not None:
+            from brain._runtime.awaiting import resolved
+
+            resolved(heard)
+    finally:
+        CURRENT.reset(token)

@@ -36,7 +36,8 @@ class _LogEnds:
     def __call__(self, event: Event) -> None:
         if event.kind in ("end", "tool_result") and (span := event.span) is not None:
             seconds, tokens = round(span.seconds, 6), span.usage.tokens
-            logger().debug("ended", kind=span.kind, ok=span.ok, seconds=seconds, tokens=tokens)
+            log = logger().bind(run_id=event.run_id, path="/".join(event.path))
+            log.debug("ended", kind=span.kind, ok=span.ok, seconds=seconds, tokens=tokens)
 
 
 def _add_place(_logger: Any, _level: str, event: Any) -> Any:

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from brain._runtime.awaiting import resolved
 from brain._runtime.decisions import Choices, checked, checked_choices
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.halts import Pause
 from brain._runtime.record import Decision
-from brain._runtime.threads import resolved
 from brain._values import checks
 from brain._values.plain import digest, snapshot, to_plain, to_text
 from brain._values.span import DONE

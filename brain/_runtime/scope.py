@@ -30,6 +30,7 @@ class Scope:
     context: Any = None
     max_depth: int | None = None
     threads: threading.Semaphore | None = None  # one for each worker thread that may yet start
+    variant: str = ""  # tells apart the runs that a batch makes of one task
 
     def narrowed(self, inner: Scope) -> Scope:
         return Scope(
@@ -40,6 +41,7 @@ class Scope:
             self.context if inner.context is None else inner.context,
             inner.max_depth or self.max_depth,
             inner.threads or self.threads,
+            self.variant + inner.variant,
         )
 
     def stopped(self, in_flight: bool = False) -> Stop | None:

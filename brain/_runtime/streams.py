@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import queue
 import threading
 from collections.abc import AsyncIterator, Callable, Generator
 
+from brain._runtime.awaiting import AsyncCaller
 from brain._runtime.budget import Meter
 from brain._runtime.events import Event
 from brain._runtime.scope import Scope
-from brain._runtime.threads import GRACE, start_thread, take
+from brain._runtime.threads import GRACE, POLL, start_thread, take
 from brain._values.result import PatternResult
 
 Start = Callable[[Scope], PatternResult]
@@ -26,8 +28,10 @@ class _Background:
         post: Callable[[tuple[Event, threading.Event] | Outcome], object],
         *,
         events: bool = True,
+        caller: AsyncCaller | None = None,
     ) -> None:
-        self._start, self._post = start, post
+        self._start = start if caller is None else functools.partial(caller.do, start)
+        self._post, self._caller = post, caller
         self._meter = Meter()
         self._scope = Scope((self._meter,), (self._hear,) if events else ())
         self._first: Event | None = None
@@ -49,7 +53,12 @@ class _Background:
             if self._meter.stopped is None:
                 self._post((event, taken))
                 if event.kind in ("start", "tool_call"):
-                    taken.wait()
+                    self._wait(taken)
+
+    def _wait(self, taken: threading.Event) -> None:
+        """Not while the run's own code is on the caller's loop, which may be waiting for us."""
+        while not (self._caller and self._caller.lent) and not taken.wait(POLL):
+            pass
 
     def last(self, outcome: Outcome) -> Event:
         if isinstance(outcome, BaseException):
@@ -85,14 +94,14 @@ def stream(start: Start) -> Generator[Event, None, None]:
 async def stream_async(start: Start, *, events: bool = True) -> AsyncIterator[Event]:
     import asyncio
 
-    loop = asyncio.get_running_loop()
+    caller = AsyncCaller()
     inbox: asyncio.Queue[tuple[Event, threading.Event] | Outcome] = asyncio.Queue()
 
     def post(item: tuple[Event, threading.Event] | Outcome) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is listening
-            loop.call_soon_threadsafe(inbox.put_nowait, item)
+            caller.loop.call_soon_threadsafe(inbox.put_nowait, item)
 
-    run = _Background(start, post, events=events)
+    run = _Background(start, post, events=events, caller=caller)
     try:
         while isinstance(item := await inbox.get(), tuple):
             yield item[0]

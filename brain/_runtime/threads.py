@@ -1,122 +1,25 @@
-"""Threads and coroutines that stay in the run."""
+"""Starting a thread that stays in the run, and waiting in a way that can be interrupted."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import copy
 import queue
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from brain._runtime.frame import CURRENT, Frame, current_frame
-from brain._runtime.halts import Halt, Pause, Stop
-from brain._runtime.scope import MAX_THREADS
-from brain._values import checks
-from brain.errors import ConfigError
+from brain._runtime.budget import Meter
+from brain._runtime.frame import CURRENT, current_frame
+from brain._runtime.scope import Scope
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 POLL = 0.1  # on Windows, Ctrl-C does not interrupt a wait that has no timeout
 GRACE = 0.5  # seconds for cancelled work to unwind before its caller goes on
-
-
-def parallel_map(
-    fn: Callable[[T], R], items: Iterable[T], max_workers: int | None = None
-) -> list[R]:
-    """Call `fn` on each item, side by side, and give the results in order.
-
-    Every item is tried even if some raise or pause, so finished work is kept; then the earliest
-    item's exception is raised. By default all run at once, within the run's `max_threads`.
-
-    >>> parallel_map(str.upper, ["a", "b"])
-    ['A', 'B']
-    """
-    items = list(items)
-    workers = min(checks.optional_cap("max_workers", max_workers) or len(items), len(items))
-    parent = current_frame()
-    if parent is None:
-        room = threading.Semaphore(MAX_THREADS)
-        return _run_all(lambda index: resolved(fn(items[index])), len(items), workers, room)
-    with Frame(parent, parent.next("fork", "", "")) as fork:
-        # Each branch has its place before any starts, so that timing changes nothing.
-        spans = [fork.next("branch", str(i), "", by_place=True) for i in range(len(items))]
-        if (changed := fork.short_of_record()) is not None:
-            raise changed
-
-        def branch(index: int) -> Any:
-            with Frame(fork, spans[index]) as frame:
-                frame.check()
-                return resolved(fn(items[index]))
-
-        try:
-            results: list[R] = _run_all(branch, len(items), workers, fork.thread_room())
-        except ConfigError:
-            fork.halt = None  # the set-up must be mended before anyone is asked anything
-            raise
-        except Stop as stop:
-            raise (fork.scope.stopped() or stop) from None
-    return results
-
-
-def _run_all(
-    call: Callable[[int], Any], count: int, workers: int, room: threading.Semaphore
-) -> list[Any]:
-    """Each fan-out has its own threads: with a shared pool, nested ones would deadlock.
-
-    For the same reason it never waits for `room`. With none, it works in the caller's thread.
-    """
-    results: list[Any] = [None] * count
-    errors: dict[int, BaseException] = {}
-    todo = list(reversed(range(count)))
-    context = contextvars.copy_context()
-
-    def work() -> None:
-        while True:
-            try:
-                index = todo.pop()
-            except IndexError:
-                return
-            try:
-                results[index] = context.copy().run(call, index)
-            except BaseException as error:
-                errors[index] = error
-                if _urgency(error) == 0:
-                    todo.clear()
-
-    def work_then_leave() -> None:
-        try:
-            work()
-        finally:
-            room.release()
-
-    threads: list[threading.Thread] = []
-    try:
-        while workers > 1 and todo and len(threads) < workers and room.acquire(blocking=False):
-            try:
-                threads.append(start_thread(work_then_leave))
-            except RuntimeError:  # the system has no more threads to give
-                room.release()
-                break
-        if not threads:
-            work()
-        for thread in threads:
-            while thread.is_alive():
-                thread.join(POLL)
-    finally:
-        todo.clear()
-    if errors:
-        raise errors[min(errors, key=lambda index: (_urgency(errors[index]), index))]
-    return results
-
-
-def _urgency(error: BaseException) -> int:
-    if not isinstance(error, Exception | Halt):
-        return 0
-    kinds = (ConfigError, Stop, Pause, Exception)
-    return next(rank for rank, kind in enumerate(kinds, 1) if isinstance(error, kind))
 
 
 def start_thread(work: Callable[[], object]) -> threading.Thread:
@@ -134,6 +37,29 @@ def take(inbox: queue.SimpleQueue[T]) -> T:
             return inbox.get(timeout=POLL)
 
 
+class StandIn:
+    """Lets another thread go on with the current frame's work, and be given up on by itself."""
+
+    def __init__(self) -> None:
+        self._frame = frame = current_frame()
+        self._twin, self._meter = copy.copy(frame), Meter()
+        if self._twin is not None:
+            self._twin.scope = self._twin.scope.narrowed(Scope((self._meter,)))
+
+    def take_over(self) -> None:
+        """Called in the other thread."""
+        if self._twin is not None:
+            self._twin.thread = threading.get_ident()
+            CURRENT.set(self._twin)
+
+    def hand_back(self) -> None:
+        if self._frame is not None and self._twin is not None:
+            self._frame.halt, self._twin.closed = self._frame.halt or self._twin.halt, True
+
+    def abandon(self) -> None:
+        self._meter.stop("cancelled", "This work was given up on.")
+
+
 class TimedOut(Exception):
     """`in_thread` gave up waiting."""
 
@@ -144,13 +70,10 @@ def in_thread(fn: Callable[[], R], timeout: float | None = None) -> R:
     A thread cannot be killed. One that is given up on runs to its end, but can start nothing
     more in the run.
     """
-    frame, outcome = current_frame(), dict[str, Any]()
-    stand_in = frame and frame.stand_in()
+    stand_in, outcome = StandIn(), dict[str, Any]()
 
     def work() -> None:
-        if stand_in is not None:
-            stand_in.thread = threading.get_ident()
-            CURRENT.set(stand_in)
+        stand_in.take_over()
         try:
             outcome["value"] = fn()
         except BaseException as error:
@@ -160,31 +83,10 @@ def in_thread(fn: Callable[[], R], timeout: float | None = None) -> R:
     thread = start_thread(work)
     while not outcome:
         if (left := end - time.monotonic()) <= 0:
-            if stand_in is not None:
-                stand_in.abandon()
+            stand_in.abandon()
             raise TimedOut
         thread.join(min(POLL, left))
-    if frame is not None and stand_in is not None:
-        frame.halt, stand_in.closed = frame.halt or stand_in.halt, True
+    stand_in.hand_back()
     if "error" in outcome:
         raise outcome["error"]
     return outcome["value"]  # type: ignore[no-any-return]
-
-
-def resolved(value: Any) -> Any:
-    """`value`, awaited if it came from an async function. Works inside a running loop too."""
-    if type(value) is str or not isinstance(value, Awaitable):
-        return value
-    import asyncio
-
-    async def wait() -> Any:
-        return await value
-
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        return in_thread(lambda: asyncio.run(wait()))
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-        return runner.run(wait())

@@ -1,10 +1,10 @@
 """All that a pattern's author needs. The built-in patterns take the runtime from here alone."""
 
+from brain._runtime.branches import parallel_map
 from brain._runtime.current import Handover, current_run
 from brain._runtime.effects import once
 from brain._runtime.pattern import BasePattern
 from brain._runtime.people import ask_human
-from brain._runtime.threads import parallel_map
 from brain._values.messages import Message, ModelLike, Reply, ToolCall
 from brain._values.prompt import Prompt
 from brain._values.result import PatternResult, Step

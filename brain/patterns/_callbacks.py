@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from brain._runtime.threads import resolved
+from brain._runtime.awaiting import resolved
 from brain._values import checks
 from brain.errors import PatternError, RejectedError, WrongTypeError
 from brain.patterns._author import BasePattern, Child, PatternResult, StepLog

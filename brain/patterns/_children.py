@@ -9,12 +9,12 @@ from types import FunctionType
 from typing import Any
 
 from brain._runtime import outcome
+from brain._runtime.awaiting import resolved
 from brain._runtime.calls import Call, method_of
 from brain._runtime.dispatch import checked_result, pattern_name, run_span
 from brain._runtime.effects import name_of
 from brain._runtime.frame import Frame
 from brain._runtime.pattern import BasePattern
-from brain._runtime.threads import resolved
 from brain._values.checks import describe, misfit
 from brain._values.result import PatternResult, Step
 from brain._values.span import Span

@@ -77,9 +77,7 @@ class Runner(BasePattern):
         self.store = None if store is None else _as_store(store)
         many = isinstance(on_event, Iterable) and not callable(on_event)
         listeners: Any = on_event if many else [on_event]
-        self.on_event = [
-            checks.function("on_event", f, "event") for f in listeners if f is not None
-        ]
+        self.on_event = [_checked_listener(f) for f in listeners if f is not None]
         self.permit = checks.function("permit", permit, "tool_name", "arguments")
         self.max_concurrency = checks.optional_cap("max_concurrency", max_concurrency)
         self.max_depth = checks.optional_cap("max_depth", max_depth)
@@ -183,6 +181,13 @@ class Runner(BasePattern):
             self.max_depth,
             threading.Semaphore(self.max_threads) if self.max_threads else None,
         )
+
+
+def _checked_listener(listener: Listener) -> Listener:
+    if isinstance(listener, type):
+        name = listener.__name__
+        raise WrongTypeError(f"on_event got the class {name}. Pass an object: {name}().")
+    return checks.function("on_event", listener, "event")
 
 
 def _as_store(given: str | os.PathLike[str] | Store) -> Store:

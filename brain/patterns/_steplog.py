@@ -8,9 +8,9 @@ from typing import Any
 import attrs
 
 from brain._runtime import outcome
+from brain._runtime.branches import parallel_map
 from brain._runtime.current import Handover
 from brain._runtime.frame import INHERIT, current_frame
-from brain._runtime.threads import parallel_map
 from brain._values.result import PatternResult, Step
 from brain._values.span import DONE, Span
 from brain.errors import ConfigError

@@ -7,9 +7,9 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from brain._runtime.awaiting import resolved
 from brain._runtime.effects import name_of, replay
 from brain._runtime.frame import Frame, any_frame
-from brain._runtime.threads import resolved
 from brain._values.checks import describe
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE

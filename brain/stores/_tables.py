@@ -56,8 +56,8 @@ class Tables:
     def get(self, run_id: str) -> Row:
         if (row := self.find(run_id)) is None:
             raise UnknownRunError(
-                f"The store {self.db.name} has no run {run_id!r}. open_store(...).runs() lists "
-                "those that it has."
+                f"The store {self.db.name} has no run {run_id!r}. To list those that it has, use "
+                "open_store(...).runs() or `brain runs list`."
             )
         return row
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from brain._runtime.awaiting import resolved
 from brain._runtime.effects import TO_DO, start_effect
 from brain._runtime.frame import Frame
 from brain._runtime.halts import Halt
 from brain._runtime.log import logger
 from brain._runtime.people import ask
-from brain._runtime.threads import TimedOut, in_thread, resolved
+from brain._runtime.threads import TimedOut, in_thread
 from brain._values.plain import clip, snapshot, to_plain, to_text
 from brain._values.result import PatternResult
 from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text

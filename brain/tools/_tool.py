@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from brain._runtime.attempt import any_in_progress
+from brain._runtime.awaiting import AsyncCaller
 from brain._runtime.effects import name_of
 from brain._runtime.frame import any_frame, current_frame
 from brain._runtime.pattern import BasePattern
@@ -99,9 +100,7 @@ class Tool(Generic[P, R]):
             return snapshot(call_tool(frame, self, arguments, from_model=False).value)
 
         if inspect.iscoroutinefunction(self.function):
-            import asyncio
-
-            return asyncio.to_thread(call)  # type: ignore[return-value]
+            return _awaited(call)  # type: ignore[return-value]
         return call()  # type: ignore[no-any-return]
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
@@ -129,6 +128,12 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}({', '.join(self.parameters.names)})>"
+
+
+async def _awaited(call: Callable[[], R]) -> R:
+    import asyncio
+
+    return await asyncio.to_thread(AsyncCaller().do, call)
 
 
 def _rebuilt(function: Callable[..., Any], options: dict[str, Any]) -> Tool[..., Any]:

@@ -3,9 +3,23 @@ import threading
 
 import pytest
 
-from brain.patterns import HITL, Agent, Loop, Parallel, ReActAgent, Runner, Workflow, current_run
+from brain.patterns import (
+    HITL,
+    Agent,
+    Budget,
+    Loop,
+    Parallel,
+    PatternChain,
+    ReActAgent,
+    Runner,
+    Workflow,
+    ask_human,
+    current_run,
+    once,
+    tool,
+)
 from brain.testing import ScriptedModel, ToolCall
-from tests.parts import Do, boom, echo_model
+from tests.parts import Calls, Do, boom, echo_model
 
 
 def test_a_stream_has_events_from_every_depth_and_ends_with_the_result():
@@ -98,3 +112,88 @@ def test_stream_and_arun_take_the_task_as_run_does():
     flow.node(lambda n: n + 1, name="output")
     assert list(flow.stream(n=1))[-1].result.answer == "2"
     assert asyncio.run(Do(str.upper).arun(task="a")).answer == "A"
+
+
+def test_async_steps_and_tools_of_an_async_caller_run_on_its_loop():
+    async def main():
+        loop = asyncio.get_running_loop()
+
+        async def where(task):
+            return f"{task} {asyncio.get_running_loop() is loop}"
+
+        async def through_a_tool(task):
+            return await tool(where)(task)
+
+        async def blocking(task):  # it holds up the loop, so what it runs cannot use that
+            return Parallel([where, where], lambda _: task).run(task).answer
+
+        chain = PatternChain([where, tool(where), through_a_tool, blocking])
+        return (await chain.arun("on it:")).answer
+
+    assert asyncio.run(main()) == "on it: True True True"
+
+
+def test_cancelling_arun_cancels_the_async_step_in_progress():
+    async def main():
+        began, cancelled = asyncio.Event(), asyncio.Event()
+
+        async def step(task):
+            began.set()
+            try:
+                await asyncio.sleep(60)
+            finally:
+                cancelled.set()
+
+        running = asyncio.create_task(Runner(step).arun("x"))
+        await began.wait()
+        running.cancel()
+        await asyncio.wait_for(cancelled.wait(), 20)
+        return running.cancelled()
+
+    assert asyncio.run(main())
+
+
+def test_a_run_that_paused_on_the_callers_loop_resumes_without_it():
+    calls = Calls()
+
+    async def step(task):
+        return once(calls.step, task) + ask_human("Go on?")
+
+    runner = Runner(step)
+    paused = asyncio.run(runner.arun("x"))
+    assert (runner.resume(paused, "yes").answer, calls) == ("x!yes", ["x"])
+
+
+def test_a_listener_may_be_async_and_must_not_be_a_class():
+    kinds = []
+
+    async def listen(event):
+        kinds.append(event.kind)
+
+    Runner(str.upper, on_event=listen).run("x")
+    assert kinds == ["start", "start", "end", "end"]
+    with pytest.raises(TypeError, match=r"Pass an object: list\(\)"):
+        Runner(str.upper, on_event=list)
+
+
+def test_a_pattern_that_a_listener_runs_is_a_run_of_its_own():
+    notes = []
+    summarize = Agent(model=echo_model())
+
+    def listen(event):
+        if event.kind == "end":
+            notes.append(summarize.run("note").answer)
+
+    runner = Runner(Agent(), model=echo_model(), budget=Budget(model_calls=1), on_event=listen)
+    assert (runner.run("x").answer, notes) == ("<x>", ["<note>"] * 3)
+
+
+def test_an_async_step_that_blocks_the_loop_does_not_stall_its_stream():
+    async def blocking(task):
+        return Parallel([Agent(), Agent()], lambda _: "both").run(task).answer
+
+    async def main():
+        runner = Runner(Parallel([blocking, Agent()]), model=echo_model(), max_concurrency=1)
+        return [event async for event in runner.astream("x")][-1].result
+
+    assert [child.answer for child in asyncio.run(main()).children[0].children] == ["both", "<x>"]

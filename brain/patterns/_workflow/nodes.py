@@ -9,7 +9,8 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.threads import TimedOut, in_thread, resolved
+from brain._runtime.awaiting import resolved
+from brain._runtime.threads import TimedOut, in_thread
 from brain._values import checks
 from brain._values.plain import to_text
 from brain.errors import RejectedError, WrongTypeError
