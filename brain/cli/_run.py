@@ -16,7 +16,7 @@ from brain.cli._questions import ask_at_terminal, describe_questions
 from brain.cli._target import as_runner, load_target
 from brain.cli._terminal import show
 from brain.display import Progress
-from brain.errors import PatternError
+from brain.errors import BrainError, PatternError
 from brain.patterns import Budget, PatternResult, Runner
 from brain.stores import Store
 
@@ -146,4 +146,7 @@ def finish(
         raise click.exceptions.Exit(SUSPENDED)
     if not result.ok:
         kept = "" if runner.store is None else f" (run {result.run_id})"
-        raise PatternError(f"{str(result).removeprefix('error: ')}{kept}", result)
+        why, cause = str(result).removeprefix("error: "), result.exception
+        if cause and not isinstance(cause, BrainError) and type(cause).__name__ not in why:
+            why += f" ({type(cause).__name__})"
+        raise PatternError(why + kept, result)

@@ -121,6 +121,8 @@ def resume(
     """Go on with a run. TARGET is the pattern that it was started with."""
     if decision is None and (text is not None or question is not None):
         raise click.UsageError("--text and --question go with --decision.")
+    if decision is not None and question is None and len(asked := store.load(run_id).pending) > 1:
+        raise click.UsageError(f"Say which with --question ID:\n{list_questions(asked)}")
     runner, given = make_runner(target, store, **settings), _decision(decision, text)
     options: dict[str, Any] = {"by": by or whoever(), "retry_failed": retry_failed}
     options |= {"decision": given} if question is None else {"answers": {question: given}}

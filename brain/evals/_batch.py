@@ -17,10 +17,10 @@ from brain._values.messages import ModelLike
 from brain._values.plain import digest, is_subclass
 from brain._values.result import PatternResult
 from brain.errors import WrongTypeError
-from brain.evals._job import Job
+from brain.evals._job import Job, Task
 from brain.evals._progress import Progress
 from brain.evals._total import Total
-from brain.evals._workers import Task, capacity, workers_for
+from brain.evals._workers import capacity, workers_for
 from brain.patterns._author import ChildLike
 
 if TYPE_CHECKING:
@@ -222,11 +222,10 @@ class Batch:
         """A stored run is known by its text and not its place, so a list can grow or be sorted."""
         with contextlib.closing(_Tally()) as tally:
             for number, (job, text) in enumerate(pairs):
-                run_id = None
-                if prefix := self._jobs[job].prefix:
-                    name = prefix + digest(text)
-                    run_id = f"{name}-{tally.add(name)}"
-                yield Task(number, job, text, run_id)
+                prefix = self._jobs[job].prefix
+                name = f"{prefix or job}{digest(text)}"
+                times = tally.add(name)
+                yield Task(number, job, text, f"{name}-{times}" if prefix else None, times - 1)
 
     def _count_stored(self, total: Total, tasks: Iterable[tuple[int, str]] | None) -> None:
         """A stream's tasks cannot be seen ahead, so for one every run of its pattern counts."""

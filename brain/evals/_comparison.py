@@ -80,6 +80,8 @@ class Comparison:
         """The cheapest that is not significantly worse than the top scorer."""
         points = self._points()
         close = [name for name in points if self._difference(name, self._top).interval[1] >= 0]
+        # With few cases nothing is significantly worse, not even a pattern that never answers.
+        close = [name for name in close if any(r.ok for r in self.reports[name].results)] or close
         return min(close, key=lambda name: (points[name][0], -points[name][1]))
 
     @functools.cached_property

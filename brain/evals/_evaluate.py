@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 import attrs
 
-from brain._runtime.threads import resolved
+from brain._runtime.awaiting import resolved
 from brain._values import checks
 from brain._values.usage import NOTHING
 from brain.errors import WrongTypeError

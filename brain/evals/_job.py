@@ -6,16 +6,20 @@ import contextlib
 import copy
 import os
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
 from brain._runtime.budget import Budget, Meter
+from brain._runtime.dispatch import pattern_name
+from brain._runtime.frame import current_frame
 from brain._runtime.halts import Stop
 from brain._runtime.past import reopen_failures
 from brain._runtime.scope import Scope
-from brain.errors import ConfigError, RunBusyError
+from brain._values.span import Span
+from brain.errors import ConfigError, RunBusyError, WrongTypeError
 from brain.evals._fingerprint import fingerprint
+from brain.models._choice import enclosing_model
 from brain.patterns import PatternResult, Runner
 
 if TYPE_CHECKING:
@@ -24,6 +28,14 @@ if TYPE_CHECKING:
     from brain.stores import Store
 
 _BUSY_WAIT = 0.1
+
+
+class Task(NamedTuple):
+    number: int
+    job: int
+    text: str
+    run_id: str | None
+    repeat: int  # how many of this job's tasks have had this text before
 
 
 class Job:
@@ -54,21 +66,27 @@ class Job:
         runner.store = given.store or runner.store
         if runner.model is None and getattr(runner.pattern, "model", None) is None:
             # The default is settled here, since it is part of the fingerprint.
-            runner.model = model or os.environ.get("BRAIN_MODEL", "").strip() or None
+            runner.model = model or _default_model()
         self.prefix = f"{batch_id or 'batch'}-{fingerprint(runner)}-" if runner.store else ""
         runner.budget = _strictest(runner.budget, budget)
         self.runner: Runner = runner
         self._retry_failed = retry_failed
 
-    def run(self, task: str, run_id: str | None, meter: Meter) -> PatternResult:
+    def run(self, task: Task, meter: Meter) -> PatternResult:
         """Run a task, go on with it, or give its stored result."""
         run: Any = self.runner.run
-        scope = Scope((meter,))
+        run_id, own = task.run_id, Meter()
+        variant = f"{task.job}.{task.repeat} " if task.job or task.repeat else ""
+        scope = Scope((meter, own), variant=variant)
         while True:
             try:
                 if self._retry_failed and run_id is not None:
                     self._reopen(run_id)
-                return run.call(task, (), {"run_id": run_id}, scope)  # type: ignore[no-any-return]
+                return run.call(task.text, (), {"run_id": run_id}, scope)  # type: ignore[no-any-return]
+            except WrongTypeError as error:  # such as a step that gave None for this one task
+                trace = Span("pattern", pattern_name(self.runner), task.text, error=str(error))
+                about: Any = {"usage": own.spent, "trace": trace, "run_id": run_id or ""}
+                return PatternResult(ok=False, error=str(error), exception=error, **about)
             except RunBusyError:
                 # A live owner will finish the run, and a dead one's lease will lapse.
                 if (stop := scope.stopped(in_flight=True)) is not None:
@@ -82,6 +100,12 @@ class Job:
             journal = store._journal(run_id)
             with journal.opened(reopen=True), contextlib.suppress(Stop):  # leaving raises its cause
                 journal.rewrite(reopen_failures(journal.tree))
+
+
+def _default_model() -> ModelLike | None:
+    frame = current_frame()
+    enclosing = None if frame is None else enclosing_model(frame)
+    return enclosing or os.environ.get("BRAIN_MODEL", "").strip() or None
 
 
 def _strictest(first: Budget | None, second: Budget | None) -> Budget | None:

@@ -12,7 +12,7 @@ _DIGITS = r"(?:\d{1,3}(?:[,' ]\d{3})+(?!\d)|\d{1,40})(?:\.\d{1,40})?|\.\d{1,40}"
 _NUMBER = re.compile(
     r"(?P<minus>(?<![\w)%-])-)?[$€£¥₹]?(?<![\d.])(?<![A-Za-z_^])(?:"
     r"(?:(?P<whole>\d{1,9}) )?(?P<over>\d{1,12})/(?P<under>\d{1,12})(?![\d/]|\.\d)"
-    r"|(?P<comma>(?:\d{1,3}(?:\.\d{3})+|(?<!,)\d{1,9}),\d{1,2})(?!\d|[,.]\d)"
+    r"|(?P<comma>(?:\d{1,3}(?:\.\d{3})+|(?<!,)\d{1,9}),\d{1,2}|(?<!,)0,\d{1,40})(?!\d|[,.]\d)"
     r"|(?P<dots>\d{1,3}(?:\.\d{3}){2,})(?!\d)"
     rf"|(?P<digits>{_DIGITS})(?:[eE](?P<power>[-+]?\d{{1,2}})(?!\d))?"
     r")(?: ?(?P<unit>%|(?:percent|thousand|million|billion|trillion)\b))?",
@@ -33,6 +33,7 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {
     word: 10 * n for n, word in enumerate(_TENS.split(), 2)
 }
+_PRONOUN = re.compile(r"\b(?:no|any|this|that|which|the) one\b", re.IGNORECASE)
 _WORD = "|".join([*_WORDS, "hundred", *_SCALES])
 _IN_WORDS = re.compile(rf"\b(?:{_WORD})\b(?:(?:[ -]|(?<=[dn]) and )(?:{_WORD})\b)*", re.IGNORECASE)
 
@@ -54,7 +55,7 @@ def readings(text: str) -> list[Fraction]:
     for candidate in (CITATION.sub(" ", text), text):
         if numbers := list(_NUMBER.finditer(candidate)):
             return _values(numbers[-1])
-        if spelled := _IN_WORDS.findall(candidate):
+        if spelled := _IN_WORDS.findall(_PRONOUN.sub(" ", candidate)):
             return [_from_words(spelled[-1])]
     return []
 

@@ -13,15 +13,16 @@ from brain.errors import ConfigError
 from brain.evals._case import Case, is_blank
 from brain.evals._numbers import CITATION, readings, same_number
 
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _INSIDE_NUMBER = re.compile(r"(?<=\d)[.,](?=\d)|(?<![\w-])-(?=\d)|(?<=[a-z])#")
 _PUNCTUATION = {"Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "Sc"}
 _ARTICLES = ("a", "an", "the")
+_LETTER_A = re.compile(r"\w A\b|\w a\W*$")  # as in "Vitamin A", where it is no article
 _GROUPING = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 
 
-def _words(text: str) -> list[str]:
+def _words(text: str, right: str) -> list[str]:
     """Without case, punctuation or English articles. Chinese and the like go by characters."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").replace("`", " ")
     text = _GROUPING.sub("", text)
@@ -31,28 +32,29 @@ def _words(text: str) -> list[str]:
         for at, sign in enumerate(text)
     )
     words = _WORD.findall(bare) or text.split()
-    return [word for word in words if word not in _ARTICLES] or words
+    articles = _ARTICLES[1:] if _LETTER_A.search(right) else _ARTICLES
+    return [word for word in words if word not in articles] or words
 
 
 def _said(answer: str, right: str) -> list[str]:
     """The citation `[1]` is not the answer 1."""
     if CITATION.search(right):
-        return _words(answer)
-    return _words(CITATION.sub(" ", answer).strip(" .") or answer)
+        return _words(answer, right)
+    return _words(CITATION.sub(" ", answer).strip(" .") or answer, right)
 
 
 def _exact(answer: str, right: str) -> float:
-    return float(_said(answer, right) == _words(right))
+    return float(_said(answer, right) == _words(right, right))
 
 
 def _contains(answer: str, right: str) -> float:
     if right.casefold() in _ARTICLES and re.search(rf"\b{right}\b", answer):  # the option A
         return 1.0
-    return float(f" {' '.join(_words(right))} " in f" {' '.join(_said(answer, right))} ")
+    return float(f" {' '.join(_words(right, right))} " in f" {' '.join(_said(answer, right))} ")
 
 
 def _f1(answer: str, right: str) -> float:
-    said, wanted = Counter(_said(answer, right)), Counter(_words(right))
+    said, wanted = Counter(_said(answer, right)), Counter(_words(right, right))
     size = said.total() + wanted.total()
     return 2 * (said & wanted).total() / size if size else 1.0
 

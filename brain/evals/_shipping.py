@@ -12,7 +12,7 @@ from typing import Any
 
 from brain._values.result import PatternResult
 from brain.errors import ConfigError
-from brain.evals._job import Job
+from brain.evals._job import Job, Task
 from brain.evals._total import Grant, GrantMeter
 from brain.stores._classes import find_class
 from brain.stores._exceptions import parts_of, rebuilt_error
@@ -41,12 +41,10 @@ def _jobs(packed: bytes) -> list[Job]:
         ) from None
 
 
-def work(
-    packed: bytes, job: int, task: str, run_id: str | None, grant: Grant
-) -> tuple[bytes, str | None]:
+def work(packed: bytes, task: Task, grant: Grant) -> tuple[bytes, str | None]:
     """On a worker: run one task. Gives its packed result, and the limit that stopped it."""
     meter = GrantMeter(grant)
-    result = _jobs(packed)[job].run(task, run_id, meter)
+    result = _jobs(packed)[task.job].run(task, meter)
     try:
         pickle.loads(data := _dumps(result))
     except Exception:  # it holds a lock, say

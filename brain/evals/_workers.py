@@ -7,7 +7,7 @@ import contextvars
 import functools
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from brain._runtime.log import logger
 from brain._runtime.threads import GRACE, start_thread
@@ -15,15 +15,8 @@ from brain._values import checks
 from brain._values.plain import is_subclass
 from brain._values.result import PatternResult
 from brain.errors import BrainError, WrongTypeError
-from brain.evals._job import Job
+from brain.evals._job import Job, Task
 from brain.evals._total import SharedMeter, Total
-
-
-class Task(NamedTuple):
-    number: int
-    job: int
-    text: str
-    run_id: str | None
 
 
 class Workers(Protocol):
@@ -66,7 +59,7 @@ class _Threads:
 
     def submit(self, task: Task) -> Future[PatternResult]:
         meter = self._meters[task.number] = SharedMeter(self._total)
-        work = functools.partial(self._jobs[task.job].run, task.text, task.run_id, meter)
+        work = functools.partial(self._jobs[task.job].run, task, meter)
         return self._submit(functools.partial(contextvars.copy_context().run, work))
 
     def collect(self, task: Task, future: Future[PatternResult]) -> PatternResult:
@@ -120,8 +113,8 @@ class _Processes:
         if grant is None:
             return None
         # In a partial, because Dask takes a text that equals one of its keys for that key's data.
-        rest: Any = {"job": task.job, "task": task.text, "run_id": task.run_id, "grant": grant}
-        return self._submit(functools.partial(self._shipping.work, **rest), self._packed)
+        work = functools.partial(self._shipping.work, task=task, grant=grant)
+        return self._submit(work, self._packed)
 
     def collect(self, task: Task, future: Any) -> PatternResult | None:
         try:

@@ -18,11 +18,15 @@ stand_in: Callable[[ModelLike | None], Model] | None = None
 def choose_model(given: ModelLike | None, frame: Frame) -> Model:
     """The one given; else the nearest pattern's; else the default."""
     if given is None:
-        models = (getattr(above.pattern, "model", None) for above in reversed(frame.line()))
-        given = next((own for own in models if own is not None and is_model(own)), None)
+        given = enclosing_model(frame)
     if stand_in is not None:
         return stand_in(given)
     return default_model() if given is None else as_model(given)
+
+
+def enclosing_model(frame: Frame) -> ModelLike | None:
+    models = (getattr(above.pattern, "model", None) for above in reversed(frame.line()))
+    return next((own for own in models if own is not None and is_model(own)), None)
 
 
 def default_model() -> Model:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import weakref
 from pathlib import Path
 from typing import Any
 
 from brain._runtime.frame import current_frame
+from brain._runtime.record import Record
 from brain._values import notebook
 from brain._values.checks import check_model, describe
 from brain._values.messages import ModelLike, Reply, Request
@@ -16,6 +18,9 @@ from brain.models._choice import as_model, default_model, model_name
 from brain.models._recording import LASTING, LOCK, Recording, Sample, as_data, as_reply, as_sample
 
 _MODES = ("auto", "replay", "record")
+_IN_RUN: weakref.WeakKeyDictionary[Record, dict[tuple[Path, str], set[str]]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class Recorded:
@@ -88,12 +93,12 @@ class Recorded:
         """A sample not yet handed out. One from the same place in the run comes first, so that
         each branch gets its own whichever thread is quicker."""
         self._file.refresh()
-        used = self._progress.used(key)
+        used = self._progress.used(key) | _used_in_run(self.path, key)
         free = [s for s in self._file.samples(key) if s["id"] not in used]
         if self._progress.must_drop or not free:
             return None
         sample = next((s for s in free if s["place"] == place), free[0])
-        used.add(sample["id"])
+        self._hand_out(key, sample["id"])
         if sample["place"] != place and self.mode != "replay":
             sample["place"] = place
             self._file.save(key)
@@ -102,12 +107,15 @@ class Recorded:
     def _keep(self, key: str, asked: dict[str, Any], sample: Sample) -> None:
         with LOCK:
             self._file.refresh()
-            if (
-                self._progress.must_drop
-            ):  # only now, so that a model that is down costs no recording
+            # Only now, so that a model that is down costs no recording.
+            if self._progress.must_drop:
                 self._file.drop(self.name)
                 self._progress.must_drop = False
-            self._progress.used(key).add(self._file.add(key, asked, sample))
+            self._hand_out(key, self._file.add(key, asked, sample))
+
+    def _hand_out(self, key: str, sample_id: str) -> None:
+        self._progress.used(key).add(sample_id)
+        _used_in_run(self.path, key).add(sample_id)
 
     def _around(self, model: ModelLike | None) -> Recorded:
         """The same recording, at the same point, for another model object of this name."""
@@ -144,12 +152,17 @@ def _settings(model: Any) -> dict[str, Any]:
 
 
 def _place() -> str:
-    frame = current_frame()
-    return (
-        digest(frame.run.record.task, frame.parent.place, frame.span.occurrence)[:8]
-        if frame
-        else ""
-    )
+    if (frame := current_frame()) is None:
+        return ""
+    task = frame.scope.variant + frame.run.record.task
+    return digest(task, frame.parent.place, frame.span.occurrence)[:8]
+
+
+def _used_in_run(path: Path, key: str) -> set[str]:
+    """As `_Progress.used`, for all the objects that one run has on one file."""
+    if (frame := current_frame()) is None:
+        return set()
+    return _IN_RUN.setdefault(frame.run.record, {}).setdefault((path, key), set())
 
 
 def _cell() -> int | None:

@@ -162,3 +162,13 @@ def test_ctrl_c_leaves_a_wide_fan_out_at_once_and_the_run_resumes():
         assert b"Traceback" not in process.stderr.read()
     Path("go").touch()
     assert brain("runs resume r shop:wide --store runs.db").stdout.count("## branch") == 50
+
+
+def test_an_error_names_its_type_and_the_commands_own_options():
+    assert "(RuntimeError)" in brain("run shop:broken x").stderr
+    brain("run shop:both x --store runs.db --run-id r")
+    assert (
+        "--question ID"
+        in brain("runs resume r shop:both --store runs.db --decision approve").stderr
+    )
+    assert "brain runs list" in brain("runs show gone --store runs.db").stderr

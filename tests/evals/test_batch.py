@@ -287,3 +287,18 @@ def test_total_dollars_need_a_price_and_stop_when_spent():
 def test_total_seconds_end_the_rest_as_deadline():
     results = run_batch(Agent(), ["a", "b"], model=echo(), total=Budget(seconds=0))
     assert [result.stop_reason for result in results] == ["deadline"] * 2
+
+
+def test_a_step_that_gives_no_text_for_one_task_fails_that_task_alone():
+    pattern = PatternChain([Agent(), lambda text: None if text == "b!" else text])
+    results = run_batch(pattern, list("abc"), model=echo())
+    assert answers(results) == ["a!", "", "c!"]
+    failed = results[1]
+    assert (failed.trace.task, failed.usage.model_calls) == ("b", 1)
+    assert "must return text" in failed.error
+
+
+def test_a_batch_inside_a_run_takes_that_runs_model(monkeypatch):
+    monkeypatch.setenv("BRAIN_MODEL", "openai-compatible:x")
+    outer = Runner(lambda task: run_batch(Agent(), [task])[0].answer, model=echo())
+    assert outer.run("a").answer == "a!"

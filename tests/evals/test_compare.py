@@ -129,3 +129,8 @@ def test_no_text_becomes_markup_and_no_style_leaves_the_view(tab):  # noqa: F811
         UNFIT_AS_SHOWN.replace(r"\x85", " "),
     ]
     assert (tab.locator("script, img").count(), tab.evaluate(look)) == (0, before)
+
+
+def test_a_pattern_that_never_answers_is_not_best_however_few_the_cases():
+    table = compare({"good": solver(40, 0.01), "broken": lambda task: 1 / 0}, CASES[:3], "contains")
+    assert table.best == "good"

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from brain.errors import ConfigError, ContextOverflowError, ReplayError
+from brain.evals import compare
 from brain.models import OpenAIChat, Recorded
 from brain.patterns import (
     Agent,
@@ -21,6 +22,7 @@ from brain.patterns import (
     RAGAgent,
     ReActAgent,
     Runner,
+    Vote,
     ask_model,
 )
 from brain.testing import ScriptedModel, ToolCall
@@ -180,3 +182,29 @@ def test_other_settings_are_another_request_and_a_stand_in_replays(path, stubbed
     with pytest.raises(ConfigError, match="price"):
         Runner(Agent(), model=Recorded(client(1), path), budget=Budget(usd=1)).run("Hi")
     assert len(stubbed_providers.requests) == 2
+
+
+def test_repeats_and_rivals_in_a_comparison_each_get_their_own_samples(path):
+    def reply(messages):
+        time.sleep(rng.random() / 500)
+        return rng.choice(["yes", "no"])
+
+    def answers(mode):
+        rivals = {"a": Vote(Agent()), "b": Vote(Agent())}
+        model = Recorded(ScriptedModel(reply), path, mode)
+        table = compare(rivals, [("1", "yes"), ("2", "yes")], "exact", repeats=5, model=model)
+        runs = [result for report in table.reports.values() for result in report.results]
+        return [[child.answer for child in run.children[0].children] for run in runs]
+
+    rng = random.Random(0)
+    assert answers("auto") == answers("replay") == answers("replay")
+
+
+def test_objects_that_share_a_file_in_one_run_give_distinct_samples(path):
+    model = counting()
+
+    def answers():
+        agents = Parallel([Agent(model=Recorded(model, path)) for _ in range(3)], max_workers=1)
+        return [child.answer for child in agents.run("x").children]
+
+    assert answers() == answers() == ["sample 0", "sample 1", "sample 2"]
