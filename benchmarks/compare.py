@@ -2,7 +2,7 @@
 
     python benchmarks/compare.py DATA --store compare.db --plot docs/evals.svg
 
-DATA is a folder with xquad_docs.jsonl and xquad_questions.jsonl; docs/answering.md describes them.
+DATA is a folder with XQuAD, as docs/performance.md describes.
 With --store it can be interrupted, and goes on where it was.
 """
 

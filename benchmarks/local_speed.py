@@ -1,7 +1,7 @@
 """The embedded model's speed beside the bare engine, and how often it calls the right tool.
 
 python benchmarks/local_speed.py                      # tokens a second
-python benchmarks/local_speed.py --data FOLDER        # tool calls, on FOLDER/bfcl.jsonl
+python benchmarks/local_speed.py --data DATA          # tool calls, on DATA/bfcl.jsonl
 """
 
 import argparse

@@ -2,8 +2,8 @@
 
     python benchmarks/search.py DATA [--passages 100000] [--embedder local]
 
-DATA is a folder with xquad_docs.jsonl and xquad_questions.jsonl, and the same with _zh;
-docs/documents.md describes them. Exits with 1 if a figure misses its target.
+DATA is a folder with XQuAD, as docs/performance.md describes. Exits with 1 if a figure misses its
+target.
 """
 
 from __future__ import annotations

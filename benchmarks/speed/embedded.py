@@ -22,7 +22,7 @@ def rows(options):
     speed = scripts.figures("local_speed", [MODEL, threads, rounds], printed)
     with process() as pool:
         share = pool.submit(reused_share).result()
-    reuse = report.verdict(min(share, 1), at_least=0.9)
+    reuse = report.verdict(share, at_least=0.9)
     return [
         report.against_bare("SmolLM2-360M, tokens a second", speed, at_least=0.9),
         report.row("tokens reused, per token of the last prompt", {"ours": share}, **reuse),

@@ -159,7 +159,7 @@ def over_http(rounds, count=20):
 
 
 def rows(options):
-    rounds, made = 1 if options.quick else 5, []
+    rounds, made = 1 if options.quick else 9, []
     for case, count in CASES.items():
         name = f"{case.__name__.replace('_', ' ')} (from {count})"
         for measure, by_size in interleaved(samples, [count, 10 * count], rounds, case).items():
