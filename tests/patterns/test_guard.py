@@ -15,7 +15,7 @@ from brain.patterns import (
 )
 from tests.parts import Ask, Calls, Do, boom, echo_model
 
-SECRET = "the code is 4711"
+SECRET = "the code is ZEBRA"
 
 
 def leak(task):
@@ -23,7 +23,7 @@ def leak(task):
 
 
 def clean(result):
-    return "4711" not in result.answer
+    return "ZEBRA" not in result.answer
 
 
 def shown(result):
@@ -77,7 +77,7 @@ def test_warn_reports_every_violation_and_keeps_the_answer():
 )
 def test_a_withheld_answer_is_only_in_the_trace(around, check):
     result = around(Guard(leak, after=check)).run("x")
-    assert "4711" not in shown(result)
+    assert "ZEBRA" not in shown(result)
     assert SECRET in [span.answer for span in result.trace.walk()]
 
 
@@ -90,13 +90,13 @@ def test_a_withheld_result_is_a_failure_with_nothing_in_it():
 
 def test_the_answer_of_a_failed_child_is_checked_too():
     result = Guard(lambda task: PatternResult(SECRET, ok=False, error=SECRET), after=clean).run("x")
-    assert not result.ok and "4711" not in shown(result)
+    assert not result.ok and "ZEBRA" not in shown(result)
 
 
 def test_a_stop_before_the_checks_shows_nothing():
     guard = Guard(PatternChain([leak, Ask()]), after=clean)
     result = Runner(guard, model=echo_model(), budget=Budget(model_calls=0)).run("x")
-    assert result.stop_reason == "budget" and "4711" not in shown(result)
+    assert result.stop_reason == "budget" and "ZEBRA" not in shown(result)
 
 
 def test_it_stays_withheld_after_a_resume_from_a_store(tmp_path):
@@ -107,7 +107,7 @@ def test_it_stays_withheld_after_a_resume_from_a_store(tmp_path):
     results = [fresh().run("x", run_id="r"), fresh().resume("r", "approve")]
     results.append(fresh().run("x", run_id="r"))
     assert [result.stop_reason for result in results] == ["suspended", "approved", "approved"]
-    assert not any("4711" in shown(result) for result in results)
+    assert not any("ZEBRA" in shown(result) for result in results)
 
 
 def test_a_config_error_in_a_check_reaches_the_caller():
@@ -120,10 +120,10 @@ def test_any_subclass_can_withhold_its_childrens_work():
         def run(self, task, **kwargs):
             steps = StepLog("redact_steps")
             steps.withheld = True
-            return steps.finish(steps.run(leak, task).answer.replace("4711", "****"))
+            return steps.finish(steps.run(leak, task).answer.replace("ZEBRA", "****"))
 
     result = Redact().run("x")
-    assert result.answer == "the code is ****" and "4711" not in shown(result)
+    assert result.answer == "the code is ****" and "ZEBRA" not in shown(result)
 
 
 @pytest.mark.parametrize("verdict", [(False, "why"), PatternResult(ok=False, error="why")])
