@@ -155,7 +155,7 @@ class Frame:
             try:
                 twin = self.past.take(span, by_place, own_thread) if self.past else None
             except Diverged as change:
-                self.halt = self._diverged(change)
+                self.halt = self.diverged(str(change))
                 raise self.halt from None
             if twin is None:
                 span.occurrence = self.counts.get(name, 0)
@@ -171,10 +171,11 @@ class Frame:
             if self.past is not None:
                 self.past.check_all_reached(error)
         except Diverged as change:
-            return self._diverged(change)
+            return self.diverged(str(change))
         return None
 
-    def _diverged(self, change: Diverged) -> Stop:
+    def diverged(self, change: str) -> Stop:
+        """Stop the run, because its code no longer does what is on record."""
         where = f"In {' > '.join(self.path)}" if self.path else "At its start"
         message = (
             f"The code has changed since run {self.run.id!r} began. {where}, {change}. "

@@ -12,7 +12,7 @@ from brain._runtime.frame import Frame, current_frame
 from brain._runtime.halts import Pause
 from brain._runtime.record import Decision
 from brain._values import checks
-from brain._values.plain import digest, snapshot, to_plain, to_text
+from brain._values.plain import clip, digest, snapshot, to_plain, to_text
 from brain._values.span import DONE
 from brain.errors import ConfigError
 
@@ -66,28 +66,36 @@ def ask(
     if span.exception is not None:
         raise span.exception
     if span.state == DONE:
-        return _answer(span.value, record.decisions[span.value["id"]])
+        return _answer(parent, shown, span.value)
     with Frame(parent, span) as frame:
         key = digest(frame.place, basis)
         if span.value is None or span.value["id"] != key:
             span.value = record.storable({"id": key, **snapshot(shown)}, "the question")
             if expires is not None:
                 span.value["expires_at"] = time.time() + expires
-        question, decision = span.value, record.decisions.get(key)
-        if decision is None and _late(question, time.time()):
-            record.decide([decision := Decision(question, _EXPIRED)])
-        elif decision is None and reviewer is not None:
-            record.decide([decision := _review(frame, reviewer, question)])
-        elif decision is None:
+        question, is_open = span.value, key not in record.decisions
+        if is_open and _late(question, time.time()):
+            record.decide([Decision(question, _EXPIRED)])
+        elif is_open and reviewer is not None:
+            record.decide([_review(frame, reviewer, question)])
+        elif is_open:
             frame.emit("waiting", snapshot(question))
             raise Pause("Waiting for a person.")
-        answer = _answer(question, decision)
+        answer = _answer(parent, shown, question)
         span.answer, span.ok = to_text(answer), True
     return answer
 
 
-def _answer(question: dict[str, Any], decision: Decision) -> Any:
-    return snapshot(_EXPIRED if _late(question, decision.at) else decision.answer)
+def _answer(asker: Frame, shown: dict[str, Any], question: dict[str, Any]) -> Any:
+    """The decision on a recorded question, in the form that the running code asks for."""
+    decision = asker.run.record.decisions[question["id"]]
+    if _late(question, decision.at):
+        return snapshot(_EXPIRED)
+    try:
+        return checked(shown, decision.answer)
+    except ConfigError:
+        change = f"the decision {clip(repr(decision.answer), 80)} is no longer among the choices"
+        raise asker.diverged(change) from None
 
 
 def _late(question: dict[str, Any], at: float) -> bool:

@@ -58,6 +58,13 @@ def test_a_span_with_a_wrong_value_is_damage(path, paused, kind, column, value):
         paused.resume("r", "approve")
 
 
+def test_a_question_that_lost_its_choices_is_still_decided(path, paused):
+    sql(path, "UPDATE brain_entries SET body = replace(body, '\"choices\"', '\"lost\"')")
+    with open_store(path) as store:
+        assert "choices" not in store.load("r").waiting_for
+    assert paused.resume("r", "approve").answer == "Draft"
+
+
 @pytest.mark.parametrize("summary", ["{", "{}", '{"usage": [], "stop": true}'])
 def test_a_wrong_summary_is_damage(path, paused, summary):
     sql(path, "UPDATE brain_runs SET summary = ?", summary)

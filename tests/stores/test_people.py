@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from brain.errors import ChangedCodeError
 from brain.patterns import (
     HITL,
     Budget,
@@ -132,6 +133,27 @@ def test_a_decision_binds_to_what_was_shown(store, through_tool):
     again = runner("9999").resume("r", "approve")
     assert "9999" in again.waiting_for["question"] and paid == []
     assert runner("9999").resume("r", "approve").answer == "9999!"
+
+
+@pytest.mark.parametrize("decided_before", [False, True])
+def test_a_decision_must_be_among_the_choices_of_the_running_code(store, decided_before):
+    paid = Calls()
+
+    def runner(choices):
+        def body(task):
+            decision = ask_human("Pay?", choices=choices)
+            ask_human("Are you sure?", reviewer=(lambda _: "yes") if choices else None)
+            return once(paid.step, decision["decision"])
+
+        return Runner(Do(body), store=store)
+
+    runner(None).run("x", run_id="r")
+    if decided_before:
+        assert runner(None).resume("r", "all").suspended
+    stopped = runner(["half", "none"]).resume("r", None if decided_before else "all")
+    assert isinstance(stopped.exception, ChangedCodeError) and paid == []
+    assert "the decision 'all' is no longer among the choices" in stopped.error
+    assert runner(["all", "none"]).resume("r").answer == "all!"
 
 
 @pytest.mark.parametrize("handler", [Exception, BaseException])
