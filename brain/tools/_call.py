@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from brain._runtime.awaiting import resolved
@@ -17,6 +18,7 @@ from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text
 from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError
 from brain.tools._names import Remote
+from brain.tools._yielded import collected
 
 if TYPE_CHECKING:
     from brain.tools._tool import Tool
@@ -134,8 +136,13 @@ def _verdict(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> s
 def _execute(
     frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any], *, from_model: bool
 ) -> Any:
+    def work() -> Any:
+        value = resolved(tool.function(*args, **kwargs))
+        return collected(value, tool.name, for_model=from_model)
+
     try:
-        return _in_time(tool, *tool.parameters.spread(arguments))
+        args, kwargs = tool.parameters.spread(arguments)
+        return _in_time(tool, work)
     except UnknownOutcome:
         frame.span.details = {**(frame.span.details or {}), "timed_out": True}
         raise
@@ -146,11 +153,11 @@ def _execute(
         raise
 
 
-def _in_time(tool: Tool[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+def _in_time(tool: Tool[..., Any], work: Callable[[], Any]) -> Any:
     if tool.timeout is None:
-        return resolved(tool.function(*args, **kwargs))
+        return work()
     try:
-        return in_thread(lambda: resolved(tool.function(*args, **kwargs)), tool.timeout)
+        return in_thread(work, tool.timeout)
     except TimedOut:
         raise UnknownOutcome(
             f"{tool.name} timed out after {tool.timeout:g} seconds. It may still take effect."

@@ -142,6 +142,7 @@ class Order:
         ({"città": {1}}, '{"città": [1]}'),
         (pd.DataFrame({"n": range(100)}), "n\n" + "".join(f"{n}\n" for n in range(100))),
         (Order(), "Order(total=5)"),
+        (map(str.upper, "ab"), '["A", "B"]'),
     ],
     ids=lambda value: type(value).__name__,
 )
