@@ -108,7 +108,7 @@ def test_an_endless_or_compressed_reply_is_refused():
 
 
 @capped(megabytes=1400)
-def test_a_vast_tool_result_is_cut_without_a_copy_and_a_generator_is_not_run():
+def test_a_vast_tool_result_is_cut_without_a_copy_and_an_endless_one_is_refused():
     from brain.patterns import ReActAgent
     from brain.testing import ScriptedModel, ToolCall
 
@@ -117,13 +117,13 @@ def test_a_vast_tool_result_is_cut_without_a_copy_and_a_generator_is_not_run():
 
     def endless() -> object:
         while True:
-            yield "x"
+            yield {"page": bytes(10**6).hex()}
 
     model = ScriptedModel([ToolCall("vast"), ToolCall("endless"), "Done."])
     assert ReActAgent([vast, endless], model=model).run("Go").answer == "Done."
-    cut, unread = (call[-1].text for call in model.calls[1:])
+    cut, refused = (call[-1].text for call in model.calls[1:])
     assert len(cut) < 50_100 and "999,950,000 characters cut" in cut
-    assert unread.startswith("<generator object"), unread
+    assert "endless yielded over 50,000,000 characters" in refused, refused
 
 
 @capped(megabytes=1024)

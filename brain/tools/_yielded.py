@@ -7,21 +7,26 @@ from typing import Any
 
 from brain._runtime.awaiting import resolved
 from brain._runtime.frame import current_frame
+from brain._values.plain import to_text
 from brain.errors import ToolError
 
 MAX_ITEMS = 100_000
+MAX_CHARS = 50_000_000
 
 
 def collected(value: Any, tool: str, *, for_model: bool) -> Any:
     """A generator's items as a list. Python code can read a cursor or a file; a model cannot."""
     items: list[Any] = []
-    frame = current_frame()
+    frame, size = current_frame(), 0
 
     def add(item: Any) -> None:
+        nonlocal size
         if frame is not None:
             frame.check(in_flight=True)
-        if len(items) == MAX_ITEMS:
-            raise ToolError(f"{tool} yielded over {MAX_ITEMS:,} items. Ask for fewer.")
+        size += len(item if isinstance(item, bytes | bytearray) else to_text(item))
+        if len(items) == MAX_ITEMS or size > MAX_CHARS:
+            limit = f"{MAX_CHARS:,} characters" if size > MAX_CHARS else f"{MAX_ITEMS:,} items"
+            raise ToolError(f"{tool} yielded over {limit}. Ask for less.")
         items.append(item)
 
     async def add_all() -> None:
