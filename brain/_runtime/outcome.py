@@ -8,9 +8,8 @@ from typing import Any
 import attrs
 
 from brain._values.plain import snapshot
-from brain._values.result import PatternResult
+from brain._values.result import PatternResult, is_rejection
 from brain._values.span import DONE, Span
-from brain.errors import PatternError, RejectedError
 
 
 def total(span: Span) -> None:
@@ -37,12 +36,10 @@ def conclude(span: Span, result: PatternResult, run_id: str) -> None:
 
 def _ends_on_rejection(span: Span, result: PatternResult) -> bool:
     """By its exception, or by its last child or set of parallel children."""
-    error = result.exception
     last = next((e for e in reversed(span.entries) if e.kind == "pattern" or e.patterns()), None)
     spans = [] if last is None else [last] if last.kind == "pattern" else last.patterns()
-    causes = [each.value for each in spans] + [isinstance(error, PatternError) and error.result]
-    return isinstance(error, RejectedError) or any(
-        c and c.stop_reason == "rejected" for c in causes
+    return is_rejection(result.exception) or any(
+        each.value and each.value.stop_reason == "rejected" for each in spans
     )
 
 

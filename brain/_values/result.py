@@ -9,7 +9,7 @@ import attrs
 from brain._values.plain import clip, error_text, to_plain, to_text
 from brain._values.span import SHOWN, Span
 from brain._values.usage import NOTHING, Usage
-from brain.errors import ConfigError, PatternError
+from brain.errors import ConfigError, PatternError, RejectedError
 
 if TYPE_CHECKING:
     import os
@@ -207,3 +207,9 @@ def _explain_step(step: Step) -> str:
         return f"step {step.index}: {clip(step.text or step.thought)}"
     given = "" if step.action_input is None else clip(to_text(step.action_input))
     return f"{clip(step.action)}({given}): {clip(step.observation or step.text)}"
+
+
+def is_rejection(error: BaseException | None) -> bool:
+    """Whether a function raised because a person turned its work down."""
+    result = error.result if isinstance(error, PatternError) else None
+    return isinstance(error, RejectedError) or bool(result and result.stop_reason == "rejected")

@@ -8,7 +8,7 @@ from typing import Any
 
 from brain._runtime.awaiting import resolved
 from brain._values import checks
-from brain.errors import PatternError, RejectedError, WrongTypeError
+from brain.errors import WrongTypeError
 from brain.patterns._author import BasePattern, Child, PatternResult, StepLog
 from brain.tools._tool import Tool
 
@@ -61,9 +61,3 @@ def is_function(child: Child) -> bool:
 def raised(steps: StepLog, who: str, error: Exception, work: str = "") -> PatternResult:
     """The failed result for a function that raised. The work so far stays as its answer."""
     return steps.failed(error, f"{who} raised {type(error).__name__}: {error}", answer=work)
-
-
-def is_rejection(error: Exception) -> bool:
-    """Whether a function raised because a person turned its work down."""
-    result = error.result if isinstance(error, PatternError) else None
-    return isinstance(error, RejectedError) or bool(result and result.stop_reason == "rejected")

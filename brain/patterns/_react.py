@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from brain._values import checks
+from brain._values.result import is_rejection
 from brain.errors import ConfigError, CutOffError, OutputError, PatternError, ToolError
 from brain.memory import Conversation
 from brain.patterns._actions import final_answer, read_action
@@ -19,7 +20,6 @@ from brain.patterns._author import (
     ToolCall,
     parallel_map,
 )
-from brain.patterns._callbacks import is_rejection
 from brain.patterns._dialogue import (
     REPAIR,
     Dialogue,

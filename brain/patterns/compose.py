@@ -10,6 +10,7 @@ import attrs
 
 from brain._runtime.log import logger
 from brain._values import checks
+from brain._values.result import is_rejection
 from brain.errors import ConfigError, PatternError, RejectedError, WrongTypeError
 from brain.parsing import parse_choice
 from brain.patterns._author import (
@@ -25,7 +26,7 @@ from brain.patterns._author import (
     ask_model,
     current_run,
 )
-from brain.patterns._callbacks import call, is_rejection
+from brain.patterns._callbacks import call
 from brain.patterns._steplog import ChainStepRecord, sources_of
 
 __all__ = ["ChainStepRecord", "PatternChain", "PatternRouter", "classify"]
