@@ -19,7 +19,7 @@ from brain._runtime.scope import Scope
 from brain._values.span import Span
 from brain.errors import ConfigError, RunBusyError, WrongTypeError
 from brain.evals._fingerprint import fingerprint
-from brain.models._choice import enclosing_model
+from brain.models._choice import default_name, enclosing_model
 from brain.patterns import PatternResult, Runner
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ class Job:
 def _default_model() -> ModelLike | None:
     frame = current_frame()
     enclosing = None if frame is None else enclosing_model(frame)
-    return enclosing or os.environ.get("BRAIN_MODEL", "").strip() or None
+    return enclosing or default_name()
 
 
 def _strictest(first: Budget | None, second: Budget | None) -> Budget | None:

@@ -29,9 +29,13 @@ def enclosing_model(frame: Frame) -> ModelLike | None:
     return next((own for own in models if own is not None and is_model(own)), None)
 
 
+def default_name() -> str | None:
+    return os.environ.get("BRAIN_MODEL", "").strip() or None
+
+
 def default_model() -> Model:
     """The one that `BRAIN_MODEL` names; else the embedded one."""
-    if name := os.environ.get("BRAIN_MODEL", "").strip():
+    if name := default_name():
         return as_model(name)
     if _has_engine():
         return as_model("local")
