@@ -16,6 +16,9 @@ MAX_CHARS = 50_000_000
 
 def collected(value: Any, tool: str, *, for_model: bool) -> Any:
     """A generator's items as a list. Python code can read a cursor or a file; a model cannot."""
+    plain, awaited = (Iterator, AsyncIterator) if for_model else (Generator, AsyncGenerator)
+    if not isinstance(value, (plain, awaited)):
+        return value
     items: list[Any] = []
     frame, size = current_frame(), 0
 
@@ -29,15 +32,13 @@ def collected(value: Any, tool: str, *, for_model: bool) -> Any:
             raise ToolError(f"{tool} yielded over {limit}. Ask for less.")
         items.append(item)
 
-    async def add_all() -> None:
-        async for item in value:
+    async def add_all(source: AsyncIterator[Any]) -> None:
+        async for item in source:
             add(item)
 
-    if isinstance(value, Iterator if for_model else Generator):
+    if isinstance(value, plain):
         for item in value:
             add(item)
-    elif isinstance(value, AsyncIterator if for_model else AsyncGenerator):
-        resolved(add_all())
     else:
-        return value
+        resolved(add_all(value))
     return items
