@@ -249,8 +249,10 @@ class _Tally:
 
             self._db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
             self._db.execute("CREATE TABLE seen (name TEXT PRIMARY KEY, n INT) WITHOUT ROWID")
-        sql = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
-        return int(self._db.execute(sql, (ascii(name),)).fetchall()[0][0])
+        key = (ascii(name),)
+        sql = "INSERT INTO seen VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET n = n + 1"
+        self._db.execute(sql, key)
+        return int(self._db.execute("SELECT n FROM seen WHERE name = ?", key).fetchall()[0][0])
 
     def close(self) -> None:
         if self._db is not None:

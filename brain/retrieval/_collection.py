@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Any
 
 from brain.retrieval import _documents as documents
@@ -51,7 +52,8 @@ class Collection:
         terms = [passage_terms(text) for text in texts]
         self._prove_embedder()
         vectors = self.embedder(texts)
-        with self.database.transaction(write=True) as db:
+
+        def work(db: Connection) -> None:
             origin = Origin.read(db)
             self.embedder.check(origin, vectors)
             if origin is None and texts:
@@ -59,13 +61,17 @@ class Collection:
                 self.embedder.proven = True
             documents.write(db, document, texts, terms, vectors)
 
+        self.database.write(work)
+
     def delete(self, id: str | None, where: Filter) -> int:
-        with self.database.transaction(write=True) as db:
+        def work(db: Connection) -> int:
             keys = documents.keys_where(db, where) if id is None else documents.keys_of(db, id)
             if id is not None and where:
                 keys = list(set(keys).intersection(documents.keys_where(db, where)))
             documents.remove(db, keys)
-        return len(keys)
+            return len(keys)
+
+        return self.database.write(work)
 
     def search(self, query: str, top_k: int, where: Filter) -> list[Hit]:
         query = documents.tidy(query)
@@ -75,22 +81,23 @@ class Collection:
             self._prove_embedder()
             (vector,) = self.embedder([query])
             self.embedder.check(origin, [vector])
-        with self.database.transaction() as db:
+
+        def work(db: Connection) -> list[Hit]:
             ranked = rank(db, terms, vector, where, top_k)
             return [documents.hit(db, key, score) for key, score in ranked]
 
+        return self.database.read(work)
+
     def count(self) -> int:
-        with self.database.transaction() as db:
-            return documents.count(db)
+        return self.database.read(documents.count)
 
     def _origin(self) -> Origin | None:
-        with self.database.transaction() as db:
-            return Origin.read(db)
+        return self.database.read(Origin.read)
 
     def _prove_embedder(self) -> None:
-        if not self.embedder.proven:
-            with self.database.transaction() as db:
-                self.embedder.check(Origin.read(db))
-                example = documents.embedded_example(db)
-            if example:
-                self.embedder.prove(*example)
+        def work(db: Connection) -> tuple[str, bytes] | None:
+            self.embedder.check(Origin.read(db))
+            return documents.embedded_example(db)
+
+        if not self.embedder.proven and (example := self.database.read(work)):
+            self.embedder.prove(*example)

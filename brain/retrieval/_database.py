@@ -1,19 +1,21 @@
-"""The index's SQLite file: its format, and sharing it among threads and processes."""
+"""The index's SQLite file: its format, and its transactions."""
 
 from __future__ import annotations
 
+import functools
 import os
 import sqlite3
-import threading
-import time
-import weakref
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
+from typing import Any, TypeVar
 
+from brain._files import sqlite
+from brain._files.connection import MEMORY, Connection, patiently
 from brain.errors import BrainError, ConfigError
 from brain.retrieval._terms import TOKENIZER
 
+T = TypeVar("T")
 FORMAT = 1
 _APPLICATION = int.from_bytes(b"brIx")
 _PATIENCE = 120  # seconds to wait for another process's write
@@ -40,88 +42,76 @@ _SCHEMA = (
 
 
 class Database:
-    """One connection, lent to one thread at a time, always inside a transaction."""
+    """Calls `work(connection, *arguments)` in a transaction, and again if the file was busy."""
 
     def __init__(self, path: Path | None, content: bytes | None = None) -> None:
         self.path = path
         self._name = "The index" if path is None else f"The index {str(path)!r}"
-        self._lock = threading.Lock()
         self._closed = False
-        self._connection: sqlite3.Connection | None = None
-        with _registry_lock:
-            _registry.add(self)
-        with self._lock, self._explained():
-            connection = self._connected()
-            if content:
-                # By way of a copy, since a deserialized database cannot grow past 1 GB.
-                with closing(sqlite3.connect(":memory:")) as copy:
-                    copy.deserialize(content)
-                    copy.backup(connection)
+        self._connection = Connection(self, MEMORY if path is None else str(path))
+        self._use(lambda db: _fill(db, content) if content else None)
 
-    @contextmanager
-    def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explained(), self._connected() as connection:
-            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield connection
+    def read(self, work: Callable[..., T], *arguments: Any) -> T:
+        return self._use(
+            lambda db: sqlite.transaction(db, lambda: work(db, *arguments), write=False)
+        )
+
+    def write(self, work: Callable[..., T], *arguments: Any) -> T:
+        return self._use(
+            lambda db: sqlite.transaction(db, lambda: work(db, *arguments), write=True)
+        )
 
     def content(self) -> bytes:
-        with self.transaction() as connection:
-            return connection.serialize()
+        if not hasattr(sqlite3.Connection, "serialize"):
+            raise ConfigError(
+                "To copy or pickle an index in memory needs SQLite 3.36 or later, and this Python"
+                f" was built with {sqlite3.sqlite_version}. Keep the index in a file."
+            )
+        return self.read(sqlite3.Connection.serialize)
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            self._disconnect()
+        self._closed = True
+        self._connection.close()
 
-    def _connected(self) -> sqlite3.Connection:
+    def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        once = functools.partial(self._connection.use, work, self._connect, self._prepare)
+        try:
+            return patiently(once, sqlite.is_busy, _PATIENCE)
+        except (sqlite3.DatabaseError, OSError) as error:
+            if (explained := self._explained(error)) is None:
+                raise
+            raise explained from error
+
+    def _connect(self) -> sqlite3.Connection:
         if self._closed:
             raise ConfigError(f"{self._name} is closed. Make a new Index to use it again.")
-        if self._connection is None:
-            connection = _connect(self.path)
-            try:
-                self._prepare(connection)
-            except BaseException:
-                connection.close()
-                raise
-            self._connection = connection
-            self._release = weakref.finalize(self, connection.close)
-            self._release.atexit = False  # a daemon thread may still be searching
-        return self._connection
+        return sqlite.connect(MEMORY if self.path is None else _target(self.path))
 
-    def _disconnect(self) -> None:
-        if self._connection is not None:
-            self._release()
-            self._connection = None
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        def create() -> None:
+            if self._is_blank(db):  # another process may have been faster
+                for statement in _SCHEMA:
+                    db.execute(statement)
 
-    def _prepare(self, connection: sqlite3.Connection) -> None:
         if self.path is None:  # in memory, each commit slows with the number of pages
-            connection.execute("PRAGMA page_size = 16384")
-        if self._is_blank(connection):
-            with connection:
-                connection.execute("BEGIN IMMEDIATE")
-                if self._is_blank(connection):  # another process may have been faster
-                    for statement in _SCHEMA:
-                        connection.execute(statement)
+            db.execute("PRAGMA page_size = 16384")
+        if self._is_blank(db):
+            sqlite.transaction(db, create, write=True)
         if self.path and os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK):
-            _write_ahead(connection)
+            db.execute("PRAGMA journal_mode = WAL")  # lets readers go on during a write
+            db.execute("PRAGMA synchronous = NORMAL")
 
-    def _is_blank(self, connection: sqlite3.Connection) -> bool:
+    def _is_blank(self, db: sqlite3.Connection) -> bool:
         """Whether nothing is there yet. Raises if what is there is not ours to read."""
-        application, version, tables = connection.execute(
-            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
-            " FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if application != _APPLICATION:
-            # SQLite takes a file of one byte for an empty one.
-            if application or version or tables or (self.path and self.path.stat().st_size == 1):
-                raise self._not_an_index()
-            return True
+        version = sqlite.format_of(db, str(self.path) if self.path else None, _APPLICATION)
+        if version is None:
+            raise self._not_an_index()
         if version > FORMAT:
             raise ConfigError(
                 f"{self._name} has format {version}, and this version of brain-patterns reads"
                 f" up to format {FORMAT}. Upgrade it, or index the documents again in a new file."
             )
-        return False
+        return not version
 
     def _not_an_index(self) -> ConfigError:
         return ConfigError(
@@ -129,86 +119,45 @@ class Database:
             " name; documents go in through add_files(path)."
         )
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.DatabaseError as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if code == sqlite3.SQLITE_NOTADB:
-                raise self._not_an_index() from None
-            if code == sqlite3.SQLITE_CORRUPT:
-                raise ConfigError(
-                    f"{self._name} is damaged ({error}). Index the documents again in a new file."
-                ) from error
-            if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
-                raise ConfigError(
-                    f"{self._name} cannot be used ({error}). Check its permissions and those of"
-                    " its folder."
-                ) from error
-            if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-                raise BrainError(f"{self._name} was not changed: {error}.") from error
-            raise
-
-
-def _connect(path: Path | None) -> sqlite3.Connection:
-    target = ":memory:"
-    if path is not None:
-        if path.is_dir():
-            raise ConfigError(
-                f"{str(path)!r} is a folder, but Index takes the file to keep the index in."
-                " To search a folder, make an Index() and call its add_files(folder)."
+    def _explained(self, error: Exception) -> BrainError | None:
+        code = sqlite.error_code(error)
+        if isinstance(error, OSError):
+            return ConfigError(f"{self._name} cannot be used: {error}")
+        if code == sqlite3.SQLITE_NOTADB:
+            return self._not_an_index()
+        if code == sqlite3.SQLITE_CORRUPT:
+            return ConfigError(
+                f"{self._name} is damaged ({error}). Index the documents again in a new file."
             )
-        if not path.parent.is_dir():
-            raise ConfigError(
-                f"The folder {str(path.parent)!r} does not exist. Create it, or keep the index"
-                " somewhere else."
+        if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            return ConfigError(
+                f"{self._name} cannot be used ({error}). Check its permissions and those of"
+                " its folder."
             )
-        target = str(path)
-        # A write-ahead log cannot be made in a read-only folder, not even to read.
-        if not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal"):
-            target = f"{path.as_uri()}?mode=ro&immutable=1"
-    return sqlite3.connect(
-        target, timeout=_PATIENCE, isolation_level=None, check_same_thread=False, uri=True
-    )
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            return BrainError(f"{self._name} was not changed: {error}.")
+        return None
 
 
-def _write_ahead(connection: sqlite3.Connection) -> None:
-    """Let readers go on during a write. SQLite does not itself wait for this switch's lock."""
-    deadline = time.monotonic() + _PATIENCE
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute("PRAGMA synchronous = NORMAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
+def _fill(db: sqlite3.Connection, content: bytes) -> None:
+    # By way of a copy, since a deserialized database cannot grow past 1 GB.
+    with closing(sqlite.connect(MEMORY)) as copy:
+        copy.deserialize(content)
+        copy.backup(db)
 
 
-# A connection that crosses a fork can corrupt its file, so each side connects anew.
-_registry: weakref.WeakSet[Database] = weakref.WeakSet()
-_registry_lock = threading.Lock()
-_held: list[Database] = []
-
-
-def _before_fork() -> None:
-    _registry_lock.acquire()
-    for database in list(_registry):
-        database._lock.acquire()
-        _held.append(database)
-        if database.path:
-            database._disconnect()
-
-
-def _after_fork() -> None:
-    while _held:
-        _held.pop()._lock.release()
-    _registry_lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
-    )
+def _target(path: Path) -> str:
+    if path.is_dir():
+        raise ConfigError(
+            f"{str(path)!r} is a folder, but Index takes the file to keep the index in."
+            " To search a folder, make an Index() and call its add_files(folder)."
+        )
+    if not path.parent.is_dir():
+        raise ConfigError(
+            f"The folder {str(path.parent)!r} does not exist. Create it, or keep the index"
+            " somewhere else."
+        )
+    # A write-ahead log cannot be made in a read-only folder, not even to read.
+    if not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal"):
+        return f"{path.as_uri()}?mode=ro&immutable=1"
+    return str(path)

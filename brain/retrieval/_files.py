@@ -57,8 +57,7 @@ def add_files(
 
 def _update(collection: Collection, file: File, about: dict[str, Any], max_bytes: int) -> bool:
     """Whether the file had to be stored."""
-    with collection.database.transaction() as db:
-        old_stamp, old_digest = documents.file_state(db, file.id)
+    old_stamp, old_digest = collection.database.read(documents.file_state, file.id)
     given = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
     outline = Outline(max_bytes)
     with _reading():
@@ -80,8 +79,7 @@ def _update(collection: Collection, file: File, about: dict[str, Any], max_bytes
         if digest != old_digest:
             read(data, outline)
     if digest == old_digest:
-        with collection.database.transaction(write=True) as db:
-            documents.restamp(db, file.id, stamp, digest)
+        collection.database.write(documents.restamp, file.id, stamp, digest)
         return False
     metadata = {"title": outline.title, **about} if outline.title else about
     found = passages(outline.blocks())
@@ -115,8 +113,7 @@ def _settled(status: os.stat_result) -> bool:
 
 
 def _drop_missing(collection: Collection, folder: Path, files: dict[str, File]) -> list[str]:
-    with collection.database.transaction() as db:
-        stored = documents.files_under(db, folder.resolve().as_posix())
+    stored = collection.database.read(documents.files_under, folder.resolve().as_posix())
     gone = {id: source for id, source in stored.items() if _is_gone(id)}
     # A file that is still there, but was now found under another name: by a link, or in a
     # file system that ignores case.
@@ -124,8 +121,11 @@ def _drop_missing(collection: Collection, folder: Path, files: dict[str, File]) 
         found = {os.path.realpath(id).casefold() for id in files}
         gone |= {id: stored[id] for id in unseen if os.path.realpath(id).casefold() in found}
     if gone:
-        with collection.database.transaction(write=True) as db:
-            documents.remove(db, [key for id in gone for key in documents.keys_of(db, id)])
+        collection.database.write(
+            lambda db: documents.remove(
+                db, [key for id in gone for key in documents.keys_of(db, id)]
+            )
+        )
     return sorted(gone.values())
 
 

@@ -53,8 +53,11 @@ class Journal(Record):
         self._outcome: tuple[str, int, str] | None = None
 
     def read(self, row: Row, visit: Visit | None = None) -> Journal:
-        self.row, self._entries = row, Entries(Codec(self._warn))
-        bodies = self._tables.entries(row)
+        """Load the run as it stands now, which may be later than `row`."""
+        row, bodies = self._tables.snapshot(row.id)
+        if self._owner_name not in ("", row.owner) and (row.owner or not row.finished):
+            raise self._tables.busy(row)  # someone has reopened it, or made it anew
+        self.row, self.birth, self._entries = row, row.created, Entries(Codec(self._warn))
         self._parents = read_into(self, self._entries, bodies, self._tables.db.name, visit)
         self._kept = {span.number: _standing(span) for span in _all(self.tree)}
         if self.is_cancelled:

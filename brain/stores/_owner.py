@@ -9,6 +9,8 @@ import socket
 import sys
 
 _HELD: set[str] = set()  # the owners that this process is right now
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_HELD.clear)
 
 
 def new_owner() -> str:

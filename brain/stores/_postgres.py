@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from brain._values.checks import import_extra
 from brain.errors import StoreError
-from brain.stores._database import Database, Schema
+from brain.stores._database import Database, Schema, T
 
 _CREATING = 0x42524E53  # the key of an advisory lock
 _PASSWORD = re.compile(r"^\w+://[^:/@]*:(.+)@|[?&](?:ssl)?password=([^&]+)")
@@ -17,11 +18,11 @@ _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 3
 
 class Postgres(Database):
     dialect = {  # noqa: RUF012
-        "begin": "BEGIN",
         "parameter": "%s",
         "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         "now": "extract(epoch FROM clock_timestamp())::float8",
         "hold": "FOR SHARE",
+        "take": "FOR UPDATE",
     }
     patience = 15.0
 
@@ -41,15 +42,21 @@ class Postgres(Database):
             **options,
         )
 
-    def _has_formats(self) -> bool:
+    def _atomically(self, db: Any, work: Callable[[], T]) -> T:
+        db.execute("BEGIN")  # any failure closes the connection, which rolls back
+        result = work()
+        db.execute("COMMIT")
+        return result
+
+    def _has_formats(self, db: Any) -> bool:
         visible = "SELECT tablename FROM pg_tables WHERE schemaname = ANY(current_schemas(false))"
-        return ("brain_formats",) in self._query(visible)
+        return ("brain_formats",) in self._query(db, visible)
 
-    def _configure(self) -> None:
-        self._query("SET default_transaction_isolation = 'read committed'")
+    def _configure(self, db: Any) -> None:
+        db.execute("SET default_transaction_isolation = 'read committed'")
 
-    def _begin_creating(self) -> None:
-        self._query(f"SELECT pg_advisory_xact_lock({_CREATING})")
+    def _begin_creating(self, db: Any) -> None:
+        db.execute(f"SELECT pg_advisory_xact_lock({_CREATING})")
 
     def _errors(self) -> tuple[type[Exception], ...]:
         return (self._psycopg.Error,)
@@ -58,8 +65,6 @@ class Postgres(Database):
         """A lost connection, a restart or a deadlock. A store never reached is a wrong address."""
         state = getattr(error, "sqlstate", None) or "08"
         lost = isinstance(error, self._psycopg.OperationalError) and state[:2] in ("08", "40", "57")
-        if lost:
-            self.close()
         return lost and self._was_connected
 
     def _explained(self, error: Exception) -> StoreError:

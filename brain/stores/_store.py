@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import os
 from typing import Any, Self
@@ -11,7 +12,7 @@ import attrs
 from brain._values import checks
 from brain._values.result import PatternResult
 from brain._values.usage import Usage
-from brain.errors import ConfigError
+from brain.errors import ConfigError, UnknownRunError
 from brain.stores._audit import Audit, moment
 from brain.stores._codec import Codec
 from brain.stores._database import database
@@ -60,16 +61,23 @@ class Store:
         """The runs, oldest first; with `status`, only those that have it."""
         if status is not None and status not in STATUSES:
             raise ConfigError(f"There is no status {status!r}. Use one of {', '.join(STATUSES)}.")
-        return [self._info(row, first) for row, first in self._tables.listed(status)]
+        found = []
+        for row, first_entry in self._tables.listed(status):
+            with contextlib.suppress(UnknownRunError):  # it was deleted meanwhile
+                found.append(self._info(row, first_entry))
+        return [run for run in found if status in (None, run.status)]
 
     def _info(self, row: Row, first_entry: str) -> RunInfo:
-        with reading(f"Run {row.id!r}", self._name):
-            task = Entries(Codec()).read(first_entry)["task"]
-            usage, pending = read_summary(row.summary)[0] if row.summary else Usage(), []
-            times = moment(row.created), moment(row.updated)
         if row.status in ("running", "suspended") or not row.summary:
-            result = Journal(self._tables, row.id).read(row).result()
+            journal = Journal(self._tables, row.id).read(row)
+            row, task, result = journal.row, journal.task, journal.result()
             usage, pending = result.usage, result.pending
+        else:
+            with reading(f"Run {row.id!r}", self._name):
+                task = Entries(Codec()).read(first_entry)["task"]
+                usage, pending = read_summary(row.summary)[0], []
+        with reading(f"Run {row.id!r}", self._name):
+            times = moment(row.created), moment(row.updated)
         return RunInfo(row.id, row.status, task, *times, usage, pending)
 
     def load(self, run_id: str) -> PatternResult:

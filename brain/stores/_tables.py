@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from brain.errors import RunBusyError, UnknownRunError
 from brain.stores import _owner
-from brain.stores._database import Database, Query, Schema, from_key, key
+from brain.stores._database import Database, Query, Rows, Schema, from_key, key
 
 SCHEMA = Schema(
     "runs",
@@ -25,6 +25,7 @@ SCHEMA = Schema(
 
 _STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
 _COLUMNS = f"number, id, {_STATUS}, finished, summary, created, updated, owner"
+_FIND = f"SELECT {_COLUMNS} FROM brain_runs WHERE id = ?"
 
 
 class Row(NamedTuple):
@@ -43,23 +44,30 @@ class Row(NamedTuple):
 
 
 class Tables:
-    """Each write by a run's owner names that owner, and does nothing if it has been replaced."""
+    """Each write by a run's owner names that owner, and does nothing if it has been replaced.
+
+    Any other statement names the run by its id, since SQLite gives a deleted run's number to the
+    next one.
+    """
 
     def __init__(self, db: Database, lease: float) -> None:
         self.db = db
         self.lease = lease
 
     def find(self, run_id: str) -> Row | None:
-        rows = self.db.query(f"SELECT {_COLUMNS} FROM brain_runs WHERE id = ?", key(run_id))
+        rows = self.db.query(_FIND, key(run_id))
         return Row(*rows[0]) if rows else None
 
     def get(self, run_id: str) -> Row:
         if (row := self.find(run_id)) is None:
-            raise UnknownRunError(
-                f"The store {self.db.name} has no run {run_id!r}. To list those that it has, use "
-                "open_store(...).runs() or `brain runs list`."
-            )
+            raise self._unknown(run_id)
         return row
+
+    def _unknown(self, run_id: str) -> UnknownRunError:
+        return UnknownRunError(
+            f"The store {self.db.name} has no run {run_id!r}. To list those that it has, use "
+            "open_store(...).runs() or `brain runs list`."
+        )
 
     def listed(self, status: str | None) -> list[tuple[Row, str]]:
         """Each run, oldest first, with the first entry of its journal."""
@@ -70,41 +78,56 @@ class Tables:
         )
         return [(Row(*row[:-1]), row[-1]) for row in rows]
 
-    def entries(self, row: Row) -> list[str]:
-        sql = "SELECT body FROM brain_entries WHERE run = ? ORDER BY position"
-        return [body for (body,) in self.db.query(sql, row.number)]
+    def snapshot(self, run_id: str) -> tuple[Row, list[str]]:
+        """A run's row and its entries, as they stood at one moment."""
+        rows = self.db.query(
+            f"SELECT {_COLUMNS}, body FROM brain_runs LEFT JOIN brain_entries ON run = number "
+            "WHERE id = ? ORDER BY position",
+            key(run_id),
+        )
+        if not rows:
+            raise self._unknown(run_id)
+        return Row(*rows[0][:-1]), [row[-1] for row in rows]
 
     def create(self, run_id: str, owner: str, first_entry: str) -> Row:
         """Add the run, owned by `owner`, unless there is one with this id. Gives its row."""
 
-        def work(query: Query) -> None:
-            added = query(
+        def work(query: Query) -> Rows:
+            query(
                 "INSERT INTO brain_runs "
                 "(id, status, finished, summary, created, updated, owner, lease_end) "
-                "VALUES (?, 'running', 0, '', {now}, {now}, ?, {now} + ?) "
-                "ON CONFLICT DO NOTHING RETURNING number",
+                "VALUES (?, 'running', 0, '', {now}, {now}, ?, {now} + ?) ON CONFLICT DO NOTHING",
                 *(key(run_id), owner, self.lease),
             )
-            if added:
-                query("INSERT INTO brain_entries VALUES (?, 0, ?)", added[0][0], first_entry)
+            query(
+                "INSERT INTO brain_entries SELECT number, 0, ? FROM brain_runs "
+                "WHERE id = ? AND owner = ? ON CONFLICT DO NOTHING",
+                *(first_entry, key(run_id), owner),
+            )
+            return query(_FIND, key(run_id))
 
-        self.db.transaction(work)
-        return self.get(run_id)
+        rows: Rows = []
+        while not rows:  # in PostgreSQL, the run that was in the way may be deleted meanwhile
+            rows = self.db.transaction(work)
+        return Row(*rows[0])
 
     def claim(self, row: Row, owner: str) -> Row:
         """Take over the run if it has no owner, a dead one, or one whose lease has lapsed."""
         dead = row.owner if row.owner and _owner.is_dead(row.owner) else ""
-        claimed = self.db.change(
+        self.db.change(
             "UPDATE brain_runs SET owner = ?, lease_end = {now} + ? "
-            "WHERE number = ? AND (owner IN ('', ?, ?) OR lease_end < {now}) "
+            "WHERE id = ? AND (owner IN ('', ?) OR lease_end < {now}) "
             "AND NOT (status = 'cancelled' AND finished = 1)",
-            *(owner, self.lease, row.number, owner, dead),
+            *(owner, self.lease, row.key, dead),
         )
         row = self.get(row.id)
-        if claimed or (row.status == "cancelled" and row.finished):
+        if row.owner == owner or (row.status == "cancelled" and row.finished):
             return row
+        raise self.busy(row)
+
+    def busy(self, row: Row) -> RunBusyError:
         who = _owner.describe(row.owner) if row.owner else "another process"
-        raise RunBusyError(
+        return RunBusyError(
             f"Run {row.id!r} is already being run: its owner is {who}. Wait for it to pause or "
             f"finish. If that process has died, its lease lapses within {self.lease:g} seconds."
         )
@@ -139,12 +162,12 @@ class Tables:
     def cancel(self, row: Row) -> None:
         self.db.query(
             "UPDATE brain_runs SET status = 'cancelled', finished = 1, summary = '', owner = '', "
-            "updated = {now} WHERE number = ? AND (finished = 0 OR owner <> '')",
-            row.number,
+            "updated = {now} WHERE id = ? AND (finished = 0 OR owner <> '')",
+            row.key,
         )
 
     def delete(self, row: Row) -> None:
-        self._delete("number = ?", row.number)
+        self._delete("id = ?", row.key)
 
     def prune(self, seconds: float) -> int:
         over = "owner = '' AND (finished = 1 OR status = 'cancelled')"
@@ -152,8 +175,10 @@ class Tables:
 
     def _delete(self, condition: str, value: object) -> int:
         def work(query: Query) -> int:
-            gone = query(f"DELETE FROM brain_runs WHERE {condition} RETURNING number", value)
+            sql = f"SELECT number FROM brain_runs WHERE {condition} ORDER BY number {{take}}"
+            gone = query(sql, value)
             for (number,) in gone:
+                query("DELETE FROM brain_runs WHERE number = ?", number)
                 query("DELETE FROM brain_entries WHERE run = ?", number)
             return len(gone)
 

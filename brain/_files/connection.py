@@ -1,0 +1,166 @@
+"""A database connection that threads share, and that lives through a fork and Ctrl-C.
+
+SQLite keeps count of its file locks in memory. A child that inherits an open connection believes
+that it holds locks which are its parent's, and what it writes can be lost. So every connection is
+closed before a fork, and each side opens its own when it next needs one.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+MEMORY = ":memory:"
+
+_ALL: weakref.WeakSet[Connection] = weakref.WeakSet()
+_GATE = threading.RLock()  # held during a fork; a closed connection must pass it to open
+_UNSAFE: set[object] = set()  # files, and connections in memory, that a fork has caught in use
+_NOTICING: dict[int, threading.RLock] = {}  # by process, since an inherited lock may be held
+_pid = os.getpid()
+
+
+class Connection:
+    """Lent to one thread at a time. It is closed when its `user` is collected.
+
+    `file` is the path of an SQLite file, `MEMORY`, or None for a server. A `private` file is made
+    readable by its owner alone.
+    """
+
+    def __init__(self, user: object, file: str | None, *, private: bool = False) -> None:
+        self._file, self._private = file, private
+        self._lock = threading.RLock()
+        self._raw: Any = None  # the driver's connection
+        self._passed_gate = self._in_use = self._sound = False
+        _notice_fork()
+        with _GATE:
+            _ALL.add(self)
+        weakref.finalize(user, self.close)
+
+    def use(
+        self, work: Callable[[Any], T], connect: Callable[[], Any], prepare: Callable[[Any], None]
+    ) -> T:
+        """Call `work` with the driver's connection, after `connect` and `prepare` if it is closed.
+
+        This is no context manager, since Ctrl-C can skip the exit of one written in Python.
+        """
+        _notice_fork()
+        while True:
+            with self._lock:
+                if self._in_use and self._raw is not None:  # by what a signal handler interrupted
+                    return work(self._raw)
+                if self._passed_gate:
+                    return self._lend(work, connect, prepare)
+            with _GATE:
+                self._pass_gate()
+
+    def close(self) -> None:
+        _notice_fork()
+        with self._lock:
+            self._passed_gate = False
+            self._disconnect()
+
+    def _lend(
+        self, work: Callable[[Any], T], connect: Callable[[], Any], prepare: Callable[[Any], None]
+    ) -> T:
+        sound, self._sound = self._sound, False  # until the work ends well
+        try:
+            self._in_use = True
+            if not sound:
+                self._let_go()
+                self._raw = self._raw or connect()
+                prepare(self._raw)
+            result = work(self._raw)
+            self._sound = True
+            return result
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # a half-read cursor keeps its file open
+            self._passed_gate = False
+            self._let_go()
+            raise
+        finally:
+            self._in_use = False
+
+    def _pass_gate(self) -> None:
+        if self in _UNSAFE or self._file in _UNSAFE:
+            raise OSError(
+                "it was open when this process was forked, by C code or a signal handler, so "
+                "writes from here could be lost. Close it before the fork, or first use it after "
+                "the fork (in uWSGI, set lazy-apps)."
+            )
+        # Closing a file drops this process's locks on it, so no other thread may open it meanwhile.
+        if self._private and self._file and not os.path.lexists(self._file):
+            os.close(os.open(self._file, os.O_CREAT | os.O_WRONLY, 0o600))
+        self._passed_gate = True
+
+    def _let_go(self) -> None:
+        """Disconnect, unless that would lose the data."""
+        if self._file != MEMORY:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        self._sound = False
+        if self._raw is not None:
+            self._raw.close()
+            self._raw = None
+
+    def _pause(self) -> None:
+        self._passed_gate = False  # first, so that busy threads cannot keep the fork waiting
+        with self._lock:
+            if not self._in_use:  # else a signal handler is forking, in the middle of the work
+                self._let_go()
+
+    def _leave_to_parent(self) -> None:
+        if self._raw is not None and (self._in_use or self._file != MEMORY):
+            import ctypes
+
+            # Even to close it would harm the parent's, so it must never be collected.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._raw))
+            if self._file is not None:
+                _UNSAFE.add(self if self._file == MEMORY else self._file)
+            self._raw, self._sound = None, False
+        self._lock, self._passed_gate, self._in_use = threading.RLock(), False, False
+
+
+def patiently(work: Callable[[], T], passing: Callable[[Exception], bool], seconds: float) -> T:
+    """Call `work` again, for this long, while it fails with an error that may pass."""
+    give_up, pause = time.monotonic() + seconds, 0.001
+    while True:
+        try:
+            return work()
+        except Exception as error:
+            if not passing(error) or time.monotonic() > give_up:
+                raise
+        time.sleep(pause)
+        pause = min(2 * pause, 0.25)
+
+
+def _before_fork() -> None:
+    _notice_fork()
+    _GATE.acquire()
+    for connection in list(_ALL):
+        connection._pause()
+
+
+def _notice_fork() -> None:
+    """Set things right in a new process. Each use checks, since C code may fork with no hooks."""
+    global _pid
+    if _pid != (pid := os.getpid()):
+        with _NOTICING.setdefault(pid, threading.RLock()):
+            if _pid != pid:
+                _GATE._at_fork_reinit()  # type: ignore[attr-defined]
+                for connection in list(_ALL):
+                    connection._leave_to_parent()
+                _pid = pid
+
+
+if hasattr(os, "register_at_fork"):
+    # The parent's hook is not Python code, so Ctrl-C cannot cut it short.
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_GATE.release, after_in_child=_notice_fork
+    )
