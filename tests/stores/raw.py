@@ -3,9 +3,11 @@
 import contextlib
 import multiprocessing
 import sqlite3
+import sys
 
 import pytest
 
+needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="fork is safe only on Linux")
 needs_signals = pytest.mark.skipif(
     "forkserver" not in multiprocessing.get_all_start_methods(), reason="needs Unix signals"
 )
@@ -44,3 +46,16 @@ def start(target, *arguments):
     process = processes().Process(target=target, args=arguments, daemon=True)
     process.start()
     return process
+
+
+@contextlib.contextmanager
+def forked(work):
+    """Do `work` in a forked child during the block, and see that it ends well."""
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    child.start()
+    try:
+        yield
+        child.join(30)
+        assert child.exitcode == 0
+    finally:
+        child.kill()
