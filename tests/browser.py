@@ -23,6 +23,19 @@ HOSTILE = [
 UNFIT = "a\0b\ud800c\x1b[31md\u202ee\x85f"
 UNFIT_AS_SHOWN = r"a\x00b\ud800c\x1b[31md\u202ee\x85f"
 
+# A reader may have any font. Spaced letters stand for one that is wider than all that are here.
+FONTS = {
+    name: f"<style>svg text {{ {rule} !important }}</style>"
+    for name, rule in {
+        "own": "font-style: normal",
+        "serif": "font-family: serif",
+        "monospace": "font-family: monospace",
+        "DejaVu": "font-family: 'DejaVu Sans'",
+        "Liberation": "font-family: 'Liberation Sans'",
+        "very wide": "letter-spacing: .5em",
+    }.items()
+}
+
 
 # Not for the session: while Playwright is open, `asyncio.run` fails in this thread.
 @pytest.fixture(scope="module")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 import textwrap
-import unicodedata
 from collections.abc import Iterator
 
 from brain._values.plain import clip, count
 from brain.display._abridgement import abridged
 from brain.display._diagram import Diagram, Edge, Group, Node
-from brain.display._markup import escape, line, size, view, visible
+from brain.display._lettering import lettering, text_width
+from brain.display._markup import line, size, view, visible
 from brain.display._placement import Box, Point, Route, place
 from brain.display._structure import structure
 from brain.errors import ConfigError
@@ -21,13 +21,13 @@ MOST_BOXES = 200
 ROOM = 1_700_000  # bytes
 WIDTH = 1_000
 _LINE, _PAD, _TITLE = 15, 12, 20
+_NODE_POINTS, _LABEL_POINTS, _HEADING_POINTS = 12, 11, 11.5  # a heading is 11, but bold
 
 _STYLE = """
 & svg { display: block; max-width: none; height: auto; margin: 0; font: inherit; font-size: 12px }
 & svg * { fill: none; stroke: none }
 & svg text { fill: currentColor; text-anchor: middle; unicode-bidi: isolate }
-& svg tspan { fill: inherit }
-& svg .bp-label, & svg .bp-heading { fill: var(--bp-soft); font-size: 11px }
+& svg .bp-label text, & svg .bp-heading { fill: var(--bp-soft); font-size: 11px }
 & svg .bp-heading { text-anchor: start; font-weight: 600 }
 & svg .bp-frame { stroke: var(--bp-rule); fill: currentColor; fill-opacity: .025 }
 & svg .bp-box { stroke: var(--bp-hue); stroke-opacity: .7; fill: var(--bp-hue); fill-opacity: .11 }
@@ -89,21 +89,6 @@ def _lines(label: str, width: int = 24) -> list[str]:
     return lines if len(lines) <= 3 else [*lines[:2], lines[2] + "…"]
 
 
-def _width(text: str, points: float = 12) -> float:
-    """A generous guess, since the font is the reader's."""
-
-    def ems(character: str) -> float:
-        if unicodedata.east_asian_width(character) in "WF":
-            return 1.2
-        if character in "mwMW@%…":
-            return 0.98
-        if character in "iljtfr .,:;'!|()[]":
-            return 0.37
-        return 0.62 if character.isascii() and not character.isupper() else 0.75
-
-    return sum(map(ems, text)) * points
-
-
 def _heading(group: Group) -> str:
     return visible(clip(group.label, 48))
 
@@ -128,18 +113,20 @@ class _Canvas:
 
     def node(self, node: Node) -> Point:
         lines = self._text(node)
-        padding = 32 if node.shape in ("decision", "person") else 22
-        return self._turned((max(map(_width, lines)) + padding, len(lines) * _LINE + 15))
+        padding = 36 if node.shape in ("decision", "person") else 26
+        width = max(text_width(each, _NODE_POINTS) for each in lines)
+        return self._turned((width + padding, len(lines) * _LINE + 15))
 
     def label(self, text: str) -> Point:
         lines = _lines(text, 18)
-        return self._turned((max(_width(each, 11) for each in lines) + 6, len(lines) * _LINE + 2))
+        width = max(text_width(each, _LABEL_POINTS) for each in lines)
+        return self._turned((width + 10, len(lines) * _LINE + 2))
 
     def frame(self, group: Group, content: Point, entry: float) -> tuple[Point, Point]:
         length, breadth = content
         if group is self._diagram.root:
             return (length - 20, breadth + 6), (-10, 3)
-        heading = _width(_heading(group), 11.5) + 2 * _PAD
+        heading = text_width(_heading(group), _HEADING_POINTS) + 2 * _PAD
         if not self._down:
             whole = max(length + 4, heading)
             return (whole, breadth + 2 * _PAD + _TITLE - 4), (
@@ -169,17 +156,17 @@ class _Canvas:
             left, top = x - width / 2, y - height / 2
             if isinstance(shows, Group):
                 yield f'<rect class="bp-frame" {_bounds(left, top, width, height)} rx="9"/>'
-                yield (
-                    f'<text class="bp-heading" x="{left + _PAD:.1f}" y="{top + 18:.1f}">'
-                    f"{escape(_heading(shows))}</text>"
+                heading = _heading(shows)
+                yield lettering(
+                    heading, left + _PAD, top + 18, _HEADING_POINTS, 'class="bp-heading"'
                 )
                 yield from self._boxes(box)
             elif isinstance(shows, Node):
                 yield f"<g><title>{line(shows.label, 400)}</title>"
                 yield _shape(shows, left, top, width, height)
-                yield f"<text>{_spans(self._text(shows), x, y)}</text></g>"
+                yield f"{_centred(self._text(shows), x, y, _NODE_POINTS)}</g>"
             else:
-                yield f'<text class="bp-label">{_spans(_lines(shows, 18), x, y)}</text>'
+                yield f'<g class="bp-label">{_centred(_lines(shows, 18), x, y, _LABEL_POINTS)}</g>'
 
     def _arrow(self, route: Route) -> str:
         first, *slots, last = route.boxes
@@ -268,9 +255,6 @@ def _shape(node: Node, left: float, top: float, width: float, height: float) -> 
     return f'<polygon {classes} points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in corners)}"/>'
 
 
-def _spans(lines: list[str], x: float, y: float) -> str:
+def _centred(lines: list[str], x: float, y: float, points: float) -> str:
     top = y - (len(lines) - 1) * _LINE / 2 + 4
-    return "".join(
-        f'<tspan x="{x:.1f}" y="{top + number * _LINE:.1f}">{escape(text)}</tspan>'
-        for number, text in enumerate(lines)
-    )
+    return "".join(lettering(text, x, top + n * _LINE, points) for n, text in enumerate(lines))

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from brain.display._lettering import lettering, text_width
 from brain.display._markup import escape
-from brain.display._terminal import columns
 from brain.evals import _summary
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _WIDTH, _HEIGHT = 860, 380
 _LEFT, _TOP, _RIGHT, _BOTTOM = 46, 34, 846, 330
 _MARGIN = 50  # between an edge and the first or last point
 _GREEN, _BLUE, _GREY = "#1fa463", "#4285f4", "#8a909c"
-_LETTER = 6.9
+_POINTS, _NAME_POINTS = 12, 13
 
 
 def plot(table: Comparison, *, alone: bool = False) -> str:
@@ -66,7 +66,7 @@ def plot(table: Comparison, *, alone: bool = False) -> str:
     own = ' xmlns="http://www.w3.org/2000/svg" color="#767c88"' if alone else ""
     return (
         f'<svg{own} viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{about}" '
-        'font-family="Inter, system-ui, sans-serif" font-size="12" fill="currentColor">\n'
+        f'font-family="Inter, system-ui, sans-serif" font-size="{_POINTS}" fill="currentColor">\n'
         + "\n".join(parts)
         + "\n</svg>\n"
     )
@@ -82,12 +82,13 @@ def _point(
     (x, y), (top, bottom) = at, bar
     colour = _GREEN if name == table.best else _BLUE if name in table.frontier else _GREY
     shown = _summary.label(name, 32)
-    left, upper, right, _ = box = _free_place(x, y, bar, columns(shown) * _LETTER, taken)
+    left, upper, right, _ = box = _free_place(x, y, bar, text_width(shown, _NAME_POINTS), taken)
     taken.append(box)
     anchor, start = ("start", left) if left > x else ("end", right)
     if left <= x <= right:
         anchor, start = "middle", x
     weight = 650 if name == table.best else 500
+    look = f'text-anchor="{anchor}" font-size="{_NAME_POINTS}" font-weight="{weight}"'
     score, interval, _, _, cost, *_ = _summary.rows(table)[name]
     tip = f"{_summary.label(name)}: {score} ({interval}), {_summary.cost_name(table)} {cost}"
     halo = f'<circle cx="{x:.1f}" cy="{y:.1f}" r="10" fill="{colour}" opacity=".2"/>'
@@ -97,8 +98,8 @@ def _point(
         + _path(whisker, 'stroke-width="1.5" opacity=".7"', colour)
         + halo * (name == table.best)
         + f'<circle cx="{x:.1f}" cy="{y:.1f}" r="5" fill="{colour}"/>'
-        + f'<text x="{start:.1f}" y="{upper + 12:.1f}" text-anchor="{anchor}" font-size="13" '
-        + f'font-weight="{weight}">{escape(shown)}</text></g>'
+        + lettering(shown, start, upper + 12, _NAME_POINTS, look)
+        + "</g>"
     )
 
 
@@ -157,4 +158,4 @@ def _path(shape: str, look: str, colour: str = "currentColor") -> str:
 
 
 def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" opacity=".75">{text}</text>'
+    return lettering(text, x, y, _POINTS, f'text-anchor="{anchor}" opacity=".75"')

@@ -16,7 +16,7 @@ from brain.patterns import (
     PatternRouter,
     Workflow,
 )
-from tests.browser import HOSTILE, UNFIT, UNFIT_AS_SHOWN, chromium, show, tab, tags  # noqa: F401
+from tests.browser import FONTS, HOSTILE, UNFIT, UNFIT_AS_SHOWN, chromium, show, tab, tags  # noqa: F401
 from tests.catalogue import AGENTS, COMBINATORS, every_pattern
 
 # For each picture: its faults, and its arrows as the numbers of the boxes that they join.
@@ -30,7 +30,9 @@ MEASURE = """pictures => pictures.map(svg => {
   const boxes = all(".bp-box").map(each => each.getBBox());
   const solid = [...boxes, ...all(".bp-label, .bp-heading").map(each => each.getBBox())];
   if (!within(svg.getBBox(), svg.viewBox.baseVal)) faults.push("something is off the picture");
-  all("g text").forEach((t, n) => within(t.getBBox(), boxes[n]) || faults.push("text spills"));
+  for (const text of all(".bp-box ~ text"))
+    if (!within(text.getBBox(), text.parentNode.querySelector(".bp-box").getBBox()))
+      faults.push("text spills");
   solid.forEach((a, n) => solid.slice(n + 1).some(b => meet(a, b)) && faults.push("overlap"));
   for (const frame of all(".bp-frame").map(each => each.getBBox()))
     if (solid.some(b => meet(b, frame) && !within(b, frame))) faults.push("across a frame");
@@ -49,8 +51,8 @@ MEASURE = """pictures => pictures.map(svg => {
 })"""
 
 
-def assert_well_drawn(tab, patterns):
-    show(tab, *patterns)
+def assert_well_drawn(tab, patterns, font="own"):
+    show(tab, *patterns, host=FONTS[font])
     for pattern, drawn in zip(patterns, tab.eval_on_selector_all("svg", MEASURE), strict=True):
         diagram = structure(pattern)
         nodes = list(diagram.root.nodes())
@@ -61,8 +63,9 @@ def assert_well_drawn(tab, patterns):
         assert set(map(tuple, drawn["arrows"])) == {(a, b) for a, b in edges if a != b}
 
 
-def test_every_pattern_is_drawn_with_its_arrows_and_nothing_overlaps(tab):
-    assert_well_drawn(tab, [every_pattern(name) for name in [*AGENTS, *COMBINATORS]])
+@pytest.mark.parametrize("font", FONTS)
+def test_every_pattern_is_drawn_with_its_arrows_and_nothing_overlaps(tab, font):
+    assert_well_drawn(tab, [every_pattern(name) for name in [*AGENTS, *COMBINATORS]], font)
 
 
 def test_patterns_in_patterns_are_well_drawn(tab):
@@ -95,7 +98,7 @@ def test_a_node_that_leads_to_itself_says_so(tab):
     flow.set_entry("draft")
     flow.route(after="draft", to={"bad": "draft", "good": END})(lambda input: "good")
     show(tab, flow)
-    assert tab.locator("g", has_text="draft").locator("tspan").all_text_contents() == [
+    assert tab.locator("g", has_text="draft").locator("text").all_text_contents() == [
         "draft",
         "↻ bad",
     ]
@@ -113,9 +116,12 @@ def test_a_long_chain_runs_downwards_to_fit(tab):
     assert long["width"] < long["height"]
 
 
-def test_wide_and_long_names_stay_in_their_boxes(tab):
+@pytest.mark.parametrize("font", FONTS)
+def test_wide_and_long_names_stay_in_their_boxes(tab, font):
     names = ["W" * 60, "mmm " * 20 + "m", "検索して要約する" * 4, "ПРОВЕРКА ЖАЛОБЫ"]
-    assert_well_drawn(tab, [Parallel([Loop(Agent(name=name), name=name) for name in names])])
+    names += ["i" * 40, "مراجعة الشكوى", "cafe\u0301 👩\u200d💻"]
+    loops = Parallel([Loop(Agent(name=name), name=name) for name in names])
+    assert_well_drawn(tab, [loops, PatternRouter(dict.fromkeys(names, "writer"), str)], font)
 
 
 def test_a_pattern_of_your_own_shows_its_parts_without_running(tab):
@@ -140,12 +146,15 @@ def test_any_name_or_label_shows_as_text(tab, text, shown):
     assert tab.get_attribute("svg", "aria-label") == f"Diagram of {shown}"
     for place in (".bp-heading", ".bp-label"):
         assert tab.text_content(place).startswith(shown[:8])
-    assert tags(tab) == {"style", "svg", "g", "title", "rect", "polygon", "path", "text", "tspan"}
+    assert tags(tab) == {"style", "svg", "g", "title", "rect", "polygon", "path", "text"}
 
 
 def test_its_text_takes_the_host_s_colour(tab):
     show(tab, Agent(), host="<style>body { color: rgb(230, 230, 230) }</style>")
-    assert tab.eval_on_selector("tspan", "e => getComputedStyle(e).fill") == "rgb(230, 230, 230)"
+    assert (
+        tab.eval_on_selector(".bp-box ~ text", "e => getComputedStyle(e).fill")
+        == "rgb(230, 230, 230)"
+    )
 
 
 def nested(depth, width):

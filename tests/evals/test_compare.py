@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 from xml.etree import ElementTree
@@ -8,7 +9,7 @@ from brain.errors import ConfigError
 from brain.evals import compare
 from brain.patterns import Agent, Budget, Runner
 from brain.testing import ScriptedModel
-from tests.browser import HOSTILE, UNFIT, UNFIT_AS_SHOWN, chromium, show, tab  # noqa: F401
+from tests.browser import FONTS, HOSTILE, UNFIT, UNFIT_AS_SHOWN, chromium, show, tab  # noqa: F401
 
 CASES = [(str(number), "yes") for number in range(40)]
 
@@ -114,6 +115,18 @@ def test_the_page_plots_score_against_cost_and_lists_disagreements(table, tab, t
     assert sorted(dots, key=lambda name: dots[name]["x"]) == ["plain", "good", "top", "waste"]
     assert sorted(dots, key=lambda name: dots[name]["y"]) == ["top", "good", "waste", "plain"]
     assert sorted(tab.locator(".cmp-task").all_inner_texts()) == [str(n) for n in range(20, 35)]
+
+
+@pytest.mark.parametrize("font", FONTS)
+def test_the_plot_s_words_stay_apart_and_on_the_picture(tab, font):  # noqa: F811
+    names = ["W" * 30, "m" * 30, "ПРОВЕРКА ЖАЛОБЫ", "i" * 30]
+    patterns = {name: solver(30 + n, 0.01 + n / 400) for n, name in enumerate(names)}
+    tab.set_content(FONTS[font] + compare(patterns, CASES, "contains").to_svg())
+    edges = "all => all.map(t => t.getBBox()).map(b => [b.x, b.y, b.x + b.width, b.y + b.height])"
+    boxes = tab.eval_on_selector_all("text", edges)
+    assert all(left >= 0 and right <= 860 for left, _, right, _ in boxes)
+    for a, b in itertools.combinations(boxes, 2):
+        assert a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]
 
 
 def test_no_text_becomes_markup_and_no_style_leaves_the_view(tab):  # noqa: F811
