@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from brain._runtime.events import Event, Listener
+from brain._values.visible import visible
 
 
 @functools.cache
@@ -52,4 +53,4 @@ def _render(_logger: Any, _level: str, event: Any) -> Any:
     message = event.pop("event")
     fields = " ".join(f"{key}={value!r}" for key, value in event.items())
     extra = {key: value for key, value in event.items() if key not in ("name", "module", "args")}
-    return (f"{message} {fields}".rstrip(),), {"extra": extra}
+    return (visible(f"{message} {fields}".rstrip()),), {"extra": extra}

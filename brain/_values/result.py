@@ -9,6 +9,7 @@ import attrs
 from brain._values.plain import clip, error_text, to_plain, to_text
 from brain._values.span import SHOWN, Span
 from brain._values.usage import NOTHING, Usage
+from brain._values.visible import visible
 from brain.errors import ConfigError, PatternError, RejectedError
 
 if TYPE_CHECKING:
@@ -103,10 +104,14 @@ class PatternResult:
             lines += [f"{clip(c.trace.name)}: {clip(str(c))}" for c in shown.children]
         else:
             lines += [_explain_step(step) for step in shown.steps]
-        if self.error and not self.ok and clip(self.error, 60)[:-1] not in lines[-1]:
+        if (
+            self.error
+            and not self.ok
+            and clip(visible(self.error), 60)[:-1] not in visible(lines[-1])
+        ):
             lines.append(f"why: {clip(self.error)}")
         lines += [f"draft: {clip(to_text(q['draft']))}" for q in self.pending if q["draft"]]
-        return "\n".join(lines)
+        return visible("\n".join(lines))
 
     def _only_passes_on(self) -> bool:
         """As a Runner does, around a child that has more to tell."""
@@ -122,7 +127,7 @@ class PatternResult:
     def raise_for_error(self) -> Self:
         """Raise `PatternError` if this is not ok; else return it."""
         if not self.ok:
-            raise PatternError(str(self), self) from self.exception
+            raise PatternError(self._why(), self) from self.exception
         return self
 
     def to_dict(self) -> dict[str, Any]:
@@ -177,8 +182,10 @@ class PatternResult:
         return to_html(self)
 
     def __str__(self) -> str:
-        if self.ok:
-            return self.answer
+        """For a reader, so control characters are spelt out. `answer` and `error` are exact."""
+        return visible(self.answer if self.ok else self._why())
+
+    def _why(self) -> str:
         return f"{self.stop_reason}: {self.error}" if self.error else self.stop_reason
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from brain.cli._terminal import show
+from brain.cli._terminal import show, show_answer
 from brain.errors import ConfigError, PatternError
 from brain.patterns import Index, PatternChain, PatternResult, RAGAgent, ReflexionAgent
 from brain.patterns._sources import citations
@@ -45,6 +45,7 @@ def ask(question: str, docs: tuple[str, ...], model: str | None, as_json: bool) 
     if as_json:
         show(json.dumps(result.to_dict(), indent=2))
     elif result.ok:
+        show_answer(result.answer)
         show(_report(result))
     if not result.ok:
         raise PatternError(str(result.exception or result.error or result), result)
@@ -52,7 +53,7 @@ def ask(question: str, docs: tuple[str, ...], model: str | None, as_json: bool) 
 
 def _report(result: PatternResult) -> str:
     answer, sources = result.answer, result.metadata["sources"]
-    lines = [answer, ""]
+    lines = [""]
     if sources:
         cited = result.metadata["cited"]
         mark = "cited" if cited == citations(answer, sources) else "closest to the answer"

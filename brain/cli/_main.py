@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import brain
+from brain._values.visible import visible
 from brain.cli._ask import ask
 from brain.cli._compare import compare
 from brain.cli._mcp import mcp
@@ -24,7 +25,10 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+        except click.ClickException as error:  # click prints it, and it may quote a question
+            vars(error)["message"] = visible(error.message)
+            raise
+        except (click.exceptions.Exit, BrokenPipeError):
             raise  # click deals with these
         except (KeyboardInterrupt, click.Abort):
             show("Interrupted.", err=True)

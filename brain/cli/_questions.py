@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from brain._values.plain import to_text
+from brain._values.visible import visible
 from brain.cli._terminal import show
 from brain.patterns import PatternResult
 from brain.stores import Store
@@ -16,7 +17,7 @@ from brain.stores import Store
 
 def question_text(question: dict[str, Any]) -> str:
     shown_in_question = question["draft"] is None or "tool" in question
-    draft = "" if shown_in_question else to_text(question["draft"])
+    draft = "" if shown_in_question else visible(to_text(question["draft"]))
     return "\n".join([question["question"], *(f"  | {line}" for line in draft.splitlines())])
 
 
@@ -59,7 +60,7 @@ def _decision(choices: dict[str, str | None] | None) -> Any:
 
 def _field(name: str) -> Any:
     if name != "arguments":
-        return click.prompt(name.capitalize(), err=True)
+        return click.prompt(visible(name.capitalize()), err=True)
     while True:
         try:
             if isinstance(given := json.loads(_line("The arguments to change, as JSON")), dict):
@@ -70,4 +71,4 @@ def _field(name: str) -> Any:
 
 
 def _line(prompt: str) -> str:
-    return str(click.prompt(prompt, default="", show_default=False, err=True)).strip()
+    return str(click.prompt(visible(prompt), default="", show_default=False, err=True)).strip()

@@ -14,7 +14,7 @@ import click
 
 from brain.cli._questions import ask_at_terminal, describe_questions
 from brain.cli._target import as_runner, load_target
-from brain.cli._terminal import show
+from brain.cli._terminal import show, show_answer
 from brain.display import Progress
 from brain.errors import BrainError, PatternError
 from brain.patterns import Budget, PatternResult, Runner
@@ -138,7 +138,7 @@ def finish(
     if as_json:
         show(json.dumps(result.to_dict(), indent=2))
     elif result.ok:
-        show(result.answer)
+        show_answer(result.answer)
     if html is not None:
         result.save_html(html)
     if result.suspended:

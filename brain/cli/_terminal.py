@@ -7,12 +7,20 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from brain.display._terminal import printable
+from brain.display._terminal import encodable_for, printable
 
 
 def show(text: str = "", *, err: bool = False) -> None:
-    """Print a line with no escape codes."""
+    """Print a line with its control characters spelt out."""
     click.echo(printable(text, sys.stderr if err else sys.stdout), err=err)
+
+
+def show_answer(answer: str) -> None:
+    """A file or another program gets it exactly."""
+    if sys.stdout.isatty():
+        show(answer)
+    else:
+        click.echo(encodable_for(sys.stdout, answer), color=True)  # or click strips escape codes
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

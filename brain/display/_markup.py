@@ -3,15 +3,9 @@
 from __future__ import annotations
 
 import html
-import re
 
 from brain._values.plain import clip
-
-# What HTML or UTF-8 cannot hold, and the marks that reorder the text around them.
-_UNFIT = re.compile(
-    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-    r"|\r(?!\n)"
-)
+from brain._values.visible import visible
 
 # Every colour is mixed with the host's text colour, so one sheet serves any theme. The doubled
 # class outweighs the host's rules, and `all: revert` undoes those that still match.
@@ -36,11 +30,6 @@ _PAGE_STYLE = """
 body { max-width: 1100px; margin: 0 auto; padding: 24px; --bp-height: none }
 """
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-
-
-def visible(text: str) -> str:
-    r"""`text` with what would be lost or would mislead spelt out, such as NUL as `\x00`."""
-    return _UNFIT.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def escape(text: str) -> str:

@@ -8,10 +8,11 @@ import textwrap
 from collections.abc import Iterator
 
 from brain._values.plain import clip, count
+from brain._values.visible import visible
 from brain.display._abridgement import abridged
 from brain.display._diagram import Diagram, Edge, Group, Node
 from brain.display._lettering import lettering, text_width
-from brain.display._markup import line, size, view, visible
+from brain.display._markup import line, size, view
 from brain.display._placement import Box, Point, Route, place
 from brain.display._structure import structure
 from brain.errors import ConfigError

@@ -1,21 +1,21 @@
-"""Making text that a model or a document wrote safe for any terminal."""
+"""Fitting text to a terminal: to its encoding, and to its width."""
 
 from __future__ import annotations
 
-import re
 import unicodedata
 
-_ESCAPES = re.compile(
-    r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"  # colours and cursor moves
-    r"|(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x90\x98\x9c-\x9f\n]*(?:\x07|\x1b\\|\x9c)"
-    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # what is left can start no sequence
-)
+from brain._values.visible import visible
 
 
 def printable(text: str, stream: object = None) -> str:
-    """`text` with no escape codes. What the stream cannot encode is written as `\\uXXXX`."""
+    """`text` with nothing that a terminal would obey, or that the stream cannot encode."""
+    return encodable_for(stream, visible(text))
+
+
+def encodable_for(stream: object, text: str) -> str:
+    """What the stream cannot encode is written as `\\uXXXX`."""
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    return _ESCAPES.sub("", text).encode(encoding, "backslashreplace").decode(encoding)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def columns(text: str) -> int:

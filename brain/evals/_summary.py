@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from brain._values.plain import clip, count
 from brain._values.usage import NOTHING
-from brain.display._markup import visible
+from brain._values.visible import visible
 from brain.display._terminal import columns
 
 if TYPE_CHECKING:

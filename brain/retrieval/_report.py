@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import attrs
 
+from brain._values.visible import visible
+
 
 @attrs.frozen
 class FileReport:
@@ -27,4 +29,5 @@ class FileReport:
 
     def __str__(self) -> str:
         counts = ", ".join(f"{len(files)} {name}" for name, files in attrs.asdict(self).items())
-        return "\n".join([counts, *(f"{file}: {why}" for file, why in self.unreadable.items())])
+        reasons = (f"{file}: {why}" for file, why in self.unreadable.items())
+        return visible("\n".join([counts, *reasons]))

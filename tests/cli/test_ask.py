@@ -71,8 +71,8 @@ def test_a_question_with_no_hits_is_answered_as_such(ask):
 
 
 def test_a_failed_run_exits_with_1_and_says_why_on_stderr(ask):
-    done = ask([ModelError("The server is \x1b[31mdown.")])
-    assert (done.exit_code, done.stdout, done.stderr) == (1, "", "Error: The server is down.\n")
+    done = ask([ModelError("It is \x1b[31mdown.")])
+    assert (done.exit_code, done.stdout, done.stderr) == (1, "", "Error: It is \\x1b[31mdown.\n")
 
 
 def test_a_failed_run_is_still_printed_as_json(ask):
@@ -88,10 +88,11 @@ def test_ctrl_c_exits_with_130(ask):
 @pytest.mark.parametrize(
     "code", ["\x1b[2J", "\x1b]0;title\x07", "\x1b]8;;file:///x\x1b\\", "\x9b31m", "\r\x08", "\x1b"]
 )
-def test_escape_codes_of_models_and_documents_are_not_printed(ask, docs, code):
+def test_a_pipe_gets_the_exact_answer_and_no_escape_code_of_a_document(ask, docs, code):
     (docs / "faq.md").write_text("# Re\x1b[31mfunds\n\nRefunds take five days.", "utf-8")
     output = ask([f"Five {code}days.", GOOD]).stdout
-    assert output.startswith("Five days.\n") and output.replace("\n", "").isprintable()
+    answer, _, rest = output.partition("\n")
+    assert answer == f"Five {code}days." and rest.replace("\n", "").isprintable()
 
 
 @pytest.mark.parametrize(

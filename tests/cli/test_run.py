@@ -81,7 +81,7 @@ def test_names_and_expressions_run_on_the_model_given_within_the_cap(stubbed_pro
 @pytest.mark.parametrize(
     ("line", "code", "message"),
     [
-        ("run shop:broken x", 1, "Error: it broke"),
+        ("run shop:broken x", 1, r"Error: it \x1b[2Jbroke"),
         ("run shop:review x", 3, "run it with --store"),
         ("run shop:nothing x", 2, "has no 'nothing'"),
         ("run writter x", 2, "'writer'"),
