@@ -15,7 +15,7 @@ import pytest
 from brain.errors import BrainError, StoreError, UnknownRunError
 from brain.evals import run_batch
 from brain.memory import Conversation
-from brain.patterns import HITL, Agent, Runner
+from brain.patterns import HITL, Agent, PatternChain, Runner
 from brain.retrieval import Index
 from brain.stores import open_store
 from tests.parts import Do, echo_model
@@ -183,7 +183,7 @@ def test_a_file_left_open_by_a_fork_in_c_is_refused(kind, tmp_path):
 
 
 @needs_fork
-def test_postgres_needs_no_warning_of_a_fork(postgres):
+def test_postgres_is_safe_after_a_fork_in_c(postgres):
     runs = Runs(postgres.new_database())
     assert not refused_in_child(ctypes.PyDLL(None).fork, lambda: (runs.add("child"), runs.close()))
     assert runs.names() == {"child"}
@@ -253,12 +253,12 @@ def test_a_run_that_takes_a_deleted_ones_place_is_not_mistaken_for_it(store, mov
     def swap():
         with contextlib.suppress(UnknownRunError):
             other.store.delete("old")
-        other.run("new", run_id="new")
+        other.resume(other.run("new", run_id="new"), "approve")
 
     def between_statements(frame, function):
         return function is None and frame.f_code.co_name in ("query", "change", "transaction")
 
-    runner, other = Runner(HITL(), store=store), Runner(HITL(), store=store)
+    runner, other = (Runner(PatternChain([HITL(), HITL()]), store=store) for _ in range(2))
     moves = {"runs": lambda _: runner.store.runs(), "resume": runner.resume}
     for number in itertools.count():
         runner.run("old", run_id="old")
@@ -270,6 +270,7 @@ def test_a_run_that_takes_a_deleted_ones_place_is_not_mistaken_for_it(store, mov
             break
         for run in seen if move == "runs" else []:
             assert [question["draft"] for question in run.pending] == [run.id]
+        assert move != "audit" or not seen
         if move in ("load", "resume") and seen:
             assert "new" not in [question["draft"] for question in seen.pending]
         assert [(run.id, run.status) for run in other.store.runs()] == [("new", "suspended")]
