@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from brain._values.visible import visible
-
 if TYPE_CHECKING:
     from brain._values.messages import Reply
     from brain._values.result import PatternResult
@@ -39,15 +37,6 @@ __all__ = [
 
 class BrainError(Exception):
     """The base of all the errors here."""
-
-    def __str__(self) -> str:
-        """A message may quote a model or a server, and a traceback goes to the terminal."""
-        return visible(Exception.__str__(self))  # not `super()`: a KeyError would add quotes
-
-    def __format__(self, spec: str) -> str:
-        """An f-string gets it exactly: it may go into a prompt, which a resume compares."""
-        has_own_wording = type(self).__str__ is not BrainError.__str__
-        return format(str(self) if has_own_wording else Exception.__str__(self), spec)
 
 
 class ConfigError(BrainError, ValueError):
@@ -145,6 +134,8 @@ class RunBusyError(BrainError):
 
 class UnknownPatternError(ConfigError, KeyError):
     """No pattern has this name."""
+
+    __str__ = Exception.__str__  # a KeyError would show its message in quotes
 
 
 class UnknownRunError(ConfigError, LookupError):

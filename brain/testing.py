@@ -63,6 +63,9 @@ class ScriptedModel:
     def priced(self) -> bool:
         return self.usd is not None
 
+    def usd_for(self, usage: Usage) -> float | None:
+        return self.usd
+
     def complete(self, request: Request) -> Reply:
         """Give the next reply. Running out of them is a `ModelError`."""
         with _LOCK:

@@ -18,6 +18,10 @@ os.environ.pop("BRAIN_MODEL", None)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--rounds", type=int, help="how many cases each random test of stores tries")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Reads a JSON Lines file of the public data that is kept outside the project."""

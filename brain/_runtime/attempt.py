@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import os
+from collections.abc import Callable, Iterator
 
 from brain._runtime import outcome
-from brain._runtime.frame import Frame
+from brain._runtime.frame import CURRENT, Frame, current_frame
 from brain._runtime.halts import Halt
 from brain._runtime.record import Record
 from brain._values.result import PatternResult
 from brain._values.span import DONE
+from brain.errors import ConfigError, StoreError
 
 _IN_PROGRESS: set[Frame] = set()
 
@@ -19,6 +22,29 @@ def any_in_progress() -> bool:
     return bool(_IN_PROGRESS)
 
 
+def _after_fork() -> None:
+    """A stored run has one writer, so a process that is forked inside it is outside it."""
+    if (frame := current_frame()) is None:
+        _IN_PROGRESS.clear()
+    elif frame.run.record.store is not None:
+        CURRENT.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@contextlib.contextmanager
+def using_store() -> Iterator[None]:
+    """A store's failure in here ends the run. As a child's failure it could repeat an effect."""
+    try:
+        yield
+    except StoreError as error:
+        if isinstance(error, ConfigError) or not (frame := current_frame()) or not frame.in_run:
+            raise
+        raise frame.run.meter.stop("error", str(error), error) from None
+
+
 def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternResult:
     """Run the outermost pattern, by `call`, against what `record` has of it."""
     if record.final is not None:
@@ -26,21 +52,25 @@ def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternRe
     if record.root is not None and record.root.state == DONE and record.root.exception is None:
         record.end(record.root.value, None)  # its owner may have died just before saying so
         return _handed_out(outcome.copy(record.root.value), record)
-    frame = Frame.outermost(record)
+    record.check_context()
+    frame, outside = Frame.outermost(record), CURRENT.get()
     try:
         try:
             _IN_PROGRESS.add(frame)
             record.begin(frame.run.meter)
             result = call(frame)
         except Halt as halt:
+            if isinstance(halt.cause, StoreError):
+                raise halt.cause from None
             result = _halted(frame, halt)
-        finally:
-            _IN_PROGRESS.discard(frame)
-            if record.root is None and frame.past is not None:
-                record.tree.entries = frame.past.unreached()
     except BaseException as error:
+        if not isinstance(error, Exception):  # Ctrl-C may have come where no frame could see it
+            frame.run.meter.stop("cancelled", "The run was interrupted.")
         record.end(None, error)
         raise
+    finally:
+        CURRENT.set(outside)
+        _IN_PROGRESS.discard(frame)
     record.end(result, None)
     return _handed_out(result, record)
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from brain._runtime.awaiting import resolved
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.halts import Halt, Pause, Stop
-from brain._runtime.scope import MAX_THREADS
+from brain._runtime.room import thread_room
 from brain._runtime.threads import POLL, start_thread
 from brain._values import checks
 from brain.errors import ConfigError
@@ -34,8 +34,7 @@ def parallel_map(
     workers = min(checks.optional_cap("max_workers", max_workers) or len(items), len(items))
     parent = current_frame()
     if parent is None:
-        room = threading.Semaphore(MAX_THREADS)
-        return _run_all(lambda index: resolved(fn(items[index])), len(items), workers, room)
+        return _run_all(lambda i: resolved(fn(items[i])), len(items), workers, thread_room())
     with Frame(parent, parent.next("fork", "", "")) as fork:
         # Each branch has its place before any starts, so that timing changes nothing.
         spans = [fork.next("branch", str(i), "", by_place=True) for i in range(len(items))]

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import inspect
+import os
+import threading
 from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from brain._runtime.budget import Budget
 from brain._runtime.dispatch import check_task, pattern_name, result_of, run_span
-from brain._runtime.frame import CURRENT, INHERIT, Frame, current_frame
+from brain._runtime.frame import INHERIT, Frame, current_frame
+from brain._runtime.halts import Stop
 from brain._runtime.log import logger
 from brain._runtime.scope import Scope
 from brain._values.checks import is_model
@@ -32,7 +35,7 @@ class BoundRun:
         self._pattern = pattern
         self.__wrapped__ = method
         # So that `pool.submit(child.run, task)` stays in the run, though its thread has no context.
-        self._origin = CURRENT.get()
+        self._origin = current_frame()
 
     def __call__(self, /, task: str = NO_TASK, *args: Any, **kwargs: Any) -> PatternResult:
         return self.call(self._find_task(kwargs) if task is NO_TASK else task, args, kwargs)
@@ -40,12 +43,15 @@ class BoundRun:
     def call(
         self, task: str, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope | None = None
     ) -> PatternResult:
-        parent = current_frame()
-        if parent is None and self._origin is not None and not self._origin.closed:
-            parent = self._origin
+        parent = current_frame() or self._handed_to_thread()
         call = Call(self._pattern, self.__wrapped__, task, args, kwargs, scope)
         if parent is not None:
-            return call(parent)
+            try:
+                return call(parent)
+            except Stop as stop:
+                if parent.helpers is None or parent.helpers.stopped is None:
+                    raise
+                return PatternResult(ok=False, error=str(stop), stop_reason=stop.reason)
         check_task(pattern_name(self._pattern), task)
         if kwargs:
             _notice_misplaced(self.__wrapped__, kwargs)
@@ -54,6 +60,13 @@ class BoundRun:
         except ConfigError as error:
             error.__traceback__ = _users_frames(error.__traceback__)
             raise
+
+    def _handed_to_thread(self) -> Frame | None:
+        """The frame that gave this method to another thread. If it has ended, the work stops."""
+        origin = self._origin
+        if origin is None or (origin.run.pid != os.getpid() and origin.run.record.store):
+            return None
+        return None if origin.closed and origin.thread == threading.get_ident() else origin
 
     def _find_task(self, kwargs: dict[str, Any]) -> Any:
         """The first parameter may have a default, or another name than `task`."""

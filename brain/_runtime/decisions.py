@@ -8,7 +8,6 @@ from typing import Any
 from brain._runtime.record import Decision, Record
 from brain._values.checks import describe
 from brain._values.plain import clip, snapshot
-from brain._values.span import DONE
 from brain.errors import ConfigError, WrongTypeError
 
 Choices = Mapping[str, str | None]
@@ -88,6 +87,6 @@ def _target(record: Record, pending: dict[str, Any]) -> str:
     # With none open, it can only be the last decision again, as after a crash.
     if known := list(pending or record.decisions):
         return known[-1]
-    if record.root is not None and record.root.state == DONE:
+    if record.is_over:
         raise ConfigError(f"Run {record.id!r} is over, and never asked for a decision.")
     raise ConfigError(f"Run {record.id!r} is not waiting for a decision. Resume without one.")

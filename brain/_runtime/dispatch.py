@@ -109,8 +109,8 @@ def result_of(span: Span) -> PatternResult:
 
 def _narrow(frame: Frame, scope: Scope) -> None:
     span = frame.span
-    earlier = frame.past.unreached() if frame.past else []
-    waited = sum(_waited(entry) for entry in earlier)
+    timed = any(meter.budget.seconds is not None for meter in scope.meters)
+    waited = sum(map(_waited, span.entries)) if timed else 0.0
     for meter in scope.meters:
         meter.start(span.usage, frame.run.clock() - span.start - waited)
     frame.scope = frame.scope.narrowed(scope)

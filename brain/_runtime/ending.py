@@ -16,6 +16,8 @@ from brain.errors import ConfigError
 if TYPE_CHECKING:
     from brain._runtime.frame import Frame
 
+_NOTHING_TO_LOSE = ("fork", "branch", "choice")  # in a crash, so they wait for the next commit
+
 
 def true_end(frame: Frame, error: BaseException | None) -> BaseException | None:
     """How the body ended, whatever it caught or raised on the way."""
@@ -26,36 +28,49 @@ def true_end(frame: Frame, error: BaseException | None) -> BaseException | None:
     elif not isinstance(error, Halt | ConfigError):
         # To raise short of the record is another course too, and must not be kept as a failure.
         error = frame.short_of_record(error) or error
-    if frame.past is not None:
-        frame.span.entries += frame.past.unreached()  # paid for, and needed by the next resume
     return error
 
 
 def close(frame: Frame, error: BaseException | None) -> BaseException | None:
     """Settle and keep the span. Gives the exception that is to go on unwinding."""
-    span, run = frame.span, frame.run
-    span.seconds = time.perf_counter() - run.epoch - span.start
-    if span.entries:
-        outcome.total(span)
-    else:
-        span.usage = span.own
-    if error is None:
-        span.state = DONE
-    else:
-        error = _close_early(frame, error)
-    if span.kind == "pattern":
-        outcome.conclude(span, span.value, run.id)
-        if span.state != DONE:
-            _show_questions(frame, span.value)
+    span, run, state = frame.span, frame.run, frame.span.state
+    try:
+        span.seconds = time.perf_counter() - run.epoch - span.start
+        if span.entries:
+            outcome.total(span, deep=frame.helpers is not None)
+        else:
+            span.usage = span.own
+        if error is None:
+            span.state = DONE
+        else:
+            error = _close_early(frame, error)
+        if span.kind == "pattern":
+            outcome.conclude(span, span.value, run.id)
+            if span.state != DONE:
+                _show_questions(frame, span.value)
+    except BaseException:  # Ctrl-C must not leave a span that is finished and half filled in
+        span.state, span.exception = state, None
+        raise
     try:
         if span.state != DONE and _never_began(span):
             frame.parent.span.entries.remove(span)
         elif run.record.store is not None and (span.entries or span.kind != "branch"):
-            frame.write(commit=span.state == DONE and span.kind not in ("fork", "branch"))
+            _keep(frame)
     finally:
         if frame.announced:
             frame.emit(*events.closing(span), span.value if span.kind == "pattern" else None)
     return error
+
+
+def _keep(frame: Frame) -> None:
+    span = frame.span
+    try:
+        frame.write(commit=span.state == DONE and span.kind not in _NOTHING_TO_LOSE)
+    except BaseException as error:  # a resume may do it again, so no listener hears of a success
+        span.ok, span.answer, span.error = False, "", error_text(error)
+        if span.kind == "pattern":
+            outcome.conclude(span, PatternResult(ok=False, error=span.error), frame.run.id)
+        raise
 
 
 def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
@@ -107,4 +122,5 @@ def _show_questions(frame: Frame, result: PatternResult) -> None:
 def _never_began(span: Span) -> bool:
     """A call that a budget refused. It has no place in the trace."""
     is_call = span.kind in ("model", "tool")
-    return is_call and span.own is NOTHING and not span.entries and span.number is None
+    is_new = span.number is None and not span.resumed
+    return is_call and is_new and span.own == NOTHING and not span.entries

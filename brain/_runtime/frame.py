@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -12,9 +13,10 @@ from brain._runtime import ending, events
 from brain._runtime.budget import Meter
 from brain._runtime.halts import Halt, Stop
 from brain._runtime.log import log_listeners, logger
-from brain._runtime.past import Diverged, Past, continued
+from brain._runtime.past import Diverged, Past
 from brain._runtime.record import Record
-from brain._runtime.scope import MAX_THREADS, Scope
+from brain._runtime.room import thread_room
+from brain._runtime.scope import Scope
 from brain._values.messages import History, Message
 from brain._values.plain import digest
 from brain._values.result import PatternResult
@@ -42,7 +44,7 @@ class Run:
 
     def __init__(self, record: Record) -> None:
         self.record = record
-        self.id = record.id
+        self.id, self.pid = record.id, os.getpid()
         self.lock = threading.Lock()
         self.meter = Meter()
         self.threads: threading.Semaphore | None = None
@@ -61,7 +63,9 @@ class Frame:
     # Defaults live on the class, because a frame is made for every step.
     past: Past | None = None
     halt: Halt | None = None  # once set, this frame can do nothing but unwind
-    closed = False
+    ending = False  # its body has returned or raised
+    closed = False  # and its span is settled
+    helpers: Meter | None = None  # stops what the body's own threads are still doing by then
     announced = False
     pattern: object = None
     meters: tuple[Meter, ...] = ()  # those whose stop ends here, as an ordinary result
@@ -79,8 +83,10 @@ class Frame:
         self.depth: int = parent.depth
         self.thread = threading.get_ident()
         self.counts: dict[str, int] = {}
-        if span.entries:
+        if span.entries and span.bookmark is None:
             self._recall()
+        if self.thread != parent.thread and span.kind != "branch":
+            self.scope = self.scope.narrowed(Scope((parent._helpers(),)))
 
     @classmethod
     def outermost(cls, record: Record) -> Frame:
@@ -92,10 +98,24 @@ class Frame:
         return self
 
     def _recall(self) -> None:
-        entries, self.span.entries = self.span.entries, []
-        self.past = Past(entries)
+        entries, self.span.bookmark = self.span.entries, None
+        self.past = Past(entries, range(len(entries)))
         for entry in entries:
             self.counts[entry.name] = max(self.counts.get(entry.name, 0), entry.occurrence + 1)
+
+    def _helpers(self) -> Meter:
+        with self.run.lock:
+            self.helpers = self.helpers or Meter()
+        if self.ending:
+            self.stop_helpers()
+        return self.helpers
+
+    def stop_helpers(self) -> None:
+        self.ending = True
+        if self.helpers is not None:
+            why = f"{self.span.name} had returned without waiting for this work, so it was stopped."
+            with self.run.lock:  # a call is either counted by now, or never made
+                self.helpers.stop("cancelled", why)
 
     def line(self) -> list[Frame]:
         """The frames from the outermost pattern's down to this one."""
@@ -133,7 +153,7 @@ class Frame:
 
     def thread_room(self) -> threading.Semaphore:
         with self.run.lock:
-            self.run.threads = self.run.threads or threading.Semaphore(MAX_THREADS)
+            self.run.threads = self.run.threads or thread_room()
         return self.scope.threads or self.run.threads
 
     def check(self, *, in_flight: bool = False) -> None:
@@ -147,26 +167,30 @@ class Frame:
         self, kind: str, name: str, task: str, basis: str | None = None, *, by_place: bool = False
     ) -> Span:
         """The span for the next piece of work here. If it is DONE, it is the recorded one."""
+        own_thread = threading.get_ident() == self.thread
+        if not own_thread and (stop := self._helpers().stopped) is not None:
+            raise stop.again()
         self.check()
         span = Span(kind, name, task, time.perf_counter() - self.run.epoch)
-        own_thread = threading.get_ident() == self.thread
         span.basis, span.loose = basis, by_place or not own_thread
         with self.run.lock:
+            if self.span.bookmark is not None:  # the body has made no use of it
+                self._recall()
             try:
-                twin = self.past.take(span, by_place, own_thread) if self.past else None
+                if self.past and (resumed := self.past.resume(span, by_place, own_thread)):
+                    return resumed
             except Diverged as change:
                 self.halt = self.diverged(str(change))
                 raise self.halt from None
-            if twin is None:
-                span.occurrence = self.counts.get(name, 0)
-                self.counts[name] = span.occurrence + 1
-            else:
-                span = continued(span, twin)
+            span.occurrence = self.counts.get(name, 0)
+            self.counts[name] = span.occurrence + 1
             self.span.entries.append(span)
         return span
 
     def short_of_record(self, error: BaseException | None = None) -> Stop | None:
         """The stop that is due if recorded work is left that can no longer be reached."""
+        if self.span.bookmark is not None:
+            self._recall()
         try:
             if self.past is not None:
                 self.past.check_all_reached(error)
@@ -185,8 +209,8 @@ class Frame:
 
     def reserve(self, call: Usage) -> None:
         """Count a call before it is made, or stop if a budget has no room for it."""
-        self.check()
         with self.run.lock, self.scope.shared_locks():
+            self.check()
             for meter in self.scope.meters:
                 if (refusal := meter.refusal(call)) is not None:
                     raise meter.stop("budget", refusal)
@@ -230,9 +254,11 @@ class Frame:
         return self
 
     def __exit__(self, _type: object, raised: BaseException | None, _traceback: object) -> bool:
-        error = raised
+        error, self.ending = raised, True
         try:
-            if raised is not None or self.halt is not None or self.past is not None:
+            if self.helpers is not None:
+                self.stop_helpers()
+            if raised is not None or self.halt is not None or self.span.resumed:
                 error = ending.true_end(self, raised)
             error = ending.close(self, error)
         except Stop as stop:  # the store has failed
@@ -244,7 +270,7 @@ class Frame:
             return True
         if isinstance(error, Halt):
             self.halt = error
-            if not (isinstance(error, Stop) and error.meter in self.meters):
+            if not (isinstance(error, Stop) and error.meter in (*self.meters, self.parent.helpers)):
                 self.parent.halt = error
         if error is not raised:
             raise error

@@ -10,13 +10,15 @@ import attrs
 from brain._values.plain import snapshot
 from brain._values.result import PatternResult, is_rejection
 from brain._values.span import DONE, Span
+from brain._values.usage import summed
 
 
-def total(span: Span) -> None:
-    usage = span.own
-    for entry in span.entries:
-        usage += entry.usage
-    span.usage = usage
+def total(span: Span, *, deep: bool = False) -> None:
+    """Sum its usage. With `deep`, also that of entries which other threads have not yet closed."""
+    for entry in span.entries if deep else ():
+        if entry.state != DONE:
+            total(entry, deep=True)
+    span.usage = summed([span.own, *[entry.usage for entry in span.entries]])
 
 
 def conclude(span: Span, result: PatternResult, run_id: str) -> None:
@@ -63,7 +65,8 @@ def open_questions(span: Span, decided: Container[str]) -> list[dict[str, Any]]:
         return []
     if span.kind == "human":
         return [] if span.value is None or span.value["id"] in decided else [snapshot(span.value)]
-    return [question for entry in span.entries for question in open_questions(entry, decided)]
+    unfinished = [entry for entry in span.entries if entry.state != DONE]
+    return [question for entry in unfinished for question in open_questions(entry, decided)]
 
 
 def waiting_text(pending: list[dict[str, Any]]) -> str:

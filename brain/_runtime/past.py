@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 
 from brain._values.plain import clip
-from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
+from brain._values.span import DONE, OPEN, Span
 
 # Marks a model call that changed code made ahead of recorded work. If that code then proves to
 # have left the course, the earlier code must not get this reply for a call of its own.
@@ -21,19 +22,35 @@ class Past:
 
     Most must come again in the same order. Loose ones need not: model calls, which match by
     their place so that prompts can be edited; branches; and work done in the user's own threads.
+
+    No entry is ever taken out of the span, so an interrupt at any point leaves the record whole.
+
+    Args:
+        entries: The span's own list.
+        places: The places in it of those that are still to be reached.
     """
 
-    def __init__(self, entries: list[Span]) -> None:
+    def __init__(self, entries: list[Span], places: Iterable[int]) -> None:
         self._entries = entries
-        self._ordered = deque(entry for entry in entries if not entry.loose)
+        self._places = {entries[place]: place for place in places}
+        self._ordered = deque(entry for entry in self._places if not entry.loose)
         self._loose: dict[tuple[str, str], deque[Span]] = {}
-        for entry in entries:
+        for entry in self._places:
             if entry.loose:
                 self._loose.setdefault(_group(entry), deque()).append(entry)
+        self.reached: list[int] = []  # places, in the order that they were reached
 
-    def take(self, span: Span, by_place: bool, own_thread: bool) -> Span | None:
-        """The recorded twin of `span`, or None if it is new work."""
-        head = self._ordered[0] if self._ordered and not by_place else None
+    def resume(self, span: Span, by_place: bool, own_thread: bool) -> Span | None:
+        """The recorded span if it is finished, or `span` in its place. None if it is new work."""
+        if (earlier := self._take(span, by_place, own_thread)) is None:
+            return None
+        self.reached.append(place := self._places.pop(earlier))
+        self._entries[place] = span = _continued(span, earlier)
+        return span
+
+    def _take(self, span: Span, by_place: bool, own_thread: bool) -> Span | None:
+        any_order = by_place or span.kind == "choice"
+        head = self._ordered[0] if self._ordered and not any_order else None
         alike = head is not None and (head.kind, head.name) == (span.kind, span.name)
         if head is not None and alike and _same_input(head, span):
             return self._ordered.popleft()
@@ -43,9 +60,9 @@ class Past:
                 group.remove(entry)
                 return entry
         if by_place and own_thread:
-            if (twin := next((each for each in group if each.basis != _EARLY), None)) is not None:
-                group.remove(twin)
-                return twin
+            if (first := next((each for each in group if each.basis != _EARLY), None)) is not None:
+                group.remove(first)
+                return first
             if span.kind == "model" and self._ordered:
                 span.basis = _EARLY
         if head is None or not own_thread:
@@ -53,6 +70,9 @@ class Past:
         if alike and not _has_work(head):  # another input, but nothing done yet to contradict
             return self._ordered.popleft()
         raise Diverged(f"it now reaches {_label(span)} where the record has {_label(head)}")
+
+    def unreached(self) -> list[int]:
+        return list(self._places.values())
 
     def excuse(self) -> None:
         """What is left need not be reached."""
@@ -64,34 +84,33 @@ class Past:
         if self._ordered:
             how = "ends" if error is None else f"raises {clip(repr(error))}"
             raise Diverged(f"it now {how} before {_label(self._ordered[0])}")
-        for (kind, _), group in self._loose.items():
-            if kind == "branch" and group and group[0].entries:
-                raise Diverged(f"it now ends without {_label(group[0].entries[0])}")
-
-    def unreached(self) -> list[Span]:
-        left = {*self._ordered, *(entry for group in self._loose.values() for entry in group)}
-        return [entry for entry in self._entries if entry in left] if left else []
+        for entry in (e for b in self._places if b.kind == "branch" for e in b.entries):
+            if entry.state == DONE or not entry.loose:  # else a retry has set it aside
+                raise Diverged(f"it now ends without {_label(entry)}")
 
 
-def continued(span: Span, twin: Span) -> Span:
-    """The recorded twin if it is finished, or else `span`, made to go on from it."""
-    if twin.state == DONE and _replays(twin, span):
-        return twin
-    span.start, span.occurrence, span.number = twin.start, twin.occurrence, twin.number
-    span.entries, span.own, span.usage = twin.entries, twin.own, twin.usage
-    span.tries, span.details = twin.tries, twin.details
-    if twin.state != DONE:
-        span.state = twin.state
+def _continued(span: Span, earlier: Span) -> Span:
+    """The earlier attempt's span is left as it is, since its result still shows it."""
+    if earlier.state == DONE and _replays(earlier, span):
+        return earlier
+    span.start, span.occurrence, span.number = earlier.start, earlier.occurrence, earlier.number
+    span.entries, span.own, span.usage = [*earlier.entries], earlier.own, earlier.usage
+    span.tries, span.details, span.bookmark = earlier.tries, earlier.details, earlier.bookmark
+    span.resumed = True
+    if earlier.state != DONE:
+        span.state = earlier.state
     if span.kind == "human":
-        span.value = twin.value
-    elif span.kind == "pattern" and span.basis is not None and span.basis == twin.basis:
-        span.task = twin.task  # the template was edited, and the work below is for the old text
+        span.value = earlier.value
+    elif span.kind == "pattern" and span.basis is not None and span.basis == earlier.basis:
+        span.task = earlier.task  # the template was edited, and the work below is for the old text
     return span
 
 
-def _replays(twin: Span, span: Span) -> bool:
+def _replays(earlier: Span, span: Span) -> bool:
     """What branches gave is not recorded, and a question that has changed is asked again."""
-    return twin.basis == span.basis if span.kind == "human" else span.kind not in ("fork", "branch")
+    if span.kind == "human":
+        return earlier.basis == span.basis
+    return span.kind not in ("fork", "branch")
 
 
 def _group(span: Span) -> tuple[str, str]:
@@ -107,7 +126,7 @@ def _same_input(entry: Span, span: Span) -> bool:
 def _has_work(span: Span) -> bool:
     if span.kind == "human":
         return False
-    if span.state != OPEN and span.kind not in ("fork", "branch"):
+    if span.state != OPEN and span.kind not in ("fork", "branch", "choice"):
         return True
     return any(_has_work(entry) for entry in span.entries)
 
@@ -118,43 +137,3 @@ def _label(span: Span) -> str:
     if span.kind == "once":
         return f"once({span.name}) with arguments that hash to {span.basis}"
     return f"the {span.kind} step {span.name!r} with {clip(span.task, 80)!r}"
-
-
-def reopen_failures(span: Span) -> list[Span]:
-    """Mark as unfinished the failures that `span` ended on, and give the spans changed.
-
-    A failure that later work was built on stays, since undoing it would undo that work too. So
-    does a tool's that was put to a model, whether or not the model answered.
-    """
-    changed = []
-    for entry in reversed(span.entries):
-        failed = _failed(entry) and entry.kind == span.entries[-1].kind
-        built_on = not failed or _has_success(entry)
-        if failed:
-            changed += reopen_failures(entry)
-            if entry.state == DONE and entry.kind not in ("fork", "branch"):
-                timed_out = (entry.details or {}).get("timed_out")  # it may have taken effect
-                entry.state, entry.exception = RUNNING if timed_out else OPEN, None
-                entry.loose = span.kind != "run" and not built_on
-                changed.append(entry)
-        if built_on and span.kind != "fork":
-            break
-    return changed
-
-
-def _has_success(span: Span) -> bool:
-    """Whether anything at or below it worked, may have, or was put to a person."""
-    own = span.ok or span.kind == "human" or span.state in (RUNNING, HALTED)
-    return own or any(_has_success(entry) for entry in span.entries)
-
-
-def _failed(span: Span) -> bool:
-    if span.kind == "fork":
-        return any(_failed(branch) for branch in span.entries)
-    if span.kind == "branch":
-        return bool(span.entries) and _failed(span.entries[-1])
-    if span.state == DONE and span.kind == "pattern" and span.value.stop_reason == "rejected":
-        return False
-    if span.state == DONE and span.details and "refused" in span.details:
-        return bool(span.details["refused"] != "rejected")
-    return not span.ok

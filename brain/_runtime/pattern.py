@@ -86,8 +86,7 @@ class BasePattern(abc.ABC):
                 "This run was started by a Runner, whose budget and permissions still apply. "
                 "Resume it with that Runner: runner.resume(paused, decision)."
             )
-        with record.owned():
-            return go_on(self, record, decision, answers, by, retry_failed)
+        return record.owned(lambda: go_on(self, record, decision, answers, by, retry_failed))
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., str]:
         """This pattern as a tool for an agent. Its one argument is `task`."""

@@ -69,6 +69,9 @@ def ask(
         return _answer(parent, shown, span.value)
     with Frame(parent, span) as frame:
         key = digest(frame.place, basis)
+        # Format 1 used that as the id, though two runs could share it.
+        if key not in record.decisions and key != (span.value or {}).get("id"):
+            key = digest(record.id, record.birth, key)
         if span.value is None or span.value["id"] != key:
             span.value = record.storable({"id": key, **snapshot(shown)}, "the question")
             if expires is not None:

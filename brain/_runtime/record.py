@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import threading
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import attrs
 
 from brain._runtime.budget import Meter
 from brain._runtime.outcome import open_questions
 from brain._values.result import PatternResult
-from brain._values.span import Span
+from brain._values.span import DONE, Span
 from brain.errors import ConfigError, RunBusyError
+
+T = TypeVar("T")
+
+FORMAT = 2  # format 1 kept no callback's choice
+
+
+def exclusively(owners: dict[str, object], run_id: str, work: Callable[[], T]) -> T:
+    """It is no `with` block, since Ctrl-C can come between the start of one and its body."""
+    me = object()
+
+    def leave() -> None:
+        if owners.get(run_id) is me:
+            del owners[run_id]
+
+    try:
+        try:
+            if owners.setdefault(run_id, me) is not me:
+                raise RunBusyError(f"Run {run_id!r} is being run by another thread. Wait for it.")
+            return work()
+        finally:
+            leave()
+    finally:
+        leave()  # in case Ctrl-C cut the first one short
 
 
 @attrs.frozen
@@ -34,19 +55,25 @@ class Record:
     def __init__(self, run_id: str | None, task: str, kwargs: dict[str, Any]) -> None:
         self.id = os.urandom(12).hex() if run_id is None else run_id
         self.birth = time.time()  # tells apart two runs that were given one id
+        self.format = FORMAT  # of the version that began the run
         self.task = task
         self.kwargs = kwargs
         self.tree = Span("run", "")  # its one entry is the outermost pattern
         self.decisions: dict[str, Decision] = {}
         self.context: Any = None  # for a resume in this process; never stored
+        self.had_context = self.bookmarked = False
         self.final: PatternResult | None = None  # set if the run was ended from outside
         self.under_runner = False
         self.named = run_id is not None
-        self._owner = threading.Lock()
+        self._owners: dict[str, object] = {}
 
     @property
     def root(self) -> Span | None:
         return self.tree.entries[0] if self.tree.entries else None
+
+    @property
+    def is_over(self) -> bool:
+        return self.root is not None and self.root.state == DONE
 
     def pending(self) -> list[dict[str, Any]]:
         return open_questions(self.root, self.decisions) if self.root else []
@@ -58,14 +85,21 @@ class Record:
                 "same task to go on with that run."
             )
 
-    @contextlib.contextmanager
-    def owned(self) -> Iterator[None]:
-        if not self._owner.acquire(blocking=False):
-            raise RunBusyError(f"Run {self.id!r} is being resumed by another thread. Wait for it.")
-        try:
-            yield
-        finally:
-            self._owner.release()
+    def use_context(self, context: Any) -> None:
+        """Take the context that the caller gave, or else go on with the earlier one."""
+        if context is not None:
+            self.context, self.had_context = context, True
+
+    def check_context(self) -> None:
+        if self.had_context and self.context is None:
+            raise ConfigError(
+                f"Run {self.id!r} was given a context, which no store keeps. Give it again, with "
+                "context=. Nothing was changed."
+            )
+
+    def owned(self, work: Callable[[], T]) -> T:
+        """Do `work` as the only thread that is at this run."""
+        return exclusively(self._owners, self.id, work)
 
     def decide(self, decisions: list[Decision]) -> None:
         self.decisions.update({decision.question["id"]: decision for decision in decisions})

@@ -10,8 +10,8 @@ from brain._runtime import decisions
 from brain._runtime.attempt import attempt
 from brain._runtime.calls import Call, method_of
 from brain._runtime.halts import Stop
-from brain._runtime.past import reopen_failures
 from brain._runtime.record import Record
+from brain._runtime.retrying import reopen_failures
 from brain._values import checks
 from brain._values.result import PatternResult
 from brain.errors import ConfigError, WrongTypeError
@@ -46,6 +46,8 @@ def go_on(
     """Take the decisions, then make another attempt at a run that the caller owns."""
     if record.final is not None:
         return record.final
+    if retry_failed or not record.is_over:
+        record.check_context()
     # If a store fails here, the attempt stops on that at once.
     with contextlib.suppress(Stop):
         decisions.apply(record, decision, answers, by)

@@ -16,7 +16,6 @@ from brain._runtime.halts import Stop
 Permit = Callable[[str, dict[str, Any]], str]
 
 MAX_DEPTH = 64
-MAX_THREADS = 1024
 
 
 @attrs.frozen

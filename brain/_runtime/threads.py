@@ -26,7 +26,12 @@ def start_thread(work: Callable[[], object]) -> threading.Thread:
     """A daemon, so that work abandoned at Ctrl-C or a timeout does not keep the process alive."""
     context = contextvars.copy_context()
     thread = threading.Thread(target=context.run, args=(work,), name="brain", daemon=True)
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError as error:  # Ctrl-C inside `start` can surface as an error about its lock
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
     return thread
 
 
@@ -54,6 +59,7 @@ class StandIn:
 
     def hand_back(self) -> None:
         if self._frame is not None and self._twin is not None:
+            self._twin.stop_helpers()
             self._frame.halt, self._twin.closed = self._frame.halt or self._twin.halt, True
 
     def abandon(self) -> None:

@@ -7,7 +7,10 @@ from typing import Any, Protocol, runtime_checkable
 
 import attrs
 
+from brain._values.plain import to_text
 from brain._values.usage import Usage
+
+LEAST_TOKENS = 4  # what a message costs beside its text
 
 
 def _tuple(items: Iterable[Any]) -> tuple[Any, ...]:
@@ -48,6 +51,11 @@ class Message:
     echo: dict[str, Any] | None = attrs.field(default=None, repr=False)
     # It comes from a `Conversation`, which keeps it, so that no run's store needs to.
     _remembered: bool = attrs.field(default=False, init=False, eq=False, repr=False)
+
+    def estimated_tokens(self) -> int:
+        """Its size, at four bytes a token."""
+        text = self.text + "".join(c.name + to_text(c.arguments) for c in self.tool_calls)
+        return LEAST_TOKENS + len(text.encode("utf-8", "replace")) // 4
 
     def _from_memory(self) -> Message:
         marked = attrs.evolve(self)

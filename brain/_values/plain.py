@@ -135,8 +135,8 @@ def encodable(text: str) -> str:
 
 
 def error_text(error: BaseException) -> str:
-    """The exact message, where `str` may give one for readers. Some exceptions have none."""
-    return format(error) or type(error).__name__
+    """Some exceptions have no message."""
+    return str(error) or type(error).__name__
 
 
 def count(number: int, noun: str) -> str:

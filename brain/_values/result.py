@@ -104,12 +104,9 @@ class PatternResult:
             lines += [f"{clip(c.trace.name)}: {clip(str(c))}" for c in shown.children]
         else:
             lines += [_explain_step(step) for step in shown.steps]
-        if (
-            self.error
-            and not self.ok
-            and clip(visible(self.error), 60)[:-1] not in visible(lines[-1])
-        ):
+        if self.error and not self.ok and clip(self.error, 60)[:-1] not in lines[-1]:
             lines.append(f"why: {clip(self.error)}")
+        lines += _edits(self.trace)
         lines += [f"draft: {clip(to_text(q['draft']))}" for q in self.pending if q["draft"]]
         return visible("\n".join(lines))
 
@@ -127,7 +124,7 @@ class PatternResult:
     def raise_for_error(self) -> Self:
         """Raise `PatternError` if this is not ok; else return it."""
         if not self.ok:
-            raise PatternError(self._why(), self) from self.exception
+            raise PatternError(str(self), self) from self.exception
         return self
 
     def to_dict(self) -> dict[str, Any]:
@@ -182,10 +179,8 @@ class PatternResult:
         return to_html(self)
 
     def __str__(self) -> str:
-        """For a reader, so control characters are spelt out. `answer` and `error` are exact."""
-        return visible(self.answer if self.ok else self._why())
-
-    def _why(self) -> str:
+        if self.ok:
+            return self.answer
         return f"{self.stop_reason}: {self.error}" if self.error else self.stop_reason
 
     def __repr__(self) -> str:
@@ -207,6 +202,13 @@ _SAVED = (
     *("answer", "ok", "stop_reason", "error", "value", "iterations"),
     *("steps", "metadata", "usage", "run_id", "pending"),
 )
+
+
+def _edits(span: Span) -> list[str]:
+    """A line for each tool call below whose arguments a person changed."""
+    changed = (span.details or {}).get("arguments")
+    own = [f"edited by a person: {clip(span.name)}({clip(to_text(changed))})"] if changed else []
+    return own + [line for entry in span.entries if not span._withheld for line in _edits(entry)]
 
 
 def _explain_step(step: Step) -> str:

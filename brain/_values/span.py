@@ -17,7 +17,7 @@ from brain._values.usage import NOTHING, Usage
 OPEN, RUNNING, HALTED, DONE = "open", "running", "halted", "done"
 
 # Kinds that a resume needs and a reader does not. `children` looks through them.
-HIDDEN = frozenset({"fork", "branch", "once", "run"})
+HIDDEN = frozenset({"fork", "branch", "once", "choice", "run"})
 
 
 def arguments_text(arguments: object) -> str:
@@ -63,6 +63,8 @@ class Span:
     history: History | None = None
     details: dict[str, Any] | None = None
     number: int | None = None  # its id in a store
+    resumed: bool = False  # it goes on from a span of an earlier attempt
+    bookmark: Any = None  # where its body paused, for a resume in this process
 
     @property
     def children(self) -> list[Span]:

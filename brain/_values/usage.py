@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 import attrs
 
 from brain._values.plain import count
@@ -55,6 +57,15 @@ class Usage:
         return ", ".join(parts)
 
 
+def summed(parts: list[Usage]) -> Usage:
+    """As `sum`, without making a `Usage` for each part."""
+    if len(parts := [part for part in parts if part is not NOTHING]) < 4:
+        return sum(parts, NOTHING)
+    columns = zip(*map(_FIELDS, parts), strict=True)
+    return Usage(*[None if None in column else sum(column) for column in columns])  # type: ignore[arg-type]
+
+
+_FIELDS = operator.attrgetter(*attrs.fields_dict(Usage))
 NOTHING = Usage()
 MODEL_CALL = Usage(model_calls=1)
 TOOL_CALL = Usage(tool_calls=1)

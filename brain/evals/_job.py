@@ -14,7 +14,7 @@ from brain._runtime.budget import Budget, Meter
 from brain._runtime.dispatch import pattern_name
 from brain._runtime.frame import current_frame
 from brain._runtime.halts import Stop
-from brain._runtime.past import reopen_failures
+from brain._runtime.retrying import reopen_failures
 from brain._runtime.scope import Scope
 from brain._values.span import Span
 from brain.errors import ConfigError, RunBusyError, WrongTypeError
@@ -97,9 +97,10 @@ class Job:
     def _reopen(self, run_id: str) -> None:
         store = self.runner.store
         if store and (row := store._tables.find(run_id)) and row.status == "failed":
-            journal = store._journal(run_id)
-            with journal.opened(reopen=True), contextlib.suppress(Stop):  # leaving raises its cause
-                journal.rewrite(reopen_failures(journal.tree))
+            with contextlib.suppress(Stop):  # it was cancelled meanwhile
+                store._journal(run_id).opened(
+                    lambda record: record.rewrite(reopen_failures(record.tree)), reopen=True
+                )
 
 
 def _default_model() -> ModelLike | None:

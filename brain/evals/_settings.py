@@ -32,12 +32,15 @@ def _only(*names: str) -> Callable[[Any], dict[str, Any]]:
 
 def _index(index: Any) -> dict[str, Any]:
     collection, content = index._collection, hashlib.sha256()
-    with collection.database.transaction() as db:
+
+    def read(db: Any) -> None:
         for row in db.execute(
             "SELECT d.id, d.source, d.metadata, p.text, p.metadata FROM documents d "
             "JOIN passages p ON p.document = d.key ORDER BY d.id, p.key"
         ):
             content.update(ascii(row).encode())
+
+    collection.database.read(read)
     own = _without("_collection")(index)
     return {**own, "content": content.hexdigest(), "embedder": collection.embedder.given}
 

@@ -6,10 +6,11 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from brain._runtime.attempt import using_store
 from brain._runtime.frame import current_frame
 from brain._values import checks
 from brain._values.messages import Message
-from brain._values.plain import digest, to_text
+from brain._values.plain import digest
 from brain.errors import ConfigError, WrongTypeError
 
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from brain.stores import Store
 
 Turn = tuple[Message, ...]
-LEAST_TOKENS = 4  # what a message costs beside its text
 
 
 class Conversation:
@@ -58,11 +58,13 @@ class Conversation:
     @property
     def messages(self) -> list[Message]:
         """All the messages, oldest first."""
-        return [message for turn in self._turns.newest(None) for message in turn]
+        with using_store():
+            return [message for turn in self._turns.newest(None) for message in turn]
 
     def recent_turns(self) -> list[Turn]:
         """The newest whole turns that fit in `max_tokens`, oldest first."""
-        turns = self._turns.newest(self.max_tokens)
+        with using_store():
+            turns = self._turns.newest(self.max_tokens)
         return [tuple(each._from_memory() for each in turn) for turn in turns]
 
     def add_turn(self, messages: Iterable[Message]) -> None:
@@ -77,19 +79,16 @@ class Conversation:
             (frame.run.record.birth, frame.run.id, frame.place) if frame else os.urandom(12).hex()
         )
         key = digest(place, turn[0].text, turn[-1].text)  # one `run` may add several turns
-        self._turns.add(key, sum(map(_tokens, turn)), turn)
+        with using_store():
+            self._turns.add(key, sum(map(Message.estimated_tokens, turn)), turn)
 
     def clear(self) -> None:
         """Forget this conversation. Others in its store stay."""
-        self._turns.clear()
+        with using_store():
+            self._turns.clear()
 
     def __repr__(self) -> str:
         return f"<Conversation {self.id!r}>"
-
-
-def _tokens(message: Message) -> int:
-    text = message.text + "".join(c.name + to_text(c.arguments) for c in message.tool_calls)
-    return LEAST_TOKENS + len(text.encode("utf-8", "replace")) // 4
 
 
 class _HeldTurns:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Self
 
+from brain._runtime.attempt import using_store
 from brain._values import checks
 from brain._values.plain import digest
 from brain.errors import ConfigError
@@ -38,11 +39,13 @@ class SemanticMemory:
         """Keep a text and give its id. The same text twice in a namespace is kept once."""
         if not checks.text("A memory", text).strip():
             raise ConfigError("There is nothing to remember: the text is empty.")
-        return self._index.add(text, id=digest(namespace, text), metadata=_within(namespace))
+        with using_store():
+            return self._index.add(text, id=digest(namespace, text), metadata=_within(namespace))
 
     def retrieve(self, query: str, namespace: str = "default", top_k: int = 5) -> list[Hit]:
         """The namespace's best matches, best first. Of a long text, the passages that match."""
-        return self._index.search(query, top_k, where=_within(namespace))
+        with using_store():
+            return self._index.search(query, top_k, where=_within(namespace))
 
     def forget(self, id: str) -> bool:
         """Delete one memory, and say whether it was there."""

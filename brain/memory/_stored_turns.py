@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from brain._values.messages import Message
-from brain.memory._conversation import LEAST_TOKENS, Turn
+from brain._values.messages import LEAST_TOKENS, Message
+from brain.memory._conversation import Turn
 from brain.stores import Store
 from brain.stores._codec import Codec, dumps, loads
 from brain.stores._database import Schema, database, key

@@ -16,9 +16,9 @@ from brain._values.checks import describe
 from brain._values.messages import History, Message, Model, ModelLike, Reply, Request
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
-from brain._values.usage import MODEL_CALL
+from brain._values.usage import MODEL_CALL, Usage
 from brain.errors import ConfigError, CutOffError, ModelError, OutputError, WrongTypeError
-from brain.models._choice import choose_model, model_name
+from brain.models._choice import choose_model, model_name, usd_for
 from brain.models._output import Output, output_for
 from brain.tools._tool import Tools, toolbox
 
@@ -110,13 +110,12 @@ def _history(frame: Frame, messages: tuple[Any, ...]) -> tuple[History, tuple[Me
 
 
 def _call(frame: Frame, model: Model, request: Request) -> Reply:
-    shown = False
+    shown: list[str] = []
 
     def on_token(text: str) -> None:
-        nonlocal shown
+        shown.extend([text] if text else ())
         frame.check(in_flight=True)
         if text:
-            shown = True
             frame.emit("token", text)
 
     watched = any(getattr(listener, "tokens", True) for listener in frame.scope.listeners)
@@ -126,12 +125,18 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
         _check_price(frame, frame.span.name, known=getattr(model, "priced", True))
     with _slots(frame):
         frame.reserve(MODEL_CALL)
-        frame.announce()
+        try:
+            frame.announce()
+        except Halt:
+            frame.charge(Usage(model_calls=-1))  # it was never made
+            raise
         try:
             reply = model.complete(request)
         except (Exception, Halt) as error:
             if isinstance(error, ModelError) and error.usage is not None:
                 frame.charge(error.usage)
+            elif shown or frame.scope.stopped(in_flight=True):
+                frame.charge(_estimate(frame, model, request, shown))
             frame.check(in_flight=True)  # cut short by the deadline or a cancel: not a failure
             raise
     if not isinstance(reply, Reply):
@@ -143,6 +148,17 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
     if reply.text and not shown and watched:
         frame.emit("token", reply.text)
     return _with_call_ids(reply, frame)
+
+
+def _estimate(frame: Frame, model: Model, request: Request, pieces: list[str]) -> Usage:
+    """A provider counts at the end of a reply, and bills one that is cut short all the same."""
+    frame.span.details = {**(frame.span.details or {}), "estimated": True}
+    sent = sum(message.estimated_tokens() for message in request.messages)
+    written = max(len(pieces), len("".join(pieces)) // 4)
+    usage = Usage(input_tokens=sent, output_tokens=written)
+    usd = usd_for(model, usage)
+    capped = any(meter.budget.usd is not None for meter in frame.scope.meters)
+    return attrs.evolve(usage, usd=0.0 if usd is None and capped else usd)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from brain._runtime.log import logger
 from brain._values.messages import Model, Reply, Request
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError, ContextOverflowError, ModelError
-from brain.models._choice import model_name
+from brain.models._choice import model_name, usd_for
 from brain.models._retries import HAS_STAND_IN
 
 
@@ -25,6 +25,10 @@ class Failover:
     @property
     def priced(self) -> bool:
         return all(getattr(model, "priced", True) for model in self._models)
+
+    def usd_for(self, usage: Usage) -> float | None:
+        costs = [usd_for(model, usage) for model in self._models]
+        return None if None in costs else max(filter(None, costs), default=0.0)
 
     def complete(self, request: Request) -> Reply:
         shown = False

@@ -107,6 +107,10 @@ class HostedModel:
         """Whether the cost of a call is known, as a budget in dollars needs."""
         return self._fixed_price() is not None or self._catalogue() is not None
 
+    def usd_for(self, usage: Usage) -> float | None:
+        """What these tokens cost, if that is known."""
+        return self._usd(attrs.evolve(usage, usd=None), 0)
+
     def complete(self, request: Request) -> Reply:
         """Answer one request, or raise a `ModelError`. Many threads may call this at once."""
         vendor = self._vendor()

@@ -13,8 +13,9 @@ from brain._values import notebook
 from brain._values.checks import check_model, describe
 from brain._values.messages import ModelLike, Reply, Request
 from brain._values.plain import digest
+from brain._values.usage import Usage
 from brain.errors import ConfigError, ReplayError, WrongTypeError
-from brain.models._choice import as_model, default_model, model_name
+from brain.models._choice import as_model, default_model, model_name, usd_for
 from brain.models._recording import LASTING, LOCK, Recording, Sample, as_data, as_reply, as_sample
 
 _MODES = ("auto", "replay", "record")
@@ -66,6 +67,11 @@ class Recorded:
         if self.mode == "replay" or self.model is None or isinstance(self.model, str):
             return True  # a name is not looked up until it is needed; the reply's price then tells
         return bool(getattr(as_model(self.model), "priced", True))
+
+    def usd_for(self, usage: Usage) -> float | None:
+        if self.mode == "replay":
+            return 0.0
+        return usd_for(default_model() if self.model is None else as_model(self.model), usage)
 
     def complete(self, request: Request) -> Reply:
         """The recorded reply, or else a new one."""

@@ -1,5 +1,6 @@
 """All that a pattern's author needs. The built-in patterns take the runtime from here alone."""
 
+from brain._runtime.bookmark import Bookmark
 from brain._runtime.branches import parallel_map
 from brain._runtime.current import Handover, current_run
 from brain._runtime.effects import once
@@ -14,6 +15,7 @@ from brain.patterns._steplog import StepLog
 
 __all__ = [
     "BasePattern",
+    "Bookmark",
     "Child",
     "ChildLike",
     "ChildrenLike",

@@ -7,10 +7,18 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from brain._runtime.awaiting import resolved
+from brain._runtime.choices import choose
+from brain._runtime.effects import name_of
 from brain._values import checks
 from brain.errors import WrongTypeError
 from brain.patterns._author import BasePattern, Child, PatternResult, StepLog
 from brain.tools._tool import Tool
+
+Reader = Callable[[Any], Any]
+
+
+def _same(value: Any) -> Any:
+    return value
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -18,13 +26,25 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     return resolved(function(*arguments))
 
 
-def holds(condition: Callable[..., object], *arguments: Any) -> bool:
-    return bool(_opened(call(condition, *arguments))[0])
+def ask(role: str, function: Callable[..., Any], *arguments: Any, read: Reader = _same) -> Any:
+    """`read(function(*arguments))`, for a callback that steers. A resume keeps what it gave."""
+    first = arguments[0]
+    subject = first.answer if isinstance(first, PatternResult) else first
+    about = subject if isinstance(subject, str) else ""
+    return choose(role, about, lambda: read(call(function, *arguments)))
 
 
-def objection(check: Callable[[Any], object], subject: object) -> str | None:
+def holds(role: str, condition: Callable[..., object], *arguments: Any) -> bool:
+    return bool(ask(role, condition, *arguments, read=lambda verdict: bool(_opened(verdict)[0])))
+
+
+def objection(role: str, check: Callable[[Any], object], subject: object) -> str | None:
     """None if a check passes. It fails by giving a reason as text, or False for no reason."""
-    verdict, reason = _opened(call(check, subject))
+    return ask(f"{role} {name_of(check)}", check, subject, read=_reason)  # type: ignore[no-any-return]
+
+
+def _reason(given: Any) -> str | None:
+    verdict, reason = _opened(given)
     if isinstance(verdict, str):
         return verdict or None
     return None if verdict is None or verdict else reason

@@ -13,12 +13,13 @@ from brain._runtime.awaiting import resolved
 from brain._runtime.calls import Call, method_of
 from brain._runtime.dispatch import checked_result, pattern_name, run_span
 from brain._runtime.effects import name_of
-from brain._runtime.frame import Frame
+from brain._runtime.frame import Frame, any_frame
 from brain._runtime.pattern import BasePattern
 from brain._values.checks import describe, misfit
 from brain._values.result import PatternResult, Step
 from brain._values.span import Span
 from brain.errors import ConfigError, RejectedError, WrongTypeError
+from brain.tools._call import call_tool, edited, succeeded
 from brain.tools._tool import Tool
 
 ChildLike = BasePattern | Callable[..., Any] | str
@@ -97,10 +98,10 @@ class Child:
 
     def _run_tool(self, task: str) -> PatternResult:
         arguments = {self.target.parameters.only(): task}
-        try:
-            answer = self.target.invoke(arguments)
-        except RejectedError as error:
-            return PatternResult.from_error(error)
+        span = call_tool(any_frame(), self.target, arguments, from_model=True)
+        if isinstance(span.exception, RejectedError):
+            return PatternResult.from_error(span.exception)
+        answer, arguments = succeeded(span).answer, edited(span) or arguments
         return PatternResult(answer, [Step(0, "", self.target.name, arguments, answer, answer)], 1)
 
     def __repr__(self) -> str:

@@ -105,7 +105,7 @@ class Critique(BasePattern):
             if failure and (failure.stop_reason == "rejected" or len(reviews) < self.quorum):
                 return _failed(steps, failure, draft.answer)
             try:
-                feedback = [review for review in reviews if not holds(self.approved, review)]
+                feedback = [text for text in reviews if not holds("approved", self.approved, text)]
             except Exception as error:
                 return raised(steps, "Critique: approved", error, draft.answer)
             if len(reviews) - len(feedback) >= self.quorum:

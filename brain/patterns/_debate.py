@@ -20,7 +20,7 @@ from brain.patterns._author import (
     Prompt,
     StepLog,
 )
-from brain.patterns._callbacks import call, raised
+from brain.patterns._callbacks import ask, raised
 
 REVISE = """\
 Question:
@@ -104,7 +104,7 @@ class Debate(BasePattern):
             if (failure := steps.worst(results)) is not None:
                 return steps.failed(failure)
             try:
-                keys = [call(self.key, result.answer) for result in results]
+                keys = [ask("key", self.key, result.answer) for result in results]
             except Exception as error:
                 return raised(steps, "Debate: key", error)
             if agreed := len(set(keys)) == 1:

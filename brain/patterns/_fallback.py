@@ -64,7 +64,7 @@ def first_accepted(
         if result.stop_reason == "rejected" and not result.ok:
             return steps.pass_on(result)
         try:
-            if result.ok and (accept is None or holds(accept, result)):
+            if result.ok and (accept is None or holds("accept", accept, result)):
                 return steps.pass_on(result)
         except Exception as error:
             failure = raised(steps, "accept", error, result.answer)

@@ -96,7 +96,7 @@ def _violation(check: Check, subject: object) -> str:
     """Why the check fails, or nothing."""
     name = getattr(check, "__name__", type(check).__name__)
     try:
-        reason = objection(check, subject)
+        reason = objection("check", check, subject)
         return "" if reason is None else reason or f"the check {name} failed"
     except ConfigError:
         raise

@@ -57,7 +57,7 @@ class Loop(BasePattern):
                     return steps.failed(result)
                 task = result.answer
             try:
-                if self.until and holds(self.until, task, round):
+                if self.until and holds("until", self.until, task, round):
                     return steps.finish(result, "condition")
             except Exception as error:
                 return raised(steps, f"Loop: in round {round}, until", error, task)

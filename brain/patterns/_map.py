@@ -17,7 +17,7 @@ from brain.patterns._author import (
     Prompt,
     StepLog,
 )
-from brain.patterns._callbacks import call, is_function, raised, texts
+from brain.patterns._callbacks import ask, call, is_function, raised, texts
 
 REDUCE = """\
 These results come from the parts of one text, in order:
@@ -69,7 +69,7 @@ class Map(BasePattern):
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("map_steps", **kwargs)
         try:
-            parts = texts("split", call(self.split, task))
+            parts = ask("split", self.split, task, read=lambda parts: texts("split", parts))
         except Exception as error:
             return raised(steps, "Map: split", error)
         results = steps.run_all(((self.pattern, p) for p in parts), max_workers=self.max_workers)

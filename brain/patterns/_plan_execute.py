@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from brain._values import checks
@@ -21,7 +21,7 @@ from brain.patterns._author import (
     StepLog,
     ask_model,
 )
-from brain.patterns._callbacks import call, raised
+from brain.patterns._callbacks import ask, raised
 from brain.patterns._plan import SCHEMA, PlanStep, plan_steps, read_plan, waves
 from brain.patterns._react import ReActAgent
 from brain.tools._tool import Tools, toolbox
@@ -120,7 +120,7 @@ class PlanExecute(BasePattern):
             if not planned.ok:
                 return steps.failed(planned)
             try:
-                items = call(self.plan_parser, planned.answer)
+                items = ask("plan_parser", self.plan_parser, planned.answer, read=_listed)
             except Exception as error:
                 return raised(steps, "PlanExecute: plan_parser", error)
             plan, left_out = plan_steps(items, self.max_steps - len(done))
@@ -189,6 +189,10 @@ class _Planner(BasePattern):
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         text = ask_model(task, output=SCHEMA, lenient=True).text
         return PatternResult(text, [Step(0, text=text)], 1)
+
+
+def _listed(items: Any) -> Any:
+    return list(items) if isinstance(items, Iterator) else items
 
 
 def _show(title: str, done: Done) -> str:

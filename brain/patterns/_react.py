@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import attrs
+
 from brain._values import checks
-from brain._values.result import is_rejection
-from brain.errors import ConfigError, CutOffError, OutputError, PatternError, ToolError
+from brain.errors import CutOffError, OutputError, PatternError
 from brain.memory import Conversation
 from brain.patterns._actions import final_answer, read_action
 from brain.patterns._author import (
     BasePattern,
+    Bookmark,
     Message,
     ModelLike,
     PatternResult,
@@ -95,42 +97,42 @@ class ReActAgent(BasePattern):
         self.repair_prompt = Prompt(repair_prompt, "error")
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
-        dialogue = Dialogue(self._system_prompt(), task, self.repair_prompt, self.memory)
-        steps: list[Step] = []
-        recent: list[object] = []
-        for turn in range(self.max_steps):
+        bookmark = Bookmark()
+        state: Any = bookmark.state or (0, None, self._open(task), [], [])
+        first, reply, dialogue, steps, recent = state
+        for turn in range(first, self.max_steps):
             last = turn == self.max_steps - 1
             try:
-                reply = self._think(dialogue, turn, must_answer=last and bool(self.tools))
+                reply = reply or self._think(dialogue, turn, must_answer=last and bool(self.tools))
                 if not reply.tool_calls:
                     dialogue.conclude(reply)
                     return self._answered(reply, steps, turn)
                 if last:
                     break
-                results = self._act(reply.tool_calls)
+                with bookmark.at((turn, reply, dialogue, steps, recent)):
+                    calls, results = zip(*self._act(reply.tool_calls), strict=True)
             except PatternError as rejection:
                 return _failed(steps, turn, "rejected", str(rejection))
             except Exception as error:
                 if isinstance(error, OutputError) and dialogue.repair(error):
                     steps.append(Step(turn, observation=str(error), text="(an unusable reply)"))
+                    reply = None
                     continue
                 return PatternResult.from_error(error, steps=steps, iterations=turn + 1)
-            dialogue.add(reply.message, *results)
-            moves = [
-                (c.name, c.arguments, r.text)
-                for c, r in zip(reply.tool_calls, results, strict=True)
-            ]
+            dialogue.add(attrs.evolve(reply.message, tool_calls=calls), *results)
+            moves = [(c.name, c.arguments, r.text) for c, r in zip(calls, results, strict=True)]
             steps += [Step(turn, reply.text, *move) for move in moves]
-            recent = [*recent[-2:], moves]
+            recent, reply = [*recent[-2:], moves], None
             if recent.count(moves) == 3:
                 why = f"The model called {moves[0][0]} three times running, with the same result."
                 return _failed(steps, turn, "stuck", why)
         return _failed(steps, turn, "max_steps", f"No answer came in max_steps={self.max_steps}.")
 
-    def _system_prompt(self) -> str:
-        if not self.tools:
-            return self.instructions
-        return self.prompt.fill(instructions=self.instructions).strip()
+    def _open(self, task: str) -> Dialogue:
+        system = self.instructions
+        if self.tools:
+            system = self.prompt.fill(instructions=system).strip()
+        return Dialogue(system, task, self.repair_prompt, self.memory)
 
     def _think(self, dialogue: Dialogue, turn: int, must_answer: bool) -> Reply:
         """The next reply, with a call that was written as text made a real one."""
@@ -155,28 +157,18 @@ class ReActAgent(BasePattern):
         steps = [*steps, Step(turn, text=answer)]
         return PatternResult(answer, steps, turn + 1, value=reply.value, stop_reason=reason)
 
-    def _act(self, calls: tuple[ToolCall, ...]) -> list[Message]:
+    def _act(self, calls: tuple[ToolCall, ...]) -> list[tuple[ToolCall, Message]]:
         return [self._call(calls[0])] if len(calls) == 1 else parallel_map(self._call, calls)
 
-    def _call(self, call: ToolCall) -> Message:
-        failed = True
-        try:
-            tool = self.tools.get(call.name) or self.tools.get(tool_name(call.name))
-            if tool is None:
-                raise ToolError(
-                    f"There is no tool {call.name!r}. The tools are {list(self.tools)}."
-                )
-            text, failed = tool.invoke(call.arguments), False
-        except ConfigError:
-            raise
-        except ToolError as error:
-            text = f"Error: {error}"
-        except Exception as error:
-            if is_rejection(error):
-                raise  # a person's rejection of a pattern's work is final
-            text = f"Error: {type(error).__name__}: {error}"
-        text = cut(text, self.max_result_chars)
-        return Message("tool", text, tool_call_id=call.id, is_error=failed)
+    def _call(self, call: ToolCall) -> tuple[ToolCall, Message]:
+        tool = self.tools.get(call.name) or self.tools.get(tool_name(call.name))
+        if tool is None:
+            text = f"Error: There is no tool {call.name!r}. The tools are {list(self.tools)}."
+            return call, Message("tool", text, tool_call_id=call.id, is_error=True)
+        call, result = tool.respond(call)
+        if len(result.text) > self.max_result_chars:
+            result = attrs.evolve(result, text=cut(result.text, self.max_result_chars))
+        return call, result
 
 
 def _failed(steps: list[Step], turn: int, stop_reason: str, error: str) -> PatternResult:

@@ -24,7 +24,7 @@ from brain.patterns._author import (
     ask_model,
     current_run,
 )
-from brain.patterns._callbacks import as_score, call
+from brain.patterns._callbacks import as_score, ask
 from brain.retrieval import retrieve
 
 EVALUATE = """\
@@ -176,7 +176,8 @@ class ReflexionAgent(BasePattern):
 
     def _evaluate(self, attempt: Attempt, tried: Attempts) -> None:
         if self.evaluator is not None:
-            attempt.score, attempt.feedback = _own_verdict(call(self.evaluator, attempt.answer))
+            verdict = ask("evaluator", self.evaluator, attempt.answer, read=_own_verdict)
+            attempt.score, attempt.feedback = verdict
         elif attempt.sources and (same := tried.earlier_like(attempt)) is not None:
             # A second score for one answer would be noise, and a third try the same again.
             attempt.score, attempt.eligible, attempt.repeated = same.score, False, True

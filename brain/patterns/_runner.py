@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from brain._runtime.attempt import attempt
@@ -14,7 +14,7 @@ from brain._runtime.calls import Call
 from brain._runtime.dispatch import pattern_name
 from brain._runtime.events import Listener
 from brain._runtime.frame import Frame
-from brain._runtime.record import Record
+from brain._runtime.record import Record, exclusively
 from brain._runtime.resuming import go_on, record_of
 from brain._runtime.scope import Permit, Scope
 from brain._values import checks
@@ -116,7 +116,7 @@ class Runner(BasePattern):
             decision: The answer to its one open question.
             answers: `{question_id: decision}`, for some or all of the open questions.
             by: Who decided.
-            context: As for `run`.
+            context: As for `run`. This process remembers it, and another must be given it again.
             retry_failed: Also try again the failures that the run ended on.
 
         Raises:
@@ -124,36 +124,34 @@ class Runner(BasePattern):
             RunBusyError: Someone else is working on this run.
         """
         given = run_id_or_paused
-        if self.store is not None:
-            journal = self.store._journal(_stored_id(given))
-            with journal.opened(reopen=retry_failed):
-                self._adopt(journal, context)
-                return go_on(self, journal, decision, answers, by, retry_failed)
-        record = self._unfinished.find(given) if isinstance(given, str) else record_of(given)
-        with record.owned():
+
+        def work(record: Record) -> PatternResult:
             self._adopt(record, context)
-            result = go_on(self, record, decision, answers, by, retry_failed)
-        return self._unfinished.note(record, result)
+            return go_on(self, record, decision, answers, by, retry_failed)
+
+        if self.store is not None:
+            return self.store._journal(_stored_id(given)).opened(work, reopen=retry_failed)
+        record = self._unfinished.find(given) if isinstance(given, str) else record_of(given)
+        return self._unfinished.work_on(record, work)
 
     def _begin_run(self, call: Call) -> PatternResult:
         run_id = call.kwargs.pop("run_id", None)
         if run_id is not None and not checks.text("run_id", run_id):
             raise ConfigError("run_id is empty. Give a name, or leave it out for a random one.")
         context = call.kwargs.pop("context", None)
+
+        def work(record: Record) -> PatternResult:
+            record.check_task(call.task)
+            self._adopt(record, context)
+            if record.store is not None:
+                call.kwargs = record.kwargs = record.kwargs | call.kwargs
+            return attempt(record, call)
+
+        new = Record(run_id, call.task, call.kwargs)
+        new.use_context(context)
         if self.store is not None:
-            journal = self.store._journal(run_id)
-            with journal.opened((call.task, call.kwargs)):
-                self._adopt(journal, context)
-                call.kwargs = journal.kwargs
-                return attempt(journal, call)
-        if (waiting := self._unfinished.waiting.get(run_id)) is not None:
-            waiting.check_task(call.task)
-            with waiting.owned():
-                self._adopt(waiting, context)
-                return self._unfinished.note(waiting, attempt(waiting, call))
-        record = Record(run_id, call.task, call.kwargs)
-        self._adopt(record, context)
-        return self._unfinished.note(record, attempt(record, call))
+            return self.store._journal(new.id).opened(work, start=new)
+        return self._unfinished.work_on(new, work)
 
     def _adopt(self, record: Record, context: Any) -> None:
         """Make this Runner the outermost pattern of a run, whatever started it."""
@@ -164,7 +162,7 @@ class Runner(BasePattern):
         if record.root is not None:
             record.root.name = pattern_name(self)
         record.under_runner = True
-        record.context = record.context if context is None else context
+        record.use_context(context)
 
     def _own_scope(self, parent: Frame, kwargs: dict[str, Any]) -> Scope:
         if self.store is not None and self.store._location != parent.run.record.store:
@@ -209,15 +207,25 @@ class _Unfinished:
 
     def __init__(self) -> None:
         self._known: weakref.WeakValueDictionary[str, Record] = weakref.WeakValueDictionary()
-        self.waiting: dict[str, Record] = {}
+        self._waiting: dict[str, Record] = {}
+        self._owners: dict[str, object] = {}
 
-    def note(self, record: Record, result: PatternResult) -> PatternResult:
-        self.waiting.pop(record.id, None)
-        if result._record is not None:
+    def work_on(self, given: Record, work: Callable[[Record], PatternResult]) -> PatternResult:
+        """A new record gives way to a waiting one with its id."""
+
+        def noted() -> PatternResult:
+            record = self._waiting.get(given.id, given) if given.root is None else given
             self._known[record.id] = record
+            result = record.owned(lambda: work(record))
             if result.pending and record.named:
-                self.waiting[record.id] = record
-        return result
+                self._waiting[record.id] = record
+            else:
+                self._waiting.pop(record.id, None)
+            if result._record is None:
+                del self._known[record.id]
+            return result
+
+        return exclusively(self._owners, given.id, noted)
 
     def find(self, run_id: str) -> Record:
         if (record := self._known.get(run_id)) is None:

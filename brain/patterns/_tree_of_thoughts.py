@@ -130,7 +130,7 @@ class TreeOfThoughts(BasePattern):
             scores = dict(zip(paths, map(self._score, results), strict=True))
             paths.sort(key=lambda path: -self._rank(scores[path]))
             try:
-                solutions = [p for p in paths if self.solved and holds(self.solved, task, p)]
+                solutions = [p for p in paths if self._solved(task, p)]
             except Exception as error:
                 return raised(steps, "TreeOfThoughts: solved", error, "\n".join(paths[0]))
             beam = list(dict.fromkeys(solutions + paths))[: self.beam]
@@ -138,6 +138,9 @@ class TreeOfThoughts(BasePattern):
             if solutions:
                 return steps.finish("\n".join(beam[0]), "condition")
         return steps.finish("\n".join(beam[0]), "max_steps" if self.solved else "done")
+
+    def _solved(self, task: str, path: Path) -> bool:
+        return self.solved is not None and holds("solved", self.solved, task, path)
 
     def _propose(self, task: str, path: Path) -> tuple[Child, str]:
         if isinstance(proposer := self.proposer, Child):

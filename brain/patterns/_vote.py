@@ -18,7 +18,7 @@ from brain.patterns._author import (
     PatternResult,
     StepLog,
 )
-from brain.patterns._callbacks import as_score, call, raised
+from brain.patterns._callbacks import as_score, ask, raised
 from brain.patterns._debate import conclusion
 
 
@@ -95,8 +95,8 @@ class Vote(BasePattern):
         if not result.ok:
             return None
         if self.score:
-            return as_score("score", call(self.score, result.answer))
-        key = call(self.key, result.answer) if self.key else conclusion(result.answer) or None
+            return ask("score", self.score, result.answer, read=lambda n: as_score("score", n))
+        key = ask("key", self.key, result.answer) if self.key else conclusion(result.answer) or None
         hash(key)  # a key that cannot be counted is the function's failure
         return key
 

@@ -26,7 +26,7 @@ from brain.patterns._author import (
     ask_model,
     current_run,
 )
-from brain.patterns._callbacks import call
+from brain.patterns._callbacks import ask
 from brain.patterns._steplog import ChainStepRecord, sources_of
 
 __all__ = ["ChainStepRecord", "PatternChain", "PatternRouter", "classify"]
@@ -102,7 +102,7 @@ class PatternChain(BasePattern):
 
     def _transform(self, result: PatternResult, index: int) -> str:
         try:
-            task = call(self.transform_fn, result, index)
+            task = ask("transform_fn", self.transform_fn, result, index)
         except Exception as error:
             if is_rejection(error):
                 raise
@@ -173,7 +173,7 @@ class PatternRouter(BasePattern):
 
     def _label(self, task: str) -> tuple[Any, Exception | None]:
         try:
-            return call(self.route_fn, task), None
+            return ask("route_fn", self.route_fn, task), None
         except ConfigError:
             raise
         except Exception as error:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from brain._files import sqlite
 from brain._files.connection import MEMORY, Connection, patiently
-from brain.errors import BrainError, ConfigError
+from brain.errors import BrainError, ConfigError, StoreError
 from brain.retrieval._terms import TOKENIZER
 
 T = TypeVar("T")
@@ -135,7 +135,7 @@ class Database:
                 " its folder."
             )
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            return BrainError(f"{self._name} was not changed: {error}.")
+            return StoreError(f"{self._name} was not changed: {error}.")
         return None
 
 

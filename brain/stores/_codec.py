@@ -25,6 +25,7 @@ import msgspec
 
 from brain._values.depth import is_deeper
 from brain._values.plain import SURROGATE, is_subclass
+from brain._values.prompt import Filled
 from brain._values.result import PatternResult
 from brain._values.span import Span
 from brain.stores._classes import class_name, find_class, holds_data, rebuilt, state_of
@@ -53,8 +54,15 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "path": (pathlib.PurePath, str, pathlib.Path),
 }
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_BASES = (dict, list, str, *_COLLECTIONS.values(), *(kind for kind, _, _ in _SCALARS.values()))
+_EXACT = {*_BASES, collections.Counter, type(pathlib.Path()), Filled}
+_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
 
-Unstorable = Callable[[object, str], None]
+Notice = Callable[[object, str], None]
+
+
+def _ignore(value: object, key: str) -> None:
+    pass
 
 
 def dumps(data: Any) -> str:
@@ -73,10 +81,10 @@ def loads(text: str) -> Any:
 
 class Codec:
     """The texts and classes of one run. `unstorable(value, key)` hears of each value that is
-    about to be written as its repr."""
+    about to be written as its repr, and `simplified` of each that comes back as its base class."""
 
-    def __init__(self, unstorable: Unstorable = lambda value, key: None) -> None:
-        self.unstorable = unstorable
+    def __init__(self, unstorable: Notice = _ignore, simplified: Notice = _ignore) -> None:
+        self.unstorable, self.simplified = unstorable, simplified
         self.texts: list[str] = []
         self.classes: dict[str, type | None] = {}
         self._numbers: dict[str, str] = {}
@@ -130,6 +138,13 @@ class Codec:
         cls = type(value)
         if isinstance(value, enum.Enum):
             return {"$": "enum", "class": self._name(cls), "v": self.encode(value.value, key)}
+        if is_subclass(cls, "numpy", "generic") and type(value.item()) is not cls:
+            return self.encode(value.item(), key)
+        if cls is collections.defaultdict and value.default_factory in _FACTORIES.values():
+            parts = [value.default_factory.__name__, self._encode_dict(value, key)]
+            return {"$": "defaultdict", "v": parts}
+        if isinstance(value, _BASES) and cls not in _EXACT and not hasattr(cls, "_fields"):
+            self.simplified(value, key)
         if isinstance(value, collections.Counter):
             return {"$": "counter", "v": self._encode_dict(value, key)}
         if isinstance(value, datetime.datetime) and (zone := getattr(value.tzinfo, "key", None)):
@@ -155,8 +170,6 @@ class Codec:
             return {"$": "error", "v": self.encode(parts_of(value), key)}
         if holds_data(cls):
             return {"$": "object", "class": self._name(cls), "v": self.encode(state_of(value), key)}
-        if is_subclass(cls, "numpy", "generic"):
-            return self.encode(value.item(), key)
         self.unstorable(value, key)
         return self.text(_repr(value))
 
@@ -211,6 +224,8 @@ class Codec:
                 return {_hashable(name): item for name, item in value}
             case "counter":
                 return collections.Counter(value)
+            case "defaultdict":
+                return collections.defaultdict(_FACTORIES[value[0]], value[1])
             case "zoned":
                 return _zoned(datetime.datetime.fromisoformat(value[0]), value[1])
             case "table":

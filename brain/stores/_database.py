@@ -47,7 +47,7 @@ class Database(abc.ABC):
         self.name = name  # the location without any password
         self.schema = schema
         self._connection = Connection(self, file, private=True)
-        self._was_connected = False
+        self._was_connected = self._is_older = False
 
     def query(self, sql: str, *parameters: Any) -> Rows:
         """Run and commit one statement, and give its rows."""
@@ -62,6 +62,13 @@ class Database(abc.ABC):
         return self._use(
             lambda db: self._atomically(db, lambda: work(functools.partial(self._query, db)))
         )
+
+    def upgrade(self) -> None:
+        """Call it before a write. Older data is read as it is, so only the version must change."""
+        if self._use(lambda db: self._is_older):
+            sql = "UPDATE brain_formats SET version = ? WHERE name = ? AND version < ?"
+            self.change(sql, self.schema.version, self.schema.name, self.schema.version)
+            self._is_older = False
 
     def close(self) -> None:
         self._connection.close()
@@ -97,6 +104,7 @@ class Database(abc.ABC):
         rows = self._query(db, "SELECT version FROM brain_formats WHERE name = ?", self.schema.name)
         if rows and rows[0][0] > self.schema.version:
             raise self._too_new(rows[0][0])
+        self._is_older = bool(rows) and rows[0][0] < self.schema.version
         return bool(rows)
 
     def _create(self, db: Any) -> None:

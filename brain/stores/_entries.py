@@ -1,8 +1,9 @@
 """The format of a run's journal: its tree and decisions as a list of JSON entries.
 
-The first entry holds the `task` and `kwargs`. Each later one is one commit, and holds the `texts`
-that are new in it, the `spans` that began or ended, any `decisions`, and the time, `at`. A span
-that is written again replaces its earlier state. A span is an array, to keep stores small:
+The first entry holds the `task`, the `kwargs`, and the `format` if that is not 1. Each later one is
+one commit, and holds the `texts` that are new in it, the `spans` that began or ended, any
+`decisions`, and the time, `at`. `context` marks a run that was given one. A span that is written
+again replaces its earlier state. A span is an array, to keep stores small:
 
     [number, parent, kind, name, occurrence, task, start, length, state, ok, answer, more]
 
@@ -15,11 +16,12 @@ import itertools
 import json
 import operator
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
-from brain._runtime.record import Decision
+from brain._runtime.record import Decision, Record
 from brain._values.messages import History, Message, Reply, ToolCall
 from brain._values.result import PatternResult, Step
 from brain._values.span import DONE, Span, arguments_text
@@ -39,14 +41,17 @@ class Entries:
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
         self.count = 0
+        self.had_context = False
         self._histories: list[History] = []
         self._history_numbers: dict[History, int] = {}
 
-    def first(self, task: str, kwargs: dict[str, Any]) -> str:
-        codec = self.codec
-        return self._entry({"task": codec.text(task), "kwargs": codec.encode(kwargs, "kwargs")})
+    def first(self, record: Record) -> str:
+        task, kwargs = self.codec.text(record.task), self.codec.encode(record.kwargs, "kwargs")
+        return self._entry({"format": record.format, "task": task, "kwargs": kwargs}, record)
 
-    def later(self, spans: list[tuple[Span, int]], decisions: list[Decision]) -> str:
+    def later(
+        self, spans: list[tuple[Span, int]], decisions: Sequence[Decision], record: Record
+    ) -> str:
         entry = {
             "spans": [self._write_span(span, parent) for span, parent in spans],
             "at": int(time.time() * 1000) / 1000,
@@ -54,10 +59,12 @@ class Entries:
         if decisions:
             made = [attrs.asdict(decision, recurse=False) for decision in decisions]
             entry["decisions"] = [self.codec.encode(decision) for decision in made]
-        return self._entry(entry)
+        return self._entry(entry, record)
 
-    def _entry(self, entry: dict[str, Any]) -> str:
+    def _entry(self, entry: dict[str, Any], record: Record) -> str:
         self.count += 1
+        if record.had_context and not self.had_context:
+            self.had_context = entry["context"] = True
         if texts := self.codec.new_texts():
             entry["texts"] = texts
         return dumps(entry)
@@ -67,7 +74,9 @@ class Entries:
         entry: dict[str, Any] = loads(body)
         self.count += 1
         self.codec.add_texts(entry.get("texts", []))
+        self.had_context |= "context" in entry
         return {
+            "format": entry.get("format", 1),
             **{name: self.codec.decode(entry.get(name)) for name in ("task", "kwargs", "at")},
             "spans": [(self._read_span(row), row[1]) for row in entry.get("spans", ())],
             "decisions": [Decision(**d) for d in self.codec.decode(entry.get("decisions", []))],

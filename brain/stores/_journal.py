@@ -2,135 +2,131 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
+import os
+import queue
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
-import attrs
-
-from brain._runtime import outcome
 from brain._runtime.budget import Meter
 from brain._runtime.halts import Stop
-from brain._runtime.log import logger
 from brain._runtime.record import Decision, Record
 from brain._values.result import PatternResult
-from brain._values.span import DONE, Span
-from brain._values.usage import NOTHING
-from brain.errors import RunBusyError, StoreError, WrongTypeError
+from brain._values.span import Span
+from brain.errors import RunBusyError, StoreError, UnknownRunError, WrongTypeError
 from brain.stores import _owner
-from brain.stores._codec import Codec, dumps
-from brain.stores._entries import Entries
-from brain.stores._reading import Visit, read_into, read_summary, reading
+from brain.stores._codec import Codec
+from brain.stores._kept import CONTEXTS, TREES
+from brain.stores._stored_run import CANCELLED, Standing, StoredRun
 from brain.stores._tables import Row, Tables
 
-CANCELLED = "The run was cancelled in its store."
 _WATCH = 1.0  # seconds between looks at whether the run is still ours
 _BURST = 32  # entries, after which SQLite's log is worth folding into its file
+_UNFINISHED = "running", 0, ""
+_LOADED = "task kwargs format had_context tree decisions _entries _parents _kept".split()  # noqa: SIM905
+
+T = TypeVar("T")
 
 
-class Journal(Record):
+class Journal(StoredRun):
     """Finished work is committed before anything sees it. If that fails, the whole run stops."""
 
-    row: Row
-
     def __init__(self, tables: Tables, run_id: str | None) -> None:
-        super().__init__(run_id, "", {})
-        self.store = tables.db.location
-        self.under_runner = True
-        self._tables = tables
-        self._warn = _Warner()
-        self._entries = Entries(Codec(self._warn))
-        self._parents: dict[int, int] = {}
-        self._kept: dict[int | None, object] = {}  # how each unfinished span stands in the store
+        super().__init__(tables, run_id)
+        self._kept: dict[int | None, object] = {}  # how each unfinished span is in the store
         self._commits = 0
         self._unwritten: dict[Span, None] = {}
         self._lock = threading.RLock()
         self._owner_name = ""
         self._meter = Meter()
         self._lost: Stop | None = None
-        self._outcome: tuple[str, int, str] | None = None
+        self._outcome: Standing | None = None
+        self._closed = self._interrupted = False
+        self._pid = os.getpid()
 
-    def read(self, row: Row, visit: Visit | None = None) -> Journal:
-        """Load the run as it stands now, which may be later than `row`."""
-        row, bodies = self._tables.snapshot(row.id)
-        if self._owner_name not in ("", row.owner) and (row.owner or not row.finished):
-            raise self._tables.busy(row)  # someone has reopened it, or made it anew
-        self.row, self.birth, self._entries = row, row.created, Entries(Codec(self._warn))
-        self._parents = read_into(self, self._entries, bodies, self._tables.db.name, visit)
-        self._kept = {span.number: _standing(span) for span in _all(self.tree)}
-        if self.is_cancelled:
-            self.final = self.result()
-        return self
-
-    @property
-    def is_cancelled(self) -> bool:
-        return self.row.status == "cancelled" and bool(self.row.finished)
-
-    def pending(self) -> list[dict[str, Any]]:
-        return [] if self.is_cancelled else super().pending()
-
-    def result(self) -> PatternResult:
-        """The run as its journal has it."""
-        if self.root is None:
-            result = PatternResult(ok=False, error="It has not begun.", stop_reason="running")
-            result.run_id = self.id
-        else:
-            result = outcome.copy(self.root.value)
-        if self.is_cancelled:
-            stop: Any = {"stop_reason": "cancelled", "error": CANCELLED}
-            return attrs.evolve(result, answer="", ok=False, pending=[], **stop)
-        if self.row.summary and not self.row.owner and not self.row.finished:
-            with reading(f"Run {self.id!r}", self._tables.db.name):
-                return attrs.evolve(result, **read_summary(self.row.summary)[1])
-        return result
-
-    @contextlib.contextmanager
     def opened(
-        self, start: tuple[str, dict[str, Any]] | None = None, *, reopen: bool = False
-    ) -> Iterator[None]:
-        """Own the run and load it. With a task and kwargs to `start`, it is made if it is new."""
+        self, work: Callable[[Record], T], *, start: Record | None = None, reopen: bool = False
+    ) -> T:
+        """Own the run, load it, and do `work`. If it is new, it is made from `start`.
+
+        It is no `with` block, since Ctrl-C can come between the start of one and its body.
+        """
         owner = self._owner_name = _owner.new_owner()
-        done = threading.Event()
-        try:
-            row = self._tables.find(self.id) if start else self._tables.get(self.id)
-            if row is None and start is not None:
-                self.task, self.kwargs = start
-                row = self._tables.create(self.id, owner, self._entries.first(*start))
-            assert row is not None
-            is_new = row.owner == owner
-            if not is_new and (not row.finished or row.owner or reopen):
-                row = self._tables.claim(row, owner)
-            self.row, self.birth = row, row.created
-            try:
-                if row.owner == owner:
-                    threading.Thread(target=self._watch, args=(done,), daemon=True).start()
-                if not is_new:
-                    self.read(row)
-                if not is_new and start is not None:
-                    self.check_task(start[0])
-                    self.kwargs |= start[1]
-                yield
-            finally:
-                done.set()
-                self._release()
-        finally:
+        done: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+        def leave() -> None:
+            done.put(None)
             _owner.retire(owner)
 
-    def _watch(self, done: threading.Event) -> None:
+        try:
+            try:
+                self._take(start, reopen, done)
+                return work(self)
+            except BaseException as error:
+                self._interrupted = not isinstance(error, Exception | Stop)
+                raise
+            finally:
+                self._release()
+        except KeyboardInterrupt:
+            self._interrupted = True
+            self._release()  # in case it cut the first one short
+            raise
+        finally:
+            try:
+                leave()
+            finally:
+                leave()
+
+    def _take(self, start: Record | None, reopen: bool, done: queue.SimpleQueue[None]) -> None:
+        owner = self._owner_name
+        row = self._tables.find(self.id) if start else self._tables.get(self.id)
+        if row is None and start is not None:
+            self.task, self.kwargs, self.had_context = start.task, start.kwargs, start.had_context
+            row = self._tables.create(self.id, owner, self._entries.first(self))
+        assert row is not None
+        is_new = row.owner == owner
+        if not is_new and (not row.finished or row.owner or reopen):
+            row = self._tables.claim(row, owner)
+        self.row, self.birth = row, row.created
+        if row.owner == owner:
+            _thread.start_new_thread(self._watch, (done,))  # Ctrl-C can break a Thread's start()
+        if not is_new:
+            self._load()
+
+    def _load(self) -> None:
+        kept = TREES.take(self) if self.row.owner == self._owner_name else None
+        if kept is not None and kept["_entries"].count == self._tables.length(self.row):
+            vars(self).update(kept)
+        else:
+            row = self.read().row
+            if row.owner != self._owner_name and (row.owner or not row.finished):
+                raise self._tables.busy(row)  # someone has reopened it, or made it anew
+            self._kept = {span.number: _resumable_state(span) for span in _all(self.tree)}
+        self.context = CONTEXTS.get(self)
+
+    def use_context(self, context: Any) -> None:
+        super().use_context(context)
+        if self.context is not None:
+            CONTEXTS.put(self, self.context)
+
+    def _watch(self, done: queue.SimpleQueue[None]) -> None:
         """Keep the lease, and stop the run soon after it is cancelled or taken over."""
         renew_every = self._tables.lease / 3
         renewed = time.monotonic()
-        while not done.wait(min(_WATCH, renew_every)):
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return done.get(timeout=min(_WATCH, renew_every))
             with contextlib.suppress(StoreError):  # the run's own next write will tell
                 if time.monotonic() - renewed >= renew_every:
                     renewed = time.monotonic()
                     self._tables.renew(self.row, self._owner_name)
                 row = self._tables.find(self.id)
-                if (row is None or row.owner != self._owner_name) and not done.is_set():
+                if (row is None or row.owner != self._owner_name) and not self._closed:
                     self._lose(row)
-                    return
+                    return None
 
     def _lose(self, row: Row | None) -> Stop:
         if row is None or (row.status == "cancelled" and row.finished):
@@ -147,20 +143,44 @@ class Journal(Record):
         return stop
 
     def _release(self) -> None:
+        if self._pid != os.getpid():
+            raise self._forked()
         with self._lock:
-            lost, self._lost = self._lost, Stop(self._meter, "cancelled", "The run is over.")
-        if self.row.owner != self._owner_name:
-            return
+            self._closed, lost = True, self._lost
+        if self._interrupted:
+            return self._release_as_stored()
+        if not hasattr(self, "row") or self.row.owner != self._owner_name:
+            return None
         if lost is not None and lost.cause is not None:
             if isinstance(lost.cause, StoreError):
                 with contextlib.suppress(StoreError):
-                    self._tables.release(self.row, self._owner_name, ("running", 0, ""), False)
+                    self._tables.release(self.row, self._owner_name, _UNFINISHED, False)
             raise lost.cause from None
-        if self._outcome is None and self.row.finished and self.root and self.root.state != DONE:
-            self._outcome = "running", 0, ""  # its failures were reopened by an owner that died
+        if self._outcome is None and self.row.finished and self.root and not self.is_over:
+            self._outcome = _UNFINISHED  # its failures were reopened by an owner that died
         self._tables.release(self.row, self._owner_name, self._outcome)
+        status = self._outcome and self._outcome[0]
+        if status == "done":
+            CONTEXTS.take(self)
+        elif status == "suspended" and self.bookmarked and lost is None:
+            TREES.put(self, {name: getattr(self, name) for name in _LOADED})
         if self._commits > _BURST:
             self._tables.db.compact()
+        return None
+
+    def _release_as_stored(self) -> None:
+        """After Ctrl-C, memory may be half changed, so the store alone says how the run stands."""
+        with contextlib.suppress(StoreError, UnknownRunError):  # then it is left as by a crash
+            if (row := self._tables.find(self.id)) and row.owner == self._owner_name:
+                run = StoredRun(self._tables, self.id).read()
+                standing = run.standing(run.result() if run.is_over else None, KeyboardInterrupt())
+                self._tables.release(row, self._owner_name, standing)
+
+    def _forked(self) -> StoreError:
+        return StoreError(
+            f"This process was forked inside run {self.id!r}, which only its parent can go on "
+            "with. Nothing was written from here. Fork before the run starts, or resume it."
+        )
 
     def begin(self, meter: Meter) -> None:
         self._meter = meter
@@ -169,56 +189,66 @@ class Journal(Record):
 
     def decide(self, decisions: list[Decision]) -> None:
         if decisions:
-            self._commit(decisions)
+            self._keep(decisions=decisions)
         super().decide(decisions)
 
     def write(self, line: list[Span], *, commit: bool) -> None:
-        with self._lock:
-            parent = 0
-            for span in line:
-                if span.number is None:
-                    span.number = len(self._parents) + 1
-                    self._parents[span.number] = parent
-                # A resume enters every unfinished span again, and most it leaves as they were.
-                standing = _standing(span)
-                if standing != self._kept.get(span.number) or len(line) == 1:
-                    self._kept[span.number] = standing
-                    self._unwritten[span] = None
-                parent = span.number
-            if commit:
-                self._commit([])
+        self._keep(line, commit=commit)
 
     def rewrite(self, spans: list[Span]) -> None:
         self._unwritten |= dict.fromkeys(spans)
-        self._kept |= {span.number: _standing(span) for span in spans}
+        self._kept |= {span.number: _resumable_state(span) for span in spans}
         if spans:
-            self._commit([])
+            self._keep()
 
-    def _commit(self, decisions: list[Decision]) -> None:
+    def _keep(
+        self, line: Sequence[Span] = (), decisions: Sequence[Decision] = (), commit: bool = True
+    ) -> None:
+        if self._pid != os.getpid():  # before the lock, which a thread of the parent may hold
+            raise self._fail("error", str(self._forked()), self._forked())
         with self._lock:
-            if self._lost is not None:
-                raise self._lost.again()
-            spans = [(span, self._parents[span.number or 0]) for span in self._unwritten]
-            self._unwritten = {}
-            position, self._commits = self._entries.count, self._commits + 1
             try:
-                body = self._entries.later(spans, decisions)
-                if not self._tables.append(self.row, self._owner_name, position, body):
-                    raise self._lose(self._tables.find(self.id))
+                self._note(line)
+                if commit:
+                    self._commit(decisions)
+            except Stop:
+                raise
             except Exception as error:
-                what = (
-                    error
-                    if isinstance(error, StoreError)
-                    else f"The store {self._tables.db.name} could not take a value: {error!r}"
-                )
+                what = f"The store {self._tables.db.name} could not take a value: {error!r}"
                 message = (
-                    f"{what}. Run {self.id!r} is kept up to its last finished step; resume it."
+                    f"{error if isinstance(error, StoreError) else what}. "
+                    f"Run {self.id!r} is kept up to its last finished step; resume it."
                 )
                 raise self._fail("error", message, StoreError(message)) from None
             except BaseException:
                 # Later entries would refer to the texts of this one, which may not be there.
                 self._fail("cancelled", "The run was interrupted.")
                 raise
+
+    def _note(self, line: Sequence[Span]) -> None:
+        parent = 0
+        for span in line:
+            if span.number is None:
+                span.number = len(self._parents) + 1
+                self._parents[span.number] = parent
+            # A resume enters every unfinished span again, and most it leaves as they were.
+            standing = _resumable_state(span)
+            if standing != self._kept.get(span.number) or len(line) == 1:
+                self._kept[span.number] = standing
+                self._unwritten[span] = None
+            parent = span.number
+
+    def _commit(self, decisions: Sequence[Decision]) -> None:
+        if self._lost is not None:
+            raise self._lost.again()
+        if self._closed:
+            raise Stop(self._meter, "cancelled", "The run is over.")
+        spans = [(span, self._parents[span.number or 0]) for span in self._unwritten]
+        self._unwritten = {}
+        position, self._commits = self._entries.count, self._commits + 1
+        body = self._entries.later(spans, decisions, self)
+        if not self._tables.append(self.row, self._owner_name, position, body):
+            raise self._lose(self._tables.find(self.id))
 
     def storable(self, value: Any, where: str, *, strict: bool = False) -> Any:
         def refuse(part: object, key: str) -> None:
@@ -227,36 +257,20 @@ class Journal(Record):
                 "attrs, dataclass, msgspec or pydantic value made of it."
             )
 
-        codec = Codec(refuse if strict else self._warn)
+        codec = Codec(refuse if strict else self._warn, self._warn.simplified)
         return codec.decode(codec.encode(value, where))
 
     def end(self, result: PatternResult | None, error: BaseException | None) -> None:
-        root = self.root
-        finished = root is not None and root.state == DONE
-        stop = {"stop_reason": result.stop_reason, "error": result.error} if result else {}
-        if result is not None and result.ok:
-            status = "done"
-        elif self.pending():
-            status = "suspended"
-        elif result is not None and result.stop_reason == "cancelled":
-            status = "cancelled"
-        elif result is None and not isinstance(error, Exception):
-            status = "running"  # Ctrl-C leaves it as a crash does
-        else:
-            status = "failed"
-            stop = stop or {"stop_reason": "error", "error": str(error)}
-        usage = attrs.astuple(root.usage if root else NOTHING)
-        summary = dumps({"usage": usage, "stop": {} if finished or status == "suspended" else stop})
-        self._outcome = status, int(finished), summary
+        self._outcome = self.standing(result, error)
         if self._unwritten:
             with contextlib.suppress(Stop):  # `_release` raises what lies behind it
-                self._commit([])
+                self._keep()
 
 
-def _standing(span: Span) -> object:
+def _resumable_state(span: Span) -> object:
     """What a resume reads of a span, beside the outcome that it gets when it is DONE."""
     if span.kind in ("fork", "branch"):
-        return ()
+        return span.loose
     return span.state, span.task, span.basis, span.loose, span.tries, span.own, span.details
 
 
@@ -265,16 +279,3 @@ def _all(span: Span) -> Iterator[Span]:
     while stack:
         yield (span := stack.pop())
         stack += span.entries
-
-
-class _Warner:
-    """Warns once of each value, though every pattern above it may pass the same one on."""
-
-    def __init__(self) -> None:
-        self._warned: dict[int, object] = {}
-
-    def __call__(self, value: object, key: str) -> None:
-        if id(value) not in self._warned:
-            self._warned[id(value)] = value
-            kind = type(value).__name__
-            logger().warning(f"The store keeps only the repr of {key}", key=key, type=kind)

@@ -49,6 +49,8 @@ def read_into(
     with reading(f"Run {record.id!r}", store):
         first = entries.read(bodies[0])
         record.task, record.kwargs = first["task"], first["kwargs"]
+        record.format = first["format"]
+        expect(int, record.format)
         expect(str, record.task, *record.kwargs.keys())
         for body in bodies[1:]:
             entry = entries.read(body)
@@ -60,6 +62,7 @@ def read_into(
             Record.decide(record, entry["decisions"])
             if visit is not None:
                 visit(entry)
+        record.had_context = entries.had_context
         # Numbers rise in the order that spans were first written, so a parent's is the lower.
         for number in sorted(parents):
             if not parents[number] < number:

@@ -19,6 +19,7 @@ from brain.stores._database import database
 from brain.stores._entries import Entries
 from brain.stores._journal import Journal
 from brain.stores._reading import read_summary, reading
+from brain.stores._stored_run import StoredRun
 from brain.stores._tables import SCHEMA, Row, Tables
 
 LEASE = 20.0
@@ -69,7 +70,7 @@ class Store:
 
     def _info(self, row: Row, first_entry: str) -> RunInfo:
         if row.status in ("running", "suspended") or not row.summary:
-            journal = Journal(self._tables, row.id).read(row)
+            journal = StoredRun(self._tables, row.id).read()
             row, task, result = journal.row, journal.task, journal.result()
             usage, pending = result.usage, result.pending
         else:
@@ -85,7 +86,7 @@ class Store:
 
         A run that is neither over nor waiting has the stop reason `running`.
         """
-        return Journal(self._tables, run_id).read(self._row(run_id)).result()
+        return StoredRun(self._tables, checks.text("run_id", run_id)).read().result()
 
     def audit(self, run_id: str) -> list[dict[str, Any]]:
         """The decisions and tool calls of a run, in order, as JSON data.
@@ -95,7 +96,7 @@ class Store:
         late and counted as a rejection. A `"tool"` has `tool`, `arguments` and an
         `outcome`: `ran`, `failed`, `denied`, `rejected`, `invalid`, `paused` or `unknown`.
         """
-        Journal(self._tables, run_id).read(self._row(run_id), audit := Audit())
+        StoredRun(self._tables, checks.text("run_id", run_id)).read(audit := Audit())
         return audit.events
 
     def cancel(self, run_id: str) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from brain._runtime.record import FORMAT
 from brain.errors import RunBusyError, UnknownRunError
 from brain.stores import _owner
 from brain.stores._database import Database, Query, Rows, Schema, from_key, key
 
 SCHEMA = Schema(
     "runs",
-    1,
+    FORMAT,
     (
         # `owner` is empty when nobody works on the run. `finished` is 1 if no resume is due.
         "CREATE TABLE brain_runs (number {serial}, id TEXT NOT NULL UNIQUE, "
@@ -89,6 +90,11 @@ class Tables:
             raise self._unknown(run_id)
         return Row(*rows[0][:-1]), [row[-1] for row in rows]
 
+    def length(self, row: Row) -> int:
+        """How many entries an owned run has."""
+        sql = "SELECT max(position) FROM brain_entries WHERE run = ?"
+        return int(self.db.query(sql, row.number)[0][0] or 0) + 1
+
     def create(self, run_id: str, owner: str, first_entry: str) -> Row:
         """Add the run, owned by `owner`, unless there is one with this id. Gives its row."""
 
@@ -106,6 +112,7 @@ class Tables:
             )
             return query(_FIND, key(run_id))
 
+        self.db.upgrade()
         rows: Rows = []
         while not rows:  # in PostgreSQL, the run that was in the way may be deleted meanwhile
             rows = self.db.transaction(work)
@@ -113,6 +120,7 @@ class Tables:
 
     def claim(self, row: Row, owner: str) -> Row:
         """Take over the run if it has no owner, a dead one, or one whose lease has lapsed."""
+        self.db.upgrade()
         dead = row.owner if row.owner and _owner.is_dead(row.owner) else ""
         self.db.change(
             "UPDATE brain_runs SET owner = ?, lease_end = {now} + ? "

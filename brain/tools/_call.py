@@ -31,27 +31,49 @@ class UnknownOutcome(ToolError):
 
 
 def call_tool(parent: Frame, tool: Tool[..., Any], given: Any, *, from_model: bool) -> Span:
-    """Give the call's finished span, or raise what the call raised.
+    """Give the call's finished span, which has any exception that the call raised.
 
     A model's arguments are checked, and it gets text back. Python code passes and gets objects.
     """
-    shown = given if from_model else _shown(parent, given)
+    context = None if from_model else _private(parent)
+    shown = given if from_model else _shown(given, context)
     span = parent.next("tool", tool.name, arguments_text(shown))
-    if span.state == DONE:
-        if span.exception is not None:
-            raise span.exception
-        return span
-    with Frame(parent, span) as frame:
+    if span.state != DONE:
+        try:
+            _call(Frame(parent, span), tool, given, context, from_model=from_model)
+        except Exception as error:
+            if span.exception is not error:
+                raise
+    return span
+
+
+def succeeded(span: Span) -> Span:
+    if span.exception is not None:
+        raise span.exception
+    return span
+
+
+def edited(span: Span) -> dict[str, Any] | None:
+    """The arguments that a call ran with, if a person changed them."""
+    return snapshot((span.details or {}).get("arguments"))  # type: ignore[no-any-return]
+
+
+def _call(
+    frame: Frame, tool: Tool[..., Any], given: Any, context: Any, *, from_model: bool
+) -> None:
+    span = frame.span
+    with frame:
         frame.announce()
         span.details = {k: v for k, v in (span.details or {}).items() if k == "arguments"} or None
-        arguments = _allowed(frame, tool, tool.parameters.check(given) if from_model else given)
+        arguments = tool.parameters.check(given) if from_model else given
+        arguments = _allowed(frame, tool, arguments, context)
         if span.state == OPEN:
             frame.reserve(TOOL_CALL)
         value: Any = TO_DO
         if tool.idempotent:
             span.state, frame.enters_again = RUNNING, Halt
         else:
-            shown = _shown(frame, arguments)
+            shown = _shown(arguments, context)
             value = start_effect(frame, _label(tool, shown), shown)
         if value is TO_DO:
             value = _execute(frame, tool, arguments, from_model=from_model)
@@ -60,12 +82,16 @@ def call_tool(parent: Frame, tool: Tool[..., Any], given: Any, *, from_model: bo
         span.answer, span.ok = to_text(value), True
         if not from_model:
             span.value = frame.run.record.storable(value, f"the result of the tool {tool.name}")
-    return span
 
 
-def _shown(frame: Frame, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments as a person and a store get them. The run's context is for neither."""
+def _private(frame: Frame) -> Any:
+    """The run's context, unless it is a number: Python shares those, so 250 would hide any 250."""
     context = frame.scope.context
+    return None if isinstance(context, int | float) and frame.run.record.format > 1 else context
+
+
+def _shown(arguments: dict[str, Any], context: Any) -> dict[str, Any]:
+    """The arguments as a person and a store get them. The run's context is for neither."""
     return {
         name: "<context>" if value is context and context is not None else to_plain(value, to_text)
         for name, value in arguments.items()
@@ -76,7 +102,9 @@ def _label(tool: Tool[..., Any], shown: dict[str, Any]) -> str:
     return f"{tool.name}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
-def _allowed(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+def _allowed(
+    frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any], context: Any
+) -> dict[str, Any]:
     """The arguments to run with, once every permit and, if need be, a person have agreed."""
     verdict = _verdict(frame, tool, arguments)
     # A question that was put to someone stands, even if the Runner that resumes would not ask.
@@ -84,7 +112,7 @@ def _allowed(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> d
         return arguments
     if not frame.in_run:
         raise ConfigError(f"{tool.name} needs approval, so call it inside a pattern's run().")
-    plain, problem = _shown(frame, arguments), ""
+    plain, problem = _shown(arguments, context), ""
     while True:
         shown = {
             "question": f"{problem}Allow {_label(tool, plain)}?",
@@ -102,13 +130,13 @@ def _allowed(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> d
             raise RejectedError(f"A person rejected this call of {tool.name}{why}")
         kept = {name: v for name, v in arguments.items() if name not in decision["arguments"]}
         try:
-            edited = kept | tool.parameters.check(decision["arguments"], partial=True)
+            changed = kept | tool.parameters.check(decision["arguments"], partial=True)
         except ToolError as error:
             problem = f"The edit was not used. {error} "
             continue
-        frame.span.details = {"arguments": _shown(frame, edited)}
-        _verdict(frame, tool, edited)
-        return edited
+        frame.span.details = {"arguments": _shown(changed, context)}
+        _verdict(frame, tool, changed)
+        return changed
 
 
 def _verdict(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> str:

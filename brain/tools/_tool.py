@@ -9,16 +9,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+import attrs
+
 from brain._runtime.attempt import any_in_progress
 from brain._runtime.awaiting import AsyncCaller
 from brain._runtime.effects import name_of
 from brain._runtime.frame import any_frame, current_frame
 from brain._runtime.pattern import BasePattern
 from brain._values import checks
-from brain._values.messages import ToolSpec
-from brain._values.plain import snapshot
-from brain.errors import ConfigError, WrongTypeError
-from brain.tools._call import call_tool
+from brain._values.messages import Message, ToolCall, ToolSpec
+from brain._values.plain import snapshot, to_text
+from brain._values.result import is_rejection
+from brain.errors import ConfigError, ToolError, WrongTypeError
+from brain.tools._call import call_tool, edited, succeeded
 from brain.tools._docstring import read_docstring
 from brain.tools._names import NAME, Remote, prefixed, tool_name
 from brain.tools._parameters import Parameters
@@ -77,7 +80,25 @@ class Tool(Generic[P, R]):
 
         Raises what the function raises, or a `ToolError` if it was not run or timed out.
         """
-        return call_tool(any_frame(), self, arguments, from_model=True).answer
+        return succeeded(call_tool(any_frame(), self, arguments, from_model=True)).answer
+
+    def respond(self, call: ToolCall) -> tuple[ToolCall, Message]:
+        """Run a model's call. Gives the call as it was really made, and the message to send back.
+
+        A failure, and a person's change to the arguments, are told in the message.
+        """
+        span = call_tool(any_frame(), self, call.arguments, from_model=True)
+        text, error = span.answer, span.exception
+        if isinstance(error, ToolError):
+            text = f"Error: {error}"
+        elif error is not None and is_rejection(error):
+            raise error  # a person's rejection of a pattern's work is final
+        elif error is not None:
+            text = f"Error: {type(error).__name__}: {error}"
+        if (arguments := edited(span)) is not None:
+            call = attrs.evolve(call, arguments=arguments)
+            text = f"(A person changed the arguments to {to_text(arguments)}.)\n{text}"
+        return call, Message("tool", text, tool_call_id=call.id, is_error=error is not None)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         frame = current_frame()
@@ -97,7 +118,7 @@ class Tool(Generic[P, R]):
             arguments.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
 
         def call() -> Any:
-            return snapshot(call_tool(frame, self, arguments, from_model=False).value)
+            return snapshot(succeeded(call_tool(frame, self, arguments, from_model=False)).value)
 
         if inspect.iscoroutinefunction(self.function):
             return _awaited(call)  # type: ignore[return-value]

@@ -6,7 +6,6 @@ import json
 import os
 import subprocess
 import sys
-import traceback
 import unicodedata
 
 import pytest
@@ -52,7 +51,6 @@ PATTERNS = {
     "a name": lambda: PatternChain([Agent(name=TEXT, model=ScriptedModel([TEXT]))]),
 }
 VIEWS = {
-    "str": lambda pattern: str(pattern.run("x")),
     "repr": lambda pattern: repr(pattern.run("x")),
     "explain": lambda pattern: pattern.run("x").explain(),
     "spans": lambda pattern: repr(list(pattern.run("x").trace.walk())),
@@ -71,12 +69,8 @@ def test_no_control_character_or_override_is_left_and_other_text_is_unchanged():
     reordering = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
     for c in map(chr, range(0x3000)):
         unfit = unicodedata.category(c) == "Cc" or unicodedata.bidirectional(c) in reordering
-        assert str(PatternResult(c)) == (ascii(c)[1:-1] if unfit and c not in "\t\n" else c)
-
-
-@pytest.mark.parametrize("name", errors.__all__)
-def test_an_error_s_traceback_spells_them_out(name):
-    assert_spelt_out("".join(traceback.format_exception(getattr(errors, name)(TEXT))))
+        shown = PatternResult(stop_reason=c).explain().removeprefix("ended: ")
+        assert shown == (ascii(c)[1:-1] if unfit and c not in "\t\n" else c)
 
 
 def test_a_report_on_files_spells_them_out():
@@ -96,7 +90,7 @@ def test_a_log_line_spells_them_out(caplog):
 
 
 def test_data_stays_exact():
-    assert PatternChain([says, str]).run("x").answer == TEXT
+    assert str(PatternChain([says, str]).run("x")) == TEXT
     assert TEXT in PatternChain([fails]).run("x").error
     assert HITL(says).run("x").waiting_for["draft"] == TEXT
 

@@ -1,8 +1,11 @@
 import asyncio
+import contextlib
+import itertools
 import threading
 
 import pytest
 
+from brain.models import OpenAIChat, Price
 from brain.patterns import (
     HITL,
     Agent,
@@ -12,6 +15,7 @@ from brain.patterns import (
     PatternChain,
     ReActAgent,
     Runner,
+    Usage,
     Workflow,
     ask_human,
     current_run,
@@ -197,3 +201,31 @@ def test_an_async_step_that_blocks_the_loop_does_not_stall_its_stream():
         return [event async for event in runner.astream("x")][-1].result
 
     assert [child.answer for child in asyncio.run(main()).children[0].children] == ["both", "<x>"]
+
+
+def cancelled_at(wanted, model, tmp_path):
+    """The usage of a stored run whose stream was closed at the first event that is `wanted`."""
+    runner = Runner(Agent(), model=model, store=tmp_path / "runs.db")
+    with contextlib.closing(runner.stream("Tell me a long story", run_id="r")) as events:
+        next(event for event in events if wanted(event))
+    return runner.store.load("r").usage
+
+
+def test_a_call_that_was_cancelled_before_it_was_made_is_not_counted(tmp_path):
+    model = ScriptedModel(["Once"], usd=1)
+    usage = cancelled_at(lambda event: event.span.kind == "model", model, tmp_path)
+    assert (usage, model.calls) == (Usage(), [])
+
+
+def test_a_reply_that_was_cut_short_is_charged_by_an_estimate(tmp_path):
+    class Endless(OpenAIChat):
+        def complete(self, request):
+            for _ in range(50):
+                request.on_token("word")
+            current_run().sleep(60)
+
+    tokens = itertools.count(1)
+    model = Endless("any", price=Price(input=0, output=1e6))
+    usage = cancelled_at(lambda e: e.kind == "token" and next(tokens) == 50, model, tmp_path)
+    assert (usage.model_calls, usage.output_tokens, usage.usd) == (1, 50, 50)
+    assert usage.input_tokens > 0

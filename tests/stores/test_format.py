@@ -54,12 +54,21 @@ def test_the_unfinished_runs_of_a_released_store_go_on(sample):
     assert paid == [50, 7]
 
 
+def test_a_store_of_format_1_is_upgraded_by_a_write_and_not_by_a_read(tmp_path):
+    store = str(shutil.copy(SAMPLES / "runs-1.db", tmp_path))
+    before = open_store(store).load("done").to_dict()
+    assert sql(store, "SELECT * FROM brain_formats") == [("runs", 1)]
+    Runner(str.upper, store=store).run("x")
+    assert sql(store, "SELECT * FROM brain_formats") == [("runs", 2)]
+    assert open_store(store).load("done").to_dict() == before
+
+
 def test_a_newer_format_is_refused_with_nothing_written(store):
     Runner(str.upper, store=store).run("x")
     sql(store, "UPDATE brain_formats SET version = version + 1")
     before = dump(store)
     for use in (lambda: open_store(store), lambda: Runner(str.upper, store=store).run("x")):
-        with pytest.raises(StoreFormatError, match=r"version 2.*Upgrade"):
+        with pytest.raises(StoreFormatError, match=r"version 3.*Upgrade"):
             use()
     assert dump(store) == before
 

@@ -87,7 +87,10 @@ def test_two_tools_that_wait_each_get_their_own_answer(store):
     assert paid == [(5, "ada")]
     reject = {"decision": "reject", "text": "twice"}
     done = runner.resume("r", answers={second["id"]: reject, first["id"]: "approve"})
-    assert done.answer == "paid | Error: A person rejected this call of pay: twice | paid"
+    assert done.answer == (
+        "paid | Error: A person rejected this call of pay: twice | "
+        '(A person changed the arguments to {"to": "ada", "amount": 5}.)\npaid'
+    )
     assert (paid, done.usage.tool_calls) == ([(5, "ada"), (10, "shop")], 2)
 
 
@@ -238,7 +241,7 @@ def test_an_edit_can_clear_an_argument(store):
 
     runner = Runner(ReActAgent([mail]), model=ScriptedModel(reply), store=store)
     edit = {"decision": "edit", "arguments": {"cc": None, "copies": None}}
-    assert runner.resume(runner.run("Go"), edit).answer == "ada None 1"
+    assert runner.resume(runner.run("Go"), edit).answer.endswith("\nada None 1")
 
 
 def test_a_reply_to_changed_code_is_not_given_to_the_earlier_code(store):

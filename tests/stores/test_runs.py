@@ -291,7 +291,7 @@ def test_a_tool_that_a_budget_stopped_midway_is_not_run_again_unasked(store):
 def test_a_body_that_now_raises_short_of_its_record_can_be_mended(store):
     runner = Runner(Do(lambda task: current_run().context.upper() + ask_human("Go?")), store=store)
     runner.run("x", run_id="r", context="a")
-    assert "raises AttributeError" in runner.resume("r", "!").error
+    assert "raises AttributeError" in runner.resume("r", "!", context=7).error
     assert runner.resume("r", context="a").answer == "A!"
 
 

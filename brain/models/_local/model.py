@@ -78,6 +78,9 @@ class Local:
     def __repr__(self) -> str:
         return f"Local({self._setup.source!r})" if self._setup.source else "Local()"
 
+    def usd_for(self, usage: Usage) -> float:
+        return 0.0
+
     def complete(self, request: Request) -> Reply:
         """Answer one request. Calls from several threads take turns."""
         checks.import_extra("xllamacpp", "local")

@@ -147,7 +147,7 @@ def check(state: Values, invariants: Iterable[Child], nodes: list[str]) -> None:
     for invariant in invariants:
         broken = f"The invariant {invariant.name} failed after {', '.join(map(repr, nodes))}"
         try:
-            reason = objection(invariant.target, detached(state))
+            reason = objection("invariant", invariant.target, detached(state))
         except ConfigError:
             raise
         except Exception as error:
