@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from brain._values.messages import Reply
-    from brain._values.result import PatternResult
     from brain._values.usage import Usage
 
 __all__ = [
@@ -50,7 +49,7 @@ class WrongTypeError(ConfigError, TypeError):
 class PatternError(BrainError):
     """A result is not ok. `raise_for_error()` raises it, with that result as `.result`."""
 
-    def __init__(self, message: str, result: PatternResult | None = None) -> None:
+    def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
         self.result = result
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from brain._values.checks import describe
 from brain._values.messages import Message, Reply, Request, ToolCall
+from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ModelError, WrongTypeError
 
@@ -25,7 +26,7 @@ class Sent(list[Message]):
         self.messages, self.tools, self.output = request.messages, request.tools, request.output
 
 
-class ScriptedModel:
+class ScriptedModel(Remembered):
     """Gives the replies that it was handed, and keeps what it was sent. A word counts as a token.
 
     Args:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from brain.display._markup import page
+from brain._views.markup import page
 from brain.patterns import (
     Agent,
     Critique,

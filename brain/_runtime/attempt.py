@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from brain._runtime import outcome
 from brain._runtime.frame import CURRENT, Frame, current_frame
 from brain._runtime.halts import Halt
+from brain._runtime.log import log_listeners
 from brain._runtime.record import Record
-from brain._values.result import PatternResult
+from brain._runtime.result import PatternResult
 from brain._values.span import DONE
 from brain.errors import ConfigError, StoreError
 
@@ -53,7 +54,7 @@ def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternRe
         record.end(record.root.value, None)  # its owner may have died just before saying so
         return _handed_out(outcome.copy(record.root.value), record)
     record.check_context()
-    frame, outside = Frame.outermost(record), CURRENT.get()
+    frame, outside = Frame.outermost(record, log_listeners()), CURRENT.get()
     try:
         try:
             _IN_PROGRESS.add(frame)

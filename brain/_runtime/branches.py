@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from brain._runtime.awaiting import resolved
-from brain._runtime.frame import Frame, current_frame
+from brain._runtime.frame import current_frame
 from brain._runtime.halts import Halt, Pause, Stop
-from brain._runtime.room import thread_room
+from brain._runtime.room import MAX_THREADS, space_check
 from brain._runtime.threads import POLL, start_thread
+from brain._runtime.work import Work
 from brain._values import checks
 from brain.errors import ConfigError
 
@@ -34,15 +35,16 @@ def parallel_map(
     workers = min(checks.optional_cap("max_workers", max_workers) or len(items), len(items))
     parent = current_frame()
     if parent is None:
-        return _run_all(lambda i: resolved(fn(items[i])), len(items), workers, thread_room())
-    with Frame(parent, parent.next("fork", "", "")) as fork:
+        room = threading.Semaphore(MAX_THREADS)
+        return _run_all(lambda index: resolved(fn(items[index])), len(items), workers, room)
+    with Work(parent, parent.next("fork", "", "")) as fork:
         # Each branch has its place before any starts, so that timing changes nothing.
         spans = [fork.next("branch", str(i), "", by_place=True) for i in range(len(items))]
         if (changed := fork.short_of_record()) is not None:
             raise changed
 
         def branch(index: int) -> Any:
-            with Frame(fork, spans[index]) as frame:
+            with Work(fork, spans[index]) as frame:
                 frame.check()
                 return resolved(fn(items[index]))
 
@@ -88,8 +90,9 @@ def _run_all(
             room.release()
 
     threads: list[threading.Thread] = []
+    fits = space_check()
     try:
-        while workers > 1 and todo and len(threads) < workers and room.acquire(blocking=False):
+        while todo and len(threads) < workers > 1 and fits() and room.acquire(blocking=False):
             try:
                 threads.append(start_thread(work_then_leave))
             except RuntimeError:  # the system has no more threads to give

@@ -9,21 +9,46 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from brain._runtime.budget import Budget
+from brain._runtime.attempt import attempt
 from brain._runtime.dispatch import check_task, pattern_name, result_of, run_span
 from brain._runtime.frame import INHERIT, Frame, current_frame
 from brain._runtime.halts import Stop
-from brain._runtime.log import logger
+from brain._runtime.record import Record
+from brain._runtime.result import PatternResult
 from brain._runtime.scope import Scope
-from brain._values.checks import is_model
-from brain._values.result import PatternResult
+from brain._values.recipe import Remembered
 from brain._values.span import Span
 from brain.errors import ConfigError, WrongTypeError
 
-if TYPE_CHECKING:
-    from brain._runtime.pattern import BasePattern
-
 NO_TASK: Any = object()
+
+
+class Runnable(Remembered):
+    """All that the runtime knows of a pattern."""
+
+    _is_shared = True  # `detached` leaves it as it is
+
+    if TYPE_CHECKING:
+
+        def run(self, task: str, **kwargs: Any) -> PatternResult: ...
+        def as_tool(self, name: str | None = None, description: str | None = None) -> Any: ...
+
+    else:
+        # To make the span inside the method would make a second one of `super().run()`.
+        def __getattribute__(self, name):
+            found = object.__getattribute__(self, name)
+            return BoundRun(self, found) if name == "run" else found
+
+    def _begin_run(self, call: Call) -> PatternResult:
+        """Be the outermost pattern of a new run. Only a Runner does this differently."""
+        return attempt(Record(None, call.task, call.kwargs), call)
+
+    def _own_scope(self, parent: Frame, kwargs: dict[str, Any]) -> Scope | None:
+        """What this pattern puts in force for its subtree. Only a Runner has any."""
+        return None
+
+    def _check_keywords(self, kwargs: dict[str, Any]) -> None:
+        """Warn of keywords of `run` that would be ignored."""
 
 
 class BoundRun:
@@ -31,7 +56,7 @@ class BoundRun:
 
     __slots__ = ("__wrapped__", "_origin", "_pattern")
 
-    def __init__(self, pattern: BasePattern, method: Callable[..., Any]) -> None:
+    def __init__(self, pattern: Runnable, method: Callable[..., Any]) -> None:
         self._pattern = pattern
         self.__wrapped__ = method
         # So that `pool.submit(child.run, task)` stays in the run, though its thread has no context.
@@ -46,6 +71,8 @@ class BoundRun:
         parent = current_frame() or self._handed_to_thread()
         call = Call(self._pattern, self.__wrapped__, task, args, kwargs, scope)
         if parent is not None:
+            if parent.pattern is None and (own := kwargs.keys() - parent.run.record.kwargs.keys()):
+                self._pattern._check_keywords({name: kwargs[name] for name in own})
             try:
                 return call(parent)
             except Stop as stop:
@@ -54,7 +81,7 @@ class BoundRun:
                 return PatternResult(ok=False, error=str(stop), stop_reason=stop.reason)
         check_task(pattern_name(self._pattern), task)
         if kwargs:
-            _notice_misplaced(self.__wrapped__, kwargs)
+            self._pattern._check_keywords(kwargs)
         try:
             return self._pattern._begin_run(call)
         except ConfigError as error:
@@ -100,7 +127,7 @@ class Call:
 
     def __init__(
         self,
-        pattern: BasePattern,
+        pattern: Runnable,
         method: Callable[..., Any],
         task: str,
         args: tuple[Any, ...],
@@ -130,23 +157,6 @@ class Call:
         )
 
 
-def _notice_misplaced(method: Callable[..., Any], kwargs: dict[str, Any]) -> None:
-    """A Runner's settings, given to `run`, would be passed on like any keyword and never used."""
-    model, store = kwargs.get("model"), kwargs.get("store")
-    misplaced = {
-        "budget": isinstance(kwargs.get("budget"), Budget),
-        "model": is_model(model)
-        and (not isinstance(model, str) or ":" in model or model == "local"),
-        "store": store is not None and (str(store).endswith(".db") or "://" in str(store)),
-    }
-    for name in (name for name, wrong in misplaced.items() if wrong):
-        if name not in inspect.signature(method).parameters:
-            message = f"run({name}=...) sets nothing. Write Runner(pattern, {name}=...).run(task)."
-            if name == "budget":  # to go on would spend what the caller meant to cap
-                raise ConfigError(message)
-            logger().warning(message)
-
-
 def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
     """A wrong set-up is explained by its message. The frames of the library would only bury it."""
     entries = []
@@ -159,6 +169,6 @@ def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
     return traceback
 
 
-def method_of(pattern: BasePattern) -> Callable[..., Any]:
+def method_of(pattern: Runnable) -> Callable[..., Any]:
     """The pattern's `run` as its author wrote it."""
     return object.__getattribute__(pattern, "run")  # type: ignore[no-any-return]

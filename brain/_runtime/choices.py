@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from brain._runtime.effects import replay
-from brain._runtime.frame import Frame, current_frame
+from brain._runtime.frame import current_frame
+from brain._runtime.work import Work
 from brain._values.plain import snapshot
 from brain._values.span import DONE, OPEN
 from brain.errors import WrongTypeError
@@ -29,7 +30,7 @@ def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
     if span.state == DONE and span.details != _UNSTORABLE:
         return replay(span)  # type: ignore[no-any-return]
     span.state, span.loose = OPEN, True  # loose, since a callback may be added or removed
-    with Frame(parent, span) as frame:
+    with Work(parent, span) as frame:
         value = decide()
         try:
             span.value = snapshot(frame.run.record.storable(value, name, strict=True))

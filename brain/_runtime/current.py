@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.telling import emit
 from brain._values.plain import digest
 from brain._values.usage import Usage
 from brain.errors import ConfigError
@@ -64,7 +65,7 @@ class CurrentRun:
 
     def emit(self, kind: str, data: Any = None, /, **fields: Any) -> None:
         """Send an event of your own to the listeners. Its data is `data`, or else the fields."""
-        self._frame.emit(kind, fields if data is None and fields else data)
+        emit(self._frame, kind, fields if data is None and fields else data)
 
     def sleep(self, seconds: float) -> None:
         """Wait, but no longer than the run lasts: a deadline or a cancellation ends the wait."""

@@ -5,23 +5,26 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from brain._runtime import outcome
 from brain._runtime.frame import INHERIT, Frame
+from brain._runtime.result import PatternResult
 from brain._runtime.scope import MAX_DEPTH, Scope
+from brain._runtime.telling import announce
 from brain._runtime.threads import in_thread
+from brain._runtime.work import Work
 from brain._values.checks import describe
 from brain._values.plain import digest
 from brain._values.prompt import Filled
-from brain._values.result import PatternResult
 from brain._values.span import DONE, Span
-from brain.errors import ConfigError, WrongTypeError
-
-if TYPE_CHECKING:
-    from brain._runtime.pattern import BasePattern
+from brain.errors import ConfigError, PatternError, RejectedError, WrongTypeError
 
 _SHALLOW = 16
+
+
+class Ended(PatternError):
+    """Ends the `run` that it is raised in, which then gives `.result`."""
 
 
 def pattern_name(pattern: object) -> str:
@@ -37,7 +40,7 @@ def check_task(name: str, task: object) -> None:
 
 def run_span(
     parent: Frame,
-    pattern: BasePattern | None,
+    pattern: object,
     name: str,
     body: Callable[[str], object],
     task: str,
@@ -59,7 +62,7 @@ def run_span(
     span = parent.next("pattern", name, task, basis)
     if span.state == DONE:
         return span
-    frame = Frame(parent, span)
+    frame = Work(parent, span)
     frame.pattern, frame.handover = pattern, handover
     if scope is not None:
         _narrow(frame, scope)
@@ -69,11 +72,18 @@ def run_span(
                 _descend(frame)
             frame.in_place = in_place
             if frame.scope.listeners:
-                frame.announce()
-            if frame.depth > _SHALLOW and _stack_is_short():
-                result = in_thread(functools.partial(body, span.task))
-            else:
-                result = body(span.task)
+                announce(frame)
+            try:
+                if frame.depth > _SHALLOW and _stack_is_short():
+                    result = in_thread(functools.partial(body, span.task))
+                else:
+                    result = body(span.task)
+            except Ended as ended:
+                result = ended.result
+            except RejectedError as error:
+                if pattern is not None:
+                    raise
+                result = PatternResult.from_error(error)  # a step's refused tool call is no bug
             # A function step makes its own result. A pattern's may be a child's, or shared.
             span.value = result if pattern is None else outcome.copy(checked_result(name, result))
     except Exception as error:

@@ -9,6 +9,7 @@ from brain._runtime.awaiting import resolved
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.halts import Pause
 from brain._runtime.people import ask
+from brain._runtime.work import Work
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE, RUNNING, Span
 
@@ -35,7 +36,7 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     span = parent.next("once", name, "", digest(_fixed(args), _fixed(kwargs, keywords=True)))
     if span.state == DONE:
         return replay(span)  # type: ignore[no-any-return]
-    with Frame(parent, span) as frame:
+    with Work(parent, span) as frame:
         value: Any = TO_DO if _only_reads(fn) else start_effect(frame, f"once({name})")
         if value is TO_DO:
             value = resolved(fn(*args, **kwargs))
@@ -79,7 +80,7 @@ def start_effect(frame: Frame, label: str, draft: Any = None) -> Any:
                 frame.past.excuse()
             return decision["text"]
     # A pause inside it is its author's doing. A stop can come anywhere, so that leaves a doubt.
-    span.state, frame.enters_again = RUNNING, Pause
+    span.state, frame.safe_halts = RUNNING, Pause
     span.tries += 1
     frame.write(commit=True)
     return TO_DO

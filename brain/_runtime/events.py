@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from brain._values.result import PatternResult
+from brain._runtime.result import PatternResult
 from brain._values.span import Span
 
 

@@ -1,4 +1,4 @@
-"""The span in progress. All work in a run starts with `Frame.next` and ends in `Frame.__exit__`."""
+"""The span in progress. All work in a run starts with `Frame.next`, and is done in a `Work`."""
 
 from __future__ import annotations
 
@@ -7,19 +7,18 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any
 
-from brain._runtime import ending, events
 from brain._runtime.budget import Meter
+from brain._runtime.events import Listener
 from brain._runtime.halts import Halt, Stop
-from brain._runtime.log import log_listeners, logger
 from brain._runtime.past import Diverged, Past
 from brain._runtime.record import Record
-from brain._runtime.room import thread_room
+from brain._runtime.result import PatternResult
+from brain._runtime.room import MAX_THREADS
 from brain._runtime.scope import Scope
 from brain._values.messages import History, Message
 from brain._values.plain import digest
-from brain._values.result import PatternResult
 from brain._values.span import HIDDEN, Span
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ChangedCodeError
@@ -32,11 +31,6 @@ def current_frame() -> Frame | None:
     """The frame in progress. A context that has outlived its frame is in no run."""
     frame = CURRENT.get()
     return None if frame is None or (frame.closed and frame.halt is None) else frame
-
-
-def any_frame() -> Frame:
-    """The frame in progress, or a run of its own for a call made outside any."""
-    return current_frame() or Frame.outermost(Record(None, "", {}))
 
 
 class Run:
@@ -58,7 +52,7 @@ class Run:
 
 
 class Frame:
-    """The working state of one span. Entering it makes it the current frame."""
+    """The working state of one span."""
 
     # Defaults live on the class, because a frame is made for every step.
     past: Past | None = None
@@ -72,7 +66,7 @@ class Frame:
     handover: Any = INHERIT
     progress: Callable[[], PatternResult] | None = None  # what to show if the span is halted
     conversation: tuple[History | None, tuple[Message, ...] | None] | None = None
-    enters_again: type[Halt] | tuple[()] = ()  # what may unwind its effect and leave no doubt
+    safe_halts: type[Halt] | tuple[()] = ()  # after these, its effect is just entered again
     in_place = True  # whether its name is part of `place`
 
     def __init__(self, parent: Frame, span: Span) -> None:
@@ -89,10 +83,10 @@ class Frame:
             self.scope = self.scope.narrowed(Scope((parent._helpers(),)))
 
     @classmethod
-    def outermost(cls, record: Record) -> Frame:
+    def outermost(cls, record: Record, listeners: tuple[Listener, ...]) -> Frame:
         self = cls.__new__(cls)
         self.run, self.depth = Run(record), 0
-        self.scope = Scope((self.run.meter,), log_listeners(), context=record.context)
+        self.scope = Scope((self.run.meter,), listeners, context=record.context)
         cls.__init__(self, self, record.tree)
         del self.parent  # a cycle would hold the store's connection until a collection
         return self
@@ -153,7 +147,7 @@ class Frame:
 
     def thread_room(self) -> threading.Semaphore:
         with self.run.lock:
-            self.run.threads = self.run.threads or thread_room()
+            self.run.threads = self.run.threads or threading.Semaphore(MAX_THREADS)
         return self.scope.threads or self.run.threads
 
     def check(self, *, in_flight: bool = False) -> None:
@@ -228,62 +222,3 @@ class Frame:
     def write(self, *, commit: bool) -> None:
         if self.run.record.store is not None:
             self.run.record.write([frame.span for frame in self.line()], commit=commit)
-
-    def announce(self) -> None:
-        """Tell the listeners that this span begins. They then hear of its end too."""
-        if self.scope.listeners:
-            self.announced = True
-            self.emit(*events.opening(self.span))
-            self.check(in_flight=True)  # whoever heard it may have cancelled the run
-
-    def emit(self, kind: str, data: Any, result: PatternResult | None = None) -> None:
-        shown = [frame.span for frame in self.line() if frame.span.kind not in HIDDEN]
-        path = tuple(span.name for span in (shown[:-1] if kind == "token" else shown))
-        parent, span = [None, None, *shown][-2:]
-        event = events.Event(
-            kind, path, data, result=result, run_id=self.run.id, span=span, parent=parent
-        )
-        for listener in self.scope.listeners:
-            try:
-                _tell(listener, event)
-            except Exception as error:
-                logger().warning("A listener raised", listener=listener, error=error)
-
-    def __enter__(self) -> Self:
-        self._token = CURRENT.set(self)
-        return self
-
-    def __exit__(self, _type: object, raised: BaseException | None, _traceback: object) -> bool:
-        error, self.ending = raised, True
-        try:
-            if self.helpers is not None:
-                self.stop_helpers()
-            if raised is not None or self.halt is not None or self.span.resumed:
-                error = ending.true_end(self, raised)
-            error = ending.close(self, error)
-        except Stop as stop:  # the store has failed
-            error = stop
-        finally:
-            CURRENT.reset(self._token)
-            self.closed = True
-        if error is None:
-            return True
-        if isinstance(error, Halt):
-            self.halt = error
-            if not (isinstance(error, Stop) and error.meter in (*self.meters, self.parent.helpers)):
-                self.parent.halt = error
-        if error is not raised:
-            raise error
-        return False
-
-
-def _tell(listener: events.Listener, event: events.Event) -> None:
-    """From outside the run: a pattern that a listener runs must not join it, or hear itself."""
-    token = CURRENT.set(None)
-    try:
-        if (heard := listener(event)) is not None:
-            from brain._runtime.awaiting import resolved
-
-            resolved(heard)
-    finally:
-        CURRENT.reset(token)

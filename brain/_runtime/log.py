@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from brain._runtime.events import Event, Listener
+from brain._runtime.frame import current_frame
 from brain._values.visible import visible
 
 
@@ -21,6 +22,11 @@ def logger() -> Any:
         wrapper_class=structlog.stdlib.BoundLogger,
         processors=[structlog.stdlib.filter_by_level, _add_place, _render],
     )
+
+
+def warn(message: str, **fields: Any) -> None:
+    """Log a warning, with these fields and the place in the run."""
+    logger().warning(message, **fields)
 
 
 def log_listeners() -> tuple[Listener, ...]:
@@ -42,8 +48,6 @@ class _LogEnds:
 
 
 def _add_place(_logger: Any, _level: str, event: Any) -> Any:
-    from brain._runtime.frame import current_frame
-
     frame = current_frame()
     return {"run_id": frame.run.id, "path": "/".join(frame.path), **event} if frame else event
 

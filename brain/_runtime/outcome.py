@@ -7,10 +7,11 @@ from typing import Any
 
 import attrs
 
+from brain._runtime.result import PatternResult, is_rejection
 from brain._values.plain import snapshot
-from brain._values.result import PatternResult, is_rejection
 from brain._values.span import DONE, Span
 from brain._values.usage import summed
+from brain.errors import PatternError, RejectedError
 
 
 def total(span: Span, *, deep: bool = False) -> None:
@@ -28,7 +29,7 @@ def conclude(span: Span, result: PatternResult, run_id: str) -> None:
         result.children, result.pending = [c.value for c in span.patterns() if c.value], []
     if not result.ok and result.stop_reason in ("error", "done"):
         # A rejection is final also through a subclass that passes on only "it failed".
-        rejected = span.state == DONE and _ends_on_rejection(span, result)
+        rejected = span.state == DONE and (is_rejection(result.exception) or last_rejection(span))
         result.stop_reason = "rejected" if rejected else "error"
     if span.details and span._withheld:
         result.children = []
@@ -36,13 +37,17 @@ def conclude(span: Span, result: PatternResult, run_id: str) -> None:
     span.answer, span.ok, span.error = result.answer, result.ok, result.error
 
 
-def _ends_on_rejection(span: Span, result: PatternResult) -> bool:
-    """By its exception, or by its last child or set of parallel children."""
-    last = next((e for e in reversed(span.entries) if e.kind == "pattern" or e.patterns()), None)
-    spans = [] if last is None else [last] if last.kind == "pattern" else last.patterns()
-    return is_rejection(result.exception) or any(
-        each.value and each.value.stop_reason == "rejected" for each in spans
-    )
+def last_rejection(span: Span) -> Exception | None:
+    """The rejection of its last child, tool call or set of parallel children, if there is one."""
+    kinds = ("pattern", "tool") if span.kind == "choice" else ("pattern",)
+    works = (e for e in reversed(span.entries) if e.kind in kinds or e.patterns())
+    if (last := next(works, None)) is None:
+        return None
+    if isinstance(last.exception, RejectedError):
+        return last.exception
+    results = [each.value for each in ([last] if last.kind == "pattern" else last.patterns())]
+    rejected = next((each for each in results if each and each.stop_reason == "rejected"), None)
+    return rejected and PatternError(str(rejected), rejected)
 
 
 def copy(result: PatternResult) -> PatternResult:

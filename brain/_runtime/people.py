@@ -11,6 +11,8 @@ from brain._runtime.decisions import Choices, checked, checked_choices
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.halts import Pause
 from brain._runtime.record import Decision
+from brain._runtime.telling import emit
+from brain._runtime.work import Work
 from brain._values import checks
 from brain._values.plain import clip, digest, snapshot, to_plain, to_text
 from brain._values.span import DONE
@@ -67,7 +69,7 @@ def ask(
         raise span.exception
     if span.state == DONE:
         return _answer(parent, shown, span.value)
-    with Frame(parent, span) as frame:
+    with Work(parent, span) as frame:
         key = digest(frame.place, basis)
         # Format 1 used that as the id, though two runs could share it.
         if key not in record.decisions and key != (span.value or {}).get("id"):
@@ -82,7 +84,7 @@ def ask(
         elif is_open and reviewer is not None:
             record.decide([_review(frame, reviewer, question)])
         elif is_open:
-            frame.emit("waiting", snapshot(question))
+            emit(frame, "waiting", snapshot(question))
             raise Pause("Waiting for a person.")
         answer = _answer(parent, shown, question)
         span.answer, span.ok = to_text(answer), True

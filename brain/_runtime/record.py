@@ -11,7 +11,7 @@ import attrs
 
 from brain._runtime.budget import Meter
 from brain._runtime.outcome import open_questions
-from brain._values.result import PatternResult
+from brain._runtime.result import PatternResult
 from brain._values.span import DONE, Span
 from brain.errors import ConfigError, RunBusyError
 

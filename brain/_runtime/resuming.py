@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from brain._runtime import decisions
 from brain._runtime.attempt import attempt
-from brain._runtime.calls import Call, method_of
+from brain._runtime.calls import Call, Runnable, method_of
 from brain._runtime.halts import Stop
 from brain._runtime.record import Record
+from brain._runtime.result import PatternResult
 from brain._runtime.retrying import reopen_failures
 from brain._values import checks
-from brain._values.result import PatternResult
 from brain.errors import ConfigError, WrongTypeError
-
-if TYPE_CHECKING:
-    from brain._runtime.pattern import BasePattern
 
 
 def record_of(paused: object) -> Record:
@@ -36,7 +33,7 @@ def record_of(paused: object) -> Record:
 
 
 def go_on(
-    pattern: BasePattern,
+    pattern: Runnable,
     record: Record,
     decision: Any,
     answers: Mapping[str, Any] | None,

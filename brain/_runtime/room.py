@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-import functools
-import os
 import sys
-import threading
+from collections.abc import Callable
 
 MAX_THREADS = 1024
-_PER_THREAD = 72 << 20  # bytes of address space: a stack, and the heap that glibc sets aside
 
 
-def thread_room() -> threading.Semaphore:
-    """A run's own room. Under `ulimit -v`, one for the whole process, in a third of the limit."""
-    if sys.platform != "win32":
-        import resource
+def space_check() -> Callable[[], bool]:
+    """Says whether another thread fits. Under `ulimit -v` or `-d`, a third is left for the work.
 
-        limits = [resource.getrlimit(r)[0] for r in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-        fitting = [limit // 3 // _PER_THREAD for limit in limits if limit != resource.RLIM_INFINITY]
-        if fitting and min(fitting) < MAX_THREADS:
-            return _shared_room(os.getpid(), min(fitting))
-    return threading.Semaphore(MAX_THREADS)
+    Each thread sets aside up to 72 MB of address space, for its stack and its heap.
+    """
+    if sys.platform != "linux":
+        return lambda: True
+    import resource
 
+    columns = {0: resource.RLIMIT_AS, 5: resource.RLIMIT_DATA}  # of /proc/self/statm
+    limits = {n: most for n, kind in columns.items() if (most := resource.getrlimit(kind)[0]) > 0}
 
-@functools.cache
-def _shared_room(_pid: int, threads: int) -> threading.Semaphore:
-    return threading.Semaphore(threads)
+    def fits() -> bool:
+        try:
+            with open("/proc/self/statm", "rb") as file:
+                pages = file.read().split()
+        except OSError:
+            return False
+        return all(
+            int(pages[n]) * resource.getpagesize() < most * 2 / 3 for n, most in limits.items()
+        )
+
+    return fits if limits else lambda: True

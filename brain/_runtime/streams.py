@@ -11,9 +11,9 @@ from collections.abc import AsyncIterator, Callable, Generator
 from brain._runtime.awaiting import AsyncCaller
 from brain._runtime.budget import Meter
 from brain._runtime.events import Event
+from brain._runtime.result import PatternResult
 from brain._runtime.scope import Scope
 from brain._runtime.threads import GRACE, POLL, start_thread, take
-from brain._values.result import PatternResult
 
 Start = Callable[[Scope], PatternResult]
 Outcome = PatternResult | BaseException

@@ -70,6 +70,14 @@ class TimedOut(Exception):
     """`in_thread` gave up waiting."""
 
 
+def within(seconds: float | None, work: Callable[[], R], what: str = "The work") -> R:
+    """Do `work` in this run, or raise `TimeoutError` after so long. Its thread cannot be killed."""
+    try:
+        return work() if seconds is None else in_thread(work, seconds)
+    except TimedOut:
+        raise TimeoutError(f"{what} timed out after {seconds:g} seconds.") from None
+
+
 def in_thread(fn: Callable[[], R], timeout: float | None = None) -> R:
     """Go on with the current frame's work in another thread, and wait for it.
 

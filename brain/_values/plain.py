@@ -9,12 +9,14 @@ import json
 import math
 import re
 import sys
+import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
 _MAX_DEPTH = 100
+_NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
 SURROGATE = re.compile("[\ud800-\udfff]")
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
 
@@ -33,6 +35,21 @@ def fields_of(value: object) -> dict[str, Any] | None:
     else:
         return None
     return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+def state_of(value: object) -> dict[str, Any]:
+    slots = {name: getattr(value, name) for name in slots_of(type(value)) if hasattr(value, name)}
+    state = {**slots, **getattr(value, "__dict__", {})}
+    return {name: item for name, item in state.items() if name not in _NOT_STATE}
+
+
+def slots_of(cls: type) -> dict[str, Any]:
+    return {
+        name: member
+        for base in reversed(cls.__mro__)
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType) and name != "__dict__"
+    }
 
 
 def is_subclass(cls: object, module: str, name: str) -> bool:

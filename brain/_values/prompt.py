@@ -26,13 +26,14 @@ class Prompt:
     'Reply as {"text": ...} to: {task} 100%s'
     """
 
-    def __init__(self, template: str, *fields: str) -> None:
+    def __init__(self, template: str | Prompt, *fields: str) -> None:
+        template = template.template if isinstance(template, Prompt) else template
         if not isinstance(template, str):
             raise WrongTypeError(f"A prompt must be text, got {type(template).__name__}.")
         if unknown := [name for name in _FIELD.findall(template) if name not in fields]:
             known = ", ".join(f"{{{name}}}" for name in fields)
             raise ConfigError(f"This prompt has no field {{{unknown[0]}}}. It may use: {known}.")
-        self.template = template
+        self.template: str = template
 
     def fill(self, wording: Mapping[str, str] | None = None, /, **fields: str) -> str:
         """The template with its fields replaced, in one pass.
@@ -43,6 +44,9 @@ class Prompt:
         filled = Filled(_FIELD.sub(lambda match: values[match[1]], self.template))
         filled.fields = fields
         return filled
+
+    def _as_given(self) -> str:
+        return self.template
 
     def __repr__(self) -> str:
         return f"Prompt({self.template!r})"

@@ -7,9 +7,9 @@ import inspect
 import click
 
 import brain.patterns
+from brain.authoring._names import descriptions
 from brain.cli._terminal import show, show_table
 from brain.patterns import BasePattern
-from brain.patterns._registry import descriptions
 
 
 @click.command(short_help="List the patterns.")

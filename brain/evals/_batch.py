@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from brain._runtime.budget import UNLIMITED, Budget
 from brain._runtime.dispatch import check_task
+from brain._runtime.result import PatternResult
 from brain._runtime.threads import take
 from brain._values import checks
 from brain._values.messages import ModelLike
 from brain._values.plain import digest, is_subclass
-from brain._values.result import PatternResult
+from brain.authoring import ChildLike
 from brain.errors import WrongTypeError
 from brain.evals._job import Job, Task
 from brain.evals._progress import Progress
 from brain.evals._total import Total
 from brain.evals._workers import capacity, workers_for
-from brain.patterns._author import ChildLike
 
 if TYPE_CHECKING:
     from brain.stores import Store

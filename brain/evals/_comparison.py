@@ -12,13 +12,13 @@ import attrs
 
 from brain._values import checks
 from brain._values.plain import to_plain
+from brain.authoring import ChildLike
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _page, _plot, _summary
 from brain.evals._batch import Options
 from brain.evals._evaluate import Scorer, evaluate_all
 from brain.evals._intervals import Interval, difference_interval
 from brain.evals._report import Report, write_csv
-from brain.patterns._author import ChildLike
 
 FORMAT = 1  # of `Comparison.to_dict()`
 

@@ -11,6 +11,7 @@ import attrs
 from brain._runtime.awaiting import resolved
 from brain._values import checks
 from brain._values.usage import NOTHING
+from brain.authoring import ChildLike
 from brain.errors import WrongTypeError
 from brain.evals import _scorers
 from brain.evals._batch import Batch, Options
@@ -19,7 +20,6 @@ from brain.evals._judge import Judge
 from brain.evals._report import Report
 from brain.models._choice import as_model
 from brain.patterns import PatternResult, Runner
-from brain.patterns._author import ChildLike
 
 Scorer = str | Callable[[str, Any], Any]
 Answered = list[tuple[Case, str]]

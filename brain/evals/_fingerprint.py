@@ -16,6 +16,8 @@ import typing
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from brain._values.recipe import is_wrapped
+from brain.authoring._names import Named
 from brain.errors import ConfigError
 from brain.evals import _bytecode, _settings
 from brain.evals._changes import Changes
@@ -55,7 +57,7 @@ class _Walk:
         self._foreign = 0
 
     def of(self, value: object) -> str:
-        if type(value) in _SCALARS:
+        if type(value) in _SCALARS or type(value) is Named:
             return hex(value) if type(value) is int else ascii(value)
         if id(value) in self._changes.containers:
             return "changes"
@@ -77,6 +79,8 @@ class _Walk:
         return "key" if is_key else self.of(value)
 
     def _parts(self, value: Any) -> object:
+        if is_wrapped(value):
+            value = value._as_written
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, types.MethodType):
@@ -130,6 +134,7 @@ class _Walk:
             with contextlib.suppress(Exception):  # it may refuse to be pickled
                 if not isinstance(state := value.__getstate__(), dict):
                     return self.of(state)
+                state = _settings.as_first_released(value, {**state})
         return self._named(self._unchanging(state, value))
 
     def _unchanging(self, state: dict[str, Any], owner: object) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from brain.patterns import PatternResult, Runner
 
 if TYPE_CHECKING:
     from brain._values.messages import ModelLike
-    from brain.patterns._author import ChildLike
+    from brain.authoring import ChildLike
     from brain.stores import Store
 
 _BUSY_WAIT = 0.1

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from brain._values.plain import count, to_text
-from brain.display._markup import escape, line, page, view
+from brain._views.markup import escape, line, page, view
 from brain.evals import _plot, _summary
 from brain.evals._scorers import right_answers
 
 if TYPE_CHECKING:
-    from brain._values.result import PatternResult
+    from brain._runtime.result import PatternResult
     from brain.evals._comparison import Comparison
 
 _IN_NOTEBOOK, _IN_FILE = 20, 500  # cases

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from brain.display._lettering import lettering, text_width
-from brain.display._markup import escape
+from brain._views.lettering import lettering, text_width
+from brain._views.markup import escape
 from brain.evals import _summary
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from brain._runtime.result import PatternResult
 from brain._values.notebook import is_watched
-from brain._values.result import PatternResult
 from brain._values.usage import NOTHING
 
 _COUNTED = (

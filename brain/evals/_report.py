@@ -11,8 +11,8 @@ from typing import Any
 
 import attrs
 
+from brain._runtime.result import PatternResult
 from brain._values.plain import count, to_text
-from brain._values.result import PatternResult
 from brain._values.usage import NOTHING, Usage
 from brain.evals._case import Case
 from brain.evals._intervals import Interval, mean_interval

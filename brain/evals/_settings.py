@@ -7,8 +7,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from brain._values.plain import is_subclass
-from brain.stores._classes import state_of
+from brain._values.plain import is_subclass, state_of
+from brain._values.recipe import arguments, recipe_of
+from brain.authoring._names import Named, is_built_in, named
+from brain.patterns import BasePattern, Workflow
 
 _CREDENTIALS = re.compile(r"(?<=//)[^/]*@|\?.*")
 _ADDRESS = re.compile(r" at 0x\w+")
@@ -18,8 +20,74 @@ def of_ours(value: object) -> dict[str, Any]:
     """All attributes, but for logs, connections, and settings that change no answer."""
     for cls in type(value).__mro__:
         if cls.__module__.startswith("brain.") and (pick := _OURS.get(cls.__name__)):
-            return pick(value)
-    return state_of(value)
+            return as_first_released(value, pick(value))
+    return as_first_released(value, state_of(value))
+
+
+def as_first_released(value: object, state: dict[str, Any]) -> dict[str, Any]:
+    """Stored batches are found by the hash, so what a built-in has gained since must not change it.
+
+    Of a built-in pattern, the attributes of the first release count, and any other setting only
+    where it was given.
+    """
+    state.pop("_recipe", None)
+    ours = (
+        [c for c in recipe_of(value).calls if _is_ours(c.cls)]
+        if isinstance(value, BasePattern)
+        else []
+    )
+    if not ours:
+        return state
+    first = {"name", "model", *_FIRST.get(ours[0].cls.__name__, "").split()}
+    state = {k: v for k, v in state.items() if k in first or k not in ours[0].after}
+    state |= {k: v for k, v in arguments(value, ours[0]).items() if k not in first}
+    if isinstance(value, Workflow):
+        state |= zip(("_nodes", "_edges", "_routes", "_entries"), value._resolved(), strict=True)
+        state = {k: v for k, v in state.items() if k not in _DECLARED}
+    # These look a name up at each run, so it stands for what is registered under it now.
+    looked_up = [state.get("pattern"), *(state.get("routes") or {}).values()]
+    if names := [n for n in looked_up if type(n) is Named and not is_built_in(n)]:
+        state["registered"] = [named(name).pattern for name in names]
+    return state
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("brain.patterns.") and not cls.__name__.startswith("_")
+
+
+_DECLARED = ("nodes", "node_options", "edges", "routes", "entries")
+_FIRST = {
+    "Agent": "instructions memory output repair_prompt",
+    "Blackboard": "controller controller_prompt descriptions experts max_rounds prompt",
+    "Critique": "approved critic critics generator max_rounds quorum review_prompt revise_prompt",
+    "Debate": "debaters judge judge_prompt key prompt rounds",
+    "Fallback": "accept patterns",
+    "Guard": "after before on_violation pattern",
+    "HITL": "expires max_revisions pattern prompt question reviewer",
+    "Loop": "body max_iterations until",
+    "Map": "max_workers pattern prompt reduce split",
+    "Parallel": "branches max_workers min_ok prompt synthesizer",
+    "PatternChain": "_checked patterns stop_on_failure transform_fn",
+    "PatternRouter": "default route_fn routes",
+    "PlanExecute": "answer_prompt executor max_replans max_steps plan_parser "
+    "plan_prompt planner step_prompt stop_on_error synthesizer tools",
+    "RAGAgent": "cutoff nothing_found preamble prompt retriever top_k",
+    "ReActAgent": "instructions last_step_prompt max_result_chars max_steps memory "
+    "output prompt repair_prompt tools",
+    "ReflexionAgent": "evaluate_prompt evaluator lessons max_iterations namespace "
+    "pattern recall_prompt reflect_prompt retry_prompt "
+    "sources_prompt threshold",
+    "Retry": "accept attempts backoff pattern",
+    "Runner": "budget max_concurrency max_depth max_threads on_event pattern permit store",
+    "Supervisor": "_prompts descriptions instructions last_step_prompt max_steps "
+    "prompt repair_prompt workers",
+    "Swarm": "agents descriptions dispatch_prompt dispatcher max_handoffs prompt start",
+    "TreeOfThoughts": "beam breadth depth evaluate_prompt evaluator max_workers "
+    "propose_prompt proposer solved",
+    "Vote": "key max_workers n score voters",
+    "Workflow": "_edges _entries _invariants _nodes _routes invariants max_steps "
+    "max_workers reducers",
+}
 
 
 def _without(*names: str) -> Callable[[Any], dict[str, Any]]:
@@ -47,7 +115,9 @@ def _index(index: Any) -> dict[str, Any]:
 
 _OURS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "Address": lambda it: {"where": it.command or _CREDENTIALS.sub("", it.url)},
+    "Child": _only("name", "target"),
     "Conversation": _without("_turns"),
+    "Critique": _without("critic"),
     "Endpoint": lambda it: {"url": _CREDENTIALS.sub("", it._base_url or "")},
     "Index": _index,
     "Key": _only(),
@@ -60,7 +130,6 @@ _OURS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "Setup": _without("threads"),
     "Store": _only(),
     "Tool": _only("function", "spec", "timeout", "approval", "idempotent"),
-    "Workflow": _without("_built"),
 }
 
 _TOLD_BY_REPR = {"datetime", "decimal", "fractions", "operator", "uuid", "zoneinfo"}

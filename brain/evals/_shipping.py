@@ -10,7 +10,7 @@ import pickle
 import types
 from typing import Any
 
-from brain._values.result import PatternResult
+from brain._runtime.result import PatternResult
 from brain.errors import ConfigError
 from brain.evals._job import Job, Task
 from brain.evals._total import Grant, GrantMeter

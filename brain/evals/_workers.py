@@ -10,10 +10,10 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from typing import Any, Protocol
 
 from brain._runtime.log import logger
+from brain._runtime.result import PatternResult
 from brain._runtime.threads import GRACE, start_thread
 from brain._values import checks
 from brain._values.plain import is_subclass
-from brain._values.result import PatternResult
 from brain.errors import BrainError, WrongTypeError
 from brain.evals._job import Job, Task
 from brain.evals._total import SharedMeter, Total

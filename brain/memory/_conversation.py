@@ -11,6 +11,7 @@ from brain._runtime.frame import current_frame
 from brain._values import checks
 from brain._values.messages import Message
 from brain._values.plain import digest
+from brain._values.recipe import Remembered
 from brain.errors import ConfigError, WrongTypeError
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Turn = tuple[Message, ...]
 
 
-class Conversation:
+class Conversation(Remembered):
     """Give it to an `Agent` or `ReActAgent` as `memory=`, and each run sees the earlier ones.
 
     A turn is a task with all that led to its answer, tool calls included. It is added when the

@@ -9,12 +9,13 @@ from typing import Any, Self
 from brain._runtime.attempt import using_store
 from brain._values import checks
 from brain._values.plain import digest
+from brain._values.recipe import Remembered
 from brain.errors import ConfigError
 from brain.retrieval import Hit, Index
 from brain.tools import Tool
 
 
-class SemanticMemory:
+class SemanticMemory(Remembered):
     """Short texts in separate namespaces, such as one for each user, kept in an `Index`.
 
     Args:

@@ -9,9 +9,11 @@ from typing import Any
 import attrs
 
 from brain._runtime.effects import replay
-from brain._runtime.frame import Frame, any_frame
+from brain._runtime.frame import Frame
 from brain._runtime.halts import Halt
 from brain._runtime.log import logger
+from brain._runtime.telling import announce, emit
+from brain._runtime.work import Work, any_frame
 from brain._values.checks import describe
 from brain._values.messages import History, Message, Model, ModelLike, Reply, Request
 from brain._values.plain import digest, snapshot
@@ -62,7 +64,7 @@ def ask_model(
         parent.conversation = span.history, None
         reply, problem = _read(replay(span), typed)
     else:
-        with Frame(parent, span) as frame:
+        with Work(parent, span) as frame:
             if provider := getattr(chosen, "provider", None):
                 span.details = {"provider": str(provider)}
             span.history, messages = _history(parent, messages)
@@ -116,7 +118,7 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
         shown.extend([text] if text else ())
         frame.check(in_flight=True)
         if text:
-            frame.emit("token", text)
+            emit(frame, "token", text)
 
     watched = any(getattr(listener, "tokens", True) for listener in frame.scope.listeners)
     if watched:
@@ -126,7 +128,7 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
     with _slots(frame):
         frame.reserve(MODEL_CALL)
         try:
-            frame.announce()
+            announce(frame)
         except Halt:
             frame.charge(Usage(model_calls=-1))  # it was never made
             raise
@@ -146,7 +148,7 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
     cost = reply.usage
     frame.charge(attrs.evolve(cost, model_calls=0) if cost.model_calls else cost)
     if reply.text and not shown and watched:
-        frame.emit("token", reply.text)
+        emit(frame, "token", reply.text)
     return _with_call_ids(reply, frame)
 
 

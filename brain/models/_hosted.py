@@ -11,6 +11,7 @@ import attrs
 
 from brain._values import checks
 from brain._values.messages import Reply, Request
+from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ConfigError, ModelError, WrongTypeError
 from brain.models._endpoint import MAX_REPLY_BYTES, TIMEOUT, UNEXPECTED_SHAPE, Endpoint, joined_url
@@ -20,7 +21,7 @@ from brain.models._schemas import without_forced_nulls
 from brain.models._wire import Json, OnToken, ReplyReader, decode, encode
 
 
-class HostedModel:
+class HostedModel(Remembered):
     """A wire format. A subclass writes the request's body, and has a reader for the reply."""
 
     _home: ClassVar[str] = "openai"

@@ -13,6 +13,7 @@ from brain._values import notebook
 from brain._values.checks import check_model, describe
 from brain._values.messages import ModelLike, Reply, Request
 from brain._values.plain import digest
+from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ConfigError, ReplayError, WrongTypeError
 from brain.models._choice import as_model, default_model, model_name, usd_for
@@ -24,7 +25,7 @@ _IN_RUN: weakref.WeakKeyDictionary[Record, dict[tuple[Path, str], set[str]]] = (
 )
 
 
-class Recorded:
+class Recorded(Remembered):
     """Record each reply once, and replay it for free.
 
     Each time this object is asked the same thing, it gives a different sample. In a notebook it

@@ -8,8 +8,7 @@ from brain._values.exports import lazy
 from brain._values.messages import Model, Request
 from brain._values.span import Span
 from brain._values.usage import Usage
-from brain.errors import ConfigError
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     Handover,
@@ -25,10 +24,14 @@ from brain.patterns._author import (
     current_run,
     once,
     parallel_map,
+    register,
 )
+from brain.errors import ConfigError
+from brain.patterns._registry import quick, resolve
 from brain.tools import tool
 
 if TYPE_CHECKING:
+    from brain.authoring._settings import replace, settings
     from brain.patterns._agent import Agent
     from brain.patterns._blackboard import Blackboard
     from brain.patterns._critique import Critique
@@ -43,7 +46,6 @@ if TYPE_CHECKING:
     from brain.patterns._rag import RAGAgent
     from brain.patterns._react import ReActAgent
     from brain.patterns._reflexion import ReflexionAgent
-    from brain.patterns._registry import quick, register, resolve
     from brain.patterns._retry import Retry
     from brain.patterns._runner import Runner
     from brain.patterns._supervisor import Supervisor
@@ -71,7 +73,7 @@ else:  # a program pays only for what it uses
             "._rag": "RAGAgent",
             "._react": "ReActAgent",
             "._reflexion": "ReflexionAgent",
-            "._registry": "quick register resolve",
+            "brain.authoring._settings": "replace settings",
             "._retry": "Retry",
             "._runner": "Runner",
             "._supervisor": "Supervisor",
@@ -136,6 +138,8 @@ __all__ = [
     "parallel_map",
     "quick",
     "register",
+    "replace",
     "resolve",
+    "settings",
     "tool",
 ]

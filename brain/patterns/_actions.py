@@ -7,9 +7,8 @@ import re
 from collections.abc import Container
 from typing import Any
 
-from brain._values.plain import to_plain
+from brain.authoring import Reply, ToolCall, current_run, to_text
 from brain.parsing import parse_json
-from brain.patterns._author import Reply, ToolCall, current_run
 
 
 def _label(words: str) -> re.Pattern[str]:
@@ -78,7 +77,7 @@ def _keywords(text: str) -> dict[str, Any]:
         if isinstance(call, ast.Call) and not call.args:
             given = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
             # The call is sent back to the model, so `1j`, `...` or a vast number cannot stay.
-            return dict(json.loads(json.dumps(to_plain(given))))
+            return dict(json.loads(to_text(given)))
     except (SyntaxError, RecursionError, MemoryError, TypeError, OverflowError):
         pass
     raise ValueError(text)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from brain._values import checks
+from brain.authoring import BasePattern, ModelLike, PatternResult, Prompt, Step, checks
 from brain.errors import OutputError
 from brain.memory import Conversation
-from brain.patterns._author import BasePattern, ModelLike, PatternResult, Prompt, Step
-from brain.patterns._dialogue import REPAIR, Dialogue, answer_of, checked_memory, checked_output
+from brain.patterns._dialogue import REPAIR, Dialogue, answer_of
 
 
 class Agent(BasePattern):
@@ -39,8 +38,8 @@ class Agent(BasePattern):
     ) -> None:
         super().__init__(name=name, model=model)
         self.instructions = checks.text("instructions", instructions)
-        self.output = checked_output(output)
-        self.memory = checked_memory(memory)
+        self.output = checks.output(output)
+        self.memory = checks.memory(memory)
         self.repair_prompt = Prompt(repair_prompt, "error")
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:

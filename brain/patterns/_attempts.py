@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from brain.patterns._author import Handover, PatternResult, Prompt, StepLog
+from brain.authoring import Handover, PatternResult, Prompt, StepLog
 from brain.patterns._sources import Sources, as_well_supported, cited, numbered
 
 _UNSCORED = 0.5  # with no evidence, it beats an attempt known to be poor and no other
@@ -44,6 +44,7 @@ class Attempts:
         self._task = self.question if self.from_draft else task
         self.goal = self._with(self._handed)
         self.lessons: list[str] = []
+        self.scores: list[float | None] = []
 
     def __len__(self) -> int:
         return len(self._all)
@@ -51,6 +52,7 @@ class Attempts:
     def add(self, result: PatternResult) -> Attempt:
         own = result.metadata.get("sources")
         self._all.append(Attempt(result, own if isinstance(own, list) else self._handed))
+        self.scores.append(None)
         return self._all[-1]
 
     def task_of(self, attempt: Attempt) -> str:
@@ -77,20 +79,21 @@ class Attempts:
         eligible = (each for each in self._all if each.eligible)
         return max(eligible, key=lambda each: _UNSCORED if each.score is None else each.score)
 
-    def history(self) -> dict[str, Any]:
-        return {"scores": [each.score for each in self._all], "lessons": self.lessons}
-
     def finish(self, steps: StepLog, stop_reason: str) -> PatternResult:
         return steps.finish(self.best().result, stop_reason, **self._report())
 
-    def failed(self, steps: StepLog, error: Exception) -> PatternResult:
-        """The evaluator raised. The result is not ok, and still has the best answer so far."""
-        why = f"The evaluator raised {type(error).__name__}: {error}"
-        return steps.failed(error, why, answer=self.best().answer, **self._report())
+    def unscored(self, steps: StepLog, error: Exception, own: bool) -> PatternResult:
+        """The user's `own` evaluator raised, or the judge is down. The best answer so far stays."""
+        why = f"{type(error).__name__}: {error}"
+        if own:
+            why = f"The evaluator raised {why}"
+            return steps.failed(error, why, answer=self.best().answer, **self._report())
+        why = f"The judge failed, so the answer is unchecked: {why}"
+        return attrs.evolve(self.finish(steps, "error"), error=why, exception=error)
 
     def _report(self) -> dict[str, Any]:
         best = self.best()
-        report = {"score": best.score, **self.history()}
+        report: dict[str, Any] = {"score": best.score}
         if best.sources is not None:
             numbers = cited(best.answer, self.question, best.sources)
             question = best.result.metadata.get("question", self.question)

@@ -5,20 +5,21 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from brain._values import checks
-from brain.errors import ConfigError
-from brain.parsing import parse_choice
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     Handover,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     StepLog,
+    checks,
 )
-from brain.patterns._callbacks import is_function
+from brain.errors import ConfigError
+from brain.parsing import parse_choice
 from brain.patterns._team import TeamLike, roster, team, transcript
 
 CONTRIBUTE = """\
@@ -95,17 +96,14 @@ class Blackboard(BasePattern):
         for round in range(1, self.max_rounds + 1):
             if self.controller is not None:
                 case = self._case(self.controller, task, board)
-                if not (verdict := steps.run(self.controller, case, round=round)).ok:
-                    return steps.failed(verdict)
+                verdict = steps.need(self.controller, case, round=round)
                 if board and (answer := self._solution(verdict.answer)) is not None:
                     return steps.finish(answer or latest, "condition")
                 turn = [self._next(verdict.answer, after=turn[-1])]
             size = len(board)
             for expert in turn:
                 brief = self.prompt.fill(name=expert.name, task=task, board=_shown(board))
-                result = steps.run(expert, brief, round=round, handover=Handover(task))
-                if not result.ok:
-                    return steps.failed(result)
+                result = steps.need(expert, brief, round=round, handover=Handover(task))
                 text = result.answer.strip()
                 if not re.fullmatch(_PASS, text) and all(text != e["text"] for e in board):
                     board.append({"expert": expert.name, "text": text})
@@ -117,8 +115,17 @@ class Blackboard(BasePattern):
             return steps.failed("No expert had anything to add.", stop_reason="stuck")
         return steps.finish(latest, reason)
 
+    def draw_flow(self, pen: Pen) -> Part:
+        chooser = board = pen.node("board")
+        if self.controller is not None:
+            chooser = pen.chain(board, pen.child(self.controller))
+        for expert in map(pen.child, self.experts):
+            pen.link(chooser, expert, dashed=self.controller is not None)
+            pen.link(expert, board)
+        return chooser
+
     def _case(self, controller: Child, task: str, board: list[dict[str, str]]) -> str:
-        if is_function(controller):
+        if controller.is_function:
             return f"{task}\n{_shown(board)}".rstrip()
         experts = roster(self.descriptions)
         return self.controller_prompt.fill(task=task, board=_shown(board), experts=experts)

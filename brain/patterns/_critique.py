@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from brain._values import checks
-from brain.errors import ConfigError
-from brain.parsing import parse_approval
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     StepLog,
+    checks,
 )
-from brain.patterns._callbacks import holds, raised
+from brain.errors import ConfigError
+from brain.parsing import parse_approval
 
 REVIEW = """\
 Request:
@@ -79,7 +80,7 @@ class Critique(BasePattern):
     ) -> None:
         super().__init__(name=name, model=model)
         self.generator = Child(generator)
-        self.critics = Child.one_or_more(critic)
+        self.critic = self.critics = Child.one_or_more(critic)
         count = len(self.critics)
         if not count:
             raise ConfigError("Critique needs at least one critic, but the list is empty.")
@@ -95,26 +96,24 @@ class Critique(BasePattern):
         steps = StepLog("critique_steps", **kwargs)
         brief, draft = task, PatternResult()
         for round in range(1, self.max_rounds + 1):
-            if not (result := steps.run(self.generator, brief, round=round)).ok:
-                return _failed(steps, result, draft.answer or result.answer)
-            draft = result
+            draft = steps.need(self.generator, brief, round=round, answer=draft.answer or None)
             case = self.review_prompt.fill(task=task, draft=draft.answer)
-            results = steps.run_all(((critic, case) for critic in self.critics), round=round)
+            jobs = [(critic, case) for critic in self.critics]
+            results = steps.need_all(jobs, at_least=self.quorum, round=round, answer=draft.answer)
             reviews = [result.answer for result in results if result.ok]
-            failure = steps.worst(results)
-            if failure and (failure.stop_reason == "rejected" or len(reviews) < self.quorum):
-                return _failed(steps, failure, draft.answer)
-            try:
-                feedback = [text for text in reviews if not holds("approved", self.approved, text)]
-            except Exception as error:
-                return raised(steps, "Critique: approved", error, draft.answer)
+            feedback = [text for text in reviews if not self._approves(steps, text, draft.answer)]
             if len(reviews) - len(feedback) >= self.quorum:
                 return steps.finish(draft, "approved", feedback=feedback)
             notes = "\n\n".join(feedback)
             brief = self.revise_prompt.fill(task=task, draft=draft.answer, feedback=notes)
         return steps.finish(draft, "max_rounds", feedback=feedback)
 
+    def draw_flow(self, pen: Pen) -> Part:
+        draft, critics = pen.child(self.generator), list(map(pen.child, self.critics))
+        verdict = pen.node("approved?", "decision")
+        reviewed = pen.fan(draft, critics, verdict)
+        pen.link(verdict, draft, f"revise (max {self.max_rounds})", dashed=True)
+        return reviewed
 
-def _failed(steps: StepLog, cause: PatternResult, draft: str) -> PatternResult:
-    """The draft in hand is kept, unless a person has turned the work down."""
-    return steps.failed(cause, answer="" if cause.stop_reason == "rejected" else draft)
+    def _approves(self, steps: StepLog, review: str, draft: str) -> bool:
+        return steps.holds(self.approved, review, role="Critique: approved", answer=draft)

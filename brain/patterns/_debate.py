@@ -7,20 +7,21 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from brain._values import checks
-from brain.errors import ConfigError
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
     Handover,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     StepLog,
+    checks,
 )
-from brain.patterns._callbacks import ask, raised
+from brain.errors import ConfigError
 
 REVISE = """\
 Question:
@@ -53,6 +54,12 @@ def conclusion(answer: str) -> str:
     """The last `Answer:` line, or else the whole text, without case, spacing or a full stop."""
     text = (_CONCLUSION.findall(answer) or [answer])[-1]
     return " ".join(text.casefold().split()).strip("*`\"' ").rstrip(".!。")
+
+
+def countable(key: Hashable) -> Hashable:
+    """A key that cannot be counted, such as a list, is the failure of the function that gave it."""
+    hash(key)
+    return key
 
 
 class Debate(BasePattern):
@@ -100,13 +107,9 @@ class Debate(BasePattern):
         steps = StepLog("debate_steps", **kwargs)
         jobs: list[Any] = [(debater, task) for debater in self.debaters]
         for round in range(1, self.rounds + 1):
-            results = steps.run_all(jobs, round=round)
-            if (failure := steps.worst(results)) is not None:
-                return steps.failed(failure)
-            try:
-                keys = [ask("key", self.key, result.answer) for result in results]
-            except Exception as error:
-                return raised(steps, "Debate: key", error)
+            results = steps.need_all(jobs, round=round)
+            answers = [result.answer for result in results]
+            keys = [steps.call(self.key, a, role="Debate: key", read=countable) for a in answers]
             if agreed := len(set(keys)) == 1:
                 break
             jobs = [
@@ -117,10 +120,16 @@ class Debate(BasePattern):
             winner = results[keys.index(Counter(keys).most_common(1)[0][0])]
         else:
             case = self.judge_prompt.fill(task=task, answers=self._show(results))
-            winner = steps.run(self.judge, case, round=round)
-            if not winner.ok:
-                return steps.failed(winner)
+            winner = steps.need(self.judge, case, round=round)
         return steps.finish(winner, "condition" if agreed else "max_rounds", agreed=agreed)
+
+    def draw_flow(self, pen: Pen) -> Part:
+        start, debaters = pen.start(), list(map(pen.child, self.debaters))
+        agreed = pen.node("agreed?", "decision")
+        rounds = pen.fan(start, debaters, agreed)
+        if self.rounds > 1:
+            pen.link(agreed, start, f"revise (max {self.rounds})", dashed=True)
+        return pen.chain(rounds, pen.child(self.judge, "majority"))
 
     def _revision(self, task: str, own: PatternResult, results: list[PatternResult]) -> str:
         return self.prompt.fill(task=task, own=own.answer, others=self._show(results, skip=own))

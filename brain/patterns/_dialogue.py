@@ -6,12 +6,9 @@ from typing import Any
 
 import attrs
 
-from brain._values.checks import describe
-from brain._values.plain import to_text
-from brain.errors import ContextOverflowError, OutputError, WrongTypeError
+from brain.authoring import Message, Prompt, Reply, ask_model, to_text
+from brain.errors import ContextOverflowError, OutputError
 from brain.memory import Conversation
-from brain.models._output import output_for
-from brain.patterns._author import Message, Prompt, Reply, ask_model
 
 REPAIR = """\
 That reply could not be used. {error}
@@ -109,18 +106,3 @@ def cut(text: str, limit: int) -> str:
 def answer_of(reply: Reply, output: Any) -> str:
     """The text to pass on. For typed output that is the value, not the reply around it."""
     return reply.text if output is None else to_text(reply.value)
-
-
-def checked_output(output: Any) -> Any:
-    if output is not None:
-        output_for(output)  # refuses a type that has no schema
-    return output
-
-
-def checked_memory(memory: Conversation | None) -> Conversation | None:
-    if memory is not None and not isinstance(memory, Conversation):
-        raise WrongTypeError(
-            f"memory must be a Conversation, got {describe(memory)}. "
-            "A SemanticMemory goes to an agent as tools: memory.as_tools()."
-        )
-    return memory

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
 
-from brain._values import checks
-from brain.errors import ConfigError
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildrenLike,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     StepLog,
+    checks,
 )
-from brain.patterns._callbacks import holds, raised
+from brain.errors import ConfigError
 
 Accept = Callable[[PatternResult], object]
 
@@ -54,21 +56,24 @@ class Fallback(BasePattern):
         steps = StepLog("fallback_steps", **kwargs)
         return first_accepted(steps, (steps.run(c, task) for c in self.patterns), self.accept)
 
+    def draw_flow(self, pen: Pen) -> Part:
+        parts = list(map(pen.child, self.patterns))
+        for failed, following in itertools.pairwise(parts):
+            pen.link(failed.saying(""), following, "else", dashed=True)
+        return pen.merge(parts[0], parts, "ok")
+
 
 def first_accepted(
     steps: StepLog, tries: Iterable[PatternResult], accept: Accept | None
 ) -> PatternResult:
-    """Take results from `tries` until one will do, or is a rejection."""
+    """Take results from `tries` until one will do."""
     reasons = []
     for index, result in enumerate(tries):
+        steps.metadata = {**result.metadata}
         if result.stop_reason == "rejected" and not result.ok:
+            return steps.pass_on(result)  # as it is, since this pattern adds nothing to a result
+        if result.ok and (accept is None or steps.accepts(accept, result)):
             return steps.pass_on(result)
-        try:
-            if result.ok and (accept is None or holds("accept", accept, result)):
-                return steps.pass_on(result)
-        except Exception as error:
-            failure = raised(steps, "accept", error, result.answer)
-            return attrs.evolve(failure, metadata=result.metadata | failure.metadata)
         refused = f"Step {index} ({result.trace.name}) was not accepted"
         reasons.append(refused if result.ok else steps.describe(result))
     reason = "error" if result.ok else result.stop_reason

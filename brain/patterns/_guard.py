@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, Literal
 
-from brain._values import checks
-from brain.errors import ConfigError
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     StepLog,
+    checks,
+    name_of,
 )
-from brain.patterns._callbacks import objection
+from brain.errors import ConfigError
 
 Check = Callable[[Any], object]
 
@@ -66,22 +68,28 @@ class Guard(BasePattern):
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("guard_steps", **kwargs)
         strict = self.on_violation == "fail"
-        violations = self._violations(self.before, task)
+        violations = self._violations(steps, self.before, task)
         if violations and strict:
             return steps.failed(f"Guard refused the task: {violations[0]}", violations=violations)
         # From the start, so that a pause or a stop before the checks shows nothing either.
         steps.withheld = strict and bool(self.after)
         result = steps.run(self.pattern, task)
         if result.ok or result.answer:
-            violations += self._violations(self.after, result)
+            violations += self._violations(steps, self.after, result)
         if violations and strict:
             return _withheld(steps, result, violations[0])
         steps.withheld = False
         inner = result.metadata.get("violations")  # an inner Guard's warnings still stand
         return steps.pass_on(result, violations=(inner if type(inner) is list else []) + violations)
 
-    def _violations(self, tests: list[Check], subject: object) -> list[str]:
-        reasons = filter(None, (_violation(check, subject) for check in tests))
+    def draw_flow(self, pen: Pen) -> Part:
+        def decisions(tests: list[Check]) -> list[Part]:
+            return [pen.node(name_of(check), "decision") for check in tests]
+
+        return pen.chain(*decisions(self.before), pen.child(self.pattern), *decisions(self.after))
+
+    def _violations(self, steps: StepLog, tests: list[Check], subject: object) -> list[str]:
+        reasons = filter(None, (_violation(steps, check, subject) for check in tests))
         return list(islice(reasons, 1 if self.on_violation == "fail" else None))
 
 
@@ -92,16 +100,12 @@ def _listed(name: str, given: Any, parameter: str) -> list[Check]:
     ]
 
 
-def _violation(check: Check, subject: object) -> str:
+def _violation(steps: StepLog, check: Check, subject: object) -> str:
     """Why the check fails, or nothing."""
-    name = getattr(check, "__name__", type(check).__name__)
-    try:
-        reason = objection("check", check, subject)
-        return "" if reason is None else reason or f"the check {name} failed"
-    except ConfigError:
-        raise
-    except Exception as error:
-        return f"the check {name} raised {type(error).__name__}: {error}"
+    reason, error = steps.objection(check, subject)
+    if error is not None:
+        return f"the check {name_of(check)} raised {type(error).__name__}: {error}"
+    return "" if reason is None else reason or f"the check {name_of(check)} failed"
 
 
 def _withheld(steps: StepLog, result: PatternResult, reason: str) -> PatternResult:

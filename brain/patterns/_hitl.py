@@ -7,16 +7,18 @@ from typing import Any
 
 import attrs
 
-from brain._values import checks
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     StepLog,
     ask_human,
+    checks,
 )
 
 REVISE = """\
@@ -91,6 +93,14 @@ class HITL(BasePattern):
                 return _decided(steps.pass_on(draft, decision=decision["decision"]), decision)
             feedback.append(decision["text"])
             brief = self.prompt.fill(task=task, draft=draft.answer, feedback="\n".join(feedback))
+
+    def draw_flow(self, pen: Pen) -> Part:
+        if self.pattern is None:
+            return pen.node(self.question, "person").saying("approve")
+        draft, person = pen.child(self.pattern), pen.node(self.question, "person")
+        reviewed = pen.chain(draft, person)
+        pen.link(person, draft, "revise", dashed=True)
+        return reviewed.saying("approve")
 
     def _ask(self, draft: str, revisions: int) -> Any:
         choices = {"approve": None, "edit": "text", "reject": None}

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from brain._values import checks
-from brain.errors import ConfigError
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     StepLog,
+    checks,
 )
-from brain.patterns._callbacks import holds, raised
+from brain.errors import ConfigError
 
 
 class Loop(BasePattern):
@@ -52,13 +53,13 @@ class Loop(BasePattern):
         steps = StepLog("loop_steps", **kwargs)
         for round in range(1, self.max_iterations + 1):
             for child in self.body:
-                result = steps.run(child, task, round=round)
-                if not result.ok:
-                    return steps.failed(result)
+                result = steps.need(child, task, round=round)
                 task = result.answer
-            try:
-                if self.until and holds("until", self.until, task, round):
-                    return steps.finish(result, "condition")
-            except Exception as error:
-                return raised(steps, f"Loop: in round {round}, until", error, task)
+            role = f"Loop: in round {round}, until"
+            if self.until and steps.holds(self.until, task, round, role=role, answer=task):
+                return steps.finish(result, "condition")
         return steps.finish(result, "max_iterations")
+
+    def draw_flow(self, pen: Pen) -> Part:
+        body = pen.chain(*map(pen.child, self.body))
+        return pen.repeat(body, "done?", f"again (max {self.max_iterations})")

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from brain._values import checks
-from brain._values.plain import to_text
-from brain.errors import WrongTypeError
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     StepLog,
+    awaited,
+    checks,
+    to_text,
 )
-from brain.patterns._callbacks import ask, call, is_function, raised, texts
+from brain.errors import WrongTypeError
 
 REDUCE = """\
 These results come from the parts of one text, in order:
@@ -68,26 +71,24 @@ class Map(BasePattern):
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("map_steps", **kwargs)
-        try:
-            parts = ask("split", self.split, task, read=lambda parts: texts("split", parts))
-        except Exception as error:
-            return raised(steps, "Map: split", error)
-        results = steps.run_all(((self.pattern, p) for p in parts), max_workers=self.max_workers)
-        if (failure := steps.worst(results)) is not None:
-            return steps.failed(failure)
+        read = functools.partial(checks.texts, "split")
+        parts = steps.call(self.split, task, role="Map: split", read=read)
+        results = steps.need_all(((self.pattern, p) for p in parts), max_workers=self.max_workers)
         answers = [result.answer for result in results]
-        if self.reduce is not None and is_function(self.reduce):
+        if self.reduce is not None and self.reduce.is_function:
             reduce = self.reduce.target
-            step = Child((self.reduce.name, lambda _: _reduced(call(reduce, answers))))
-            result = steps.run(step, "\n\n".join(answers))
-        elif self.reduce is not None and parts:  # with nothing to combine, a model would invent
+            step = Child((self.reduce.name, lambda _: _reduced(awaited(reduce(answers)))))
+            return steps.finish(steps.need(step, "\n\n".join(answers)))
+        if self.reduce is not None and parts:  # with nothing to combine, a model would invent
             shown = "\n\n".join(f"## Part {n}\n{answer}" for n, answer in enumerate(answers, 1))
-            result = steps.run(self.reduce, self.prompt.fill(task=task, answers=shown))
-        else:
-            values = [result.value for result in results]
-            typed = any(value is not None for value in values)
-            result = PatternResult("\n\n".join(answers), value=values if typed else None)
-        return steps.finish(result) if result.ok else steps.failed(result)
+            return steps.finish(steps.need(self.reduce, self.prompt.fill(task=task, answers=shown)))
+        values = [result.value for result in results]
+        typed = any(value is not None for value in values)
+        return steps.finish(PatternResult("\n\n".join(answers), value=values if typed else None))
+
+    def draw_flow(self, pen: Pen) -> Part:
+        split = pen.node("split").saying("each part")
+        return pen.chain(split, pen.child(self.pattern), pen.child(self.reduce, "combine"))
 
 
 def _reduced(value: Any) -> Any:

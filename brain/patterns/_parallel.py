@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from brain._values import checks
-from brain.errors import ConfigError
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     StepLog,
+    checks,
 )
+from brain.errors import ConfigError
 
 SYNTHESIZE = """\
 Request:
@@ -74,11 +76,14 @@ class Parallel(BasePattern):
             for branch, result in zip(self.branches, results, strict=True)
             if result.ok
         ]
-        if len(sections) < self.min_ok and (failure := steps.worst(results)) is not None:
-            why = "; ".join(steps.describe(result) for result in results if not result.ok)
-            return steps.failed(failure, why)
+        if len(sections) < self.min_ok:
+            return steps.failed(results)
         answers = "\n\n".join(sections)
         if self.synthesizer is None:
             return steps.finish(answers)
-        result = steps.run(self.synthesizer, self.prompt.fill(task=task, answers=answers))
-        return steps.finish(result) if result.ok else steps.failed(result)
+        brief = self.prompt.fill(task=task, answers=answers)
+        return steps.finish(steps.need(self.synthesizer, brief))
+
+    def draw_flow(self, pen: Pen) -> Part:
+        start, branches = pen.start(), list(map(pen.child, self.branches))
+        return pen.fan(start, branches, pen.child(self.synthesizer, "combine"))

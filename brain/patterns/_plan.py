@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from brain._values.checks import describe
+from brain.authoring import checks
 from brain.errors import WrongTypeError
 from brain.parsing import parse_json, parse_plan
 
@@ -59,7 +59,9 @@ def plan_steps(items: Iterable[Any], limit: int) -> tuple[list[PlanStep], int]:
     wait for itself.
     """
     if isinstance(items, str) or not isinstance(items, Iterable):
-        raise WrongTypeError(f"plan_parser must give a list of steps, got {describe(items)}.")
+        raise WrongTypeError(
+            f"plan_parser must give a list of steps, got {checks.describe(items)}."
+        )
     usable = [item for item in items if _task(item)]
     first = 0 if any(0 in (_needs(item) or ()) for item in usable) else 1
     places: dict[str, int] = {}

@@ -6,25 +6,27 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from brain._values import checks
-from brain.errors import ConfigError
-from brain.patterns._agent import Agent
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     Handover,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     Step,
     StepLog,
+    Tools,
     ask_model,
+    checks,
 )
-from brain.patterns._callbacks import ask, raised
+from brain.errors import ConfigError
+from brain.patterns._agent import Agent
 from brain.patterns._plan import SCHEMA, PlanStep, plan_steps, read_plan, waves
 from brain.patterns._react import ReActAgent
-from brain.tools._tool import Tools, toolbox
+from brain.tools import toolbox
 
 PLAN = """\
 Break this task into as few steps as it needs, {max_steps} at most. Do not solve it.
@@ -116,36 +118,33 @@ class PlanExecute(BasePattern):
         done: Done = []
         failure: PatternResult | None = None
         for round in range(1, self.max_replans + 2):
-            planned = steps.run(self.planner, self._plan_task(task, done), round=round)
-            if not planned.ok:
-                return steps.failed(planned)
-            try:
-                items = ask("plan_parser", self.plan_parser, planned.answer, read=_listed)
-            except Exception as error:
-                return raised(steps, "PlanExecute: plan_parser", error)
+            planned = steps.need(self.planner, self._plan_task(task, done), round=round)
+            role = "PlanExecute: plan_parser"
+            items = steps.call(self.plan_parser, planned.answer, role=role, read=_listed)
             plan, left_out = plan_steps(items, self.max_steps - len(done))
             if done and not plan:
                 break  # nothing is to make up for the failure
             tasks = [step for step, result in done if result.ok] + [step.task for step in plan]
             steps.metadata.update(plan=tasks or [task], steps_left_out=left_out)
             if not plan:
-                result = steps.run(self.executor, task, round=round)
-                return steps.finish(result) if result.ok else steps.failed(result)
-            may_replan = round <= self.max_replans
-            failure = self._execute(
-                steps, task, plan, done, round, self.stop_on_error or may_replan
-            )
-            if failure is None or failure.stop_reason == "rejected" or len(done) >= self.max_steps:
+                return steps.finish(steps.need(self.executor, task, round=round))
+            stop = self.stop_on_error or round <= self.max_replans
+            failure = self._execute(steps, task, plan, done, round, stop)
+            if failure is None or len(done) >= self.max_steps:
                 break
         nothing_worked = not any(result.ok for _, result in done)
-        if failure and (self.stop_on_error or nothing_worked or failure.stop_reason == "rejected"):
+        if failure and (self.stop_on_error or nothing_worked):
             return steps.failed(failure)
         steps.metadata.update(_sources(task, done))
         brief = self.answer_prompt.fill(task=task, results=_show("The results of its steps", done))
-        result = steps.run(self.synthesizer, brief, round=round)
-        if not result.ok:
-            return steps.failed(result)
+        result = steps.need(self.synthesizer, brief, round=round)
         return steps.finish(result, "max_steps" if left_out else "done")
+
+    def draw_flow(self, pen: Pen) -> Part:
+        planner, executor = pen.child(self.planner), pen.child(self.executor)
+        if self.max_replans:
+            pen.link(executor, planner, f"replan (max {self.max_replans})", dashed=True)
+        return pen.chain(planner.saying("each step"), executor, pen.child(self.synthesizer))
 
     def _plan_task(self, task: str, done: Done) -> str:
         progress = _show("An earlier plan failed. Plan only what is left after this", done)
@@ -161,17 +160,18 @@ class PlanExecute(BasePattern):
     def _execute(
         self, steps: StepLog, task: str, plan: list[PlanStep], done: Done, round: int, stop: bool
     ) -> PatternResult | None:
-        """Run the plan, adding to `done`. Gives the failure that matters most, if there is one."""
+        """Run the plan, adding to `done`. Gives the first failure, if there is one."""
         earlier = [pair for pair in done if pair[1].ok]
         finished: dict[int, tuple[str, PatternResult]] = {}
         failure = None
         for wave in waves(plan):
             needed = [earlier + [finished[place] for place in plan[p].needs] for p in wave]
             jobs = [self._job(task, plan[p].task, n) for p, n in zip(wave, needed, strict=True)]
-            for place, result in zip(wave, steps.run_all(jobs, round=round), strict=True):
+            results = steps.need_all(jobs, at_least=0, round=round)
+            for place, result in zip(wave, results, strict=True):
                 finished[place] = plan[place].task, result
             failure = steps.worst(result for _, result in finished.values())
-            if failure and (stop or failure.stop_reason == "rejected"):
+            if failure and stop:
                 break
         done += [pair for _, pair in sorted(finished.items())]
         return failure

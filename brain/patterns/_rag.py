@@ -6,22 +6,23 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from brain._values import checks
-from brain._values.plain import count
-from brain.errors import ConfigError, ContextOverflowError, CutOffError, OutputError, WrongTypeError
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Message,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     Step,
     ask_model,
+    checks,
     current_run,
+    name_of,
 )
+from brain.errors import ConfigError, ContextOverflowError, CutOffError, OutputError, WrongTypeError
 from brain.patterns._sources import Sources, cited, numbered, strongest
-from brain.retrieval import Index
-from brain.retrieval._retrieve import retrieve, search_function
+from brain.retrieval import Index, retrieve
 
 ANSWER = """\
 {passages}
@@ -107,8 +108,7 @@ class RAGAgent(BasePattern):
         model: ModelLike | None = None,
     ) -> None:
         super().__init__(name=name, model=model)
-        search_function(retriever)  # refuses what is no retriever
-        self.retriever = retriever
+        self.retriever = checks.retriever(retriever)
         self.top_k = checks.whole_number("top_k", top_k)
         if cutoff is not None and checks.amount("cutoff", cutoff) > 1:
             raise ConfigError(f"cutoff is a share of the best score, from 0 to 1, got {cutoff}.")
@@ -135,11 +135,15 @@ class RAGAgent(BasePattern):
             result = PatternResult.from_error(error, answer=error.reply.text if error.reply else "")
         except Exception as error:
             result = PatternResult.from_error(error)
-        found = count(len(sources), "passage")
+        found = f"{len(sources)} passage{'s' * (len(sources) != 1)}"
         result.steps, result.iterations = [Step(0, "", "retrieve", query, found, result.answer)], 1
         numbers = cited(result.answer, query, sources)
         result.metadata = {"sources": sources, "question": query, "cited": numbers}
         return result
+
+    def draw_flow(self, pen: Pen) -> Part:
+        retriever = pen.node(name_of(self.retriever), "tool")
+        return pen.chain(retriever.saying("passages"), pen.node("model"))
 
     def _select(self, hits: Sources, query: str) -> Sources:
         cutoff = self.cutoff

@@ -6,32 +6,33 @@ from typing import Any
 
 import attrs
 
-from brain._values import checks
-from brain.errors import CutOffError, OutputError, PatternError
-from brain.memory import Conversation
-from brain.patterns._actions import final_answer, read_action
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Bookmark,
     Message,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     Reply,
     Step,
     ToolCall,
+    Tools,
+    checks,
     parallel_map,
+    tool_names,
 )
+from brain.errors import CutOffError, OutputError, PatternError
+from brain.memory import Conversation
+from brain.patterns._actions import final_answer, read_action
 from brain.patterns._dialogue import (
     REPAIR,
     Dialogue,
     answer_of,
-    checked_memory,
-    checked_output,
     cut,
 )
-from brain.tools._names import tool_name
-from brain.tools._tool import Tools, toolbox
+from brain.tools import toolbox
 
 SYSTEM = """\
 {instructions}
@@ -89,8 +90,8 @@ class ReActAgent(BasePattern):
         self.tools = toolbox(tools)
         self.instructions = checks.text("instructions", instructions)
         self.max_steps = checks.whole_number("max_steps", max_steps)
-        self.output = checked_output(output)
-        self.memory = checked_memory(memory)
+        self.output = checks.output(output)
+        self.memory = checks.memory(memory)
         self.max_result_chars = checks.whole_number("max_result_chars", max_result_chars)
         self.prompt = Prompt(prompt, "instructions")
         self.last_step_prompt = checks.text("last_step_prompt", last_step_prompt)
@@ -128,6 +129,9 @@ class ReActAgent(BasePattern):
                 return _failed(steps, turn, "stuck", why)
         return _failed(steps, turn, "max_steps", f"No answer came in max_steps={self.max_steps}.")
 
+    def draw_flow(self, pen: Pen) -> Part:
+        return pen.hub(pen.node("model"), [("", pen.child(tool)) for tool in self.tools.values()])
+
     def _open(self, task: str) -> Dialogue:
         system = self.instructions
         if self.tools:
@@ -161,7 +165,7 @@ class ReActAgent(BasePattern):
         return [self._call(calls[0])] if len(calls) == 1 else parallel_map(self._call, calls)
 
     def _call(self, call: ToolCall) -> tuple[ToolCall, Message]:
-        tool = self.tools.get(call.name) or self.tools.get(tool_name(call.name))
+        tool = self.tools.get(call.name) or self.tools.get(tool_names([call.name])[call.name])
         if tool is None:
             text = f"Error: There is no tool {call.name!r}. The tools are {list(self.tools)}."
             return call, Message("tool", text, tool_call_id=call.id, is_error=True)

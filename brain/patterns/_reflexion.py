@@ -5,26 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from brain._values import checks
-from brain._values.plain import clip
-from brain.errors import ConfigError, WrongTypeError
-from brain.memory import SemanticMemory
-from brain.parsing import parse_json, parse_score
-from brain.patterns._agent import Agent
-from brain.patterns._attempts import Attempt, Attempts
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     Handover,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     StepLog,
     ask_model,
+    checks,
+    clip,
     current_run,
+    warn,
 )
-from brain.patterns._callbacks import as_score, ask
+from brain.errors import ConfigError, WrongTypeError
+from brain.memory import SemanticMemory
+from brain.parsing import parse_json, parse_score
+from brain.patterns._agent import Agent
+from brain.patterns._attempts import Attempt, Attempts
 from brain.retrieval import retrieve
 
 EVALUATE = """\
@@ -77,7 +79,8 @@ class ReflexionAgent(BasePattern):
 
     It returns the best attempt, the earliest on a tie, and ends as `condition` at the threshold,
     as `max_iterations`, or as `done` when there is nothing to go on, such as no score. `metadata`
-    has that attempt's `score` (None if it got none), all `scores`, and the `lessons`.
+    has that attempt's `score` (None if it got none), all `scores`, and the `lessons`. If the
+    model that scores is down, the result is ok, ends as `error`, and its `error` says so.
 
     After a step that has sources, such as a `RAGAgent`, the task is the first attempt: a draft
     answer to that step's question. A model's score is weak evidence, so where there are sources a
@@ -148,20 +151,19 @@ class ReflexionAgent(BasePattern):
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("reflexion_steps", **kwargs)
         tried = Attempts(task, current_run().handover, self.sources_prompt)
+        steps.metadata.update(scores=tried.scores, lessons=tried.lessons)
         lookup = Handover(tried.question)  # a retriever must not search for the lessons
         if (recalled := self._recall(tried.question)) and not tried.from_draft:
             brief = self.recall_prompt.fill(task=task, lessons=_listed(recalled))
-            result = steps.run(self.pattern, brief, round=1, handover=lookup)
+            result = steps.attempt(self.pattern, brief, round=1, handover=lookup)
         else:
-            result = steps.run(_DRAFT if tried.from_draft else self.pattern, task, round=1)
+            result = steps.attempt(_DRAFT if tried.from_draft else self.pattern, task, round=1)
         while result.ok:
             attempt = tried.add(result)
             if attempt.sources == [] and (tried.from_draft or self.evaluator is None):
                 return tried.finish(steps, "done")  # nothing was found: a retry could only invent
-            try:
-                self._evaluate(attempt, tried)
-            except Exception as error:
-                return tried.failed(steps, error)
+            if (error := self._evaluate(steps, attempt, tried)) is not None:
+                return tried.unscored(steps, error, own=self.evaluator is not None)
             reason = self._reason_to_stop(attempt, tried)
             if reason is None or (reason == "max_iterations" and self.lessons is not None):
                 self._learn(attempt, tried)
@@ -169,22 +171,33 @@ class ReflexionAgent(BasePattern):
                 return tried.finish(steps, reason)
             lessons = _listed([*recalled, *tried.lessons])
             brief = self.retry_prompt.fill(task=tried.goal, answer=result.answer, lessons=lessons)
-            result = steps.run(self.pattern, brief, round=len(tried) + 1, handover=lookup)
-        if tried and result.stop_reason != "rejected":
-            return tried.finish(steps, "error")
-        return steps.failed(result, **tried.history())
+            result = steps.attempt(self.pattern, brief, round=len(tried) + 1, handover=lookup)
+        return tried.finish(steps, "error") if tried else steps.failed(result)
 
-    def _evaluate(self, attempt: Attempt, tried: Attempts) -> None:
+    def draw_flow(self, pen: Pen) -> Part:
+        attempt = pen.child(self.pattern)
+        score = pen.node(f"score ≥ {self.threshold:g}?", "decision")
+        scored, lesson = pen.chain(attempt, score), pen.node("reflect")
+        pen.link(score, lesson, f"no (max {self.max_iterations})", dashed=True)
+        pen.link(lesson, attempt, "lessons")
+        return scored
+
+    def _evaluate(self, steps: StepLog, attempt: Attempt, tried: Attempts) -> Exception | None:
+        """Score the attempt, or give the reason why that failed."""
+        verdict, error = None, None
         if self.evaluator is not None:
-            verdict = ask("evaluator", self.evaluator, attempt.answer, read=_own_verdict)
-            attempt.score, attempt.feedback = verdict
+            options: Any = {"role": "evaluator", "read": _own_verdict}
+            verdict, error = steps.try_call(self.evaluator, attempt.answer, **options)
         elif attempt.sources and (same := tried.earlier_like(attempt)) is not None:
             # A second score for one answer would be noise, and a third try the same again.
-            attempt.score, attempt.eligible, attempt.repeated = same.score, False, True
+            verdict, attempt.eligible, attempt.repeated = (same.score, ""), False, True
         else:
             prompt = self.evaluate_prompt.fill(task=tried.task_of(attempt), answer=attempt.answer)
-            attempt.score, attempt.feedback = _model_verdict(_ask(prompt, _VERDICT))
-            attempt.eligible = tried.supports(attempt)
+            text, error = _ask("The judge", prompt, _VERDICT)
+            verdict, attempt.eligible = _model_verdict(text), tried.supports(attempt)
+        attempt.score, attempt.feedback = verdict or (None, "")
+        tried.scores[-1] = attempt.score
+        return error
 
     def _reason_to_stop(self, attempt: Attempt, tried: Attempts) -> str | None:
         if attempt.score is None:
@@ -198,7 +211,7 @@ class ReflexionAgent(BasePattern):
     def _learn(self, attempt: Attempt, tried: Attempts) -> None:
         task, score = tried.task_of(attempt), f"{attempt.score:g}"
         prompt = self.reflect_prompt.fill(task=task, answer=attempt.answer, score=score)
-        lesson = attempt.feedback or _ask(prompt)
+        lesson = attempt.feedback or _ask("The call for a lesson", prompt)[0]
         tried.lessons.append(lesson or f"That answer scored {score} out of 1.")
         if lesson and self.lessons is not None:
             # With its task, so that a like task finds it. Done again on a resume, it adds nothing.
@@ -218,14 +231,15 @@ def _listed(lessons: list[str]) -> str:
     return "\n".join(f"- {lesson}" for lesson in dict.fromkeys(lessons))
 
 
-def _ask(prompt: str, output: Any = None) -> str:
-    """The reply, or nothing: a call that fails here must not cost the answer in hand."""
+def _ask(what: str, prompt: str, output: Any = None) -> tuple[str, Exception | None]:
+    """The reply, or why there is none: a call that fails here must not cost the answer in hand."""
     try:
-        return ask_model(prompt, output=output, lenient=True).text.strip()
+        return ask_model(prompt, output=output, lenient=True).text.strip(), None
     except ConfigError:
         raise
-    except Exception:
-        return ""  # the trace has the error
+    except Exception as error:
+        warn(f"{what} failed", error=error)
+        return "", error
 
 
 def _model_verdict(text: str) -> tuple[float | None, str]:
@@ -246,4 +260,4 @@ def _own_verdict(verdict: Any) -> tuple[float | None, str]:
             "An evaluator must be a function that gives a score from 0 to 1, "
             f"(score, feedback) or None, got {checks.describe(verdict)}."
         )
-    return as_score("evaluator", score), str(feedback or "")
+    return checks.score("evaluator", score), str(feedback or "")

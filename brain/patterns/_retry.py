@@ -6,14 +6,16 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from brain._values import checks
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     StepLog,
+    checks,
     current_run,
     once,
 )
@@ -59,6 +61,9 @@ class Retry(BasePattern):
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("retry_steps", **kwargs)
         return first_accepted(steps, self._tries(steps, task), self.accept)
+
+    def draw_flow(self, pen: Pen) -> Part:
+        return pen.repeat(pen.child(self.pattern), "ok?", f"retry (max {self.attempts})")
 
     def _tries(self, steps: StepLog, task: str) -> Iterator[PatternResult]:
         wait = self.backoff

@@ -17,10 +17,19 @@ from brain._runtime.frame import Frame
 from brain._runtime.record import Record, exclusively
 from brain._runtime.resuming import go_on, record_of
 from brain._runtime.scope import Permit, Scope
-from brain._values import checks
 from brain._values.span import Span
+from brain.authoring import (
+    BasePattern,
+    Child,
+    ChildLike,
+    ModelLike,
+    Part,
+    PatternResult,
+    Pen,
+    StepLog,
+    checks,
+)
 from brain.errors import ConfigError, UnknownRunError, WrongTypeError
-from brain.patterns._author import BasePattern, Child, ChildLike, ModelLike, PatternResult, StepLog
 
 if TYPE_CHECKING:
     from brain.stores import Store
@@ -133,6 +142,9 @@ class Runner(BasePattern):
             return self.store._journal(_stored_id(given)).opened(work, reopen=retry_failed)
         record = self._unfinished.find(given) if isinstance(given, str) else record_of(given)
         return self._unfinished.work_on(record, work)
+
+    def draw_flow(self, pen: Pen) -> Part:
+        return pen.child(self.pattern)
 
     def _begin_run(self, call: Call) -> PatternResult:
         run_id = call.kwargs.pop("run_id", None)

@@ -113,7 +113,7 @@ def is_empty(answer: str, question: str) -> bool:
 
 def _words(text: str) -> set[str]:
     """The words that carry meaning, cut short so that most forms of a word are equal."""
-    from brain.retrieval._stopwords import STOP_WORDS
+    from brain.retrieval import STOP_WORDS
 
     found: set[str] = set()
     for unspaced, word in _WORD.findall(text.casefold()):

@@ -7,20 +7,22 @@ from typing import Any
 
 import attrs
 
-from brain._values import checks
-from brain.errors import ConfigError
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     StepLog,
+    checks,
+    tool_names,
 )
+from brain.errors import ConfigError
 from brain.patterns._dialogue import REPAIR
 from brain.patterns._react import LAST_STEP, ReActAgent
 from brain.patterns._team import TeamLike, team
-from brain.tools._names import valid_names
-from brain.tools._tool import Tool
+from brain.tools import Tool
 
 SYSTEM = """\
 {instructions}
@@ -89,8 +91,11 @@ class Supervisor(BasePattern):
         result = ReActAgent.run(self._agent(kwargs), task)
         return attrs.evolve(result, metadata=steps.finish(result).metadata)
 
+    def draw_flow(self, pen: Pen) -> Part:
+        return pen.hub(pen.node("model"), [("", pen.child(worker)) for worker in self.workers])
+
     def _agent(self, kwargs: dict[str, Any]) -> ReActAgent:
-        names = valid_names([worker.name for worker in self.workers])
+        names = tool_names([worker.name for worker in self.workers])
         tools = [
             _as_tool(names[w.name], w, self.descriptions[w.name], kwargs) for w in self.workers
         ]

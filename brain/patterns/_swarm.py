@@ -7,20 +7,21 @@ from typing import Any
 
 import attrs
 
-from brain._values import checks
-from brain.errors import ConfigError
-from brain.parsing import parse_choice
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     Handover,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     StepLog,
+    checks,
 )
-from brain.patterns._callbacks import is_function
+from brain.errors import ConfigError
+from brain.parsing import parse_choice
 from brain.patterns._team import TeamLike, roster, team, transcript
 
 TURN = """\
@@ -97,9 +98,7 @@ class Swarm(BasePattern):
         agents, name = {agent.name: agent for agent in self.agents}, self.start
         if self.dispatcher is not None:
             brief = self.dispatch_prompt.fill(agents=roster(self.descriptions), task=task)
-            result = steps.run(self.dispatcher, task if is_function(self.dispatcher) else brief)
-            if not result.ok:
-                return steps.failed(result)
+            result = steps.need(self.dispatcher, task if self.dispatcher.is_function else brief)
             name = parse_choice(result.answer, agents) or name
         work: list[tuple[str, str]] = []
         lookup = Handover(task)  # a retriever must not search for the brief around it
@@ -108,8 +107,7 @@ class Swarm(BasePattern):
             others = roster(self.descriptions, without=name)
             so_far = transcript("Work so far", work)
             brief = self.prompt.fill(name=name, others=others, task=task, work=so_far)
-            if not (result := steps.run(agents[name], brief, round=round, handover=lookup)).ok:
-                return steps.failed(result)
+            result = steps.need(agents[name], brief, round=round, handover=lookup)
             text, wanted = _read(result.answer, list(agents))
             work.append((name, text))
             if wanted is None:
@@ -121,6 +119,18 @@ class Swarm(BasePattern):
             name = wanted
         why = f"No agent wrote anything in max_handoffs={self.max_handoffs}."
         return _unfinished(steps, work, "max_handoffs", why)
+
+    def draw_flow(self, pen: Pen) -> Part:
+        """Through one junction, since an arrow for each pair of agents would be a thicket."""
+        agents = {agent.name: pen.child(agent) for agent in self.agents}
+        handoff = pen.node("hand off?", "decision")
+        for agent in agents.values():
+            pen.link(agent, handoff)
+            pen.link(handoff, agent, dashed=True)
+        first = agents[self.start]
+        if self.dispatcher is not None:
+            first = pen.hub(pen.child(self.dispatcher), [("", agent) for agent in agents.values()])
+        return Part(first.entry, handoff.exits, "final")
 
 
 def _read(reply: str, names: list[str]) -> tuple[str, str | None]:

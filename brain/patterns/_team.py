@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from brain.authoring import BasePattern, Child, ChildLike
 from brain.errors import ConfigError
-from brain.patterns._author import BasePattern, Child, ChildLike
 
 TeamLike = Mapping[str, Any] | Iterable[ChildLike | tuple[str, ChildLike]]
 

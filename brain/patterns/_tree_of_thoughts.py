@@ -8,20 +8,23 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from brain._values import checks
-from brain.errors import WrongTypeError
-from brain.parsing import parse_json, parse_plan, parse_score
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     Step,
     StepLog,
     ask_model,
+    awaited,
+    checks,
+    name_of,
 )
-from brain.patterns._callbacks import as_score, call, holds, raised, texts
+from brain.errors import WrongTypeError
+from brain.parsing import parse_json, parse_plan, parse_score
 
 PROPOSE = """\
 Problem:
@@ -112,35 +115,39 @@ class TreeOfThoughts(BasePattern):
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("tree_steps", **kwargs)
         steps.metadata.update(beam=[], scores=[])
-        run_all = functools.partial(steps.run_all, max_workers=self.max_workers)
+        need_all = functools.partial(steps.need_all, max_workers=self.max_workers)
         beam: list[Path] = [()]
         for level in range(1, self.depth + 1):
-            results = run_all((self._propose(task, path) for path in beam), round=level)
-            if (failure := steps.worst(results)) is not None:
-                return steps.failed(failure)
+            results = need_all((self._propose(task, path) for path in beam), round=level)
             grown = zip(beam, map(self._thoughts, results), strict=True)
             paths = [(*path, thought) for path, thoughts in grown for thought in thoughts]
             if not paths and level == 1:
                 return steps.failed("No first step was proposed.", stop_reason="stuck")
             if not paths:
                 return steps.finish("\n".join(beam[0]))
-            results = run_all((self._evaluate(task, path) for path in paths), round=level)
-            if (failure := steps.worst(results)) is not None:
-                return steps.failed(failure)
+            results = need_all((self._evaluate(task, path) for path in paths), round=level)
             scores = dict(zip(paths, map(self._score, results), strict=True))
             paths.sort(key=lambda path: -self._rank(scores[path]))
-            try:
-                solutions = [p for p in paths if self._solved(task, p)]
-            except Exception as error:
-                return raised(steps, "TreeOfThoughts: solved", error, "\n".join(paths[0]))
+            solutions = [path for path in paths if self._solves(steps, task, path, paths[0])]
             beam = list(dict.fromkeys(solutions + paths))[: self.beam]
             steps.metadata.update(beam=list(map(list, beam)), scores=[scores[p] for p in beam])
             if solutions:
                 return steps.finish("\n".join(beam[0]), "condition")
         return steps.finish("\n".join(beam[0]), "max_steps" if self.solved else "done")
 
-    def _solved(self, task: str, path: Path) -> bool:
-        return self.solved is not None and holds("solved", self.solved, task, path)
+    def draw_flow(self, pen: Pen) -> Part:
+        def role(given: Any) -> Part:
+            return pen.child(given) if isinstance(given, Child) else pen.node(name_of(given))
+
+        level = pen.chain(
+            role(self.proposer).saying(f"{self.breadth} thoughts"),
+            role(self.evaluator).saying(f"best {self.beam}"),
+        )
+        return pen.repeat(level, "solved?", f"deeper (max {self.depth})")
+
+    def _solves(self, steps: StepLog, task: str, path: Path, best: Path) -> bool:
+        options: Any = {"role": "TreeOfThoughts: solved", "answer": "\n".join(best)}
+        return self.solved is not None and steps.holds(self.solved, task, path, **options)
 
     def _propose(self, task: str, path: Path) -> tuple[Child, str]:
         if isinstance(proposer := self.proposer, Child):
@@ -149,7 +156,7 @@ class TreeOfThoughts(BasePattern):
             return proposer, self.propose_prompt.fill(task=task, thoughts=_shown(path), **fields)
 
         def step(_: str) -> PatternResult:
-            thoughts = texts("proposer", call(proposer, task, path))
+            thoughts = checks.texts("proposer", awaited(proposer(task, path)))
             return PatternResult("\n".join(thoughts), value=thoughts)
 
         return Child(("proposer", step)), _shown(path)
@@ -159,7 +166,7 @@ class TreeOfThoughts(BasePattern):
             return evaluator, self.evaluate_prompt.fill(task=task, thoughts=_shown(path))
 
         def step(_: str) -> str:
-            score = as_score("evaluator", call(evaluator, task, path))
+            score = checks.score("evaluator", awaited(evaluator(task, path)))
             return "" if score is None else repr(score)
 
         return Child(("evaluator", step)), _shown(path)

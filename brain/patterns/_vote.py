@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from brain._values import checks
-from brain.errors import ConfigError
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     StepLog,
+    checks,
 )
-from brain.patterns._callbacks import as_score, ask, raised
-from brain.patterns._debate import conclusion
+from brain.errors import ConfigError
+from brain.patterns._debate import conclusion, countable
 
 
 class Vote(BasePattern):
@@ -76,29 +78,31 @@ class Vote(BasePattern):
         problem: tuple[Exception, str] | None = None
         while size := len(waiting) if self.score else _next_wave(_count(ballots), len(waiting)):
             wave, waiting = waiting[:size], waiting[size:]
-            results = steps.run_all(((voter, task) for voter in wave), max_workers=self.max_workers)
-            if (failure := steps.worst(results)) and failure.stop_reason == "rejected":
-                return steps.failed(failure)
-            for result in results:
-                try:
-                    ballots.append((self._mark(result), result))
-                except ConfigError:
-                    raise
-                except Exception as error:  # an answer that cannot be read has no vote
-                    ballots.append((None, result))
-                    problem = problem or (error, result.answer)
+            jobs = [(voter, task) for voter in wave]
+            for result in steps.need_all(jobs, at_least=0, max_workers=self.max_workers):
+                mark, error = self._mark(steps, result)
+                ballots.append((mark, result))
+                if error and not problem:
+                    problem = error, result.answer
         if problem and all(mark is None for mark, _ in ballots):
-            return raised(steps, "Vote: score" if self.score else "Vote: key", *problem)
+            error, answer = problem
+            why = f"Vote: {'score' if self.score else 'key'} raised {type(error).__name__}: {error}"
+            return steps.failed(error, why, answer=answer)
         return self._decide(steps, ballots)
 
-    def _mark(self, result: PatternResult) -> Any:
-        if not result.ok:
-            return None
-        if self.score:
-            return ask("score", self.score, result.answer, read=lambda n: as_score("score", n))
-        key = ask("key", self.key, result.answer) if self.key else conclusion(result.answer) or None
-        hash(key)  # a key that cannot be counted is the function's failure
-        return key
+    def draw_flow(self, pen: Pen) -> Part:
+        start = pen.start().saying(f"{self.n} times" if self.n > len(self.voters) else "")
+        voters = list(map(pen.child, self.voters))
+        return pen.fan(start, voters, pen.node("best score" if self.score else "majority"))
+
+    def _mark(self, steps: StepLog, result: PatternResult) -> tuple[Any, Exception | None]:
+        """An answer's score or key, or why it has none."""
+        if result.ok and self.score:
+            read = functools.partial(checks.score, "score")
+            return steps.try_call(self.score, result.answer, role="score", read=read)
+        if result.ok and self.key:
+            return steps.try_call(self.key, result.answer, role="key", read=countable)
+        return (result.ok and conclusion(result.answer)) or None, None
 
     def _decide(self, steps: StepLog, ballots: list[tuple[Any, PatternResult]]) -> PatternResult:
         valid = [(mark, result) for mark, result in ballots if mark is not None]

@@ -8,28 +8,54 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.log import logger
-from brain._values import checks
-from brain._values.result import is_rejection
-from brain.errors import ConfigError, PatternError, RejectedError, WrongTypeError
-from brain.parsing import parse_choice
-from brain.patterns._author import (
+from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
     Handover,
     ModelLike,
+    Part,
     PatternResult,
+    Pen,
     Prompt,
     StepLog,
     ask_model,
+    call_text,
+    checks,
     current_run,
+    warn,
 )
-from brain.patterns._callbacks import ask
-from brain.patterns._steplog import ChainStepRecord, sources_of
+from brain.errors import ConfigError, WrongTypeError
+from brain.parsing import parse_choice
 
-__all__ = ["ChainStepRecord", "PatternChain", "PatternRouter", "classify"]
+__all__ = ["ChainStepRecord", "PatternChain", "PatternRouter", "RouteFn", "TransformFn", "classify"]
+
+TransformFn = Callable[[PatternResult, int], str]
+"""Gives the next task of a chain, from a step's result and its index."""
+
+RouteFn = Callable[[str], Any]
+"""Gives the label of a task's route."""
+
+
+@attrs.define
+class ChainStepRecord:
+    """One run of one child. `to_dict()` is its row in `chain_steps`, `loop_steps` and the like."""
+
+    step_index: int
+    pattern_name: str
+    task: str
+    answer: str
+    iterations: int
+    ok: bool
+    error: str | None = None
+    seconds: float = 0.0
+    tokens: int = 0
+    usd: float | None = 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        """A flat dict, with `pattern_name` as `pattern`."""
+        return {name.removesuffix("_name"): value for name, value in attrs.asdict(self).items()}
 
 
 def _pass_answer(result: PatternResult, step_index: int) -> str:
@@ -51,7 +77,7 @@ class PatternChain(BasePattern):
     def __init__(
         self,
         patterns: ChildrenLike,
-        transform_fn: Callable[[PatternResult, int], str] | None = None,
+        transform_fn: TransformFn | None = None,
         stop_on_failure: bool = True,
         *,
         name: str | None = None,
@@ -72,27 +98,26 @@ class PatternChain(BasePattern):
         steps.metadata["chain_length"] = len(self.patterns)
         handover = current_run().handover
         failure: PatternResult | None = None
-        plain = self.transform_fn is _pass_answer
         for index, child in enumerate(self._children()):
-            result = steps.run(child, task, handover=handover)
-            if sources := sources_of(result):
+            result = steps.attempt(child, task, handover=handover)
+            if sources := steps.sources(result):
                 steps.metadata.pop("cited", None)  # it was of the earlier sources
                 steps.metadata.update(sources)
-            if not result.ok and (self.stop_on_failure or result.stop_reason == "rejected"):
+            if not result.ok and self.stop_on_failure:
                 return steps.failed(result)
-            if failure is None and not result.ok:
-                failure = result
-            if plain:
+            if not result.ok:
+                failure = failure or result
+            if self.transform_fn is _pass_answer:
                 task = result.answer
                 handover = Handover(sources["question"], sources["sources"]) if sources else None
             elif index + 1 < len(self.patterns):
-                try:
-                    task, handover = self._transform(result, index), None
-                except (PatternError, RejectedError) as rejection:
-                    return steps.failed(rejection, stop_reason="rejected")
+                task, handover = self._transform(steps, result, index), None
         if failure is not None:
             return attrs.evolve(steps.failed(failure), answer=result.answer, value=result.value)
         return steps.finish(result)
+
+    def draw_flow(self, pen: Pen) -> Part:
+        return pen.chain(*map(pen.child, self.patterns))
 
     def _children(self) -> list[Child]:
         """`patterns` is public, and may have been changed since it was checked."""
@@ -100,13 +125,10 @@ class PatternChain(BasePattern):
         same = len(given) == len(self.patterns) and all(map(operator.is_, given, self.patterns))
         return children if same else Child.each(self.patterns)
 
-    def _transform(self, result: PatternResult, index: int) -> str:
-        try:
-            task = ask("transform_fn", self.transform_fn, result, index)
-        except Exception as error:
-            if is_rejection(error):
-                raise
-            logger().warning("transform_fn raised, so the answer goes on", step=index, error=error)
+    def _transform(self, steps: StepLog, result: PatternResult, index: int) -> str:
+        task, error = steps.try_call(self.transform_fn, result, index, role="transform_fn")
+        if error is not None:
+            warn("transform_fn raised, so the answer goes on", step=index, error=error)
             return result.answer
         return checks.text("What transform_fn returns", task)
 
@@ -127,7 +149,7 @@ class PatternRouter(BasePattern):
     def __init__(
         self,
         routes: Mapping[Any, ChildLike],
-        route_fn: Callable[[str], Any],
+        route_fn: RouteFn,
         default: Any = None,
         *,
         name: str | None = None,
@@ -143,19 +165,19 @@ class PatternRouter(BasePattern):
         self.routes = dict(zip(routes, Child.listed(routes.values()), strict=True))
         self.route_fn = checks.function("route_fn", route_fn, "task")
         self.default = default
+        if default is not None and self._routes()[1] not in list(self._routes()[0]):
+            warn(
+                f"default={default!r} is no route, so it is never used. Use one of {list(routes)}."
+            )
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("router_steps", **kwargs)
-        label, problem = self._label(task)
-        if problem is not None and is_rejection(problem):
-            return steps.failed(problem, stop_reason="rejected")
-        routes = dict(self.routes)
-        if isinstance(self.default, BasePattern) or callable(self.default):
-            routes.setdefault(fallback := "default", self.default)
-        else:
-            fallback = self.default
-        if problem is not None or label not in list(routes):
-            label = fallback if fallback is not None and fallback in routes else label
+        routes, default = self._routes()
+        label, problem = steps.try_call(self.route_fn, task, role="route_fn")
+        if problem is not None:
+            warn("route_fn raised, so the default route is used", error=problem)
+        if (problem or label not in list(routes)) and default is not None and default in routes:
+            label = default
         steps.metadata.update(route=label, pattern=None, available_routes=list(self.routes))
         if label not in list(routes):
             error = f"PatternRouter: unknown route {label!r}. Available: {list(self.routes)}"
@@ -166,20 +188,23 @@ class PatternRouter(BasePattern):
         steps.metadata["pattern"] = type(child.target).__name__ if is_pattern else child.name
         result = steps.run(child, task)
         if steps.raised(result):
-            return steps.failed(
-                result, f"PatternRouter: pattern {child.name} raised: {result.error}"
-            )
+            why = f"PatternRouter: pattern {child.name} raised: {result.error}"
+            return steps.failed(result, why)
         return steps.pass_on(result)
 
-    def _label(self, task: str) -> tuple[Any, Exception | None]:
-        try:
-            return ask("route_fn", self.route_fn, task), None
-        except ConfigError:
-            raise
-        except Exception as error:
-            if not is_rejection(error):
-                logger().warning("route_fn raised, so the default route is used", error=error)
-            return None, error
+    def draw_flow(self, pen: Pen) -> Part:
+        choice, parts = pen.node("route", "decision"), []
+        for label, child in self._routes()[0].items():
+            parts.append(pen.child(child))
+            mark = " (default)" if label is not None and label == self.default else ""
+            pen.link(choice, parts[-1], f"{label}{mark}", dashed=True)
+        return pen.merge(choice, parts)
+
+    def _routes(self) -> tuple[dict[Any, Any], Any]:
+        """The routes, with a default that is a child among them, and the default's label."""
+        if isinstance(self.default, BasePattern) or callable(self.default):
+            return {**self.routes, "default": self.routes.get("default", self.default)}, "default"
+        return self.routes, self.default
 
 
 CLASSIFY = """\
@@ -194,7 +219,7 @@ Request:
 Reply with the name of one category and nothing else."""
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class _Classifier:
     labels: dict[str, str]
     model: ModelLike | None
@@ -209,6 +234,9 @@ class _Classifier:
             lenient=True,
         )
         return parse_choice(reply.text, list(self.labels)) or reply.text.strip()[:80]
+
+    def __repr__(self) -> str:
+        return call_text(classify, self.labels, model=self.model, prompt=self.prompt)
 
 
 def classify(

@@ -4,5 +4,6 @@ from brain.retrieval._hit import Hit
 from brain.retrieval._index import Index
 from brain.retrieval._report import FileReport
 from brain.retrieval._retrieve import retrieve
+from brain.retrieval._stopwords import STOP_WORDS
 
-__all__ = ["FileReport", "Hit", "Index", "retrieve"]
+__all__ = ["STOP_WORDS", "FileReport", "Hit", "Index", "retrieve"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from brain._values import checks
+from brain._values.recipe import Remembered
 from brain.errors import ConfigError, WrongTypeError
 from brain.retrieval._hit import Hit
 from brain.retrieval._report import FileReport
@@ -16,7 +17,7 @@ from brain.tools import Tool
 PathLike = str | os.PathLike[str]
 
 
-class Index:
+class Index(Remembered):
     """Documents, cut into passages and searched by their words and, if asked, their meaning.
 
     One index may be used from many threads, and one file from several processes.

@@ -9,7 +9,8 @@ from typing import Any
 
 from brain._runtime.awaiting import resolved
 from brain._runtime.effects import name_of, replay
-from brain._runtime.frame import Frame, any_frame
+from brain._runtime.telling import announce
+from brain._runtime.work import Work, any_frame
 from brain._values.checks import describe
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
@@ -31,8 +32,8 @@ def retrieve(retriever: Any, query: str, top_k: int = 5) -> list[dict[str, Any]]
     span = parent.next("retrieval", name_of(retriever), str.__str__(query))
     if span.state == DONE:
         return replay(span)  # type: ignore[no-any-return]
-    with Frame(parent, span) as frame:
-        frame.announce()
+    with Work(parent, span) as frame:
+        announce(frame)
         found = resolved(search(query, top_k))
         if isinstance(found, str | Mapping):
             found = [found] if found else []

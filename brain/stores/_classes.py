@@ -15,10 +15,9 @@ from typing import Any
 
 import attrs
 
-from brain._values.plain import is_subclass
+from brain._values.plain import is_subclass, slots_of
 
 _MAIN = ("__main__", "__mp_main__")
-_NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash")
 
 
 def class_name(cls: type) -> str:
@@ -33,9 +32,13 @@ def find_class(name: str) -> type | None:
     if isinstance(found, type):
         return found
     # It was defined in a function, or in a script that is now imported, or the other way round.
+    # Or it is one of ours, and has moved to another module.
     for cls in _all_classes():
         if cls.__qualname__ == qualname and (
-            cls.__module__ == module or module in _MAIN or cls.__module__ in _MAIN
+            cls.__module__ == module
+            or module in _MAIN
+            or cls.__module__ in _MAIN
+            or (module.startswith("brain.") and cls.__module__.startswith("brain."))
         ):
             return cls
     return None
@@ -58,21 +61,6 @@ def holds_data(cls: type) -> bool:
     return (declared or modelled) and not hasattr(cls, "__del__")
 
 
-def state_of(value: object) -> dict[str, Any]:
-    slots = {name: getattr(value, name) for name in _slots(type(value)) if hasattr(value, name)}
-    state = {**slots, **getattr(value, "__dict__", {})}
-    return {name: item for name, item in state.items() if name not in _NOT_STATE}
-
-
-def _slots(cls: type) -> dict[str, Any]:
-    return {
-        name: member
-        for base in reversed(cls.__mro__)
-        for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType) and name != "__dict__"
-    }
-
-
 def rebuilt(cls: type | None, state: dict[str, Any]) -> Any:
     """An object of `cls` with this state; a dict if the class is gone or no longer fits."""
     if cls is not None and holds_data(cls):
@@ -89,7 +77,7 @@ def rebuilt(cls: type | None, state: dict[str, Any]) -> Any:
 
 def _filled(cls: type, state: dict[str, Any]) -> Any:
     value = _blank(cls)
-    slots = _slots(cls)
+    slots = slots_of(cls)
     for name, item in state.items():
         if name in slots:
             slots[name].__set__(value, item)

@@ -23,12 +23,12 @@ from typing import Any
 
 import msgspec
 
+from brain._runtime.result import PatternResult
 from brain._values.depth import is_deeper
-from brain._values.plain import SURROGATE, is_subclass
+from brain._values.plain import SURROGATE, is_subclass, state_of
 from brain._values.prompt import Filled
-from brain._values.result import PatternResult
 from brain._values.span import Span
-from brain.stores._classes import class_name, find_class, holds_data, rebuilt, state_of
+from brain.stores._classes import class_name, find_class, holds_data, rebuilt
 from brain.stores._exceptions import parts_of, rebuilt_error
 
 _SHORT = 24  # a shorter text is not worth a reference

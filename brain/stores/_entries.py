@@ -22,8 +22,9 @@ from typing import Any
 import attrs
 
 from brain._runtime.record import Decision, Record
+from brain._runtime.result import PatternResult
 from brain._values.messages import History, Message, Reply, ToolCall
-from brain._values.result import PatternResult, Step
+from brain._values.result import Step
 from brain._values.span import DONE, Span, arguments_text
 from brain._values.usage import MODEL_CALL, NOTHING, Usage
 from brain.stores._codec import Codec, dumps, loads

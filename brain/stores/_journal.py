@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from brain._runtime.budget import Meter
 from brain._runtime.halts import Stop
 from brain._runtime.record import Decision, Record
-from brain._values.result import PatternResult
+from brain._runtime.result import PatternResult
 from brain._values.span import Span
 from brain.errors import RunBusyError, StoreError, UnknownRunError, WrongTypeError
 from brain.stores import _owner

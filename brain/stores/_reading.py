@@ -8,7 +8,7 @@ from typing import Any
 
 from brain._runtime import outcome
 from brain._runtime.record import Decision, Record
-from brain._values.result import PatternResult
+from brain._runtime.result import PatternResult
 from brain._values.span import DONE, Span
 from brain._values.usage import Usage
 from brain.errors import StoreError

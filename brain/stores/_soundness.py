@@ -9,8 +9,9 @@ from typing import Any
 
 from brain._runtime.decisions import checked_choices
 from brain._runtime.record import Decision
+from brain._runtime.result import PatternResult
 from brain._values.messages import Message
-from brain._values.result import PatternResult, Step
+from brain._values.result import Step
 from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
 from brain._values.usage import NOTHING, Usage
 

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import attrs
 
+from brain._runtime.result import PatternResult
 from brain._values import checks
-from brain._values.result import PatternResult
+from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ConfigError, UnknownRunError
 from brain.stores._audit import Audit, moment
@@ -50,7 +51,7 @@ class RunInfo:
     pending: list[dict[str, Any]]
 
 
-class Store:
+class Store(Remembered):
     """The runs in one SQLite file or PostgreSQL database. Get one from `open_store`."""
 
     def __init__(self, path_or_url: str | os.PathLike[str], lease: float = LEASE) -> None:

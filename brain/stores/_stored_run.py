@@ -9,7 +9,7 @@ import attrs
 from brain._runtime import outcome
 from brain._runtime.log import logger
 from brain._runtime.record import Record
-from brain._values.result import PatternResult
+from brain._runtime.result import PatternResult
 from brain._values.usage import NOTHING
 from brain.stores._codec import Codec, dumps
 from brain.stores._entries import Entries

@@ -6,8 +6,8 @@ from brain._values.exports import lazy
 from brain.tools._tool import Tool, tool, toolbox
 
 if TYPE_CHECKING:
-    from brain.tools._mcp.server import MCP
+    from brain._mcp.server import MCP
 else:
-    __getattr__, __dir__ = lazy(__name__, {"._mcp.server": "MCP"})
+    __getattr__, __dir__ = lazy(__name__, {"brain._mcp.server": "MCP"})
 
 __all__ = ["MCP", "Tool", "tool", "toolbox"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from brain._runtime.awaiting import resolved
 from brain._runtime.effects import TO_DO, start_effect
@@ -11,26 +11,37 @@ from brain._runtime.frame import Frame
 from brain._runtime.halts import Halt
 from brain._runtime.log import logger
 from brain._runtime.people import ask
+from brain._runtime.result import PatternResult
+from brain._runtime.telling import announce
 from brain._runtime.threads import TimedOut, in_thread
+from brain._runtime.work import Work
 from brain._values.plain import clip, snapshot, to_plain, to_text
-from brain._values.result import PatternResult
 from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text
 from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError
 from brain.tools._names import Remote
+from brain.tools._parameters import Parameters
 from brain.tools._yielded import collected
 
-if TYPE_CHECKING:
-    from brain.tools._tool import Tool
-
 _CHOICES = {"approve": None, "reject": None, "edit": "arguments"}
+
+
+class Callee(Protocol):
+    """What a call needs of a `Tool`."""
+
+    name: str
+    function: Callable[..., Any]
+    parameters: Parameters
+    timeout: float | None
+    approval: bool
+    idempotent: bool
 
 
 class UnknownOutcome(ToolError):
     """A call was begun and not seen to end, so it is not tried again unasked."""
 
 
-def call_tool(parent: Frame, tool: Tool[..., Any], given: Any, *, from_model: bool) -> Span:
+def call_tool(parent: Frame, tool: Callee, given: Any, *, from_model: bool) -> Span:
     """Give the call's finished span, which has any exception that the call raised.
 
     A model's arguments are checked, and it gets text back. Python code passes and gets objects.
@@ -40,7 +51,7 @@ def call_tool(parent: Frame, tool: Tool[..., Any], given: Any, *, from_model: bo
     span = parent.next("tool", tool.name, arguments_text(shown))
     if span.state != DONE:
         try:
-            _call(Frame(parent, span), tool, given, context, from_model=from_model)
+            _call(Work(parent, span), tool, given, context, from_model=from_model)
         except Exception as error:
             if span.exception is not error:
                 raise
@@ -58,12 +69,10 @@ def edited(span: Span) -> dict[str, Any] | None:
     return snapshot((span.details or {}).get("arguments"))  # type: ignore[no-any-return]
 
 
-def _call(
-    frame: Frame, tool: Tool[..., Any], given: Any, context: Any, *, from_model: bool
-) -> None:
+def _call(frame: Work, tool: Callee, given: Any, context: Any, *, from_model: bool) -> None:
     span = frame.span
     with frame:
-        frame.announce()
+        announce(frame)
         span.details = {k: v for k, v in (span.details or {}).items() if k == "arguments"} or None
         arguments = tool.parameters.check(given) if from_model else given
         arguments = _allowed(frame, tool, arguments, context)
@@ -71,7 +80,7 @@ def _call(
             frame.reserve(TOOL_CALL)
         value: Any = TO_DO
         if tool.idempotent:
-            span.state, frame.enters_again = RUNNING, Halt
+            span.state, frame.safe_halts = RUNNING, Halt
         else:
             shown = _shown(arguments, context)
             value = start_effect(frame, _label(tool, shown), shown)
@@ -98,13 +107,11 @@ def _shown(arguments: dict[str, Any], context: Any) -> dict[str, Any]:
     }
 
 
-def _label(tool: Tool[..., Any], shown: dict[str, Any]) -> str:
+def _label(tool: Callee, shown: dict[str, Any]) -> str:
     return f"{tool.name}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
-def _allowed(
-    frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any], context: Any
-) -> dict[str, Any]:
+def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any) -> dict[str, Any]:
     """The arguments to run with, once every permit and, if need be, a person have agreed."""
     verdict = _verdict(frame, tool, arguments)
     # A question that was put to someone stands, even if the Runner that resumes would not ask.
@@ -139,7 +146,7 @@ def _allowed(
         return changed
 
 
-def _verdict(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> str:
+def _verdict(frame: Frame, tool: Callee, arguments: dict[str, Any]) -> str:
     """The strictest permit's word. Anything but "allow" and "ask" denies."""
     strictest = "allow"
     for permit in frame.scope.permits:
@@ -161,9 +168,7 @@ def _verdict(frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any]) -> s
     return strictest
 
 
-def _execute(
-    frame: Frame, tool: Tool[..., Any], arguments: dict[str, Any], *, from_model: bool
-) -> Any:
+def _execute(frame: Frame, tool: Callee, arguments: dict[str, Any], *, from_model: bool) -> Any:
     def work() -> Any:
         value = resolved(tool.function(*args, **kwargs))
         return collected(value, tool.name, for_model=from_model)
@@ -181,7 +186,7 @@ def _execute(
         raise
 
 
-def _in_time(tool: Tool[..., Any], work: Callable[[], Any]) -> Any:
+def _in_time(tool: Callee, work: Callable[[], Any]) -> Any:
     if tool.timeout is None:
         return work()
     try:

@@ -13,13 +13,15 @@ import attrs
 
 from brain._runtime.attempt import any_in_progress
 from brain._runtime.awaiting import AsyncCaller
+from brain._runtime.calls import Runnable
 from brain._runtime.effects import name_of
-from brain._runtime.frame import any_frame, current_frame
-from brain._runtime.pattern import BasePattern
+from brain._runtime.frame import current_frame
+from brain._runtime.result import is_rejection
+from brain._runtime.work import any_frame
 from brain._values import checks
 from brain._values.messages import Message, ToolCall, ToolSpec
 from brain._values.plain import snapshot, to_text
-from brain._values.result import is_rejection
+from brain._values.recipe import Remembered
 from brain.errors import ConfigError, ToolError, WrongTypeError
 from brain.tools._call import call_tool, edited, succeeded
 from brain.tools._docstring import read_docstring
@@ -30,7 +32,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Tool(Generic[P, R]):
+class Tool(Remembered, Generic[P, R]):
     """A function that a model may call. Make one with `tool`, which describes the arguments.
 
     It can still be called as the function. Inside a run, such a call is a tool call like any
@@ -217,7 +219,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     return Tool(function, **options)
 
 
-ToolLike = Callable[..., Any] | BasePattern
+ToolLike = Callable[..., Any] | Runnable
 Tools = Iterable[ToolLike] | Mapping[str, ToolLike]
 
 
@@ -252,4 +254,4 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
 def _as_tool(given: ToolLike, name: str | None) -> Tool[..., Any]:
     if isinstance(given, Tool):
         return given if name is None or name == given.name else given.renamed(name)
-    return given.as_tool(name) if isinstance(given, BasePattern) else Tool(given, name=name)
+    return given.as_tool(name) if isinstance(given, Runnable) else Tool(given, name=name)

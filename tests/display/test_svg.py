@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from brain.display._structure import structure
+from brain.authoring._drawing import diagram_of as structure
 from brain.patterns import (
     END,
     Agent,

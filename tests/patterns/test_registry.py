@@ -1,5 +1,6 @@
 import pytest
 
+from brain.authoring import _names
 from brain.errors import ConfigError
 from brain.patterns import (
     Agent,
@@ -7,7 +8,6 @@ from brain.patterns import (
     Parallel,
     PatternChain,
     ReActAgent,
-    _registry,
     quick,
     register,
     resolve,
@@ -19,10 +19,10 @@ SPECIALISTS = ["researcher", "writer", "critic", "summarizer", "fact_checker"]
 
 @pytest.fixture(autouse=True)
 def own_names(monkeypatch):
-    monkeypatch.setattr(_registry, "_named", dict(_registry._named))
-    _registry._installed.cache_clear()
+    monkeypatch.setattr(_names, "_named", dict(_names._named))
+    _names._installed.cache_clear()
     yield
-    _registry._installed.cache_clear()
+    _names._installed.cache_clear()
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_an_unknown_name_is_a_config_error_and_a_key_error_that_lists_the_known(
 def test_a_registered_name_stands_for_a_child():
     register("shout", lambda: Do(str.upper), "Says it loudly.")
     assert quick("shout > shout").run("x").answer == "X"
-    assert _registry.descriptions()["shout"] == "Says it loudly."
+    assert _names.descriptions()["shout"] == "Says it loudly."
 
 
 def test_entry_points_add_names_but_built_in_ones_win(entry_points):
@@ -72,7 +72,7 @@ def test_entry_points_add_names_but_built_in_ones_win(entry_points):
 def test_discovery_is_cached(entry_points):
     resolve("ask")
     entry_points.unlink()
-    assert "ask" in _registry.descriptions()
+    assert "ask" in _names.descriptions()
 
 
 @pytest.mark.parametrize(

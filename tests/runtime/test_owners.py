@@ -112,7 +112,7 @@ from brain.patterns import Map
 
 def work(part):
     time.sleep(0.3 if part == "9000" else 0.002)
-    return str(len(bytes(1_500_000_000))) if part == "9000" else part
+    return str(len(bytes(1_000_000_000))) if part == "9000" else part
 
 began = time.monotonic()
 slow_at_first = lambda part: time.sleep(max(0, began + 1 - time.monotonic())) or work(part)

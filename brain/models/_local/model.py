@@ -13,6 +13,7 @@ import attrs
 from brain._runtime.frame import Run, current_frame
 from brain._values import checks
 from brain._values.messages import Message, Reply, Request
+from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ContextOverflowError
 from brain.models._chat_format import ChatReader, chat_messages, chat_tools
@@ -28,7 +29,7 @@ _ASKED: weakref.WeakKeyDictionary[Run, Counter[int]] = weakref.WeakKeyDictionary
 _COUNTING = threading.Lock()
 
 
-class Local:
+class Local(Remembered):
     """A model that runs inside this process. It needs the `local` extra.
 
     The weights are downloaded and loaded on the first call, once per process.

@@ -9,13 +9,20 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.awaiting import resolved
-from brain._runtime.threads import TimedOut, in_thread
-from brain._values import checks
-from brain._values.plain import to_text
-from brain.errors import RejectedError, WrongTypeError
-from brain.patterns._author import BasePattern, Child, PatternResult, StepLog
-from brain.patterns._workflow.state import StateError, Values, detached
+from brain.authoring import (
+    BasePattern,
+    Child,
+    PatternResult,
+    StepLog,
+    awaited,
+    checks,
+    detached,
+    to_text,
+    within,
+)
+from brain.errors import ConfigError, WrongTypeError
+from brain.patterns._workflow.state import StateError, Values
+from brain.tools import Tool
 
 
 class Reader:
@@ -43,7 +50,7 @@ class Reader:
     def __call__(self, state: Values, skipped: Callable[[str], bool]) -> Any:
         """`skipped(key)` says whether the key is that of a node which has not run."""
         if not self.by_name:
-            return resolved(self.function(detached(state)))
+            return awaited(self.function(detached(state)))
         given = detached(state) if self._takes_all else {}
         for key, required in self.keys.items():
             if key in state:
@@ -53,7 +60,7 @@ class Reader:
             elif required:
                 raise _missing(self.what, key, state, ", or give the parameter a default")
         ordered = [given.pop(p.name, p.default) for p in self._positional]
-        return resolved(self.function(*ordered, **given))
+        return awaited(self.function(*ordered, **given))
 
 
 @attrs.frozen
@@ -133,6 +140,18 @@ class PatternNode:
 Node = FunctionNode | PatternNode
 
 
+def node_for(
+    name: str, step: Any, timeout: float | None = None, input: str = "input", by_name: bool = False
+) -> Node:
+    if timeout is not None:
+        checks.amount("timeout", timeout)
+    if by_name or (callable(step) and not isinstance(step, BasePattern | Tool | type)):
+        if input != "input":
+            raise ConfigError(f"input= is for a pattern. The function {name!r} gets the state.")
+        return FunctionNode(name, Reader(step, f"The node {name!r}", by_name=by_name), timeout)
+    return PatternNode(name, Child(step), checks.text("input", input), timeout)
+
+
 def text_of(value: Any) -> str:
     if isinstance(value, PatternResult):
         return value.answer
@@ -140,14 +159,7 @@ def text_of(value: Any) -> str:
 
 
 def _limited(node: Node, work: Callable[[], PatternResult]) -> PatternResult:
-    try:
-        return work() if node.timeout is None else in_thread(work, node.timeout)
-    except RejectedError as error:
-        return PatternResult.from_error(error)
-    except TimedOut:
-        raise TimeoutError(
-            f"The node {node.name!r} timed out after {node.timeout:g} seconds."
-        ) from None
+    return within(node.timeout, work, f"The node {node.name!r}")
 
 
 def _missing(what: str, key: str, state: Values, other_fix: str) -> StateError:

@@ -12,9 +12,8 @@ from typing import Any, Final
 
 import attrs
 
-from brain._values import checks
-from brain.errors import RejectedError, WrongTypeError
-from brain.patterns._author import Child, PatternResult
+from brain.authoring import Child, PatternResult, checks
+from brain.errors import WrongTypeError
 from brain.patterns._workflow.nodes import FunctionNode, Node, Reader
 from brain.patterns._workflow.outcomes import outcomes
 from brain.patterns._workflow.state import StateError, Values
@@ -43,10 +42,7 @@ class Route:
         """The decision as a step of the run, so that a resume does not make it again."""
 
         def decide(task: str) -> PatternResult:
-            try:
-                labels = _several(self.reader(state, skipped))
-            except RejectedError as error:
-                return PatternResult.from_error(error)
+            labels = _several(self.reader(state, skipped))
             names = [name for label in labels for name in self._names(label) if name != END]
             check(names)
             return PatternResult(", ".join(names) or "END", value=names)
@@ -77,6 +73,11 @@ class Route:
         # With one outcome it is a stub or a setting, which says nothing of the other branches.
         varies = len(choices) > 1 or any(isinstance(each, re.Pattern) for each in found)
         return [name for name in (*nodes, END) if name in names], varies and None not in names
+
+
+def route_for(after: str, choose: Any, to: Targets | None = None, by_name: bool = False) -> Route:
+    reader = Reader(choose, f"The route after {after!r}", by_name=by_name)
+    return Route(after, reader, table_of(to, choose))
 
 
 def table_of(targets: Targets | None, function: Callable[..., Any]) -> dict[Any, list[str]] | None:

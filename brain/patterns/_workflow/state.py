@@ -2,64 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 import operator
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from brain._values import checks
-from brain._values.plain import fields_of
+from brain.authoring import Child, StepLog, awaited, checks, detached
 from brain.errors import ConfigError, WrongTypeError
-from brain.patterns._author import BasePattern, Child, PatternResult
-from brain.patterns._callbacks import call, objection
 
 Values = dict[str, Any]
 Reducer = Callable[[Any, Any], Any]
 
-_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
-
 
 class StateError(Exception):
     """The state is not as a node, a route, a reducer or an invariant needs it."""
-
-
-def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
-    """A copy of the data in `value`. Other objects, such as a DataFrame or a client, are shared."""
-    cls = type(value)
-    if cls in _ATOMS:
-        return value
-    copies = {} if copies is None else copies
-    if id(value) in copies:
-        return copies[id(value)]
-    twin: Any
-    if isinstance(value, dict | list | deque):
-        twin = copies[id(value)] = copy.copy(value)
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if type(item) not in _ATOMS:
-                twin[key] = detached(item, copies)
-        return twin
-    if isinstance(value, set | bytearray):
-        return copy.copy(value)
-    if cls is tuple or (isinstance(value, tuple) and hasattr(cls, "_fields")):
-        return tuple.__new__(cls, [detached(item, copies) for item in value])
-    if isinstance(value, BasePattern | PatternResult) or (fields := fields_of(value)) is None:
-        return value
-    twin = copies[id(value)] = copy.copy(value)
-    for name, item in fields.items():
-        if (own := detached(item, copies)) is not item:
-            _set_field(twin, name, own)
-    return twin
-
-
-def _set_field(record: Any, name: str, value: Any) -> None:
-    """The record may be frozen."""
-    if hasattr(record, "__struct_fields__"):
-        from msgspec.structs import force_setattr
-
-        force_setattr(record, name, value)
-    else:
-        object.__setattr__(record, name, value)
 
 
 def _append(old: Any, new: Any) -> list[Any]:
@@ -135,22 +90,19 @@ def _reduced(reducer: str | Reducer, before: Values, key: str, value: Any, node:
             return _NAMED[reducer](before.get(key), value)
         if key not in before:
             return value
-        return call(reducer, detached(before[key]), detached(value))
+        return awaited(reducer(detached(before[key]), detached(value)))
     except ConfigError:
         raise
     except Exception as error:
         raise StateError(f"The reducer for {key!r} failed on {node!r}'s write: {error}") from error
 
 
-def check(state: Values, invariants: Iterable[Child], nodes: list[str]) -> None:
+def check(steps: StepLog, state: Values, invariants: Iterable[Child], nodes: list[str]) -> None:
     """An invariant fails by giving False, by giving a reason as text, or by raising."""
     for invariant in invariants:
         broken = f"The invariant {invariant.name} failed after {', '.join(map(repr, nodes))}"
-        try:
-            reason = objection("invariant", invariant.target, detached(state))
-        except ConfigError:
-            raise
-        except Exception as error:
+        reason, error = steps.objection(invariant.target, detached(state))
+        if error is not None:
             raise StateError(f"{broken}: {error!r}") from error
         if reason is not None:
             raise StateError(f"{broken}: {reason}" if reason else f"{broken}.")

@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 import attrs
 
-from brain._values import checks
-from brain.errors import ConfigError, WrongTypeError
-from brain.patterns._author import BasePattern, Child, ModelLike, PatternResult, StepLog
+from brain.authoring import (
+    BasePattern,
+    Child,
+    ModelLike,
+    Part,
+    PatternResult,
+    Pen,
+    StepLog,
+    checks,
+    detached,
+)
+from brain.errors import ConfigError, PatternError, WrongTypeError
 from brain.patterns._workflow.agenda import Agenda
 from brain.patterns._workflow.graph import Graph
-from brain.patterns._workflow.nodes import FunctionNode, Node, PatternNode, Reader, text_of
-from brain.patterns._workflow.routes import END, Route, Targets, table_of
+from brain.patterns._workflow.nodes import Node, PatternNode, Reader, node_for, text_of
+from brain.patterns._workflow.routes import END, Route, Targets, route_for
 from brain.patterns._workflow.state import (
     Reducer,
     StateError,
     Values,
     check,
     checked_reducers,
-    detached,
     merge,
 )
-from brain.tools._tool import Tool
+from brain.tools import Tool
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -50,6 +59,13 @@ class Workflow(BasePattern, Generic[State]):
             as text, or by raising.
         max_steps: The most steps. Reaching it is ok, with that as the stop reason.
         max_workers: How many nodes run at once. By default all that are ready.
+        nodes: `{name: step}`. This and the next four are what the methods below fill in, and are
+            how `str` and `replace` give a whole graph at once.
+        node_options: For a node's name, its `timeout`, its `input`, and `by_name` if it is as one
+            from `@flow.node`.
+        edges: Pairs of names.
+        routes: Dicts of `after`, `choose`, `to`, and `by_name` if it is as one from `@flow.route`.
+        entries: The nodes that start a run.
 
     >>> flow = Workflow()
     >>> @flow.node
@@ -69,6 +85,11 @@ class Workflow(BasePattern, Generic[State]):
         invariants: Iterable[Callable[[State], object]] | Callable[[State], object] = (),
         max_steps: int = 64,
         max_workers: int | None = None,
+        nodes: Mapping[str, Any] | None = None,
+        node_options: Mapping[str, Mapping[str, Any]] | None = None,
+        edges: Iterable[tuple[str, str]] = (),
+        routes: Iterable[Mapping[str, Any]] = (),
+        entries: Iterable[str] = (),
         name: str | None = None,
         model: ModelLike | None = None,
     ) -> None:
@@ -80,11 +101,18 @@ class Workflow(BasePattern, Generic[State]):
             Child(Reader(each, "An invariant", by_name=False).function)
             for each in (invariants if isinstance(invariants, Iterable) else [invariants])
         ]
-        self._nodes: dict[str, Node] = {}
-        self._edges: list[tuple[str, str]] = []
-        self._routes: list[Route] = []
-        self._entries: list[str] = []
-        self._built: Graph | None = None
+        self.nodes: dict[str, Any] = {}
+        self.node_options: dict[str, dict[str, Any]] = {}
+        self.edges: list[tuple[str, str]] = []
+        self.routes: list[dict[str, Any]] = []
+        self.entries = list(entries)
+        self._built: tuple[object, Graph] | None = None
+        for key, step in (nodes or {}).items():
+            self._add(key, step, **(node_options or {}).get(key, {}))
+        for edge in edges:
+            self.add_edge(*edge)
+        for route in routes:
+            self._add_route(**route)
 
     @overload
     def node(self, function: F, /) -> F: ...
@@ -108,8 +136,7 @@ class Workflow(BasePattern, Generic[State]):
                 f"@flow.node takes a named function, got {checks.describe(function)}. "
                 "Give a name with @flow.node(name=...), or add a pattern with add_node()."
             )
-        reader = Reader(function, f"The node {name!r}", by_name=True)
-        self._add(FunctionNode(name, reader, timeout))
+        self._add(name, function, timeout=timeout, by_name=True)
         return function
 
     def route(self, after: str, *, to: Targets | None = None) -> Callable[[F], F]:
@@ -126,7 +153,7 @@ class Workflow(BasePattern, Generic[State]):
         checks.text("after", after)
 
         def add(function: F) -> F:
-            self._add_route(after, function, to, by_name=True)
+            self._add_route(after, function, to=to, by_name=True)
             return function
 
         return add
@@ -148,18 +175,13 @@ class Workflow(BasePattern, Generic[State]):
             timeout: Seconds after which the node fails. Its thread cannot be killed.
             input: The key that holds a pattern's task.
         """
-        if callable(step) and not isinstance(step, BasePattern | Tool | type):
-            if input != "input":
-                raise ConfigError(f"input= is for a pattern. The function {name!r} gets the state.")
-            reader = Reader(step, f"The node {name!r}", by_name=False)
-            return self._add(FunctionNode(name, reader, timeout))
-        return self._add(PatternNode(name, Child(step), checks.text("input", input), timeout))
+        return self._add(name, step, timeout=timeout, input=input)
 
     def add_edge(self, a: str, b: str) -> Self:
         """Run `b` after `a`. `b` may be `END`."""
         edge = checks.text("An edge's start", a), checks.text("An edge's end", b)
-        self._edges.append(edge)
-        return self._changed()
+        self.edges.append(edge)
+        return self
 
     def add_conditional_edge(
         self, a: str, choose: Callable[[State], object], mapping: Targets | None = None
@@ -168,26 +190,19 @@ class Workflow(BasePattern, Generic[State]):
 
         With a `mapping`, which is `{label: node}` or a list of nodes, it gives labels from that.
         """
-        return self._add_route(checks.text("An edge's start", a), choose, mapping, by_name=False)
+        return self._add_route(checks.text("An edge's start", a), choose, to=mapping)
 
     def set_entry(self, name: str, *more: str) -> Self:
         """Start at these nodes.
 
         By default a run starts at the first node and each `@flow.node`, if nothing leads to it.
         """
-        self._entries = list(dict.fromkeys(checks.text("An entry", n) for n in (name, *more)))
-        return self._changed()
+        self.entries[:] = dict.fromkeys(checks.text("An entry", n) for n in (name, *more))
+        return self
 
     def dry_run(self) -> list[list[str]]:
         """Check the graph, and give the nodes by level, as if every branch were taken once."""
         return self._graph().schedule.levels()
-
-    def to_dot(self) -> str:
-        """The graph in Graphviz's DOT language."""
-        from brain.display._dot import to_dot
-        from brain.display._structure import structure
-
-        return to_dot(structure(self))
 
     def run(self, /, task: str = "", **state: Any) -> PatternResult:
         """Run from the state `{"input": task, **state}`. The result's `value` is the last state."""
@@ -197,6 +212,8 @@ class Workflow(BasePattern, Generic[State]):
             result = self._walk(graph, task, state, steps, decisions)
         except StateError as error:
             result = steps.failed(error)
+        except PatternError as ended:  # by a node's failure; the state is kept all the same
+            result = ended.result
         result.value = detached(state)
         return result
 
@@ -209,16 +226,12 @@ class Workflow(BasePattern, Generic[State]):
             nodes = [graph.nodes[name] for name in names]
             jobs = [node.job(task, state, agenda.is_unrun) for node in nodes]
             if len(jobs) == 1:
-                results = [steps.run(*jobs[0], round=round)]
+                results = [steps.need(*jobs[0], round=round)]
             else:
-                results = steps.run_all(jobs, round=round, max_workers=self.max_workers)
-            if (failure := steps.worst(results)) is not None:
-                return steps.failed(
-                    failure, "; ".join(steps.describe(r) for r in results if not r.ok)
-                )
+                results = steps.need_all(jobs, round=round, max_workers=self.max_workers)
             writes = [(n.name, n.updates(r)) for n, r in zip(nodes, results, strict=True)]
             merge(state, writes, self.reducers)
-            check(state, self._invariants, names)
+            check(steps, state, self._invariants, names)
             agenda.finish(names, round)
             for name in names:
                 for route in graph.routes.get(name, ()):
@@ -236,28 +249,52 @@ class Workflow(BasePattern, Generic[State]):
             return steps.finish(answer, "max_steps")
         return _ended(steps.finish(answer), state)
 
+    def draw_flow(self, pen: Pen) -> Part:
+        graph, start = self._graph(), pen.node("START", "terminal")
+        parts = {
+            name: pen.child((name, node.child)) if isinstance(node, PatternNode) else pen.node(name)
+            for name, node in graph.nodes.items()
+        }
+        parts[END] = pen.node("END", "terminal")
+        for name in graph.entries:
+            pen.link(start, parts[name])
+        for name in graph.nodes:
+            follows, branches = dict.fromkeys(graph.follows[name]), graph.branches.get(name, {})
+            for target in follows if follows or branches else [END]:
+                pen.link(parts[name], parts[target])
+            for target, labels in branches.items():
+                pen.link(parts[name], parts[target], ", ".join(labels), dashed=True)
+            for target in graph.reads[name]:
+                if target not in follows and target not in branches:
+                    pen.link(parts[name], parts[target], "read by", dashed=True)
+        return Part(start.entry, parts[END].exits)
+
     def _graph(self) -> Graph:
-        if self._built is None:
-            self._built = Graph(self._nodes, self._edges, self._routes, self._entries)
-        return self._built
+        declared = self.nodes, self.node_options, self.edges, self.routes, self.entries
+        if (built := self._built) is None or built[0] != declared:
+            self._built = built = tuple(map(copy.copy, declared)), Graph(*self._resolved())
+        return built[1]
 
-    def _add(self, node: Node) -> Self:
-        if checks.text("A node's name", node.name) in ("", END):
-            raise ConfigError(f"A node cannot be named {node.name!r}. Choose another name.")
-        if node.name in self._nodes:
-            raise ConfigError(f"There is already a node named {node.name!r}. Choose another name.")
-        if node.timeout is not None:
-            checks.amount("timeout", node.timeout)
-        self._nodes[node.name] = node
-        return self._changed()
+    def _resolved(self) -> tuple[dict[str, Node], list[tuple[str, str]], list[Route], list[str]]:
+        nodes = {k: node_for(k, v, **self.node_options.get(k, {})) for k, v in self.nodes.items()}
+        return nodes, self.edges, [route_for(**route) for route in self.routes], [*self.entries]
 
-    def _add_route(self, after: str, function: Any, to: Targets | None, *, by_name: bool) -> Self:
-        reader = Reader(function, f"The route after {after!r}", by_name=by_name)
-        self._routes.append(Route(after, reader, table_of(to, function)))
-        return self._changed()
+    def _add(self, name: str, step: Any, **options: Any) -> Self:
+        if checks.text("A node's name", name) in ("", END):
+            raise ConfigError(f"A node cannot be named {name!r}. Choose another name.")
+        if name in self.nodes:
+            raise ConfigError(f"There is already a node named {name!r}. Choose another name.")
+        node_for(name, step, **options)  # refuses a wrong one now
+        [self.nodes[name]] = Child.listed([step]) if isinstance(step, str) else [step]
+        if options := {k: v for k, v in options.items() if v not in (None, "input")}:
+            self.node_options[name] = options
+        return self
 
-    def _changed(self) -> Self:
-        self._built = None
+    def _add_route(self, after: str, choose: Any, to: Any = None, **options: Any) -> Self:
+        to = list(to) if isinstance(to, Iterator) else copy.copy(to)
+        route = {"after": after, "choose": choose, **({} if to is None else {"to": to}), **options}
+        route_for(**route)  # refuses a wrong one now
+        self.routes.append(route)
         return self
 
 

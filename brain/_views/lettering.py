@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from brain.display._markup import escape
+from brain._views.markup import escape
 
 _JOINED_EMOJI = re.compile("\u200d[\u2600-\U0001faff]|[\U0001f3fb-\U0001f3ff]")  # drawn as one
 _EMS = {

@@ -9,14 +9,11 @@ from collections.abc import Iterator
 
 from brain._values.plain import clip, count
 from brain._values.visible import visible
-from brain.display._abridgement import abridged
-from brain.display._diagram import Diagram, Edge, Group, Node
-from brain.display._lettering import lettering, text_width
-from brain.display._markup import line, size, view
-from brain.display._placement import Box, Point, Route, place
-from brain.display._structure import structure
-from brain.errors import ConfigError
-from brain.patterns import BasePattern
+from brain._views.abridgement import abridged
+from brain._views.diagram import Diagram, Edge, Group, Node
+from brain._views.lettering import lettering, text_width
+from brain._views.markup import line, size, view
+from brain._views.placement import Box, Point, Route, place
 
 MOST_BOXES = 200
 ROOM = 1_700_000  # bytes
@@ -44,13 +41,8 @@ _STYLE = """
 """.replace("&", ".bp.bp")
 
 
-def to_html(pattern: BasePattern) -> str:
-    """The pattern's picture, as a fragment of under 2 MB."""
-    try:
-        diagram = structure(pattern)
-    except ConfigError as error:  # a Workflow is built over several cells, and looked at between
-        note = f"{pattern!r} cannot be drawn yet. {error}"
-        return view(f'<div class="bp-omitted">{line(note, 1_000)}</div>', _STYLE)
+def to_html(diagram: Diagram) -> str:
+    """The diagram's picture, as a fragment of under 2 MB."""
     most = MOST_BOXES
     while True:
         shown, boxes, arrows = abridged(diagram, most)
@@ -62,6 +54,11 @@ def to_html(pattern: BasePattern) -> str:
         note = f"{' and '.join(omitted)} left out. to_mermaid() has everything."
         picture += f'<div class="bp-omitted">{note}</div>'
     return view(picture, _STYLE)
+
+
+def note_html(note: str) -> str:
+    """What stands in for a picture that cannot be drawn."""
+    return view(f'<div class="bp-omitted">{line(note, 1_000)}</div>', _STYLE)
 
 
 def _picture(diagram: Diagram) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from brain.display._diagram import Diagram, Edge, Group, Node, Shape
+from brain._views.diagram import Diagram, Edge, Group, Node, Shape
 
 
 @attrs.frozen
@@ -21,11 +21,12 @@ class Part:
     label: str = ""
 
     def saying(self, label: str) -> Part:
+        """The same, with this label on the arrows that leave it."""
         return attrs.evolve(self, label=label)
 
 
 class Pen:
-    """Draws into the innermost open group. `draw_child` knows how to draw any child."""
+    """What a pattern's `draw_flow` draws with. Each method gives a `Part`, to join to others."""
 
     def __init__(self, name: str, draw_child: Callable[[Pen, Any], Part]) -> None:
         self.diagram = Diagram(Group("root", name), [])
@@ -34,12 +35,14 @@ class Pen:
         self._draw_child = draw_child
 
     def node(self, label: str, shape: Shape = "step") -> Part:
+        """A box: a `"step"`, `"terminal"`, `"decision"`, `"tool"` or `"person"`."""
         node = Node(f"n{next(self._numbers)}", label, shape)
         self._open[-1].members.append(node)
         return Part(node.id, [node.id])
 
-    def child(self, child: Any) -> Part:
-        return self._draw_child(self, child)
+    def child(self, child: Any, otherwise: str = "") -> Part:
+        """A child with all that is inside it. For None, a box that says `otherwise`."""
+        return self.node(otherwise) if child is None else self._draw_child(self, child)
 
     @contextlib.contextmanager
     def group(self, label: str) -> Iterator[None]:
@@ -55,16 +58,23 @@ class Pen:
             self._open.pop()
         self._open[-1].members.append(group)
 
+    def start(self) -> Part:
+        """A box for the task, where several arrows begin."""
+        return self.node("task", "terminal")
+
     def link(self, source: Part, target: Part, label: str = "", *, dashed: bool = False) -> None:
+        """An arrow. It is dashed if a run need not take it."""
         label = ", ".join(filter(None, (source.label, label)))
         self.diagram.edges.extend(Edge(end, target.entry, label, dashed) for end in source.exits)
 
     def chain(self, *parts: Part) -> Part:
+        """One after another."""
         for source, target in itertools.pairwise(parts):
             self.link(source, target)
         return attrs.evolve(parts[-1], entry=parts[0].entry)
 
     def fan(self, source: Part, branches: Iterable[Part], target: Part) -> Part:
+        """Side by side, from `source` to `target`."""
         for branch in branches:
             self.chain(source, branch, target)
         return attrs.evolve(target, entry=source.entry)
@@ -74,3 +84,17 @@ class Pen:
         for label, spoke in spokes:
             self.link(centre, spoke, label, dashed=True)
         return centre
+
+    def repeat(self, body: Part, question: str, back: str) -> Part:
+        """`body`, then a decision from which the arrow `back` leads to it again."""
+        choice = self.node(question, "decision")
+        self.link(body, choice)
+        self.link(choice, body, back, dashed=True)
+        return Part(body.entry, choice.exits)
+
+    def merge(self, entry: Part, parts: Iterable[Part], label: str = "") -> Part:
+        """From `entry` to one answer, which any of `parts` may give."""
+        answer = self.node("answer", "terminal")
+        for part in parts:
+            self.link(part, answer, label)
+        return Part(entry.entry, answer.exits)

@@ -17,9 +17,9 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from brain._mcp.address import Address
 from brain._runtime.log import logger
 from brain.errors import ConfigError
-from brain.tools._mcp.address import Address
 
 
 class Transport:

@@ -10,19 +10,21 @@ from typing import Any
 
 from brain._runtime import outcome
 from brain._runtime.awaiting import resolved
-from brain._runtime.calls import Call, method_of
+from brain._runtime.calls import Call, Runnable, method_of
 from brain._runtime.dispatch import checked_result, pattern_name, run_span
 from brain._runtime.effects import name_of
-from brain._runtime.frame import Frame, any_frame
-from brain._runtime.pattern import BasePattern
+from brain._runtime.frame import Frame
+from brain._runtime.result import PatternResult
+from brain._runtime.work import any_frame
 from brain._values.checks import describe, misfit
-from brain._values.result import PatternResult, Step
+from brain._values.result import Step
 from brain._values.span import Span
-from brain.errors import ConfigError, RejectedError, WrongTypeError
+from brain.authoring._names import Named, named
+from brain.errors import ConfigError, WrongTypeError
 from brain.tools._call import call_tool, edited, succeeded
 from brain.tools._tool import Tool
 
-ChildLike = BasePattern | Callable[..., Any] | str
+ChildLike = Runnable | Callable[..., Any] | str
 ChildrenLike = Iterable[ChildLike | tuple[str, ChildLike]] | Mapping[str, ChildLike]
 
 
@@ -39,15 +41,29 @@ class Child:
     ['upper', 'tidy']
     """
 
+    _named: Named | None = None
+
     def __init__(self, given: ChildLike | tuple[str, ChildLike] | Child) -> None:
         name, target = None, given
         if isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], str):
             name, target = given
         if isinstance(target, Child):
-            name, target = name or target.name, target.target
+            name, self._named, target = name or target.name, target._named, target.target
+        if isinstance(target, str):
+            self._named = named(str(target))
+            target = self._named.pattern
         self.target: Any = _runnable(target)
-        is_pattern = isinstance(self.target, BasePattern | Tool)
+        is_pattern = isinstance(self.target, Runnable | Tool)
         self.name: str = name or (pattern_name if is_pattern else name_of)(self.target)
+
+    @property
+    def is_function(self) -> bool:
+        """Whether it is plain code, which wants data where a pattern or a tool wants a prompt."""
+        return not isinstance(self.target, Runnable | Tool)
+
+    def _as_given(self) -> Any:
+        given = self._named or self.target
+        return given if self.name == Child(self.target).name else (self.name, given)
 
     @classmethod
     def each(cls, given: ChildrenLike) -> list[Child]:
@@ -69,12 +85,12 @@ class Child:
         """The children as they were given, in a list, once `each` has accepted them."""
         if isinstance(given, Iterable) and not isinstance(given, str):
             given = list(given.items() if isinstance(given, Mapping) else given)
-        cls.each(given)
-        return list(given)
+        children = zip(given, cls.each(given), strict=True)
+        return [_marked(each, child._named) for each, child in children]
 
     def span(self, parent: Frame, task: str, kwargs: dict[str, Any], handover: Any) -> Span:
         target = self.target
-        if type(target) is not FunctionType and isinstance(target, BasePattern):
+        if type(target) is not FunctionType and isinstance(target, Runnable):
             method = method_of(target)
             call = Call(target, method, task, (), _accepted(method, kwargs) if kwargs else {})
             return call.span(parent, self.name, handover)
@@ -99,8 +115,6 @@ class Child:
     def _run_tool(self, task: str) -> PatternResult:
         arguments = {self.target.parameters.only(): task}
         span = call_tool(any_frame(), self.target, arguments, from_model=True)
-        if isinstance(span.exception, RejectedError):
-            return PatternResult.from_error(span.exception)
         answer, arguments = succeeded(span).answer, edited(span) or arguments
         return PatternResult(answer, [Step(0, "", self.target.name, arguments, answer, answer)], 1)
 
@@ -108,17 +122,19 @@ class Child:
         return f"<Child {self.name!r}>"
 
 
+def _marked(given: Any, name: Named | None) -> Any:
+    if name is None or isinstance(given, Child):
+        return given
+    return name if isinstance(given, str) else (given[0], _marked(given[1], name))
+
+
 def _runnable(target: Any) -> Any:
     if type(target) is FunctionType:
         code = target.__code__
         if code.co_argcount == 1 and not code.co_kwonlyargcount:
             return target  # the usual step, for which reading a signature would be the main cost
-    if isinstance(target, BasePattern):
+    if isinstance(target, Runnable):
         return target
-    if isinstance(target, str):
-        from brain.patterns._registry import resolve
-
-        return resolve(target)
     if isinstance(target, Tool):
         if target.parameters.only() is None:
             raise ConfigError(
@@ -126,7 +142,7 @@ def _runnable(target: Any) -> Any:
                 f"{len(target.parameters.names)}. Wrap it in a tool of one argument."
             )
         return target
-    if isinstance(target, type) and issubclass(target, BasePattern):
+    if isinstance(target, type) and issubclass(target, Runnable):
         raise WrongTypeError(f"{target.__name__} is a class. Pass an object: {target.__name__}().")
     if not callable(target):
         raise WrongTypeError(

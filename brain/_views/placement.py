@@ -14,7 +14,7 @@ from typing import Protocol
 
 import attrs
 
-from brain.display._diagram import Diagram, Edge, Group, Node
+from brain._views.diagram import Diagram, Edge, Group, Node
 
 Point = tuple[float, float]  # along, across
 Port = tuple[str, bool]  # the node that an arrow is for, and whether it runs against the flow

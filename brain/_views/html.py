@@ -11,13 +11,13 @@ from pathlib import Path
 from brain._values.checks import describe
 from brain._values.messages import Reply
 from brain._values.plain import clip, count
-from brain._values.result import PatternResult
+from brain._values.result import Result
 from brain._values.usage import NOTHING, Usage
-from brain.display import _panels as panels
-from brain.display._html_style import STYLE
-from brain.display._markup import line, page, view
-from brain.display._outline import DEEPEST, Row, by_urgency, chosen, outline, status_of
-from brain.display._passages import Passage, Piece, fitted
+from brain._views import panels as panels
+from brain._views.html_style import STYLE
+from brain._views.markup import line, page, view
+from brain._views.outline import DEEPEST, Row, by_urgency, chosen, outline, status_of
+from brain._views.passages import Passage, Piece, fitted
 from brain.errors import WrongTypeError
 
 ROOM = 1_700_000  # bytes, which leaves plenty of 2 MB for the stylesheet and the notes
@@ -28,7 +28,7 @@ _KINDS = ("model", "tool", "retrieval", "human")
 _TROUBLE = {"failed": "failed", "waiting": "waiting for a person", "stopped": "stopped"}
 
 
-def to_html(result: PatternResult) -> str:
+def to_html(result: Result) -> str:
     """A fragment of under 2 MB. Texts are cut first, then lists, and only then more rows."""
     rows = outline(result) if result.trace.name or result.trace.entries else []
     most_rows, most_items = MOST_ROWS, MOST_ITEMS
@@ -45,7 +45,7 @@ def to_html(result: PatternResult) -> str:
     return view(f'<div class="bp-card">{body}{_foot(rows, shown, cut)}</div>', STYLE)
 
 
-def save_html(result: PatternResult, path: str | os.PathLike[str]) -> Path:
+def save_html(result: Result, path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise WrongTypeError(f'save_html() takes a path such as "run.html", got {describe(path)}.')
     title = f"{result.trace.name or 'Result'}: {result.stop_reason}"
@@ -56,7 +56,7 @@ def save_html(result: PatternResult, path: str | os.PathLike[str]) -> Path:
     return file
 
 
-def _head(result: PatternResult, rows: list[Row], most: int) -> Iterator[Piece]:
+def _head(result: Result, rows: list[Row], most: int) -> Iterator[Piece]:
     """From the result alone, never its trace, which may hold what a Guard has withheld."""
     yield (
         '<div class="bp-head"><div class="bp-top">'
@@ -82,7 +82,7 @@ def _head(result: PatternResult, rows: list[Row], most: int) -> Iterator[Piece]:
     yield "</div>"
 
 
-def _totals(result: PatternResult, *, timed: bool) -> Iterator[str]:
+def _totals(result: Result, *, timed: bool) -> Iterator[str]:
     usage = result.usage
     if timed:
         yield _duration(result.trace.seconds)

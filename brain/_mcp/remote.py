@@ -6,9 +6,10 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from brain._runtime.pattern import BasePattern
+from brain._runtime.result import PatternResult
 from brain._values.plain import encodable, to_plain, to_text
-from brain._values.result import PatternResult, Step
+from brain._values.result import Step
+from brain.authoring import BasePattern
 from brain.errors import ConfigError, ToolError
 from brain.tools._names import Remote, Server
 from brain.tools._tool import Tool

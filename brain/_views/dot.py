@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from brain.display._diagram import Diagram, Group, lines_of
+from brain._views.diagram import Diagram, Group, lines_of
 
 _SHAPES = {
     "step": "box",

@@ -6,7 +6,7 @@ from collections import deque
 
 import attrs
 
-from brain.display._diagram import Diagram, Edge, Group, Node
+from brain._views.diagram import Diagram, Edge, Group, Node
 
 
 def abridged(diagram: Diagram, most: int) -> tuple[Diagram, int, int]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from brain._values.plain import count
-from brain.display._markup import escape, size
+from brain._views.markup import escape, size
 
 LONGEST = 200_000  # characters
 SHORTEST = 120

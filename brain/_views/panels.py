@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from brain._values.messages import Message, Reply, ToolCall
 from brain._values.plain import count, to_text
-from brain._values.result import PatternResult
+from brain._values.result import Result
 from brain._values.span import Span
-from brain.display._markup import line
-from brain.display._outline import DEEPEST, Row
-from brain.display._passages import Passage, Piece
+from brain._views.markup import line
+from brain._views.outline import DEEPEST, Row
+from brain._views.passages import Passage, Piece
 
 T = TypeVar("T")
 Field = tuple[str, list[Piece]]
@@ -48,7 +48,7 @@ def fields_of(row: Row, most: int) -> Iterator[Field]:
     else:
         yield _field("task", span.task)
         yield from _given("answer", span.answer)
-        if isinstance(span.value, PatternResult):
+        if span.kind == "pattern" and span.value is not None:
             yield from result_fields(span.value)
     if row.status != "waiting":
         yield from _trouble(row)
@@ -90,7 +90,7 @@ def some(
             yield from fields(item)
 
 
-def result_fields(result: PatternResult) -> Iterator[Field]:
+def result_fields(result: Result) -> Iterator[Field]:
     yield from _given("value", result.value)
     if result.stop_reason not in ("done", "error", "suspended"):
         yield _note("ended", str(result.stop_reason))
@@ -163,7 +163,11 @@ def _retrieval(span: Span, most: int) -> Iterator[Field]:
 
 def _trouble(row: Row) -> Iterator[Field]:
     span = row.span
-    error = span.value.exception if isinstance(span.value, PatternResult) else span.exception
+    error = (
+        span.value.exception
+        if span.kind == "pattern" and span.value is not None
+        else span.exception
+    )
     weight = URGENT if row.cause else 1
     yield from _given("stopped" if row.status == "stopped" else "error", span.error, weight)
     if error is not None and not any(error is child.span.exception for child in row.children):

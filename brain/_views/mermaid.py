@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from brain.display._diagram import Diagram, Group, lines_of
+from brain._views.diagram import Diagram, Group, lines_of
 
 _BRACKETS = {
     "step": ("[", "]"),

@@ -15,14 +15,15 @@ from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError
 
 import brain
+from brain._mcp.address import Address
+from brain._mcp.content import result_text
+from brain._mcp.transports import Http, Stdio
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.telling import emit
 from brain._runtime.threads import POLL, TimedOut
 from brain._values.plain import error_text
 from brain.errors import ConfigError, ToolError
 from brain.tools._call import UnknownOutcome
-from brain.tools._mcp.address import Address
-from brain.tools._mcp.content import result_text
-from brain.tools._mcp.transports import Http, Stdio
 
 _UNSURE = "The call may still have taken effect."
 
@@ -124,7 +125,7 @@ class Connection:
                 if progress is None:
                     break
                 if frame is not None:
-                    frame.emit("progress", progress)
+                    emit(frame, "progress", progress)
             if future.done():
                 continue
             if frame is not None:

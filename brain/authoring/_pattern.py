@@ -7,24 +7,23 @@ from collections.abc import AsyncIterator, Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from brain._runtime import streams
-from brain._runtime.attempt import attempt
-from brain._runtime.calls import NO_TASK, BoundRun, Call
-from brain._runtime.dispatch import check_task, pattern_name
+from brain._runtime.calls import NO_TASK, Runnable
+from brain._runtime.dispatch import Ended, check_task, pattern_name
 from brain._runtime.events import Event
-from brain._runtime.frame import Frame
-from brain._runtime.record import Record
+from brain._runtime.frame import current_frame
+from brain._runtime.result import PatternResult
 from brain._runtime.resuming import go_on, record_of
 from brain._runtime.scope import Scope
 from brain._values import checks
 from brain._values.messages import ModelLike
-from brain._values.result import PatternResult
+from brain._values.recipe import assign, parameters, recipe_of, wrap_method
+from brain._views.pen import Part, Pen
 from brain.errors import ConfigError
+from brain.tools._pattern import pattern_tool
+from brain.tools._tool import Tool
 
-if TYPE_CHECKING:
-    from brain.tools import Tool
 
-
-class BasePattern(abc.ABC):
+class BasePattern(Runnable, abc.ABC):
     """Subclass it and write `run`. Each call is then traced, budgeted, streamed and resumable.
 
     A subclass need not call `super().__init__()`. If it has a `name`, that names it in traces; if
@@ -47,13 +46,6 @@ class BasePattern(abc.ABC):
     @abc.abstractmethod
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         """Do the task. Keep nothing of it on `self`: one object serves many threads."""
-
-    if not TYPE_CHECKING:
-        # Wrapping `run` in `__init_subclass__` would break attrs classes, which are built twice,
-        # and would make a second span of `super().run()`.
-        def __getattribute__(self, name):
-            found = object.__getattribute__(self, name)
-            return BoundRun(self, found) if name == "run" else found
 
     async def arun(self, /, task: str = NO_TASK, **kwargs: Any) -> PatternResult:
         """`run` in a thread, for async callers. Cancelling it cancels the run."""
@@ -90,21 +82,34 @@ class BasePattern(abc.ABC):
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., str]:
         """This pattern as a tool for an agent. Its one argument is `task`."""
-        from brain.tools._pattern import pattern_tool
-
         return pattern_tool(self, name, description)
+
+    def draw_flow(self, pen: Pen) -> Part:
+        """Override it to draw how the children are joined. Without it they are only listed."""
+        raise NotImplementedError
 
     def to_mermaid(self) -> str:
         """What this pattern is made of, as a Mermaid flowchart. Nothing is run."""
-        from brain.display._mermaid import to_mermaid
-        from brain.display._structure import structure
+        from brain._views.mermaid import to_mermaid
+        from brain.authoring._drawing import diagram_of
 
-        return to_mermaid(structure(self))
+        return to_mermaid(diagram_of(self))
+
+    def to_dot(self) -> str:
+        """What this pattern is made of, in Graphviz's DOT language."""
+        from brain._views.dot import to_dot
+        from brain.authoring._drawing import diagram_of
+
+        return to_dot(diagram_of(self))
 
     def _repr_html_(self) -> str:
-        from brain.display._svg import to_html
+        from brain._views.svg import note_html, to_html
+        from brain.authoring._drawing import diagram_of
 
-        return to_html(self)
+        try:
+            return to_html(diagram_of(self))
+        except ConfigError as error:  # a Workflow is built over several cells, and seen between
+            return note_html(f"{self!r} cannot be drawn yet. {error}")
 
     def _watched(self, task: str, kwargs: dict[str, Any]) -> Callable[[Scope], PatternResult]:
         run: Any = self.run
@@ -112,17 +117,63 @@ class BasePattern(abc.ABC):
         check_task(pattern_name(self), task)
         return lambda scope: run.call(task, (), kwargs, scope)
 
-    def _begin_run(self, call: Call) -> PatternResult:
-        """Be the outermost pattern of a new run. Only a Runner does this differently."""
-        return attempt(Record(None, call.task, call.kwargs), call)
+    def _check_keywords(self, kwargs: dict[str, Any]) -> None:
+        from brain.authoring._keywords import check_keywords
 
-    def _own_scope(self, parent: Frame, kwargs: dict[str, Any]) -> Scope | None:
-        """What this pattern puts in force for its subtree. Only a Runner has any."""
-        return None
+        check_keywords(self, kwargs)
+
+    @classmethod
+    def _wrap_methods(cls) -> None:
+        super()._wrap_methods()
+        wrap_method(cls, "run", _ending)
+
+    def _assign(self, name: str, value: Any) -> None:
+        # A subclass may keep anything under these two names, and None leaves them as they are.
+        is_free = name in ("name", "model") and (value is None or not _takes(self, name))
+        assign(self, name, value, plainly=is_free)
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name, value):
+            if "_recipe" not in vars(self) or getattr(current_frame(), "pattern", None) is self:
+                super().__setattr__(name, value)  # it is being made, or keeps count as it runs
+            else:
+                self._assign(name, value)
+
+    def __getstate__(self) -> object:
+        state: Any = super().__getstate__()
+        if type(self).__getstate__ is not BasePattern.__getstate__ or type(state) is not dict:
+            return state
+        from brain.authoring._pickling import portable
+
+        return {**state, "_recipe": portable(self)} if "_recipe" in state else state
+
+    def __str__(self) -> str:
+        """The Python that builds it, with functions by their names, and no key or password."""
+        from brain.authoring._printing import code_of
+
+        return code_of(self)
 
     def __repr__(self) -> str:
         name, cls = pattern_name(self), type(self).__name__
         return f"<{cls}>" if name == cls else f"<{cls} {name!r}>"
+
+
+def _ending(run: Callable[..., Any]) -> Callable[..., Any]:
+    """So that `super().run()` gives a result too, where `StepLog.need` ends the base's body."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return run(*args, **kwargs)
+        except Ended as ended:
+            return ended.result
+
+    return wrapper
+
+
+def _takes(pattern: BasePattern, name: str) -> bool:
+    calls = recipe_of(pattern).calls
+    return any(call.cls is not BasePattern and name in parameters(call.cls) for call in calls)
 
 
 def _checked_model(model: ModelLike | None) -> ModelLike | None:

@@ -1,25 +1,62 @@
-"""The end of a span: how it really ended, what it gives, and keeping that."""
+"""Doing a span's work: how it really ended, what it gives, and keeping that."""
 
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING
+from typing import Self
 
 from brain._runtime import events, outcome
+from brain._runtime.frame import CURRENT, Frame, current_frame
 from brain._runtime.halts import Halt, Pause, Stop
+from brain._runtime.log import log_listeners
+from brain._runtime.record import Record
+from brain._runtime.result import PatternResult
+from brain._runtime.telling import emit
 from brain._values.plain import error_text
-from brain._values.result import PatternResult
 from brain._values.span import DONE, HALTED, RUNNING, Span
 from brain._values.usage import NOTHING
 from brain.errors import ConfigError
 
-if TYPE_CHECKING:
-    from brain._runtime.frame import Frame
-
 _NOTHING_TO_LOSE = ("fork", "branch", "choice")  # in a crash, so they wait for the next commit
 
 
-def true_end(frame: Frame, error: BaseException | None) -> BaseException | None:
+def any_frame() -> Frame:
+    """The frame in progress, or a run of its own for a call made outside any."""
+    return current_frame() or Frame.outermost(Record(None, "", {}), log_listeners())
+
+
+class Work(Frame):
+    """Entering it makes it the current frame, and leaving it settles its span."""
+
+    def __enter__(self) -> Self:
+        self._token = CURRENT.set(self)
+        return self
+
+    def __exit__(self, _type: object, raised: BaseException | None, _traceback: object) -> bool:
+        error, self.ending = raised, True
+        try:
+            if self.helpers is not None:
+                self.stop_helpers()
+            if raised is not None or self.halt is not None or self.span.resumed:
+                error = _true_end(self, raised)
+            error = _close(self, error)
+        except Stop as stop:  # the store has failed
+            error = stop
+        finally:
+            CURRENT.reset(self._token)
+            self.closed = True
+        if error is None:
+            return True
+        if isinstance(error, Halt):
+            self.halt = error
+            if not (isinstance(error, Stop) and error.meter in (*self.meters, self.parent.helpers)):
+                self.parent.halt = error
+        if error is not raised:
+            raise error
+        return False
+
+
+def _true_end(frame: Frame, error: BaseException | None) -> BaseException | None:
     """How the body ended, whatever it caught or raised on the way."""
     if error is not None and not isinstance(error, Exception | Halt | BaseExceptionGroup):
         frame.run.meter.stop("cancelled", "The run was interrupted.")  # Ctrl-C, or an exit
@@ -31,7 +68,7 @@ def true_end(frame: Frame, error: BaseException | None) -> BaseException | None:
     return error
 
 
-def close(frame: Frame, error: BaseException | None) -> BaseException | None:
+def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
     """Settle and keep the span. Gives the exception that is to go on unwinding."""
     span, run, state = frame.span, frame.run, frame.span.state
     try:
@@ -55,22 +92,17 @@ def close(frame: Frame, error: BaseException | None) -> BaseException | None:
         if span.state != DONE and _never_began(span):
             frame.parent.span.entries.remove(span)
         elif run.record.store is not None and (span.entries or span.kind != "branch"):
-            _keep(frame)
+            frame.write(commit=span.state == DONE and span.kind not in _NOTHING_TO_LOSE)
+    except BaseException as unkept:
+        if run.record.store is not None:  # a resume may do it again, so nobody hears of a success
+            span.ok, span.answer, span.error = False, "", error_text(unkept)
+            if span.kind == "pattern":
+                outcome.conclude(span, PatternResult(ok=False, error=span.error), run.id)
+        raise
     finally:
         if frame.announced:
-            frame.emit(*events.closing(span), span.value if span.kind == "pattern" else None)
+            emit(frame, *events.closing(span), span.value if span.kind == "pattern" else None)
     return error
-
-
-def _keep(frame: Frame) -> None:
-    span = frame.span
-    try:
-        frame.write(commit=span.state == DONE and span.kind not in _NOTHING_TO_LOSE)
-    except BaseException as error:  # a resume may do it again, so no listener hears of a success
-        span.ok, span.answer, span.error = False, "", error_text(error)
-        if span.kind == "pattern":
-            outcome.conclude(span, PatternResult(ok=False, error=span.error), frame.run.id)
-        raise
 
 
 def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
@@ -78,7 +110,7 @@ def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
     span.ok, span.error = False, error_text(error)
     if isinstance(error, Exception) and not isinstance(error, ConfigError):
         span.state, span.exception = DONE, error
-    elif span.state == RUNNING and isinstance(error, frame.enters_again):
+    elif span.state == RUNNING and isinstance(error, frame.safe_halts):
         span.state = HALTED
     if span.kind != "pattern":
         return error

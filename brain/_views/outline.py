@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import attrs
 
-from brain._values.result import PatternResult
+from brain._values.result import Result
 from brain._values.span import DONE, Span
 
 Status = Literal["ok", "failed", "waiting", "stopped"]
@@ -41,15 +41,15 @@ class Row:
             stack.extend(reversed(row.children))
 
 
-def status_of(result: PatternResult) -> Status:
+def status_of(result: Result) -> Status:
     if result.ok:
         return "ok"
-    if result.suspended:
+    if result.stop_reason == "suspended":
         return "waiting"
     return "stopped" if result.stop_reason in _STOPS else "failed"
 
 
-def outline(result: PatternResult) -> list[Row]:
+def outline(result: Result) -> list[Row]:
     """A row for each span, the root's first. Nothing here recurses, so any depth will do."""
     rows, stack = [], [Row(result.trace, None, 0, fatal=not result.trace.ok)]
     while stack:
@@ -86,7 +86,7 @@ def _find_questions(rows: list[Row], pending: list[dict[str, Any]]) -> None:
             row.question = by_words[span.task].pop()
 
 
-def _judge(row: Row, result: PatternResult) -> None:
+def _judge(row: Row, result: Result) -> None:
     span = row.span
     row.trouble_below = any(c.status != "ok" or c.trouble_below for c in row.children)
     if span.ok:
@@ -94,7 +94,7 @@ def _judge(row: Row, result: PatternResult) -> None:
     if row.question is not None or any(child.status == "waiting" for child in row.children):
         row.status, row.cause = "waiting", row.question is not None
         return
-    if isinstance(span.value, PatternResult):
+    if span.kind == "pattern" and span.value is not None:
         row.status = status_of(span.value)
     elif result.trace.value is not None:
         row.status = "failed" if span.state == DONE else "stopped"

@@ -2,50 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
 
 import attrs
 
 from brain._runtime import outcome
 from brain._runtime.branches import parallel_map
 from brain._runtime.current import Handover
+from brain._runtime.dispatch import Ended
+from brain._runtime.effects import name_of
 from brain._runtime.frame import INHERIT, current_frame
-from brain._values.result import PatternResult, Step
+from brain._runtime.result import PatternResult, is_rejection
+from brain._values.result import Step
 from brain._values.span import DONE, Span
+from brain.authoring import _callbacks
+from brain.authoring._child import Child, ChildLike
 from brain.errors import ConfigError
-from brain.patterns._children import Child, ChildLike
 
 Entry = tuple[Span, int | None]  # a child's finished span, and its round
 Job = tuple[Child | ChildLike, str] | tuple[Child | ChildLike, str, Handover]
 
-
-@attrs.define
-class ChainStepRecord:
-    """One run of one child. `to_dict()` is its row in `chain_steps`, `loop_steps` and the like."""
-
-    step_index: int
-    pattern_name: str
-    task: str
-    answer: str
-    iterations: int
-    ok: bool
-    error: str | None = None
-    seconds: float = 0.0
-    tokens: int = 0
-    usd: float | None = 0.0
-
-    def to_dict(self) -> dict[str, Any]:
-        """A flat dict, with `pattern_name` as `pattern`."""
-        return {name.removesuffix("_name"): value for name, value in attrs.asdict(self).items()}
+_LISTED = 20  # failures in one message
 
 
 class StepLog:
     """Runs children for one call of a combinator's `run`, and builds its result.
 
-    A child's exception comes back as a failed result. The result lists each child's run in
-    `metadata[key]`, and has all their steps and iterations. So does that of a run that was paused
-    or stopped midway.
+    The result lists each child's run in `metadata[key]`, and has all their steps and iterations.
+    So does that of a run that was paused or stopped midway.
+
+    `need`, `call` and their like end the pattern when something fails, so `run` holds only the
+    algorithm. They do so by a `PatternError` whose `.result` becomes the pattern's. A person's
+    rejection ends it in every method but `run` and `run_all`.
 
     Args:
         key: The name of the list in the metadata, such as `"loop_steps"`.
@@ -63,10 +52,7 @@ class StepLog:
     ...     def run(self, task, **kwargs):
     ...         steps = StepLog("twice_steps", **kwargs)
     ...         for round in (1, 2):
-    ...             result = steps.run(lambda text: text + "!", task, round=round)
-    ...             if not result.ok:
-    ...                 return steps.failed(result)
-    ...             task = result.answer
+    ...             task = steps.need(lambda text: text + "!", task, round=round).answer
     ...         return steps.finish(task)
     >>> [row["answer"] for row in Twice().run("Hi").metadata["twice_steps"]]
     ['Hi!', 'Hi!!']
@@ -117,7 +103,10 @@ class StepLog:
         handover: Handover | None = INHERIT,
         **kwargs: Any,
     ) -> PatternResult:
-        """Run one child. `round` goes in its record, and `handover` to its `current_run()`."""
+        """Run one child, and give its result, ok or not. An exception is a failed result.
+
+        `round` goes in its record, and `handover` to its `current_run()`.
+        """
         span = self._run(child, task, handover, kwargs)
         self._log.append((span, round))
         return outcome.copy(span.value)
@@ -143,6 +132,96 @@ class StepLog:
         finally:
             self._log += [(span, round) for _, span in sorted(finished.copy().items())]
 
+    def need(
+        self, child: Child | ChildLike, task: str, /, *, answer: str | None = None, **options: Any
+    ) -> PatternResult:
+        """As `run`, but a failure ends the pattern, with `answer` if there is work to keep."""
+        result = self.run(child, task, **options)
+        return result if result.ok else self._end(result, answer=answer)
+
+    def attempt(self, child: Child | ChildLike, task: str, /, **options: Any) -> PatternResult:
+        """As `run`, for a pattern that goes on after a failure. A rejection ends it."""
+        result = self.run(child, task, **options)
+        return self._end(result) if _is_rejected(result) else result
+
+    def need_all(
+        self,
+        jobs: Iterable[Job],
+        *,
+        at_least: int | None = None,
+        answer: str | None = None,
+        **options: Any,
+    ) -> list[PatternResult]:
+        """As `run_all`, but the pattern ends unless all are ok, or `at_least` so many."""
+        results = self.run_all(jobs, **options)
+        needed = len(results) if at_least is None else at_least
+        if sum(result.ok for result in results) < needed or any(map(_is_rejected, results)):
+            self._end(results, answer=answer)
+        return results
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        /,
+        *arguments: Any,
+        role: str | None = None,
+        read: _callbacks.Reader | None = None,
+        answer: str = "",
+    ) -> Any:
+        """Call a function that steers the pattern. A resume keeps what it gave.
+
+        If it raises, the pattern ends.
+
+        Args:
+            function: It is awaited if it is async.
+            *arguments: What it is given.
+            role: What an error calls it. By default its name.
+            read: Turns what it gives into the plain data that is kept.
+            answer: The work to keep if the pattern ends.
+        """
+        role = role or name_of(function)
+        value, error = self.try_call(function, *arguments, role=role, read=read)
+        if error is not None:
+            self._end(error, f"{role} raised {type(error).__name__}: {error}", answer=answer)
+        return value
+
+    def try_call(
+        self,
+        function: Callable[..., Any],
+        /,
+        *arguments: Any,
+        role: str | None = None,
+        read: _callbacks.Reader | None = None,
+    ) -> tuple[Any, Exception | None]:
+        """As `call`, but gives `(value, None)`, or `(None, exception)` if the function raises."""
+        try:
+            return _callbacks.consult(role or name_of(function), function, arguments, read), None
+        except ConfigError:
+            raise
+        except Exception as error:
+            return self._end(error) if is_rejection(error) else (None, error)
+
+    def holds(self, condition: Callable[..., object], /, *arguments: Any, **options: Any) -> bool:
+        """`call` for a condition. `(False, "why")` and a failed result count as False."""
+        return bool(self.call(condition, *arguments, read=_callbacks.truth, **options))
+
+    def accepts(self, accept: Callable[[Any], object], result: PatternResult) -> bool:
+        """Whether `accept(result)` holds. If not, because a person said no, the pattern ends."""
+        options: Any = {"role": "accept", "read": _callbacks.acceptance, "answer": result.answer}
+        return bool(self.call(accept, result, **options))
+
+    def objection(
+        self, check: Callable[[Any], object], subject: object
+    ) -> tuple[str | None, Exception | None]:
+        """`try_call` for a check: None if it passes, and else its reason, which may be empty."""
+        return self.try_call(check, subject, role=f"check {name_of(check)}", read=_callbacks.reason)
+
+    def _end(self, cause: Any, error: str | None = None, *, answer: str | None = None) -> NoReturn:
+        result = self.failed(cause, error)
+        if answer is not None and result.stop_reason != "rejected":
+            result.answer = answer
+        raise Ended(str(result), result)
+
     def _run(self, child: Any, task: str, handover: Any, kwargs: dict[str, Any]) -> Span:
         frame = current_frame()
         if frame is None:
@@ -164,6 +243,18 @@ class StepLog:
         failures = (result for result in results if not result.ok)
         return min(failures, key=lambda result: result.stop_reason != "rejected", default=None)
 
+    @staticmethod
+    def sources(result: PatternResult) -> dict[str, Any]:
+        """A result's `sources`, the `question` that they were found for, and which it `cited`."""
+        if "sources" not in result.metadata:
+            return {}
+        question = result.metadata.get("question")
+        return {
+            "sources": result.metadata["sources"],
+            "question": question if isinstance(question, str) else result.trace.task,
+            **({"cited": result.metadata["cited"]} if "cited" in result.metadata else {}),
+        }
+
     def finish(
         self, answer: str | PatternResult, stop_reason: str = "done", **metadata: Any
     ) -> PatternResult:
@@ -172,27 +263,33 @@ class StepLog:
         result.stop_reason = stop_reason
         if isinstance(answer, PatternResult):
             result.answer, result.value = answer.answer, answer.value
-            result.metadata = {**sources_of(answer), **result.metadata}
+            result.metadata = {**self.sources(answer), **result.metadata}
         else:
             result.answer = answer
         return result
 
     def failed(
         self,
-        cause: PatternResult | str | Exception,
+        cause: PatternResult | list[PatternResult] | str | Exception,
         error: str | None = None,
         *,
         answer: str | None = None,
         stop_reason: str | None = None,
         **metadata: Any,
     ) -> PatternResult:
-        """A result that is not ok, because of a child's result, a message or an exception.
+        """A result that is not ok, because of children's results, a message or an exception.
 
         After a child it says `Step 0 (Name) failed: ...`, and has that child's answer and stop
         reason, so a rejection stays one. `error`, `answer` and `stop_reason` replace those.
         """
-        if isinstance(cause, Exception):
-            cause = PatternResult.from_error(cause)
+        if isinstance(cause, list):
+            failures = [result for result in cause if not result.ok]
+            more = f" (and {len(failures) - _LISTED} more)" if len(failures) > _LISTED else ""
+            error = error or "; ".join(map(self.describe, failures[:_LISTED])) + more
+            cause = self.worst(failures) or cause[0]
+        elif isinstance(cause, Exception):
+            reason = "rejected" if is_rejection(cause) else "error"
+            cause = PatternResult.from_error(cause, stop_reason=reason)
         elif isinstance(cause, str):
             cause = PatternResult(ok=False, error=cause)
         result = self._result(metadata)
@@ -259,13 +356,5 @@ class StepLog:
         return PatternResult("", steps, before, metadata={**self.metadata, **listed, **metadata})
 
 
-def sources_of(result: PatternResult) -> dict[str, Any]:
-    """A result's `sources`, the `question` that they were found for, and which it `cited`."""
-    if "sources" not in result.metadata:
-        return {}
-    question = result.metadata.get("question")
-    return {
-        "sources": result.metadata["sources"],
-        "question": question if isinstance(question, str) else result.trace.task,
-        **({"cited": result.metadata["cited"]} if "cited" in result.metadata else {}),
-    }
+def _is_rejected(result: PatternResult) -> bool:
+    return not result.ok and result.stop_reason == "rejected"

@@ -6,18 +6,18 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from brain._runtime.pattern import BasePattern
+from brain._mcp.address import Address, Path
+from brain._mcp.remote import RemoteFunction, RemotePattern
 from brain._values import checks
+from brain.authoring import BasePattern
 from brain.errors import ConfigError, WrongTypeError
-from brain.tools._mcp.address import Address, Path
-from brain.tools._mcp.remote import RemoteFunction, RemotePattern
 from brain.tools._names import valid_names
 from brain.tools._tool import Tool
 
 if TYPE_CHECKING:
     from mcp import types
 
-    from brain.tools._mcp.connection import Connection
+    from brain._mcp.connection import Connection
 
 
 class MCP:
@@ -86,7 +86,7 @@ class MCP:
 
     def __enter__(self) -> Self:
         checks.import_extra("mcp", "mcp")
-        module = checks.import_extra("brain.tools._mcp.connection", "mcp")
+        module = checks.import_extra("brain._mcp.connection", "mcp")
         if not self._in_use.acquire(blocking=False):
             raise ConfigError(f"{self!r} is open already. Share its tools, or make another MCP.")
         try:

@@ -1,0 +1,211 @@
+"""What every pattern returns."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import attrs
+
+from brain._values.plain import clip, error_text, to_plain, to_text
+from brain._values.result import Step
+from brain._values.span import SHOWN, Span
+from brain._values.usage import NOTHING, Usage
+from brain._values.visible import visible
+from brain.errors import ConfigError, PatternError, RejectedError
+
+if TYPE_CHECKING:
+    import os
+    from pathlib import Path
+
+FORMAT = 1  # of `PatternResult.to_dict()`
+
+
+@attrs.define(repr=False, getstate_setstate=False)
+class PatternResult:
+    """The outcome of a run. An author gives the answer; the run fills in the rest.
+
+    Attributes:
+        answer: The text to pass on.
+        steps: The moves that led to it.
+        iterations: How many turns that took.
+        ok: Whether there is an answer to pass on. A loop that reached its cap with a draft is ok.
+        error: Why it is not ok.
+        metadata: What else the pattern has to tell, such as `sources` or `chain_steps`.
+        stop_reason: Why it ended. By default `"done"`, or `"error"` if it is not ok.
+        value: The typed answer, where `output=` was given.
+        exception: The exception behind a failure.
+        usage: The cost of everything in the run.
+        trace: The run as a tree.
+        children: The full result of each child pattern, in order.
+        run_id: The id of the run.
+        pending: Every open question, as a dict with `id`, `question` and `draft`.
+
+    >>> print(PatternResult("42"), PatternResult(ok=False, error="no data"))
+    42 error: no data
+    """
+
+    answer: str = ""
+    steps: list[Step] = attrs.Factory(list)
+    iterations: int = 0
+    ok: bool = True
+    error: str | None = None
+    metadata: dict[str, Any] = attrs.Factory(dict)
+    stop_reason: str = attrs.field(
+        default=attrs.Factory(lambda self: "done" if self.ok else "error", takes_self=True),
+        kw_only=True,
+    )
+    value: Any = attrs.field(default=None, kw_only=True)
+    exception: BaseException | None = attrs.field(default=None, kw_only=True, eq=False)
+    usage: Usage = attrs.field(default=NOTHING, kw_only=True, eq=False)
+    trace: Span = attrs.field(default=Span("pattern", ""), kw_only=True, eq=False)
+    children: list[PatternResult] = attrs.field(factory=list, kw_only=True, eq=False)
+    run_id: str = attrs.field(default="", kw_only=True, eq=False)
+    pending: list[dict[str, Any]] = attrs.field(factory=list, kw_only=True, eq=False)
+    _record: Any = attrs.field(default=None, init=False, eq=False)  # what `resume` goes on from
+
+    _is_shared: ClassVar = True  # `detached` leaves it as it is
+
+    @classmethod
+    def from_error(cls, error: Exception, **fields: Any) -> PatternResult:
+        """A failed result for an exception. A `ConfigError` is raised again instead."""
+        if isinstance(error, ConfigError):
+            raise error
+        return cls(ok=False, error=error_text(error), exception=error, **fields)
+
+    @property
+    def suspended(self) -> bool:
+        """Whether the run waits for a person."""
+        return self.stop_reason == "suspended"
+
+    @property
+    def waiting_for(self) -> dict[str, Any] | None:
+        """The first open question, or None."""
+        return self.pending[0] if self.pending else None
+
+    def explain(self) -> str:
+        """Why it ended, then a line for each child or step."""
+        lines, shown = [f"ended: {self.stop_reason}"], self
+        while shown._only_passes_on():
+            shown = shown.children[0]
+        if shown.children and not shown._has_own_steps():
+            lines += [f"{clip(c.trace.name)}: {clip(str(c))}" for c in shown.children]
+        else:
+            lines += [_explain_step(step) for step in shown.steps]
+        if self.error and clip(self.error, 60)[:-1] not in lines[-1]:
+            lines.append(f"why: {clip(self.error)}")
+        lines += _edits(self.trace)
+        lines += [f"draft: {clip(to_text(q['draft']))}" for q in self.pending if q["draft"]]
+        return visible("\n".join(lines))
+
+    def _only_passes_on(self) -> bool:
+        """As a Runner does, around a child that has more to tell."""
+        if len(self.children) != 1:
+            return False
+        [child] = self.children
+        same = (list(child.metadata), child.answer) == (list(self.metadata), self.answer)
+        return same and bool(child.children or child._has_own_steps())
+
+    def _has_own_steps(self) -> bool:
+        return bool(self.steps) and any(span.kind == "tool" for span in self.trace.children)
+
+    def raise_for_error(self) -> Self:
+        """Raise `PatternError` if this is not ok; else return it."""
+        if not self.ok:
+            raise PatternError(str(self), self) from self.exception
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON data. Typed values become dicts, and other objects their repr."""
+        return {"version": FORMAT, **self._to_dict(), "trace": self.trace.to_dict()}
+
+    def _to_dict(self) -> dict[str, Any]:
+        data = {name: to_plain(getattr(self, name)) for name in _SAVED}
+        return {**data, "children": [child._to_dict() for child in self.children]}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> PatternResult:
+        """The result that `to_dict()` gave `data` for, without its exception."""
+        if data.get("version", FORMAT) > FORMAT:
+            raise ConfigError(
+                f"This result has format {data['version']}, and this version of brain-patterns "
+                f"reads up to {FORMAT}. Upgrade brain-patterns."
+            )
+        return cls._from_dict(data, Span.from_dict(data["trace"]) if "trace" in data else None)
+
+    @classmethod
+    def _from_dict(cls, data: dict[str, Any], trace: Span | None) -> PatternResult:
+        result = cls(**{name: data[name] for name in _SAVED if name in data})
+        result.steps = [Step(**step) for step in data.get("steps", ())]
+        result.usage = Usage(**data.get("usage", {}))
+        result.trace = trace or result.trace
+        spans = iter(result.trace.patterns())
+        result.children = [cls._from_dict(c, next(spans, None)) for c in data.get("children", ())]
+        return result
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """One flat row for each span of the trace, ready for `pandas.DataFrame`."""
+        return [
+            {
+                "path": "/".join(path),
+                "depth": len(path) - 1,
+                **{name: getattr(span, name) for name in SHOWN},
+                **attrs.asdict(span.usage),
+            }
+            for span, path in self.trace.paths()
+        ]
+
+    def save_html(self, path: str | os.PathLike[str]) -> Path:
+        """Write what a notebook shows as one file that needs nothing else. Gives its path."""
+        from brain.display._html import save_html
+
+        return save_html(self, path)
+
+    def _repr_html_(self) -> str:
+        from brain.display._html import to_html
+
+        return to_html(self)
+
+    def __str__(self) -> str:
+        if self.ok:
+            return self.answer
+        return f"{self.stop_reason}: {self.error}" if self.error else self.stop_reason
+
+    def __repr__(self) -> str:
+        shown = f"answer={clip(self.answer, 80)!r}"
+        if not self.ok:
+            shown = f"error={clip(self.error or '', 80)!r}"
+        return f"PatternResult({shown}, ok={self.ok}, stop_reason={self.stop_reason!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy of the record could be resumed beside the original, and repeat its effects.
+        return {**attrs.asdict(self, recurse=False), "_record": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
+
+_SAVED = (
+    *("answer", "ok", "stop_reason", "error", "value", "iterations"),
+    *("steps", "metadata", "usage", "run_id", "pending"),
+)
+
+
+def _edits(span: Span) -> list[str]:
+    """A line for each tool call below whose arguments a person changed."""
+    changed = (span.details or {}).get("arguments")
+    own = [f"edited by a person: {clip(span.name)}({clip(to_text(changed))})"] if changed else []
+    return own + [line for entry in span.entries if not span._withheld for line in _edits(entry)]
+
+
+def _explain_step(step: Step) -> str:
+    if step.action is None:
+        return f"step {step.index}: {clip(step.text or step.thought)}"
+    given = "" if step.action_input is None else clip(to_text(step.action_input))
+    return f"{clip(step.action)}({given}): {clip(step.observation or step.text)}"
+
+
+def is_rejection(error: BaseException | None) -> bool:
+    """Whether a function raised because a person turned its work down."""
+    result = error.result if isinstance(error, PatternError) else None
+    return isinstance(error, RejectedError) or bool(result and result.stop_reason == "rejected")

@@ -1,0 +1,39 @@
+"""Telling a run's listeners what happens."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from brain._runtime import events
+from brain._runtime.awaiting import resolved
+from brain._runtime.frame import CURRENT, Frame
+from brain._runtime.log import logger
+from brain._runtime.result import PatternResult
+from brain._values.span import HIDDEN
+
+
+def announce(frame: Frame) -> None:
+    """Tell the listeners that this span begins. They then hear of its end too."""
+    if frame.scope.listeners:
+        frame.announced = True
+        emit(frame, *events.opening(frame.span))
+        frame.check(in_flight=True)  # whoever heard it may have cancelled the run
+
+
+def emit(frame: Frame, kind: str, data: Any, result: PatternResult | None = None) -> None:
+    shown = [above.span for above in frame.line() if above.span.kind not in HIDDEN]
+    path = tuple(span.name for span in (shown[:-1] if kind == "token" else shown))
+    parent, span = [None, None, *shown][-2:]
+    event = events.Event(
+        kind, path, data, result=result, run_id=frame.run.id, span=span, parent=parent
+    )
+    for listener in frame.scope.listeners:
+        token = CURRENT.set(None)  # a pattern that a listener runs must not join the run
+        try:
+            if (heard := listener(event)) is not None:
+                resolved(heard)
+        except Exception as error:
+            CURRENT.set(frame)
+            logger().warning("A listener raised", listener=listener, error=error)
+        finally:
+            CURRENT.reset(token)

@@ -1,0 +1,1 @@
+"""Drawing plain data: results and diagrams as HTML, Mermaid and DOT."""

@@ -1,0 +1,62 @@
+"""All that a pattern's author needs. The built-in patterns take the runtime from here alone."""
+
+from brain._runtime.awaiting import resolved as awaited
+from brain._runtime.bookmark import Bookmark
+from brain._runtime.branches import parallel_map
+from brain._runtime.current import Handover, current_run
+from brain._runtime.effects import name_of, once
+from brain._runtime.log import warn
+from brain._runtime.people import ask_human
+from brain._runtime.result import PatternResult
+from brain._runtime.threads import within
+from brain._values.copies import detached
+from brain._values.messages import Message, ModelLike, Reply, ToolCall
+from brain._values.plain import clip, to_text
+from brain._values.prompt import Prompt
+from brain._values.result import Step
+from brain._views.pen import Part, Pen
+from brain.authoring import checks
+from brain.authoring._child import Child, ChildLike, ChildrenLike
+from brain.authoring._names import register
+from brain.authoring._pattern import BasePattern
+from brain.authoring._printing import call_text
+from brain.authoring._steplog import StepLog
+from brain.models._ask import ask_model
+from brain.tools._names import valid_names as tool_names
+from brain.tools._tool import Tools
+
+__all__ = [
+    "BasePattern",
+    "Bookmark",
+    "Child",
+    "ChildLike",
+    "ChildrenLike",
+    "Handover",
+    "Message",
+    "ModelLike",
+    "Part",
+    "PatternResult",
+    "Pen",
+    "Prompt",
+    "Reply",
+    "Step",
+    "StepLog",
+    "ToolCall",
+    "Tools",
+    "ask_human",
+    "ask_model",
+    "awaited",
+    "call_text",
+    "checks",
+    "clip",
+    "current_run",
+    "detached",
+    "name_of",
+    "once",
+    "parallel_map",
+    "register",
+    "to_text",
+    "tool_names",
+    "warn",
+    "within",
+]

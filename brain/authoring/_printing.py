@@ -1,0 +1,135 @@
+"""A pattern as the Python that builds it."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import math
+import os
+import re
+import sys
+import typing
+from typing import Any
+
+import attrs
+
+from brain._runtime.calls import Runnable
+from brain._values.plain import fields_of
+from brain._values.recipe import (
+    Recipe,
+    Remembered,
+    arguments,
+    as_given,
+    parameters,
+    recipe_of,
+    same,
+    spread,
+)
+from brain._values.secrets import is_secret, without_passwords
+from brain.authoring._names import Named
+from brain.authoring._settings import dotted, edits, is_edited
+from brain.authoring._tree import assigned, made_by, parts
+from brain.tools._pattern import pattern_in
+from brain.tools._tool import Tool
+
+_MODULE = re.compile(r"""(?<!['"\w.])(?:[A-Za-z_]\w*\.|<locals>\.)+(?=\w)""")
+
+
+def code_of(value: Any, above: tuple[int, ...] = ()) -> str:
+    """Functions and classes go by their names. A cycle is cut with `...`."""
+    if id(value) in above:
+        return "..."
+    code = functools.partial(code_of, above=(*above, id(value)))
+    if isinstance(value, Runnable):
+        return _pattern(value, code)
+    if isinstance(value, Named) and is_edited(value.pattern):
+        return code(value.pattern)
+    if isinstance(value, Tool):
+        return _tool(value, code)
+    if isinstance(value, Remembered) and vars(value).get("_recipe", Recipe()).calls:
+        call = recipe_of(value).calls[0]
+        return _call(type(value), call.given, call.positional, code)
+    if (plain := as_given(value)) is not value:
+        return code(plain)
+    if type(value) in (list, tuple, set):
+        inside = ", ".join(sorted(map(code, value)) if type(value) is set else map(code, value))
+        if type(value) is tuple:
+            return f"({inside}{',' * (len(value) == 1)})"
+        return f"[{inside}]" if type(value) is list else f"{{{inside}}}" if value else "set()"
+    if isinstance(value, dict):
+        shown = {key: "***" if is_secret(key, item) else item for key, item in value.items()}
+        return "{" + ", ".join(f"{code(key)}: {code(item)}" for key, item in shown.items()) + "}"
+    return _single(value, code)
+
+
+def call_text(function: Any, /, *args: Any, **kwargs: Any) -> str:
+    """A call as Python, without the arguments at their defaults. It serves a `__repr__`."""
+    known = inspect.signature(function).parameters
+    given = {k: v for k, v in kwargs.items() if not _is_default(as_given(v), known[k])}
+    return _written(function.__name__, list(args), given, code_of)
+
+
+def _single(value: Any, code: Any) -> str:
+    if isinstance(value, enum.Enum):
+        return f"{type(value).__name__}.{value.name}"
+    if isinstance(value, str | os.PathLike):
+        return repr(without_passwords(str(value)))
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"float('{value}')"
+    if isinstance(value, functools.partial):
+        return _written("partial", [value.func, *value.args], value.keywords, code)
+    if typing.get_origin(value) is not None:
+        return _MODULE.sub("", repr(value))
+    if isinstance(value, type) or inspect.isroutine(value):
+        owner = getattr(value, "__self__", None)
+        if isinstance(owner, str | Remembered):
+            return f"{code(owner)}.{value.__name__}"
+        return str(value.__qualname__).rpartition("<locals>.")[2]
+    if (fields := fields_of(value)) is not None and not type(value).__name__.startswith("_"):
+        known = parameters(type(value))
+        given = {k: v for k, v in fields.items() if k in known and not _is_default(v, known[k])}
+        return _written(type(value).__name__, [], given, code)
+    return without_passwords(repr(value))
+
+
+def _pattern(pattern: Runnable, code: Any) -> str:
+    call, now, made = recipe_of(pattern).calls[0], parts(pattern), made_by(pattern)
+    given = {k: v if k in made else now[k] for k, v in arguments(pattern, call).items()}
+    built = _call(type(pattern), given, call.positional, code)
+    later = {name: value for name, value in assigned(pattern).items() if name in now}
+    later |= {dotted(path): value for path, value in edits(pattern).items()}
+    return f"replace({built}, {code(later)})" if later else built
+
+
+def _tool(tool: Tool[..., Any], code: Any) -> str:
+    if (pattern := pattern_in(tool)) is not None:
+        usual = pattern.as_tool()._options()
+        options = {k: v for k, v in tool._options().items() if v != usual[k]}
+        if options.keys() <= {"name", "description"}:
+            return _written(f"{code(pattern)}.as_tool", [], options, code)
+        return _written("tool", [pattern.as_tool()], options, code)
+    name = getattr(tool, "__qualname__", "")
+    if getattr(sys.modules.get(tool.__module__), name, None) is tool:
+        return name
+    given, known = recipe_of(tool).calls[0].given, parameters(Tool)
+    options = {k: v for k, v in given.items() if k != "function" and not _is_default(v, known[k])}
+    return _written("tool", [tool.function], options, code)
+
+
+def _call(cls: type, given: dict[str, Any], positional: bool, code: Any) -> str:
+    """A key is left out where it has a default, which is then looked for as usual."""
+    optional = {name for name, each in parameters(cls).items() if each.default is not each.empty}
+    secret = {name for name, value in given.items() if is_secret(name, value)}
+    given = {k: "***" if k in secret else v for k, v in given.items() if k not in secret & optional}
+    return _written(cls.__name__, *spread(cls, given, positional), code)
+
+
+def _written(name: str, args: list[Any], kwargs: dict[str, Any], code: Any) -> str:
+    named = (f"{k}={code('***' if is_secret(k, v) else v)}" for k, v in kwargs.items())
+    return f"{name}({', '.join([*map(code, args), *named])})"
+
+
+def _is_default(value: Any, parameter: inspect.Parameter) -> bool:
+    default = parameter.default
+    return same(value, default) or (default is attrs.NOTHING and not value)

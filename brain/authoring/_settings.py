@@ -1,0 +1,226 @@
+"""Reading a pattern's settings by their paths, and copying it with some of them changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import attrs
+
+from brain._runtime.calls import Runnable
+from brain._values.checks import describe
+from brain._values.recipe import arguments, next_moment, parameters, recipe_of, spread
+from brain.authoring._child import Child
+from brain.authoring._pickling import LOST
+from brain.authoring._tree import (
+    Path,
+    assigned,
+    is_labelled,
+    items,
+    made_by,
+    parts,
+    pattern_of,
+    runnables,
+    walk,
+)
+from brain.errors import ConfigError, WrongTypeError
+from brain.tools._pattern import with_pattern
+from brain.tools._tool import Tool
+
+P = TypeVar("P", bound=Runnable)
+Changes = dict[Path, Any]
+
+
+def settings(pattern: Runnable) -> dict[str, Any]:
+    """Every setting in a tree, by its path.
+
+    A path joins constructor parameters, list positions and dict keys with dots. A list or dict of
+    plain data is one setting.
+
+    >>> from brain.patterns import Agent, Loop
+    >>> found = settings(Loop([Agent("Shorten.")]))
+    >>> found["max_iterations"], found["body.0.instructions"]
+    (5, 'Shorten.')
+    """
+    found: dict[str, Any] = {}
+    listed: Path | None = None
+    for path, value in walk(_checked(pattern)):
+        if listed and path[: len(listed)] == listed:
+            continue
+        if pattern_of(value) is None and not _has_steps(value):
+            found[dotted(listed := path)] = value.target if isinstance(value, Child) else value
+    return found
+
+
+def replace(pattern: P, changes: Mapping[str, Any]) -> P:
+    """A copy of a tree with some settings changed, checked as its constructors check them.
+
+    A path is one of `settings`, or that of a whole child, list or dict, or of an item in one. It
+    may start at any `name=` that is unique in the tree. Models, tools and memories are shared.
+
+    >>> from brain.patterns import Agent, Loop
+    >>> loop = Loop([Agent("Shorten.", name="editor")])
+    >>> print(replace(loop, {"editor.instructions": "Halve it.", "max_iterations": 3}))
+    Loop([Agent('Halve it.', name='editor')], max_iterations=3)
+    """
+    if not isinstance(changes, Mapping) or not all(isinstance(path, str) for path in changes):
+        raise WrongTypeError(f"changes must be {{path: value}}, got {describe(changes)}.")
+    places = list(walk(_checked(pattern))) if changes else []
+    found = {path: value for text, value in changes.items() for path in _paths(text, places)}
+    for path in found:
+        if outer := next((path[:n] for n in range(len(path)) if path[:n] in found), None):
+            raise ConfigError(
+                f"{dotted(path)!r} is inside {dotted(outer)!r}, which is replaced as a whole. "
+                "Make the two changes one after the other."
+            )
+    return _Copier().copy(pattern, found)  # type: ignore[no-any-return]
+
+
+def edits(pattern: Runnable) -> Changes:
+    """What was changed, after it was made, inside the patterns that it made itself."""
+    since, found = recipe_of(pattern).calls[0].moment, dict[Path, Any]()
+    made = made_by(pattern) - recipe_of(pattern).assigned.keys()
+    for path, value in walk(pattern) if made else ():
+        is_covered = any(path[:n] in found for n in range(len(path) + 1))
+        if path and path[0] in made and not is_covered and (inner := pattern_of(value)):
+            times = recipe_of(inner).assigned
+            found |= {(*path, k): v for k, v in parts(inner).items() if times.get(k, 0) > since}
+    return found
+
+
+def dotted(path: Path) -> str:
+    return ".".join(map(str, path))
+
+
+def _checked(pattern: P) -> P:
+    if not isinstance(pattern, Runnable):
+        raise WrongTypeError(f"Expected a pattern, got {describe(pattern)}.")
+    return pattern
+
+
+def _has_steps(value: Any, depth: int = 3) -> bool:
+    """Whether a container holds patterns or functions, and so is no plain data."""
+    inside = [item for _, item in items(value)] if depth else []
+    return any(callable(v) or any(runnables(v)) or _has_steps(v, depth - 1) for v in inside)
+
+
+def _paths(text: str, places: list[tuple[Path, Any]]) -> list[Path]:
+    """The places that a path means: several, if it starts at a pattern that is used twice."""
+    by_text = {dotted(path): path for path, _ in reversed(places) if path}
+    if text in by_text:
+        return [by_text[text]]
+    named: dict[str, dict[Path, int]] = {}
+    for path, value in places:
+        if (inner := pattern_of(value)) is not None:
+            for name in {getattr(inner, "name", None), is_labelled(value) and value[0]}:
+                if isinstance(name, str):
+                    named.setdefault(name, {})[path] = id(inner)
+    options = list(by_text)
+    for name, starts in named.items():
+        below = [
+            (dotted((name, *path[len(start) :])), path)
+            for start in starts
+            for path in by_text.values()
+            if path[: len(start)] == start
+        ]
+        if found := [path for short, path in below if short == text]:
+            if len(set(starts.values())) == 1:
+                return found
+            raise ConfigError(
+                f"{len(starts)} patterns are named {name!r}. Give one of the whole paths: "
+                f"{', '.join(repr(dotted(path)) for path in found)}."
+            )
+        options += dict(below)
+    import difflib
+
+    same_end = [each for each in options if each.endswith(f".{text}")]
+    nearest = same_end[:3] or difflib.get_close_matches(text, options, 3, cutoff=0)
+    raise ConfigError(
+        f"There is no setting {text!r}. The nearest are {', '.join(map(repr, nearest))}. "
+        "settings(pattern) lists them all."
+    )
+
+
+class _Copier:
+    def __init__(self) -> None:
+        self._copies: dict[int, Any] = {}  # so that what was shared still is
+
+    def copy(self, value: Any, changes: Changes) -> Any:
+        if () in changes:
+            return changes[()]
+        if not changes and not any(map(pattern_of, runnables(value))):
+            return value
+        if isinstance(value, Runnable):
+            known = None if changes else self._copies.get(id(value))
+            return self._pattern(value, changes) if known is None else known[0]
+        if is_labelled(value):
+            return value[0], self.copy(value[1], changes)
+        if isinstance(value, Child):
+            return Child((value.name, self.copy(value.target, changes)))
+        if isinstance(value, Tool):
+            return with_pattern(value, self.copy(pattern_of(value), changes))
+        if isinstance(value, str):  # a registered name
+            unchanged = not changes and not is_edited(pattern_of(value))
+            return str(value) if unchanged else self.copy(pattern_of(value), changes)
+        copies = {key: self.copy(item, _below(changes, key)) for key, item in items(value)}
+        if isinstance(value, Mapping):
+            return copies
+        return getattr(value, "_make", type(value))(copies.values())
+
+    def _pattern(self, old: Runnable, changes: Changes) -> Runnable:
+        recipe, now, made = recipe_of(old), parts(old), made_by(old)
+        call, changed = recipe.calls[0], {path[0] for path in changes}
+        given = arguments(old, call)
+        if not changes:
+            self._copies[id(old)] = old, old  # for a child that holds its parent
+        own = [n for n in now if n in given or (n in changed and n in parameters(call.cls))]
+        own = [n for n in own if n not in made or (n,) in changes]
+        given |= {name: self.copy(now[name], _below(changes, name)) for name in own}
+        if lost := [name for name, value in given.items() if value is LOST]:
+            raise ConfigError(
+                f"{old!r} has been pickled or copied, which left out its argument {lost[0]!r}. "
+                "Give that among the changes too, or use the original."
+            )
+        args, kwargs = spread(call.cls, given, call.positional)
+        new = type(old)(*args, **kwargs)
+        self._copies.setdefault(id(old), (new, old))
+        if not changes:
+            self._copies[id(old)] = new, old
+        later = {name: value for name, value in assigned(old).items() if name not in own}
+        for name, value in later.items():
+            _set(new, name, self.copy(value, _below(changes, name)))
+        inside = edits(old) | changes
+        for name in {path[0] for path in inside}.difference(own, later):
+            if (value := parts(new).get(name, LOST)) is not LOST:  # it may now make no such part
+                value = _Copier().copy(value, _below(inside, name))
+                is_whole = (name,) in inside
+                _set(new, name, value) if is_whole else object.__setattr__(new, name, value)
+        direct = {path[0] for path in changes if not _enters_pattern(now[path[0]], path[1:])}
+        times = recipe.assigned | dict.fromkeys(direct, next_moment())
+        vars(new)["_recipe"] = attrs.evolve(recipe_of(new), assigned=times)
+        return new
+
+
+def _set(pattern: Runnable, name: str, value: Any) -> None:
+    """The class may be frozen."""
+    if isinstance(getattr(pattern, name, None), Child) and not isinstance(value, Child):
+        value = Child(value) if name not in _parameter_names(pattern) else value
+    pattern._assign(name, value)  # type: ignore[attr-defined]
+
+
+def _parameter_names(pattern: Runnable) -> set[str]:
+    return {name for call in recipe_of(pattern).calls for name in parameters(call.cls)}
+
+
+def _below(changes: Changes, key: Any) -> Changes:
+    return {path[1:]: value for path, value in changes.items() if path[:1] == (key,)}
+
+
+def _enters_pattern(value: Any, path: Path) -> bool:
+    if not path or pattern_of(value) is not None:
+        return bool(path)
+    return _enters_pattern(dict(items(value))[path[0]], path[1:])
+
+
+def is_edited(pattern: Any) -> bool:
+    return any(recipe_of(p).assigned for _, value in walk(pattern) if (p := pattern_of(value)))

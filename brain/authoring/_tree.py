@@ -1,0 +1,167 @@
+"""A pattern's settings, and the patterns among them, as one tree."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterator
+from types import MappingProxyType
+from typing import Any
+
+import attrs
+
+from brain._runtime.calls import Runnable
+from brain._values.plain import state_of
+from brain._values.recipe import Parameter, arguments, as_given, parameters, recipe_of, same
+from brain.authoring._child import Child
+from brain.authoring._names import Named
+from brain.tools._pattern import pattern_in
+from brain.tools._tool import Tool
+
+Path = tuple[Any, ...]
+
+
+def parts(pattern: Runnable) -> dict[str, Any]:
+    """Its constructor's parameters, those of its bases, and the attributes that add to them."""
+    found: dict[str, Any] = {}
+    recipe, now = recipe_of(pattern), _attributes(pattern)
+    for call in recipe.calls:
+        defaults = {name: _default(p, now) for name, p in parameters(call.cls).items()}
+        for name, value in (defaults | arguments(pattern, call)).items():
+            found.setdefault(name, _with_names(value, now.get(name)))
+    given = {id(each) for value in found.values() for each in runnables(value)}
+    for name, value in now.items():
+        is_free = found.get(name) is None and not (name[0] == "_" and _is_ours(pattern, name))
+        is_new = name in recipe.assigned and name not in found and name[0] != "_"
+        if is_new or (is_free and any(id(each) not in given for each in runnables(value))):
+            found[name] = value
+    return found
+
+
+def made_by(pattern: Runnable) -> set[str]:
+    """The parts that its constructor makes itself, and is not given."""
+    call = recipe_of(pattern).calls[0]
+    given = arguments(pattern, call)
+    return {
+        name
+        for name, value in parts(pattern).items()
+        if given.get(name) is None and any(map(pattern_of, runnables(value)))
+    }
+
+
+def assigned(pattern: Runnable) -> dict[str, Any]:
+    """What was changed after it was made, beside its own constructor's parameters."""
+    recipe, now = recipe_of(pattern), state_of(pattern)
+    own, *bases = recipe.calls
+    in_place = (
+        name
+        for call in bases
+        for name in parameters(call.cls)
+        if name in now and not same(now[name], own.after.get(name))
+    )
+    names = [n for n in (*recipe.assigned, *in_place) if n not in parameters(own.cls)]
+    values = now | parts(pattern) if names else {}
+    return {name: values[name] for name in names if name in values}
+
+
+def pattern_of(value: Any) -> Runnable | None:
+    """The pattern that a child is, has the name of, or is the tool or labelled form of."""
+    if isinstance(value, Child):
+        return pattern_of(value.target)
+    if isinstance(value, Named):
+        return value.pattern  # type: ignore[no-any-return]
+    if is_labelled(value):
+        return pattern_of(value[1])
+    return pattern_in(value) or (value if isinstance(value, Runnable) else None)
+
+
+def is_labelled(value: Any) -> bool:
+    is_pair = type(value) is tuple and len(value) == 2 and type(value[0]) is str
+    return is_pair and isinstance(value[1], Runnable | Named | Child | Tool)
+
+
+def items(value: Any) -> list[tuple[Any, Any]]:
+    """What a container holds, by key or position."""
+    if isinstance(value, dict | MappingProxyType):
+        return list(value.items())
+    if isinstance(value, set | frozenset):
+        return list(enumerate(sorted(value, key=repr)))
+    return list(enumerate(value)) if isinstance(value, list | tuple | deque) else []
+
+
+def runnables(value: Any) -> Iterator[Any]:
+    """The patterns and tools in a value, and the functions that it holds as a `Child`."""
+    todo, seen = [value], set[int]()
+    while todo:
+        value = todo.pop()
+        if isinstance(value, Runnable | Named | Child | Tool):
+            yield pattern_of(value) or (value.target if isinstance(value, Child) else value)
+        elif type(value) not in (str, int, float) and id(value) not in seen:
+            seen.add(id(value))
+            todo += [item for _, item in reversed(items(value))]
+
+
+def walk(root: Runnable) -> Iterator[tuple[Path, Any]]:
+    """Every place in the tree with its value, each before those inside it."""
+    opened: set[int] = set()  # patterns that all know each other would else be met on every path
+
+    def below(value: Any, path: Path, above: set[int], given: bool) -> Iterator[tuple[Path, Any]]:
+        yield path, value
+        inside = pattern_of(value) or value
+        if id(inside) in above or (not given and id(inside) in opened):
+            return
+        if isinstance(inside, Runnable):
+            opened.add(id(inside))
+            own = recipe_of(inside).calls[0].given
+            for name, part in parts(inside).items():
+                yield from below(part, (*path, name), above | {id(inside)}, given and name in own)
+        else:
+            for key, item in items(inside):
+                yield from below(item, (*path, key), above | {id(inside)}, given)
+
+    return below(root, (), set(), True)
+
+
+def _attributes(pattern: Runnable) -> dict[str, Any]:
+    """Its own, and the patterns that its classes hold. No property is evaluated."""
+    shared = {
+        name: value
+        for cls in reversed(type(pattern).__mro__)
+        for name, value in vars(cls).items()
+        if not name.startswith("__") and any(True for _ in runnables(value))
+    }
+    return shared | state_of(pattern)
+
+
+def _is_ours(pattern: Runnable, name: str) -> bool:
+    calls = recipe_of(pattern).calls
+    first = next((c for c in reversed(calls) if name in c.after), calls[0])
+    return first.cls.__module__.startswith("brain.")
+
+
+def _default(parameter: Parameter, attributes: dict[str, Any]) -> Any:
+    default = parameter.default
+    from_factory = default is attrs.NOTHING or type(default).__module__ == dataclasses.__name__
+    if default is parameter.empty or from_factory:
+        return as_given(attributes.get(parameter.name, ()))
+    return default
+
+
+def _with_names(value: Any, attribute: Any) -> Any:
+    """The argument, with each text that the constructor took as a pattern's name marked so."""
+    held = (attribute, *(item for _, item in items(attribute)))
+    forms = [each._as_given() if isinstance(each, Child) else each for each in held]
+    forms = [each[1] if is_labelled(each) else each for each in forms]
+    named = {str(each): each for each in forms if isinstance(each, Named)}
+
+    def marked(value: Any) -> Any:
+        if type(value) is tuple and len(value) == 2 and type(value[0]) is str and not is_whole:
+            return value[0], marked(value[1])
+        if type(value) in (list, tuple):
+            return type(value)(map(marked, value))
+        if type(value) is dict:
+            return {key: marked(item) for key, item in value.items()}
+        return named.get(value, value) if type(value) is str else value
+
+    is_whole = type(value) is tuple and all(type(v) is str and v in named for v in value)
+    return marked(value) if named else value

@@ -1,0 +1,76 @@
+"""Checks of arguments and of what callbacks give. Each gives the value, or a `ConfigError`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from brain._values.checks import (
+    amount,
+    describe,
+    function,
+    misfit,
+    optional_cap,
+    text,
+    whole_number,
+)
+from brain.errors import WrongTypeError
+
+__all__ = [
+    "amount",
+    "describe",
+    "function",
+    "memory",
+    "misfit",
+    "optional_cap",
+    "output",
+    "retriever",
+    "score",
+    "text",
+    "texts",
+    "whole_number",
+]
+
+
+def score(name: str, value: Any) -> float | None:
+    """What the function `name` gave, as a float. None and NaN are no score."""
+    if value is not None and not hasattr(value, "__float__"):
+        raise WrongTypeError(f"{name} must give a number, got {describe(value)}.")
+    return None if value is None or math.isnan(value) else float(value)
+
+
+def texts(name: str, value: Any) -> list[str]:
+    """What the function `name` gave, as a list of texts."""
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise WrongTypeError(f"{name} must give a list of texts, got {describe(value)}.")
+    return [text(f"Each item that {name} gives", item) for item in value]
+
+
+def output(given: Any) -> Any:
+    """None, or a type that `ask_model` can ask for."""
+    if given is not None:
+        from brain.models._output import output_for
+
+        output_for(given)
+    return given
+
+
+def memory(given: Any) -> Any:
+    """None, or a `Conversation`."""
+    from brain.memory._conversation import Conversation
+
+    if given is not None and not isinstance(given, Conversation):
+        raise WrongTypeError(
+            f"memory must be a Conversation, got {describe(given)}. "
+            "A SemanticMemory goes to an agent as tools: memory.as_tools()."
+        )
+    return given
+
+
+def retriever(given: Any) -> Any:
+    """What `brain.retrieval.retrieve` can search."""
+    from brain.retrieval._retrieve import search_function
+
+    search_function(given)
+    return given
