@@ -63,10 +63,10 @@ class World:
     def move(self, move, name):
         """Whatever comes back must be about the run that was named."""
         if move == "run":
-            result = self.runner.run(name, run_id=name)
+            result = self.runner.run(name, run_id=name, context="first")
         elif move == "resume":
             answers = {each["id"]: "approve" for each in self.store.load(name).pending}
-            result = self.runner.resume(name, answers=answers or None)
+            result = self.runner.resume(name, answers=answers or None, context="first")
         elif move == "retry":
             result = self.runner.resume(name, retry_failed=True, context="retry")
         elif move == "read":

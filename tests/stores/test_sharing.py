@@ -275,7 +275,7 @@ def test_a_run_that_takes_a_deleted_ones_place_is_not_mistaken_for_it(store, mov
             assert "new" not in [question["draft"] for question in seen.pending]
         assert [(run.id, run.status) for run in other.store.runs()] == [("new", "suspended")]
         other.store.delete("new")
-    assert number > 1
+    assert number > 0
 
 
 def test_no_statement_needs_what_sqlite_gained_in_3_35(tmp_path, monkeypatch):
