@@ -19,6 +19,7 @@ from brain._values.span import Span
 from brain.errors import RunBusyError, StoreError, UnknownRunError, WrongTypeError
 from brain.stores import _owner
 from brain.stores._codec import Codec
+from brain.stores._entries import Entries
 from brain.stores._kept import CONTEXTS, TREES
 from brain.stores._stored_run import CANCELLED, Standing, StoredRun
 from brain.stores._tables import Row, Tables
@@ -63,7 +64,10 @@ class Journal(StoredRun):
 
         try:
             try:
-                self._take(start, reopen, done)
+                while not self._take(start, reopen):
+                    pass
+                if self.row.owner == owner:  # Ctrl-C can break the start() of a Thread
+                    _thread.start_new_thread(self._watch, (done,))
                 return work(self)
             except BaseException as error:
                 self._interrupted = not isinstance(error, Exception | Stop)
@@ -80,23 +84,28 @@ class Journal(StoredRun):
             finally:
                 leave()
 
-    def _take(self, start: Record | None, reopen: bool, done: queue.SimpleQueue[None]) -> None:
-        owner = self._owner_name
+    def _take(self, start: Record | None, reopen: bool) -> bool:
+        """False if the run to start was there, and was deleted meanwhile."""
         row = self._tables.find(self.id) if start else self._tables.get(self.id)
         if row is None and start is not None:
             self.task, self.kwargs, self.had_context = start.task, start.kwargs, start.had_context
-            row = self._tables.create(self.id, owner, self._entries.first(self))
+            self._entries = Entries(Codec(self._warn, self._warn.simplified))
+            row = self._tables.create(self.id, self._owner_name, self._entries.first(self))
         assert row is not None
-        is_new = row.owner == owner
-        if not is_new and (not row.finished or row.owner or reopen):
-            row = self._tables.claim(row, owner)
         self.row, self.birth = row, row.created
-        if row.owner == owner:
-            _thread.start_new_thread(self._watch, (done,))  # Ctrl-C can break a Thread's start()
-        if not is_new:
-            self._load()
+        try:
+            if row.owner != self._owner_name:
+                if not row.finished or row.owner or reopen:
+                    self.row = self._tables.claim(row, self._owner_name)
+                self._load()
+        except UnknownRunError:
+            if start is None:
+                raise
+            return False
+        return True
 
     def _load(self) -> None:
+        self.birth = self.row.created
         kept = TREES.take(self) if self.row.owner == self._owner_name else None
         if kept is not None and kept["_entries"].count == self._tables.length(self.row):
             vars(self).update(kept)
@@ -271,7 +280,9 @@ def _resumable_state(span: Span) -> object:
     """What a resume reads of a span, beside the outcome that it gets when it is DONE."""
     if span.kind in ("fork", "branch"):
         return span.loose
-    return span.state, span.task, span.basis, span.loose, span.tries, span.own, span.details
+    question = span.value if span.kind == "human" else None
+    matched_by = span.task, span.basis, span.loose
+    return span.state, matched_by, span.tries, span.own, span.details, question
 
 
 def _all(span: Span) -> Iterator[Span]:

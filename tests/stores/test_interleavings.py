@@ -112,8 +112,10 @@ class World:
     def fight(self, move, name):
         try:
             self.move(move, name)
-        except (RunBusyError, UnknownRunError):
+        except RunBusyError:
             pass
+        except UnknownRunError:
+            assert move != "run"
         except (ConfigError, ValueError) as error:  # another actor answered first
             assert move == "resume", error
 

@@ -3,6 +3,7 @@
 `--rounds N` makes each test try N interrupts.
 """
 
+import contextlib
 import itertools
 import random
 import time
@@ -10,6 +11,7 @@ import time
 import pytest
 
 from brain.errors import ChangedCodeError
+from brain.patterns import HITL, PatternChain, Runner
 from brain.stores import open_store
 from tests.stores import interrupts
 from tests.stores.interrupts import Trial, takes_signals, touches_store, watching
@@ -100,3 +102,16 @@ def test_a_real_ctrl_c_at_a_random_moment(store, trials, rounds):
             check(trial, calm, retry_failed=rng.random() < 0.5)
         if landed >= rounds:
             break
+
+
+def test_ctrl_c_at_every_call_of_a_run_that_asks_a_person(tmp_path):
+    runner = Runner(PatternChain([str.title, HITL()]), store=tmp_path / "runs.db")
+    runner.run("warm up")
+    with watching(takes_signals) as counter:
+        runner.run("x")
+    for point in range(next(counter)):
+        press = watching(takes_signals, point, interrupts.press_ctrl_c)
+        with contextlib.suppress(KeyboardInterrupt), press:
+            runner.run("x", run_id=str(point))
+        question = runner.run("x", run_id=str(point)).waiting_for
+        assert runner.resume(str(point), answers={question["id"]: "approve"}).answer == "X"
