@@ -55,22 +55,17 @@ def close(frame: Frame, error: BaseException | None) -> BaseException | None:
         if span.state != DONE and _never_began(span):
             frame.parent.span.entries.remove(span)
         elif run.record.store is not None and (span.entries or span.kind != "branch"):
-            _keep(frame)
+            frame.write(commit=span.state == DONE and span.kind not in _NOTHING_TO_LOSE)
+    except BaseException as unkept:
+        if run.record.store is not None:  # a resume may do it again, so nobody hears of a success
+            span.ok, span.answer, span.error = False, "", error_text(unkept)
+            if span.kind == "pattern":
+                outcome.conclude(span, PatternResult(ok=False, error=span.error), run.id)
+        raise
     finally:
         if frame.announced:
             frame.emit(*events.closing(span), span.value if span.kind == "pattern" else None)
     return error
-
-
-def _keep(frame: Frame) -> None:
-    span = frame.span
-    try:
-        frame.write(commit=span.state == DONE and span.kind not in _NOTHING_TO_LOSE)
-    except BaseException as error:  # a resume may do it again, so no listener hears of a success
-        span.ok, span.answer, span.error = False, "", error_text(error)
-        if span.kind == "pattern":
-            outcome.conclude(span, PatternResult(ok=False, error=span.error), frame.run.id)
-        raise
 
 
 def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
