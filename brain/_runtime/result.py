@@ -156,12 +156,12 @@ class PatternResult:
 
     def save_html(self, path: str | os.PathLike[str]) -> Path:
         """Write what a notebook shows as one file that needs nothing else. Gives its path."""
-        from brain.display._html import save_html
+        from brain._views.html import save_html
 
         return save_html(self, path)
 
     def _repr_html_(self) -> str:
-        from brain.display._html import to_html
+        from brain._views.html import to_html
 
         return to_html(self)
 

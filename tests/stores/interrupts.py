@@ -8,6 +8,7 @@ import signal
 import sqlite3
 import sys
 import threading
+import time
 
 import attrs
 
@@ -93,9 +94,9 @@ class Trial:
 
 
 def wait_for_branches():
-    for thread in threading.enumerate():
-        while thread.name == "brain" and thread.is_alive():
-            thread.join()
+    """Not by `join`: a thread whose `join` was interrupted passes for finished."""
+    while any(thread.name == "brain" and thread.ident for thread in threading.enumerate()):
+        time.sleep(0.001)
 
 
 @contextlib.contextmanager
