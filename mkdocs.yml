@@ -22,6 +22,7 @@ nav:
       - safeguards.md
       - teams.md
       - workflow.md
+      - changing.md
       - custom.md
   - Connecting:
       - models.md

@@ -19,6 +19,7 @@ def describe(value: object) -> str:
 
 
 def whole_number(name: str, value: int, least: int = 1) -> int:
+    """An integer of at least `least`."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise WrongTypeError(f"{name} must be a whole number, got {describe(value)}.")
     if value < least:
@@ -27,10 +28,12 @@ def whole_number(name: str, value: int, least: int = 1) -> int:
 
 
 def optional_cap(name: str, value: int | None) -> int | None:
+    """None, or an integer of at least 1."""
     return None if value is None else whole_number(name, value)
 
 
 def amount(name: str, value: float) -> float:
+    """A number of at least 0."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise WrongTypeError(f"{name} must be a number, got {describe(value)}.")
     if not value >= 0:
@@ -39,6 +42,7 @@ def amount(name: str, value: float) -> float:
 
 
 def text(name: str, value: str) -> str:
+    """A `str`."""
     if not isinstance(value, str):
         raise WrongTypeError(f"{name} must be text, got {describe(value)}.")
     return value

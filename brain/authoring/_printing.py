@@ -7,8 +7,8 @@ import functools
 import inspect
 import math
 import os
-import re
 import sys
+import types
 import typing
 from typing import Any
 
@@ -33,14 +33,14 @@ from brain.authoring._tree import assigned, made_by, parts
 from brain.tools._pattern import pattern_in
 from brain.tools._tool import Tool
 
-_MODULE = re.compile(r"""(?<!['"\w.])(?:[A-Za-z_]\w*\.|<locals>\.)+(?=\w)""")
 
-
-def code_of(value: Any, above: tuple[int, ...] = ()) -> str:
+def code_of(value: Any, above: tuple[int, ...] = (), cyclic: set[int] | None = None) -> str:
     """Functions and classes go by their names. A cycle is cut with `...`."""
-    if id(value) in above:
+    cyclic = set() if cyclic is None else cyclic
+    cyclic.update(above if id(value) in above else ())
+    if id(value) in cyclic:
         return "..."
-    code = functools.partial(code_of, above=(*above, id(value)))
+    code = functools.partial(code_of, above=(*above, id(value)), cyclic=cyclic)
     if isinstance(value, Runnable):
         return _pattern(value, code)
     if isinstance(value, Named) and is_edited(value.pattern):
@@ -79,8 +79,12 @@ def _single(value: Any, code: Any) -> str:
         return f"float('{value}')"
     if isinstance(value, functools.partial):
         return _written("partial", [value.func, *value.args], value.keywords, code)
-    if typing.get_origin(value) is not None:
-        return _MODULE.sub("", repr(value))
+    if (origin := typing.get_origin(value)) is not None:
+        inside = list(map(code, typing.get_args(value)))
+        is_union = origin in (typing.Union, types.UnionType)
+        return " | ".join(inside) if is_union else f"{origin.__name__}[{', '.join(inside)}]"
+    if value is type(None) or value is ...:
+        return "..." if value is ... else "None"
     if isinstance(value, type) or inspect.isroutine(value):
         owner = getattr(value, "__self__", None)
         if isinstance(owner, str | Remembered):
@@ -97,7 +101,10 @@ def _pattern(pattern: Runnable, code: Any) -> str:
     call, now, made = recipe_of(pattern).calls[0], parts(pattern), made_by(pattern)
     given = {k: v if k in made else now[k] for k, v in arguments(pattern, call).items()}
     built = _call(type(pattern), given, call.positional, code)
-    later = {name: value for name, value in assigned(pattern).items() if name in now}
+    known = now.keys() & {
+        n for c in recipe_of(pattern).calls for n in (*c.after, *parameters(c.cls))
+    }
+    later = {name: value for name, value in assigned(pattern).items() if name in known}
     later |= {dotted(path): value for path, value in edits(pattern).items()}
     return f"replace({built}, {code(later)})" if later else built
 

@@ -9,6 +9,7 @@ import attrs
 
 from brain._runtime.calls import Runnable
 from brain._values.checks import describe
+from brain._values.plain import state_of
 from brain._values.recipe import arguments, next_moment, parameters, recipe_of, spread
 from brain.authoring._child import Child
 from brain.authoring._pickling import LOST
@@ -47,7 +48,9 @@ def settings(pattern: Runnable) -> dict[str, Any]:
     for path, value in walk(_checked(pattern)):
         if listed and path[: len(listed)] == listed:
             continue
-        if pattern_of(value) is None and not _has_steps(value):
+        if (inner := pattern_of(value)) is not None:  # a default child is listed as None too
+            found |= {dotted((*path, n)): None for n in _default_children(inner)}
+        elif not _has_steps(value):
             found[dotted(listed := path)] = value.target if isinstance(value, Child) else value
     return found
 
@@ -98,6 +101,11 @@ def _checked(pattern: P) -> P:
     return pattern
 
 
+def _default_children(pattern: Runnable) -> list[str]:
+    call = recipe_of(pattern).calls[0]
+    return [name for name in parameters(call.cls) if name in made_by(pattern)]
+
+
 def _has_steps(value: Any, depth: int = 3) -> bool:
     """Whether a container holds patterns or functions, and so is no plain data."""
     inside = [item for _, item in items(value)] if depth else []
@@ -106,12 +114,15 @@ def _has_steps(value: Any, depth: int = 3) -> bool:
 
 def _paths(text: str, places: list[tuple[Path, Any]]) -> list[Path]:
     """The places that a path means: several, if it starts at a pattern that is used twice."""
-    by_text = {dotted(path): path for path, _ in reversed(places) if path}
+    by_text = {dotted(path): path for path, _ in places if path}
     if text in by_text:
         return [by_text[text]]
+    last = text.rpartition(".")[2]
     named: dict[str, dict[Path, int]] = {}
     for path, value in places:
         if (inner := pattern_of(value)) is not None:
+            if last in state_of(inner) and dotted((*path, last)) == text:
+                return [(*path, last)]  # an attribute that is no parameter
             for name in {getattr(inner, "name", None), is_labelled(value) and value[0]}:
                 if isinstance(name, str):
                     named.setdefault(name, {})[path] = id(inner)
@@ -152,7 +163,7 @@ class _Copier:
             return value
         if isinstance(value, Runnable):
             known = None if changes else self._copies.get(id(value))
-            return self._pattern(value, changes) if known is None else known[0]
+            return known[0] if known else self._pattern(value, changes)
         if is_labelled(value):
             return value[0], self.copy(value[1], changes)
         if isinstance(value, Child):
@@ -183,19 +194,22 @@ class _Copier:
             )
         args, kwargs = spread(call.cls, given, call.positional)
         new = type(old)(*args, **kwargs)
-        self._copies.setdefault(id(old), (new, old))
-        if not changes:
-            self._copies[id(old)] = new, old
+        before, self._copies[id(old)] = self._copies.get(id(old)), (new, old)
         later = {name: value for name, value in assigned(old).items() if name not in own}
-        for name, value in later.items():
-            _set(new, name, self.copy(value, _below(changes, name)))
-        inside = edits(old) | changes
-        for name in {path[0] for path in inside}.difference(own, later):
-            if (value := parts(new).get(name, LOST)) is not LOST:  # it may now make no such part
-                value = _Copier().copy(value, _below(inside, name))
-                is_whole = (name,) in inside
-                _set(new, name, value) if is_whole else object.__setattr__(new, name, value)
-        direct = {path[0] for path in changes if not _enters_pattern(now[path[0]], path[1:])}
+        later = {name: self.copy(value, _below(changes, name)) for name, value in later.items()}
+        inside = {
+            path: v for path, v in (edits(old) | changes).items() if path[0] not in [*own, *later]
+        }
+        for name, value in (
+            later | {path[0]: v for path, v in inside.items() if not path[1:]}
+        ).items():
+            _set(new, name, value)
+        for name, value in parts(new).items():  # with other arguments, it may make other parts
+            if (below := _below(inside, name)) and () not in below:
+                object.__setattr__(new, name, _Copier().copy(value, below))
+        if changes:  # the same pattern in another place is not changed
+            self._copies[id(old)] = before
+        direct = {path[0] for path in changes if not _enters_pattern(now.get(path[0]), path[1:])}
         times = recipe.assigned | dict.fromkeys(direct, next_moment())
         vars(new)["_recipe"] = attrs.evolve(recipe_of(new), assigned=times)
         return new

@@ -12,6 +12,7 @@ import attrs
 
 from brain._runtime.calls import Runnable
 from brain._values.plain import state_of
+from brain._values.prompt import Prompt
 from brain._values.recipe import Parameter, arguments, as_given, parameters, recipe_of, same
 from brain.authoring._child import Child
 from brain.authoring._names import Named
@@ -28,12 +29,14 @@ def parts(pattern: Runnable) -> dict[str, Any]:
     for call in recipe.calls:
         defaults = {name: _default(p, now) for name, p in parameters(call.cls).items()}
         for name, value in (defaults | arguments(pattern, call)).items():
+            value = value.template if isinstance(value, Prompt) else value
             found.setdefault(name, _with_names(value, now.get(name)))
     given = {id(each) for value in found.values() for each in runnables(value)}
     for name, value in now.items():
         is_free = found.get(name) is None and not (name[0] == "_" and _is_ours(pattern, name))
         is_new = name in recipe.assigned and name not in found and name[0] != "_"
-        if is_new or (is_free and any(id(each) not in given for each in runnables(value))):
+        own = (each for each in runnables(value) if id(each) not in given and not _is_inner(each))
+        if is_new or (is_free and any(True for _ in own)):
             found[name] = value
     return found
 
@@ -103,23 +106,18 @@ def runnables(value: Any) -> Iterator[Any]:
 
 def walk(root: Runnable) -> Iterator[tuple[Path, Any]]:
     """Every place in the tree with its value, each before those inside it."""
-    opened: set[int] = set()  # patterns that all know each other would else be met on every path
+    cyclic: set[int] = set()  # patterns that all know each other would else be met on every path
 
-    def below(value: Any, path: Path, above: set[int], given: bool) -> Iterator[tuple[Path, Any]]:
+    def below(value: Any, path: Path, above: set[int]) -> Iterator[tuple[Path, Any]]:
         yield path, value
-        inside = pattern_of(value) or value
-        if id(inside) in above or (not given and id(inside) in opened):
-            return
-        if isinstance(inside, Runnable):
-            opened.add(id(inside))
-            own = recipe_of(inside).calls[0].given
-            for name, part in parts(inside).items():
-                yield from below(part, (*path, name), above | {id(inside)}, given and name in own)
-        else:
-            for key, item in items(inside):
-                yield from below(item, (*path, key), above | {id(inside)}, given)
+        pattern = pattern_of(value)
+        if (identity := id(value if pattern is None else pattern)) in above:
+            cyclic.update(above)
+        if identity not in cyclic:
+            for key, item in items(value) if pattern is None else parts(pattern).items():
+                yield from below(item, (*path, key), above | {identity})
 
-    return below(root, (), set(), True)
+    return below(root, (), set())
 
 
 def _attributes(pattern: Runnable) -> dict[str, Any]:
@@ -139,6 +137,12 @@ def _is_ours(pattern: Runnable, name: str) -> bool:
     return first.cls.__module__.startswith("brain.")
 
 
+def _is_inner(value: Any) -> bool:
+    """A private class of a built-in pattern, whose arguments are no settings."""
+    cls = type(value)
+    return cls.__name__.startswith("_") and cls.__module__.startswith("brain.")
+
+
 def _default(parameter: Parameter, attributes: dict[str, Any]) -> Any:
     default = parameter.default
     from_factory = default is attrs.NOTHING or type(default).__module__ == dataclasses.__name__
@@ -155,7 +159,8 @@ def _with_names(value: Any, attribute: Any) -> Any:
     named = {str(each): each for each in forms if isinstance(each, Named)}
 
     def marked(value: Any) -> Any:
-        if type(value) is tuple and len(value) == 2 and type(value[0]) is str and not is_whole:
+        is_pair = type(value) is tuple and len(value) == 2 and not is_whole
+        if is_pair and (type(value[1]) is not str or value[1] in named):  # a label and a child
             return value[0], marked(value[1])
         if type(value) in (list, tuple):
             return type(value)(map(marked, value))
