@@ -55,14 +55,15 @@ class _Survey:
         members = list(_members(pattern))
         if members:  # patterns that all know each other would else be drawn along every path
             self._opened[id(pattern)] = pattern
-        # It may have no flow to inherit, or not have called its base's __init__.
-        with contextlib.suppress(NotImplementedError, AttributeError), pen.group(title):
-            first = len(self._met)
-            part: Part = pattern.draw_flow(pen)
-            drawn = set(self._met[first:])
-            more = [(k, each) for k, each in members if id(next(runnables(each))) not in drawn]
-            pen.hub(Part(part.entry, [part.entry]), [(k, pen.child(each)) for k, each in more])
-            return part
+        if sum("draw_flow" in vars(base) for base in cls.__mro__) > 1:  # beside BasePattern's
+            # A subclass may not have called its base's __init__.
+            with contextlib.suppress(AttributeError), pen.group(title):
+                first = len(self._met)
+                part: Part = pattern.draw_flow(pen)
+                drawn = set(self._met[first:])
+                more = [(k, m) for k, m in members if id(next(runnables(m))) not in drawn]
+                pen.hub(Part(part.entry, [part.entry]), [(k, pen.child(m)) for k, m in more])
+                return part
         if not members:
             return pen.node(name)
         with pen.group(title):
