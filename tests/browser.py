@@ -25,7 +25,7 @@ UNFIT_AS_SHOWN = r"a\x00b\ud800c\x1b[31md\u202ee\x85f"
 
 # A reader may have any font. Spaced letters stand for one that is wider than all that are here.
 FONTS = {
-    name: f"<style>svg text {{ {rule} !important }}</style>"
+    name: f"<style>svg text, .bp-flow * {{ {rule} !important }}</style>"
     for name, rule in {
         "own": "font-style: normal",
         "serif": "font-family: serif",

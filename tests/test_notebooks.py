@@ -38,7 +38,7 @@ def stop_reason(shown):
 
 def test_compose_and_inspect(outputs_of, tmp_path):
     _, diagram, result, steps, _, stopped, _ = outputs_of("compose_and_inspect")
-    assert "<svg" in diagram["text/html"]
+    assert "Diagram of" in diagram["text/html"]
     assert (stop_reason(result), stop_reason(stopped)) == ("done", "budget")
     assert result["text/plain"].startswith("PatternResult(answer='Sorry about the leak.")
     assert len(result["text/plain"]) < 200

@@ -103,7 +103,7 @@ class BasePattern(Runnable, abc.ABC):
         return to_dot(diagram_of(self))
 
     def _repr_html_(self) -> str:
-        from brain._views.svg import note_html, to_html
+        from brain._views.boxes import note_html, to_html
         from brain.authoring._drawing import diagram_of
 
         try:
