@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterator
 from typing import Literal
 
 import attrs
+
+from brain._values.visible import visible
 
 Shape = Literal["step", "terminal", "decision", "tool", "person"]
 
@@ -53,10 +54,4 @@ class Diagram:
 
 def lines_of(label: str) -> list[str]:
     """A label's lines, with what no format can hold, such as NUL, spelt out."""
-    return [
-        "".join(ascii(c)[1:-1] if _is_unfit(c) else c for c in line) for line in label.splitlines()
-    ]
-
-
-def _is_unfit(character: str) -> bool:
-    return unicodedata.category(character) in ("Cc", "Cs") or character in "\ufffe\uffff"
+    return [visible(line).replace("\t", r"\t") for line in label.splitlines()]

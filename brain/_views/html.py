@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 from collections import Counter
@@ -13,7 +14,7 @@ from brain._values.messages import Reply
 from brain._values.plain import clip, count
 from brain._values.result import Result
 from brain._values.usage import NOTHING, Usage
-from brain._views import panels as panels
+from brain._views import panels
 from brain._views.html_style import STYLE
 from brain._views.markup import line, page, view
 from brain._views.outline import DEEPEST, Row, by_urgency, chosen, outline, status_of
@@ -23,7 +24,7 @@ from brain.errors import WrongTypeError
 ROOM = 1_700_000  # bytes, which leaves plenty of 2 MB for the stylesheet and the notes
 MOST_ROWS = 1_200
 MOST_ITEMS = 400  # of one list in a row, such as a call's messages
-MOST_OPEN = 10  # causes whose details are open at first
+MOST_OPEN = 10  # failures and questions whose details are open at first
 _KINDS = ("model", "tool", "retrieval", "human")
 _TROUBLE = {"failed": "failed", "waiting": "waiting for a person", "stopped": "stopped"}
 
@@ -69,9 +70,8 @@ def _head(result: Result, rows: list[Row], most: int) -> Iterator[Piece]:
             yield from ('<div class="bp-answer">', Passage(text, panels.URGENT), "</div>")
     placed = {id(row.question) for row in rows}
     questions = [question for question in result.pending if id(question) not in placed]
-    fields = list(
-        panels.some(questions, most, "question", lambda q: panels.question_fields(q, waiting=True))
-    )
+    question_fields = functools.partial(panels.question_fields, waiting=True)
+    fields = list(panels.first_and_last(questions, most, "question", question_fields))
     if not rows:
         fields += panels.result_fields(result)
         if result.exception is not None:
@@ -162,7 +162,7 @@ class _Tree:
         return (
             f'<summary class="bp-row bp-{kind if row.status == "ok" else row.status}">{label}'
             f'<span class="bp-name">{line(span.name, 60)}</span> {badge}'
-            f'<span class="bp-gist">{line(_gist(row), 100)}</span>'
+            f'<span class="bp-gist">{line(_preview(row), 100)}</span>'
             f"{self._figures(span.start, _end(row), span.usage)}</summary>"
         )
 
@@ -200,8 +200,8 @@ def _end(row: Row) -> float:
     return row.span.start + row.span.seconds
 
 
-def _gist(row: Row) -> str:
-    """The few words beside a row's name. A row that only passes trouble on has none."""
+def _preview(row: Row) -> str:
+    """The few words beside a row's name. A row that failed because its child did has none."""
     span = row.span
     if row.status != "ok":
         return str(span.task if row.question else span.error or "") if row.cause else ""

@@ -61,7 +61,7 @@ def outline(result: Result) -> list[Row]:
         stack.extend(reversed(row.children))
     _find_questions(rows, result.pending)
     for row in reversed(rows):
-        _judge(row, result)
+        _set_status(row, result)
     for row in rows:
         if row.depth == DEEPEST - 1:
             row.children = list(row.walk())[1:]
@@ -71,7 +71,7 @@ def outline(result: Result) -> list[Row]:
 
 
 def _find_questions(rows: list[Row], pending: list[dict[str, Any]]) -> None:
-    """A span from `from_dict` has only the words of its question, so there it goes by those."""
+    """Match open questions to rows by id, or by text for `from_dict`, whose spans have no id."""
     by_id = {question.get("id"): question for question in pending}
     by_words = defaultdict(list)
     for question in reversed(pending):
@@ -86,7 +86,7 @@ def _find_questions(rows: list[Row], pending: list[dict[str, Any]]) -> None:
             row.question = by_words[span.task].pop()
 
 
-def _judge(row: Row, result: Result) -> None:
+def _set_status(row: Row, result: Result) -> None:
     span = row.span
     row.trouble_below = any(c.status != "ok" or c.trouble_below for c in row.children)
     if span.ok:
@@ -109,7 +109,7 @@ def _error(row: Row) -> str:
 
 
 def chosen(rows: list[Row], most: int) -> set[Row]:
-    """The rows to show, with all above them. Successes get only the room that trouble leaves."""
+    """The rows to show, with all above them. Failures and questions come before successes."""
     if len(rows) <= most:
         return set(rows)
     shown = {rows[0]}

@@ -37,17 +37,17 @@ def fields_of(row: Row, most: int) -> Iterator[Field]:
         yield from _model(span, most)
     elif span.kind == "tool":
         yield _field("arguments", span.task)
-        yield from _given("edited to", (span.details or {}).get("arguments"))
-        yield from _given("result", span.answer)
+        yield from _if_any("edited to", (span.details or {}).get("arguments"))
+        yield from _if_any("result", span.answer)
     elif span.kind == "retrieval":
         yield from _retrieval(span, most)
     elif span.kind == "human":
         asked = row.question or span.value or {"question": span.task}
         yield from question_fields(asked, waiting=row.status == "waiting")
-        yield from _given("decision", span.answer)
+        yield from _if_any("decision", span.answer)
     else:
         yield _field("task", span.task)
-        yield from _given("answer", span.answer)
+        yield from _if_any("answer", span.answer)
         if span.kind == "pattern" and span.value is not None:
             yield from result_fields(span.value)
     if row.status != "waiting":
@@ -68,7 +68,7 @@ def _field(key: str, value: object, weight: int = 1) -> Field:
     return key, [Passage(readable(value), weight)]
 
 
-def _given(key: str, value: object, weight: int = 1) -> Iterator[Field]:
+def _if_any(key: str, value: object, weight: int = 1) -> Iterator[Field]:
     if value is not None and (text := readable(value)):
         yield _field(key, text, weight)
 
@@ -77,7 +77,7 @@ def _note(key: str, text: str) -> Field:
     return key, [f'<div class="bp-note">{line(text, 200)}</div>']
 
 
-def some(
+def first_and_last(
     items: Sequence[T], most: int, noun: str, fields: Callable[[T], Iterable[Field]]
 ) -> Iterator[Field]:
     """The fields of the first and last items, and a word on those between."""
@@ -91,21 +91,21 @@ def some(
 
 
 def result_fields(result: Result) -> Iterator[Field]:
-    yield from _given("value", result.value)
+    yield from _if_any("value", result.value)
     if result.stop_reason not in ("done", "error", "suspended"):
         yield _note("ended", str(result.stop_reason))
-    # A combinator's records of its steps say what the rows below it say.
-    told = {k: v for k, v in result.metadata.items() if not str(k).endswith("_steps")}
-    yield from _given("metadata", told or None)
+    # A pattern's list of steps would only repeat the rows below it.
+    metadata = {k: v for k, v in result.metadata.items() if not str(k).endswith("_steps")}
+    yield from _if_any("metadata", metadata or None)
 
 
 def question_fields(question: dict[str, Any], *, waiting: bool) -> Iterator[Field]:
     weight = URGENT if waiting else 1
-    yield from _given("question", question.get("question"), weight)
-    yield from _given("draft", question.get("draft"), weight)
+    yield from _if_any("question", question.get("question"), weight)
+    yield from _if_any("draft", question.get("draft"), weight)
     if waiting:
-        yield from _given("choices", ", ".join(map(str, question.get("choices") or ())))
-        yield from _given("id", question.get("id"))
+        yield from _if_any("choices", ", ".join(map(str, question.get("choices") or ())))
+        yield from _if_any("id", question.get("id"))
 
 
 def _model(span: Span, most: int) -> Iterator[Field]:
@@ -116,7 +116,8 @@ def _model(span: Span, most: int) -> Iterator[Field]:
         yield from calls(role, sent.tool_calls)
 
     def calls(key: str, made: Sequence[ToolCall]) -> Iterator[Field]:
-        return some(made, min(most, 50), "tool call", lambda call: [_field(key, call_text(call))])
+        texts = [f"{call.name}({readable(call.arguments)})" for call in made]
+        return first_and_last(texts, min(most, 50), "tool call", lambda text: [_field(key, text)])
 
     if span.history is None:
         yield _note("", "Only the prompt's last message was kept.")
@@ -124,8 +125,8 @@ def _model(span: Span, most: int) -> Iterator[Field]:
     else:
         if span.history.base is not None:
             yield _note("earlier", "All that the call before it sent, and then:")
-        yield from some(span.history.added, most, "message", message)
-    yield from _given("reply", span.answer)
+        yield from first_and_last(span.history.added, most, "message", message)
+    yield from _if_any("reply", span.answer)
     if isinstance(span.value, Reply):
         yield from calls("calls", span.value.tool_calls)
     if (usage := span.usage).tokens:
@@ -134,10 +135,6 @@ def _model(span: Span, most: int) -> Iterator[Field]:
         yield _note(
             "tokens", f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out{thought}"
         )
-
-
-def call_text(call: ToolCall) -> str:
-    return f"{call.name}({readable(call.arguments)})"
 
 
 def _retrieval(span: Span, most: int) -> Iterator[Field]:
@@ -156,7 +153,7 @@ def _retrieval(span: Span, most: int) -> Iterator[Field]:
 
     yield _field("query", span.task)
     if isinstance(span.value, list) and span.value:
-        yield from some(list(enumerate(span.value, 1)), most, "source", source)
+        yield from first_and_last(list(enumerate(span.value, 1)), most, "source", source)
     elif span.ok:
         yield _field("sources", span.answer) if span.answer else _note("sources", "None found.")
 
@@ -169,7 +166,7 @@ def _trouble(row: Row) -> Iterator[Field]:
         else span.exception
     )
     weight = URGENT if row.cause else 1
-    yield from _given("stopped" if row.status == "stopped" else "error", span.error, weight)
+    yield from _if_any("stopped" if row.status == "stopped" else "error", span.error, weight)
     if error is not None and not any(error is child.span.exception for child in row.children):
         yield traceback_field(error, weight)
 

@@ -23,7 +23,7 @@ class Passage:
     def markup(self, share: int) -> str:
         keep = self.keeps(share)
         text = escape(self.text) if self.fits(share) else self._cut(keep * 2 // 3, keep // 3)
-        return f"<pre>\n{text}</pre>"  # a parser drops the first newline, so it must be ours
+        return f"<pre>\n{text}</pre>"  # HTML drops a newline here, which must not be the text's
 
     def fits(self, share: int) -> bool:
         return len(self.text) <= self.keeps(share) + SHORTEST  # a shorter cut would save nothing

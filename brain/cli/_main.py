@@ -46,7 +46,12 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error} (set BRAIN_DEBUG=1 to see the traceback)"
 
 
-@click.group("brain", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    "brain",
+    cls=_Commands,
+    commands=[ask, compare, mcp, patterns, run, runs],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(brain.__version__, prog_name="brain")
 def main() -> None:
     """Run agent patterns from the shell.
@@ -60,11 +65,3 @@ def main() -> None:
       brain run "researcher > writer" "Why is the sky blue?"
       brain runs list --store runs.db
     """
-
-
-main.add_command(ask)
-main.add_command(compare)
-main.add_command(mcp)
-main.add_command(patterns)
-main.add_command(run)
-main.add_command(runs)

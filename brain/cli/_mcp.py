@@ -37,28 +37,28 @@ def mcp(target: str, model: str | None, name: str | None, description: str | Non
     "writer <-> critic".
     """
     checks.import_extra("mcp", "mcp")
-    wire = _take_stdout()  # before the import, which may print
+    output = _take_stdout()  # before the import, which may print
     pattern = load_target(target)
     offer = _offer(pattern, target, name, description)
     service = _Service(with_model(pattern, model), offer)
     import anyio
 
     # In a thread, because Ctrl-C could not interrupt the SDK while it reads stdin.
-    in_thread(lambda: anyio.run(service.serve, wire))
+    in_thread(lambda: anyio.run(service.serve, output))
 
 
 def _take_stdout() -> TextIO:
     """Keep stdout for the protocol. What Python, C or a child process prints goes to stderr."""
-    wire = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace", newline="\n")
+    output = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace", newline="\n")
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    return wire
+    return output
 
 
 def _offer(
     pattern: BasePattern, target: str, name: str | None, description: str | None
 ) -> Tool[..., str]:
-    """What clients see. A Runner is only how the pattern inside it is run."""
+    """The tool that clients see. A Runner is named and described by the pattern inside it."""
     inner: Any = pattern
     own = getattr(inner, "name", None)
     while isinstance(inner, Runner):
@@ -75,7 +75,7 @@ class _Service:
     def __init__(self, pattern: BasePattern, offer: Tool[..., str]) -> None:
         self.pattern, self.offer = pattern, offer
 
-    async def serve(self, wire: TextIO) -> None:
+    async def serve(self, output: TextIO) -> None:
         import anyio
         from mcp.server import Server
         from mcp.server.stdio import stdio_server
@@ -86,7 +86,7 @@ class _Service:
             on_list_tools=self._list,
             on_call_tool=self._call,
         )
-        async with stdio_server(stdout=anyio.wrap_file(wire)) as (read, write):
+        async with stdio_server(stdout=anyio.wrap_file(output)) as (read, write):
             await server.run(read, write, server.create_initialization_options())
 
     async def _list(self, context: Any, params: Any) -> types.ListToolsResult:

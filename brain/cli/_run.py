@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import json
 import sys
 from collections.abc import Callable
@@ -25,7 +26,7 @@ SUSPENDED = 3
 
 
 def _in_a_folder(_context: object, _parameter: object, path: Path | None) -> Path | None:
-    if path is not None and not path.resolve().parent.is_dir():  # known before the run is paid for
+    if path is not None and not path.resolve().parent.is_dir():  # fail before the run costs money
         raise click.BadParameter(f"There is no folder {path.resolve().parent}.")
     return path
 
@@ -83,9 +84,8 @@ def run(
     text = _read_task() if task is None or task == "-" else task
     if not text.strip():
         raise click.UsageError("There is no task. Give one as an argument or on standard input.")
-    finish(
-        see_through(runner, lambda: runner.run(text, run_id=run_id)), runner, target, as_json, html
-    )
+    result = run_and_ask(runner, lambda: runner.run(text, run_id=run_id))
+    finish(result, runner, target, as_json, html)
 
 
 def _read_task() -> str:
@@ -111,20 +111,18 @@ def make_runner(
     return runner
 
 
-def see_through(runner: Runner, start: Callable[[], PatternResult]) -> PatternResult:
+def run_and_ask(runner: Runner, start: Callable[[], PatternResult]) -> PatternResult:
     """Run, asking each question there and then if a person is at the terminal."""
     with redirect_stdout(sys.stderr):  # stdout is for the answer, whatever the pattern prints
         result = start()
         while result.suspended and sys.stdin.isatty() and sys.stderr.isatty():
             if not (answers := ask_at_terminal(result.pending)):
                 break
-            result = runner.resume(result, answers=answers, by=whoever())
+            result = runner.resume(result, answers=answers, by=login_name())
     return result
 
 
-def whoever() -> str | None:
-    import getpass
-
+def login_name() -> str | None:
     try:
         return getpass.getuser()
     except (OSError, KeyError):

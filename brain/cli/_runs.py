@@ -11,7 +11,14 @@ import click
 
 from brain._values.plain import clip, to_plain
 from brain.cli._questions import list_questions
-from brain.cli._run import finish, make_runner, output_options, runner_options, see_through, whoever
+from brain.cli._run import (
+    finish,
+    login_name,
+    make_runner,
+    output_options,
+    run_and_ask,
+    runner_options,
+)
 from brain.cli._terminal import show, show_table
 from brain.patterns import Span
 from brain.stores import Store, open_store
@@ -57,16 +64,11 @@ def list_runs(store: Store, status: str | None, as_json: bool) -> None:
     elif not found:
         show("There are no such runs.", err=True)
     else:
-        show_table(
-            ("id", "status", "updated", "calls", "task"),
-            (
-                (
-                    *(run.id, run.status, f"{run.updated.astimezone():%Y-%m-%d %H:%M}"),
-                    *(str(run.usage.model_calls), clip(run.task, 60)),
-                )
-                for run in found
-            ),
-        )
+        rows = []
+        for run in found:
+            when = f"{run.updated.astimezone():%Y-%m-%d %H:%M}"
+            rows.append((run.id, run.status, when, str(run.usage.model_calls), clip(run.task, 60)))
+        show_table(("id", "status", "updated", "calls", "task"), rows)
 
 
 @runs.command("show")
@@ -124,11 +126,10 @@ def resume(
     if decision is not None and question is None and len(asked := store.load(run_id).pending) > 1:
         raise click.UsageError(f"Say which with --question ID:\n{list_questions(asked)}")
     runner, given = make_runner(target, store, **settings), _decision(decision, text)
-    options: dict[str, Any] = {"by": by or whoever(), "retry_failed": retry_failed}
+    options: dict[str, Any] = {"by": by or login_name(), "retry_failed": retry_failed}
     options |= {"decision": given} if question is None else {"answers": {question: given}}
-    finish(
-        see_through(runner, lambda: runner.resume(run_id, **options)), runner, target, as_json, html
-    )
+    result = run_and_ask(runner, lambda: runner.resume(run_id, **options))
+    finish(result, runner, target, as_json, html)
 
 
 def _decision(decision: str | None, text: str | None) -> Any:

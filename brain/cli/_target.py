@@ -9,6 +9,7 @@ import inspect
 import os
 import re
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -80,7 +81,7 @@ def _from_file(given: Path) -> ModuleType:
     if not path.is_file():
         raise ConfigError(f"There is no file {path}.")
     _make_importable(path.parent)
-    # Its own name where that is free: a store knows a value's class by its module.
+    # Name the module after its file if no other has that name: stored values name their module.
     name = re.sub(r"\W", "_", path.stem)
     while _origin(name) not in (None, path):
         name += "_"
@@ -107,8 +108,6 @@ def _origin(name: str) -> Path | None:
 
 
 def _described(error: BaseException) -> str:
-    import traceback
-
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if frame.name == "<module>"]
     where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
@@ -142,4 +141,4 @@ def _needs_arguments(function: Any) -> bool:
         signature.bind()
     except (TypeError, ValueError):
         return True
-    return "task" in signature.parameters  # though it has a default
+    return "task" in signature.parameters  # a function of the task, even with a default

@@ -16,7 +16,7 @@ def show(text: str = "", *, err: bool = False) -> None:
 
 
 def show_answer(answer: str) -> None:
-    """A file or another program gets it exactly."""
+    """Control characters are spelt out at a terminal, and kept in a file or a pipe."""
     if sys.stdout.isatty():
         show(answer)
     else:

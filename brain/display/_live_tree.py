@@ -12,7 +12,7 @@ from brain._values.plain import clip
 from brain._values.span import Span
 
 _KEPT = 4  # finished children shown below each row; earlier ones are only counted
-_TAIL = 200
+_TAIL = 200  # characters kept of a row's text
 
 
 class Line(NamedTuple):
@@ -45,7 +45,7 @@ class Row:
 
     def lines(self) -> Iterator[Line]:
         yield self.line()
-        # The insides of what has ended well are of no more interest, unless that is the whole run.
+        # Below the top two levels, a row that has succeeded hides its children.
         if self.state != "ok" or self.depth < 2:
             if self.folded:
                 yield Line(self.depth + 1, "note", f"{self.folded:,} earlier", "", "")
@@ -60,7 +60,7 @@ class LiveTree:
         self.roots: dict[Row, None] = {}
         self._running: dict[Span | None, Row] = {}
 
-    def hear(self, event: Event) -> Row | None:
+    def update(self, event: Event) -> Row | None:
         """Take in an event. Gives the row that it has ended, if any."""
         if event.span is None:
             return None

@@ -13,10 +13,12 @@ import threading
 from collections.abc import Iterable
 from typing import Any, TextIO
 
+from rich.cells import cell_len
+
 from brain._runtime.events import Event
 from brain._values.notebook import in_notebook
 from brain.display._live_tree import Line, LiveTree, Row
-from brain.display._terminal import columns, fitted, printable
+from brain.display._terminal import fitted, printable
 
 _EVERY = 0.1  # seconds between redraws
 _MARKS = {"running": "…", "ok": "✓", "failed": "✗", "waiting": "?", "note": "·"}
@@ -46,12 +48,12 @@ class Progress:
         self._tree = LiveTree()
         self._lock = threading.Lock()
         self._screen: _Terminal | _Notebook | None = None
-        self._over = threading.Event()
+        self._finished = threading.Event()
 
     def __call__(self, event: Event) -> None:
         with self._lock:
             was_idle = not self._tree.roots
-            ended = self._tree.hear(event)
+            ended = self._tree.update(event)
             if was_idle and self._tree.roots:
                 self._begin()
             if ended is None:
@@ -61,7 +63,7 @@ class Progress:
             elif ended.parent is None:
                 self._screen.draw(ended.lines(), final=True)
             if not self._tree.roots:
-                self._over.set()
+                self._finished.set()
 
     def _begin(self) -> None:
         stream = self._file or sys.stderr
@@ -72,13 +74,13 @@ class Progress:
         else:
             self._screen = None
             return
-        self._over = threading.Event()
-        threading.Thread(target=self._redraw, args=(self._over,), daemon=True).start()
+        self._finished = threading.Event()
+        threading.Thread(target=self._redraw, args=(self._finished,), daemon=True).start()
 
-    def _redraw(self, over: threading.Event) -> None:
-        while not over.wait(_EVERY):
+    def _redraw(self, finished: threading.Event) -> None:
+        while not finished.wait(_EVERY):
             with self._lock, contextlib.suppress(OSError, ValueError):  # the stream was closed
-                if self._screen is not None and not over.is_set():
+                if self._screen is not None and not finished.is_set():
                     lines = (line for root in self._tree.roots for line in root.lines())
                     self._screen.draw(lines, final=False)
 
@@ -105,8 +107,8 @@ def _at_most(lines: Iterable[Line], count: int) -> list[Line]:
     return shown
 
 
-def _tail(line: Line, stream: object, width: int) -> str:
-    """Of text that is still arriving, the end is the news."""
+def _excerpt(line: Line, stream: object, width: int) -> str:
+    """The row's text in `width` columns: its end while it is arriving, and else its start."""
     text = " ".join(printable(line.text, stream).split())
     return fitted(text[::-1], width)[::-1] if line.state == "running" else fitted(text, width)
 
@@ -135,9 +137,9 @@ class _Terminal:
     def _text(self, line: Line, width: int) -> str:
         lead = " " * min(2 * line.depth, width // 2)
         name = fitted(printable(line.name, self._stream), width - len(lead) - 2)
-        room = width - len(lead) - 2 - columns(name)
+        room = width - len(lead) - 2 - cell_len(name)
         figures = f"  {line.figures}" if line.figures else ""
-        rest = fitted(f"{figures}  {_tail(line, self._stream, room - len(figures) - 2)}", room)
+        rest = fitted(f"{figures}  {_excerpt(line, self._stream, room - len(figures) - 2)}", room)
         mark = _mark(line, self._stream)
         if os.environ.get("NO_COLOR"):
             return f"{lead}{mark} {name}{rest.rstrip()}"
@@ -156,7 +158,7 @@ class _Notebook:
         rich, plain = [], []
         for line in lines:
             lead, mark, name = "  " * line.depth, _MARKS[line.state], printable(line.name)
-            rest = f"  {line.figures}  {_tail(line, None, 80)}"
+            rest = f"  {line.figures}  {_excerpt(line, None, 80)}"
             colour = _CSS.get(line.state, "inherit")
             plain.append(f"{lead}{mark} {name}{rest}")
             rich.append(

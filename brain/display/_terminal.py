@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import unicodedata
+from rich.cells import cell_len, set_cell_size
 
 from brain._values.visible import visible
 
@@ -18,13 +18,6 @@ def encodable_for(stream: object, text: str) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def columns(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
-
-
 def fitted(text: str, width: int) -> str:
     """As much of `text` as fits in so many columns."""
-    text = text[: max(width, 0)]
-    while columns(text) > max(width, 0):
-        text = text[:-1]
-    return text
+    return text if cell_len(text) <= width else set_cell_size(text, max(width, 0))

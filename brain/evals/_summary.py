@@ -6,10 +6,11 @@ import math
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from rich.cells import cell_len
+
 from brain._values.plain import clip, count
 from brain._values.usage import NOTHING
 from brain._values.visible import visible
-from brain.display._terminal import columns
 
 if TYPE_CHECKING:
     from brain.evals._comparison import Comparison
@@ -86,10 +87,10 @@ def as_text(table: Comparison) -> str:
     for name, cells in rows(table).items():
         mark = "best" if name == table.best else "frontier" if name in table.frontier else ""
         lines.append([label(name), *cells, mark])
-    widths = [max(map(columns, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     text = []
     for line in lines:
-        gaps = [" " * (room - columns(cell)) for cell, room in zip(line, widths, strict=True)]
+        gaps = [" " * (room - cell_len(cell)) for cell, room in zip(line, widths, strict=True)]
         middle = [gap + cell for gap, cell in zip(gaps[1:-1], line[1:-1], strict=True)]
         text.append("  ".join([line[0] + gaps[0], *middle, line[-1]]).rstrip())
     verdict = f"Best on {size(table)}: {label(table.best)}. {reason(table)}"
