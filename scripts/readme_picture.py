@@ -86,7 +86,7 @@ def main():
             viewport={"width": 960, "height": 100}, device_scale_factor=2
         )
         tab.set_content(page("", pattern._repr_html_()))
-        tab.screenshot(path=IMAGES / "diagram.png", full_page=True)
+        tab.locator(".bp-flow").screenshot(path=IMAGES / "diagram.png")
         tab.set_content(page("", result._repr_html_()))
         for name in ("research", "orders", "policy", "Index", "Critique"):
             tab.locator(f"summary > .bp-name:text-is('{name}')").click()

@@ -20,7 +20,7 @@ _MOST_OPEN = 30  # an inner group of more boxes starts folded
 _STYLE = """
 & .bp-flow { width: fit-content; padding: 2px; font-size: 12px; line-height: 1.35 }
 & .bp-level { display: flex; justify-content: center }
-& .bp-level:has(> :nth-child(9)) { flex-wrap: wrap }
+& .bp-level:has(> :nth-child(9)) { flex-wrap: wrap; row-gap: 16px }
 & .bp-cell { display: flex; flex-direction: column; align-items: center; position: relative }
 & .bp-cell:not(:only-child) { padding: 0 6px }
 & .bp-box {

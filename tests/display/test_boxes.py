@@ -137,6 +137,23 @@ def test_graphs_with_cycles_are_well_drawn(tab):
     assert_well_drawn(tab, [tangle(seed) for seed in range(8)])
 
 
+def uneven():
+    flow = Workflow()
+    for name in ("plan", "search", "read", "count", "write"):
+        flow.add_node(name, Agent())
+    flow.set_entry("plan")
+    flow.route(after="plan", to={"words": "search", "numbers": "count"})(lambda input: "words")
+    for source, target in (("search", "read"), ("read", "write"), ("count", "write")):
+        flow.add_edge(source, target)
+    flow.route(after="write", to={"thin": "plan", "good": END})(lambda input: "good")
+    return flow
+
+
+def test_an_arrow_from_one_of_several_branches_says_which(tab):
+    assert_well_drawn(tab, [uneven()])
+    assert tab.locator(".bp-cell .bp-cell", has_text="(from search)").inner_text().endswith("read")
+
+
 def test_a_node_that_leads_to_itself_says_so(tab):
     flow = Workflow()
     flow.add_node("draft", Agent())
