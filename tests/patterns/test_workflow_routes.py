@@ -304,3 +304,28 @@ def test_a_join_of_branches_at_several_depths_runs_after_any_of_them(pick):
     flow.node(lambda input: "Ada", name="who")
     flow.node(lambda billing, faq, escalate, who: f"{who}: {billing or faq or escalate}", name="z")
     assert flow.run(pick).answer == f"Ada: {pick}"
+
+
+def from_a_local_table(input):
+    table = {"a": "do_a", "b": "do_b"}
+    return table[input]
+
+
+@pytest.mark.parametrize(
+    ("choose", "to", "skipped"),
+    [
+        (from_a_local_table, None, True),
+        (lambda input: f"do_{input}", None, True),
+        (lambda input: {"a": "do_a", "b": "do_b"}[input], None, False),
+        (from_a_local_table, [A, B], False),
+    ],
+)
+def test_a_guess_that_skips_a_node_asks_for_to(choose, to, skipped, caplog):
+    flow = Workflow()
+    flow.node(name="kind")(lambda input: input)
+    flow.route(after="kind", to=to)(choose)
+    for name in (A, B):
+        flow.node(name=name)(lambda kind: kind)
+    flow.node(name="do_audit")(lambda input: input)
+    assert ("do_audit" not in flow.run("a").value) == skipped
+    assert ("['do_audit'] did not run" in caplog.text and "to=" in caplog.text) == skipped

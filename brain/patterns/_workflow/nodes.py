@@ -73,7 +73,7 @@ class FunctionNode:
 
     def job(self, task: str, state: Values, skipped: Callable[[str], bool]) -> tuple[Child, str]:
         def call(task: str) -> PatternResult:
-            return _limited(self, lambda: self._result(self.reader(state, skipped)))
+            return _within_timeout(self, lambda: self._result(self.reader(state, skipped)))
 
         return Child((self.name, call)), task
 
@@ -91,12 +91,12 @@ class FunctionNode:
                     f"{checks.describe(value)}. To store a value under its name, use @flow.node."
                 )
             value = dict(value)
-        shown = self._main(value)
+        shown = self._sole_value(value)
         # The full text of a large table would cost more than many a node does.
         answer = shown if isinstance(shown, str) else "" if shown is None else reprlib.repr(shown)
         return PatternResult(answer, value=detached(value))
 
-    def _main(self, value: Any) -> Any:
+    def _sole_value(self, value: Any) -> Any:
         if self.reader.by_name:
             return value
         if len(value) == 1:
@@ -107,7 +107,7 @@ class FunctionNode:
         return {self.name: result.value} if self.reader.by_name else dict(result.value)
 
     def value(self, result: PatternResult) -> Any:
-        return self._main(result.value)
+        return self._sole_value(result.value)
 
 
 @attrs.frozen
@@ -126,9 +126,9 @@ class PatternNode:
         return Child((self.name, step)), text_of(state[self.input])
 
     def _run_in_time(self, task: str) -> PatternResult:
-        """A span of its own keeps the timeout on record, as the child's unfinished one cannot."""
+        """Run the child inside a step of its own, so that a resume knows that it timed out."""
         steps = StepLog(None)
-        return _limited(self, lambda: steps.pass_on(steps.run(self.child, task)))
+        return _within_timeout(self, lambda: steps.pass_on(steps.run(self.child, task)))
 
     def updates(self, result: PatternResult) -> Values:
         return {self.name: result.answer}
@@ -158,7 +158,7 @@ def text_of(value: Any) -> str:
     return "" if value is None else to_text(value)
 
 
-def _limited(node: Node, work: Callable[[], PatternResult]) -> PatternResult:
+def _within_timeout(node: Node, work: Callable[[], PatternResult]) -> PatternResult:
     return within(node.timeout, work, f"The node {node.name!r}")
 
 

@@ -1,21 +1,19 @@
-"""Choosing the next nodes while a workflow runs, and knowing beforehand which could be chosen."""
+"""A route: the function that chooses the next nodes, and the branches that it declares."""
 
 from __future__ import annotations
 
 import enum
 import functools
 import inspect
-import re
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final
 
 import attrs
 
 from brain.authoring import Child, PatternResult, checks
 from brain.errors import WrongTypeError
-from brain.patterns._workflow.nodes import FunctionNode, Node, Reader
-from brain.patterns._workflow.outcomes import outcomes
+from brain.patterns._workflow.nodes import Reader
 from brain.patterns._workflow.state import StateError, Values
 
 END: Final = "__end__"
@@ -42,7 +40,7 @@ class Route:
         """The decision as a step of the run, so that a resume does not make it again."""
 
         def decide(task: str) -> PatternResult:
-            labels = _several(self.reader(state, skipped))
+            labels = as_list(self.reader(state, skipped))
             names = [name for label in labels for name in self._names(label) if name != END]
             check(names)
             return PatternResult(", ".join(names) or "END", value=names)
@@ -50,7 +48,7 @@ class Route:
         return Child((f"route after {self.after}", decide))
 
     def _names(self, label: Any) -> list[str]:
-        plain = _plain(label)
+        plain = plain_label(label)
         for known, names in (self.table or {}).items():
             if known in (label, plain):
                 return names
@@ -59,62 +57,38 @@ class Route:
         expected = "a node's name" if self.table is None else f"one of {list(self.table)}"
         raise StateError(f"It gave {checks.describe(label)}. Return {expected}, a list, or END.")
 
-    def foreseen(self, nodes: Mapping[str, Node]) -> tuple[list[str], bool]:
-        """The nodes, and END, that its code is seen to return, and whether those are all."""
-        before = nodes[self.after]
-        givens: list[Values] = [{}]
-        if self.after in self.reader.keys and isinstance(before, FunctionNode):
-            values = outcomes(before.reader.function, {}) if before.reader.by_name else []
-            if values and all(isinstance(value, str | enum.Enum) for value in values):
-                givens = [{self.after: value} for value in dict.fromkeys(values)]
-        found = [each for given in givens for each in outcomes(self.reader.function, given)]
-        choices = {tuple(_spelled(each, nodes)) for each in found if each is not None}
-        names = {name for choice in choices for name in choice}
-        # With one outcome it is a stub or a setting, which says nothing of the other branches.
-        varies = len(choices) > 1 or any(isinstance(each, re.Pattern) for each in found)
-        return [name for name in (*nodes, END) if name in names], varies and None not in names
-
 
 def route_for(after: str, choose: Any, to: Targets | None = None, by_name: bool = False) -> Route:
     reader = Reader(choose, f"The route after {after!r}", by_name=by_name)
-    return Route(after, reader, table_of(to, choose))
+    return Route(after, reader, _table(to, choose))
 
 
-def table_of(targets: Targets | None, function: Callable[..., Any]) -> dict[Any, list[str]] | None:
+def _table(targets: Targets | None, function: Callable[..., Any]) -> dict[Any, list[str]] | None:
     """A route's table, from what was given or else from a `Literal` return annotation."""
     if targets is None:
-        return {name: [name] for name in _annotated(function)} or None
+        return {name: [name] for name in _literal_names(function)} or None
     if isinstance(targets, str) or not isinstance(targets, Iterable):
         raise WrongTypeError(
             f"A route leads to {{label: node}} or a list of nodes, got {checks.describe(targets)}."
         )
     pairs = targets.items() if isinstance(targets, Mapping) else ((name, name) for name in targets)
     return {
-        label: [checks.text("A node's name", name) for name in _several(names)]
+        label: [checks.text("A node's name", name) for name in as_list(names)]
         for label, names in pairs
     }
 
 
-def _spelled(outcome: Any, nodes: Iterable[str]) -> Iterator[str | None]:
-    """The names that an outcome stands for, with None for one that could be any."""
-    for label in map(_plain, _several(outcome)):
-        if isinstance(label, re.Pattern):
-            yield from filter(label.fullmatch, nodes)
-        else:
-            yield label if isinstance(label, str) else None
-
-
-def _plain(label: Any) -> Any:
+def plain_label(label: Any) -> Any:
     return label.value if isinstance(label, enum.Enum) else label
 
 
-def _several(given: Any) -> list[Any]:
+def as_list(given: Any) -> list[Any]:
     if isinstance(given, set | frozenset):
         return sorted(given, key=repr)
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
-def _annotated(function: Callable[..., Any]) -> list[str]:
+def _literal_names(function: Callable[..., Any]) -> list[str]:
     def names(hint: Any) -> list[Any]:
         if typing.get_origin(hint) is typing.Literal:
             return list(typing.get_args(hint))

@@ -92,7 +92,7 @@ class Schedule:
         return found
 
     def _cut_loops(self, entries: list[str], chosen: set[tuple[str, str]]) -> dict[str, int]:
-        """Sort topologically, and where that is stuck, cut the edges that go back to a head."""
+        """Each node's depth, by a topological sort that cuts each loop at its first node (head)."""
         left = {name: set(sources) for name, sources in self._sources.items()}
         depth = dict.fromkeys(entries, 0)
         free = [name for name in entries if not left[name]]

@@ -21,8 +21,8 @@ from brain.authoring import (
     detached,
 )
 from brain.errors import ConfigError, PatternError, WrongTypeError
-from brain.patterns._workflow.agenda import Agenda
-from brain.patterns._workflow.graph import Graph
+from brain.patterns._workflow.guessing import GuessingAgenda
+from brain.patterns._workflow.guessing import GuessingGraph as Graph
 from brain.patterns._workflow.nodes import Node, PatternNode, Reader, node_for, text_of
 from brain.patterns._workflow.routes import END, Route, Targets, route_for
 from brain.patterns._workflow.state import (
@@ -146,9 +146,8 @@ class Workflow(BasePattern, Generic[State]):
 
         Args:
             after: The node.
-            to: All that it may choose, as a list or `{label: node}`. By default what its `Literal`
-                annotation or its code spells out. If it computes a name, every node that does not
-                lead to `after` runs only if it is chosen, follows a chosen one or is needed by it.
+            to: All that it may choose, as a list or `{label: node}`. A `Literal[...]` return
+                annotation does the same. With neither, the branches are guessed.
         """
         checks.text("after", after)
 
@@ -186,9 +185,9 @@ class Workflow(BasePattern, Generic[State]):
     def add_conditional_edge(
         self, a: str, choose: Callable[[State], object], mapping: Targets | None = None
     ) -> Self:
-        """After `a`, run what `choose(state)` gives: a name, a list of names, or `END`.
+        """After `a`, run what `choose(state)` gives: a label, a list of labels, or `END`.
 
-        With a `mapping`, which is `{label: node}` or a list of nodes, it gives labels from that.
+        `mapping` is all that it may choose, as `to=` is for `route`.
         """
         return self._add_route(checks.text("An edge's start", a), choose, to=mapping)
 
@@ -220,7 +219,7 @@ class Workflow(BasePattern, Generic[State]):
     def _walk(
         self, graph: Graph, task: str, state: Values, steps: StepLog, decisions: StepLog
     ) -> PatternResult:
-        agenda = Agenda(graph)
+        agenda = GuessingAgenda(graph)
         for round in range(1, self.max_steps + 1):
             names = agenda.ready()
             nodes = [graph.nodes[name] for name in names]
@@ -242,12 +241,13 @@ class Workflow(BasePattern, Generic[State]):
                     known(choice.value)  # a recorded choice may be older than the graph
                     agenda.choose(name, choice.value)
             if not agenda.due:
+                agenda.warn_of_skipped()
                 break
         output = state.get("output")
         answer = text_of(nodes[-1].value(results[-1]) if output is None else output)
         if agenda.due:
             return steps.finish(answer, "max_steps")
-        return _ended(steps.finish(answer), state)
+        return _with_stop_reason(steps.finish(answer), state)
 
     def draw_flow(self, pen: Pen) -> Part:
         graph, start = self._graph(), pen.node("START", "terminal")
@@ -298,8 +298,8 @@ class Workflow(BasePattern, Generic[State]):
         return self
 
 
-def _ended(result: PatternResult, state: Values) -> PatternResult:
-    """With the state's stop reason. One that means "no answer" elsewhere means that here too."""
+def _with_stop_reason(result: PatternResult, state: Values) -> PatternResult:
+    """The result with the state's stop reason. One such as `rejected` makes it not ok."""
     reason = text_of(state.get("stop_reason")) or "done"
     if reason == "suspended":
         raise StateError("A node set the stop reason to 'suspended'. To pause, call ask_human().")
