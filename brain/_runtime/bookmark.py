@@ -22,6 +22,7 @@ class _Mark:
     places: list[int]  # of the entries that the state does not stand for
     counts: dict[str, int]
     conversation: Any
+    turns_added: dict[object, int]
 
 
 class Bookmark:
@@ -44,7 +45,14 @@ class Bookmark:
         if self._is_first and mark and _identical(mark.made_by, _made_by(frame)):
             frame.past = Past(frame.span.entries, mark.places)
             frame.counts, frame.conversation = {**mark.counts}, mark.conversation
+            frame.turns_added = {**mark.turns_added}
             frame.span.bookmark, self.state = None, mark.state
+
+    @property
+    def next_step(self) -> str | None:
+        """In a resume, the name of the next step on record that the body has not reached."""
+        places = self._frame.past.unreached() if self._frame.past else []
+        return self._frame.span.entries[min(places)].name if places else None
 
     @contextlib.contextmanager
     def at(self, state: Any) -> Iterator[None]:
@@ -52,6 +60,7 @@ class Bookmark:
         frame = self._frame
         past, conversation = frame.past or Past([], ()), frame.conversation
         entries, reached = len(frame.span.entries), len(past.reached)
+        turns = {**(frame.turns_added or {})}
         try:
             yield
         except Pause:
@@ -59,7 +68,9 @@ class Bookmark:
             places = sorted([*past.reached[reached:], *past.unreached(), *new])
             if self._is_first:
                 made_by, frame.run.record.bookmarked = _made_by(frame), True
-                frame.span.bookmark = _Mark(made_by, state, places, frame.counts, conversation)
+                frame.span.bookmark = _Mark(
+                    made_by, state, places, frame.counts, conversation, turns
+                )
             raise
 
 

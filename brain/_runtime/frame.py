@@ -66,6 +66,7 @@ class Frame:
     handover: Any = INHERIT
     progress: Callable[[], PatternResult] | None = None  # what to show if the span is halted
     conversation: tuple[History | None, tuple[Message, ...] | None] | None = None
+    turns_added: dict[object, int] | None = None  # how often each went into a Conversation
     safe_halts: type[Halt] | tuple[()] = ()  # after these, its effect is just entered again
     in_place = True  # whether its name is part of `place`
 

@@ -19,34 +19,77 @@ def _label(words: str) -> re.Pattern[str]:
 
 _ACTION, _INPUT = _label("action"), _label("action[ _]input")
 _FINAL, _THOUGHT = _label("final[ _]answer"), _label("thought")
-_INVENTED = _label("observation|final[ _]answer|thought|action")
+_NEXT_LABEL = _label("observation|final[ _]answer|thought|action")
 _NAMED = re.compile(r"[`*\"']{0,3}([\w.-]{1,128})[`*\"']{0,3}[ \t]*(?:[(\[](.*)[)\]])?", re.S)
 _NAME_KEYS = ("tool", "tool_name", "action", "function", "name")
-_BEGUN = re.compile(rf'\{{\s{{0,20}}"(?:{"|".join(_NAME_KEYS)})": ?"([\w.-]{{1,128}})"')
+_JSON_CALL_START = re.compile(rf'\{{\s{{0,20}}"(?:{"|".join(_NAME_KEYS)})": ?"([\w.-]{{1,128}})"')
 _INPUT_KEYS = ("arguments", "args", "action_input", "tool_input", "input", "parameters")
 _KEYWORD = re.compile(r"\w++\s*+=")
 _LONGEST_KEYWORDS = 200_000  # characters; Python's parser takes some 400 bytes for each
 
+LISTED_OR_QUOTED = re.compile(r"\s*+(?:>|[-*+•]\s|\d++[.)]\s)")
+_INTENT = re.compile(
+    r"(?i)\b(?:I(?:['’]ll| will| need to| should| must|(?:['’]m| am) going to)|let(?: me|['’]s))\b"
+    r"|^\W*+(?:calling|using|running|tool[ _]call)\b"
+)
+_ILLUSTRATION = re.compile(
+    r"(?i)\b(?:example|sample|e\.g|for instance|such as|like this|show you|explain|would|never"
+    r"|(?:will|should|must) not|(?:if|when) you|you (?:can|could|should|may|might))\b"
+)
+_PROSE_AFTER_CODE = re.compile(r"(?:\}|\n```)\s++[^\W\d][^{}`]*+\Z")
+_POINTER = re.compile(
+    r"(?i)\b(?:above|earlier|previously)\b(?! (?:\d|zero))|\bsee (?:the|my|report|previous)\b"
+)
+_LONGEST_REMARK = 200  # characters; a longer text has content of its own
 
-def read_action(reply: Reply, tools: Container[str], *, typed: bool, turn: int) -> Reply:
-    """The reply with a written call as a real one. What follows that call is dropped.
+
+def read_action(
+    reply: Reply, tools: Container[str], *, typed: bool, turn: int
+) -> tuple[Reply, bool]:
+    """The reply with its written call as a real one, and whether the model meant to make it.
 
     The model cannot know a result before the tool has run, so any observation or final answer
-    after the call is invented.
+    after the call is invented, and is dropped.
     """
     if reply.tool_calls:
-        return reply
+        return reply, True
     text = _FINAL.split(reply.text, maxsplit=1)[0]  # a call inside the answer is only quoted
     if action := _ACTION.search(text):
-        thought = text[: action.start()]
-        call = _written_call(_INVENTED.split(text[action.end() :], maxsplit=1)[0], tools)
+        thought, label = text[: action.start()], action[0]
+        written = _NEXT_LABEL.split(text[action.end() :], maxsplit=1)[0]
+        call = _written_call(written, tools)
     else:
-        thought = re.split(r"```|<tool_call>|\{", text, maxsplit=1)[0]
-        call = _json_call(_INVENTED.split(text[len(thought) :], maxsplit=1)[0], tools, typed)
+        thought, label = re.split(r"```|<tool_call>|\{", text, maxsplit=1)[0], ""
+        written = _NEXT_LABEL.split(text[len(thought) :], maxsplit=1)[0]
+        call = _json_call(written, tools, typed)
     if call is None:
-        return reply
+        return reply, True
+    meant = _is_meant(thought, label, written)
     thought = _THOUGHT.sub("", thought.replace("```", "")).strip()
-    return Reply(thought, [ToolCall(*call, f"{current_run().idempotency_key[:6]}{turn:03}")])
+    call_id = f"{current_run().idempotency_key[:6]}{turn:03}"
+    return Reply(thought, [ToolCall(*call, call_id)]), meant
+
+
+def _is_meant(before: str, label: str, written: str) -> bool:
+    """Whether a written call is the model's own next move, and not advice, a quote or a sample."""
+    margin = label or before.rpartition("\n")[2]
+    if LISTED_OR_QUOTED.match(margin) or margin.endswith(("`", '"', "'", "“")):
+        return False
+    fences = before.count("```") + before.count("~~~")
+    lead = re.sub(r"(?:```|~~~)\w*+", "", before).strip()
+    sentence = re.split(r"\n|(?<!e\.g)[.!?] ", lead)[-1]
+    tagged = written.startswith("<tool_call>")
+    is_code = not tagged and (not label or fences % 2 == 1 or label.startswith(("  ", "\t")))
+    introduced = sentence.endswith(":")
+    if (is_code or introduced or not label) and _ILLUSTRATION.search(sentence):
+        return False
+    if _THOUGHT.match(lead) or _INTENT.search(sentence):
+        return True
+    if not lead:
+        return not (is_code and _PROSE_AFTER_CODE.search(written))
+    # After other prose, only the full form counts: a bare "Action: restart" is a line of a report.
+    has_arguments = _INPUT.search(written) or re.search(r"[(\[{]", written)
+    return tagged or bool(has_arguments and not is_code and not introduced)
 
 
 def _written_call(text: str, tools: Container[str]) -> tuple[str, Any] | None:
@@ -58,7 +101,7 @@ def _written_call(text: str, tools: Container[str]) -> tuple[str, Any] | None:
         return None  # prose, such as "Action: none"
     given = (rest[0] if rest else named[2] or "").strip()
     if len(given) > _LONGEST_KEYWORDS and _KEYWORD.match(given):
-        return named[1], f"{{{given}"  # as broken JSON, so that the tool asks for sound JSON
+        return named[1], f"{{{given}"  # made broken JSON, so the tool asks for valid JSON
     try:
         data = parse_json(given) if given.startswith(("{", "`")) else _keywords(given)
     except ValueError:
@@ -87,7 +130,7 @@ def _json_call(text: str, tools: Container[str], typed: bool) -> tuple[str, Any]
     try:
         data = parse_json(text)
     except ValueError:
-        begun = _BEGUN.search(text)  # a broken call is still a call, and no answer
+        begun = _JSON_CALL_START.search(text)  # a broken call is still a call, and no answer
         return (begun[1], text[begun.start() :]) if begun and begun[1] in tools else None
     if isinstance(data, dict) and isinstance(data.get("function"), dict):
         data = data["function"]
@@ -104,6 +147,23 @@ def _json_call(text: str, tools: Container[str], typed: bool) -> tuple[str, Any]
     return name, given if isinstance(given, dict | str) else "" if given is None else str(given)
 
 
-def final_answer(text: str) -> str:
-    """The text after a `Final Answer:` label, or all of it if there is none."""
-    return _FINAL.split(text, maxsplit=1)[-1].strip()
+def final_answer(text: str) -> tuple[str, str]:
+    """The thought before a `Final Answer:` label, and the answer after it.
+
+    If what comes before the label is more than a thought, all of the text is the answer.
+    """
+    if label := _FINAL.search(text):
+        before, answer = text[: label.start()].strip(), text[label.end() :].strip()
+        if _THOUGHT.match(before):
+            is_thought = not re.search(r"(?m)^(?:#++ |\||```)", _THOUGHT.sub("", before))
+        else:
+            is_thought = "\n" not in before and len(before) <= _LONGEST_REMARK
+        is_answer = answer and not points_back(answer) and not LISTED_OR_QUOTED.match(label[0])
+        if not before or (is_thought and is_answer):
+            return _THOUGHT.sub("", before), answer
+    return "", text.strip()
+
+
+def points_back(answer: str) -> bool:
+    """Whether an answer refers to earlier text, as "see above" does, and so needs that text."""
+    return len(answer) <= _LONGEST_REMARK and bool(_POINTER.search(answer))

@@ -20,6 +20,7 @@ from brain.authoring import (
 )
 from brain.errors import ConfigError
 from brain.parsing import parse_choice
+from brain.patterns._actions import LISTED_OR_QUOTED, points_back
 from brain.patterns._team import TeamLike, roster, team, transcript
 
 CONTRIBUTE = """\
@@ -97,7 +98,7 @@ class Blackboard(BasePattern):
             if self.controller is not None:
                 case = self._case(self.controller, task, board)
                 verdict = steps.need(self.controller, case, round=round)
-                if board and (answer := self._solution(verdict.answer)) is not None:
+                if board and (answer := self._solution(verdict.answer, latest.answer)) is not None:
                     return steps.finish(answer or latest, "condition")
                 turn = [self._next(verdict.answer, after=turn[-1])]
             size = len(board)
@@ -130,14 +131,22 @@ class Blackboard(BasePattern):
         experts = roster(self.descriptions)
         return self.controller_prompt.fill(task=task, board=_shown(board), experts=experts)
 
-    def _solution(self, reply: str) -> str | None:
+    def _solution(self, reply: str, latest: str) -> str | None:
         """The answer, which may be empty, if the reply opens or closes by calling it solved."""
         reply = reply.strip()
-        found = re.match(_SOLVED, reply) or re.match(_SOLVED, reply.rpartition("\n")[2])
+        before, _, last = reply.rpartition("\n")
+        if found := re.match(_SOLVED, reply):
+            before = ""
+        elif not LISTED_OR_QUOTED.match(last):  # "- Done: the dates" reports on progress
+            found = re.match(_SOLVED, last)
         if not found or reply in self.descriptions:
             return None
         answer = (found["answer"] or "").strip()
-        return None if re.fullmatch(_DENIAL, answer) else answer
+        if re.fullmatch(_DENIAL, answer):
+            return None
+        if points_back(answer):  # to the controller's own text, or to the board's
+            return "\n\n".join(filter(None, [latest, before.strip(), answer]))
+        return answer
 
     def _next(self, reply: str, after: Child) -> Child:
         names = list(self.descriptions)

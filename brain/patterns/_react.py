@@ -22,6 +22,7 @@ from brain.authoring import (
     checks,
     parallel_map,
     tool_names,
+    warn,
 )
 from brain.errors import CutOffError, OutputError, PatternError
 from brain.memory import Conversation
@@ -32,7 +33,7 @@ from brain.patterns._dialogue import (
     answer_of,
     cut,
 )
-from brain.tools import toolbox
+from brain.tools import Tool, toolbox
 
 SYSTEM = """\
 {instructions}
@@ -104,7 +105,7 @@ class ReActAgent(BasePattern):
         for turn in range(first, self.max_steps):
             last = turn == self.max_steps - 1
             try:
-                reply = reply or self._think(dialogue, turn, must_answer=last and bool(self.tools))
+                reply = reply or self._think(dialogue, turn, bookmark)
                 if not reply.tool_calls:
                     dialogue.conclude(reply)
                     return self._answered(reply, steps, turn)
@@ -138,8 +139,9 @@ class ReActAgent(BasePattern):
             system = self.prompt.fill(instructions=system).strip()
         return Dialogue(system, task, self.repair_prompt, self.memory)
 
-    def _think(self, dialogue: Dialogue, turn: int, must_answer: bool) -> Reply:
+    def _think(self, dialogue: Dialogue, turn: int, bookmark: Bookmark) -> Reply:
         """The next reply, with a call that was written as text made a real one."""
+        must_answer = turn == self.max_steps - 1 and bool(self.tools)
         nudge = [Message("user", self.last_step_prompt)] if must_answer and turn else []
         options = {"tools": self.tools, "output": self.output, "must_answer": must_answer}
         problem = None
@@ -150,22 +152,36 @@ class ReActAgent(BasePattern):
                 raise
             reply, problem = error.reply, error
         if self.tools:
-            reply = read_action(reply, self.tools, typed=self.output is not None, turn=turn)
+            read, meant = read_action(reply, self.tools, typed=self.output is not None, turn=turn)
+            if meant or self._was_made(read.tool_calls[0], bookmark.next_step, problem):
+                reply = read
+            else:
+                warn(f"The reply only mentions a call to {read.tool_calls[0].name!r}: not run.")
         if not reply.tool_calls and (problem or not reply.text.strip()):
             raise problem or OutputError("The reply was empty.", reply)
         return reply
 
+    def _was_made(self, call: ToolCall, next_step: str | None, problem: Exception | None) -> bool:
+        """Whether a resumed run has this call on record. Earlier releases made any written call."""
+        if tool := self._tool(call.name):
+            return next_step == tool.name
+        return next_step is not None and problem is None  # an unknown tool leaves no step
+
+    def _tool(self, name: str) -> Tool[..., Any] | None:
+        return self.tools.get(name) or self.tools.get(tool_names([name])[name])
+
     def _answered(self, reply: Reply, steps: list[Step], turn: int) -> PatternResult:
-        answer = final_answer(reply.text) if self.output is None else answer_of(reply, self.output)
+        text = answer_of(reply, self.output)
+        thought, answer = final_answer(text) if self.output is None else ("", text)
         reason = "max_steps" if self.tools and turn == self.max_steps - 1 else "done"
-        steps = [*steps, Step(turn, text=answer)]
+        steps = [*steps, Step(turn, thought, text=answer)]
         return PatternResult(answer, steps, turn + 1, value=reply.value, stop_reason=reason)
 
     def _act(self, calls: tuple[ToolCall, ...]) -> list[tuple[ToolCall, Message]]:
         return [self._call(calls[0])] if len(calls) == 1 else parallel_map(self._call, calls)
 
     def _call(self, call: ToolCall) -> tuple[ToolCall, Message]:
-        tool = self.tools.get(call.name) or self.tools.get(tool_names([call.name])[call.name])
+        tool = self._tool(call.name)
         if tool is None:
             text = f"Error: There is no tool {call.name!r}. The tools are {list(self.tools)}."
             return call, Message("tool", text, tool_call_id=call.id, is_error=True)

@@ -22,6 +22,7 @@ from brain.authoring import (
 )
 from brain.errors import ConfigError
 from brain.parsing import parse_choice
+from brain.patterns._actions import points_back
 from brain.patterns._team import TeamLike, roster, team, transcript
 
 TURN = """\
@@ -111,7 +112,8 @@ class Swarm(BasePattern):
             text, wanted = _read(result.answer, list(agents))
             work.append((name, text))
             if wanted is None:
-                answer = next((text for _, text in reversed(work) if text), "")
+                texts = [text for _, text in work if text]
+                answer = "\n\n".join(texts[-2:] if points_back(text) else texts[-1:])
                 return steps.finish(attrs.evolve(result, answer=answer), "final")
             if wanted not in agents:
                 why = f"{name} handed over to {wanted!r}, but the agents are {list(agents)}."

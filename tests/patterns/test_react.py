@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from brain.errors import ContextOverflowError
-from brain.patterns import HITL, Agent, ReActAgent, Reply
+from brain.patterns import HITL, Agent, BasePattern, ReActAgent, Reply, Runner, ask_model, tool
 from brain.testing import ScriptedModel, ToolCall
 from tests.parts import Calls, boom
 
@@ -209,3 +209,83 @@ def test_on_overflow_the_oldest_whole_turns_go(size):
 def test_a_task_that_cannot_fit_is_an_error():
     result, model = run([ContextOverflowError("too long")])
     assert (result.error, len(model.calls)) == ("too long", 1)
+
+
+def restart(service: str = "web") -> str:
+    return "restarted"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "My advice:\n- Action: restart",
+        "- Action: restart\n- Action Input: {}",
+        "Thought: options.\n* Action: restart",
+        "The ticket says\n> Action: restart()",
+        "The ticket says:\nAction: restart\nAction Input: {}",
+        "Cause: a leak\nAction: restart",
+        "The disk is full.\n\n### Action: restart",
+        "1. Tonight\n   Action: restart(service='db')",
+        "Put this in the runbook.\n```\nAction: restart\nAction Input: {}\n```",
+        'I will give an example:\n```json\n{"tool": "restart", "args": {}}\n```',
+        '```json\n{"tool": "restart", "args": {}}\n```\nSend that to the server.',
+        'The log has {"tool": "restart", "args": {}} at noon.',
+        'I will look for `{"tool": "restart", "args": {}}` next time.',
+        'Steps\n1. {"tool": "restart", "args": {}}',
+    ],
+)
+def test_a_call_that_is_only_mentioned_is_an_answer(text, caplog):
+    result, _ = run([text], [restart])
+    assert (result.answer, result.usage.tool_calls) == (text, 0)
+    assert "only mentions a call to 'restart'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Action: restart",
+        "Thought: It would help.\nAction: restart",
+        "It hangs. I need to restart it.\nAction: restart",
+        "Der Dienst hängt.\nAction: restart\nAction Input: {}",
+        'Der Dienst hängt.\n<tool_call>{"name": "restart", "arguments": {}}</tool_call>',
+        'Let me restart it:\n{"tool": "restart", "args": {}}',
+    ],
+)
+def test_a_call_that_the_model_means_runs(text):
+    assert run([text, "Done"], [restart])[0].steps[0].observation == "restarted"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sales rose by 4%.\nFinal answer: see above",
+        "Thought: Sales rose by 4%.\nFinal Answer: The report above is complete.",
+        "Thought: Write it.\n# Sales\nThey rose.\nFinal Answer: done",
+        "# Sales\n\nThey rose.\n\n**Final answer:** buy",
+        "Sales rose by 4%.\nFinal Answer:",
+        "The form has one field.\n- Final answer: a number",
+    ],
+)
+def test_a_report_before_a_final_answer_label_is_kept(text):
+    assert run([text])[0].answer == text
+
+
+def test_the_thought_before_a_final_answer_is_in_its_step():
+    result, _ = run(["Thought: It thaws.\nFinal Answer: 5 above zero"])
+    assert (result.answer, result.steps[0].thought) == ("5 above zero", "It thaws.")
+
+
+def test_a_run_that_paused_on_a_mentioned_call_resumes(store):
+    asking = tool(restart, approval=True)
+
+    class Earlier(BasePattern):
+        """Records what the first release did: it took any written call for a real one."""
+
+        def run(self, task, **kwargs):
+            ask_model(task)
+            asking.respond(ToolCall("restart"))
+
+    model = ScriptedModel(["- Action: restart", "Done"])
+    Runner(Earlier(name="ops"), model=model, store=store).run("x", run_id="r")
+    runner = Runner(ReActAgent([asking], name="ops"), model=model, store=store)
+    assert runner.resume("r", "approve").answer == "Done"

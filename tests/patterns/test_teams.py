@@ -161,3 +161,22 @@ def test_a_member_that_retrieves_searches_for_the_request_and_not_its_brief(team
     rag = RAGAgent(lambda query: queries.append(query) or ["A passage."], model=model)
     team({"a": rag, "b": lambda task: "Another"}).run("Why?")
     assert set(queries) == {"Why?"}
+
+
+@pytest.mark.parametrize("verdict", ["SOLVED: see above", "It adds up.\nSOLVED: as shown above."])
+def test_a_solution_that_points_back_keeps_what_it_points_to(verdict):
+    answer = Blackboard({"sum": lambda task: "It is 4."}, lambda seen: verdict).run("x").answer
+    assert answer.startswith("It is 4.") and ("adds up" in answer) == ("adds up" in verdict)
+
+
+def test_a_list_of_what_is_done_does_not_solve_the_board():
+    board = Blackboard({"sum": lambda task: "4"}, lambda seen: "Next is sum.\n- Done: the dates")
+    assert board.run("x").stop_reason == "max_rounds"
+
+
+def test_a_swarm_that_ends_by_pointing_back_keeps_the_work():
+    agents = {
+        "desk": lambda task: "The report.\nHANDOFF: boss",
+        "boss": lambda t: "FINAL: see above",
+    }
+    assert Swarm(agents).run("x").answer == "The report.\n\nsee above"
