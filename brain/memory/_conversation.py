@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -30,8 +31,8 @@ class Conversation(Remembered):
     Args:
         store: A file, `postgresql://...`, or a store of runs to share. By default, memory.
         id: Which of the store's conversations this is.
-        max_tokens: Only the newest whole turns that fit in this are sent, at an estimated four
-            bytes a token. All are kept.
+        max_tokens: Only the newest turns that fit in this are sent, at an estimated four bytes a
+            token, but always the last question and its answer. All are kept.
 
     >>> from brain.patterns import Agent
     >>> from brain.testing import ScriptedModel
@@ -60,13 +61,24 @@ class Conversation(Remembered):
     def messages(self) -> list[Message]:
         """All the messages, oldest first."""
         with using_store():
-            return [message for turn in self._turns.newest(None) for message in turn]
+            return [message for turn in [*self._turns.newest_first()][::-1] for message in turn]
 
     def recent_turns(self) -> list[Turn]:
-        """The newest whole turns that fit in `max_tokens`, oldest first."""
+        """The newest turns that fit in `max_tokens`, and at least one, oldest first.
+
+        A turn that does not fit whole comes without its tool calls and their results.
+        """
+        turns: list[Turn] = []
+        room = self.max_tokens or math.inf
         with using_store():
-            turns = self._turns.newest(self.max_tokens)
-        return [tuple(each._from_memory() for each in turn) for turn in turns]
+            for whole in self._turns.newest_first():
+                talk = tuple(m for m in whole if m.role != "tool" and not m.tool_calls)
+                turn = whole if _tokens(whole) <= room else talk
+                room -= _tokens(turn)
+                if room < 0 and turns:
+                    break
+                turns.append(tuple(message._from_memory() for message in turn))
+        return turns[::-1]
 
     def add_turn(self, messages: Iterable[Message]) -> None:
         """Add a user's message and all that answered it. A resume of this call adds nothing."""
@@ -75,13 +87,19 @@ class Conversation(Remembered):
             raise WrongTypeError(f"A turn is a list of Messages, got {checks.describe(turn)}.")
         if not turn:
             raise ConfigError("A turn needs at least one message.")
-        frame = current_frame()
-        place = (
-            (frame.run.record.birth, frame.run.id, frame.place) if frame else os.urandom(12).hex()
-        )
-        key = digest(place, turn[0].text, turn[-1].text)  # one `run` may add several turns
         with using_store():
-            self._turns.add(key, sum(map(Message.estimated_tokens, turn)), turn)
+            self._turns.add(self._key(turn), _tokens(turn), turn)
+
+    def _key(self, turn: Turn) -> str:
+        """A name for this addition: the same in a resume, and new for an equal turn added later."""
+        if (frame := current_frame()) is None:
+            return os.urandom(12).hex()
+        place = frame.run.record.birth, frame.run.id, frame.place
+        key = digest(place, turn[0].text, turn[-1].text)
+        with frame.run.lock:
+            added = frame.turns_added = frame.turns_added or {}
+            count = added[self._turns.address, key] = added.get((self._turns.address, key), 0) + 1
+        return key if count == 1 else digest(key, count)  # stores already hold the first form
 
     def clear(self) -> None:
         """Forget this conversation. Others in its store stay."""
@@ -92,21 +110,23 @@ class Conversation(Remembered):
         return f"<Conversation {self.id!r}>"
 
 
+def _tokens(turn: Turn) -> int:
+    return sum(map(Message.estimated_tokens, turn))
+
+
 class _HeldTurns:
     def __init__(self) -> None:
         self._turns: dict[str, tuple[int, Turn]] = {}
 
+    @property
+    def address(self) -> object:
+        return self
+
     def add(self, key: str, tokens: int, turn: Turn) -> None:
         self._turns.setdefault(key, (tokens, turn))
 
-    def newest(self, max_tokens: int | None) -> list[Turn]:
-        turns, total = [], 0
-        for tokens, turn in reversed(self._turns.copy().values()):
-            total += tokens
-            if max_tokens is not None and total > max_tokens:
-                break
-            turns.append(turn)
-        return turns[::-1]
+    def newest_first(self) -> Iterable[Turn]:
+        return (turn for _, turn in reversed(self._turns.copy().values()))
 
     def clear(self) -> None:
         self._turns.clear()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 
-from brain._values.messages import LEAST_TOKENS, Message
+from brain._values.messages import Message
 from brain.memory._conversation import Turn
 from brain.stores import Store
 from brain.stores._codec import Codec, dumps, loads
@@ -30,6 +31,11 @@ class StoredTurns:
         self._db = database(store._location if isinstance(store, Store) else store, SCHEMA)
         self._id = key(id)
 
+    @property
+    def address(self) -> object:
+        """Equal for all objects that open the same conversation."""
+        return self._db.name, self._id
+
     def add(self, place: str, tokens: int, turn: Turn) -> None:
         codec = Codec()
         messages = codec.encode([message_row(message) for message in turn])
@@ -39,21 +45,19 @@ class StoredTurns:
             *(self._id, place, tokens, dumps({"messages": messages, "texts": codec.new_texts()})),
         )
 
-    def newest(self, max_tokens: int | None) -> list[Turn]:
-        if max_tokens is None:
-            sql = "SELECT body FROM brain_turns WHERE conversation = ? ORDER BY number"
-            rows = self._db.query(sql, self._id)
-        else:
-            rows = self._db.query(
-                "SELECT body FROM brain_turns JOIN ("
-                " SELECT number, sum(tokens) OVER (ORDER BY number DESC) AS total FROM ("
-                "  SELECT number, tokens FROM brain_turns WHERE conversation = ?"
-                "  ORDER BY number DESC LIMIT ?) AS latest"
-                ") AS summed USING (number) WHERE total <= ? ORDER BY number",
-                *(self._id, max_tokens // LEAST_TOKENS, max_tokens),
-            )
-        with reading(f"The conversation {self._id!r}", self._db.name):
-            return [_read_turn(body) for (body,) in rows]
+    def newest_first(self) -> Iterator[Turn]:
+        """Read in pages, so that a long conversation costs only as much as is used of it."""
+        below = 2**63 - 1
+        while rows := self._db.query(
+            "SELECT number, body FROM brain_turns WHERE conversation = ? AND number < ? "
+            "ORDER BY number DESC LIMIT 100",
+            *(self._id, below),
+        ):
+            below = rows[-1][0]
+            for _, body in rows:
+                with reading(f"The conversation {self._id!r}", self._db.name):
+                    turn = _read_turn(body)
+                yield turn
 
     def clear(self) -> None:
         self._db.query("DELETE FROM brain_turns WHERE conversation = ?", self._id)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from brain.authoring import BasePattern, Bookmark, PatternResult
 from brain.errors import ConfigError, ContextOverflowError, StoreFormatError
 from brain.memory import Conversation, SemanticMemory
 from brain.patterns import HITL, Agent, Message, PatternChain, ReActAgent, Runner, ask_human
@@ -132,3 +133,48 @@ def test_stored_runs_do_not_each_keep_the_conversation_again(store):
     assert len(results[-1].trace.children[0].children[0].messages) == 9
     stored = open_store(store).load(results[-1].run_id).trace.children[0].children[0]
     assert stored.messages[0].text == "(8 messages from the agent's memory)"
+
+
+def test_a_turn_that_is_too_large_is_sent_without_its_tool_calls(place):
+    model = ScriptedModel(["Hello", ToolCall("read"), "It is long.", "Yes", "Bye"])
+    chat = Conversation(place, max_tokens=70)
+    agent = ReActAgent({"read": lambda: "page " * 200}, memory=chat, model=model)
+    for task in ("Hi", "Read it.", "Sure?", "Thanks"):
+        agent.run(task)
+    assert texts(model.calls[3][1:]) == ["Hi", "Hello", "Read it.", "It is long.", "Sure?"]
+    assert texts(model.calls[4][1:-2]) == texts(model.calls[3][1:])
+
+
+def test_the_last_question_and_answer_are_sent_whatever_their_size(place):
+    agent = Agent(memory=Conversation(place, max_tokens=1), model=echo_model())
+    for task in "abc":
+        agent.run(task)
+    assert texts(agent.model.calls[-1]) == ["b", "<b>", "c"]
+
+
+def test_a_long_conversation_is_read_whole_and_in_order(place):
+    chat = Conversation(place)
+    for n in range(205):
+        chat.add_turn([Message("user", str(n))])
+    assert texts(chat.messages) == [str(n) for n in range(205)]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_equal_turns_of_one_run_are_each_added_once_across_pauses(place, store, stored):
+    chat = Conversation(place)
+
+    class Nag(BasePattern):
+        def run(self, task, **kwargs):
+            bookmark = Bookmark()
+            for n in range(bookmark.state or 0, 3):
+                with bookmark.at(n):
+                    chat.add_turn([Message("user", "Well?")])
+                    ask_human("Again?")
+            return PatternResult("done")
+
+    runner = Runner(Nag(), store=store if stored else None)
+    result = runner.run("x")
+    for added in (1, 2, 3):
+        assert len(chat.messages) == added
+        result = runner.resume(result, "yes")
+    assert result.ok and len(chat.messages) == 3

@@ -20,6 +20,13 @@ from tests.nestings import Twice
 from tests.parts import Do
 
 
+class WriteOnly(Conversation):
+    """Stores turns and sends none, so that a call costs the same whichever branch ran first."""
+
+    def recent_turns(self):
+        return []
+
+
 class Trial:
     """One run of the tree for `seed`. With `outage`, the model fails until the run has."""
 
@@ -37,7 +44,7 @@ class Trial:
                 return rng.choice([*COMBINATORS.values(), Twice])(build(levels - 1))
             pay = rng.choice([tool(self.pay), tool(self.pay, approval=True), self.pay_once])
             effect = Do(lambda task: pay(current_run().idempotency_key))
-            memory = Conversation(self.store, id=self.run_id, max_tokens=1)
+            memory = WriteOnly(self.store, id=self.run_id)
             other = rng.choice([*AGENTS.values(), HITL, lambda: Agent(memory=memory)])()
             return PatternChain(rng.sample([effect, other], 2))
 
