@@ -8,7 +8,7 @@ from typing import Any
 
 from brain.parsing._json import best_of, literals_in
 from brain.parsing._literal import CUT_OFF
-from brain.parsing._text import ends, key_name, prose, without_reasoning
+from brain.parsing._text import head_and_tail, key_name, prose, without_reasoning
 
 _LABELS = (
     "answer|choice|route|category|label|class|classification|decision|selection|selected|option"
@@ -22,7 +22,7 @@ _LABEL = (
 )
 # Each option that a text names is replaced by one private-use character, so that the patterns
 # below can speak of "an option".
-_FIRST = 0xF0000
+_FIRST_MARK = 0xF0000
 _OPTION = "[\U000f0000-\U000ffffd]"
 _DENIED = (
     r"(?i)(?:\b(?:not|no|never|neither|nor|than|instead of|except|unlike|unrelated to"
@@ -37,7 +37,7 @@ _PICK = (
     rf"(?![\"']?(?:,? or | and |, |/)[\"']?{_OPTION})"
 )
 # A pick that is none of the options, as in "Category: other".
-_OUTSIDE = r"(?im)^(?:final )?(?:answer|choice|route|category|label|class): ?\w++\.?$"
+_OTHER_PICK = r"(?im)^(?:final )?(?:answer|choice|route|category|label|class): ?\w++\.?$"
 _UNSURE = r"(?i)\b(?:not sure|unsure|unclear|none of|(?:cannot|can't) (?:tell|decide|determine))"
 
 
@@ -81,7 +81,7 @@ def _field(data: dict[str, Any], names: list[str]) -> str | None:
 
 
 def _in_prose(text: str, names: list[str]) -> str | None:
-    text = re.sub(_OPTION, " ", prose(ends(text)))
+    text = re.sub(_OPTION, " ", prose(head_and_tail(text)))
     marked = _marked(text, names)
     lines = marked.split("\n")
     labelled = [
@@ -100,7 +100,7 @@ def _in_prose(text: str, names: list[str]) -> str | None:
         if picked := _picked("\n".join(said)):
             return names[picked.pop()] if len(picked) == 1 else None
     declines = any(re.match(r"(?i)none|n/a", said) for _, said in labelled)
-    if declines or re.search(_UNSURE, marked) or re.search(_OUTSIDE, marked):
+    if declines or re.search(_UNSURE, marked) or re.search(_OTHER_PICK, marked):
         return None
     # Several lines that each open with an option are the list of options, said again.
     openings = [opening for line in lines if (opening := _opening(line))]
@@ -110,7 +110,7 @@ def _in_prose(text: str, names: list[str]) -> str | None:
 
 
 def _opening(line: str) -> str | None:
-    """The option that a line opens with, if what follows is a comment and not a rival."""
+    """The option that a line opens with, unless another option is offered after it."""
     found = re.match(
         rf"[\"'(\[ ]*+({_OPTION})[\"'\]]?+(?:$|[.:!)]| ?[—(]| - |,? (?:because|since|as)\b|,"
         r"| is (?:the )?(?:best|right|correct)\b)"
@@ -122,7 +122,7 @@ def _opening(line: str) -> str | None:
 
 
 def _picked(marked: str) -> set[int]:
-    return {ord(mark) - _FIRST for mark in re.findall(_OPTION, re.sub(_DENIED, " ", marked))}
+    return {ord(mark) - _FIRST_MARK for mark in re.findall(_OPTION, re.sub(_DENIED, " ", marked))}
 
 
 def _marked(text: str, names: list[str]) -> str:
@@ -135,7 +135,7 @@ def _marked(text: str, names: list[str]) -> str:
     patterns = [_pattern(spellings[i], folded.count(folded[i]) > 1) for i in order]
     return re.sub(
         "|".join(f"({pattern})" for pattern in patterns),
-        lambda found: chr(_FIRST + order[(found.lastindex or 1) - 1]),
+        lambda found: chr(_FIRST_MARK + order[(found.lastindex or 1) - 1]),
         text,
     )
 
@@ -148,6 +148,6 @@ def _pattern(name: str, exact_case: bool) -> str:
     right = rf"(?!{letter}|[+#]|'t)" if re.match(letter, name[-1]) else ""
     if name.isdigit():
         left, right = left + r"(?<!\d[.,])", right + r"(?![.,]\d)"
-    elif name.lower() in ("a", "i", "no"):  # as a plain word, it leads on to another
+    elif name.lower() in ("a", "i", "no"):  # before another word, it is ordinary English
         right += r"(?!'| (?!(?:is|because|since|as|or|and|wins|seems|has|was|vs)\b)[a-z])"
     return f"{left}{body if exact_case else f'(?i:{body})'}{right}"

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from brain._values.depth import MAX_DEPTH
-from brain.parsing._literal import CUT_OFF, TOO_DEEP, Literal, read_literal, strict
+from brain.parsing._literal import CUT_OFF, TOO_DEEP, Literal, read_literal, strict_json
 from brain.parsing._text import without_reasoning
 
 MAX_LITERALS = 10_000
@@ -40,12 +40,12 @@ def parse_json(text: str, *, max_depth: int = MAX_DEPTH) -> Any:
 
 
 def literals_in(text: str, max_depth: int = MAX_DEPTH) -> list[Literal]:
-    """Each outermost stretch that sets out to be JSON, in order."""
+    """Each outermost part of the text that starts like JSON, valid or not, in order."""
     whole = text
     if text.startswith("```") and text.endswith("```"):
         whole = re.sub(r"^`++(?i:json\w?|\w++(?=\r?\n))?", "", text).rstrip("`").strip()
     try:
-        value = strict(whole.lower() if whole in ("True", "False") else whole, max_depth)
+        value = strict_json(whole.lower() if whole in ("True", "False") else whole, max_depth)
     except ValueError:
         pass
     else:
@@ -62,25 +62,25 @@ def literals_in(text: str, max_depth: int = MAX_DEPTH) -> list[Literal]:
 
 
 def best_of(literals: list[Literal], text: str) -> Literal | None:
-    """The one that is the reply's answer; the first of equals."""
+    """The one most likely to be the reply's answer. In a tie, the first."""
     if literals and literals[-1].problem in (CUT_OFF, TOO_DEEP):
         return literals[-1]  # what came before may have been no more than an example
-    return max(literals, key=lambda literal: _standing(literal, text), default=None)
+    return max(literals, key=lambda literal: _likelihood(literal, text), default=None)
 
 
-def _standing(literal: Literal, text: str) -> tuple[bool, bool, bool, bool, bool, bool]:
+def _likelihood(literal: Literal, text: str) -> tuple[bool, bool, bool, bool, bool, bool]:
     before, after = _around(literal, text)
     alone = not before.rpartition("\n")[2].strip() and not after.partition("\n")[0].strip()
     fence = re.search(r"(?i)```(?:json\w?)?\s*\Z", before)
     lead = before[: fence.start()] if fence else before
-    weighty = alone or bool(fence) or not _is_slight(literal, text)
+    deliberate = alone or bool(fence) or not _may_be_punctuation(literal, text)
     example = bool(re.search(_EXAMPLE, lead))
-    # A faulty value yields to a sound one, unless that is a citation or an example.
-    sound = not literal.problem
-    return weighty, not example, sound, bool(re.search(_ANSWER, lead)), bool(fence), alone
+    # A valid value beats a broken one, unless the valid one is a citation or an example.
+    valid = not literal.problem
+    return deliberate, not example, valid, bool(re.search(_ANSWER, lead)), bool(fence), alone
 
 
-def _is_slight(literal: Literal, text: str) -> bool:
+def _may_be_punctuation(literal: Literal, text: str) -> bool:
     """Whether it could as well be a citation, an interval or an empty pair of brackets."""
     source = text[literal.start : literal.end]
     return literal.value == {} or not re.search(r"""[{"'“‘]""", source)
@@ -88,7 +88,7 @@ def _is_slight(literal: Literal, text: str) -> bool:
 
 def _is_notation(literal: Literal, text: str) -> bool:
     """Whether it is an index, a link, a check box or a citation."""
-    if text[literal.start] != "[" or not _is_slight(literal, text):
+    if text[literal.start] != "[" or not _may_be_punctuation(literal, text):
         return False
     before, after = _around(literal, text)
     if after.startswith("(") or re.search(r"(?<!json)(?<=[A-Za-z0-9_\]])\Z", before):

@@ -19,7 +19,7 @@ TOO_DEEP = "The JSON is nested more than {} levels deep (max_depth). Send a flat
 _TOKEN = (
     r"(?s)(?P<gap>(?:\s++|//[^\n]*+|#[^\n]*+|/\*.*?(?:\*/|\Z))*+)"
     r"""(?:(?P<mark>[{}\[\](),:，：])|(?P<quote>\"\"\"|'''|["'“‘])"""
-    r"|(?P<numbers>[0-9]++(?:, ?[0-9]++(?=,))++)"  # in one bite, as a looping model writes many
+    r"|(?P<numbers>[0-9]++(?:, ?[0-9]++(?=,))++)"  # one token, for speed on a long list
     r"""|(?P<word>[^\s{}\[\](),:，："/]++|/)|\Z)"""
 )
 _NUMBER = r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
@@ -37,7 +37,7 @@ class Literal(NamedTuple):
     problem: str = ""
 
 
-def strict(source: str, max_depth: int = MAX_DEPTH) -> Any:
+def strict_json(source: str, max_depth: int = MAX_DEPTH) -> Any:
     """The value of valid JSON whose numbers are finite and whose depth is within the limit."""
     if is_deeper(source, max_depth):
         raise ValueError(TOO_DEEP.format(max_depth))
@@ -86,7 +86,7 @@ def read_literal(text: str, start: int, max_depth: int) -> Literal:
 
 def _decoded(pieces: list[str], start: int, end: int, max_depth: int) -> Literal:
     try:
-        return Literal(start, end, strict(" ".join(pieces), max_depth))
+        return Literal(start, end, strict_json(" ".join(pieces), max_depth))
     except json.JSONDecodeError as error:
         near = error.doc[max(0, error.pos - 20) : error.pos + 20]
         return Literal(start, end, problem=f"The JSON is not valid: {error.msg} near {near!r}.")
@@ -97,20 +97,20 @@ def _decoded(pieces: list[str], start: int, end: int, max_depth: int) -> Literal
 def _string(text: str, start: int, quote: str, is_value: bool) -> tuple[str, int]:
     """The string that begins at `start`, in JSON's notation, and the position after it."""
     closer = {"“": '[”"]', "‘": "’"}.get(quote, quote)
-    # In an object's value, a quote that the sentence goes on after is one left unescaped.
+    # In an object's value, a quote followed by more words was left unescaped, and ends nothing.
     follows = r"""(?=[ \t]*+(?:[,}\]\r\n，#]|/[/*]|\Z)|[ \t]++["'])""" if is_value else ""
     for found in re.compile(rf"(?s)\\.|({closer}){follows}").finditer(text, start):
         if found[1]:
             body = text[start : found.start()]
-            if _has_run_over(body, quote):
-                return "?", found.end()  # which no decoder accepts
+            if _missed_its_end(body, quote):
+                return "?", found.end()  # invalid JSON, so that decoding fails
             body = re.sub(r'(?s)\\(u[0-9a-fA-F]{4}|.)|"', _escape, body)
             return f'"{body}"', found.end()
     return '""', len(text)
 
 
-def _has_run_over(body: str, quote: str) -> bool:
-    """Whether the bare quotes in a string are more than a quoted word or an apostrophe."""
+def _missed_its_end(body: str, quote: str) -> bool:
+    """Whether its unescaped quotes show that the string ran on into the next key."""
     bare = re.sub(r"(?s)\\.", "", body)
     return f"{quote}:" in bare or (quote == '"' and bare.count(quote) % 2 == 1)
 

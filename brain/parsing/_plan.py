@@ -124,7 +124,7 @@ def _is_number(text: str) -> bool:
 def _lines(text: str) -> list[_Line]:
     rows = text.splitlines()
     if len(rows) == 1:
-        rows = _run_on(rows[0])
+        rows = _inline_items(rows[0])
     lines: list[_Line] = []
     fenced = code = listed = False
     for row in rows:
@@ -140,7 +140,7 @@ def _lines(text: str) -> list[_Line]:
     return lines
 
 
-def _run_on(row: str) -> list[str]:
+def _inline_items(row: str) -> list[str]:
     """The rows of "1. This 2. That", which counts up from 1 within a line."""
     starts: list[int] = []
     for found in re.finditer(r"(?<!\S)(?:(?i:step) (\d{1,3})[:.]|\(?(\d{1,3})[.)]) ", row):
@@ -196,12 +196,12 @@ def _in_lines(lines: list[_Line]) -> list[str]:
             wraps = not gap and line.kind == "text" and goes_on
             attached = belongs or (wraps and not re.match(_CHATTER, line.text))
             if attached and line.text:
-                parts.append(_joint(parts, line) + line.text)
+                parts.append(_separator(parts, line) + line.text)
         gap = line.kind == "blank"
     return ["".join(parts) for parts in steps if parts]
 
 
-def _joint(parts: list[str], line: _Line) -> str:
+def _separator(parts: list[str], line: _Line) -> str:
     if not parts:
         return ""
     if line.kind == "code":
@@ -212,7 +212,7 @@ def _joint(parts: list[str], line: _Line) -> str:
 
 
 def _without_asides(lines: list[_Line]) -> list[_Line]:
-    """Less the lists under "Notes:" and the like, and any draft before a "Revised plan:"."""
+    """Without the lists under "Notes:" and the like, or a draft before "Revised plan:"."""
     kept: list[_Line] = []
     aside = False
     for line in lines:

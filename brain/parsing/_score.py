@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from brain.parsing._json import best_of, literals_in
 from brain.parsing._literal import CUT_OFF
-from brain.parsing._text import ends, key_name, prose, without_reasoning
+from brain.parsing._text import head_and_tail, key_name, prose, without_reasoning
 
 _KEYS = (
     *("finalscore", "overallscore", "totalscore", "overallrating", "finalrating", "overall"),
@@ -30,7 +30,7 @@ _SCALE = (
 # "where 10 is best", "1 = poor"
 _LEGEND = r"(?:\b(?:where|with|and)|[(,]) ?\d{1,3}(?:\.\d)? ?(?:=|is\b|being|means)[a-z ]{0,30}"
 # The sum in "Overall: (8 + 6) / 2 = 7"
-_WORKING = r"(?<=: )[(\d][\d.() ]{0,12}\+[\d.()+/ ]{1,80}= ?"
+_CALCULATION = r"(?<=: )[(\d][\d.() ]{0,12}\+[\d.()+/ ]{1,80}= ?"
 _MENTION = (
     rf"(?<![A-Za-z\d_.,/$])(?<![A-Za-z\d]-)(?P<value>[-+]?{_N})(?:-{_N})?+(?![A-Za-z]|[.:-]\d)"
     rf"(?:(?P<percent> ?(?:%|per ?cent))|(?: stars?| points?)?"
@@ -46,7 +46,7 @@ _OVERALL = (
     rf"(?:总分|\b(?:overall|final|total|average|revised)(?:(?:[ _][a-z]+)??[ _]?{_NOUN}"
     r"| quality| assessment| evaluation| verdict)|\boverall)"
 )
-# These may name the score, but as well a figure in the work that is judged.
+# These may label the score, or a number in the work that is judged.
 _FIGURE = r"\b(?:(?:final|revised)(?: answer)?|total|average)"
 _LABEL = rf"(?:(?P<overall>{_OVERALL})|(?P<figure>{_FIGURE})|{_NOUN})(?P<link>{_LINK})"
 _VERB = (
@@ -54,11 +54,11 @@ _VERB = (
     r"(?: (?:it|this|that|the|your|them)(?: [a-z]+){0,2})?"
     r"(?: as)?(?: an?(?: solid| strong| perfect)?)?"
 )
-_SUPPOSED = (
+_HYPOTHETICAL = (
     r"\b(?:if(?! i\b)|once|unless|for example|example(?=:)|e\.g|previous|earlier|threshold"
     r"|minimum|passing|could (?:get|earn|score|reach))\b"
 )
-# A number that counts something is followed by the thing that it counts.
+# What follows a number that is a count and no score, as in "3 errors".
 _COUNTS = (
     r" (?!(?:because|since|as|for|on|overall|points?|stars?|due|given|but|and|though|based|with"
     r"|is|seems|out|in|from|here|at)\b)[a-z]"
@@ -98,7 +98,7 @@ def parse_score(text: str, default: float | None = 0.0) -> float | None:
     if best and best.problem == CUT_OFF:
         text = text.rstrip("0123456789./")  # a last "1" may be the start of "10"
     elif best and (field := _field(best.value)):
-        around = prose(ends(f"{text[: best.start]}\n{text[best.end :]}"))
+        around = prose(head_and_tail(f"{text[: best.start]}\n{text[best.end :]}"))
         score = _in_prose(field[0], field[1] or _scale(around.lower()))
         return default if score is None else score
     score = _in_prose(text)
@@ -143,21 +143,21 @@ def _top(found: re.Match[str]) -> float | None:
 
 
 def _in_prose(text: str, scale: float | None = None) -> float | None:
-    text = _in_digits(prose(ends(text)).lower())
+    text = _in_digits(prose(head_and_tail(text)).lower())
     scales = [_scale(line) for line in text.split("\n")]
     general = next(filter(None, scales), None)
     text = re.sub(_SCALE, lambda found: "~" if _top(found) else found[0], text)
-    text = re.sub(_WORKING, "", re.sub(_LEGEND, "", text))
+    text = re.sub(_CALCULATION, "", re.sub(_LEGEND, "", text))
     ranked: dict[_Rank, list[float]] = {}
     for mention in re.finditer(_MENTION, text):
         own = scale or scales[text.count("\n", 0, mention.start())]
-        if (share := _share(mention, own, general)) is not None and (rank := _rank(mention)):
+        if (share := _fraction(mention, own, general)) is not None and (rank := _rank(mention)):
             ranked.setdefault(rank, []).append(share)
     if not ranked:
         return None
     rank = max(ranked)
     if rank <= _Rank.LEADING and len(set(ranked[rank])) > 1:
-        return None  # marks for the parts, and none for the whole
+        return None  # only parts were scored, not the whole
     return ranked[rank][-1]
 
 
@@ -177,7 +177,7 @@ def _in_digits(text: str) -> str:
     )
 
 
-def _share(mention: re.Match[str], scale: float | None, general: float | None) -> float | None:
+def _fraction(mention: re.Match[str], scale: float | None, general: float | None) -> float | None:
     value = _number(mention["value"])
     # A scale from another line may be for something else, so it counts only where it fits.
     if not scale and general and value <= general and not 0 < value < 1:
@@ -207,7 +207,7 @@ def _rank(mention: re.Match[str]) -> _Rank:
     scaled = mention["top"] or mention["percent"] or mention["stars"]
     if opens and not scaled and re.match(r"[.)] \S", rest) and mention["value"].isdigit():
         return _Rank.NONE  # the number of a list's item
-    if re.search(_SUPPOSED, sentence) or re.match(r" (?:if|once|when|means|[+x]) ", rest):
+    if re.search(_HYPOTHETICAL, sentence) or re.match(r" (?:if|once|when|means|[+x]) ", rest):
         return _Rank.NONE
     counts = re.match(_COUNTS, rest)
     if label := re.search(_LABEL, before):

@@ -25,7 +25,7 @@ _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans
 
 
 def without_reasoning(text: str) -> str:
-    """The reply less its `<think>` blocks and the like, and less the space around it.
+    """The reply without its `<think>` blocks and the like, or the space around it.
 
     A block that is never closed runs to the end. A closing tag alone closes a block that the
     chat template opened, so all before it goes.
@@ -50,7 +50,7 @@ def without_reasoning(text: str) -> str:
     return "".join([*kept, text[start:]]).strip()
 
 
-def narrow(text: str) -> str:
+def plain_characters(text: str) -> str:
     """With ASCII for full-width and typographic characters, and one kind of line end."""
     # Not NFKC, which takes quadratic time on a run of combining marks.
     return text.replace("\r\n", "\n").translate(_PLAIN)
@@ -58,7 +58,7 @@ def narrow(text: str) -> str:
 
 def prose(text: str) -> str:
     """Bare lines of words: no emphasis, headings or fences, and `<tag>x</tag>` as `tag: x`."""
-    text = re.sub(r"(?m)^[ \t]*+(?:```[\w-]*+[ \t]*+$|#++ )", "", narrow(text))
+    text = re.sub(r"(?m)^[ \t]*+(?:```[\w-]*+[ \t]*+$|#++ )", "", plain_characters(text))
     text = re.sub(r"<\|\w{1,20}\|>|</\w{1,20}>|<br ?/?>", "\n", text)
     text = re.sub(r"<(?:b|i|p|em|strong)>|\\(?:boxed|text|textbf)\b|\\[()\[\]]|\\(?=%)", "", text)
     text = re.sub(r"<(\w{1,20})>(?=\s*+[^\s>])", r"\n\1: ", text)
@@ -67,7 +67,7 @@ def prose(text: str) -> str:
     return "\n".join(" ".join(words) for line in text.split("\n") if (words := line.split()))
 
 
-def ends(text: str) -> str:
+def head_and_tail(text: str) -> str:
     """The start and the end of a very long reply, which is where a conclusion stands."""
     if len(text) <= 2 * END_LENGTH:
         return text
