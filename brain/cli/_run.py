@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import attrs
 import click
 
+from brain._files.text import UnreadableError, decode
 from brain.cli._questions import ask_at_terminal, describe_questions
 from brain.cli._target import as_runner, load_target
 from brain.cli._terminal import show, show_answer
@@ -91,9 +92,10 @@ def run(
 def _read_task() -> str:
     if sys.stdin.isatty():
         show("Type the task, and end it with Ctrl-D (Ctrl-Z on Windows).", err=True)
-    from brain.retrieval._readers.encoding import decode_as_is
-
-    return decode_as_is(sys.stdin.buffer.read()).replace("\r\n", "\n").removesuffix("\n")
+    try:
+        return decode(sys.stdin.buffer.read()).replace("\r\n", "\n").removesuffix("\n")
+    except UnreadableError as error:
+        raise click.UsageError(f"Cannot read the task: {error}.") from None
 
 
 def make_runner(

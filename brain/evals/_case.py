@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -111,41 +110,3 @@ def is_blank(value: object) -> bool:
         return not value.strip()
     is_nan = isinstance(value, float) and value != value
     return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
-
-
-def as_cases(given: Any) -> list[Case]:
-    """Cases from `Case`s, dicts, `(task, expected)` pairs, a DataFrame or the path of a file."""
-    if isinstance(given, str | os.PathLike):
-        from brain.evals._loading import load_cases
-
-        return load_cases(given)
-    if is_subclass(type(given), "pandas", "DataFrame"):
-        given = given.to_dict("records")
-    elif is_subclass(type(given), "polars", "DataFrame"):
-        given = given.to_dicts()
-    if isinstance(given, Mapping | bytes) or not isinstance(given, Iterable):
-        raise WrongTypeError(
-            f"cases must be a list of Cases or dicts, or a DataFrame, got {checks.describe(given)}."
-        )
-    items = list(given)
-    if all(isinstance(item, Mapping) for item in items):
-        cases = from_records((f"case {number}", item) for number, item in enumerate(items))
-    else:
-        cases = [case for number, item in enumerate(items) for case in _one(number, item)]
-    if not cases:
-        raise ConfigError("There are no cases. Give at least one.")
-    return cases
-
-
-def _one(number: int, item: Any) -> list[Case]:
-    if isinstance(item, Case):
-        return [item]
-    if isinstance(item, Mapping):
-        return from_records([(f"case {number}", item)])
-    if isinstance(item, str):
-        return [Case(item)]
-    if isinstance(item, tuple | list) and len(item) == 2:
-        return [Case(*item)]
-    raise WrongTypeError(
-        f"Case {number} is {checks.describe(item)}. Use Case(task, expected), a dict or a pair."
-    )

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import attrs
 
@@ -17,21 +16,14 @@ from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _page, _plot, _summary
 from brain.evals._batch import Options
 from brain.evals._evaluate import Scorer, evaluate_all
-from brain.evals._intervals import Interval, difference_interval
-from brain.evals._report import Report, write_csv
+from brain.evals._report import write_csv
+from brain.evals._standings import Standings
 
 FORMAT = 1  # of `Comparison.to_dict()`
 
 
-class Difference(NamedTuple):
-    """One pattern's score less another's, case by case: its mean, and the 95% interval."""
-
-    mean: float
-    interval: Interval
-
-
 @attrs.frozen(repr=False, eq=False, slots=False)
-class Comparison:
+class Comparison(Standings):
     """What `compare` gives. It prints as a table, and a notebook shows it as a plot.
 
     Attributes:
@@ -41,64 +33,6 @@ class Comparison:
     >>> table.best, table.differences["upper"].mean
     ('upper', 1.0)
     """
-
-    reports: dict[str, Report]
-
-    @functools.cached_property
-    def cost_unit(self) -> str:
-        """`"usd"`; or `"tokens"` if any price is unknown, or if all are free."""
-        prices = [report.usage.usd for report in self.reports.values()]
-        return "usd" if None not in prices and any(prices) else "tokens"
-
-    @functools.cached_property
-    def costs(self) -> dict[str, float]:
-        """The mean cost of a run of each, in `cost_unit`."""
-        return {
-            name: getattr(report.usage, self.cost_unit) / len(report.results)
-            for name, report in self.reports.items()
-        }
-
-    @functools.cached_property
-    def differences(self) -> dict[str, Difference]:
-        """Each one's paired difference from the first."""
-        first = next(iter(self.reports))
-        return {name: self._difference(name, first) for name in self.reports}
-
-    @functools.cached_property
-    def frontier(self) -> list[str]:
-        """The names that nothing beats on both score and cost, cheapest first."""
-        points = self._points()
-        unbeaten = [
-            name
-            for name, own in points.items()
-            if not any(p != own and p[0] <= own[0] and p[1] >= own[1] for p in points.values())
-        ]
-        return sorted(unbeaten, key=lambda name: points[name])
-
-    @functools.cached_property
-    def best(self) -> str:
-        """The cheapest that is not significantly worse than the top scorer."""
-        points = self._points()
-        close = [name for name in points if self._difference(name, self._top).interval[1] >= 0]
-        # With few cases nothing is significantly worse, not even a pattern that never answers.
-        close = [name for name in close if any(r.ok for r in self.reports[name].results)] or close
-        return min(close, key=lambda name: (points[name][0], -points[name][1]))
-
-    @functools.cached_property
-    def _top(self) -> str:
-        points = self._points()
-        return max(points, key=lambda name: (points[name][1], -points[name][0]))
-
-    def _points(self) -> dict[str, tuple[float, float]]:
-        """Cost and score, rounded so that the order of a sum decides nothing."""
-        return {n: (round(self.costs[n], 12), round(r.mean, 12)) for n, r in self.reports.items()}
-
-    def _difference(self, name: str, other: str) -> Difference:
-        if name == other:
-            return Difference(0.0, (0.0, 0.0))
-        own, base = self.reports[name], self.reports[other]
-        interval = difference_interval(own.case_scores, base.case_scores)
-        return Difference(own.mean - base.mean, interval)
 
     def to_records(self) -> list[dict[str, Any]]:
         """The rows of every report, each with its `pattern`."""

@@ -15,8 +15,9 @@ from brain.authoring import ChildLike
 from brain.errors import WrongTypeError
 from brain.evals import _scorers
 from brain.evals._batch import Batch, Options
-from brain.evals._case import Case, as_cases
+from brain.evals._case import Case
 from brain.evals._judge import Judge
+from brain.evals._loading import as_cases
 from brain.evals._report import Report
 from brain.models._choice import as_model
 from brain.patterns import PatternResult, Runner

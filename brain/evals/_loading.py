@@ -1,25 +1,26 @@
-"""Reading cases from a file."""
+"""Reading cases from a file, a table or a list."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from brain._files.text import UnreadableError, decode, unfenced
 from brain._values import checks
 from brain._values.depth import TooDeepError, check_depth
+from brain._values.plain import is_subclass
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _sheets
 from brain.evals._case import USUAL, Case, from_records, plain_name
-from brain.retrieval._readers.outline import UnreadableError
+from brain.evals._sheets import Records
 
 MAX_BYTES = 50_000_000
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN = re.compile(r"[\s,\x1e\ufeff]*")
-Records = list[tuple[str, dict[str, Any]]]
 
 
 def load_cases(
@@ -58,8 +59,6 @@ def load_cases(
 
 
 def _records(file: Path, task: str | None, expected: str | None, limit: int) -> Records:
-    from brain.retrieval._readers.encoding import decode_as_is
-
     try:
         with open(file, "rb") as opened:
             data = opened.read(limit + 1)
@@ -71,9 +70,7 @@ def _records(file: Path, task: str | None, expected: str | None, limit: int) -> 
         return _sheets.from_workbook(data, task, expected, limit)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise ConfigError("It is an old or a protected Excel file. Save it as xlsx or CSV.")
-    text, kind = decode_as_is(data).rstrip("\0\x1a"), file.suffix.lower()
-    if text.lstrip().startswith("```") and text.rstrip().endswith("```"):  # pasted from a chat
-        text = re.sub("```.*", "", text.rstrip()[:-3], count=1)
+    text, kind = unfenced(decode(data).rstrip("\0\x1a")), file.suffix.lower()
     looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
     if kind in (".json", ".jsonl", ".ndjson") or looks_like_json:
         return _from_json(text, task)
@@ -134,3 +131,39 @@ def _listed(value: Any, task: str | None) -> list[Any] | None:
 
 def _has_task(items: list[Any], names: tuple[str, ...]) -> bool:
     return any(plain_name(name) in names for name in items[0])
+
+
+def as_cases(given: Any) -> list[Case]:
+    """Cases from `Case`s, dicts, `(task, expected)` pairs, a DataFrame or the path of a file."""
+    if isinstance(given, str | os.PathLike):
+        return load_cases(given)
+    if is_subclass(type(given), "pandas", "DataFrame"):
+        given = given.to_dict("records")
+    elif is_subclass(type(given), "polars", "DataFrame"):
+        given = given.to_dicts()
+    if isinstance(given, Mapping | bytes) or not isinstance(given, Iterable):
+        raise WrongTypeError(
+            f"cases must be a list of Cases or dicts, or a DataFrame, got {checks.describe(given)}."
+        )
+    items = list(given)
+    if all(isinstance(item, Mapping) for item in items):
+        cases = from_records((f"case {number}", item) for number, item in enumerate(items))
+    else:
+        cases = [case for number, item in enumerate(items) for case in _one(number, item)]
+    if not cases:
+        raise ConfigError("There are no cases. Give at least one.")
+    return cases
+
+
+def _one(number: int, item: Any) -> list[Case]:
+    if isinstance(item, Case):
+        return [item]
+    if isinstance(item, Mapping):
+        return from_records([(f"case {number}", item)])
+    if isinstance(item, str):
+        return [Case(item)]
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return [Case(*item)]
+    raise WrongTypeError(
+        f"Case {number} is {checks.describe(item)}. Use Case(task, expected), a dict or a pair."
+    )

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from brain._runtime.result import PatternResult
 from brain._values.plain import count, to_text
 from brain._views.markup import escape, line, page, view
 from brain.evals import _plot, _summary
 from brain.evals._scorers import right_answers
-
-if TYPE_CHECKING:
-    from brain._runtime.result import PatternResult
-    from brain.evals._comparison import Comparison
+from brain.evals._standings import Standings
 
 _IN_NOTEBOOK, _IN_FILE = 20, 500  # cases
 _RULES = {
@@ -55,11 +51,11 @@ _STYLE = "".join(
 )
 
 
-def whole(table: Comparison) -> str:
+def whole(table: Standings) -> str:
     return page(f"Comparison of {', '.join(table.reports)}", fragment(table, _IN_FILE))
 
 
-def fragment(table: Comparison, most: int = _IN_NOTEBOOK) -> str:
+def fragment(table: Standings, most: int = _IN_NOTEBOOK) -> str:
     size = f"{count(len(table.reports), 'pattern')} on {_summary.size(table)}"
     about = f"{_summary.reason(table)} {size}."
     return view(
@@ -73,7 +69,7 @@ def fragment(table: Comparison, most: int = _IN_NOTEBOOK) -> str:
     )
 
 
-def _figures(table: Comparison) -> str:
+def _figures(table: Standings) -> str:
     rows = []
     for name, cells in _summary.rows(table).items():
         is_best = name == table.best
@@ -86,7 +82,7 @@ def _figures(table: Comparison) -> str:
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
 
 
-def _disagreements(table: Comparison, most: int) -> str:
+def _disagreements(table: Standings, most: int) -> str:
     if len(table.reports) < 2:
         return ""
     by_case = list(zip(*(report.case_scores for report in table.reports.values()), strict=True))
@@ -106,7 +102,7 @@ def _disagreements(table: Comparison, most: int) -> str:
     )
 
 
-def _case(table: Comparison, at: int, outcomes: dict[str, list[PatternResult]]) -> str:
+def _case(table: Standings, at: int, outcomes: dict[str, list[PatternResult]]) -> str:
     case = next(iter(table.reports.values())).cases[at]
     marks, answers = [], []
     if rights := right_answers(case.expected):

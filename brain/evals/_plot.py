@@ -6,14 +6,11 @@ import itertools
 import math
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from brain._views.lettering import lettering, text_width
 from brain._views.markup import escape
 from brain.evals import _summary
-
-if TYPE_CHECKING:
-    from brain.evals._comparison import Comparison
+from brain.evals._standings import Standings
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 Axis = tuple[Callable[[float], float], list[float]]  # from a value to its place, and the ticks
@@ -25,7 +22,7 @@ _GREEN, _BLUE, _GREY = "#1fa463", "#4285f4", "#8a909c"
 _POINTS, _NAME_POINTS = 12, 13
 
 
-def plot(table: Comparison, *, alone: bool = False) -> str:
+def plot(table: Standings, *, alone: bool = False) -> str:
     """It has the colour of the text around it, or `alone`, a grey that shows on any ground."""
     reports = table.reports
     ends = [v for r in reports.values() for v in (r.mean, *r.interval) if math.isfinite(v)]
@@ -73,7 +70,7 @@ def plot(table: Comparison, *, alone: bool = False) -> str:
 
 
 def _point(
-    table: Comparison,
+    table: Standings,
     name: str,
     at: tuple[float, float],
     bar: tuple[float, float],

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import collections
-import csv
 import datetime
 import io
 import json
@@ -11,21 +9,16 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any
 
+from brain._files.rows import TOP, Row, find_delimiter, read_rows
 from brain._values.checks import import_extra
 from brain._values.depth import check_depth
 from brain.errors import ConfigError
 from brain.evals._case import USUAL, column, plain_name
 
 Records = list[tuple[str, dict[str, Any]]]
-Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
-_DELIMITERS = ",;\t|"
-_DECLARED = re.compile(r'"?sep=([^\r\n"])"?[^\r\n]*(\r\n?|\n)', re.IGNORECASE)  # Excel's first line
-_ABOVE = 50  # the most rows with text that may stand above the header
 _ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
-_END = "\0end"
 _TEXT = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 _PYTHON_LIST = re.compile(rf"\[{_TEXT}(?:,? {_TEXT})*+\]")
 
@@ -35,49 +28,14 @@ def too_large(limit: int, how: str = "") -> ConfigError:
 
 
 def from_text(text: str, task: str | None, expected: str | None, limit: int) -> Records:
-    # The limit is the process's, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text) + 9, 2**31 - 1)))
-    if declared := _DECLARED.match(text):
-        text, delimiters = text[declared.end() :], declared[1]
-    else:
-        delimiters = _DELIMITERS
-    tops = {each: list(islice(_rows(text, each, lenient=True), _ABOVE)) for each in delimiters}
-    fits = {
-        each: max((_fit(row, task, expected) for row in top), default=_NO_FIT)
-        for each, top in tops.items()
-    }
-    delimiter = max(delimiters, key=lambda each: fits[each])
-    header = max(tops[delimiter], key=lambda row: _fit(row, task, expected), default=(0, []))
-    if len(header[1]) == 1 and fits[delimiter][0]:  # with one column, a comma parts nothing
+    def fit(row: Row) -> tuple[bool, bool, int]:
+        return _fit(row, task, expected)
+
+    delimiter, top = find_delimiter(text, lambda rows: max(map(fit, rows), default=()))
+    header = max(top, key=fit, default=(0, []))
+    if len(header[1]) == 1 and fit(header)[0]:  # with one column, a comma separates nothing
         delimiter = "\x1f"
-    return _records(_rows(text, delimiter), task, expected, limit, delimiter)
-
-
-def _rows(text: str, delimiter: str, *, lenient: bool = False) -> Iterator[Row]:
-    """An open quote would swallow all later rows without a word, so a last row is watched for."""
-    is_bare = delimiter == "\t" and _has_stray_quotes(text)
-    reader = csv.reader(
-        io.StringIO(f"{text}\n{_END}", newline=None),
-        delimiter=delimiter,
-        skipinitialspace=delimiter != " ",
-        quoting=csv.QUOTE_NONE if is_bare else csv.QUOTE_MINIMAL,
-    )
-    for number, cells in enumerate(reader, 1):
-        if cells and cells[-1].endswith(_END):
-            if cells != [_END] and not lenient:
-                raise ConfigError(f'A quote in row {number} is never closed. Write " as "".')
-        elif any(cells := [cell.strip() for cell in cells]):
-            yield number, cells
-
-
-def _has_stray_quotes(text: str) -> bool:
-    """Tabs are often written with no quoting, so that `"Hi" he said` is meant as it stands."""
-    lines = io.StringIO(text, newline=None)
-    try:
-        collections.deque(csv.reader(lines, delimiter="\t", strict=True), maxlen=0)
-    except csv.Error:
-        return True
-    return False
+    return _records(read_rows(text, delimiter), task, expected, limit, delimiter)
 
 
 def from_workbook(data: bytes, task: str | None, expected: str | None, limit: int) -> Records:
@@ -100,7 +58,7 @@ def from_workbook(data: bytes, task: str | None, expected: str | None, limit: in
     except Exception as error:  # a damaged workbook raises all kinds
         raise ConfigError(f"It is not a sound xlsx workbook ({error!r:.120}).") from None
     fits = {
-        title: max((_fit(row, task, expected)[:2] for row in rows[:_ABOVE]), default=(False, False))
+        title: max((_fit(row, task, expected)[:2] for row in rows[:TOP]), default=(False, False))
         for title, rows in sheets.items()
     }
     best = max(fits.values(), default=(False, False))
@@ -142,9 +100,6 @@ def _shown(cell: Any) -> str:
     return str(value) if isinstance(value, int) else f"{value:.15g}"
 
 
-_NO_FIT = (False, False, 0)
-
-
 def _fit(row: Row, task: str | None, expected: str | None) -> tuple[bool, bool, int]:
     """How much a row looks like the header: it names the tasks, the answers, and many columns."""
     names = {plain_name(cell) for cell in row[1][:1000] if cell}
@@ -161,7 +116,7 @@ def _records(
     rows = list(given)
     if not rows:
         return []
-    fits = [_fit(row, task, expected) for row in rows[:_ABOVE]]
+    fits = [_fit(row, task, expected) for row in rows[:TOP]]
     # A title may be the word "Question" alone, but a task is seldom that with more beside it.
     start = max(range(len(fits)), key=lambda at: (*fits[at][:2], fits[at][2] > 1))
     header = rows[start][1]

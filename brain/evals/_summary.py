@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
 from brain._values.plain import clip, count
 from brain._values.usage import NOTHING
 from brain._values.visible import visible
-
-if TYPE_CHECKING:
-    from brain.evals._comparison import Comparison
+from brain.evals._standings import Standings
 
 
 def cost_text(cost: float, unit: str) -> str:
@@ -23,16 +20,16 @@ def cost_text(cost: float, unit: str) -> str:
     return f"${cost:,.{places}f}"
 
 
-def cost_name(table: Comparison) -> str:
+def cost_name(table: Standings) -> str:
     return "tokens" if table.cost_unit == "tokens" else "cost"
 
 
-def heading(table: Comparison) -> list[str]:
+def heading(table: Standings) -> list[str]:
     costs = f"{cost_name(table)}/run"
     return ["pattern", "score", "95%", "vs first", "95%", costs, "seconds", "failed"]
 
 
-def rows(table: Comparison) -> dict[str, list[str]]:
+def rows(table: Standings) -> dict[str, list[str]]:
     """The cells after each name."""
     found = {}
     for at, (name, report) in enumerate(table.reports.items()):
@@ -49,13 +46,13 @@ def rows(table: Comparison) -> dict[str, list[str]]:
     return found
 
 
-def size(table: Comparison) -> str:
+def size(table: Standings) -> str:
     report = next(iter(table.reports.values()))
     repeats = f", {report.repeats} runs each" if report.repeats > 1 else ""
     return count(len(report.cases), "case") + repeats
 
 
-def reason(table: Comparison) -> str:
+def reason(table: Standings) -> str:
     """Why the best is the best."""
     if table.best != table._top:
         top = label(table._top)
@@ -65,7 +62,7 @@ def reason(table: Comparison) -> str:
     return "It has the top score, and none is cheaper."
 
 
-def notes(table: Comparison) -> list[str]:
+def notes(table: Standings) -> list[str]:
     """What a reader must know before trusting the figures."""
     found = []
     for name, report in table.reports.items():
@@ -82,7 +79,7 @@ def label(text: str, limit: int = 60) -> str:
     return visible(clip(text, limit))
 
 
-def as_text(table: Comparison) -> str:
+def as_text(table: Standings) -> str:
     lines = [[*heading(table), ""]]
     for name, cells in rows(table).items():
         mark = "best" if name == table.best else "frontier" if name in table.frontier else ""

@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator
 
 from brain._values.messages import Message
-from brain.memory._conversation import Turn
 from brain.stores import Store
 from brain.stores._codec import Codec, dumps, loads
-from brain.stores._database import Schema, database, key
+from brain.stores._database import Schema, key
 from brain.stores._entries import message_row, read_message
 from brain.stores._reading import reading
 from brain.stores._soundness import check_messages
+from brain.stores._store import database
 
 SCHEMA = Schema(
     "conversations",
@@ -36,7 +36,7 @@ class StoredTurns:
         """Equal for all objects that open the same conversation."""
         return self._db.name, self._id
 
-    def add(self, place: str, tokens: int, turn: Turn) -> None:
+    def add(self, place: str, tokens: int, turn: tuple[Message, ...]) -> None:
         codec = Codec()
         messages = codec.encode([message_row(message) for message in turn])
         self._db.query(
@@ -45,7 +45,7 @@ class StoredTurns:
             *(self._id, place, tokens, dumps({"messages": messages, "texts": codec.new_texts()})),
         )
 
-    def newest_first(self) -> Iterator[Turn]:
+    def newest_first(self) -> Iterator[tuple[Message, ...]]:
         """Read in pages, so that a long conversation costs only as much as is used of it."""
         below = 2**63 - 1
         while rows := self._db.query(

@@ -20,8 +20,9 @@ from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
 from brain._values.usage import MODEL_CALL, Usage
 from brain.errors import ConfigError, CutOffError, ModelError, OutputError, WrongTypeError
-from brain.models._choice import choose_model, model_name, usd_for
+from brain.models._choice import choose_model
 from brain.models._output import Output, output_for
+from brain.models._traits import model_name, usd_for
 from brain.tools._tool import Tools, toolbox
 
 

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from brain._runtime.frame import Frame
 from brain._values.checks import check_model, install_hint, is_model
 from brain._values.messages import Model, ModelLike
-from brain._values.usage import Usage
 from brain.errors import ConfigError
 
 # Set by the pytest plugin, to replay whichever model a test's code asks for.
@@ -45,19 +44,6 @@ def default_model() -> Model:
         '"openai:gpt-5-mini"), or set the BRAIN_MODEL variable, or install the `local` extra '
         f"for the embedded model: {install_hint('local')}."
     )
-
-
-def model_name(model: ModelLike | None) -> str:
-    if isinstance(model, list | tuple):
-        return ", ".join(map(model_name, model))
-    if model is None or isinstance(model, str):
-        return model or "default"
-    return str(getattr(model, "name", None) or type(model).__name__)
-
-
-def usd_for(model: Model, usage: Usage) -> float | None:
-    """What these tokens cost, if the model can tell."""
-    return getattr(model, "usd_for", lambda usage: None)(usage)
 
 
 def _has_engine() -> bool:

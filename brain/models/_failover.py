@@ -11,8 +11,8 @@ from brain._runtime.log import logger
 from brain._values.messages import Model, Reply, Request
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError, ContextOverflowError, ModelError
-from brain.models._choice import model_name, usd_for
 from brain.models._retries import HAS_STAND_IN
+from brain.models._traits import model_name, usd_for
 
 
 class Failover:

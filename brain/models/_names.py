@@ -8,14 +8,12 @@ import os
 import threading
 from collections.abc import Sequence
 
-from brain import models
 from brain._values.checks import import_extra
 from brain._values.messages import Model
 from brain.errors import ConfigError
 from brain.models._failover import Failover
 from brain.models._providers import PROVIDERS, Provider
 
-_CLASSES = {"chat": "OpenAIChat", "responses": "OpenAIResponses", "messages": "Anthropic"}
 _BUILDING = threading.Lock()
 
 
@@ -27,7 +25,9 @@ def named_model(spec: str | Sequence[Model | str]) -> Model:
     prefix, _, name = spec.strip().partition(":")
     if prefix == "local":
         import_extra("xllamacpp", "local")
-        return models.Local(name.strip() or None)
+        from brain.models._local.model import Local
+
+        return Local(name.strip() or None)
     row, name = split_name(spec)
     account = hash((os.environ.get(row.key_variable), os.environ.get(row.url_variable)))
     with _BUILDING:
@@ -51,6 +51,11 @@ def split_name(spec: str) -> tuple[Provider, str]:
 
 @functools.lru_cache(maxsize=256)
 def _hosted(row: Provider, name: str, _account: int) -> Model:
-    model = getattr(models, _CLASSES[row.format])(name, provider=row.prefix)
+    from brain.models._anthropic import Anthropic
+    from brain.models._openai_chat import OpenAIChat
+    from brain.models._openai_responses import OpenAIResponses
+
+    classes = {"chat": OpenAIChat, "responses": OpenAIResponses, "messages": Anthropic}
+    model = classes[row.format](name, provider=row.prefix)
     model._endpoint.check()
-    return model  # type: ignore[no-any-return]
+    return model

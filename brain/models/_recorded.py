@@ -16,8 +16,9 @@ from brain._values.plain import digest
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ConfigError, ReplayError, WrongTypeError
-from brain.models._choice import as_model, default_model, model_name, usd_for
+from brain.models._choice import as_model, default_model
 from brain.models._recording import LASTING, LOCK, Recording, Sample, as_data, as_reply, as_sample
+from brain.models._traits import model_name, usd_for
 
 _MODES = ("auto", "replay", "record")
 _IN_RUN: weakref.WeakKeyDictionary[Record, dict[tuple[Path, str], set[str]]] = (

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from brain._files.text import UnreadableError
 from brain._runtime.log import logger
 from brain._values.depth import TooDeepError
 from brain._values.notebook import is_watched
@@ -25,7 +26,7 @@ from brain.retrieval._folders import File, find
 from brain.retrieval._metadata import checked
 from brain.retrieval._passages import passages
 from brain.retrieval._readers.formats import reader_for
-from brain.retrieval._readers.outline import Outline, UnreadableError
+from brain.retrieval._readers.outline import Outline
 from brain.retrieval._report import FileReport
 
 _TICK = 0.02  # seconds in which a file system may give two writes the same time

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import abc
 import functools
-import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import attrs
 
 from brain._files.connection import Connection, patiently
-from brain._values.checks import describe
-from brain.errors import ConfigError, StoreError, StoreFormatError, WrongTypeError
+from brain.errors import StoreError, StoreFormatError
 
 T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
@@ -149,32 +146,12 @@ class Database(abc.ABC):
         """Whether trying again may help."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return database, (self.location, self.schema)
+        return type(self), (self.location, self.schema)
 
 
 @functools.lru_cache(maxsize=256)
 def _in_dialect(kind: type[Database], sql: str) -> str:
     return sql.format_map(kind.dialect).replace("?", kind.dialect["parameter"])
-
-
-def database(location: str | os.PathLike[str], schema: Schema) -> Database:
-    """The database at a path, `sqlite:///path` or `postgresql://...`. It is not opened yet."""
-    if not isinstance(location, str | os.PathLike):
-        raise WrongTypeError(f"A store is a path or a URL, got {describe(location)}.")
-    location = os.fspath(location)
-    if location.startswith(("postgresql://", "postgres://")):
-        from brain.stores._postgres import Postgres
-
-        return Postgres(location, schema)
-    path = location.removeprefix("sqlite:///")
-    if (scheme := re.match(r"[\w+]+://", path)) or path in ("", ":memory:"):
-        raise ConfigError(
-            f"{scheme[0] if scheme else path!r} is no store. Give the path of a file, "
-            "sqlite:///path or postgresql://user@host/database."
-        )
-    from brain.stores._sqlite import SQLite
-
-    return SQLite(os.path.realpath(os.path.expanduser(path)), schema)
 
 
 def key(text: str) -> str:

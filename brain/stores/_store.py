@@ -5,18 +5,20 @@ from __future__ import annotations
 import contextlib
 import datetime
 import os
+import re
 from typing import Any, Self
 
 import attrs
 
 from brain._runtime.result import PatternResult
 from brain._values import checks
+from brain._values.checks import describe
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage
-from brain.errors import ConfigError, UnknownRunError
+from brain.errors import ConfigError, UnknownRunError, WrongTypeError
 from brain.stores._audit import Audit, moment
 from brain.stores._codec import Codec
-from brain.stores._database import database
+from brain.stores._database import Database, Schema
 from brain.stores._entries import Entries
 from brain.stores._journal import Journal
 from brain.stores._reading import read_summary, reading
@@ -163,3 +165,23 @@ def open_store(path_or_url: str | os.PathLike[str] | Store, *, lease: float = LE
     store = path_or_url if isinstance(path_or_url, Store) else Store(path_or_url, lease)
     store._tables.db.query("SELECT 1")
     return store
+
+
+def database(location: str | os.PathLike[str], schema: Schema) -> Database:
+    """The database at a path, `sqlite:///path` or `postgresql://...`. It is not opened yet."""
+    if not isinstance(location, str | os.PathLike):
+        raise WrongTypeError(f"A store is a path or a URL, got {describe(location)}.")
+    location = os.fspath(location)
+    if location.startswith(("postgresql://", "postgres://")):
+        from brain.stores._postgres import Postgres
+
+        return Postgres(location, schema)
+    path = location.removeprefix("sqlite:///")
+    if (scheme := re.match(r"[\w+]+://", path)) or path in ("", ":memory:"):
+        raise ConfigError(
+            f"{scheme[0] if scheme else path!r} is no store. Give the path of a file, "
+            "sqlite:///path or postgresql://user@host/database."
+        )
+    from brain.stores._sqlite import SQLite
+
+    return SQLite(os.path.realpath(os.path.expanduser(path)), schema)

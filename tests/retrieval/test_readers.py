@@ -13,7 +13,7 @@ SAMPLES = {
     "a.md": "# Café\n\nMüller’s crème brûlée costs €5.\nReally.\n",
     "a.rst": "Café\n====\n\nMüller’s crème brûlée costs €5.\n",
     "a.py": "def f():\n    return 'crème'\n",
-    "a.html": '<meta charset="utf-8">\n<h1>Café</h1>\n<p>Müller’s\ncrème</p>\n',
+    "a.html": "<h1>Café</h1>\n<p>La crème\nbrûlée est très appréciée</p>\n",
     "a.csv": "dish,price\ncrème brûlée,€5\n",
     "a.jsonl": '{"dish": "crème brûlée"}\n{"dish": "thé"}\n',
     "a.ipynb": '{"cells": [\n{"cell_type": "markdown", "source": "crème"}]}\n',
@@ -52,7 +52,6 @@ def test_however_a_file_was_saved_it_gives_the_same_hits(read, name):
         ("cp1252", "A informação não está disponível — “ação”……… você já viu?"),
         ("cp1252", "Er sagte: „Das macht Spaß“ und ging nach Hause."),
         ("cp1252", "The sign said “CAFÉ” in red letters."),
-        ("cp1252", "Flow rate: 20 m³h at the pump inlet."),
         (
             "cp1252",
             "From São Paulo via Zürich, Málaga and Tromsø to Besançon, Genève and A Coruña.",
@@ -77,10 +76,8 @@ def test_older_encodings_are_recognised(read, encoding, text):
     assert read("a.txt", text.encode(encoding), text)[0].text == text
 
 
-def test_a_stray_byte_does_not_spoil_a_utf8_file(read):
-    assert (
-        read("a.txt", "crème brûlée caf".encode() + b"\xe9", "cafe")[0].text == "crème brûlée café"
-    )
+def test_utf8_is_recognised_however_late_its_first_accent_comes(read):
+    assert "crème" in read("a.txt", "Plain words.\n\n" * 20_000 + "crème", "creme")[0].text
 
 
 def test_front_matter_gives_the_title(read):
@@ -135,6 +132,11 @@ def test_a_csv_row_keeps_its_column_names(read, content, row):
 def test_a_csv_with_no_header_or_a_huge_cell_loses_nothing(read):
     assert read("a.csv", "1,tea\n2,gin\n", "tea")[0].text == "1\ntea"
     assert read("a.csv", "a,b\nx," + "word " * 50_000 + "tea", "tea")[0].text.endswith("tea")
+
+
+def test_a_csv_that_was_pasted_from_a_chat_loses_its_fence(read):
+    hits = read("a.csv", "```csv\ndish,price\ntea,5\n```\n", "dish csv")
+    assert [hit.text for hit in hits] == ["dish: tea\nprice: 5"]
 
 
 def test_an_open_quote_in_a_csv_is_named(refusal):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
+from brain._files.text import UnreadableError
 from brain.retrieval._readers import (
     docx,
     html,
@@ -16,14 +17,13 @@ from brain.retrieval._readers import (
     spreadsheet,
     text,
 )
-from brain.retrieval._readers.encoding import decode
-from brain.retrieval._readers.outline import Outline, UnreadableError
+from brain.retrieval._readers.outline import Outline, text_of
 
 Reader = Callable[[bytes, Outline], None]
 
 
 def _decoding(read: Callable[[str, Outline], None]) -> Reader:
-    return lambda data, outline: read(decode(data), outline)
+    return lambda data, outline: read(text_of(data), outline)
 
 
 _PLAIN, _CODE = _decoding(text.read), _decoding(text.read_code)
@@ -31,7 +31,7 @@ _FORMATS: dict[str, Reader] = {
     "md markdown mdown mkd mdx qmd rmd": _decoding(markdown.read_file),
     "txt text log adoc asciidoc org tex srt vtt": _PLAIN,
     "rst rest": _decoding(rst.read),
-    "html htm xhtml": html.read,
+    "html htm xhtml": _decoding(html.read),
     "csv tsv": _decoding(spreadsheet.read),
     "jsonl ndjson": _decoding(records.read_lines),
     "json": _decoding(records.read_json),

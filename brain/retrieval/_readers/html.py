@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from html.parser import HTMLParser
 
 from brain.retrieval._documents import tidy
-from brain.retrieval._readers.encoding import decode
 from brain.retrieval._readers.outline import Outline
 
-_CHARSET = re.compile(rb"""(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _UNSEEN = {"script", "style", "template", "noscript", "svg", "nav", "select", "rt"}
 _BLOCKS = {
@@ -21,10 +18,8 @@ _DEEPEST = 20
 _NEW_LINE = {"br", "li", "dt", "dd"}
 
 
-def read(data: bytes, outline: Outline) -> None:
-    declared = _CHARSET.search(data[:2048])
+def read(text: str, outline: Outline) -> None:
     page = _Page(outline)
-    text = decode(data, declared[1].decode() if declared else None)
     end = text.rfind(">") + 1  # past it, the parser would seek the end of each "<" anew
     page.feed(text[:end] + text[end:].replace("<", "&lt;"))
     page.close()

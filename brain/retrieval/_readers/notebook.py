@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from brain._files.text import UnreadableError
 from brain._values.depth import check_depth
 from brain.retrieval._documents import tidy
 from brain.retrieval._passages import LIMIT
 from brain.retrieval._readers import markdown
-from brain.retrieval._readers.outline import Outline, UnreadableError
+from brain.retrieval._readers.outline import Outline
 
 _LONGEST_OUTPUT = 5 * LIMIT  # a training log would drown the notebook
 

@@ -6,13 +6,17 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from brain._files.text import UnreadableError, decode
+from brain.retrieval._documents import tidy
 from brain.retrieval._passages import Block
 
 LONGEST_HEADING = 200  # every passage below repeats it; a longer one is really a paragraph
 
 
-class UnreadableError(Exception):
-    """Why a file cannot be read, in words for its owner."""
+def text_of(data: bytes) -> str:
+    """A document's text, without what differs between the programs that may have saved it."""
+    text = tidy(decode(data).rstrip("\0\x1a")).replace("\xa0", " ")
+    return "\n".join(line.rstrip(" ") for line in text.split("\n"))
 
 
 class Outline:

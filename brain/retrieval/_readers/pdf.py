@@ -6,10 +6,11 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
+from brain._files.text import UnreadableError
 from brain._values.checks import import_extra
 from brain.retrieval._documents import tidy
 from brain.retrieval._readers import text
-from brain.retrieval._readers.outline import Outline, UnreadableError
+from brain.retrieval._readers.outline import Outline
 
 
 def read(data: bytes, outline: Outline) -> None:

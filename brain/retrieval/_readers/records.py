@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from brain._files.text import UnreadableError
 from brain._values.depth import TooDeepError, check_depth
 from brain.retrieval._documents import tidy
-from brain.retrieval._readers.outline import Outline, UnreadableError
+from brain.retrieval._readers.outline import Outline
 from brain.retrieval._readers.text import read_code
 
 # Numbers stay as they were written, which is how they will be searched for.

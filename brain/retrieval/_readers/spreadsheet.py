@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice, zip_longest
+from itertools import zip_longest
 
-from brain.retrieval._readers.outline import Outline, UnreadableError
+from brain._files.rows import Row, find_delimiter, read_rows
+from brain._files.text import unfenced
+from brain.retrieval._readers.outline import Outline
 
-_DELIMITERS = "\t;,|"  # on a tie, the one less likely to be part of a value
-_DECLARED = re.compile(r'"?sep=(.)"?.*\n', re.IGNORECASE)  # Excel's first line
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
-_SAMPLE = 50
 
 
 def read(text: str, outline: Outline) -> None:
-    # The limit is the process's, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    if declared := _DECLARED.match(text):
-        text, delimiter = text[declared.end() :], declared[1]
-    else:
-        delimiter = max(_DELIMITERS, key=lambda each: _regularity(text, each))
-    _check_quotes(text, delimiter)
-    rows = [(number, row) for number, row in enumerate(_rows(text, delimiter), 1) if any(row)]
-    start = _header_position([row for _, row in rows[:_SAMPLE]])
+    text = unfenced(text)
+    delimiter, top = find_delimiter(text, _regularity)
+    rows, start = list(read_rows(text, delimiter)), _header_position([row for _, row in top])
     for _, title in rows[:start]:
         outline.paragraph(" ".join(filter(None, title)))
     rows = rows[start:]
@@ -40,26 +30,13 @@ def read(text: str, outline: Outline) -> None:
             outline.code("\n".join(f"{k}: {v}" if k else v for k, v in cells if v))
 
 
-def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
-    for row in csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True):
-        yield [cell.strip() for cell in row]
-
-
-def _regularity(text: str, delimiter: str) -> tuple[int, int]:
-    """How many of the first rows this delimiter gives one width, and whether it splits the top."""
-    widths = [len(row) for row in islice(filter(any, _rows(text, delimiter)), _SAMPLE)]
+def _regularity(top: list[Row]) -> tuple[int, int]:
+    """How many rows have the most common width, and whether the first row is split at all."""
+    widths = [len(row) for _, row in top]
     split = Counter(width for width in widths if width > 1)
     if not split or (widths[0] == 1 and 2 * split.total() <= len(widths)):
         return 0, 0
     return max(split.values()), widths[0] > 1
-
-
-def _check_quotes(text: str, delimiter: str) -> None:
-    """An open quote would swallow all later rows without a word."""
-    rows = csv.reader(io.StringIO(f"{text}\n\0"), delimiter=delimiter, skipinitialspace=True)
-    *_, (number, last) = enumerate(row[-1:] for row in rows)
-    if last != ["\0"]:
-        raise UnreadableError(f"a quote in row {number + 1} is never closed")
 
 
 def _header_position(rows: list[list[str]]) -> int:
