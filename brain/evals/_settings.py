@@ -7,10 +7,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import attrs
+
 from brain._values.plain import is_subclass, state_of
-from brain._values.recipe import arguments, recipe_of
+from brain._values.recipe import Remembered, arguments, recipe_of, same
 from brain.authoring._names import Named, is_built_in, named
-from brain.patterns import BasePattern, Workflow
+from brain.patterns import Workflow
 
 _CREDENTIALS = re.compile(r"(?<=//)[^/]*@|\?.*")
 _ADDRESS = re.compile(r" at 0x\w+")
@@ -27,20 +29,22 @@ def of_ours(value: object) -> dict[str, Any]:
 def as_first_released(value: object, state: dict[str, Any]) -> dict[str, Any]:
     """Stored batches are found by the hash, so what a built-in has gained since must not change it.
 
-    Of a built-in pattern, the attributes of the first release count, and any other setting only
-    where it was given.
+    The attributes of the first release count, and a newer setting only where it was given.
     """
     state.pop("_recipe", None)
-    ours = (
-        [c for c in recipe_of(value).calls if _is_ours(c.cls)]
-        if isinstance(value, BasePattern)
-        else []
-    )
-    if not ours:
+    if attrs.has(cls := type(value)) and (first := _first_names(cls, _FIRST_OF_PARTS)):
+        defaults = {f.name: _default(f, value) for f in attrs.fields(cls) if f.name not in first}
+        return {k: v for k, v in state.items() if k not in defaults or not same(v, defaults[k])}
+    calls = recipe_of(value).calls if isinstance(value, Remembered) else ()
+    call = next((c for c in calls if c.cls.__module__.startswith("brain.")), None)
+    if call and (first := _first_names(call.cls, _FIRST_OF_PARTS)):
+        old = first | _first_names(call.cls, _FIRST_ARGUMENTS)
+    elif call := next((c for c in calls if _is_built_in(c.cls)), None):
+        old = first = {"name", "model", *_FIRST.get(call.cls.__name__, "").split()}
+    else:
         return state
-    first = {"name", "model", *_FIRST.get(ours[0].cls.__name__, "").split()}
-    state = {k: v for k, v in state.items() if k in first or k not in ours[0].after}
-    state |= {k: v for k, v in arguments(value, ours[0]).items() if k not in first}
+    state = {k: v for k, v in state.items() if k in first or k not in call.after}
+    state |= {k: v for k, v in arguments(value, call).items() if k not in old}
     if isinstance(value, Workflow):
         state |= zip(("_nodes", "_edges", "_routes", "_entries"), value._resolved(), strict=True)
         state = {k: v for k, v in state.items() if k not in _DECLARED}
@@ -51,7 +55,17 @@ def as_first_released(value: object, state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-def _is_ours(cls: type) -> bool:
+def _default(field: Any, owner: object) -> object:
+    made = field.default
+    return made.factory(*[owner] * made.takes_self) if hasattr(made, "factory") else made
+
+
+def _first_names(cls: type, table: dict[str, str]) -> set[str]:
+    ours = (base.__name__ for base in cls.__mro__ if base.__module__.startswith("brain."))
+    return {name for base in ours for name in table.get(base, "").split()}
+
+
+def _is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("brain.patterns.") and not cls.__name__.startswith("_")
 
 
@@ -87,6 +101,34 @@ _FIRST = {
     "Vote": "key max_workers n score voters",
     "Workflow": "_edges _entries _invariants _nodes _routes invariants max_steps "
     "max_workers reducers",
+}
+_FIRST_OF_PARTS = {
+    "Budget": "model_calls seconds tokens tool_calls usd",
+    "Conversation": "id max_tokens",
+    "HostedModel": "_endpoint _row extra max_tokens name price provider temperature",
+    "Index": "content embedder",
+    "Local": "_setup max_tokens name seed temperature",
+    "Message": "_remembered echo is_error role text tool_call_id tool_calls",
+    "Price": "cached input output",
+    "Recorded": "model",
+    "Reply": "cut_off echo text tool_calls usage value",
+    "ScriptedModel": "name replies usd",
+    "SemanticMemory": "_index",
+    "Tool": "approval function idempotent spec timeout",
+    "ToolCall": "arguments id name",
+    "ToolSpec": "description name parameters",
+    "Usage": "cached_tokens input_tokens model_calls output_tokens reasoning_tokens tool_calls usd",
+}
+# Arguments of the first release that count through another attribute, or not at all.
+_FIRST_ARGUMENTS = {
+    "Conversation": "store",
+    "HostedModel": "api_key base_url headers max_reply_bytes max_retries requests_per_minute "
+    "timeout",
+    "Index": "path",
+    "Local": "context_size threads",
+    "Recorded": "mode path",
+    "SemanticMemory": "embedder path",
+    "Tool": "description name schema",
 }
 
 
