@@ -32,7 +32,9 @@ def as_first_released(value: object, state: dict[str, Any]) -> dict[str, Any]:
     The attributes of the first release count, and a newer setting only where it was given.
     """
     state.pop("_recipe", None)
-    if attrs.has(cls := type(value)) and (first := _first_names(cls, _FIRST_OF_PARTS)):
+    cls = type(value)
+    first = _first_names(cls, _FIRST_OF_PARTS)
+    if first and attrs.has(cls) and cls.__module__.startswith("brain."):
         defaults = {f.name: _default(f, value) for f in attrs.fields(cls) if f.name not in first}
         return {k: v for k, v in state.items() if k not in defaults or not same(v, defaults[k])}
     calls = recipe_of(value).calls if isinstance(value, Remembered) else ()
