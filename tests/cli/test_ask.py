@@ -89,7 +89,7 @@ def test_ctrl_c_exits_with_130(ask):
     "code", ["\x1b[2J", "\x1b]0;title\x07", "\x1b]8;;file:///x\x1b\\", "\x9b31m", "\r\x08", "\x1b"]
 )
 def test_a_pipe_gets_the_exact_answer_and_no_escape_code_of_a_document(ask, docs, code):
-    (docs / "faq.md").write_text("# Re\x1b[31mfunds\n\nRefunds take five days.", "utf-8")
+    (docs / "faq.md").write_text("# Re\x1b[31mfunds in €\n\nRefunds take five days.", "utf-8")
     output = ask([f"Five {code}days.", GOOD]).stdout
     answer, _, rest = output.partition("\n")
     assert answer == f"Five {code}days." and rest.replace("\n", "").isprintable()
