@@ -52,7 +52,7 @@ class Connection:
         _notice_fork()
         while True:
             with self._lock:
-                if self._in_use and self._raw is not None:  # by what a signal handler interrupted
+                if self._in_use and self._raw is not None:  # a signal handler interrupted its use
                     return work(self._raw)
                 if self._passed_gate:
                     return self._lend(work, connect, prepare)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 Interval = tuple[float, float]
 _Z = statistics.NormalDist().inv_cdf(0.975)
-# After so few events, Wilson's near end is too far from 0. These are Poisson's 5% bounds for them.
+# With 1 to 3 successes, Wilson's lower bound is too high, so Poisson's 5% bound is used.
 _FEW = {1: 0.0513, 2: 0.3554, 3: 0.8177}
 
 
@@ -22,10 +22,10 @@ def mean_interval(scores: Sequence[float]) -> Interval:
     if not _are_shares(scores):
         return _t_interval(scores)
     count, mean = len(scores), statistics.fmean(scores)
-    if len(set(scores)) == 1:  # this share of the cases could score anything, and not have shown
+    if len(set(scores)) == 1:  # all alike, but a small share of other scores may have been missed
         unseen = _Z**2 / (count + _Z**2)
         return mean * (1 - unseen), min(1.0, mean + (1 - mean) * unseen)
-    doubt = _lumpiness(scores) / 4  # one toss of a coin
+    doubt = _lumpiness(scores) / 4  # at most the variance of one coin toss
     squares = sum((score - mean) ** 2 for score in scores)
     spread = min(1.0, (squares + doubt) / (count * mean * (1 - mean) + doubt))  # 1 for a coin
     k = (spread * _Z**2 + (1 - spread) * _t(count - 1) ** 2 * count / (count - 1)) * spread / count

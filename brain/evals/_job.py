@@ -88,7 +88,7 @@ class Job:
                 about: Any = {"usage": own.spent, "trace": trace, "run_id": run_id or ""}
                 return PatternResult(ok=False, error=str(error), exception=error, **about)
             except RunBusyError:
-                # A live owner will finish the run, and a dead one's lease will lapse.
+                # Another process has the run. It will finish it, or die and lose its claim.
                 if (stop := scope.stopped(in_flight=True)) is not None:
                     why: Any = {"error": str(stop), "stop_reason": stop.reason, "run_id": run_id}
                     return PatternResult(ok=False, **why)

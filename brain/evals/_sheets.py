@@ -117,7 +117,7 @@ def _records(
     if not rows:
         return []
     fits = [_fit(row, task, expected) for row in rows[:TOP]]
-    # A title may be the word "Question" alone, but a task is seldom that with more beside it.
+    # A row with "Question" alone may be a title, so prefer one that has other names too.
     start = max(range(len(fits)), key=lambda at: (*fits[at][:2], fits[at][2] > 1))
     header = rows[start][1]
     names = _names(header)

@@ -56,7 +56,7 @@ class SharedMeter(GrantMeter):
     """For a run in this process, which draws on the total call by call."""
 
     def __init__(self, total: Total) -> None:
-        self._sum = Total(UNLIMITED, 1, resumable=False)  # for `Meter` to set to nothing
+        self._sum = Total(UNLIMITED, 1, resumable=False)  # a placeholder, which `Meter` resets
         super().__init__(Grant(total.budget, total.budget, total.ends, total.used_up))
         self._sum, self.shared_lock = total, total.lock
 
@@ -82,7 +82,7 @@ class Total:
         self.used_up: str | None = None
         self.ends = None if budget.seconds is None else time.time() + budget.seconds
         self.capped = [name for name in _COUNTED if getattr(budget, name) is not None]
-        self._shares = workers if resumable else 1  # a run that cannot go on must not fall short
+        self._shares = workers if resumable else 1  # with no store, one run may need it all
         self._resumable = resumable
         self._earlier: dict[str, Usage] = {}
         self._granted: dict[int, dict[str, float]] = {}

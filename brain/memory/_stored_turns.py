@@ -11,8 +11,8 @@ from brain.stores._codec import Codec, dumps, loads
 from brain.stores._database import Schema, key
 from brain.stores._entries import message_row, read_message
 from brain.stores._reading import reading
-from brain.stores._soundness import check_messages
 from brain.stores._store import database
+from brain.stores._validation import check_messages
 
 SCHEMA = Schema(
     "conversations",

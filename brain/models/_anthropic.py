@@ -77,7 +77,7 @@ class Anthropic(HostedModel):
         if request.output is not None:
             if schema := closed(request.output, strict=False):
                 body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-            if not schema or self._row.prefix != "anthropic":  # an imitator may ignore the field
+            if not schema or self._row.prefix != "anthropic":  # a compatible server may ignore it
                 can_call = bool(request.tools) and not request.must_answer
                 system.append(in_words(request.output, beside_tools=can_call))
         if system:

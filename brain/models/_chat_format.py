@@ -22,7 +22,7 @@ from brain.models._wire import (
     sendable_id,
 )
 
-_MOST_LOOKS = 100  # at whether a call is whole; each reads all its arguments again
+_MOST_LOOKS = 100  # checks of whether a tool call is complete; each parses it again
 
 
 def chat_messages(messages: Iterable[Message], vendor: str, ids: str | None = None) -> list[Json]:

@@ -140,7 +140,7 @@ class Endpoint:
             error: Exception = carrier.args[0]
         except Failure as failure:
             error = self._worded(failure, key)
-        raise error  # out here, so that it is not chained to words that may hold the key
+        raise error  # outside `except`, since the original error's text may hold the key
 
     def _exchange(self, url: str, headers: dict[str, str], payload: bytes, reader: Reader[T]) -> T:
         from brain.models._http import post
@@ -199,7 +199,7 @@ class Endpoint:
 
     def _worded(self, failure: Failure, key: str) -> ModelError:
         error, words = failure.error, str(failure.error)
-        if key:  # a stand-in such as "x" is hidden only where it stands alone
+        if key:  # a dummy key such as "x" is hidden only as a whole word
             hidden = re.escape(key) if len(key) >= 8 else rf"(?<![\w-]){re.escape(key)}(?![\w-])"
             words = re.sub(hidden, "[key]", words)
         status = f" (HTTP {error.status})" if error.status else ""

@@ -26,7 +26,7 @@ from brain.errors import ConfigError, ModelError, ServerError
 from brain.models._failures import Failure
 from brain.models._watchdog import Watch
 
-_CONNECT_SECONDS = 10  # the watch minds the rest
+_CONNECT_SECONDS = 10  # the watchdog limits the rest of the call
 _NO_RETRIES = urllib3.Retry(False, redirect=False, respect_retry_after_header=False)
 _NETWORK_ERRORS = (OSError, urllib3.exceptions.HTTPError, http.client.HTTPException)
 _PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")

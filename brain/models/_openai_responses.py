@@ -57,7 +57,7 @@ class OpenAIResponses(HostedModel):
             strict = closed(request.output, strict=True)
             schema = {"name": "answer", "schema": strict or request.output, "strict": bool(strict)}
             body["text"] = {"format": {"type": "json_schema", **schema}}
-            if not self._row.shows_schema:  # an imitator may ignore the field
+            if not self._row.shows_schema:  # a compatible server may ignore the field
                 can_call = bool(request.tools) and not request.must_answer
                 body["instructions"] = in_words(request.output, beside_tools=can_call)
         if self.max_tokens is not None:

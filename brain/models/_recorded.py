@@ -115,7 +115,7 @@ class Recorded(Remembered):
     def _keep(self, key: str, asked: dict[str, Any], sample: Sample) -> None:
         with LOCK:
             self._file.refresh()
-            # Only now, so that a model that is down costs no recording.
+            # Drop the old recording only after a reply, in case the model is down.
             if self._progress.must_drop:
                 self._file.drop(self.name)
                 self._progress.must_drop = False

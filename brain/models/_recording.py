@@ -21,7 +21,7 @@ from brain.errors import ConfigError, ContextOverflowError, RefusalError
 FORMAT = "brain-patterns recording"
 VERSION = 1
 LOCK = threading.RLock()  # over every recording, since several objects may share a file
-# These are the model's answer to that request, and patterns act on them. Other failures pass.
+# Errors that the same request would get again, so they are recorded. Others are temporary.
 LASTING = (ContextOverflowError, RefusalError)
 _DIFF_LINES = 60
 

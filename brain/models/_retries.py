@@ -23,7 +23,7 @@ T = TypeVar("T")
 USUAL_RETRIES, FEW_RETRIES = 10, 2
 FIRST_BACKOFF, LONGEST_BACKOFF, LONGEST_WAIT = 0.25, 5.0, 120.0
 
-# True while another model stands ready to take over, which beats a long wait.
+# True while a list of models has another to try, which is better than a long wait.
 HAS_STAND_IN: ContextVar[bool] = ContextVar("brain_has_stand_in", default=False)
 
 _jitter = random.SystemRandom()  # the user's own seeded sequence stays as it was
@@ -104,7 +104,7 @@ class Policy:
         return result
 
     def _wait_for_turn(self) -> None:
-        # A line and not booked times, so that a cancelled call leaves no gap behind.
+        # Calls queue up and reserve no time slots, so a cancelled call wastes none.
         me = object()
         with self._lock:
             self._line.append(me)

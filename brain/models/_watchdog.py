@@ -38,7 +38,7 @@ class Watch:
     def fire(self) -> None:
         self.fired = True
         connection = self._connection
-        if connection is not None and connection.watch is self:  # else it serves another by now
+        if connection is not None and connection.watch is self:  # else another call has it
             wrapped = connection.sock or self._socket
             with contextlib.suppress(OSError, TypeError):
                 # The plain method, as that of a TLS socket is not safe beside a reader.

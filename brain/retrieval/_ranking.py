@@ -41,7 +41,7 @@ def rank(
             break
     if not meaning:
         return _spread(words, documents)[:top_k]
-    # Some models find all texts alike. Among many documents, the last shows what chance gives.
+    # Some models find all texts similar, so the worst match of many serves as the zero.
     chance = min(meaning.values()) if len({documents[key] for key in meaning}) >= _MANY else 0.0
     meaning = {key: max(near.get(key, 0.0) - chance, 0.0) for key in documents}
     return _spread(_fused(words, _WORDS * _coverage(db, terms, words), meaning), documents)[:top_k]

@@ -91,11 +91,11 @@ def _filled(cls: type, state: dict[str, Any]) -> Any:
 def _blank(cls: Any) -> Any:
     if not is_subclass(cls, "msgspec", "Struct"):
         return object.__new__(cls)
-    # A Struct can only be made by calling its class, so one with a hook is made as a twin without.
-    twin = cls
+    # A Struct is made only by calling its class, so a subclass skips its `__post_init__`.
+    maker = cls
     if hasattr(cls, "__post_init__"):
-        twin = type(cls)("_Blank", (cls,), {"__post_init__": lambda self: None})
-    value = twin(**dict.fromkeys(cls.__struct_fields__))
+        maker = type(cls)("_Blank", (cls,), {"__post_init__": lambda self: None})
+    value = maker(**dict.fromkeys(cls.__struct_fields__))
     vars(object)["__class__"].__set__(value, cls)
     return value
 

@@ -37,7 +37,7 @@ class Database(abc.ABC):
     """
 
     dialect: dict[str, str]
-    patience: float  # seconds for which a passing failure is ridden out
+    patience: float  # seconds for which a temporary failure is retried
 
     def __init__(self, location: str, name: str, schema: Schema, file: str | None = None) -> None:
         self.location = location

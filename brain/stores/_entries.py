@@ -163,7 +163,7 @@ class Entries:
         result: PatternResult = span.value
         encode, name = self.codec.encode, span.name
         child = _only_child(span) if span.entries else None
-        # What a Runner or the like has only passed on is written as `true`.
+        # A value that equals the child's, as a Runner's does, is written as `true`.
         if steps := result.steps:
             same = child is not None and _identical(_step_fields(steps), _step_fields(child.steps))
             more["steps"] = same or [self._write_step(step, name) for step in steps]
@@ -184,7 +184,7 @@ class Entries:
         if not isinstance(step, Step):
             return encode({"other": step}, f"{name}'s steps")
         if step.action is step.action_input is step.observation is None and step.thought == "":
-            return [encode(step.index), encode(step.text)]  # every function step pays for this
+            return [encode(step.index), encode(step.text)]  # the common case, kept short
         return encode(_trimmed(list(_STEP_FIELDS(step))), f"{name}'s steps")
 
 

@@ -20,14 +20,14 @@ from brain.errors import RunBusyError, StoreError, UnknownRunError, WrongTypeErr
 from brain.stores import _owner
 from brain.stores._codec import Codec
 from brain.stores._entries import Entries
-from brain.stores._kept import CONTEXTS, TREES
+from brain.stores._recent import CONTEXTS, TREES
 from brain.stores._stored_run import CANCELLED, Standing, StoredRun
 from brain.stores._tables import Row, Tables
 
 _WATCH = 1.0  # seconds between looks at whether the run is still ours
-_BURST = 32  # entries, after which SQLite's log is worth folding into its file
+_BURST = 32  # after this many entries, SQLite's write-ahead log is merged into its file
 _UNFINISHED = "running", 0, ""
-_LOADED = "task kwargs format had_context tree decisions _entries _parents _kept".split()  # noqa: SIM905
+_LOADED = "task kwargs format had_context tree decisions _entries _parents _stored_states".split()  # noqa: SIM905
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Journal(StoredRun):
 
     def __init__(self, tables: Tables, run_id: str | None) -> None:
         super().__init__(tables, run_id)
-        self._kept: dict[int | None, object] = {}  # how each unfinished span is in the store
+        self._stored_states: dict[int | None, object] = {}  # of each unfinished span
         self._commits = 0
         self._unwritten: dict[Span, None] = {}
         self._lock = threading.RLock()
@@ -76,7 +76,7 @@ class Journal(StoredRun):
                 self._release()
         except KeyboardInterrupt:
             self._interrupted = True
-            self._release()  # in case it cut the first one short
+            self._release()  # again, in case Ctrl-C interrupted the first try
             raise
         finally:
             try:
@@ -113,7 +113,7 @@ class Journal(StoredRun):
             row = self.read().row
             if row.owner != self._owner_name and (row.owner or not row.finished):
                 raise self._tables.busy(row)  # someone has reopened it, or made it anew
-            self._kept = {span.number: _resumable_state(span) for span in _all(self.tree)}
+            self._stored_states = {span.number: _resumable_state(span) for span in _all(self.tree)}
         self.context = CONTEXTS.get(self)
 
     def use_context(self, context: Any) -> None:
@@ -206,7 +206,7 @@ class Journal(StoredRun):
 
     def rewrite(self, spans: list[Span]) -> None:
         self._unwritten |= dict.fromkeys(spans)
-        self._kept |= {span.number: _resumable_state(span) for span in spans}
+        self._stored_states |= {span.number: _resumable_state(span) for span in spans}
         if spans:
             self._keep()
 
@@ -240,10 +240,10 @@ class Journal(StoredRun):
             if span.number is None:
                 span.number = len(self._parents) + 1
                 self._parents[span.number] = parent
-            # A resume enters every unfinished span again, and most it leaves as they were.
+            # A resume enters every unfinished span again. Write only those that changed.
             standing = _resumable_state(span)
-            if standing != self._kept.get(span.number) or len(line) == 1:
-                self._kept[span.number] = standing
+            if standing != self._stored_states.get(span.number) or len(line) == 1:
+                self._stored_states[span.number] = standing
                 self._unwritten[span] = None
             parent = span.number
 

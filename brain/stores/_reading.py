@@ -14,7 +14,7 @@ from brain._values.usage import Usage
 from brain.errors import StoreError
 from brain.stores._codec import loads
 from brain.stores._entries import Entries, finish_result
-from brain.stores._soundness import check_decision, check_result, check_span, check_usage, expect
+from brain.stores._validation import check_decision, check_result, check_span, check_usage, expect
 
 Visit = Callable[[dict[str, Any]], None]
 

@@ -10,7 +10,7 @@ from typing import Any
 from brain._runtime.record import Record
 
 
-class Kept:
+class Recent:
     """The newest few, since another process may finish a run and never say so."""
 
     def __init__(self, most: int) -> None:
@@ -35,5 +35,5 @@ def _key(record: Record) -> tuple[object, ...]:
     return os.getpid(), record.store, record.id, record.birth
 
 
-CONTEXTS = Kept(1024)
-TREES = Kept(16)  # of runs that paused at a bookmark, so that their journals are not read again
+CONTEXTS = Recent(1024)
+TREES = Recent(16)  # of runs that paused at a bookmark, so that their journals are not read again
