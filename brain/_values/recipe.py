@@ -5,10 +5,13 @@ Attributes alone cannot tell, since a constructor may convert an argument, renam
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 import itertools
 import time
+import types
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +22,14 @@ from brain.errors import ConfigError
 
 Parameter = inspect.Parameter
 next_moment = itertools.count(time.time_ns()).__next__  # orders events, in later processes too
+_CONTAINERS = (list, dict, set, deque, defaultdict, Counter, OrderedDict)
+
+
+class _Lost(enum.Enum):
+    LOST = "an argument that a pickle left out"
+
+
+LOST = _Lost.LOST
 
 
 class Call(NamedTuple):
@@ -29,6 +40,19 @@ class Call(NamedTuple):
     positional: bool  # whether the first was given without its name
     after: dict[str, Any]  # the object's attributes when the call returned
     moment: int
+
+    @property
+    def is_ours(self) -> bool:
+        return self.cls.__module__.startswith("brain.")
+
+    def argument(self, name: str) -> Any:
+        return self.given.get(name, parameters(self.cls)[name].default)
+
+    def alters(self, name: str) -> bool:
+        """As `self.wait = wait * 60` does. Passing the attribute back would alter it twice."""
+        given, kept = self.argument(name), self.after.get(name)
+        is_alike = type(given) is type(kept) and isinstance(kept, str | int | float)
+        return is_alike and given != kept and not self.is_ours
 
 
 @attrs.frozen(repr=False)
@@ -98,18 +122,22 @@ def copied(values: dict[str, Any], unless: dict[str, Any]) -> dict[str, Any]:
     """With copies of its containers, so that a later change shows. One that is kept as it was
     given is both argument and attribute, and stays itself."""
     return {
-        name: value.copy()
-        if type(value) in (list, dict) and unless.get(name) is not value
-        else value
-        for name, value in values.items()
+        name: value if unless.get(name) is value else _copy(value) for name, value in values.items()
     }
+
+
+def _copy(value: Any, depth: int = 2) -> Any:
+    if type(value) is dict and depth:
+        return {key: _copy(item, depth - 1) for key, item in value.items()}
+    return value.copy() if type(value) in _CONTAINERS else value
 
 
 def _parameters(cls: type) -> dict[str, Parameter]:
     """Those of its constructor, without `self` and `**kwargs`."""
-    own = vars(cls).get("__signature__")  # pydantic's
-    listed = list((own or inspect.signature(cls.__init__)).parameters.values())  # type: ignore[misc]
-    return {each.name: each for each in listed[0 if own else 1 :] if each.kind != each.VAR_KEYWORD}
+    is_pydantic = "__signature__" in vars(cls)
+    init = cls if is_pydantic else types.MethodType(cls.__init__, cls)  # type: ignore[misc]
+    listed = inspect.signature(init).parameters
+    return {name: each for name, each in listed.items() if each.kind != each.VAR_KEYWORD}
 
 
 parameters: Callable[[type], dict[str, Parameter]] = functools.lru_cache(1024)(_parameters)
@@ -155,7 +183,8 @@ def arguments(made: object, call: Call) -> dict[str, Any]:
     """What the call would be given now. An attribute may have been changed in place."""
     now, given = state_of(made), dict(call.given)
     for name in parameters(call.cls).keys() & now.keys() & call.after.keys():
-        if isinstance(given.get(name), Iterator) or not same(now[name], call.after[name]):
+        is_changed = not same(now[name], call.after[name]) and not call.alters(name)
+        if is_changed or isinstance(given.get(name), Iterator):
             given[name] = as_given(now[name])
     return {name: given[name] for name in (*parameters(call.cls), *given) if name in given}
 
@@ -189,18 +218,26 @@ def same(first: Any, second: Any, opaque: bool = False) -> bool:
         return False
 
 
-def assign(made: object, name: str, value: Any, *, plainly: bool = False) -> None:
+def assign(
+    made: object, name: str, value: Any, setter: Callable[[str, Any], None], plainly: bool
+) -> None:
     """Set an attribute. If it is a constructor's parameter, that is called again with the value.
 
     What the constructor then makes as before keeps its state, such as a log or a connection.
     """
     recipe = vars(made).get("_recipe") or Recipe()
-    call = next((c for c in recipe.calls if name in parameters(c.cls)), None)
+    call = next((c for c in recipe.calls if name in parameters(c.cls) and not c.alters(name)), None)
     is_property = isinstance(getattr(type(made), name, None), property)  # its setter is in charge
     if call is None or plainly or is_property or _call_again(made, call, name, value, recipe):
-        object.__setattr__(made, name, value)
+        setter(name, value)
     if recipe.first is not None:
-        calls = vars(made)["_recipe"].calls
+        calls = tuple(
+            # No attribute shows a later reader what a property or `**kwargs` now stands for.
+            c._replace(given=c.given | {name: value})
+            if (is_property if name in parameters(c.cls) else name in c.given)
+            else c
+            for c in vars(made)["_recipe"].calls
+        )
         vars(made)["_recipe"] = Recipe(
             calls, {**recipe.assigned, name: next_moment()}, recipe.first
         )
@@ -209,7 +246,9 @@ def assign(made: object, name: str, value: Any, *, plainly: bool = False) -> Non
 def _call_again(made: Any, call: Call, name: str, value: Any, recipe: Recipe) -> bool:
     """Says whether the attribute is still to be set."""
     given, before = arguments(made, call), state_of(made)
-    was = given.get(name, parameters(call.cls)[name].default)
+    was = given.get(name, call.argument(name))
+    if any(v is LOST or isinstance(v, Iterator) for k, v in given.items() if k != name):
+        return True  # the call cannot be repeated
     args, kwargs = spread(call.cls, given | {name: value}, call.positional)
     vars(made)["_recipe"] = Recipe()
     try:
@@ -222,7 +261,7 @@ def _call_again(made: Any, call: Call, name: str, value: Any, recipe: Recipe) ->
             return True
         raise
     new, *inner = vars(made)["_recipe"].calls
-    opaque = call.after.get(name) is was or call.cls.__module__.startswith("brain.")
+    opaque = call.after.get(name) is was or call.is_ours
     kept = {
         key: old
         for key, old in before.items()

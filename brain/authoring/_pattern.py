@@ -127,10 +127,10 @@ class BasePattern(Runnable, abc.ABC):
         super()._wrap_methods()
         wrap_method(cls, "run", _ending)
 
-    def _assign(self, name: str, value: Any) -> None:
+    def _assign(self, name: str, value: Any, setter: Any = None) -> None:
         # A subclass may keep anything under these two names, and None leaves them as they are.
         is_free = name in ("name", "model") and (value is None or not _takes(self, name))
-        assign(self, name, value, plainly=is_free)
+        assign(self, name, value, setter or object.__setattr__.__get__(self), plainly=is_free)
 
     if not TYPE_CHECKING:
 
@@ -138,7 +138,7 @@ class BasePattern(Runnable, abc.ABC):
             if "_recipe" not in vars(self) or getattr(current_frame(), "pattern", None) is self:
                 super().__setattr__(name, value)  # it is being made, or keeps count as it runs
             else:
-                self._assign(name, value)
+                self._assign(name, value, super().__setattr__)
 
     def __getstate__(self) -> object:
         state: Any = super().__getstate__()

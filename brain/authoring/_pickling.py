@@ -7,18 +7,11 @@ from typing import Any
 
 from brain._runtime.calls import Runnable
 from brain._values.plain import state_of
-from brain._values.recipe import Recipe, arguments, copied, recipe_of
+from brain._values.recipe import LOST, Recipe, arguments, copied, parameters, recipe_of
 from brain._values.secrets import is_secret
 from brain.authoring._tree import assigned
 
 _PLAIN = (str, int, float, bytes, type(None), type, enum.Enum, Runnable)
-
-
-class _Lost(enum.Enum):
-    LOST = "an argument that a pickle left out"
-
-
-LOST = _Lost.LOST
 
 
 class _Portable(Recipe):
@@ -40,10 +33,10 @@ def portable(pattern: Runnable) -> Recipe:
 
     calls = []
     for call in recipe.calls:
-        is_ours = call.cls.__module__.startswith("brain.")
         given = arguments(pattern, call)
-        given = {k: v if is_ours or travels(k, v) else LOST for k, v in given.items()}
+        given = {k: v if call.is_ours or travels(k, v) else LOST for k, v in given.items()}
         after = copied({name: now[name] for name in call.after if name in now}, unless=given)
+        after |= {n: call.after[n] for n in parameters(call.cls) if call.alters(n)}
         calls.append(call._replace(given=given, after=after))
     changed = dict.fromkeys(assigned(pattern), recipe.calls[0].moment)
     return _Portable(tuple(calls), changed | recipe.assigned, calls[0].given)

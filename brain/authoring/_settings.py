@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -10,9 +12,8 @@ import attrs
 from brain._runtime.calls import Runnable
 from brain._values.checks import describe
 from brain._values.plain import state_of
-from brain._values.recipe import arguments, next_moment, parameters, recipe_of, spread
+from brain._values.recipe import LOST, arguments, next_moment, parameters, recipe_of, spread
 from brain.authoring._child import Child
-from brain.authoring._pickling import LOST
 from brain.authoring._tree import (
     Path,
     assigned,
@@ -174,8 +175,12 @@ class _Copier:
             unchanged = not changes and not is_edited(pattern_of(value))
             return str(value) if unchanged else self.copy(pattern_of(value), changes)
         copies = {key: self.copy(item, _below(changes, key)) for key, item in items(value)}
-        if isinstance(value, Mapping):
-            return copies
+        if isinstance(value, dict):
+            (same_kind := copy.copy(value)).clear()  # a defaultdict keeps its factory
+            same_kind.update(copies)
+            return same_kind
+        if isinstance(value, deque):
+            return deque(copies.values(), value.maxlen)
         return getattr(value, "_make", type(value))(copies.values())
 
     def _pattern(self, old: Runnable, changes: Changes) -> Runnable:
@@ -195,7 +200,7 @@ class _Copier:
         args, kwargs = spread(call.cls, given, call.positional)
         new = type(old)(*args, **kwargs)
         before, self._copies[id(old)] = self._copies.get(id(old)), (new, old)
-        later = {name: value for name, value in assigned(old).items() if name not in own}
+        later = {name: value for name, value in assigned(old).items() if (name,) not in changes}
         later = {name: self.copy(value, _below(changes, name)) for name, value in later.items()}
         inside = {
             path: v for path, v in (edits(old) | changes).items() if path[0] not in [*own, *later]

@@ -62,9 +62,12 @@ def assigned(pattern: Runnable) -> dict[str, Any]:
         for name in parameters(call.cls)
         if name in now and not same(now[name], own.after.get(name))
     )
-    names = [n for n in (*recipe.assigned, *in_place) if n not in parameters(own.cls)]
+    taken = {*parameters(own.cls), *own.given}
+    names = [n for n in (*recipe.assigned, *in_place) if n not in taken]
     values = now | parts(pattern) if names else {}
-    return {name: values[name] for name in names if name in values}
+    altered = {n: now[n] for n in parameters(own.cls) if own.alters(n) and n in now}
+    overwritten = {n: value for n, value in altered.items() if not same(value, own.after[n])}
+    return {name: values[name] for name in names if name in values} | overwritten
 
 
 def pattern_of(value: Any) -> Runnable | None:
@@ -134,7 +137,7 @@ def _attributes(pattern: Runnable) -> dict[str, Any]:
 def _is_ours(pattern: Runnable, name: str) -> bool:
     calls = recipe_of(pattern).calls
     first = next((c for c in reversed(calls) if name in c.after), calls[0])
-    return first.cls.__module__.startswith("brain.")
+    return first.is_ours
 
 
 def _is_inner(value: Any) -> bool:

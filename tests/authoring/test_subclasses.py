@@ -1,0 +1,116 @@
+"""Unusual subclasses are read, copied and assigned to without harm."""
+
+import copy
+from collections import Counter, defaultdict, deque
+from unittest import mock
+
+import pydantic
+import pytest
+
+from brain.patterns import Agent, BasePattern, PatternResult, replace, settings
+
+
+class Echo(BasePattern):
+    def run(self, task, **kwargs):
+        return PatternResult(task)
+
+
+class Holder(Echo):
+    def __init__(self, held):
+        self.held = held
+
+
+def test_an_argument_is_not_altered_twice():
+    class Waiting(Echo):
+        def __init__(self, wait):
+            self.wait = wait * 60
+
+    class Polite(Agent):
+        def __init__(self, instructions):
+            super().__init__(f"Be kind. {instructions}")
+
+    waiting, polite = Waiting(1), Polite("Help.")
+    with mock.patch.object(waiting, "wait", 5):
+        assert waiting.wait == 5
+    waiting.wait += 1
+    polite.instructions += " Now."
+    for carry in (lambda x: x, lambda x: replace(x, {}), lambda x: replace(copy.deepcopy(x), {})):
+        assert (carry(waiting).wait, carry(polite).instructions) == (61, "Be kind. Help. Now.")
+    assert replace(waiting, {"wait": 2}).wait == 120
+
+
+def test_an_assignment_keeps_every_kind_of_container():
+    class Gathering(Echo):
+        def __init__(self, limit=1):
+            self.limit, self.seen, self.counts, self.log = limit, set(), Counter(), {"runs": []}
+
+    pattern = Gathering()
+    pattern.seen.add("a"), pattern.counts.update("a"), pattern.log["runs"].append("a")
+    pattern.limit = 2
+    assert (pattern.seen, pattern.counts, pattern.log) == ({"a"}, {"a": 1}, {"runs": ["a"]})
+
+
+def test_a_constructor_is_not_called_again_without_its_arguments():
+    class Client(Echo):
+        def __init__(self, api_key, words=(), limit=1):
+            self.header, self.known, self.limit = f"Bearer {api_key}", list(words), limit
+
+    copied, drained = copy.deepcopy(Client("abc")), Client("abc", iter("xy"))
+    copied.limit = drained.limit = 2
+    assert (copied.header, copied.limit, drained.known) == ("Bearer abc", 2, ["x", "y"])
+
+
+def test_a_copy_has_what_was_assigned_to_a_property_or_a_keyword():
+    class Guarded(Holder):
+        held = property(lambda self: self._value, lambda self, v: setattr(self, "_value", v))
+
+    class Forwarding(Agent):
+        def __init__(self, **options):
+            super().__init__(**options)
+
+    guarded, forwarding = Guarded(1), Forwarding(instructions="Old.")
+    guarded.held, forwarding.instructions = 2, "New."
+    assert (replace(guarded, {}).held, replace(forwarding, {}).instructions) == (2, "New.")
+    assert str(forwarding) == "Forwarding(instructions='New.')"
+
+
+def test_a_later_base_sees_assignments():
+    class Doubling:
+        def __setattr__(self, name, value):
+            super().__setattr__(name, value * 2)
+
+    pattern = type("Both", (Holder, Doubling), {})(1)
+    pattern.other = 2
+    assert pattern.other == 4
+
+
+def test_a_pydantic_model_has_settings():
+    class Modelled(pydantic.BaseModel, Echo):
+        limit: int = 1
+
+    assert settings(replace(Modelled(limit=2), {"limit": "3"})) == {"limit": 3}
+
+
+def test_a_decorator_may_hide_the_constructors_parameters():
+    class Hidden(Echo):
+        def __init__(*args, **kwargs):
+            args[0].held = args[1]
+
+    assert replace(Hidden(1), {}).held == 1
+
+
+def test_a_copy_keeps_the_kind_of_a_container():
+    assert replace(Holder(defaultdict(list, a=Agent())), {}).held["b"] == []
+    assert replace(Holder(deque([Agent()], 3)), {}).held.maxlen == 3
+
+
+@pytest.mark.parametrize(
+    "held",
+    ["https://hush@example.com/x", "host=db password=hush", {"api_key": b"hush"}, {"pwd": "hush"}],
+)
+def test_more_kinds_of_secret_are_starred(held):
+    assert "hush" not in str(Holder(held))
+
+
+def test_a_port_is_no_password():
+    assert "***" not in str(Holder("http://example.com:80/?to=a@example.com"))
