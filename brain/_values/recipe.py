@@ -260,7 +260,17 @@ def _call_again(made: Any, call: Call, name: str, value: Any, recipe: Recipe) ->
         if recipe.first is None or (converted and not isinstance(error, ConfigError)):
             return True
         raise
-    new, *inner = vars(made)["_recipe"].calls
+    made_before = {c.cls: c.after for c in recipe.calls}
+    new, *inner = (  # each without the attributes that were there already, and are not its own
+        c._replace(
+            after={
+                k: v
+                for k, v in c.after.items()
+                if k in made_before.get(c.cls, ()) or k not in before
+            }
+        )
+        for c in vars(made)["_recipe"].calls
+    )
     opaque = call.after.get(name) is was or call.is_ours
     kept = {
         key: old
@@ -268,8 +278,7 @@ def _call_again(made: Any, call: Call, name: str, value: Any, recipe: Recipe) ->
         if key != name
         and (key in recipe.assigned or same(new.after.get(key), call.after.get(key, old), opaque))
     }
-    after = {k: v for k, v in new.after.items() if k in call.after or k not in before}
-    after |= {key: call.after[key] for key in kept if key in call.after}
+    after = new.after | {key: call.after[key] for key in kept if key in call.after}
     outer = recipe.calls[: recipe.calls.index(call)]
     calls = (*outer, new._replace(after=after, positional=call.positional), *inner)
     _restore(made, kept, attrs.evolve(recipe, calls=calls))

@@ -114,3 +114,14 @@ def test_more_kinds_of_secret_are_starred(held):
 
 def test_a_port_is_no_password():
     assert "***" not in str(Holder("http://example.com:80/?to=a@example.com"))
+
+
+def test_a_private_child_is_still_a_setting_after_an_assignment():
+    class Checked(Agent):
+        def __init__(self, limit):
+            super().__init__()
+            self.limit, self._checker = limit, Agent("Check.")
+
+    pattern = Checked(1)
+    pattern.limit = 2
+    assert settings(pattern)["_checker.instructions"] == "Check."
