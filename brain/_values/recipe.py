@@ -63,11 +63,13 @@ class Recipe:
         calls: The object's own constructor, then those of its bases that this called.
         assigned: When each attribute was last assigned, after the object was made.
         first: What its own constructor was given at first. None until that has returned.
+        for_mixin: The arguments, if the constructor is a mixin's, which is not ours to wrap.
     """
 
     calls: tuple[Call, ...] = ()
     assigned: dict[str, int] = attrs.Factory(dict)
     first: dict[str, Any] | None = None
+    for_mixin: dict[str, Any] = attrs.Factory(dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recipe, ()  # it may hold a key, or what the object leaves out of its pickles
@@ -84,7 +86,10 @@ class Remembered:
                     if issubclass(base, Remembered):
                         base._wrap_methods()
             make = super().__new__
-            return make(cls) if make is object.__new__ else make(cls, *args, **kwargs)
+            made = make(cls) if make is object.__new__ else make(cls, *args, **kwargs)
+            if (args or kwargs) and not hasattr(cls.__init__, "_as_written"):
+                vars(made)["_recipe"] = Recipe(for_mixin=_by_name(cls, args) | kwargs)
+            return made
 
     @classmethod
     def _wrap_methods(cls) -> None:
@@ -111,9 +116,10 @@ def _remembering(cls: type, init: Callable[..., None]) -> Callable[..., None]:
         init(self, *args, **kwargs)
         given, now = {**_by_name(cls, args), **kwargs}, state_of(self)
         call = Call(cls, copied(given, now), bool(args), copied(now, given), next_moment())
-        inner = (c for c in vars(self).get("_recipe", Recipe()).calls if c.cls in cls.__mro__[1:])
-        is_own = type(self).__init__ is __init__
-        vars(self)["_recipe"] = Recipe((call, *inner), {}, call.given if is_own else None)
+        so_far = vars(self).get("_recipe") or Recipe()
+        inner = (c for c in so_far.calls if c.cls in cls.__mro__[1:])
+        first = call.given if type(self).__init__ is __init__ else None
+        vars(self)["_recipe"] = Recipe((call, *inner), {}, first, so_far.for_mixin)
 
     return __init__
 
@@ -171,7 +177,8 @@ def recipe_of(made: object) -> Recipe:
     if recipe.first is not None:
         return recipe
     now = state_of(made)
-    given = {
+    given = {name: as_given(now.get(name, value)) for name, value in recipe.for_mixin.items()}
+    given |= {
         name: as_given(now.get(name, now.get(f"_{name}")))
         for name, each in parameters(type(made)).items()
         if now.get(name, now.get(f"_{name}", each.default)) is not each.default

@@ -125,3 +125,17 @@ def test_a_private_child_is_still_a_setting_after_an_assignment():
     pattern = Checked(1)
     pattern.limit = 2
     assert settings(pattern)["_checker.instructions"] == "Check."
+
+
+def test_a_mixins_constructor_is_given_all_its_arguments_again():
+    class Speaking:
+        def __init__(self, language, **options):
+            super().__init__(f"Speak {language}.", **options)
+
+    class Speaker(Speaking, Agent):
+        pass
+
+    speaker = Speaker("German", name="speaker")
+    assert str(speaker) == "Speaker(language='German', name='speaker')"
+    french = replace(speaker, {"language": "French"})
+    assert (french.instructions, french.name) == ("Speak French.", "speaker")
