@@ -13,7 +13,8 @@ def decode(data: bytes) -> str:
 
     # Without the code pages of DOS and old Macs, for which a short Windows file is often taken.
     eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
-    found = chardet.detect(data, encoding_era=eras, max_bytes=len(data) + 1, prefer_superset=True)
+    plain = data.replace(b"\x1b[", b"")  # a log in colour would pass for binary
+    found = chardet.detect(plain, encoding_era=eras, max_bytes=len(data) + 1, prefer_superset=True)
     if found["encoding"] is None:
         raise UnreadableError("it is binary, not text")
     return data.decode(found["encoding"], "replace")

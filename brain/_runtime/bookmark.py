@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Iterator
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.halts import Pause
@@ -15,8 +13,7 @@ from brain._runtime.past import Past
 from brain.errors import ConfigError
 
 
-@attrs.frozen
-class _Mark:
+class _Mark(NamedTuple):
     made_by: list[object]  # the pattern, and the values of its attributes
     state: Any
     places: list[int]  # of the entries that the state does not stand for

@@ -12,7 +12,7 @@ import itertools
 import time
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
@@ -47,6 +47,19 @@ class Call(NamedTuple):
 
     def argument(self, name: str) -> Any:
         return self.given.get(name, parameters(self.cls)[name].default)
+
+    @property
+    def builds_parts(self) -> bool:
+        """Whether it made a pattern, a tool, a `Child` or a `Prompt` of its own."""
+
+        def parts(values: Iterable[Any], depth: int = 3) -> Iterator[int]:
+            for value in values:
+                if isinstance(value, Remembered) or hasattr(type(value), "_as_given"):
+                    yield id(value)
+                elif depth and type(value) in (list, tuple, dict):
+                    yield from parts(value.values() if type(value) is dict else value, depth - 1)
+
+        return bool({*parts(self.after.values())} - {*parts(self.given.values())})
 
     def alters(self, name: str) -> bool:
         """As `self.wait = wait * 60` does. Passing the attribute back would alter it twice."""
@@ -230,23 +243,25 @@ def assign(
 ) -> None:
     """Set an attribute. If it is a constructor's parameter, that is called again with the value.
 
+    A user's constructor may have side effects, so it is called only if it builds parts of ours.
     What the constructor then makes as before keeps its state, such as a log or a connection.
     """
     recipe = vars(made).get("_recipe") or Recipe()
-    call = next((c for c in recipe.calls if name in parameters(c.cls) and not c.alters(name)), None)
+    calls = (c for c in recipe.calls if name in parameters(c.cls) and not c.alters(name))
+    call = next((c for c in calls if c.is_ours or c.builds_parts), None)
     is_property = isinstance(getattr(type(made), name, None), property)  # its setter is in charge
     if call is None or plainly or is_property or _call_again(made, call, name, value, recipe):
         setter(name, value)
     if recipe.first is not None:
-        calls = tuple(
+        updated = tuple(
             # No attribute shows a later reader what a property or `**kwargs` now stands for.
             c._replace(given=c.given | {name: value})
-            if (is_property if name in parameters(c.cls) else name in c.given)
+            if (name not in c.after if name in parameters(c.cls) else name in c.given)
             else c
             for c in vars(made)["_recipe"].calls
         )
         vars(made)["_recipe"] = Recipe(
-            calls, {**recipe.assigned, name: next_moment()}, recipe.first
+            updated, {**recipe.assigned, name: next_moment()}, recipe.first
         )
 
 

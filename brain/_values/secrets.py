@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-_NAME = re.compile(r"(?i)(\w.?key|secret|token|passw(or)?d|pwd|authorization|credentials?|cookie)$")
-_KEY = re.compile(r"sk-\S+|(?=\S*\d)\S{20,}")
-_IN_URL = re.compile(
+_NAME = r"(?i)(\w.?key|secret|token|passw(or)?d|pwd|authorization|credentials?|cookie)$"
+_KEY = r"sk-\S+|(?=\S*\d)\S{20,}"
+_IN_URL = (
     r"(?i)(\w://[^:/@\s]*:(?!\d+/)|https?://(?=[^:/@\s]+@))\S+(?=@)"  # before the host
     r"|([?&][\w-]*(?:key|secret|token|password|sig)=|\b(?:password|pwd)=(?!\{))[^&;\s]+"
 )
@@ -18,10 +18,10 @@ def is_secret(name: object, value: object) -> bool:
     if not (isinstance(name, str) and isinstance(value, str) and value):
         return False
     if name.lower().endswith("key") and not re.search("(?i)api|secret|access|private", name):
-        return bool(_KEY.fullmatch(value))
-    return bool(_NAME.search(name))
+        return bool(re.fullmatch(_KEY, value))
+    return bool(re.search(_NAME, name))
 
 
 def without_passwords(text: str) -> str:
     """`text` with stars for the passwords and keys in its URLs."""
-    return _IN_URL.sub(lambda found: f"{found[1] or found[2]}***", text)
+    return re.sub(_IN_URL, lambda found: f"{found[1] or found[2]}***", text)

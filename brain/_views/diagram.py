@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal
-
-import attrs
+from typing import Literal, NamedTuple
 
 from brain._values.visible import visible
 
 Shape = Literal["step", "terminal", "decision", "tool", "person"]
 
 
-@attrs.frozen
-class Node:
+class Node(NamedTuple):
     """A box. Its `id` is a plain word, and its `label` any text."""
 
     id: str
@@ -21,21 +18,19 @@ class Node:
     shape: Shape = "step"
 
 
-@attrs.frozen
-class Group:
+class Group(NamedTuple):
     """A frame around nodes and other groups."""
 
     id: str
     label: str
-    members: list[Node | Group] = attrs.Factory(list)
+    members: list[Node | Group]
 
     def nodes(self) -> Iterator[Node]:
         for member in self.members:
             yield from member.nodes() if isinstance(member, Group) else [member]
 
 
-@attrs.frozen
-class Edge:
+class Edge(NamedTuple):
     """An arrow between two nodes, never groups. It is dashed if a run need not take it."""
 
     source: str
@@ -44,8 +39,7 @@ class Edge:
     dashed: bool = False
 
 
-@attrs.frozen
-class Diagram:
+class Diagram(NamedTuple):
     """The outermost group has no frame, and its label is the diagram's name."""
 
     root: Group

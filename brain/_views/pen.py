@@ -5,15 +5,13 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import attrs
+if TYPE_CHECKING:
+    from brain._views.diagram import Diagram, Shape
 
-from brain._views.diagram import Diagram, Edge, Group, Node, Shape
 
-
-@attrs.frozen
-class Part:
+class Part(NamedTuple):
     """Something drawn: the node that arrows enter by, and those they leave by, with their label."""
 
     entry: str
@@ -22,21 +20,24 @@ class Part:
 
     def saying(self, label: str) -> Part:
         """The same, with this label on the arrows that leave it."""
-        return attrs.evolve(self, label=label)
+        return self._replace(label=label)
 
 
 class Pen:
     """What a pattern's `draw_flow` draws with. Each method gives a `Part`, to join to others."""
 
     def __init__(self, name: str, draw_child: Callable[[Pen, Any], Part]) -> None:
-        self.diagram = Diagram(Group("root", name), [])
+        from brain._views import diagram  # every pattern imports Pen, and few programs draw
+
+        self._kinds = diagram
+        self.diagram: Diagram = diagram.Diagram(diagram.Group("root", name, []), [])
         self._open = [self.diagram.root]
         self._numbers = itertools.count(1)
         self._draw_child = draw_child
 
     def node(self, label: str, shape: Shape = "step") -> Part:
         """A box: a `"step"`, `"terminal"`, `"decision"`, `"tool"` or `"person"`."""
-        node = Node(f"n{next(self._numbers)}", label, shape)
+        node = self._kinds.Node(f"n{next(self._numbers)}", label, shape)
         self._open[-1].members.append(node)
         return Part(node.id, [node.id])
 
@@ -47,7 +48,10 @@ class Pen:
     @contextlib.contextmanager
     def group(self, label: str) -> Iterator[None]:
         """If the block raises, all that it drew is taken back."""
-        group, edges = Group(f"g{next(self._numbers)}", label), len(self.diagram.edges)
+        group, edges = (
+            self._kinds.Group(f"g{next(self._numbers)}", label, []),
+            len(self.diagram.edges),
+        )
         self._open.append(group)
         try:
             yield
@@ -65,19 +69,21 @@ class Pen:
     def link(self, source: Part, target: Part, label: str = "", *, dashed: bool = False) -> None:
         """An arrow. It is dashed if a run need not take it."""
         label = ", ".join(filter(None, (source.label, label)))
-        self.diagram.edges.extend(Edge(end, target.entry, label, dashed) for end in source.exits)
+        self.diagram.edges.extend(
+            self._kinds.Edge(end, target.entry, label, dashed) for end in source.exits
+        )
 
     def chain(self, *parts: Part) -> Part:
         """One after another."""
         for source, target in itertools.pairwise(parts):
             self.link(source, target)
-        return attrs.evolve(parts[-1], entry=parts[0].entry)
+        return parts[-1]._replace(entry=parts[0].entry)
 
     def fan(self, source: Part, branches: Iterable[Part], target: Part) -> Part:
         """Side by side, from `source` to `target`."""
         for branch in branches:
             self.chain(source, branch, target)
-        return attrs.evolve(target, entry=source.entry)
+        return target._replace(entry=source.entry)
 
     def hub(self, centre: Part, spokes: Iterable[tuple[str, Part]]) -> Part:
         """Parts that `centre` may call on."""

@@ -26,7 +26,6 @@ from brain.authoring import (
 )
 from brain.errors import CutOffError, OutputError, PatternError
 from brain.memory import Conversation
-from brain.patterns._actions import final_answer, read_action
 from brain.patterns._dialogue import (
     REPAIR,
     Dialogue,
@@ -141,6 +140,8 @@ class ReActAgent(BasePattern):
 
     def _think(self, dialogue: Dialogue, turn: int, bookmark: Bookmark) -> Reply:
         """The next reply, with a call that was written as text made a real one."""
+        from brain.patterns._actions import read_action  # its expressions are slow to compile
+
         must_answer = turn == self.max_steps - 1 and bool(self.tools)
         nudge = [Message("user", self.last_step_prompt)] if must_answer and turn else []
         options = {"tools": self.tools, "output": self.output, "must_answer": must_answer}
@@ -171,6 +172,8 @@ class ReActAgent(BasePattern):
         return self.tools.get(name) or self.tools.get(tool_names([name])[name])
 
     def _answered(self, reply: Reply, steps: list[Step], turn: int) -> PatternResult:
+        from brain.patterns._actions import final_answer
+
         text = answer_of(reply, self.output)
         thought, answer = final_answer(text) if self.output is None else ("", text)
         reason = "max_steps" if self.tools and turn == self.max_steps - 1 else "done"

@@ -139,3 +139,16 @@ def test_a_mixins_constructor_is_given_all_its_arguments_again():
     assert str(speaker) == "Speaker(language='German', name='speaker')"
     french = replace(speaker, {"language": "French"})
     assert (french.instructions, french.name) == ("Speak French.", "speaker")
+
+
+def test_a_constructor_that_builds_no_part_is_not_called_again():
+    class Job(BasePattern):
+        def __init__(self, limit, child):
+            self.limit, self.child, self.id = limit, child, object()
+
+        def run(self, task, **kwargs):
+            return self.child.run(task)
+
+    job = Job(1, Agent())
+    before, job.limit = job.id, 2
+    assert (job.id, str(job)) == (before, "Job(2, child=Agent())")
