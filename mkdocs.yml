@@ -22,6 +22,8 @@ nav:
       - safeguards.md
       - teams.md
       - workflow.md
+      - values.md
+      - attachments.md
       - changing.md
       - custom.md
   - Connecting:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from brain._values.messages import Reply
     from brain._values.usage import Usage
 
 __all__ = [
@@ -94,7 +93,7 @@ class ServerError(ModelError):
 class OutputError(ModelError):
     """A reply came but cannot be used as asked. It is kept as `.reply`."""
 
-    def __init__(self, message: str, reply: Reply | None = None) -> None:
+    def __init__(self, message: str, reply: Any = None) -> None:
         super().__init__(message)
         self.reply = reply
 

@@ -44,7 +44,11 @@ def is_brief(value):
 
 def members(cls):
     fields = [field.name for field in attrs.fields(cls)] if attrs.has(cls) else []
-    for name in sorted({*vars(cls), *fields}):
+    fields += getattr(cls, "_fields", ())
+    unexported = [base for base in cls.__mro__[1:] if base.__module__.startswith("brain.evals.")]
+    for name in sorted(
+        {*vars(cls), *fields, *(name for base in unexported for name in vars(base))}
+    ):
         member = inspect.getattr_static(cls, name, None)
         if name.startswith("_") or (cls.__name__ == "Span" and name not in SPAN):
             continue

@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from brain._runtime.attempt import attempt
-from brain._runtime.dispatch import check_task, pattern_name, result_of, run_span
+from brain._runtime.dispatch import checked_task, pattern_name, result_of, run_span
 from brain._runtime.frame import INHERIT, Frame, current_frame
 from brain._runtime.halts import Stop
 from brain._runtime.record import Record
@@ -79,7 +79,7 @@ class BoundRun:
                 if parent.helpers is None or parent.helpers.stopped is None:
                     raise
                 return PatternResult(ok=False, error=str(stop), stop_reason=stop.reason)
-        check_task(pattern_name(self._pattern), task)
+        call.task = checked_task(pattern_name(self._pattern), task)
         if kwargs:
             self._pattern._check_keywords(kwargs)
         try:

@@ -9,7 +9,9 @@ from typing import Any
 import attrs
 
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.passing import attachments_at, value_behind
 from brain._runtime.telling import emit
+from brain._values.attachment import Attachment
 from brain._values.plain import digest
 from brain._values.usage import Usage
 from brain.errors import ConfigError
@@ -57,6 +59,17 @@ class CurrentRun:
     def handover(self) -> Handover | None:
         """The question and sources behind this task, if the step before had sources."""
         return self._frame.handed_over()  # type: ignore[no-any-return]
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        """Those that came with this task, or with one above it."""
+        return attachments_at(self._frame)
+
+    @property
+    def value(self) -> Any:
+        """The typed value that this task is the JSON of, or None."""
+        frame = next((f for f in reversed(self._frame.line()) if f.span.kind == "pattern"), None)
+        return frame and value_behind(frame, frame.span.task, inside=False)
 
     @property
     def idempotency_key(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from brain._values.checks import describe
 from brain._values.plain import digest
 from brain._values.prompt import Filled
 from brain._values.span import DONE, Span
+from brain._values.task import Task, read_task
 from brain.errors import ConfigError, PatternError, RejectedError, WrongTypeError
 
 _SHALLOW = 16
@@ -32,10 +34,16 @@ def pattern_name(pattern: object) -> str:
     return name if name and isinstance(name, str) else type(pattern).__name__
 
 
-def check_task(name: str, task: object) -> None:
-    if not isinstance(task, str):
-        fix = "Pass its .answer." if isinstance(task, PatternResult) else "Convert it to a str."
-        raise WrongTypeError(f"The task for {name} must be text, got {describe(task)}. {fix}")
+def checked_task(name: str, given: object) -> str:
+    if (task := read_task(given)) is None:
+        fix = "Convert it to a str, or give an attrs, dataclass, msgspec or pydantic value."
+        if isinstance(given, PatternResult):
+            fix = "Pass its .answer."
+        elif isinstance(given, os.PathLike | bytes | list | tuple):
+            fix = 'For a file, write ["What is this?", Attachment(file)].'
+        shown = type(given).__name__ if isinstance(given, bytes | list | tuple) else describe(given)
+        raise WrongTypeError(f"The task for {name} must be text, got {shown}. {fix}")
+    return task
 
 
 def run_span(
@@ -54,9 +62,10 @@ def run_span(
     A failure of the body is left in the span. `pattern` is None for a function step. `scope` is
     what to put in force for it, beyond what already is.
     """
-    basis = None
+    basis = given = None
     if type(task) is not str:
-        check_task(name, task)
+        task = checked_task(name, task)
+        given = task if isinstance(task, Task) else None
         basis = digest(task.fields) if isinstance(task, Filled) else None
         task = str.__str__(task)
     span = parent.next("pattern", name, task, basis)
@@ -64,6 +73,10 @@ def run_span(
         return span
     frame = Work(parent, span)
     frame.pattern, frame.handover = pattern, handover
+    if given is not None:
+        frame.given = given
+        if given.attachments:
+            frame.run.has_attachments = True
     if scope is not None:
         _narrow(frame, scope)
     try:

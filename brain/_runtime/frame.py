@@ -20,6 +20,7 @@ from brain._runtime.scope import Scope
 from brain._values.messages import History, Message
 from brain._values.plain import digest
 from brain._values.span import HIDDEN, Span
+from brain._values.task import Task
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ChangedCodeError
 
@@ -40,6 +41,7 @@ class Run:
         self.record = record
         self.id, self.pid = record.id, os.getpid()
         self.lock = threading.Lock()
+        self.has_attachments = False
         self.meter = Meter()
         self.threads: threading.Semaphore | None = None
         root = record.root
@@ -62,6 +64,7 @@ class Frame:
     helpers: Meter | None = None  # stops what the body's own threads are still doing by then
     announced = False
     pattern: object = None
+    given: Task | None = None  # its task, if that is more than text
     meters: tuple[Meter, ...] = ()  # those whose stop ends here, as an ordinary result
     handover: Any = INHERIT
     progress: Callable[[], PatternResult] | None = None  # what to show if the span is halted
@@ -165,7 +168,8 @@ class Frame:
         own_thread = threading.get_ident() == self.thread
         if not own_thread and (stop := self._helpers().stopped) is not None:
             raise stop.again()
-        self.check()
+        if self.halt is not None or self.scope.stopped() is not None:
+            self.check()
         span = Span(kind, name, task, time.perf_counter() - self.run.epoch)
         span.basis, span.loose = basis, by_place or not own_thread
         with self.run.lock:

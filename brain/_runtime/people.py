@@ -10,6 +10,7 @@ from brain._runtime.awaiting import resolved
 from brain._runtime.decisions import Choices, checked, checked_choices
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.halts import Pause
+from brain._runtime.passing import attachments_at
 from brain._runtime.record import Decision
 from brain._runtime.telling import emit
 from brain._runtime.work import Work
@@ -76,6 +77,8 @@ def ask(
             key = digest(record.id, record.birth, key)
         if span.value is None or span.value["id"] != key:
             span.value = record.storable({"id": key, **snapshot(shown)}, "the question")
+            if attachments := attachments_at(parent, every=True):
+                span.value["attachments"] = list(attachments)
             if expires is not None:
                 span.value["expires_at"] = time.time() + expires
         question, is_open = span.value, key not in record.decisions

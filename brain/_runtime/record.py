@@ -79,7 +79,8 @@ class Record:
         return open_questions(self.root, self.decisions) if self.root else []
 
     def check_task(self, task: str) -> None:
-        if task != self.task:
+        files = [getattr(each, "attachments", ()) for each in (task, self.task)]
+        if task != self.task or files[0] != files[1]:
             raise ConfigError(
                 f"Run {self.id!r} already exists with another task. Give a new run_id, or the "
                 "same task to go on with that run."

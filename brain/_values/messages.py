@@ -7,10 +7,19 @@ from typing import Any, Protocol, runtime_checkable
 
 import attrs
 
+from brain._values.attachment import Attachment
 from brain._values.plain import to_text
 from brain._values.usage import Usage
+from brain.errors import WrongTypeError
 
 LEAST_TOKENS = 4  # what a message costs beside its text
+
+
+def _attachments(items: Iterable[Attachment]) -> tuple[Attachment, ...]:
+    found = (items,) if isinstance(items, Attachment | str) else tuple(items)
+    if found and not all(isinstance(each, Attachment) for each in found):
+        raise WrongTypeError("A Message's attachments must each be an Attachment(...).")
+    return found
 
 
 def _tuple(items: Iterable[Any]) -> tuple[Any, ...]:
@@ -37,7 +46,8 @@ class Message:
     """One turn of a conversation, by `"system"`, `"user"`, `"assistant"` or `"tool"`.
 
     A tool message answers the call named by `tool_call_id`. `echo` holds what a provider wants
-    back unchanged, such as signed reasoning: JSON data under that provider's name.
+    back unchanged, such as signed reasoning: JSON data under that provider's name. A user's or a
+    tool's message may have `attachments`.
 
     >>> Message("user", "Hello").text
     'Hello'
@@ -49,13 +59,15 @@ class Message:
     tool_call_id: str | None = None
     is_error: bool = False
     echo: dict[str, Any] | None = attrs.field(default=None, repr=False)
+    attachments: tuple[Attachment, ...] = attrs.field(default=(), converter=_attachments)
     # It comes from a `Conversation`, which keeps it, so that no run's store needs to.
     _remembered: bool = attrs.field(default=False, init=False, eq=False, repr=False)
 
     def estimated_tokens(self) -> int:
-        """Its size, at four bytes a token."""
+        """Its size, at four bytes a token and 1,000 tokens an attachment."""
         text = self.text + "".join(c.name + to_text(c.arguments) for c in self.tool_calls)
-        return LEAST_TOKENS + len(text.encode("utf-8", "replace")) // 4
+        size = len(text.encode("utf-8", "replace")) // 4
+        return LEAST_TOKENS + size + 1000 * len(self.attachments)
 
     def _from_memory(self) -> Message:
         marked = attrs.evolve(self)
@@ -133,7 +145,6 @@ class Model(Protocol):
 ModelLike = Model | str | Sequence[Model | str]
 
 
-@attrs.frozen(eq=False)
 class History:
     """A conversation that shares its start with an earlier one.
 
@@ -141,8 +152,8 @@ class History:
     the square of the conversation, in memory and in a store.
     """
 
-    base: History | None
-    added: tuple[Message, ...]
+    def __init__(self, base: History | None, added: tuple[Message, ...]) -> None:
+        self.base, self.added = base, added
 
     def messages(self) -> list[Message]:
         parts = []

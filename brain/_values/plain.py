@@ -78,6 +78,8 @@ def to_plain(value: object, other: Callable[[object], str] = repr) -> Any:
             inside.discard(id(value))
 
     def convert_container(value: Any) -> Any:
+        if hasattr(type(value), "_as_plain"):
+            return value._as_plain()
         if (mapping := value if isinstance(value, Mapping) else fields_of(value)) is not None:
             return {str(convert(key)): convert(item) for key, item in mapping.items()}
         if isinstance(value, list | tuple):

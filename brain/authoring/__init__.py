@@ -1,5 +1,7 @@
 """All that a pattern's author needs. The built-in patterns take the runtime from here alone."""
 
+from typing import TYPE_CHECKING
+
 from brain._runtime.awaiting import resolved as awaited
 from brain._runtime.bookmark import Bookmark
 from brain._runtime.branches import parallel_map
@@ -9,23 +11,32 @@ from brain._runtime.log import warn
 from brain._runtime.people import ask_human
 from brain._runtime.result import PatternResult
 from brain._runtime.threads import within
+from brain._values.attachment import Attachment
 from brain._values.copies import detached
+from brain._values.exports import lazy
 from brain._values.messages import Message, ModelLike, Reply, ToolCall
 from brain._values.plain import clip, to_text
 from brain._values.prompt import Prompt
 from brain._values.result import Step
+from brain._values.task import as_task
 from brain._views.pen import Part, Pen
 from brain.authoring import checks
 from brain.authoring._child import Child, ChildLike, ChildrenLike
+from brain.authoring._hints import argument_for, gives_value, parse_as, takes_value
 from brain.authoring._names import register
 from brain.authoring._pattern import BasePattern
-from brain.authoring._printing import call_text
 from brain.authoring._steplog import StepLog
 from brain.models._ask import ask_model
 from brain.tools._names import valid_names as tool_names
 from brain.tools._tool import Tools
 
+if TYPE_CHECKING:
+    from brain.authoring._printing import call_text
+else:  # a program pays only for what it uses
+    __getattr__, __dir__ = lazy(__name__, {"._printing": "call_text"})
+
 __all__ = [
+    "Attachment",
     "BasePattern",
     "Bookmark",
     "Child",
@@ -43,6 +54,8 @@ __all__ = [
     "StepLog",
     "ToolCall",
     "Tools",
+    "argument_for",
+    "as_task",
     "ask_human",
     "ask_model",
     "awaited",
@@ -51,10 +64,13 @@ __all__ = [
     "clip",
     "current_run",
     "detached",
+    "gives_value",
     "name_of",
     "once",
     "parallel_map",
+    "parse_as",
     "register",
+    "takes_value",
     "to_text",
     "tool_names",
     "warn",

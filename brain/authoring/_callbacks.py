@@ -10,6 +10,7 @@ from brain._runtime.choices import choose
 from brain._runtime.frame import current_frame
 from brain._runtime.outcome import last_rejection
 from brain._runtime.result import PatternResult
+from brain.authoring._hints import argument_for
 
 Reader = Callable[[Any], Any]
 
@@ -20,7 +21,8 @@ def consult(
     """`read(function(*arguments))`, which a resume keeps. A rejection that it gives is raised."""
 
     def decide() -> Any:
-        value = resolved(function(*arguments))
+        first = [argument_for(function, a) if isinstance(a, str) else a for a in arguments[:1]]
+        value = resolved(function(*first, *arguments[1:]))
         if isinstance(value, PatternResult) and value.stop_reason == "rejected":
             value.raise_for_error()
         return value if read is None else read(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
 from typing import Any
@@ -17,15 +18,20 @@ from brain._runtime.frame import Frame
 from brain._runtime.result import PatternResult
 from brain._runtime.work import any_frame
 from brain._values.checks import describe, misfit
+from brain._values.plain import to_text
 from brain._values.result import Step
 from brain._values.span import Span
+from brain._values.task import with_attachments
+from brain.authoring._hints import argument_for, gives_value
 from brain.authoring._names import Named, named
 from brain.errors import ConfigError, WrongTypeError
-from brain.tools._call import call_tool, edited, succeeded
+from brain.tools._call import call_tool, edited, succeeded, text_of
 from brain.tools._tool import Tool
 
 ChildLike = Runnable | Callable[..., Any] | str
 ChildrenLike = Iterable[ChildLike | tuple[str, ChildLike]] | Mapping[str, ChildLike]
+
+_TEXT = {id(str), id(sys.intern("str"))}
 
 
 class Child:
@@ -98,14 +104,28 @@ class Child:
         return run_span(parent, None, self.name, body, task, handover=handover)
 
     def _run_function(self, task: str) -> PatternResult:
-        answer = self.target(task)
-        if type(answer) is not str:
-            answer = resolved(answer)
-        if isinstance(answer, str):
-            return PatternResult(answer, [Step(0, "", None, None, None, answer)], 1)
+        target = self.target
+        # The usual step has no hints, or only `str`, and must not pay for reading them.
+        plain = type(target) is FunctionType and (
+            not target.__annotations__ or _TEXT.issuperset(map(id, target.__annotations__.values()))
+        )
+        answer = target(task if plain else argument_for(target, task))
+        if type(answer) is str and plain:
+            step = Step(0, "", None, None, None, answer)
+            return PatternResult(answer, [step], 1, True, None, {}, stop_reason="done")
+        answer = resolved(answer)
+        if (text := with_attachments(answer)) is not None:
+            answer = PatternResult(
+                text, value=[str(text), *text.attachments] if text is answer else answer
+            )
+        elif not isinstance(answer, PatternResult) and gives_value(target):
+            answer = PatternResult("null" if answer is None else to_text(answer), value=answer)
+        elif isinstance(answer, str):
+            answer = PatternResult(answer)
         if not isinstance(answer, PatternResult):
             raise WrongTypeError(
-                f"The step {self.name} must return text or a PatternResult, got {describe(answer)}."
+                f"The step {self.name} must return text or a PatternResult, got "
+                f"{describe(answer)}. To pass on a value, give the function a return hint."
             )
         result = outcome.copy(checked_result(self.name, answer))
         if not result.steps and not result.iterations:
@@ -116,7 +136,8 @@ class Child:
         arguments = {self.target.parameters.only(): task}
         span = call_tool(any_frame(), self.target, arguments, from_model=True)
         answer, arguments = succeeded(span).answer, edited(span) or arguments
-        return PatternResult(answer, [Step(0, "", self.target.name, arguments, answer, answer)], 1)
+        step = Step(0, "", self.target.name, arguments, answer, answer)
+        return PatternResult(text_of(span), [step], 1, value=span.value and [answer, *span.value])
 
     def __repr__(self) -> str:
         return f"<Child {self.name!r}>"

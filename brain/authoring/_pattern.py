@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from brain._runtime import streams
 from brain._runtime.calls import NO_TASK, Runnable
-from brain._runtime.dispatch import Ended, check_task, pattern_name
+from brain._runtime.dispatch import Ended, checked_task, pattern_name
 from brain._runtime.events import Event
 from brain._runtime.frame import current_frame
 from brain._runtime.result import PatternResult
@@ -114,7 +114,7 @@ class BasePattern(Runnable, abc.ABC):
     def _watched(self, task: str, kwargs: dict[str, Any]) -> Callable[[Scope], PatternResult]:
         run: Any = self.run
         task = run._find_task(kwargs) if task is NO_TASK else task
-        check_task(pattern_name(self), task)
+        task = checked_task(pattern_name(self), task)
         return lambda scope: run.call(task, (), kwargs, scope)
 
     def _check_keywords(self, kwargs: dict[str, Any]) -> None:

@@ -133,10 +133,20 @@ class StepLog:
             self._log += [(span, round) for _, span in sorted(finished.copy().items())]
 
     def need(
-        self, child: Child | ChildLike, task: str, /, *, answer: str | None = None, **options: Any
+        self,
+        child: Child | ChildLike,
+        task: str,
+        /,
+        *,
+        answer: str | None = None,
+        round: int | None = None,
+        handover: Handover | None = INHERIT,
+        **kwargs: Any,
     ) -> PatternResult:
         """As `run`, but a failure ends the pattern, with `answer` if there is work to keep."""
-        result = self.run(child, task, **options)
+        span = self._run(child, task, handover, kwargs)
+        self._log.append((span, round))
+        result = outcome.copy(span.value)
         return result if result.ok else self._end(result, answer=answer)
 
     def attempt(self, child: Child | ChildLike, task: str, /, **options: Any) -> PatternResult:
@@ -174,7 +184,7 @@ class StepLog:
 
         Args:
             function: It is awaited if it is async.
-            *arguments: What it is given.
+            *arguments: What it is given. If the first is text, its hint may ask for the value.
             role: What an error calls it. By default its name.
             read: Turns what it gives into the plain data that is kept.
             answer: The work to keep if the pattern ends.
@@ -218,6 +228,8 @@ class StepLog:
 
     def _end(self, cause: Any, error: str | None = None, *, answer: str | None = None) -> NoReturn:
         result = self.failed(cause, error)
+        if isinstance(cause, PatternResult):  # a failed answer still has its sources
+            result.metadata |= self.sources(cause)
         if answer is not None and result.stop_reason != "rejected":
             result.answer = answer
         raise Ended(str(result), result)

@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from brain._runtime.budget import UNLIMITED, Budget
-from brain._runtime.dispatch import check_task
+from brain._runtime.dispatch import checked_task
 from brain._runtime.result import PatternResult
 from brain._runtime.threads import take
 from brain._values import checks
@@ -134,8 +134,7 @@ def _texts(tasks: Iterable[str]) -> Iterator[str]:
         raise WrongTypeError(f"tasks must be a list of texts, got {checks.describe(tasks)}.")
 
     def checked(number: int, task: str) -> str:
-        check_task(f"item {number} of the batch", task)
-        return task
+        return checked_task(f"item {number} of the batch", task)
 
     return (checked(number, task) for number, task in enumerate(tasks))
 

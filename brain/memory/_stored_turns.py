@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from brain._values.messages import Message
-from brain.stores import Store
+from brain.stores import Store, _attachments
 from brain.stores._codec import Codec, dumps, loads
-from brain.stores._database import Schema, key
+from brain.stores._database import Query, Schema, key
 from brain.stores._entries import message_row, read_message
 from brain.stores._reading import reading
 from brain.stores._store import database
@@ -16,13 +17,14 @@ from brain.stores._validation import check_messages
 
 SCHEMA = Schema(
     "conversations",
-    1,
+    2,
     (
         "CREATE TABLE brain_turns (number {serial}, conversation TEXT NOT NULL, "
         "place TEXT NOT NULL, tokens BIGINT NOT NULL, body TEXT NOT NULL, "
         "UNIQUE (conversation, place))",
         "CREATE INDEX brain_turns_in_order ON brain_turns (conversation, number, tokens)",
     ),
+    _attachments.STATEMENTS,
 )
 
 
@@ -39,15 +41,24 @@ class StoredTurns:
     def add(self, place: str, tokens: int, turn: tuple[Message, ...]) -> None:
         codec = Codec()
         messages = codec.encode([message_row(message) for message in turn])
-        self._db.query(
-            "INSERT INTO brain_turns (conversation, place, tokens, body) VALUES (?, ?, ?, ?) "
-            "ON CONFLICT DO NOTHING",
-            *(self._id, place, tokens, dumps({"messages": messages, "texts": codec.new_texts()})),
-        )
+        body, files = dumps({"messages": messages, "texts": codec.new_texts()}), codec.new_files()
+
+        def work(query: Query) -> None:
+            _attachments.keep(query, f"conversation {self._id}", files)
+            query(
+                "INSERT INTO brain_turns (conversation, place, tokens, body) VALUES (?, ?, ?, ?) "
+                "ON CONFLICT DO NOTHING",
+                *(self._id, place, tokens, body),
+            )
+
+        self._db.upgrade()
+        self._db.transaction(work)
+        if files:
+            self._db.compact()
 
     def newest_first(self) -> Iterator[tuple[Message, ...]]:
         """Read in pages, so that a long conversation costs only as much as is used of it."""
-        below = 2**63 - 1
+        below, fetch = 2**63 - 1, functools.cache(functools.partial(_attachments.fetch, self._db))
         while rows := self._db.query(
             "SELECT number, body FROM brain_turns WHERE conversation = ? AND number < ? "
             "ORDER BY number DESC LIMIT 100",
@@ -56,16 +67,23 @@ class StoredTurns:
             below = rows[-1][0]
             for _, body in rows:
                 with reading(f"The conversation {self._id!r}", self._db.name):
-                    turn = _read_turn(body)
+                    turn = _read_turn(body, fetch)
                 yield turn
 
     def clear(self) -> None:
-        self._db.query("DELETE FROM brain_turns WHERE conversation = ?", self._id)
+        def work(query: Query) -> None:
+            query("SELECT {lock_files}")
+            query("DELETE FROM brain_turns WHERE conversation = ?", self._id)
+            _attachments.let_go(query, f"conversation {self._id}")
+
+        self._db.upgrade()
+        self._db.transaction(work)
         self._db.compact()
 
 
-def _read_turn(body: str) -> tuple[Message, ...]:
+def _read_turn(body: str, fetch: Callable[[str], bytes]) -> tuple[Message, ...]:
     stored, codec = loads(body), Codec()
+    codec.fetch = fetch
     codec.add_texts(stored["texts"])
     turn = tuple(map(read_message, codec.decode(stored["messages"])))
     check_messages(*turn)

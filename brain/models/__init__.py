@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from brain._values.attachment import Attachment
 from brain._values.exports import lazy
 from brain._values.messages import Message, Model, Reply, Request, ToolCall, ToolSpec
 from brain._values.usage import Usage
@@ -28,6 +29,7 @@ else:  # a program pays only for what it uses
 
 __all__ = [
     "Anthropic",
+    "Attachment",
     "Local",
     "Message",
     "Model",

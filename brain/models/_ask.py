@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -12,12 +13,15 @@ from brain._runtime.effects import replay
 from brain._runtime.frame import Frame
 from brain._runtime.halts import Halt
 from brain._runtime.log import logger
+from brain._runtime.passing import attachments_at
 from brain._runtime.telling import announce, emit
 from brain._runtime.work import Work, any_frame
+from brain._values.attachment import Attachment
 from brain._values.checks import describe
 from brain._values.messages import History, Message, Model, ModelLike, Reply, Request
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
+from brain._values.task import read_task
 from brain._values.usage import MODEL_CALL, Usage
 from brain.errors import ConfigError, CutOffError, ModelError, OutputError, WrongTypeError
 from brain.models._choice import choose_model
@@ -27,7 +31,9 @@ from brain.tools._tool import Tools, toolbox
 
 
 def ask_model(
-    prompt_or_messages: str | Iterable[Message | Mapping[str, Any]],
+    prompt_or_messages: str
+    | Attachment
+    | Iterable[Message | Mapping[str, Any] | str | Attachment | os.PathLike[str]],
     *,
     model: ModelLike | None = None,
     tools: Tools = (),
@@ -38,8 +44,9 @@ def ask_model(
     """Make one model call, which is budgeted, traced and never repeated on a resume.
 
     Args:
-        prompt_or_messages: A user's message as text, or a conversation: `Message`s, or dicts
-            with `role` and `content`.
+        prompt_or_messages: A user's message, as text or a list of texts and attachments, which goes
+            with the attachments of the task. Or a conversation, which is sent just as it is:
+            `Message`s, or dicts with `role` and `content`.
         model: By default the nearest enclosing pattern's.
         tools: Tools to offer. The reply's `tool_calls` are not run; see `Tool.invoke`.
         output: A type, or a JSON schema, for the reply's `value`.
@@ -55,7 +62,7 @@ def ask_model(
     [2, 3]
     """
     parent = any_frame()
-    messages = _listed(prompt_or_messages)
+    messages = _listed(prompt_or_messages, parent)
     chosen = choose_model(model, parent)
     typed = None if output is None else output_for(output)
     specs = [tool.spec for tool in toolbox(tools).values()] if tools else ()
@@ -79,9 +86,11 @@ def ask_model(
     return reply
 
 
-def _listed(given: Any) -> tuple[Any, ...]:
-    if isinstance(given, str):
-        return (Message("user", str.__str__(given)),)
+def _listed(given: Any, frame: Frame) -> tuple[Any, ...]:
+    first = given[0] if isinstance(given, list | tuple) and given else given
+    if isinstance(first, str | Attachment | os.PathLike) and (task := read_task(given)) is not None:
+        attachments = dict.fromkeys((*attachments_at(frame), *getattr(task, "attachments", ())))
+        return (Message("user", str.__str__(task), attachments=attachments),)
     items = given if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
     messages = tuple(items)
     if not messages:

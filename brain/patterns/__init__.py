@@ -9,6 +9,7 @@ from brain._values.messages import Model, Request
 from brain._values.span import Span
 from brain._values.usage import Usage
 from brain.authoring import (
+    Attachment,
     BasePattern,
     Child,
     Handover,
@@ -90,6 +91,7 @@ __all__ = [
     "END",
     "HITL",
     "Agent",
+    "Attachment",
     "BasePattern",
     "Blackboard",
     "Budget",

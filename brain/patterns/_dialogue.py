@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from brain.authoring import Message, Prompt, Reply, ask_model, to_text
+from brain.authoring import Message, Prompt, Reply, ask_model, current_run, to_text
 from brain.errors import ContextOverflowError, OutputError
 from brain.memory import Conversation
 
@@ -31,7 +31,7 @@ class Dialogue:
         self._system = [Message("system", instructions)] if instructions else []
         self._memory = memory
         self._earlier = [] if memory is None else memory.recent_turns()
-        self._task = Message("user", task)
+        self._task = Message("user", task, attachments=current_run().attachments)
         self._turns: list[list[Message]] = []
         self._messages = self._flattened()
         self._to_remember = [self._task]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,8 @@ from brain.authoring import (
     StepLog,
     ask_human,
     checks,
+    current_run,
+    parse_as,
 )
 
 REVISE = """\
@@ -82,7 +85,7 @@ class HITL(BasePattern):
         steps = StepLog("hitl_steps", **kwargs)
         brief, feedback = task, list[str]()
         while True:
-            draft = PatternResult(task)
+            draft = PatternResult(task, value=current_run().value)
             if self.pattern is not None:
                 draft = steps.run(self.pattern, brief, round=len(feedback) + 1)
                 steps.metadata = dict(draft.metadata)
@@ -112,10 +115,14 @@ class HITL(BasePattern):
 
 
 def _decided(draft: PatternResult, decision: dict[str, Any]) -> PatternResult:
-    """The child's typed value stands only where its answer does."""
+    """An edit of a typed value is read as its class, where that says all about it and fits."""
     if decision["decision"] == "approve":
         return attrs.evolve(draft, stop_reason="approved")
     if decision["decision"] == "edit":
-        return attrs.evolve(draft, answer=decision["text"], value=None, stop_reason="approved")
+        text, value = decision["text"], None
+        if not isinstance(draft.value, list | tuple | set | dict | None):
+            with contextlib.suppress(ValueError):
+                value = parse_as(type(draft.value), text)
+        return attrs.evolve(draft, answer=text, value=value, stop_reason="approved")
     why = decision.get("text") or "A person rejected the draft."
     return attrs.evolve(draft, answer="", value=None, ok=False, error=why, stop_reason="rejected")

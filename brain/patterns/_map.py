@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,8 +15,11 @@ from brain.authoring import (
     Pen,
     Prompt,
     StepLog,
+    argument_for,
+    as_task,
     awaited,
     checks,
+    gives_value,
     to_text,
 )
 from brain.errors import WrongTypeError
@@ -37,8 +39,9 @@ class Map(BasePattern):
 
     Args:
         pattern: What runs on each part.
-        split: `f(task)` gives the parts, as texts.
-        reduce: A function that gets the list of answers, or any other child, which gets `prompt`.
+        split: `f(task)` gives the parts: texts, or with a return hint any values.
+        reduce: A function that gets the list of answers, or of values if its hint asks for those.
+            Any other child gets `prompt`.
             What a function gives other than text is the `value`, and as text the answer.
             Without one the answers are joined by blank lines, and `value` lists any typed values.
         max_workers: How many parts run at once. By default all.
@@ -52,7 +55,7 @@ class Map(BasePattern):
     def __init__(
         self,
         pattern: ChildLike,
-        split: Callable[[str], Iterable[str]],
+        split: Callable[[Any], Iterable[Any]],
         reduce: ChildLike | None = None,
         *,
         max_workers: int | None = None,
@@ -71,27 +74,40 @@ class Map(BasePattern):
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("map_steps", **kwargs)
-        read = functools.partial(checks.texts, "split")
-        parts = steps.call(self.split, task, role="Map: split", read=read)
-        results = steps.need_all(((self.pattern, p) for p in parts), max_workers=self.max_workers)
+        parts = steps.call(self.split, task, role="Map: split", read=self._parts)
+        jobs = [(self.pattern, as_task(part)) for part in parts]
+        results = steps.need_all(jobs, max_workers=self.max_workers)
         answers = [result.answer for result in results]
         if self.reduce is not None and self.reduce.is_function:
-            reduce = self.reduce.target
-            step = Child((self.reduce.name, lambda _: _reduced(awaited(reduce(answers)))))
-            return steps.finish(steps.need(step, "\n\n".join(answers)))
+            return steps.finish(combined(steps, self.reduce, results))
         if self.reduce is not None and parts:  # with nothing to combine, a model would invent
             shown = "\n\n".join(f"## Part {n}\n{answer}" for n, answer in enumerate(answers, 1))
             return steps.finish(steps.need(self.reduce, self.prompt.fill(task=task, answers=shown)))
-        values = [result.value for result in results]
-        typed = any(value is not None for value in values)
-        return steps.finish(PatternResult("\n\n".join(answers), value=values if typed else None))
+        value = values_of(results) if parts or not gives_value(self.split) else []
+        return steps.finish(PatternResult("\n\n".join(answers), value=value))
+
+    def _parts(self, given: Any) -> list[Any]:
+        is_many = isinstance(given, Iterable) and not isinstance(given, str)
+        return list(given) if is_many and gives_value(self.split) else checks.texts("split", given)
 
     def draw_flow(self, pen: Pen) -> Part:
         split = pen.node("split").saying("each part")
         return pen.chain(split, pen.child(self.pattern), pen.child(self.reduce, "combine"))
 
 
-def _reduced(value: Any) -> Any:
-    if value is None or isinstance(value, str | PatternResult):
-        return value
-    return PatternResult(to_text(value), value=value)
+def values_of(results: list[PatternResult]) -> list[Any] | None:
+    """Their values, if any has one."""
+    values = [result.value for result in results]
+    return values if any(value is not None for value in values) else None
+
+
+def combined(steps: StepLog, function: Child, results: list[PatternResult]) -> PatternResult:
+    """Run a function as a step, on the list of answers or of values."""
+
+    def step(_: str) -> Any:
+        value = awaited(function.target(argument_for(function.target, results)))
+        is_plain = value is None or isinstance(value, str | PatternResult)
+        return value if is_plain else PatternResult(to_text(value), value=value)
+
+    task = "\n\n".join(result.answer for result in results)
+    return steps.need(Child((function.name, step)), task)

@@ -16,8 +16,10 @@ from brain.authoring import (
     Prompt,
     StepLog,
     checks,
+    takes_value,
 )
 from brain.errors import ConfigError
+from brain.patterns._map import combined, values_of
 
 SYNTHESIZE = """\
 Request:
@@ -35,8 +37,9 @@ class Parallel(BasePattern):
 
     Args:
         branches: A list, or `{name: child}`.
-        synthesizer: Gets the request and every answer. Without one, the result is each answer
-            under a `## name` line.
+        synthesizer: Gets the request and every answer. A function whose hint is a list gets
+            the branches' values. Without one, the answer is each answer under a `## name` line, and
+            `value` lists any typed values.
         max_workers: How many branches run at once. By default all.
         min_ok: How many must be ok. By default all.
         prompt: The synthesizer's task, with `{task}` and `{answers}`.
@@ -80,7 +83,9 @@ class Parallel(BasePattern):
             return steps.failed(results)
         answers = "\n\n".join(sections)
         if self.synthesizer is None:
-            return steps.finish(answers)
+            return steps.finish(PatternResult(answers, value=values_of(results)))
+        if self.synthesizer.is_function and takes_value(self.synthesizer.target):
+            return steps.finish(combined(steps, self.synthesizer, [r for r in results if r.ok]))
         brief = self.prompt.fill(task=task, answers=answers)
         return steps.finish(steps.need(self.synthesizer, brief))
 

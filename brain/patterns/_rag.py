@@ -154,11 +154,11 @@ class RAGAgent(BasePattern):
 
     def _answer(self, task: str, sources: Sources) -> str:
         """Ask the model. What does not fit its context is taken off the end of `sources`."""
-        preamble = self.preamble
+        preamble, files = self.preamble, current_run().attachments
         while True:
             prompt = self.prompt.fill(passages=numbered(sources), task=task)
             try:
-                reply = ask_model([*preamble, Message("user", str(prompt))])
+                reply = ask_model([*preamble, Message("user", str(prompt), attachments=files)])
             except ContextOverflowError:
                 if len(sources) > 1:
                     del sources[len(sources) * 2 // 3 :]

@@ -169,7 +169,7 @@ class Runner(BasePattern):
         """Make this Runner the outermost pattern of a run, whatever started it."""
         if record.root is not None and not record.under_runner:
             inner = record.root
-            outer = Span("pattern", "", record.task, seconds=inner.seconds, usage=inner.usage)
+            outer = Span("pattern", "", inner.task, seconds=inner.seconds, usage=inner.usage)
             outer.entries, record.tree.entries = [inner], [outer]
         if record.root is not None:
             record.root.name = pattern_name(self)

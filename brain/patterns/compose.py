@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from brain.authoring import (
+    Attachment,
     BasePattern,
     Child,
     ChildLike,
@@ -20,8 +21,8 @@ from brain.authoring import (
     Pen,
     Prompt,
     StepLog,
+    as_task,
     ask_model,
-    call_text,
     checks,
     current_run,
     warn,
@@ -96,21 +97,25 @@ class PatternChain(BasePattern):
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         steps = StepLog("chain_steps", **kwargs)
         steps.metadata["chain_length"] = len(self.patterns)
-        handover = current_run().handover
+        handover, held = current_run().handover, current_run().attachments
+        files: Sequence[Attachment] = held  # they go on as far as the first step that calls a model
         failure: PatternResult | None = None
+        run, transform = steps.need if self.stop_on_failure else steps.attempt, self.transform_fn
         for index, child in enumerate(self._children()):
-            result = steps.attempt(child, task, handover=handover)
-            if sources := steps.sources(result):
+            result = run(child, task if files is held else as_task(task, files), handover=handover)
+            task, handover = result.answer, None
+            if files or type(task) is not str:
+                files = [
+                    *(() if result.usage.model_calls else files),
+                    *getattr(task, "attachments", ()),
+                ]
+            if result.metadata and (sources := steps.sources(result)):
                 steps.metadata.pop("cited", None)  # it was of the earlier sources
                 steps.metadata.update(sources)
-            if not result.ok and self.stop_on_failure:
-                return steps.failed(result)
+                handover = Handover(sources["question"], sources["sources"])
             if not result.ok:
                 failure = failure or result
-            if self.transform_fn is _pass_answer:
-                task = result.answer
-                handover = Handover(sources["question"], sources["sources"]) if sources else None
-            elif index + 1 < len(self.patterns):
+            if transform is not _pass_answer and index + 1 < len(self.patterns):
                 task, handover = self._transform(steps, result, index), None
         if failure is not None:
             return attrs.evolve(steps.failed(failure), answer=result.answer, value=result.value)
@@ -236,6 +241,8 @@ class _Classifier:
         return parse_choice(reply.text, list(self.labels)) or reply.text.strip()[:80]
 
     def __repr__(self) -> str:
+        from brain.authoring import call_text
+
         return call_text(classify, self.labels, model=self.model, prompt=self.prompt)
 
 

@@ -24,10 +24,12 @@ from typing import Any
 import msgspec
 
 from brain._runtime.result import PatternResult
+from brain._values.attachment import Attachment
 from brain._values.depth import is_deeper
 from brain._values.plain import SURROGATE, is_subclass, state_of
 from brain._values.prompt import Filled
 from brain._values.span import Span
+from brain._values.task import Task
 from brain.stores._classes import class_name, find_class, holds_data, rebuilt
 from brain.stores._exceptions import parts_of, rebuilt_error
 
@@ -55,7 +57,7 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
 }
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _BASES = (dict, list, str, *_COLLECTIONS.values(), *(kind for kind, _, _ in _SCALARS.values()))
-_EXACT = {*_BASES, collections.Counter, type(pathlib.Path()), Filled}
+_EXACT = {*_BASES, collections.Counter, type(pathlib.Path()), Filled, Task}
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
 
 Notice = Callable[[object, str], None]
@@ -90,6 +92,16 @@ class Codec:
         self._numbers: dict[str, str] = {}
         self._written = 0
         self._inside: set[int] = set()
+        self.files: dict[str, bytes] = {}  # of attachments, which are kept apart from the JSON
+        self.fetch: Callable[[str], bytes] = (
+            self.files.__getitem__
+        )  # gives those that are in a store
+        self._new_files: dict[str, bytes] = {}
+
+    def new_files(self) -> dict[str, bytes]:
+        """The attachments that were first met since the last call."""
+        files, self._new_files = self._new_files, {}
+        return files
 
     def new_texts(self) -> list[str | list[str]]:
         """The texts added since the last call. JSON would join two lone surrogates that make a
@@ -136,6 +148,11 @@ class Codec:
 
     def _encode_object(self, value: Any, key: str) -> Any:
         cls = type(value)
+        if isinstance(value, Attachment):
+            if value.data is not None and value._digest not in self.files:
+                self.files[value._digest] = self._new_files[value._digest] = value.data
+            parts = [value.url or value._digest, value.url is None, value.media_type, value.name]
+            return {"$": "attachment", "v": self.encode(parts)}
         if isinstance(value, enum.Enum):
             return {"$": "enum", "class": self._name(cls), "v": self.encode(value.value, key)}
         if is_subclass(cls, "numpy", "generic") and type(value.item()) is not cls:
@@ -226,6 +243,13 @@ class Codec:
                 return collections.Counter(value)
             case "defaultdict":
                 return collections.defaultdict(_FACTORIES[value[0]], value[1])
+            case "attachment":
+                source, is_file, media_type, name = value
+                if is_file and source not in self.files:
+                    self.files[source] = self.fetch(source)
+                return Attachment._stored(
+                    self.files[source] if is_file else source, media_type, name
+                )
             case "zoned":
                 return _zoned(datetime.datetime.fromisoformat(value[0]), value[1])
             case "table":

@@ -19,11 +19,15 @@ Query = Callable[..., Rows]
 
 @attrs.frozen
 class Schema:
-    """The tables of one kind of stored data. One database may hold several kinds."""
+    """The tables of one kind of stored data. One database may hold several kinds.
+
+    `additions` make what later versions have added, and do nothing where that is there.
+    """
 
     name: str
     version: int
     statements: tuple[str, ...]
+    additions: tuple[str, ...] = ()
 
 
 class Database(abc.ABC):
@@ -32,8 +36,9 @@ class Database(abc.ABC):
     SQL is written once, with `?` for parameters and these for what differs: `{serial}` is an
     integer key that numbers itself, `{now}` the database's clock in Unix seconds, `{hold}`
     keeps the selected rows from changing until the commit, and `{take}` does so for rows that the
-    transaction will change itself. A statement may be sent twice if its connection is lost, so
-    each must be safe to repeat.
+    transaction will change itself. `{blob}` is the type of bytes, and `{lock_files}` lets one
+    transaction at a time add or remove attachments. A statement may be sent twice if its connection
+    is lost, so each must be safe to repeat.
     """
 
     dialect: dict[str, str]
@@ -61,10 +66,17 @@ class Database(abc.ABC):
         )
 
     def upgrade(self) -> None:
-        """Call it before a write. Older data is read as it is, so only the version must change."""
-        if self._use(lambda db: self._is_older):
+        """Call it before a write. Older data is read as it is, so no row has to change."""
+
+        def work(db: Any) -> None:
+            self._begin_creating(db)
+            for statement in self.schema.additions:
+                self._query(db, statement)
             sql = "UPDATE brain_formats SET version = ? WHERE name = ? AND version < ?"
-            self.change(sql, self.schema.version, self.schema.name, self.schema.version)
+            self._query(db, sql, self.schema.version, self.schema.name, self.schema.version)
+
+        if self._use(lambda db: self._is_older):
+            self._use(lambda db: self._atomically(db, lambda: work(db)))
             self._is_older = False
 
     def close(self) -> None:
@@ -109,7 +121,7 @@ class Database(abc.ABC):
         self._begin_creating(db)
         query("CREATE TABLE IF NOT EXISTS brain_formats (name TEXT PRIMARY KEY, version INT)")
         if not self._check(db):  # another process may have been quicker
-            for statement in self.schema.statements:
+            for statement in (*self.schema.statements, *self.schema.additions):
                 query(statement)
             query("INSERT INTO brain_formats VALUES (?, ?)", self.schema.name, self.schema.version)
 

@@ -1,6 +1,7 @@
 """The format of a run's journal: its tree and decisions as a list of JSON entries.
 
-The first entry holds the `task`, the `kwargs`, and the `format` if that is not 1. Each later one is
+The first entry holds the `task`, the `kwargs`, and the `format` if that is not 1, and
+under `with` any value and attachments of the task. Each later one is
 one commit, and holds the `texts` that are new in it, the `spans` that began or ended, any
 `decisions`, and the time, `at`. `context` marks a run that was given one. A span that is written
 again replaces its earlier state. A span is an array, to keep stores small:
@@ -26,6 +27,7 @@ from brain._runtime.result import PatternResult
 from brain._values.messages import History, Message, Reply, ToolCall
 from brain._values.result import Step
 from brain._values.span import DONE, Span, arguments_text
+from brain._values.task import Task, with_attachments
 from brain._values.usage import MODEL_CALL, NOTHING, Usage
 from brain.stores._codec import Codec, dumps, loads
 
@@ -47,8 +49,11 @@ class Entries:
         self._history_numbers: dict[History, int] = {}
 
     def first(self, record: Record) -> str:
-        task, kwargs = self.codec.text(record.task), self.codec.encode(record.kwargs, "kwargs")
-        return self._entry({"format": record.format, "task": task, "kwargs": kwargs}, record)
+        encode, task = self.codec.encode, record.task
+        entry = {"task": encode(task), "kwargs": encode(record.kwargs, "kwargs")}
+        if isinstance(task, Task):
+            entry["with"] = encode([task.value, list(task.attachments)], "the task")
+        return self._entry({"format": record.format, **entry}, record)
 
     def later(
         self, spans: list[tuple[Span, int]], decisions: Sequence[Decision], record: Record
@@ -78,7 +83,10 @@ class Entries:
         self.had_context |= "context" in entry
         return {
             "format": entry.get("format", 1),
-            **{name: self.codec.decode(entry.get(name)) for name in ("task", "kwargs", "at")},
+            **{
+                name: self.codec.decode(entry.get(name))
+                for name in ("task", "with", "kwargs", "at")
+            },
             "spans": [(self._read_span(row), row[1]) for row in entry.get("spans", ())],
             "decisions": [Decision(**d) for d in self.codec.decode(entry.get("decisions", []))],
         }
@@ -168,7 +176,7 @@ class Entries:
             same = child is not None and _identical(_step_fields(steps), _step_fields(child.steps))
             more["steps"] = same or [self._write_step(step, name) for step in steps]
         if result.iterations:
-            more["iterations"] = encode(result.iterations)
+            more["iterations"] = 1 if result.iterations == 1 else encode(result.iterations)
         if metadata := result.metadata:
             same = child is not None and _same_items(metadata, child.metadata)
             more["metadata"] = same or encode(metadata, f"{name}'s metadata")
@@ -183,9 +191,17 @@ class Entries:
         encode = self.codec.encode
         if not isinstance(step, Step):
             return encode({"other": step}, f"{name}'s steps")
-        if step.action is step.action_input is step.observation is None and step.thought == "":
-            return [encode(step.index), encode(step.text)]  # the common case, kept short
+        is_text = type(step.index) is int and type(step.text) is str and step.thought == ""
+        if is_text and step.action is step.action_input is step.observation is None:
+            return [step.index, self.codec.text(step.text)]  # the common case, kept short
         return encode(_trimmed(list(_STEP_FIELDS(step))), f"{name}'s steps")
+
+
+def task_in(first_entry: str) -> str:
+    """The text alone, for which no attachment has to be read."""
+    entry, codec = loads(first_entry), Codec()
+    codec.add_texts(entry.get("texts", []))
+    return codec.decode(entry["task"])  # type: ignore[no-any-return]
 
 
 def finish_result(span: Span) -> PatternResult:
@@ -194,6 +210,8 @@ def finish_result(span: Span) -> PatternResult:
     result = PatternResult(span.answer, [], more.get("iterations", 0), span.ok, span.error)
     result.stop_reason = more.get("stop_reason", "done")
     result.value, result.exception = more.get("value"), more.get("exception")
+    if (text := with_attachments(result.value)) == result.answer:
+        result.answer = text
     steps, metadata = more.get("steps", []), more.get("metadata", {})
     result.metadata = span.patterns()[0].value.metadata if metadata is True else metadata
     result.steps = span.patterns()[0].value.steps if steps is True else list(map(_step, steps))
@@ -231,7 +249,17 @@ def _step(row: Any) -> Any:
 
 
 def message_row(m: Message) -> list[Any]:
-    return _trimmed([m.role, m.text, _calls(m.tool_calls), m.tool_call_id, m.is_error, m.echo])
+    return _trimmed(
+        [
+            m.role,
+            m.text,
+            _calls(m.tool_calls),
+            m.tool_call_id,
+            m.is_error,
+            m.echo,
+            [*m.attachments] or None,
+        ]
+    )
 
 
 def read_message(row: list[Any]) -> Message:

@@ -90,7 +90,10 @@ class Journal(StoredRun):
         if row is None and start is not None:
             self.task, self.kwargs, self.had_context = start.task, start.kwargs, start.had_context
             self._entries = Entries(Codec(self._warn, self._warn.simplified))
-            row = self._tables.create(self.id, self._owner_name, self._entries.first(self))
+            first = self._entries.first(self)
+            row = self._tables.create(
+                self.id, self._owner_name, first, self._entries.codec.new_files()
+            )
         assert row is not None
         self.row, self.birth = row, row.created
         try:
@@ -173,7 +176,7 @@ class Journal(StoredRun):
             CONTEXTS.take(self)
         elif status == "suspended" and self.bookmarked and lost is None:
             TREES.put(self, {name: getattr(self, name) for name in _LOADED})
-        if self._commits > _BURST:
+        if self._commits > _BURST or self._entries.codec.files:
             self._tables.db.compact()
         return None
 
@@ -198,20 +201,17 @@ class Journal(StoredRun):
 
     def decide(self, decisions: list[Decision]) -> None:
         if decisions:
-            self._keep(decisions=decisions)
+            self.write(decisions=decisions)
         super().decide(decisions)
-
-    def write(self, line: list[Span], *, commit: bool) -> None:
-        self._keep(line, commit=commit)
 
     def rewrite(self, spans: list[Span]) -> None:
         self._unwritten |= dict.fromkeys(spans)
         self._stored_states |= {span.number: _resumable_state(span) for span in spans}
         if spans:
-            self._keep()
+            self.write()
 
-    def _keep(
-        self, line: Sequence[Span] = (), decisions: Sequence[Decision] = (), commit: bool = True
+    def write(
+        self, line: Sequence[Span] = (), *, commit: bool = True, decisions: Sequence[Decision] = ()
     ) -> None:
         if self._pid != os.getpid():  # before the lock, which a thread of the parent may hold
             raise self._fail("error", str(self._forked()), self._forked())
@@ -256,7 +256,8 @@ class Journal(StoredRun):
         self._unwritten = {}
         position, self._commits = self._entries.count, self._commits + 1
         body = self._entries.later(spans, decisions, self)
-        if not self._tables.append(self.row, self._owner_name, position, body):
+        files = self._entries.codec.new_files()
+        if not self._tables.append(self.row, self._owner_name, position, body, files):
             raise self._lose(self._tables.find(self.id))
 
     def storable(self, value: Any, where: str, *, strict: bool = False) -> Any:
@@ -273,7 +274,7 @@ class Journal(StoredRun):
         self._outcome = self.standing(result, error)
         if self._unwritten:
             with contextlib.suppress(Stop):  # `_release` raises what lies behind it
-                self._keep()
+                self.write()
 
 
 def _resumable_state(span: Span) -> object:

@@ -23,6 +23,8 @@ class Postgres(Database):
         "now": "extract(epoch FROM clock_timestamp())::float8",
         "hold": "FOR SHARE",
         "take": "FOR UPDATE",
+        "blob": "BYTEA",
+        "lock_files": f"pg_advisory_xact_lock({_CREATING + 1})",
     }
     patience = 15.0
 

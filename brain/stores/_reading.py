@@ -9,7 +9,9 @@ from typing import Any
 from brain._runtime import outcome
 from brain._runtime.record import Decision, Record
 from brain._runtime.result import PatternResult
+from brain._values.attachment import Attachment
 from brain._values.span import DONE, Span
+from brain._values.task import Task
 from brain._values.usage import Usage
 from brain.errors import StoreError
 from brain.stores._codec import loads
@@ -51,6 +53,10 @@ def read_into(
         record.task, record.kwargs = first["task"], first["kwargs"]
         record.format = first["format"]
         expect(int, record.format)
+        if first["with"] is not None:
+            record.task = task = Task(record.task)
+            task.value, task.attachments = first["with"][0], tuple(first["with"][1])
+            expect(Attachment, *task.attachments)
         expect(str, record.task, *record.kwargs.keys())
         for body in bodies[1:]:
             entry = entries.read(body)

@@ -29,6 +29,8 @@ class SQLite(Database):
         "now": "((julianday('now') - 2440587.5) * 86400)",
         "hold": "",
         "take": "",
+        "blob": "BLOB",
+        "lock_files": "1",
     }
     patience = 60.0
 

@@ -17,9 +17,8 @@ from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ConfigError, UnknownRunError, WrongTypeError
 from brain.stores._audit import Audit, moment
-from brain.stores._codec import Codec
 from brain.stores._database import Database, Schema
-from brain.stores._entries import Entries
+from brain.stores._entries import task_in
 from brain.stores._journal import Journal
 from brain.stores._reading import read_summary, reading
 from brain.stores._stored_run import StoredRun
@@ -78,7 +77,7 @@ class Store(Remembered):
             usage, pending = result.usage, result.pending
         else:
             with reading(f"Run {row.id!r}", self._name):
-                task = Entries(Codec()).read(first_entry)["task"]
+                task = task_in(first_entry)
                 usage, pending = read_summary(row.summary)[0], []
         with reading(f"Run {row.id!r}", self._name):
             times = moment(row.created), moment(row.updated)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Self
 
 import attrs
@@ -11,6 +12,8 @@ from brain._runtime.log import logger
 from brain._runtime.record import Record
 from brain._runtime.result import PatternResult
 from brain._values.usage import NOTHING
+from brain.errors import StoreError
+from brain.stores._attachments import fetch
 from brain.stores._codec import Codec, dumps
 from brain.stores._entries import Entries
 from brain.stores._reading import Visit, read_into, read_summary, reading
@@ -38,7 +41,13 @@ class StoredRun(Record):
         self.row, bodies = self._tables.snapshot(self.id)
         self.birth = self.row.created
         self._entries = Entries(Codec(self._warn, self._warn.simplified))
-        self._parents = read_into(self, self._entries, bodies, self._tables.db.name, visit)
+        self._entries.codec.fetch = functools.partial(fetch, self._tables.db)
+        try:
+            self._parents = read_into(self, self._entries, bodies, self._tables.db.name, visit)
+        except StoreError:
+            if self._tables.get(self.id).created != self.birth:  # deleted, with its attachments
+                return self.read(visit)
+            raise
         if self.is_cancelled:
             self.final = self.result()
         return self

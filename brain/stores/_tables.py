@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from brain._runtime.record import FORMAT
 from brain.errors import RunBusyError, UnknownRunError
-from brain.stores import _owner
+from brain.stores import _attachments, _owner
+from brain.stores._attachments import Files
 from brain.stores._database import Database, Query, Rows, Schema, from_key, key
 
 SCHEMA = Schema(
@@ -22,6 +23,7 @@ SCHEMA = Schema(
         "CREATE TABLE brain_entries (run BIGINT NOT NULL, position INT NOT NULL, "
         "body TEXT NOT NULL, PRIMARY KEY (run, position))",
     ),
+    _attachments.STATEMENTS,
 )
 
 _STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
@@ -95,7 +97,7 @@ class Tables:
         sql = "SELECT max(position) FROM brain_entries WHERE run = ?"
         return int(self.db.query(sql, row.number)[0][0] or 0) + 1
 
-    def create(self, run_id: str, owner: str, first_entry: str) -> Row:
+    def create(self, run_id: str, owner: str, first_entry: str, files: Files) -> Row:
         """Add the run, owned by `owner`, unless there is one with this id. Gives its row."""
 
         def work(query: Query) -> Rows:
@@ -110,7 +112,10 @@ class Tables:
                 "WHERE id = ? AND owner = ? ON CONFLICT DO NOTHING",
                 *(first_entry, key(run_id), owner),
             )
-            return query(_FIND, key(run_id))
+            rows = query(_FIND, key(run_id))
+            if rows and (row := Row(*rows[0])).owner == owner:
+                _attachments.keep(query, f"run {row.number}", files)
+            return rows
 
         self.db.upgrade()
         rows: Rows = []
@@ -149,13 +154,22 @@ class Tables:
             )
         )
 
-    def append(self, row: Row, owner: str, position: int, body: str) -> bool:
-        """Commit one entry. False if `owner` no longer owns the run."""
-        if self.db.change(
+    def append(self, row: Row, owner: str, position: int, body: str, files: Files) -> bool:
+        """Commit one entry, with its new attachments. False if `owner` no longer owns the run."""
+        add = (
             "INSERT INTO brain_entries SELECT number, ?, ? FROM brain_runs "
             "WHERE number = ? AND owner = ? {hold} ON CONFLICT DO NOTHING",
             *(position, body, row.number, owner),
-        ):
+        )
+
+        def with_files(query: Query) -> None:
+            query(*add)
+            if query("SELECT 1 FROM brain_runs WHERE number = ? AND owner = ?", row.number, owner):
+                _attachments.keep(query, f"run {row.number}", files)
+
+        if files:
+            self.db.transaction(with_files)
+        elif self.db.change(*add):
             return True
         return self.renew(row, owner)  # the statement may have been sent twice
 
@@ -188,8 +202,11 @@ class Tables:
             for (number,) in gone:
                 query("DELETE FROM brain_runs WHERE number = ?", number)
                 query("DELETE FROM brain_entries WHERE run = ?", number)
+            for (number,) in gone:  # last, since a writer takes its run's lock before this one
+                _attachments.let_go(query, f"run {number}")
             return len(gone)
 
+        self.db.upgrade()
         count = self.db.transaction(work)
         self.db.compact()
         return count

@@ -17,6 +17,7 @@ from brain._runtime.threads import TimedOut, in_thread
 from brain._runtime.work import Work
 from brain._values.plain import clip, snapshot, to_plain, to_text
 from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text
+from brain._values.task import Task, with_attachments
 from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError
 from brain.tools._names import Remote
@@ -64,6 +65,15 @@ def succeeded(span: Span) -> Span:
     return span
 
 
+def text_of(span: Span) -> str:
+    """What a call for a model gave. Any attachments go with it, as those of a task do."""
+    if not span.value:
+        return span.answer
+    text = Task(span.answer)
+    text.attachments = tuple(span.value)
+    return text
+
+
 def edited(span: Span) -> dict[str, Any] | None:
     """The arguments that a call ran with, if a person changed them."""
     return snapshot((span.details or {}).get("arguments"))  # type: ignore[no-any-return]
@@ -88,7 +98,10 @@ def _call(frame: Work, tool: Callee, given: Any, context: Any, *, from_model: bo
             value = _execute(frame, tool, arguments, from_model=from_model)
         if from_model and isinstance(value, PatternResult):
             value = value.raise_for_error().answer
-        span.answer, span.ok = to_text(value), True
+        if type(value) is not str and (mixed := with_attachments(value)) is not None:
+            span.answer, span.ok, span.value = str.__str__(mixed), True, list(mixed.attachments)
+        else:
+            span.answer, span.ok = to_text(value), True
         if not from_model:
             span.value = frame.run.record.storable(value, f"the result of the tool {tool.name}")
 

@@ -23,7 +23,7 @@ from brain._values.messages import Message, ToolCall, ToolSpec
 from brain._values.plain import snapshot, to_text
 from brain._values.recipe import Remembered
 from brain.errors import ConfigError, ToolError, WrongTypeError
-from brain.tools._call import call_tool, edited, succeeded
+from brain.tools._call import call_tool, edited, succeeded, text_of
 from brain.tools._docstring import read_docstring
 from brain.tools._names import NAME, Remote, prefixed, tool_name
 from brain.tools._parameters import Parameters
@@ -80,9 +80,11 @@ class Tool(Remembered, Generic[P, R]):
     def invoke(self, arguments: Mapping[str, Any] | str) -> str:
         """Run it on a model's arguments, which are checked first, and give the result as text.
 
+        If the tool gave attachments, the text has them as `.attachments`, for a task or a prompt.
+
         Raises what the function raises, or a `ToolError` if it was not run or timed out.
         """
-        return succeeded(call_tool(any_frame(), self, arguments, from_model=True)).answer
+        return text_of(succeeded(call_tool(any_frame(), self, arguments, from_model=True)))
 
     def respond(self, call: ToolCall) -> tuple[ToolCall, Message]:
         """Run a model's call. Gives the call as it was really made, and the message to send back.
@@ -100,7 +102,8 @@ class Tool(Remembered, Generic[P, R]):
         if (arguments := edited(span)) is not None:
             call = attrs.evolve(call, arguments=arguments)
             text = f"(A person changed the arguments to {to_text(arguments)}.)\n{text}"
-        return call, Message("tool", text, tool_call_id=call.id, is_error=error is not None)
+        failed, files = error is not None, span.value or ()
+        return call, Message("tool", text, (), call.id, failed, attachments=files)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         frame = current_frame()

@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 from brain.memory import Conversation, SemanticMemory
-from brain.patterns import Message, ToolCall
+from brain.patterns import Attachment, Message, ToolCall
+from tests.pictures import PDF
 
 SAMPLES = Path(__file__).parent / "samples"
 TURN = [
@@ -13,11 +14,13 @@ TURN = [
     Message("tool", "Error: no data", tool_call_id="c1", is_error=True),
     Message("assistant", "I could not find out."),
 ]
+WITH_FILE = [Message("user", "Read it.", attachments=[Attachment(PDF, name="a.pdf")])]  # format 2
 
 
 def write_conversations(path):
     Conversation(path, id="ada").add_turn(TURN)
     Conversation(path, id="bob").add_turn([Message("user", "Hi"), Message("assistant", "Hello")])
+    Conversation(path, id="eve").add_turn(WITH_FILE)
 
 
 def write_memories(path):

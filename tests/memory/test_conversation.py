@@ -10,7 +10,7 @@ from brain.memory import Conversation, SemanticMemory
 from brain.patterns import HITL, Agent, Message, PatternChain, ReActAgent, Runner, ask_human
 from brain.stores import open_store
 from brain.testing import ScriptedModel, ToolCall
-from tests.memory.sample import SAMPLES, TURN
+from tests.memory.sample import SAMPLES, TURN, WITH_FILE
 from tests.parts import Calls, Do, echo_model
 from tests.stores.raw import dump, sql
 
@@ -115,7 +115,7 @@ def test_a_released_file_opens_whole(sample, tmp_path):
 
 def test_a_newer_format_is_refused(store):
     Conversation(store).add_turn(TURN)
-    sql(store, "UPDATE brain_formats SET version = 2")
+    sql(store, "UPDATE brain_formats SET version = version + 1")
     with pytest.raises(StoreFormatError, match="Upgrade"):
         Agent(memory=Conversation(store), model=echo_model()).run("x")
 
@@ -178,3 +178,13 @@ def test_equal_turns_of_one_run_are_each_added_once_across_pauses(place, store, 
         assert len(chat.messages) == added
         result = runner.resume(result, "yes")
     assert result.ok and len(chat.messages) == 3
+
+
+def test_format_2_has_attachments_and_format_1_gains_them_with_a_write(tmp_path):
+    first, second = (shutil.copy(SAMPLES / f"conversations-{n}.db", tmp_path) for n in (1, 2))
+    assert Conversation(second, id="eve").messages == WITH_FILE
+    assert Conversation(first, id="ada").messages == TURN
+    assert sql(str(first), "SELECT version FROM brain_formats") == [(1,)]
+    Conversation(first, id="ada").add_turn(WITH_FILE)
+    assert Conversation(first, id="ada").messages == TURN + WITH_FILE
+    assert sql(str(first), "SELECT version FROM brain_formats") == [(2,)]

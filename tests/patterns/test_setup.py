@@ -56,7 +56,7 @@ class Async(Do):
         (lambda: Agent(model=3), "model= takes a name"),
         (lambda: Agent(output=Do), "no JSON form"),
         (lambda: Runner(str, budget=5), "must be a Budget"),
-        (lambda: Agent().run(["a"]), "task for Agent must be text, got list"),
+        (lambda: Agent().run([1]), "task for Agent must be text, got list"),
         (lambda: Agent().run(PatternResult()), r"Pass its \.answer"),
         (lambda: Runner(Wrong(None)).run("x"), r"Wrong.run\(\) must return a PatternResult"),
         (lambda: Async(None).run("x"), "arun"),

@@ -11,6 +11,7 @@ from pathlib import Path
 from brain.patterns import (
     HITL,
     Agent,
+    Attachment,
     Budget,
     Loop,
     Parallel,
@@ -22,8 +23,10 @@ from brain.patterns import (
     tool,
 )
 from brain.testing import ScriptedModel, ToolCall
+from tests.pictures import PDF
 
 SAMPLES = Path(__file__).parent / "samples"
+RECEIPT = Attachment(PDF, name="receipt.pdf")  # since format 2
 
 
 @dataclasses.dataclass
@@ -68,14 +71,18 @@ def runners(store, paid, crash=False):
         "done": Runner(whole, **options),
         "waiting": Runner(whole, **options),
         "crashed": Runner(tool(pay), **options),
-        "stopped": Runner(Loop(Agent()), budget=Budget(model_calls=2 if crash else 5), **options),
+        "stopped": Runner(
+            Loop(Agent(), lambda text, round: False),
+            budget=Budget(model_calls=2 if crash else 5),
+            **options,
+        ),
     }
 
 
 def write(path):
     made = runners(path, [], crash=True)
     for run_id in ("done", "waiting"):
-        made[run_id].run("Refund order 7, please", run_id=run_id)
+        made[run_id].run(["Refund order 7, please", RECEIPT], run_id=run_id)
         made[run_id].resume(run_id, "approve", by="admin")
     made["done"].resume("done", "approve", by="admin")
     made["stopped"].run("Go", run_id="stopped")

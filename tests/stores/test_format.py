@@ -10,7 +10,7 @@ from brain.errors import ConfigError, StoreError, StoreFormatError
 from brain.patterns import Runner
 from brain.stores import open_store
 from tests.stores.raw import dump, sql
-from tests.stores.sample import SAMPLES, Refund, runners
+from tests.stores.sample import RECEIPT, SAMPLES, Refund, runners
 
 
 @pytest.fixture(params=sorted(SAMPLES.glob("runs-*.db")), ids=lambda path: path.stem)
@@ -20,7 +20,9 @@ def sample(request, store, tmp_path):
     if not store.startswith("postgresql"):
         return copy
     open_store(store)
-    for table in ("brain_runs", "brain_entries"):
+    for (table,) in sql(copy, "SELECT name FROM sqlite_master WHERE type = 'table'"):
+        if table == "brain_formats":
+            continue
         for row in sql(copy, f"SELECT * FROM {table}"):
             marks = ", ".join("?" * len(row))
             sql(store, f"INSERT INTO {table} OVERRIDING SYSTEM VALUE VALUES ({marks})", *row)
@@ -54,11 +56,16 @@ def test_the_unfinished_runs_of_a_released_store_go_on(sample):
     assert paid == [50, 7]
 
 
+def test_a_store_of_format_2_has_its_attachments(tmp_path):
+    store = open_store(shutil.copy(SAMPLES / "runs-2.db", tmp_path))
+    assert store.load("waiting").waiting_for["attachments"] == [RECEIPT]
+
+
 def test_a_store_of_format_1_is_upgraded_by_a_write_and_not_by_a_read(tmp_path):
     store = str(shutil.copy(SAMPLES / "runs-1.db", tmp_path))
     before = open_store(store).load("done").to_dict()
     assert sql(store, "SELECT * FROM brain_formats") == [("runs", 1)]
-    Runner(str.upper, store=store).run("x")
+    Runner(str.upper, store=store).run(["x", RECEIPT])
     assert sql(store, "SELECT * FROM brain_formats") == [("runs", 2)]
     assert open_store(store).load("done").to_dict() == before
 

@@ -14,6 +14,8 @@ from brain.authoring import (
     Child,
     PatternResult,
     StepLog,
+    argument_for,
+    as_task,
     awaited,
     checks,
     detached,
@@ -54,13 +56,17 @@ class Reader:
         given = detached(state) if self._takes_all else {}
         for key, required in self.keys.items():
             if key in state:
-                given[key] = detached(state[key])
+                given[key] = detached(self._typed(key, state[key]))
             elif required and skipped(key):
                 given[key] = None
             elif required:
                 raise _missing(self.what, key, state, ", or give the parameter a default")
         ordered = [given.pop(p.name, p.default) for p in self._positional]
         return awaited(self.function(*ordered, **given))
+
+    def _typed(self, key: str, value: Any) -> Any:
+        """The state has a pattern's answer and the task as text. A hint may ask for the value."""
+        return argument_for(self.function, value, key) if isinstance(value, str) else value
 
 
 @attrs.frozen
@@ -123,7 +129,9 @@ class PatternNode:
         if self.input not in state:
             raise _missing(f"The node {self.name!r}", self.input, state, "")
         step: Any = self.child if self.timeout is None else self._run_in_time
-        return Child((self.name, step)), text_of(state[self.input])
+        given = state[self.input]
+        is_value = not (given is None or isinstance(given, PatternResult))
+        return Child((self.name, step)), as_task(given) if is_value else text_of(given)
 
     def _run_in_time(self, task: str) -> PatternResult:
         """Run the child inside a step of its own, so that a resume knows that it timed out."""

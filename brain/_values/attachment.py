@@ -1,0 +1,151 @@
+"""An image, a PDF or audio that goes to a model with some text."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import re
+from typing import Any
+
+from brain._values.media import KINDS, TYPES, media_type_of
+from brain._values.secrets import without_passwords
+from brain.errors import ConfigError, WrongTypeError
+
+MAX_BYTES = 50_000_000
+_OTHER_NAMES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}
+
+
+class Attachment:
+    """An image, a PDF or audio. Put it in a list with the task: `run(["What is this?", it])`.
+
+    It is read and checked when it is made, and its type is told from its content.
+
+    Args:
+        source: A path, bytes, a PIL image, a matplotlib figure, or an `http(s)` URL. A URL is
+            handed to the provider, and never fetched from here.
+        media_type: Such as `"image/png"`. Needed only for a URL that does not end in its type.
+        name: What a model and a person know it as. By default the file's name.
+
+    Attributes:
+        data: Its bytes, or None for a URL.
+        url: Its URL, or None.
+
+    Raises:
+        ConfigError: It is missing, empty, damaged, of another type, or over 50 MB.
+
+    >>> Attachment("https://example.com/cat.png")
+    <Attachment cat.png, image/png, by URL>
+    """
+
+    data: bytes | None
+    url: str | None
+    media_type: str
+    name: str | None
+
+    def __init__(self, source: Any, media_type: str | None = None, name: str | None = None) -> None:
+        if not all(isinstance(each, str | None) for each in (media_type, name)):
+            raise WrongTypeError("An Attachment's media_type and name must be text.")
+        given = media_type and _OTHER_NAMES.get(media_type.lower(), media_type.lower())
+        is_url = isinstance(source, str) and re.match("(?i)https?://", source) is not None
+        if name is None and isinstance(source, str | os.PathLike):
+            path = re.split("[?#]", source)[0] if is_url else os.fsdecode(source)  # type: ignore[arg-type]
+            name = os.path.basename(path)[:200] or None
+        try:
+            data = None if is_url else _read(source)
+            found = _type_of_url(source, given) if data is None else media_type_of(data)
+            if given not in (None, found):
+                raise ValueError(f"is {found}, not {given}. Leave media_type out")
+        except ValueError as error:
+            is_named = isinstance(source, str | os.PathLike)
+            what = f" {without_passwords(os.fsdecode(source))[:200]!r}" if is_named else ""
+            raise ConfigError(f"The attachment{what} {error}.") from None
+        vars(self).update(data=data, url=source if is_url else None, media_type=found, name=name)
+
+    @classmethod
+    def _stored(cls, source: bytes | str, media_type: str, name: str | None) -> Attachment:
+        """One that was checked before it was stored."""
+        self, key = cls.__new__(cls), "url" if isinstance(source, str) else "data"
+        vars(self).update(
+            {"data": None, "url": None, key: source}, media_type=media_type, name=name
+        )
+        return self
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        import hashlib
+
+        return hashlib.sha256(self.data or ascii(self.url).encode()).hexdigest()
+
+    def _as_plain(self) -> dict[str, Any]:
+        """What stands for it in JSON, a log or a hash."""
+        where = {"url": self.url} if self.data is None else {"bytes": len(self.data)}
+        return {"name": self.name, "media_type": self.media_type, **where, "sha256": self._digest}
+
+    def _key(self) -> tuple[object, ...]:
+        return self._digest, self.media_type, self.name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Attachment) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("An Attachment cannot be changed. Make a new one.")
+
+    def __repr__(self) -> str:
+        size = "by URL" if self.data is None else f"{len(self.data):,} bytes"
+        name = f"{repr(self.name)[1:-1]}, " if self.name else ""
+        return f"<Attachment {name}{self.media_type}, {size}>"
+
+
+def _read(source: Any) -> bytes:
+    if isinstance(source, str) and source.startswith("data:"):
+        raise ValueError("is a data URL. Pass its bytes")
+    if isinstance(source, str | os.PathLike):
+        if not os.path.isfile(path := os.path.expanduser(source)):
+            raise ValueError("is no file. Check its path")
+        try:
+            with open(path, "rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise ValueError(f"cannot be read: {error.strerror}") from None
+    elif isinstance(source, bytes | bytearray | memoryview):
+        data = bytes(source)
+    else:
+        data = _as_png(source)
+    if not data:
+        raise ValueError("is empty")
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"is over {MAX_BYTES // 10**6} MB. Scale it down or split it")
+    return data
+
+
+def _as_png(picture: Any) -> bytes:
+    file = io.BytesIO()
+    if hasattr(picture, "savefig"):
+        picture.savefig(file, format="png")
+    elif hasattr(picture, "getbands"):
+        from PIL import ImageOps
+
+        upright: Any = ImageOps.exif_transpose(picture)
+        is_plain = picture.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+        (upright if is_plain else upright.convert("RGBA")).save(file, format="png")
+    else:
+        raise WrongTypeError(
+            "An Attachment is made from a path, bytes, a URL, a PIL image or a matplotlib figure, "
+            f"got {type(picture).__name__}."
+        )
+    return file.getvalue()
+
+
+def _type_of_url(url: str, given: str | None) -> str:
+    ending = re.split("[?#]", url)[0].rpartition(".")[2].lower()
+    ending = {"jpg": "jpeg", "mp3": "mpeg"}.get(ending, ending)
+    found = given or next((kind for kind in TYPES if kind.endswith(f"/{ending}")), None)
+    if found is None:
+        raise ValueError('does not say its type. Give one, such as media_type="image/png"')
+    if found not in TYPES:
+        raise ValueError(f"is {found}, and not {KINDS}")
+    return found

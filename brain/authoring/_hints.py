@@ -1,0 +1,148 @@
+"""Giving a function text, or the typed value that its hint asks for."""
+
+from __future__ import annotations
+
+import collections.abc
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from brain._runtime.effects import name_of
+from brain._runtime.frame import current_frame
+from brain._runtime.passing import value_behind
+from brain._runtime.result import PatternResult
+from brain._values.copies import detached
+from brain._values.plain import clip, to_text
+from brain.errors import ConfigError
+
+_UNREAD: Any = object()  # a hint that names what cannot be found, such as a function's own class
+_LISTS = (list, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection)
+
+
+def argument_for(
+    function: Callable[..., Any], given: str | Sequence[PatternResult], parameter: str | None = None
+) -> Any:
+    """What to pass to a function for a text, or for a list of results.
+
+    That is the text, or the list of answers, unless the hint of `parameter` (by default the first)
+    is another type. Then it is the value behind the text, or else the text parsed as that type.
+
+    Raises:
+        ValueError: It does not fit the hint.
+    """
+    hint = _hint(function, parameter)
+    if isinstance(given, str):
+        return given if _is_text(hint) else _as(hint, function, given, _behind(given))
+    answers = [result.answer for result in given]
+    if (typing.get_origin(hint) or hint) in _LISTS or hint is _UNREAD:
+        [item] = typing.get_args(hint) or [hint if hint is _UNREAD else Any]
+        return (
+            answers if _is_text(item) else [_as(item, function, r.answer, r.value) for r in given]
+        )
+    if _is_text(hint) or _fits(answers, hint) or _fits(tuple(answers), hint):
+        return answers
+    values = [result.answer if result.value is None else result.value for result in given]
+    return _as(hint, function, to_text(values), values)
+
+
+def parse_as(hint: Any, text: str) -> Any:
+    """The value of this type that a text holds, or a `ValueError` that says what is wrong."""
+    from brain.models._output import output_for
+
+    return output_for(hint).read(text)
+
+
+def takes_value(function: Callable[..., Any]) -> bool:
+    """Whether the hint of its first parameter is another type than text."""
+    return not _is_text(_hint(function, None))
+
+
+def gives_value(function: Callable[..., Any]) -> bool:
+    hint = _hint(function, "return")
+    options = typing.get_args(hint) if _is_union(hint) else [hint]
+    return not all(_is_text(each) or each in (PatternResult, type(None)) for each in options)
+
+
+def _behind(text: str) -> Any:
+    frame = current_frame()
+    return None if frame is None else value_behind(frame, text)
+
+
+def _as(hint: Any, function: Callable[..., Any], text: str, value: Any) -> Any:
+    if value is not None and (hint is _UNREAD or _fits(value, hint)):
+        return detached(value)  # the record, and other branches, have it too
+    if hint is _UNREAD or _fits(text, hint):
+        return text
+    try:
+        return parse_as(hint, text)
+    except ValueError as error:
+        got = f"the text {clip(text, 80)!r}" if value is None else f"a {type(value).__name__}"
+        why = "that type cannot be read from text" if isinstance(error, ConfigError) else error
+        wanted = hint.__name__ if type(hint) is type else str(hint).replace("__main__.", "")
+        raise ValueError(f"{name_of(function)} takes {wanted}, but got {got}: {why}") from None
+
+
+def _is_text(hint: Any) -> bool:
+    if hint is str or hint is Any or hint is typing.LiteralString or type(hint) is typing.TypeVar:
+        return True
+    if _is_union(hint):
+        return all(_is_text(each) or each is type(None) for each in typing.get_args(hint))
+    if typing.get_origin(hint) is typing.Annotated or hasattr(hint, "__supertype__"):
+        return _is_text(getattr(hint, "__supertype__", None) or hint.__origin__)
+    cls = typing.get_origin(hint) or hint  # such as `object`, `Sized` or `Sequence[str]`
+    return _fits("", cls) and all(map(_is_text, typing.get_args(hint)))
+
+
+def _is_union(hint: Any) -> bool:
+    return typing.get_origin(hint) in (typing.Union, types.UnionType)
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    """Whether it is of that type as it stands. Where that cannot be told, it is not."""
+    origin, args = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Any or _is_union(hint):
+        return hint is Any or any(_fits(value, each) for each in args)
+    try:
+        if origin is typing.Annotated or not isinstance(value, origin or hint):
+            return False
+    except TypeError:  # a Literal, or a TypedDict
+        return False
+    if args and isinstance(value, collections.abc.Mapping):
+        return all(_fits(k, args[0]) and _fits(v, args[-1]) for k, v in value.items())
+    if args and origin is tuple and args[-1] is not ...:
+        return len(value) == len(args) and all(map(_fits, value, args))
+    is_collection = args and isinstance(value, list | tuple | set | frozenset | str)
+    return not is_collection or (type(value) is not str and all(_fits(v, args[0]) for v in value))
+
+
+def _hint(function: Any, name: str | None) -> Any:
+    if type(function) is types.FunctionType and not hasattr(function, "__wrapped__"):
+        code = function.__code__  # the usual step, for which a signature would be the main cost
+        name = name or (code.co_varnames[0] if code.co_argcount else "")
+        hint = function.__annotations__.get(name, Any)
+    else:
+        try:
+            signature = inspect.signature(function)
+        except (TypeError, ValueError):  # a built-in that does not tell it
+            return Any
+        hints = {key: each.annotation for key, each in signature.parameters.items()}
+        hints["return"] = signature.return_annotation
+        hint = hints.get(name, Any) if name else next(iter(hints.values()))
+    if hint is inspect.Parameter.empty or hint == "str":
+        return Any
+    return hint if type(hint) is type else _evaluated(hint, function)
+
+
+def _evaluated(hint: Any, function: Any) -> Any:
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    module = inspect.getmodule(function if inspect.isroutine(function) else type(function))
+    names = getattr(function, "__globals__", None) or getattr(module, "__dict__", {})
+    holder = types.SimpleNamespace(__annotations__={"hint": hint})
+    try:
+        return typing.get_type_hints(holder, names, include_extras=True)["hint"]
+    except Exception:
+        return _UNREAD
