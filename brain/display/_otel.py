@@ -183,4 +183,9 @@ def _message(message: Message) -> dict[str, Any]:
         {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
         for call in message.tool_calls
     ]
+    # Never the bytes, nor a URL, which may hold a secret.
+    parts += [
+        {"type": "attachment", **{k: v for k, v in file._as_plain().items() if k != "url"}}
+        for file in message.attachments
+    ]
     return {"role": message.role, "parts": parts}

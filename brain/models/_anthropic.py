@@ -7,9 +7,11 @@ from typing import ClassVar
 
 import attrs
 
+from brain._values.attachment import Attachment
 from brain._values.messages import Message, Reply, Request
 from brain._values.usage import Usage
 from brain.errors import ModelError
+from brain.models._attachments import as_base64, cannot_take, content_parts, kind_of
 from brain.models._failures import Failure, failure_in, refused
 from brain.models._hosted import HostedModel
 from brain.models._schemas import closed, in_words
@@ -105,10 +107,14 @@ def _turns(messages: Iterable[Message], vendor: str) -> list[Json]:
 
 
 def _blocks(message: Message, vendor: str) -> list[Json]:
+    files = message.attachments
     if message.role == "tool":
         result = {"type": "tool_result", "tool_use_id": sendable_id(message.tool_call_id, _IDS)}
         text = message.text or ("The tool failed." if message.is_error else "")
-        return [{**result, "content": text, "is_error": message.is_error}]
+        content = content_parts(text, files, _attachment_block, "text") if files else text
+        return [{**result, "content": content, "is_error": message.is_error}]
+    if files:
+        return content_parts(message.text, files, _attachment_block, "text")
     if message.role == "user":  # a blank text is refused
         return [{"type": "text", "text": message.text if message.text.strip() else "(empty)"}]
     outline = _outline_of(message, vendor)
@@ -128,6 +134,19 @@ def _blocks(message: Message, vendor: str) -> list[Json]:
         if block["type"] != "text" or block["text"].strip():
             blocks.append(block)
     return blocks
+
+
+def _attachment_block(file: Attachment) -> Json:
+    if (kind := kind_of(file)) == "audio":
+        fix = "Put a transcript in the task, or use a model that takes audio."
+        raise cannot_take("The Messages API", file, "audio", fix)
+    if file.url:
+        source = {"type": "url", "url": file.url}
+    else:
+        source = {"type": "base64", "media_type": file.media_type, "data": as_base64(file)}
+    if kind == "image":
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source, **({"title": file.name} if file.name else {})}
 
 
 def _outline_of(message: Message, vendor: str) -> list[Json]:

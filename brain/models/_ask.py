@@ -102,7 +102,12 @@ def _message(item: Any) -> Message:
     if isinstance(item, Message):
         return item
     if isinstance(item, Mapping) and isinstance(text := item.get("content", item.get("text")), str):
-        return Message(item.get("role", "user"), text)
+        return Message(item.get("role", "user"), text, attachments=item.get("attachments") or ())
+    if isinstance(item, Mapping) and isinstance(item.get("content"), list | tuple):
+        raise WrongTypeError(
+            "A message's content must be text, got a list of parts. "
+            'Write Message("user", text, attachments=[Attachment(path)]).'
+        )
     raise WrongTypeError(f'ask_model() takes text or Message("user", text)s, got {describe(item)}.')
 
 

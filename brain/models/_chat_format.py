@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from brain._values.attachment import Attachment
 from brain._values.messages import Message, Reply, ToolSpec
 from brain._values.usage import Usage
+from brain.models._attachments import (
+    as_base64,
+    as_url,
+    attachments_of,
+    by_url_refused,
+    cannot_take,
+    content_parts,
+    kind_of,
+    pdf_name,
+)
 from brain.models._failures import broken, failure_in, refused
 from brain.models._wire import (
     Json,
@@ -25,8 +37,46 @@ from brain.models._wire import (
 _MOST_LOOKS = 100  # checks of whether a tool call is complete; each parses it again
 
 
-def chat_messages(messages: Iterable[Message], vendor: str, ids: str | None = None) -> list[Json]:
-    return [_message(message, vendor, ids) for message in messages]
+def chat_messages(messages: Sequence[Message], vendor: str, ids: str | None = None) -> list[Json]:
+    """A tool's result can only be text, so its attachments follow in a user's message."""
+    sent = [_message(message, vendor, ids) for message in messages]
+    if not attachments_of(messages):
+        return sent
+    part = functools.partial(_part, vendor)
+    turns: list[Json] = []
+    from_tools: list[Json] = []
+    for message, turn, following in zip(messages, sent, [*messages[1:], None], strict=True):
+        turns.append(turn)
+        if message.attachments and message.role == "user":
+            turn["content"] = content_parts(message.text, message.attachments, part, "text")
+        elif message.attachments:
+            turn["content"] = message.text or "See the attachments below."
+            source = f"From the tool call {turn['tool_call_id']}:"
+            from_tools += content_parts(source, message.attachments, part, "text")
+        # Nothing may come between the results of one turn's calls.
+        if from_tools and (following is None or following.role != "tool"):
+            turns.append({"role": "user", "content": from_tools})
+            from_tools = []
+    return turns
+
+
+def _part(vendor: str, file: Attachment) -> Json:
+    kind = kind_of(file)
+    if kind == "pdf" and vendor in ("azure", "ollama"):
+        other = "OpenAIResponses" if vendor == "azure" else "another provider"
+        fix = f"Attach its pages as images, put its text in the task, or use {other}."
+        raise cannot_take(f"The Chat Completions API of {vendor}", file, "PDF", fix)
+    if kind == "pdf" and vendor == "mistral":
+        return {"type": "document_url", "document_url": as_url(file)}
+    takes_url = vendor != "ollama" if kind == "image" else (kind, vendor) == ("pdf", "openrouter")
+    if file.url and not takes_url:
+        raise by_url_refused(f"The Chat Completions API of {vendor}", file)
+    if kind == "audio":
+        encoding = "wav" if file.media_type == "audio/wav" else "mp3"
+        return {"type": "input_audio", "input_audio": {"data": as_base64(file), "format": encoding}}
+    if kind == "image" or vendor == "gemini":  # which refuses a "file"
+        return {"type": "image_url", "image_url": {"url": as_url(file)}}
+    return {"type": "file", "file": {"filename": pdf_name(file), "file_data": as_url(file)}}
 
 
 def chat_tools(tools: Iterable[ToolSpec]) -> list[Json]:

@@ -32,6 +32,8 @@ TIMEOUT, MAX_REPLY_BYTES = 600.0, 64 * 2**20
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _HEADER_TEXT = re.compile(r"[ -~]*")
+# A server may echo an attachment in its error, whole or cut short, with JSON's escapes or without.
+_BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=\\.]+|[A-Za-z0-9+/\\]{80,}=*")
 UNEXPECTED_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 _USUAL_HEADERS = {"content-type": "application/json", "user-agent": f"brain-patterns/{__version__}"}
 
@@ -202,6 +204,7 @@ class Endpoint:
         if key:  # a dummy key such as "x" is hidden only as a whole word
             hidden = re.escape(key) if len(key) >= 8 else rf"(?<![\w-]){re.escape(key)}(?![\w-])"
             words = re.sub(hidden, "[key]", words)
+        words = _BASE64.sub("[data]", words)
         status = f" (HTTP {error.status})" if error.status else ""
         who = urlsplit(self.url()).netloc if self.provider is COMPATIBLE else self.provider.prefix
         message = f"{who}{status}: {clip(words, 2000)}"

@@ -14,6 +14,7 @@ from brain._values.messages import Reply, Request
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ConfigError, ModelError, WrongTypeError
+from brain.models._attachments import attachments_of, check_limits, explain_refusal
 from brain.models._endpoint import MAX_REPLY_BYTES, TIMEOUT, UNEXPECTED_SHAPE, Endpoint, joined_url
 from brain.models._prices import FREE, Price, is_listed, list_price
 from brain.models._providers import COMPATIBLE, provider_at, provider_named
@@ -115,6 +116,8 @@ class HostedModel(Remembered):
     def complete(self, request: Request) -> Reply:
         """Answer one request, or raise a `ModelError`. Many threads may call this at once."""
         vendor = self._vendor()
+        if files := attachments_of(request.messages):
+            check_limits(files, vendor)
         body = {"model": self.name, **self._body(request, vendor)}
         if self.temperature is not None:
             body["temperature"] = self.temperature
@@ -136,6 +139,8 @@ class HostedModel(Remembered):
                     error.usage = attrs.evolve(
                         usage, usd=self._usd(usage, readers[-1].cache_writes)
                     )
+            if files:
+                explain_refusal(error, files)
             raise
         if request.output is not None:
             reply = without_forced_nulls(reply, request.output)

@@ -4,8 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from brain._values.attachment import Attachment
 from brain._values.messages import Message, Reply, Request, ToolCall
 from brain._values.usage import Usage
+from brain.models._attachments import (
+    as_url,
+    by_url_refused,
+    cannot_take,
+    content_parts,
+    kind_of,
+    pdf_name,
+)
 from brain.models._failures import broken, failure_in, refused
 from brain.models._hosted import HostedModel
 from brain.models._schemas import closed, in_words
@@ -69,14 +78,30 @@ class OpenAIResponses(HostedModel):
 
 
 def _items(message: Message, vendor: str) -> list[Json]:
+    files = message.attachments
+    content = content_parts(message.text, files, _part, "input_text") if files else message.text
     if message.role == "tool":
         call_id = sendable_id(message.tool_call_id, _IDS)
-        return [{"type": "function_call_output", "call_id": call_id, "output": message.text}]
+        return [{"type": "function_call_output", "call_id": call_id, "output": content}]
     if (outline := echo_for(vendor, message, "items")) and (items := _filled(outline, message)):
         return items
-    said = {"type": "message", "role": message.role, "content": message.text}
+    said = {"type": "message", "role": message.role, "content": content}
     calls = [_call_item(call) for call in message.tool_calls]
     return [said, *calls] if message.text or not calls else calls
+
+
+def _part(file: Attachment) -> Json:
+    kind, url = kind_of(file), as_url(file)
+    if kind == "image":
+        return {"type": "input_image", "image_url": url, "detail": "auto"}
+    if kind == "pdf":
+        source = {"file_url": url} if file.url else {"filename": pdf_name(file), "file_data": url}
+        return {"type": "input_file", **source}
+    if file.url:
+        raise by_url_refused("The Responses API", file)
+    if len(url) > 50 * 2**20:
+        raise cannot_take("The Responses API", file, "audio over 50 MB in base64", "Split it.")
+    return {"type": "input_audio", "audio_url": url}
 
 
 def _call_item(call: ToolCall) -> Json:

@@ -43,7 +43,13 @@ def as_data(model: str, settings: dict[str, Any], request: Request) -> dict[str,
 
 def _message(message: Message) -> dict[str, Any]:
     calls = [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]
-    return {message.role: _lines(message.text), **({"tool_calls": calls} if calls else {})}
+    # The hash stands for a URL too, which may hold a secret.
+    files = [
+        {"name": file.name, "media_type": file.media_type, "sha256": file._digest}
+        for file in message.attachments
+    ]
+    more = {name: part for name, part in (("tool_calls", calls), ("attachments", files)) if part}
+    return {message.role: _lines(message.text), **more}
 
 
 def _lines(text: str) -> str | list[str]:

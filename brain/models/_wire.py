@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
+import attrs
 import msgspec
 
 from brain._values.depth import check_depth
@@ -89,7 +90,7 @@ def with_instruction(messages: Iterable[Message], instruction: str) -> list[Mess
     """Add to the opening system message, since many chat templates allow only one."""
     turns = list(messages)
     if turns and turns[0].role == "system":
-        instruction = f"{turns.pop(0).text}\n\n{instruction}"
+        return [attrs.evolve(turns[0], text=f"{turns[0].text}\n\n{instruction}"), *turns[1:]]
     return [Message("system", instruction), *turns]
 
 
