@@ -52,4 +52,6 @@ class RemotePattern(BasePattern):
             answer = self.tool.invoke({**self.arguments, self.parameter: task})
         except ToolError as error:
             return PatternResult.from_error(error)
-        return PatternResult(answer, [Step(0, text=answer)], 1)
+        files = getattr(answer, "attachments", ())
+        value = [str(answer), *files] if files else None
+        return PatternResult(answer, [Step(0, text=str(answer))], 1, value=value)

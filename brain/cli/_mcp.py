@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import inspect
 import itertools
 import os
 import sys
 from typing import TYPE_CHECKING, Any, TextIO
+from urllib.parse import quote
 
 import click
 
@@ -15,9 +17,10 @@ import brain
 from brain._runtime.threads import in_thread
 from brain._values import checks
 from brain._values.plain import clip, encodable, to_plain, to_text
+from brain._values.task import with_attachments
 from brain.cli._target import load_target, with_model
 from brain.errors import BrainError, ToolError
-from brain.patterns import BasePattern, Event, PatternResult, Runner
+from brain.patterns import Attachment, BasePattern, Event, PatternResult, Runner
 from brain.tools import Tool
 from brain.tools._names import tool_name
 
@@ -111,7 +114,7 @@ class _Service:
             return _reply(f"{kind}{error}", failed=True)
         if not result.ok:
             return _reply(self._why(result), failed=True)
-        return _reply(result.answer, value=to_plain(result.value))
+        return _reply(result.answer, value=result.value)
 
     async def _run(self, task: str, session: Any) -> PatternResult:
         """A client's cancellation closes the stream, which cancels the run."""
@@ -143,8 +146,27 @@ def _message(event: Event) -> str:
 def _reply(text: str, *, failed: bool = False, value: Any = None) -> types.CallToolResult:
     from mcp import types
 
+    mixed = with_attachments(value)
+    files, data = ((), to_plain(value)) if mixed is None else (mixed.attachments, None)
     return types.CallToolResult(
-        content=[types.TextContent(type="text", text=encodable(text))],
-        structured_content=value if isinstance(value, dict) else None,
+        content=[types.TextContent(type="text", text=encodable(text)), *map(_block, files)],
+        structured_content=data if isinstance(data, dict) else None,
         is_error=failed,
+    )
+
+
+def _block(file: Attachment) -> types.ContentBlock:
+    from mcp import types
+
+    name, kind = encodable(file.name or "attachment"), file.media_type
+    if file.url:
+        return types.ResourceLink(name=name, uri=file.url, mime_type=kind)
+    data = base64.b64encode(file.data or b"").decode()
+    if kind.startswith("image/"):
+        return types.ImageContent(data=data, mime_type=kind)
+    if kind.startswith("audio/"):
+        return types.AudioContent(data=data, mime_type=kind)
+    uri = f"attachment:///{quote(name)}"
+    return types.EmbeddedResource(
+        resource=types.BlobResourceContents(uri=uri, mime_type=kind, blob=data)
     )
