@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import os
 import re
+import weakref
 from typing import Any
 
-from brain._values.media import KINDS, TYPES, media_type_of
+from brain._values.media import KINDS, TYPES, media_type_of, thumbnail
 from brain._values.secrets import without_passwords
 from brain.errors import ConfigError, WrongTypeError
 
 MAX_BYTES = 50_000_000
 _OTHER_NAMES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}
+_IN_MEMORY: weakref.WeakValueDictionary[str, Attachment] = weakref.WeakValueDictionary()
 
 
 class Attachment:
@@ -42,6 +43,7 @@ class Attachment:
     url: str | None
     media_type: str
     name: str | None
+    _digest: str
 
     def __init__(self, source: Any, media_type: str | None = None, name: str | None = None) -> None:
         if not all(isinstance(each, str | None) for each in (media_type, name)):
@@ -60,22 +62,31 @@ class Attachment:
             is_named = isinstance(source, str | os.PathLike)
             what = f" {without_passwords(os.fsdecode(source))[:200]!r}" if is_named else ""
             raise ConfigError(f"The attachment{what} {error}.") from None
-        vars(self).update(data=data, url=source if is_url else None, media_type=found, name=name)
+        self._fill(source if data is None else data, found, name)
 
     @classmethod
     def _stored(cls, source: bytes | str, media_type: str, name: str | None) -> Attachment:
         """One that was checked before it was stored."""
-        self, key = cls.__new__(cls), "url" if isinstance(source, str) else "data"
-        vars(self).update(
-            {"data": None, "url": None, key: source}, media_type=media_type, name=name
-        )
+        self = cls.__new__(cls)
+        self._fill(source, media_type, name)
         return self
 
-    @functools.cached_property
-    def _digest(self) -> str:
+    def _fill(self, source: bytes | str, media_type: str, name: str | None) -> None:
         import hashlib
 
-        return hashlib.sha256(self.data or ascii(self.url).encode()).hexdigest()
+        data, url = (None, source) if isinstance(source, str) else (source, None)
+        digest = hashlib.sha256(data or ascii(url).encode()).hexdigest()
+        vars(self).update(data=data, url=url, media_type=media_type, name=name, _digest=digest)
+        if data:  # a file that many tasks read, or many results load, is held once
+            vars(self)["data"] = _IN_MEMORY.setdefault(digest, self).data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._stored, (self.data or self.url, self.media_type, self.name)
+
+    def _repr_png_(self) -> bytes | None:
+        """What a notebook shows of an image."""
+        is_image = self.media_type.startswith("image/")
+        return thumbnail(self.data, (480, 360), "png") if self.data and is_image else None
 
     def _as_plain(self) -> dict[str, Any]:
         """What stands for it in JSON, a log or a hash."""

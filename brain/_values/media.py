@@ -1,32 +1,36 @@
-"""Telling what kind of image, PDF or audio some bytes are, and whether they are whole."""
+"""The bytes of an image, a PDF or audio: their type, whether they are whole, and a thumbnail."""
 
 from __future__ import annotations
 
 import io
 import re
+from typing import Any
 
 MAX_PIXELS = 80_000_000
 KINDS = "a PNG, JPEG, GIF or WebP image, a PDF, or WAV or MP3 audio"
-TYPES = (
-    *("image/png", "image/jpeg", "image/gif", "image/webp"),
-    *("application/pdf", "audio/wav", "audio/mpeg"),
-)
-_SIGNATURES = (
-    rb"\x89PNG\r\n",
-    rb"\xff\xd8\xff",
-    rb"GIF8[79]a",
-    rb"RIFF....WEBP",
-    rb"(\xef\xbb\xbf)?\s*%PDF-",
-    rb"RIFF....WAVE",
-    rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
-)
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    "audio/wav": rb"RIFF....WAVE",
+    "audio/mpeg": rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
+    "application/pdf": rb"(?!PK\x03\x04).*%PDF-\d",  # readers allow junk before the header
+}
+TYPES = tuple(_SIGNATURES)
+_REFUSED = {
+    "a HEIC image. Convert it to JPEG": rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)",
+    "an AVIF image. Convert it to JPEG": rb"....ftypavi[fs]",
+    "a TIFF image. Convert it to PNG": rb"II\*\0|MM\0\*",
+    "M4A audio. Convert it to MP3": rb"....ftypM4A",
+}
 
 
 def media_type_of(data: bytes) -> str:
     """Raises a `ValueError` whose text goes on from "The attachment ..."."""
-    matches = (re.match(signature, data[:1024], re.DOTALL) for signature in _SIGNATURES)
-    found = next((kind for kind, match in zip(TYPES, matches, strict=True) if match), None)
-    if found is None:
+    if refused := _first_match(_REFUSED, data):
+        raise ValueError(f"is {refused} first")
+    if (found := _first_match(_SIGNATURES, data)) is None:
         raise ValueError(f"is not {KINDS}. Convert it to one, or put its text in the task")
     if found.startswith("image/"):
         _check_image(data)
@@ -35,9 +39,16 @@ def media_type_of(data: bytes) -> str:
     return found
 
 
+def _first_match(signatures: dict[str, bytes], data: bytes) -> str | None:
+    start = data[:1030]
+    return next((key for key, sign in signatures.items() if re.match(sign, start, re.DOTALL)), None)
+
+
 def _is_whole(media_type: str, data: bytes) -> bool:
     if media_type == "application/pdf":
-        return b"%%EOF" in data[-4096:].rstrip(b"\0")
+        # Junk may follow the end mark. An object may not: then the mark is not the file's last.
+        _, mark, rest = data.rpartition(b"%%EOF")
+        return bool(mark) and not re.search(rb"\d\s+obj\b", rest)
     if media_type == "audio/wav":
         stated = int.from_bytes(data[4:8], "little")  # a recorder that streams states a vast one
         return b"data" in data and (stated <= len(data) or stated >= 0x7FFF0000)
@@ -59,3 +70,22 @@ def _check_image(data: bytes) -> None:
         raise ValueError("is damaged: it cannot be decoded. Save or download it again") from None
     if not fits:
         raise ValueError(f"has over {MAX_PIXELS:,} pixels. Scale it down")
+
+
+def thumbnail(data: bytes, size: tuple[int, int], kind: str) -> bytes | None:
+    """An image's first frame, upright and within `size`. None if it cannot be decoded."""
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            image.draft(None, size)
+            small: Any = ImageOps.exif_transpose(image)
+        if small.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+            small = small.point(lambda level: level / 256)
+        small = small.convert("RGBA")
+        small.thumbnail(size)
+        small.info = {}
+        small.save(file := io.BytesIO(), kind)
+    except Exception:
+        return None
+    return file.getvalue()

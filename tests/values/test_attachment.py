@@ -1,3 +1,4 @@
+import io
 import pickle
 
 import pytest
@@ -76,3 +77,41 @@ def test_a_wrong_task_is_refused_before_any_call(tmp_path):
     with pytest.raises(ConfigError, match="Attachment"):
         Message("user", "See", attachments=["screen.png"])
     assert model.calls == []
+
+
+def saved(mode, colour, kind, **options):
+    Image.new(mode, (40, 20), colour).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+MORE = {"save_all": True, "append_images": [Image.new("RGB", (40, 20))]}
+TURNED = Image.Exif()
+TURNED[0x0112] = 6
+GREYS = {
+    "trailing data": saved("RGB", "grey", "JPEG") + b"\0\0\0\x18ftypmp42" + bytes(9000),
+    "progressive": saved("RGB", "grey", "JPEG", progressive=True),
+    "CMYK": saved("CMYK", (0, 0, 0, 127), "JPEG"),
+    "MPO": saved("RGB", "grey", "MPO", **MORE),
+    "animated": saved("RGB", "grey", "GIF", **MORE),
+    "16 bits": saved("I;16", 32768, "PNG"),
+    "turned": saved("RGB", "grey", "JPEG", exif=TURNED),
+}
+
+
+@pytest.mark.parametrize("form", GREYS)
+def test_a_picture_shows_itself_however_it_was_saved(form):
+    shown = Image.open(io.BytesIO(Attachment(GREYS[form])._repr_png_()))
+    assert shown.size == ((20, 40) if form == "turned" else (40, 20))
+    assert shown.getpixel((5, 5)) == pytest.approx((128, 128, 128, 255), abs=3)
+
+
+def test_a_pdf_may_have_junk_around_it_but_no_unfinished_part():
+    junky = b"Content-Type: application/pdf\r\n\r\n" + PDF + b"<html>" * 2000
+    assert Attachment(junky).media_type == "application/pdf"
+    with pytest.raises(ConfigError, match="ends too soon"):
+        Attachment(PDF + b"2 0 obj<</Length 900>>stream\n")
+
+
+def test_a_phones_heic_is_refused_by_name():
+    with pytest.raises(ConfigError, match=r"is a HEIC image\. Convert it to JPEG"):
+        Attachment(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(100))
