@@ -17,8 +17,17 @@ from brain._values.usage import NOTHING, Usage
 from brain._views import panels
 from brain._views.html_style import STYLE
 from brain._views.markup import line, page, view
-from brain._views.outline import DEEPEST, Row, by_urgency, chosen, outline, status_of
+from brain._views.outline import (
+    DEEPEST,
+    Row,
+    by_urgency,
+    chosen,
+    first_attachments,
+    outline,
+    status_of,
+)
 from brain._views.passages import Passage, Piece, fitted
+from brain._views.thumbnails import Thumbnails
 from brain.errors import WrongTypeError
 
 ROOM = 1_700_000  # bytes, which leaves plenty of 2 MB for the stylesheet and the notes
@@ -32,11 +41,11 @@ _TROUBLE = {"failed": "failed", "waiting": "waiting for a person", "stopped": "s
 def to_html(result: Result) -> str:
     """A fragment of under 2 MB. Texts are cut first, then lists, and only then more rows."""
     rows = outline(result) if result.trace.name or result.trace.entries else []
-    most_rows, most_items = MOST_ROWS, MOST_ITEMS
+    most_rows, most_items, thumbnails = MOST_ROWS, MOST_ITEMS, Thumbnails()
     while True:
         shown = chosen(rows, most_rows)
         pieces = [*_head(result, rows, most_items), *_Tree(rows, shown, most_items).pieces()]
-        if (fit := fitted(pieces, ROOM)) is not None:
+        if (fit := fitted(thumbnails.drawn(pieces), ROOM)) is not None:
             break
         if most_items > 8:
             most_items //= 7
@@ -58,7 +67,7 @@ def save_html(result: Result, path: str | os.PathLike[str]) -> Path:
 
 
 def _head(result: Result, rows: list[Row], most: int) -> Iterator[Piece]:
-    """From the result alone, never its trace, which may hold what a Guard has withheld."""
+    """It shows nothing that a Guard has withheld, though the trace may hold that."""
     yield (
         '<div class="bp-head"><div class="bp-top">'
         f'<span class="bp-badge bp-{status_of(result)}">{line(str(result.stop_reason), 40)}</span> '
@@ -70,12 +79,15 @@ def _head(result: Result, rows: list[Row], most: int) -> Iterator[Piece]:
             yield from ('<div class="bp-answer">', Passage(text, panels.URGENT), "</div>")
     placed = {id(row.question) for row in rows}
     questions = [question for question in result.pending if id(question) not in placed]
-    question_fields = functools.partial(panels.question_fields, waiting=True)
-    fields = list(panels.first_and_last(questions, most, "question", question_fields))
+    question_fields = functools.partial(panels.question_fields, waiting=True, most=most)
+    fields = list(panels.attached("attached", first_attachments(result.trace), most))
+    fields += panels.first_and_last(questions, most, "question", question_fields)
     if not rows:
-        fields += panels.result_fields(result)
+        fields += panels.result_fields(result, most)
         if result.exception is not None:
             fields.append(panels.traceback_field(result.exception))
+    elif files := list(panels.attached("value", result.value, most)):
+        fields += files
     elif result.value is not None and (value := panels.readable(result.value)) != result.answer:
         fields.append(("value", [Passage(value)]))
     yield from panels.panel(fields)

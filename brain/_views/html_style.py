@@ -82,4 +82,13 @@ STYLE = """
 & .bp-head .bp-panel { margin: 10px 0 0 }
 & .bp-key { color: var(--bp-soft); font-size: 11.5px; line-height: 18.6px; overflow-wrap: anywhere }
 & .bp-caption { font-size: 12px; font-weight: 500; unicode-bidi: isolate; overflow-wrap: anywhere }
+& .bp-file {
+  display: inline-block; vertical-align: top; max-width: 100%; margin: 3px 6px 3px 0;
+  padding: 3px 8px; border: 1px solid var(--bp-rule); border-radius: 6px;
+}
+& .bp-picture {
+  display: block; width: 144px; height: 96px; margin: 5px auto 3px; print-color-adjust: exact;
+  background-size: contain; background-position: center; background-repeat: no-repeat;
+  background-color: color-mix(in srgb, var(--bp-grey) 30%, transparent); border-radius: 3px;
+}
 """.replace("&", ".bp.bp.bp")  # JupyterLab's rules for `pre` weigh more than two classes

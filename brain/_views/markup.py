@@ -29,7 +29,7 @@ _PAGE_STYLE = """
 @media (prefers-color-scheme: dark) { :root { color: #e3e5e9; background: #15171b } }
 body { max-width: 1100px; margin: 0 auto; padding: 24px; --bp-height: none }
 """
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
 def escape(text: str) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import attrs
 
+from brain._values.attachment import Attachment
 from brain._values.result import Result
 from brain._values.span import DONE, Span
 
@@ -47,6 +48,20 @@ def status_of(result: Result) -> Status:
     if result.stop_reason == "suspended":
         return "waiting"
     return "stopped" if result.stop_reason in _STOPS else "failed"
+
+
+def first_attachments(trace: Span) -> Sequence[Attachment]:
+    """What went with the first prompt or question, apart from the work that a Guard withheld."""
+    stack = [trace]
+    while stack:
+        span = stack.pop()
+        if span.kind == "model":
+            return span.messages[-1].attachments if span.history else ()
+        if span.kind == "human":
+            asked = span.value.get("attachments", ()) if isinstance(span.value, dict) else ()
+            return list(asked)
+        stack.extend(() if span._withheld else reversed(span.children))
+    return ()
 
 
 def outline(result: Result) -> list[Row]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from brain._values.attachment import Attachment
 from brain._values.messages import Message, Reply, ToolCall
 from brain._values.plain import count, to_text
 from brain._values.result import Result
@@ -39,17 +40,18 @@ def fields_of(row: Row, most: int) -> Iterator[Field]:
         yield _field("arguments", span.task)
         yield from _if_any("edited to", (span.details or {}).get("arguments"))
         yield from _if_any("result", span.answer)
+        yield from attached("", span.value, most)
     elif span.kind == "retrieval":
         yield from _retrieval(span, most)
     elif span.kind == "human":
         asked = row.question or span.value or {"question": span.task}
-        yield from question_fields(asked, waiting=row.status == "waiting")
+        yield from question_fields(asked, waiting=row.status == "waiting", most=most)
         yield from _if_any("decision", span.answer)
     else:
         yield _field("task", span.task)
         yield from _if_any("answer", span.answer)
         if span.kind == "pattern" and span.value is not None:
-            yield from result_fields(span.value)
+            yield from result_fields(span.value, most)
     if row.status != "waiting":
         yield from _trouble(row)
     if row.depth > DEEPEST:
@@ -77,6 +79,15 @@ def _note(key: str, text: str) -> Field:
     return key, [f'<div class="bp-note">{line(text, 200)}</div>']
 
 
+def attached(key: str, value: object, most: int) -> Iterator[Field]:
+    """The attachments that `value` is or lists, if any."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    if files := [part for part in parts if isinstance(part, Attachment)]:
+        yield key, [*files[:most]]
+        if len(files) > most:
+            yield _note("", f"… {count(len(files) - most, 'attachment')} left out")
+
+
 def first_and_last(
     items: Sequence[T], most: int, noun: str, fields: Callable[[T], Iterable[Field]]
 ) -> Iterator[Field]:
@@ -90,8 +101,8 @@ def first_and_last(
             yield from fields(item)
 
 
-def result_fields(result: Result) -> Iterator[Field]:
-    yield from _if_any("value", result.value)
+def result_fields(result: Result, most: int) -> Iterator[Field]:
+    yield from list(attached("value", result.value, most)) or _if_any("value", result.value)
     if result.stop_reason not in ("done", "error", "suspended"):
         yield _note("ended", str(result.stop_reason))
     # A pattern's list of steps would only repeat the rows below it.
@@ -99,10 +110,11 @@ def result_fields(result: Result) -> Iterator[Field]:
     yield from _if_any("metadata", metadata or None)
 
 
-def question_fields(question: dict[str, Any], *, waiting: bool) -> Iterator[Field]:
+def question_fields(question: dict[str, Any], *, waiting: bool, most: int) -> Iterator[Field]:
     weight = URGENT if waiting else 1
     yield from _if_any("question", question.get("question"), weight)
     yield from _if_any("draft", question.get("draft"), weight)
+    yield from attached("attached", question.get("attachments"), most)
     if waiting:
         yield from _if_any("choices", ", ".join(map(str, question.get("choices") or ())))
         yield from _if_any("id", question.get("id"))
@@ -113,6 +125,7 @@ def _model(span: Span, most: int) -> Iterator[Field]:
         role = "tool error" if sent.is_error else sent.role
         if sent.text or not sent.tool_calls:
             yield _field(role, sent.text)
+        yield from attached("", sent.attachments, most)
         yield from calls(role, sent.tool_calls)
 
     def calls(key: str, made: Sequence[ToolCall]) -> Iterator[Field]:

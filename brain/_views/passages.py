@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from brain._values.attachment import Attachment
 from brain._values.plain import count
 from brain._views.markup import escape, size
 
@@ -37,10 +38,10 @@ class Passage:
         return f'{start}<span class="bp-cut">… {note} …</span>{end}'
 
 
-Piece = str | Passage
+Piece = str | Passage | Attachment
 
 
-def fitted(pieces: Sequence[Piece], room: int) -> tuple[str, int] | None:
+def fitted(pieces: Sequence[str | Passage], room: int) -> tuple[str, int] | None:
     """The markup in `room` bytes, and how many texts were cut for it. None if it cannot be."""
     passages = [piece for piece in pieces if isinstance(piece, Passage)]
     room -= sum(size(piece) for piece in pieces if isinstance(piece, str))

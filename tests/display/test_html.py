@@ -12,6 +12,7 @@ from brain.errors import WrongTypeError
 from brain.patterns import (
     HITL,
     Agent,
+    Attachment,
     Budget,
     Fallback,
     Guard,
@@ -30,6 +31,7 @@ from brain.stores import open_store
 from brain.testing import ScriptedModel
 from tests.browser import HOSTILE, UNFIT, UNFIT_AS_SHOWN, chromium, show, tab, tags  # noqa: F401
 from tests.catalogue import AGENTS, COMBINATORS, Obliging, every_pattern
+from tests.pictures import PDF, image
 
 
 def add(a: int, b: int) -> int:
@@ -322,3 +324,41 @@ def test_jupyter_s_own_styles_change_nothing_in_it(tab):
 def test_the_view_is_not_loaded_until_it_is_asked_for():
     code = "import sys, brain.patterns; sys.exit('brain.display' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def looker(picture):
+    def look():
+        return picture
+
+    return ReActAgent([look], model=ScriptedModel([ToolCall("look"), "Noise."]))
+
+
+def test_each_picture_is_embedded_once_and_other_files_are_labels(tab):
+    given, seen = Attachment(image(), name=HOSTILE[1]), Attachment(image(seed=1), name="seen.png")
+    others = Attachment(PDF, name="bill.pdf"), Attachment("http://127.0.0.1:9/far.png")
+    result = HITL(looker(seen)).run(["What?", given, *others])
+    show(tab, result)
+    assert result._repr_html_().count("data:image/webp") == 2
+    assert "img" not in tags(tab)
+    for place in (tab.locator(".bp-head"), tab.locator("details:has(> .bp-waiting)").last):
+        assert place.locator(".bp-file .bp-caption").all_text_contents()[1:] == [
+            "bill.pdf",
+            "far.png",
+        ]
+        [picture] = place.locator(".bp-picture").all()
+        assert "data:" in picture.evaluate("it => getComputedStyle(it).backgroundImage")
+    assert tab.locator(".bp-file:has(.bp-picture)", has_text="seen.png").count() == 2
+
+
+def test_a_picture_that_a_guard_withheld_is_not_in_sight(tab):
+    inner = PatternChain([lambda task: Attachment(image()), Agent(model=ScriptedModel(["A"]))])
+    show(tab, Guard(inner, after=lambda result: False).run("Draw"))
+    assert tab.locator(".bp-picture").count()
+    assert not tab.locator(".bp-picture:visible").count()
+
+
+def test_many_pictures_keep_within_the_size_of_a_view():
+    files = [Attachment(image(size=(288, 192), seed=n), name=f"p{n}") for n in range(70)]
+    view = Agent(model=ScriptedModel(["Noise."])).run(["What?", *files])._repr_html_()
+    assert len(view.encode()) < 2_000_000
+    assert ">p69<" in view
