@@ -18,7 +18,8 @@ from brain.stores import Store
 def question_text(question: dict[str, Any]) -> str:
     shown_in_question = question["draft"] is None or "tool" in question
     draft = "" if shown_in_question else visible(to_text(question["draft"]))
-    return "\n".join([question["question"], *(f"  | {line}" for line in draft.splitlines())])
+    lines = [question["question"], *(f"  | {line}" for line in draft.splitlines())]
+    return "\n".join([*lines, *(f"  {file!r}" for file in question.get("attachments", ()))])
 
 
 def list_questions(pending: list[dict[str, Any]]) -> str:

@@ -19,7 +19,7 @@ from brain.cli._target import as_runner, load_target
 from brain.cli._terminal import show, show_answer
 from brain.display import Progress
 from brain.errors import BrainError, PatternError
-from brain.patterns import Budget, PatternResult, Runner
+from brain.patterns import Attachment, Budget, PatternResult, Runner
 from brain.stores import Store
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,17 +59,25 @@ def runner_options(command: F) -> F:
 Examples:
   brain run writer "A haiku on rain"
   brain run "writer <-> critic" "A tagline for a bakery" --max-calls 6
+  brain run writer "Describe this" --attach photo.jpg
   cat report.txt | brain run summarizer --json
   brain run app.py:refunds "Order 7" --store runs.db --run-id ticket-7""",
 )
 @click.argument("target")
 @click.argument("task", required=False)
+@click.option(
+    "--attach",
+    metavar="FILE",
+    multiple=True,
+    help="An image, a PDF or audio that goes with the task. May be given more than once.",
+)
 @click.option("--store", metavar="PATH_OR_URL", help="Keep the run here, so that it can resume.")
 @click.option("--run-id", metavar="ID", help="A name for the run. A stored one goes on.")
 @runner_options
 def run(
     target: str,
     task: str | None,
+    attach: tuple[str, ...],
     store: str | None,
     run_id: str | None,
     as_json: bool,
@@ -81,11 +89,13 @@ def run(
     TARGET is module:object, file.py:object, a name from `brain patterns`, or such names joined by
     > (a chain), | (side by side) or <-> (draft and critique).
     """
+    files = [Attachment(source) for source in attach]
     runner = make_runner(target, None if store is None else Store(store), **settings)
     text = _read_task() if task is None or task == "-" else task
     if not text.strip():
         raise click.UsageError("There is no task. Give one as an argument or on standard input.")
-    result = run_and_ask(runner, lambda: runner.run(text, run_id=run_id))
+    given: Any = [text, *files] if files else text
+    result = run_and_ask(runner, lambda: runner.run(given, run_id=run_id))
     finish(result, runner, target, as_json, html)
 
 

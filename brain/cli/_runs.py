@@ -20,9 +20,10 @@ from brain.cli._run import (
     runner_options,
 )
 from brain.cli._terminal import show, show_table
-from brain.patterns import Span
+from brain.patterns import Attachment, Span
 from brain.stores import Store, open_store
 from brain.stores._store import STATUSES
+from brain.stores._stored_run import StoredRun
 
 _MOST_SPANS = 200
 
@@ -77,13 +78,15 @@ def list_runs(store: Store, status: str | None, as_json: bool) -> None:
 @output_options
 def show_run(run_id: str, store: Store, as_json: bool, html: Path | None) -> None:
     """Show how a run stands: its answer or questions, its usage and its tree."""
-    result = store.load(run_id)
+    record = StoredRun(store._tables, run_id).read()
+    result = record.result()
     if html is not None:
         result.save_html(html)
     if as_json:
         show(json.dumps(result.to_dict(), indent=2))
         return
-    show(f"{run_id}: {result.stop_reason}; {result.usage}\n")
+    given = "".join(f"given {file!r}\n" for file in getattr(record.task, "attachments", ()))
+    show(f"{run_id}: {result.stop_reason}; {result.usage}\n{given}")
     show(list_questions(result.pending) or (result.answer if result.ok else str(result.error)))
     tree = [_span_line(span, len(path) - 1) for span, path in result.trace.paths()]
     more = [f"... and {len(tree) - _MOST_SPANS:,} more; see --html"] * (len(tree) > _MOST_SPANS)
@@ -94,7 +97,9 @@ def _span_line(span: Span, depth: int) -> str:
     calls = ", ".join(f"calls {call.name}" for call in getattr(span.value, "tool_calls", ()))
     outcome = (span.answer or calls) if span.ok else f"({span.error or 'unfinished'})"
     kind = "" if span.kind == "pattern" else f"{span.kind} "
-    return f"{'  ' * depth}{kind}{clip(span.name, 40)}  {span.seconds:.1f}s  {clip(outcome, 70)}"
+    gave = span.value if span.kind == "tool" and isinstance(span.value, list) else []
+    outcome = clip(outcome, 70) + "".join(f" {f!r}" for f in gave if isinstance(f, Attachment))
+    return f"{'  ' * depth}{kind}{clip(span.name, 40)}  {span.seconds:.1f}s  {outcome}"
 
 
 @runs.command("resume")

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from brain.cli import main
 from brain.stores import open_store
+from tests.pictures import PDF, image
 from tests.stores.raw import needs_signals
 from tests.stores.victims import wait_for
 
@@ -172,3 +173,28 @@ def test_an_error_names_its_type_and_the_commands_own_options():
         in brain("runs resume r shop:both --store runs.db --decision approve").stderr
     )
     assert "brain runs list" in brain("runs show gone --store runs.db").stderr
+
+
+def test_attachments_are_named_wherever_a_run_is_shown():
+    Path("a.png").write_bytes(image())
+    Path("b.pdf").write_bytes(PDF)
+    ran = brain("run shop:review hi --attach a.png --attach b.pdf --store s.db --run-id r --json")
+    [question] = json.loads(ran.stdout)["pending"]
+    assert [set(file) for file in question["attachments"]] == [
+        {"name", "media_type", "bytes", "sha256"}
+    ] * 2
+    assert "b.pdf, application/pdf" in ran.stderr
+    assert json.loads(brain("runs show r --store s.db --json").stdout)["pending"] == [question]
+    assert json.loads(brain("runs list --store s.db --json").stdout)[0]["task"] == "hi"
+    assert json.loads(
+        brain("runs resume r shop:review --store s.db --decision approve --json").stdout
+    )["ok"]
+    assert "given <Attachment a.png" in brain("runs show r --store s.db").stdout
+
+
+def test_a_bad_attachment_stops_the_command_before_the_run():
+    Path("a.png").write_bytes(image()[:200])
+    ran = brain("run shop:noisy hi --attach a.png")
+    assert ran.exit_code == 2
+    assert "'a.png' is damaged" in ran.stderr
+    assert "chatter" not in ran.stderr
