@@ -15,9 +15,10 @@ from brain._runtime.result import PatternResult
 from brain._runtime.threads import take
 from brain._values import checks
 from brain._values.messages import ModelLike
-from brain._values.plain import digest, is_subclass
+from brain._values.plain import is_subclass
 from brain.authoring import ChildLike
 from brain.errors import WrongTypeError
+from brain.evals._case import Case, task_key
 from brain.evals._job import Job, Task
 from brain.evals._progress import Progress
 from brain.evals._total import Total
@@ -52,7 +53,7 @@ class Options(TypedDict, total=False):
 
 def run_batch(
     pattern: ChildLike,
-    tasks: Iterable[str],
+    tasks: Iterable[Any],
     *,
     workers: int = WORKERS,
     model: ModelLike | None = None,
@@ -70,7 +71,7 @@ def run_batch(
 
     Args:
         pattern: A pattern, or anything else that can be a child.
-        tasks: Texts.
+        tasks: Each is text, a typed value, or a list of texts and attachments.
         workers: The most tasks in flight. If it is left out, a larger `executor` is kept busy.
         model: The model for every call that names none.
         budget: The most that each task may spend.
@@ -104,7 +105,7 @@ def run_batch(
 
 
 def iter_batch(
-    pattern: ChildLike, tasks: Iterable[str], **options: Unpack[Options]
+    pattern: ChildLike, tasks: Iterable[Any], **options: Unpack[Options]
 ) -> Generator[PatternResult, None, None]:
     """Yield each result as it finishes, in bounded memory. The options are `run_batch`'s.
 
@@ -118,7 +119,8 @@ def iter_batch(
     batch = Batch([pattern], **options)
     if not isinstance(tasks, Sequence):
         return _numbered(batch.run(pairs))
-    return _numbered(batch.run(pairs, tasks=((0, task) for task in tasks), count=len(tasks)))
+    again = ((0, task) for task in _texts(tasks))
+    return _numbered(batch.run(pairs, tasks=again, count=len(tasks)))
 
 
 def _numbered(finished: Finished) -> Generator[PatternResult, None, None]:
@@ -128,12 +130,15 @@ def _numbered(finished: Finished) -> Generator[PatternResult, None, None]:
             yield result
 
 
-def _texts(tasks: Iterable[str]) -> Iterator[str]:
+def _texts(tasks: Iterable[Any]) -> Iterator[str]:
     is_table = isinstance(tasks, Mapping) or is_subclass(type(tasks), "pandas", "DataFrame")
-    if is_table or isinstance(tasks, str | bytes) or not isinstance(tasks, Iterable):
+    is_one = isinstance(tasks, str | bytes) or is_subclass(type(tasks), "pydantic", "BaseModel")
+    if is_table or is_one or not isinstance(tasks, Iterable):
         raise WrongTypeError(f"tasks must be a list of texts, got {checks.describe(tasks)}.")
 
-    def checked(number: int, task: str) -> str:
+    def checked(number: int, task: Any) -> str:
+        if isinstance(task, Case):  # as a typed value, it would show the model the right answer
+            raise WrongTypeError(f"Item {number} of the batch is a Case. Pass its .task.")
         return checked_task(f"item {number} of the batch", task)
 
     return (checked(number, task) for number, task in enumerate(tasks))
@@ -218,11 +223,11 @@ class Batch:
             todo.close()
 
     def _named(self, pairs: Iterable[tuple[int, str]]) -> Generator[Task, None, None]:
-        """A stored run is known by its text and not its place, so a list can grow or be sorted."""
+        """A stored run is known by its task and not its place, so a list can grow or be sorted."""
         with contextlib.closing(_Tally()) as tally:
             for number, (job, text) in enumerate(pairs):
                 prefix = self._jobs[job].prefix
-                name = f"{prefix or job}{digest(text)}"
+                name = f"{prefix or job}{task_key(text)}"
                 times = tally.add(name)
                 yield Task(number, job, text, f"{name}-{times}" if prefix else None, times - 1)
 

@@ -8,8 +8,11 @@ from typing import Any
 
 import attrs
 
+from brain._runtime.dispatch import checked_task
 from brain._values import checks
-from brain._values.plain import clip, is_subclass
+from brain._values.attachment import Attachment
+from brain._values.plain import clip, digest, fields_of, is_subclass
+from brain._values.task import Task, read_task
 from brain.errors import ConfigError, WrongTypeError
 
 USUAL = {
@@ -18,12 +21,34 @@ USUAL = {
 }
 
 
+def attachments_of(task: str) -> tuple[Attachment, ...]:
+    return getattr(task, "attachments", ())
+
+
+def task_key(task: str) -> str:
+    """Tells tasks apart by their text, their attachments and the classes in their value."""
+    files, value = attachments_of(task), getattr(task, "value", None)
+    return digest(task, files, _classes(value)) if files or value is not None else digest(task)
+
+
+def _classes(value: Any, depth: int = 20) -> list[Any]:
+    """What a value's JSON does not tell: `Cat("Tom")` and `Dog("Tom")` have the same."""
+    fields = value if isinstance(value, Mapping) else fields_of(value)
+    parts = fields.values() if fields else value if isinstance(value, list | tuple) else ()
+    return [type(value).__qualname__, *(_classes(part, depth - 1) for part in parts if depth)]
+
+
+def _as_task(given: Any) -> str:
+    return checked_task("a case", given)
+
+
 @attrs.frozen
 class Case:
     """One task to score.
 
     Attributes:
-        task: What the pattern is given.
+        task: What the pattern is given: text, a typed value, or a list of texts and attachments.
+            It reads as its text, and carries the rest along.
         expected: The right answer, or a list of right answers.
         metadata: Anything else, such as the other columns of its row.
 
@@ -31,7 +56,7 @@ class Case:
     ['4', 'four']
     """
 
-    task: str = attrs.field(validator=lambda _, __, task: checks.text("A case's task", task))
+    task: str = attrs.field(converter=_as_task, eq=task_key)
     expected: Any = None
     metadata: dict[str, Any] = attrs.Factory(dict)
 
@@ -90,10 +115,14 @@ def from_records(
         text = row.pop(asked, None)
         if is_blank(text):
             raise ConfigError(f"The task is empty in {place}. Fill in {asked!r}, or remove it.")
-        if isinstance(text, bool) or not isinstance(text, str | int | float):
+        if isinstance(text, int | float) and not isinstance(text, bool):
+            text = str(text)
+        # In a file, a list of texts alone is more likely a mistake than one task.
+        only_texts = isinstance(text, list) and all(isinstance(part, str) for part in text)
+        if only_texts or (given := read_task(text)) is None:
             raise WrongTypeError(f"The task in {place} must be text, got {checks.describe(text)}.")
         answer = None if right is None else row.pop(right, None)
-        cases.append(Case(str(text), _answer(answer), row))
+        cases.append(Case(given if type(given) is Task else str(given), _answer(answer), row))
     return cases
 
 

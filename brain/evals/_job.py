@@ -33,9 +33,9 @@ _BUSY_WAIT = 0.1
 class Task(NamedTuple):
     number: int
     job: int
-    text: str
+    text: str  # with any value and attachments on it
     run_id: str | None
-    repeat: int  # how many of this job's tasks have had this text before
+    repeat: int  # how many of this job's tasks have been equal to it before
 
 
 class Job:
@@ -84,7 +84,7 @@ class Job:
                     self._reopen(run_id)
                 return run.call(task.text, (), {"run_id": run_id}, scope)  # type: ignore[no-any-return]
             except WrongTypeError as error:  # such as a step that gave None for this one task
-                trace = Span("pattern", pattern_name(self.runner), task.text, error=str(error))
+                trace = Span("pattern", pattern_name(self.runner), str(task.text), error=str(error))
                 about: Any = {"usage": own.spent, "trace": trace, "run_id": run_id or ""}
                 return PatternResult(ok=False, error=str(error), exception=error, **about)
             except RunBusyError:

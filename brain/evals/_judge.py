@@ -6,8 +6,10 @@ from typing import Any
 
 from brain._values import checks
 from brain._values.plain import clip
-from brain.authoring import BasePattern, ModelLike, PatternResult, ask_model
+from brain._values.task import as_task
+from brain.authoring import BasePattern, Message, ModelLike, PatternResult, ask_model, current_run
 from brain.errors import ConfigError
+from brain.evals._case import attachments_of
 from brain.evals._scorers import right_answers
 from brain.parsing import parse_score
 
@@ -33,8 +35,8 @@ class Judge(BasePattern):
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
         messages = [
-            {"role": "system", "content": self.instructions},
-            {"role": "user", "content": task},
+            Message("system", self.instructions),
+            Message("user", task, attachments=current_run().attachments),
         ]
         text = ask_model(messages, output=_VERDICT, lenient=True).text
         if (score := parse_score(text, default=None)) is None:
@@ -45,7 +47,9 @@ class Judge(BasePattern):
     def question(answer: str, expected: Any, task: str = "") -> str:
         parts = [("task", task)] if task else []
         parts += [("right_answer", right) for right in right_answers(expected)]
-        return "\n".join(f"<{tag}>\n{text}\n</{tag}>" for tag, text in [*parts, ("answer", answer)])
+        parts.append(("answer", answer))
+        question = "\n".join(f"<{tag}>\n{text}\n</{tag}>" for tag, text in parts)
+        return as_task(question, attachments_of(task) or None)
 
     def __call__(self, answer: str, expected: Any = None) -> float:
         return float(self.run(self.question(answer, expected)).raise_for_error().value)

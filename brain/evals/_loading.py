@@ -11,8 +11,9 @@ from typing import Any
 
 from brain._files.text import UnreadableError, decode, unfenced
 from brain._values import checks
+from brain._values.attachment import Attachment
 from brain._values.depth import TooDeepError, check_depth
-from brain._values.plain import is_subclass
+from brain._values.plain import fields_of, is_subclass
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _sheets
 from brain.evals._case import USUAL, Case, from_records, plain_name
@@ -160,7 +161,9 @@ def _one(number: int, item: Any) -> list[Case]:
         return [item]
     if isinstance(item, Mapping):
         return from_records([(f"case {number}", item)])
-    if isinstance(item, str):
+    parts = item if isinstance(item, tuple | list) else [item]
+    has_file = any(isinstance(part, Attachment) for part in parts[-1:])  # never a right answer
+    if isinstance(item, str) or has_file or fields_of(item) is not None:
         return [Case(item)]
     if isinstance(item, tuple | list) and len(item) == 2:
         return [Case(*item)]

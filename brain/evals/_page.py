@@ -6,6 +6,7 @@ from brain._runtime.result import PatternResult
 from brain._values.plain import count, to_text
 from brain._views.markup import escape, line, page, view
 from brain.evals import _plot, _summary
+from brain.evals._case import attachments_of
 from brain.evals._scorers import right_answers
 from brain.evals._standings import Standings
 
@@ -105,6 +106,9 @@ def _disagreements(table: Standings, most: int) -> str:
 def _case(table: Standings, at: int, outcomes: dict[str, list[PatternResult]]) -> str:
     case = next(iter(table.reports.values())).cases[at]
     marks, answers = [], []
+    task = " ".join(
+        [*(f"[{f.name or f.media_type}]" for f in attachments_of(case.task)), case.task]
+    )
     if rights := right_answers(case.expected):
         right = line(" | ".join(map(to_text, rights)), 600)
         answers.append(f'<div class="cmp-soft">expected</div><div></div><div>{right}</div>')
@@ -115,7 +119,7 @@ def _case(table: Standings, at: int, outcomes: dict[str, list[PatternResult]]) -
         answers.append(f'<div class="cmp-soft">{line(name, 60)}</div><div>{mark}</div>')
         answers.append(f"<div>{said}</div>")
     return (
-        f'<details><summary><span class="cmp-task">{line(case.task, 600)}</span>'
+        f'<details><summary><span class="cmp-task">{line(task, 600)}</span>'
         f"<span>{''.join(marks)}</span></summary>"
         f'<div class="cmp-answers">{"".join(answers)}</div></details>'
     )

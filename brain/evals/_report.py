@@ -14,7 +14,7 @@ import attrs
 from brain._runtime.result import PatternResult
 from brain._values.plain import count, to_text
 from brain._values.usage import NOTHING, Usage
-from brain.evals._case import Case
+from brain.evals._case import Case, attachments_of
 from brain.evals._intervals import Interval, mean_interval
 
 _FORMULA = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
@@ -93,7 +93,7 @@ class Report:
             row = {
                 "case": number,
                 "repeat": repeat,
-                "task": case.task,
+                "task": str(case.task),
                 "expected": case.expected,
                 "answer": result.answer,
                 "score": self.scores[at],
@@ -106,6 +106,8 @@ class Report:
                 "usd": usage.usd,
                 "run_id": result.run_id,
             }
+            if files := attachments_of(case.task):
+                row["attachments"] = ", ".join(file.name or file.media_type for file in files)
             own = {f"case_{k}" if k in row else str(k): v for k, v in case.metadata.items()}
             rows.append(row | own)
         return rows

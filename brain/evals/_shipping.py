@@ -11,12 +11,16 @@ import types
 from typing import Any
 
 from brain._runtime.result import PatternResult
+from brain._values.attachment import Attachment
 from brain.errors import ConfigError
+from brain.evals._case import attachments_of
 from brain.evals._job import Job, Task
 from brain.evals._total import Grant, GrantMeter
 from brain.stores._classes import find_class
 from brain.stores._exceptions import parts_of, rebuilt_error
 from brain.tools._tool import Tool, _rebuilt
+
+Files = tuple[Attachment, ...]
 
 
 def pack_jobs(jobs: list[Job]) -> bytes:
@@ -41,12 +45,26 @@ def _jobs(packed: bytes) -> list[Job]:
         ) from None
 
 
-def work(packed: bytes, task: Task, grant: Grant) -> tuple[bytes, str | None]:
-    """On a worker: run one task. Gives its packed result, and the limit that stopped it."""
-    meter = GrantMeter(grant)
-    result = _jobs(packed)[task.job].run(task, meter)
+def pack_task(task: Task) -> bytes:
+    """Without its attachments, which travel beside it."""
     try:
-        pickle.loads(data := _dumps(result))
+        return _dumps(task, attachments_of(task.text))
+    except Exception as error:
+        raise ConfigError(
+            f"Task {task.number} cannot be sent to another process ({error}). Give it plain data, "
+            "or leave executor= out to use threads."
+        ) from error
+
+
+def work(
+    packed: bytes, *files: Attachment, packed_task: bytes, grant: Grant
+) -> tuple[bytes, str | None]:
+    """On a worker: run one task. Gives its packed result, and the limit that stopped it."""
+    jobs, meter = _jobs(packed), GrantMeter(grant)
+    task: Task = unpack(packed_task, files)
+    result = jobs[task.job].run(task, meter)
+    try:
+        unpack(data := _dumps(result, files), files)
     except Exception:  # it holds a lock, say
         plain = PatternResult.from_dict(result.to_dict())
         plain.exception = result.exception and _error({**parts_of(result.exception), "state": {}})
@@ -54,13 +72,24 @@ def work(packed: bytes, task: Task, grant: Grant) -> tuple[bytes, str | None]:
     return data, meter.refused if result.stop_reason == "budget" else None
 
 
-def unpack_result(data: bytes) -> PatternResult:
-    return pickle.loads(data)  # type: ignore[no-any-return]
+def unpack(data: bytes, files: Files) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: int) -> Attachment:
+            return files[place]
+
+    return Unpickler(io.BytesIO(data)).load() if files else pickle.loads(data)
 
 
-def _dumps(value: object) -> bytes:
-    file = io.BytesIO()
-    _pickler()(file, pickle.HIGHEST_PROTOCOL).dump(value)
+def _dumps(value: object, files: Files = ()) -> bytes:
+    """`files` are attachments that the other side has. Only their places are written."""
+    pickler, file = _pickler(), io.BytesIO()
+    if files:
+
+        def place(_: object, part: object) -> int | None:
+            return files.index(part) if isinstance(part, Attachment) and part in files else None
+
+        pickler = type("Pickler", (pickler,), {"persistent_id": place})
+    pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
     return file.getvalue()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextvars
+import copy
 import functools
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
@@ -15,6 +16,7 @@ from brain._runtime.threads import GRACE, start_thread
 from brain._values import checks
 from brain._values.plain import is_subclass
 from brain.errors import BrainError, WrongTypeError
+from brain.evals._case import attachments_of
 from brain.evals._job import Job, Task
 from brain.evals._total import SharedMeter, Total
 
@@ -93,10 +95,13 @@ class _Processes:
 
         self._shipping, self._jobs, self._total = _shipping, jobs, total
         self._submit, self._packed = executor.submit, _shipping.pack_jobs(jobs)
+        self._send: Callable[[Any], Any] = lambda file: file
         if _is_dask(executor):
             self._submit = functools.partial(executor.submit, pure=False)  # or equal tasks merge
             # Sent once. Unlike scattered data, it is made again if its worker is lost.
             self._packed = self._submit(bytes, self._packed)
+            # So is an attachment, while it is among the latest that tasks had.
+            self._send = functools.lru_cache(32)(functools.partial(self._submit, copy.copy))
         runners = [job.runner for job in jobs]
         if any(
             runner.store is None and getattr(runner.budget, name, None) is None
@@ -113,8 +118,9 @@ class _Processes:
         if grant is None:
             return None
         # In a partial, because Dask takes a text that equals one of its keys for that key's data.
-        work = functools.partial(self._shipping.work, task=task, grant=grant)
-        return self._submit(work, self._packed)
+        packed = self._shipping.pack_task(task)
+        work = functools.partial(self._shipping.work, packed_task=packed, grant=grant)
+        return self._submit(work, self._packed, *map(self._send, attachments_of(task.text)))
 
     def collect(self, task: Task, future: Any) -> PatternResult | None:
         try:
@@ -126,7 +132,7 @@ class _Processes:
                 raise
             self._total.settle(task.number, task.run_id, None, None)
             return PatternResult.from_error(error, run_id=task.run_id or "")
-        result = self._shipping.unpack_result(data)
+        result: PatternResult = self._shipping.unpack(data, attachments_of(task.text))
         again = self._total.settle(task.number, task.run_id, result.usage, refused)
         return None if again else result
 

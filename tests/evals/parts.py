@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from dataclasses import dataclass
 
 from brain.evals import run_batch
 from brain.models import Reply
@@ -70,3 +71,21 @@ def awkward(task):
     if task == "raise":
         raise Awkward(7, "no luck")
     return PatternResult(task, metadata={"lock": threading.Lock()} if task == "lock" else {})
+
+
+@dataclass
+class Cat:
+    name: str
+
+
+@dataclass
+class Dog:
+    name: str
+
+
+class Seeing(Logged):
+    """Answers with the size of what is attached."""
+
+    def complete(self, request):
+        super().complete(request)
+        return Reply(str(sum(len(file.data) for file in request.messages[-1].attachments)))

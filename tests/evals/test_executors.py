@@ -10,12 +10,13 @@ from distributed import Client, LocalCluster
 
 from brain.cli import main
 from brain.errors import ConfigError
-from brain.evals import compare, judge, run_batch
+from brain.evals import compare, evaluate, judge, run_batch
 from brain.evals._fingerprint import fingerprint
 from brain.models import OpenAIChat
-from brain.patterns import HITL, Agent, Budget, Index, RAGAgent, Runner
+from brain.patterns import HITL, Agent, Attachment, Budget, Index, RAGAgent, Runner
 from brain.testing import ScriptedModel
-from tests.evals.parts import Awkward, Logged, awkward, numbered, twice
+from tests.evals.parts import Awkward, Cat, Dog, Logged, Seeing, awkward, numbered, twice
+from tests.pictures import image
 from tests.stores.raw import needs_signals, processes
 
 pytestmark = needs_signals
@@ -152,3 +153,42 @@ def test_500_tasks_outlive_a_worker_and_repeat_only_its_calls_in_flight(client, 
     assert (len(asked), asked["t250"], asked["t250!"]) == (1000, 1, 2)
     assert asked.total() <= 1002  # it had two threads
     assert repeated <= {text for pid, text in model.calls() if pid == victim[0]}
+
+
+@pytest.mark.parametrize("where", [None, "pool", "client"])
+def test_pictures_and_values_tell_stored_runs_apart(where, request, tmp_path):
+    small, large = Attachment(image()), Attachment(image(size=(64, 64)))
+    tasks = ["Size?", ["Size?", small], ["Size?", large], Cat("Tom"), Dog("Tom")]
+    model = Seeing(tmp_path / "log")
+    options = {"model": model, "store": tmp_path / "runs.db"}
+    options["executor"] = where and request.getfixturevalue(where)
+    first = run_batch(Agent(), tasks, **options)
+    again = run_batch(Agent(), tasks[::-1], **options)[::-1]
+    assert [int(result.answer) for result in again] == [0, len(small.data), len(large.data), 0, 0]
+    assert [result.run_id for result in again] == [result.run_id for result in first]
+    assert len(model.calls()) == 5
+    [call] = (span for span in again[1].trace.walk() if span.kind == "model")
+    assert call.messages[-1].attachments[0].data is small.data
+
+
+@pytest.mark.parametrize("where", [None, "pool", "client"])
+def test_a_judge_sees_the_picture_of_each_form_of_case(where, request, tmp_path):
+    (path := tmp_path / "a.png").write_bytes(image())
+    cases = [(["Q", path], "A"), {"task": ["Q", path]}, ["Q", Attachment(path)], Cat("Tom"), "Q"]
+    model = ScriptedModel(lambda sent: json.dumps({"score": len(sent[-1].attachments)}))
+    executor = where and request.getfixturevalue(where)
+    report = evaluate(str.upper, cases, judge("Right?", model), executor=executor)
+    assert report.scores == [1, 1, 1, 0, 0]
+    assert report.to_records()[0]["attachments"] == "a.png"
+    with pytest.raises(ConfigError, match=r"is a Case\. Pass its \.task"):
+        run_batch(str.upper, report.cases)
+
+
+def test_a_value_reaches_a_worker_as_its_own_class(executor):
+    def kind(pet: Cat | Dog) -> str:
+        return type(pet).__name__
+
+    table = compare(
+        {"kind": kind}, [(Cat("Tom"), "Cat"), (Dog("Tom"), "Dog")], "exact", executor=executor
+    )
+    assert table.reports["kind"].scores == [1, 1]
