@@ -1,12 +1,14 @@
 """The embedded model. Its machinery is tried on a tiny checkpoint, its answers on a real one."""
 
 import copy
+import io
 import json
 import pickle
 import shutil
 import signal
 import subprocess
 import sys
+import wave
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,12 +17,13 @@ from typing import Literal
 import huggingface_hub
 import pytest
 import requests
+from PIL import ExifTags, Image
 
-from brain.errors import ConfigError, ContextOverflowError, CutOffError
-from brain.models import Local, Message, Request
+from brain.errors import ConfigError, ContextOverflowError, CutOffError, ModelError
+from brain.models import Local, Message, Request, ToolCall, ToolSpec
 from brain.models._local import engine
-from brain.models._local.weights import DEFAULT, FALLBACK, find_weights
-from brain.patterns import Agent, Budget, ReActAgent, Runner, ask_model
+from brain.models._local.weights import DEFAULT, FALLBACK, find_projector, find_weights
+from brain.patterns import Agent, Attachment, Budget, ReActAgent, Runner, ask_model
 from tests.models.tiny_model import write_checkpoint
 
 HELLO = [Message("user", "Hello")]
@@ -199,6 +202,112 @@ def test_a_missing_extra_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
     with pytest.raises(ConfigError, match=r"pip install .*\[local\]"):
         ask_model("Go", model="local")
+
+
+@pytest.fixture(scope="module")
+def seeing(tmp_path_factory):
+    return write_checkpoint(tmp_path_factory.mktemp("models") / "seeing", sees=True)
+
+
+def picture(colour, format="PNG", mode="RGB"):
+    Image.new(mode, (32, 32), colour).save(file := io.BytesIO(), format, lossless=True)
+    return Attachment(file.getvalue())
+
+
+def babble(name, *attachments, messages=(), **options):
+    """What the tiny model says, which is the same for the same pixels."""
+    model = Local(name, temperature=0, max_tokens=12, threads=1)
+    messages = messages or [Message("user", "Look", attachments=attachments)]
+    return model.complete(Request(messages, **options)).text
+
+
+def test_an_image_reaches_the_model_as_a_person_would_see_it(seeing, cache):
+    assert babble(seeing)  # loaded for text first
+    red, white, black = (babble(seeing, picture(colour)) for colour in ("red", "white", "black"))
+    assert len({red, white, black}) == 3
+    assert babble(seeing, picture("red", "GIF")) == babble(seeing, picture("red", "WEBP")) == red
+    assert babble(seeing, picture((0, 0, 0, 0), mode="RGBA")) == white
+
+    stripes = Image.new("RGB", (32, 32), "white")
+    stripes.paste("black", (0, 0, 32, 4))
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    sideways = stripes.rotate(90)
+    sideways.save(photo := io.BytesIO(), "PNG", exif=exif)
+    upright = babble(seeing, Attachment(stripes))
+    assert babble(seeing, Attachment(photo.getvalue())) == upright
+    assert babble(seeing, Attachment(sideways)) != upright
+
+
+def test_a_reply_about_an_image_streams_and_keeps_to_a_type(seeing, cache):
+    tokens = []
+    assert babble(seeing, picture("red"), on_token=tokens.append) == "".join(tokens) != ""
+    agent = Agent(output=Literal["red", "blue"], model=Local(seeing, seed=1, threads=1))
+    assert agent.run(["Which?", picture("red")]).value in ("red", "blue")
+
+
+@pytest.mark.parametrize("knows_tools", [False, True])
+@pytest.mark.parametrize("must_answer", [False, True])
+def test_images_in_a_task_and_a_tools_result_all_reach_the_model(
+    seeing, cache, tmp_path, knows_tools, must_answer
+):
+    if knows_tools:
+        template = Path(__file__).with_name("tools_template.jinja").read_text()
+        seeing = write_checkpoint(tmp_path / "tools", template, sees=True)
+    model, call = Local(seeing, max_tokens=1, threads=1), ToolCall("look", {})
+    tools = [ToolSpec("look", "Look.", {"type": "object", "properties": {}})]
+
+    def prompt_size(earlier=1, task=1, result=1):
+        images = [picture("red")]
+        messages = [
+            Message("user", "Before", attachments=images * earlier),
+            Message("assistant", "Yes"),
+            Message("user", "Now", attachments=images * task),
+            Message("assistant", tool_calls=[call]),
+            Message("tool", "Here", tool_call_id=call.id, attachments=images * result),
+        ]
+        return model.complete(Request(messages, tools, must_answer=must_answer)).usage.input_tokens
+
+    assert prompt_size() < min(prompt_size(earlier=2), prompt_size(task=2), prompt_size(result=2))
+
+
+def test_a_gguf_file_folder_or_repository_finds_its_own_projector(seeing, hub, tmp_path):
+    red = babble(seeing, picture("red"))
+    hub.repos["some/repo"] = folder = tmp_path / "repo"
+    folder.mkdir()
+    shutil.copy(find_weights(str(seeing))[1], folder / "tiny-Q8_0.gguf")
+    shutil.copy(find_projector(str(seeing)), folder / "mmproj-tiny-f16.gguf")
+    (folder / "mmproj-other.gguf").write_text("of another model")
+    for name in (
+        "some/repo",
+        shutil.copytree(folder, tmp_path / "a"),
+        shutil.copytree(folder, tmp_path / "b") / "tiny-Q8_0.gguf",
+    ):
+        assert babble(name, picture("red")) == red
+    hub.repos.clear()
+    assert find_projector("some/repo") == folder / "mmproj-tiny-f16.gguf"
+
+
+def test_a_damaged_projector_fails_images_and_leaves_text_alone(checkpoint, cache, tmp_path):
+    model = shutil.copy(find_weights(str(checkpoint))[1], tmp_path / "model.gguf")
+    (tmp_path / "mmproj.gguf").write_text("not a projector")
+    before = babble(model)
+    with pytest.raises(ConfigError, match=r"with the projector .*mmproj\.gguf"):
+        babble(model, picture("red"))
+    assert babble(model) == before
+
+
+def test_an_attachment_that_cannot_be_taken_says_why_and_what_to_do(checkpoint, seeing, cache):
+    with wave.open(sound := io.BytesIO(), "wb") as writer:
+        writer.setparams((1, 2, 8000, 0, "NONE", ""))
+        writer.writeframes(bytes(800))
+    for name, attachment, advice in [
+        (checkpoint, picture("red"), "no image without a projector.*SmolVLM"),
+        (seeing, picture("red", "PDF"), "no PDF.*Attach its pages"),
+        (seeing, Attachment(sound.getvalue()), "no audio without a projector.*transcript"),
+        (seeing, Attachment("http://127.0.0.1:0/cat.png"), "by URL.*Download it"),
+    ]:
+        with pytest.raises(ModelError, match=advice):
+            babble(name, attachment)
 
 
 @pytest.mark.local

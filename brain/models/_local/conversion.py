@@ -1,9 +1,12 @@
-"""Turning a Llama-style safetensors checkpoint into the GGUF file that the engine reads."""
+"""Turning a Llama-style safetensors checkpoint into the GGUF files that the engine reads.
+
+A model that sees has a second file, its projector, which turns an image into tokens.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +19,7 @@ _SPLITTERS = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
 
 def check_convertible(folder: Path, name: str) -> None:
     """Refuse a model that would convert into nonsense. It needs only the JSON files."""
-    config, tokenizer = _read(folder / "config.json"), _read(folder / "tokenizer.json")
+    config, tokenizer = _text_config(folder), _read(folder / "tokenizer.json")
     if (
         config.get("model_type") != "llama"
         or any(config.get(key) for key in ("rope_scaling", "attention_bias", "mlp_bias"))
@@ -24,28 +27,64 @@ def check_convertible(folder: Path, name: str) -> None:
         or _splitter(tokenizer) is None
     ):
         raise ConfigError(
-            f"{name} has no GGUF file, and only safetensors of the SmolLM2 family are converted "
-            "here. Name a GGUF file, or a repository that has one."
+            f"{name} has no GGUF file, and only safetensors of SmolLM2 and SmolVLM are "
+            "converted here. Name a GGUF file, or a repository that has one."
         )
 
 
+def has_vision(folder: Path) -> bool:
+    return _read(folder / "config.json").get("model_type") == "idefics3"
+
+
 def convert(folder: Path, target: Path) -> None:
-    """Write the checkpoint in `folder` as 8-bit GGUF, with one tensor in memory at a time."""
+    """Write the language model in `folder` as 8-bit GGUF."""
     gguf = import_extra("gguf", "local")
-    config = _read(folder / "config.json")
+    config = _text_config(folder)
     writer = gguf.GGUFWriter(target, "llama")
+    _describe_network(writer, config)
+    _describe_tokenizer(writer, folder, config)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    _write(writer, folder, names, lambda name, values: _in_engine_order(name, values, config))
+
+
+def convert_projector(folder: Path, target: Path) -> None:
+    """Write the part of the checkpoint that reads images as 8-bit GGUF."""
+    gguf = import_extra("gguf", "local")
+    config, pixels = _read(folder / "config.json"), _read(folder / "preprocessor_config.json")
+    vision = config["vision_config"]
+    writer = gguf.GGUFWriter(target, "clip")
+    writer.add_clip_has_vision_encoder(True)
+    writer.add_clip_projector_type("idefics3")
+    writer.add_vision_projector_scale_factor(config["scale_factor"])
+    writer.add_vision_projection_dim(config["text_config"]["hidden_size"])
+    writer.add_vision_image_size(vision["image_size"])
+    # The model's own 2048 pixels would cut an image into as many as 17 tiles, of seconds each.
+    writer.add_vision_preproc_image_size(vision["image_size"])
+    writer.add_vision_patch_size(vision["patch_size"])
+    writer.add_vision_block_count(vision["num_hidden_layers"])
+    writer.add_vision_embedding_length(vision["hidden_size"])
+    writer.add_vision_feed_forward_length(vision["intermediate_size"])
+    writer.add_vision_head_count(vision["num_attention_heads"])
+    writer.add_vision_attention_layernorm_eps(vision["layer_norm_eps"])
+    writer.add_vision_use_gelu(True)
+    writer.add_vision_image_mean(pixels["image_mean"])
+    writer.add_vision_image_std(pixels["image_std"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, vision["num_hidden_layers"])
+    _write(writer, folder, names, lambda _, values: values)
+
+
+def _write(writer: Any, folder: Path, names: Any, arrange: Callable[[str, Any], Any]) -> None:
+    """Write the tensors that `names` knows, with one in memory at a time."""
+    gguf = import_extra("gguf", "local")
+    kinds = gguf.GGMLQuantizationType
+    tensors = [
+        (name, stored, dtype)
+        for source, stored, dtype in _tensors(folder)
+        if (name := names.get_name(source.replace(".text_model.", "."), (".weight", ".bias")))
+    ]
     try:
-        _describe_network(writer, config)
-        _describe_tokenizer(writer, folder, config)
-        names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-        tensors = [
-            (name, stored, dtype)
-            for source, stored, dtype in _tensors(folder)
-            if (name := names.get_name(source, try_suffixes=(".weight",)))
-        ]
-        kinds = gguf.GGMLQuantizationType
         for name, stored, _ in tensors:
-            kind = kinds.Q8_0 if _quantizable(stored) else kinds.F32
+            kind = kinds.Q8_0 if _quantizable(name, stored) else kinds.F32
             block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
             size = stored.size // block * block_bytes
             writer.add_tensor_info(name, stored.shape, "float32", size, raw_dtype=kind)
@@ -53,12 +92,21 @@ def convert(folder: Path, target: Path) -> None:
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
         for name, stored, dtype in tensors:
-            values = _in_engine_order(name, _floats(stored, dtype), config)
+            values = arrange(name, _floats(stored, dtype))
             writer.write_tensor_data(
-                gguf.quantize(values, kinds.Q8_0) if _quantizable(stored) else values
+                gguf.quantize(values, kinds.Q8_0) if _quantizable(name, stored) else values
             )
     finally:
         writer.close()
+
+
+def _text_config(folder: Path) -> dict[str, Any]:
+    config = _read(folder / "config.json")
+    if not has_vision(folder):
+        return config
+    # The end token in SmolVLM's text_config is not the one that ends its replies.
+    end = _read(folder / "generation_config.json").get("eos_token_id")
+    return {**config.get("text_config", {}), "eos_token_id": end}
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -116,6 +164,8 @@ def _describe_tokenizer(writer: Any, folder: Path, config: dict[str, Any]) -> No
             add(ids[0] if isinstance(ids, list) else ids)
     if (template := folder / "chat_template.jinja").exists():
         writer.add_chat_template(template.read_text(encoding="utf-8"))
+    elif (template := folder / "chat_template.json").exists():
+        writer.add_chat_template(_read(template)["chat_template"])
     elif settings.get("chat_template"):
         writer.add_chat_template(settings["chat_template"])
 
@@ -137,8 +187,9 @@ def _tensors(folder: Path) -> Iterator[tuple[str, Any, str]]:
             raise ConfigError(f"{path} is damaged or already quantized: {error!r}") from error
 
 
-def _quantizable(tensor: Any) -> bool:
-    return bool(tensor.ndim == 2 and tensor.shape[1] % 32 == 0)
+def _quantizable(name: str, tensor: Any) -> bool:
+    """The engine adds an image's positions to its patches, and can add only plain floats."""
+    return bool(tensor.ndim == 2 and tensor.shape[1] % 32 == 0 and "position" not in name)
 
 
 def _floats(stored: Any, dtype: str) -> Any:

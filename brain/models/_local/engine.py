@@ -11,14 +11,14 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
 from brain._runtime.frame import current_frame
 from brain._values.checks import import_extra
 from brain.errors import ConfigError, ModelError
-from brain.models._local.weights import find_weights
+from brain.models._local.weights import find_projector, find_weights
 from brain.models._wire import Json, decode, encode
 
 _END = object()
@@ -34,15 +34,26 @@ class Setup:
 
 
 @attrs.frozen
+class Abilities:
+    """Whether a model's own chat template handles tools, and what its projector reads."""
+
+    tools: bool = False
+    images: bool = False
+    audio: bool = False
+
+
+@attrs.frozen
 class _Loaded:
     server: Any
-    calls_tools: bool
+    abilities: Abilities
+    projector: Path | None
 
 
 @attrs.define
 class _Job:
     setup: Setup
     body: Json | None
+    wants_projector: bool = False
     results: queue.SimpleQueue[Any] = attrs.Factory(queue.SimpleQueue)
     abandoned: bool = False
 
@@ -52,7 +63,7 @@ class _Worker:
 
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
-        self._by_setup: dict[Setup, _Loaded] = {}
+        self._by_setup: dict[Setup, Path] = {}
         self._by_file: dict[tuple[Path, int, int | None], _Loaded] = {}
         self._in_engine = threading.Lock()
         self._closed = False
@@ -74,20 +85,25 @@ class _Worker:
             return job.abandoned or self._closed
 
         setup = job.setup
-        path = None if setup in self._by_setup else find_weights(setup.source)[1]
+        path = self._by_setup.get(setup) or find_weights(setup.source)[1].absolute()
+        key = path.resolve(), setup.context_size, setup.threads
+        # A projector is fetched and loaded for the first attachment, so text never waits for it.
+        has_projector = key in self._by_file and self._by_file[key].projector is not None
+        projector = (
+            find_projector(setup.source) if job.wants_projector and not has_projector else None
+        )
         with self._in_engine:
             if self._closed:
                 raise ModelError("The embedded model has shut down, as Python is exiting.")
-            if path is not None:
-                key = path.resolve(), setup.context_size, setup.threads
-                if key not in self._by_file:
-                    self._by_file[key] = _load(path, setup)
-                self._by_setup[setup] = self._by_file[key]
+            if projector or key not in self._by_file:
+                self._by_file.pop(key, None)  # two copies might not fit in memory
+                self._by_file[key] = _load(path, projector, setup)
+            self._by_setup[setup] = path
             if job.body is None:
-                job.results.put(self._by_setup[setup].calls_tools)
+                job.results.put(self._by_file[key].abilities)
             elif not job.abandoned:
                 try:
-                    self._by_setup[setup].server.handle_chat_completions(job.body, pass_on)
+                    self._by_file[key].server.handle_chat_completions(job.body, pass_on)
                 except (ValueError, RuntimeError) as error:
                     raise ModelError(f"The embedded model refused the request: {error}") from None
 
@@ -99,11 +115,12 @@ class _Worker:
             self._by_file.clear()
 
 
-def _load(path: Path, setup: Setup) -> _Loaded:
+def _load(path: Path, projector: Path | None, setup: Setup) -> _Loaded:
     llama = import_extra("xllamacpp", "local")
     key = secrets.token_urlsafe(32)
     params = llama.CommonParams()
     params.model.path = str(path)
+    params.mmproj.path = str(projector or "")
     params.n_ctx = setup.context_size
     params.n_parallel = 1
     params.ctx_shift = False  # it would drop the start of the prompt without a word
@@ -113,29 +130,37 @@ def _load(path: Path, setup: Setup) -> _Loaded:
     # The engine always listens on a loopback port, which any web page could otherwise call.
     params.api_keys = [key]
     params.ui = params.endpoint_slots = False
-    if not any("GPU" in str(device["type"]) for device in llama.get_device_info()):
+    # Some models must have all the tokens of an image in one batch.
+    if not projector and not any("GPU" in str(each["type"]) for each in llama.get_device_info()):
         params.n_batch = params.n_ubatch = 128  # it can be stopped only between batches
     if setup.threads:
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = setup.threads
     try:
         server = llama.Server(params)
     except RuntimeError as error:
+        if projector:
+            raise ConfigError(
+                f"Could not load {path} with the projector {projector} ({error}). Both must be "
+                "whole, and fit in memory. Keep a model in a folder with only its own projector."
+            ) from None
         raise ConfigError(
             f"Could not load {path} ({error}). It must be a whole GGUF file of a chat model, and "
             "fit in memory. If it is a damaged download, delete it."
         ) from None
-    return _Loaded(server, _calls_tools(server.listening_address, key))
+    return _Loaded(server, _abilities(server.listening_address, key), projector)
 
 
-def _calls_tools(address: str, key: str) -> bool:
-    """Whether the chat template knows tools. Only the listener can be asked."""
+def _abilities(address: str, key: str) -> Abilities:
+    """Only the listener can be asked."""
     with contextlib.closing(http.client.HTTPConnection(address.split("//")[1], timeout=30)) as link:
         try:
             link.request("GET", "/props", headers={"Authorization": f"Bearer {key}"})
-            abilities = decode(link.getresponse().read())["chat_template_caps"]
+            facts = decode(link.getresponse().read())
+            template, media = facts["chat_template_caps"], facts["modalities"]
         except (OSError, ValueError, KeyError):
-            return False  # calls through a schema work with any template
-    return bool(abilities.get("supports_tools") and abilities.get("supports_tool_calls"))
+            return Abilities()  # calls through a schema work with any template
+    tools = template.get("supports_tools") and template.get("supports_tool_calls")
+    return Abilities(bool(tools), bool(media.get("vision")), bool(media.get("audio")))
 
 
 # By process id: a forked child has its parent's objects, but none of their threads.
@@ -176,10 +201,10 @@ def _results(job: _Job) -> Iterator[Any]:
         job.abandoned = True
 
 
-def calls_tools(setup: Setup) -> bool:
-    """Load the model, and tell whether its own chat template handles tools."""
-    [answer] = _results(_Job(setup, None))
-    return bool(answer)
+def abilities(setup: Setup, *, with_projector: bool = False) -> Abilities:
+    """Load the model, and tell what it can do. A projector, once loaded, stays."""
+    [answer] = _results(_Job(setup, None, with_projector))
+    return cast(Abilities, answer)
 
 
 def generate(setup: Setup, body: Json, on_chunk: Callable[[Json], None]) -> None:

@@ -18,7 +18,7 @@ from brain._values.usage import Usage
 from brain.errors import ContextOverflowError
 from brain.models._chat_format import ChatReader, chat_messages, chat_tools
 from brain.models._failures import Failure
-from brain.models._local import engine, tool_prompt, weights
+from brain.models._local import attachments, engine, tool_prompt, weights
 from brain.models._schemas import has_descriptions, in_words
 from brain.models._wire import Json, with_instruction
 
@@ -36,7 +36,8 @@ class Local(Remembered):
 
     Args:
         name: A Hugging Face repository (`"owner/repo"`, or `"owner/repo:Q8_0"` to pick a file),
-            a GGUF file, or a folder. By default, a small model that calls tools.
+            a GGUF file, or a folder. By default, a small model that calls tools. One that has a
+            projector, such as `"HuggingFaceTB/SmolVLM-256M-Instruct"`, takes images.
         temperature: By default a prompt's first answer in a run is close to the likeliest one,
             and asking it again in that run samples more freely.
         seed: Makes runs repeatable. Repeats of a prompt within a run still differ.
@@ -85,7 +86,11 @@ class Local(Remembered):
     def complete(self, request: Request) -> Reply:
         """Answer one request. Calls from several threads take turns."""
         checks.import_extra("xllamacpp", "local")
-        settings, messages = self._sampling(request), request.messages
+        settings, messages = (
+            self._sampling(request),
+            attachments.readable(request.messages, self._setup),
+        )
+        request = attrs.evolve(request, messages=messages)
         if not request.tools and not any(message.tool_calls for message in messages):
             return self._answer(messages, settings, request)
         if request.tools and not request.must_answer:
@@ -108,7 +113,7 @@ class Local(Remembered):
 
     def _choose(self, request: Request, settings: Json) -> tuple[Reply, bool]:
         """Let the model call a tool. The flag is false if its answer has yet to be asked for."""
-        if engine.calls_tools(self._setup):
+        if engine.abilities(self._setup).tools:
             # A schema would rule out calls, so a typed answer is written again under it.
             typed, tools = request.output is not None, {"tools": chat_tools(request.tools)}
             on_token = None if typed else request.on_token
@@ -121,7 +126,8 @@ class Local(Remembered):
         return reply, bool(call) or reply.cut_off
 
     def _sampling(self, request: Request) -> Json:
-        repeats = _count(hash((self._setup, *((m.role, m.text) for m in request.messages))))
+        prompt = ((m.role, m.text, m.attachments) for m in request.messages)
+        repeats = _count(hash((self._setup, *prompt)))
         usual = _REPEAT_TEMPERATURE if repeats else _FIRST_TEMPERATURE
         return {
             "temperature": usual if self.temperature is None else self.temperature,

@@ -52,9 +52,11 @@ def choosing(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Mes
     instructions = [message.text for message in messages if message.role == "system"]
     turns = [Message("system", "\n\n".join([*instructions, CHOOSE]))]
     turns += [Message("assistant" if n % 2 else "user", text) for n, text in enumerate(_EXAMPLES)]
-    offer = "\n".join(["Functions:", *map(_described, _likeliest_first(tools, request))])
+    offer = "\n".join(["Functions:", *map(_described, _likeliest_first(tools, request.text))])
     history = [f"{m.role.title()}: {m.text}" for m in _with_results(earlier) if m.role != "system"]
-    turns.append(Message("user", "\n\n".join([offer, *history, f"Request: {request}"])))
+    text = "\n\n".join([offer, *history, f"Request: {request.text}"])
+    attached = [each for message in (*earlier, request) for each in message.attachments]
+    turns.append(Message("user", text, attachments=attached))
     return _alternating([*turns, *_with_results(since, GO_ON, keep_calls=True)])
 
 
@@ -62,9 +64,9 @@ def answering(messages: Sequence[Message]) -> list[Message]:
     """The prompt for the answer, with what the tools gave as part of the user's turn."""
     earlier, request, since = _around_request(messages)
     last = max((n + 1 for n, message in enumerate(since) if message.role == "tool"), default=0)
-    turns = [*_with_results(earlier), Message("user", request), *_with_results(since[:last])]
+    turns = [*_with_results(earlier), request, *_with_results(since[:last])]
     if last:
-        turns.append(Message("user", ANSWER.format(request=request)))
+        turns.append(Message("user", ANSWER.format(request=request.text)))
     return _alternating([*turns, *since[last:]])
 
 
@@ -106,12 +108,12 @@ def _stems(text: str) -> set[str]:
 
 def _around_request(
     messages: Sequence[Message],
-) -> tuple[Sequence[Message], str, Sequence[Message]]:
+) -> tuple[Sequence[Message], Message, Sequence[Message]]:
     """Split at the user's last turn, leaving aside one that only follows up on a tool's result."""
     for n in reversed(range(len(messages))):
         if messages[n].role == "user" and (n == 0 or messages[n - 1].role != "tool"):
-            return messages[:n], messages[n].text, messages[n + 1 :]
-    return messages, "", ()
+            return messages[:n], messages[n], messages[n + 1 :]
+    return messages, Message("user"), ()
 
 
 def _with_results(
@@ -126,7 +128,8 @@ def _with_results(
             turns += [Message("assistant", "\n".join(made))] if keep_calls else []
         elif message.role == "tool":
             result = f"{calls.get(message.tool_call_id, 'A function')} returned: {message.text}"
-            turns.append(Message("user", f"{result}\n\n{note}" if note else result))
+            text = f"{result}\n\n{note}" if note else result
+            turns.append(Message("user", text, attachments=message.attachments))
         else:
             turns.append(message)
     return turns
@@ -136,9 +139,11 @@ def _alternating(messages: Sequence[Message]) -> list[Message]:
     """Many templates refuse two turns in a row by one speaker."""
     turns: list[Message] = []
     for message in messages:
-        same = turns and turns[-1].role == message.role
-        text = f"{turns.pop().text}\n\n{message.text}" if same else message.text
-        turns.append(Message(message.role, text))
+        text, attached = message.text, message.attachments
+        if turns and turns[-1].role == message.role:
+            before = turns.pop()
+            text, attached = f"{before.text}\n\n{text}", before.attachments + attached
+        turns.append(Message(message.role, text, attachments=attached))
     return turns
 
 

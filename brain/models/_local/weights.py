@@ -1,4 +1,4 @@
-"""Finding a model's GGUF file: on disk, in a cache, or on the Hugging Face hub."""
+"""Finding a model's GGUF files: on disk, in a cache, or on the Hugging Face hub."""
 
 from __future__ import annotations
 
@@ -6,21 +6,26 @@ import hashlib
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
 
 from brain._values.checks import import_extra
 from brain.errors import ConfigError
-from brain.models._local.conversion import check_convertible, convert
+from brain.models._local.conversion import check_convertible, convert, convert_projector, has_vision
 
 DEFAULT = "unsloth/Qwen3-4B-Instruct-2507-GGUF"
 FALLBACK = "HuggingFaceTB/SmolLM2-360M-Instruct"
+VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 _ON_HUB = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:[:/](?P<file>.+))?")
 _PREFERRED = ("q4_k_m", "q4_0", "q5_k_m", "q8_0")
 _LATER_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$")
-_DESCRIPTION = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_DESCRIPTION = (
+    *("config.json", "generation_config.json", "preprocessor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "chat_template.json"),
+)
 
 
 class HubError(ConfigError):
@@ -49,6 +54,24 @@ def find_weights(name: str | None) -> tuple[str, Path]:
     if path.exists():
         return name, _from_folder(path) if path.is_dir() else path
     return name, _remembered(name) or _from_hub(name)
+
+
+def find_projector(source: str | None) -> Path | None:
+    """The file with which a model reads images or audio, if it has one."""
+    name, model = find_weights(source)
+    if (converted := model.with_suffix(".projector")).exists():
+        return converted
+    if Path(name).expanduser().exists():
+        best = _best_projector([path.name for path in model.parent.iterdir()], model)
+        return model.with_name(best) if best else None
+    if source is None or model == _place(name, ".gguf"):
+        return None  # the default, and a model that was converted without one
+    note, match = _place(name, ".projector-path"), _on_hub(name)
+    assert match is not None
+    if not _noted(note) and (best := _best_projector(_files(match["repo"]), model)):
+        _announce(f"Getting {best} from Hugging Face. This happens once.")
+        note.write_bytes(os.fsencode(_download(match["repo"], [best])))
+    return _noted(note)
 
 
 def _default() -> tuple[str, Path]:
@@ -88,7 +111,10 @@ def _place(key: str, suffix: str) -> Path:
 def _remembered(name: str) -> Path | None:
     if (converted := _place(name, ".gguf")).exists():
         return converted
-    note = _place(name, ".path")
+    return _noted(_place(name, ".path"))
+
+
+def _noted(note: Path) -> Path | None:
     path = Path(os.fsdecode(note.read_bytes())) if note.exists() else None
     return path if path and path.is_file() else None
 
@@ -116,6 +142,18 @@ def _best_gguf(files: list[str], wanted: str = "") -> str | None:
         if "mmproj" not in low and not _LATER_PART.search(low)
     ]
     return min(models, key=rank, default=None)
+
+
+def _best_projector(files: list[str], model: Path) -> str | None:
+    """Of several, the closest to the model in name, since a folder may hold many models."""
+
+    def rank(file: str) -> tuple[int, int, str]:
+        name = re.sub(r"mmproj[-_.]?", "", Path(file).name.lower())
+        shared = os.path.commonprefix([name, model.name.lower()])  # noqa: RUF071 (names, not paths)
+        return -len(shared), len(file), file
+
+    projectors = [file for file in files if re.search(r"(?i)mmproj.*\.gguf$", file)]
+    return min(projectors, key=rank, default=None)
 
 
 def _from_hub(name: str) -> Path:
@@ -178,12 +216,22 @@ def _converted(folder: Path, target: Path) -> Path:
     with import_extra("filelock", "local").FileLock(target.with_suffix(".lock")):
         if not target.exists():
             _announce("Converting the model for this machine. This happens once.")
-            partial = target.with_suffix(".partial")
-            try:
-                convert(folder, partial)
-                with partial.open("rb+") as file:
-                    os.fsync(file.fileno())
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+            if has_vision(folder):  # first, so that whoever finds the model finds both
+                _publish(convert_projector, folder, target.with_suffix(".projector"))
+            _publish(convert, folder, target)
     return target
+
+
+def _publish(write: Callable[[Path, Path], None], folder: Path, target: Path) -> None:
+    partial = target.with_suffix(".partial")
+    try:
+        write(folder, partial)
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except KeyError as error:
+        raise ConfigError(
+            f"The model in {folder} does not state its {error}. Name a GGUF file in its place."
+        ) from None
+    finally:
+        partial.unlink(missing_ok=True)
