@@ -1,11 +1,14 @@
 """The example notebooks run from top to bottom in a real Jupyter kernel."""
 
+import json
 import re
 from pathlib import Path
 
 import nbclient
 import nbformat
 import pytest
+
+from brain.models._local.weights import VISION, find_weights
 
 NOTEBOOKS = sorted((Path(__file__).resolve().parents[1] / "examples").glob("*.ipynb"))
 
@@ -73,10 +76,23 @@ def test_approve_and_resume(outputs_of):
     assert payments["text/plain"] == "[(4127, 45)]"
 
 
+@pytest.mark.local
+def test_read_an_invoice(outputs_of):
+    find_weights(VISION)  # a first download would show its progress in the notebook
+    page, _, paused, question, finished = outputs_of("read_an_invoice")
+    assert "image/png" in page
+    assert stop_reason(paused) == "suspended"
+    assert "invoice.png" in question["text/plain"]
+    checked = json.loads(question["stdout"])
+    read = checked["invoice"]  # rightly or not
+    assert checked["adds_up"] == (read["subtotal"] + read["tax"] == read["total"])
+    assert finished["stdout"] == f"Booked {read['total']} francs for invoice {read['number']}.\n"
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_is_kept_without_outputs_and_names_its_model_once(path):
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in code)
-    assert sum(cell.source.count("ScriptedModel(") for cell in code) == 1
+    assert sum(len(re.findall(r"(ScriptedModel|Local)\(", cell.source)) for cell in code) == 1
