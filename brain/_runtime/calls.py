@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from brain._runtime.attempt import attempt
 from brain._runtime.dispatch import checked_task, pattern_name, result_of, run_span
@@ -16,6 +16,7 @@ from brain._runtime.halts import Stop
 from brain._runtime.record import Record
 from brain._runtime.result import PatternResult
 from brain._runtime.scope import Scope
+from brain._values.messages import Value
 from brain._values.recipe import Remembered
 from brain._values.span import Span
 from brain.errors import ConfigError, WrongTypeError
@@ -49,6 +50,14 @@ class Runnable(Remembered):
 
     def _check_keywords(self, kwargs: dict[str, Any]) -> None:
         """Warn of keywords of `run` that would be ignored."""
+
+
+class Giving(Protocol[Value]):
+    """For a type checker: a pattern, by the type of value that its `run` gives."""
+
+    _is_shared: bool
+
+    def run(self, *args: Any, **kwargs: Any) -> PatternResult[Value]: ...
 
 
 class BoundRun:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast
 
 import attrs
 
+from brain._values.messages import Value
 from brain._values.plain import clip, error_text, to_plain, to_text
 from brain._values.result import Step
 from brain._values.span import SHOWN, Span
@@ -21,7 +22,7 @@ FORMAT = 1  # of `PatternResult.to_dict()`
 
 
 @attrs.define(repr=False, getstate_setstate=False)
-class PatternResult:
+class PatternResult(Generic[Value]):
     """The outcome of a run. An author gives the answer; the run fills in the rest.
 
     Attributes:
@@ -32,7 +33,7 @@ class PatternResult:
         error: Why it is not ok.
         metadata: What else the pattern has to tell, such as `sources` or `chain_steps`.
         stop_reason: Why it ended. By default `"done"`, or `"error"` if it is not ok.
-        value: The typed answer, where `output=` was given.
+        value: The typed answer, where `output=` was given. None if there is none.
         exception: The exception behind a failure.
         usage: The cost of everything in the run.
         trace: The run as a tree.
@@ -54,7 +55,7 @@ class PatternResult:
         default=attrs.Factory(lambda self: "done" if self.ok else "error", takes_self=True),
         kw_only=True,
     )
-    value: Any = attrs.field(default=None, kw_only=True)
+    value: Value = attrs.field(default=cast(Any, None), kw_only=True)
     exception: BaseException | None = attrs.field(default=None, kw_only=True, eq=False)
     usage: Usage = attrs.field(default=NOTHING, kw_only=True, eq=False)
     trace: Span = attrs.field(default=Span("pattern", ""), kw_only=True, eq=False)

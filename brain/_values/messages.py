@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, runtime_checkable
 
 import attrs
 
@@ -11,6 +11,14 @@ from brain._values.attachment import Attachment
 from brain._values.plain import to_text
 from brain._values.usage import Usage
 from brain.errors import WrongTypeError
+
+if TYPE_CHECKING:  # a TypeVar has a default only from Python 3.13
+    import typing_extensions
+
+    Value = typing_extensions.TypeVar("Value", covariant=True, default=Any)
+    """The type of a result's `value`, for a generic pattern. It is `Any` where none is given."""
+else:
+    Value = TypeVar("Value", covariant=True)
 
 LEAST_TOKENS = 4  # what a message costs beside its text
 
@@ -105,7 +113,7 @@ class Request:
 
 
 @attrs.frozen
-class Reply:
+class Reply(Generic[Value]):
     """A model's answer to one request.
 
     Attributes:
@@ -125,7 +133,7 @@ class Reply:
     usage: Usage = attrs.field(default=Usage(usd=None), kw_only=True)
     cut_off: bool = attrs.field(default=False, kw_only=True)
     echo: dict[str, Any] | None = attrs.field(default=None, kw_only=True, repr=False)
-    value: Any = attrs.field(default=None, kw_only=True)
+    value: Value = attrs.field(default=cast(Any, None), kw_only=True)
 
     @property
     def message(self) -> Message:

@@ -58,8 +58,14 @@ def is_subclass(cls: object, module: str, name: str) -> bool:
     return loaded is not None and isinstance(cls, type) and issubclass(cls, getattr(loaded, name))
 
 
-def to_plain(value: object, other: Callable[[object], str] = repr) -> Any:
-    """Strict JSON data for `value`. What has no such form becomes the text `other(value)`."""
+def to_plain(
+    value: object, other: Callable[[object], str] = repr, *, as_declared: bool = False
+) -> Any:
+    """Strict JSON data for `value`. What has no such form becomes the text `other(value)`.
+
+    A record gives all its fields, which is what an approver sees and a resume compares. If
+    `as_declared`, it gives the JSON that its class asks for, which may hide or add some.
+    """
     inside: set[int] = set()
 
     def convert(value: Any) -> Any:
@@ -80,7 +86,10 @@ def to_plain(value: object, other: Callable[[object], str] = repr) -> Any:
     def convert_container(value: Any) -> Any:
         if hasattr(type(value), "_as_plain"):
             return value._as_plain()
-        if (mapping := value if isinstance(value, Mapping) else fields_of(value)) is not None:
+        mapping = value if isinstance(value, Mapping) else fields_of(value)
+        if as_declared and mapping is not None and mapping is not value:
+            return convert(_declared(value, dict(mapping)))
+        if mapping is not None:
             return {str(convert(key)): convert(item) for key, item in mapping.items()}
         if isinstance(value, list | tuple):
             return [convert(item) for item in value]
@@ -99,6 +108,19 @@ def to_plain(value: object, other: Callable[[object], str] = repr) -> Any:
     return convert(value)
 
 
+def _declared(record: Any, fields: dict[str, Any]) -> Any:
+    if "pydantic" in sys.modules:
+        from brain._values.pydantic_json import written
+
+        fields = written(record, fields)
+    if (config := getattr(type(record), "__struct_config__", None)) is None:
+        return fields
+    keys = dict(zip(record.__struct_fields__, record.__struct_encode_fields__, strict=True))
+    tag = {} if config.tag is None else {config.tag_field: config.tag}
+    data = tag | {keys[name]: item for name, item in fields.items()}
+    return list(data.values()) if config.array_like else data
+
+
 _WRITTEN_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"), ("pathlib", "PurePath"))
 
 
@@ -112,7 +134,7 @@ def to_text(value: object) -> str:
         return value
     if value is None:
         return "None"
-    plain = to_plain(value, _describe)
+    plain = to_plain(value, _describe, as_declared=True)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 

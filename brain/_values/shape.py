@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import json
-import operator
-import types
-import typing
-from typing import Annotated, Any, Union
+from typing import Any
 
 from brain._values.depth import TooDeepError, check_depth
-from brain._values.plain import clip, is_subclass, to_text
+from brain._values.plain import clip, to_text
 from brain.errors import ConfigError
-
-_LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern")
 
 
 class Shape:
-    """One type hint. msgspec does the work; pydantic models validate themselves."""
+    """One type hint. msgspec does the work, and pydantic that of the parts which use it."""
 
     def __init__(self, hint: Any, what: str) -> None:
-        import msgspec
+        from brain._values.translation import Translation
 
         try:
-            self._hint = _translated(hint)
-            self.schema = inlined(msgspec.json.schema(self._hint, schema_hook=_custom_schema))
+            self._type = Translation(hint)
+            self.schema = inlined(self._type.schema())
         except (TypeError, NameError, ValueError) as error:
             raise ConfigError(
                 f"{what} has the type {hint!r}, which has no JSON form ({error}). Use str, int, "
@@ -34,18 +28,14 @@ class Shape:
 
     def convert(self, data: Any) -> Any:
         """`data` as this type, with a model's usual slips mended. Else a `ValueError`."""
-        import msgspec
-
         try:
-            return msgspec.convert(data, self._hint, strict=False, dec_hook=_custom_value)
-        except msgspec.ValidationError as error:
+            return self._type.read(data)
+        except ValueError as error:
             try:
-                return msgspec.convert(
-                    _recast(data), self._hint, strict=False, dec_hook=_custom_value
-                )
+                return self._type.read(_recast(data))
             except TooDeepError:
                 raise
-            except (msgspec.ValidationError, ValueError, RecursionError):
+            except (ValueError, RecursionError):
                 raise ValueError(f"{error}; the value was {clip(to_text(data), 80)}") from None
 
 
@@ -57,49 +47,6 @@ def _recast(data: Any) -> Any:
     if isinstance(data, bool) or not isinstance(data, int | float):
         raise ValueError
     return to_text(data)
-
-
-def _translated(hint: Any) -> Any:
-    """The hint with `Annotated` notes of any dialect as msgspec's."""
-    import msgspec
-
-    if hint is object:
-        return Any
-    origin, args = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (Union, types.UnionType):
-        return functools.reduce(operator.or_, (Union[_translated(a)] for a in args))  # noqa: UP007
-    if origin in (list, set, frozenset, dict, tuple) and args:
-        return origin[tuple(_translated(arg) for arg in args)]
-    if origin is not Annotated:
-        return hint
-    meta: dict[str, Any] = {}
-    notes = list(args[1:])
-    for note in notes:
-        notes.extend(getattr(note, "metadata", ()))  # pydantic's Field holds its limits there
-        if isinstance(note, str):
-            meta["description"] = note
-        for name in (*_LIMITS, "description"):
-            if (value := getattr(note, name, None)) is not None:
-                meta[name] = value
-    inner = _translated(args[0])
-    members = typing.get_args(inner) if typing.get_origin(inner) in (Union, types.UnionType) else ()
-    if len(members) == 2 and members[1] is type(None):  # limits bind to the type beside None
-        return Annotated[members[0], msgspec.Meta(**meta)] | None
-    return Annotated[inner, msgspec.Meta(**meta)] if meta else inner
-
-
-def _custom_schema(cls: type) -> dict[str, Any]:
-    if is_subclass(cls, "pydantic", "BaseModel"):
-        return inlined(cls.model_json_schema())  # type: ignore[attr-defined]
-    if is_subclass(cls, "pathlib", "PurePath"):
-        return {"type": "string"}
-    raise NotImplementedError
-
-
-def _custom_value(cls: type, data: Any) -> Any:
-    if is_subclass(cls, "pydantic", "BaseModel"):
-        return cls.model_validate(data)  # type: ignore[attr-defined]
-    return cls(data)
 
 
 def takes_null(schema: Any) -> bool:

@@ -14,7 +14,7 @@ from brain._runtime.threads import within
 from brain._values.attachment import Attachment
 from brain._values.copies import detached
 from brain._values.exports import lazy
-from brain._values.messages import Message, ModelLike, Reply, ToolCall
+from brain._values.messages import Message, ModelLike, Reply, ToolCall, Value
 from brain._values.plain import clip, to_text
 from brain._values.prompt import Prompt
 from brain._values.result import Step
@@ -54,6 +54,7 @@ __all__ = [
     "StepLog",
     "ToolCall",
     "Tools",
+    "Value",
     "argument_for",
     "as_task",
     "ask_human",

@@ -11,13 +11,14 @@ from typing import Any
 
 from brain._runtime import outcome
 from brain._runtime.awaiting import resolved
-from brain._runtime.calls import Call, Runnable, method_of
+from brain._runtime.calls import Call, Giving, Runnable, method_of
 from brain._runtime.dispatch import checked_result, pattern_name, run_span
 from brain._runtime.effects import name_of
 from brain._runtime.frame import Frame
 from brain._runtime.result import PatternResult
 from brain._runtime.work import any_frame
 from brain._values.checks import describe, misfit
+from brain._values.messages import Value
 from brain._values.plain import to_text
 from brain._values.result import Step
 from brain._values.span import Span
@@ -28,7 +29,7 @@ from brain.errors import ConfigError, WrongTypeError
 from brain.tools._call import call_tool, edited, succeeded, text_of
 from brain.tools._tool import Tool
 
-ChildLike = Runnable | Callable[..., Any] | str
+ChildLike = Giving[Value] | Callable[..., Any] | str
 ChildrenLike = Iterable[ChildLike | tuple[str, ChildLike]] | Mapping[str, ChildLike]
 
 _TEXT = {id(str), id(sys.intern("str"))}

@@ -63,7 +63,8 @@ def takes_value(function: Callable[..., Any]) -> bool:
 def gives_value(function: Callable[..., Any]) -> bool:
     hint = _hint(function, "return")
     options = typing.get_args(hint) if _is_union(hint) else [hint]
-    return not all(_is_text(each) or each in (PatternResult, type(None)) for each in options)
+    plain = (PatternResult, type(None))
+    return not all(_is_text(each) or (typing.get_origin(each) or each) in plain for each in options)
 
 
 def _behind(text: str) -> Any:

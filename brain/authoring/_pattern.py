@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import abc
 from collections.abc import AsyncIterator, Callable, Generator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from brain._runtime import streams
-from brain._runtime.calls import NO_TASK, Runnable
+from brain._runtime.calls import NO_TASK, Giving, Runnable
 from brain._runtime.dispatch import Ended, checked_task, pattern_name
 from brain._runtime.events import Event
 from brain._runtime.frame import current_frame
@@ -15,7 +15,7 @@ from brain._runtime.result import PatternResult
 from brain._runtime.resuming import go_on, record_of
 from brain._runtime.scope import Scope
 from brain._values import checks
-from brain._values.messages import ModelLike
+from brain._values.messages import ModelLike, Value
 from brain._values.recipe import assign, parameters, recipe_of, wrap_method
 from brain._views.pen import Part, Pen
 from brain.errors import ConfigError
@@ -44,33 +44,39 @@ class BasePattern(Runnable, abc.ABC):
             object.__setattr__(self, "model", _checked_model(model))
 
     @abc.abstractmethod
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
-        """Do the task. Keep nothing of it on `self`: one object serves many threads."""
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
+        """Do the task. Keep nothing of it on `self`: one object serves many threads.
 
-    async def arun(self, /, task: str = NO_TASK, **kwargs: Any) -> PatternResult:
+        A caller may give text, a record, or a list of texts and attachments. The body gets text.
+        """
+        # A narrower hint than `Any` would forbid a subclass to write `task: str`.
+
+    async def arun(
+        self: Giving[Value], /, task: str | Any = NO_TASK, **kwargs: Any
+    ) -> PatternResult[Value]:
         """`run` in a thread, for async callers. Cancelling it cancels the run."""
-        return await streams.run_async(self._watched(task, kwargs))
+        return await streams.run_async(cast(BasePattern, self)._watched(task, kwargs))
 
-    def stream(self, /, task: str = NO_TASK, **kwargs: Any) -> Generator[Event, None, None]:
+    def stream(self, /, task: str | Any = NO_TASK, **kwargs: Any) -> Generator[Event, None, None]:
         """Run, and yield the events from every depth. The last one has `.result`.
 
         New work waits until the events before it were taken. Closing the stream cancels the run.
         """
         return streams.stream(self._watched(task, kwargs))
 
-    def astream(self, /, task: str = NO_TASK, **kwargs: Any) -> AsyncIterator[Event]:
+    def astream(self, /, task: str | Any = NO_TASK, **kwargs: Any) -> AsyncIterator[Event]:
         """`stream`, for `async for`."""
         return streams.stream_async(self._watched(task, kwargs))
 
     def resume(
-        self,
+        self: Giving[Value],
         paused: PatternResult,
         decision: Any = None,
         *,
         answers: Mapping[str, Any] | None = None,
         by: str | None = None,
         retry_failed: bool = False,
-    ) -> PatternResult:
+    ) -> PatternResult[Value]:
         """Go on with a run that this process paused. `Runner.resume` describes the arguments."""
         record = record_of(paused)
         if record.under_runner:
@@ -78,7 +84,8 @@ class BasePattern(Runnable, abc.ABC):
                 "This run was started by a Runner, whose budget and permissions still apply. "
                 "Resume it with that Runner: runner.resume(paused, decision)."
             )
-        return record.owned(lambda: go_on(self, record, decision, answers, by, retry_failed))
+        pattern = cast(BasePattern, self)
+        return record.owned(lambda: go_on(pattern, record, decision, answers, by, retry_failed))
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., str]:
         """This pattern as a tool for an agent. Its one argument is `task`."""

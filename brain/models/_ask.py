@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, overload
 
 import attrs
 
@@ -18,7 +18,7 @@ from brain._runtime.telling import announce, emit
 from brain._runtime.work import Work, any_frame
 from brain._values.attachment import Attachment
 from brain._values.checks import describe
-from brain._values.messages import History, Message, Model, ModelLike, Reply, Request
+from brain._values.messages import History, Message, Model, ModelLike, Reply, Request, Value
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
 from brain._values.task import read_task
@@ -29,11 +29,33 @@ from brain.models._output import Output, output_for
 from brain.models._traits import model_name, usd_for
 from brain.tools._tool import Tools, toolbox
 
+Asked = (
+    str | Attachment | Iterable[Message | Mapping[str, Any] | str | Attachment | os.PathLike[str]]
+)
 
+
+@overload
 def ask_model(
-    prompt_or_messages: str
-    | Attachment
-    | Iterable[Message | Mapping[str, Any] | str | Attachment | os.PathLike[str]],
+    prompt_or_messages: Asked,
+    *,
+    model: ModelLike | None = ...,
+    tools: Tools = ...,
+    output: type[Value],
+    must_answer: bool = ...,
+    lenient: bool = ...,
+) -> Reply[Value]: ...
+@overload
+def ask_model(
+    prompt_or_messages: Asked,
+    *,
+    model: ModelLike | None = ...,
+    tools: Tools = ...,
+    output: Any = ...,
+    must_answer: bool = ...,
+    lenient: bool = ...,
+) -> Reply: ...
+def ask_model(
+    prompt_or_messages: Asked,
     *,
     model: ModelLike | None = None,
     tools: Tools = (),

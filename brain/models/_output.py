@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
@@ -31,6 +32,9 @@ class Output:
             return self._convert(self._scalar(text))
         if self._wrapped and isinstance(data, dict) and len(data) == 1:
             [(key, inner)] = data.items()
+            if key != "value" and self._bare.keys() & {"anyOf", "oneOf"}:
+                with contextlib.suppress(ValueError):  # a union's record may have one field
+                    return self._convert(data)
             if key == "value" or self._bare.get("type") != "object":
                 return self._convert(inner)
         return self._convert(text if self._is_free_text() else data)

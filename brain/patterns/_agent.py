@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Generic, overload
 
-from brain.authoring import BasePattern, ModelLike, PatternResult, Prompt, Step, checks
+from brain.authoring import BasePattern, ModelLike, PatternResult, Prompt, Step, Value, checks
 from brain.errors import OutputError
 from brain.memory import Conversation
 from brain.patterns._dialogue import REPAIR, Dialogue, answer_of
 
 
-class Agent(BasePattern):
+class Agent(BasePattern, Generic[Value]):
     """Ask a model once.
 
     Args:
@@ -26,6 +26,28 @@ class Agent(BasePattern):
     [2, 3, 5]
     """
 
+    @overload
+    def __init__(
+        self,
+        instructions: str = ...,
+        *,
+        output: type[Value],
+        memory: Conversation | None = ...,
+        repair_prompt: str = ...,
+        name: str | None = ...,
+        model: ModelLike | None = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        instructions: str = ...,
+        *,
+        output: Any = ...,
+        memory: Conversation | None = ...,
+        repair_prompt: str = ...,
+        name: str | None = ...,
+        model: ModelLike | None = ...,
+    ) -> None: ...
     def __init__(
         self,
         instructions: str = "",
@@ -42,7 +64,7 @@ class Agent(BasePattern):
         self.memory = checks.memory(memory)
         self.repair_prompt = Prompt(repair_prompt, "error")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         dialogue = Dialogue(self.instructions, task, self.repair_prompt, self.memory)
         steps: list[Step] = []
         while True:

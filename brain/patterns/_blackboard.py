@@ -89,7 +89,7 @@ class Blackboard(BasePattern):
         self.prompt = Prompt(prompt, "name", "task", "board")
         self.controller_prompt = Prompt(controller_prompt, "task", "board", "experts")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("blackboard_steps", **kwargs)
         board: list[dict[str, str]] = []
         steps.metadata["board"] = board

@@ -71,7 +71,7 @@ class Critique(BasePattern):
         critic: ChildLike | ChildrenLike,
         *,
         max_rounds: int = 3,
-        approved: Callable[[str], object] | None = None,
+        approved: Callable[[Any], object] | None = None,
         quorum: int | None = None,
         review_prompt: str = REVIEW,
         revise_prompt: str = REVISE,
@@ -92,7 +92,7 @@ class Critique(BasePattern):
         self.review_prompt = Prompt(review_prompt, "task", "draft")
         self.revise_prompt = Prompt(revise_prompt, "task", "draft", "feedback")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("critique_steps", **kwargs)
         brief, draft = task, PatternResult()
         for round in range(1, self.max_rounds + 1):

@@ -87,7 +87,7 @@ class Debate(BasePattern):
         judge: ChildLike | None = None,
         *,
         rounds: int = 2,
-        key: Callable[[str], Hashable] | None = None,
+        key: Callable[[Any], Hashable] | None = None,
         prompt: str = REVISE,
         judge_prompt: str = JUDGE,
         name: str | None = None,
@@ -103,7 +103,7 @@ class Debate(BasePattern):
         self.prompt = Prompt(prompt, "task", "own", "others")
         self.judge_prompt = Prompt(judge_prompt, "task", "answers")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("debate_steps", **kwargs)
         jobs: list[Any] = [(debater, task) for debater in self.debaters]
         for round in range(1, self.rounds + 1):

@@ -52,7 +52,7 @@ class Fallback(BasePattern):
             raise ConfigError("Fallback needs at least one pattern, but the list is empty.")
         self.accept = checks.function("accept", accept, "result")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("fallback_steps", **kwargs)
         return first_accepted(steps, (steps.run(c, task) for c in self.patterns), self.accept)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from brain.authoring import (
     BasePattern,
@@ -16,6 +16,7 @@ from brain.authoring import (
     PatternResult,
     Pen,
     StepLog,
+    Value,
     checks,
     name_of,
 )
@@ -24,7 +25,7 @@ from brain.errors import ConfigError
 Check = Callable[[Any], object]
 
 
-class Guard(BasePattern):
+class Guard(BasePattern, Generic[Value]):
     """Check the task before a pattern runs, and its result after.
 
     A check fails by giving False, a reason as text, `(False, reason)` or a failed result, or by
@@ -49,7 +50,7 @@ class Guard(BasePattern):
 
     def __init__(
         self,
-        pattern: ChildLike,
+        pattern: ChildLike[Value],
         *,
         before: Check | Iterable[Check] | None = None,
         after: Check | Iterable[Check] | None = None,
@@ -65,7 +66,7 @@ class Guard(BasePattern):
             raise ConfigError(f'on_violation must be "fail" or "warn", got {on_violation!r}.')
         self.on_violation = on_violation
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("guard_steps", **kwargs)
         strict = self.on_violation == "fail"
         violations = self._violations(steps, self.before, task)

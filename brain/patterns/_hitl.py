@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic
 
 import attrs
 
@@ -18,6 +18,7 @@ from brain.authoring import (
     Pen,
     Prompt,
     StepLog,
+    Value,
     ask_human,
     checks,
     current_run,
@@ -36,7 +37,7 @@ The reviewer asks for these changes:
 Write the new version, and nothing else."""
 
 
-class HITL(BasePattern):
+class HITL(BasePattern, Generic[Value]):
     """A person reviews the child's answer, or the task itself if there is no child.
 
     The decision is one of:
@@ -63,7 +64,7 @@ class HITL(BasePattern):
 
     def __init__(
         self,
-        pattern: ChildLike | None = None,
+        pattern: ChildLike[Value] | None = None,
         *,
         question: str = "Do you approve this?",
         reviewer: Callable[[dict[str, Any]], Any] | None = None,
@@ -81,7 +82,7 @@ class HITL(BasePattern):
         self.max_revisions = checks.whole_number("max_revisions", max_revisions)
         self.prompt = Prompt(prompt, "task", "draft", "feedback")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("hitl_steps", **kwargs)
         brief, feedback = task, list[str]()
         while True:

@@ -36,7 +36,7 @@ class Loop(BasePattern):
     def __init__(
         self,
         body: ChildLike | ChildrenLike,
-        until: Callable[[str, int], object] | None = None,
+        until: Callable[[Any, int], object] | None = None,
         *,
         max_iterations: int = 5,
         name: str | None = None,
@@ -49,7 +49,7 @@ class Loop(BasePattern):
         self.until = checks.function("until", until, "text", "round")
         self.max_iterations = checks.whole_number("max_iterations", max_iterations)
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("loop_steps", **kwargs)
         for round in range(1, self.max_iterations + 1):
             for child in self.body:

@@ -72,7 +72,7 @@ class Map(BasePattern):
         self.max_workers = checks.optional_cap("max_workers", max_workers)
         self.prompt = Prompt(prompt, "task", "answers")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("map_steps", **kwargs)
         parts = steps.call(self.split, task, role="Map: split", read=self._parts)
         jobs = [(self.pattern, as_task(part)) for part in parts]

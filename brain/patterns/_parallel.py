@@ -71,7 +71,7 @@ class Parallel(BasePattern):
             raise ConfigError(f"min_ok is {min_ok}, but there are only {count} branches.")
         self.prompt = Prompt(prompt, "task", "answers")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("parallel_steps", **kwargs)
         results = steps.run_all(((b, task) for b in self.branches), max_workers=self.max_workers)
         sections = [

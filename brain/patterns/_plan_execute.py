@@ -86,7 +86,7 @@ class PlanExecute(BasePattern):
         executor: ChildLike | None = None,
         *,
         tools: Tools = (),
-        plan_parser: Callable[[str], Iterable[Any]] | None = None,
+        plan_parser: Callable[[Any], Iterable[Any]] | None = None,
         stop_on_error: bool = True,
         max_steps: int = 10,
         max_replans: int = 0,
@@ -113,7 +113,7 @@ class PlanExecute(BasePattern):
         self.step_prompt = Prompt(step_prompt, "step", "task", "results")
         self.answer_prompt = Prompt(answer_prompt, "task", "results")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("plan_steps", **kwargs)
         done: Done = []
         failure: PatternResult | None = None

@@ -124,7 +124,7 @@ class RAGAgent(BasePattern):
         self.preamble = tuple(preamble)
         self.nothing_found = checks.text("nothing_found", nothing_found)
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         brief = current_run().handover
         query = brief.question if brief and brief.sources is None else task
         sources: Sources = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Generic, overload
 
 import attrs
 
@@ -19,6 +19,7 @@ from brain.authoring import (
     Step,
     ToolCall,
     Tools,
+    Value,
     checks,
     parallel_map,
     tool_names,
@@ -44,7 +45,7 @@ When you have what you need, give the answer."""
 LAST_STEP = "No more tools can be called. Answer now, from what you have found."
 
 
-class ReActAgent(BasePattern):
+class ReActAgent(BasePattern, Generic[Value]):
     """Think, call tools, read their results, and repeat until there is an answer.
 
     One turn's calls run side by side. A bad call or a tool that raises goes back to the model as
@@ -71,6 +72,38 @@ class ReActAgent(BasePattern):
     step 1: It is 5.
     """
 
+    @overload
+    def __init__(
+        self,
+        tools: Tools = ...,
+        *,
+        instructions: str = ...,
+        max_steps: int = ...,
+        output: type[Value],
+        memory: Conversation | None = ...,
+        max_result_chars: int = ...,
+        prompt: str = ...,
+        last_step_prompt: str = ...,
+        repair_prompt: str = ...,
+        name: str | None = ...,
+        model: ModelLike | None = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        tools: Tools = ...,
+        *,
+        instructions: str = ...,
+        max_steps: int = ...,
+        output: Any = ...,
+        memory: Conversation | None = ...,
+        max_result_chars: int = ...,
+        prompt: str = ...,
+        last_step_prompt: str = ...,
+        repair_prompt: str = ...,
+        name: str | None = ...,
+        model: ModelLike | None = ...,
+    ) -> None: ...
     def __init__(
         self,
         tools: Tools = (),
@@ -97,7 +130,7 @@ class ReActAgent(BasePattern):
         self.last_step_prompt = checks.text("last_step_prompt", last_step_prompt)
         self.repair_prompt = Prompt(repair_prompt, "error")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         bookmark = Bookmark()
         state: Any = bookmark.state or (0, None, self._open(task), [], [])
         first, reply, dialogue, steps, recent = state

@@ -117,7 +117,7 @@ class ReflexionAgent(BasePattern):
         self,
         pattern: ChildLike | None = None,
         *,
-        evaluator: Callable[[str], Any] | None = None,
+        evaluator: Callable[[Any], Any] | None = None,
         threshold: float = 0.8,
         max_iterations: int = 3,
         lessons: SemanticMemory | None = None,
@@ -148,7 +148,7 @@ class ReflexionAgent(BasePattern):
         self.recall_prompt = Prompt(recall_prompt, "task", "lessons")
         self.sources_prompt = Prompt(sources_prompt, "task", "passages")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("reflexion_steps", **kwargs)
         tried = Attempts(task, current_run().handover, self.sources_prompt)
         steps.metadata.update(scores=tried.scores, lessons=tried.lessons)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Generic
 
 from brain.authoring import (
     BasePattern,
@@ -15,6 +15,7 @@ from brain.authoring import (
     PatternResult,
     Pen,
     StepLog,
+    Value,
     checks,
     current_run,
     once,
@@ -24,7 +25,7 @@ from brain.patterns._fallback import Accept, first_accepted
 _LONGEST_WAIT = 30.0
 
 
-class Retry(BasePattern):
+class Retry(BasePattern, Generic[Value]):
     """Run a pattern again, with back-off, until its result is ok and accepted.
 
     A pause, a person's rejection or a stop of the enclosing budget passes through. Each attempt
@@ -44,7 +45,7 @@ class Retry(BasePattern):
 
     def __init__(
         self,
-        pattern: ChildLike,
+        pattern: ChildLike[Value],
         *,
         attempts: int = 3,
         accept: Accept | None = None,
@@ -58,7 +59,7 @@ class Retry(BasePattern):
         self.accept = checks.function("accept", accept, "result")
         self.backoff = checks.amount("backoff", backoff)
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("retry_steps", **kwargs)
         return first_accepted(steps, self._tries(steps, task), self.accept)
 

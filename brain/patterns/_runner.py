@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from brain._runtime.attempt import attempt
 from brain._runtime.budget import Budget, Meter
@@ -27,6 +27,7 @@ from brain.authoring import (
     PatternResult,
     Pen,
     StepLog,
+    Value,
     checks,
 )
 from brain.errors import ConfigError, UnknownRunError, WrongTypeError
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from brain.stores import Store
 
 
-class Runner(BasePattern):
+class Runner(BasePattern, Generic[Value]):
     """Run a pattern with a model, a budget, listeners and permissions for all below it.
 
     A Runner is a pattern, so it nests. An inner one narrows the budget or changes the model for
@@ -66,7 +67,7 @@ class Runner(BasePattern):
 
     def __init__(
         self,
-        pattern: ChildLike,
+        pattern: ChildLike[Value],
         *,
         model: ModelLike | None = None,
         budget: Budget | None = None,
@@ -94,8 +95,8 @@ class Runner(BasePattern):
         self._unfinished = _Unfinished()
 
     def run(
-        self, /, task: str, *, run_id: str | None = None, context: Any = None, **kwargs: Any
-    ) -> PatternResult:
+        self, /, task: str | Any, *, run_id: str | None = None, context: Any = None, **kwargs: Any
+    ) -> PatternResult[Value]:
         """Run the pattern.
 
         Args:
@@ -117,7 +118,7 @@ class Runner(BasePattern):
         by: str | None = None,
         context: Any = None,
         retry_failed: bool = False,
-    ) -> PatternResult:
+    ) -> PatternResult[Value]:
         """Go on with a run that was paused or stopped. Finished work is not done again.
 
         Args:

@@ -84,7 +84,7 @@ class Supervisor(BasePattern):
             raise ConfigError("Supervisor needs at least one worker, but got none.")
         self._agent({})  # refuses a wrong argument now
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("supervisor_steps")
         steps.include_tools()
         # Called on the class, the agent's loop runs as this pattern and not as a child of it.

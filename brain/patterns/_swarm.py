@@ -94,7 +94,7 @@ class Swarm(BasePattern):
         self.prompt = Prompt(prompt, "name", "others", "task", "work")
         self.dispatch_prompt = Prompt(dispatch_prompt, "agents", "task")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("swarm_steps", **kwargs)
         agents, name = {agent.name: agent for agent in self.agents}, self.start
         if self.dispatcher is not None:

@@ -52,7 +52,7 @@ _WHOLE_THOUGHTS = r'[^{]*\{\s*"thoughts"\s*:\s*\[(?:[\s,]*"(?:[^"\\]|\\.)*+")*'
 _UNSCORED = 0.5  # a reply with no score beats a path known to be poor, and no other
 
 Path = tuple[str, ...]
-Function = Callable[[str, Path], Any]
+Function = Callable[[Any, Path], Any]
 
 
 class TreeOfThoughts(BasePattern):
@@ -112,7 +112,7 @@ class TreeOfThoughts(BasePattern):
         self.propose_prompt = Prompt(propose_prompt, "task", "thoughts", "breadth", "step", "depth")
         self.evaluate_prompt = Prompt(evaluate_prompt, "task", "thoughts")
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("tree_steps", **kwargs)
         steps.metadata.update(beam=[], scores=[])
         need_all = functools.partial(steps.need_all, max_workers=self.max_workers)

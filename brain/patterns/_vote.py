@@ -50,8 +50,8 @@ class Vote(BasePattern):
         voters: ChildLike | ChildrenLike,
         *,
         n: int | None = None,
-        key: Callable[[str], Hashable] | None = None,
-        score: Callable[[str], Any] | None = None,
+        key: Callable[[Any], Hashable] | None = None,
+        score: Callable[[Any], Any] | None = None,
         max_workers: int | None = None,
         name: str | None = None,
         model: ModelLike | None = None,
@@ -71,7 +71,7 @@ class Vote(BasePattern):
         self.score = checks.function("score", score, "answer")
         self.max_workers = checks.optional_cap("max_workers", max_workers)
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("vote_steps", **kwargs)
         waiting = self.voters * (self.n // len(self.voters))
         ballots: list[tuple[Any, PatternResult]] = []  # each answer with its key or score

@@ -35,7 +35,7 @@ __all__ = ["ChainStepRecord", "PatternChain", "PatternRouter", "RouteFn", "Trans
 TransformFn = Callable[[PatternResult, int], str]
 """Gives the next task of a chain, from a step's result and its index."""
 
-RouteFn = Callable[[str], Any]
+RouteFn = Callable[[Any], Any]
 """Gives the label of a task's route."""
 
 
@@ -94,7 +94,7 @@ class PatternChain(BasePattern):
         self.stop_on_failure = stop_on_failure
         self._checked = list(self.patterns), Child.each(self.patterns)
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("chain_steps", **kwargs)
         steps.metadata["chain_length"] = len(self.patterns)
         handover, held = current_run().handover, current_run().attachments
@@ -175,7 +175,7 @@ class PatternRouter(BasePattern):
                 f"default={default!r} is no route, so it is never used. Use one of {list(routes)}."
             )
 
-    def run(self, task: str, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("router_steps", **kwargs)
         routes, default = self._routes()
         label, problem = steps.try_call(self.route_fn, task, role="route_fn")

@@ -32,7 +32,7 @@ def valid_names(names: list[str]) -> dict[str, str]:
     plain = {name: name if NAME.fullmatch(name) else tool_name(name) for name in names}
     counts = Counter(plain.values())
     return {
-        name: made if made == name or (counts[made] == 1 and len(name) <= 64) else _marked(name)
+        name: made if made == name or (counts[made] == 1 and len(name) <= 64) else marked(name)
         for name, made in plain.items()
     }
 
@@ -45,11 +45,12 @@ def prefixed(name: str, server: Server, servers: list[Server], taken: Container[
     while True:
         made = f"{prefix}_{name}" if number == 1 else f"{prefix}_{number}_{name}"
         if len(made) > 64:
-            made = _marked(made)
+            made = marked(made)
         if made not in taken:
             return made
         number += len(namesakes)
 
 
-def _marked(name: str) -> str:
+def marked(name: str) -> str:
+    """A valid name that no other text gives."""
     return f"{tool_name(name)[:55]}_{digest(name)[:8]}"

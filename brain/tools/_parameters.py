@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import json
@@ -71,6 +72,8 @@ class Parameters:
 
     def _property(self, parameter: inspect.Parameter, fn: Callable[..., Any]) -> dict[str, Any]:
         hint, default = parameter.annotation, parameter.default
+        if hint is parameter.empty:
+            hint = _type_of(default)
         if hint is parameter.empty and not _is_field(default):
             self._converters[parameter.name] = to_text
             return {"type": "string"}
@@ -142,6 +145,16 @@ class Parameters:
 
 def _is_field(default: object) -> bool:
     return is_subclass(type(default), "pydantic.fields", "FieldInfo")
+
+
+def _type_of(default: Any) -> Any:
+    """The type that a default stands for. Text, None and other objects stand for none."""
+    cls = type(default.default if _is_field(default) else default)
+    if cls not in (str, object, type, type(None)):
+        with contextlib.suppress(ConfigError):
+            Shape(cls, "")
+            return cls
+    return inspect.Parameter.empty
 
 
 def _default_of(field: Any) -> Any:

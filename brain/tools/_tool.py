@@ -14,6 +14,7 @@ import attrs
 from brain._runtime.attempt import any_in_progress
 from brain._runtime.awaiting import AsyncCaller
 from brain._runtime.calls import Runnable
+from brain._runtime.dispatch import pattern_name
 from brain._runtime.effects import name_of
 from brain._runtime.frame import current_frame
 from brain._runtime.result import is_rejection
@@ -25,7 +26,7 @@ from brain._values.recipe import Remembered
 from brain.errors import ConfigError, ToolError, WrongTypeError
 from brain.tools._call import call_tool, edited, succeeded, text_of
 from brain.tools._docstring import read_docstring
-from brain.tools._names import NAME, Remote, prefixed, tool_name
+from brain.tools._names import NAME, Remote, marked, prefixed, tool_name
 from brain.tools._parameters import Parameters
 
 P = ParamSpec("P")
@@ -200,7 +201,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a tool of a function, as `@tool` or `@tool(...)`.
 
     The schema comes from the hints, `Annotated` limits and the docstring. A parameter with no
-    hint is text. The options, all by keyword:
+    hint has its default's type, or else is text. The options, all by keyword:
 
     - `name`, `description`: by default the function's name and docstring.
     - `timeout`: seconds to wait. The function cannot be killed, so it may still finish.
@@ -247,11 +248,23 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
     for each, remote in zip(made, functions, strict=True):
         if counts[each.name] > 1 and isinstance(remote, Remote):
             each = each.renamed(prefixed(each.name, remote.server, servers, {*counts, *box}))
+        elif counts[each.name] > 1:
+            each = _apart(each)
         if box.setdefault(each.name, each) is not each:
             raise ConfigError(
                 f"Two tools are named {each.name!r}. Tell them apart with {{name: function}}."
             )
     return box
+
+
+def _apart(clashing: Tool[..., Any]) -> Tool[..., Any]:
+    """The tool under a name of its own, if it lost that with its letters outside ASCII."""
+    pattern = getattr(clashing.function, "pattern", None)
+    own = pattern_name(pattern) if isinstance(pattern, Runnable) else name_of(clashing.function)
+    if own.isascii() or tool_name(own) != clashing.name:
+        return clashing
+    description = f"{own}: {clashing.description}" if clashing.description else own
+    return tool(clashing, name=marked(own), description=description)
 
 
 def _as_tool(given: ToolLike, name: str | None) -> Tool[..., Any]:

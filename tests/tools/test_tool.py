@@ -235,7 +235,7 @@ def test_a_default_may_be_a_pydantic_field():
     assert top.invoke({"query": "a"}) == "('a', 5, [])"
     assert top.schema["required"] == ["query"]
     assert top.schema["properties"]["query"]["description"] == "What to find."
-    with pytest.raises(ToolError, match="n: Expected `int` >= 1"):
+    with pytest.raises(ToolError, match="n: Input should be greater than 0"):
         top.invoke({"query": "a", "n": 0})
 
 

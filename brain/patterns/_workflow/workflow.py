@@ -203,7 +203,7 @@ class Workflow(BasePattern, Generic[State]):
         """Check the graph, and give the nodes by level, as if every branch were taken once."""
         return self._graph().schedule.levels()
 
-    def run(self, /, task: str = "", **state: Any) -> PatternResult:
+    def run(self, /, task: str | Any = "", **state: Any) -> PatternResult:
         """Run from the state `{"input": task, **state}`. The result's `value` is the last state."""
         graph, state = self._graph(), {"input": task, **state}
         decisions, steps = StepLog(None), StepLog("workflow_steps")
