@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, runtime
 import attrs
 
 from brain._values.attachment import Attachment
+from brain._values.confidence import Logprob, confidence_in
 from brain._values.plain import to_text
 from brain._values.usage import Usage
 from brain.errors import WrongTypeError
@@ -32,6 +33,10 @@ def _attachments(items: Iterable[Attachment]) -> tuple[Attachment, ...]:
 
 def _tuple(items: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(items)
+
+
+def _logprobs(pairs: Iterable[Sequence[Any]] | None) -> tuple[Logprob, ...]:
+    return tuple(Logprob(token, float(logprob)) for token, logprob in pairs) if pairs else ()
 
 
 @attrs.frozen
@@ -103,6 +108,7 @@ class Request:
         must_answer: The model may not call a tool now. `tools` is still given, because some
             providers reject a history that names tools they were not told of.
         on_token: Set when someone is watching. A model that streams calls it with each piece.
+        on_reasoning: As `on_token`, for the pieces of its reasoning.
     """
 
     messages: tuple[Message, ...] = attrs.field(converter=_tuple)
@@ -110,9 +116,12 @@ class Request:
     output: dict[str, Any] | None = None
     must_answer: bool = False
     on_token: Callable[[str], None] | None = attrs.field(default=None, eq=False, repr=False)
+    on_reasoning: Callable[[str], None] | None = attrs.field(
+        default=None, kw_only=True, eq=False, repr=False
+    )
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Reply(Generic[Value]):
     """A model's answer to one request.
 
@@ -123,6 +132,13 @@ class Reply(Generic[Value]):
         cut_off: It hit the token limit before its end.
         echo: What the provider wants back with this turn; see `Message`.
         value: The typed answer. `ask_model` fills it in, where `output=` was given.
+        reasoning: What it thought before it answered, as far as the provider shows that.
+        logprobs: Each token that it wrote, as `(token, logprob)`, with `logprobs=True`.
+        confidence: From 0 to 1, or None without `logprobs`: the probability of the answer's first
+            token. In JSON each value has a first token, and the least likely one counts.
+        sources: The web pages that it cites, as dicts with `id`, `text`, `source` (the URL),
+            `score` and `metadata` (`url` and `title`).
+        model: The name of the model that answered, where that is known.
 
     >>> Reply("Paris").message.role
     'assistant'
@@ -134,6 +150,21 @@ class Reply(Generic[Value]):
     cut_off: bool = attrs.field(default=False, kw_only=True)
     echo: dict[str, Any] | None = attrs.field(default=None, kw_only=True, repr=False)
     value: Value = attrs.field(default=cast(Any, None), kw_only=True)
+    reasoning: str = attrs.field(default="", kw_only=True)
+    logprobs: tuple[Logprob, ...] = attrs.field(default=(), kw_only=True, converter=_logprobs)
+    confidence: float | None = attrs.field(default=None, kw_only=True)
+    sources: tuple[dict[str, Any], ...] = attrs.field(default=(), kw_only=True, converter=_tuple)
+    model: str = attrs.field(default="", kw_only=True, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        if self.logprobs and self.confidence is None:
+            object.__setattr__(self, "confidence", confidence_in(self.text, self.logprobs))
+
+    def __repr__(self) -> str:
+        names = ["text", "tool_calls", "usage", "cut_off", "value"]
+        optional = ("reasoning", "confidence", "sources", "model")
+        names += [name for name in optional if getattr(self, name) not in ("", None, ())]
+        return f"Reply({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
     @property
     def message(self) -> Message:

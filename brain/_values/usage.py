@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 import attrs
 
@@ -14,7 +15,8 @@ class Usage:
     """Calls, tokens and dollars. `usd` is None once any price is unknown.
 
     `cached_tokens` is the part of `input_tokens` that was read from a cache, and
-    `reasoning_tokens` the part of `output_tokens` that was spent on thinking.
+    `cache_write_tokens` the part that was written to one. `reasoning_tokens` is the part of
+    `output_tokens` that was spent on thinking. `web_searches` counts the provider's own searches.
 
     >>> (Usage(input_tokens=7, usd=0.5) + Usage(output_tokens=3, usd=None)).tokens
     10
@@ -27,6 +29,8 @@ class Usage:
     usd: float | None = 0.0
     cached_tokens: int = attrs.field(default=0, repr=False)
     reasoning_tokens: int = attrs.field(default=0, repr=False)
+    cache_write_tokens: int = attrs.field(default=0, kw_only=True, repr=False)
+    web_searches: int = attrs.field(default=0, kw_only=True, repr=False)
 
     @property
     def tokens(self) -> int:
@@ -46,12 +50,16 @@ class Usage:
             None if self.usd is None or other.usd is None else self.usd + other.usd,
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            web_searches=self.web_searches + other.web_searches,
         )
 
     def __str__(self) -> str:
         parts = [count(self.model_calls, "model call")]
         if self.tool_calls:
             parts.append(count(self.tool_calls, "tool call"))
+        if self.web_searches:
+            parts.append(f"{self.web_searches:,} web search{'es' * (self.web_searches != 1)}")
         parts.append(f"{self.input_tokens:,} tokens in, {self.output_tokens:,} out")
         parts.append("price unknown" if self.usd is None else f"${self.usd:.4f}")
         return ", ".join(parts)
@@ -62,10 +70,21 @@ def summed(parts: list[Usage]) -> Usage:
     if len(parts := [part for part in parts if part is not NOTHING]) < 4:
         return sum(parts, NOTHING)
     columns = zip(*map(_FIELDS, parts), strict=True)
-    return Usage(*[None if None in column else sum(column) for column in columns])  # type: ignore[arg-type]
+    return from_row([None if None in column else sum(column) for column in columns])
 
 
-_FIELDS = operator.attrgetter(*attrs.fields_dict(Usage))
+def as_row(usage: Usage) -> list[Any]:
+    """The fields in order. The last two are left out if both are 0, as in runs of format 1."""
+    row = list(_FIELDS(usage))
+    return row if usage.cache_write_tokens or usage.web_searches else row[:-2]
+
+
+def from_row(row: list[Any]) -> Usage:
+    return Usage(**dict(zip(_NAMES, row, strict=False)))
+
+
+_NAMES = tuple(attrs.fields_dict(Usage))
+_FIELDS = operator.attrgetter(*_NAMES)
 NOTHING = Usage()
 MODEL_CALL = Usage(model_calls=1)
 TOOL_CALL = Usage(tool_calls=1)

@@ -28,7 +28,7 @@ from brain._values.messages import History, Message, Reply, ToolCall
 from brain._values.result import Step
 from brain._values.span import DONE, Span, arguments_text
 from brain._values.task import Task, with_attachments
-from brain._values.usage import MODEL_CALL, NOTHING, Usage
+from brain._values.usage import MODEL_CALL, NOTHING, as_row, from_row
 from brain.stores._codec import Codec, dumps, loads
 
 _OPTIONAL = {"error": None, "basis": None, "loose": False, "tries": 0, "details": None}
@@ -99,7 +99,7 @@ class Entries:
                 if value != _OPTIONAL[name]:
                     more[name] = encode(value)
         if span.own is not NOTHING:
-            more["own"] = encode(list(attrs.astuple(span.own)))
+            more["own"] = encode(as_row(span.own))
         if span.history is not None:
             more["sent"] = self._write_history(span.history)
         done = span.state == DONE
@@ -128,7 +128,7 @@ class Entries:
         for field, default in _OPTIONAL.items():
             setattr(span, field, more.get(field, default))
         if "own" in more:
-            span.own = Usage(*more["own"])
+            span.own = from_row(more["own"])
         if "sent" in more:
             span.history = self._read_history(*more["sent"])
         if kind == "pattern":

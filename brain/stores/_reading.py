@@ -12,7 +12,7 @@ from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
 from brain._values.span import DONE, Span
 from brain._values.task import Task
-from brain._values.usage import Usage
+from brain._values.usage import Usage, from_row
 from brain.errors import StoreError
 from brain.stores._codec import loads
 from brain.stores._entries import Entries, finish_result
@@ -36,7 +36,7 @@ def reading(what: str, store: str) -> Iterator[None]:
 def read_summary(text: str) -> tuple[Usage, dict[str, Any]]:
     """What a run had cost when it was last let go, and how it had stopped."""
     summary = loads(text)
-    usage, stop = Usage(*summary["usage"]), summary["stop"]
+    usage, stop = from_row(summary["usage"]), summary["stop"]
     check_usage(usage)
     expect(str, stop.get("stop_reason", ""))
     return usage, {name: stop[name] for name in ("stop_reason", "error") if name in stop}

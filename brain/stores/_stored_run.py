@@ -11,7 +11,7 @@ from brain._runtime import outcome
 from brain._runtime.log import logger
 from brain._runtime.record import Record
 from brain._runtime.result import PatternResult
-from brain._values.usage import NOTHING
+from brain._values.usage import NOTHING, as_row
 from brain.errors import StoreError
 from brain.stores._attachments import fetch
 from brain.stores._codec import Codec, dumps
@@ -88,7 +88,7 @@ class StoredRun(Record):
         else:
             status = "failed"
             stop = stop or {"stop_reason": "error", "error": str(error)}
-        usage = attrs.astuple(self.root.usage if self.root else NOTHING)
+        usage = as_row(self.root.usage if self.root else NOTHING)
         summary = dumps(
             {"usage": usage, "stop": {} if self.is_over or status == "suspended" else stop}
         )

@@ -70,6 +70,7 @@ def _check_question(question: dict[str, Any]) -> None:
 def check_usage(usage: Usage) -> None:
     expect(_NUMBER, usage.model_calls, usage.tool_calls, usage.input_tokens, usage.output_tokens)
     expect(_NUMBER, usage.cached_tokens, usage.reasoning_tokens)
+    expect(_NUMBER, usage.cache_write_tokens, usage.web_searches)
     expect(int | float | None, usage.usd)
     float(usage.usd or 0)  # a vast integer could not be added to a cost
 
