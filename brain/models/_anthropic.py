@@ -256,12 +256,13 @@ class _MessagesReader(ReplyReader):
     def usage(self) -> Usage:
         usage = self._usage
         cached = read_count(usage.get("cache_read_input_tokens"))
-        self.cache_writes = read_count(usage.get("cache_creation_input_tokens"))
+        written = read_count(usage.get("cache_creation_input_tokens"))
         thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
         return Usage(
-            input_tokens=read_count(usage.get("input_tokens")) + cached + self.cache_writes,
+            input_tokens=read_count(usage.get("input_tokens")) + cached + written,
             output_tokens=read_count(usage.get("output_tokens")),
             usd=None,
             cached_tokens=cached,
+            cache_write_tokens=written,
             reasoning_tokens=read_count(thinking),
         )

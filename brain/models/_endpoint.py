@@ -221,17 +221,26 @@ class _ViewerError(Exception):
     """Carries what `on_token` raised past the handlers for a malformed reply."""
 
 
+def shielded(callback: Callable[[str], None]) -> Callable[[str], None]:
+    """A user's callback for a reader to call. What it raises comes out of `post` as it is."""
+
+    def call(text: str) -> None:
+        try:
+            callback(text)
+        except Exception as error:
+            raise _ViewerError(error) from None
+
+    return call
+
+
 class _Viewer:
     def __init__(self, on_token: Any) -> None:
-        self._on_token = on_token
+        self._on_token = on_token and shielded(on_token)
         self.has_seen_text = False
 
     def show(self, text: str) -> None:
         self.has_seen_text = True
-        try:
-            self._on_token(text)
-        except Exception as error:
-            raise _ViewerError(error) from None
+        self._on_token(text)
 
 
 def _until_broken(chunks: Iterator[bytes], reader: Reader[T]) -> Iterable[bytes]:

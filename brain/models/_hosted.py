@@ -1,25 +1,37 @@
-"""What the models behind an HTTP API share: their arguments, and pricing a reply."""
+"""What the models behind an HTTP API share: their arguments, adapting to a 400, and prices."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
 import attrs
 
+from brain._runtime.log import warn
 from brain._values import checks
 from brain._values.messages import Reply, Request
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ConfigError, ModelError, WrongTypeError
+from brain.models._adapting import EFFORTS, nearest_effort, settings_named, without_refused_schema
 from brain.models._attachments import attachments_of, check_limits, explain_refusal
-from brain.models._endpoint import MAX_REPLY_BYTES, TIMEOUT, UNEXPECTED_SHAPE, Endpoint, joined_url
+from brain.models._endpoint import (
+    MAX_REPLY_BYTES,
+    TIMEOUT,
+    UNEXPECTED_SHAPE,
+    Endpoint,
+    joined_url,
+    shielded,
+)
+from brain.models._model_facts import context_window, facts_of
 from brain.models._prices import FREE, Price, is_listed, list_price
 from brain.models._providers import COMPATIBLE, provider_at, provider_named
 from brain.models._schemas import without_forced_nulls
 from brain.models._wire import Json, OnToken, ReplyReader, decode, encode
+
+_MOST_TRIES = 8  # of one call, each without one more setting
 
 
 class HostedModel(Remembered):
@@ -29,6 +41,12 @@ class HostedModel(Remembered):
     _path: ClassVar[str]
     _key_header: ClassVar[str] = "authorization"
     _headers: ClassVar[Mapping[str, str]] = {}
+
+    # The defaults of a model that was pickled before it had these settings.
+    reasoning: str | None = None
+    prompt_cache, logprobs, web_search = True, False, False
+    _refused: frozenset[str] = frozenset()
+    _window: int | None = None
 
     def __init__(
         self,
@@ -46,6 +64,10 @@ class HostedModel(Remembered):
         provider: str | None = None,
         headers: Mapping[str, str] | None = None,
         max_reply_bytes: int = MAX_REPLY_BYTES,
+        reasoning: Literal["none", "low", "medium", "high"] | None = None,
+        prompt_cache: bool = True,
+        logprobs: bool = False,
+        web_search: bool = False,
     ) -> None:
         """Set up a model. Nothing is sent, and no key is needed, until it is called.
 
@@ -57,7 +79,7 @@ class HostedModel(Remembered):
             timeout: Seconds to wait for a whole reply, or for the next event of a stream.
             max_retries: By default 10. It is 2 after a timeout, for a server that has never been
                 reached, and where a list has another model to turn to.
-            temperature: Sent only if given.
+            temperature: Sent only if given, and if the model takes one.
             max_tokens: The longest reply.
             extra: More fields for each request. None as a value takes a field out.
             price: By default the list price, where that is known.
@@ -66,6 +88,11 @@ class HostedModel(Remembered):
                 default it is told from `base_url`.
             headers: More HTTP headers. They are pickled with the model, so keep secrets out.
             max_reply_bytes: A larger reply is an error.
+            reasoning: How hard it thinks. By default the provider decides. A model that lacks
+                this effort is asked for the nearest one.
+            prompt_cache: Ask the provider to cache the start of a prompt that will be sent again.
+            logprobs: Fill in each reply's `logprobs` and `confidence`.
+            web_search: Let the model use the provider's own search, and cite `sources`.
         """
         if not checks.text("name", name).strip():
             raise ConfigError(f"{type(self).__name__} needs the name of a model.")
@@ -75,6 +102,16 @@ class HostedModel(Remembered):
             )
         if headers is not None and not isinstance(headers, Mapping):
             raise WrongTypeError(f"headers must be a dict, got a {type(headers).__name__}.")
+        if reasoning not in (None, *EFFORTS):
+            raise ConfigError(
+                f'reasoning must be "none", "low", "medium" or "high", got {reasoning!r}.'
+            )
+        switches = {"prompt_cache": prompt_cache, "logprobs": logprobs, "web_search": web_search}
+        for setting, value in switches.items():
+            if not isinstance(value, bool):
+                raise WrongTypeError(
+                    f"{setting} must be True or False, got {checks.describe(value)}."
+                )
         row = provider_named(provider or self._home)
         if base_url is not None:
             base_url = joined_url(checks.text("base_url", base_url), "")
@@ -88,6 +125,9 @@ class HostedModel(Remembered):
         )
         self.extra = _as_json({} if extra is None else extra)
         self.price = price
+        self.reasoning, self.prompt_cache = reasoning, prompt_cache
+        self.logprobs, self.web_search = logprobs, web_search
+        self._refused = frozenset(facts_of(name).refuses)
         self._row = row
         self._endpoint = Endpoint(
             row,
@@ -100,6 +140,13 @@ class HostedModel(Remembered):
             requests_per_minute=requests_per_minute,
             max_reply_bytes=max_reply_bytes,
         )
+        for setting, why in self._lacks().items():
+            if value := getattr(self, setting):
+                raise ConfigError(f"{self!r} cannot have {setting}={value!r}. {why}")
+        if temperature is not None and "temperature" in self._refused:
+            warn("the model takes no temperature, so none is sent", model=name)
+        if reasoning and (effort := self._effort()) != reasoning:
+            warn("the model lacks this effort", model=name, reasoning=reasoning, nearest=effort)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, provider={self.provider!r})"
@@ -108,6 +155,16 @@ class HostedModel(Remembered):
     def priced(self) -> bool:
         """Whether the cost of a call is known, as a budget in dollars needs."""
         return self._fixed_price() is not None or self._catalogue() is not None
+
+    @property
+    def context_window(self) -> int | None:
+        """The most tokens that a prompt and its reply may have, if that is known or was set."""
+        catalogue = None if self._window else self._catalogue()
+        return context_window(catalogue, self.name) if catalogue else self._window
+
+    @context_window.setter
+    def context_window(self, tokens: int | None) -> None:
+        self._window = tokens
 
     def usd_for(self, usage: Usage) -> float | None:
         """What these tokens cost, if that is known."""
@@ -118,17 +175,60 @@ class HostedModel(Remembered):
         vendor = self._vendor()
         if files := attachments_of(request.messages):
             check_limits(files, vendor)
+        body, learned = self._whole_body(request, vendor), set[str]()
+        for tries_left in reversed(range(_MOST_TRIES)):
+            try:
+                reply = self._send(request, body, vendor)
+                break
+            except ModelError as error:
+                if type(error) is ModelError and error.status in (400, 422):
+                    if tries_left and (adapted := self._adapted(request, body, error, learned)):
+                        body = adapted
+                        continue
+                    self._refused -= learned  # nothing shows that they were to blame
+                if files:
+                    explain_refusal(error, files)
+                raise
+        for setting in learned:
+            warn(
+                "the model refused a setting, and now goes without",
+                model=self.name,
+                setting=setting,
+            )
+        return reply if request.output is None else without_forced_nulls(reply, request.output)
+
+    def _whole_body(self, request: Request, vendor: str) -> Json:
+        request = without_refused_schema(request, self._refused)
         body = {"model": self.name, **self._body(request, vendor)}
-        if self.temperature is not None:
+        if self.temperature is not None and "temperature" not in self._refused:
             body["temperature"] = self.temperature
         if request.on_token is not None:
             body["stream"] = True
-        if self.extra:
-            body = _merged(body, self.extra)
+        return _merged(body, self.extra) if self.extra else body
+
+    def _adapted(
+        self, request: Request, body: Json, error: ModelError, learned: set[str]
+    ) -> Json | None:
+        """The body without a setting that the error names, or None if there is no such body."""
+        vendor = self._vendor()
+        if (adapted := self._whole_body(request, vendor)) != body:
+            return adapted  # another thread has learned it meanwhile
+        for setting in self._settings_named(str(error).lower(), request):
+            if setting not in self._refused:
+                self._refused |= {setting}
+                if (adapted := self._whole_body(request, vendor)) != body:
+                    learned.add(setting)
+                    return adapted
+                self._refused -= {setting}  # it was not sent, or the user's `extra` sends it
+        return None
+
+    def _send(self, request: Request, body: Json, vendor: str) -> Reply:
         readers = []
 
         def new_reader(on_token: OnToken) -> ReplyReader:
             readers.append(self._reader(request, vendor, on_token))
+            if request.on_reasoning is not None:
+                readers[-1].on_reasoning = shielded(request.on_reasoning)
             return readers[-1]
 
         try:
@@ -136,18 +236,29 @@ class HostedModel(Remembered):
         except ModelError as error:  # a refusal is billed too
             with contextlib.suppress(*UNEXPECTED_SHAPE):
                 if readers and (usage := readers[-1].usage()).tokens:
-                    error.usage = attrs.evolve(
-                        usage, usd=self._usd(usage, readers[-1].cache_writes)
-                    )
-            if files:
-                explain_refusal(error, files)
+                    error.usage = attrs.evolve(usage, usd=self._usd(usage, readers[-1].hour_writes))
             raise
-        if request.output is not None:
-            reply = without_forced_nulls(reply, request.output)
-        usd = self._usd(reply.usage, readers[-1].cache_writes)
-        if usd == reply.usage.usd:
-            return reply
-        return attrs.evolve(reply, usage=attrs.evolve(reply.usage, usd=usd))
+        reader, usage = readers[-1], reply.usage
+        if (usd := self._usd(usage, reader.hour_writes)) != usage.usd:
+            reply = attrs.evolve(reply, usage=attrs.evolve(usage, usd=usd))
+        if reader.thoughts and not reply.reasoning:
+            reply = attrs.evolve(reply, reasoning="".join(reader.thoughts))
+        return reply
+
+    def _lacks(self) -> Mapping[str, str]:
+        """The arguments that this format or provider cannot honour, each with why and the fix."""
+        return {}
+
+    def _effort(self) -> str | None:
+        """The effort to ask for: `reasoning`, or the nearest that the model has not refused."""
+        return nearest_effort(self.reasoning, self._refused)
+
+    def _settings_named(self, said: str, request: Request) -> Iterator[str]:
+        """What a 400, in lower case, may be about, the likeliest first.
+
+        A format may add names of its own. Its `_body` then looks for them in `self._refused`.
+        """
+        return settings_named(said, request, self._effort())
 
     def _body(self, request: Request, vendor: str) -> Json:
         raise NotImplementedError
@@ -170,14 +281,14 @@ class HostedModel(Remembered):
         catalogue = provider_named(self.provider).catalogue
         return catalogue if catalogue and is_listed(catalogue, self.name) else None
 
-    def _usd(self, usage: Usage, cache_writes: int) -> float | None:
+    def _usd(self, usage: Usage, hour_writes: int) -> float | None:
         price = self._fixed_price()
         if not usage.tokens:  # the server did not count, which does not make the call free
             return 0.0 if price == FREE else usage.usd
         if price is not None:
-            return price.usd(usage)
+            return price.usd(usage, hour_writes=hour_writes)
         if usage.usd is None and (catalogue := self._catalogue()):
-            return list_price(catalogue, self.name, usage, cache_writes)
+            return list_price(catalogue, self.name, usage, hour_writes)
         return usage.usd
 
 

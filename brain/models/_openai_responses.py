@@ -216,12 +216,12 @@ class _ResponsesReader(ReplyReader):
     def usage(self) -> Usage:
         usage = self._response.get("usage") or {}
         read = usage.get("input_tokens_details") or {}
-        self.cache_writes = read_count(read.get("cache_write_tokens"))
         reasoning = (usage.get("output_tokens_details") or {}).get("reasoning_tokens")
         return Usage(
             input_tokens=read_count(usage.get("input_tokens")),
             output_tokens=read_count(usage.get("output_tokens")),
             usd=None,
+            cache_write_tokens=read_count(read.get("cache_write_tokens")),
             cached_tokens=read_count(read.get("cached_tokens")),
             reasoning_tokens=read_count(reasoning),
         )

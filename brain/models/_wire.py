@@ -108,8 +108,10 @@ def cut_up(text: str, lengths: list[int]) -> list[str] | None:
 class Speech:
     """Collects a reply's text and shows it, without the `<think>` block that it may open with."""
 
-    def __init__(self, on_token: OnToken) -> None:
-        self._on_token = on_token
+    def __init__(
+        self, on_token: OnToken, on_thought: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self._on_token, self._on_thought = on_token, on_thought
         self._pieces: list[str] = []
         self._held = ""
         self._state = "opening"
@@ -125,6 +127,8 @@ class Speech:
                 self._on_token(piece)
 
     def finish(self) -> str:
+        if self._state == "thinking":
+            self._on_thought(self._held)
         held = self._held if self._state == "opening" else ""
         self._state, self._held = "speaking", ""
         self.add(held)
@@ -135,15 +139,17 @@ class Speech:
         if self._state == "opening":
             start = text.lstrip()
             if start.startswith(_OPEN):
-                self._state = "thinking"
+                self._state, text = "thinking", start.removeprefix(_OPEN)
             elif _OPEN.startswith(start) and len(text) < 256:
                 self._held = text
                 return ""
         if self._state == "thinking":
-            _, closed, rest = text.partition(_CLOSE)
+            thought, closed, rest = text.partition(_CLOSE)
             if not closed:
+                self._on_thought(text[: -len(_CLOSE)])
                 self._held = text[-len(_CLOSE) :]
                 return ""
+            self._on_thought(thought)
             self._state, text = "pausing", rest
         if self._state == "pausing":
             text = text.lstrip()
@@ -177,13 +183,29 @@ class Reader(Generic[T]):
 
 
 class ReplyReader(Reader[Reply]):
-    """`cache_writes` are the input tokens that were put in a cache, which can cost extra."""
+    """Builds a reply. What it gives to `think` becomes the reply's `reasoning`.
 
-    cache_writes = 0
+    Attributes:
+        hour_writes: Those of the cache writes that are kept for an hour, which costs more.
+        on_reasoning: Is shown each piece of the reasoning.
+    """
+
+    hour_writes = 0
+    on_reasoning: OnToken = None
 
     def __init__(self, vendor: str, on_token: OnToken) -> None:
         self._vendor = vendor
-        self._speech = Speech(on_token)
+        self.thoughts: list[str] = []
+        self._speech = Speech(on_token, self.think)
+
+    def think(self, piece: str) -> None:
+        """Keep and show the next piece of the model's reasoning."""
+        if not isinstance(piece, str):
+            raise TypeError("a piece of the reasoning is not text")
+        if piece:
+            self.thoughts.append(piece)
+            if self.on_reasoning is not None:
+                self.on_reasoning(piece)
 
     def usage(self) -> Usage:
         """What the provider has counted so far."""
