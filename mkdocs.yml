@@ -37,7 +37,9 @@ nav:
       - parsing.md
   - Running:
       - running.md
+      - hooks.md
       - durable.md
+      - chat.md
       - command.md
   - Seeing and measuring:
       - results.md

@@ -62,6 +62,7 @@ AGENTS = {
 
 COMBINATORS = {
     "Blackboard": lambda child: p.Blackboard([child], p.Agent(), max_rounds=2),
+    "Chat": p.Chat,
     "Critique": lambda child: p.Critique(child, "critic", max_rounds=2),
     "Debate": lambda child: p.Debate([child, child], p.Agent()),
     "Fallback": lambda child: p.Fallback([child, child]),

@@ -22,7 +22,7 @@ MODULES = [
 # Of a span, the rest belongs to the record.
 SPAN = {
     *("kind", "name", "task", "answer", "ok", "error", "start", "seconds", "usage"),
-    *("children", "messages", "walk"),
+    *("children", "cached", "messages", "walk"),
 }
 
 

@@ -5,20 +5,25 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from typing import Any, Literal
 
 import attrs
 
 from brain._runtime.halts import Stop
 from brain._values import checks
 from brain._values.usage import NOTHING, Usage
+from brain.errors import ConfigError
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Budget:
     """The most that a run may spend, over all its threads and resumes. None means no limit.
 
     Call counts are exact. Tokens and dollars overshoot by at most the calls in flight.
     `seconds` leaves out the time spent waiting for a person.
+
+    With a `key`, all the runs in a store that have that key share the limits, for each `"hour"`,
+    `"day"` or `"month"` (UTC) that `per` names, or else for ever. `seconds` stays each run's own.
 
     >>> Budget(model_calls=20, usd=0.10).usd
     0.1
@@ -29,15 +34,29 @@ class Budget:
     tokens: int | None = None
     usd: float | None = None
     seconds: float | None = None
+    key: str | None = attrs.field(default=None, kw_only=True)
+    per: Literal["hour", "day", "month"] | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        for name, limit in attrs.asdict(self).items():
-            if limit is not None and name in ("usd", "seconds"):
+        for name in LIMITS:
+            if (limit := getattr(self, name)) is not None and name in ("usd", "seconds"):
                 checks.amount(f"Budget({name}=)", limit)
             elif limit is not None:
                 checks.whole_number(f"Budget({name}=)", limit, least=0)
+        if self.key is not None and not checks.text("Budget(key=)", self.key):
+            raise ConfigError("Budget(key=) is empty. Name whose budget it is.")
+        if self.per is not None and (self.per not in list(PERIODS) or self.key is None):
+            raise ConfigError(
+                f"Budget(per=) needs a key=, and is one of {list(PERIODS)}, got {self.per!r}."
+            )
+
+    def __repr__(self) -> str:
+        shown = (*LIMITS, "key", "per") if self.key else LIMITS
+        return f"Budget({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
+LIMITS = ("model_calls", "tool_calls", "tokens", "usd", "seconds")
+PERIODS = {"hour": "%Y-%m-%d %H", "day": "%Y-%m-%d", "month": "%Y-%m"}
 UNLIMITED = Budget()
 
 
@@ -90,6 +109,10 @@ class Meter:
             if limit is not None and (getattr(spent, name) or 0) >= limit:
                 return self._used_up(name)
         return None
+
+    def hold(self, frame: Any, call: Usage) -> Callable[[Usage], None]:
+        """For a budget with a key: set `call` aside, and give what books its true cost."""
+        raise NotImplementedError
 
     def wait_for_person(self, change: int) -> None:
         """Count people being waited for. The clock stands still while there is one."""

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
 
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.passing import attachments_at, value_behind
+from brain._runtime.halts import Pause
+from brain._runtime.passing import attachments_at, history_at, value_behind
 from brain._runtime.telling import emit
 from brain._values.attachment import Attachment
+from brain._values.messages import Message
 from brain._values.plain import digest
+from brain._values.recipe import is_wrapped
 from brain._values.usage import Usage
 from brain.errors import ConfigError
 
@@ -70,6 +75,40 @@ class CurrentRun:
         """The typed value that this task is the JSON of, or None."""
         frame = next((f for f in reversed(self._frame.line()) if f.span.kind == "pattern"), None)
         return frame and value_behind(frame, frame.span.task, inside=False)
+
+    @property
+    def history(self) -> tuple[Message, ...]:
+        """The earlier turns of the chat that this is part of. Set it to give those below others."""
+        return history_at(self._frame) or ()
+
+    @history.setter
+    def history(self, messages: Iterable[Message]) -> None:
+        self._frame.history, self._frame.run.has_history = tuple(messages), True
+
+    @property
+    def in_chat(self) -> bool:
+        """Whether this is part of a chat, though there may be no earlier turn."""
+        return history_at(self._frame) is not None
+
+    @property
+    def store(self) -> Any:
+        """The `Store` that the run is kept in, or None."""
+        return self._frame.run.record.opened_by
+
+    @property
+    def is_waiting(self) -> bool:
+        """In a `finally` block, whether the body is being left to wait for a person."""
+        return isinstance(self._frame.halt, Pause)
+
+    def answer_follows(self) -> None:
+        """Say that the next child or model call gives this pattern's answer, and it is not changed.
+
+        `stream_text` can then show its tokens. It counts only in the pattern's own `run`, since a
+        subclass that calls `super().run()` may change the answer.
+        """
+        run = getattr(type(self._frame.pattern), "run", None)
+        written = run._as_written if is_wrapped(run) else run  # type: ignore[union-attr]
+        self._frame.answer_follows = getattr(written, "__code__", None) is sys._getframe(1).f_code
 
     @property
     def idempotency_key(self) -> str:

@@ -32,6 +32,7 @@ class Event:
         run_id: The id of the run.
         span: The piece of work that it belongs to. It tells apart branches of one name.
         parent: The span above that one.
+        is_answer: For a token, whether it goes unchanged to the answer of the whole run.
     """
 
     kind: str
@@ -41,6 +42,7 @@ class Event:
     run_id: str = attrs.field(default="", kw_only=True, repr=False)
     span: Span | None = attrs.field(default=None, kw_only=True, repr=False)
     parent: Span | None = attrs.field(default=None, kw_only=True, repr=False)
+    is_answer: bool = attrs.field(default=False, kw_only=True, repr=False)
 
 
 Listener = Callable[[Event], object]

@@ -41,7 +41,8 @@ class Run:
         self.record = record
         self.id, self.pid = record.id, os.getpid()
         self.lock = threading.Lock()
-        self.has_attachments = False
+        self.has_attachments = self.has_history = False
+        self.samples: set[str] | None = None  # the cached replies that it has used
         self.meter = Meter()
         self.threads: threading.Semaphore | None = None
         root = record.root
@@ -64,6 +65,9 @@ class Frame:
     helpers: Meter | None = None  # stops what the body's own threads are still doing by then
     announced = False
     pattern: object = None
+    to_settle: tuple[tuple[Callable[[Usage], None], Usage], ...] = ()  # with its cost before
+    history: tuple[Message, ...] | None = None  # a chat's earlier turns, for all below it
+    answer_follows = False  # what its children or model calls now give is its own answer
     given: Task | None = None  # its task, if that is more than text
     meters: tuple[Meter, ...] = ()  # those whose stop ends here, as an ordinary result
     handover: Any = INHERIT
@@ -208,6 +212,10 @@ class Frame:
 
     def reserve(self, call: Usage) -> None:
         """Count a call before it is made, or stop if a budget has no room for it."""
+        for meter in self.scope.meters:
+            if meter.budget.key is not None:
+                self.check()
+                self.to_settle += ((meter.hold(self, call), self.span.own),)
         with self.run.lock, self.scope.shared_locks():
             self.check()
             for meter in self.scope.meters:

@@ -39,7 +39,7 @@ def conclude(span: Span, result: PatternResult, run_id: str) -> None:
 
 def last_rejection(span: Span) -> Exception | None:
     """The rejection of its last child, tool call or set of parallel children, if there is one."""
-    kinds = ("pattern", "tool") if span.kind == "choice" else ("pattern",)
+    kinds = ("pattern", "tool", "around_tool") if span.kind == "choice" else ("pattern",)
     works = (e for e in reversed(span.entries) if e.kind in kinds or e.patterns())
     if (last := next(works, None)) is None:
         return None

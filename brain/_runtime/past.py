@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from brain._values.plain import clip
-from brain._values.span import DONE, OPEN, Span
+from brain._values.span import DONE, HOOKED, OPEN, Span
 
 # Marks a model call that changed code made ahead of recorded work. If that code then proves to
 # have left the course, the earlier code must not get this reply for a call of its own.
@@ -51,7 +51,7 @@ class Past:
     def _take(self, span: Span, by_place: bool, own_thread: bool) -> Span | None:
         any_order = by_place or span.kind == "choice"
         head = self._ordered[0] if self._ordered and not any_order else None
-        alike = head is not None and (head.kind, head.name) == (span.kind, span.name)
+        alike = head is not None and (_kind(head), head.name) == (_kind(span), span.name)
         if head is not None and alike and _same_input(head, span):
             return self._ordered.popleft()
         group = self._loose.get(_group(span), deque())
@@ -63,7 +63,7 @@ class Past:
             if (first := next((each for each in group if each.basis != _EARLY), None)) is not None:
                 group.remove(first)
                 return first
-            if span.kind == "model" and self._ordered:
+            if _kind(span) == "model" and self._ordered:
                 span.basis = _EARLY
         if head is None or not own_thread:
             return None
@@ -97,6 +97,8 @@ def _continued(span: Span, earlier: Span) -> Span:
     span.entries, span.own, span.usage = [*earlier.entries], earlier.own, earlier.usage
     span.tries, span.details, span.bookmark = earlier.tries, earlier.details, earlier.bookmark
     span.resumed = True
+    if earlier.entries or earlier.tries:  # a call that has begun goes on with or without hooks
+        span.kind = earlier.kind
     if earlier.state != DONE:
         span.state = earlier.state
     if span.kind == "human":
@@ -114,7 +116,12 @@ def _replays(earlier: Span, span: Span) -> bool:
 
 
 def _group(span: Span) -> tuple[str, str]:
-    return span.kind, "" if span.kind == "model" else span.name
+    return _kind(span), "" if _kind(span) == "model" else span.name
+
+
+def _kind(span: Span) -> str:
+    """Hooks may be added or removed while a run waits."""
+    return HOOKED.get(span.kind, span.kind)
 
 
 def _same_input(entry: Span, span: Span) -> bool:

@@ -39,6 +39,10 @@ def exclusively(owners: dict[str, object], run_id: str, work: Callable[[], T]) -
         leave()  # in case Ctrl-C cut the first one short
 
 
+class NoContextError(ConfigError):
+    """A run that had a context is resumed without one."""
+
+
 @attrs.frozen
 class Decision:
     """A person's answer to a question."""
@@ -64,6 +68,7 @@ class Record:
         self.had_context = self.bookmarked = False
         self.final: PatternResult | None = None  # set if the run was ended from outside
         self.under_runner = False
+        self.opened_by: Any = None  # the `Store`
         self.named = run_id is not None
         self._owners: dict[str, object] = {}
 
@@ -93,7 +98,7 @@ class Record:
 
     def check_context(self) -> None:
         if self.had_context and self.context is None:
-            raise ConfigError(
+            raise NoContextError(
                 f"Run {self.id!r} was given a context, which no store keeps. Give it again, with "
                 "context=. Nothing was changed."
             )

@@ -194,7 +194,7 @@ _SAVED = (
 
 def _edits(span: Span) -> list[str]:
     """A line for each tool call below whose arguments a person changed."""
-    changed = (span.details or {}).get("arguments")
+    changed = span.kind == "tool" and (span.details or {}).get("arguments")
     own = [f"edited by a person: {clip(span.name)}({clip(to_text(changed))})"] if changed else []
     return own + [line for entry in span.entries if not span._withheld for line in _edits(entry)]
 

@@ -13,6 +13,7 @@ from brain._runtime.halts import Stop
 from brain._runtime.record import Record
 from brain._runtime.result import PatternResult
 from brain._runtime.retrying import reopen_failures
+from brain._runtime.scope import Scope
 from brain._values import checks
 from brain.errors import ConfigError, WrongTypeError
 
@@ -39,6 +40,7 @@ def go_on(
     answers: Mapping[str, Any] | None,
     by: str | None,
     retry_failed: bool,
+    scope: Scope | None = None,
 ) -> PatternResult:
     """Take the decisions, then make another attempt at a run that the caller owns."""
     if record.final is not None:
@@ -50,4 +52,4 @@ def go_on(
         decisions.apply(record, decision, answers, by)
         if retry_failed:
             record.rewrite(reopen_failures(record.tree))
-    return attempt(record, Call(pattern, method_of(pattern), record.task, (), record.kwargs))
+    return attempt(record, Call(pattern, method_of(pattern), record.task, (), record.kwargs, scope))

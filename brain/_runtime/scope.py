@@ -30,6 +30,9 @@ class Scope:
     max_depth: int | None = None
     threads: threading.Semaphore | None = None  # one for each worker thread that may yet start
     variant: str = ""  # tells apart the runs that a batch makes of one task
+    around_model: tuple[Callable[..., Any], ...] = ()
+    around_tool: tuple[Callable[..., Any], ...] = ()
+    cache: Any = None  # the innermost
 
     def narrowed(self, inner: Scope) -> Scope:
         return Scope(
@@ -41,6 +44,9 @@ class Scope:
             inner.max_depth or self.max_depth,
             inner.threads or self.threads,
             self.variant + inner.variant,
+            self.around_model + inner.around_model,
+            self.around_tool + inner.around_tool,
+            inner.cache or self.cache,
         )
 
     def stopped(self, in_flight: bool = False) -> Stop | None:

@@ -91,6 +91,27 @@ def stream(start: Start) -> Generator[Event, None, None]:
     yield run.last(item)
 
 
+def answer_in(events: Generator[Event, None, None]) -> Generator[str, None, PatternResult]:
+    """The pieces of a run's answer: as they come where that is safe, and the rest at its end."""
+    shown, held = list[str](), ""
+    with contextlib.closing(events):
+        for event in events:
+            # A pattern may strip its answer, so spaces wait for a word, and leading ones for ever.
+            if event.is_answer and (shown or not (held + event.data)[0].isspace()):
+                text = held + event.data
+                held = text[len(piece := text.rstrip()) :]
+                if piece:
+                    shown.append(piece)
+                    yield piece
+            elif event.is_answer:
+                held = " "
+    result = event.result
+    assert result is not None
+    if result.ok and result.answer.startswith(so_far := "".join(shown)):
+        yield from filter(None, [result.answer[len(so_far) :]])
+    return result
+
+
 async def stream_async(start: Start, *, events: bool = True) -> AsyncIterator[Event]:
     import asyncio
 

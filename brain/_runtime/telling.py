@@ -24,9 +24,9 @@ def emit(frame: Frame, kind: str, data: Any, result: PatternResult | None = None
     shown = [above.span for above in frame.line() if above.span.kind not in HIDDEN]
     path = tuple(span.name for span in (shown[:-1] if kind == "token" else shown))
     parent, span = [None, None, *shown][-2:]
-    event = events.Event(
-        kind, path, data, result=result, run_id=frame.run.id, span=span, parent=parent
-    )
+    is_answer = kind == "token" and all(above.answer_follows for above in frame.line()[:-1])
+    about: Any = {"run_id": frame.run.id, "span": span, "parent": parent, "is_answer": is_answer}
+    event = events.Event(kind, path, data, result=result, **about)
     for listener in frame.scope.listeners:
         token = CURRENT.set(None)  # a pattern that a listener runs must not join the run
         try:

@@ -13,7 +13,7 @@ from brain._runtime.record import Record
 from brain._runtime.result import PatternResult
 from brain._runtime.telling import emit
 from brain._values.plain import error_text
-from brain._values.span import DONE, HALTED, RUNNING, Span
+from brain._values.span import DONE, HALTED, HOOKED, RUNNING, Span
 from brain._values.usage import NOTHING
 from brain.errors import ConfigError
 
@@ -37,6 +37,8 @@ class Work(Frame):
         try:
             if self.helpers is not None:
                 self.stop_helpers()
+            for settle, before in self.to_settle:
+                settle(self.span.own - before)
             if raised is not None or self.halt is not None or self.span.resumed:
                 error = _true_end(self, raised)
             error = _close(self, error)
@@ -153,6 +155,6 @@ def _show_questions(frame: Frame, result: PatternResult) -> None:
 
 def _never_began(span: Span) -> bool:
     """A call that a budget refused. It has no place in the trace."""
-    is_call = span.kind in ("model", "tool")
+    is_call = HOOKED.get(span.kind, span.kind) in ("model", "tool")
     is_new = span.number is None and not span.resumed
     return is_call and is_new and span.own == NOTHING and not span.entries

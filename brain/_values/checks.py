@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -46,6 +47,14 @@ def text(name: str, value: str) -> str:
     if not isinstance(value, str):
         raise WrongTypeError(f"{name} must be text, got {describe(value)}.")
     return value
+
+
+def tags(given: Any) -> dict[str, str]:
+    if not isinstance(given, Mapping) or not all(
+        isinstance(t, str) for p in given.items() for t in p
+    ):
+        raise WrongTypeError(f"tags must be {{name: text}}, got {describe(given)}.")
+    return dict(given)
 
 
 def function(name: str, value: T, *parameters: str) -> T:

@@ -17,7 +17,10 @@ from brain._values.usage import NOTHING, Usage
 OPEN, RUNNING, HALTED, DONE = "open", "running", "halted", "done"
 
 # Kinds that a resume needs and a reader does not. `children` looks through them.
-HIDDEN = frozenset({"fork", "branch", "once", "choice", "run"})
+HIDDEN = frozenset({"fork", "branch", "once", "choice", "run", "around_model", "around_tool"})
+
+# A call that passed through hooks has what they gave, and below it the calls that they made.
+HOOKED = {"around_model": "model", "around_tool": "tool"}
 
 
 def arguments_text(arguments: object) -> str:
@@ -83,6 +86,11 @@ class Span:
         return bool(self.details and self.details.get("withheld"))
 
     @property
+    def cached(self) -> bool:
+        """For a model call, whether the reply came from the Runner's cache."""
+        return bool(self.details and self.details.get("cached"))
+
+    @property
     def messages(self) -> list[Message]:
         """For a model call, the exact messages that were sent."""
         return self.history.messages() if self.history else []
@@ -113,7 +121,12 @@ class Span:
             **{name: getattr(self, name) for name in SHOWN},
             "usage": to_plain(self.usage),
             "children": [child.to_dict() for child in self.children],
-            **({"withheld": True} if self._withheld else {}),
+            **(
+                {"attachments": to_plain(files)}
+                if (files := (self.details or {}).get("attachments"))
+                else {}
+            ),
+            **{mark: True for mark in _MARKS if self.details and self.details.get(mark)},
         }
 
     @classmethod
@@ -122,7 +135,7 @@ class Span:
             **{name: data[name] for name in SHOWN},
             usage=Usage(**data["usage"]),
             entries=[cls.from_dict(child) for child in data["children"]],
-            details={"withheld": True} if data.get("withheld") else None,
+            details={mark: True for mark in _MARKS if data.get(mark)} or None,
         )
 
     def __repr__(self) -> str:
@@ -131,3 +144,4 @@ class Span:
 
 
 SHOWN = ("name", "kind", "task", "answer", "ok", "error", "start", "seconds")
+_MARKS = ("withheld", "cached")

@@ -54,6 +54,10 @@ class Usage:
             web_searches=self.web_searches + other.web_searches,
         )
 
+    def __sub__(self, other: Usage) -> Usage:
+        pairs = zip(_FIELDS(self), _FIELDS(other), strict=True)
+        return Usage(*[None if a is None else a - (b or 0) for a, b in pairs])  # type: ignore[arg-type]
+
     def __str__(self) -> str:
         parts = [count(self.model_calls, "model call")]
         if self.tool_calls:

@@ -51,17 +51,8 @@ def status_of(result: Result) -> Status:
 
 
 def first_attachments(trace: Span) -> Sequence[Attachment]:
-    """What went with the first prompt or question, apart from the work that a Guard withheld."""
-    stack = [trace]
-    while stack:
-        span = stack.pop()
-        if span.kind == "model":
-            return span.messages[-1].attachments if span.history else ()
-        if span.kind == "human":
-            asked = span.value.get("attachments", ()) if isinstance(span.value, dict) else ()
-            return list(asked)
-        stack.extend(() if span._withheld else reversed(span.children))
-    return ()
+    """Those that came with the task."""
+    return (trace.details or {}).get("attachments", ())  # type: ignore[no-any-return]
 
 
 def outline(result: Result) -> list[Row]:

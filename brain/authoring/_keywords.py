@@ -17,11 +17,12 @@ _TIME = "Runner(pattern, budget=Budget(seconds=...)).run(task)"
 _WAYS = {
     "deadline": _TIME,
     "timeout": _TIME,
+    **{name: f"Chat(pattern).run(task, {name}=...)" for name in ("conversation", "history")},
     "where": "RAGAgent(lambda query: index.search(query, where=...))",
     **{name: f"Runner(pattern).run(task, {name}=...)" for name in ("context", "run_id")},
     **{
         name: f"Runner(pattern, {name}=...).run(task)"
-        for name in ("budget", "model", "store", "on_event", "permit")
+        for name in ("budget", "model", "store", "on_event", "permit", "cache", "tags")
     },
 }
 

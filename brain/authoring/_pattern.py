@@ -64,6 +64,18 @@ class BasePattern(Runnable, abc.ABC):
         """
         return streams.stream(self._watched(task, kwargs))
 
+    def stream_text(self, /, task: Any = NO_TASK, **kwargs: Any) -> Generator[str, None, None]:
+        """Run, and yield only the text of the answer.
+
+        It comes token by token where it goes unchanged to the top, and else whole at the end. So
+        nothing is shown that a check or a person may yet withhold.
+
+        Raises:
+            PatternError: The run failed or waits for a person. The error has it as `.result`.
+        """
+        result = yield from streams.answer_in(self.stream(task, **kwargs))
+        result.raise_for_error()
+
     def astream(self, /, task: str | Any = NO_TASK, **kwargs: Any) -> AsyncIterator[Event]:
         """`stream`, for `async for`."""
         return streams.stream_async(self._watched(task, kwargs))

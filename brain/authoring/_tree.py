@@ -107,6 +107,16 @@ def runnables(value: Any) -> Iterator[Any]:
             todo += [item for _, item in reversed(items(value))]
 
 
+def patterns_in(child: Any) -> list[Runnable]:
+    """Every pattern at or below a child, once."""
+    found: dict[int, Runnable] = {}
+    for value in (todo := [child]):
+        for each in runnables(value):
+            if isinstance(each, Runnable) and id(each) not in found:
+                todo.append(list(parts(found.setdefault(id(each), each)).values()))
+    return list(found.values())
+
+
 def walk(root: Runnable) -> Iterator[tuple[Path, Any]]:
     """Every place in the tree with its value, each before those inside it."""
     cyclic: set[int] = set()  # patterns that all know each other would else be met on every path

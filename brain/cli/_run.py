@@ -117,6 +117,8 @@ def make_runner(
     runner = as_runner(pattern, model or None)
     runner.store = store or runner.store
     if max_calls is not None:
+        if callable(runner.budget) or (runner.budget and runner.budget.key):
+            raise click.UsageError("--max-calls cannot change a shared budget. Leave it out.")
         runner.budget = attrs.evolve(runner.budget or Budget(), model_calls=max_calls)
     others = [listener for listener in runner.on_event if not isinstance(listener, Progress)]
     runner.on_event = others if quiet else [*others, Progress()]

@@ -17,7 +17,7 @@ from brain._values import checks
 from brain._values.messages import ModelLike
 from brain._values.plain import is_subclass
 from brain.authoring import ChildLike
-from brain.errors import WrongTypeError
+from brain.errors import ConfigError, WrongTypeError
 from brain.evals._case import Case, task_key
 from brain.evals._job import Job, Task
 from brain.evals._progress import Progress
@@ -156,6 +156,8 @@ class Batch:
         total, batch_id = options.get("total"), options.get("batch_id")
         if total is not None and not isinstance(total, Budget):
             raise WrongTypeError(f"total must be a Budget(...), got {checks.describe(total)}.")
+        if total is not None and total.key is not None:
+            raise ConfigError("total= is this batch's own, so it has no key. Give that as budget=.")
         self._total, self._label = total or UNLIMITED, label
         self._executor, self._show = options.get("executor"), options.get("progress")
         workers, roomy = options.get("workers", WORKERS), max(WORKERS, 2 * capacity(self._executor))

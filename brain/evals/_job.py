@@ -8,9 +8,7 @@ import os
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import attrs
-
-from brain._runtime.budget import Budget, Meter
+from brain._runtime.budget import LIMITS, Budget, Meter
 from brain._runtime.dispatch import pattern_name
 from brain._runtime.frame import current_frame
 from brain._runtime.halts import Stop
@@ -109,8 +107,12 @@ def _default_model() -> ModelLike | None:
     return enclosing or default_name()
 
 
-def _strictest(first: Budget | None, second: Budget | None) -> Budget | None:
+def _strictest(first: Any, second: Any) -> Any:
     if first is None or second is None:
         return first or second
-    pairs = zip(attrs.astuple(first), attrs.astuple(second), strict=True)
+    if any(callable(each) or each.key for each in (first, second)):
+        raise ConfigError(
+            "A shared budget cannot be joined with another. Give one of them to an inner Runner."
+        )
+    pairs = ((getattr(first, name), getattr(second, name)) for name in LIMITS)
     return Budget(*(min((n for n in pair if n is not None), default=None) for pair in pairs))

@@ -94,7 +94,8 @@ _FIRST = {
     "pattern recall_prompt reflect_prompt retry_prompt "
     "sources_prompt threshold",
     "Retry": "accept attempts backoff pattern",
-    "Runner": "budget max_concurrency max_depth max_threads on_event pattern permit store",
+    "Runner": "budget max_concurrency max_depth max_threads on_event pattern permit store "
+    "cache tags",
     "Supervisor": "_prompts descriptions instructions last_step_prompt max_steps "
     "prompt repair_prompt workers",
     "Swarm": "agents descriptions dispatch_prompt dispatcher max_handoffs prompt start",
@@ -168,7 +169,7 @@ _OURS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "MCP": _only("_address"),
     "Provider": _only("prefix"),
     "Recorded": _only("model"),
-    "Runner": _without("store", "on_event", "max_concurrency", "_unfinished"),
+    "Runner": _without("store", "on_event", "max_concurrency", "_unfinished", "cache", "tags"),
     "ScriptedModel": _without("calls"),
     "SemanticMemory": _without("_index"),
     "Setup": _without("threads"),

@@ -114,7 +114,8 @@ class _Processes:
             )
 
     def submit(self, task: Task) -> Any:
-        grant = self._total.grant(task.number, task.run_id, self._jobs[task.job].runner.budget)
+        own = self._jobs[task.job].runner.budget
+        grant = self._total.grant(task.number, task.run_id, None if callable(own) else own)
         if grant is None:
             return None
         # In a partial, because Dask takes a text that equals one of its keys for that key's data.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from brain._runtime.attempt import using_store
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from brain.stores import Store
 
 Turn = tuple[Message, ...]
+SUMMARY = "summary"  # under this key are the summary, and the key of the last turn that it covers
+_SUMMARY = "(A summary of our conversation so far: {})"
 
 
 class Conversation(Remembered):
@@ -61,7 +65,7 @@ class Conversation(Remembered):
     def messages(self) -> list[Message]:
         """All the messages, oldest first."""
         with using_store():
-            return [message for turn in [*self._turns.newest_first()][::-1] for message in turn]
+            return [m for _, turn in [*self._turns.newest_first()][::-1] for m in turn]
 
     def recent_turns(self) -> list[Turn]:
         """The newest turns that fit in `max_tokens`, and at least one, oldest first.
@@ -71,7 +75,7 @@ class Conversation(Remembered):
         turns: list[Turn] = []
         room = self.max_tokens or math.inf
         with using_store():
-            for whole in self._turns.newest_first():
+            for _, whole in self._turns.newest_first():
                 talk = tuple(m for m in whole if m.role != "tool" and not m.tool_calls)
                 turn = whole if _tokens(whole) <= room else talk
                 room -= _tokens(turn)
@@ -89,6 +93,52 @@ class Conversation(Remembered):
             raise ConfigError("A turn needs at least one message.")
         with using_store():
             self._turns.add(self._key(turn), _tokens(turn), turn)
+
+    def set_turn(self, key: str, messages: Iterable[Message]) -> None:
+        """Add a turn under `key`, or change that one in its place. No messages remove it."""
+        turn = tuple(messages)
+        with using_store():
+            self._turns.set(key, _tokens(turn), turn)
+
+    def history(
+        self, summarise: Callable[[str, list[Message]], str], *, before: str = ""
+    ) -> list[Message]:
+        """The messages before the turn `before`. Past `max_tokens`, the oldest as a summary.
+
+        `summarise(summary, messages)` gives the new summary, which is kept. The turns are then
+        halved, so that it is seldom called.
+        """
+        with using_store():
+            stored = self._turns.get(SUMMARY) if self.max_tokens else ()
+            summary, last = (stored[0].text, stored[1].text) if stored else ("", None)
+            newest = itertools.takewhile(lambda pair: pair[0] != last, self._turns.newest_first())
+            if self._turns.get(before):
+                newest = itertools.dropwhile(lambda pair: pair[0] != before, newest)  # type: ignore[assignment]
+            turns = collections.deque(reversed([pair for pair in newest if pair[0] != before]))
+        room, size = self.max_tokens or math.inf, sum(_tokens(turn) for _, turn in turns)
+        is_over, is_working = size + len(summary) // 4 > room, True
+        while is_over and len(turns) > 1 and size > room / 2:
+            old: list[Message] = []  # in pieces, since all may be more than a model can read
+            while len(turns) > 1 and size > room / 2 and _tokens(tuple(old)) < max(room, 2000):
+                last, turn = turns.popleft()
+                old, size = [*old, *turn], size - _tokens(turn)
+            # After a failure no more is summarised, so that the next try covers what was left out.
+            if is_working := is_working and bool(new := summarise(summary, old)):
+                summary = new
+                self.set_turn(SUMMARY, [Message("user", summary), Message("user", last or "")])
+        opening = [Message("user", _SUMMARY.format(summary))] if summary else []
+        return [m._from_memory() for m in (*opening, *(m for _, turn in turns for m in turn))]
+
+    def sibling(self, id: str, store: Store | None = None) -> Conversation:
+        """Another conversation that is kept in the same place as this one, or else in `store`."""
+        other = Conversation(id=id, max_tokens=self.max_tokens)
+        if store is None:
+            other._turns = self._turns.sibling(id)
+        else:
+            from brain.memory._stored_turns import StoredTurns
+
+            other._turns = StoredTurns(store, id)
+        return other
 
     def _key(self, turn: Turn) -> str:
         """A name for this addition: the same in a resume, and new for an equal turn added later."""
@@ -115,18 +165,31 @@ def _tokens(turn: Turn) -> int:
 
 
 class _HeldTurns:
-    def __init__(self) -> None:
-        self._turns: dict[str, tuple[int, Turn]] = {}
+    def __init__(self, siblings: dict[str, _HeldTurns] | None = None) -> None:
+        self._turns: dict[str, Turn] = {}
+        self._siblings = {} if siblings is None else siblings
 
     @property
     def address(self) -> object:
         return self
 
-    def add(self, key: str, tokens: int, turn: Turn) -> None:
-        self._turns.setdefault(key, (tokens, turn))
+    def sibling(self, id: str) -> _HeldTurns:
+        return self._siblings.setdefault(id, _HeldTurns(self._siblings))
 
-    def newest_first(self) -> Iterable[Turn]:
-        return (turn for _, turn in reversed(self._turns.copy().values()))
+    def add(self, key: str, tokens: int, turn: Turn) -> None:
+        self._turns.setdefault(key, turn)
+
+    def set(self, key: str, tokens: int, turn: Turn) -> None:
+        if turn:
+            self._turns[key] = turn
+        else:
+            self._turns.pop(key, None)
+
+    def get(self, key: str) -> Turn:
+        return self._turns.get(key, ())
+
+    def newest_first(self) -> Iterable[tuple[str, Turn]]:
+        return (pair for pair in reversed(self._turns.copy().items()) if pair[0] != SUMMARY)
 
     def clear(self) -> None:
         self._turns.clear()

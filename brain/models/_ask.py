@@ -12,15 +12,16 @@ import attrs
 from brain._runtime.effects import replay
 from brain._runtime.frame import Frame
 from brain._runtime.halts import Halt
+from brain._runtime.hooks import through_hooks
 from brain._runtime.log import logger
-from brain._runtime.passing import attachments_at
+from brain._runtime.passing import attachments_at, history_at
 from brain._runtime.telling import announce, emit
 from brain._runtime.work import Work, any_frame
 from brain._values.attachment import Attachment
 from brain._values.checks import describe
 from brain._values.messages import History, Message, Model, ModelLike, Reply, Request, Value
 from brain._values.plain import digest, snapshot
-from brain._values.span import DONE
+from brain._values.span import DONE, Span
 from brain._values.task import read_task
 from brain._values.usage import MODEL_CALL, Usage
 from brain.errors import ConfigError, CutOffError, ModelError, OutputError, WrongTypeError
@@ -67,7 +68,8 @@ def ask_model(
 
     Args:
         prompt_or_messages: A user's message, as text or a list of texts and attachments, which goes
-            with the attachments of the task. Or a conversation, which is sent just as it is:
+            with the task's attachments and a chat's turns.
+            Or a conversation, which is sent just as it is:
             `Message`s, or dicts with `role` and `content`.
         model: By default the nearest enclosing pattern's.
         tools: Tools to offer. The reply's `tool_calls` are not run; see `Tool.invoke`.
@@ -88,23 +90,79 @@ def ask_model(
     chosen = choose_model(model, parent)
     typed = None if output is None else output_for(output)
     specs = [tool.spec for tool in toolbox(tools).values()] if tools else ()
-    name = model_name(chosen)
-    span = parent.next("model", name, _message(messages[-1]).text, by_place=True)
-    if span.state == DONE:
-        parent.conversation = span.history, None
-        reply, problem = _read(replay(span), typed)
-    else:
-        with Work(parent, span) as frame:
-            if provider := getattr(chosen, "provider", None):
-                span.details = {"provider": str(provider)}
-            span.history, messages = _history(parent, messages)
-            request = Request(messages, specs, typed.schema if typed else None, must_answer)
-            span.value = _call(frame, chosen, request)
-            reply, problem = _read(span.value, typed)
-            span.answer, span.ok, span.error = reply.text, not problem, problem and str(problem)  # type: ignore[assignment]
-        _check_counted(parent, name, reply)
+    span = _next_call(parent, chosen, messages, hooked=bool(parent.scope.around_model))
+    request = Request(messages, specs, typed.schema if typed else None, must_answer)
+    make = _hooked if span.kind == "around_model" else _made
+    reply, problem = _read(make(parent, parent, span, chosen, request, typed), typed)
     if problem is not None and not lenient:
         raise problem
+    return reply
+
+
+def _next_call(parent: Frame, model: Model, messages: tuple[Any, ...], hooked: bool) -> Span:
+    text = _message(messages[-1]).text
+    kind, task = ("around_model", "") if hooked else ("model", text)  # a hook may hide that text
+    return parent.next(kind, model_name(model), task, by_place=True)
+
+
+def _made(
+    parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: Output | None
+) -> Reply:
+    """One call as it is sent, or its recorded reply. `asker` has the conversation so far."""
+    if span.state == DONE:
+        asker.conversation = span.history, None
+        return replay(span)  # type: ignore[no-any-return]
+    with Work(parent, span) as frame:
+        if provider := getattr(model, "provider", None):
+            span.details = {"provider": str(provider)}
+        span.history, messages = _history(asker, request.messages)
+        if messages is not request.messages:
+            request = attrs.evolve(request, messages=messages)
+        span.value = reply = _cached(frame, model, request)
+        problem = _read(reply, typed)[1] if typed or reply.cut_off else None
+        span.answer, span.ok, span.error = reply.text, not problem, problem and str(problem)  # type: ignore[assignment]
+    if not span.cached:
+        _check_counted(parent, span.name, reply)
+    return reply
+
+
+def _hooked(
+    parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: Output | None
+) -> Reply:
+    if span.state == DONE:
+        return replay(span)  # type: ignore[no-any-return]
+
+    def make(request: Request) -> Reply:
+        inner = _next_call(frame, model, request.messages, hooked=False)
+        return (_made if inner.kind == "model" else _hooked)(
+            frame, asker, inner, model, request, typed
+        )
+
+    with Work(parent, span) as frame:
+        request = attrs.evolve(request, messages=map(_message, request.messages))
+        reply = _with_call_ids(through_hooks(frame, "around_model", request, make, Reply), frame)
+        span.value, span.answer, span.ok = reply, reply.text, not _read(reply, typed)[1]
+    return reply
+
+
+def _cached(frame: Frame, model: Model, request: Request) -> Reply:
+    if (cache := frame.scope.cache) is None:
+        return _call(frame, model, request)
+    sample = cache.sample_for(frame, model, request)
+    reply: Reply | None = cache.get(sample)
+    marks = {"sample": sample, "cached": reply is not None}
+    frame.span.details = {**(frame.span.details or {}), **marks}
+    if reply is not None:
+        announce(frame)
+        if reply.text:
+            emit(frame, "token", reply.text)
+        return reply
+    try:
+        reply = _call(frame, model, request)
+    except BaseException:
+        (frame.run.samples or set()).discard(sample)  # the next try is still the same sample
+        raise
+    cache.put(sample, reply)
     return reply
 
 
@@ -112,7 +170,8 @@ def _listed(given: Any, frame: Frame) -> tuple[Any, ...]:
     first = given[0] if isinstance(given, list | tuple) and given else given
     if isinstance(first, str | Attachment | os.PathLike) and (task := read_task(given)) is not None:
         attachments = dict.fromkeys((*attachments_at(frame), *getattr(task, "attachments", ())))
-        return (Message("user", str.__str__(task), attachments=attachments),)
+        question = Message("user", str.__str__(task), attachments=attachments)
+        return (*(history_at(frame) or ()), question)
     items = given if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
     messages = tuple(items)
     if not messages:
@@ -156,8 +215,11 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
         frame.check(in_flight=True)
         if text:
             emit(frame, "token", text)
+            if also is not None:
+                also(text)
 
-    watched = any(getattr(listener, "tokens", True) for listener in frame.scope.listeners)
+    also = request.on_token  # a hook's own
+    watched = also or any(getattr(listener, "tokens", True) for listener in frame.scope.listeners)
     if watched:
         request = attrs.evolve(request, on_token=on_token)
     if any(meter.budget.usd is not None for meter in frame.scope.meters):

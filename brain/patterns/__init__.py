@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from brain.authoring._settings import replace, settings
     from brain.patterns._agent import Agent
     from brain.patterns._blackboard import Blackboard
+    from brain.patterns._chat import Chat
     from brain.patterns._critique import Critique
     from brain.patterns._debate import Debate
     from brain.patterns._fallback import Fallback
@@ -62,6 +63,7 @@ else:  # a program pays only for what it uses
         {
             "._agent": "Agent",
             "._blackboard": "Blackboard",
+            "._chat": "Chat",
             "._critique": "Critique",
             "._debate": "Debate",
             "._fallback": "Fallback",
@@ -96,6 +98,7 @@ __all__ = [
     "Blackboard",
     "Budget",
     "ChainStepRecord",
+    "Chat",
     "Child",
     "ConfigError",
     "Critique",

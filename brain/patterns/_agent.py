@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from typing import Any, Generic, overload
 
-from brain.authoring import BasePattern, ModelLike, PatternResult, Prompt, Step, Value, checks
+from brain.authoring import (
+    BasePattern,
+    ModelLike,
+    PatternResult,
+    Prompt,
+    Step,
+    Value,
+    checks,
+    current_run,
+)
 from brain.errors import OutputError
 from brain.memory import Conversation
 from brain.patterns._dialogue import REPAIR, Dialogue, answer_of
@@ -67,6 +76,8 @@ class Agent(BasePattern, Generic[Value]):
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         dialogue = Dialogue(self.instructions, task, self.repair_prompt, self.memory)
         steps: list[Step] = []
+        if self.output is None:
+            current_run().answer_follows()
         while True:
             try:
                 reply = dialogue.ask(output=self.output)

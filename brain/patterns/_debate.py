@@ -20,6 +20,7 @@ from brain.authoring import (
     Prompt,
     StepLog,
     checks,
+    current_run,
 )
 from brain.errors import ConfigError
 
@@ -120,6 +121,7 @@ class Debate(BasePattern):
             winner = results[keys.index(Counter(keys).most_common(1)[0][0])]
         else:
             case = self.judge_prompt.fill(task=task, answers=self._show(results))
+            current_run().answer_follows()
             winner = steps.need(self.judge, case, round=round)
         return steps.finish(winner, "condition" if agreed else "max_rounds", agreed=agreed)
 

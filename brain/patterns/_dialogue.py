@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import attrs
@@ -30,7 +31,7 @@ class Dialogue:
     ) -> None:
         self._system = [Message("system", instructions)] if instructions else []
         self._memory = memory
-        self._earlier = [] if memory is None else memory.recent_turns()
+        self._earlier = _turns(current_run().history) if memory is None else memory.recent_turns()
         self._task = Message("user", task, attachments=current_run().attachments)
         self._turns: list[list[Message]] = []
         self._messages = self._flattened()
@@ -92,6 +93,11 @@ class Dialogue:
             for m in last
         ]
         return longest > 2 * _LEAST_KEPT
+
+
+def _turns(history: tuple[Message, ...]) -> list[tuple[Message, ...]]:
+    starts = [n for n, message in enumerate(history) if message.role == "user" or not n]
+    return [history[a:b] for a, b in itertools.pairwise([*starts, len(history)])]
 
 
 def cut(text: str, limit: int) -> str:

@@ -18,6 +18,7 @@ from brain.authoring import (
     StepLog,
     Value,
     checks,
+    current_run,
     name_of,
 )
 from brain.errors import ConfigError
@@ -74,6 +75,8 @@ class Guard(BasePattern, Generic[Value]):
             return steps.failed(f"Guard refused the task: {violations[0]}", violations=violations)
         # From the start, so that a pause or a stop before the checks shows nothing either.
         steps.withheld = strict and bool(self.after)
+        if not steps.withheld:
+            current_run().answer_follows()
         result = steps.run(self.pattern, task)
         if result.ok or result.answer:
             violations += self._violations(steps, self.after, result)

@@ -19,6 +19,7 @@ from brain.authoring import (
     as_task,
     awaited,
     checks,
+    current_run,
     gives_value,
     to_text,
 )
@@ -82,6 +83,7 @@ class Map(BasePattern):
             return steps.finish(combined(steps, self.reduce, results))
         if self.reduce is not None and parts:  # with nothing to combine, a model would invent
             shown = "\n\n".join(f"## Part {n}\n{answer}" for n, answer in enumerate(answers, 1))
+            current_run().answer_follows()
             return steps.finish(steps.need(self.reduce, self.prompt.fill(task=task, answers=shown)))
         value = values_of(results) if parts or not gives_value(self.split) else []
         return steps.finish(PatternResult("\n\n".join(answers), value=value))

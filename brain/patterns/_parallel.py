@@ -16,6 +16,7 @@ from brain.authoring import (
     Prompt,
     StepLog,
     checks,
+    current_run,
     takes_value,
 )
 from brain.errors import ConfigError
@@ -87,6 +88,7 @@ class Parallel(BasePattern):
         if self.synthesizer.is_function and takes_value(self.synthesizer.target):
             return steps.finish(combined(steps, self.synthesizer, [r for r in results if r.ok]))
         brief = self.prompt.fill(task=task, answers=answers)
+        current_run().answer_follows()
         return steps.finish(steps.need(self.synthesizer, brief))
 
     def draw_flow(self, pen: Pen) -> Part:

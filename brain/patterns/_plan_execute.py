@@ -21,6 +21,7 @@ from brain.authoring import (
     Tools,
     ask_model,
     checks,
+    current_run,
 )
 from brain.errors import ConfigError
 from brain.patterns._agent import Agent
@@ -137,6 +138,7 @@ class PlanExecute(BasePattern):
             return steps.failed(failure)
         steps.metadata.update(_sources(task, done))
         brief = self.answer_prompt.fill(task=task, results=_show("The results of its steps", done))
+        current_run().answer_follows()
         result = steps.need(self.synthesizer, brief, round=round)
         return steps.finish(result, "max_steps" if left_out else "done")
 

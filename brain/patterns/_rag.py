@@ -17,11 +17,12 @@ from brain.authoring import (
     Step,
     ask_model,
     checks,
+    clip,
     current_run,
     name_of,
 )
 from brain.errors import ConfigError, ContextOverflowError, CutOffError, OutputError, WrongTypeError
-from brain.patterns._sources import Sources, cited, numbered, strongest
+from brain.patterns._sources import Sources, as_asked, cited, numbered, strongest
 from brain.retrieval import Index, retrieve
 
 ANSWER = """\
@@ -60,6 +61,13 @@ PREAMBLE = (
     ),
 )
 
+FOLLOW_UP = """\
+{conversation}
+user: {task}
+
+Rewrite the user's last message as a question that makes sense without the conversation. \
+Reply with that question alone."""
+
 NOTHING_FOUND = "I found nothing about that in the documents."
 
 _KEYWORD_CUTOFF = 0.7
@@ -86,6 +94,7 @@ class RAGAgent(BasePattern):
         preamble: The messages before the prompt. By default instructions and two short examples,
             or none if you give a `prompt`.
         nothing_found: The answer when there are no hits.
+        follow_up_prompt: In a `Chat`, asks what to search for, with `{conversation}` and `{task}`.
 
     >>> from brain.testing import ScriptedModel
     >>> passages = ["Babbage was born in 1791.", "Ada was born in 1815."]
@@ -104,6 +113,7 @@ class RAGAgent(BasePattern):
         prompt: str = ANSWER,
         preamble: Sequence[Message] | None = None,
         nothing_found: str = NOTHING_FOUND,
+        follow_up_prompt: str = FOLLOW_UP,
         name: str | None = None,
         model: ModelLike | None = None,
     ) -> None:
@@ -123,12 +133,16 @@ class RAGAgent(BasePattern):
             )
         self.preamble = tuple(preamble)
         self.nothing_found = checks.text("nothing_found", nothing_found)
+        self.follow_up_prompt = Prompt(follow_up_prompt, "conversation", "task")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         brief = current_run().handover
         query = brief.question if brief and brief.sources is None else task
         sources: Sources = []
         try:
+            if query is task and current_run().history:
+                query = self._as_meant(task)
+            current_run().answer_follows()
             sources += self._select(retrieve(self.retriever, query, self.top_k), query)
             result = PatternResult(self._answer(task, sources) if sources else self.nothing_found)
         except OutputError as error:
@@ -145,6 +159,15 @@ class RAGAgent(BasePattern):
         retriever = pen.node(name_of(self.retriever), "tool")
         return pen.chain(retriever.saying("passages"), pen.node("model"))
 
+    def _as_meant(self, task: str) -> str:
+        """What to search for, where the task may refer to earlier turns."""
+        recent = current_run().history[-6:]
+        said = "\n".join(f"{message.role}: {clip(message.text, 500)}" for message in recent)
+        prompt = self.follow_up_prompt.fill(conversation=said, task=task)
+        reply = ask_model([Message("user", str(prompt))], lenient=True)
+        before = next((m.text for m in reversed(recent) if m.role == "user"), "")
+        return as_asked(reply.text.strip(), task, clip(before, 500))
+
     def _select(self, hits: Sources, query: str) -> Sources:
         cutoff = self.cutoff
         if cutoff is None and hits and isinstance(self.retriever, Index):
@@ -155,12 +178,17 @@ class RAGAgent(BasePattern):
     def _answer(self, task: str, sources: Sources) -> str:
         """Ask the model. What does not fit its context is taken off the end of `sources`."""
         preamble, files = self.preamble, current_run().attachments
+        history = current_run().history
         while True:
             prompt = self.prompt.fill(passages=numbered(sources), task=task)
             try:
-                reply = ask_model([*preamble, Message("user", str(prompt), attachments=files)])
+                reply = ask_model(
+                    [*preamble, *history, Message("user", str(prompt), attachments=files)]
+                )
             except ContextOverflowError:
-                if len(sources) > 1:
+                if len(history) > 2:
+                    history = history[-2:]
+                elif len(sources) > 1:
                     del sources[len(sources) * 2 // 3 :]
                 elif preamble is PREAMBLE:
                     preamble = PREAMBLE[:1]  # the examples matter less than the last passage

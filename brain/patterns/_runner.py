@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic
 
+from brain._runtime import streams
 from brain._runtime.attempt import attempt
 from brain._runtime.budget import Budget, Meter
 from brain._runtime.calls import Call
 from brain._runtime.dispatch import pattern_name
-from brain._runtime.events import Listener
+from brain._runtime.events import Event, Listener
 from brain._runtime.frame import Frame
 from brain._runtime.record import Record, exclusively
 from brain._runtime.resuming import go_on, record_of
 from brain._runtime.scope import Permit, Scope
+from brain._values.checks import tags as checked_tags
+from brain._values.messages import Reply, Request, ToolCall
 from brain._values.span import Span
 from brain.authoring import (
     BasePattern,
@@ -29,11 +33,15 @@ from brain.authoring import (
     StepLog,
     Value,
     checks,
+    current_run,
 )
-from brain.errors import ConfigError, UnknownRunError, WrongTypeError
+from brain.errors import ConfigError, StoreError, UnknownRunError, WrongTypeError
 
 if TYPE_CHECKING:
     from brain.stores import Store
+
+AroundModel = Callable[[Request, Callable[[Request], Reply]], Any]
+AroundTool = Callable[[ToolCall, Callable[[ToolCall], str]], Any]
 
 
 class Runner(BasePattern, Generic[Value]):
@@ -45,12 +53,18 @@ class Runner(BasePattern, Generic[Value]):
     Args:
         pattern: What to run.
         model: The model for every call below that names none.
-        budget: The most that may be spent, over all threads and resumes.
+        budget: The most that may be spent, over all threads and resumes. Or a function of the run's
+            context that gives it, such as one for each tenant.
         store: Where the run is kept, so that any process can go on with it: a path,
             `sqlite:///path`, `postgresql://...` or what `open_store` gives.
         on_event: A function of an `Event`, or a list of them. It is called from any thread.
         permit: `f(tool_name, arguments)` gives `"allow"`, `"deny"` or `"ask"` for each tool call.
             If it raises, the call is denied. Of nested ones, the strictest wins.
+        around_model: `f(request, proceed)` gives the `Reply` for each model call, as a rule by
+            `proceed(request)`. Or a list of them. Those of outer Runners come first.
+        around_tool: Likewise, `f(call, proceed)` gives the text for each tool call.
+        cache: A path or URL, as for `store`, where replies are kept by their request.
+        tags: `{name: text}`, by which the store finds the run. Or a function of its context.
         max_concurrency: The most model calls in flight at once, in each run.
         max_depth: How deep patterns may nest. By default 64.
         max_threads: The most threads for branches, in each run; more wait their turn. By default
@@ -70,10 +84,14 @@ class Runner(BasePattern, Generic[Value]):
         pattern: ChildLike[Value],
         *,
         model: ModelLike | None = None,
-        budget: Budget | None = None,
+        budget: Budget | Callable[[Any], Budget | None] | None = None,
         store: str | os.PathLike[str] | Store | None = None,
         on_event: Listener | Iterable[Listener] | None = None,
         permit: Permit | None = None,
+        around_model: AroundModel | Iterable[AroundModel] | None = None,
+        around_tool: AroundTool | Iterable[AroundTool] | None = None,
+        cache: str | os.PathLike[str] | Store | None = None,
+        tags: Mapping[str, str] | Callable[[Any], Mapping[str, str]] | None = None,
         max_concurrency: int | None = None,
         max_depth: int | None = None,
         max_threads: int | None = None,
@@ -81,18 +99,30 @@ class Runner(BasePattern, Generic[Value]):
     ) -> None:
         super().__init__(name=name, model=model)
         [self.pattern] = Child.listed([pattern])
-        if budget is not None and not isinstance(budget, Budget):
-            raise WrongTypeError(f"budget must be a Budget(...), got {checks.describe(budget)}.")
-        self.budget = budget
+        self.budget = (
+            checks.function("budget", budget, "context")
+            if callable(budget)
+            else _checked_budget(budget)
+        )
         self.store = None if store is None else _as_store(store)
-        many = isinstance(on_event, Iterable) and not callable(on_event)
-        listeners: Any = on_event if many else [on_event]
-        self.on_event = [_checked_listener(f) for f in listeners if f is not None]
+        self.on_event = [_checked_listener(f) for f in _listed(on_event)]
+        self.around_model = [
+            checks.function("around_model", f, "request", "proceed") for f in _listed(around_model)
+        ]
+        self.around_tool = [
+            checks.function("around_tool", f, "call", "proceed") for f in _listed(around_tool)
+        ]
+        self.cache, self._cache = cache, None if cache is None else _opened_cache(cache)
+        self.tags = (
+            checks.function("tags", tags, "context") if callable(tags) else checked_tags(tags or {})
+        )
         self.permit = checks.function("permit", permit, "tool_name", "arguments")
         self.max_concurrency = checks.optional_cap("max_concurrency", max_concurrency)
         self.max_depth = checks.optional_cap("max_depth", max_depth)
         self.max_threads = checks.optional_cap("max_threads", max_threads)
         self._unfinished = _Unfinished()
+        if self.store is not None and "brain.patterns._chat" in sys.modules:
+            _lend_to_chats(self)
 
     def run(
         self, /, task: str | Any, *, run_id: str | None = None, context: Any = None, **kwargs: Any
@@ -107,6 +137,7 @@ class Runner(BasePattern, Generic[Value]):
             **kwargs: These go on to the pattern.
         """
         steps = StepLog(None, **kwargs)
+        current_run().answer_follows()
         return steps.pass_on(steps.run(self.pattern, task))
 
     def resume(
@@ -133,11 +164,35 @@ class Runner(BasePattern, Generic[Value]):
             ValueError: A decision is not valid. Nothing was changed, and the run still waits.
             RunBusyError: Someone else is working on this run.
         """
-        given = run_id_or_paused
+        return self._resume(run_id_or_paused, decision, answers, by, context, retry_failed, None)
 
+    def stream_resume(
+        self,
+        run_id_or_paused: str | PatternResult[Any],
+        decision: Any = None,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        context: Any = None,
+        retry_failed: bool = False,
+    ) -> Generator[Event, None, None]:
+        """`resume`, as a stream of the events of the work that is left. The last has `.result`."""
+        arguments = run_id_or_paused, decision, answers, by, context, retry_failed
+        return streams.stream(lambda scope: self._resume(*arguments, scope))
+
+    def _resume(
+        self,
+        given: Any,
+        decision: Any,
+        answers: Mapping[str, Any] | None,
+        by: str | None,
+        context: Any,
+        retry_failed: bool,
+        scope: Scope | None,
+    ) -> PatternResult[Any]:
         def work(record: Record) -> PatternResult:
             self._adopt(record, context)
-            return go_on(self, record, decision, answers, by, retry_failed)
+            return go_on(self, record, decision, answers, by, retry_failed, scope)
 
         if self.store is not None:
             return self.store._journal(_stored_id(given)).opened(work, reopen=retry_failed)
@@ -174,7 +229,7 @@ class Runner(BasePattern, Generic[Value]):
             outer.entries, record.tree.entries = [inner], [outer]
         if record.root is not None:
             record.root.name = pattern_name(self)
-        record.under_runner = True
+        record.under_runner, record.opened_by = True, self.store
         record.use_context(context)
 
     def _own_scope(self, parent: Frame, kwargs: dict[str, Any]) -> Scope:
@@ -183,15 +238,64 @@ class Runner(BasePattern, Generic[Value]):
                 f"A run is kept in one store, but an inner Runner names another: {self.store!r}. "
                 "Give store= to the outermost Runner alone."
             )
+        record: Any = parent.run.record
+        context = parent.scope.context if kwargs.get("context") is None else kwargs["context"]
+        budget = _checked_budget(self.budget(context)) if callable(self.budget) else self.budget
+        tags = checked_tags(self.tags(context)) if callable(self.tags) else self.tags
+        if record.store is None and (tags or (budget and budget.key)):
+            what = "tags=" if tags else "Budget(key=)"
+            raise ConfigError(f"{what} is kept in a store. Give the outermost Runner a store=.")
+        if tags:
+            try:
+                record.tag(tags)
+            except StoreError as error:
+                raise parent.run.meter.stop("error", str(error), error) from None
         return Scope(
-            (Meter(self.budget),) if self.budget else (),
+            (_meter(budget, record),) if budget else (),
             tuple(self.on_event),
             (self.permit,) if self.permit else (),
             (threading.Semaphore(self.max_concurrency),) if self.max_concurrency else (),
             kwargs.get("context"),
             self.max_depth,
             threading.Semaphore(self.max_threads) if self.max_threads else None,
+            around_model=tuple(self.around_model),
+            around_tool=tuple(self.around_tool),
+            cache=self._cache,
         )
+
+
+def _listed(given: Any) -> list[Any]:
+    many = isinstance(given, Iterable) and not isinstance(given, str) and not callable(given)
+    return [each for each in (given if many else [given]) if each is not None]
+
+
+def _checked_budget(budget: Any) -> Budget | None:
+    if budget is not None and not isinstance(budget, Budget):
+        raise WrongTypeError(f"budget must be a Budget(...), got {checks.describe(budget)}.")
+    return budget
+
+
+def _meter(budget: Budget, record: Any) -> Meter:
+    if budget.key is None:
+        return Meter(budget)
+    from brain.stores._shared_budget import SharedMeter
+
+    return SharedMeter(budget, record)
+
+
+def _opened_cache(place: str | os.PathLike[str] | Store) -> object:
+    from brain.models._cache import Cache
+
+    return Cache(place)
+
+
+def _lend_to_chats(runner: Runner[Any]) -> None:
+    """So that `chat.conversation(id)` finds the store outside a run too."""
+    from brain.authoring._tree import patterns_in
+
+    for each in patterns_in(runner.pattern):
+        if hasattr(type(each), "_runner_store"):
+            vars(each)["_runner_store"] = runner.store
 
 
 def _checked_listener(listener: Listener) -> Listener:

@@ -105,6 +105,17 @@ def as_well_supported(revision: str, draft: str, question: str, sources: Sources
     return share >= min(draft_share, _MOSTLY) or count >= max(draft_count, 1)
 
 
+def as_asked(rewritten: str, task: str, before: str) -> str:
+    """A model's rewriting of a follow-up, if it kept the follow-up's words and took no other turn.
+
+    A small model often answers the question or repeats the one before. Then both are searched for.
+    """
+    own, new = _words(task), _words(rewritten)
+    is_faithful = 2 * len(own & new) >= len(own) and new & (own | _words(before))
+    is_complete = new - own or len(own) > 2
+    return rewritten if is_faithful and is_complete and len(rewritten) < 500 else f"{before} {task}"
+
+
 def is_empty(answer: str, question: str) -> bool:
     """Whether it says nothing, or only asks the question back, as a small model may."""
     said = _CITATION.sub("", answer).strip()

@@ -19,6 +19,7 @@ from brain.authoring import (
     Prompt,
     StepLog,
     checks,
+    current_run,
 )
 from brain.errors import ConfigError
 from brain.parsing import parse_choice
@@ -46,6 +47,9 @@ Request:
 Reply with one name and nothing else."""
 
 _HANDOFF = r"[\W_]*(?P<word>(?i:hand[ -]?off))[*_` ]*[:：](?P<name>.*)"
+_STRAY_HANDOFF = (
+    r"(?m)[^\w\n.!?]*\bHAND[ -]?OFF[*_` ]*[:：].*$"  # out of its place, and not for a user
+)
 _FINAL = r"[\W_]*FINAL(?:[\W_]*|[*_`]*:(?:\*\*)?(?P<answer>.*))"
 
 
@@ -55,7 +59,8 @@ class Swarm(BasePattern):
     Each sees the request, the work so far and whom it may hand to. A last line `HANDOFF: name`
     passes on; `FINAL`, or neither, ends the run as `final` with that agent's answer. At
     `max_handoffs` or an `unknown_handoff`, the answer is all the work so far, and is ok if there
-    is any. `metadata["path"]` names the agents that ran.
+    is any. `metadata["path"]` names the agents that ran. In a `Chat`, each turn begins with the
+    agent that spoke last.
 
     Args:
         agents: Two or more: a list, `{name: child}` or `{name: (child, description)}`.
@@ -97,7 +102,12 @@ class Swarm(BasePattern):
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("swarm_steps", **kwargs)
         agents, name = {agent.name: agent for agent in self.agents}, self.start
-        if self.dispatcher is not None:
+        team_key = f"swarm of {', '.join(agents)}"
+        if (
+            last := steps.call(_last_speaker, team_key) if current_run().in_chat else None
+        ) in agents:
+            name = last
+        elif self.dispatcher is not None:
             brief = self.dispatch_prompt.fill(agents=roster(self.descriptions), task=task)
             result = steps.need(self.dispatcher, task if self.dispatcher.is_function else brief)
             name = parse_choice(result.answer, agents) or name
@@ -105,12 +115,16 @@ class Swarm(BasePattern):
         lookup = Handover(task)  # a retriever must not search for the brief around it
         for round in range(1, self.max_handoffs + 2):
             steps.metadata["path"] = [*(who for who, _ in work), name]
+            if current_run().in_chat:
+                steps.metadata["echo"] = {team_key: name}
             others = roster(self.descriptions, without=name)
             so_far = transcript("Work so far", work)
             brief = self.prompt.fill(name=name, others=others, task=task, work=so_far)
             result = steps.need(agents[name], brief, round=round, handover=lookup)
             text, wanted = _read(result.answer, list(agents))
-            work.append((name, text))
+            work.append(
+                (name, re.sub(_STRAY_HANDOFF, "", text).strip() if current_run().in_chat else text)
+            )
             if wanted is None:
                 texts = [text for _, text in work if text]
                 answer = "\n\n".join(texts[-2:] if points_back(text) else texts[-1:])
@@ -133,6 +147,12 @@ class Swarm(BasePattern):
         if self.dispatcher is not None:
             first = pen.hub(pen.child(self.dispatcher), [("", agent) for agent in agents.values()])
         return Part(first.entry, handoff.exits, "final")
+
+
+def _last_speaker(team_key: str) -> Any:
+    """Who of this team gave its last answer in the chat."""
+    marks = (message.echo or {} for message in reversed(current_run().history))
+    return next((mark[team_key] for mark in marks if team_key in mark), None)
 
 
 def _read(reply: str, names: list[str]) -> tuple[str, str | None]:

@@ -101,7 +101,10 @@ class PatternChain(BasePattern):
         files: Sequence[Attachment] = held  # they go on as far as the first step that calls a model
         failure: PatternResult | None = None
         run, transform = steps.need if self.stop_on_failure else steps.attempt, self.transform_fn
-        for index, child in enumerate(self._children()):
+        children = self._children()
+        for index, child in enumerate(children):
+            if child is children[-1] and failure is None:
+                current_run().answer_follows()
             result = run(child, task if files is held else as_task(task, files), handover=handover)
             task, handover = result.answer, None
             if files or type(task) is not str:
@@ -191,6 +194,7 @@ class PatternRouter(BasePattern):
         child = Child(routes[label])
         is_pattern = isinstance(child.target, BasePattern)
         steps.metadata["pattern"] = type(child.target).__name__ if is_pattern else child.name
+        current_run().answer_follows()
         result = steps.run(child, task)
         if steps.raised(result):
             why = f"PatternRouter: pattern {child.name} raised: {result.error}"

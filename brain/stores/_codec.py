@@ -29,7 +29,7 @@ from brain._values.depth import is_deeper
 from brain._values.plain import SURROGATE, is_subclass, state_of
 from brain._values.prompt import Filled
 from brain._values.span import Span
-from brain._values.task import Task
+from brain._values.task import Task, with_attachments
 from brain.stores._classes import class_name, find_class, holds_data, rebuilt
 from brain.stores._exceptions import parts_of, rebuilt_error
 
@@ -148,6 +148,8 @@ class Codec:
 
     def _encode_object(self, value: Any, key: str) -> Any:
         cls = type(value)
+        if cls is Task and value.attachments:
+            return {"$": "attached", "v": self.encode([str.__str__(value), *value.attachments])}
         if isinstance(value, Attachment):
             if value.data is not None and value._digest not in self.files:
                 self.files[value._digest] = self._new_files[value._digest] = value.data
@@ -250,6 +252,8 @@ class Codec:
                 return Attachment._stored(
                     self.files[source] if is_file else source, media_type, name
                 )
+            case "attached":
+                return with_attachments(value)
             case "zoned":
                 return _zoned(datetime.datetime.fromisoformat(value[0]), value[1])
             case "table":

@@ -75,9 +75,13 @@ class Database(abc.ABC):
             sql = "UPDATE brain_formats SET version = ? WHERE name = ? AND version < ?"
             self._query(db, sql, self.schema.version, self.schema.name, self.schema.version)
 
-        if self._use(lambda db: self._is_older):
+        if self.is_older():
             self._use(lambda db: self._atomically(db, lambda: work(db)))
             self._is_older = False
+
+    def is_older(self) -> bool:
+        """Whether it lacks the additions. Another process may have upgraded it meanwhile."""
+        return self._use(lambda db: self._is_older and self._check(db) and self._is_older)
 
     def close(self) -> None:
         self._connection.close()

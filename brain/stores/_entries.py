@@ -31,6 +31,7 @@ from brain._values.task import Task, with_attachments
 from brain._values.usage import MODEL_CALL, NOTHING, as_row, from_row
 from brain.stores._codec import Codec, dumps, loads
 
+_REPLIES = ("model", "around_model")
 _OPTIONAL = {"error": None, "basis": None, "loose": False, "tries": 0, "details": None}
 _optional_of, _DEFAULTS = operator.attrgetter(*_OPTIONAL), tuple(_OPTIONAL.values())
 _STEP_FIELDS = operator.attrgetter(
@@ -50,7 +51,7 @@ class Entries:
 
     def first(self, record: Record) -> str:
         encode, task = self.codec.encode, record.task
-        entry = {"task": encode(task), "kwargs": encode(record.kwargs, "kwargs")}
+        entry = {"task": encode(str.__str__(task)), "kwargs": encode(record.kwargs, "kwargs")}
         if isinstance(task, Task):
             entry["with"] = encode([task.value, list(task.attachments)], "the task")
         return self._entry({"format": record.format, **entry}, record)
@@ -108,7 +109,7 @@ class Entries:
         elif span.kind == "pattern":
             if done:
                 self._write_result(span, more)
-        elif span.kind == "model":
+        elif span.kind in _REPLIES:
             more |= self._write_reply(span.value) if done else {}
         elif span.value is not None:
             more["value"] = encode(span.value, span.name)
@@ -133,7 +134,7 @@ class Entries:
             span.history = self._read_history(*more["sent"])
         if kind == "pattern":
             span.value = more  # `finish_result` needs the span's children, which may come later
-        elif kind == "model" and state == DONE and span.exception is None:
+        elif kind in _REPLIES and state == DONE and span.exception is None:
             calls = [ToolCall(*call) for call in more.get("calls", ())]
             usage = attrs.evolve(span.own, model_calls=0) if span.own != MODEL_CALL else NOTHING
             cut_off, echo = more.get("cut_off", False), more.get("echo")

@@ -204,6 +204,9 @@ class Journal(StoredRun):
             self.write(decisions=decisions)
         super().decide(decisions)
 
+    def tag(self, tags: dict[str, str]) -> None:
+        self._tables.tag(self.row, self._owner_name, tags)
+
     def rewrite(self, spans: list[Span]) -> None:
         self._unwritten |= dict.fromkeys(spans)
         self._stored_states |= {span.number: _resumable_state(span) for span in spans}
@@ -282,7 +285,7 @@ def _resumable_state(span: Span) -> object:
     if span.kind in ("fork", "branch"):
         return span.loose
     question = span.value if span.kind == "human" else None
-    matched_by = span.task, span.basis, span.loose
+    matched_by = span.kind, span.task, span.basis, span.loose
     return span.state, matched_by, span.tries, span.own, span.details, question
 
 

@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import os
 import re
+from collections.abc import Mapping
 from typing import Any, Self
 
 import attrs
@@ -41,6 +42,7 @@ class RunInfo:
         updated: When it last moved.
         usage: What it has cost.
         pending: Its open questions.
+        tags: Those that its Runners gave it.
     """
 
     id: str
@@ -50,6 +52,7 @@ class RunInfo:
     updated: datetime.datetime
     usage: Usage
     pending: list[dict[str, Any]]
+    tags: dict[str, str] = attrs.Factory(dict)
 
 
 class Store(Remembered):
@@ -59,18 +62,47 @@ class Store(Remembered):
         if not checks.amount("lease", lease):
             raise ConfigError("lease must be more than 0 seconds.")
         self._tables = Tables(database(path_or_url, SCHEMA), lease)
+        self._others: dict[str, Database] = {}
 
-    def runs(self, status: str | None = None) -> list[RunInfo]:
-        """The runs, oldest first; with `status`, only those that have it."""
+    def runs(
+        self,
+        status: str | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        limit: int | None = None,
+        before: str | RunInfo | datetime.datetime | None = None,
+    ) -> list[RunInfo]:
+        """The runs, oldest first.
+
+        Args:
+            status: Only those that have it.
+            tags: Only those that have all of these.
+            limit: Only the newest so many.
+            before: Only those that began before this run, or this time. So the page before `page`
+                is `runs(limit=50, before=page[0])`.
+        """
         if status is not None and status not in STATUSES:
             raise ConfigError(f"There is no status {status!r}. Use one of {', '.join(STATUSES)}.")
-        found = []
-        for row, first_entry in self._tables.listed(status):
+        if isinstance(before, datetime.datetime):
+            bound: Row | float | None = before.timestamp()
+        else:
+            bound = (
+                None
+                if before is None
+                else self._row(before.id if isinstance(before, RunInfo) else before)
+            )
+        wanted, most = (
+            checks.tags({} if tags is None else tags),
+            checks.optional_cap("limit", limit),
+        )
+        listed, found = self._tables.listed(status, wanted, most, bound), []
+        their_tags = self._tables.tags([row for row, _ in listed])
+        for row, first_entry in listed:
             with contextlib.suppress(UnknownRunError):  # it was deleted meanwhile
-                found.append(self._info(row, first_entry))
+                found.append(self._info(row, first_entry, their_tags[row.key]))
         return [run for run in found if status in (None, run.status)]
 
-    def _info(self, row: Row, first_entry: str) -> RunInfo:
+    def _info(self, row: Row, first_entry: str, tags: dict[str, str]) -> RunInfo:
         if row.status in ("running", "suspended") or not row.summary:
             journal = StoredRun(self._tables, row.id).read()
             row, task, result = journal.row, journal.task, journal.result()
@@ -81,7 +113,7 @@ class Store(Remembered):
                 usage, pending = read_summary(row.summary)[0], []
         with reading(f"Run {row.id!r}", self._name):
             times = moment(row.created), moment(row.updated)
-        return RunInfo(row.id, row.status, task, *times, usage, pending)
+        return RunInfo(row.id, row.status, str.__str__(task), *times, usage, pending, tags)
 
     def load(self, run_id: str) -> PatternResult:
         """A run's result so far, with its trace. The pattern's code is not needed.
@@ -120,7 +152,14 @@ class Store(Remembered):
 
     def close(self) -> None:
         """Close the connection. The next use opens it again."""
-        self._tables.db.close()
+        for each in (self._tables.db, *self._others.values()):
+            each.close()
+
+    def _beside(self, schema: Schema) -> Database:
+        """The same database, for another kind of data."""
+        if schema.name not in self._others:
+            self._others[schema.name] = database(self._location, schema)
+        return self._others[schema.name]
 
     def _row(self, run_id: str) -> Row:
         return self._tables.get(checks.text("run_id", run_id))

@@ -1,14 +1,17 @@
-"""The two tables that hold runs, and every statement on them."""
+"""The tables that hold runs, and every statement on them."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from brain._runtime.record import FORMAT
 from brain.errors import RunBusyError, UnknownRunError
 from brain.stores import _attachments, _owner
 from brain.stores._attachments import Files
 from brain.stores._database import Database, Query, Rows, Schema, from_key, key
+
+_STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
 
 SCHEMA = Schema(
     "runs",
@@ -23,10 +26,21 @@ SCHEMA = Schema(
         "CREATE TABLE brain_entries (run BIGINT NOT NULL, position INT NOT NULL, "
         "body TEXT NOT NULL, PRIMARY KEY (run, position))",
     ),
-    _attachments.STATEMENTS,
+    (
+        *_attachments.STATEMENTS,
+        f"CREATE INDEX IF NOT EXISTS brain_runs_by_status ON brain_runs (({_STATUS}), number)",
+        "CREATE TABLE IF NOT EXISTS brain_tags "
+        "(run BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (run, name))",
+        "CREATE INDEX IF NOT EXISTS brain_tags_by_value ON brain_tags (name, value, run)",
+        # What each shared budget has spent in each period, and its calls in flight.
+        "CREATE TABLE IF NOT EXISTS brain_spent (name TEXT NOT NULL, period TEXT NOT NULL, "
+        "model_calls BIGINT NOT NULL, tool_calls BIGINT NOT NULL, tokens BIGINT NOT NULL, "
+        "usd DOUBLE PRECISION NOT NULL, PRIMARY KEY (name, period))",
+        "CREATE TABLE IF NOT EXISTS brain_held (ticket TEXT PRIMARY KEY, name TEXT NOT NULL, "
+        "period TEXT NOT NULL, is_model INT NOT NULL, run BIGINT NOT NULL, holder TEXT NOT NULL)",
+    ),
 )
 
-_STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
 _COLUMNS = f"number, id, {_STATUS}, finished, summary, created, updated, owner"
 _FIND = f"SELECT {_COLUMNS} FROM brain_runs WHERE id = ?"
 
@@ -72,14 +86,54 @@ class Tables:
             "open_store(...).runs() or `brain runs list`."
         )
 
-    def listed(self, status: str | None) -> list[tuple[Row, str]]:
-        """Each run, oldest first, with the first entry of its journal."""
-        rows = self.db.query(
-            f"SELECT {_COLUMNS}, body FROM brain_runs JOIN brain_entries "
-            f"ON run = number AND position = 0 WHERE ? IN ('', {_STATUS}) ORDER BY number",
-            status or "",
+    def listed(
+        self,
+        status: str | None,
+        tags: Mapping[str, str],
+        limit: int | None,
+        before: Row | float | None,
+    ) -> list[tuple[Row, str]]:
+        """The newest runs that match, oldest first, each with the first entry of its journal."""
+        if tags and self.db.is_older():
+            return []
+        tagged = (
+            "EXISTS (SELECT 1 FROM brain_tags t WHERE t.run = number AND name = ? AND value = ?)"
         )
-        return [(Row(*row[:-1]), row[-1]) for row in rows]
+        tests: list[tuple[Any, ...]] = [(tagged, key(k), key(v)) for k, v in tags.items()]
+        if status is not None:
+            tests.append((f"({_STATUS}) = ?", status))
+        if before is not None:
+            is_run = isinstance(before, Row)
+            tests.append(("number < ?", before.number) if is_run else ("created < ?", before))  # type: ignore[union-attr]
+        rows = self.db.query(
+            f"SELECT {_COLUMNS}, "
+            "(SELECT body FROM brain_entries WHERE run = number AND position = 0) "
+            f"FROM brain_runs WHERE {' AND '.join(['1 = 1', *(test[0] for test in tests)])} "
+            "ORDER BY number DESC LIMIT ?",
+            *(value for test in tests for value in test[1:]),
+            limit or 2**62,
+        )
+        return [(Row(*row[:-1]), row[-1]) for row in reversed(rows)]
+
+    def tags(self, rows: list[Row]) -> dict[str, dict[str, str]]:
+        """Those of each of these runs, by its key."""
+        found: dict[str, dict[str, str]] = {row.key: {} for row in rows}
+        for start in range(0, 0 if self.db.is_older() else len(rows), 500):
+            keys = [row.key for row in rows[start : start + 500]]
+            sql = (
+                "SELECT id, name, value FROM brain_runs JOIN brain_tags ON run = number WHERE id IN"
+            )
+            for run, name, value in self.db.query(f"{sql} ({', '.join('?' * len(keys))})", *keys):
+                found[run][from_key(name)] = from_key(value)
+        return found
+
+    def tag(self, row: Row, owner: str, tags: Mapping[str, str]) -> None:
+        for name, value in tags.items():
+            self.db.change(
+                "INSERT INTO brain_tags SELECT number, ?, ? FROM brain_runs "
+                "WHERE number = ? AND owner = ? {hold} ON CONFLICT DO NOTHING",
+                *(key(name), key(value), row.number, owner),
+            )
 
     def snapshot(self, run_id: str) -> tuple[Row, list[str]]:
         """A run's row and its entries, as they stood at one moment."""
@@ -202,6 +256,7 @@ class Tables:
             for (number,) in gone:
                 query("DELETE FROM brain_runs WHERE number = ?", number)
                 query("DELETE FROM brain_entries WHERE run = ?", number)
+                query("DELETE FROM brain_tags WHERE run = ?", number)
             for (number,) in gone:  # last, since a writer takes its run's lock before this one
                 _attachments.let_go(query, f"run {number}")
             return len(gone)

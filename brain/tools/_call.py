@@ -9,12 +9,14 @@ from brain._runtime.awaiting import resolved
 from brain._runtime.effects import TO_DO, start_effect
 from brain._runtime.frame import Frame
 from brain._runtime.halts import Halt
+from brain._runtime.hooks import through_hooks
 from brain._runtime.log import logger
 from brain._runtime.people import ask
-from brain._runtime.result import PatternResult
+from brain._runtime.result import PatternResult, is_rejection
 from brain._runtime.telling import announce
 from brain._runtime.threads import TimedOut, in_thread
 from brain._runtime.work import Work
+from brain._values.messages import ToolCall
 from brain._values.plain import clip, snapshot, to_plain, to_text
 from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text
 from brain._values.task import Task, with_attachments
@@ -42,21 +44,54 @@ class UnknownOutcome(ToolError):
     """A call was begun and not seen to end, so it is not tried again unasked."""
 
 
-def call_tool(parent: Frame, tool: Callee, given: Any, *, from_model: bool) -> Span:
+def call_tool(
+    parent: Frame, tool: Callee, given: Any, *, from_model: bool, id: str = "", hooks: bool = True
+) -> Span:
     """Give the call's finished span, which has any exception that the call raised.
 
     A model's arguments are checked, and it gets text back. Python code passes and gets objects.
     """
     context = None if from_model else _private(parent)
     shown = given if from_model else _shown(given, context)
-    span = parent.next("tool", tool.name, arguments_text(shown))
-    if span.state != DONE:
-        try:
+    kind = "around_tool" if hooks and parent.scope.around_tool else "tool"
+    span = parent.next(kind, tool.name, arguments_text(shown))
+    try:
+        if span.state != DONE and span.kind == "tool":
             _call(Work(parent, span), tool, given, context, from_model=from_model)
-        except Exception as error:
-            if span.exception is not error:
-                raise
+        elif span.state != DONE:
+            _hooked(Work(parent, span), tool, ToolCall(tool.name, snapshot(given), id), from_model)
+    except Exception as error:
+        if span.exception is not error:
+            raise
     return span
+
+
+def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool) -> None:
+    span, made = frame.span, list[Span]()
+
+    def keep_rejection() -> None:
+        """A hook cannot ask again, or turn a person's no into anything else."""
+        if made and is_rejection(made[-1].exception):
+            succeeded(made[-1])
+
+    def make(call: ToolCall) -> str:
+        keep_rejection()
+        if call.name != tool.name:
+            raise ConfigError(f"around_tool may change the arguments of {tool.name}, not its name.")
+        made.append(call_tool(frame, tool, call.arguments, from_model=from_model, hooks=False))
+        span.details = snapshot(made[-1].details)
+        return succeeded(made[-1]).answer
+
+    with frame:
+        try:
+            text = through_hooks(frame, "around_tool", call, make, str)
+        finally:
+            keep_rejection()
+        span.answer, span.ok = text, True
+        if made and (from_model or text == made[-1].answer):
+            span.value = made[-1].value  # any attachments, or the object that Python code gets
+        elif not from_model:
+            span.value = text
 
 
 def succeeded(span: Span) -> Span:

@@ -92,7 +92,7 @@ class Tool(Remembered, Generic[P, R]):
 
         A failure, and a person's change to the arguments, are told in the message.
         """
-        span = call_tool(any_frame(), self, call.arguments, from_model=True)
+        span = call_tool(any_frame(), self, call.arguments, from_model=True, id=call.id)
         text, error = span.answer, span.exception
         if isinstance(error, ToolError):
             text = f"Error: {error}"

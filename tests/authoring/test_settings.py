@@ -40,6 +40,8 @@ OTHERS = {
     "after": always,
     "before": always,
     "budget": p.Budget(model_calls=99),
+    "cache": "unused.db",
+    "tags": {"a": "b"},
     "cutoff": 0.5,
     "default": "only",
     "edges": [("work", p.END)],
@@ -60,7 +62,9 @@ OTHERS = {
     "threshold": 0.5,
     "tools": [look_up],
     **dict.fromkeys(["min_ok", "quorum"], 1),
-    **dict.fromkeys(["n", "max_workers", "max_concurrency", "max_depth", "max_threads"], 7),
+    **dict.fromkeys(
+        ["n", "max_tokens", "max_workers", "max_concurrency", "max_depth", "max_threads"], 7
+    ),
 }
 
 
@@ -95,7 +99,9 @@ def test_every_setting_of_every_pattern_can_be_changed(name):
 @pytest.mark.parametrize("name", [*AGENTS, *COMBINATORS])
 def test_a_changed_text_reaches_the_model_wherever_the_old_one_did(name):
     def texts(pattern):
-        Runner(pattern, model=(model := Recording())).run("x")
+        Runner(pattern, model=(model := Recording())).run(
+            "x", **{"history": []} if name == "Chat" else {}
+        )
         return " ".join(model.texts)
 
     class Recording(Obliging):

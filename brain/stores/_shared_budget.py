@@ -1,0 +1,113 @@
+"""A budget that all the runs with its key share, through their store."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+from brain._runtime.attempt import using_store
+from brain._runtime.budget import PERIODS, Budget, Meter
+from brain._runtime.frame import Frame
+from brain._runtime.halts import Stop
+from brain._values.usage import Usage
+from brain.stores import _owner
+from brain.stores._database import Query, key
+from brain.stores._journal import Journal
+
+_FIRST_GUESS = 4_000, 0.05  # the tokens and dollars of a call, until one has been counted
+_WAIT = 0.02
+_WHERE = "WHERE name = ? AND period = ?"
+
+
+class SharedMeter(Meter):
+    """A call holds a row while it is in flight. The row counts only while its run's owner lives."""
+
+    def __init__(self, budget: Budget, journal: Journal) -> None:
+        super().__init__(budget)
+        self._journal = journal
+
+    def refusal(self, call: Usage) -> None:
+        """`hold` has decided."""
+
+    def hold(self, frame: Frame, call: Usage) -> Callable[[Usage], None]:
+        period = time.strftime(PERIODS.get(self.budget.per or "", ""), time.gmtime())
+        place, ticket = (key(self.budget.key or ""), period), os.urandom(12).hex()
+        # A call that is part of another would wait for itself.
+        patient = not any(above.span.kind == "model" for above in frame.line()[:-1])
+        while True:
+            with using_store():
+                verdict = self._db(lambda query: self._ask(query, place, ticket, call, patient))
+            if verdict == "go":
+                return lambda spent: self._settle(place, ticket, spent)
+            if verdict != "wait":
+                raise self.stop("budget", self._used_up(verdict))
+            time.sleep(_WAIT)
+            frame.check()
+
+    def _db(self, work: Callable[[Query], str]) -> str:
+        return self._journal._tables.db.transaction(work)
+
+    def _ask(
+        self, query: Query, place: tuple[str, str], ticket: str, call: Usage, patient: bool
+    ) -> str:
+        """Gives "go", "wait", or the name of the limit that is used up."""
+        query("INSERT INTO brain_spent VALUES (?, ?, 0, 0, 0, 0) ON CONFLICT DO NOTHING", *place)
+        [(model_calls, tool_calls, tokens, usd)] = query(
+            f"SELECT model_calls, tool_calls, tokens, usd FROM brain_spent {_WHERE} {{take}}",
+            *place,
+        )
+        flying = self._in_flight(query, place, ticket, call)
+        spent = {"tool_calls": tool_calls + flying}
+        if call.model_calls:
+            spent = {"model_calls": model_calls + flying, "tokens": tokens, "usd": usd}
+        limits = {name: n for name in spent if (n := getattr(self.budget, name)) is not None}
+        if used_up := [name for name, limit in limits.items() if spent[name] >= limit]:
+            return used_up[0]
+        # The calls in flight may yet use up the rest. Whether they do is soon known.
+        each = (tokens / model_calls, usd / model_calls) if tokens else _FIRST_GUESS
+        likely = {"tokens": tokens + flying * each[0], "usd": usd + flying * each[1]}
+        if patient and any(likely.get(name, 0) >= limit for name, limit in limits.items()):
+            return "wait"
+        holder = self._journal.row.number, self._journal._owner_name
+        sql = "INSERT INTO brain_held VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        query(sql, ticket, *place, call.model_calls, *holder)
+        return "go"
+
+    def _in_flight(self, query: Query, place: tuple[str, str], own: str, call: Usage) -> int:
+        rows = query(
+            "SELECT ticket, is_model, holder, owner = holder AND lease_end > {now} FROM brain_held "
+            f"LEFT JOIN brain_runs ON number = run {_WHERE} AND ticket <> ?",
+            *(*place, own),
+        )
+        count = 0
+        for ticket, is_model, holder, has_lease in rows:
+            if has_lease and not _owner.is_dead(holder):
+                count += is_model == call.model_calls
+            else:
+                query("DELETE FROM brain_held WHERE ticket = ?", ticket)
+        return count
+
+    def _settle(self, place: tuple[str, str], ticket: str, spent: Usage) -> None:
+        def work(query: Query) -> str:
+            query(
+                "UPDATE brain_spent SET model_calls = model_calls + ?, "
+                f"tool_calls = tool_calls + ?, tokens = tokens + ?, usd = usd + ? {_WHERE}",
+                *(spent.model_calls, spent.tool_calls, spent.tokens, spent.usd or 0.0, *place),
+            )
+            query("DELETE FROM brain_held WHERE ticket = ?", ticket)
+            return ""
+
+        with contextlib.suppress(Stop), using_store():  # the call is kept, and then the run stops
+            self._db(work)
+
+    def _used_up(self, name: str) -> str:
+        if name == "seconds":
+            return super()._used_up(name)
+        budget, per = self.budget, f" per {self.budget.per}" if self.budget.per else ""
+        when = f"next {budget.per}, or " if budget.per else ""
+        return (
+            f"The budget {budget.key!r} of {name}={getattr(budget, name)}{per} is used up. "
+            f"Resume the run {when}under a larger Budget to go on."
+        )
