@@ -84,6 +84,8 @@ class ScriptedModel(Remembered):
         if isinstance(given, BaseException):
             raise given
         reply = given if isinstance(given, Reply) else self._reply(given, request)
+        if request.on_reasoning is not None and reply.reasoning:
+            request.on_reasoning(reply.reasoning)
         if request.on_token is not None:
             for word in re.findall(r"\s*\S+|\s+", reply.text):
                 request.on_token(word)

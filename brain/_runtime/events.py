@@ -20,6 +20,7 @@ class Event:
     | `start` | a pattern, model call or retrieval begins | `kind`, `task` |
     | `end` | it ends | `kind`, `answer`, `ok`, `error` |
     | `token` | a model gives a piece of text | that text |
+    | `reasoning` | a model gives a piece of its reasoning | that text |
     | `tool_call` | a tool is asked for | `name`, `arguments` |
     | `tool_result` | it ends | `name`, `result`, `ok` |
     | `waiting` | a question is left for a person | the question |

@@ -10,7 +10,7 @@ from brain._values.messages import Value
 from brain._values.plain import clip, error_text, to_plain, to_text
 from brain._values.result import Step
 from brain._values.span import SHOWN, Span
-from brain._values.usage import NOTHING, Usage
+from brain._values.usage import NOTHING, Usage, as_dict
 from brain._values.visible import visible
 from brain.errors import ConfigError, PatternError, RejectedError
 
@@ -121,6 +121,7 @@ class PatternResult(Generic[Value]):
 
     def _to_dict(self) -> dict[str, Any]:
         data = {name: to_plain(getattr(self, name)) for name in _SAVED}
+        data["usage"] = as_dict(self.usage)
         return {**data, "children": [child._to_dict() for child in self.children]}
 
     @classmethod

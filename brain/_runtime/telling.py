@@ -22,7 +22,8 @@ def announce(frame: Frame) -> None:
 
 def emit(frame: Frame, kind: str, data: Any, result: PatternResult | None = None) -> None:
     shown = [above.span for above in frame.line() if above.span.kind not in HIDDEN]
-    path = tuple(span.name for span in (shown[:-1] if kind == "token" else shown))
+    is_piece = kind == "token" or (kind == "reasoning" and frame.span.kind == "model")
+    path = tuple(span.name for span in (shown[:-1] if is_piece else shown))
     parent, span = [None, None, *shown][-2:]
     is_answer = kind == "token" and all(above.answer_follows for above in frame.line()[:-1])
     about: Any = {"run_id": frame.run.id, "span": span, "parent": parent, "is_answer": is_answer}

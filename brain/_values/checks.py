@@ -14,6 +14,9 @@ from brain.errors import ConfigError, WrongTypeError
 T = TypeVar("T")
 
 
+EXAMPLE_MODEL = "openai:gpt-6.1-terra"  # the one that errors and help texts suggest
+
+
 def describe(value: object) -> str:
     """A value and its type, short enough for an error message."""
     return "None" if value is None else f"{type(value).__name__} {clip(repr(value), 60)}"
@@ -88,7 +91,7 @@ def is_model(value: object) -> bool:
 def check_model(model: T) -> T:
     if model is not None and not is_model(model):
         raise WrongTypeError(
-            f'model= takes a name such as "local" or "openai:gpt-5-mini", or an object with '
+            f'model= takes a name such as "local" or "{EXAMPLE_MODEL}", or an object with '
             f"complete(request), got {describe(model)}."
         )
     return model

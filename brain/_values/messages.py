@@ -172,6 +172,22 @@ class Reply(Generic[Value]):
         return Message("assistant", self.text, self.tool_calls, echo=self.echo)
 
 
+# What a reply may have beside its text, calls and usage. Stores and recordings keep those it has.
+_OPTIONAL_PARTS = ("cut_off", "echo", "reasoning", "logprobs", "confidence", "sources", "model")
+
+
+def optional_parts(reply: Reply) -> dict[str, Any]:
+    """Those that it has, as JSON data."""
+    parts = {name: getattr(reply, name) for name in _OPTIONAL_PARTS}
+    parts |= {"logprobs": list(map(list, reply.logprobs)), "sources": list(reply.sources)}
+    return {name: part for name, part in parts.items() if part or type(part) is float}
+
+
+def parts_in(data: dict[str, Any]) -> dict[str, Any]:
+    """The arguments for a `Reply` in what `optional_parts` gave."""
+    return {name: data[name] for name in _OPTIONAL_PARTS if name in data}
+
+
 @runtime_checkable
 class Model(Protocol):
     """Anything with `complete`. Subclassing is optional, and so is a `name` for the trace."""

@@ -8,9 +8,9 @@ from typing import Any
 
 import attrs
 
-from brain._values.messages import History, Message
+from brain._values.messages import History, Message, Reply
 from brain._values.plain import clip, to_plain, to_text
-from brain._values.usage import NOTHING, Usage
+from brain._values.usage import NOTHING, Usage, as_dict
 
 # States. An effect is RUNNING from just before it starts, and HALTED if a pause or a stop
 # unwound it. So one that is found RUNNING was caught by a crash.
@@ -95,6 +95,11 @@ class Span:
         """For a model call, the exact messages that were sent."""
         return self.history.messages() if self.history else []
 
+    @property
+    def reasoning(self) -> str:
+        """For a model call, what the model thought before it answered."""
+        return self.value.reasoning if isinstance(self.value, Reply) else ""
+
     def walk(self) -> Iterator[Span]:
         """This span and all below it, each before its children."""
         return (span for span, _ in self.paths())
@@ -119,8 +124,9 @@ class Span:
     def to_dict(self) -> dict[str, Any]:
         return {
             **{name: getattr(self, name) for name in SHOWN},
-            "usage": to_plain(self.usage),
+            "usage": as_dict(self.usage),
             "children": [child.to_dict() for child in self.children],
+            **({"reasoning": self.reasoning} if self.reasoning else {}),
             **(
                 {"attachments": to_plain(files)}
                 if (files := (self.details or {}).get("attachments"))
@@ -131,10 +137,12 @@ class Span:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Span:
+        thought = data.get("reasoning")
         return cls(
             **{name: data[name] for name in SHOWN},
             usage=Usage(**data["usage"]),
             entries=[cls.from_dict(child) for child in data["children"]],
+            value=Reply(data["answer"], reasoning=thought) if thought else None,
             details={mark: True for mark in _MARKS if data.get(mark)} or None,
         )
 

@@ -78,9 +78,13 @@ def summed(parts: list[Usage]) -> Usage:
 
 
 def as_row(usage: Usage) -> list[Any]:
-    """The fields in order. The last two are left out if both are 0, as in runs of format 1."""
+    """The fields in order. The last two are left out if both are 0, as 0.1.0 has neither."""
     row = list(_FIELDS(usage))
     return row if usage.cache_write_tokens or usage.web_searches else row[:-2]
+
+
+def as_dict(usage: Usage) -> dict[str, Any]:
+    return dict(zip(_NAMES, as_row(usage), strict=False))
 
 
 def from_row(row: list[Any]) -> Usage:

@@ -139,9 +139,15 @@ def _model(span: Span, most: int) -> Iterator[Field]:
         if span.history.base is not None:
             yield _note("earlier", "All that the call before it sent, and then:")
         yield from first_and_last(span.history.added, most, "message", message)
+    yield from _if_any("reasoning", span.reasoning)
     yield from _if_any("reply", span.answer)
-    if isinstance(span.value, Reply):
-        yield from calls("calls", span.value.tool_calls)
+    if isinstance(reply := span.value, Reply):
+        yield from calls("calls", reply.tool_calls)
+        yield from _sources(reply.sources, most)
+        if reply.confidence is not None:
+            yield _note("confidence", f"{reply.confidence:.2f}")
+        if reply.model not in ("", span.name):
+            yield _note("answered by", reply.model)
     if (usage := span.usage).tokens:
         cached = f" ({usage.cached_tokens:,} cached)" * bool(usage.cached_tokens)
         thought = f" ({usage.reasoning_tokens:,} reasoning)" * bool(usage.reasoning_tokens)
@@ -150,7 +156,7 @@ def _model(span: Span, most: int) -> Iterator[Field]:
         )
 
 
-def _retrieval(span: Span, most: int) -> Iterator[Field]:
+def _sources(sources: Sequence[dict[str, Any]], most: int) -> Iterator[Field]:
     def source(numbered: tuple[int, dict[str, Any]]) -> Iterator[Field]:
         number, found = numbered
         about = found.get("metadata") or {}
@@ -164,9 +170,13 @@ def _retrieval(span: Span, most: int) -> Iterator[Field]:
         text = Passage(readable(found.get("text")))
         yield f"source {number}", [f'<div class="bp-caption">{caption}</div>', text]
 
+    return first_and_last(list(enumerate(sources, 1)), most, "source", source)
+
+
+def _retrieval(span: Span, most: int) -> Iterator[Field]:
     yield _field("query", span.task)
     if isinstance(span.value, list) and span.value:
-        yield from first_and_last(list(enumerate(span.value, 1)), most, "source", source)
+        yield from _sources(span.value, most)
     elif span.ok:
         yield _field("sources", span.answer) if span.answer else _note("sources", "None found.")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from brain._values.checks import EXAMPLE_MODEL
 from brain.cli._terminal import show, show_answer
 from brain.errors import ConfigError, PatternError
 from brain.patterns import Index, PatternChain, PatternResult, RAGAgent, ReflexionAgent
@@ -25,7 +26,7 @@ from brain.patterns._sources import citations
 @click.option(
     "--model",
     metavar="MODEL",
-    help="Such as openai:gpt-5-mini. By default BRAIN_MODEL, or else the embedded model.",
+    help=f"Such as {EXAMPLE_MODEL}. By default BRAIN_MODEL, or else the embedded model.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON instead.")
 def ask(question: str, docs: tuple[str, ...], model: str | None, as_json: bool) -> None:

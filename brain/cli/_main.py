@@ -11,6 +11,7 @@ import brain
 from brain._values.visible import visible
 from brain.cli._ask import ask
 from brain.cli._compare import compare
+from brain.cli._doctor import doctor
 from brain.cli._mcp import mcp
 from brain.cli._patterns import patterns
 from brain.cli._run import run
@@ -49,7 +50,7 @@ def _describe(error: Exception) -> str:
 @click.group(
     "brain",
     cls=_Commands,
-    commands=[ask, compare, mcp, patterns, run, runs],
+    commands=[ask, compare, doctor, mcp, patterns, run, runs],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(brain.__version__, prog_name="brain")

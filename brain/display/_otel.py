@@ -75,8 +75,7 @@ class OpenTelemetry:
         operation = _OPERATIONS.get(span.kind, "invoke_workflow")
         attributes = {"brain.run.id": event.run_id, "brain.path": "/".join(event.path)}
         if span.kind == "model":
-            provider = (span.details or {}).get("provider", "custom")
-            attributes["gen_ai.provider.name"] = _PROVIDERS.get(provider, provider)
+            attributes |= _provider(span)
         for call in list(parent.asked) if parent and span.kind == "tool" else ():
             if (call.name, arguments_text(call.arguments)) == (span.name, span.task):
                 attributes["gen_ai.tool.call.id"] = call.id
@@ -96,11 +95,12 @@ class OpenTelemetry:
         self._context.detach(token)
         try:
             operation = _OPERATIONS.get(span.kind) or _pattern_operation(span)
-            ended.update_name(f"{operation} {span.name}")
-            attributes = {"gen_ai.operation.name": operation, _NAMED_BY[operation]: span.name}
+            name = (span.details or {}).get("model", span.name)  # of a list, the one that answered
+            ended.update_name(f"{operation} {name}")
+            attributes = {"gen_ai.operation.name": operation, _NAMED_BY[operation]: name}
             ended.set_attributes(attributes | (_content(span) if self._content else {}))
             if isinstance(span.value, Reply) and span.kind == "model":
-                ended.set_attributes(_reply(span.value))
+                ended.set_attributes(_reply(span.value) | _provider(span))
                 if parent is not None:
                     parent.asked[:] = span.value.tool_calls
             if event.result is not None:
@@ -119,6 +119,11 @@ class OpenTelemetry:
 
 def _in_another_process(content: bool) -> OpenTelemetry:
     return OpenTelemetry(content=content)
+
+
+def _provider(span: Span) -> dict[str, str]:
+    provider = (span.details or {}).get("provider", "custom")
+    return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider)}
 
 
 def _pattern_operation(span: Span) -> str:
@@ -145,6 +150,8 @@ def _finish_reason(reply: Reply) -> str:
 def _reply(reply: Reply) -> dict[str, Any]:
     usage = reply.usage
     extra = {
+        "gen_ai.response.model": reply.model,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
         "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
         "brain.usage.usd": usage.usd,
@@ -165,6 +172,8 @@ def _content(span: Span) -> dict[str, str]:
     reply = span.value if isinstance(span.value, Reply) else Reply(span.answer)
     sent = [_message(message) for message in span.messages or [Message("user", span.task)]]
     said = [{**_message(reply.message), "finish_reason": _finish_reason(reply)}]
+    if reply.reasoning:
+        said[0]["parts"].insert(0, {"type": "reasoning", "content": reply.reasoning})
     return {
         "gen_ai.input.messages": json.dumps(sent, default=str),
         "gen_ai.output.messages": json.dumps(said, default=str),

@@ -154,8 +154,9 @@ def _cached(frame: Frame, model: Model, request: Request) -> Reply:
     frame.span.details = {**(frame.span.details or {}), **marks}
     if reply is not None:
         announce(frame)
-        if reply.text:
-            emit(frame, "token", reply.text)
+        for kind, text in ("reasoning", reply.reasoning), ("token", reply.text):
+            if text:
+                emit(frame, kind, text)
         return reply
     try:
         reply = _call(frame, model, request)
@@ -208,20 +209,27 @@ def _history(frame: Frame, messages: tuple[Any, ...]) -> tuple[History, tuple[Me
 
 
 def _call(frame: Frame, model: Model, request: Request) -> Reply:
-    shown: list[str] = []
+    shown: dict[str, list[str]] = {}  # the pieces so far, by kind of event
 
-    def on_token(text: str) -> None:
-        shown.extend([text] if text else ())
+    def show(kind: str, text: str) -> None:
+        if text:
+            shown.setdefault(kind, []).append(text)
         frame.check(in_flight=True)
         if text:
-            emit(frame, "token", text)
-            if also is not None:
-                also(text)
+            emit(frame, kind, text)
+            if (hear := also[kind]) is not None:
+                hear(text)
 
-    also = request.on_token  # a hook's own
-    watched = also or any(getattr(listener, "tokens", True) for listener in frame.scope.listeners)
+    also = {"token": request.on_token, "reasoning": request.on_reasoning}  # a hook's own
+    watched = any(also.values()) or any(
+        getattr(listener, "tokens", True) for listener in frame.scope.listeners
+    )
     if watched:
-        request = attrs.evolve(request, on_token=on_token)
+        request = attrs.evolve(
+            request,
+            on_token=lambda text: show("token", text),
+            on_reasoning=lambda text: show("reasoning", text),
+        )
     if any(meter.budget.usd is not None for meter in frame.scope.meters):
         _check_price(frame, frame.span.name, known=getattr(model, "priced", True))
     with _slots(frame):
@@ -237,7 +245,8 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
             if isinstance(error, ModelError) and error.usage is not None:
                 frame.charge(error.usage)
             elif shown or frame.scope.stopped(in_flight=True):
-                frame.charge(_estimate(frame, model, request, shown))
+                pieces = [piece for kind in shown.values() for piece in kind]
+                frame.charge(_estimate(frame, model, request, pieces))
             frame.check(in_flight=True)  # cut short by the deadline or a cancel: not a failure
             raise
     if not isinstance(reply, Reply):
@@ -246,8 +255,11 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
         )
     cost = reply.usage
     frame.charge(attrs.evolve(cost, model_calls=0) if cost.model_calls else cost)
-    if reply.text and not shown and watched:
-        emit(frame, "token", reply.text)
+    for kind, text in ("reasoning", reply.reasoning), ("token", reply.text):
+        if watched and text and kind not in shown:
+            emit(frame, kind, text)
+    if not reply.model:
+        reply = attrs.evolve(reply, model=frame.span.name)
     return _with_call_ids(reply, frame)
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 
 from brain._runtime.frame import Frame
-from brain._values.checks import check_model, install_hint, is_model
+from brain._values.checks import EXAMPLE_MODEL, check_model, install_hint, is_model
 from brain._values.messages import Model, ModelLike
 from brain.errors import ConfigError
 
@@ -41,7 +41,7 @@ def default_model() -> Model:
         return as_model("local")
     raise ConfigError(
         'No model is set. Pass model= to the pattern or a Runner (such as "ollama:llama3.2" or '
-        '"openai:gpt-5-mini"), or set the BRAIN_MODEL variable, or install the `local` extra '
+        f'"{EXAMPLE_MODEL}"), or set the BRAIN_MODEL variable, or install the `local` extra '
         f"for the embedded model: {install_hint('local')}."
     )
 

@@ -10,7 +10,7 @@ from brain._runtime.frame import current_frame
 from brain._runtime.log import logger
 from brain._values.messages import Model, Reply, Request
 from brain._values.usage import NOTHING, Usage
-from brain.errors import ConfigError, ContextOverflowError, ModelError
+from brain.errors import ConfigError, ContextOverflowError, ModelError, OutputError
 from brain.models._retries import HAS_STAND_IN
 from brain.models._traits import model_name, usd_for
 
@@ -44,9 +44,7 @@ class Failover:
             is_last = len(errors) == len(self._models) - 1
             token = HAS_STAND_IN.set(not is_last or HAS_STAND_IN.get())
             try:
-                reply = model.complete(watched)
-                spent = _spent(errors)
-                return reply if spent is None else attrs.evolve(reply, usage=spent + reply.usage)
+                return _answered_by(model, model.complete(watched), _spent(errors) or NOTHING)
             except Exception as error:
                 if shown or isinstance(error, ConfigError):  # text must not be shown twice
                     raise
@@ -69,7 +67,20 @@ class Failover:
         error = (type(main) if ours else ModelError)(f"Every model failed. {each}")
         assert isinstance(error, ModelError)
         error.status, error.usage = getattr(main, "status", None), _spent(errors)
+        if isinstance(error, OutputError) and isinstance(main, OutputError):
+            error.reply = main.reply
         return error
+
+
+def _answered_by(model: Model, reply: Reply, spent: Usage) -> Reply:
+    """Name the model in the reply and in the trace, and add what the failed ones cost."""
+    if not isinstance(reply, Reply):
+        return reply  # `ask_model` says what is wrong with it
+    name = model_name(model)
+    if (frame := current_frame()) and frame.span.kind == "model":
+        who = {"model": name, "provider": str(getattr(model, "provider", None) or "custom")}
+        frame.span.details = who | (frame.span.details or {})
+    return attrs.evolve(reply, usage=spent + reply.usage, model=reply.model or name)
 
 
 def _spent(errors: list[Exception]) -> Usage | None:

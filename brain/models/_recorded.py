@@ -153,7 +153,10 @@ class _Progress:
 
 
 def _settings(model: Any) -> dict[str, Any]:
-    names = ("temperature", "max_tokens", "seed", "extra")
+    """Those that change a reply. One that is off is left out, so older recordings still match."""
+    names = ["temperature", "max_tokens", "seed", "extra"]
+    names += [name for name in ("logprobs", "web_search") if getattr(model, name, None) is True]
+    names += ["reasoning"] if isinstance(getattr(model, "reasoning", None), str) else []
     return {
         name: value for name in names if (value := getattr(model, name, None)) not in (None, {})
     }

@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 
 from brain._values.depth import check_depth
-from brain._values.messages import Message, Reply, Request, ToolCall
+from brain._values.messages import Message, Reply, Request, ToolCall, optional_parts, parts_in
 from brain._values.plain import digest, to_plain
 from brain._values.usage import Usage
 from brain.errors import ConfigError, ContextOverflowError, RefusalError
@@ -60,9 +60,9 @@ def as_sample(place: str, outcome: Reply | Exception) -> Sample:
     if isinstance(outcome, Exception):
         kind = next(cls for cls in LASTING if isinstance(outcome, cls))
         return {"place": place, "error": kind.__name__, "text": _lines(str(outcome))}
-    more = {name: getattr(outcome, name) for name in ("tool_calls", "cut_off", "echo")}
+    calls = {"tool_calls": outcome.tool_calls} if outcome.tool_calls else {}
     usage = {name: n for name, n in attrs.asdict(outcome.usage).items() if n != 0}
-    extra = {name: to_plain(part) for name, part in more.items() if part}
+    extra = to_plain(calls | optional_parts(outcome))
     return {"place": place, "text": _lines(outcome.text), **extra, "usage": usage}
 
 
@@ -72,8 +72,7 @@ def as_reply(sample: Sample) -> Reply:
         if sample.get("error") == kind.__name__:
             raise kind(text)
     calls = [ToolCall(**call) for call in to_plain(sample.get("tool_calls", []))]
-    usage, cut_off = Usage(**sample.get("usage", {})), sample.get("cut_off", False)
-    return Reply(text, calls, usage=usage, cut_off=cut_off, echo=sample.get("echo"))
+    return Reply(text, calls, usage=Usage(**sample.get("usage", {})), **parts_in(sample))
 
 
 class Recording:
@@ -190,6 +189,9 @@ def _is_sound(sample: Sample) -> bool:
     return (
         isinstance(sample.get("place", ""), str)
         and isinstance(usd := reply.usage.usd, int | float | None)
+        and isinstance(reply.reasoning, str)
+        and isinstance(reply.confidence, int | float | None)
+        and all(isinstance(source, dict) for source in reply.sources)
         and abs(usd or 0) < 1e300
         and all(isinstance(count, int | float) for count in counts)
         and all(

@@ -22,6 +22,9 @@ from brain.patterns._dialogue import REPAIR, Dialogue, answer_of
 class Agent(BasePattern, Generic[Value]):
     """Ask a model once.
 
+    `metadata` has `"confidence"` if the model has `logprobs=True`, and `"sources"` if it cites the
+    web.
+
     Args:
         instructions: The system prompt.
         output: A type for `result.value`: attrs, dataclass, TypedDict, pydantic, `list[...]` or
@@ -92,4 +95,7 @@ class Agent(BasePattern, Generic[Value]):
                 dialogue.conclude(reply)
                 answer = answer_of(reply, self.output)
                 steps.append(Step(len(steps), text=answer))
-                return PatternResult(answer, steps, len(steps), value=reply.value)
+                metadata = dialogue.metadata(reply)
+                return PatternResult(
+                    answer, steps, len(steps), metadata=metadata, value=reply.value
+                )

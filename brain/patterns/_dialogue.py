@@ -38,6 +38,7 @@ class Dialogue:
         self._to_remember = [self._task]
         self._repair_prompt = repair_prompt
         self._repairs = 0
+        self._sources: list[dict[str, Any]] = []
 
     def _flattened(self) -> list[Message]:
         turns = [self._system, *self._earlier, [self._task], *self._turns]
@@ -57,11 +58,19 @@ class Dialogue:
         """The next reply. While the conversation is too long for the model, it is shortened."""
         while True:
             try:
-                return ask_model([*self._messages, *extra] if extra else self._messages, **options)
+                reply = ask_model([*self._messages, *extra] if extra else self._messages, **options)
             except ContextOverflowError:
                 if not self._shorten():
                     raise
                 self._messages = self._flattened()
+            else:
+                self._sources += [each for each in reply.sources if each not in self._sources]
+                return reply
+
+    def metadata(self, answer: Reply) -> dict[str, Any]:
+        """The answer's confidence, and the web pages that any reply cited, where there are any."""
+        found = {"confidence": answer.confidence, "sources": list(self._sources) or None}
+        return {name: value for name, value in found.items() if value is not None}
 
     def repair(self, error: OutputError) -> bool:
         """Send an unusable reply back with its error. False once that was tried enough."""

@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
+
 from brain.authoring import (
     BasePattern,
     Message,
@@ -14,6 +16,7 @@ from brain.authoring import (
     PatternResult,
     Pen,
     Prompt,
+    Reply,
     Step,
     ask_model,
     checks,
@@ -80,6 +83,7 @@ class RAGAgent(BasePattern):
     `metadata["sources"]` lists the passages that the model was given, so `[1]` is the first.
     `metadata["cited"]` has the numbers that the answer cites; if it cites none, or plainly the
     wrong one, that of the passage closest to it. With no hits it says so, and calls no model.
+    Web pages that the model cites follow the passages, and `"confidence"` is as for `Agent`.
 
     A reply that reaches the token limit is a failure that keeps its text, unless the model was
     only repeating itself: then the answer is what it said before that.
@@ -139,12 +143,14 @@ class RAGAgent(BasePattern):
         brief = current_run().handover
         query = brief.question if brief and brief.sources is None else task
         sources: Sources = []
+        reply = Reply(self.nothing_found)
         try:
             if query is task and current_run().history:
                 query = self._as_meant(task)
             current_run().answer_follows()
             sources += self._select(retrieve(self.retriever, query, self.top_k), query)
-            result = PatternResult(self._answer(task, sources) if sources else self.nothing_found)
+            reply = self._answer(task, sources) if sources else reply
+            result = PatternResult(reply.text)
         except OutputError as error:
             result = PatternResult.from_error(error, answer=error.reply.text if error.reply else "")
         except Exception as error:
@@ -152,7 +158,13 @@ class RAGAgent(BasePattern):
         found = f"{len(sources)} passage{'s' * (len(sources) != 1)}"
         result.steps, result.iterations = [Step(0, "", "retrieve", query, found, result.answer)], 1
         numbers = cited(result.answer, query, sources)
-        result.metadata = {"sources": sources, "question": query, "cited": numbers}
+        result.metadata = {
+            "sources": [*sources, *reply.sources],
+            "question": query,
+            "cited": numbers,
+        }
+        if reply.confidence is not None:
+            result.metadata["confidence"] = reply.confidence
         return result
 
     def draw_flow(self, pen: Pen) -> Part:
@@ -175,7 +187,7 @@ class RAGAgent(BasePattern):
             cutoff = _KEYWORD_CUTOFF if (hits[0]["score"] or 0) > 1 else 0
         return strongest(hits, query, cutoff) if cutoff else hits
 
-    def _answer(self, task: str, sources: Sources) -> str:
+    def _answer(self, task: str, sources: Sources) -> Reply:
         """Ask the model. What does not fit its context is taken off the end of `sources`."""
         preamble, files = self.preamble, current_run().attachments
         history = current_run().history
@@ -197,11 +209,13 @@ class RAGAgent(BasePattern):
                 continue
             except CutOffError as error:
                 if said := _before_loop(error.reply.text if error.reply else ""):
-                    return said
+                    return Reply(
+                        said, confidence=error.reply.confidence, sources=error.reply.sources
+                    )
                 raise
             if not reply.text.strip():
                 raise OutputError("The model gave an empty answer.", reply)
-            return reply.text.strip()
+            return attrs.evolve(reply, text=reply.text.strip())
 
 
 def _before_loop(text: str) -> str:

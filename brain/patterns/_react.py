@@ -50,6 +50,7 @@ class ReActAgent(BasePattern, Generic[Value]):
 
     One turn's calls run side by side. A bad call or a tool that raises goes back to the model as
     text. The same call with the same result three times running ends the run as `stuck`.
+    `metadata` is as for `Agent`.
 
     Args:
         tools: A list of functions, tools or patterns, or `{name: function}`.
@@ -140,7 +141,9 @@ class ReActAgent(BasePattern, Generic[Value]):
                 reply = reply or self._think(dialogue, turn, bookmark)
                 if not reply.tool_calls:
                     dialogue.conclude(reply)
-                    return self._answered(reply, steps, turn)
+                    result = self._answered(reply, steps, turn)
+                    result.metadata = dialogue.metadata(reply)
+                    return result
                 if last:
                     break
                 with bookmark.at((turn, reply, dialogue, steps, recent)):

@@ -24,7 +24,7 @@ import attrs
 
 from brain._runtime.record import Decision, Record
 from brain._runtime.result import PatternResult
-from brain._values.messages import History, Message, Reply, ToolCall
+from brain._values.messages import History, Message, Reply, ToolCall, optional_parts, parts_in
 from brain._values.result import Step
 from brain._values.span import DONE, Span, arguments_text
 from brain._values.task import Task, with_attachments
@@ -110,7 +110,7 @@ class Entries:
             if done:
                 self._write_result(span, more)
         elif span.kind in _REPLIES:
-            more |= self._write_reply(span.value) if done else {}
+            more |= self._write_reply(span) if done else {}
         elif span.value is not None:
             more["value"] = encode(span.value, span.name)
         # As data, a tool's arguments share their texts with the call that asked for them.
@@ -137,15 +137,18 @@ class Entries:
         elif kind in _REPLIES and state == DONE and span.exception is None:
             calls = [ToolCall(*call) for call in more.get("calls", ())]
             usage = attrs.evolve(span.own, model_calls=0) if span.own != MODEL_CALL else NOTHING
-            cut_off, echo = more.get("cut_off", False), more.get("echo")
-            span.value = Reply(answer, calls, usage=usage, cut_off=cut_off, echo=echo)
+            span.value = Reply(answer, calls, usage=usage, **{"model": name, **parts_in(more)})
         else:
             span.value = more.get("value")
         return span
 
-    def _write_reply(self, reply: Reply) -> dict[str, Any]:
-        parts = {"calls": _calls(reply.tool_calls), "cut_off": reply.cut_off, "echo": reply.echo}
-        return {name: self.codec.encode(part, name) for name, part in parts.items() if part}
+    def _write_reply(self, span: Span) -> dict[str, Any]:
+        parts = optional_parts(span.value)
+        if parts.get("model") == span.name:
+            del parts["model"]
+        if calls := span.value.tool_calls:
+            parts["calls"] = _calls(calls)
+        return {name: self.codec.encode(part, name) for name, part in parts.items()}
 
     def _write_history(self, history: History) -> list[Any]:
         base = self._history_numbers.get(history.base) if history.base else None

@@ -37,6 +37,9 @@ def check_span(span: Span) -> None:
         check_messages(*span.history.added)
     if span.kind == "model" and span.state == DONE and span.exception is None:
         check_messages(span.value.message)
+        expect(str, span.value.reasoning, span.value.model)
+        expect(int | float | None, span.value.confidence)
+        expect(dict, *span.value.sources)
     elif span.kind == "human" and span.value is not None:
         _check_question(span.value)
 

@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import attrs
 
@@ -15,7 +15,8 @@ from brain._values import checks
 from brain._values.messages import Message, Reply, Request
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage
-from brain.errors import ContextOverflowError
+from brain.errors import ConfigError, ContextOverflowError
+from brain.models._adapting import EFFORTS
 from brain.models._chat_format import ChatReader, chat_messages, chat_tools
 from brain.models._failures import Failure
 from brain.models._local import attachments, engine, tool_prompt, weights
@@ -25,6 +26,7 @@ from brain.models._wire import Json, with_instruction
 _FIRST_TEMPERATURE, _REPEAT_TEMPERATURE = 0.2, 0.8
 # With none, SmolLM2's template adds its own, under which it often refuses plain questions.
 _SYSTEM = Message("system", "You are a helpful assistant. Answer directly.")
+_UNWATCHED = Request(())
 _ASKED: weakref.WeakKeyDictionary[Run, Counter[int]] = weakref.WeakKeyDictionary()
 _COUNTING = threading.Lock()
 
@@ -44,6 +46,10 @@ class Local(Remembered):
         max_tokens: The longest reply.
         context_size: The most tokens in a prompt and its reply together.
         threads: By default `BRAIN_LOCAL_THREADS`, or else one per core.
+        reasoning: `"none"`, `"low"`, `"medium"` or `"high"`, for a model whose template thinks.
+        prompt_cache: Reuse the work on the start of a prompt that was sent before.
+        logprobs: Give each reply its `logprobs` and `confidence`.
+        web_search: Must be false: there is no provider to search.
 
     >>> Local("HuggingFaceTB/SmolLM2-360M-Instruct", seed=1).name
     'HuggingFaceTB/SmolLM2-360M-Instruct'
@@ -51,6 +57,9 @@ class Local(Remembered):
 
     provider = "local"
     priced = True
+    # The defaults of a model that was pickled before it had these settings.
+    reasoning: str | None = None
+    prompt_cache, logprobs = True, False
 
     def __init__(
         self,
@@ -61,7 +70,20 @@ class Local(Remembered):
         max_tokens: int = 1024,
         context_size: int = 8192,
         threads: int | None = None,
+        reasoning: str | None = None,
+        prompt_cache: bool = True,
+        logprobs: bool = False,
+        web_search: bool = False,
     ) -> None:
+        if web_search:
+            raise ConfigError(
+                "The embedded model cannot search the web. Leave web_search out, and give a "
+                "ReActAgent a search tool."
+            )
+        if reasoning not in (None, *EFFORTS):
+            raise ConfigError(
+                f'reasoning must be "none", "low", "medium" or "high", got {reasoning!r}.'
+            )
         if name is not None:
             name = checks.text("name", os.fspath(name) if isinstance(name, os.PathLike) else name)
             weights.check_name(name)
@@ -71,6 +93,7 @@ class Local(Remembered):
         self.temperature = temperature and checks.amount("temperature", temperature)
         self.seed = None if seed is None else checks.whole_number("seed", seed, least=0)
         self.max_tokens = checks.whole_number("max_tokens", max_tokens)
+        self.reasoning, self.prompt_cache, self.logprobs = reasoning, prompt_cache, logprobs
         self._setup = engine.Setup(
             name,
             checks.whole_number("context_size", context_size),
@@ -109,16 +132,20 @@ class Local(Remembered):
             messages = with_instruction(messages, in_words(request.output))
         if not any(message.role == "system" for message in messages):
             messages = [_SYSTEM, *messages]
-        return self._generate(messages, settings, request.output, request.on_token)
+        if self.logprobs:
+            settings = settings | {"logprobs": True, "top_logprobs": 1}
+        return self._generate(messages, settings, request.output, request)
 
     def _choose(self, request: Request, settings: Json) -> tuple[Reply, bool]:
         """Let the model call a tool. The flag is false if its answer has yet to be asked for."""
         if engine.abilities(self._setup).tools:
-            # A schema would rule out calls, so a typed answer is written again under it.
-            typed, tools = request.output is not None, {"tools": chat_tools(request.tools)}
-            on_token = None if typed else request.on_token
-            reply = self._generate(request.messages, settings | tools, None, on_token)
-            return reply, bool(reply.tool_calls) or reply.cut_off or not typed
+            # A schema would rule out calls, and the engine streams no logprobs beside tools. So an
+            # answer that needs either is written again without the tools.
+            again = request.output is not None or self.logprobs
+            tools = {"tools": chat_tools(request.tools)}
+            watcher = attrs.evolve(request, on_token=None) if again else request
+            reply = self._generate(request.messages, settings | tools, None, watcher)
+            return reply, bool(reply.tool_calls) or reply.cut_off or not again
         prompt = tool_prompt.choosing(request.messages, request.tools)
         reply = self._generate(prompt, settings, tool_prompt.choice_schema(request.tools))
         call = None if reply.cut_off else tool_prompt.chosen_call(reply.text, request.messages)
@@ -129,25 +156,33 @@ class Local(Remembered):
         prompt = ((m.role, m.text, m.attachments) for m in request.messages)
         repeats = _count(hash((self._setup, *prompt)))
         usual = _REPEAT_TEMPERATURE if repeats else _FIRST_TEMPERATURE
-        return {
+        settings: Json = {
             "temperature": usual if self.temperature is None else self.temperature,
             "seed": -1 if self.seed is None else (self.seed + repeats * 1_000_003) % 2**31,
             "max_tokens": self.max_tokens,
+            "cache_prompt": bool(self.prompt_cache),
         }
+        if self.reasoning is not None:  # a template reads one or the other, or neither
+            settings["chat_template_kwargs"] = {
+                "enable_thinking": self.reasoning != "none",
+                "reasoning_effort": self.reasoning,
+            }
+        return settings
 
     def _generate(
         self,
         messages: Sequence[Message],
         settings: Json,
         schema: Json | None,
-        on_token: Callable[[str], None] | None = None,
+        watcher: Request = _UNWATCHED,
     ) -> Reply:
         body = dict(settings)
         if schema is not None:
             closed = {"schema": tool_prompt.no_extras(schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": closed}
         body["messages"] = chat_messages(messages, self.provider)
-        reader = ChatReader(self.provider, on_token)
+        reader = ChatReader(self.provider, watcher.on_token)
+        reader.on_reasoning = watcher.on_reasoning
         try:
             engine.generate(self._setup, body, reader.read_event)
             reply = reader.result()
@@ -158,7 +193,8 @@ class Local(Remembered):
                     "Send less, or use Local(context_size=...) if the model allows more."
                 ) from None
             raise failure.error from None
-        return attrs.evolve(reply, usage=attrs.evolve(reply.usage, usd=0.0))
+        usage = attrs.evolve(reply.usage, usd=0.0)
+        return attrs.evolve(reply, usage=usage, reasoning="".join(reader.thoughts))
 
 
 def _count(prompt: int) -> int:
