@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar
 
 import attrs
 
-from brain._values.attachment import Attachment
-from brain._values.messages import Message, Reply, Request
+from brain._values.messages import Reply, Request
 from brain._values.usage import Usage
-from brain.errors import ModelError
-from brain.models._attachments import as_base64, cannot_take, content_parts, kind_of
+from brain.errors import ConfigError, ContextOverflowError, ModelError
+from brain.models._adapting import nearest_effort, without_refused_schema
+from brain.models._anthropic_turns import (
+    loop_began_without_thinking,
+    mark_for_cache,
+    outline_of,
+    thinking_up_to,
+    turns_of,
+)
 from brain.models._failures import Failure, failure_in, refused
 from brain.models._hosted import HostedModel
-from brain.models._schemas import closed, in_words
+from brain.models._model_facts import facts_of
+from brain.models._schemas import as_one_object, closed, in_words, loose_properties
 from brain.models._wire import (
     Json,
     OnToken,
     ReplyReader,
-    cut_up,
     echo_for,
     read_arguments,
     read_call,
     read_count,
-    sendable_arguments,
-    sendable_id,
 )
 
-_MAX_TOKENS = 8192
+_MAX_TOKENS = 8192  # for a model whose own maximum is not known
 _MAX_PAUSES = 10
-_IDS = "[a-zA-Z0-9_-]+"
+_MOST_UNIONS, _MOST_OPTIONAL = 16, 24  # among the properties of an output schema
+_LEAST_BUDGET, _BUDGETS = 1024, {"low": 2048, "medium": 8192, "high": 24_576}
+_SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 _GROWING = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -40,7 +47,7 @@ _GROWING = {
 
 
 class Anthropic(HostedModel):
-    """A model on the Messages API. That needs a `max_tokens`, which is 8192 by default.
+    """A model on the Messages API. That needs a `max_tokens`: by default the model's maximum.
 
     >>> Anthropic("claude-haiku-4-5", max_tokens=1000)
     Anthropic('claude-haiku-4-5', provider='anthropic')
@@ -61,114 +68,153 @@ class Anthropic(HostedModel):
             reply = _continued(reply, super().complete(so_far), vendor)
         raise ModelError(f"The provider paused one turn {_MAX_PAUSES} times without ending it.")
 
+    def _lacks(self) -> Mapping[str, str]:
+        lacks = {"logprobs": "The Messages API has none. Use another provider, or a Vote."}
+        has_budget = "adaptive thinking" in self._refused and self.reasoning != "none"
+        if has_budget and self._max_tokens() <= _LEAST_BUDGET:
+            lacks["reasoning"] = f"It thinks for {_LEAST_BUDGET} tokens or more: raise max_tokens."
+        return lacks
+
     def _body(self, request: Request, vendor: str) -> Json:
-        turns = _turns(request.messages, vendor)
-        system = [m.text for m in request.messages if m.role == "system" and m.text.strip()]
-        body: Json = {"max_tokens": self.max_tokens or _MAX_TOKENS, "messages": turns}
-        if request.tools:
-            body["tools"] = [
-                {
-                    "name": tool.name,
-                    "description": tool.description,
-                    "input_schema": tool.parameters,
-                }
-                for tool in request.tools
-            ]
-            if request.must_answer:
-                body["tool_choice"] = {"type": "none"}
-        if request.output is not None:
-            if schema := closed(request.output, strict=False):
-                body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-            if not schema or self._row.prefix != "anthropic":  # a compatible server may ignore it
-                can_call = bool(request.tools) and not request.must_answer
-                system.append(in_words(request.output, beside_tools=can_call))
-        if system:
-            body["system"] = "\n\n".join(system)
+        body, schema = self._head(request)
+        hashed = "stale thinking" in self._refused and any(m.echo for m in request.messages)
+        turns, _ = turns_of(request.messages, body, vendor, self._refused, hashed=hashed)
+        body |= {"max_tokens": self._max_tokens(), "messages": turns}
+        if request.tools and request.must_answer:
+            body["tool_choice"] = {"type": "none"}
+        if self.reasoning is not None:
+            body |= self._thinking(turns)
+        if schema:
+            body.setdefault("output_config", {})["format"] = {
+                "type": "json_schema",
+                "schema": schema,
+            }
+        if (
+            self.prompt_cache
+            and "caching" not in self._refused
+            and "cache_control" not in self.extra
+        ):
+            mark_for_cache(body)
         return body
+
+    def _head(self, request: Request) -> tuple[Json, Json | None]:
+        """The tools and the system prompt; and the output schema, if it can be enforced."""
+        head: Json = {}
+        tools = [
+            {
+                "name": t.name,
+                "description": t.description,
+                "input_schema": as_one_object(t.parameters),
+            }
+            for t in request.tools
+        ]
+        if self.web_search and any(tool.name == "web_search" for tool in request.tools):
+            raise ConfigError("web_search=True adds a tool named 'web_search'. Rename your own.")
+        if tools or self.web_search:
+            head["tools"] = [*tools, _SEARCH] if self.web_search else tools
+        system = [m.text for m in request.messages if m.role == "system" and m.text.strip()]
+        schema = None
+        if request.output is not None:
+            schema = closed(request.output, strict=False)
+            unions, optional = loose_properties(schema or {})
+            if unions > _MOST_UNIONS or optional > _MOST_OPTIONAL:
+                schema = None
+            if not schema or self._row.prefix != "anthropic":  # a compatible server may ignore it
+                # The same words at the last step, since a change would void cache and thinking.
+                system.append(in_words(request.output, beside_tools=bool(request.tools)))
+        if system:
+            head["system"] = "\n\n".join(system)
+        return head, schema
+
+    def _max_tokens(self) -> int:
+        if self.max_tokens:
+            return self.max_tokens
+        told = [int(n.split()[-1]) for n in self._refused if n.startswith("max_tokens over")]
+        return min(told) if told else facts_of(self.name).max_output or _MAX_TOKENS
+
+    def _effort(self) -> str | None:
+        return nearest_effort(self.reasoning, {*self._refused, "effort minimal"})
+
+    def _thinking(self, turns: list[Json]) -> Json:
+        if (effort := self._effort()) is None:
+            return {}
+        if effort == "none":
+            off = "between_tools" if "disabled thinking" in self._refused else "disabled"
+            return {"thinking": {"type": off}}
+        if "adaptive thinking" not in self._refused:
+            thinking = {"type": "adaptive", "display": "summarized"}
+            return {"thinking": thinking, "output_config": {"effort": effort}}
+        if loop_began_without_thinking(turns):
+            return {}
+        budget = max(_LEAST_BUDGET, min(_BUDGETS[effort], self._max_tokens() // 2))
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+
+    def _settings_named(self, said: str, request: Request) -> Iterator[str]:
+        if most := re.search(r"max_tokens: \d+ > (\d+)", said):
+            yield f"max_tokens over {most[1]}"
+        if "cache_control" in said:
+            yield "caching"
+        if "bound to a different conversation" in said:
+            yield "stale thinking"
+        if re.search(r"messages\.\d.*thinking|signature.*thinking|thinking.*signature", said):
+            names = (thinking_up_to(each, self._vendor()) for each in reversed(request.messages))
+            if latest := next(filter(None, names), None):
+                yield latest
+        elif self._effort() == "none":
+            if "between_tools" in said:
+                yield "disabled thinking"
+            if re.search(r"thinking.*(disabled|between_tools)", said):
+                yield "effort none"
+        elif re.search(r"adaptive|effort parameter", said):
+            yield "adaptive thinking"
+        yield from super()._settings_named(said, request)
+
+    def _send(self, request: Request, body: Json, vendor: str) -> Reply:
+        try:
+            reply = super()._send(request, body, vendor)
+        except ContextOverflowError as error:  # older models want room for all of `max_tokens`
+            sizes = re.search(r"(\d+) \+ \d+ > (\d+)", str(error))
+            room = int(sizes[2]) - int(sizes[1]) if sizes else 0
+            if self.max_tokens or room <= body.get("thinking", {}).get("budget_tokens", 0):
+                raise
+            reply = super()._send(request, {**body, "max_tokens": room}, vendor)
+        if reply.echo:
+            request = without_refused_schema(request, self._refused)
+            head, _ = self._head(request)
+            _, after = turns_of(request.messages, head, vendor, self._refused, hashed=True)
+            reply.echo[vendor]["after"] = after
+        return reply
 
     def _reader(self, request: Request, vendor: str, on_token: OnToken) -> _MessagesReader:
         return _MessagesReader(vendor, on_token)
 
 
-def _turns(messages: Iterable[Message], vendor: str) -> list[Json]:
-    """Roles alternate, and a user's turn opens with the results of the calls before it."""
-    turns: list[Json] = []
-    for message in messages:
-        if message.role == "system" or not (blocks := _blocks(message, vendor)):
-            continue
-        role = "assistant" if message.role == "assistant" else "user"
-        if not turns or turns[-1]["role"] != role:
-            turns.append({"role": role, "content": blocks})
-            continue
-        turns[-1]["content"] += blocks
-        if message.role == "tool":
-            turns[-1]["content"].sort(key=lambda block: block["type"] != "tool_result")
-    return turns
-
-
-def _blocks(message: Message, vendor: str) -> list[Json]:
-    files = message.attachments
-    if message.role == "tool":
-        result = {"type": "tool_result", "tool_use_id": sendable_id(message.tool_call_id, _IDS)}
-        text = message.text or ("The tool failed." if message.is_error else "")
-        content = content_parts(text, files, _attachment_block, "text") if files else text
-        return [{**result, "content": content, "is_error": message.is_error}]
-    if files:
-        return content_parts(message.text, files, _attachment_block, "text")
-    if message.role == "user":  # a blank text is refused
-        return [{"type": "text", "text": message.text if message.text.strip() else "(empty)"}]
-    outline = _outline_of(message, vendor)
-    texts = cut_up(message.text, [block["text"] for block in outline if block["type"] == "text"])
-    if texts is None or sum(b["type"] == "tool_use" for b in outline) != len(message.tool_calls):
-        # The turn has been edited. Its thinking is still wanted back.
-        thinking = [block for block in outline if block["type"].endswith("thinking")]
-        outline, texts = [*thinking, *_plain_outline(message)], [message.text]
-    next_text, next_call, blocks = iter(texts), iter(message.tool_calls), []
-    for block in outline:
-        if block["type"] == "text":
-            block = {**block, "text": next(next_text)}
-        elif block["type"] == "tool_use":
-            call = next(next_call)
-            use = {"id": sendable_id(call.id, _IDS), "name": call.name}
-            block = {**block, **use, "input": sendable_arguments(call.arguments)}
-        if block["type"] != "text" or block["text"].strip():
-            blocks.append(block)
-    return blocks
-
-
-def _attachment_block(file: Attachment) -> Json:
-    if (kind := kind_of(file)) == "audio":
-        fix = "Put a transcript in the task, or use a model that takes audio."
-        raise cannot_take("The Messages API", file, "audio", fix)
-    if file.url:
-        source = {"type": "url", "url": file.url}
-    else:
-        source = {"type": "base64", "media_type": file.media_type, "data": as_base64(file)}
-    if kind == "image":
-        return {"type": "image", "source": source}
-    return {"type": "document", "source": source, **({"title": file.name} if file.name else {})}
-
-
-def _outline_of(message: Message, vendor: str) -> list[Json]:
-    """A turn's blocks without what the turn holds anyway: a text is its length, a call a mark."""
-    return echo_for(vendor, message, "blocks") or _plain_outline(message)
-
-
-def _plain_outline(message: Message) -> list[Json]:
-    calls = [{"type": "tool_use"} for _ in message.tool_calls]
-    return [{"type": "text", "text": len(message.text)}, *calls]
-
-
 def _continued(first: Reply, rest: Reply, vendor: str) -> Reply:
-    blocks = [*_outline_of(first.message, vendor), *_outline_of(rest.message, vendor)]
+    blocks = [*outline_of(first.message, vendor), *outline_of(rest.message, vendor)]
     paused = {"paused": True} if echo_for(vendor, rest.message, "paused") else {}
+    after = echo_for(vendor, first.message, "after")
     return Reply(
         first.text + rest.text,
         first.tool_calls + rest.tool_calls,
         usage=first.usage + rest.usage,
         cut_off=rest.cut_off,
-        echo={vendor: {"blocks": blocks, **paused}},
+        echo={vendor: {"blocks": blocks, "after": after, **paused}},
+        reasoning="\n\n".join(filter(None, [first.reasoning, rest.reasoning])),
+        sources=_sources(blocks),
     )
+
+
+def _sources(blocks: Iterable[Json]) -> list[Json]:
+    """Each page that is cited, once, with the passages that are quoted from it."""
+    pages: dict[str, Json] = {}
+    for cited in (each for block in blocks for each in block.get("citations") or ()):
+        if url := cited.get("url"):
+            about = {"url": url, "title": cited.get("title") or ""}
+            new = {"id": url, "text": "", "source": url, "score": None, "metadata": about}
+            page = pages.setdefault(url, new)
+            if (quote := cited.get("cited_text") or "") not in page["text"]:
+                page["text"] = f"{page['text']}\n{quote}".strip()
+    return list(pages.values())
 
 
 class _MessagesReader(ReplyReader):
@@ -178,6 +224,7 @@ class _MessagesReader(ReplyReader):
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._usage: Json = {}
         self._stop: Json = {}
+        self._thinking_at: int | None = None
 
     def read_body(self, body: Json) -> None:
         if body.get("error"):
@@ -195,6 +242,11 @@ class _MessagesReader(ReplyReader):
                 self._pieces.setdefault((event["index"], field), []).append(delta[field])
                 if field == "text":
                     self._speech.add(delta[field])
+                elif field == "thinking":
+                    self._think_in(event["index"], delta[field])
+            elif delta.get("type") == "citations_delta":
+                block = self._blocks[event["index"]]
+                block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
         elif kind == "content_block_start":
             self._start(event["index"], event["content_block"])
         elif kind == "message_start":
@@ -215,6 +267,14 @@ class _MessagesReader(ReplyReader):
         self._blocks[index] = block
         if block["type"] == "text":
             self._speech.add(block.setdefault("text", ""))
+        elif block["type"] == "thinking":
+            self._think_in(index, block.get("thinking") or "")
+
+    def _think_in(self, index: int, piece: str) -> None:
+        if piece:
+            self.think("\n\n" if self._thinking_at not in (None, index) else "")
+            self.think(piece)
+            self._thinking_at = index
 
     def _check_stop(self) -> None:
         if self._stop.get("stop_reason") == "refusal":
@@ -241,6 +301,7 @@ class _MessagesReader(ReplyReader):
             usage=self.usage(),
             cut_off=reason in ("max_tokens", "model_context_window_exceeded"),
             echo=self._echo(blocks, paused=reason == "pause_turn"),
+            sources=_sources(blocks),
         )
 
     def _echo(self, blocks: list[Json], *, paused: bool) -> Json | None:
@@ -257,6 +318,10 @@ class _MessagesReader(ReplyReader):
         usage = self._usage
         cached = read_count(usage.get("cache_read_input_tokens"))
         written = read_count(usage.get("cache_creation_input_tokens"))
+        if written:
+            kinds = usage.get("cache_creation") or {}
+            self.hour_writes = read_count(kinds.get("ephemeral_1h_input_tokens"))
+        searches = (usage.get("server_tool_use") or {}).get("web_search_requests")
         thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
         return Usage(
             input_tokens=read_count(usage.get("input_tokens")) + cached + written,
@@ -265,4 +330,5 @@ class _MessagesReader(ReplyReader):
             cached_tokens=cached,
             cache_write_tokens=written,
             reasoning_tokens=read_count(thinking),
+            web_searches=read_count(searches),
         )

@@ -189,12 +189,6 @@ class HostedModel(Remembered):
                 if files:
                     explain_refusal(error, files)
                 raise
-        for setting in learned:
-            warn(
-                "the model refused a setting, and now goes without",
-                model=self.name,
-                setting=setting,
-            )
         return reply if request.output is None else without_forced_nulls(reply, request.output)
 
     def _whole_body(self, request: Request, vendor: str) -> Json:
@@ -218,6 +212,7 @@ class HostedModel(Remembered):
                 self._refused |= {setting}
                 if (adapted := self._whole_body(request, vendor)) != body:
                     learned.add(setting)
+                    warn("a setting was refused: trying without", model=self.name, setting=setting)
                     return adapted
                 self._refused -= {setting}  # it was not sent, or the user's `extra` sends it
         return None

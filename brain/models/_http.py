@@ -12,6 +12,7 @@ import functools
 import http.client
 import ipaddress
 import os
+import socket
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -42,10 +43,20 @@ class _Watched:
         _sending.watch.hold(self)
         super().connect()  # type: ignore[misc]
         _sending.watch.hold(self)
+        _keep_alive(self.sock)  # type: ignore[attr-defined]
 
     def request(self, *args: Any, **kwargs: Any) -> None:
         _sending.watch.hold(self)
         super().request(*args, **kwargs)  # type: ignore[misc]
+
+
+def _keep_alive(sock: socket.socket) -> None:
+    """A model may think for minutes in silence, and routers forget a connection that is idle."""
+    with contextlib.suppress(OSError, AttributeError):  # not every system or proxy has these
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        idle = getattr(socket, "TCP_KEEPIDLE", None) or vars(socket).get("TCP_KEEPALIVE")
+        if idle:
+            sock.setsockopt(socket.IPPROTO_TCP, idle, 60)
 
 
 @functools.cache

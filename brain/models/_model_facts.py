@@ -19,7 +19,8 @@ class Facts:
 
     Attributes:
         max_output: The most tokens that one reply may have.
-        refuses: Settings that get a 400, under the names that `_adapting` gives them.
+        refuses: Settings that get a 400, under the names that `_adapting` and the
+            formats give them.
     """
 
     max_output: int | None = None
@@ -28,6 +29,7 @@ class Facts:
 
 _BUDGET_ONLY = ["adaptive thinking"]
 _ALWAYS_THINKS = ["temperature", "effort none", "effort minimal"]
+_RECENT_CLAUDE = ["temperature", "stale thinking"]
 
 # The first pattern that matches the start of a name counts.
 _TABLE = {
@@ -36,9 +38,10 @@ _TABLE = {
     r"claude-opus-4(-[01]|-2\d{7}|@|$)": Facts(32_000, _BUDGET_ONLY),
     r"claude-\w+-4(-[015]|-2\d{7}|@|$)": Facts(64_000, _BUDGET_ONLY),
     r"claude-\w+-4-6": Facts(128_000),
-    r"claude-(fable|mythos|opus-5-5)": Facts(128_000, _ALWAYS_THINKS),
-    r"claude-sonnet-5-5": Facts(128_000, ["temperature", "disabled thinking"]),
-    r"claude-": Facts(128_000, ["temperature"]),
+    r"claude-(fable|mythos|opus-5-5)": Facts(128_000, [*_RECENT_CLAUDE, *_ALWAYS_THINKS]),
+    r"claude-\w+-(4-[78]|5(-2\d{7}|@|$))": Facts(128_000, ["temperature"]),
+    r"claude-sonnet-5-5": Facts(128_000, [*_RECENT_CLAUDE, "disabled thinking"]),
+    r"claude-": Facts(128_000, _RECENT_CLAUDE),
     r"gpt-6(-astra|-1-sol|-[23])": Facts(refuses=_ALWAYS_THINKS),
     r"gpt-(5-\d\b|6)": Facts(refuses=["effort minimal"]),
 }

@@ -16,6 +16,7 @@ _KEPT_IF_STRICT = _KEPT | {"pattern", "minItems", "maxItems", "multipleOf"}
 _KEPT_IF_STRICT |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 _DROPPED = {"additionalProperties", "$schema", "$id", "discriminator"}
 _BEYOND_THEM = {"allOf", "not", "if", "prefixItems", "patternProperties", "definitions"}
+_UNIONS = ("anyOf", "oneOf", "allOf")
 
 
 class _Unenforceable(Exception):
@@ -97,6 +98,55 @@ def _implied_type(node: Json) -> str | list[str]:
         raise _Unenforceable
     types = sorted({names[type(value)] for value in values})
     return types if len(types) > 1 else types[0]
+
+
+def loose_properties(node: Json) -> tuple[int, int]:
+    """How many properties of a closed schema have several types, and how many are optional."""
+    properties = node.get("properties", {})
+    unions = sum("anyOf" in part or len(_types(part)) > 1 for part in properties.values())
+    optional = len(properties.keys() - set(node.get("required", ())))
+    for part in *properties.values(), *_options(node), *filter(None, [node.get("items")]):
+        more_unions, more_optional = loose_properties(part)
+        unions, optional = unions + more_unions, optional + more_optional
+    return unions, optional
+
+
+def as_one_object(schema: Json) -> Json:
+    """A tool's schema with no union at its top: it has every branch's properties, and says why."""
+    unions = {key: schema[key] for key in (*_UNIONS, "$ref") if key in schema}
+    if not unions:
+        return schema if schema.get("type") == "object" else {**schema, "type": "object"}
+    forms, required = _gathered(schema, schema, depth=8)
+    rule = f"The arguments must also fit: {json.dumps(unions, ensure_ascii=False)}"
+    return {
+        **{key: value for key, value in schema.items() if key not in unions},
+        "type": "object",
+        "properties": {
+            n: each[0] if len(each) == 1 else {"anyOf": each} for n, each in forms.items()
+        },
+        "required": sorted(required),
+        "description": f"{schema.get('description', '')} {rule}".lstrip(),
+    }
+
+
+def _gathered(node: Any, root: Json, depth: int) -> tuple[dict[str, list[Json]], set[str]]:
+    """The forms that each property has in any branch, and the names that are always required."""
+    if not isinstance(node, dict) or not depth:
+        return {}, set()
+    forms = {name: [form] for name, form in node.get("properties", {}).items()}
+    required = set(node.get("required", ()))
+    groups = {key: node[key] for key in _UNIONS if node.get(key)}
+    if "$ref" in node:
+        known = {**root.get("definitions", {}), **root.get("$defs", {})}
+        groups["$ref"] = [known.get(node["$ref"].split("/")[-1])]
+    for key, branches in groups.items():
+        found = [_gathered(branch, root, depth - 1) for branch in branches]
+        combine = set.union if key == "allOf" else set.intersection
+        required |= combine(*(names for _, names in found))
+        for name, more in (item for branch_forms, _ in found for item in branch_forms.items()):
+            known_forms = forms.setdefault(name, [])
+            known_forms += [form for form in more if form not in known_forms]
+    return forms, required
 
 
 def _types(node: Json) -> list[str]:
