@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from brain._values.attachment import Attachment
-from brain._values.messages import Message, Reply, ToolSpec
+from brain._values.messages import Message, Reply, ToolCall, ToolSpec
 from brain._values.usage import Usage
 from brain.models._attachments import (
     as_base64,
@@ -21,6 +21,7 @@ from brain.models._attachments import (
     pdf_name,
 )
 from brain.models._failures import broken, failure_in, refused
+from brain.models._providers import is_ollama
 from brain.models._wire import (
     Json,
     OnToken,
@@ -28,20 +29,32 @@ from brain.models._wire import (
     echo_for,
     encode,
     read_arguments,
-    read_call,
+    read_calls,
     read_count,
+    read_logprobs,
+    read_sources,
     sendable_arguments,
     sendable_id,
 )
 
 _MOST_LOOKS = 100  # checks of whether a tool call is complete; each parses it again
+_REASONING_FIELDS = frozenset(["reasoning_content", "reasoning", "reasoning_details"])
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def chat_messages(messages: Sequence[Message], vendor: str, ids: str | None = None) -> list[Json]:
-    """A tool's result can only be text, so its attachments follow in a user's message."""
     sent = [_message(message, vendor, ids) for message in messages]
-    if not attachments_of(messages):
-        return sent
+    if attachments_of(messages):
+        sent = _with_attachments(messages, sent, vendor)
+    if vendor == "mistral":  # which refuses a user's message right after a tool's
+        for i in reversed(range(1, len(sent))):
+            if (sent[i - 1]["role"], sent[i]["role"]) == ("tool", "user"):
+                sent.insert(i, {"role": "assistant", "content": "OK."})
+    return sent
+
+
+def _with_attachments(messages: Sequence[Message], sent: list[Json], vendor: str) -> list[Json]:
+    """A tool's result can only be text, so its attachments follow in a user's message."""
     part = functools.partial(_part, vendor)
     turns: list[Json] = []
     from_tools: list[Json] = []
@@ -112,6 +125,11 @@ def _message(message: Message, vendor: str, ids: str | None) -> Json:
         for call, extra in zip(sent.get("tool_calls", ()), extras, strict=False):
             if extra:
                 call["extra_content"] = extra
+    # These two refuse a call without their own reasoning, such as one that another model made.
+    if message.tool_calls and vendor == "gemini":
+        sent["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
+    elif message.tool_calls and vendor == "deepseek":
+        sent.setdefault("reasoning_content", "")
     return sent
 
 
@@ -128,14 +146,20 @@ class ChatReader(ReplyReader):
 
     def __init__(self, vendor: str, on_token: OnToken) -> None:
         super().__init__(vendor, on_token)
+        self._logprobs: list[Json] = []
+        self._citations: list[Json] = []
         self._calls: list[_Call] = []
         self._open: dict[Any, _Call] = {}
-        self._reasoning: list[str] = []
+        self._reasoning: dict[str, list[str]] = {}  # by the field that it goes back in
         self._details: list[list[Json]] = []
         self._refusal: list[str] = []
         self._extra: Json = {}
         self._usage: Json = {}
         self._finish: str | None = None
+
+    def watch_for_lone_tag(self, expected: bool, on_seen: Callable[[], None]) -> None:
+        """See `Speech`, on reasoning that has only a closing tag."""
+        self._speech.waits, self._speech.on_lone_tag = expected, on_seen
 
     def read_body(self, body: Json) -> None:
         if not body.get("choices") and not body.get("error"):
@@ -159,17 +183,23 @@ class ChatReader(ReplyReader):
                 self._finish, self.ended = finish, True
                 if finish in ("error", "insufficient_system_resource"):
                     raise broken(f"The provider gave up on the reply ({finish}).")
+            if logprobs := choice.get("logprobs"):
+                self._logprobs += logprobs.get("content") or ()
             self._read_part(choice.get("delta") or choice.get("message") or {}, whole=whole)
 
     def _read_part(self, part: Json, *, whole: bool) -> None:
+        if not _REASONING_FIELDS.isdisjoint(part):
+            self._read_reasoning(part)
         if isinstance(content := part.get("content"), list):
+            for thought in (inner for p in content for inner in p.get("thinking") or ()):
+                self.think(thought if isinstance(thought, str) else thought.get("text") or "")
             content = "".join(p["text"] for p in content if p.get("type") == "text")
         if content:
             self._speech.add(content)
         if part.get("refusal"):
             self._refusal.append(part["refusal"])
-        if part.get("reasoning_content") is not None:
-            self._reasoning.append(part["reasoning_content"])
+        if notes := part.get("annotations"):
+            self._citations += [note["url_citation"] for note in notes if "url_citation" in note]
         if part.get("extra_content"):
             self._extra.update(part["extra_content"])
         for detail in part.get("reasoning_details") or ():
@@ -179,6 +209,19 @@ class ChatReader(ReplyReader):
                 self._details.append([detail])
         for fragment in part.get("tool_calls") or ():
             self._read_call(fragment, whole=whole)
+
+    def _read_reasoning(self, part: Json) -> None:
+        """A server may give the same words in several fields."""
+        details = part.get("reasoning_details") or ()
+        said = part.get("reasoning_content") or part.get("reasoning")
+        if not (said and isinstance(said, str)):
+            said = "".join(d.get("text") or d.get("summary") or "" for d in details)
+        if said:
+            self._speech.note_reasoning()
+            self.think(said)
+        field = "reasoning" if is_ollama(self._vendor) else "reasoning_content"
+        if part.get(field) is not None:
+            self._reasoning.setdefault(field, []).append(part[field])
 
     def _read_call(self, fragment: Json, *, whole: bool) -> None:
         index, function = fragment.get("index"), fragment.get("function") or {}
@@ -195,28 +238,37 @@ class ChatReader(ReplyReader):
     def result(self) -> Reply:
         if self._refusal or (self._finish or "").startswith("content_filter"):
             raise refused("".join(self._refusal))
+        calls: list[ToolCall] = []
+        extras = []
+        for call in self._calls:
+            first, *others = read_calls(call.name, "".join(call.arguments), call.id)
+            calls += [first, *others]
+            extras += [call.extra, *[None] * len(others)]
         return Reply(
             self._speech.finish(),
-            [read_call(c.name, "".join(c.arguments), c.id) for c in self._calls],
+            calls,
             usage=self.usage(),
             cut_off=self._finish in ("length", "model_length"),
-            echo=self._echo(),
+            echo=self._echo(extras),
+            reasoning="".join(self.thoughts),
+            logprobs=read_logprobs(self._logprobs),
+            sources=read_sources(self._citations),
         )
 
     def usage(self) -> Usage:
         return _usage(self._usage)
 
-    def _echo(self) -> Json | None:
-        message: Json = {}
-        if self._reasoning:
-            message["reasoning_content"] = "".join(self._reasoning)
+    def _echo(self, extras: list[Any]) -> Json | None:
+        message: Json = {field: "".join(pieces) for field, pieces in self._reasoning.items()}
         if self._details:
             message["reasoning_details"] = [_joined(pieces) for pieces in self._details]
-        if self._extra:
+        if isinstance(google := self._extra.get("google"), dict):
+            google.pop("thought", None)  # it marked the reasoning, which does not go back
+        if self._extra and self._extra != {"google": {}}:
             message["extra_content"] = self._extra
         echo: Json = {"message": message} if message else {}
-        if any(call.extra for call in self._calls):
-            echo["calls"] = [call.extra for call in self._calls]
+        if any(extras):
+            echo["calls"] = extras
         return {self._vendor: echo} if echo else None
 
 
@@ -258,7 +310,8 @@ def _usage(usage: Json) -> Usage:
     prompt, said = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
     # Gemini and xAI leave reasoning out of the completion, but not out of the total.
     output = max(said, (usage.get("total_tokens") or 0) - prompt)
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    read = usage.get("prompt_tokens_details") or {}
+    tools = usage.get("server_tool_use_details") or usage.get("server_tool_use") or {}
     reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
     cost: Any = usage.get("cost")  # OpenRouter says what it charged
     charged = isinstance(cost, int | float) and 0 <= cost < math.inf and not usage.get("is_byok")
@@ -266,6 +319,8 @@ def _usage(usage: Json) -> Usage:
         input_tokens=read_count(prompt),
         output_tokens=read_count(output),
         usd=float(cost) if charged else None,
-        cached_tokens=read_count(cached or usage.get("prompt_cache_hit_tokens")),
+        cached_tokens=read_count(read.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
         reasoning_tokens=read_count(reasoning or output - said),
+        cache_write_tokens=read_count(read.get("cache_write_tokens")),
+        web_searches=read_count(tools.get("web_search_requests")),
     )

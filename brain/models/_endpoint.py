@@ -214,7 +214,8 @@ class Endpoint:
             message += f" [{source if from_variable else self._key_advice()}]"
         if failure.wait is not None and failure.wait > LONGEST_WAIT:
             message += f" [It asks for a wait of {failure.wait:.0f} seconds.]"
-        return type(error)(message, error.status)
+        error.args = (message,)
+        return error.with_traceback(None)
 
 
 class _ViewerError(Exception):

@@ -7,10 +7,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from brain._values.messages import Reply
 from brain.errors import (
     AuthError,
     ContextOverflowError,
     ModelError,
+    OutputError,
     QuotaError,
     RateLimitError,
     RefusalError,
@@ -19,11 +21,14 @@ from brain.errors import (
 
 _BILLING = {"insufficient_quota", "credit_balance_exhausted", "enforced_spend_limit_reached"}
 _BILLING |= {"billing_error", "billing_hard_limit_reached", "billing_not_active"}
-_FILTERED = {"content_filter", "content_policy_violation", "cyber_policy", "invalid_prompt"}
-_TOO_LONG = {"context_length_exceeded", "exceed_context_size_error"}
+_FILTERED = re.compile(r"content_filter|invalid_prompt|\w+_policy(_violation)?")
+_TOO_LONG = re.compile(r"context_(length|window)_exceeded|exceed_context_size|prompt_too_long")
 _TOO_LONG_WORDS = re.compile(
-    r"(prompt|input) (is )?too long|context (length|window|size|limit)|maximum prompt length"
-    r"|exceeds the maximum number of tokens|reduce the length",
+    r"(prompt|input|messages|conversation|request) (is |are |was )?too long|reduce the length"
+    r"|context (length|window|size|limit)|max(imum)?[ _](prompt|model|input|sequence)[ _](len|tok)"
+    r"|exceeds the maximum number of tokens|too many (input |prompt )?tokens|model token limit"
+    r"|(prompt|input)( length| tokens?( count)?)?[\d() ]* exceed|range of input length"
+    r"|`inputs` (tokens \+|must have less than)",
     re.IGNORECASE,
 )
 _BAD_KEY_WORDS = re.compile(
@@ -41,8 +46,12 @@ _STATUS_OF_CODE = {
     "rate_limit_exceeded": 429,
     "too_many_requests": 429,
     "overloaded_error": 529,
-    "invalid_request_error": 400,
 }
+# Codes that blame the request, which would fail in the same way again.
+_BAD_REQUEST = re.compile(
+    r"invalid|unsupported|bad_?request|image|mismatch|not_found|too_(large|small|long)",
+    re.IGNORECASE,
+)
 
 
 class Failure(Exception):
@@ -77,6 +86,8 @@ def failure_in(body: Any, status: int | None = None) -> Failure:
     codes = set(_codes(fields))
     message = _message(error) or "The provider gave no reason."
     status = status or _status(fields, codes)
+    if "failed_generation" in fields or "tool_use_failed" in codes:
+        return _unusable(message, status, str(fields.get("failed_generation") or ""))
     kind = _kind(status, codes, message)
     # OpenAI's answer to a request that is larger than a whole minute's allowance.
     hopeless = status == 429 and message.startswith("Request too large")
@@ -84,12 +95,21 @@ def failure_in(body: Any, status: int | None = None) -> Failure:
     return Failure(kind(message, status), retry=retry, wait=_retry_delay(fields))
 
 
+def _unusable(message: str, status: int | None, written: str) -> Failure:
+    """Groq checks a reply's tool calls and JSON itself. An agent passes this on to the model."""
+    # That advice is for the programmer, and names a field that the model cannot see.
+    why = re.sub(r" ?(Please adjust your prompt|See 'failed_generation')[^.]*\.?", "", message)
+    error = OutputError(f"A tool call or JSON in the reply is not valid: {why}", Reply(written))
+    error.status = status
+    return Failure(error)
+
+
 def _kind(status: int | None, codes: set[str], message: str) -> type[ModelError]:
     if status == 402 or codes & _BILLING or any(c.endswith("spend_limit_exceeded") for c in codes):
         return QuotaError
-    if codes & _TOO_LONG or status == 413:
+    if any(map(_TOO_LONG.search, codes)) or status == 413:
         return ContextOverflowError
-    if codes & _FILTERED:
+    if any(map(_FILTERED.fullmatch, codes)):
         return RefusalError
     if status in (401, 403) or (status == 400 and _BAD_KEY_WORDS.search(message)):
         return AuthError
@@ -125,7 +145,8 @@ def _status(fields: dict[str, Any], codes: set[str]) -> int | None:
     for key in "status_code", "status", "code":
         if re.fullmatch(r"[45]\d\d", str(fields.get(key))):
             return int(fields[key])
-    return next((status for code, status in _STATUS_OF_CODE.items() if code in codes), None)
+    otherwise = 400 if any(map(_BAD_REQUEST.search, codes)) else None
+    return next((status for code, status in _STATUS_OF_CODE.items() if code in codes), otherwise)
 
 
 def _message(error: Any) -> str:

@@ -42,6 +42,7 @@ _TABLE = {
     r"claude-\w+-(4-[78]|5(-2\d{7}|@|$))": Facts(128_000, ["temperature"]),
     r"claude-sonnet-5-5": Facts(128_000, [*_RECENT_CLAUDE, "disabled thinking"]),
     r"claude-": Facts(128_000, _RECENT_CLAUDE),
+    r"deepseek-r1|qwq|qwen3.*-thinking": Facts(refuses=["opening think tag"]),
     r"gpt-6(-astra|-1-sol|-[23])": Facts(refuses=_ALWAYS_THINKS),
     r"gpt-(5-\d\b|6)": Facts(refuses=["effort minimal"]),
 }

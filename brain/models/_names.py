@@ -56,6 +56,8 @@ def _hosted(row: Provider, name: str, _account: int) -> Model:
     from brain.models._openai_responses import OpenAIResponses
 
     classes = {"chat": OpenAIChat, "responses": OpenAIResponses, "messages": Anthropic}
-    model = classes[row.format](name, provider=row.prefix)
+    # Azure's older addresses, one for each deployment, have no Responses API.
+    older = row.prefix == "azure" and "/deployments/" in row.base_url()
+    model = classes["chat" if older else row.format](name, provider=row.prefix)
     model._endpoint.check()
     return model

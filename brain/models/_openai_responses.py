@@ -16,7 +16,7 @@ from brain.models._attachments import (
     pdf_name,
 )
 from brain.models._failures import broken, failure_in, refused
-from brain.models._hosted import HostedModel
+from brain.models._openai_style import OpenAIStyle
 from brain.models._schemas import closed, in_words
 from brain.models._wire import (
     Json,
@@ -25,30 +25,49 @@ from brain.models._wire import (
     cut_up,
     echo_for,
     encode,
-    read_call,
+    read_calls,
     read_count,
+    read_logprobs,
+    read_sources,
     sendable_arguments,
     sendable_id,
 )
 
 _IDS = ".{1,64}"
+_REASONING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
 
-class OpenAIResponses(HostedModel):
+class OpenAIResponses(OpenAIStyle):
     """A model on the Responses API, which `"openai:NAME"` uses. The provider stores nothing.
 
-    >>> OpenAIResponses("gpt-5-mini", extra={"reasoning": {"effort": "low"}})
+    >>> OpenAIResponses("gpt-5-mini", reasoning="low")
     OpenAIResponses('gpt-5-mini', provider='openai')
     """
 
     _path = "/responses"
 
+    def _settings_named(self, said: str, request: Request) -> Iterator[str]:
+        if "summar" in said:  # OpenAI shows them only to a verified organization
+            yield "reasoning summary"
+        if "encrypted content is not" in said:
+            yield "encrypted reasoning"
+        yield from super()._settings_named(said, request)
+
     def _body(self, request: Request, vendor: str) -> Json:
         body: Json = {
             "input": [item for message in request.messages for item in _items(message, vendor)],
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            **self._caching(request, vendor),
         }
+        include = [] if "encrypted reasoning" in self._refused else ["reasoning.encrypted_content"]
+        if self.logprobs:
+            include.append("message.output_text.logprobs")
+        if include:
+            body["include"] = include
+        if effort := self._effort():
+            body["reasoning"] = {"effort": effort}
+            if effort != "none" and "reasoning summary" not in self._refused:
+                body["reasoning"]["summary"] = "auto"
         if request.tools:
             body["tools"] = [
                 {
@@ -62,6 +81,8 @@ class OpenAIResponses(HostedModel):
             ]
             if request.must_answer:
                 body["tool_choice"] = "none"
+        if self.web_search:
+            body["tools"] = [*body.get("tools", ()), self._search_tool(vendor)]
         if request.output is not None:
             strict = closed(request.output, strict=True)
             schema = {"name": "answer", "schema": strict or request.output, "strict": bool(strict)}
@@ -123,7 +144,8 @@ def _outline(item: Json) -> Json:
     if item.get("type") == "function_call":
         return {key: value for key, value in item.items() if key not in ("name", "arguments")}
     if item.get("type") == "message":
-        return {**item, "content": [{**p, "text": len(p["text"])} for p in _text_parts(item)]}
+        parts = [{**part, "text": len(part["text"])} for part in _text_parts(item)]
+        return {**item, "content": [p | {"logprobs": []} if "logprobs" in p else p for p in parts]}
     return item
 
 
@@ -154,6 +176,7 @@ class _ResponsesReader(ReplyReader):
         self._items: list[Json] = []
         self._response: Json = {}
         self._streamed = self._in_aside = False
+        self._logprobs: list[Json] = []
 
     def read_body(self, body: Json) -> None:
         if "output" not in body and not body.get("error"):
@@ -166,6 +189,9 @@ class _ResponsesReader(ReplyReader):
             if not self._in_aside:
                 self._streamed = True
                 self._speech.add(event["delta"])
+                self._logprobs += event.get("logprobs") or ()
+        elif kind in _REASONING_EVENTS:
+            self.think(event["delta"])
         elif kind == "response.output_item.added":
             self._in_aside = self._is_aside(event["item"])
         elif kind == "response.output_item.done":
@@ -196,13 +222,22 @@ class _ResponsesReader(ReplyReader):
         refusals = [part.get("refusal") or "" for part in parts if part.get("type") == "refusal"]
         if refusals or reason == "content_filter":
             raise refused("".join(refusals))
-        for item in () if self._streamed else messages:
-            for part in () if self._is_aside(item) else _text_parts(item):
-                self._speech.add(part["text"])
+        for item in () if self.thoughts else self._items:
+            if item.get("type") == "reasoning":
+                for part in item.get("summary") or item.get("content") or ():
+                    self.think(part.get("text") or "")
+        if self.thoughts:
+            self._speech.note_reasoning()
+        said = [part for item in messages if not self._is_aside(item) for part in _text_parts(item)]
+        for part in () if self._streamed else said:
+            self._speech.add(part["text"])
+        logprobs = self._logprobs or [each for part in said for each in part.get("logprobs") or ()]
+        notes = [note for part in said for note in part.get("annotations") or ()]
         calls = [
-            read_call(item["name"], item.get("arguments"), item.get("call_id"))
+            call
             for item in self._items
             if item.get("type") == "function_call"
+            for call in read_calls(item["name"], item.get("arguments"), item.get("call_id"))
         ]
         outline = [item if self._is_aside(item) else _outline(item) for item in self._items]
         return Reply(
@@ -211,6 +246,8 @@ class _ResponsesReader(ReplyReader):
             usage=self.usage(),
             cut_off=self._response.get("status") == "incomplete",
             echo={self._vendor: {"items": outline}} if outline else None,
+            logprobs=read_logprobs(logprobs),
+            sources=read_sources([note for note in notes if note.get("type") == "url_citation"]),
         )
 
     def usage(self) -> Usage:
@@ -224,4 +261,12 @@ class _ResponsesReader(ReplyReader):
             cache_write_tokens=read_count(read.get("cache_write_tokens")),
             cached_tokens=read_count(read.get("cached_tokens")),
             reasoning_tokens=read_count(reasoning),
+            web_searches=self._searches(),
         )
+
+    def _searches(self) -> int:
+        """Opening a page, or looking through one, is an item too, but is not billed."""
+        if counted := (self._response.get("tool_usage") or {}).get("web_search"):
+            return read_count(counted.get("num_requests"))
+        calls = [item for item in self._items if item.get("type") == "web_search_call"]
+        return sum((call.get("action") or {}).get("type", "search") == "search" for call in calls)

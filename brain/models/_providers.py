@@ -20,6 +20,7 @@ class Provider:
         schema_with_tools: Given an output schema, its models can still call a tool.
         shows_schema: The model reads the output schema, and is not merely held to it.
         call_id: The ids of tool calls that it accepts.
+        has_logprobs: It gives the probabilities of a reply's tokens.
     """
 
     prefix: str
@@ -36,6 +37,7 @@ class Provider:
     shows_schema: bool = True
     asks_stream_usage: bool = True
     call_id: str | None = None
+    has_logprobs: bool = True
 
     def __reduce__(self) -> tuple[object, ...]:
         return provider_named, (self.prefix,)
@@ -67,10 +69,27 @@ _OWN_SERVER = {"needs_key": False, "catalogue": None, "shows_schema": False}
 _ROWS = (
     _row("openai", "https://api.openai.com/v1", format="responses", **_LIKE_OPENAI),
     _row("anthropic", "https://api.anthropic.com/v1", format="messages", path="/v1"),
-    _row("gemini", "https://generativelanguage.googleapis.com/v1beta/openai", catalogue="google"),
+    _row(
+        "gemini",
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        catalogue="google",
+        has_logprobs=False,
+    ),
     _row("ollama", "http://localhost:11434/v1", path="/v1", **_OWN_SERVER),
-    _row("groq", "https://api.groq.com/openai/v1", path="/openai/v1", asks_stream_usage=False),
-    _row("mistral", "https://api.mistral.ai/v1", asks_stream_usage=False, call_id="[a-zA-Z0-9]{9}"),
+    _row(
+        "groq",
+        "https://api.groq.com/openai/v1",
+        path="/openai/v1",
+        asks_stream_usage=False,
+        has_logprobs=False,
+    ),
+    _row(
+        "mistral",
+        "https://api.mistral.ai/v1",
+        asks_stream_usage=False,
+        call_id="[a-zA-Z0-9]{9}",
+        has_logprobs=False,
+    ),
     _row("deepseek", "https://api.deepseek.com", has_json_schema=False),
     _row("openrouter", "https://openrouter.ai/api/v1"),
     _row("together", "https://api.together.xyz/v1", shows_schema=False),
@@ -80,6 +99,7 @@ _ROWS = (
         None,
         key_variable="AZURE_OPENAI_API_KEY",
         url_variable="AZURE_OPENAI_ENDPOINT",
+        format="responses",
         path="/openai/v1",
         **_LIKE_OPENAI,
     ),
@@ -95,6 +115,11 @@ def provider_named(prefix: str) -> Provider:
     if prefix not in PROVIDERS:
         raise ConfigError(f"Unknown provider {prefix!r}. The providers are {', '.join(PROVIDERS)}.")
     return PROVIDERS[prefix]
+
+
+def is_ollama(vendor: str) -> bool:
+    """`vendor` is a prefix, or the host of a server that has none."""
+    return vendor in ("ollama", "ollama.com") or vendor.endswith(":11434")
 
 
 def provider_at(url: str, likely: Provider) -> Provider:

@@ -1,7 +1,8 @@
-"""What the wire formats share: JSON, a reply's text as it arrives, and tool calls."""
+"""What the wire formats share: JSON, tool calls, and reading a reply."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -14,12 +15,13 @@ from brain._values.depth import check_depth
 from brain._values.messages import Message, Reply, ToolCall
 from brain._values.plain import digest, encodable
 from brain._values.usage import Usage
+from brain.models._speech import Speech
 
 Json = dict[str, Any]
 OnToken = Callable[[str], None] | None
 T = TypeVar("T")
 
-_OPEN, _CLOSE = "<think>", "</think>"
+_MOST_JOINED = 100
 
 
 def encode(data: Any) -> bytes:
@@ -63,11 +65,52 @@ def read_call(name: Any, arguments: Any, id: Any) -> ToolCall:
     return ToolCall(name, read_arguments(arguments), str(id or ""))
 
 
+def read_calls(name: Any, arguments: Any, id: Any) -> list[ToolCall]:
+    """Some servers join the arguments of several calls to one tool, as `{...}{...}`."""
+    call = read_call(name, arguments, id)
+    if not isinstance(call.arguments, str):
+        return [call]
+    rest = call.arguments.strip()
+    found: list[Json] = []
+    with contextlib.suppress(ValueError, RecursionError):
+        while rest.startswith("{") and len(found) < _MOST_JOINED:
+            value, end = json.JSONDecoder(strict=False).raw_decode(rest)
+            check_depth(rest[:end])
+            found.append(value)
+            rest = rest[end:].lstrip(", \t\r\n")
+    if not found or (len(found) == 1 and "{" not in rest):
+        return [call]
+    # An empty or a repeated object is the server's stutter, and not one more call.
+    distinct = [value for i, value in enumerate(found) if value and value not in found[:i]]
+    if "{" in rest:  # no tool takes this, so the model is told
+        distinct.append(sendable_arguments(rest))
+    return [
+        ToolCall(name, value, f"{call.id}_{i}" if i and call.id else call.id)
+        for i, value in enumerate(distinct or [{}])
+    ]
+
+
 def read_count(given: Any) -> int:
     """A number of tokens. One below zero would add to a budget, and a vast one has no price."""
     if not 0 <= (count := int(given or 0)) < 2**53:
         raise ValueError("a count of tokens is out of range")
     return count
+
+
+def read_logprobs(entries: list[Json]) -> list[tuple[str, float]]:
+    """llama.cpp writes null for a token that had no chance, where OpenAI writes -9999."""
+    return [(e["token"], -9999.0 if e["logprob"] is None else e["logprob"]) for e in entries]
+
+
+def read_sources(citations: list[Json]) -> list[Json]:
+    """Each cited page once, in the form of `metadata["sources"]`."""
+    pages: dict[str, Json] = {}
+    for cited in citations:
+        if url := cited.get("url"):
+            title = cited.get("title") or ""
+            page = {"id": url, "text": cited.get("content") or title, "source": url, "score": None}
+            pages.setdefault(url, {**page, "metadata": {"url": url, "title": title}})
+    return list(pages.values())
 
 
 def sendable_arguments(arguments: Json | str) -> Json:
@@ -103,59 +146,6 @@ def cut_up(text: str, lengths: list[int]) -> list[str] | None:
         parts.append(text[start : start + length])
         start += length
     return parts
-
-
-class Speech:
-    """Collects a reply's text and shows it, without the `<think>` block that it may open with."""
-
-    def __init__(
-        self, on_token: OnToken, on_thought: Callable[[str], None] = lambda _: None
-    ) -> None:
-        self._on_token, self._on_thought = on_token, on_thought
-        self._pieces: list[str] = []
-        self._held = ""
-        self._state = "opening"
-
-    def add(self, piece: str) -> None:
-        if not isinstance(piece, str):
-            raise TypeError("a piece of the text is not text")
-        if self._state != "speaking":
-            piece = self._past_thinking(piece)
-        if piece:
-            self._pieces.append(piece)
-            if self._on_token is not None:
-                self._on_token(piece)
-
-    def finish(self) -> str:
-        if self._state == "thinking":
-            self._on_thought(self._held)
-        held = self._held if self._state == "opening" else ""
-        self._state, self._held = "speaking", ""
-        self.add(held)
-        return "".join(self._pieces)
-
-    def _past_thinking(self, piece: str) -> str:
-        text, self._held = self._held + piece, ""
-        if self._state == "opening":
-            start = text.lstrip()
-            if start.startswith(_OPEN):
-                self._state, text = "thinking", start.removeprefix(_OPEN)
-            elif _OPEN.startswith(start) and len(text) < 256:
-                self._held = text
-                return ""
-        if self._state == "thinking":
-            thought, closed, rest = text.partition(_CLOSE)
-            if not closed:
-                self._on_thought(text[: -len(_CLOSE)])
-                self._held = text[-len(_CLOSE) :]
-                return ""
-            self._on_thought(thought)
-            self._state, text = "pausing", rest
-        if self._state == "pausing":
-            text = text.lstrip()
-        if text:
-            self._state = "speaking"
-        return text
 
 
 class Reader(Generic[T]):

@@ -3,6 +3,7 @@
 import collections.abc
 import functools
 import importlib
+import json
 import types
 from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
 
@@ -18,12 +19,22 @@ TYPES = {
 
 def check_request(seen):
     module, name = TYPES[seen.api]
-    _check(seen.body, getattr(importlib.import_module(module), name), "body")
+    _check(
+        _without_vendor_fields(seen.body), getattr(importlib.import_module(module), name), "body"
+    )
 
 
 @functools.cache
 def _fields(kind):
     return get_type_hints(kind, include_extras=True)
+
+
+def _without_vendor_fields(body):
+    """Gemini and DeepSeek each demand a field that OpenAI's types lack."""
+    own = ("extra_content", "reasoning_content")
+    return json.loads(
+        json.dumps(body), object_hook=lambda d: {k: v for k, v in d.items() if k not in own}
+    )
 
 
 def _check(value, kind, place):

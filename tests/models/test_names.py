@@ -35,7 +35,7 @@ def python(code, given=b"", **variables):
         ("groq", "GROQ_BASE_URL", "", "/openai/v1/chat/completions", "authorization"),
         ("ollama", "OLLAMA_BASE_URL", "", "/v1/chat/completions", "authorization"),
         ("deepseek", "DEEPSEEK_BASE_URL", "", "/chat/completions", "authorization"),
-        ("azure", "AZURE_OPENAI_ENDPOINT", "/", "/openai/v1/chat/completions", "api-key"),
+        ("azure", "AZURE_OPENAI_ENDPOINT", "/", "/openai/v1/responses", "api-key"),
     ],
 )
 def test_a_prefix_finds_its_address_and_key(

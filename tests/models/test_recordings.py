@@ -2,6 +2,7 @@
 
 import json
 
+import attrs
 import pytest
 
 from brain import errors
@@ -33,11 +34,12 @@ def byte_by_byte(case):
     return Raw([head.encode() + chunks + b"0\r\n\r\n"], status=None)
 
 
+@pytest.mark.parametrize("file", ["wire.jsonl", "wire_features.jsonl"])
 @pytest.mark.parametrize(("deliver", "watched"), [(whole, False), (byte_by_byte, True)])
 def test_every_recording_gives_what_is_expected(
-    shared_data, serve, quick_backoff, deliver, watched
+    shared_data, serve, quick_backoff, file, deliver, watched
 ):
-    cases = {case["name"]: case for case in shared_data("wire.jsonl")}
+    cases = {case["name"]: case for case in shared_data(file)}
     server = serve(lambda seen: deliver(cases[seen.body["model"]]))
     for name, case in cases.items():
         model = FORMATS[case["api"]](name, base_url=server.url, max_retries=1)
@@ -47,7 +49,8 @@ def test_every_recording_gives_what_is_expected(
         if "error" in expect:
             with pytest.raises(errors.ModelError) as caught:
                 model.complete(request)
-            assert type(caught.value) is KINDS[expect["error"]], name
+            kind = errors.OutputError if "tool_use_failed" in case["body"] else None
+            assert type(caught.value) is (kind or KINDS[expect["error"]]), name
             assert len(server.requests) == 1 + expect["retry"], name
             continue
         reply = model.complete(request)
@@ -59,6 +62,14 @@ def test_every_recording_gives_what_is_expected(
         } == expect, name
         assert "".join(tokens) == (reply.text if watched else ""), name
         assert json.loads(json.dumps(reply.echo)) == reply.echo, name
+        found = {
+            **attrs.asdict(reply.usage),
+            "reasoning": reply.reasoning,
+            "logprobs": [list(pair) for pair in reply.logprobs],
+            "citations": [source["source"] for source in reply.sources],
+        }
+        more = case.get("expect_more", {}) if case["api"] != "messages" else {}
+        assert {key: found[key] for key in more} == more, name
 
 
 def test_every_recorded_signature_goes_back_to_its_vendor_and_no_other(shared_data, serve):
