@@ -39,7 +39,7 @@ def shared_data():
 def stubbed_providers(monkeypatch):
     """Every provider's name, and the default model, reach a server on loopback."""
     with StubServer() as server:
-        for name, value in {**server.environment(), "BRAIN_MODEL": "openai:gpt-5-mini"}.items():
+        for name, value in {**server.environment(), "BRAIN_MODEL": "openai:gpt-6.1-terra"}.items():
             monkeypatch.setenv(name, value)
         yield server
 

@@ -1,4 +1,4 @@
-"""Turning a name such as `"openai:gpt-5-mini"`, or a list, into a model."""
+"""Turning a name such as `"openai:NAME"`, or a list, into a model."""
 
 from __future__ import annotations
 

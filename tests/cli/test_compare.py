@@ -38,7 +38,7 @@ def test_json_has_only_the_first_cases_and_a_rerun_adds_no_runs(brain):
 
 
 def test_names_run_on_the_given_model_and_within_the_given_dollars(brain, stubbed_providers):
-    arguments = "writer", "writer > critic", "--model", "openai:gpt-5-mini", "--limit", "1"
+    arguments = "writer", "writer > critic", "--model", "openai:gpt-6.1-terra", "--limit", "1"
     reports = json.loads(brain(*arguments, "--json").stdout)["reports"]
     assert [report["usage"]["model_calls"] for report in reports.values()] == [1, 2]
     assert "total of usd=0.0 is used up" in brain(*arguments, "--max-usd", "0").stdout

@@ -331,3 +331,15 @@ def test_the_real_model_calls_the_right_tool_and_answers_from_its_result():
     result = ReActAgent([get_weather, multiply], model=model).run("What is 127 times 43?")
     assert (result.steps[0].action, result.usage.tool_calls) == ("multiply", 1)
     assert "5461" in result.answer.replace(",", "")
+
+
+def test_web_search_is_refused_when_the_model_is_built():
+    with pytest.raises(ConfigError, match="a search tool"):
+        Local(web_search=True)
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_prompt_cache_decides_whether_a_prompt_is_computed_again(tiny, is_on):
+    model = tiny(prompt_cache=is_on)
+    model.complete(Request(HELLO))
+    assert (model.complete(Request(HELLO)).usage.cached_tokens > 0) == is_on
