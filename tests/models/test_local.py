@@ -24,7 +24,7 @@ from brain.models import Local, Message, Request, ToolCall, ToolSpec
 from brain.models._local import engine
 from brain.models._local.weights import DEFAULT, FALLBACK, find_projector, find_weights
 from brain.patterns import Agent, Attachment, Budget, ReActAgent, Runner, ask_model
-from tests.models.tiny_model import write_checkpoint
+from tests.models.tiny_model import CHATML, write_checkpoint
 
 HELLO = [Message("user", "Hello")]
 ENDLESS = {"max_tokens": 60_000, "context_size": 2**16, "threads": 1}
@@ -343,3 +343,31 @@ def test_prompt_cache_decides_whether_a_prompt_is_computed_again(tiny, is_on):
     model = tiny(prompt_cache=is_on)
     model.complete(Request(HELLO))
     assert (model.complete(Request(HELLO)).usage.cached_tokens > 0) == is_on
+
+
+def test_reasoning_reaches_the_chat_template(tmp_path, cache):
+    template = "{% if reasoning_effort == 'high' %}Think long. {% endif %}" + CHATML
+    folder = write_checkpoint(tmp_path / "thinker", template)
+    low, high = (
+        Local(folder, reasoning=effort, max_tokens=1, threads=1).complete(Request(HELLO))
+        for effort in ("low", "high")
+    )
+    assert high.usage.input_tokens > low.usage.input_tokens
+
+
+@pytest.mark.local
+def test_the_real_models_confidence_leaves_out_what_a_schema_forces():
+    model = Local(FALLBACK, temperature=0, max_tokens=40, logprobs=True)
+    question = "What is the capital of France?"
+    reply = ask_model(question, model=model, output=Literal["Oslo", "Paris"])
+    assert reply.value == "Paris" and reply.confidence > 0.3
+    assert reply.logprobs[0].logprob < -5  # unforced, it would not have begun with a brace
+
+
+@pytest.mark.local
+def test_logprobs_work_beside_tools(monkeypatch):
+    monkeypatch.setattr(engine, "abilities", lambda setup: engine.Abilities(tools=True))
+    model = Local(FALLBACK, temperature=0, max_tokens=40, logprobs=True)
+    tools = [ToolSpec("clock", "The time.", {"type": "object", "properties": {}})]
+    reply = model.complete(Request([Message("user", "What is the capital of France?")], tools))
+    assert "Paris" in reply.text and 0 < reply.confidence <= 1
