@@ -40,8 +40,8 @@ _REASONING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasonin
 class OpenAIResponses(OpenAIStyle):
     """A model on the Responses API, which `"openai:NAME"` uses. The provider stores nothing.
 
-    >>> OpenAIResponses("gpt-5-mini", reasoning="low")
-    OpenAIResponses('gpt-5-mini', provider='openai')
+    >>> OpenAIResponses("gpt-6.1-terra", reasoning="low")
+    OpenAIResponses('gpt-6.1-terra', provider='openai')
     """
 
     _path = "/responses"

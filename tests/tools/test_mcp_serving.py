@@ -130,7 +130,15 @@ def test_a_run_without_an_answer_is_an_error_result_that_says_why(app):
 
 
 def test_a_suspended_run_on_the_given_model_can_be_resumed_from_its_store(app, stubbed_providers):
-    command = [*BRAIN, "mcp", "desk_app.py:stored", "--model", "openai:gpt-6.1-terra", "--name", "ask"]
+    command = [
+        *BRAIN,
+        "mcp",
+        "desk_app.py:stored",
+        "--model",
+        "openai:gpt-6.1-terra",
+        "--name",
+        "ask",
+    ]
     with MCP(command, env=stubbed_providers.environment()) as server:
         result = server.pattern("ask").run("Hello")
     assert not result.ok and "suspended" in result.error
