@@ -29,7 +29,7 @@ from brain.models._wire import (
     ReplyReader,
     echo_for,
     read_arguments,
-    read_call,
+    read_calls,
     read_count,
 )
 
@@ -214,6 +214,15 @@ def _sources(blocks: Iterable[Json]) -> list[Json]:
             page = pages.setdefault(url, new)
             if (quote := cited.get("cited_text") or "") not in page["text"]:
                 page["text"] = f"{page['text']}\n{quote}".strip()
+        else:  # a passage of an attached document
+            name = cited.get("document_title") or f"document {cited.get('document_index', 0) + 1}"
+            id, text = f"{name}#{len(pages)}", cited.get("cited_text") or ""
+            about = {
+                "title": name,
+                "type": cited.get("type"),
+                "page": cited.get("start_page_number"),
+            }
+            pages[id] = {"id": id, "text": text, "source": name, "score": None, "metadata": about}
     return list(pages.values())
 
 
@@ -294,9 +303,10 @@ class _MessagesReader(ReplyReader):
         return Reply(
             self._speech.finish(),
             [
-                read_call(block["name"], block.get("input"), block.get("id"))
+                call
                 for block in blocks
                 if block["type"] == "tool_use"
+                for call in read_calls(block["name"], block.get("input"), block.get("id"))
             ],
             usage=self.usage(),
             cut_off=reason in ("max_tokens", "model_context_window_exceeded"),

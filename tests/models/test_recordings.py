@@ -66,9 +66,9 @@ def test_every_recording_gives_what_is_expected(
             **attrs.asdict(reply.usage),
             "reasoning": reply.reasoning,
             "logprobs": [list(pair) for pair in reply.logprobs],
-            "citations": [source["source"] for source in reply.sources],
+            "citations": [s["metadata"].get("type", s["source"]) for s in reply.sources],
         }
-        more = case.get("expect_more", {}) if case["api"] != "messages" else {}
+        more = case.get("expect_more", {})
         assert {key: found[key] for key in more} == more, name
 
 

@@ -6,14 +6,14 @@ import json
 import pytest
 
 from brain import errors
-from brain.models import Message, OpenAIChat, OpenAIResponses, Request
+from brain.models import Anthropic, Message, OpenAIChat, OpenAIResponses, Request
 from brain.patterns import Agent, ReActAgent, Runner, ask_model
 from tests.catalogue import AGENTS, COMBINATORS, every_pattern
+from tests.models.claude_stub import Claude
 from tests.strict_vendors import THOUGHT, VENDORS, refusal, strict
 from tests.stub_server import SSE, Raw, Say, plausible, sse
 
 HELLO = [Message("user", "Hello")]
-both_formats = pytest.mark.parametrize("Format", [OpenAIChat, OpenAIResponses])
 
 
 @pytest.fixture
@@ -54,11 +54,13 @@ def test_every_pattern_keeps_to_the_vendors_rules(at, vendor):
     assert server.requests
 
 
-def test_a_tool_loop_goes_on_from_any_vendor_to_any_other(at):
+def test_a_tool_loop_goes_on_from_any_vendor_to_any_other(at, serve):
     script = {}
     models = {vendor: at(vendor, lambda seen, v=vendor: script[v](seen))[0] for vendor in VENDORS}
+    claude = serve(Claude(lambda seen: script["anthropic"](seen)))
+    models["anthropic"] = Anthropic("claude-sonnet-5-5", base_url=claude.url, max_retries=0)
     call, down = Say(calls=[("weather", {"city": "Oslo"})] * 2), refusal("Down", 503)
-    for first, second in itertools.permutations(VENDORS, 2):
+    for first, second in itertools.permutations(models, 2):
         script[first], script[second] = in_turn(call, down, Say("Sun")), in_turn(call)
         agent = ReActAgent([weather], model=[models[first], models[second]], max_steps=3)
         result = agent.run("Go")
@@ -89,7 +91,6 @@ def test_gemini_takes_a_tool_of_any_name(at, name):
     assert (result.steps[0].action, result.steps[0].observation) == (name, "the right one")
 
 
-@both_formats
 @pytest.mark.parametrize(
     ("joined", "cities", "told"),
     [
@@ -99,10 +100,11 @@ def test_gemini_takes_a_tool_of_any_name(at, name):
         ('{"city":"Oslo"}{"city":"Li', ["Oslo"], True),
     ],
 )
-def test_joined_arguments_are_so_many_calls(at, Format, joined, cities, told):
-    script, asked = in_turn(Say(calls=[("visit", joined)]), Say("Done")), []
-    model, server = at("openrouter", script, Format)
-    assert ReActAgent({"visit": lambda city: asked.append(city)}, model=model).run("Go").ok
+def test_joined_arguments_are_so_many_calls(serve, Format, joined, cities, told):
+    server, asked = serve([Say(calls=[("visit", joined)]), "Done"]), []
+    model = Format("m", base_url=server.url)
+    agent = ReActAgent({"visit": lambda city: asked.append(city)}, model=model)
+    assert list(agent.stream("Go"))[-1].result.ok
     assert sorted(asked) == cities
     assert ("invalid_arguments" in json.dumps(server.requests[-1].body)) == told
 
@@ -278,6 +280,13 @@ def test_an_account_that_may_not_see_summaries_goes_without(at):
     model, server = at("openai", in_turn(no, Say("A"), Say("B")), reasoning="low")
     assert [ask_model("Go", model=model).text for _ in range(2)] == ["A", "B"]
     assert server.requests[-1].body["reasoning"] == {"effort": "low"}
+
+
+def test_a_model_that_has_no_encrypted_reasoning_goes_without(at):
+    no = refusal("Encrypted content is not supported with this model.", param="include")
+    model, server = at("azure", in_turn(no, Say("A")))
+    assert ask_model("Go", model=model).text == "A"
+    assert "include" not in server.requests[-1].body
 
 
 @pytest.mark.parametrize(
