@@ -251,8 +251,8 @@ class ChatReader(ReplyReader):
             cut_off=self._finish in ("length", "model_length"),
             echo=self._echo(extras),
             reasoning="".join(self.thoughts),
-            logprobs=read_logprobs(self._logprobs),
-            sources=read_sources(self._citations),
+            logprobs=read_logprobs(self._logprobs) if self._logprobs else (),
+            sources=read_sources(self._citations) if self._citations else (),
         )
 
     def usage(self) -> Usage:

@@ -71,6 +71,9 @@ class Speech:
             self._on_token(text)
 
     def _past_thinking(self, piece: str) -> str:
+        if piece[:1].isalnum() and not (self._held or self._closing):  # the usual start
+            self._speaking = True
+            return piece
         text, self._held = self._held + piece, ""
         while True:
             if self._closing:
