@@ -106,6 +106,7 @@ _FIRST = {
     "max_workers reducers",
 }
 _FIRST_OF_PARTS = {
+    "_Classifier": "labels model prompt",
     "Budget": "model_calls seconds tokens tool_calls usd",
     "Conversation": "id max_tokens",
     "HostedModel": "_endpoint _row extra max_tokens name price provider temperature",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, Generic, overload
 
 from brain.authoring import (
@@ -17,6 +18,7 @@ from brain.authoring import (
 from brain.errors import OutputError
 from brain.memory import Conversation
 from brain.patterns._dialogue import REPAIR, Dialogue, answer_of
+from brain.patterns._examples import Examples, listed
 
 
 class Agent(BasePattern, Generic[Value]):
@@ -30,6 +32,9 @@ class Agent(BasePattern, Generic[Value]):
         output: A type for `result.value`: attrs, dataclass, TypedDict, pydantic, `list[...]` or
             `Literal`. A reply that does not fit goes back with its error, twice at most.
         memory: A `Conversation`, whose earlier turns the model sees.
+        examples: Solved tasks: `Case`s, `(task, answer)` pairs, or dicts with `task` and
+            `expected`. Those nearest to the task, by their words, follow the instructions.
+        shots: How many examples are shown.
         repair_prompt: Goes back with an unusable reply, with `{error}`.
 
     >>> from brain.testing import ScriptedModel
@@ -45,6 +50,8 @@ class Agent(BasePattern, Generic[Value]):
         *,
         output: type[Value],
         memory: Conversation | None = ...,
+        examples: Iterable[Any] | None = ...,
+        shots: int = ...,
         repair_prompt: str = ...,
         name: str | None = ...,
         model: ModelLike | None = ...,
@@ -56,6 +63,8 @@ class Agent(BasePattern, Generic[Value]):
         *,
         output: Any = ...,
         memory: Conversation | None = ...,
+        examples: Iterable[Any] | None = ...,
+        shots: int = ...,
         repair_prompt: str = ...,
         name: str | None = ...,
         model: ModelLike | None = ...,
@@ -66,6 +75,8 @@ class Agent(BasePattern, Generic[Value]):
         *,
         output: Any = None,
         memory: Conversation | None = None,
+        examples: Iterable[Any] | None = None,
+        shots: int = 4,
         repair_prompt: str = REPAIR,
         name: str | None = None,
         model: ModelLike | None = None,
@@ -74,10 +85,15 @@ class Agent(BasePattern, Generic[Value]):
         self.instructions = checks.text("instructions", instructions)
         self.output = checks.output(output)
         self.memory = checks.memory(memory)
+        self.examples = listed(examples)
+        self.shots = checks.whole_number("shots", shots, 0)
+        self._examples = Examples.read(self.examples, output)
         self.repair_prompt = Prompt(repair_prompt, "error")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
-        dialogue = Dialogue(self.instructions, task, self.repair_prompt, self.memory)
+        shown = self._examples.text_for(task, self.shots)
+        instructions = "\n\n".join(filter(None, [self.instructions, shown]))
+        dialogue = Dialogue(instructions, task, self.repair_prompt, self.memory)
         steps: list[Step] = []
         if self.output is None:
             current_run().answer_follows()

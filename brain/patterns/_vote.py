@@ -35,6 +35,8 @@ class Vote(BasePattern):
     Args:
         voters: One child, which is asked `n` times, or a list.
         n: How often the one child is asked. By default 3.
+        agree: The result is ok only if this many give one answer. No more are asked once they
+            have, or no longer can. `Fallback([Vote([a, b], agree=2), large])` is a cascade.
         key: `f(answer)` gives what is counted, or None for no vote. By default it reads the last
             `Answer:` line, or else the whole text, ignoring case.
         score: `f(answer)` gives a number, and the highest wins.
@@ -50,6 +52,7 @@ class Vote(BasePattern):
         voters: ChildLike | ChildrenLike,
         *,
         n: int | None = None,
+        agree: int | None = None,
         key: Callable[[Any], Hashable] | None = None,
         score: Callable[[Any], Any] | None = None,
         max_workers: int | None = None,
@@ -67,6 +70,11 @@ class Vote(BasePattern):
             raise ConfigError(f"n={n} repeats one child, but there are {count}. Leave n out.")
         if key is not None and score is not None:
             raise ConfigError("Vote counts by key= or ranks by score=. Give only one of them.")
+        self.agree = checks.optional_cap("agree", agree)
+        if self.agree and score is not None:
+            raise ConfigError("agree= counts equal answers, and score= ranks them. Give only one.")
+        if self.agree and self.agree > self.n:
+            raise ConfigError(f"agree={agree} needs as many voters, but there are {self.n}.")
         self.key = checks.function("key", key, "answer")
         self.score = checks.function("score", score, "answer")
         self.max_workers = checks.optional_cap("max_workers", max_workers)
@@ -76,7 +84,7 @@ class Vote(BasePattern):
         waiting = self.voters * (self.n // len(self.voters))
         ballots: list[tuple[Any, PatternResult]] = []  # each answer with its key or score
         problem: tuple[Exception, str] | None = None
-        while size := len(waiting) if self.score else _next_wave(_count(ballots), len(waiting)):
+        while size := self._wave_size(ballots, len(waiting)):
             wave, waiting = waiting[:size], waiting[size:]
             jobs = [(voter, task) for voter in wave]
             for result in steps.need_all(jobs, at_least=0, max_workers=self.max_workers):
@@ -93,7 +101,17 @@ class Vote(BasePattern):
     def draw_flow(self, pen: Pen) -> Part:
         start = pen.start().saying(f"{self.n} times" if self.n > len(self.voters) else "")
         voters = list(map(pen.child, self.voters))
-        return pen.fan(start, voters, pen.node("best score" if self.score else "majority"))
+        rule = "best score" if self.score else f"{self.agree} agree" if self.agree else "majority"
+        return pen.fan(start, voters, pen.node(rule))
+
+    def _wave_size(self, ballots: list[tuple[Any, PatternResult]], left: int) -> int:
+        """How many more to ask now: 0 once the outcome is certain."""
+        if self.score:
+            return left
+        if not self.agree:
+            return _next_wave(_count(ballots), left)
+        missing = self.agree - max(_count(ballots).values(), default=0)
+        return missing if missing <= left else 0
 
     def _mark(self, steps: StepLog, result: PatternResult) -> tuple[Any, Exception | None]:
         """An answer's score or key, or why it has none."""
@@ -116,7 +134,13 @@ class Vote(BasePattern):
             return steps.finish(winner, scores=[score for score, _ in ballots])
         votes, first = _count(valid), dict(reversed(valid))
         shown = {k if self.key else _as_written(k, first[k].answer): n for k, n in votes.items()}
-        return steps.finish(first[votes.most_common(1)[0][0]], votes=shown)
+        leader, lead = votes.most_common(1)[0]
+        if self.agree and lead < self.agree:
+            why = f"Vote: {self.agree} must agree, but no answer had more than {lead} of the votes."
+            if (failure := steps.worst(steps.results)) is not None:
+                why += f" {steps.describe(failure)}"
+            return steps.failed(why, answer=first[leader].answer, votes=shown)
+        return steps.finish(first[leader], votes=shown)
 
 
 def _count(ballots: list[tuple[Any, PatternResult]]) -> Counter[Any]:

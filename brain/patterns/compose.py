@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -25,10 +25,12 @@ from brain.authoring import (
     ask_model,
     checks,
     current_run,
+    to_text,
     warn,
 )
 from brain.errors import ConfigError, WrongTypeError
 from brain.parsing import parse_choice
+from brain.patterns._examples import Examples, listed
 
 __all__ = ["ChainStepRecord", "PatternChain", "PatternRouter", "RouteFn", "TransformFn", "classify"]
 
@@ -233,9 +235,24 @@ class _Classifier:
     labels: dict[str, str]
     model: ModelLike | None
     prompt: Prompt
+    examples: tuple[Any, ...] = attrs.field(default=(), converter=listed)
+    shots: int = 4
+    _examples: Examples = attrs.field(init=False)
+
+    @_examples.default
+    def _read_examples(self) -> Examples:
+        examples, labels = Examples.read(self.examples), list(map(to_text, self.labels))
+        for place, answer in enumerate(examples.answers):
+            if answer not in labels:
+                raise ConfigError(
+                    f"The answer of examples[{place}] is {answer!r}, which is none of {labels}."
+                )
+        return examples
 
     def __call__(self, task: str) -> str:
         options = "\n".join(f"- {label}: {about}" for label, about in self.labels.items())
+        if shown := self._examples.text_for(task, self.shots):
+            options += f"\n\n{shown}"
         reply = ask_model(
             self.prompt.fill(options=options, task=task),
             model=self.model,
@@ -247,13 +264,21 @@ class _Classifier:
     def __repr__(self) -> str:
         from brain.authoring import call_text
 
-        return call_text(classify, self.labels, model=self.model, prompt=self.prompt)
+        given = {"model": self.model, "prompt": self.prompt, "shots": self.shots}
+        return call_text(classify, self.labels, **given, examples=list(self.examples) or None)
 
 
 def classify(
-    labels: Mapping[str, str], model: ModelLike | None = None, *, prompt: str = CLASSIFY
+    labels: Mapping[str, str],
+    model: ModelLike | None = None,
+    *,
+    prompt: str = CLASSIFY,
+    examples: Iterable[Any] | None = None,
+    shots: int = 4,
 ) -> Callable[[str], str]:
     """A `route_fn` that asks a model to choose among `{label: description}`.
+
+    It shows the `shots` nearest of `examples`, as `Agent` does. Their answers are labels.
 
     >>> from brain.testing import ScriptedModel
     >>> route = classify({"billing": "payments", "tech": "bugs"}, ScriptedModel(["Billing."]))
@@ -262,4 +287,5 @@ def classify(
     """
     if not isinstance(labels, Mapping) or not labels:
         raise ConfigError(f"classify needs {{label: description}}, got {checks.describe(labels)}.")
-    return _Classifier(dict(labels), model, Prompt(prompt, "options", "task"))
+    shots = checks.whole_number("shots", shots, 0)
+    return _Classifier(dict(labels), model, Prompt(prompt, "options", "task"), examples, shots)

@@ -3,7 +3,8 @@ from collections import Counter
 
 import pytest
 
-from brain.patterns import Agent, Vote
+from brain.errors import ConfigError
+from brain.patterns import Agent, Fallback, Vote
 from brain.testing import ScriptedModel
 from tests.parts import boom
 
@@ -79,3 +80,39 @@ def test_it_gets_226_of_the_recorded_gsm8k_questions_with_fewer_than_four_calls(
         calls += result.usage.model_calls
     assert (right, len(cases)) == (226, 400)
     assert calls == 1270 < 4 * len(cases)
+
+
+@pytest.mark.parametrize(("size", "agree"), [(1, 1), (2, 2), (3, 2), (4, 2), (4, 3), (4, 4)])
+def test_agree_asks_until_that_many_agree_or_no_longer_can(size, agree):
+    def lead(cast):
+        return max(Counter(cast).values())
+
+    for answers in itertools.product("abc", repeat=size):
+        result = Vote(voters(*answers), agree=agree).run("x")
+        asked = answers[: len(result.children)]
+        assert result.ok == (lead(answers) >= agree), answers
+        assert result.answer == majority(asked)
+        if result.ok:
+            assert lead(asked) == agree and asked[-1] == result.answer
+        else:
+            assert lead(asked) + size - len(asked) < agree
+            assert f"{agree} must agree" in result.error
+
+
+def test_a_hopeless_vote_asks_no_more():
+    assert len(Vote(voters(*"abcdaa"), agree=4).run("x").children) == 4
+
+
+def test_a_vote_that_must_agree_makes_a_cascade():
+    def cascade(*cheap):
+        return Fallback([Vote(list(cheap), agree=2), lambda task: "large"]).run("x").answer
+
+    assert cascade(*voters("a", "A")) == "a"
+    assert cascade(*voters("a", "b")) == "large"
+    assert cascade(*voters("a"), boom) == "large"
+
+
+@pytest.mark.parametrize("options", [{"agree": 0}, {"agree": 4}, {"agree": 2, "score": len}])
+def test_an_agreement_that_cannot_be_is_refused(options):
+    with pytest.raises(ConfigError, match="agree"):
+        Vote(str.upper, **options)

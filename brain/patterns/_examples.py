@@ -1,0 +1,102 @@
+"""Solved examples, of which a model is shown those nearest to its task."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from brain.authoring import checks, parse_as, to_text
+from brain.errors import ConfigError, WrongTypeError
+from brain.retrieval import Index
+
+_TASK_KEYS = ("task", "question", "input", "prompt")
+_ANSWER_KEYS = ("expected", "answer", "answers", "output", "target")
+_FORMS = 'a Case, a (task, answer) pair, or {"task": ..., "expected": ...}'
+_building = threading.Lock()
+
+
+def listed(examples: Any) -> tuple[Any, ...]:
+    """The argument `examples`, which may be None or a generator."""
+    if examples is None:
+        return ()
+    if isinstance(examples, str | Mapping) or not isinstance(examples, Iterable):
+        raise WrongTypeError(
+            f"examples must be a list, each {_FORMS}, got {checks.describe(examples)}."
+        )
+    return tuple(examples)
+
+
+@attrs.frozen
+class Examples:
+    """Tasks and their answers, as text."""
+
+    tasks: tuple[str, ...]
+    answers: tuple[str, ...]
+
+    @classmethod
+    def read(cls, examples: Iterable[Any], output: Any = None) -> Examples:
+        pairs = [_pair(f"examples[{n}]", each, output) for n, each in enumerate(examples)]
+        return cls(tuple(task for task, _ in pairs), tuple(answer for _, answer in pairs))
+
+    def nearest(self, task: str, shots: int) -> list[tuple[str, str]]:
+        """The nearest comes last. If too few share a word with the task, the first ones fill up."""
+        if not shots or not self.tasks:
+            return []
+        with _building:
+            index = _index_of(self.tasks)
+        found = (int(hit.id) for hit in index.search(task, 8 * shots))  # long ones hit many times
+        places = list(dict.fromkeys(itertools.chain(found, range(len(self.tasks))[:shots])))
+        return [(self.tasks[n], self.answers[n]) for n in reversed(places[:shots])]
+
+    def text_for(self, task: str, shots: int) -> str:
+        """A paragraph for a prompt. It is empty if there is nothing to show."""
+        shown = [f"Request: {asked}\nReply: {said}" for asked, said in self.nearest(task, shots)]
+        return "\n\n".join(["Examples:", *shown]) if shown else ""
+
+
+@functools.lru_cache(128)  # not on the pattern, so that its copies share one and pickles have none
+def _index_of(tasks: tuple[str, ...]) -> Index:
+    index = Index()
+    for place, task in enumerate(tasks):
+        index.add(task, id=str(place))
+    return index
+
+
+def _pair(place: str, example: Any, output: Any) -> tuple[str, str]:
+    if isinstance(example, list | tuple) and len(example) == 2:
+        task, answer = example
+    elif isinstance(example, Mapping):
+        task, answer = (
+            next((example[key] for key in keys if key in example), None)
+            for keys in (_TASK_KEYS, _ANSWER_KEYS)
+        )
+        answer = _one_of(answer, output)
+    elif hasattr(example, "task") and hasattr(example, "expected"):
+        task, answer = example.task, _one_of(example.expected, output)
+    else:
+        raise WrongTypeError(f"{place} must be {_FORMS}, got {checks.describe(example)}.")
+    if getattr(task, "attachments", ()):
+        raise ConfigError(f"{place} has an attachment, but examples are shown as text. Remove it.")
+    for role, part in ("task", task), ("answer", answer):
+        if part is None or not to_text(part).strip():
+            raise ConfigError(f"{place} has no {role}. An example is {_FORMS}.")
+    return str.__str__(to_text(task)), to_text(answer)
+
+
+def _one_of(expected: Any, output: Any) -> Any:
+    """A case's list holds several right answers, unless the list itself fits `output`."""
+    if not isinstance(expected, list | tuple):
+        return expected
+    if output is not None and output is not str:
+        try:
+            parse_as(output, to_text(expected))
+        except ValueError:
+            pass
+        else:
+            return expected
+    return expected[0] if expected else None
