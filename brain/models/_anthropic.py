@@ -60,12 +60,12 @@ class Anthropic(HostedModel):
 
     def complete(self, request: Request) -> Reply:
         """Answer one request. A turn that the provider pauses is sent back until it is whole."""
-        vendor, reply = self._vendor(), super().complete(request)
+        reply = super().complete(request)
         for _ in range(_MAX_PAUSES):
-            if not echo_for(vendor, reply.message, "paused"):
+            if not (reply.echo and echo_for(self._vendor(), reply.message, "paused")):
                 return reply
             so_far = attrs.evolve(request, messages=(*request.messages, reply.message))
-            reply = _continued(reply, super().complete(so_far), vendor)
+            reply = _continued(reply, super().complete(so_far), self._vendor())
         raise ModelError(f"The provider paused one turn {_MAX_PAUSES} times without ending it.")
 
     def _lacks(self) -> Mapping[str, str]:
@@ -77,7 +77,7 @@ class Anthropic(HostedModel):
 
     def _body(self, request: Request, vendor: str) -> Json:
         body, schema = self._head(request)
-        hashed = "stale thinking" in self._refused and any(m.echo for m in request.messages)
+        hashed = any(m.echo for m in request.messages)
         turns, _ = turns_of(request.messages, body, vendor, self._refused, hashed=hashed)
         body |= {"max_tokens": self._max_tokens(), "messages": turns}
         if request.tools and request.must_answer:

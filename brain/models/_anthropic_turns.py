@@ -25,25 +25,30 @@ def turns_of(
 ) -> tuple[list[Json], str]:
     """The turns that follow `head`, the system prompt and tools. If `hashed`, the hash of it all.
 
+    Thinking is left out only if `hashed`, which a conversation with no echo can do without.
     Roles alternate, and a user's turn opens with the results of the calls before it.
     """
     turns: list[Json] = []
-    so_far = hashlib.sha256(encode(head) if hashed else b"")
-    last_refused = _last_refused(messages, vendor, refused)
+    so_far = hashlib.sha256(encode(head)) if hashed else None
+    last_refused = _last_refused(messages, vendor, refused) if hashed else -1
     for index, message in enumerate(messages):
         blocks = [] if message.role == "system" else _blocks(message, vendor)
-        if message.echo and (
-            index <= last_refused
-            or (
-                "stale thinking" in refused
-                and echo_for(vendor, message, "after") != so_far.hexdigest()
+        if (
+            so_far
+            and message.echo
+            and (
+                index <= last_refused
+                or (
+                    "stale thinking" in refused
+                    and echo_for(vendor, message, "after") != so_far.hexdigest()
+                )
             )
         ):
             blocks = [block for block in blocks if not is_thinking(block)]
         if not blocks:
             continue
         role = "assistant" if message.role == "assistant" else "user"
-        if hashed:
+        if so_far:
             so_far.update(encode([role, blocks]))
         if not turns or turns[-1]["role"] != role:
             turns.append({"role": role, "content": blocks})
@@ -51,7 +56,7 @@ def turns_of(
         turns[-1]["content"] += blocks
         if message.role == "tool":
             turns[-1]["content"].sort(key=lambda block: block["type"] != "tool_result")
-    return turns, so_far.hexdigest()
+    return turns, so_far.hexdigest() if so_far else ""
 
 
 def is_thinking(block: Json) -> bool:

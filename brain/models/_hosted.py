@@ -192,7 +192,8 @@ class HostedModel(Remembered):
         return reply if request.output is None else without_forced_nulls(reply, request.output)
 
     def _whole_body(self, request: Request, vendor: str) -> Json:
-        request = without_refused_schema(request, self._refused)
+        if request.output is not None:
+            request = without_refused_schema(request, self._refused)
         body = {"model": self.name, **self._body(request, vendor)}
         if self.temperature is not None and "temperature" not in self._refused:
             body["temperature"] = self.temperature
@@ -233,11 +234,12 @@ class HostedModel(Remembered):
                 if readers and (usage := readers[-1].usage()).tokens:
                     error.usage = attrs.evolve(usage, usd=self._usd(usage, readers[-1].hour_writes))
             raise
+        # Nobody else has this reply yet, and making it anew would slow every call.
         reader, usage = readers[-1], reply.usage
         if (usd := self._usd(usage, reader.hour_writes)) != usage.usd:
-            reply = attrs.evolve(reply, usage=attrs.evolve(usage, usd=usd))
+            object.__setattr__(reply, "usage", attrs.evolve(usage, usd=usd))
         if reader.thoughts and not reply.reasoning:
-            reply = attrs.evolve(reply, reasoning="".join(reader.thoughts))
+            object.__setattr__(reply, "reasoning", "".join(reader.thoughts))
         return reply
 
     def _lacks(self) -> Mapping[str, str]:
