@@ -250,7 +250,7 @@ class ChatReader(ReplyReader):
             usage=self.usage(),
             cut_off=self._finish in ("length", "model_length"),
             echo=self._echo(extras),
-            reasoning="".join(self.thoughts),
+            reasoning="".join(self.thoughts.pieces),
             logprobs=read_logprobs(self._logprobs) if self._logprobs else (),
             sources=read_sources(self._citations) if self._citations else (),
         )

@@ -224,7 +224,7 @@ class HostedModel(Remembered):
         def new_reader(on_token: OnToken) -> ReplyReader:
             readers.append(self._reader(request, vendor, on_token))
             if request.on_reasoning is not None:
-                readers[-1].on_reasoning = shielded(request.on_reasoning)
+                readers[-1].thoughts.on_piece = shielded(request.on_reasoning)
             return readers[-1]
 
         try:
@@ -238,8 +238,8 @@ class HostedModel(Remembered):
         reader, usage = readers[-1], reply.usage
         if (usd := self._usd(usage, reader.hour_writes)) != usage.usd:
             object.__setattr__(reply, "usage", attrs.evolve(usage, usd=usd))
-        if reader.thoughts and not reply.reasoning:
-            object.__setattr__(reply, "reasoning", "".join(reader.thoughts))
+        if reader.thoughts.pieces and not reply.reasoning:
+            object.__setattr__(reply, "reasoning", "".join(reader.thoughts.pieces))
         return reply
 
     def _lacks(self) -> Mapping[str, str]:

@@ -222,11 +222,11 @@ class _ResponsesReader(ReplyReader):
         refusals = [part.get("refusal") or "" for part in parts if part.get("type") == "refusal"]
         if refusals or reason == "content_filter":
             raise refused("".join(refusals))
-        for item in () if self.thoughts else self._items:
+        for item in () if self.thoughts.pieces else self._items:
             if item.get("type") == "reasoning":
                 for part in item.get("summary") or item.get("content") or ():
                     self.think(part.get("text") or "")
-        if self.thoughts:
+        if self.thoughts.pieces:
             self._speech.note_reasoning()
         said = [part for item in messages if not self._is_aside(item) for part in _text_parts(item)]
         for part in () if self._streamed else said:

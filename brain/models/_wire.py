@@ -172,30 +172,36 @@ class Reader(Generic[T]):
         raise NotImplementedError
 
 
-class ReplyReader(Reader[Reply]):
-    """Builds a reply. What it gives to `think` becomes the reply's `reasoning`.
+class Thoughts:
+    """Keeps the pieces of a model's reasoning, and shows each one to `on_piece`."""
 
-    Attributes:
-        hour_writes: Those of the cache writes that are kept for an hour, which costs more.
-        on_reasoning: Is shown each piece of the reasoning.
-    """
+    on_piece: OnToken = None
 
-    hour_writes = 0
-    on_reasoning: OnToken = None
+    def __init__(self) -> None:
+        self.pieces: list[str] = []
 
-    def __init__(self, vendor: str, on_token: OnToken) -> None:
-        self._vendor = vendor
-        self.thoughts: list[str] = []
-        self._speech = Speech(on_token, self.think)
-
-    def think(self, piece: str) -> None:
-        """Keep and show the next piece of the model's reasoning."""
+    def add(self, piece: str) -> None:
         if not isinstance(piece, str):
             raise TypeError("a piece of the reasoning is not text")
         if piece:
-            self.thoughts.append(piece)
-            if self.on_reasoning is not None:
-                self.on_reasoning(piece)
+            self.pieces.append(piece)
+            if self.on_piece is not None:
+                self.on_piece(piece)
+
+
+class ReplyReader(Reader[Reply]):
+    """Builds a reply. What it gives to `think` becomes the reply's `reasoning`.
+
+    `hour_writes` are those of the cache writes that are kept for an hour, which costs more.
+    """
+
+    hour_writes = 0
+
+    def __init__(self, vendor: str, on_token: OnToken) -> None:
+        self._vendor = vendor
+        self.thoughts = Thoughts()
+        self.think = self.thoughts.add
+        self._speech = Speech(on_token, self.think)
 
     def usage(self) -> Usage:
         """What the provider has counted so far."""

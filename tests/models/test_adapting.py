@@ -3,7 +3,9 @@
 import pytest
 
 from brain.errors import ModelError
+from brain.evals import run_batch
 from brain.models import Anthropic, Message, Price, Request
+from brain.patterns import Agent
 from tests.stub_server import Raw
 
 HELLO = [Message("user", "Hello")]
@@ -46,6 +48,14 @@ def test_a_refused_schema_goes_in_the_prompt(serve, Format, words, others_enforc
     bodies = [str(seen.body) for seen in server.requests]
     assert ["json_schema" in body for body in bodies] == [True, False, False, others_enforced]
     assert "city" in bodies[2]
+
+
+def test_learning_does_not_lose_a_stored_batch(serve, tmp_path):
+    server = serve([refusal("Unsupported parameter: 'temperature'"), "Hi"])
+    agent = Agent(model=Anthropic("new", base_url=server.url, temperature=0))
+    for _ in range(2):
+        run_batch(agent, ["Hello"], store=tmp_path / "runs.db")
+    assert len(server.requests) == 2
 
 
 def test_the_window_is_the_listed_one_or_the_users():

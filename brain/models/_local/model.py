@@ -182,7 +182,7 @@ class Local(Remembered):
             body["response_format"] = {"type": "json_schema", "json_schema": closed}
         body["messages"] = chat_messages(messages, self.provider)
         reader = ChatReader(self.provider, watcher.on_token)
-        reader.on_reasoning = watcher.on_reasoning
+        reader.thoughts.on_piece = watcher.on_reasoning
         try:
             engine.generate(self._setup, body, reader.read_event)
             reply = reader.result()
@@ -194,7 +194,7 @@ class Local(Remembered):
                 ) from None
             raise failure.error from None
         usage = attrs.evolve(reply.usage, usd=0.0)
-        return attrs.evolve(reply, usage=usage, reasoning="".join(reader.thoughts))
+        return attrs.evolve(reply, usage=usage, reasoning="".join(reader.thoughts.pieces))
 
 
 def _count(prompt: int) -> int:
