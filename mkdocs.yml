@@ -39,6 +39,7 @@ nav:
       - running.md
       - hooks.md
       - durable.md
+      - mistakes.md
       - chat.md
       - command.md
   - Seeing and measuring:

@@ -34,6 +34,7 @@ class MCP:
         approval: True, or the names of the tools, for calls that a person must approve.
         idempotent: True, or the names of the tools, for calls that are safe to repeat when a
             crash has hidden their outcome. What the server says of its tools is not relied on.
+        untrusted: True, or the names of the tools, for results that may hold a stranger's text.
         max_reply_bytes: A larger reply is a tool error, and ends a server that is a command.
 
     >>> import sys
@@ -55,6 +56,7 @@ class MCP:
         start_timeout: float | None = None,
         approval: bool | Iterable[str] = False,
         idempotent: bool | Iterable[str] = False,
+        untrusted: bool | Iterable[str] = False,
         max_reply_bytes: int = 64 * 2**20,
     ) -> None:
         self._address = Address(command_or_url, env, cwd, headers)
@@ -68,6 +70,7 @@ class MCP:
         self._marks = {
             "approval": _choice("approval", approval),
             "idempotent": _choice("idempotent", idempotent),
+            "untrusted": _choice("untrusted", untrusted),
         }
         self._in_use = threading.Lock()
         self._connection: Connection | None = None
@@ -121,6 +124,7 @@ class MCP:
                 description=each.description or each.title or "",
                 approval=each.name in marked["approval"],
                 idempotent=each.name in marked["idempotent"],
+                untrusted=each.name in marked["untrusted"],
                 schema=_schema(each.input_schema),
             )
             for each in listed

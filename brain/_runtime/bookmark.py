@@ -44,6 +44,8 @@ class Bookmark:
             frame.counts, frame.conversation = {**mark.counts}, mark.conversation
             frame.turns_added = {**mark.turns_added}
             frame.span.bookmark, self.state = None, mark.state
+            ahead = set(mark.places)
+            frame.run.replayed += [e for n, e in enumerate(frame.span.entries) if n not in ahead]
 
     @property
     def next_step(self) -> str | None:

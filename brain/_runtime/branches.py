@@ -36,7 +36,7 @@ def parallel_map(
     parent = current_frame()
     if parent is None:
         room = threading.Semaphore(MAX_THREADS)
-        return _run_all(lambda index: resolved(fn(items[index])), len(items), workers, room)
+        return run_all(lambda index: resolved(fn(items[index])), len(items), workers, room)
     with Work(parent, parent.next("fork", "", "")) as fork:
         # Each branch has its place before any starts, so that timing changes nothing.
         spans = [fork.next("branch", str(i), "", by_place=True) for i in range(len(items))]
@@ -49,7 +49,7 @@ def parallel_map(
                 return resolved(fn(items[index]))
 
         try:
-            results: list[R] = _run_all(branch, len(items), workers, fork.thread_room())
+            results: list[R] = run_all(branch, len(items), workers, fork.thread_room())
         except ConfigError:
             fork.halt = None  # the set-up must be mended before anyone is asked anything
             raise
@@ -58,7 +58,7 @@ def parallel_map(
     return results
 
 
-def _run_all(
+def run_all(
     call: Callable[[int], Any], count: int, workers: int, room: threading.Semaphore
 ) -> list[Any]:
     """Each fan-out has its own threads: with a shared pool, nested ones would deadlock.

@@ -22,8 +22,11 @@ class Budget:
     Call counts are exact. Tokens and dollars overshoot by at most the calls in flight.
     `seconds` leaves out the time spent waiting for a person.
 
+    Once `tool_errors` tool calls have failed, no other starts. A rejected call is no failure.
+
     With a `key`, all the runs in a store that have that key share the limits, for each `"hour"`,
-    `"day"` or `"month"` (UTC) that `per` names, or else for ever. `seconds` stays each run's own.
+    `"day"` or `"month"` (UTC) that `per` names, or else for ever. `seconds` and `tool_errors` stay
+    each run's own.
 
     >>> Budget(model_calls=20, usd=0.10).usd
     0.1
@@ -34,11 +37,12 @@ class Budget:
     tokens: int | None = None
     usd: float | None = None
     seconds: float | None = None
+    tool_errors: int | None = attrs.field(default=None, kw_only=True)
     key: str | None = attrs.field(default=None, kw_only=True)
     per: Literal["hour", "day", "month"] | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        for name in LIMITS:
+        for name in (*LIMITS, "tool_errors"):
             if (limit := getattr(self, name)) is not None and name in ("usd", "seconds"):
                 checks.amount(f"Budget({name}=)", limit)
             elif limit is not None:
@@ -51,7 +55,8 @@ class Budget:
             )
 
     def __repr__(self) -> str:
-        shown = (*LIMITS, "key", "per") if self.key else LIMITS
+        added = (name for name in ("tool_errors", "key", "per") if getattr(self, name) is not None)
+        shown = (*LIMITS, *added)
         return f"Budget({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
@@ -65,6 +70,7 @@ class Meter:
 
     # A run's lock guards `spent`. Where several runs add to one sum, this lock guards it too.
     shared_lock: threading.Lock | None = None
+    tool_errors = 0
     is_inner = False  # if so, its stop is recorded as an ordinary failure
 
     def __init__(self, budget: Budget = UNLIMITED) -> None:
@@ -109,6 +115,10 @@ class Meter:
             if limit is not None and (getattr(spent, name) or 0) >= limit:
                 return self._used_up(name)
         return None
+
+    def check_tool_errors(self) -> None:
+        if (most := self.budget.tool_errors) is not None and self.tool_errors >= max(most, 1):
+            raise self.stop("budget", self._used_up("tool_errors"))
 
     def hold(self, frame: Any, call: Usage) -> Callable[[Usage], None]:
         """For a budget with a key: set `call` aside, and give what books its true cost."""

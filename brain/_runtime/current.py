@@ -12,8 +12,11 @@ import attrs
 
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.halts import Pause
+from brain._runtime.marks import UNTRUSTED, mark, marks
 from brain._runtime.passing import attachments_at, history_at, value_behind
+from brain._runtime.state import State
 from brain._runtime.telling import emit
+from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import Message
 from brain._values.plain import digest
@@ -59,6 +62,23 @@ class CurrentRun:
     def context(self) -> Any:
         """The object given to the Runner as `context=`."""
         return self._frame.scope.context
+
+    @property
+    def state(self) -> dict[Any, Any]:
+        """A dict for the whole run. A change is kept with the step that made it, for a resume."""
+        run = self._frame.run
+        with run.lock:
+            run.state = run.state or State(run.replayed, run.clock)
+        return run.state.now()
+
+    @property
+    def untrusted(self) -> list[str]:
+        """The sources of the untrusted text that the run has read."""
+        return marks(self._frame, UNTRUSTED)
+
+    def distrust(self, source: str) -> None:
+        """Say that the run has read a stranger's text, other than by an untrusted tool."""
+        mark(self._frame, UNTRUSTED, checks.text("source", source))
 
     @property
     def handover(self) -> Handover | None:

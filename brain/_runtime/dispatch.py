@@ -137,6 +137,8 @@ def _narrow(frame: Frame, scope: Scope) -> None:
     waited = sum(map(_waited, span.entries)) if timed else 0.0
     for meter in scope.meters:
         meter.start(span.usage, frame.run.clock() - span.start - waited)
+        if meter.budget.tool_errors is not None:
+            meter.tool_errors = sum(each._is_tool_error for each in span._everything())
     frame.scope = frame.scope.narrowed(scope)
     if frame.parent.span.kind != "run":  # the outermost stop leaves the run open for a resume
         frame.meters = scope.meters

@@ -17,9 +17,10 @@ from brain._runtime.record import Record
 from brain._runtime.result import PatternResult
 from brain._runtime.room import MAX_THREADS
 from brain._runtime.scope import Scope
+from brain._runtime.state import State
 from brain._values.messages import History, Message
 from brain._values.plain import digest
-from brain._values.span import HIDDEN, Span
+from brain._values.span import DONE, HIDDEN, Span
 from brain._values.task import Task
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ChangedCodeError
@@ -43,6 +44,9 @@ class Run:
         self.lock = threading.Lock()
         self.has_attachments = self.has_history = False
         self.samples: set[str] | None = None  # the cached replies that it has used
+        self.replayed: list[Span] = []  # the finished spans that `state` has not yet looked at
+        self.state: State | None = None  # made when it is first used
+        self.marks: dict[str, dict[str, None]] | None = None  # likewise
         self.meter = Meter()
         self.threads: threading.Semaphore | None = None
         root = record.root
@@ -52,6 +56,15 @@ class Run:
 
     def clock(self) -> float:
         return time.perf_counter() - self.epoch
+
+    def replay(self, span: Span) -> None:
+        """A resume has come to `span`. Finished branches count before any other goes on."""
+        if span.state == DONE:
+            self.replayed.append(span)
+        elif span.kind == "fork":
+            self.replayed += [b for b in span.entries if all(e.state == DONE for e in b.entries)]
+        if self.state is not None:
+            self.state.now()
 
 
 class Frame:
@@ -70,6 +83,7 @@ class Frame:
     answer_follows = False  # what its children or model calls now give is its own answer
     given: Task | None = None  # its task, if that is more than text
     meters: tuple[Meter, ...] = ()  # those whose stop ends here, as an ordinary result
+    stops_children: tuple[Meter, ...] = ()  # those whose stop ends so in each of its children
     handover: Any = INHERIT
     progress: Callable[[], PatternResult] | None = None  # what to show if the span is halted
     conversation: tuple[History | None, tuple[Message, ...] | None] | None = None
@@ -181,6 +195,7 @@ class Frame:
                 self._recall()
             try:
                 if self.past and (resumed := self.past.resume(span, by_place, own_thread)):
+                    self.run.replay(resumed)
                     return resumed
             except Diverged as change:
                 self.halt = self.diverged(str(change))

@@ -97,6 +97,8 @@ def _continued(span: Span, earlier: Span) -> Span:
     span.entries, span.own, span.usage = [*earlier.entries], earlier.own, earlier.usage
     span.tries, span.details, span.bookmark = earlier.tries, earlier.details, earlier.bookmark
     span.resumed = True
+    if span.details and "state" in span.details:  # it runs again, and so makes its changes anew
+        span.details = {k: v for k, v in span.details.items() if k != "state"} or None
     if earlier.entries or earlier.tries:  # a call that has begun goes on with or without hooks
         span.kind = earlier.kind
     if earlier.state != DONE:

@@ -68,6 +68,7 @@ class Record:
         self.had_context = self.bookmarked = False
         self.final: PatternResult | None = None  # set if the run was ended from outside
         self.under_runner = False
+        self.undoable: dict[str, object] = {}  # holds the tools whose calls may have to be undone
         self.opened_by: Any = None  # the `Store`
         self.named = run_id is not None
         self._owners: dict[str, object] = {}

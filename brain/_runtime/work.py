@@ -83,6 +83,8 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
             span.state = DONE
         else:
             error = _close_early(frame, error)
+        if run.state is not None and span.state == DONE and span.kind not in ("fork", "branch"):
+            run.state.keep_with(span)
         if span.kind == "pattern":
             outcome.conclude(span, span.value, run.id)
             if span.state != DONE:
@@ -122,7 +124,8 @@ def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
     span.value = _so_far(frame, error)
     # Cancelled because its parent is unwinding, as by asyncio.gather, it has not finished.
     unwinding = error.reason == "cancelled" and frame.parent.halt is not None
-    if isinstance(error, Stop) and error.meter in frame.meters and not unwinding:
+    own = frame.meters + frame.parent.stops_children
+    if isinstance(error, Stop) and error.meter in own and not unwinding:
         span.state, frame.halt = DONE, None
         return None
     return error

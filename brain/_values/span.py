@@ -86,6 +86,11 @@ class Span:
         return bool(self.details and self.details.get("withheld"))
 
     @property
+    def _is_tool_error(self) -> bool:
+        failed = self.kind == "tool" and self.state == DONE and not self.ok
+        return failed and (self.details or {}).get("refused") != "rejected"
+
+    @property
     def cached(self) -> bool:
         """For a model call, whether the reply came from the Runner's cache."""
         return bool(self.details and self.details.get("cached"))
@@ -103,6 +108,13 @@ class Span:
     def walk(self) -> Iterator[Span]:
         """This span and all below it, each before its children."""
         return (span for span, _ in self.paths())
+
+    def _everything(self) -> Iterator[Span]:
+        """As `walk`, with the hidden kinds too."""
+        stack = [self]
+        while stack:
+            yield (span := stack.pop())
+            stack += reversed(span.entries)
 
     def paths(self) -> Iterator[tuple[Span, tuple[str, ...]]]:
         stack: list[tuple[Span, tuple[str, ...]]] = [(self, (self.name,))]

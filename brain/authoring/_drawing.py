@@ -35,7 +35,7 @@ class _Survey:
         target: Any = pattern_of(child) or (child.target if isinstance(child, Child) else child)
         self._met += id(target), id(pattern_of(given))
         if isinstance(target, Tool):
-            return pen.node(child.name + " (needs approval)" * target.approval, "tool")
+            return pen.node(child.name + " (needs approval)" * bool(target.approval), "tool")
         if id(target) in self._inside or id(target) in self._opened:
             return pen.node(f"{child.name} (as above)")
         if not isinstance(target, Runnable) or len(self._inside) > MAX_DEPTH:

@@ -12,13 +12,17 @@ from brain._runtime.branches import parallel_map
 from brain._runtime.current import Handover
 from brain._runtime.dispatch import Ended
 from brain._runtime.effects import name_of
-from brain._runtime.frame import INHERIT, current_frame
+from brain._runtime.frame import INHERIT, Frame, current_frame
+from brain._runtime.racing import race
 from brain._runtime.result import PatternResult, is_rejection
 from brain._values.result import Step
 from brain._values.span import DONE, Span
 from brain.authoring import _callbacks
 from brain.authoring._child import Child, ChildLike
+from brain.authoring._tree import parts, patterns_in, runnables
 from brain.errors import ConfigError
+from brain.tools._tool import Tool
+from brain.tools._undo import undo_calls
 
 Entry = tuple[Span, int | None]  # a child's finished span, and its round
 Job = tuple[Child | ChildLike, str] | tuple[Child | ChildLike, str, Handover]
@@ -169,6 +173,41 @@ class StepLog:
             self._end(results, answer=answer)
         return results
 
+    def race(
+        self, jobs: Iterable[Job], accept: Callable[[Any], object] | None = None
+    ) -> PatternResult | None:
+        """As `run_all`, but give the first result that is ok and accepted, and cancel the others.
+
+        None if there is none. A rejection ends the pattern.
+        """
+        listed: list[Any] = list(jobs)
+
+        def wins(index: int) -> bool:
+            child, task, *handover = listed[index]
+            span = self._run(child, task, handover[0] if handover else INHERIT, {})
+            result = outcome.copy(span.value)
+            if _is_rejected(result) or not result.ok or accept is None:
+                return result.ok or _is_rejected(result)
+            return self.accepts(accept, result)
+
+        winner, branches = race(_frame(), wins, len(listed))
+        spans = [branch.entries[0] for branch in branches if branch.entries]
+        self._log += [(span, None) for span in spans if span.state == DONE]
+        if winner is None:
+            return None
+        result = outcome.copy(branches[winner].entries[0].value)
+        return result if result.ok else self._end(result)
+
+    def undo(self, result: PatternResult) -> list[dict[str, Any]]:
+        """Undo the tool calls that a child made, newest first, and give a row for each.
+
+        A row has `tool`, `arguments`, `ok` and `error`. No call is undone twice.
+        """
+        frame = _frame()
+        owner = next(above.pattern for above in reversed(frame.line()) if above.span is self._span)
+        held = runnables([list(parts(each).values()) for each in patterns_in(owner)])
+        return undo_calls(frame, result.trace, (each for each in held if isinstance(each, Tool)))
+
     def call(
         self,
         function: Callable[..., Any],
@@ -235,12 +274,12 @@ class StepLog:
         raise Ended(str(result), result)
 
     def _run(self, child: Any, task: str, handover: Any, kwargs: dict[str, Any]) -> Span:
-        frame = current_frame()
-        if frame is None:
-            raise ConfigError("This thread is not in the run. Start it with parallel_map().")
         child = child if type(child) is Child else Child(child)
         span: Span = child.span(
-            frame, task, self._kwargs | kwargs if kwargs else self._kwargs, handover
+            current_frame() or _frame(),
+            task,
+            self._kwargs | kwargs if kwargs else self._kwargs,
+            handover,
         )
         return span
 
@@ -366,6 +405,12 @@ class StepLog:
             rows.append(row)
         listed = {} if self._key is None else {self._key: rows}
         return PatternResult("", steps, before, metadata={**self.metadata, **listed, **metadata})
+
+
+def _frame() -> Frame:
+    if (frame := current_frame()) is None:
+        raise ConfigError("This thread is not in the run. Start it with parallel_map().")
+    return frame
 
 
 def _is_rejected(result: PatternResult) -> bool:

@@ -51,6 +51,7 @@ def _decision(choices: dict[str, str | None] | None) -> Any:
     if choices is None:
         return _line("Your answer (or Enter to leave it open)") or None
     while typed := _line(f"{', '.join(choices)} (or Enter to leave it open)"):
+        typed = "approve" if typed == "a" and {"approve", "always"} <= set(choices) else typed
         matches = [c for c in choices if c == typed] or [c for c in choices if c.startswith(typed)]
         if len(matches) == 1:
             field = choices[matches[0]]

@@ -114,5 +114,6 @@ def _strictest(first: Any, second: Any) -> Any:
         raise ConfigError(
             "A shared budget cannot be joined with another. Give one of them to an inner Runner."
         )
-    pairs = ((getattr(first, name), getattr(second, name)) for name in LIMITS)
-    return Budget(*(min((n for n in pair if n is not None), default=None) for pair in pairs))
+    pairs = {n: (getattr(first, n), getattr(second, n)) for n in (*LIMITS, "tool_errors")}
+    least = {n: min((x for x in pair if x is not None), default=None) for n, pair in pairs.items()}
+    return Budget(**least)

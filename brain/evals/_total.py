@@ -11,6 +11,7 @@ import attrs
 
 from brain._runtime.budget import UNLIMITED, Budget, Meter
 from brain._values.usage import NOTHING, Usage
+from brain.errors import ConfigError
 
 _COUNTED = ("model_calls", "tool_calls", "tokens", "usd")
 
@@ -76,6 +77,8 @@ class Total:
     """What a batch has spent, and what it has granted to tasks in other processes."""
 
     def __init__(self, budget: Budget, workers: int, *, resumable: bool) -> None:
+        if budget.tool_errors is not None:
+            raise ConfigError("tool_errors counts for each run. Give it in budget=, not total=.")
         self.budget = budget
         self.spent = NOTHING
         self.lock = threading.Lock()

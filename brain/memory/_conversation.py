@@ -9,8 +9,11 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+import attrs
+
 from brain._runtime.attempt import using_store
 from brain._runtime.frame import current_frame
+from brain._runtime.marks import UNTRUSTED, mark, marks
 from brain._values import checks
 from brain._values.messages import Message
 from brain._values.plain import digest
@@ -82,6 +85,7 @@ class Conversation(Remembered):
                 if room < 0 and turns:
                     break
                 turns.append(tuple(message._from_memory() for message in turn))
+                _read(whole)
         return turns[::-1]
 
     def add_turn(self, messages: Iterable[Message]) -> None:
@@ -92,13 +96,17 @@ class Conversation(Remembered):
         if not turn:
             raise ConfigError("A turn needs at least one message.")
         with using_store():
-            self._turns.add(self._key(turn), _tokens(turn), turn)
+            self._turns.add(self._key(turn), _tokens(turn), _stamped(turn))
 
-    def set_turn(self, key: str, messages: Iterable[Message]) -> None:
-        """Add a turn under `key`, or change that one in its place. No messages remove it."""
-        turn = tuple(messages)
+    def set_turn(self, key: str, messages: Iterable[Message]) -> list[Message]:
+        """Add a turn under `key`, or change that one in its place. No messages remove it.
+
+        Gives the turn as it is kept.
+        """
+        turn = _stamped(tuple(messages))
         with using_store():
             self._turns.set(key, _tokens(turn), turn)
+        return list(turn)
 
     def history(
         self, summarise: Callable[[str, list[Message]], str], *, before: str = ""
@@ -115,6 +123,7 @@ class Conversation(Remembered):
             if self._turns.get(before):
                 newest = itertools.dropwhile(lambda pair: pair[0] != before, newest)  # type: ignore[assignment]
             turns = collections.deque(reversed([pair for pair in newest if pair[0] != before]))
+        _read((*stored, *(message for _, turn in turns for message in turn)))
         room, size = self.max_tokens or math.inf, sum(_tokens(turn) for _, turn in turns)
         is_over, is_working = size + len(summary) // 4 > room, True
         while is_over and len(turns) > 1 and size > room / 2:
@@ -162,6 +171,23 @@ class Conversation(Remembered):
 
 def _tokens(turn: Turn) -> int:
     return sum(map(Message.estimated_tokens, turn))
+
+
+def _stamped(turn: Turn) -> Turn:
+    """The turn, with the sources of any untrusted text that its run had read."""
+    frame = current_frame()
+    if not (frame and turn and (sources := marks(frame, UNTRUSTED))):
+        return turn
+    echo = {**(turn[-1].echo or {}), UNTRUSTED: sources[-5:]}
+    return (*turn[:-1], attrs.evolve(turn[-1], echo=echo))
+
+
+def _read(messages: Turn) -> None:
+    """What was untrusted for an earlier turn is so for this run."""
+    sources = dict.fromkeys(s for m in messages if m.echo for s in m.echo.get(UNTRUSTED, ()))
+    if sources and (frame := current_frame()):
+        for source in list(sources)[-5:]:
+            mark(frame, UNTRUSTED, source)
 
 
 class _HeldTurns:

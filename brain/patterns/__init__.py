@@ -45,11 +45,13 @@ if TYPE_CHECKING:
     from brain.patterns._map import Map
     from brain.patterns._parallel import Parallel
     from brain.patterns._plan_execute import PlanExecute
+    from brain.patterns._race import Race
     from brain.patterns._rag import RAGAgent
     from brain.patterns._react import ReActAgent
     from brain.patterns._reflexion import ReflexionAgent
     from brain.patterns._retry import Retry
     from brain.patterns._runner import Runner
+    from brain.patterns._saga import Saga
     from brain.patterns._supervisor import Supervisor
     from brain.patterns._swarm import Swarm
     from brain.patterns._tree_of_thoughts import TreeOfThoughts
@@ -77,7 +79,9 @@ else:  # a program pays only for what it uses
             "._react": "ReActAgent",
             "._reflexion": "ReflexionAgent",
             "brain.authoring._settings": "replace settings",
+            "._race": "Race",
             "._retry": "Retry",
+            "._saga": "Saga",
             "._runner": "Runner",
             "._supervisor": "Supervisor",
             "._swarm": "Swarm",
@@ -119,12 +123,14 @@ __all__ = [
     "PlanExecute",
     "Prompt",
     "RAGAgent",
+    "Race",
     "ReActAgent",
     "ReflexionAgent",
     "Reply",
     "Request",
     "Retry",
     "Runner",
+    "Saga",
     "Span",
     "Step",
     "StepLog",

@@ -116,8 +116,7 @@ class Chat(BasePattern):
         text = result.answer if result.ok else REJECTED
         answer = Message("assistant", text, echo=_carried(result) or None)
         turn = [question, answer] if result.ok or result.stop_reason == "rejected" else []
-        kept.set_turn(key, turn)
-        return steps.pass_on(result, turn=turn)
+        return steps.pass_on(result, turn=kept.set_turn(key, turn))
 
     def draw_flow(self, pen: Pen) -> Part:
         return pen.chain(pen.node("conversation"), pen.child(self.pattern))

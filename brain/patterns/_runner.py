@@ -180,6 +180,38 @@ class Runner(BasePattern, Generic[Value]):
         arguments = run_id_or_paused, decision, answers, by, context, retry_failed
         return streams.stream(lambda scope: self._resume(*arguments, scope))
 
+    def fork(
+        self,
+        run_id: str | PatternResult[Any],
+        at: Span | int,
+        new_id: str | None = None,
+        *,
+        context: Any = None,
+    ) -> PatternResult[Value]:
+        """Make a new run that keeps all that had finished before `at`, and do the rest again.
+
+        That makes the later effects again. The first run is not changed.
+
+        Args:
+            run_id: A run in this Runner's store, or its result.
+            at: A span of its trace.
+            new_id: A name for the new run. By default a random one.
+            context: As for `resume`.
+        """
+        if self.store is None:
+            raise ConfigError("fork() copies a stored run. Give the Runner a store=.")
+        if new_id is not None and not checks.text("new_id", new_id):
+            raise ConfigError("new_id is empty. Give a name, or leave it out for a random one.")
+        new = self.store._rewound(_stored_id(run_id), at, new_id)
+        new.use_context(context)
+        new.check_context()
+
+        def work(record: Record) -> PatternResult:
+            self._adopt(record, new.context)
+            return go_on(self, record, None, None, None, False)
+
+        return self.store._journal(new.id).opened(work, start=new)
+
     def _resume(
         self,
         given: Any,

@@ -1,10 +1,10 @@
 """The format of a run's journal: its tree and decisions as a list of JSON entries.
 
 The first entry holds the `task`, the `kwargs`, and the `format` if that is not 1, and
-under `with` any value and attachments of the task. Each later one is
-one commit, and holds the `texts` that are new in it, the `spans` that began or ended, any
-`decisions`, and the time, `at`. `context` marks a run that was given one. A span that is written
-again replaces its earlier state. A span is an array, to keep stores small:
+under `with` any value and attachments of the task. A fork's also has all that it kept.
+Each later one is one commit, and holds the `texts` that are new in it, the `spans` that began or
+ended, any `decisions`, and the time, `at`. `context` marks a run that was given one. A span that is
+written again replaces its earlier state. A span is an array, to keep stores small:
 
     [number, parent, kind, name, occurrence, task, start, length, state, ok, answer, more]
 
@@ -49,16 +49,22 @@ class Entries:
         self._histories: list[History] = []
         self._history_numbers: dict[History, int] = {}
 
-    def first(self, record: Record) -> str:
+    def first(
+        self, record: Record, spans: list[tuple[Span, int]], decisions: Sequence[Decision]
+    ) -> str:
         encode, task = self.codec.encode, record.task
         entry = {"task": encode(str.__str__(task)), "kwargs": encode(record.kwargs, "kwargs")}
         if isinstance(task, Task):
             entry["with"] = encode([task.value, list(task.attachments)], "the task")
-        return self._entry({"format": record.format, **entry}, record)
+        work = self._work(spans, decisions) if spans else {}
+        return self._entry({"format": record.format, **entry, **work}, record)
 
     def later(
         self, spans: list[tuple[Span, int]], decisions: Sequence[Decision], record: Record
     ) -> str:
+        return self._entry(self._work(spans, decisions), record)
+
+    def _work(self, spans: list[tuple[Span, int]], decisions: Sequence[Decision]) -> dict[str, Any]:
         entry = {
             "spans": [self._write_span(span, parent) for span, parent in spans],
             "at": int(time.time() * 1000) / 1000,
@@ -66,7 +72,7 @@ class Entries:
         if decisions:
             made = [attrs.asdict(decision, recurse=False) for decision in decisions]
             entry["decisions"] = [self.codec.encode(decision) for decision in made]
-        return self._entry(entry, record)
+        return entry
 
     def _entry(self, entry: dict[str, Any], record: Record) -> str:
         self.count += 1

@@ -8,7 +8,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from brain._runtime.budget import Meter
@@ -90,7 +90,7 @@ class Journal(StoredRun):
         if row is None and start is not None:
             self.task, self.kwargs, self.had_context = start.task, start.kwargs, start.had_context
             self._entries = Entries(Codec(self._warn, self._warn.simplified))
-            first = self._entries.first(self)
+            first = self._entries.first(self, *self._inherit(start))
             row = self._tables.create(
                 self.id, self._owner_name, first, self._entries.codec.new_files()
             )
@@ -107,6 +107,17 @@ class Journal(StoredRun):
             return False
         return True
 
+    def _inherit(self, start: Record) -> tuple[list[tuple[Span, int]], list[Decision]]:
+        """What a fork keeps. It goes in the first entry, so that no crash can leave it out."""
+        self.tree, self.format, self.decisions = start.tree, start.format, start.decisions
+        lines = [[span] for span in self.tree.entries]
+        while lines:
+            self._note(line := lines.pop())
+            lines += [[*line, span] for span in reversed(line[-1].entries)]
+        spans = [(span, self._parents[span.number or 0]) for span in self._unwritten]
+        self._unwritten = {}
+        return spans, list(self.decisions.values())
+
     def _load(self) -> None:
         self.birth = self.row.created
         kept = TREES.take(self) if self.row.owner == self._owner_name else None
@@ -116,7 +127,7 @@ class Journal(StoredRun):
             row = self.read().row
             if row.owner != self._owner_name and (row.owner or not row.finished):
                 raise self._tables.busy(row)  # someone has reopened it, or made it anew
-            self._stored_states = {span.number: _resumable_state(span) for span in _all(self.tree)}
+            self._stored_states = {s.number: _resumable_state(s) for s in self.tree._everything()}
         self.context = CONTEXTS.get(self)
 
     def use_context(self, context: Any) -> None:
@@ -287,10 +298,3 @@ def _resumable_state(span: Span) -> object:
     question = span.value if span.kind == "human" else None
     matched_by = span.kind, span.task, span.basis, span.loose
     return span.state, matched_by, span.tries, span.own, span.details, question
-
-
-def _all(span: Span) -> Iterator[Span]:
-    stack = list(span.entries)
-    while stack:
-        yield (span := stack.pop())
-        stack += span.entries

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -58,8 +59,7 @@ def read_into(
             task.value, task.attachments = first["with"][0], tuple(first["with"][1])
             expect(Attachment, *task.attachments)
         expect(str, record.task, *record.kwargs.keys())
-        for body in bodies[1:]:
-            entry = entries.read(body)
+        for entry in itertools.chain([first], map(entries.read, bodies[1:])):
             for span, parent in entry["spans"]:
                 check_span(span)
                 spans[span.number], parents[span.number] = span, parent

@@ -11,10 +11,13 @@ from typing import Any, Self
 
 import attrs
 
+from brain._runtime.record import Record
 from brain._runtime.result import PatternResult
+from brain._runtime.rewinding import rewound
 from brain._values import checks
 from brain._values.checks import describe
 from brain._values.recipe import Remembered
+from brain._values.span import Span
 from brain._values.usage import Usage
 from brain.errors import ConfigError, UnknownRunError, WrongTypeError
 from brain.stores._audit import Audit, moment
@@ -22,6 +25,7 @@ from brain.stores._database import Database, Schema
 from brain.stores._entries import task_in
 from brain.stores._journal import Journal
 from brain.stores._reading import read_summary, reading
+from brain.stores._recent import CONTEXTS
 from brain.stores._stored_run import StoredRun
 from brain.stores._tables import SCHEMA, Row, Tables
 
@@ -163,6 +167,14 @@ class Store(Remembered):
 
     def _row(self, run_id: str) -> Row:
         return self._tables.get(checks.text("run_id", run_id))
+
+    def _rewound(self, run_id: str, at: Span | int, new_id: str | None) -> Record:
+        if new_id is not None and self._tables.find(new_id):
+            raise ConfigError(f"There is a run {new_id!r} already. Resume it, or give another id.")
+        old = StoredRun(self._tables, run_id).read()
+        new = rewound(old, at, new_id)
+        new.context = CONTEXTS.get(old)
+        return new
 
     def _journal(self, run_id: str | None) -> Journal:
         return Journal(self._tables, run_id)

@@ -29,6 +29,8 @@ def check_span(span: Span) -> None:
     expect(int, span.number, span.occurrence, span.tries)
     expect(dict | None, span.details)
     expect(BaseException | None, span.exception)
+    if span.details:
+        _check_details(span.details)
     if span.state not in (OPEN, RUNNING, HALTED, DONE):
         raise ValueError(f"span {span.number} has an unknown state")
     if span.own is not NOTHING:
@@ -42,6 +44,16 @@ def check_span(span: Span) -> None:
         expect(dict, *span.value.sources)
     elif span.kind == "human" and span.value is not None:
         _check_question(span.value)
+
+
+def _check_details(details: dict[str, Any]) -> None:
+    for kind, text in details.get("marks", ()):
+        expect(str, kind, text)
+    at, pairs, removed = details.get("state", (0, (), ()))
+    expect(_NUMBER, at)
+    dict(pairs), set(removed)
+    if (undo := details.get("undo")) is not None:
+        expect(str, undo["tool"], undo["object"], *undo["arguments"].keys(), *undo["context"])
 
 
 def check_result(result: PatternResult) -> None:

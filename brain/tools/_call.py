@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from brain._runtime.awaiting import resolved
-from brain._runtime.effects import TO_DO, start_effect
+from brain._runtime.effects import TO_DO, name_of, start_effect
 from brain._runtime.frame import Frame
 from brain._runtime.halts import Halt
 from brain._runtime.hooks import through_hooks
 from brain._runtime.log import logger
+from brain._runtime.marks import ALWAYS, UNTRUSTED, mark, marks
 from brain._runtime.people import ask
 from brain._runtime.result import PatternResult, is_rejection
 from brain._runtime.telling import announce
 from brain._runtime.threads import TimedOut, in_thread
 from brain._runtime.work import Work
+from brain._values.copies import detached
 from brain._values.messages import ToolCall
 from brain._values.plain import clip, snapshot, to_plain, to_text
 from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text
@@ -26,7 +29,10 @@ from brain.tools._names import Remote
 from brain.tools._parameters import Parameters
 from brain.tools._yielded import collected
 
-_CHOICES = {"approve": None, "reject": None, "edit": "arguments"}
+_CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None}
+_KEPT = ("arguments", "marks", "because")  # the details that outlast an attempt at a call
+_NAMED = 3  # untrusted sources in one question
+CONTEXT = "context"
 
 
 class Callee(Protocol):
@@ -36,8 +42,11 @@ class Callee(Protocol):
     function: Callable[..., Any]
     parameters: Parameters
     timeout: float | None
-    approval: bool
+    approval: bool | Literal["untrusted"]
     idempotent: bool
+    untrusted: bool
+    undo: Callable[..., Any] | None
+    serial: str
 
 
 class UnknownOutcome(ToolError):
@@ -63,7 +72,27 @@ def call_tool(
     except Exception as error:
         if span.exception is not error:
             raise
+        with parent.run.lock:
+            for meter in parent.scope.meters:
+                meter.tool_errors += span._is_tool_error
     return span
+
+
+def identity(tool: Callee) -> str:
+    """Tells apart two tools of one name, the same way in every process."""
+    function: Any = tool.function
+    if isinstance(function, Remote):
+        return f"{function.server.name}: {name_of(function)}"
+    return f"{tool.name}: {getattr(function, '__qualname__', name_of(function))}"
+
+
+def label_of(span: Span) -> str:
+    """A call as a person would write it, and short."""
+    return clip(_label(span.name, edited(span) or json.loads(span.task)), 120)
+
+
+def _note(span: Span, **details: Any) -> None:
+    span.details = {**(span.details or {}), **details}
 
 
 def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool) -> None:
@@ -79,7 +108,8 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool) -> None
         if call.name != tool.name:
             raise ConfigError(f"around_tool may change the arguments of {tool.name}, not its name.")
         made.append(call_tool(frame, tool, call.arguments, from_model=from_model, hooks=False))
-        span.details = snapshot(made[-1].details)
+        details = (made[-1].details or {}).items()
+        span.details = {k: snapshot(v) for k, v in details if k not in ("undo", "state")} or None
         return succeeded(made[-1]).answer
 
     with frame:
@@ -87,6 +117,8 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool) -> None
             text = through_hooks(frame, "around_tool", call, make, str)
         finally:
             keep_rejection()
+        if tool.untrusted and not made:  # a hook has answered for it, as from a cache
+            mark(frame, UNTRUSTED, label_of(span))
         span.answer, span.ok = text, True
         if made and (from_model or text == made[-1].answer):
             span.value = made[-1].value  # any attachments, or the object that Python code gets
@@ -117,20 +149,30 @@ def edited(span: Span) -> dict[str, Any] | None:
 def _call(frame: Work, tool: Callee, given: Any, context: Any, *, from_model: bool) -> None:
     span = frame.span
     with frame:
+        for meter in frame.scope.meters if span.state == OPEN else ():
+            meter.check_tool_errors()
         announce(frame)
-        span.details = {k: v for k, v in (span.details or {}).items() if k == "arguments"} or None
+        span.details = {k: v for k, v in (span.details or {}).items() if k in _KEPT} or None
         arguments = tool.parameters.check(given) if from_model else given
         arguments = _allowed(frame, tool, arguments, context)
         if span.state == OPEN:
             frame.reserve(TOOL_CALL)
         value: Any = TO_DO
+        undo = tool.undo and _for_undo(frame, tool, arguments, context)
         if tool.idempotent:
             span.state, frame.safe_halts = RUNNING, Halt
         else:
             shown = _shown(arguments, context)
-            value = start_effect(frame, _label(tool, shown), shown)
-        if value is TO_DO:
-            value = _execute(frame, tool, arguments, from_model=from_model)
+            value = start_effect(frame, _label(tool.name, shown), shown)
+        try:
+            if value is TO_DO:
+                value = _execute(frame, tool, arguments, from_model=from_model)
+        finally:
+            if tool.untrusted and frame.halt is None:  # an error's text is read too
+                mark(frame, UNTRUSTED, label_of(span))
+        if undo:
+            result = frame.run.record.storable(detached(value), f"the result of {tool.name}")
+            _note(span, undo={**undo, "result": result})
         if from_model and isinstance(value, PatternResult):
             value = value.raise_for_error().answer
         if type(value) is not str and (mixed := with_attachments(value)) is not None:
@@ -139,6 +181,17 @@ def _call(frame: Work, tool: Callee, given: Any, context: Any, *, from_model: bo
             span.answer, span.ok = to_text(value), True
         if not from_model:
             span.value = frame.run.record.storable(value, f"the result of the tool {tool.name}")
+
+
+def _for_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any) -> Any:
+    """Keep with the call all that its undo will need, but for the result."""
+    private = [name for name, v in arguments.items() if v is context and context is not None]
+    given = {name: detached(v) for name, v in arguments.items() if name not in private}
+    given = frame.run.record.storable(given, f"the arguments of {tool.name}")
+    undo = {"tool": identity(tool), "object": tool.serial, "arguments": given, CONTEXT: private}
+    _note(frame.span, undo=undo)
+    frame.run.record.undoable[tool.serial] = tool
+    return undo
 
 
 def _private(frame: Frame) -> Any:
@@ -155,29 +208,46 @@ def _shown(arguments: dict[str, Any], context: Any) -> dict[str, Any]:
     }
 
 
-def _label(tool: Callee, shown: dict[str, Any]) -> str:
-    return f"{tool.name}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+def _label(name: str, shown: Any) -> str:
+    pairs = (f"{k}={v!r}" for k, v in shown.items()) if isinstance(shown, dict) else [repr(shown)]
+    return f"{name}({', '.join(pairs)})"
+
+
+def _suspicion(frame: Frame, tool: Callee) -> str:
+    """Why untrusted text calls for a person, if it does. A resume gives the same words."""
+    span = frame.span
+    is_new = span.state == OPEN and "approval" not in frame.counts
+    if tool.approval == UNTRUSTED and is_new and (sources := marks(frame, UNTRUSTED)):
+        more = f", and {len(sources) - _NAMED} more" if len(sources) > _NAMED else ""
+        named = ", ".join(sources[-_NAMED:])
+        _note(span, because=f"This run has read untrusted text, from {named}{more}. ")
+    return str((span.details or {}).get("because", ""))
 
 
 def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any) -> dict[str, Any]:
     """The arguments to run with, once every permit and, if need be, a person have agreed."""
     verdict = _verdict(frame, tool, arguments)
+    wanted = verdict == "ask" or (tool.approval and tool.approval != UNTRUSTED)
+    suspicion = _suspicion(frame, tool) if tool.approval or frame.span.details else ""
     # A question that was put to someone stands, even if the Runner that resumes would not ask.
-    if verdict != "ask" and not tool.approval and "approval" not in frame.counts:
+    must_ask = suspicion or "approval" in frame.counts
+    if not must_ask and (not wanted or identity(tool) in marks(frame, ALWAYS)):
         return arguments
     if not frame.in_run:
         raise ConfigError(f"{tool.name} needs approval, so call it inside a pattern's run().")
     plain, problem = _shown(arguments, context), ""
     while True:
         shown = {
-            "question": f"{problem}Allow {_label(tool, plain)}?",
+            "question": f"{problem}{suspicion}Allow {_label(tool.name, plain)}?",
             "draft": plain,
             "choices": _CHOICES,
             "tool": tool.name,
             "arguments": plain,
         }
         decision = ask(frame, "approval", shown, by_place=True)
-        if decision["decision"] == "approve":
+        if decision["decision"] == "always":
+            mark(frame, ALWAYS, identity(tool))
+        if decision["decision"] in ("approve", "always"):
             return arguments
         if decision["decision"] == "reject":
             frame.span.details = {"refused": "rejected"}
@@ -189,7 +259,7 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
         except ToolError as error:
             problem = f"The edit was not used. {error} "
             continue
-        frame.span.details = {"arguments": _shown(changed, context)}
+        _note(frame.span, arguments=_shown(changed, context))
         _verdict(frame, tool, changed)
         return changed
 
@@ -210,7 +280,7 @@ def _verdict(frame: Frame, tool: Callee, arguments: dict[str, Any]) -> str:
                 got=clip(repr(verdict), 40),
             )
         if verdict not in ("allow", "ask"):
-            frame.span.details = {**(frame.span.details or {}), "refused": "denied"}
+            _note(frame.span, refused="denied")
             raise ToolError(f"This call of {tool.name} was denied: it is not permitted.")
         strictest = "ask" if verdict == "ask" else strictest
     return strictest
@@ -225,7 +295,7 @@ def _execute(frame: Frame, tool: Callee, arguments: dict[str, Any], *, from_mode
         args, kwargs = tool.parameters.spread(arguments)
         return _in_time(tool, work)
     except UnknownOutcome:
-        frame.span.details = {**(frame.span.details or {}), "timed_out": True}
+        _note(frame.span, timed_out=True)
         raise
     except ConfigError as error:
         # The library refuses a bad argument as it does a bad set-up, and a model chose these.

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import sys
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 import attrs
 
@@ -32,6 +34,8 @@ from brain.tools._parameters import Parameters
 P = ParamSpec("P")
 R = TypeVar("R")
 
+UNDOABLE: weakref.WeakValueDictionary[str, Tool[..., Any]] = weakref.WeakValueDictionary()
+
 
 class Tool(Remembered, Generic[P, R]):
     """A function that a model may call. Make one with `tool`, which describes the arguments.
@@ -52,8 +56,10 @@ class Tool(Remembered, Generic[P, R]):
         name: str | None = None,
         description: str | None = None,
         timeout: float | None = None,
-        approval: bool = False,
+        approval: bool | Literal["untrusted"] = False,
         idempotent: bool = False,
+        untrusted: bool = False,
+        undo: Callable[..., Any] | None = None,
         schema: dict[str, Any] | None = None,
     ) -> None:
         if not callable(function):
@@ -70,6 +76,8 @@ class Tool(Remembered, Generic[P, R]):
         self.timeout = None if timeout is None else checks.amount("timeout", timeout)
         self.approval = approval
         self.idempotent = idempotent
+        self.untrusted = untrusted
+        self.undo, self.serial = undo, os.urandom(8).hex() if undo is not None else ""
         self._given_schema = schema
         # On a method, the model must not be offered `self`.
         callee: Any = function
@@ -77,6 +85,9 @@ class Tool(Remembered, Generic[P, R]):
         self.parameters = Parameters(self.name, callee, notes, schema)
         self.schema = self.parameters.schema
         self.spec = ToolSpec(self.name, self.description, self.schema)
+        if undo is not None:
+            _check_undo(self, undo)
+            UNDOABLE[self.serial] = self
 
     def invoke(self, arguments: Mapping[str, Any] | str) -> str:
         """Run it on a model's arguments, which are checked first, and give the result as text.
@@ -133,13 +144,16 @@ class Tool(Remembered, Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
         if instance is None or not _is_method(self.function):
             return self
-        return _rebuilt(self.function.__get__(instance, owner), self._options())
+        undo: Any = self.undo
+        if _is_method(undo.function if isinstance(undo, Tool) else undo):
+            undo = undo.__get__(instance, owner)
+        return _rebuilt(self.function.__get__(instance, owner), {**self._options(), "undo": undo})
 
     def renamed(self, name: str) -> Tool[..., R]:
         return _rebuilt(self.function, {**self._options(), "name": name})
 
     def _options(self) -> dict[str, Any]:
-        names = ("name", "description", "timeout", "approval", "idempotent")
+        names = ("name", "description", "timeout", "approval", "idempotent", "untrusted", "undo")
         return {**{name: getattr(self, name) for name in names}, "schema": self._given_schema}
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -155,6 +169,19 @@ class Tool(Remembered, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}({', '.join(self.parameters.names)})>"
+
+
+def _check_undo(tool: Tool[..., Any], undo: Any) -> None:
+    """Now, since the first time that it is needed is too late to find out."""
+    function = undo.function if isinstance(undo, Tool) else undo
+    given = [None] * (1 + _is_method(function))
+    try:
+        inspect.signature(function).bind(*given, **dict.fromkeys(tool.parameters.names))
+    except ValueError:  # a built-in function, which does not tell
+        pass
+    except TypeError as error:
+        call = ", ".join(["result", *(f"{name}=..." for name in tool.parameters.names)])
+        raise ConfigError(f"{tool.name}'s undo is called as undo({call}), but {error}.") from None
 
 
 async def _awaited(call: Callable[[], R]) -> R:
@@ -193,8 +220,10 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     timeout: float | None = None,
-    approval: bool = False,
+    approval: bool | Literal["untrusted"] = False,
     idempotent: bool = False,
+    untrusted: bool = False,
+    undo: Callable[..., Any] | None = None,
     schema: dict[str, Any] | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
@@ -205,7 +234,10 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 
     - `name`, `description`: by default the function's name and docstring.
     - `timeout`: seconds to wait. The function cannot be killed, so it may still finish.
-    - `approval`: a person must approve each call.
+    - `approval`: a person must approve each call. With `"untrusted"`, only once the run has read
+      an untrusted result.
+    - `untrusted`: its result may hold a stranger's text, as a page or a mail does.
+    - `undo`: `f(result, **arguments)` takes a call back, for a `Saga`.
     - `idempotent`: it is safe to call again when a crash has hidden its outcome.
     - `schema`: a JSON schema to use as it is, in place of the signature.
 

@@ -78,6 +78,8 @@ DRAWN = [
     (patterns.Swarm([a, b], c), "c >> b", "a >> hand off?", "hand off? >> b"),
     (patterns.Blackboard([a, b], c), "board >> c", "c >> a", "a >> board"),
     (patterns.TreeOfThoughts(max), "max >3 thoughts> evaluator"),
+    (patterns.Race([a, b]), "task >> a", "b >first> answer"),
+    (patterns.Saga(a), "a >failed> undo"),
     (patterns.Chat(a), "conversation >> a"),
     (Workflow().add_node("x", a), "START >> x", "x >> END"),
 ]

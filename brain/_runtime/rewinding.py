@@ -1,0 +1,65 @@
+"""A run's record as it stood when one of its spans began."""
+
+from __future__ import annotations
+
+from brain._runtime import outcome
+from brain._runtime.record import Record
+from brain._values.checks import describe
+from brain._values.span import DONE, OPEN, Span
+from brain._values.usage import NOTHING
+from brain.errors import ConfigError, WrongTypeError
+
+
+def rewound(old: Record, at: Span | int, run_id: str | None) -> Record:
+    """A new record with all that had finished before `at`. It takes the spans of `old`."""
+    if not isinstance(at, Span) and type(at) is not int:
+        raise WrongTypeError(f"at must be a span of the run's trace, got {describe(at)}.")
+    line = _line_to(old.tree, at)
+    if line is None:
+        raise ConfigError(
+            f"{at!r} is not a step of run {old.id!r}. Take one from store.load({old.id!r}).trace."
+        )
+    _cut(old.tree, line[1:], line[-1].start)
+    new = Record(run_id, old.task, old.kwargs)
+    new.tree, new.format, new.had_context = old.tree, old.format, old.had_context
+    for span in new.tree._everything():
+        span.number = None
+        if span.kind == "human" and span.exception is None:
+            new.decisions[span.value["id"]] = old.decisions[span.value["id"]]
+    return new
+
+
+def _line_to(span: Span, at: Span | int) -> list[Span] | None:
+    if span.number == at or (isinstance(at, Span) and _is_copy(span, at)):
+        return [span]
+    lines = (_line_to(entry, at) for entry in span.entries)
+    return next(([span, *line] for line in lines if line), None)
+
+
+def _is_copy(span: Span, at: Span) -> bool:
+    alike = (span.number, span.kind, span.task) == (at.number, at.kind, at.task)
+    return alike and abs(span.start - at.start) < 1e-5
+
+
+def _cut(span: Span, line: list[Span], moment: float) -> None:
+    """Make `span` unfinished. Along `line` the order decides what stays, and beside it the time."""
+    kept = []
+    for entry in span.entries:
+        if line and entry is line[0]:
+            if len(line) > 1 or span.kind == "fork":
+                _cut(entry, line[1:], moment)
+                kept.append(entry)
+            if span.kind == "fork":
+                continue
+            break
+        in_order = line and span.kind != "fork" and not entry.loose
+        if entry.state == DONE and (in_order or entry.start + entry.seconds <= moment + 2e-6):
+            kept.append(entry)
+        elif entry.entries or entry.kind == "branch":
+            _cut(entry, [], moment)
+            kept += [entry] if entry.entries or entry.kind == "branch" else []
+    span.entries, span.state, span.tries, span.own = kept, OPEN, 0, NOTHING
+    span.ok, span.answer, span.error = False, "", None
+    span.value = span.exception = span.details = None
+    span.seconds = max(0.0, moment - span.start)
+    outcome.total(span)

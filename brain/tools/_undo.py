@@ -1,0 +1,89 @@
+"""Taking back the tool calls of a piece of work, perhaps in another process."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from brain._runtime.frame import Frame
+from brain._runtime.people import ask
+from brain._values.copies import detached
+from brain._values.span import DONE, HALTED, RUNNING, Span
+from brain.errors import ConfigError, ToolError
+from brain.tools._call import CONTEXT, identity, label_of
+from brain.tools._tool import UNDOABLE, Tool
+
+
+def undo_calls(frame: Frame, work: Span, tools: Iterable[Tool[..., Any]]) -> list[dict[str, Any]]:
+    """Undo the calls below `work`, newest first. `tools` are those that the pattern holds."""
+    spans = sorted(_to_undo(work), key=lambda span: -(span.start + span.seconds))
+    held = list(tools)
+    # All are found before any is undone, so that a wrong set-up can be mended and resumed.
+    found = [(span, _tool_of(frame, span, held)) for span in spans]
+    rows = [row for span, tool in found if (row := _undo(frame, span, tool))]
+    if spans:
+        frame.span.details = {**(frame.span.details or {}), "undone": True}
+    return rows
+
+
+def _to_undo(span: Span) -> Iterator[Span]:
+    details = span.details or {}
+    is_unknown = details.get("timed_out") or span.state in (RUNNING, HALTED)
+    if "undo" in details and ("result" in details["undo"] or is_unknown):
+        yield span
+    for entry in () if details.get("undone") else span.entries:
+        yield from _to_undo(entry)
+
+
+def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., Any]:
+    """The very tool that was called, or the only one like it: in the pattern, or else anywhere."""
+    call = (span.details or {})["undo"]
+    if (same := UNDOABLE.get(call["object"])) is not None:
+        return same
+    for among in held, list(UNDOABLE.values()):
+        alike = {each.undo: each for each in among if each.undo and identity(each) == call["tool"]}
+        if len(alike) == 1:
+            return alike.popitem()[1]
+    raise ConfigError(
+        f"{label_of(span)} must be undone, but it is not clear which tool here made that call. "
+        f"Name it, as in Saga(..., tools=[{span.name}]), and resume the run {frame.run.id!r}."
+    )
+
+
+def _undo(frame: Frame, span: Span, tool: Tool[..., Any]) -> dict[str, Any] | None:
+    call, undo = (span.details or {})["undo"], tool.undo
+    assert undo is not None
+    result = detached(call.get("result"))
+    if span.state != DONE or "result" not in call:
+        shown = {
+            "question": f"{label_of(span)} was started, but its outcome is not known. If it took "
+            "effect it will be undone: is it done, or is there nothing to undo?",
+            "draft": None,
+            "choices": {"done": "text", "nothing": None},
+        }
+        if (decision := ask(frame, "outcome", shown))["decision"] == "nothing":
+            return None
+        result = decision["text"]
+    given = detached(call["arguments"])
+    arguments = _defaults(tool) | given | dict.fromkeys(call[CONTEXT], frame.scope.context)
+    row = {"tool": tool.name, "arguments": given, "ok": True, "error": None}
+    try:
+        if isinstance(undo, Tool):
+            undo(result, **arguments)
+        else:
+            name = f"undo_{tool.name}"[:64]
+            Tool(lambda **given: undo(result, **given), name=name, schema={})(**arguments)
+    except Exception as error:
+        if isinstance(error, ConfigError):
+            raise
+        why = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+        row |= {"ok": False, "error": f"{label_of(span)} could not be undone: {why}"}
+    return row
+
+
+def _defaults(tool: Any) -> dict[str, Any]:
+    """The arguments that the call left to the tool, as far as its undo asks for them."""
+    asked = list(inspect.signature(tool.undo).parameters)[1:]
+    own = inspect.signature(tool.function).parameters
+    return {n: own[n].default for n in asked if n in own and own[n].default is not own[n].empty}
