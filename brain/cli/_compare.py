@@ -25,7 +25,10 @@ _COUNT = click.IntRange(min=1)
 @click.command(short_help="Score patterns on cases, and say which is worth its cost.")
 @click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
 @click.option("--cases", metavar="FILE", required=True, help="CSV, TSV, JSON, JSON Lines or xlsx.")
-@click.option("--scorer", required=True, type=click.Choice(_SCORERS, case_sensitive=False))
+@click.option("--scorer", type=click.Choice(_SCORERS, case_sensitive=False))
+@click.option("--judge", metavar="RUBRIC", help="Have a model grade. A --scorer still decides.")
+@click.option("--judge-model", metavar="MODEL", help="The judge's model. By default --model.")
+@click.option("--judge-sources", is_flag=True, help="Show the judge each answer's passages.")
 @click.option("--task", metavar="COLUMN", help="The column of tasks, if its name is unusual.")
 @click.option("--expected", metavar="COLUMN", help="The column of right answers, likewise.")
 @click.option("--max-bytes", metavar="N", type=_COUNT, help="The largest file of cases to read.")
@@ -41,7 +44,10 @@ _COUNT = click.IntRange(min=1)
 def compare(
     targets: tuple[str, ...],
     cases: str,
-    scorer: str,
+    scorer: str | None,
+    judge: str | None,
+    judge_model: str | None,
+    judge_sources: bool,
     limit: int | None,
     max_usd: float | None,
     scheduler: str | None,
@@ -57,6 +63,7 @@ def compare(
 
     if len(set(targets)) < len(targets):
         raise click.BadParameter("One is given twice. Use --repeats.", param_hint="TARGET")
+    scoring = chosen_scorer(scorer, judge, judge_model, judge_sources)
     options = {name: value for name, value in given.items() if value is not None}
     reading = {
         name: options.pop(name) for name in ("task", "expected", "max_bytes") & options.keys()
@@ -66,12 +73,27 @@ def compare(
     patterns = {target: load_target(target) for target in targets}
     total = None if max_usd is None else Budget(usd=max_usd)
     with _cluster(scheduler, targets, set(sys.modules) - before) as client:
-        table = evals.compare(patterns, loaded, scorer, total=total, executor=client, **options)
+        table = evals.compare(patterns, loaded, scoring, total=total, executor=client, **options)
     show(json.dumps(table.to_dict(), indent=2) if as_json else str(table))
     if html is not None:
         table.save_html(html)
     if not any(result.ok for report in table.reports.values() for result in report.results):
         raise BrainError("Every run failed, so nothing was compared.")
+    if table.best is None:
+        raise BrainError("The scorer failed on every answer, so nothing was compared.")
+
+
+def chosen_scorer(scorer: str | None, rubric: str | None, model: str | None, sources: bool) -> Any:
+    from brain.evals import judge
+
+    if rubric is not None:
+        grader = judge(rubric, model, sources=sources)
+        return grader if scorer is None else {scorer: scorer, "judge": grader}
+    if model is not None or sources:
+        raise click.UsageError("--judge-model and --judge-sources need --judge RUBRIC.")
+    if scorer is None:
+        raise click.UsageError(f"Give --scorer ({', '.join(_SCORERS)}), or --judge RUBRIC.")
+    return scorer
 
 
 @contextlib.contextmanager

@@ -21,7 +21,8 @@ from brain.errors import ConfigError, WrongTypeError
 from brain.evals._case import Case, task_key
 from brain.evals._job import Job, Task
 from brain.evals._progress import Progress
-from brain.evals._total import Total
+from brain.evals._rows import Results, has_rows, tasks_in
+from brain.evals._total import Bill, Total
 from brain.evals._workers import capacity, workers_for
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def run_batch(
     pattern: ChildLike,
     tasks: Iterable[Any],
     *,
+    task: str | None = None,
     workers: int = WORKERS,
     model: ModelLike | None = None,
     budget: Budget | None = None,
@@ -64,14 +66,17 @@ def run_batch(
     executor: Any = None,
     retry_failed: bool = False,
     progress: bool | None = None,
-) -> list[PatternResult]:
+) -> Results:
     """Run each task as a run of its own, and give the results in the order of the tasks.
 
     A task that fails, pauses or is stopped gives a result that says so, and the others go on.
+    The list also has `usage`, `spent` (by this call) and `to_frame()`.
 
     Args:
         pattern: A pattern, or anything else that can be a child.
-        tasks: Each is text, a typed value, or a list of texts and attachments.
+        tasks: Each is text, a typed value, or a list of texts and attachments. Or a DataFrame.
+        task: For a DataFrame, what makes a task of a row, such as `"{title}\\n{body}"`. A row
+            whose cells for it are all empty fails, and is not run.
         workers: The most tasks in flight. If it is left out, a larger `executor` is kept busy.
         model: The model for every call that names none.
         budget: The most that each task may spend.
@@ -101,7 +106,14 @@ def run_batch(
         retry_failed=retry_failed,
         progress=progress,
     )
-    return batch.results([(0, task) for task in _texts(tasks)])
+    if task is None and not has_rows(tasks):
+        return batch.results([(0, text) for text in _texts(tasks)])
+    rows = tasks_in(tasks, task)
+    texts = _texts("" if row is None else row for row in rows)
+    pairs = [None if row is None else (0, text) for row, text in zip(rows, texts, strict=True)]
+    results = batch.results(pairs)
+    results._index = tasks.index  # type: ignore[attr-defined]
+    return results
 
 
 def iter_batch(
@@ -179,10 +191,24 @@ class Batch:
             for pattern in patterns
         ]
 
-    def results(self, pairs: list[tuple[int, str]]) -> list[PatternResult]:
-        with contextlib.closing(self.run(pairs, tasks=pairs, count=len(pairs))) as finished:
-            found = dict(finished)
-        return [found[number] for number in range(len(pairs))]
+    def results(self, pairs: Sequence[tuple[int, str] | None]) -> Results:
+        """Each task's result, in order. None stands for an empty row."""
+        tasks, bill = [pair for pair in pairs if pair], Bill()
+        with contextlib.closing(self.run(tasks, tasks=tasks, count=len(tasks), bill=bill)) as done:
+            found = dict(done)
+        # A task that a lost worker or a used-up total kept from starting did not run either.
+        rows = (
+            (result, number not in bill.ran and result.trace.number is not None)
+            for number, result in sorted(found.items())
+        )
+        results = Results()
+        results.spent = bill.spent
+        results._rows = tuple(
+            next(rows) if pair else (PatternResult(ok=False, error="The row is empty."), False)
+            for pair in pairs
+        )
+        results += (result for result, _ in results._rows)
+        return results
 
     def run(
         self,
@@ -190,9 +216,11 @@ class Batch:
         *,
         tasks: Iterable[tuple[int, str]] | None = None,
         count: int | None = None,
+        bill: Bill | None = None,
     ) -> Finished:
         """Yield each task's number and result. `tasks` are the same, if they can be read twice."""
         total = Total(self._total, self._workers, resumable=all(j.prefix for j in self._jobs))
+        total.bill = bill
         if total.capped:
             self._count_stored(total, tasks)
         workers = workers_for(self._executor, self._jobs, total)

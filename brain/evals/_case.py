@@ -117,6 +117,10 @@ def from_records(
             raise ConfigError(f"The task is empty in {place}. Fill in {asked!r}, or remove it.")
         if isinstance(text, int | float) and not isinstance(text, bool):
             text = str(text)
+        if is_subclass(type(text), "numpy", "ndarray"):
+            text = text.tolist()
+        if is_chat(text):
+            text = _chat_text(text, place)
         # In a file, a list of texts alone is more likely a mistake than one task.
         only_texts = isinstance(text, list) and all(isinstance(part, str) for part in text)
         if only_texts or (given := read_task(text)) is None:
@@ -124,6 +128,30 @@ def from_records(
         answer = None if right is None else row.pop(right, None)
         cases.append(Case(given if type(given) is Task else str(given), _answer(answer), row))
     return cases
+
+
+def is_chat(value: Any) -> bool:
+    messages = value if isinstance(value, list) else []
+    return bool(messages) and all(isinstance(each, dict) and "role" in each for each in messages)
+
+
+def _chat_text(messages: list[dict[str, Any]], place: str) -> str:
+    """All the messages as one task. Where there are replies among them, each has its role."""
+    has_replies = any(each["role"] not in ("system", "developer", "user") for each in messages)
+    texts = []
+    for number, message in enumerate(messages, 1):
+        content = message.get("content")
+        parts: list[Any] = content if isinstance(content, list) else [content]
+        parts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+        if message.get("tool_calls") or not all(isinstance(part, str) for part in parts):
+            raise ConfigError(
+                f"The task in {place} is a list of chat messages, and message {number} is not "
+                "text alone. Give the task as text, or make a Case with attachments."
+            )
+        texts.append(f"{message['role']}: " * has_replies + "\n".join(parts))
+    if is_blank(text := "\n\n".join(texts)):
+        raise ConfigError(f"The task is empty in {place}. Fill in its messages, or remove it.")
+    return text
 
 
 def _answer(value: Any) -> Any:

@@ -11,15 +11,16 @@ import attrs
 
 from brain._values import checks
 from brain._values.plain import to_plain
+from brain._values.usage import as_dict
 from brain.authoring import ChildLike
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _page, _plot, _summary
 from brain.evals._batch import Options
 from brain.evals._evaluate import Scorer, evaluate_all
-from brain.evals._report import write_csv
+from brain.evals._report import Report, write_csv
 from brain.evals._standings import Standings
 
-FORMAT = 1  # of `Comparison.to_dict()`
+FORMAT = 2  # of `Comparison.to_dict()`. It adds several scorers, reasons and a `best` of null
 
 
 @attrs.frozen(repr=False, eq=False, slots=False)
@@ -51,15 +52,21 @@ class Comparison(Standings):
         reports = {
             name: {
                 **{field: getattr(report, field) for field in _FIGURES},
+                "usage": as_dict(report.usage),
+                "judge_usage": as_dict(report.judge_usage),
                 "cost": self.costs[name],
                 "difference": self.differences[name]._asdict(),
                 "failed": len(report.failures),
+                **({"scorers": _by_scorer(report)} if report.by_scorer else {}),
                 "runs": report.to_records(),
             }
             for name, report in self.reports.items()
         }
         verdict = {"best": self.best, "frontier": self.frontier, "cost_unit": self.cost_unit}
-        return {"version": FORMAT, **verdict, "reports": to_plain(reports)}
+        # What format 1 can hold is still written in it, for the programs that read only that.
+        is_new = any(each.by_scorer or any(each.reasons) for each in self.reports.values())
+        version = FORMAT if is_new or self.best is None else 1
+        return {"version": version, **verdict, "reports": to_plain(reports)}
 
     def to_svg(self) -> str:
         """The plot of score against cost, as an SVG document."""
@@ -76,7 +83,14 @@ class Comparison(Standings):
         return _summary.as_text(self)
 
 
-_FIGURES = ("mean", "interval", "usage", "judge_usage", "median_seconds", "p95_seconds")
+_FIGURES = ("mean", "interval", "median_seconds", "p95_seconds")
+
+
+def _by_scorer(report: Report) -> dict[str, Any]:
+    return {
+        name: {"mean": each.mean, "interval": each.interval, "failed": len(each.failures)}
+        for name, each in report.by_scorer.items()
+    }
 
 
 def compare(

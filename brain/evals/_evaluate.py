@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Callable
+import re
+import typing
+from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 import attrs
 
+from brain._runtime import outcome
 from brain._runtime.awaiting import resolved
 from brain._values import checks
 from brain._values.usage import NOTHING
 from brain.authoring import ChildLike
-from brain.errors import WrongTypeError
+from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _scorers
 from brain.evals._batch import Batch, Options
 from brain.evals._case import Case
-from brain.evals._judge import Judge
+from brain.evals._judge import Judge, reason_in
 from brain.evals._loading import as_cases
 from brain.evals._report import Report
 from brain.models._choice import as_model
 from brain.patterns import PatternResult, Runner
 
-Scorer = str | Callable[[str, Any], Any]
-Answered = list[tuple[Case, str]]
+OneScorer = str | Callable[[Any, Any], Any]
+Scorer = OneScorer | Mapping[str, OneScorer]
+Answered = list[tuple[Case, PatternResult]]
+Grader = Callable[[Answered], list[PatternResult]]
 
 
 def evaluate(
@@ -35,7 +41,9 @@ def evaluate(
         pattern: A pattern, or anything else that can be a child.
         cases: `Case`s, dicts, `(task, expected)` pairs, a DataFrame, or the path of a file.
         scorer: `"exact"`, `"contains"`, `"f1"`, `"number"`, `judge(rubric)`, or
-            `f(answer, expected)`, which gives a number or a bool.
+            `f(answer, expected)`, which gives a number or a bool. If its first parameter is
+            hinted `PatternResult`, it gets `(result, case)`. Or a dict of several by name, of
+            which the first decides.
         repeats: How many separate runs each case gets.
         **options: As for `run_batch`.
 
@@ -52,21 +60,34 @@ def evaluate_all(
     cases, count = as_cases(given), len(patterns)
     runs = [case for case in cases for _ in range(checks.whole_number("repeats", repeats))]
     batch = Batch(patterns, **options)
-    grade = _grader(scorer, cases, options)
+    graders = {name: _grader(each, cases, options) for name, each in _by_name(scorer).items()}
     # They take turns to go first, since a later one may gain from a cached prompt.
     order = [((at + turn) % count, at) for at in range(len(runs)) for turn in range(count)]
     finished = batch.results([(job, runs[at].task) for job, at in order])
     results = dict(zip(order, finished, strict=True))
     answered = [key for key in order if results[key].ok]
-    graded = grade([(runs[at], results[job, at].answer) for job, at in answered])
-    verdicts = dict(zip(answered, graded, strict=True))
     places = range(len(runs))
-    return [
-        _report(
-            cases, [results[job, at] for at in places], [verdicts.get((job, at)) for at in places]
-        )
-        for job in range(count)
-    ]
+    reports: list[dict[str, Report]] = [{} for _ in patterns]
+    for name, grade in graders.items():
+        graded = grade([(runs[at], results[job, at]) for job, at in answered])
+        verdicts = dict(zip(answered, graded, strict=True))
+        for job, by_scorer in enumerate(reports):
+            own = [results[job, at] for at in places]
+            by_scorer[name] = _report(cases, own, [verdicts.get((job, at)) for at in places])
+    return [_joined(each) if isinstance(scorer, Mapping) else each[""] for each in reports]
+
+
+def _by_name(scorer: Scorer) -> Mapping[str, OneScorer]:
+    if not isinstance(scorer, Mapping):
+        return {"": scorer}
+    if not scorer:
+        raise ConfigError("The dict of scorers is empty. Give {name: scorer} with at least one.")
+    return {checks.text("A scorer's name", name): each for name, each in scorer.items()}
+
+
+def _joined(by_scorer: dict[str, Report]) -> Report:
+    spent = sum((report.judge_usage for report in by_scorer.values()), NOTHING)
+    return attrs.evolve(next(iter(by_scorer.values())), judge_usage=spent, by_scorer=by_scorer)
 
 
 def _report(
@@ -85,12 +106,12 @@ def _report(
     }
     scores = [float(verdict.value) if verdict and verdict.ok else 0.0 for verdict in verdicts]
     spent = sum((verdict.usage for verdict in verdicts if verdict), NOTHING)
-    return Report(cases, results, scores, len(results) // len(cases), spent, unscored)
+    reasons = [reason_in(verdict.answer) if verdict and verdict.ok else "" for verdict in verdicts]
+    repeats = len(results) // len(cases)
+    return Report(cases, results, scores, repeats, spent, unscored, reasons=reasons)
 
 
-def _grader(
-    scorer: Scorer, cases: list[Case], options: Options
-) -> Callable[[Answered], list[PatternResult]]:
+def _grader(scorer: OneScorer, cases: list[Case], options: Options) -> Grader:
     """A function that gives a verdict on each answer: a result whose value is the score."""
     if isinstance(scorer, Judge):
         if scorer.model is not None and options.get("executor") is None:
@@ -99,18 +120,31 @@ def _grader(
         uncapped: Options = {**options, "budget": None, "total": None}
         batch = Batch([scorer], "judging", **uncapped)
         return lambda answered: batch.results(
-            [(0, scorer.question(answer, case.expected, case.task)) for case, answer in answered]
+            [(0, scorer.question(result, case.expected, case.task)) for case, result in answered]
         )
+    score: Callable[..., Any]
     score = _scorers.named(scorer, cases) if isinstance(scorer, str) else _checked(scorer)
+    takes_result = _takes_result(score)
 
-    def verdict(case: Case, answer: str) -> PatternResult:
+    def verdict(case: Case, result: PatternResult) -> PatternResult:
         def scoring(answer: str) -> PatternResult:
-            return PatternResult(value=_as_score(resolved(score(answer, case.expected))))
+            given = (outcome.copy(result), case) if takes_result else (answer, case.expected)
+            return PatternResult(value=_as_score(resolved(score(*given))))
 
         # As a run, so that any model calls of the scorer are counted.
-        return Runner(scoring, model=options.get("model")).run(answer)
+        return Runner(scoring, model=options.get("model")).run(result.answer)
 
-    return lambda answered: [verdict(case, answer) for case, answer in answered]
+    return lambda answered: [verdict(case, result) for case, result in answered]
+
+
+def _takes_result(scorer: Callable[..., Any]) -> bool:
+    try:
+        hint = next(iter(inspect.signature(scorer).parameters.values())).annotation
+    except ValueError:  # a built-in that does not tell
+        return False
+    if isinstance(hint, str):  # the name may be imported for type checkers alone
+        return bool(re.match(r"""['"]?(\w+\.)*PatternResult\b""", hint))
+    return (typing.get_origin(hint) or hint) is PatternResult
 
 
 def _checked(scorer: Any) -> Callable[[str, Any], Any]:

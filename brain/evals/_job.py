@@ -17,6 +17,7 @@ from brain._runtime.scope import Scope
 from brain._values.span import Span
 from brain.errors import ConfigError, RunBusyError, WrongTypeError
 from brain.evals._fingerprint import fingerprint
+from brain.evals._total import GrantMeter
 from brain.models._choice import default_name, enclosing_model
 from brain.patterns import PatternResult, Runner
 
@@ -70,12 +71,12 @@ class Job:
         self.runner: Runner = runner
         self._retry_failed = retry_failed
 
-    def run(self, task: Task, meter: Meter) -> PatternResult:
+    def run(self, task: Task, meter: GrantMeter) -> PatternResult:
         """Run a task, go on with it, or give its stored result."""
         run: Any = self.runner.run
         run_id, own = task.run_id, Meter()
         variant = f"{task.job}.{task.repeat} " if task.job or task.repeat else ""
-        scope = Scope((meter, own), variant=variant)
+        scope = Scope((meter, own, meter.receipt), variant=variant)
         while True:
             try:
                 if self._retry_failed and run_id is not None:

@@ -16,7 +16,7 @@ from brain._values.depth import TooDeepError, check_depth
 from brain._values.plain import fields_of, is_subclass
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _sheets
-from brain.evals._case import USUAL, Case, from_records, plain_name
+from brain.evals._case import USUAL, Case, from_records, is_chat, plain_name
 from brain.evals._sheets import Records
 
 MAX_BYTES = 50_000_000
@@ -25,7 +25,7 @@ _BETWEEN = re.compile(r"[\s,\x1e\ufeff]*")
 
 
 def load_cases(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Any,
     *,
     task: str | None = None,
     expected: str | None = None,
@@ -34,7 +34,7 @@ def load_cases(
     """Read cases from CSV, TSV, JSON, JSON Lines or xlsx (the `xlsx` extra).
 
     Args:
-        path: The file.
+        path: The file. Or a DataFrame.
         task: The column of tasks. By default `task`, `question`, `input` or `prompt`.
         expected: The column of right answers. By default `expected`, `answer`, `answers`,
             `output` or `target`. The other columns become `metadata`.
@@ -43,11 +43,15 @@ def load_cases(
     Raises:
         ConfigError: The file cannot be read, or is ambiguous. The message says where and why.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise WrongTypeError(f"path must be text or a Path, got {checks.describe(path)}.")
     for name, given in (("task", task), ("expected", expected)):
         if given is not None:
             checks.text(name, given)
+    if (rows := _rows(path)) is not None:
+        return as_cases(
+            from_records(((f"case {n}", r) for n, r in enumerate(rows)), task, expected)
+        )
+    if not isinstance(path, str | os.PathLike):
+        raise WrongTypeError(f"path must be text or a Path, got {checks.describe(path)}.")
     limit, file = checks.whole_number("max_bytes", max_bytes), Path(os.path.expanduser(path))
     try:
         cases = from_records(_records(file, task, expected, limit), task, expected)
@@ -57,6 +61,13 @@ def load_cases(
         why = str(error).rstrip(".")
         raise ConfigError(f"Cannot read cases from {file}. {why[:1].upper()}{why[1:]}.") from None
     return cases
+
+
+def _rows(table: Any) -> Any:
+    """A DataFrame's rows, as dicts. None for anything else."""
+    if is_subclass(type(table), "pandas", "DataFrame"):
+        return table.to_dict("records")
+    return table.to_dicts() if is_subclass(type(table), "polars", "DataFrame") else None
 
 
 def _records(file: Path, task: str | None, expected: str | None, limit: int) -> Records:
@@ -112,13 +123,15 @@ def _listed(value: Any, task: str | None) -> list[Any] | None:
         return value if isinstance(value, list) else None
     names = USUAL["task"] if task is None else (plain_name(task),)
     tasks = next((column for name, column in value.items() if plain_name(name) in names), None)
+    if is_chat(tasks):
+        return None
     lists = {k: v for k, v in value.items() if isinstance(v, list) and v and type(v[0]) is dict}
     if len(lists) == 1 and (tasks is None or _has_task(next(iter(lists.values())), names)):
         return next(iter(lists.values()))
     if tasks is None and lists:
         raise ConfigError(f"It is ambiguous which list holds the cases: {', '.join(lists):.200}.")
-    if not isinstance(tasks, list | dict):
-        return None
+    if tasks is None or not all(isinstance(column, list | dict) for column in value.values()):
+        return None  # it is one case
     if any(
         type(column) is not type(tasks) or len(column) != len(tasks) for column in value.values()
     ):
@@ -138,10 +151,8 @@ def as_cases(given: Any) -> list[Case]:
     """Cases from `Case`s, dicts, `(task, expected)` pairs, a DataFrame or the path of a file."""
     if isinstance(given, str | os.PathLike):
         return load_cases(given)
-    if is_subclass(type(given), "pandas", "DataFrame"):
-        given = given.to_dict("records")
-    elif is_subclass(type(given), "polars", "DataFrame"):
-        given = given.to_dicts()
+    if (rows := _rows(given)) is not None:
+        given = rows
     if isinstance(given, Mapping | bytes) or not isinstance(given, Iterable):
         raise WrongTypeError(
             f"cases must be a list of Cases or dicts, or a DataFrame, got {checks.describe(given)}."

@@ -15,7 +15,8 @@ _NUMBER = re.compile(
     r"|(?P<comma>(?:\d{1,3}(?:\.\d{3})+|(?<!,)\d{1,9}),\d{1,2}|(?<!,)0,\d{1,40})(?!\d|[,.]\d)"
     r"|(?P<dots>\d{1,3}(?:\.\d{3}){2,})(?!\d)"
     rf"|(?P<digits>{_DIGITS})(?:[eE](?P<power>[-+]?\d{{1,2}})(?!\d))?"
-    r")(?: ?(?P<unit>%|(?:percent|thousand|million|billion|trillion)\b))?",
+    r")(?P<unit> ?%| ?per ?cent\b|(?:[ -]?(?:hundred|thousand|[mb]illion|trillion|lakh|crore)s?\b"
+    r"| ?[万萬亿億]){1,3}| ?(?:k|[mbt]n|(?-i:[MB]))\b)?",
     re.IGNORECASE,
 )
 # From the most to the least certain sign of where the answer is.
@@ -25,6 +26,23 @@ _MARKS = (
 )
 CITATION = re.compile(r"\[\d{1,2}(?:, ?\d{1,2})*\]")
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SHORT_SCALES = {
+    "hundred": 100,
+    "k": 10**3,
+    "lakh": 10**5,
+    "crore": 10**7,
+    "tn": 10**12,
+    **dict.fromkeys(["m", "mn"], 10**6),
+    **dict.fromkeys(["b", "bn"], 10**9),
+    **dict.fromkeys("万萬", 10**4),
+    **dict.fromkeys("亿億", 10**8),
+}
+_CURRENCY = re.compile(
+    r"\b(?:USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|AUD|CAD|NZD|HKD|SGD|SEK|NOK|DKK|KRW|BRL|MXN|ZAR|RUB"
+    r"|PLN|CZK|HUF|TRY|AED|SAR|ILS|IDR|THB|MYR|NGN|KES|TWD|(?:Rs|Rp|kr)\.?|(?:US|[ACR])\$)"
+    r" ?(?=-?\d)",
+    re.IGNORECASE,
+)
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
     "fifteen sixteen seventeen eighteen nineteen"
@@ -62,6 +80,8 @@ def readings(text: str) -> list[Fraction]:
 
 def same_number(first: list[Fraction], second: list[Fraction]) -> bool:
     """Whole numbers must be equal. Others may differ as floats do, or as 0.333333 does from 1/3."""
+    if len(first) > 1 and len(second) > 1:  # both say their unit: 5 million is not 5 billion
+        first, second = first[1:], second[1:]
     return any(
         a == b or (max(a.denominator, b.denominator) > 1 and _is_close(a, b))
         for a in first
@@ -76,6 +96,7 @@ def _is_close(a: Fraction, b: Fraction) -> bool:
 def _tidy(text: str) -> str:
     text = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", re.sub("[²³]", "", text))
     text = unicodedata.normalize("NFKC", text).translate(str.maketrans("−–⁄’", "--/'"))
+    text = _CURRENCY.sub("$", text)
     text = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text)
     return re.sub(r"\\(?=[$%])|\\[,!]", "", text.replace("{,}", ",")).replace("$-", "-$")
 
@@ -91,7 +112,11 @@ def _values(found: re.Match[str]) -> list[Fraction]:
         digits = re.sub("[,' ]", "", found["digits"])[:100]
         value = Fraction(digits) * Fraction(10) ** int(found["power"] or 0)
     value, unit = -value if found["minus"] else value, (found["unit"] or "").lower()
-    return [value, value * _SCALES.get(unit, Fraction(1, 100))] if unit else [value]
+    if "%" in unit or "cent" in unit:
+        return [value, value / 100]
+    names = [name.removesuffix("s") for name in re.findall(r"[a-z]+|\w", unit)]
+    scales = [(_SCALES | _SHORT_SCALES).get(name, 1) for name in names]
+    return [value, value * math.prod(scales)] if scales else [value]
 
 
 def _from_words(words: str) -> Fraction:

@@ -7,6 +7,7 @@ from brain._values.plain import count, to_text
 from brain._views.markup import escape, line, page, view
 from brain.evals import _plot, _summary
 from brain.evals._case import attachments_of
+from brain.evals._report import Report
 from brain.evals._scorers import right_answers
 from brain.evals._standings import Standings
 
@@ -58,9 +59,13 @@ def whole(table: Standings) -> str:
 
 def fragment(table: Standings, most: int = _IN_NOTEBOOK) -> str:
     size = f"{count(len(table.reports), 'pattern')} on {_summary.size(table)}"
-    about = f"{_summary.reason(table)} {size}."
+    if table.best is not None and _summary.best_word(table) == "best":
+        verdict = f"<span>Best:</span> {line(table.best, 60)}"
+        about = f"{_summary.reason(table)} {size}."
+    else:
+        verdict, about = _summary.headline(table), _summary.reason(table)
     return view(
-        f'<div class="cmp-verdict"><span>Best:</span> {line(table.best, 60)}</div>'
+        f'<div class="cmp-verdict">{verdict}</div>'
         f'<div class="cmp-soft">{escape(about)}</div>'
         + _plot.plot(table)
         + _figures(table)
@@ -74,17 +79,17 @@ def _figures(table: Standings) -> str:
     rows = []
     for name, cells in _summary.rows(table).items():
         is_best = name == table.best
-        word, tone = ("best", "green") if is_best else ("frontier", "blue")
+        word, tone = _summary.mark(table, name), "green" if is_best else "blue"
         tag = f'<span class="cmp-tag" style="--tone: var(--bp-{tone})">{word}</span>'
-        first = line(name, 60) + tag * (is_best or name in table.frontier)
+        first = line(name, 60) + tag * bool(word)
         row = "".join(f"<td>{cell}</td>" for cell in [first, *cells])
         rows.append(f'<tr class="cmp-best">{row}</tr>' if is_best else f"<tr>{row}</tr>")
-    head = "".join(f"<th>{name}</th>" for name in _summary.heading(table))
+    head = "".join(f"<th>{escape(name)}</th>" for name in _summary.heading(table))
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
 
 
 def _disagreements(table: Standings, most: int) -> str:
-    if len(table.reports) < 2:
+    if len(table.reports) < 2 or table.best is None:
         return ""
     by_case = list(zip(*(report.case_scores for report in table.reports.values()), strict=True))
     split = [at for at, scores in enumerate(by_case) if max(scores) - min(scores) > 1e-9]
@@ -117,12 +122,23 @@ def _case(table: Standings, at: int, outcomes: dict[str, list[PatternResult]]) -
         runs = outcomes[name][at * report.repeats : (at + 1) * report.repeats]
         said = "".join(f"<div>{text}</div>" for text in dict.fromkeys(map(_said, runs[:5])))
         answers.append(f'<div class="cmp-soft">{line(name, 60)}</div><div>{mark}</div>')
-        answers.append(f"<div>{said}</div>")
+        answers.append(f"<div>{said}{_verdicts(report, at)}</div>")
     return (
         f'<details><summary><span class="cmp-task">{line(task, 600)}</span>'
         f"<span>{''.join(marks)}</span></summary>"
         f'<div class="cmp-answers">{"".join(answers)}</div></details>'
     )
+
+
+def _verdicts(report: Report, at: int) -> str:
+    """A case's score by each of several scorers, and any judge's reasons."""
+    found = []
+    for name, each in (report.by_scorer or {"": report}).items():
+        reasons = each.reasons[at * each.repeats : (at + 1) * each.repeats][:5]
+        parts = [name and f"{name} {each.case_scores[at]:.2f}", " ".join(dict.fromkeys(reasons))]
+        if text := ": ".join(part for part in parts if part.strip()):
+            found.append(f'<div class="cmp-soft">{line(text, 600)}</div>')
+    return "".join(found)
 
 
 def _said(result: PatternResult) -> str:

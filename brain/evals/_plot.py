@@ -45,10 +45,11 @@ def plot(table: Standings, *, alone: bool = False) -> str:
     across = f"{_summary.cost_name(table)} per run{', log scale' if is_log else ''}"
     parts.append(_text((_LEFT + _RIGHT) / 2, _HEIGHT - 6, across))
     parts.append(_text(_LEFT - 30, 14, "score, with its 95% interval", "start"))
-    parts.append(_legend())
+    parts.append(_legend(_summary.best_word(table)))
     points = {name: (x(table.costs[name]), y(report.mean)) for name, report in reports.items()}
     edge = "L".join("{:.1f} {:.1f}".format(*points[name]) for name in table.frontier)
-    parts.append(_path(f"M{edge}", 'stroke-dasharray="2 5" stroke-width="1.5"', _BLUE))
+    if edge:
+        parts.append(_path(f"M{edge}", 'stroke-dasharray="2 5" stroke-width="1.5"', _BLUE))
     bars = {
         name: (max(_TOP, y(report.interval[1])), min(_BOTTOM, y(report.interval[0])))
         for name, report in reports.items()
@@ -59,7 +60,7 @@ def plot(table: Standings, *, alone: bool = False) -> str:
         taken += [(px - 1, py - 1, px + 1, py + 1) for px, py in dots]
     for name in sorted(points, key=lambda name: (name == table.best, name in table.frontier)):
         parts.append(_point(table, name, points[name], bars[name], taken))
-    about = escape(f"Score against cost. The best is {_summary.label(table.best)}.")
+    about = escape(f"Score against cost. {_summary.headline(table)}")
     own = ' xmlns="http://www.w3.org/2000/svg" color="#767c88"' if alone else ""
     return (
         f'<svg{own} viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{about}" '
@@ -142,8 +143,8 @@ def _log(costs: list[float]) -> Axis:
     return place, [tick for tick in ticks if _LEFT <= place(tick) <= _RIGHT - 15]
 
 
-def _legend() -> str:
-    kinds = ((_GREEN, "best", 640), (_BLUE, "frontier", 702), (_GREY, "beaten", 784))
+def _legend(best: str) -> str:
+    kinds = ((_GREEN, best, 668 - 7 * len(best)), (_BLUE, "frontier", 702), (_GREY, "beaten", 784))
     return "".join(
         f'<circle cx="{x}" cy="10" r="4" fill="{colour}"/>' + _text(x + 10, 14, word, "start")
         for colour, word, x in kinds

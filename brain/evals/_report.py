@@ -7,13 +7,15 @@ import functools
 import math
 import os
 import statistics
+from collections import Counter
 from typing import Any
 
 import attrs
 
 from brain._runtime.result import PatternResult
-from brain._values.plain import count, to_text
+from brain._values.plain import clip, count, to_text
 from brain._values.usage import NOTHING, Usage
+from brain._values.visible import visible
 from brain.evals._case import Case, attachments_of
 from brain.evals._intervals import Interval, mean_interval
 
@@ -30,6 +32,8 @@ class Report:
         scores: The score of each of those.
         repeats: The runs for each case.
         judge_usage: What the scorer spent. It is not part of `usage`.
+        reasons: A judge's reason for each score. It is empty text where there is none.
+        by_scorer: For a dict of scorers, a `Report` for each. `scores` are those of the first.
 
     >>> from brain.evals import evaluate
     >>> report = evaluate(str.upper, [("a", "A"), ("b", "C")], "exact")
@@ -43,6 +47,10 @@ class Report:
     repeats: int = 1
     judge_usage: Usage = NOTHING
     _unscored: dict[int, PatternResult] = attrs.Factory(dict)  # the scorer's failure, by run
+    reasons: list[str] = attrs.field(
+        default=attrs.Factory(lambda self: [""] * len(self.scores), takes_self=True), kw_only=True
+    )
+    by_scorer: dict[str, Report] = attrs.field(factory=dict, kw_only=True)
 
     @functools.cached_property
     def case_scores(self) -> list[float]:
@@ -84,9 +92,34 @@ class Report:
     def _outcomes(self) -> list[PatternResult]:
         return [self._unscored.get(at, result) for at, result in enumerate(self.results)]
 
+    def _others(self) -> dict[str, Report]:
+        """The reports of the scorers that do not decide."""
+        return dict(list(self.by_scorer.items())[1:])
+
+    def _problems(self) -> list[str]:
+        """Why runs have no score: the kinds of failure, and an error of the commonest kind."""
+        found = []
+        unscored = {f"{n}: ": list(r._unscored.values()) for n, r in self._others().items()}
+        for scorer, failures in {"": self.failures, **unscored}.items():
+            if reasons := Counter(result.stop_reason for result in failures).most_common():
+                first = next(result for result in failures if result.stop_reason == reasons[0][0])
+                kinds = ", ".join(f"{n:,} {why}" for why, n in reasons)
+                found.append(visible(f"{scorer}{kinds}, scored 0. {clip(first.error or '', 160)}"))
+        return found
+
+    def _verdict_columns(self) -> dict[str, list[Any]]:
+        columns: dict[str, list[Any]] = {"reason": self.reasons} if any(self.reasons) else {}
+        for name, report in self.by_scorer.items():
+            columns[f"score_{name}"] = report.scores
+        for name, report in self._others().items():
+            failed = report._unscored
+            said = [failed[at].error if at in failed else r for at, r in enumerate(report.reasons)]
+            columns |= {f"reason_{name}": said} if any(said) else {}
+        return columns
+
     def to_records(self) -> list[dict[str, Any]]:
         """One flat row for each run, with its case's metadata, ready for `pandas.DataFrame`."""
-        rows = []
+        rows, verdicts = [], self._verdict_columns()
         for at, result in enumerate(self._outcomes()):
             number, repeat = divmod(at, self.repeats)
             case, usage = self.cases[number], result.usage
@@ -97,6 +130,7 @@ class Report:
                 "expected": case.expected,
                 "answer": result.answer,
                 "score": self.scores[at],
+                **{name: column[at] for name, column in verdicts.items()},
                 "ok": result.ok,
                 "stop_reason": result.stop_reason,
                 "error": result.error,
@@ -117,17 +151,26 @@ class Report:
         write_csv(path, self.to_records())
 
     def __str__(self) -> str:
-        low, high = self.interval
         runs = f" × {self.repeats}" if self.repeats > 1 else ""
         lines = [
-            f"score {self.mean:.3f} (95%: {low:.3f} to {high:.3f}) "
+            f"{self._score_text(next(iter(self.by_scorer), 'score'))} "
             f"on {count(len(self.cases), 'case')}{runs}, {len(self.failures):,} failed",
+            *(report._score_text(name) for name, report in self._others().items()),
             f"usage: {self.usage}",
             f"seconds: median {self.median_seconds:.2f}, 95th percentile {self.p95_seconds:.2f}",
         ]
         if self.judge_usage.model_calls:
             lines.append(f"judge: {self.judge_usage}")
-        return "\n".join(lines)
+        for name, report in (self.by_scorer or {"score": self}).items():
+            judged = [pair for pair in zip(report.scores, report.reasons, strict=True) if pair[1]]
+            if judged:
+                score, reason = min(judged)
+                lines.append(visible(f"lowest {name}, {score:.2f}: {clip(reason, 160)}"))
+        return "\n".join([*lines, *(f"failed: {problem}" for problem in self._problems())])
+
+    def _score_text(self, name: str) -> str:
+        low, high = self.interval
+        return f"{visible(name)} {self.mean:.3f} (95%: {low:.3f} to {high:.3f})"
 
     def __repr__(self) -> str:
         return f"<Report: {str(self).splitlines()[0]}>"

@@ -15,18 +15,29 @@ from brain.evals._numbers import CITATION, readings, same_number
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
-_INSIDE_NUMBER = re.compile(r"(?<=\d)[.,](?=\d)|(?<![\w-])-(?=\d)|(?<=[a-z])#")
+_INSIDE_NUMBER = re.compile(
+    r"(?<=\d)[.,](?=\d)|(?<![\w.])\.(?=\d)|(?<![\w-])-(?=\.?\d|[a-z]\b|[\\√π∞])|(?<=[a-z])#"
+)
+_MONEY_SIGN = "[$¢-¥\u20a0-\u20c0]"
+_OWED = re.compile(rf"(?<![\w-])-([a-z]{{0,2}}{_MONEY_SIGN}) ?(?=\.?\d)")  # -$5 is $-5
+_HALF_OPEN = re.compile(r"(\[)[^][()]*(\))|(\()[^][()]*(\])")  # as in the interval [0, 1)
 _PUNCTUATION = {"Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "Sc"}
 _ARTICLES = ("a", "an", "the")
-_LETTER_A = re.compile(r"\w A\b|\w a\W*$")  # as in "Vitamin A", where it is no article
+_LETTER_A = re.compile(r"\w A\b|\w a\W*$|\b[Aa][).\]]")  # no article: "Vitamin A", "(A)"
+_OPENING_A = re.compile(r"(?:^|(?<=[.!?] ))A (?!(?:is|was|and|or|because|seems)\b)(?=[a-z])", re.M)
 _GROUPING = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 
 
 def _words(text: str, right: str) -> list[str]:
     """Without case, punctuation or English articles. Chinese and the like go by characters."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").replace("`", " ")
-    text = _GROUPING.sub("", text)
+    if not any(map(str.isalnum, right)):  # the signs are all that there is to compare
+        return list("".join(text.split()).rstrip(".") or text.strip())
+    text = _OWED.sub(r"\1 -", _GROUPING.sub("", text))
     kept = {found.start() for found in _INSIDE_NUMBER.finditer(text)}
+    kept |= {at for found in _HALF_OPEN.finditer(text) for at in (found.start(), found.end() - 1)}
+    if money := re.findall(_MONEY_SIGN, unicodedata.normalize("NFKC", right)):  # €5 is not $5
+        kept |= {found.start() for found in re.finditer(_MONEY_SIGN, text) if found[0] not in money}
     bare = "".join(
         " " if at not in kept and unicodedata.category(sign) in _PUNCTUATION else sign
         for at, sign in enumerate(text)
@@ -48,8 +59,10 @@ def _exact(answer: str, right: str) -> float:
 
 
 def _contains(answer: str, right: str) -> float:
-    if right.casefold() in _ARTICLES and re.search(rf"\b{right}\b", answer):  # the option A
-        return 1.0
+    option = re.fullmatch(r"\W*(a|an|the)\W*", right, re.IGNORECASE)
+    if option:  # the option A must be told from the article
+        marked = rf"\b{option[1]}\b|(?i:\b{option[1]}(?:[)\]]|\W*$))"
+        return float(bool(re.search(marked, _OPENING_A.sub("", answer))))
     return float(f" {' '.join(_words(right, right))} " in f" {' '.join(_said(answer, right))} ")
 
 

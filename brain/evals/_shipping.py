@@ -12,6 +12,7 @@ from typing import Any
 
 from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
+from brain._values.usage import Usage
 from brain.errors import ConfigError
 from brain.evals._case import attachments_of
 from brain.evals._job import Job, Task
@@ -58,8 +59,8 @@ def pack_task(task: Task) -> bytes:
 
 def work(
     packed: bytes, *files: Attachment, packed_task: bytes, grant: Grant
-) -> tuple[bytes, str | None]:
-    """On a worker: run one task. Gives its packed result, and the limit that stopped it."""
+) -> tuple[bytes, str | None, Usage, bool]:
+    """On a worker: run one task. Gives its packed result, what stopped it, and its receipt."""
     jobs, meter = _jobs(packed), GrantMeter(grant)
     task: Task = unpack(packed_task, files)
     result = jobs[task.job].run(task, meter)
@@ -69,7 +70,8 @@ def work(
         plain = PatternResult.from_dict(result.to_dict())
         plain.exception = result.exception and _error({**parts_of(result.exception), "state": {}})
         data = _dumps(plain)
-    return data, meter.refused if result.stop_reason == "budget" else None
+    refused = meter.refused if result.stop_reason == "budget" else None
+    return data, refused, meter.receipt.spent, meter.receipt.ran
 
 
 def unpack(data: bytes, files: Files) -> Any:

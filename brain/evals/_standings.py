@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import attrs
@@ -45,7 +46,7 @@ class Standings:
     @functools.cached_property
     def frontier(self) -> list[str]:
         """The names that nothing beats on both score and cost, cheapest first."""
-        points = self._points()
+        points = self._points() if self._scored else {}
         unbeaten = [
             name
             for name, own in points.items()
@@ -54,18 +55,36 @@ class Standings:
         return sorted(unbeaten, key=lambda name: points[name])
 
     @functools.cached_property
-    def best(self) -> str:
-        """The cheapest that is not significantly worse than the top scorer."""
+    def best(self) -> str | None:
+        """The cheapest that is not significantly worse than the top scorer.
+
+        It is None if no run has a score, because all of them failed, or the scorer did.
+        """
+        if not self._scored:
+            return None
         points = self._points()
-        close = [name for name in points if self._difference(name, self._top).interval[1] >= 0]
-        # With few cases nothing is significantly worse, not even a pattern that never answers.
-        close = [name for name in close if any(r.ok for r in self.reports[name].results)] or close
+        close = [
+            name for name in self._scored if self._difference(name, self._top).interval[1] >= 0
+        ]
         return min(close, key=lambda name: (points[name][0], -points[name][1]))
+
+    @functools.cached_property
+    def conclusive(self) -> bool:
+        """Whether any two differ significantly in score. If not, cost alone has chosen `best`."""
+        gaps = (self._difference(*pair) for pair in itertools.combinations(self.reports, 2))
+        return any(not low <= 0 <= high for _, (low, high) in gaps)
+
+    @functools.cached_property
+    def _scored(self) -> list[str]:
+        """With few cases nothing is significantly worse, not even a pattern that never answers."""
+        return [
+            name for name, each in self.reports.items() if len(each.failures) < len(each.results)
+        ]
 
     @functools.cached_property
     def _top(self) -> str:
         points = self._points()
-        return max(points, key=lambda name: (points[name][1], -points[name][0]))
+        return max(self._scored, key=lambda name: (points[name][1], -points[name][0]))
 
     def _points(self) -> dict[str, tuple[float, float]]:
         """Cost and score, rounded so that the order of a sum decides nothing."""

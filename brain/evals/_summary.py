@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 
 from rich.cells import cell_len
 
@@ -26,7 +25,8 @@ def cost_name(table: Standings) -> str:
 
 def heading(table: Standings) -> list[str]:
     costs = f"{cost_name(table)}/run"
-    return ["pattern", "score", "95%", "vs first", "95%", costs, "seconds", "failed"]
+    first, *others = map(label, next(iter(table.reports.values())).by_scorer or ["score"])
+    return ["pattern", first, "95%", "vs first", "95%", costs, "seconds", "failed", *others]
 
 
 def rows(table: Standings) -> dict[str, list[str]]:
@@ -42,6 +42,7 @@ def rows(table: Standings) -> dict[str, list[str]]:
             cost_text(table.costs[name], table.cost_unit),
             f"{report.median_seconds:.1f}",
             f"{len(report.failures):,}",
+            *(f"{other.mean:.2f}" for other in report._others().values()),
         ]
     return found
 
@@ -52,8 +53,33 @@ def size(table: Standings) -> str:
     return count(len(report.cases), "case") + repeats
 
 
+def best_word(table: Standings) -> str:
+    """What `best` may be called."""
+    return "best" if table.conclusive or len(table.reports) == 1 else "cheapest"
+
+
+def mark(table: Standings, name: str) -> str:
+    return best_word(table) if name == table.best else "frontier" * (name in table.frontier)
+
+
+def headline(table: Standings) -> str:
+    if table.best is None:
+        return "No winner."
+    if best_word(table) == "best":
+        return f"Best on {size(table)}: {label(table.best)}."
+    return "The cases cannot tell these apart."
+
+
 def reason(table: Standings) -> str:
-    """Why the best is the best."""
+    """What the headline rests on."""
+    if table.best is None:
+        return "No run has a score."
+    if best_word(table) != "best":
+        answering = " with a score" * (len(table._scored) < len(table.reports))
+        return (
+            f"No difference is significant on {size(table)}. "
+            f"None{answering} is cheaper than {label(table.best)}."
+        )
     if table.best != table._top:
         top = label(table._top)
         return f"It is the cheapest that is not significantly worse than {top}, the top scorer."
@@ -64,13 +90,8 @@ def reason(table: Standings) -> str:
 
 def notes(table: Standings) -> list[str]:
     """What a reader must know before trusting the figures."""
-    found = []
-    for name, report in table.reports.items():
-        if failures := report.failures:
-            reasons = Counter(result.stop_reason for result in failures).most_common()
-            first = next(result for result in failures if result.stop_reason == reasons[0][0])
-            kinds = ", ".join(f"{n:,} {why}" for why, n in reasons)
-            found.append(f"{label(name)}: {kinds}, scored 0. {label(first.error or '', 160)}")
+    reports = table.reports.items()
+    found = [f"{label(name)}: {text}" for name, report in reports for text in report._problems()]
     judged = sum((report.judge_usage for report in table.reports.values()), NOTHING)
     return found + [f"The judge, not counted above: {judged}."] * bool(judged.model_calls)
 
@@ -82,13 +103,12 @@ def label(text: str, limit: int = 60) -> str:
 def as_text(table: Standings) -> str:
     lines = [[*heading(table), ""]]
     for name, cells in rows(table).items():
-        mark = "best" if name == table.best else "frontier" if name in table.frontier else ""
-        lines.append([label(name), *cells, mark])
+        lines.append([label(name), *cells, mark(table, name)])
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     text = []
     for line in lines:
         gaps = [" " * (room - cell_len(cell)) for cell, room in zip(line, widths, strict=True)]
         middle = [gap + cell for gap, cell in zip(gaps[1:-1], line[1:-1], strict=True)]
         text.append("  ".join([line[0] + gaps[0], *middle, line[-1]]).rstrip())
-    verdict = f"Best on {size(table)}: {label(table.best)}. {reason(table)}"
+    verdict = f"{headline(table)} {reason(table)}"
     return "\n".join([*text, "", verdict, *notes(table)])

@@ -26,12 +26,35 @@ class Grant:
     used_up: str | None  # the limit that an earlier task has run into
 
 
+class Receipt(Meter):
+    """What one attempt at a run pays for, without what earlier attempts did."""
+
+    ran = False  # a run that the store has finished is never started
+
+    def start(self, spent: Usage, seconds: float) -> None:
+        self.ran = True
+
+
+class Bill:
+    """What one call of a batch has paid for, and the numbers of the tasks that it ran."""
+
+    def __init__(self) -> None:
+        self.spent = NOTHING
+        self.ran: set[int] = set()
+
+    def add(self, number: int, spent: Usage, ran: bool) -> None:
+        self.spent += spent
+        if ran:
+            self.ran.add(number)
+
+
 class GrantMeter(Meter):
     """Holds one run to its grant."""
 
     def __init__(self, grant: Grant) -> None:
         super().__init__(attrs.evolve(grant.limits, seconds=grant.total.seconds))
         self.refused: str | None = None
+        self.receipt = Receipt()
         self._total = grant.total
         if grant.ends is not None:
             self.deadline = time.monotonic() + grant.ends - time.time()
@@ -81,6 +104,7 @@ class Total:
             raise ConfigError("tool_errors counts for each run. Give it in budget=, not total=.")
         self.budget = budget
         self.spent = NOTHING
+        self.bill: Bill | None = None  # a stream keeps none, so that its memory stays flat
         self.lock = threading.Lock()
         self.used_up: str | None = None
         self.ends = None if budget.seconds is None else time.time() + budget.seconds

@@ -65,7 +65,10 @@ class _Threads:
         return self._submit(functools.partial(contextvars.copy_context().run, work))
 
     def collect(self, task: Task, future: Future[PatternResult]) -> PatternResult:
-        self._total.used_up = self._meters.pop(task.number).refused or self._total.used_up
+        meter = self._meters.pop(task.number)
+        self._total.used_up = meter.refused or self._total.used_up
+        if self._total.bill:
+            self._total.bill.add(task.number, meter.receipt.spent, meter.receipt.ran)
         return future.result()
 
     def cancel(self, futures: list[Future[PatternResult]]) -> None:
@@ -125,7 +128,7 @@ class _Processes:
 
     def collect(self, task: Task, future: Any) -> PatternResult | None:
         try:
-            data, refused = future.result()
+            data, refused, spent, ran = future.result()
         except (BrainError, BrokenExecutor):
             raise  # every other task would end the same way
         except Exception as error:
@@ -133,6 +136,8 @@ class _Processes:
                 raise
             self._total.settle(task.number, task.run_id, None, None)
             return PatternResult.from_error(error, run_id=task.run_id or "")
+        if self._total.bill:
+            self._total.bill.add(task.number, spent, ran)
         result: PatternResult = self._shipping.unpack(data, attachments_of(task.text))
         again = self._total.settle(task.number, task.run_id, result.usage, refused)
         return None if again else result

@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from brain.cli import main
+from brain.models import Reply
 from brain.stores import open_store
 
 
@@ -68,3 +69,21 @@ def test_a_wrong_set_up_is_a_message_and_status_2(arguments, message, brain):
     done = brain("rivals.py:loud", *arguments)
     assert (done.exit_code, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_a_judge_grades_with_its_own_model(brain, monkeypatch):
+    replies = {"fair": '{"reason": "Fine.", "score": 1}', "mute": "Hmm."}
+    monkeypatch.setattr(
+        "brain.models._local.model.Local.complete", lambda self, request: Reply(replies[mood])
+    )
+    judged = ["compare", "rivals.py:loud", "--cases", "cases.csv", "--judge", "Good?"]
+    judged += ["--judge-model", "local", "--limit", "1", "--json"]
+    mood = "fair"
+    done = CliRunner().invoke(main, [*judged, "--scorer", "exact"])
+    [run] = json.loads(done.stdout)["reports"]["rivals.py:loud"]["runs"]
+    assert (run["score_exact"], run["score_judge"], run["reason_judge"]) == (1, 1, "Fine.")
+    mood = "mute"
+    done = CliRunner().invoke(main, judged)
+    assert (done.exit_code, json.loads(done.stdout)["best"]) == (1, None)
+    assert CliRunner().invoke(main, judged[:4]).exit_code == 2
+    assert brain("rivals.py:loud", "--judge-model", "local").exit_code == 2

@@ -164,3 +164,18 @@ def test_a_damaged_file_gives_cases_or_the_documented_error(load):
         except ConfigError:
             refused += 1
     assert refused
+
+
+@pytest.mark.parametrize("lines", [1, 2])
+def test_chat_messages_are_read_as_one_task(tmp_path, lines):
+    def load(*messages):
+        chat = [{"role": role, "content": content} for role, content in messages]
+        file = tmp_path / "cases.jsonl"
+        file.write_text((json.dumps({"input": chat, "ideal": "4"}) + "\n") * lines)
+        return [(case.task, case.expected) for case in load_cases(file, expected="ideal")]
+
+    question = "user", [{"type": "text", "text": "2 + 2?"}]
+    assert load(("system", "Add."), question) == [("Add.\n\n2 + 2?", "4")] * lines
+    assert load(("assistant", "Hi"), question)[0][0] == "assistant: Hi\n\nuser: 2 + 2?"
+    with pytest.raises(ConfigError, match="chat messages, and message 1 is not text"):
+        load(("user", [{"type": "image_url", "image_url": {}}]))
