@@ -138,7 +138,7 @@ def test_a_vast_or_packed_document_is_reported():
     with zipfile.ZipFile("packed.docx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("word/document.xml", b" " * 5_000_000)
     assert "max_bytes=50_000_000" in str(Index().add_files("vast.txt").unreadable)
-    if importlib.util.find_spec("docx"):
+    if importlib.util.find_spec("anydoc"):
         report = Index().add_files("packed.docx", max_bytes=100_000)
         assert "unpacks to at least 5,000,000" in str(report.unreadable), report
 

@@ -33,8 +33,9 @@ def _headed(source: Any) -> str:
     """A passage often names its subject only in its heading."""
     if not isinstance(source, dict) or "text" not in source:
         return str(source)  # a user's own pattern may list its sources in any form
-    about = source.get("metadata")
-    heading = about.get("heading") if isinstance(about, dict) else None
+    about: Any = source.get("metadata")
+    names = ("heading_path", "heading", "sheet") if isinstance(about, dict) else ()
+    heading = next((about[name] for name in names if about.get(name)), None)
     return f"{heading}\n{source['text']}" if heading else str(source["text"])
 
 

@@ -7,6 +7,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from brain.retrieval import _documents as documents
+from brain.retrieval import _passage_size
 from brain.retrieval._database import Database
 from brain.retrieval._documents import Document
 from brain.retrieval._embedder import Embedder, Origin
@@ -43,7 +44,7 @@ class Collection:
         outline = Outline()
         markdown.read(documents.tidy(text), outline)
         source = about.get("source")
-        found = passages(outline.blocks())
+        found = passages(outline.blocks(), self.database.read(_passage_size.stored))
         self.put(Document(id, id if source in (None, "") else str(source), about, found))
         return id
 

@@ -37,7 +37,7 @@ class Document:
         title = self.metadata.get("title")
         above = [encodable(title[:_LONGEST_TITLE])] if isinstance(title, str) and title else []
         return [
-            "\n".join([*dict.fromkeys([*above, *each.headings]), each.text])
+            "\n".join([*dict.fromkeys([*above, *each.subjects]), each.text])
             for each in self.passages
         ]
 
@@ -121,15 +121,26 @@ def embedded_example(db: Connection) -> tuple[str, bytes] | None:
     return (row[0] + row[1], row[2]) if row else None
 
 
-def file_state(db: Connection, id: str) -> tuple[str | None, str | None]:
-    """The stamp and digest with which a file was stored."""
-    query = "SELECT stamp, digest FROM documents WHERE id = ?"
-    return db.execute(query, (_raw(id),)).fetchone() or (None, None)
+def file_state(db: Connection, id: str) -> tuple[str, str, dict[str, Any]]:
+    """The stamp, digest and metadata with which a file was stored."""
+    query = "SELECT stamp, digest, metadata FROM documents WHERE id = ? AND digest IS NOT NULL"
+    stamp, digest, metadata = db.execute(query, (_raw(id),)).fetchone() or ("", "", "{}")
+    return stamp, digest, json.loads(metadata)
 
 
-def restamp(db: Connection, id: str, stamp: str, digest: str) -> None:
-    query = "UPDATE documents SET stamp = ? WHERE id = ? AND digest = ?"
-    db.execute(query, (stamp, _raw(id), digest))
+def restamp(db: Connection, id: str, stamp: str, digest: str, old_digest: str) -> None:
+    query = "UPDATE documents SET stamp = ?, digest = ? WHERE id = ? AND digest = ?"
+    db.execute(query, (stamp, digest, _raw(id), old_digest))
+
+
+def has_passages(db: Connection, id: str, passages: list[Passage]) -> bool:
+    """Whether these are the very passages that are stored for a document."""
+    query = (
+        "SELECT text, passages.metadata FROM passages JOIN documents ON documents.key = document"
+        " WHERE id = ? ORDER BY passages.key"
+    )
+    stored = db.execute(query, (_raw(id),)).fetchall()
+    return stored == [(each.text, json.dumps(each.metadata)) for each in passages]
 
 
 def files_under(db: Connection, folder: str) -> dict[str, str]:

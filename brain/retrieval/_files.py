@@ -8,7 +8,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,23 +20,30 @@ from brain._values.notebook import is_watched
 from brain._values.plain import clip, encodable
 from brain.errors import ConfigError
 from brain.retrieval import _documents as documents
+from brain.retrieval import _passage_size
 from brain.retrieval._collection import Collection
 from brain.retrieval._documents import Document
 from brain.retrieval._folders import File, find
 from brain.retrieval._metadata import checked
 from brain.retrieval._passages import passages
-from brain.retrieval._readers.formats import reader_for
+from brain.retrieval._readers.formats import VERSION, reader_for
 from brain.retrieval._readers.outline import Outline
 from brain.retrieval._report import FileReport
 
 _TICK = 0.02  # seconds in which a file system may give two writes the same time
 _COARSE_TICK = 2.0  # and one that keeps no fractions of a second
 
+Metadata = Mapping[str, Any] | None
+
 
 def add_files(
-    collection: Collection, paths: list[Path], metadata: Mapping[str, Any] | None, max_bytes: int
+    collection: Collection,
+    paths: list[Path],
+    metadata: Metadata | Callable[[Path], Metadata],
+    max_bytes: int,
 ) -> FileReport:
-    about = checked(metadata)
+    if metadata is not None and not callable(metadata):
+        metadata = checked(metadata)
     files = {file.id: file for path in paths for file in find(path)}
     if own := collection.database.path:
         for ending in ("", "-wal", "-shm", "-journal"):
@@ -44,23 +51,31 @@ def add_files(
     report = FileReport()
     for file in _with_progress(list(files.values())):
         name = encodable(file.source)
+        outline = Outline(max_bytes)
         try:
-            changed = _update(collection, file, about, max_bytes)
+            changed = _update(collection, file, metadata, outline)
         except UnreadableError as error:
             report.unreadable[name] = str(error)
         else:
             (report.added if changed else report.unchanged).append(name)
+            if outline.left_out:
+                report.partial[name] = "; ".join(outline.left_out)
     for folder in filter(Path.is_dir, paths):
         report.removed.extend(_drop_missing(collection, folder, files))
-    _warn(report.unreadable)
+    _warn("Could not read", report.unreadable)
+    _warn("Read only in part", report.partial)
     return report
 
 
-def _update(collection: Collection, file: File, about: dict[str, Any], max_bytes: int) -> bool:
+def _update(
+    collection: Collection,
+    file: File,
+    metadata: Metadata | Callable[[Path], Metadata],
+    outline: Outline,
+) -> bool:
     """Whether the file had to be stored."""
-    old_stamp, old_digest = collection.database.read(documents.file_state, file.id)
-    given = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
-    outline = Outline(max_bytes)
+    database = collection.database
+    old_stamp, old_digest, old_metadata = database.read(documents.file_state, file.id)
     with _reading():
         if file.fault:
             raise file.fault
@@ -68,24 +83,40 @@ def _update(collection: Collection, file: File, about: dict[str, Any], max_bytes
         if not stat.S_ISREG(status.st_mode):
             raise UnreadableError("it is not a regular file")
         read = reader_for(file.path, file.named)
-        stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {given.hexdigest()}"
-        if stamp == old_stamp:
-            return False
+    given = metadata(Path(file.source)) if callable(metadata) else metadata
+    about = _given_before(old_metadata, old_stamp) if given is None else checked(given)
+    settings = f"{_hash(about)} {VERSION}"
+    stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {settings}"
+    if stamp == old_stamp:
+        return False
+    with _reading():
         outline.check_size(status.st_size)
         if not _settled(status):
-            stamp = ""
+            stamp = settings
         data = file.path.read_bytes()
-        given.update(data)
-        digest = given.hexdigest()
+        digest = hashlib.sha256(settings.encode() + data).hexdigest()
         if digest != old_digest:
             read(data, outline)
-    if digest == old_digest:
-        collection.database.write(documents.restamp, file.id, stamp, digest)
-        return False
-    metadata = {"title": outline.title, **about} if outline.title else about
-    found = passages(outline.blocks())
-    collection.put(Document(file.id, file.source, metadata, found, stamp, digest))
-    return True
+    if digest != old_digest:
+        about = {"title": outline.title, **about} if outline.title else about
+        found = passages(outline.blocks(), database.read(_passage_size.stored))
+        # A newer reader often gives the same passages, which need not be embedded again.
+        is_known = old_digest and _hash(about) == _hash(old_metadata)
+        if not (is_known and database.read(documents.has_passages, file.id, found)):
+            collection.put(Document(file.id, file.source, about, found, stamp, digest))
+            return True
+    database.write(documents.restamp, file.id, stamp, digest, old_digest)
+    return False
+
+
+def _given_before(stored: dict[str, Any], stamp: str) -> dict[str, Any]:
+    """The metadata that the user gave. Its hash, in the stamp, tells whose the title is."""
+    untitled = {name: value for name, value in stored.items() if name != "title"}
+    return untitled if _hash(untitled) in stamp else stored
+
+
+def _hash(metadata: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(metadata, sort_keys=True).encode()).hexdigest()
 
 
 @contextmanager
@@ -148,11 +179,11 @@ def _with_progress(files: list[File]) -> Iterator[File]:
     yield from tqdm(files, desc="Indexing", unit="file", file=sys.stderr, leave=False)
 
 
-def _warn(unreadable: dict[str, str]) -> None:
+def _warn(what: str, reasons: dict[str, str]) -> None:
     """One warning for each reason, so that a folder of photos does not fill the screen."""
     by_reason: dict[str, list[str]] = {}
-    for name, reason in unreadable.items():
+    for name, reason in reasons.items():
         by_reason.setdefault(reason, []).append(name)
     for reason, names in by_reason.items():
         more = {"and_more": len(names) - 20} if len(names) > 20 else {}
-        logger().warning("Could not read", files=names[:20], **more, reason=reason)
+        logger().warning(what, files=names[:20], **more, reason=reason)

@@ -27,6 +27,8 @@ class Index(Remembered):
         embedder: What to search by meaning with: `"local"`, a provider's model such as
             `"openai:text-embedding-3-small"`, or a function from a list of texts to a list of
             vectors. An index remembers its embedder and refuses another.
+        passage_chars: The most characters in a passage: 1,000 in a new index, and at least 100.
+            An index remembers it, and refuses another once it has documents.
 
     >>> index = Index()
     >>> index.add("Refunds take five days.", id="faq")
@@ -40,9 +42,20 @@ class Index(Remembered):
         path: PathLike | None = None,
         *,
         embedder: str | Callable[[list[str]], Any] | None = None,
+        passage_chars: int | None = None,
     ) -> None:
+        from brain.retrieval import _passage_size
+
+        if passage_chars is not None:
+            passage_chars = checks.whole_number("passage_chars", passage_chars, least=100)
         file = None if path is None or path == ":memory:" else _path(path).resolve()
         self._open(file, embedder)
+        if passage_chars is not None:
+            try:
+                _passage_size.choose(self._collection.database, passage_chars)
+            except BaseException:
+                self.close()
+                raise
 
     def _open(self, path: Path | None, embedder: Any, content: bytes | None = None) -> None:
         # The insides load on first use, so that `import brain.patterns` stays light.
@@ -68,7 +81,7 @@ class Index(Remembered):
         self,
         path: PathLike | Iterable[PathLike],
         *,
-        metadata: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | Callable[[Path], Mapping[str, Any] | None] | None = None,
         max_bytes: int = 50_000_000,
     ) -> FileReport:
         """Add a file, a folder with all below it, or a list of those.
@@ -78,7 +91,8 @@ class Index(Remembered):
 
         Args:
             path: What to add.
-            metadata: Given to each of the files.
+            metadata: Given to each of the files, or a function that gives it for a file's path.
+                With None, a file keeps what it was given before.
             max_bytes: The size of the largest file to read, packed or unpacked.
         """
         from brain.retrieval._files import add_files
@@ -187,8 +201,13 @@ class _Search:
 
 def _origin(hit: Hit) -> str:
     about = hit.metadata
-    parts = [hit.source, *(str(about[name]) for name in ("title", "heading") if about.get(name))]
-    parts += (f"{name} {about[name]}" for name in ("page", "row") if name in about)
+    heading = "heading_path" if "heading_path" in about else "heading"
+    parts = [hit.source, *(str(about[name]) for name in ("title", heading) if about.get(name))]
+    parts += (
+        f"{name} {about[name]}"
+        for name in ("page", "slide", "sheet", "row", "message")
+        if name in about
+    )
     return ", ".join(dict.fromkeys(parts))
 
 

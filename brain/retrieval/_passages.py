@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 LIMIT = 1000  # characters of English: about 220 tokens
-SHORT = 300  # a block below this says too little alone, so it joins a neighbour
+SHORT = 0.3  # a block below this share of the limit says too little alone, so it joins a neighbour
 
 # A character of Chinese, Japanese or Korean says about as much as three letters.
 _DENSE = re.compile("[\u3040-\u9fff\uac00-\ud7af]+")
@@ -23,6 +23,7 @@ _STOP = re.compile(r"[.!?]\s+")  # in text without capitals
 _CLAUSE = re.compile(r"[,;:]\s+|[，、；：،؛]\s*")
 _LINE = re.compile(r"\n")
 _SPACE = re.compile(r"\s+")
+_LABEL = re.compile(r".{0,79}[^\s.!?…。！？\"”)]|.{0,200}:")  # one line that names what follows
 _PROSE = (_SENTENCE, _STOP, _LINE, _CLAUSE, _SPACE)
 _LINES = (re.compile(r"\n\n+"), _LINE, _SENTENCE, _CLAUSE, _SPACE)
 
@@ -50,19 +51,33 @@ class Passage:
     place: dict[str, Any]
 
     @property
+    def subjects(self) -> tuple[str, ...]:
+        """What it stands under, which is searched along with it."""
+        return (self.place["sheet"],) if "sheet" in self.place else self.headings
+
+    @property
     def metadata(self) -> dict[str, Any]:
-        return {**self.place, "heading": self.headings[-1]} if self.headings else self.place
+        found = {**self.place, "heading": self.headings[-1]} if self.headings else {**self.place}
+        if len(self.headings) > 1:
+            found["heading_path"] = " > ".join(self.headings)
+        return found
 
 
-def passages(blocks: Iterable[Block]) -> list[Passage]:
+def passages(blocks: Iterable[Block], limit: int = LIMIT) -> list[Passage]:
     found: list[Passage] = []
+    label = ""  # with which the last passage ends, after other text
     for block in blocks:
-        for text in _pieces(block):
-            last = found[-1] if found else None
+        for piece in _pieces(block, limit):
+            text, last = piece, found[-1] if found else None
             if last and (last.headings, last.place) == (block.headings, block.place):
                 sizes = size(last.text), size(text)
-                if sum(sizes) + 2 <= LIMIT and (min(sizes) < SHORT or last.text.endswith(":")):
+                leads_in = label or last.text.endswith(":")
+                if sum(sizes) + 2 <= limit and (min(sizes) < SHORT * limit or leads_in):
                     text = f"{found.pop().text}\n\n{text}"
+                elif label and size(label) + 2 + sizes[1] <= limit:
+                    found[-1] = attrs.evolve(last, text=last.text[: -len(label) - 2])
+                    text = f"{label}\n\n{text}"
+            label = piece if text != piece and not block.lines and _LABEL.fullmatch(piece) else ""
             found.append(Passage(text, block.headings, block.place))
     return found
 
@@ -71,11 +86,11 @@ def size(text: str) -> int:
     return len(text) if text.isascii() else len(text) + 2 * sum(map(len, _DENSE.findall(text)))
 
 
-def _pieces(block: Block) -> Iterator[str]:
+def _pieces(block: Block, limit: int) -> Iterator[str]:
     opening, closing, text = block.opening, block.closing, block.text
-    if size(opening + closing) > LIMIT // 2:  # too long to repeat
+    if size(opening + closing) > limit // 2:  # too long to repeat
         opening, closing, text = "", "", opening + text + closing
-    limit = LIMIT - size(opening + closing)
+    limit -= size(opening + closing)
     for piece in _packed(_split(text, _LINES if block.lines else _PROSE, limit), size(text), limit):
         if piece.strip():
             yield (

@@ -16,6 +16,7 @@ class FileReport:
         unchanged: Those that the index already had.
         removed: Those that were dropped because they are gone from their folder.
         unreadable: The reason for each file that could not be read.
+        partial: What was left out of each file that was read only in part, such as scanned pages.
 
     >>> print(FileReport(added=["a.md"], unreadable={"b.pdf": "it needs a password"}))
     1 added, 0 unchanged, 0 removed, 1 unreadable
@@ -26,8 +27,10 @@ class FileReport:
     unchanged: list[str] = attrs.field(factory=list)
     removed: list[str] = attrs.field(factory=list)
     unreadable: dict[str, str] = attrs.field(factory=dict)
+    partial: dict[str, str] = attrs.field(factory=dict)
 
     def __str__(self) -> str:
-        counts = ", ".join(f"{len(files)} {name}" for name, files in attrs.asdict(self).items())
-        reasons = (f"{file}: {why}" for file, why in self.unreadable.items())
-        return visible("\n".join([counts, *reasons]))
+        groups = attrs.asdict(self).items()
+        counts = (f"{len(files)} {name}" for name, files in groups if files or name != "partial")
+        reasons = (f"{file}: {why}" for file, why in (self.unreadable | self.partial).items())
+        return visible("\n".join([", ".join(counts), *reasons]))

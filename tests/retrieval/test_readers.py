@@ -94,7 +94,10 @@ def test_rst_sections_nest(read):
     hits = read(
         "a.rst", "=====\n Tea\n=====\n\nGreen\n-----\nMild.\n\nBlack\n-----\n\nBold.", "tea"
     )
-    assert seen(hits) == [("Mild.", {"heading": "Green"}), ("Bold.", {"heading": "Black"})]
+    assert seen(hits) == [
+        ("Mild.", {"heading": "Green", "heading_path": "Tea > Green"}),
+        ("Bold.", {"heading": "Black", "heading_path": "Tea > Black"}),
+    ]
 
 
 def test_html_gives_what_a_visitor_reads(read):

@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
+import re
 from html.parser import HTMLParser
 
 from brain.retrieval._documents import tidy
+from brain.retrieval._readers.html_table import Table
+from brain.retrieval._readers.inline import linked, ordinal, shifted, struck
 from brain.retrieval._readers.outline import Outline
 
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
-_UNSEEN = {"script", "style", "template", "noscript", "svg", "nav", "select", "rt"}
+_UNSEEN = {
+    "script",
+    "style",
+    "template",
+    "noscript",
+    "svg",
+    "nav",
+    "select",
+    "rt",
+    "del",
+    "annotation",
+}
 _BLOCKS = {
     *("p", "div", "section", "article", "aside", "main", "header", "footer", "blockquote", "hr"),
     *("ul", "ol", "dl", "figure", "figcaption", "details", "summary", "form", "address", "body"),
     *("pre", "title", "caption", *_HEADINGS),
 }
 _DEEPEST = 20
-_NEW_LINE = {"br", "li", "dt", "dd"}
+_NEW_LINE = {"br", "li", "dd"}
+_STRUCK = {"s", "strike"}
+_FORMULAS = {"mfrac": "({})/({})", "msup": "{}^({})", "msub": "{}_({})", "msubsup": "{}_({})^({})"}
+_INLINE = {"a", "sup", "sub", "msqrt", "mrow", "mi", "mn", "mo", "mtext", *_FORMULAS}
+_ADDRESS = re.compile(r"https?://|mailto:")
+_COUNTING = {"a": "lower_alpha", "A": "upper_alpha", "i": "lower_roman", "I": "upper_roman"}
 
 
 def read(text: str, outline: Outline) -> None:
@@ -32,8 +51,12 @@ class _Page(HTMLParser):
         self._text: list[str] = []
         self._block = ""  # the element that the text so far is in
         self._unseen: list[str] = []
-        self._rows: list[list[str]] = []
+        self._table = Table(outline)
         self._in_cell = False
+        self._inline: list[tuple[str, int, str]] = []  # a tag, where its text starts, its address
+        self._struck = 0
+        self._lists: list[tuple[str, int]] = []  # how each counts, if it does, and its next number
+        self._item = ""  # the number of a list's item, until its text comes
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag in _UNSEEN and len(self._unseen) < _DEEPEST:
@@ -42,13 +65,25 @@ class _Page(HTMLParser):
             self._unseen.clear()  # a menu that was never closed must not hide the page
         if self._unseen:
             return
+        given = {name: value or "" for name, value in attrs}
+        self._count(tag, given)
         if tag in _NEW_LINE:
             self._text.append("\n")
+        elif tag in _INLINE:
+            if len(self._inline) < _DEEPEST:
+                self._inline.append((tag, len(self._text), given.get("href", "")))
+        elif tag in _STRUCK:
+            self._struck += 1
+        elif tag == "dt":  # a term starts a paragraph, so that it stays with its definition
+            self._boundary("")
         elif tag in ("table", "tr", "td", "th"):
             self._end_block()
             self._in_cell = tag in ("td", "th")
-            if tag == "tr" or not self._rows:
-                self._rows.append([])
+            if tag == "tr":
+                self._table.start_row()
+            elif self._in_cell:
+                spans = (_number(given.get(name), 1) for name in ("rowspan", "colspan"))
+                self._table.start_cell(*spans, is_header=tag == "th")
         elif tag in _HEADINGS or tag == "pre":  # in a table, these show that it is only layout
             self._end_table()
             self._block = tag
@@ -63,18 +98,59 @@ class _Page(HTMLParser):
             return
         elif tag == "table":
             self._end_table()
+        elif tag in ("thead", "tbody", "tfoot"):
+            self._end_block()
+            self._table.end_group()
+        elif tag in _INLINE:
+            self._end_inline(tag)
+        elif tag in _STRUCK:
+            self._struck = max(0, self._struck - 1)
         elif tag == self._block:
             self._end_block()
         elif tag in _BLOCKS:
+            if tag in ("ol", "ul") and self._lists:
+                self._lists.pop()
             self._boundary("")
 
     def handle_data(self, data: str) -> None:
-        if not self._unseen:
-            self._text.append(data if self._block == "pre" else data.replace("\n", " "))
+        if self._unseen:
+            return
+        text = data if self._block == "pre" else data.replace("\n", " ")
+        text = struck(text) if self._struck else text
+        if text.strip():
+            text, self._item = self._item + text, ""
+        self._text.append(text)
 
     def close(self) -> None:
         super().close()
         self._end_table()
+
+    def _count(self, tag: str, given: dict[str, str]) -> None:
+        if tag in ("ol", "ul"):
+            style = _COUNTING.get(given.get("type", ""), "decimal") if tag == "ol" else ""
+            self._lists.append((style, _number(given.get("start"), 1)))
+        elif tag == "li" and self._lists:
+            style, number = self._lists.pop()
+            number = _number(given.get("value"), number)
+            self._item = style and f"{ordinal(number, style)}. "
+            self._lists.append((style, number + 1))
+
+    def _end_inline(self, tag: str) -> None:
+        """Makes one piece of the element's text, written so that its meaning shows."""
+        if not self._inline or self._inline[-1][0] != tag:
+            return
+        _, start, address = self._inline.pop()
+        text = "".join(pieces := self._text[start:])
+        parts = [piece.strip() for piece in pieces if piece.strip()]
+        if tag in ("sup", "sub"):
+            text = shifted(text, up=tag == "sup")
+        elif _ADDRESS.match(address) and self._block not in ("pre", *_HEADINGS):
+            text = linked(text, address)
+        elif tag == "msqrt":
+            text = f"√({text.strip()})"
+        elif tag in _FORMULAS and len(parts) == _FORMULAS[tag].count("{}"):
+            text = _FORMULAS[tag].format(*parts)
+        self._text[start:] = [text]
 
     def _boundary(self, tag: str) -> None:
         if self._in_cell or self._block == "pre" or (self._block in _HEADINGS and tag != "p"):
@@ -86,7 +162,7 @@ class _Page(HTMLParser):
     def _end_block(self) -> None:
         text = tidy("".join(self._text))  # again, for what the entities brought
         if self._in_cell:
-            self._rows[-1].append(text)
+            self._table.end_cell(text)
         elif self._block == "title":
             self._outline.title = self._outline.title or " ".join(text.split())
         elif self._block == "pre":
@@ -97,8 +173,14 @@ class _Page(HTMLParser):
             lines = (" ".join(line.split()) for line in text.split("\n"))
             self._outline.paragraph("\n".join(filter(None, lines)))
         self._text, self._block, self._in_cell = [], "", False
+        self._inline.clear()
 
     def _end_table(self) -> None:
         self._end_block()
-        self._outline.cells(self._rows)
-        self._rows = []
+        self._table.finish()
+        self._table = Table(self._outline)
+
+
+def _number(text: str | None, default: int) -> int:
+    match = re.match(r"\s*(\d{1,9})", text or "")
+    return int(match[1]) if match else default

@@ -12,7 +12,12 @@ _HEADING_END = re.compile(r"[ \t](?:#+|\{ ?#[^{}]*\})$")
 _UNDERLINE = re.compile(r" {0,3}(?:={2,}|-{2,})\s*")
 _FENCE = re.compile(r"[ \t]*(?:(?:[-*+]|\d+[.)]) +)?(`{3,}+(?!.*`)|~{3,})")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[-|:\s]+")
-_FRONT_MATTER = re.compile(r"\s*(---|\+\+\+) *\n([\w-]+ ?[:=].*?)\n\1 *(?:\n|\Z)", re.DOTALL)
+_FRONT_MATTER = re.compile(
+    r"\s*(---|\+\+\+) *\n(?!\n+#)"  # that is a rule above a heading
+    r"((?:(?: *#.*)?\n)*+"  # comments and empty lines may come before the first setting
+    r"""(?:(?:["']?[\w.-]+["']? ?[:=]|\[[\w.]+\]\n)(?s:.*?)\n)??)"""
+    r"(?:\1|\.\.\.) *(?:\n|\Z)"
+)
 _TITLE = re.compile(r"^title ?[:=] *([^>|\s].*)", re.MULTILINE)
 _EMBEDDED_IMAGE = re.compile(r"data:image/[\w.+-]{1,20};base64,[A-Za-z0-9+/=]+")
 _NOT_A_TITLE = re.compile(r"\s*(?:[-*+>|]|\d+[.)])\s| {4}")

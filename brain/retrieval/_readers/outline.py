@@ -11,6 +11,7 @@ from brain.retrieval._documents import tidy
 from brain.retrieval._passages import Block
 
 LONGEST_HEADING = 200  # every passage below repeats it; a longer one is really a paragraph
+_LONGEST_REPEAT = 200  # a longer merged cell is prose, not a value of each row and column
 
 
 def text_of(data: bytes) -> str:
@@ -19,12 +20,18 @@ def text_of(data: bytes) -> str:
     return "\n".join(line.rstrip(" ") for line in text.split("\n"))
 
 
+def repeated(cell: str) -> str:
+    """What stands in the further places that a merged cell covers."""
+    return cell if len(cell) <= _LONGEST_REPEAT else ""
+
+
 class Outline:
     """Collects a document's blocks, in order. `place` goes with those that follow."""
 
     def __init__(self, max_bytes: float = math.inf) -> None:
         self.title = ""
-        self._max_bytes = max_bytes
+        self.left_out: list[str] = []
+        self._max_bytes, self._unpacked = max_bytes, 0
         self._blocks: list[Block] = []
         self._open: list[tuple[int, str]] = []
         self._bare = False  # whether the last heading has nothing below it yet
@@ -36,6 +43,16 @@ class Outline:
                 f"it {'unpacks to at least' if unpacked else 'has'} {size:,} bytes, over the limit"
                 f" of max_bytes={self._max_bytes:_}; raise that to read it"
             )
+
+    def count_unpacked(self, size: int) -> None:
+        """For text that a small file may repeat without end, as by merged cells."""
+        self._unpacked += size
+        self.check_size(self._unpacked, unpacked=True)
+
+    def leave_out(self, what: str) -> None:
+        """Note, for the report, a part of the file that is not read."""
+        if what not in self.left_out:
+            self.left_out.append(what)
 
     def heading(self, level: int, text: str) -> None:
         text = " ".join(text.split())
@@ -57,10 +74,10 @@ class Outline:
     def code(self, text: str, opening: str = "", closing: str = "") -> None:
         self._add(text, lines=True, opening=opening, closing=closing)
 
-    def cells(self, rows: Iterable[Sequence[str]]) -> None:
+    def cells(self, rows: Iterable[Sequence[str]], header: int = 1) -> None:
         """A table, given as the text of each cell."""
-        lines = (" | ".join(" ".join(cell.split()) for cell in row) for row in rows)
-        self.table([line for line in lines if line.strip(" |")], header=1)
+        escaped = ((" ".join(cell.split()).replace("|", "\\|") for cell in row) for row in rows)
+        self.table([line for line in map(" | ".join, escaped) if line.strip(" |")], header)
 
     def table(self, rows: Sequence[str], header: int) -> None:
         if len(rows) <= header:

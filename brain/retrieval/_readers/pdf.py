@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,9 @@ from brain.retrieval._documents import tidy
 from brain.retrieval._readers import text
 from brain.retrieval._readers.outline import Outline
 
+_BROKEN_WORD = re.compile(r"\b([^\W\d_]++)([-\u2010\xad]) *\n *([^\W\d_]+)")
+_WORD = re.compile(r"\w+(?:-\w+)*")
+
 
 def read(data: bytes, outline: Outline) -> None:
     pypdf = import_extra("pypdf", "docs")
@@ -20,17 +24,64 @@ def read(data: bytes, outline: Outline) -> None:
         raise UnreadableError("it needs a password")
     unpacked = extracted = 0
     seen: set[int] = set()
-    for number, page in enumerate(document.pages, 1):
+    pages = []
+    for page in document.pages:
         for stream in _drawings(page, seen):
             unpacked += len(stream.get_data())
             outline.check_size(unpacked, unpacked=True)
-        found = tidy(page.extract_text())
-        extracted += len(found)  # pages may share one stream
+        drawn = tidy(page.extract_text())
+        pages.append((drawn, tidy("\n".join(dict.fromkeys(_annotations(page, drawn))))))
+        extracted += sum(map(len, pages[-1]))  # pages may share one stream
         outline.check_size(extracted, unpacked=True)
+    words = {word.lower() for drawn, _ in pages for word in _whole_words(drawn)}
+    for number, (drawn, notes) in enumerate(pages, 1):
         outline.place = {"page": number}
-        text.read(found, outline)
+        text.read(_BROKEN_WORD.sub(lambda match: _mended(match, words), drawn), outline)
+        outline.code(notes)
     if not outline.blocks():
         raise UnreadableError("it has no text; if it is a scan, run OCR on it first")
+    if empty := [str(number) for number, (drawn, _) in enumerate(pages, 1) if not drawn.strip()]:
+        which = f"page {empty[0]} has" if len(empty) == 1 else f"pages {', '.join(empty)} have"
+        outline.leave_out(f"{which} no text; if scanned, run OCR on the file first")
+
+
+def _whole_words(page: str) -> list[str]:
+    return _WORD.findall(_BROKEN_WORD.sub(" ", page))
+
+
+def _mended(match: re.Match[str], words: set[str]) -> str:
+    """A word that a line's end broke. The document's other words tell if the hyphen is its own."""
+    start, hyphen, end = match.groups()
+    whole, compound = start + end, f"{start}-{end}"
+    if hyphen == "\xad" or whole.lower() in words:
+        return whole
+    is_compound = compound.lower() in words or {start.lower(), end.lower()} <= words
+    return compound if is_compound or start[-1].isupper() != end[0].isupper() else whole
+
+
+def _annotations(page: Any, drawn: str) -> Iterator[str]:
+    """What lies on top of a page: the values in a form, comments and the addresses of links."""
+    for each in _entry(page, "/Annots") or ():
+        note = each.get_object()
+        if _entry(note, "/Subtype") == "/Widget":
+            field = note if "/T" in note else _entry(note, "/Parent")
+            value = _entry(field, "/V")
+            values = [_string(one) for one in (value if isinstance(value, list) else [value])]
+            if any(values) and value != "/Off":
+                name = _string(_entry(field, "/TU") or _entry(field, "/T"))
+                yield f"{name}: {', '.join(values)}"
+        elif address := _string(_entry(_entry(note, "/A"), "/URI")):
+            if address not in drawn:
+                yield f"Link: {address}"
+        elif _entry(note, "/Subtype") != "/Link" and (said := _string(_entry(note, "/Contents"))):
+            yield f"Comment: {said}"
+
+
+def _string(value: Any) -> str:
+    """A ticked box has a name for its value, such as /Yes. A signature has no text."""
+    if isinstance(value, import_extra("pypdf", "docs").generic.NameObject):
+        return str(value[1:])
+    return value.strip() if isinstance(value, str) else ""
 
 
 def _drawings(owner: Any, seen: set[int]) -> Iterator[Any]:

@@ -1,12 +1,12 @@
-"""Reading CSV and TSV: each row is a passage in which every value has its column's name."""
+"""Reading CSV, TSV and sheets: each row is a passage in which a value has its column's name."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
-from brain._files.rows import Row, find_delimiter, read_rows
+from brain._files.rows import TOP, Row, find_delimiter, read_rows
 from brain._files.text import unfenced
 from brain.retrieval._readers.outline import Outline
 
@@ -15,17 +15,28 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+")
 
 def read(text: str, outline: Outline) -> None:
     text = unfenced(text)
-    delimiter, top = find_delimiter(text, _regularity)
-    rows, start = list(read_rows(text, delimiter)), _header_position([row for _, row in top])
-    for _, title in rows[:start]:
+    delimiter, _ = find_delimiter(text, _regularity)
+    read_table(list(read_rows(text, delimiter)), outline)
+
+
+def read_table(rows: list[Row], outline: Outline, *, numbered: bool = True) -> None:
+    top, place = [row for _, row in rows[:TOP]], outline.place
+    start = _header_position(top)
+    if start and sum(map(bool, top[start - 1])) > 1 and _continues(top[start - 1], top[start]):
+        start -= 1
+    for title in top[:start]:
         outline.paragraph(" ".join(filter(None, title)))
     rows = rows[start:]
     names = rows.pop(0)[1] if len(rows) > 1 and _may_be_header(rows[0][1]) else []
+    above = names
+    while len(rows) > 1 and _continues(above, rows[0][1]):
+        above = rows.pop(0)[1]
+        names = _joined(names, above)
     if len(names) == 1:  # a plain list's first line may be an item
         outline.paragraph(names[0])
     for number, row in rows:
         if row != names:
-            outline.place = {"row": number}
+            outline.place = {**place, "row": number} if numbered else place
             cells = zip_longest(names if len(names) > 1 else (), row, fillvalue="")
             outline.code("\n".join(f"{k}: {v}" if k else v for k, v in cells if v))
 
@@ -44,6 +55,26 @@ def _header_position(rows: list[list[str]]) -> int:
     filled = [sum(map(bool, row)) for row in rows]
     widest = max(filled, default=0)
     return next((at for at, n in enumerate(filled) if n >= min(widest, max(2, widest / 2))), 0)
+
+
+def _continues(above: list[str], row: list[str]) -> bool:
+    """Whether a row names the columns that share one name above, as merged cells leave it."""
+    first = next((pair for pair in _pairs(above, row) if any(pair)), ("", ""))
+    if not _may_be_header(row) or (all(first) and first[0] != first[1]):  # a record has a key
+        return False
+    return any(a and b and not c and d for (a, b), (c, d) in pairwise(_pairs(above, row)))
+
+
+def _joined(names: list[str], below: list[str]) -> list[str]:
+    joined, group = [], ""
+    for name, part in _pairs(names, below):
+        group = name or (group if part else "")
+        joined.append(" / ".join(dict.fromkeys(filter(None, (group, part)))))
+    return joined
+
+
+def _pairs(above: list[str], below: list[str]) -> list[tuple[str, str]]:
+    return list(zip_longest(above, below, fillvalue=""))
 
 
 def _may_be_header(row: list[str]) -> bool:

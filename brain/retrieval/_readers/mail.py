@@ -1,0 +1,88 @@
+"""Reading mail: one message, or a mailbox of them."""
+
+from __future__ import annotations
+
+import codecs
+import email
+import email.policy
+import re
+from typing import Any
+
+from brain._files.text import UnreadableError, decode
+from brain.retrieval._documents import tidy
+from brain.retrieval._readers import html, text
+from brain.retrieval._readers.outline import Outline
+
+_HEADERS = ("Subject", "From", "To", "Cc", "Date")
+_NEXT_MESSAGE = re.compile(rb"^From \S+ .*\d\d:\d\d.*\n", re.MULTILINE)
+_ESCAPED_FROM = re.compile(rb"^>(>*From )", re.MULTILINE)
+
+
+def read(data: bytes, outline: Outline) -> None:
+    message = _parse(_unmarked(data))
+    outline.title = _header(message, "Subject")
+    _read_message(message, outline)
+
+
+def read_mailbox(data: bytes, outline: Outline) -> None:
+    messages = filter(bytes.strip, _NEXT_MESSAGE.split(_unmarked(data)))
+    for number, each in enumerate(messages, 1):
+        message = _parse(_ESCAPED_FROM.sub(rb"\1", each))
+        outline.leave_headings()
+        outline.place = {"message": number}
+        outline.heading(0, _header(message, "Subject"))
+        _read_message(message, outline)
+
+
+def _unmarked(data: bytes) -> bytes:
+    """An editor may have saved it with a byte order mark, which mail never has."""
+    marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return tidy(decode(data)).encode() if data.startswith(marks) else data
+
+
+def _parse(data: bytes) -> Any:
+    message = email.message_from_bytes(data.lstrip(), policy=email.policy.default)
+    if not any(name in message for name in (*_HEADERS, "Content-Type")):
+        raise UnreadableError("it has no mail headers, such as From or Subject")
+    return message
+
+
+def _header(message: Any, name: str) -> str:
+    """As it was written: parsing it as an address or a date would lose a faulty one."""
+    values = (value for key, value in message.raw_items() if key.lower() == name.lower())
+    written = " ".join(", ".join(values).split())
+    if not written.isascii():
+        written = decode(written.encode("utf-8", "surrogateescape"))
+    return tidy(str(email.policy.default.header_factory("Subject", written)))
+
+
+def _read_message(message: Any, outline: Outline) -> None:
+    headers = ((name, _header(message, name)) for name in _HEADERS)
+    outline.code("\n".join(f"{name}: {value}" for name, value in headers if value))
+    _read_part(message, outline)
+
+
+def _read_part(part: Any, outline: Outline) -> None:
+    kind, name = part.get_content_type(), tidy(part.get_filename() or "")
+    if kind == "multipart/alternative" and part.is_multipart():
+        # The last is the fullest. The plain one is often only "view this in a browser".
+        forms = part.get_payload()
+        readable = [each for each in forms if each.get_body(("html", "plain")) is not None]
+        _read_part((readable or forms)[-1], outline)
+    elif part.is_multipart():
+        for each in part.get_payload():
+            (_read_message if kind == "message/rfc822" else _read_part)(each, outline)
+    elif kind in ("text/plain", "text/html") and not (name or part.is_attachment()):
+        (html.read if kind == "text/html" else text.read)(_body(part), outline)
+    elif not (kind.endswith("-signature") or (kind.startswith("image/") and "Content-ID" in part)):
+        outline.paragraph(name and f"Attachment: {name}")
+        outline.leave_out(f"the attachment {name or kind!r} is not read; save it as a file")
+
+
+def _body(part: Any) -> str:
+    data = part.get_payload(decode=True)
+    try:
+        body = data.decode(part.get_content_charset("utf-8"))
+    except (LookupError, UnicodeError):  # it is not in the encoding that it names
+        body = decode(data)
+    return tidy(body).replace("\xa0", " ").rstrip()
