@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PINNED = ROOT / "tests" / "public_api.txt"
 MODULES = [
     *("display", "errors", "evals", "memory", "models", "parsing", "patterns", "patterns.compose"),
-    *("retrieval", "stores", "testing", "tools", "authoring", "authoring.checks"),
+    *("retrieval", "stores", "testing", "tools", "authoring", "authoring.checks", "serving"),
 ]
 # Of a span, the rest belongs to the record.
 SPAN = {

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import queue
 import threading
-from collections.abc import AsyncIterator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 
 from brain._runtime.awaiting import AsyncCaller
 from brain._runtime.budget import Meter
@@ -91,28 +91,45 @@ def stream(start: Start) -> Generator[Event, None, None]:
     yield run.last(item)
 
 
-def answer_in(events: Generator[Event, None, None]) -> Generator[str, None, PatternResult]:
+class Answer:
     """The pieces of a run's answer: as they come where that is safe, and the rest at its end."""
-    shown, held = list[str](), ""
+
+    def __init__(self) -> None:
+        self._shown, self._held = list[str](), ""
+
+    def piece(self, event: Event) -> str:
+        """What can be shown now, which is often nothing."""
+        if not event.is_answer:
+            return ""
+        # A pattern may strip its answer, so spaces wait for a word, and leading ones for ever.
+        text: str = self._held + event.data
+        if not self._shown and text[:1].isspace():
+            self._held = " "
+            return ""
+        self._held = text[len(piece := text.rstrip()) :]
+        if piece:
+            self._shown.append(piece)
+        return piece
+
+    def rest(self, result: PatternResult) -> str:
+        shown = "".join(self._shown)
+        return result.answer[len(shown) :] if result.ok and result.answer.startswith(shown) else ""
+
+
+def answer_in(events: Generator[Event, None, None]) -> Generator[str, None, PatternResult]:
+    answer = Answer()
     with contextlib.closing(events):
         for event in events:
-            # A pattern may strip its answer, so spaces wait for a word, and leading ones for ever.
-            if event.is_answer and (shown or not (held + event.data)[0].isspace()):
-                text = held + event.data
-                held = text[len(piece := text.rstrip()) :]
-                if piece:
-                    shown.append(piece)
-                    yield piece
-            elif event.is_answer:
-                held = " "
+            if piece := answer.piece(event):
+                yield piece
     result = event.result
     assert result is not None
-    if result.ok and result.answer.startswith(so_far := "".join(shown)):
-        yield from filter(None, [result.answer[len(so_far) :]])
+    if rest := answer.rest(result):
+        yield rest
     return result
 
 
-async def stream_async(start: Start, *, events: bool = True) -> AsyncIterator[Event]:
+async def stream_async(start: Start, *, events: bool = True) -> AsyncGenerator[Event, None]:
     import asyncio
 
     caller = AsyncCaller()

@@ -16,6 +16,7 @@ from brain.cli._mcp import mcp
 from brain.cli._patterns import patterns
 from brain.cli._run import run
 from brain.cli._runs import runs
+from brain.cli._serve import serve
 from brain.cli._terminal import show
 from brain.errors import BrainError, ConfigError
 
@@ -50,7 +51,7 @@ def _describe(error: Exception) -> str:
 @click.group(
     "brain",
     cls=_Commands,
-    commands=[ask, compare, doctor, mcp, patterns, run, runs],
+    commands=[ask, compare, doctor, mcp, patterns, run, runs, serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(brain.__version__, prog_name="brain")

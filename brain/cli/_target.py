@@ -34,13 +34,21 @@ def load_target(target: str) -> BasePattern:
         raise ConfigError(f"The target {target!r} names no pattern. Write {_FORMS}.")
     if not colon:
         return patterns.quick(target) if re.search("[>|]", target) else patterns.resolve(target)
+    return _as_pattern(load_object(target), target)
+
+
+def load_object(target: str) -> Any:
+    """Whatever `module:object` or `file.py:object` names."""
+    place, _, name = target.rpartition(":")
+    if not (place and name):
+        raise ConfigError(f"{target!r} names nothing. Write module:object or file.py:object.")
     _make_importable(Path.cwd())
     found: Any = _imported(place)
     for part in name.split("."):
         if not hasattr(found, part):
             raise ConfigError(f"{place} has no {name!r}.{_suggestion(found)}")
         found = getattr(found, part)
-    return _as_pattern(found, target)
+    return found
 
 
 def with_model(pattern: BasePattern, model: str | None) -> BasePattern:

@@ -115,6 +115,15 @@ class Tables:
         )
         return [(Row(*row[:-1]), row[-1]) for row in reversed(rows)]
 
+    def newest_like(self, start: str, seconds: float) -> str | None:
+        """The id of the last run begun in so many seconds, of those named `start` and 16 hex."""
+        rows = self.db.query(
+            "SELECT id FROM brain_runs WHERE id BETWEEN ? AND ? AND created > {now} - ? "
+            "ORDER BY created DESC LIMIT 1",
+            *(key(start + "0" * 16), key(start + "f" * 16), seconds),
+        )
+        return from_key(rows[0][0]) if rows else None
+
     def tags(self, rows: list[Row]) -> dict[str, dict[str, str]]:
         """Those of each of these runs, by its key."""
         found: dict[str, dict[str, str]] = {row.key: {} for row in rows}

@@ -1,0 +1,71 @@
+"""Putting the routes together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.routing import Route
+
+from brain.authoring import ChildLike, checks
+from brain.serving._access import Access
+from brain.serving._completions import Completions
+from brain.serving._http import error_response
+from brain.serving._review import Review
+from brain.serving._service import Service, Tree
+
+MAX_RUNS = 256
+MAX_BODY_BYTES = 20_000_000
+
+
+def app(
+    pattern: ChildLike,
+    *,
+    token: str | None = None,
+    reviewer_token: str | None = None,
+    context: Callable[[Request], Any] | None = None,
+    user: Callable[[Request], Any] | None = None,
+    hosts: Iterable[str] = (),
+    name: str = "brain",
+    max_runs: int = MAX_RUNS,
+    max_body_bytes: int = MAX_BODY_BYTES,
+) -> Starlette:
+    """An ASGI app that serves a pattern as an OpenAI model, with a page for reviewers.
+
+    Args:
+        pattern: What answers. Give a `Runner` with a store, or runs last only as long as the app.
+        token: The bearer token of chat clients. Without one, only loopback may chat.
+        reviewer_token: That of reviewers. With neither token, loopback may review.
+        context: Makes a run's context from Starlette's request. It may be async, and may raise
+            `HTTPException`. When a reviewer resumes a run whose context this process does not
+            have, `request.state.run` is its `RunInfo`; for a chat it is None.
+        user: Likewise gives a text that names who is chatting, so that a retry finds its run.
+        hosts: The names that the server is reached by, beside loopback's.
+        name: The model's name in replies.
+        max_runs: The most runs at once for clients, and as many for reviewers, in each process.
+        max_body_bytes: The largest request.
+    """
+    access = Access(token, reviewer_token, hosts)
+    service = Service(
+        Tree(pattern),
+        access,
+        checks.text("name", name),
+        checks.function("context", context, "request"),
+        checks.function("user", user, "request"),
+        checks.whole_number("max_runs", max_runs),
+        checks.whole_number("max_body_bytes", max_body_bytes),
+    )
+    completions, review = Completions(service), Review(service)
+    routes = [
+        Route("/v1/chat/completions", completions.create, methods=["POST"]),
+        Route("/v1/models", completions.models),
+        Route("/runs", review.runs),
+        Route("/runs/{id:path}/answers", review.answer, methods=["POST"]),
+        Route("/runs/{id:path}", review.run),
+        Route("/", review.page),
+    ]
+    handlers = {HTTPException: error_response, Exception: error_response}
+    return Starlette(routes=routes, exception_handlers=handlers)

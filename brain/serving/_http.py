@@ -1,0 +1,68 @@
+"""Reading a request's JSON within a limit, and answering with JSON or an error."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+T = TypeVar("T")
+
+HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+FAULT = "The server could not answer. Its log says why."
+
+
+class Refusal(HTTPException):
+    """An error whose message is fit for the client. With `retry`, asking again may help."""
+
+    def __init__(self, status: int, code: str, message: str, *, retry: bool = False) -> None:
+        headers = {"retry-after": "1"} if retry else {"x-should-retry": "false"}
+        super().__init__(status, message, headers)
+        self.code = code
+
+
+def json_response(
+    data: Any, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(json.dumps(data), status, {**HEADERS, **(headers or {})}, "application/json")
+
+
+def error_body(error: HTTPException) -> dict[str, Any]:
+    """In OpenAI's form, which its clients turn into exceptions."""
+    kind = "server_error" if error.status_code >= 500 else "invalid_request_error"
+    return {"error": {"message": error.detail, "type": kind, "code": getattr(error, "code", None)}}
+
+
+async def error_response(_request: Request, error: Exception) -> Response:
+    if not isinstance(error, HTTPException):  # Starlette raises it again, for the server's log
+        error = Refusal(500, "error", FAULT)
+    return json_response(error_body(error), error.status_code, error.headers)
+
+
+async def read_json(request: Request, form: type[T], max_bytes: int) -> T:
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if kind != "application/json":  # which no form on another site can send
+        raise Refusal(415, "not_json", "Send JSON, with Content-Type: application/json.")
+    too_large = Refusal(413, "too_large", f"The body is over max_body_bytes={max_bytes}.")
+    length = request.headers.get("content-length", "")
+    if length.isdecimal() and int(length) > max_bytes:
+        raise too_large
+    body = bytearray()
+    try:
+        async for piece in request.stream():
+            body += piece
+            if len(body) > max_bytes:
+                raise too_large
+        request._body = bytes(body)  # so that a `context` function can read it too
+        return msgspec.json.decode(body, type=form)
+    except (ValueError, msgspec.DecodeError, RecursionError, ClientDisconnect) as error:
+        raise bad_body(error) from None
+
+
+def bad_body(why: object) -> Refusal:
+    return Refusal(400, "bad_request", f"The body is not valid: {str(why)[:300].rstrip('.')}.")

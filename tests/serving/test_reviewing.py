@@ -1,0 +1,128 @@
+import json
+
+import pytest
+from starlette.testclient import TestClient
+
+from brain.errors import ConfigError
+from brain.patterns import Agent
+from brain.serving import app
+
+HI = {"messages": [{"role": "user", "content": "Hi"}]}
+CHAT = "/v1/chat/completions"
+
+
+def test_a_run_that_waits_says_so_and_its_key_later_gives_the_answer(serve, desk, paid, store):
+    site, key = serve(desk(store=store)), {"Idempotency-Key": "k"}
+    reply = site.chat("Refund", extra_headers=key)
+    assert reply.status == "suspended"
+    assert "waiting for a person" in reply.choices[0].message.content
+    assert [run["id"] for run in site.send("/runs?status=suspended")[1]["runs"]] == [reply.id]
+    assert site.decide(reply.id, "maybe")[0] == 400
+    status, run = site.decide(reply.id, "approve")
+    assert (status, run["status"], run["pending"]) == (200, "done", [])
+    assert site.chat("Refund", extra_headers=key).choices[0].message.content == run["answer"]
+    *_, text, last = site.chat("Refund", extra_headers=key, stream=True)
+    assert (text.choices[0].delta.content, last.status) == (run["answer"], "done")
+    assert len(paid) == 1
+    assert desk(store=store).store.audit(reply.id)[0]["by"] == "ada"
+
+
+def test_a_rejection_is_final(serve, desk, paid):
+    site = serve(desk())
+    run_id = site.chat("Refund").id
+    [question] = site.send(f"/runs/{run_id}")[1]["pending"]
+    site.decide(run_id, "reject")
+    assert site.send(f"/runs/{run_id}/answers", {"answers": {question["id"]: "approve"}})[0] == 400
+    assert not paid
+
+
+def test_a_run_that_another_program_began_can_be_answered(serve, desk, paid):
+    desk().run("Refund", run_id="ticket/7")
+    assert serve(desk()).decide("ticket%2F7", "approve")[1]["status"] == "done"
+    assert len(paid) == 1
+
+
+def test_runs_come_in_pages_newest_first(serve, desk):
+    for number in range(5):
+        desk(tags={"odd": str(number % 2)}).run("Refund", run_id=str(number))
+    site = serve(desk())
+    for query, ids in {"limit=2": "43", "limit=2&before=3": "21", "tag.odd=1": "31"}.items():
+        assert "".join(run["id"] for run in site.send(f"/runs?{query}")[1]["runs"]) == ids
+
+
+def test_each_token_opens_only_its_own_routes(serve, desk, paid):
+    site = serve(desk(), token="client", reviewer_token="boss")
+    run_id = site.send(CHAT, HI, "client")[1]["id"]
+    [question] = site.send(f"/runs/{run_id}", token="boss")[1]["pending"]
+    answers = {"answers": {question["id"]: "approve"}}
+    for token in (None, "client", "bos", "bossy", "b\xf6ss"):
+        for path in ("/", "/runs", f"/runs/{run_id}", "/runs/unknown"):
+            status, body = site.send(path, token=token)
+            assert (status, run_id in str(body)) == (401, False)
+        assert site.send(f"/runs/{run_id}/answers", answers, token)[0] == 401
+    for token in (None, "boss"):
+        assert site.send(CHAT, HI, token)[0] == site.send("/v1/models", token=token)[0] == 401
+    assert serve(desk(), token="client").send("/runs", token="client")[0] == 403
+    assert not paid
+
+
+@pytest.mark.parametrize("tokens", [{"token": ""}, {"token": "a", "reviewer_token": "a"}])
+def test_unsafe_tokens_are_refused(tokens):
+    with pytest.raises(ConfigError, match="token"):
+        app(Agent(), **tokens)
+
+
+def test_without_a_token_only_loopback_is_served():
+    served = app(Agent())
+    for address, status in {"192.0.2.1": 403, "::ffff:127.0.0.1": 200}.items():
+        client = TestClient(served, "http://localhost", client=(address, 1))  # opens no socket
+        assert {client.get(path).status_code for path in ("/", "/runs", "/v1/models")} == {status}
+
+
+@pytest.mark.parametrize("token", [None, "boss"])
+def test_another_origin_or_host_cannot_decide(serve, desk, paid, token):
+    site = serve(desk(), reviewer_token=token, hosts=["Desk.example"])
+    run_id = site.chat("Refund").id
+    for headers, status in [
+        ({"origin": "http://other.example"}, 403),
+        ({"origin": "null"}, 403),
+        ({"origin": "http://127.0.0.1:1"}, 403),
+        ({"host": "other.example", "origin": "http://other.example"}, 403),
+        ({"host": "localhost.other.example"}, 403),
+        ({"content_type": "text/plain"}, 415),
+    ]:
+        assert site.decide(run_id, "approve", token, **headers)[0] == status
+        assert site.send(CHAT, HI, **headers)[0] == status
+    assert not paid
+    own = {"host": "desk.example", "origin": "https://desk.example"}
+    assert site.decide(run_id, "approve", token, **own)[0] == 200
+
+
+def test_bad_input_gets_a_clear_4xx_and_changes_nothing(serve, desk):
+    site = serve(desk(), max_body_bytes=300_000)
+    answers = f"/runs/{site.chat('Refund').id}/answers"
+    many = {"messages": [{"role": "user", "content": ""}] * 10_001}
+    cases = [
+        (CHAT, iter([b" " * 300_001]), 413, "max_body_bytes"),
+        (CHAT, {}, 400, "messages"),
+        (CHAT, {"messages": []}, 400, "must end"),
+        (CHAT, {"messages": [{"role": "tool", "content": "x"}]}, 400, "role"),
+        (CHAT, {"messages": [{"role": "user", "content": " "}]}, 400, "empty"),
+        (CHAT, {"messages": [{"role": "user", "content": [{"type": "file"}]}]}, 400, "file"),
+        (CHAT, json.dumps(many, separators=",:"), 400, "10,000"),
+        (answers, {"answers": []}, 400, "answers"),
+        (answers, {"answers": {"x": "approve"}}, 400, "no open question"),
+        ("/runs/none/answers", {"answers": {}}, 404, "no run"),
+        ("/runs/%00%ff", None, 404, "no run"),
+        ("/runs?before=none", None, 404, "no run"),
+        ("/runs?status=x", None, 400, "no status"),
+        ("/runs?limit=0", None, 400, "limit"),
+        ("/runs?limt=1", None, 400, "takes"),
+    ]
+    broken = [b"", b"{", b"[]", b'{"by": "\xff"}', b'{"answers": {"a":' + b"[" * 100_000]
+    cases += [(path, body, 400, "not valid") for path in (CHAT, answers) for body in broken]
+    for path, body, status, words in cases:
+        got, data = site.send(path, body)
+        assert (got, words in data["error"]["message"]) == (status, True), (path, data)
+    assert site.send(CHAT, b"", content_length=str(10**12))[0] == 413
+    assert [run["status"] for run in site.send("/runs")[1]["runs"]] == ["suspended"]
