@@ -56,7 +56,7 @@ class Usage:
 
     def __sub__(self, other: Usage) -> Usage:
         pairs = zip(_FIELDS(self), _FIELDS(other), strict=True)
-        return Usage(*[None if a is None else a - (b or 0) for a, b in pairs])  # type: ignore[arg-type]
+        return from_row([None if a is None else a - (b or 0) for a, b in pairs])
 
     def __str__(self) -> str:
         parts = [count(self.model_calls, "model call")]

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from brain.errors import ConfigError, PatternError
-from brain.patterns import HITL, PatternChain, PatternResult, Prompt, Runner, Step
+from brain.patterns import HITL, PatternChain, PatternResult, Prompt, Runner, Step, Usage
 from tests.parts import Ask, Do, boom, echo_model
 
 
@@ -104,3 +104,9 @@ def test_explain_looks_through_a_runner_and_shows_the_draft():
         "HITL: suspended: Waiting for a person: Send?",
         "draft: X",
     ]
+
+
+def test_one_usage_is_taken_from_another_in_every_field():
+    more = Usage(3, usd=1.0, cache_write_tokens=5, web_searches=2)
+    less = Usage(1, usd=0.25, cache_write_tokens=1)
+    assert more - less == Usage(2, usd=0.75, cache_write_tokens=4, web_searches=2)
