@@ -41,6 +41,7 @@ nav:
       - durable.md
       - mistakes.md
       - chat.md
+      - serving.md
       - command.md
   - Seeing and measuring:
       - results.md

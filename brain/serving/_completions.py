@@ -147,8 +147,8 @@ def _note(result: PatternResult) -> str:
 def _status(result: PatternResult) -> str:
     if result.ok:
         return "done"
-    is_guarded = result.stop_reason == "error" and result.metadata.get("violations")
-    return "blocked" if is_guarded else result.stop_reason
+    is_refused = result.stop_reason == "error" and result.exception is None
+    return "blocked" if is_refused and result.metadata.get("violations") else result.stop_reason
 
 
 def _finish_reason(result: PatternResult) -> str:

@@ -62,7 +62,9 @@ def test_a_tree_whose_agent_would_share_one_conversation_is_refused():
 
 def test_a_stream_has_only_the_answer_and_then_the_usage(serve):
     model = ScriptedModel(["orders", "It left today."])
-    router = PatternRouter({"orders": Agent(), "bills": Agent()}, classify({"orders": "Orders.", "bills": "Bills."}))
+    router = PatternRouter(
+        {"orders": Agent(), "bills": Agent()}, classify({"orders": "Orders.", "bills": "Bills."})
+    )
     site = serve(Runner(router, model=model), name="desk")
     chunks = list(site.chat("Where?", stream=True, stream_options={"include_usage": True}))
     assert streamed(chunks) == ["It", " left", " today."]
@@ -126,7 +128,7 @@ def test_a_failure_is_not_retried_and_only_the_log_has_its_text(serve, caplog, s
 
 
 def test_what_a_guard_withholds_is_not_sent(serve):
-    site = serve(Guard(echo(), output=lambda answer: "secret" not in answer))
+    site = serve(Guard(echo(), after=lambda result: "secret" not in result.answer))
     reply = site.chat("a secret")
     assert reply.choices[0].finish_reason == "content_filter"
     assert "secret" not in reply.to_json() + str(streamed(site.chat("a secret", stream=True)))
