@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
+from brain.errors import ConfigError
 from brain.retrieval import _documents as documents
 from brain.retrieval import _passage_size
 from brain.retrieval._database import Database
@@ -69,6 +70,8 @@ class Collection:
             keys = documents.keys_where(db, where) if id is None else documents.keys_of(db, id)
             if id is not None and where:
                 keys = list(set(keys).intersection(documents.keys_where(db, where)))
+            if not keys:
+                where.warn_of_unknown_names(db)
             documents.remove(db, keys)
             return len(keys)
 
@@ -85,7 +88,21 @@ class Collection:
 
         def work(db: Connection) -> list[Hit]:
             ranked = rank(db, terms, vector, where, top_k)
+            if not ranked:
+                where.warn_of_unknown_names(db)
             return [documents.hit(db, key, score) for key, score in ranked]
+
+        return self.database.read(work)
+
+    def passages(self, id: str) -> list[Hit]:
+        def work(db: Connection) -> list[Hit]:
+            # A file's id is its absolute path, but people know it by the path that they gave.
+            keys = documents.keys_of(db, id) or documents.keys_from(db, id)
+            if not keys:
+                raise ConfigError(
+                    f"The index has no document {id!r}. Give the id or the source of a hit."
+                )
+            return [hit for key in keys for hit in documents.hits_of(db, key)]
 
         return self.database.read(work)
 

@@ -87,6 +87,11 @@ def keys_of(db: Connection, id: str) -> list[int]:
     return [key for (key,) in db.execute("SELECT key FROM documents WHERE id = ?", (_raw(id),))]
 
 
+def keys_from(db: Connection, source: str) -> list[int]:
+    query = "SELECT key FROM documents WHERE source = ? ORDER BY key"
+    return [key for (key,) in db.execute(query, (encodable(source),))]
+
+
 def keys_where(db: Connection, where: Filter) -> list[int]:
     return [key for (key,) in db.execute(where.documents())]
 
@@ -112,6 +117,11 @@ def hit(db: Connection, passage: int, score: float) -> Hit:
         (passage,),
     ).fetchone()
     return Hit(_id(id), text, score, source, json.loads(own) | json.loads(shared))
+
+
+def hits_of(db: Connection, document: int) -> list[Hit]:
+    keys = db.execute("SELECT key FROM passages WHERE document = ? ORDER BY key", (document,))
+    return [hit(db, key, 0.0) for (key,) in keys]
 
 
 def embedded_example(db: Connection) -> tuple[str, bytes] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import attrs
@@ -9,7 +10,7 @@ import attrs
 
 @attrs.frozen
 class Hit:
-    """A passage that a search found.
+    """A passage that a search found. A list of them makes a DataFrame, with these columns.
 
     Attributes:
         id: The id of its document.
@@ -27,3 +28,7 @@ class Hit:
     score: float = 0.0
     source: str = ""
     metadata: dict[str, Any] = attrs.field(factory=dict, hash=False)
+
+
+# It is also a dataclass, since that is what pandas takes for a row.
+dataclasses.dataclass(init=False, repr=False, eq=False)(Hit)

@@ -123,11 +123,17 @@ class Index(Remembered):
             query: A question, or some words.
             top_k: The most hits to give.
             where: Metadata that a hit must have. A list means any one of its values.
+                A `source` may be a folder or a glob.
         """
         from brain.retrieval._metadata import Filter
 
         query, top_k = checks.text("query", query), checks.whole_number("top_k", top_k)
         return self._collection.search(query, top_k, Filter(where))
+
+    def passages(self, id: PathLike) -> list[Hit]:
+        """A document's passages in order, as hits with a score of 0. Its source will do as `id`."""
+        name = Path(id).as_posix() if isinstance(id, os.PathLike) else checks.text("id", id)
+        return self._collection.passages(name)
 
     def as_tool(
         self,
@@ -136,11 +142,21 @@ class Index(Remembered):
         *,
         top_k: int = 5,
         where: Mapping[str, Any] | None = None,
+        format: Callable[[Hit], str] | None = None,
     ) -> Tool[..., str]:
-        """A tool with which a model searches this index. The model cannot get past `where`."""
+        """A tool with which a model searches this index. The model cannot get past `where`.
+
+        `format(hit)` gives the text that follows each hit's number, in place of source and passage.
+        """
         from brain.retrieval._metadata import checked
 
         search = _Search(self, checks.whole_number("top_k", top_k), checked(where, "where"))
+        if format is not None:
+            if not callable(format):
+                raise WrongTypeError(
+                    f"format must be a function from a hit to text, got {checks.describe(format)}."
+                )
+            search.format = format
         return Tool(search, name=name, description=description, idempotent=True)
 
     def close(self) -> None:
@@ -185,6 +201,8 @@ class Index(Remembered):
 class _Search:
     """The function behind `Index.as_tool`; a class, so that it pickles."""
 
+    format: Callable[[Hit], str] | None = None
+
     def __init__(self, index: Index, top_k: int, where: dict[str, Any]) -> None:
         self.index, self.top_k, self.where = index, top_k, where
 
@@ -195,7 +213,9 @@ class _Search:
             query: A question, or the words to look for.
         """
         hits = self.index.search(query, self.top_k, where=self.where)
-        found = (f"[{number}] {_origin(hit)}\n{hit.text}" for number, hit in enumerate(hits, 1))
+        show = self.format or (lambda hit: f"{_origin(hit)}\n{hit.text}")
+        texts = (checks.text("What format gives", show(hit)) for hit in hits)
+        found = (f"[{number}] {text}" for number, text in enumerate(texts, 1))
         return "\n\n".join(found) or "No passage matches. Try other words."
 
 

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import difflib
+import glob
 import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
+from sqlite3 import Connection
 from typing import Any
 
+from brain._runtime.log import warn
 from brain._values import checks
+from brain._values.plain import encodable
 from brain.errors import ConfigError, WrongTypeError
+
+_LONGEST_PATH = 4096  # SQLite refuses a very long pattern
 
 
 def checked(metadata: Mapping[str, Any] | None, name: str = "metadata") -> dict[str, Any]:
@@ -55,10 +62,10 @@ def _labels(name: str, value: Any) -> Iterator[bytes]:
 
 
 class Filter:
-    """A `where`, as SQL. Labels are written into it, since there may be more than can be bound."""
+    """A `where`, as SQL. Values are written into it, since there may be more than can be bound."""
 
     def __init__(self, where: Mapping[str, Any] | None) -> None:
-        self._conditions = []
+        self._queries: dict[str, tuple[str, str]] = {}  # for whole documents, and for passages
         for name, value in checked(where, "where").items():
             if name.startswith("$") or (
                 isinstance(value, dict) and any(key.startswith("$") for key in value)
@@ -68,25 +75,64 @@ class Filter:
                     " or a list of values of which one must match."
                 )
             wanted = ", ".join(f"x'{label.hex()}'" for label in _labels(name, value))
-            self._conditions.append(f"label IN ({wanted})")
+            labelled = f"FROM labels WHERE label IN ({wanted}) AND passage"
+            whole = f"SELECT document {labelled} = 0"
+            if name == "source" and (others := _by_pattern(value)):
+                whole = f"SELECT document FROM ({whole} UNION ALL {others})"
+            self._queries[name] = whole, f"SELECT passage {labelled} > 0"
 
     def __bool__(self) -> bool:
-        return bool(self._conditions)
+        return bool(self._queries)
+
+    def passages(self) -> list[str]:
+        """For each name, a query for the keys of the passages that it allows."""
+        return [
+            f"{own} UNION ALL SELECT key FROM ({whole}) CROSS JOIN passages USING (document)"
+            for whole, own in self._queries.values()
+        ]
 
     def allows(self, passage: str) -> str:
         """A condition on the column that holds a passage's key."""
-        tests = (
-            f"{passage} IN (SELECT passage FROM labels WHERE {condition} AND passage > 0 UNION ALL"
-            f" SELECT key FROM labels JOIN passages USING (document)"
-            f" WHERE {condition} AND passage = 0)"
-            for condition in self._conditions
-        )
-        return " AND ".join(tests) or "1"
+        return " AND ".join(f"{passage} IN ({query})" for query in self.passages()) or "1"
 
     def documents(self) -> str:
         """A query for the keys of the documents that match, or have a passage that does."""
-        whole = " INTERSECT ".join(
-            f"SELECT document FROM labels WHERE {condition} AND passage = 0"
-            for condition in self._conditions
-        )
+        whole = " INTERSECT ".join(whole for whole, _ in self._queries.values())
         return f"{whole} UNION SELECT document FROM passages WHERE {self.allows('passages.key')}"
+
+    def warn_of_unknown_names(self, db: Connection) -> None:
+        """A misspelt name matches nothing, which looks as if there were nothing to find."""
+        stored = "SELECT metadata FROM documents UNION ALL SELECT metadata FROM passages"
+        for name in self._queries.keys() - {"source"}:
+            used = f"SELECT 1 FROM ({stored}) WHERE instr(metadata, ?) LIMIT 1"
+            if db.execute(used, (f"{json.dumps(name)}: ",)).fetchone():
+                continue
+            rows = db.execute(f"SELECT DISTINCT metadata FROM ({stored})")
+            if names := {each for (row,) in rows for each in ("source", *json.loads(row))}:
+                (nearest,) = difflib.get_close_matches(name.lower(), names, 1, cutoff=0)
+                warn(f"where has {name!r}, which no document has. The nearest name is {nearest!r}.")
+
+
+def _by_pattern(sources: Any) -> str:
+    """A query for the documents in these folders or globs. An exact source means only itself."""
+    rows = ", ".join(
+        f"(x'{label.hex()}', CAST(x'{encodable(pattern).encode().hex()}' AS TEXT))"
+        for source in (sources if isinstance(sources, list) else [sources])
+        if isinstance(source, str) and 0 < len(source) <= _LONGEST_PATH and "\0" not in source
+        for label in _labels("source", source)
+        for pattern in _patterns(source)
+    )
+    return rows and (
+        f"SELECT key FROM (VALUES {rows}) CROSS JOIN documents WHERE source GLOB column2"
+        " AND NOT EXISTS (SELECT 1 FROM labels WHERE label = column1)"
+    )
+
+
+def _patterns(source: str) -> set[str]:
+    """What a source may stand for, in the syntax of SQLite's GLOB."""
+    path = source.replace(os.sep, "/").removeprefix("./") or "."
+    patterns = {glob.escape(path.rstrip("/")) + "/*"}
+    if path != source or glob.escape(path) != path:
+        path = path.replace("[!", "[^")
+        patterns |= {path, path.replace("**/", "")}  # "**/" may be no folder at all
+    return patterns

@@ -6,6 +6,7 @@ import pytest
 from brain.errors import ConfigError
 from brain.memory import SemanticMemory
 from brain.patterns import HITL, Agent, ReActAgent, ReflexionAgent
+from brain.retrieval import Hit, Index
 from brain.testing import ScriptedModel, ToolCall
 from tests.memory.sample import SAMPLES
 
@@ -89,3 +90,34 @@ def test_a_paused_reflexion_is_not_upset_by_its_own_lessons():
     )
     assert agent.resume(agent.resume(agent.run("the task"), "approve"), "approve").answer == "good"
     assert len(agent.lessons.retrieve("task")) == 1
+
+
+def test_a_memory_shares_an_index_and_leaves_it_open():
+    index = Index()
+    index.add("Tea is served at five.")
+    with SemanticMemory(index) as memory:
+        memory.remember("Likes tea.", "ada")
+        assert (found(memory, "tea", "ada"), len(index)) == (["Likes tea."], 2)
+        memory.clear("ada")
+    assert len(index) == 1
+    with pytest.raises(ConfigError, match="its own embedder"):
+        SemanticMemory(index, embedder="local")
+
+
+def test_a_memory_wraps_anything_with_add_and_search():
+    class Notes(list):
+        def add(self, text, *, id, metadata):
+            self.append(Hit(id, text, metadata=metadata))
+
+        def search(self, query, top_k, *, where):
+            return (hit for hit in self if query in hit.text and hit.metadata == where)
+
+    notes = Notes()
+    with SemanticMemory(notes) as memory:
+        id = memory.remember("Likes tea.", "ada")
+        assert id == notes[0].id
+        assert (found(memory, "tea", "ada"), found(memory, "tea", "bob")) == (["Likes tea."], [])
+        with pytest.raises(ConfigError, match="Notes needs a method delete"):
+            memory.forget(id)
+    with pytest.raises(ConfigError, match="its add and search"):
+        SemanticMemory([])
