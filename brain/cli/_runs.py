@@ -26,6 +26,7 @@ from brain.stores._store import STATUSES
 from brain.stores._stored_run import StoredRun
 
 _MOST_SPANS = 200
+_AGAIN = "A fork makes the later effects again: tools from that step on are really called."
 
 
 def _existing(_context: object, _parameter: object, place: str) -> Store:
@@ -47,10 +48,12 @@ Examples:
   brain runs show ticket-7 --store runs.db --html run.html
   brain runs resume ticket-7 app.py:refunds --store runs.db --decision approve
   brain runs resume ticket-7 app.py:refunds --store runs.db --decision edit --text "Hello"
+  brain runs fork ticket-7 app.py:refunds --store runs.db --at 4 --new-id ticket-7b
+  brain runs diff ticket-7 ticket-7b --store runs.db
   brain runs delete ticket-7 --store runs.db"""
 )
 def runs() -> None:
-    """List, show, resume and delete stored runs."""
+    """List, show, compare, resume, fork and delete stored runs."""
 
 
 @runs.command("list")
@@ -102,6 +105,17 @@ def _span_line(span: Span, depth: int) -> str:
     return f"{'  ' * depth}{kind}{clip(span.name, 40)}  {span.seconds:.1f}s  {outcome}"
 
 
+@runs.command("diff")
+@click.argument("first")
+@click.argument("second")
+@store_option
+def diff_runs(first: str, second: str, store: Store) -> None:
+    """Show two runs side by side, and where they part."""
+    from brain.evals import diff
+
+    show(str(diff(store.load(first), store.load(second))))
+
+
 @runs.command("resume")
 @click.argument("run_id")
 @click.argument("target")
@@ -144,6 +158,41 @@ def _decision(decision: str | None, text: str | None) -> Any:
         except ValueError as error:
             raise click.BadParameter(f"It is not JSON: {error}.", param_hint="--decision") from None
     return decision if text is None else {"decision": decision, "text": text}
+
+
+@runs.command("fork", short_help="Make a new run from a step of a stored one.")
+@click.argument("run_id")
+@click.argument("target")
+@store_option
+@click.option("--at", type=int, metavar="N", help="The first step to do again. Without it, a list.")
+@click.option("--new-id", metavar="ID", help="A name for the new run.")
+@runner_options
+def fork(
+    run_id: str,
+    target: str,
+    store: Store,
+    at: int | None,
+    new_id: str | None,
+    as_json: bool,
+    html: Path | None,
+    **settings: Any,
+) -> None:
+    """Make a new run that keeps all that had finished before step N, and does the rest with TARGET.
+
+    A fork makes the later effects again: a mail that was sent from step N on is sent once more.
+    The first run is not changed.
+    """
+    steps = [(span, len(path) - 1) for span, path in store.load(run_id).trace.paths()]
+    if at is None:
+        show("\n".join(f"{span.number:>4}  {_span_line(span, depth)}" for span, depth in steps))
+        raise click.UsageError(f"Say with --at N which of these steps to go on from. {_AGAIN}")
+    if all(span.number != at for span, _ in steps):
+        raise click.UsageError(f"{run_id} has no step {at}. Leave out --at to list its steps.")
+    runner = make_runner(target, store, **settings)
+    show(_AGAIN, err=True)
+    result = run_and_ask(runner, lambda: runner.fork(run_id, at, new_id))
+    show(f"The new run is {result.run_id}.", err=True)
+    finish(result, runner, target, as_json, html)
 
 
 @runs.command("delete")

@@ -3,6 +3,7 @@
 from brain.evals._batch import iter_batch, run_batch
 from brain.evals._case import Case
 from brain.evals._comparison import Comparison, compare
+from brain.evals._diff import diff
 from brain.evals._evaluate import evaluate
 from brain.evals._judge import judge
 from brain.evals._loading import load_cases
@@ -13,6 +14,7 @@ __all__ = [
     "Comparison",
     "Report",
     "compare",
+    "diff",
     "evaluate",
     "iter_batch",
     "judge",

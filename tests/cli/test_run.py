@@ -39,6 +39,18 @@ def branch(task):
 review = PatternChain([noisy, HITL(question="Send?")])
 own = Runner(review, store="own.db")
 both = Parallel([HITL(), HITL()])
+
+@tool
+def mail(text: str):
+    with open("sent", "a") as file:
+        file.write(text + "\\n")
+    return text
+
+def send(task):
+    return mail(task)
+
+loud = PatternChain([send, str.upper, send])
+soft = PatternChain([send, str.lower, send])
 wide = Parallel([branch] * 50)
 """
 BRAIN = [sys.executable, "-c", "from brain.cli import main; main()"]
@@ -198,3 +210,32 @@ def test_a_bad_attachment_stops_the_command_before_the_run():
     assert ran.exit_code == 2
     assert "'a.png' is damaged" in ran.stderr
     assert "chatter" not in ran.stderr
+
+
+def test_a_fork_starts_from_a_listed_step_and_diff_shows_where_it_parts():
+    brain("run shop:loud Tea --store runs.db --run-id a")
+    listed = brain("runs fork a shop:soft --store runs.db")
+    assert listed.exit_code == 2 and "makes the later effects again" in listed.stderr
+    number = next(line.split()[0] for line in listed.stdout.splitlines() if "upper" in line)
+    forked = brain(f"runs fork a shop:soft --store runs.db --at {number} --new-id b")
+    assert (forked.exit_code, forked.stdout) == (0, "tea\n")
+    assert "makes the later effects again" in forked.stderr and "new run is b" in forked.stderr
+    assert Path("sent").read_text() == "Tea\nTEA\ntea\n"
+    assert brain("runs diff a b --store runs.db").stdout.startswith("The runs part at upper.")
+    assert brain("runs diff a a --store runs.db").stdout.startswith("The runs are alike.")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fork a shop:loud --at 99", "has no step 99"),
+        ("fork a shop:loud --at 1 --new-id a", "'a' already"),
+        ("fork z shop:loud --at 1", "'z'"),
+        ("diff a z", "'z'"),
+    ],
+)
+def test_a_wrong_fork_or_diff_runs_nothing(line, message):
+    brain("run shop:loud Tea --store runs.db --run-id a")
+    done = brain(f"runs {line} --store runs.db")
+    assert done.exit_code in (1, 2) and message in done.stderr
+    assert Path("sent").read_text() == "Tea\nTEA\n"
