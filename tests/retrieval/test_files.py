@@ -1,8 +1,11 @@
+import hashlib
 import io
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -163,3 +166,55 @@ def test_progress_shows_only_at_a_terminal(index, monkeypatch, terminal):
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     index.add_files(".")
     assert ("Indexing" in screen.getvalue()) == terminal
+
+
+def test_files_keep_their_metadata_until_other_is_given(index):
+    write({"d/hr/a.md": "tea", "d/hr/b.md": "---\ntitle: Old\n---\ntea", "d/c.md": "tea"})
+    index.add_files("d/hr", metadata={"team": "hr"})
+    write({"d/hr/b.md": "---\ntitle: New\n---\ntea"})
+    assert index.add_files("d").unchanged == ["d/hr/a.md"]
+    assert sources(index, where={"team": "hr"}) == ["d/hr/a.md", "d/hr/b.md"]
+    assert sources(index, where={"title": "New"}) == ["d/hr/b.md"]
+    assert index.add_files("d", metadata={}).added == ["d/hr/a.md", "d/hr/b.md"]
+    assert all("team" not in hit.metadata for hit in index.search("tea"))
+
+
+def test_a_title_that_was_given_outlasts_an_edit(index):
+    write({"a.md": "tea"})
+    index.add_files(".", metadata={"title": "Mine"})
+    write({"a.md": "---\ntitle: Its own\n---\ngin"})
+    index.add_files(".")
+    assert index.search("gin")[0].metadata == {"title": "Mine"}
+
+
+def test_metadata_may_be_a_function_of_the_path(index):
+    write({"d/hr/a.md": "tea", "d/law/b.md": "tea"})
+    for changed in (2, 0):
+        report = index.add_files("d", metadata=lambda path: {"team": path.parts[1]})
+        assert len(report.added) == changed
+    assert sources(index, where={"team": "law"}) == ["d/law/b.md"]
+    with pytest.raises(ZeroDivisionError):  # the caller's mistake, not a damaged file
+        index.add_files("d", metadata=lambda path: 1 / 0)
+    with pytest.raises(TypeError, match="metadata must be a dict"):
+        index.add_files("d", metadata=lambda path: path.name)
+
+
+def test_what_the_first_release_misread_is_read_again():
+    write({"d/a.html": "<title>Tea</title>10<sup>-4</sup>", "d/b.md": "tea"})
+    with Index("i.db") as index:
+        index.add_files("d", metadata={"team": "hr"})
+    with closing(sqlite3.connect("i.db")) as db, db:  # as that release stored them
+        db.execute("UPDATE passages SET text = '10-4' WHERE text = '10⁻⁴'")
+        for file in Path("d").iterdir():
+            given, status = hashlib.sha256(b'{"team": "hr"}'), file.stat()
+            stamp = (
+                f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {given.hexdigest()}"
+            )
+            given.update(file.read_bytes())
+            query = "UPDATE documents SET stamp = ?, digest = ? WHERE source = ?"
+            db.execute(query, (stamp, given.hexdigest(), file.as_posix()))
+    with Index("i.db") as index:
+        report = index.add_files("d")
+        assert (report.added, report.unchanged) == (["d/a.html"], ["d/b.md"])
+        assert {hit.text for hit in index.search("tea", where={"team": "hr"})} == {"10⁻⁴", "tea"}
+        assert index.add_files("d").added == []

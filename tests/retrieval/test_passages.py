@@ -2,6 +2,11 @@ import re
 
 import pytest
 
+from brain.errors import ConfigError
+from brain.patterns import RAGAgent
+from brain.retrieval import Index
+from brain.testing import ScriptedModel
+
 
 def cut(index, text, word="tea"):
     """All passages that have the word."""
@@ -72,3 +77,41 @@ def test_every_kind_of_heading_starts_a_passage(index):
         "C#": "c",
         "Last": "Last",
     }
+
+
+def test_a_name_goes_with_the_text_that_it_introduces(index):
+    first, second = "It waits. " * 50 + "Default 5.", "It tries. " * 50 + "Default 9."
+    hits = cut(index, f"**timeout**\n\n{first}\n\n**retries**\n\n{second}")
+    assert {hit.text for hit in hits} == {f"**timeout**\n\n{first}", f"**retries**\n\n{second}"}
+
+
+def test_a_model_sees_the_whole_path_of_headings(index):
+    index.add("# Kettle\n## Warranty\nTwo years.\n# Toaster\n## Warranty\nOne year.", id="a")
+    assert "a, Toaster > Warranty\nOne year." in index.as_tool().invoke({"query": "warranty"})
+    assert len(index.search("year", where={"heading": "Warranty"})) == 2
+    sent = []
+    model = ScriptedModel(lambda messages: sent.append(messages) or "Two years [1].")
+    RAGAgent(index, model=model).run("How long is the warranty?")
+    assert "Kettle > Warranty" in str(sent[0])
+
+
+@pytest.mark.parametrize("size", [100, 3000])
+def test_an_index_remembers_the_size_of_its_passages(tmp_path, size):
+    text = "Tea is poured at noon. " * 400
+    (tmp_path / "a.txt").write_text(text)
+    Index(tmp_path / "i.db", passage_chars=500).close()  # while it is empty, it may change
+    with Index(tmp_path / "i.db", passage_chars=size) as index:
+        index.add(text)
+    with Index(tmp_path / "i.db") as index:
+        index.add_files(tmp_path / "a.txt")
+        hits = index.search("tea", 1000)
+    for id in {hit.id for hit in hits}:
+        assert 0.7 * size < max(len(hit.text) for hit in hits if hit.id == id) <= size
+    Index(tmp_path / "i.db", passage_chars=size).close()
+    with pytest.raises(ConfigError, match=f"cut with passage_chars={size}, not 1000"):
+        Index(tmp_path / "i.db", passage_chars=1000)
+
+
+def test_too_small_a_passage_is_refused():
+    with pytest.raises(ConfigError, match="passage_chars must be at least 100"):
+        Index(passage_chars=99)

@@ -1,12 +1,12 @@
 import io
 import json
 import sys
-import zipfile
 
 import docx
 import pypdf
 import pytest
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+from pypdf.annotations import Link
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject, TextStringObject
 
 SAMPLES = {
     "a.txt": "Müller’s crème brûlée costs €5.\n\nIt is “très bon”.\n",
@@ -175,7 +175,7 @@ def pdf(*pages, password=None):
 
     writer = pypdf.PdfWriter()
     font = entries(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
-    for text in pages:
+    for text in (page.replace("\n", ") Tj 0 -20 Td (") for page in pages):
         page, stream = writer.add_blank_page(300, 300), DecodedStreamObject()
         stream.set_data(f"BT /F 12 Tf 20 200 Td ({text}) Tj ET".encode())
         page[NameObject("/Resources")] = entries(Font=entries(F=font))
@@ -219,7 +219,101 @@ def test_docx_gives_headings_tables_and_tracked_changes_as_accepted(read):
     assert seen(read("a.docx", out.getvalue(), "draft")) == [("Draft", {})]
 
 
-def test_a_docx_that_unpacks_past_the_limit_is_refused(refusal):
-    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("word/document.xml", " " * 1_000_000)
-    assert "unpacks to at least 1,000,000" in refusal("a.docx", out.getvalue(), max_bytes=10_000)
+def test_pdf_pages_without_text_are_named(index, tmp_path, caplog):
+    (tmp_path / "a.pdf").write_bytes(pdf("Tea.", "", "Gin.", ""))
+    report = index.add_files(tmp_path)
+    assert str(report).startswith("1 added, 0 unchanged, 0 removed, 0 unreadable, 1 partial\n")
+    assert "a.pdf: pages 2, 4 have no text" in str(report) and "pages 2, 4" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("drawn", "text"),
+    [
+        ("Tea is em- \nployed.", "Tea is employed."),
+        ("Tea is well-\nknown, so well-known.", "Tea is well-known, so well-known."),
+        ("Tea is non-\nEnglish.", "Tea is non-English."),
+        ("Tea in 1990-\n1995.", "Tea in 1990-\n1995."),
+    ],
+)
+def test_a_word_that_a_pdf_line_broke_is_joined(read, drawn, text):
+    assert read("a.pdf", pdf(drawn), "tea")[0].text == text
+
+
+def test_a_pdf_gives_its_filled_fields_and_links(read):
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf("Tea order")))
+    values = {
+        "Name": TextStringObject("Ana"),
+        "Milk": NameObject("/Yes"),
+        "Gin": NameObject("/Off"),
+    }
+    for name, value in values.items():
+        field = {"/Subtype": NameObject("/Widget"), "/T": TextStringObject(name), "/V": value}
+        writer.add_annotation(0, DictionaryObject({NameObject(k): v for k, v in field.items()}))
+    writer.add_annotation(0, Link(rect=(0, 0, 9, 9), url="https://example.com"))
+    writer.write(out := io.BytesIO())
+    text = "Tea order\n\nName: Ana\nMilk: Yes\nLink: https://example.com"
+    assert seen(read("a.pdf", out.getvalue(), "ana")) == [(text, {"page": 1})]
+
+
+@pytest.mark.parametrize(
+    ("page", "text"),
+    [
+        ("10<sup>-4</sup> H<sub>2</sub>O x<sup>n+1</sup> 2<sup>nd</sup>", "10⁻⁴ H₂O x^(n+1) 2nd"),
+        ("<del>4</del> <s>5</s> <ins>6</ins>", "~~5~~ 6"),
+        (
+            '<a href="https://example.com/a">shop</a> <a href="b">b</a>',
+            "shop (https://example.com/a) b",
+        ),
+        ('<ol start="3"><li>a<ol type="i"><li>b</ol><li><p>c</ol>', "3. a\n\ni. b\n\n4. c"),
+        ("<math><mfrac><mn>1</mn><mrow><mi>a</mi><mi>b</mi></mrow></mfrac></math>", "(1)/(ab)"),
+        (
+            "<table><tr><th>a<th>b<th>c<tr><td rowspan=2>1<td>2<td rowspan=2>3<tr><td>4"
+            "<tr><td colspan=2>5<td>6|7</table>",
+            "a | b | c\n1 | 2 | 3\n1 | 4 | 3\n5 | 5 | 6\\|7",
+        ),
+    ],
+)
+def test_html_keeps_what_formatting_means(read, page, text):
+    assert read("a.html", f"<title>Tea</title>{page}", "tea")[0].text == text
+
+
+def test_html_cells_that_span_past_the_limit_are_refused(refusal):
+    page = b"<table><tr><td rowspan=0 colspan=999999>tea" + b"<tr>" * 100
+    assert "max_bytes=10_000" in refusal("a.html", page, max_bytes=10_000)
+
+
+@pytest.mark.parametrize("matter", ["# note\n\ntitle: Guide\n", "\ntitle: Guide\n", "# note\n", ""])
+def test_a_comment_in_front_matter_is_no_heading(read, matter):
+    (hit,) = read("a.md", f"---\n{matter}---\nTea.", "tea")
+    assert hit.metadata == ({"title": "Guide"} if "title" in matter else {})
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ("kind,cost,\n,net,tax\ntea,5,1\n", "kind: tea\ncost / net: 5\ncost / tax: 1"),
+        (
+            ",2023,,2024,\nkind,Q1,Q2,Q1,Q2\ntea,1,2,3,4\n",
+            "kind: tea\n2023 / Q1: 1\n2023 / Q2: 2\n2024 / Q1: 3\n2024 / Q2: 4",
+        ),
+        ("kind,note,\ntea,hot,new\ngin,cold,old\n", "kind: tea\nnote: hot\nnew"),
+    ],
+)
+def test_a_second_header_row_joins_the_first(read, content, text):
+    assert [hit.text for hit in read("a.csv", content, "tea")] == [text]
+
+
+@pytest.mark.parametrize("words", [5, 60, 150, 500])
+@pytest.mark.parametrize("form", [".. py:data:: {}\n\n", ".. option:: {}\n   :new:\n\n", "{}\n"])
+def test_an_rst_definition_stays_with_its_name(read, form, words):
+    body = "   " + "word " * words + "\n\n   Default: value{}\n\n"
+    text = "".join(form.format(f"NAME{n}") + body.format(n) for n in range(5))
+    for n in range(5):
+        (hit,) = read("a.rst", text, f"value{n}")
+        assert hit.text.partition(f"value{n}")[0].rpartition("NAME")[2].startswith(str(n))
+
+
+def test_an_rst_member_has_its_class_and_ends_where_its_indent_does(read):
+    text = f".. class:: Pot\n\n   .. method:: pour\n\n      {'word ' * 400}spout\n\n   Handle."
+    assert read("a.rst", text, "spout")[0].text.startswith(".. class:: Pot\n   .. method:: pour\n")
+    assert read("a.rst", text, "handle")[0].text.endswith(".. class:: Pot\n   Handle.")

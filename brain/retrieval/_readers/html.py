@@ -91,6 +91,9 @@ class _Page(HTMLParser):
             self._boundary(tag)
 
     def handle_endtag(self, tag: str) -> None:
+        if tag in ("ol", "ul") and not self._unseen:
+            del self._lists[-1:]
+            self._item = ""
         if tag in self._unseen:
             while self._unseen.pop() != tag:
                 pass
@@ -108,8 +111,6 @@ class _Page(HTMLParser):
         elif tag == self._block:
             self._end_block()
         elif tag in _BLOCKS:
-            if tag in ("ol", "ul") and self._lists:
-                self._lists.pop()
             self._boundary("")
 
     def handle_data(self, data: str) -> None:
