@@ -21,6 +21,7 @@ _UNCOMPUTED = re.compile(
 def read(package: Package, outline: Outline) -> None:
     main = package.main()
     if main.endswith(".bin"):  # an .xlsb, whose parts are not XML
+        outline.leave_out("an .xlsb loses its rows' numbers and what is hidden; save it as .xlsx")
         Content(package.convert("xlsx"), outline).read_sheets("", numbered=False)
         return
     shown = []
