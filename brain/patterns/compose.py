@@ -15,6 +15,7 @@ from brain.authoring import (
     ChildLike,
     ChildrenLike,
     Handover,
+    Message,
     ModelLike,
     Part,
     PatternResult,
@@ -228,6 +229,7 @@ Request:
 {task}
 
 Reply with the name of one category and nothing else."""
+_TASK_ALONE = Prompt("{task}", "task")
 
 
 @attrs.frozen(repr=False)
@@ -251,15 +253,34 @@ class _Classifier:
 
     def __call__(self, task: str) -> str:
         options = "\n".join(f"- {label}: {about}" for label, about in self.labels.items())
-        if shown := self._examples.text_for(task, self.shots):
-            options += f"\n\n{shown}"
+        shown = self._examples.nearest(task, self.shots)
         reply = ask_model(
-            self.prompt.fill(options=options, task=task),
+            self._with_examples(options, task, shown)
+            if shown
+            else self.prompt.fill(options=options, task=task),
             model=self.model,
             output={"type": "string", "enum": list(self.labels)},
             lenient=True,
         )
         return parse_choice(reply.text, list(self.labels)) or reply.text.strip()[:80]
+
+    def _with_examples(
+        self, options: str, task: str, shown: list[tuple[str, str]]
+    ) -> list[Message]:
+        """As earlier turns, which a small model follows far better than a list in its prompt."""
+        messages, prompt = [], self.prompt
+        if prompt.template == CLASSIFY:  # the categories are then sent only once
+            head = CLASSIFY.partition("\n\nRequest:")[0]
+            messages, prompt = [Message("system", head.format(options=options))], _TASK_ALONE
+        for asked, label in shown:
+            messages.append(Message("user", str(prompt.fill(options=options, task=asked))))
+            messages.append(Message("assistant", to_text({"value": label})))
+        question = str(prompt.fill(options=options, task=task))
+        try:
+            run = current_run()
+        except ConfigError:  # it is called on its own
+            return [*messages, Message("user", question)]
+        return [*messages, *run.history, Message("user", question, attachments=run.attachments)]
 
     def __repr__(self) -> str:
         from brain.authoring import call_text

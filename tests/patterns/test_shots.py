@@ -87,3 +87,12 @@ def test_what_is_no_example_is_refused(make, examples):
 def test_an_examples_answer_must_be_a_label():
     with pytest.raises(ConfigError, match=r"examples\[0\] is 'sport'"):
         classify(LABELS, examples=[("Who won?", "sport")])
+
+
+def test_classify_with_examples_keeps_its_own_prompt_and_works_outside_a_run():
+    model = ScriptedModel(["music"])
+    route = classify(LABELS, model, prompt="{options}\nSort: {task}", examples=EXAMPLES, shots=1)
+    assert route("jazz") == "music"
+    example, answer, task = (message.text for message in model.calls[0])
+    assert example.endswith("Sort: Play some jazz") and task.endswith("Sort: jazz")
+    assert answer == '{"value": "music"}'
