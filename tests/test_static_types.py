@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from brain.patterns import Agent, ReActAgent, ask_model
+from brain.patterns import Agent, RAGAgent, ReActAgent, ask_model
 
 ROOT = Path(__file__).resolve().parents[1]
 # Each line that is marked as a mistake must be reported, and no other.
@@ -20,7 +20,7 @@ from typing import Any, Literal, assert_type
 
 from brain.patterns import (
     HITL, Agent, Attachment, BasePattern, Debate, Guard, Loop, Map, PatternChain, PatternResult,
-    PatternRouter, ReActAgent, Retry, Runner, Vote, ask_model, replace,
+    PatternRouter, RAGAgent, ReActAgent, Retry, Runner, Vote, ask_model, replace,
 )
 
 @dataclass
@@ -50,6 +50,8 @@ runner = Runner(Retry(Guard(HITL(agent))))
 assert_type(agent.run("t").value, Invoice)
 assert_type(Agent(output=list[Invoice]).run("t").value, list[Invoice])
 assert_type(ReActAgent([total], output=Invoice).run("t").raise_for_error().value, Invoice)
+assert_type(RAGAgent(size, output=Invoice).run("t").value, Invoice)
+assert_type(RAGAgent(size).run("t").value, Any)
 assert_type(runner.run("t").value, Invoice)
 assert_type(runner.resume("id", "approve").value, Invoice)
 assert_type(HITL(agent).resume(agent.run("t"), "approve").value, Invoice)
@@ -109,7 +111,9 @@ def test_values_have_their_types_and_each_mistake_is_caught(checker, tmp_path):
     assert found == {(program.name, n) for n, line in lines if line.endswith("# mistake")}, said
 
 
-@pytest.mark.parametrize("function", [Agent.__init__, ReActAgent.__init__, ask_model])
+@pytest.mark.parametrize(
+    "function", [Agent.__init__, RAGAgent.__init__, ReActAgent.__init__, ask_model]
+)
 def test_overloads_have_every_parameter(function):
     names = [list(inspect.signature(f).parameters) for f in typing.get_overloads(function)]
     assert names == [list(inspect.signature(function).parameters)] * 2

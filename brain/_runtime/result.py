@@ -8,7 +8,7 @@ import attrs
 
 from brain._values.messages import Value
 from brain._values.plain import clip, error_text, to_plain, to_text
-from brain._values.result import Step
+from brain._values.result import Step, route_of, unknown_citations
 from brain._values.span import SHOWN, Span
 from brain._values.usage import NOTHING, Usage, as_dict
 from brain._values.visible import visible
@@ -86,14 +86,19 @@ class PatternResult(Generic[Value]):
     def explain(self) -> str:
         """Why it ended, then a line for each child or step."""
         lines, shown = [f"ended: {self.stop_reason}"], self
+        routes = [route_of(shown, shown.children)]
         while shown._only_passes_on():
             shown = shown.children[0]
+            routes.append(route_of(shown, shown.children))
+        lines += [f"route: {route}" for route in routes if route is not None]
         if shown.children and not shown._has_own_steps():
-            lines += [f"{clip(c.trace.name)}: {clip(str(c))}" for c in shown.children]
+            lines += [_explain_child(child) for child in shown.children]
         else:
             lines += [_explain_step(step) for step in shown.steps]
         if self.error and clip(self.error, 60)[:-1] not in lines[-1]:
             lines.append(f"why: {clip(self.error)}")
+        if warning := unknown_citations(self):
+            lines.append(f"warning: {warning}")
         lines += _edits(self.trace)
         lines += [f"draft: {clip(to_text(q['draft']))}" for q in self.pending if q["draft"]]
         return visible("\n".join(lines))
@@ -198,6 +203,12 @@ def _edits(span: Span) -> list[str]:
     changed = span.kind == "tool" and (span.details or {}).get("arguments")
     own = [f"edited by a person: {clip(span.name)}({clip(to_text(changed))})"] if changed else []
     return own + [line for entry in span.entries if not span._withheld for line in _edits(entry)]
+
+
+def _explain_child(child: PatternResult) -> str:
+    route = "" if (label := route_of(child)) is None else f" (route: {label})"
+    unknown = " (cites a passage that was not sent)" if unknown_citations(child) else ""
+    return f"{clip(child.trace.name)}{route}: {clip(str(child))}{unknown}"
 
 
 def _explain_step(step: Step) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import attrs
 
+from brain._values.plain import clip, to_text
 from brain._values.span import Span
 from brain._values.usage import Usage
 
@@ -39,3 +41,19 @@ class Result(Protocol):
     usage: Usage
     trace: Span
     pending: list[dict[str, Any]]
+
+
+def route_of(result: Result, children: Iterable[Result] = ()) -> str | None:
+    """The route that a router took. None if the result only passes on that of one of `children`."""
+    rows = result.metadata.get("router_steps")
+    if rows is None or any(child.metadata.get("router_steps") == rows for child in children):
+        return None
+    return clip(to_text(result.metadata["route"]), 60) if "route" in result.metadata else None
+
+
+def unknown_citations(result: Result) -> str | None:
+    """A warning, if the answer cites passages that the model was not sent."""
+    if not isinstance(numbers := result.metadata.get("unknown_citations"), list) or not numbers:
+        return None
+    marks = clip(", ".join(f"[{number}]" for number in numbers), 100)
+    return f"The answer cites {marks}, but no such passage was sent."

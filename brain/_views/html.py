@@ -12,9 +12,9 @@ from pathlib import Path
 from brain._values.checks import describe
 from brain._values.messages import Reply
 from brain._values.plain import clip, count
-from brain._values.result import Result
+from brain._values.result import Result, route_of
 from brain._values.usage import NOTHING, Usage
-from brain._views import panels
+from brain._views import answer, panels
 from brain._views.html_style import STYLE
 from brain._views.markup import line, page, view
 from brain._views.outline import (
@@ -74,9 +74,9 @@ def _head(result: Result, rows: list[Row], most: int) -> Iterator[Piece]:
         f'<span class="bp-title">{line(result.trace.name, 80)}</span> '
         f'<span class="bp-totals">{" · ".join(_totals(result, timed=bool(rows)))}</span></div>'
     )
-    for text in (None if result.ok else result.error, result.answer):
-        if text is not None and (text := panels.readable(text)):
-            yield from ('<div class="bp-answer">', Passage(text, panels.URGENT), "</div>")
+    if not result.ok and result.error is not None and (error := panels.readable(result.error)):
+        yield from ('<div class="bp-answer">', Passage(error, panels.URGENT), "</div>")
+    yield from answer.with_sources(result, most)
     placed = {id(row.question) for row in rows}
     questions = [question for question in result.pending if id(question) not in placed]
     question_fields = functools.partial(panels.question_fields, waiting=True, most=most)
@@ -173,7 +173,7 @@ class _Tree:
         badge = f'<span class="bp-badge">{row.status}</span> ' * (row.status != "ok")
         return (
             f'<summary class="bp-row bp-{kind if row.status == "ok" else row.status}">{label}'
-            f'<span class="bp-name">{line(span.name, 60)}</span> {badge}'
+            f'<span class="bp-name">{line(span.name, 60)}</span> {_route(row)}{badge}'
             f'<span class="bp-gist">{line(_preview(row), 100)}</span>'
             f"{self._figures(span.start, _end(row), span.usage)}</summary>"
         )
@@ -210,6 +210,14 @@ def _trunk(row: Row) -> Iterator[Row]:
 
 def _end(row: Row) -> float:
     return row.span.start + row.span.seconds
+
+
+def _route(row: Row) -> str:
+    own, *below = (
+        each.span.value if each.span.kind == "pattern" else None for each in (row, *row.children)
+    )
+    route = None if own is None else route_of(own, filter(None, below))
+    return "" if route is None else f'<span class="bp-route">route: {line(route)}</span> '
 
 
 def _preview(row: Row) -> str:

@@ -25,6 +25,33 @@ STYLE = """
   overflow-wrap: anywhere; max-height: 22em; overflow: auto; unicode-bidi: plaintext;
 }
 & .bp-answer pre { font: inherit; font-size: 14.5px; margin-top: 10px; max-height: 30em }
+& .bp-prose {
+  font-size: 14.5px; margin-top: 10px; max-height: 30em; overflow: auto; overflow-wrap: anywhere;
+}
+& .bp-prose :where(:not(span)) { all: revert; unicode-bidi: plaintext }
+& .bp-prose :is(p, ul, ol, pre, table, blockquote, hr) { margin: 0 0 8px }
+& .bp-prose :is(h1, h2, h3, h4, h5, h6) { margin: 12px 0 4px; font-size: 1em; font-weight: 600 }
+& .bp-prose :is(h1, h2) { font-size: 1.12em }
+& .bp-prose > :first-child { margin-top: 0 }
+& .bp-prose > :last-child, & .bp-prose li > :is(ul, ol) { margin-bottom: 0 }
+& .bp-prose a { color: color-mix(in srgb, var(--bp-blue) 65%, currentColor) }
+& .bp-prose code { font: 12.5px/1.55 var(--bp-mono) }
+& .bp-prose pre { padding: 8px 12px; white-space: pre-wrap }
+& .bp-prose :is(pre, :not(pre) > code) { border-radius: 5px; background: var(--bp-wash) }
+& .bp-prose blockquote { padding-left: 12px; border-left: 3px solid var(--bp-rule) }
+& .bp-prose table { border-collapse: collapse; font: inherit; color: inherit }
+& .bp-prose :is(th, td) { padding: 3px 10px; border: 1px solid var(--bp-rule) }
+& .bp-cite, & .bp-warning { color: color-mix(in srgb, var(--bp-hue) 58%, currentColor) }
+& .bp-cite { font-weight: 600; cursor: help; text-decoration: underline dotted }
+& .bp-cite.bp-failed { text-decoration: underline wavy }
+& .bp-warning { margin-top: 8px; font-weight: 500 }
+& .bp-sources { margin: 8px 0 0 -6px }
+& .bp-sources .bp-row { padding-right: 6px }
+& .bp-sources pre {
+  font: inherit; max-height: 12em; margin: 0 0 6px 21px; padding: 6px 12px; border-radius: 6px;
+  background: var(--bp-wash);
+}
+& .bp-place, & .bp-route { overflow: hidden; text-overflow: ellipsis; unicode-bidi: isolate }
 & .bp-note, & .bp-cut { color: var(--bp-soft); font-size: 12px }
 & .bp-cut { display: block; margin: 4px 0; font-style: italic }
 & .bp-foot { padding: 7px 16px; border-top: 1px solid var(--bp-rule) }

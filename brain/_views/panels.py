@@ -21,6 +21,7 @@ T = TypeVar("T")
 Field = tuple[str, list[Piece]]
 
 URGENT = 8  # the weight of an error or a question against other texts
+_PLACES = ("slide", "sheet", "page", "row")
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
@@ -156,17 +157,20 @@ def _model(span: Span, most: int) -> Iterator[Field]:
         )
 
 
+def place_of(source: dict[str, Any]) -> list[str]:
+    """Where to find a passage: its file, its place in that, and its heading."""
+    about = given if isinstance(given := source.get("metadata"), dict) else {}
+    parts = [f"{key} {readable(about[key])}" for key in _PLACES if about.get(key) is not None]
+    facts = [source.get("source") or source.get("id"), *parts, about.get("heading")]
+    return [readable(fact) for fact in facts if fact]
+
+
 def _sources(sources: Sequence[dict[str, Any]], most: int) -> Iterator[Field]:
     def source(numbered: tuple[int, dict[str, Any]]) -> Iterator[Field]:
         number, found = numbered
-        about = found.get("metadata") or {}
-        facts = [
-            found.get("source") or found.get("id"),
-            about.get("heading"),
-            about.get("page") is not None and f"page {readable(about['page'])}",
-            found.get("score") is not None and f"score {found['score']:.3g}",
-        ]
-        caption = line(" · ".join(readable(fact) for fact in facts if fact), 200)
+        score = found.get("score")
+        facts = place_of(found) + ([] if score is None else [f"score {score:.3g}"])
+        caption = " · ".join(line(fact, 200) for fact in facts)
         text = Passage(readable(found.get("text")))
         yield f"source {number}", [f'<div class="bp-caption">{caption}</div>', text]
 

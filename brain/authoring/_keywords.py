@@ -18,7 +18,7 @@ _WAYS = {
     "deadline": _TIME,
     "timeout": _TIME,
     **{name: f"Chat(pattern).run(task, {name}=...)" for name in ("conversation", "history")},
-    "where": "RAGAgent(lambda query: index.search(query, where=...))",
+    "where": "RAGAgent(index, where=...)",
     **{name: f"Runner(pattern).run(task, {name}=...)" for name in ("context", "run_id")},
     **{
         name: f"Runner(pattern, {name}=...).run(task)"

@@ -303,7 +303,11 @@ class StepLog:
         return {
             "sources": result.metadata["sources"],
             "question": question if isinstance(question, str) else result.trace.task,
-            **({"cited": result.metadata["cited"]} if "cited" in result.metadata else {}),
+            **{
+                k: result.metadata[k]
+                for k in ("cited", "unknown_citations")
+                if k in result.metadata
+            },
         }
 
     def finish(

@@ -68,9 +68,9 @@ def memory(given: Any) -> Any:
     return given
 
 
-def retriever(given: Any) -> Any:
-    """What `brain.retrieval.retrieve` can search."""
+def retriever(given: Any, where: Any = None) -> Any:
+    """What `brain.retrieval.retrieve` can search, with this filter if there is one."""
     from brain.retrieval._retrieve import search_function
 
-    search_function(given)
+    search_function(given, where)
     return given

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
+import platformdirs
 
 from brain._values.checks import EXAMPLE_MODEL
+from brain._values.plain import digest
+from brain._values.result import unknown_citations
+from brain._views.panels import place_of
 from brain.cli._terminal import show, show_answer
 from brain.errors import ConfigError, PatternError
 from brain.patterns import Index, PatternChain, PatternResult, RAGAgent, ReflexionAgent
 from brain.patterns._sources import citations
+from brain.retrieval._documents import files_under
 
 
 @click.command(short_help="Answer a question from your documents.")
@@ -19,9 +28,27 @@ from brain.patterns._sources import citations
 @click.option(
     "--docs",
     metavar="PATH",
-    required=True,
     multiple=True,
     help="A file or a folder of documents. May be given more than once.",
+)
+@click.option(
+    "--index",
+    "saved",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A saved Index to search, in place of --docs.",
+)
+@click.option("--embedder", metavar="NAME", help="Search by meaning too, such as with local.")
+@click.option(
+    "--top-k", type=click.IntRange(min=1), default=5, help="The most passages. By default 5."
+)
+@click.option(
+    "--where",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="Only passages with this metadata. Give a name again to allow another value.",
+)
+@click.option(
+    "--check", is_flag=True, help="Have the model score its answer, and revise a poor one."
 )
 @click.option(
     "--model",
@@ -29,20 +56,28 @@ from brain.patterns._sources import citations
     help=f"Such as {EXAMPLE_MODEL}. By default BRAIN_MODEL, or else the embedded model.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON instead.")
-def ask(question: str, docs: tuple[str, ...], model: str | None, as_json: bool) -> None:
+def ask(
+    question: str,
+    docs: tuple[str, ...],
+    saved: str | None,
+    embedder: str | None,
+    top_k: int,
+    where: tuple[str, ...],
+    check: bool,
+    model: str | None,
+    as_json: bool,
+) -> None:
     """Answer QUESTION from documents, and print the answer, its sources and the usage."""
     if not question.strip():
         raise click.BadParameter("It is empty. Ask something.", param_hint="QUESTION")
+    if bool(docs) == (saved is not None):
+        raise click.UsageError("Give either --docs PATH or --index FILE.")
     if not all(docs):  # an unset shell variable must not mean the whole working directory
         raise click.BadParameter("It is empty. Name a file or a folder.", param_hint="--docs")
-    index = Index()
-    files = index.add_files(docs)
-    if not files.added:
-        raise ConfigError(
-            f"No document could be read in {', '.join(docs)}. "
-            "Point --docs at text or Markdown files, or at a folder that has some."
-        )
-    result = PatternChain([RAGAgent(index), ReflexionAgent()], model=model).run(question)
+    only = _filter(where)
+    with Index(saved, embedder=embedder) if saved else _kept_index(docs, embedder) as index:
+        steps = [RAGAgent(index, where=only, top_k=top_k), *[ReflexionAgent()] * check]
+        result = PatternChain(steps, model=model).run(question)
     if as_json:
         show(json.dumps(result.to_dict(), indent=2))
     elif result.ok:
@@ -52,9 +87,57 @@ def ask(question: str, docs: tuple[str, ...], model: str | None, as_json: bool) 
         raise PatternError(str(result.exception or result.error or result), result)
 
 
+def _filter(pairs: tuple[str, ...]) -> dict[str, list[Any]] | None:
+    """A shell has only text, so `year=2024` matches both that text and the number."""
+    where: dict[str, list[Any]] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not (name and equals and value):
+            raise click.BadParameter(f"{pair!r} is not NAME=VALUE.", param_hint="--where")
+        where.setdefault(name, []).append(value)
+        with contextlib.suppress(ValueError):
+            if isinstance(parsed := json.loads(value), int | float):
+                where[name].append(parsed)
+    return where or None
+
+
+@contextlib.contextmanager
+def _kept_index(docs: tuple[str, ...], embedder: str | None) -> Iterator[Index]:
+    """An index of just these files, as they are now."""
+    with _from_cache(docs, embedder) as index:
+        files = index.add_files(docs)
+        # An index keeps the old text of a file that it can no longer read or reach.
+        readable = {*files.added, *files.unchanged}
+        for root in {Path(path).expanduser().resolve().anchor for path in docs}:
+            stored = index._collection.database.read(files_under, Path(root).as_posix())
+            for id in (id for id, source in stored.items() if source not in readable):
+                index.delete(id)
+        if not readable:
+            raise ConfigError(
+                f"No document could be read in {', '.join(docs)}. "
+                "Point --docs at a document, or at a folder that has some."
+            )
+        yield index
+
+
+def _from_cache(docs: tuple[str, ...], embedder: str | None) -> Index:
+    """Each set of paths has its own file, so that no other folder's passages can be found."""
+    root = os.environ.get("BRAIN_CACHE_DIR") or platformdirs.user_cache_dir("brain", False)
+    folder = Path(root).expanduser() / "indexes-v1"
+    # Sources are named by the path as it was given, so that counts too.
+    paths = sorted({(Path(d).as_posix(), os.path.realpath(os.path.expanduser(d))) for d in docs})
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds the documents' text
+        return Index(folder / f"{digest(paths, embedder)}.db", embedder=embedder)
+    except (OSError, ConfigError) as error:
+        index = Index(embedder=embedder)
+        show(f"Warning: the index is not kept. {error} BRAIN_CACHE_DIR names the folder.", err=True)
+        return index
+
+
 def _report(result: PatternResult) -> str:
     answer, sources = result.answer, result.metadata["sources"]
-    lines = [""]
+    lines = ["", f"Warning: {warning}", ""] if (warning := unknown_citations(result)) else [""]
     if sources:
         cited = result.metadata["cited"]
         mark = "cited" if cited == citations(answer, sources) else "closest to the answer"
@@ -66,7 +149,4 @@ def _report(result: PatternResult) -> str:
 
 
 def _place(source: dict[str, Any]) -> str:
-    about = source["metadata"]
-    page = about.get("page") and f"page {about['page']}"
-    parts = source["source"] or source["id"], page, about.get("heading")
-    return " ".join(", ".join(str(part) for part in parts if part).split())
+    return " ".join(", ".join(place_of(source)).split())

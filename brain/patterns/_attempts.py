@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from brain.authoring import Handover, PatternResult, Prompt, StepLog
-from brain.patterns._sources import Sources, as_well_supported, cited, numbered
+from brain.patterns._sources import Sources, as_well_supported, citing, numbered
 
 _UNSCORED = 0.5  # with no evidence, it beats an attempt known to be poor and no other
 
@@ -95,7 +95,7 @@ class Attempts:
         best = self.best()
         report: dict[str, Any] = {"score": best.score}
         if best.sources is not None:
-            numbers = cited(best.answer, self.question, best.sources)
+            report |= citing(best.result, self.question, best.sources)
             question = best.result.metadata.get("question", self.question)
-            report.update(sources=best.sources, question=question, cited=numbers)
+            report.update(sources=best.sources, question=question)
         return report

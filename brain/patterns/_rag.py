@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, overload
 
 import attrs
 
@@ -18,15 +18,20 @@ from brain.authoring import (
     Prompt,
     Reply,
     Step,
+    Value,
     ask_model,
+    awaited,
     checks,
     clip,
     current_run,
     name_of,
 )
 from brain.errors import ConfigError, ContextOverflowError, CutOffError, OutputError, WrongTypeError
-from brain.patterns._sources import Sources, as_asked, cited, numbered, strongest
+from brain.patterns._dialogue import MAX_REPAIRS, REPAIR, answer_of
+from brain.patterns._sources import Sources, as_asked, citing, numbered, strongest
 from brain.retrieval import Index, retrieve
+
+Where = Mapping[str, Any] | Callable[[Any], Any]
 
 ANSWER = """\
 {passages}
@@ -77,12 +82,13 @@ _KEYWORD_CUTOFF = 0.7
 _SENTENCE = re.compile(r".+?(?:[.!?]\s+|[。！？\n]\s*|$)", re.DOTALL)
 
 
-class RAGAgent(BasePattern):
+class RAGAgent(BasePattern, Generic[Value]):
     """Answer from retrieved passages, and cite them.
 
     `metadata["sources"]` lists the passages that the model was given, so `[1]` is the first.
     `metadata["cited"]` has the numbers that the answer cites; if it cites none, or plainly the
-    wrong one, that of the passage closest to it. With no hits it says so, and calls no model.
+    wrong one, that of the passage closest to it. If it cites a passage that was not sent, that
+    number is in `"unknown_citations"`. With no hits it says so, and calls no model.
     Web pages that the model cites follow the passages, and `"confidence"` is as for `Agent`.
 
     A reply that reaches the token limit is a failure that keeps its text, unless the model was
@@ -90,6 +96,10 @@ class RAGAgent(BasePattern):
 
     Args:
         retriever: An `Index`, `f(query)` or `f(query, top_k)`, giving strings, dicts or hits.
+        where: The metadata that a passage must have, or a function of the run's context that
+            gives it. The retriever must have a parameter `where`.
+        instructions: Added to the system prompt. Text, or a function of no arguments.
+        output: A type for `result.value`, as for `Agent`. With no hits the run then fails.
         top_k: The most passages to use. Fewer are sent if they overflow the model's context.
         cutoff: Leave out hits that score under this share of the best, unless they cover another
             part of the question. By default 0.7 for an `Index`'s keyword scores, and otherwise
@@ -99,6 +109,7 @@ class RAGAgent(BasePattern):
             or none if you give a `prompt`.
         nothing_found: The answer when there are no hits.
         follow_up_prompt: In a `Chat`, asks what to search for, with `{conversation}` and `{task}`.
+        repair_prompt: Goes back with a reply that does not fit `output`, with `{error}`.
 
     >>> from brain.testing import ScriptedModel
     >>> passages = ["Babbage was born in 1791.", "Ada was born in 1815."]
@@ -108,28 +119,76 @@ class RAGAgent(BasePattern):
     ('In 1815 [2].', [2])
     """
 
+    @overload
     def __init__(
         self,
         retriever: Any,
         *,
+        where: Where | None = ...,
+        instructions: str | Callable[[], str] = ...,
+        output: type[Value],
+        top_k: int = ...,
+        cutoff: float | None = ...,
+        prompt: str = ...,
+        preamble: Sequence[Message] | None = ...,
+        nothing_found: str = ...,
+        follow_up_prompt: str = ...,
+        repair_prompt: str = ...,
+        name: str | None = ...,
+        model: ModelLike | None = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        retriever: Any,
+        *,
+        where: Where | None = ...,
+        instructions: str | Callable[[], str] = ...,
+        output: Any = ...,
+        top_k: int = ...,
+        cutoff: float | None = ...,
+        prompt: str = ...,
+        preamble: Sequence[Message] | None = ...,
+        nothing_found: str = ...,
+        follow_up_prompt: str = ...,
+        repair_prompt: str = ...,
+        name: str | None = ...,
+        model: ModelLike | None = ...,
+    ) -> None: ...
+    def __init__(
+        self,
+        retriever: Any,
+        *,
+        where: Where | None = None,
+        instructions: str | Callable[[], str] = "",
+        output: Any = None,
         top_k: int = 5,
         cutoff: float | None = None,
         prompt: str = ANSWER,
         preamble: Sequence[Message] | None = None,
         nothing_found: str = NOTHING_FOUND,
         follow_up_prompt: str = FOLLOW_UP,
+        repair_prompt: str = REPAIR,
         name: str | None = None,
         model: ModelLike | None = None,
     ) -> None:
         super().__init__(name=name, model=model)
-        self.retriever = checks.retriever(retriever)
+        self.retriever = checks.retriever(retriever, where)
+        self.where = where
+        if callable(instructions):
+            checks.function("instructions", instructions)
+        else:
+            checks.text("instructions", instructions)
+        self.instructions = instructions
+        self.output = checks.output(output)
         self.top_k = checks.whole_number("top_k", top_k)
         if cutoff is not None and checks.amount("cutoff", cutoff) > 1:
             raise ConfigError(f"cutoff is a share of the best score, from 0 to 1, got {cutoff}.")
         self.cutoff = cutoff
         self.prompt = Prompt(prompt, "passages", "task")
         if preamble is None:
-            preamble = PREAMBLE if prompt == ANSWER else ()
+            preamble = PREAMBLE if output is None else PREAMBLE[:1]  # the examples answer in prose
+            preamble = preamble if prompt == ANSWER else ()
         if not isinstance(preamble, list | tuple) or not all(type(m) is Message for m in preamble):
             raise WrongTypeError(
                 f'preamble must be a list such as [Message("system", text)], '
@@ -138,8 +197,9 @@ class RAGAgent(BasePattern):
         self.preamble = tuple(preamble)
         self.nothing_found = checks.text("nothing_found", nothing_found)
         self.follow_up_prompt = Prompt(follow_up_prompt, "conversation", "task")
+        self.repair_prompt = Prompt(repair_prompt, "error")
 
-    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         brief = current_run().handover
         query = brief.question if brief and brief.sources is None else task
         sources: Sources = []
@@ -147,21 +207,25 @@ class RAGAgent(BasePattern):
         try:
             if query is task and current_run().history:
                 query = self._as_meant(task)
-            current_run().answer_follows()
-            sources += self._select(retrieve(self.retriever, query, self.top_k), query)
-            reply = self._answer(task, sources) if sources else reply
-            result = PatternResult(reply.text)
+            if self.output is None:
+                current_run().answer_follows()
+            hits = retrieve(self.retriever, query, self.top_k, where=self.where)
+            sources += self._select(hits, query)
+            if sources or self.output is None:
+                reply = self._answer(task, sources) if sources else reply
+                result = PatternResult(answer_of(reply, self.output), value=reply.value)
+            else:  # there is no value to give
+                result = PatternResult(ok=False, error=self.nothing_found)
         except OutputError as error:
             result = PatternResult.from_error(error, answer=error.reply.text if error.reply else "")
         except Exception as error:
             result = PatternResult.from_error(error)
         found = f"{len(sources)} passage{'s' * (len(sources) != 1)}"
         result.steps, result.iterations = [Step(0, "", "retrieve", query, found, result.answer)], 1
-        numbers = cited(result.answer, query, sources)
         result.metadata = {
             "sources": [*sources, *reply.sources],
             "question": query,
-            "cited": numbers,
+            **citing(result, query, sources),
         }
         if reply.confidence is not None:
             result.metadata["confidence"] = reply.confidence
@@ -190,13 +254,14 @@ class RAGAgent(BasePattern):
     def _answer(self, task: str, sources: Sources) -> Reply:
         """Ask the model. What does not fit its context is taken off the end of `sources`."""
         preamble, files = self.preamble, current_run().attachments
-        history = current_run().history
+        history, instructions = current_run().history, self._instructions()
+        repairs: list[Message] = []
         while True:
             prompt = self.prompt.fill(passages=numbered(sources), task=task)
+            asked = Message("user", str(prompt), attachments=files)
+            messages = [*_instructed(preamble, instructions), *history, asked, *repairs]
             try:
-                reply = ask_model(
-                    [*preamble, *history, Message("user", str(prompt), attachments=files)]
-                )
+                reply = ask_model(messages, output=self.output)
             except ContextOverflowError:
                 if len(history) > 2:
                     history = history[-2:]
@@ -207,8 +272,14 @@ class RAGAgent(BasePattern):
                 else:
                     raise
                 continue
-            except CutOffError as error:
-                if said := _before_loop(error.reply.text if error.reply else ""):
+            except OutputError as error:
+                said = error.reply.text if error.reply else ""
+                if self.output is not None and len(repairs) < 2 * MAX_REPAIRS:
+                    again = str(self.repair_prompt.fill(error=str(error)))
+                    repairs += [Message("assistant", said or "(no text)"), Message("user", again)]
+                    continue
+                is_cut_prose = self.output is None and isinstance(error, CutOffError)
+                if is_cut_prose and (said := _before_loop(said)):
                     return Reply(
                         said, confidence=error.reply.confidence, sources=error.reply.sources
                     )
@@ -216,6 +287,19 @@ class RAGAgent(BasePattern):
             if not reply.text.strip():
                 raise OutputError("The model gave an empty answer.", reply)
             return attrs.evolve(reply, text=reply.text.strip())
+
+    def _instructions(self) -> str:
+        given = awaited(self.instructions()) if callable(self.instructions) else self.instructions
+        return checks.text("What the instructions function gives", given)
+
+
+def _instructed(preamble: Sequence[Message], instructions: str) -> Sequence[Message]:
+    """The preamble with the instructions in its system message, since some models take only one."""
+    if not instructions:
+        return preamble
+    if preamble and preamble[0].role == "system":
+        return [Message("system", f"{preamble[0].text}\n\n{instructions}"), *preamble[1:]]
+    return [Message("system", instructions), *preamble]
 
 
 def _before_loop(text: str) -> str:

@@ -6,11 +6,16 @@ import itertools
 import re
 from typing import Any
 
+from brain.authoring import PatternResult
+
 Sources = list[dict[str, Any]]
 
 _FEW = 1500  # characters; passages this short in all distract no model
 _MOSTLY = 0.5  # of an answer's words; the rest may be its own way to put things
 _CITATION = re.compile(r"\[(\d{1,4}(?:\s*[,;]\s*\d{1,4})*)\]")
+_SUBSCRIPT = re.compile(r"\b\w+\[\d+\]")
+_STRING_OR_BRACKET = re.compile(r'("(?:\\.|[^"\\])*")|[][]')
+_YEARS = 1000  # from here up, a number in brackets is no citation
 _UNSPACED = "\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af"  # compared by pairs of characters
 _WORD = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+)")
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
@@ -61,8 +66,25 @@ def strongest(sources: Sources, query: str, cutoff: float) -> Sources:
 
 def citations(answer: str, sources: Sources) -> list[int]:
     """The numbers of the passages that an answer cites, as `[1]` or `[1, 2]`."""
+    return [number for number in _marked(answer) if 1 <= number <= len(sources)]
+
+
+def _marked(answer: str) -> list[int]:
     marks = " ".join(_CITATION.findall(_CODE.sub("", answer)))
-    return sorted({n for n in map(int, re.findall(r"\d+", marks)) if 1 <= n <= len(sources)})
+    return sorted(set(map(int, re.findall(r"\d+", marks))))
+
+
+def citing(result: PatternResult, question: str, sources: Sources) -> dict[str, list[int]]:
+    """The metadata `cited`, and `unknown_citations` if it cites passages that were not sent."""
+    answer = result.answer
+    if not isinstance(result.value, str | None) or answer.startswith('{"'):
+        answer = _STRING_OR_BRACKET.sub(lambda found: found[1] or " ", answer)  # lists cite nothing
+    sent = numbered(sources)
+    # What is copied from a passage, such as argv[0], is no citation.
+    own = _SUBSCRIPT.sub(lambda found: "" if found[0] in sent else found[0], answer)
+    unknown = [n for n in _marked(own) if not 1 <= n <= len(sources) and n < _YEARS]
+    found = {"cited": cited(answer, question, sources)}
+    return found | {"unknown_citations": unknown} if unknown else found
 
 
 def cited(answer: str, question: str, sources: Sources) -> list[int]:

@@ -116,7 +116,8 @@ class PatternChain(BasePattern):
                     *getattr(task, "attachments", ()),
                 ]
             if result.metadata and (sources := steps.sources(result)):
-                steps.metadata.pop("cited", None)  # it was of the earlier sources
+                for key in ("cited", "unknown_citations"):  # they were of the earlier sources
+                    steps.metadata.pop(key, None)
                 steps.metadata.update(sources)
                 handover = Handover(sources["question"], sources["sources"])
             if not result.ok:
@@ -200,9 +201,13 @@ class PatternRouter(BasePattern):
         current_run().answer_follows()
         result = steps.run(child, task)
         if steps.raised(result):
-            why = f"PatternRouter: pattern {child.name} raised: {result.error}"
-            return steps.failed(result, why)
-        return steps.pass_on(result)
+            own = steps.failed(
+                result, f"PatternRouter: pattern {child.name} raised: {result.error}"
+            )
+        else:
+            own = steps.pass_on(result)
+        own.metadata["router_steps"][0]["route"] = label
+        return own
 
     def draw_flow(self, pen: Pen) -> Part:
         choice, parts = pen.node("route", "decision"), []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping
@@ -11,30 +12,46 @@ from brain._runtime.awaiting import resolved
 from brain._runtime.effects import name_of, replay
 from brain._runtime.telling import announce
 from brain._runtime.work import Work, any_frame
-from brain._values.checks import describe
+from brain._values.checks import describe, function
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
-from brain.errors import WrongTypeError
+from brain.errors import ConfigError, WrongTypeError
+
+Where = Mapping[str, Any] | Callable[[Any], Any]
 
 _TEXT_KEYS = ("text", "content", "page_content")
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
-def retrieve(retriever: Any, query: str, top_k: int = 5) -> list[dict[str, Any]]:
+def retrieve(
+    retriever: Any, query: str, top_k: int = 5, *, where: Where | None = None
+) -> list[dict[str, Any]]:
     """Look passages up, traced and never repeated on a resume.
 
     A retriever is an `Index`, `f(query)` or `f(query, top_k)`, giving strings, dicts or hits.
     Each comes back as a dict of `id`, `text`, `source`, `score` and `metadata`.
+    `where` is a dict, or a function of the run's context that gives one. It goes to the
+    retriever's parameter of that name.
 
     >>> retrieve(lambda query: ["Paris is in France."], "Where is Paris?")[0]["text"]
     'Paris is in France.'
     """
-    search, parent = search_function(retriever), any_frame()
+    search, parent = search_function(retriever, where), any_frame()
+    only = {} if where is None else {"where": _filter_for(where, parent.scope.context)}
+    # The record gets only a hash of the filter, since no store may see the context.
+    details = {"where": digest(only)} if only else None
     span = parent.next("retrieval", name_of(retriever), str.__str__(query))
     if span.state == DONE:
+        if span.details != details:
+            raise ConfigError(
+                "This run found its passages with another `where`. Resume it with the context "
+                "that it had, or start a new run."
+            )
         return replay(span)  # type: ignore[no-any-return]
     with Work(parent, span) as frame:
+        span.details = details
         announce(frame)
-        found = resolved(search(query, top_k))
+        found = resolved(search(query, top_k, **only))
         if isinstance(found, str | Mapping):
             found = [found] if found else []
         elif found is not None and not isinstance(found, Iterable):
@@ -47,8 +64,23 @@ def retrieve(retriever: Any, query: str, top_k: int = 5) -> list[dict[str, Any]]
     return snapshot(span.value)  # type: ignore[no-any-return]
 
 
-def search_function(retriever: Any) -> Callable[[str, int], Any]:
-    """Any retriever as `f(query, top_k)`."""
+def _filter_for(where: Where, context: Any) -> dict[str, Any]:
+    if callable(where):
+        if context is None:
+            raise ConfigError(
+                "where is a function of the run's context, but this run has none, so nothing was "
+                "searched. Use Runner(pattern).run(task, context=...)."
+            )
+        where = resolved(where(context))
+    if not isinstance(where, Mapping):
+        raise WrongTypeError(
+            f"The where function must give a dict, got {describe(where)}, so nothing was searched."
+        )
+    return snapshot(dict(where))  # type: ignore[no-any-return]
+
+
+def search_function(retriever: Any, where: Where | None = None) -> Callable[..., Any]:
+    """Any retriever as `f(query, top_k)`, which also takes `where=` if there is to be one."""
     search = getattr(retriever, "search", retriever)
     if not callable(search):
         fix = (
@@ -58,14 +90,33 @@ def search_function(retriever: Any) -> Callable[[str, int], Any]:
             f"A retriever is an Index or a function of the query, got {describe(retriever)}.{fix}"
         )
     try:
-        parameters = inspect.signature(search).parameters
+        parameters = dict(inspect.signature(search).parameters)
     except ValueError:
-        return lambda query, top_k: search(query)
+        parameters = {}
+    if where is not None:
+        _check_filter(where, search, parameters.pop("where", None))
     named = parameters.get("top_k") or parameters.get("k")
     if named is not None and named.kind is not named.POSITIONAL_ONLY:
-        return lambda query, top_k: search(query, **{named.name: top_k})
+        return lambda query, top_k, **only: search(query, **{named.name: top_k}, **only)
     needed = [p for p in parameters.values() if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
-    return search if len(needed) > 1 else lambda query, top_k: search(query)
+    return search if len(needed) > 1 else lambda query, top_k, **only: search(query, **only)
+
+
+def _check_filter(where: Where, search: Any, parameter: inspect.Parameter | None) -> None:
+    """A filter may keep tenants apart, so `**kwargs`, which could ignore it, is not enough."""
+    if callable(where):
+        function("where", where, "context")
+    elif not isinstance(where, Mapping):
+        raise WrongTypeError(
+            f"where must be a dict, or a function of the run's context, got {describe(where)}."
+        )
+    if parameter is None or parameter.kind not in _BY_NAME:
+        raise ConfigError(
+            f"The retriever {name_of(search)} cannot take a filter. Use an Index, or give the "
+            "function a parameter for it, as in search(query, top_k, where)."
+        )
+    if isinstance(search, functools.partial) and search.keywords.get("where"):
+        raise ConfigError("The retriever has its own where, which this would replace. Give one.")
 
 
 def _source(hit: Any) -> dict[str, Any]:

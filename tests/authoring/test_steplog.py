@@ -96,7 +96,7 @@ def test_a_route_function_may_take_a_no_as_its_answer():
 @pytest.mark.parametrize(
     ("pattern", "keyword", "way"),
     [
-        (p.RAGAgent(lambda query: []), "where", "index.search(query, where=...)"),
+        (p.RAGAgent(lambda query: []), "where", "RAGAgent(index, where=...)"),
         (Agent(), "memory", "Agent(memory=...)"),
         (Agent(), "context", "Runner(pattern).run(task, context=...)"),
         (Runner(p.Loop([Agent(), str])), "deadline", "Budget(seconds=...)"),

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -8,7 +9,7 @@ from click.testing import CliRunner
 import brain
 from brain.cli import main
 from brain.errors import ModelError
-from brain.patterns import PatternResult
+from brain.patterns import Index, PatternResult
 from brain.testing import ScriptedModel
 
 QUESTION = "How long do refunds take?"
@@ -19,6 +20,7 @@ GOOD = '{"score": 1, "feedback": ""}'
 def docs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("BRAIN_DEBUG", raising=False)
+    monkeypatch.setenv("BRAIN_CACHE_DIR", str(tmp_path / "cache"))
     (tmp_path / "docs").mkdir()
     (tmp_path / "empty").mkdir()
     (tmp_path / "docs/faq.md").write_text("# Refunds\n\nRefunds take five days.", "utf-8")
@@ -29,39 +31,92 @@ def docs(tmp_path, monkeypatch):
 def ask(monkeypatch):
     """Runs `brain ask` with a model that gives these replies."""
 
-    def run(replies, *options, question=QUESTION, charset="utf-8"):
+    def run(replies, *options, question=QUESTION, charset="utf-8", source=("--docs", "docs")):
         models = {"local:scripted": ScriptedModel(replies)}
         monkeypatch.setattr("brain.models._names.named_model", models.__getitem__)
-        arguments = ["ask", question, "--docs", "docs", "--model", "local:scripted", *options]
+        arguments = ["ask", question, *source, "--model", "local:scripted", *options]
         return CliRunner(charset=charset).invoke(main, arguments, color=True)
 
     return run
 
 
 def test_it_prints_the_answer_its_sources_and_the_usage(ask):
-    done = ask(["Five days [1].", GOOD])
+    done = ask(["Five days [1]."])
     assert (done.exit_code, done.stderr) == (0, "")
     assert done.stdout.startswith(
-        "Five days [1].\n\nSources:\n  [1] docs/faq.md, Refunds (cited)\n\nUsage: 2 model calls"
+        "Five days [1].\n\nSources:\n  [1] docs/faq.md, Refunds (cited)\n\nUsage: 1 model call"
     )
 
 
 def test_the_source_of_an_uncited_answer_is_pointed_out(ask, docs):
     (docs / "cards.md").write_text("Card refunds take a fortnight.")
-    lines = ask(["A fortnight.", GOOD]).stdout.splitlines()
+    lines = ask(["A fortnight."]).stdout.splitlines()
     [marked] = [line for line in lines if "closest to the answer" in line]
     assert "cards.md" in marked
 
 
 def test_docs_may_be_given_twice(ask, docs):
     (docs.parent / "more.txt").write_text("Refunds need a receipt.")
-    output = ask(["Five days.", GOOD], "--docs", "more.txt").stdout
+    output = ask(["Five days."], "--docs", "more.txt").stdout
     assert "more.txt" in output and "faq.md" in output
 
 
+def test_check_has_the_answer_scored(ask):
+    assert "Usage: 2 model calls" in ask(["Five days [1].", GOOD], "--check").stdout
+
+
+def test_a_citation_of_no_passage_is_warned_of(ask):
+    assert "Warning: The answer cites [4], but no such" in ask(["Five days [4]."]).stdout
+
+
+def found(ask, *options, **keywords):
+    result = json.loads(ask(["Five days."], "--json", *options, **keywords).stdout)
+    return sorted(source["source"] for source in result["metadata"]["sources"])
+
+
+def test_an_unchanged_file_is_not_read_again(ask, docs, monkeypatch):
+    ask(["Five days."])
+    (docs / "new.md").write_text("Refunds need a receipt.")
+    read, read_bytes = [], Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path.name) or read_bytes(path))
+    assert found(ask) == ["docs/faq.md", "docs/new.md"]
+    assert read == ["new.md"]
+
+
+def test_only_what_these_paths_hold_now_is_found(ask, docs, monkeypatch):
+    for name in ("docs/gone.md", "docs/spoilt.md", "empty/docs/other.md"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("Refunds need a receipt.")
+    assert len(found(ask)) == 3 and len(found(ask, "--docs", "empty")) == 4
+    (docs / "gone.md").unlink()
+    (docs / "spoilt.md").write_bytes(bytes(range(9)) * 99)
+    assert found(ask) == ["docs/faq.md"]
+    monkeypatch.chdir("empty")
+    assert found(ask) == ["docs/other.md"]
+
+
+def test_a_cache_that_cannot_be_used_is_warned_of(ask):
+    Path("cache").write_text("a file")
+    done = ask(["Five days [1]."])
+    assert done.exit_code == 0 and "faq.md" in done.stdout and "BRAIN_CACHE_DIR" in done.stderr
+
+
+def test_a_saved_index_is_searched_with_a_filter_and_a_limit(ask):
+    with Index("saved.db") as index:
+        for id, year, place in [("a", 2024, "slide"), ("b", "2024", "sheet"), ("c", 2025, "page")]:
+            index.add(f"Refunds, part {id}.", id=id, metadata={"year": year, place: 2})
+    saved = {"source": ("--index", "saved.db")}
+    assert found(ask, "--where", "year=2024", **saved) == ["a", "b"]
+    assert found(ask, "--where", "year=2024", "--where", "slide=2", **saved) == ["a"]
+    assert found(ask, "--where", "source=a", "--where", "source=c", **saved) == ["a", "c"]
+    assert len(found(ask, "--top-k", "1", **saved)) == 1
+    output = ask(["Five days."], **saved).stdout
+    assert all(place in output for place in ("a, slide 2", "b, sheet 2", "c, page 2"))
+
+
 def test_json_is_the_whole_result_and_nothing_else(ask):
-    result = PatternResult.from_dict(json.loads(ask(["五天", GOOD], "--json").stdout))
-    assert (result.answer, result.usage.model_calls) == ("五天", 2)
+    result = PatternResult.from_dict(json.loads(ask(["五天"], "--json").stdout))
+    assert (result.answer, result.usage.model_calls) == ("五天", 1)
     assert result.metadata["sources"][0]["source"] == "docs/faq.md"
 
 
@@ -90,7 +145,7 @@ def test_ctrl_c_exits_with_130(ask):
 )
 def test_a_pipe_gets_the_exact_answer_and_no_escape_code_of_a_document(ask, docs, code):
     (docs / "faq.md").write_text("# Re\x1b[31mfunds in €\n\nRefunds take five days.", "utf-8")
-    output = ask([f"Five {code}days.", GOOD]).stdout
+    output = ask([f"Five {code}days."]).stdout
     answer, _, rest = output.partition("\n")
     assert answer == f"Five {code}days." and rest.replace("\n", "").isprintable()
 
@@ -104,7 +159,7 @@ def test_a_pipe_gets_the_exact_answer_and_no_escape_code_of_a_document(ask, docs
     ],
 )
 def test_text_that_stdout_cannot_encode_is_escaped(ask, charset, answer, shown):
-    done = ask([answer, GOOD], charset=charset)
+    done = ask([answer], charset=charset)
     assert done.exit_code == 0 and done.stdout.startswith(shown)
 
 
@@ -112,6 +167,12 @@ def test_text_that_stdout_cannot_encode_is_escaped(ask, charset, answer, shown):
     ("arguments", "cause"),
     [
         ([QUESTION], "--docs"),
+        ([QUESTION, "--index", "missing.db"], "missing.db"),
+        ([QUESTION, "--index", "docs/faq.md"], "not an index"),
+        ([QUESTION, "--index", "docs/faq.md", "--docs", "docs"], "either"),
+        ([QUESTION, "--docs", "docs", "--where", "team"], "NAME=VALUE"),
+        ([QUESTION, "--docs", "docs", "--where", "team="], "NAME=VALUE"),
+        ([QUESTION, "--docs", "docs", "--top-k", "0"], "--top-k"),
         ([" ", "--docs", "docs"], "QUESTION"),
         ([QUESTION, "--docs", ""], "--docs"),
         ([QUESTION, "--docs", "empty"], "No document could be read in empty"),

@@ -230,9 +230,18 @@ def test_any_text_in_any_place_shows_as_text(tab, text, shown):
     seen = set(fields(tab))
     for key in ("task", "user", "result", "error", "reply", "answer", "query", "question", "draft"):
         assert (key, shown) in seen
-    assert tab.inner_text(".bp-answer") == shown
+    if "**" not in text:  # the answer at the top is Markdown
+        assert tab.inner_text(".bp-answer") == shown
     assert tab.inner_text(".bp-name")[:12] == shown[:12]
-    assert tags(tab) == {"style", "div", "span", "pre", "details", "summary"}
+    assert tags(tab) - {"strong", "code"} == {
+        "style",
+        "div",
+        "span",
+        "p",
+        "pre",
+        "details",
+        "summary",
+    }
     named = tab.eval_on_selector_all(".bp *", "all => all.flatMap(e => e.getAttributeNames())")
     assert set(named) == {"class", "style", "open"}
     assert tab.locator(".bp:not(.mathjax_ignore.tex2jax_ignore)").count() == 0
