@@ -296,6 +296,8 @@ def test_a_comment_in_front_matter_is_no_heading(read, matter):
             ",2023,,2024,\nkind,Q1,Q2,Q1,Q2\ntea,1,2,3,4\n",
             "kind: tea\n2023 / Q1: 1\n2023 / Q2: 2\n2024 / Q1: 3\n2024 / Q2: 4",
         ),
+        ("Item,Cost,\nkind,net,tax\ntea,5,1\n", "Item / kind: tea\nCost / net: 5\nCost / tax: 1"),
+        ("kind,price,\ntea,$5,new\ngin,$6,old\n", "kind: tea\nprice: $5\nnew"),
         ("kind,note,\ntea,hot,new\ngin,cold,old\n", "kind: tea\nnote: hot\nnew"),
     ],
 )

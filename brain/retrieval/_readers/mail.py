@@ -25,7 +25,7 @@ def read(data: bytes, outline: Outline) -> None:
 
 
 def read_mailbox(data: bytes, outline: Outline) -> None:
-    messages = filter(bytes.strip, _NEXT_MESSAGE.split(_unmarked(data)))
+    messages = filter(bytes.strip, _NEXT_MESSAGE.split(b"\n".join(_unmarked(data).splitlines())))
     for number, each in enumerate(messages, 1):
         message = _parse(_ESCAPED_FROM.sub(rb"\1", each))
         outline.leave_headings()

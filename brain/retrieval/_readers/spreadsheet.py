@@ -11,6 +11,7 @@ from brain._files.text import unfenced
 from brain.retrieval._readers.outline import Outline
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
+_FIGURE = re.compile(r"\W*\d[\d\W]*")  # also a date, a price or a percentage
 
 
 def read(text: str, outline: Outline) -> None:
@@ -22,14 +23,14 @@ def read(text: str, outline: Outline) -> None:
 def read_table(rows: list[Row], outline: Outline, *, numbered: bool = True) -> None:
     top, place = [row for _, row in rows[:TOP]], outline.place
     start = _header_position(top)
-    if start and sum(map(bool, top[start - 1])) > 1 and _continues(top[start - 1], top[start]):
+    if start and sum(map(bool, top[start - 1])) > 1 and _continues(top[start - 1], rows[start:]):
         start -= 1
     for title in top[:start]:
         outline.paragraph(" ".join(filter(None, title)))
     rows = rows[start:]
     names = rows.pop(0)[1] if len(rows) > 1 and _may_be_header(rows[0][1]) else []
     above = names
-    while len(rows) > 1 and _continues(above, rows[0][1]):
+    while len(rows) > 1 and _continues(above, rows):
         above = rows.pop(0)[1]
         names = _joined(names, above)
     if len(names) == 1:  # a plain list's first line may be an item
@@ -57,12 +58,17 @@ def _header_position(rows: list[list[str]]) -> int:
     return next((at for at, n in enumerate(filled) if n >= min(widest, max(2, widest / 2))), 0)
 
 
-def _continues(above: list[str], row: list[str]) -> bool:
-    """Whether a row names the columns that share one name above, as merged cells leave it."""
-    first = next((pair for pair in _pairs(above, row) if any(pair)), ("", ""))
-    if not _may_be_header(row) or (all(first) and first[0] != first[1]):  # a record has a key
+def _continues(above: list[str], rows: list[Row]) -> bool:
+    """Whether the first row names the columns that share a name above, as merged cells leave it."""
+    if len(rows) < 2 or not _may_be_header(rows[0][1]):
         return False
-    return any(a and b and not c and d for (a, b), (c, d) in pairwise(_pairs(above, row)))
+    pairs = _pairs(above, rows[0][1])
+    shared = [at for at, (a, b) in enumerate(pairwise(pairs), 1) if all(a) and not b[0] and b[1]]
+    first = next((pair for pair in pairs if any(pair)), ("", ""))
+    if all(first) and first[0] != first[1]:  # it may be a record, unless figures stand below it
+        figures = (cell for at, cell in enumerate(rows[1][1]) if at in shared or at + 1 in shared)
+        return any(map(_FIGURE.fullmatch, figures)) and not any(map(_FIGURE.fullmatch, rows[0][1]))
+    return bool(shared)
 
 
 def _joined(names: list[str], below: list[str]) -> list[str]:
