@@ -17,6 +17,7 @@ from . import report
 
 WORKLOADS = "imports chain tool_loop branches durable search embedded growth soak".split()  # noqa: SIM905
 PRIVACY = {
+    "AGNO_TELEMETRY": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "LANGCHAIN_TRACING_V2": "false",
     "LANGSMITH_TRACING": "false",

@@ -17,6 +17,10 @@ def samples(name):
 
 
 def rows(options):
-    names = ["ours", "bare", "langchain", "langgraph"]
+    names = ["ours", "bare", "langchain", "langgraph", "agno", "pocketflow"]
     micros = interleaved(samples, names, 3 if options.quick else 21)["µs"]
-    return [report.against_peers(f"a step in a chain of {STEPS}, µs", micros, at_least=15)]
+    work = f"a step in a chain of {STEPS}, µs"
+    return [
+        report.against(work, micros, "langchain", at_least=25),
+        report.against(work, micros, "pocketflow", at_most=2),
+    ]

@@ -14,6 +14,8 @@ STATEMENTS = {
     "pydantic_ai": "from pydantic_ai import Agent",
     "openai_agents": "from agents import Agent",
     "smolagents": "from smolagents import ToolCallingAgent",
+    "agno": "from agno.agent import Agent",
+    "pocketflow": "from pocketflow import Flow",
 }
 
 
@@ -23,5 +25,5 @@ def samples(name):
 
 
 def rows(options):
-    ms = interleaved(samples, list(STATEMENTS), 1 if options.quick else 5)["ms"]
-    return [report.against_peers("import in a new process, ms", ms, at_least=5)]
+    ms = interleaved(samples, list(STATEMENTS), 1 if options.quick else 7)["ms"]
+    return [report.against_peers("import in a new process, ms", ms, at_least=6)]

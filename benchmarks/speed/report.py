@@ -41,6 +41,14 @@ def against_peers(work, figures, *, at_least):
     return row(work, figures, **cells | {"target": f"best peer / ours {cells['target']}"})
 
 
+def against(work, figures, other, *, at_most=None, at_least=None):
+    """Ours may be at most so many times the other's figure, or the other's at least so many."""
+    first, second = ("ours", other) if at_least is None else (other, "ours")
+    cells = verdict(figures[first] / figures[second], at_most=at_most, at_least=at_least)
+    target = f"{NAMES[first]} / {NAMES[second]} {cells['target']}"
+    return row(work, figures, **cells | {"target": target})
+
+
 def against_bare(work, figures, **target):
     cells = verdict(figures["ours"] / figures["bare"], **target)
     return row(work, figures, **cells | {"target": f"ours / bare {cells['target']}"})

@@ -17,8 +17,8 @@ def samples(name, url, turns):
 
 
 def rows(options):
-    names = ["ours", "bare", "langgraph", "pydantic_ai", "openai_agents", "smolagents"]
+    names = ["ours", "bare", "langgraph", "pydantic_ai", "openai_agents", "smolagents", "agno"]
     with server.serving() as url:
         ms = interleaved(samples, names, 2 if options.quick else 9, url, TURNS)["ms"]
     work = "client CPU per model call, ms"
-    return [report.against_bare(work, ms, at_most=1.4), report.against_peers(work, ms, at_least=4)]
+    return [report.against_bare(work, ms, at_most=1), report.against_peers(work, ms, at_least=4)]

@@ -18,9 +18,9 @@ Permit = Callable[[str, dict[str, Any]], str]
 MAX_DEPTH = 64
 
 
-@attrs.frozen
+@attrs.define(eq=False, repr=False)
 class Scope:
-    """Each tuple runs from the outermost to the innermost."""
+    """Never changed. Each tuple runs from the outermost to the innermost."""
 
     meters: tuple[Meter, ...] = ()
     listeners: tuple[Listener, ...] = ()

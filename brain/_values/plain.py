@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import datetime
 import enum
 import json
 import math
@@ -26,7 +24,9 @@ def fields_of(value: object) -> dict[str, Any] | None:
     cls = type(value)
     if attrs.has(cls):
         names = [field.name for field in attrs.fields(cls)]
-    elif dataclasses.is_dataclass(cls):
+    elif hasattr(cls, "__dataclass_fields__"):
+        import dataclasses
+
         names = [field.name for field in dataclasses.fields(cls)]
     elif is_subclass(cls, "msgspec", "Struct"):
         names = list(cls.__struct_fields__)  # type: ignore[attr-defined]
@@ -95,7 +95,7 @@ def to_plain(
             return [convert(item) for item in value]
         if isinstance(value, set | frozenset):
             return sorted((convert(item) for item in value), key=repr)
-        if isinstance(value, datetime.date | datetime.time):
+        if any(is_subclass(type(value), "datetime", kind) for kind in ("date", "time")):
             return value.isoformat()
         if isinstance(value, bytes | bytearray):
             return _decode(value)

@@ -68,7 +68,7 @@ class Call(NamedTuple):
         return is_alike and given != kept and not self.is_ours
 
 
-@attrs.frozen(repr=False)
+@attrs.define(eq=False, repr=False, getstate_setstate=False)
 class Recipe:
     """Never changed, since `copy.copy` shares it.
 

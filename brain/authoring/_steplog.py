@@ -13,16 +13,13 @@ from brain._runtime.current import Handover
 from brain._runtime.dispatch import Ended
 from brain._runtime.effects import name_of
 from brain._runtime.frame import INHERIT, Frame, current_frame
-from brain._runtime.racing import race
 from brain._runtime.result import PatternResult, is_rejection
 from brain._values.result import Step
 from brain._values.span import DONE, Span
 from brain.authoring import _callbacks
 from brain.authoring._child import Child, ChildLike
-from brain.authoring._tree import parts, patterns_in, runnables
 from brain.errors import ConfigError
 from brain.tools._tool import Tool
-from brain.tools._undo import undo_calls
 
 Entry = tuple[Span, int | None]  # a child's finished span, and its round
 Job = tuple[Child | ChildLike, str] | tuple[Child | ChildLike, str, Handover]
@@ -180,6 +177,8 @@ class StepLog:
 
         None if there is none. A rejection ends the pattern.
         """
+        from brain._runtime.racing import race
+
         listed: list[Any] = list(jobs)
 
         def wins(index: int) -> bool:
@@ -203,6 +202,9 @@ class StepLog:
 
         A row has `tool`, `arguments`, `ok` and `error`. No call is undone twice.
         """
+        from brain.authoring._tree import parts, patterns_in, runnables
+        from brain.tools._undo import undo_calls
+
         frame = _frame()
         owner = next(above.pattern for above in reversed(frame.line()) if above.span is self._span)
         held = runnables([list(parts(each).values()) for each in patterns_in(owner)])

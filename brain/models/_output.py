@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 from brain._values.shape import Shape, inlined
-from brain.parsing import parse_choice, parse_json
+from brain import parsing
 
 
 class Output:
@@ -25,7 +25,7 @@ class Output:
     def read(self, text: str) -> Any:
         """The value in a reply, or a `ValueError` that a model can act on."""
         try:
-            data = parse_json(text)
+            data = parsing.parse_json(text)
         except ValueError:
             if self._bare.get("type") in ("object", "array"):
                 raise
@@ -44,7 +44,7 @@ class Output:
 
     def _scalar(self, text: str) -> Any:
         options = {str(option): option for option in self._bare.get("enum", ())}
-        if options and (choice := parse_choice(text, list(options))) is not None:
+        if options and (choice := parsing.parse_choice(text, list(options))) is not None:
             return options[choice]
         return text.strip() if self._is_free_text() else text.strip().strip('`"').rstrip(".")
 

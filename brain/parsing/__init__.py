@@ -3,10 +3,19 @@
 # Regular expressions in this package are kept as strings, so that `re` compiles each on first
 # use and not on import.
 
-from brain.parsing._approval import parse_approval
-from brain.parsing._choice import parse_choice
-from brain.parsing._json import parse_json
-from brain.parsing._plan import parse_plan
-from brain.parsing._score import parse_score
+from typing import TYPE_CHECKING
+
+from brain._values.exports import lazy
+
+if TYPE_CHECKING:
+    from brain.parsing._approval import parse_approval
+    from brain.parsing._choice import parse_choice
+    from brain.parsing._json import parse_json
+    from brain.parsing._plan import parse_plan
+    from brain.parsing._score import parse_score
+else:  # a program pays only for what it uses
+    __getattr__, __dir__ = lazy(
+        __name__, {f"._{k}": f"parse_{k}" for k in ("approval", "choice", "json", "plan", "score")}
+    )
 
 __all__ = ["parse_approval", "parse_choice", "parse_json", "parse_plan", "parse_score"]

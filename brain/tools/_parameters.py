@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 from brain._values.plain import clip, is_subclass, to_plain, to_text
 from brain._values.shape import Shape, inlined, takes_null
 from brain.errors import ConfigError, ToolError
-from brain.parsing import parse_json
+from brain import parsing
 
 _JSON_TYPES = {
     "string": str,
@@ -120,7 +120,7 @@ class Parameters:
         why = ""
         if text.lstrip().startswith(("{", "```")):
             try:
-                if isinstance(data := parse_json(text), dict):
+                if isinstance(data := parsing.parse_json(text), dict):
                     return data
             except ValueError as error:
                 why = f" ({error})"

@@ -27,7 +27,6 @@ from brain._values.plain import snapshot, to_text
 from brain._values.recipe import Remembered
 from brain.errors import ConfigError, ToolError, WrongTypeError
 from brain.tools._call import call_tool, edited, succeeded, text_of
-from brain.tools._docstring import read_docstring
 from brain.tools._names import NAME, Remote, marked, prefixed, tool_name
 from brain.tools._parameters import Parameters
 
@@ -62,6 +61,8 @@ class Tool(Remembered, Generic[P, R]):
         undo: Callable[..., Any] | None = None,
         schema: dict[str, Any] | None = None,
     ) -> None:
+        from brain.tools._docstring import read_docstring  # its expressions are slow to compile
+
         if not callable(function):
             raise WrongTypeError(f"A tool must be a function, got {checks.describe(function)}.")
         if name is not None and not NAME.fullmatch(checks.text("A tool's name", name)):

@@ -14,8 +14,10 @@ PEERS = {
     "pydantic_ai": "Pydantic AI",
     "openai_agents": "OpenAI Agents",
     "smolagents": "smolagents",
+    "agno": "Agno",
 }
-NAMES = {"ours": "ours", "bare": "bare", **PEERS}
+# PocketFlow is 100 lines with no agent, model or trace, so it has a target of its own.
+NAMES = {"ours": "ours", "bare": "bare", **PEERS, "pocketflow": "PocketFlow"}
 
 
 def load(name):
