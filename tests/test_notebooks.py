@@ -96,3 +96,18 @@ def test_a_notebook_is_kept_without_outputs_and_names_its_model_once(path):
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in code)
     assert sum(len(re.findall(r"(ScriptedModel|Local)\(", cell.source)) for cell in code) == 1
+
+
+def test_an_interrupt_shows_one_line_with_the_runs_id(outputs_of, tmp_path):
+    code = """
+import signal
+from brain.patterns import PatternChain, Runner
+
+slow = PatternChain([lambda task: signal.raise_signal(signal.SIGINT)])
+Runner(slow, store="runs.db").run("x", run_id="report-7")
+"""
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    nbclient.execute(notebook, cwd=tmp_path, timeout=120, allow_errors=True)
+    [output] = notebook.cells[0].outputs
+    [line] = output.traceback
+    assert output.ename == "KeyboardInterrupt" and line.endswith("runner.resume('report-7').")

@@ -68,12 +68,23 @@ def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternRe
         if not isinstance(error, Exception):  # Ctrl-C may have come where no frame could see it
             frame.run.meter.stop("cancelled", "The run was interrupted.")
         record.end(None, error)
+        if isinstance(error, KeyboardInterrupt):
+            _tell_of(error, record)
         raise
     finally:
         CURRENT.set(outside)
         _IN_PROGRESS.discard(frame)
     record.end(result, None)
     return _handed_out(result, record)
+
+
+def _tell_of(interrupt: KeyboardInterrupt, record: Record) -> None:
+    """Name the run. A notebook shows that line in place of the traceback."""
+    way_on = f"Its finished steps are kept. Go on with runner.resume({record.id!r})."
+    if record.store is None:
+        way_on = "To be able to go on with one, use Runner(..., store=...)."
+    interrupt.add_note(line := f"Run {record.id!r} was interrupted. {way_on}")
+    vars(interrupt)["_render_traceback_"] = [line].copy
 
 
 def _halted(frame: Frame, halt: Halt) -> PatternResult:

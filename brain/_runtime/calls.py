@@ -159,8 +159,8 @@ class Call:
             name,
             lambda task: self.method(task, *self.args, **self.kwargs),
             self.task,
-            scope=scope,
-            handover=handover,
+            scope,
+            handover,
             # The outermost Runner is how a run was started, not a part of what it does.
             in_place=own is None or parent.span.kind != "run",
         )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from brain._runtime import outcome
-from brain._runtime.frame import INHERIT, Frame
+from brain._runtime.frame import Frame
 from brain._runtime.result import PatternResult
 from brain._runtime.scope import MAX_DEPTH, Scope
 from brain._runtime.telling import announce
@@ -52,9 +52,8 @@ def run_span(
     name: str,
     body: Callable[[str], object],
     task: str,
-    *,
-    scope: Scope | None = None,
-    handover: Any = INHERIT,
+    scope: Scope | None,
+    handover: Any,
     in_place: bool = True,
 ) -> Span:
     """Run `body` as a child of `parent`, unless it is on record, and give its finished span.

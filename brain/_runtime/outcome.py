@@ -9,6 +9,7 @@ import attrs
 
 from brain._runtime.result import PatternResult, is_rejection
 from brain._values.plain import snapshot
+from brain._values.result import Step
 from brain._values.span import DONE, Span
 from brain._values.usage import summed
 from brain.errors import PatternError, RejectedError
@@ -48,6 +49,15 @@ def last_rejection(span: Span) -> Exception | None:
     results = [each.value for each in ([last] if last.kind == "pattern" else last.patterns())]
     rejected = next((each for each in results if each and each.stop_reason == "rejected"), None)
     return rejected and PatternError(str(rejected), rejected)
+
+
+def of_text(answer: str) -> PatternResult:
+    """The result of a step that gave text, for `conclude` to fill in. The constructor is slower."""
+    new = object.__new__(PatternResult)
+    new.answer, new.steps, new.iterations = answer, [Step(0, "", None, None, None, answer)], 1
+    new.ok, new.stop_reason, new.metadata, new.children, new.pending = True, "done", {}, [], []
+    new.error = new.value = new.exception = new._record = None
+    return new
 
 
 def copy(result: PatternResult) -> PatternResult:

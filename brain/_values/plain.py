@@ -27,7 +27,7 @@ def fields_of(value: object) -> dict[str, Any] | None:
     elif hasattr(cls, "__dataclass_fields__"):
         import dataclasses
 
-        names = [field.name for field in dataclasses.fields(cls)]
+        names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
     elif is_subclass(cls, "msgspec", "Struct"):
         names = list(cls.__struct_fields__)  # type: ignore[attr-defined]
     elif is_subclass(cls, "pydantic", "BaseModel"):

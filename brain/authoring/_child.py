@@ -97,12 +97,14 @@ class Child:
 
     def span(self, parent: Frame, task: str, kwargs: dict[str, Any], handover: Any) -> Span:
         target = self.target
-        if type(target) is not FunctionType and isinstance(target, Runnable):
+        if type(target) is FunctionType:
+            return run_span(parent, None, self.name, self._run_function, task, None, handover)
+        if isinstance(target, Runnable):
             method = method_of(target)
             call = Call(target, method, task, (), _accepted(method, kwargs) if kwargs else {})
             return call.span(parent, self.name, handover)
         body = self._run_tool if isinstance(target, Tool) else self._run_function
-        return run_span(parent, None, self.name, body, task, handover=handover)
+        return run_span(parent, None, self.name, body, task, None, handover)
 
     def _run_function(self, task: str) -> PatternResult:
         target = self.target
@@ -112,8 +114,7 @@ class Child:
         )
         answer = target(task if plain else argument_for(target, task))
         if type(answer) is str and plain:
-            step = Step(0, "", None, None, None, answer)
-            return PatternResult(answer, [step], 1, True, None, {}, stop_reason="done")
+            return outcome.of_text(answer)
         answer = resolved(answer)
         if (text := with_attachments(answer)) is not None:
             answer = PatternResult(

@@ -6,8 +6,8 @@ import contextlib
 import functools
 from typing import Any
 
-from brain._values.shape import Shape, inlined
 from brain import parsing
+from brain._values.shape import Shape, inlined
 
 
 class Output:

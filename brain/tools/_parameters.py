@@ -11,10 +11,10 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
+from brain import parsing
 from brain._values.plain import clip, is_subclass, to_plain, to_text
 from brain._values.shape import Shape, inlined, takes_null
 from brain.errors import ConfigError, ToolError
-from brain import parsing
 
 _JSON_TYPES = {
     "string": str,
