@@ -39,6 +39,7 @@ nav:
       - running.md
       - hooks.md
       - durable.md
+      - long-running.md
       - mistakes.md
       - chat.md
       - serving.md

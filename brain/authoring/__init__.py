@@ -27,6 +27,7 @@ from brain.authoring._names import register
 from brain.authoring._pattern import BasePattern
 from brain.authoring._steplog import StepLog
 from brain.models._ask import ask_model
+from brain.models._choice import model_limits
 from brain.tools._names import valid_names as tool_names
 from brain.tools._tool import Tools
 
@@ -66,6 +67,7 @@ __all__ = [
     "current_run",
     "detached",
     "gives_value",
+    "model_limits",
     "name_of",
     "once",
     "parallel_map",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -21,10 +22,12 @@ __all__ = [
     "amount",
     "describe",
     "function",
+    "instructions",
     "memory",
     "misfit",
     "optional_cap",
     "output",
+    "output_schema",
     "retriever",
     "score",
     "text",
@@ -53,6 +56,27 @@ def output(given: Any) -> Any:
         from brain.models._output import output_for
 
         output_for(given)
+    return given
+
+
+def output_schema(given: Any) -> Any:
+    """The JSON schema that a model is sent for the type `given`."""
+    from brain.models._output import output_for
+
+    return output_for(given).schema
+
+
+def instructions(given: Any) -> Any:
+    """Text, or a function of no arguments that gives it."""
+    if not callable(given):
+        return text("instructions", given)
+    try:
+        inspect.signature(given).bind()
+    except TypeError:
+        raise WrongTypeError(
+            f"instructions must be text, or a function of no arguments, got {describe(given)}. "
+            "A function can read current_run().state and current_run().context."
+        ) from None
     return given
 
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 
 from brain._runtime.frame import Frame
+from brain._runtime.work import any_frame
 from brain._values.checks import EXAMPLE_MODEL, check_model, install_hint, is_model
 from brain._values.messages import Model, ModelLike
 from brain.errors import ConfigError
@@ -22,6 +23,20 @@ def choose_model(given: ModelLike | None, frame: Frame) -> Model:
     if stand_in is not None:
         return stand_in(given)
     return default_model() if given is None else as_model(given)
+
+
+def model_limits(model: ModelLike | None = None) -> tuple[int | None, int | None]:
+    """The `context_window` and `max_tokens` of the model that `ask_model` would use, or None.
+
+    For a list of models, they are the smallest window and the longest reply.
+    """
+    chosen = choose_model(model, any_frame())
+    models = getattr(chosen, "_models", None) or [chosen]
+
+    def known(name: str) -> list[int]:
+        return [value for each in models if type(value := getattr(each, name, None)) is int]
+
+    return min(known("context_window"), default=None), max(known("max_tokens"), default=None)
 
 
 def enclosing_model(frame: Frame) -> ModelLike | None:

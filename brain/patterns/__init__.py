@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from brain.patterns._agent import Agent
     from brain.patterns._blackboard import Blackboard
     from brain.patterns._chat import Chat
+    from brain.patterns._context import Transcript, compact
     from brain.patterns._critique import Critique
     from brain.patterns._debate import Debate
     from brain.patterns._fallback import Fallback
@@ -66,6 +67,7 @@ else:  # a program pays only for what it uses
             "._agent": "Agent",
             "._blackboard": "Blackboard",
             "._chat": "Chat",
+            "._context": "Transcript compact",
             "._critique": "Critique",
             "._debate": "Debate",
             "._fallback": "Fallback",
@@ -137,6 +139,7 @@ __all__ = [
     "Supervisor",
     "Swarm",
     "ToolCall",
+    "Transcript",
     "TreeOfThoughts",
     "Usage",
     "Vote",
@@ -144,6 +147,7 @@ __all__ = [
     "ask_human",
     "ask_model",
     "classify",
+    "compact",
     "current_run",
     "once",
     "parallel_map",

@@ -17,7 +17,7 @@ from brain.authoring import (
 )
 from brain.errors import OutputError
 from brain.memory import Conversation
-from brain.patterns._dialogue import REPAIR, Dialogue, answer_of
+from brain.patterns._dialogue import REPAIR, Dialogue, Instructions, answer_of, instructions_now
 from brain.patterns._examples import Examples, listed
 
 
@@ -28,7 +28,7 @@ class Agent(BasePattern, Generic[Value]):
     web.
 
     Args:
-        instructions: The system prompt.
+        instructions: The system prompt, or a function that gives it before each model call.
         output: A type for `result.value`: attrs, dataclass, TypedDict, pydantic, `list[...]` or
             `Literal`. A reply that does not fit goes back with its error, twice at most.
         memory: A `Conversation`, whose earlier turns the model sees.
@@ -46,7 +46,7 @@ class Agent(BasePattern, Generic[Value]):
     @overload
     def __init__(
         self,
-        instructions: str = ...,
+        instructions: Instructions = ...,
         *,
         output: type[Value],
         memory: Conversation | None = ...,
@@ -59,7 +59,7 @@ class Agent(BasePattern, Generic[Value]):
     @overload
     def __init__(
         self,
-        instructions: str = ...,
+        instructions: Instructions = ...,
         *,
         output: Any = ...,
         memory: Conversation | None = ...,
@@ -71,7 +71,7 @@ class Agent(BasePattern, Generic[Value]):
     ) -> None: ...
     def __init__(
         self,
-        instructions: str = "",
+        instructions: Instructions = "",
         *,
         output: Any = None,
         memory: Conversation | None = None,
@@ -82,7 +82,7 @@ class Agent(BasePattern, Generic[Value]):
         model: ModelLike | None = None,
     ) -> None:
         super().__init__(name=name, model=model)
-        self.instructions = checks.text("instructions", instructions)
+        self.instructions = checks.instructions(instructions)
         self.output = checks.output(output)
         self.memory = checks.memory(memory)
         self.examples = listed(examples)
@@ -92,8 +92,11 @@ class Agent(BasePattern, Generic[Value]):
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         shown = self._examples.text_for(task, self.shots)
-        instructions = "\n\n".join(filter(None, [self.instructions, shown]))
-        dialogue = Dialogue(instructions, task, self.repair_prompt, self.memory)
+
+        def system() -> str:
+            return "\n\n".join(filter(None, [instructions_now(self.instructions), shown]))
+
+        dialogue = Dialogue(system, task, self.repair_prompt, self.memory, policy=None)
         steps: list[Step] = []
         if self.output is None:
             current_run().answer_follows()

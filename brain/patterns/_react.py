@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Mapping
 from typing import Any, Generic, overload
 
 import attrs
@@ -25,14 +27,10 @@ from brain.authoring import (
     tool_names,
     warn,
 )
-from brain.errors import CutOffError, OutputError, PatternError
+from brain.errors import ConfigError, CutOffError, OutputError, PatternError, WrongTypeError
 from brain.memory import Conversation
-from brain.patterns._dialogue import (
-    REPAIR,
-    Dialogue,
-    answer_of,
-    cut,
-)
+from brain.patterns._context import ContextPolicy, compact, cut
+from brain.patterns._dialogue import REPAIR, Dialogue, Instructions, answer_of, instructions_now
 from brain.tools import Tool, toolbox
 
 SYSTEM = """\
@@ -44,21 +42,28 @@ When you have what you need, give the answer."""
 
 LAST_STEP = "No more tools can be called. Answer now, from what you have found."
 
+_LONGEST_CYCLE = 10  # turns
+_Toolbox = Mapping[str, Tool[..., Any]]
+
 
 class ReActAgent(BasePattern, Generic[Value]):
     """Think, call tools, read their results, and repeat until there is an answer.
 
-    One turn's calls run side by side. A bad call or a tool that raises goes back to the model as
-    text. The same call with the same result three times running ends the run as `stuck`.
-    `metadata` is as for `Agent`.
+    A bad call or a tool that raises goes back to the model as text. `metadata` is as for `Agent`.
 
     Args:
         tools: A list of functions, tools or patterns, or `{name: function}`.
-        instructions: What the agent is for.
+        instructions: What the agent is for, or a function that gives that before each model call.
         max_steps: The most turns. The last must answer, and then ends as `max_steps`.
         output: A type for `result.value`, as for `Agent`.
         memory: A `Conversation`, whose earlier turns the model sees.
         max_result_chars: A longer tool result reaches the model without its middle, marked so.
+        context_tokens: The most tokens in a prompt and its reply. By default, the model's window.
+        context_policy: Shortens the turns when they outgrow that; see `compact`. With None,
+            the oldest are dropped once the model refuses a prompt.
+        parallel_tools: False runs one turn's calls in order, and not side by side.
+        max_repeats: The same calls with the same results this many times running, in one turn or
+            in a cycle of up to ten, end the run as `stuck`. None allows polling.
         prompt: The system prompt where there are tools, with `{instructions}`.
         last_step_prompt: Tells the model that it must answer now.
         repair_prompt: Goes with an unusable reply, with `{error}`.
@@ -78,11 +83,15 @@ class ReActAgent(BasePattern, Generic[Value]):
         self,
         tools: Tools = ...,
         *,
-        instructions: str = ...,
+        instructions: Instructions = ...,
         max_steps: int = ...,
         output: type[Value],
         memory: Conversation | None = ...,
         max_result_chars: int = ...,
+        context_tokens: int | None = ...,
+        context_policy: ContextPolicy | None = ...,
+        parallel_tools: bool = ...,
+        max_repeats: int | None = ...,
         prompt: str = ...,
         last_step_prompt: str = ...,
         repair_prompt: str = ...,
@@ -94,11 +103,15 @@ class ReActAgent(BasePattern, Generic[Value]):
         self,
         tools: Tools = ...,
         *,
-        instructions: str = ...,
+        instructions: Instructions = ...,
         max_steps: int = ...,
         output: Any = ...,
         memory: Conversation | None = ...,
         max_result_chars: int = ...,
+        context_tokens: int | None = ...,
+        context_policy: ContextPolicy | None = ...,
+        parallel_tools: bool = ...,
+        max_repeats: int | None = ...,
         prompt: str = ...,
         last_step_prompt: str = ...,
         repair_prompt: str = ...,
@@ -109,11 +122,15 @@ class ReActAgent(BasePattern, Generic[Value]):
         self,
         tools: Tools = (),
         *,
-        instructions: str = "",
+        instructions: Instructions = "",
         max_steps: int = 8,
         output: Any = None,
         memory: Conversation | None = None,
         max_result_chars: int = 50_000,
+        context_tokens: int | None = None,
+        context_policy: ContextPolicy | None = compact,
+        parallel_tools: bool = True,
+        max_repeats: int | None = 3,
         prompt: str = SYSTEM,
         last_step_prompt: str = LAST_STEP,
         repair_prompt: str = REPAIR,
@@ -122,11 +139,23 @@ class ReActAgent(BasePattern, Generic[Value]):
     ) -> None:
         super().__init__(name=name, model=model)
         self.tools = toolbox(tools)
-        self.instructions = checks.text("instructions", instructions)
+        self.instructions = checks.instructions(instructions)
         self.max_steps = checks.whole_number("max_steps", max_steps)
         self.output = checks.output(output)
         self.memory = checks.memory(memory)
         self.max_result_chars = checks.whole_number("max_result_chars", max_result_chars)
+        self.context_tokens = checks.optional_cap("context_tokens", context_tokens)
+        self.context_policy = checks.function("context_policy", context_policy, "transcript")
+        if context_tokens and context_policy is None:
+            raise ConfigError("context_tokens needs a context_policy to keep to it. Give both.")
+        if not isinstance(parallel_tools, bool):
+            raise WrongTypeError(
+                f"parallel_tools must be True or False, got {checks.describe(parallel_tools)}."
+            )
+        self.parallel_tools = parallel_tools
+        if max_repeats is not None:
+            checks.whole_number("max_repeats", max_repeats, least=2)
+        self.max_repeats = max_repeats
         self.prompt = Prompt(prompt, "instructions")
         self.last_step_prompt = checks.text("last_step_prompt", last_step_prompt)
         self.repair_prompt = Prompt(repair_prompt, "error")
@@ -147,7 +176,8 @@ class ReActAgent(BasePattern, Generic[Value]):
                 if last:
                     break
                 with bookmark.at((turn, reply, dialogue, steps, recent)):
-                    calls, results = zip(*self._act(reply.tool_calls), strict=True)
+                    made = self._act(reply.tool_calls, dialogue.tools(self.tools))
+                calls, results = zip(*made, strict=True)
             except PatternError as rejection:
                 return _failed(steps, turn, "rejected", str(rejection))
             except Exception as error:
@@ -159,9 +189,8 @@ class ReActAgent(BasePattern, Generic[Value]):
             dialogue.add(attrs.evolve(reply.message, tool_calls=calls), *results)
             moves = [(c.name, c.arguments, r.text) for c, r in zip(calls, results, strict=True)]
             steps += [Step(turn, reply.text, *move) for move in moves]
-            recent, reply = [*recent[-2:], moves], None
-            if recent.count(moves) == 3:
-                why = f"The model called {moves[0][0]} three times running, with the same result."
+            recent, reply = [*recent[-_LONGEST_CYCLE * (self.max_repeats or 1) :], moves], None
+            if why := self._why_stuck(recent, bookmark):
                 return _failed(steps, turn, "stuck", why)
         return _failed(steps, turn, "max_steps", f"No answer came in max_steps={self.max_steps}.")
 
@@ -169,10 +198,34 @@ class ReActAgent(BasePattern, Generic[Value]):
         return pen.hub(pen.node("model"), [("", pen.child(tool)) for tool in self.tools.values()])
 
     def _open(self, task: str) -> Dialogue:
-        system = self.instructions
-        if self.tools:
-            system = self.prompt.fill(instructions=system).strip()
-        return Dialogue(system, task, self.repair_prompt, self.memory)
+        return Dialogue(
+            self._system,
+            task,
+            self.repair_prompt,
+            self.memory,
+            context_tokens=self.context_tokens,
+            policy=self.context_policy,
+        )
+
+    def _system(self) -> str:
+        text = instructions_now(self.instructions)
+        return self.prompt.fill(instructions=text).strip() if self.tools else text
+
+    def _why_stuck(self, recent: list[Any], bookmark: Bookmark) -> str | None:
+        if (times := self.max_repeats) is None:
+            return None
+        for length in range(1, min(_LONGEST_CYCLE, len(recent) // times) + 1):
+            cycle = recent[-length:]
+            # Earlier releases let a cycle go on, and a resume must follow its record.
+            if recent[-length * times :] == cycle * times and not (
+                length > 1 and bookmark.next_step
+            ):
+                names = ", then ".join(moves[0][0] for moves in cycle)
+                return (
+                    f"The model called {names} {times} times running, with the same result. "
+                    "If it is meant to poll, pass max_repeats=None."
+                )
+        return None
 
     def _think(self, dialogue: Dialogue, turn: int, bookmark: Bookmark) -> Reply:
         """The next reply, with a call that was written as text made a real one."""
@@ -180,16 +233,16 @@ class ReActAgent(BasePattern, Generic[Value]):
 
         must_answer = turn == self.max_steps - 1 and bool(self.tools)
         nudge = [Message("user", self.last_step_prompt)] if must_answer and turn else []
-        options = {"tools": self.tools, "output": self.output, "must_answer": must_answer}
+        options = {"output": self.output, "must_answer": must_answer}
         problem = None
         try:
-            reply = dialogue.ask(*nudge, **options)
+            reply = dialogue.ask(*nudge, tools=self.tools, **options)
         except OutputError as error:
             if isinstance(error, CutOffError) or error.reply is None:
                 raise
             reply, problem = error.reply, error
-        if self.tools:
-            read, meant = read_action(reply, self.tools, typed=self.output is not None, turn=turn)
+        if tools := dialogue.tools(self.tools):
+            read, meant = read_action(reply, tools, typed=self.output is not None, turn=turn)
             if meant or self._was_made(read.tool_calls[0], bookmark.next_step, problem):
                 reply = read
             else:
@@ -200,12 +253,9 @@ class ReActAgent(BasePattern, Generic[Value]):
 
     def _was_made(self, call: ToolCall, next_step: str | None, problem: Exception | None) -> bool:
         """Whether a resumed run has this call on record. Earlier releases made any written call."""
-        if tool := self._tool(call.name):
+        if tool := _tool(call.name, self.tools):
             return next_step == tool.name
         return next_step is not None and problem is None  # an unknown tool leaves no step
-
-    def _tool(self, name: str) -> Tool[..., Any] | None:
-        return self.tools.get(name) or self.tools.get(tool_names([name])[name])
 
     def _answered(self, reply: Reply, steps: list[Step], turn: int) -> PatternResult:
         from brain.patterns._actions import final_answer
@@ -216,18 +266,25 @@ class ReActAgent(BasePattern, Generic[Value]):
         steps = [*steps, Step(turn, thought, text=answer)]
         return PatternResult(answer, steps, turn + 1, value=reply.value, stop_reason=reason)
 
-    def _act(self, calls: tuple[ToolCall, ...]) -> list[tuple[ToolCall, Message]]:
-        return [self._call(calls[0])] if len(calls) == 1 else parallel_map(self._call, calls)
+    def _act(self, calls: tuple[ToolCall, ...], tools: _Toolbox) -> list[tuple[ToolCall, Message]]:
+        call = functools.partial(self._call, tools)
+        if self.parallel_tools and len(calls) > 1:
+            return parallel_map(call, calls)
+        return [call(each) for each in calls]
 
-    def _call(self, call: ToolCall) -> tuple[ToolCall, Message]:
-        tool = self._tool(call.name)
+    def _call(self, tools: _Toolbox, call: ToolCall) -> tuple[ToolCall, Message]:
+        tool = _tool(call.name, tools)
         if tool is None:
-            text = f"Error: There is no tool {call.name!r}. The tools are {list(self.tools)}."
+            text = f"Error: There is no tool {call.name!r}. The tools are {list(tools)}."
             return call, Message("tool", text, tool_call_id=call.id, is_error=True)
         call, result = tool.respond(call)
-        if len(result.text) > self.max_result_chars:
+        if len(result.text) > self.max_result_chars and tool in self.tools.values():
             result = attrs.evolve(result, text=cut(result.text, self.max_result_chars))
         return call, result
+
+
+def _tool(name: str, tools: _Toolbox) -> Tool[..., Any] | None:
+    return tools.get(name) or tools.get(tool_names([name])[name])
 
 
 def _failed(steps: list[Step], turn: int, stop_reason: str, error: str) -> PatternResult:

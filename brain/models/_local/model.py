@@ -103,6 +103,11 @@ class Local(Remembered):
     def __repr__(self) -> str:
         return f"Local({self._setup.source!r})" if self._setup.source else "Local()"
 
+    @property
+    def context_window(self) -> int:
+        """The most tokens that a prompt and its reply may have: `context_size`."""
+        return self._setup.context_size
+
     def usd_for(self, usage: Usage) -> float:
         return 0.0
 
