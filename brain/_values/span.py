@@ -90,6 +90,11 @@ class Span:
         failed = self.kind == "tool" and self.state == DONE and not self.ok
         return failed and (self.details or {}).get("refused") != "rejected"
 
+    def _add_queued(self, seconds: float) -> None:
+        """Note time that a model call spent waiting for its turn."""
+        details = self.details or {}
+        self.details = {**details, "queued": details.get("queued", 0) + seconds}
+
     @property
     def cached(self) -> bool:
         """For a model call, whether the reply came from the Runner's cache."""

@@ -16,6 +16,7 @@ from brain._runtime.result import PatternResult
 from brain._values.plain import clip, count, to_text
 from brain._values.usage import NOTHING, Usage
 from brain._values.visible import visible
+from brain.evals import _alone
 from brain.evals._case import Case, attachments_of
 from brain.evals._intervals import Interval, mean_interval
 
@@ -73,15 +74,24 @@ class Report:
         """What all the runs cost, failed and stored ones included."""
         return sum((result.usage for result in self.results), NOTHING)
 
+    @functools.cached_property
+    def saved(self) -> Usage:
+        """What the replies that came from a cache cost when they were made. `usage` lacks it."""
+        return sum((_alone.saved(result.trace) for result in self.results), NOTHING)
+
+    @functools.cached_property
+    def _seconds(self) -> list[float]:
+        return [_alone.seconds(result.trace) for result in self.results]
+
     @property
     def median_seconds(self) -> float:
-        """The median time of a run."""
-        return statistics.median(result.trace.seconds for result in self.results)
+        """The median time of a run, without its waits in a model's queue."""
+        return statistics.median(self._seconds)
 
     @property
     def p95_seconds(self) -> float:
         """The time that 95% of the runs kept within."""
-        times = sorted(result.trace.seconds for result in self.results)
+        times = sorted(self._seconds)
         return times[math.ceil(0.95 * len(times)) - 1]
 
     @property
@@ -134,7 +144,7 @@ class Report:
                 "ok": result.ok,
                 "stop_reason": result.stop_reason,
                 "error": result.error,
-                "seconds": result.trace.seconds,
+                "seconds": self._seconds[at],
                 "model_calls": usage.model_calls,
                 "tokens": usage.tokens,
                 "usd": usage.usd,
@@ -159,6 +169,8 @@ class Report:
             f"usage: {self.usage}",
             f"seconds: median {self.median_seconds:.2f}, 95th percentile {self.p95_seconds:.2f}",
         ]
+        if self.saved.model_calls:
+            lines.append(f"saved by a cache: {self.saved}")
         if self.judge_usage.model_calls:
             lines.append(f"judge: {self.judge_usage}")
         for name, report in (self.by_scorer or {"score": self}).items():

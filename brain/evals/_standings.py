@@ -26,14 +26,14 @@ class Standings:
     @functools.cached_property
     def cost_unit(self) -> str:
         """`"usd"`; or `"tokens"` if any price is unknown, or if all are free."""
-        prices = [report.usage.usd for report in self.reports.values()]
+        prices = [(report.usage + report.saved).usd for report in self.reports.values()]
         return "usd" if None not in prices and any(prices) else "tokens"
 
     @functools.cached_property
     def costs(self) -> dict[str, float]:
-        """The mean cost of a run of each, in `cost_unit`."""
+        """The mean cost of a run of each, in `cost_unit`. A cached reply counts at its price."""
         return {
-            name: getattr(report.usage, self.cost_unit) / len(report.results)
+            name: getattr(report.usage + report.saved, self.cost_unit) / len(report.results)
             for name, report in self.reports.items()
         }
 

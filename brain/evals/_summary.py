@@ -92,6 +92,8 @@ def notes(table: Standings) -> list[str]:
     """What a reader must know before trusting the figures."""
     reports = table.reports.items()
     found = [f"{label(name)}: {text}" for name, report in reports for text in report._problems()]
+    if (saved := sum((report.saved for _, report in reports), NOTHING)).model_calls:
+        found.append(f"From a cache, so counted in the costs but not in the seconds: {saved}.")
     judged = sum((report.judge_usage for report in table.reports.values()), NOTHING)
     return found + [f"The judge, not counted above: {judged}."] * bool(judged.model_calls)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, overload
 
@@ -23,7 +24,7 @@ from brain._values.messages import History, Message, Model, ModelLike, Reply, Re
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE, Span
 from brain._values.task import read_task
-from brain._values.usage import MODEL_CALL, Usage
+from brain._values.usage import MODEL_CALL, Usage, as_row
 from brain.errors import ConfigError, CutOffError, ModelError, OutputError, WrongTypeError
 from brain.models._choice import choose_model
 from brain.models._output import Output, output_for
@@ -149,15 +150,16 @@ def _cached(frame: Frame, model: Model, request: Request) -> Reply:
     if (cache := frame.scope.cache) is None:
         return _call(frame, model, request)
     sample = cache.sample_for(frame, model, request)
-    reply: Reply | None = cache.get(sample)
+    reply: Reply | None = cache.original(sample)
     marks = {"sample": sample, "cached": reply is not None}
     frame.span.details = {**(frame.span.details or {}), **marks}
     if reply is not None:
+        frame.span.details["saved"] = as_row(attrs.evolve(reply.usage, model_calls=1))
         announce(frame)
         for kind, text in ("reasoning", reply.reasoning), ("token", reply.text):
             if text:
                 emit(frame, kind, text)
-        return reply
+        return attrs.evolve(reply, usage=Usage())
     try:
         reply = _call(frame, model, request)
     except BaseException:
@@ -277,13 +279,14 @@ def _estimate(frame: Frame, model: Model, request: Request, pieces: list[str]) -
 @contextlib.contextmanager
 def _slots(frame: Frame) -> Iterator[None]:
     """Wait for room under each `max_concurrency` above."""
-    held = []
+    held, asked = [], time.perf_counter()
     try:
         for slot in frame.scope.slots:
             while not slot.acquire(timeout=0.05):
                 frame.check()
             held.append(slot)
         if held:  # a model that is made of other model calls must not wait for itself
+            frame.span._add_queued(time.perf_counter() - asked)
             frame.scope = attrs.evolve(frame.scope, slots=())
         yield
     finally:

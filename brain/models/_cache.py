@@ -42,10 +42,15 @@ class Cache:
         return sample
 
     def get(self, sample: str) -> Reply | None:
+        """The reply, which costs nothing this time."""
+        reply = self.original(sample)
+        return reply and attrs.evolve(reply, usage=Usage())
+
+    def original(self, sample: str) -> Reply | None:
         with using_store():
             rows = self._db.query("SELECT body FROM brain_replies WHERE sample = ?", sample)
             with reading("A cached reply", self._db.name):
-                return attrs.evolve(as_reply(loads(rows[0][0])), usage=Usage()) if rows else None
+                return as_reply(loads(rows[0][0])) if rows else None
 
     def put(self, sample: str, reply: Reply) -> None:
         sql = "INSERT INTO brain_replies VALUES (?, ?) ON CONFLICT DO NOTHING"

@@ -1,5 +1,6 @@
 import itertools
 import json
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -7,7 +8,7 @@ import pytest
 
 from brain.errors import ConfigError
 from brain.evals import compare
-from brain.patterns import Agent, Budget, Runner
+from brain.patterns import Agent, Budget, Runner, Vote
 from brain.testing import ScriptedModel
 from tests.browser import FONTS, HOSTILE, UNFIT, UNFIT_AS_SHOWN, chromium, show, tab  # noqa: F401
 
@@ -147,3 +148,29 @@ def test_no_text_becomes_markup_and_no_style_leaves_the_view(tab):  # noqa: F811
 def test_a_pattern_that_never_answers_is_not_best_however_few_the_cases():
     table = compare({"good": solver(40, 0.01), "broken": lambda task: 1 / 0}, CASES[:3], "contains")
     assert table.best == "good"
+
+
+def test_a_cache_makes_no_pattern_look_cheaper(tmp_path):
+    def cached(pattern):
+        return Runner(pattern, cache=tmp_path / "calls.db")
+
+    patterns = {"one": cached(solver(40, 0.5)), "vote": cached(Vote(solver(40, 0.5)))}
+    for paid in 2, 0, 0:
+        options = {"store": tmp_path / "runs.db"} if not paid else {}
+        table = compare(patterns, CASES[:2], "exact", workers=1, **options)
+        assert (table.costs, table.best) == ({"one": 0.5, "vote": 1}, "one")
+        assert sum(report.usage.usd for report in table.reports.values()) == paid
+        assert "From a cache" in str(table)
+
+
+def test_seconds_leave_out_the_wait_for_the_embedded_model(monkeypatch):
+    def slow(worker, job):
+        time.sleep(0.1)
+        job.results.put({"choices": [{"delta": {"content": "yes"}, "finish_reason": "stop"}]})
+
+    pytest.importorskip("xllamacpp")
+    monkeypatch.setattr("brain.models._local.engine._Worker._do", slow)
+    report = compare({"a": Agent(model="local")}, CASES[:8], "exact", workers=8).reports["a"]
+    with_queue = sum(result.trace.seconds for result in report.results)
+    assert report.mean == 1
+    assert 0.8 <= sum(row["seconds"] for row in report.to_records()) < with_queue - 0.8

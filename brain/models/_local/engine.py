@@ -9,6 +9,7 @@ import os
 import queue
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -56,6 +57,7 @@ class _Job:
     wants_projector: bool = False
     results: queue.SimpleQueue[Any] = attrs.Factory(queue.SimpleQueue)
     abandoned: bool = False
+    taken: float | None = None  # when its turn came
 
 
 class _Worker:
@@ -72,6 +74,7 @@ class _Worker:
     def _work(self) -> None:
         while True:
             job = self.jobs.get()
+            job.taken = time.perf_counter()
             try:
                 if not job.abandoned:
                     self._do(job)
@@ -182,7 +185,7 @@ def _close() -> None:
 
 
 def _results(job: _Job) -> Iterator[Any]:
-    frame = current_frame()
+    frame, asked = current_frame(), time.perf_counter()
     _worker().jobs.put(job)
     try:
         while True:
@@ -199,6 +202,8 @@ def _results(job: _Job) -> Iterator[Any]:
             yield result
     finally:
         job.abandoned = True
+        if frame is not None and frame.span.kind == "model":
+            frame.span._add_queued((job.taken or time.perf_counter()) - asked)
 
 
 def abilities(setup: Setup, *, with_projector: bool = False) -> Abilities:
