@@ -11,6 +11,7 @@ from brain.memory import Conversation
 from brain.models import Anthropic, Message, Reply, Request, ToolCall, ToolSpec
 from brain.patterns import Agent, ReActAgent, Runner
 from brain.testing import ScriptedModel
+from brain.tools import Tool
 from tests.catalogue import AGENTS, COMBINATORS, every_pattern, look_up
 from tests.models.claude_stub import Claude
 from tests.stub_server import Raw, Say
@@ -223,3 +224,18 @@ def test_recorded_searches_give_their_pages_and_go_back_whole(shared_data, serve
         assert reply.usage.web_searches == 1
         model.complete(Request([*HELLO.messages, reply.message, Message("user", "Sure?")]))
         assert "encrypted_index" in json.dumps(server.requests[-1].body)
+
+
+def test_a_long_agent_sends_no_stale_thinking(claude):
+    turns = iter(range(12))
+
+    def script(seen):
+        return "Done" if next(turns, None) is None else LOOK
+
+    model, stub, sent = claude(Claude(script, window=6000))
+    model.context_window = 6000
+    tools = {"look_up": Tool(lambda **_: "rice " * 500, schema={"type": "object"}, name="look_up")}
+    result = ReActAgent(tools, model=model, max_steps=20, max_repeats=None).run("Rice?")
+    assert result.answer == "Done"
+    assert "Set aside" in json.dumps(sent[-1].body)
+    assert (thoughts_in(sent[2]), stub.refusals) == (2, [])
