@@ -1,7 +1,7 @@
 """How an agent's costs grow with its turns, and how much of each prompt a cache could reuse.
 
 python benchmarks/long_agent.py [--result-bytes 20000] [--window 32000]
-python benchmarks/long_agent.py --model local:HuggingFaceTB/SmolLM2-360M-Instruct --window 1500
+python benchmarks/long_agent.py --model local:HuggingFaceTB/SmolLM2-360M-Instruct --window 1800
 """
 
 import argparse
@@ -85,9 +85,9 @@ def stored_bytes(path):
         return db.execute(query).fetchone()[0]
 
 
-def trial(options, turns=12):
+def trial(options, turns=7):
     """A small model will not keep calling tools, so the calls are scripted and it does the rest."""
-    model, counts, page = Local(options.model.removeprefix("local:"), max_tokens=80), [], 0
+    model, counts, page = Local(options.model.removeprefix("local:"), max_tokens=40), [], 0
 
     class Steered:
         def complete(self, request):
@@ -101,7 +101,7 @@ def trial(options, turns=12):
             return reply
 
     agent = ReActAgent([fetcher(700)], max_steps=turns + 1, context_tokens=options.window)
-    result = Runner(agent, model=Steered()).run("Fetch 12 pages, then name the last one.")
+    result = Runner(agent, model=Steered()).run("Fetch 7 pages, then name the last one.")
     print(f"{result.stop_reason}: {result.answer or result.error!r}")
     print(f"{len(counts)} calls; the largest had {max(counts)} tokens of {options.window}")
 

@@ -179,8 +179,8 @@ class Dialogue:
             if (asked := self._gauge.context_tokens) is None:
                 return  # these are estimates, so the model has the last word
             raise ContextOverflowError(
-                f"context_tokens={asked} leaves no room to work in: the instructions, the task and "
-                f"the tools take about {fixed} tokens, and a part is kept for the reply. Raise it, "
+                f"context_tokens={asked} leaves no room to work in: beside the instructions, the "
+                f"task, the tools and the reply, about {max(room, 0)} tokens are left. Raise it, "
                 "or send less."
             )
         earlier = newest_within(self._earlier, max(room // 4, room // 2 - tokens_in(self._turns)))
