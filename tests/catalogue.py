@@ -26,7 +26,7 @@ def look_up(task):
     return f"All about {task}"
 
 
-def passages(query):
+def passages(query, where=None):
     return [look_up(query)]
 
 

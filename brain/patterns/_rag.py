@@ -20,14 +20,13 @@ from brain.authoring import (
     Step,
     Value,
     ask_model,
-    awaited,
     checks,
     clip,
     current_run,
     name_of,
 )
 from brain.errors import ConfigError, ContextOverflowError, CutOffError, OutputError, WrongTypeError
-from brain.patterns._dialogue import MAX_REPAIRS, REPAIR, answer_of
+from brain.patterns._dialogue import MAX_REPAIRS, REPAIR, Instructions, answer_of, instructions_now
 from brain.patterns._sources import Sources, as_asked, citing, numbered, strongest
 from brain.retrieval import Index, retrieve
 
@@ -125,7 +124,7 @@ class RAGAgent(BasePattern, Generic[Value]):
         retriever: Any,
         *,
         where: Where | None = ...,
-        instructions: str | Callable[[], str] = ...,
+        instructions: Instructions = ...,
         output: type[Value],
         top_k: int = ...,
         cutoff: float | None = ...,
@@ -143,7 +142,7 @@ class RAGAgent(BasePattern, Generic[Value]):
         retriever: Any,
         *,
         where: Where | None = ...,
-        instructions: str | Callable[[], str] = ...,
+        instructions: Instructions = ...,
         output: Any = ...,
         top_k: int = ...,
         cutoff: float | None = ...,
@@ -160,7 +159,7 @@ class RAGAgent(BasePattern, Generic[Value]):
         retriever: Any,
         *,
         where: Where | None = None,
-        instructions: str | Callable[[], str] = "",
+        instructions: Instructions = "",
         output: Any = None,
         top_k: int = 5,
         cutoff: float | None = None,
@@ -175,11 +174,7 @@ class RAGAgent(BasePattern, Generic[Value]):
         super().__init__(name=name, model=model)
         self.retriever = checks.retriever(retriever, where)
         self.where = where
-        if callable(instructions):
-            checks.function("instructions", instructions)
-        else:
-            checks.text("instructions", instructions)
-        self.instructions = instructions
+        self.instructions = checks.instructions(instructions)
         self.output = checks.output(output)
         self.top_k = checks.whole_number("top_k", top_k)
         if cutoff is not None and checks.amount("cutoff", cutoff) > 1:
@@ -254,7 +249,7 @@ class RAGAgent(BasePattern, Generic[Value]):
     def _answer(self, task: str, sources: Sources) -> Reply:
         """Ask the model. What does not fit its context is taken off the end of `sources`."""
         preamble, files = self.preamble, current_run().attachments
-        history, instructions = current_run().history, self._instructions()
+        history, instructions = current_run().history, instructions_now(self.instructions)
         repairs: list[Message] = []
         while True:
             prompt = self.prompt.fill(passages=numbered(sources), task=task)
@@ -287,10 +282,6 @@ class RAGAgent(BasePattern, Generic[Value]):
             if not reply.text.strip():
                 raise OutputError("The model gave an empty answer.", reply)
             return attrs.evolve(reply, text=reply.text.strip())
-
-    def _instructions(self) -> str:
-        given = awaited(self.instructions()) if callable(self.instructions) else self.instructions
-        return checks.text("What the instructions function gives", given)
 
 
 def _instructed(preamble: Sequence[Message], instructions: str) -> Sequence[Message]:
