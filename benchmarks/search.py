@@ -9,12 +9,16 @@ target.
 from __future__ import annotations
 
 import argparse
+import functools
 import json
+import math
 import random
 import re
 import sqlite3
 import sys
+import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,7 +26,8 @@ from typing import Any
 from brain.retrieval import Index
 from brain.retrieval._stopwords import STOP_WORDS
 
-RECALL, QUERY_RATIO, GROWTH = 0.98, 1.5, 1.5
+RECALL, QUERY_RATIO, GROWTH, MEANING_RATIO, MEMORY = 0.98, 1.5, 1.5, 1.5, 1.3
+NUMBERS = 384  # in a vector
 
 
 def load(data: Path, name: str) -> list[dict[str, Any]]:
@@ -43,17 +48,37 @@ def recall(data: Path, ending: str, embedder: str | None = None) -> tuple[float,
     )
 
 
+def long_queries(data: Path, embedder: str | None = None) -> float:
+    """nDCG@10, where a paragraph is the query and the others of its article are relevant."""
+    index, documents = Index(embedder=embedder), load(data, "docs")
+    for document in documents:
+        index.add(document["text"], id=document["id"])
+    total = 0.0
+    for query in documents:
+        relevant = {each["id"] for each in documents if each["title"] == query["title"]}
+        ids = dict.fromkeys(hit.id for hit in index.search(query["text"], 12))
+        others = [id for id in ids if id != query["id"]][:10]
+        gains = [1 / math.log2(place + 2) for place in range(10)]
+        gained = sum(gains[place] for place, id in enumerate(others) if id in relevant)
+        total += gained / sum(gains[: len(relevant) - 1])
+    return total / len(documents)
+
+
 def seconds(function: Callable[[Any], object], argument: Any) -> float:
     start = time.perf_counter()
     function(argument)
     return time.perf_counter() - start
 
 
-def speed(data: Path, count: int) -> bool:
-    """On passages of 80 words, drawn from XQuAD's with their real frequencies."""
-    rng = random.Random(0)
+def made_up(data: Path, count: int, rng: random.Random) -> list[str]:
+    """Passages of 80 words, drawn from XQuAD's with their real frequencies."""
     words = " ".join(document["text"] for document in load(data, "docs")).split()
-    texts = [" ".join(rng.choices(words, k=80)) for _ in range(count)]
+    return [" ".join(rng.choices(words, k=80)) for _ in range(count)]
+
+
+def speed(data: Path, count: int) -> bool:
+    rng = random.Random(0)
+    texts = made_up(data, count, rng)
 
     plain = sqlite3.connect(":memory:")
     plain.execute("CREATE VIRTUAL TABLE t USING fts5(text, tokenize='porter unicode61')")
@@ -84,6 +109,45 @@ def speed(data: Path, count: int) -> bool:
     return ours / theirs <= QUERY_RATIO and growth <= GROWTH
 
 
+def speed_with_meaning(data: Path, count: int, folder: Path) -> bool:
+    """In a file, with random vectors, so that no model's time is counted."""
+    import numpy
+
+    rng, numbers = random.Random(0), numpy.random.default_rng(0)
+
+    def embed(texts: list[str]) -> Any:
+        return numbers.standard_normal((len(texts), NUMBERS), "float32")
+
+    texts = made_up(data, count, rng)
+    questions = [each["task"] for each in rng.sample(load(data, "questions"), 50)]
+    with Index(folder / "words.db") as words, Index(folder / "both.db", embedder=embed) as both:
+        for start in range(0, count, 10):
+            about = {"half": start // 10 % 2, "source": f"{start // 10 % 100}/{start}.md"}
+            for index in (words, both):
+                index.add("\n\n".join(texts[start : start + 10]), metadata=about)
+        matrix = embed(texts)
+        tracemalloc.start()
+        both.search(questions[0])
+        both.search(questions[0], where={"half": 0})
+        memory = tracemalloc.get_traced_memory()[1] / matrix.nbytes
+        tracemalloc.stop()
+        print(f"with an embedder, peak memory: {memory:.2f} x the vectors")
+        met = memory <= MEMORY
+        for where in (None, {"half": 0}, {"source": "7"}):
+            ours = floor = 0.0
+            for question in questions:
+                ours += seconds(functools.partial(both.search, where=where), question)
+                floor += seconds(functools.partial(words.search, where=where), question)
+                floor += seconds(matrix.dot, matrix[0])
+            ms = 1000 / len(questions)
+            print(
+                f"with an embedder, where={where}: {ours / floor:.2f} x words and one product"
+                f" ({ours * ms:.1f} and {floor * ms:.1f} ms)"
+            )
+            met &= ours / floor <= MEANING_RATIO
+    return bool(met)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
@@ -100,8 +164,12 @@ def main() -> int:
         met &= rows["English, hybrid"][0] >= rows["English"][0]
     for name, (top_5, first) in rows.items():
         print(f"{name}: {top_5:.1%} in the top 5, {first:.1%} first")
+    for embedder in dict.fromkeys([None, options.embedder]):
+        print(f"long queries, {embedder=}: {long_queries(options.data, embedder):.3f} nDCG@10")
     if options.passages >= 20:
         met &= speed(options.data, options.passages)
+        with tempfile.TemporaryDirectory() as folder:
+            met &= speed_with_meaning(options.data, options.passages, Path(folder))
     return 0 if met else 1
 
 

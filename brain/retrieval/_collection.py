@@ -18,7 +18,8 @@ from brain.retrieval._passages import LIMIT, passages
 from brain.retrieval._ranking import rank
 from brain.retrieval._readers import markdown
 from brain.retrieval._readers.outline import Outline
-from brain.retrieval._terms import passage_terms, query_terms
+from brain.retrieval._terms import passage_terms
+from brain.retrieval._vectors import Vectors
 
 
 class Collection:
@@ -27,6 +28,7 @@ class Collection:
     def __init__(self, path: Path | None, embedder: Any, content: bytes | None = None) -> None:
         self.embedder = Embedder(embedder)
         self.database = Database(path, content)
+        self._vectors = Vectors()
         try:
             origin = self._origin()
             # A provider is never taken from the file: it would be paid, and sent the queries.
@@ -79,15 +81,16 @@ class Collection:
 
     def search(self, query: str, top_k: int, where: Filter) -> list[Hit]:
         query = documents.tidy(query)
-        terms, vector = query_terms(query), None
-        query = query[: 2 * LIMIT]  # an embedder refuses a text that is too long
-        if self.embedder.understands(query) and (origin := self._origin()):
+        vector = None
+        start = query[: 2 * LIMIT]  # an embedder refuses a text that is too long
+        if self.embedder.understands(start) and (origin := self._origin()):
             self._prove_embedder()
-            (vector,) = self.embedder([query])
+            (vector,) = self.embedder([start])
             self.embedder.check(origin, [vector])
 
         def work(db: Connection) -> list[Hit]:
-            ranked = rank(db, terms, vector, where, top_k)
+            near = self._vectors.similarities(db, vector, where) if vector else None
+            ranked = rank(db, query, near, where, top_k)
             if not ranked:
                 where.warn_of_unknown_names(db)
             return [documents.hit(db, key, score) for key, score in ranked]
@@ -108,6 +111,10 @@ class Collection:
 
     def count(self) -> int:
         return self.database.read(documents.count)
+
+    def close(self) -> None:
+        self.database.close()
+        self._vectors = Vectors()  # lets go of their memory
 
     def _origin(self) -> Origin | None:
         return self.database.read(Origin.read)

@@ -161,7 +161,7 @@ class Index(Remembered):
 
     def close(self) -> None:
         """Let go of the file, or of the memory. All that was added is already saved."""
-        self._collection.database.close()
+        self._collection.close()
 
     def __enter__(self) -> Self:
         return self

@@ -2,49 +2,61 @@
 
 from __future__ import annotations
 
-import heapq
 from collections import Counter
 from collections.abc import Collection
+from itertools import islice
 from sqlite3 import Connection
 
 from brain.retrieval._metadata import Filter
-from brain.retrieval._terms import is_fragment
-from brain.retrieval._vectors import similarities
+from brain.retrieval._terms import is_fragment, query_terms
+from brain.retrieval._vectors import Similarities
 
 _POOL = 50  # candidates beyond those asked for, from each ranking
 _MANY = 10  # documents
 _FEW_TERMS, _MOST_TERMS = 16, 300
+_STRESS = 5  # the most times that a word counts, if the query repeats it
 _WORDS = 1.5  # the weight of words beside meaning, where a passage has all those of the query
 # What a document's best passage keeps of its score, then its second, and so on.
-_REPEATS = (1.0, 1.0, 0.75, 0.55, 0.4)
+_REPEATS = (1.0, 0.9, 0.75, 0.55, 0.4)
 
 
 def rank(
-    db: Connection, terms: list[str], vector: bytes | None, where: Filter, top_k: int
+    db: Connection, query: str, near: Similarities | None, where: Filter, top_k: int
 ) -> list[tuple[int, float]]:
     """The best passages' keys and scores."""
-    match = " OR ".join(f'"{term}"' for term in _worth_seeking(db, terms))
+    terms, k1 = query_terms(query), _k1(query)
+    sought = _worth_seeking(db, list(terms))
+    again = [term for term in sought for _ in range(1, min(terms[term], _STRESS))]
+    match = " OR ".join(f'"{term}"' for term in sought + again[:_MOST_TERMS])
     size = min(top_k, 2**40) + _POOL
-    near = similarities(db, vector, where) if vector else {}
     words: dict[int, float] = {}
     meaning: dict[int, float] = {}
     documents: dict[int, int] = {}
     # A few long documents may fill the pool. Then look again, past them.
     for _ in range(min(top_k, len(_REPEATS))):
         seen = set(documents.values())
-        by_words = _by_words(db, match, where, seen, size) if match else {}
-        by_meaning = _by_meaning(db, near, seen, size)
+        by_words = _by_words(db, match, k1, where, seen, size) if match else {}
+        by_meaning = _by_meaning(db, near, seen, size) if near else {}
         words |= by_words
         meaning |= by_meaning
         documents |= {key: _document(db, key) for key in by_words | by_meaning}
         if max(len(by_words), len(by_meaning)) < size or len(set(documents.values())) >= top_k:
             break
-    if not meaning:
+    if not near or not meaning:
         return _spread(words, documents)[:top_k]
     # Some models find all texts similar, so the worst match of many serves as the zero.
     chance = min(meaning.values()) if len({documents[key] for key in meaning}) >= _MANY else 0.0
-    meaning = {key: max(near.get(key, 0.0) - chance, 0.0) for key in documents}
-    return _spread(_fused(words, _WORDS * _coverage(db, terms, words), meaning), documents)[:top_k]
+    meaning = {key: max(near.of(key) - chance, 0.0) for key in documents}
+    weight = _WORDS * _coverage(db, list(terms), words)
+    return _spread(_fused(words, weight, meaning), documents)[:top_k]
+
+
+def _k1(query: str) -> float:
+    """BM25's k1, within its usual range. The higher, the more a word's repeats in a passage count.
+
+    A short question needs each of its words. A long one has a subject, which a good match repeats.
+    """
+    return min(max(len(query.split()) / 10, 1.2), 2.0)
 
 
 def _worth_seeking(db: Connection, terms: list[str]) -> list[str]:
@@ -62,22 +74,23 @@ def _passages_of(documents: Collection[int]) -> str:
 
 
 def _by_words(
-    db: Connection, match: str, where: Filter, without: Collection[int], size: int
+    db: Connection, match: str, k1: float, where: Filter, without: Collection[int], size: int
 ) -> dict[int, float]:
     # The "+" stops SQLite from running the whole match again for each allowed row.
     allowed = where.allows("+words.rowid")
     if without:
         allowed += f" AND +words.rowid NOT IN ({_passages_of(without)})"
-    query = f"SELECT rowid, -bm25(words) AS s FROM words(?) WHERE {allowed} ORDER BY s DESC LIMIT ?"
+    score = f"-bm25(words, {1.2 / k1})"  # FTS5's k1 is 1.2, and a column's weight divides it
+    query = f"SELECT rowid, {score} AS s FROM words(?) WHERE {allowed} ORDER BY s DESC LIMIT ?"
     return dict(db.execute(query, (match, size)))
 
 
 def _by_meaning(
-    db: Connection, near: dict[int, float], without: Collection[int], size: int
+    db: Connection, near: Similarities, without: Collection[int], size: int
 ) -> dict[int, float]:
-    skipped = {key for (key,) in db.execute(_passages_of(without))} if near and without else ()
-    keys = (key for key, similarity in near.items() if similarity > 0 and key not in skipped)
-    return {key: near[key] for key in heapq.nlargest(size, keys, key=near.__getitem__)}
+    skipped = {key for (key,) in db.execute(_passages_of(without))}
+    keys = (key for key in near.best(size + len(skipped)) if key not in skipped)
+    return {key: near.of(key) for key in islice(keys, size) if near.of(key) > 0}
 
 
 def _document(db: Connection, passage: int) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import filterfalse
 
@@ -80,8 +81,8 @@ def passage_terms(text: str) -> str:
     return " ".join([*map(_folded, words), *extra, *_variants(words, foreign)])
 
 
-def query_terms(query: str) -> list[str]:
-    """The terms, or phrases, of which a passage must have at least one."""
+def query_terms(query: str) -> Counter[str]:
+    """The terms, or phrases, of which a passage must have at least one, and how often each came."""
     if len(query) > 2 * _QUERY_END:  # the question is at one end of a pasted text
         query = f"{query[:_QUERY_END]} {query[-_QUERY_END:]}"
     words = _words(query)
@@ -90,10 +91,17 @@ def query_terms(query: str) -> list[str]:
     telling = [word for word in words if word not in STOP_WORDS or word.upper() in names]
     if not telling:
         plain = [_folded(word) for word in words]
-        return list(dict.fromkeys([" ".join(plain[:32]), *plain])) if plain else []
+        return Counter(dict.fromkeys([" ".join(plain[:32]), *plain] if plain else [], 1))
     foreignness = _foreignness(words)
     variants = [*_variants(telling, foreignness > 0), *(() if foreignness else _stems(telling))]
-    return list(dict.fromkeys([*map(_folded, telling), *_signed(query), *variants]))
+    # Different words share fragments and characters, so one that comes again stresses nothing.
+    others = {
+        term: 1 if is_fragment(term) or len(term) == 1 else times
+        for term, times in Counter(variants).items()
+    }
+    terms = Counter([*map(_folded, telling), *_signed(query)])
+    terms |= Counter(others)
+    return terms
 
 
 def _words(text: str) -> list[str]:

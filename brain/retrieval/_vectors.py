@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 import operator
 import struct
 from collections.abc import Sequence
 from sqlite3 import Connection
+from typing import TYPE_CHECKING, Protocol
 
 from brain.retrieval._metadata import Filter
+
+if TYPE_CHECKING:
+    from brain.retrieval._matrix import Matrix
 
 WIDTH = 4  # bytes a number
 
@@ -22,21 +27,42 @@ def unpack(vector: bytes) -> tuple[float, ...]:
     return struct.unpack(f"<{len(vector) // WIDTH}f", vector)
 
 
-def similarities(db: Connection, query: bytes, where: Filter) -> dict[int, float]:
-    """The cosine of the query and each allowed passage, by key."""
-    rows = db.execute(f"SELECT passage, vector FROM vectors WHERE {where.allows('passage')}")
-    found: dict[int, float] = {}
-    while batch := rows.fetchmany(512):
-        keys, vectors = zip(*batch, strict=True)
-        found.update(zip(keys, _cosines(vectors, query), strict=True))
-    return found
+class Similarities(Protocol):
+    """The cosines of a query and the passages that a filter allows."""
+
+    def best(self, count: int) -> list[int]:
+        """The keys of the nearest, nearest first. Of equals, the older comes first."""
+
+    def of(self, key: int) -> float: ...
 
 
-def _cosines(vectors: Sequence[bytes], query: bytes) -> list[float]:
-    try:
-        import numpy
-    except ImportError:  # much slower, but a provider's embeddings then need no extra
+class Vectors:
+    """Compares queries with one index's vectors, inside a transaction of its database."""
+
+    def __init__(self) -> None:
+        self._matrix: Matrix | None = None
+
+    def similarities(self, db: Connection, query: bytes, where: Filter) -> Similarities:
+        try:
+            import numpy  # noqa: F401
+        except ImportError:  # much slower, but a provider's embeddings then need no extra
+            return _WithoutNumpy(db, query, where)
+        from brain.retrieval._matrix import Matrix
+
+        if self._matrix is None or not self._matrix.catch_up(db):
+            self._matrix = None  # first, so that there are never two in memory
+            self._matrix = Matrix(db, len(query) // WIDTH)
+        return self._matrix.similarities(db, query, where)
+
+
+class _WithoutNumpy:
+    def __init__(self, db: Connection, query: bytes, where: Filter) -> None:
         numbers = unpack(query)
-        return [sum(map(operator.mul, unpack(vector), numbers)) for vector in vectors]
-    matrix = numpy.frombuffer(b"".join(vectors), "<f4").reshape(len(vectors), -1)
-    return list((matrix @ numpy.frombuffer(query, "<f4")).tolist())
+        rows = db.execute(f"SELECT passage, vector FROM vectors WHERE {where.allows('passage')}")
+        self._cosines = {key: sum(map(operator.mul, unpack(each), numbers)) for key, each in rows}
+
+    def best(self, count: int) -> list[int]:
+        return heapq.nlargest(count, self._cosines, key=self.of)
+
+    def of(self, key: int) -> float:
+        return float(self._cosines[key])

@@ -1,9 +1,12 @@
 import copy
+import inspect
 import json
 import os
+import random
 import subprocess
 import sys
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -160,3 +163,45 @@ def test_hybrid_search_is_no_worse_than_keywords_on_xquad(shared_data):
         return sum(each["doc"] in ids(index.search(each["task"])) for each in questions)
 
     assert found(Index(embedder="local")) >= found(Index())
+
+
+def test_a_search_by_meaning_sees_each_change_of_any_process(tmp_path):
+    def elsewhere(change):
+        code = (
+            "import sys; from brain.retrieval import Index\n"
+            f"TOPICS = {TOPICS}\n{inspect.getsource(topics)}"
+            f"Index(sys.argv[1], embedder=topics).{change}"
+        )
+        subprocess.run([sys.executable, "-c", code, tmp_path / "i.db"], check=True)
+
+    with Index(tmp_path / "i.db", embedder=topics) as index:
+        index.add("a car", id="a")
+        assert ids(index.search("automobile")) == ["a"]
+        elsewhere("add('a doctor', id='a')")  # the new passage takes the old one's key
+        assert index.search("automobile") == []
+        index.add("my car", id="a")
+        assert ids(index.search("automobile")) == ["a"]
+        elsewhere("delete('a')")
+        assert index.search("automobile") == []
+
+
+def test_kept_vectors_give_what_reading_them_all_gives(monkeypatch):
+    def angles(texts):
+        return [[1 + zlib.crc32(text.encode()) % 40 * (text != "zebra"), 9] for text in texts]
+
+    def found(where):
+        return [(hit.id, hit.text) for hit in index.search("zebra", 4, where=where)]
+
+    rng, index = random.Random(0), Index(embedder=angles)
+    for step in range(200):
+        id = str(rng.randrange(12))
+        if rng.random() < 0.3:
+            index.delete(id)
+        else:
+            text = "".join(f"# {n}\nNote {step}.\n" for n in range(rng.randrange(1, 6)))
+            index.add(text, id=id, metadata={"odd": step % 2})
+        where = rng.choice([None, {"odd": 1}, {"odd": 0, "heading": "1"}])
+        with monkeypatch.context() as patch:
+            patch.setitem(sys.modules, "numpy", None)
+            expected = found(where)
+        assert found(where) == expected

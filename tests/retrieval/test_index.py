@@ -145,6 +145,14 @@ def test_weak_matches_do_not_push_out_a_documents_good_passages(index):
     assert ids(index.search("refund shipping")) == ["a"] * 5
 
 
+@pytest.mark.parametrize(("first", "second"), [("tea", "coffee"), ("绿茶", "咖啡")])
+def test_a_word_that_the_query_repeats_counts_for_more(index, first, second):
+    for text in (first, second, "milk", "water", "juice"):
+        index.add(text, id=text)
+    assert ids(index.search(f"{first}, {second}, {second}")) == [second, first]
+    assert ids(index.search(f"{second}, {first}, {first}")) == [first, second]
+
+
 def test_where_filters_before_the_cut(index):
     for n in range(200):
         index.add(f"Tea tea {n}", metadata={"user": "ann"})
