@@ -15,6 +15,7 @@ nav:
   - Home: index.md
   - tutorial.md
   - langgraph.md
+  - pydantic-ai-and-dspy.md
   - Patterns:
       - choosing.md
       - patterns.md
