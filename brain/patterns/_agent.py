@@ -17,7 +17,7 @@ from brain.authoring import (
 )
 from brain.errors import OutputError
 from brain.memory import Conversation
-from brain.patterns._dialogue import REPAIR, Dialogue, Instructions, answer_of, instructions_now
+from brain.patterns._dialogue import REPAIR, Dialogue, Instructions, answer_of
 from brain.patterns._examples import Examples, listed
 
 
@@ -33,7 +33,7 @@ class Agent(BasePattern, Generic[Value]):
             `Literal`. A reply that does not fit goes back with its error, twice at most.
         memory: A `Conversation`, whose earlier turns the model sees.
         examples: Solved tasks: `Case`s, `(task, answer)` pairs, or dicts with `task` and
-            `expected`. Those nearest to the task, by their words, follow the instructions.
+            `expected`. Those nearest to the task, by their words, are shown as earlier turns.
         shots: How many examples are shown.
         repair_prompt: Goes back with an unusable reply, with `{error}`.
 
@@ -91,12 +91,9 @@ class Agent(BasePattern, Generic[Value]):
         self.repair_prompt = Prompt(repair_prompt, "error")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
-        shown = self._examples.text_for(task, self.shots)
-
-        def system() -> str:
-            return "\n\n".join(filter(None, [instructions_now(self.instructions), shown]))
-
-        dialogue = Dialogue(system, task, self.repair_prompt, self.memory, policy=None)
+        dialogue = Dialogue(self.instructions, task, self.repair_prompt, self.memory, policy=None)
+        if shown := self._examples.nearest(task, self.shots):
+            dialogue.show(shown)
         steps: list[Step] = []
         if self.output is None:
             current_run().answer_follows()

@@ -88,6 +88,12 @@ class Dialogue:
         self._messages = [message for turn in turns for message in turn]
         self._tokens = tokens_in(turns)
 
+    def show(self, examples: list[tuple[str, str]]) -> None:
+        """Put solved tasks before all other turns. An overflow drops them first."""
+        turns = [(Message("user", task), Message("assistant", said)) for task, said in examples]
+        self._earlier = [*turns, *self._earlier]
+        self._flatten()
+
     def add(self, *turn: Message, remember: bool = True) -> None:
         self._turns.append(list(turn))
         self._messages += turn

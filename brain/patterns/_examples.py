@@ -53,11 +53,6 @@ class Examples:
         places = list(dict.fromkeys(itertools.chain(found, range(len(self.tasks))[:shots])))
         return [(self.tasks[n], self.answers[n]) for n in reversed(places[:shots])]
 
-    def text_for(self, task: str, shots: int) -> str:
-        """A paragraph for a prompt. It is empty if there is nothing to show."""
-        shown = [f"Request: {asked}\nReply: {said}" for asked, said in self.nearest(task, shots)]
-        return "\n\n".join(["Examples:", *shown]) if shown else ""
-
 
 @functools.lru_cache(128)  # not on the pattern, so that its copies share one and pickles have none
 def _index_of(tasks: tuple[str, ...]) -> Index:
