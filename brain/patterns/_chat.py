@@ -99,11 +99,12 @@ class Chat(BasePattern):
         """
         if conversation is not None and history is not None:
             raise ConfigError("Give a Chat's run either conversation= or history=, not both.")
-        steps, run, key = StepLog("chat_steps", **kwargs), current_run(), once(uuid.uuid4).hex
+        steps, run = StepLog("chat_steps", **kwargs), current_run()
         if conversation is None and (history is not None or run.in_chat):
-            kept = self._given(run.history if history is None else history)
+            key, kept = "new", self._given(run.history if history is None else history)
         else:
             id = "default" if conversation is None else conversation
+            key = once(uuid.uuid4).hex
             kept = self._held.sibling(id, None if self.store else run.store)
         question = Message("user", task, attachments=run.attachments)
         run.history = kept.history(self._summary, before=key)
