@@ -13,7 +13,27 @@ theme:
 
 nav:
   - Home: index.md
-  - tutorial.md
+  - Guide:
+      - guide/tutorial.md
+      - guide/agents.md
+      - guide/composing.md
+      - guide/values.md
+      - guide/better-answers.md
+      - guide/documents.md
+      - guide/running.md
+      - guide/people.md
+      - guide/mistakes.md
+      - guide/own-patterns.md
+      - guide/looking.md
+      - guide/measuring.md
+  - Recipes:
+      - recipes/chat-service.md
+      - recipes/typed-pipeline.md
+      - recipes/dataframe.md
+      - recipes/chat-over-documents.md
+      - recipes/long-running-agent.md
+      - recipes/combinator.md
+      - recipes/caches.md
   - langgraph.md
   - pydantic-ai-and-dspy.md
   - Patterns:
@@ -41,7 +61,6 @@ nav:
       - hooks.md
       - durable.md
       - long-running.md
-      - mistakes.md
       - chat.md
       - serving.md
       - command.md

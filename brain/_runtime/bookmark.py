@@ -36,7 +36,7 @@ class Bookmark:
         if (frame := current_frame()) is None:
             raise ConfigError("A Bookmark belongs to one run. Make it inside the pattern's run().")
         self._frame, mark, past = frame, frame.span.bookmark, frame.past
-        untouched = past and len(past.unreached()) == len(frame.span.entries)
+        untouched = past and not past.reached and len(past.unreached()) == len(frame.span.entries)
         self._is_first = untouched or not frame.counts
         self.state: Any = None
         if self._is_first and mark and _identical(mark.made_by, _made_by(frame)):
@@ -50,8 +50,8 @@ class Bookmark:
     @property
     def next_step(self) -> str | None:
         """In a resume, the name of the next step on record that the body has not reached."""
-        places = self._frame.past.unreached() if self._frame.past else []
-        return self._frame.span.entries[min(places)].name if places else None
+        first = self._frame.past.first_unreached() if self._frame.past else None
+        return None if first is None else first.name
 
     @contextlib.contextmanager
     def at(self, state: Any) -> Iterator[None]:

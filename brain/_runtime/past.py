@@ -74,6 +74,9 @@ class Past:
     def unreached(self) -> list[int]:
         return list(self._places.values())
 
+    def first_unreached(self) -> Span | None:
+        return next(iter(self._places), None)
+
     def excuse(self) -> None:
         """What is left need not be reached."""
         while self._ordered:
