@@ -1,4 +1,4 @@
-"""Measure Index: its recall on XQuAD, and its speed beside plain SQLite FTS5.
+"""Measure Index: its ranking on XQuAD, and its speed beside plain SQLite FTS5 and numpy.
 
     python benchmarks/search.py DATA [--passages 100000] [--embedder local]
 
