@@ -39,6 +39,7 @@ nav:
   - Patterns:
       - choosing.md
       - patterns.md
+      - code-agent.md
       - refining.md
       - safeguards.md
       - teams.md

@@ -1,5 +1,7 @@
 """One of each pattern, and a model that serves them all. What is built here can be pickled."""
 
+import re
+
 from brain import patterns as p
 from brain.patterns import Reply, ToolCall, Usage
 
@@ -16,6 +18,9 @@ class Obliging:
         usage = Usage(input_tokens=1, output_tokens=1)
         if request.tools and last.role == "user":
             return Reply("", [ToolCall(request.tools[0].name, {"task": last.text})], usage=usage)
+        stub = re.search(r"^def (\w+)\(task", request.messages[0].text, re.MULTILINE)
+        if stub and request.messages[0].role == "system" and not last.text.startswith("Output:"):
+            return Reply(f"```python\n{stub[1]}({str(last.text)!r})\n```", usage=usage)
         fields = (request.output or {}).get("properties", {})
         known = {"score": '{"score": 0.5}', "steps": "1. Look\n2. Tell", "thoughts": "- a\n- b"}
         echo = f"<{' '.join(last.text.split())[-150:]}>"
@@ -56,6 +61,7 @@ def workflow(child):
 AGENTS = {
     "Agent": p.Agent,
     "ReActAgent": lambda: p.ReActAgent([look_up]),
+    "CodeAgent": lambda: p.CodeAgent([look_up]),
     "RAGAgent": lambda: p.RAGAgent(passages),
     "TreeOfThoughts with a model": lambda: p.TreeOfThoughts(depth=2, beam=1),
 }
@@ -63,6 +69,7 @@ AGENTS = {
 COMBINATORS = {
     "Blackboard": lambda child: p.Blackboard([child], p.Agent(), max_rounds=2),
     "Chat": p.Chat,
+    "CodeAgent with a pattern": lambda child: p.CodeAgent({"child": child}),
     "Critique": lambda child: p.Critique(child, "critic", max_rounds=2),
     "Debate": lambda child: p.Debate([child, child], p.Agent()),
     "Fallback": lambda child: p.Fallback([child, child]),

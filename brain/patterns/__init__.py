@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from brain.patterns._agent import Agent
     from brain.patterns._blackboard import Blackboard
     from brain.patterns._chat import Chat
+    from brain.patterns._code_agent import CodeAgent
     from brain.patterns._context import Transcript, compact
     from brain.patterns._critique import Critique
     from brain.patterns._debate import Debate
@@ -68,6 +69,7 @@ else:  # a program pays only for what it uses
             "._blackboard": "Blackboard",
             "._chat": "Chat",
             "._context": "Transcript compact",
+            "._code_agent": "CodeAgent",
             "._critique": "Critique",
             "._debate": "Debate",
             "._fallback": "Fallback",
@@ -106,6 +108,7 @@ __all__ = [
     "ChainStepRecord",
     "Chat",
     "Child",
+    "CodeAgent",
     "ConfigError",
     "Critique",
     "Debate",

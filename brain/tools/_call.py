@@ -25,6 +25,7 @@ from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text
 from brain._values.task import Task, with_attachments
 from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError
+from brain.tools._data import as_data, data_in
 from brain.tools._names import Remote
 from brain.tools._parameters import Parameters
 from brain.tools._yielded import collected
@@ -54,11 +55,19 @@ class UnknownOutcome(ToolError):
 
 
 def call_tool(
-    parent: Frame, tool: Callee, given: Any, *, from_model: bool, id: str = "", hooks: bool = True
+    parent: Frame,
+    tool: Callee,
+    given: Any,
+    *,
+    from_model: bool,
+    id: str = "",
+    hooks: bool = True,
+    for_code: bool = False,
 ) -> Span:
     """Give the call's finished span, which has any exception that the call raised.
 
     A model's arguments are checked, and it gets text back. Python code passes and gets objects.
+    With `for_code`, a model's call also keeps its result as data, in `details["data"]`.
     """
     context = None if from_model else _private(parent)
     shown = given if from_model else _shown(given, context)
@@ -66,9 +75,12 @@ def call_tool(
     span = parent.next(kind, tool.name, arguments_text(shown))
     try:
         if span.state != DONE and span.kind == "tool":
-            _call(Work(parent, span), tool, given, context, from_model=from_model)
+            _call(
+                Work(parent, span), tool, given, context, from_model=from_model, for_code=for_code
+            )
         elif span.state != DONE:
-            _hooked(Work(parent, span), tool, ToolCall(tool.name, snapshot(given), id), from_model)
+            call = ToolCall(tool.name, snapshot(given), id)
+            _hooked(Work(parent, span), tool, call, from_model, for_code)
     except Exception as error:
         if span.exception is not error:
             raise
@@ -95,7 +107,7 @@ def _note(span: Span, **details: Any) -> None:
     span.details = {**(span.details or {}), **details}
 
 
-def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool) -> None:
+def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_code: bool) -> None:
     span, made = frame.span, list[Span]()
 
     def keep_rejection() -> None:
@@ -107,7 +119,11 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool) -> None
         keep_rejection()
         if call.name != tool.name:
             raise ConfigError(f"around_tool may change the arguments of {tool.name}, not its name.")
-        made.append(call_tool(frame, tool, call.arguments, from_model=from_model, hooks=False))
+        made.append(
+            call_tool(
+                frame, tool, call.arguments, from_model=from_model, hooks=False, for_code=for_code
+            )
+        )
         details = (made[-1].details or {}).items()
         span.details = {k: snapshot(v) for k, v in details if k not in ("undo", "state")} or None
         return succeeded(made[-1]).answer
@@ -124,6 +140,9 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool) -> None
             span.value = made[-1].value  # any attachments, or the object that Python code gets
         elif not from_model:
             span.value = text
+        if for_code and not (made and made[-1].ok and text == made[-1].answer):
+            was_text = isinstance((span.details or {}).get("data"), str)
+            _note(span, data=text if was_text else data_in(text, tool.function))
 
 
 def succeeded(span: Span) -> Span:
@@ -146,7 +165,9 @@ def edited(span: Span) -> dict[str, Any] | None:
     return snapshot((span.details or {}).get("arguments"))  # type: ignore[no-any-return]
 
 
-def _call(frame: Work, tool: Callee, given: Any, context: Any, *, from_model: bool) -> None:
+def _call(
+    frame: Work, tool: Callee, given: Any, context: Any, *, from_model: bool, for_code: bool
+) -> None:
     span = frame.span
     with frame:
         for meter in frame.scope.meters if span.state == OPEN else ():
@@ -164,6 +185,8 @@ def _call(frame: Work, tool: Callee, given: Any, context: Any, *, from_model: bo
         else:
             shown = _shown(arguments, context)
             value = start_effect(frame, _label(tool.name, shown), shown)
+            if for_code and value is not TO_DO:
+                value = data_in(value, tool.function)
         try:
             if value is TO_DO:
                 value = _execute(frame, tool, arguments, from_model=from_model)
@@ -179,6 +202,9 @@ def _call(frame: Work, tool: Callee, given: Any, context: Any, *, from_model: bo
             span.answer, span.ok, span.value = str.__str__(mixed), True, list(mixed.attachments)
         else:
             span.answer, span.ok = to_text(value), True
+        if for_code:
+            data = span.answer if span.value else as_data(value)
+            _note(span, data=frame.run.record.storable(data, f"the result of the tool {tool.name}"))
         if not from_model:
             span.value = frame.run.record.storable(value, f"the result of the tool {tool.name}")
 

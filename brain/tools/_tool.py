@@ -25,6 +25,7 @@ from brain._values import checks
 from brain._values.messages import Message, ToolCall, ToolSpec
 from brain._values.plain import snapshot, to_text
 from brain._values.recipe import Remembered
+from brain._values.span import Span
 from brain.errors import ConfigError, ToolError, WrongTypeError
 from brain.tools._call import call_tool, edited, succeeded, text_of
 from brain.tools._names import NAME, Remote, marked, prefixed, tool_name
@@ -105,6 +106,22 @@ class Tool(Remembered, Generic[P, R]):
         A failure, and a person's change to the arguments, are told in the message.
         """
         span = call_tool(any_frame(), self, call.arguments, from_model=True, id=call.id)
+        return self._told(call, span)
+
+    def evaluate(self, call: ToolCall) -> tuple[ToolCall, Message, Any]:
+        """As `respond`, for a call from a model's code. It also gives the result as data.
+
+        A record becomes a dict, a set a sorted list, and any other object its text. Any rejection
+        is raised, so that the caller can stop the code.
+        """
+        span = call_tool(
+            any_frame(), self, call.arguments, from_model=True, id=call.id, for_code=True
+        )
+        if is_rejection(span.exception):
+            succeeded(span)
+        return *self._told(call, span), snapshot((span.details or {}).get("data"))
+
+    def _told(self, call: ToolCall, span: Span) -> tuple[ToolCall, Message]:
         text, error = span.answer, span.exception
         if isinstance(error, ToolError):
             text = f"Error: {error}"

@@ -176,6 +176,7 @@ def test_a_name_that_two_patterns_have_is_refused():
         (p.Swarm(["writer", "critic"], "writer"), "agents.0.instructions"),
         (p.Swarm({"a": ("writer", "Writes."), "b": str}), "agents.a.0.instructions"),
         (p.ReActAgent([Agent().as_tool("ask")]), "tools.0.instructions"),
+        (p.CodeAgent([Agent().as_tool("ask")]), "tools.0.instructions"),
         (p.ReflexionAgent(), "pattern.instructions"),
         (p.PlanExecute(), "executor.instructions"),
         (p.Supervisor({"team": {"a": Agent()}}), "workers.team.a.instructions"),

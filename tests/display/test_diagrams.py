@@ -65,6 +65,7 @@ DRAWN = [
     (patterns.HITL(a, question="OK?"), "a >> OK?", "OK? >revise> a"),
     (patterns.Runner(PatternChain([patterns.HITL(question="OK?"), a])), "OK? >approve> a"),
     (patterns.ReActAgent([pay, a]), "model >> pay (needs approval)", "model >> a"),
+    (patterns.CodeAgent([pay, a]), "model's code >> pay (needs approval)", "model's code >> a"),
     (patterns.RAGAgent(str.split), "split >passages> model"),
     (patterns.ReflexionAgent(a), "reflect >lessons> a"),
     (patterns.PlanExecute(a, b, max_replans=1), "a >each step> b", "b >replan (max 1)> a"),

@@ -22,7 +22,8 @@ from tests.catalogue import AGENTS, COMBINATORS, Obliging, every_pattern
 from tests.parts import Ask, Calls, Do, boom, decline
 
 EVERY = [*AGENTS, *COMBINATORS]
-TELL_THEIR_MODEL = {"ReActAgent with a pattern", "Supervisor"}  # of a failure, and go on
+AS_A_TOOL = {"ReActAgent with a pattern", "CodeAgent with a pattern"}
+TELL_THEIR_MODEL = {*AS_A_TOOL, "Supervisor"}  # of a failure, and go on
 
 every = pytest.mark.parametrize("name", EVERY)
 every_combinator = pytest.mark.parametrize("name", COMBINATORS)
@@ -74,9 +75,7 @@ def test_a_rejection_is_final(name):
     assert len(asked) == (2 if name in ("Parallel", "Debate", "Vote", "Map") else 1)  # side by side
 
 
-@pytest.mark.parametrize(
-    "name", sorted(COMBINATORS.keys() - {"Runner", "ReActAgent with a pattern"})
-)
+@pytest.mark.parametrize("name", sorted(COMBINATORS.keys() - {"Runner", *AS_A_TOOL}))
 def test_the_childrens_runs_are_listed(name):
     result = run(every_pattern(name))
     [rows] = [rows for key, rows in result.metadata.items() if key.endswith("_steps")]
@@ -85,9 +84,7 @@ def test_the_childrens_runs_are_listed(name):
     assert [row["answer"] for row in rows] == [c.answer for c in result.children[0].children]
 
 
-@pytest.mark.parametrize(
-    "name", sorted(COMBINATORS.keys() - {"Workflow", "ReActAgent with a pattern"})
-)
+@pytest.mark.parametrize("name", sorted(COMBINATORS.keys() - {"Workflow", *AS_A_TOOL}))
 def test_keyword_arguments_reach_the_child(name):
     seen = set()
 

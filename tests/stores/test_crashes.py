@@ -83,6 +83,16 @@ def test_a_refund_is_never_paid_twice_unasked(store, tmp_path):
     assert outcomes == {("done", 1), ("suspended", 0), ("suspended", 1)}
 
 
+def test_code_killed_at_any_boundary_has_its_variables_and_repeats_no_call(tmp_path):
+    store, kills = str(tmp_path / "runs.db"), 0
+    for run_id, world in killed_at_each_moment(victims.run_coding, store, tmp_path):
+        runner, kills = victims.coding(world, store), kills + 1
+        result, _ = see_through(runner, runner.run("Plan a trip", run_id=run_id), world)
+        assert result.answer == "Output:\ndid hotel, did train"
+        assert [world.count(f"effect {what}") for what in ("hotel", "train")] == [1, 1]
+    assert kills > 15
+
+
 def test_a_second_crash_in_one_effect_asks_again(store, tmp_path):
     class Crash(BaseException):
         pass

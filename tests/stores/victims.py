@@ -11,6 +11,7 @@ from brain.patterns import (
     HITL,
     Agent,
     BasePattern,
+    CodeAgent,
     Loop,
     Parallel,
     PatternChain,
@@ -98,6 +99,20 @@ def refund(world, store):
 def run_refund(log, fatal, store):
     runner = refund(World(log, fatal), store)
     runner.resume(runner.run("Order 7", run_id=str(fatal)), "approve")
+
+
+def coding(world, store):
+    def reply(messages):
+        blocks = ["x = [book('hotel')]", "x += [book('train')]\n', '.join(x)"]
+        turn = len(messages) // 2 - 1
+        return f"```python\n{blocks[turn]}\n```" if turn < 2 else messages[-1].text
+
+    agent = CodeAgent({"book": world.effect})
+    return Runner(agent, model=ScriptedModel(reply), store=store, on_event=world.moment)
+
+
+def run_coding(log, fatal, store):
+    coding(World(log, fatal), store).run("Plan a trip", run_id=str(fatal))
 
 
 def wait_for(condition):
