@@ -45,7 +45,10 @@ def test_the_examples_on_a_page_work(page, tmp_path, monkeypatch, capsys, stubbe
         if block["kind"] == "console":
             for (_, *arguments), code in commands(block["code"]):
                 brain = shutil.which("brain", path=os.path.dirname(sys.executable))
-                done = subprocess.run([brain, *arguments], capture_output=True, text=True, input="")
+                env = os.environ | {"BRAIN_CACHE_DIR": str(tmp_path / ".cache")}
+                done = subprocess.run(
+                    [brain, *arguments], capture_output=True, text=True, input="", env=env
+                )
                 assert done.returncode == code, f"{arguments}\n{done.stderr}"
             continue
         exec(compile(block["code"], page.name, "exec", dont_inherit=True), vars(module))
