@@ -10,6 +10,8 @@ import os
 import sys
 import types
 import typing
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import attrs
@@ -33,9 +35,14 @@ from brain.authoring._tree import assigned, made_by, parts
 from brain.tools._pattern import pattern_in
 from brain.tools._tool import Tool
 
+# Whoever sets this sees each value that is printed, and may give other Python for it.
+stand_in: ContextVar[Callable[[Any], str | None] | None] = ContextVar("stand_in", default=None)
+
 
 def code_of(value: Any, above: tuple[int, ...] = (), cyclic: set[int] | None = None) -> str:
     """Functions and classes go by their names. A cycle is cut with `...`."""
+    if (ask := stand_in.get()) and (text := ask(value)):
+        return text
     cyclic = set() if cyclic is None else cyclic
     cyclic.update(above if id(value) in above else ())
     if id(value) in cyclic:

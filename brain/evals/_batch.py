@@ -7,7 +7,7 @@ import contextlib
 import os
 import queue
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from brain._runtime.budget import UNLIMITED, Budget
 from brain._runtime.dispatch import checked_task
@@ -22,6 +22,7 @@ from brain.evals._case import Case, task_key
 from brain.evals._job import Job, Task
 from brain.evals._progress import Progress
 from brain.evals._rows import Results, has_rows, tasks_in
+from brain.evals._series import Series
 from brain.evals._total import Bill, Total
 from brain.evals._workers import capacity, workers_for
 
@@ -162,6 +163,8 @@ class Batch:
     def __init__(
         self, patterns: list[ChildLike], label: str = "", /, **options: Unpack[Options]
     ) -> None:
+        # A search is many batches, which draw on one total and move one bar.
+        self._series: Series | None = cast(Any, options).pop("_series", None)
         if unknown := sorted(options.keys() - Options.__annotations__.keys()):
             known = ", ".join(Options.__annotations__)
             raise WrongTypeError(f"There is no option {unknown[0]}=. The options are {known}.")
@@ -219,7 +222,8 @@ class Batch:
         bill: Bill | None = None,
     ) -> Finished:
         """Yield each task's number and result. `tasks` are the same, if they can be read twice."""
-        total = Total(self._total, self._workers, resumable=all(j.prefix for j in self._jobs))
+        budget = self._series.left() if self._series else self._total
+        total = Total(budget, self._workers, resumable=all(j.prefix for j in self._jobs))
         total.bill = bill
         if total.capped:
             self._count_stored(total, tasks)
@@ -227,7 +231,8 @@ class Batch:
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
         flying: dict[Any, Task] = {}
         held: collections.deque[Task] = collections.deque()  # waiting for a share of the total
-        progress, todo = Progress(self._show, count, self._label), self._named(pairs)
+        progress = self._series or Progress(self._show, count, self._label)
+        todo = self._named(pairs)
         try:
             while True:
                 # What has finished goes out first, since the next task may be slow to come.

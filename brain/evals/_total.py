@@ -13,6 +13,7 @@ from brain._runtime.budget import UNLIMITED, Budget, Meter
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError
 
+USED_UP = "The batch's total of"
 _COUNTED = ("model_calls", "tool_calls", "tokens", "usd")
 
 
@@ -71,7 +72,7 @@ class GrantMeter(Meter):
         if name in _COUNTED:
             self.refused = name
         return (
-            f"The batch's total of {name}={getattr(self._total, name)} is used up. "
+            f"{USED_UP} {name}={getattr(self._total, name)} is used up. "
             "With a store, the same call under a larger total goes on from here."
         )
 
