@@ -71,6 +71,7 @@ nav:
       - watching.md
       - testing.md
       - evals.md
+      - tuning.md
   - Looking up:
       - reference.md
       - architecture.md

@@ -89,6 +89,17 @@ def test_read_an_invoice(outputs_of):
     assert finished["stdout"] == f"Booked {read['total']} francs for invoice {read['number']}.\n"
 
 
+@pytest.mark.local
+def test_tune_a_router(outputs_of, monkeypatch):
+    requests = Path(__file__).resolve().parents[2] / "shared/data/answers/snips_intents.jsonl"
+    if not requests.exists():
+        pytest.skip("The SNIPS requests are not in ../shared.")
+    monkeypatch.setenv("SNIPS", str(requests))
+    monkeypatch.setenv("SNIPS_CASES", "21")
+    _, tuned, _ = outputs_of("tune_a_router")
+    assert "On 6 cases held out" in tuned["text/html"] and "classify(" in tuned["text/html"]
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_is_kept_without_outputs_and_names_its_model_once(path):
     notebook = nbformat.read(path, as_version=4)

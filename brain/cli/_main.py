@@ -18,6 +18,7 @@ from brain.cli._run import run
 from brain.cli._runs import runs
 from brain.cli._serve import serve
 from brain.cli._terminal import show
+from brain.cli._tune import tune
 from brain.errors import BrainError, ConfigError
 
 FAILED, WRONG_SET_UP, INTERRUPTED = 1, 2, 130
@@ -51,7 +52,7 @@ def _describe(error: Exception) -> str:
 @click.group(
     "brain",
     cls=_Commands,
-    commands=[ask, compare, doctor, mcp, patterns, run, runs, serve],
+    commands=[ask, compare, doctor, mcp, patterns, run, runs, serve, tune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(brain.__version__, prog_name="brain")

@@ -7,17 +7,23 @@ from brain.evals._diff import diff
 from brain.evals._evaluate import evaluate
 from brain.evals._judge import judge
 from brain.evals._loading import load_cases
+from brain.evals._numbers import final_number
 from brain.evals._report import Report
+from brain.evals._tune.main import tune
+from brain.evals._tune.result import Tuned
 
 __all__ = [
     "Case",
     "Comparison",
     "Report",
+    "Tuned",
     "compare",
     "diff",
     "evaluate",
+    "final_number",
     "iter_batch",
     "judge",
     "load_cases",
     "run_batch",
+    "tune",
 ]

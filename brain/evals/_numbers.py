@@ -78,6 +78,15 @@ def readings(text: str) -> list[Fraction]:
     return []
 
 
+def final_number(answer: str) -> str | None:
+    """The number that the scorer `"number"` reads in an answer, as a `key=` for a `Vote`.
+
+    >>> final_number("So it costs $1,200.00."), final_number("Answer: 0.5"), final_number("No.")
+    ('1200', '1/2', None)
+    """
+    return next(map(str, readings(answer)), None)
+
+
 def same_number(first: list[Fraction], second: list[Fraction]) -> bool:
     """Whole numbers must be equal. Others may differ as floats do, or as 0.333333 does from 1/3."""
     if len(first) > 1 and len(second) > 1:  # both say their unit: 5 million is not 5 billion

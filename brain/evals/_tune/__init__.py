@@ -1,0 +1,1 @@
+"""Searching for the composition that is worth its cost."""

@@ -1,0 +1,257 @@
+"""`tune`: from its arguments, through the search, to the comparison on held-out cases."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import itertools
+import math
+import random
+import tempfile
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+from brain._runtime.budget import UNLIMITED
+from brain._values import checks
+from brain._values.messages import ModelLike
+from brain._values.plain import count
+from brain.authoring import ChildLike
+from brain.errors import ConfigError
+from brain.evals import _scorers
+from brain.evals._batch import Batch, Options
+from brain.evals._case import Case, task_key
+from brain.evals._comparison import Comparison
+from brain.evals._loading import as_cases
+from brain.evals._numbers import final_number
+from brain.evals._progress import Progress
+from brain.evals._series import Series
+from brain.evals._tune import verdict
+from brain.evals._tune.candidates import Ballot, Candidate, Variant
+from brain.evals._tune.checks import check_models, check_tools, listed, space_of
+from brain.evals._tune.code import Writer
+from brain.evals._tune.result import Tuned
+from brain.evals._tune.rewrite import rewritten
+from brain.evals._tune.rule import Rule
+from brain.evals._tune.search import Search
+from brain.evals._tune.trials import TotalUsedUp, Trials
+from brain.evals._tune.variants import Tree
+from brain.evals._workers import _is_dask
+from brain.patterns import Runner, Vote
+
+_FEWEST_CASES, _MOST_LESSONS = 10, 200
+
+
+def tune(
+    pattern: ChildLike,
+    cases: Any,
+    scorer: Any,
+    *,
+    models: Iterable[ModelLike] = (),
+    space: Mapping[str, Iterable[Any]] | None = None,
+    shots: Iterable[int] = (),
+    instructions: ModelLike | None = None,
+    tolerance: float = 0.01,
+    max_cost: float | None = None,
+    held_out: float = 0.3,
+    seed: int = 0,
+    key: Callable[[str], Hashable] | None = None,
+    repeat_tools: bool = False,
+    **options: Unpack[Options],
+) -> Tuned:
+    """Find the cheapest composition that is, with confidence, as good as yours.
+
+    One that is clearly better for no more cost comes first. If the cases cannot tell, you get your
+    own pattern back.
+
+    Args:
+        pattern: Your pattern, which is left as it is.
+        cases: As for `evaluate`.
+        scorer: As for `evaluate`. Higher is better.
+        models: Tried for the whole tree and for each agent: alone, in votes, and in cascades that
+            end in yours. A cascade on confidence needs a model with `logprobs=True`.
+        space: `{path: values}`, for any paths of `settings`.
+        shots: How many examples to try showing. They come from the training cases.
+        instructions: A model that rewrites each agent's instructions from its failures.
+        tolerance: How much lower a score may be, and still be as good.
+        max_cost: Pick the best that costs at most this multiple of what yours does.
+        held_out: The share of the cases that is kept from the search, for `comparison`.
+        seed: For splitting and ordering the cases.
+        key: `f(answer)` gives what a vote counts. By default it is `Vote`'s, or `final_number`
+            with the scorer `"number"`.
+        repeat_tools: Say that it is safe to call tools that are not `idempotent` many times.
+        **options: As for `run_batch`. `total=` caps everything, with any judge.
+
+    Raises:
+        ConfigError: There are too few cases, a path is wrong, a tool is not idempotent, or a price
+            is unknown under a budget in dollars. Nothing has been spent.
+
+    >>> from brain.patterns import Agent
+    >>> from brain.testing import ScriptedModel
+    >>> large = ScriptedModel(lambda messages: "yes", usd=0.01, name="large")
+    >>> small = ScriptedModel(lambda messages: "yes", usd=0.001, name="small")
+    >>> cases = [(f"Is {n} a number?", "yes") for n in range(50)]
+    >>> tune(Agent(model=large), cases, "exact", models=[small], tolerance=0.05).name
+    'small'
+    """
+    models = [checks.check_model(each) for each in listed("models", models)]
+    shots = [checks.whole_number("Each of shots", n, 0) for n in listed("shots", shots)]
+    values, tree = space_of({} if space is None else space), Tree(pattern)
+    if max_cost is not None and not checks.amount("max_cost", max_cost):
+        raise ConfigError("max_cost is a multiple of your pattern's cost, so it must be over 0.")
+    rule = Rule(checks.amount("tolerance", tolerance), max_cost)
+    all_cases, has_lessons = as_cases(cases), any(shots) or instructions is not None
+    lessons, training, unseen = _split(all_cases, held_out, has_lessons, seed)
+    examples = [{"task": each.task, "expected": each.expected} for each in lessons]
+    variants = [
+        *tree.with_smaller_votes(),
+        *tree.with_settings(values, seed),
+        *tree.with_shots(shots, examples),
+        *tree.with_models(models),
+    ]
+    if instructions is not None and not tree.paths("instructions"):
+        raise ConfigError("instructions= needs an agent that has some, and this pattern has none.")
+    if not variants and instructions is None:
+        raise ConfigError(
+            "There is nothing to try. Give models=, space=, shots= or instructions=, with "
+            "something that the pattern does not have already."
+        )
+    if not repeat_tools:
+        check_tools([pattern, *(each.pattern for each in variants)])
+    if isinstance(pattern, Runner) and pattern.store and not options.get("store"):
+        options["store"] = pattern.store
+    Batch([pattern], **options)  # which checks the options
+    scorers = list(scorer.values()) if isinstance(scorer, Mapping) else [scorer]
+    for name in (each for each in scorers if isinstance(each, str)):
+        _scorers.named(name, all_cases)
+    used = [model for each in (tree.yours, *variants) for model in _models_in(each)]
+    used += [instructions, options.get("model"), *(getattr(s, "model", None) for s in scorers)]
+    total = options.pop("total", None)
+    check_models([each for each in used if each is not None], total, options.get("budget"))
+    key = checks.function("key", key, "answer") or _usual_key(pattern, scorers[:1])
+
+    progress = Progress(options.get("progress"), None, "tuning")
+    with contextlib.closing(progress), _shared_place(options) as cache:
+        series = Series(total or UNLIMITED, progress)
+        trials = Trials(training, scorer, key, cache, series, options)
+        search = Search(tree.yours, len(training), trials.outcomes, rule, key)
+        with contextlib.suppress(TotalUsedUp):
+            if instructions is not None:
+                variants += rewritten(tree, instructions, lessons, trials)
+            search.race(list(variants))
+            _build_on_leaders(search, tree)
+            search.confirm()
+        standings = search.standings()
+        pick = search.rule.pick(standings)
+        chosen, comparison = pick.candidate if pick else tree.yours, None
+        with contextlib.suppress(TotalUsedUp):
+            if unseen and not series.ran_out:
+                shown = _named([tree.yours, chosen, *verdict.front(standings)])
+                reports = trials.reports([each.pattern for each in shown.values()], unseen)
+                comparison = Comparison(dict(zip(shown, reports, strict=True)))
+
+    needed = None if pick or series.ran_out else search.rule.cases_needed(standings)
+    needed = needed and int(float(f"{needed * len(all_cases) / len(training) * 1.05:.2g}"))
+    writer = Writer(_places(tree, models, values, key), examples)
+    before, after = (writer.expression(each.pattern).splitlines() for each in (tree.yours, chosen))
+    return Tuned(
+        pattern=chosen.pattern,
+        name=chosen.label,
+        reason=verdict.reason(search, pick, needed),
+        code=writer.program(chosen.pattern),
+        diff="\n".join(list(difflib.unified_diff(before, after, lineterm=""))[3:]),
+        comparison=comparison,
+        usage=series.spent,
+        cases_needed=needed,
+        notes=verdict.notes(search, standings, pick, trials),
+    )
+
+
+def _split(
+    cases: list[Case], held_out: float, has_lessons: bool, seed: int
+) -> tuple[list[Case], list[Case], list[Case]]:
+    """The cases to learn examples and instructions from, to race on, and to hold out.
+
+    A candidate is never scored on what it learnt from. Equal tasks are kept side by side.
+    """
+    if checks.amount("held_out", held_out) >= 1:
+        raise ConfigError(f"held_out is a share of the cases, from 0 to under 1, got {held_out}.")
+
+    def sizes(total: int) -> tuple[int, int]:
+        seen = total - (held_out and max(2, round(held_out * total)))
+        return min(int(seen) // 3, _MOST_LESSONS) * has_lessons, int(seen)
+
+    totals = range(len(cases), 10**6)
+    least = next((n for n in totals if sizes(n)[1] - sizes(n)[0] >= _FEWEST_CASES), math.inf)
+    if least > len(cases):
+        raise ConfigError(
+            f"{count(len(cases), 'case')} cannot tell candidates apart. This search needs at least "
+            f"{least:,} to start, and as a rule some hundreds to be sure of a pick."
+        )
+    groups: dict[str, list[Case]] = {}
+    for case in cases:
+        groups.setdefault(task_key(case.task), []).append(case)
+    order = random.Random(checks.whole_number("seed", seed, 0)).sample([*groups], len(groups))
+    mixed, (lessons, seen) = [case for name in order for case in groups[name]], sizes(len(cases))
+    return mixed[:lessons], mixed[lessons:seen], mixed[seen:]
+
+
+def _build_on_leaders(search: Search, tree: Tree) -> None:
+    """Race the best changes two at a time, then the best of those, and votes of one variant."""
+    seen: set[frozenset[tuple[str, int]]] = set()
+
+    def is_new(variant: Variant) -> bool:
+        size = len(seen)
+        seen.add(frozenset((path, id(value)) for path, value in variant.changes.items()))
+        return len(seen) > size
+
+    for turn in range(2):
+        leaders = [(s.candidate, s) for s in search.leaders() if isinstance(s.candidate, Variant)]
+        for variant in filter(lambda each: isinstance(each, Variant), search.outcomes):
+            is_new(variant)  # type: ignore[arg-type]
+        good = [each for each, s in leaders if s.gain + s.error() >= -search.rule.tolerance]
+        merged = (tree.merged(*pair) for pair in itertools.combinations(good[:5], 2))
+        entrants: list[Candidate] = [*[each for each in merged if each and is_new(each)][:6]]
+        if not turn and not any(tree.with_smaller_votes()):
+            limit = search.given_rule.limit
+            voters = [each for each, s in leaders if each.swaps_model and 2 * s.cost < limit][:1]
+            for voter in voters + [tree.yours] * (limit > 2):
+                entrants.append(Ballot((voter,), search.key, n=3))
+            entrants += [Ballot((voter,), search.key, agree=2, n=2) for voter in voters]
+        if entrants:
+            search.race(entrants, thrift=0.5)
+
+
+def _models_in(variant: Variant) -> Iterable[Any]:
+    return Tree(variant.pattern).models().values()
+
+
+def _usual_key(pattern: Any, deciding: list[Any]) -> Any:
+    own = pattern.key if isinstance(pattern, Vote) else None
+    return own or (final_number if deciding == ["number"] else None)
+
+
+@contextlib.contextmanager
+def _shared_place(options: Options) -> Iterator[Any]:
+    """Where calls are kept: the store, or a temporary file, which a cluster could not reach."""
+    if options.get("store") is not None or _is_dask(options.get("executor")):
+        yield options.get("store")
+    else:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            yield Path(folder, "calls.db")
+
+
+def _named(candidates: list[Candidate]) -> dict[str, Candidate]:
+    named: dict[str, Candidate] = {}
+    for each in dict.fromkeys(candidates):
+        named[f"{each.label} #{len(named)}" if each.label in named else each.label] = each
+    return named
+
+
+def _places(tree: Tree, models: list[Any], space: dict[str, list[Any]], key: Any) -> dict[str, Any]:
+    return {
+        **tree.places(),
+        **{f"space[{p!r}][{n}]": v for p, values in space.items() for n, v in enumerate(values)},
+        **{f"models[{n}]": model for n, model in enumerate(models)},
+        **({} if key is _usual_key(tree.root, []) else {"key": key}),
+    }

@@ -1,0 +1,167 @@
+"""A race: candidates run on more and more cases, and those that cannot win drop out."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator
+
+import attrs
+
+from brain.evals._tune.candidates import (
+    Ballot,
+    Candidate,
+    Cascade,
+    Outcome,
+    Variant,
+    members_of,
+    parts_of,
+)
+from brain.evals._tune.rule import Rule, Standing
+
+# A share of the cases, and what those who run on it may cost together, as a multiple of the user's.
+_ROUNDS = ((1 / 8, math.inf), (1 / 4, 7.0), (1 / 2, 4.5), (1, 3.0))
+_PROBES = (1, 4)  # cases, which are enough to find a model far too costly
+_CONFIDENCES = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)
+_MOST_VOTERS, _MOST_FINALISTS = 20, 5
+
+
+@attrs.define
+class Search:
+    """`run(candidate, start, stop)` gives its outcomes on those of the `count` cases."""
+
+    yours: Variant
+    count: int
+    run: Callable[[Candidate, int, int], list[Outcome]]
+    given_rule: Rule
+    key: Callable[[str], Hashable] | None
+    outcomes: dict[Candidate, list[Outcome]] = attrs.Factory(dict)
+    members: list[Candidate] = attrs.Factory(list)  # those that have been run to `reached`
+    reached: int = 0
+    tried: set[Candidate] = attrs.Factory(set)
+    _trusts_sums: bool = True  # until too many that were worked out did otherwise when run
+    _dollars: float = 0.0  # of all the outcomes, so NaN if any price is unknown
+
+    @property
+    def unit(self) -> str:
+        """Dollars; or tokens, if any price is unknown or all are free."""
+        return "usd" if self._dollars > 0 else "tokens"
+
+    @property
+    def rule(self) -> Rule:
+        return attrs.evolve(self.given_rule, is_free=self._dollars == 0)
+
+    def race(self, entrants: list[Candidate], thrift: float = 1.0) -> None:
+        """Those that last to the end join `members`. `thrift` scales what a round may cost."""
+        settled, standings = list(self.members), list[Standing]()
+        rounds = [(max(10, math.ceil(share * self.count)), room) for share, room in _ROUNDS]
+        for size, room in [*((size, math.inf) for size in _PROBES), *rounds]:
+            if room < math.inf:
+                entrants = self._admitted(standings, entrants, room * thrift)
+            for each in (self.yours, *entrants):
+                self._extend(each, size)
+            alone = self._standings(entrants, size)
+            entrants = [each.candidate for each in alone if self._is_affordable(each)]
+            if size >= self.reached:
+                self.members, self.reached = settled + entrants, size
+            if size not in _PROBES and size < self.count:
+                standings = self._field(settled + entrants, size)
+            elif size == self.count:
+                return
+
+    def standings(self) -> list[Standing]:
+        field = self._field(self.members, self.reached) if self.reached > max(_PROBES) else []
+        return [each for each in field if self._trusts_sums or each.candidate in self.outcomes]
+
+    def leaders(self) -> list[Standing]:
+        """The variants that lasted, the best first."""
+        variants: list[Candidate] = [each for each in self.members if isinstance(each, Variant)]
+        return sorted(self._standings(variants, self.reached), key=lambda s: (-s.gain, s.cost))
+
+    def confirm(self) -> None:
+        """Run the pick for real, if it was only worked out. That may change the pick."""
+        for _ in range(_MOST_FINALISTS):
+            pick = self.rule.pick(self.standings())
+            if pick is None or pick.candidate in self.outcomes:
+                return
+            self._extend(pick.candidate, self.count)
+        self._trusts_sums = False
+
+    def _extend(self, candidate: Candidate, size: int) -> None:
+        known = self.outcomes.get(candidate, [])
+        if len(known) < size:
+            new = self.run(candidate, len(known), size)
+            self.outcomes[candidate] = known + new
+            self._dollars += sum(each.usd for each in new)
+
+    def _is_affordable(self, each: Standing) -> bool:
+        """A setting that costs more stays in, so that the user hears what it would buy."""
+        is_setting = isinstance(each.candidate, Variant) and not each.candidate.swaps_model
+        if is_setting and self.given_rule.max_cost is None:
+            return True
+        return each.cost <= self.rule.limit * (1 + 2 / math.sqrt(each.cases))
+
+    def _admitted(
+        self, standings: list[Standing], entrants: list[Candidate], room: float
+    ) -> list[Candidate]:
+        """The entrants that the most promising candidates need. The first two always fit."""
+        rule, admitted = self.rule, set[Candidate]()
+        costs = {each.candidate: each.cost for each in standings if each.candidate in entrants}
+        room *= max(1, rule.max_cost or 1)
+        for each in rule.by_promise(standings):
+            more = admitted | (costs.keys() & members_of(each.candidate))
+            if len(more) <= 2 or math.fsum(costs[member] for member in more) <= room:
+                admitted = more
+        return [each for each in entrants if each in admitted]
+
+    def _field(self, members: list[Candidate], size: int) -> list[Standing]:
+        alone = self._standings(members, size)
+        joined = self._standings(list(self._combinations(alone)), size)
+        self.tried.update(each.candidate for each in alone + joined)
+        return alone + [each for each in joined if self._is_affordable(each)]
+
+    def _combinations(self, alone: list[Standing]) -> Iterator[Candidate]:
+        voters: list[tuple[float, float, Variant]] = []
+        for candidate, gain, *_, cost in alone:
+            if isinstance(candidate, Ballot) and candidate.agree:
+                yield Cascade(candidate, self.yours)
+            elif isinstance(candidate, Variant) and candidate.swaps_model:
+                voters.append((cost, gain, candidate))
+                if not all(each.ok for each in self.outcomes[candidate]):
+                    yield Cascade(candidate, self.yours)
+                if any(each.confidence for each in self.outcomes[candidate]):
+                    yield from (Cascade(candidate, self.yours, least) for least in _CONFIDENCES)
+        voters = sorted(voters, key=lambda voter: -voter[1])[:_MOST_VOTERS]
+        if (self.given_rule.max_cost or 0) > 1:
+            voters.append((1.0, 0.0, self.yours))
+        voters.sort(key=lambda voter: voter[0])
+        for group in (*itertools.combinations(voters, 2), *itertools.combinations(voters, 3)):
+            # The two cheapest are always asked, and the better of them breaks a tie.
+            pair = sorted(group[:2], key=lambda voter: -voter[1])
+            chosen = tuple(voter[2] for voter in (*pair, *group[2:]))
+            if self.yours not in chosen:
+                yield Cascade(Ballot(chosen, self.key, agree=2), self.yours)
+            if len(chosen) == 3:
+                yield Ballot(chosen, self.key)
+
+    def _standings(self, candidates: list[Candidate], size: int) -> list[Standing]:
+        yours, place = self.outcomes[self.yours][:size], Outcome._fields.index(self.unit)
+        scores = {each.score for outcomes in self.outcomes.values() for each in outcomes}
+        span = max(1.0, max(scores) - min(scores))
+        your_cost = math.fsum(each[place] for each in yours)  # type: ignore[misc]
+        found = []
+        for candidate in candidates:
+            outcomes = self._outcomes_of(candidate, size)
+            gaps = [own.score - your.score for own, your in zip(outcomes, yours, strict=True)]
+            gain = sum(gaps) / size
+            variance = sum((gap - gain) ** 2 for gap in gaps) / max(1, size - 1)
+            cost = math.fsum(each[place] for each in outcomes)  # type: ignore[misc]
+            ratio = cost / your_cost if your_cost else math.inf if cost else 1.0
+            found.append(Standing(candidate, gain, variance, span, size, ratio))
+        return found
+
+    def _outcomes_of(self, candidate: Candidate, size: int) -> list[Outcome]:
+        if isinstance(candidate, Variant) or candidate in self.outcomes:
+            return self.outcomes[candidate][:size]
+        parts = [self._outcomes_of(part, size) for part in parts_of(candidate)]
+        return list(map(candidate.outcome, *parts))
