@@ -1,3 +1,3 @@
 """Compose LLM agent patterns in plain Python. Start at `brain.patterns`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -38,6 +38,7 @@ def sent(pattern, task="x"):
 OTHERS = {
     "accept": always,
     "after": always,
+    "agree": 2,
     "before": always,
     "budget": p.Budget(model_calls=99),
     "cache": "unused.db",
