@@ -14,7 +14,7 @@ from brain.errors import WrongTypeError
 
 T = TypeVar("T")
 
-_UNSTORABLE = {"unstorable": True}
+_UNSTORABLE = "unstorable"
 
 
 def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
@@ -27,7 +27,7 @@ def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
     if parent is None or parent.run.record.format < 2:
         return decide()
     span = parent.next("choice", name, str.__str__(subject))
-    if span.state == DONE and span.details != _UNSTORABLE:
+    if span.state == DONE and _UNSTORABLE not in (span.details or {}):
         return replay(span)  # type: ignore[no-any-return]
     span.state, span.loose = OPEN, True  # loose, since a callback may be added or removed
     with Work(parent, span) as frame:
@@ -35,6 +35,6 @@ def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
         try:
             span.value = snapshot(frame.run.record.storable(value, name, strict=True))
         except WrongTypeError:
-            span.details = _UNSTORABLE
+            span.details = {**(span.details or {}), _UNSTORABLE: True}
         span.ok = True
     return value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from brain._runtime import outcome
+from brain._runtime.log import logger
 from brain._runtime.record import Record
 from brain._values.checks import describe
 from brain._values.span import DONE, OPEN, Span
@@ -19,14 +20,26 @@ def rewound(old: Record, at: Span | int, run_id: str | None) -> Record:
         raise ConfigError(
             f"{at!r} is not a step of run {old.id!r}. Take one from store.load({old.id!r}).trace."
         )
+    undone = _undone(old.tree)
     _cut(old.tree, line[1:], line[-1].start)
+    undone -= _undone(old.tree)
     new = Record(run_id, old.task, old.kwargs)
     new.tree, new.format, new.had_context = old.tree, old.format, old.had_context
     for span in new.tree._everything():
         span.number = None
-        if span.kind == "human" and span.exception is None:
+        if span.details and "undo" in span.details and span.details["undo"]["id"] in undone:
+            logger().warning(
+                "The fork keeps a call that the first run went on to undo. "
+                "To make it again, fork at that call",
+                tool=span.name,
+            )
+        if span.kind == "human" and span.state == DONE and span.exception is None:
             new.decisions[span.value["id"]] = old.decisions[span.value["id"]]
     return new
+
+
+def _undone(tree: Span) -> set[str]:
+    return {id for span in tree._everything() for id in (span.details or {}).get("undone", ())}
 
 
 def _line_to(span: Span, at: Span | int) -> list[Span] | None:

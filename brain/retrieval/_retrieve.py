@@ -39,17 +39,17 @@ def retrieve(
     search, parent = search_function(retriever, where), any_frame()
     only = {} if where is None else {"where": _filter_for(where, parent.scope.context)}
     # The record gets only a hash of the filter, since no store may see the context.
-    details = {"where": digest(only)} if only else None
+    hashed = digest(only) if only else None
     span = parent.next("retrieval", name_of(retriever), str.__str__(query))
     if span.state == DONE:
-        if span.details != details:
+        if (span.details or {}).get("where") != hashed:
             raise ConfigError(
                 "This run found its passages with another `where`. Resume it with the context "
                 "that it had, or start a new run."
             )
         return replay(span)  # type: ignore[no-any-return]
     with Work(parent, span) as frame:
-        span.details = details
+        span.details = {"where": hashed} if only else None
         announce(frame)
         found = resolved(search(query, top_k, **only))
         if isinstance(found, str | Mapping):

@@ -53,7 +53,9 @@ def _check_details(details: dict[str, Any]) -> None:
     expect(_NUMBER, at)
     dict(pairs), set(removed)
     if (undo := details.get("undo")) is not None:
-        expect(str, undo["tool"], undo["object"], *undo["arguments"].keys(), *undo["context"])
+        expect(str, undo["id"], undo["tool"], undo["object"])
+        expect(str, *undo["arguments"].keys(), *undo["context"])
+    expect(str, *details.get("undone", ()))
 
 
 def check_result(result: PatternResult) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
@@ -32,6 +33,7 @@ from brain.tools._yielded import collected
 
 _CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None}
 _KEPT = ("arguments", "marks", "because")  # the details that outlast an attempt at a call
+_OWN = ("marks", "state", "undo")  # the details that a hook's span does not take from its call
 _NAMED = 3  # untrusted sources in one question
 CONTEXT = "context"
 
@@ -124,8 +126,8 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
                 frame, tool, call.arguments, from_model=from_model, hooks=False, for_code=for_code
             )
         )
-        details = (made[-1].details or {}).items()
-        span.details = {k: snapshot(v) for k, v in details if k not in ("undo", "state")} or None
+        shared = {k: snapshot(v) for k, v in (made[-1].details or {}).items() if k not in _OWN}
+        span.details = {k: v for k, v in (span.details or {}).items() if k in _OWN} | shared or None
         return succeeded(made[-1]).answer
 
     with frame:
@@ -215,6 +217,7 @@ def _for_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context: An
     given = {name: detached(v) for name, v in arguments.items() if name not in private}
     given = frame.run.record.storable(given, f"the arguments of {tool.name}")
     undo = {"tool": identity(tool), "object": tool.serial, "arguments": given, CONTEXT: private}
+    undo["id"] = os.urandom(8).hex()
     _note(frame.span, undo=undo)
     frame.run.record.undoable[tool.serial] = tool
     return undo
@@ -276,7 +279,7 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
         if decision["decision"] in ("approve", "always"):
             return arguments
         if decision["decision"] == "reject":
-            frame.span.details = {"refused": "rejected"}
+            _note(frame.span, refused="rejected")
             why = f": {decision['text']}" if decision.get("text") else "."
             raise RejectedError(f"A person rejected this call of {tool.name}{why}")
         kept = {name: v for name, v in arguments.items() if name not in decision["arguments"]}

@@ -163,7 +163,7 @@ class Tool(Remembered, Generic[P, R]):
         if instance is None or not _is_method(self.function):
             return self
         undo: Any = self.undo
-        if _is_method(undo.function if isinstance(undo, Tool) else undo):
+        if needs_self(undo):
             undo = undo.__get__(instance, owner)
         return _rebuilt(self.function.__get__(instance, owner), {**self._options(), "undo": undo})
 
@@ -214,6 +214,11 @@ def _rebuilt(function: Callable[..., Any], options: dict[str, Any]) -> Tool[...,
 
 def _rebuilt_method(owner: object, method: str, options: dict[str, Any]) -> Tool[..., Any]:
     return Tool(getattr(owner, method).function, **options)
+
+
+def needs_self(undo: object) -> bool:
+    """Whether it is a method, or a tool made of one, that is not yet bound to an object."""
+    return _is_method(undo.function if isinstance(undo, Tool) else undo)
 
 
 def _is_method(function: object) -> bool:

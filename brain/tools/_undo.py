@@ -6,13 +6,14 @@ import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from brain._runtime.awaiting import resolved
 from brain._runtime.frame import Frame
 from brain._runtime.people import ask
 from brain._values.copies import detached
 from brain._values.span import DONE, HALTED, RUNNING, Span
 from brain.errors import ConfigError, ToolError
 from brain.tools._call import CONTEXT, identity, label_of
-from brain.tools._tool import UNDOABLE, Tool
+from brain.tools._tool import UNDOABLE, Tool, needs_self
 
 
 def undo_calls(frame: Frame, work: Span, tools: Iterable[Tool[..., Any]]) -> list[dict[str, Any]]:
@@ -21,10 +22,19 @@ def undo_calls(frame: Frame, work: Span, tools: Iterable[Tool[..., Any]]) -> lis
     held = list(tools)
     # All are found before any is undone, so that a wrong set-up can be mended and resumed.
     found = [(span, _tool_of(frame, span, held)) for span in spans]
-    rows = [row for span, tool in found if (row := _undo(frame, span, tool))]
-    if spans:
-        frame.span.details = {**(frame.span.details or {}), "undone": True}
-    return rows
+    rows, undone = [], set((frame.span.details or {}).get("undone", ()))
+    try:
+        for span, tool in found:
+            rows.append(_undo(frame, span, tool))
+            undone.add(_id(span))
+    finally:  # if it is stopped half way, a Saga above it undoes only the rest
+        if undone:
+            frame.span.details = {**(frame.span.details or {}), "undone": sorted(undone)}
+    return [row for row in rows if row]
+
+
+def _id(span: Span) -> str:
+    return str((span.details or {})["undo"]["id"])
 
 
 def _to_undo(span: Span) -> Iterator[Span]:
@@ -32,8 +42,10 @@ def _to_undo(span: Span) -> Iterator[Span]:
     is_unknown = details.get("timed_out") or span.state in (RUNNING, HALTED)
     if "undo" in details and ("result" in details["undo"] or is_unknown):
         yield span
-    for entry in () if details.get("undone") else span.entries:
-        yield from _to_undo(entry)
+    undone = set(details.get("undone", ()))
+    for entry in span.entries:
+        if not (undone and entry.kind in ("tool", "around_tool")):  # those are the undos
+            yield from (call for call in _to_undo(entry) if _id(call) not in undone)
 
 
 def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., Any]:
@@ -42,7 +54,8 @@ def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., 
     if (same := UNDOABLE.get(call["object"])) is not None:
         return same
     for among in held, list(UNDOABLE.values()):
-        alike = {each.undo: each for each in among if each.undo and identity(each) == call["tool"]}
+        usable = (each for each in among if each.undo and not needs_self(each.undo))
+        alike = {each.undo: each for each in usable if identity(each) == call["tool"]}
         if len(alike) == 1:
             return alike.popitem()[1]
     raise ConfigError(
@@ -70,7 +83,7 @@ def _undo(frame: Frame, span: Span, tool: Tool[..., Any]) -> dict[str, Any] | No
     row = {"tool": tool.name, "arguments": given, "ok": True, "error": None}
     try:
         if isinstance(undo, Tool):
-            undo(result, **arguments)
+            resolved(undo(result, **arguments))
         else:
             name = f"undo_{tool.name}"[:64]
             Tool(lambda **given: undo(result, **given), name=name, schema={})(**arguments)
@@ -84,6 +97,9 @@ def _undo(frame: Frame, span: Span, tool: Tool[..., Any]) -> dict[str, Any] | No
 
 def _defaults(tool: Any) -> dict[str, Any]:
     """The arguments that the call left to the tool, as far as its undo asks for them."""
-    asked = list(inspect.signature(tool.undo).parameters)[1:]
-    own = inspect.signature(tool.function).parameters
+    try:
+        asked = list(inspect.signature(tool.undo).parameters)[1:]
+        own = inspect.signature(tool.function).parameters
+    except ValueError:  # a built-in function, which does not tell
+        return {}
     return {n: own[n].default for n in asked if n in own and own[n].default is not own[n].empty}

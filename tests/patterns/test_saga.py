@@ -89,6 +89,36 @@ def test_a_call_is_undone_once_by_nested_sagas_and_one_that_raised_never():
     assert log == ["book Oslo", "cancel book-Oslo 2", "book Rome", "cancel book-Rome 2"]
 
 
+def test_an_outer_saga_undoes_only_what_an_inner_one_had_no_time_for():
+    log = []
+    inner = Saga(PatternChain([*steps(booker(log), "Oslo", "Rome"), fail]))
+    Saga(PatternChain([Fallback([Runner(inner, budget=Budget(tool_calls=3)), str]), fail])).run("x")
+    assert log[2:] == ["cancel book-Rome 2", "cancel book-Oslo 2"]
+
+
+def test_an_undo_is_not_itself_undone():
+    log = []
+
+    @tool(undo=lambda result, amount: move(-amount))
+    def move(amount):
+        log.append(amount)
+
+    Saga(Saga(PatternChain([lambda task: str(move(5)), fail]))).run("x")
+    assert log == [5, -5]
+
+
+def test_an_undo_may_be_async_or_built_in():
+    held = {"a": 1, "b": 2, "c": 3}
+
+    async def free(result):
+        del held[result]
+
+    undos = {"a": free, "b": tool(free), "c": held.pop}
+    takes = [tool(key.lower, name=key, undo=undo) for key, undo in undos.items()]
+    Saga(PatternChain([lambda task: str([take() for take in takes]), fail])).run("x")
+    assert held == {}
+
+
 def test_an_undo_may_be_a_tool_that_needs_approval_and_gets_the_context_again(tmp_path):
     log = []
 
@@ -142,6 +172,27 @@ def test_methods_are_undone_on_their_own_object():
     assert (a.rooms, b.rooms) == ({"x!"}, {"x!!"})
     saga.resume(paused, "reject")
     assert a.rooms == b.rooms == set()
+
+
+def test_a_method_whose_object_is_gone_must_be_named(store):
+    class Inn:
+        def free(self, result, task):
+            self.freed = result
+
+        @tool(undo=free)
+        def book(self, task):
+            return task
+
+    def runner(inn, **options):
+        trip = PatternChain([lambda task: inn.book(task), HITL()])
+        return Runner(Saga(trip, **options), store=store)
+
+    runner(Inn()).run("x", run_id="r")
+    gc.collect()  # as in another process
+    with pytest.raises(ConfigError, match="tools="):
+        runner(inn := Inn()).resume("r", "reject")
+    runner(inn, tools=[inn.book]).resume("r")
+    assert inn.freed == "x"
 
 
 def test_of_two_tools_alike_none_is_guessed(tmp_path):

@@ -16,6 +16,7 @@ from brain.patterns import (
     once,
     tool,
 )
+from brain.retrieval import retrieve
 from brain.testing import ScriptedModel, ToolCall
 
 
@@ -117,3 +118,12 @@ def test_a_rejected_call_is_no_tool_error():
     agent = ReActAgent([tool(note, name="asks", approval=True), note], model=model)
     runner = Runner(agent, budget=Budget(tool_errors=1))
     assert runner.resume(runner.run("x"), "reject").answer == "ok"
+
+
+def test_a_change_just_before_a_search_does_not_stop_a_resume(store):
+    def search(task):
+        found = retrieve(lambda query: ["a passage"], note("search"))
+        ask_human("Go on?")
+        return found[0]["text"] + show()
+
+    assert finished(Runner(search, store=store)).answer == "a passage{'todo': ['search']}"

@@ -1,9 +1,21 @@
 """`runner.fork`: a new run that goes back to a step of an old one."""
 
+import threading
+
 import pytest
 
 from brain.errors import ConfigError
-from brain.patterns import HITL, Agent, Parallel, PatternChain, Runner, current_run, tool
+from brain.patterns import (
+    HITL,
+    Agent,
+    Parallel,
+    PatternChain,
+    Race,
+    Runner,
+    Saga,
+    current_run,
+    tool,
+)
 from brain.testing import ScriptedModel
 from tests.catalogue import AGENTS, COMBINATORS, Obliging, every_pattern
 
@@ -66,6 +78,34 @@ def test_a_fork_at_a_question_asks_it_again_and_keeps_the_branches_that_had_fini
     first = runner.resume(runner.run("x"), "reject")
     fork = runner.fork(first, next(span for span in first.trace.walk() if span.kind == "human"))
     assert runner.resume(fork, "approve").ok and log == ["x", "x"]
+
+
+def test_a_fork_after_a_race_whose_loser_had_a_question(store):
+    asked = threading.Event()
+    race = Race([HITL(), lambda task: asked.wait(10) and "won"])
+    tree = PatternChain([race, str.upper])
+    runner = Runner(tree, store=store, on_event=lambda e: e.kind == "waiting" and asked.set())
+    first = runner.run("x")
+    fork = runner.fork(first, find(first, "upper"))
+    assert runner.fork(fork, find(fork, "upper")).answer == fork.answer == "WON"
+
+
+def test_a_fork_inside_a_reviewer(tmp_path):
+    judge = Agent(name="judge", model=ScriptedModel(["reject", "approve"]))
+    runner = Runner(HITL(reviewer=lambda q: judge.run("?").answer), store=tmp_path / "runs.db")
+    first = runner.run("x")
+    assert (first.ok, runner.fork(first, find(first, "judge")).ok) == (False, True)
+
+
+def test_a_fork_says_when_it_keeps_a_call_that_was_undone(tmp_path, caplog):
+    book = tool(lambda task: task, name="book", undo=lambda result, task: None)
+    tree = PatternChain([Saga(PatternChain([book, HITL()]))])
+    runner = Runner(tree, store=tmp_path / "runs.db")
+    first = runner.resume(runner.run("x"), "reject")
+    runner.fork(first, find(first, "book"))
+    assert not caplog.text
+    runner.fork(first, find(first, "HITL"))
+    assert "keeps a call that the first run went on to undo" in caplog.text
 
 
 def test_a_wrong_fork_is_refused_and_stores_nothing(tmp_path):

@@ -175,6 +175,14 @@ def test_named_tools_wait_for_approval_also_once_renamed(stdio, url):
         assert reader.resume(paused, "approve").answer == "fs.read"
 
 
+def test_a_servers_result_can_be_untrusted(url):
+    send = tool(lambda text: "sent", name="send", approval="untrusted")
+    with MCP(url, headers=HEADERS, untrusted=["echo"]) as server:
+        assert PatternChain([server.pattern("add", a=1), send]).run("2").answer == "sent"
+        paused = PatternChain([server.pattern("echo"), send]).run("2")
+    assert "untrusted text, from echo(" in paused.pending[0]["question"]
+
+
 def test_a_misspelt_name_for_approval_is_refused(url):
     with pytest.raises(ConfigError, match="no tool 'ad'"), MCP(url, headers=HEADERS, approval="ad"):
         pass

@@ -1,7 +1,10 @@
 """Untrusted results, and the decision "always"."""
 
+import contextlib
+
 import pytest
 
+from brain.errors import RejectedError
 from brain.memory import Conversation
 from brain.patterns import (
     HITL,
@@ -11,9 +14,11 @@ from brain.patterns import (
     PatternRouter,
     ReActAgent,
     Runner,
+    ask_human,
     current_run,
     tool,
 )
+from brain.retrieval import retrieve
 from brain.testing import ScriptedModel, ToolCall
 
 
@@ -68,12 +73,40 @@ def test_the_question_names_the_source_wherever_it_was_read(reads, store):
 
 
 def test_an_untrusted_tools_error_counts_and_so_does_what_an_author_distrusts():
-    def inbox(task):
-        current_run().distrust("the inbox")
-        return str(current_run().untrusted)
+    def sources(task):
+        return str(inbox(current_run()).untrusted)
 
     assert PatternChain([reader("broken"), send]).run("x").suspended
-    assert "inbox. Allow send(text=\"['the inbox']\")" in PatternChain([inbox, send]).run("x").error
+    asked = PatternChain([sources, send]).run("x").error
+    assert "inbox. Allow send(text=\"['the inbox']\")" in asked
+
+
+def inbox(given):
+    current_run().distrust("the inbox")
+    return given
+
+
+def rejected(task):
+    with contextlib.suppress(RejectedError):
+        tool(lambda: None, name="pay", approval=True)()
+    return task
+
+
+@pytest.mark.parametrize(
+    "reads",
+    [
+        Runner(tool(lambda task: task), around_tool=lambda call, proceed: proceed(inbox(call))),
+        Runner(rejected, permit=lambda name, arguments: inbox("allow")),
+        HITL(reviewer=lambda question: inbox("approve")),
+        lambda task: str(retrieve(lambda query: inbox(["a"]), task)) + ask_human("Go on?"),
+    ],
+)
+def test_what_a_callback_distrusts_outlasts_a_resume(reads, store):
+    runner = Runner(PatternChain([reads, HITL(), send]), store=store)
+    result = runner.run("x")
+    while result.suspended and "send" not in result.error:
+        result = runner.resume(result, "reject" if "pay" in result.error else "approve")
+    assert "from the inbox. Allow send(" in result.error
 
 
 def test_a_question_stands_as_it_was_when_another_branch_reads_more(store):
