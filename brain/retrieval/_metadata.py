@@ -132,7 +132,9 @@ def _patterns(source: str) -> set[str]:
     """What a source may stand for, in the syntax of SQLite's GLOB."""
     path = source.replace(os.sep, "/").removeprefix("./") or "."
     patterns = {glob.escape(path.rstrip("/")) + "/*"}
-    if path != source or glob.escape(path) != path:
+    if "*" in path or "?" in path:  # brackets alone are commoner in a name, as in "report[1].md"
         path = path.replace("[!", "[^")
         patterns |= {path, path.replace("**/", "")}  # "**/" may be no folder at all
+    elif path != source:
+        patterns.add(glob.escape(path))
     return patterns

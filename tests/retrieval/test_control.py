@@ -31,6 +31,7 @@ SOURCES = ["docs/a.md", "docs/sub/b.txt", "docs2/c.md", "r[1].md", "r1.md", "r*"
         ("docs/**/*.md", [0]),
         ("docs*/[!a].md", [2]),
         ("r[1].md", [3]),
+        ("r[12].md", []),
         ("r[12].md", [4]),
         ("r*", [5]),
         ("it's [old]", [6]),
