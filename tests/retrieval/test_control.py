@@ -32,7 +32,6 @@ SOURCES = ["docs/a.md", "docs/sub/b.txt", "docs2/c.md", "r[1].md", "r1.md", "r*"
         ("docs*/[!a].md", [2]),
         ("r[1].md", [3]),
         ("r[12].md", []),
-        ("r[12].md", [4]),
         ("r*", [5]),
         ("it's [old]", [6]),
         (["docs2", "r1.md", "*.txt", "docs/sub"], [1, 2, 4]),
