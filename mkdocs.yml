@@ -25,6 +25,7 @@ nav:
       - guide/mistakes.md
       - guide/own-patterns.md
       - guide/looking.md
+      - guide/changing.md
       - guide/measuring.md
   - Recipes:
       - recipes/chat-service.md
