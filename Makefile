@@ -10,7 +10,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 demo: $(VENV)/.local
 	@echo 'Asking the manual: $(subst ','\'',$(QUESTION))'
-	@$(BIN)/brain ask '$(subst ','\'',$(QUESTION))' $(addprefix --docs ,$(wildcard docs/*.md))
+	@$(BIN)/brain ask '$(subst ','\'',$(QUESTION))' $(addprefix --docs ,$(wildcard docs/*.md docs/*/*.md))
 
 test: $(VENV)/.dev servers
 	PATH="$$PATH:$(abspath $(VENV))/servers/bin" $(BIN)/pytest $(ARGS)

@@ -32,53 +32,58 @@ nav:
       - recipes/typed-pipeline.md
       - recipes/dataframe.md
       - recipes/chat-over-documents.md
+      - recipes/tuning.md
       - recipes/long-running-agent.md
       - recipes/combinator.md
       - recipes/caches.md
   - langgraph.md
   - pydantic-ai-and-dspy.md
-  - Patterns:
-      - choosing.md
-      - patterns.md
-      - code-agent.md
-      - refining.md
-      - safeguards.md
-      - teams.md
-      - workflow.md
-      - values.md
-      - attachments.md
-      - changing.md
-      - custom.md
-  - Connecting:
-      - models.md
-      - local-model.md
-      - tools.md
-      - mcp.md
-      - documents.md
-      - answering.md
-      - memory.md
-      - parsing.md
-  - Running:
-      - running.md
-      - hooks.md
-      - durable.md
-      - long-running.md
-      - chat.md
-      - serving.md
-      - command.md
-  - Seeing and measuring:
-      - results.md
-      - notebooks.md
-      - watching.md
-      - testing.md
-      - evals.md
-      - tuning.md
-  - Looking up:
-      - reference.md
-      - architecture.md
-      - security.md
-      - limits.md
-      - performance.md
+  - Reference:
+      - Patterns:
+          - reference/choosing.md
+          - reference/patterns.md
+          - reference/refining.md
+          - reference/safeguards.md
+          - reference/teams.md
+          - reference/workflow.md
+          - reference/code-agent.md
+      - Values:
+          - reference/values.md
+          - reference/attachments.md
+          - reference/parsing.md
+      - Your own patterns:
+          - reference/custom.md
+          - reference/changing.md
+      - Models and tools:
+          - reference/models.md
+          - reference/local-model.md
+          - reference/tools.md
+          - reference/mcp.md
+      - Documents and chat:
+          - reference/documents.md
+          - reference/answering.md
+          - reference/memory.md
+      - Running:
+          - reference/running.md
+          - reference/hooks.md
+          - reference/durable.md
+          - reference/long-running.md
+          - reference/serving.md
+          - reference/command.md
+      - Seeing and measuring:
+          - reference/results.md
+          - reference/notebooks.md
+          - reference/watching.md
+          - reference/testing.md
+          - reference/evals.md
+          - reference/tuning.md
+      - The whole:
+          - reference/names.md
+          - reference/api.md
+          - reference/architecture.md
+          - reference/security.md
+          - reference/limits.md
+          - reference/performance.md
 
 markdown_extensions:
   - tables

@@ -1,8 +1,8 @@
 """Compare five compositions on the embedded model, on the first 100 questions of XQuAD.
 
-    python benchmarks/compare.py DATA --store compare.db --plot docs/evals.svg
+    python benchmarks/compare.py DATA --store compare.db --plot docs/images/evals.svg
 
-DATA is a folder with XQuAD, as docs/performance.md describes.
+DATA is a folder with XQuAD, as docs/reference/performance.md describes.
 With --store it can be interrupted, and goes on where it was.
 """
 

@@ -2,7 +2,7 @@
 
     python benchmarks/search.py DATA [--passages 100000] [--embedder local]
 
-DATA is a folder with XQuAD, as docs/performance.md describes. Exits with 1 if a figure misses its
+DATA is a folder with XQuAD, as docs/reference/performance.md describes. Exits with 1 if a figure misses its
 target.
 """
 

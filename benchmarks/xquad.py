@@ -3,7 +3,7 @@
     python benchmarks/xquad.py DATA                  # the first 100 questions
     python benchmarks/xquad.py DATA --sample 40      # others, to tune on
 
-DATA is a folder with XQuAD, as docs/performance.md describes.
+DATA is a folder with XQuAD, as docs/reference/performance.md describes.
 The RAG row is the chain's own first step, so the last two rows differ by Reflexion alone.
 """
 
@@ -66,7 +66,9 @@ def table(by_method: dict[str, list[dict[str, Any]]]) -> str:
 
 def read(path: Path) -> list[dict[str, Any]]:
     if not path.is_file():
-        sys.exit(f"There is no {path}. docs/performance.md says where the data comes from.")
+        sys.exit(
+            f"There is no {path}. docs/reference/performance.md says where the data comes from."
+        )
     with path.open(encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
 

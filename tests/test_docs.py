@@ -31,7 +31,9 @@ def commands(block):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    ids=lambda p: p.relative_to(ROOT).as_posix(),
 )
 def test_the_examples_on_a_page_work(page, tmp_path, monkeypatch, capsys, stubbed_providers):
     shutil.copytree(ROOT / "docs", tmp_path / "docs")
@@ -61,5 +63,5 @@ def test_the_examples_on_a_page_work(page, tmp_path, monkeypatch, capsys, stubbe
 def test_the_demos_question_finds_its_passage():
     question = re.search(r"^QUESTION \?= (.*)", (ROOT / "Makefile").read_text(), re.M)[1]
     index = Index()
-    index.add_files(sorted((ROOT / "docs").glob("*.md")))
+    index.add_files(sorted((ROOT / "docs").rglob("*.md")))
     assert "up to 64" in index.search(question)[0].text

@@ -11,6 +11,7 @@ from pathlib import Path
 import attrs
 
 from brain.patterns import current_run
+from tests.names_page import PAGE, names_page
 from tests.parts import Do
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -87,9 +88,15 @@ def test_the_public_names_and_signatures_are_the_pinned_ones():
 
 
 def test_the_reference_has_every_public_name():
-    reference = set(re.findall(r"^::: \S+\.(\w+)$", (ROOT / "docs/reference.md").read_text(), re.M))
+    reference = set(
+        re.findall(r"^::: \S+\.(\w+)$", (ROOT / "docs/reference/api.md").read_text(), re.M)
+    )
     exported = {n for m in MODULES for n in importlib.import_module(f"brain.{m}").__all__}
     assert exported - reference == set()
+
+
+def test_the_page_of_names_is_up_to_date():
+    assert PAGE.read_text("utf-8") == names_page(MODULES), "Run python -m tests.test_public_api."
 
 
 def test_a_users_file_passes_strict_type_checks():
@@ -100,3 +107,4 @@ def test_a_users_file_passes_strict_type_checks():
 
 if __name__ == "__main__":
     PINNED.write_text("\n".join([*public_api(), ""]), "utf-8")
+    PAGE.write_text(names_page(MODULES), "utf-8")

@@ -198,6 +198,7 @@ class Model(Protocol):
 
 
 ModelLike = Model | str | Sequence[Model | str]
+"""A model, its name, or a list of them to try in order."""
 
 
 class History:

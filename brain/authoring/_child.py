@@ -30,7 +30,9 @@ from brain.tools._call import call_tool, edited, succeeded, text_of
 from brain.tools._tool import Tool
 
 ChildLike = Giving[Value] | Callable[..., Any] | str
+"""A pattern, a function, a one-argument tool or a registered name."""
 ChildrenLike = Iterable[ChildLike | tuple[str, ChildLike]] | Mapping[str, ChildLike]
+"""A list of children or of `(name, child)` pairs, or a dict of children by name."""
 
 _TEXT = {id(str), id(sys.intern("str"))}
 

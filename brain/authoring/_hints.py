@@ -61,6 +61,7 @@ def takes_value(function: Callable[..., Any]) -> bool:
 
 
 def gives_value(function: Callable[..., Any]) -> bool:
+    """Whether its return hint is another type than text, so that it gives a `value`."""
     hint = _hint(function, "return")
     options = typing.get_args(hint) if _is_union(hint) else [hint]
     plain = (PatternResult, type(None))

@@ -27,6 +27,7 @@ _ASKING = _set("""
 """)
 
 STOP_WORDS = _ENGLISH | _ASKING
+"""Words too common to search for, such as "the" and "what"."""
 
 # What tells English from other languages in Latin letters.
 ENGLISH_SIGNS = _set("""

@@ -280,6 +280,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 
 ToolLike = Callable[..., Any] | Runnable
 Tools = Iterable[ToolLike] | Mapping[str, ToolLike]
+"""A list of tools, functions or patterns, or a dict of them by name."""
 
 
 def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:

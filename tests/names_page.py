@@ -1,0 +1,95 @@
+"""Makes the manual's page of public names from the docstrings."""
+
+import importlib
+import re
+from pathlib import Path
+
+import griffe
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGE = ROOT / "docs" / "reference" / "names.md"
+OPENING = """\
+# Public names
+
+Every public name, by module, with a link to the page that explains it. `help(name)` and
+[the built manual](api.md) give its signature and its whole docstring.
+
+<!-- Made from the docstrings by `python -m tests.test_public_api`. -->
+"""
+# A name is explained under a heading of its own, or else where this says, or else on the page of
+# its module.
+PLACES = {
+    "attachments.md": "Attachment",
+    "changing.md": "replace settings",
+    "code-agent.md": "CodeAgent",
+    "durable.md#failures-and-changed-code": "ChangedCodeError",
+    "durable.md#guarantees": "RunBusyError StoreError",
+    "durable.md#looking-after-runs": "UnknownRunError",
+    "durable.md#people": "RejectedError",
+    "durable.md#what-is-stored": "StoreFormatError",
+    "local-model.md": "Local",
+    "long-running.md#your-own-policy": "Transcript compact",
+    "mcp.md": "MCP",
+    "patterns.md#children": "BrainError ChainStepRecord ConfigError",
+    "patterns.md#names": "UnknownPatternError quick register resolve",
+    "patterns.md#patternchain": "Handover TransformFn",
+    "patterns.md#patternrouter": "RouteFn classify",
+    "results.md": "PatternError PatternResult Span Step Usage",
+    "running.md": "Budget Event Runner",
+    "testing.md#record-once-replay-for-free": "Recorded ReplayError",
+    "tools.md": "ToolError",
+    "tuning.md": "Tuned tune",
+    "values.md": "Value WrongTypeError",
+    "workflow.md": "END Workflow",
+    "answering.md#ragagent": "RAGAgent",
+    "answering.md#reflexionagent": "ReflexionAgent",
+}
+PAGE_OF_MODULE = {
+    "models": "models.md",
+    "tools": "tools.md",
+    "retrieval": "documents.md",
+    "memory": "memory.md",
+    "stores": "durable.md",
+    "parsing": "parsing.md",
+    "display": "watching.md",
+    "evals": "evals.md",
+    "serving": "serving.md",
+    "testing": "testing.md",
+    "errors": "models.md",
+    "authoring": "custom.md",
+    "authoring.checks": "custom.md#a-combinator",
+}
+
+
+def exports(module):
+    return importlib.import_module(f"brain.{module}").__all__
+
+
+def place_of(name):
+    for place, names in PLACES.items():
+        if name in names.split():
+            return place
+    for page in sorted(PAGE.parent.glob("*.md")):
+        if f"\n## {name}\n" in page.read_text("utf-8"):
+            return f"{page.name}#{name.lower()}"
+    for module, place in PAGE_OF_MODULE.items():
+        if name in exports(module):
+            return place
+    raise LookupError(f"No page explains {name}. Give it a heading, or add it to PLACES.")
+
+
+def first_sentence(member):
+    assert member.docstring, f"{member.path} is public, so it needs a docstring."
+    paragraph = " ".join(member.docstring.value.split("\n\n")[0].split())
+    return re.split(r"(?<=\.) ", paragraph)[0].replace("|", r"\|")
+
+
+def names_page(modules):
+    package, lines = griffe.load("brain", search_paths=[ROOT]), [OPENING]
+    for module in sorted(modules, key=lambda module: (module != "patterns", module)):
+        lines += [f"## brain.{module}", "", "| Name | In short |", "|---|---|"]
+        for name in sorted(exports(module), key=lambda name: (name.lower(), name)):
+            about = first_sentence(package[f"{module}.{name}"])
+            lines.append(f"| [`{name}`]({place_of(name)}) | {about} |")
+        lines.append("")
+    return "\n".join(lines)
