@@ -2,8 +2,8 @@
 
     python benchmarks/search.py DATA [--passages 100000] [--embedder local]
 
-DATA is a folder with XQuAD, as docs/reference/performance.md describes. Exits with 1 if a figure misses its
-target.
+DATA is a folder with XQuAD, as docs/reference/performance.md describes. Exits with 1 if a
+figure misses its target.
 """
 
 from __future__ import annotations

@@ -3,8 +3,9 @@
     python benchmarks/tuning.py FOLDER [--seeds 20] [--rows 0 1 2 3]
 
 FOLDER has zeroeval_gsm8k.jsonl.gz, zeroeval_math5.jsonl.gz, cruxeval_samples.jsonl.gz and
-prices.json; docs/reference/tuning.md says where they come from. Each seed gives `tune` 429 cases, of which it
-holds 129 out. The pick is then run on every case but the 300 that it was chosen on.
+prices.json; docs/reference/tuning.md says where they come from. Each seed gives `tune` 429
+cases, of which it holds 129 out. The pick is then run on every case but the 300 that it was chosen
+on.
 """
 
 import argparse

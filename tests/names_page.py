@@ -17,7 +17,7 @@ Every public name, by module, with a link to the page that explains it. `help(na
 <!-- Made from the docstrings by `python -m tests.test_public_api`. -->
 """
 # A name is explained under a heading of its own, or else where this says, or else on the page of
-# its module.
+# its module. One that is not named even there has only its docstring.
 PLACES = {
     "attachments.md": "Attachment",
     "changing.md": "replace settings",
@@ -37,7 +37,7 @@ PLACES = {
     "results.md": "PatternError PatternResult Span Step Usage",
     "running.md": "Budget Event Runner",
     "testing.md#record-once-replay-for-free": "Recorded ReplayError",
-    "tools.md": "ToolError",
+    "tools.md": "ToolError Tools",
     "tuning.md": "Tuned tune",
     "values.md": "Value WrongTypeError",
     "workflow.md": "END Workflow",
@@ -74,7 +74,9 @@ def place_of(name):
             return f"{page.name}#{name.lower()}"
     for module, place in PAGE_OF_MODULE.items():
         if name in exports(module):
-            return place
+            text = (PAGE.parent / place.split("#")[0]).read_text("utf-8")
+            named = re.search(rf"[`.]{name}[`(.]|import .*\b{name}\b", text)
+            return place if named else f"api.md#brain.{module}.{name}"
     raise LookupError(f"No page explains {name}. Give it a heading, or add it to PLACES.")
 
 

@@ -1,4 +1,4 @@
-"""Each limit of docs/reference/limits.md, tried from beyond it in a process with little memory and time."""
+"""Each limit of docs/reference/limits.md, tried from beyond it with little memory and time."""
 
 import inspect
 import os
