@@ -1,3 +1,4 @@
+import itertools
 import json
 import zlib
 from concurrent.futures import ProcessPoolExecutor
@@ -17,6 +18,7 @@ from brain.patterns import (
     PatternChain,
     PatternRouter,
     ReActAgent,
+    Runner,
     Vote,
     classify,
     settings,
@@ -116,6 +118,20 @@ def test_a_smaller_vote_reuses_the_samples_of_yours():
     assert "at 0.33 times the cost" in tuned.reason
 
 
+def test_a_model_that_always_fails_is_not_the_best_within_a_cost():
+    broken = model(lambda messages: ConnectionError("It is down."), name="broken")
+    tuned = tune(Agent(model=large()), CASES[:20], "exact", models=[broken], max_cost=0.5)
+    assert tuned.name == "yours" and "broken had 10 failures" in tuned.notes[0]
+
+
+def test_a_runners_own_cache_and_store_do_not_make_it_look_free(tmp_path):
+    yours = Runner(Agent(model=large()), cache=tmp_path / "calls.db", store=tmp_path / "runs.db")
+    for task, _ in CASES[:10]:
+        yours.run(task)
+    tuned = tune(yours, CASES[:10], "exact", models=[model()], held_out=0, tolerance=0.3)
+    assert tuned.name == "doubled" and "at 0.05 times the cost" in tuned.reason
+
+
 class Quadruple(BasePattern):
     def __init__(self, llm):
         self.first, self.second = Agent("Hard.", model=llm), Agent("Easy.", model=llm)
@@ -150,8 +166,7 @@ def test_settings_that_help_only_together_are_found_and_a_lambda_is_taken_from_y
 
 
 def copies_the_nearest(messages):
-    shown = "\n".join(message.text for message in messages).split("Reply: ")
-    return shown[-1].split()[0] if len(shown) > 1 else "pet"
+    return next((each.text for each in reversed(messages) if each.role == "assistant"), "pet")
 
 
 @pytest.mark.parametrize("inside", [False, True])
@@ -169,10 +184,11 @@ def test_examples_come_from_other_cases_than_those_that_are_scored(inside):
 
 def test_examples_that_only_give_away_their_own_answer_win_nothing():
     def recalls(messages):
-        shown = messages[0].text.partition(f"Request: {messages[-1].text}\nReply: ")[2]
-        return shown.split()[0] if shown else "0"
+        texts = [message.text for message in messages]
+        return dict(itertools.pairwise(texts)).get(texts[-1], "0")
 
     yours = Agent("Double.", model=model(recalls, usd=0))
+    assert Agent(model=yours.model, examples=CASES).run("7").answer == "14"
     assert tune(yours, CASES, "exact", shots=[4]).pattern is yours
 
 

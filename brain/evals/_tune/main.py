@@ -109,8 +109,10 @@ def tune(
         *tree.with_shots(shots, examples),
         *tree.with_models(models),
     ]
-    if instructions is not None and not tree.paths("instructions"):
-        raise ConfigError("instructions= needs an agent that has some, and this pattern has none.")
+    if instructions is not None and not tree.instructions():
+        raise ConfigError(
+            "instructions= needs an agent whose instructions are text. There is none."
+        )
     if not variants and instructions is None:
         raise ConfigError(
             "There is nothing to try. Give models=, space=, shots= or instructions=, with "

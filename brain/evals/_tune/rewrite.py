@@ -23,11 +23,11 @@ _ROUNDS, _SHOWN, _MOST_CASES = 3, 6, 30
 
 def rewritten(tree: Tree, model: Any, cases: list[Case], trials: Trials) -> list[Variant]:
     """Each round learns from other failures of the best version so far. No race uses `cases`."""
-    writer, paths, found = Agent(_INSTRUCTIONS, model=model), tree.paths("instructions"), []
+    writer, paths, found = Agent(_INSTRUCTIONS, model=model), tree.instructions(), []
     cases = cases[:_MOST_CASES]
     first = trials.report(tree.yours.pattern, cases)
     for path in paths:
-        text, best = tree.settings[path] or "", first
+        text, best = paths[path], first
         seen = {text}
         for turn in range(_ROUNDS):
             if not (failures := _failures(best, turn)):

@@ -62,6 +62,8 @@ class Search:
                 self._extend(each, size)
             alone = self._standings(entrants, size)
             entrants = [each.candidate for each in alone if self._is_affordable(each)]
+            if size not in _PROBES:  # one that never answers is cheap, but no candidate
+                entrants = [e for e in entrants if any(run.ok for run in self.outcomes[e])]
             if size >= self.reached:
                 self.members, self.reached = settled + entrants, size
             if size not in _PROBES and size < self.count:

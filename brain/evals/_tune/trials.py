@@ -9,7 +9,8 @@ from typing import Any
 import attrs
 
 from brain._values.span import Span
-from brain._values.usage import Usage
+from brain._values.usage import NOTHING, Usage
+from brain.authoring._tree import patterns_in
 from brain.evals._batch import Batch
 from brain.evals._case import Case
 from brain.evals._evaluate import evaluate_all
@@ -38,12 +39,13 @@ class Trials:
     failures: dict[Candidate, list[str]] = attrs.Factory(dict)
 
     def outcomes(self, candidate: Candidate, start: int, stop: int) -> list[Outcome]:
-        report = self.report(candidate.pattern, self.cases[start:stop])
+        report = self.report(pattern := candidate.pattern, self.cases[start:stop])
         if failures := report.failures:
             self.failures.setdefault(candidate, []).extend(each.error or "" for each in failures)
-        cache = None if self.cache is None else Cache(self.cache)
+        places = [self.cache, *(p.cache for p in patterns_in(pattern) if isinstance(p, Runner))]
+        caches = [Cache(place) for place in places if place is not None]
         pairs = zip(report.results, report.scores, strict=True)
-        return [self._outcome(result, score, cache) for result, score in pairs]
+        return [self._outcome(result, score, caches) for result, score in pairs]
 
     def report(self, pattern: Any, cases: list[Case]) -> Report:
         return self.reports([Runner(pattern, cache=self.cache)], cases)[0]
@@ -68,8 +70,8 @@ class Trials:
         if self.series.ran_out:
             raise TotalUsedUp
 
-    def _outcome(self, result: PatternResult, score: float, cache: Cache | None) -> Outcome:
-        usage = sum(_saved(result.trace, cache), result.usage) if cache else result.usage
+    def _outcome(self, result: PatternResult, score: float, caches: list[Cache]) -> Outcome:
+        usage = sum(_saved(result.trace, caches), result.usage)
         usd = math.nan if usage.usd is None else usage.usd
         confidence = result.metadata.get("confidence") or 0.0
         return Outcome(score, result.ok, self._mark(result), confidence, usd, usage.tokens)
@@ -84,9 +86,10 @@ class Trials:
             return None
 
 
-def _saved(span: Span, cache: Cache) -> Iterator[Usage]:
+def _saved(span: Span, caches: list[Cache]) -> Iterator[Usage]:
     """What the calls that came from the cache cost when they were made."""
-    if span.cached and (reply := cache.original((span.details or {})["sample"])):
-        yield reply.usage
+    if span.cached:
+        replies = (cache.original((span.details or {})["sample"]) for cache in caches)
+        yield next((reply.usage for reply in replies if reply), NOTHING)
     for entry in span.entries:
-        yield from _saved(entry, cache)
+        yield from _saved(entry, caches)

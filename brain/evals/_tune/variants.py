@@ -39,6 +39,11 @@ class Tree:
     def paths(self, name: str) -> list[str]:
         return [path for path in self.settings if path.rpartition(".")[2] == name]
 
+    def instructions(self) -> dict[str, str]:
+        """Those that are text, and not a function."""
+        found = {path: self.settings[path] for path in self.paths("instructions")}
+        return {path: text for path, text in found.items() if isinstance(text, str)}
+
     def models(self) -> dict[str, Any]:
         """Those that it names, under `model` or any other setting."""
         named = self.paths("model")
