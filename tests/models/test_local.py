@@ -20,7 +20,7 @@ import requests
 from PIL import ExifTags, Image
 
 from brain.errors import ConfigError, ContextOverflowError, CutOffError, ModelError
-from brain.models import Local, Message, Request, ToolCall, ToolSpec
+from brain.models import Local, Message, Reply, Request, ToolCall, ToolSpec
 from brain.models._local import engine
 from brain.models._local.weights import DEFAULT, FALLBACK, find_projector, find_weights
 from brain.patterns import Agent, Attachment, Budget, ReActAgent, Runner, ask_model
@@ -139,6 +139,21 @@ def test_a_template_that_knows_tools_is_given_them(tmp_path, cache):
     model = Local(write_checkpoint(tmp_path / "tools", template), max_tokens=5, threads=1)
     reply = ask_model("Go", model=model, tools=[weather], lenient=True)
     assert len(reply.text) == 5 and 200 < reply.usage.input_tokens < 500
+
+
+def test_a_call_is_not_made_again_when_the_answer_after_it_is_cut_off(tiny, monkeypatch):
+    def refund(order: int) -> str:
+        return "Paid back."
+
+    answers = iter([Reply("We have", cut_off=True), Reply("Refunded.")])
+
+    def generate(self, messages, settings, schema, *watcher):
+        """As a small model does, it chooses the same call whenever it is asked."""
+        return Reply('{"name": "refund", "arguments": {"order": 7}}') if schema else next(answers)
+
+    monkeypatch.setattr(Local, "_generate", generate)
+    result = ReActAgent([refund], model=tiny()).run("Refund order 7")
+    assert (result.answer, result.usage.tool_calls) == ("Refunded.", 1)
 
 
 def test_two_processes_convert_once_and_exit_without_noise(checkpoint, cache):

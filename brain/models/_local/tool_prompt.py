@@ -21,6 +21,7 @@ CHOOSE = (
 )
 GO_ON = 'If that serves the request, pick "none".'
 ANSWER = "Answer from this result: {request}"
+_REPAIR = "That reply could not be used."  # how an agent begins to ask for a better one
 
 # Without these, the smallest models often pick none, or a function that does not fit.
 _EXAMPLES = (
@@ -109,9 +110,15 @@ def _stems(text: str) -> set[str]:
 def _around_request(
     messages: Sequence[Message],
 ) -> tuple[Sequence[Message], Message, Sequence[Message]]:
-    """Split at the user's last turn, leaving aside one that only follows up on a tool's result."""
+    """Split at the user's last turn, leaving aside one that follows up on a result or a reply.
+
+    If that were taken for a new request, the model would make its last call again.
+    """
     for n in reversed(range(len(messages))):
-        if messages[n].role == "user" and (n == 0 or messages[n - 1].role != "tool"):
+        follows_up = n > 0 and (
+            messages[n - 1].role == "tool" or messages[n].text.startswith(_REPAIR)
+        )
+        if messages[n].role == "user" and not follows_up:
             return messages[:n], messages[n], messages[n + 1 :]
     return messages, Message("user"), ()
 
