@@ -73,7 +73,7 @@ def has_rows(tasks: Any) -> bool:
 def tasks_in(table: Any, template: str | None) -> list[Any]:
     """Each row's task, or None if the row is empty."""
     if is_subclass(type(table), "pandas", "Series") and template is None:
-        return [None if is_blank(cell) else cell for cell in table.tolist()]
+        return [None if is_blank(cell) else _number_as_text(cell) for cell in table.tolist()]
     if not is_subclass(type(table), "pandas", "DataFrame"):
         raise WrongTypeError(
             f"task= is a template for the rows of a pandas DataFrame, got {checks.describe(table)}."
@@ -96,10 +96,19 @@ def tasks_in(table: Any, template: str | None) -> list[Any]:
     return [None if all(map(is_blank, row.values())) else _filled(template, row) for row in rows]
 
 
+def _number_as_text(cell: Any) -> Any:
+    """One gap turns a column of whole numbers into floats, but order 1001 is not order 1001.0."""
+    if isinstance(cell, int | float) and not isinstance(cell, bool):
+        return to_text(cell).removesuffix(".0")
+    return cell
+
+
 def _filled(template: str, row: dict[str, Any]) -> Any:
     files = [cell for cell in row.values() if isinstance(cell, Attachment)]
     texts = {
-        name: "" if is_blank(cell) or isinstance(cell, Attachment) else to_text(cell)
+        name: ""
+        if is_blank(cell) or isinstance(cell, Attachment)
+        else to_text(_number_as_text(cell))
         for name, cell in row.items()
     }
     text = _BRACES.sub(lambda field: texts.get(field[1], field[0]), template)

@@ -48,6 +48,22 @@ def test_rows_become_tasks_and_results_a_frame_with_the_same_index():
     assert not frame["cached"].any()
 
 
+def test_a_new_row_with_a_gap_changes_no_number_in_the_others(tmp_path):
+    def batch(orders):
+        frame = pd.DataFrame({"order": orders})
+        return run_batch(str, frame, task="No. {order}", store=tmp_path / "runs.db").to_frame()
+
+    batch([1001, 20])
+    longer = batch([1001, 20, None, 2.5])
+    assert longer["answer"].tolist() == ["No. 1001", "No. 20", "", "No. 2.5"]
+    assert longer["cached"].tolist() == [True, True, False, False]
+
+
+def test_a_number_in_a_series_is_a_task():
+    results = run_batch(str, pd.Series(["1.0", 42, 7.0, None]))
+    assert [result.answer for result in results] == ["1.0", "42", "7", ""]
+
+
 def test_a_list_a_series_and_no_rows_give_frames_too():
     assert run_batch(str.upper, ["a"]).to_frame()["answer"].to_dict() == {0: "A"}
     series = pd.Series({"x": "a", "y": None})
