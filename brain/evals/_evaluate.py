@@ -14,8 +14,9 @@ import attrs
 from brain._runtime import outcome
 from brain._runtime.awaiting import resolved
 from brain._values import checks
+from brain._values.task import Task
 from brain._values.usage import NOTHING
-from brain.authoring import ChildLike
+from brain.authoring import ChildLike, argument_for
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _scorers
 from brain.evals._batch import Batch, Options
@@ -42,8 +43,8 @@ def evaluate(
         cases: `Case`s, dicts, `(task, expected)` pairs, a DataFrame, or the path of a file.
         scorer: `"exact"`, `"contains"`, `"f1"`, `"number"`, `judge(rubric)`, or
             `f(answer, expected)`, which gives a number or a bool. If its first parameter is
-            hinted `PatternResult`, it gets `(result, case)`. Or a dict of several by name, of
-            which the first decides.
+            hinted `PatternResult`, it gets `(result, case)`; if as another type than text, it
+            gets that value. Or a dict of several by name, of which the first decides.
         repeats: How many separate runs each case gets.
         **options: As for `run_batch`.
 
@@ -128,11 +129,17 @@ def _grader(scorer: OneScorer, cases: list[Case], options: Options) -> Grader:
 
     def verdict(case: Case, result: PatternResult) -> PatternResult:
         def scoring(answer: str) -> PatternResult:
-            given = (outcome.copy(result), case) if takes_result else (answer, case.expected)
+            given = (
+                (outcome.copy(result), case)
+                if takes_result
+                else (argument_for(score, answer), case.expected)
+            )
             return PatternResult(value=_as_score(resolved(score(*given))))
 
         # As a run, so that any model calls of the scorer are counted.
-        return Runner(scoring, model=options.get("model")).run(result.answer)
+        task = Task(result.answer)
+        task.value = result.value
+        return Runner(scoring, model=options.get("model")).run(task)
 
     return lambda answered: [verdict(case, result) for case, result in answered]
 

@@ -1,4 +1,5 @@
 import csv
+from fractions import Fraction
 
 import pandas as pd
 import pytest
@@ -28,6 +29,21 @@ def test_a_function_gets_expected_as_it_was_given_and_may_be_async():
         return expected.index(answer)
 
     assert evaluate(str, [("c", ["a", "b", "c"])], among).mean == 2
+
+
+def test_a_scorer_gets_the_type_that_it_hints():
+    def halve(task) -> Fraction:
+        return Fraction(int(task), 2)
+
+    def same(value: Fraction, expected):
+        return value == expected
+
+    def near(number: float, expected):
+        return abs(number - expected) < 0.1
+
+    assert evaluate(halve, [("1", 0.5), ("3", 1)], same).scores == [1, 0]
+    report = evaluate(str, [("2.05", 2), ("many", 2)], near)
+    assert report.scores == [1, 0] and "near takes float" in report.failures[0].error
 
 
 def test_repeats_are_separate_runs_and_more_of_them_reuse_the_first(tmp_path):
