@@ -31,10 +31,20 @@ def describe_questions(result: PatternResult, target: str, store: Store | None) 
     if store is None:
         return f"{told}To answer later, run it with --store; to answer at once, at a terminal."
     first = result.pending[0]
-    decision = next(iter(first.get("choices") or ["YOUR_ANSWER"]))
+    choices = first.get("choices") or {"YOUR_ANSWER": None}
+    decision, *others = choices
+    if others:
+        told += f"The decisions: {' | '.join(_spelt(*choice) for choice in choices.items())}\n"
     command = ["brain", "runs", "resume", result.run_id, target, "--store", store._name]
     command += ["--question", first["id"], "--decision", decision]
     return f"{told}To go on: {shlex.join(command)}"
+
+
+def _spelt(decision: str, field: str | None) -> str:
+    """What to write after `--decision`."""
+    if field in (None, "text"):
+        return shlex.quote(visible(decision)) + (" --text TEXT" if field else "")
+    return shlex.quote(f'{{"decision": {json.dumps(decision)}, {json.dumps(field)}: ...}}')
 
 
 def ask_at_terminal(pending: list[dict[str, Any]]) -> dict[str, Any]:

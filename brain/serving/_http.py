@@ -44,7 +44,7 @@ async def error_response(_request: Request, error: Exception) -> Response:
     return json_response(error_body(error), error.status_code, error.headers)
 
 
-async def read_json(request: Request, form: type[T], max_bytes: int) -> T:
+async def read_json(request: Request, form: type[T], max_bytes: int, advice: str = "") -> T:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind != "application/json":  # which no form on another site can send
         raise Refusal(415, "not_json", "Send JSON, with Content-Type: application/json.")
@@ -61,8 +61,9 @@ async def read_json(request: Request, form: type[T], max_bytes: int) -> T:
         request._body = bytes(body)  # so that a `context` function can read it too
         return msgspec.json.decode(body, type=form)
     except (ValueError, msgspec.DecodeError, RecursionError, ClientDisconnect) as error:
-        raise bad_body(error) from None
+        raise bad_body(error, advice) from None
 
 
-def bad_body(why: object) -> Refusal:
-    return Refusal(400, "bad_request", f"The body is not valid: {str(why)[:300].rstrip('.')}.")
+def bad_body(why: object, advice: str = "") -> Refusal:
+    said = f"The body is not valid: {str(why)[:300].rstrip('.')}. {advice}"
+    return Refusal(400, "bad_request", said.rstrip())

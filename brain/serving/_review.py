@@ -25,6 +25,7 @@ from brain.stores._audit import moment
 from brain.stores._stored_run import StoredRun
 
 PAGE, LARGEST_PAGE = 50, 500
+_HOW_TO_ANSWER = 'Send {"answers": {"ID": "approve"}}, with an id from the run\'s "pending".'
 
 
 class _Answers(msgspec.Struct, forbid_unknown_fields=True):
@@ -73,7 +74,7 @@ class Review:
         """The run goes on even if the reviewer leaves, since the decision stands."""
         service, tree = self._service, self._service.tree
         service.access.admit_reviewer(request)
-        body = await read_json(request, _Answers, service.max_body_bytes)
+        body = await read_json(request, _Answers, service.max_body_bytes, _HOW_TO_ANSWER)
         record, _, request.state.run = await run_in_threadpool(self._read, request)
         # A run that another program began has no Chat of ours above it.
         runner = tree.chatting if "history" in record.kwargs else tree.as_given

@@ -133,6 +133,12 @@ def test_the_printed_command_goes_on_with_the_run(start):
     assert done.exit_code == 0 and "hi" in done.stdout.lower()
 
 
+def test_a_pause_tells_how_to_write_each_decision():
+    assert "| edit --text TEXT |" in brain("run shop:own hi").stderr
+    edit = """{"decision": "edit", "arguments": ...}"""
+    assert f"reject | '{edit}' | always" in brain("run shop:pay 5 --store runs.db").stderr
+
+
 def test_the_catalogue_lists_names_and_classes():
     lines = brain("patterns").stdout.splitlines()
     assert {"writer", "react", "Debate", "Workflow"} <= {line.split("\t")[0] for line in lines}

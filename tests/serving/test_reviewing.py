@@ -111,6 +111,7 @@ def test_bad_input_gets_a_clear_4xx_and_changes_nothing(serve, desk):
         (CHAT, {"messages": [{"role": "user", "content": [{"type": "file"}]}]}, 400, "file"),
         (CHAT, json.dumps(many, separators=",:"), 400, "10,000"),
         (answers, {"answers": []}, 400, "answers"),
+        (answers, {"decision": "approve"}, 400, 'Send {"answers": {"ID"'),
         (answers, {"answers": {"x": "approve"}}, 400, "no open question"),
         ("/runs/none/answers", {"answers": {}}, 404, "no run"),
         ("/runs/%00%ff", None, 404, "no run"),
