@@ -277,3 +277,25 @@ def test_the_parsers_stop_at_their_caps():
     model = ScriptedModel([f"Action: total(numbers=[{'1,' * 2_000_000}])", "Done."])
     result = ReActAgent([total], model=model).run("Add")
     assert "must be one complete JSON object" in result.steps[0].observation
+
+
+@capped()
+def test_texts_that_repeat_an_opening_take_time_in_step_with_their_length():
+    from pathlib import Path
+
+    from brain.patterns import RAGAgent
+    from brain.retrieval import Index
+    from brain.testing import ScriptedModel
+
+    files = {
+        "a.html": "Tea" + "<!--a>" * 100_000,
+        "a.mbox": "Subject: Tea\n\nFrom a " + "00:00" * 150_000,
+        "a.eml": "Subject: " + "a " * 400_000 + "\n\nTea",
+        "b.eml": "Content-Type: text/plain" + ";" * 100_000 + "\n\nTea",
+    }
+    for name, text in files.items():
+        Path(name).write_text(text)
+    report = Index().add_files(list(files))
+    assert report.unreadable == {"b.eml": "its Content-Type header has over 5,000 characters"}
+    model = ScriptedModel(['{"' + '\\"' * 200_000])
+    assert RAGAgent(lambda query: ["Tea"], model=model).run("Tea?").ok

@@ -51,7 +51,7 @@ def _said(answer: str, right: str) -> list[str]:
     """The citation `[1]` is not the answer 1."""
     if CITATION.search(right):
         return _words(answer, right)
-    return _words(CITATION.sub(" ", answer).strip(" .") or answer, right)
+    return _words(CITATION.sub(" ", answer).rstrip(" .") or answer, right)
 
 
 def _exact(answer: str, right: str) -> float:

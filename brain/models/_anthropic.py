@@ -27,6 +27,7 @@ from brain.models._wire import (
     Json,
     OnToken,
     ReplyReader,
+    checked_sources,
     echo_for,
     read_arguments,
     read_calls,
@@ -223,7 +224,7 @@ def _sources(blocks: Iterable[Json]) -> list[Json]:
                 "page": cited.get("start_page_number"),
             }
             pages[id] = {"id": id, "text": text, "source": name, "score": None, "metadata": about}
-    return list(pages.values())
+    return checked_sources(pages)
 
 
 class _MessagesReader(ReplyReader):

@@ -110,6 +110,13 @@ def read_sources(citations: list[Json]) -> list[Json]:
             title = cited.get("title") or ""
             page = {"id": url, "text": cited.get("content") or title, "source": url, "score": None}
             pages.setdefault(url, {**page, "metadata": {"url": url, "title": title}})
+    return checked_sources(pages)
+
+
+def checked_sources(pages: dict[str, Json]) -> list[Json]:
+    for page in pages.values():
+        if not all(isinstance(part, str) for part in (page["source"], page["text"])):
+            raise TypeError("a citation is not text")
     return list(pages.values())
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from brain._runtime.decisions import checked_choices
+from brain._runtime.marks import UNTRUSTED
 from brain._runtime.record import Decision
 from brain._runtime.result import PatternResult
 from brain._values.messages import Message
@@ -96,6 +97,7 @@ def check_messages(*messages: Message) -> None:
     for message in messages:
         expect(str, message.text)
         expect(dict | None, message.echo)
+        expect(str, *(message.echo or {}).get(UNTRUSTED, ()))
         for call in message.tool_calls:
             expect(str, call.name)
             expect(str | int | None, call.id)

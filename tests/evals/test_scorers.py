@@ -99,6 +99,8 @@ def test_number_agrees_with_the_published_grades_of_gsm8k_solutions(shared_data)
         ("exact", "€5", "$5", 0),
         ("exact", "-.5", ".5", 0),
         ("exact", "5", ".5", 0),
+        ("exact", ".5", "5", 0),
+        ("exact", ".5", ".5", 1),
         ("exact", "-x", "x", 0),
         ("exact", "] >", ") >", 0),
         ("exact", ")>.", ") >", 1),

@@ -27,6 +27,8 @@ def chat(message, **usage):
         (OpenAIChat, chat({"tool_calls": [{"function": {"name": ["add"]}}]})),
         (OpenAIChat, chat({"content": "a"}, prompt_tokens=-5)),
         (OpenAIChat, chat({"content": "a"}, completion_tokens=10**400)),
+        (OpenAIChat, chat({"content": "a", "annotations": [{"url_citation": {"url": 1}}]})),
+        (Anthropic, {"content": [{"type": "text", "citations": [{"cited_text": ["a"]}]}]}),
         (Anthropic, {"content": [{"type": 7}]}),
         (Anthropic, {"content": [{"type": "tool_use", "name": {}}]}),
         (Anthropic, {"content": [], "usage": {"output_tokens": -1}}),

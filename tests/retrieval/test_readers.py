@@ -319,3 +319,8 @@ def test_an_rst_member_has_its_class_and_ends_where_its_indent_does(read):
     text = f".. class:: Pot\n\n   .. method:: pour\n\n      {'word ' * 400}spout\n\n   Handle."
     assert read("a.rst", text, "spout")[0].text.startswith(".. class:: Pot\n   .. method:: pour\n")
     assert read("a.rst", text, "handle")[0].text.endswith(".. class:: Pot\n   Handle.")
+
+
+@pytest.mark.parametrize("section", ["<![CDAmT[a]]>", "<![ 1]>", "<![if !lists]><![endif]>"])
+def test_a_marked_section_in_a_page_is_a_comment(read, section):
+    assert read("a.html", f"<p>Tea {section}and gin</p>", "tea")[0].text == "Tea and gin"

@@ -6,9 +6,9 @@ import pytest
 
 from brain.errors import StoreError
 from brain.memory import Conversation
-from brain.patterns import HITL, Agent, Runner
+from brain.patterns import HITL, Agent, ReActAgent, Runner, tool
 from brain.stores import open_store
-from brain.testing import ScriptedModel
+from brain.testing import ScriptedModel, ToolCall
 from tests.stores.raw import sql
 
 KIND, NAME, OCCURRENCE, TASK, STATE, ANSWER, MORE = 2, 3, 4, 5, 8, 10, 11
@@ -78,5 +78,15 @@ def test_a_turn_whose_text_is_not_text_is_damage(path):
     chat = Conversation(path)
     Agent(memory=chat, model=ScriptedModel(["Hello"])).run("Hi")
     sql(path, "UPDATE brain_turns SET body = ?", '{"messages": [["user", 7]], "texts": []}')
+    with pytest.raises(StoreError, match="is damaged"):
+        chat.recent_turns()
+
+
+def test_a_turn_whose_untrusted_source_is_not_text_is_damage(path):
+    chat = Conversation(path)
+    read = tool(lambda: "A page", name="read", untrusted=True)
+    model = ScriptedModel([[ToolCall("read", {})], "Hello"])
+    ReActAgent([read], memory=chat, model=model).run("Hi")
+    sql(path, "UPDATE brain_turns SET body = replace(body, ?, ?)", 'trusted":[', 'trusted":[{},')
     with pytest.raises(StoreError, match="is damaged"):
         chat.recent_turns()

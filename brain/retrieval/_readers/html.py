@@ -34,12 +34,18 @@ _STRUCK = {"s", "strike"}
 _FORMULAS = {"mfrac": "({})/({})", "msup": "{}^({})", "msub": "{}_({})", "msubsup": "{}_({})^({})"}
 _INLINE = {"a", "sup", "sub", "msqrt", "mrow", "mi", "mn", "mo", "mtext", *_FORMULAS}
 _ADDRESS = re.compile(r"https?://|mailto:")
+_MARKED_SECTION = re.compile(r"<!\[(?!CDATA\[)")
+_COMMENT_END = re.compile(r"--!?\s*+>")
 _COUNTING = {"a": "lower_alpha", "A": "upper_alpha", "i": "lower_roman", "I": "upper_roman"}
 
 
 def read(text: str, outline: Outline) -> None:
     page = _Page(outline)
-    end = text.rfind(">") + 1  # past it, the parser would seek the end of each "<" anew
+    text = _MARKED_SECTION.sub("<!_", text)  # a comment to a browser, but the parser may raise
+    # Past the last end of a comment or of a tag, the parser would seek one anew for each start.
+    end = max((found.end() for found in _COMMENT_END.finditer(text)), default=0)
+    text = text[:end] + text[end:].replace("<!--", "&lt;!--")
+    end = text.rfind(">") + 1
     page.feed(text[:end] + text[end:].replace("<", "&lt;"))
     page.close()
 

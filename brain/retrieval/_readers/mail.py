@@ -14,8 +14,11 @@ from brain.retrieval._readers import html, text
 from brain.retrieval._readers.outline import Outline
 
 _HEADERS = ("Subject", "From", "To", "Cc", "Date")
-_NEXT_MESSAGE = re.compile(rb"^From \S+ .*\d\d:\d\d.*\n", re.MULTILINE)
+_NEXT_MESSAGE = re.compile(rb"^From \S+ (?=.*\d\d:\d\d).*\n", re.MULTILINE)
 _ESCAPED_FROM = re.compile(rb"^>(>*From )", re.MULTILINE)
+# The time that `email` takes to parse a header grows with the square of its length.
+_ENCODED_WORDS = re.compile(r"(?:=\?[^?]*+\?[bq]\?[^?]*+\?= ?){1,100}", re.IGNORECASE)
+_LONGEST_MIME_HEADER = 5_000
 
 
 def read(data: bytes, outline: Outline) -> None:
@@ -41,10 +44,17 @@ def _unmarked(data: bytes) -> bytes:
 
 
 def _parse(data: bytes) -> Any:
-    message = email.message_from_bytes(data.lstrip(), policy=email.policy.default)
+    policy = email.policy.default.clone(header_factory=_mime_header)
+    message = email.message_from_bytes(data.lstrip(), policy=policy)
     if not any(name in message for name in (*_HEADERS, "Content-Type")):
         raise UnreadableError("it has no mail headers, such as From or Subject")
     return message
+
+
+def _mime_header(name: str, value: str) -> Any:
+    if len(value) > _LONGEST_MIME_HEADER:
+        raise UnreadableError(f"its {name} header has over {_LONGEST_MIME_HEADER:,} characters")
+    return email.policy.default.header_factory(name, value)
 
 
 def _header(message: Any, name: str) -> str:
@@ -53,7 +63,8 @@ def _header(message: Any, name: str) -> str:
     written = " ".join(", ".join(values).split())
     if not written.isascii():
         written = decode(written.encode("utf-8", "surrogateescape"))
-    return tidy(str(email.policy.default.header_factory("Subject", written)))
+    parse = email.policy.default.header_factory
+    return tidy(_ENCODED_WORDS.sub(lambda words: str(parse("Subject", words[0])), written))
 
 
 def _read_message(message: Any, outline: Outline) -> None:
