@@ -5,6 +5,7 @@ import logging
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import atheris
 
@@ -21,9 +22,7 @@ _GAP = "the gap to fill"
 
 def fuzz(target, seeds=()):
     """Call `target(data)` until it raises or is slow. The command line takes libFuzzer's flags."""
-    import structlog
-
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    logging.disable()
     corpus = scratch()
     for number, seed in enumerate(seeds):
         (corpus / str(number)).write_bytes(seed if isinstance(seed, bytes) else seed.encode())
@@ -66,3 +65,22 @@ def _places(holder):
         yield holder, key
         if isinstance(holder[key], dict | list):
             yield from _places(holder[key])
+
+
+def spliced(data, source):
+    """The bytes, with up to eight of them replaced by up to eight others."""
+    at, gone, new = (source.ConsumeIntInRange(0, most) for most in (len(data), 8, 8))
+    return data[:at] + source.ConsumeBytes(new) + data[at + gone :]
+
+
+def indexed(name, content):
+    """Add a file to a new index and search it. Gives the reason if it is unreadable, else ""."""
+    from brain.retrieval import Index
+
+    with tempfile.TemporaryDirectory() as folder, Index() as index:
+        (path := Path(folder, name)).write_bytes(content)
+        with mock.patch("brain.retrieval._files._TICK", 0):  # or it waits for a new file to settle
+            report = index.add_files(path)
+        assert len(report.added) + len(report.unreadable) == 1, report
+        assert all(hit.text.encode() for hit in index.search("tea")), "a passage is empty"
+        return "".join(report.unreadable.values())

@@ -9,16 +9,29 @@ import atheris
 from harness import damaged, fuzz, scratch
 
 with atheris.instrument_imports(include=["brain.stores", "brain.memory", "brain.models"]):
+    from brain.authoring import current_run
     from brain.errors import BrainError, ConfigError, StoreError
     from brain.memory import Conversation
     from brain.models import Recorded
-    from brain.patterns import HITL, Parallel, PatternChain, ReActAgent, Runner, once
+    from brain.patterns import (
+        HITL,
+        Attachment,
+        Parallel,
+        PatternChain,
+        ReActAgent,
+        Runner,
+        Saga,
+        once,
+        tool,
+    )
     from brain.stores import open_store
     from brain.testing import ScriptedModel, ToolCall
 
 FOLDER = scratch()
+TASK = ["Add", Attachment(b"%PDF-1.4 %%EOF", name="a.pdf")]
 
 
+@tool(untrusted=True, undo=lambda result, a: None)
 def add(a: int) -> int:
     return 1 // a
 
@@ -28,6 +41,7 @@ def values():
 
 
 def note(task):
+    current_run().state.setdefault("notes", []).append(1)
     return str(len(once(values)))
 
 
@@ -42,17 +56,17 @@ def agent(**options):
 
 store = open_store(FOLDER / "runs.db")
 asks = [HITL(note), HITL(agent())]
-runner = Runner(PatternChain([Parallel([agent(), note]), *asks]), store=store)
-runner.run("Add", run_id="r")
+runner = Runner(Saga(PatternChain([Parallel([agent(), note]), *asks])), store=store)
+runner.run(TASK, run_id="r")
 runner.resume("r", "approve")
 chat = Conversation(store)
-agent(memory=chat).run("Add")
+agent(memory=chat).run(TASK)
 agent(model=Recorded(ScriptedModel(script), FOLDER / "replies.json")).run("Add")
 
 RECORDING = (FOLDER / "replies.json").read_text()
 db = sqlite3.connect(FOLDER / "runs.db")
 db.execute("PRAGMA synchronous = OFF")
-TABLES = ("brain_runs", "brain_entries", "brain_turns")
+TABLES = ("brain_runs", "brain_entries", "brain_turns", "brain_files", "brain_file_users")
 SOUND = {table: db.execute(f"SELECT * FROM {table}").fetchall() for table in TABLES}
 
 
@@ -70,7 +84,7 @@ def damage(table, column, source):
 def check_result(result):
     if result.exception is not None and not isinstance(result.exception, BrainError):
         raise result.exception
-    result.to_dict(), str(result), str(result.usage)
+    result.to_dict(), str(result), str(result.usage), result._repr_html_()
 
 
 def run(source):
@@ -83,7 +97,9 @@ def run(source):
     with contextlib.suppress(StoreError):
         check_result(store.load("r"))
     with contextlib.suppress(BrainError):  # sound data that differs is a ChangedCodeError
-        check_result(runner.resume("r", "approve"))
+        check_result(runner.fork("r", source.ConsumeIntInRange(1, 12)))
+    with contextlib.suppress(BrainError):  # a rejection has the calls undone
+        check_result(runner.resume("r", source.PickValueInList(["approve", "reject"])))
 
 
 def conversation(source):

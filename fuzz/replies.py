@@ -1,4 +1,4 @@
-"""Any text as a model's reply, through the five parsers and the reader of written tool calls."""
+"""Any text as a model's reply, through the five parsers and the readers of calls and code."""
 
 import contextlib
 import json
@@ -6,9 +6,10 @@ import json
 import atheris
 from harness import ROOT, fuzz
 
-with atheris.instrument_imports(include=["brain.parsing", "brain.patterns._actions"]):
+with atheris.instrument_imports(include=["brain.parsing", "brain.patterns"]):
     from brain.parsing import parse_approval, parse_choice, parse_json, parse_plan, parse_score
     from brain.patterns import ReActAgent
+    from brain.patterns._code_agent import _code_in
     from brain.testing import ScriptedModel
 
 OPTIONS = ["billing", "tech", "tech_support", "c++", "1", "a", "no"]
@@ -17,6 +18,7 @@ ACTIONS = [
     "Action: add(a=1, b={2: [(3,), -4j, b'x', ...]})",
     '<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>',
     '```json\n{"function": {"name": "add", "arguments": "{}"}}\n```\nFinal Answer: 3',
+    "First:\n  ````python\r\n  print('```')\r\n  ````\nThen:\n```py\nadd(1)",
 ]
 
 
@@ -32,6 +34,7 @@ def target(data):
     assert parse_choice(text, OPTIONS) in (*OPTIONS, None)
     assert all(isinstance(step, str) and step for step in parse_plan(text))
     assert parse_approval(text) in (True, False)
+    assert "```" in text or not _code_in(text), "prose would be run"
     result = ReActAgent([add], model=ScriptedModel([text, "Done."])).run("Add")
     assert result.ok, result.error
 

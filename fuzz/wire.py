@@ -29,6 +29,40 @@ REASONING = {
     "messages": {"type": "content_block_start", "index": 9, "content_block": {"type": "thinking"}},
     "responses": {"type": "response.output_item.done", "item": {"type": "reasoning", "id": "r"}},
 }
+PAGE = {"type": "url_citation", "url": "http://127.0.0.1/a", "title": "A", "cited_text": "It"}
+PASSAGE = {"type": "page_location", "document_index": 0, "start_page_number": 1, "cited_text": "It"}
+LOGPROBS = [{"token": "It", "logprob": -0.1, "top_logprobs": [{"token": "A", "logprob": -3}]}]
+SAID = {"content": "It", "reasoning_content": "a", "annotations": [{"url_citation": PAGE}]}
+CHOICE = {"logprobs": {"content": LOGPROBS}, "finish_reason": "stop"}
+BLOCKS = [
+    {"type": "thinking", "thinking": "a", "signature": "b"},
+    {"type": "text", "text": "It", "citations": [PAGE, PASSAGE]},
+]
+PART = {"type": "output_text", "text": "It", "annotations": [PAGE], "logprobs": LOGPROBS}
+ITEMS = [
+    {"type": "reasoning", "id": "r", "summary": [{"type": "summary_text", "text": "a"}]},
+    {"type": "message", "role": "assistant", "content": [PART]},
+]
+# Replies with reasoning, citations and logprobs: the body, then the events of a stream.
+RICH = {
+    "completions": [{"choices": [{key: SAID, **CHOICE}]} for key in ("message", "delta")],
+    "messages": [
+        {"content": BLOCKS, "stop_reason": "end_turn"},
+        *({"type": "content_block_start", "index": n, "content_block": BLOCKS[n]} for n in (0, 1)),
+        {
+            "type": "content_block_delta",
+            "index": 1,
+            "delta": {"type": "citations_delta", "citation": PAGE},
+        },
+        {"type": "message_stop"},
+    ],
+    "responses": [
+        {"output": ITEMS},
+        {"type": "response.reasoning_summary_text.delta", "delta": "a"},
+        {"type": "response.output_text.delta", "delta": "It", "logprobs": LOGPROBS},
+        {"type": "response.completed", "response": {"output": ITEMS}},
+    ],
+}
 CLASSES = {"completions": OpenAIChat, "messages": Anthropic, "responses": OpenAIResponses}
 
 
@@ -45,6 +79,8 @@ def sample(api, stream):
 
 SAMPLES = [(api, stream, sample(api, stream)) for api in CLASSES for stream in (False, True)]
 SAMPLES += [(api, stream, [json.dumps(ERROR)]) for api in CLASSES for stream in (False, True)]
+for api, (whole, *events) in RICH.items():
+    SAMPLES += [(api, False, [json.dumps(whole)]), (api, True, list(map(json.dumps, events)))]
 MODELS = {
     api: cls("m", base_url="http://127.0.0.1/v1", api_key="key", max_retries=0, price=Price(1, 1))
     for api, cls in CLASSES.items()
@@ -61,7 +97,7 @@ def target(data):
     body = "".join(f"data: {part}\n\n" if stream else part for part in parts).encode()
     size, status = source.ConsumeIntInRange(1, 255), source.PickValueInList([200] * 7 + [400])
     at = source.ConsumeIntInRange(0, len(body))
-    body = body[:at] + source.ConsumeBytes(200) + body[at:]
+    body = body[:at] + source.ConsumeBytes(200 * source.ConsumeBool()) + body[at:]
     response = SimpleNamespace(
         status=status,
         headers={"content-type": "text/event-stream" if stream else "application/json"},
@@ -78,9 +114,13 @@ def target(data):
         assert all(type(c.name) is type(c.id) is str for c in reply.tool_calls), "a call is odd"
         assert reply.usage.input_tokens >= 0 <= reply.usage.output_tokens, "a count is negative"
         assert reply.usage.usd is None or reply.usage.usd >= 0, "the cost is odd"
+        assert isinstance(reply.reasoning, str), "the reasoning is not text"
+        assert reply.confidence is None or 0 <= reply.confidence <= 1, "the confidence is odd"
+        for cited in reply.sources:
+            assert all(type(cited[key]) is str for key in ("id", "text", "source")), cited
         with contextlib.suppress(ModelError):  # what was accepted must be fit to send back
             MODELS[api].complete(Request([*asked, reply.message]))
 
 
 if __name__ == "__main__":
-    fuzz(target)
+    fuzz(target, [bytes(range(start, start + 32)) for start in range(100)])
