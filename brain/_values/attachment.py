@@ -67,6 +67,9 @@ class Attachment:
     @classmethod
     def _stored(cls, source: bytes | str, media_type: str, name: str | None) -> Attachment:
         """One that was checked before it was stored."""
+        kinds = (source, bytes | str), (name, str | None)
+        if media_type not in TYPES or not all(isinstance(*pair) for pair in kinds):
+            raise TypeError("an attachment has a value of the wrong type")
         self = cls.__new__(cls)
         self._fill(source, media_type, name)
         return self

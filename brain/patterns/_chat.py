@@ -149,7 +149,12 @@ class Chat(BasePattern):
 
 def _message(given: Any) -> Message:
     if isinstance(given, Mapping) and isinstance(given.get("content"), str):
-        return Message(given.get("role", "user"), given["content"])
+        if (role := given.get("role", "user")) not in ("system", "user", "assistant", "tool"):
+            raise ConfigError(
+                "A role in history is user, assistant, system or tool, "
+                f"got {checks.describe(role)}."
+            )
+        return Message(role, given["content"])
     if not isinstance(given, Message):
         raise WrongTypeError(
             f"A message in history is a Message, or a dict of role and text as content, "

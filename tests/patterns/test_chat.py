@@ -178,3 +178,8 @@ def test_a_chat_inside_a_chat_has_the_outer_ones_turns():
     outer = Chat(inner := Chat(Agent()), model=echo_model())
     outer.run("a", conversation="ada")
     assert inner.conversation().messages == []
+
+
+def test_an_unknown_role_in_history_is_refused_in_plain_words():
+    with pytest.raises(ConfigError, match=r"A role in history is user, assistant.*'human'"):
+        Chat(lambda task: task).run("Hi", history=[{"role": "human", "content": "Hello"}])

@@ -6,7 +6,7 @@ import pytest
 
 from brain.errors import StoreError
 from brain.memory import Conversation
-from brain.patterns import HITL, Agent, ReActAgent, Runner, tool
+from brain.patterns import HITL, Agent, Attachment, ReActAgent, Runner, tool
 from brain.stores import open_store
 from brain.testing import ScriptedModel, ToolCall
 from tests.stores.raw import sql
@@ -90,3 +90,12 @@ def test_a_turn_whose_untrusted_source_is_not_text_is_damage(path):
     sql(path, "UPDATE brain_turns SET body = replace(body, ?, ?)", 'trusted":[', 'trusted":[{},')
     with pytest.raises(StoreError, match="is damaged"):
         chat.recent_turns()
+
+
+@pytest.mark.parametrize("text", ['"application/pdf"', '"a.pdf"'])
+def test_an_attachment_with_a_wrong_value_is_damage(path, text):
+    file = Attachment(b"%PDF-1.4 %%EOF", name="a.pdf")
+    Runner(Agent(), model=ScriptedModel(["Empty"]), store=path).run(["Read", file], run_id="r")
+    sql(path, "UPDATE brain_entries SET body = replace(body, ?, '1.5')", text)
+    with open_store(path) as store, pytest.raises(StoreError, match="is damaged"):
+        store.load("r")
