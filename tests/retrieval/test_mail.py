@@ -50,3 +50,8 @@ def test_a_mailbox_numbers_its_messages(read):
 
 def test_what_is_not_mail_is_refused(refusal):
     assert "no mail headers" in refusal("a.eml", b"Just words.")
+
+
+@pytest.mark.parametrize("parameter", ["charset=utf\0-8", "charset*=utf\0-8''utf-8"])
+def test_a_null_in_the_name_of_a_charset_is_passed_over(read, parameter):
+    assert read("a.eml", f"Content-Type: text/plain; {parameter}\n\nTea", "tea")[0].text == "Tea"

@@ -54,7 +54,7 @@ def _parse(data: bytes) -> Any:
 def _mime_header(name: str, value: str) -> Any:
     if len(value) > _LONGEST_MIME_HEADER:
         raise UnreadableError(f"its {name} header has over {_LONGEST_MIME_HEADER:,} characters")
-    return email.policy.default.header_factory(name, value)
+    return email.policy.default.header_factory(name, value.replace("\0", ""))
 
 
 def _header(message: Any, name: str) -> str:
