@@ -2,6 +2,7 @@
 PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
+WORKERS ?= --numprocesses auto --maxprocesses 4 --dist loadgroup
 QUESTION ?= To what depth can patterns take other patterns as children?
 
 export HF_HUB_DISABLE_TELEMETRY := 1
@@ -13,7 +14,7 @@ demo: $(VENV)/.local
 	@$(BIN)/brain ask '$(subst ','\'',$(QUESTION))' $(addprefix --docs ,$(wildcard docs/*.md docs/*/*.md))
 
 test: $(VENV)/.dev servers
-	PATH="$$PATH:$(abspath $(VENV))/servers/bin" $(BIN)/pytest $(ARGS)
+	PATH="$$PATH:$(abspath $(VENV))/servers/bin" $(BIN)/pytest $(WORKERS) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -80,10 +80,10 @@ def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternRe
 
 def _tell_of(interrupt: KeyboardInterrupt, record: Record) -> None:
     """Name the run. A notebook shows that line in place of the traceback."""
-    way_on = f"Its finished steps are kept. Go on with runner.resume({record.id!r})."
-    if record.store is None:
-        way_on = "To be able to go on with one, use Runner(..., store=...)."
-    interrupt.add_note(line := f"Run {record.id!r} was interrupted. {way_on}")
+    line = f"Run {record.id!r} was interrupted."
+    if record.store is not None:
+        line += f" Its finished steps are kept. Go on with runner.resume({record.id!r})."
+        interrupt.add_note(line)
     vars(interrupt)["_render_traceback_"] = [line].copy
 
 

@@ -73,9 +73,9 @@ def read_calls(name: Any, arguments: Any, id: Any) -> list[ToolCall]:
     rest = call.arguments.strip()
     found: list[Json] = []
     with contextlib.suppress(ValueError, RecursionError):
+        check_depth(rest)
         while rest.startswith("{") and len(found) < _MOST_JOINED:
             value, end = json.JSONDecoder(strict=False).raw_decode(rest)
-            check_depth(rest[:end])
             found.append(value)
             rest = rest[end:].lstrip(", \t\r\n")
     if not found or (len(found) == 1 and "{" not in rest):

@@ -11,7 +11,7 @@ Files = Mapping[str, bytes]  # by their digests
 STATEMENTS = (
     "CREATE TABLE IF NOT EXISTS brain_files (digest TEXT PRIMARY KEY, data {blob} NOT NULL)",
     "CREATE TABLE IF NOT EXISTS brain_file_users "
-    "(user_name TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (user_name, digest))",
+    "(user_name TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (user_name, digest)) {small}",
     "CREATE INDEX IF NOT EXISTS brain_file_uses ON brain_file_users (digest)",
 )
 

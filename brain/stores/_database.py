@@ -123,7 +123,9 @@ class Database(abc.ABC):
     def _create(self, db: Any) -> None:
         query = functools.partial(self._query, db)
         self._begin_creating(db)
-        query("CREATE TABLE IF NOT EXISTS brain_formats (name TEXT PRIMARY KEY, version INT)")
+        query(
+            "CREATE TABLE IF NOT EXISTS brain_formats (name TEXT PRIMARY KEY, version INT) {small}"
+        )
         if not self._check(db):  # another process may have been quicker
             for statement in (*self.schema.statements, *self.schema.additions):
                 query(statement)

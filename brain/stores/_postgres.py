@@ -24,6 +24,7 @@ class Postgres(Database):
         "hold": "FOR SHARE",
         "take": "FOR UPDATE",
         "blob": "BYTEA",
+        "small": "",
         "lock_files": f"pg_advisory_xact_lock({_CREATING + 1})",
     }
     patience = 15.0

@@ -30,6 +30,7 @@ class SQLite(Database):
         "hold": "",
         "take": "",
         "blob": "BLOB",
+        "small": "WITHOUT ROWID",  # short rows are kept in their key's index, which saves pages
         "lock_files": "1",
     }
     patience = 60.0

@@ -30,14 +30,16 @@ SCHEMA = Schema(
         *_attachments.STATEMENTS,
         f"CREATE INDEX IF NOT EXISTS brain_runs_by_status ON brain_runs (({_STATUS}), number)",
         "CREATE TABLE IF NOT EXISTS brain_tags "
-        "(run BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (run, name))",
+        "(run BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (run, name)) "
+        "{small}",
         "CREATE INDEX IF NOT EXISTS brain_tags_by_value ON brain_tags (name, value, run)",
         # What each shared budget has spent in each period, and its calls in flight.
         "CREATE TABLE IF NOT EXISTS brain_spent (name TEXT NOT NULL, period TEXT NOT NULL, "
         "model_calls BIGINT NOT NULL, tool_calls BIGINT NOT NULL, tokens BIGINT NOT NULL, "
-        "usd DOUBLE PRECISION NOT NULL, PRIMARY KEY (name, period))",
+        "usd DOUBLE PRECISION NOT NULL, PRIMARY KEY (name, period)) {small}",
         "CREATE TABLE IF NOT EXISTS brain_held (ticket TEXT PRIMARY KEY, name TEXT NOT NULL, "
-        "period TEXT NOT NULL, is_model INT NOT NULL, run BIGINT NOT NULL, holder TEXT NOT NULL)",
+        "period TEXT NOT NULL, is_model INT NOT NULL, run BIGINT NOT NULL, holder TEXT NOT NULL) "
+        "{small}",
     ),
 )
 

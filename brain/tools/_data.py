@@ -7,6 +7,7 @@ import decimal
 import json
 from typing import Any
 
+from brain._values.depth import check_depth
 from brain._values.plain import to_plain, to_text
 
 _KEPT = (str, int, float, bool, type(None), bytes, decimal.Decimal)
@@ -43,6 +44,7 @@ def data_in(text: str, function: object) -> Any:
     if getattr(function, "__annotations__", {}).get("return") in (str, "str"):
         return text
     try:
+        check_depth(text)
         return json.loads(text)
     except (ValueError, RecursionError):
         return text

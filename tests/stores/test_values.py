@@ -263,7 +263,8 @@ def test_a_long_conversation_is_stored_at_the_size_of_its_text(tmp_path, approva
     assert result.answer == "done"
     if approval:
         runner.store.close()  # folds the log of the short attempts into the file
-    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 3 * sum(map(len, pages))
+    files = [file for file in tmp_path.iterdir() if not file.name.endswith("-shm")]  # no data
+    assert sum(file.stat().st_size for file in files) < 2.9 * sum(map(len, pages))
     assert len(runner.store.load(result.run_id).trace.children[0].children[-1].messages) > 2 * turns
 
 
