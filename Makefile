@@ -2,7 +2,7 @@
 PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
-WORKERS ?= --numprocesses auto --maxprocesses 4 --dist loadgroup
+PYTEST := PATH="$$PATH:$(abspath $(VENV))/servers/bin" $(BIN)/pytest
 QUESTION ?= To what depth can patterns take other patterns as children?
 
 export HF_HUB_DISABLE_TELEMETRY := 1
@@ -13,8 +13,14 @@ demo: $(VENV)/.local
 	@echo 'Asking the manual: $(subst ','\'',$(QUESTION))'
 	@$(BIN)/brain ask '$(subst ','\'',$(QUESTION))' $(addprefix --docs ,$(wildcard docs/*.md docs/*/*.md))
 
+# The embedded model takes every core, so its tests have the machine to themselves.
 test: $(VENV)/.dev servers
-	PATH="$$PATH:$(abspath $(VENV))/servers/bin" $(BIN)/pytest $(WORKERS) $(ARGS)
+ifdef ARGS
+	$(PYTEST) $(ARGS)
+else
+	$(PYTEST) -m "not local" --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m local
+endif
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

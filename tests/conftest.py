@@ -22,14 +22,6 @@ def pytest_addoption(parser):
     parser.addoption("--rounds", type=int, help="how many cases each random test of stores tries")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """One process takes the tests of the embedded model, and loads it once."""
-    for item in items:
-        if item.get_closest_marker("local"):
-            item.add_marker(pytest.mark.xdist_group("local"))
-
-
 @pytest.fixture(scope="session")
 def shared_data():
     """Reads a JSON Lines file of the public data that is kept outside the project."""
