@@ -9,7 +9,6 @@ import attrs
 
 from brain._values.attachment import Attachment
 from brain._values.confidence import Logprob, confidence_in
-from brain._values.plain import to_text
 from brain._values.usage import Usage
 from brain.errors import WrongTypeError
 
@@ -78,7 +77,9 @@ class Message:
 
     def estimated_tokens(self) -> int:
         """Its size, at four bytes a token and 1,000 tokens an attachment."""
-        text = self.text + "".join(c.name + to_text(c.arguments) for c in self.tool_calls)
+        text = self.text
+        for call in self.tool_calls:
+            text += f"{call.name}{call.arguments}"
         size = len(text.encode("utf-8", "replace")) // 4
         return LEAST_TOKENS + size + 1000 * len(self.attachments)
 

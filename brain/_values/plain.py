@@ -14,6 +14,7 @@ from typing import Any
 import attrs
 
 _MAX_DEPTH = 100
+_PLAIN = frozenset({str, int, bool, type(None)})
 _NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
 SURROGATE = re.compile("[\ud800-\udfff]")
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
@@ -69,9 +70,11 @@ def to_plain(
     inside: set[int] = set()
 
     def convert(value: Any) -> Any:
+        if type(value) in _PLAIN:
+            return value
         if isinstance(value, enum.Enum):
             return convert(value.value)
-        if value is None or isinstance(value, str | int):
+        if isinstance(value, str | int):
             return value
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else str(value)
@@ -84,6 +87,8 @@ def to_plain(
             inside.discard(id(value))
 
     def convert_container(value: Any) -> Any:
+        if type(value) is dict:
+            return {str(convert(key)): convert(item) for key, item in value.items()}
         if hasattr(type(value), "_as_plain"):
             return value._as_plain()
         mapping = value if isinstance(value, Mapping) else fields_of(value)

@@ -20,7 +20,16 @@ from brain._runtime.telling import announce, emit
 from brain._runtime.work import Work, any_frame
 from brain._values.attachment import Attachment
 from brain._values.checks import describe
-from brain._values.messages import History, Message, Model, ModelLike, Reply, Request, Value
+from brain._values.messages import (
+    History,
+    Message,
+    Model,
+    ModelLike,
+    Reply,
+    Request,
+    ToolCall,
+    Value,
+)
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE, Span
 from brain._values.task import read_task
@@ -332,7 +341,7 @@ def _read(reply: Reply, typed: Output | None) -> tuple[Reply, OutputError | None
         message = "The reply was cut off at the token limit. Raise max_tokens, or ask for less."
         return reply, CutOffError(message, reply)
     if reply.tool_calls:  # the caller may change their arguments, and the record must not change
-        calls = [attrs.evolve(c, arguments=snapshot(c.arguments)) for c in reply.tool_calls]
+        calls = [ToolCall(c.name, snapshot(c.arguments), c.id) for c in reply.tool_calls]
         return attrs.evolve(reply, tool_calls=calls), None
     if typed is None:
         return reply, None

@@ -123,10 +123,10 @@ class Dialogue:
             beside = self._schemas(self.tools(own), options.get("output"))
             return beside + self._tokens + tokens_in([self._system, extra])
 
-        if self._policy is not None:
-            self._make_room(self._policy, size())
-        while True:
+        sent = size()
+        if self._policy is not None and self._make_room(self._policy, sent):
             sent = size()
+        while True:
             try:
                 messages = [*self._system, *self._messages, *extra]
                 reply = ask_model(messages, tools=self.tools(own), **options)
@@ -135,6 +135,7 @@ class Dialogue:
                 if not self._shorten():
                     raise
                 self._note_loss(left_out=self._policy is not None)
+                sent = size()
             else:
                 self._gauge.accepted(sent, reply.usage.input_tokens)
                 self._sources += [each for each in reply.sources if each not in self._sources]
@@ -167,23 +168,23 @@ class Dialogue:
         """The tokens that describe the tools and the output."""
         known = self._schema_tokens
         for name in tools.keys() - known.keys():
-            known[name] = len(to_text(attrs.asdict(tools[name].spec))) // 4
+            known[name] = len(repr(tools[name].spec)) // 4
         if output is not None and "" not in known and self._policy is not None:
             known[""] = len(to_text(checks.output_schema(output))) // 4
         return sum(known.get(name, 0) for name in (*tools, ""))
 
-    def _make_room(self, policy: ContextPolicy, size: int) -> None:
-        """A resume shortens just where its record did, whatever the model's window is now."""
+    def _make_room(self, policy: ContextPolicy, size: int) -> bool:
+        """Whether it had to shorten. A resume does so just where its record did."""
         most, recorded = self._gauge.most, Bookmark().next_step
         if recorded != COMPACTION and (recorded is not None or size <= most):
-            return
+            return False
         fixed = size - self._tokens + self._task.estimated_tokens() + len(LEFT_OUT) // 4
         if self._shelf and not self._offers_shelf:
             fixed += self._schemas({self._shelf.name: self._shelf.tool})
         room = int(min(most, size) - fixed)
         if room < _LEAST_ROOM and recorded is None:
             if (asked := self._gauge.context_tokens) is None:
-                return  # these are estimates, so the model has the last word
+                return False  # these are estimates, so the model has the last word
             raise ContextOverflowError(
                 f"context_tokens={asked} leaves no room to work in: beside the instructions, the "
                 f"task, the tools and the reply, about {max(room, 0)} tokens are left. Raise it, "
@@ -201,6 +202,7 @@ class Dialogue:
         del self._earlier[:dropped]
         self._shelf.page = min(max(room, _LEAST_KEPT), 20_000)  # about a quarter of the room
         self._note_loss(left_out=dropped > 0)
+        return True
 
     def _note_loss(self, left_out: bool) -> None:
         self._left_out |= left_out

@@ -186,7 +186,7 @@ class ReActAgent(BasePattern, Generic[Value]):
                     reply = None
                     continue
                 return PatternResult.from_error(error, steps=steps, iterations=turn + 1)
-            dialogue.add(attrs.evolve(reply.message, tool_calls=calls), *results)
+            dialogue.add(Message("assistant", reply.text, calls, echo=reply.echo), *results)
             moves = [(c.name, c.arguments, r.text) for c, r in zip(calls, results, strict=True)]
             steps += [Step(turn, reply.text, *move) for move in moves]
             recent, reply = [*recent[-_LONGEST_CYCLE * (self.max_repeats or 1) :], moves], None
@@ -199,7 +199,7 @@ class ReActAgent(BasePattern, Generic[Value]):
 
     def _open(self, task: str) -> Dialogue:
         return Dialogue(
-            self._system,
+            self._system if callable(self.instructions) else self._system(),
             task,
             self.repair_prompt,
             self.memory,

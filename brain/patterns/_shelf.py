@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from brain.authoring import Attachment, Message, clip, to_text
+from brain.authoring import Attachment, Message, ToolCall, clip, to_text
 from brain.errors import ToolError
 from brain.patterns._context import Turn
 from brain.tools import Tool
@@ -22,7 +22,7 @@ class Shelf:
     """The results of one run, numbered from 1, and the tool that reads them."""
 
     def __init__(self) -> None:
-        self._results: list[tuple[str, Message]] = []  # each with its call, in words
+        self._results: list[tuple[ToolCall, Message]] = []
         self._numbers: dict[int, int] = {}  # by `id`, since providers repeat their call ids
         self.name = "read_result"
         self.page = 4000  # characters
@@ -34,7 +34,7 @@ class Shelf:
         calls = {call.id: call for message in turn for call in message.tool_calls}
         for message in turn:
             if call := calls.get(message.tool_call_id or ""):
-                self._results.append((f"{call.name}({clip(to_text(call.arguments), 80)})", message))
+                self._results.append((call, message))
                 self._numbers[id(message)] = len(self._results)
 
     def avoid(self, names: Collection[str]) -> None:
@@ -77,7 +77,7 @@ class Shelf:
             result = self._results[number - 1][1]
             text, files = result.text, result.attachments
         else:
-            text = "\n".join(f"{n}: {call}" for n, (call, _) in enumerate(self._results, 1))
+            text = "\n".join(f"{n}: {_brief(call)}" for n, (call, _) in enumerate(self._results, 1))
         if not 0 <= start <= len(text):
             raise ToolError(f"start must be from 0 to {len(text)}.")
         end = start + self.page
@@ -85,10 +85,10 @@ class Shelf:
         return [page, *files] if files and not start else page
 
     def _places(self, number: int, find: str) -> list[str]:
-        call, result = self._results[number - 1]
-        if call.startswith(f"{self.name}("):  # it only repeats another
+        made, result = self._results[number - 1]
+        if made.name == self.name:  # it only repeats another
             return []
-        lines, shown = [], 0
+        call, lines, shown = _brief(made), [], 0
         for match in re.finditer(re.escape(find), result.text, re.IGNORECASE):
             if match.end() > shown:
                 start, shown = max(0, match.start() - 100), match.end() + 200
@@ -96,3 +96,7 @@ class Shelf:
             if len(lines) * 100 > self.page:
                 return [*lines, f"{number}: later places are not shown."]
         return lines or ([f"{number}: {call}"] if find.lower() in call.lower() else [])
+
+
+def _brief(call: ToolCall) -> str:
+    return f"{call.name}({clip(to_text(call.arguments), 80)})"

@@ -291,6 +291,8 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
     >>> list(toolbox({"shout": lambda text: text.upper()}))
     ['shout']
     """
+    if type(tools) is dict and all(type(t) is Tool and t.name == n for n, t in tools.items()):
+        return dict(tools)  # as an agent gives them for each of its calls
     if isinstance(tools, str) or not isinstance(tools, Iterable):
         raise WrongTypeError(
             f"tools must be a list or {{name: function}}, got {checks.describe(tools)}."
