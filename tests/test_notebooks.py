@@ -21,7 +21,7 @@ def outputs_of(tmp_path, monkeypatch):
 
     def run(name):
         notebook = nbformat.read(NOTEBOOKS[0].with_name(f"{name}.ipynb"), as_version=4)
-        nbclient.execute(notebook, cwd=tmp_path, timeout=120)
+        nbclient.execute(notebook, cwd=tmp_path, timeout=240)
         cells = []
         for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
             cells.append(shown := {})

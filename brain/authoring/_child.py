@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
 from typing import Any
@@ -23,7 +22,7 @@ from brain._values.plain import to_text
 from brain._values.result import Step
 from brain._values.span import Span
 from brain._values.task import with_attachments
-from brain.authoring._hints import argument_for, gives_value
+from brain.authoring._hints import argument_for, gives_value, is_plain
 from brain.authoring._names import Named, named
 from brain.errors import ConfigError, WrongTypeError
 from brain.tools._call import call_tool, edited, succeeded, text_of
@@ -33,8 +32,6 @@ ChildLike = Giving[Value] | Callable[..., Any] | str
 """A pattern, a function, a one-argument tool or a registered name."""
 ChildrenLike = Iterable[ChildLike | tuple[str, ChildLike]] | Mapping[str, ChildLike]
 """A list of children or of `(name, child)` pairs, or a dict of children by name."""
-
-_TEXT = {id(str), id(sys.intern("str"))}
 
 
 class Child:
@@ -111,9 +108,7 @@ class Child:
     def _run_function(self, task: str) -> PatternResult:
         target = self.target
         # The usual step has no hints, or only `str`, and must not pay for reading them.
-        plain = type(target) is FunctionType and (
-            not target.__annotations__ or _TEXT.issuperset(map(id, target.__annotations__.values()))
-        )
+        plain = (type(target) is FunctionType and not target.__annotations__) or is_plain(target)
         answer = target(task if plain else argument_for(target, task))
         if type(answer) is str and plain:
             return outcome.of_text(answer)

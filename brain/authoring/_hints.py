@@ -68,6 +68,17 @@ def gives_value(function: Callable[..., Any]) -> bool:
     return not all(_is_text(each) or (typing.get_origin(each) or each) in plain for each in options)
 
 
+def is_plain(function: Any) -> bool:
+    """Whether it surely has no hint but `str`. It reads no signature, which is slow."""
+    while type(function) is functools.partial and not vars(function):
+        function = function.func
+    if type(function) is types.MethodType:
+        function = function.__func__
+    if type(function) is types.FunctionType and not vars(function):
+        return all(hint is str or hint == "str" for hint in function.__annotations__.values())
+    return type(function) in (types.BuiltinFunctionType, types.MethodDescriptorType)
+
+
 def _behind(text: str) -> Any:
     frame = current_frame()
     return None if frame is None else value_behind(frame, text)
@@ -125,6 +136,8 @@ def _hint(function: Any, name: str | None) -> Any:
         code = function.__code__  # the usual step, for which a signature would be the main cost
         name = name or (code.co_varnames[0] if code.co_argcount else "")
         hint = function.__annotations__.get(name, Any)
+    elif is_plain(function):
+        return Any
     else:
         try:
             signature = inspect.signature(function)

@@ -243,7 +243,7 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
         )
     if any(meter.budget.usd is not None for meter in frame.scope.meters):
         _check_price(frame, frame.span.name, known=getattr(model, "priced", True))
-    with _slots(frame):
+    with _slots(frame) if frame.scope.slots else contextlib.nullcontext():
         frame.reserve(MODEL_CALL)
         try:
             announce(frame)

@@ -238,6 +238,8 @@ class HostedModel(Remembered):
         reader, usage = readers[-1], reply.usage
         if (usd := self._usd(usage, reader.hour_writes)) != usage.usd:
             object.__setattr__(reply, "usage", attrs.evolve(usage, usd=usd))
+        if not reply.model:
+            object.__setattr__(reply, "model", self.name)
         if reader.thoughts.pieces and not reply.reasoning:
             object.__setattr__(reply, "reasoning", "".join(reader.thoughts.pieces))
         return reply
