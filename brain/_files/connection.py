@@ -28,12 +28,12 @@ _pid = os.getpid()
 class Connection:
     """Lent to one thread at a time. It is closed when its `user` is collected.
 
-    `file` is the path of an SQLite file, `MEMORY`, or None for a server. A `private` file is made
-    readable by its owner alone.
+    `file` is the path of an SQLite file, `MEMORY`, or None for a server. A new file is made
+    readable by its owner alone, and SQLite gives its `-wal` and `-shm` files the same mode.
     """
 
-    def __init__(self, user: object, file: str | None, *, private: bool = False) -> None:
-        self._file, self._private = file, private
+    def __init__(self, user: object, file: str | None) -> None:
+        self._file = file
         self._lock = threading.RLock()
         self._raw: Any = None  # the driver's connection
         self._passed_gate = self._in_use = self._sound = False
@@ -94,7 +94,7 @@ class Connection:
                 "the fork (in uWSGI, set lazy-apps)."
             )
         # Closing a file drops this process's locks on it, so no other thread may open it meanwhile.
-        if self._private and self._file and not os.path.lexists(self._file):
+        if self._file and self._file != MEMORY and not os.path.exists(self._file):
             os.close(os.open(self._file, os.O_CREAT | os.O_WRONLY, 0o600))
         self._passed_gate = True
 

@@ -152,7 +152,10 @@ class Recording:
         whole = f'{{"format": "{FORMAT}", "version": {VERSION}, "calls": [\n{calls}\n]}}\n'
         self._path.parent.mkdir(parents=True, exist_ok=True)
         draft = self._path.with_name(f".{self._path.name}.{os.getpid()}")
+        draft.touch(0o600)  # it holds prompts and replies
         draft.write_bytes(whole.encode("utf-8", "backslashreplace"))
+        if self._path.exists():
+            draft.chmod(self._path.stat().st_mode)
         draft.replace(self._path)
         self._stamp = self._read_stamp()
 

@@ -121,7 +121,12 @@ class Database:
 
     def _explained(self, error: Exception) -> BrainError | None:
         code = sqlite.error_code(error)
-        if isinstance(error, OSError):
+        if isinstance(error, FileNotFoundError | NotADirectoryError) and self.path:
+            return ConfigError(
+                f"The folder {str(self.path.parent)!r} does not exist. Create it, or keep the index"
+                " somewhere else."
+            )
+        if isinstance(error, OSError) and not isinstance(error, PermissionError):
             return ConfigError(f"{self._name} cannot be used: {error}")
         if code == sqlite3.SQLITE_NOTADB:
             return self._not_an_index()
@@ -129,7 +134,7 @@ class Database:
             return ConfigError(
                 f"{self._name} is damaged ({error}). Index the documents again in a new file."
             )
-        if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+        if isinstance(error, OSError) or code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             return ConfigError(
                 f"{self._name} cannot be used ({error}). Check its permissions and those of"
                 " its folder."
@@ -151,11 +156,6 @@ def _target(path: Path) -> str:
         raise ConfigError(
             f"{str(path)!r} is a folder, but Index takes the file to keep the index in."
             " To search a folder, make an Index() and call its add_files(folder)."
-        )
-    if not path.parent.is_dir():
-        raise ConfigError(
-            f"The folder {str(path.parent)!r} does not exist. Create it, or keep the index"
-            " somewhere else."
         )
     # A write-ahead log cannot be made in a read-only folder, not even to read.
     if not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal"):

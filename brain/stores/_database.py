@@ -48,7 +48,7 @@ class Database(abc.ABC):
         self.location = location
         self.name = name  # the location without any password
         self.schema = schema
-        self._connection = Connection(self, file, private=True)
+        self._connection = Connection(self, file)
         self._was_connected = self._is_older = False
 
     def query(self, sql: str, *parameters: Any) -> Rows:
