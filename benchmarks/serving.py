@@ -40,7 +40,7 @@ def agent(store):
 
 
 def served(store):
-    return app(agent(store))
+    return app(agent(store), reviewer_token="boss")
 
 
 def bare(store):
@@ -85,7 +85,8 @@ def server(make, store):
 
 def send(connection, path, body=None):
     method, data = ("POST", json.dumps(body)) if body else ("GET", None)
-    connection.request(method, path, data, {"content-type": "application/json"})
+    headers = {"content-type": "application/json", "authorization": "Bearer boss"}
+    connection.request(method, path, data, headers)
     response = connection.getresponse()
     text = response.read().decode()
     assert response.status == 200, text

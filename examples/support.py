@@ -3,7 +3,7 @@
     brain serve examples/support.py:support --context examples/support.py:tenant
 
 Chat with any OpenAI client at http://127.0.0.1:8000/v1, with a header such as `X-Tenant: acme`,
-and approve refunds at http://127.0.0.1:8000/. The model is BRAIN_MODEL, or else the embedded one.
+and approve refunds at the printed link. The model is BRAIN_MODEL, or else the embedded one.
 """
 
 from starlette.requests import Request

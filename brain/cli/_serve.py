@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 from typing import Any
 
 import click
@@ -14,6 +15,7 @@ from brain.cli._terminal import show
 from brain.stores import open_store
 
 _SETTINGS = "BRAIN_SERVE_SETTINGS"  # how they reach each worker's process
+_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # with one of them that a link can name
 
 
 @click.command(
@@ -32,7 +34,10 @@ Examples:
 @click.option("--workers", default=1, type=click.IntRange(1), metavar="N", help="Processes.")
 @click.option("--token", envvar="BRAIN_TOKEN", show_envvar=True, help="For chat clients.")
 @click.option(
-    "--reviewer-token", envvar="BRAIN_REVIEWER_TOKEN", show_envvar=True, help="For reviewers."
+    "--reviewer-token",
+    envvar="BRAIN_REVIEWER_TOKEN",
+    show_envvar=True,
+    help="For reviewers. By default a new one, in a link that is printed.",
 )
 @click.option("--allow-host", "hosts", metavar="NAME", multiple=True, help="A name it is known by.")
 @click.option("--context", metavar="FILE:FUNCTION", help="Makes a run's context from a request.")
@@ -46,13 +51,18 @@ def serve(host: str, port: int, workers: int, **settings: Any) -> None:
 
     if not is_loopback(host) and settings["token"] is None:
         raise click.UsageError(f"To listen on {host}, set BRAIN_TOKEN.")
+    fragment = ""
+    if settings["reviewer_token"] is None:  # one that was given is not printed
+        settings["reviewer_token"] = secrets.token_urlsafe(32)
+        fragment = f"#token={settings['reviewer_token']}"
     served, is_kept = _built(**settings)  # here, so that a wrong set-up is told once
     if workers > 1 and not is_kept:
         raise click.UsageError("Several workers need a --store to share.")
     if not is_kept:
         show("There is no --store, so runs are lost when the server stops.", err=True)
-    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    show(f"Chat at {address}/v1, review at {address}/", err=True)
+    name = _EVERY_ADDRESS.get(host, host)
+    address = f"http://{f'[{name}]' if ':' in name else name}:{port}"
+    show(f"Chat at {address}/v1, review at {address}/{fragment}", err=True)
     if workers > 1:
         os.environ[_SETTINGS], served = json.dumps(settings), f"{__name__}:worker_app"
     uvicorn.run(
@@ -61,7 +71,8 @@ def serve(host: str, port: int, workers: int, **settings: Any) -> None:
 
 
 def worker_app() -> Any:
-    return _built(**json.loads(os.environ[_SETTINGS]))[0]
+    # Taken out, so that no program that a tool starts inherits the tokens.
+    return _built(**json.loads(os.environ.pop(_SETTINGS)))[0]
 
 
 def _built(target: str, store: str | None, model: str | None, **options: Any) -> tuple[Any, bool]:

@@ -40,19 +40,16 @@ class Access:
             self._check_host(request)
         if self._token is None:
             _check_origin(request)
-            _check_loopback(request, "token")
+            _check_loopback(request)
         else:
             _check_token(request, self._token, "token")
 
     def admit_reviewer(self, request: Request) -> None:
         self._check_host(request)
         _check_origin(request)
-        if self._reviewer_token is not None:
-            _check_token(request, self._reviewer_token, "reviewer token")
-        elif self._token is not None:
+        if self._reviewer_token is None:  # or a chat client could approve its own request
             raise Refusal(403, "closed", "Reviewing is off. Give the server a reviewer_token.")
-        else:
-            _check_loopback(request, "reviewer_token")
+        _check_token(request, self._reviewer_token, "reviewer token")
 
     def _check_host(self, request: Request) -> None:
         """Another site can point its own name at this machine, but its pages then send that."""
@@ -91,6 +88,6 @@ def _check_origin(request: Request) -> None:
         raise Refusal(403, "wrong_origin", "A page of another origin cannot use this server.")
 
 
-def _check_loopback(request: Request, needed: str) -> None:
+def _check_loopback(request: Request) -> None:
     if request.client is None or not is_loopback(request.client.host):
-        raise Refusal(403, "not_loopback", f"With no {needed}, only this machine is served.")
+        raise Refusal(403, "not_loopback", "With no token, only this machine is served.")

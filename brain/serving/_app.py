@@ -38,7 +38,7 @@ def app(
     Args:
         pattern: What answers. Give a `Runner` with a store, or runs last only as long as the app.
         token: The bearer token of chat clients. Without one, only loopback may chat.
-        reviewer_token: That of reviewers. With neither token, loopback may review.
+        reviewer_token: That of reviewers. Without one, nobody may read or answer runs.
         context: Makes a run's context from Starlette's request. It may be async, and may raise
             `HTTPException`. When a reviewer resumes a run whose context this process does not
             have, `request.state.run` is its `RunInfo`; for a chat it is None.

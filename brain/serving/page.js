@@ -163,6 +163,16 @@ function questionBox(run, question) {
   return make("fieldset", {}, make("h3", {}, question.question), ...shown, controls);
 }
 
+// A link may carry the token, as #token=..., which a browser does not send to the server.
+// A run's id cannot be taken for one, since any "=" in it is encoded.
+function takeToken() {
+  const [, token] = location.hash.match(/^#token=(.*)/) ?? [];
+  if (token === undefined) return false;
+  history.replaceState(null, "", location.pathname + location.search);
+  sessionStorage.token = decodeURIComponent(token);
+  return true;
+}
+
 async function start() {
   await list();
   if (!chosenId() && listed.length) history.replaceState(null, "", `#${encodeURIComponent(listed[0].id)}`);
@@ -178,9 +188,12 @@ $("#sign-in").onsubmit = reporting(() => {
   $("#token").value = "";
   return start();
 });
-window.onhashchange = reporting(show);
+window.onhashchange = reporting(() => (takeToken() ? start() : show()));
 setInterval(() => {
   if (document.hidden || $("main").hidden || listed.length > PAGE) return;
   list().catch((error) => tell(error.message));
 }, REFRESH_MS);
-reporting(start)();
+reporting(async () => {
+  takeToken();
+  await start();
+})();

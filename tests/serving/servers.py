@@ -30,8 +30,12 @@ def until(condition, seconds=30):
 class Site:
     http_client = openai.DefaultHttpxClient(trust_env=False)
 
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, reviewer_token=None):
+        self.url, self.reviewer_token = url, reviewer_token
+
+    @property
+    def link(self):
+        return f"{self.url}/#token={self.reviewer_token}"
 
     def client(self, key="none", **options):
         return openai.OpenAI(
@@ -58,10 +62,13 @@ class Site:
             text, is_json = response.read().decode(), "json" in response.headers["content-type"]
         return response.status, json.loads(text) if is_json else text
 
-    def decide(self, run_id, decision, token=None, **headers):
-        [question] = self.send(f"/runs/{run_id}", token=token)[1]["pending"]
+    def review(self, path, body=None, **headers):
+        return self.send(path, body, self.reviewer_token, **headers)
+
+    def decide(self, run_id, decision, **headers):
+        [question] = self.review(f"/runs/{run_id}")[1]["pending"]
         body = {"answers": {question["id"]: decision}, "by": "ada"}
-        return self.send(f"/runs/{run_id}/answers", body, token, **headers)
+        return self.review(f"/runs/{run_id}/answers", body, **headers)
 
 
 @pytest.fixture
@@ -69,11 +76,12 @@ def serve():
     servers = []
 
     def start(pattern=None, *, asgi=None, **options):
+        options = {"reviewer_token": "boss", **options}
         listener = socket.create_server(("127.0.0.1", 0))
         config = uvicorn.Config(asgi or app(pattern, **options), log_config=None, ws="none")
         servers.append(server := uvicorn.Server(config))
         threading.Thread(target=server.run, args=([listener],), daemon=True).start()
-        return Site(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        return Site(f"http://127.0.0.1:{listener.getsockname()[1]}", options["reviewer_token"])
 
     yield start
     for server in servers:
@@ -86,13 +94,14 @@ def free_port():
 
 
 @contextlib.contextmanager
-def command(folder, port, *arguments, **environment):
+def command(folder, port, *arguments, stderr=None, **environment):
     """It ends by SIGKILL, with its workers."""
     line = [sys.executable, "-c", "from brain.cli import main; main()", "serve", *arguments]
     process = subprocess.Popen(
         [*line, "--port", str(port)],
         cwd=folder,
         env=os.environ | environment,
+        stderr=stderr,
         start_new_session=True,
     )
 

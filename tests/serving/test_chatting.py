@@ -70,7 +70,7 @@ def test_a_stream_has_only_the_answer_and_then_the_usage(serve):
     assert streamed(chunks) == ["It", " left", " today."]
     assert chunks[-2].choices[0].finish_reason == "stop"
     assert chunks[-1].usage.completion_tokens == 4
-    assert site.send(f"/runs/{chunks[0].id}")[1]["answer"] == "It left today."
+    assert site.review(f"/runs/{chunks[0].id}")[1]["answer"] == "It left today."
     assert [each.id for each in site.client().models.list()] == ["desk"]
 
 
@@ -172,7 +172,7 @@ def test_a_client_that_leaves_cancels_its_run_and_frees_its_slot(serve, stream):
     site = serve((slow := Slow()).pattern, max_runs=1)
     with pytest.raises(Exception, match=r"(?i)timed out"):
         list(site.chat("Go", client=site.client(max_retries=0), stream=stream, timeout=0.3))
-    until(lambda: site.send("/runs?status=cancelled")[1]["runs"])
+    until(lambda: site.review("/runs?status=cancelled")[1]["runs"])
     assert "ship" not in slow.done
     slow.go.set()
     assert said(site.chat("Again")) == "shipped"
@@ -185,7 +185,7 @@ def test_the_clients_own_retry_repeats_no_effect(serve, named, store):
     site = serve(Runner((slow := Slow()).pattern, store=store))
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(site.chat, "Go", timeout=0.7, **named)
-        until(lambda: site.send("/runs?status=cancelled")[1]["runs"])
+        until(lambda: site.review("/runs?status=cancelled")[1]["runs"])
         slow.go.set()
         if named:
             assert said(reply.result()) == "shipped"
@@ -227,7 +227,7 @@ def test_runs_past_the_cap_are_refused_while_reviewers_are_served(serve):
         for stream in (False, True):
             with pytest.raises(openai.RateLimitError, match="max_runs=1"):
                 site.chat("More", client=site.client(max_retries=0), stream=stream)
-        assert len(site.send("/runs")[1]["runs"]) == 1
+        assert len(site.review("/runs")[1]["runs"]) == 1
         slow.go.set()
         assert streamed(first) == ["shipped"]
 

@@ -49,13 +49,29 @@ def test_a_reviewer_signs_in_edits_and_rejects_under_a_prefix(serve, desk, paid,
     assert paid == [(2**60 + 3, None)]
 
 
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_link_signs_in_and_its_token_leaves_the_address(serve, desk, paid, page, is_open):
+    site = serve(desk())
+    site.chat("Refund")
+    if is_open:  # then only the fragment changes, and the page is not loaded again
+        page.goto(site.url)
+        page.get_by_label("Reviewer token").wait_for()
+    page.goto(site.link)
+    expect(page.locator("h2")).to_have_text("Refund")
+    assert "boss" not in page.url
+    page.reload()
+    press(page, "Approve")
+    page.get_by_text("Nothing waits.").wait_for()
+    assert len(paid) == 1
+
+
 def test_a_draft_is_edited_and_an_open_question_answered(serve, page):
     def colour(task):
         return ask_human("Which colour?")
 
     site = serve(HITL(colour))
     site.chat("Paint it")
-    page.goto(site.url)
+    page.goto(site.link)
     page.get_by_label("Your answer").fill("red")
     press(page, "Send")
     press(page, "Edit")
@@ -70,7 +86,7 @@ def test_users_text_stays_text_in_both_themes(serve, desk, page, scheme):
     site = serve(desk(tags={"who": HOSTILE[1]}))
     site.chat(text)
     page.emulate_media(color_scheme=scheme)
-    page.goto(site.url)
+    page.goto(site.link)
     expect(page.locator("h2")).to_have_text(text.replace("\u202e", r"\u202e"))
     assert "\u202e" not in page.inner_text("body")
     assert page.locator("main img, main script, main a").count() == 0

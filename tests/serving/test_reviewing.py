@@ -16,7 +16,7 @@ def test_a_run_that_waits_says_so_and_its_key_later_gives_the_answer(serve, desk
     reply = site.chat("Refund", extra_headers=key)
     assert reply.status == "suspended"
     assert "waiting for a person" in reply.choices[0].message.content
-    assert [run["id"] for run in site.send("/runs?status=suspended")[1]["runs"]] == [reply.id]
+    assert [run["id"] for run in site.review("/runs?status=suspended")[1]["runs"]] == [reply.id]
     assert site.decide(reply.id, "maybe")[0] == 400
     status, run = site.decide(reply.id, "approve")
     assert (status, run["status"], run["pending"]) == (200, "done", [])
@@ -30,9 +30,11 @@ def test_a_run_that_waits_says_so_and_its_key_later_gives_the_answer(serve, desk
 def test_a_rejection_is_final(serve, desk, paid):
     site = serve(desk())
     run_id = site.chat("Refund").id
-    [question] = site.send(f"/runs/{run_id}")[1]["pending"]
+    [question] = site.review(f"/runs/{run_id}")[1]["pending"]
     site.decide(run_id, "reject")
-    assert site.send(f"/runs/{run_id}/answers", {"answers": {question["id"]: "approve"}})[0] == 400
+    assert (
+        site.review(f"/runs/{run_id}/answers", {"answers": {question["id"]: "approve"}})[0] == 400
+    )
     assert not paid
 
 
@@ -47,7 +49,7 @@ def test_runs_come_in_pages_newest_first(serve, desk):
         desk(tags={"odd": str(number % 2)}).run("Refund", run_id=str(number))
     site = serve(desk())
     for query, ids in {"limit=2": "43", "limit=2&before=3": "21", "tag.odd=1": "31"}.items():
-        assert "".join(run["id"] for run in site.send(f"/runs?{query}")[1]["runs"]) == ids
+        assert "".join(run["id"] for run in site.review(f"/runs?{query}")[1]["runs"]) == ids
 
 
 def test_each_token_opens_only_its_own_routes(serve, desk, paid):
@@ -62,7 +64,19 @@ def test_each_token_opens_only_its_own_routes(serve, desk, paid):
         assert site.send(f"/runs/{run_id}/answers", answers, token)[0] == 401
     for token in (None, "boss"):
         assert site.send(CHAT, HI, token)[0] == site.send("/v1/models", token=token)[0] == 401
-    assert serve(desk(), token="client").send("/runs", token="client")[0] == 403
+    assert not paid
+
+
+@pytest.mark.parametrize("token", [None, "client"])
+def test_reviewing_is_closed_without_a_reviewer_token(serve, desk, paid, token):
+    site = serve(desk(), token=token, reviewer_token=None)
+    run_id = site.send(CHAT, HI, token)[1]["id"]
+    [question] = desk().store.runs()[0].pending
+    answers = {"answers": {question["id"]: "approve"}}
+    asked = {"/": None, "/runs": None, f"/runs/{run_id}": None, f"/runs/{run_id}/answers": answers}
+    for path, body in asked.items():
+        status, data = site.send(path, body, token)
+        assert (status, "reviewer_token" in data["error"]["message"]) == (403, True)
     assert not paid
 
 
@@ -76,12 +90,11 @@ def test_without_a_token_only_loopback_is_served():
     served = app(Agent())
     for address, status in {"192.0.2.1": 403, "::ffff:127.0.0.1": 200}.items():
         client = TestClient(served, "http://localhost", client=(address, 1))  # opens no socket
-        assert {client.get(path).status_code for path in ("/", "/runs", "/v1/models")} == {status}
+        assert client.get("/v1/models").status_code == status
 
 
-@pytest.mark.parametrize("token", [None, "boss"])
-def test_another_origin_or_host_cannot_decide(serve, desk, paid, token):
-    site = serve(desk(), reviewer_token=token, hosts=["Desk.example"])
+def test_another_origin_or_host_cannot_decide(serve, desk, paid):
+    site = serve(desk(), hosts=["Desk.example"])
     run_id = site.chat("Refund").id
     for headers, status in [
         ({"origin": "http://other.example"}, 403),
@@ -91,11 +104,11 @@ def test_another_origin_or_host_cannot_decide(serve, desk, paid, token):
         ({"host": "localhost.other.example"}, 403),
         ({"content_type": "text/plain"}, 415),
     ]:
-        assert site.decide(run_id, "approve", token, **headers)[0] == status
+        assert site.decide(run_id, "approve", **headers)[0] == status
         assert site.send(CHAT, HI, **headers)[0] == status
     assert not paid
     own = {"host": "desk.example", "origin": "https://desk.example"}
-    assert site.decide(run_id, "approve", token, **own)[0] == 200
+    assert site.decide(run_id, "approve", **own)[0] == 200
 
 
 def test_bad_input_gets_a_clear_4xx_and_changes_nothing(serve, desk):
@@ -123,7 +136,7 @@ def test_bad_input_gets_a_clear_4xx_and_changes_nothing(serve, desk):
     broken = [b"", b"{", b"[]", b'{"by": "\xff"}', b'{"answers": {"a":' + b"[" * 100_000]
     cases += [(path, body, 400, "not valid") for path in (CHAT, answers) for body in broken]
     for path, body, status, words in cases:
-        got, data = site.send(path, body)
+        got, data = site.review(path, body)
         assert (got, words in data["error"]["message"]) == (status, True), (path, data)
     assert site.send(CHAT, b"", content_length=str(10**12))[0] == 413
-    assert [run["status"] for run in site.send("/runs")[1]["runs"]] == ["suspended"]
+    assert [run["status"] for run in site.review("/runs")[1]["runs"]] == ["suspended"]
