@@ -18,7 +18,6 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from brain._mcp.address import Address
-from brain._runtime.log import logger
 from brain.errors import ConfigError
 
 
@@ -161,7 +160,6 @@ class Stdio(Transport):
             while line := stderr.readline(10_000):
                 if line := self.address.without_secrets(line.rstrip()):
                     self._last_lines.append(line[:500])
-                    logger().debug("An MCP server wrote", server=self.address, line=line)
 
     def has_exited(self) -> bool:
         return self._process is not None and self._process.get_returncode() is not None

@@ -9,6 +9,7 @@ from typing import Any
 from brain._runtime.events import Event, Listener
 from brain._runtime.frame import current_frame
 from brain._values.visible import visible
+from brain.errors import ModelError
 
 
 @functools.cache
@@ -20,12 +21,16 @@ def logger() -> Any:
     return structlog.wrap_logger(
         logging.getLogger("brain"),
         wrapper_class=structlog.stdlib.BoundLogger,
-        processors=[structlog.stdlib.filter_by_level, _add_place, _render],
+        processors=[structlog.stdlib.filter_by_level, _add_place, _name_errors, _render],
     )
 
 
 def warn(message: str, **fields: Any) -> None:
-    """Log a warning, with these fields and the place in the run."""
+    """Log a warning, with these fields and the place in the run.
+
+    A field that is an exception is logged by its type and origin. Its message is left out, since
+    that may quote a task or an answer.
+    """
     logger().warning(message, **fields)
 
 
@@ -50,6 +55,21 @@ class _LogEnds:
 def _add_place(_logger: Any, _level: str, event: Any) -> Any:
     frame = current_frame()
     return {"run_id": frame.run.id, "path": "/".join(frame.path), **event} if frame else event
+
+
+def _name_errors(_logger: Any, _level: str, event: Any) -> Any:
+    return {k: _named(v) if isinstance(v, BaseException) else v for k, v in event.items()}
+
+
+def _named(error: BaseException) -> str:
+    import traceback
+
+    name = type(error).__name__
+    if isinstance(error, ModelError) and error.status:
+        return f"{name} (HTTP {error.status})"
+    for frame, line in [*traceback.walk_tb(error.__traceback__)][-1:]:
+        name += f" in {frame.f_globals.get('__name__')}, line {line}"
+    return name
 
 
 def _render(_logger: Any, _level: str, event: Any) -> Any:

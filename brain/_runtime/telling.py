@@ -35,6 +35,8 @@ def emit(frame: Frame, kind: str, data: Any, result: PatternResult | None = None
                 resolved(heard)
         except Exception as error:
             CURRENT.set(frame)
-            logger().warning("A listener raised", listener=listener, error=error)
+            # Not its repr, which may show the events that it has gathered.
+            name = getattr(listener, "__qualname__", type(listener).__name__)
+            logger().warning("A listener raised", listener=name, error=error)
         finally:
             CURRENT.reset(token)

@@ -246,7 +246,9 @@ class ReActAgent(BasePattern, Generic[Value]):
             if meant or self._was_made(read.tool_calls[0], bookmark.next_step, problem):
                 reply = read
             else:
-                warn(f"The reply only mentions a call to {read.tool_calls[0].name!r}: not run.")
+                tool = _tool(read.tool_calls[0].name, tools)  # an unknown name is the model's text
+                named = repr(tool.name) if tool else "an unknown tool"
+                warn(f"The reply only mentions a call to {named}: not run.")
         if not reply.tool_calls and (problem or not reply.text.strip()):
             raise problem or OutputError("The reply was empty.", reply)
         return reply

@@ -183,7 +183,8 @@ def _warn(what: str, reasons: dict[str, str]) -> None:
     """One warning for each reason, so that a folder of photos does not fill the screen."""
     by_reason: dict[str, list[str]] = {}
     for name, reason in reasons.items():
-        by_reason.setdefault(reason, []).append(name)
+        # What follows in brackets is a parser's message, which may quote the file.
+        by_reason.setdefault(reason.partition(" (")[0], []).append(name)
     for reason, names in by_reason.items():
         more = {"and_more": len(names) - 20} if len(names) > 20 else {}
         logger().warning(what, files=names[:20], **more, reason=reason)

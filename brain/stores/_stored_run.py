@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any, Self
 
 import attrs
@@ -105,6 +106,10 @@ class _Warner:
         if id(value) not in self._warned:
             self._warned[id(value)] = value
             kind = type(value).__name__
+            # Only an outermost key that is a name is logged: any other may be a user's text.
+            where, bracket, inside = key.partition("[")
+            name = re.match(r"(\.\.\.\]\[)?'[A-Za-z_]\w*'\]", inside)
+            key = where + bracket + (name[0] if name else bracket and "...]")
             logger().warning(f"The store keeps only {kept} of {key}", key=key, type=kind)
 
     def simplified(self, value: object, key: str) -> None:

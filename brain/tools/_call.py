@@ -306,7 +306,7 @@ def _verdict(frame: Frame, tool: Callee, arguments: dict[str, Any]) -> str:
             logger().warning(
                 'permit must give "allow", "deny" or "ask", so the call is denied',
                 tool=tool.name,
-                got=clip(repr(verdict), 40),
+                got=type(verdict).__name__,
             )
         if verdict not in ("allow", "ask"):
             _note(frame.span, refused="denied")

@@ -134,7 +134,8 @@ def test_a_key_that_cannot_be_counted_fails_a_debate():
 def test_a_judge_that_is_down_is_told_of(caplog):
     result = p.ReflexionAgent(model=ScriptedModel(["Paris", ModelError("down")])).run("x")
     assert (result.ok, result.answer, result.stop_reason) == (True, "Paris", "error")
-    assert "judge failed" in result.explain() and "down" in result.error and "down" in caplog.text
+    assert "judge failed" in result.explain() and "down" in result.error
+    assert "ModelError" in caplog.text
 
 
 @pytest.mark.parametrize("wrap", [str, Runner, lambda name: p.PatternRouter({"x": name}, str)])

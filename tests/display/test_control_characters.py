@@ -11,6 +11,7 @@ import unicodedata
 import pytest
 
 from brain import errors
+from brain.authoring import warn
 from brain.display import Progress
 from brain.evals import compare
 from brain.patterns import HITL, Agent, PatternChain, PatternResult, ReActAgent, Runner, ToolCall
@@ -78,14 +79,7 @@ def test_a_report_on_files_spells_them_out():
 
 
 def test_a_log_line_spells_them_out(caplog):
-    class Listener:
-        def __call__(self, event):
-            raise ValueError
-
-        def __repr__(self):
-            return TEXT
-
-    Runner(str.upper, on_event=Listener()).run("x")
+    warn(TEXT)
     assert_spelt_out(caplog.text)
 
 
