@@ -8,19 +8,23 @@ import inspect
 import itertools
 import os
 import sys
+import uuid
 from typing import TYPE_CHECKING, Any, TextIO
 from urllib.parse import quote
 
 import click
 
 import brain
+from brain._runtime.streams import Answer
 from brain._runtime.threads import in_thread
 from brain._values import checks
-from brain._values.plain import clip, encodable, to_plain, to_text
+from brain._values.plain import encodable, to_plain
 from brain._values.task import with_attachments
+from brain.authoring._tree import patterns_in
 from brain.cli._target import load_target, with_model
-from brain.errors import BrainError, ToolError
-from brain.patterns import Attachment, BasePattern, Event, PatternResult, Runner
+from brain.display._clients import NOTES, report_failed, report_raised, status_of
+from brain.errors import ToolError
+from brain.patterns import Attachment, BasePattern, Chat, PatternResult, Runner
 from brain.tools import Tool
 from brain.tools._names import tool_name
 
@@ -77,6 +81,9 @@ def _offer(
 class _Service:
     def __init__(self, pattern: BasePattern, offer: Tool[..., str]) -> None:
         self.pattern, self.offer = pattern, offer
+        # A stdio server has one client, so all its calls are one conversation.
+        has_chat = any(isinstance(each, Chat) for each in patterns_in(pattern))
+        self._keywords = {"conversation": f"mcp-{uuid.uuid4().hex}"} if has_chat else {}
 
     async def serve(self, output: TextIO) -> None:
         import anyio
@@ -108,39 +115,34 @@ class _Service:
             if params.name != self.offer.name:
                 raise ToolError(f"There is no tool {params.name!r}, only {self.offer.name!r}.")
             task = self.offer.parameters.check(params.arguments or {})["task"]
-            result = await self._run(task, context.session)
-        except (Exception, SystemExit) as error:
-            kind = "" if isinstance(error, BrainError) else f"{type(error).__name__}: "
-            return _reply(f"{kind}{error}", failed=True)
-        if not result.ok:
-            return _reply(self._why(result), failed=True)
-        return _reply(result.answer, value=result.value)
+        except ToolError as error:
+            return _reply(str(error), failed=True)
+        return await self._run(task, context.session)
 
-    async def _run(self, task: str, session: Any) -> PatternResult:
+    async def _run(self, task: str, session: Any) -> types.CallToolResult:
         """A client's cancellation closes the stream, which cancels the run."""
-        events: Any = self.pattern.astream(task)
-        count = itertools.count(1)
-        async with contextlib.aclosing(events):
-            async for event in events:
-                await session.report_progress(next(count), message=encodable(_message(event)))
-        return event.result  # type: ignore[no-any-return]
+        answer, count, run_id = Answer(), itertools.count(1), None
+        try:
+            events: Any = self.pattern.astream(task, **self._keywords)
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    # An event that adds nothing to the answer only shows that the run is alive.
+                    run_id, piece = event.run_id, encodable(answer.piece(event))
+                    await session.report_progress(next(count), message=piece or None)
+            result: PatternResult = event.result
+            if result.ok:
+                return _reply(result.answer, value=result.value)
+        except (Exception, SystemExit) as error:
+            return _reply(report_raised(error, run_id).message, failed=True)
+        return _reply(self._why(result), failed=True)
 
     def _why(self, result: PatternResult) -> str:
+        note = NOTES.get(status_of(result)) or report_failed(result).message
         if not result.suspended:
-            return str(result)
+            return note
         if getattr(self.pattern, "store", None) is None:
-            return f"{result}\nThe run cannot go on: it is not served by a Runner with a store."
-        return f"{result}\nIt is stored, and can be resumed as run {result.run_id}."
-
-
-def _message(event: Event) -> str:
-    place = f"{event.kind} {'/'.join(event.path)}"
-    if event.kind in ("start", "end", "tool_call", "tool_result") or event.data is None:
-        return place  # the prompts and tool results in between are not the client's to see
-    if event.kind == "token":
-        return f"{place}: {event.data}"
-    said = event.data["question"] if event.kind == "waiting" else to_text(event.data)
-    return f"{place}: {clip(said, 500)}"
+            return f"{note}\nThe run cannot go on: it is not served by a Runner with a store."
+        return f"{note}\nIt is stored, and can be resumed as run {result.run_id}."
 
 
 def _reply(text: str, *, failed: bool = False, value: Any = None) -> types.CallToolResult:

@@ -7,13 +7,14 @@ from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.routing import Route
 
 from brain.authoring import ChildLike, checks
 from brain.serving._access import Access
 from brain.serving._completions import Completions
-from brain.serving._http import error_response
+from brain.serving._http import catching, error_response
 from brain.serving._review import Review
 from brain.serving._service import Service, Tree
 
@@ -67,5 +68,5 @@ def app(
         Route("/runs/{id:path}", review.run),
         Route("/", review.page),
     ]
-    handlers = {HTTPException: error_response, Exception: error_response}
-    return Starlette(routes=routes, exception_handlers=handlers)
+    handlers = {HTTPException: error_response}
+    return Starlette(routes=routes, middleware=[Middleware(catching)], exception_handlers=handlers)

@@ -14,28 +14,19 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Send
 
 from brain._runtime.events import Event
-from brain._runtime.log import logger
 from brain._runtime.scope import Scope
 from brain._runtime.streams import Answer
 from brain._runtime.threads import POLL
 from brain.authoring import PatternResult
+from brain.display._clients import NOTES, report_failed, report_raised, status_of
 from brain.errors import RunBusyError
-from brain.patterns._chat import REJECTED, WAITS
-from brain.serving._http import FAULT, HEADERS, Refusal, error_body, json_response, read_json
+from brain.serving._http import HEADERS, Refusal, error_body, json_response, read_json
 from brain.serving._messages import ChatRequest, read_chat
 from brain.serving._retries import run_id_for
 from brain.serving._service import Service, Slots, ask
 
 PATIENCE = 30.0  # seconds that a retry waits for the first try to let go of their run
 QUIET = 10.0  # seconds of silence after which a stream shows that it is alive
-
-# What a client is told of a run with no answer. The run's own error may hold anything.
-_NOTES = {"suspended": WAITS, "rejected": REJECTED, "blocked": "(This request was blocked.)"}
-_ERRORS = {
-    "budget": (429, "insufficient_quota", "The budget for this request is used up."),
-    "deadline": (504, "deadline", "The time for this request is used up."),
-    "cancelled": (409, "cancelled", "The run was cancelled."),
-}
 
 
 class Completions:
@@ -58,6 +49,7 @@ class Completions:
         def start(scope: Scope) -> PatternResult:
             task, history = chat.task_and_history()
             run_id = run_id_for(request, chat, context, user, service.tree.store)
+            request.state.run_id = run_id  # for the log, if it raises
             options = {"run_id": run_id, "context": context, "history": history}
             end = time.monotonic() + PATIENCE
             while time.monotonic() < end and scope.stopped() is None:
@@ -100,7 +92,7 @@ def _whole(head: dict[str, Any], last: Event) -> dict[str, Any]:
     assert result is not None
     message = {"role": "assistant", "content": result.answer if result.ok else _note(result)}
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(result)}
-    data = {"choices": [choice], "usage": _usage(result), "status": _status(result)}
+    data = {"choices": [choice], "usage": _usage(result), "status": status_of(result)}
     return {**head, "object": "chat.completion", **data}
 
 
@@ -124,12 +116,10 @@ async def _chunks(
         if text := answer.rest(result) if result.ok else _note(result):
             yield chunk({"content": text})
     except Exception as error:
-        if not isinstance(error, Refusal):
-            logger().error("A served run raised", run_id=head["id"], error=repr(error))
-        told = error if isinstance(error, Refusal) else Refusal(500, "error", FAULT)
+        told = error if isinstance(error, Refusal) else Refusal(*report_raised(error, head["id"]))
         yield f"data: {json.dumps(error_body(told))}\n\n"
         return
-    yield chunk({}, _finish_reason(result), status=_status(result))
+    yield chunk({}, _finish_reason(result), status=status_of(result))
     if chat.stream_options and chat.stream_options.include_usage:
         yield chunk(None, usage=_usage(result))
     yield "data: [DONE]\n\n"
@@ -137,22 +127,13 @@ async def _chunks(
 
 def _note(result: PatternResult) -> str:
     """What stands in for the answer. For a failure, it raises."""
-    if note := _NOTES.get(_status(result)):
+    if note := NOTES.get(status_of(result)):
         return note
-    logger().warning("A served run failed", run_id=result.run_id, error=str(result))
-    status, code, message = _ERRORS.get(result.stop_reason, (500, "error", FAULT))
-    raise Refusal(status, code, f"{message} The run is {result.run_id}.")
-
-
-def _status(result: PatternResult) -> str:
-    if result.ok:
-        return "done"
-    is_refused = result.stop_reason == "error" and result.exception is None
-    return "blocked" if is_refused and result.metadata.get("violations") else result.stop_reason
+    raise Refusal(*report_failed(result))
 
 
 def _finish_reason(result: PatternResult) -> str:
-    return "content_filter" if _status(result) == "blocked" else "stop"
+    return "content_filter" if status_of(result) == "blocked" else "stop"
 
 
 def _usage(result: PatternResult) -> dict[str, Any]:

@@ -10,11 +10,13 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from brain.display._clients import report_raised
 
 T = TypeVar("T")
 
 HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-FAULT = "The server could not answer. Its log says why."
 
 
 class Refusal(HTTPException):
@@ -38,10 +40,27 @@ def error_body(error: HTTPException) -> dict[str, Any]:
     return {"error": {"message": error.detail, "type": kind, "code": getattr(error, "code", None)}}
 
 
-async def error_response(_request: Request, error: Exception) -> Response:
-    if not isinstance(error, HTTPException):  # Starlette raises it again, for the server's log
-        error = Refusal(500, "error", FAULT)
+async def error_response(request: Request, error: Exception) -> Response:
+    if not isinstance(error, HTTPException):
+        error = Refusal(*report_raised(error, getattr(request.state, "run_id", None)))
     return json_response(error_body(error), error.status_code, error.headers)
+
+
+def catching(app: ASGIApp) -> ASGIApp:
+    """Starlette would raise an exception again, and the web server would log its message."""
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        except Exception as error:
+            if scope["type"] != "http":
+                raise
+            response = await error_response(Request(scope), error)
+        else:
+            return
+        await response(scope, receive, send)  # outside `except`, so no traceback has the message
+
+    return call
 
 
 async def read_json(request: Request, form: type[T], max_bytes: int, advice: str = "") -> T:

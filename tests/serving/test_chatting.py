@@ -113,7 +113,7 @@ def test_a_field_is_honoured_refused_or_named_as_ignored(serve):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("error", [RuntimeError, ConfigError])
-def test_a_failure_is_not_retried_and_only_the_log_has_its_text(serve, caplog, stream, error):
+def test_a_failure_is_not_retried_and_only_reviewers_have_its_text(serve, caplog, stream, error):
     calls = []
 
     def broken(task):
@@ -121,10 +121,24 @@ def test_a_failure_is_not_retried_and_only_the_log_has_its_text(serve, caplog, s
         raise error("hunter2")
 
     with pytest.raises(openai.APIError, match="could not answer") as caught:
-        list(serve(broken).chat("Hi", stream=stream))
+        list((site := serve(broken)).chat("Hi", stream=stream))
     assert "hunter2" not in f"{caught.value} {caught.value.body}"
     assert calls == ["Hi"]
-    until(lambda: "hunter2" in caplog.text)
+    [run] = site.review("/runs")[1]["runs"]
+    assert "hunter2" in site.review(f"/runs/{run['id']}")[1]["error"]
+    assert run["id"] in caplog.text and error.__name__ in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+def test_a_context_function_that_raises_is_logged_without_its_text(serve, caplog):
+    async def tenant(request):
+        return int((await request.json())["messages"][0]["content"])
+
+    site = serve(echo(), context=tenant)
+    with pytest.raises(openai.InternalServerError, match="could not answer"):
+        site.chat("hunter2")
+    site.send("/v1/models")  # by now the server has logged all that it will
+    assert "ValueError" in caplog.text and "hunter2" not in caplog.text
 
 
 def test_what_a_guard_withholds_is_not_sent(serve):

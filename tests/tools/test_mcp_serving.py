@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import os
 import signal
 import subprocess
 import sys
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 from brain.cli._target import load_target, with_model
 from brain.errors import ConfigError
@@ -16,6 +17,7 @@ from brain.testing import ScriptedModel
 from brain.tools import MCP
 from tests.tools.mcp_parts import BRAIN, eventually
 
+SAME_CODE = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}  # the SDK passes on few variables
 APP = '''
 import os
 import sys
@@ -46,7 +48,7 @@ class Desk(BasePattern):
                 return HITL(question="Send it?").run(task)
             case "wait":
                 try:
-                    current_run().emit("note", "waiting")
+                    Path("waiting").touch()
                     current_run().sleep(60)
                 finally:
                     Path("unwound").touch()
@@ -57,6 +59,18 @@ desk = Desk()
 plain = Agent()
 stored = Runner(HITL(Agent()), store="runs.db")
 number = 3
+
+
+def think(task):
+    current_run().emit("note", "hunter2")
+    return Agent(model=ScriptedModel(["The draft has hunter2"])).run(task).answer
+
+
+says = Agent(model=ScriptedModel(lambda messages: messages[-1].text))
+guarded = Guard(says, after=lambda result: "hunter2" in result.answer and "It has hunter2")
+drafting = PatternChain([think, lambda draft: "Roses", says])
+chat = Chat(Agent(model=ScriptedModel(lambda m: f"{len(m)} so far")), store="chats.db")
+inside = PatternChain([str.strip, chat])
 
 
 def shout(task):
@@ -77,13 +91,29 @@ def app(tmp_path, monkeypatch):
     sys.modules.pop("desk_app", None)
 
 
-def talk(use, **options):
+def talk(use, target="desk", **options):
     async def main():
-        server = StdioServerParameters(command=BRAIN[0], args=[*BRAIN[1:], "mcp", "desk_app:desk"])
-        async with Client(server, **options) as client:
-            await use(client)
+        args = [*BRAIN[1:], "mcp", f"desk_app:{target}"]
+        server = StdioServerParameters(command=BRAIN[0], args=args, env=SAME_CODE)
+        with open("log", "w") as log:
+            async with Client(stdio_client(server, log), **options) as client:
+                return await use(client)
 
-    asyncio.run(main())
+    return asyncio.run(main())
+
+
+def ask(target, *tasks):
+    """The text of each result, and all the text that came as progress."""
+    heard = []
+
+    async def hear(progress, total, message):
+        heard.append(message or "")
+
+    async def use(client):
+        results = [await client.call_tool(target, {"task": task}, None, hear) for task in tasks]
+        return [result.content[0].text for result in results]
+
+    return talk(use, target), "".join(heard)
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -99,11 +129,10 @@ def test_the_official_client_calls_a_pattern_hears_progress_and_cancels(app, mod
 
         result = await client.call_tool("desk", {"task": "A poem"}, progress_callback=hear)
         assert (result.is_error, result.content[0].text) == (False, "Roses are red")
-        assert heard[:2] == [(1, "start Desk"), (2, "start Desk/poet")]
-        assert (4, "token Desk/poet: Roses") in heard
+        assert heard[:2] == [(1, None), (2, None)]
 
         waiting = asyncio.create_task(client.call_tool("desk", {"task": "wait"}, None, hear))
-        await asyncio.to_thread(eventually, lambda: (2, "note Desk: waiting") in heard)
+        await asyncio.to_thread(eventually, (app / "waiting").exists)
         waiting.cancel()
         await asyncio.to_thread(eventually, (app / "unwound").exists)
         typed = await client.call_tool("desk", {"task": "typed"})
@@ -113,20 +142,38 @@ def test_the_official_client_calls_a_pattern_hears_progress_and_cancels(app, mod
     assert "Failed to parse" not in caplog.text
 
 
-def test_a_run_without_an_answer_is_an_error_result_that_says_why(app):
+def test_a_run_without_an_answer_is_an_error_result_without_its_text(app):
     async def use(client):
         for name, arguments, why in [
-            ("desk", {"task": "fail"}, "error: no data"),
-            ("desk", {"task": "raise"}, "KeyError: 'lost'"),
-            ("desk", {"task": "exit"}, "SystemExit: 4"),
-            ("desk", {"task": "ask"}, "suspended: Waiting for a person: Send it?"),
+            ("desk", {"task": "fail"}, "could not answer. The run is"),
+            ("desk", {"task": "raise"}, "could not answer. The run is"),
+            ("desk", {"task": "exit"}, "could not answer"),
+            ("desk", {"task": "ask"}, "waiting for a person"),
             ("desk", {}, "'task' is missing"),
             ("other", {"task": "hi"}, "There is no tool 'other'"),
         ]:
             result = await client.call_tool(name, arguments)
             assert result.is_error and why in result.content[0].text
+            assert not any(text in str(result) for text in ("no data", "lost", "Send it?"))
 
     talk(use)
+    log = (app / "log").read_text()
+    assert "stop_reason='error'" in log and "KeyError in desk_app, line" in log
+    assert "no data" not in log and "lost" not in log
+
+
+def test_what_a_guard_withholds_is_not_sent(app):
+    assert ask("guarded", "It is hunter2") == (["(This request was blocked.)"], "")
+
+
+def test_progress_has_only_the_tokens_of_the_answer(app):
+    assert ask("drafting", "A poem") == (["Roses"], "Roses")
+
+
+@pytest.mark.parametrize("target", ["chat", "inside"])
+def test_each_server_has_one_conversation_of_its_own(app, target):
+    assert ask(target, "Hi", "Hi")[0] == ["1 so far", "3 so far"]
+    assert ask(target, "Hi")[0] == ["1 so far"]
 
 
 def test_a_suspended_run_on_the_given_model_can_be_resumed_from_its_store(app, stubbed_providers):
@@ -139,9 +186,9 @@ def test_a_suspended_run_on_the_given_model_can_be_resumed_from_its_store(app, s
         "--name",
         "ask",
     ]
-    with MCP(command, env=stubbed_providers.environment()) as server:
+    with MCP(command, env=stubbed_providers.environment() | SAME_CODE) as server:
         result = server.pattern("ask").run("Hello")
-    assert not result.ok and "suspended" in result.error
+    assert not result.ok and "waiting for a person" in result.error
     done = load_target("desk_app:stored").resume(result.error.split()[-1].rstrip("."), "approve")
     assert done.ok and done.usage.model_calls == 1
 
@@ -194,7 +241,7 @@ def test_the_given_model_serves_a_pattern_and_leaves_a_runner_unchanged(app):
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        ("desk_app:nope", "has no 'nope'. Its patterns are: desk, plain, stored"),
+        ("desk_app:nope", "has no 'nope'. Its patterns are: .*desk, .*plain, .*stored"),
         ("desk_app:number", "is int 3, not a pattern"),
         ("desk_app:Loop", "needs arguments"),
         ("desk_app.py", "names no pattern"),
