@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from brain._values.secrets import masked
 from brain.errors import ConfigError, WrongTypeError
 
 Path = str | os.PathLike[str]
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|AUTH|CREDENTIAL|URL|DSN", re.I)
-_SHORTEST_SECRET = 4  # hiding a value such as "1" would garble every message
 
 
 class Address:
@@ -36,16 +36,14 @@ class Address:
             if self.headers:
                 raise ConfigError("headers= is for a URL. A command takes env=.")
 
+    def secrets(self) -> list[str]:
+        values = [*self.headers.values()]
+        values += [value for name, value in self.env.items() if _SECRET_NAME.search(name)]
+        return values + re.findall(r"(?<==)[^&#]+|(?<=:)[^:/@]+(?=@)", self.url)
+
     def without_secrets(self, text: str) -> str:
         """Text from the server or the SDK, either of which may quote what it was sent."""
-        values = [*self.headers.values()]
-        values += [value.partition(" ")[2] for value in values]  # the token of "Bearer token"
-        values += [value for name, value in self.env.items() if _SECRET_NAME.search(name)]
-        values += re.findall(r"(?<==)[^&#]+|(?<=:)[^:/@]+(?=@)", self.url)
-        text = text.replace(self.url, self._shown) if self.url else text
-        for value in sorted(values, key=len, reverse=True):
-            text = text.replace(value, "***") if len(value) >= _SHORTEST_SECRET else text
-        return text
+        return masked(text.replace(self.url, self._shown) if self.url else text, self.secrets())
 
     def __repr__(self) -> str:
         return self._shown

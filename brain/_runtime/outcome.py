@@ -10,6 +10,7 @@ import attrs
 from brain._runtime.result import PatternResult, is_rejection
 from brain._values.plain import snapshot
 from brain._values.result import Step
+from brain._values.secrets import masked
 from brain._values.span import DONE, Span
 from brain._values.usage import summed
 from brain.errors import PatternError, RejectedError
@@ -32,6 +33,8 @@ def conclude(span: Span, result: PatternResult, run_id: str) -> None:
         # A rejection is final also through a subclass that passes on only "it failed".
         rejected = span.state == DONE and (is_rejection(result.exception) or last_rejection(span))
         result.stop_reason = "rejected" if rejected else "error"
+        if not rejected and isinstance(result.error, str):  # its author may have quoted an error
+            result.error = masked(result.error)
     if span.details and span._withheld:
         result.children = []
     span.value = result

@@ -10,9 +10,10 @@ from brain._runtime.frame import CURRENT, Frame, current_frame
 from brain._runtime.halts import Halt, Pause, Stop
 from brain._runtime.log import log_listeners
 from brain._runtime.record import Record
-from brain._runtime.result import PatternResult
+from brain._runtime.result import PatternResult, is_rejection
 from brain._runtime.telling import emit
 from brain._values.plain import error_text
+from brain._values.secrets import mask_arguments
 from brain._values.span import DONE, HALTED, HOOKED, RUNNING, Span
 from brain._values.usage import NOTHING
 from brain.errors import ConfigError
@@ -111,6 +112,8 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
 
 def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
     span = frame.span
+    if isinstance(error, Exception) and not is_rejection(error):  # a person's reason stays exact
+        mask_arguments(error)
     span.ok, span.error = False, error_text(error)
     if isinstance(error, Exception) and not isinstance(error, ConfigError):
         span.state, span.exception = DONE, error

@@ -9,7 +9,7 @@ import weakref
 from typing import Any
 
 from brain._values.media import KINDS, TYPES, media_type_of, thumbnail
-from brain._values.secrets import without_passwords
+from brain._values.secrets import masked
 from brain.errors import ConfigError, WrongTypeError
 
 MAX_BYTES = 50_000_000
@@ -60,7 +60,7 @@ class Attachment:
                 raise ValueError(f"is {found}, not {given}. Leave media_type out")
         except ValueError as error:
             is_named = isinstance(source, str | os.PathLike)
-            what = f" {without_passwords(os.fsdecode(source))[:200]!r}" if is_named else ""
+            what = f" {masked(os.fsdecode(source))[:200]!r}" if is_named else ""
             raise ConfigError(f"The attachment{what} {error}.") from None
         self._fill(source if data is None else data, found, name)
 

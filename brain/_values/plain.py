@@ -13,6 +13,8 @@ from typing import Any
 
 import attrs
 
+from brain._values.secrets import masked
+
 _MAX_DEPTH = 100
 _PLAIN = frozenset({str, int, bool, type(None)})
 _NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
@@ -181,8 +183,8 @@ def encodable(text: str) -> str:
 
 
 def error_text(error: BaseException) -> str:
-    """Some exceptions have no message."""
-    return str(error) or type(error).__name__
+    """Its message without secrets. Some exceptions have none."""
+    return masked(str(error)) or type(error).__name__
 
 
 def count(number: int, noun: str) -> str:

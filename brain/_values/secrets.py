@@ -3,12 +3,28 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+STARS = "***"
+_SHORTEST = 4  # hiding a known value such as "1" would garble every message
 _NAME = r"(?i)(\w.?key|secret|token|passw(or)?d|pwd|authorization|credentials?|cookie)$"
 _KEY = r"sk-\S+|(?=\S*\d)\S{20,}"
+# A link that is an example's task or answer is content, which `tuned.code` must keep.
+_IN_EXAMPLES = ("task", "question", "input", "prompt", "expected", "answer", "output")
+
+# Each of these matches a secret, with what comes before it as the only group that matched.
 _IN_URL = (
-    r"(?i)(\w://[^:/@\s]*:(?!\d+/)|https?://(?=[^:/@\s]+@))\S+(?=@)"  # before the host
-    r"|([?&][\w-]*(?:key|secret|token|password|sig)=|\b(?:password|pwd)=(?!\{))[^&;\s]+"
+    r"(?i)(\w://[^:/@\s]*:(?!\d+/)|https?://(?=[^:/@\s]+@))\S{1,2000}(?=@)"  # before the host
+    r"|([?&][\w-]*(?:key|secret|token|password|sig)=|\b(?:password|pwd)=(?!\{))[^&;\s'\"]+"
+)
+_IN_QUERY = r"""([?&][\w.%\[\]-]+=)[^&\s'"<>]+"""
+_HEADER = (
+    r"(?<![\w-])(?:x-[\w-]+|[\w-]*(?:authorization|cookie|api.?key|\w-key|[_-]token|password))"
+)
+_IN_HEADERS = (
+    rf"""(?i)({_HEADER}['"]?: b?['"]|header value:? b?['"])[^'"\n]+"""  # in quotes
+    rf"""|({_HEADER}: (?!b?['"])(?:Bearer |Basic |Token )?|\bBearer (?=\S{{12}}))[^\s'"]+"""
 )
 
 
@@ -23,5 +39,38 @@ def is_secret(name: object, value: object) -> bool:
 
 
 def without_passwords(text: str) -> str:
-    """`text` with stars for the passwords and keys in its URLs."""
-    return re.sub(_IN_URL, lambda found: f"{found[1] or found[2]}***", text)
+    """`text` with stars for the passwords and keys in its URLs. A prompt's other links stay."""
+    return _starred(_IN_URL, text)
+
+
+def masked(text: str, known: Iterable[str] = ()) -> str:
+    """An error's text, with stars for passwords, query values, header values and `known` values."""
+    parts = {part for value in known for part in (value, value.partition(" ")[2])}  # "Bearer token"
+    for part in sorted(parts, key=len, reverse=True):
+        text = text.replace(part, STARS) if len(part) >= _SHORTEST else text
+    return _starred(_IN_HEADERS, _starred(_IN_QUERY, without_passwords(text)))
+
+
+def mask_arguments(error: BaseException) -> None:
+    """Change the exception itself, so that code which catches it reads what a resume will read."""
+    if masked(text := str(error)) != text:
+        arguments = tuple(a if (m := masked(str(a))) == str(a) else m for a in error.args)
+        object.__setattr__(error, "args", arguments)  # its class may be frozen
+        vars(error).update({k: masked(v) for k, v in vars(error).items() if type(v) is str})
+
+
+def masked_setting(name: object, value: Any) -> Any:
+    """What is printed for a value that goes under this name."""
+    if is_secret(name, value):
+        return STARS
+    if str(name).lower().endswith("headers"):
+        if isinstance(value, Mapping):
+            return dict.fromkeys(value, STARS)
+        if isinstance(value, list | tuple) and all(type(pair) is tuple for pair in value):
+            return [(*pair[:1], STARS) for pair in value]
+    is_address = isinstance(value, str) and re.fullmatch(r"[\w+]+://[^\s{}]+", value)
+    return masked(value) if is_address and name not in _IN_EXAMPLES else value
+
+
+def _starred(secret: str, text: str) -> str:
+    return re.sub(secret, lambda found: f"{found[found.lastindex or 0]}{STARS}", text)

@@ -12,6 +12,7 @@ from brain._values.attachment import Attachment
 from brain._values.messages import Message, Reply, ToolCall
 from brain._values.plain import count, to_text
 from brain._values.result import Result
+from brain._values.secrets import masked
 from brain._values.span import Span
 from brain._views.markup import line
 from brain._views.outline import DEEPEST, Row
@@ -205,4 +206,4 @@ def traceback_field(error: BaseException, weight: int = URGENT) -> Field:
     while link is not None:
         link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_PACKAGE)]
         link = link.__cause__ or link.__context__
-    return _field("traceback", "".join(report.format()).rstrip(), weight)
+    return _field("traceback", masked("".join(report.format()).rstrip()), weight)

@@ -28,7 +28,7 @@ from brain._values.recipe import (
     same,
     spread,
 )
-from brain._values.secrets import is_secret, without_passwords
+from brain._values.secrets import is_secret, masked, masked_setting, without_passwords
 from brain.authoring._names import Named
 from brain.authoring._settings import dotted, edits, is_edited
 from brain.authoring._tree import assigned, made_by, parts
@@ -65,7 +65,7 @@ def code_of(value: Any, above: tuple[int, ...] = (), cyclic: set[int] | None = N
             return f"({inside}{',' * (len(value) == 1)})"
         return f"[{inside}]" if type(value) is list else f"{{{inside}}}" if value else "set()"
     if isinstance(value, dict):
-        shown = {key: "***" if is_secret(key, item) else item for key, item in value.items()}
+        shown = {key: masked_setting(key, item) for key, item in value.items()}
         return "{" + ", ".join(f"{code(key)}: {code(item)}" for key, item in shown.items()) + "}"
     return _single(value, code)
 
@@ -101,7 +101,7 @@ def _single(value: Any, code: Any) -> str:
         known = parameters(type(value))
         given = {k: v for k, v in fields.items() if k in known and not _is_default(v, known[k])}
         return _written(type(value).__name__, [], given, code)
-    return without_passwords(repr(value))
+    return masked(repr(value))
 
 
 def _pattern(pattern: Runnable, code: Any) -> str:
@@ -135,12 +135,12 @@ def _call(cls: type, given: dict[str, Any], positional: bool, code: Any) -> str:
     """A key is left out where it has a default, which is then looked for as usual."""
     optional = {name for name, each in parameters(cls).items() if each.default is not each.empty}
     secret = {name for name, value in given.items() if is_secret(name, value)}
-    given = {k: "***" if k in secret else v for k, v in given.items() if k not in secret & optional}
+    given = {k: masked_setting(k, v) for k, v in given.items() if k not in secret & optional}
     return _written(cls.__name__, *spread(cls, given, positional), code)
 
 
 def _written(name: str, args: list[Any], kwargs: dict[str, Any], code: Any) -> str:
-    named = (f"{k}={code('***' if is_secret(k, v) else v)}" for k, v in kwargs.items())
+    named = (f"{k}={code(masked_setting(k, v))}" for k, v in kwargs.items())
     return f"{name}({', '.join([*map(code, args), *named])})"
 
 

@@ -13,6 +13,7 @@ from brain._runtime.calls import Runnable
 from brain._values.checks import describe
 from brain._values.plain import state_of
 from brain._values.recipe import LOST, arguments, next_moment, parameters, recipe_of, spread
+from brain._values.secrets import masked_setting, without_passwords
 from brain.authoring._child import Child
 from brain.authoring._tree import (
     Path,
@@ -33,6 +34,22 @@ P = TypeVar("P", bound=Runnable)
 Changes = dict[Path, Any]
 
 
+class _Settings(dict[str, Any]):
+    """It holds the real values, and prints without the secret ones."""
+
+    def __repr__(self) -> str:
+        return repr(_without_secrets("", self))
+
+
+def _without_secrets(name: object, value: Any) -> Any:
+    value = masked_setting(name, value)
+    if type(value) in (dict, _Settings):
+        return {key: _without_secrets(key, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_without_secrets(name, item) for item in value)
+    return without_passwords(value) if type(value) is str else value
+
+
 def settings(pattern: Runnable) -> dict[str, Any]:
     """Every setting in a tree, by its path.
 
@@ -44,7 +61,7 @@ def settings(pattern: Runnable) -> dict[str, Any]:
     >>> found["max_iterations"], found["body.0.instructions"]
     (5, 'Shorten.')
     """
-    found: dict[str, Any] = {}
+    found = _Settings()
     listed: Path | None = None
     for path, value in walk(_checked(pattern)):
         if listed and path[: len(listed)] == listed:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import brain
+from brain._values.secrets import masked
 from brain._values.visible import visible
 from brain.cli._ask import ask
 from brain.cli._compare import compare
@@ -39,7 +40,7 @@ class _Commands(click.Group):
         except Exception as error:
             if os.environ.get("BRAIN_DEBUG"):
                 raise
-            show(f"Error: {_describe(error)}", err=True)
+            show(f"Error: {masked(_describe(error))}", err=True)
             ctx.exit(WRONG_SET_UP if isinstance(error, ConfigError) else FAILED)
 
 

@@ -8,12 +8,13 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from brain import __version__
 from brain._runtime.frame import current_frame
 from brain._values import checks
 from brain._values.plain import clip
+from brain._values.secrets import masked
 from brain.errors import AuthError, ConfigError, ModelError, QuotaError, ServerError
 from brain.models import _sse
 from brain.models._failures import Failure, broken, failure_in
@@ -36,6 +37,7 @@ _HEADER_TEXT = re.compile(r"[ -~]*")
 _BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=\\.]+|[A-Za-z0-9+/\\]{80,}=*")
 UNEXPECTED_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 _USUAL_HEADERS = {"content-type": "application/json", "user-agent": f"brain-patterns/{__version__}"}
+_PUBLIC_HEADERS = (*_USUAL_HEADERS, "anthropic-version", "anthropic-beta")  # errors name these
 
 
 @functools.lru_cache(maxsize=256)
@@ -204,7 +206,9 @@ class Endpoint:
         if key:  # a dummy key such as "x" is hidden only as a whole word
             hidden = re.escape(key) if len(key) >= 8 else rf"(?<![\w-]){re.escape(key)}(?![\w-])"
             words = re.sub(hidden, "[key]", words)
-        words = _BASE64.sub("[data]", words)
+        given = [value for name, value in self._headers.items() if name not in _PUBLIC_HEADERS]
+        given += [value for _, value in parse_qsl(urlsplit(self.url()).query)]
+        words = masked(_BASE64.sub("[data]", words), given)
         status = f" (HTTP {error.status})" if error.status else ""
         who = urlsplit(self.url()).netloc if self.provider is COMPATIBLE else self.provider.prefix
         message = f"{who}{status}: {clip(words, 2000)}"

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from brain._values.plain import is_subclass
+from brain._values.secrets import masked, masked_setting
 from brain.errors import BrainError
 from brain.stores._classes import class_name
 
@@ -21,6 +22,10 @@ def parts_of(error: BaseException) -> dict[str, Any]:
     ours = isinstance(error, BrainError)
     state = {name: value for name, value in vars(error).items() if ours or _is_plain(value)}
     state.pop("__notes__", None)
+    # The library's own errors were masked as they were raised, but for a person's reason.
+    message = str(error) if ours else masked(str(error))
+    if not ours:
+        state = {name: _masked(masked_setting(name, value)) for name, value in state.items()}
     arguments = error.args
     if isinstance(error, OSError) and error.filename is not None:
         arguments = (error.errno, error.strerror, str(error.filename), None, error.filename2)
@@ -35,11 +40,17 @@ def parts_of(error: BaseException) -> dict[str, Any]:
         "class": class_name(type(error)),
         "classes": [class_name(cls) for cls in type(error).__mro__ if issubclass(cls, Exception)],
         "partial": not whole or bool(set(vars(error)) - {*state, "__notes__"}),
-        "message": str(error),
-        "args": list(arguments) if whole else [str(error)],
+        "message": message,
+        "args": [a if ours else _masked(a) for a in arguments] if whole else [message],
         "state": state,
         "traceback": notes[0] if notes else "\n".join([_NOTE, *lines]),
     }
+
+
+def _masked(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_masked, value))
+    return masked(value) if type(value) is str else value
 
 
 def _is_plain(value: object) -> bool:

@@ -25,6 +25,7 @@ from brain._values import checks
 from brain._values.messages import Message, ToolCall, ToolSpec
 from brain._values.plain import snapshot, to_text
 from brain._values.recipe import Remembered
+from brain._values.secrets import masked
 from brain._values.span import Span
 from brain.errors import ConfigError, ToolError, WrongTypeError
 from brain.tools._call import call_tool, edited, succeeded, text_of
@@ -128,7 +129,7 @@ class Tool(Remembered, Generic[P, R]):
         elif error is not None and is_rejection(error):
             raise error  # a person's rejection of a pattern's work is final
         elif error is not None:
-            text = f"Error: {type(error).__name__}: {error}"
+            text = f"Error: {type(error).__name__}: {masked(str(error))}"
         if (arguments := edited(span)) is not None:
             call = attrs.evolve(call, arguments=arguments)
             text = f"(A person changed the arguments to {to_text(arguments)}.)\n{text}"

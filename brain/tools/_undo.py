@@ -10,6 +10,7 @@ from brain._runtime.awaiting import resolved
 from brain._runtime.frame import Frame
 from brain._runtime.people import ask
 from brain._values.copies import detached
+from brain._values.secrets import masked
 from brain._values.span import DONE, HALTED, RUNNING, Span
 from brain.errors import ConfigError, ToolError
 from brain.tools._call import CONTEXT, identity, label_of
@@ -91,7 +92,7 @@ def _undo(frame: Frame, span: Span, tool: Tool[..., Any]) -> dict[str, Any] | No
         if isinstance(error, ConfigError):
             raise
         why = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-        row |= {"ok": False, "error": f"{label_of(span)} could not be undone: {why}"}
+        row |= {"ok": False, "error": f"{label_of(span)} could not be undone: {masked(why)}"}
     return row
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import pprint
 import random
 import typing
 
@@ -104,7 +105,28 @@ def test_no_key_or_password_is_shown():
     own = Own("hush", key="sk-hush", github_token="hush", db="postgresql://me:hush@host/db")
     store = stores.Store("postgresql://me:hush@127.0.0.1:1/db")
     code = str(Runner(p.PatternChain([own, Own("", key="name")]), model=model, store=store))
-    assert "hush" not in code and "'blue'" in code and "key='name'" in code
+    assert "hush" not in code and "blue" not in code and "key='name'" in code
+    assert "'X-Team': '***'" in code
+
+
+class Fetch(BasePattern):
+    def __init__(self, source, api_key, headers, options):
+        self.source, self.api_key, self.headers, self.options = source, api_key, headers, options
+
+    def run(self, task, **kwargs):
+        return PatternResult(task)
+
+
+@pytest.mark.parametrize("headers", [{"x-key": "hush"}, [("x-key", "hush")]])
+def test_no_query_or_header_value_is_shown_and_the_settings_keep_them(headers):
+    fetch = Fetch("https://host/?appid=hush", "hush", headers, {"headers": headers})
+    model = models.OpenAIChat("m", base_url="https://host/v1?code=hush", headers=dict(headers))
+    tree = p.PatternChain([fetch, p.Agent("See https://shop/?q=shoes", model=model)])
+    found = p.settings(tree)
+    for text in (str(tree), str(found), pprint.pformat(found)):
+        assert "hush" not in text and "?q=shoes" in text
+    assert "hush" not in f"{model} {model!r} {tree._repr_html_()}"
+    assert found["patterns.0.headers"] == headers
 
 
 def test_repr_stays_short():

@@ -113,7 +113,7 @@ def test_more_kinds_of_secret_are_starred(held):
 
 
 def test_a_port_is_no_password():
-    assert "***" not in str(Holder("http://example.com:80/?to=a@example.com"))
+    assert "'http://example.com:80/?to=***'" in str(Holder("http://example.com:80/?to=a@b.example"))
 
 
 def test_a_private_child_is_still_a_setting_after_an_assignment():

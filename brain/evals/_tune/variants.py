@@ -12,6 +12,7 @@ import attrs
 
 from brain._runtime.calls import Runnable
 from brain._values.plain import clip
+from brain._values.secrets import masked_setting
 from brain.authoring._printing import code_of
 from brain.authoring._settings import dotted
 from brain.authoring._tree import parts, pattern_of, patterns_in, walk
@@ -109,7 +110,9 @@ class Tree:
             name = str([each for each in place if each[0] in changes] or "")
             if name not in seen:
                 seen.add(name)
-                label = ", ".join(f"{p}={clip(code_of(v), 30)}" for p, v in changes.items())
+                label = ", ".join(
+                    f"{p}={clip(code_of(masked_setting(p, v)), 30)}" for p, v in changes.items()
+                )
                 yield self.variant(label, changes)
 
     def with_shots(self, shots: Sequence[int], examples: list[Any]) -> list[Variant]:
