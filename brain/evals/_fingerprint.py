@@ -7,6 +7,7 @@ import contextlib
 import enum
 import functools
 import hashlib
+import inspect
 import os
 import re
 import sys
@@ -16,6 +17,7 @@ import typing
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from brain._values import checks
 from brain._values.recipe import is_wrapped
 from brain.authoring._names import Named
 from brain.errors import ConfigError
@@ -32,13 +34,18 @@ _FOREIGN_DEPTH = 3  # objects of other packages, one inside another
 def fingerprint(value: object) -> str:
     """It covers classes, settings, and functions with the variables and functions that they use.
 
-    What that code itself changes as it runs, such as a counter or a log, is left out.
+    What that code itself changes as it runs, such as a counter or a log, is left out. So are the
+    keys of models. Any other key counts, since it may stand for an account with its own data.
     """
     changes = Changes()
     try:
         while True:  # a walk may learn of a change only after it has passed the thing changed
             known = changes.count()
-            digest = _Walk(changes).of(value)
+            digest = (walk := _Walk(changes)).of(value)
+            # A second walk, so that a pattern with no such key keeps the hash of earlier releases.
+            if walk.has_keys:
+                with_keys = (walk := _KeyWalk(changes)).of(value)
+                digest = with_keys if walk.has_keys else digest
             if changes.count() == known:
                 return digest[:16]
     except RecursionError:
@@ -49,7 +56,10 @@ def fingerprint(value: object) -> str:
 
 
 class _Walk:
+    """Hashes a value without its keys, and notes whether it has any."""
+
     def __init__(self, changes: Changes) -> None:
+        self.has_keys = False
         self._changes = changes
         self._seen: dict[tuple[int, bool, int], tuple[str, object]] = {}
         self._running = True  # false inside a method that no run calls
@@ -76,7 +86,11 @@ class _Walk:
 
     def _entry(self, name: object, value: object) -> str:
         is_key = isinstance(name, str) and isinstance(value, str | None) and _KEY.search(name)
-        return "key" if is_key else self.of(value)
+        return self._key(value) if is_key else self.of(value)
+
+    def _key(self, key: object) -> str:
+        self.has_keys |= bool(key)
+        return "key"
 
     def _parts(self, value: Any) -> object:
         if is_wrapped(value):
@@ -96,7 +110,9 @@ class _Walk:
             return self._each([origin, *typing.get_args(value)])
         if isinstance(value, type):
             return self._class(value)
-        return self.of(type(value)), self._content(value), self._state(value)
+        parts = self.of(type(value)), self._content(value), self._state(value)
+        key = self._key(_settings.keys_inside(value))
+        return parts if key == "key" else (*parts, key)
 
     def _content(self, value: Any) -> object:
         if isinstance(value, enum.Enum):
@@ -190,6 +206,31 @@ class _Walk:
                 inside = self._unchanging(inside, module)
                 kept |= {f"{name}.{attribute}": part for attribute, part in inside.items()}
         return function.__name__, reading.digest, defaults, self._named(kept)
+
+
+class _KeyWalk(_Walk):
+    """Hashes a value with its keys, but for those of its models."""
+
+    def _key(self, key: object) -> str:
+        return super()._key(key) + (ascii(key) if key else "")
+
+    def _entry(self, name: object, value: object) -> str:
+        is_model = name == "embedder" or (name == "model" and checks.is_model(value))
+        return self._without_keys(value) if is_model else super()._entry(name, value)
+
+    def _parts(self, value: Any) -> object:
+        return self._without_keys(value) if _takes_requests(value) else super()._parts(value)
+
+    def _without_keys(self, value: object) -> str:
+        return _Walk(self._changes).of(value)
+
+
+def _takes_requests(value: object) -> bool:
+    """Whether it has a model's `complete(request)`. A shop's client may have `complete(order)`."""
+    method = getattr(type(value), "complete", None)
+    return inspect.isfunction(method) and [*inspect.signature(method).parameters][1:2] == [
+        "request"
+    ]
 
 
 def _home(function: types.FunctionType) -> object:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
+from brain._mcp.address import Address
 from brain._values.plain import is_subclass, state_of
 from brain._values.recipe import Remembered, arguments, recipe_of, same
+from brain._values.secrets import is_secret
 from brain.authoring._names import Named, is_built_in, named
 from brain.patterns import Workflow
 
@@ -177,6 +179,21 @@ _OURS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "Store": _only(),
     "Tool": _only("function", "spec", "timeout", "approval", "idempotent"),
 }
+
+
+def keys_inside(value: Any) -> list[object]:
+    """The credentials that an object keeps where its settings are not looked for."""
+    cls = type(value)
+    if isinstance(value, Address):
+        return [*value.secrets()]
+    if cls.__module__.startswith("pydantic") and hasattr(cls, "get_secret_value"):
+        return [value.get_secret_value()]
+    if cls.__module__.startswith(("requests.", "httpx")) and isinstance(value, Mapping):  # headers
+        return [item for name, item in value.items() if is_secret(name, item)]
+    if cls.__module__.startswith("httpx") and hasattr(cls, "headers"):  # a client
+        return keys_inside(value.headers)
+    return []
+
 
 _TOLD_BY_REPR = {"datetime", "decimal", "fractions", "operator", "uuid", "zoneinfo"}
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from brain.evals import run_batch
-from brain.patterns import Budget
+from brain.patterns import BasePattern, Budget, PatternResult
 
 NAMES = """
 import dataclasses, functools, itertools, re, threading, typing
@@ -64,11 +64,34 @@ CHANGES = {
     "  a.style = self.style\np = P()\np.style = '<a|b>'",
     "own model": "class M:\n def complete(self, r): return Reply('<a|b>')\np = Agent(model=M())",
     "table": "import pandas\nD = pandas.DataFrame({'a': [<1|2>]})\np = lambda t: str(D.a[0])",
+    "key in a global": "API_KEY = '<a|b>'\np = lambda t: t + API_KEY[:0]",
+    "key in a closure": "p = (lambda access_token: lambda t: access_token)('<a|b>')",
+    "key in a partial": "p = functools.partial(lambda t, api_key: t, api_key='<a|b>')",
+    "key in a dict": "H = {'Authorization': '<a|b>'}\np = lambda t: str(H)",
+    "key of a client that is no model": "class Shop:\n def complete(self, order): ...\n"
+    "s = Shop()\ns.api_key = '<a|b>'\np = ReActAgent([s.complete])",
+    "key that a model has too": "API_KEY = '<a|b>'\ndef f(t): return API_KEY\n"
+    "p = Loop(f, model=ScriptedModel(f))",
+    "SecretStr": "import pydantic\nK = pydantic.SecretStr('<a|b>')\np = lambda t: str(K)",
+    "key of a session": "import requests\nS = requests.Session()\n"
+    "S.headers['X-Api-Key'] = '<a|b>'\np = lambda t: str(S)",
+    "key of a client": "import httpx2\nC = httpx2.Client(headers={'Authorization': '<a|b>'})\n"
+    "p = lambda t: str(C)",
+    "key of an MCP server": "from brain.tools import MCP\n"
+    "S = MCP(['server'], env={'TOKEN': '<a|b>'})\np = lambda t: str(S)",
 }
 NO_CHANGES = {
     "comments": "<|# why\n\n>p = lambda t: t",
     "key": "p = Agent(model=OpenAIChat('m', api_key='<a|b>', headers={'X-Token': '<a|b>'}))",
-    "key in a global": "API_KEY = '<a|b>'\np = lambda t: t + API_KEY[:0]",
+    "key of own model": "class M:\n def complete(self, r): ...\nm = M()\nm.api_key = '<a|b>'\n"
+    "p = Agent(model=[m])",
+    "key of own model in a global": "API_KEY = '<a|b>'\nclass M:\n"
+    " def complete(self, request): return Reply(API_KEY)\nm = M()\n"
+    "p = lambda t: Agent(model=m).run(t)",
+    "key of own embedder": "class E:\n def __call__(self, texts): ...\ne = E()\n"
+    "e.api_key = '<a|b>'\np = RAGAgent(Index(embedder=e))",
+    "model's key beside another": "API_KEY = 'x'\nclass M:\n def complete(self, r): ...\nm = M()\n"
+    "m.api_key = '<a|b>'\np = Loop(lambda t: API_KEY, model=m)",
     "patience": "p = Agent(model=OpenAIChat('m', timeout=<5|9>, max_retries=<1|2>))",
     "threads": "p = Agent(model=Local(threads=<1|2>))",
     "listener": "p = Runner(Agent(), on_event=<print|repr>)",
@@ -120,6 +143,21 @@ def test_stored_results_are_reused_after_a_change_of(name, run_id):
 def test_what_a_run_itself_changes_is_no_setting(name, run_id):
     pattern = built(LOGS[name])
     assert run_id(pattern, None) == run_id(pattern, None)
+
+
+def test_each_account_gets_its_own_answers_and_no_key_is_stored(tmp_path):
+    class Balance(BasePattern):
+        def __init__(self, api_key):
+            self.api_key = api_key
+
+        def run(self, task, **kwargs):
+            return PatternResult(self.api_key[-3:])
+
+    keys = ["hunter2-ada", "hunter2-bob", "hunter2-ada"]
+    results = [run_batch(Balance(key), ["Whose?"], store=tmp_path / "runs.db")[0] for key in keys]
+    assert [result.answer for result in results] == ["ada", "bob", "ada"]
+    assert results[0].run_id == results[2].run_id
+    assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.iterdir())
 
 
 def test_a_class_chooses_what_counts_by_its_getstate(run_id):
