@@ -17,8 +17,9 @@ _MOST_BOXES, _MOST_NOTES, _LONGEST = 250, 800, 200
 _DEEPEST = 40  # frames within frames; browsers limit how deeply elements nest
 _MOST_OPEN = 30  # an inner group of more boxes starts folded
 
+# Lines are as tall as their font asks: any fixed `line-height` is too short for some font.
 _STYLE = """
-& .bp-flow { width: fit-content; padding: 2px; font-size: 12px; line-height: 1.35 }
+& .bp-flow { width: fit-content; padding: 2px; font-size: 12px; line-height: normal }
 & .bp-level { display: flex; justify-content: center }
 & .bp-level:has(> :nth-child(9)) { flex-wrap: wrap; row-gap: 16px }
 & .bp-cell { display: flex; flex-direction: column; align-items: center; position: relative }
