@@ -41,6 +41,7 @@ bench: .venv-bench/.installed
 
 servers: | $(BIN)/python
 	@sh .ci/servers "$(abspath $(VENV))/servers"
+	@sh .ci/fonts "$(abspath $(VENV))/fonts"
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

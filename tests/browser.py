@@ -6,6 +6,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.fonts import write_fontconfig
+
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -39,12 +41,13 @@ FONTS = {
 
 # Not for the session: while Playwright is open, `asyncio.run` fails in this thread.
 @pytest.fixture(scope="module")
-def chromium():
+def chromium(tmp_path_factory):
     path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    env = {**os.environ, "FONTCONFIG_FILE": str(write_fontconfig(tmp_path_factory.mktemp("fonts")))}
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield playwright.chromium.launch(executable_path=path, args=QUIET, env=env)
 
 
 @pytest.fixture

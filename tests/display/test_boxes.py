@@ -20,6 +20,11 @@ from brain.patterns import (
 from tests.browser import FONTS, HOSTILE, UNFIT, UNFIT_AS_SHOWN, chromium, show, tab, tags  # noqa: F401
 from tests.catalogue import AGENTS, COMBINATORS, every_pattern
 
+# Unlike a plot, a box grows with its text, so it must also hold a font with very tall lines.
+BOX_FONTS = FONTS | {
+    "very tall": "<style>.bp-flow * { font-family: 'Noto Serif Tibetan' !important }</style>"
+}
+
 # For each diagram: its faults, its boxes, and its arrows and notes as a reader would follow them.
 # An arrow's end is all the boxes of a member, and the one that stands alone at its top or bottom.
 MEASURE = r"""flows => flows.map(flow => {
@@ -92,7 +97,7 @@ def matchings(diagram, labels, edges):
 
 
 def assert_well_drawn(tab, patterns, font="own"):
-    show(tab, *patterns, host=FONTS[font])
+    show(tab, *patterns, host=BOX_FONTS[font])
     measured = tab.eval_on_selector_all(".bp-flow", MEASURE)
     for pattern, drawn in zip(patterns, measured, strict=True):
         assert drawn["faults"] == [], pattern.to_mermaid()
@@ -108,7 +113,7 @@ def assert_well_drawn(tab, patterns, font="own"):
         assert any(matchings(diagram, labels, edges)), pattern.to_mermaid()
 
 
-@pytest.mark.parametrize("font", FONTS)
+@pytest.mark.parametrize("font", BOX_FONTS)
 def test_every_pattern_is_drawn_with_its_arrows_and_nothing_overlaps(tab, font):
     assert_well_drawn(tab, [every_pattern(name) for name in [*AGENTS, *COMBINATORS]], font)
 
@@ -183,7 +188,7 @@ def test_a_big_inner_group_opens_at_a_click(tab):
     assert tab.get_by_text("step 39").is_visible()
 
 
-@pytest.mark.parametrize("font", FONTS)
+@pytest.mark.parametrize("font", BOX_FONTS)
 def test_wide_and_long_names_stay_in_their_boxes(tab, font):
     names = ["W" * 60, "mmm " * 20 + "m", "検索して要約する" * 4, "ПРОВЕРКА ЖАЛОБЫ"]
     names += ["i" * 40, "مراجعة الشكوى", "cafe\u0301 👩\u200d💻"]
