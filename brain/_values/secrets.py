@@ -15,16 +15,23 @@ _IN_EXAMPLES = ("task", "question", "input", "prompt", "expected", "answer", "ou
 
 # Each of these matches a secret, with what comes before it as the only group that matched.
 _IN_URL = (
-    r"(?i)(\w://[^:/@\s]*:(?!\d+/)|https?://(?=[^:/@\s]+@))\S{1,2000}(?=@)"  # before the host
+    # Before the host. In a web address, digits and a slash after the colon are a port and a path.
+    r"(?i)((?<!http)(?<!https)://[^:/@\s]*:|://[^:/@\s]*:(?!\d+/)|https?://(?=[^:/@\s]+@))"
+    r"\S{1,2000}(?=@)"
     r"|([?&][\w-]*(?:key|secret|token|password|sig)=|\b(?:password|pwd)=(?!\{))[^&;\s'\"]+"
 )
 _IN_QUERY = r"""([?&][\w.%\[\]-]+=)[^&\s'"<>]+"""
 _HEADER = (
     r"(?<![\w-])(?:x-[\w-]+|[\w-]*(?:authorization|cookie|api.?key|\w-key|[_-]token|password))"
 )
-_IN_HEADERS = (
-    rf"""(?i)({_HEADER}['"]?: b?['"]|header value:? b?['"])[^'"\n]+"""  # in quotes
-    rf"""|({_HEADER}: (?!b?['"])(?:Bearer |Basic |Token )?|\bBearer (?=\S{{12}}))[^\s'"]+"""
+_NOT_PROSE = r"(?!b?['\"]|(?-i:[a-z]{1,9} [a-z]+\b(?![\d=_-])))"  # as in "password: too short"
+_IN_HEADERS = "(?i)" + "|".join(
+    (
+        rf"""({_HEADER}['"]?: ?b?['"]|header value:? b?['"])[^'"\n]+""",  # in a dict
+        rf"""(\(b?['"]{_HEADER}['"], b?['"])[^'"\n]+""",  # in a list of pairs
+        rf"""((?:authorization|cookie): {_NOT_PROSE})[^'\n]+""",  # these have several parts
+        rf"""({_HEADER}: {_NOT_PROSE}(?:Bearer )?|\bBearer (?=\S{{12}}))[^\s'"]{{{_SHORTEST},}}""",
+    )
 )
 
 
@@ -54,9 +61,24 @@ def masked(text: str, known: Iterable[str] = ()) -> str:
 def mask_arguments(error: BaseException) -> None:
     """Change the exception itself, so that code which catches it reads what a resume will read."""
     if masked(text := str(error)) != text:
-        arguments = tuple(a if (m := masked(str(a))) == str(a) else m for a in error.args)
-        object.__setattr__(error, "args", arguments)  # its class may be frozen
+        object.__setattr__(error, "args", _masked_data(error.args))  # its class may be frozen
         vars(error).update({k: masked(v) for k, v in vars(error).items() if type(v) is str})
+
+
+def _masked_data(value: Any) -> Any:
+    """Lists and dicts keep their shape, so that code can still read an error's other details."""
+    if masked(text := str(value)) == text:
+        return value
+    if type(value) is dict:
+        return {k: STARS if _is_header(k, v) else _masked_data(v) for k, v in value.items()}
+    if type(value) is tuple and len(value) == 2 and _is_header(*value):
+        return value[0], STARS
+    return type(value)(map(_masked_data, value)) if type(value) in (list, tuple) else masked(text)
+
+
+def _is_header(name: object, value: object) -> bool:
+    name = name.decode("latin-1") if isinstance(name, bytes) else str(name)
+    return isinstance(value, str | bytes) and bool(re.fullmatch(_HEADER, name, re.IGNORECASE))
 
 
 def masked_setting(name: object, value: Any) -> Any:

@@ -65,6 +65,11 @@ FAULTS = {
     "a bad header": lambda url: get(url, headers={"x-key": f"{KEY}\n"}),
     "headers as a dict": lambda url: throw(ValueError("Refused", {"X-Key": KEY})),
     "a header as a line": lambda url: throw(OSError(f"curl -H 'Authorization: Basic {KEY}'")),
+    "any scheme": lambda url: throw(OSError(f"Sent Authorization: ApiKey {KEY}")),
+    "a cookie": lambda url: throw(OSError(f"Sent Cookie: a=1; session={KEY}")),
+    "headers as pairs": lambda url: throw(ValueError([(b"x-api-key", KEY.encode())])),
+    "headers as JSON": lambda url: throw(ValueError(f'{{"x-api-key":"{KEY}"}}')),
+    "a password that starts as a port": lambda url: throw(OSError(f"postgresql://u:12/{KEY}@h")),
     "an attribute": lambda url: throw(
         urllib.error.HTTPError(f"{url}?k={KEY}", 403, "No", {}, None)
     ),
@@ -134,8 +139,34 @@ def test_a_header_that_a_provider_repeats_is_masked(url):
     assert str(result.exception).endswith("No account has ***")
 
 
+def test_code_that_catches_an_error_can_read_its_other_details():
+    @p.tool
+    def fetch():
+        raise ValueError({"status": 403, "sent": [{"X-Key": KEY}], "url": f"http://h/?k={KEY}"})
+
+    def step(task):
+        try:
+            fetch()
+        except ValueError as error:
+            return p.PatternResult("Caught.", metadata=error.args[0])
+
+    details = p.Runner(step).run("x").metadata
+    assert (details["status"], details["sent"]) == (403, [{"X-Key": "***"}])
+    assert details["url"] == "http://h/?k=***"
+
+
 @pytest.mark.parametrize(
-    "text", ["Unexpected token: }", "Missing key: name", "Is a=b? Then c & d=e", "At 10:30@home"]
+    "text",
+    [
+        "Unexpected token: }",
+        "Missing key: name",
+        "Is a=b? Then c & d=e",
+        "At 10:30@home",
+        "Bad x-axis: must be a number",
+        "Invalid password: too short",
+        "missing primary-key: id",
+        "No page at https://shop:8080/people/@ada",
+    ],
 )
 def test_other_errors_stay_as_they_are(text):
     assert p.PatternChain([lambda task: throw(ValueError(text))]).run("x").error.endswith(text)
