@@ -190,8 +190,10 @@ def keys_inside(value: Any) -> list[object]:
         return [value.get_secret_value()]
     if cls.__module__.startswith(("requests.", "httpx")) and isinstance(value, Mapping):  # headers
         return [item for name, item in value.items() if is_secret(name, item)]
-    if cls.__module__.startswith("httpx") and hasattr(cls, "headers"):  # a client
-        return keys_inside(value.headers)
+    if cls.__module__.startswith("httpx") and hasattr(cls, "auth"):  # a client
+        login = vars(value.auth) if value.auth else {}
+        logins = [part for part in login.values() if isinstance(part, str | bytes)]
+        return [*keys_inside(value.headers), *value.params.values(), *logins]
     return []
 
 

@@ -77,6 +77,10 @@ CHANGES = {
     "S.headers['X-Api-Key'] = '<a|b>'\np = lambda t: str(S)",
     "key of a client": "import httpx2\nC = httpx2.Client(headers={'Authorization': '<a|b>'})\n"
     "p = lambda t: str(C)",
+    "login of a client": "import httpx2\nC = httpx2.Client(auth=('me', '<a|b>'))\n"
+    "p = lambda t: str(C)",
+    "query of a client": "import httpx2\nC = httpx2.Client(params={'key': '<a|b>'})\n"
+    "p = lambda t: str(C)",
     "key of an MCP server": "from brain.tools import MCP\n"
     "S = MCP(['server'], env={'TOKEN': '<a|b>'})\np = lambda t: str(S)",
 }
