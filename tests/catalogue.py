@@ -58,6 +58,19 @@ def workflow(child):
     return flow
 
 
+class NewChat(p.BasePattern):
+    """Names a new conversation for its `Chat`, unless that is part of one already."""
+
+    def __init__(self, chat):
+        self.chat = chat
+
+    def run(self, task, **kwargs):
+        steps, run = p.StepLog(None, **kwargs), p.current_run()
+        run.answer_follows()
+        id = None if run.in_chat or "history" in kwargs else run.idempotency_key
+        return steps.pass_on(steps.run(self.chat, task, conversation=id))
+
+
 AGENTS = {
     "Agent": p.Agent,
     "ReActAgent": lambda: p.ReActAgent([look_up]),
@@ -68,7 +81,7 @@ AGENTS = {
 
 COMBINATORS = {
     "Blackboard": lambda child: p.Blackboard([child], p.Agent(), max_rounds=2),
-    "Chat": p.Chat,
+    "Chat": lambda child: NewChat(p.Chat(child)),
     "CodeAgent with a pattern": lambda child: p.CodeAgent({"child": child}),
     "Critique": lambda child: p.Critique(child, "critic", max_rounds=2),
     "Debate": lambda child: p.Debate([child, child], p.Agent()),

@@ -19,7 +19,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--rounds", type=int, help="how many cases each random test of stores tries")
+    parser.addoption("--rounds", type=int, help="how many cases each random test tries")
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,8 @@ class _Mark(NamedTuple):
     places: list[int]  # of the entries that the state does not stand for
     counts: dict[str, int]
     conversation: Any
-    turns_added: dict[object, int]
+    counted: dict[object, int]
+    at_end: Any
 
 
 class Bookmark:
@@ -42,7 +43,7 @@ class Bookmark:
         if self._is_first and mark and _identical(mark.made_by, _made_by(frame)):
             frame.past = Past(frame.span.entries, mark.places)
             frame.counts, frame.conversation = {**mark.counts}, mark.conversation
-            frame.turns_added = {**mark.turns_added}
+            frame.counted, frame.at_end = {**mark.counted}, mark.at_end
             frame.span.bookmark, self.state = None, mark.state
             ahead = set(mark.places)
             frame.run.replayed += [e for n, e in enumerate(frame.span.entries) if n not in ahead]
@@ -59,7 +60,7 @@ class Bookmark:
         frame = self._frame
         past, conversation = frame.past or Past([], ()), frame.conversation
         entries, reached = len(frame.span.entries), len(past.reached)
-        turns = {**(frame.turns_added or {})}
+        counted = {**(frame.counted or {})}
         try:
             yield
         except Pause:
@@ -68,7 +69,7 @@ class Bookmark:
             if self._is_first:
                 made_by, frame.run.record.bookmarked = _made_by(frame), True
                 frame.span.bookmark = _Mark(
-                    made_by, state, places, frame.counts, conversation, turns
+                    made_by, state, places, frame.counts, conversation, counted, frame.at_end
                 )
             raise
 

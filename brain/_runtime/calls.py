@@ -42,14 +42,16 @@ class Runnable(Remembered):
 
     def _begin_run(self, call: Call) -> PatternResult:
         """Be the outermost pattern of a new run. Only a Runner does this differently."""
+        if call.kwargs:
+            self._check_keywords(call.kwargs)
         return attempt(Record(None, call.task, call.kwargs), call)
 
     def _own_scope(self, parent: Frame, kwargs: dict[str, Any]) -> Scope | None:
         """What this pattern puts in force for its subtree. Only a Runner has any."""
         return None
 
-    def _check_keywords(self, kwargs: dict[str, Any]) -> None:
-        """Warn of keywords of `run` that would be ignored."""
+    def _check_keywords(self, kwargs: dict[str, Any], handed_on: bool = False) -> None:
+        """Refuse keywords of `run` that would be ignored. `handed_on` if a pattern gave them."""
 
 
 class Giving(Protocol[Value]):
@@ -80,8 +82,10 @@ class BoundRun:
         parent = current_frame() or self._handed_to_thread()
         call = Call(self._pattern, self.__wrapped__, task, args, kwargs, scope)
         if parent is not None:
-            if parent.pattern is None and (own := kwargs.keys() - parent.run.record.kwargs.keys()):
-                self._pattern._check_keywords({name: kwargs[name] for name in own})
+            record = parent.run.record
+            if (own := kwargs.keys() - record.kwargs.keys()) and not record.is_before_owners:
+                given = {name: kwargs[name] for name in own}
+                self._pattern._check_keywords(given, handed_on=parent.pattern is not None)
             try:
                 return call(parent)
             except Stop as stop:
@@ -89,8 +93,6 @@ class BoundRun:
                     raise
                 return PatternResult(ok=False, error=str(stop), stop_reason=stop.reason)
         call.task = checked_task(pattern_name(self._pattern), task)
-        if kwargs:
-            self._pattern._check_keywords(kwargs)
         try:
             return self._pattern._begin_run(call)
         except ConfigError as error:

@@ -10,10 +10,11 @@ from typing import Any
 
 import attrs
 
+from brain._runtime.deliveries import NO_TURNS, NOTES, Delivery, delivery_at
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.halts import Pause
 from brain._runtime.marks import UNTRUSTED, mark, marks
-from brain._runtime.passing import attachments_at, history_at, value_behind
+from brain._runtime.passing import attachments_at, value_behind
 from brain._runtime.state import State
 from brain._runtime.telling import emit
 from brain._values import checks
@@ -98,17 +99,24 @@ class CurrentRun:
 
     @property
     def history(self) -> tuple[Message, ...]:
-        """The earlier turns of the chat that this is part of. Set it to give those below others."""
-        return history_at(self._frame) or ()
+        """The earlier turns of the chat that this is part of, as far as this step may see them.
+
+        Set it to give all below this step just those messages.
+        """
+        here = delivery_at(self._frame) or NO_TURNS
+        return here.messages if here.chat is None else tuple(here.chat.read_by(here).messages)
 
     @history.setter
     def history(self, messages: Iterable[Message]) -> None:
-        self._frame.history, self._frame.run.has_history = tuple(messages), True
+        frame = self._frame
+        if frame.span.details:  # nothing below will read what it was given in this turn
+            frame.span._note(NOTES, {})
+        frame.delivery, frame.run.has_history = Delivery(messages=tuple(messages)), True
 
     @property
     def in_chat(self) -> bool:
         """Whether this is part of a chat, though there may be no earlier turn."""
-        return history_at(self._frame) is not None
+        return delivery_at(self._frame) is not None
 
     @property
     def store(self) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from brain._runtime import outcome
+from brain._runtime.deliveries import hand_to, text_for
 from brain._runtime.frame import Frame
 from brain._runtime.result import PatternResult
 from brain._runtime.scope import MAX_DEPTH, Scope
@@ -55,13 +56,15 @@ def run_span(
     scope: Scope | None,
     handover: Any,
     in_place: bool = True,
+    target: object = None,
 ) -> Span:
     """Run `body` as a child of `parent`, unless it is on record, and give its finished span.
 
-    A failure of the body is left in the span. `pattern` is None for a function step. `scope` is
-    what to put in force for it, beyond what already is.
+    A failure of the body is left in the span. For a function step `pattern` is None, and `target`
+    is the function. `scope` is what to put in force for it, beyond what already is.
     """
     basis = given = None
+    as_handed = task
     if type(task) is not str:
         task = checked_task(name, task)
         given = task if isinstance(task, Task) else None
@@ -86,11 +89,14 @@ def run_span(
             frame.in_place = in_place
             if frame.scope.listeners:
                 announce(frame)
+            task = span.task
+            if frame.run.has_history:
+                task = hand_to(frame, target if pattern is None else pattern, as_handed)
             try:
                 if frame.depth > _SHALLOW and _stack_is_short():
-                    result = in_thread(functools.partial(body, span.task))
+                    result = in_thread(functools.partial(body, task))
                 else:
-                    result = body(span.task)
+                    result = body(task)
             except Ended as ended:
                 result = ended.result
             except RejectedError as error:
@@ -99,6 +105,8 @@ def run_span(
                 result = PatternResult.from_error(error)  # a step's refused tool call is no bug
             # A function step makes its own result. A pattern's may be a child's, or shared.
             span.value = result if pattern is None else outcome.copy(checked_result(name, result))
+            if frame.delivery is not None:
+                span.value.answer = text_for(None, span.value.answer)
     except Exception as error:
         if span.exception is not error:
             raise

@@ -43,6 +43,7 @@ class Run:
         self.id, self.pid = record.id, os.getpid()
         self.lock = threading.Lock()
         self.has_attachments = self.has_history = False
+        self.has_turns: bool | None = None  # found out when it is first needed
         self.samples: set[str] | None = None  # the cached replies that it has used
         self.replayed: list[Span] = []  # the finished spans that `state` has not yet looked at
         self.state: State | None = None  # made when it is first used
@@ -79,7 +80,11 @@ class Frame:
     announced = False
     pattern: object = None
     to_settle: tuple[tuple[Callable[[Usage], None], Usage], ...] = ()  # with its cost before
-    history: tuple[Message, ...] | None = None  # a chat's earlier turns, for all below it
+    delivery: Any = None  # in a chat, the `Delivery` that says which earlier turns it may see
+    places: dict[int, str] | None = None  # where each part is in its pattern, by the part's id
+    screens: tuple[Any, ...] = ()  # checks for the history of a chat that begins below it
+    holds_turns = False  # its children's turns are not shown to others until it has decided
+    at_end: tuple[Callable[[BaseException | None], None], ...] = ()  # told how its body ended
     answer_follows = False  # what its children or model calls now give is its own answer
     given: Task | None = None  # its task, if that is more than text
     meters: tuple[Meter, ...] = ()  # those whose stop ends here, as an ordinary result
@@ -87,7 +92,7 @@ class Frame:
     handover: Any = INHERIT
     progress: Callable[[], PatternResult] | None = None  # what to show if the span is halted
     conversation: tuple[History | None, tuple[Message, ...] | None] | None = None
-    turns_added: dict[object, int] | None = None  # how often each went into a Conversation
+    counted: dict[object, int] | None = None  # see `count`
     safe_halts: type[Halt] | tuple[()] = ()  # after these, its effect is just entered again
     in_place = True  # whether its name is part of `place`
 
@@ -108,7 +113,9 @@ class Frame:
     def outermost(cls, record: Record, listeners: tuple[Listener, ...]) -> Frame:
         self = cls.__new__(cls)
         self.run, self.depth = Run(record), 0
-        self.scope = Scope((self.run.meter,), listeners, context=record.context)
+        self.scope = Scope(
+            (self.run.meter,), listeners, context=record.context, batch_row=record.batch_row
+        )
         cls.__init__(self, self, record.tree)
         del self.parent  # a cycle would hold the store's connection until a collection
         return self
@@ -166,6 +173,13 @@ class Frame:
                 if frame.handover is not INHERIT:
                     return frame.handover
         return None
+
+    def count(self, what: object) -> int:
+        """How often this body has counted `what` before. A resume counts the same."""
+        with self.run.lock:
+            counted = self.counted = self.counted or {}
+            counted[what] = counted.get(what, 0) + 1
+            return counted[what] - 1
 
     def thread_room(self) -> threading.Semaphore:
         with self.run.lock:

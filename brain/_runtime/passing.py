@@ -1,4 +1,4 @@
-"""What goes with a task's text: the value that it stands for, attachments, and earlier turns.
+"""What goes with a task's text: the value that it stands for, and attachments.
 
 Patterns pass text, so these are looked up in the tree when they are needed. A run that has none
 pays nothing, and a plain subclass hands them on without knowing.
@@ -10,7 +10,6 @@ from typing import Any
 
 from brain._runtime.frame import Frame
 from brain._values.attachment import Attachment
-from brain._values.messages import Message
 from brain._values.span import DONE
 
 
@@ -45,9 +44,3 @@ def value_behind(frame: Frame, text: str, *, inside: bool = True) -> Any:
             return above.given.value
         below = above.span
     return None
-
-
-def history_at(frame: Frame) -> tuple[Message, ...] | None:
-    """The earlier turns of the nearest chat. None outside any."""
-    above = reversed(frame.line()) if frame.run.has_history else ()
-    return next((each.history for each in above if each.history is not None), None)

@@ -12,6 +12,9 @@ from brain._values.span import DONE, HOOKED, OPEN, Span
 # have left the course, the earlier code must not get this reply for a call of its own.
 _EARLY = "early"
 
+# The choice in which earlier turns are summarised. The summary is stored, so a resume may skip it.
+SUMMARISING = "summarise earlier turns"
+
 
 class Diverged(Exception):
     """The body has left the recorded course."""
@@ -75,7 +78,8 @@ class Past:
         return list(self._places.values())
 
     def first_unreached(self) -> Span | None:
-        return next(iter(self._places), None)
+        steps = (e for e in self._places if not (e.kind == "choice" and e.name == SUMMARISING))
+        return next(steps, None)
 
     def excuse(self) -> None:
         """What is left need not be reached."""

@@ -10,14 +10,16 @@ from typing import Any, TypeVar
 import attrs
 
 from brain._runtime.budget import Meter
+from brain._runtime.origin import BatchRow, Origin, identity_of
 from brain._runtime.outcome import open_questions
 from brain._runtime.result import PatternResult
+from brain._values.plain import digest
 from brain._values.span import DONE, Span
 from brain.errors import ConfigError, RunBusyError
 
 T = TypeVar("T")
 
-FORMAT = 2  # format 1 kept no callback's choice
+FORMAT = 3  # format 1 kept no callback's choice, and format 2 no `Origin`
 
 
 def exclusively(owners: dict[str, object], run_id: str, work: Callable[[], T]) -> T:
@@ -43,6 +45,10 @@ class NoContextError(ConfigError):
     """A run that had a context is resumed without one."""
 
 
+class OwnerError(ConfigError):
+    """A conversation or a memory is used, and it is not clear whose it is."""
+
+
 @attrs.frozen
 class Decision:
     """A person's answer to a question."""
@@ -66,7 +72,10 @@ class Record:
         self.decisions: dict[str, Decision] = {}
         self.context: Any = None  # for a resume in this process; never stored
         self.had_context = self.bookmarked = False
+        self.has_other_context = False  # a resume gave it another than it began with
         self.final: PatternResult | None = None  # set if the run was ended from outside
+        self.origin = Origin()
+        self.batch_row: BatchRow | None = None
         self.under_runner = False
         self.undoable: dict[str, object] = {}  # holds the tools whose calls may have to be undone
         self.opened_by: Any = None  # the `Store`
@@ -78,31 +87,58 @@ class Record:
         return self.tree.entries[0] if self.tree.entries else None
 
     @property
+    def name(self) -> str:
+        """Tells it from every other run, except that a fork has the name of the first run."""
+        return self.origin.first_run or digest(self.birth, self.id)
+
+    @property
+    def is_before_owners(self) -> bool:
+        """Whether a release began it that asked for no owners. Such a run goes on as it began."""
+        return self.format < 3
+
+    @property
     def is_over(self) -> bool:
         return self.root is not None and self.root.state == DONE
 
     def pending(self) -> list[dict[str, Any]]:
         return open_questions(self.root, self.decisions) if self.root else []
 
-    def check_task(self, task: str) -> None:
-        files = [getattr(each, "attachments", ()) for each in (task, self.task)]
-        if task != self.task or files[0] != files[1]:
+    def check_same(self, new: Record) -> None:
+        """Refuse a call of `run` with this id, unless it is the call that began this run."""
+        files = [getattr(each, "attachments", ()) for each in (new.task, self.task)]
+        differs = {"task": new.task != self.task or files[0] != files[1]}
+        if self.is_before_owners:  # it has no digests, and only a text is surely stored as it was
+            given = ((value, self.kwargs.get(name, value)) for name, value in new.kwargs.items())
+            differs["keyword"] = any(type(now) is str and now != was for now, was in given)
+        else:
+            differs["keyword"] = new.origin.keywords != self.origin.keywords
+            if self.origin.context and new.context is None and not differs["task"]:
+                raise self._no_context()
+            differs["context"] = new.origin.context != self.origin.context
+        if what := next((name for name, does in differs.items() if does), None):
             raise ConfigError(
-                f"Run {self.id!r} already exists with another task. Give a new run_id, or the "
-                "same task to go on with that run."
+                f"Run {self.id!r} already exists with another {what}. Give a new run_id, or the "
+                "same task, keywords and context to go on with that run."
             )
 
     def use_context(self, context: Any) -> None:
         """Take the context that the caller gave, or else go on with the earlier one."""
-        if context is not None:
-            self.context, self.had_context = context, True
+        if context is None:
+            return
+        if self.had_context and context is not self.context:
+            first = self.origin.context or identity_of(self.context).digest
+            self.has_other_context = identity_of(context).digest != first
+        self.context, self.had_context = context, True
 
     def check_context(self) -> None:
         if self.had_context and self.context is None:
-            raise NoContextError(
-                f"Run {self.id!r} was given a context, which no store keeps. Give it again, with "
-                "context=. Nothing was changed."
-            )
+            raise self._no_context()
+
+    def _no_context(self) -> NoContextError:
+        return NoContextError(
+            f"Run {self.id!r} was given a context, which no store keeps. Give it again, with "
+            "context=. Nothing was changed."
+        )
 
     def owned(self, work: Callable[[], T]) -> T:
         """Do `work` as the only thread that is at this run."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import attrs
+
 from brain._runtime import outcome
 from brain._runtime.log import logger
 from brain._runtime.record import Record
@@ -25,6 +27,7 @@ def rewound(old: Record, at: Span | int, run_id: str | None) -> Record:
     undone -= _undone(old.tree)
     new = Record(run_id, old.task, old.kwargs)
     new.tree, new.format, new.had_context = old.tree, old.format, old.had_context
+    new.origin, new.batch_row = attrs.evolve(old.origin, first_run=old.name), old.batch_row
     for span in new.tree._everything():
         span.number = None
         if span.details and "undo" in span.details and span.details["undo"]["id"] in undone:

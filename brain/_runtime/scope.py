@@ -12,6 +12,7 @@ import attrs
 from brain._runtime.budget import Meter
 from brain._runtime.events import Listener
 from brain._runtime.halts import Stop
+from brain._runtime.origin import BatchRow, Origin
 
 Permit = Callable[[str, dict[str, Any]], str]
 
@@ -33,6 +34,8 @@ class Scope:
     around_model: tuple[Callable[..., Any], ...] = ()
     around_tool: tuple[Callable[..., Any], ...] = ()
     cache: Any = None  # the innermost
+    batch_row: BatchRow | None = None  # likewise
+    origin: Origin | None = None  # what a server knows of a run that it starts
 
     def narrowed(self, inner: Scope) -> Scope:
         return Scope(
@@ -47,6 +50,7 @@ class Scope:
             self.around_model + inner.around_model,
             self.around_tool + inner.around_tool,
             inner.cache or self.cache,
+            inner.batch_row or self.batch_row,
         )
 
     def stopped(self, in_flight: bool = False) -> Stop | None:

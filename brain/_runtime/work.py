@@ -42,6 +42,8 @@ class Work(Frame):
                 settle(self.span.own - before)
             if raised is not None or self.halt is not None or self.span.resumed:
                 error = _true_end(self, raised)
+            if self.at_end:
+                error = _tell_of_end(self, error)
             error = _close(self, error)
         except Stop as stop:  # the store has failed
             error = stop
@@ -68,6 +70,16 @@ def _true_end(frame: Frame, error: BaseException | None) -> BaseException | None
     elif not isinstance(error, Halt | ConfigError):
         # To raise short of the record is another course too, and must not be kept as a failure.
         error = frame.short_of_record(error) or error
+    return error
+
+
+def _tell_of_end(frame: Frame, error: BaseException | None) -> BaseException | None:
+    """A store that fails meanwhile stops the run, and the span is still closed."""
+    try:
+        for hear in frame.at_end:
+            hear(error)
+    except Stop as stop:
+        return stop
     return error
 
 

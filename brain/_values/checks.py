@@ -124,3 +124,10 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise ConfigError(
             f"This needs the `{extra}` extra ({error}). To get it, {install_hint(extra)}."
         ) from error
+
+
+def owner(name: str, given: Any) -> Any:
+    """Whose memory is meant: None, a text, or a function of the run's context that gives one."""
+    if callable(given):
+        return function(name, given, "context")
+    return given if given is None else text(name, given)

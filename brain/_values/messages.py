@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, runtime_checkable
 
 import attrs
@@ -10,7 +12,7 @@ import attrs
 from brain._values.attachment import Attachment
 from brain._values.confidence import Logprob, confidence_in
 from brain._values.usage import Usage
-from brain.errors import WrongTypeError
+from brain.errors import ConfigError, WrongTypeError
 
 if TYPE_CHECKING:  # a TypeVar has a default only from Python 3.13
     import typing_extensions
@@ -21,6 +23,7 @@ else:
     Value = TypeVar("Value", covariant=True)
 
 LEAST_TOKENS = 4  # what a message costs beside its text
+_ROLES = ("system", "user", "assistant", "tool")
 
 
 def _attachments(items: Iterable[Attachment]) -> tuple[Attachment, ...]:
@@ -28,6 +31,10 @@ def _attachments(items: Iterable[Attachment]) -> tuple[Attachment, ...]:
     if found and not all(isinstance(each, Attachment) for each in found):
         raise WrongTypeError("A Message's attachments must each be an Attachment(...).")
     return found
+
+
+def _text(text: str) -> str:
+    return str.__str__(text) if type(text) is not str and isinstance(text, str) else text
 
 
 def _tuple(items: Iterable[Any]) -> tuple[Any, ...]:
@@ -65,8 +72,8 @@ class Message:
     'Hello'
     """
 
-    role: str = attrs.field(validator=attrs.validators.in_(("system", "user", "assistant", "tool")))
-    text: str = ""
+    role: str = attrs.field(validator=attrs.validators.in_(_ROLES))
+    text: str = attrs.field(default="", converter=_text)
     tool_calls: tuple[ToolCall, ...] = attrs.field(default=(), converter=_tuple)
     tool_call_id: str | None = None
     is_error: bool = False
@@ -84,9 +91,53 @@ class Message:
         return LEAST_TOKENS + size + 1000 * len(self.attachments)
 
     def _from_memory(self) -> Message:
-        marked = attrs.evolve(self)
-        object.__setattr__(marked, "_remembered", True)
-        return marked
+        """Mark this very message, which must be a new one, as kept by a `Conversation`."""
+        object.__setattr__(self, "_remembered", True)
+        return self
+
+
+def as_message(given: Any, where: str) -> Message:
+    """A `Message`, or a dict in OpenAI's form, with any tool calls. `where` is for an error."""
+    if isinstance(given, Message):
+        return given
+    if not isinstance(given, Mapping):
+        raise WrongTypeError(
+            f'A message in {where} is a Message("user", text), or a dict of role and content, '
+            f"got {type(given).__name__}."
+        )
+    if (role := given.get("role", "user")) not in _ROLES:
+        raise ConfigError(
+            f"A role in {where} is user, assistant, system or tool, got {role!r:.40}."
+        )
+    if given.get("function_call"):
+        raise ConfigError(f"A message in {where} has a function_call. Give it as tool_calls.")
+    calls = [_as_call(call, where) for call in given.get("tool_calls") or ()]
+    text, answered = given.get("content", given.get("text")), given.get("tool_call_id")
+    if not isinstance(text, str) and not (calls and text is None):
+        got = "a list of parts" if isinstance(text, list | tuple) else type(text).__name__
+        raise WrongTypeError(
+            f"A message's content in {where} must be text, got {got}. For a file, "
+            'write Message("user", text, attachments=[Attachment(path)]).'
+        )
+    if role == "tool" and not answered:
+        raise ConfigError(f"A tool's message in {where} needs the tool_call_id that it answers.")
+    files, failed = given.get("attachments") or (), bool(given.get("is_error"))
+    return Message(role, text or "", calls, answered, failed, given.get("echo"), files)
+
+
+def _as_call(given: Any, where: str) -> ToolCall:
+    if isinstance(given, ToolCall):
+        return given
+    named = given.get("function", given) if isinstance(given, Mapping) else None
+    if not (isinstance(named, Mapping) and named.get("name") and given.get("id")):
+        raise WrongTypeError(
+            f"A tool call in {where} is a ToolCall, or "
+            '{"id": ..., "function": {"name": ..., "arguments": ...}}.'
+        )
+    arguments: Any = named.get("arguments", named.get("args")) or {}
+    with contextlib.suppress(TypeError, ValueError, RecursionError):  # then it stays as it is
+        arguments = parsed if isinstance(parsed := json.loads(arguments), dict) else arguments
+    return ToolCall(named["name"], arguments, given["id"])
 
 
 @attrs.frozen

@@ -14,6 +14,7 @@ class Filled(str):
     """A filled template. A resume compares its `fields`, so that the wording may be edited."""
 
     fields: dict[str, str]
+    template: str
 
 
 class Prompt:
@@ -42,7 +43,7 @@ class Prompt:
         """
         values = {**wording, **fields} if wording else fields
         filled = Filled(_FIELD.sub(lambda match: values[match[1]], self.template))
-        filled.fields = fields
+        filled.fields, filled.template = fields, self.template
         return filled
 
     def _as_given(self) -> str:

@@ -90,6 +90,14 @@ class Span:
         failed = self.kind == "tool" and self.state == DONE and not self.ok
         return failed and (self.details or {}).get("refused") != "rejected"
 
+    def _note(self, name: str, value: Any) -> None:
+        """Set a detail. The dict is made anew, since a store compares it with the old one."""
+        self.details = {**(self.details or {}), name: value}
+
+    def _note_in(self, name: str, key: str, value: Any) -> None:
+        """Set one item of a detail that is a dict."""
+        self._note(name, {**(self.details or {}).get(name, {}), key: value})
+
     def _add_queued(self, seconds: float) -> None:
         """Note time that a model call spent waiting for its turn."""
         details = self.details or {}

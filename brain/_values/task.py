@@ -17,11 +17,13 @@ class Task(str):
         value: What the text is the JSON of, if anything.
         attachments: Those that come with it.
         alone: Whether those of the tasks above it are left behind.
+        delivery: In a chat, the turn and the place at which a step was given just this text.
     """
 
     value: Any = None
     attachments: tuple[Attachment, ...] = ()
     alone = False
+    delivery: tuple[str, str] | None = None
 
 
 def as_task(given: Any, attachments: Iterable[Attachment] | None = None) -> str:
@@ -29,7 +31,7 @@ def as_task(given: Any, attachments: Iterable[Attachment] | None = None) -> str:
 
     With `attachments`, the child has just those, and not the ones that its parent has.
     """
-    if type(given) is str and attachments is None:
+    if attachments is None and (type(given) is str or (type(given) is Task and given.delivery)):
         return given
     task = Task(given if isinstance(given, str) else to_text(given))
     task.value = getattr(given, "value", None) if type(given) is Task else None

@@ -97,19 +97,20 @@ class Child:
     def span(self, parent: Frame, task: str, kwargs: dict[str, Any], handover: Any) -> Span:
         target = self.target
         if type(target) is FunctionType:
-            return run_span(parent, None, self.name, self._run_function, task, None, handover)
+            body = self._run_function
+            return run_span(parent, None, self.name, body, task, None, handover, True, target)
         if isinstance(target, Runnable):
             method = method_of(target)
             call = Call(target, method, task, (), _accepted(method, kwargs) if kwargs else {})
             return call.span(parent, self.name, handover)
         body = self._run_tool if isinstance(target, Tool) else self._run_function
-        return run_span(parent, None, self.name, body, task, None, handover)
+        return run_span(parent, None, self.name, body, task, None, handover, True, target)
 
     def _run_function(self, task: str) -> PatternResult:
         target = self.target
         # The usual step has no hints, or only `str`, and must not pay for reading them.
         plain = (type(target) is FunctionType and not target.__annotations__) or is_plain(target)
-        answer = target(task if plain else argument_for(target, task))
+        answer = target(task if plain and type(task) is str else argument_for(target, task))
         if type(answer) is str and plain:
             return outcome.of_text(answer)
         answer = resolved(answer)
@@ -132,7 +133,7 @@ class Child:
         return result
 
     def _run_tool(self, task: str) -> PatternResult:
-        arguments = {self.target.parameters.only(): task}
+        arguments = {self.target.parameters.only(): str.__str__(task)}
         span = call_tool(any_frame(), self.target, arguments, from_model=True)
         answer, arguments = succeeded(span).answer, edited(span) or arguments
         step = Step(0, "", self.target.name, arguments, answer, answer)

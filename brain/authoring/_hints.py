@@ -10,6 +10,7 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from brain._runtime.deliveries import text_for
 from brain._runtime.effects import name_of
 from brain._runtime.frame import current_frame
 from brain._runtime.passing import value_behind
@@ -35,7 +36,9 @@ def argument_for(
     """
     hint = _hint(function, parameter)
     if isinstance(given, str):
-        return given if _is_text(hint) else _as(hint, function, given, _behind(given))
+        if _is_text(hint):
+            return text_for(function, given)
+        return _as(hint, function, text_for(None, given), _behind(given))
     answers = [result.answer for result in given]
     if (typing.get_origin(hint) or hint) in _LISTS or hint is _UNREAD:
         [item] = typing.get_args(hint) or [hint if hint is _UNREAD else Any]
@@ -52,7 +55,7 @@ def parse_as(hint: Any, text: str) -> Any:
     """The value of this type that a text holds, or a `ValueError` that says what is wrong."""
     from brain.models._output import output_for
 
-    return output_for(hint).read(text)
+    return output_for(hint).read(text_for(None, text))
 
 
 def takes_value(function: Callable[..., Any]) -> bool:

@@ -1,13 +1,16 @@
-"""Noticing a keyword of `run` that nothing would use."""
+"""Refusing a keyword of `run` that nothing would use."""
 
 from __future__ import annotations
 
+import difflib
+import functools
 import inspect
+import os
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from brain._runtime.budget import Budget
 from brain._runtime.calls import Runnable, method_of
-from brain._runtime.log import warn
 from brain._values.checks import is_model
 from brain._values.recipe import parameters
 from brain.authoring._tree import parts, pattern_of, runnables
@@ -22,51 +25,99 @@ _WAYS = {
     **{name: f"Runner(pattern).run(task, {name}=...)" for name in ("context", "run_id")},
     **{
         name: f"Runner(pattern, {name}=...).run(task)"
-        for name in ("budget", "model", "store", "on_event", "permit", "cache", "tags")
+        for name in (
+            *("budget", "model", "store", "on_event", "permit", "cache", "tags"),
+            *("around_model", "around_tool"),
+        )
     },
 }
 
 
-def check_keywords(pattern: Runnable, kwargs: dict[str, Any]) -> None:
-    own = inspect.signature(method_of(pattern)).parameters
-    names = [name for name in kwargs if name not in own]
-    reached = _reached(pattern) if names else []
-    for name in names:
-        if not _is_for_runner(name, kwargs[name]) and any(_may_use(p, name) for p in reached):
+def check_keywords(pattern: Runnable, kwargs: dict[str, Any], handed_on: bool) -> None:
+    """A pattern hands on keywords that are for others, so of its own only settings are refused."""
+    for name, value in kwargs.items():
+        is_setting = _is_setting(name, value) and (
+            name != "where" or bool([*_takers(pattern, name)])
+        )
+        if handed_on and not is_setting:
             continue
-        takers = (f"{type(p).__name__}({name}=...)" for p in reached if name in parameters(type(p)))
-        way = _WAYS.get(name) or next(takers, "a pattern whose run() takes it, or leave it out")
-        message = f"run({name}=...) sets nothing. Write {way}."
-        if name == "budget" and isinstance(kwargs[name], Budget):
-            raise ConfigError(message)  # to go on would spend what the caller meant to cap
-        warn(message)
+        if any(_may_use(each, name, is_setting) for each in _reached(pattern)):
+            continue
+        takers = (f"{type(p).__name__}({name}=...)" for p in _takers(pattern, name))
+        way = _WAYS.get(name) or next(takers, None) or _nearest(name, pattern)
+        raise ConfigError(f"run({name}=...) sets nothing. Write {way}.")
 
 
-def _is_for_runner(name: str, value: Any) -> bool:
-    """Such a value is hardly meant for a subclass's `**kwargs`."""
+def users_of(pattern: Runnable, name: str) -> list[Runnable]:
+    """The patterns that may use a keyword which `pattern.run` is given."""
+    return [p for p in _reached(pattern, until=name) if name in _parameters(p) or _takes_any(p)]
+
+
+def _may_use(pattern: Runnable, name: str, is_setting: bool) -> bool:
+    if name in _parameters(pattern):
+        return True
+    return _takes_any(pattern) and (not is_setting or pattern._may_read(name))  # type: ignore[attr-defined]
+
+
+def _is_setting(name: str, value: Any) -> bool:
+    """Whether it is plainly meant for a constructor, and not for a subclass's `**kwargs`."""
     if name == "model":
         return is_model(value) and (not isinstance(value, str) or ":" in value or value == "local")
-    if name == "store":
-        return str(value).endswith(".db") or "://" in str(value)
-    return name == "budget" and isinstance(value, Budget)
+    if name in ("store", "cache"):
+        return type(value).__name__ == "Store" or _is_location(value)
+    if name in ("permit", "on_event", "around_model", "around_tool", "where"):
+        return callable(value) or (name == "where" and isinstance(value, Mapping))
+    return name.lower() == "runid" or (name == "budget" and isinstance(value, Budget))
 
 
-def _reached(root: Runnable) -> list[Runnable]:
+def _is_location(value: Any) -> bool:
+    text = str(value) if isinstance(value, str | os.PathLike) else ""
+    return text.endswith(".db") or text.startswith(("sqlite:", "postgres"))
+
+
+def _takers(root: Runnable, name: str) -> Iterator[Runnable]:
+    """The patterns whose constructor takes it."""
+    return (pattern for pattern in _reached(root) if name in parameters(type(pattern)))
+
+
+def _nearest(name: str, root: Runnable) -> str:
+    known = {"run_id", *(each for pattern in _reached(root) for each in _parameters(pattern))}
+    for close in difflib.get_close_matches(name.lower(), known, 1, cutoff=0.8):
+        return _WAYS.get(close) or f"{close}=..."
+    return "a pattern whose run() takes it, or leave it out"
+
+
+def _reached(root: Runnable, until: str = "") -> Iterator[Runnable]:
     """The patterns that keywords are handed on to. Those called as tools get none."""
     found = {id(root): root}
     for pattern in (todo := [root]):
-        for each in runnables([part for name, part in parts(pattern).items() if name != "tools"]):
+        yield pattern
+        below = {} if until in _parameters(pattern) else parts(pattern)
+        for each in runnables([part for name, part in below.items() if name != "tools"]):
             if (child := pattern_of(each)) is not None and id(child) not in found:
                 todo.append(found.setdefault(id(child), child))
-    return todo
 
 
-def _may_use(pattern: Runnable, name: str) -> bool:
-    """A built-in's `**kwargs` only hands on. What a subclass does with its own cannot be known."""
-    run = method_of(pattern)
+def _parameters(pattern: Runnable) -> frozenset[str]:
+    return _signature(_function(pattern))[0]
+
+
+def _takes_any(pattern: Runnable) -> bool:
+    return _signature(_function(pattern))[1]
+
+
+def _function(pattern: Runnable) -> Any:
+    return getattr(run := method_of(pattern), "__func__", run)
+
+
+@functools.lru_cache(1024)
+def _signature(run: Any) -> tuple[frozenset[str], bool]:
+    """The keywords that a `run` names, and whether it may use others.
+
+    A built-in's `**kwargs` only hands on. What a subclass does with its own cannot be known.
+    """
+    listed = inspect.signature(run).parameters.values()
     is_ours = str(getattr(run, "__module__", "")).startswith("brain.")
-    return any(
-        each.name == name
-        or (each.kind is each.VAR_KEYWORD and not (is_ours and each.name == "kwargs"))
-        for each in inspect.signature(run).parameters.values()
-    )
+    rest = [each.name for each in listed if each.kind is each.VAR_KEYWORD]
+    named = frozenset(each.name for each in listed) - {*rest}
+    return named, bool(rest) and not (is_ours and rest == ["kwargs"])

@@ -136,10 +136,27 @@ class BasePattern(Runnable, abc.ABC):
         task = checked_task(pattern_name(self), task)
         return lambda scope: run.call(task, (), kwargs, scope)
 
-    def _check_keywords(self, kwargs: dict[str, Any]) -> None:
+    def _check_keywords(self, kwargs: dict[str, Any], handed_on: bool = False) -> None:
         from brain.authoring._keywords import check_keywords
 
-        check_keywords(self, kwargs)
+        check_keywords(self, kwargs, handed_on)
+
+    def _may_read(self, keyword: str) -> bool:
+        """Whether its `run` may read this from its `**kwargs`, though it looks like a setting."""
+        return False
+
+    def _places(self) -> dict[int, str]:
+        from brain.authoring._tree import places_in
+
+        return places_in(self)
+
+    def _models(self) -> list[Any]:
+        from brain.authoring._tree import patterns_in
+
+        return [getattr(each, "model", None) for each in patterns_in(self)]
+
+    def _copied_from(self, original: Any) -> None:
+        """`replace` has made this pattern of another."""
 
     @classmethod
     def _wrap_methods(cls) -> None:

@@ -234,6 +234,7 @@ class _Copier:
         direct = {path[0] for path in changes if not _enters_pattern(now.get(path[0]), path[1:])}
         times = recipe.assigned | dict.fromkeys(direct, next_moment())
         vars(new)["_recipe"] = attrs.evolve(recipe_of(new), assigned=times)
+        new._copied_from(old)  # type: ignore[attr-defined]
         return new
 
 

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NoReturn
 
 import attrs
 
 from brain._runtime import outcome
 from brain._runtime.branches import parallel_map
 from brain._runtime.current import Handover
+from brain._runtime.deliveries import delivery_at
 from brain._runtime.dispatch import Ended
 from brain._runtime.effects import name_of
 from brain._runtime.frame import INHERIT, Frame, current_frame
+from brain._runtime.origin import BatchRow
 from brain._runtime.result import PatternResult, is_rejection
+from brain._values.plain import digest
 from brain._values.result import Step
 from brain._values.span import DONE, Span
+from brain._values.turn import EDITED, WRITTEN
 from brain.authoring import _callbacks
 from brain.authoring._child import Child, ChildLike
-from brain.errors import ConfigError
+from brain.errors import ConfigError, ModelError
 from brain.tools._tool import Tool
 
 Entry = tuple[Span, int | None]  # a child's finished span, and its round
 Job = tuple[Child | ChildLike, str] | tuple[Child | ChildLike, str, Handover]
+Check = Callable[[Any], object]
 
 _LISTED = 20  # failures in one message
 
@@ -46,7 +51,8 @@ class StepLog:
         results: The result of each child so far.
         withheld: While this is True, the pattern's result has no children or steps, and its rows
             have no texts, also if it is paused or stopped. Give `finish` or `failed` a text of
-            your own, and the children's work is then only in the trace.
+            your own, and the children's work is then only in the trace. Their turns of a
+            conversation are not shown to later ones until it is False again.
 
     >>> from brain.patterns import BasePattern
     >>> class Twice(BasePattern):
@@ -80,8 +86,13 @@ class StepLog:
     @withheld.setter
     def withheld(self, withheld: bool) -> None:
         # On the span, since that is what a store keeps and what `children` is filled from.
+        was_withheld = self._span._withheld
         others = {k: v for k, v in (self._span.details or {}).items() if k != "withheld"}
         self._span.details = {**others, "withheld": True} if withheld else others or None
+        if was_withheld and not withheld and _has_turns(_frame()):
+            from brain.memory._holding import release
+
+            release(self._own_frame())
 
     def include_tools(self) -> None:
         """List every child of this run, those that it calls as tools too, in the trace's order."""
@@ -118,13 +129,20 @@ class StepLog:
         *,
         round: int | None = None,
         max_workers: int | None = None,
+        apart: bool = False,
     ) -> list[PatternResult]:
-        """Run each `(child, task)`, or `(child, task, handover)`, side by side, keeping order."""
+        """Run each `(child, task)`, or `(child, task, handover)`, side by side, keeping order.
+
+        Jobs that are `apart` never see each other's turns of a conversation, as in a batch.
+        """
         numbered = list(enumerate(jobs))
-        finished = {}
+        finished, row = {}, _new_row(_frame()) if apart else None
 
         def run_job(job: tuple[int, Any]) -> PatternResult:
             index, (child, task, *handover) = job
+            if row is not None:
+                branch = _frame()
+                branch.scope = attrs.evolve(branch.scope, batch_row=row)
             finished[index] = self._run(child, task, handover[0] if handover else INHERIT, {})
             return outcome.copy(finished[index].value)
 
@@ -206,7 +224,7 @@ class StepLog:
         from brain.tools._undo import undo_calls
 
         frame = _frame()
-        owner = next(above.pattern for above in reversed(frame.line()) if above.span is self._span)
+        owner = self._own_frame().pattern
         held = runnables([list(parts(each).values()) for each in patterns_in(owner)])
         return undo_calls(frame, result.trace, (each for each in held if isinstance(each, Tool)))
 
@@ -266,6 +284,60 @@ class StepLog:
     ) -> tuple[str | None, Exception | None]:
         """`try_call` for a check: None if it passes, and else its reason, which may be empty."""
         return self.try_call(check, subject, role=f"check {name_of(check)}", read=_callbacks.reason)
+
+    def screen(self, before: Sequence[Check], after: Sequence[Check]) -> Callable[[bool], None]:
+        """In a chat, show the children only the earlier turns that pass these checks.
+
+        Each turn is checked once. Tell the function that this gives whether the task has passed.
+        """
+
+        def passes(text: str, is_answer: bool) -> bool | None:
+            for check in after if is_answer else before:
+                reason, error = self.objection(check, PatternResult(text) if is_answer else text)
+                if error or reason is not None:  # an outage says nothing of the text
+                    return None if isinstance(error, ModelError | OSError) else False
+            return True
+
+        frame, name = _frame(), " ".join([*map(name_of, before), "|", *map(name_of, after)])
+        frame.screens += ((name, passes),)
+        chat = getattr(delivery_at(frame), "chat", None)
+        return chat.screen(frame, name, passes) if chat else lambda passed: None
+
+    def made_by(self, step: str, text: str) -> str:
+        """In a chat, say that a text is what `step` made of the message, and give it for a child.
+
+        Whichever child gets it is then shown each earlier turn as that step left it. Otherwise it
+        is shown only the turns that came to it.
+        """
+        here = delivery_at(self._own_frame())
+        return text if here is None else here.named(text, step)
+
+    def hold_turns(self) -> None:
+        """Keep the children's turns of any conversation from other runs, until `decide_on`."""
+        self._own_frame().holds_turns = True
+
+    def decide_on(
+        self,
+        answer: str,
+        outcome: Literal["passed", "refused", "waiting", "rejected", "edited"],
+        edit: str | None = None,
+    ) -> None:
+        """Say what has become of an answer, so that a conversation remembers just that.
+
+        It applies to the turns that `hold_turns` holds, or else to that of an earlier step which
+        gave this answer. One that is refused is not remembered, and one that is waiting or rejected
+        has a note in its place.
+        """
+        frame = self._own_frame()
+        if edit is not None:
+            frame.span._note(EDITED, [answer, edit])
+        if _has_turns(frame):
+            from brain.memory._holding import decide
+
+            decide(frame, answer, outcome, edit)
+
+    def _own_frame(self) -> Frame:
+        return next(above for above in reversed(_frame().line()) if above.span is self._span)
 
     def _end(self, cause: Any, error: str | None = None, *, answer: str | None = None) -> NoReturn:
         result = self.failed(cause, error)
@@ -417,6 +489,21 @@ def _frame() -> Frame:
     if (frame := current_frame()) is None:
         raise ConfigError("This thread is not in the run. Start it with parallel_map().")
     return frame
+
+
+def _new_row(frame: Frame) -> BatchRow:
+    name = digest(frame.run.record.name, frame.place, frame.count(BatchRow))
+    return attrs.evolve(frame.scope.batch_row or BatchRow(""), batch=name)
+
+
+def _has_turns(frame: Frame) -> bool:
+    """Whether the run has written a turn, in this attempt or an earlier one."""
+    run = frame.run
+    with run.lock:
+        if run.has_turns is None:
+            spans = run.record.tree._everything()
+            run.has_turns = any(span.details and WRITTEN in span.details for span in spans)
+        return run.has_turns
 
 
 def _is_rejected(result: PatternResult) -> bool:

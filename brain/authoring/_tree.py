@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import inspect
 from collections import deque
 from collections.abc import Iterator
 from types import MappingProxyType
@@ -131,6 +133,41 @@ def walk(root: Runnable) -> Iterator[tuple[Path, Any]]:
                 yield from below(item, (*path, key), above | {identity})
 
     return below(root, (), set())
+
+
+def places_in(pattern: Runnable) -> dict[int, str]:
+    """Where each child and model is in a pattern, by its `id`. It is the same in every process.
+
+    What the pattern's own `run` or one of its functions refers to counts too, under its name there.
+    """
+    found: dict[int, str] = {}
+    todo = deque[tuple[str, Any]]([*parts(pattern).items(), ("run", type(pattern).run)])
+    while todo:
+        place, value = todo.popleft()
+        value = value[1] if is_labelled(value) else value
+        value = value.target if isinstance(value, Child) else value
+        value = value.pattern if isinstance(value, Named) else value
+        if isinstance(value, str | int | float | None) or id(value) in found:
+            continue
+        found[id(value)] = place
+        inside = _names_in(value) if inspect.isfunction(value) else items(value)
+        todo += ((f"{place}.{key}", item) for key, item in inside)
+    return found
+
+
+def _names_in(function: Any) -> list[tuple[str, Any]]:
+    function = inspect.unwrap(function)
+    if not inspect.isfunction(function) or str(function.__module__).startswith("brain."):
+        return []
+    code, known = function.__code__, function.__globals__
+    names = [(name, known[name]) for name in code.co_names if name in known]
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # it has no value yet
+            names.append((name, cell.cell_contents))
+    # Only one level down, since more could lead through all the program's data.
+    small = [(k, v) for k, v in names if isinstance(v, dict | list | tuple) and len(v) <= 100]
+    names += [(f"{name}.{key}", item) for name, many in small for key, item in items(many)]
+    return [(k, v) for k, v in names if isinstance(v, Runnable) or hasattr(type(v), "complete")]
 
 
 def _attributes(pattern: Runnable) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from brain._values.checks import (
     import_extra,
     misfit,
     optional_cap,
+    owner,
     text,
     whole_number,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "optional_cap",
     "output",
     "output_schema",
+    "owner",
     "retriever",
     "score",
     "text",

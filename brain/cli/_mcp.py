@@ -20,6 +20,7 @@ from brain._runtime.threads import in_thread
 from brain._values import checks
 from brain._values.plain import encodable, to_plain
 from brain._values.task import with_attachments
+from brain.authoring._keywords import users_of
 from brain.authoring._tree import patterns_in
 from brain.cli._target import load_target, with_model
 from brain.display._clients import NOTES, report_failed, report_raised, status_of
@@ -83,6 +84,7 @@ class _Service:
         self.pattern, self.offer = pattern, offer
         # A stdio server has one client, so all its calls are one conversation.
         has_chat = any(isinstance(each, Chat) for each in patterns_in(pattern))
+        has_chat = has_chat and bool(users_of(pattern, "conversation"))  # a tool gets no keyword
         self._keywords = {"conversation": f"mcp-{uuid.uuid4().hex}"} if has_chat else {}
 
     async def serve(self, output: TextIO) -> None:

@@ -73,6 +73,7 @@ Examples:
 )
 @click.option("--store", metavar="PATH_OR_URL", help="Keep the run here, so that it can resume.")
 @click.option("--run-id", metavar="ID", help="A name for the run. A stored one goes on.")
+@click.option("--conversation", metavar="ID", help="For a Chat: whose message this is.")
 @runner_options
 def run(
     target: str,
@@ -80,6 +81,7 @@ def run(
     attach: tuple[str, ...],
     store: str | None,
     run_id: str | None,
+    conversation: str | None,
     as_json: bool,
     html: Path | None,
     **settings: Any,
@@ -95,7 +97,8 @@ def run(
     if not text.strip():
         raise click.UsageError("There is no task. Give one as an argument or on standard input.")
     given: Any = [text, *files] if files else text
-    result = run_and_ask(runner, lambda: runner.run(given, run_id=run_id))
+    keywords = {} if conversation is None else {"conversation": conversation}
+    result = run_and_ask(runner, lambda: runner.run(given, run_id=run_id, **keywords))
     finish(result, runner, target, as_json, html)
 
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from brain._runtime.log import logger
+from brain._values import turn
 from brain.patterns import PatternResult
-from brain.patterns._chat import REJECTED, WAITS
 
 
 class Failure(NamedTuple):
@@ -18,7 +18,11 @@ class Failure(NamedTuple):
     message: str
 
 
-NOTES = {"suspended": WAITS, "rejected": REJECTED, "blocked": "(This request was blocked.)"}
+NOTES = {
+    "suspended": turn.NOTES[turn.WAITING],
+    "rejected": turn.NOTES[turn.REJECTED],
+    "blocked": turn.NOTES[turn.FAILED],
+}
 _FAULT = Failure(500, "error", "The server could not answer.")
 _FAILURES = {
     "budget": Failure(429, "insufficient_quota", "The budget for this request is used up."),

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from brain._runtime.budget import UNLIMITED, Budget
 from brain._runtime.dispatch import checked_task
+from brain._runtime.frame import current_frame
+from brain._runtime.origin import BatchRow
 from brain._runtime.result import PatternResult
 from brain._runtime.threads import take
 from brain._values import checks
 from brain._values.messages import ModelLike
-from brain._values.plain import is_subclass
+from brain._values.plain import digest, is_subclass
 from brain.authoring import ChildLike
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals._case import Case, task_key
@@ -158,11 +160,21 @@ def _texts(tasks: Iterable[Any]) -> Iterator[str]:
 
 
 class Batch:
-    """Some patterns and their options. A task is a text with the number of its pattern."""
+    """Some patterns and their options. A task is a text with the number of its pattern.
+
+    `label` is for the progress bar. A batch that `is_measured` changes no conversation or memory.
+    """
 
     def __init__(
-        self, patterns: list[ChildLike], label: str = "", /, **options: Unpack[Options]
+        self,
+        patterns: list[ChildLike],
+        label: str = "",
+        is_measured: bool = False,
+        /,
+        **options: Unpack[Options],
     ) -> None:
+        outer = (frame := current_frame()) and frame.scope.batch_row
+        self._is_measured = is_measured or bool(outer and outer.is_measured)
         # A search is many batches, which draw on one total and move one bar.
         self._series: Series | None = cast(Any, options).pop("_series", None)
         if unknown := sorted(options.keys() - Options.__annotations__.keys()):
@@ -232,7 +244,7 @@ class Batch:
         flying: dict[Any, Task] = {}
         held: collections.deque[Task] = collections.deque()  # waiting for a share of the total
         progress = self._series or Progress(self._show, count, self._label)
-        todo = self._named(pairs)
+        todo = self._in_rows(pairs)
         try:
             while True:
                 # What has finished goes out first, since the next task may be slow to come.
@@ -257,6 +269,25 @@ class Batch:
             progress.close()
             todo.close()
 
+    def _in_rows(self, pairs: Iterable[tuple[int, str]]) -> Generator[Task, None, None]:
+        """A call that has the first task of a stored batch goes on with that batch."""
+        is_listed = isinstance(pairs, Sequence) and any(job.prefix for job in self._jobs)
+        name = next(filter(None, map(self._begun_by, self._named(pairs))), "") if is_listed else ""
+        row = None
+        with contextlib.closing(self._named(pairs)) as tasks:
+            for task in tasks:
+                if row is None:
+                    name = name or self._begun_by(task) or _mark(task) + os.urandom(8).hex()
+                    row = BatchRow(name, self._is_measured)
+                yield task._replace(row=row)
+
+    def _begun_by(self, task: Task) -> str:
+        """The name of the stored batch whose first task this was, if there is one."""
+        store = self._jobs[task.job].runner.store
+        run = store._read(task.run_id) if store and task.run_id else None
+        name = run.batch_row.batch if run and run.batch_row else ""
+        return name if name.startswith(_mark(task)) else ""
+
     def _named(self, pairs: Iterable[tuple[int, str]]) -> Generator[Task, None, None]:
         """A stored run is known by its task and not its place, so a list can grow or be sorted."""
         with contextlib.closing(_Tally()) as tally:
@@ -275,6 +306,10 @@ class Batch:
             for run in store.runs():
                 if run.id.startswith(prefixes) if ids is None else run.id in ids:
                     total.count_stored(run.id, run.usage)
+
+
+def _mark(first: Task) -> str:
+    return digest(first.run_id)[:8]
 
 
 class _Tally:

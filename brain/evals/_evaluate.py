@@ -13,6 +13,8 @@ import attrs
 
 from brain._runtime import outcome
 from brain._runtime.awaiting import resolved
+from brain._runtime.origin import BatchRow
+from brain._runtime.scope import Scope
 from brain._values import checks
 from brain._values.task import Task
 from brain._values.usage import NOTHING
@@ -60,7 +62,7 @@ def evaluate_all(
     """All run in one batch, case by case, so that a total that runs out is fair to each."""
     cases, count = as_cases(given), len(patterns)
     runs = [case for case in cases for _ in range(checks.whole_number("repeats", repeats))]
-    batch = Batch(patterns, **options)
+    batch = Batch(patterns, "", True, **options)
     graders = {name: _grader(each, cases, options) for name, each in _by_name(scorer).items()}
     # They take turns to go first, since a later one may gain from a cached prompt.
     order = [((at + turn) % count, at) for at in range(len(runs)) for turn in range(count)]
@@ -119,7 +121,7 @@ def _grader(scorer: OneScorer, cases: list[Case], options: Options) -> Grader:
             as_model(scorer.model)  # a missing key is found before the answers are paid for
         # The budgets are the pattern's. A judge makes one call for each answer.
         uncapped: Options = {**options, "budget": None, "total": None}
-        batch = Batch([scorer], "judging", **uncapped)
+        batch = Batch([scorer], "judging", True, **uncapped)
         return lambda answered: batch.results(
             [(0, scorer.question(result, case.expected, case.task)) for case, result in answered]
         )
@@ -139,7 +141,8 @@ def _grader(scorer: OneScorer, cases: list[Case], options: Options) -> Grader:
         # As a run, so that any model calls of the scorer are counted.
         task = Task(result.answer)
         task.value = result.value
-        return Runner(scoring, model=options.get("model")).run(task)
+        measured = Scope(batch_row=BatchRow("scoring", is_measured=True))
+        return Runner(scoring, model=options.get("model"))._watched(task, {})(measured)
 
     return lambda answered: [verdict(case, result) for case, result in answered]
 

@@ -8,10 +8,13 @@ import os
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import attrs
+
 from brain._runtime.budget import LIMITS, Budget, Meter
 from brain._runtime.dispatch import pattern_name
 from brain._runtime.frame import current_frame
 from brain._runtime.halts import Stop
+from brain._runtime.origin import BatchRow
 from brain._runtime.retrying import reopen_failures
 from brain._runtime.scope import Scope
 from brain._values.span import Span
@@ -35,6 +38,7 @@ class Task(NamedTuple):
     text: str  # with any value and attachments on it
     run_id: str | None
     repeat: int  # how many of this job's tasks have been equal to it before
+    row: BatchRow = BatchRow("")
 
 
 class Job:
@@ -76,7 +80,11 @@ class Job:
         run: Any = self.runner.run
         run_id, own = task.run_id, Meter()
         variant = f"{task.job}.{task.repeat} " if task.job or task.repeat else ""
-        scope = Scope((meter, own, meter.receipt), variant=variant)
+        scope = Scope(
+            (meter, own, meter.receipt),
+            variant=variant,
+            batch_row=attrs.evolve(task.row, drafts={}),
+        )
         while True:
             try:
                 if self._retry_failed and run_id is not None:

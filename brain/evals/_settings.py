@@ -146,6 +146,13 @@ def _only(*names: str) -> Callable[[Any], dict[str, Any]]:
     return lambda value: {k: v for k, v in state_of(value).items() if k in names}
 
 
+def _naming_nobody(name: str, pick: Callable[[Any], dict[str, Any]]) -> Any:
+    """Where no owner is named, earlier releases had the name "default"."""
+    return lambda value: {
+        k: "default" if k == name and v is None else v for k, v in pick(value).items()
+    }
+
+
 def _index(index: Any) -> dict[str, Any]:
     collection, content = index._collection, hashlib.sha256()
 
@@ -164,7 +171,7 @@ def _index(index: Any) -> dict[str, Any]:
 _OURS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "Address": lambda it: {"where": it.command or _CREDENTIALS.sub("", it.url)},
     "Child": _only("name", "target"),
-    "Conversation": _without("_turns"),
+    "Conversation": _naming_nobody("id", _without("_turns")),
     "Critique": _without("critic"),
     "Endpoint": lambda it: {"url": _CREDENTIALS.sub("", it._base_url or "")},
     "Index": _index,
@@ -172,11 +179,13 @@ _OURS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "MCP": _only("_address"),
     "Provider": _only("prefix"),
     "Recorded": _only("model"),
+    "ReflexionAgent": _naming_nobody("namespace", state_of),
     "Runner": _without("store", "on_event", "max_concurrency", "_unfinished", "cache", "tags"),
     "ScriptedModel": _without("calls"),
     "SemanticMemory": _without("_index"),
     "Setup": _without("threads"),
     "Store": _only(),
+    "_Tools": _naming_nobody("_namespace", state_of),
     "Tool": _only("function", "spec", "timeout", "approval", "idempotent"),
 }
 

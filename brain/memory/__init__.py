@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING
 
 from brain._values.exports import lazy
 from brain.memory._conversation import Conversation
+from brain.memory._earlier import EarlierTurns
+from brain.memory._turn import Turn
 
 if TYPE_CHECKING:
     from brain.memory._semantic import SemanticMemory
 else:  # a program pays only for what it uses
     __getattr__, __dir__ = lazy(__name__, {"._semantic": "SemanticMemory"})
 
-__all__ = ["Conversation", "SemanticMemory"]
+__all__ = ["Conversation", "EarlierTurns", "SemanticMemory", "Turn"]

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Any, Protocol, Self, runtime_checkable
 
 from brain._runtime.attempt import using_store
+from brain._runtime.frame import current_frame
 from brain._values import checks
 from brain._values.plain import digest
 from brain._values.recipe import Remembered
 from brain.errors import ConfigError, WrongTypeError
+from brain.memory._owners import Owner, owner_name
 from brain.retrieval import Hit, Index
 from brain.tools import Tool
 
@@ -24,6 +26,9 @@ class _Searchable(Protocol):
 
 class SemanticMemory(Remembered):
     """Short texts in separate namespaces, such as one for each user, kept in an `Index`.
+
+    A `namespace` is a text, or a function of the run's context that gives one. A run that has a
+    context, or is served, must name one.
 
     Args:
         path: The file to keep them in. By default, memory. Or an `Index`, or any object with
@@ -56,33 +61,39 @@ class SemanticMemory(Remembered):
             raise ConfigError("An index brings its own embedder. Give embedder= to the index.")
         else:
             self._is_borrowed = True
+        if isinstance(self._index, Index):
+            self._index._collection.is_memory = True
 
-    def remember(self, text: str, namespace: str = "default") -> str:
+    def remember(self, text: str, namespace: Owner = None) -> str:
         """Keep a text and give its id. The same text twice in a namespace is kept once."""
         if not checks.text("A memory", text).strip():
             raise ConfigError("There is nothing to remember: the text is empty.")
-        id = digest(namespace, text)
+        within = _within(namespace)
+        id, drafts = digest(within["namespace"], text), self._drafts()
         with using_store():
-            self._index.add(text, id=id, metadata=_within(namespace))
+            if isinstance(index := drafts.index if drafts else self._index, Index):
+                index._collection.note_facts()
+            index.add(text, id=id, metadata=within)
         return id
 
-    def retrieve(self, query: str, namespace: str = "default", top_k: int = 5) -> list[Hit]:
+    def retrieve(self, query: str, namespace: Owner = None, top_k: int = 5) -> list[Hit]:
         """The namespace's best matches, best first. Of a long text, the passages that match."""
+        within, drafts = _within(namespace), self._drafts()
         with using_store():
-            return list(self._index.search(query, top_k, where=_within(namespace)))
+            found = list(self._index.search(query, top_k, where=within))
+        return found if drafts is None else drafts.beside(found, query, top_k, within)
 
     def forget(self, id: str) -> bool:
         """Delete one memory, and say whether it was there."""
         return bool(self._delete(checks.text("id", id)))
 
-    def clear(self, namespace: str = "default") -> None:
+    def clear(self, namespace: Owner = None) -> None:
         """Delete all the memories of one namespace."""
         self._delete(where=_within(namespace))
 
-    def as_tools(self, namespace: str = "default") -> list[Tool[..., str]]:
+    def as_tools(self, namespace: Owner = None) -> list[Tool[..., str]]:
         """The tools `remember` and `recall`, with which a model reaches this namespace alone."""
-        _within(namespace)
-        tools = _Tools(self, namespace)
+        tools = _Tools(self, checks.owner("namespace", namespace))
         return [Tool(tools.remember, idempotent=True), Tool(tools.recall, idempotent=True)]
 
     def close(self) -> None:
@@ -90,7 +101,20 @@ class SemanticMemory(Remembered):
         if not self._is_borrowed:
             self._index.close()
 
+    def _drafts(self) -> _Drafts | None:
+        """Where a case of a measurement writes, so that the memory stays as it is."""
+        row = (frame := current_frame()) and frame.scope.batch_row
+        if not (row and row.is_measured):
+            return None
+        is_ours, place = isinstance(self._index, Index), id(self._index)
+        embedder = self._index._collection.embedder.given if is_ours else None
+        return row.drafts.get(place) or row.drafts.setdefault(place, _Drafts(embedder))  # type: ignore[no-any-return]
+
     def _delete(self, *id: str, **where: Any) -> Any:
+        if (drafts := self._drafts()) is not None:
+            drafts.deleted += [*id, *where.values()]
+            drafts.index.delete(*id, **where)
+            return True
         if not hasattr(self._index, "delete"):
             raise ConfigError(
                 f"To forget, {type(self._index).__name__} needs a method"
@@ -105,12 +129,26 @@ class SemanticMemory(Remembered):
         self.close()
 
 
-def _within(namespace: str) -> dict[str, str]:
-    return {"namespace": checks.text("namespace", namespace)}  # a list would mean any of several
+def _within(namespace: Owner) -> dict[str, str]:
+    name = owner_name("this SemanticMemory", "namespace", namespace, may_be_shared=True)
+    return {"namespace": name}
+
+
+class _Drafts:
+    """What one case has remembered, and what it has deleted."""
+
+    def __init__(self, embedder: Any) -> None:
+        self.index, self.deleted = Index(embedder=embedder), list[object]()
+
+    def beside(self, found: list[Hit], query: str, top_k: int, within: dict[str, str]) -> list[Hit]:
+        own = self.index.search(query, top_k, where=within)
+        gone = [*self.deleted, *(hit.id for hit in own)]
+        kept = [hit for hit in found if getattr(hit, "id", None) not in gone and within not in gone]
+        return [*own, *kept][:top_k]
 
 
 class _Tools:
-    def __init__(self, memory: SemanticMemory, namespace: str) -> None:
+    def __init__(self, memory: SemanticMemory, namespace: Owner) -> None:
         self._memory, self._namespace = memory, namespace
 
     def remember(self, text: str) -> str:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, overload
 
 import attrs
 
+from brain._runtime.deliveries import deliver
 from brain._runtime.effects import replay
 from brain._runtime.frame import Frame
 from brain._runtime.halts import Halt
 from brain._runtime.hooks import through_hooks
 from brain._runtime.log import logger
-from brain._runtime.passing import attachments_at, history_at
+from brain._runtime.passing import attachments_at
 from brain._runtime.telling import announce, emit
 from brain._runtime.work import Work, any_frame
 from brain._values.attachment import Attachment
@@ -29,12 +30,20 @@ from brain._values.messages import (
     Request,
     ToolCall,
     Value,
+    as_message,
 )
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE, Span
 from brain._values.task import read_task
 from brain._values.usage import MODEL_CALL, Usage, as_row
-from brain.errors import ConfigError, CutOffError, ModelError, OutputError, WrongTypeError
+from brain.errors import (
+    ConfigError,
+    ContextOverflowError,
+    CutOffError,
+    ModelError,
+    OutputError,
+    WrongTypeError,
+)
 from brain.models._choice import choose_model
 from brain.models._output import Output, output_for
 from brain.models._traits import model_name, usd_for
@@ -96,17 +105,40 @@ def ask_model(
     [2, 3]
     """
     parent = any_frame()
-    messages = _listed(prompt_or_messages, parent)
+    messages, text = _listed(prompt_or_messages, parent)
     chosen = choose_model(model, parent)
     typed = None if output is None else output_for(output)
     specs = [tool.spec for tool in toolbox(tools).values()] if tools else ()
-    span = _next_call(parent, chosen, messages, hooked=bool(parent.scope.around_model))
-    request = Request(messages, specs, typed.schema if typed else None, must_answer)
-    make = _hooked if span.kind == "around_model" else _made
-    reply, problem = _read(make(parent, parent, span, chosen, request, typed), typed)
+
+    def call(messages: tuple[Any, ...]) -> Reply:
+        span = _next_call(parent, chosen, messages, hooked=bool(parent.scope.around_model))
+        request = Request(messages, specs, typed.schema if typed else None, must_answer)
+        make = _hooked if span.kind == "around_model" else _made
+        return make(parent, parent, span, chosen, request, typed)
+
+    reader = deliver(parent, text, model) if text is not None and parent.run.has_history else None
+    if reader is None or reader.chat is None:
+        reply = call((*reader.messages, *messages) if reader else messages)
+    else:
+        earlier = reader.chat.asked(parent, reader, messages[0], chosen)
+        reply = _after_earlier_turns(earlier, messages[0], call)
+    reply, problem = _read(reply, typed)
     if problem is not None and not lenient:
         raise problem
     return reply
+
+
+def _after_earlier_turns(earlier: Any, question: Message, call: Callable[[Any], Reply]) -> Reply:
+    """Ask a question after those turns of a chat that its model may see."""
+    while True:
+        try:
+            reply = call((*earlier.messages, question))
+        except ContextOverflowError:
+            if not earlier.shorten():
+                raise
+        else:
+            earlier.answered(reply.text)
+            return reply
 
 
 def _next_call(parent: Frame, model: Model, messages: tuple[Any, ...], hooked: bool) -> Span:
@@ -178,30 +210,22 @@ def _cached(frame: Frame, model: Model, request: Request) -> Reply:
     return reply
 
 
-def _listed(given: Any, frame: Frame) -> tuple[Any, ...]:
+def _listed(given: Any, frame: Frame) -> tuple[tuple[Any, ...], str | None]:
+    """The messages, and the text as it was given if that was all."""
     first = given[0] if isinstance(given, list | tuple) and given else given
     if isinstance(first, str | Attachment | os.PathLike) and (task := read_task(given)) is not None:
         attachments = dict.fromkeys((*attachments_at(frame), *getattr(task, "attachments", ())))
-        question = Message("user", str.__str__(task), attachments=attachments)
-        return (*(history_at(frame) or ()), question)
+        question = Message("user", task, attachments=attachments)
+        return (question,), first if isinstance(first, str) and first == task else task
     items = given if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
     messages = tuple(items)
     if not messages:
         raise ConfigError("ask_model() needs a prompt or at least one message.")
-    return messages
+    return messages, None
 
 
 def _message(item: Any) -> Message:
-    if isinstance(item, Message):
-        return item
-    if isinstance(item, Mapping) and isinstance(text := item.get("content", item.get("text")), str):
-        return Message(item.get("role", "user"), text, attachments=item.get("attachments") or ())
-    if isinstance(item, Mapping) and isinstance(item.get("content"), list | tuple):
-        raise WrongTypeError(
-            "A message's content must be text, got a list of parts. "
-            'Write Message("user", text, attachments=[Attachment(path)]).'
-        )
-    raise WrongTypeError(f'ask_model() takes text or Message("user", text)s, got {describe(item)}.')
+    return as_message(item, "ask_model()")
 
 
 def _history(frame: Frame, messages: tuple[Any, ...]) -> tuple[History, tuple[Message, ...]]:

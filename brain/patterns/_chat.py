@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from brain.authoring import (
@@ -18,33 +17,21 @@ from brain.authoring import (
     Pen,
     Prompt,
     StepLog,
-    ask_model,
     checks,
     current_run,
-    once,
-    warn,
 )
-from brain.errors import ConfigError, ModelError, WrongTypeError
-from brain.memory import Conversation
+from brain.memory import Conversation, Turn
 
 if TYPE_CHECKING:
     from brain.stores import Store
 
-SUMMARISE = """\
-{turns}
-
-Summarise this conversation in at most {words} words, for whoever goes on with it. Keep its names, \
-numbers, decisions and open requests."""
-
-WAITS = "(This request is waiting for a person to decide.)"
-REJECTED = "(A person turned this request down.)"
-
 
 class Chat(BasePattern):
-    """Give a whole tree a conversation: every model call below sees the earlier turns.
+    """Give a whole tree a conversation: the agents below see the earlier turns.
 
-    A turn is the user's message and the tree's final answer. One that waits for a person, or that
-    a person turned down, has a note in place of the answer. One that failed is not kept.
+    A turn is the user's message and the tree's final answer. One that waits for a person, was
+    turned down or was interrupted has a note in place of the answer. One that failed is not shown.
+    An agent behind a step that changes the message sees earlier ones only as that step left them.
 
     Args:
         pattern: What answers each message.
@@ -67,7 +54,7 @@ class Chat(BasePattern):
         *,
         store: str | os.PathLike[str] | Store | None = None,
         max_tokens: int | None = None,
-        summary_prompt: str = SUMMARISE,
+        summary_prompt: str = Turn.SUMMARY_PROMPT,
         name: str | None = None,
         model: ModelLike | None = None,
     ) -> None:
@@ -75,17 +62,17 @@ class Chat(BasePattern):
         self.pattern, self.store = Child(pattern), store
         self.max_tokens = checks.optional_cap("max_tokens", max_tokens)
         self.summary_prompt = Prompt(summary_prompt, "turns", "words")
-        self._held = Conversation(store, max_tokens=max_tokens)
+        self._held = Conversation(store)
 
-    def conversation(self, id: str = "default") -> Conversation:
+    def conversation(self, id: str | Callable[[Any], str] = "default") -> Conversation:
         """The conversation with this id, to read or clear."""
-        return self._held.sibling(id, None if self.store else self._runner_store)
+        return self._kept_in(self._runner_store, id)
 
     def run(
         self,
         task: str,
         *,
-        conversation: str | None = None,
+        conversation: str | Callable[[Any], str] | None = None,
         history: Iterable[Message | Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> PatternResult:
@@ -93,80 +80,32 @@ class Chat(BasePattern):
 
         Args:
             task: The user's message.
-            conversation: The id of its conversation. By default `"default"`.
+            conversation: The id of its conversation, or a function of the context that gives it.
             history: Or the earlier messages, if you keep them. Add `metadata["turn"]` to them.
             **kwargs: These go on to the pattern.
         """
-        if conversation is not None and history is not None:
-            raise ConfigError("Give a Chat's run either conversation= or history=, not both.")
         steps, run = StepLog("chat_steps", **kwargs), current_run()
-        if conversation is None and (history is not None or run.in_chat):
-            key, kept = "new", self._given(run.history if history is None else history)
-        else:
-            id = "default" if conversation is None else conversation
-            key = once(uuid.uuid4).hex
-            kept = self._held.sibling(id, None if self.store else run.store)
-        question = Message("user", task, attachments=run.attachments)
-        run.history = kept.history(self._summary, before=key)
+        turn = Turn.of_chat(
+            self._kept_in(run.store),
+            task,
+            id=conversation,
+            history=history,
+            keywords=kwargs,
+            summary_prompt=self.summary_prompt,
+            model=getattr(self, "model", None),
+        )
         run.answer_follows()
-        try:
-            result = steps.run(self.pattern, task)
-        finally:
-            if run.is_waiting:
-                kept.set_turn(key, [question, Message("assistant", WAITS)])
-        text = result.answer if result.ok else REJECTED
-        answer = Message("assistant", text, echo=_carried(result) or None)
-        turn = [question, answer] if result.ok or result.stop_reason == "rejected" else []
-        return steps.pass_on(result, turn=kept.set_turn(key, turn))
+        result = steps.run(self.pattern, turn.task)
+        return steps.pass_on(result, turn=turn.end(result))
 
     def draw_flow(self, pen: Pen) -> Part:
         return pen.chain(pen.node("conversation"), pen.child(self.pattern))
 
-    def _given(self, history: Iterable[Message | Mapping[str, Any]]) -> Conversation:
-        kept, turn = Conversation(max_tokens=self.max_tokens), list[Message]()
-        if isinstance(history, str | Mapping) or not isinstance(history, Iterable):
-            raise WrongTypeError(
-                f"history must be a list of messages, got {checks.describe(history)}."
-            )
-        for number, message in enumerate(map(_message, history)):
-            if message.role == "user" or not number:
-                key, turn = str(number), []
-            kept.set_turn(key, turn := [*turn, message])
+    def _kept_in(self, runner_store: Store | None, id: Any = None) -> Conversation:
+        kept = self._held.sibling(id, None if self.store else runner_store)
+        kept.max_tokens = self.max_tokens
         return kept
 
-    def _summary(self, before: str, messages: list[Message]) -> str:
-        said = [f"{message.role}: {message.text}" for message in messages]
-        words = max((self.max_tokens or 0) // 4, 20)
-        prompt = self.summary_prompt.fill(
-            turns="\n".join([before, *said]).strip(), words=str(words)
-        )
-        try:
-            return ask_model([Message("user", str(prompt))], lenient=True).text.strip()[: 8 * words]
-        except ModelError as error:
-            warn("The summary failed, so the oldest turns are left out this time", error=error)
-            return ""
-
-
-def _message(given: Any) -> Message:
-    if isinstance(given, Mapping) and isinstance(given.get("content"), str):
-        if (role := given.get("role", "user")) not in ("system", "user", "assistant", "tool"):
-            raise ConfigError(
-                "A role in history is user, assistant, system or tool, "
-                f"got {checks.describe(role)}."
-            )
-        return Message(role, given["content"])
-    if not isinstance(given, Message):
-        raise WrongTypeError(
-            f"A message in history is a Message, or a dict of role and text as content, "
-            f"got {checks.describe(given)}."
-        )
-    return given
-
-
-def _carried(result: PatternResult) -> dict[str, Any]:
-    """What the patterns below want to find in this turn later: their `metadata["echo"]`."""
-    found: dict[str, Any] = {}
-    for each in result.children:
-        found |= _carried(each)
-    echo = result.metadata.get("echo")
-    return found | echo if isinstance(echo, dict) else found
+    def _copied_from(self, original: Chat) -> None:
+        if self.store == original.store:
+            vars(self).update(_held=original._held, _runner_store=original._runner_store)

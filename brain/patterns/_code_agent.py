@@ -23,6 +23,7 @@ from brain.authoring import (
     Tools,
     Value,
     checks,
+    current_run,
     once,
     parse_as,
     to_text,
@@ -165,6 +166,7 @@ class CodeAgent(BasePattern, Generic[Value]):
                 with bookmark.at((turn, reply, dialogue, steps, sandbox, behind)):
                     now = once(time.time)
                     step = CodeStep(tools, sandbox, behind, now, self.max_tool_calls)
+                    step.history = current_run().history if current_run().in_chat else None
                     ran = step.run(code)
             except PatternError as rejection:
                 why, reason = str(rejection), "rejected"

@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 import keyword
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from brain.authoring import (
     Attachment,
     BasePattern,
     Bookmark,
+    Message,
     PatternResult,
     ToolCall,
     clip,
+    current_run,
     to_text,
 )
 from brain.errors import RejectedError
@@ -47,9 +49,12 @@ class CodeStep(BasePattern):
         self._made: list[str] = []
         self._printed: list[str] = []
         self._files: list[Attachment] = []
+        self.history: Sequence[Message] | None = None  # in a chat, what its tools may read
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         bookmark, (sandbox, behind) = Bookmark(), self._start
+        if self.history is not None:
+            current_run().history = self.history
         try:
             for script in behind:
                 sandbox = _replayed(sandbox, *script)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -22,7 +22,8 @@ from brain.authoring import (
     to_text,
 )
 from brain.errors import ConfigError, ContextOverflowError, OutputError, WrongTypeError
-from brain.memory import Conversation
+from brain.memory import Conversation, EarlierTurns
+from brain.memory import Turn as MemoryTurn
 from brain.patterns._context import (
     ContextPolicy,
     Transcript,
@@ -42,6 +43,7 @@ REPAIR = """\
 That reply could not be used. {error}
 Reply again, in full, and keep it short."""
 
+EXAMPLE = "(An example, and no part of this conversation.)"
 LEFT_OUT = "Some older turns of this conversation are left out, to save room."
 
 MAX_REPAIRS = 2
@@ -56,6 +58,7 @@ class Dialogue:
     A turn is a message together with all that answers it, so that dropping whole turns never parts
     a tool call from its result. Before a prompt outgrows `context_tokens` or the model's window,
     `policy` shortens the turns. With no policy, they are dropped once the model refuses them.
+    Those of a chat or a memory are summarised.
     """
 
     def __init__(
@@ -69,11 +72,13 @@ class Dialogue:
         policy: ContextPolicy | None = compact,
     ) -> None:
         self._instructions = instructions
-        self._memory = memory
-        self._earlier = _turns(current_run().history) if memory is None else memory.recent_turns()
+        self._turn = None if memory is None else MemoryTurn(memory, task)
+        self._history = EarlierTurns(task) if self._turn is None else self._turn.earlier
+        self._examples: list[Turn] = []
+        self._earlier: list[Turn] = [*self._history.turns]
         self._task = Message("user", task, attachments=current_run().attachments)
         self._turns: list[list[Message]] = []
-        self._to_remember = [self._task]
+        self._to_remember: list[Message] = []
         self._repair_prompt = repair_prompt
         self._repairs = self._calls = 0
         self._sources: list[dict[str, Any]] = []
@@ -84,14 +89,15 @@ class Dialogue:
         self._flatten()
 
     def _flatten(self) -> None:
-        turns = [*self._earlier, [self._task], *self._turns]
+        turns = [*self._examples, *self._earlier, [self._task], *self._turns]
         self._messages = [message for turn in turns for message in turn]
         self._tokens = tokens_in(turns)
 
     def show(self, examples: list[tuple[str, str]]) -> None:
         """Put solved tasks before all other turns. An overflow drops them first."""
         turns = [(Message("user", task), Message("assistant", said)) for task, said in examples]
-        self._earlier = [*turns, *self._earlier]
+        is_chat = self._turn is not None or current_run().in_chat
+        self._examples = [as_examples(turn) if is_chat else turn for turn in turns]
         self._flatten()
 
     def add(self, *turn: Message, remember: bool = True) -> None:
@@ -107,8 +113,9 @@ class Dialogue:
 
     def conclude(self, reply: Reply) -> None:
         """The task is answered, so it becomes a turn of the memory."""
-        if self._memory is not None:
-            self._memory.add_turn([*self._to_remember, reply.message])
+        self._history.answered(reply.text)
+        if self._turn is not None:
+            self._turn.answer([*self._to_remember, reply.message])
 
     def ask(
         self, *extra: Message, tools: Mapping[str, Tool[..., Any]] | None = None, **options: Any
@@ -134,7 +141,6 @@ class Dialogue:
                 self._gauge.refused(sent)
                 if not self._shorten():
                     raise
-                self._note_loss(left_out=self._policy is not None)
                 sent = size()
             else:
                 self._gauge.accepted(sent, reply.usage.input_tokens)
@@ -190,7 +196,9 @@ class Dialogue:
                 f"task, the tools and the reply, about {max(room, 0)} tokens are left. Raise it, "
                 "or send less."
             )
-        earlier = newest_within(self._earlier, max(room // 4, room // 2 - tokens_in(self._turns)))
+        share = max(room // 4, room // 2 - tokens_in(self._turns))
+        self._summarise_earlier(share)
+        earlier = newest_within(self._earlier, share)
         room -= tokens_in(self._earlier[len(self._earlier) - earlier :])
         turns = tuple(map(tuple, self._turns))
         transcript = Transcript(self._task.text, turns, room, self._shelf.set_aside)
@@ -209,11 +217,31 @@ class Dialogue:
         self._offers_shelf = bool(self._shelf)
         self._flatten()
 
+    def _summarise_earlier(self, tokens: int | None = None) -> bool:
+        if is_shorter := self._history.shorten(tokens):
+            self._earlier = [*self._history.turns]
+        return is_shorter
+
     def _shorten(self) -> bool:
-        """Drop the older half of the turns, memory first; with one left, halve its results."""
-        if self._earlier:
+        """Make room after a refusal. The examples go first, and the summary of the chat last."""
+        if self._examples:
+            del self._examples[: (len(self._examples) + 1) // 2]
+        elif self._summarise_earlier():
+            pass
+        elif len(self._earlier) > 1:
             del self._earlier[: (len(self._earlier) + 1) // 2]
-            return True
+            self._left_out = True
+        elif self._shorten_work():
+            self._left_out |= self._policy is not None
+        elif self._earlier:
+            self._earlier, self._left_out = [], True
+        else:
+            return False
+        self._note_loss(left_out=False)
+        return True
+
+    def _shorten_work(self) -> bool:
+        """Drop the older half of the turns since the task. With one left, halve its results."""
         if len(self._turns) > 1:
             del self._turns[: len(self._turns) // 2]
             return True
@@ -237,6 +265,8 @@ class _Compaction(BasePattern):
         self._earlier = earlier  # how many turns from memory stay
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
+        if current_run().in_chat:
+            current_run().history = ()  # the policy is for the turns since the task
         before, room = self._transcript.turns, self._transcript.tokens
         after = _checked(awaited(self._policy(self._transcript)), room) if before else []
         # A message that stays is recorded as its place.
@@ -265,9 +295,11 @@ def _checked(given: Any, room: int) -> list[Turn]:
     return turns
 
 
-def _turns(history: tuple[Message, ...]) -> list[tuple[Message, ...]]:
-    starts = [n for n, message in enumerate(history) if message.role == "user" or not n]
-    return [history[a:b] for a, b in itertools.pairwise([*starts, len(history)])]
+def as_examples(messages: Sequence[Message]) -> list[Message]:
+    """Solved tasks for a chat, where they would else read as what this user had said."""
+    return [
+        attrs.evolve(m, text=f"{EXAMPLE}\n{m.text}") if m.role == "user" else m for m in messages
+    ]
 
 
 def instructions_now(instructions: Instructions) -> str:

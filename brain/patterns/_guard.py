@@ -34,7 +34,8 @@ class Guard(BasePattern, Generic[Value]):
     `metadata["violations"]` lists the reasons.
 
     A result that is withheld has no answer, value, steps or children, and none of the child's
-    metadata. The trace, the store, the events and the child's memory still have them.
+    metadata. The trace, the store and the events still have them, but no conversation does. In a
+    chat, the pattern is shown only earlier turns that have passed the checks.
 
     Args:
         pattern: What is guarded.
@@ -70,7 +71,11 @@ class Guard(BasePattern, Generic[Value]):
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("guard_steps", **kwargs)
         strict = self.on_violation == "fail"
+        tell = steps.screen(self.before, self.after) if strict else None
         violations = self._violations(steps, self.before, task)
+        if tell is not None:
+            tell(not violations)
+            steps.decide_on(task, "refused" if violations else "passed")
         if violations and strict:
             return steps.failed(f"Guard refused the task: {violations[0]}", violations=violations)
         # From the start, so that a pause or a stop before the checks shows nothing either.
@@ -81,6 +86,7 @@ class Guard(BasePattern, Generic[Value]):
         if result.ok or result.answer:
             violations += self._violations(steps, self.after, result)
         if violations and strict:
+            steps.decide_on(result.answer, "refused")
             return _withheld(steps, result, violations[0])
         steps.withheld = False
         inner = result.metadata.get("violations")  # an inner Guard's warnings still stand

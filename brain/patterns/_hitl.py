@@ -36,6 +36,8 @@ The reviewer asks for these changes:
 
 Write the new version, and nothing else."""
 
+_OUTCOMES: Any = {"approve": "passed", "edit": "edited", "reject": "rejected"}
+
 
 class HITL(BasePattern, Generic[Value]):
     """A person reviews the child's answer, or the task itself if there is no child.
@@ -85,6 +87,8 @@ class HITL(BasePattern, Generic[Value]):
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("hitl_steps", **kwargs)
         brief, feedback = task, list[str]()
+        if self.pattern is not None:
+            steps.hold_turns()
         while True:
             draft = PatternResult(task, value=current_run().value)
             if self.pattern is not None:
@@ -92,8 +96,11 @@ class HITL(BasePattern, Generic[Value]):
                 steps.metadata = dict(draft.metadata)
             if not draft.ok:
                 return steps.failed(draft)
+            steps.decide_on(draft.answer, "waiting")
             decision = self._ask(draft.answer, revisions=len(feedback))
             if decision["decision"] != "revise":
+                edit = decision["text"] if decision["decision"] == "edit" else None
+                steps.decide_on(draft.answer, _OUTCOMES[decision["decision"]], edit)
                 return _decided(steps.pass_on(draft, decision=decision["decision"]), decision)
             feedback.append(decision["text"])
             brief = self.prompt.fill(task=task, draft=draft.answer, feedback="\n".join(feedback))

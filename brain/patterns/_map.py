@@ -36,7 +36,8 @@ Combine them into one."""
 class Map(BasePattern):
     """Split the task, run a pattern on every part side by side, and keep the order.
 
-    Every part must be ok; finished parts are always kept in `children`.
+    Every part must be ok; finished parts are always kept in `children`. No part sees another's
+    turns of a conversation.
 
     Args:
         pattern: What runs on each part.
@@ -77,7 +78,7 @@ class Map(BasePattern):
         steps = StepLog("map_steps", **kwargs)
         parts = steps.call(self.split, task, role="Map: split", read=self._parts)
         jobs = [(self.pattern, as_task(part)) for part in parts]
-        results = steps.need_all(jobs, max_workers=self.max_workers)
+        results = steps.need_all(jobs, max_workers=self.max_workers, apart=True)
         answers = [result.answer for result in results]
         if self.reduce is not None and self.reduce.is_function:
             return steps.finish(combined(steps, self.reduce, results))

@@ -18,6 +18,7 @@ from brain.authoring import (
     Prompt,
     Reply,
     Step,
+    StepLog,
     Value,
     ask_model,
     checks,
@@ -26,7 +27,16 @@ from brain.authoring import (
     name_of,
 )
 from brain.errors import ConfigError, ContextOverflowError, CutOffError, OutputError, WrongTypeError
-from brain.patterns._dialogue import MAX_REPAIRS, REPAIR, Instructions, answer_of, instructions_now
+from brain.memory import EarlierTurns
+from brain.patterns._dialogue import (
+    LEFT_OUT,
+    MAX_REPAIRS,
+    REPAIR,
+    Instructions,
+    answer_of,
+    as_examples,
+    instructions_now,
+)
 from brain.patterns._sources import Sources, as_asked, citing, numbered, strongest
 from brain.retrieval import Index, retrieve
 
@@ -200,14 +210,16 @@ class RAGAgent(BasePattern, Generic[Value]):
         sources: Sources = []
         reply = Reply(self.nothing_found)
         try:
-            if query is task and current_run().history:
-                query = self._as_meant(task)
+            earlier = EarlierTurns(task)
+            if query is task and current_run().in_chat and _is_follow_up(earlier):
+                query = self._as_meant(task, earlier.messages[-6:])
             if self.output is None:
                 current_run().answer_follows()
             hits = retrieve(self.retriever, query, self.top_k, where=self.where)
             sources += self._select(hits, query)
             if sources or self.output is None:
-                reply = self._answer(task, sources) if sources else reply
+                reply = self._answer(task, sources, earlier) if sources else reply
+                earlier.answered(reply.text)
                 result = PatternResult(answer_of(reply, self.output), value=reply.value)
             else:  # there is no value to give
                 result = PatternResult(ok=False, error=self.nothing_found)
@@ -230,9 +242,8 @@ class RAGAgent(BasePattern, Generic[Value]):
         retriever = pen.node(name_of(self.retriever), "tool")
         return pen.chain(retriever.saying("passages"), pen.node("model"))
 
-    def _as_meant(self, task: str) -> str:
+    def _as_meant(self, task: str, recent: list[Message]) -> str:
         """What to search for, where the task may refer to earlier turns."""
-        recent = current_run().history[-6:]
         said = "\n".join(f"{message.role}: {clip(message.text, 500)}" for message in recent)
         prompt = self.follow_up_prompt.fill(conversation=said, task=task)
         reply = ask_model([Message("user", str(prompt))], lenient=True)
@@ -246,20 +257,23 @@ class RAGAgent(BasePattern, Generic[Value]):
             cutoff = _KEYWORD_CUTOFF if (hits[0]["score"] or 0) > 1 else 0
         return strongest(hits, query, cutoff) if cutoff else hits
 
-    def _answer(self, task: str, sources: Sources) -> Reply:
+    def _answer(self, task: str, sources: Sources, earlier: EarlierTurns) -> Reply:
         """Ask the model. What does not fit its context is taken off the end of `sources`."""
         preamble, files = self.preamble, current_run().attachments
-        history, instructions = current_run().history, instructions_now(self.instructions)
+        history, instructions = earlier.messages, instructions_now(self.instructions)
         repairs: list[Message] = []
         while True:
             prompt = self.prompt.fill(passages=numbered(sources), task=task)
             asked = Message("user", str(prompt), attachments=files)
-            messages = [*_instructed(preamble, instructions), *history, asked, *repairs]
+            shown = as_examples(preamble) if current_run().in_chat else preamble
+            messages = [*_instructed(shown, instructions), *history, asked, *repairs]
             try:
                 reply = ask_model(messages, output=self.output)
             except ContextOverflowError:
-                if len(history) > 2:
-                    history = history[-2:]
+                if earlier.shorten():
+                    history = earlier.messages
+                elif len(history) > 3:
+                    history = [Message("user", f"({LEFT_OUT})"), *history[-2:]]
                 elif len(sources) > 1:
                     del sources[len(sources) * 2 // 3 :]
                 elif preamble is PREAMBLE:
@@ -282,6 +296,12 @@ class RAGAgent(BasePattern, Generic[Value]):
             if not reply.text.strip():
                 raise OutputError("The model gave an empty answer.", reply)
             return attrs.evolve(reply, text=reply.text.strip())
+
+
+def _is_follow_up(earlier: EarlierTurns) -> bool:
+    """It is recorded, so that a resume searches for the same though another turn has come."""
+    has_turns = bool(earlier.turns)
+    return StepLog(None).holds(lambda: has_turns, role="RAGAgent: follow-up")
 
 
 def _instructed(preamble: Sequence[Message], instructions: str) -> Sequence[Message]:

@@ -96,7 +96,8 @@ class ReflexionAgent(BasePattern):
         max_iterations: The most attempts.
         lessons: A `SemanticMemory` that keeps each lesson. A later run starts with those whose
             words or tasks are closest to its own.
-        namespace: Where in that memory they are kept.
+        namespace: Whose they are in that memory: a text, or a function of the run's context. A run
+            that has a context, or is served, needs it.
         evaluate_prompt: Asks for the score, with `{task}` and `{answer}`.
         reflect_prompt: Asks for a lesson, with `{task}`, `{answer}` and `{score}`.
         retry_prompt: The task of each later attempt, with `{task}`, `{answer}` and `{lessons}`.
@@ -121,7 +122,7 @@ class ReflexionAgent(BasePattern):
         threshold: float = 0.8,
         max_iterations: int = 3,
         lessons: SemanticMemory | None = None,
-        namespace: str = "default",
+        namespace: str | Callable[[Any], str] | None = None,
         evaluate_prompt: str = EVALUATE,
         reflect_prompt: str = REFLECT,
         retry_prompt: str = RETRY,
@@ -141,7 +142,7 @@ class ReflexionAgent(BasePattern):
             raise WrongTypeError(
                 f"lessons must be a SemanticMemory, got {checks.describe(lessons)}."
             )
-        self.lessons, self.namespace = lessons, checks.text("namespace", namespace)
+        self.lessons, self.namespace = lessons, checks.owner("namespace", namespace)
         self.evaluate_prompt = Prompt(evaluate_prompt, "task", "answer")
         self.reflect_prompt = Prompt(reflect_prompt, "task", "answer", "score")
         self.retry_prompt = Prompt(retry_prompt, "task", "answer", "lessons")

@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic
 
+import attrs
+
 from brain._runtime import streams
 from brain._runtime.attempt import attempt
 from brain._runtime.budget import Budget, Meter
@@ -16,11 +18,13 @@ from brain._runtime.calls import Call
 from brain._runtime.dispatch import pattern_name
 from brain._runtime.events import Event, Listener
 from brain._runtime.frame import Frame
+from brain._runtime.origin import identity_of
 from brain._runtime.record import Record, exclusively
 from brain._runtime.resuming import go_on, record_of
 from brain._runtime.scope import Permit, Scope
 from brain._values.checks import tags as checked_tags
 from brain._values.messages import Reply, Request, ToolCall
+from brain._values.plain import digest
 from brain._values.span import Span
 from brain.authoring import (
     BasePattern,
@@ -132,7 +136,8 @@ class Runner(BasePattern, Generic[Value]):
         Args:
             task: What to do.
             run_id: A name for the run. By default a random one. If the store has this run already,
-                it goes on, or gives its result; with another task, that is an error.
+                it goes on, or gives its result; with another task, keyword or context, that is an
+                error.
             context: Any object, for `current_run().context`. No store or model ever sees it.
             **kwargs: These go on to the pattern.
         """
@@ -239,19 +244,64 @@ class Runner(BasePattern, Generic[Value]):
         if run_id is not None and not checks.text("run_id", run_id):
             raise ConfigError("run_id is empty. Give a name, or leave it out for a random one.")
         context = call.kwargs.pop("context", None)
+        new = self._new_record(run_id, context, call)
 
         def work(record: Record) -> PatternResult:
-            record.check_task(call.task)
+            if record.origin is not new.origin:
+                record.check_same(new)
             self._adopt(record, context)
-            if record.store is not None:
-                call.kwargs = record.kwargs = record.kwargs | call.kwargs
+            if record.store is not None:  # it may have kept no more than the repr of a keyword
+                history = {k: v for k, v in record.kwargs.items() if k == "history"}
+                call.kwargs = record.kwargs = record.kwargs | call.kwargs | history
             return attempt(record, call)
 
-        new = Record(run_id, call.task, call.kwargs)
-        new.use_context(context)
         if self.store is not None:
             return self.store._journal(new.id).opened(work, start=new)
         return self._unfinished.work_on(new, work)
+
+    def _new_record(self, run_id: str | None, context: Any, call: Call) -> Record:
+        new = Record(run_id, call.task, call.kwargs)
+        new.use_context(context)
+        if call.scope is not None:  # they belong to the run, and so hold for a resume too
+            new.origin, new.batch_row = call.scope.origin or new.origin, call.scope.batch_row
+            call.scope = attrs.evolve(call.scope, batch_row=None)
+        if call.kwargs:
+            self._check_new_keywords(new)
+        if self.store is not None and call.kwargs:
+            self._make_storable(new, self.store)
+        if self.store is not None or new.named:  # else no later call can find it
+            new.origin = attrs.evolve(
+                new.origin,
+                keywords=digest(call.kwargs) if call.kwargs else "",
+                context="" if context is None else identity_of(context).digest,
+            )
+        return new
+
+    def _check_new_keywords(self, new: Record) -> None:
+        try:
+            self._check_keywords(new.kwargs)
+        except ConfigError:
+            if not (self.store and new.named and self.store._is_before_owners(new.id)):
+                raise
+
+    def _make_storable(self, new: Record, store: Store) -> None:
+        """Put a chat's keywords in a form that a store can keep."""
+        id, history = new.kwargs.get("conversation"), new.kwargs.get("history")
+        if not callable(id) and history is None:
+            return
+        from brain.authoring._keywords import users_of
+        from brain.memory._history import KEPT, recognise
+        from brain.memory._kept import turns_in
+        from brain.memory._owners import name_from
+        from brain.patterns._chat import Chat
+
+        if callable(id):
+            new.kwargs["conversation"] = name_from(id, new.context, "conversation")
+        # Stored with each of its runs, a history would grow as its square.
+        users = [] if history is None or new.batch_row else users_of(self, "history")
+        if users and all(type(each) is Chat for each in users):
+            last = recognise(turns_in(store), history, new, new.context, new.kwargs)
+            new.kwargs["history"] = {KEPT: last}
 
     def _adopt(self, record: Record, context: Any) -> None:
         """Make this Runner the outermost pattern of a run, whatever started it."""

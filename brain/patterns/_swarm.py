@@ -22,6 +22,7 @@ from brain.authoring import (
     current_run,
 )
 from brain.errors import ConfigError
+from brain.memory import EarlierTurns
 from brain.parsing import parse_choice
 from brain.patterns._actions import points_back
 from brain.patterns._team import TeamLike, roster, team, transcript
@@ -151,8 +152,7 @@ class Swarm(BasePattern):
 
 def _last_speaker(team_key: str) -> Any:
     """Who of this team gave its last answer in the chat."""
-    marks = (message.echo or {} for message in reversed(current_run().history))
-    return next((mark[team_key] for mark in marks if team_key in mark), None)
+    return EarlierTurns().echo(team_key)
 
 
 def _read(reply: str, names: list[str]) -> tuple[str, str | None]:

@@ -285,7 +285,12 @@ class _Classifier:
             run = current_run()
         except ConfigError:  # it is called on its own
             return [*messages, Message("user", question)]
-        return [*messages, *run.history, Message("user", question, attachments=run.attachments)]
+        if run.in_chat:
+            from brain.memory import EarlierTurns
+            from brain.patterns._dialogue import as_examples
+
+            messages = [*as_examples(messages), *EarlierTurns(task, model=self.model).messages]
+        return [*messages, Message("user", question, attachments=run.attachments)]
 
     def __repr__(self) -> str:
         from brain.authoring import call_text

@@ -12,7 +12,7 @@ from brain.retrieval import _passage_size
 from brain.retrieval._database import Database
 from brain.retrieval._documents import Document
 from brain.retrieval._embedder import Embedder, Origin
-from brain.retrieval._hit import Hit
+from brain.retrieval._hit import Hit, is_fact, may_be_fact
 from brain.retrieval._metadata import Filter, checked
 from brain.retrieval._passages import LIMIT, passages
 from brain.retrieval._ranking import rank
@@ -24,6 +24,8 @@ from brain.retrieval._vectors import Vectors
 
 class Collection:
     """The work behind `Index`. Embedding and cutting are done outside the database's lock."""
+
+    is_memory = False  # a `SemanticMemory` has it in this process
 
     def __init__(self, path: Path | None, embedder: Any, content: bytes | None = None) -> None:
         self.embedder = Embedder(embedder)
@@ -95,7 +97,22 @@ class Collection:
                 where.warn_of_unknown_names(db)
             return [documents.hit(db, key, score) for key, score in ranked]
 
-        return self.database.read(work)
+        hits = self.database.read(work)
+        if "namespace" not in where and self._are_facts_among(hits):
+            where.leave_out_facts()
+            hits = self.database.read(work)
+        return hits
+
+    def note_facts(self) -> None:
+        """A `SemanticMemory` keeps facts here, which only a search of their namespace may find."""
+        if not self.database.read(_has_facts):
+            sql = "INSERT OR IGNORE INTO settings VALUES ('facts', 1)"
+            self.database.write(lambda db: db.execute(sql))
+
+    def _are_facts_among(self, hits: list[Hit]) -> bool:
+        alike = [hit for hit in hits if may_be_fact(hit.id, hit.metadata)]
+        is_sure = any(is_fact(hit.id, hit.text, hit.metadata) for hit in alike)
+        return bool(alike) and (is_sure or self.is_memory or self.database.read(_has_facts))
 
     def passages(self, id: str) -> list[Hit]:
         def work(db: Connection) -> list[Hit]:
@@ -126,3 +143,7 @@ class Collection:
 
         if not self.embedder.proven and (example := self.database.read(work)):
             self.embedder.prove(*example)
+
+
+def _has_facts(db: Connection) -> bool:
+    return db.execute("SELECT 1 FROM settings WHERE name = 'facts'").fetchone() is not None

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from typing import Any
 
 import attrs
+
+from brain._values.plain import digest
 
 
 @attrs.frozen
@@ -32,3 +35,13 @@ class Hit:
 
 # It is also a dataclass, since that is what pandas takes for a row.
 dataclasses.dataclass(init=False, repr=False, eq=False)(Hit)
+
+
+def may_be_fact(id: object, metadata: dict[str, Any]) -> bool:
+    """Whether it has the form of what a `SemanticMemory` keeps for one user."""
+    return "namespace" in metadata and re.fullmatch("[0-9a-f]{24}", str(id)) is not None
+
+
+def is_fact(id: object, text: str, metadata: dict[str, Any]) -> bool:
+    """Whether its id proves that it is one. That of a text which was cut or reworded cannot."""
+    return "namespace" in metadata and id == digest(metadata["namespace"], text)

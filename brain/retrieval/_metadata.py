@@ -17,6 +17,7 @@ from brain._values.plain import encodable
 from brain.errors import ConfigError, WrongTypeError
 
 _LONGEST_PATH = 4096  # SQLite refuses a very long pattern
+_NO_FACTS = "$facts"  # no name in a `where` begins so
 
 
 def checked(metadata: Mapping[str, Any] | None, name: str = "metadata") -> dict[str, Any]:
@@ -84,6 +85,16 @@ class Filter:
     def __bool__(self) -> bool:
         return bool(self._queries)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._queries
+
+    def leave_out_facts(self) -> None:
+        """Those that `may_be_fact` knows. It reads every document, so first meet one."""
+        has_id = "length(id) = 24 AND CAST(id AS TEXT) NOT GLOB '*[^0-9a-f]*'"
+        others = f"""SELECT key AS document FROM documents
+            WHERE NOT ({has_id} AND instr(metadata, '"namespace": '))"""
+        self._queries[_NO_FACTS] = others, "SELECT passage FROM labels WHERE 0"
+
     def passages(self) -> list[str]:
         """For each name, a query for the keys of the passages that it allows."""
         return [
@@ -103,7 +114,7 @@ class Filter:
     def warn_of_unknown_names(self, db: Connection) -> None:
         """A misspelt name matches nothing, which looks as if there were nothing to find."""
         stored = "SELECT metadata FROM documents UNION ALL SELECT metadata FROM passages"
-        for name in self._queries.keys() - {"source"}:
+        for name in self._queries.keys() - {"source", _NO_FACTS}:
             used = f"SELECT 1 FROM ({stored}) WHERE instr(metadata, ?) LIMIT 1"
             if db.execute(used, (f"{json.dumps(name)}: ",)).fetchone():
                 continue

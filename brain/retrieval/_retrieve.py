@@ -16,6 +16,7 @@ from brain._values.checks import describe, function
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
 from brain.errors import ConfigError, WrongTypeError
+from brain.retrieval._hit import is_fact
 
 Where = Mapping[str, Any] | Callable[[Any], Any]
 
@@ -59,6 +60,10 @@ def retrieve(
                 f"A retriever must give a list of passages, got {describe(found)}."
             )
         sources = [_source(hit) for hit in itertools.islice(() if found is None else found, top_k)]
+        if hasattr(retriever, "search") and "namespace" not in only.get("where", ()):
+            sources = [
+                each for each in sources if not is_fact(each["id"], each["text"], each["metadata"])
+            ]
         span.value = frame.run.record.storable(sources, "the retrieved passages")
         span.answer, span.ok = ", ".join(str(source["id"]) for source in sources), True
     return snapshot(span.value)  # type: ignore[no-any-return]

@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from typing import Any
 
+import attrs
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Send
@@ -22,7 +23,7 @@ from brain.display._clients import NOTES, report_failed, report_raised, status_o
 from brain.errors import RunBusyError
 from brain.serving._http import HEADERS, Refusal, error_body, json_response, read_json
 from brain.serving._messages import ChatRequest, read_chat
-from brain.serving._retries import run_id_for
+from brain.serving._retries import origin_of, run_id_for
 from brain.serving._service import Service, Slots, ask
 
 PATIENCE = 30.0  # seconds that a retry waits for the first try to let go of their run
@@ -51,6 +52,7 @@ class Completions:
             run_id = run_id_for(request, chat, context, user, service.tree.store)
             request.state.run_id = run_id  # for the log, if it raises
             options = {"run_id": run_id, "context": context, "history": history}
+            scope = attrs.evolve(scope, origin=origin_of(request, chat, context, user))
             end = time.monotonic() + PATIENCE
             while time.monotonic() < end and scope.stopped() is None:
                 with contextlib.suppress(RunBusyError):

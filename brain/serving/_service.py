@@ -33,10 +33,12 @@ class Tree:
 
     def __init__(self, pattern: ChildLike) -> None:
         for each in patterns_in(pattern):
-            if isinstance(getattr(each, "memory", None), Conversation):
+            memory = getattr(each, "memory", None)
+            if isinstance(memory, Conversation) and not callable(memory.id):  # tell of it early
                 raise ConfigError(
                     f"{each!r} has a Conversation as its memory, which all clients would share. "
-                    "Leave it out: each request brings its own history."
+                    "Leave it out, since each request brings its own history, or give it "
+                    "id=lambda context: ..."
                 )
         runner: Any = copy.copy(pattern) if isinstance(pattern, Runner) else Runner(pattern)
         if runner.store is None:

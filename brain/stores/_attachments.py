@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from brain.stores._database import Database, Query
+from brain.stores._database import Query
 
 Files = Mapping[str, bytes]  # by their digests
 
@@ -33,6 +33,6 @@ def let_go(query: Query, user: str) -> None:
             query("DELETE FROM brain_files WHERE digest = ?", digest)
 
 
-def fetch(db: Database, digest: str) -> bytes:
-    [(data,)] = db.query("SELECT data FROM brain_files WHERE digest = ?", digest)
+def fetch(query: Query, digest: str) -> bytes:
+    [(data,)] = query("SELECT data FROM brain_files WHERE digest = ?", digest)
     return bytes(data)

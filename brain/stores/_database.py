@@ -37,8 +37,9 @@ class Database(abc.ABC):
     integer key that numbers itself, `{now}` the database's clock in Unix seconds, `{hold}`
     keeps the selected rows from changing until the commit, and `{take}` does so for rows that the
     transaction will change itself. `{blob}` is the type of bytes, and `{lock_files}` lets one
-    transaction at a time add or remove attachments. A statement may be sent twice if its connection
-    is lost, so each must be safe to repeat.
+    transaction at a time add or remove attachments. `{lock_turns}` does so for the turns of the
+    conversation that is its parameter. A statement may be sent twice if its connection is lost, so
+    each must be safe to repeat.
     """
 
     dialect: dict[str, str]
@@ -49,7 +50,7 @@ class Database(abc.ABC):
         self.name = name  # the location without any password
         self.schema = schema
         self._connection = Connection(self, file)
-        self._was_connected = self._is_older = False
+        self._was_connected, self._version = False, schema.version
 
     def query(self, sql: str, *parameters: Any) -> Rows:
         """Run and commit one statement, and give its rows."""
@@ -75,13 +76,15 @@ class Database(abc.ABC):
             sql = "UPDATE brain_formats SET version = ? WHERE name = ? AND version < ?"
             self._query(db, sql, self.schema.version, self.schema.name, self.schema.version)
 
-        if self.is_older():
+        if self.is_before(self.schema.version):
             self._use(lambda db: self._atomically(db, lambda: work(db)))
-            self._is_older = False
+            self._version = self.schema.version
 
-    def is_older(self) -> bool:
-        """Whether it lacks the additions. Another process may have upgraded it meanwhile."""
-        return self._use(lambda db: self._is_older and self._check(db) and self._is_older)
+    def is_before(self, version: int) -> bool:
+        """Whether its format is older than that. Another process may have upgraded it meanwhile."""
+        return self._use(
+            lambda db: self._version < version and self._check(db) and self._version < version
+        )
 
     def close(self) -> None:
         self._connection.close()
@@ -117,7 +120,7 @@ class Database(abc.ABC):
         rows = self._query(db, "SELECT version FROM brain_formats WHERE name = ?", self.schema.name)
         if rows and rows[0][0] > self.schema.version:
             raise self._too_new(rows[0][0])
-        self._is_older = bool(rows) and rows[0][0] < self.schema.version
+        self._version = rows[0][0] if rows else self.schema.version
         return bool(rows)
 
     def _create(self, db: Any) -> None:

@@ -1,7 +1,8 @@
 """The format of a run's journal: its tree and decisions as a list of JSON entries.
 
 The first entry holds the `task`, the `kwargs`, and the `format` if that is not 1, and
-under `with` any value and attachments of the task. A fork's also has all that it kept.
+under `with` any value and attachments of the task. `origin` has those fields of its `Origin` that
+are set, and `row` its batch and whether that measures. A fork's also has all that it kept.
 Each later one is one commit, and holds the `texts` that are new in it, the `spans` that began or
 ended, any `decisions`, and the time, `at`. `context` marks a run that was given one. A span that is
 written again replaces its earlier state. A span is an array, to keep stores small:
@@ -56,6 +57,10 @@ class Entries:
         entry = {"task": encode(str.__str__(task)), "kwargs": encode(record.kwargs, "kwargs")}
         if isinstance(task, Task):
             entry["with"] = encode([task.value, list(task.attachments)], "the task")
+        if origin := attrs.asdict(record.origin, filter=lambda _, value: bool(value)):
+            entry["origin"] = origin
+        if record.batch_row is not None:
+            entry["row"] = [record.batch_row.batch, record.batch_row.is_measured]
         work = self._work(spans, decisions) if spans else {}
         return self._entry({"format": record.format, **entry, **work}, record)
 
@@ -90,6 +95,8 @@ class Entries:
         self.had_context |= "context" in entry
         return {
             "format": entry.get("format", 1),
+            "origin": entry.get("origin", {}),
+            "row": entry.get("row"),
             **{
                 name: self.codec.decode(entry.get(name))
                 for name in ("task", "with", "kwargs", "at")

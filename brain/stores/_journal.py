@@ -27,7 +27,10 @@ from brain.stores._tables import Row, Tables
 _WATCH = 1.0  # seconds between looks at whether the run is still ours
 _BURST = 32  # after this many entries, SQLite's write-ahead log is merged into its file
 _UNFINISHED = "running", 0, ""
-_LOADED = "task kwargs format had_context tree decisions _entries _parents _stored_states".split()  # noqa: SIM905
+_LOADED = (
+    *("task", "kwargs", "format", "origin", "batch_row", "had_context", "tree", "decisions"),
+    *("_entries", "_parents", "_stored_states"),
+)
 
 T = TypeVar("T")
 
@@ -89,6 +92,8 @@ class Journal(StoredRun):
         row = self._tables.find(self.id) if start else self._tables.get(self.id)
         if row is None and start is not None:
             self.task, self.kwargs, self.had_context = start.task, start.kwargs, start.had_context
+            self.origin, self.batch_row = start.origin, start.batch_row
+            self.context, self.has_other_context = start.context, start.has_other_context
             self._entries = Entries(Codec(self._warn, self._warn.simplified))
             first = self._entries.first(self, *self._inherit(start))
             row = self._tables.create(
@@ -128,12 +133,12 @@ class Journal(StoredRun):
             if row.owner != self._owner_name and (row.owner or not row.finished):
                 raise self._tables.busy(row)  # someone has reopened it, or made it anew
             self._stored_states = {s.number: _resumable_state(s) for s in self.tree._everything()}
-        self.context = CONTEXTS.get(self)
+        self.context, self.has_other_context = CONTEXTS.get(self) or (None, False)
 
     def use_context(self, context: Any) -> None:
         super().use_context(context)
         if self.context is not None:
-            CONTEXTS.put(self, self.context)
+            CONTEXTS.put(self, (self.context, self.has_other_context))
 
     def _watch(self, done: queue.SimpleQueue[None]) -> None:
         """Keep the lease, and stop the run soon after it is cancelled or taken over."""

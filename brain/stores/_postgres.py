@@ -26,6 +26,7 @@ class Postgres(Database):
         "blob": "BYTEA",
         "small": "",
         "lock_files": f"pg_advisory_xact_lock({_CREATING + 1})",
+        "lock_turns": f"pg_advisory_xact_lock(hashtextextended(?, {_CREATING}))",
     }
     patience = 15.0
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from brain._runtime import outcome
+from brain._runtime.origin import BatchRow, Origin
 from brain._runtime.record import Decision, Record
 from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
@@ -54,6 +55,8 @@ def read_into(
         record.task, record.kwargs = first["task"], first["kwargs"]
         record.format = first["format"]
         expect(int, record.format)
+        record.origin = Origin(**first["origin"])
+        record.batch_row = first["row"] and BatchRow(*first["row"])
         if first["with"] is not None:
             record.task = task = Task(record.task)
             task.value, task.attachments = first["with"][0], tuple(first["with"][1])

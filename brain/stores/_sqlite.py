@@ -32,6 +32,7 @@ class SQLite(Database):
         "blob": "BLOB",
         "small": "WITHOUT ROWID",  # short rows are kept in their key's index, which saves pages
         "lock_files": "1",
+        "lock_turns": "?",
     }
     patience = 60.0
 

@@ -173,8 +173,16 @@ class Store(Remembered):
             raise ConfigError(f"There is a run {new_id!r} already. Resume it, or give another id.")
         old = StoredRun(self._tables, run_id).read()
         new = rewound(old, at, new_id)
-        new.context = CONTEXTS.get(old)
+        new.context, new.has_other_context = CONTEXTS.get(old) or (None, False)
         return new
+
+    def _read(self, run_id: str) -> Record | None:
+        with contextlib.suppress(UnknownRunError):
+            return StoredRun(self._tables, run_id).read() if self._tables.find(run_id) else None
+        return None
+
+    def _is_before_owners(self, run_id: str) -> bool:
+        return (run := self._read(run_id)) is not None and run.is_before_owners
 
     def _journal(self, run_id: str | None) -> Journal:
         return Journal(self._tables, run_id)

@@ -42,7 +42,7 @@ class StoredRun(Record):
         self.row, bodies = self._tables.snapshot(self.id)
         self.birth = self.row.created
         self._entries = Entries(Codec(self._warn, self._warn.simplified))
-        self._entries.codec.fetch = functools.partial(fetch, self._tables.db)
+        self._entries.codec.fetch = functools.partial(fetch, self._tables.db.query)
         try:
             self._parents = read_into(self, self._entries, bodies, self._tables.db.name, visit)
         except StoreError:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from brain._runtime.record import FORMAT
 from brain.errors import RunBusyError, UnknownRunError
-from brain.stores import _attachments, _owner
+from brain.stores import _attachments, _histories, _owner
 from brain.stores._attachments import Files
 from brain.stores._database import Database, Query, Rows, Schema, from_key, key
 
@@ -43,6 +43,7 @@ SCHEMA = Schema(
     ),
 )
 
+_TAGS_FORMAT = 2  # the first that has their table
 _COLUMNS = f"number, id, {_STATUS}, finished, summary, created, updated, owner"
 _FIND = f"SELECT {_COLUMNS} FROM brain_runs WHERE id = ?"
 
@@ -96,7 +97,7 @@ class Tables:
         before: Row | float | None,
     ) -> list[tuple[Row, str]]:
         """The newest runs that match, oldest first, each with the first entry of its journal."""
-        if tags and self.db.is_older():
+        if tags and self.db.is_before(_TAGS_FORMAT):
             return []
         tagged = (
             "EXISTS (SELECT 1 FROM brain_tags t WHERE t.run = number AND name = ? AND value = ?)"
@@ -129,7 +130,7 @@ class Tables:
     def tags(self, rows: list[Row]) -> dict[str, dict[str, str]]:
         """Those of each of these runs, by its key."""
         found: dict[str, dict[str, str]] = {row.key: {} for row in rows}
-        for start in range(0, 0 if self.db.is_older() else len(rows), 500):
+        for start in range(0, 0 if self.db.is_before(_TAGS_FORMAT) else len(rows), 500):
             keys = [row.key for row in rows[start : start + 500]]
             sql = (
                 "SELECT id, name, value FROM brain_runs JOIN brain_tags ON run = number WHERE id IN"
@@ -262,13 +263,14 @@ class Tables:
 
     def _delete(self, condition: str, value: object) -> int:
         def work(query: Query) -> int:
-            sql = f"SELECT number FROM brain_runs WHERE {condition} ORDER BY number {{take}}"
+            sql = f"SELECT number, id FROM brain_runs WHERE {condition} ORDER BY number {{take}}"
             gone = query(sql, value)
-            for (number,) in gone:
+            for number, _ in gone:
                 query("DELETE FROM brain_runs WHERE number = ?", number)
                 query("DELETE FROM brain_entries WHERE run = ?", number)
                 query("DELETE FROM brain_tags WHERE run = ?", number)
-            for (number,) in gone:  # last, since a writer takes its run's lock before this one
+            _histories.let_go(query, [run for _, run in gone])
+            for number, _ in gone:  # last, since a writer takes its run's lock before this one
                 _attachments.let_go(query, f"run {number}")
             return len(gone)
 

@@ -15,6 +15,7 @@ from brain._runtime.hooks import through_hooks
 from brain._runtime.log import logger
 from brain._runtime.marks import ALWAYS, UNTRUSTED, mark, marks
 from brain._runtime.people import ask
+from brain._runtime.record import OwnerError
 from brain._runtime.result import PatternResult, is_rejection
 from brain._runtime.telling import announce
 from brain._runtime.threads import TimedOut, in_thread
@@ -325,6 +326,8 @@ def _execute(frame: Frame, tool: Callee, arguments: dict[str, Any], *, from_mode
         return _in_time(tool, work)
     except UnknownOutcome:
         _note(frame.span, timed_out=True)
+        raise
+    except OwnerError:
         raise
     except ConfigError as error:
         # The library refuses a bad argument as it does a bad set-up, and a model chose these.

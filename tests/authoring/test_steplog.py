@@ -1,10 +1,12 @@
 """What `StepLog` does for every pattern: failures, rejections, and keywords."""
 
+import re
+
 import pytest
 
 from brain import patterns as p
 from brain.authoring import BasePattern, Child, PatternResult, StepLog
-from brain.errors import ModelError
+from brain.errors import ConfigError, ModelError
 from brain.evals import run_batch
 from brain.patterns import HITL, Agent, Retry, Runner, register, tool
 from brain.testing import ScriptedModel
@@ -101,17 +103,40 @@ def test_a_route_function_may_take_a_no_as_its_answer():
         (Agent(), "context", "Runner(pattern).run(task, context=...)"),
         (Runner(p.Loop([Agent(), str])), "deadline", "Budget(seconds=...)"),
         (p.ReActAgent([Do(str)]), "max_steps", "ReActAgent(max_steps=...)"),
+        (Runner(Agent()), "runid", "run_id=..."),
+        (p.Chat(Agent()), "conversaton", "conversation=..."),
         (p.PatternChain(["writer"]), "tone", "whose run() takes it"),
     ],
 )
-def test_a_keyword_that_nothing_can_use_is_warned_of(pattern, keyword, way, caplog):
-    p.replace(pattern, {"model": echo_model()}).run("x", **{keyword: 1})
-    assert f"run({keyword}=...)" in caplog.text and way in caplog.text
+def test_a_keyword_that_nothing_can_use_is_refused(pattern, keyword, way):
+    model = echo_model()
+    with pytest.raises(ConfigError, match=rf"run\({keyword}=.*{re.escape(way)}"):
+        p.replace(pattern, {"model": model}).run("x", **{keyword: 1})
+    assert model.calls == []
 
 
-def test_so_is_one_that_a_step_passes(caplog):
-    Runner(lambda task: Agent().run(task, memory=[]), model=echo_model()).run("x")
-    assert "Agent(memory=...)" in caplog.text
+def test_so_is_one_that_a_step_passes():
+    with pytest.raises(ConfigError, match=r"Agent\(memory="):
+        Runner(lambda task: Agent().run(task, memory=[]), model=echo_model()).run("x")
+
+
+@pytest.mark.parametrize(
+    "keyword", [{"permit": lambda name, given: "deny"}, {"where": {"team": "a"}}, {"runid": "r"}]
+)
+def test_so_is_a_setting_that_a_subclass_would_swallow(keyword):
+    rag = p.RAGAgent(lambda query, where=None: [])
+    with pytest.raises(ConfigError, match="sets nothing"):
+        Runner(p.PatternChain([Do(str), rag])).run("x", **keyword)
+    with pytest.raises(ConfigError, match="sets nothing"):
+        Do(lambda task: rag.run(task, **keyword)).run("x")
+
+
+def test_a_setting_that_a_subclass_names_is_its_own():
+    class Own(p.BasePattern):
+        def run(self, task, model=None):
+            return p.PatternResult(model)
+
+    assert Runner(Own()).run("x", model="openai:gpt").answer == "openai:gpt"
 
 
 @pytest.mark.parametrize("child", [Do(str), p.Workflow().add_node("a", lambda state: {})])

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from brain.authoring import BasePattern, Bookmark, PatternResult
-from brain.errors import ConfigError, ContextOverflowError, StoreFormatError
+from brain.errors import ConfigError, StoreFormatError
 from brain.memory import Conversation, SemanticMemory
 from brain.patterns import HITL, Agent, Message, PatternChain, ReActAgent, Runner, ask_human
 from brain.stores import open_store
 from brain.testing import ScriptedModel, ToolCall
-from tests.memory.sample import SAMPLES, TURN, WITH_FILE
+from tests.memory.sample import HISTORY, SAMPLES, TURN, WITH_FILE, desk
 from tests.parts import Calls, Do, echo_model
 from tests.stores.raw import dump, sql
 
@@ -62,17 +62,6 @@ def test_failures_and_repairs_are_not_remembered():
     agent = Agent(output=int, memory=chat, model=ScriptedModel([OSError(), "many", "3"]))
     assert [agent.run(task).ok for task in "ab"] == [False, True]
     assert texts(chat.messages) == ["b", "3"]
-
-
-def test_on_overflow_the_oldest_turns_are_left_out():
-    def reply(messages):
-        if len(messages) > 3:
-            raise ContextOverflowError("too long")
-        return "ok"
-
-    agent = Agent(memory=Conversation(), model=ScriptedModel(reply))
-    assert all(agent.run(task).ok for task in "abcd")
-    assert texts(agent.model.calls[-1]) == ["c", "ok", "d"]
 
 
 def test_a_resumed_run_does_not_add_its_turn_twice(store):
@@ -187,4 +176,14 @@ def test_format_2_has_attachments_and_format_1_gains_them_with_a_write(tmp_path)
     assert sql(str(first), "SELECT version FROM brain_formats") == [(1,)]
     Conversation(first, id="ada").add_turn(WITH_FILE)
     assert Conversation(first, id="ada").messages == TURN + WITH_FILE
-    assert sql(str(first), "SELECT version FROM brain_formats") == [(2,)]
+    assert sql(str(first), "SELECT version FROM brain_formats") == [(3,)]
+
+
+def test_format_3_has_what_each_step_was_given_and_the_histories(tmp_path):
+    sent = []
+    runner = desk(shutil.copy(SAMPLES / "conversations-3.db", tmp_path), sent)
+    runner.run("Next", conversation="zoe")
+    runner.resume("waiting", "Go", context="zoe")
+    runner.run("Again", history=HISTORY, context="zoe")
+    assert "The gist." in sent[0][0] and "Order 7 is on card [card]" in sent[0]
+    assert sent[1:] == [["Card [card]", "Noted.", last] for last in ("Go", "Again")]

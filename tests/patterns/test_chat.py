@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -23,25 +24,28 @@ def seeing(task):
 
 
 @pytest.mark.parametrize("name", [*AGENTS, *COMBINATORS])
-def test_every_model_call_sees_the_earlier_turns_of_its_own_user(name, tmp_path):
+def test_all_but_a_workers_model_calls_see_the_earlier_turns_of_its_own_user(name, tmp_path):
     chat = Chat(every_pattern(name, Ask()))
     runner = Runner(chat, model=Obliging(), store=tmp_path / "runs.db")
     first = runner.run("@ada", conversation="ada")
     runner.run("@bob", conversation="bob")
     second = runner.run("Again", conversation="ada")
-    calls = [span.messages for span in second.trace.walk() if span.kind == "model"]
-    assert calls and all("@ada" in str(call) and "@bob" not in str(call) for call in calls)
+    spans = list(second.trace.walk())
+    in_tools = {inner for span in spans if span.kind == "tool" for inner in span.walk()}
+    calls = [span for span in spans if span.kind == "model"]
+    assert calls and not any("@bob" in str(call.messages) for call in calls)
+    assert all(("@ada" in str(call.messages)) != (call in in_tools) for call in calls)
     turns = ["@ada", first.answer, "Again", second.answer]
     assert texts(chat.conversation("ada").messages) == turns
 
 
 def test_the_store_is_its_own_else_the_runners_else_memory(store, tmp_path):
-    Runner(Chat(str.upper), store=store).run("a")
-    Runner(Chat(str.upper, store=tmp_path / "own.db"), store=store).run("b")
+    Runner(Chat(str.upper), store=store).run("a", conversation="u")
+    Runner(Chat(str.upper, store=tmp_path / "own.db"), store=store).run("b", conversation="u")
     Runner(chat := Chat(str.upper), store=store)
-    assert texts(chat.conversation().messages) == ["a", "A"]
-    assert texts(Chat(str, store=tmp_path / "own.db").conversation().messages) == ["b", "B"]
-    assert Chat(str).conversation().messages == []
+    assert texts(chat.conversation("u").messages) == ["a", "A"]
+    assert texts(Chat(str, store=tmp_path / "own.db").conversation("u").messages) == ["b", "B"]
+    assert Chat(str).conversation("u").messages == []
 
 
 def test_a_caller_may_keep_the_history():
@@ -73,34 +77,34 @@ def test_a_turn_that_waits_keeps_its_place(store):
 
 def test_a_resumed_turn_sees_neither_itself_nor_later_ones():
     chat = Chat(p.PatternChain([HITL(), seeing]))
-    chat.resume(chat.run("a"), "approve")
-    second = chat.run("b")
-    chat.run("c")
+    chat.resume(chat.run("a", conversation="u"), "approve")
+    second = chat.run("b", conversation="u")
+    chat.run("c", conversation="u")
     assert chat.resume(second, "approve").answer == "a | "
 
 
 def test_no_draft_or_withheld_answer_becomes_a_turn():
     for failing in (p.Guard(lambda task: "secret", after=lambda result: False), boom):
-        (chat := Chat(failing)).run("x")
-        assert chat.conversation().messages == []
+        (chat := Chat(failing)).run("x", conversation="u")
+        assert chat.conversation("u").messages == []
     chat = Chat(HITL(lambda task: "secret"))
-    chat.resume(chat.run("x"), "reject")
-    assert texts(chat.conversation().messages) == ["x", "(A person turned this request down.)"]
+    chat.resume(chat.run("x", conversation="u"), "reject")
+    assert texts(chat.conversation("u").messages) == ["x", "(A person turned this request down.)"]
 
 
 def test_messages_at_once_lose_none(store):
     together = threading.Barrier(8)
     chat = Chat(lambda task: (together.wait(), task.upper())[1])
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(Runner(chat, store=store).run, "aabbcdef"))
-    said = texts(chat.conversation().messages)
+        list(pool.map(partial(Runner(chat, store=store).run, conversation="u"), "aabbcdef"))
+    said = texts(chat.conversation("u").messages)
     assert sorted(zip(said[::2], said[1::2], strict=True)) == [(c, c.upper()) for c in "aabbcdef"]
 
 
 def test_a_runs_record_does_not_repeat_the_conversation(store):
     runner = Runner(Chat(Agent()), model=ScriptedModel(["Noted.", "Yes."]), store=store)
-    runner.run("A secret", run_id="first")
-    runner.run("Remember?")
+    runner.run("A secret", run_id="first", conversation="u")
+    runner.run("Remember?", conversation="u")
     runner.store.delete("first")
     assert "A secret" not in dump(store)
 
@@ -123,7 +127,7 @@ def test_a_swarm_goes_on_with_the_agent_that_spoke_last(store):
 @pytest.mark.parametrize("other", ["Done.", "Back.\n**HANDOFF:** a", "HANDOFF: nobody"])
 def test_a_handoff_line_never_reaches_the_user(reply, other):
     swarm = p.Swarm({"a": Agent(model=ScriptedModel(lambda m: reply)), "b": lambda task: other})
-    assert "HANDOFF" not in "".join(Chat(swarm).stream_text("Hi"))
+    assert "HANDOFF" not in "".join(Chat(swarm).stream_text("Hi", history=[]))
 
 
 @pytest.mark.parametrize(
@@ -137,8 +141,8 @@ def test_a_handoff_line_never_reaches_the_user(reply, other):
 def test_a_follow_up_is_searched_for_as_it_is_meant(rewritten, query):
     queries, model = [], ScriptedModel(["It boils.", rewritten, "Two years."])
     chat = Chat(p.RAGAgent(lambda query: queries.append(query) or ["A passage."]), model=model)
-    chat.run("Tell me of the kettle.")
-    assert "".join(chat.stream_text("How long is its warranty?")) == "Two years."
+    chat.run("Tell me of the kettle.", conversation="u")
+    assert "".join(chat.stream_text("How long is its warranty?", conversation="u")) == "Two years."
     assert queries == ["Tell me of the kettle.", query]
 
 
@@ -148,20 +152,23 @@ def test_old_turns_are_sent_as_a_summary_which_is_seldom_made(store):
         chat = Chat(
             lambda task: seeing(task)[:60].ljust(60), store=store, max_tokens=300, model=model
         )
-        answer = chat.run(f"turn {turn}").answer
+        answer = chat.run(f"turn {turn}", conversation="u").answer
     assert answer.startswith(f"(A summary of our conversation so far: summary {len(model.calls)})")
     assert 2 <= len(model.calls) <= 6 and "summary 1" in model.calls[1][0].text
     summarised = " ".join(call[0].text for call in model.calls)
     assert all(summarised.count(f"user: turn {n}\n") == 1 for n in range(15))
-    assert len(chat.conversation().messages) == 60
-    chat.conversation().clear()
-    assert chat.run("anew").answer.strip() == ""
+    assert len(chat.conversation("u").messages) == 60
+    chat.conversation("u").clear()
+    assert chat.run("anew", conversation="u").answer.strip() == ""
 
 
 def test_a_summary_that_fails_loses_no_turn(caplog):
     model = ScriptedModel([ModelError("down"), "The gist."])
-    chat = Chat(Do(lambda task: "b" * 200), max_tokens=150, model=model)
-    assert all(chat.run(f"turn {n}").ok for n in range(5)) and "summary failed" in caplog.text
+    chat = Chat(Do(lambda task: seeing(task)[:0] + "b" * 200), max_tokens=150, model=model)
+    assert (
+        all(chat.run(f"turn {n}", conversation="u").ok for n in range(5))
+        and "summary failed" in caplog.text
+    )
     assert "turn 0" in model.calls[1][0].text
 
 
@@ -169,8 +176,8 @@ def test_a_classifier_sees_the_turns_and_its_tokens_are_not_shown():
     model = ScriptedModel(["orders", "It has left.", "orders", "On Monday."])
     router = p.PatternRouter({"orders": Agent()}, p.classify({"orders": "Orders."}))
     support = Runner(Chat(router), model=model)
-    assert list(support.stream_text("Where is it?")) == ["It", " has", " left."]
-    assert list(support.stream_text("When?")) == ["On", " Monday."]
+    assert list(support.stream_text("Where is it?", conversation="u")) == ["It", " has", " left."]
+    assert list(support.stream_text("When?", conversation="u")) == ["On", " Monday."]
     assert texts(model.calls[2])[:2] == ["Where is it?", "It has left."]
 
 

@@ -38,7 +38,8 @@ def test_the_catalogue_has_every_exported_pattern():
     classes = {
         each for each in exported if isinstance(each, type) and issubclass(each, BasePattern)
     }
-    assert {type(every_pattern(name)) for name in EVERY} == classes - {BasePattern}
+    built = [every_pattern(name) for name in EVERY]
+    assert {type(getattr(each, "chat", each)) for each in built} == classes - {BasePattern}
 
 
 @pytest.mark.parametrize("outer", COMBINATORS)

@@ -166,8 +166,8 @@ def test_with_no_value_to_give_a_typed_run_fails(index):
 def test_a_citation_of_a_passage_that_was_not_sent_is_flagged(answer, unknown):
     rag = RAGAgent(lambda query: ["Read argv[4]."], model=ScriptedModel(lambda messages: answer))
     checked = PatternChain([rag, ReflexionAgent(evaluator=lambda answer: 1)])
-    for pattern in (rag, Runner(Chat(PatternChain([rag]))), checked):
-        result = pattern.run("How?")
+    chat = Runner(Chat(PatternChain([rag])))
+    for result in (rag.run("How?"), chat.run("How?", history=[]), checked.run("How?")):
         assert result.metadata.get("unknown_citations") == unknown
         assert ("no such passage was sent" in result.explain()) == bool(unknown)
 

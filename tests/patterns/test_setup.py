@@ -88,8 +88,10 @@ def test_a_runners_settings_given_to_run_are_not_ignored_in_silence(caplog):
         Runner(Do(str)).run("x", budget=Budget(model_calls=0))
     Do(str).run("x", budget=100, model="T", store="corner shop")
     assert caplog.records == []
-    Do(str).run("x", model="openai:gpt", store="runs.db")
-    assert "Runner(pattern, model=" in caplog.text and "Runner(pattern, store=" in caplog.text
+    settings = {"model": "openai:gpt", "store": "runs.db", "permit": lambda name, given: "deny"}
+    for name, value in settings.items():
+        with pytest.raises(ConfigError, match=rf"Runner\(pattern, {name}="):
+            Do(str).run("x", **{name: value})
 
 
 def test_a_wrong_set_up_shows_the_users_frames_and_few_of_ours():

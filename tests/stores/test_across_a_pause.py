@@ -123,7 +123,7 @@ def test_a_value_keeps_its_type_or_a_warning_names_it(tmp_path, caplog, value, k
 def test_a_memory_that_cannot_be_written_is_no_childs_failure(tmp_path, kind):
     calls = Calls()
     if kind == "conversation":
-        agent, method = Agent(memory=Conversation(tmp_path / "memory.db")), "add_turn"
+        agent, method = Agent(memory=Conversation(tmp_path / "memory.db")), "update"
     else:
         lessons, method = SemanticMemory(tmp_path / "memory.db"), "remember"
         agent = ReflexionAgent(evaluator=lambda answer: (0, "No."), lessons=lessons)

@@ -59,7 +59,7 @@ class Trials:
         return reports
 
     def ask(self, pattern: Any, task: str) -> PatternResult:
-        [result] = Batch([pattern], **self._options(budget=None)).results([(0, task)])
+        [result] = Batch([pattern], "", True, **self._options(budget=None)).results([(0, task)])
         self._check_total()
         return result
 

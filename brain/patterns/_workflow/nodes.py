@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import reprlib
 from collections.abc import Callable, Mapping
@@ -49,11 +50,15 @@ class Reader:
         self._positional = [p for p in named if p.kind is p.POSITIONAL_ONLY]
         self._takes_all = any(p.kind is p.VAR_KEYWORD for p in listed)
 
+    @property
+    def gets_all(self) -> bool:
+        return self._takes_all or not self.by_name
+
     def __call__(self, state: Values, skipped: Callable[[str], bool]) -> Any:
         """`skipped(key)` says whether the key is that of a node which has not run."""
         if not self.by_name:
-            return awaited(self.function(detached(state)))
-        given = detached(state) if self._takes_all else {}
+            return awaited(self.function(self._whole(state)))
+        given = self._whole(state) if self._takes_all else {}
         for key, required in self.keys.items():
             if key in state:
                 given[key] = detached(self._typed(key, state[key]))
@@ -63,6 +68,10 @@ class Reader:
                 raise _missing(self.what, key, state, ", or give the parameter a default")
         ordered = [given.pop(p.name, p.default) for p in self._positional]
         return awaited(self.function(*ordered, **given))
+
+    def _whole(self, state: Values) -> Any:
+        own = detached(state)
+        return own | {k: _text_for(self.function, v) for k, v in own.items() if _is_marked(v)}
 
     def _typed(self, key: str, value: Any) -> Any:
         """The state has a pattern's answer and the task as text. A hint may ask for the value."""
@@ -96,7 +105,8 @@ class FunctionNode:
                     f"The node {self.name!r} must return a dict of updates with text keys, got "
                     f"{checks.describe(value)}. To store a value under its name, use @flow.node."
                 )
-            value = dict(value)
+            value = {key: _written(item) for key, item in value.items()}
+        value = _written(value)
         shown = self._sole_value(value)
         # The full text of a large table would cost more than many a node does.
         answer = shown if isinstance(shown, str) else "" if shown is None else reprlib.repr(shown)
@@ -128,14 +138,15 @@ class PatternNode:
     def job(self, task: str, state: Values, skipped: Callable[[str], bool]) -> tuple[Child, str]:
         if self.input not in state:
             raise _missing(f"The node {self.name!r}", self.input, state, "")
-        step: Any = self.child if self.timeout is None else self._run_in_time
+        in_time = functools.partial(self._run_in_time, for_chats(state))
+        step: Any = self.child if self.timeout is None else in_time
         given = state[self.input]
         is_value = not (given is None or isinstance(given, PatternResult))
         return Child((self.name, step)), as_task(given) if is_value else text_of(given)
 
-    def _run_in_time(self, task: str) -> PatternResult:
+    def _run_in_time(self, keywords: Values, task: str) -> PatternResult:
         """Run the child inside a step of its own, so that a resume knows that it timed out."""
-        steps = StepLog(None)
+        steps = StepLog(None, **keywords)
         return _within_timeout(self, lambda: steps.pass_on(steps.run(self.child, task)))
 
     def updates(self, result: PatternResult) -> Values:
@@ -160,10 +171,29 @@ def node_for(
     return PatternNode(name, Child(step), checks.text("input", input), timeout)
 
 
+def for_chats(state: Values) -> Values:
+    """Those keywords of `run` that go on to the nodes, where a `Chat` may need them."""
+    return {name: state[name] for name in ("conversation", "history") if name in state}
+
+
 def text_of(value: Any) -> str:
     if isinstance(value, PatternResult):
         return value.answer
     return "" if value is None else to_text(value)
+
+
+def _is_marked(value: Any) -> bool:
+    """Whether it may be a text that, in a chat, says where it comes from."""
+    return isinstance(value, str) and type(value) is not str
+
+
+def _text_for(function: Callable[..., Any], text: str) -> Any:
+    return argument_for(function, text, "**")  # no parameter has that name, so no hint applies
+
+
+def _written(value: Any) -> Any:
+    """A text that a node gives back is that node's from then on, like any that it makes."""
+    return _text_for(str, value) if _is_marked(value) else value
 
 
 def _within_timeout(node: Node, work: Callable[[], PatternResult]) -> PatternResult:

@@ -18,12 +18,13 @@ from brain.authoring import (
     Pen,
     StepLog,
     checks,
+    current_run,
     detached,
 )
 from brain.errors import ConfigError, PatternError, WrongTypeError
 from brain.patterns._workflow.guessing import GuessingAgenda
 from brain.patterns._workflow.guessing import GuessingGraph as Graph
-from brain.patterns._workflow.nodes import Node, PatternNode, Reader, node_for, text_of
+from brain.patterns._workflow.nodes import Node, PatternNode, Reader, for_chats, node_for, text_of
 from brain.patterns._workflow.routes import END, Route, Targets, route_for
 from brain.patterns._workflow.state import (
     Reducer,
@@ -205,8 +206,8 @@ class Workflow(BasePattern, Generic[State]):
 
     def run(self, /, task: str | Any = "", **state: Any) -> PatternResult:
         """Run from the state `{"input": task, **state}`. The result's `value` is the last state."""
-        graph, state = self._graph(), {"input": task, **state}
-        decisions, steps = StepLog(None), StepLog("workflow_steps")
+        graph, state = self._graph(), {"input": str(task), **state}
+        decisions, steps = StepLog(None), StepLog("workflow_steps", **for_chats(state))
         try:
             result = self._walk(graph, task, state, steps, decisions)
         except StateError as error:
@@ -220,22 +221,28 @@ class Workflow(BasePattern, Generic[State]):
         self, graph: Graph, task: str, state: Values, steps: StepLog, decisions: StepLog
     ) -> PatternResult:
         agenda = GuessingAgenda(graph)
+        # In a chat, these stand in for the state's texts, and say which node has written each.
+        is_chat, texts = current_run().in_chat, {"input": task} if state["input"] == task else {}
         for round in range(1, self.max_steps + 1):
             names = agenda.ready()
             nodes = [graph.nodes[name] for name in names]
-            jobs = [node.job(task, state, agenda.is_unrun) for node in nodes]
+            jobs = [node.job(task, state | texts, agenda.is_unrun) for node in nodes]
             if len(jobs) == 1:
                 results = [steps.need(*jobs[0], round=round)]
             else:
                 results = steps.need_all(jobs, round=round, max_workers=self.max_workers)
             writes = [(n.name, n.updates(r)) for n, r in zip(nodes, results, strict=True)]
             merge(state, writes, self.reducers)
+            for name, key in ((name, key) for name, updates in writes for key in updates):
+                texts.pop(key, None)
+                if is_chat and type(state[key]) is str:
+                    texts[key] = steps.made_by(f"{name}: {key}", state[key])
             check(steps, state, self._invariants, names)
             agenda.finish(names, round)
             for name in names:
                 for route in graph.routes.get(name, ()):
                     known = functools.partial(graph.check_choice, name)
-                    choice = decisions.run(route.child(state, agenda.is_unrun, known), task)
+                    choice = decisions.run(route.child(state | texts, agenda.is_unrun, known), task)
                     if not choice.ok:
                         return steps.failed(choice, f"{route.reader.what} failed: {choice.error}")
                     known(choice.value)  # a recorded choice may be older than the graph
@@ -268,6 +275,17 @@ class Workflow(BasePattern, Generic[State]):
                 if target not in follows and target not in branches:
                     pen.link(parts[name], parts[target], "read by", dashed=True)
         return Part(start.entry, parts[END].exits)
+
+    def _may_read(self, keyword: str) -> bool:
+        nodes, _, routes, _ = self._resolved()
+        readers = [
+            each.reader for each in (*nodes.values(), *routes) if not isinstance(each, PatternNode)
+        ]
+        inputs = [each.input for each in nodes.values() if isinstance(each, PatternNode)]
+        is_data = keyword in ("model", "store", "cache", "where")
+        return keyword in inputs or any(
+            keyword in r.keys or (is_data and r.gets_all) for r in readers
+        )
 
     def _graph(self) -> Graph:
         declared = self.nodes, self.node_options, self.edges, self.routes, self.entries

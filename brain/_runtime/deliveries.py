@@ -1,0 +1,209 @@
+"""How a chat's message travels down the tree, so that no agent is shown what was kept from it.
+
+Each time that the message, or a text made of it, is handed to a step or a model, that is a
+delivery. It has a key that is the same in every turn. The span notes what was delivered, the turn
+keeps those notes, and a later turn shows each agent what was delivered to it then.
+
+A step that redacts may find nothing to remove, so equal text does not prove that nothing stands in
+between. A step's task is therefore a subclass of `str` that names its delivery. Any work on it
+gives a plain `str`, and only the very object, or a `Prompt` filled with it, counts as unchanged.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from brain._runtime.frame import Frame
+from brain._runtime.passing import attachments_at
+from brain._values.messages import Message
+from brain._values.plain import digest
+from brain._values.prompt import Filled
+from brain._values.span import Span
+from brain._values.task import Task
+
+NOTES = "delivered"  # in a span's details: {key: note}
+_STEP = "of "  # how the key for what a step made begins
+_HANDING_ON = frozenset({"run", "arun", "stream", "astream", "stream_text", "ask_model", "StepLog"})
+_MOST_FUNCTIONS = 50
+
+
+@attrs.frozen(eq=False)
+class Delivery:
+    """What is known of the earlier turns at one place in the tree.
+
+    Attributes:
+        chat: Reads them, from `brain.memory`. If it is None, they are just `messages`.
+        messages: Those that a pattern has set for all below it.
+        key: Names this place. It is "" for the chat itself.
+        source: The delivery whose text this one passes on, or was made from.
+        is_changed: Whether the text is not simply that of `source`.
+        step: A second key, for turns that have nothing under the first: that of the step which made
+            the text, or that of this place when it is given a changed one.
+        screens: For each set of checks above, its key and the delivery that it checks.
+        limit: How much may be sent, and how the rest is summarised.
+    """
+
+    chat: Any = None
+    messages: tuple[Message, ...] = ()
+    key: str = ""
+    source: Delivery | None = None
+    is_changed: bool = False
+    step: str = ""
+    screens: tuple[tuple[str, Delivery], ...] = ()
+    limit: Any = None
+
+    def line(self) -> Iterator[Delivery]:
+        """This one and its sources, as far back as the text is the same."""
+        yield self
+        if self.source is not None and not self.is_changed:
+            yield from self.source.line()
+
+    def named(self, text: str, step: str = "") -> str:
+        """The text, marked as this delivery's, or as what `step` has made of that."""
+        if self.chat is None:
+            return text
+        task = Task(text)
+        task.delivery = self.chat.id, _STEP + digest(self.key, step)[:12] if step else self.key
+        return task
+
+    def note(self, span: Span, **more: Any) -> None:
+        if self.chat is None or self.source is None:
+            return
+        note = {"step": self.step} if self.is_changed else {"source": self.source.key}
+        span._note_in(NOTES, self.key, note | more)
+
+
+NO_TURNS = Delivery()
+
+
+def delivery_at(frame: Frame) -> Delivery | None:
+    """The nearest one at or above a frame. None outside any chat."""
+    above = _upwards(frame) if frame.run.has_history else ()
+    return next((each.delivery for each in above if each.delivery), None)
+
+
+def deliver(parent: Frame, text: str, target: object, span: Span | None = None) -> Delivery | None:
+    """The delivery of `text` to the step that `span` is for, or else to the model `target`.
+
+    For the model of the pattern itself, `target` is None.
+    """
+    if (here := delivery_at(parent)) is None:
+        return None
+    above = list(_upwards(parent))
+    between = itertools.takewhile(lambda frame: frame.delivery is None, above)
+    if any(frame.span.kind in ("tool", "around_tool") for frame in between):
+        return NO_TURNS  # what a tool starts sees only the task that it is given
+    if here.chat is None:
+        return here
+    given = [frame.delivery for frame in above if frame.delivery]
+    sources = {each.key: each for each in reversed(given) if each.chat is here.chat}
+    names = [each for chat, each in _deliveries_in(text) if chat == here.chat.id]
+    label, is_exact = _label(above, target, span)
+    key = digest(here.key, label)[:12]
+    if (source := next((sources[each] for each in names if each in sources), None)) is None:
+        step = next((each for each in names if each.startswith(_STEP)), "")
+        return attrs.evolve(here, key=key, source=here, is_changed=True, step=step)
+    # Two children may have one label. What one got whole must not count for one that gets less.
+    key, step = (key, "") if is_exact else (digest(key)[:12], key)
+    return attrs.evolve(here, key=key, source=source, is_changed=False, step=step)
+
+
+def hand_to(frame: Frame, target: object, task: str) -> str:
+    """Deliver a task to the step that `frame` has begun, and give the text for its body."""
+    span = frame.span
+    if (delivery := deliver(frame.parent, task, target, span)) is None:
+        return span.task
+    frame.delivery, files = delivery, attachments_at(frame) if delivery.is_changed else ()
+    delivery.note(span, **({"files": list(files)} if files else {}))
+    return delivery.named(span.task)
+
+
+def note_question(frame: Frame, delivery: Delivery, **said: Any) -> None:
+    """Note the `text` and `files`, or the `answer`, of a delivery to a model.
+
+    Of several to one model, the first and the last text are kept, and the last answer.
+    """
+    asker = next(each for each in _upwards(frame) if each.span.kind in ("pattern", "choice"))
+    said = said if delivery.is_changed or "answer" in said else {}
+    with frame.run.lock:
+        note = (asker.span.details or {}).get(NOTES, {}).get(delivery.key)
+        if note is None:
+            return delivery.note(asker.span, is_question=True, **said)
+        if "text" in said:
+            said = {} if said["text"] == note.get("text") else {"last": said["text"]}
+        return asker.span._note_in(NOTES, delivery.key, note | said)
+
+
+def text_for(function: object, text: str) -> str:
+    """Plain text for a function that runs no pattern, since some libraries refuse a subclass.
+
+    If it does run one after all, its agent is only shown less.
+    """
+    if type(text) is not Task or text.delivery is None:
+        return text
+    return text if _may_hand_on(function, set()) else str.__str__(text)
+
+
+def _may_hand_on(function: Any, seen: set[int]) -> bool:
+    """Whether it, or a function that it wraps or refers to, names a way to run a pattern."""
+    if id(function) in seen or len(seen) > _MOST_FUNCTIONS:
+        return False
+    seen.add(id(function))
+    if isinstance(function, functools.partial):
+        return any(_may_hand_on(each, seen) for each in (function.func, *function.args))
+    owner = getattr(function, "__self__", function)
+    function = function if hasattr(function, "__code__") else type(function).__call__
+    if not isinstance(code := getattr(function, "__code__", None), types.CodeType):
+        return False
+    if not _HANDING_ON.isdisjoint(names := _names_in(code)):
+        return True
+    used = [function.__globals__.get(name) for name in names]
+    used += [getattr(type(owner), name, None) for name in names]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # it has no value yet
+            used.append(cell.cell_contents)
+    return any(_may_hand_on(each, seen) for each in used if callable(each))
+
+
+@functools.lru_cache(1024)
+def _names_in(code: types.CodeType) -> frozenset[str]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return frozenset((code.co_name, *code.co_names, *code.co_freevars)).union(*inner)
+
+
+def _deliveries_in(text: object) -> Iterator[tuple[str, str]]:
+    """Those whose text is in this one, whole."""
+    if isinstance(text, Task) and text.delivery is not None:
+        yield text.delivery
+    elif isinstance(text, Filled):
+        for name, field in text.fields.items():
+            if f"{{{name}}}" in text.template:
+                yield from _deliveries_in(field)
+
+
+def _label(above: list[Frame], target: Any, span: Span | None) -> tuple[object, bool]:
+    """What tells a child from its siblings in every turn and process, and whether it is sure to."""
+    if target is None or isinstance(target, str):
+        return target, True
+    owner: Any = next(frame for frame in above if frame.pattern is not None)
+    if owner.places is None:
+        owner.places = owner.pattern._places()
+    if (place := owner.places.get(id(target))) is not None:
+        return [place, span and span.name], True
+    # It is not in the tree. Its models count, so that no two share what they were given.
+    models = target._models() if hasattr(type(target), "_places") else [target] * (span is None)
+    names = [getattr(model, "name", model) for model in models]
+    return [span and span.name, span and span.occurrence, names], False
+
+
+def _upwards(frame: Frame) -> Iterator[Frame]:
+    while frame.span.kind != "run":
+        yield frame
+        frame = frame.parent

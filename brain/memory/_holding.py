@@ -1,0 +1,115 @@
+"""Keeping an answer that was withheld or turned down out of the conversations that a run wrote to.
+
+A chat or an agent with a memory may be inside a check, or before one. Its turn is written at once,
+so that no crash loses it, but it is not shown until each check above it has let the answer go.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+
+import attrs
+
+from brain._runtime.attempt import using_store
+from brain._runtime.frame import Frame
+from brain._values.messages import Message
+from brain._values.plain import digest
+from brain._values.span import DONE
+from brain._values.turn import ANSWERED, NOTES, KeptTurn
+from brain.memory._kept import named
+from brain.memory._timeline import rewrite, written_in
+
+Change = Callable[[KeptTurn], KeptTurn]
+Written = tuple[str, tuple[str, int]]  # a turn's key, with its place and number
+
+
+def holders_at(frame: Frame) -> list[str]:
+    """The patterns above this frame that hold back their children's answers for now."""
+    line = frame.line()[:-1]
+    return [_holder(above) for above in line if above.holds_turns or above.span._withheld]
+
+
+def release(frame: Frame) -> None:
+    """The pattern of `frame` no longer holds back its children's answers."""
+    for turn in list(written_in(frame.span._everything())):
+        _change(frame, turn, functools.partial(_released, frame))
+
+
+def decide(frame: Frame, answer: str, outcome: str, edit: str | None) -> None:
+    """Apply a decision to the turns that this pattern holds, or else to those behind `answer`.
+
+    Nothing is deleted, so a retry or a fork that decides otherwise can let the answer go after all.
+    """
+    record = frame.run.record
+    if frame.holds_turns:
+        turns = list(written_in(frame.span._everything()))
+    elif outcome == "passed" and not (record.root and record.root.resumed):
+        return  # it cannot have decided otherwise before
+    else:
+        turns = _behind(frame, answer)
+    for place, turn in enumerate(turns):
+        if outcome == "passed" or (edit is not None and turn is not turns[-1]):
+            _change(frame, turn, functools.partial(_released, frame))
+        else:  # a later turn may be for a revision, whose message quotes the draft
+            note = NOTES.get(outcome) if place == 0 else None
+            _change(frame, turn, functools.partial(_held, frame, outcome, edit, note))
+
+
+def _released(frame: Frame, turn: KeptTurn) -> KeptTurn:
+    held_by = [each for each in turn.held_by if each != _holder(frame)]
+    is_needed = held_by or frame.run.record.origin.first_run
+    replaces = _released(frame, turn.replaces) if turn.replaces and is_needed else None
+    return attrs.evolve(turn, held_by=held_by, replaces=replaces)
+
+
+def _held(
+    frame: Frame, outcome: str, edit: str | None, note: str | None, turn: KeptTurn
+) -> KeptTurn:
+    others = [each for each in turn.held_by if each != _holder(frame)]
+    held = attrs.evolve(turn, held_by=[*others, _holder(frame)])
+    if turn.ended != ANSWERED:
+        return turn
+    if edit is None and frame.run.record.origin.first_run:  # the first run's turn stands
+        return held if turn.held_by or turn.replaces else turn
+    if (text := note if edit is None else edit) is None:
+        return attrs.evolve(held, replaces=None)
+    instead = attrs.evolve(
+        turn,
+        messages=(*turn.messages[:-1], Message("assistant", text, echo=turn.messages[-1].echo)),
+        ended=outcome if edit is None else ANSWERED,
+        versions={k: v and attrs.evolve(v, answer=edit) for k, v in turn.versions.items()},
+        held_by=[] if edit is None else others,
+        summaries=[],
+        replaces=None,
+    )
+    return attrs.evolve(held, replaces=instead)
+
+
+def _behind(frame: Frame, answer: str) -> list[Written]:
+    """The last turn of the latest step before this one that gave this answer and wrote any."""
+    line = frame.line()
+    for above, below in reversed(list(itertools.pairwise(line))):
+        entries = above.span.entries
+        before = [] if above.span.kind == "fork" else entries[: entries.index(below.span)]
+        for entry in reversed(before):
+            for step in [entry] if entry.kind == "pattern" else entry.patterns():
+                gave_it = step.state == DONE and step.answer == answer
+                if gave_it and (turns := list(written_in(step._everything()))):
+                    return turns[-1:]
+                if gave_it and not step.entries:  # plain code, which has only reworded its task
+                    answer = step.task
+    return []
+
+
+def _holder(frame: Frame) -> str:
+    return digest(frame.run.record.name, frame.place)
+
+
+def _change(frame: Frame, written: Written, change: Change) -> None:
+    key, (name, number) = written
+    if (turns := named(frame, name)) is not None:
+        with using_store():
+            conversation = turns.conversation_of(number)
+        rewrite(turns, conversation, key, lambda turn: turn and change(turn))

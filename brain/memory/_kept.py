@@ -1,0 +1,212 @@
+"""The places that keep turns: memory, a store, or the drafts of a measurement."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+import attrs
+
+from brain._runtime.frame import Frame
+from brain._values.turn import KeptTurn
+
+if TYPE_CHECKING:
+    from brain.stores import Store
+
+Change = Callable[[KeptTurn | None], KeptTurn | None]
+Links = Iterable[tuple[str, str]]
+
+NO_END = 2**63 - 1  # above every turn's number
+FIRST_DRAFT = 2**62  # the number of a measured case's first turn, above all real ones
+MAX_HISTORY_BYTES = 100_000_000  # of callers' histories that memory holds
+
+_LOCK = threading.RLock()  # not on an object, which must pickle
+_HELD: weakref.WeakValueDictionary[str, Turns] = weakref.WeakValueDictionary()
+_LOCATIONS: dict[str, str] = {}
+
+
+class Turns(Protocol):
+    """The turns of many conversations. Those of callers' histories have None as theirs."""
+
+    name: str  # the same for all objects that open the same place
+
+    def get(self, conversation: str | None, keys: Iterable[str]) -> dict[str, KeptTurn]:
+        """Those of these turns that there are."""
+
+    def newest_first(self, conversation: str, below: int) -> Iterator[KeptTurn]:
+        """The turns whose numbers are under `below`."""
+
+    def history(self, last: str) -> Iterator[KeptTurn]:
+        """The turn `last` of a history, and then those that it links back to."""
+
+    def conversation_of(self, number: int) -> str | None: ...
+
+    def update(
+        self, conversation: str | None, changes: Mapping[str, Change], links: Links = ()
+    ) -> dict[str, KeptTurn]:
+        """Add or change turns at one go, and give them as they are kept.
+
+        A change gets the turn under its key, or None, and may give None to leave it.
+        """
+
+    def clear(self, conversation: str) -> None: ...
+
+
+def turns_in(store: str | os.PathLike[str] | Store | None) -> Turns:
+    if store is None:
+        return HeldTurns()
+    from brain.stores._store import Store, database
+    from brain.stores._turns import SCHEMA, StoredTurns
+
+    db = store._beside(SCHEMA) if isinstance(store, Store) else database(store, SCHEMA)
+    turns = StoredTurns(db)
+    _LOCATIONS[turns.name] = db.location
+    return turns
+
+
+def named(frame: Frame, name: str) -> Turns | None:
+    """The place of this name, if this process has met it. A run's record holds no path."""
+    store = frame.run.record.opened_by
+    turns = _HELD.get(name) if store is None or (own := turns_in(store)).name != name else own
+    if turns is None and name in _LOCATIONS:
+        turns = turns_in(_LOCATIONS[name])
+    return turns and seen_from(frame, turns)
+
+
+def seen_from(frame: Frame | None, turns: Turns) -> Turns:
+    """The place as a run may use it. A case of a measurement writes only drafts."""
+    if frame is None or (row := frame.scope.batch_row) is None or not row.is_measured:
+        return turns
+    return row.drafts.setdefault(turns.name, _Drafts(turns))  # type: ignore[no-any-return]
+
+
+class HeldTurns:
+    """In memory. Of callers' histories, those that were used longest ago make room for others."""
+
+    def __init__(self, first_number: int = 1) -> None:
+        self._take_name()
+        self._next, self._history_bytes = first_number, 0
+        self._turns: dict[str | None, dict[str, KeptTurn]] = {}
+        self._order: dict[str | None, list[tuple[int, str]]] = {}
+        self._conversations: dict[int, str] = {}
+        self._earlier: OrderedDict[str, str] = OrderedDict()
+
+    def get(self, conversation: str | None, keys: Iterable[str]) -> dict[str, KeptTurn]:
+        turns = self._turns.get(conversation, {})
+        return {key: turn for key in keys if (turn := turns.get(key))}
+
+    def newest_first(self, conversation: str, below: int) -> Iterator[KeptTurn]:
+        turns, order = self._turns.get(conversation, {}), self._order.get(conversation, [])
+        return (turns[order[n][1]] for n in reversed(range(bisect.bisect(order, (below,)))))
+
+    def history(self, last: str) -> Iterator[KeptTurn]:
+        while turn := self._turns.get(None, {}).get(last):
+            yield turn
+            last = self._earlier.get(last, "")
+
+    def conversation_of(self, number: int) -> str | None:
+        return self._conversations.get(number)
+
+    def update(
+        self, conversation: str | None, changes: Mapping[str, Change], links: Links = ()
+    ) -> dict[str, KeptTurn]:
+        with _LOCK:
+            turns = self._turns.setdefault(conversation, {})
+            for key, change in changes.items():
+                if (new := change(old := turns.get(key))) is None:
+                    continue
+                number, self._next = old.number if old else self._next, self._next + 1
+                messages = tuple(attrs.evolve(message)._from_memory() for message in new.messages)
+                turns[key] = attrs.evolve(new, messages=messages, key=key, number=number)
+                if conversation is None:
+                    self._history_bytes += _size(new) - (_size(old) if old else 0)
+                elif old is None:
+                    self._order.setdefault(conversation, []).append((number, key))
+                    self._conversations[number] = conversation
+            kept = self.get(conversation, changes)
+            self._link(links)
+            return kept
+
+    def clear(self, conversation: str) -> None:
+        with _LOCK:
+            self._turns.pop(conversation, None)
+            for number, _ in self._order.pop(conversation, ()):
+                del self._conversations[number]
+
+    def _link(self, links: Links) -> None:
+        """A turn counts as used after all that follow it, so that it is dropped after them too."""
+        turns, last = self._turns.get(None, {}), ""
+        for name, last in links:
+            if name in turns:
+                self._earlier[name] = last
+        used = [turn.key for turn in self.history(last)]
+        for key in used:
+            self._earlier.move_to_end(key)
+        while self._history_bytes > MAX_HISTORY_BYTES and len(self._earlier) > len(used):
+            self._history_bytes -= _size(turns.pop(self._earlier.popitem(last=False)[0]))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._take_name()  # a copy is another place
+
+    def _take_name(self) -> None:
+        self.name = os.urandom(8).hex()
+        _HELD[self.name] = self
+
+
+def _size(turn: KeptTurn) -> int:
+    files = (len(each.data or "") for message in turn.messages for each in message.attachments)
+    return 2000 + sum(len(message.text) for message in turn.messages) + sum(files)
+
+
+class _Drafts:
+    """Reads another place, and keeps every change to itself."""
+
+    def __init__(self, real: Turns) -> None:
+        self.name, self._real, self._own = real.name, real, HeldTurns(FIRST_DRAFT)
+        self._changed: dict[tuple[str | None, str], KeptTurn] = {}
+        self._cleared: set[str | None] = set()
+
+    def get(self, conversation: str | None, keys: Iterable[str]) -> dict[str, KeptTurn]:
+        keys = list(keys)
+        real = {} if conversation in self._cleared else self._real.get(conversation, keys)
+        drafted = self._drafted(conversation, real.values())
+        return {turn.key: turn for turn in drafted} | self._own.get(conversation, keys)
+
+    def newest_first(self, conversation: str, below: int) -> Iterator[KeptTurn]:
+        real = () if conversation in self._cleared else self._real.newest_first(conversation, below)
+        own = self._own.newest_first(conversation, below)
+        return itertools.chain(own, self._drafted(conversation, real))
+
+    def history(self, last: str) -> Iterator[KeptTurn]:
+        for turn in self._own.history(last):
+            yield turn
+            last = self._own._earlier[turn.key]
+        yield from self._drafted(None, self._real.history(last))
+
+    def conversation_of(self, number: int) -> str | None:
+        return (self._own if number >= FIRST_DRAFT else self._real).conversation_of(number)
+
+    def update(
+        self, conversation: str | None, changes: Mapping[str, Change], links: Links = ()
+    ) -> dict[str, KeptTurn]:
+        found = self.get(conversation, changes).items()
+        real = {key: turn for key, turn in found if turn.number < FIRST_DRAFT}
+        for key, old in real.items():
+            new = changes[key](old) or old
+            self._changed[conversation, key] = attrs.evolve(new, key=key, number=old.number)
+        self._own.update(conversation, {k: v for k, v in changes.items() if k not in real}, links)
+        return self.get(conversation, changes)
+
+    def clear(self, conversation: str) -> None:
+        self._cleared.add(conversation)
+        self._own.clear(conversation)
+
+    def _drafted(self, conversation: str | None, turns: Iterable[KeptTurn]) -> Iterator[KeptTurn]:
+        return (self._changed.get((conversation, turn.key), turn) for turn in turns)

@@ -1,0 +1,209 @@
+"""The turns of conversations in SQLite or PostgreSQL: one row of JSON for each.
+
+A body has `messages`, `texts`, and those other fields of a `KeptTurn` that are not at their
+default. One of format 2 or 1 has no `ended`, and keeps its untrusted sources in its last message's
+`echo`. The turns of callers' histories have no conversation, and `_histories.py` links them.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from brain._runtime.marks import UNTRUSTED
+from brain._values.attachment import Attachment
+from brain._values.plain import digest
+from brain._values.turn import ANSWERED, NOTES, WAITING, KeptTurn, Summary, Version
+from brain.stores import _attachments, _histories
+from brain.stores._codec import Codec, dumps, loads
+from brain.stores._database import Database, Query, Rows, Schema, from_key, key
+from brain.stores._entries import message_row, read_message
+from brain.stores._reading import reading
+from brain.stores._validation import check_messages, expect
+
+SCHEMA = Schema(
+    "conversations",
+    3,
+    (
+        "CREATE TABLE brain_turns (number {serial}, conversation TEXT NOT NULL, "
+        "place TEXT NOT NULL, tokens BIGINT NOT NULL, body TEXT NOT NULL, "
+        "UNIQUE (conversation, place))",
+        "CREATE INDEX brain_turns_in_order ON brain_turns (conversation, number, tokens)",
+    ),
+    (*_attachments.STATEMENTS, *_histories.STATEMENTS),
+)
+
+_SELECT = "SELECT number, place, body FROM brain_turns WHERE conversation = ?"
+_MOST_KEYS = 500  # in one statement
+_PLAIN_FIELDS = ("untrusted", "screened", "work", "held_by", "is_foreign", "run")
+
+Changes = Mapping[str, Callable[[KeptTurn | None], KeptTurn | None]]
+
+
+class StoredTurns:
+    """`brain.memory._kept.Turns` describes the methods."""
+
+    def __init__(self, db: Database) -> None:
+        self._db, self.name = db, digest(db.name)[:16]
+
+    def get(self, conversation: str | None, keys: Iterable[str]) -> dict[str, KeptTurn]:
+        rows = _select(self._db.query, conversation, list(keys))
+        return {turn.key: turn for turn in self._read(conversation, rows)}
+
+    def newest_first(self, conversation: str, below: int) -> Iterator[KeptTurn]:
+        sql = f"{_SELECT} AND number < ? AND place <> 'summary' ORDER BY number DESC LIMIT ?"
+        for size in _page_sizes():
+            rows = self._db.query(sql, key(conversation), below, size)
+            yield from self._read(conversation, rows)
+            if len(rows) < size:
+                return
+            below = rows[-1][0]
+
+    def history(self, last: str) -> Iterator[KeptTurn]:
+        self._db.upgrade()  # a turn is about to be added
+        for size in _page_sizes():
+            rows, last = _histories.page(self._db.query, last, size)
+            yield from self._read(None, rows)
+            if len(rows) < size:
+                return
+
+    def conversation_of(self, number: int) -> str | None:
+        rows = self._db.query("SELECT conversation FROM brain_turns WHERE number = ?", number)
+        return from_key(rows[0][0]) if rows and rows[0][0] != _histories.NAME else None
+
+    def update(
+        self, conversation: str | None, changes: Changes, links: Iterable[tuple[str, str]] = ()
+    ) -> dict[str, KeptTurn]:
+        name, links, has_files = _name(conversation), list(links), list[bool]()
+
+        def work(query: Query) -> dict[str, KeptTurn]:
+            query("SELECT {lock_turns}", name if conversation is not None else "")
+            rows = _select(query, conversation, list(changes))
+            kept = {turn.key: turn for turn in self._read(conversation, rows, query)}
+            for place, change in changes.items():
+                if (new := change(old := kept.get(place))) is None or new == old:
+                    continue
+                body, files = _write(new)
+                has_files.append(bool(files))
+                user = f"conversation {name}" if conversation is not None else f"history {place}"
+                _attachments.keep(query, user, files)
+                query(
+                    "INSERT INTO brain_turns (conversation, place, tokens, body) "
+                    "VALUES (?, ?, 0, ?) ON CONFLICT (conversation, place) "
+                    "DO UPDATE SET body = excluded.body",
+                    *(name, key(place), body),
+                )
+                sql = "SELECT number FROM brain_turns WHERE conversation = ? AND place = ?"
+                number = old.number if old else query(sql, name, key(place))[0][0]
+                kept[place] = attrs.evolve(new, key=place, number=number)
+            _histories.link(query, links)
+            return kept
+
+        self._db.upgrade()
+        kept = self._db.transaction(work)
+        if any(has_files):
+            self._db.compact()
+        return kept
+
+    def clear(self, conversation: str) -> None:
+        def work(query: Query) -> None:
+            query("SELECT {lock_turns}", key(conversation))
+            query("DELETE FROM brain_turns WHERE conversation = ?", key(conversation))
+            _attachments.let_go(query, f"conversation {key(conversation)}")
+
+        self._db.upgrade()
+        self._db.transaction(work)
+        self._db.compact()
+
+    def _read(
+        self, conversation: str | None, rows: Rows, query: Query | None = None
+    ) -> Iterator[KeptTurn]:
+        fetch = functools.cache(functools.partial(_attachments.fetch, query or self._db.query))
+        what = "A history" if conversation is None else f"The conversation {conversation!r}"
+        for number, place, body in rows:
+            with reading(what, self._db.name):
+                is_light = len(body) < 4000 and '"attachment"' not in body
+                turn = (
+                    _recent(number, place, body) if is_light else _turn(number, place, body, fetch)
+                )
+            yield turn
+
+
+def _name(conversation: str | None) -> str:
+    return _histories.NAME if conversation is None else key(conversation)
+
+
+def _page_sizes() -> Iterator[int]:
+    """Small at first, so that a long conversation costs only as much as is used of it."""
+    yield from (2, 32)
+    while True:
+        yield 256
+
+
+def _select(query: Query, conversation: str | None, keys: list[str]) -> Rows:
+    rows: Rows = []
+    for start in range(0, len(keys), _MOST_KEYS):
+        some = [key(each) for each in keys[start : start + _MOST_KEYS]]
+        marks = ", ".join("?" * len(some))
+        rows += query(f"{_SELECT} AND place IN ({marks})", _name(conversation), *some)
+    return rows
+
+
+def _write(turn: KeptTurn) -> tuple[str, dict[str, bytes]]:
+    codec = Codec()
+    data = codec.encode(_as_data(turn))
+    return dumps({**data, "texts": codec.new_texts()}), codec.new_files()
+
+
+def _as_data(turn: KeptTurn) -> dict[str, Any]:
+    versions = turn.versions.items()
+    data = {name: getattr(turn, name) for name in _PLAIN_FIELDS} | {
+        "verdicts": {name: list(verdict) for name, verdict in turn.verdicts.items()},
+        "versions": {k: v and [v.text, list(v.attachments), v.answer] for k, v in versions},
+        "summaries": [attrs.asdict(each, filter=lambda _, v: bool(v)) for each in turn.summaries],
+        "replaces": turn.replaces and _as_data(turn.replaces),
+    }
+    messages = [message_row(message) for message in turn.messages]
+    return {"messages": messages, "ended": turn.ended, **{k: v for k, v in data.items() if v}}
+
+
+def _turn(number: int, place: str, body: str, fetch: Any = None) -> KeptTurn:
+    stored, codec = loads(body), Codec()
+    codec.fetch = fetch
+    codec.add_texts(stored.pop("texts"))
+    return _from_data(codec.decode(stored), key=from_key(place), number=number)
+
+
+_recent = functools.lru_cache(4096)(_turn)  # each turn of a chat reads those before it again
+
+
+def _from_data(data: dict[str, Any], **place: Any) -> KeptTurn:
+    messages = tuple(read_message(row)._from_memory() for row in data.pop("messages"))
+    check_messages(*messages)
+    if "ended" not in data and messages:
+        data["ended"] = WAITING if messages[-1].text == NOTES[WAITING] else ANSWERED
+        data["untrusted"] = [s for m in messages if m.echo for s in m.echo.get(UNTRUSTED, ())]
+    versions = data.get("versions", {}).items()
+    data["versions"] = {k: v and Version(v[0], tuple(v[1]), v[2]) for k, v in versions}
+    data["verdicts"] = {k: (bool(a), int(b)) for k, (a, b) in data.get("verdicts", {}).items()}
+    data["summaries"] = [Summary(**each) for each in data.get("summaries", ())]
+    data["replaces"] = _from_data(data["replaces"]) if "replaces" in data else None
+    turn = KeptTurn(messages, **data, **place)
+    expect(
+        str,
+        turn.ended,
+        *turn.untrusted,
+        *turn.held_by,
+        *turn.work.values(),
+        *turn.screened.values(),
+    )
+    for version in filter(None, turn.versions.values()):
+        expect(str, version.text, version.answer or "")
+        expect(Attachment, *version.attachments)
+    for summary in turn.summaries:
+        expect(str, summary.text, *summary.changed, *summary.untrusted, *summary.files)
+        expect(str, *summary.unsettled.keys())
+    return turn
