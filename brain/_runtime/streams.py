@@ -144,6 +144,10 @@ async def stream_async(start: Start, *, events: bool = True) -> AsyncGenerator[E
         while isinstance(item := await inbox.get(), tuple):
             yield item[0]
             item[1].set()
+    except GeneratorExit:  # closed, so the caller's next run must find what this one keeps
+        run.cancel()
+        await asyncio.to_thread(run.wait)
+        raise
     finally:
         run.cancel()
     yield run.last(item)

@@ -1,11 +1,13 @@
 """Summaries, late answers, forks, interruptions and the histories that callers keep."""
 
+import asyncio
 import contextlib
 import multiprocessing
 import os
 import re
 import signal
 import threading
+import time
 
 import pytest
 
@@ -296,6 +298,24 @@ def test_examples_in_a_chat_are_marked_as_such():
     assert len(asked) > 2 and all(text.startswith("(An example") for text in asked)
     Agent(examples=examples, model=sees).run("Hi")
     assert sees.calls[-1][0].text == "Cancel my order"
+
+
+def test_an_async_stream_has_kept_its_message_by_the_time_it_is_closed():
+    def slow_to_stop(task):
+        try:
+            return Agent(model=model()).run(task)
+        finally:
+            time.sleep(0.05)
+
+    async def main():
+        async with contextlib.aclosing(chat.astream("#first", conversation="u")) as events:
+            async for event in events:
+                if event.path[-1] == "Agent":
+                    break
+        return chat.conversation("u").messages
+
+    chat = Chat(slow_to_stop)
+    assert marked(asyncio.run(main())) == "#first"
 
 
 def dies_in_a_child(task):
