@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import types
 from collections import deque
 from collections.abc import Mapping
@@ -14,6 +15,11 @@ from brain._values.plain import digest, fields_of, state_of, to_plain
 
 _MOST_VALUES, _MOST_PARTS = 1000, 200  # that are read of a context, and of one thing in it
 _OTHER = "not plain data"
+# The names of numbers that say who is meant. Any other may be a counter, which a run changes.
+_OF_AN_OWNER = (
+    r"(?i)(id|pk|user|tenant|account|customer|client|owner|member|org|organi[sz]ation|company|team"
+    r"|workspace|project)(_?(no|number))?$"
+)
 
 
 @attrs.frozen
@@ -110,5 +116,5 @@ def _may_tell(name: str, value: Any, by_all_numbers: bool) -> bool:
     if isinstance(value, bool | float | list | set | deque | bytes | None):
         return False
     if isinstance(value, int):
-        return by_all_numbers or name.lower().endswith("id")
+        return by_all_numbers or bool(re.search(_OF_AN_OWNER, name))
     return isinstance(value, str) or not name.startswith("_")

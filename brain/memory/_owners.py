@@ -32,6 +32,8 @@ def owner_name(what: str, keyword: str, given: Owner, *, may_be_shared: bool) ->
         return name
     if frame is not None and not frame.run.record.is_before_owners:
         fix = f"Write {keyword}=lambda context: ..., to give each user their own"
+        if given == "":
+            raise OwnerError(f"{keyword}= is empty, so all who have none would share {what}.")
         if frame.run.record.origin.client and (given is None or not may_be_shared):
             raise OwnerError(f"All the clients of this server would share {what}. {fix}.")
         if given is None and context is not None:

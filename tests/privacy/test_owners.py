@@ -258,12 +258,18 @@ class Account:
         vars(self).update(fields)
 
 
-def test_a_known_run_is_refused_to_another_object_with_another_id(store):
+@pytest.mark.parametrize("name", ["user_id", "user", "tenant", "account_number"])
+def test_a_known_run_is_refused_to_another_object_with_another_id(name, store):
     runner = Runner(str, store=store)
-    runner.run("x", run_id="r", context=Account(user_id=1, calls=0))
-    assert runner.run("x", run_id="r", context=Account(user_id=1, calls=5)).ok
+    runner.run("x", run_id="r", context=Account(**{name: 1}, calls=0))
+    assert runner.run("x", run_id="r", context=Account(**{name: 1}, calls=5)).ok
     with pytest.raises(ConfigError, match="another context"):
-        runner.run("x", run_id="r", context=Account(user_id=2, calls=0))
+        runner.run("x", run_id="r", context=Account(**{name: 2}, calls=0))
+
+
+def test_an_empty_id_names_nobody():
+    with pytest.raises(ConfigError, match="conversation= is empty"):
+        Chat(str).run("Hi", conversation="")
 
 
 def test_a_context_may_be_circular(tmp_path):
