@@ -15,7 +15,7 @@ import contextlib
 import functools
 import itertools
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import attrs
@@ -48,6 +48,7 @@ class Delivery:
             the text, or that of this place when it is given a changed one.
         screens: For each set of checks above, its key and the delivery that it checks.
         limit: How much may be sent, and how the rest is summarised.
+        model: For a reading of the earlier turns, the `model_key` of the model that gets them.
     """
 
     chat: Any = None
@@ -58,12 +59,19 @@ class Delivery:
     step: str = ""
     screens: tuple[tuple[str, Delivery], ...] = ()
     limit: Any = None
+    model: str = ""
 
     def line(self) -> Iterator[Delivery]:
-        """This one and its sources, as far back as the text is the same."""
+        """This one and its sources, as far back as the text is the same.
+
+        Before the sources comes one for what this model was given of that text elsewhere.
+        """
         yield self
         if self.source is not None and not self.is_changed:
-            yield from self.source.line()
+            *_, first = sources = list(self.source.line())
+            if self.model:
+                yield Delivery(key=elsewhere(first.step or first.key, self.model), model=self.model)
+            yield from sources
 
     def named(self, text: str, step: str = "") -> str:
         """The text, marked as this delivery's, or as what `step` has made of that."""
@@ -132,13 +140,30 @@ def note_question(frame: Frame, delivery: Delivery, **said: Any) -> None:
     """
     asker = next(each for each in _upwards(frame) if each.span.kind in ("pattern", "choice"))
     said = said if delivery.is_changed or "answer" in said else {}
+    more = {"model": delivery.model} if delivery.model else {}
     with frame.run.lock:
         note = (asker.span.details or {}).get(NOTES, {}).get(delivery.key)
         if note is None:
-            return delivery.note(asker.span, is_question=True, **said)
+            return delivery.note(asker.span, is_question=True, **said, **more)
         if "text" in said:
             said = {} if said["text"] == note.get("text") else {"last": said["text"]}
         return asker.span._note_in(NOTES, delivery.key, note | said)
+
+
+def model_key(model: Any, places: Callable[[], dict[int, str]]) -> str:
+    """A hosted model is known by its name and address, and any other by its place in the tree."""
+    if model is None or isinstance(model, str):
+        return digest(model, None)[:12]
+    if isinstance(model, list | tuple):
+        return digest([model_key(each, places) for each in model])[:12]
+    if hasattr(getattr(model, "_endpoint", None), "_base_url"):
+        return digest(f"{model.provider}:{model.name}", model._endpoint._base_url)[:12]
+    return digest(str(getattr(model, "name", "")), places().get(id(model)))[:12]
+
+
+def elsewhere(text: str, model: str) -> str:
+    """The key for what a model was given in place of the text with this key, if never that."""
+    return digest(text, model)[:12]
 
 
 def text_for(function: object, text: str) -> str:
@@ -199,7 +224,7 @@ def _label(above: list[Frame], target: Any, span: Span | None) -> tuple[object, 
         return [place, span and span.name], True
     # It is not in the tree. Its models count, so that no two share what they were given.
     models = target._models() if hasattr(type(target), "_places") else [target] * (span is None)
-    names = [getattr(model, "name", model) for model in models]
+    names = [model_key(model, lambda: owner.places) for model in models]
     return [span and span.name, span and span.occurrence, names], False
 
 

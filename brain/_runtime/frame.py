@@ -81,6 +81,7 @@ class Frame:
     pattern: object = None
     to_settle: tuple[tuple[Callable[[Usage], None], Usage], ...] = ()  # with its cost before
     delivery: Any = None  # in a chat, the `Delivery` that says which earlier turns it may see
+    handed: str | None = None  # a chat's task, as an object that no work on it can give back
     places: dict[int, str] | None = None  # where each part is in its pattern, by the part's id
     screens: tuple[Any, ...] = ()  # checks for the history of a chat that begins below it
     holds_turns = False  # its children's turns are not shown to others until it has decided

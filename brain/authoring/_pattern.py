@@ -145,10 +145,10 @@ class BasePattern(Runnable, abc.ABC):
         """Whether its `run` may read this from its `**kwargs`, though it looks like a setting."""
         return False
 
-    def _places(self) -> dict[int, str]:
+    def _places(self, at_any_depth: bool = False) -> dict[int, str]:
         from brain.authoring._tree import places_in
 
-        return places_in(self)
+        return places_in(self, at_any_depth)
 
     def _models(self) -> list[Any]:
         from brain.authoring._tree import patterns_in

@@ -19,7 +19,7 @@ from brain._runtime.result import PatternResult, is_rejection
 from brain._values.plain import digest
 from brain._values.result import Step
 from brain._values.span import DONE, Span
-from brain._values.turn import EDITED, WRITTEN
+from brain._values.turn import EDITED, LEARNT, WRITTEN
 from brain.authoring import _callbacks
 from brain.authoring._child import Child, ChildLike
 from brain.errors import ConfigError, ModelError
@@ -497,12 +497,12 @@ def _new_row(frame: Frame) -> BatchRow:
 
 
 def _has_turns(frame: Frame) -> bool:
-    """Whether the run has written a turn, in this attempt or an earlier one."""
+    """Whether the run has written a turn or a lesson, in this attempt or an earlier one."""
     run = frame.run
     with run.lock:
         if run.has_turns is None:
             spans = run.record.tree._everything()
-            run.has_turns = any(span.details and WRITTEN in span.details for span in spans)
+            run.has_turns = any({WRITTEN, LEARNT} & (span.details or {}).keys() for span in spans)
         return run.has_turns
 
 

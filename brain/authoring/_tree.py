@@ -135,13 +135,13 @@ def walk(root: Runnable) -> Iterator[tuple[Path, Any]]:
     return below(root, (), set())
 
 
-def places_in(pattern: Runnable) -> dict[int, str]:
+def places_in(pattern: Runnable, at_any_depth: bool) -> dict[int, str]:
     """Where each child and model is in a pattern, by its `id`. It is the same in every process.
 
-    What the pattern's own `run` or one of its functions refers to counts too, under its name there.
+    What the pattern's own methods and functions refer to counts too, under its name there.
     """
     found: dict[int, str] = {}
-    todo = deque[tuple[str, Any]]([*parts(pattern).items(), ("run", type(pattern).run)])
+    todo = deque[tuple[str, Any]](_parts_and_methods(pattern))
     while todo:
         place, value = todo.popleft()
         value = value[1] if is_labelled(value) else value
@@ -151,8 +151,16 @@ def places_in(pattern: Runnable) -> dict[int, str]:
             continue
         found[id(value)] = place
         inside = _names_in(value) if inspect.isfunction(value) else items(value)
+        if at_any_depth and (child := pattern_of(value)) is not None:
+            inside = _parts_and_methods(child)
         todo += ((f"{place}.{key}", item) for key, item in inside)
     return found
+
+
+def _parts_and_methods(pattern: Runnable) -> list[tuple[str, Any]]:
+    own = (cls for cls in type(pattern).__mro__ if not cls.__module__.startswith("brain."))
+    methods = [pair for cls in own for pair in vars(cls).items() if inspect.isfunction(pair[1])]
+    return [*parts(pattern).items(), ("run", type(pattern).run), *methods]
 
 
 def _names_in(function: Any) -> list[tuple[str, Any]]:
@@ -167,7 +175,9 @@ def _names_in(function: Any) -> list[tuple[str, Any]]:
     # Only one level down, since more could lead through all the program's data.
     small = [(k, v) for k, v in names if isinstance(v, dict | list | tuple) and len(v) <= 100]
     names += [(f"{name}.{key}", item) for name, many in small for key, item in items(many)]
-    return [(k, v) for k, v in names if isinstance(v, Runnable) or hasattr(type(v), "complete")]
+    helpers = [(k, v) for k, v in names if inspect.isfunction(v) and v.__globals__ is known]
+    found = [(k, v) for k, v in names if isinstance(v, Runnable) or hasattr(type(v), "complete")]
+    return [*found, *helpers]
 
 
 def _attributes(pattern: Runnable) -> dict[str, Any]:

@@ -8,9 +8,18 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self
 
+import attrs
+
 from brain._runtime.attempt import using_store
 from brain._runtime.choices import choose
-from brain._runtime.deliveries import NO_TURNS, Delivery, deliver, delivery_at, note_question
+from brain._runtime.deliveries import (
+    NO_TURNS,
+    Delivery,
+    deliver,
+    delivery_at,
+    model_key,
+    note_question,
+)
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.marks import UNTRUSTED, mark
 from brain._runtime.passing import attachments_at
@@ -23,6 +32,7 @@ from brain.memory._screening import screen
 from brain.memory._summaries import summarise
 from brain.memory._timeline import Timeline
 from brain.memory._view import Messages, View, shown_to
+from brain.models._choice import choose_model, enclosing_model
 
 READER = "reader"  # in a span's details: the key under which its pattern read the earlier turns
 
@@ -54,7 +64,7 @@ class EarlierTurns:
         frame = running()
         here = reader = delivery_at(frame) or NO_TURNS
         if here.chat is not None and text is not None:
-            reader = deliver(frame, text, model) or NO_TURNS
+            reader = here.chat.to_model(frame, deliver(frame, text, model) or NO_TURNS, model)
             note_question(frame, reader, text=str(text), files=list(attachments_at(frame)))
         self._begin(reader, model, here)
 
@@ -121,12 +131,13 @@ class EarlierTurns:
         """A view is made once for each place, however many branches read there."""
         if self._view is not None:
             return self._view
-        reader, frame = self._reader, running()
+        given, frame = self._reader, running()
+        reader = given if given.model else given.chat.to_model(frame, given, self._model)
         line = tuple((each.key, each.is_changed, each.step) for each in reader.line())
         place = line, reader.limit.key, *(key for key, _ in reader.screens)
         if (view := reader.chat.views.get(place)) is None:
             # A function has no model of its own. If it redacts, the one above must not see these.
-            is_function = frame.pattern is None and frame.delivery is reader
+            is_function = frame.pattern is None and frame.delivery is given
             is_cautious = is_function and not any(each.is_changed for each in reader.line())
             view = View(reader.chat.timeline, reader, holders_at(frame), is_cautious)
             if reader.limit.prompt and (most := reader.limit.max_tokens) and view.is_over(most):
@@ -155,8 +166,11 @@ class Readers:
     """What all who read the earlier turns of one turn share. It is the `chat` of a `Delivery`."""
 
     screen = staticmethod(screen)
+    hides_foreign = False  # the chat itself changes messages, and never saw those from elsewhere
 
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, chat: Any) -> None:
+        self._places: Callable[[], dict[int, str]]
+        self._places = functools.cache(lambda: chat._places(at_any_depth=True) if chat else {})
         self.id, self.timeline = os.urandom(8).hex(), timeline
         self.views: dict[object, View] = {}
         self.lock = threading.RLock()  # so that two branches do not write the same summary
@@ -164,10 +178,16 @@ class Readers:
     def read_by(self, reader: Delivery) -> EarlierTurns:
         return EarlierTurns._at(reader)
 
+    def to_model(self, frame: Frame, reader: Delivery, model: ModelLike | None) -> Delivery:
+        """The delivery, with the key of this model, or else of the nearest pattern's."""
+        model = enclosing_model(frame) if model is None else model
+        return attrs.evolve(reader, model=model_key(model, self._places))
+
     def asked(self, frame: Frame, reader: Delivery, question: Message, model: Any) -> EarlierTurns:
         """Those for one call of `ask_model`."""
+        reader = self.to_model(frame, reader, model)
         note_question(frame, reader, text=question.text, files=list(question.attachments))
-        earlier = EarlierTurns._at(reader, model)
+        earlier = EarlierTurns._at(reader, choose_model(model, frame))
         earlier._is_asking, earlier._is_agent = True, False
         return earlier
 

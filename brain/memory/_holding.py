@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import attrs
 
 from brain._runtime.attempt import using_store
-from brain._runtime.frame import Frame
+from brain._runtime.frame import Frame, current_frame
+from brain._runtime.halts import Pause
 from brain._values.messages import Message
 from brain._values.plain import digest
-from brain._values.span import DONE
-from brain._values.turn import ANSWERED, NOTES, KeptTurn
+from brain._values.span import DONE, Span
+from brain._values.turn import ANSWERED, INTERRUPTED, NOTES, KeptTurn
 from brain.memory._kept import named
+from brain.memory._semantic import forget_learnt_in
 from brain.memory._timeline import rewrite, written_in
 
 Change = Callable[[KeptTurn], KeptTurn]
@@ -27,8 +29,15 @@ Written = tuple[str, tuple[str, int]]  # a turn's key, with its place and number
 
 def holders_at(frame: Frame) -> list[str]:
     """The patterns above this frame that hold back their children's answers for now."""
-    line = frame.line()[:-1]
-    return [_holder(above) for above in line if above.holds_turns or above.span._withheld]
+    return [_holder(above) for above in _holding(frame)]
+
+
+def hold(frame: Frame) -> list[str]:
+    """`holders_at`, for a turn that is being written. If one is interrupted, the turn says so."""
+    for above in _holding(frame):
+        if _keep_message not in above.at_end:
+            above.at_end += (_keep_message,)
+    return holders_at(frame)
 
 
 def release(frame: Frame) -> None:
@@ -42,19 +51,43 @@ def decide(frame: Frame, answer: str, outcome: str, edit: str | None) -> None:
 
     Nothing is deleted, so a retry or a fork that decides otherwise can let the answer go after all.
     """
-    record = frame.run.record
+    record, has_decided = frame.run.record, frame.count(decide) > 0
+    if outcome in ("refused", "rejected"):
+        forget_learnt_in([frame.span, *_givers(frame, answer)])
     if frame.holds_turns:
         turns = list(written_in(frame.span._everything()))
-    elif outcome == "passed" and not (record.root and record.root.resumed):
+    elif outcome == "passed" and not (has_decided or (record.root and record.root.resumed)):
         return  # it cannot have decided otherwise before
     else:
-        turns = _behind(frame, answer)
+        written = (list(written_in(step._everything())) for step in _givers(frame, answer))
+        turns = next(filter(None, written), [])[-1:]
     for place, turn in enumerate(turns):
         if outcome == "passed" or (edit is not None and turn is not turns[-1]):
             _change(frame, turn, functools.partial(_released, frame))
         else:  # a later turn may be for a revision, whose message quotes the draft
             note = NOTES.get(outcome) if place == 0 else None
             _change(frame, turn, functools.partial(_held, frame, outcome, edit, note))
+
+
+def _keep_message(error: BaseException | None) -> None:
+    """A holder has been interrupted. The answer stays held back, but the user's message is kept."""
+    frame = current_frame()
+    if frame is None or error is None or isinstance(error, Exception | Pause):
+        return
+    live = {_holder(frame), *holders_at(frame)}
+
+    def change(turn: KeptTurn) -> KeptTurn:
+        if turn.replaces or _holder(frame) not in turn.held_by:
+            return turn
+        instead = _ended_with(turn, NOTES[INTERRUPTED], INTERRUPTED, None)
+        held_by = [each for each in turn.held_by if each not in live]
+        messages = turn.messages[0], instead.messages[-1]
+        return attrs.evolve(
+            turn, replaces=attrs.evolve(instead, messages=messages, held_by=held_by)
+        )
+
+    for turn in list(written_in(frame.span._everything()))[:1]:  # a later one may quote a draft
+        _change(frame, turn, change)
 
 
 def _released(frame: Frame, turn: KeptTurn) -> KeptTurn:
@@ -75,32 +108,37 @@ def _held(
         return held if turn.held_by or turn.replaces else turn
     if (text := note if edit is None else edit) is None:
         return attrs.evolve(held, replaces=None)
-    instead = attrs.evolve(
+    instead = _ended_with(turn, text, outcome if edit is None else ANSWERED, edit)
+    return attrs.evolve(held, replaces=attrs.evolve(instead, held_by=others))
+
+
+def _ended_with(turn: KeptTurn, text: str, ended: str, edit: str | None) -> KeptTurn:
+    return attrs.evolve(
         turn,
         messages=(*turn.messages[:-1], Message("assistant", text, echo=turn.messages[-1].echo)),
-        ended=outcome if edit is None else ANSWERED,
+        ended=ended,
         versions={k: v and attrs.evolve(v, answer=edit) for k, v in turn.versions.items()},
-        held_by=[] if edit is None else others,
         summaries=[],
         replaces=None,
     )
-    return attrs.evolve(held, replaces=instead)
 
 
-def _behind(frame: Frame, answer: str) -> list[Written]:
-    """The last turn of the latest step before this one that gave this answer and wrote any."""
+def _givers(frame: Frame, answer: str) -> Iterator[Span]:
+    """The steps before this one that gave this answer, the latest first."""
     line = frame.line()
     for above, below in reversed(list(itertools.pairwise(line))):
         entries = above.span.entries
         before = [] if above.span.kind == "fork" else entries[: entries.index(below.span)]
         for entry in reversed(before):
             for step in [entry] if entry.kind == "pattern" else entry.patterns():
-                gave_it = step.state == DONE and step.answer == answer
-                if gave_it and (turns := list(written_in(step._everything()))):
-                    return turns[-1:]
-                if gave_it and not step.entries:  # plain code, which has only reworded its task
-                    answer = step.task
-    return []
+                if step.state == DONE and step.answer == answer:
+                    yield step
+                    if not step.entries:  # plain code, which has only reworded its task
+                        answer = step.task
+
+
+def _holding(frame: Frame) -> list[Frame]:
+    return [above for above in frame.line()[:-1] if above.holds_turns or above.span._withheld]
 
 
 def _holder(frame: Frame) -> str:

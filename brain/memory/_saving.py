@@ -26,15 +26,18 @@ def _in_conversation(frame: Frame, turn: KeptTurn, old: KeptTurn | None) -> Kept
     return _in_place_of(old, turn, keeps_old=is_fork)
 
 
-def save_in_history(frame: Frame, timeline: Timeline, turn: KeptTurn) -> None:
-    """Keep it under each form in which a caller may bring it back.
+def save_in_history(frame: Frame, timeline: Timeline, turn: KeptTurn, sent: Message) -> None:
+    """Keep it under each form in which a caller who `sent` this message may bring it back.
 
     Another sender may have the same history, so only one person is shown what they never got.
     """
     record, question = frame.run.record, turn.messages[:1]
     turn = turn if turn.ended == ANSWERED else attrs.evolve(turn, run=record.name)
     is_personal = record.origin.is_personal
-    key_of = functools.partial(_history.key_after, timeline.last)
+
+    def key_of(messages: tuple[Message, ...]) -> str:
+        return _history.key_after(timeline.last, (sent, *messages[1:]))
+
     keyed = {key_of(turn.messages): turn if is_personal else attrs.evolve(turn, work={})}
     if turn.ended != ANSWERED:  # a caller may keep the message without its note
         bare = attrs.evolve(turn, messages=question, work={})

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, Self, runtime_checkable
 
 from brain._runtime.attempt import using_store
@@ -11,10 +12,14 @@ from brain._runtime.frame import current_frame
 from brain._values import checks
 from brain._values.plain import digest
 from brain._values.recipe import Remembered
+from brain._values.span import Span
+from brain._values.turn import LEARNT
 from brain.errors import ConfigError, WrongTypeError
 from brain.memory._owners import Owner, owner_name
 from brain.retrieval import Hit, Index
 from brain.tools import Tool
+
+_OPEN: weakref.WeakValueDictionary[str, SemanticMemory] = weakref.WeakValueDictionary()
 
 
 @runtime_checkable
@@ -63,9 +68,14 @@ class SemanticMemory(Remembered):
             self._is_borrowed = True
         if isinstance(self._index, Index):
             self._index._collection.is_memory = True
+        self._register()
 
-    def remember(self, text: str, namespace: Owner = None) -> str:
-        """Keep a text and give its id. The same text twice in a namespace is kept once."""
+    def remember(self, text: str, namespace: Owner = None, *, from_answer: bool = False) -> str:
+        """Keep a text and give its id. The same text twice in a namespace is kept once.
+
+        A text that is `from_answer` may quote the answer of the pattern that keeps it. It is
+        forgotten again if a `Guard` withholds that answer, or a person rejects it.
+        """
         if not checks.text("A memory", text).strip():
             raise ConfigError("There is nothing to remember: the text is empty.")
         within = _within(namespace)
@@ -74,6 +84,10 @@ class SemanticMemory(Remembered):
             if isinstance(index := drafts.index if drafts else self._index, Index):
                 index._collection.note_facts()
             index.add(text, id=id, metadata=within)
+        if from_answer and (frame := current_frame()) and hasattr(self._index, "delete"):
+            with frame.run.lock:
+                frame.span._note_in(LEARNT, id, self._register())
+                frame.run.has_turns = True
         return id
 
     def retrieve(self, query: str, namespace: Owner = None, top_k: int = 5) -> list[Hit]:
@@ -101,6 +115,12 @@ class SemanticMemory(Remembered):
         if not self._is_borrowed:
             self._index.close()
 
+    def _register(self) -> str:
+        """Gives the name by which a run finds this memory again, for a file in any process."""
+        path = self._index._collection.database.path if isinstance(self._index, Index) else None
+        _OPEN[name := digest(str(path or id(self)))] = self
+        return name
+
     def _drafts(self) -> _Drafts | None:
         """Where a case of a measurement writes, so that the memory stays as it is."""
         row = (frame := current_frame()) and frame.scope.batch_row
@@ -127,6 +147,15 @@ class SemanticMemory(Remembered):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def forget_learnt_in(steps: Iterable[Span]) -> None:
+    """Delete what these steps, and all below them, have remembered `from_answer`."""
+    for span in (span for step in steps for span in step._everything()):
+        for id, name in (span.details or {}).get(LEARNT, {}).items():
+            if (memory := _OPEN.get(name)) is not None:
+                with using_store():
+                    memory.forget(id)
 
 
 def _within(namespace: Owner) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.deliveries import NOTES
+from brain._runtime.deliveries import NOTES, elsewhere
 from brain._values.messages import Message
 from brain._values.span import DONE, Span
 from brain._values.turn import EDITED, Version
@@ -20,17 +20,20 @@ _MOST_CALLS = 50
 _HIDDEN = Version("")
 
 Versions = dict[str, Version | None]
+Texts = dict[str, Version]  # the message, and each text made of it on the way to a place
 
 
 def versions_in(chat: Span, question: Message, answer: str) -> Versions:
     """Of a place that was reached several times, the first text and the last answer count.
 
-    Where a text was split among branches, all the parts do.
+    Where a text was split among branches, all the parts do. If a model never got a text whole,
+    what it got is kept for that model too, since another route may lead to it.
     """
     found: Versions = {}
     branches: dict[str, set[Span | None]] = {}
     drafting: set[Span] = set()  # patterns that withhold work, of which some has been done
-
+    had_whole: set[str] = set()
+    as_sent = Version(question.text, question.attachments)
     edits = dict(d[EDITED] for s in _everything(chat, chat) if EDITED in (d := s.details or {}))
 
     def keep(key: str, version: Version | None, branch: Span | None) -> None:
@@ -38,7 +41,16 @@ def versions_in(chat: Span, question: Message, answer: str) -> Versions:
         branches[key].add(branch)
         found[key] = _joined(found[key], version, is_new_branch) if key in found else version
 
-    def visit(span: Span, given: Versions, branch: Any, ok: bool, holders: list[Span]) -> None:
+    def keep_for(model: str, version: Version, texts: Texts, branch: Span | None) -> None:
+        for name, text in texts.items():
+            if text.text.strip() in version.text and {*text.attachments} <= {*version.attachments}:
+                had_whole.add(elsewhere(name, model))
+            else:
+                keep(elsewhere(name, model), version, branch)
+
+    def visit(
+        span: Span, given: Versions, texts: Texts, branch: Any, ok: bool, holders: list[Span]
+    ) -> None:
         branch = span if span.kind == "branch" else branch
         ok, details = ok and (span.ok or span.kind != "pattern"), span.details or {}
         for key, note in details.get(NOTES, {}).items():
@@ -54,14 +66,18 @@ def versions_in(chat: Span, question: Message, answer: str) -> Versions:
             given = {**given, key: version}
             for name in filter(None, (key, note.get("step"))):
                 keep(name, version, branch)
+            if "model" in note:
+                keep_for(note["model"], version or as_sent, texts, branch)
+            elif version and "source" not in note:
+                texts = {**texts, note.get("step") or key: version}
         if span.kind in ("model", "tool"):
             drafting.update(holders)
         for entry in _below(span, chat):
-            visit(entry, given, branch, ok, [*holders, span] if span._withheld else holders)
+            visit(entry, given, texts, branch, ok, [*holders, span] if span._withheld else holders)
 
     for entry in chat.entries:
-        visit(entry, {"": None}, None, True, [])
-    return found
+        visit(entry, {"": None}, {"": as_sent}, None, True, [])
+    return {key: version for key, version in found.items() if key not in had_whole}
 
 
 def verdicts_in(chat: Span) -> dict[str, tuple[bool, int]]:

@@ -33,7 +33,7 @@ from brain.errors import ConfigError
 from brain.memory import _history, _traces
 from brain.memory._conversation import Conversation, add_turn
 from brain.memory._earlier import EarlierTurns, Readers, running
-from brain.memory._holding import holders_at
+from brain.memory._holding import hold
 from brain.memory._kept import HeldTurns, seen_from, turns_in
 from brain.memory._owners import UNNAMED, Owner, owner_name
 from brain.memory._saving import save_in_conversation, save_in_history
@@ -116,6 +116,10 @@ class Turn:
             frame.delivery = Delivery(messages=tuple(self.earlier.messages))
             return self
         frame.span._note(_traces.IS_CHAT, True)
+        if history is not None and history is record.kwargs.get("history"):
+            # A subclass may have redacted the message. The caller's history has it as it was sent.
+            is_changed = task is not frame.handed if frame.handed else task != frame.span.task
+            self._delivery.chat.hides_foreign = is_changed
         frame.delivery, self.task = self._delivery, self._delivery.named(task)
         for name, passes in (s for above in frame.line()[:-1] for s in above.screens):
             screen(frame, name, passes)(True)
@@ -142,7 +146,10 @@ class Turn:
         return frame
 
     def _open(self, frame: Frame, timeline: Timeline, limit: Limit) -> None:
-        self._timeline, self._delivery = timeline, Delivery(Readers(timeline), limit=limit)
+        self._timeline, self._delivery = (
+            timeline,
+            Delivery(Readers(timeline, frame.pattern), limit=limit),
+        )
         self.earlier = EarlierTurns._at(self._delivery)
         for source in timeline.newest.untrusted if timeline.newest else ():
             mark(frame, UNTRUSTED, source)
@@ -210,12 +217,13 @@ class Turn:
             _traces.versions_in(span, self._question, messages[-1].text) if self._is_chat else {},
             _traces.verdicts_in(span) if self._is_chat else {},
             work=_traces.work_in(span) if ended == INTERRUPTED else {},
-            held_by=holders_at(frame) if ended == ANSWERED else [],
+            held_by=hold(frame) if ended == ANSWERED else [],
         )
         if (timeline := self._timeline) is None:
             pass
         elif timeline.id is None:
-            save_in_history(frame, timeline, turn)
+            for text in dict.fromkeys([self._question.text, span.task]):
+                save_in_history(frame, timeline, turn, attrs.evolve(self._question, text=text))
         elif self._is_chat or not frame.run.record.is_before_owners:
             save_in_conversation(frame, timeline, self._key, turn)
         elif ended == ANSWERED:  # under the key that it may have been added with already

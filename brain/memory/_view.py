@@ -213,10 +213,15 @@ def shown_to(reader: Delivery, kept: KeptTurn, holders: set[str]) -> Messages | 
 
 def as_delivered(reader: Delivery, turn: KeptTurn) -> Messages | None:
     """The turn as it reached this place, or would have. None if a step stands in between."""
+    if turn.is_foreign and reader.chat.hides_foreign:
+        return None
     for each in reader.line():
         if (key := each.key if each.key in turn.versions else each.step) in turn.versions:
             if (version := turn.versions[key]) is None:
                 break
+            is_from_elsewhere = each.model and each is not reader
+            if is_from_elsewhere and any(name not in turn.verdicts for name, _ in reader.screens):
+                return None  # the checks here have seen only the text that it was made of
             return None if version.is_hidden else _messages(version, turn, key == reader.key)
         if each.is_changed:
             return None

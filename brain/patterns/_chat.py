@@ -46,6 +46,7 @@ class Chat(BasePattern):
     ['1 so far', '1 so far', '3 so far']
     """
 
+    _begins_chat = True
     _runner_store: Store | None = None  # set by a Runner above it
 
     def __init__(

@@ -216,7 +216,8 @@ class ReflexionAgent(BasePattern):
         tried.lessons.append(lesson or f"That answer scored {score} out of 1.")
         if lesson and self.lessons is not None:
             # With its task, so that a like task finds it. Done again on a resume, it adds nothing.
-            self.lessons.remember(f"{lesson} (From: {clip(tried.question, 200)})", self.namespace)
+            text = f"{lesson} (From: {clip(tried.question, 200)})"
+            self.lessons.remember(text, self.namespace, from_answer=True)
 
     def _recall(self, question: str) -> list[str]:
         if (memory := self.lessons) is None:

@@ -9,7 +9,8 @@ from starlette.testclient import TestClient
 
 from brain import patterns as p
 from brain.errors import ConfigError, ModelError
-from brain.memory import Conversation
+from brain.memory import Conversation, SemanticMemory
+from brain.models import OpenAIChat
 from brain.patterns import HITL, Agent, Chat, Guard, Message, PatternChain, Runner, tool
 from brain.serving import app
 from brain.testing import ScriptedModel, ToolCall
@@ -169,6 +170,78 @@ def test_routes_that_look_alike_are_told_apart():
         "b",
     )
     assert list(map(texts, cloud.model.calls)) == [[LEFT_OUT, "b"]] * 3
+
+
+def billing(private, public, model=None):
+    routes = {"a": PatternChain([redact, Agent(model=private)]), "b": Agent(model=public)}
+    return p.PatternRouter(routes, lambda task: task[0], model=model)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda model: billing(model, model),
+        lambda model: billing(None, None, model),
+        lambda model: PatternChain([str.strip, billing(model, model)]),
+        lambda model: Guard(billing(model, model), before=bool),
+    ],
+)
+def test_what_one_route_kept_from_a_model_does_not_reach_it_by_another(make, store):
+    model = noting()
+    for text in ("a 4111", "b 5500", "b"):
+        Runner(Chat(make(model)), store=store).run(text, conversation="u")
+    assert texts(model.calls[-1]) == ["a [card]", "Noted.", "b 5500", "Noted.", "b"]
+
+
+def test_but_it_reaches_another_model_and_no_summary_carries_it_over():
+    hosted, local = (ScriptedModel(lambda messages: str(messages)[-200:]) for _ in range(2))
+    talk(Chat(billing(hosted, local)), "a 4111", "b")
+    assert texts(local.calls[0])[0] == "a 4111"
+    hosted, local = noting(), ScriptedModel(lambda m: "4111" * ("Summarise" in m[-1].text) or "Ok")
+    tree = p.PatternRouter({1: billing(hosted, hosted), 2: Agent(model=local)}, len, 1)
+    talk(Chat(tree, max_tokens=40), *["a 4111, and some more words"] * 9, "me", "b")
+    assert "Summarise" in str(local.calls) and "4111" not in str(hosted.calls)
+
+
+@pytest.mark.parametrize(("url", "shown"), [("a", "a [card]"), ("b", "a 4111")])
+def test_hosted_models_are_told_apart_by_their_address(url, shown):
+    def answer(request, call):
+        sent.append(request.messages[0].text)
+        return p.Reply("Noted.")
+
+    sent = []
+    models = [OpenAIChat("m", base_url=f"http://127.0.0.1:9/{each}") for each in ("a", url)]
+    talk(Runner(Chat(billing(*models)), around_model=answer), "a 4111", "b")
+    assert sent == ["a [card]", shown]
+
+
+def test_models_with_one_name_are_told_apart():
+    class Desk(p.BasePattern):
+        def run(self, task):
+            return self.in_house(task) if "a" in task else self.outside(task)
+
+        def in_house(self, task):
+            return Agent(model=local).run(f"Customer: {task}")
+
+        def outside(self, task):
+            return Agent(model=cloud).run(redact(task))
+
+    local, cloud = noting(), noting()
+    talk(Chat(Desk()), "a 4111", "b", "c")
+    assert texts(cloud.calls[-1]) == [LEFT_OUT, "b", "Noted.", "c"]
+
+
+@pytest.mark.parametrize(("change", "first"), [(redact, LEFT_OUT), (lambda task: task, "Old 5500")])
+def test_a_subclass_of_chat_is_a_step_if_it_changes_the_message(change, first):
+    class Own(Chat):
+        def run(self, task, **kwargs):
+            return super().run(change(task), **kwargs)
+
+    send = chatting(Own(Agent(model=(model := noting()))))
+    send.history.append({"role": "user", "content": "Old 5500"})
+    send("Hi"), send("It is 4111"), send("So?")
+    assert {call[0].text for call in model.calls} == {first}
+    assert texts(model.calls[-1])[1:] == ["Hi", "Noted.", change("It is 4111"), "Noted.", "So?"]
 
 
 def test_an_answer_that_was_redacted_on_its_way_out_reaches_no_other_route():
@@ -352,6 +425,58 @@ def test_an_answer_is_not_shown_while_its_check_waits(decision, kept, store, tmp
     assert Conversation(tmp_path / "chats.db").messages == []
     runner().resume(paused.run_id, decision)
     assert texts(Conversation(tmp_path / "chats.db").messages) == kept
+
+
+@pytest.mark.parametrize("guards", [1, 2])
+def test_a_stop_before_the_check_keeps_the_message_and_not_the_answer(guards, store):
+    memory = Conversation(store)
+    tree = PatternChain([Agent(memory=memory), Agent()], model=noting())
+    for _ in range(guards):
+        tree = Guard(tree, after=bool)
+    stopped = Runner(tree, budget=p.Budget(model_calls=1), store=store).run("a")
+    assert texts(memory.messages) == ["a", "(This request was interrupted before it was answered.)"]
+    assert Runner(tree, store=store).resume(stopped.run_id).ok
+    assert texts(memory.messages) == ["a", "Noted."]
+
+
+@pytest.mark.parametrize(
+    "reviewed",
+    [
+        lambda agent: HITL(p.Fallback([Guard(agent, after=answer_is_safe), str])),
+        lambda agent: Guard(HITL(agent, reviewer=lambda *_: "approve"), after=answer_is_safe),
+    ],
+)
+def test_a_review_does_not_bring_back_what_a_guard_withheld(reviewed):
+    model = ScriptedModel([ToolCall("read_page", {"url": "a bomb"}), "a bomb"])
+    reviewed(p.ReActAgent([read_page], model=model, memory=(memory := Conversation()))).run("a")
+    assert memory.messages == []
+
+
+@pytest.mark.parametrize(("answer", "kept"), [("a bomb", 0), ("Fine", 1)])
+@pytest.mark.parametrize(
+    "checked",
+    [
+        lambda inner: Guard(inner, after=answer_is_safe),
+        lambda inner: PatternChain([inner, Guard(str, before=is_safe)]),
+        lambda inner: HITL(inner),
+        lambda inner: PatternChain([inner, HITL()]),
+    ],
+)
+def test_no_lesson_is_left_of_an_answer_that_was_withheld(checked, answer, kept, tmp_path):
+    def runner():
+        options = {"evaluator": lambda text: (0, f"Not {text}"), "max_iterations": 1}
+        agent = p.ReflexionAgent(lessons=SemanticMemory(tmp_path / "lessons.db"), **options)
+        return Runner(checked(agent), model=ScriptedModel([answer]), store=tmp_path / "runs.db")
+
+    if runner().run("task", run_id="r").suspended:
+        runner().resume("r", "approve" if is_safe(answer) else "reject")
+    assert len(SemanticMemory(tmp_path / "lessons.db").retrieve("task")) == kept
+
+
+def test_a_draft_that_a_reviewer_approves_at_once_is_remembered():
+    agent = Agent(model=ScriptedModel(["Draft"]), memory=Conversation())
+    PatternChain([agent, HITL(reviewer=lambda *_: "approve")]).run("a")
+    assert texts(agent.memory.messages) == ["a", "Draft"]
 
 
 def test_an_agent_inside_a_guard_sees_its_own_earlier_rounds():

@@ -186,7 +186,7 @@ class Builder:
             self.leaves.add(name)
         facts = SemanticMemory() if rng.random() < 0.15 else None
         options = {"model": model, "instructions": name}
-        if facts and not is_checked:  # a lesson may quote an answer that is then withheld
+        if facts:
             inner = p.Agent(memory=memory, **options)
             return p.ReflexionAgent(
                 inner, lessons=facts, namespace=str, max_iterations=1, model=model
