@@ -185,6 +185,7 @@ def _attributes(pattern: Runnable) -> dict[str, Any]:
     shared = {
         name: value
         for cls in reversed(type(pattern).__mro__)
+        if not cls.__module__.startswith("brain.")  # ours hold none, and a chat asks in each turn
         for name, value in vars(cls).items()
         if not name.startswith("__") and any(True for _ in runnables(value))
     }
