@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import attrs
 
@@ -18,13 +20,15 @@ from brain._runtime.halts import Pause
 from brain._values.messages import Message
 from brain._values.plain import digest
 from brain._values.span import DONE, Span
-from brain._values.turn import ANSWERED, INTERRUPTED, NOTES, KeptTurn
+from brain._values.turn import ANSWERED, INTERRUPTED, LEARNT, NOTES, KeptTurn
 from brain.memory._kept import named
-from brain.memory._semantic import forget_learnt_in
 from brain.memory._timeline import rewrite, written_in
 
 Change = Callable[[KeptTurn], KeptTurn]
 Written = tuple[str, tuple[str, int]]  # a turn's key, with its place and number
+
+# Each `SemanticMemory` of this process, by the name that a span has for it.
+MEMORIES: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
 def holders_at(frame: Frame) -> list[str]:
@@ -53,7 +57,7 @@ def decide(frame: Frame, answer: str, outcome: str, edit: str | None) -> None:
     """
     record, has_decided = frame.run.record, frame.count(decide) > 0
     if outcome in ("refused", "rejected"):
-        forget_learnt_in([frame.span, *_givers(frame, answer)])
+        _forget_learnt_in([frame.span, *_givers(frame, answer)])
     if frame.holds_turns:
         turns = list(written_in(frame.span._everything()))
     elif outcome == "passed" and not (has_decided or (record.root and record.root.resumed)):
@@ -67,6 +71,15 @@ def decide(frame: Frame, answer: str, outcome: str, edit: str | None) -> None:
         else:  # a later turn may be for a revision, whose message quotes the draft
             note = NOTES.get(outcome) if place == 0 else None
             _change(frame, turn, functools.partial(_held, frame, outcome, edit, note))
+
+
+def _forget_learnt_in(steps: Iterable[Span]) -> None:
+    """Delete what these steps, and all below them, have remembered `from_answer`."""
+    for span in (span for step in steps for span in step._everything()):
+        for id, name in (span.details or {}).get(LEARNT, {}).items():
+            if (memory := MEMORIES.get(name)) is not None:
+                with using_store():
+                    memory.forget(id)
 
 
 def _keep_message(error: BaseException | None) -> None:

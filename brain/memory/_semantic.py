@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Protocol, Self, runtime_checkable
 
 from brain._runtime.attempt import using_store
@@ -12,14 +11,12 @@ from brain._runtime.frame import current_frame
 from brain._values import checks
 from brain._values.plain import digest
 from brain._values.recipe import Remembered
-from brain._values.span import Span
 from brain._values.turn import LEARNT
 from brain.errors import ConfigError, WrongTypeError
+from brain.memory._holding import MEMORIES
 from brain.memory._owners import Owner, owner_name
 from brain.retrieval import Hit, Index
 from brain.tools import Tool
-
-_OPEN: weakref.WeakValueDictionary[str, SemanticMemory] = weakref.WeakValueDictionary()
 
 
 @runtime_checkable
@@ -118,7 +115,7 @@ class SemanticMemory(Remembered):
     def _register(self) -> str:
         """Gives the name by which a run finds this memory again, for a file in any process."""
         path = self._index._collection.database.path if isinstance(self._index, Index) else None
-        _OPEN[name := digest(str(path or id(self)))] = self
+        MEMORIES[name := digest(str(path or id(self)))] = self
         return name
 
     def _drafts(self) -> _Drafts | None:
@@ -147,15 +144,6 @@ class SemanticMemory(Remembered):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def forget_learnt_in(steps: Iterable[Span]) -> None:
-    """Delete what these steps, and all below them, have remembered `from_answer`."""
-    for span in (span for step in steps for span in step._everything()):
-        for id, name in (span.details or {}).get(LEARNT, {}).items():
-            if (memory := _OPEN.get(name)) is not None:
-                with using_store():
-                    memory.forget(id)
 
 
 def _within(namespace: Owner) -> dict[str, str]:
