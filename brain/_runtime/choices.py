@@ -35,6 +35,6 @@ def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
         try:
             span.value = snapshot(frame.run.record.storable(value, name, strict=True))
         except WrongTypeError:
-            span.details = {**(span.details or {}), _UNSTORABLE: True}
+            span._note(_UNSTORABLE, True)
         span.ok = True
     return value

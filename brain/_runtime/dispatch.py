@@ -79,7 +79,7 @@ def run_span(
         frame.given = given
         if given.attachments:
             frame.run.has_attachments = True
-            span.details = {**(span.details or {}), "attachments": list(given.attachments)}
+            span._note("attachments", list(given.attachments))
     if scope is not None:
         _narrow(frame, scope)
     try:

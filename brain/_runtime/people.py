@@ -122,5 +122,5 @@ def _review(frame: Frame, reviewer: Reviewer, question: dict[str, Any]) -> Decis
         answer = checked(question, resolved(reviewer(snapshot(question))))
     finally:
         count(-1)
-        frame.span.details = {**(frame.span.details or {}), "waited": time.perf_counter() - began}
+        frame.span._note("waited", time.perf_counter() - began)
     return Decision(question, frame.run.record.storable(answer, "the decision"), "reviewer")

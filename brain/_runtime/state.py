@@ -68,4 +68,4 @@ class State:
                 del self._kept[key]
             self._changed_at |= dict.fromkeys([*removed, *(key for key, _ in pairs)], at)
         if pairs or removed:
-            span.details = {**(span.details or {}), "state": [at, pairs, removed]}
+            span._note("state", [at, pairs, removed])

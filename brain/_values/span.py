@@ -100,8 +100,7 @@ class Span:
 
     def _add_queued(self, seconds: float) -> None:
         """Note time that a model call spent waiting for its turn."""
-        details = self.details or {}
-        self.details = {**details, "queued": details.get("queued", 0) + seconds}
+        self._note("queued", (self.details or {}).get("queued", 0) + seconds)
 
     @property
     def cached(self) -> bool:

@@ -300,7 +300,7 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
 
 def _estimate(frame: Frame, model: Model, request: Request, pieces: list[str]) -> Usage:
     """A provider counts at the end of a reply, and bills one that is cut short all the same."""
-    frame.span.details = {**(frame.span.details or {}), "estimated": True}
+    frame.span._note("estimated", True)
     sent = sum(message.estimated_tokens() for message in request.messages)
     written = max(len(pieces), len("".join(pieces)) // 4)
     usage = Usage(input_tokens=sent, output_tokens=written)

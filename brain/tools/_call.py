@@ -106,10 +106,6 @@ def label_of(span: Span) -> str:
     return clip(_label(span.name, edited(span) or json.loads(span.task)), 120)
 
 
-def _note(span: Span, **details: Any) -> None:
-    span.details = {**(span.details or {}), **details}
-
-
 def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_code: bool) -> None:
     span, made = frame.span, list[Span]()
 
@@ -145,7 +141,7 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
             span.value = text
         if for_code and not (made and made[-1].ok and text == made[-1].answer):
             was_text = isinstance((span.details or {}).get("data"), str)
-            _note(span, data=text if was_text else data_in(text, tool.function))
+            span._note("data", text if was_text else data_in(text, tool.function))
 
 
 def succeeded(span: Span) -> Span:
@@ -198,7 +194,7 @@ def _call(
                 mark(frame, UNTRUSTED, label_of(span))
         if undo:
             result = frame.run.record.storable(detached(value), f"the result of {tool.name}")
-            _note(span, undo={**undo, "result": result})
+            span._note("undo", {**undo, "result": result})
         if from_model and isinstance(value, PatternResult):
             value = value.raise_for_error().answer
         if type(value) is not str and (mixed := with_attachments(value)) is not None:
@@ -207,7 +203,9 @@ def _call(
             span.answer, span.ok = to_text(value), True
         if for_code:
             data = span.answer if span.value else as_data(value)
-            _note(span, data=frame.run.record.storable(data, f"the result of the tool {tool.name}"))
+            span._note(
+                "data", frame.run.record.storable(data, f"the result of the tool {tool.name}")
+            )
         if not from_model:
             span.value = frame.run.record.storable(value, f"the result of the tool {tool.name}")
 
@@ -219,7 +217,7 @@ def _for_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context: An
     given = frame.run.record.storable(given, f"the arguments of {tool.name}")
     undo = {"tool": identity(tool), "object": tool.serial, "arguments": given, CONTEXT: private}
     undo["id"] = os.urandom(8).hex()
-    _note(frame.span, undo=undo)
+    frame.span._note("undo", undo)
     frame.run.record.undoable[tool.serial] = tool
     return undo
 
@@ -250,7 +248,7 @@ def _suspicion(frame: Frame, tool: Callee) -> str:
     if tool.approval == UNTRUSTED and is_new and (sources := marks(frame, UNTRUSTED)):
         more = f", and {len(sources) - _NAMED} more" if len(sources) > _NAMED else ""
         named = ", ".join(sources[-_NAMED:])
-        _note(span, because=f"This run has read untrusted text, from {named}{more}. ")
+        span._note("because", f"This run has read untrusted text, from {named}{more}. ")
     return str((span.details or {}).get("because", ""))
 
 
@@ -280,7 +278,7 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
         if decision["decision"] in ("approve", "always"):
             return arguments
         if decision["decision"] == "reject":
-            _note(frame.span, refused="rejected")
+            frame.span._note("refused", "rejected")
             why = f": {decision['text']}" if decision.get("text") else "."
             raise RejectedError(f"A person rejected this call of {tool.name}{why}")
         kept = {name: v for name, v in arguments.items() if name not in decision["arguments"]}
@@ -289,7 +287,7 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
         except ToolError as error:
             problem = f"The edit was not used. {error} "
             continue
-        _note(frame.span, arguments=_shown(changed, context))
+        frame.span._note("arguments", _shown(changed, context))
         _verdict(frame, tool, changed)
         return changed
 
@@ -310,7 +308,7 @@ def _verdict(frame: Frame, tool: Callee, arguments: dict[str, Any]) -> str:
                 got=type(verdict).__name__,
             )
         if verdict not in ("allow", "ask"):
-            _note(frame.span, refused="denied")
+            frame.span._note("refused", "denied")
             raise ToolError(f"This call of {tool.name} was denied: it is not permitted.")
         strictest = "ask" if verdict == "ask" else strictest
     return strictest
@@ -325,7 +323,7 @@ def _execute(frame: Frame, tool: Callee, arguments: dict[str, Any], *, from_mode
         args, kwargs = tool.parameters.spread(arguments)
         return _in_time(tool, work)
     except UnknownOutcome:
-        _note(frame.span, timed_out=True)
+        frame.span._note("timed_out", True)
         raise
     except OwnerError:
         raise

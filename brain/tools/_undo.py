@@ -30,7 +30,7 @@ def undo_calls(frame: Frame, work: Span, tools: Iterable[Tool[..., Any]]) -> lis
             undone.add(_id(span))
     finally:  # if it is stopped half way, a Saga above it undoes only the rest
         if undone:
-            frame.span.details = {**(frame.span.details or {}), "undone": sorted(undone)}
+            frame.span._note("undone", sorted(undone))
     return [row for row in rows if row]
 
 
