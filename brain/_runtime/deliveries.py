@@ -11,7 +11,6 @@ gives a plain `str`, and only the very object, or a `Prompt` filled with it, cou
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import types
@@ -23,7 +22,7 @@ import attrs
 from brain._runtime.frame import Frame
 from brain._runtime.passing import attachments_at
 from brain._values.messages import Message
-from brain._values.plain import digest
+from brain._values.plain import closure_of, digest
 from brain._values.prompt import Filled
 from brain._values.span import Span
 from brain._values.task import Task
@@ -191,9 +190,7 @@ def _may_hand_on(function: Any, seen: set[int]) -> bool:
         return True
     used = [function.__globals__.get(name) for name in names]
     used += [getattr(type(owner), name, None) for name in names]
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # it has no value yet
-            used.append(cell.cell_contents)
+    used += [value for _, value in closure_of(function).values()]
     return any(_may_hand_on(each, seen) for each in used if callable(each))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import inspect
 from collections import deque
@@ -13,7 +12,7 @@ from typing import Any
 import attrs
 
 from brain._runtime.calls import Runnable
-from brain._values.plain import state_of
+from brain._values.plain import closure_of, state_of
 from brain._values.prompt import Prompt
 from brain._values.recipe import Parameter, arguments, as_given, parameters, recipe_of, same
 from brain.authoring._child import Child
@@ -169,9 +168,7 @@ def _names_in(function: Any) -> list[tuple[str, Any]]:
         return []
     code, known = function.__code__, function.__globals__
     names = [(name, known[name]) for name in code.co_names if name in known]
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # it has no value yet
-            names.append((name, cell.cell_contents))
+    names += [(name, value) for name, (_, value) in closure_of(function).items()]
     # Only one level down, since more could lead through all the program's data.
     small = [(k, v) for k, v in names if isinstance(v, dict | list | tuple) and len(v) <= 100]
     names += [(f"{name}.{key}", item) for name, many in small for key, item in items(many)]

@@ -18,6 +18,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from brain._values import checks
+from brain._values.plain import closure_of
 from brain._values.recipe import is_wrapped
 from brain.authoring._names import Named
 from brain.errors import ConfigError
@@ -181,11 +182,8 @@ class _Walk:
         return cls.__name__, parts, about, self._named(self._unchanging(data, cls))
 
     def _function(self, function: types.FunctionType) -> object:
-        code, cells = function.__code__, {}
+        code, cells = function.__code__, closure_of(function)
         origin = _origin(code.co_filename)
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # not set yet
-                cells[name] = cell, cell.cell_contents
         defaults = self._each([function.__defaults__, function.__kwdefaults__])
         if origin in (OURS, STANDARD):
             held = {name: value for name, (_, value) in cells.items()}
