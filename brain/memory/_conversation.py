@@ -67,10 +67,8 @@ class Conversation(Remembered):
         holders = set(holders_at(frame) if frame else ())
         with using_store():
             for turn in self._timeline().newest_first():
-                shown, work = (
-                    shown_to(Delivery(), turn, holders) or (),
-                    "\n".join(turn.work.values()),
-                )
+                shown = shown_to(Delivery(), turn, holders) or ()
+                work = "\n".join(turn.work.values())
                 turns.append((*shown[:-1], with_work(work)) if shown and work else shown)
         return [message for turn in reversed(turns) for message in turn]
 

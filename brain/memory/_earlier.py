@@ -32,7 +32,7 @@ from brain.memory._screening import screen
 from brain.memory._summaries import summarise
 from brain.memory._timeline import Timeline
 from brain.memory._view import Messages, View, shown_to
-from brain.models._choice import choose_model, enclosing_model
+from brain.models._choice import enclosing_model
 
 READER = "reader"  # in a span's details: the key under which its pattern read the earlier turns
 
@@ -183,11 +183,13 @@ class Readers:
         model = enclosing_model(frame) if model is None else model
         return attrs.evolve(reader, model=model_key(model, self._places))
 
-    def asked(self, frame: Frame, reader: Delivery, question: Message, model: Any) -> EarlierTurns:
-        """Those for one call of `ask_model`."""
+    def asked(
+        self, frame: Frame, reader: Delivery, question: Message, model: Any, chosen: ModelLike
+    ) -> EarlierTurns:
+        """Those for one call of `ask_model`, which was given `model`, and will ask `chosen`."""
         reader = self.to_model(frame, reader, model)
         note_question(frame, reader, text=question.text, files=list(question.attachments))
-        earlier = EarlierTurns._at(reader, choose_model(model, frame))
+        earlier = EarlierTurns._at(reader, chosen)
         earlier._is_asking, earlier._is_agent = True, False
         return earlier
 

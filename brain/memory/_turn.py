@@ -146,10 +146,8 @@ class Turn:
         return frame
 
     def _open(self, frame: Frame, timeline: Timeline, limit: Limit) -> None:
-        self._timeline, self._delivery = (
-            timeline,
-            Delivery(Readers(timeline, frame.pattern), limit=limit),
-        )
+        self._timeline = timeline
+        self._delivery = Delivery(Readers(timeline, frame.pattern), limit=limit)
         self.earlier = EarlierTurns._at(self._delivery)
         for source in timeline.newest.untrusted if timeline.newest else ():
             mark(frame, UNTRUSTED, source)

@@ -120,7 +120,7 @@ def ask_model(
     if reader is None or reader.chat is None:
         reply = call((*reader.messages, *messages) if reader else messages)
     else:
-        earlier = reader.chat.asked(parent, reader, messages[0], model)
+        earlier = reader.chat.asked(parent, reader, messages[0], model, chosen)
         reply = _after_earlier_turns(earlier, messages[0], call)
     reply, problem = _read(reply, typed)
     if problem is not None and not lenient:
