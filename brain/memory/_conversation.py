@@ -17,7 +17,7 @@ from brain._values.recipe import Remembered
 from brain._values.turn import KeptTurn
 from brain.errors import ConfigError, WrongTypeError
 from brain.memory._history import latest
-from brain.memory._holding import holders_at
+from brain.memory._holding import hold, holders_at
 from brain.memory._kept import seen_from, turns_in
 from brain.memory._owners import Owner, owner_name
 from brain.memory._summaries import Limit
@@ -123,5 +123,5 @@ def add_turn(timeline: Timeline, messages: tuple[Message, ...]) -> None:
         if count := frame.count((timeline.turns.name, timeline.id, key)):
             key = digest(key, count + 1)  # stores already hold the first form
         sources = latest(marks(frame, UNTRUSTED))
-        turn = KeptTurn(messages, untrusted=sources, held_by=holders_at(frame))
+        turn = KeptTurn(messages, untrusted=sources, held_by=hold(frame))
     timeline.write(frame, key, lambda old: old or turn)

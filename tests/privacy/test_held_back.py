@@ -439,6 +439,17 @@ def test_a_stop_before_the_check_keeps_the_message_and_not_the_answer(guards, st
     assert texts(memory.messages) == ["a", "Noted."]
 
 
+def test_so_does_one_of_a_turn_that_was_added_by_hand():
+    def step(task):
+        memory.add_turn([Message("user", task), Message("assistant", "Draft")])
+        return task
+
+    memory = Conversation()
+    tree = Guard(PatternChain([step, Agent(model=noting())]), after=bool)
+    Runner(tree, budget=p.Budget(model_calls=0)).run("a")
+    assert texts(memory.messages) == ["a", "(This request was interrupted before it was answered.)"]
+
+
 @pytest.mark.parametrize(
     "reviewed",
     [
