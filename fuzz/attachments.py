@@ -7,8 +7,8 @@ import atheris
 from harness import fuzz
 from PIL import Image
 
-with atheris.instrument_imports(include=["brain._values.media", "brain._values.attachment"]):
-    from brain._values.media import TYPES
+with atheris.instrument_imports(include=["brain._values.attachment", "brain._values.attachment"]):
+    from brain._values.attachment import TYPES
     from brain.errors import ConfigError
     from brain.patterns import Attachment
 

@@ -9,7 +9,7 @@ from harness import ROOT, fuzz
 with atheris.instrument_imports(include=["brain.parsing", "brain.patterns"]):
     from brain.parsing import parse_approval, parse_choice, parse_json, parse_plan, parse_score
     from brain.patterns import ReActAgent
-    from brain.patterns._code_agent import _code_in
+    from brain.patterns._agents.code_agent import _code_in
     from brain.testing import ScriptedModel
 
 OPTIONS = ["billing", "tech", "tech_support", "c++", "1", "a", "no"]

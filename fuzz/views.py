@@ -6,7 +6,9 @@ from html.parser import HTMLParser
 import atheris
 from harness import fuzz
 
-with atheris.instrument_imports(include=["brain._views", "brain.patterns._sources", "markdown_it"]):
+with atheris.instrument_imports(
+    include=["brain._views", "brain.patterns._agents.sources", "markdown_it"]
+):
     import markdown_it  # noqa: F401
 
     import brain._views.html  # noqa: F401

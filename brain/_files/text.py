@@ -1,6 +1,17 @@
-"""Turning a file's bytes into text."""
+"""Turning a file's bytes into text.
 
+Reading the rows of CSV and TSV text.
+"""
+
+from __future__ import annotations
+
+import collections
+import csv
+import io
 import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
 
 
 class UnreadableError(Exception):
@@ -24,3 +35,49 @@ def unfenced(text: str) -> str:
     """Without the Markdown fence around data that was pasted from a chat."""
     is_fenced = text.lstrip().startswith("```") and text.rstrip().endswith("```")
     return re.sub("```.*", "", text.rstrip()[:-3], count=1) if is_fenced else text
+
+
+Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
+TOP = 50  # how many rows are searched for the delimiter and the header
+_DELIMITERS = "\t;,|"  # on a tie, the one less likely to be part of a value
+_DECLARED = re.compile(r'"?sep=([^\r\n"])"?[^\r\n]*(\r\n?|\n)', re.IGNORECASE)  # Excel's first line
+_END = "\0end"
+
+
+def find_delimiter(text: str, score: Callable[[list[Row]], Any]) -> tuple[str, list[Row]]:
+    """The delimiter whose first rows get the highest `score`, and those rows."""
+    declared = _DECLARED.match(text)
+    delimiters = declared[1] if declared else _DELIMITERS
+    tops = [(each, list(islice(read_rows(text, each, check=False), TOP))) for each in delimiters]
+    return max(tops, key=lambda top: score(top[1]))
+
+
+def read_rows(text: str, delimiter: str, *, check: bool = True) -> Iterator[Row]:
+    """The rows that have text. With `check`, a quote that is never closed is an error."""
+    # The limit is the process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text) + 9, 2**31 - 1)))
+    if declared := _DECLARED.match(text):
+        text = text[declared.end() :]
+    is_unquoted = delimiter == "\t" and "\t" in text and _has_stray_quotes(text)
+    reader = csv.reader(
+        io.StringIO(f"{text}\n{_END}", newline=None),  # an open quote swallows this last row
+        delimiter=delimiter,
+        skipinitialspace=delimiter != " ",
+        quoting=csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL,
+    )
+    for number, cells in enumerate(reader, 1):
+        if cells and cells[-1].endswith(_END):
+            if cells != [_END] and check:
+                raise UnreadableError(f"a quote in row {number} is never closed")
+        elif any(cells := [cell.strip() for cell in cells]):
+            yield number, cells
+
+
+def _has_stray_quotes(text: str) -> bool:
+    """Tabs are often written with no quoting, so that `"Hi" he said` is meant as it stands."""
+    lines = io.StringIO(text, newline=None)
+    try:
+        collections.deque(csv.reader(lines, delimiter="\t", strict=True), maxlen=0)
+    except csv.Error:
+        return True
+    return False

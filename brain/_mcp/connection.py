@@ -18,8 +18,8 @@ import brain
 from brain._mcp.address import Address
 from brain._mcp.content import result_text
 from brain._mcp.transports import Http, Stdio
+from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.telling import emit
 from brain._runtime.threads import POLL, TimedOut
 from brain._values.plain import error_text
 from brain.errors import ConfigError, ToolError

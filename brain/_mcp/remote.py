@@ -8,7 +8,7 @@ from typing import Any
 
 from brain._runtime.result import PatternResult
 from brain._values.plain import encodable, to_plain, to_text
-from brain._values.result import Step
+from brain._values.span import Step
 from brain.authoring import BasePattern
 from brain.errors import ConfigError, ToolError
 from brain.tools._names import Remote, Server

@@ -1,22 +1,37 @@
-"""An author's view of the run in progress."""
+"""An author's view of the run in progress.
+
+Facts that hold for the whole run once any branch has come upon them.
+
+They are `details["marks"]` of the span that found them, so they are there after a resume.
+
+Going on from where a long `run` body paused, and not from its top.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import operator
 import sys
 import threading
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import attrs
 
-from brain._runtime.deliveries import NO_TURNS, NOTES, Delivery, delivery_at
+from brain._runtime.budget import Pause
+from brain._runtime.deliveries import (
+    NO_TURNS,
+    NOTES,
+    Delivery,
+    attachments_at,
+    delivery_at,
+    value_behind,
+)
+from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.halts import Pause
-from brain._runtime.marks import UNTRUSTED, mark, marks
-from brain._runtime.passing import attachments_at, value_behind
+from brain._runtime.past import Past
 from brain._runtime.state import State
-from brain._runtime.telling import emit
 from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import Message
@@ -167,3 +182,100 @@ def current_run() -> CurrentRun:
             "tool, and start threads with parallel_map() so that they stay in the run."
         )
     return CurrentRun(frame)
+
+
+UNTRUSTED = "untrusted"  # text from this source has been read
+ALWAYS = "always"  # a person has approved every call of this tool
+
+
+def marks(frame: Frame, kind: str) -> list[str]:
+    """Those of one kind, in the order that they were made."""
+    with frame.run.lock:
+        return list(_all(frame).get(kind, ()))
+
+
+def mark(frame: Frame, kind: str, text: str) -> None:
+    with frame.run.lock:
+        _all(frame).setdefault(kind, {})[text] = None
+        details = frame.span.details or {}
+        if [kind, text] not in (own := details.get("marks", [])):
+            frame.span.details = {**details, "marks": [*own, [kind, text]]}
+
+
+def _all(frame: Frame) -> dict[str, dict[str, None]]:
+    run = frame.run
+    if run.marks is None:
+        run.marks = {}
+        for span in run.record.tree._everything():
+            for kind, text in span.details.get("marks", ()) if span.details else ():
+                run.marks.setdefault(kind, {})[text] = None
+    return run.marks
+
+
+class _Mark(NamedTuple):
+    made_by: list[object]  # the pattern, and the values of its attributes
+    state: Any
+    places: list[int]  # of the entries that the state does not stand for
+    counts: dict[str, int]
+    conversation: Any
+    counted: dict[object, int]
+    at_end: Any
+
+
+class Bookmark:
+    """Saves a body that pauses again and again from going through all its earlier turns each time.
+
+    Make it first of all in `run`. It only saves time: in another process, or after a change to the
+    pattern, the body starts from its top as usual.
+
+    Attributes:
+        state: What was given to `at` where the body paused, or else None.
+    """
+
+    def __init__(self) -> None:
+        if (frame := current_frame()) is None:
+            raise ConfigError("A Bookmark belongs to one run. Make it inside the pattern's run().")
+        self._frame, mark, past = frame, frame.span.bookmark, frame.past
+        untouched = past and not past.reached and len(past.unreached()) == len(frame.span.entries)
+        self._is_first = untouched or not frame.counts
+        self.state: Any = None
+        if self._is_first and mark and _identical(mark.made_by, _made_by(frame)):
+            frame.past = Past(frame.span.entries, mark.places)
+            frame.counts, frame.conversation = {**mark.counts}, mark.conversation
+            frame.counted, frame.at_end = {**mark.counted}, mark.at_end
+            frame.span.bookmark, self.state = None, mark.state
+            ahead = set(mark.places)
+            frame.run.replayed += [e for n, e in enumerate(frame.span.entries) if n not in ahead]
+
+    @property
+    def next_step(self) -> str | None:
+        """In a resume, the name of the next step on record that the body has not reached."""
+        first = self._frame.past.first_unreached() if self._frame.past else None
+        return None if first is None else first.name
+
+    @contextlib.contextmanager
+    def at(self, state: Any) -> Iterator[None]:
+        """`state` stands for all that came before this block, which must leave it unchanged."""
+        frame = self._frame
+        past, conversation = frame.past or Past([], ()), frame.conversation
+        entries, reached = len(frame.span.entries), len(past.reached)
+        counted = {**(frame.counted or {})}
+        try:
+            yield
+        except Pause:
+            new = range(entries, len(frame.span.entries))
+            places = sorted([*past.reached[reached:], *past.unreached(), *new])
+            if self._is_first:
+                made_by, frame.run.record.bookmarked = _made_by(frame), True
+                frame.span.bookmark = _Mark(
+                    made_by, state, places, frame.counts, conversation, counted, frame.at_end
+                )
+            raise
+
+
+def _made_by(frame: Frame) -> list[object]:
+    return [frame.pattern, *getattr(frame.pattern, "__dict__", {}).values()]
+
+
+def _identical(first: list[object], second: list[object]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))

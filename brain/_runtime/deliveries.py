@@ -1,4 +1,9 @@
-"""How a chat's message travels down the tree, so that no agent is shown what was kept from it.
+"""What goes with a task's text: the value that it stands for, and attachments.
+
+Patterns pass text, so these are looked up in the tree when they are needed. A run that has none
+pays nothing, and a plain subclass hands them on without knowing.
+
+How a chat's message travels down the tree, so that no agent is shown what was kept from it.
 
 Each time that the message, or a text made of it, is handed to a step or a model, that is a
 delivery. It has a key that is the same in every turn. The span notes what was delivered, the turn
@@ -20,12 +25,45 @@ from typing import Any
 import attrs
 
 from brain._runtime.frame import Frame
-from brain._runtime.passing import attachments_at
+from brain._values.attachment import Attachment
 from brain._values.messages import Message
 from brain._values.plain import closure_of, digest
-from brain._values.prompt import Filled
-from brain._values.span import Span
-from brain._values.task import Task
+from brain._values.span import DONE, Span
+from brain._values.task import Filled, Task
+
+
+def attachments_at(frame: Frame, *, every: bool = False) -> tuple[Attachment, ...]:
+    """Those of every task above, the outermost first. With `every`, also those left behind."""
+    found: list[Attachment] = []
+    for above in frame.line() if frame.run.has_attachments else ():
+        if above.given is not None:
+            found = [*(() if above.given.alone and not every else found), *above.given.attachments]
+    return tuple(dict.fromkeys(found))
+
+
+def value_behind(frame: Frame, text: str, *, inside: bool = True) -> Any:
+    """The value of the nearest task or earlier result that has this text, or else None.
+
+    Without `inside`, the results of the frame's own children do not count.
+    """
+    below = None
+    for above in reversed(frame.line()):
+        is_skipped = above.span.kind == "fork" or (above is frame and not inside)
+        entries = [] if is_skipped else above.span.entries
+        end = next((n for n in reversed(range(len(entries))) if entries[n] is below), len(entries))
+        for place in reversed(range(end)):
+            entry = entries[place]
+            results = [entry] if entry.kind == "pattern" else entry.patterns()
+            # Branches may have one text for several values, and the very object tells them apart.
+            alike = [s for s in results if s.state == DONE and s.answer == text]
+            for span in sorted(alike, key=lambda span: span.answer is not text):
+                if span.value.value is not None:
+                    return span.value.value
+        if above.given is not None and above.given.value is not None and above.given == text:
+            return above.given.value
+        below = above.span
+    return None
+
 
 NOTES = "delivered"  # in a span's details: {key: note}
 _STEP = "of "  # how the key for what a step made begins

@@ -1,27 +1,43 @@
-"""What happens around every call of a pattern's `run`."""
+"""What happens around every call of a pattern's `run`.
+
+One attempt at a run: the outermost call, which turns a pause or a stop into a result.
+
+`pattern.run` as it is handed out, and one call of it.
+
+Going on with a run that was paused, stopped or has failed.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Protocol
 
-from brain._runtime import outcome
+from brain._runtime import people as decisions
+from brain._runtime import result as outcome
+from brain._runtime.budget import Halt, Stop
 from brain._runtime.deliveries import hand_to, text_for
-from brain._runtime.frame import Frame
+from brain._runtime.events import announce, log_listeners
+from brain._runtime.frame import CURRENT, INHERIT, MAX_DEPTH, Frame, Scope, current_frame
+from brain._runtime.past import reopen_failures
+from brain._runtime.record import Record
 from brain._runtime.result import PatternResult
-from brain._runtime.scope import MAX_DEPTH, Scope
-from brain._runtime.telling import announce
 from brain._runtime.threads import in_thread
 from brain._runtime.work import Work
+from brain._values import checks
 from brain._values.checks import describe
+from brain._values.messages import Value
 from brain._values.plain import digest
-from brain._values.prompt import Filled
+from brain._values.recipe import Remembered
 from brain._values.span import DONE, Span
-from brain._values.task import Task, read_task
-from brain.errors import ConfigError, PatternError, RejectedError, WrongTypeError
+from brain._values.task import Filled, Task, read_task
+from brain.errors import ConfigError, PatternError, RejectedError, StoreError, WrongTypeError
 
 _SHALLOW = 16
 
@@ -175,3 +191,296 @@ def checked_result(name: str, result: object) -> PatternResult:
             "Give other data as PatternResult(value=...)."
         )
     return result
+
+
+_IN_PROGRESS: set[Frame] = set()
+
+
+def any_in_progress() -> bool:
+    """Whether this process is working on a run, in any thread."""
+    return bool(_IN_PROGRESS)
+
+
+def _after_fork() -> None:
+    """A stored run has one writer, so a process that is forked inside it is outside it."""
+    if (frame := current_frame()) is None:
+        _IN_PROGRESS.clear()
+    elif frame.run.record.store is not None:
+        CURRENT.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@contextlib.contextmanager
+def using_store() -> Iterator[None]:
+    """A store's failure in here ends the run. As a child's failure it could repeat an effect."""
+    try:
+        yield
+    except StoreError as error:
+        if isinstance(error, ConfigError) or not (frame := current_frame()) or not frame.in_run:
+            raise
+        raise frame.run.meter.stop("error", str(error), error) from None
+
+
+def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternResult:
+    """Run the outermost pattern, by `call`, against what `record` has of it."""
+    if record.final is not None:
+        return record.final
+    if record.root is not None and record.root.state == DONE and record.root.exception is None:
+        record.end(record.root.value, None)  # its owner may have died just before saying so
+        return _handed_out(outcome.copy(record.root.value), record)
+    record.check_context()
+    frame, outside = Frame.outermost(record, log_listeners()), CURRENT.get()
+    try:
+        try:
+            _IN_PROGRESS.add(frame)
+            record.begin(frame.run.meter)
+            result = call(frame)
+        except Halt as halt:
+            if isinstance(halt.cause, StoreError):
+                raise halt.cause from None
+            result = _halted(frame, halt)
+    except BaseException as error:
+        if not isinstance(error, Exception):  # Ctrl-C may have come where no frame could see it
+            frame.run.meter.stop("cancelled", "The run was interrupted.")
+        record.end(None, error)
+        if isinstance(error, KeyboardInterrupt):
+            _tell_of(error, record)
+        raise
+    finally:
+        CURRENT.set(outside)
+        _IN_PROGRESS.discard(frame)
+    record.end(result, None)
+    return _handed_out(result, record)
+
+
+def _tell_of(interrupt: KeyboardInterrupt, record: Record) -> None:
+    """Name the run. A notebook shows that line in place of the traceback."""
+    line = f"Run {record.id!r} was interrupted."
+    if record.store is not None:
+        line += f" Its finished steps are kept. Go on with runner.resume({record.id!r})."
+        interrupt.add_note(line)
+    vars(interrupt)["_render_traceback_"] = [line].copy
+
+
+def _halted(frame: Frame, halt: Halt) -> PatternResult:
+    root = frame.run.record.root
+    if root is not None and root.value is not None and root.state != DONE:
+        return outcome.copy(root.value)
+    return PatternResult(  # stopped before the pattern began, or before its end was kept
+        ok=False,
+        error=str(halt),
+        stop_reason=halt.reason,
+        exception=halt.cause,
+        usage=frame.run.meter.spent,
+        run_id=frame.run.id,
+    )
+
+
+def _handed_out(result: PatternResult, record: Record) -> PatternResult:
+    if record.store is None and (record.decisions or not result.ok):
+        result._record = record
+    return result
+
+
+NO_TASK: Any = object()
+
+
+class Runnable(Remembered):
+    """All that the runtime knows of a pattern."""
+
+    _is_shared = True  # `detached` leaves it as it is
+
+    if TYPE_CHECKING:
+
+        def run(self, task: str, **kwargs: Any) -> PatternResult: ...
+        def as_tool(self, name: str | None = None, description: str | None = None) -> Any: ...
+
+    else:
+        # To make the span inside the method would make a second one of `super().run()`.
+        def __getattribute__(self, name):
+            found = object.__getattribute__(self, name)
+            return BoundRun(self, found) if name == "run" else found
+
+    def _begin_run(self, call: Call) -> PatternResult:
+        """Be the outermost pattern of a new run. Only a Runner does this differently."""
+        if call.kwargs:
+            self._check_keywords(call.kwargs)
+        return attempt(Record(None, call.task, call.kwargs), call)
+
+    def _own_scope(self, parent: Frame, kwargs: dict[str, Any]) -> Scope | None:
+        """What this pattern puts in force for its subtree. Only a Runner has any."""
+        return None
+
+    def _check_keywords(self, kwargs: dict[str, Any], handed_on: bool = False) -> None:
+        """Refuse keywords of `run` that would be ignored. `handed_on` if a pattern gave them."""
+
+
+class Giving(Protocol[Value]):
+    """For a type checker: a pattern, by the type of value that its `run` gives."""
+
+    _is_shared: bool
+
+    def run(self, *args: Any, **kwargs: Any) -> PatternResult[Value]: ...
+
+
+class BoundRun:
+    """`pattern.run`: the method, joined to the current run."""
+
+    __slots__ = ("__wrapped__", "_origin", "_pattern")
+
+    def __init__(self, pattern: Runnable, method: Callable[..., Any]) -> None:
+        self._pattern = pattern
+        self.__wrapped__ = method
+        # So that `pool.submit(child.run, task)` stays in the run, though its thread has no context.
+        self._origin = current_frame()
+
+    def __call__(self, /, task: str = NO_TASK, *args: Any, **kwargs: Any) -> PatternResult:
+        return self.call(self._find_task(kwargs) if task is NO_TASK else task, args, kwargs)
+
+    def call(
+        self, task: str, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope | None = None
+    ) -> PatternResult:
+        parent = current_frame() or self._handed_to_thread()
+        call = Call(self._pattern, self.__wrapped__, task, args, kwargs, scope)
+        if parent is not None:
+            record = parent.run.record
+            if (own := kwargs.keys() - record.kwargs.keys()) and not record.is_before_owners:
+                given = {name: kwargs[name] for name in own}
+                self._pattern._check_keywords(given, handed_on=parent.pattern is not None)
+            try:
+                return call(parent)
+            except Stop as stop:
+                if parent.helpers is None or parent.helpers.stopped is None:
+                    raise
+                return PatternResult(ok=False, error=str(stop), stop_reason=stop.reason)
+        call.task = checked_task(pattern_name(self._pattern), task)
+        try:
+            return self._pattern._begin_run(call)
+        except ConfigError as error:
+            error.__traceback__ = _users_frames(error.__traceback__)
+            raise
+
+    def _handed_to_thread(self) -> Frame | None:
+        """The frame that gave this method to another thread. If it has ended, the work stops."""
+        origin = self._origin
+        if origin is None or (origin.run.pid != os.getpid() and origin.run.record.store):
+            return None
+        return None if origin.closed and origin.thread == threading.get_ident() else origin
+
+    def _find_task(self, kwargs: dict[str, Any]) -> Any:
+        """The first parameter may have a default, or another name than `task`."""
+        first = next(iter(inspect.signature(self.__wrapped__).parameters.values()), None)
+        if first is not None and (first.name in kwargs or first.default is not first.empty):
+            return kwargs.pop(first.name, first.default)
+        raise WrongTypeError(f'{pattern_name(self._pattern)}.run() needs a task: run("...").')
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.__wrapped__.__doc__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BoundRun) and self.__wrapped__ == other.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._pattern, "run")
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+class Call:
+    """One call of a pattern's `run`, ready to be made below any frame."""
+
+    def __init__(
+        self,
+        pattern: Runnable,
+        method: Callable[..., Any],
+        task: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        scope: Scope | None = None,
+    ) -> None:
+        self.pattern, self.method, self.task = pattern, method, task
+        self.args, self.kwargs, self.scope = args, kwargs, scope
+
+    def __call__(self, parent: Frame) -> PatternResult:
+        return result_of(self.span(parent, pattern_name(self.pattern)))
+
+    def span(self, parent: Frame, name: str, handover: Any = INHERIT) -> Span:
+        scope = own = self.pattern._own_scope(parent, self.kwargs)
+        if self.scope is not None:
+            scope = self.scope if own is None else self.scope.narrowed(own)
+        return run_span(
+            parent,
+            self.pattern,
+            name,
+            lambda task: self.method(task, *self.args, **self.kwargs),
+            self.task,
+            scope,
+            handover,
+            # The outermost Runner is how a run was started, not a part of what it does.
+            in_place=own is None or parent.span.kind != "run",
+        )
+
+
+def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """A wrong set-up is explained by its message. The frames of the library would only bury it."""
+    entries = []
+    while traceback is not None:
+        if not traceback.tb_frame.f_globals.get("__name__", "").startswith("brain."):
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
+
+
+def method_of(pattern: Runnable) -> Callable[..., Any]:
+    """The pattern's `run` as its author wrote it."""
+    return object.__getattribute__(pattern, "run")  # type: ignore[no-any-return]
+
+
+def record_of(paused: object) -> Record:
+    if not isinstance(paused, PatternResult):
+        raise WrongTypeError(
+            f"resume() takes the result that run() gave, got {checks.describe(paused)}. "
+            "To resume by id, use a Runner."
+        )
+    if not isinstance(paused._record, Record):
+        raise ConfigError(
+            f"This result ({paused.stop_reason}) holds no run to go on with. Pass the unfinished "
+            "result that the outermost run() gave, not a copy or a child's. A stored run is "
+            "resumed by a Runner with that store=."
+        )
+    return paused._record
+
+
+def go_on(
+    pattern: Runnable,
+    record: Record,
+    decision: Any,
+    answers: Mapping[str, Any] | None,
+    by: str | None,
+    retry_failed: bool,
+    scope: Scope | None = None,
+) -> PatternResult:
+    """Take the decisions, then make another attempt at a run that the caller owns."""
+    if record.final is not None:
+        return record.final
+    if retry_failed or not record.is_over:
+        record.check_context()
+    # If a store fails here, the attempt stops on that at once.
+    with contextlib.suppress(Stop):
+        decisions.apply(record, decision, answers, by)
+        if retry_failed:
+            record.rewrite(reopen_failures(record.tree))
+    return attempt(record, Call(pattern, method_of(pattern), record.task, (), record.kwargs, scope))

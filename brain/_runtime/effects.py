@@ -1,17 +1,21 @@
-"""Side effects: work that a resume must not repeat, even when a crash hid its outcome."""
+"""Side effects: work that a resume must not repeat, even when a crash hid its outcome.
+
+Keeping what a callback chose, so that a resume takes the same course.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, TypeVar
 
-from brain._runtime.awaiting import resolved
+from brain._runtime.budget import Pause
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.halts import Pause
 from brain._runtime.people import ask
+from brain._runtime.threads import resolved
 from brain._runtime.work import Work
 from brain._values.plain import digest, snapshot
-from brain._values.span import DONE, RUNNING, Span
+from brain._values.span import DONE, OPEN, RUNNING, Span
+from brain.errors import WrongTypeError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -97,3 +101,29 @@ def name_of(fn: object) -> str:
     """The name of a function, a partial or a callable object."""
     fn = getattr(fn, "func", fn) if not hasattr(fn, "__name__") else fn
     return str(getattr(fn, "__name__", type(fn).__name__))
+
+
+_UNSTORABLE = "unstorable"
+
+
+def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
+    """What `decide` gives or raises about the text `subject`; on a resume, what it did before.
+
+    It is no effect: it is committed with the work that follows from it, and asked again if a crash
+    comes first. So is one whose value a store cannot keep.
+    """
+    parent = current_frame()
+    if parent is None or parent.run.record.format < 2:
+        return decide()
+    span = parent.next("choice", name, str.__str__(subject))
+    if span.state == DONE and _UNSTORABLE not in (span.details or {}):
+        return replay(span)  # type: ignore[no-any-return]
+    span.state, span.loose = OPEN, True  # loose, since a callback may be added or removed
+    with Work(parent, span) as frame:
+        value = decide()
+        try:
+            span.value = snapshot(frame.run.record.storable(value, name, strict=True))
+        except WrongTypeError:
+            span._note(_UNSTORABLE, True)
+        span.ok = True
+    return value

@@ -1,22 +1,24 @@
-"""The span in progress. All work in a run starts with `Frame.next`, and is done in a `Work`."""
+"""What the Runners above a piece of work have put in force.
+
+The span in progress. All work in a run starts with `Frame.next`, and is done in a `Work`.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from brain._runtime.budget import Meter
-from brain._runtime.events import Listener
-from brain._runtime.halts import Halt, Stop
+import attrs
+
+from brain._runtime.budget import Halt, Meter, Stop
 from brain._runtime.past import Diverged, Past
-from brain._runtime.record import Record
+from brain._runtime.record import BatchRow, Origin, Record
 from brain._runtime.result import PatternResult
-from brain._runtime.room import MAX_THREADS
-from brain._runtime.scope import Scope
 from brain._runtime.state import State
 from brain._values.messages import History, Message
 from brain._values.plain import digest
@@ -24,6 +26,82 @@ from brain._values.span import DONE, HIDDEN, Span
 from brain._values.task import Task
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ChangedCodeError
+
+Permit = Callable[[str, dict[str, Any]], str]
+
+Listener = Callable[[Any], object]  # it is given each `Event`
+
+MAX_DEPTH = 64
+MAX_THREADS = 1024
+
+
+@attrs.define(eq=False, repr=False)
+class Scope:
+    """Never changed. Each tuple runs from the outermost to the innermost."""
+
+    meters: tuple[Meter, ...] = ()
+    listeners: tuple[Listener, ...] = ()
+    permits: tuple[Permit, ...] = ()
+    slots: tuple[threading.Semaphore, ...] = ()
+    context: Any = None
+    max_depth: int | None = None
+    threads: threading.Semaphore | None = None  # one for each worker thread that may yet start
+    variant: str = ""  # tells apart the runs that a batch makes of one task
+    around_model: tuple[Callable[..., Any], ...] = ()
+    around_tool: tuple[Callable[..., Any], ...] = ()
+    cache: Any = None  # the innermost
+    batch_row: BatchRow | None = None  # likewise
+    origin: Origin | None = None  # what a server knows of a run that it starts
+
+    def narrowed(self, inner: Scope) -> Scope:
+        return Scope(
+            self.meters + inner.meters,
+            self.listeners + tuple(new for new in inner.listeners if new not in self.listeners),
+            self.permits + inner.permits,
+            self.slots + inner.slots,
+            self.context if inner.context is None else inner.context,
+            inner.max_depth or self.max_depth,
+            inner.threads or self.threads,
+            self.variant + inner.variant,
+            self.around_model + inner.around_model,
+            self.around_tool + inner.around_tool,
+            inner.cache or self.cache,
+            inner.batch_row or self.batch_row,
+        )
+
+    def stopped(self, in_flight: bool = False) -> Stop | None:
+        """The outermost stop. A spent budget does not concern a call that is `in_flight`."""
+        for meter in self.meters:
+            if meter.deadline is not None:
+                meter.check_clock()
+            if meter.stopped is not None and not (in_flight and meter.stopped.reason == "budget"):
+                return meter.stopped.again()
+        return None
+
+    def time_left(self) -> float | None:
+        times = (meter.time_left() for meter in self.meters)
+        return min((left for left in times if left is not None), default=None)
+
+    def shared_locks(self) -> contextlib.AbstractContextManager[object]:
+        """Hold the meters that other runs add to as well."""
+        if not (locks := [m.shared_lock for m in self.meters if m.shared_lock is not None]):
+            return contextlib.nullcontext()
+        with contextlib.ExitStack() as held:
+            for lock in locks:
+                held.enter_context(lock)
+            return held.pop_all()
+
+    @contextlib.contextmanager
+    def waking(self, wake: Callable[[], object]) -> Iterator[None]:
+        """Have `wake` called, from any thread, if this work is cancelled meanwhile."""
+        for meter in self.meters:
+            meter.wakers.add(wake)
+        try:
+            yield
+        finally:
+            for meter in self.meters:
+                meter.wakers.discard(wake)
+
 
 CURRENT: ContextVar[Frame | None] = ContextVar("brain_frame", default=None)
 INHERIT: Any = object()

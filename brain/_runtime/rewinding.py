@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import attrs
 
-from brain._runtime import outcome
-from brain._runtime.log import logger
+from brain._runtime import result as outcome
+from brain._runtime.events import logger
 from brain._runtime.record import Record
 from brain._values.checks import describe
 from brain._values.span import DONE, OPEN, Span

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from brain._values.copies import detached
+from brain._values.plain import detached
 from brain._values.recipe import same
 from brain._values.span import Span
 

@@ -8,12 +8,11 @@ import queue
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator
 
-from brain._runtime.awaiting import AsyncCaller
 from brain._runtime.budget import Meter
 from brain._runtime.events import Event
+from brain._runtime.frame import Scope
 from brain._runtime.result import PatternResult
-from brain._runtime.scope import Scope
-from brain._runtime.threads import GRACE, POLL, start_thread, take
+from brain._runtime.threads import GRACE, POLL, AsyncCaller, start_thread, take
 
 Start = Callable[[Scope], PatternResult]
 Outcome = PatternResult | BaseException

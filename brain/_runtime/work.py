@@ -1,22 +1,30 @@
-"""Doing a span's work: how it really ended, what it gives, and keeping that."""
+"""Doing a span's work: how it really ended, what it gives, and keeping that.
+
+Passing a model or tool call through the hooks of the Runners above it.
+"""
 
 from __future__ import annotations
 
 import time
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
-from brain._runtime import events, outcome
+import attrs
+
+from brain._runtime import events
+from brain._runtime import result as outcome
+from brain._runtime.budget import Halt, Pause, Stop
+from brain._runtime.events import emit, log_listeners
 from brain._runtime.frame import CURRENT, Frame, current_frame
-from brain._runtime.halts import Halt, Pause, Stop
-from brain._runtime.log import log_listeners
 from brain._runtime.record import Record
 from brain._runtime.result import PatternResult, is_rejection
-from brain._runtime.telling import emit
+from brain._runtime.threads import resolved
+from brain._values.checks import describe
 from brain._values.plain import error_text
 from brain._values.secrets import mask_arguments
 from brain._values.span import DONE, HALTED, HOOKED, RUNNING, Span
 from brain._values.usage import NOTHING
-from brain.errors import ConfigError
+from brain.errors import ConfigError, WrongTypeError
 
 _NOTHING_TO_LOSE = ("fork", "branch", "choice")  # in a crash, so they wait for the next commit
 
@@ -176,3 +184,33 @@ def _never_began(span: Span) -> bool:
     is_call = HOOKED.get(span.kind, span.kind) in ("model", "tool")
     is_new = span.number is None and not span.resumed
     return is_call and is_new and span.own == NOTHING and not span.entries
+
+
+def through_hooks(
+    frame: Frame, name: str, given: Any, make: Callable[[Any], Any], gives: type
+) -> Any:
+    """Hand `given` to each hook in turn, the outermost first, and to `make` after the last."""
+    scope = frame.scope
+    hooks = getattr(scope, name)
+
+    def proceed(place: int, passed: Any) -> Any:
+        if not isinstance(passed, type(given)):
+            kind = type(given).__name__
+            raise WrongTypeError(f"In {name}, proceed() takes a {kind}, got {describe(passed)}.")
+        before = frame.scope
+        try:
+            if place == len(hooks):
+                frame.scope = scope
+                return make(passed)
+            # A call that the hook makes by itself must not come back to it.
+            frame.scope = attrs.evolve(scope, **{name: hooks[:place] + hooks[place + 1 :]})
+            result = resolved(hooks[place](passed, lambda onward: proceed(place + 1, onward)))
+        finally:
+            frame.scope = before
+        if not isinstance(result, gives):
+            raise WrongTypeError(
+                f"{name} must return a {gives.__name__}, as proceed() does, got {describe(result)}."
+            )
+        return result
+
+    return proceed(0, given)

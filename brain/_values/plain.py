@@ -1,14 +1,16 @@
-"""Any Python value as JSON data, or as text for a reader."""
+"""Any Python value as JSON data, as a copy of its data, or as text for a reader."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import enum
 import json
 import math
 import re
 import sys
 import types
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -127,7 +129,7 @@ def to_plain(
 
 def _declared(record: Any, fields: dict[str, Any]) -> Any:
     if "pydantic" in sys.modules:
-        from brain._values.pydantic_json import written
+        from brain._values.records import written
 
         fields = written(record, fields)
     if (config := getattr(type(record), "__struct_config__", None)) is None:
@@ -219,3 +221,57 @@ def snapshot(value: Any, depth: int = 0) -> Any:
         if type(value) is set:
             return set(value)
     return value
+
+
+_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
+    """A copy of the data in `value`. Other objects, such as a DataFrame or a client, are shared."""
+    cls = type(value)
+    if cls in _ATOMS:
+        return value
+    copies = {} if copies is None else copies
+    if id(value) in copies:
+        return copies[id(value)]
+    made: Any
+    if isinstance(value, dict | list | deque):
+        made = copies[id(value)] = copy.copy(value)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if type(item) not in _ATOMS:
+                made[key] = detached(item, copies)
+        return made
+    if isinstance(value, set | bytearray):
+        return copy.copy(value)
+    if cls is tuple or (isinstance(value, tuple) and hasattr(cls, "_fields")):
+        return tuple.__new__(cls, [detached(item, copies) for item in value])
+    if hasattr(cls, "_is_shared") or (fields := fields_of(value)) is None:
+        return value
+    made = copies[id(value)] = copy.copy(value)
+    for name, item in fields.items():
+        if (own := detached(item, copies)) is not item:
+            _set_field(made, name, own)
+    return made
+
+
+def _set_field(record: Any, name: str, value: Any) -> None:
+    """The record may be frozen."""
+    if hasattr(record, "__struct_fields__"):
+        from msgspec.structs import force_setattr
+
+        force_setattr(record, name, value)
+    else:
+        object.__setattr__(record, name, value)
+
+
+# What a terminal would obey, what HTML or UTF-8 cannot hold, and the marks that reorder the text
+# around them. Tabs and line ends stay.
+_UNFIT = (
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+    r"|\r(?!\n)"
+)
+
+
+def visible(text: str) -> str:
+    r"""`text` with what would be lost or would mislead spelt out, such as NUL as `\x00`."""
+    return re.sub(_UNFIT, lambda found: ascii(found[0])[1:-1], text)

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union
 
 import msgspec
 
-from brain._values import pydantic_json
+from brain._values import records as pydantic_json
 from brain._values.plain import is_subclass, to_plain
 from brain._values.records import REQUIRED, Field, declared_fields, is_pydantic_field, is_pydantics
 

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from brain._values.plain import count
-from brain._values.result import Result, unknown_citations
+from brain._values.span import Result, unknown_citations
 from brain._views import markdown
 from brain._views.markup import line, size
 from brain._views.panels import URGENT, place_of, readable

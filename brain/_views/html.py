@@ -12,7 +12,7 @@ from pathlib import Path
 from brain._values.checks import describe
 from brain._values.messages import Reply
 from brain._values.plain import clip, count
-from brain._values.result import Result, route_of
+from brain._values.span import Result, route_of
 from brain._values.usage import NOTHING, Usage
 from brain._views import answer, panels
 from brain._views.html_style import STYLE

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from brain._values.visible import visible
+from brain._values.plain import visible
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

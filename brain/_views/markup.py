@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import html
 
-from brain._values.plain import clip
-from brain._values.visible import visible
+from brain._values.plain import clip, visible
 
 # Every colour is mixed with the host's text colour, so one sheet serves any theme. The doubled
 # class outweighs the host's rules, and `all: revert` undoes those that still match.

@@ -10,8 +10,7 @@ from typing import Any, Literal
 import attrs
 
 from brain._values.attachment import Attachment
-from brain._values.result import Result
-from brain._values.span import DONE, Span
+from brain._values.span import DONE, Result, Span
 
 Status = Literal["ok", "failed", "waiting", "stopped"]
 

@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 from brain._values.attachment import Attachment
 from brain._values.messages import Message, Reply, ToolCall
 from brain._values.plain import count, to_text
-from brain._values.result import Result
 from brain._values.secrets import masked
-from brain._values.span import Span
+from brain._values.span import Result, Span
 from brain._views.markup import line
 from brain._views.outline import DEEPEST, Row
 from brain._views.passages import Passage, Piece

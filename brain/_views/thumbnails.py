@@ -5,8 +5,7 @@ from __future__ import annotations
 import base64
 from collections.abc import Iterable
 
-from brain._values.attachment import Attachment
-from brain._values.media import thumbnail
+from brain._values.attachment import Attachment, thumbnail
 from brain._views.markup import line
 from brain._views.passages import Passage, Piece
 

@@ -2,28 +2,24 @@
 
 from typing import TYPE_CHECKING
 
-from brain._runtime.awaiting import resolved as awaited
-from brain._runtime.bookmark import Bookmark
 from brain._runtime.branches import parallel_map
-from brain._runtime.current import Handover, current_run
+from brain._runtime.current import Bookmark, Handover, current_run
 from brain._runtime.effects import name_of, once
-from brain._runtime.log import warn
+from brain._runtime.events import warn
 from brain._runtime.people import ask_human
 from brain._runtime.result import PatternResult
+from brain._runtime.threads import resolved as awaited
 from brain._runtime.threads import within
 from brain._values.attachment import Attachment
-from brain._values.copies import detached
 from brain._values.exports import lazy
 from brain._values.messages import Message, ModelLike, Reply, ToolCall, Value
-from brain._values.plain import clip, to_text
-from brain._values.prompt import Prompt
-from brain._values.result import Step
-from brain._values.task import as_task
-from brain._views.pen import Part, Pen
+from brain._values.plain import clip, detached, to_text
+from brain._values.span import Step
+from brain._values.task import Prompt, as_task
+from brain._views.diagram import Part, Pen
 from brain.authoring import checks
-from brain.authoring._child import Child, ChildLike, ChildrenLike
+from brain.authoring._child import Child, ChildLike, ChildrenLike, register
 from brain.authoring._hints import argument_for, gives_value, parse_as, takes_value
-from brain.authoring._names import register
 from brain.authoring._pattern import BasePattern
 from brain.authoring._steplog import StepLog
 from brain.models._ask import ask_model

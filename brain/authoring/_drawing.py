@@ -6,11 +6,9 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from brain._runtime.calls import Runnable
-from brain._runtime.dispatch import pattern_name
-from brain._runtime.scope import MAX_DEPTH
-from brain._views.diagram import Diagram
-from brain._views.pen import Part, Pen
+from brain._runtime.dispatch import Runnable, pattern_name
+from brain._runtime.frame import MAX_DEPTH
+from brain._views.diagram import Diagram, Part, Pen
 from brain.authoring._child import Child
 from brain.authoring._tree import items, parts, pattern_of, runnables
 from brain.tools._tool import Tool

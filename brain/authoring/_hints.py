@@ -10,13 +10,11 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from brain._runtime.deliveries import text_for
+from brain._runtime.deliveries import text_for, value_behind
 from brain._runtime.effects import name_of
 from brain._runtime.frame import current_frame
-from brain._runtime.passing import value_behind
 from brain._runtime.result import PatternResult
-from brain._values.copies import detached
-from brain._values.plain import clip, to_text
+from brain._values.plain import clip, detached, to_text
 from brain.errors import ConfigError
 
 _UNREAD: Any = object()  # a hint that names what cannot be found, such as a function's own class

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from brain._runtime.budget import Budget
-from brain._runtime.calls import Runnable, method_of
+from brain._runtime.dispatch import Runnable, method_of
 from brain._values.checks import is_model
 from brain._values.recipe import parameters
 from brain.authoring._tree import parts, pattern_of, runnables

@@ -7,20 +7,25 @@ from collections.abc import AsyncIterator, Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from brain._runtime import streams
-from brain._runtime.calls import NO_TASK, Giving, Runnable
-from brain._runtime.dispatch import Ended, checked_task, pattern_name
+from brain._runtime.dispatch import (
+    NO_TASK,
+    Ended,
+    Giving,
+    Runnable,
+    checked_task,
+    go_on,
+    pattern_name,
+    record_of,
+)
 from brain._runtime.events import Event
-from brain._runtime.frame import current_frame
+from brain._runtime.frame import Scope, current_frame
 from brain._runtime.result import PatternResult
-from brain._runtime.resuming import go_on, record_of
-from brain._runtime.scope import Scope
 from brain._values import checks
 from brain._values.messages import ModelLike, Value
 from brain._values.recipe import assign, parameters, recipe_of, wrap_method
-from brain._views.pen import Part, Pen
+from brain._views.diagram import Part, Pen
 from brain.errors import ConfigError
-from brain.tools._pattern import pattern_tool
-from brain.tools._tool import Tool
+from brain.tools._tool import Tool, pattern_tool
 
 
 class BasePattern(Runnable, abc.ABC):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any
 
-from brain._runtime.calls import Runnable
+from brain._runtime.dispatch import Runnable
 from brain._values.plain import state_of
 from brain._values.recipe import LOST, Recipe, arguments, copied, parameters, recipe_of
 from brain._values.secrets import is_secret

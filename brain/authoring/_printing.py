@@ -16,7 +16,7 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.calls import Runnable
+from brain._runtime.dispatch import Runnable
 from brain._values.plain import fields_of
 from brain._values.recipe import (
     Recipe,
@@ -29,11 +29,10 @@ from brain._values.recipe import (
     spread,
 )
 from brain._values.secrets import is_secret, masked, masked_setting, without_passwords
-from brain.authoring._names import Named
+from brain.authoring._child import Named
 from brain.authoring._settings import dotted, edits, is_edited
 from brain.authoring._tree import assigned, made_by, parts
-from brain.tools._pattern import pattern_in
-from brain.tools._tool import Tool
+from brain.tools._tool import Tool, pattern_in
 
 # Whoever sets this sees each value that is printed, and may give other Python for it.
 stand_in: ContextVar[Callable[[Any], str | None] | None] = ContextVar("stand_in", default=None)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from brain._runtime.calls import Runnable
+from brain._runtime.dispatch import Runnable
 from brain._values.checks import describe
 from brain._values.plain import state_of
 from brain._values.recipe import LOST, arguments, next_moment, parameters, recipe_of, spread
@@ -27,8 +27,7 @@ from brain.authoring._tree import (
     walk,
 )
 from brain.errors import ConfigError, WrongTypeError
-from brain.tools._pattern import with_pattern
-from brain.tools._tool import Tool
+from brain.tools._tool import Tool, with_pattern
 
 P = TypeVar("P", bound=Runnable)
 Changes = dict[Path, Any]

@@ -1,4 +1,7 @@
-"""Running a combinator's children, and keeping their records."""
+"""Running a combinator's children, and keeping their records.
+
+The user's functions that steer a pattern: routes, conditions, checks, keys and scores.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +10,21 @@ from typing import Any, Literal, NoReturn
 
 import attrs
 
-from brain._runtime import outcome
+from brain._runtime import result as outcome
 from brain._runtime.branches import parallel_map
 from brain._runtime.current import Handover
 from brain._runtime.deliveries import delivery_at
 from brain._runtime.dispatch import Ended
-from brain._runtime.effects import name_of
+from brain._runtime.effects import choose, name_of
 from brain._runtime.frame import INHERIT, Frame, current_frame
-from brain._runtime.origin import BatchRow
-from brain._runtime.result import PatternResult, is_rejection
+from brain._runtime.record import BatchRow
+from brain._runtime.result import PatternResult, is_rejection, last_rejection
+from brain._runtime.threads import resolved
 from brain._values.plain import digest
-from brain._values.result import Step
-from brain._values.span import DONE, Span
+from brain._values.span import DONE, Span, Step
 from brain._values.turn import EDITED, LEARNT, WRITTEN
-from brain.authoring import _callbacks
 from brain.authoring._child import Child, ChildLike
+from brain.authoring._hints import argument_for
 from brain.errors import ConfigError, ModelError
 from brain.tools._tool import Tool
 
@@ -195,7 +198,7 @@ class StepLog:
 
         None if there is none. A rejection ends the pattern.
         """
-        from brain._runtime.racing import race
+        from brain._runtime.branches import race
 
         listed: list[Any] = list(jobs)
 
@@ -234,7 +237,7 @@ class StepLog:
         /,
         *arguments: Any,
         role: str | None = None,
-        read: _callbacks.Reader | None = None,
+        read: Reader | None = None,
         answer: str = "",
     ) -> Any:
         """Call a function that steers the pattern. A resume keeps what it gave.
@@ -260,11 +263,11 @@ class StepLog:
         /,
         *arguments: Any,
         role: str | None = None,
-        read: _callbacks.Reader | None = None,
+        read: Reader | None = None,
     ) -> tuple[Any, Exception | None]:
         """As `call`, but gives `(value, None)`, or `(None, exception)` if the function raises."""
         try:
-            return _callbacks.consult(role or name_of(function), function, arguments, read), None
+            return consult(role or name_of(function), function, arguments, read), None
         except ConfigError:
             raise
         except Exception as error:
@@ -272,18 +275,18 @@ class StepLog:
 
     def holds(self, condition: Callable[..., object], /, *arguments: Any, **options: Any) -> bool:
         """`call` for a condition. `(False, "why")` and a failed result count as False."""
-        return bool(self.call(condition, *arguments, read=_callbacks.truth, **options))
+        return bool(self.call(condition, *arguments, read=truth, **options))
 
     def accepts(self, accept: Callable[[Any], object], result: PatternResult) -> bool:
         """Whether `accept(result)` holds. If not, because a person said no, the pattern ends."""
-        options: Any = {"role": "accept", "read": _callbacks.acceptance, "answer": result.answer}
+        options: Any = {"role": "accept", "read": acceptance, "answer": result.answer}
         return bool(self.call(accept, result, **options))
 
     def objection(
         self, check: Callable[[Any], object], subject: object
     ) -> tuple[str | None, Exception | None]:
         """`try_call` for a check: None if it passes, and else its reason, which may be empty."""
-        return self.try_call(check, subject, role=f"check {name_of(check)}", read=_callbacks.reason)
+        return self.try_call(check, subject, role=f"check {name_of(check)}", read=reason)
 
     def screen(self, before: Sequence[Check], after: Sequence[Check]) -> Callable[[bool], None]:
         """In a chat, show the children only the earlier turns that pass these checks.
@@ -508,3 +511,57 @@ def _has_turns(frame: Frame) -> bool:
 
 def _is_rejected(result: PatternResult) -> bool:
     return not result.ok and result.stop_reason == "rejected"
+
+
+Reader = Callable[[Any], Any]
+
+
+def consult(
+    role: str, function: Callable[..., Any], arguments: tuple[Any, ...], read: Reader | None
+) -> Any:
+    """`read(function(*arguments))`, which a resume keeps. A rejection that it gives is raised."""
+
+    def decide() -> Any:
+        first = [argument_for(function, a) if isinstance(a, str) else a for a in arguments[:1]]
+        value = resolved(function(*first, *arguments[1:]))
+        if isinstance(value, PatternResult) and value.stop_reason == "rejected":
+            value.raise_for_error()
+        return value if read is None else read(value)
+
+    subject = arguments[0] if arguments else ""
+    subject = subject.answer if isinstance(subject, PatternResult) else subject
+    return choose(role, subject if isinstance(subject, str) else "", decide)
+
+
+def truth(verdict: Any) -> bool:
+    return bool(_opened(verdict)[0])
+
+
+def reason(given: Any) -> str | None:
+    """None if a check passes. It fails by giving a reason as text, or False for no reason."""
+    verdict, why = _opened(given)
+    if isinstance(verdict, str):
+        return _objecting(verdict) if verdict else None
+    return None if verdict is None or verdict else _objecting(why)
+
+
+def acceptance(verdict: Any) -> bool:
+    """As `truth`, for a check."""
+    return truth(verdict) or bool(_objecting(""))
+
+
+def _objecting(why: str) -> str:
+    """A check that fails because a person said no has not undone that by giving False."""
+    frame = current_frame()
+    if frame and frame.span.kind == "choice" and (rejection := last_rejection(frame.span)):
+        raise rejection
+    return why
+
+
+def _opened(verdict: Any) -> tuple[Any, str]:
+    """`(False, "why")` and a failed result are truthy, though they plainly say no."""
+    if isinstance(verdict, PatternResult):
+        return verdict.ok, verdict.error or ""
+    if isinstance(verdict, tuple) and len(verdict) == 2 and isinstance(verdict[0], bool):
+        return verdict[0], str(verdict[1] or "")
+    return verdict, ""

@@ -11,14 +11,12 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.calls import Runnable
+from brain._runtime.dispatch import Runnable
 from brain._values.plain import closure_of, state_of
-from brain._values.prompt import Prompt
 from brain._values.recipe import Parameter, arguments, as_given, parameters, recipe_of, same
-from brain.authoring._child import Child
-from brain.authoring._names import Named
-from brain.tools._pattern import pattern_in
-from brain.tools._tool import Tool
+from brain._values.task import Prompt
+from brain.authoring._child import Child, Named
+from brain.tools._tool import Tool, pattern_in
 
 Path = tuple[Any, ...]
 

@@ -14,12 +14,12 @@ import platformdirs
 
 from brain._values.checks import EXAMPLE_MODEL
 from brain._values.plain import digest
-from brain._values.result import unknown_citations
+from brain._values.span import unknown_citations
 from brain._views.panels import place_of
 from brain.cli._terminal import show, show_answer
 from brain.errors import ConfigError, PatternError
 from brain.patterns import Index, PatternChain, PatternResult, RAGAgent, ReflexionAgent
-from brain.patterns._sources import citations
+from brain.patterns._agents.sources import citations
 from brain.retrieval._documents import files_under
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 import brain
+from brain._values.plain import visible
 from brain._values.secrets import masked
-from brain._values.visible import visible
 from brain.cli._ask import ask
 from brain.cli._compare import compare
 from brain.cli._doctor import doctor

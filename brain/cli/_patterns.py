@@ -7,7 +7,7 @@ import inspect
 import click
 
 import brain.patterns
-from brain.authoring._names import descriptions
+from brain.authoring._child import descriptions
 from brain.cli._terminal import show, show_table
 from brain.patterns import BasePattern
 

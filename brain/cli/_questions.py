@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from brain._values.plain import to_text
-from brain._values.visible import visible
+from brain._values.plain import to_text, visible
 from brain.cli._terminal import show
 from brain.patterns import PatternResult
 from brain.stores import Store

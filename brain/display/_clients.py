@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from brain._runtime.log import logger
+from brain._runtime.events import logger
 from brain._values import turn
 from brain.patterns import PatternResult
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rich.cells import cell_len, set_cell_size
 
-from brain._values.visible import visible
+from brain._values.plain import visible
 
 
 def printable(text: str, stream: object = None) -> str:

@@ -1,6 +1,6 @@
 """Running a pattern on many tasks, scoring it, and comparing it with others."""
 
-from brain.evals._batch import iter_batch, run_batch
+from brain.evals._batch.run import iter_batch, run_batch
 from brain.evals._case import Case
 from brain.evals._comparison import Comparison, compare
 from brain.evals._diff import diff

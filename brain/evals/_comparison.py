@@ -15,7 +15,7 @@ from brain._values.usage import as_dict
 from brain.authoring import ChildLike
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _page, _plot, _summary
-from brain.evals._batch import Options
+from brain.evals._batch.run import Options
 from brain.evals._evaluate import Scorer, evaluate_all
 from brain.evals._report import Report, write_csv
 from brain.evals._standings import Standings

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from brain._runtime.result import PatternResult
 from brain._values.checks import describe
-from brain._values.plain import clip, count, to_plain, to_text
+from brain._values.plain import clip, count, to_plain, to_text, visible
 from brain._values.span import Span, arguments_text
-from brain._values.visible import visible
 from brain._views.markup import escape, view
 from brain.errors import WrongTypeError
 

@@ -11,17 +11,17 @@ from typing import Any, Unpack
 
 import attrs
 
-from brain._runtime import outcome
-from brain._runtime.awaiting import resolved
-from brain._runtime.origin import BatchRow
-from brain._runtime.scope import Scope
+from brain._runtime import result as outcome
+from brain._runtime.frame import Scope
+from brain._runtime.record import BatchRow
+from brain._runtime.threads import resolved
 from brain._values import checks
 from brain._values.task import Task
 from brain._values.usage import NOTHING
 from brain.authoring import ChildLike, argument_for
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals import _scorers
-from brain.evals._batch import Batch, Options
+from brain.evals._batch.run import Batch, Options
 from brain.evals._case import Case
 from brain.evals._judge import Judge, reason_in
 from brain.evals._loading import as_cases

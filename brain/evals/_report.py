@@ -13,9 +13,8 @@ from typing import Any
 import attrs
 
 from brain._runtime.result import PatternResult
-from brain._values.plain import clip, count, to_text
+from brain._values.plain import clip, count, to_text, visible
 from brain._values.usage import NOTHING, Usage
-from brain._values.visible import visible
 from brain.evals import _alone
 from brain.evals._case import Case, attachments_of
 from brain.evals._intervals import Interval, mean_interval

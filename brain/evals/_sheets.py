@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from brain._files.rows import TOP, Row, find_delimiter, read_rows
+from brain._files.text import TOP, Row, find_delimiter, read_rows
 from brain._values.checks import import_extra
 from brain._values.depth import check_depth
 from brain.errors import ConfigError

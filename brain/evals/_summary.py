@@ -6,9 +6,8 @@ import math
 
 from rich.cells import cell_len
 
-from brain._values.plain import clip, count
+from brain._values.plain import clip, count, visible
 from brain._values.usage import NOTHING
-from brain._values.visible import visible
 from brain.evals._standings import Standings
 
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from brain._runtime.attempt import using_store
+from brain._runtime.current import UNTRUSTED, mark, marks
 from brain._runtime.deliveries import Delivery
+from brain._runtime.dispatch import using_store
 from brain._runtime.frame import current_frame
-from brain._runtime.marks import UNTRUSTED, mark, marks
 from brain._values import checks
 from brain._values.messages import Message
 from brain._values.plain import digest

@@ -10,19 +10,19 @@ from typing import Any, Self
 
 import attrs
 
-from brain._runtime.attempt import using_store
-from brain._runtime.choices import choose
+from brain._runtime.current import UNTRUSTED, mark
 from brain._runtime.deliveries import (
     NO_TURNS,
     Delivery,
+    attachments_at,
     deliver,
     delivery_at,
     model_key,
     note_question,
 )
+from brain._runtime.dispatch import using_store
+from brain._runtime.effects import choose
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.marks import UNTRUSTED, mark
-from brain._runtime.passing import attachments_at
 from brain._runtime.past import SUMMARISING
 from brain._values.messages import Message, ModelLike
 from brain.errors import ConfigError

@@ -11,10 +11,9 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from brain._runtime.attempt import using_store
-from brain._runtime.marks import UNTRUSTED
-from brain._runtime.origin import identity_of
-from brain._runtime.record import Record
+from brain._runtime.current import UNTRUSTED
+from brain._runtime.dispatch import using_store
+from brain._runtime.record import Record, identity_of
 from brain._values import checks
 from brain._values.messages import Message, as_message
 from brain._values.plain import digest

@@ -14,9 +14,9 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.attempt import using_store
+from brain._runtime.budget import Pause
+from brain._runtime.dispatch import using_store
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.halts import Pause
 from brain._values.messages import Message
 from brain._values.plain import digest
 from brain._values.span import DONE, Span

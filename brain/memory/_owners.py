@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from brain._runtime.awaiting import resolved
+from brain._runtime.current import mark, marks
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.marks import mark, marks
 from brain._runtime.record import OwnerError
+from brain._runtime.threads import resolved
 from brain._values import checks
 from brain._values.plain import digest
 

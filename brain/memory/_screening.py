@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import attrs
 
-from brain._runtime.attempt import using_store
 from brain._runtime.deliveries import NO_TURNS, delivery_at
+from brain._runtime.dispatch import using_store
 from brain._runtime.frame import Frame
 from brain._values.messages import Message
 from brain._values.plain import digest, to_text

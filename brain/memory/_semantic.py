@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Protocol, Self, runtime_checkable
 
-from brain._runtime.attempt import using_store
+from brain._runtime.dispatch import using_store
 from brain._runtime.frame import current_frame
 from brain._values import checks
 from brain._values.plain import digest

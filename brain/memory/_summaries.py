@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import attrs
 
-from brain._runtime.log import warn
+from brain._runtime.events import warn
 from brain._values.messages import Message, ModelLike
 from brain._values.plain import to_text
-from brain._values.prompt import Prompt
+from brain._values.task import Prompt
 from brain.errors import ContextOverflowError, ModelError, OutputError
 from brain.models._ask import ask_model
 

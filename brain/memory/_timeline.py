@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.attempt import using_store
+from brain._runtime.dispatch import using_store
 from brain._runtime.frame import Frame
 from brain._values.plain import digest
 from brain._values.span import Span

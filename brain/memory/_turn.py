@@ -8,18 +8,17 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.deliveries import Delivery, delivery_at
+from brain._runtime.budget import Pause
+from brain._runtime.current import UNTRUSTED, mark, marks
+from brain._runtime.deliveries import Delivery, attachments_at, delivery_at
 from brain._runtime.effects import once
 from brain._runtime.frame import Frame
-from brain._runtime.halts import Pause
-from brain._runtime.marks import UNTRUSTED, mark, marks
-from brain._runtime.passing import attachments_at
 from brain._runtime.record import OwnerError
 from brain._runtime.result import PatternResult
 from brain._values import checks
 from brain._values.messages import Message, ModelLike
 from brain._values.plain import digest
-from brain._values.prompt import Prompt
+from brain._values.task import Prompt
 from brain._values.turn import (
     ANSWERED,
     FAILED,

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
-from brain._runtime.attempt import using_store
 from brain._runtime.deliveries import Delivery
+from brain._runtime.dispatch import using_store
 from brain._values.messages import Message
 from brain._values.turn import (
     ANSWERED,

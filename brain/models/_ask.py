@@ -10,15 +10,12 @@ from typing import Any, overload
 
 import attrs
 
-from brain._runtime.deliveries import deliver
+from brain._runtime.budget import Halt
+from brain._runtime.deliveries import attachments_at, deliver
 from brain._runtime.effects import replay
+from brain._runtime.events import announce, emit, logger
 from brain._runtime.frame import Frame
-from brain._runtime.halts import Halt
-from brain._runtime.hooks import through_hooks
-from brain._runtime.log import logger
-from brain._runtime.passing import attachments_at
-from brain._runtime.telling import announce, emit
-from brain._runtime.work import Work, any_frame
+from brain._runtime.work import Work, any_frame, through_hooks
 from brain._values.attachment import Attachment
 from brain._values.checks import describe
 from brain._values.messages import (

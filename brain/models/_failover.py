@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import attrs
 
+from brain._runtime.events import logger
 from brain._runtime.frame import current_frame
-from brain._runtime.log import logger
 from brain._values.messages import Model, Reply, Request
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError, ContextOverflowError, ModelError, OutputError

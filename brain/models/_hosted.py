@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from brain._runtime.log import warn
+from brain._runtime.events import warn
 from brain._values import checks
 from brain._values.messages import Reply, Request
 from brain._values.recipe import Remembered

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.log import warn
+from brain._runtime.events import warn
 from brain._values.messages import Reply, Request
 from brain._values.plain import digest
 from brain.models._chat_format import ChatReader, chat_messages, chat_tools

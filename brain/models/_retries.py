@@ -13,8 +13,8 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from brain._runtime.current import CurrentRun
+from brain._runtime.events import logger
 from brain._runtime.frame import current_frame
-from brain._runtime.log import logger
 from brain.errors import RateLimitError
 from brain.models._failures import Failure
 

@@ -9,7 +9,7 @@ import threading
 import time
 from typing import Any
 
-from brain._runtime.scope import Scope
+from brain._runtime.frame import Scope
 
 _TICK = 0.05
 _IDLE_TICKS = 20

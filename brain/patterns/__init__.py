@@ -32,12 +32,16 @@ from brain.patterns._registry import quick, resolve
 from brain.tools import tool
 
 if TYPE_CHECKING:
+    from brain._runner import Runner
     from brain.authoring._settings import replace, settings
-    from brain.patterns._agent import Agent
+    from brain.patterns._agents.agent import Agent
+    from brain.patterns._agents.code_agent import CodeAgent
+    from brain.patterns._agents.context import Transcript, compact
+    from brain.patterns._agents.rag import RAGAgent
+    from brain.patterns._agents.react import ReActAgent
+    from brain.patterns._agents.supervisor import Supervisor
     from brain.patterns._blackboard import Blackboard
     from brain.patterns._chat import Chat
-    from brain.patterns._code_agent import CodeAgent
-    from brain.patterns._context import Transcript, compact
     from brain.patterns._critique import Critique
     from brain.patterns._debate import Debate
     from brain.patterns._fallback import Fallback
@@ -48,13 +52,9 @@ if TYPE_CHECKING:
     from brain.patterns._parallel import Parallel
     from brain.patterns._plan_execute import PlanExecute
     from brain.patterns._race import Race
-    from brain.patterns._rag import RAGAgent
-    from brain.patterns._react import ReActAgent
     from brain.patterns._reflexion import ReflexionAgent
     from brain.patterns._retry import Retry
-    from brain.patterns._runner import Runner
     from brain.patterns._saga import Saga
-    from brain.patterns._supervisor import Supervisor
     from brain.patterns._swarm import Swarm
     from brain.patterns._tree_of_thoughts import TreeOfThoughts
     from brain.patterns._vote import Vote
@@ -65,11 +65,11 @@ else:  # a program pays only for what it uses
     __getattr__, __dir__ = lazy(
         __name__,
         {
-            "._agent": "Agent",
+            "._agents.agent": "Agent",
             "._blackboard": "Blackboard",
             "._chat": "Chat",
-            "._context": "Transcript compact",
-            "._code_agent": "CodeAgent",
+            "._agents.context": "Transcript compact",
+            "._agents.code_agent": "CodeAgent",
             "._critique": "Critique",
             "._debate": "Debate",
             "._fallback": "Fallback",
@@ -79,15 +79,15 @@ else:  # a program pays only for what it uses
             "._map": "Map",
             "._parallel": "Parallel",
             "._plan_execute": "PlanExecute",
-            "._rag": "RAGAgent",
-            "._react": "ReActAgent",
+            "._agents.rag": "RAGAgent",
+            "._agents.react": "ReActAgent",
             "._reflexion": "ReflexionAgent",
             "brain.authoring._settings": "replace settings",
             "._race": "Race",
             "._retry": "Retry",
             "._saga": "Saga",
-            "._runner": "Runner",
-            "._supervisor": "Supervisor",
+            "brain._runner": "Runner",
+            "._agents.supervisor": "Supervisor",
             "._swarm": "Swarm",
             "._tree_of_thoughts": "TreeOfThoughts",
             "._vote": "Vote",

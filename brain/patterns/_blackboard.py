@@ -20,7 +20,7 @@ from brain.authoring import (
 )
 from brain.errors import ConfigError
 from brain.parsing import parse_choice
-from brain.patterns._actions import LISTED_OR_QUOTED, points_back
+from brain.patterns._agents.actions import LISTED_OR_QUOTED, points_back
 from brain.patterns._team import TeamLike, roster, team, transcript
 
 CONTRIBUTE = """\

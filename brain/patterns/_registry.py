@@ -1,4 +1,7 @@
-"""The built-in patterns' names, and composing patterns from names."""
+"""The ready-made agents: for each name, its description and its instructions.
+
+The built-in patterns' names, and composing patterns from names.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,35 @@ from typing import Any
 
 from brain.authoring import BasePattern, Child, ModelLike, checks, register
 from brain.errors import ConfigError, WrongTypeError
-from brain.patterns._specialists import SPECIALISTS
+
+SPECIALISTS = {
+    "researcher": (
+        "Sets out what is known about a subject.",
+        "You are a researcher. Set out the facts that bear on the request, the most important "
+        "first. Say which are uncertain, and never invent a source or a figure.",
+    ),
+    "writer": (
+        "Turns a request or notes into clear prose.",
+        "You are a writer. Turn the request or the notes into clear, well-ordered prose. Keep to "
+        "the facts that you were given, and reply with the text alone.",
+    ),
+    "critic": (
+        "Reviews a draft, and approves it or says what to change.",
+        "You are a critic. Name each real fault of the draft and how to mend it. Only if nothing "
+        "needs to change, reply with the one word APPROVED.",
+    ),
+    "summarizer": (
+        "Shortens a text to its main points.",
+        "You summarize. Give the main points of the text in a few sentences. Keep its names and "
+        "figures exact, and add nothing.",
+    ),
+    "fact_checker": (
+        "Judges each claim of a text.",
+        "You are a fact checker. List the text's factual claims. Mark each as right, wrong or "
+        "not verifiable, with a short reason, and correct the wrong ones.",
+    ),
+}
+
 
 _CONNECTOR = r"<->|>|\|"
 _CLASSES = {
@@ -57,7 +88,6 @@ def quick(spec: str, *, model: ModelLike | None = None) -> BasePattern:
     """
     from brain.patterns._critique import Critique
     from brain.patterns._parallel import Parallel
-    from brain.patterns._runner import Runner
     from brain.patterns.compose import PatternChain
 
     connectors = set(re.findall(_CONNECTOR, checks.text("quick()'s argument", spec)))
@@ -78,4 +108,4 @@ def quick(spec: str, *, model: ModelLike | None = None) -> BasePattern:
         return Parallel(list(zip(names, patterns, strict=True)), model=model)
     if ">" in connectors:
         return PatternChain(patterns, model=model)
-    return patterns[0] if model is None else Runner(patterns[0], model=model)
+    return patterns[0] if model is None else _build("Runner", patterns[0], model=model)

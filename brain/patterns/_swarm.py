@@ -24,7 +24,7 @@ from brain.authoring import (
 from brain.errors import ConfigError
 from brain.memory import EarlierTurns
 from brain.parsing import parse_choice
-from brain.patterns._actions import points_back
+from brain.patterns._agents.actions import points_back
 from brain.patterns._team import TeamLike, roster, team, transcript
 
 TURN = """\

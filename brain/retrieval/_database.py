@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
-from brain._files import sqlite
+from brain._files import connection as sqlite
 from brain._files.connection import MEMORY, Connection, patiently
 from brain.errors import BrainError, ConfigError, StoreError
 from brain.retrieval._terms import TOKENIZER

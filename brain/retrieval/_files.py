@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from brain._files.text import UnreadableError
-from brain._runtime.log import logger
+from brain._runtime.events import logger
 from brain._values.depth import TooDeepError
 from brain._values.notebook import is_watched
 from brain._values.plain import clip, encodable

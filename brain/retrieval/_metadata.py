@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from sqlite3 import Connection
 from typing import Any
 
-from brain._runtime.log import warn
+from brain._runtime.events import warn
 from brain._values import checks
 from brain._values.plain import encodable
 from brain.errors import ConfigError, WrongTypeError

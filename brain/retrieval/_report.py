@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from brain._values.visible import visible
+from brain._values.plain import visible
 
 
 @attrs.frozen

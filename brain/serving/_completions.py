@@ -15,7 +15,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Send
 
 from brain._runtime.events import Event
-from brain._runtime.scope import Scope
+from brain._runtime.frame import Scope
 from brain._runtime.streams import Answer
 from brain._runtime.threads import POLL
 from brain.authoring import PatternResult

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from brain._values.media import TYPES
+from brain._values.attachment import TYPES
 from brain.authoring import Message
 from brain.errors import ConfigError
 from brain.patterns import Attachment

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from starlette.requests import Request
 
-from brain._runtime.origin import Origin, identity_of
+from brain._runtime.record import Origin, identity_of
 from brain._values.plain import digest, to_plain
 from brain.serving._http import Refusal
 from brain.serving._messages import ChatRequest

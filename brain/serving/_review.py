@@ -13,8 +13,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from brain._runtime.frame import Scope
 from brain._runtime.record import NoContextError
-from brain._runtime.scope import Scope
 from brain._values.plain import to_plain
 from brain.authoring import PatternResult
 from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, UnknownRunError

@@ -15,7 +15,7 @@ from starlette.requests import Request
 
 from brain._runtime import streams
 from brain._runtime.events import Event
-from brain._runtime.scope import Scope
+from brain._runtime.frame import Scope
 from brain.authoring import ChildLike, PatternResult
 from brain.authoring._tree import patterns_in
 from brain.errors import ConfigError

@@ -27,9 +27,8 @@ from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
 from brain._values.depth import is_deeper
 from brain._values.plain import SURROGATE, is_subclass, state_of
-from brain._values.prompt import Filled
 from brain._values.span import Span
-from brain._values.task import Task, with_attachments
+from brain._values.task import Filled, Task, with_attachments
 from brain.stores._classes import class_name, find_class, holds_data, rebuilt
 from brain.stores._exceptions import parts_of, rebuilt_error
 

@@ -26,8 +26,7 @@ import attrs
 from brain._runtime.record import Decision, Record
 from brain._runtime.result import PatternResult
 from brain._values.messages import History, Message, Reply, ToolCall, optional_parts, parts_in
-from brain._values.result import Step
-from brain._values.span import DONE, Span, arguments_text
+from brain._values.span import DONE, Span, Step, arguments_text
 from brain._values.task import Task, with_attachments
 from brain._values.usage import MODEL_CALL, NOTHING, as_row, from_row
 from brain.stores._codec import Codec, dumps, loads

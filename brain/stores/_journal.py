@@ -11,8 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from brain._runtime.budget import Meter
-from brain._runtime.halts import Stop
+from brain._runtime.budget import Meter, Stop
 from brain._runtime.record import Decision, Record
 from brain._runtime.result import PatternResult
 from brain._values.span import Span

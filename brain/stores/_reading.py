@@ -7,9 +7,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from brain._runtime import outcome
-from brain._runtime.origin import BatchRow, Origin
-from brain._runtime.record import Decision, Record
+from brain._runtime import result as outcome
+from brain._runtime.record import BatchRow, Decision, Origin, Record
 from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
 from brain._values.span import DONE, Span

@@ -7,10 +7,9 @@ import os
 import time
 from collections.abc import Callable
 
-from brain._runtime.attempt import using_store
-from brain._runtime.budget import PERIODS, Budget, Meter
+from brain._runtime.budget import PERIODS, Budget, Meter, Stop
+from brain._runtime.dispatch import using_store
 from brain._runtime.frame import Frame
-from brain._runtime.halts import Stop
 from brain._values.usage import Usage
 from brain.stores import _owner
 from brain.stores._database import Query, key

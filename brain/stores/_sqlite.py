@@ -7,7 +7,7 @@ import os
 import sqlite3
 from collections.abc import Callable
 
-from brain._files import sqlite
+from brain._files import connection as sqlite
 from brain.errors import StoreError, StoreFormatError
 from brain.stores._database import Database, Schema, T
 

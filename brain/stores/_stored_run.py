@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import attrs
 
-from brain._runtime import outcome
-from brain._runtime.log import logger
+from brain._runtime import result as outcome
+from brain._runtime.events import logger
 from brain._runtime.record import Record
 from brain._runtime.result import PatternResult
 from brain._values.usage import NOTHING, as_row

@@ -13,7 +13,7 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.marks import UNTRUSTED
+from brain._runtime.current import UNTRUSTED
 from brain._values.attachment import Attachment
 from brain._values.plain import digest
 from brain._values.turn import ANSWERED, NOTES, WAITING, KeptTurn, Summary, Version

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from brain._runtime.decisions import checked_choices
-from brain._runtime.marks import UNTRUSTED
+from brain._runtime.current import UNTRUSTED
+from brain._runtime.people import checked_choices
 from brain._runtime.record import Decision
 from brain._runtime.result import PatternResult
 from brain._values.messages import Message
-from brain._values.result import Step
-from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
+from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span, Step
 from brain._values.usage import NOTHING, Usage
 
 _NUMBER = (int, float)

@@ -1,36 +1,38 @@
-"""One tool call inside a run: permission, approval, budget, the call itself, the record."""
+"""One tool call inside a run: permission, approval, budget, the call itself, the record.
+
+A tool's result for a model's code, which has none of the program's classes.
+
+Collecting what a tool yields, so that its work is done within its call.
+"""
 
 from __future__ import annotations
 
+import datetime
+import decimal
 import json
 import os
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from typing import Any, Literal, Protocol
 
-from brain._runtime.awaiting import resolved
+from brain._runtime.budget import Halt
+from brain._runtime.current import ALWAYS, UNTRUSTED, mark, marks
 from brain._runtime.effects import TO_DO, name_of, start_effect
-from brain._runtime.frame import Frame
-from brain._runtime.halts import Halt
-from brain._runtime.hooks import through_hooks
-from brain._runtime.log import logger
-from brain._runtime.marks import ALWAYS, UNTRUSTED, mark, marks
+from brain._runtime.events import announce, logger
+from brain._runtime.frame import Frame, current_frame
 from brain._runtime.people import ask
 from brain._runtime.record import OwnerError
 from brain._runtime.result import PatternResult, is_rejection
-from brain._runtime.telling import announce
-from brain._runtime.threads import TimedOut, in_thread
-from brain._runtime.work import Work
-from brain._values.copies import detached
+from brain._runtime.threads import TimedOut, in_thread, resolved
+from brain._runtime.work import Work, through_hooks
+from brain._values.depth import check_depth
 from brain._values.messages import ToolCall
-from brain._values.plain import clip, snapshot, to_plain, to_text
+from brain._values.plain import clip, detached, snapshot, to_plain, to_text
 from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text
 from brain._values.task import Task, with_attachments
 from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError
-from brain.tools._data import as_data, data_in
 from brain.tools._names import Remote
 from brain.tools._parameters import Parameters
-from brain.tools._yielded import collected
 
 _CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None}
 _KEPT = ("arguments", "marks", "because")  # the details that outlast an attempt at a call
@@ -343,3 +345,77 @@ def _in_time(tool: Callee, work: Callable[[], Any]) -> Any:
         raise UnknownOutcome(
             f"{tool.name} timed out after {tool.timeout:g} seconds. It may still take effect."
         ) from None
+
+
+_PLAIN = (str, int, float, bool, type(None), bytes, decimal.Decimal)
+_PLAIN_TIMES = (datetime.date, datetime.datetime, datetime.timedelta)
+_MAX_DEPTH = 50
+
+
+def as_data(value: Any, inside: tuple[int, ...] = ()) -> Any:
+    """A copy in Python's own types. A record becomes a dict, and any other object its text.
+
+    A set becomes a sorted list, since its order would differ from one process to the next.
+    """
+    if type(value) in _PLAIN + _PLAIN_TIMES:
+        return value
+    if id(value) in inside or len(inside) > _MAX_DEPTH:
+        return "..."
+    inside = (*inside, id(value))
+    if isinstance(value, dict):
+        return {_key(key): as_data(item, inside) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [as_data(item, inside) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return to_plain(value, to_text, as_declared=True)
+
+
+def _key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_key, key))
+    return to_text(key) if isinstance(data := as_data(key), dict | list) else data
+
+
+def data_in(text: str, function: object) -> Any:
+    """What a text stands for that a hook or a person gave in place of `function`'s result."""
+    if getattr(function, "__annotations__", {}).get("return") in (str, "str"):
+        return text
+    try:
+        check_depth(text)
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+MAX_ITEMS = 100_000
+MAX_CHARS = 50_000_000
+
+
+def collected(value: Any, tool: str, *, for_model: bool) -> Any:
+    """A generator's items as a list. Python code can read a cursor or a file; a model cannot."""
+    plain, awaited = (Iterator, AsyncIterator) if for_model else (Generator, AsyncGenerator)
+    if not isinstance(value, (plain, awaited)):
+        return value
+    items: list[Any] = []
+    frame, size = current_frame(), 0
+
+    def add(item: Any) -> None:
+        nonlocal size
+        if frame is not None:
+            frame.check(in_flight=True)
+        size += len(item if isinstance(item, bytes | bytearray) else to_text(item))
+        if len(items) == MAX_ITEMS or size > MAX_CHARS:
+            limit = f"{MAX_CHARS:,} characters" if size > MAX_CHARS else f"{MAX_ITEMS:,} items"
+            raise ToolError(f"{tool} yielded over {limit}. Ask for less.")
+        items.append(item)
+
+    async def add_all(source: AsyncIterator[Any]) -> None:
+        async for item in source:
+            add(item)
+
+    if isinstance(value, plain):
+        for item in value:
+            add(item)
+    else:
+        resolved(add_all(value))
+    return items

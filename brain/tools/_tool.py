@@ -1,4 +1,7 @@
-"""Making a tool of a function."""
+"""Making a tool of a function.
+
+A pattern as a tool.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +16,11 @@ from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 import attrs
 
-from brain._runtime.attempt import any_in_progress
-from brain._runtime.awaiting import AsyncCaller
-from brain._runtime.calls import Runnable
-from brain._runtime.dispatch import pattern_name
+from brain._runtime.dispatch import Runnable, any_in_progress, pattern_name
 from brain._runtime.effects import name_of
 from brain._runtime.frame import current_frame
 from brain._runtime.result import is_rejection
+from brain._runtime.threads import AsyncCaller
 from brain._runtime.work import any_frame
 from brain._values import checks
 from brain._values.messages import Message, ToolCall, ToolSpec
@@ -63,7 +64,7 @@ class Tool(Remembered, Generic[P, R]):
         undo: Callable[..., Any] | None = None,
         schema: dict[str, Any] | None = None,
     ) -> None:
-        from brain.tools._docstring import read_docstring  # its expressions are slow to compile
+        from brain.tools._parameters import read_docstring  # its expressions are slow to compile
 
         if not callable(function):
             raise WrongTypeError(f"A tool must be a function, got {checks.describe(function)}.")
@@ -330,3 +331,46 @@ def _as_tool(given: ToolLike, name: str | None) -> Tool[..., Any]:
     if isinstance(given, Tool):
         return given if name is None or name == given.name else given.renamed(name)
     return given.as_tool(name) if isinstance(given, Runnable) else Tool(given, name=name)
+
+
+class _Delegate:
+    def __init__(self, pattern: Runnable) -> None:
+        self.pattern = pattern
+
+    def __call__(self, task: str) -> str:
+        """
+        Args:
+            task: What to do, with all the facts that it needs.
+        """
+        return self.pattern.run(task).raise_for_error().answer
+
+
+def pattern_in(value: object) -> Runnable | None:
+    """The pattern that a tool was made of, if it is such a tool."""
+    is_one = isinstance(value, Tool) and isinstance(value.function, _Delegate)
+    return value.function.pattern if is_one else None  # type: ignore[attr-defined]
+
+
+def with_pattern(tool: Tool[..., Any], pattern: Runnable) -> Tool[..., str]:
+    """The same tool of another pattern. What came from the old pattern comes from the new."""
+    usual = pattern_in(tool).as_tool()._options()  # type: ignore[union-attr]
+    chosen = {name: value for name, value in tool._options().items() if value != usual[name]}
+    return Tool(_Delegate(pattern), **pattern.as_tool()._options() | chosen)
+
+
+def pattern_tool(pattern: Runnable, name: str | None, description: str | None) -> Tool[..., str]:
+    # Idempotent, because the pattern's own effects are each guarded where they happen.
+    return Tool(
+        _Delegate(pattern),
+        name=name or tool_name(pattern_name(pattern)),
+        description=_describe(pattern) if description is None else description,
+        idempotent=True,
+    )
+
+
+def _describe(pattern: Runnable) -> str:
+    instructions = getattr(pattern, "instructions", None)
+    if instructions and isinstance(instructions, str):
+        return f"Hand a task to an assistant with these instructions: {instructions}"
+    summary = inspect.cleandoc(type(pattern).__doc__ or "").partition("\n\n")[0]
+    return summary or f"Hand a task to {pattern_name(pattern)}."

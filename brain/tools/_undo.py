@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from brain._runtime.awaiting import resolved
 from brain._runtime.frame import Frame
 from brain._runtime.people import ask
-from brain._values.copies import detached
+from brain._runtime.threads import resolved
+from brain._values.plain import detached
 from brain._values.secrets import masked
 from brain._values.span import DONE, HALTED, RUNNING, Span
 from brain.errors import ConfigError, ToolError

@@ -165,7 +165,7 @@ def test_a_judge_that_is_down_is_told_of(caplog):
 
 @pytest.mark.parametrize("wrap", [str, Runner, lambda name: p.PatternRouter({"x": name}, str)])
 def test_a_name_that_is_registered_again_gets_new_answers(tmp_path, monkeypatch, wrap):
-    monkeypatch.setattr("brain.authoring._names._named", {})
+    monkeypatch.setattr("brain.authoring._child._named", {})
     for step, answer in (str.upper, "X"), (str.lower, "x"):
         register("mine", lambda step=step: p.PatternChain([step]))
         assert run_batch(wrap("mine"), ["x"], store=tmp_path / "runs.db")[0].answer == answer

@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 from brain.cli import main
 from brain.errors import ConfigError
 from brain.evals import compare, evaluate, judge, run_batch
-from brain.evals._fingerprint import fingerprint
+from brain.evals._batch.fingerprint import fingerprint
 from brain.models import OpenAIChat
 from brain.patterns import HITL, Agent, Attachment, Budget, Index, RAGAgent, Runner
 from brain.testing import ScriptedModel

@@ -1,6 +1,6 @@
 import pytest
 
-from brain.authoring import _names
+from brain.authoring import _child as _names
 from brain.errors import ConfigError
 from brain.patterns import (
     Agent,

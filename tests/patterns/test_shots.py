@@ -5,7 +5,7 @@ import pytest
 
 from brain.errors import ConfigError
 from brain.evals import Case
-from brain.evals._fingerprint import fingerprint
+from brain.evals._batch.fingerprint import fingerprint
 from brain.patterns import Agent, PatternRouter, Runner, classify, replace, settings
 from brain.testing import ScriptedModel
 

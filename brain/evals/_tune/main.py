@@ -19,13 +19,14 @@ from brain._values.plain import count
 from brain.authoring import ChildLike
 from brain.errors import ConfigError
 from brain.evals import _scorers
-from brain.evals._batch import Batch, Options
+from brain.evals._batch.progress import Progress
+from brain.evals._batch.run import Batch, Options
+from brain.evals._batch.series import Series
+from brain.evals._batch.workers import _is_dask
 from brain.evals._case import Case, task_key
 from brain.evals._comparison import Comparison
 from brain.evals._loading import as_cases
 from brain.evals._numbers import final_number
-from brain.evals._progress import Progress
-from brain.evals._series import Series
 from brain.evals._tune import verdict
 from brain.evals._tune.candidates import Ballot, Candidate, Variant
 from brain.evals._tune.checks import check_models, check_tools, listed, space_of
@@ -36,7 +37,6 @@ from brain.evals._tune.rule import Rule
 from brain.evals._tune.search import Search
 from brain.evals._tune.trials import TotalUsedUp, Trials
 from brain.evals._tune.variants import Tree
-from brain.evals._workers import _is_dask
 from brain.patterns import Runner, Vote
 
 _FEWEST_CASES, _MOST_LESSONS = 10, 200

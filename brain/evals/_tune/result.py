@@ -8,8 +8,8 @@ from typing import Any
 
 import attrs
 
+from brain._values.plain import visible
 from brain._values.usage import Usage, as_dict
-from brain._values.visible import visible
 from brain._views.markup import escape, line, page, view
 from brain.evals import _page, _plot, _summary
 from brain.evals._comparison import Comparison

@@ -11,11 +11,11 @@ import attrs
 from brain._values.span import Span
 from brain._values.usage import NOTHING, Usage
 from brain.authoring._tree import patterns_in
-from brain.evals._batch import Batch
+from brain.evals._batch.run import Batch
+from brain.evals._batch.series import Series
 from brain.evals._case import Case
 from brain.evals._evaluate import evaluate_all
 from brain.evals._report import Report
-from brain.evals._series import Series
 from brain.evals._tune.candidates import Candidate, Outcome
 from brain.models._cache import Cache
 from brain.patterns import PatternResult, Runner

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.calls import Runnable
+from brain._runtime.dispatch import Runnable
 from brain._values.plain import clip
 from brain._values.secrets import masked_setting
 from brain.authoring._printing import code_of

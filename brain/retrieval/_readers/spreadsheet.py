@@ -6,8 +6,7 @@ import re
 from collections import Counter
 from itertools import pairwise, zip_longest
 
-from brain._files.rows import TOP, Row, find_delimiter, read_rows
-from brain._files.text import unfenced
+from brain._files.text import TOP, Row, find_delimiter, read_rows, unfenced
 from brain.retrieval._readers.outline import Outline
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+")

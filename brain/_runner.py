@@ -1,0 +1,433 @@
+"""The Runner: what a run may use, and where it is kept."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic
+
+import attrs
+
+from brain._runtime import streams
+from brain._runtime.budget import Budget, Meter
+from brain._runtime.dispatch import Call, attempt, go_on, pattern_name, record_of
+from brain._runtime.events import Event, Listener
+from brain._runtime.frame import Frame, Permit, Scope
+from brain._runtime.record import Record, exclusively, identity_of
+from brain._values.checks import tags as checked_tags
+from brain._values.messages import Reply, Request, ToolCall
+from brain._values.plain import digest
+from brain._values.span import Span
+from brain.authoring import (
+    BasePattern,
+    Child,
+    ChildLike,
+    ModelLike,
+    Part,
+    PatternResult,
+    Pen,
+    StepLog,
+    Value,
+    checks,
+    current_run,
+)
+from brain.errors import ConfigError, StoreError, UnknownRunError, WrongTypeError
+
+if TYPE_CHECKING:
+    from brain.stores import Store
+
+AroundModel = Callable[[Request, Callable[[Request], Reply]], Any]
+AroundTool = Callable[[ToolCall, Callable[[ToolCall], str]], Any]
+
+
+class Runner(BasePattern, Generic[Value]):
+    """Run a pattern with a model, a budget, listeners and permissions for all below it.
+
+    A Runner is a pattern, so it nests. An inner one narrows the budget or changes the model for
+    its subtree; when its budget runs out, that is an ordinary failed result.
+
+    Args:
+        pattern: What to run.
+        model: The model for every call below that names none.
+        budget: The most that may be spent, over all threads and resumes. Or a function of the run's
+            context that gives it, such as one for each tenant.
+        store: Where the run is kept, so that any process can go on with it: a path,
+            `sqlite:///path`, `postgresql://...` or what `open_store` gives.
+        on_event: A function of an `Event`, or a list of them. It is called from any thread.
+        permit: `f(tool_name, arguments)` gives `"allow"`, `"deny"` or `"ask"` for each tool call.
+            If it raises, the call is denied. Of nested ones, the strictest wins.
+        around_model: `f(request, proceed)` gives the `Reply` for each model call, as a rule by
+            `proceed(request)`. Or a list of them. Those of outer Runners come first.
+        around_tool: Likewise, `f(call, proceed)` gives the text for each tool call.
+        cache: A path or URL, as for `store`, where replies are kept by their request.
+        tags: `{name: text}`, by which the store finds the run. Or a function of its context.
+        max_concurrency: The most model calls in flight at once, in each run.
+        max_depth: How deep patterns may nest. By default 64.
+        max_threads: The most threads for branches, in each run; more wait their turn. By default
+            1,024.
+
+    >>> from brain.patterns import Agent, Budget, Loop
+    >>> from brain.testing import ScriptedModel
+    >>> model = ScriptedModel(["a", "b", "c"])
+    >>> runner = Runner(Loop(Agent()), model=model, budget=Budget(model_calls=2))
+    >>> result = runner.run("Go")
+    >>> result.stop_reason, result.usage.model_calls
+    ('budget', 2)
+    """
+
+    def __init__(
+        self,
+        pattern: ChildLike[Value],
+        *,
+        model: ModelLike | None = None,
+        budget: Budget | Callable[[Any], Budget | None] | None = None,
+        store: str | os.PathLike[str] | Store | None = None,
+        on_event: Listener | Iterable[Listener] | None = None,
+        permit: Permit | None = None,
+        around_model: AroundModel | Iterable[AroundModel] | None = None,
+        around_tool: AroundTool | Iterable[AroundTool] | None = None,
+        cache: str | os.PathLike[str] | Store | None = None,
+        tags: Mapping[str, str] | Callable[[Any], Mapping[str, str]] | None = None,
+        max_concurrency: int | None = None,
+        max_depth: int | None = None,
+        max_threads: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name, model=model)
+        [self.pattern] = Child.listed([pattern])
+        self.budget = (
+            checks.function("budget", budget, "context")
+            if callable(budget)
+            else _checked_budget(budget)
+        )
+        self.store = None if store is None else _as_store(store)
+        self.on_event = [_checked_listener(f) for f in _listed(on_event)]
+        self.around_model = [
+            checks.function("around_model", f, "request", "proceed") for f in _listed(around_model)
+        ]
+        self.around_tool = [
+            checks.function("around_tool", f, "call", "proceed") for f in _listed(around_tool)
+        ]
+        self.cache, self._cache = cache, None if cache is None else _opened_cache(cache)
+        self.tags = (
+            checks.function("tags", tags, "context") if callable(tags) else checked_tags(tags or {})
+        )
+        self.permit = checks.function("permit", permit, "tool_name", "arguments")
+        self.max_concurrency = checks.optional_cap("max_concurrency", max_concurrency)
+        self.max_depth = checks.optional_cap("max_depth", max_depth)
+        self.max_threads = checks.optional_cap("max_threads", max_threads)
+        self._unfinished = _Unfinished()
+        if self.store is not None and "brain.patterns._chat" in sys.modules:
+            _lend_to_chats(self)
+
+    def run(
+        self, /, task: str | Any, *, run_id: str | None = None, context: Any = None, **kwargs: Any
+    ) -> PatternResult[Value]:
+        """Run the pattern.
+
+        Args:
+            task: What to do.
+            run_id: A name for the run. By default a random one. If the store has this run already,
+                it goes on, or gives its result; with another task, keyword or context, that is an
+                error.
+            context: Any object, for `current_run().context`. No store or model ever sees it.
+            **kwargs: These go on to the pattern.
+        """
+        steps = StepLog(None, **kwargs)
+        current_run().answer_follows()
+        return steps.pass_on(steps.run(self.pattern, task))
+
+    def resume(
+        self,
+        run_id_or_paused: str | PatternResult,
+        decision: Any = None,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        context: Any = None,
+        retry_failed: bool = False,
+    ) -> PatternResult[Value]:
+        """Go on with a run that was paused or stopped. Finished work is not done again.
+
+        Args:
+            run_id_or_paused: The run's id, or its last result.
+            decision: The answer to its one open question.
+            answers: `{question_id: decision}`, for some or all of the open questions.
+            by: Who decided.
+            context: As for `run`. This process remembers it, and another must be given it again.
+            retry_failed: Also try again the failures that the run ended on.
+
+        Raises:
+            ValueError: A decision is not valid. Nothing was changed, and the run still waits.
+            RunBusyError: Someone else is working on this run.
+        """
+        return self._resume(run_id_or_paused, decision, answers, by, context, retry_failed, None)
+
+    def stream_resume(
+        self,
+        run_id_or_paused: str | PatternResult[Any],
+        decision: Any = None,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        context: Any = None,
+        retry_failed: bool = False,
+    ) -> Generator[Event, None, None]:
+        """`resume`, as a stream of the events of the work that is left. The last has `.result`."""
+        arguments = run_id_or_paused, decision, answers, by, context, retry_failed
+        return streams.stream(lambda scope: self._resume(*arguments, scope))
+
+    def fork(
+        self,
+        run_id: str | PatternResult[Any],
+        at: Span | int,
+        new_id: str | None = None,
+        *,
+        context: Any = None,
+    ) -> PatternResult[Value]:
+        """Make a new run that keeps all that had finished before `at`, and do the rest again.
+
+        That makes the later effects again. The first run is not changed.
+
+        Args:
+            run_id: A run in this Runner's store, or its result.
+            at: A span of its trace.
+            new_id: A name for the new run. By default a random one.
+            context: As for `resume`.
+        """
+        if self.store is None:
+            raise ConfigError("fork() copies a stored run. Give the Runner a store=.")
+        if new_id is not None and not checks.text("new_id", new_id):
+            raise ConfigError("new_id is empty. Give a name, or leave it out for a random one.")
+        new = self.store._rewound(_stored_id(run_id), at, new_id)
+        new.use_context(context)
+        new.check_context()
+
+        def work(record: Record) -> PatternResult:
+            self._adopt(record, new.context)
+            return go_on(self, record, None, None, None, False)
+
+        return self.store._journal(new.id).opened(work, start=new)
+
+    def _resume(
+        self,
+        given: Any,
+        decision: Any,
+        answers: Mapping[str, Any] | None,
+        by: str | None,
+        context: Any,
+        retry_failed: bool,
+        scope: Scope | None,
+    ) -> PatternResult[Any]:
+        def work(record: Record) -> PatternResult:
+            self._adopt(record, context)
+            return go_on(self, record, decision, answers, by, retry_failed, scope)
+
+        if self.store is not None:
+            return self.store._journal(_stored_id(given)).opened(work, reopen=retry_failed)
+        record = self._unfinished.find(given) if isinstance(given, str) else record_of(given)
+        return self._unfinished.work_on(record, work)
+
+    def draw_flow(self, pen: Pen) -> Part:
+        return pen.child(self.pattern)
+
+    def _begin_run(self, call: Call) -> PatternResult:
+        run_id = call.kwargs.pop("run_id", None)
+        if run_id is not None and not checks.text("run_id", run_id):
+            raise ConfigError("run_id is empty. Give a name, or leave it out for a random one.")
+        context = call.kwargs.pop("context", None)
+        new = self._new_record(run_id, context, call)
+
+        def work(record: Record) -> PatternResult:
+            if record.origin is not new.origin:
+                record.check_same(new)
+            self._adopt(record, context)
+            if record.store is not None:  # it may have kept no more than the repr of a keyword
+                history = {k: v for k, v in record.kwargs.items() if k == "history"}
+                call.kwargs = record.kwargs = record.kwargs | call.kwargs | history
+            return attempt(record, call)
+
+        if self.store is not None:
+            return self.store._journal(new.id).opened(work, start=new)
+        return self._unfinished.work_on(new, work)
+
+    def _new_record(self, run_id: str | None, context: Any, call: Call) -> Record:
+        new = Record(run_id, call.task, call.kwargs)
+        new.use_context(context)
+        if call.scope is not None:  # they belong to the run, and so hold for a resume too
+            new.origin, new.batch_row = call.scope.origin or new.origin, call.scope.batch_row
+            call.scope = attrs.evolve(call.scope, batch_row=None)
+        if call.kwargs:
+            self._check_new_keywords(new)
+        if self.store is not None and call.kwargs:
+            self._make_storable(new, self.store)
+        if self.store is not None or new.named:  # else no later call can find it
+            new.origin = attrs.evolve(
+                new.origin,
+                keywords=digest(call.kwargs) if call.kwargs else "",
+                context="" if context is None else identity_of(context).digest,
+            )
+        return new
+
+    def _check_new_keywords(self, new: Record) -> None:
+        try:
+            self._check_keywords(new.kwargs)
+        except ConfigError:
+            if not (self.store and new.named and self.store._is_before_owners(new.id)):
+                raise
+
+    def _make_storable(self, new: Record, store: Store) -> None:
+        """Put a chat's keywords in a form that a store can keep."""
+        id, history = new.kwargs.get("conversation"), new.kwargs.get("history")
+        if not callable(id) and history is None:
+            return
+        from brain.authoring._keywords import users_of
+        from brain.memory._history import KEPT, recognise
+        from brain.memory._kept import turns_in
+        from brain.memory._owners import name_from
+        from brain.patterns._chat import Chat
+
+        if callable(id):
+            new.kwargs["conversation"] = name_from(id, new.context, "conversation")
+        # Stored with each of its runs, a history would grow as its square.
+        users = [] if history is None or new.batch_row else users_of(self, "history")
+        if users and all(type(each) is Chat for each in users):
+            last = recognise(turns_in(store), history, new, new.context, new.kwargs)
+            new.kwargs["history"] = {KEPT: last}
+
+    def _adopt(self, record: Record, context: Any) -> None:
+        """Make this Runner the outermost pattern of a run, whatever started it."""
+        if record.root is not None and not record.under_runner:
+            inner = record.root
+            outer = Span("pattern", "", inner.task, seconds=inner.seconds, usage=inner.usage)
+            outer.entries, record.tree.entries = [inner], [outer]
+        if record.root is not None:
+            record.root.name = pattern_name(self)
+        record.under_runner, record.opened_by = True, self.store
+        record.use_context(context)
+
+    def _own_scope(self, parent: Frame, kwargs: dict[str, Any]) -> Scope:
+        if self.store is not None and self.store._location != parent.run.record.store:
+            raise ConfigError(
+                f"A run is kept in one store, but an inner Runner names another: {self.store!r}. "
+                "Give store= to the outermost Runner alone."
+            )
+        record: Any = parent.run.record
+        context = parent.scope.context if kwargs.get("context") is None else kwargs["context"]
+        budget = _checked_budget(self.budget(context)) if callable(self.budget) else self.budget
+        tags = checked_tags(self.tags(context)) if callable(self.tags) else self.tags
+        if record.store is None and (tags or (budget and budget.key)):
+            what = "tags=" if tags else "Budget(key=)"
+            raise ConfigError(f"{what} is kept in a store. Give the outermost Runner a store=.")
+        if tags:
+            try:
+                record.tag(tags)
+            except StoreError as error:
+                raise parent.run.meter.stop("error", str(error), error) from None
+        return Scope(
+            (_meter(budget, record),) if budget else (),
+            tuple(self.on_event),
+            (self.permit,) if self.permit else (),
+            (threading.Semaphore(self.max_concurrency),) if self.max_concurrency else (),
+            kwargs.get("context"),
+            self.max_depth,
+            threading.Semaphore(self.max_threads) if self.max_threads else None,
+            around_model=tuple(self.around_model),
+            around_tool=tuple(self.around_tool),
+            cache=self._cache,
+        )
+
+
+def _listed(given: Any) -> list[Any]:
+    many = isinstance(given, Iterable) and not isinstance(given, str) and not callable(given)
+    return [each for each in (given if many else [given]) if each is not None]
+
+
+def _checked_budget(budget: Any) -> Budget | None:
+    if budget is not None and not isinstance(budget, Budget):
+        raise WrongTypeError(f"budget must be a Budget(...), got {checks.describe(budget)}.")
+    return budget
+
+
+def _meter(budget: Budget, record: Any) -> Meter:
+    if budget.key is None:
+        return Meter(budget)
+    from brain.stores._shared_budget import SharedMeter
+
+    return SharedMeter(budget, record)
+
+
+def _opened_cache(place: str | os.PathLike[str] | Store) -> object:
+    from brain.models._cache import Cache
+
+    return Cache(place)
+
+
+def _lend_to_chats(runner: Runner[Any]) -> None:
+    """So that `chat.conversation(id)` finds the store outside a run too."""
+    from brain.authoring._tree import patterns_in
+
+    for each in patterns_in(runner.pattern):
+        if hasattr(type(each), "_runner_store"):
+            vars(each)["_runner_store"] = runner.store
+
+
+def _checked_listener(listener: Listener) -> Listener:
+    if isinstance(listener, type):
+        name = listener.__name__
+        raise WrongTypeError(f"on_event got the class {name}. Pass an object: {name}().")
+    return checks.function("on_event", listener, "event")
+
+
+def _as_store(given: str | os.PathLike[str] | Store) -> Store:
+    from brain.stores import Store
+
+    return given if isinstance(given, Store) else Store(given)
+
+
+def _stored_id(given: str | PatternResult) -> str:
+    return checks.text("run_id", given.run_id if isinstance(given, PatternResult) else given)
+
+
+class _Unfinished:
+    """Finds runs by id where there is no store.
+
+    A run that the caller named is held while it waits for a person. Any other lives only as long
+    as its result does, so that a Runner in a server does not fill up.
+    """
+
+    def __init__(self) -> None:
+        self._known: weakref.WeakValueDictionary[str, Record] = weakref.WeakValueDictionary()
+        self._waiting: dict[str, Record] = {}
+        self._owners: dict[str, object] = {}
+
+    def work_on(self, given: Record, work: Callable[[Record], PatternResult]) -> PatternResult:
+        """A new record gives way to a waiting one with its id."""
+
+        def noted() -> PatternResult:
+            record = self._waiting.get(given.id, given) if given.root is None else given
+            self._known[record.id] = record
+            result = record.owned(lambda: work(record))
+            if result.pending and record.named:
+                self._waiting[record.id] = record
+            else:
+                self._waiting.pop(record.id, None)
+            if result._record is None:
+                del self._known[record.id]
+            return result
+
+        return exclusively(self._owners, given.id, noted)
+
+    def find(self, run_id: str) -> Record:
+        if (record := self._known.get(run_id)) is None:
+            raise UnknownRunError(
+                f"This Runner has no unfinished run {run_id!r}. Pass the paused result, or keep "
+                "runs with Runner(store=...)."
+            )
+        return record
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Unfinished, ()

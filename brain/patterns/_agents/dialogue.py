@@ -1,0 +1,313 @@
+"""An agent's conversation with its model during one run."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from brain.authoring import (
+    BasePattern,
+    Bookmark,
+    Message,
+    PatternResult,
+    Prompt,
+    Reply,
+    ask_model,
+    awaited,
+    checks,
+    current_run,
+    to_text,
+)
+from brain.errors import ConfigError, ContextOverflowError, OutputError, WrongTypeError
+from brain.memory import Conversation, EarlierTurns
+from brain.memory import Turn as MemoryTurn
+from brain.patterns._agents.context import (
+    ContextPolicy,
+    Gauge,
+    Shelf,
+    Transcript,
+    Turn,
+    compact,
+    cut,
+    newest_within,
+    tokens_in,
+)
+from brain.tools import Tool
+
+Instructions = str | Callable[[], str]
+
+REPAIR = """\
+That reply could not be used. {error}
+Reply again, in full, and keep it short."""
+
+EXAMPLE = "(An example, and no part of this conversation.)"
+LEFT_OUT = "Some older turns of this conversation are left out, to save room."
+
+MAX_REPAIRS = 2
+COMPACTION = "compact context"  # the step's name in a trace
+_LEAST_ROOM = 200  # tokens for the turns; in less, no policy can do anything useful
+_LEAST_KEPT = 500  # characters of a tool result; with less, it would be of no use
+
+
+class Dialogue:
+    """The instructions, the turns from memory, the task, and the turns since.
+
+    A turn is a message together with all that answers it, so that dropping whole turns never parts
+    a tool call from its result. Before a prompt outgrows `context_tokens` or the model's window,
+    `policy` shortens the turns. With no policy, they are dropped once the model refuses them.
+    Those of a chat or a memory are summarised.
+    """
+
+    def __init__(
+        self,
+        instructions: Instructions,
+        task: str,
+        repair_prompt: Prompt,
+        memory: Conversation | None,
+        *,
+        context_tokens: int | None = None,
+        policy: ContextPolicy | None = compact,
+    ) -> None:
+        self._instructions = instructions
+        self._turn = None if memory is None else MemoryTurn(memory, task)
+        self._history = EarlierTurns(task) if self._turn is None else self._turn.earlier
+        self._examples: list[Turn] = []
+        self._earlier: list[Turn] = [*self._history.turns]
+        self._task = Message("user", task, attachments=current_run().attachments)
+        self._turns: list[list[Message]] = []
+        self._to_remember: list[Message] = []
+        self._repair_prompt = repair_prompt
+        self._repairs = self._calls = 0
+        self._sources: list[dict[str, Any]] = []
+        self._policy, self._gauge, self._shelf = policy, Gauge(context_tokens), Shelf()
+        self._offers_shelf = self._left_out = False
+        self._system: list[Message] = []
+        self._schema_tokens: dict[str, int] = {}
+        self._flatten()
+
+    def _flatten(self) -> None:
+        turns = [*self._examples, *self._earlier, [self._task], *self._turns]
+        self._messages = [message for turn in turns for message in turn]
+        self._tokens = tokens_in(turns)
+
+    def show(self, examples: list[tuple[str, str]]) -> None:
+        """Put solved tasks before all other turns. An overflow drops them first."""
+        turns = [(Message("user", task), Message("assistant", said)) for task, said in examples]
+        is_chat = self._turn is not None or current_run().in_chat
+        self._examples = [as_examples(turn) if is_chat else turn for turn in turns]
+        self._flatten()
+
+    def add(self, *turn: Message, remember: bool = True) -> None:
+        self._turns.append(list(turn))
+        self._messages += turn
+        self._tokens += tokens_in([turn])
+        self._shelf.add(turn)
+        self._to_remember += turn if remember else ()
+
+    def tools(self, own: Mapping[str, Tool[..., Any]]) -> Mapping[str, Tool[..., Any]]:
+        """The agent's tools and, once results have left the context, the one that reads them."""
+        return {**own, self._shelf.name: self._shelf.tool} if self._offers_shelf else own
+
+    def conclude(self, reply: Reply) -> None:
+        """The task is answered, so it becomes a turn of the memory."""
+        self._history.answered(reply.text)
+        if self._turn is not None:
+            self._turn.answer([*self._to_remember, reply.message])
+
+    def ask(
+        self, *extra: Message, tools: Mapping[str, Tool[..., Any]] | None = None, **options: Any
+    ) -> Reply:
+        """The next reply. A conversation that is too long for the model is shortened first."""
+        own, instructions = tools or {}, instructions_now(self._instructions)
+        self._shelf.avoid(own)
+        self._calls += 1
+
+        def size() -> int:
+            self._instruct(instructions)
+            beside = self._schemas(self.tools(own), options.get("output"))
+            return beside + self._tokens + tokens_in([self._system, extra])
+
+        sent = size()
+        if self._policy is not None and self._make_room(self._policy, sent):
+            sent = size()
+        while True:
+            try:
+                messages = [*self._system, *self._messages, *extra]
+                reply = ask_model(messages, tools=self.tools(own), **options)
+            except ContextOverflowError:
+                self._gauge.refused(sent)
+                if not self._shorten():
+                    raise
+                sent = size()
+            else:
+                self._gauge.accepted(sent, reply.usage.input_tokens)
+                self._sources += [each for each in reply.sources if each not in self._sources]
+                return reply
+
+    def metadata(self, answer: Reply) -> dict[str, Any]:
+        """The answer's confidence, and the web pages that any reply cited, where there are any."""
+        found = {"confidence": answer.confidence, "sources": list(self._sources) or None}
+        return {name: value for name, value in found.items() if value is not None}
+
+    def repair(self, error: OutputError) -> bool:
+        """Send an unusable reply back with its error. False once that was tried enough."""
+        if self._repairs == MAX_REPAIRS:
+            return False
+        self._repairs += 1
+        said = error.reply.text if error.reply else ""
+        self.add(
+            Message("assistant", said or "(no text)"),
+            Message("user", str(self._repair_prompt.fill(error=str(error)))),
+            remember=False,
+        )
+        return True
+
+    def _instruct(self, instructions: str) -> None:
+        text = f"{instructions}\n\n{LEFT_OUT}".strip() if self._left_out else instructions
+        if text != "".join(message.text for message in self._system):
+            self._system = [Message("system", text)] if text else []
+
+    def _schemas(self, tools: Mapping[str, Tool[..., Any]], output: Any = None) -> int:
+        """The tokens that describe the tools and the output."""
+        known = self._schema_tokens
+        for name in tools.keys() - known.keys():
+            known[name] = len(repr(tools[name].spec)) // 4
+        if output is not None and "" not in known and self._policy is not None:
+            known[""] = len(to_text(checks.output_schema(output))) // 4
+        return sum(known.get(name, 0) for name in (*tools, ""))
+
+    def _make_room(self, policy: ContextPolicy, size: int) -> bool:
+        """Whether it had to shorten. A resume does so just where its record did."""
+        most, recorded = self._gauge.most, Bookmark().next_step
+        if recorded != COMPACTION and (recorded is not None or size <= most):
+            return False
+        fixed = size - self._tokens + self._task.estimated_tokens() + len(LEFT_OUT) // 4
+        if self._shelf and not self._offers_shelf:
+            fixed += self._schemas({self._shelf.name: self._shelf.tool})
+        room = int(min(most, size) - fixed)
+        if room < _LEAST_ROOM and recorded is None:
+            if (asked := self._gauge.context_tokens) is None:
+                return False  # these are estimates, so the model has the last word
+            raise ContextOverflowError(
+                f"context_tokens={asked} leaves no room to work in: beside the instructions, the "
+                f"task, the tools and the reply, about {max(room, 0)} tokens are left. Raise it, "
+                "or send less."
+            )
+        share = max(room // 4, room // 2 - tokens_in(self._turns))
+        self._summarise_earlier(share)
+        earlier = newest_within(self._earlier, share)
+        room -= tokens_in(self._earlier[len(self._earlier) - earlier :])
+        turns = tuple(map(tuple, self._turns))
+        transcript = Transcript(self._task.text, turns, room, self._shelf.set_aside)
+        step = _Compaction(policy, transcript, earlier)
+        earlier, room, kept = step.run(f"Make room for model call {self._calls}.").value
+        known = [message for turn in turns for message in turn]
+        self._turns = [[known[m] if isinstance(m, int) else m for m in turn] for turn in kept]
+        dropped = max(0, len(self._earlier) - earlier)
+        del self._earlier[:dropped]
+        self._shelf.page = min(max(room, _LEAST_KEPT), 20_000)  # about a quarter of the room
+        self._note_loss(left_out=dropped > 0)
+        return True
+
+    def _note_loss(self, left_out: bool) -> None:
+        self._left_out |= left_out
+        self._offers_shelf = bool(self._shelf)
+        self._flatten()
+
+    def _summarise_earlier(self, tokens: int | None = None) -> bool:
+        if is_shorter := self._history.shorten(tokens):
+            self._earlier = [*self._history.turns]
+        return is_shorter
+
+    def _shorten(self) -> bool:
+        """Make room after a refusal. The examples go first, and the summary of the chat last."""
+        if self._examples:
+            del self._examples[: (len(self._examples) + 1) // 2]
+        elif self._summarise_earlier():
+            pass
+        elif len(self._earlier) > 1:
+            del self._earlier[: (len(self._earlier) + 1) // 2]
+            self._left_out = True
+        elif self._shorten_work():
+            self._left_out |= self._policy is not None
+        elif self._earlier:
+            self._earlier, self._left_out = [], True
+        else:
+            return False
+        self._note_loss(left_out=False)
+        return True
+
+    def _shorten_work(self) -> bool:
+        """Drop the older half of the turns since the task. With one left, halve its results."""
+        if len(self._turns) > 1:
+            del self._turns[: len(self._turns) // 2]
+            return True
+        last = self._turns[0] if self._turns else []
+        longest = max((len(m.text) for m in last if m.role == "tool"), default=0)
+        last[:] = [
+            attrs.evolve(m, text=cut(m.text, max(longest // 2, _LEAST_KEPT)))
+            if m.role == "tool"
+            else m
+            for m in last
+        ]
+        return longest > 2 * _LEAST_KEPT
+
+
+class _Compaction(BasePattern):
+    """One use of a policy. It is a step of its own, so that a resume reads what it gave."""
+
+    def __init__(self, policy: ContextPolicy, transcript: Transcript, earlier: int) -> None:
+        super().__init__(name=COMPACTION)
+        self._policy, self._transcript = policy, transcript
+        self._earlier = earlier  # how many turns from memory stay
+
+    def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
+        if current_run().in_chat:
+            current_run().history = ()  # the policy is for the turns since the task
+        before, room = self._transcript.turns, self._transcript.tokens
+        after = _checked(awaited(self._policy(self._transcript)), room) if before else []
+        # A message that stays is recorded as its place.
+        places = {id(m): place for place, m in enumerate(itertools.chain(*before))}
+        kept = [[places.get(id(message), message) for message in turn] for turn in after]
+        answer = f"From about {tokens_in(before):,} tokens of turns to {tokens_in(after):,}."
+        return PatternResult(answer, value=[self._earlier, room, kept])
+
+
+def _checked(given: Any, room: int) -> list[Turn]:
+    try:
+        turns: list[Turn] = [list(turn) for turn in given]
+    except TypeError:
+        turns = [[given]]
+    if not all(isinstance(message, Message) for turn in turns for message in turn):
+        raise WrongTypeError(
+            "context_policy must give a list of turns, each a list of Messages, "
+            f"got {checks.describe(given)}."
+        )
+    for turn in turns:
+        calls = [call.id for message in turn for call in message.tool_calls]
+        if calls != [message.tool_call_id for message in turn if message.role == "tool"]:
+            raise ConfigError("context_policy parted a call from its result. Keep or drop both.")
+    if (size := tokens_in(turns)) > room:
+        raise ConfigError(f"context_policy gave {size} tokens, but there is room for only {room}.")
+    return turns
+
+
+def as_examples(messages: Sequence[Message]) -> list[Message]:
+    """Solved tasks for a chat, where they would else read as what this user had said."""
+    return [
+        attrs.evolve(m, text=f"{EXAMPLE}\n{m.text}") if m.role == "user" else m for m in messages
+    ]
+
+
+def instructions_now(instructions: Instructions) -> str:
+    if isinstance(instructions, str):
+        return instructions
+    return checks.text("What the instructions function gives", awaited(instructions()))
+
+
+def answer_of(reply: Reply, output: Any) -> str:
+    """The text to pass on. For typed output that is the value, not the reply around it."""
+    return reply.text if output is None else to_text(reply.value)
