@@ -41,12 +41,11 @@ def test_a_join_runs_once_after_branches_of_different_lengths():
     assert flow.dry_run() == [["s"], ["a", "b"], ["c"], ["d"], ["j"]]
 
 
-@pytest.mark.parametrize("mapping", [None, ["a", "b"]])
 @pytest.mark.parametrize(
     ("pick", "ran"), [("a", "s a j"), ("b", "s b c j"), (["b", "a"], "s a+b c j"), (END, "s")]
 )
-def test_a_join_runs_once_after_the_branches_that_were_taken(pick, ran, mapping):
-    flow = graph("s a b>c a>j c>j").add_conditional_edge("s", lambda state: state["pick"], mapping)
+def test_a_join_runs_once_after_the_branches_that_were_taken(pick, ran):
+    flow = graph("s a b>c a>j c>j").add_conditional_edge("s", lambda s: s["pick"], ["a", "b"])
     assert course(flow.run(pick=pick)) == ran
 
 
@@ -58,32 +57,32 @@ def test_a_join_in_a_cycle_runs_once_a_lap():
 
 def test_a_join_waits_for_a_branch_that_loops_even_inside_another_loop():
     flow = graph("s>a s>head body>head a>j")
-    flow.add_conditional_edge("head", lambda state: "body" if state["head"] % 2 else "j")
-    flow.add_conditional_edge("j", lambda state: "s" if state["j"] < 2 else END)
+    flow.add_conditional_edge("head", lambda s: "body" if s["head"] % 2 else "j", ["body", "j"])
+    flow.add_conditional_edge("j", lambda state: "s" if state["j"] < 2 else END, ["s"])
     assert course(flow.run()) == "s a+head body head j s a+head body head j"
 
 
 def test_the_head_of_a_loop_joins_the_branches_that_return_to_it():
     flow = graph("s a>s b>c c>s")
-    flow.add_conditional_edge("s", lambda state: ["a", "b"] if state["s"] < 2 else END)
+    flow.add_conditional_edge("s", lambda state: ["a", "b"] if state["s"] < 2 else END, ["a", "b"])
     assert course(flow.run()) == "s a+b c s"
 
 
 def test_a_side_branch_of_a_loop_runs_on_every_lap():
     flow = graph("s>x s>y x>log y>log s>b b>c")
-    flow.add_conditional_edge("c", lambda state: "s" if state["c"] < 3 else END)
+    flow.add_conditional_edge("c", lambda state: "s" if state["c"] < 3 else END, ["s"])
     assert flow.run().value["log"] == 3
 
 
 def test_a_loop_that_is_also_fed_from_outside_still_joins():
     flow = graph("s>fetch fetch>a s>draft draft>a draft>b b>c a>j c>j")
-    flow.add_conditional_edge("j", lambda state: "draft" if state["j"] < 2 else END)
+    flow.add_conditional_edge("j", lambda state: "draft" if state["j"] < 2 else END, ["draft"])
     assert course(flow.run()) == "s fetch+draft a+b c j draft a+b c j"
 
 
 def test_a_join_on_a_loop_waits_for_the_loop_to_begin():
     flow = graph("s>a s>x x>y y>draft draft>a")
-    flow.add_conditional_edge("a", lambda state: "draft" if state["a"] < 2 else END)
+    flow.add_conditional_edge("a", lambda state: "draft" if state["a"] < 2 else END, ["draft"])
     assert course(flow.run()) == "s x y draft a draft a"
 
 
@@ -125,28 +124,24 @@ def test_any_graph_with_cycles_has_levels_and_runs_to_its_end_or_cap(seed):
     assert flow.run().stop_reason in ("done", "max_steps")
 
 
-TABLE = {"bill": "bill", "tech": "tech"}
-
-
 def annotated(kind) -> Literal["bill", "tech"]:
     return kind
 
 
 @pytest.mark.parametrize("branch", [lambda kind: 1, lambda input: 1, lambda: 1])
 @pytest.mark.parametrize(
-    "route",
+    ("route", "to"),
     [
-        lambda kind: "bill" if kind == "bill" else "tech",
-        lambda kind: TABLE[kind],
-        lambda kind: kind,
-        annotated,
+        (lambda kind: kind, ["bill", "tech"]),
+        (lambda kind: kind == "bill", {True: "bill", False: "tech"}),
+        (annotated, None),
     ],
 )
-def test_the_branches_not_chosen_do_not_run_and_reach_the_join_as_none(route, branch):
+def test_the_branches_not_chosen_do_not_run_and_reach_the_join_as_none(route, to, branch):
     flow = declared(
         kind=lambda input: input, bill=branch, tech=branch, reply=lambda bill, tech: [bill, tech]
     )
-    flow.route(after="kind")(route)
+    flow.route(after="kind", to=to)(route)
     assert course(flow.run("bill")) == "kind bill reply"
     assert flow.run("tech").value["reply"] == [None, 1]
 
@@ -162,7 +157,7 @@ def test_another_dependency_does_not_start_a_branch_or_its_sequel():
         tech=lambda kind: 1,
         reply=lambda kind, refund=0, tech=0: 1,
     )
-    flow.route(after="kind")(lambda input: "bill" if input == "bill" else "tech")
+    flow.route(after="kind", to=["bill", "tech"])(lambda input: input)
     assert course(flow.run("tech")) == "user kind+slow slower+tech reply"
     assert course(flow.run("bill")) == "user kind+slow slower bill refund reply"
 
@@ -171,13 +166,13 @@ def test_what_every_branch_needs_is_not_taken_for_a_branch():
     flow = declared(
         kind=lambda input: input, user=lambda: 1, a=lambda kind, user: 1, b=lambda kind, user: 1
     )
-    flow.route(after="kind")(lambda kind: kind)
-    assert course(flow.run("b")) == "kind user b"
+    flow.route(after="kind", to=["a", "b"])(lambda kind: kind)
+    assert course(flow.run("b")) == "kind+user b"
 
 
 def test_a_route_may_skip_ahead_to_the_join():
     flow = declared(a=lambda: 1, extra=lambda a: 2, last=lambda a, extra=0: a + extra)
-    flow.route(after="a")(lambda input: "extra" if input else "last")
+    flow.route(after="a", to=["extra", "last"])(lambda input: "extra" if input else "last")
     assert (course(flow.run("")), course(flow.run("x"))) == ("a last", "a extra last")
 
 
@@ -187,7 +182,9 @@ def test_a_route_loops_back_and_a_default_reads_the_lap_before():
         review=lambda draft: draft + "!",
         publish=lambda draft, review: draft,
     )
-    flow.route(after="review")(lambda review: "publish" if len(review) > 3 else "draft")
+    flow.route(after="review", to=["publish", "draft"])(
+        lambda review: "publish" if len(review) > 3 else "draft"
+    )
     result = flow.run("a")
     assert (course(result), result.answer) == ("draft review draft review publish", "aa!")
     assert flow.dry_run() == [["draft"], ["review"], ["publish"]]
@@ -195,26 +192,21 @@ def test_a_route_loops_back_and_a_default_reads_the_lap_before():
 
 def test_a_node_may_read_its_own_last_value():
     flow = declared(count=lambda count=0: count + 1)
-    flow.route(after="count")(lambda count: "count" if count < 3 else END)
+    flow.route(after="count", to=["count"])(lambda count: "count" if count < 3 else END)
     assert flow.run().answer == "3"
 
 
 def test_a_route_waits_for_the_nodes_that_it_reads():
     flow = declared(s=lambda: 1, a=lambda s: 1, b=lambda s: 1, c=lambda b: 7, z=lambda a: 1)
-    flow.route(after="a")(lambda c: "z" if c == 7 else END)
+    flow.route(after="a", to=["z"])(lambda c: "z" if c == 7 else END)
     assert course(flow.run()) == "s b c a z"
 
 
-def test_a_computed_name_may_lead_into_a_cycle_or_to_an_entry():
-    flow = graph("s a>b b>a", max_steps=4).add_conditional_edge("s", lambda state: state["input"])
+def test_a_route_may_lead_into_a_cycle_or_to_an_entry():
+    flow = graph("s a>b b>a", max_steps=4).add_conditional_edge("s", lambda s: s["input"], ["a"])
     assert course(flow.run("a")) == "s a b a"
-    flow = graph("s t").set_entry("s", "t").add_conditional_edge("s", lambda state: state["input"])
+    flow = graph("s t").set_entry("s", "t").add_conditional_edge("s", lambda s: s["input"], ["t"])
     assert course(flow.run("t")) == "s+t t"
-
-
-def test_the_keys_that_a_route_looks_up_are_not_taken_for_branches():
-    flow = graph("s a>b").add_conditional_edge("s", lambda s: s.get("b") or (s["s"] and "a"))
-    assert flow.to_dot().count("dashed") == 1
 
 
 def test_both_styles_mix():
@@ -224,20 +216,16 @@ def test_both_styles_mix():
 
 
 @pytest.mark.parametrize("choose", [lambda s: "nowhere", lambda s: None, lambda s: 1 / 0])
-@pytest.mark.parametrize("mapping", [None, {"on": "b"}])
+@pytest.mark.parametrize("mapping", [["b"], {"on": "b"}])
 def test_a_bad_choice_fails_the_run_and_names_the_route(choose, mapping):
     result = graph("a b").add_conditional_edge("a", choose, mapping).run()
     assert result.error.startswith("The route after 'a' failed")
 
 
-def test_choosing_a_node_that_was_taken_for_a_start_says_how_to_declare_it():
+def test_choosing_a_node_that_is_no_declared_branch_fails_the_run():
     flow = declared(kind=lambda input: input, bill=lambda kind: 1, tech=lambda input: 1)
-    table = {"bill": "bill", "none": END}
-    flow.route(after="kind")(lambda kind: table[kind])
-    flow.dry_run()
-    table["tech"] = "tech"
-    with pytest.raises(ConfigError, match=r"to=\["):
-        flow.run("tech")
+    flow.route(after="kind", to=["bill"])(lambda kind: kind)
+    assert "'tech'. Return one of ['bill']" in flow.run("tech").error
 
 
 @pytest.mark.parametrize(
@@ -246,7 +234,7 @@ def test_choosing_a_node_that_was_taken_for_a_start_says_how_to_declare_it():
         (lambda flow: flow.add_edge("a", "x"), "unknown node 'x'"),
         (lambda flow: flow.add_edge("x", "a"), "unknown node 'x'"),
         (lambda flow: flow.set_entry("x"), "unknown node 'x'"),
-        (lambda flow: flow.route(after="x")(lambda: END), "unknown node 'x'"),
+        (lambda flow: flow.route(after="x", to=[END])(lambda: END), "unknown node 'x'"),
         (lambda flow: flow.add_conditional_edge("a", len, {1: "x"}), "unknown node 'x'"),
         (lambda flow: flow.add_node("x", len), r"\['x'\] are unreachable"),
         (

@@ -60,7 +60,7 @@ def test_each_lap_of_a_cycle_asks_its_own_question(store):
     def build():
         flow = Workflow(reducers={"said": "append"})
         flow.add_node("ask", lambda state: {"said": ask_human("More?")})
-        flow.add_conditional_edge("ask", lambda state: END if "no" in state["said"] else "ask")
+        flow.add_conditional_edge("ask", lambda s: END if "no" in s["said"] else "ask", ["ask"])
         return Runner(flow, store=store)
 
     result = build().run("")

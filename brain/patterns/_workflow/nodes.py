@@ -1,12 +1,25 @@
-"""The kinds of node, and how each becomes a child of the run."""
+"""The nodes and routes of a workflow, which wrap the user's functions and patterns.
+
+A node does work and writes to the state. A route runs after a node, and chooses the next nodes.
+Both run as children of the workflow, so that a resume reads their results from the record.
+
+A route must declare every node that it may choose. Otherwise nobody could tell a branch, which
+runs only when it is chosen, from a node that should always run.
+
+Stored batches are found by a hash that covers the class and attribute names of `Reader`, `Route`
+and the two kinds of node, so those names must not change.
+"""
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 import reprlib
-from collections.abc import Callable, Mapping
-from typing import Any
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Final
 
 import attrs
 
@@ -24,15 +37,34 @@ from brain.authoring import (
     within,
 )
 from brain.errors import ConfigError, WrongTypeError
-from brain.patterns._workflow.state import StateError, Values
 from brain.tools import Tool
+
+END: Final = "__end__"
+"""In place of a node's name, ends that line of work."""
+
+Values = dict[str, Any]  # a workflow's state, or the updates that a node makes to it
+Targets = Mapping[Any, str | Iterable[str]] | Iterable[str]  # what `to=` accepts
+Skipped = Callable[[str], bool]  # whether a key is the name of a node that has not run
+
+
+class StateError(Exception):
+    """A node, route, reducer or invariant cannot go on with the state. The run fails with it."""
+
+
+class UnresolvedHintError(ConfigError):
+    """A route's return hint cannot be evaluated, perhaps as it names something defined later."""
 
 
 class Reader:
-    """A function that is called on the state: on all of it, or on the keys that it names.
+    """A user's function, with the knowledge of how to call it on the state.
 
     Attributes:
-        keys: For each key that it names, whether the parameter has no default.
+        function: The user's function.
+        what: What an error calls the function, such as "The node 'draft'".
+        by_name: True if each parameter gets the state's value of the same name, as with
+            `@flow.node`. False if the function gets the whole state as its one argument.
+        keys: The keys that its parameters name. Each maps to whether it is required, which means
+            that the parameter has no default.
     """
 
     def __init__(self, function: Callable[..., Any], what: str, *, by_name: bool) -> None:
@@ -52,10 +84,15 @@ class Reader:
 
     @property
     def gets_all(self) -> bool:
+        """Whether the function sees the whole state, as one argument or through `**kwargs`."""
         return self._takes_all or not self.by_name
 
-    def __call__(self, state: Values, skipped: Callable[[str], bool]) -> Any:
-        """`skipped(key)` says whether the key is that of a node which has not run."""
+    def __call__(self, state: Values, skipped: Skipped) -> Any:
+        """Call the function on its own copy of the state's values, and await it if it is async.
+
+        A required parameter gets None if it names a node that has not run, so that a join can take
+        the values of branches that were not chosen.
+        """
         if not self.by_name:
             return awaited(self.function(self._whole(state)))
         given = self._whole(state) if self._takes_all else {}
@@ -70,29 +107,40 @@ class Reader:
         return awaited(self.function(*ordered, **given))
 
     def _whole(self, state: Values) -> Any:
+        """A copy of the whole state, with its tracked texts made ready for the function."""
         own = detached(state)
-        return own | {k: _text_for(self.function, v) for k, v in own.items() if _is_marked(v)}
+        return own | {k: _text_for(self.function, v) for k, v in own.items() if _is_tracked(v)}
 
     def _typed(self, key: str, value: Any) -> Any:
-        """The state has a pattern's answer and the task as text. A hint may ask for the value."""
+        """Convert a text to the type that the parameter's hint asks for, if it asks for one.
+
+        The state holds the task and a pattern's answer as text, even where they were typed values.
+        """
         return argument_for(self.function, value, key) if isinstance(value, str) else value
 
 
 @attrs.frozen
 class FunctionNode:
-    """A function. What it writes is its result's `value`, which is what a resume reads back."""
+    """A node that calls a function.
+
+    What the function returns becomes the `value` of the node's result. The record keeps that value,
+    so a resume can rebuild the state without calling the function again.
+    """
 
     name: str
     reader: Reader
     timeout: float | None
 
-    def job(self, task: str, state: Values, skipped: Callable[[str], bool]) -> tuple[Child, str]:
+    def job(self, task: str, state: Values, skipped: Skipped) -> tuple[Child, str]:
+        """The `(child, task)` pair with which a `StepLog` runs this node on the state."""
+
         def call(task: str) -> PatternResult:
             return _within_timeout(self, lambda: self._result(self.reader(state, skipped)))
 
         return Child((self.name, call)), task
 
     def _result(self, value: Any) -> PatternResult:
+        """Check what the function returned, and wrap it as the node's result."""
         if isinstance(value, PatternResult):
             if not value.ok:
                 return attrs.evolve(value, value=None)
@@ -107,12 +155,17 @@ class FunctionNode:
                 )
             value = {key: _written(item) for key, item in value.items()}
         value = _written(value)
-        shown = self._sole_value(value)
-        # The full text of a large table would cost more than many a node does.
+        shown = self._main_value(value)
+        # The answer is abridged: to print a large table in full can take longer than the node did.
         answer = shown if isinstance(shown, str) else "" if shown is None else reprlib.repr(shown)
         return PatternResult(answer, value=detached(value))
 
-    def _sole_value(self, value: Any) -> Any:
+    def _main_value(self, value: Any) -> Any:
+        """The one value that stands for what the function returned.
+
+        From a dict of updates, that is the only entry, or else the entry under the node's own name,
+        or else the whole dict.
+        """
         if self.reader.by_name:
             return value
         if len(value) == 1:
@@ -120,32 +173,41 @@ class FunctionNode:
         return value.get(self.name, value or None)
 
     def updates(self, result: PatternResult) -> Values:
+        """What the node's result writes to the state."""
         return {self.name: result.value} if self.reader.by_name else dict(result.value)
 
     def value(self, result: PatternResult) -> Any:
-        return self._sole_value(result.value)
+        """The value that becomes the workflow's answer if this node is the last to run."""
+        return self._main_value(result.value)
 
 
 @attrs.frozen
 class PatternNode:
-    """A pattern or a tool, from the text at one key to the text at its own name."""
+    """A node that runs a pattern or a tool on `state[input]`, and answers to `state[name]`.
+
+    Its public methods mean the same as those of `FunctionNode`.
+    """
 
     name: str
     child: Child
     input: str
     timeout: float | None
 
-    def job(self, task: str, state: Values, skipped: Callable[[str], bool]) -> tuple[Child, str]:
+    def job(self, task: str, state: Values, skipped: Skipped) -> tuple[Child, str]:
         if self.input not in state:
             raise _missing(f"The node {self.name!r}", self.input, state, "")
-        in_time = functools.partial(self._run_in_time, for_chats(state))
+        in_time = functools.partial(self._run_in_time, chat_keywords(state))
         step: Any = self.child if self.timeout is None else in_time
         given = state[self.input]
         is_value = not (given is None or isinstance(given, PatternResult))
         return Child((self.name, step)), as_task(given) if is_value else text_of(given)
 
     def _run_in_time(self, keywords: Values, task: str) -> PatternResult:
-        """Run the child inside a step of its own, so that a resume knows that it timed out."""
+        """Run the child under the timeout.
+
+        This method is itself run as a step around the child. A timeout is then recorded as that
+        step's failure, and a resume does not run the child again.
+        """
         steps = StepLog(None, **keywords)
         return _within_timeout(self, lambda: steps.pass_on(steps.run(self.child, task)))
 
@@ -159,9 +221,50 @@ class PatternNode:
 Node = FunctionNode | PatternNode
 
 
+@attrs.frozen
+class Route:
+    """A decision that is made after a node, about which nodes run next.
+
+    Attributes:
+        after: The name of the node.
+        reader: The user's function. It returns a label, a list of labels, or `END`.
+        table: The nodes that each label leads to. With `to=["a", "b"]`, each name is its own label.
+    """
+
+    after: str
+    reader: Reader
+    table: dict[Any, list[str]]
+
+    def child(self, state: Values, skipped: Skipped) -> Child:
+        """The decision as a step of the run, so that a resume does not make it again.
+
+        The `value` of the step's result lists the names of the chosen nodes.
+        """
+
+        def decide(task: str) -> PatternResult:
+            labels = _as_list(self.reader(state, skipped))
+            names = [name for label in labels for name in self._targets(label) if name != END]
+            return PatternResult(", ".join(names) or "END", value=names)
+
+        return Child((f"route after {self.after}", decide))
+
+    def _targets(self, label: Any) -> list[str]:
+        """The nodes that a label leads to. An enum's member also matches by its value."""
+        plain = label.value if isinstance(label, enum.Enum) else label
+        for known, names in self.table.items():
+            if known in (label, plain):
+                return names
+        if isinstance(plain, str) and plain == END:
+            return []
+        raise StateError(
+            f"It gave {checks.describe(label)}. Return one of {list(self.table)}, a list, or END."
+        )
+
+
 def node_for(
     name: str, step: Any, timeout: float | None = None, input: str = "input", by_name: bool = False
 ) -> Node:
+    """Check what the user gave as a node, and wrap it in the kind of node that fits."""
     if timeout is not None:
         checks.amount("timeout", timeout)
     if by_name or (callable(step) and not isinstance(step, BasePattern | Tool | type)):
@@ -171,29 +274,106 @@ def node_for(
     return PatternNode(name, Child(step), checks.text("input", input), timeout)
 
 
-def for_chats(state: Values) -> Values:
-    """Those keywords of `run` that go on to the nodes, where a `Chat` may need them."""
+def route_for(after: str, choose: Any, to: Targets | None = None, by_name: bool = False) -> Route:
+    """Check what the user gave as a route, and wrap it.
+
+    Raises:
+        ConfigError: Neither `to` nor a `Literal` return hint declares the route's branches.
+    """
+    reader = Reader(choose, f"The route after {after!r}", by_name=by_name)
+    if to is None:
+        to = _hinted_branches(after, reader)
+    if isinstance(to, str) or not isinstance(to, Iterable):
+        raise WrongTypeError(
+            f"A route leads to {{label: node}} or a list of nodes, got {checks.describe(to)}."
+        )
+    pairs = to.items() if isinstance(to, Mapping) else ((name, name) for name in to)
+    table = {
+        label: [checks.text("A node's name", name) for name in _as_list(names)]
+        for label, names in pairs
+    }
+    return Route(after, reader, table)
+
+
+def _hinted_branches(after: str, reader: Reader) -> list[str]:
+    """The nodes that a route's `Literal` return hint names. Refuses a route with no such hint."""
+    if reader.by_name:
+        listed = f'@flow.route(after={after!r}, to=["a", "b"])'
+    else:
+        listed = f'add_conditional_edge({after!r}, choose, ["a", "b"])'
+    refusal = (
+        f"{reader.what} does not say which nodes it may choose. List them, as in {listed}, "
+        'or give its function a return hint such as -> Literal["a", "b"].'
+    )
+    try:
+        names = _literal_values(_return_hint(reader.function))
+    except Exception as error:
+        raise UnresolvedHintError(f"{refusal} Its hint cannot be evaluated: {error}") from error
+    if not all(isinstance(name, str) for name in names):
+        raise ConfigError(refusal)
+    return names
+
+
+def _return_hint(function: Any) -> Any:
+    """Evaluate a callable's return hint alone, since its other hints may be for a type checker."""
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    if not inspect.isroutine(function):
+        function = inspect.unwrap(type(function).__call__)
+    hint = getattr(function, "__annotations__", {}).get("return")
+    holder = types.SimpleNamespace(__annotations__={"return": hint})
+    return typing.get_type_hints(holder, getattr(function, "__globals__", {}))["return"]
+
+
+def _literal_values(hint: Any) -> list[Any]:
+    """The values of every `Literal` in a hint, such as `Literal["a"] | list[Literal["b"]]`.
+
+    Each part of the hint that is not a `Literal`, such as `str`, adds a None to the list.
+    """
+    if typing.get_origin(hint) is typing.Literal:
+        return list(typing.get_args(hint))
+    if hasattr(hint, "__value__"):  # an alias that a `type` statement made
+        return _literal_values(hint.__value__)
+    parts = [part for part in typing.get_args(hint) if part is not ...]
+    return [value for part in parts for value in _literal_values(part)] or [None]
+
+
+def _as_list(given: Any) -> list[Any]:
+    """One item or several, as a list. A set is sorted, so that every process has the same order."""
+    if isinstance(given, set | frozenset):
+        return sorted(given, key=repr)
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def chat_keywords(state: Values) -> Values:
+    """The only keywords of `run` that are passed on to the nodes, where a `Chat` may need them."""
     return {name: state[name] for name in ("conversation", "history") if name in state}
 
 
 def text_of(value: Any) -> str:
+    """A value of the state as text. A result gives its answer, and None gives an empty text."""
     if isinstance(value, PatternResult):
         return value.answer
     return "" if value is None else to_text(value)
 
 
-def _is_marked(value: Any) -> bool:
-    """Whether it may be a text that, in a chat, says where it comes from."""
+def _is_tracked(value: Any) -> bool:
+    """Whether a value may be a text that carries its origin. Such a text is a subclass of `str`.
+
+    In a chat, the user's message is tracked through each step that changes it, so that an agent is
+    shown earlier messages only as those same steps left them.
+    """
     return isinstance(value, str) and type(value) is not str
 
 
 def _text_for(function: Callable[..., Any], text: str) -> Any:
+    """A tracked text in the form that `function` should get it, with no conversion of type."""
     return argument_for(function, text, "**")  # no parameter has that name, so no hint applies
 
 
 def _written(value: Any) -> Any:
-    """A text that a node gives back is that node's from then on, like any that it makes."""
-    return _text_for(str, value) if _is_marked(value) else value
+    """Drop the origin of a tracked text that a node returns: the node now counts as its author."""
+    return _text_for(str, value) if _is_tracked(value) else value
 
 
 def _within_timeout(node: Node, work: Callable[[], PatternResult]) -> PatternResult:
@@ -201,6 +381,7 @@ def _within_timeout(node: Node, work: Callable[[], PatternResult]) -> PatternRes
 
 
 def _missing(what: str, key: str, state: Values, other_fix: str) -> StateError:
+    """The error for a node or a route that reads a key which the state does not have."""
     return StateError(
         f"{what} reads {key!r}, but the state has only {list(state)}. "
         f"Pass it to run(), or have an earlier node write it{other_fix}."

@@ -1,13 +1,18 @@
-"""Declaring a state graph, and running it step by step."""
+"""The `Workflow` pattern: declaring a graph of nodes, and running it step by step.
+
+A run keeps no position of its own in the store. A resume starts from the top, gets each finished
+node's result and each route's choice back from the record, and so rebuilds the same state. For
+that reason a value in the state is only ever replaced. It is never changed in place, since the
+record holds the same object.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
-
-import attrs
 
 from brain.authoring import (
     BasePattern,
@@ -17,33 +22,40 @@ from brain.authoring import (
     PatternResult,
     Pen,
     StepLog,
+    awaited,
     checks,
     current_run,
     detached,
 )
 from brain.errors import ConfigError, PatternError, WrongTypeError
-from brain.patterns._workflow.guessing import GuessingAgenda
-from brain.patterns._workflow.guessing import GuessingGraph as Graph
-from brain.patterns._workflow.nodes import Node, PatternNode, Reader, for_chats, node_for, text_of
-from brain.patterns._workflow.routes import END, Route, Targets, route_for
-from brain.patterns._workflow.state import (
-    Reducer,
+from brain.patterns._workflow.graph import Graph
+from brain.patterns._workflow.nodes import (
+    END,
+    Node,
+    PatternNode,
+    Reader,
+    Route,
     StateError,
+    Targets,
+    UnresolvedHintError,
     Values,
-    check,
-    checked_reducers,
-    merge,
+    chat_keywords,
+    node_for,
+    route_for,
+    text_of,
 )
 from brain.tools import Tool
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a default for a type variable needs Python 3.13, or typing_extensions
     import typing_extensions
 
     State = typing_extensions.TypeVar("State", bound=Mapping[str, Any], default=dict[str, Any])
 else:
     State = TypeVar("State")
 F = TypeVar("F", bound=Callable[..., Any])
+Reducer = Callable[[Any, Any], Any]
 
+# A run is not ok if a node sets `state["stop_reason"]` to one of these.
 _NOT_OK = ("error", "rejected", "stuck", "budget", "deadline", "cancelled")
 
 
@@ -60,12 +72,13 @@ class Workflow(BasePattern, Generic[State]):
             as text, or by raising.
         max_steps: The most steps. Reaching it is ok, with that as the stop reason.
         max_workers: How many nodes run at once. By default all that are ready.
-        nodes: `{name: step}`. This and the next four are what the methods below fill in, and are
-            how `str` and `replace` give a whole graph at once.
-        node_options: For a node's name, its `timeout`, its `input`, and `by_name` if it is as one
-            from `@flow.node`.
+        nodes: `{name: step}`. The methods below normally fill in this and the next four arguments.
+            They exist so that `str` and `replace` can give a whole graph in one call.
+        node_options: For a node's name, a dict with its `timeout` and its `input`. With
+            `by_name=True`, its parameters are read from the state, as with `@flow.node`.
         edges: Pairs of names.
-        routes: Dicts of `after`, `choose`, `to`, and `by_name` if it is as one from `@flow.route`.
+        routes: Dicts with `after`, `choose` and `to`. With `by_name=True`, the parameters of
+            `choose` are read from the state, as with `@flow.route`.
         entries: The nodes that start a run.
 
     >>> flow = Workflow()
@@ -147,8 +160,8 @@ class Workflow(BasePattern, Generic[State]):
 
         Args:
             after: The node.
-            to: All that it may choose, as a list or `{label: node}`. A `Literal[...]` return
-                annotation does the same. With neither, the branches are guessed.
+            to: All that it may choose, as a list or `{label: node}`. It can be left out only if
+                the function has a `Literal[...]` return hint that names the nodes.
         """
         checks.text("after", after)
 
@@ -188,7 +201,8 @@ class Workflow(BasePattern, Generic[State]):
     ) -> Self:
         """After `a`, run what `choose(state)` gives: a label, a list of labels, or `END`.
 
-        `mapping` is all that it may choose, as `to=` is for `route`.
+        `mapping` is all that it may choose, as `to=` is for `route`. It can be left out only if
+        `choose` has a `Literal[...]` return hint that names the nodes.
         """
         return self._add_route(checks.text("An edge's start", a), choose, to=mapping)
 
@@ -206,57 +220,22 @@ class Workflow(BasePattern, Generic[State]):
 
     def run(self, /, task: str | Any = "", **state: Any) -> PatternResult:
         """Run from the state `{"input": task, **state}`. The result's `value` is the last state."""
-        graph, state = self._graph(), {"input": str(task), **state}
-        decisions, steps = StepLog(None), StepLog("workflow_steps", **for_chats(state))
+        run = _Run(self._graph(), task, state)
         try:
-            result = self._walk(graph, task, state, steps, decisions)
-        except StateError as error:
-            result = steps.failed(error)
-        except PatternError as ended:  # by a node's failure; the state is kept all the same
-            result = ended.result
-        result.value = detached(state)
-        return result
-
-    def _walk(
-        self, graph: Graph, task: str, state: Values, steps: StepLog, decisions: StepLog
-    ) -> PatternResult:
-        agenda = GuessingAgenda(graph)
-        # In a chat, these stand in for the state's texts, and say which node has written each.
-        is_chat, texts = current_run().in_chat, {"input": task} if state["input"] == task else {}
-        for round in range(1, self.max_steps + 1):
-            names = agenda.ready()
-            nodes = [graph.nodes[name] for name in names]
-            jobs = [node.job(task, state | texts, agenda.is_unrun) for node in nodes]
-            if len(jobs) == 1:
-                results = [steps.need(*jobs[0], round=round)]
-            else:
-                results = steps.need_all(jobs, round=round, max_workers=self.max_workers)
-            writes = [(n.name, n.updates(r)) for n, r in zip(nodes, results, strict=True)]
-            merge(state, writes, self.reducers)
-            for name, key in ((name, key) for name, updates in writes for key in updates):
-                texts.pop(key, None)
-                if is_chat and type(state[key]) is str:
-                    texts[key] = steps.made_by(f"{name}: {key}", state[key])
-            check(steps, state, self._invariants, names)
-            agenda.finish(names, round)
-            for name in names:
-                for route in graph.routes.get(name, ()):
-                    known = functools.partial(graph.check_choice, name)
-                    choice = decisions.run(route.child(state | texts, agenda.is_unrun, known), task)
-                    if not choice.ok:
-                        return steps.failed(choice, f"{route.reader.what} failed: {choice.error}")
-                    known(choice.value)  # a recorded choice may be older than the graph
-                    agenda.choose(name, choice.value)
-            if not agenda.due:
-                agenda.warn_of_skipped()
-                break
-        output = state.get("output")
-        answer = text_of(nodes[-1].value(results[-1]) if output is None else output)
-        if agenda.due:
-            return steps.finish(answer, "max_steps")
-        return _with_stop_reason(steps.finish(answer), state)
+            for step in range(1, self.max_steps + 1):
+                names = run.ready()
+                writes = run.run_nodes(names, step, self.max_workers)
+                run.merge(writes, self.reducers)
+                run.check(self._invariants, names)
+                run.advance(names)
+                if not run.due:
+                    return run.finished()
+            return run.out_of_steps()
+        except (StateError, PatternError) as error:
+            return run.failed(error)
 
     def draw_flow(self, pen: Pen) -> Part:
+        """Draw the graph. A dashed arrow is one that a run need not take."""
         graph, start = self._graph(), pen.node("START", "terminal")
         parts = {
             name: pen.child((name, node.child)) if isinstance(node, PatternNode) else pen.node(name)
@@ -271,12 +250,17 @@ class Workflow(BasePattern, Generic[State]):
                 pen.link(parts[name], parts[target])
             for target, labels in branches.items():
                 pen.link(parts[name], parts[target], ", ".join(labels), dashed=True)
-            for target in graph.reads[name]:
+            for target in graph.read_by[name]:
                 if target not in follows and target not in branches:
                     pen.link(parts[name], parts[target], "read by", dashed=True)
         return Part(start.entry, parts[END].exits)
 
     def _may_read(self, keyword: str) -> bool:
+        """Whether a keyword of `run` that looks like a misplaced setting is meant for the state.
+
+        It is if a node or a route names it. A few, such as `model`, are also likely names for data,
+        so for those it is enough that some function gets the whole state.
+        """
         nodes, _, routes, _ = self._resolved()
         readers = [
             each.reader for each in (*nodes.values(), *routes) if not isinstance(each, PatternNode)
@@ -288,6 +272,7 @@ class Workflow(BasePattern, Generic[State]):
         )
 
     def _graph(self) -> Graph:
+        """The checked graph. It is built again only if the declarations have changed."""
         declared = self.nodes, self.node_options, self.edges, self.routes, self.entries
         if (built := self._built) is None or built[0] != declared:
             self._built = built = tuple(map(copy.copy, declared)), Graph(*self._resolved())
@@ -302,7 +287,7 @@ class Workflow(BasePattern, Generic[State]):
             raise ConfigError(f"A node cannot be named {name!r}. Choose another name.")
         if name in self.nodes:
             raise ConfigError(f"There is already a node named {name!r}. Choose another name.")
-        node_for(name, step, **options)  # refuses a wrong one now
+        node_for(name, step, **options)  # only to refuse a wrong node now, and not at the first run
         [self.nodes[name]] = Child.listed([step]) if isinstance(step, str) else [step]
         if options := {k: v for k, v in options.items() if v not in (None, "input")}:
             self.node_options[name] = options
@@ -311,17 +296,183 @@ class Workflow(BasePattern, Generic[State]):
     def _add_route(self, after: str, choose: Any, to: Any = None, **options: Any) -> Self:
         to = list(to) if isinstance(to, Iterator) else copy.copy(to)
         route = {"after": after, "choose": choose, **({} if to is None else {"to": to}), **options}
-        route_for(**route)  # refuses a wrong one now
+        # Refuse a wrong route now. But a return hint may name an alias that is defined further
+        # down in the user's module, so such a hint is judged when the graph is built.
+        with contextlib.suppress(UnresolvedHintError):
+            route_for(**route)
         self.routes.append(route)
         return self
 
 
-def _with_stop_reason(result: PatternResult, state: Values) -> PatternResult:
-    """The result with the state's stop reason. One such as `rejected` makes it not ok."""
-    reason = text_of(state.get("stop_reason")) or "done"
-    if reason == "suspended":
-        raise StateError("A node set the stop reason to 'suspended'. To pause, call ask_human().")
-    if reason in _NOT_OK:
-        error = f"A node set the stop reason to {reason!r}."
-        return attrs.evolve(result, ok=False, error=error, stop_reason=reason)
-    return attrs.evolve(result, stop_reason=reason)
+class _Run:
+    """One run of a workflow: its state, and which nodes are due.
+
+    A method that fails raises `StateError`, or `PatternError` if a node or a route has failed.
+    """
+
+    def __init__(self, graph: Graph, task: str, keywords: Values) -> None:
+        self.due = set(graph.entries)
+        self._graph, self._task = graph, task
+        self._state = {"input": str(task), **keywords}
+        self._ran: set[str] = set()
+        self._last_value: Any = None  # of the node that ran last
+        # The task and, in a chat, the texts that nodes wrote, each in a form that carries its
+        # origin. Nodes and routes get these in place of the plain texts in the state.
+        self._tracked: Values = {"input": task} if self._state["input"] == task else {}
+        self._in_chat = current_run().in_chat
+        # Routes have a log of their own, so that the result lists only the nodes. The nodes' log
+        # is made last, because a run that is stopped reports the work of its newest log.
+        self._decisions = StepLog(None)
+        self._steps = StepLog("workflow_steps", **chat_keywords(self._state))
+
+    def ready(self) -> list[str]:
+        """The names of the nodes that run in the next step."""
+        return self._graph.schedule.ready(self.due)
+
+    def run_nodes(self, names: list[str], step: int, max_workers: int | None) -> dict[str, Values]:
+        """Run these nodes side by side, and return what each one writes, by its name."""
+        nodes = [self._graph.nodes[name] for name in names]
+        jobs = [node.job(self._task, self._state | self._tracked, self._skipped) for node in nodes]
+        if len(jobs) == 1:
+            results = [self._steps.need(*jobs[0], round=step)]
+        else:
+            results = self._steps.need_all(jobs, round=step, max_workers=max_workers)
+        self._last_value = nodes[-1].value(results[-1])
+        return {node.name: node.updates(each) for node, each in zip(nodes, results, strict=True)}
+
+    def merge(self, writes: dict[str, Values], reducers: Mapping[str, str | Reducer]) -> None:
+        """Apply the writes of one step to the state: all of them or, on an error, none."""
+        changes: Values = {}
+        writers: dict[str, str] = {}
+        for node, updates in writes.items():
+            for key, value in updates.items():
+                if key in reducers:
+                    before = changes if key in changes else self._state
+                    value = _reduced(reducers[key], before, key, value, node)
+                elif writers.setdefault(key, node) != node:
+                    raise StateError(
+                        f"The nodes {writers[key]!r} and {node!r} both wrote {key!r} in one step. "
+                        f'Give it a reducer, such as Workflow(reducers={{{key!r}: "append"}}).'
+                    )
+                changes[key] = value
+        self._state.update(changes)
+        for node, updates in writes.items():
+            for key in updates:
+                self._tracked.pop(key, None)
+                if self._in_chat and type(changes[key]) is str:
+                    self._tracked[key] = self._steps.made_by(f"{node}: {key}", changes[key])
+
+    def check(self, invariants: Iterable[Child], names: list[str]) -> None:
+        """Check the invariants after these nodes. One fails with False, a reason, or an error."""
+        for invariant in invariants:
+            broken = f"The invariant {invariant.name} failed after {', '.join(map(repr, names))}"
+            reason, error = self._steps.objection(invariant.target, detached(self._state))
+            if error is not None:
+                raise StateError(f"{broken}: {error!r}") from error
+            if reason is not None:
+                raise StateError(f"{broken}: {reason}" if reason else f"{broken}.")
+
+    def advance(self, names: list[str]) -> None:
+        """Mark these nodes as done. Make due what follows them, and what their routes choose."""
+        self._ran.update(names)
+        self.due.difference_update(names)
+        for name in names:
+            self.due.update(self._graph.follows[name])
+            for route in self._graph.routes.get(name, ()):
+                self.due.update(self._choice(route))
+
+    def _choice(self, route: Route) -> list[str]:
+        """The names of the nodes that a route chooses."""
+        decide = route.child(self._state | self._tracked, self._skipped)
+        choice = self._decisions.run(decide, self._task)
+        if not choice.ok:
+            error = f"{route.reader.what} failed: {choice.error}"
+            raise PatternError(error, self._steps.failed(choice, error))
+        nodes = self._graph.nodes
+        for name in choice.value:
+            if name not in nodes:  # the choice is from the record, and the node has been removed
+                raise StateError(f"It chose {name!r}, but the nodes are {list(nodes)}.")
+        return list(choice.value)
+
+    def _skipped(self, key: str) -> bool:
+        return key in self._graph.nodes and key not in self._ran
+
+    def finished(self) -> PatternResult:
+        """The result when no node is due. A node may have set `state["stop_reason"]`."""
+        reason = text_of(self._state.get("stop_reason")) or "done"
+        if reason == "suspended":
+            raise StateError(
+                "A node set the stop reason to 'suspended'. To pause, call ask_human()."
+            )
+        result = self._result(reason)
+        if reason in _NOT_OK:
+            result.ok, result.error = False, f"A node set the stop reason to {reason!r}."
+        return result
+
+    def out_of_steps(self) -> PatternResult:
+        """The result when nodes are still due after `max_steps`."""
+        return self._result("max_steps")
+
+    def failed(self, error: StateError | PatternError) -> PatternResult:
+        """The result of a failure. Its `value` is the state so far."""
+        result = error.result if isinstance(error, PatternError) else self._steps.failed(error)
+        result.value = detached(self._state)
+        return result
+
+    def _result(self, stop_reason: str) -> PatternResult:
+        output = self._state.get("output")
+        answer = text_of(self._last_value if output is None else output)
+        result = self._steps.finish(answer, stop_reason)
+        result.value = detached(self._state)
+        return result
+
+
+def _append(old: Any, new: Any) -> list[Any]:
+    return _extend(old, [new])
+
+
+def _extend(old: Any, new: Any) -> list[Any]:
+    for items in (old, new):
+        if isinstance(items, str | bytes | Mapping):  # these would be split into letters or keys
+            raise TypeError(f"expected a list, got {checks.describe(items)}")
+    return [*(() if old is None else old), *new]
+
+
+# The reducers that a user can give by name. `old` is None if the key has no value yet.
+_REDUCERS: dict[str, Reducer] = {
+    "append": _append,
+    "extend": _extend,
+    "merge_dict": lambda old, new: {**({} if old is None else old), **new},
+    "add": lambda old, new: new if old is None else old + new,
+    "last": lambda old, new: new,
+}
+
+
+def checked_reducers(given: Mapping[str, str | Reducer] | None) -> dict[str, str | Reducer]:
+    """A copy of the `reducers` setting, if each one is a function or a built-in reducer's name."""
+    if given is not None and not isinstance(given, Mapping):
+        raise WrongTypeError(f"reducers must be {{key: reducer}}, got {checks.describe(given)}.")
+    for key, reducer in (given or {}).items():
+        if not callable(reducer) and reducer not in list(_REDUCERS):
+            raise ConfigError(
+                f"The reducer for {key!r} is {checks.describe(reducer)}. "
+                f"Use a function of (old, new), or one of {list(_REDUCERS)}."
+            )
+    return dict(given or {})
+
+
+def _reduced(reducer: str | Reducer, before: Values, key: str, value: Any, node: str) -> Any:
+    """Combine the value that `node` wrote to `key` with the value that the key had `before`.
+
+    A user's reducer is not called for a key's first value. It gets copies, so it may change them.
+    """
+    try:
+        if isinstance(reducer, str):
+            return _REDUCERS[reducer](before.get(key), value)
+        if key not in before:
+            return value
+        return awaited(reducer(detached(before[key]), detached(value)))
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise StateError(f"The reducer for {key!r} failed on {node!r}'s write: {error}") from error

@@ -188,8 +188,8 @@ def guessed_route():
     def facts(input):
         return look_up(input)
 
-    # Stored with no `to=`. Adding `to=["review", "drop"]` here leaves the samples valid.
-    @flow.route(after="facts")
+    # The samples were stored with no `to=`, which release 0.2 guessed. Adding it is the upgrade.
+    @flow.route(after="facts", to=["review", "drop"])
     def choose(facts):
         return "review" if facts else "drop"
 
