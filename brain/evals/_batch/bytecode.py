@@ -1,4 +1,7 @@
-"""What a function's compiled code says: its instructions, the names it uses, and those it changes.
+"""Reads the user's compiled code to learn which names it uses, and which it changes as it runs.
+
+A batch's fingerprint hashes the code and the values that it uses. It must leave out the values
+that the code changes, such as counters, logs and caches, or each run would change the hash.
 
 Compiled code is what really runs. Source text may be missing, as in a notebook or for a lambda,
 or may have been edited since it was loaded.
@@ -6,9 +9,13 @@ or may have been edited since it was loaded.
 
 from __future__ import annotations
 
+import collections
 import dis
 import functools
 import hashlib
+import inspect
+import types
+from collections.abc import Mapping
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -18,12 +25,13 @@ MUTATORS = frozenset(
         *("pop", "popleft", "popitem", "remove", "discard", "clear"),
     }
 )
+_CONTAINERS = (list, dict, set, collections.deque)
 _VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
 Chain = tuple[str, ...]  # a variable and its attributes, such as `self.stats.calls`
 
 
 class Reading(NamedTuple):
-    """Each set covers the functions nested in the code too."""
+    """What `read` found in a function, including the functions that are nested in it."""
 
     digest: str
     globals: frozenset[str]
@@ -34,9 +42,14 @@ class Reading(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def read(code: CodeType) -> Reading:
-    """Comments, line numbers and the file's name make no difference."""
+    """Hash a function's code, and list the names that it uses and changes.
+
+    Comments, line numbers and the file's name make no difference to the hash.
+    """
     found: dict[str, set[Any]] = {name: set() for name in Reading._fields[1:]}
-    last_at: dict[tuple[Any, Any], Chain] = {}  # `a.b[k]` begins where `a.b` does
+    # The last chain loaded at each source position. `a.b[k] = v` begins where `a.b` does, so the
+    # position tells which container is stored into, whatever was loaded for `k` in between.
+    last_at: dict[tuple[Any, Any], Chain] = {}
     chain: Chain = ()
     before = ""
     for step in dis.get_instructions(code):
@@ -72,6 +85,7 @@ def read(code: CodeType) -> Reading:
 
 
 def _constant(value: object) -> str:
+    """A constant of the code, as text that is the same in every process."""
     if isinstance(value, CodeType):
         return read(value).digest
     if isinstance(value, tuple):
@@ -79,3 +93,63 @@ def _constant(value: object) -> str:
     if isinstance(value, frozenset):  # whose order differs between processes
         return ascii(sorted(map(_constant, value)))
     return ascii(value)
+
+
+class Changes:
+    """The variables, attributes and containers that the user's code changes during a run.
+
+    In doubt, a value is not listed and so stays in the fingerprint: to run a task again costs
+    less than to reuse a wrong result.
+
+    Attributes:
+        called: The methods that a run may call. Changes made by other methods count as set-up.
+        places: Variables and attributes that are assigned to, as `(id(owner), name)`.
+        containers: Lists, dicts and sets that are filled, by their ids.
+    """
+
+    def __init__(self) -> None:
+        self.called = {"run", "complete", "__call__"}
+        self.places: dict[tuple[int, str], object] = {}
+        self.containers: dict[int, object] = {}
+        self._methods: set[tuple[type, Reading]] = set()
+
+    def count(self) -> int:
+        """How much is known so far. It only grows, so an equal count means that nothing is new."""
+        return sum(map(len, vars(self).values()))
+
+    def note(
+        self, reading: Reading, variables: Mapping[str, tuple[object, Any]], cls: type | None
+    ) -> None:
+        """Record what one function changes.
+
+        `variables` gives the owner and the value of each global or closure variable that it uses.
+        `cls` is its class, if it is a method.
+        """
+        self.called |= reading.attributes
+        if cls is not None:
+            self._methods.add((cls, reading))
+        self._follow(reading, variables)
+
+    def note_instance(self, instance: object) -> None:
+        """Record what the methods seen so far change on this object, through `self`."""
+        for cls, reading in self._methods:
+            if cls in type(instance).__mro__:
+                self._follow(reading, {"self": (None, instance)})
+
+    def _follow(self, reading: Reading, variables: Mapping[str, tuple[object, Any]]) -> None:
+        for chain in reading.assigned | reading.filled:
+            if chain[0] not in variables:
+                continue
+            owner, value = variables[chain[0]]
+            for name in chain[1:]:
+                owner, value = value, _attribute(value, name)
+            if chain in reading.assigned:
+                self.places[id(owner), chain[-1]] = owner
+            elif isinstance(value, _CONTAINERS):
+                self.containers[id(value)] = value
+
+
+def _attribute(owner: object, name: str) -> object:
+    """Read an attribute or a slot without running a property."""
+    found = inspect.getattr_static(owner, name, None)
+    return getattr(owner, name, None) if isinstance(found, types.MemberDescriptorType) else found

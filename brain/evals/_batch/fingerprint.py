@@ -25,7 +25,7 @@ from brain.authoring._child import Named
 from brain.errors import ConfigError
 from brain.evals._batch import bytecode as _bytecode
 from brain.evals._batch import settings as _settings
-from brain.evals._batch.changes import Changes
+from brain.evals._batch.bytecode import Changes
 
 OURS, STANDARD, INSTALLED, USERS = "ours", "standard", "installed", "users"
 _SPECIAL = {"__init__", "__post_init__", "__call__", "__getitem__", "__getattr__", "__str__"}
