@@ -285,9 +285,8 @@ class Runner(BasePattern, Generic[Value]):
         if not callable(id) and history is None:
             return
         from brain.authoring._keywords import users_of
-        from brain.memory._history import KEPT, recognise
-        from brain.memory._kept import turns_in
-        from brain.memory._owners import name_from
+        from brain.memory._storage import name_from, turns_in
+        from brain.memory._timeline import KEPT, recognise
         from brain.patterns._chat import Chat
 
         if callable(id):

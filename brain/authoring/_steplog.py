@@ -93,7 +93,7 @@ class StepLog:
         others = {k: v for k, v in (self._span.details or {}).items() if k != "withheld"}
         self._span.details = {**others, "withheld": True} if withheld else others or None
         if was_withheld and not withheld and _has_turns(_frame()):
-            from brain.memory._holding import release
+            from brain.memory._moderation import release
 
             release(self._own_frame())
 
@@ -335,7 +335,7 @@ class StepLog:
         if edit is not None:
             frame.span._note(EDITED, [answer, edit])
         if _has_turns(frame):
-            from brain.memory._holding import decide
+            from brain.memory._moderation import decide
 
             decide(frame, answer, outcome, edit)
 

@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from brain._values.exports import lazy
-from brain.memory._conversation import Conversation
-from brain.memory._earlier import EarlierTurns
+from brain.memory._conversation import Conversation, EarlierTurns
 from brain.memory._turn import Turn
 
 if TYPE_CHECKING:

@@ -1,28 +1,43 @@
-"""The turns of a chat, kept between runs."""
+"""The turns of a chat, kept between runs.
+
+An agent's reading of the turns before its own.
+"""
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Self
+
+import attrs
 
 from brain._runtime.current import UNTRUSTED, mark, marks
-from brain._runtime.deliveries import Delivery
+from brain._runtime.deliveries import (
+    NO_TURNS,
+    Delivery,
+    attachments_at,
+    deliver,
+    delivery_at,
+    model_key,
+    note_question,
+)
 from brain._runtime.dispatch import using_store
-from brain._runtime.frame import current_frame
+from brain._runtime.effects import choose
+from brain._runtime.frame import Frame, current_frame
+from brain._runtime.past import SUMMARISING
 from brain._values import checks
-from brain._values.messages import Message
+from brain._values.messages import Message, ModelLike
 from brain._values.plain import digest
 from brain._values.recipe import Remembered
 from brain._values.turn import KeptTurn
 from brain.errors import ConfigError, WrongTypeError
-from brain.memory._history import latest
-from brain.memory._holding import hold, holders_at
-from brain.memory._kept import seen_from, turns_in
-from brain.memory._owners import Owner, owner_name
-from brain.memory._summaries import Limit
-from brain.memory._timeline import Timeline
-from brain.memory._view import View, shown_to, with_work
+from brain.memory._moderation import hold, holders_at, screen
+from brain.memory._storage import Owner, owner_name, seen_from, turns_in
+from brain.memory._timeline import Messages, Timeline, as_turns, latest
+from brain.memory._visibility import Limit, View, shown_to, summarise, with_work
+from brain.models._choice import enclosing_model
 
 if TYPE_CHECKING:
     from brain.stores import Store
@@ -125,3 +140,179 @@ def add_turn(timeline: Timeline, messages: tuple[Message, ...]) -> None:
         sources = latest(marks(frame, UNTRUSTED))
         turn = KeptTurn(messages, untrusted=sources, held_by=hold(frame))
     timeline.write(frame, key, lambda old: old or turn)
+
+
+READER = "reader"  # in a span's details: the key under which its pattern read the earlier turns
+
+
+class EarlierTurns:
+    """The turns before this one, as the pattern that asks may see them.
+
+    For an agent of your own that must keep to a model's window. Otherwise, `current_run().history`
+    has the same messages. Outside a chat there are none.
+
+    Args:
+        text: The task that the model will be given. If a subclass has redacted that, the model is
+            shown earlier ones as it left them.
+        model: The model that will read them, which also writes their summary. By default the
+            nearest pattern's.
+
+    >>> from brain.patterns import Chat
+    >>> chat = Chat(lambda task: f"{len(EarlierTurns().turns)} before")
+    >>> [chat.run("Hi", conversation="ada").answer for _ in range(2)]
+    ['0 before', '1 before']
+    """
+
+    _view: View | None = None
+    _shortened = 0
+
+    _is_agent = True  # it is shown the tool calls that it had made in an interrupted turn
+
+    def __init__(self, text: str | None = None, *, model: ModelLike | None = None) -> None:
+        frame = running()
+        here = reader = delivery_at(frame) or NO_TURNS
+        if here.chat is not None and text is not None:
+            reader = here.chat.to_model(frame, deliver(frame, text, model) or NO_TURNS, model)
+            note_question(frame, reader, text=str(text), files=list(attachments_at(frame)))
+        self._begin(reader, model, here)
+
+    def _begin(self, reader: Delivery, model: ModelLike | None, here: Delivery) -> Self:
+        is_own_child = here.chat and (here.source is None or here.source.key == here.limit.key)
+        if model is None and is_own_child and not reader.is_changed:
+            model = here.limit.model
+        self._reader, self._model, self._is_asking = reader, model, reader is not here
+        return self
+
+    @classmethod
+    def _at(cls, reader: Delivery, model: ModelLike | None = None) -> EarlierTurns:
+        return cls.__new__(cls)._begin(reader, model, reader)
+
+    @property
+    def turns(self) -> list[Messages]:
+        """Oldest first. A summary, or a note that turns are left out, is a turn of one message."""
+        if self._reader.chat is None:
+            return as_turns(self._reader.messages)
+        with self._reader.chat.lock:
+            return self._read().turns
+
+    @property
+    def messages(self) -> list[Message]:
+        """Those of all the turns."""
+        return [message for turn in self.turns for message in turn]
+
+    def shorten(self, tokens: int | None = None) -> bool:
+        """Have the oldest turns summarised, so that all fit in `tokens`, or else in less than now.
+
+        Says whether that made them shorter. The summary is kept for later turns.
+        """
+        if self._reader.chat is None or self._reader.limit.prompt is None:
+            return False
+
+        def work() -> bool:
+            if tokens is not None:
+                return view.is_over(tokens) and self._shorten(view, tokens)
+            return self._shorten(view, view.tokens) or self._shorten(view, view.tokens, keep=0)
+
+        self._shortened += 1
+        with self._reader.chat.lock:
+            view = self._read()
+            return _recorded(str(self._shortened), work)
+
+    def answered(self, answer: str) -> None:
+        """Note the model's answer to `text`, which it is shown where the final one must not be."""
+        if self._is_asking and self._reader.chat is not None:
+            note_question(running(), self._reader, answer=answer)
+
+    def echo(self, name: str) -> Any:
+        """What the latest answer that has `name` in its `echo` has there, or else None."""
+        reader = self._reader
+        with using_store():
+            if reader.chat is None:
+                turns: Any = reversed(self.turns)
+            else:
+                kept, holders = reader.chat.timeline.newest_first(), set(holders_at(running()))
+                turns = (shown_to(reader, turn, holders) for turn in kept)
+            echoes = (turn[-1].echo or {} for turn in turns if turn)
+            return next((echo[name] for echo in echoes if name in echo), None)
+
+    def _read(self) -> View:
+        """A view is made once for each place, however many branches read there."""
+        if self._view is not None:
+            return self._view
+        given, frame = self._reader, running()
+        reader = given if given.model else given.chat.to_model(frame, given, self._model)
+        line = tuple((each.key, each.is_changed, each.step) for each in reader.line())
+        place = line, reader.limit.key, *(key for key, _ in reader.screens)
+        if (view := reader.chat.views.get(place)) is None:
+            # A function has no model of its own. If it redacts, the one above must not see these.
+            is_function = frame.pattern is None and frame.delivery is given
+            is_cautious = is_function and not any(each.is_changed for each in reader.line())
+            view = View(reader.chat.timeline, reader, holders_at(frame), is_cautious)
+            if reader.limit.prompt and (most := reader.limit.max_tokens) and view.is_over(most):
+                self._fit(frame, view, most)
+        self._view = reader.chat.views[place] = view
+        for source in view.untrusted:
+            mark(frame, UNTRUSTED, source)
+        if frame.span.kind == "pattern" and self._is_agent:
+            frame.span._note(READER, reader.key)
+        return view  # type: ignore[no-any-return]
+
+    def _fit(self, frame: Frame, view: View, most: int) -> None:
+        if frame.run.record.is_before_owners:  # the calls that it made for this are on record here
+            self._shorten(view, most)
+            return
+        _recorded("", lambda: self._shorten(view, most))
+        if view.is_over(most):
+            view.shorten(most, None, keep=1)
+
+    def _shorten(self, view: View, room: int, keep: int = 1) -> bool:
+        ask = functools.partial(summarise, prompt=self._reader.limit.prompt, model=self._model)
+        return view.shorten(room, ask, keep)
+
+
+class Readers:
+    """What all who read the earlier turns of one turn share. It is the `chat` of a `Delivery`."""
+
+    screen = staticmethod(screen)
+    hides_foreign = False  # the chat itself changes messages, and never saw those from elsewhere
+
+    def __init__(self, timeline: Timeline, chat: Any) -> None:
+        self._places: Callable[[], dict[int, str]]
+        self._places = functools.cache(lambda: chat._places(at_any_depth=True) if chat else {})
+        self.id, self.timeline = os.urandom(8).hex(), timeline
+        self.views: dict[object, View] = {}
+        self.lock = threading.RLock()  # so that two branches do not write the same summary
+
+    def read_by(self, reader: Delivery) -> EarlierTurns:
+        return EarlierTurns._at(reader)
+
+    def to_model(self, frame: Frame, reader: Delivery, model: ModelLike | None) -> Delivery:
+        """The delivery, with the key of this model, or else of the nearest pattern's."""
+        model = enclosing_model(frame) if model is None else model
+        return attrs.evolve(reader, model=model_key(model, self._places))
+
+    def asked(
+        self, frame: Frame, reader: Delivery, question: Message, model: Any, chosen: ModelLike
+    ) -> EarlierTurns:
+        """Those for one call of `ask_model`, which was given `model`, and will ask `chosen`."""
+        reader = self.to_model(frame, reader, model)
+        note_question(frame, reader, text=question.text, files=list(question.attachments))
+        earlier = EarlierTurns._at(reader, chosen)
+        earlier._is_asking, earlier._is_agent = True, False
+        return earlier
+
+
+def running() -> Frame:
+    if (frame := current_frame()) is None or not frame.in_run:
+        raise ConfigError("A turn belongs to one run. Make it inside the pattern's run().")
+    return frame
+
+
+def _recorded(name: str, shorten: Callable[[], bool]) -> bool:
+    """Do it in a span of its own, so that a resume never takes a summary for the agent's reply."""
+
+    def work() -> bool:
+        running().delivery = NO_TURNS  # for any hook that asks a model meanwhile
+        return shorten()
+
+    return choose(SUMMARISING, name, work)

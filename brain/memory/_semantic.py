@@ -13,8 +13,8 @@ from brain._values.plain import digest
 from brain._values.recipe import Remembered
 from brain._values.turn import LEARNT
 from brain.errors import ConfigError, WrongTypeError
-from brain.memory._holding import MEMORIES
-from brain.memory._owners import Owner, owner_name
+from brain.memory._moderation import MEMORIES
+from brain.memory._storage import Owner, owner_name
 from brain.retrieval import Hit, Index
 from brain.tools import Tool
 

@@ -17,9 +17,7 @@ from brain.models._recording import as_data, as_reply, as_sample
 from brain.models._traits import identity
 from brain.stores import Store
 from brain.stores._codec import dumps, loads
-from brain.stores._database import Schema
-from brain.stores._reading import reading
-from brain.stores._store import database
+from brain.stores._database import Schema, database, reading
 
 SCHEMA = Schema(
     "cache", 1, ("CREATE TABLE brain_replies (sample TEXT PRIMARY KEY, body TEXT NOT NULL)",)

@@ -21,7 +21,7 @@ from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, Unkn
 from brain.serving._http import HEADERS, Refusal, json_response, read_json
 from brain.serving._service import Service, Slots, ask
 from brain.stores import RunInfo
-from brain.stores._audit import moment
+from brain.stores._store import moment
 from brain.stores._stored_run import StoredRun
 
 PAGE, LARGEST_PAGE = 50, 500

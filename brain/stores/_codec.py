@@ -3,12 +3,21 @@
 JSON data stands for itself, with two exceptions. A string `"@7"` is the eighth in the run's list
 of texts; long texts, and any that begin with `@`, are written that way. An object with the key
 `"$"` is a value of the kind that this key names.
+
+Giving stored values their types back, without importing or running anything.
+
+A store may have been edited, so a class that it names is only looked for among those already
+loaded, must be of a kind that holds data, and gets its fields set directly: no `__init__`,
+validator or other hook is called.
+
+Exceptions as stored data, so that a resumed `except` clause takes the same course.
 """
 
 from __future__ import annotations
 
 import base64
 import collections
+import dataclasses
 import datetime
 import decimal
 import enum
@@ -16,21 +25,25 @@ import json
 import math
 import pathlib
 import re
+import sys
+import traceback
+import types
 import uuid
 import zoneinfo
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import attrs
 import msgspec
 
 from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
 from brain._values.depth import is_deeper
-from brain._values.plain import SURROGATE, is_subclass, state_of
+from brain._values.plain import SURROGATE, is_subclass, slots_of, state_of
+from brain._values.secrets import masked, masked_setting
 from brain._values.span import Span
 from brain._values.task import Filled, Task, with_attachments
-from brain.stores._classes import class_name, find_class, holds_data, rebuilt
-from brain.stores._exceptions import parts_of, rebuilt_error
+from brain.errors import BrainError
 
 _SHORT = 24  # a shorter text is not worth a reference
 _MAX_DEPTH = 100
@@ -297,3 +310,203 @@ def _repr(value: object) -> str:
         return repr(value)
     except Exception:
         return object.__repr__(value)
+
+
+_MAIN = ("__main__", "__mp_main__")
+
+
+def class_name(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def find_class(name: str) -> type | None:
+    module, _, qualname = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in qualname.split("."):
+        found = vars(found).get(part) if isinstance(found, type | types.ModuleType) else None
+    if isinstance(found, type):
+        return found
+    # It was defined in a function, or in a script that is now imported, or the other way round.
+    # Or it is one of ours, and has moved to another module.
+    for cls in _all_classes():
+        if cls.__qualname__ == qualname and (
+            cls.__module__ == module
+            or module in _MAIN
+            or cls.__module__ in _MAIN
+            or (module.startswith("brain.") and cls.__module__.startswith("brain."))
+        ):
+            return cls
+    return None
+
+
+def _all_classes() -> Iterator[type]:
+    """Among the subclasses of one class, the newest comes first."""
+    seen: set[int] = set()
+    stack: list[type] = [object]
+    while stack:
+        if id(cls := stack.pop()) not in seen:
+            seen.add(id(cls))
+            yield cls
+            stack.extend(type.__subclasses__(cls))
+
+
+def holds_data(cls: type) -> bool:
+    declared = attrs.has(cls) or dataclasses.is_dataclass(cls)
+    modelled = is_subclass(cls, "msgspec", "Struct") or is_subclass(cls, "pydantic", "BaseModel")
+    return (declared or modelled) and not hasattr(cls, "__del__")
+
+
+def rebuilt(cls: type | None, state: dict[str, Any]) -> Any:
+    """An object of `cls` with this state; a dict if the class is gone or no longer fits."""
+    if cls is not None and holds_data(cls):
+        defaults = _defaults(cls)
+        full = {name: _fresh(default) for name, default in defaults.items()} | state
+        if not any(item is _REQUIRED for item in full.values()):
+            try:
+                return _filled(cls, full)
+            except (TypeError, AttributeError):
+                pass
+    fields = {name: item for name, item in state.items() if not name.startswith("__pydantic")}
+    return fields | (state.get("__pydantic_extra__") or {})
+
+
+def _filled(cls: type, state: dict[str, Any]) -> Any:
+    value = _blank(cls)
+    slots = slots_of(cls)
+    for name, item in state.items():
+        if name in slots:
+            slots[name].__set__(value, item)
+        elif hasattr(value, "__dict__"):
+            vars(value)[name] = item
+    if "_attrs_cached_hash" in slots:
+        slots["_attrs_cached_hash"].__set__(value, None)
+    return value
+
+
+def _blank(cls: Any) -> Any:
+    if not is_subclass(cls, "msgspec", "Struct"):
+        return object.__new__(cls)
+    # A Struct is made only by calling its class, so a subclass skips its `__post_init__`.
+    maker = cls
+    if hasattr(cls, "__post_init__"):
+        maker = type(cls)("_Blank", (cls,), {"__post_init__": lambda self: None})
+    value = maker(**dict.fromkeys(cls.__struct_fields__))
+    vars(object)["__class__"].__set__(value, cls)
+    return value
+
+
+_REQUIRED: Any = object()
+
+
+def _fresh(default: Any) -> Any:
+    return type(default)(default) if type(default) in (list, dict, set) else default
+
+
+def _defaults(cls: Any) -> dict[str, Any]:
+    """Each field's default, for one that the class has gained since the value was stored."""
+
+    def pick(default: Any, factory: Any, *missing: Any) -> Any:
+        if any(factory is kind for kind in (list, dict, set, tuple)):
+            return factory()
+        return _REQUIRED if callable(factory) or any(default is m for m in missing) else default
+
+    if attrs.has(cls):
+        return {
+            f.name: pick(f.default, getattr(f.default, "factory", None), attrs.NOTHING)
+            for f in attrs.fields(cls)
+            if f.init
+        }
+    if dataclasses.is_dataclass(cls):
+        fields = [f for f in dataclasses.fields(cls) if f.init]
+        return {f.name: pick(f.default, f.default_factory, dataclasses.MISSING) for f in fields}
+    if is_subclass(cls, "msgspec", "Struct"):
+        msgspec = sys.modules["msgspec"]
+        names, given = cls.__struct_fields__, cls.__struct_defaults__
+        padded = [msgspec.NODEFAULT] * (len(names) - len(given)) + list(given)
+        return {
+            name: pick(default, getattr(default, "factory", None), msgspec.NODEFAULT)
+            for name, default in zip(names, padded, strict=True)
+        }
+    return {
+        name: _REQUIRED if f.is_required() else pick(f.default, f.default_factory)
+        for name, f in cls.model_fields.items()
+    }
+
+
+_PLAIN = (str, int, float, bool, bytes, type(None))
+_NOTE = "Traceback of the recorded failure (most recent call last):"
+
+
+def parts_of(error: BaseException) -> dict[str, Any]:
+    """Another library's error may hold a request with its headers, so no dict or object is kept."""
+    ours = isinstance(error, BrainError)
+    state = {name: value for name, value in vars(error).items() if ours or _is_plain(value)}
+    state.pop("__notes__", None)
+    # The library's own errors were masked as they were raised, but for a person's reason.
+    message = str(error) if ours else masked(str(error))
+    if not ours:
+        state = {name: _masked(masked_setting(name, value)) for name, value in state.items()}
+    arguments = error.args
+    if isinstance(error, OSError) and error.filename is not None:
+        arguments = (error.errno, error.strerror, str(error.filename), None, error.filename2)
+    whole = all(_is_plain(argument) for argument in arguments)
+    notes = [note for note in getattr(error, "__notes__", ()) if str(note).startswith(_NOTE)]
+    lines = [
+        f"  {module}, line {line}, in {frame.f_code.co_name}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not (module := str(frame.f_globals.get("__name__"))).startswith("brain.")
+    ]
+    return {
+        "class": class_name(type(error)),
+        "classes": [class_name(cls) for cls in type(error).__mro__ if issubclass(cls, Exception)],
+        "partial": not whole or bool(set(vars(error)) - {*state, "__notes__"}),
+        "message": message,
+        "args": [a if ours else _masked(a) for a in arguments] if whole else [message],
+        "state": state,
+        "traceback": notes[0] if notes else "\n".join([_NOTE, *lines]),
+    }
+
+
+def _masked(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_masked, value))
+    return masked(value) if type(value) is str else value
+
+
+def _is_plain(value: object) -> bool:
+    items = value if type(value) in (list, tuple) else [value]
+    return all(type(item) in _PLAIN for item in items)  # type: ignore[attr-defined]
+
+
+def _worded(cls: type, message: str) -> type:
+    """A class whose own wording would need attributes that were not kept."""
+    return type(
+        cls.__name__, (cls,), {"__str__": lambda self: message, "__module__": cls.__module__}
+    )
+
+
+def rebuilt_error(parts: dict[str, Any], find: Callable[[str], type | None]) -> Exception:
+    """An error of the stored class, or else of its nearest loaded base. None of its code runs."""
+    error = Exception(parts["message"])
+    for name in parts["classes"]:
+        cls = find(name)
+        if cls is None or not issubclass(cls, Exception) or hasattr(cls, "__del__"):
+            continue
+        base: Any = next(each for each in cls.__mro__ if each.__module__ == "builtins")
+        arguments = parts["args"] if name == parts["class"] else [parts["message"]]
+        own_wording = isinstance(cls.__str__, types.FunctionType)
+        try:
+            if is_subclass(cls, "pydantic_core", "ValidationError"):  # a type of native code
+                base = sys.modules["pydantic_core"].ValidationError
+                arguments, cls = ["recorded", []], _worded(cls, parts["message"])
+            elif own_wording and (parts.get("partial") or name != parts["class"]):
+                cls = _worded(cls, parts["message"])
+            made = base.__new__(cls, *arguments)
+            base.__init__(made, *arguments)
+        except TypeError:  # it cannot be made from plain arguments
+            continue
+        error = made
+        break
+    vars(error).update(parts["state"])
+    error.__notes__ = [parts["traceback"]]
+    return error

@@ -1,16 +1,27 @@
-"""The one small interface over SQLite and PostgreSQL."""
+"""The one small interface over SQLite and PostgreSQL.
+
+SQLite: one file in WAL mode, which many processes on one machine may share.
+
+PostgreSQL, through psycopg 3: for runs that move between machines.
+"""
 
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import os
+import re
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import attrs
 
+from brain._files import connection as sqlite
 from brain._files.connection import Connection, patiently
-from brain.errors import StoreError, StoreFormatError
+from brain._values.checks import describe, import_extra
+from brain.errors import ConfigError, StoreError, StoreFormatError, WrongTypeError
 
 T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
@@ -182,3 +193,182 @@ def key(text: str) -> str:
 
 def from_key(stored: str) -> str:
     return stored.encode().decode("unicode_escape")
+
+
+def database(location: str | os.PathLike[str], schema: Schema) -> Database:
+    """The database at a path, `sqlite:///path` or `postgresql://...`. It is not opened yet."""
+    if not isinstance(location, str | os.PathLike):
+        raise WrongTypeError(f"A store is a path or a URL, got {describe(location)}.")
+    location = os.fspath(location)
+    if location.startswith(("postgresql://", "postgres://")):
+        return Postgres(location, schema)
+    path = location.removeprefix("sqlite:///")
+    if (scheme := re.match(r"[\w+]+://", path)) or path in ("", ":memory:"):
+        raise ConfigError(
+            f"{scheme[0] if scheme else path!r} is no store. Give the path of a file, "
+            "sqlite:///path or postgresql://user@host/database."
+        )
+    return SQLite(os.path.realpath(os.path.expanduser(path)), schema)
+
+
+@contextlib.contextmanager
+def reading(what: str, store: str) -> Iterator[None]:
+    """Whatever is wrong with the stored data, the error is one that says where it is."""
+    try:
+        yield
+    except Exception as error:
+        raise StoreError(
+            f"{what} in the store {store} is damaged ({error!r:.200}). "
+            "Restore the store from a backup, or delete that from it."
+        ) from error
+
+
+_APPLICATION_ID = 0x42524E53  # "BRNS"
+_LAYOUT = 1  # of the file as a whole: a table of formats, and the tables that it lists
+_SETTINGS = (
+    "page_size = 1024",  # a commit writes whole pages, and most entries are small
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "wal_autocheckpoint = 128",  # a disk syncs a log that is reused sooner than one that grows
+    "secure_delete = ON",
+)
+
+
+class SQLite(Database):
+    dialect = {  # noqa: RUF012
+        "parameter": "?",
+        "serial": "INTEGER PRIMARY KEY",
+        "now": "((julianday('now') - 2440587.5) * 86400)",
+        "hold": "",
+        "take": "",
+        "blob": "BLOB",
+        "small": "WITHOUT ROWID",  # short rows are kept in their key's index, which saves pages
+        "lock_files": "1",
+        "lock_turns": "?",
+    }
+    patience = 60.0
+
+    def __init__(self, path: str, schema: Schema) -> None:
+        super().__init__(path, path, schema, file=path)
+
+    def compact(self) -> None:
+        def work(db: sqlite3.Connection) -> None:
+            db.execute("PRAGMA busy_timeout = 0")
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            db.execute(f"PRAGMA busy_timeout = {sqlite.BUSY_MS}")
+
+        with contextlib.suppress(StoreError):
+            self._use(work, patient=False)
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite.connect(self.location)
+
+    def _atomically(self, db: sqlite3.Connection, work: Callable[[], T]) -> T:
+        return sqlite.transaction(db, work, write=True)
+
+    def _has_formats(self, db: sqlite3.Connection) -> bool:
+        layout = sqlite.format_of(db, self.location, _APPLICATION_ID)
+        if layout is None:
+            raise self._not_ours()
+        if layout > _LAYOUT:
+            raise self._too_new(layout)
+        return bool(layout)
+
+    def _configure(self, db: sqlite3.Connection) -> None:
+        for setting in _SETTINGS:
+            db.execute(f"PRAGMA {setting}")
+
+    def _begin_creating(self, db: sqlite3.Connection) -> None:
+        db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {_LAYOUT}")
+
+    def _errors(self) -> tuple[type[Exception], ...]:
+        return sqlite3.Error, OSError
+
+    def _passing(self, error: Exception) -> bool:
+        return sqlite.is_busy(error)
+
+    def _explained(self, error: Exception) -> StoreError:
+        if sqlite.error_code(error) == sqlite3.SQLITE_NOTADB or os.path.isdir(self.location):
+            return self._not_ours()
+        if isinstance(error, FileNotFoundError):
+            return StoreFormatError(f"The store {self.name} is in no folder. Create that first.")
+        return super()._explained(error)
+
+    def _not_ours(self) -> StoreFormatError:
+        return StoreFormatError(
+            f"{self.name} is not a store of brain-patterns, and was left as it is. "
+            "Give the path of a store, or of a new file."
+        )
+
+
+_CREATING = 0x42524E53  # the key of an advisory lock
+_PASSWORD = re.compile(r"^\w+://[^:/@]*:(.+)@|[?&](?:ssl)?password=([^&]+)")
+# So that a server that has vanished is an error and not a hang. The URL may say otherwise.
+_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
+
+
+class Postgres(Database):
+    dialect = {  # noqa: RUF012
+        "parameter": "%s",
+        "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        "now": "extract(epoch FROM clock_timestamp())::float8",
+        "hold": "FOR SHARE",
+        "take": "FOR UPDATE",
+        "blob": "BYTEA",
+        "small": "",
+        "lock_files": f"pg_advisory_xact_lock({_CREATING + 1})",
+        "lock_turns": f"pg_advisory_xact_lock(hashtextextended(?, {_CREATING}))",
+    }
+    patience = 15.0
+
+    def __init__(self, url: str, schema: Schema) -> None:
+        self._psycopg = import_extra("psycopg", "postgres")
+        self._passwords = [found[1] or found[2] for found in _PASSWORD.finditer(url)]
+        name = _PASSWORD.sub(lambda found: _masked(found[0], found[1] or found[2]), url)
+        super().__init__(url, name, schema)
+
+    def _connect(self) -> Any:
+        options = {name: value for name, value in _DEFAULTS.items() if name not in self.location}
+        return self._psycopg.connect(
+            self.location,
+            autocommit=True,
+            client_encoding="utf8",
+            prepare_threshold=None,
+            **options,
+        )
+
+    def _atomically(self, db: Any, work: Callable[[], T]) -> T:
+        db.execute("BEGIN")  # any failure closes the connection, which rolls back
+        result = work()
+        db.execute("COMMIT")
+        return result
+
+    def _has_formats(self, db: Any) -> bool:
+        visible = "SELECT tablename FROM pg_tables WHERE schemaname = ANY(current_schemas(false))"
+        return ("brain_formats",) in self._query(db, visible)
+
+    def _configure(self, db: Any) -> None:
+        db.execute("SET default_transaction_isolation = 'read committed'")
+
+    def _begin_creating(self, db: Any) -> None:
+        db.execute(f"SELECT pg_advisory_xact_lock({_CREATING})")
+
+    def _errors(self) -> tuple[type[Exception], ...]:
+        return (self._psycopg.Error,)
+
+    def _passing(self, error: Exception) -> bool:
+        """A lost connection, a restart or a deadlock. A store never reached is a wrong address."""
+        state = getattr(error, "sqlstate", None) or "08"
+        lost = isinstance(error, self._psycopg.OperationalError) and state[:2] in ("08", "40", "57")
+        return lost and self._was_connected
+
+    def _explained(self, error: Exception) -> StoreError:
+        message = str(error)
+        for password in self._passwords:
+            message = message.replace(password, "***")
+        return super()._explained(Exception(message))
+
+
+def _masked(part: str, password: str) -> str:
+    return "***".join(part.rsplit(password, 1))

@@ -1,4 +1,7 @@
-"""A run's record, kept in a store as it grows, by the one process that owns the run."""
+"""A run's record, kept in a store as it grows, by the one process that owns the run.
+
+What this process remembers of stored runs that may go on.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ import os
 import queue
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -16,12 +20,10 @@ from brain._runtime.record import Decision, Record
 from brain._runtime.result import PatternResult
 from brain._values.span import Span
 from brain.errors import RunBusyError, StoreError, UnknownRunError, WrongTypeError
-from brain.stores import _owner
 from brain.stores._codec import Codec
 from brain.stores._entries import Entries
-from brain.stores._recent import CONTEXTS, TREES
+from brain.stores._run_tables import Row, Tables, new_owner, retire_owner
 from brain.stores._stored_run import CANCELLED, Standing, StoredRun
-from brain.stores._tables import Row, Tables
 
 _WATCH = 1.0  # seconds between looks at whether the run is still ours
 _BURST = 32  # after this many entries, SQLite's write-ahead log is merged into its file
@@ -57,12 +59,12 @@ class Journal(StoredRun):
 
         It is no `with` block, since Ctrl-C can come between the start of one and its body.
         """
-        owner = self._owner_name = _owner.new_owner()
+        owner = self._owner_name = new_owner()
         done: queue.SimpleQueue[None] = queue.SimpleQueue()
 
         def leave() -> None:
             done.put(None)
-            _owner.retire(owner)
+            retire_owner(owner)
 
         try:
             try:
@@ -302,3 +304,32 @@ def _resumable_state(span: Span) -> object:
     question = span.value if span.kind == "human" else None
     matched_by = span.kind, span.task, span.basis, span.loose
     return span.state, matched_by, span.tries, span.own, span.details, question
+
+
+class Recent:
+    """The newest few, since another process may finish a run and never say so."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._values: OrderedDict[tuple[object, ...], Any] = OrderedDict()
+
+    def put(self, record: Record, value: Any) -> None:
+        self._values[_key(record)] = value
+        with contextlib.suppress(KeyError):  # other threads take values meanwhile
+            self._values.move_to_end(_key(record))
+            while len(self._values) > self._most:
+                self._values.popitem(last=False)
+
+    def get(self, record: Record) -> Any:
+        return self._values.get(_key(record))
+
+    def take(self, record: Record) -> Any:
+        return self._values.pop(_key(record), None)
+
+
+def _key(record: Record) -> tuple[object, ...]:
+    return os.getpid(), record.store, record.id, record.birth
+
+
+CONTEXTS = Recent(1024)
+TREES = Recent(16)  # of runs that paused at a bookmark, so that their journals are not read again

@@ -11,9 +11,9 @@ from brain._runtime.budget import PERIODS, Budget, Meter, Stop
 from brain._runtime.dispatch import using_store
 from brain._runtime.frame import Frame
 from brain._values.usage import Usage
-from brain.stores import _owner
 from brain.stores._database import Query, key
 from brain.stores._journal import Journal
+from brain.stores._run_tables import is_dead
 
 _FIRST_GUESS = 4_000, 0.05  # the tokens and dollars of a call, until one has been counted
 _WAIT = 0.02
@@ -82,7 +82,7 @@ class SharedMeter(Meter):
         )
         count = 0
         for ticket, is_model, holder, has_lease in rows:
-            if has_lease and not _owner.is_dead(holder):
+            if has_lease and not is_dead(holder):
                 count += is_model == call.model_calls
             else:
                 query("DELETE FROM brain_held WHERE ticket = ?", ticket)

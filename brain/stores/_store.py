@@ -1,33 +1,33 @@
-"""Looking after the runs in a store."""
+"""Looking after the runs in a store.
+
+Who decided what, and which tools ran, read off a run's journal.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import datetime
+import json
 import os
-import re
 from collections.abc import Mapping
 from typing import Any, Self
 
 import attrs
 
-from brain._runtime.record import Record
+from brain._runtime.record import Decision, Record
 from brain._runtime.result import PatternResult
 from brain._runtime.rewinding import rewound
 from brain._values import checks
-from brain._values.checks import describe
+from brain._values.plain import to_plain
 from brain._values.recipe import Remembered
-from brain._values.span import Span
+from brain._values.span import DONE, HALTED, RUNNING, Span
 from brain._values.usage import Usage
-from brain.errors import ConfigError, UnknownRunError, WrongTypeError
-from brain.stores._audit import Audit, moment
-from brain.stores._database import Database, Schema
+from brain.errors import ConfigError, UnknownRunError
+from brain.stores._database import Database, Schema, database, reading
 from brain.stores._entries import task_in
-from brain.stores._journal import Journal
-from brain.stores._reading import read_summary, reading
-from brain.stores._recent import CONTEXTS
-from brain.stores._stored_run import StoredRun
-from brain.stores._tables import SCHEMA, Row, Tables
+from brain.stores._journal import CONTEXTS, Journal
+from brain.stores._run_tables import SCHEMA, Row, Tables
+from brain.stores._stored_run import StoredRun, read_summary
 
 LEASE = 20.0
 STATUSES = ("running", "suspended", "done", "failed", "cancelled")
@@ -225,21 +225,55 @@ def open_store(path_or_url: str | os.PathLike[str] | Store, *, lease: float = LE
     return store
 
 
-def database(location: str | os.PathLike[str], schema: Schema) -> Database:
-    """The database at a path, `sqlite:///path` or `postgresql://...`. It is not opened yet."""
-    if not isinstance(location, str | os.PathLike):
-        raise WrongTypeError(f"A store is a path or a URL, got {describe(location)}.")
-    location = os.fspath(location)
-    if location.startswith(("postgresql://", "postgres://")):
-        from brain.stores._postgres import Postgres
+def moment(seconds: float) -> datetime.datetime:
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
 
-        return Postgres(location, schema)
-    path = location.removeprefix("sqlite:///")
-    if (scheme := re.match(r"[\w+]+://", path)) or path in ("", ":memory:"):
-        raise ConfigError(
-            f"{scheme[0] if scheme else path!r} is no store. Give the path of a file, "
-            "sqlite:///path or postgresql://user@host/database."
-        )
-    from brain.stores._sqlite import SQLite
 
-    return SQLite(os.path.realpath(os.path.expanduser(path)), schema)
+class Audit:
+    """Collects the events of each entry that it is shown."""
+
+    def __init__(self) -> None:
+        self.events: list[dict[str, Any]] = []
+        self._calls: dict[int | None, tuple[int, dict[str, Any]]] = {}
+
+    def __call__(self, entry: dict[str, Any]) -> None:
+        self.events += [_decision(decision) for decision in entry["decisions"]]
+        for span, _ in entry["spans"]:
+            if span.kind == "tool" and span.state in (RUNNING, HALTED, DONE):
+                self._tool(span, entry["at"])
+
+    def _tool(self, span: Span, at: float) -> None:
+        details = span.details or {}
+        tries, event = self._calls.get(span.number, (0, {}))
+        # A call that goes on after a pause is the same call. One that is tried again is another.
+        same_try = event.get("outcome") == "unknown" and tries == span.tries
+        if "refused" in details or not (same_try or event.get("outcome") == "paused"):
+            event = {"event": "tool", "at": moment(at).isoformat(), "tool": span.name}
+            self.events.append(event)
+        self._calls[span.number] = span.tries, event
+        event["arguments"] = details.get("arguments", json.loads(span.task))
+        event["outcome"] = _outcome(span, details)
+
+
+def _outcome(span: Span, details: dict[str, Any]) -> str:
+    if span.state != DONE:
+        return "paused" if span.state == HALTED else "unknown"
+    if details.get("timed_out"):
+        return "unknown"
+    if span.ok:
+        return "ran"
+    return str(details.get("refused") or ("failed" if span.own.tool_calls else "invalid"))
+
+
+def _decision(decision: Decision) -> dict[str, Any]:
+    question = decision.question
+    answer = decision.answer if "choices" in question else {"decision": decision.answer}
+    event: dict[str, Any] = {
+        "event": "decision",
+        "at": moment(decision.at).isoformat(),
+        "by": decision.by,
+    }
+    event |= {name: question[name] for name in ("id", "question", "draft")}
+    if decision.at >= question.get("expires_at", float("inf")):
+        event["expired"] = True
+    return to_plain({**event, **answer, **event})  # type: ignore[no-any-return]

@@ -97,7 +97,7 @@ def test_a_history_outlasts_a_pause_and_goes_with_the_last_run_that_had_it(store
 
 
 def test_memory_holds_only_the_latest_histories(monkeypatch):
-    monkeypatch.setattr("brain.memory._kept.MAX_HISTORY_BYTES", 10_000)
+    monkeypatch.setattr("brain.memory._storage.MAX_HISTORY_BYTES", 10_000)
     chat = Chat(p.PatternChain([str, Agent()]), model=model())
     turns = [chat.run(f"#{n}", history=[]).metadata["turn"] for n in range(20)]
     chat.run("#a", history=turns[-1]), chat.run("#b", history=turns[0])

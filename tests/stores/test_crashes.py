@@ -212,7 +212,7 @@ def test_a_restart_of_postgres_is_ridden_out(postgres):
 
 
 def test_postgres_staying_down_is_no_childs_failure(postgres, monkeypatch):
-    monkeypatch.setattr("brain.stores._postgres.Postgres.patience", 0.2)
+    monkeypatch.setattr("brain.stores._database.Postgres.patience", 0.2)
     url, calls, outages = postgres.new_database(), Calls(), [postgres.stop]
 
     def outage(task):

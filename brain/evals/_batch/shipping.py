@@ -17,8 +17,7 @@ from brain.errors import ConfigError
 from brain.evals._batch.job import Job, Task
 from brain.evals._batch.total import Grant, GrantMeter
 from brain.evals._case import attachments_of
-from brain.stores._classes import find_class
-from brain.stores._exceptions import parts_of, rebuilt_error
+from brain.stores._codec import find_class, parts_of, rebuilt_error
 from brain.tools._tool import Tool, _rebuilt
 
 Files = tuple[Attachment, ...]

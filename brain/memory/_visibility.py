@@ -1,4 +1,7 @@
-"""What one reader is shown of the earlier turns: no more than reached it, and no more than fits."""
+"""What one reader is shown of the earlier turns: no more than reached it, and no more than fits.
+
+Asking a model for the summary of a conversation's oldest turns.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,10 @@ import attrs
 
 from brain._runtime.deliveries import Delivery
 from brain._runtime.dispatch import using_store
-from brain._values.messages import Message
+from brain._runtime.events import warn
+from brain._values.messages import Message, ModelLike
+from brain._values.plain import to_text
+from brain._values.task import Prompt
 from brain._values.turn import (
     ANSWERED,
     CHANGED,
@@ -24,11 +30,10 @@ from brain._values.turn import (
     Summary,
     Version,
 )
-from brain.memory._history import latest
-from brain.memory._summaries import file_names
-from brain.memory._timeline import Timeline
+from brain.errors import ContextOverflowError, ModelError, OutputError
+from brain.memory._timeline import Messages, Timeline, latest
+from brain.models._ask import ask_model
 
-Messages = tuple[Message, ...]
 Summariser = Callable[[str, list[Message], int], str]
 
 _SUMMARY = "(A summary of our conversation so far: {})"
@@ -36,7 +41,7 @@ _FILES = "(Files that were attached then, and are no longer shown: {}.)"
 _LEFT_OUT = "(Some earlier messages of this conversation are left out.)"
 _NO_ANSWER = "(The answer to this is left out.)"
 _WORK = "{}\nThese calls had been made:\n{}"
-_LEAST_PIECE = 2000  # tokens that are summarised in one call
+_TOKENS_PER_CALL = 2000  # tokens that are summarised in one call
 _MOST_FILES = 20
 _MOST_UNSETTLED = 50  # that a summary watches. Whoever changes an older one tells the summary.
 
@@ -103,7 +108,7 @@ class View:
         went = left > 0 and size > room / 2
         while left > 0 and size > room / 2:
             piece, start = [], size  # in pieces, since all may be more than a model can read
-            while left > 0 and size > room / 2 and start - size < max(room, _LEAST_PIECE):
+            while left > 0 and size > room / 2 and start - size < max(room, _TOKENS_PER_CALL):
                 piece.append(row := self._rows.popleft())
                 size, left = size - _tokens(row[1] or ()), left - bool(row[1])
             messages = [message for _, shown in piece for message in shown or ()]
@@ -245,3 +250,68 @@ def with_work(work: str) -> Message:
 
 def _tokens(messages: Messages) -> int:
     return sum(map(Message.estimated_tokens, messages))
+
+
+SUMMARISE = """\
+{turns}
+
+Summarise this conversation in at most {words} words, for whoever goes on with it. Keep its names, \
+numbers, decisions and open requests."""
+
+_PROMPT = Prompt(SUMMARISE, "turns", "words")
+_MOST_WORDS = 2000
+_LEAST_CHARACTERS = 200  # characters; if a model cannot read so few, it has another fault
+
+
+@attrs.frozen
+class Limit:
+    """How much of a conversation is sent.
+
+    Attributes:
+        max_tokens: Past this, the oldest turns are summarised.
+        prompt: Asks for the summary. If it is None, those turns are left out instead.
+        model: The chat's own. It writes the summary for the chat's direct child.
+        key: That of the chat's delivery.
+    """
+
+    max_tokens: int | None = None
+    prompt: Prompt | None = _PROMPT
+    model: ModelLike | None = None
+    key: str = ""
+
+
+def summarise(
+    before: str, messages: Iterable[Message], room: int, prompt: Prompt, model: ModelLike | None
+) -> str:
+    """`before` and the messages in half of `room` tokens, or "" if no whole reply came."""
+    words = min(max(room // 4, 20), _MOST_WORDS)
+
+    def ask(before: str, text: str) -> str:
+        asked = prompt.fill(turns=f"{before}\n{text}".strip(), words=str(words))
+        try:
+            summary = ask_model([Message("user", asked)], model=model).text.strip()
+        except ContextOverflowError:
+            if len(text) < _LEAST_CHARACTERS:
+                raise
+            half = text.find("\n", len(text) // 2, len(text) * 3 // 4) + 1 or len(text) // 2
+            return ask(ask(before, text[:half]), text[half:])
+        if not summary:
+            raise OutputError("The summary was empty.")
+        return summary
+
+    try:
+        summary = ask(before, "\n".join(map(_transcript_line, messages)))
+        return ask("", summary) if len(summary) > 8 * words else summary
+    except ModelError as error:
+        warn("The summary failed, so the oldest turns are left out this time", error=error)
+        return ""
+
+
+def file_names(message: Message) -> list[str]:
+    return [each.name or each.media_type for each in message.attachments]
+
+
+def _transcript_line(message: Message) -> str:
+    calls = (f"[called {call.name}({to_text(call.arguments)})]" for call in message.tool_calls)
+    files = (f"[attached: {name}]" for name in file_names(message))
+    return " ".join([f"{message.role}:", *filter(None, [message.text, *calls, *files])])

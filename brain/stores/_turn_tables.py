@@ -17,12 +17,19 @@ from brain._runtime.current import UNTRUSTED
 from brain._values.attachment import Attachment
 from brain._values.plain import digest
 from brain._values.turn import ANSWERED, NOTES, WAITING, KeptTurn, Summary, Version
-from brain.stores import _attachments, _histories
 from brain.stores._codec import Codec, dumps, loads
-from brain.stores._database import Database, Query, Rows, Schema, from_key, key
-from brain.stores._entries import message_row, read_message
-from brain.stores._reading import reading
-from brain.stores._validation import check_messages, expect
+from brain.stores._database import Database, Query, Rows, Schema, from_key, key, reading
+from brain.stores._entries import check_messages, expect, message_row, read_message
+from brain.stores._references import (
+    FILE_TABLES,
+    HISTORY,
+    LINK_TABLES,
+    add_files,
+    add_links,
+    history_page,
+    read_file,
+    release_files,
+)
 
 SCHEMA = Schema(
     "conversations",
@@ -33,7 +40,7 @@ SCHEMA = Schema(
         "UNIQUE (conversation, place))",
         "CREATE INDEX brain_turns_in_order ON brain_turns (conversation, number, tokens)",
     ),
-    (*_attachments.STATEMENTS, *_histories.STATEMENTS),
+    (*FILE_TABLES, *LINK_TABLES),
 )
 
 _SELECT = "SELECT number, place, body FROM brain_turns WHERE conversation = ?"
@@ -44,7 +51,7 @@ Changes = Mapping[str, Callable[[KeptTurn | None], KeptTurn | None]]
 
 
 class StoredTurns:
-    """`brain.memory._kept.Turns` describes the methods."""
+    """`brain.memory._storage.Turns` describes the methods."""
 
     def __init__(self, db: Database) -> None:
         self._db, self.name = db, digest(db.name)[:16]
@@ -65,14 +72,14 @@ class StoredTurns:
     def history(self, last: str) -> Iterator[KeptTurn]:
         self._db.upgrade()  # a turn is about to be added
         for size in _page_sizes():
-            rows, last = _histories.page(self._db.query, last, size)
+            rows, last = history_page(self._db.query, last, size)
             yield from self._read(None, rows)
             if len(rows) < size:
                 return
 
     def conversation_of(self, number: int) -> str | None:
         rows = self._db.query("SELECT conversation FROM brain_turns WHERE number = ?", number)
-        return from_key(rows[0][0]) if rows and rows[0][0] != _histories.NAME else None
+        return from_key(rows[0][0]) if rows and rows[0][0] != HISTORY else None
 
     def update(
         self, conversation: str | None, changes: Changes, links: Iterable[tuple[str, str]] = ()
@@ -89,7 +96,7 @@ class StoredTurns:
                 body, files = _write(new)
                 has_files.append(bool(files))
                 user = f"conversation {name}" if conversation is not None else f"history {place}"
-                _attachments.keep(query, user, files)
+                add_files(query, user, files)
                 query(
                     "INSERT INTO brain_turns (conversation, place, tokens, body) "
                     "VALUES (?, ?, 0, ?) ON CONFLICT (conversation, place) "
@@ -99,7 +106,7 @@ class StoredTurns:
                 sql = "SELECT number FROM brain_turns WHERE conversation = ? AND place = ?"
                 number = old.number if old else query(sql, name, key(place))[0][0]
                 kept[place] = attrs.evolve(new, key=place, number=number)
-            _histories.link(query, links)
+            add_links(query, links)
             return kept
 
         self._db.upgrade()
@@ -112,7 +119,7 @@ class StoredTurns:
         def work(query: Query) -> None:
             query("SELECT {lock_turns}", key(conversation))
             query("DELETE FROM brain_turns WHERE conversation = ?", key(conversation))
-            _attachments.let_go(query, f"conversation {key(conversation)}")
+            release_files(query, f"conversation {key(conversation)}")
 
         self._db.upgrade()
         self._db.transaction(work)
@@ -121,7 +128,7 @@ class StoredTurns:
     def _read(
         self, conversation: str | None, rows: Rows, query: Query | None = None
     ) -> Iterator[KeptTurn]:
-        fetch = functools.cache(functools.partial(_attachments.fetch, query or self._db.query))
+        fetch = functools.cache(functools.partial(read_file, query or self._db.query))
         what = "A history" if conversation is None else f"The conversation {conversation!r}"
         for number, place, body in rows:
             with reading(what, self._db.name):
@@ -133,7 +140,7 @@ class StoredTurns:
 
 
 def _name(conversation: str | None) -> str:
-    return _histories.NAME if conversation is None else key(conversation)
+    return HISTORY if conversation is None else key(conversation)
 
 
 def _page_sizes() -> Iterator[int]:

@@ -1,15 +1,22 @@
-"""The tables that hold runs, and every statement on them."""
+"""The tables that hold runs, and every statement on them.
+
+Who owns a run, and whether that process is known to be dead.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import os
+import socket
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from brain._runtime.record import FORMAT
 from brain.errors import RunBusyError, UnknownRunError
-from brain.stores import _attachments, _histories, _owner
-from brain.stores._attachments import Files
 from brain.stores._database import Database, Query, Rows, Schema, from_key, key
+from brain.stores._references import FILE_TABLES, Files, add_files, release_files, release_histories
 
 _STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
 
@@ -27,7 +34,7 @@ SCHEMA = Schema(
         "body TEXT NOT NULL, PRIMARY KEY (run, position))",
     ),
     (
-        *_attachments.STATEMENTS,
+        *FILE_TABLES,
         f"CREATE INDEX IF NOT EXISTS brain_runs_by_status ON brain_runs (({_STATUS}), number)",
         "CREATE TABLE IF NOT EXISTS brain_tags "
         "(run BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (run, name)) "
@@ -180,7 +187,7 @@ class Tables:
             )
             rows = query(_FIND, key(run_id))
             if rows and (row := Row(*rows[0])).owner == owner:
-                _attachments.keep(query, f"run {row.number}", files)
+                add_files(query, f"run {row.number}", files)
             return rows
 
         self.db.upgrade()
@@ -192,7 +199,7 @@ class Tables:
     def claim(self, row: Row, owner: str) -> Row:
         """Take over the run if it has no owner, a dead one, or one whose lease has lapsed."""
         self.db.upgrade()
-        dead = row.owner if row.owner and _owner.is_dead(row.owner) else ""
+        dead = row.owner if row.owner and is_dead(row.owner) else ""
         self.db.change(
             "UPDATE brain_runs SET owner = ?, lease_end = {now} + ? "
             "WHERE id = ? AND (owner IN ('', ?) OR lease_end < {now}) "
@@ -205,7 +212,7 @@ class Tables:
         raise self.busy(row)
 
     def busy(self, row: Row) -> RunBusyError:
-        who = _owner.describe(row.owner) if row.owner else "another process"
+        who = describe_owner(row.owner) if row.owner else "another process"
         return RunBusyError(
             f"Run {row.id!r} is already being run: its owner is {who}. Wait for it to pause or "
             f"finish. If that process has died, its lease lapses within {self.lease:g} seconds."
@@ -231,7 +238,7 @@ class Tables:
         def with_files(query: Query) -> None:
             query(*add)
             if query("SELECT 1 FROM brain_runs WHERE number = ? AND owner = ?", row.number, owner):
-                _attachments.keep(query, f"run {row.number}", files)
+                add_files(query, f"run {row.number}", files)
 
         if files:
             self.db.transaction(with_files)
@@ -269,12 +276,87 @@ class Tables:
                 query("DELETE FROM brain_runs WHERE number = ?", number)
                 query("DELETE FROM brain_entries WHERE run = ?", number)
                 query("DELETE FROM brain_tags WHERE run = ?", number)
-            _histories.let_go(query, [run for _, run in gone])
+            release_histories(query, [run for _, run in gone])
             for number, _ in gone:  # last, since a writer takes its run's lock before this one
-                _attachments.let_go(query, f"run {number}")
+                release_files(query, f"run {number}")
             return len(gone)
 
         self.db.upgrade()
         count = self.db.transaction(work)
         self.db.compact()
         return count
+
+
+_HELD: set[str] = set()  # the owners that this process is right now
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_HELD.clear)
+
+
+def new_owner() -> str:
+    """A name for one attempt: its machine, its process, when that began, and a random part."""
+    owner = f"{_machine()} {os.getpid()} {_stat(os.getpid())[1]} {os.urandom(8).hex()}"
+    _HELD.add(owner)
+    return owner
+
+
+def retire_owner(owner: str) -> None:
+    _HELD.discard(owner)
+
+
+def describe_owner(owner: str) -> str:
+    machine, pid, *_ = owner.split(" ")
+    return f"process {pid} on {machine.partition('/')[0]}"
+
+
+def is_dead(owner: str) -> bool:
+    """True only if it is certain. An owner on another machine must let its lease lapse."""
+    machine, number, began, _ = owner.split(" ")
+    if machine != _machine():
+        return False
+    pid = int(number)
+    if pid == os.getpid():
+        return owner not in _HELD
+    state, now_began = _stat(pid)
+    if state:
+        return state in "ZX" or now_began != began  # not yet reaped, or its number was reused
+    return not _exists(pid)
+
+
+@functools.cache
+def _machine() -> str:
+    """Containers may share a host name and yet not see each other's processes."""
+    parts = [socket.gethostname()]
+    with contextlib.suppress(OSError):
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            parts.append(file.read().strip())
+        parts.append(os.readlink("/proc/self/ns/pid"))
+    return "/".join(parts).replace(" ", "_")
+
+
+def _stat(pid: int) -> tuple[str, str]:
+    """A process's state and start time, where the system tells them."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].decode().split()
+        return fields[0], fields[19]
+    except (OSError, IndexError):
+        return "", "-"
+
+
+def _exists(pid: int) -> bool:
+    if sys.platform == "win32":  # where os.kill would end it
+        import _winapi
+
+        try:
+            handle = _winapi.OpenProcess(0x1000, False, pid)  # only to ask about it
+        except OSError as error:
+            return error.winerror != 87  # there is no such process
+        try:
+            return _winapi.GetExitCodeProcess(handle) == _winapi.STILL_ACTIVE
+        finally:
+            _winapi.CloseHandle(handle)
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
