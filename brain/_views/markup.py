@@ -1,8 +1,18 @@
-"""Any text as harmless HTML, the colours that all views share, and the file around a view."""
+"""Any text as harmless HTML, the colours that all views share, and the file around a view.
+
+Markdown that a stranger may have written, as HTML that runs nothing and loads nothing.
+
+Text in SVG, held to a known width, since the font is the reader's and cannot be measured.
+"""
 
 from __future__ import annotations
 
+import functools
 import html
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from brain._values.plain import clip, visible
 
@@ -62,3 +72,84 @@ def page(title: str, fragment: str) -> str:
 def size(markup: str) -> int:
     """In bytes."""
     return len(markup.encode())
+
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+_SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
+
+
+def markdown_to_html(text: str, prose: Callable[[str], str] = html.escape) -> str:
+    """`prose` gives the HTML of each run of text outside code."""
+    # Again afterwards, since a link's text may be decoded from its address.
+    return visible(_markdown_parser().render(visible(text), {"prose": prose}))
+
+
+@functools.cache
+def _markdown_parser() -> MarkdownIt:
+    from markdown_it import MarkdownIt
+
+    parser = MarkdownIt("js-default", {"html": False, "breaks": True})
+    # With references, a line `[1]: address` would vanish and make each citation a link to there.
+    parser.disable(["reference", "entity"])
+    parser.validateLink = lambda url: bool(_SAFE_LINK.match(url))  # type: ignore[method-assign]
+    rules = {
+        "text": _render_text,
+        "image": _render_image,
+        "link_open": _render_link,
+        "fence": _render_code,
+    }
+    for name, rule in rules.items():
+        parser.add_render_rule(name, rule)
+    return parser
+
+
+def _render_text(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
+    return str(env["prose"](tokens[at].content))
+
+
+def _render_image(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
+    return html.escape(f"![{tokens[at].content}]({tokens[at].attrs['src']})")
+
+
+def _render_link(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
+    url = html.escape(tokens[at].attrs["href"])
+    return f'<a href="{url}" title="{url}" target="_blank" rel="noopener noreferrer">'
+
+
+def _render_code(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
+    """Without its language as a class, by which a host may run or draw it."""
+    return f"<pre><code>{html.escape(tokens[at].content)}</code></pre>"
+
+
+_JOINED_EMOJI = re.compile("\u200d[\u2600-\U0001faff]|[\U0001f3fb-\U0001f3ff]")  # drawn as one
+_EMS = {
+    **dict.fromkeys("iljI .,:;'!|", 0.27),
+    **dict.fromkeys("tfr()[]{}/\\-", 0.37),
+    **dict.fromkeys("mwMW@%…↻жмфшщыюЖМФШЩЫЮ", 0.88),
+}
+
+
+def text_width(text: str, points: float) -> float:
+    """About what a common sans-serif font needs, so that fitting it there is hardly seen."""
+    letters = unicodedata.normalize("NFC", _JOINED_EMOJI.sub("", text))
+    return sum(map(_ems, letters)) * points
+
+
+def _ems(character: str) -> float:
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):  # accents and joiners
+        return 0
+    if unicodedata.east_asian_width(character) in "WF":
+        return 1.05
+    if unicodedata.bidirectional(character) == "AL":  # Arabic letters run together
+        return 0.46
+    return _EMS.get(character, 0.69 if character.isupper() else 0.58)
+
+
+def lettering(text: str, x: float, y: float, points: float, attributes: str = "") -> str:
+    """One line, exactly `text_width` wide. Firefox would not fit a `tspan`, so it is a `text`."""
+    return (
+        f'<text x="{x:.1f}" y="{y:.1f}" textLength="{text_width(text, points):.1f}" '
+        f'lengthAdjust="spacingAndGlyphs" {attributes}>{escape(text)}</text>'
+    )

@@ -1,21 +1,83 @@
-"""What a row opens to: the prompt and reply, the arguments, the sources, the traceback."""
+"""The long texts of a view, which share whatever room its markup leaves.
+
+What a row opens to: the prompt and reply, the arguments, the sources, the traceback.
+
+A result's answer as Markdown, and under it the passages that it cites.
+"""
 
 from __future__ import annotations
 
+import functools
+import html
 import os
+import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import attrs
+
 from brain._values.attachment import Attachment
 from brain._values.messages import Message, Reply, ToolCall
 from brain._values.plain import count, to_text
 from brain._values.secrets import masked
-from brain._values.span import Result, Span
-from brain._views.markup import line
+from brain._values.span import Result, Span, unknown_citations
+from brain._views.markup import escape, line, markdown_to_html, size
 from brain._views.outline import DEEPEST, Row
-from brain._views.passages import Passage, Piece
+
+LONGEST = 200_000  # characters
+SHORTEST = 120
+
+
+@attrs.frozen
+class Passage:
+    """A text that may lose its middle. One with twice the weight keeps twice as much."""
+
+    text: str
+    weight: int = 1
+
+    def markup(self, share: int) -> str:
+        keep = self.keeps(share)
+        text = escape(self.text) if self.fits(share) else self._cut(keep * 2 // 3, keep // 3)
+        return f"<pre>\n{text}</pre>"  # HTML drops a newline here, which must not be the text's
+
+    def fits(self, share: int) -> bool:
+        return len(self.text) <= self.keeps(share) + SHORTEST  # a shorter cut would save nothing
+
+    def keeps(self, share: int) -> int:
+        return min(len(self.text), share * self.weight, LONGEST)
+
+    def _cut(self, head: int, tail: int) -> str:
+        note = f"{count(len(self.text) - head - tail, 'character')} left out"
+        start, end = escape(self.text[:head]), escape(self.text[-tail:])
+        return f'{start}<span class="bp-cut">… {note} …</span>{end}'
+
+
+Piece = str | Passage | Attachment
+
+
+def fitted(pieces: Sequence[str | Passage], room: int) -> tuple[str, int] | None:
+    """The markup in `room` bytes, and how many texts were cut for it. None if it cannot be."""
+    passages = [piece for piece in pieces if isinstance(piece, Passage)]
+    room -= sum(size(piece) for piece in pieces if isinstance(piece, str))
+    share, texts = SHORTEST, [passage.markup(SHORTEST) for passage in passages]
+    if sum(map(size, texts)) > room:
+        return None
+    trial, characters = LONGEST, float(room)
+    while trial > SHORTEST:
+        # Counting characters first spares escaping what could never fit.
+        if (kept := sum(passage.keeps(trial) for passage in passages)) <= characters:
+            longer = [passage.markup(trial) for passage in passages]
+            if (used := sum(map(size, longer))) <= room:
+                share, texts = trial, longer
+                break
+            characters = kept * room / used
+        trial = trial * 3 // 4
+    each = iter(texts)
+    markup = "".join(piece if isinstance(piece, str) else next(each) for piece in pieces)
+    return markup, sum(not passage.fits(share) for passage in passages)
+
 
 T = TypeVar("T")
 Field = tuple[str, list[Piece]]
@@ -206,3 +268,89 @@ def traceback_field(error: BaseException, weight: int = URGENT) -> Field:
         link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_PACKAGE)]
         link = link.__cause__ or link.__context__
     return _field("traceback", masked("".join(report.format()).rstrip()), weight)
+
+
+_MOST_MARKDOWN = 30_000  # characters; a longer answer is shown as it was written
+_MOST_HTML = 400_000  # bytes, since a short table can stand for very many cells
+_CITATION = re.compile(r"\[[0-9]{1,4}(?:\s*[,;]\s*[0-9]{1,4})*\]")
+_JSON = re.compile(r'[{[][\s{[]*"')
+_NUMBER = re.compile("[0-9]+")
+
+
+@attrs.frozen
+class _Formatted(Passage):
+    """A text that is shown as `formatted` if there is room for all of it."""
+
+    formatted: str = ""
+
+    def markup(self, share: int) -> str:
+        return self.formatted if self.fits(share) else super().markup(share)
+
+
+def answer_with_sources(result: Result, most: int) -> Iterator[Piece]:
+    if result.answer is None or not (text := readable(result.answer)):
+        return
+    sources = [s if isinstance(s, dict) else {"text": s} for s in _listed(result, "sources")]
+    yield from ('<div class="bp-answer">', _answer(result, text, sources[:most]), "</div>")
+    if warning := unknown_citations(result):
+        yield f'<div class="bp-warning bp-failed">{line(warning, 200)}</div>'
+    if not sources:
+        return
+    written = set(_NUMBER.findall(" ".join(_CITATION.findall(text))))
+    yield '<div class="bp-sources">'
+    for number, source in enumerate(sources[:most], 1):
+        is_cited = number in _listed(result, "cited")
+        mark = "cited" if str(number) in written else "closest to the answer"
+        yield (
+            f'<details{" open" * is_cited}><summary class="bp-row bp-retrieval">'
+            f'<span class="bp-kind">[{number}]</span> '
+            f'<span class="bp-place">{_place(source)}</span>'
+            + f' <span class="bp-badge">{mark}</span>' * is_cited
+            + "</summary>"
+        )
+        yield from (Passage(readable(source.get("text") or "")), "</details>")
+    if len(sources) > most:
+        yield f'<div class="bp-note">… {count(len(sources) - most, "source")} left out</div>'
+    yield "</div>"
+
+
+def _listed(result: Result, key: str) -> list[Any]:
+    """A user's own pattern may keep anything under these names."""
+    return found if isinstance(found := result.metadata.get(key), list) else []
+
+
+def _place(source: dict[str, Any]) -> str:
+    return " · ".join(line(part, 200) for part in place_of(source))
+
+
+def _answer(result: Result, text: str, sources: list[dict[str, Any]]) -> Passage:
+    is_data = not isinstance(result.value, str | None) or _JSON.match(text)
+    if not is_data and len(text) <= _MOST_MARKDOWN:
+        prose = functools.partial(_with_marks, marks=_marks(result, sources))
+        formatted = f'<div class="bp-prose">{markdown_to_html(text, prose)}</div>'
+        if size(formatted) <= _MOST_HTML:
+            return _Formatted(text, URGENT, formatted)
+    return Passage(text, URGENT)
+
+
+def _marks(result: Result, sources: list[dict[str, Any]]) -> dict[str, str]:
+    """The HTML for each number that may be cited. A pointer on it shows its passage."""
+    if "cited" not in result.metadata:  # the sources were not numbered for this answer
+        return {}
+    tips = {
+        str(number): ("retrieval", f"{_place(each)}\n{line(readable(each.get('text')), 300)}")
+        for number, each in enumerate(sources, 1)
+    }
+    for number in _listed(result, "unknown_citations"):
+        tips[str(number)] = "failed", "No such passage was sent."
+    return {
+        number: f'<span class="bp-cite bp-{hue}" title="{tip}">{number}</span>'
+        for number, (hue, tip) in tips.items()
+    }
+
+
+def _with_marks(text: str, marks: dict[str, str]) -> str:
+    def marked(citation: re.Match[str]) -> str:
+        return _NUMBER.sub(lambda number: marks.get(number[0], number[0]), citation[0])
+
+    return _CITATION.sub(marked, html.escape(text))

@@ -114,14 +114,14 @@ class BasePattern(Runnable, abc.ABC):
 
     def to_mermaid(self) -> str:
         """What this pattern is made of, as a Mermaid flowchart. Nothing is run."""
-        from brain._views.mermaid import to_mermaid
+        from brain._views.diagram_text import to_mermaid
         from brain.authoring._drawing import diagram_of
 
         return to_mermaid(diagram_of(self))
 
     def to_dot(self) -> str:
         """What this pattern is made of, in Graphviz's DOT language."""
-        from brain._views.dot import to_dot
+        from brain._views.diagram_text import to_dot
         from brain.authoring._drawing import diagram_of
 
         return to_dot(diagram_of(self))

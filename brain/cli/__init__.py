@@ -1,5 +1,68 @@
-"""The `brain` command. Each subcommand has a module of its own."""
+"""The command's entry point, where every failure becomes a message and an exit status."""
 
-from brain.cli._main import main
+from __future__ import annotations
 
-__all__ = ["main"]
+import os
+from typing import Any
+
+import click
+
+import brain
+from brain._values.plain import visible
+from brain._values.secrets import masked
+from brain.cli._ask import ask
+from brain.cli._doctor import doctor
+from brain.cli._evals import compare, tune
+from brain.cli._runs import run, runs
+from brain.cli._serve import mcp, serve
+from brain.cli._target import list_patterns
+from brain.cli._terminal import show
+from brain.errors import BrainError, ConfigError
+
+FAILED, WRONG_SET_UP, INTERRUPTED = 1, 2, 130
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.ClickException as error:  # click prints it, and it may quote a question
+            vars(error)["message"] = visible(error.message)
+            raise
+        except (click.exceptions.Exit, BrokenPipeError):
+            raise  # click deals with these
+        except (KeyboardInterrupt, click.Abort):
+            show("Interrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+        except Exception as error:
+            if os.environ.get("BRAIN_DEBUG"):
+                raise
+            show(f"Error: {masked(_describe(error))}", err=True)
+            ctx.exit(WRONG_SET_UP if isinstance(error, ConfigError) else FAILED)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, BrainError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error} (set BRAIN_DEBUG=1 to see the traceback)"
+
+
+@click.group(
+    "brain",
+    cls=_Commands,
+    commands=[ask, compare, doctor, mcp, list_patterns, run, runs, serve, tune],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(brain.__version__, prog_name="brain")
+def main() -> None:
+    """Run agent patterns from the shell.
+
+    The exit status is 0 on success, 1 if the run failed, 2 for wrong usage or set-up, 3 if it
+    waits for a person, and 130 after Ctrl-C.
+
+    \b
+    Examples:
+      brain ask "How do refunds work?" --docs ./handbook
+      brain run "researcher > writer" "Why is the sky blue?"
+      brain runs list --store runs.db
+    """

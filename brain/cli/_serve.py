@@ -1,18 +1,41 @@
-"""`brain serve`: a pattern as a web service."""
+"""`brain serve`: a pattern as a web service.
+
+`brain mcp`: a pattern served to MCP clients as one tool.
+"""
 
 from __future__ import annotations
 
+import base64
+import contextlib
+import inspect
+import itertools
 import json
 import os
 import secrets
-from typing import Any
+import sys
+import uuid
+from typing import TYPE_CHECKING, Any, TextIO
+from urllib.parse import quote
 
 import click
 
+import brain
+from brain._runtime.streams import Answer
+from brain._runtime.threads import in_thread
+from brain._values import checks
 from brain._values.checks import import_extra
-from brain.cli._target import as_runner, load_object, load_target
+from brain._values.plain import encodable, to_plain
+from brain._values.task import with_attachments
+from brain.authoring._keywords import users_of
+from brain.authoring._tree import patterns_in
+from brain.cli._target import as_runner, load_object, load_target, with_model
 from brain.cli._terminal import show
+from brain.display._clients import NOTES, report_failed, report_raised, status_of
+from brain.errors import ToolError
+from brain.patterns import Attachment, BasePattern, Chat, PatternResult, Runner
 from brain.stores import open_store
+from brain.tools import Tool
+from brain.tools._names import tool_name
 
 _SETTINGS = "BRAIN_SERVE_SETTINGS"  # how they reach each worker's process
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # with one of them that a link can name
@@ -47,7 +70,7 @@ Examples:
 def serve(host: str, port: int, workers: int, **settings: Any) -> None:
     """Serve TARGET, which is as for `brain run`."""
     uvicorn = import_extra("uvicorn", "serve")
-    from brain.serving._access import is_loopback
+    from brain.serving._http import is_loopback
 
     if not is_loopback(host) and settings["token"] is None:
         raise click.UsageError(f"To listen on {host}, set BRAIN_TOKEN.")
@@ -85,3 +108,150 @@ def _built(target: str, store: str | None, model: str | None, **options: Any) ->
     given = {name: value for name, value in options.items() if value is not None}
     given |= {name: load_object(given[name]) for name in ("context", "user") if name in given}
     return app(runner, name=target.rpartition(":")[2], **given), runner.store is not None
+
+
+if TYPE_CHECKING:
+    from mcp import types
+
+
+@click.command(short_help="Serve a pattern to MCP clients.")
+@click.argument("target")
+@click.option("--model", metavar="MODEL", help="The model for every call that names none.")
+@click.option("--name", help="The tool's name. By default the pattern's, or else TARGET's.")
+@click.option("--description", help="What clients are told of the tool.")
+def mcp(target: str, model: str | None, name: str | None, description: str | None) -> None:
+    """Serve TARGET over stdio, as one tool whose argument is `task`.
+
+    TARGET is module:object, file.py:object, a registered name, or an expression such as
+    "writer <-> critic".
+    """
+    checks.import_extra("mcp", "mcp")
+    output = _take_stdout()  # before the import, which may print
+    pattern = load_target(target)
+    offer = _offer(pattern, target, name, description)
+    service = _Service(with_model(pattern, model), offer)
+    import anyio
+
+    # In a thread, because Ctrl-C could not interrupt the SDK while it reads stdin.
+    in_thread(lambda: anyio.run(service.serve, output))
+
+
+def _take_stdout() -> TextIO:
+    """Keep stdout for the protocol. What Python, C or a child process prints goes to stderr."""
+    output = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace", newline="\n")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return output
+
+
+def _offer(
+    pattern: BasePattern, target: str, name: str | None, description: str | None
+) -> Tool[..., str]:
+    """The tool that clients see. A Runner is named and described by the pattern inside it."""
+    inner: Any = pattern
+    own = getattr(inner, "name", None)
+    while isinstance(inner, Runner):
+        inner = inner.pattern
+        own = own or getattr(inner, "name", None)
+    name = name or tool_name(own if isinstance(own, str) else target.rpartition(":")[2])
+    if isinstance(inner, BasePattern):
+        return inner.as_tool(name, description)
+    about = inspect.getdoc(inner) if inspect.isroutine(inner) else getattr(inner, "description", "")
+    return pattern.as_tool(name, description or about or f"Hand a task to {name}.")
+
+
+class _Service:
+    def __init__(self, pattern: BasePattern, offer: Tool[..., str]) -> None:
+        self.pattern, self.offer = pattern, offer
+        # A stdio server has one client, so all its calls are one conversation.
+        has_chat = any(isinstance(each, Chat) for each in patterns_in(pattern))
+        has_chat = has_chat and bool(users_of(pattern, "conversation"))  # a tool gets no keyword
+        self._keywords = {"conversation": f"mcp-{uuid.uuid4().hex}"} if has_chat else {}
+
+    async def serve(self, output: TextIO) -> None:
+        import anyio
+        from mcp.server import Server
+        from mcp.server.stdio import stdio_server
+
+        server = Server(
+            self.offer.name,
+            version=brain.__version__,
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+        )
+        async with stdio_server(stdout=anyio.wrap_file(output)) as (read, write):
+            await server.run(read, write, server.create_initialization_options())
+
+    async def _list(self, context: Any, params: Any) -> types.ListToolsResult:
+        from mcp import types
+
+        offer = self.offer
+        listed = types.Tool(
+            name=offer.name, description=offer.description, input_schema=offer.schema
+        )
+        return types.ListToolsResult(tools=[listed])
+
+    async def _call(
+        self, context: Any, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        try:
+            if params.name != self.offer.name:
+                raise ToolError(f"There is no tool {params.name!r}, only {self.offer.name!r}.")
+            task = self.offer.parameters.check(params.arguments or {})["task"]
+        except ToolError as error:
+            return _reply(str(error), failed=True)
+        return await self._run(task, context.session)
+
+    async def _run(self, task: str, session: Any) -> types.CallToolResult:
+        """A client's cancellation closes the stream, which cancels the run."""
+        answer, count, run_id = Answer(), itertools.count(1), None
+        try:
+            events: Any = self.pattern.astream(task, **self._keywords)
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    # An event that adds nothing to the answer only shows that the run is alive.
+                    run_id, piece = event.run_id, encodable(answer.piece(event))
+                    await session.report_progress(next(count), message=piece or None)
+            result: PatternResult = event.result
+            if result.ok:
+                return _reply(result.answer, value=result.value)
+        except (Exception, SystemExit) as error:
+            return _reply(report_raised(error, run_id).message, failed=True)
+        return _reply(self._why(result), failed=True)
+
+    def _why(self, result: PatternResult) -> str:
+        note = NOTES.get(status_of(result)) or report_failed(result).message
+        if not result.suspended:
+            return note
+        if getattr(self.pattern, "store", None) is None:
+            return f"{note}\nThe run cannot go on: it is not served by a Runner with a store."
+        return f"{note}\nIt is stored, and can be resumed as run {result.run_id}."
+
+
+def _reply(text: str, *, failed: bool = False, value: Any = None) -> types.CallToolResult:
+    from mcp import types
+
+    mixed = with_attachments(value)
+    files, data = ((), to_plain(value)) if mixed is None else (mixed.attachments, None)
+    return types.CallToolResult(
+        content=[types.TextContent(type="text", text=encodable(text)), *map(_block, files)],
+        structured_content=data if isinstance(data, dict) else None,
+        is_error=failed,
+    )
+
+
+def _block(file: Attachment) -> types.ContentBlock:
+    from mcp import types
+
+    name, kind = encodable(file.name or "attachment"), file.media_type
+    if file.url:
+        return types.ResourceLink(name=name, uri=file.url, mime_type=kind)
+    data = base64.b64encode(file.data or b"").decode()
+    if kind.startswith("image/"):
+        return types.ImageContent(data=data, mime_type=kind)
+    if kind.startswith("audio/"):
+        return types.AudioContent(data=data, mime_type=kind)
+    uri = f"attachment:///{quote(name)}"
+    return types.EmbeddedResource(
+        resource=types.BlobResourceContents(uri=uri, mime_type=kind, blob=data)
+    )

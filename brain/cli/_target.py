@@ -1,4 +1,7 @@
-"""Finding the pattern that a command line names."""
+"""Finding the pattern that a command line names.
+
+`brain patterns`: the catalogue.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import click
+
 from brain import patterns
 from brain._values import checks
+from brain.authoring._child import descriptions
+from brain.cli._terminal import show, show_table
 from brain.errors import ConfigError, WrongTypeError
 from brain.patterns import BasePattern, Child, Runner
 
@@ -150,3 +157,19 @@ def _needs_arguments(function: Any) -> bool:
     except (TypeError, ValueError):
         return True
     return "task" in signature.parameters  # a function of the task, even with a default
+
+
+@click.command("patterns", short_help="List the patterns.")
+def list_patterns() -> None:
+    """List the names that `brain run` takes, and the classes to build with."""
+    show_table(("name", "for `brain run NAME`"), descriptions().items())
+    show()
+    exported = {name: getattr(patterns, name) for name in sorted(patterns.__all__)}
+    show_table(
+        ("class", "in brain.patterns"),
+        (
+            (name, (inspect.getdoc(cls) or "").partition("\n\n")[0])
+            for name, cls in exported.items()
+            if isinstance(cls, type) and issubclass(cls, BasePattern) and cls is not BasePattern
+        ),
+    )

@@ -1,13 +1,22 @@
-"""Printing text that a model or a document wrote."""
+"""Printing text that a model or a document wrote.
+
+A suspended run's questions, put to the person at the terminal or described for later.
+"""
 
 from __future__ import annotations
 
+import json
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import click
 
-from brain.display._terminal import encodable_for, printable
+from brain._values.plain import to_text, visible
+from brain.display._progress import encodable_for, printable
+from brain.patterns import PatternResult
+from brain.stores import Store
 
 
 def show(text: str = "", *, err: bool = False) -> None:
@@ -39,3 +48,74 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in cleaned:
         table.add_row(*row)
     Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def question_text(question: dict[str, Any]) -> str:
+    shown_in_question = question["draft"] is None or "tool" in question
+    draft = "" if shown_in_question else visible(to_text(question["draft"]))
+    lines = [question["question"], *(f"  | {line}" for line in draft.splitlines())]
+    return "\n".join([*lines, *(f"  {file!r}" for file in question.get("attachments", ()))])
+
+
+def list_questions(pending: list[dict[str, Any]]) -> str:
+    return "\n".join(f"[{question['id']}] {question_text(question)}" for question in pending)
+
+
+def describe_questions(result: PatternResult, target: str, store: Store | None) -> str:
+    told = f"The run waits for a person.\n{list_questions(result.pending)}\n"
+    if store is None:
+        return f"{told}To answer later, run it with --store; to answer at once, at a terminal."
+    first = result.pending[0]
+    choices = first.get("choices") or {"YOUR_ANSWER": None}
+    decision, *others = choices
+    if others:
+        told += f"The decisions: {' | '.join(_spelt(*choice) for choice in choices.items())}\n"
+    command = ["brain", "runs", "resume", result.run_id, target, "--store", store._name]
+    command += ["--question", first["id"], "--decision", decision]
+    return f"{told}To go on: {shlex.join(command)}"
+
+
+def _spelt(decision: str, field: str | None) -> str:
+    """What to write after `--decision`."""
+    if field in (None, "text"):
+        return shlex.quote(visible(decision)) + (" --text TEXT" if field else "")
+    return shlex.quote(f'{{"decision": {json.dumps(decision)}, {json.dumps(field)}: ...}}')
+
+
+def ask_at_terminal(pending: list[dict[str, Any]]) -> dict[str, Any]:
+    """The decisions by id. A question that is answered with nothing stays open."""
+    answers = {}
+    for question in pending:
+        show(f"\n{question_text(question)}", err=True)
+        if (decision := _decision(question.get("choices"))) is not None:
+            answers[question["id"]] = decision
+    return answers
+
+
+def _decision(choices: dict[str, str | None] | None) -> Any:
+    if choices is None:
+        return _line("Your answer (or Enter to leave it open)") or None
+    while typed := _line(f"{', '.join(choices)} (or Enter to leave it open)"):
+        typed = "approve" if typed == "a" and {"approve", "always"} <= set(choices) else typed
+        matches = [c for c in choices if c == typed] or [c for c in choices if c.startswith(typed)]
+        if len(matches) == 1:
+            field = choices[matches[0]]
+            return {"decision": matches[0], **({field: _field(field)} if field else {})}
+        show(f"Type one of: {', '.join(choices)}.", err=True)
+    return None
+
+
+def _field(name: str) -> Any:
+    if name != "arguments":
+        return click.prompt(visible(name.capitalize()), err=True)
+    while True:
+        try:
+            if isinstance(given := json.loads(_line("The arguments to change, as JSON")), dict):
+                return given
+        except ValueError:
+            pass
+        show('Type a JSON object, such as {"amount": 5}.', err=True)
+
+
+def _line(prompt: str) -> str:
+    return str(click.prompt(visible(prompt), default="", show_default=False, err=True)).strip()

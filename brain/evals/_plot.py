@@ -7,8 +7,7 @@ import math
 import re
 from collections.abc import Callable
 
-from brain._views.lettering import lettering, text_width
-from brain._views.markup import escape
+from brain._views.markup import escape, lettering, text_width
 from brain.evals import _summary
 from brain.evals._standings import Standings
 

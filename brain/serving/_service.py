@@ -21,8 +21,7 @@ from brain.authoring._tree import patterns_in
 from brain.errors import ConfigError
 from brain.memory import Conversation
 from brain.patterns import Chat, Runner
-from brain.serving._access import Access
-from brain.serving._http import Refusal
+from brain.serving._http import Access, Refusal
 from brain.stores import Store, open_store
 
 OfRequest = Callable[[Request], Any]
