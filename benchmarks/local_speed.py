@@ -14,7 +14,7 @@ from pathlib import Path
 import xllamacpp
 
 from brain.models import Local, Message, Request, ToolSpec
-from brain.models._local.weights import FALLBACK, find_weights
+from brain.models._local_weights import FALLBACK, find_weights
 
 TASK = "The river rose in spring, and the town moved its market up the hill. " * 16
 TASK += "Write a long story about this town."

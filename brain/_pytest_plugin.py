@@ -26,7 +26,7 @@ def brain_replay(
     `pytest --brain-record` records it. `brain_replay(model)` gives the `Recorded` model itself.
     """
     from brain._values.plain import digest
-    from brain.models import Recorded, _choice, _traits
+    from brain.models import Recorded, _choice
 
     test = request.node.nodeid.partition("::")[2].replace("::", ".")
     name = re.sub(r"[^\w.-]", "_", test, flags=re.ASCII)[:100]
@@ -39,7 +39,7 @@ def brain_replay(
     def recorded(model: Any = None) -> Recorded:
         if isinstance(model, Recorded):
             return model
-        key = _traits.model_name(model)
+        key = _choice.model_name(model)
         return (made.get(key) or made.setdefault(key, Recorded(model, path, mode)))._around(model)
 
     monkeypatch.setattr(_choice, "stand_in", recorded)

@@ -7,8 +7,8 @@ import atheris
 from harness import damaged, fuzz
 from mcp.types import CallToolResult
 
-with atheris.instrument_imports(include=["brain._mcp.content"]):
-    from brain._mcp.content import result_text
+with atheris.instrument_imports(include=["brain._mcp.connection"]):
+    from brain._mcp.connection import result_text
 
 PDF = base64.b64encode(b"%PDF-1.4 %%EOF").decode()
 BLOCKS = [

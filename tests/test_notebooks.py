@@ -8,7 +8,7 @@ import nbclient
 import nbformat
 import pytest
 
-from brain.models._local.weights import VISION, find_weights
+from brain.models._local_weights import VISION, find_weights
 
 NOTEBOOKS = sorted((Path(__file__).resolve().parents[1] / "examples").glob("*.ipynb"))
 

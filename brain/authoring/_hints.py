@@ -51,7 +51,7 @@ def argument_for(
 
 def parse_as(hint: Any, text: str) -> Any:
     """The value of this type that a text holds, or a `ValueError` that says what is wrong."""
-    from brain.models._output import output_for
+    from brain.models._ask import output_for
 
     return output_for(hint).read(text_for(None, text))
 

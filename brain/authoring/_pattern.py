@@ -221,7 +221,7 @@ def _checked_model(model: ModelLike | None) -> ModelLike | None:
     """A misspelt provider is refused now. Its key is not looked for until it is called."""
     for each in model if isinstance(model, list | tuple) else [model]:
         if isinstance(each, str) and each.strip().partition(":")[0] != "local":
-            from brain.models._names import split_name
+            from brain.models._providers import split_name
 
             split_name(each)
     return checks.check_model(model)

@@ -57,7 +57,7 @@ def texts(name: str, value: Any) -> list[str]:
 def output(given: Any) -> Any:
     """None, or a type that `ask_model` can ask for."""
     if given is not None:
-        from brain.models._output import output_for
+        from brain.models._ask import output_for
 
         output_for(given)
     return given
@@ -65,7 +65,7 @@ def output(given: Any) -> Any:
 
 def output_schema(given: Any) -> Any:
     """The JSON schema that a model is sent for the type `given`."""
-    from brain.models._output import output_for
+    from brain.models._ask import output_for
 
     return output_for(given).schema
 

@@ -9,20 +9,20 @@ from brain._values.usage import Usage
 
 if TYPE_CHECKING:
     from brain.models._anthropic import Anthropic
-    from brain.models._local.model import Local
+    from brain.models._catalogue import Price
+    from brain.models._local import Local
     from brain.models._openai_chat import OpenAIChat
     from brain.models._openai_responses import OpenAIResponses
-    from brain.models._prices import Price
     from brain.models._recorded import Recorded
 else:  # a program pays only for what it uses
     __getattr__, __dir__ = lazy(
         __name__,
         {
             "._anthropic": "Anthropic",
-            "._local.model": "Local",
+            "._local": "Local",
             "._openai_chat": "OpenAIChat",
             "._openai_responses": "OpenAIResponses",
-            "._prices": "Price",
+            "._catalogue": "Price",
             "._recorded": "Recorded",
         },
     )

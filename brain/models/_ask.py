@@ -1,8 +1,12 @@
-"""One model call inside a run."""
+"""One model call inside a run.
+
+Typed output: the schema that a model is given, and reading its reply against it.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,6 +14,7 @@ from typing import Any, overload
 
 import attrs
 
+from brain import parsing
 from brain._runtime.budget import Halt
 from brain._runtime.deliveries import attachments_at, deliver
 from brain._runtime.effects import replay
@@ -30,6 +35,7 @@ from brain._values.messages import (
     as_message,
 )
 from brain._values.plain import digest, snapshot
+from brain._values.shape import Shape, inlined
 from brain._values.span import DONE, Span
 from brain._values.task import read_task
 from brain._values.usage import MODEL_CALL, Usage, as_row
@@ -41,9 +47,7 @@ from brain.errors import (
     OutputError,
     WrongTypeError,
 )
-from brain.models._choice import choose_model
-from brain.models._output import Output, output_for
-from brain.models._traits import model_name, usd_for
+from brain.models._choice import choose_model, model_name, usd_for
 from brain.tools._tool import Tools, toolbox
 
 Asked = (
@@ -370,3 +374,58 @@ def _read(reply: Reply, typed: Output | None) -> tuple[Reply, OutputError | None
         return attrs.evolve(reply, value=typed.read(reply.text)), None
     except ValueError as error:
         return reply, OutputError(f"The reply does not fit the output type: {error}", reply)
+
+
+class Output:
+    """Providers want an object at the root, so any other type is asked for as `{"value": ...}`."""
+
+    def __init__(self, wanted: Any) -> None:
+        self._shape = None if isinstance(wanted, dict) else Shape(wanted, "output=")
+        self._bare: dict[str, Any] = wanted if self._shape is None else self._shape.schema
+        self._wrapped = "properties" not in self._bare
+        self.schema = self._bare
+        if self._wrapped:
+            wrapper = {"type": "object", "properties": {"value": self._bare}, "required": ["value"]}
+            self.schema = inlined(wrapper)
+
+    def read(self, text: str) -> Any:
+        """The value in a reply, or a `ValueError` that a model can act on."""
+        try:
+            data = parsing.parse_json(text)
+        except ValueError:
+            if self._bare.get("type") in ("object", "array"):
+                raise
+            return self._convert(self._scalar(text))
+        if self._wrapped and isinstance(data, dict) and len(data) == 1:
+            [(key, inner)] = data.items()
+            if key != "value" and self._bare.keys() & {"anyOf", "oneOf"}:
+                with contextlib.suppress(ValueError):  # a union's record may have one field
+                    return self._convert(data)
+            if key == "value" or self._bare.get("type") != "object":
+                return self._convert(inner)
+        return self._convert(text if self._is_free_text() else data)
+
+    def _is_free_text(self) -> bool:
+        return self._bare.get("type") == "string" and "enum" not in self._bare
+
+    def _scalar(self, text: str) -> Any:
+        options = {str(option): option for option in self._bare.get("enum", ())}
+        if options and (choice := parsing.parse_choice(text, list(options))) is not None:
+            return options[choice]
+        return text.strip() if self._is_free_text() else text.strip().strip('`"').rstrip(".")
+
+    def _convert(self, data: Any) -> Any:
+        return data if self._shape is None else self._shape.convert(data)
+
+
+def output_for(wanted: Any) -> Output:
+    try:
+        hash(wanted)
+    except TypeError:
+        return Output(wanted)
+    return _cached_output(wanted, repr(wanted))  # Literal["a", "b"] equals Literal["b", "a"]
+
+
+@functools.lru_cache(maxsize=256)
+def _cached_output(wanted: Any, _order: str) -> Output:
+    return Output(wanted)

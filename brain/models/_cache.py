@@ -13,8 +13,8 @@ from brain._values.messages import Model, Reply, Request
 from brain._values.plain import digest
 from brain._values.span import DONE, Span
 from brain._values.usage import Usage
-from brain.models._recording import as_data, as_reply, as_sample
-from brain.models._traits import identity
+from brain.models._choice import identity
+from brain.models._recorded import as_data, as_reply, as_sample
 from brain.stores import Store
 from brain.stores._codec import dumps, loads
 from brain.stores._database import Schema, database, reading

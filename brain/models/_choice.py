@@ -1,16 +1,30 @@
-"""Which model serves a call."""
+"""Which model serves a call.
+
+Turning a name such as `"openai:NAME"`, or a list, into a model.
+
+A list of models, each standing in for the one before.
+
+What a model may tell of itself, though it need not: its name, price and settings.
+"""
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from brain._runtime.frame import Frame
+import attrs
+
+from brain._runtime.events import logger
+from brain._runtime.frame import Frame, current_frame
 from brain._runtime.work import any_frame
-from brain._values.checks import EXAMPLE_MODEL, check_model, install_hint, is_model
-from brain._values.messages import Model, ModelLike
-from brain.errors import ConfigError
+from brain._values.checks import EXAMPLE_MODEL, check_model, import_extra, install_hint, is_model
+from brain._values.messages import Model, ModelLike, Reply, Request
+from brain._values.usage import NOTHING, Usage
+from brain.errors import ConfigError, ContextOverflowError, ModelError, OutputError
 
 # Set by the pytest plugin, to replay whichever model a test's code asks for.
 stand_in: Callable[[ModelLike | None], Model] | None = None
@@ -73,6 +87,155 @@ def as_model(spec: ModelLike) -> Model:
     if hasattr(spec, "complete") and not isinstance(spec, type):
         return spec
     check_model(spec)
-    from brain.models._names import named_model
-
     return named_model(spec)  # type: ignore[arg-type]
+
+
+_BUILDING = threading.Lock()
+
+
+def named_model(spec: str | Sequence[Model | str]) -> Model:
+    """One object for each name and account, so that all who use it share its pace."""
+    if not isinstance(spec, str):
+        listed = [item if hasattr(item, "complete") else named_model(item) for item in spec]
+        return Failover(listed) if len(listed) > 1 else listed[0]
+    prefix, _, name = spec.strip().partition(":")
+    if prefix == "local":
+        import_extra("xllamacpp", "local")
+        from brain.models._local import Local
+
+        return Local(name.strip() or None)
+    from brain.models._providers import split_name
+
+    row, name = split_name(spec)
+    account = hash((os.environ.get(row.key_variable), os.environ.get(row.url_variable)))
+    with _BUILDING:
+        return _hosted_model(row.prefix, name, account)
+
+
+@functools.lru_cache(maxsize=256)
+def _hosted_model(prefix: str, name: str, _account: int) -> Model:
+    from brain.models._anthropic import Anthropic
+    from brain.models._openai_chat import OpenAIChat
+    from brain.models._openai_responses import OpenAIResponses
+    from brain.models._providers import PROVIDERS
+
+    row = PROVIDERS[prefix]
+    classes = {"chat": OpenAIChat, "responses": OpenAIResponses, "messages": Anthropic}
+    # Azure's older addresses, one for each deployment, have no Responses API.
+    older = row.prefix == "azure" and "/deployments/" in row.base_url()
+    model = classes["chat" if older else row.format](name, provider=row.prefix)
+    model._endpoint.check()
+    return model
+
+
+class Failover:
+    """Gives the reply of the first model that does not fail."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self._models = models
+        self.name = model_name(models)
+
+    @property
+    def priced(self) -> bool:
+        return all(getattr(model, "priced", True) for model in self._models)
+
+    def usd_for(self, usage: Usage) -> float | None:
+        costs = [usd_for(model, usage) for model in self._models]
+        return None if None in costs else max(filter(None, costs), default=0.0)
+
+    def complete(self, request: Request) -> Reply:
+        from brain.models._failures import HAS_STAND_IN
+
+        shown = False
+
+        def show(text: str) -> None:
+            nonlocal shown
+            shown = shown or bool(text)
+            request.on_token(text)  # type: ignore[misc]
+
+        watched = attrs.evolve(request, on_token=show) if request.on_token else request
+        errors: list[Exception] = []
+        for model in self._models:
+            is_last = len(errors) == len(self._models) - 1
+            token = HAS_STAND_IN.set(not is_last or HAS_STAND_IN.get())
+            try:
+                return _answered_by(model, model.complete(watched), _spent(errors) or NOTHING)
+            except Exception as error:
+                if shown or isinstance(error, ConfigError):  # text must not be shown twice
+                    raise
+                errors.append(error)
+            finally:
+                HAS_STAND_IN.reset(token)
+            if frame := current_frame():
+                frame.check(in_flight=True)
+            if not is_last:
+                logger().warning(
+                    "failing over", model=model_name(model), error=type(errors[-1]).__name__
+                )
+        raise self._all_failed(errors) from errors[-1]
+
+    def _all_failed(self, errors: list[Exception]) -> ModelError:
+        """It has the last error's kind, unless a shorter prompt could satisfy one of the models."""
+        main = next((e for e in errors if isinstance(e, ContextOverflowError)), errors[-1])
+        each = " ".join(f"[{model_name(m)}] {e}" for m, e in zip(self._models, errors, strict=True))
+        ours = isinstance(main, ModelError) and type(main).__module__ == ModelError.__module__
+        error = (type(main) if ours else ModelError)(f"Every model failed. {each}")
+        assert isinstance(error, ModelError)
+        error.status, error.usage = getattr(main, "status", None), _spent(errors)
+        if isinstance(error, OutputError) and isinstance(main, OutputError):
+            error.reply = main.reply
+        return error
+
+
+def _answered_by(model: Model, reply: Reply, spent: Usage) -> Reply:
+    """Name the model in the reply and in the trace, and add what the failed ones cost."""
+    if not isinstance(reply, Reply):
+        return reply  # `ask_model` says what is wrong with it
+    name = model_name(model)
+    if (frame := current_frame()) and frame.span.kind == "model":
+        who = {"model": name, "provider": str(getattr(model, "provider", None) or "custom")}
+        frame.span.details = who | (frame.span.details or {})
+    return attrs.evolve(reply, usage=spent + reply.usage, model=reply.model or name)
+
+
+def _spent(errors: list[Exception]) -> Usage | None:
+    costs = [e.usage for e in errors if isinstance(e, ModelError) and e.usage is not None]
+    return sum(costs, NOTHING) if costs else None
+
+
+_SETTINGS = (
+    "provider",
+    "temperature",
+    "max_tokens",
+    "seed",
+    "extra",
+    "reasoning",
+    "logprobs",
+    "web_search",
+)
+
+
+def model_name(model: ModelLike | None) -> str:
+    if isinstance(model, list | tuple):
+        return ", ".join(map(model_name, model))
+    if model is None or isinstance(model, str):
+        return model or "default"
+    return str(getattr(model, "name", None) or type(model).__name__)
+
+
+def usd_for(model: Model, usage: Usage) -> float | None:
+    """What these tokens cost, if the model can tell."""
+    return getattr(model, "usd_for", lambda usage: None)(usage)
+
+
+def identity(model: Any) -> dict[str, Any]:
+    """What tells one model's replies from another's: its class, its name, and its settings."""
+    plain = (str, int, float, dict, list, tuple)
+    settings = {name: getattr(model, name, None) for name in _SETTINGS}
+    settings["url"] = getattr(getattr(model, "_endpoint", None), "_base_url", None)
+    return {
+        "class": type(model).__qualname__,
+        "name": model_name(model),
+        "of": [identity(each) for each in getattr(model, "_models", ())],
+        **{name: value for name, value in settings.items() if isinstance(value, plain)},
+    }

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from brain.errors import ConfigError
 from brain.models._endpoint import Endpoint
 from brain.models._failures import failure_in
-from brain.models._names import split_name
+from brain.models._providers import split_name
 from brain.models._wire import Json, Reader
 
 # Within the limits of every provider in the table, even at a token for each character.

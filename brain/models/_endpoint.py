@@ -1,11 +1,18 @@
-"""A provider's server: its address and key, and calls that end in a result or a typed error."""
+"""A provider's server: its address and key, and calls that end in a result or a typed error.
+
+A key given in code. It stays in this process: out of pickles, reprs and messages.
+
+Reading server-sent events. It splits bytes, since text has line breaks that SSE does not.
+"""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import functools
 import os
 import re
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
@@ -16,12 +23,9 @@ from brain._values import checks
 from brain._values.plain import clip
 from brain._values.secrets import masked
 from brain.errors import AuthError, ConfigError, ModelError, QuotaError, ServerError
-from brain.models import _sse
-from brain.models._failures import Failure, broken, failure_in
-from brain.models._key import Key
+from brain.models._failures import LONGEST_WAIT, Failure, Policy, asked_wait, broken, failure_in
+from brain.models._http import Watch
 from brain.models._providers import COMPATIBLE, Provider
-from brain.models._retries import LONGEST_WAIT, Policy, asked_wait
-from brain.models._watchdog import Watch
 from brain.models._wire import Json, OnToken, Reader, decode, encode
 
 if TYPE_CHECKING:
@@ -184,7 +188,7 @@ class Endpoint:
             raise Failure(ServerError(message, response.status), retry="html" not in kind) from None
 
     def _read_stream(self, chunks: Iterator[bytes], reader: Reader[T], watch: Watch) -> None:
-        for name, data in _sse.events(_until_broken(chunks, reader)):
+        for name, data in _sse_events(_until_broken(chunks, reader)):
             watch.allow(self._timeout)
             if name == b"error":
                 raise failure_in(_json_or_text(data))
@@ -310,3 +314,68 @@ def _checked(headers: Mapping[str, str]) -> dict[str, str]:
         if not (isinstance(value, str) and _HEADER_TEXT.fullmatch(value)):
             raise ConfigError(f"The header {name!r} must be one line of ASCII text.")
     return {name.lower(): value for name, value in headers.items()}
+
+
+_HERE: weakref.WeakValueDictionary[bytes, Key] = weakref.WeakValueDictionary()
+
+
+class Key:
+    """A pickle holds only a ticket for this process, and the variable that had the same value."""
+
+    def __init__(self, value: str | None, variable: str | None = None) -> None:
+        # A function, so that neither `vars` nor a debugger prints the value.
+        self._reveal: Callable[[], str | None] = lambda: value
+        self._variable = variable or _variable_holding(value)
+        self._ticket = os.urandom(16)
+        _HERE[self._ticket] = self
+
+    def value(self) -> str | None:
+        """None in another process, unless its environment has the key too."""
+        value = self._reveal()
+        return os.environ.get(self._variable) if value is None and self._variable else value
+
+    def __repr__(self) -> str:
+        return "Key(...)"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _claim, (self._ticket, self._variable)
+
+
+def _claim(ticket: bytes, variable: str | None) -> Key:
+    return _HERE.get(ticket) or Key(None, variable)
+
+
+def _variable_holding(value: str | None) -> str | None:
+    names = (name for name in os.environ if re.search("KEY|TOKEN|SECRET", name))
+    return next((name for name in names if os.environ.get(name) == value), None) if value else None
+
+
+def _sse_events(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """The name and the data of each event."""
+    name, data = b"", []
+    for line in _sse_lines(chunks):
+        field, _, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
+        if field == b"data":
+            data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            name = value.strip()
+        elif not line:
+            if any(data):
+                yield name, b"\n".join(data)
+            name, data = b"", []
+
+
+def _sse_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    partial: list[bytes] = []
+    after_return = False
+    for chunk in chunks:
+        pieces = (chunk.removeprefix(b"\n") if after_return else chunk).splitlines(keepends=True)
+        after_return = chunk.endswith(b"\r")
+        for piece in pieces:
+            partial.append(piece)
+            if piece.endswith((b"\n", b"\r")):
+                yield b"".join(partial).rstrip(b"\r\n")
+                partial.clear()
+    # Some servers leave out the blank line after their last event.
+    yield b"".join(partial)
+    yield b""

@@ -1,22 +1,50 @@
-"""A model behind the Chat Completions API."""
+"""A model behind the Chat Completions API.
+
+The Chat Completions format, which most providers and the embedded engine speak.
+"""
 
 from __future__ import annotations
 
+import functools
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from brain._runtime.events import warn
-from brain._values.messages import Reply, Request
+from brain._values.attachment import Attachment
+from brain._values.messages import Message, Reply, Request, ToolCall, ToolSpec
 from brain._values.plain import digest
-from brain.models._chat_format import ChatReader, chat_messages, chat_tools
-from brain.models._openai_responses import OpenAIResponses
-from brain.models._openai_style import OpenAIStyle
+from brain._values.usage import Usage
+from brain.models._failures import broken, failure_in, refused
+from brain.models._openai_responses import OpenAIResponses, OpenAIStyle
 from brain.models._providers import is_ollama
 from brain.models._schemas import closed, has_descriptions, in_words
-from brain.models._wire import Json, OnToken, with_instruction
+from brain.models._wire import (
+    Json,
+    OnToken,
+    ReplyReader,
+    as_base64,
+    as_url,
+    attachments_of,
+    by_url_refused,
+    cannot_take,
+    content_parts,
+    echo_for,
+    encode,
+    kind_of,
+    pdf_name,
+    read_arguments,
+    read_calls,
+    read_count,
+    read_logprobs,
+    read_sources,
+    sendable_arguments,
+    sendable_id,
+    with_instruction,
+)
 
 _THINKING_BUDGETS = {"low": 1024, "medium": 8192, "high": 24576}  # Gemini 2.5 has no levels
 
@@ -171,3 +199,292 @@ def _warn_if_cut(name: str, request: Request, counted: int) -> None:
             "Start its server with a larger OLLAMA_CONTEXT_LENGTH.",
             model=name,
         )
+
+
+_MOST_LOOKS = 100  # checks of whether a tool call is complete; each parses it again
+_REASONING_FIELDS = frozenset(["reasoning_content", "reasoning", "reasoning_details"])
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+def chat_messages(messages: Sequence[Message], vendor: str, ids: str | None = None) -> list[Json]:
+    sent = [_chat_message(message, vendor, ids) for message in messages]
+    if attachments_of(messages):
+        sent = _with_attachments(messages, sent, vendor)
+    if vendor == "mistral":  # which refuses a user's message right after a tool's
+        for i in reversed(range(1, len(sent))):
+            if (sent[i - 1]["role"], sent[i]["role"]) == ("tool", "user"):
+                sent.insert(i, {"role": "assistant", "content": "OK."})
+    return sent
+
+
+def _with_attachments(messages: Sequence[Message], sent: list[Json], vendor: str) -> list[Json]:
+    """A tool's result can only be text, so its attachments follow in a user's message."""
+    part = functools.partial(_attachment_part, vendor)
+    turns: list[Json] = []
+    from_tools: list[Json] = []
+    for message, turn, following in zip(messages, sent, [*messages[1:], None], strict=True):
+        turns.append(turn)
+        if message.attachments and message.role == "user":
+            turn["content"] = content_parts(message.text, message.attachments, part, "text")
+        elif message.attachments:
+            turn["content"] = message.text or "See the attachments below."
+            source = f"From the tool call {turn['tool_call_id']}:"
+            from_tools += content_parts(source, message.attachments, part, "text")
+        # Nothing may come between the results of one turn's calls.
+        if from_tools and (following is None or following.role != "tool"):
+            turns.append({"role": "user", "content": from_tools})
+            from_tools = []
+    return turns
+
+
+def _attachment_part(vendor: str, file: Attachment) -> Json:
+    kind = kind_of(file)
+    if kind == "pdf" and vendor in ("azure", "ollama"):
+        other = "OpenAIResponses" if vendor == "azure" else "another provider"
+        fix = f"Attach its pages as images, put its text in the task, or use {other}."
+        raise cannot_take(f"The Chat Completions API of {vendor}", file, "PDF", fix)
+    if kind == "pdf" and vendor == "mistral":
+        return {"type": "document_url", "document_url": as_url(file)}
+    takes_url = vendor != "ollama" if kind == "image" else (kind, vendor) == ("pdf", "openrouter")
+    if file.url and not takes_url:
+        raise by_url_refused(f"The Chat Completions API of {vendor}", file)
+    if kind == "audio":
+        encoding = "wav" if file.media_type == "audio/wav" else "mp3"
+        return {"type": "input_audio", "input_audio": {"data": as_base64(file), "format": encoding}}
+    if kind == "image" or vendor == "gemini":  # which refuses a "file"
+        return {"type": "image_url", "image_url": {"url": as_url(file)}}
+    return {"type": "file", "file": {"filename": pdf_name(file), "file_data": as_url(file)}}
+
+
+def chat_tools(tools: Iterable[ToolSpec]) -> list[Json]:
+    return [
+        {
+            "type": "function",
+            "function": {"name": t.name, "description": t.description, "parameters": t.parameters},
+        }
+        for t in tools
+    ]
+
+
+def _chat_message(message: Message, vendor: str, ids: str | None) -> Json:
+    sent: Json = {"role": message.role, "content": message.text}
+    if message.role == "tool":
+        sent["tool_call_id"] = sendable_id(message.tool_call_id, ids)
+    if message.tool_calls:
+        sent["content"] = message.text or None
+        sent["tool_calls"] = [
+            {
+                "id": sendable_id(call.id, ids),
+                "type": "function",
+                "function": {
+                    "name": call.name,
+                    "arguments": encode(sendable_arguments(call.arguments)).decode(),
+                },
+            }
+            for call in message.tool_calls
+        ]
+    if message.echo:
+        sent.update(echo_for(vendor, message, "message") or {})
+        extras = echo_for(vendor, message, "calls") or ()
+        for call, extra in zip(sent.get("tool_calls", ()), extras, strict=False):
+            if extra:
+                call["extra_content"] = extra
+    # These two refuse a call without their own reasoning, such as one that another model made.
+    if message.tool_calls and vendor == "gemini":
+        sent["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
+    elif message.tool_calls and vendor == "deepseek":
+        sent.setdefault("reasoning_content", "")
+    return sent
+
+
+class _Call:
+    def __init__(self) -> None:
+        self.id = self.name = ""
+        self.arguments: list[str] = []
+        self.extra: Any = None
+        self.looks = 0
+
+
+class ChatReader(ReplyReader):
+    """A whole message has the shape of one piece of a stream, so one reader serves both."""
+
+    def __init__(self, vendor: str, on_token: OnToken) -> None:
+        super().__init__(vendor, on_token)
+        self._logprobs: list[Json] = []
+        self._citations: list[Json] = []
+        self._calls: list[_Call] = []
+        self._open: dict[Any, _Call] = {}
+        self._reasoning: dict[str, list[str]] = {}  # by the field that it goes back in
+        self._details: list[list[Json]] = []
+        self._refusal: list[str] = []
+        self._extra: Json = {}
+        self._usage: Json = {}
+        self._finish: str | None = None
+
+    def watch_for_lone_tag(self, expected: bool, on_seen: Callable[[], None]) -> None:
+        """See `Speech`, on reasoning that has only a closing tag."""
+        self._speech.waits, self._speech.on_lone_tag = expected, on_seen
+
+    def read_body(self, body: Json) -> None:
+        if not body.get("choices") and not body.get("error"):
+            raise ValueError("it has no choices")
+        self._read(body, whole=True)
+
+    def read_event(self, event: Json) -> None:
+        self._read(event, whole=False)
+
+    def read_done(self) -> None:
+        self.ended = self.finished = True
+
+    def _read(self, data: Json, *, whole: bool) -> None:
+        if data.get("error") or data.get("object") == "error":
+            raise failure_in(data)
+        self._usage = data.get("usage") or (data.get("x_groq") or {}).get("usage") or self._usage
+        for choice in (data.get("choices") or ())[:1]:
+            if choice.get("error"):
+                raise failure_in(choice)
+            if finish := choice.get("finish_reason"):
+                self._finish, self.ended = finish, True
+                if finish in ("error", "insufficient_system_resource"):
+                    raise broken(f"The provider gave up on the reply ({finish}).")
+            if logprobs := choice.get("logprobs"):
+                self._logprobs += logprobs.get("content") or ()
+            self._read_part(choice.get("delta") or choice.get("message") or {}, whole=whole)
+
+    def _read_part(self, part: Json, *, whole: bool) -> None:
+        if not _REASONING_FIELDS.isdisjoint(part):
+            self._read_reasoning(part)
+        if isinstance(content := part.get("content"), list):
+            for thought in (inner for p in content for inner in p.get("thinking") or ()):
+                self.think(thought if isinstance(thought, str) else thought.get("text") or "")
+            content = "".join(p["text"] for p in content if p.get("type") == "text")
+        if content:
+            self._speech.add(content)
+        if part.get("refusal"):
+            self._refusal.append(part["refusal"])
+        if notes := part.get("annotations"):
+            self._citations += [note["url_citation"] for note in notes if "url_citation" in note]
+        if part.get("extra_content"):
+            self._extra.update(part["extra_content"])
+        for detail in part.get("reasoning_details") or ():
+            if not whole and self._details and _continues(self._details[-1][0], detail):
+                self._details[-1].append(detail)
+            else:
+                self._details.append([detail])
+        for fragment in part.get("tool_calls") or ():
+            self._read_call(fragment, whole=whole)
+
+    def _read_reasoning(self, part: Json) -> None:
+        """A server may give the same words in several fields."""
+        details = part.get("reasoning_details") or ()
+        said = part.get("reasoning_content") or part.get("reasoning")
+        if not (said and isinstance(said, str)):
+            said = "".join(d.get("text") or d.get("summary") or "" for d in details)
+        if said:
+            self._speech.note_reasoning()
+            self.think(said)
+        field = "reasoning" if is_ollama(self._vendor) else "reasoning_content"
+        if part.get(field) is not None:
+            self._reasoning.setdefault(field, []).append(part[field])
+
+    def _read_call(self, fragment: Json, *, whole: bool) -> None:
+        index, function = fragment.get("index"), fragment.get("function") or {}
+        call = None if whole else self._open.get(index)
+        if call is None or _starts_another(call, fragment.get("id"), function):
+            call = self._open[index] = _Call()
+            self._calls.append(call)
+        call.id = call.id or fragment.get("id") or ""
+        call.name = call.name or function.get("name") or ""
+        call.extra = fragment.get("extra_content") or call.extra
+        if piece := function.get("arguments"):
+            call.arguments.append(piece if isinstance(piece, str) else encode(piece).decode())
+
+    def result(self) -> Reply:
+        if self._refusal or (self._finish or "").startswith("content_filter"):
+            raise refused("".join(self._refusal))
+        calls: list[ToolCall] = []
+        extras = []
+        for call in self._calls:
+            first, *others = read_calls(call.name, "".join(call.arguments), call.id)
+            calls += [first, *others]
+            extras += [call.extra, *[None] * len(others)]
+        return Reply(
+            self._speech.finish(),
+            calls,
+            usage=self.usage(),
+            cut_off=self._finish in ("length", "model_length"),
+            echo=self._echo(extras),
+            reasoning="".join(self.thoughts.pieces),
+            logprobs=read_logprobs(self._logprobs) if self._logprobs else (),
+            sources=read_sources(self._citations) if self._citations else (),
+        )
+
+    def usage(self) -> Usage:
+        return _usage(self._usage)
+
+    def _echo(self, extras: list[Any]) -> Json | None:
+        message: Json = {field: "".join(pieces) for field, pieces in self._reasoning.items()}
+        if self._details:
+            message["reasoning_details"] = [_joined(pieces) for pieces in self._details]
+        if isinstance(google := self._extra.get("google"), dict):
+            google.pop("thought", None)  # it marked the reasoning, which does not go back
+        if self._extra and self._extra != {"google": {}}:
+            message["extra_content"] = self._extra
+        echo: Json = {"message": message} if message else {}
+        if any(extras):
+            echo["calls"] = extras
+        return {self._vendor: echo} if echo else None
+
+
+def _starts_another(call: _Call, id: str | None, function: Json) -> bool:
+    """Some servers give every call the same index, and some give no ids either."""
+    name, piece = function.get("name"), function.get("arguments")
+    if id and call.id:
+        return id != call.id
+    if not (name and call.name):
+        return False
+    if name != call.name:
+        return True
+    opens = not isinstance(piece, str) or piece.lstrip()[:1] in ("", "{")
+    if not (opens and call.arguments) or call.looks == _MOST_LOOKS:
+        return False
+    if not call.arguments[-1].rstrip().endswith("}"):
+        return False
+    call.looks += 1
+    return isinstance(read_arguments("".join(call.arguments)), dict)
+
+
+def _continues(first: Json, detail: Json) -> bool:
+    same = all(first.get(key) == detail.get(key) for key in ("type", "index"))
+    return same and detail.get("type") in ("reasoning.text", "reasoning.summary")
+
+
+def _joined(pieces: list[Json]) -> Json:
+    """A streamed piece of reasoning as it would have come whole, which its signature covers."""
+    whole = dict(pieces[0])
+    for piece in pieces[1:]:
+        whole.update({key: value for key, value in piece.items() if value})
+    for key in "text", "summary":
+        if len(pieces) > 1 and key in whole:
+            whole[key] = "".join(piece.get(key) or "" for piece in pieces)
+    return whole
+
+
+def _usage(usage: Json) -> Usage:
+    prompt, said = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    # Gemini and xAI leave reasoning out of the completion, but not out of the total.
+    output = max(said, (usage.get("total_tokens") or 0) - prompt)
+    read = usage.get("prompt_tokens_details") or {}
+    tools = usage.get("server_tool_use_details") or usage.get("server_tool_use") or {}
+    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    cost: Any = usage.get("cost")  # OpenRouter says what it charged
+    charged = isinstance(cost, int | float) and 0 <= cost < math.inf and not usage.get("is_byok")
+    return Usage(
+        input_tokens=read_count(prompt),
+        output_tokens=read_count(output),
+        usd=float(cost) if charged else None,
+        cached_tokens=read_count(read.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
+        reasoning_tokens=read_count(reasoning or output - said),
+        cache_write_tokens=read_count(read.get("cache_write_tokens")),
+        web_searches=read_count(tools.get("web_search_requests")),
+    )

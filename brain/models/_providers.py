@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 from urllib.parse import urlsplit
 
@@ -132,3 +133,18 @@ def provider_at(url: str, likely: Provider) -> Provider:
         return PROVIDERS["azure"]
     configured = os.environ.get(likely.url_variable, "").strip()
     return likely if urlsplit(configured)[:2] == origin else COMPATIBLE
+
+
+def split_name(spec: str) -> tuple[Provider, str]:
+    prefix, colon, name = (part.strip() for part in spec.partition(":"))
+    if prefix in PROVIDERS:
+        if not name:
+            raise ConfigError(f'{spec!r} names no model. Write "{prefix}:NAME".')
+        return PROVIDERS[prefix], name
+    prefixes = ["local", *PROVIDERS]
+    close = difflib.get_close_matches(prefix.lower().partition("/")[0], prefixes, n=1)
+    problem = f"Unknown provider {prefix!r}" if colon else f"The model {spec!r} has no provider"
+    raise ConfigError(
+        f'{problem}. Write PROVIDER:NAME, such as "{close[0] if close else "openai"}:NAME". '
+        f"The providers are {', '.join(prefixes)}."
+    )

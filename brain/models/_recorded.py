@@ -1,24 +1,46 @@
-"""A model whose replies are kept in a file, and come from there the next time."""
+"""A model whose replies are kept in a file, and come from there the next time.
+
+The file behind `Recorded`: indented JSON in a fixed order, with long texts a line at a time.
+"""
 
 from __future__ import annotations
 
+import difflib
+import json
 import os
+import threading
 import weakref
+from collections import Counter
 from pathlib import Path
 from typing import Any
+
+import attrs
 
 from brain._runtime.frame import current_frame
 from brain._runtime.record import Record
 from brain._values import notebook
 from brain._values.checks import check_model, describe
-from brain._values.messages import ModelLike, Reply, Request
-from brain._values.plain import digest
+from brain._values.depth import check_depth
+from brain._values.messages import (
+    Message,
+    ModelLike,
+    Reply,
+    Request,
+    ToolCall,
+    optional_parts,
+    parts_in,
+)
+from brain._values.plain import digest, to_plain
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage
-from brain.errors import ConfigError, ReplayError, WrongTypeError
-from brain.models._choice import as_model, default_model
-from brain.models._recording import LASTING, LOCK, Recording, Sample, as_data, as_reply, as_sample
-from brain.models._traits import model_name, usd_for
+from brain.errors import (
+    ConfigError,
+    ContextOverflowError,
+    RefusalError,
+    ReplayError,
+    WrongTypeError,
+)
+from brain.models._choice import as_model, default_model, model_name, usd_for
 
 _MODES = ("auto", "replay", "record")
 _IN_RUN: weakref.WeakKeyDictionary[Record, dict[tuple[Path, str], set[str]]] = (
@@ -179,3 +201,202 @@ def _used_in_run(path: Path, key: str) -> set[str]:
 def _cell() -> int | None:
     """The number of the notebook cell that is running, if one is."""
     return getattr(notebook.shell(), "execution_count", None)
+
+
+FORMAT = "brain-patterns recording"
+VERSION = 1
+LOCK = threading.RLock()  # over every recording, since several objects may share a file
+# Errors that the same request would get again, so they are recorded. Others are temporary.
+LASTING = (ContextOverflowError, RefusalError)
+_DIFF_LINES = 60
+
+Sample = dict[str, Any]
+
+
+def as_data(model: str, settings: dict[str, Any], request: Request) -> dict[str, Any]:
+    """What makes two requests the same. Call ids and echoed payloads do not."""
+    asked = {
+        "model": model,
+        "settings": settings,
+        "messages": [_as_data(message) for message in request.messages],
+        "tools": request.tools,
+        "output": request.output,
+        "must_answer": request.must_answer,
+    }
+    return {name: to_plain(part) for name, part in asked.items() if part}
+
+
+def _as_data(message: Message) -> dict[str, Any]:
+    calls = [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]
+    # The hash stands for a URL too, which may hold a secret.
+    files = [
+        {"name": file.name, "media_type": file.media_type, "sha256": file._digest}
+        for file in message.attachments
+    ]
+    more = {name: part for name, part in (("tool_calls", calls), ("attachments", files)) if part}
+    return {message.role: _lines(message.text), **more}
+
+
+def _lines(text: str) -> str | list[str]:
+    return text.split("\n") if "\n" in text else text
+
+
+def as_sample(place: str, outcome: Reply | Exception) -> Sample:
+    if isinstance(outcome, Exception):
+        kind = next(cls for cls in LASTING if isinstance(outcome, cls))
+        return {"place": place, "error": kind.__name__, "text": _lines(str(outcome))}
+    calls = {"tool_calls": outcome.tool_calls} if outcome.tool_calls else {}
+    usage = {name: n for name, n in attrs.asdict(outcome.usage).items() if n != 0}
+    extra = to_plain(calls | optional_parts(outcome))
+    return {"place": place, "text": _lines(outcome.text), **extra, "usage": usage}
+
+
+def as_reply(sample: Sample) -> Reply:
+    text = sample["text"] if isinstance(sample["text"], str) else "\n".join(sample["text"])
+    for kind in LASTING:
+        if sample.get("error") == kind.__name__:
+            raise kind(text)
+    calls = [ToolCall(**call) for call in to_plain(sample.get("tool_calls", []))]
+    return Reply(text, calls, usage=Usage(**sample.get("usage", {})), **parts_in(sample))
+
+
+class Recording:
+    """The file's calls, by the digest of their request. Use it while holding `LOCK`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._calls: dict[str, dict[str, Any]] = {}
+        self._written: dict[str, str] = {}  # each call's text, so that a save encodes only one
+        self._stamp: object = None
+
+    def refresh(self) -> None:
+        """Read the file, if anything else has changed it."""
+        if (stamp := self._read_stamp()) != self._stamp:
+            self._calls, self._written = self._read() if stamp else {}, {}
+            self._stamp = stamp
+
+    def _read_stamp(self) -> object:
+        try:
+            stat = self._path.stat()
+        except FileNotFoundError:
+            return None
+        return stat.st_size and (stat.st_ino, stat.st_mtime_ns, stat.st_size)
+
+    def _read(self) -> dict[str, dict[str, Any]]:
+        try:
+            check_depth(source := self._path.read_bytes())
+            data = json.loads(source)
+            if data["format"] != FORMAT:
+                raise ValueError(data["format"])
+            if data["version"] <= VERSION:
+                return {digest(call["request"]): _checked(call) for call in data["calls"]}
+        except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+            raise ConfigError(
+                f"{self._path} is not a recording, or is damaged ({error!r:.100}), and was left as "
+                "it is. Give another path, or delete the file to record again."
+            ) from error
+        raise ConfigError(
+            f"The recording {self._path} has format version {data['version']}, and this version "
+            f"of brain-patterns reads up to {VERSION}. Upgrade brain-patterns."
+        )
+
+    def as_recorded(self, asked: dict[str, Any]) -> dict[str, Any]:
+        """A model that the file does not know stands in for the file's only one."""
+        self.refresh()
+        requests = [call["request"] for call in self._calls.values()]
+        if len({each["model"] for each in requests}) != 1 or requests[0]["model"] == asked["model"]:
+            return asked
+        who = {name: requests[0][name] for name in ("model", "settings") if name in requests[0]}
+        return who | {
+            name: part for name, part in asked.items() if name not in ("model", "settings")
+        }
+
+    def samples(self, key: str) -> list[Sample]:
+        return self._calls[key]["replies"] if key in self._calls else []
+
+    def add(self, key: str, asked: dict[str, Any], sample: Sample) -> str:
+        """Keep a sample, and give its id."""
+        replies = self._calls.setdefault(key, {"request": asked, "replies": []})["replies"]
+        replies.append({**sample, "id": _id(sample, replies)})
+        self.save(key)
+        return str(replies[-1]["id"])
+
+    def drop(self, model: str) -> None:
+        self._calls = {
+            k: call for k, call in self._calls.items() if call["request"]["model"] != model
+        }
+
+    def save(self, changed: str) -> None:
+        self._written.pop(changed, None)
+        for key in self._calls.keys() - self._written.keys():
+            # Sorted and without their ids, the replies show nothing of thread order.
+            replies = sorted(self.samples(key), key=lambda sample: sample["place"])
+            shown = [{name: s[name] for name in s if name != "id"} for s in replies]
+            self._written[key] = _text({**self._calls[key], "replies": shown})
+        calls = ",\n".join(self._written[key] for key in sorted(self._calls))
+        whole = f'{{"format": "{FORMAT}", "version": {VERSION}, "calls": [\n{calls}\n]}}\n'
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self._path.with_name(f".{self._path.name}.{os.getpid()}")
+        draft.touch(0o600)  # it holds prompts and replies
+        draft.write_bytes(whole.encode("utf-8", "backslashreplace"))
+        if self._path.exists():
+            draft.chmod(self._path.stat().st_mode)
+        draft.replace(self._path)
+        self._stamp = self._read_stamp()
+
+    def why_missing(self, key: str, asked: dict[str, Any]) -> str:
+        fix = 'Record it with mode="auto", or with `pytest --brain-record`.'
+        if not self._calls:
+            return f"Nothing is recorded in {self._path}. {fix}"
+        if count := len(self.samples(key)):
+            return f"This request is made more often than the {count} in {self._path}. {fix}"
+        now = _text(asked).splitlines()
+        words = set(" ".join(now).split())
+        texts = (_text(call["request"]) for call in self._calls.values())
+        nearest = min(texts, key=lambda text: len(words ^ set(text.split())))
+        diff = list(difflib.unified_diff(nearest.splitlines(), now, "recorded", "now", lineterm=""))
+        shown = "\n".join(line[:2000] for line in diff[:_DIFF_LINES])
+        return f"This request is not in {self._path}. {fix} The nearest one differs so:\n{shown}"
+
+
+def _checked(call: dict[str, Any]) -> dict[str, Any]:
+    replies: list[Sample] = []
+    seen: Counter[str] = Counter()
+    for sample in call["replies"]:
+        if not _is_sound(sample):
+            raise TypeError("a reply has a value of the wrong type")
+        said = _said(sample)
+        replies.append({"place": "", **sample, "id": f"{said}{seen[said]}"})
+        seen[said] += 1
+    return {"request": {"model": "", **call["request"]}, "replies": replies}
+
+
+def _is_sound(sample: Sample) -> bool:
+    reply = as_reply({**sample, "error": None})
+    counts = attrs.astuple(attrs.evolve(reply.usage, usd=0.0))
+    return (
+        isinstance(sample.get("place", ""), str)
+        and isinstance(usd := reply.usage.usd, int | float | None)
+        and isinstance(reply.reasoning, str)
+        and isinstance(reply.confidence, int | float | None)
+        and all(isinstance(source, dict) for source in reply.sources)
+        and abs(usd or 0) < 1e300
+        and all(isinstance(count, int | float) for count in counts)
+        and all(
+            type(c.name) is str and isinstance(c.id, str | int | None) for c in reply.tool_calls
+        )
+    )
+
+
+def _said(sample: Sample) -> str:
+    return digest(sample["text"], sample.get("tool_calls"))
+
+
+def _id(sample: Sample, others: list[Sample]) -> str:
+    """From the reply itself, so that it is the same when the file is read again."""
+    said = _said(sample)
+    return f"{said}{sum(other['id'].startswith(said) for other in others)}"
+
+
+def _text(data: Any) -> str:
+    return json.dumps(data, ensure_ascii=False, indent=1)

@@ -1,21 +1,30 @@
-"""What the wire formats share: JSON, tool calls, and reading a reply."""
+"""What the wire formats share: JSON, tool calls, and reading a reply.
+
+A reply's text as it arrives, parted from the reasoning that some models put before it.
+
+What the wire formats share about attachments: their encoding, and who takes which.
+"""
 
 from __future__ import annotations
 
+import base64
 import contextlib
+import io
 import json
 import re
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 import attrs
 import msgspec
 
+from brain._values.attachment import Attachment
 from brain._values.depth import check_depth
 from brain._values.messages import Message, Reply, ToolCall
 from brain._values.plain import digest, encodable
 from brain._values.usage import Usage
-from brain.models._speech import Speech
+from brain.errors import ContextOverflowError, ModelError
 
 Json = dict[str, Any]
 OnToken = Callable[[str], None] | None
@@ -213,3 +222,219 @@ class ReplyReader(Reader[Reply]):
     def usage(self) -> Usage:
         """What the provider has counted so far."""
         raise NotImplementedError
+
+
+_END = "</think>"
+_TAGS = {"<think>": _END, "<thought>": "</thought>"}
+
+
+class Speech:
+    """Collects a reply's text and shows it. Reasoning in tags at its start goes to `on_thought`.
+
+    Some chat templates write `<think>` themselves, so that the reply has only the closing tag.
+
+    Attributes:
+        waits: Such a lone tag is expected, so no text is shown before it or the end of the reply.
+        on_lone_tag: Is called if one comes.
+    """
+
+    waits = False
+    on_lone_tag: Callable[[], None] | None = None
+
+    def __init__(self, on_token: Callable[[str], None] | None, on_thought: Callable[[str], None]):
+        self._on_token, self._on_thought = on_token, on_thought
+        self._pieces: list[str] = []
+        self._held = ""  # what may turn out to be part of a tag
+        self._closing = ""  # the tag that ends the block which is open
+        self._speaking = self._has_thought = self._after_block = False
+
+    def add(self, piece: str) -> None:
+        if not isinstance(piece, str):
+            raise TypeError("a piece of the text is not text")
+        if not self._speaking:
+            piece = self._past_thinking(piece)
+        if not piece:
+            return
+        self._pieces.append(piece)
+        if self.waits:
+            if _END in "".join(self._pieces[-len(_END) :]):
+                self._settle()
+        elif self._on_token is not None:
+            self._on_token(piece)
+
+    def note_reasoning(self) -> None:
+        """The reasoning has come in another way, so a lone tag is just text."""
+        self._has_thought = True
+        self.waits = self.waits and bool(self._pieces)
+
+    def finish(self) -> str:
+        if self.waits or not self._has_thought:
+            self._settle()
+        held, self._held, self._speaking = self._held, "", True
+        if held:
+            (self._on_thought if self._closing else self.add)(held)
+        return "".join(self._pieces)
+
+    def _settle(self) -> None:
+        """Take out what came before a lone closing tag, and show what has waited."""
+        text, waited, self.waits = "".join(self._pieces), self.waits, False
+        thought, tag, rest = text.partition(_END)
+        if tag and not self._has_thought and not _is_mention(thought, rest):
+            self._has_thought = self._after_block = True
+            if self.on_lone_tag is not None:
+                self.on_lone_tag()
+            self._on_thought(thought)
+            text = rest.lstrip()
+            self._pieces, self._speaking = [text], bool(text)
+        if waited and text and self._on_token is not None:
+            self._on_token(text)
+
+    def _past_thinking(self, piece: str) -> str:
+        if piece[:1].isalnum() and not (self._held or self._closing):  # the usual start
+            self._speaking = True
+            return piece
+        text, self._held = self._held + piece, ""
+        while True:
+            if self._closing:
+                thought, closed, rest = text.partition(self._closing)
+                if not closed:
+                    thought, self._held = text[: -len(self._closing)], text[-len(self._closing) :]
+                self._on_thought(thought)
+                if not closed:
+                    return ""
+                self._closing, text = "", rest
+                self._after_block = True
+            start = text.lstrip()
+            if not start.startswith(tuple(_TAGS)):
+                break
+            name, _, text = start.partition(">")
+            self._closing = _TAGS[f"{name}>"]
+            self.note_reasoning()
+        if self._after_block:
+            text = start
+        if start[:1] in ("", "<") and len(text) < 256 and any(t.startswith(start) for t in _TAGS):
+            self._held = text
+            return ""
+        self._speaking = True
+        return text
+
+
+def _is_mention(before: str, after: str) -> bool:
+    """Whether a closing tag is part of the answer: of a pair, of JSON, of code or of a sentence."""
+    return bool(
+        "<think>" in before
+        or before.lstrip().startswith(('{"', '["', "{\n", "[{", "[\n"))
+        or before.count("```") % 2
+        or before.rpartition("\n")[2].count("`") % 2
+        or (before.endswith(('"', "'")) and after.startswith(before[-1]))
+        or (before.endswith(" ") and re.match(r" [a-z]|[.,;:)]", after))
+    )
+
+
+# An agent sends each attachment again on every turn.
+_ENCODED: weakref.WeakKeyDictionary[Attachment, str] = weakref.WeakKeyDictionary()
+_MOST_ENCODED = 64
+_MB = 2**20  # the larger reading of a stated limit, so that we refuse nothing that would pass
+# In one request: images, MB of attachments in base64, and MB of PDFs.
+_LIMITS = {"openai": (1500, 512, 50), "anthropic": (600, 32, 32)}
+_MEDIA_WORDS = re.compile(r"image|audio|pdf|document|\bfile|media|vision|modal", re.IGNORECASE)
+
+
+def kind_of(file: Attachment) -> str:
+    """`"image"`, `"audio"` or `"pdf"`."""
+    return "pdf" if file.media_type == "application/pdf" else file.media_type.partition("/")[0]
+
+
+def as_base64(file: Attachment) -> str:
+    if (text := _ENCODED.get(file)) is None:
+        if len(_ENCODED) >= _MOST_ENCODED:  # a batch may keep thousands of attachments alive
+            _ENCODED.clear()
+        text = _ENCODED[file] = base64.b64encode(file.data or b"").decode()
+    return text
+
+
+def as_url(file: Attachment) -> str:
+    return file.url or f"data:{file.media_type};base64,{as_base64(file)}"
+
+
+def pdf_name(file: Attachment) -> str:
+    """A provider may go by the ending."""
+    name = file.name or "document"
+    return name if name.lower().endswith(".pdf") else f"{name}.pdf"
+
+
+def content_parts(
+    text: str, files: Sequence[Attachment], part: Callable[[Attachment], Json], text_type: str
+) -> list[Json]:
+    """A text and its attachments. Several are each named, so that the text can refer to one."""
+    parts = [{"type": text_type, "text": text}] if text.strip() else []
+    for file in files:
+        if file.name and len(files) > 1:
+            parts.append({"type": text_type, "text": f"{file.name}:"})
+        parts.append(part(file))
+    return parts
+
+
+def attachments_of(messages: Sequence[Message]) -> list[Attachment]:
+    files: list[Attachment] = []
+    for message in messages:
+        if message.attachments:
+            if message.role not in ("user", "tool"):
+                raise ModelError(
+                    f"A message by the {message.role} cannot have attachments, and one has "
+                    f"{message.attachments[0]!r}. Put it in a user's message."
+                )
+            files += message.attachments
+    return files
+
+
+def cannot_take(who: str, file: Attachment, what: str, fix: str) -> ModelError:
+    return ModelError(f"{who} takes no {what}, so {file!r} was not sent. {fix}")
+
+
+def by_url_refused(who: str, file: Attachment) -> ModelError:
+    fix = "Download it, and attach the file."
+    return cannot_take(who, file, f"{file.media_type} by URL", fix)
+
+
+def check_limits(files: Sequence[Attachment], provider: str) -> None:
+    """Raise a `ModelError` for what is over a limit that the provider states."""
+    if provider not in _LIMITS:
+        return
+    images = [file for file in files if kind_of(file) == "image"]
+    for image in images if provider == "anthropic" else ():
+        _check_anthropic_image(image, among_many=len(images) > 20)
+    amounts = {
+        "images": len(images),
+        "MB of attachments in base64": sum(len(file.data or b"") for file in files) * 4 / 3 / _MB,
+        "MB of PDFs": sum(len(file.data or b"") for file in files if kind_of(file) == "pdf") / _MB,
+    }
+    for (what, amount), most in zip(amounts.items(), _LIMITS[provider], strict=True):
+        if amount > most:
+            raise ContextOverflowError(
+                f"{provider} takes {most} {what} in a request, and this one has "
+                f"{round(amount, 1):g}, earlier turns included. Send fewer or smaller ones."
+            )
+
+
+def _check_anthropic_image(file: Attachment, *, among_many: bool) -> None:
+    from PIL import Image
+
+    if file.data is None:
+        return
+    side = 2000 if among_many else 8000
+    with Image.open(io.BytesIO(file.data)) as image:  # reads only the header
+        if len(file.data) > 10 * _MB or max(image.size) > side:
+            what = f"image over 10 MB or {side} pixels a side"
+            what += " in a request with over 20 images" if among_many else ""
+            raise cannot_take("anthropic", file, what, "Scale it down.")
+
+
+def explain_refusal(error: ModelError, files: Sequence[Attachment]) -> None:
+    """Add the likely cause to a provider's own words, which seldom name the file or the fix."""
+    if error.status == 413 or (
+        error.status in (400, 404, 415, 422, 500) and _MEDIA_WORDS.search(str(error))
+    ):
+        named = ", ".join(map(repr, files[-3:])) + (" and more" if len(files) > 3 else "")
+        advice = "If this model cannot take that, choose one that can, or convert or shrink it."
+        error.args = (f"{error} [The request had {named}. {advice}]",)

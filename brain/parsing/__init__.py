@@ -8,14 +8,19 @@ from typing import TYPE_CHECKING
 from brain._values.exports import lazy
 
 if TYPE_CHECKING:
-    from brain.parsing._approval import parse_approval
-    from brain.parsing._choice import parse_choice
+    from brain.parsing._decision import parse_approval, parse_choice
     from brain.parsing._json import parse_json
     from brain.parsing._plan import parse_plan
     from brain.parsing._score import parse_score
 else:  # a program pays only for what it uses
     __getattr__, __dir__ = lazy(
-        __name__, {f"._{k}": f"parse_{k}" for k in ("approval", "choice", "json", "plan", "score")}
+        __name__,
+        {
+            "._decision": "parse_approval parse_choice",
+            "._json": "parse_json",
+            "._plan": "parse_plan",
+            "._score": "parse_score",
+        },
     )
 
 __all__ = ["parse_approval", "parse_choice", "parse_json", "parse_plan", "parse_score"]

@@ -6,8 +6,7 @@ import enum
 import re
 from typing import Any, overload
 
-from brain.parsing._json import best_of, literals_in
-from brain.parsing._literal import CUT_OFF
+from brain.parsing._json import CUT_OFF, best_of, literals_in
 from brain.parsing._text import head_and_tail, key_name, prose, without_reasoning
 
 _KEYS = (

@@ -33,7 +33,7 @@ def ask(monkeypatch):
 
     def run(replies, *options, question=QUESTION, charset="utf-8", source=("--docs", "docs")):
         models = {"local:scripted": ScriptedModel(replies)}
-        monkeypatch.setattr("brain.models._names.named_model", models.__getitem__)
+        monkeypatch.setattr("brain.models._choice.named_model", models.__getitem__)
         arguments = ["ask", question, *source, "--model", "local:scripted", *options]
         return CliRunner(charset=charset).invoke(main, arguments, color=True)
 

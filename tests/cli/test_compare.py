@@ -74,7 +74,7 @@ def test_a_wrong_set_up_is_a_message_and_status_2(arguments, message, brain):
 def test_a_judge_grades_with_its_own_model(brain, monkeypatch):
     replies = {"fair": '{"reason": "Fine.", "score": 1}', "mute": "Hmm."}
     monkeypatch.setattr(
-        "brain.models._local.model.Local.complete", lambda self, request: Reply(replies[mood])
+        "brain.models._local.Local.complete", lambda self, request: Reply(replies[mood])
     )
     judged = ["compare", "rivals.py:loud", "--cases", "cases.csv", "--judge", "Good?"]
     judged += ["--judge-model", "local", "--limit", "1", "--json"]

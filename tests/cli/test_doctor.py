@@ -15,7 +15,7 @@ GOOD = [
 def doctor(monkeypatch):
     def run(replies):
         models = {"local:scripted": ScriptedModel(replies)}
-        monkeypatch.setattr("brain.models._names.named_model", models.__getitem__)
+        monkeypatch.setattr("brain.models._choice.named_model", models.__getitem__)
         return CliRunner().invoke(main, ["doctor", "local:scripted"])
 
     return run

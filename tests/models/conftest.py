@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from brain.models import Anthropic, OpenAIChat, OpenAIResponses, _retries
+from brain.models import Anthropic, OpenAIChat, OpenAIResponses, _failures
 from brain.models._providers import PROVIDERS
 from tests.stub_server import StubServer
 
@@ -18,7 +18,7 @@ def no_real_accounts(monkeypatch):
 
 @pytest.fixture
 def quick_backoff(monkeypatch):
-    monkeypatch.setattr(_retries, "FIRST_BACKOFF", 0.002)
+    monkeypatch.setattr(_failures, "FIRST_BACKOFF", 0.002)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from brain import errors
-from brain.models import Message, OpenAIChat, Price, Request, _retries
+from brain.models import Message, OpenAIChat, Price, Request, _failures
 from brain.patterns import Agent, Budget, Parallel, PatternChain, Runner, ask_model
 from brain.testing import ScriptedModel
 from tests.stub_server import SSE, Raw, Say, rendered
@@ -35,7 +35,7 @@ def waits(monkeypatch):
         time, sleep = staticmethod(time.time), staticmethod(slept.append)
         monotonic = staticmethod(lambda: sum(slept) + 1e-6 * len(slept))
 
-    monkeypatch.setattr(_retries, "time", Clock)
+    monkeypatch.setattr(_failures, "time", Clock)
     return slept
 
 

@@ -14,7 +14,7 @@ import requests
 
 from brain.errors import AuthError, ContextOverflowError
 from brain.models import OpenAIChat
-from brain.models._local.weights import FALLBACK, find_weights
+from brain.models._local_weights import FALLBACK, find_weights
 from brain.patterns import ReActAgent, ask_model
 
 pytestmark = pytest.mark.local

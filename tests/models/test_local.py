@@ -21,8 +21,8 @@ from PIL import ExifTags, Image
 
 from brain.errors import ConfigError, ContextOverflowError, CutOffError, ModelError
 from brain.models import Local, Message, Reply, Request, ToolCall, ToolSpec
-from brain.models._local import engine
-from brain.models._local.weights import DEFAULT, FALLBACK, find_projector, find_weights
+from brain.models import _local_engine as engine
+from brain.models._local_weights import DEFAULT, FALLBACK, find_projector, find_weights
 from brain.patterns import Agent, Attachment, Budget, ReActAgent, Runner, ask_model
 from tests.models.tiny_model import CHATML, write_checkpoint
 

@@ -11,8 +11,8 @@ import pytest
 
 from brain.errors import AuthError, ConfigError, ServerError
 from brain.models import Anthropic, OpenAIChat, OpenAIResponses, Price
+from brain.models._choice import named_model
 from brain.models._embeddings import ProviderEmbedder
-from brain.models._names import named_model
 from brain.patterns import Agent, Budget, Runner, ask_model
 from tests.models.sdk_types import check_request
 from tests.stub_server import Raw

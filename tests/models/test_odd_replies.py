@@ -52,10 +52,10 @@ def test_a_cost_that_would_defeat_a_budget_is_unknown(cost):
 
 
 def test_a_stream_that_repeats_a_tools_name_is_not_read_again_at_each_piece(monkeypatch):
-    from brain.models import _chat_format
+    from brain.models import _openai_chat
 
-    reads, read = [], _chat_format.read_arguments
-    monkeypatch.setattr(_chat_format, "read_arguments", lambda t: reads.append(t) or read(t))
+    reads, read = [], _openai_chat.read_arguments
+    monkeypatch.setattr(_openai_chat, "read_arguments", lambda t: reads.append(t) or read(t))
     calls = [
         {"function": {"name": "save", "arguments": p}} for p in ['{"a": "', *["{}"] * 500, '"}']
     ]

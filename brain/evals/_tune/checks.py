@@ -10,8 +10,7 @@ from brain._values import checks
 from brain._values.plain import state_of
 from brain.authoring._tree import patterns_in, runnables
 from brain.errors import ConfigError, WrongTypeError
-from brain.models._choice import as_model
-from brain.models._traits import model_name
+from brain.models._choice import as_model, model_name
 from brain.tools import Tool
 
 

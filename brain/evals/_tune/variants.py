@@ -18,7 +18,7 @@ from brain.authoring._settings import dotted
 from brain.authoring._tree import parts, pattern_of, patterns_in, walk
 from brain.errors import ConfigError
 from brain.evals._tune.candidates import Variant
-from brain.models._traits import model_name
+from brain.models._choice import model_name
 from brain.patterns import Runner, Vote, replace, settings
 from brain.patterns.compose import _Classifier
 

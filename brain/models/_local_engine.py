@@ -19,7 +19,7 @@ import attrs
 from brain._runtime.frame import current_frame
 from brain._values.checks import import_extra
 from brain.errors import ConfigError, ModelError
-from brain.models._local.weights import find_projector, find_weights
+from brain.models._local_weights import find_projector, find_weights
 from brain.models._wire import Json, decode, encode
 
 _END = object()

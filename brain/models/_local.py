@@ -1,7 +1,11 @@
-"""The model behind the name `"local"`."""
+"""The model behind the name `"local"`.
+
+Refusing the attachments that the embedded model cannot take, and preparing the rest.
+"""
 
 from __future__ import annotations
 
+import io
 import os
 import threading
 import weakref
@@ -12,16 +16,19 @@ import attrs
 
 from brain._runtime.frame import Run, current_frame
 from brain._values import checks
+from brain._values.attachment import Attachment
 from brain._values.messages import Message, Reply, Request
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ConfigError, ContextOverflowError
-from brain.models._adapting import EFFORTS
-from brain.models._chat_format import ChatReader, chat_messages, chat_tools
+from brain.models import _local_engine as engine
+from brain.models import _local_tools as tool_prompt
+from brain.models import _local_weights as weights
 from brain.models._failures import Failure
-from brain.models._local import attachments, engine, tool_prompt, weights
+from brain.models._hosted import EFFORTS
+from brain.models._openai_chat import ChatReader, chat_messages, chat_tools
 from brain.models._schemas import has_descriptions, in_words
-from brain.models._wire import Json, with_instruction
+from brain.models._wire import Json, by_url_refused, cannot_take, kind_of, with_instruction
 
 _FIRST_TEMPERATURE, _REPEAT_TEMPERATURE = 0.2, 0.8
 # With none, SmolLM2's template adds its own, under which it often refuses plain questions.
@@ -116,7 +123,7 @@ class Local(Remembered):
         checks.import_extra("xllamacpp", "local")
         settings, messages = (
             self._sampling(request),
-            attachments.readable(request.messages, self._setup),
+            readable(request.messages, self._setup),
         )
         request = attrs.evolve(request, messages=messages)
         if not request.tools and not any(message.tool_calls for message in messages):
@@ -211,3 +218,45 @@ def _count(prompt: int) -> int:
         asked = _ASKED.setdefault(frame.run, Counter())
         asked[prompt] += 1
         return asked[prompt] - 1
+
+
+def readable(messages: Sequence[Message], setup: engine.Setup) -> list[Message]:
+    """The messages, with each attachment in a form that the engine reads rightly."""
+    return [
+        attrs.evolve(message, attachments=[_readable(each, setup) for each in message.attachments])
+        if message.attachments
+        else message
+        for message in messages
+    ]
+
+
+def _readable(attachment: Attachment, setup: engine.Setup) -> Attachment:
+    who, kind = "The embedded model", kind_of(attachment)
+    if kind == "pdf":
+        fix = "Attach its pages as images, or put its text in the task."
+        raise cannot_take(who, attachment, "PDF", fix)
+    if attachment.data is None:  # the engine would fetch it
+        raise by_url_refused(who, attachment)
+    abilities = engine.abilities(setup, with_projector=True)
+    if kind == "audio" and not abilities.audio:
+        fix = "Name a GGUF model that has one (mmproj*.gguf), or put a transcript in the task."
+        raise cannot_take(who, attachment, "audio without a projector for it", fix)
+    if kind == "image" and not abilities.images:
+        fix = f'Use a model that sees, such as "local:{weights.VISION}", '
+        fix += "or put this model's mmproj*.gguf file beside it."
+        raise cannot_take(who, attachment, "image without a projector", fix)
+    return _as_displayed(attachment, attachment.data) if kind == "image" else attachment
+
+
+def _as_displayed(attachment: Attachment, data: bytes) -> Attachment:
+    """The engine reads no WebP, and ignores transparency and the way that a camera was held."""
+    from PIL import ExifTags, Image, ImageOps
+
+    with Image.open(io.BytesIO(data)) as image:
+        is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        if image.format in ("PNG", "JPEG") and is_upright and not image.has_transparency_data:
+            return attachment
+        upright = ImageOps.exif_transpose(image).convert("RGBA")
+    on_white = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+    on_white.convert("RGB").save(file := io.BytesIO(), "PNG", compress_level=1)
+    return Attachment._stored(file.getvalue(), "image/png", attachment.name)

@@ -1,1 +1,0 @@
-"""The embedded model: llama.cpp inside this process."""
