@@ -24,12 +24,11 @@ from brain._values.plain import clip
 from brain._values.secrets import masked
 from brain.errors import AuthError, ConfigError, ModelError, QuotaError, ServerError
 from brain.models._failures import LONGEST_WAIT, Failure, Policy, asked_wait, broken, failure_in
-from brain.models._http import Watch
 from brain.models._providers import COMPATIBLE, Provider
 from brain.models._wire import Json, OnToken, Reader, decode, encode
 
 if TYPE_CHECKING:
-    from brain.models._http import Response
+    from brain.models._http import Response, Watch
 
 T = TypeVar("T")
 
@@ -151,7 +150,7 @@ class Endpoint:
         raise error  # outside `except`, since the original error's text may hold the key
 
     def _exchange(self, url: str, headers: dict[str, str], payload: bytes, reader: Reader[T]) -> T:
-        from brain.models._http import post
+        from brain.models._http import Watch, post  # imports requests, which is slow
 
         frame = current_frame()
         watch = Watch(self._timeout, frame.scope if frame else None)
