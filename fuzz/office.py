@@ -8,7 +8,7 @@ import atheris
 from harness import ROOT, fuzz, indexed, spliced
 
 with atheris.instrument_imports(include=["brain.retrieval._readers"]):
-    import brain.retrieval._readers.formats  # noqa: F401
+    import brain.retrieval._readers.office  # noqa: F401
 
 import openpyxl
 from lxml import etree

@@ -6,7 +6,9 @@ import json
 import atheris
 from harness import damaged, fuzz
 
-with atheris.instrument_imports(include=["brain.authoring._settings", "brain.retrieval._metadata"]):
+with atheris.instrument_imports(
+    include=["brain.authoring._settings", "brain.retrieval._documents"]
+):
     from brain.authoring._settings import replace, settings
     from brain.errors import ConfigError
     from brain.patterns import Agent, Loop, Parallel

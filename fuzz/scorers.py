@@ -3,9 +3,8 @@
 import atheris
 from harness import fuzz
 
-with atheris.instrument_imports(include=["brain.evals._scorers", "brain.evals._numbers"]):
-    from brain.evals._numbers import final_number
-    from brain.evals._scorers import NAMED
+with atheris.instrument_imports(include=["brain.evals._score.scorers"]):
+    from brain.evals._score.scorers import NAMED, final_number
 
 SEEDS = [
     "The answer is -$1,234.50 [1].|1.234,5",

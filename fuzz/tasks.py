@@ -7,10 +7,10 @@ import atheris
 import pandas as pd
 from harness import damaged, fuzz
 
-PARSERS = ["brain.evals._batch.rows", "brain.patterns._chat", "brain.patterns._agents.examples"]
+PARSERS = ["brain.evals._batch.run", "brain.patterns._chat", "brain.patterns._agents.examples"]
 with atheris.instrument_imports(include=PARSERS):
     from brain.errors import ConfigError
-    from brain.evals._batch.rows import tasks_in
+    from brain.evals._batch.run import tasks_in
     from brain.patterns import Agent, Chat
     from brain.testing import ScriptedModel
 

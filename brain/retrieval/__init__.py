@@ -1,8 +1,7 @@
 """Retrieval: an index of your documents, searched by their words and their meaning."""
 
-from brain.retrieval._hit import Hit
 from brain.retrieval._index import Index
-from brain.retrieval._report import FileReport
+from brain.retrieval._results import FileReport, Hit
 from brain.retrieval._retrieve import retrieve
 from brain.retrieval._stopwords import STOP_WORDS
 

@@ -1,4 +1,7 @@
-"""The documents of one index, with their database and embedder."""
+"""The documents of one index, with their database and embedder.
+
+The size of an index's passages, which it remembers.
+"""
 
 from __future__ import annotations
 
@@ -8,18 +11,14 @@ from typing import Any
 
 from brain.errors import ConfigError
 from brain.retrieval import _documents as documents
-from brain.retrieval import _passage_size
 from brain.retrieval._database import Database
-from brain.retrieval._documents import Document
-from brain.retrieval._embedder import Embedder, Origin
-from brain.retrieval._hit import Hit, is_fact, may_be_fact
-from brain.retrieval._metadata import Filter, checked
+from brain.retrieval._documents import Document, Filter, checked
+from brain.retrieval._embeddings import Embedder, Origin, Vectors
 from brain.retrieval._passages import LIMIT, passages
-from brain.retrieval._ranking import rank
-from brain.retrieval._readers import markdown
-from brain.retrieval._readers.outline import Outline
-from brain.retrieval._terms import passage_terms
-from brain.retrieval._vectors import Vectors
+from brain.retrieval._readers import Outline, tidy
+from brain.retrieval._readers.text import read_markdown
+from brain.retrieval._results import Hit, is_fact, may_be_fact
+from brain.retrieval._search import passage_terms, rank
 
 
 class Collection:
@@ -47,9 +46,9 @@ class Collection:
         about = checked(metadata)
         id = id or documents.content_id(text, about)
         outline = Outline()
-        markdown.read(documents.tidy(text), outline)
+        read_markdown(tidy(text), outline)
         source = about.get("source")
-        found = passages(outline.blocks(), self.database.read(_passage_size.stored))
+        found = passages(outline.blocks(), self.database.read(passage_size))
         self.put(Document(id, id if source in (None, "") else str(source), about, found))
         return id
 
@@ -82,7 +81,7 @@ class Collection:
         return self.database.write(work)
 
     def search(self, query: str, top_k: int, where: Filter) -> list[Hit]:
-        query = documents.tidy(query)
+        query = tidy(query)
         vector = None
         start = query[: 2 * LIMIT]  # an embedder refuses a text that is too long
         if self.embedder.understands(start) and (origin := self._origin()):
@@ -147,3 +146,23 @@ class Collection:
 
 def _has_facts(db: Connection) -> bool:
     return db.execute("SELECT 1 FROM settings WHERE name = 'facts'").fetchone() is not None
+
+
+def passage_size(db: Connection) -> int:
+    row = db.execute("SELECT value FROM settings WHERE name = 'passage_chars'").fetchone()
+    return int(row[0]) if row else LIMIT
+
+
+def choose_passage_size(database: Database, size: int) -> None:
+    """Only while the index is empty: it keeps no whole texts that could be cut again."""
+
+    def work(db: Connection) -> None:
+        if documents.count(db) and (stored := passage_size(db)) != size:
+            raise ConfigError(
+                f"This index's documents were cut with passage_chars={stored}, not {size}."
+                " Leave passage_chars out to keep that size, or index them again in a new file."
+            )
+        db.execute("INSERT OR REPLACE INTO settings VALUES ('passage_chars', ?)", (size,))
+
+    if database.read(passage_size) != size:
+        database.write(work)

@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 from brain._files import connection as sqlite
 from brain._files.connection import MEMORY, Connection, patiently
 from brain.errors import BrainError, ConfigError, StoreError
-from brain.retrieval._terms import TOKENIZER
 
 T = TypeVar("T")
 FORMAT = 1
 _APPLICATION = int.from_bytes(b"brIx")
 _PATIENCE = 120  # seconds to wait for another process's write
+_TOKENIZER = "porter ascii tokenchars '_~+#'"
 _SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID",
     # An id is bytes because a file's name need not be valid Unicode. Only files have a digest.
@@ -35,7 +35,7 @@ _SCHEMA = (
     "CREATE TABLE vectors (passage INTEGER PRIMARY KEY, vector BLOB NOT NULL, above TEXT NOT NULL)",
     # FTS5 keeps the terms too: to delete a row it needs them exactly as they were, and another
     # Python, with other Unicode tables, might not make the same ones again.
-    f'CREATE VIRTUAL TABLE words USING fts5(terms, tokenize="{TOKENIZER}")',
+    f'CREATE VIRTUAL TABLE words USING fts5(terms, tokenize="{_TOKENIZER}")',
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {FORMAT}",
 )

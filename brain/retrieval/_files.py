@@ -1,4 +1,9 @@
-"""Bringing an index up to date with files. Each file is one transaction."""
+"""Bringing an index up to date with files. Each file is one transaction.
+
+Finding the files in a folder, as it lies on someone's disk.
+
+Which reader a file gets.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +13,13 @@ import os
 import stat
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import attrs
 
 from brain._files.text import UnreadableError
 from brain._runtime.events import logger
@@ -20,15 +28,23 @@ from brain._values.notebook import is_watched
 from brain._values.plain import clip, encodable
 from brain.errors import ConfigError
 from brain.retrieval import _documents as documents
-from brain.retrieval import _passage_size
-from brain.retrieval._collection import Collection
-from brain.retrieval._documents import Document
-from brain.retrieval._folders import File, find
-from brain.retrieval._metadata import checked
+from brain.retrieval._collection import Collection, passage_size
+from brain.retrieval._documents import Document, checked
 from brain.retrieval._passages import passages
-from brain.retrieval._readers.formats import VERSION, reader_for
-from brain.retrieval._readers.outline import Outline
-from brain.retrieval._report import FileReport
+from brain.retrieval._readers import Outline, text_of
+from brain.retrieval._readers.html import read_html
+from brain.retrieval._readers.mail import read_mail, read_mailbox
+from brain.retrieval._readers.office import read_office
+from brain.retrieval._readers.pdf import read_pdf
+from brain.retrieval._readers.tables import read_csv, read_json, read_json_lines
+from brain.retrieval._readers.text import (
+    read_code,
+    read_markdown_file,
+    read_notebook,
+    read_rst,
+    read_text,
+)
+from brain.retrieval._results import FileReport
 
 _TICK = 0.02  # seconds in which a file system may give two writes the same time
 _COARSE_TICK = 2.0  # and one that keeps no fractions of a second
@@ -99,7 +115,7 @@ def _update(
             read(data, outline)
     if digest != old_digest:
         about = {"title": outline.title, **about} if outline.title else about
-        found = passages(outline.blocks(), database.read(_passage_size.stored))
+        found = passages(outline.blocks(), database.read(passage_size))
         # A newer reader often gives the same passages, which need not be embedded again.
         is_known = old_digest and _hash(about) == _hash(old_metadata)
         if not (is_known and database.read(documents.has_passages, file.id, found)):
@@ -188,3 +204,141 @@ def _warn(what: str, reasons: dict[str, str]) -> None:
     for reason, names in by_reason.items():
         more = {"and_more": len(names) - 20} if len(names) > 20 else {}
         logger().warning(what, files=names[:20], **more, reason=reason)
+
+
+_NOT_DOCUMENTS = {"node_modules", "__pycache__", "__MACOSX", "Thumbs.db", "desktop.ini"}
+_WINDOWS, _WINDOWS_HIDDEN = os.name == "nt", 0x2
+
+
+@attrs.frozen
+class File:
+    """A file to read, or with a `fault`, something that could not be looked at."""
+
+    path: Path  # absolute, so that it is the same from any working folder
+    source: str  # as the user would write it
+    named: bool = False  # whether the user gave this very file
+    fault: OSError | None = None
+
+    @property
+    def id(self) -> str:
+        return self.path.as_posix()
+
+
+def find(given: Path) -> list[File]:
+    if not os.path.exists(given):
+        pattern = " Patterns are not expanded: use Path.glob." if "*" in str(given) else ""
+        raise ConfigError(
+            f"There is no file or folder {str(given)!r}. Check the path; a relative one starts"
+            f" at {os.getcwd()!r}.{pattern}"
+        )
+    if given.is_dir():
+        return sorted(_walk(given.resolve(), given), key=lambda file: file.source)
+    return [File(given.parent.resolve() / given.name, given.as_posix(), named=True)]
+
+
+def _walk(root: Path, given: Path) -> Iterator[File]:
+    """Each file once. Links come last, so that a file is known by its own name if it is here."""
+    waiting, links, seen = deque([root]), deque[Path](), set()
+    while waiting or links:
+        path = (waiting or links).popleft()
+        real = os.path.realpath(path)
+        # A link to a folder above would bring in all that lies beside this one.
+        if real in seen or (path != root and root.is_relative_to(real)):
+            continue
+        seen.add(real)
+        source = (given / path.relative_to(root)).as_posix()
+        if not os.path.isdir(path):
+            yield File(path, source)
+        elif path == root or not os.path.exists(path / "pyvenv.cfg"):
+            try:
+                with os.scandir(path) as entries:
+                    for entry in sorted(filter(_wanted, entries), key=lambda entry: entry.name):
+                        (links if entry.is_symlink() else waiting).append(Path(entry))
+            except OSError as error:
+                yield File(path, source, fault=error)
+
+
+def _wanted(entry: os.DirEntry[str]) -> bool:
+    if entry.name.startswith((".", "~$")) or entry.name in _NOT_DOCUMENTS:  # "~$": Office's locks
+        return False
+    flags = getattr(entry.stat(follow_symlinks=False), "st_file_attributes", 0) if _WINDOWS else 0
+    return not flags & _WINDOWS_HIDDEN
+
+
+Reader = Callable[[bytes, Outline], None]
+VERSION = 2  # raise it when a reader gives other passages, so that stored files are read again
+
+
+def _decoding(read: Callable[[str, Outline], None]) -> Reader:
+    return lambda data, outline: read(text_of(data), outline)
+
+
+def _read_plain(data: bytes, outline: Outline) -> None:
+    """Some formats would pass for text, whatever the file is called."""
+    if data.startswith(b"{\\rtf"):
+        read_office(data, outline)
+    elif data.startswith(b"%PDF-"):
+        read_pdf(data, outline)
+    elif data.startswith(b"%!PS"):
+        raise UnreadableError(_REFUSED[".ps"])
+    else:
+        read_text(text_of(data), outline)
+
+
+_CODE = _decoding(read_code)
+_FORMATS: dict[str, Reader] = {
+    "md markdown mdown mkd mdx qmd rmd": _decoding(read_markdown_file),
+    "txt text log adoc asciidoc org tex srt vtt": _read_plain,
+    "rst rest": _decoding(read_rst),
+    "html htm xhtml": _decoding(read_html),
+    "csv tsv": _decoding(read_csv),
+    "jsonl ndjson": _decoding(read_json_lines),
+    "json": _decoding(read_json),
+    "ipynb": _decoding(read_notebook),
+    "pdf": read_pdf,
+    "doc docx docm dotx odt ott rtf epub": read_office,
+    "ppt pps pptx pptm ppsx ppsm potx odp otp": read_office,
+    "xls xlsx xlsm xlsb xltx ods ots": read_office,
+    "eml mht mhtml": read_mail,
+    "mbox": read_mailbox,
+    """py pyi pyx js jsx mjs cjs ts tsx vue svelte css scss java kt kts scala groovy gradle c h cc
+    cpp cxx hh hpp cu cs fs vb go rs swift m mm rb php pl pm lua r jl dart ex exs erl hs ml clj
+    lisp el zig nim f90 sh bash zsh fish ps1 bat sql graphql proto tf cmake mk toml yaml yml ini
+    cfg conf xml""": _CODE,
+}
+_BY_SUFFIX = {f".{suffix}": read for names, read in _FORMATS.items() for suffix in names.split()}
+_BY_NAME = {
+    **dict.fromkeys(["readme", "license", "licence", "copying", "notice", "authors"], _read_plain),
+    **dict.fromkeys(
+        ["changelog", "changes", "contributing", "install", "news", "todo"], _read_plain
+    ),
+    **dict.fromkeys(["makefile", "dockerfile"], _CODE),
+}
+_NO_READER = {
+    "msg oft pst ost": ("Outlook mail", "save the messages as .eml"),
+    "emlx": ("Apple Mail", "save the message as .eml"),
+    "pages numbers": ("Apple iWork", "export it to Word, Excel or PDF"),
+    "fodt fods fodp": ("flat OpenDocument", "save it as .odt, .ods or .odp"),
+    "ps eps": ("PostScript", "convert it to PDF"),
+    "one": ("OneNote", "export it to Word or PDF"),
+    "odg vsd vsdx": ("a drawing", "export it to PDF"),
+    "xps oxps djvu wpd": ("a page format", "convert it to PDF"),
+    "mobi azw azw3": ("a Kindle book", "convert it to EPUB"),
+    "zip tar gz tgz bz2 xz 7z rar": ("an archive", "unpack it first"),
+    "png jpg jpeg gif tif tiff bmp webp heic": ("an image", "if it is a scan, run OCR on it first"),
+}
+_REFUSED = {
+    f".{suffix}": f"there is no reader for .{suffix} ({kind}); {advice}"
+    for names, (kind, advice) in _NO_READER.items()
+    for suffix in names.split()
+}
+
+
+def reader_for(path: Path, named: bool) -> Reader:
+    """A file of an unknown type is read as text only if it was `named`: it may be a key."""
+    if reason := _REFUSED.get(path.suffix.lower()):
+        raise UnreadableError(reason)
+    read = _BY_SUFFIX.get(path.suffix.lower()) or _BY_NAME.get(path.name.lower())
+    if read is None and not named:
+        raise UnreadableError("there is no reader for this type; if it is text, add it by name")
+    return read or _read_plain

@@ -10,8 +10,7 @@ from typing import Any, Self
 from brain._values import checks
 from brain._values.recipe import Remembered
 from brain.errors import ConfigError, WrongTypeError
-from brain.retrieval._hit import Hit
-from brain.retrieval._report import FileReport
+from brain.retrieval._results import FileReport, Hit
 from brain.tools import Tool
 
 PathLike = str | os.PathLike[str]
@@ -44,7 +43,7 @@ class Index(Remembered):
         embedder: str | Callable[[list[str]], Any] | None = None,
         passage_chars: int | None = None,
     ) -> None:
-        from brain.retrieval import _passage_size
+        from brain.retrieval._collection import choose_passage_size
 
         if passage_chars is not None:
             passage_chars = checks.whole_number("passage_chars", passage_chars, least=100)
@@ -52,7 +51,7 @@ class Index(Remembered):
         self._open(file, embedder)
         if passage_chars is not None:
             try:
-                _passage_size.choose(self._collection.database, passage_chars)
+                choose_passage_size(self._collection.database, passage_chars)
             except BaseException:
                 self.close()
                 raise
@@ -107,7 +106,7 @@ class Index(Remembered):
 
         Given both, the document goes only if it matches.
         """
-        from brain.retrieval._metadata import Filter
+        from brain.retrieval._documents import Filter
 
         only = Filter(where)
         if id is None and not only:
@@ -125,7 +124,7 @@ class Index(Remembered):
             where: Metadata that a hit must have. A list means any one of its values.
                 A `source` may be a folder or a glob.
         """
-        from brain.retrieval._metadata import Filter
+        from brain.retrieval._documents import Filter
 
         query, top_k = checks.text("query", query), checks.whole_number("top_k", top_k)
         return self._collection.search(query, top_k, Filter(where))
@@ -148,7 +147,7 @@ class Index(Remembered):
 
         `format(hit)` gives the text that follows each hit's number, in place of source and passage.
         """
-        from brain.retrieval._metadata import checked
+        from brain.retrieval._documents import checked
 
         search = _Search(self, checks.whole_number("top_k", top_k), checked(where, "where"))
         if format is not None:

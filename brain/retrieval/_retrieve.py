@@ -16,7 +16,7 @@ from brain._values.checks import describe, function
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
 from brain.errors import ConfigError, WrongTypeError
-from brain.retrieval._hit import is_fact
+from brain.retrieval._results import is_fact
 
 Where = Mapping[str, Any] | Callable[[Any], Any]
 

@@ -1,13 +1,28 @@
-"""What can be picked, and how a vote or a cascade would do, given how its parts did."""
+"""What can be picked, and how a vote or a cascade would do, given how its parts did.
+
+The changes to try on a tree: models, settings, examples and smaller votes.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import itertools
+import random
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 
-from brain.patterns import Fallback, Guard, PatternResult, Vote
+from brain._runtime.dispatch import Runnable
+from brain._values.plain import clip
+from brain._values.secrets import masked_setting
+from brain.authoring._printing import code_of
+from brain.authoring._settings import dotted
+from brain.authoring._tree import parts, pattern_of, patterns_in, walk
+from brain.errors import ConfigError
+from brain.models._choice import model_name
+from brain.patterns import Fallback, Guard, PatternResult, Runner, Vote, replace, settings
+from brain.patterns.compose import _Classifier
 
 
 class Outcome(NamedTuple):
@@ -123,3 +138,148 @@ class _Sure:
 
     def __repr__(self) -> str:
         return f"lambda result: (result.metadata.get('confidence') or 0) >= {self.least}"
+
+
+_OF_CLASSIFIER = ("model", "examples", "shots")
+_MOST_MIXES = 24  # of the values in a space, besides each value alone
+
+
+class Tree:
+    """A pattern's settings. A `classify` keeps its own, which are reached as `path.name`."""
+
+    def __init__(self, given: Any) -> None:
+        self.root: Any = given if isinstance(given, Runnable) else Runner(given)
+        self.yours = Variant("yours", given)
+        self.settings = settings(self.root)
+        self._classifiers = {p: v for p, v in self.settings.items() if isinstance(v, _Classifier)}
+        for path, classifier in self._classifiers.items():
+            self.settings |= {f"{path}.{n}": getattr(classifier, n) for n in _OF_CLASSIFIER}
+
+    def paths(self, name: str) -> list[str]:
+        return [path for path in self.settings if path.rpartition(".")[2] == name]
+
+    def instructions(self) -> dict[str, str]:
+        """Those that are text, and not a function."""
+        found = {path: self.settings[path] for path in self.paths("instructions")}
+        return {path: text for path, text in found.items() if isinstance(text, str)}
+
+    def models(self) -> dict[str, Any]:
+        """Those that it names, under `model` or any other setting."""
+        named = self.paths("model")
+        return {
+            path: value
+            for path, value in self.settings.items()
+            if (path in named and value is not None) or hasattr(value, "complete")
+        }
+
+    def places(self) -> dict[str, Any]:
+        """Its values, by Python that finds each in a pattern called `yours`."""
+        is_wrapped = self.root is not self.yours.pattern
+        found = {}
+        for path, value in settings(self.root).items():
+            place = "yours" if is_wrapped else f"settings(yours)[{path!r}]"
+            if path in self._classifiers:
+                found[f"{place}.model"] = value.model
+            elif value is not None:
+                found[place] = value
+        return found
+
+    def variant(self, label: str, changes: dict[str, Any], swaps_model: bool = False) -> Variant:
+        direct: dict[str, Any] = {}
+        for path, value in changes.items():
+            owner, _, name = path.rpartition(".")
+            if owner in self._classifiers and name in _OF_CLASSIFIER:
+                old = direct.get(owner, self._classifiers[owner])
+                direct[owner] = attrs.evolve(old, **{name: value})
+            else:
+                direct[path] = value
+        # A subclass that takes no model has one from a Runner.
+        model = None if "model" in self.settings else direct.pop("model", None)
+        pattern = replace(self.root, direct)
+        pattern = pattern if model is None else Runner(pattern, model=model)
+        return Variant(label, pattern, changes, swaps_model)
+
+    def with_models(self, models: Sequence[Any]) -> Iterator[Variant]:
+        """Each model for the whole tree, and for each agent in it."""
+        own, agents, seen = self.models(), self._agents(), Counter[str]()
+        for model in models:
+            seen[name := model_name(model)] += 1
+            name += f" #{seen[name]}" * (seen[name] > 1)
+            whole = dict.fromkeys([*own, "model"], model)
+            if not own or any(each != model for each in own.values()) or len(agents) > len(own):
+                yield self.variant(name, whole, swaps_model=True)
+            for path, agent in agents.items() if len(agents) > 1 else ():
+                if self.settings[path] != model:
+                    yield self.variant(f"{agent} on {name}", {path: model}, swaps_model=True)
+
+    def with_settings(self, space: Mapping[str, Sequence[Any]], seed: int) -> Iterator[Variant]:
+        """Each value alone, and all the mixes of them, or a sample of those."""
+        choices = [range(len(values)) for values in space.values()]
+        mixes = list(itertools.islice(itertools.product(*choices), _MOST_MIXES + 1))
+        if len(mixes) > _MOST_MIXES:
+            choose = random.Random(seed).choice
+            mixes = [tuple(map(choose, choices)) for _ in range(_MOST_MIXES)]
+        places = [[(path, at)] for path, values in space.items() for at in range(len(values))]
+        places += [list(zip(space, mix, strict=True)) for mix in mixes]
+        seen = {""}
+        for place in places:
+            changes = {path: space[path][at] for path, at in place}
+            changes = {p: v for p, v in changes.items() if not _is_equal(self.settings, p, v)}
+            name = str([each for each in place if each[0] in changes] or "")
+            if name not in seen:
+                seen.add(name)
+                label = ", ".join(
+                    f"{p}={clip(code_of(masked_setting(p, v)), 30)}" for p, v in changes.items()
+                )
+                yield self.variant(label, changes)
+
+    def with_shots(self, shots: Sequence[int], examples: list[Any]) -> list[Variant]:
+        """For each agent that can show these examples. A `classify` refuses other labels."""
+        found, paths = [], self.paths("shots")
+        refusal = ConfigError("shots= needs an Agent or a classify(), and this pattern has none.")
+        for path in paths:
+            owner = path.removesuffix("shots")
+            where = f" in {owner[:-1]}" * (len(paths) > 1)
+            for number in shots:
+                changes = {path: number} | ({f"{owner}examples": examples} if number else {})
+                try:
+                    if number or self.settings.get(f"{owner}examples"):
+                        found.append(self.variant(f"{number} shots{where}", changes))
+                except ConfigError as error:
+                    refusal = ConfigError(f"The cases cannot serve as examples. {error}")
+        if any(shots) and not any(len(each.changes) > 1 for each in found):
+            raise refusal
+        return found
+
+    def with_smaller_votes(self) -> Iterator[Variant]:
+        for path, value in walk(self.root):
+            if isinstance(vote := pattern_of(value), Vote) and len(vote.voters) == 1:
+                changes = [("n", n) for n in range(vote.agree or 1, vote.n, 2)]
+                if not vote.score:  # the first answer to get this many votes wins
+                    changes += [("agree", n) for n in range(2, vote.agree or (vote.n + 1) // 2)]
+                for name, n in changes:
+                    where = dotted((*path, name))
+                    yield self.variant(f"{where}={n}", {where: n})
+
+    def merged(self, first: Variant, second: Variant) -> Variant | None:
+        """Both changes at once, if they are to different settings and go together."""
+        if first.changes.keys() & second.changes.keys():
+            return None
+        label, swaps = f"{first.label} + {second.label}", first.swaps_model or second.swaps_model
+        try:
+            return self.variant(label, first.changes | second.changes, swaps)
+        except ConfigError:
+            return None
+
+    def _agents(self) -> dict[str, str]:
+        """The name of each part that calls a model itself, by the path of its model."""
+        found = {f"{path}.model": path for path in self._classifiers}
+        for path, value in walk(self.root):
+            own = parts(each) if (each := pattern_of(value)) else {}
+            if "instructions" in own or (own and len(patterns_in(each)) == 1):
+                found[dotted((*path, "model"))] = own.get("name") or dotted(path) or "the root"
+        return {path: name for path, name in found.items() if path in self.settings}
+
+
+def _is_equal(current: Mapping[str, Any], path: str, value: Any) -> bool:
+    return path in current and type(current[path]) is type(value) and current[path] == value

@@ -1,18 +1,33 @@
-"""What a search gives, and how it is shown."""
+"""What a search gives, and how it is shown.
+
+What a search found, in words.
+
+A pattern as a program: its imports, and one argument to a line where a call is long.
+"""
 
 from __future__ import annotations
 
+import ast
+import builtins
+import importlib
+import math
 import os
+import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from brain._values.plain import visible
+from brain._values.plain import clip, count, visible
 from brain._values.usage import Usage, as_dict
 from brain._views.markup import escape, line, page, view
-from brain.evals import _page, _plot, _summary
-from brain.evals._comparison import Comparison
+from brain.authoring._printing import code_of, stand_in
+from brain.evals._score.evaluate import Comparison
+from brain.evals._score.page import STYLE, plot, table_html
+from brain.evals._score.standings import as_text, caveats, size_text
+from brain.evals._tune.candidates import Candidate
+from brain.evals._tune.search import Search, Standing, Trials
 
 FORMAT = 1  # of `Tuned.to_dict()`
 _STYLE = """
@@ -67,7 +82,7 @@ class Tuned:
         Path(path).write_text(page(f"Tuned: {self.name}", self._repr_html_()), encoding="utf-8")
 
     def _notes(self) -> list[str]:
-        failures = _summary.notes(self.comparison) if self.comparison else []
+        failures = caveats(self.comparison) if self.comparison else []
         return [*self.notes, *failures, f"Spent: {self.usage}."]
 
     def _marked(self) -> Comparison | None:
@@ -81,9 +96,9 @@ class Tuned:
     def __repr__(self) -> str:
         parts = [f"Pick: {self.name}. {self.reason}"]
         if table := self._marked():
-            rows = _summary.as_text(table).partition("\n\n")[0].splitlines()
+            rows = as_text(table).partition("\n\n")[0].splitlines()
             rows = [f"{row[:-4]}pick" if row.endswith(" best") else row for row in rows]
-            parts.append("\n".join([f"On {_summary.size(table)} held out:", *rows]))
+            parts.append("\n".join([f"On {size_text(table)} held out:", *rows]))
         return visible("\n\n".join(filter(None, [*parts, self.diff, "\n".join(self._notes())])))
 
     def _repr_html_(self) -> str:
@@ -92,13 +107,13 @@ class Tuned:
             f'<div class="cmp-soft">{escape(self.reason)}</div>',
         ]
         if table := self._marked():
-            figures = _plot.plot(table) + _page._figures(table)
-            parts += [_title(f"On {_summary.size(table)} held out"), _as_pick(figures)]
+            figures = plot(table) + table_html(table)
+            parts += [_title(f"On {size_text(table)} held out"), _as_pick(figures)]
         parts += [f'<div class="cmp-note">{escape(note)}</div>' for note in self._notes()]
         if self.diff:
             parts += [_title("What changed"), _block(self.diff, _TONES)]
         parts += [_title("Code"), _block(self.code, {})]
-        return view("".join(parts), _page._STYLE + _STYLE)
+        return view("".join(parts), STYLE + _STYLE)
 
 
 def _as_pick(markup: str) -> str:
@@ -112,3 +127,173 @@ def _title(text: str) -> str:
 def _block(text: str, tones: dict[str, str]) -> str:
     rows = (f"<div{tones.get(row[:1], '')}>{escape(row)}</div>" for row in text.splitlines())
     return f'<div class="tune-code">{"".join(rows)}</div>'
+
+
+_FRONT = 3  # the most that are compared besides yours and the pick
+
+
+def front(standings: list[Standing]) -> list[Candidate]:
+    """Of those that nothing beats on both score and cost: the two ends, and one between."""
+    unbeaten: list[Standing] = []
+    for each in sorted(standings, key=lambda each: (each.cost, -each.gain)):
+        is_beaten_by_yours = each.cost >= 1 and each.gain <= 0
+        if not is_beaten_by_yours and (not unbeaten or each.gain > unbeaten[-1].gain):
+            unbeaten.append(each)
+    places = (round(n * (len(unbeaten) - 1) / (_FRONT - 1)) for n in range(_FRONT))
+    return [unbeaten[place].candidate for place in places if unbeaten]
+
+
+def search_reason(search: Search, pick: Standing | None, needed: int | None) -> str:
+    rule = search.rule
+    if not search.tried:
+        return "The search ended before anything could be told."
+    among = f"{count(len(search.tried), 'candidate')} on {count(search.reached, 'training case')}"
+    if pick is None and rule.max_cost and rule.max_cost < 1:
+        return f"Of {among}, none costs at most {rule.max_cost:g} times what yours does."
+    if pick is None:
+        more = f"About {needed:,} cases in all would tell." if needed else "None came close."
+        more = more if search.reached == search.count else ""
+        return f"Of {among}, none is clearly better, or cheaper and surely as good. {more}".strip()
+    if rule.max_cost and (rule.max_cost < 1 or pick.is_better):
+        why = f"the best within max_cost={rule.max_cost:g}"
+    elif pick.is_better:
+        why = "clearly better than yours, and costs no more money"
+        why = why if search.unit == "usd" or rule.is_free else why.replace("money", "tokens")
+    else:
+        why = f"the cheapest that is, with confidence, within {rule.tolerance:g} of yours"
+    return f"Of {among}, it is {why}: {_gain_and_cost(search, pick)}."
+
+
+def search_notes(
+    search: Search, standings: list[Standing], pick: Standing | None, trials: Trials
+) -> list[str]:
+    found = []
+    if trials.series.ran_out:
+        found.append(
+            "The total ran out, so this is the best so far, with no held-out comparison. With a "
+            "store, the same call under a larger total goes on from here."
+        )
+    if search.outcomes and search.unit == "tokens":
+        why = "No call cost money" if search.rule.is_free else "A price is unknown"
+        found.append(f"{why}, so cost is counted in tokens, whichever model they go to.")
+    least = pick.gain if pick else 0
+    dear = [s for s in standings if s.is_better and s.gain > least and s.cost > search.rule.limit]
+    if top := max((s for s in dear if s.cost < math.inf), key=lambda s: s.gain, default=None):
+        found.append(
+            f"{top.candidate.label} is clearly better than yours but costs more: "
+            f"{_gain_and_cost(search, top)}. "
+            f"max_cost={math.ceil(top.cost * 10.5) / 10:g} allows it."
+        )
+    return found + [
+        f"{candidate.label} had {count(len(errors), 'failure')}: {clip(errors[0], 160)}"
+        for candidate, errors in trials.failures.items()
+        if not getattr(candidate, "agree", None)  # which is meant to fail where they differ
+    ]
+
+
+def _gain_and_cost(search: Search, each: Standing) -> str:
+    unit = "cost" if search.unit == "usd" else "tokens"
+    return f"{each.gain:+z.3f} in score, at {each.cost:.2f} times the {unit}"
+
+
+_WIDTH = 88
+_HOMES = (
+    *(f"brain.{name}" for name in ("patterns", "models", "evals", "tools", "retrieval", "memory")),
+    *("brain.authoring", "brain.stores", "brain.testing", "functools", "typing"),
+)
+
+
+class Writer:
+    """`given` has the user's objects, by an expression that finds each among `tune`'s arguments.
+
+    That expression is written for one that has no Python of its own, such as a lambda.
+    """
+
+    def __init__(self, given: dict[str, Any], examples: list[Any]) -> None:
+        self._places = {id(v): place for place, v in given.items() if not _parses(code_of(v))}
+        self._examples, self._example_ids = examples, [*map(id, examples)]
+        self._seen: dict[str, Any] = {}
+
+    def expression(self, value: Any) -> str:
+        token = stand_in.set(self._note)
+        try:
+            text = code_of(value)
+        finally:
+            stand_in.reset(token)
+        return _laid_out(ast.parse(text, mode="eval").body) if _parses(text) else text
+
+    def program(self, pattern: Any) -> str:
+        lines = [f"pattern = {self.expression(pattern)}"]
+        if "examples" in _names(lines[0]):
+            rows = "".join(f"    {self._row(each)},\n" for each in self._examples)
+            lines.insert(0, f"examples = [\n{rows}]")
+        homes = defaultdict(list)
+        for name in sorted(_names("\n".join(lines)) - {"pattern", "examples"}):
+            homes[self._home(name)].append(name)
+        own = homes.pop(None, [])
+        head = [f"from {home} import {', '.join(homes[home])}" for home in sorted(map(str, homes))]
+        if own:
+            about = " (`yours` is the pattern that was tuned)" * ("yours" in own)
+            head.append(f"# This also needs your own {', '.join(own)}{about}.")
+        return "\n\n".join(filter(None, ["\n".join(head), *lines])) + "\n"
+
+    def _row(self, example: Any) -> str:
+        self.expression(example)  # so that the classes in it are imported
+        return code_of(example)
+
+    def _note(self, value: Any) -> str | None:
+        if type(value) in (list, tuple) and value and [*map(id, value)] == self._example_ids:
+            return "examples"
+        for each in (type(value), value):
+            if isinstance(name := getattr(each, "__name__", None), str):
+                self._seen.setdefault(name, each)
+        return self._places.get(id(value))
+
+    def _home(self, name: str) -> str | None:
+        """The module to import it from. None if it is in a script, a notebook or a function."""
+        if name in ("yours", "models", "space", "key"):
+            return None
+        value = self._seen.get(name)
+        for home in _HOMES:
+            found = getattr(importlib.import_module(home), name, None)
+            if found is not None and (value is None or found is value):
+                return home
+        module = getattr(value, "__module__", "__main__")
+        is_there = module != "__main__" and getattr(sys.modules.get(module), name, None) is value
+        return module if is_there else None
+
+
+def _parses(text: str) -> bool:
+    try:
+        ast.parse(text, mode="eval")
+    except SyntaxError:
+        return False
+    return True
+
+
+def _names(source: str) -> set[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except SyntaxError:
+        return set()
+    used = {node.id for node in nodes if isinstance(node, ast.Name)}
+    return used - {node.arg for node in nodes if isinstance(node, ast.arg)} - set(vars(builtins))
+
+
+def _laid_out(node: ast.expr, indent: str = "", before: str = "") -> str:
+    flat, inner = ast.unparse(node), f"{indent}    "
+    items: list[tuple[str, ast.expr]]
+    if len(indent + before + flat) <= _WIDTH - len("pattern = "):
+        return before + flat
+    if isinstance(node, ast.Call):
+        start, end = f"{ast.unparse(node.func)}(", ")"
+        items = [("", a) for a in node.args] + [(f"{k.arg}=", k.value) for k in node.keywords]
+    elif isinstance(node, ast.List):
+        start, end, items = "[", "]", [("", item) for item in node.elts]
+    elif isinstance(node, ast.Dict):
+        pairs = zip(node.keys, node.values, strict=True)
+        start, end, items = "{", "}", [(f"{ast.unparse(k)}: ", v) for k, v in pairs if k]
+    else:
+        return before + flat
+    lines = "".join(f"{inner}{_laid_out(item, inner, name)},\n" for name, item in items)
+    return f"{before}{start}\n{lines}{indent}{end}"

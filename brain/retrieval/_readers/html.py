@@ -1,14 +1,15 @@
-"""Reading HTML: the text that a visitor reads, with its headings, tables and code."""
+"""Reading HTML: the text that a visitor reads, with its headings, tables and code.
+
+An HTML table as a grid, so that the cells after a merged one stay in their columns.
+"""
 
 from __future__ import annotations
 
+import math
 import re
 from html.parser import HTMLParser
 
-from brain.retrieval._documents import tidy
-from brain.retrieval._readers.html_table import Table
-from brain.retrieval._readers.inline import linked, ordinal, shifted, struck
-from brain.retrieval._readers.outline import Outline
+from brain.retrieval._readers import Outline, linked, ordinal, repeated, shifted, struck, tidy
 
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _UNSEEN = {
@@ -39,7 +40,7 @@ _COMMENT_END = re.compile(r"--!?\s*+>")
 _COUNTING = {"a": "lower_alpha", "A": "upper_alpha", "i": "lower_roman", "I": "upper_roman"}
 
 
-def read(text: str, outline: Outline) -> None:
+def read_html(text: str, outline: Outline) -> None:
     page = _Page(outline)
     text = _MARKED_SECTION.sub("<!_", text)  # a comment to a browser, but the parser may raise
     # Past the last end of a comment or of a tag, the parser would seek one anew for each start.
@@ -57,7 +58,7 @@ class _Page(HTMLParser):
         self._text: list[str] = []
         self._block = ""  # the element that the text so far is in
         self._unseen: list[str] = []
-        self._table = Table(outline)
+        self._table = _Table(outline)
         self._in_cell = False
         self._inline: list[tuple[str, int, str]] = []  # a tag, where its text starts, its address
         self._struck = 0
@@ -185,9 +186,62 @@ class _Page(HTMLParser):
     def _end_table(self) -> None:
         self._end_block()
         self._table.finish()
-        self._table = Table(self._outline)
+        self._table = _Table(self._outline)
 
 
 def _number(text: str | None, default: int) -> int:
     match = re.match(r"\s*(\d{1,9})", text or "")
     return int(match[1]) if match else default
+
+
+_WIDEST = 1000  # as in browsers
+
+
+class _Table:
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+        self._rows: list[list[str]] = []
+        self._above: dict[int, tuple[float, str]] = {}  # by column: a cell's last row, and its text
+        self._spans = 1, 1
+        self._first_data_row = math.inf
+
+    def start_row(self) -> None:
+        self._end_row()
+        self._rows.append([])
+
+    def start_cell(self, rows: int, columns: int, *, is_header: bool) -> None:
+        if not self._rows:
+            self.start_row()
+        self._spans = rows, min(max(columns, 1), _WIDEST)
+        if not is_header:
+            self._first_data_row = min(self._first_data_row, len(self._rows) - 1)
+
+    def end_cell(self, text: str) -> None:
+        row, (rows, columns) = self._rows[-1], self._spans
+        while len(row) in self._above:
+            self._repeat(self._above[len(row)][1])
+        last = len(self._rows) + rows - 1 if rows else math.inf  # 0 means to the group's end
+        if rows != 1:
+            self._above |= {len(row) + n: (last, repeated(text)) for n in range(columns)}
+        row.append(text)
+        for _ in range(columns - 1):
+            self._repeat(repeated(text))
+
+    def end_group(self) -> None:
+        self._end_row()
+        self._above = {}
+
+    def finish(self) -> None:
+        self._end_row()
+        header = min(self._first_data_row, len(self._rows))
+        self._outline.cells(self._rows, header=max(1, int(header)))
+
+    def _end_row(self) -> None:
+        if self._above:
+            for column in range(len(self._rows[-1]), max(self._above) + 1):
+                self._repeat(self._above.get(column, (0, ""))[1])
+            self._above = {k: v for k, v in self._above.items() if v[0] > len(self._rows)}
+
+    def _repeat(self, text: str) -> None:
+        self._outline.count_unpacked(len(text) + 3)  # with the bar between cells
+        self._rows[-1].append(text)

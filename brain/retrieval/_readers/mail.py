@@ -9,9 +9,9 @@ import re
 from typing import Any
 
 from brain._files.text import UnreadableError, decode
-from brain.retrieval._documents import tidy
-from brain.retrieval._readers import html, text
-from brain.retrieval._readers.outline import Outline
+from brain.retrieval._readers import Outline, tidy
+from brain.retrieval._readers.html import read_html
+from brain.retrieval._readers.text import read_text
 
 _HEADERS = ("Subject", "From", "To", "Cc", "Date")
 _NEXT_MESSAGE = re.compile(rb"^From \S+ (?=.*\d\d:\d\d).*\n", re.MULTILINE)
@@ -21,7 +21,7 @@ _ENCODED_WORDS = re.compile(r"(?:=\?[^?]*+\?[bq]\?[^?]*+\?= ?){1,100}", re.IGNOR
 _LONGEST_MIME_HEADER = 5_000
 
 
-def read(data: bytes, outline: Outline) -> None:
+def read_mail(data: bytes, outline: Outline) -> None:
     message = _parse(_unmarked(data))
     outline.title = _header(message, "Subject")
     _read_message(message, outline)
@@ -84,7 +84,7 @@ def _read_part(part: Any, outline: Outline) -> None:
         for each in part.get_payload():
             (_read_message if kind == "message/rfc822" else _read_part)(each, outline)
     elif kind in ("text/plain", "text/html") and not (name or part.is_attachment()):
-        (html.read if kind == "text/html" else text.read)(_body(part), outline)
+        (read_html if kind == "text/html" else read_text)(_body(part), outline)
     elif not (kind.endswith("-signature") or (kind.startswith("image/") and "Content-ID" in part)):
         outline.paragraph(name and f"Attachment: {name}")
         outline.leave_out(f"the attachment {name or kind!r} is not read; save it as a file")

@@ -9,15 +9,14 @@ from typing import Any
 
 from brain._files.text import UnreadableError
 from brain._values.checks import import_extra
-from brain.retrieval._documents import tidy
-from brain.retrieval._readers import text
-from brain.retrieval._readers.outline import Outline
+from brain.retrieval._readers import Outline, tidy
+from brain.retrieval._readers.text import read_text
 
 _BROKEN_WORD = re.compile(r"\b([^\W\d_]++)([-\u2010\xad]) *\n *([^\W\d_]+)")
 _WORD = re.compile(r"\w+(?:-\w+)*")
 
 
-def read(data: bytes, outline: Outline) -> None:
+def read_pdf(data: bytes, outline: Outline) -> None:
     pypdf = import_extra("pypdf", "docs")
     document = pypdf.PdfReader(io.BytesIO(data))
     if document.is_encrypted and not document.decrypt(""):
@@ -36,7 +35,7 @@ def read(data: bytes, outline: Outline) -> None:
     words = {word.lower() for drawn, _ in pages for word in _whole_words(drawn)}
     for number, (drawn, notes) in enumerate(pages, 1):
         outline.place = {"page": number}
-        text.read(_BROKEN_WORD.sub(lambda match: _mended(match, words), drawn), outline)
+        read_text(_BROKEN_WORD.sub(lambda match: _mended(match, words), drawn), outline)
         outline.code(notes)
     if not outline.blocks():
         raise UnreadableError("it has no text; if it is a scan, run OCR on it first")

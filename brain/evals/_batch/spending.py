@@ -1,15 +1,23 @@
-"""The cap on a whole batch, kept by the same meters that keep a run's budget."""
+"""The cap on a whole batch, kept by the same meters that keep a run's budget.
+
+The progress bar of a batch.
+
+Batches, one after another, that share a total and a progress bar.
+"""
 
 from __future__ import annotations
 
 import math
 import threading
 import time
+import warnings
 from typing import Any
 
 import attrs
 
-from brain._runtime.budget import UNLIMITED, Budget, Meter
+from brain._runtime.budget import LIMITS, UNLIMITED, Budget, Meter
+from brain._runtime.result import PatternResult
+from brain._values.notebook import is_watched
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError
 
@@ -158,3 +166,74 @@ class Total:
             return True
         self.used_up = refused
         return False
+
+
+_BAR_FORMAT = (
+    "{desc}{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} done{postfix} [{elapsed}<{remaining}]"
+)
+_ENDLESS_BAR_FORMAT = "{desc}{n_fmt} done{postfix} [{elapsed}]"
+
+
+class Progress:
+    """Shows done, failed and spend on stderr. By default only in a terminal or a notebook."""
+
+    def __init__(self, show: bool | None, count: int | None, label: str) -> None:
+        self._failed, self._waiting, self._usage = 0, 0, NOTHING
+        self._bar: Any = None
+        if show is None:
+            show = is_watched()
+        if show:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # without ipywidgets, a notebook gets text
+                from tqdm.auto import tqdm
+            self._bar = tqdm(
+                total=count,
+                desc=label and f"{label}: ",
+                postfix=self._state(),
+                bar_format=_BAR_FORMAT if count else _ENDLESS_BAR_FORMAT,
+                dynamic_ncols=True,
+            )
+
+    def add(self, result: PatternResult) -> None:
+        if self._bar is not None:
+            self._waiting += result.suspended
+            self._failed += not (result.ok or result.suspended)
+            self._usage += result.usage
+            self._bar.set_postfix_str(self._state(), refresh=False)
+            self._bar.update()
+
+    def _state(self) -> str:
+        usage = self._usage
+        spend = f"${usage.usd:,.4f}" if usage.usd else f"{usage.tokens:,} tokens"
+        waiting = f"{self._waiting} waiting, " if self._waiting else ""
+        return f"{self._failed} failed, {waiting}{spend}"
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+class Series:
+    """`spent` includes what a store had of them. `ran_out` is set once the total stops a run."""
+
+    def __init__(self, total: Budget, progress: Progress) -> None:
+        self.spent, self.ran_out = NOTHING, False
+        self._total, self._progress, self._start = total, progress, time.monotonic()
+
+    def left(self) -> Budget:
+        limits: dict[str, Any] = {}
+        for name in LIMITS:
+            if (limit := getattr(self._total, name)) is not None:
+                clock = time.monotonic() - self._start
+                used = clock if name == "seconds" else getattr(self.spent, name) or 0
+                limits[name] = max(0, limit - used)
+        return Budget(**limits)
+
+    def add(self, result: PatternResult) -> None:
+        self.spent += result.usage
+        self._progress.add(result)
+        if result.stop_reason in ("budget", "deadline"):  # which a run's own budget gives too
+            self.ran_out |= USED_UP in (result.error or "")
+
+    def close(self) -> None:
+        """A batch has ended, but the bar stays for the next."""

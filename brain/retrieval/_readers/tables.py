@@ -1,19 +1,27 @@
-"""Reading CSV, TSV and sheets: each row is a passage in which a value has its column's name."""
+"""Reading CSV, TSV and sheets: each row is a passage in which a value has its column's name.
+
+Reading JSON Lines and JSON: each record is a passage of `name: value` lines.
+"""
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from itertools import pairwise, zip_longest
+from typing import Any
 
-from brain._files.text import TOP, Row, find_delimiter, read_rows, unfenced
-from brain.retrieval._readers.outline import Outline
+from brain._files.text import TOP, Row, UnreadableError, find_delimiter, read_rows, unfenced
+from brain._values.depth import TooDeepError, check_depth
+from brain.retrieval._readers import Outline, tidy
+from brain.retrieval._readers.text import read_code
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 _FIGURE = re.compile(r"\W*\d[\d\W]*")  # also a date, a price or a percentage
 
 
-def read(text: str, outline: Outline) -> None:
+def read_csv(text: str, outline: Outline) -> None:
     text = unfenced(text)
     delimiter, _ = find_delimiter(text, _regularity)
     read_table(list(read_rows(text, delimiter)), outline)
@@ -85,3 +93,67 @@ def _pairs(above: list[str], below: list[str]) -> list[tuple[str, str]]:
 def _may_be_header(row: list[str]) -> bool:
     """Years may name columns; other numbers are data."""
     return not any(_NUMBER.fullmatch(c) and not re.fullmatch(r"(19|20)\d\d", c) for c in row)
+
+
+# Numbers stay as they were written, which is how they will be searched for.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+_BETWEEN = re.compile(r"[\s,\x1e]*")
+
+
+def read_json_lines(text: str, outline: Outline) -> None:
+    """Records may also span lines. Among them, a comment or a cut-off line is read as text."""
+    try:
+        records = list(_values(text))
+    except (json.JSONDecodeError, TooDeepError) as error:  # cut-off lines leave brackets open
+        records = [_record(line) for line in text.split("\n")]
+        if all(isinstance(record, str) for record in records):
+            if isinstance(error, TooDeepError):
+                raise
+            raise UnreadableError(f"line {error.lineno} is not JSON ({error.msg})") from None
+    _read_records(records, outline)
+
+
+def read_json(text: str, outline: Outline) -> None:
+    try:
+        _read_records(list(_values(text)), outline)
+    except json.JSONDecodeError:  # settings files have comments
+        read_code(text, outline)
+
+
+def _read_records(records: list[Any], outline: Outline) -> None:
+    if len(records) == 1 and isinstance(records[0], list):
+        records = records[0]
+    for number, record in enumerate(records, 1):
+        outline.place = {"row": number}
+        outline.code(tidy("\n".join(_fields(record, ""))))
+
+
+def _record(line: str) -> Any:
+    check_depth(line)
+    try:
+        return _DECODER.decode(line.rstrip(","))
+    except json.JSONDecodeError:
+        return line
+
+
+def _values(text: str) -> Iterator[Any]:
+    check_depth(text)
+    at = 0
+    while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
+        value, at = _DECODER.raw_decode(text, gap.end())
+        yield value
+
+
+def _fields(value: Any, name: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _fields(each, f"{name}.{key}"[-100:] if name else key[:100])
+    elif isinstance(value, list) and any(isinstance(each, dict | list) for each in value):
+        for each in value:
+            yield from _fields(each, name)
+    elif text := ", ".join(map(_scalar, value)) if isinstance(value, list) else _scalar(value):
+        yield f"{name}: {text}" if name else text
+
+
+def _scalar(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value)

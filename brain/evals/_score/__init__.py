@@ -1,0 +1,1 @@
+"""Scoring patterns on cases, and comparing them."""

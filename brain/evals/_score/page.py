@@ -1,0 +1,323 @@
+"""A comparison as HTML: the verdict, the plot, the table, and where the patterns disagree.
+
+Score against cost, as SVG.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Callable
+
+from brain._runtime.result import PatternResult
+from brain._values.plain import count, to_text
+from brain._views.markup import escape, lettering, line, page, text_width, view
+from brain.evals._cases import attachments_of
+from brain.evals._score.report import Report
+from brain.evals._score.scorers import right_answers
+from brain.evals._score.standings import (
+    Standings,
+    best_word,
+    caveats,
+    cost_name,
+    cost_text,
+    headline,
+    headline_reason,
+    label,
+    row_tag,
+    size_text,
+    table_heading,
+    table_rows,
+)
+
+_IN_NOTEBOOK, _IN_FILE = 20, 500  # cases
+_RULES = {
+    ":where(table, thead, tbody, tr, th, td, b)": "all: revert",
+    ":where(div, span, td, th)": "unicode-bidi: isolate",
+    ".cmp-verdict": "font-size: 20px; font-weight: 600; letter-spacing: -.01em",
+    ".cmp-verdict span, .cmp-soft": "color: var(--bp-soft); font-weight: 400",
+    "svg": "display: block; width: 100%; min-width: 620px; height: auto; margin: 22px 0 14px",
+    "table": "width: 100%; border-collapse: collapse; font: inherit; color: inherit; "
+    "font-variant-numeric: tabular-nums",
+    ":is(th, td)": "padding: 7px 10px; text-align: right; white-space: nowrap; "
+    "border-bottom: 1px solid var(--bp-rule)",
+    "th": "color: var(--bp-soft); font-weight: 400; font-size: 12px",
+    ":is(th, td):first-child": "text-align: left; white-space: normal",
+    "td:is(:first-child, :nth-child(2))": "font-weight: 600",
+    ":is(th, td):is(:nth-child(3), :nth-child(5))": "text-align: left; color: var(--bp-soft)",
+    "tr.cmp-best": "background: color-mix(in srgb, var(--bp-green) 9%, transparent)",
+    ".cmp-tag": "margin-left: 8px; padding: 1px 7px; border-radius: 9px; font-size: 11px; "
+    "font-weight: 500; background: color-mix(in srgb, var(--tone) 20%, transparent)",
+    ".cmp-note": "margin: 8px 10px 0; color: var(--bp-soft); overflow-wrap: anywhere",
+    ".cmp-title": "margin: 30px 0 2px; font-size: 15px; font-weight: 600",
+    ".cmp-order": "margin: 0 36px 4px; text-align: right; font-size: 11px; color: var(--bp-soft)",
+    "details": "border-top: 1px solid var(--bp-rule)",
+    "details[open], summary:hover": "background: var(--bp-wash)",
+    "summary": "display: flex; gap: 14px; align-items: center; padding: 6px 10px; cursor: pointer",
+    "summary::after": "content: '+'; color: var(--bp-soft)",
+    "[open] > summary::after": "content: '−'",
+    ".cmp-task": "flex: 1; min-width: 0; overflow: hidden; white-space: nowrap; "
+    "text-overflow: ellipsis",
+    "[open] .cmp-task": "white-space: normal; font-weight: 600",
+    ".cmp-mark": "display: inline-block; width: 22px; margin-right: 3px; border-radius: 4px; "
+    "font-size: 11px; line-height: 20px; text-align: center; "
+    "background: color-mix(in srgb, var(--tone) 22%, transparent)",
+    ".cmp-answers": "display: grid; grid-template-columns: fit-content(30%) auto 1fr; "
+    "gap: 6px 14px; padding: 6px 10px 14px; overflow-wrap: anywhere",
+}
+STYLE = "".join(
+    f".bp.bp {selector.replace(', .', ', .bp.bp .').replace(', summary', ', .bp.bp summary')}"
+    f" {{ {rule} }}"
+    for selector, rule in _RULES.items()
+)
+
+
+def comparison_file(table: Standings) -> str:
+    return page(f"Comparison of {', '.join(table.reports)}", comparison_html(table, _IN_FILE))
+
+
+def comparison_html(table: Standings, most: int = _IN_NOTEBOOK) -> str:
+    size = f"{count(len(table.reports), 'pattern')} on {size_text(table)}"
+    if table.best is not None and best_word(table) == "best":
+        verdict = f"<span>Best:</span> {line(table.best, 60)}"
+        about = f"{headline_reason(table)} {size}."
+    else:
+        verdict, about = headline(table), headline_reason(table)
+    return view(
+        f'<div class="cmp-verdict">{verdict}</div>'
+        f'<div class="cmp-soft">{escape(about)}</div>'
+        + plot(table)
+        + table_html(table)
+        + "".join(f'<div class="cmp-note">{escape(note)}</div>' for note in caveats(table))
+        + _disagreements(table, most),
+        STYLE,
+    )
+
+
+def table_html(table: Standings) -> str:
+    rows = []
+    for name, cells in table_rows(table).items():
+        is_best = name == table.best
+        word, tone = row_tag(table, name), "green" if is_best else "blue"
+        tag = f'<span class="cmp-tag" style="--tone: var(--bp-{tone})">{word}</span>'
+        first = line(name, 60) + tag * bool(word)
+        row = "".join(f"<td>{cell}</td>" for cell in [first, *cells])
+        rows.append(f'<tr class="cmp-best">{row}</tr>' if is_best else f"<tr>{row}</tr>")
+    head = "".join(f"<th>{escape(name)}</th>" for name in table_heading(table))
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
+
+
+def _disagreements(table: Standings, most: int) -> str:
+    if len(table.reports) < 2 or table.best is None:
+        return ""
+    by_case = list(zip(*(report.case_scores for report in table.reports.values()), strict=True))
+    split = [at for at, scores in enumerate(by_case) if max(scores) - min(scores) > 1e-9]
+    if not split:
+        return '<div class="cmp-title">They score alike on every case</div>'
+    # The widest gaps first, and of those, the ones that the best pattern loses.
+    best = list(table.reports).index(table.best)
+    split.sort(key=lambda at: (min(by_case[at]) - max(by_case[at]), by_case[at][best]))
+    outcomes = {name: report._outcomes() for name, report in table.reports.items()}
+    rest = f"{count(len(split) - most, 'more case')}: to_csv(path) writes them all."
+    return (
+        f'<div class="cmp-title">They disagree on {len(split):,} of {len(by_case):,} cases</div>'
+        + f'<div class="cmp-order">{line(" · ".join(table.reports), 200)}</div>'
+        + "".join(_case_html(table, at, outcomes) for at in split[:most])
+        + f'<div class="cmp-note">{rest}</div>' * (len(split) > most)
+    )
+
+
+def _case_html(table: Standings, at: int, outcomes: dict[str, list[PatternResult]]) -> str:
+    case = next(iter(table.reports.values())).cases[at]
+    marks, answers = [], []
+    task = " ".join(
+        [*(f"[{f.name or f.media_type}]" for f in attachments_of(case.task)), case.task]
+    )
+    if rights := right_answers(case.expected):
+        right = line(" | ".join(map(to_text, rights)), 600)
+        answers.append(f'<div class="cmp-soft">expected</div><div></div><div>{right}</div>')
+    for name, report in table.reports.items():
+        marks.append(mark := _score_badge(name, report.case_scores[at]))
+        runs = outcomes[name][at * report.repeats : (at + 1) * report.repeats]
+        said = "".join(f"<div>{text}</div>" for text in dict.fromkeys(map(_answer_html, runs[:5])))
+        answers.append(f'<div class="cmp-soft">{line(name, 60)}</div><div>{mark}</div>')
+        answers.append(f"<div>{said}{_verdicts_html(report, at)}</div>")
+    return (
+        f'<details><summary><span class="cmp-task">{line(task, 600)}</span>'
+        f"<span>{''.join(marks)}</span></summary>"
+        f'<div class="cmp-answers">{"".join(answers)}</div></details>'
+    )
+
+
+def _verdicts_html(report: Report, at: int) -> str:
+    """A case's score by each of several scorers, and any judge's reasons."""
+    found = []
+    for name, each in (report.by_scorer or {"": report}).items():
+        reasons = each.reasons[at * each.repeats : (at + 1) * each.repeats][:5]
+        parts = [name and f"{name} {each.case_scores[at]:.2f}", " ".join(dict.fromkeys(reasons))]
+        if text := ": ".join(part for part in parts if part.strip()):
+            found.append(f'<div class="cmp-soft">{line(text, 600)}</div>')
+    return "".join(found)
+
+
+def _answer_html(result: PatternResult) -> str:
+    """A long answer keeps its end too, where its conclusion is."""
+    text = str(result)
+    return line(text, 600) if len(text) <= 600 else f"{line(text, 350)} {line(text[-240:], 240)}"
+
+
+def _score_badge(name: str, score: float) -> str:
+    tone, sign = {1.0: ("green", "✓"), 0.0: ("red", "✕")}.get(score, ("amber", ""))
+    sign = sign or (f"{score:.2f}"[1:] if 0 < score < 0.995 else f"{score:.3g}")
+    return (
+        f'<span class="cmp-mark" style="--tone: var(--bp-{tone})" '
+        f'title="{line(name, 60)}: {score:.3g}">{sign}</span>'
+    )
+
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+Axis = tuple[Callable[[float], float], list[float]]  # from a value to its place, and the ticks
+
+_WIDTH, _HEIGHT = 860, 380
+_LEFT, _TOP, _RIGHT, _BOTTOM = 46, 34, 846, 330
+_MARGIN = 50  # between an edge and the first or last point
+_GREEN, _BLUE, _GREY = "#1fa463", "#4285f4", "#8a909c"
+_POINTS, _NAME_POINTS = 12, 13
+
+
+def plot(table: Standings, *, alone: bool = False) -> str:
+    """It has the colour of the text around it, or `alone`, a grey that shows on any ground."""
+    reports = table.reports
+    ends = [v for r in reports.values() for v in (r.mean, *r.interval) if math.isfinite(v)]
+    y, y_ticks = _linear(min(0, *ends), max(ends) if max(ends) > 0 else 1, _BOTTOM, _TOP)
+    costs = list(table.costs.values())
+    is_log = 0 < 20 * min(costs) < max(costs)
+    x, x_ticks = (
+        _log(costs) if is_log else _linear(0, max(costs) * 1.05 or 1, _LEFT + 14, _RIGHT - 30)
+    )
+    parts = []
+    for tick in y_ticks:
+        parts.append(
+            _path(f"M{_LEFT} {y(tick):.1f}H{_RIGHT}", f'opacity="{0.1 if tick else 0.35}"')
+        )
+        parts.append(_text(_LEFT - 10, y(tick) + 4, f"{tick:g}", "end"))
+    for tick in x_ticks:
+        parts.append(_path(f"M{x(tick):.1f} {_BOTTOM}v5", 'opacity=".35"'))
+        cost = cost_text(tick, table.cost_unit)
+        parts.append(_text(x(tick), _BOTTOM + 20, re.sub(r"(\.\d\d+?)0+$", r"\1", cost)))
+    across = f"{cost_name(table)} per run{', log scale' if is_log else ''}"
+    parts.append(_text((_LEFT + _RIGHT) / 2, _HEIGHT - 6, across))
+    parts.append(_text(_LEFT - 30, 14, "score, with its 95% interval", "start"))
+    parts.append(_legend(best_word(table)))
+    points = {name: (x(table.costs[name]), y(report.mean)) for name, report in reports.items()}
+    edge = "L".join("{:.1f} {:.1f}".format(*points[name]) for name in table.frontier)
+    if edge:
+        parts.append(_path(f"M{edge}", 'stroke-dasharray="2 5" stroke-width="1.5"', _BLUE))
+    bars = {
+        name: (max(_TOP, y(report.interval[1])), min(_BOTTOM, y(report.interval[0])))
+        for name, report in reports.items()
+    }
+    taken = [(px - 7, bars[n][0], px + 7, bars[n][1]) for n, (px, _) in points.items()]
+    for (x1, y1), (x2, y2) in itertools.pairwise(points[name] for name in table.frontier):
+        dots = ((x1 + (x2 - x1) * n / 40, y1 + (y2 - y1) * n / 40) for n in range(41))
+        taken += [(px - 1, py - 1, px + 1, py + 1) for px, py in dots]
+    for name in sorted(points, key=lambda name: (name == table.best, name in table.frontier)):
+        parts.append(_point(table, name, points[name], bars[name], taken))
+    about = escape(f"Score against cost. {headline(table)}")
+    own = ' xmlns="http://www.w3.org/2000/svg" color="#767c88"' if alone else ""
+    return (
+        f'<svg{own} viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{about}" '
+        f'font-family="Inter, system-ui, sans-serif" font-size="{_POINTS}" fill="currentColor">\n'
+        + "\n".join(parts)
+        + "\n</svg>\n"
+    )
+
+
+def _point(
+    table: Standings,
+    name: str,
+    at: tuple[float, float],
+    bar: tuple[float, float],
+    taken: list[Box],
+) -> str:
+    (x, y), (top, bottom) = at, bar
+    colour = _GREEN if name == table.best else _BLUE if name in table.frontier else _GREY
+    shown = label(name, 32)
+    left, upper, right, _ = box = _free_place(x, y, bar, text_width(shown, _NAME_POINTS), taken)
+    taken.append(box)
+    anchor, start = ("start", left) if left > x else ("end", right)
+    if left <= x <= right:
+        anchor, start = "middle", x
+    weight = 650 if name == table.best else 500
+    look = f'text-anchor="{anchor}" font-size="{_NAME_POINTS}" font-weight="{weight}"'
+    score, interval, _, _, cost, *_ = table_rows(table)[name]
+    tip = f"{label(name)}: {score} ({interval}), {cost_name(table)} {cost}"
+    halo = f'<circle cx="{x:.1f}" cy="{y:.1f}" r="10" fill="{colour}" opacity=".2"/>'
+    whisker = f"M{x - 4:.1f} {top:.1f}h8m-4 0V{bottom:.1f}m-4 0h8"
+    return (
+        f"<g><title>{escape(tip)}</title>"
+        + _path(whisker, 'stroke-width="1.5" opacity=".7"', colour)
+        + halo * (name == table.best)
+        + f'<circle cx="{x:.1f}" cy="{y:.1f}" r="5" fill="{colour}"/>'
+        + lettering(shown, start, upper + 12, _NAME_POINTS, look)
+        + "</g>"
+    )
+
+
+def _free_place(x: float, y: float, bar: tuple[float, float], wide: float, taken: list[Box]) -> Box:
+    """The nearest place for a label that covers least of the bars and the other labels."""
+    beside = [(left, y - 8 + dy) for dy in (0, 9, -9, 18, -18) for left in (x + 14, x - 14 - wide)]
+    ends = [
+        (x - wide / 2, top)
+        for n in (0, 1, 2)
+        for top in (bar[0] - 20 - 17 * n, bar[1] + 4 + 17 * n)
+    ]
+    further = [(left, y - 8 + dy) for dy in (32, -32, 48, -48) for left in (x + 14, x - 14 - wide)]
+    boxes = [(left, top, left + wide, top + 16) for left, top in beside + ends + further]
+
+    def clash(box: Box) -> float:
+        outside = wide * 16 - _overlap(box, (_LEFT, _TOP - 12, _WIDTH, _BOTTOM - 1))
+        return round(3 * outside + sum(_overlap(box, other) for other in taken))
+
+    return min(boxes, key=clash)
+
+
+def _overlap(a: Box, b: Box) -> float:
+    return max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
+
+
+def _linear(low: float, high: float, start: float, end: float) -> Axis:
+    power = 10.0 ** math.floor(math.log10((high - low) / 6))
+    step = next(n * power for n in (1, 2, 5, 10, 20) if (high - low) / (n * power) <= 6.5)
+    first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+    ticks = [round(n * step, 14) for n in range(first, last + 1)]
+    return lambda value: start + (end - start) * (value / step - first) / (last - first), ticks
+
+
+def _log(costs: list[float]) -> Axis:
+    low, high = math.log10(min(costs)), math.log10(max(costs))
+
+    def place(cost: float) -> float:
+        room = _RIGHT - _LEFT - 3 * _MARGIN
+        return _LEFT + _MARGIN + room * (math.log10(cost) - low) / (high - low)
+
+    steps = (1, 2, 5) if high - low < 3 else (1,)
+    ticks = [n * 10.0**p for p in range(math.floor(low), math.ceil(high) + 1) for n in steps]
+    return place, [tick for tick in ticks if _LEFT <= place(tick) <= _RIGHT - 15]
+
+
+def _legend(best: str) -> str:
+    kinds = ((_GREEN, best, 668 - 7 * len(best)), (_BLUE, "frontier", 702), (_GREY, "beaten", 784))
+    return "".join(
+        f'<circle cx="{x}" cy="10" r="4" fill="{colour}"/>' + _text(x + 10, 14, word, "start")
+        for colour, word, x in kinds
+    )
+
+
+def _path(shape: str, look: str, colour: str = "currentColor") -> str:
+    return f'<path d="{shape}" fill="none" stroke="{colour}" stroke-linecap="round" {look}/>'
+
+
+def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
+    return lettering(text, x, y, _POINTS, f'text-anchor="{anchor}" opacity=".75"')
