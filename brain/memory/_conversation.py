@@ -35,7 +35,7 @@ from brain._values.turn import KeptTurn
 from brain.errors import ConfigError, WrongTypeError
 from brain.memory._moderation import hold, holders_at, screen
 from brain.memory._storage import Owner, owner_name, seen_from, turns_in
-from brain.memory._timeline import Messages, Timeline, as_turns, latest
+from brain.memory._timeline import Messages, Timeline, as_turns, latest, unless_kept
 from brain.memory._visibility import Limit, View, shown_to, summarise, with_work
 from brain.models._choice import enclosing_model
 
@@ -139,7 +139,7 @@ def add_turn(timeline: Timeline, messages: tuple[Message, ...]) -> None:
             key = digest(key, count + 1)  # stores already hold the first form
         sources = latest(marks(frame, UNTRUSTED))
         turn = KeptTurn(messages, untrusted=sources, held_by=hold(frame))
-    timeline.write(frame, key, lambda old: old or turn)
+    timeline.write(frame, key, unless_kept(turn))
 
 
 READER = "reader"  # in a span's details: the key under which its pattern read the earlier turns
@@ -274,17 +274,14 @@ class Readers:
     """What all who read the earlier turns of one turn share. It is the `chat` of a `Delivery`."""
 
     screen = staticmethod(screen)
+    read_by = staticmethod(EarlierTurns._at)
     hides_foreign = False  # the chat itself changes messages, and never saw those from elsewhere
 
     def __init__(self, timeline: Timeline, chat: Any) -> None:
-        self._places: Callable[[], dict[int, str]]
-        self._places = functools.cache(lambda: chat._places(at_any_depth=True) if chat else {})
+        self._places: Any = functools.cache(lambda: chat._places(at_any_depth=True) if chat else {})
         self.id, self.timeline = os.urandom(8).hex(), timeline
         self.views: dict[object, View] = {}
         self.lock = threading.RLock()  # so that two branches do not write the same summary
-
-    def read_by(self, reader: Delivery) -> EarlierTurns:
-        return EarlierTurns._at(reader)
 
     def to_model(self, frame: Frame, reader: Delivery, model: ModelLike | None) -> Delivery:
         """The delivery, with the key of this model, or else of the nearest pattern's."""

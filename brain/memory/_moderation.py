@@ -61,7 +61,7 @@ def hold(frame: Frame) -> list[str]:
 
 def release(frame: Frame) -> None:
     """The pattern of `frame` no longer holds back its children's answers."""
-    for turn in list(written_in(frame.span._everything())):
+    for turn in written_in(frame.span._everything()):
         _change(frame, turn, functools.partial(_released, frame))
 
 
@@ -74,11 +74,11 @@ def decide(frame: Frame, answer: str, outcome: str, edit: str | None) -> None:
     if outcome in ("refused", "rejected"):
         _forget_learnt_in([frame.span, *_givers(frame, answer)])
     if frame.holds_turns:
-        turns = list(written_in(frame.span._everything()))
+        turns = written_in(frame.span._everything())
     elif outcome == "passed" and not (has_decided or (record.root and record.root.resumed)):
         return  # it cannot have decided otherwise before
     else:
-        written = (list(written_in(step._everything())) for step in _givers(frame, answer))
+        written = (written_in(step._everything()) for step in _givers(frame, answer))
         turns = next(filter(None, written), [])[-1:]
     for place, turn in enumerate(turns):
         if outcome == "passed" or (edit is not None and turn is not turns[-1]):
@@ -114,7 +114,7 @@ def _keep_message(error: BaseException | None) -> None:
             turn, replaces=attrs.evolve(instead, messages=messages, held_by=held_by)
         )
 
-    for turn in list(written_in(frame.span._everything()))[:1]:  # a later one may quote a draft
+    for turn in written_in(frame.span._everything())[:1]:  # a later one may quote a draft
         _change(frame, turn, change)
 
 

@@ -36,7 +36,6 @@ from brain._values.turn import (
     WAITING,
     WRITTEN,
     KeptTurn,
-    Summary,
     Version,
 )
 from brain.errors import ConfigError, WrongTypeError
@@ -66,7 +65,9 @@ class Timeline:
         if id is not None:
             found = self.get([before, _OLD_SUMMARY])
             if frame is not None and (old := found.get(_OLD_SUMMARY)) and old.messages:
-                self._move_summary(old)
+                from brain.stores._old_formats import move_old_summary
+
+                self.update(move_old_summary(old))
             began = (frame.span.details or {}).get(_BEGAN, {}) if frame else {}
             self._below = min(
                 began.get(turn, NO_END), found[before].number if before in found else NO_END
@@ -94,9 +95,9 @@ class Timeline:
         with using_store():
             return self.turns.get(self.id, keys)
 
-    def update(self, changes: Mapping[str, Change], links: Links = ()) -> dict[str, KeptTurn]:
+    def update(self, changes: Mapping[str, Change]) -> dict[str, KeptTurn]:
         with using_store():
-            kept = self.turns.update(self.id, changes, links)
+            kept = self.turns.update(self.id, changes)
         self._own = [kept.get(turn.key, turn) for turn in self._own]
         return kept
 
@@ -119,21 +120,11 @@ class Timeline:
             )
         else:
             key, mark = f"start of {batch}", KeptTurn(ended="")
-            start = (self.get([key]) or self.update({key: lambda old: old or mark}))[key].number
+            start = (self.get([key]) or self.update({key: unless_kept(mark)}))[key].number
         own = self.get(key for key, _ in written_in(_own_spans(frame))).values()
         own_before = (turn for turn in own if start <= turn.number < self._below)
         self._own = sorted(own_before, key=lambda turn: -turn.number)
         self._below = min(self._below, start)
-
-    def _move_summary(self, old: KeptTurn) -> None:
-        text, last = (message.text for message in old.messages)
-        summary = Summary(text, untrusted=old.untrusted)
-        self.update(
-            {
-                last: lambda turn: turn and attrs.evolve(turn, summaries=[summary]),
-                _OLD_SUMMARY: lambda _: KeptTurn(ended=FAILED),
-            }
-        )
 
 
 def rewrite(
@@ -167,10 +158,14 @@ def rewrite(
     return turn
 
 
-def written_in(spans: Iterable[Span]) -> Iterator[tuple[str, Any]]:
+def unless_kept(turn: KeptTurn) -> Change:
+    """The change that adds `turn`, but leaves alone one that has its key already."""
+    return lambda old: old or turn
+
+
+def written_in(spans: Iterable[Span]) -> list[tuple[str, Any]]:
     """The key of each turn that these spans wrote, with its place and number."""
-    for span in spans:
-        yield from span.details.get(WRITTEN, {}).items() if span.details else ()
+    return [each for span in spans for each in (span.details or {}).get(WRITTEN, {}).items()]
 
 
 def batch_at(frame: Frame) -> str | None:
@@ -254,7 +249,7 @@ def _add(
             own = (s for m in messages if m.echo for s in m.echo.get(UNTRUSTED, ()))
             sources = latest([*sources, *own, *([CLIENT] if record.origin.client else [])])
             turn = KeptTurn(messages, untrusted=sources, is_foreign=True)
-        changes[key], sources = _unless_kept(turn), turn.untrusted
+        changes[key], sources = unless_kept(turn), turn.untrusted
     links = zip([*keys[1:], link_of(record)], keys, strict=True)
     return keys[0] in turns.update(None, changes, links) or known is None
 
@@ -263,10 +258,6 @@ def _cut_short(turns: Turns, earlier: str, messages: Messages) -> KeptTurn | Non
     """The interrupted turn of which a client has kept the answer's first words, if there is one."""
     found = turns.get(None, [key_after(earlier, messages[:1])]).values()
     return next((turn for turn in found if turn.ended == INTERRUPTED), None)
-
-
-def _unless_kept(turn: KeptTurn) -> Change:
-    return lambda old: old or turn
 
 
 def _known(turns: Turns, keys: list[str]) -> tuple[int, KeptTurn | None]:
@@ -296,11 +287,7 @@ def _checked_history(history: Any) -> list[Message]:
     return messages
 
 
-def save_in_conversation(frame: Frame, timeline: Timeline, key: str, turn: KeptTurn) -> None:
-    timeline.write(frame, key, functools.partial(_in_conversation, frame, turn))
-
-
-def _in_conversation(frame: Frame, turn: KeptTurn, old: KeptTurn | None) -> KeptTurn | None:
+def merged_in_conversation(frame: Frame, turn: KeptTurn, old: KeptTurn | None) -> KeptTurn | None:
     is_fork = bool(frame.run.record.origin.first_run)
     if old is not None and turn.ended != ANSWERED and (old.ended == ANSWERED or is_fork):
         return None  # only an answer takes the place of another run's turn

@@ -5,7 +5,7 @@ What a turn keeps of its trace: what each step was given, the checks' verdicts, 
 
 from __future__ import annotations
 
-import uuid
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,7 +15,6 @@ from brain._runtime.budget import Pause
 from brain._runtime.current import UNTRUSTED, mark, marks
 from brain._runtime.deliveries import NOTES as DELIVERED
 from brain._runtime.deliveries import Delivery, attachments_at, delivery_at, elsewhere
-from brain._runtime.effects import once
 from brain._runtime.frame import Frame
 from brain._runtime.record import OwnerError
 from brain._runtime.result import PatternResult
@@ -45,13 +44,13 @@ from brain.memory._conversation import (
     running,
 )
 from brain.memory._moderation import VERDICTS, hold, screen
-from brain.memory._storage import UNNAMED, HeldTurns, Owner, owner_name, seen_from, turns_in
+from brain.memory._storage import UNNAMED, HeldTurns, Owner, Turns, owner_name, seen_from, turns_in
 from brain.memory._timeline import (
     Timeline,
     batch_at,
     latest,
+    merged_in_conversation,
     recognise,
-    save_in_conversation,
     save_in_history,
 )
 from brain.memory._visibility import SUMMARISE, Limit
@@ -125,7 +124,7 @@ class Turn:
                 frame.delivery = attrs.evolve(outer, limit=attrs.evolve(limit, key=outer.key))
             return self
         id, keywords = checks.owner("conversation", id), {**record.kwargs, **keywords}
-        self._open(frame, self._find(frame, conversations, id, history, keywords), limit)
+        self._open(frame, self._find(conversations._turns, id, history, keywords), limit)
         frame.run.has_history, self._is_chat = True, True
         if record.is_before_owners:  # it showed all below it the same messages
             frame.delivery = Delivery(messages=tuple(self.earlier.messages))
@@ -166,21 +165,15 @@ class Turn:
             mark(frame, UNTRUSTED, source)
         frame.at_end += (self._keep_unfinished,)
 
-    def _find(
-        self,
-        frame: Frame,
-        place: Conversation,
-        id: Owner,
-        history: Any,
-        keywords: Mapping[str, Any],
-    ) -> Timeline:
-        record, turns = frame.run.record, place._turns
+    def _find(self, turns: Turns, id: Owner, history: Any, keywords: Mapping[str, Any]) -> Timeline:
+        frame = running()
+        record = frame.run.record
         if record.is_before_owners:
-            recorded = frame.past and frame.past.first_unreached()
-            if history is None or (recorded and recorded.kind == "once"):
-                self._key = once(uuid.uuid4).hex
-                unnamed = Timeline(frame, turns, UNNAMED, self._key)
-                if id is None or unnamed.get([self._key]):  # no id reached a workflow's node
+            from brain.stores._old_formats import old_turn_key
+
+            if key := old_turn_key(frame, history is not None):
+                self._key, unnamed = key, Timeline(frame, turns, UNNAMED, key)
+                if id is None or unnamed.get([key]):  # no id reached a workflow's node
                     return unnamed
         if id is not None:
             name = owner_name("this conversation", "conversation", id, may_be_shared=False)
@@ -234,7 +227,7 @@ class Turn:
             for text in dict.fromkeys([self._question.text, span.task]):
                 save_in_history(frame, timeline, turn, attrs.evolve(self._question, text=text))
         elif self._is_chat or not frame.run.record.is_before_owners:
-            save_in_conversation(frame, timeline, self._key, turn)
+            timeline.write(frame, self._key, functools.partial(merged_in_conversation, frame, turn))
         elif ended == ANSWERED:  # under the key that it may have been added with already
             add_turn(timeline, turn.messages)
         return [] if ended == FAILED else messages

@@ -88,7 +88,10 @@ class View:
 
     @property
     def untrusted(self) -> list[str]:
-        own = (source for turn, shown in self._rows if shown for source in turn.untrusted)
+        return self._untrusted_with(self._rows)
+
+    def _untrusted_with(self, rows: Iterable[tuple[KeptTurn, Messages | None]]) -> list[str]:
+        own = (source for turn, shown in rows if shown for source in turn.untrusted)
         return latest([*self._summary.untrusted, *own])
 
     @property
@@ -127,9 +130,9 @@ class View:
                 now = self._timeline.get(summary.unsettled).values()
                 changed = (t for t in now if self._state(t) != summary.unsettled[t.key])
                 for each in sorted(changed, key=lambda each: -each.number):
-                    self._rows.appendleft((each, self._shown(each)))
+                    self._rows.appendleft((each, shown_to(self._reader, each, self._holders)))
                 return
-            shown = self._shown(turn)
+            shown = shown_to(self._reader, turn, self._holders)
             if shown and room != math.inf:
                 talk = tuple(m for m in shown if m.role != "tool" and not m.tool_calls)
                 shown = shown if _tokens(shown) <= room else talk
@@ -143,9 +146,6 @@ class View:
                     self.shorten(limit.max_tokens, None, keep=1)
                     self._has_gaps = True
                     return
-
-    def _shown(self, turn: KeptTurn) -> Messages | None:
-        return shown_to(self._reader, turn, self._holders)
 
     def _is_private(self, turn: KeptTurn) -> bool:
         """Whether others must not see it as this reader does, and so no summary of that either."""
@@ -182,9 +182,7 @@ class View:
             self._screens,
             sorted(changed),
             dict(unsettled[-_MOST_UNSETTLED:]),
-            latest(
-                [*old.untrusted, *(s for turn, shown in piece if shown for s in turn.untrusted)]
-            ),
+            self._untrusted_with(piece),
             [*old.files, *files][-_MOST_FILES:],
             old.has_gaps or any(shown is None for _, shown in piece),
         )

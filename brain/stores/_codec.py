@@ -39,7 +39,7 @@ import msgspec
 from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
 from brain._values.depth import is_deeper
-from brain._values.plain import SURROGATE, is_subclass, slots_of, state_of
+from brain._values.plain import SURROGATE, is_subclass, slots_of, snapshot, state_of
 from brain._values.secrets import masked, masked_setting
 from brain._values.span import Span
 from brain._values.task import Filled, Task, with_attachments
@@ -72,11 +72,7 @@ _BASES = (dict, list, str, *_COLLECTIONS.values(), *(kind for kind, _, _ in _SCA
 _EXACT = {*_BASES, collections.Counter, type(pathlib.Path()), Filled, Task}
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
 
-Notice = Callable[[object, str], None]
-
-
-def _ignore(value: object, key: str) -> None:
-    pass
+Notice = Callable[[object, str, bool], None]
 
 
 def dumps(data: Any) -> str:
@@ -97,17 +93,15 @@ class Codec:
     """The texts and classes of one run. `unstorable(value, key)` hears of each value that is
     about to be written as its repr, and `simplified` of each that comes back as its base class."""
 
-    def __init__(self, unstorable: Notice = _ignore, simplified: Notice = _ignore) -> None:
-        self.unstorable, self.simplified = unstorable, simplified
+    def __init__(self, notice: Notice = lambda *_: None, fetch: Any = None) -> None:
+        self.notice = notice
         self.texts: list[str] = []
         self.classes: dict[str, type | None] = {}
         self._numbers: dict[str, str] = {}
         self._written = 0
         self._inside: set[int] = set()
         self.files: dict[str, bytes] = {}  # of attachments, which are kept apart from the JSON
-        self.fetch: Callable[[str], bytes] = (
-            self.files.__getitem__
-        )  # gives those that are in a store
+        self.fetch = fetch
         self._new_files: dict[str, bytes] = {}
 
     def new_files(self) -> dict[str, bytes]:
@@ -148,7 +142,7 @@ class Codec:
         if cls is float and math.isfinite(value):
             return value
         if id(value) in self._inside or len(self._inside) > _MAX_DEPTH:
-            self.unstorable(value, key)
+            self.notice(value, key, True)
             return "..."
         self._inside.add(id(value))
         try:
@@ -175,7 +169,7 @@ class Codec:
             parts = [value.default_factory.__name__, self._encode_dict(value, key)]
             return {"$": "defaultdict", "v": parts}
         if isinstance(value, _BASES) and cls not in _EXACT and not hasattr(cls, "_fields"):
-            self.simplified(value, key)
+            self.notice(value, key, False)
         if isinstance(value, collections.Counter):
             return {"$": "counter", "v": self._encode_dict(value, key)}
         if isinstance(value, datetime.datetime) and (zone := getattr(value.tzinfo, "key", None)):
@@ -201,7 +195,7 @@ class Codec:
             return {"$": "error", "v": self.encode(parts_of(value), key)}
         if holds_data(cls):
             return {"$": "object", "class": self._name(cls), "v": self.encode(state_of(value), key)}
-        self.unstorable(value, key)
+        self.notice(value, key, True)
         return self.text(_repr(value))
 
     def _encode_dict(self, value: dict[Any, Any], key: str) -> Any:
@@ -244,11 +238,11 @@ class Codec:
     def _decode_kind(self, kind: str, value: Any, cls: Any, data: dict[str, Any]) -> Any:
         if kind in _SCALARS:
             return _SCALARS[kind][2](value)
-        if kind == "tuple" and cls and issubclass(cls, tuple) and hasattr(cls, "_fields"):
-            return tuple.__new__(cls, value) if len(cls._fields) == len(value) else tuple(value)
         match kind:
             case "tuple":
-                return tuple(value)
+                is_named = cls and issubclass(cls, tuple) and hasattr(cls, "_fields")
+                fits = is_named and len(cls._fields) == len(value)
+                return tuple.__new__(cls if fits else tuple, value)
             case "set" | "frozenset":
                 return _COLLECTIONS[kind](_hashable(item) for item in value)
             case "dict":
@@ -359,8 +353,7 @@ def holds_data(cls: type) -> bool:
 def rebuilt(cls: type | None, state: dict[str, Any]) -> Any:
     """An object of `cls` with this state; a dict if the class is gone or no longer fits."""
     if cls is not None and holds_data(cls):
-        defaults = _defaults(cls)
-        full = {name: _fresh(default) for name, default in defaults.items()} | state
+        full = snapshot(_defaults(cls)) | state  # a copy, since a default may be a list
         if not any(item is _REQUIRED for item in full.values()):
             try:
                 return _filled(cls, full)
@@ -396,10 +389,6 @@ def _blank(cls: Any) -> Any:
 
 
 _REQUIRED: Any = object()
-
-
-def _fresh(default: Any) -> Any:
-    return type(default)(default) if type(default) in (list, dict, set) else default
 
 
 def _defaults(cls: Any) -> dict[str, Any]:

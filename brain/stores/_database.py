@@ -27,6 +27,11 @@ T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
 Query = Callable[..., Rows]
 
+_FORMATS_TABLE = (
+    "CREATE TABLE IF NOT EXISTS brain_formats (name TEXT PRIMARY KEY, version INT) {small}"
+)
+_MOST_PARAMETERS = 500  # in one statement
+
 
 @attrs.frozen
 class Schema:
@@ -55,6 +60,9 @@ class Database(abc.ABC):
 
     dialect: dict[str, str]
     patience: float  # seconds for which a temporary failure is retried
+    settings: tuple[str, ...]  # statements that each new connection runs
+    before_creating: tuple[str, ...]  # statements that begin a transaction which creates tables
+    errors: tuple[type[Exception], ...]  # what the driver raises
 
     def __init__(self, location: str, name: str, schema: Schema, file: str | None = None) -> None:
         self.location = location
@@ -80,15 +88,14 @@ class Database(abc.ABC):
     def upgrade(self) -> None:
         """Call it before a write. Older data is read as it is, so no row has to change."""
 
-        def work(db: Any) -> None:
-            self._begin_creating(db)
-            for statement in self.schema.additions:
-                self._query(db, statement)
+        def work(query: Query) -> None:
+            for statement in (*self.before_creating, *self.schema.additions):
+                query(statement)
             sql = "UPDATE brain_formats SET version = ? WHERE name = ? AND version < ?"
-            self._query(db, sql, self.schema.version, self.schema.name, self.schema.version)
+            query(sql, self.schema.version, self.schema.name, self.schema.version)
 
         if self.is_before(self.schema.version):
-            self._use(lambda db: self._atomically(db, lambda: work(db)))
+            self.transaction(work)
             self._version = self.schema.version
 
     def is_before(self, version: int) -> bool:
@@ -113,13 +120,14 @@ class Database(abc.ABC):
     def _use(self, work: Callable[[Any], T], patient: bool = True) -> T:
         once = functools.partial(self._connection.use, work, self._connect, self._prepare)
         try:
-            return patiently(once, self._passing, self.patience * patient)
-        except self._errors() as error:
+            return patiently(once, self._is_temporary, self.patience * patient)
+        except self.errors as error:
             raise self._explained(error) from None
 
     def _prepare(self, db: Any) -> None:
         ready = self._check(db)  # before anything is written
-        self._configure(db)
+        for statement in self.settings:
+            db.execute(statement)
         if not ready:
             self._atomically(db, lambda: self._create(db))
         self._was_connected = True
@@ -136,10 +144,8 @@ class Database(abc.ABC):
 
     def _create(self, db: Any) -> None:
         query = functools.partial(self._query, db)
-        self._begin_creating(db)
-        query(
-            "CREATE TABLE IF NOT EXISTS brain_formats (name TEXT PRIMARY KEY, version INT) {small}"
-        )
+        for statement in (*self.before_creating, _FORMATS_TABLE):
+            query(statement)
         if not self._check(db):  # another process may have been quicker
             for statement in (*self.schema.statements, *self.schema.additions):
                 query(statement)
@@ -165,16 +171,7 @@ class Database(abc.ABC):
         """Whether the table of format versions is there. Refuses a database that is not ours."""
 
     @abc.abstractmethod
-    def _configure(self, db: Any) -> None: ...
-
-    @abc.abstractmethod
-    def _begin_creating(self, db: Any) -> None: ...
-
-    @abc.abstractmethod
-    def _errors(self) -> tuple[type[Exception], ...]: ...
-
-    @abc.abstractmethod
-    def _passing(self, error: Exception) -> bool:
+    def _is_temporary(self, error: Exception) -> bool:
         """Whether trying again may help."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -223,15 +220,8 @@ def reading(what: str, store: str) -> Iterator[None]:
         ) from error
 
 
-_APPLICATION_ID = 0x42524E53  # "BRNS"
+_BRAIN = 0x42524E53  # "BRNS"
 _LAYOUT = 1  # of the file as a whole: a table of formats, and the tables that it lists
-_SETTINGS = (
-    "page_size = 1024",  # a commit writes whole pages, and most entries are small
-    "journal_mode = WAL",
-    "synchronous = FULL",
-    "wal_autocheckpoint = 128",  # a disk syncs a log that is reused sooner than one that grows
-    "secure_delete = ON",
-)
 
 
 class SQLite(Database):
@@ -247,6 +237,15 @@ class SQLite(Database):
         "lock_turns": "?",
     }
     patience = 60.0
+    settings = (
+        "PRAGMA page_size = 1024",  # a commit writes whole pages, and most entries are small
+        "PRAGMA journal_mode = WAL",
+        "PRAGMA synchronous = FULL",
+        "PRAGMA wal_autocheckpoint = 128",  # a reused log syncs faster than one that grows
+        "PRAGMA secure_delete = ON",
+    )
+    before_creating = f"PRAGMA application_id = {_BRAIN}", f"PRAGMA user_version = {_LAYOUT}"
+    errors = sqlite3.Error, OSError
 
     def __init__(self, path: str, schema: Schema) -> None:
         super().__init__(path, path, schema, file=path)
@@ -267,25 +266,14 @@ class SQLite(Database):
         return sqlite.transaction(db, work, write=True)
 
     def _has_formats(self, db: sqlite3.Connection) -> bool:
-        layout = sqlite.format_of(db, self.location, _APPLICATION_ID)
+        layout = sqlite.format_of(db, self.location, _BRAIN)
         if layout is None:
             raise self._not_ours()
         if layout > _LAYOUT:
             raise self._too_new(layout)
         return bool(layout)
 
-    def _configure(self, db: sqlite3.Connection) -> None:
-        for setting in _SETTINGS:
-            db.execute(f"PRAGMA {setting}")
-
-    def _begin_creating(self, db: sqlite3.Connection) -> None:
-        db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {_LAYOUT}")
-
-    def _errors(self) -> tuple[type[Exception], ...]:
-        return sqlite3.Error, OSError
-
-    def _passing(self, error: Exception) -> bool:
+    def _is_temporary(self, error: Exception) -> bool:
         return sqlite.is_busy(error)
 
     def _explained(self, error: Exception) -> StoreError:
@@ -302,10 +290,9 @@ class SQLite(Database):
         )
 
 
-_CREATING = 0x42524E53  # the key of an advisory lock
 _PASSWORD = re.compile(r"^\w+://[^:/@]*:(.+)@|[?&](?:ssl)?password=([^&]+)")
 # So that a server that has vanished is an error and not a hang. The URL may say otherwise.
-_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
+_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
 
 
 class Postgres(Database):
@@ -317,19 +304,22 @@ class Postgres(Database):
         "take": "FOR UPDATE",
         "blob": "BYTEA",
         "small": "",
-        "lock_files": f"pg_advisory_xact_lock({_CREATING + 1})",
-        "lock_turns": f"pg_advisory_xact_lock(hashtextextended(?, {_CREATING}))",
+        "lock_files": f"pg_advisory_xact_lock({_BRAIN + 1})",
+        "lock_turns": f"pg_advisory_xact_lock(hashtextextended(?, {_BRAIN}))",
     }
     patience = 15.0
+    settings = ("SET default_transaction_isolation = 'read committed'",)
+    before_creating = (f"SELECT pg_advisory_xact_lock({_BRAIN})",)
 
     def __init__(self, url: str, schema: Schema) -> None:
         self._psycopg = import_extra("psycopg", "postgres")
+        self.errors = (self._psycopg.Error,)
         self._passwords = [found[1] or found[2] for found in _PASSWORD.finditer(url)]
-        name = _PASSWORD.sub(lambda found: _masked(found[0], found[1] or found[2]), url)
+        name = _PASSWORD.sub(lambda m: "***".join(m[0].rsplit(m[1] or m[2], 1)), url)
         super().__init__(url, name, schema)
 
     def _connect(self) -> Any:
-        options = {name: value for name, value in _DEFAULTS.items() if name not in self.location}
+        options = {name: value for name, value in _TIMEOUTS.items() if name not in self.location}
         return self._psycopg.connect(
             self.location,
             autocommit=True,
@@ -348,16 +338,7 @@ class Postgres(Database):
         visible = "SELECT tablename FROM pg_tables WHERE schemaname = ANY(current_schemas(false))"
         return ("brain_formats",) in self._query(db, visible)
 
-    def _configure(self, db: Any) -> None:
-        db.execute("SET default_transaction_isolation = 'read committed'")
-
-    def _begin_creating(self, db: Any) -> None:
-        db.execute(f"SELECT pg_advisory_xact_lock({_CREATING})")
-
-    def _errors(self) -> tuple[type[Exception], ...]:
-        return (self._psycopg.Error,)
-
-    def _passing(self, error: Exception) -> bool:
+    def _is_temporary(self, error: Exception) -> bool:
         """A lost connection, a restart or a deadlock. A store never reached is a wrong address."""
         state = getattr(error, "sqlstate", None) or "08"
         lost = isinstance(error, self._psycopg.OperationalError) and state[:2] in ("08", "40", "57")
@@ -370,5 +351,10 @@ class Postgres(Database):
         return super()._explained(Exception(message))
 
 
-def _masked(part: str, password: str) -> str:
-    return "***".join(part.rsplit(password, 1))
+def select_in(query: Query, sql: str, values: Sequence[Any], *parameters: Any) -> Rows:
+    """The rows of `sql IN (values)`, in several statements if there are many values."""
+    rows: Rows = []
+    for start in range(0, len(values), _MOST_PARAMETERS):
+        some = values[start : start + _MOST_PARAMETERS]
+        rows += query(f"{sql} IN ({', '.join('?' * len(some))})", *parameters, *some)
+    return rows

@@ -29,20 +29,20 @@ import attrs
 
 from brain._runtime.current import UNTRUSTED
 from brain._runtime.people import checked_choices
-from brain._runtime.record import Decision, Record
+from brain._runtime.record import BatchRow, Decision, Origin, Record
 from brain._runtime.result import PatternResult
+from brain._values.attachment import Attachment
 from brain._values.messages import History, Message, Reply, ToolCall, optional_parts, parts_in
 from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span, Step, arguments_text
 from brain._values.task import Task, with_attachments
 from brain._values.usage import MODEL_CALL, NOTHING, Usage, as_row, from_row
 from brain.stores._codec import Codec, dumps, loads
 
+_NUMBER = (int, float)
 _REPLIES = ("model", "around_model")
 _OPTIONAL = {"error": None, "basis": None, "loose": False, "tries": 0, "details": None}
-_optional_of, _DEFAULTS = operator.attrgetter(*_OPTIONAL), tuple(_OPTIONAL.values())
-_STEP_FIELDS = operator.attrgetter(
-    "index", "text", "thought", "action", "action_input", "observation"
-)
+_STEP_NAMES = ("index", "text", "thought", "action", "action_input", "observation")
+_STEP_FIELDS = operator.attrgetter(*_STEP_NAMES)
 
 
 class Entries:
@@ -55,36 +55,17 @@ class Entries:
         self._histories: list[History] = []
         self._history_numbers: dict[History, int] = {}
 
-    def first(
+    def write(
         self, record: Record, spans: list[tuple[Span, int]], decisions: Sequence[Decision]
     ) -> str:
-        encode, task = self.codec.encode, record.task
-        entry = {"task": encode(str.__str__(task)), "kwargs": encode(record.kwargs, "kwargs")}
-        if isinstance(task, Task):
-            entry["with"] = encode([task.value, list(task.attachments)], "the task")
-        if origin := attrs.asdict(record.origin, filter=lambda _, value: bool(value)):
-            entry["origin"] = origin
-        if record.batch_row is not None:
-            entry["row"] = [record.batch_row.batch, record.batch_row.is_measured]
-        work = self._work(spans, decisions) if spans else {}
-        return self._entry({"format": record.format, **entry, **work}, record)
-
-    def later(
-        self, spans: list[tuple[Span, int]], decisions: Sequence[Decision], record: Record
-    ) -> str:
-        return self._entry(self._work(spans, decisions), record)
-
-    def _work(self, spans: list[tuple[Span, int]], decisions: Sequence[Decision]) -> dict[str, Any]:
-        entry = {
-            "spans": [self._write_span(span, parent) for span, parent in spans],
-            "at": int(time.time() * 1000) / 1000,
-        }
-        if decisions:
-            made = [attrs.asdict(decision, recurse=False) for decision in decisions]
-            entry["decisions"] = [self.codec.encode(decision) for decision in made]
-        return entry
-
-    def _entry(self, entry: dict[str, Any], record: Record) -> str:
+        """The next entry as JSON. Each of `spans` comes with the number of its parent."""
+        is_first = self.count == 0
+        entry = self._write_header(record) if is_first else {}
+        if spans or not is_first:
+            entry["spans"] = [self._write_span(span, parent) for span, parent in spans]
+            entry["at"] = int(time.time() * 1000) / 1000
+            if made := [attrs.asdict(decision, recurse=False) for decision in decisions]:
+                entry["decisions"] = [self.codec.encode(decision) for decision in made]
         self.count += 1
         if record.had_context and not self.had_context:
             self.had_context = entry["context"] = True
@@ -93,30 +74,46 @@ class Entries:
         return dumps(entry)
 
     def read(self, body: str) -> dict[str, Any]:
-        """An entry, with `spans` as `(span, parent's number)`."""
+        """The next entry, with its `decisions` and its `spans`, as `(span, parent's number)`."""
         entry: dict[str, Any] = loads(body)
         self.count += 1
         self.codec.add_texts(entry.get("texts", []))
         self.had_context |= "context" in entry
-        return {
-            "format": entry.get("format", 1),
-            "origin": entry.get("origin", {}),
-            "row": entry.get("row"),
-            **{
-                name: self.codec.decode(entry.get(name))
-                for name in ("task", "with", "kwargs", "at")
-            },
-            "spans": [(self._read_span(row), row[1]) for row in entry.get("spans", ())],
-            "decisions": [Decision(**d) for d in self.codec.decode(entry.get("decisions", []))],
-        }
+        entry["spans"] = [(self._read_span(row), row[1]) for row in entry.get("spans", ())]
+        entry["decisions"] = list(map(_decision, self.codec.decode(entry.get("decisions", []))))
+        return entry
+
+    def _write_header(self, record: Record) -> dict[str, Any]:
+        encode, task = self.codec.encode, record.task
+        entry = {"format": record.format, "task": encode(str.__str__(task))}
+        entry["kwargs"] = encode(record.kwargs, "kwargs")
+        if isinstance(task, Task):
+            entry["with"] = encode([task.value, list(task.attachments)], "the task")
+        if origin := attrs.asdict(record.origin, filter=lambda _, value: bool(value)):
+            entry["origin"] = origin
+        if record.batch_row is not None:
+            entry["row"] = [record.batch_row.batch, record.batch_row.is_measured]
+        return entry
+
+    def read_header(self, first: dict[str, Any], record: Record) -> None:
+        """Give `record` what the first entry, as `read` gave it, says of how the run began."""
+        record.task, record.kwargs = self.codec.decode([first["task"], first["kwargs"]])
+        record.format = first.get("format", 1)
+        expect(int, record.format)
+        record.origin = Origin(**first.get("origin", {}))
+        record.batch_row = BatchRow(*first["row"]) if first.get("row") else None
+        if (given := self.codec.decode(first.get("with"))) is not None:
+            record.task = task = Task(record.task)
+            task.value, task.attachments = given[0], tuple(given[1])
+            expect(Attachment, *task.attachments)
+        expect(str, record.task, *record.kwargs.keys())
 
     def _write_span(self, span: Span, parent: int) -> list[Any]:
         encode, text = self.codec.encode, self.codec.text
         more: dict[str, Any] = {}
-        if (optional := _optional_of(span)) != _DEFAULTS:
-            for name, value in zip(_OPTIONAL, optional, strict=True):
-                if value != _OPTIONAL[name]:
-                    more[name] = encode(value)
+        for name, default in _OPTIONAL.items():
+            if (value := getattr(span, name)) != default:
+                more[name] = encode(value)
         if span.own is not NOTHING:
             more["own"] = encode(as_row(span.own))
         if span.history is not None:
@@ -158,6 +155,7 @@ class Entries:
             span.value = Reply(answer, calls, usage=usage, **{"model": name, **parts_in(more)})
         else:
             span.value = more.get("value")
+        _check_span(span)
         return span
 
     def _write_reply(self, span: Span) -> dict[str, Any]:
@@ -192,11 +190,12 @@ class Entries:
     def _write_result(self, span: Span, more: dict[str, Any]) -> None:
         result: PatternResult = span.value
         encode, name = self.codec.encode, span.name
-        child = _only_child(span) if span.entries else None
+        children = span.patterns()
+        child = children[0].value if len(children) == 1 and children[0].state == DONE else None
         # A value that equals the child's, as a Runner's does, is written as `true`.
         if steps := result.steps:
             same = child is not None and _identical(_step_fields(steps), _step_fields(child.steps))
-            more["steps"] = same or [self._write_step(step, name) for step in steps]
+            more["steps"] = same or [encode(_step_row(step), f"{name}'s steps") for step in steps]
         if result.iterations:
             more["iterations"] = 1 if result.iterations == 1 else encode(result.iterations)
         if metadata := result.metadata:
@@ -208,15 +207,6 @@ class Entries:
             more["value"] = encode(result.value, f"{name}'s value")
         if result.exception is not None:
             more["exception"] = encode(result.exception, f"{name}'s exception")
-
-    def _write_step(self, step: Any, name: str) -> Any:
-        encode = self.codec.encode
-        if not isinstance(step, Step):
-            return encode({"other": step}, f"{name}'s steps")
-        is_text = type(step.index) is int and type(step.text) is str and step.thought == ""
-        if is_text and step.action is step.action_input is step.observation is None:
-            return [step.index, self.codec.text(step.text)]  # the common case, kept short
-        return encode(_trimmed(list(_STEP_FIELDS(step))), f"{name}'s steps")
 
 
 def task_in(first_entry: str) -> str:
@@ -240,11 +230,6 @@ def finish_result(span: Span) -> PatternResult:
     return result
 
 
-def _only_child(span: Span) -> PatternResult | None:
-    children = span.patterns()
-    return children[0].value if len(children) == 1 and children[0].state == DONE else None
-
-
 def _step_fields(steps: list[Any]) -> list[Any]:
     return [field for s in steps for field in (_STEP_FIELDS(s) if type(s) is Step else [s])]
 
@@ -261,13 +246,15 @@ def _identical(first: list[Any], second: list[Any]) -> bool:
     )
 
 
+def _step_row(step: Any) -> Any:
+    """A pattern may put any object among its steps, so one that is no `Step` is wrapped."""
+    return _trimmed(list(_STEP_FIELDS(step))) if isinstance(step, Step) else {"other": step}
+
+
 def _step(row: Any) -> Any:
     if isinstance(row, dict):
         return row["other"]
-    index, text, thought, action, given, observation = (
-        row + [0, "", "", None, None, None][len(row) :]
-    )
-    return Step(index, thought, action, given, observation, text)
+    return Step(**dict(zip(_STEP_NAMES[: len(row)], row, strict=True)))
 
 
 def message_row(m: Message) -> list[Any]:
@@ -295,16 +282,9 @@ def _calls(calls: tuple[ToolCall, ...]) -> list[list[Any]]:
 
 def _trimmed(row: list[Any]) -> list[Any]:
     """The row without the fields at its end that say nothing."""
-    while len(row) > 2 and (row[-1] is None or row[-1] is False or _is_blank(row)):
+    while len(row) > 2 and (row[-1] is None or row[-1] is False):
         row.pop()
-    return row
-
-
-def _is_blank(row: list[Any]) -> bool:
-    return len(row) == 3 and type(row[2]) in (str, list) and not row[2]
-
-
-_NUMBER = (int, float)
+    return row[:2] if len(row) == 3 and type(row[2]) in (str, list) and not row[2] else row
 
 
 def expect(kind: Any, *values: object) -> None:
@@ -313,7 +293,7 @@ def expect(kind: Any, *values: object) -> None:
             raise TypeError(f"a value of type {type(value).__name__} is out of place")
 
 
-def check_span(span: Span) -> None:
+def _check_span(span: Span) -> None:
     expect(str, span.kind, span.name, span.task, span.answer)
     expect(int, span.number, span.occurrence, span.tries)
     expect(dict | None, span.details)
@@ -355,7 +335,8 @@ def check_result(result: PatternResult) -> None:
     expect(_NUMBER, *(step.index for step in result.steps if isinstance(step, Step)))
 
 
-def check_decision(decision: Decision) -> None:
+def _decision(fields: dict[str, Any]) -> Decision:
+    decision = Decision(**fields)
     _check_question(decision.question)
     expect(_NUMBER, decision.at)
     in_time = decision.at < decision.question.get("expires_at", float("inf"))
@@ -363,6 +344,7 @@ def check_decision(decision: Decision) -> None:
         needed = choices[decision.answer["decision"]]
         if needed is not None and needed not in decision.answer:
             raise ValueError(f"a decision lacks its {needed}")
+    return decision
 
 
 def _check_question(question: dict[str, Any]) -> None:
@@ -374,9 +356,7 @@ def _check_question(question: dict[str, Any]) -> None:
 
 
 def check_usage(usage: Usage) -> None:
-    expect(_NUMBER, usage.model_calls, usage.tool_calls, usage.input_tokens, usage.output_tokens)
-    expect(_NUMBER, usage.cached_tokens, usage.reasoning_tokens)
-    expect(_NUMBER, usage.cache_write_tokens, usage.web_searches)
+    expect(_NUMBER, *(n for name, n in attrs.asdict(usage).items() if name != "usd"))
     expect(int | float | None, usage.usd)
     float(usage.usd or 0)  # a vast integer could not be added to a cost
 

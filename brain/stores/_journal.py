@@ -13,7 +13,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from brain._runtime.budget import Meter, Stop
 from brain._runtime.record import Decision, Record
@@ -21,6 +21,7 @@ from brain._runtime.result import PatternResult
 from brain._values.span import Span
 from brain.errors import RunBusyError, StoreError, UnknownRunError, WrongTypeError
 from brain.stores._codec import Codec
+from brain.stores._database import T
 from brain.stores._entries import Entries
 from brain.stores._run_tables import Row, Tables, new_owner, retire_owner
 from brain.stores._stored_run import CANCELLED, Standing, StoredRun
@@ -32,8 +33,6 @@ _LOADED = (
     *("task", "kwargs", "format", "origin", "batch_row", "had_context", "tree", "decisions"),
     *("_entries", "_parents", "_stored_states"),
 )
-
-T = TypeVar("T")
 
 
 class Journal(StoredRun):
@@ -95,11 +94,10 @@ class Journal(StoredRun):
             self.task, self.kwargs, self.had_context = start.task, start.kwargs, start.had_context
             self.origin, self.batch_row = start.origin, start.batch_row
             self.context, self.has_other_context = start.context, start.has_other_context
-            self._entries = Entries(Codec(self._warn, self._warn.simplified))
-            first = self._entries.first(self, *self._inherit(start))
-            row = self._tables.create(
-                self.id, self._owner_name, first, self._entries.codec.new_files()
-            )
+            self._entries = Entries(Codec(self._warn))
+            self._inherit(start)
+            first, files = self._next_entry(list(self.decisions.values()))
+            row = self._tables.create(self.id, self._owner_name, first, files)
         assert row is not None
         self.row, self.birth = row, row.created
         try:
@@ -113,16 +111,13 @@ class Journal(StoredRun):
             return False
         return True
 
-    def _inherit(self, start: Record) -> tuple[list[tuple[Span, int]], list[Decision]]:
+    def _inherit(self, start: Record) -> None:
         """What a fork keeps. It goes in the first entry, so that no crash can leave it out."""
         self.tree, self.format, self.decisions = start.tree, start.format, start.decisions
         lines = [[span] for span in self.tree.entries]
         while lines:
             self._note(line := lines.pop())
             lines += [[*line, span] for span in reversed(line[-1].entries)]
-        spans = [(span, self._parents[span.number or 0]) for span in self._unwritten]
-        self._unwritten = {}
-        return spans, list(self.decisions.values())
 
     def _load(self) -> None:
         self.birth = self.row.created
@@ -272,22 +267,27 @@ class Journal(StoredRun):
             raise self._lost.again()
         if self._closed:
             raise Stop(self._meter, "cancelled", "The run is over.")
-        spans = [(span, self._parents[span.number or 0]) for span in self._unwritten]
-        self._unwritten = {}
         position, self._commits = self._entries.count, self._commits + 1
-        body = self._entries.later(spans, decisions, self)
-        files = self._entries.codec.new_files()
+        body, files = self._next_entry(decisions)
         if not self._tables.append(self.row, self._owner_name, position, body, files):
             raise self._lose(self._tables.find(self.id))
 
+    def _next_entry(self, decisions: Sequence[Decision]) -> tuple[str, dict[str, bytes]]:
+        """An entry with all the queued spans, and the attachments that are new in it."""
+        spans = [(span, self._parents[span.number or 0]) for span in self._unwritten]
+        self._unwritten = {}
+        return self._entries.write(self, spans, decisions), self._entries.codec.new_files()
+
     def storable(self, value: Any, where: str, *, strict: bool = False) -> Any:
-        def refuse(part: object, key: str) -> None:
+        def refuse(part: object, key: str, is_lost: bool) -> None:
+            if not is_lost:
+                return self._warn(part, key, is_lost)
             raise WrongTypeError(
                 f"A store cannot keep {key}, of type {type(part).__name__}. Use JSON data, or an "
                 "attrs, dataclass, msgspec or pydantic value made of it."
             )
 
-        codec = Codec(refuse if strict else self._warn, self._warn.simplified)
+        codec = Codec(refuse if strict else self._warn)
         return codec.decode(codec.encode(value, where))
 
     def end(self, result: PatternResult | None, error: BaseException | None) -> None:

@@ -9,9 +9,9 @@ long as any of its runs.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from brain.stores._database import Query, Rows, key
+from brain.stores._database import Query, Rows
 
 Files = Mapping[str, bytes]  # by their digests
 
@@ -52,11 +52,6 @@ LINK_TABLES = (
     "(name TEXT NOT NULL, earlier TEXT NOT NULL, PRIMARY KEY (name, earlier)) {small}",
     "CREATE INDEX IF NOT EXISTS brain_links_to ON brain_links (earlier)",
 )
-
-
-def add_links(query: Query, links: Iterable[tuple[str, str]]) -> None:
-    for name, earlier in links:
-        query("INSERT INTO brain_links VALUES (?, ?) ON CONFLICT DO NOTHING", key(name), earlier)
 
 
 def history_page(query: Query, last: str, size: int) -> tuple[Rows, str]:

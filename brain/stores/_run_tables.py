@@ -6,6 +6,7 @@ Who owns a run, and whether that process is known to be dead.
 from __future__ import annotations
 
 import contextlib
+import datetime
 import functools
 import os
 import socket
@@ -15,7 +16,8 @@ from typing import Any, NamedTuple
 
 from brain._runtime.record import FORMAT
 from brain.errors import RunBusyError, UnknownRunError
-from brain.stores._database import Database, Query, Rows, Schema, from_key, key
+from brain.stores._database import Database, Query, Rows, Schema, from_key, key, select_in
+from brain.stores._old_formats import has_tags
 from brain.stores._references import FILE_TABLES, Files, add_files, release_files, release_histories
 
 _STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
@@ -50,8 +52,8 @@ SCHEMA = Schema(
     ),
 )
 
-_TAGS_FORMAT = 2  # the first that has their table
 _COLUMNS = f"number, id, {_STATUS}, finished, summary, created, updated, owner"
+_IF_OWNED = "WHERE number = ? AND owner = ?"  # ends each write by a run's owner
 _FIND = f"SELECT {_COLUMNS} FROM brain_runs WHERE id = ?"
 
 
@@ -101,10 +103,10 @@ class Tables:
         status: str | None,
         tags: Mapping[str, str],
         limit: int | None,
-        before: Row | float | None,
+        before: Row | datetime.datetime | None,
     ) -> list[tuple[Row, str]]:
         """The newest runs that match, oldest first, each with the first entry of its journal."""
-        if tags and self.db.is_before(_TAGS_FORMAT):
+        if tags and not has_tags(self.db):
             return []
         tagged = (
             "EXISTS (SELECT 1 FROM brain_tags t WHERE t.run = number AND name = ? AND value = ?)"
@@ -112,9 +114,10 @@ class Tables:
         tests: list[tuple[Any, ...]] = [(tagged, key(k), key(v)) for k, v in tags.items()]
         if status is not None:
             tests.append((f"({_STATUS}) = ?", status))
-        if before is not None:
-            is_run = isinstance(before, Row)
-            tests.append(("number < ?", before.number) if is_run else ("created < ?", before))  # type: ignore[union-attr]
+        if isinstance(before, Row):
+            tests.append(("number < ?", before.number))
+        elif before is not None:
+            tests.append(("created < ?", before.timestamp()))
         rows = self.db.query(
             f"SELECT {_COLUMNS}, "
             "(SELECT body FROM brain_entries WHERE run = number AND position = 0) "
@@ -137,12 +140,9 @@ class Tables:
     def tags(self, rows: list[Row]) -> dict[str, dict[str, str]]:
         """Those of each of these runs, by its key."""
         found: dict[str, dict[str, str]] = {row.key: {} for row in rows}
-        for start in range(0, 0 if self.db.is_before(_TAGS_FORMAT) else len(rows), 500):
-            keys = [row.key for row in rows[start : start + 500]]
-            sql = (
-                "SELECT id, name, value FROM brain_runs JOIN brain_tags ON run = number WHERE id IN"
-            )
-            for run, name, value in self.db.query(f"{sql} ({', '.join('?' * len(keys))})", *keys):
+        if has_tags(self.db):
+            sql = "SELECT id, name, value FROM brain_runs JOIN brain_tags ON run = number WHERE id"
+            for run, name, value in select_in(self.db.query, sql, list(found)):
                 found[run][from_key(name)] = from_key(value)
         return found
 
@@ -150,7 +150,7 @@ class Tables:
         for name, value in tags.items():
             self.db.change(
                 "INSERT INTO brain_tags SELECT number, ?, ? FROM brain_runs "
-                "WHERE number = ? AND owner = ? {hold} ON CONFLICT DO NOTHING",
+                f"{_IF_OWNED} {{hold}} ON CONFLICT DO NOTHING",
                 *(key(name), key(value), row.number, owner),
             )
 
@@ -212,32 +212,28 @@ class Tables:
         raise self.busy(row)
 
     def busy(self, row: Row) -> RunBusyError:
-        who = describe_owner(row.owner) if row.owner else "another process"
+        machine, pid, *_ = row.owner.split(" ") if row.owner else ("", "")
+        who = f"process {pid} on {machine.partition('/')[0]}" if row.owner else "another process"
         return RunBusyError(
             f"Run {row.id!r} is already being run: its owner is {who}. Wait for it to pause or "
             f"finish. If that process has died, its lease lapses within {self.lease:g} seconds."
         )
 
     def renew(self, row: Row, owner: str) -> bool:
-        return bool(
-            self.db.change(
-                "UPDATE brain_runs SET lease_end = {now} + ?, updated = {now} "
-                "WHERE number = ? AND owner = ?",
-                *(self.lease, row.number, owner),
-            )
-        )
+        sql = f"UPDATE brain_runs SET lease_end = {{now}} + ?, updated = {{now}} {_IF_OWNED}"
+        return bool(self.db.change(sql, self.lease, row.number, owner))
 
     def append(self, row: Row, owner: str, position: int, body: str, files: Files) -> bool:
         """Commit one entry, with its new attachments. False if `owner` no longer owns the run."""
         add = (
             "INSERT INTO brain_entries SELECT number, ?, ? FROM brain_runs "
-            "WHERE number = ? AND owner = ? {hold} ON CONFLICT DO NOTHING",
+            f"{_IF_OWNED} {{hold}} ON CONFLICT DO NOTHING",
             *(position, body, row.number, owner),
         )
 
         def with_files(query: Query) -> None:
             query(*add)
-            if query("SELECT 1 FROM brain_runs WHERE number = ? AND owner = ?", row.number, owner):
+            if query(f"SELECT 1 FROM brain_runs {_IF_OWNED}", row.number, owner):
                 add_files(query, f"run {row.number}", files)
 
         if files:
@@ -251,7 +247,7 @@ class Tables:
     ) -> None:
         """Give up the run, with its new status, finished flag and summary if it has moved."""
         changes = "status = ?, finished = ?, summary = ?, updated = {now}," if outcome else ""
-        sql = f"UPDATE brain_runs SET {changes} owner = '' WHERE number = ? AND owner = ?"
+        sql = f"UPDATE brain_runs SET {changes} owner = '' {_IF_OWNED}"
         self.db.change(sql, *(outcome or ()), row.number, owner, patient=patient)
 
     def cancel(self, row: Row) -> None:
@@ -288,6 +284,7 @@ class Tables:
 
 
 _HELD: set[str] = set()  # the owners that this process is right now
+retire_owner = _HELD.discard
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_HELD.clear)
 
@@ -297,15 +294,6 @@ def new_owner() -> str:
     owner = f"{_machine()} {os.getpid()} {_stat(os.getpid())[1]} {os.urandom(8).hex()}"
     _HELD.add(owner)
     return owner
-
-
-def retire_owner(owner: str) -> None:
-    _HELD.discard(owner)
-
-
-def describe_owner(owner: str) -> str:
-    machine, pid, *_ = owner.split(" ")
-    return f"process {pid} on {machine.partition('/')[0]}"
 
 
 def is_dead(owner: str) -> bool:

@@ -25,7 +25,7 @@ class SharedMeter(Meter):
 
     def __init__(self, budget: Budget, journal: Journal) -> None:
         super().__init__(budget)
-        self._journal = journal
+        self._journal, self._db = journal, journal._tables.db
 
     def refusal(self, call: Usage) -> None:
         """`hold` has decided."""
@@ -37,16 +37,13 @@ class SharedMeter(Meter):
         patient = not any(above.span.kind == "model" for above in frame.line()[:-1])
         while True:
             with using_store():
-                verdict = self._db(lambda query: self._ask(query, place, ticket, call, patient))
+                verdict = self._db.transaction(lambda q: self._ask(q, place, ticket, call, patient))
             if verdict == "go":
                 return lambda spent: self._settle(place, ticket, spent)
             if verdict != "wait":
                 raise self.stop("budget", self._used_up(verdict))
             time.sleep(_WAIT)
             frame.check()
-
-    def _db(self, work: Callable[[Query], str]) -> str:
-        return self._journal._tables.db.transaction(work)
 
     def _ask(
         self, query: Query, place: tuple[str, str], ticket: str, call: Usage, patient: bool
@@ -89,17 +86,16 @@ class SharedMeter(Meter):
         return count
 
     def _settle(self, place: tuple[str, str], ticket: str, spent: Usage) -> None:
-        def work(query: Query) -> str:
+        def work(query: Query) -> None:
             query(
                 "UPDATE brain_spent SET model_calls = model_calls + ?, "
                 f"tool_calls = tool_calls + ?, tokens = tokens + ?, usd = usd + ? {_WHERE}",
                 *(spent.model_calls, spent.tool_calls, spent.tokens, spent.usd or 0.0, *place),
             )
             query("DELETE FROM brain_held WHERE ticket = ?", ticket)
-            return ""
 
         with contextlib.suppress(Stop), using_store():  # the call is kept, and then the run stops
-            self._db(work)
+            self._db.transaction(work)
 
     def _used_up(self, name: str) -> str:
         if name == "seconds":

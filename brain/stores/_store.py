@@ -87,19 +87,10 @@ class Store(Remembered):
         """
         if status is not None and status not in STATUSES:
             raise ConfigError(f"There is no status {status!r}. Use one of {', '.join(STATUSES)}.")
-        if isinstance(before, datetime.datetime):
-            bound: Row | float | None = before.timestamp()
-        else:
-            bound = (
-                None
-                if before is None
-                else self._row(before.id if isinstance(before, RunInfo) else before)
-            )
-        wanted, most = (
-            checks.tags({} if tags is None else tags),
-            checks.optional_cap("limit", limit),
-        )
-        listed, found = self._tables.listed(status, wanted, most, bound), []
+        before = before.id if isinstance(before, RunInfo) else before
+        bound = before if isinstance(before, datetime.datetime | None) else self._row(before)
+        wanted, found = checks.tags({} if tags is None else tags), []
+        listed = self._tables.listed(status, wanted, checks.optional_cap("limit", limit), bound)
         their_tags = self._tables.tags([row for row, _ in listed])
         for row, first_entry in listed:
             with contextlib.suppress(UnknownRunError):  # it was deleted meanwhile

@@ -15,20 +15,16 @@ import attrs
 
 from brain._runtime import result as outcome
 from brain._runtime.events import logger
-from brain._runtime.record import BatchRow, Decision, Origin, Record
+from brain._runtime.record import Decision, Record
 from brain._runtime.result import PatternResult
-from brain._values.attachment import Attachment
 from brain._values.span import DONE, Span
-from brain._values.task import Task
 from brain._values.usage import NOTHING, Usage, as_row, from_row
 from brain.errors import StoreError
 from brain.stores._codec import Codec, dumps, loads
 from brain.stores._database import reading
 from brain.stores._entries import (
     Entries,
-    check_decision,
     check_result,
-    check_span,
     check_usage,
     expect,
     finish_result,
@@ -50,18 +46,19 @@ class StoredRun(Record):
         self.store = tables.db.location
         self.under_runner = True
         self._tables = tables
-        self._warn = _Warner()
-        self._entries = Entries(Codec(self._warn, self._warn.simplified))
+        self._warn = functools.partial(_warn_once, {})
+        self._entries = Entries(Codec(self._warn))
         self._parents: dict[int, int] = {}
 
     def read(self, visit: Visit | None = None) -> Self:
         """Load the run as it stands now."""
         self.row, bodies = self._tables.snapshot(self.id)
         self.birth = self.row.created
-        self._entries = Entries(Codec(self._warn, self._warn.simplified))
-        self._entries.codec.fetch = functools.partial(read_file, self._tables.db.query)
+        fetch = functools.partial(read_file, self._tables.db.query)
+        self._entries = Entries(Codec(self._warn, fetch))
         try:
-            self._parents = read_into(self, self._entries, bodies, self._tables.db.name, visit)
+            with reading(f"Run {self.id!r}", self._tables.db.name):
+                self._build_tree(bodies, visit)
         except StoreError:
             if self._tables.get(self.id).created != self.birth:  # deleted, with its attachments
                 return self.read(visit)
@@ -69,6 +66,27 @@ class StoredRun(Record):
         if self.is_cancelled:
             self.final = self.result()
         return self
+
+    def _build_tree(self, bodies: list[str], visit: Visit | None) -> None:
+        spans: dict[int, Span] = {0: self.tree}
+        parents = self._parents = {}
+        self._entries.read_header(first := self._entries.read(bodies[0]), self)
+        for entry in itertools.chain([first], map(self._entries.read, bodies[1:])):
+            for span, parent in entry["spans"]:
+                spans[span.number], parents[span.number] = span, parent
+            Record.decide(self, entry["decisions"])  # not a `Journal`'s, which would write them
+            if visit is not None:
+                visit(entry)
+        self.had_context = self._entries.had_context
+        # Numbers rise in the order that spans were first written, so a parent's is the lower.
+        for number in sorted(parents):
+            if not parents[number] < number:
+                raise ValueError(f"span {number} comes before its parent")
+            spans[parents[number]].entries.append(spans[number])
+        for number in sorted(parents, reverse=True):
+            _settle(spans[number], self)
+        if any(span.kind != "pattern" for span in self.tree.entries):
+            raise ValueError("its outermost span is not a pattern")
 
     @property
     def is_cancelled(self) -> bool:
@@ -113,26 +131,6 @@ class StoredRun(Record):
         return status, int(self.is_over), summary
 
 
-class _Warner:
-    """Warns once of each value, though every pattern above it may pass the same one on."""
-
-    def __init__(self) -> None:
-        self._warned: dict[int, object] = {}
-
-    def __call__(self, value: object, key: str, kept: str = "the repr") -> None:
-        if id(value) not in self._warned:
-            self._warned[id(value)] = value
-            kind = type(value).__name__
-            # Only an outermost key that is a name is logged: any other may be a user's text.
-            where, bracket, inside = key.partition("[")
-            name = re.match(r"(\.\.\.\]\[)?'[A-Za-z_]\w*'\]", inside)
-            key = where + bracket + (name[0] if name else bracket and "...]")
-            logger().warning(f"The store keeps only {kept} of {key}", key=key, type=kind)
-
-    def simplified(self, value: object, key: str) -> None:
-        self(value, key, "the data, and not the type,")
-
-
 def read_summary(text: str) -> tuple[Usage, dict[str, Any]]:
     """What a run had cost when it was last let go, and how it had stopped."""
     summary = loads(text)
@@ -140,46 +138,6 @@ def read_summary(text: str) -> tuple[Usage, dict[str, Any]]:
     check_usage(usage)
     expect(str, stop.get("stop_reason", ""))
     return usage, {name: stop[name] for name in ("stop_reason", "error") if name in stop}
-
-
-def read_into(
-    record: Record, entries: Entries, bodies: list[str], store: str, visit: Visit | None = None
-) -> dict[int, int]:
-    """Fill `record` from the entries, showing each to `visit`. Gives each span's parent."""
-    spans: dict[int, Span] = {0: record.tree}
-    parents: dict[int, int] = {}
-    with reading(f"Run {record.id!r}", store):
-        first = entries.read(bodies[0])
-        record.task, record.kwargs = first["task"], first["kwargs"]
-        record.format = first["format"]
-        expect(int, record.format)
-        record.origin = Origin(**first["origin"])
-        record.batch_row = first["row"] and BatchRow(*first["row"])
-        if first["with"] is not None:
-            record.task = task = Task(record.task)
-            task.value, task.attachments = first["with"][0], tuple(first["with"][1])
-            expect(Attachment, *task.attachments)
-        expect(str, record.task, *record.kwargs.keys())
-        for entry in itertools.chain([first], map(entries.read, bodies[1:])):
-            for span, parent in entry["spans"]:
-                check_span(span)
-                spans[span.number], parents[span.number] = span, parent
-            for decision in entry["decisions"]:
-                check_decision(decision)
-            Record.decide(record, entry["decisions"])
-            if visit is not None:
-                visit(entry)
-        record.had_context = entries.had_context
-        # Numbers rise in the order that spans were first written, so a parent's is the lower.
-        for number in sorted(parents):
-            if not parents[number] < number:
-                raise ValueError(f"span {number} comes before its parent")
-            spans[parents[number]].entries.append(spans[number])
-        for number in sorted(parents, reverse=True):
-            _settle(spans[number], record)
-        if any(span.kind != "pattern" for span in record.tree.entries):
-            raise ValueError("its outermost span is not a pattern")
-    return parents
 
 
 def _settle(span: Span, record: Record) -> None:
@@ -207,3 +165,16 @@ def _settle(span: Span, record: Record) -> None:
     reason = "suspended" if pending else "running"
     outcome.conclude(span, PatternResult(ok=False, error=why, stop_reason=reason), record.id)
     span.value.pending = pending
+
+
+def _warn_once(warned: dict[int, object], value: object, key: str, is_lost: bool) -> None:
+    """Warn of a value that cannot be kept whole: once, though many patterns pass it on."""
+    if id(value) not in warned:
+        warned[id(value)] = value
+        kept = "the repr" if is_lost else "the data, and not the type,"
+        # Only an outermost key that is a name is logged: any other may be a user's text.
+        where, bracket, inside = key.partition("[")
+        name = re.match(r"(\.\.\.\]\[)?'[A-Za-z_]\w*'\]", inside)
+        key = where + bracket + (name[0] if name else bracket and "...]")
+        kind = type(value).__name__
+        logger().warning(f"The store keeps only {kept} of {key}", key=key, type=kind)

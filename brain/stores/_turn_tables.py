@@ -8,24 +8,24 @@ default. One of format 2 or 1 has no `ended`, and keeps its untrusted sources in
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
 
-from brain._runtime.current import UNTRUSTED
 from brain._values.attachment import Attachment
 from brain._values.plain import digest
-from brain._values.turn import ANSWERED, NOTES, WAITING, KeptTurn, Summary, Version
+from brain._values.turn import KeptTurn, Summary, Version
 from brain.stores._codec import Codec, dumps, loads
-from brain.stores._database import Database, Query, Rows, Schema, from_key, key, reading
+from brain.stores._database import Database, Query, Rows, Schema, from_key, key, reading, select_in
 from brain.stores._entries import check_messages, expect, message_row, read_message
+from brain.stores._old_formats import complete_old_turn
 from brain.stores._references import (
     FILE_TABLES,
     HISTORY,
     LINK_TABLES,
     add_files,
-    add_links,
     history_page,
     read_file,
     release_files,
@@ -44,7 +44,7 @@ SCHEMA = Schema(
 )
 
 _SELECT = "SELECT number, place, body FROM brain_turns WHERE conversation = ?"
-_MOST_KEYS = 500  # in one statement
+_ADD_LINK = "INSERT INTO brain_links VALUES (?, ?) ON CONFLICT DO NOTHING"
 _PLAIN_FIELDS = ("untrusted", "screened", "work", "held_by", "is_foreign", "run")
 
 Changes = Mapping[str, Callable[[KeptTurn | None], KeptTurn | None]]
@@ -57,7 +57,7 @@ class StoredTurns:
         self._db, self.name = db, digest(db.name)[:16]
 
     def get(self, conversation: str | None, keys: Iterable[str]) -> dict[str, KeptTurn]:
-        rows = _select(self._db.query, conversation, list(keys))
+        rows = _select(self._db.query, conversation, keys)
         return {turn.key: turn for turn in self._read(conversation, rows)}
 
     def newest_first(self, conversation: str, below: int) -> Iterator[KeptTurn]:
@@ -88,7 +88,7 @@ class StoredTurns:
 
         def work(query: Query) -> dict[str, KeptTurn]:
             query("SELECT {lock_turns}", name if conversation is not None else "")
-            rows = _select(query, conversation, list(changes))
+            rows = _select(query, conversation, changes)
             kept = {turn.key: turn for turn in self._read(conversation, rows, query)}
             for place, change in changes.items():
                 if (new := change(old := kept.get(place))) is None or new == old:
@@ -106,7 +106,8 @@ class StoredTurns:
                 sql = "SELECT number FROM brain_turns WHERE conversation = ? AND place = ?"
                 number = old.number if old else query(sql, name, key(place))[0][0]
                 kept[place] = attrs.evolve(new, key=place, number=number)
-            add_links(query, links)
+            for link, earlier in links:
+                query(_ADD_LINK, key(link), earlier)
             return kept
 
         self._db.upgrade()
@@ -133,9 +134,8 @@ class StoredTurns:
         for number, place, body in rows:
             with reading(what, self._db.name):
                 is_light = len(body) < 4000 and '"attachment"' not in body
-                turn = (
-                    _recent(number, place, body) if is_light else _turn(number, place, body, fetch)
-                )
+                read = _cached_turn if is_light else functools.partial(_turn, fetch=fetch)
+                turn = read(number, place, body)
             yield turn
 
 
@@ -145,18 +145,11 @@ def _name(conversation: str | None) -> str:
 
 def _page_sizes() -> Iterator[int]:
     """Small at first, so that a long conversation costs only as much as is used of it."""
-    yield from (2, 32)
-    while True:
-        yield 256
+    return itertools.chain((2, 32), itertools.repeat(256))
 
 
-def _select(query: Query, conversation: str | None, keys: list[str]) -> Rows:
-    rows: Rows = []
-    for start in range(0, len(keys), _MOST_KEYS):
-        some = [key(each) for each in keys[start : start + _MOST_KEYS]]
-        marks = ", ".join("?" * len(some))
-        rows += query(f"{_SELECT} AND place IN ({marks})", _name(conversation), *some)
-    return rows
+def _select(query: Query, conversation: str | None, keys: Iterable[str]) -> Rows:
+    return select_in(query, f"{_SELECT} AND place", list(map(key, keys)), _name(conversation))
 
 
 def _write(turn: KeptTurn) -> tuple[str, dict[str, bytes]]:
@@ -178,35 +171,26 @@ def _as_data(turn: KeptTurn) -> dict[str, Any]:
 
 
 def _turn(number: int, place: str, body: str, fetch: Any = None) -> KeptTurn:
-    stored, codec = loads(body), Codec()
-    codec.fetch = fetch
+    stored, codec = loads(body), Codec(fetch=fetch)
     codec.add_texts(stored.pop("texts"))
     return _from_data(codec.decode(stored), key=from_key(place), number=number)
 
 
-_recent = functools.lru_cache(4096)(_turn)  # each turn of a chat reads those before it again
+_cached_turn = functools.lru_cache(4096)(_turn)  # each turn of a chat reads those before it again
 
 
 def _from_data(data: dict[str, Any], **place: Any) -> KeptTurn:
     messages = tuple(read_message(row)._from_memory() for row in data.pop("messages"))
     check_messages(*messages)
-    if "ended" not in data and messages:
-        data["ended"] = WAITING if messages[-1].text == NOTES[WAITING] else ANSWERED
-        data["untrusted"] = [s for m in messages if m.echo for s in m.echo.get(UNTRUSTED, ())]
+    complete_old_turn(data, messages)
     versions = data.get("versions", {}).items()
     data["versions"] = {k: v and Version(v[0], tuple(v[1]), v[2]) for k, v in versions}
     data["verdicts"] = {k: (bool(a), int(b)) for k, (a, b) in data.get("verdicts", {}).items()}
     data["summaries"] = [Summary(**each) for each in data.get("summaries", ())]
     data["replaces"] = _from_data(data["replaces"]) if "replaces" in data else None
     turn = KeptTurn(messages, **data, **place)
-    expect(
-        str,
-        turn.ended,
-        *turn.untrusted,
-        *turn.held_by,
-        *turn.work.values(),
-        *turn.screened.values(),
-    )
+    expect(str, turn.ended, *turn.untrusted, *turn.held_by)
+    expect(str, *turn.work.values(), *turn.screened.values())
     for version in filter(None, turn.versions.values()):
         expect(str, version.text, version.answer or "")
         expect(Attachment, *version.attachments)

@@ -7,11 +7,11 @@ Collecting what a tool yields, so that its work is done within its call.
 
 from __future__ import annotations
 
-import datetime
-import decimal
 import json
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from typing import Any, Literal, Protocol
 
 from brain._runtime.budget import Halt
@@ -38,7 +38,6 @@ _CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None
 _KEPT = ("arguments", "marks", "because")  # the details that outlast an attempt at a call
 _OWN = ("marks", "state", "undo")  # the details that a hook's span does not take from its call
 _NAMED = 3  # untrusted sources in one question
-CONTEXT = "context"
 
 
 class Callee(Protocol):
@@ -74,15 +73,12 @@ def call_tool(
     A model's arguments are checked, and it gets text back. Python code passes and gets objects.
     With `for_code`, a model's call also keeps its result as data, in `details["data"]`.
     """
-    context = None if from_model else _private(parent)
-    shown = given if from_model else _shown(given, context)
+    shown = given if from_model else _shown(given, _private(parent))
     kind = "around_tool" if hooks and parent.scope.around_tool else "tool"
     span = parent.next(kind, tool.name, arguments_text(shown))
     try:
         if span.state != DONE and span.kind == "tool":
-            _call(
-                Work(parent, span), tool, given, context, from_model=from_model, for_code=for_code
-            )
+            _call(Work(parent, span), tool, given, from_model=from_model, for_code=for_code)
         elif span.state != DONE:
             call = ToolCall(tool.name, snapshot(given), id)
             _hooked(Work(parent, span), tool, call, from_model, for_code)
@@ -166,10 +162,8 @@ def edited(span: Span) -> dict[str, Any] | None:
     return snapshot((span.details or {}).get("arguments"))  # type: ignore[no-any-return]
 
 
-def _call(
-    frame: Work, tool: Callee, given: Any, context: Any, *, from_model: bool, for_code: bool
-) -> None:
-    span = frame.span
+def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: bool) -> None:
+    span, context = frame.span, None if from_model else _private(frame)
     with frame:
         for meter in frame.scope.meters if span.state == OPEN else ():
             meter.check_tool_errors()
@@ -203,13 +197,11 @@ def _call(
             span.answer, span.ok, span.value = str.__str__(mixed), True, list(mixed.attachments)
         else:
             span.answer, span.ok = to_text(value), True
+        storable, what = frame.run.record.storable, f"the result of the tool {tool.name}"
         if for_code:
-            data = span.answer if span.value else as_data(value)
-            span._note(
-                "data", frame.run.record.storable(data, f"the result of the tool {tool.name}")
-            )
+            span._note("data", storable(span.answer if span.value else as_data(value), what))
         if not from_model:
-            span.value = frame.run.record.storable(value, f"the result of the tool {tool.name}")
+            span.value = storable(value, what)
 
 
 def _for_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any) -> Any:
@@ -217,7 +209,7 @@ def _for_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context: An
     private = [name for name, v in arguments.items() if v is context and context is not None]
     given = {name: detached(v) for name, v in arguments.items() if name not in private}
     given = frame.run.record.storable(given, f"the arguments of {tool.name}")
-    undo = {"tool": identity(tool), "object": tool.serial, "arguments": given, CONTEXT: private}
+    undo = {"tool": identity(tool), "object": tool.serial, "arguments": given, "context": private}
     undo["id"] = os.urandom(8).hex()
     frame.span._note("undo", undo)
     frame.run.record.undoable[tool.serial] = tool
@@ -347,8 +339,7 @@ def _in_time(tool: Callee, work: Callable[[], Any]) -> Any:
         ) from None
 
 
-_PLAIN = (str, int, float, bool, type(None), bytes, decimal.Decimal)
-_PLAIN_TIMES = (datetime.date, datetime.datetime, datetime.timedelta)
+_PLAIN = (str, int, float, bool, type(None), bytes, Decimal, date, datetime, timedelta)
 _MAX_DEPTH = 50
 
 
@@ -357,7 +348,7 @@ def as_data(value: Any, inside: tuple[int, ...] = ()) -> Any:
 
     A set becomes a sorted list, since its order would differ from one process to the next.
     """
-    if type(value) in _PLAIN + _PLAIN_TIMES:
+    if type(value) in _PLAIN:
         return value
     if id(value) in inside or len(inside) > _MAX_DEPTH:
         return "..."

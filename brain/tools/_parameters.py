@@ -11,6 +11,7 @@ import inspect
 import json
 import re
 import sys
+import types
 import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
@@ -23,7 +24,7 @@ from brain.errors import ConfigError, ToolError
 _JSON_TYPES = {
     "string": str,
     "integer": int,
-    "number": float,
+    "number": int | float,
     "boolean": bool,
     "array": list,
     "object": dict,
@@ -173,8 +174,6 @@ def _simple_type(schema: Any) -> Any:
     if options and all(type(option) in (str, int) for option in options):
         return Literal[tuple(options)]
     kind = schema.get("type")
-    if kind == "number":
-        return int | float
     return _JSON_TYPES.get(kind, Any) if isinstance(kind, str) else Any
 
 
@@ -185,10 +184,7 @@ def _evaluated(annotation: Any, fn: Any, what: str) -> Any:
     fn = inspect.unwrap(fn)
     module = sys.modules.get(getattr(fn, "__module__", None) or "")
     names = getattr(fn, "__globals__", None) or (vars(module) if module else {})
-
-    def holder() -> None: ...
-
-    holder.__annotations__ = {"hint": annotation}
+    holder = types.SimpleNamespace(__annotations__={"hint": annotation})
     try:
         return typing.get_type_hints(holder, names, include_extras=True)["hint"]
     except NameError as error:
@@ -201,17 +197,18 @@ def _evaluated(annotation: Any, fn: Any, what: str) -> Any:
 _TITLES = (
     "Args|Arguments|Keyword Args|Params|Parameters|Returns?|Yields?|Raises|Examples?|Attributes"
 )
-_SECTION = re.compile(rf"^(?:({_TITLES})(?::[ \t]*$|[ \t]*\n-{{3,}}$)|(?=:\w+[^:\n]*:|>>> ))", re.M)
-_SPHINX = re.compile(r":param\s+(?:[^:\n]+\s)?(\w+):(.*)", re.S)
-_ENTRY = re.compile(r"\*{0,2}(\w+)\s*(?:\(.*?\))?\s*(?::(.*))?")
+# These are compiled on first use, since that would slow the import.
+_SECTION = rf"(?m)^(?:({_TITLES})(?::[ \t]*$|[ \t]*\n-{{3,}}$)|(?=:\w+[^:\n]*:|>>> ))"
+_SPHINX = r"(?s):param\s+(?:[^:\n]+\s)?(\w+):(.*)"
+_ENTRY = r"\*{0,2}(\w+)\s*(?:\(.*?\))?\s*(?::(.*))?"
 
 
 def read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
     """The description, and each parameter's own."""
-    summary, *rest = _SECTION.split(inspect.cleandoc(docstring or ""))
+    summary, *rest = re.split(_SECTION, inspect.cleandoc(docstring or ""))
     parameters: dict[str, str] = {}
     for title, body in zip(rest[::2], rest[1::2], strict=True):
-        if title is None and (match := _SPHINX.match(body)):
+        if title is None and (match := re.match(_SPHINX, body)):
             parameters[match[1]] = match[2]
         elif title and title.startswith(("Arg", "Keyword", "Param")):
             parameters.update(_entries(body))
@@ -227,7 +224,7 @@ def _entries(section: str) -> dict[str, str]:
         depth = len(line) - len(line.lstrip())
         if depth < indent:
             break
-        if depth == indent and (match := _ENTRY.fullmatch(line.strip())):
+        if depth == indent and (match := re.fullmatch(_ENTRY, line.strip())):
             name = match[1]
             is_type = " : " in line and not indent  # NumPy has the type after the colon
             entries[name] = "" if is_type else match[2] or ""

@@ -31,7 +31,7 @@ from brain._values.span import Span
 from brain.errors import ConfigError, ToolError, WrongTypeError
 from brain.tools._call import call_tool, edited, succeeded, text_of
 from brain.tools._names import NAME, Remote, marked, prefixed, tool_name
-from brain.tools._parameters import Parameters
+from brain.tools._parameters import Parameters, read_docstring
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -64,8 +64,6 @@ class Tool(Remembered, Generic[P, R]):
         undo: Callable[..., Any] | None = None,
         schema: dict[str, Any] | None = None,
     ) -> None:
-        from brain.tools._parameters import read_docstring  # its expressions are slow to compile
-
         if not callable(function):
             raise WrongTypeError(f"A tool must be a function, got {checks.describe(function)}.")
         if name is not None and not NAME.fullmatch(checks.text("A tool's name", name)):
@@ -276,7 +274,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     if function is None:
         return lambda function: tool(function, **options)
     if isinstance(function, Tool):
-        return _rebuilt(function.function, {**function._options(), **options})
+        function, options = function.function, function._options() | options
     return Tool(function, **options)
 
 

@@ -13,7 +13,7 @@ from brain._values.plain import detached
 from brain._values.secrets import masked
 from brain._values.span import DONE, HALTED, RUNNING, Span
 from brain.errors import ConfigError, ToolError
-from brain.tools._call import CONTEXT, identity, label_of
+from brain.tools._call import identity, label_of
 from brain.tools._tool import UNDOABLE, Tool, needs_self
 
 
@@ -80,7 +80,7 @@ def _undo(frame: Frame, span: Span, tool: Tool[..., Any]) -> dict[str, Any] | No
             return None
         result = decision["text"]
     given = detached(call["arguments"])
-    arguments = _defaults(tool) | given | dict.fromkeys(call[CONTEXT], frame.scope.context)
+    arguments = _defaults(tool) | given | dict.fromkeys(call["context"], frame.scope.context)
     row = {"tool": tool.name, "arguments": given, "ok": True, "error": None}
     try:
         if isinstance(undo, Tool):

@@ -1,0 +1,66 @@
+"""Reading what earlier releases stored. Nothing here is needed for data in the current formats.
+
+Whatever a release has stored must open for ever, and is not rewritten just by being opened.
+
+| data          | format | how it differs from the next one                                      |
+|---------------|--------|-----------------------------------------------------------------------|
+| runs          | 1      | no `format` in the first entry; no tables of tags or attachments      |
+| runs          | 2      | no `origin`; a chat made a random key for its turn, through `once`    |
+| conversations | 1      | no tables of attachments                                              |
+| conversations | 2      | a turn is only its messages; the one summary has a row of its own     |
+
+The first write adds the missing tables (`Database.upgrade`). A paused run of format 1 or 2 must
+also go on by the rules under which it began, or it would not match its record. That is behaviour
+and not reading, so it stays with the code that it changes: search for `is_before_owners` and
+`record.format`.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from brain._runtime.current import UNTRUSTED
+from brain._runtime.effects import once
+from brain._runtime.frame import Frame
+from brain._values.messages import Message
+from brain._values.turn import ANSWERED, FAILED, NOTES, WAITING, KeptTurn, Summary
+from brain.stores._database import Database
+
+
+def has_tags(db: Database) -> bool:
+    """Whether the table of tags exists. A store of runs in format 1 has none."""
+    return not db.is_before(2)
+
+
+def old_turn_key(frame: Frame, has_history: bool) -> str | None:
+    """The key of a chat's turn in a run of format 1 or 2, replayed from the run's record.
+
+    None if the chat was given a history and recorded no key.
+    """
+    recorded = frame.past and frame.past.first_unreached()
+    has_key = not has_history or (recorded and recorded.kind == "once")
+    return once(uuid.uuid4).hex if has_key else None
+
+
+def complete_old_turn(data: dict[str, Any], messages: Sequence[Message]) -> None:
+    """Add to a turn of format 1 or 2 the fields that it kept only inside its messages."""
+    if "ended" not in data and messages:
+        data["ended"] = WAITING if messages[-1].text == NOTES[WAITING] else ANSWERED
+        data["untrusted"] = [s for m in messages if m.echo for s in m.echo.get(UNTRUSTED, ())]
+
+
+def move_old_summary(row: KeptTurn) -> dict[str, Callable[[Any], KeptTurn | None]]:
+    """The changes that move a summary of format 2 to the last turn that it covers.
+
+    Its `row` has two messages: the summary and that turn's key. The row is left empty.
+    """
+    text, last = (message.text for message in row.messages)
+    summary = Summary(text, untrusted=row.untrusted)
+    return {
+        last: lambda turn: turn and attrs.evolve(turn, summaries=[summary]),
+        row.key: lambda _: KeptTurn(ended=FAILED),
+    }
