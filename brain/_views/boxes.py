@@ -1,4 +1,9 @@
-"""A diagram as nested HTML boxes. The browser lays them out, so they fit their text in any font."""
+"""A diagram as nested HTML boxes, which is how a notebook shows a pattern.
+
+The browser does the layout, so the boxes fit their text in any font. The price is that an arrow
+can only join one row of boxes to the next. Any other edge is written as a note, such as
+"retry → draft", in the box that it leaves.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +17,12 @@ from brain._views.markup import line, view
 
 Member = Node | Group
 
-# No text is longer than `_LONGEST`, so these limits keep a fragment under 2 MB.
+# Together, these limits on boxes, notes and a text's characters keep a fragment under 2 MB.
 _MOST_BOXES, _MOST_NOTES, _LONGEST = 250, 800, 200
 _DEEPEST = 40  # frames within frames; browsers limit how deeply elements nest
 _MOST_OPEN = 30  # an inner group of more boxes starts folded
 
-# Lines are as tall as their font asks: any fixed `line-height` is too short for some font.
+# `&` stands for the view. `line-height` is `normal`, as any fixed one is too short for some font.
 _STYLE = """
 & .bp-flow { width: fit-content; padding: 2px; font-size: 12px; line-height: normal }
 & .bp-level { display: flex; justify-content: center }
@@ -64,7 +69,7 @@ _STYLE = """
 
 
 def to_html(diagram: Diagram) -> str:
-    """A fragment of under 2 MB, which says what it leaves out."""
+    """The diagram as an HTML fragment of under 2 MB. A note says how much was left out, if any."""
     drawing = _Drawing(diagram)
     body = f'<div class="bp-flow" role="figure" aria-label="Diagram of {line(diagram.root.label)}">'
     body += f"{drawing.inside(drawing.root)}</div>"
@@ -75,19 +80,20 @@ def to_html(diagram: Diagram) -> str:
 
 
 def note_html(note: str) -> str:
-    """What stands in for a diagram that cannot be drawn."""
+    """A message to show in place of a diagram that cannot be drawn."""
     return view(f'<div class="bp-omitted">{line(note, 1_000)}</div>', _STYLE)
 
 
 class _Drawing:
-    """Arrows join one row to the next. Any other is a note on the box that it leaves."""
+    """A diagram that is cut down to size and arranged in rows. `inside` gives a group's HTML."""
 
     def __init__(self, diagram: Diagram) -> None:
         self.stand_ins: dict[str, str] = {}  # for each node left out, the box shown in its place
         self.root = self._shortened(diagram.root, _MOST_BOXES, 0)
         self._paths: dict[str, list[Member]] = {}  # from the outermost frame down to each member
         self._find_paths(self.root, [])
-        # Each edge belongs to the two members of one group that hold its ends.
+        # An edge may cross frames. It is filed by source and target under the two siblings that
+        # contain its ends, since those are what must be placed one above the other.
         self._links: dict[str, dict[str, list[Edge]]] = defaultdict(lambda: defaultdict(list))
         self._entered: set[str] = set()  # members that an arrow reaches from outside their group
         for edge in self._edges_shown(diagram.edges):
@@ -104,12 +110,16 @@ class _Drawing:
         self._names = self._distinct_names()
 
     def _shortened(self, group: Group, room: int, depth: int) -> Group:
-        """At most `room` boxes and frames of it. Its last member stays: arrows meet there."""
+        """A copy of the group with at most `room` boxes and frames.
+
+        Too many members lose their middle. The last is kept, since branches usually join there.
+        Inner groups share the spare room by size, and one that gets too little becomes one box.
+        """
         members = group.members
         if len(members) > room:
             first = max(room // 8, 1)
             middle = Group(members[first].id, "", members[first:-1])
-            more = self._closed(middle, f"… {len(middle.members):,} more")
+            more = self._collapsed(middle, f"… {len(middle.members):,} more")
             members = [*members[:first], more, members[-1]]
         spare, wanted = room - len(members), sum(map(_size, members))
         kept: list[Member] = []
@@ -121,14 +131,16 @@ class _Drawing:
             ):
                 kept.append(self._shortened(member, share, depth + 1))
             else:
-                kept.append(self._closed(member, f"{member.label} …"))
+                kept.append(self._collapsed(member, f"{member.label} …"))
         return Group(group.id, group.label, kept)
 
-    def _closed(self, group: Group, label: str) -> Node:
+    def _collapsed(self, group: Group, label: str) -> Node:
+        """One box that stands in for all the nodes of a group."""
         self.stand_ins.update((node.id, group.id) for node in group.nodes())
         return Node(group.id, label)
 
     def _edges_shown(self, edges: list[Edge]) -> list[Edge]:
+        """The edges, with each end that was left out moved to the box that stands in for it."""
         shown = []
         for edge in edges:
             source, target = (self.stand_ins.get(end, end) for end in (edge.source, edge.target))
@@ -145,7 +157,7 @@ class _Drawing:
                 self._find_paths(member, self._paths[member.id])
 
     def _in_rows(self, group: Group) -> list[list[Member]]:
-        """Each member goes below all that lead to it, not counting the arrows that lead back."""
+        """Put each member in a row below all those that lead to it. Edges that loop are ignored."""
         sources: dict[str, set[str]] = {}
 
         def visit(id: str, path: set[str]) -> None:
@@ -158,6 +170,7 @@ class _Drawing:
 
         reached = {target for member in group.members for target in self._links[member.id]}
         ids = [member.id for member in group.members]
+        # Start where the group is entered, so that the edges that are ignored point upwards.
         for id in sorted(ids, key=lambda id: (id not in self._entered, id in reached)):
             visit(id, {id})
         order, rows = graphlib.TopologicalSorter(sources), []
@@ -180,12 +193,16 @@ class _Drawing:
                     for edge in edges:
                         enters = self._is_at(edge.target, target, 0)
                         drawn = target in below and self._add_arrow(edge, source, target)
+                        # An arrow to or from a frame may not show which box inside it is meant.
                         if not (drawn and enters and self._is_at(edge.source, source, -1)):
                             named = target if enters else self._paths[edge.target][-1]
                             self._notes.append((edge, named))
 
     def _add_arrow(self, edge: Edge, source: Member, target: Member) -> bool:
-        """A member has one arrow above it, which edges can share if they look alike."""
+        """Draw an edge as the arrow above `target`, and return whether that was possible.
+
+        A member has only one arrow. Edges can share it if they have the same label and style.
+        """
         first, sources = self._arrows.setdefault(target.id, (edge, []))
         alike = (first.label, first.dashed) == (edge.label, edge.dashed)
         if alike and source not in sources:
@@ -193,19 +210,19 @@ class _Drawing:
         return alike
 
     def _is_at(self, id: str, member: Member, row: int) -> bool:
-        """Whether that node is the member itself, or stands alone in its first or last row."""
+        """Whether node `id` is the member itself, or is alone in its first (0) or last (-1) row."""
         if isinstance(member, Node):
             return member.id == id
         rows = self._rows[member.id]
         return bool(rows) and len(rows[row]) == 1 and self._is_at(id, rows[row][0], row)
 
     def _distinct_names(self) -> dict[str, str]:
-        """A member that is named elsewhere gets a number if another has the same label."""
+        """Each member's label, numbered if a note or an arrow refers to it and it is ambiguous."""
         names = {id: clip(path[-1].label, _LONGEST) for id, path in self._paths.items()}
         named = {member.id for _, member in self._notes}
         for rows in self._rows.values():
             for above, row in itertools.pairwise(rows):
-                named.update(each.id for member in row for each in self._only_from(member, above))
+                named.update(each.id for member in row for each in self._named_from(member, above))
         uses, numbers = Counter(names.values()), Counter[str]()
         for id, name in names.items():
             if id in named and uses[name] > 1:
@@ -213,16 +230,17 @@ class _Drawing:
                 names[id] = f"{clip(name, 60)} #{numbers[name]}"
         return names
 
-    def _only_from(self, member: Member, above: list[Member]) -> list[Member]:
-        """The sources of the arrow to it, unless they are the whole row above."""
+    def _named_from(self, member: Member, above: list[Member]) -> list[Member]:
+        """The sources that the arrow to a member must name: none, if it is the whole row above."""
         sources = self._arrows[member.id][1]
         return sources if len(sources) < len(above) else []
 
     def inside(self, group: Group) -> str:
+        """The HTML of a group's rows, with a bar where branches fork or join."""
         rows, html = self._rows[group.id], ""
         for above, row, below in zip([[], *rows], rows, [*rows[1:], []], strict=False):
-            fork = len(row) > 1 and above and not any(self._only_from(m, above) for m in row)
-            join = len(row) > 1 and below and not any(self._only_from(m, row) for m in below)
+            fork = len(row) > 1 and above and not any(self._named_from(m, above) for m in row)
+            join = len(row) > 1 and below and not any(self._named_from(m, row) for m in below)
             cells = "".join(self._cell(member, above) for member in row)
             html += '<div class="bp-stem"></div>' if fork else ""
             html += f'<div class="bp-level{" bp-fork" * bool(fork)}{" bp-join" * bool(join)}">'
@@ -230,10 +248,11 @@ class _Drawing:
         return html
 
     def _cell(self, member: Member, above: list[Member]) -> str:
+        """The HTML of a member's box or frame, under the arrow that leads to it."""
         arrow = ""
         if above:
             edge = self._arrows[member.id][0]
-            sources = ", ".join(self._names[each.id] for each in self._only_from(member, above))
+            sources = ", ".join(self._names[each.id] for each in self._named_from(member, above))
             label = " ".join(filter(None, (edge.label, sources and f"(from {sources})")))
             label = label and f'<div class="bp-label">{line(label, _LONGEST)}</div>'
             arrow = f'<div class="bp-arrow{" bp-optional" * edge.dashed}">{label}</div>'

@@ -1,6 +1,6 @@
-"""A drawing of a pattern that any renderer can take: boxes, groups of them, and arrows.
+"""A pattern's diagram as data (boxes, groups and arrows), and the `Pen` that draws one.
 
-Building a diagram from parts that each have one way in.
+A diagram has no layout and no format, so a pattern draws itself once for all renderers.
 """
 
 from __future__ import annotations
@@ -9,8 +9,6 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
-
-from brain._values.plain import visible
 
 Shape = Literal["step", "terminal", "decision", "tool", "person"]
 
@@ -45,26 +43,27 @@ class Edge(NamedTuple):
 
 
 class Diagram(NamedTuple):
-    """The outermost group has no frame, and its label is the diagram's name."""
+    """A whole drawing. The `root` group has no frame, and its label is the diagram's name."""
 
     root: Group
     edges: list[Edge]
 
 
-def lines_of(label: str) -> list[str]:
-    """A label's lines, with what no format can hold, such as NUL, spelt out."""
-    return [visible(line).replace("\t", r"\t") for line in label.splitlines()]
-
-
 class Part(NamedTuple):
-    """Something drawn: the node that arrows enter by, and those they leave by, with their label."""
+    """A piece of a diagram that arrows can join to other pieces.
+
+    Attributes:
+        entry: The id of the node at which arrows arrive.
+        exits: The ids of the nodes from which arrows leave.
+        label: The label of the arrows that leave.
+    """
 
     entry: str
     exits: list[str]
     label: str = ""
 
     def saying(self, label: str) -> Part:
-        """The same, with this label on the arrows that leave it."""
+        """A copy with this label on the arrows that leave it."""
         return self._replace(label=label)
 
 
@@ -73,36 +72,34 @@ class Pen:
 
     def __init__(self, name: str, draw_child: Callable[[Pen, Any], Part]) -> None:
         self.diagram = Diagram(Group("root", name, []), [])
-        self._open = [self.diagram.root]
+        self._open_groups = [self.diagram.root]
         self._numbers = itertools.count(1)
         self._draw_child = draw_child
 
     def node(self, label: str, shape: Shape = "step") -> Part:
         """A box: a `"step"`, `"terminal"`, `"decision"`, `"tool"` or `"person"`."""
         node = Node(f"n{next(self._numbers)}", label, shape)
-        self._open[-1].members.append(node)
+        self._open_groups[-1].members.append(node)
         return Part(node.id, [node.id])
 
     def child(self, child: Any, otherwise: str = "") -> Part:
-        """A child with all that is inside it. For None, a box that says `otherwise`."""
+        """Draw a child pattern in full. If `child` is None, draw a box that says `otherwise`."""
         return self.node(otherwise) if child is None else self._draw_child(self, child)
 
     @contextlib.contextmanager
     def group(self, label: str) -> Iterator[None]:
-        """If the block raises, all that it drew is taken back."""
-        group, edges = (
-            Group(f"g{next(self._numbers)}", label, []),
-            len(self.diagram.edges),
-        )
-        self._open.append(group)
+        """Put a frame around what the block draws. If it raises, all that it drew is removed."""
+        group = Group(f"g{next(self._numbers)}", label, [])
+        edges_before = len(self.diagram.edges)
+        self._open_groups.append(group)
         try:
             yield
         except Exception:
-            del self.diagram.edges[edges:]
+            del self.diagram.edges[edges_before:]
             raise
         finally:
-            self._open.pop()
-        self._open[-1].members.append(group)
+            self._open_groups.pop()
+        self._open_groups[-1].members.append(group)
 
     def start(self) -> Part:
         """A box for the task, where several arrows begin."""
@@ -114,32 +111,32 @@ class Pen:
         self.diagram.edges.extend(Edge(end, target.entry, label, dashed) for end in source.exits)
 
     def chain(self, *parts: Part) -> Part:
-        """One after another."""
+        """Join the parts one after another."""
         for source, target in itertools.pairwise(parts):
             self.link(source, target)
         return parts[-1]._replace(entry=parts[0].entry)
 
     def fan(self, source: Part, branches: Iterable[Part], target: Part) -> Part:
-        """Side by side, from `source` to `target`."""
+        """Join `source` to `target` through each of `branches`, side by side."""
         for branch in branches:
             self.chain(source, branch, target)
         return target._replace(entry=source.entry)
 
     def hub(self, centre: Part, spokes: Iterable[tuple[str, Part]]) -> Part:
-        """Parts that `centre` may call on."""
+        """Draw a dashed arrow from `centre` to each `(label, part)` that it may call."""
         for label, spoke in spokes:
             self.link(centre, spoke, label, dashed=True)
         return centre
 
     def repeat(self, body: Part, question: str, back: str) -> Part:
-        """`body`, then a decision from which the arrow `back` leads to it again."""
+        """A loop: `body`, then a decision, then an arrow labelled `back` to `body` again."""
         choice = self.node(question, "decision")
         self.link(body, choice)
         self.link(choice, body, back, dashed=True)
         return Part(body.entry, choice.exits)
 
     def merge(self, entry: Part, parts: Iterable[Part], label: str = "") -> Part:
-        """From `entry` to one answer, which any of `parts` may give."""
+        """Join each of `parts` to one answer box. The new part starts at `entry`."""
         answer = self.node("answer", "terminal")
         for part in parts:
             self.link(part, answer, label)

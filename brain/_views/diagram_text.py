@@ -1,6 +1,6 @@
-"""A diagram as a Mermaid flowchart.
+"""A diagram as source text for other tools: a Mermaid flowchart, or Graphviz's DOT.
 
-A diagram in Graphviz's DOT language.
+A label may hold any text. It is escaped so that the tool shows it literally.
 """
 
 from __future__ import annotations
@@ -8,9 +8,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from brain._views.diagram import Diagram, Group, lines_of
+from brain._values.plain import visible
+from brain._views.diagram import Diagram, Group
 
-_BRACKETS = {
+_MERMAID_BRACKETS = {
     "step": ("[", "]"),
     "terminal": ("([", "])"),
     "decision": ("{", "}"),
@@ -18,8 +19,8 @@ _BRACKETS = {
     "person": ("[/", "/]"),
 }
 # Mermaid reads Markdown, HTML, maths, icons and its own directives even inside quotes. So all
-# ASCII punctuation is written as an entity, but for the few marks that mean nothing there.
-_SPECIAL = re.compile(
+# ASCII punctuation is written as an entity, except for the few marks that it ignores.
+_MERMAID_SPECIAL = re.compile(
     r"""[!-'*+:-@\[-^`{-~]
     | (?<![^\W_])[-_] | _(?![^\W_])  # inside a word they are plain
     | (?<=\d)[.)](?!\S) | (?<=www)\.
@@ -44,16 +45,17 @@ def _mermaid_members(group: Group, indent: str) -> Iterator[str]:
             yield from _mermaid_members(member, indent + "    ")
             yield f"{indent}end"
         else:
-            opening, closing = _BRACKETS[member.shape]
+            opening, closing = _MERMAID_BRACKETS[member.shape]
             yield f"{indent}{member.id}{opening}{_mermaid_label(member.label)}{closing}"
 
 
 def _mermaid_label(label: str) -> str:
-    lines = (_SPECIAL.sub(lambda found: f"#{ord(found[0])};", line) for line in lines_of(label))
+    """The label in quotes. An empty label is written as a space."""
+    lines = (_MERMAID_SPECIAL.sub(lambda m: f"#{ord(m[0])};", line) for line in _lines_of(label))
     return f'"{"<br>".join(lines) or "#32;"}"'
 
 
-_SHAPES = {
+_DOT_SHAPES = {
     "step": "box",
     "terminal": "oval",
     "decision": "diamond",
@@ -61,7 +63,7 @@ _SHAPES = {
     "person": "parallelogram",
 }
 # Graphviz expands backslash codes and HTML entities in a label.
-_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+_DOT_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
 
 def to_dot(diagram: Diagram) -> str:
@@ -83,8 +85,13 @@ def _dot_members(group: Group, indent: str) -> Iterator[str]:
             yield from _dot_members(member, indent + "    ")
             yield f"{indent}}}"
         else:
-            yield f"{indent}{member.id} [{label}, shape={_SHAPES[member.shape]}];"
+            yield f"{indent}{member.id} [{label}, shape={_DOT_SHAPES[member.shape]}];"
 
 
 def _dot_label(label: str) -> str:
-    return '"' + "\\n".join(line.translate(_ESCAPES) for line in lines_of(label)) + '"'
+    return '"' + "\\n".join(line.translate(_DOT_ESCAPES) for line in _lines_of(label)) + '"'
+
+
+def _lines_of(label: str) -> list[str]:
+    """A label's lines, with control characters written as escapes: no format can hold them."""
+    return [visible(line).replace("\t", r"\t") for line in label.splitlines()]

@@ -1,8 +1,7 @@
-"""A result as HTML: its answer and totals, then its run as a tree with a timeline.
+"""A result as HTML: its answer and totals, then its trace as a tree with a timeline.
 
-The attachments of a view: a thumbnail for an image, and a labelled chip for the rest.
-
-The stylesheet of a result. `&` stands for the view, outside which no rule reaches.
+A view needs no script and no other file, and stays under 2 MB however large the run was. Whatever
+is left out to meet that limit is counted in a note.
 """
 
 from __future__ import annotations
@@ -27,37 +26,40 @@ from brain._views.outline import (
     DEEPEST,
     Row,
     by_urgency,
-    chosen,
     first_attachments,
     outline,
+    rows_to_show,
     status_of,
 )
-from brain._views.panels import Passage, Piece, fitted
+from brain._views.panels import LongText, Piece, fit_into
 from brain.errors import WrongTypeError
 
-ROOM = 1_700_000  # bytes, which leaves plenty of 2 MB for the stylesheet and the notes
-MOST_ROWS = 1_200
-MOST_ITEMS = 400  # of one list in a row, such as a call's messages
-MOST_OPEN = 10  # failures and questions whose details are open at first
+_ROOM = 1_700_000  # bytes, which leaves plenty of 2 MB for the stylesheet and the notes
+_MOST_ROWS = 1_200
+_MOST_ITEMS = 400  # of one list in a row, such as a call's messages
+_MOST_OPEN = 10  # failures and questions whose details are open at first
 _KINDS = ("model", "tool", "retrieval", "human")
 _TROUBLE = {"failed": "failed", "waiting": "waiting for a person", "stopped": "stopped"}
 
 
 def to_html(result: Result) -> str:
-    """A fragment of under 2 MB. Texts are cut first, then lists, and only then more rows."""
+    """The result as an HTML fragment of under 2 MB.
+
+    To fit, it first shortens long texts, then lists, and only then leaves out more rows.
+    """
     rows = outline(result) if result.trace.name or result.trace.entries else []
-    most_rows, most_items, thumbnails = MOST_ROWS, MOST_ITEMS, _Thumbnails()
+    most_rows, most_items, thumbnails = _MOST_ROWS, _MOST_ITEMS, _Thumbnails()
     while True:
-        shown = chosen(rows, most_rows)
+        shown = rows_to_show(rows, most_rows)
         pieces = [*_head(result, rows, most_items), *_Tree(rows, shown, most_items).pieces()]
-        if (fit := fitted(thumbnails.drawn(pieces), ROOM)) is not None:
+        if (fit := fit_into(thumbnails.replace_attachments(pieces), _ROOM)) is not None:
             break
         if most_items > 8:
             most_items //= 7
         else:
             most_rows = len(shown) // 2
     body, cut = fit
-    return view(f'<div class="bp-card">{body}{_foot(rows, shown, cut)}</div>', STYLE)
+    return view(f'<div class="bp-card">{body}{_foot(rows, shown, cut)}</div>', _STYLE)
 
 
 def save_html(result: Result, path: str | os.PathLike[str]) -> Path:
@@ -72,7 +74,10 @@ def save_html(result: Result, path: str | os.PathLike[str]) -> Path:
 
 
 def _head(result: Result, rows: list[Row], most: int) -> Iterator[Piece]:
-    """It shows nothing that a Guard has withheld, though the trace may hold that."""
+    """The part above the tree: the outcome, totals, answer, and questions that have no row.
+
+    It takes no answer from the trace, which may hold one that a `Guard` has withheld.
+    """
     yield (
         '<div class="bp-head"><div class="bp-top">'
         f'<span class="bp-badge bp-{status_of(result)}">{line(str(result.stop_reason), 40)}</span> '
@@ -80,7 +85,7 @@ def _head(result: Result, rows: list[Row], most: int) -> Iterator[Piece]:
         f'<span class="bp-totals">{" · ".join(_totals(result, timed=bool(rows)))}</span></div>'
     )
     if not result.ok and result.error is not None and (error := panels.readable(result.error)):
-        yield from ('<div class="bp-answer">', Passage(error, panels.URGENT), "</div>")
+        yield from ('<div class="bp-answer">', LongText(error, panels.URGENT), "</div>")
     yield from panels.answer_with_sources(result, most)
     placed = {id(row.question) for row in rows}
     questions = [question for question in result.pending if id(question) not in placed]
@@ -94,7 +99,7 @@ def _head(result: Result, rows: list[Row], most: int) -> Iterator[Piece]:
     elif files := list(panels.attached("value", result.value, most)):
         fields += files
     elif result.value is not None and (value := panels.readable(result.value)) != result.answer:
-        fields.append(("value", [Passage(value)]))
+        fields.append(("value", [LongText(value)]))
     yield from panels.panel(fields)
     yield "</div>"
 
@@ -112,6 +117,7 @@ def _totals(result: Result, *, timed: bool) -> Iterator[str]:
 
 
 def _foot(rows: list[Row], shown: set[Row], cut: int) -> str:
+    """The note under the tree, which says what was left out."""
     notes = []
     if folded := [row for row in rows if row not in shown]:
         notes.append(f"{len(folded):,} of {len(rows):,} spans are left out{_outcomes(folded)}.")
@@ -125,15 +131,18 @@ def _foot(rows: list[Row], shown: set[Row], cut: int) -> str:
 
 
 def _outcomes(rows: list[Row]) -> str:
+    """How hidden rows ended, such as " (2 failed)"."""
     found = Counter[str](row.status for row in rows)
     trouble = [f"{found[status]:,} {words}" for status, words in _TROUBLE.items() if found[status]]
     return f" ({', '.join(trouble) or 'all ok'})"
 
 
 class _Tree:
+    """The trace as nested `details` elements, which a reader can open and close without script."""
+
     def __init__(self, rows: list[Row], shown: set[Row], most_items: int) -> None:
         self._rows, self._shown, self._most_items = rows, shown, most_items
-        self._causes = {row for row in by_urgency(rows)[:MOST_OPEN] if row.cause}
+        self._causes = {row for row in by_urgency(rows)[:_MOST_OPEN] if row.cause}
         self._trunk = set(_trunk(rows[0])) if rows else set()
         self._start = min((row.span.start for row in rows), default=0.0)
         self._seconds = max((_end(row) for row in rows), default=0.0) - self._start
@@ -149,18 +158,16 @@ class _Tree:
             yield "</div>"
 
     def _row(self, row: Row) -> Iterator[Piece]:
-        explained = row in self._causes
-        # What a Guard has withheld takes a click to see.
-        opened = (explained or row in self._trunk) and not row.span._withheld
-        attributes = ' class="bp-parent"' * bool(row.children) + " open" * (
-            opened or row.trouble_below
-        )
-        yield f"<details{attributes}>{self._summary(row)}"
+        shows_details = row in self._causes
+        # A row whose output a `Guard` has withheld starts closed.
+        opened = (shows_details or row in self._trunk) and not row.span._withheld
+        css_class = ' class="bp-parent"' if row.children else ""
+        yield f"<details{css_class}{' open' * (opened or row.trouble_below)}>{self._summary(row)}"
         panel = panels.panel(panels.fields_of(row, self._most_items))
         if not row.children:
             yield from panel
         else:
-            yield f'<details class="bp-own"{" open" * explained}><summary>details</summary>'
+            yield f'<details class="bp-own"{" open" * shows_details}><summary>details</summary>'
             yield from panel
             yield '</details><div class="bp-below">'
             for is_shown, siblings in itertools.groupby(row.children, self._shown.__contains__):
@@ -184,11 +191,12 @@ class _Tree:
         )
 
     def _fold(self, siblings: list[Row]) -> str:
+        """One line that sums up neighbouring rows which are not shown."""
         rows = [row for sibling in siblings for row in sibling.walk()]
         names = Counter(row.span.name for row in siblings)
         listed = [f"{clip(name, 30)} × {number:,}" for name, number in names.most_common(3)]
         listed += ["…"] * (len(names) > 3)
-        # A row that is listed flat has siblings that its own usage already counts.
+        # Below `DEEPEST`, a span's descendants are listed as its siblings. Count their usage once.
         top = min(row.depth for row in siblings)
         usage = sum((row.span.usage for row in siblings if row.depth == top), NOTHING)
         start, end = min(row.span.start for row in siblings), max(map(_end, siblings))
@@ -199,6 +207,7 @@ class _Tree:
         )
 
     def _figures(self, start: float, end: float, usage: Usage) -> str:
+        """The right-hand columns of a row: its bar on the timeline, time, tokens and cost."""
         scale = 100 / self._seconds if self._seconds > 0 else 0
         place = f"left:{(start - self._start) * scale:.1f}%;width:{(end - start) * scale:.1f}%"
         cost = "–" if usage.usd is None else _dollars(usage.usd) if usage.usd else ""
@@ -207,7 +216,7 @@ class _Tree:
 
 
 def _trunk(row: Row) -> Iterator[Row]:
-    """The root, and each only child of it down to where the run first branches."""
+    """The rows from the root down to where the run first branches. They start open."""
     yield row
     while len(row.children) == 1 and row.children[0].children:
         yield (row := row.children[0])
@@ -218,6 +227,7 @@ def _end(row: Row) -> float:
 
 
 def _route(row: Row) -> str:
+    """For a router's row, a label with the route that it took."""
     own, *below = (
         each.span.value if each.span.kind == "pattern" else None for each in (row, *row.children)
     )
@@ -261,18 +271,21 @@ def _dollars(usd: float) -> str:
     return f"${usd:.4f}" if usd < 1 else f"${usd:,.2f}"
 
 
-_THUMBNAIL_BYTES = 500_000  # bytes, for all the thumbnails of a view
+_THUMBNAIL_BYTES = 500_000  # for all the thumbnails of a view
 _MOST_THUMBNAILS = 60  # images to decode, which takes time
 _THUMBNAIL_PIXELS = (288, 192)  # twice the size that is shown, for sharp screens
 
 
 class _Thumbnails:
-    """Each picture is a rule of a stylesheet, so it is embedded once however often it is shown."""
+    """Draws attachments: a thumbnail for an image, and a label for any file.
+
+    Each thumbnail is a CSS rule, so that it is embedded once however often it is shown.
+    """
 
     def __init__(self) -> None:
-        self._rules: dict[str, str] = {}
+        self._rules: dict[str, str] = {}  # by CSS class; empty if unreadable or too large
 
-    def drawn(self, pieces: Iterable[Piece]) -> list[str | Passage]:
+    def replace_attachments(self, pieces: Iterable[Piece]) -> list[str | LongText]:
         """The pieces with markup in place of each attachment."""
         done = [self._markup(each) if isinstance(each, Attachment) else each for each in pieces]
         rules = "".join(self._rules.values())
@@ -298,7 +311,8 @@ class _Thumbnails:
             self._rules[key] = rule if text and fits else ""
 
 
-STYLE = """
+# `&` stands for the view, so that no rule reaches the page around it.
+_STYLE = """
 & .bp-card { border: 1px solid var(--bp-rule); border-radius: 8px; min-width: 560px }
 & .bp-pattern { --bp-hue: var(--bp-grey) }
 & .bp-model { --bp-hue: var(--bp-blue) }
@@ -416,4 +430,4 @@ STYLE = """
   background-size: contain; background-position: center; background-repeat: no-repeat;
   background-color: color-mix(in srgb, var(--bp-grey) 30%, transparent); border-radius: 3px;
 }
-""".replace("&", ".bp.bp.bp")  # JupyterLab's rules for `pre` weigh more than two classes
+""".replace("&", ".bp.bp.bp")  # two classes would lose to JupyterLab's rules for `pre`

@@ -1,8 +1,7 @@
-"""Any text as harmless HTML, the colours that all views share, and the file around a view.
+"""Text as safe markup (plain HTML, Markdown or SVG), and the frame that all HTML views share.
 
-Markdown that a stranger may have written, as HTML that runs nothing and loads nothing.
-
-Text in SVG, held to a known width, since the font is the reader's and cannot be measured.
+Any text may come from a model or a stranger. So the markup that is made here runs no script and
+loads nothing from the network, whatever the text holds.
 """
 
 from __future__ import annotations
@@ -16,9 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 from brain._values.plain import clip, visible
 
-# Every colour is mixed with the host's text colour, so one sheet serves any theme. The doubled
-# class outweighs the host's rules, and `all: revert` undoes those that still match.
-BASE_STYLE = """
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+# A view may be shown inside a host page, such as a notebook. Every colour is mixed with the host's
+# text colour, so one stylesheet serves any theme. The doubled class is more specific than the
+# host's rules, and `all: revert` undoes those that still match.
+_BASE_STYLE = """
 .bp.bp, .bp.bp :where(div, span, pre, details, summary) { all: revert; box-sizing: border-box }
 .bp.bp {
   --bp-soft: color-mix(in srgb, currentColor 70%, transparent);
@@ -42,7 +45,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
 def escape(text: str) -> str:
-    """`text` for an element or a quoted attribute."""
+    """Escape text for an element or a quoted attribute, and show its control characters."""
     return html.escape(visible(text))
 
 
@@ -52,14 +55,17 @@ def line(text: str, limit: int = 140) -> str:
 
 
 def view(body: str, style: str) -> str:
-    """A fragment for any host page. Each selector of `style` must start with `.bp.bp`."""
-    sheet = " ".join((BASE_STYLE + style).split())
+    """Wrap `body` and its stylesheet as a fragment that can be put in any page.
+
+    Each selector of `style` must start with `.bp.bp`, so that it cannot affect the host page.
+    """
+    sheet = " ".join((_BASE_STYLE + style).split())
     # The other two classes keep MathJax 2 and 3 from reading "$5 or $6" as a formula.
     return f'<div class="bp tex2jax_ignore mathjax_ignore"><style>{sheet}</style>{body}</div>'
 
 
 def page(title: str, fragment: str) -> str:
-    """A whole file, in the theme that its reader prefers."""
+    """A complete HTML file around a view, light or dark as the reader's browser prefers."""
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
@@ -70,19 +76,19 @@ def page(title: str, fragment: str) -> str:
 
 
 def size(markup: str) -> int:
-    """In bytes."""
+    """The length of the markup in bytes."""
     return len(markup.encode())
 
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
 
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
-def markdown_to_html(text: str, prose: Callable[[str], str] = html.escape) -> str:
-    """`prose` gives the HTML of each run of text outside code."""
-    # Again afterwards, since a link's text may be decoded from its address.
+def markdown_to_html(text: str, prose: Callable[[str], str]) -> str:
+    """Render untrusted Markdown. Raw HTML and images are shown as their source text.
+
+    `prose` turns each run of text outside code into HTML, and must escape it.
+    """
+    # `visible` is applied twice, since the parser may decode control characters out of a URL.
     return visible(_markdown_parser().render(visible(text), {"prose": prose}))
 
 
@@ -91,17 +97,13 @@ def _markdown_parser() -> MarkdownIt:
     from markdown_it import MarkdownIt
 
     parser = MarkdownIt("js-default", {"html": False, "breaks": True})
-    # With references, a line `[1]: address` would vanish and make each citation a link to there.
+    # With references on, a line `[1]: url` would vanish, and turn each citation `[1]` into a link.
     parser.disable(["reference", "entity"])
     parser.validateLink = lambda url: bool(_SAFE_LINK.match(url))  # type: ignore[method-assign]
-    rules = {
-        "text": _render_text,
-        "image": _render_image,
-        "link_open": _render_link,
-        "fence": _render_code,
-    }
-    for name, rule in rules.items():
-        parser.add_render_rule(name, rule)
+    parser.add_render_rule("text", _render_text)
+    parser.add_render_rule("image", _render_image)
+    parser.add_render_rule("link_open", _render_link)
+    parser.add_render_rule("fence", _render_code)
     return parser
 
 
@@ -119,11 +121,13 @@ def _render_link(renderer: Any, tokens: Any, at: int, options: Any, env: Any) ->
 
 
 def _render_code(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
-    """Without its language as a class, by which a host may run or draw it."""
+    """Leave out the language's class: a host page may run or draw a block that has one."""
     return f"<pre><code>{html.escape(tokens[at].content)}</code></pre>"
 
 
-_JOINED_EMOJI = re.compile("\u200d[\u2600-\U0001faff]|[\U0001f3fb-\U0001f3ff]")  # drawn as one
+# Joined emoji and skin tones take no room, since they merge with the emoji before them.
+_JOINED_EMOJI = re.compile("\u200d[\u2600-\U0001faff]|[\U0001f3fb-\U0001f3ff]")
+# The widths, in ems, of characters that are much narrower or wider than most.
 _EMS = {
     **dict.fromkeys("iljI .,:;'!|", 0.27),
     **dict.fromkeys("tfr()[]{}/\\-", 0.37),
@@ -132,7 +136,10 @@ _EMS = {
 
 
 def text_width(text: str, points: float) -> float:
-    """About what a common sans-serif font needs, so that fitting it there is hardly seen."""
+    """Estimate how wide a text is in a common sans-serif font.
+
+    It cannot be measured, since the reader's browser chooses the font.
+    """
     letters = unicodedata.normalize("NFC", _JOINED_EMOJI.sub("", text))
     return sum(map(_ems, letters)) * points
 
@@ -148,7 +155,10 @@ def _ems(character: str) -> float:
 
 
 def lettering(text: str, x: float, y: float, points: float, attributes: str = "") -> str:
-    """One line, exactly `text_width` wide. Firefox would not fit a `tspan`, so it is a `text`."""
+    """One line of SVG text, which the browser stretches or squeezes to exactly `text_width`.
+
+    It is a whole `text` element, because Firefox does not stretch a `tspan`.
+    """
     return (
         f'<text x="{x:.1f}" y="{y:.1f}" textLength="{text_width(text, points):.1f}" '
         f'lengthAdjust="spacingAndGlyphs" {attributes}>{escape(text)}</text>'

@@ -1,4 +1,7 @@
-"""A run's tree for a reader: how each span ended, and which to show when there are too many."""
+"""A run's trace as rows for a reader: how each span ended, and which to show if there are many.
+
+The rule for choosing is that failures and open questions are shown before any success.
+"""
 
 from __future__ import annotations
 
@@ -14,15 +17,22 @@ from brain._values.span import DONE, Result, Span
 
 Status = Literal["ok", "failed", "waiting", "stopped"]
 
-DEEPEST = 16  # below this, spans are listed flat: a page has only so much width
-REPEATS = 10  # how many spans of one name are kept at each end, when folding
+DEEPEST = 16  # deeper spans are not indented any further, since a page has only so much width
+_MOST_REPEATS = 10  # of many siblings with one name, only so many are shown at each end
 _STOPS = ("budget", "deadline", "cancelled", "running")
-_ALIKE = 200  # two errors that share this many characters count as the same
+_ALIKE = 200  # two errors count as the same if this many of their first characters are
 
 
 @attrs.define(eq=False, repr=False)
 class Row:
-    """A span in its place. It is a `cause` if its trouble began in it, and not further down."""
+    """A span with its place in the tree, and how it ended.
+
+    Attributes:
+        question: The open question that this span asked, if any.
+        cause: Whether a failure, stop or wait began in this span, and not in one of its children.
+        fatal: Whether this span and all its ancestors are not ok, so that nothing recovered.
+        trouble_below: Whether any descendant is not ok.
+    """
 
     span: Span
     parent: Row | None
@@ -31,7 +41,7 @@ class Row:
     status: Status = "ok"
     question: dict[str, Any] | None = None
     cause: bool = False
-    fatal: bool = False  # nothing above it recovered
+    fatal: bool = False
     trouble_below: bool = False
 
     def walk(self) -> Iterator[Row]:
@@ -50,25 +60,24 @@ def status_of(result: Result) -> Status:
 
 
 def first_attachments(trace: Span) -> Sequence[Attachment]:
-    """Those that came with the task."""
+    """The attachments that came with the run's task."""
     return (trace.details or {}).get("attachments", ())  # type: ignore[no-any-return]
 
 
 def outline(result: Result) -> list[Row]:
-    """A row for each span, the root's first. Nothing here recurses, so any depth will do."""
-    rows, stack = [], [Row(result.trace, None, 0, fatal=not result.trace.ok)]
-    while stack:
-        rows.append(row := stack.pop())
+    """A row for each span, parents first. It uses no recursion, as a trace may be very deep."""
+    root = Row(result.trace, None, 0, fatal=not result.trace.ok)
+    for row in root.walk():  # it reads a row's children only after they are set here
         row.children = [
             Row(span, row, row.depth + 1, fatal=row.fatal and not span.ok)
             for span in row.span.children
         ]
-        stack.extend(reversed(row.children))
+    rows = list(root.walk())
     _find_questions(rows, result.pending)
     for row in reversed(rows):
         _set_status(row, result)
     for row in rows:
-        if row.depth == DEEPEST - 1:
+        if row.depth == DEEPEST - 1:  # all its descendants become its children
             row.children = list(row.walk())[1:]
             for deep in row.children:
                 deep.parent, deep.children, deep.trouble_below = row, [], False
@@ -76,22 +85,27 @@ def outline(result: Result) -> list[Row]:
 
 
 def _find_questions(rows: list[Row], pending: list[dict[str, Any]]) -> None:
-    """Match open questions to rows by id, or by text for `from_dict`, whose spans have no id."""
+    """Give each open question to the row that asked it.
+
+    They are matched by id. The spans of a result made by `from_dict` have none, so there they are
+    matched by the question's text.
+    """
     by_id = {question.get("id"): question for question in pending}
-    by_words = defaultdict(list)
+    by_text = defaultdict(list)
     for question in reversed(pending):
-        by_words[question.get("question")].append(question)
+        by_text[question.get("question")].append(question)
     for row in rows:
         span = row.span
         if span.kind != "human" or span.ok:
             continue
         if isinstance(span.value, dict):
             row.question = by_id.get(span.value.get("id"))
-        elif by_words[span.task]:
-            row.question = by_words[span.task].pop()
+        elif by_text[span.task]:
+            row.question = by_text[span.task].pop()
 
 
 def _set_status(row: Row, result: Result) -> None:
+    """Set a row's `status`, `cause` and `trouble_below`. Its children's must be set already."""
     span = row.span
     row.trouble_below = any(c.status != "ok" or c.trouble_below for c in row.children)
     if span.ok:
@@ -103,18 +117,23 @@ def _set_status(row: Row, result: Result) -> None:
         row.status = status_of(span.value)
     elif result.trace.value is not None:
         row.status = "failed" if span.state == DONE else "stopped"
-    else:  # from `from_dict`, which keeps no states
+    else:  # the result was made by `from_dict`, which does not restore a span's `state`
         row.status = status_of(result) if span.error == result.error else "failed"
+    # A span whose error quotes that of a child has only passed it on.
     error = str(span.error)[: _ALIKE * 10]
-    row.cause = not any(c.status != "ok" and _error(c) in error for c in row.children)
+    row.cause = not any(c.status != "ok" and _error_start(c) in error for c in row.children)
 
 
-def _error(row: Row) -> str:
+def _error_start(row: Row) -> str:
     return str(row.span.error)[:_ALIKE]
 
 
-def chosen(rows: list[Row], most: int) -> set[Row]:
-    """The rows to show, with all above them. Failures and questions come before successes."""
+def rows_to_show(rows: list[Row], most: int) -> set[Row]:
+    """Choose at most `most` rows to show. A chosen row's ancestors are always chosen too.
+
+    Rows that are not ok come first. Any room that is left goes to the rows nearest the root, and
+    among repeated siblings to the first and last ones.
+    """
     if len(rows) <= most:
         return set(rows)
     shown = {rows[0]}
@@ -127,6 +146,7 @@ def chosen(rows: list[Row], most: int) -> set[Row]:
             return shown
         shown.update(path)
     order = {row: number for number, row in enumerate(rows)}
+    # Each item is (repeat rank, depth, distance from either end of its siblings, index in `rows`).
     queue = [(0, 0, 0, 0)]
     while queue and len(shown) < most:
         rank, _, _, number = heapq.heappop(queue)
@@ -134,27 +154,34 @@ def chosen(rows: list[Row], most: int) -> set[Row]:
         last = len(row.children) - 1
         ranks = _repeat_ranks(row.children)
         for place, child in enumerate(row.children):
-            if ranks[child] < REPEATS or child in shown:
-                key = rank + min(ranks[child], REPEATS), child.depth, min(place, last - place)
+            if ranks[child] < _MOST_REPEATS or child in shown:
+                key = rank + min(ranks[child], _MOST_REPEATS), child.depth, min(place, last - place)
                 heapq.heappush(queue, (*key, order[child]))
     return shown
 
 
 def by_urgency(rows: list[Row]) -> list[Row]:
-    """What did not succeed: causes first, and one of each sort before the second of any."""
+    """The rows that are not ok, the most informative first.
+
+    Causes come before the rows that only passed a failure on. One row of each kind of failure comes
+    before a second of any, so that a thousand equal errors cannot hide a different one.
+    """
     seen = Counter[object]()
     keys = {}
     for row in rows:
         if row.status != "ok":
-            sort = row.status, row.cause, row.fatal, _error(row)
-            seen[sort] += 1
-            seen[sort[:3]] += 1
-            keys[row] = not row.cause, seen[sort], seen[sort[:3]], not row.fatal
+            outcome = row.status, row.cause, row.fatal
+            kind = outcome, _error_start(row)
+            seen.update([kind, outcome])
+            keys[row] = not row.cause, seen[kind], seen[outcome], not row.fatal
     return sorted(keys, key=keys.__getitem__)
 
 
 def _repeat_ranks(siblings: list[Row]) -> dict[Row, int]:
-    """How far each is from the first or last of its name. The slowest counts as a first."""
+    """Each row's distance from the first or last sibling of the same name. Lower is shown sooner.
+
+    The slowest of each name gets 0, since a reader is likely to look for it.
+    """
     alike = defaultdict(list)
     for row in siblings:
         alike[row.span.kind, row.span.name].append(row)

@@ -1,8 +1,8 @@
-"""The long texts of a view, which share whatever room its markup leaves.
+"""The texts in a result's view: the answer with its sources, and the panel that each row opens.
 
-What a row opens to: the prompt and reply, the arguments, the sources, the traceback.
-
-A result's answer as Markdown, and under it the passages that it cites.
+A panel is a list of labelled fields, such as a prompt, a reply or a traceback. Nothing here gives
+finished HTML. It gives *pieces*: markup, attachments, and `LongText`s. `fit_into` then shortens all
+the long texts of a view together, so that the whole stays within its size.
 """
 
 from __future__ import annotations
@@ -26,68 +26,71 @@ from brain._values.span import Result, Span, unknown_citations
 from brain._views.markup import escape, line, markdown_to_html, size
 from brain._views.outline import DEEPEST, Row
 
-LONGEST = 200_000  # characters
-SHORTEST = 120
+T = TypeVar("T")
+
+_SHORTEST, _LONGEST = 120, 200_000  # the range of the limit on a long text, in characters
+URGENT = 8  # the weight of an answer, an error or an open question; other texts have 1
+_PLACES = ("slide", "sheet", "page", "row")  # keys of a source's metadata that locate it in a file
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 @attrs.frozen
-class Passage:
-    """A text that may lose its middle. One with twice the weight keeps twice as much."""
+class LongText:
+    """A text that loses its middle if it is longer than `limit * weight` characters."""
 
     text: str
     weight: int = 1
 
-    def markup(self, share: int) -> str:
-        keep = self.keeps(share)
-        text = escape(self.text) if self.fits(share) else self._cut(keep * 2 // 3, keep // 3)
-        return f"<pre>\n{text}</pre>"  # HTML drops a newline here, which must not be the text's
+    def markup(self, limit: int) -> str:
+        text = escape(self.text) if self.fits(limit) else self._cut(self.kept_length(limit))
+        # HTML drops the first newline in a `pre`. This one protects any that the text starts with.
+        return f"<pre>\n{text}</pre>"
 
-    def fits(self, share: int) -> bool:
-        return len(self.text) <= self.keeps(share) + SHORTEST  # a shorter cut would save nothing
+    def fits(self, limit: int) -> bool:
+        """Whether it is shown whole. A small excess is, as the note of a cut takes room too."""
+        return len(self.text) <= self.kept_length(limit) + _SHORTEST
 
-    def keeps(self, share: int) -> int:
-        return min(len(self.text), share * self.weight, LONGEST)
+    def kept_length(self, limit: int) -> int:
+        return min(len(self.text), limit * self.weight, _LONGEST)
 
-    def _cut(self, head: int, tail: int) -> str:
+    def _cut(self, keep: int) -> str:
+        head, tail = keep * 2 // 3, keep // 3
         note = f"{count(len(self.text) - head - tail, 'character')} left out"
         start, end = escape(self.text[:head]), escape(self.text[-tail:])
         return f'{start}<span class="bp-cut">… {note} …</span>{end}'
 
 
-Piece = str | Passage | Attachment
+Piece = str | LongText | Attachment  # a `str` is markup that is already escaped
+Field = tuple[str, list[Piece]]  # a label, and what is shown beside it
 
 
-def fitted(pieces: Sequence[str | Passage], room: int) -> tuple[str, int] | None:
-    """The markup in `room` bytes, and how many texts were cut for it. None if it cannot be."""
-    passages = [piece for piece in pieces if isinstance(piece, Passage)]
+def fit_into(pieces: Sequence[str | LongText], room: int) -> tuple[str, int] | None:
+    """Join the pieces in at most `room` bytes, with the limit on long texts as high as fits.
+
+    Returns the markup and the number of texts that were cut, or None if no limit is low enough.
+    """
+    long_texts = [piece for piece in pieces if isinstance(piece, LongText)]
     room -= sum(size(piece) for piece in pieces if isinstance(piece, str))
-    share, texts = SHORTEST, [passage.markup(SHORTEST) for passage in passages]
-    if sum(map(size, texts)) > room:
+    limit, rendered = _SHORTEST, [text.markup(_SHORTEST) for text in long_texts]
+    if sum(map(size, rendered)) > room:
         return None
-    trial, characters = LONGEST, float(room)
-    while trial > SHORTEST:
-        # Counting characters first spares escaping what could never fit.
-        if (kept := sum(passage.keeps(trial) for passage in passages)) <= characters:
-            longer = [passage.markup(trial) for passage in passages]
+    trial, characters = _LONGEST, float(room)
+    while trial > _SHORTEST:
+        # Escaping is slow, so a limit is tried only if its count of characters might fit.
+        if (kept := sum(text.kept_length(trial) for text in long_texts)) <= characters:
+            longer = [text.markup(trial) for text in long_texts]
             if (used := sum(map(size, longer))) <= room:
-                share, texts = trial, longer
+                limit, rendered = trial, longer
                 break
             characters = kept * room / used
         trial = trial * 3 // 4
-    each = iter(texts)
+    each = iter(rendered)
     markup = "".join(piece if isinstance(piece, str) else next(each) for piece in pieces)
-    return markup, sum(not passage.fits(share) for passage in passages)
-
-
-T = TypeVar("T")
-Field = tuple[str, list[Piece]]
-
-URGENT = 8  # the weight of an error or a question against other texts
-_PLACES = ("slide", "sheet", "page", "row")
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+    return markup, sum(not text.fits(limit) for text in long_texts)
 
 
 def panel(fields: Iterable[Field]) -> list[Piece]:
+    """The fields as a grid, with the labels on the left."""
     pieces: list[Piece] = []
     for key, content in fields:
         pieces += [f'<div class="bp-key">{line(key, 30)}</div><div>', *content, "</div>"]
@@ -95,17 +98,21 @@ def panel(fields: Iterable[Field]) -> list[Piece]:
 
 
 def fields_of(row: Row, most: int) -> Iterator[Field]:
-    """`most` caps each list in it, such as the messages."""
+    """The fields of a row's panel. Each list, such as the messages, shows at most `most` items."""
     span = row.span
     if span.kind == "model":
-        yield from _model(span, most)
+        yield from _model_fields(span, most)
     elif span.kind == "tool":
         yield _field("arguments", span.task)
         yield from _if_any("edited to", (span.details or {}).get("arguments"))
         yield from _if_any("result", span.answer)
         yield from attached("", span.value, most)
     elif span.kind == "retrieval":
-        yield from _retrieval(span, most)
+        yield _field("query", span.task)
+        if isinstance(span.value, list) and span.value:
+            yield from _source_fields(span.value, most)
+        elif span.ok:
+            yield _field("sources", span.answer) if span.answer else _note("sources", "None found.")
     elif span.kind == "human":
         asked = row.question or span.value or {"question": span.task}
         yield from question_fields(asked, waiting=row.status == "waiting", most=most)
@@ -116,13 +123,13 @@ def fields_of(row: Row, most: int) -> Iterator[Field]:
         if span.kind == "pattern" and span.value is not None:
             yield from result_fields(span.value, most)
     if row.status != "waiting":
-        yield from _trouble(row)
+        yield from _error_fields(row)
     if row.depth > DEEPEST:
         yield _note("depth", f"{row.depth:,} levels down. Spans this deep are listed flat.")
 
 
 def readable(value: object) -> str:
-    """A view must not fail on a value whose own code does."""
+    """A value as text. It never raises, even if the value's own `__str__` does."""
     try:
         return to_text(value)
     except Exception as error:
@@ -130,10 +137,11 @@ def readable(value: object) -> str:
 
 
 def _field(key: str, value: object, weight: int = 1) -> Field:
-    return key, [Passage(readable(value), weight)]
+    return key, [LongText(readable(value), weight)]
 
 
 def _if_any(key: str, value: object, weight: int = 1) -> Iterator[Field]:
+    """One field, or none if the value is None or its text is empty."""
     if value is not None and (text := readable(value)):
         yield _field(key, text, weight)
 
@@ -143,7 +151,7 @@ def _note(key: str, text: str) -> Field:
 
 
 def attached(key: str, value: object, most: int) -> Iterator[Field]:
-    """The attachments that `value` is or lists, if any."""
+    """A field for `value` if it is an attachment, or for the attachments in it if it is a list."""
     parts = value if isinstance(value, list | tuple) else [value]
     if files := [part for part in parts if isinstance(part, Attachment)]:
         yield key, [*files[:most]]
@@ -154,7 +162,7 @@ def attached(key: str, value: object, most: int) -> Iterator[Field]:
 def first_and_last(
     items: Sequence[T], most: int, noun: str, fields: Callable[[T], Iterable[Field]]
 ) -> Iterator[Field]:
-    """The fields of the first and last items, and a word on those between."""
+    """The fields of at most `most` items. If there are more, a note replaces the middle ones."""
     extra, half = len(items) - most, most // 2
     for item in items[:half] if extra > 0 else items:
         yield from fields(item)
@@ -183,7 +191,7 @@ def question_fields(question: dict[str, Any], *, waiting: bool, most: int) -> It
         yield from _if_any("id", question.get("id"))
 
 
-def _model(span: Span, most: int) -> Iterator[Field]:
+def _model_fields(span: Span, most: int) -> Iterator[Field]:
     def message(sent: Message) -> Iterator[Field]:
         role = "tool error" if sent.is_error else sent.role
         if sent.text or not sent.tool_calls:
@@ -206,7 +214,7 @@ def _model(span: Span, most: int) -> Iterator[Field]:
     yield from _if_any("reply", span.answer)
     if isinstance(reply := span.value, Reply):
         yield from calls("calls", reply.tool_calls)
-        yield from _sources(reply.sources, most)
+        yield from _source_fields(reply.sources, most)
         if reply.confidence is not None:
             yield _note("confidence", f"{reply.confidence:.2f}")
         if reply.model not in ("", span.name):
@@ -227,41 +235,31 @@ def place_of(source: dict[str, Any]) -> list[str]:
     return [readable(fact) for fact in facts if fact]
 
 
-def _sources(sources: Sequence[dict[str, Any]], most: int) -> Iterator[Field]:
+def _source_fields(sources: Sequence[dict[str, Any]], most: int) -> Iterator[Field]:
     def source(numbered: tuple[int, dict[str, Any]]) -> Iterator[Field]:
         number, found = numbered
         score = found.get("score")
         facts = place_of(found) + ([] if score is None else [f"score {score:.3g}"])
         caption = " · ".join(line(fact, 200) for fact in facts)
-        text = Passage(readable(found.get("text")))
+        text = LongText(readable(found.get("text")))
         yield f"source {number}", [f'<div class="bp-caption">{caption}</div>', text]
 
     return first_and_last(list(enumerate(sources, 1)), most, "source", source)
 
 
-def _retrieval(span: Span, most: int) -> Iterator[Field]:
-    yield _field("query", span.task)
-    if isinstance(span.value, list) and span.value:
-        yield from _sources(span.value, most)
-    elif span.ok:
-        yield _field("sources", span.answer) if span.answer else _note("sources", "None found.")
-
-
-def _trouble(row: Row) -> Iterator[Field]:
+def _error_fields(row: Row) -> Iterator[Field]:
     span = row.span
-    error = (
-        span.value.exception
-        if span.kind == "pattern" and span.value is not None
-        else span.exception
-    )
+    has_result = span.kind == "pattern" and span.value is not None
+    error = span.value.exception if has_result else span.exception
     weight = URGENT if row.cause else 1
     yield from _if_any("stopped" if row.status == "stopped" else "error", span.error, weight)
+    # A traceback is shown only where the error was raised, and not on each span that it passed.
     if error is not None and not any(error is child.span.exception for child in row.children):
         yield traceback_field(error, weight)
 
 
 def traceback_field(error: BaseException, weight: int = URGENT) -> Field:
-    """Without this library's own frames, which lie between each two of the user's."""
+    """An error's traceback, without secrets and without this library's own frames."""
     report = traceback.TracebackException.from_exception(error, lookup_lines=False)
     link: traceback.TracebackException | None = report
     while link is not None:
@@ -271,26 +269,27 @@ def traceback_field(error: BaseException, weight: int = URGENT) -> Field:
 
 
 _MOST_MARKDOWN = 30_000  # characters; a longer answer is shown as it was written
-_MOST_HTML = 400_000  # bytes, since a short table can stand for very many cells
+_MOST_HTML = 400_000  # bytes, since a short Markdown table can expand to very many cells
 _CITATION = re.compile(r"\[[0-9]{1,4}(?:\s*[,;]\s*[0-9]{1,4})*\]")
 _JSON = re.compile(r'[{[][\s{[]*"')
 _NUMBER = re.compile("[0-9]+")
 
 
 @attrs.frozen
-class _Formatted(Passage):
+class _Formatted(LongText):
     """A text that is shown as `formatted` if there is room for all of it."""
 
     formatted: str = ""
 
-    def markup(self, share: int) -> str:
-        return self.formatted if self.fits(share) else super().markup(share)
+    def markup(self, limit: int) -> str:
+        return self.formatted if self.fits(limit) else super().markup(limit)
 
 
 def answer_with_sources(result: Result, most: int) -> Iterator[Piece]:
+    """The answer, and under it at most `most` sources. Those that it cites start open."""
     if result.answer is None or not (text := readable(result.answer)):
         return
-    sources = [s if isinstance(s, dict) else {"text": s} for s in _listed(result, "sources")]
+    sources = [s if isinstance(s, dict) else {"text": s} for s in _metadata_list(result, "sources")]
     yield from ('<div class="bp-answer">', _answer(result, text, sources[:most]), "</div>")
     if warning := unknown_citations(result):
         yield f'<div class="bp-warning bp-failed">{line(warning, 200)}</div>'
@@ -299,7 +298,7 @@ def answer_with_sources(result: Result, most: int) -> Iterator[Piece]:
     written = set(_NUMBER.findall(" ".join(_CITATION.findall(text))))
     yield '<div class="bp-sources">'
     for number, source in enumerate(sources[:most], 1):
-        is_cited = number in _listed(result, "cited")
+        is_cited = number in _metadata_list(result, "cited")
         mark = "cited" if str(number) in written else "closest to the answer"
         yield (
             f'<details{" open" * is_cited}><summary class="bp-row bp-retrieval">'
@@ -308,14 +307,14 @@ def answer_with_sources(result: Result, most: int) -> Iterator[Piece]:
             + f' <span class="bp-badge">{mark}</span>' * is_cited
             + "</summary>"
         )
-        yield from (Passage(readable(source.get("text") or "")), "</details>")
+        yield from (LongText(readable(source.get("text") or "")), "</details>")
     if len(sources) > most:
         yield f'<div class="bp-note">… {count(len(sources) - most, "source")} left out</div>'
     yield "</div>"
 
 
-def _listed(result: Result, key: str) -> list[Any]:
-    """A user's own pattern may keep anything under these names."""
+def _metadata_list(result: Result, key: str) -> list[Any]:
+    """The list under a key of the metadata. A user's pattern may keep something else there."""
     return found if isinstance(found := result.metadata.get(key), list) else []
 
 
@@ -323,25 +322,26 @@ def _place(source: dict[str, Any]) -> str:
     return " · ".join(line(part, 200) for part in place_of(source))
 
 
-def _answer(result: Result, text: str, sources: list[dict[str, Any]]) -> Passage:
+def _answer(result: Result, text: str, sources: list[dict[str, Any]]) -> LongText:
+    """The answer rendered as Markdown, unless it is data or too long."""
     is_data = not isinstance(result.value, str | None) or _JSON.match(text)
     if not is_data and len(text) <= _MOST_MARKDOWN:
-        prose = functools.partial(_with_marks, marks=_marks(result, sources))
+        prose = functools.partial(_with_marks, marks=_citation_marks(result, sources))
         formatted = f'<div class="bp-prose">{markdown_to_html(text, prose)}</div>'
         if size(formatted) <= _MOST_HTML:
             return _Formatted(text, URGENT, formatted)
-    return Passage(text, URGENT)
+    return LongText(text, URGENT)
 
 
-def _marks(result: Result, sources: list[dict[str, Any]]) -> dict[str, str]:
-    """The HTML for each number that may be cited. A pointer on it shows its passage."""
+def _citation_marks(result: Result, sources: list[dict[str, Any]]) -> dict[str, str]:
+    """The HTML for each number that the answer may cite. Its tooltip shows the passage."""
     if "cited" not in result.metadata:  # the sources were not numbered for this answer
         return {}
     tips = {
         str(number): ("retrieval", f"{_place(each)}\n{line(readable(each.get('text')), 300)}")
         for number, each in enumerate(sources, 1)
     }
-    for number in _listed(result, "unknown_citations"):
+    for number in _metadata_list(result, "unknown_citations"):
         tips[str(number)] = "failed", "No such passage was sent."
     return {
         number: f'<span class="bp-cite bp-{hue}" title="{tip}">{number}</span>'
@@ -350,6 +350,8 @@ def _marks(result: Result, sources: list[dict[str, Any]]) -> dict[str, str]:
 
 
 def _with_marks(text: str, marks: dict[str, str]) -> str:
+    """Escape a text, and replace each number in a citation such as `[1, 2]` with its mark."""
+
     def marked(citation: re.Match[str]) -> str:
         return _NUMBER.sub(lambda number: marks.get(number[0], number[0]), citation[0])
 

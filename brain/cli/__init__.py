@@ -1,4 +1,8 @@
-"""The command's entry point, where every failure becomes a message and an exit status."""
+"""The `brain` command. Every failure becomes a message and an exit status here.
+
+All subcommands are imported at start-up. So each imports what only it needs, such as `brain.evals`
+or a web server, inside its function.
+"""
 
 from __future__ import annotations
 
@@ -19,26 +23,29 @@ from brain.cli._target import list_patterns
 from brain.cli._terminal import show
 from brain.errors import BrainError, ConfigError
 
-FAILED, WRONG_SET_UP, INTERRUPTED = 1, 2, 130
+_FAILED, _WRONG_SET_UP, _INTERRUPTED = 1, 2, 130
 
 
 class _Commands(click.Group):
+    """Reports an error without a traceback, unless `BRAIN_DEBUG` is set."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except click.ClickException as error:  # click prints it, and it may quote a question
+        except click.ClickException as error:
+            # click prints the message as it is, but it may quote a model's control characters.
             vars(error)["message"] = visible(error.message)
             raise
         except (click.exceptions.Exit, BrokenPipeError):
             raise  # click deals with these
         except (KeyboardInterrupt, click.Abort):
             show("Interrupted.", err=True)
-            ctx.exit(INTERRUPTED)
+            ctx.exit(_INTERRUPTED)
         except Exception as error:
             if os.environ.get("BRAIN_DEBUG"):
                 raise
             show(f"Error: {masked(_describe(error))}", err=True)
-            ctx.exit(WRONG_SET_UP if isinstance(error, ConfigError) else FAILED)
+            ctx.exit(_WRONG_SET_UP if isinstance(error, ConfigError) else _FAILED)
 
 
 def _describe(error: Exception) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ import platformdirs
 from brain._values.checks import EXAMPLE_MODEL
 from brain._values.plain import digest
 from brain._values.span import unknown_citations
-from brain._views.panels import place_of
 from brain.cli._terminal import show, show_answer
 from brain.errors import ConfigError, PatternError
 from brain.patterns import Index, PatternChain, PatternResult, RAGAgent, ReflexionAgent
@@ -75,7 +73,9 @@ def ask(
     if not all(docs):  # an unset shell variable must not mean the whole working directory
         raise click.BadParameter("It is empty. Name a file or a folder.", param_hint="--docs")
     only = _filter(where)
-    with Index(saved, embedder=embedder) if saved else _kept_index(docs, embedder) as index:
+    with Index(saved, embedder=embedder) if saved else _from_cache(docs, embedder) as index:
+        if docs:
+            _update(index, docs)
         steps = [RAGAgent(index, where=only, top_k=top_k), *[ReflexionAgent()] * check]
         result = PatternChain(steps, model=model).run(question)
     if as_json:
@@ -101,30 +101,30 @@ def _filter(pairs: tuple[str, ...]) -> dict[str, list[Any]] | None:
     return where or None
 
 
-@contextlib.contextmanager
-def _kept_index(docs: tuple[str, ...], embedder: str | None) -> Iterator[Index]:
-    """An index of just these files, as they are now."""
-    with _from_cache(docs, embedder) as index:
-        files = index.add_files(docs)
-        # An index keeps the old text of a file that it can no longer read or reach.
-        readable = {*files.added, *files.unchanged}
-        for root in {Path(path).expanduser().resolve().anchor for path in docs}:
-            stored = index._collection.database.read(files_under, Path(root).as_posix())
-            for id in (id for id, source in stored.items() if source not in readable):
-                index.delete(id)
-        if not readable:
-            raise ConfigError(
-                f"No document could be read in {', '.join(docs)}. "
-                "Point --docs at a document, or at a folder that has some."
-            )
-        yield index
+def _update(index: Index, docs: tuple[str, ...]) -> None:
+    """Make the index hold just the files that can be read at these paths."""
+    files = index.add_files(docs)
+    # `add_files` keeps the old text of a file that is unreadable or out of reach. Remove it.
+    readable = {*files.added, *files.unchanged}
+    for root in {Path(path).expanduser().resolve().anchor for path in docs}:
+        stored = index._collection.database.read(files_under, Path(root).as_posix())
+        for id in (id for id, source in stored.items() if source not in readable):
+            index.delete(id)
+    if not readable:
+        raise ConfigError(
+            f"No document could be read in {', '.join(docs)}. "
+            "Point --docs at a document, or at a folder that has some."
+        )
 
 
 def _from_cache(docs: tuple[str, ...], embedder: str | None) -> Index:
-    """Each set of paths has its own file, so that no other folder's passages can be found."""
+    """Open the index in the user's cache, or one in memory if the cache cannot be used.
+
+    Each set of paths has its own file, so that no other folder's passages can be found.
+    """
     root = os.environ.get("BRAIN_CACHE_DIR") or platformdirs.user_cache_dir("brain", False)
     folder = Path(root).expanduser() / "indexes-v1"
-    # Sources are named by the path as it was given, so that counts too.
+    # Sources are named by the path as it was given, so that is part of the key too.
     paths = sorted({(Path(d).as_posix(), os.path.realpath(os.path.expanduser(d))) for d in docs})
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds the documents' text
@@ -136,6 +136,9 @@ def _from_cache(docs: tuple[str, ...], embedder: str | None) -> Index:
 
 
 def _report(result: PatternResult) -> str:
+    """What is printed under the answer: any warning, the sources and the usage."""
+    from brain._views.panels import place_of
+
     answer, sources = result.answer, result.metadata["sources"]
     lines = ["", f"Warning: {warning}", ""] if (warning := unknown_citations(result)) else [""]
     if sources:
@@ -143,10 +146,7 @@ def _report(result: PatternResult) -> str:
         mark = "cited" if cited == citations(answer, sources) else "closest to the answer"
         lines.append("Sources:")
         for number, source in enumerate(sources, 1):
-            lines.append(f"  [{number}] {_place(source)}{f' ({mark})' if number in cited else ''}")
+            place = " ".join(", ".join(place_of(source)).split())
+            lines.append(f"  [{number}] {place}{f' ({mark})' if number in cited else ''}")
         lines.append("")
     return "\n".join([*lines, f"Usage: {result.usage}"])
-
-
-def _place(source: dict[str, Any]) -> str:
-    return " ".join(", ".join(place_of(source)).split())

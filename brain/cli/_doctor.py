@@ -37,7 +37,7 @@ _FIXES: dict[type, str] = {
     CutOffError: "Raise max_tokens, or use a model that keeps to the point.",
 }
 
-# A check gives the result of its last run, and whether that shows what it looked for.
+# What a check returns: the result of its last run, and whether the model did what was asked.
 Finding = tuple[PatternResult, bool]
 
 
@@ -98,7 +98,7 @@ def _second_turn(session: _Session) -> Finding:
     return result, "biscuit" in result.answer.lower()
 
 
-# Each with its fix, for where the error has no better one.
+# Each check, with the advice to give if it fails and `_FIXES` has none for its error.
 _CHECKS: dict[str, tuple[Callable[[_Session], Finding], str]] = {
     "reply": (_reply, "Check the model's name, and the base URL."),
     "stream": (_stream, "Check that the server streams, and that no proxy holds its reply back."),
@@ -129,7 +129,7 @@ def doctor(model: str | None) -> None:
         error, is_optional = result.exception, check is _image
         problem = result.error or f"The answer was {result.answer[:200]!r}."
         show(f"{name:<14}{'no' if is_optional else 'FAILED':<8}{problem}")
-        if not isinstance(error, ConfigError):  # which names its own fix
+        if not isinstance(error, ConfigError):  # a ConfigError's message already says what to do
             show(f"{'':<14}{'fix':<8}{fix if is_optional else _FIXES.get(type(error), fix)}")
         if not is_optional:
             status = 2 if isinstance(error, ConfigError | AuthError | QuotaError) else 1

@@ -1,7 +1,4 @@
-"""`brain compare`: several patterns scored on one file of cases.
-
-`brain tune`: search for a composition that is worth its cost.
-"""
+"""`brain compare` and `brain tune`, which score patterns on a file of cases."""
 
 from __future__ import annotations
 
@@ -13,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click import option
 
 from brain._values.checks import import_extra
-from brain.cli._runs import _in_a_folder, output_options
+from brain.cli._runs import model_option, option_group, output_file_option, output_options
 from brain.cli._target import load_target
 from brain.cli._terminal import show
 from brain.errors import BrainError, ConfigError
@@ -24,40 +22,37 @@ from brain.patterns import Budget
 _SCORERS = ("exact", "contains", "f1", "number")
 _COUNT = click.IntRange(min=1)
 
+_scoring_options = option_group(
+    option("--cases", metavar="FILE", required=True, help="CSV, TSV, JSON, JSON Lines or xlsx."),
+    option("--scorer", type=click.Choice(_SCORERS, case_sensitive=False)),
+    option("--judge", metavar="RUBRIC", help="Have a model grade. A --scorer still decides."),
+    option("--judge-model", metavar="MODEL", help="The judge's model. By default --model."),
+    option("--judge-sources", is_flag=True, help="Show the judge each answer's passages."),
+)
+_reading_options = option_group(
+    option("--task", metavar="COLUMN", help="The column of tasks, if its name is unusual."),
+    option("--expected", metavar="COLUMN", help="The column of right answers, likewise."),
+    option("--max-bytes", metavar="N", type=_COUNT, help="The largest file of cases to read."),
+    option("--limit", metavar="N", type=_COUNT, help="Use only the first N cases."),
+)
+_batch_options = option_group(
+    option("--workers", metavar="N", type=_COUNT, help="The most runs in flight."),
+    option("--store", metavar="STORE", help="Keep the runs, so that a rerun does only the rest."),
+    option("--retry-failed", is_flag=True, help="Try the store's failed runs again."),
+    option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address."),
+)
+
 
 @click.command(short_help="Score patterns on cases, and say which is worth its cost.")
 @click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
-@click.option("--cases", metavar="FILE", required=True, help="CSV, TSV, JSON, JSON Lines or xlsx.")
-@click.option("--scorer", type=click.Choice(_SCORERS, case_sensitive=False))
-@click.option("--judge", metavar="RUBRIC", help="Have a model grade. A --scorer still decides.")
-@click.option("--judge-model", metavar="MODEL", help="The judge's model. By default --model.")
-@click.option("--judge-sources", is_flag=True, help="Show the judge each answer's passages.")
-@click.option("--task", metavar="COLUMN", help="The column of tasks, if its name is unusual.")
-@click.option("--expected", metavar="COLUMN", help="The column of right answers, likewise.")
-@click.option("--max-bytes", metavar="N", type=_COUNT, help="The largest file of cases to read.")
-@click.option("--limit", metavar="N", type=_COUNT, help="Use only the first N cases.")
-@click.option("--repeats", metavar="N", type=_COUNT, default=1, help="Runs for each case.")
-@click.option("--model", metavar="MODEL", help="For every call that names none.")
-@click.option("--max-usd", metavar="USD", type=float, help="The most that all may cost together.")
-@click.option("--workers", metavar="N", type=_COUNT, help="The most runs in flight.")
-@click.option("--store", metavar="STORE", help="Keep the runs, so that a rerun does only the rest.")
-@click.option("--retry-failed", is_flag=True, help="Try the store's failed runs again.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address.")
+@_scoring_options
+@_reading_options
+@option("--repeats", metavar="N", type=_COUNT, default=1, help="Runs for each case.")
+@model_option
+@option("--max-usd", metavar="USD", type=float, help="The most that all may cost together.")
+@_batch_options
 @output_options
-def compare(
-    targets: tuple[str, ...],
-    cases: str,
-    scorer: str | None,
-    judge: str | None,
-    judge_model: str | None,
-    judge_sources: bool,
-    limit: int | None,
-    max_usd: float | None,
-    scheduler: str | None,
-    html: Path | None,
-    as_json: bool,
-    **given: Any,
-) -> None:
+def compare(targets: tuple[str, ...], html: Path | None, as_json: bool, **given: Any) -> None:
     """Run each TARGET on the cases, and print its score and cost. The first is the baseline.
 
     A TARGET is module:object, file.py:object, a registered name, or names joined by >, | or <->.
@@ -66,17 +61,8 @@ def compare(
 
     if len(set(targets)) < len(targets):
         raise click.BadParameter("One is given twice. Use --repeats.", param_hint="TARGET")
-    scoring = chosen_scorer(scorer, judge, judge_model, judge_sources)
-    options = {name: value for name, value in given.items() if value is not None}
-    reading = {
-        name: options.pop(name) for name in ("task", "expected", "max_bytes") & options.keys()
-    }
-    loaded = evals.load_cases(cases, **reading)[:limit]
-    before = set(sys.modules)
-    patterns = {target: load_target(target) for target in targets}
-    total = None if max_usd is None else Budget(usd=max_usd)
-    with _cluster(scheduler, targets, set(sys.modules) - before) as client:
-        table = evals.compare(patterns, loaded, scoring, total=total, executor=client, **options)
+    with _prepared(targets, given) as (patterns, cases, scorer, options):
+        table = evals.compare(patterns, cases, scorer, **options)
     show(json.dumps(table.to_dict(), indent=2) if as_json else str(table))
     if html is not None:
         table.save_html(html)
@@ -86,7 +72,71 @@ def compare(
         raise BrainError("The scorer failed on every answer, so nothing was compared.")
 
 
-def chosen_scorer(scorer: str | None, rubric: str | None, model: str | None, sources: bool) -> Any:
+def _space(_context: object, _parameter: object, given: tuple[str, ...]) -> dict[str, Any]:
+    try:
+        return {path: json.loads(values) for path, values in (g.split("=", 1) for g in given)}
+    except ValueError:
+        raise click.BadParameter("Give a path and a JSON list, such as 'top_k=[1, 3]'.") from None
+
+
+@click.command(short_help="Find a composition that is as good for less, or better.")
+@click.argument("target")
+@_scoring_options
+@option("--try", "models", metavar="MODEL", multiple=True, help="A model to try. Repeatable.")
+@option("--space", metavar="PATH=LIST", multiple=True, callback=_space, help="Values to try.")
+@option("--shots", metavar="N", type=int, multiple=True, help="Try showing N examples.")
+@option("--instructions", metavar="MODEL", help="Have this model rewrite the instructions.")
+@option("--tolerance", type=float, help="How much lower a score is as good. By default 0.01.")
+@option("--max-cost", metavar="TIMES", type=float, help="Pick the best within this multiple.")
+@option("--held-out", metavar="SHARE", type=float, help="For the comparison. By default 0.3.")
+@option("--seed", type=int, help="For splitting the cases.")
+@option("--repeat-tools", is_flag=True, help="It is safe to call its tools many times.")
+@_reading_options
+@model_option
+@option("--max-usd", metavar="USD", type=float, help="The most that the search may cost.")
+@_batch_options
+@output_file_option("--code", "Save the code.")
+@output_options
+def tune(target: str, code: Path | None, html: Path | None, as_json: bool, **given: Any) -> None:
+    """Try other models and settings in TARGET, and print the pick with the code that builds it.
+
+    A TARGET is module:object, file.py:object, a registered name, or names joined by >, | or <->.
+    """
+    from brain import evals
+
+    with _prepared((target,), given) as (patterns, cases, scorer, options):
+        tuned = evals.tune(patterns[target], cases, scorer, **options)
+    text = str(tuned) if code else f"{tuned}\n\n{tuned.code.rstrip()}"
+    show(json.dumps(tuned.to_dict(), indent=2) if as_json else text)
+    if code is not None:
+        code.write_text(tuned.code, encoding="utf-8")
+    if html is not None:
+        tuned.save_html(html)
+
+
+@contextlib.contextmanager
+def _prepared(targets: tuple[str, ...], given: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
+    """Turn the options that both commands share into the arguments that `brain.evals` takes.
+
+    It yields the patterns by target, the cases, the scorer, and the remaining keywords. Those that
+    were not given are left out, so that the library's defaults apply.
+    """
+    from brain.evals import load_cases
+
+    scorer = _scorer(*map(given.pop, ("scorer", "judge", "judge_model", "judge_sources")))
+    path, limit, max_usd, scheduler = map(given.pop, ("cases", "limit", "max_usd", "scheduler"))
+    options = {name: value for name, value in given.items() if value is not None}
+    reading = {key: options.pop(key) for key in ("task", "expected", "max_bytes") & options.keys()}
+    cases = load_cases(path, **reading)[:limit]
+    before = set(sys.modules)
+    patterns = {target: load_target(target) for target in targets}
+    total = None if max_usd is None else Budget(usd=max_usd)
+    with _cluster(scheduler, targets, set(sys.modules) - before) as client:
+        yield patterns, cases, scorer, {**options, "total": total, "executor": client}
+
+
+def _scorer(scorer: str | None, rubric: str | None, model: str | None, sources: bool) -> Any:
+    """The scorer, the judge, or both. With both, the scorer is first, so that it decides."""
     from brain.evals import judge
 
     if rubric is not None:
@@ -99,13 +149,16 @@ def chosen_scorer(scorer: str | None, rubric: str | None, model: str | None, sou
     return scorer
 
 
-@contextlib.contextmanager
-def _cluster(address: str | None, targets: tuple[str, ...], modules: set[str]) -> Iterator[Any]:
+def _cluster(address: str | None, targets: tuple[str, ...], modules: set[str]) -> Any:
+    """A context manager that gives a Dask client, or None if there is no address.
+
+    `modules` are the names of those that loading the targets imported.
+    """
     if address is None:
-        yield None
-        return
+        return contextlib.nullcontext()
     distributed, pickler = (import_extra(name, "dask") for name in ("distributed", "cloudpickle"))
-    # The workers cannot import what lies here or beside a target's file, so its code is sent.
+    # Workers cannot import modules from the current folder or from beside a target's file. So those
+    # are pickled by value, which sends their code along.
     files = (Path(place) for t in targets if (place := t.rpartition(":")[0]).endswith(".py"))
     folders = {Path.cwd().resolve(), *(file.expanduser().resolve().parent for file in files)}
     for name in modules:
@@ -114,82 +167,6 @@ def _cluster(address: str | None, targets: tuple[str, ...], modules: set[str]) -
         if file and top != "brain" and any(map(Path(file).resolve().is_relative_to, places)):
             pickler.register_pickle_by_value(sys.modules[name])
     try:
-        client = distributed.Client(address, set_as_default=False)
+        return distributed.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ConfigError(f"No Dask scheduler answers at {address!r}: {error}") from None
-    with client:
-        yield client
-
-
-_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
-
-
-def _space(_context: object, _parameter: object, given: tuple[str, ...]) -> dict[str, Any]:
-    try:
-        return {path: json.loads(values) for path, values in (g.split("=", 1) for g in given)}
-    except ValueError:
-        raise click.BadParameter("Give a path and a JSON list, such as 'top_k=[1, 3]'.") from None
-
-
-@click.command(short_help="Find a composition that is as good for less, or better.")
-@click.argument("target")
-@click.option("--cases", metavar="FILE", required=True, help="CSV, TSV, JSON, JSON Lines or xlsx.")
-@click.option("--scorer", type=click.Choice(_SCORERS, case_sensitive=False))
-@click.option("--judge", metavar="RUBRIC", help="Have a model grade. A --scorer still decides.")
-@click.option("--judge-model", metavar="MODEL", help="The judge's model. By default --model.")
-@click.option("--judge-sources", is_flag=True, help="Show the judge each answer's passages.")
-@click.option("--try", "models", metavar="MODEL", multiple=True, help="A model to try. Repeatable.")
-@click.option("--space", metavar="PATH=LIST", multiple=True, callback=_space, help="Values to try.")
-@click.option("--shots", metavar="N", type=int, multiple=True, help="Try showing N examples.")
-@click.option("--instructions", metavar="MODEL", help="Have this model rewrite the instructions.")
-@click.option("--tolerance", type=float, help="How much lower a score is as good. By default 0.01.")
-@click.option("--max-cost", metavar="TIMES", type=float, help="Pick the best within this multiple.")
-@click.option("--held-out", metavar="SHARE", type=float, help="For the comparison. By default 0.3.")
-@click.option("--seed", type=int, help="For splitting the cases.")
-@click.option("--repeat-tools", is_flag=True, help="It is safe to call its tools many times.")
-@click.option("--task", metavar="COLUMN", help="The column of tasks, if its name is unusual.")
-@click.option("--expected", metavar="COLUMN", help="The column of right answers, likewise.")
-@click.option("--max-bytes", metavar="N", type=_COUNT, help="The largest file of cases to read.")
-@click.option("--limit", metavar="N", type=_COUNT, help="Use only the first N cases.")
-@click.option("--model", metavar="MODEL", help="For every call that names none.")
-@click.option("--max-usd", metavar="USD", type=float, help="The most that the search may cost.")
-@click.option("--workers", metavar="N", type=_COUNT, help="The most runs in flight.")
-@click.option("--store", metavar="STORE", help="Keep the runs, so that a rerun does only the rest.")
-@click.option("--retry-failed", is_flag=True, help="Try the store's failed runs again.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address.")
-@click.option("--code", metavar="FILE", type=_FILE, callback=_in_a_folder, help="Save the code.")
-@output_options
-def tune(
-    target: str,
-    cases: str,
-    limit: int | None,
-    max_usd: float | None,
-    scheduler: str | None,
-    code: Path | None,
-    html: Path | None,
-    as_json: bool,
-    **given: Any,
-) -> None:
-    """Try other models and settings in TARGET, and print the pick with the code that builds it.
-
-    A TARGET is module:object, file.py:object, a registered name, or names joined by >, | or <->.
-    """
-    from brain import evals
-
-    scoring = chosen_scorer(*map(given.pop, ("scorer", "judge", "judge_model", "judge_sources")))
-    options = {name: value for name, value in given.items() if value is not None}
-    reading = {
-        name: options.pop(name) for name in ("task", "expected", "max_bytes") & options.keys()
-    }
-    loaded = evals.load_cases(cases, **reading)[:limit]
-    before = set(sys.modules)
-    pattern = load_target(target)
-    total = None if max_usd is None else Budget(usd=max_usd)
-    with _cluster(scheduler, (target,), set(sys.modules) - before) as client:
-        tuned = evals.tune(pattern, loaded, scoring, total=total, executor=client, **options)
-    text = str(tuned) if code else f"{tuned}\n\n{tuned.code.rstrip()}"
-    show(json.dumps(tuned.to_dict(), indent=2) if as_json else text)
-    if code is not None:
-        code.write_text(tuned.code, encoding="utf-8")
-    if html is not None:
-        tuned.save_html(html)

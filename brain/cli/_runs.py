@@ -1,10 +1,12 @@
-"""`brain run`, and what it shares with `brain runs resume`.
+"""`brain run`, which starts a run, and `brain runs`, which inspects and continues stored ones.
 
-`brain runs`: looking after the runs in a store.
+Standard output gets only the answer or the JSON, so that it can be piped. Progress, questions and
+whatever the pattern prints go to standard error.
 """
 
 from __future__ import annotations
 
+import functools
 import getpass
 import json
 import os
@@ -12,7 +14,7 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import click
@@ -35,35 +37,106 @@ from brain.stores import Store, open_store
 from brain.stores._store import STATUSES
 from brain.stores._stored_run import StoredRun
 
-F = TypeVar("F", bound=Callable[..., Any])
-SUSPENDED = 3
+Decorator = Callable[[Any], Any]
+
+_SUSPENDED = 3  # the exit status of a run that waits for a person
+_MOST_SPANS = 200
+_FORK_WARNING = "A fork makes the later effects again: tools from that step on are really called."
 
 
-def _in_a_folder(_context: object, _parameter: object, path: Path | None) -> Path | None:
-    if path is not None and not path.resolve().parent.is_dir():  # fail before the run costs money
-        raise click.BadParameter(f"There is no folder {path.resolve().parent}.")
-    return path
+def option_group(*options: Decorator) -> Decorator:
+    """Several click options as one decorator, for the commands that share them."""
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(options), command)
 
 
-def output_options(command: F) -> F:
-    as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-    html = click.option(
-        "--html",
-        metavar="FILE",
-        type=click.Path(dir_okay=False, writable=True, path_type=Path),
-        callback=_in_a_folder,
-        help="Also save the result as a page.",
-    )
-    return as_json(html(command))
+def output_file_option(name: str, help: str) -> Decorator:
+    """An option for a file to write. Its folder is checked at once, before a run costs money."""
+
+    def check(_context: object, _parameter: object, path: Path | None) -> Path | None:
+        if path is not None and not path.resolve().parent.is_dir():
+            raise click.BadParameter(f"There is no folder {path.resolve().parent}.")
+        return path
+
+    kind = click.Path(dir_okay=False, writable=True, path_type=Path)
+    return click.option(name, metavar="FILE", type=kind, callback=check, help=help)
 
 
-def runner_options(command: F) -> F:
-    model = click.option("--model", metavar="MODEL", help="For every call that names none.")
-    calls = click.option(
+def _existing(_context: object, _parameter: object, place: str) -> Store:
+    """Open a store, but do not create one at a mistyped path."""
+    path = place.removeprefix("sqlite:///")
+    if "://" not in path and not os.path.exists(os.path.expanduser(path)):
+        raise click.BadParameter(f"There is no store at {path}.")
+    return open_store(place)
+
+
+model_option = click.option("--model", metavar="MODEL", help="For every call that names none.")
+output_options = option_group(
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+    output_file_option("--html", "Also save the result as a page."),
+)
+_job_options = option_group(
+    model_option,
+    click.option(
         "--max-calls", type=click.IntRange(0), metavar="N", help="The most model calls in all."
-    )
-    quiet = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
-    return model(calls(quiet(output_options(command))))
+    ),
+    click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
+    output_options,
+)
+_store_option = click.option(
+    "--store", metavar="PATH_OR_URL", required=True, callback=_existing, help="Where the runs are."
+)
+
+
+class _Job:
+    """What `run`, `resume` and `fork` share: TARGET's Runner, set up by `_job_options`."""
+
+    def __init__(self, target: str, store: Store | None, options: dict[str, Any]) -> None:
+        self._target, self._options = target, options
+        with redirect_stdout(sys.stderr):
+            pattern = load_target(target)
+        runner = self._runner = as_runner(pattern, options["model"] or None)
+        runner.store = store or runner.store
+        if (max_calls := options["max_calls"]) is not None:
+            if callable(runner.budget) or (runner.budget and runner.budget.key):
+                raise click.UsageError("--max-calls cannot change a shared budget. Leave it out.")
+            runner.budget = attrs.evolve(runner.budget or Budget(), model_calls=max_calls)
+        others = [listener for listener in runner.on_event if not isinstance(listener, Progress)]
+        runner.on_event = others if options["quiet"] else [*others, Progress()]
+
+    def run(self, start: Callable[[Runner], PatternResult]) -> PatternResult:
+        """Call `start`. If a person is at the terminal, ask them each question and resume."""
+        with redirect_stdout(sys.stderr):
+            result = start(self._runner)
+            while result.suspended and sys.stdin.isatty() and sys.stderr.isatty():
+                if not (answers := ask_at_terminal(result.pending)):
+                    break
+                result = self._runner.resume(result, answers=answers, by=_login_name())
+        return result
+
+    def finish(self, result: PatternResult) -> None:
+        """Print the result, and exit with the status that it calls for."""
+        if self._options["as_json"]:
+            show(json.dumps(result.to_dict(), indent=2))
+        elif result.ok:
+            show_answer(result.answer)
+        if self._options["html"] is not None:
+            result.save_html(self._options["html"])
+        if result.suspended:
+            show(describe_questions(result, self._target, self._runner.store), err=True)
+            raise click.exceptions.Exit(_SUSPENDED)
+        if not result.ok:
+            kept = "" if self._runner.store is None else f" (run {result.run_id})"
+            why, cause = str(result).removeprefix("error: "), result.exception
+            if cause and not isinstance(cause, BrainError) and type(cause).__name__ not in why:
+                why += f" ({type(cause).__name__})"
+            raise PatternError(why + kept, result)
+
+
+def _login_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):
+        return None
 
 
 @click.command(
@@ -87,7 +160,7 @@ Examples:
 @click.option("--store", metavar="PATH_OR_URL", help="Keep the run here, so that it can resume.")
 @click.option("--run-id", metavar="ID", help="A name for the run. A stored one goes on.")
 @click.option("--conversation", metavar="ID", help="For a Chat: whose message this is.")
-@runner_options
+@_job_options
 def run(
     target: str,
     task: str | None,
@@ -95,9 +168,7 @@ def run(
     store: str | None,
     run_id: str | None,
     conversation: str | None,
-    as_json: bool,
-    html: Path | None,
-    **settings: Any,
+    **options: Any,
 ) -> None:
     """Run TARGET on TASK, or on standard input if there is no TASK.
 
@@ -105,14 +176,13 @@ def run(
     > (a chain), | (side by side) or <-> (draft and critique).
     """
     files = [Attachment(source) for source in attach]
-    runner = make_runner(target, None if store is None else Store(store), **settings)
+    job = _Job(target, None if store is None else Store(store), options)
     text = _read_task() if task is None or task == "-" else task
     if not text.strip():
         raise click.UsageError("There is no task. Give one as an argument or on standard input.")
     given: Any = [text, *files] if files else text
     keywords = {} if conversation is None else {"conversation": conversation}
-    result = run_and_ask(runner, lambda: runner.run(given, run_id=run_id, **keywords))
-    finish(result, runner, target, as_json, html)
+    job.finish(job.run(lambda runner: runner.run(given, run_id=run_id, **keywords)))
 
 
 def _read_task() -> str:
@@ -122,78 +192,6 @@ def _read_task() -> str:
         return decode(sys.stdin.buffer.read()).replace("\r\n", "\n").removesuffix("\n")
     except UnreadableError as error:
         raise click.UsageError(f"Cannot read the task: {error}.") from None
-
-
-def make_runner(
-    target: str, store: Store | None, *, model: str | None, max_calls: int | None, quiet: bool
-) -> Runner:
-    """The target under the command line's settings. One that is a Runner stays the outermost."""
-    with redirect_stdout(sys.stderr):
-        pattern = load_target(target)
-    runner = as_runner(pattern, model or None)
-    runner.store = store or runner.store
-    if max_calls is not None:
-        if callable(runner.budget) or (runner.budget and runner.budget.key):
-            raise click.UsageError("--max-calls cannot change a shared budget. Leave it out.")
-        runner.budget = attrs.evolve(runner.budget or Budget(), model_calls=max_calls)
-    others = [listener for listener in runner.on_event if not isinstance(listener, Progress)]
-    runner.on_event = others if quiet else [*others, Progress()]
-    return runner
-
-
-def run_and_ask(runner: Runner, start: Callable[[], PatternResult]) -> PatternResult:
-    """Run, asking each question there and then if a person is at the terminal."""
-    with redirect_stdout(sys.stderr):  # stdout is for the answer, whatever the pattern prints
-        result = start()
-        while result.suspended and sys.stdin.isatty() and sys.stderr.isatty():
-            if not (answers := ask_at_terminal(result.pending)):
-                break
-            result = runner.resume(result, answers=answers, by=login_name())
-    return result
-
-
-def login_name() -> str | None:
-    try:
-        return getpass.getuser()
-    except (OSError, KeyError):
-        return None
-
-
-def finish(
-    result: PatternResult, runner: Runner, target: str, as_json: bool, html: Path | None
-) -> None:
-    """Print the result, and leave with the exit status that it calls for."""
-    if as_json:
-        show(json.dumps(result.to_dict(), indent=2))
-    elif result.ok:
-        show_answer(result.answer)
-    if html is not None:
-        result.save_html(html)
-    if result.suspended:
-        show(describe_questions(result, target, runner.store), err=True)
-        raise click.exceptions.Exit(SUSPENDED)
-    if not result.ok:
-        kept = "" if runner.store is None else f" (run {result.run_id})"
-        why, cause = str(result).removeprefix("error: "), result.exception
-        if cause and not isinstance(cause, BrainError) and type(cause).__name__ not in why:
-            why += f" ({type(cause).__name__})"
-        raise PatternError(why + kept, result)
-
-
-_MOST_SPANS = 200
-_AGAIN = "A fork makes the later effects again: tools from that step on are really called."
-
-
-def _existing(_context: object, _parameter: object, place: str) -> Store:
-    path = place.removeprefix("sqlite:///")
-    if "://" not in path and not os.path.exists(os.path.expanduser(path)):
-        raise click.BadParameter(f"There is no store at {path}.")
-    return open_store(place)
-
-
-store_option = click.option(
-    "--store", metavar="PATH_OR_URL", required=True, callback=_existing, help="Where the runs are."
-)
 
 
 @click.group(
@@ -212,7 +210,7 @@ def runs() -> None:
 
 
 @runs.command("list")
-@store_option
+@_store_option
 @click.option("--status", type=click.Choice(STATUSES), help="Only the runs that have it.")
 @click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
 def list_runs(store: Store, status: str | None, as_json: bool) -> None:
@@ -232,7 +230,7 @@ def list_runs(store: Store, status: str | None, as_json: bool) -> None:
 
 @runs.command("show")
 @click.argument("run_id")
-@store_option
+@_store_option
 @output_options
 def show_run(run_id: str, store: Store, as_json: bool, html: Path | None) -> None:
     """Show how a run stands: its answer or questions, its usage and its tree."""
@@ -263,7 +261,7 @@ def _span_line(span: Span, depth: int) -> str:
 @runs.command("diff")
 @click.argument("first")
 @click.argument("second")
-@store_option
+@_store_option
 def diff_runs(first: str, second: str, store: Store) -> None:
     """Show two runs side by side, and where they part."""
     from brain.evals import diff
@@ -274,13 +272,13 @@ def diff_runs(first: str, second: str, store: Store) -> None:
 @runs.command("resume")
 @click.argument("run_id")
 @click.argument("target")
-@store_option
+@_store_option
 @click.option("--decision", help="Such as approve or reject, an answer, or a JSON object.")
 @click.option("--text", help="The text that goes with the decision, such as an edit.")
 @click.option("--question", metavar="ID", help="Which open question the decision is for.")
 @click.option("--by", metavar="NAME", help="Who decided. By default, your login.")
 @click.option("--retry-failed", is_flag=True, help="Try again the failures that it ended on.")
-@runner_options
+@_job_options
 def resume(
     run_id: str,
     target: str,
@@ -290,23 +288,21 @@ def resume(
     question: str | None,
     by: str | None,
     retry_failed: bool,
-    as_json: bool,
-    html: Path | None,
-    **settings: Any,
+    **options: Any,
 ) -> None:
     """Go on with a run. TARGET is the pattern that it was started with."""
     if decision is None and (text is not None or question is not None):
         raise click.UsageError("--text and --question go with --decision.")
     if decision is not None and question is None and len(asked := store.load(run_id).pending) > 1:
         raise click.UsageError(f"Say which with --question ID:\n{list_questions(asked)}")
-    runner, given = make_runner(target, store, **settings), _decision(decision, text)
-    options: dict[str, Any] = {"by": by or login_name(), "retry_failed": retry_failed}
-    options |= {"decision": given} if question is None else {"answers": {question: given}}
-    result = run_and_ask(runner, lambda: runner.resume(run_id, **options))
-    finish(result, runner, target, as_json, html)
+    job, given = _Job(target, store, options), _decision(decision, text)
+    keywords: dict[str, Any] = {"by": by or _login_name(), "retry_failed": retry_failed}
+    keywords |= {"decision": given} if question is None else {"answers": {question: given}}
+    job.finish(job.run(lambda runner: runner.resume(run_id, **keywords)))
 
 
 def _decision(decision: str | None, text: str | None) -> Any:
+    """`--decision` and `--text` in the form that `Runner.resume` takes."""
     if decision is not None and decision.lstrip().startswith("{"):
         try:
             return json.loads(decision)
@@ -318,19 +314,12 @@ def _decision(decision: str | None, text: str | None) -> Any:
 @runs.command("fork", short_help="Make a new run from a step of a stored one.")
 @click.argument("run_id")
 @click.argument("target")
-@store_option
+@_store_option
 @click.option("--at", type=int, metavar="N", help="The first step to do again. Without it, a list.")
 @click.option("--new-id", metavar="ID", help="A name for the new run.")
-@runner_options
+@_job_options
 def fork(
-    run_id: str,
-    target: str,
-    store: Store,
-    at: int | None,
-    new_id: str | None,
-    as_json: bool,
-    html: Path | None,
-    **settings: Any,
+    run_id: str, target: str, store: Store, at: int | None, new_id: str | None, **options: Any
 ) -> None:
     """Make a new run that keeps all that had finished before step N, and does the rest with TARGET.
 
@@ -340,19 +329,21 @@ def fork(
     steps = [(span, len(path) - 1) for span, path in store.load(run_id).trace.paths()]
     if at is None:
         show("\n".join(f"{span.number:>4}  {_span_line(span, depth)}" for span, depth in steps))
-        raise click.UsageError(f"Say with --at N which of these steps to go on from. {_AGAIN}")
+        raise click.UsageError(
+            f"Say with --at N which of these steps to go on from. {_FORK_WARNING}"
+        )
     if all(span.number != at for span, _ in steps):
         raise click.UsageError(f"{run_id} has no step {at}. Leave out --at to list its steps.")
-    runner = make_runner(target, store, **settings)
-    show(_AGAIN, err=True)
-    result = run_and_ask(runner, lambda: runner.fork(run_id, at, new_id))
+    job = _Job(target, store, options)
+    show(_FORK_WARNING, err=True)
+    result = job.run(lambda runner: runner.fork(run_id, at, new_id))
     show(f"The new run is {result.run_id}.", err=True)
-    finish(result, runner, target, as_json, html)
+    job.finish(result)
 
 
 @runs.command("delete")
 @click.argument("run_id")
-@store_option
+@_store_option
 def delete(run_id: str, store: Store) -> None:
     """Remove a run and all that was kept of it."""
     store.delete(run_id)

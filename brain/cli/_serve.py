@@ -1,6 +1,6 @@
-"""`brain serve`: a pattern as a web service.
+"""Serving a pattern to other programs: `brain serve` over HTTP, and `brain mcp` over stdio.
 
-`brain mcp`: a pattern served to MCP clients as one tool.
+The web app itself is `brain.serving`. The MCP server is small enough to be here.
 """
 
 from __future__ import annotations
@@ -22,13 +22,13 @@ import click
 import brain
 from brain._runtime.streams import Answer
 from brain._runtime.threads import in_thread
-from brain._values import checks
 from brain._values.checks import import_extra
 from brain._values.plain import encodable, to_plain
 from brain._values.task import with_attachments
 from brain.authoring._keywords import users_of
 from brain.authoring._tree import patterns_in
-from brain.cli._target import as_runner, load_object, load_target, with_model
+from brain.cli._runs import model_option
+from brain.cli._target import as_runner, load_object, load_target
 from brain.cli._terminal import show
 from brain.display._clients import NOTES, report_failed, report_raised, status_of
 from brain.errors import ToolError
@@ -37,8 +37,12 @@ from brain.stores import open_store
 from brain.tools import Tool
 from brain.tools._names import tool_name
 
-_SETTINGS = "BRAIN_SERVE_SETTINGS"  # how they reach each worker's process
-_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # with one of them that a link can name
+if TYPE_CHECKING:
+    from mcp import types
+
+_SETTINGS = "BRAIN_SERVE_SETTINGS"  # the environment variable that takes the options to workers
+# A link cannot point at "every address", so the one that is printed names loopback.
+_LINK_HOSTS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @click.command(
@@ -51,7 +55,7 @@ Examples:
 )
 @click.argument("target")
 @click.option("--store", metavar="PATH_OR_URL", help="Where runs are kept.")
-@click.option("--model", metavar="MODEL", help="For every call that names none.")
+@model_option
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=8000, show_default=True, type=click.IntRange(1, 65535))
 @click.option("--workers", default=1, type=click.IntRange(1), metavar="N", help="Processes.")
@@ -75,15 +79,16 @@ def serve(host: str, port: int, workers: int, **settings: Any) -> None:
     if not is_loopback(host) and settings["token"] is None:
         raise click.UsageError(f"To listen on {host}, set BRAIN_TOKEN.")
     fragment = ""
-    if settings["reviewer_token"] is None:  # one that was given is not printed
+    if settings["reviewer_token"] is None:  # only a token that is made here is printed
         settings["reviewer_token"] = secrets.token_urlsafe(32)
         fragment = f"#token={settings['reviewer_token']}"
-    served, is_kept = _built(**settings)  # here, so that a wrong set-up is told once
-    if workers > 1 and not is_kept:
+    # Built here even if workers build their own, so that a wrong set-up is reported only once.
+    served, has_store = _web_app(**settings)
+    if workers > 1 and not has_store:
         raise click.UsageError("Several workers need a --store to share.")
-    if not is_kept:
+    if not has_store:
         show("There is no --store, so runs are lost when the server stops.", err=True)
-    name = _EVERY_ADDRESS.get(host, host)
+    name = _LINK_HOSTS.get(host, host)
     address = f"http://{f'[{name}]' if ':' in name else name}:{port}"
     show(f"Chat at {address}/v1, review at {address}/{fragment}", err=True)
     if workers > 1:
@@ -94,11 +99,12 @@ def serve(host: str, port: int, workers: int, **settings: Any) -> None:
 
 
 def worker_app() -> Any:
-    # Taken out, so that no program that a tool starts inherits the tokens.
-    return _built(**json.loads(os.environ.pop(_SETTINGS)))[0]
+    """Build the app in a worker process. uvicorn finds this function by its name."""
+    # The variable is removed, so that a program which a tool starts does not inherit the tokens.
+    return _web_app(**json.loads(os.environ.pop(_SETTINGS)))[0]
 
 
-def _built(target: str, store: str | None, model: str | None, **options: Any) -> tuple[Any, bool]:
+def _web_app(target: str, store: str | None, model: str | None, **options: Any) -> tuple[Any, bool]:
     """The app, and whether it has a store."""
     from brain.serving import app
 
@@ -108,10 +114,6 @@ def _built(target: str, store: str | None, model: str | None, **options: Any) ->
     given = {name: value for name, value in options.items() if value is not None}
     given |= {name: load_object(given[name]) for name in ("context", "user") if name in given}
     return app(runner, name=target.rpartition(":")[2], **given), runner.store is not None
-
-
-if TYPE_CHECKING:
-    from mcp import types
 
 
 @click.command(short_help="Serve a pattern to MCP clients.")
@@ -125,11 +127,11 @@ def mcp(target: str, model: str | None, name: str | None, description: str | Non
     TARGET is module:object, file.py:object, a registered name, or an expression such as
     "writer <-> critic".
     """
-    checks.import_extra("mcp", "mcp")
+    import_extra("mcp", "mcp")
     output = _take_stdout()  # before the import, which may print
     pattern = load_target(target)
-    offer = _offer(pattern, target, name, description)
-    service = _Service(with_model(pattern, model), offer)
+    tool = _as_tool(pattern, target, name, description)
+    service = _McpServer(pattern if model is None else as_runner(pattern, model), tool)
     import anyio
 
     # In a thread, because Ctrl-C could not interrupt the SDK while it reads stdin.
@@ -144,7 +146,7 @@ def _take_stdout() -> TextIO:
     return output
 
 
-def _offer(
+def _as_tool(
     pattern: BasePattern, target: str, name: str | None, description: str | None
 ) -> Tool[..., str]:
     """The tool that clients see. A Runner is named and described by the pattern inside it."""
@@ -160,12 +162,15 @@ def _offer(
     return pattern.as_tool(name, description or about or f"Hand a task to {name}.")
 
 
-class _Service:
-    def __init__(self, pattern: BasePattern, offer: Tool[..., str]) -> None:
-        self.pattern, self.offer = pattern, offer
+class _McpServer:
+    """An MCP server with one tool, each call of which runs the pattern."""
+
+    def __init__(self, pattern: BasePattern, tool: Tool[..., str]) -> None:
+        self.pattern, self.tool = pattern, tool
         # A stdio server has one client, so all its calls are one conversation.
         has_chat = any(isinstance(each, Chat) for each in patterns_in(pattern))
-        has_chat = has_chat and bool(users_of(pattern, "conversation"))  # a tool gets no keyword
+        # The keyword would not reach a Chat that is only used as a tool.
+        has_chat = has_chat and bool(users_of(pattern, "conversation"))
         self._keywords = {"conversation": f"mcp-{uuid.uuid4().hex}"} if has_chat else {}
 
     async def serve(self, output: TextIO) -> None:
@@ -174,7 +179,7 @@ class _Service:
         from mcp.server.stdio import stdio_server
 
         server = Server(
-            self.offer.name,
+            self.tool.name,
             version=brain.__version__,
             on_list_tools=self._list,
             on_call_tool=self._call,
@@ -185,25 +190,20 @@ class _Service:
     async def _list(self, context: Any, params: Any) -> types.ListToolsResult:
         from mcp import types
 
-        offer = self.offer
-        listed = types.Tool(
-            name=offer.name, description=offer.description, input_schema=offer.schema
-        )
+        tool = self.tool
+        listed = types.Tool(name=tool.name, description=tool.description, input_schema=tool.schema)
         return types.ListToolsResult(tools=[listed])
 
     async def _call(
         self, context: Any, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
+        """Run the pattern. A client's cancellation closes the stream, which cancels the run."""
         try:
-            if params.name != self.offer.name:
-                raise ToolError(f"There is no tool {params.name!r}, only {self.offer.name!r}.")
-            task = self.offer.parameters.check(params.arguments or {})["task"]
+            if params.name != self.tool.name:
+                raise ToolError(f"There is no tool {params.name!r}, only {self.tool.name!r}.")
+            task = self.tool.parameters.check(params.arguments or {})["task"]
         except ToolError as error:
             return _reply(str(error), failed=True)
-        return await self._run(task, context.session)
-
-    async def _run(self, task: str, session: Any) -> types.CallToolResult:
-        """A client's cancellation closes the stream, which cancels the run."""
         answer, count, run_id = Answer(), itertools.count(1), None
         try:
             events: Any = self.pattern.astream(task, **self._keywords)
@@ -211,15 +211,16 @@ class _Service:
                 async for event in events:
                     # An event that adds nothing to the answer only shows that the run is alive.
                     run_id, piece = event.run_id, encodable(answer.piece(event))
-                    await session.report_progress(next(count), message=piece or None)
+                    await context.session.report_progress(next(count), message=piece or None)
             result: PatternResult = event.result
             if result.ok:
                 return _reply(result.answer, value=result.value)
         except (Exception, SystemExit) as error:
             return _reply(report_raised(error, run_id).message, failed=True)
-        return _reply(self._why(result), failed=True)
+        return _reply(self._explanation(result), failed=True)
 
-    def _why(self, result: PatternResult) -> str:
+    def _explanation(self, result: PatternResult) -> str:
+        """What the client is told of a run that gave no answer."""
         note = NOTES.get(status_of(result)) or report_failed(result).message
         if not result.suspended:
             return note
@@ -229,18 +230,19 @@ class _Service:
 
 
 def _reply(text: str, *, failed: bool = False, value: Any = None) -> types.CallToolResult:
+    """A tool result: the text, and from `value` any attachments or structured data."""
     from mcp import types
 
     mixed = with_attachments(value)
     files, data = ((), to_plain(value)) if mixed is None else (mixed.attachments, None)
     return types.CallToolResult(
-        content=[types.TextContent(type="text", text=encodable(text)), *map(_block, files)],
+        content=[types.TextContent(type="text", text=encodable(text)), *map(_content_block, files)],
         structured_content=data if isinstance(data, dict) else None,
         is_error=failed,
     )
 
 
-def _block(file: Attachment) -> types.ContentBlock:
+def _content_block(file: Attachment) -> types.ContentBlock:
     from mcp import types
 
     name, kind = encodable(file.name or "attachment"), file.media_type

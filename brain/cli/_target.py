@@ -1,7 +1,4 @@
-"""Finding the pattern that a command line names.
-
-`brain patterns`: the catalogue.
-"""
+"""The patterns that a command line can name: loading a TARGET, and listing the built-in ones."""
 
 from __future__ import annotations
 
@@ -58,16 +55,14 @@ def load_object(target: str) -> Any:
     return found
 
 
-def with_model(pattern: BasePattern, model: str | None) -> BasePattern:
-    """The pattern with `--model` in force for every call that names none."""
-    return pattern if model is None else as_runner(pattern, model)
-
-
 def as_runner(pattern: BasePattern, model: str | None) -> Runner:
-    """A Runner for the pattern, whose settings the command line may change."""
+    """A new Runner for the pattern, whose settings the command line may change.
+
+    A pattern that is a Runner is copied and not wrapped, since one with a store must be outermost.
+    """
     if not isinstance(pattern, Runner):
         return Runner(pattern, model=model)
-    runner: Any = copy.copy(pattern)  # a Runner with a store has to stay the outermost
+    runner: Any = copy.copy(pattern)
     runner.model = runner.model if model is None else model
     return runner  # type: ignore[no-any-return]
 
@@ -78,6 +73,7 @@ def _make_importable(folder: Path) -> None:
 
 
 def _imported(place: str) -> ModuleType:
+    """Import a module by its name or its file's path. Any failure becomes a `ConfigError`."""
     is_file = place.endswith(".py") or "/" in place or os.sep in place
     try:
         return _from_file(Path(place)) if is_file else importlib.import_module(place)
@@ -96,9 +92,10 @@ def _from_file(given: Path) -> ModuleType:
     if not path.is_file():
         raise ConfigError(f"There is no file {path}.")
     _make_importable(path.parent)
-    # Name the module after its file if no other has that name: stored values name their module.
+    # A store records the module of each value's class. So the module is named after its file, as
+    # an ordinary import would name it, unless another module has that name.
     name = re.sub(r"\W", "_", path.stem)
-    while _origin(name) not in (None, path):
+    while _file_of_module(name) not in (None, path):
         name += "_"
     if name in sys.modules:
         return sys.modules[name]
@@ -114,7 +111,7 @@ def _from_file(given: Path) -> ModuleType:
     return module
 
 
-def _origin(name: str) -> Path | None:
+def _file_of_module(name: str) -> Path | None:
     """The file that this module name already means, if any."""
     if name in sys.modules:
         return Path(getattr(sys.modules[name], "__file__", None) or "").resolve()
@@ -123,9 +120,10 @@ def _origin(name: str) -> Path | None:
 
 
 def _described(error: BaseException) -> str:
+    """An error from an import, with the line of top-level code that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if frame.name == "<module>"]
-    where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+    top_level = [frame for frame in frames if frame.name == "<module>"]
+    where = f" ({top_level[-1].filename}, line {top_level[-1].lineno})" if top_level else ""
     return f"{type(error).__name__}: {error}{where}"
 
 

@@ -1,10 +1,12 @@
-"""Printing text that a model or a document wrote.
+"""The command's dealings with the terminal: printing, and putting a run's questions to a person.
 
-A suspended run's questions, put to the person at the terminal or described for later.
+What a model or a document wrote may hold escape codes. It is printed through this module, which
+shows them as text so that the terminal does not obey them.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shlex
 import sys
@@ -20,12 +22,12 @@ from brain.stores import Store
 
 
 def show(text: str = "", *, err: bool = False) -> None:
-    """Print a line with its control characters spelt out."""
+    """Print a line, with its control characters escaped."""
     click.echo(printable(text, sys.stderr if err else sys.stdout), err=err)
 
 
 def show_answer(answer: str) -> None:
-    """Control characters are spelt out at a terminal, and kept in a file or a pipe."""
+    """Print an answer. Control characters are escaped at a terminal, but kept in a file or pipe."""
     if sys.stdout.isatty():
         show(answer)
     else:
@@ -40,17 +42,16 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
             click.echo("\t".join(row))
         return
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
 
-    table = Table(box=None, pad_edge=False)
-    for title in header:
-        table.add_column(title, overflow="fold")
+    table = Table(*(Column(title, overflow="fold") for title in header), box=None, pad_edge=False)
     for row in cleaned:
         table.add_row(*row)
     Console(markup=False, emoji=False, highlight=False).print(table)
 
 
-def question_text(question: dict[str, Any]) -> str:
+def _question_text(question: dict[str, Any]) -> str:
+    """A question with its draft and attachments. One about a tool call already quotes the call."""
     shown_in_question = question["draft"] is None or "tool" in question
     draft = "" if shown_in_question else visible(to_text(question["draft"]))
     lines = [question["question"], *(f"  | {line}" for line in draft.splitlines())]
@@ -58,10 +59,11 @@ def question_text(question: dict[str, Any]) -> str:
 
 
 def list_questions(pending: list[dict[str, Any]]) -> str:
-    return "\n".join(f"[{question['id']}] {question_text(question)}" for question in pending)
+    return "\n".join(f"[{question['id']}] {_question_text(question)}" for question in pending)
 
 
 def describe_questions(result: PatternResult, target: str, store: Store | None) -> str:
+    """What a suspended run waits for, and the command that answers its first question."""
     told = f"The run waits for a person.\n{list_questions(result.pending)}\n"
     if store is None:
         return f"{told}To answer later, run it with --store; to answer at once, at a terminal."
@@ -69,53 +71,55 @@ def describe_questions(result: PatternResult, target: str, store: Store | None) 
     choices = first.get("choices") or {"YOUR_ANSWER": None}
     decision, *others = choices
     if others:
-        told += f"The decisions: {' | '.join(_spelt(*choice) for choice in choices.items())}\n"
+        told += (
+            f"The decisions: {' | '.join(_as_argument(*choice) for choice in choices.items())}\n"
+        )
     command = ["brain", "runs", "resume", result.run_id, target, "--store", store._name]
     command += ["--question", first["id"], "--decision", decision]
     return f"{told}To go on: {shlex.join(command)}"
 
 
-def _spelt(decision: str, field: str | None) -> str:
-    """What to write after `--decision`."""
+def _as_argument(decision: str, field: str | None) -> str:
+    """What to write after `--decision` for a choice. `field` is what else it needs, if anything."""
     if field in (None, "text"):
         return shlex.quote(visible(decision)) + (" --text TEXT" if field else "")
     return shlex.quote(f'{{"decision": {json.dumps(decision)}, {json.dumps(field)}: ...}}')
 
 
 def ask_at_terminal(pending: list[dict[str, Any]]) -> dict[str, Any]:
-    """The decisions by id. A question that is answered with nothing stays open."""
+    """Ask each question, and return the decisions by its id. An empty reply leaves it open."""
     answers = {}
     for question in pending:
-        show(f"\n{question_text(question)}", err=True)
-        if (decision := _decision(question.get("choices"))) is not None:
+        show(f"\n{_question_text(question)}", err=True)
+        if (decision := _ask_decision(question.get("choices"))) is not None:
             answers[question["id"]] = decision
     return answers
 
 
-def _decision(choices: dict[str, str | None] | None) -> Any:
+def _ask_decision(choices: dict[str, str | None] | None) -> Any:
+    """Prompt for free text, or for one of `choices`, which any unambiguous prefix selects."""
     if choices is None:
-        return _line("Your answer (or Enter to leave it open)") or None
-    while typed := _line(f"{', '.join(choices)} (or Enter to leave it open)"):
+        return _ask_line("Your answer (or Enter to leave it open)") or None
+    while typed := _ask_line(f"{', '.join(choices)} (or Enter to leave it open)"):
         typed = "approve" if typed == "a" and {"approve", "always"} <= set(choices) else typed
         matches = [c for c in choices if c == typed] or [c for c in choices if c.startswith(typed)]
         if len(matches) == 1:
             field = choices[matches[0]]
-            return {"decision": matches[0], **({field: _field(field)} if field else {})}
+            return {"decision": matches[0], **({field: _ask_field(field)} if field else {})}
         show(f"Type one of: {', '.join(choices)}.", err=True)
     return None
 
 
-def _field(name: str) -> Any:
+def _ask_field(name: str) -> Any:
+    """Prompt for what goes with a decision, such as an edited text or new arguments."""
     if name != "arguments":
         return click.prompt(visible(name.capitalize()), err=True)
     while True:
-        try:
-            if isinstance(given := json.loads(_line("The arguments to change, as JSON")), dict):
+        with contextlib.suppress(ValueError):
+            if isinstance(given := json.loads(_ask_line("The arguments to change, as JSON")), dict):
                 return given
-        except ValueError:
-            pass
         show('Type a JSON object, such as {"amount": 5}.', err=True)
 
 
-def _line(prompt: str) -> str:
+def _ask_line(prompt: str) -> str:
     return str(click.prompt(visible(prompt), default="", show_default=False, err=True)).strip()

@@ -1,6 +1,7 @@
 """What the client of a served run is told when there is no answer, over HTTP or MCP.
 
-A run's own error or question may hold anything, so the client gets a fixed text in its place.
+A run's own error or question may hold private data. So the client gets a fixed text in its place,
+and the failure goes to the server's log.
 """
 
 from __future__ import annotations
@@ -13,17 +14,20 @@ from brain.patterns import PatternResult
 
 
 class Failure(NamedTuple):
-    status: int  # of HTTP
+    """An error that is safe to send to a client. `status` is an HTTP status code."""
+
+    status: int
     code: str
     message: str
 
 
+# By `status_of`: the outcomes that are no fault of the server, and what is sent as their answer.
 NOTES = {
     "suspended": turn.NOTES[turn.WAITING],
     "rejected": turn.NOTES[turn.REJECTED],
     "blocked": turn.NOTES[turn.FAILED],
 }
-_FAULT = Failure(500, "error", "The server could not answer.")
+_SERVER_ERROR = Failure(500, "error", "The server could not answer.")
 _FAILURES = {
     "budget": Failure(429, "insufficient_quota", "The budget for this request is used up."),
     "deadline": Failure(504, "deadline", "The time for this request is used up."),
@@ -32,6 +36,7 @@ _FAILURES = {
 
 
 def status_of(result: PatternResult) -> str:
+    """`done` if the run is ok, `blocked` if a guard refused it, and otherwise its stop reason."""
     if result.ok:
         return "done"
     is_refused = result.stop_reason == "error" and result.exception is None
@@ -39,18 +44,18 @@ def status_of(result: PatternResult) -> str:
 
 
 def report_failed(result: PatternResult) -> Failure:
-    """Log a failed run, and give what its client is told."""
+    """Log a failed run, and return what its client is told."""
     about = {"stop_reason": result.stop_reason, "error": result.exception}
     logger().warning("A served run failed", run_id=result.run_id, **about)
-    return _naming(result.run_id, _FAILURES.get(result.stop_reason, _FAULT))
+    return _with_run_id(result.run_id, _FAILURES.get(result.stop_reason, _SERVER_ERROR))
 
 
 def report_raised(error: BaseException, run_id: str | None) -> Failure:
-    """Likewise for an exception, which may come before there is a run."""
+    """Log an exception, and return what the client is told. There may be no run yet."""
     logger().error("A served run raised", run_id=run_id, error=error)
-    return _naming(run_id, _FAULT)
+    return _with_run_id(run_id, _SERVER_ERROR)
 
 
-def _naming(run_id: str | None, failure: Failure) -> Failure:
+def _with_run_id(run_id: str | None, failure: Failure) -> Failure:
     message = f"{failure.message} The run is {run_id}." if run_id else failure.message
     return failure._replace(message=message)

@@ -1,7 +1,11 @@
-"""A run as OpenTelemetry spans, under the GenAI conventions."""
+"""`OpenTelemetry`: a run as spans that follow OpenTelemetry's conventions for generative AI.
+
+Prompts, replies, arguments and error messages are recorded only with `content=True`.
+"""
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import Any, NamedTuple
 
@@ -12,7 +16,7 @@ from brain._values.messages import Message, Reply
 from brain._values.span import Span, arguments_text
 
 _OPERATIONS = {"model": "chat", "tool": "execute_tool", "retrieval": "retrieval"}
-_NAMED_BY = {
+_NAME_ATTRIBUTES = {
     "chat": "gen_ai.request.model",
     "execute_tool": "gen_ai.tool.name",
     "retrieval": "gen_ai.data_source.id",
@@ -28,10 +32,13 @@ _PROVIDERS = {
 }
 
 
-class _Open(NamedTuple):
+class _OpenSpan(NamedTuple):
+    """An OpenTelemetry span that has not ended, with the token that detaches its context."""
+
     span: Any
     token: object
-    asked: list[Any]  # the tool calls of the latest reply below it that have not begun
+    # The calls in its model's latest reply that have not begun. A tool's span finds its id here.
+    tool_calls: list[Any]
 
 
 class OpenTelemetry:
@@ -48,14 +55,14 @@ class OpenTelemetry:
     'HI'
     """
 
-    tokens = False  # so that it does not make models stream
+    tokens = False  # it needs no token events, so models need not stream for it
 
     def __init__(self, tracer_provider: Any = None, *, content: bool = False) -> None:
         self._trace = import_extra("opentelemetry.trace", "otel")
         self._context = import_extra("opentelemetry.context", "otel")
         self._tracer = self._trace.get_tracer("brain.patterns", brain.__version__, tracer_provider)
         self._content = content
-        self._open: dict[Span | None, _Open] = {}
+        self._open: dict[Span | None, _OpenSpan] = {}
 
     def __call__(self, event: Event) -> None:
         span, parent = event.span, self._open.get(event.parent)
@@ -68,18 +75,18 @@ class OpenTelemetry:
         elif event.kind == "waiting" and parent is not None:
             parent.span.add_event("brain.waiting", {"brain.question.id": event.data["id"]})
 
-    def _start(self, span: Span, parent: _Open | None, event: Event) -> None:
+    def _start(self, span: Span, parent: _OpenSpan | None, event: Event) -> None:
         trace, context = self._trace, None
         if parent is not None and not trace.get_current_span().get_span_context().is_valid:
-            context = trace.set_span_in_context(parent.span)  # a thread that has no context
+            context = trace.set_span_in_context(parent.span)  # this thread did not inherit it
         operation = _OPERATIONS.get(span.kind, "invoke_workflow")
         attributes = {"brain.run.id": event.run_id, "brain.path": "/".join(event.path)}
         if span.kind == "model":
-            attributes |= _provider(span)
-        for call in list(parent.asked) if parent and span.kind == "tool" else ():
+            attributes |= _provider_attributes(span)
+        for call in list(parent.tool_calls) if parent and span.kind == "tool" else ():
             if (call.name, arguments_text(call.arguments)) == (span.name, span.task):
                 attributes["gen_ai.tool.call.id"] = call.id
-                parent.asked.remove(call)  # type: ignore[union-attr]
+                parent.tool_calls.remove(call)  # type: ignore[union-attr]
                 break
         started = self._tracer.start_span(
             f"{operation} {span.name}",
@@ -88,21 +95,22 @@ class OpenTelemetry:
             {"gen_ai.operation.name": operation, **attributes},
         )
         token = self._context.attach(trace.set_span_in_context(started))
-        self._open[span] = _Open(started, token, [])
+        self._open[span] = _OpenSpan(started, token, [])
 
-    def _end(self, span: Span, parent: _Open | None, event: Event) -> None:
+    def _end(self, span: Span, parent: _OpenSpan | None, event: Event) -> None:
         ended, token, _ = self._open.pop(span)
         self._context.detach(token)
         try:
             operation = _OPERATIONS.get(span.kind) or _pattern_operation(span)
-            name = (span.details or {}).get("model", span.name)  # of a list, the one that answered
+            # With a list of fallback models, the span is named after the one that answered.
+            name = (span.details or {}).get("model", span.name)
             ended.update_name(f"{operation} {name}")
-            attributes = {"gen_ai.operation.name": operation, _NAMED_BY[operation]: name}
-            ended.set_attributes(attributes | (_content(span) if self._content else {}))
+            attributes = {"gen_ai.operation.name": operation, _NAME_ATTRIBUTES[operation]: name}
+            ended.set_attributes(attributes | (_content_attributes(span) if self._content else {}))
             if isinstance(span.value, Reply) and span.kind == "model":
-                ended.set_attributes(_reply(span.value) | _provider(span))
+                ended.set_attributes(_reply_attributes(span.value) | _provider_attributes(span))
                 if parent is not None:
-                    parent.asked[:] = span.value.tool_calls
+                    parent.tool_calls[:] = span.value.tool_calls
             if event.result is not None:
                 ended.set_attribute("brain.stop_reason", event.result.stop_reason)
             if (kind := _error_type(span, event)) is not None:
@@ -114,29 +122,25 @@ class OpenTelemetry:
             ended.end()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _in_another_process, (self._content,)
+        """A tracer cannot be pickled, so a copy uses the global provider of its own process."""
+        return functools.partial(OpenTelemetry, content=self._content), ()
 
 
-def _in_another_process(content: bool) -> OpenTelemetry:
-    return OpenTelemetry(content=content)
-
-
-def _provider(span: Span) -> dict[str, str]:
+def _provider_attributes(span: Span) -> dict[str, str]:
     provider = (span.details or {}).get("provider", "custom")
     return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider)}
 
 
 def _pattern_operation(span: Span) -> str:
-    """Only at its end is it known whether a pattern called a model itself."""
+    """A pattern is an agent if it called a model itself, which is known only when it ends."""
     return "invoke_agent" if any(c.kind == "model" for c in span.children) else "invoke_workflow"
 
 
 def _error_type(span: Span, event: Event) -> str | None:
-    """None unless it failed. To wait for a person is no failure."""
+    """The `error.type` of a span that failed, or else None. Waiting for a person is no failure."""
     result = event.result
-    paused = (
-        result.suspended if result else any(s.kind == "human" and not s.ok for s in span.walk())
-    )
+    unanswered = (each.kind == "human" and not each.ok for each in span.walk())
+    paused = result.suspended if result else any(unanswered)
     if span.ok or (paused and span.exception is None):
         return None
     error = span.exception or (result and result.exception)
@@ -147,7 +151,7 @@ def _finish_reason(reply: Reply) -> str:
     return "length" if reply.cut_off else "tool_call" if reply.tool_calls else "stop"
 
 
-def _reply(reply: Reply) -> dict[str, Any]:
+def _reply_attributes(reply: Reply) -> dict[str, Any]:
     usage = reply.usage
     extra = {
         "gen_ai.response.model": reply.model,
@@ -164,7 +168,8 @@ def _reply(reply: Reply) -> dict[str, Any]:
     }
 
 
-def _content(span: Span) -> dict[str, str]:
+def _content_attributes(span: Span) -> dict[str, str]:
+    """What went into a span and what came out."""
     if span.kind == "tool":
         return {"gen_ai.tool.call.arguments": span.task, "gen_ai.tool.call.result": span.answer}
     if span.kind == "retrieval":
@@ -181,18 +186,17 @@ def _content(span: Span) -> dict[str, str]:
 
 
 def _message(message: Message) -> dict[str, Any]:
-    parts: list[dict[str, Any]] = (
-        [{"type": "text", "content": message.text}] if message.text else []
-    )
+    """A message in the conventions' JSON form."""
+    text, parts = message.text, list[dict[str, Any]]()
     if message.role == "tool":
-        parts = [
-            {"type": "tool_call_response", "id": message.tool_call_id, "response": message.text}
-        ]
+        parts.append({"type": "tool_call_response", "id": message.tool_call_id, "response": text})
+    elif text:
+        parts.append({"type": "text", "content": text})
     parts += [
         {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
         for call in message.tool_calls
     ]
-    # Never the bytes, nor a URL, which may hold a secret.
+    # An attachment's bytes are never recorded, and nor is its URL, which may hold a secret.
     parts += [
         {"type": "attachment", **{k: v for k, v in file._as_plain().items() if k != "url"}}
         for file in message.attachments

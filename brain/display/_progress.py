@@ -1,8 +1,7 @@
-"""A live tree of the run, in a terminal, a notebook or a log.
+"""`Progress`: a live tree of a run, in a terminal, a notebook or a log.
 
-The state of runs in progress, built from their events, as lines of text.
-
-Fitting text to a terminal: to its encoding, and to its width.
+`_LiveTree` turns events into lines, and `_Terminal` and `_Notebook` draw them. Text from a run may
+hold escape codes, so none of it is written before it has passed through `printable`.
 """
 
 from __future__ import annotations
@@ -10,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import html
 import importlib
-import itertools
 import os
 import shutil
 import sys
@@ -27,7 +25,9 @@ from brain._values.notebook import in_notebook
 from brain._values.plain import clip, visible
 from brain._values.span import Span
 
-_EVERY = 0.1  # seconds between redraws
+_REDRAW_SECONDS = 0.1
+_MOST_FINISHED = 4  # finished children shown below each row; earlier ones are only counted
+_MOST_TEXT = 200  # characters kept of a row's text
 _MARKS = {"running": "…", "ok": "✓", "failed": "✗", "waiting": "?", "note": "·"}
 _ASCII_MARKS = {"running": ">", "ok": "+", "failed": "x", "waiting": "?", "note": "."}
 _ANSI = {"running": "36", "ok": "32", "failed": "31", "waiting": "33", "note": "2"}
@@ -41,7 +41,7 @@ class Progress:
     else it writes one plain line for each piece of work that ends.
 
     Args:
-        file: Where to write, in place of those.
+        file: Where to write, in place of stderr or the notebook's cell.
 
     >>> import sys
     >>> from brain.patterns import Runner
@@ -52,7 +52,7 @@ class Progress:
 
     def __init__(self, file: TextIO | None = None) -> None:
         self._file = file
-        self._tree = LiveTree()
+        self._tree = _LiveTree()
         self._lock = threading.Lock()
         self._screen: _Terminal | _Notebook | None = None
         self._finished = threading.Event()
@@ -73,6 +73,7 @@ class Progress:
                 self._finished.set()
 
     def _begin(self) -> None:
+        """Choose where to draw, and start redrawing. Without a screen, each end is logged."""
         stream = self._file or sys.stderr
         if self._file is None and in_notebook():
             self._screen = _Notebook()
@@ -85,13 +86,13 @@ class Progress:
         threading.Thread(target=self._redraw, args=(self._finished,), daemon=True).start()
 
     def _redraw(self, finished: threading.Event) -> None:
-        while not finished.wait(_EVERY):
+        while not finished.wait(_REDRAW_SECONDS):
             with self._lock, contextlib.suppress(OSError, ValueError):  # the stream was closed
                 if self._screen is not None and not finished.is_set():
                     lines = (line for root in self._tree.roots for line in root.lines())
                     self._screen.draw(lines, final=False)
 
-    def _log(self, row: Row, event: Event) -> None:
+    def _log(self, row: _Row, event: Event) -> None:
         if (stream := self._file or sys.stderr) is not None:
             line = row.line()
             parts = f"{_mark(line, stream)} {'/'.join(event.path)}", line.figures, line.text[:100]
@@ -99,54 +100,144 @@ class Progress:
             print(printable(text, stream), file=stream, flush=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Locks and files cannot be pickled, so a copy starts afresh, on its own stderr."""
         return Progress, ()
 
 
-def _mark(line: Line, stream: object) -> str:
+class _Line(NamedTuple):
+    """One line of the tree. `figures` are its time, tokens and cost."""
+
+    depth: int
+    state: str  # running, ok, failed, waiting, or note
+    name: str
+    figures: str
+    text: str
+
+
+class _Row:
+    """What is known of one span so far."""
+
+    def __init__(self, span: Span, parent: _Row | None) -> None:
+        self.span, self.parent = span, parent
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.state, self.text = "running", ""
+        self.began = time.monotonic()
+        self.children: dict[_Row, None] = {}  # used as an ordered set
+        self.finished: deque[_Row] = deque()
+        self.hidden = 0  # how many finished children were dropped
+
+    def line(self) -> _Line:
+        span = self.span
+        seconds = time.monotonic() - self.began if self.state == "running" else span.seconds
+        figures = [] if span.kind == "human" else [f"{seconds:.1f}s"]
+        if self.state != "running" and span.usage.tokens:
+            figures.append(f"{span.usage.tokens:,} tokens")
+        if self.state != "running" and span.usage.usd:
+            figures.append(f"${span.usage.usd:.4f}")
+        return _Line(self.depth, self.state, clip(span.name, 40), ", ".join(figures), self.text)
+
+    def lines(self) -> Iterator[_Line]:
+        yield self.line()
+        # Below the top two levels, a row that has succeeded hides its children.
+        if self.state != "ok" or self.depth < 2:
+            if self.hidden:
+                yield _Line(self.depth + 1, "note", f"{self.hidden:,} earlier", "", "")
+            for child in self.children:
+                yield from child.lines()
+
+
+class _LiveTree:
+    """The runs in progress. It keeps only what is running or shown, so its size is bounded."""
+
+    def __init__(self) -> None:
+        self.roots: dict[_Row, None] = {}
+        self._running: dict[Span | None, _Row] = {}
+
+    def update(self, event: Event) -> _Row | None:
+        """Apply an event, and return the row that it ends, if any."""
+        if event.span is None:
+            return None
+        row = self._running.get(event.span)
+        if row is None and event.kind in ("start", "tool_call", "waiting"):
+            parent = self._running.get(event.parent)
+            row = self._running[event.span] = _Row(event.span, parent)
+            (self.roots if parent is None else parent.children)[row] = None
+            if event.kind == "waiting":
+                return self._end(row, "waiting", event.span.task)
+            row.text = clip(event.span.task, _MOST_TEXT) if event.kind == "tool_call" else ""
+        elif row is not None and event.kind == "token":
+            row.text = (row.text + event.data)[-_MOST_TEXT:]
+        elif row is not None and event.kind in ("end", "tool_result"):
+            if row.span.ok:
+                return self._end(row, "ok", row.span.answer)
+            if any(child.state == "waiting" for child in row.children):
+                return self._end(row, "waiting", "")
+            return self._end(row, "failed", row.span.error or "")
+        return None
+
+    def _end(self, row: _Row, state: str, text: str) -> _Row:
+        row.state, row.text = state, clip(text, _MOST_TEXT)
+        del self._running[row.span]
+        if (parent := row.parent) is None:
+            del self.roots[row]
+        elif state != "waiting":
+            parent.finished.append(row)
+            if len(parent.finished) > _MOST_FINISHED:
+                # Drop the oldest success, so that failures stay in sight for longest.
+                oldest = min(parent.finished, key=lambda each: each.state != "ok")
+                parent.finished.remove(oldest)
+                del parent.children[oldest]
+                parent.hidden += 1
+        return row
+
+
+def _mark(line: _Line, stream: object) -> str:
+    """The symbol for a line's state, in ASCII if the stream can encode no other."""
     return (_MARKS if printable("✓", stream) == "✓" else _ASCII_MARKS)[line.state]
 
 
-def _at_most(lines: Iterable[Line], count: int) -> list[Line]:
-    lines = iter(lines)
-    shown = list(itertools.islice(lines, count))
-    if more := sum(1 for _ in lines):
-        shown[-1] = Line(1, "note", f"{more + 1:,} more", "", "")
+def _at_most(lines: Iterable[_Line], count: int) -> list[_Line]:
+    """The first `count` lines. If there are more, the last one says how many."""
+    shown = list(lines)
+    if len(shown) > count:
+        shown[count - 1 :] = [_Line(1, "note", f"{len(shown) - count + 1:,} more", "", "")]
     return shown
 
 
-def _excerpt(line: Line, stream: object, width: int) -> str:
+def _excerpt(line: _Line, stream: object, width: int) -> str:
     """The row's text in `width` columns: its end while it is arriving, and else its start."""
     text = " ".join(printable(line.text, stream).split())
-    return fitted(text[::-1], width)[::-1] if line.state == "running" else fitted(text, width)
+    return _cropped(text[::-1], width)[::-1] if line.state == "running" else _cropped(text, width)
 
 
 class _Terminal:
+    """Draws each frame over the one before. A `final` frame stays on the screen."""
+
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._height = 0
         if sys.platform == "win32":
             os.system("")  # makes an old console understand escape codes
 
-    def draw(self, lines: Iterable[Line], *, final: bool) -> None:
+    def draw(self, lines: Iterable[_Line], *, final: bool) -> None:
         try:
             width, height = os.get_terminal_size(self._stream.fileno())
         except (OSError, ValueError):
             width, height = shutil.get_terminal_size()
         # A line that wrapped or scrolled off could not be drawn over.
-        shown = [
-            self._text(x, (width or 80) - 1) for x in _at_most(lines, max((height or 24) - 2, 2))
-        ]
+        columns, rows = (width or 80) - 1, max((height or 24) - 2, 2)
+        shown = [self._text(line, columns) for line in _at_most(lines, rows)]
         back = f"\x1b[{self._height}F\x1b[J" if self._height else ""
         self._stream.write(back + "".join(f"{text}\n" for text in shown))
         self._stream.flush()
         self._height = 0 if final else len(shown)
 
-    def _text(self, line: Line, width: int) -> str:
+    def _text(self, line: _Line, width: int) -> str:
         lead = " " * min(2 * line.depth, width // 2)
-        name = fitted(printable(line.name, self._stream), width - len(lead) - 2)
+        name = _cropped(printable(line.name, self._stream), width - len(lead) - 2)
         room = width - len(lead) - 2 - cell_len(name)
         figures = f"  {line.figures}" if line.figures else ""
-        rest = fitted(f"{figures}  {_excerpt(line, self._stream, room - len(figures) - 2)}", room)
+        rest = _cropped(f"{figures}  {_excerpt(line, self._stream, room - len(figures) - 2)}", room)
         mark = _mark(line, self._stream)
         if os.environ.get("NO_COLOR"):
             return f"{lead}{mark} {name}{rest.rstrip()}"
@@ -154,14 +245,16 @@ class _Terminal:
 
 
 class _Notebook:
+    """Draws by updating one output of the current cell."""
+
     def __init__(self) -> None:
         self._display = importlib.import_module("IPython.display")
         self._handle: Any = self._display.display(self._bundle([]), raw=True, display_id=True)
 
-    def draw(self, lines: Iterable[Line], *, final: bool) -> None:
+    def draw(self, lines: Iterable[_Line], *, final: bool) -> None:
         self._handle.update(self._bundle(_at_most(lines, 40)), raw=True)
 
-    def _bundle(self, lines: list[Line]) -> dict[str, str]:
+    def _bundle(self, lines: list[_Line]) -> dict[str, str]:
         rich, plain = [], []
         for line in lines:
             lead, mark, name = "  " * line.depth, _MARKS[line.state], printable(line.name)
@@ -179,103 +272,17 @@ class _Notebook:
         }
 
 
-_KEPT = 4  # finished children shown below each row; earlier ones are only counted
-_TAIL = 200  # characters kept of a row's text
-
-
-class Line(NamedTuple):
-    depth: int
-    state: str  # running, ok, failed, waiting, or note
-    name: str
-    figures: str
-    text: str
-
-
-class Row:
-    def __init__(self, span: Span, parent: Row | None) -> None:
-        self.span, self.parent = span, parent
-        self.depth: int = 0 if parent is None else parent.depth + 1
-        self.state, self.text = "running", ""
-        self.began = time.monotonic()
-        self.children: dict[Row, None] = {}
-        self.finished: deque[Row] = deque()
-        self.folded = 0
-
-    def line(self) -> Line:
-        span = self.span
-        seconds = time.monotonic() - self.began if self.state == "running" else span.seconds
-        figures = [] if span.kind == "human" else [f"{seconds:.1f}s"]
-        if self.state != "running" and span.usage.tokens:
-            figures.append(f"{span.usage.tokens:,} tokens")
-        if self.state != "running" and span.usage.usd:
-            figures.append(f"${span.usage.usd:.4f}")
-        return Line(self.depth, self.state, clip(span.name, 40), ", ".join(figures), self.text)
-
-    def lines(self) -> Iterator[Line]:
-        yield self.line()
-        # Below the top two levels, a row that has succeeded hides its children.
-        if self.state != "ok" or self.depth < 2:
-            if self.folded:
-                yield Line(self.depth + 1, "note", f"{self.folded:,} earlier", "", "")
-            for child in self.children:
-                yield from child.lines()
-
-
-class LiveTree:
-    """Holds only what is running or still shown, so it does not grow with the run."""
-
-    def __init__(self) -> None:
-        self.roots: dict[Row, None] = {}
-        self._running: dict[Span | None, Row] = {}
-
-    def update(self, event: Event) -> Row | None:
-        """Take in an event. Gives the row that it has ended, if any."""
-        if event.span is None:
-            return None
-        row = self._running.get(event.span)
-        if row is None and event.kind in ("start", "tool_call", "waiting"):
-            parent = self._running.get(event.parent)
-            row = self._running[event.span] = Row(event.span, parent)
-            (self.roots if parent is None else parent.children)[row] = None
-            if event.kind == "waiting":
-                return self._end(row, "waiting", event.span.task)
-            row.text = clip(event.span.task, _TAIL) if event.kind == "tool_call" else ""
-        elif row is not None and event.kind == "token":
-            row.text = (row.text + event.data)[-_TAIL:]
-        elif row is not None and event.kind in ("end", "tool_result"):
-            if row.span.ok:
-                return self._end(row, "ok", row.span.answer)
-            if any(child.state == "waiting" for child in row.children):
-                return self._end(row, "waiting", "")
-            return self._end(row, "failed", row.span.error or "")
-        return None
-
-    def _end(self, row: Row, state: str, text: str) -> Row:
-        row.state, row.text = state, clip(text, _TAIL)
-        del self._running[row.span]
-        if (parent := row.parent) is None:
-            del self.roots[row]
-        elif state != "waiting":
-            parent.finished.append(row)
-            if len(parent.finished) > _KEPT:
-                oldest = min(parent.finished, key=lambda each: each.state != "ok")
-                parent.finished.remove(oldest)
-                del parent.children[oldest]
-                parent.folded += 1
-        return row
-
-
 def printable(text: str, stream: object = None) -> str:
-    """`text` with nothing that a terminal would obey, or that the stream cannot encode."""
+    """Escape control characters, which a terminal would obey, and what `stream` cannot encode."""
     return encodable_for(stream, visible(text))
 
 
 def encodable_for(stream: object, text: str) -> str:
-    """What the stream cannot encode is written as `\\uXXXX`."""
+    """Replace each character that the stream cannot encode with an escape such as `\\u2713`."""
     encoding = getattr(stream, "encoding", None) or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def fitted(text: str, width: int) -> str:
+def _cropped(text: str, width: int) -> str:
     """As much of `text` as fits in so many columns."""
     return text if cell_len(text) <= width else set_cell_size(text, max(width, 0))

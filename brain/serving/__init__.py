@@ -23,9 +23,9 @@ from starlette.routing import Route
 
 from brain.authoring import ChildLike, checks
 from brain.serving._completions import Completions
-from brain.serving._http import Access, catching, error_response
+from brain.serving._http import Access, catch_errors, error_response
 from brain.serving._review import Review
-from brain.serving._service import Service, Tree
+from brain.serving._service import Runners, Service
 
 __all__ = ["app"]
 
@@ -47,20 +47,20 @@ def app(
     Args:
         pattern: What answers. Give a `Runner` with a store, or runs last only as long as the app.
         token: The bearer token of chat clients. Without one, only loopback may chat.
-        reviewer_token: That of reviewers. Without one, nobody may read or answer runs.
+        reviewer_token: The bearer token of reviewers. Without one, nobody may read or answer runs.
         context: Makes a run's context from Starlette's request. It may be async, and may raise
             `HTTPException`. When a reviewer resumes a run whose context this process does not
             have, `request.state.run` is its `RunInfo`; for a chat it is None.
-        user: Likewise gives a text that names who is chatting, so that a retry finds its run.
-        hosts: The names that the server is reached by, beside loopback's.
+        user: A function of the request, like `context`, that returns the name of who is chatting.
+            With it, a retried request finds its run.
+        hosts: The host names that the server is reached by, besides `localhost` and loopback.
         name: The model's name in replies.
         max_runs: The most runs at once for clients, and as many for reviewers, in each process.
         max_body_bytes: The largest request.
     """
-    access = Access(token, reviewer_token, hosts)
     service = Service(
-        Tree(pattern),
-        access,
+        Access(token, reviewer_token, hosts),
+        Runners(pattern),
         checks.text("name", name),
         checks.function("context", context, "request"),
         checks.function("user", user, "request"),
@@ -76,5 +76,5 @@ def app(
         Route("/runs/{id:path}", review.run),
         Route("/", review.page),
     ]
-    handlers = {HTTPException: error_response}
-    return Starlette(routes=routes, middleware=[Middleware(catching)], exception_handlers=handlers)
+    handlers, middleware = {HTTPException: error_response}, [Middleware(catch_errors)]
+    return Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)

@@ -1,6 +1,8 @@
-"""Reading a request's JSON within a limit, and answering with JSON or an error.
+"""The HTTP that all routes share: who is admitted, how a body is read, and how errors are sent.
 
-Who may chat, and who may review.
+Two rules hold here. A chat client never has a reviewer's rights, or it could approve its own
+request. And the message of an unexpected exception reaches neither the client nor the web
+server's log, since it may quote private data.
 """
 
 from __future__ import annotations
@@ -29,12 +31,91 @@ HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
 class Refusal(HTTPException):
-    """An error whose message is fit for the client. With `retry`, asking again may help."""
+    """An error whose message is safe to send. `retry` tells the client whether to try again."""
 
     def __init__(self, status: int, code: str, message: str, *, retry: bool = False) -> None:
         headers = {"retry-after": "1"} if retry else {"x-should-retry": "false"}
         super().__init__(status, message, headers)
         self.code = code
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+class Access:
+    """Decides who may chat and who may review. Each `admit_` method raises a `Refusal` if not."""
+
+    def __init__(self, token: str | None, reviewer_token: str | None, hosts: Iterable[str]) -> None:
+        self._token = _checked_digest("token", token)
+        self._reviewer_token = _checked_digest("reviewer_token", reviewer_token)
+        if token is not None and token == reviewer_token:
+            raise ConfigError(
+                "token and reviewer_token are equal, so a client could approve its own request. "
+                "Give two different ones."
+            )
+        listed = [hosts] if isinstance(hosts, str) else hosts
+        self._hosts = {_without_port(checks.text("A host", host)) for host in listed}
+
+    def admit_client(self, request: Request) -> None:
+        if self._token is None or self._hosts:
+            self._check_host(request)
+        if self._token is None:
+            _check_origin(request)
+            if request.client is None or not is_loopback(request.client.host):
+                raise Refusal(403, "not_loopback", "With no token, only this machine is served.")
+        else:
+            _check_token(request, self._token, "token")
+
+    def admit_reviewer(self, request: Request) -> None:
+        self._check_host(request)
+        _check_origin(request)
+        if self._reviewer_token is None:  # with no token, a chat client could review too
+            raise Refusal(403, "closed", "Reviewing is off. Give the server a reviewer_token.")
+        _check_token(request, self._reviewer_token, "reviewer token")
+
+    def _check_host(self, request: Request) -> None:
+        """Guard against DNS rebinding.
+
+        Another site can point its own name at this machine, but a browser then sends that name.
+        """
+        name = _without_port(request.headers.get("host", ""))
+        if not (name in self._hosts or is_loopback(name)):
+            message = "This Host is not served. Add it to hosts=, or to --allow-host."
+            raise Refusal(403, "wrong_host", message)
+
+
+def _checked_digest(name: str, token: str | None) -> bytes | None:
+    if token is not None and not re.fullmatch("[!-~]+", checks.text(name, token)):
+        raise ConfigError(f"{name} must be ASCII with no spaces, and not empty.")
+    return None if token is None else _digest(token)
+
+
+def _digest(token: str) -> bytes:
+    """Tokens are compared as hashes, so that the time it takes does not reveal their length."""
+    return hashlib.sha256(token.encode()).digest()
+
+
+def _without_port(host: str) -> str:
+    return re.sub(r":\d+$", "", host.lower())
+
+
+def _check_token(request: Request, wanted: bytes, name: str) -> None:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    if not hmac.compare_digest(_digest(given.strip()), wanted) or scheme.lower() != "bearer":
+        refusal = Refusal(401, "invalid_api_key", f"Send the {name} as Authorization: Bearer.")
+        refusal.headers = {"www-authenticate": "Bearer"}
+        raise refusal
+
+
+def _check_origin(request: Request) -> None:
+    origin, host = request.headers.get("origin"), request.headers.get("host", "")
+    if origin is not None and origin.partition("://")[2].lower() != host.lower():
+        raise Refusal(403, "wrong_origin", "A page of another origin cannot use this server.")
 
 
 def json_response(
@@ -44,19 +125,23 @@ def json_response(
 
 
 def error_body(error: HTTPException) -> dict[str, Any]:
-    """In OpenAI's form, which its clients turn into exceptions."""
+    """An error in OpenAI's format, which OpenAI's clients turn into an exception."""
     kind = "server_error" if error.status_code >= 500 else "invalid_request_error"
     return {"error": {"message": error.detail, "type": kind, "code": getattr(error, "code", None)}}
 
 
 async def error_response(request: Request, error: Exception) -> Response:
+    """The response for any exception. An unexpected one is logged, and gets a fixed text."""
     if not isinstance(error, HTTPException):
         error = Refusal(*report_raised(error, getattr(request.state, "run_id", None)))
     return json_response(error_body(error), error.status_code, error.headers)
 
 
-def catching(app: ASGIApp) -> ASGIApp:
-    """Starlette would raise an exception again, and the web server would log its message."""
+def catch_errors(app: ASGIApp) -> ASGIApp:
+    """Middleware that answers an unexpected exception, and does not raise it again.
+
+    Starlette's own handler does raise it again, and the web server would then log its message.
+    """
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -67,14 +152,16 @@ def catching(app: ASGIApp) -> ASGIApp:
             response = await error_response(Request(scope), error)
         else:
             return
-        await response(scope, receive, send)  # outside `except`, so no traceback has the message
+        # Sent outside `except`, so that a failure to send is not chained to the first exception.
+        await response(scope, receive, send)
 
     return call
 
 
 async def read_json(request: Request, form: type[T], max_bytes: int, advice: str = "") -> T:
+    """The body, checked against the type `form`. `advice` is added to the error for a bad one."""
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if kind != "application/json":  # which no form on another site can send
+    if kind != "application/json":  # an HTML form on another site cannot send this type
         raise Refusal(415, "not_json", "Send JSON, with Content-Type: application/json.")
     too_large = Refusal(413, "too_large", f"The body is over max_body_bytes={max_bytes}.")
     length = request.headers.get("content-length", "")
@@ -95,81 +182,3 @@ async def read_json(request: Request, form: type[T], max_bytes: int, advice: str
 def bad_body(why: object, advice: str = "") -> Refusal:
     said = f"The body is not valid: {str(why)[:300].rstrip('.')}. {advice}"
     return Refusal(400, "bad_request", said.rstrip())
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host.strip("[]"))
-    except ValueError:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-
-
-class Access:
-    def __init__(self, token: str | None, reviewer_token: str | None, hosts: Iterable[str]) -> None:
-        self._token = _checked("token", token)
-        self._reviewer_token = _checked("reviewer_token", reviewer_token)
-        if token is not None and token == reviewer_token:
-            raise ConfigError(
-                "token and reviewer_token are equal, so a client could approve its own request. "
-                "Give two different ones."
-            )
-        listed = [hosts] if isinstance(hosts, str) else hosts
-        self._hosts = {_name(checks.text("A host", host)) for host in listed}
-
-    def admit_client(self, request: Request) -> None:
-        if self._token is None or self._hosts:
-            self._check_host(request)
-        if self._token is None:
-            _check_origin(request)
-            _check_loopback(request)
-        else:
-            _check_token(request, self._token, "token")
-
-    def admit_reviewer(self, request: Request) -> None:
-        self._check_host(request)
-        _check_origin(request)
-        if self._reviewer_token is None:  # or a chat client could approve its own request
-            raise Refusal(403, "closed", "Reviewing is off. Give the server a reviewer_token.")
-        _check_token(request, self._reviewer_token, "reviewer token")
-
-    def _check_host(self, request: Request) -> None:
-        """Another site can point its own name at this machine, but its pages then send that."""
-        name = _name(request.headers.get("host", ""))
-        if not (name in self._hosts or is_loopback(name)):
-            message = "This Host is not served. Add it to hosts=, or to --allow-host."
-            raise Refusal(403, "wrong_host", message)
-
-
-def _checked(name: str, token: str | None) -> bytes | None:
-    if token is not None and not re.fullmatch("[!-~]+", checks.text(name, token)):
-        raise ConfigError(f"{name} must be ASCII with no spaces, and not empty.")
-    return None if token is None else _digest(token)
-
-
-def _digest(token: str) -> bytes:
-    """Of one length, so that the time of a comparison does not tell the token's."""
-    return hashlib.sha256(token.encode()).digest()
-
-
-def _name(host: str) -> str:
-    return re.sub(r":\d+$", "", host.lower())
-
-
-def _check_token(request: Request, wanted: bytes, name: str) -> None:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    if not hmac.compare_digest(_digest(given.strip()), wanted) or scheme.lower() != "bearer":
-        refusal = Refusal(401, "invalid_api_key", f"Send the {name} as Authorization: Bearer.")
-        refusal.headers = {"www-authenticate": "Bearer"}
-        raise refusal
-
-
-def _check_origin(request: Request) -> None:
-    origin, host = request.headers.get("origin"), request.headers.get("host", "")
-    if origin is not None and origin.partition("://")[2].lower() != host.lower():
-        raise Refusal(403, "wrong_origin", "A page of another origin cannot use this server.")
-
-
-def _check_loopback(request: Request) -> None:
-    if request.client is None or not is_loopback(request.client.host):
-        raise Refusal(403, "not_loopback", "With no token, only this machine is served.")

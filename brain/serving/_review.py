@@ -1,4 +1,4 @@
-"""The routes of a reviewer: listing, reading and answering runs, and the page that does so."""
+"""The routes for reviewers: listing, reading and answering runs, and the page that uses them."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from brain._values.plain import to_plain
 from brain.authoring import PatternResult
 from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, UnknownRunError
 from brain.serving._http import HEADERS, Refusal, json_response, read_json
-from brain.serving._service import Service, Slots, ask
+from brain.serving._service import Service, Slots, call_on_request
 from brain.stores import RunInfo
 from brain.stores._store import moment
 from brain.stores._stored_run import StoredRun
 
-PAGE, LARGEST_PAGE = 50, 500
+_DEFAULT_PAGE, _LARGEST_PAGE = 50, 500
 _HOW_TO_ANSWER = 'Send {"answers": {"ID": "approve"}}, with an id from the run\'s "pending".'
 
 
@@ -34,13 +34,16 @@ class _Answers(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Review:
+    """The handlers of `/` and `/runs`. Every one that gives data needs the reviewer token."""
+
     def __init__(self, service: Service) -> None:
-        self._service, self._store = service, service.tree.store
-        self._slots = Slots(service.max_runs)  # its own, so that busy clients lock no reviewer out
+        self._service, self._store = service, service.runners.store
+        # Reviewers have their own slots, so that busy clients cannot lock them out.
+        self._slots = Slots(service.max_runs)
         self._page, self._policy = _page()
 
     def page(self, request: Request) -> Response:
-        """It holds no data. Without the token it comes as a 401, and asks for that."""
+        """The page holds no data, so it is sent even with a 401. It then asks for the token."""
         status, headers = 200, {**HEADERS, "content-security-policy": self._policy}
         try:
             self._service.access.admit_reviewer(request)
@@ -54,9 +57,9 @@ class Review:
         self._service.access.admit_reviewer(request)
         query = dict(request.query_params)
         status, before = query.pop("status", None), query.pop("before", None)
-        limit = query.pop("limit", str(PAGE))
-        if not (limit.isdecimal() and len(limit) < 9 and 1 <= int(limit) <= LARGEST_PAGE):
-            raise Refusal(400, "bad_request", f"limit must be from 1 to {LARGEST_PAGE}.")
+        limit = query.pop("limit", str(_DEFAULT_PAGE))
+        if not (limit.isdecimal() and len(limit) < 9 and 1 <= int(limit) <= _LARGEST_PAGE):
+            raise Refusal(400, "bad_request", f"limit must be from 1 to {_LARGEST_PAGE}.")
         if not all(name.startswith("tag.") for name in query):
             raise Refusal(400, "bad_request", "A query takes status, limit, before and tag.NAME.")
         tags = {name.removeprefix("tag."): value for name, value in query.items()}
@@ -64,20 +67,20 @@ class Review:
             found = self._store.runs(status, tags=tags, limit=int(limit), before=before)
         except ConfigError as error:
             raise _refusal(error) from None
-        return json_response({"runs": [_plain(run) for run in reversed(found)]})
+        return json_response({"runs": [to_plain(run) for run in reversed(found)]})
 
     def run(self, request: Request) -> Response:
         self._service.access.admit_reviewer(request)
         return self._described(request)
 
     async def answer(self, request: Request) -> Response:
-        """The run goes on even if the reviewer leaves, since the decision stands."""
-        service, tree = self._service, self._service.tree
+        """Resume a run with a reviewer's decisions. It goes on even if the reviewer disconnects."""
+        service, runners = self._service, self._service.runners
         service.access.admit_reviewer(request)
         body = await read_json(request, _Answers, service.max_body_bytes, _HOW_TO_ANSWER)
         record, _, request.state.run = await run_in_threadpool(self._read, request)
-        # A run that another program began has no Chat of ours above it.
-        runner = tree.chatting if "history" in record.kwargs else tree.as_given
+        # A run that another program began was not wrapped in this server's `Chat`.
+        runner = runners.chatting if "history" in record.kwargs else runners.as_given
 
         async def resume(context: Any) -> None:
             def start(scope: Scope) -> PatternResult:
@@ -90,7 +93,7 @@ class Review:
             try:
                 await resume(None)  # this process may still have the client's context
             except NoContextError:
-                await resume(await ask(service.context, request))
+                await resume(await call_on_request(service.context, request))
         except BrainError as error:
             raise _refusal(error) from None
         return await run_in_threadpool(self._described, request)
@@ -107,20 +110,15 @@ class Review:
         return record, result, info
 
     def _described(self, request: Request) -> Response:
+        """The run as JSON: its whole result, or with `?view` only what the page shows."""
         record, result, info = self._read(request)
-        data = {**result.to_dict(), **_plain(info)}
-        if "view" in request.query_params:
-            # As text, since JavaScript would round a long number in what is to be approved.
-            drafts = {each["id"]: _as_text(each["draft"]) for each in result.pending}
-            can_go_on = not (record.is_over or record.is_cancelled or drafts)
-            data = _plain(info) | {"html": result._repr_html_(), "drafts": drafts}
-            data["can_go_on"] = can_go_on
-        return json_response(data)
-
-
-def _plain(run: RunInfo) -> dict[str, Any]:
-    times = {"created": run.created.isoformat(), "updated": run.updated.isoformat()}
-    return {**to_plain(run), **times}
+        if "view" not in request.query_params:
+            return json_response(result.to_dict() | to_plain(info))
+        # Drafts go as text, since JavaScript would round a long number in what is to be approved.
+        drafts = {each["id"]: _as_text(each["draft"]) for each in result.pending}
+        can_go_on = not (record.is_over or record.is_cancelled or drafts)
+        view = {"html": result._repr_html_(), "drafts": drafts, "can_go_on": can_go_on}
+        return json_response(to_plain(info) | view)
 
 
 def _as_text(draft: Any) -> str:
@@ -130,7 +128,7 @@ def _as_text(draft: Any) -> str:
 
 
 def _refusal(error: BrainError) -> Refusal:
-    """A reviewer can read whole runs, so may be told why."""
+    """An error with its real message. That is safe, since a reviewer can read whole runs anyway."""
     if isinstance(error, UnknownRunError):
         return Refusal(404, "unknown_run", "There is no run with this id.")
     if isinstance(error, RunBusyError):
@@ -141,7 +139,7 @@ def _refusal(error: BrainError) -> Refusal:
 
 
 def _page() -> tuple[str, str]:
-    """The page, and a policy that lets it run its own script and no other."""
+    """The page, and a Content-Security-Policy that lets it run its own script and no other."""
     html, script = (
         resources.files("brain.serving").joinpath(name).read_text("utf-8")
         for name in ("page.html", "page.js")

@@ -1,4 +1,4 @@
-"""What the routes share: the pattern with its store, and the limits on running it."""
+"""What all routes share: the served pattern with its store, the settings, and the run limit."""
 
 from __future__ import annotations
 
@@ -24,16 +24,22 @@ from brain.patterns import Chat, Runner
 from brain.serving._http import Access, Refusal
 from brain.stores import Store, open_store
 
-OfRequest = Callable[[Request], Any]
+RequestFunction = Callable[[Request], Any]
 
 
-class Tree:
-    """A pattern under a Runner with a store: as it was given, and with a `Chat` on top."""
+class Runners:
+    """The served pattern under a `Runner` that has a store, in two forms.
+
+    Attributes:
+        store: The Runner's own store, or else a temporary one that lasts as long as this object.
+        as_given: Runs the pattern unchanged. It resumes the runs that another program began.
+        chatting: Runs the pattern inside a `Chat`, which takes the history that a client sends.
+    """
 
     def __init__(self, pattern: ChildLike) -> None:
-        for each in patterns_in(pattern):
+        for each in patterns_in(pattern):  # refuse at start-up, and not at the first request
             memory = getattr(each, "memory", None)
-            if isinstance(memory, Conversation) and not callable(memory.id):  # tell of it early
+            if isinstance(memory, Conversation) and not callable(memory.id):
                 raise ConfigError(
                     f"{each!r} has a Conversation as its memory, which all clients would share. "
                     "Leave it out, since each request brings its own history, or give it "
@@ -59,7 +65,10 @@ class Slots:
         self._most, self._free = most, threading.Semaphore(most)
 
     def run(self, start: streams.Start, *, events: bool) -> AsyncGenerator[Event, None]:
-        """Closing the events cancels the run. Its slot is free once its thread has ended."""
+        """Start a run in a thread and give its events, or refuse with a 429 if no slot is free.
+
+        Closing the generator cancels the run. Its slot is freed only when its thread has ended.
+        """
 
         def work(scope: Scope) -> PatternResult:
             if not self._free.acquire(blocking=False):
@@ -75,17 +84,19 @@ class Slots:
 
 @attrs.frozen
 class Service:
-    tree: Tree
+    """The checked arguments of `app`."""
+
     access: Access
+    runners: Runners
     name: str
-    context: OfRequest | None
-    user: OfRequest | None
+    context: RequestFunction | None
+    user: RequestFunction | None
     max_runs: int
     max_body_bytes: int
 
 
-async def ask(function: OfRequest | None, request: Request) -> Any:
-    """What one of the user's functions, async or not, makes of a request."""
+async def call_on_request(function: RequestFunction | None, request: Request) -> Any:
+    """Call the app's `context` or `user` function, if it has one, without blocking the loop."""
     if function is None:
         return None
     if inspect.iscoroutinefunction(function):

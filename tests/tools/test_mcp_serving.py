@@ -10,7 +10,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 
-from brain.cli._target import load_target, with_model
+from brain.cli._target import as_runner, load_target
 from brain.errors import ConfigError
 from brain.patterns import PatternChain, ReActAgent
 from brain.testing import ScriptedModel
@@ -232,9 +232,9 @@ def test_a_file_imports_its_neighbours_and_replaces_no_module(app):
 
 def test_the_given_model_serves_a_pattern_and_leaves_a_runner_unchanged(app):
     model = ScriptedModel(["one", "two"])
-    assert with_model(load_target("desk_app:plain"), model).run("Hi").answer == "one"
+    assert as_runner(load_target("desk_app:plain"), model).run("Hi").answer == "one"
     stored = load_target("desk_app:stored")
-    assert with_model(stored, model).run("Hi").waiting_for["draft"] == "two"
+    assert as_runner(stored, model).run("Hi").waiting_for["draft"] == "two"
     assert stored.model is None
 
 
