@@ -28,8 +28,8 @@ class Graph:
         nodes: The nodes by name, in the order that they were added.
         entries: The nodes that start a run.
         follows: For each node, the nodes that become due whenever it has run.
-        read_by: For each node, the nodes that wait for its value, but that something else must
-            make due.
+        read_by: For each node, the nodes that read its value but do not become due when it has
+            run. They wait for it if something else, such as a route, makes them due.
         routes: For each node that has routes, those routes.
         branches: For each node that has routes, what they may choose (`END` included), with the
             labels that a diagram shows for each choice.
@@ -51,7 +51,8 @@ class Graph:
         self.follows: dict[str, list[str]] = {name: [] for name in nodes}
         self.read_by: dict[str, list[str]] = {name: [] for name in nodes}
         self.branches: dict[str, dict[str, list[str]]] = {n: {} for n in nodes if n in self.routes}
-        # Links of every kind, except the branches and optional parameters that would close a loop.
+        # For each node, the nodes that come directly after it, by an edge, a route or a parameter.
+        # Branches and optional parameters that would close a loop are left out.
         self._onward: dict[str, set[str]] = {name: set() for name in nodes}
         # For each node, the nodes that it depends on because its parameters name them.
         self._needs: dict[str, list[str]] = {name: [] for name in nodes}
@@ -83,16 +84,18 @@ class Graph:
     def _add_dependencies(self, *, second_pass: bool) -> None:
         """Make each parameter that names a node a dependency on that node.
 
-        A parameter with a default is no dependency if that would close a loop. It then reads the
-        value from the previous lap. This is most likely for a parameter that names a node which was
-        added later, so those are left for a second pass, when all other links are known.
+        A parameter with a default makes no dependency if that would close a loop. It then reads
+        the value from the loop's previous iteration. A loop is most likely where such a parameter
+        names a node that was added later, so those are left for the second pass, when all other
+        links are known.
         """
         rank = {name: rank for rank, name in enumerate(self.nodes)}
         for name in self.nodes:
             for key, required in self._keys(name).items():
                 if key not in rank or key == name:
                     continue
-                if second_pass != (not required and rank[key] > rank[name]):
+                is_deferred = not required and rank[key] > rank[name]
+                if is_deferred != second_pass:
                     continue
                 if required or key not in _reached([name], self._onward):
                     self._needs[name].append(key)
@@ -127,10 +130,11 @@ class Graph:
         return requires
 
     def _default_entries(self) -> list[str]:
-        """The first node and each `@flow.node`, if nothing leads to them.
+        """The nodes that start a run if `set_entry` was not called.
 
-        If something leads to all of them, as in a cycle of edges, the first node starts the run,
-        unless its parameters make it wait for another.
+        The candidates are the first node and each `@flow.node`, and those that nothing leads to are
+        taken. If something leads to all of them, as in a cycle of edges, the first node starts the
+        run, unless its parameters make it wait for another.
         """
         first = next(iter(self.nodes))
         led_to = set[str]().union(*self._onward.values())
@@ -146,6 +150,7 @@ class Graph:
         only waits for the dependency's value, and something else has to make it due.
         """
         earlier = _reverse(self._onward)
+        # A node, and all the nodes that come after it.
         after = functools.cache(lambda source: _reached([source], self._onward))
         # For each node, the nodes whose routes decide whether it runs.
         choosers: dict[str, list[str]] = {name: [] for name in self.nodes}
@@ -154,14 +159,14 @@ class Graph:
                 if name in branches or source in self._needs[name]:
                     choosers[name].append(source)
         # For each node, the branches that it requires, directly or through other nodes.
-        under: dict[str, set[str]] = {name: set() for name in self.nodes}
+        branches_of: dict[str, set[str]] = {name: set() for name in self.nodes}
         required_by = _reverse(requires)
         for branch in self.nodes:
             for name in _reached([branch], required_by) if choosers[branch] else ():
-                under[name].add(branch)
+                branches_of[name].add(branch)
 
         for name, needs in self._needs.items():
-            redundant = self._redundant_needs(name, earlier, under)
+            redundant = self._redundant_needs(name, earlier, branches_of)
             deciders = choosers[name]
             for need in needs:
                 only_waits = (
@@ -175,11 +180,13 @@ class Graph:
                 )
                 (self.read_by if only_waits else self.follows)[need].append(name)
 
-    def _redundant_needs(self, name: str, earlier: Links, under: dict[str, set[str]]) -> set[str]:
+    def _redundant_needs(
+        self, name: str, earlier: Links, branches_of: dict[str, set[str]]
+    ) -> set[str]:
         """The dependencies that must not make a node due, because a required one will.
 
-        A dependency is redundant if it comes before a required one, or if it lies under only some
-        of the branches that a required one lies under. It may then run although the required one
+        A dependency is redundant if it comes before a required one, or if it needs only some of
+        the branches that a required one needs. Either way, it may run although the required one
         does not. At least one dependency is always left to make the node due.
         """
         needs = self._needs[name]
@@ -188,7 +195,7 @@ class Graph:
         required = [need for need in needs if self._keys(name)[need]]
         starts = [source for need in required for source in earlier[need]]
         redundant = _reached(starts, earlier, name.__ne__)
-        redundant |= {n for n in needs if any(under[n] < under[other] for other in required)}
+        redundant |= {n for n in needs if any(branches_of[n] < branches_of[r] for r in required)}
         return set() if redundant.issuperset(needs) else redundant
 
     def _checked_schedule(self, routes: list[Route]) -> Schedule:
@@ -201,8 +208,8 @@ class Graph:
             for key in route.reader.keys:
                 if key in self.nodes and key not in _reached([route.after], links):
                     links[key].add(route.after)
-        chosen = {(a, b) for a, targets in self.branches.items() for b in targets if b != END}
-        return Schedule(links, self.entries, chosen)
+        routed = {(a, b) for a, targets in self.branches.items() for b in targets if b != END}
+        return Schedule(links, self.entries, routed)
 
     def _check_names(
         self, edges: list[tuple[str, str]], routes: list[Route], entries: list[str]
@@ -239,24 +246,24 @@ class Schedule:
 
     So a join waits for the branches that were taken, however long they are, and for no others.
 
-    In a loop every node leads to every other, so only paths on the current lap count. To tell the
-    laps apart, each loop is cut at its first node, its *head*. The nodes that link back to a head
-    are its *tails*.
+    In a loop every node leads to every other, so only paths within the current iteration count.
+    To tell iterations apart, each loop is cut at its first node, its *head*. The nodes that link
+    back to a head are its *tails*.
 
     Args:
         links: What may follow each node, with the nodes in the order that they were added.
         entries: The nodes that start a run.
-        chosen: The links that only a route takes. Where a loop could be cut in several places,
+        routed: The links that only a route takes. Where a loop could be cut in several places,
             it is cut at one of these.
     """
 
-    def __init__(self, links: Links, entries: list[str], chosen: set[tuple[str, str]]) -> None:
+    def __init__(self, links: Links, entries: list[str], routed: set[tuple[str, str]]) -> None:
         self._rank = {name: rank for rank, name in enumerate(links)}
         self._sources = _reverse(links)
         # `_cut_loops` moves each link from a tail to its head out of `_forward`, into `_tails`.
         self._forward = {name: set(targets) for name, targets in links.items()}
         self._tails: dict[str, set[str]] = {}
-        self._depth = self._cut_loops(entries, chosen)
+        self._depth = self._cut_loops(entries, routed)
         self._on_loop: dict[str, set[str]] = {}  # for each head, the other nodes of its loop
         self._inside: dict[str, set[str]] = {}  # for each head, the nodes reached only through it
         for head, tails in self._tails.items():
@@ -276,7 +283,7 @@ class Schedule:
         return sorted(free or [min(due, key=self._earliness)], key=self._rank.__getitem__)
 
     def levels(self) -> list[list[str]]:
-        """The steps of a run that takes every branch and goes round no loop."""
+        """The nodes grouped by step, for a run that takes every branch and repeats no loop."""
         levels: list[list[str]] = [[] for _ in range(max(self._depth.values()) + 1)]
         for name in self._rank:
             levels[self._depth[name]].append(name)
@@ -294,9 +301,10 @@ class Schedule:
         return self._awaited[name]
 
     def _leading_to(self, name: str) -> set[str]:
-        """The nodes that can lead to a node without starting a new lap of a loop that it is on.
+        """The nodes that can lead to a node without starting a new iteration of its loop.
 
-        For a head, that includes the nodes inside its own loop, since it joins what returns to it.
+        For a head, that includes the nodes inside its own loop: it must wait for every branch of
+        one iteration before it starts the next.
         """
         inside = self._inside.get(name, set())
         found = _reached(self._tails.get(name, ()), self._sources, inside.__contains__)
@@ -310,13 +318,17 @@ class Schedule:
             todo += self._sources[other] - self._tails[other] if same_loop else self._sources[other]
         return found
 
-    def _cut_loops(self, entries: list[str], chosen: set[tuple[str, str]]) -> dict[str, int]:
+    def _cut_loops(self, entries: list[str], routed: set[tuple[str, str]]) -> dict[str, int]:
         """Cut every loop, and return each node's depth: its longest distance from an entry.
 
         This is a topological sort (Kahn's algorithm). `left` has each node's unsorted sources. A
         node that has been reached is `free` if it has none, and `stuck` otherwise. When all are
-        stuck, there is a loop, and one of them is made its head. The best head waits only for its
-        own loop; next, its tails reach it only through routes; next, it was added first.
+        stuck, there is a loop, and one of them is made its head. In order of importance, the best
+        head is one that:
+
+        1. waits for no node outside its own loop,
+        2. is reached from its tails only through routes,
+        3. was added first.
         """
         left = {name: set(sources) for name, sources in self._sources.items()}
         depth = dict.fromkeys(entries, 0)
@@ -328,7 +340,7 @@ class Schedule:
                 *_, head = min(
                     (
                         tails[name] != left[name],
-                        any((tail, name) not in chosen for tail in tails[name]),
+                        any((tail, name) not in routed for tail in tails[name]),
                         self._rank[name],
                         name,
                     )

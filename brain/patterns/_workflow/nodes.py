@@ -56,7 +56,7 @@ class UnresolvedHintError(ConfigError):
 
 
 class Reader:
-    """A user's function, with the knowledge of how to call it on the state.
+    """Wraps a user's function, and fills in its arguments from the workflow's state.
 
     Attributes:
         function: The user's function.
@@ -94,8 +94,8 @@ class Reader:
         the values of branches that were not chosen.
         """
         if not self.by_name:
-            return awaited(self.function(self._whole(state)))
-        given = self._whole(state) if self._takes_all else {}
+            return awaited(self.function(self._whole_state(state)))
+        given = self._whole_state(state) if self._takes_all else {}
         for key, required in self.keys.items():
             if key in state:
                 given[key] = detached(self._typed(key, state[key]))
@@ -106,8 +106,8 @@ class Reader:
         ordered = [given.pop(p.name, p.default) for p in self._positional]
         return awaited(self.function(*ordered, **given))
 
-    def _whole(self, state: Values) -> Any:
-        """A copy of the whole state, with its tracked texts made ready for the function."""
+    def _whole_state(self, state: Values) -> Any:
+        """A copy of the whole state. See `_is_tracked` for the texts that need converting."""
         own = detached(state)
         return own | {k: _text_for(self.function, v) for k, v in own.items() if _is_tracked(v)}
 
@@ -153,10 +153,10 @@ class FunctionNode:
                     f"The node {self.name!r} must return a dict of updates with text keys, got "
                     f"{checks.describe(value)}. To store a value under its name, use @flow.node."
                 )
-            value = {key: _written(item) for key, item in value.items()}
-        value = _written(value)
+            value = {key: _untracked(item) for key, item in value.items()}
+        value = _untracked(value)
         shown = self._main_value(value)
-        # The answer is abridged: to print a large table in full can take longer than the node did.
+        # The answer is abridged, since printing a large table could take longer than the node did.
         answer = shown if isinstance(shown, str) else "" if shown is None else reprlib.repr(shown)
         return PatternResult(answer, value=detached(value))
 
@@ -183,9 +183,9 @@ class FunctionNode:
 
 @attrs.frozen
 class PatternNode:
-    """A node that runs a pattern or a tool on `state[input]`, and answers to `state[name]`.
+    """A node that runs a pattern or a tool on `state[input]`, and stores its answer by its name.
 
-    Its public methods mean the same as those of `FunctionNode`.
+    Its methods `job`, `updates` and `value` are as described for `FunctionNode`.
     """
 
     name: str
@@ -346,7 +346,7 @@ def _as_list(given: Any) -> list[Any]:
 
 
 def chat_keywords(state: Values) -> Values:
-    """The only keywords of `run` that are passed on to the nodes, where a `Chat` may need them."""
+    """The keywords of `run` that a `Chat` in a node may need. No others are passed to nodes."""
     return {name: state[name] for name in ("conversation", "history") if name in state}
 
 
@@ -367,11 +367,11 @@ def _is_tracked(value: Any) -> bool:
 
 
 def _text_for(function: Callable[..., Any], text: str) -> Any:
-    """A tracked text in the form that `function` should get it, with no conversion of type."""
+    """Prepare a tracked text as an argument of `function`, without applying any type hint."""
     return argument_for(function, text, "**")  # no parameter has that name, so no hint applies
 
 
-def _written(value: Any) -> Any:
+def _untracked(value: Any) -> Any:
     """Drop the origin of a tracked text that a node returns: the node now counts as its author."""
     return _text_for(str, value) if _is_tracked(value) else value
 
