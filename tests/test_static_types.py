@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from brain.patterns import Agent, RAGAgent, ReActAgent, ask_model
+from brain.patterns import Agent, RAGAgent, ReActAgent
 
 ROOT = Path(__file__).resolve().parents[1]
 # Each line that is marked as a mistake must be reported, and no other.
@@ -111,9 +111,7 @@ def test_values_have_their_types_and_each_mistake_is_caught(checker, tmp_path):
     assert found == {(program.name, n) for n, line in lines if line.endswith("# mistake")}, said
 
 
-@pytest.mark.parametrize(
-    "function", [Agent.__init__, RAGAgent.__init__, ReActAgent.__init__, ask_model]
-)
+@pytest.mark.parametrize("function", [Agent.__init__, RAGAgent.__init__, ReActAgent.__init__])
 def test_overloads_have_every_parameter(function):
     names = [list(inspect.signature(f).parameters) for f in typing.get_overloads(function)]
     assert names == [list(inspect.signature(function).parameters)] * 2

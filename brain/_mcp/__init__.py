@@ -1,1 +1,1 @@
-"""Tools from MCP servers. Only `connection` and `transports` import the SDK."""
+"""Tools from MCP servers. Only `connection` imports the SDK, which is an extra and slow to load."""

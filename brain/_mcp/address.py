@@ -37,12 +37,13 @@ class Address:
                 raise ConfigError("headers= is for a URL. A command takes env=.")
 
     def secrets(self) -> list[str]:
+        """Header values, variables named like secrets, and the URL's password and query."""
         values = [*self.headers.values()]
         values += [value for name, value in self.env.items() if _SECRET_NAME.search(name)]
         return values + re.findall(r"(?<==)[^&#]+|(?<=:)[^:/@]+(?=@)", self.url)
 
     def without_secrets(self, text: str) -> str:
-        """Text from the server or the SDK, either of which may quote what it was sent."""
+        """Mask the secrets in text from the server or the SDK, which may quote what was sent."""
         return masked(text.replace(self.url, self._shown) if self.url else text, self.secrets())
 
     def __repr__(self) -> str:

@@ -1,8 +1,9 @@
-"""One connection to an MCP server: the SDK's async client, in a thread, for any thread to call.
+"""One connection to an MCP server, over a child process or streamable HTTP.
 
-The two ways to an MCP server: a child process, and streamable HTTP.
+The SDK's client is async, so it runs in a thread of its own, and any thread may call it. What a
+tool returns is turned into text and attachments for a model.
 
-What an MCP tool gave, as text and attachments for a model.
+No error shows a secret from the server's address, and no child process outlives the connection.
 """
 
 from __future__ import annotations
@@ -36,17 +37,16 @@ from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.threads import POLL, TimedOut
 from brain._values.attachment import Attachment
-from brain._values.depth import check_depth
 from brain._values.plain import error_text
 from brain._values.task import Task
 from brain.errors import ConfigError, ToolError
-from brain.tools._call import UnknownOutcome
+from brain.tools._call import UnknownOutcome, data_in
 
-_UNSURE = "The call may still have taken effect."
+_MAY_HAVE_RUN = "The call may still have taken effect."
 
 
 class Connection:
-    """Opened once and closed once.
+    """A session with one server. It is opened once and closed once.
 
     Attributes:
         name: The name that it was given, or else the server's own once it has answered.
@@ -68,7 +68,7 @@ class Connection:
             self._thread.start()
             self._wait(self._ready, queue.SimpleQueue(), timeout, current_frame())
         except BaseException as error:
-            self._transport.kill()  # it has done no work that it could be left to finish
+            self._transport.kill()  # at once, since it has no work to finish
             self.close()
             if isinstance(error, ConfigError) or not isinstance(error, Exception):
                 raise
@@ -76,7 +76,7 @@ class Connection:
                 why = f"did not answer within {timeout:g} seconds. Give it more with start_timeout="
             else:
                 why = f"did not start: {self._reason(error)}"
-            raise self._error(f"{why}. {self._transport.clue()}") from None
+            raise self._error(f"{why}. {self._transport.diagnosis()}") from None
 
     def close(self) -> None:
         """Returns once the server's processes are gone. A further Ctrl-C ends them at once."""
@@ -89,6 +89,7 @@ class Connection:
             self._transport.kill()
 
     def call(self, tool: str, arguments: dict[str, Any], timeout: float | None) -> str:
+        """Call a tool. If it may have run without answering, the error is an `UnknownOutcome`."""
         frame, inbox = current_frame(), queue.SimpleQueue[Any]()
         if frame is not None:
             frame.check(in_flight=True)
@@ -104,19 +105,19 @@ class Connection:
             future = asyncio.run_coroutine_threadsafe(request, self._loop)
         except RuntimeError:
             request.close()
-            raise self._failed(f"has stopped, so {tool} was not called.") from None
+            raise self._error_with_output(f"has stopped, so {tool} was not called.") from None
         try:
             result: types.CallToolResult = self._wait(future, inbox, timeout, frame)
         except TimedOut:
-            late = f"timed out after {timeout:g} seconds on {tool}. {_UNSURE}"
+            late = f"timed out after {timeout:g} seconds on {tool}. {_MAY_HAVE_RUN}"
             raise self._error(late, UnknownOutcome) from None
         except (ConnectionClosedError, _Ended) as error:
-            lost = f"did not answer {tool}: {self._reason(error)}. {_UNSURE}"
-            raise self._failed(lost, UnknownOutcome) from None
+            lost = f"did not answer {tool}: {self._reason(error)}. {_MAY_HAVE_RUN}"
+            raise self._error_with_output(lost, UnknownOutcome) from None
         except Exception as error:
-            clue = self._transport.clue() if self._address.url else ""
+            hint = self._transport.diagnosis() if self._address.url else ""
             kind = UnknownOutcome if self._transport.overflowed(error) else ToolError
-            raise self._error(f"failed on {tool}: {self._reason(error)}. {clue}", kind) from None
+            raise self._error(f"failed on {tool}: {self._reason(error)}. {hint}", kind) from None
         finally:
             with contextlib.suppress(RuntimeError):
                 future.cancel()  # if it is unanswered, the SDK tells the server to stop
@@ -132,7 +133,10 @@ class Connection:
         timeout: float | None,
         frame: Frame | None,
     ) -> Any:
-        """The future's result. Progress is passed on here, so that no listener holds up others."""
+        """The future's result, unless time runs out, the run is stopped or the connection ends.
+
+        Progress is emitted here, on the caller's thread, so that a slow listener delays no others.
+        """
         end = float("inf") if timeout is None else time.monotonic() + timeout
         future.add_done_callback(lambda _: inbox.put(None))
         while True:
@@ -167,33 +171,33 @@ class Connection:
         text = f"The MCP server {self.name or repr(self._address)!r} {what}".strip()
         return kind(self._address.without_secrets(text))
 
-    def _failed(self, what: str, kind: type[ToolError] = ToolError) -> ToolError:
+    def _error_with_output(self, what: str, kind: type[ToolError] = ToolError) -> ToolError:
         """The server's own output goes in a note, which a traceback shows and no model sees."""
         error = self._error(what, kind)
-        if clue := self._transport.clue():
-            error.add_note(clue)
+        if diagnosis := self._transport.diagnosis():
+            error.add_note(diagnosis)
         return error
 
     def _work(self) -> None:
         try:
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-                runner.run(self._live())
+                runner.run(self._run_until_closed())
         except Exception as error:  # once it is ready, the calls report the end
             if not self._ready.done():
-                self._ready.set_exception(_first(error))
+                self._ready.set_exception(_first_cause(error))
         finally:
             self._transport.kill()
 
-    async def _live(self) -> None:
+    async def _run_until_closed(self) -> None:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._hold)
+            tasks.start_soon(self._keep_open)
             # Its output may stay open after it has died, if a child of its own has inherited it.
             while not self._close_asked.is_set() and not self._transport.has_exited():
                 with anyio.move_on_after(0.5):
                     await self._close_asked.wait()
             tasks.cancel_scope.cancel()
 
-    async def _hold(self) -> None:
+    async def _keep_open(self) -> None:
         about = types.Implementation(name="brain-patterns", version=brain.__version__)
         async with Client(self._transport.streams(), client_info=about) as client:
             self.listed = await _all_tools(client)
@@ -220,12 +224,12 @@ async def _all_tools(client: Client) -> list[types.Tool]:
     return list(tools.values())
 
 
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 class Transport:
-    """What a connection needs beyond the SDK's streams."""
+    """A way to reach a server: the SDK's streams, and the means to end it and explain a failure."""
 
     def __init__(self, address: Address, max_bytes: int) -> None:
         self.address, self.max_bytes = address, max_bytes
@@ -246,12 +250,14 @@ class Transport:
         """Whether a reply's size is what lies behind this error."""
         raise NotImplementedError
 
-    def clue(self) -> str:
+    def diagnosis(self) -> str:
         """What is known of why the server failed, for a person to read."""
         return ""
 
 
 class Http(Transport):
+    """A server at a URL."""
+
     _status = 200
 
     @contextlib.asynccontextmanager
@@ -260,7 +266,7 @@ class Http(Transport):
             httpx2.AsyncClient(
                 headers=self.address.headers,
                 timeout=httpx2.Timeout(30, read=None, pool=None),  # each call keeps its own time
-                event_hooks={"response": [self._note, self._cap]},
+                event_hooks={"response": [self._note_status, self._cap_size]},
             ) as client,
             streamable_http_client(
                 self.address.url,
@@ -271,11 +277,11 @@ class Http(Transport):
         ):
             yield streams
 
-    async def _note(self, response: httpx2.Response) -> None:
+    async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":  # the SDK's errors leave the status out
             self._status = response.status_code
 
-    async def _cap(self, response: httpx2.Response) -> None:
+    async def _cap_size(self, response: httpx2.Response) -> None:
         """The SDK caps the events of a stream, but reads any other body whole."""
         uncapped = response.aiter_bytes
 
@@ -293,13 +299,15 @@ class Http(Transport):
     def overflowed(self, error: BaseException) -> bool:
         return f"exceeded the {self.max_bytes} byte limit" in str(error)
 
-    def clue(self) -> str:
+    def diagnosis(self) -> str:
         fix = " Check headers=." if self._status in (401, 403) else ""
         fix = " Check the URL, which often ends in /mcp." if self._status in (404, 405) else fix
         return f"It answered HTTP {self._status}.{fix}" if self._status >= 400 else ""
 
 
 class Stdio(Transport):
+    """A server that is a child process. The last lines of its stderr are kept for errors."""
+
     _process: asyncio.SubprocessTransport | None = None
     _reader: threading.Thread | None = None
     _killed = False
@@ -310,7 +318,7 @@ class Stdio(Transport):
         self._last_lines: collections.deque[str] = collections.deque(maxlen=10)
 
     def new_loop(self) -> asyncio.AbstractEventLoop:
-        """The SDK keeps the process to itself, so it is noted as the loop starts it."""
+        """A loop that notes the process as it starts it, since the SDK does not expose that."""
         if sys.platform == "win32":  # there the SDK's job object ends all descendants
             return super().new_loop()
         stdio = self
@@ -319,13 +327,16 @@ class Stdio(Transport):
             async def subprocess_exec(self, *args: Any, **kwargs: Any) -> Any:
                 stdio._process, protocol = await super().subprocess_exec(*args, **kwargs)
                 receive = protocol.pipe_data_received
-                protocol.pipe_data_received = functools.partial(stdio._count, receive)
+                protocol.pipe_data_received = functools.partial(stdio._limit_line, receive)
                 return stdio._process, protocol
 
         return Loop()
 
-    def _count(self, receive: Callable[[int, bytes], None], pipe: int, data: bytes) -> None:
-        """A line that is too long ends the server, since it is not known which call it answers."""
+    def _limit_line(self, receive: Callable[[int, bytes], None], pipe: int, data: bytes) -> None:
+        """Pass on the server's output, or kill the server if a message is over the limit.
+
+        No single call can be failed instead, since it is not known which one the message answers.
+        """
         for number, piece in enumerate(data.split(b"\n")):
             if self._line_bytes <= self.max_bytes:
                 self._line_bytes = len(piece) + (0 if number else self._line_bytes)
@@ -345,7 +356,7 @@ class Stdio(Transport):
         server = StdioServerParameters(command=program, args=args, env=self.address.env, cwd=cwd)
         # A pipe of our own, since a notebook's stderr is not a file that a process can be given.
         reading, writing = os.pipe()
-        self._reader = threading.Thread(target=self._read, args=(reading,), daemon=True)
+        self._reader = threading.Thread(target=self._read_stderr, args=(reading,), daemon=True)
         self._reader.start()
         async with contextlib.AsyncExitStack() as stack:
             try:
@@ -358,7 +369,7 @@ class Stdio(Transport):
                 ) from None
             yield streams
 
-    def _read(self, descriptor: int) -> None:
+    def _read_stderr(self, descriptor: int) -> None:
         with open(descriptor, encoding="utf-8", errors="replace") as stderr:
             while line := stderr.readline(10_000):
                 if line := self.address.without_secrets(line.rstrip()):
@@ -370,11 +381,11 @@ class Stdio(Transport):
     def kill(self) -> None:
         # The SDK ends the process group only if the server itself does not go.
         if sys.platform != "win32" and self._process is not None and not self._killed:
-            self._killed = True  # later, its id may be another's
+            self._killed = True  # only once, as another process may get its id later
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.get_pid(), signal.SIGKILL)
 
-    def clue(self) -> str:
+    def diagnosis(self) -> str:
         if self._reader is not None:
             self._reader.join(0.5)
         status = self._process and self._process.get_returncode()
@@ -389,7 +400,7 @@ if TYPE_CHECKING:
 
 def result_text(result: types.CallToolResult) -> str:
     """The text, which has any images, PDFs and audio as `.attachments`. An error has none."""
-    read = [_read(block, attach=not result.is_error) for block in result.content]
+    read = [_read_block(block, attach=not result.is_error) for block in result.content]
     parts = [text for text, _ in read]
     texts = [block.text for block in result.content if block.type == "text"]
     if (data := result.structured_content) is not None and not _repeats(texts, data):
@@ -403,21 +414,17 @@ def result_text(result: types.CallToolResult) -> str:
 
 
 def _repeats(texts: list[str], data: Any) -> bool:
-    """Most servers give the same data as text too. SDKs wrap what is no object in `result`."""
-    values = [_json_or_text(text) for text in texts]
+    """Whether the texts already say what the structured content does, as with most servers.
+
+    SDKs wrap a value that is no object as `{"result": ...}`.
+    """
+    values = [data_in(text, function=None) for text in texts]
     said = [*texts, *values, texts, values] if texts else []
     return any(data in (each, {"result": each}) for each in said)
 
 
-def _json_or_text(text: str) -> Any:
-    try:
-        check_depth(text)
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
-
-
-def _read(block: types.ContentBlock, *, attach: bool) -> tuple[str, Attachment | None]:
+def _read_block(block: types.ContentBlock, *, attach: bool) -> tuple[str, Attachment | None]:
+    """A content block as text, and as an attachment if it is a file that models take."""
     if block.type == "text":
         return block.text, None
     if block.type == "resource_link":

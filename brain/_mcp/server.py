@@ -1,7 +1,4 @@
-"""An MCP server as a source of tools and patterns.
-
-An MCP server's tool as a function, and as a pattern.
-"""
+"""`MCP`: a server's tools, as tools and as patterns, for the length of a `with` block."""
 
 from __future__ import annotations
 
@@ -74,9 +71,9 @@ class MCP:
         self._start_timeout = checks.amount("start_timeout", start_timeout)
         self._max_bytes = checks.whole_number("max_reply_bytes", max_reply_bytes)
         self._marks = {
-            "approval": _choice("approval", approval),
-            "idempotent": _choice("idempotent", idempotent),
-            "untrusted": _choice("untrusted", untrusted),
+            "approval": _all_or_names("approval", approval),
+            "idempotent": _all_or_names("idempotent", idempotent),
+            "untrusted": _all_or_names("untrusted", untrusted),
         }
         self._in_use = threading.Lock()
         self._connection: Connection | None = None
@@ -137,7 +134,7 @@ class MCP:
         }
 
     def _find(self, name: str) -> str:
-        """The server's name for a tool, from that or from ours."""
+        """The server's name for a tool, given that name or the one that models see."""
         for theirs, ours in self._names.items():
             if name in (theirs, ours):
                 return theirs
@@ -149,6 +146,7 @@ class MCP:
         return self._open().call(tool, arguments, self._timeout)
 
     def _open(self) -> Connection:
+        """The connection, or a `ConfigError` outside the `with` block."""
         if (connection := self._connection) is None:
             raise ConfigError(
                 f"The MCP server {self.name!r} is not connected. Use its tools inside "
@@ -166,7 +164,8 @@ class MCP:
         return f"<MCP {self.name!r}>"
 
 
-def _choice(what: str, given: bool | Iterable[str]) -> Any:
+def _all_or_names(what: str, given: bool | Iterable[str]) -> Any:
+    """An argument that marks tools, as True for all of them or a list of names."""
     if isinstance(given, bool):
         return given or []
     if not isinstance(given, Iterable):

@@ -1,4 +1,13 @@
-"""Models, and the values that they take and give."""
+"""Models, and the values that they take and give.
+
+A call goes from `_ask` (budget, trace, cache) to the model that `_choice` picks. A hosted model
+writes the request in its wire format, and `_endpoint` sends it over `_http`.
+
+- To add a provider that speaks one of the three wire formats, add a row to `_providers`.
+- To add a wire format, subclass `HostedModel` as `_anthropic`, `_openai_chat` and
+  `_openai_responses` do. List the class in `_choice._hosted_model`, and export it here.
+- To tell a model's output limit, or the settings that it refuses, add a row to `_catalogue`.
+"""
 
 from typing import TYPE_CHECKING
 

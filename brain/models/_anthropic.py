@@ -1,10 +1,11 @@
-"""A model behind Anthropic's Messages API.
+"""The wire format of Anthropic's Messages API.
 
-A conversation as the Messages API takes it.
+A turn with thinking or search results must be sent back block for block. Its `echo` keeps an
+outline of those blocks, which `_blocks` fills in again from the message's text and calls.
 
 Recent models sign their thinking together with all that came before it, and refuse it once any of
-that has changed. So a turn's echo keeps a hash of the prompt that it answered, as `"after"`, and
-its thinking is stale where the prompt before it no longer has that hash.
+that has changed. So the echo also keeps a hash of the prompt that the turn answered, as `"after"`.
+The turn's thinking is stale, and is left out, if the prompt before it has another hash.
 """
 
 from __future__ import annotations
@@ -30,10 +31,9 @@ from brain.models._wire import (
     OnToken,
     ReplyReader,
     as_base64,
+    as_source,
     cannot_take,
-    checked_sources,
     content_parts,
-    cut_up,
     echo_for,
     encode,
     kind_of,
@@ -42,6 +42,7 @@ from brain.models._wire import (
     read_count,
     sendable_arguments,
     sendable_id,
+    split_text,
 )
 
 _MAX_TOKENS = 8192  # for a model whose own maximum is not known
@@ -49,7 +50,11 @@ _MAX_PAUSES = 10
 _MOST_UNIONS, _MOST_OPTIONAL = 16, 24  # among the properties of an output schema
 _LEAST_BUDGET, _BUDGETS = 1024, {"low": 2048, "medium": 8192, "high": 24_576}
 _SEARCH = {"type": "web_search_20250305", "name": "web_search"}
-_GROWING = {
+
+
+_CALL_ID = "[a-zA-Z0-9_-]+"
+_LONG_SYSTEM = 1500  # characters. A prompt of under 512 tokens is never cached.
+_FIELD_OF_DELTA = {
     "text_delta": "text",
     "thinking_delta": "thinking",
     "signature_delta": "signature",
@@ -64,7 +69,7 @@ class Anthropic(HostedModel):
     Anthropic('claude-haiku-4-5', provider='anthropic')
     """
 
-    _home = "anthropic"
+    _default_provider = "anthropic"
     _path = "/messages"
     _key_header = "x-api-key"
     _headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
@@ -79,7 +84,7 @@ class Anthropic(HostedModel):
             reply = _continued(reply, super().complete(so_far), self._vendor())
         raise ModelError(f"The provider paused one turn {_MAX_PAUSES} times without ending it.")
 
-    def _lacks(self) -> Mapping[str, str]:
+    def _unsupported(self) -> Mapping[str, str]:
         lacks = {"logprobs": "The Messages API has none. Use another provider, or a Vote."}
         has_budget = "adaptive thinking" in self._refused and self.reasoning != "none"
         if has_budget and self._max_tokens() <= _LEAST_BUDGET:
@@ -89,7 +94,7 @@ class Anthropic(HostedModel):
     def _body(self, request: Request, vendor: str) -> Json:
         body, schema = self._head(request)
         hashed = any(m.echo for m in request.messages)
-        turns, _ = turns_of(request.messages, body, vendor, self._refused, hashed=hashed)
+        turns, _ = _turns(request.messages, body, vendor, self._refused, hashed=hashed)
         body |= {"max_tokens": self._max_tokens(), "messages": turns}
         if request.tools and request.must_answer:
             body["tool_choice"] = {"type": "none"}
@@ -100,12 +105,9 @@ class Anthropic(HostedModel):
                 "type": "json_schema",
                 "schema": schema,
             }
-        if (
-            self.prompt_cache
-            and "caching" not in self._refused
-            and "cache_control" not in self.extra
-        ):
-            mark_for_cache(body)
+        is_marked_by_user = "cache_control" in self.extra
+        if self.prompt_cache and "caching" not in self._refused and not is_marked_by_user:
+            _mark_for_cache(body)
         return body
 
     def _head(self, request: Request) -> tuple[Json, Json | None]:
@@ -131,22 +133,24 @@ class Anthropic(HostedModel):
             if unions > _MOST_UNIONS or optional > _MOST_OPTIONAL:
                 schema = None
             if not schema or self._row.prefix != "anthropic":  # a compatible server may ignore it
-                # The same words at the last step, since a change would void cache and thinking.
+                # Not `may_call`: other words at the last step would void the cache and thinking.
                 system.append(in_words(request.output, beside_tools=bool(request.tools)))
         if system:
             head["system"] = "\n\n".join(system)
         return head, schema
 
     def _max_tokens(self) -> int:
+        """The user's `max_tokens`, else a limit that a 400 has stated, else the model's maximum."""
         if self.max_tokens:
             return self.max_tokens
-        told = [int(n.split()[-1]) for n in self._refused if n.startswith("max_tokens over")]
-        return min(told) if told else facts_of(self.name).max_output or _MAX_TOKENS
+        limits = [int(n.split()[-1]) for n in self._refused if n.startswith("max_tokens over")]
+        return min(limits) if limits else facts_of(self.name).max_output or _MAX_TOKENS
 
     def _effort(self) -> str | None:
         return nearest_effort(self.reasoning, {*self._refused, "effort minimal"})
 
     def _thinking(self, turns: list[Json]) -> Json:
+        """The fields that ask for `reasoning`: as an effort, or as a budget for older models."""
         if (effort := self._effort()) is None:
             return {}
         if effort == "none":
@@ -155,7 +159,7 @@ class Anthropic(HostedModel):
         if "adaptive thinking" not in self._refused:
             thinking = {"type": "adaptive", "display": "summarized"}
             return {"thinking": thinking, "output_config": {"effort": effort}}
-        if loop_began_without_thinking(turns):
+        if _loop_began_without_thinking(turns):
             return {}
         budget = max(_LEAST_BUDGET, min(_BUDGETS[effort], self._max_tokens() // 2))
         return {"thinking": {"type": "enabled", "budget_tokens": budget}}
@@ -168,7 +172,7 @@ class Anthropic(HostedModel):
         if "bound to a different conversation" in said:
             yield "stale thinking"
         if re.search(r"messages\.\d.*thinking|signature.*thinking|thinking.*signature", said):
-            names = (thinking_up_to(each, self._vendor()) for each in reversed(request.messages))
+            names = (_thinking_up_to(each, self._vendor()) for each in reversed(request.messages))
             if latest := next(filter(None, names), None):
                 yield latest
         elif self._effort() == "none":
@@ -192,7 +196,7 @@ class Anthropic(HostedModel):
         if reply.echo:
             request = without_refused_schema(request, self._refused)
             head, _ = self._head(request)
-            _, after = turns_of(request.messages, head, vendor, self._refused, hashed=True)
+            _, after = _turns(request.messages, head, vendor, self._refused, hashed=True)
             reply.echo[vendor]["after"] = after
         return reply
 
@@ -200,41 +204,141 @@ class Anthropic(HostedModel):
         return _MessagesReader(vendor, on_token)
 
 
-def _continued(first: Reply, rest: Reply, vendor: str) -> Reply:
-    blocks = [*outline_of(first.message, vendor), *outline_of(rest.message, vendor)]
-    paused = {"paused": True} if echo_for(vendor, rest.message, "paused") else {}
-    after = echo_for(vendor, first.message, "after")
-    return Reply(
-        first.text + rest.text,
-        first.tool_calls + rest.tool_calls,
-        usage=first.usage + rest.usage,
-        cut_off=rest.cut_off,
-        echo={vendor: {"blocks": blocks, "after": after, **paused}},
-        reasoning="\n\n".join(filter(None, [first.reasoning, rest.reasoning])),
-        sources=_sources(blocks),
-    )
+def _turns(
+    messages: Sequence[Message], head: Json, vendor: str, refused: Collection[str], *, hashed: bool
+) -> tuple[list[Json], str]:
+    """The messages as turns, and the hash of the whole prompt, which starts with `head`.
+
+    Roles must alternate, and a user's turn must open with the results of the calls before it.
+    Without `hashed`, no hash is made and no thinking is left out, which saves time where no
+    message has an echo.
+    """
+    turns: list[Json] = []
+    prompt_hash = hashlib.sha256(encode(head)) if hashed else None
+    last_refused = _last_refused(messages, vendor, refused) if hashed else -1
+    for index, message in enumerate(messages):
+        blocks = [] if message.role == "system" else _blocks(message, vendor)
+        if prompt_hash and message.echo:
+            has_changed = echo_for(vendor, message, "after") != prompt_hash.hexdigest()
+            if index <= last_refused or (has_changed and "stale thinking" in refused):
+                blocks = [block for block in blocks if not _is_thinking(block)]
+        if not blocks:
+            continue
+        role = "assistant" if message.role == "assistant" else "user"
+        if prompt_hash:
+            prompt_hash.update(encode([role, blocks]))
+        if not turns or turns[-1]["role"] != role:
+            turns.append({"role": role, "content": blocks})
+            continue
+        turns[-1]["content"] += blocks
+        if message.role == "tool":
+            turns[-1]["content"].sort(key=lambda block: block["type"] != "tool_result")
+    return turns, prompt_hash.hexdigest() if prompt_hash else ""
 
 
-def _sources(blocks: Iterable[Json]) -> list[Json]:
-    """Each page that is cited, once, with the passages that are quoted from it."""
-    pages: dict[str, Json] = {}
-    for cited in (each for block in blocks for each in block.get("citations") or ()):
-        if url := cited.get("url"):
-            about = {"url": url, "title": cited.get("title") or ""}
-            new = {"id": url, "text": "", "source": url, "score": None, "metadata": about}
-            page = pages.setdefault(url, new)
-            if (quote := cited.get("cited_text") or "") not in page["text"]:
-                page["text"] = f"{page['text']}\n{quote}".strip()
-        else:  # a passage of an attached document
-            name = cited.get("document_title") or f"document {cited.get('document_index', 0) + 1}"
-            id, text = f"{name}#{len(pages)}", cited.get("cited_text") or ""
-            about = {
-                "title": name,
-                "type": cited.get("type"),
-                "page": cited.get("start_page_number"),
-            }
-            pages[id] = {"id": id, "text": text, "source": name, "score": None, "metadata": about}
-    return checked_sources(pages)
+def _is_thinking(block: Json) -> bool:
+    return block["type"] in ("thinking", "redacted_thinking")
+
+
+def _thinking_up_to(message: Message, vendor: str) -> str | None:
+    """The entry in `_refused` that drops the thinking of this turn and of all before it."""
+    thinking = list(filter(_is_thinking, echo_for(vendor, message, "blocks") or ()))
+    return f"thinking up to {digest(thinking)}" if thinking else None
+
+
+def _last_refused(messages: Sequence[Message], vendor: str, refused: Collection[str]) -> int:
+    """The index of the last message whose thinking the model has refused, or -1."""
+    if not any(name.startswith("thinking up to") for name in refused):
+        return -1
+    places = (i for i, each in enumerate(messages) if _thinking_up_to(each, vendor) in refused)
+    return max(places, default=-1)
+
+
+def _loop_began_without_thinking(turns: list[Json]) -> bool:
+    """Whether the current tool loop began without thinking, as when another model began it.
+
+    Thinking with a budget cannot be turned on in the middle of a loop.
+    """
+    without = False
+    for turn in reversed(turns):
+        if turn["role"] == "assistant":
+            without = not _is_thinking(turn["content"][0])
+        elif turn["content"][0]["type"] != "tool_result":
+            break
+    return without
+
+
+def _mark_for_cache(body: Json) -> None:
+    """Mark the end of each part that is likely to be sent again. Writing a part costs extra."""
+    ends = []
+    if len(body.get("system", "")) >= _LONG_SYSTEM:
+        body["system"] = [{"type": "text", "text": body["system"]}]
+        ends.append(body["system"])
+    elif "tools" in body:
+        ends.append(body["tools"])
+    turns = body["messages"]
+    can_call = any("input_schema" in tool for tool in body.get("tools", ()))
+    # A `tool_choice` marks a loop's last call, and changing it voids the cache of the turns.
+    if (can_call or len(turns) > 1) and "tool_choice" not in body:
+        # The provider looks back only 20 blocks from a mark, so the last call's end has one too.
+        ends += [turn["content"] for turn in turns if turn["role"] == "user"][-2:]
+    for blocks in ends:
+        blocks[-1] = {**blocks[-1], "cache_control": {"type": "ephemeral"}}
+
+
+def _blocks(message: Message, vendor: str) -> list[Json]:
+    """One message as content blocks."""
+    files = message.attachments
+    if message.role == "tool":
+        result = {"type": "tool_result", "tool_use_id": sendable_id(message.tool_call_id, _CALL_ID)}
+        text = message.text or ("The tool failed." if message.is_error else "")
+        content = content_parts(text, files, _attachment_block, "text") if files else text
+        return [{**result, "content": content, "is_error": message.is_error}]
+    if files:
+        return content_parts(message.text, files, _attachment_block, "text")
+    if message.role == "user":  # a blank text is refused
+        return [{"type": "text", "text": message.text if message.text.strip() else "(empty)"}]
+    outline = _outline(message, vendor)
+    lengths = [block["text"] for block in outline if block["type"] == "text"]
+    texts = split_text(message.text, lengths)
+    if texts is None or sum(b["type"] == "tool_use" for b in outline) != len(message.tool_calls):
+        # The turn has been edited. Its thinking is still wanted back.
+        thinking = [block for block in outline if _is_thinking(block)]
+        outline, texts = [*thinking, *_plain_outline(message)], [message.text]
+    next_text, next_call, blocks = iter(texts), iter(message.tool_calls), []
+    for block in outline:
+        if block["type"] == "text":
+            block = {**block, "text": next(next_text)}
+        elif block["type"] == "tool_use":
+            call = next(next_call)
+            use = {"id": sendable_id(call.id, _CALL_ID), "name": call.name}
+            block = {**block, **use, "input": sendable_arguments(call.arguments)}
+        if block["type"] != "text" or block["text"].strip():
+            blocks.append(block)
+    return blocks
+
+
+def _attachment_block(file: Attachment) -> Json:
+    if (kind := kind_of(file)) == "audio":
+        fix = "Put a transcript in the task, or use a model that takes audio."
+        raise cannot_take("The Messages API", file, "audio", fix)
+    if file.url:
+        source = {"type": "url", "url": file.url}
+    else:
+        source = {"type": "base64", "media_type": file.media_type, "data": as_base64(file)}
+    if kind == "image":
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source, **({"title": file.name} if file.name else {})}
+
+
+def _outline(message: Message, vendor: str) -> list[Json]:
+    """A turn's blocks, with each text reduced to its length and each call to its type."""
+    return echo_for(vendor, message, "blocks") or _plain_outline(message)
+
+
+def _plain_outline(message: Message) -> list[Json]:
+    calls = [{"type": "tool_use"} for _ in message.tool_calls]
+    return [{"type": "text", "text": len(message.text)}, *calls]
 
 
 class _MessagesReader(ReplyReader):
@@ -247,8 +351,6 @@ class _MessagesReader(ReplyReader):
         self._thinking_at: int | None = None
 
     def read_body(self, body: Json) -> None:
-        if body.get("error"):
-            raise failure_in(body)
         self._stop, self._usage = body, body.get("usage") or {}
         self._check_stop()
         for index, block in enumerate(body["content"]):
@@ -258,12 +360,12 @@ class _MessagesReader(ReplyReader):
         kind = event.get("type")
         if kind == "content_block_delta":
             delta = event["delta"]
-            if field := _GROWING.get(delta.get("type")):
+            if field := _FIELD_OF_DELTA.get(delta.get("type")):
                 self._pieces.setdefault((event["index"], field), []).append(delta[field])
                 if field == "text":
-                    self._speech.add(delta[field])
+                    self.text.add(delta[field])
                 elif field == "thinking":
-                    self._think_in(event["index"], delta[field])
+                    self._add_thinking(event["index"], delta[field])
             elif delta.get("type") == "citations_delta":
                 block = self._blocks[event["index"]]
                 block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
@@ -286,14 +388,15 @@ class _MessagesReader(ReplyReader):
             raise TypeError("a block's type is not text")
         self._blocks[index] = block
         if block["type"] == "text":
-            self._speech.add(block.setdefault("text", ""))
+            self.text.add(block.setdefault("text", ""))
         elif block["type"] == "thinking":
-            self._think_in(index, block.get("thinking") or "")
+            self._add_thinking(index, block.get("thinking") or "")
 
-    def _think_in(self, index: int, piece: str) -> None:
+    def _add_thinking(self, index: int, piece: str) -> None:
+        """Add a piece of a thinking block, with a blank line between two blocks."""
         if piece:
-            self.think("\n\n" if self._thinking_at not in (None, index) else "")
-            self.think(piece)
+            self.text.add_reasoning("\n\n" if self._thinking_at not in (None, index) else "")
+            self.text.add_reasoning(piece)
             self._thinking_at = index
 
     def _check_stop(self) -> None:
@@ -312,7 +415,7 @@ class _MessagesReader(ReplyReader):
                 block["input"] = read_arguments("".join(pieces))
         blocks, reason = list(self._blocks.values()), self._stop.get("stop_reason")
         return Reply(
-            self._speech.finish(),
+            self.text.finish(),
             [
                 call
                 for block in blocks
@@ -322,10 +425,12 @@ class _MessagesReader(ReplyReader):
             usage=self.usage(),
             cut_off=reason in ("max_tokens", "model_context_window_exceeded"),
             echo=self._echo(blocks, paused=reason == "pause_turn"),
+            reasoning="".join(self.text.reasoning),
             sources=_sources(blocks),
         )
 
     def _echo(self, blocks: list[Json], *, paused: bool) -> Json | None:
+        """The outline of the blocks, or None if the text and the calls can rebuild them."""
         if not paused and all(block["type"] in ("text", "tool_use") for block in blocks):
             return None
         outline = []
@@ -355,143 +460,34 @@ class _MessagesReader(ReplyReader):
         )
 
 
-_IDS = "[a-zA-Z0-9_-]+"
-_LONG_SYSTEM = 1500  # characters. A prompt of under 512 tokens is never cached.
+def _continued(first: Reply, rest: Reply, vendor: str) -> Reply:
+    """A paused reply and its continuation, as one reply."""
+    blocks = [*_outline(first.message, vendor), *_outline(rest.message, vendor)]
+    paused = {"paused": True} if echo_for(vendor, rest.message, "paused") else {}
+    after = echo_for(vendor, first.message, "after")
+    return Reply(
+        first.text + rest.text,
+        first.tool_calls + rest.tool_calls,
+        usage=first.usage + rest.usage,
+        cut_off=rest.cut_off,
+        echo={vendor: {"blocks": blocks, "after": after, **paused}},
+        reasoning="\n\n".join(filter(None, [first.reasoning, rest.reasoning])),
+        sources=_sources(blocks),
+    )
 
 
-def turns_of(
-    messages: Sequence[Message], head: Json, vendor: str, refused: Collection[str], *, hashed: bool
-) -> tuple[list[Json], str]:
-    """The turns that follow `head`, the system prompt and tools. If `hashed`, the hash of it all.
-
-    Thinking is left out only if `hashed`, which a conversation with no echo can do without.
-    Roles alternate, and a user's turn opens with the results of the calls before it.
-    """
-    turns: list[Json] = []
-    so_far = hashlib.sha256(encode(head)) if hashed else None
-    last_refused = _last_refused(messages, vendor, refused) if hashed else -1
-    for index, message in enumerate(messages):
-        blocks = [] if message.role == "system" else _blocks(message, vendor)
-        if (
-            so_far
-            and message.echo
-            and (
-                index <= last_refused
-                or (
-                    "stale thinking" in refused
-                    and echo_for(vendor, message, "after") != so_far.hexdigest()
-                )
-            )
-        ):
-            blocks = [block for block in blocks if not is_thinking(block)]
-        if not blocks:
-            continue
-        role = "assistant" if message.role == "assistant" else "user"
-        if so_far:
-            so_far.update(encode([role, blocks]))
-        if not turns or turns[-1]["role"] != role:
-            turns.append({"role": role, "content": blocks})
-            continue
-        turns[-1]["content"] += blocks
-        if message.role == "tool":
-            turns[-1]["content"].sort(key=lambda block: block["type"] != "tool_result")
-    return turns, so_far.hexdigest() if so_far else ""
-
-
-def is_thinking(block: Json) -> bool:
-    return block["type"] in ("thinking", "redacted_thinking")
-
-
-def thinking_up_to(message: Message, vendor: str) -> str | None:
-    """The name under which a model refuses the thinking of this turn and of all before it."""
-    thinking = list(filter(is_thinking, echo_for(vendor, message, "blocks") or ()))
-    return f"thinking up to {digest(thinking)}" if thinking else None
-
-
-def _last_refused(messages: Sequence[Message], vendor: str, refused: Collection[str]) -> int:
-    if not any(name.startswith("thinking up to") for name in refused):
-        return -1
-    places = (i for i, each in enumerate(messages) if thinking_up_to(each, vendor) in refused)
-    return max(places, default=-1)
-
-
-def loop_began_without_thinking(turns: list[Json]) -> bool:
-    """As when another model began it. Thinking with a budget cannot start in mid-loop."""
-    without = False
-    for turn in reversed(turns):
-        if turn["role"] == "assistant":
-            without = not is_thinking(turn["content"][0])
-        elif turn["content"][0]["type"] != "tool_result":
-            break
-    return without
-
-
-def mark_for_cache(body: Json) -> None:
-    """Mark the end of each part that is likely to be sent again. Writing a part costs extra."""
-    ends = []
-    if len(body.get("system", "")) >= _LONG_SYSTEM:
-        body["system"] = [{"type": "text", "text": body["system"]}]
-        ends.append(body["system"])
-    elif "tools" in body:
-        ends.append(body["tools"])
-    turns = body["messages"]
-    can_call = any("input_schema" in tool for tool in body.get("tools", ()))
-    # A `tool_choice` ends a loop, and the cache of the turns does not hold across a change of it.
-    if (can_call or len(turns) > 1) and "tool_choice" not in body:
-        # The provider looks back only 20 blocks from a mark, so the last call's end has one too.
-        ends += [turn["content"] for turn in turns if turn["role"] == "user"][-2:]
-    for blocks in ends:
-        blocks[-1] = {**blocks[-1], "cache_control": {"type": "ephemeral"}}
-
-
-def _blocks(message: Message, vendor: str) -> list[Json]:
-    files = message.attachments
-    if message.role == "tool":
-        result = {"type": "tool_result", "tool_use_id": sendable_id(message.tool_call_id, _IDS)}
-        text = message.text or ("The tool failed." if message.is_error else "")
-        content = content_parts(text, files, _attachment_block, "text") if files else text
-        return [{**result, "content": content, "is_error": message.is_error}]
-    if files:
-        return content_parts(message.text, files, _attachment_block, "text")
-    if message.role == "user":  # a blank text is refused
-        return [{"type": "text", "text": message.text if message.text.strip() else "(empty)"}]
-    outline = outline_of(message, vendor)
-    texts = cut_up(message.text, [block["text"] for block in outline if block["type"] == "text"])
-    if texts is None or sum(b["type"] == "tool_use" for b in outline) != len(message.tool_calls):
-        # The turn has been edited. Its thinking is still wanted back.
-        thinking = [block for block in outline if is_thinking(block)]
-        outline, texts = [*thinking, *_plain_outline(message)], [message.text]
-    next_text, next_call, blocks = iter(texts), iter(message.tool_calls), []
-    for block in outline:
-        if block["type"] == "text":
-            block = {**block, "text": next(next_text)}
-        elif block["type"] == "tool_use":
-            call = next(next_call)
-            use = {"id": sendable_id(call.id, _IDS), "name": call.name}
-            block = {**block, **use, "input": sendable_arguments(call.arguments)}
-        if block["type"] != "text" or block["text"].strip():
-            blocks.append(block)
-    return blocks
-
-
-def _attachment_block(file: Attachment) -> Json:
-    if (kind := kind_of(file)) == "audio":
-        fix = "Put a transcript in the task, or use a model that takes audio."
-        raise cannot_take("The Messages API", file, "audio", fix)
-    if file.url:
-        source = {"type": "url", "url": file.url}
-    else:
-        source = {"type": "base64", "media_type": file.media_type, "data": as_base64(file)}
-    if kind == "image":
-        return {"type": "image", "source": source}
-    return {"type": "document", "source": source, **({"title": file.name} if file.name else {})}
-
-
-def outline_of(message: Message, vendor: str) -> list[Json]:
-    """A turn's blocks without what the turn holds anyway: a text is its length, a call a mark."""
-    return echo_for(vendor, message, "blocks") or _plain_outline(message)
-
-
-def _plain_outline(message: Message) -> list[Json]:
-    calls = [{"type": "tool_use"} for _ in message.tool_calls]
-    return [{"type": "text", "text": len(message.text)}, *calls]
+def _sources(blocks: Iterable[Json]) -> list[Json]:
+    """Each page that is cited, once, with the passages that are quoted from it."""
+    pages: dict[str, Json] = {}
+    for cited in (each for block in blocks for each in block.get("citations") or ()):
+        if url := cited.get("url"):
+            new = as_source(url, "", url, url=url, title=cited.get("title") or "")
+            page = pages.setdefault(url, new)
+            if (quote := cited.get("cited_text") or "") not in page["text"]:
+                page["text"] = f"{page['text']}\n{quote}".strip()
+        else:  # a passage of an attached document
+            name = cited.get("document_title") or f"document {cited.get('document_index', 0) + 1}"
+            id, text = f"{name}#{len(pages)}", cited.get("cited_text") or ""
+            kind, number = cited.get("type"), cited.get("start_page_number")
+            pages[id] = as_source(id, text, name, title=name, type=kind, page=number)
+    return list(pages.values())

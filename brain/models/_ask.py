@@ -1,6 +1,7 @@
-"""One model call inside a run.
+"""`ask_model`: one model call inside a run, and reading its reply as the type that was asked for.
 
-Typed output: the schema that a model is given, and reading its reply against it.
+Every call to a model passes through here, so that each one is reserved with the budgets above it,
+traced, and recorded. A resumed run gets the recorded reply, and does not call again.
 """
 
 from __future__ import annotations
@@ -10,7 +11,8 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, overload
+from types import UnionType
+from typing import Any, _SpecialForm
 
 import attrs
 
@@ -55,42 +57,21 @@ Asked = (
 )
 
 
-@overload
-def ask_model(
-    prompt_or_messages: Asked,
-    *,
-    model: ModelLike | None = ...,
-    tools: Tools = ...,
-    output: type[Value],
-    must_answer: bool = ...,
-    lenient: bool = ...,
-) -> Reply[Value]: ...
-@overload
-def ask_model(
-    prompt_or_messages: Asked,
-    *,
-    model: ModelLike | None = ...,
-    tools: Tools = ...,
-    output: Any = ...,
-    must_answer: bool = ...,
-    lenient: bool = ...,
-) -> Reply: ...
 def ask_model(
     prompt_or_messages: Asked,
     *,
     model: ModelLike | None = None,
     tools: Tools = (),
-    output: Any = None,
+    output: type[Value] | UnionType | _SpecialForm | dict[str, Any] | None = None,
     must_answer: bool = False,
     lenient: bool = False,
-) -> Reply:
+) -> Reply[Value]:
     """Make one model call, which is budgeted, traced and never repeated on a resume.
 
     Args:
-        prompt_or_messages: A user's message, as text or a list of texts and attachments, which goes
-            with the task's attachments and a chat's turns.
-            Or a conversation, which is sent just as it is:
-            `Message`s, or dicts with `role` and `content`.
+        prompt_or_messages: A prompt, as text or a list of texts and attachments. It is sent with
+            the task's attachments and, in a chat, after the earlier turns. Or a conversation of
+            `Message`s, or dicts with `role` and `content`, which is sent just as it is.
         model: By default the nearest enclosing pattern's.
         tools: Tools to offer. The reply's `tool_calls` are not run; see `Tool.invoke`.
         output: A type, or a JSON schema, for the reply's `value`.
@@ -106,16 +87,14 @@ def ask_model(
     [2, 3]
     """
     parent = any_frame()
-    messages, text = _listed(prompt_or_messages, parent)
+    messages, text = _as_messages(prompt_or_messages, parent)
     chosen = choose_model(model, parent)
     typed = None if output is None else output_for(output)
     specs = [tool.spec for tool in toolbox(tools).values()] if tools else ()
 
     def call(messages: tuple[Any, ...]) -> Reply:
-        span = _next_call(parent, chosen, messages, hooked=bool(parent.scope.around_model))
         request = Request(messages, specs, typed.schema if typed else None, must_answer)
-        make = _hooked if span.kind == "around_model" else _made
-        return make(parent, parent, span, chosen, request, typed)
+        return _step(parent, parent, chosen, request, typed, bool(parent.scope.around_model))
 
     reader = deliver(parent, text, model) if text is not None and parent.run.has_history else None
     if reader is None or reader.chat is None:
@@ -123,14 +102,14 @@ def ask_model(
     else:
         earlier = reader.chat.asked(parent, reader, messages[0], model, chosen)
         reply = _after_earlier_turns(earlier, messages[0], call)
-    reply, problem = _read(reply, typed)
+    reply, problem = _checked_reply(reply, typed)
     if problem is not None and not lenient:
         raise problem
     return reply
 
 
 def _after_earlier_turns(earlier: Any, question: Message, call: Callable[[Any], Reply]) -> Reply:
-    """Ask a question after those turns of a chat that its model may see."""
+    """Ask a question after a chat's earlier turns, shortening those until the prompt fits."""
     while True:
         try:
             reply = call((*earlier.messages, question))
@@ -142,16 +121,25 @@ def _after_earlier_turns(earlier: Any, question: Message, call: Callable[[Any], 
             return reply
 
 
-def _next_call(parent: Frame, model: Model, messages: tuple[Any, ...], hooked: bool) -> Span:
-    text = _message(messages[-1]).text
-    kind, task = ("around_model", "") if hooked else ("model", text)  # a hook may hide that text
-    return parent.next(kind, model_name(model), task, by_place=True)
+def _step(
+    parent: Frame, asker: Frame, model: Model, request: Request, typed: Output | None, hooked: bool
+) -> Reply:
+    """Make the call as the next step of `parent`: through the `around_model` hooks, or directly.
+
+    `asker` is the frame that called `ask_model`. It differs from `parent` inside a hook.
+    """
+    text = _message(request.messages[-1]).text
+    kind, task = ("around_model", "") if hooked else ("model", text)  # a hook may redact the text
+    span = parent.next(kind, model_name(model), task, by_place=True)
+    # Not `hooked`: a resumed call that had begun keeps its kind, even if the hooks have changed.
+    make = _call_through_hooks if span.kind == "around_model" else _call_and_record
+    return make(parent, asker, span, model, request, typed)
 
 
-def _made(
+def _call_and_record(
     parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: Output | None
 ) -> Reply:
-    """One call as it is sent, or its recorded reply. `asker` has the conversation so far."""
+    """Make the call and keep it on its span, or replay the reply that the span already has."""
     if span.state == DONE:
         asker.conversation = span.history, None
         return replay(span)  # type: ignore[no-any-return]
@@ -161,36 +149,35 @@ def _made(
         span.history, messages = _history(asker, request.messages)
         if messages is not request.messages:
             request = attrs.evolve(request, messages=messages)
-        span.value = reply = _cached(frame, model, request)
-        problem = _read(reply, typed)[1] if typed or reply.cut_off else None
+        span.value = reply = _from_cache_or_model(frame, model, request)
+        problem = _checked_reply(reply, typed)[1] if typed or reply.cut_off else None
         span.answer, span.ok, span.error = reply.text, not problem, problem and str(problem)  # type: ignore[assignment]
     if not span.cached:
         _check_counted(parent, span.name, reply)
     return reply
 
 
-def _hooked(
+def _call_through_hooks(
     parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: Output | None
 ) -> Reply:
+    """Let the `around_model` hooks make the call. Each call that they make is a step of its own."""
     if span.state == DONE:
         return replay(span)  # type: ignore[no-any-return]
 
     def make(request: Request) -> Reply:
-        inner = _next_call(frame, model, request.messages, hooked=False)
-        return (_made if inner.kind == "model" else _hooked)(
-            frame, asker, inner, model, request, typed
-        )
+        return _step(frame, asker, model, request, typed, hooked=False)
 
     with Work(parent, span) as frame:
         request = attrs.evolve(request, messages=map(_message, request.messages))
         reply = _with_call_ids(through_hooks(frame, "around_model", request, make, Reply), frame)
-        span.value, span.answer, span.ok = reply, reply.text, not _read(reply, typed)[1]
+        span.value, span.answer, span.ok = reply, reply.text, not _checked_reply(reply, typed)[1]
     return reply
 
 
-def _cached(frame: Frame, model: Model, request: Request) -> Reply:
+def _from_cache_or_model(frame: Frame, model: Model, request: Request) -> Reply:
+    """The cached reply, which costs nothing, or else the model's, which is then cached."""
     if (cache := frame.scope.cache) is None:
-        return _call(frame, model, request)
+        return _call_model(frame, model, request)
     sample = cache.sample_for(frame, model, request)
     reply: Reply | None = cache.original(sample)
     marks = {"sample": sample, "cached": reply is not None}
@@ -203,16 +190,16 @@ def _cached(frame: Frame, model: Model, request: Request) -> Reply:
                 emit(frame, kind, text)
         return attrs.evolve(reply, usage=Usage())
     try:
-        reply = _call(frame, model, request)
+        reply = _call_model(frame, model, request)
     except BaseException:
-        (frame.run.samples or set()).discard(sample)  # the next try is still the same sample
+        (frame.run.samples or set()).discard(sample)  # a retry asks for the same sample
         raise
     cache.put(sample, reply)
     return reply
 
 
-def _listed(given: Any, frame: Frame) -> tuple[tuple[Any, ...], str | None]:
-    """The messages, and the text as it was given if that was all."""
+def _as_messages(given: Any, frame: Frame) -> tuple[tuple[Any, ...], str | None]:
+    """The messages to send, and the prompt's text, which is None if a conversation was given."""
     first = given[0] if isinstance(given, list | tuple) and given else given
     if isinstance(first, str | Attachment | os.PathLike) and (task := read_task(given)) is not None:
         attachments = dict.fromkeys((*attachments_at(frame), *getattr(task, "attachments", ())))
@@ -230,21 +217,25 @@ def _message(item: Any) -> Message:
 
 
 def _history(frame: Frame, messages: tuple[Any, ...]) -> tuple[History, tuple[Message, ...]]:
-    """The conversation as what it adds to the frame's last one, and as checked `Message`s."""
+    """The conversation twice: as a `History` for the span to keep, and as `Message`s to send.
+
+    If it continues the frame's previous call, the `History` holds only the messages added since.
+    """
     base, sent = frame.conversation or (None, ())
     if sent is None:  # the call before was replayed
         sent = tuple(base.messages()) if base else ()
-    # Only what is new is looked at in Python, so that a long conversation's calls stay cheap.
-    goes_on = messages[: len(sent)] == sent
-    if not goes_on or set(map(type, messages[len(sent) :])) - {Message}:
+    # Only the new messages are checked one by one, so that long conversations stay cheap.
+    continues = messages[: len(sent)] == sent
+    if not continues or set(map(type, messages[len(sent) :])) - {Message}:
         messages = tuple(map(_message, messages))
-        goes_on = messages[: len(sent)] == sent
-    history = History(base, messages[len(sent) :]) if goes_on else History(None, messages)
+        continues = messages[: len(sent)] == sent
+    history = History(base, messages[len(sent) :]) if continues else History(None, messages)
     frame.conversation = history, messages
     return history, messages
 
 
-def _call(frame: Frame, model: Model, request: Request) -> Reply:
+def _call_model(frame: Frame, model: Model, request: Request) -> Reply:
+    """Call the model within the budgets, and stream its tokens to whoever is listening."""
     shown: dict[str, list[str]] = {}  # the pieces so far, by kind of event
 
     def show(kind: str, text: str) -> None:
@@ -253,11 +244,11 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
         frame.check(in_flight=True)
         if text:
             emit(frame, kind, text)
-            if (hear := also[kind]) is not None:
-                hear(text)
+            if (callback := hook_callbacks[kind]) is not None:
+                callback(text)
 
-    also = {"token": request.on_token, "reasoning": request.on_reasoning}  # a hook's own
-    watched = any(also.values()) or any(
+    hook_callbacks = {"token": request.on_token, "reasoning": request.on_reasoning}  # set by a hook
+    watched = any(hook_callbacks.values()) or any(
         getattr(listener, "tokens", True) for listener in frame.scope.listeners
     )
     if watched:
@@ -268,12 +259,12 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
         )
     if any(meter.budget.usd is not None for meter in frame.scope.meters):
         _check_price(frame, frame.span.name, known=getattr(model, "priced", True))
-    with _slots(frame) if frame.scope.slots else contextlib.nullcontext():
+    with _concurrency_slots(frame) if frame.scope.slots else contextlib.nullcontext():
         frame.reserve(MODEL_CALL)
         try:
             announce(frame)
         except Halt:
-            frame.charge(Usage(model_calls=-1))  # it was never made
+            frame.charge(Usage(model_calls=-1))  # give back the reservation: nothing was sent
             raise
         try:
             reply = model.complete(request)
@@ -282,7 +273,7 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
                 frame.charge(error.usage)
             elif shown or frame.scope.stopped(in_flight=True):
                 pieces = [piece for kind in shown.values() for piece in kind]
-                frame.charge(_estimate(frame, model, request, pieces))
+                frame.charge(_estimated_usage(frame, model, request, pieces))
             frame.check(in_flight=True)  # cut short by the deadline or a cancel: not a failure
             raise
     if not isinstance(reply, Reply):
@@ -299,8 +290,11 @@ def _call(frame: Frame, model: Model, request: Request) -> Reply:
     return _with_call_ids(reply, frame)
 
 
-def _estimate(frame: Frame, model: Model, request: Request, pieces: list[str]) -> Usage:
-    """A provider counts at the end of a reply, and bills one that is cut short all the same."""
+def _estimated_usage(frame: Frame, model: Model, request: Request, pieces: list[str]) -> Usage:
+    """The likely cost of a call that was cut short.
+
+    A provider reports its counts at the end of a reply, but bills an unfinished one too.
+    """
     frame.span._note("estimated", True)
     sent = sum(message.estimated_tokens() for message in request.messages)
     written = max(len(pieces), len("".join(pieces)) // 4)
@@ -311,24 +305,22 @@ def _estimate(frame: Frame, model: Model, request: Request, pieces: list[str]) -
 
 
 @contextlib.contextmanager
-def _slots(frame: Frame) -> Iterator[None]:
-    """Wait for room under each `max_concurrency` above."""
-    held, asked = [], time.perf_counter()
-    try:
+def _concurrency_slots(frame: Frame) -> Iterator[None]:
+    """Hold a slot under each enclosing `max_concurrency`, waiting for one if need be."""
+    asked = time.perf_counter()
+    with contextlib.ExitStack() as held:
         for slot in frame.scope.slots:
             while not slot.acquire(timeout=0.05):
                 frame.check()
-            held.append(slot)
-        if held:  # a model that is made of other model calls must not wait for itself
-            frame.span._add_queued(time.perf_counter() - asked)
-            frame.scope = attrs.evolve(frame.scope, slots=())
+            held.callback(slot.release)
+        frame.span._add_queued(time.perf_counter() - asked)
+        # A model that is made of other model calls must not wait for the slots that it holds.
+        frame.scope = attrs.evolve(frame.scope, slots=())
         yield
-    finally:
-        for slot in held:
-            slot.release()
 
 
 def _check_price(frame: Frame, name: str, *, known: bool) -> None:
+    """Refuse to go on under a budget in dollars if the model's price is unknown."""
     for meter in frame.scope.meters:
         if meter.budget.usd is not None and (not known or meter.spent.usd is None):
             raise ConfigError(
@@ -350,7 +342,7 @@ def _check_counted(frame: Frame, name: str, reply: Reply) -> None:
 
 
 def _with_call_ids(reply: Reply, frame: Frame) -> Reply:
-    """Some models give no ids, or one id twice. A result must name its call."""
+    """Give each tool call a unique id for its result to name. Some models omit or repeat ids."""
     ids = {call.id for call in reply.tool_calls}
     if len(ids) == len(reply.tool_calls) and "" not in ids:
         return reply
@@ -359,7 +351,7 @@ def _with_call_ids(reply: Reply, frame: Frame) -> Reply:
     return attrs.evolve(reply, tool_calls=calls)
 
 
-def _read(reply: Reply, typed: Output | None) -> tuple[Reply, OutputError | None]:
+def _checked_reply(reply: Reply, typed: Output | None) -> tuple[Reply, OutputError | None]:
     """The reply as the caller gets it, and what is wrong with it."""
     if reply.cut_off:
         reply = attrs.evolve(reply, tool_calls=())  # their arguments may be incomplete
@@ -377,10 +369,14 @@ def _read(reply: Reply, typed: Output | None) -> tuple[Reply, OutputError | None
 
 
 class Output:
-    """Providers want an object at the root, so any other type is asked for as `{"value": ...}`."""
+    """An `output=` type: the JSON schema that a model is given, and the reader of its reply.
+
+    Providers want an object at the root, so any other type is asked for as `{"value": ...}`.
+    """
 
     def __init__(self, wanted: Any) -> None:
         self._shape = None if isinstance(wanted, dict) else Shape(wanted, "output=")
+        # The type's own schema, without that wrapper.
         self._bare: dict[str, Any] = wanted if self._shape is None else self._shape.schema
         self._wrapped = "properties" not in self._bare
         self.schema = self._bare
@@ -399,7 +395,7 @@ class Output:
         if self._wrapped and isinstance(data, dict) and len(data) == 1:
             [(key, inner)] = data.items()
             if key != "value" and self._bare.keys() & {"anyOf", "oneOf"}:
-                with contextlib.suppress(ValueError):  # a union's record may have one field
+                with contextlib.suppress(ValueError):  # it may be a record with only one field
                     return self._convert(data)
             if key == "value" or self._bare.get("type") != "object":
                 return self._convert(inner)
@@ -409,6 +405,7 @@ class Output:
         return self._bare.get("type") == "string" and "enum" not in self._bare
 
     def _scalar(self, text: str) -> Any:
+        """The value in a reply that is not JSON: an option that it names, or its bare text."""
         options = {str(option): option for option in self._bare.get("enum", ())}
         if options and (choice := parsing.parse_choice(text, list(options))) is not None:
             return options[choice]
@@ -419,6 +416,7 @@ class Output:
 
 
 def output_for(wanted: Any) -> Output:
+    """The `Output` for a type or a schema. Those of types are cached, being slow to build."""
     try:
         hash(wanted)
     except TypeError:

@@ -1,20 +1,21 @@
-"""Replies that are kept by their request, for every run and process that opens the same file."""
+"""The cache of replies behind `Runner(cache=...)`, which all runs and processes on a file share.
+
+A run that repeats a request wants another answer, as in a vote. So the nth equal request of a run
+has a reply of its own, called a sample, and the next run gets the same replies in the same order.
+"""
 
 from __future__ import annotations
 
 import os
 from typing import Any
 
-import attrs
-
 from brain._runtime.dispatch import using_store
 from brain._runtime.frame import Frame
 from brain._values.messages import Model, Reply, Request
 from brain._values.plain import digest
 from brain._values.span import DONE, Span
-from brain._values.usage import Usage
-from brain.models._choice import identity
-from brain.models._recorded import as_data, as_reply, as_sample
+from brain.models._choice import model_name
+from brain.models._recorded import as_data, as_reply, as_sample, reply_settings
 from brain.stores import Store
 from brain.stores._codec import dumps, loads
 from brain.stores._database import Schema, database, reading
@@ -25,13 +26,15 @@ SCHEMA = Schema(
 
 
 class Cache:
+    """A table of replies, in a database of its own or beside a store's runs."""
+
     def __init__(self, place: str | os.PathLike[str] | Store) -> None:
         self._db = place._beside(SCHEMA) if isinstance(place, Store) else database(place, SCHEMA)
 
     def sample_for(self, frame: Frame, model: Model, request: Request) -> str:
-        """The name of this call's reply: the nth equal request of a run is the nth sample."""
-        repeat = frame.scope.variant.partition(".")[2].strip() or "0"  # of a task in a batch
-        key, run = digest(as_data("", identity(model), request), repeat), frame.run
+        """The key of this call's reply: the request's hash, and the first number not yet used."""
+        repeat = frame.scope.variant.partition(".")[2].strip() or "0"  # a batch's nth repeat
+        key, run = digest(as_data("", _identity(model), request), repeat), frame.run
         with run.lock:
             if run.samples is None:
                 run.samples = _samples_in(run.record.tree)
@@ -39,12 +42,8 @@ class Cache:
             run.samples.add(sample := f"{key} {number}")
         return sample
 
-    def get(self, sample: str) -> Reply | None:
-        """The reply, which costs nothing this time."""
-        reply = self.original(sample)
-        return reply and attrs.evolve(reply, usage=Usage())
-
     def original(self, sample: str) -> Reply | None:
+        """The cached reply, with the usage of the call that made it, or None."""
         with using_store():
             rows = self._db.query("SELECT body FROM brain_replies WHERE sample = ?", sample)
             with reading("A cached reply", self._db.name):
@@ -56,7 +55,20 @@ class Cache:
             self._db.query(sql, sample, dumps(as_sample("", reply)))
 
 
+def _identity(model: Any) -> dict[str, Any]:
+    """What tells one model's replies from another's: its class, name, server and settings."""
+    url = getattr(getattr(model, "_endpoint", None), "_base_url", None)
+    settings = {"provider": getattr(model, "provider", None), "url": url, **reply_settings(model)}
+    plain = (str, int, float, dict, list, tuple)
+    return {
+        "class": type(model).__qualname__,
+        "name": model_name(model),
+        "of": [_identity(each) for each in getattr(model, "_models", ())],
+        **{name: value for name, value in settings.items() if isinstance(value, plain)},
+    }
+
+
 def _samples_in(span: Span) -> set[Any]:
-    """Those that earlier attempts at the run have used."""
+    """The samples that a resumed run used before it stopped."""
     own = {(span.details or {}).get("sample")} if span.state == DONE and span.ok else set()
     return own.union(*map(_samples_in, span.entries))

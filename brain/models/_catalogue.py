@@ -1,9 +1,8 @@
-"""What a call costs: at a user's own price, or at the list price that genai-prices knows.
+"""What is known about each hosted model: its price, its limits and the settings that it refuses.
 
-What differs from one model to the next.
-
-The window comes from genai-prices, and the rest from the table here. A row only saves a refused
-request: a model that has none is asked plainly, and `_adapting` learns from what it refuses.
+Prices and context windows come from the data inside the genai-prices package, with no network
+call. The rest comes from `_TABLE`. A row there only saves a refused request: a model that has none
+is asked plainly, and `HostedModel` learns from what it refuses.
 """
 
 from __future__ import annotations
@@ -26,7 +25,7 @@ def _amount(_price: object, field: attrs.Attribute[Any], value: float) -> None:
     checks.amount(field.name, value)
 
 
-# What OpenAI and Anthropic both ask, where a price does not say.
+# What OpenAI and Anthropic both charge. They are the defaults where a price does not say.
 _WRITE_TIMES_INPUT, _HOUR_TIMES_WRITE, _SEARCH_USD = 1.25, 1.6, 0.01
 
 
@@ -56,12 +55,12 @@ class Price:
         read = self.input if self.cached is None else self.cached
         write = self.input * _WRITE_TIMES_INPUT if self.cache_write is None else self.cache_write
         rates = self.input, read, write, write * _HOUR_TIMES_WRITE, self.output
-        tokens: float = sum(map(operator.mul, _counts(usage, hour_writes), rates))
+        tokens: float = sum(map(operator.mul, _token_counts(usage, hour_writes), rates))
         return tokens / 1e6 + usage.web_searches * self.web_search
 
 
-def _counts(usage: Usage, hour_writes: int) -> tuple[int, ...]:
-    """The tokens of each price: fresh, read, written, written for an hour, and output."""
+def _token_counts(usage: Usage, hour_writes: int) -> tuple[int, ...]:
+    """The tokens at each rate: uncached, cache read, cache write, hour's cache write, output."""
     cached = min(usage.cached_tokens, usage.input_tokens)
     written = min(usage.cache_write_tokens, usage.input_tokens - cached)
     hour = min(hour_writes, written)
@@ -70,49 +69,54 @@ def _counts(usage: Usage, hour_writes: int) -> tuple[int, ...]:
 
 FREE = Price(0, 0)
 
-# Lists have tiers for long prompts. Up to here a price is expected, and checked, to be flat.
+# Some prices rise for long prompts. Up to this size they are normally the same for each token.
 _FLAT_TOKENS = 30_000
+_NO_TOKENS = (0, 0, 0, 0, 0)
 
 
 @functools.lru_cache(maxsize=256)
-def is_listed(catalogue: str, name: str) -> bool:
-    return _looked_up(catalogue, name, 1) is not None
+def listed_model(catalogue: str, name: str) -> Any:
+    """genai-prices' entry for a model, which has its `context_window`, or None."""
+    found = _look_up(catalogue, name, _NO_TOKENS)
+    return found and found.model
 
 
 def list_price(catalogue: str, name: str, usage: Usage, hour_writes: int) -> float | None:
-    """The price for this time of day and a prompt of this length, from the package's own data."""
+    """The dollars for this usage at the provider's list price, or None if that is unknown."""
     usd: float | None
-    counts = _counts(usage, hour_writes)
+    counts = _token_counts(usage, hour_writes)
     if usage.tokens <= _FLAT_TOKENS and (rates := _flat_rates(catalogue, name, time.time() // 60)):
         usd = sum(map(operator.mul, counts, rates))
     else:
-        usd = _looked_up(catalogue, name, *counts)
+        usd = _list_usd(catalogue, name, counts)
     if usd is not None and usage.web_searches:
-        usd += usage.web_searches * (_looked_up(catalogue, name, searches=1) or _SEARCH_USD)
+        usd += usage.web_searches * (_list_usd(catalogue, name, _NO_TOKENS, 1) or _SEARCH_USD)
     return usd
 
 
 @functools.lru_cache(maxsize=256)
 def _flat_rates(catalogue: str, name: str, _minute: float) -> list[float] | None:
-    """Dollars for each kind of token. A look-up for each call would be a fifth of its CPU time."""
+    """Dollars for one token of each kind, or None if the price is not flat up to `_FLAT_TOKENS`.
+
+    Looking up each call would take a fifth of its CPU time. `_minute` expires the cached rates,
+    since some prices depend on the time of day.
+    """
     ones = [[int(kind == place) for place in range(5)] for kind in range(5)]
-    rates = [_looked_up(catalogue, name, *one) or 0.0 for one in ones]
-    most = _looked_up(catalogue, name, *[_FLAT_TOKENS // 5] * 5)
+    rates = [_list_usd(catalogue, name, one) or 0.0 for one in ones]
+    most = _list_usd(catalogue, name, [_FLAT_TOKENS // 5] * 5)
     return rates if most and math.isclose(most, sum(rates) * _FLAT_TOKENS / 5) else None
 
 
-def _looked_up(
-    catalogue: str,
-    name: str,
-    fresh: int = 0,
-    cached: int = 0,
-    written: int = 0,
-    hour: int = 0,
-    output: int = 0,
-    searches: int = 0,
-) -> float | None:
+def _list_usd(catalogue: str, name: str, counts: Sequence[int], searches: int = 0) -> float | None:
+    found = _look_up(catalogue, name, counts, searches)
+    return None if found is None else float(found.total_price)
+
+
+def _look_up(catalogue: str, name: str, counts: Sequence[int], searches: int = 0) -> Any:
+    """genai-prices' calculation for these `_token_counts`, or None if it lacks the model."""
     import genai_prices
 
+    fresh, cached, written, hour, output = counts
     try:
         tokens = genai_prices.Usage(
             input_tokens=fresh + cached + written + hour,
@@ -122,7 +126,7 @@ def _looked_up(
             cache_write_1h_tokens=hour,
             web_searches=searches,
         )
-        return float(genai_prices.calc_price(tokens, name, provider_id=catalogue).total_price)
+        return genai_prices.calc_price(tokens, name, provider_id=catalogue)
     except (LookupError, ValueError):
         return None
 
@@ -133,15 +137,15 @@ class Facts:
 
     Attributes:
         max_output: The most tokens that one reply may have.
-        refuses: Settings that get a 400, under the names that `_adapting` and the
-            formats give them.
+        refuses: Settings that get a 400, under the names that `HostedModel` and its
+            subclasses give them.
     """
 
     max_output: int | None = None
     refuses: Sequence[str] = ()
 
 
-_BUDGET_ONLY = ["adaptive thinking"]
+_BUDGET_ONLY = ["adaptive thinking"]  # it thinks only when given a budget of tokens
 _ALWAYS_THINKS = ["temperature", "effort none", "effort minimal"]
 _RECENT_CLAUDE = ["temperature", "stale thinking"]
 
@@ -164,17 +168,6 @@ _TABLE = {
 
 @functools.lru_cache(maxsize=256)
 def facts_of(name: str) -> Facts:
-    """Gateways write a name in their own way, as in `anthropic/claude-haiku-4.5`."""
+    """A model's row. It also matches a gateway's spelling, such as `anthropic/claude-haiku-4.5`."""
     plain = re.sub(r".*(/|anthropic\.)", "", name.lower()).replace(".", "-")
     return next((row for start, row in _TABLE.items() if re.match(start, plain)), Facts())
-
-
-@functools.lru_cache(maxsize=256)
-def context_window(catalogue: str, name: str) -> int | None:
-    import genai_prices
-
-    try:
-        listed = genai_prices.calc_price(genai_prices.Usage(), name, provider_id=catalogue)
-    except (LookupError, ValueError):
-        return None
-    return listed.model.context_window

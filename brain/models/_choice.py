@@ -1,10 +1,7 @@
-"""Which model serves a call.
+"""Which model serves a call: the one given, the default, a name, or a list that fails over.
 
-Turning a name such as `"openai:NAME"`, or a list, into a model.
-
-A list of models, each standing in for the one before.
-
-What a model may tell of itself, though it need not: its name, price and settings.
+Every program imports this module, so the providers and their formats are imported only when a
+name asks for them.
 """
 
 from __future__ import annotations
@@ -14,7 +11,6 @@ import importlib.util
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import attrs
 
@@ -29,6 +25,8 @@ from brain.errors import ConfigError, ContextOverflowError, ModelError, OutputEr
 # Set by the pytest plugin, to replay whichever model a test's code asks for.
 stand_in: Callable[[ModelLike | None], Model] | None = None
 
+_BUILDING = threading.Lock()  # or two threads could each build a model for one name
+
 
 def choose_model(given: ModelLike | None, frame: Frame) -> Model:
     """The one given; else the nearest pattern's; else the default."""
@@ -39,23 +37,58 @@ def choose_model(given: ModelLike | None, frame: Frame) -> Model:
     return default_model() if given is None else as_model(given)
 
 
-def model_limits(model: ModelLike | None = None) -> tuple[int | None, int | None]:
-    """The `context_window` and `max_tokens` of the model that `ask_model` would use, or None.
-
-    For a list of models, they are the smallest window and the longest reply.
-    """
-    chosen = choose_model(model, any_frame())
-    models = getattr(chosen, "_models", None) or [chosen]
-
-    def known(name: str) -> list[int]:
-        return [value for each in models if type(value := getattr(each, name, None)) is int]
-
-    return min(known("context_window"), default=None), max(known("max_tokens"), default=None)
-
-
 def enclosing_model(frame: Frame) -> ModelLike | None:
+    """The `model` of the innermost running pattern that has one."""
     models = (getattr(above.pattern, "model", None) for above in reversed(frame.line()))
     return next((own for own in models if own is not None and is_model(own)), None)
+
+
+def as_model(spec: ModelLike) -> Model:
+    """The model object for a name, a list or an object."""
+    if hasattr(spec, "complete") and not isinstance(spec, type):
+        return spec
+    check_model(spec)
+    return named_model(spec)  # type: ignore[arg-type]
+
+
+def named_model(spec: str | Sequence[Model | str]) -> Model:
+    """The model for a name such as `"openai:NAME"`, or for a list of models and names.
+
+    A name gives the same object each time, for as long as its key and URL stay the same. So all
+    who use the name share one rate limit, and what it has learned of refused settings.
+    """
+    if not isinstance(spec, str):
+        listed = [item if hasattr(item, "complete") else named_model(item) for item in spec]
+        return Failover(listed) if len(listed) > 1 else listed[0]
+    prefix, _, name = spec.strip().partition(":")
+    if prefix == "local":
+        import_extra("xllamacpp", "local")
+        from brain.models._local import Local
+
+        return Local(name.strip() or None)
+    from brain.models._providers import split_name
+
+    row, name = split_name(spec)
+    account = hash((os.environ.get(row.key_variable), os.environ.get(row.url_variable)))
+    with _BUILDING:
+        return _hosted_model(row.prefix, name, account)
+
+
+@functools.lru_cache(maxsize=256)
+def _hosted_model(prefix: str, name: str, _account: int) -> Model:
+    """Build a provider's model. `_account` only keeps accounts apart in the cache."""
+    from brain.models._anthropic import Anthropic
+    from brain.models._openai_chat import OpenAIChat
+    from brain.models._openai_responses import OpenAIResponses
+    from brain.models._providers import PROVIDERS
+
+    row = PROVIDERS[prefix]
+    classes = {"chat": OpenAIChat, "responses": OpenAIResponses, "messages": Anthropic}
+    # Azure's older addresses, one for each deployment, have no Responses API.
+    older = row.prefix == "azure" and "/deployments/" in row.base_url()
+    model = classes["chat" if older else row.format](name, provider=row.prefix)
+    model._endpoint.check()
+    return model
 
 
 def default_name() -> str | None:
@@ -82,54 +115,36 @@ def _has_engine() -> bool:
         return False
 
 
-def as_model(spec: ModelLike) -> Model:
-    """The model object for a name, a list or an object."""
-    if hasattr(spec, "complete") and not isinstance(spec, type):
-        return spec
-    check_model(spec)
-    return named_model(spec)  # type: ignore[arg-type]
+def model_name(model: ModelLike | None) -> str:
+    """The name that traces show. A model need not have a `name`: its class then names it."""
+    if isinstance(model, list | tuple):
+        return ", ".join(map(model_name, model))
+    if model is None or isinstance(model, str):
+        return model or "default"
+    return str(getattr(model, "name", None) or type(model).__name__)
 
 
-_BUILDING = threading.Lock()
+def usd_for(model: Model, usage: Usage) -> float | None:
+    """What these tokens cost, if the model can tell."""
+    return getattr(model, "usd_for", lambda usage: None)(usage)
 
 
-def named_model(spec: str | Sequence[Model | str]) -> Model:
-    """One object for each name and account, so that all who use it share its pace."""
-    if not isinstance(spec, str):
-        listed = [item if hasattr(item, "complete") else named_model(item) for item in spec]
-        return Failover(listed) if len(listed) > 1 else listed[0]
-    prefix, _, name = spec.strip().partition(":")
-    if prefix == "local":
-        import_extra("xllamacpp", "local")
-        from brain.models._local import Local
+def model_limits(model: ModelLike | None = None) -> tuple[int | None, int | None]:
+    """The `context_window` and `max_tokens` of the model that `ask_model` would use, or None.
 
-        return Local(name.strip() or None)
-    from brain.models._providers import split_name
+    For a list of models, they are the smallest window and the longest reply.
+    """
+    chosen = choose_model(model, any_frame())
+    models = getattr(chosen, "_models", None) or [chosen]
 
-    row, name = split_name(spec)
-    account = hash((os.environ.get(row.key_variable), os.environ.get(row.url_variable)))
-    with _BUILDING:
-        return _hosted_model(row.prefix, name, account)
+    def known(name: str) -> list[int]:
+        return [value for each in models if type(value := getattr(each, name, None)) is int]
 
-
-@functools.lru_cache(maxsize=256)
-def _hosted_model(prefix: str, name: str, _account: int) -> Model:
-    from brain.models._anthropic import Anthropic
-    from brain.models._openai_chat import OpenAIChat
-    from brain.models._openai_responses import OpenAIResponses
-    from brain.models._providers import PROVIDERS
-
-    row = PROVIDERS[prefix]
-    classes = {"chat": OpenAIChat, "responses": OpenAIResponses, "messages": Anthropic}
-    # Azure's older addresses, one for each deployment, have no Responses API.
-    older = row.prefix == "azure" and "/deployments/" in row.base_url()
-    model = classes["chat" if older else row.format](name, provider=row.prefix)
-    model._endpoint.check()
-    return model
+    return min(known("context_window"), default=None), max(known("max_tokens"), default=None)
 
 
 class Failover:
-    """Gives the reply of the first model that does not fail."""
+    """A list of models as one model. It gives the reply of the first that does not fail."""
 
     def __init__(self, models: Sequence[Model]) -> None:
         self._models = models
@@ -140,11 +155,12 @@ class Failover:
         return all(getattr(model, "priced", True) for model in self._models)
 
     def usd_for(self, usage: Usage) -> float | None:
+        """The cost at the dearest of the models, since any of them may have answered."""
         costs = [usd_for(model, usage) for model in self._models]
         return None if None in costs else max(filter(None, costs), default=0.0)
 
     def complete(self, request: Request) -> Reply:
-        from brain.models._failures import HAS_STAND_IN
+        from brain.models._failures import CAN_FAIL_OVER
 
         shown = False
 
@@ -157,7 +173,7 @@ class Failover:
         errors: list[Exception] = []
         for model in self._models:
             is_last = len(errors) == len(self._models) - 1
-            token = HAS_STAND_IN.set(not is_last or HAS_STAND_IN.get())
+            token = CAN_FAIL_OVER.set(not is_last or CAN_FAIL_OVER.get())
             try:
                 return _answered_by(model, model.complete(watched), _spent(errors) or NOTHING)
             except Exception as error:
@@ -165,7 +181,7 @@ class Failover:
                     raise
                 errors.append(error)
             finally:
-                HAS_STAND_IN.reset(token)
+                CAN_FAIL_OVER.reset(token)
             if frame := current_frame():
                 frame.check(in_flight=True)
             if not is_last:
@@ -175,7 +191,11 @@ class Failover:
         raise self._all_failed(errors) from errors[-1]
 
     def _all_failed(self, errors: list[Exception]) -> ModelError:
-        """It has the last error's kind, unless a shorter prompt could satisfy one of the models."""
+        """One error that quotes all the errors.
+
+        Its class is that of the last error. But if the prompt was too long for any of the models,
+        it is a `ContextOverflowError`, so that an agent shortens the prompt and tries again.
+        """
         main = next((e for e in errors if isinstance(e, ContextOverflowError)), errors[-1])
         each = " ".join(f"[{model_name(m)}] {e}" for m, e in zip(self._models, errors, strict=True))
         ours = isinstance(main, ModelError) and type(main).__module__ == ModelError.__module__
@@ -199,43 +219,6 @@ def _answered_by(model: Model, reply: Reply, spent: Usage) -> Reply:
 
 
 def _spent(errors: list[Exception]) -> Usage | None:
+    """What the failed calls were billed, or None if none of them reported it."""
     costs = [e.usage for e in errors if isinstance(e, ModelError) and e.usage is not None]
     return sum(costs, NOTHING) if costs else None
-
-
-_SETTINGS = (
-    "provider",
-    "temperature",
-    "max_tokens",
-    "seed",
-    "extra",
-    "reasoning",
-    "logprobs",
-    "web_search",
-)
-
-
-def model_name(model: ModelLike | None) -> str:
-    if isinstance(model, list | tuple):
-        return ", ".join(map(model_name, model))
-    if model is None or isinstance(model, str):
-        return model or "default"
-    return str(getattr(model, "name", None) or type(model).__name__)
-
-
-def usd_for(model: Model, usage: Usage) -> float | None:
-    """What these tokens cost, if the model can tell."""
-    return getattr(model, "usd_for", lambda usage: None)(usage)
-
-
-def identity(model: Any) -> dict[str, Any]:
-    """What tells one model's replies from another's: its class, its name, and its settings."""
-    plain = (str, int, float, dict, list, tuple)
-    settings = {name: getattr(model, name, None) for name in _SETTINGS}
-    settings["url"] = getattr(getattr(model, "_endpoint", None), "_base_url", None)
-    return {
-        "class": type(model).__qualname__,
-        "name": model_name(model),
-        "of": [identity(each) for each in getattr(model, "_models", ())],
-        **{name: value for name, value in settings.items() if isinstance(value, plain)},
-    }

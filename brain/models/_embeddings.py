@@ -1,4 +1,4 @@
-"""Embeddings from a provider."""
+"""Embeddings from a hosted provider, through its OpenAI-style `/embeddings` API."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 
 from brain.errors import ConfigError
 from brain.models._endpoint import Endpoint
-from brain.models._failures import failure_in
 from brain.models._providers import split_name
 from brain.models._wire import Json, Reader
 
@@ -56,8 +55,6 @@ class _VectorReader(Reader[list[list[float]]]):
         self._vectors: list[list[float]] = []
 
     def read_body(self, body: Json) -> None:
-        if body.get("error"):
-            raise failure_in(body)
         rows = sorted(body["data"], key=lambda row: row.get("index") or 0)
         if len(rows) != self._count:
             raise ValueError(f"it has {len(rows)} vectors for {self._count} texts")

@@ -1,8 +1,6 @@
 """A provider's server: its address and key, and calls that end in a result or a typed error.
 
-A key given in code. It stays in this process: out of pickles, reprs and messages.
-
-Reading server-sent events. It splits bytes, since text has line breaks that SSE does not.
+The key goes into the request's header and nowhere else: no error, repr or pickle holds it.
 """
 
 from __future__ import annotations
@@ -23,7 +21,14 @@ from brain._values import checks
 from brain._values.plain import clip
 from brain._values.secrets import masked
 from brain.errors import AuthError, ConfigError, ModelError, QuotaError, ServerError
-from brain.models._failures import LONGEST_WAIT, Failure, Policy, asked_wait, broken, failure_in
+from brain.models._failures import (
+    LONGEST_WAIT,
+    Failure,
+    RetryPolicy,
+    asked_wait,
+    broken,
+    failure_in,
+)
 from brain.models._providers import COMPATIBLE, Provider
 from brain.models._wire import Json, OnToken, Reader, decode, encode
 
@@ -40,28 +45,18 @@ _HEADER_TEXT = re.compile(r"[ -~]*")
 _BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=\\.]+|[A-Za-z0-9+/\\]{80,}=*")
 UNEXPECTED_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 _USUAL_HEADERS = {"content-type": "application/json", "user-agent": f"brain-patterns/{__version__}"}
-_PUBLIC_HEADERS = (*_USUAL_HEADERS, "anthropic-version", "anthropic-beta")  # errors name these
+_PUBLIC_HEADERS = (*_USUAL_HEADERS, "anthropic-version", "anthropic-beta")  # not masked
 
 
-@functools.lru_cache(maxsize=256)
-def joined_url(base: str, path: str) -> str:
-    """Check a base URL, and put a path below it."""
-    try:
-        parts = urlsplit(base.strip())
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if "@" in base.partition("?")[0]:
-        raise ConfigError("A base URL cannot hold a user name or a password. Use api_key=.")
-    if not usable:
-        raise ConfigError(
-            f"A base URL looks like 'http://localhost:8000/v1', got {base.partition('?')[0]!r}."
-        )
-    return parts._replace(path=parts.path.rstrip("/") + path, fragment="").geturl()
+_KEYS_BY_TICKET: weakref.WeakValueDictionary[bytes, Key] = weakref.WeakValueDictionary()
 
 
 class Endpoint:
-    """What is not given is read from the environment at each call, in the process that calls."""
+    """Sends requests to one server, with retries.
+
+    An address or key that is not given is read from the environment at each call, so a pickled
+    model uses those of the process that calls it.
+    """
 
     def __init__(
         self,
@@ -82,14 +77,14 @@ class Endpoint:
         self._base_url = base_url
         self._key = None if api_key is None else Key(api_key)
         self._key_header = "api-key" if provider.prefix == "azure" else key_header
-        self._headers = {**_USUAL_HEADERS, **_checked(headers or {})}
+        self._headers = {**_USUAL_HEADERS, **_checked_headers(headers or {})}
         self._timeout = _above_zero("timeout", timeout)
         self._limit = checks.whole_number("max_reply_bytes", max_reply_bytes)
         if max_retries is not None:
             checks.whole_number("max_retries", max_retries, least=0)
         if requests_per_minute is not None:
             _above_zero("requests_per_minute", requests_per_minute)
-        self._policy = Policy(max_retries, requests_per_minute)
+        self._policy = RetryPolicy(max_retries, requests_per_minute)
 
     def url(self, path: str = "") -> str:
         return joined_url(self._base_url or self.provider.base_url(), path)
@@ -97,9 +92,9 @@ class Endpoint:
     def check(self) -> None:
         """Raise a `ConfigError` now if the address or the key is missing."""
         self.url()
-        self._key_here()
+        self._current_key()
 
-    def _key_here(self) -> str:
+    def _current_key(self) -> str:
         variable = self.provider.key_variable
         given = self._key.value() if self._key else None
         key = (os.environ.get(variable, "") if given is None else given).strip()
@@ -126,30 +121,30 @@ class Endpoint:
         on_token: OnToken = None,
     ) -> T:
         """Send `body`, with retries, and give what a reader makes of the reply."""
-        url, key, payload = self.url(path), self._key_here(), encode(body)
+        url, key, payload = self.url(path), self._current_key(), encode(body)
         headers = self._headers
         if key:
             bearer = self._key_header == "authorization"
             headers = {**headers, self._key_header: f"Bearer {key}" if bearer else key}
-        viewer = _Viewer(on_token)
+        show = Callback(on_token) if on_token else None
 
         def attempt() -> T:
             try:
-                reader = new_reader(viewer.show if on_token else None)
-                return self._exchange(url, headers, payload, reader)
+                return self._exchange(url, headers, payload, new_reader(show))
             except Failure as failure:
-                failure.retry &= not viewer.has_seen_text  # it would be shown twice
+                failure.retry &= not (show and show.was_called)  # text must not be shown twice
                 raise
 
         try:
             return self._policy.run(attempt)
-        except _ViewerError as carrier:
+        except _CallbackError as carrier:
             error: Exception = carrier.args[0]
         except Failure as failure:
-            error = self._worded(failure, key)
+            error = self._final_error(failure, key)
         raise error  # outside `except`, since the original error's text may hold the key
 
     def _exchange(self, url: str, headers: dict[str, str], payload: bytes, reader: Reader[T]) -> T:
+        """One attempt. It is ended from outside at the timeout, or when the run is stopped."""
         from brain.models._http import Watch, post  # imports requests, which is slow
 
         frame = current_frame()
@@ -168,8 +163,9 @@ class Endpoint:
             raise
 
     def _read(self, response: Response, reader: Reader[T], watch: Watch) -> T:
+        """Feed the reply to the reader. Some servers send a stream under another content type."""
         if not 200 <= response.status < 300:
-            raise _refusal_to_serve(response)
+            raise _failure_of_status(response)
         kind, chunks = response.headers.get("content-type", "").lower(), response.chunks()
         start = b""
         try:
@@ -177,8 +173,10 @@ class Endpoint:
                 self._read_stream(chunks, reader, watch)
             elif (start := b"".join(chunks)).lstrip().startswith((b"data:", b"event:", b":")):
                 self._read_stream(iter([start]), reader, watch)
+            elif (body := _json_object(start)).get("error"):  # it may come with a 200
+                raise failure_in(body)
             else:
-                reader.read_body(_object(start))
+                reader.read_body(body)
             return reader.result()
         except UNEXPECTED_SHAPE as error:
             message = f"The reply is not in the expected format ({error}). Check the base URL."
@@ -194,17 +192,18 @@ class Endpoint:
             if data.strip() == b"[DONE]":
                 reader.read_done()
             elif data.lstrip().startswith((b"{", b"[")) or name in (b"", b"message"):
-                reader.read_event(_object(data))
+                reader.read_event(_json_object(data))
             if reader.finished:
                 break
         if not reader.ended:
             raise broken("The stream broke off before the end of the reply.")
-        # The connection can serve again once the body has ended, but that is not worth a wait.
+        # Read the body to its end so that the connection can be reused, but do not wait long.
         watch.allow(0.1)
         for _ in _until_broken(chunks, reader):
             pass
 
-    def _worded(self, failure: Failure, key: str) -> ModelError:
+    def _final_error(self, failure: Failure, key: str) -> ModelError:
+        """The error for the caller: it names the provider, and hides keys and attachments."""
         error, words = failure.error, str(failure.error)
         if key:  # a dummy key such as "x" is hidden only as a whole word
             hidden = re.escape(key) if len(key) >= 8 else rf"(?<![\w-]){re.escape(key)}(?![\w-])"
@@ -225,34 +224,131 @@ class Endpoint:
         return error.with_traceback(None)
 
 
-class _ViewerError(Exception):
-    """Carries what `on_token` raised past the handlers for a malformed reply."""
+@functools.lru_cache(maxsize=256)
+def joined_url(base: str, path: str) -> str:
+    """Check a base URL, and put a path below it."""
+    try:
+        parts = urlsplit(base.strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if "@" in base.partition("?")[0]:
+        raise ConfigError("A base URL cannot hold a user name or a password. Use api_key=.")
+    if not usable:
+        raise ConfigError(
+            f"A base URL looks like 'http://localhost:8000/v1', got {base.partition('?')[0]!r}."
+        )
+    return parts._replace(path=parts.path.rstrip("/") + path, fragment="").geturl()
 
 
-def shielded(callback: Callable[[str], None]) -> Callable[[str], None]:
-    """A user's callback for a reader to call. What it raises comes out of `post` as it is."""
+def _above_zero(name: str, value: float) -> float:
+    if not checks.amount(name, value):
+        raise ConfigError(f"{name} must be more than 0.")
+    return value
 
-    def call(text: str) -> None:
+
+def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_-]+", name)):
+            raise ConfigError(f"{checks.describe(name)} cannot be the name of a header.")
+        if name.lower() in _KEY_HEADERS:
+            raise ConfigError(f"Pass the key as api_key=, not in the header {name!r}.")
+        if not (isinstance(value, str) and _HEADER_TEXT.fullmatch(value)):
+            raise ConfigError(f"The header {name!r} must be one line of ASCII text.")
+    return {name.lower(): value for name, value in headers.items()}
+
+
+class Key:
+    """An `api_key=` given in code, which stays out of pickles, reprs and messages.
+
+    A pickle holds a random ticket, by which this process finds the key again. For other processes
+    it holds the name of an environment variable that had the same value, if there was one.
+    """
+
+    def __init__(self, value: str | None, variable: str | None = None) -> None:
+        # A function, so that neither `vars` nor a debugger prints the value.
+        self._reveal: Callable[[], str | None] = lambda: value
+        self._variable = variable or _variable_holding(value)
+        self._ticket = os.urandom(16)
+        _KEYS_BY_TICKET[self._ticket] = self
+
+    def value(self) -> str | None:
+        """None in another process, unless its environment has the key too."""
+        value = self._reveal()
+        return os.environ.get(self._variable) if value is None and self._variable else value
+
+    def __repr__(self) -> str:
+        return "Key(...)"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled_key, (self._ticket, self._variable)
+
+
+def _unpickled_key(ticket: bytes, variable: str | None) -> Key:
+    return _KEYS_BY_TICKET.get(ticket) or Key(None, variable)
+
+
+def _variable_holding(value: str | None) -> str | None:
+    names = (name for name in os.environ if re.search("KEY|TOKEN|SECRET", name))
+    return next((name for name in names if os.environ.get(name) == value), None) if value else None
+
+
+class Callback:
+    """Wraps a user's callback, so that what it raises comes out of `Endpoint.post` unchanged.
+
+    Unwrapped, its `ValueError` would be taken for a malformed reply, and the call retried.
+    """
+
+    def __init__(self, function: Callable[[str], None]) -> None:
+        self._function = function
+        self.was_called = False
+
+    def __call__(self, text: str) -> None:
+        self.was_called = True
         try:
-            callback(text)
+            self._function(text)
         except Exception as error:
-            raise _ViewerError(error) from None
-
-    return call
+            raise _CallbackError(error) from None
 
 
-class _Viewer:
-    def __init__(self, on_token: Any) -> None:
-        self._on_token = on_token and shielded(on_token)
-        self.has_seen_text = False
+class _CallbackError(Exception):
+    """Carries what a `Callback` raised past the handlers for a malformed reply."""
 
-    def show(self, text: str) -> None:
-        self.has_seen_text = True
-        self._on_token(text)
+
+def _sse_events(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """The name and the data of each server-sent event."""
+    name, data = b"", []
+    for line in _sse_lines(chunks):
+        field, _, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
+        if field == b"data":
+            data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            name = value.strip()
+        elif not line:
+            if any(data):
+                yield name, b"\n".join(data)
+            name, data = b"", []
+
+
+def _sse_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The lines of a stream, split as bytes, since `str` has line breaks that SSE lacks."""
+    partial: list[bytes] = []
+    after_return = False
+    for chunk in chunks:
+        pieces = (chunk.removeprefix(b"\n") if after_return else chunk).splitlines(keepends=True)
+        after_return = chunk.endswith(b"\r")
+        for piece in pieces:
+            partial.append(piece)
+            if piece.endswith((b"\n", b"\r")):
+                yield b"".join(partial).rstrip(b"\r\n")
+                partial.clear()
+    # Some servers leave out the blank line after their last event.
+    yield b"".join(partial)
+    yield b""
 
 
 def _until_broken(chunks: Iterator[bytes], reader: Reader[T]) -> Iterable[bytes]:
-    """A connection that breaks after the end of the reply has done its job."""
+    """The chunks, ignoring a connection that breaks once the reply is complete."""
     try:
         for chunk in chunks:  # noqa: UP028 - `yield from` would close `chunks` along with this
             yield chunk
@@ -261,7 +357,8 @@ def _until_broken(chunks: Iterator[bytes], reader: Reader[T]) -> Iterable[bytes]
             raise
 
 
-def _refusal_to_serve(response: Response) -> Failure:
+def _failure_of_status(response: Response) -> Failure:
+    """The failure for a reply whose status is not 2xx, with its headers' advice on retrying."""
     status, headers = response.status, response.headers
     if 300 <= status < 400:
         target = headers.get("location", "").partition("?")[0]
@@ -289,92 +386,10 @@ def _json_or_text(data: bytes) -> Any:
         return data.decode(errors="replace")
 
 
-def _object(data: bytes) -> Json:
+def _json_object(data: bytes) -> Json:
     value = decode(data)
     if isinstance(value, list) and value and "error" in value[0]:
         raise failure_in(value)
     if not isinstance(value, dict):
         raise ValueError("it is not a JSON object")
     return value
-
-
-def _above_zero(name: str, value: float) -> float:
-    if not checks.amount(name, value):
-        raise ConfigError(f"{name} must be more than 0.")
-    return value
-
-
-def _checked(headers: Mapping[str, str]) -> dict[str, str]:
-    for name, value in headers.items():
-        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_-]+", name)):
-            raise ConfigError(f"{checks.describe(name)} cannot be the name of a header.")
-        if name.lower() in _KEY_HEADERS:
-            raise ConfigError(f"Pass the key as api_key=, not in the header {name!r}.")
-        if not (isinstance(value, str) and _HEADER_TEXT.fullmatch(value)):
-            raise ConfigError(f"The header {name!r} must be one line of ASCII text.")
-    return {name.lower(): value for name, value in headers.items()}
-
-
-_HERE: weakref.WeakValueDictionary[bytes, Key] = weakref.WeakValueDictionary()
-
-
-class Key:
-    """A pickle holds only a ticket for this process, and the variable that had the same value."""
-
-    def __init__(self, value: str | None, variable: str | None = None) -> None:
-        # A function, so that neither `vars` nor a debugger prints the value.
-        self._reveal: Callable[[], str | None] = lambda: value
-        self._variable = variable or _variable_holding(value)
-        self._ticket = os.urandom(16)
-        _HERE[self._ticket] = self
-
-    def value(self) -> str | None:
-        """None in another process, unless its environment has the key too."""
-        value = self._reveal()
-        return os.environ.get(self._variable) if value is None and self._variable else value
-
-    def __repr__(self) -> str:
-        return "Key(...)"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _claim, (self._ticket, self._variable)
-
-
-def _claim(ticket: bytes, variable: str | None) -> Key:
-    return _HERE.get(ticket) or Key(None, variable)
-
-
-def _variable_holding(value: str | None) -> str | None:
-    names = (name for name in os.environ if re.search("KEY|TOKEN|SECRET", name))
-    return next((name for name in names if os.environ.get(name) == value), None) if value else None
-
-
-def _sse_events(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """The name and the data of each event."""
-    name, data = b"", []
-    for line in _sse_lines(chunks):
-        field, _, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
-        if field == b"data":
-            data.append(value.removeprefix(b" "))
-        elif field == b"event":
-            name = value.strip()
-        elif not line:
-            if any(data):
-                yield name, b"\n".join(data)
-            name, data = b"", []
-
-
-def _sse_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    partial: list[bytes] = []
-    after_return = False
-    for chunk in chunks:
-        pieces = (chunk.removeprefix(b"\n") if after_return else chunk).splitlines(keepends=True)
-        after_return = chunk.endswith(b"\r")
-        for piece in pieces:
-            partial.append(piece)
-            if piece.endswith((b"\n", b"\r")):
-                yield b"".join(partial).rstrip(b"\r\n")
-                partial.clear()
-    # Some servers leave out the blank line after their last event.
-    yield b"".join(partial)
-    yield b""

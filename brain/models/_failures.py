@@ -1,6 +1,7 @@
-"""Telling from a provider's error what went wrong, and whether trying again can help.
+"""Failed attempts: telling from a provider's error what went wrong, and when to try again.
 
-When to send a request: the pace that a model's threads share, and the one retry policy.
+All formats share one retry policy, and all threads that use a model share its pace: a 429 that
+one of them gets holds back the others too.
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+import attrs
+
 from brain._runtime.current import CurrentRun
 from brain._runtime.events import logger
 from brain._runtime.frame import current_frame
@@ -31,6 +34,16 @@ from brain.errors import (
     RefusalError,
     ServerError,
 )
+
+T = TypeVar("T")
+
+USUAL_RETRIES, FEW_RETRIES = 10, 2
+FIRST_BACKOFF, LONGEST_BACKOFF, LONGEST_WAIT = 0.25, 5.0, 120.0
+
+# True while a list of models has another to try, which is better than a long wait.
+CAN_FAIL_OVER: ContextVar[bool] = ContextVar("brain_has_stand_in", default=False)
+
+_jitter = random.SystemRandom()  # leaves the user's seeded `random` alone
 
 _BILLING = {"insufficient_quota", "credit_balance_exhausted", "enforced_spend_limit_reached"}
 _BILLING |= {"billing_error", "billing_hard_limit_reached", "billing_not_active"}
@@ -67,40 +80,43 @@ _BAD_REQUEST = re.compile(
 )
 
 
+@attrs.define
 class Failure(Exception):
-    """One attempt's error, with what the retry policy needs to know. Callers see only `error`."""
+    """One attempt's error, with what the retry policy needs to know. Callers see only `error`.
 
-    def __init__(
-        self,
-        error: ModelError,
-        *,
-        retry: bool = False,
-        wait: float | None = None,
-        connected: bool = True,
-        timed_out: bool = False,
-    ) -> None:
-        super().__init__(error)
-        self.error, self.retry, self.wait = error, retry, wait
-        self.connected, self.timed_out = connected, timed_out
+    Attributes:
+        retry: Another attempt may succeed.
+        wait: The seconds that the provider asks us to wait first.
+        connected: The server was reached.
+        timed_out: The attempt ran out of time.
+    """
+
+    error: ModelError
+    retry: bool = False
+    wait: float | None = None
+    connected: bool = True
+    timed_out: bool = False
 
 
 def broken(message: str) -> Failure:
+    """A fault of the server or the connection, which is worth another attempt."""
     return Failure(ServerError(message), retry=True)
 
 
 def refused(words: str = "") -> Failure:
+    """The model or a filter declined, with its explanation if it gave one."""
     return Failure(RefusalError(f"The model declined to answer{f': {words}' if words else '.'}"))
 
 
 def failure_in(body: Any, status: int | None = None) -> Failure:
     """Read an error's body, which may be any JSON or plain text."""
-    error = _innermost(body)
+    error = _error_in(body)
     fields = error if isinstance(error, dict) else {}
     codes = set(_codes(fields))
     message = _message(error) or "The provider gave no reason."
     status = status or _status(fields, codes)
     if "failed_generation" in fields or "tool_use_failed" in codes:
-        return _unusable(message, status, str(fields.get("failed_generation") or ""))
+        return _invalid_generation(message, status, str(fields.get("failed_generation") or ""))
     kind = _kind(status, codes, message)
     # OpenAI's answer to a request that is larger than a whole minute's allowance.
     hopeless = status == 429 and message.startswith("Request too large")
@@ -108,9 +124,9 @@ def failure_in(body: Any, status: int | None = None) -> Failure:
     return Failure(kind(message, status), retry=retry, wait=_retry_delay(fields))
 
 
-def _unusable(message: str, status: int | None, written: str) -> Failure:
-    """Groq checks a reply's tool calls and JSON itself. An agent passes this on to the model."""
-    # That advice is for the programmer, and names a field that the model cannot see.
+def _invalid_generation(message: str, status: int | None, written: str) -> Failure:
+    """Groq itself checks a reply's tool calls and JSON. An agent passes this on to the model."""
+    # Drop Groq's advice to the programmer, which names a field that the model cannot see.
     why = re.sub(r" ?(Please adjust your prompt|See 'failed_generation')[^.]*\.?", "", message)
     error = OutputError(f"A tool call or JSON in the reply is not valid: {why}", Reply(written))
     error.status = status
@@ -135,7 +151,7 @@ def _kind(status: int | None, codes: set[str], message: str) -> type[ModelError]
     return ServerError if status is None or status in (408, 409) or status >= 500 else ModelError
 
 
-def _innermost(body: Any) -> Any:
+def _error_in(body: Any) -> Any:
     if isinstance(body, list) and body:
         body = body[0]
     if isinstance(body, dict) and isinstance(body.get("error"), dict):
@@ -174,21 +190,98 @@ def _message(error: Any) -> str:
 
 
 def _retry_delay(fields: dict[str, Any]) -> float | None:
+    """The wait that Gemini asks for, which it gives in the body and not in a header."""
     for detail in _details(fields):
         if match := re.fullmatch(r"(\d+(?:\.\d+)?)s", str(detail.get("retryDelay"))):
             return float(match[1])
     return None
 
 
-T = TypeVar("T")
+class RetryPolicy:
+    """Paces and retries the requests of one model."""
 
-USUAL_RETRIES, FEW_RETRIES = 10, 2
-FIRST_BACKOFF, LONGEST_BACKOFF, LONGEST_WAIT = 0.25, 5.0, 120.0
+    def __init__(self, max_retries: int | None, per_minute: float | None) -> None:
+        self._max_retries, self._per_minute = max_retries, per_minute
+        self._gap = 60 / per_minute if per_minute else 0.0
+        self._lock = threading.Lock()
+        self._waiting: deque[object] = deque()
+        self._paused_until = self._next_turn = 0.0
+        self._has_connected = False
 
-# True while a list of models has another to try, which is better than a long wait.
-HAS_STAND_IN: ContextVar[bool] = ContextVar("brain_has_stand_in", default=False)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RetryPolicy, (self._max_retries, self._per_minute)
 
-_jitter = random.SystemRandom()  # the user's own seeded sequence stays as it was
+    def run(self, attempt: Callable[[], T]) -> T:
+        """The result of the first attempt that succeeds. If none does, raise the last `Failure`."""
+        try:
+            return self._paced(attempt)
+        except Failure as failure:
+            failed = [failure]
+        import tenacity  # it is slow to import, and most calls succeed at once
+
+        def next_attempt() -> T:
+            if failed:  # tenacity must count the first attempt too
+                raise failed.pop()
+            return self._paced(attempt)
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, Failure) and e.retry),
+            wait=self._wait,
+            stop=self._gives_up,
+            before_sleep=_log,
+            sleep=_sleep,
+            reraise=True,
+        )(next_attempt)
+
+    def _paced(self, attempt: Callable[[], T]) -> T:
+        if self._gap or self._paused_until > time.monotonic():
+            self._wait_for_turn()
+        result = attempt()
+        self._has_connected = True
+        return result
+
+    def _wait_for_turn(self) -> None:
+        """Wait out a pause that the provider asked for, and keep to `requests_per_minute`."""
+        # Calls queue up and reserve no time slots, so a cancelled call wastes none.
+        me = object()
+        with self._lock:
+            self._waiting.append(me)
+        try:
+            while True:
+                with self._lock:
+                    now, ahead = time.monotonic(), self._waiting.index(me) if self._gap else 0
+                    paused, wait = self._paused_until - now, self._next_turn - now
+                    if not ahead and paused <= 0 and wait <= 0:
+                        self._next_turn = now + self._gap
+                        return
+                if paused > _longest_wait():
+                    raise Failure(RateLimitError("The provider has asked for a pause.", 429))
+                if paused > 0:  # with jitter, so that the threads do not all resume at once
+                    _sleep(paused + _jitter.uniform(0, min(paused, 1) / 4))
+                else:
+                    _sleep(min(1.0, max(wait, 0) + ahead * self._gap))
+        finally:
+            with self._lock:
+                self._waiting.remove(me)
+
+    def _wait(self, state: Any) -> float:
+        """The seconds before the next attempt. After a 429, other threads wait as long."""
+        failure: Failure = state.outcome.exception()
+        backoff = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2.0 ** min(state.attempt_number - 1, 16))
+        wait = _jitter.uniform(backoff / 2, backoff) if failure.wait is None else failure.wait
+        if isinstance(failure.error, RateLimitError) and wait <= LONGEST_WAIT:
+            with self._lock:
+                self._paused_until = max(self._paused_until, time.monotonic() + wait)
+        return wait
+
+    def _gives_up(self, state: Any) -> bool:
+        failure: Failure = state.outcome.exception()
+        retries = self._max_retries
+        if retries is None:
+            likely_wrong_url = not (failure.connected or self._has_connected)
+            few = likely_wrong_url or failure.timed_out or CAN_FAIL_OVER.get()
+            retries = FEW_RETRIES if few else USUAL_RETRIES
+        return bool(state.attempt_number > retries or state.upcoming_sleep > _longest_wait())
 
 
 def asked_wait(headers: Mapping[str, str]) -> float | None:
@@ -208,6 +301,7 @@ def asked_wait(headers: Mapping[str, str]) -> float | None:
 
 
 def _sleep(seconds: float) -> None:
+    """Inside a run, its deadline or a cancel cuts the sleep short."""
     if (frame := current_frame()) is None:
         time.sleep(seconds)
     else:
@@ -215,96 +309,12 @@ def _sleep(seconds: float) -> None:
 
 
 def _longest_wait() -> float:
-    if not HAS_STAND_IN.get():
+    """A wait beyond this fails the call. It is short if there is a model to fail over to."""
+    if not CAN_FAIL_OVER.get():
         return LONGEST_WAIT
     frame = current_frame()
     left = frame.scope.time_left() if frame else None
     return LONGEST_BACKOFF if left is None else min(LONGEST_BACKOFF, left / 2)
-
-
-class Policy:
-    """Paces and retries the requests of one model."""
-
-    def __init__(self, max_retries: int | None, per_minute: float | None) -> None:
-        self._max_retries, self._per_minute = max_retries, per_minute
-        self._gap = 60 / per_minute if per_minute else 0.0
-        self._lock = threading.Lock()
-        self._line: deque[object] = deque()
-        self._held_until = self._next_turn = 0.0
-        self._has_connected = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Policy, (self._max_retries, self._per_minute)
-
-    def run(self, attempt: Callable[[], T]) -> T:
-        """The result of the first attempt that succeeds, or the last one's `Failure`."""
-        try:
-            return self._paced(attempt)
-        except Failure as failure:
-            failed = [failure]
-        import tenacity  # most calls never need it
-
-        def next_attempt() -> T:
-            if failed:
-                raise failed.pop()
-            return self._paced(attempt)
-
-        return tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda e: isinstance(e, Failure) and e.retry),
-            wait=self._wait,
-            stop=self._gives_up,
-            before_sleep=_log,
-            sleep=_sleep,
-            reraise=True,
-        )(next_attempt)
-
-    def _paced(self, attempt: Callable[[], T]) -> T:
-        if self._gap or self._held_until > time.monotonic():
-            self._wait_for_turn()
-        result = attempt()
-        self._has_connected = True
-        return result
-
-    def _wait_for_turn(self) -> None:
-        # Calls queue up and reserve no time slots, so a cancelled call wastes none.
-        me = object()
-        with self._lock:
-            self._line.append(me)
-        try:
-            while True:
-                with self._lock:
-                    now, ahead = time.monotonic(), self._line.index(me) if self._gap else 0
-                    held, wait = self._held_until - now, self._next_turn - now
-                    if not ahead and held <= 0 and wait <= 0:
-                        self._next_turn = now + self._gap
-                        return
-                if held > _longest_wait():
-                    raise Failure(RateLimitError("The provider has asked for a pause.", 429))
-                if held > 0:  # not all at once, when the pause is over
-                    _sleep(held + _jitter.uniform(0, min(held, 1) / 4))
-                else:
-                    _sleep(min(1.0, max(wait, 0) + ahead * self._gap))
-        finally:
-            with self._lock:
-                self._line.remove(me)
-
-    def _wait(self, state: Any) -> float:
-        failure: Failure = state.outcome.exception()
-        backoff = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2.0 ** min(state.attempt_number - 1, 16))
-        wait = _jitter.uniform(backoff / 2, backoff) if failure.wait is None else failure.wait
-        if isinstance(failure.error, RateLimitError) and wait <= LONGEST_WAIT:
-            with self._lock:
-                self._held_until = max(self._held_until, time.monotonic() + wait)
-        return wait
-
-    def _gives_up(self, state: Any) -> bool:
-        failure: Failure = state.outcome.exception()
-        retries = self._max_retries
-        if retries is None:
-            likely_wrong_url = not (failure.connected or self._has_connected)
-            few = likely_wrong_url or failure.timed_out or HAS_STAND_IN.get()
-            retries = FEW_RETRIES if few else USUAL_RETRIES
-        return bool(state.attempt_number > retries or state.upcoming_sleep > _longest_wait())
 
 
 def _log(state: Any) -> None:

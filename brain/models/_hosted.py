@@ -1,9 +1,9 @@
-"""What the models behind an HTTP API share: their arguments, adapting to a 400, and prices.
+"""The base class of models behind an HTTP API: their settings, their prices, and adapting to a 400.
 
-Reading from a 400 which setting a model refuses, where a request can do without it.
-
-A refused setting has a name, such as `"temperature"` or `"effort none"`. A model keeps those names,
-and writes each later request without what they stand for.
+Models differ in the settings that they take, and no table of that stays up to date. So when a 400
+names a setting that the request can do without, the call is made again without it. The model
+object keeps the setting's name, such as `"temperature"` or `"effort none"`, in `_refused`, and
+leaves it out of later requests.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ from brain._values.plain import digest
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ConfigError, ModelError, WrongTypeError
-from brain.models._catalogue import FREE, Price, context_window, facts_of, is_listed, list_price
+from brain.models._catalogue import FREE, Price, facts_of, list_price, listed_model
 from brain.models._endpoint import (
     MAX_REPLY_BYTES,
     TIMEOUT,
     UNEXPECTED_SHAPE,
+    Callback,
     Endpoint,
     joined_url,
-    shielded,
 )
 from brain.models._providers import COMPATIBLE, provider_at, provider_named
 from brain.models._schemas import in_words, without_forced_nulls
@@ -43,25 +43,49 @@ from brain.models._wire import (
     decode,
     encode,
     explain_refusal,
+    may_call,
     with_instruction,
 )
 
-_MOST_TRIES = 8  # of one call, each without one more setting
+_MOST_TRIES = 8  # of one call, each leaving out one more refused setting
+
+
+# For each value of `reasoning=`, the efforts to ask for, nearest first.
+_EFFORTS = {
+    "none": ("none", "minimal", "low"),
+    "low": ("low", "medium", "high"),
+    "medium": ("medium", "high"),
+    "high": ("high", "medium"),
+}
+
+# What the message of a 400 says, in lower case.
+_BAD_VALUE = re.compile("unsupported value|invalid schema")
+_OUT_OF_RANGE = re.compile(r"range|maximum|minimum|between|(less|gr\w+) than")
+_EFFORT = re.compile(r"effort|thinking.level|support (thinking|reasoning)|['\"`]reasoning['\"`]")
+_SCHEMA = re.compile(
+    r"response.?(format|schema)|json.schema|(output_config|text)\.format|output.format"
+    r"|structured.output|grammar|schemas? (is too|contains?)|output_config: extra"
+)
+_NO_SUCH_FIELD = re.compile(
+    r"(unsupported|unknown|unrecognized) (parameter|field|request|name)|extra inputs|unavailable"
+    r"|not support(ed (with|by|for|on) this model| (the )?\W?(effort|thinking|reasoning|parameter"
+    r"|response.format|structured|output.format|json.schema))"
+)
 
 
 class HostedModel(Remembered):
-    """A wire format. A subclass writes the request's body, and has a reader for the reply."""
+    """A model on one wire format.
 
-    _home: ClassVar[str] = "openai"
+    A subclass sets `_path`, writes the request in `_body`, and returns a reader of the reply from
+    `_reader`. It may also override `_unsupported`, `_settings_named` and `_effort`.
+    """
+
+    _default_provider: ClassVar[str] = "openai"
     _path: ClassVar[str]
     _key_header: ClassVar[str] = "authorization"
     _headers: ClassVar[Mapping[str, str]] = {}
 
-    # The defaults of a model that was pickled before it had these settings.
-    reasoning: str | None = None
-    prompt_cache, logprobs, web_search = True, False, False
-    _refused: frozenset[str] = frozenset()
-    _window: int | None = None
+    _window: int | None = None  # a `context_window` that the user has set
 
     def __init__(
         self,
@@ -117,27 +141,22 @@ class HostedModel(Remembered):
             )
         if headers is not None and not isinstance(headers, Mapping):
             raise WrongTypeError(f"headers must be a dict, got a {type(headers).__name__}.")
-        if reasoning not in (None, *EFFORTS):
-            raise ConfigError(
-                f'reasoning must be "none", "low", "medium" or "high", got {reasoning!r}.'
-            )
+        check_reasoning(reasoning)
         switches = {"prompt_cache": prompt_cache, "logprobs": logprobs, "web_search": web_search}
         for setting, value in switches.items():
             if not isinstance(value, bool):
                 raise WrongTypeError(
                     f"{setting} must be True or False, got {checks.describe(value)}."
                 )
-        row = provider_named(provider or self._home)
+        row = provider_named(provider or self._default_provider)
         if base_url is not None:
             base_url = joined_url(checks.text("base_url", base_url), "")
             row = row if provider else provider_at(base_url, row)
         self.name = name
         # An unknown server is most often a gateway to the format's own vendor.
-        self.provider = self._home if row is COMPATIBLE and not provider else row.prefix
+        self.provider = self._default_provider if row is COMPATIBLE and not provider else row.prefix
         self.temperature = temperature and checks.amount("temperature", temperature)
-        self.max_tokens = (
-            None if max_tokens is None else checks.whole_number("max_tokens", max_tokens)
-        )
+        self.max_tokens = checks.optional_cap("max_tokens", max_tokens)
         self.extra = _as_json({} if extra is None else extra)
         self.price = price
         self.reasoning, self.prompt_cache = reasoning, prompt_cache
@@ -155,7 +174,7 @@ class HostedModel(Remembered):
             requests_per_minute=requests_per_minute,
             max_reply_bytes=max_reply_bytes,
         )
-        for setting, why in self._lacks().items():
+        for setting, why in self._unsupported().items():
             if value := getattr(self, setting):
                 raise ConfigError(f"{self!r} cannot have {setting}={value!r}. {why}")
         if temperature is not None and "temperature" in self._refused:
@@ -175,7 +194,7 @@ class HostedModel(Remembered):
     def context_window(self) -> int | None:
         """The most tokens that a prompt and its reply may have, if that is known or was set."""
         catalogue = None if self._window else self._catalogue()
-        return context_window(catalogue, self.name) if catalogue else self._window
+        return listed_model(catalogue, self.name).context_window if catalogue else self._window
 
     @context_window.setter
     def context_window(self, tokens: int | None) -> None:
@@ -200,15 +219,15 @@ class HostedModel(Remembered):
                     if tries_left and (adapted := self._adapted(request, body, error, learned)):
                         body = adapted
                         continue
-                    self._refused -= learned  # nothing shows that they were to blame
+                    self._refused -= learned  # leaving them out did not help
                 if files:
                     explain_refusal(error, files)
                 raise
         return reply if request.output is None else without_forced_nulls(reply, request.output)
 
     def _whole_body(self, request: Request, vendor: str) -> Json:
-        if request.output is not None:
-            request = without_refused_schema(request, self._refused)
+        """The format's `_body`, with the fields that all formats share and the user's `extra`."""
+        request = without_refused_schema(request, self._refused)
         body = {"model": self.name, **self._body(request, vendor)}
         if self.temperature is not None and "temperature" not in self._refused:
             body["temperature"] = self.temperature
@@ -234,12 +253,13 @@ class HostedModel(Remembered):
         return None
 
     def _send(self, request: Request, body: Json, vendor: str) -> Reply:
+        """Post one body, and put the price on the reply, or on the error if that was billed."""
         readers = []
 
         def new_reader(on_token: OnToken) -> ReplyReader:
             readers.append(self._reader(request, vendor, on_token))
             if request.on_reasoning is not None:
-                readers[-1].thoughts.on_piece = shielded(request.on_reasoning)
+                readers[-1].text.on_reasoning = Callback(request.on_reasoning)
             return readers[-1]
 
         try:
@@ -249,17 +269,14 @@ class HostedModel(Remembered):
                 if readers and (usage := readers[-1].usage()).tokens:
                     error.usage = attrs.evolve(usage, usd=self._usd(usage, readers[-1].hour_writes))
             raise
-        # Nobody else has this reply yet, and making it anew would slow every call.
-        reader, usage = readers[-1], reply.usage
-        if (usd := self._usd(usage, reader.hour_writes)) != usage.usd:
-            object.__setattr__(reply, "usage", attrs.evolve(usage, usd=usd))
+        # The reply is frozen, but nobody else has it yet, and copying it would slow every call.
+        if (usd := self._usd(reply.usage, readers[-1].hour_writes)) != reply.usage.usd:
+            object.__setattr__(reply, "usage", attrs.evolve(reply.usage, usd=usd))
         if not reply.model:
             object.__setattr__(reply, "model", self.name)
-        if reader.thoughts.pieces and not reply.reasoning:
-            object.__setattr__(reply, "reasoning", "".join(reader.thoughts.pieces))
         return reply
 
-    def _lacks(self) -> Mapping[str, str]:
+    def _unsupported(self) -> Mapping[str, str]:
         """The arguments that this format or provider cannot honour, each with why and the fix."""
         return {}
 
@@ -268,34 +285,50 @@ class HostedModel(Remembered):
         return nearest_effort(self.reasoning, self._refused)
 
     def _settings_named(self, said: str, request: Request) -> Iterator[str]:
-        """What a 400, in lower case, may be about, the likeliest first.
+        """The settings that a 400 may be about, the likeliest first. `said` is in lower case.
 
         A format may add names of its own. Its `_body` then looks for them in `self._refused`.
         """
-        return settings_named(said, request, self._effort())
+        # The error may be about a field as such, or only about the value that it was given.
+        lacks_field = _NO_SUCH_FIELD.search(said) and not _BAD_VALUE.search(said)
+        if "temperature" in said and not _OUT_OF_RANGE.search(said):
+            yield "temperature"
+        if (effort := self._effort()) and _EFFORT.search(said):
+            yield "effort" if lacks_field else f"effort {effort}"
+        if request.output is not None and _SCHEMA.search(said):
+            yield "schema" if lacks_field else f"schema {digest(request.output)}"
 
     def _body(self, request: Request, vendor: str) -> Json:
+        """The request in this format, without the model's name, temperature and `stream`."""
         raise NotImplementedError
 
     def _reader(self, request: Request, vendor: str, on_token: OnToken) -> ReplyReader:
+        """A new reader, for the reply to one attempt."""
         raise NotImplementedError
 
     def _vendor(self) -> str:
-        """Whose signed reasoning this model can take back."""
+        """Who serves this model: the provider's prefix, or the host of an unknown server.
+
+        Formats choose their quirks by it. It is also the key in a message's `echo`, so that signed
+        reasoning goes back only to the vendor that signed it.
+        """
         row = self._row
         return urlsplit(self._endpoint.url()).netloc if row is COMPATIBLE else row.prefix
 
     def _fixed_price(self) -> Price | None:
+        """The user's price, or no charge for an Ollama that is not in its cloud."""
         if self.price is None and self._row.prefix == "ollama":
             host = urlsplit(self._endpoint.url()).hostname or ""
             return None if self.name.endswith("cloud") or host.endswith("ollama.com") else FREE
         return self.price
 
     def _catalogue(self) -> str | None:
+        """The provider's id in genai-prices, if that lists this model."""
         catalogue = provider_named(self.provider).catalogue
-        return catalogue if catalogue and is_listed(catalogue, self.name) else None
+        return catalogue if catalogue and listed_model(catalogue, self.name) else None
 
     def _usd(self, usage: Usage, hour_writes: int) -> float | None:
+        """The cost: at a fixed price, else as the provider reported it, else at the list price."""
         price = self._fixed_price()
         if not usage.tokens:  # the server did not count, which does not make the call free
             return 0.0 if price == FREE else usage.usd
@@ -331,51 +364,29 @@ def _merged(body: Json, extra: Json) -> Json:
     return merged
 
 
-# For each value of `reasoning=`, the efforts to ask for, nearest first.
-EFFORTS = {
-    "none": ("none", "minimal", "low"),
-    "low": ("low", "medium", "high"),
-    "medium": ("medium", "high"),
-    "high": ("high", "medium"),
-}
-_EFFORT = re.compile(r"effort|thinking.level|support (thinking|reasoning)|['\"`]reasoning['\"`]")
-_SCHEMA = re.compile(
-    r"response.?(format|schema)|json.schema|(output_config|text)\.format|output.format"
-    r"|structured.output|grammar|schemas? (is too|contains?)|output_config: extra"
-)
-_NO_SUCH_FIELD = re.compile(
-    r"(unsupported|unknown|unrecognized) (parameter|field|request|name)|extra inputs|unavailable"
-    r"|not support(ed (with|by|for|on) this model| (the )?\W?(effort|thinking|reasoning|parameter"
-    r"|response.format|structured|output.format|json.schema))"
-)
+def check_reasoning(reasoning: str | None) -> None:
+    if reasoning not in (None, *_EFFORTS):
+        raise ConfigError(
+            f'reasoning must be "none", "low", "medium" or "high", got {reasoning!r}.'
+        )
 
 
 def nearest_effort(reasoning: str | None, refused: Collection[str]) -> str | None:
     """The effort to ask for. None leaves it to the model."""
     if reasoning is None or "effort" in refused:
         return None
-    return next((each for each in EFFORTS[reasoning] if f"effort {each}" not in refused), None)
-
-
-def settings_named(said: str, request: Request, effort: str | None) -> Iterator[str]:
-    """The settings, of those that every format has, that an error in lower case may be about."""
-    wholly = _NO_SUCH_FIELD.search(said) and not re.search("unsupported value|invalid schema", said)
-    if "temperature" in said and not re.search(
-        r"range|maximum|minimum|between|(less|gr\w+) than", said
-    ):
-        yield "temperature"
-    if effort and _EFFORT.search(said):
-        yield "effort" if wholly else f"effort {effort}"
-    if request.output is not None and _SCHEMA.search(said):
-        yield "schema" if wholly else f"schema {digest(request.output)}"
+    return next((each for each in _EFFORTS[reasoning] if f"effort {each}" not in refused), None)
 
 
 def without_refused_schema(request: Request, refused: Collection[str]) -> Request:
-    """A schema that the provider will not enforce goes in the prompt. The caller checks replies."""
+    """Move an output schema that the provider refused into the prompt.
+
+    That is safe, since `ask_model` checks each reply against the type.
+    """
     schema = request.output
     if schema is None or not any(name.startswith("schema") for name in refused):
         return request
     if "schema" not in refused and f"schema {digest(schema)}" not in refused:
         return request
-    words = in_words(schema, beside_tools=bool(request.tools) and not request.must_answer)
+    words = in_words(schema, beside_tools=may_call(request))
     return attrs.evolve(request, output=None, messages=with_instruction(request.messages, words))

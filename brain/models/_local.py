@@ -1,6 +1,7 @@
-"""The model behind the name `"local"`.
+"""The embedded model, `"local"`: llama.cpp inside this process.
 
-Refusing the attachments that the embedded model cannot take, and preparing the rest.
+This module writes its requests. `_local_engine` runs them, `_local_weights` finds the model's
+files, and `_local_tools` prompts for tool calls where a chat template has none.
 """
 
 from __future__ import annotations
@@ -25,15 +26,22 @@ from brain.models import _local_engine as engine
 from brain.models import _local_tools as tool_prompt
 from brain.models import _local_weights as weights
 from brain.models._failures import Failure
-from brain.models._hosted import EFFORTS
+from brain.models._hosted import check_reasoning
 from brain.models._openai_chat import ChatReader, chat_messages, chat_tools
 from brain.models._schemas import has_descriptions, in_words
-from brain.models._wire import Json, by_url_refused, cannot_take, kind_of, with_instruction
+from brain.models._wire import (
+    Json,
+    by_url_refused,
+    cannot_take,
+    kind_of,
+    may_call,
+    with_instruction,
+)
 
 _FIRST_TEMPERATURE, _REPEAT_TEMPERATURE = 0.2, 0.8
-# With none, SmolLM2's template adds its own, under which it often refuses plain questions.
+# Without a system message, SmolLM2's template adds one under which it often refuses to answer.
 _SYSTEM = Message("system", "You are a helpful assistant. Answer directly.")
-_UNWATCHED = Request(())
+_UNWATCHED = Request(())  # it has no callbacks, so nothing is streamed
 _ASKED: weakref.WeakKeyDictionary[Run, Counter[int]] = weakref.WeakKeyDictionary()
 _COUNTING = threading.Lock()
 
@@ -64,9 +72,6 @@ class Local(Remembered):
 
     provider = "local"
     priced = True
-    # The defaults of a model that was pickled before it had these settings.
-    reasoning: str | None = None
-    prompt_cache, logprobs = True, False
 
     def __init__(
         self,
@@ -87,10 +92,7 @@ class Local(Remembered):
                 "The embedded model cannot search the web. Leave web_search out, and give a "
                 "ReActAgent a search tool."
             )
-        if reasoning not in (None, *EFFORTS):
-            raise ConfigError(
-                f'reasoning must be "none", "low", "medium" or "high", got {reasoning!r}.'
-            )
+        check_reasoning(reasoning)
         if name is not None:
             name = checks.text("name", os.fspath(name) if isinstance(name, os.PathLike) else name)
             weights.check_name(name)
@@ -104,7 +106,7 @@ class Local(Remembered):
         self._setup = engine.Setup(
             name,
             checks.whole_number("context_size", context_size),
-            None if threads is None else checks.whole_number("threads", threads),
+            checks.optional_cap("threads", threads),
         )
 
     def __repr__(self) -> str:
@@ -121,20 +123,17 @@ class Local(Remembered):
     def complete(self, request: Request) -> Reply:
         """Answer one request. Calls from several threads take turns."""
         checks.import_extra("xllamacpp", "local")
-        settings, messages = (
-            self._sampling(request),
-            readable(request.messages, self._setup),
-        )
+        settings = self._sampling(request)
+        messages = _with_readable_attachments(request.messages, self._setup)
         request = attrs.evolve(request, messages=messages)
         if not request.tools and not any(message.tool_calls for message in messages):
             return self._answer(messages, settings, request)
-        if request.tools and not request.must_answer:
+        spent = Usage()
+        if may_call(request):
             choice, is_final = self._choose(request, settings)
             if is_final:
                 return choice
             spent = choice.usage
-        else:
-            spent = Usage()
         answer = self._answer(tool_prompt.answering(messages), settings, request)
         return attrs.evolve(answer, usage=spent + answer.usage)
 
@@ -149,7 +148,10 @@ class Local(Remembered):
         return self._generate(messages, settings, request.output, request)
 
     def _choose(self, request: Request, settings: Json) -> tuple[Reply, bool]:
-        """Let the model call a tool. The flag is false if its answer has yet to be asked for."""
+        """Let the model call a tool. The flag says whether this reply is the one to return.
+
+        It is false if the model called nothing, and its answer must be asked for separately.
+        """
         if engine.abilities(self._setup).tools:
             # A schema would rule out calls, and the engine streams no logprobs beside tools. So an
             # answer that needs either is written again without the tools.
@@ -166,7 +168,7 @@ class Local(Remembered):
 
     def _sampling(self, request: Request) -> Json:
         prompt = ((m.role, m.text, m.attachments) for m in request.messages)
-        repeats = _count(hash((self._setup, *prompt)))
+        repeats = _count_repeat(hash((self._setup, *prompt)))
         usual = _REPEAT_TEMPERATURE if repeats else _FIRST_TEMPERATURE
         settings: Json = {
             "temperature": usual if self.temperature is None else self.temperature,
@@ -188,13 +190,14 @@ class Local(Remembered):
         schema: Json | None,
         watcher: Request = _UNWATCHED,
     ) -> Reply:
+        """One request to the engine. Tokens go to the callbacks of `watcher`."""
         body = dict(settings)
         if schema is not None:
             closed = {"schema": tool_prompt.no_extras(schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": closed}
         body["messages"] = chat_messages(messages, self.provider)
         reader = ChatReader(self.provider, watcher.on_token)
-        reader.thoughts.on_piece = watcher.on_reasoning
+        reader.text.on_reasoning = watcher.on_reasoning
         try:
             engine.generate(self._setup, body, reader.read_event)
             reply = reader.result()
@@ -205,12 +208,11 @@ class Local(Remembered):
                     "Send less, or use Local(context_size=...) if the model allows more."
                 ) from None
             raise failure.error from None
-        usage = attrs.evolve(reply.usage, usd=0.0)
-        return attrs.evolve(reply, usage=usage, reasoning="".join(reader.thoughts.pieces))
+        return attrs.evolve(reply, usage=attrs.evolve(reply.usage, usd=0.0))
 
 
-def _count(prompt: int) -> int:
-    """How often the current run has sent this prompt before."""
+def _count_repeat(prompt: int) -> int:
+    """Count this prompt, and return how often the current run has sent it before."""
     frame = current_frame()
     if frame is None:
         return 0
@@ -220,7 +222,7 @@ def _count(prompt: int) -> int:
         return asked[prompt] - 1
 
 
-def readable(messages: Sequence[Message], setup: engine.Setup) -> list[Message]:
+def _with_readable_attachments(messages: Sequence[Message], setup: engine.Setup) -> list[Message]:
     """The messages, with each attachment in a form that the engine reads rightly."""
     return [
         attrs.evolve(message, attachments=[_readable(each, setup) for each in message.attachments])
@@ -249,7 +251,10 @@ def _readable(attachment: Attachment, setup: engine.Setup) -> Attachment:
 
 
 def _as_displayed(attachment: Attachment, data: bytes) -> Attachment:
-    """The engine reads no WebP, and ignores transparency and the way that a camera was held."""
+    """The image as a viewer shows it: upright, on white, and as PNG or JPEG.
+
+    The engine reads no WebP, and ignores transparency and EXIF orientation.
+    """
     from PIL import ExifTags, Image, ImageOps
 
     with Image.open(io.BytesIO(data)) as image:

@@ -1,4 +1,8 @@
-"""Running llama.cpp on a thread of its own, so that a caller can always walk away from it."""
+"""Running llama.cpp on a thread of its own.
+
+A call into the engine cannot be interrupted. So callers queue jobs and wait for the results, which
+lets them stop waiting at a deadline, a cancel or Ctrl-C.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, cast
 
@@ -27,7 +31,7 @@ _END = object()
 
 @attrs.frozen
 class Setup:
-    """What decides whether two models can share one loaded copy."""
+    """The settings for loading a model. Models with equal ones share one loaded copy."""
 
     source: str | None
     context_size: int
@@ -43,6 +47,45 @@ class Abilities:
     audio: bool = False
 
 
+def generate(setup: Setup, body: Json, on_chunk: Callable[[Json], None]) -> None:
+    """Run a Chat Completions request. `on_chunk` is called on this thread, and may raise."""
+    # The engine can be stopped only when it sends something, so have it report on a long prompt.
+    streamed = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
+    job = _Job(setup, decode(encode({**body, **streamed})))
+    with contextlib.closing(_results(job)) as chunks:  # closing abandons the job
+        for chunk in chunks:
+            on_chunk(chunk)
+
+
+def abilities(setup: Setup, *, with_projector: bool = False) -> Abilities:
+    """Load the model, and tell what it can do. A projector, once loaded, stays."""
+    [answer] = _results(_Job(setup, None, with_projector))
+    return cast(Abilities, answer)
+
+
+def _results(job: _Job) -> Generator[Any, None, None]:
+    """Queue a job and yield its results. Closing the generator abandons the job."""
+    frame, asked = current_frame(), time.perf_counter()
+    _worker().jobs.put(job)
+    try:
+        while True:
+            if frame is not None:
+                frame.check(in_flight=True)
+            try:
+                result = job.results.get(timeout=0.05)
+            except queue.Empty:
+                continue
+            if result is _END:
+                return
+            if isinstance(result, BaseException):
+                raise result
+            yield result
+    finally:
+        job.abandoned = True
+        if frame is not None and frame.span.kind == "model":
+            frame.span._add_queued((job.taken or time.perf_counter()) - asked)
+
+
 @attrs.frozen
 class _Loaded:
     server: Any
@@ -52,6 +95,8 @@ class _Loaded:
 
 @attrs.define
 class _Job:
+    """One request to the worker. With no `body`, it asks only for the model's `Abilities`."""
+
     setup: Setup
     body: Json | None
     wants_projector: bool = False
@@ -61,7 +106,7 @@ class _Job:
 
 
 class _Worker:
-    """Takes one job at a time: a second model at work would only fight the first for the cores."""
+    """Runs one job at a time, since two at once would only compete for the cores."""
 
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
@@ -154,7 +199,7 @@ def _load(path: Path, projector: Path | None, setup: Setup) -> _Loaded:
 
 
 def _abilities(address: str, key: str) -> Abilities:
-    """Only the listener can be asked."""
+    """Ask the engine's HTTP server what the model can do. Its Python API does not tell."""
     with contextlib.closing(http.client.HTTPConnection(address.split("//")[1], timeout=30)) as link:
         try:
             link.request("GET", "/props", headers={"Authorization": f"Bearer {key}"})
@@ -182,43 +227,3 @@ def _worker() -> _Worker:
 def _close() -> None:
     if worker := _WORKERS.get(os.getpid()):
         worker.close()
-
-
-def _results(job: _Job) -> Iterator[Any]:
-    frame, asked = current_frame(), time.perf_counter()
-    _worker().jobs.put(job)
-    try:
-        while True:
-            if frame is not None:
-                frame.check(in_flight=True)
-            try:
-                result = job.results.get(timeout=0.05)
-            except queue.Empty:
-                continue
-            if result is _END:
-                return
-            if isinstance(result, BaseException):
-                raise result
-            yield result
-    finally:
-        job.abandoned = True
-        if frame is not None and frame.span.kind == "model":
-            frame.span._add_queued((job.taken or time.perf_counter()) - asked)
-
-
-def abilities(setup: Setup, *, with_projector: bool = False) -> Abilities:
-    """Load the model, and tell what it can do. A projector, once loaded, stays."""
-    [answer] = _results(_Job(setup, None, with_projector))
-    return cast(Abilities, answer)
-
-
-def generate(setup: Setup, body: Json, on_chunk: Callable[[Json], None]) -> None:
-    """Run a Chat Completions request. `on_chunk` is called on this thread, and may raise."""
-    # Progress reports are the chances to abandon a long prompt.
-    streamed = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
-    job = _Job(setup, decode(encode({**body, **streamed})))
-    try:
-        for chunk in _results(job):
-            on_chunk(chunk)
-    finally:
-        job.abandoned = True

@@ -1,6 +1,7 @@
-"""Tools for a model whose chat template has none: it chooses a call or none, and then answers.
+"""Tool calls for an embedded model whose chat template has none.
 
-The two are separate prompts, because a small model that sees calls in its past makes only calls.
+The model first chooses a call or none, as JSON, and is then asked for its answer. These are two
+prompts, because a small model that sees calls in its conversation makes nothing but calls.
 """
 
 from __future__ import annotations
@@ -72,6 +73,8 @@ def answering(messages: Sequence[Message]) -> list[Message]:
 
 
 def choice_schema(tools: Sequence[ToolSpec]) -> Json:
+    """The schema of a choice: a call of one of the tools, or `{"name": "none"}`."""
+
     def exactly(**properties: Json) -> Json:
         closed = {"required": list(properties), "additionalProperties": False}
         return {"type": "object", "properties": properties, **closed}
@@ -81,12 +84,12 @@ def choice_schema(tools: Sequence[ToolSpec]) -> Json:
 
 
 def no_extras(schema: Json) -> Json:
-    """The engine lets a model invent properties, unless the schema forbids it."""
+    """Forbid extra properties, which the engine otherwise lets a model invent."""
     return {"additionalProperties": False, **schema} if "properties" in schema else schema
 
 
 def chosen_call(text: str, messages: Sequence[Message]) -> ToolCall | None:
-    """The call in a choice. To repeat the last one is a small model's way of having no more."""
+    """The call in a choice, or None. A small model repeats its last call when it is done."""
     choice = read_arguments(text)
     if isinstance(choice, str) or "arguments" not in choice:
         return None
@@ -126,6 +129,7 @@ def _around_request(
 def _with_results(
     messages: Sequence[Message], note: str = "", *, keep_calls: bool = False
 ) -> list[Message]:
+    """The messages with tool results as user's turns. Calls are dropped unless `keep_calls`."""
     turns = []
     calls: dict[str | None, str] = {}
     for message in messages:
@@ -143,7 +147,7 @@ def _with_results(
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """Many templates refuse two turns in a row by one speaker."""
+    """Join turns in a row by one speaker, which many templates refuse."""
     turns: list[Message] = []
     for message in messages:
         text, attached = message.text, message.attachments
@@ -165,7 +169,7 @@ def _written(call: ToolCall) -> str:
 
 
 def _described(tool: ToolSpec) -> str:
-    """A signature is half as long as a JSON schema, and a small model reads it better."""
+    """A tool as a signature, which is half as long as its schema, and easier for a small model."""
     properties = tool.parameters.get("properties", {})
     required = tool.parameters.get("required", ())
     signature = ", ".join(

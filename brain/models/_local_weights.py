@@ -1,8 +1,8 @@
-"""Finding a model's GGUF files: on disk, in a cache, or on the Hugging Face hub.
+"""Getting a model's weights as the GGUF files that the engine reads.
 
-Turning a Llama-style safetensors checkpoint into the GGUF files that the engine reads.
-
-A model that sees has a second file, its projector, which turns an image into tokens.
+They are found on disk or on the Hugging Face hub, and a Llama-style safetensors checkpoint is
+converted. Once a model is here, the network is not asked again. A model that takes images has a
+second file, its projector, which turns an image into tokens.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _ON_HUB = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:[:/](?P<file>.+))?")
 _PREFERRED = ("q4_k_m", "q4_0", "q5_k_m", "q8_0")
 _LATER_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$")
-_DESCRIPTION = (
+_CONFIG_FILES = (
     *("config.json", "generation_config.json", "preprocessor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "chat_template.json"),
 )
@@ -52,14 +52,14 @@ def _on_hub(name: str) -> re.Match[str] | None:
 
 
 def find_weights(name: str | None) -> tuple[str, Path]:
-    """The model's name and its GGUF file. Once that is here, the network is not asked again."""
+    """The model's name and its GGUF file, which is downloaded or converted if need be."""
     if name is None:
         return _default()
     check_name(name)
     path = Path(name).expanduser()
     if path.exists():
         return name, _from_folder(path) if path.is_dir() else path
-    return name, _remembered(name) or _from_hub(name)
+    return name, _already_here(name) or _from_hub(name)
 
 
 def find_projector(source: str | None) -> Path | None:
@@ -70,21 +70,25 @@ def find_projector(source: str | None) -> Path | None:
     if Path(name).expanduser().exists():
         best = _best_projector([path.name for path in model.parent.iterdir()], model)
         return model.with_name(best) if best else None
-    if source is None or model == _place(name, ".gguf"):
+    if source is None or model == _cache_path(name, ".gguf"):
         return None  # the default, and a model that was converted without one
-    note, match = _place(name, ".projector-path"), _on_hub(name)
+    note, match = _cache_path(name, ".projector-path"), _on_hub(name)
     assert match is not None
-    if not _noted(note) and (best := _best_projector(_files(match["repo"]), model)):
+    if not _path_in(note) and (best := _best_projector(_files(match["repo"]), model)):
         _announce(f"Getting {best} from Hugging Face. This happens once.")
         note.write_bytes(os.fsencode(_download(match["repo"], [best])))
-    return _noted(note)
+    return _path_in(note)
 
 
 def _default() -> tuple[str, Path]:
-    if path := _remembered(DEFAULT):
+    """The default model or, if that cannot be downloaded, a smaller one.
+
+    A marker file remembers the refusal, so that later processes do not wait for it again.
+    """
+    if path := _already_here(DEFAULT):
         return DEFAULT, path
-    refused = _place(DEFAULT, ".refused")
-    if not (refused.exists() and _remembered(FALLBACK)):
+    refused = _cache_path(DEFAULT, ".refused")
+    if not (refused.exists() and _already_here(FALLBACK)):
         try:
             return find_weights(DEFAULT)
         except HubError:
@@ -100,8 +104,8 @@ def _announce(news: str) -> None:
     print(f"brain: {news}", file=sys.stderr, flush=True)
 
 
-def _place(key: str, suffix: str) -> Path:
-    """Where something about a model is kept. The names' `v1` is the version of the layout."""
+def _cache_path(key: str, suffix: str) -> Path:
+    """The path of a file about a model in our cache. `v1` is the version of the cache's layout."""
     root = os.environ.get("BRAIN_CACHE_DIR") or platformdirs.user_cache_dir("brain", False)
     folder = Path(root).expanduser() / "models-v1"
     try:
@@ -114,13 +118,14 @@ def _place(key: str, suffix: str) -> Path:
     return folder / f"{label}-{hashlib.sha256(os.fsencode(key)).hexdigest()[:10]}{suffix}"
 
 
-def _remembered(name: str) -> Path | None:
-    if (converted := _place(name, ".gguf")).exists():
+def _already_here(name: str) -> Path | None:
+    if (converted := _cache_path(name, ".gguf")).exists():
         return converted
-    return _noted(_place(name, ".path"))
+    return _path_in(_cache_path(name, ".path"))
 
 
-def _noted(note: Path) -> Path | None:
+def _path_in(note: Path) -> Path | None:
+    """The path that a note in our cache holds, if that file still exists."""
     path = Path(os.fsdecode(note.read_bytes())) if note.exists() else None
     return path if path and path.is_file() else None
 
@@ -131,12 +136,14 @@ def _from_folder(folder: Path) -> Path:
     stats = [path.stat() for path in sorted(folder.glob("*.safetensors"))]
     if not stats:
         raise ConfigError(f"The folder {str(folder)!r} has no .gguf or .safetensors file.")
-    check_convertible(folder, str(folder))
+    _check_convertible(folder, str(folder))
     version = [(stat.st_size, stat.st_mtime_ns) for stat in stats]
-    return _converted(folder, _place(f"{version} {folder.resolve()}", ".gguf"))
+    return _converted(folder, _cache_path(f"{version} {folder.resolve()}", ".gguf"))
 
 
 def _best_gguf(files: list[str], wanted: str = "") -> str | None:
+    """The file in the most preferred quantization. Of a model in parts, the first part."""
+
     def rank(file: str) -> tuple[int, int, str]:
         ranks = (rank for rank, kind in enumerate(_PREFERRED) if kind in file.lower())
         return next(ranks, len(_PREFERRED)), len(file), file
@@ -172,16 +179,16 @@ def _from_hub(name: str) -> Path:
         stem = re.sub(r"00001-of-\d{5}\.gguf$", "", best)
         parts = [file for file in files if file.startswith(stem) and _LATER_PART.search(file)]
         path = _download(repo, [*parts, best])
-        _place(name, ".path").write_bytes(os.fsencode(path))
+        _cache_path(name, ".path").write_bytes(os.fsencode(path))
         return path
     tensors = [file for file in files if re.fullmatch(r"model[^/]*\.safetensors", file)]
     if wanted or not tensors or "config.json" not in files:
         what = f"GGUF file that matches {wanted!r}" if wanted else "GGUF or safetensors model"
         raise HubError(f"The repository {repo} has no {what}. Check the name.")
-    folder = _download(repo, [file for file in _DESCRIPTION if file in files]).parent
-    check_convertible(folder, repo)
+    folder = _download(repo, [file for file in _CONFIG_FILES if file in files]).parent
+    _check_convertible(folder, repo)
     _download(repo, tensors)
-    return _converted(folder, _place(name, ".gguf"))
+    return _converted(folder, _cache_path(name, ".gguf"))
 
 
 def _files(repo: str) -> list[str]:
@@ -222,13 +229,13 @@ def _converted(folder: Path, target: Path) -> Path:
     with import_extra("filelock", "local").FileLock(target.with_suffix(".lock")):
         if not target.exists():
             _announce("Converting the model for this machine. This happens once.")
-            if has_vision(folder):  # first, so that whoever finds the model finds both
-                _publish(convert_projector, folder, target.with_suffix(".projector"))
-            _publish(convert, folder, target)
+            if _has_vision(folder):  # first, so that whoever finds the model finds both
+                _write_atomically(_convert_projector, folder, target.with_suffix(".projector"))
+            _write_atomically(_convert, folder, target)
     return target
 
 
-def _publish(write: Callable[[Path, Path], None], folder: Path, target: Path) -> None:
+def _write_atomically(write: Callable[[Path, Path], None], folder: Path, target: Path) -> None:
     partial = target.with_suffix(".partial")
     try:
         write(folder, partial)
@@ -243,11 +250,13 @@ def _publish(write: Callable[[Path, Path], None], folder: Path, target: Path) ->
         partial.unlink(missing_ok=True)
 
 
+# Converting a safetensors checkpoint
+
 # llama.cpp knows each way of splitting text by a name, and a wrong name gives wrong tokens.
 _SPLITTERS = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
 
 
-def check_convertible(folder: Path, name: str) -> None:
+def _check_convertible(folder: Path, name: str) -> None:
     """Refuse a model that would convert into nonsense. It needs only the JSON files."""
     config, tokenizer = _text_config(folder), _read(folder / "tokenizer.json")
     if (
@@ -262,11 +271,11 @@ def check_convertible(folder: Path, name: str) -> None:
         )
 
 
-def has_vision(folder: Path) -> bool:
+def _has_vision(folder: Path) -> bool:
     return _read(folder / "config.json").get("model_type") == "idefics3"
 
 
-def convert(folder: Path, target: Path) -> None:
+def _convert(folder: Path, target: Path) -> None:
     """Write the language model in `folder` as 8-bit GGUF."""
     gguf = import_extra("gguf", "local")
     config = _text_config(folder)
@@ -277,7 +286,7 @@ def convert(folder: Path, target: Path) -> None:
     _write(writer, folder, names, lambda name, values: _in_engine_order(name, values, config))
 
 
-def convert_projector(folder: Path, target: Path) -> None:
+def _convert_projector(folder: Path, target: Path) -> None:
     """Write the part of the checkpoint that reads images as 8-bit GGUF."""
     gguf = import_extra("gguf", "local")
     config, pixels = _read(folder / "config.json"), _read(folder / "preprocessor_config.json")
@@ -332,7 +341,7 @@ def _write(writer: Any, folder: Path, names: Any, arrange: Callable[[str, Any], 
 
 def _text_config(folder: Path) -> dict[str, Any]:
     config = _read(folder / "config.json")
-    if not has_vision(folder):
+    if not _has_vision(folder):
         return config
     # The end token in SmolVLM's text_config is not the one that ends its replies.
     end = _read(folder / "generation_config.json").get("eos_token_id")
@@ -418,7 +427,7 @@ def _tensors(folder: Path) -> Iterator[tuple[str, Any, str]]:
 
 
 def _quantizable(name: str, tensor: Any) -> bool:
-    """The engine adds an image's positions to its patches, and can add only plain floats."""
+    """Whether a tensor can be 8-bit. The engine needs an image's positions as plain floats."""
     return bool(tensor.ndim == 2 and tensor.shape[1] % 32 == 0 and "position" not in name)
 
 
@@ -427,7 +436,10 @@ def _floats(stored: Any, dtype: str) -> Any:
 
 
 def _in_engine_order(name: str, values: Any, config: dict[str, Any]) -> Any:
-    """The checkpoint rotates the two halves of each head; the engine rotates neighbouring rows."""
+    """Reorder attention weights for rotary embeddings.
+
+    The checkpoint rotates the two halves of each head, and the engine rotates neighbouring rows.
+    """
     heads = config["num_attention_heads"]
     if ".attn_k." in name:
         heads = config.get("num_key_value_heads", heads)

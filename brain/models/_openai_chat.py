@@ -1,6 +1,7 @@
-"""A model behind the Chat Completions API.
+"""The wire format of OpenAI's Chat Completions API, which most providers speak.
 
-The Chat Completions format, which most providers and the embedded engine speak.
+The embedded model speaks it too. Each provider departs from it a little: the differences that
+`_providers` has no column for are handled here, by `vendor`.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -19,9 +20,15 @@ from brain._values.messages import Message, Reply, Request, ToolCall, ToolSpec
 from brain._values.plain import digest
 from brain._values.usage import Usage
 from brain.models._failures import broken, failure_in, refused
-from brain.models._openai_responses import OpenAIResponses, OpenAIStyle
+from brain.models._openai_responses import (
+    OpenAIResponses,
+    OpenAIStyle,
+    function_call,
+    function_spec,
+    named_schema,
+)
 from brain.models._providers import is_ollama
-from brain.models._schemas import closed, has_descriptions, in_words
+from brain.models._schemas import has_descriptions, in_words
 from brain.models._wire import (
     Json,
     OnToken,
@@ -35,18 +42,24 @@ from brain.models._wire import (
     echo_for,
     encode,
     kind_of,
+    may_call,
     pdf_name,
     read_arguments,
     read_calls,
     read_count,
     read_logprobs,
     read_sources,
-    sendable_arguments,
     sendable_id,
     with_instruction,
 )
 
 _THINKING_BUDGETS = {"low": 1024, "medium": 8192, "high": 24576}  # Gemini 2.5 has no levels
+
+
+_MOST_PARSES = 100  # of one call's arguments, to see whether they are complete
+_REASONING_FIELDS = frozenset(["reasoning_content", "reasoning", "reasoning_details"])
+# What Gemini accepts in place of the signature on a call that it did not make.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class OpenAIChat(OpenAIStyle):
@@ -58,8 +71,8 @@ class OpenAIChat(OpenAIStyle):
 
     _path = "/chat/completions"
 
-    def _lacks(self) -> Mapping[str, str]:
-        lacks = dict(super()._lacks())
+    def _unsupported(self) -> Mapping[str, str]:
+        lacks = dict(super()._unsupported())
         if self._row.prefix != "openrouter" and "search" not in self.name:
             fix = f"Use OpenAIResponses({self.name!r}, provider={self.provider!r})."
             lacks.setdefault("web_search", f"Its Chat Completions API has no search. {fix}")
@@ -72,24 +85,24 @@ class OpenAIChat(OpenAIStyle):
 
     def _whole_body(self, request: Request, vendor: str) -> Json:
         if "Chat Completions" in self._refused:
-            return self._on_responses()._whole_body(request, vendor)
+            return self._as_responses_model()._whole_body(request, vendor)
         if "gemini" in vendor + self.name:
             request = _with_gemini_names(request)
         return super()._whole_body(request, vendor)
 
     def _send(self, request: Request, body: Json, vendor: str) -> Reply:
         if "messages" not in body and "input" in body:
-            return self._on_responses()._send(request, body, vendor)
+            return self._as_responses_model()._send(request, body, vendor)
         reply = super()._send(request, body, vendor)
         if is_ollama(vendor):
             _warn_if_cut(self.name, request, reply.usage.input_tokens)
         if reply.tool_calls and "gemini" in vendor + self.name:
-            own = {_for_gemini(tool.name): tool.name for tool in request.tools}
+            own = {_gemini_name(tool.name): tool.name for tool in request.tools}
             calls = [attrs.evolve(c, name=own.get(c.name, c.name)) for c in reply.tool_calls]
             return attrs.evolve(reply, tool_calls=calls)
         return reply
 
-    def _on_responses(self) -> OpenAIResponses:
+    def _as_responses_model(self) -> OpenAIResponses:
         """This model on the other format, with the same key, pace and settings."""
         other = OpenAIResponses.__new__(OpenAIResponses)
         vars(other).update(vars(self), extra=dict(self.extra))
@@ -121,8 +134,8 @@ class OpenAIChat(OpenAIStyle):
             unseen = not row.shows_schema and has_descriptions(schema)
             ignored = is_ollama(vendor) and self._in_ollamas_cloud()
             if not enforced or not row.has_json_schema or unseen or ignored:
-                can_call = bool(request.tools) and not request.must_answer
-                messages = with_instruction(messages, in_words(schema, beside_tools=can_call))
+                instruction = in_words(schema, beside_tools=may_call(request))
+                messages = with_instruction(messages, instruction)
         if self.max_tokens is not None:
             body[self._row.max_tokens_field] = self.max_tokens
         if request.on_token and self._row.asks_stream_usage and self.extra.get("stream", True):
@@ -135,13 +148,12 @@ class OpenAIChat(OpenAIStyle):
     def _response_format(self, schema: Json) -> Json:
         if not self._row.has_json_schema:
             return {"type": "json_object"}
-        strict = closed(schema, strict=True)
-        described = {"name": "answer", "schema": strict or schema, "strict": strict is not None}
-        return {"type": "json_schema", "json_schema": described}
+        return {"type": "json_schema", "json_schema": named_schema(schema)}
 
     def _reader(self, request: Request, vendor: str, on_token: OnToken) -> ChatReader:
         reader = ChatReader(vendor, on_token)
-        reader.watch_for_lone_tag("opening think tag" in self._refused, self._expect_lone_tag)
+        reader.text.expects_lone_tag = "opening think tag" in self._refused
+        reader.text.on_lone_tag = self._expect_lone_tag
         return reader
 
     def _expect_lone_tag(self) -> None:
@@ -169,29 +181,26 @@ def _reasoning(effort: str, vendor: str, name: str) -> Json:
     return {"reasoning_effort": effort}
 
 
-def _for_gemini(name: str) -> str:
-    """There a tool's name starts with a letter or `_`. The digest keeps it apart from others."""
+def _gemini_name(name: str) -> str:
+    """A tool's name for Gemini, which wants a letter or `_` first. A hash keeps it unique."""
     return name if re.match("[A-Za-z_]", name) else f"_{name[:58]}_{digest(name)[:4]}"
 
 
 def _with_gemini_names(request: Request) -> Request:
     def renamed(items: tuple[Any, ...]) -> list[Any]:
-        return [attrs.evolve(item, name=_for_gemini(item.name)) for item in items]
+        return [attrs.evolve(item, name=_gemini_name(item.name)) for item in items]
 
-    calls = [call for message in request.messages for call in message.tool_calls]
-    if all(
-        _for_gemini(name) == name
-        for name in {i.name for i in calls} | {t.name for t in request.tools}
-    ):
-        return request
-    messages = [attrs.evolve(m, tool_calls=renamed(m.tool_calls)) for m in request.messages]
+    messages = [
+        attrs.evolve(m, tool_calls=renamed(m.tool_calls)) if m.tool_calls else m
+        for m in request.messages
+    ]
     return attrs.evolve(request, messages=messages, tools=renamed(request.tools))
 
 
 def _warn_if_cut(name: str, request: Request, counted: int) -> None:
     """Ollama drops what does not fit its context, and only its count of tokens shows that."""
     sent = sum(attrs.evolve(m, attachments=()).estimated_tokens() for m in request.messages)
-    # An estimate is rough. A small gap counts only just below a usual size of the context.
+    # `sent` is rough, so a small gap counts only if Ollama stopped just short of a power of two.
     full = counted > 0.95 * 2 ** (counted - 1).bit_length()
     if sent > 2048 and 0 < counted < sent * (0.9 if full else 0.6):
         warn(
@@ -201,24 +210,44 @@ def _warn_if_cut(name: str, request: Request, counted: int) -> None:
         )
 
 
-_MOST_LOOKS = 100  # checks of whether a tool call is complete; each parses it again
-_REASONING_FIELDS = frozenset(["reasoning_content", "reasoning", "reasoning_details"])
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-
-
 def chat_messages(messages: Sequence[Message], vendor: str, ids: str | None = None) -> list[Json]:
+    """The conversation in this format. `ids` matches the call ids that the vendor accepts."""
     sent = [_chat_message(message, vendor, ids) for message in messages]
     if attachments_of(messages):
         sent = _with_attachments(messages, sent, vendor)
-    if vendor == "mistral":  # which refuses a user's message right after a tool's
+    if vendor == "mistral":  # it refuses a user's message right after a tool's
         for i in reversed(range(1, len(sent))):
             if (sent[i - 1]["role"], sent[i]["role"]) == ("tool", "user"):
                 sent.insert(i, {"role": "assistant", "content": "OK."})
     return sent
 
 
+def _chat_message(message: Message, vendor: str, ids: str | None) -> Json:
+    sent: Json = {"role": message.role, "content": message.text}
+    if message.role == "tool":
+        sent["tool_call_id"] = sendable_id(message.tool_call_id, ids)
+    if message.tool_calls:
+        sent["content"] = message.text or None
+        sent["tool_calls"] = [
+            {"id": sendable_id(call.id, ids), "type": "function", "function": function_call(call)}
+            for call in message.tool_calls
+        ]
+    if message.echo:
+        sent.update(echo_for(vendor, message, "message") or {})
+        extras = echo_for(vendor, message, "calls") or ()
+        for call, extra in zip(sent.get("tool_calls", ()), extras, strict=False):
+            if extra:
+                call["extra_content"] = extra
+    # These two refuse a call without their own reasoning, such as one that another model made.
+    if message.tool_calls and vendor == "gemini":
+        sent["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
+    elif message.tool_calls and vendor == "deepseek":
+        sent.setdefault("reasoning_content", "")
+    return sent
+
+
 def _with_attachments(messages: Sequence[Message], sent: list[Json], vendor: str) -> list[Json]:
-    """A tool's result can only be text, so its attachments follow in a user's message."""
+    """Add the attachments. A tool's result can only be text, so its own follow as a user's turn."""
     part = functools.partial(_attachment_part, vendor)
     turns: list[Json] = []
     from_tools: list[Json] = []
@@ -251,69 +280,34 @@ def _attachment_part(vendor: str, file: Attachment) -> Json:
     if kind == "audio":
         encoding = "wav" if file.media_type == "audio/wav" else "mp3"
         return {"type": "input_audio", "input_audio": {"data": as_base64(file), "format": encoding}}
-    if kind == "image" or vendor == "gemini":  # which refuses a "file"
+    if kind == "image" or vendor == "gemini":  # Gemini refuses a "file"
         return {"type": "image_url", "image_url": {"url": as_url(file)}}
     return {"type": "file", "file": {"filename": pdf_name(file), "file_data": as_url(file)}}
 
 
 def chat_tools(tools: Iterable[ToolSpec]) -> list[Json]:
-    return [
-        {
-            "type": "function",
-            "function": {"name": t.name, "description": t.description, "parameters": t.parameters},
-        }
-        for t in tools
-    ]
+    return [{"type": "function", "function": function_spec(tool)} for tool in tools]
 
 
-def _chat_message(message: Message, vendor: str, ids: str | None) -> Json:
-    sent: Json = {"role": message.role, "content": message.text}
-    if message.role == "tool":
-        sent["tool_call_id"] = sendable_id(message.tool_call_id, ids)
-    if message.tool_calls:
-        sent["content"] = message.text or None
-        sent["tool_calls"] = [
-            {
-                "id": sendable_id(call.id, ids),
-                "type": "function",
-                "function": {
-                    "name": call.name,
-                    "arguments": encode(sendable_arguments(call.arguments)).decode(),
-                },
-            }
-            for call in message.tool_calls
-        ]
-    if message.echo:
-        sent.update(echo_for(vendor, message, "message") or {})
-        extras = echo_for(vendor, message, "calls") or ()
-        for call, extra in zip(sent.get("tool_calls", ()), extras, strict=False):
-            if extra:
-                call["extra_content"] = extra
-    # These two refuse a call without their own reasoning, such as one that another model made.
-    if message.tool_calls and vendor == "gemini":
-        sent["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
-    elif message.tool_calls and vendor == "deepseek":
-        sent.setdefault("reasoning_content", "")
-    return sent
+class _PartialCall:
+    """A tool call whose pieces are still arriving."""
 
-
-class _Call:
     def __init__(self) -> None:
         self.id = self.name = ""
         self.arguments: list[str] = []
         self.extra: Any = None
-        self.looks = 0
+        self.parses = 0
 
 
 class ChatReader(ReplyReader):
-    """A whole message has the shape of one piece of a stream, so one reader serves both."""
+    """Reads a reply. A whole message has the shape of one event of a stream, so both read alike."""
 
     def __init__(self, vendor: str, on_token: OnToken) -> None:
         super().__init__(vendor, on_token)
         self._logprobs: list[Json] = []
         self._citations: list[Json] = []
-        self._calls: list[_Call] = []
-        self._open: dict[Any, _Call] = {}
+        self._calls: list[_PartialCall] = []
+        self._open: dict[Any, _PartialCall] = {}
         self._reasoning: dict[str, list[str]] = {}  # by the field that it goes back in
         self._details: list[list[Json]] = []
         self._refusal: list[str] = []
@@ -321,12 +315,8 @@ class ChatReader(ReplyReader):
         self._usage: Json = {}
         self._finish: str | None = None
 
-    def watch_for_lone_tag(self, expected: bool, on_seen: Callable[[], None]) -> None:
-        """See `Speech`, on reasoning that has only a closing tag."""
-        self._speech.waits, self._speech.on_lone_tag = expected, on_seen
-
     def read_body(self, body: Json) -> None:
-        if not body.get("choices") and not body.get("error"):
+        if not body.get("choices"):
             raise ValueError("it has no choices")
         self._read(body, whole=True)
 
@@ -356,10 +346,11 @@ class ChatReader(ReplyReader):
             self._read_reasoning(part)
         if isinstance(content := part.get("content"), list):
             for thought in (inner for p in content for inner in p.get("thinking") or ()):
-                self.think(thought if isinstance(thought, str) else thought.get("text") or "")
+                words = thought if isinstance(thought, str) else thought.get("text") or ""
+                self.text.add_reasoning(words)
             content = "".join(p["text"] for p in content if p.get("type") == "text")
         if content:
-            self._speech.add(content)
+            self.text.add(content)
         if part.get("refusal"):
             self._refusal.append(part["refusal"])
         if notes := part.get("annotations"):
@@ -375,14 +366,14 @@ class ChatReader(ReplyReader):
             self._read_call(fragment, whole=whole)
 
     def _read_reasoning(self, part: Json) -> None:
-        """A server may give the same words in several fields."""
+        """Take the reasoning once, though a server may give the same words in several fields."""
         details = part.get("reasoning_details") or ()
         said = part.get("reasoning_content") or part.get("reasoning")
         if not (said and isinstance(said, str)):
             said = "".join(d.get("text") or d.get("summary") or "" for d in details)
         if said:
-            self._speech.note_reasoning()
-            self.think(said)
+            self.text.note_reasoning()
+            self.text.add_reasoning(said)
         field = "reasoning" if is_ollama(self._vendor) else "reasoning_content"
         if part.get(field) is not None:
             self._reasoning.setdefault(field, []).append(part[field])
@@ -391,7 +382,7 @@ class ChatReader(ReplyReader):
         index, function = fragment.get("index"), fragment.get("function") or {}
         call = None if whole else self._open.get(index)
         if call is None or _starts_another(call, fragment.get("id"), function):
-            call = self._open[index] = _Call()
+            call = self._open[index] = _PartialCall()
             self._calls.append(call)
         call.id = call.id or fragment.get("id") or ""
         call.name = call.name or function.get("name") or ""
@@ -409,12 +400,12 @@ class ChatReader(ReplyReader):
             calls += [first, *others]
             extras += [call.extra, *[None] * len(others)]
         return Reply(
-            self._speech.finish(),
+            self.text.finish(),
             calls,
             usage=self.usage(),
             cut_off=self._finish in ("length", "model_length"),
             echo=self._echo(extras),
-            reasoning="".join(self.thoughts.pieces),
+            reasoning="".join(self.text.reasoning),
             logprobs=read_logprobs(self._logprobs) if self._logprobs else (),
             sources=read_sources(self._citations) if self._citations else (),
         )
@@ -423,6 +414,7 @@ class ChatReader(ReplyReader):
         return _usage(self._usage)
 
     def _echo(self, extras: list[Any]) -> Json | None:
+        """The reasoning and signatures that the vendor wants back with this turn."""
         message: Json = {field: "".join(pieces) for field, pieces in self._reasoning.items()}
         if self._details:
             message["reasoning_details"] = [_joined(pieces) for pieces in self._details]
@@ -436,8 +428,8 @@ class ChatReader(ReplyReader):
         return {self._vendor: echo} if echo else None
 
 
-def _starts_another(call: _Call, id: str | None, function: Json) -> bool:
-    """Some servers give every call the same index, and some give no ids either."""
+def _starts_another(call: _PartialCall, id: str | None, function: Json) -> bool:
+    """Whether a fragment begins a new call. Some servers give all calls one index, and no ids."""
     name, piece = function.get("name"), function.get("arguments")
     if id and call.id:
         return id != call.id
@@ -446,15 +438,16 @@ def _starts_another(call: _Call, id: str | None, function: Json) -> bool:
     if name != call.name:
         return True
     opens = not isinstance(piece, str) or piece.lstrip()[:1] in ("", "{")
-    if not (opens and call.arguments) or call.looks == _MOST_LOOKS:
+    if not (opens and call.arguments) or call.parses == _MOST_PARSES:
         return False
     if not call.arguments[-1].rstrip().endswith("}"):
         return False
-    call.looks += 1
+    call.parses += 1
     return isinstance(read_arguments("".join(call.arguments)), dict)
 
 
 def _continues(first: Json, detail: Json) -> bool:
+    """Whether a streamed piece of `reasoning_details` belongs to the one that `first` began."""
     same = all(first.get(key) == detail.get(key) for key in ("type", "index"))
     return same and detail.get("type") in ("reasoning.text", "reasoning.summary")
 

@@ -1,6 +1,7 @@
-"""What Chat Completions and Responses ask for in the same way.
+"""The wire format of OpenAI's Responses API, and the parts that Chat Completions shares with it.
 
-A model behind OpenAI's Responses API.
+Nothing is stored at the provider, so each request carries the whole conversation. A turn's `echo`
+keeps an outline of its items, encrypted reasoning included, for the next request to send back.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from brain._values.attachment import Attachment
-from brain._values.messages import Message, Reply, Request, ToolCall
+from brain._values.messages import Message, Reply, Request, ToolCall, ToolSpec
 from brain._values.usage import Usage
 from brain.models._failures import broken, failure_in, refused
 from brain.models._hosted import HostedModel
@@ -22,10 +23,10 @@ from brain.models._wire import (
     by_url_refused,
     cannot_take,
     content_parts,
-    cut_up,
     echo_for,
     encode,
     kind_of,
+    may_call,
     pdf_name,
     read_calls,
     read_count,
@@ -33,16 +34,21 @@ from brain.models._wire import (
     read_sources,
     sendable_arguments,
     sendable_id,
+    split_text,
 )
 
-_SEARCHING = ("openai", "azure", "xai", "openrouter", "openai-compatible")
-_OLDER_GPT = re.compile(r"gpt-([34]|5(?!\.[6-9]))|o\d")  # their cache has no settings, and no fee
+# The prompt cache of these models has no settings, and costs nothing extra.
+_OLDER_GPT = re.compile(r"gpt-([34]|5(?!\.[6-9]))|o\d")
+
+
+_CALL_ID = ".{1,64}"
+_REASONING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
 
 class OpenAIStyle(HostedModel):
-    """A model on one of OpenAI's two formats."""
+    """What OpenAI's two formats handle alike: logprobs, prompt caching and web search."""
 
-    def _lacks(self) -> Mapping[str, str]:
+    def _unsupported(self) -> Mapping[str, str]:
         lacks, prefix = {}, self._row.prefix
         if not self._row.has_logprobs:
             lacks["logprobs"] = f"The API of {prefix} gives none. Use another provider."
@@ -50,7 +56,7 @@ class OpenAIStyle(HostedModel):
             lacks["logprobs"] = (
                 'It gives none while it reasons. Pass reasoning="none", to a model that allows it.'
             )
-        if prefix not in _SEARCHING:
+        if not self._row.has_web_search:
             lacks["web_search"] = f"This API of {prefix} has no search. Give the agent a tool."
         return lacks
 
@@ -68,7 +74,10 @@ class OpenAIStyle(HostedModel):
         yield from super()._settings_named(said, request)
 
     def _caching(self, request: Request, vendor: str) -> Json:
-        """Most providers cache by themselves. Newer GPT models charge for it unless told not to."""
+        """The fields that set prompt caching.
+
+        Most providers cache by themselves. Newer GPT models charge for it unless it is turned off.
+        """
         if "cache options" in self._refused:
             return {}
         if not self.prompt_cache:
@@ -82,10 +91,6 @@ class OpenAIStyle(HostedModel):
 
     def _search_tool(self, vendor: str) -> Json:
         return {"type": "openrouter:web_search" if vendor == "openrouter" else "web_search"}
-
-
-_IDS = ".{1,64}"
-_REASONING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
 
 class OpenAIResponses(OpenAIStyle):
@@ -120,27 +125,17 @@ class OpenAIResponses(OpenAIStyle):
             if effort != "none" and "reasoning summary" not in self._refused:
                 body["reasoning"]["summary"] = "auto"
         if request.tools:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "name": tool.name,
-                    "description": tool.description,
-                    "parameters": tool.parameters,
-                    "strict": False,  # or the model could never leave an argument to its default
-                }
-                for tool in request.tools
-            ]
+            # In strict mode the model could never leave an argument to its default.
+            specs = map(function_spec, request.tools)
+            body["tools"] = [{"type": "function", **spec, "strict": False} for spec in specs]
             if request.must_answer:
                 body["tool_choice"] = "none"
         if self.web_search:
             body["tools"] = [*body.get("tools", ()), self._search_tool(vendor)]
         if request.output is not None:
-            strict = closed(request.output, strict=True)
-            schema = {"name": "answer", "schema": strict or request.output, "strict": bool(strict)}
-            body["text"] = {"format": {"type": "json_schema", **schema}}
+            body["text"] = {"format": {"type": "json_schema", **named_schema(request.output)}}
             if not self._row.shows_schema:  # a compatible server may ignore the field
-                can_call = bool(request.tools) and not request.must_answer
-                body["instructions"] = in_words(request.output, beside_tools=can_call)
+                body["instructions"] = in_words(request.output, beside_tools=may_call(request))
         if self.max_tokens is not None:
             body["max_output_tokens"] = self.max_tokens
         return body
@@ -149,11 +144,28 @@ class OpenAIResponses(OpenAIStyle):
         return _ResponsesReader(vendor, on_token, typed=request.output is not None)
 
 
+def function_spec(tool: ToolSpec) -> Json:
+    """A tool as both of OpenAI's formats describe it."""
+    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
+def function_call(call: ToolCall) -> Json:
+    """A call as both of OpenAI's formats write it, with its arguments as JSON text."""
+    return {"name": call.name, "arguments": encode(sendable_arguments(call.arguments)).decode()}
+
+
+def named_schema(schema: Json) -> Json:
+    """An output schema as both of OpenAI's formats take it: in strict mode, if it can be."""
+    strict = closed(schema, strict=True)
+    return {"name": "answer", "schema": strict or schema, "strict": strict is not None}
+
+
 def _items(message: Message, vendor: str) -> list[Json]:
+    """One message as input items."""
     files = message.attachments
     content = content_parts(message.text, files, _part, "input_text") if files else message.text
     if message.role == "tool":
-        call_id = sendable_id(message.tool_call_id, _IDS)
+        call_id = sendable_id(message.tool_call_id, _CALL_ID)
         return [{"type": "function_call_output", "call_id": call_id, "output": content}]
     if (outline := echo_for(vendor, message, "items")) and (items := _filled(outline, message)):
         return items
@@ -179,9 +191,8 @@ def _part(file: Attachment) -> Json:
 def _call_item(call: ToolCall) -> Json:
     return {
         "type": "function_call",
-        "call_id": sendable_id(call.id, _IDS),
-        "name": call.name,
-        "arguments": encode(sendable_arguments(call.arguments)).decode(),
+        "call_id": sendable_id(call.id, _CALL_ID),
+        **function_call(call),
     }
 
 
@@ -191,7 +202,7 @@ def _text_parts(item: Json) -> Iterator[Json]:
 
 
 def _outline(item: Json) -> Json:
-    """An item without what the reply holds anyway: a text is its length, a call just its id."""
+    """An item for the echo, with each text reduced to its length and each call to its id."""
     if item.get("type") == "function_call":
         return {key: value for key, value in item.items() if key not in ("name", "arguments")}
     if item.get("type") == "message":
@@ -208,7 +219,7 @@ def _filled(outline: list[Json], message: Message) -> list[Json] | None:
     ]
     gaps = [part for item in items for part in _text_parts(item) if isinstance(part["text"], int)]
     calls = [item for item in items if item.get("type") == "function_call"]
-    texts = cut_up(message.text, [part["text"] for part in gaps])
+    texts = split_text(message.text, [part["text"] for part in gaps])
     if texts is None or len(calls) != len(message.tool_calls):
         return None
     for part, text in zip(gaps, texts, strict=True):
@@ -226,25 +237,25 @@ class _ResponsesReader(ReplyReader):
         self._typed = typed
         self._items: list[Json] = []
         self._response: Json = {}
-        self._streamed = self._in_aside = False
+        self._streamed = self._in_remark = False
         self._logprobs: list[Json] = []
 
     def read_body(self, body: Json) -> None:
-        if "output" not in body and not body.get("error"):
+        if "output" not in body:
             raise ValueError("it has no output")
         self._end(body)
 
     def read_event(self, event: Json) -> None:
         kind = event.get("type")
         if kind == "response.output_text.delta":
-            if not self._in_aside:
+            if not self._in_remark:
                 self._streamed = True
-                self._speech.add(event["delta"])
+                self.text.add(event["delta"])
                 self._logprobs += event.get("logprobs") or ()
         elif kind in _REASONING_EVENTS:
-            self.think(event["delta"])
+            self.text.add_reasoning(event["delta"])
         elif kind == "response.output_item.added":
-            self._in_aside = self._is_aside(event["item"])
+            self._in_remark = self._is_remark(event["item"])
         elif kind == "response.output_item.done":
             self._items.append(event["item"])
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
@@ -252,8 +263,8 @@ class _ResponsesReader(ReplyReader):
         elif kind == "error" or event.get("error"):
             raise failure_in(event)
 
-    def _is_aside(self, item: Json) -> bool:
-        """Remarks on the way are worth showing, but would spoil a typed answer."""
+    def _is_remark(self, item: Json) -> bool:
+        """Whether it is a remark before a typed answer, which must stay out of the JSON."""
         return self._typed and item.get("phase") == "commentary"
 
     def _end(self, response: Json) -> None:
@@ -273,15 +284,17 @@ class _ResponsesReader(ReplyReader):
         refusals = [part.get("refusal") or "" for part in parts if part.get("type") == "refusal"]
         if refusals or reason == "content_filter":
             raise refused("".join(refusals))
-        for item in () if self.thoughts.pieces else self._items:
+        for item in () if self.text.reasoning else self._items:
             if item.get("type") == "reasoning":
                 for part in item.get("summary") or item.get("content") or ():
-                    self.think(part.get("text") or "")
-        if self.thoughts.pieces:
-            self._speech.note_reasoning()
-        said = [part for item in messages if not self._is_aside(item) for part in _text_parts(item)]
+                    self.text.add_reasoning(part.get("text") or "")
+        if self.text.reasoning:
+            self.text.note_reasoning()
+        said = [
+            part for item in messages if not self._is_remark(item) for part in _text_parts(item)
+        ]
         for part in () if self._streamed else said:
-            self._speech.add(part["text"])
+            self.text.add(part["text"])
         logprobs = self._logprobs or [each for part in said for each in part.get("logprobs") or ()]
         notes = [note for part in said for note in part.get("annotations") or ()]
         calls = [
@@ -290,13 +303,14 @@ class _ResponsesReader(ReplyReader):
             if item.get("type") == "function_call"
             for call in read_calls(item["name"], item.get("arguments"), item.get("call_id"))
         ]
-        outline = [item if self._is_aside(item) else _outline(item) for item in self._items]
+        outline = [item if self._is_remark(item) else _outline(item) for item in self._items]
         return Reply(
-            self._speech.finish(),
+            self.text.finish(),
             calls,
             usage=self.usage(),
             cut_off=self._response.get("status") == "incomplete",
             echo={self._vendor: {"items": outline}} if outline else None,
+            reasoning="".join(self.text.reasoning),
             logprobs=read_logprobs(logprobs),
             sources=read_sources([note for note in notes if note.get("type") == "url_citation"]),
         )
@@ -316,7 +330,7 @@ class _ResponsesReader(ReplyReader):
         )
 
     def _searches(self) -> int:
-        """Opening a page, or looking through one, is an item too, but is not billed."""
+        """The billed searches. Opening or scanning a page is an item too, but is free."""
         if counted := (self._response.get("tool_usage") or {}).get("web_search"):
             return read_count(counted.get("num_requests"))
         calls = [item for item in self._items if item.get("type") == "web_search_call"]

@@ -1,4 +1,8 @@
-"""The providers that have a prefix: where each one is, and how it differs from the rest."""
+"""The table of providers: each one's prefix, address and key, and how it differs from the rest.
+
+To add a provider, add a row to `_ROWS`. That is enough for one that keeps to its wire format. A
+quirk that no column describes goes in that format's module, where `vendor` is the row's prefix.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +20,22 @@ class Provider:
     """One row of the table.
 
     Attributes:
-        path: What a base URL from the environment lacks by custom.
-        catalogue: Its id in genai-prices.
+        prefix: What comes before the colon in a model's name, as in `"groq:NAME"`.
+        url: Its usual base URL. None if each user has their own.
+        key_variable: The environment variable that holds the key.
+        url_variable: The environment variable that overrides `url`.
+        format: Its wire format: `"chat"`, `"responses"` or `"messages"`.
+        path: Is appended to a URL from the environment, where people usually leave it off.
+        needs_key: A call without a key is refused before it is sent.
+        catalogue: Its id in genai-prices, which gives its prices and context windows.
+        max_tokens_field: Its name for `max_tokens` in Chat Completions.
+        has_json_schema: It enforces an output schema, and not merely valid JSON.
         schema_with_tools: Given an output schema, its models can still call a tool.
         shows_schema: The model reads the output schema, and is not merely held to it.
-        call_id: The ids of tool calls that it accepts.
+        asks_stream_usage: A request must ask for a stream's token counts, in `stream_options`.
+        call_id: A regular expression for the ids of tool calls that it accepts. None for any.
         has_logprobs: It gives the probabilities of a reply's tokens.
+        has_web_search: It has a search of its own, on one of OpenAI's formats.
     """
 
     prefix: str
@@ -39,6 +53,7 @@ class Provider:
     asks_stream_usage: bool = True
     call_id: str | None = None
     has_logprobs: bool = True
+    has_web_search: bool = False
 
     def __reduce__(self) -> tuple[object, ...]:
         return provider_named, (self.prefix,)
@@ -56,6 +71,7 @@ class Provider:
 
 
 def _row(prefix: str, url: str | None, **differences: object) -> Provider:
+    """A provider whose variables and id in genai-prices follow from its prefix, unless given."""
     stem = prefix.upper().replace("-", "_")
     usual = {"key_variable": f"{stem}_API_KEY", "url_variable": f"{stem}_BASE_URL"}
     return Provider(prefix, url, **{**usual, "catalogue": prefix, **differences})  # type: ignore[arg-type]
@@ -65,6 +81,7 @@ _LIKE_OPENAI = {
     "max_tokens_field": "max_completion_tokens",
     "schema_with_tools": True,
     "call_id": ".{1,40}",
+    "has_web_search": True,
 }
 _OWN_SERVER = {"needs_key": False, "catalogue": None, "shows_schema": False}
 _ROWS = (
@@ -92,9 +109,11 @@ _ROWS = (
         has_logprobs=False,
     ),
     _row("deepseek", "https://api.deepseek.com", has_json_schema=False),
-    _row("openrouter", "https://openrouter.ai/api/v1"),
+    _row("openrouter", "https://openrouter.ai/api/v1", has_web_search=True),
     _row("together", "https://api.together.xyz/v1", shows_schema=False),
-    _row("xai", "https://api.x.ai/v1", catalogue="x-ai", schema_with_tools=True),
+    _row(
+        "xai", "https://api.x.ai/v1", catalogue="x-ai", schema_with_tools=True, has_web_search=True
+    ),
     _row(
         "azure",
         None,
@@ -104,12 +123,28 @@ _ROWS = (
         path="/openai/v1",
         **_LIKE_OPENAI,
     ),
-    _row("openai-compatible", None, **_OWN_SERVER),
+    _row("openai-compatible", None, has_web_search=True, **_OWN_SERVER),
 )
 PROVIDERS = {row.prefix: row for row in _ROWS}
 COMPATIBLE = PROVIDERS["openai-compatible"]
 
 _AZURE_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
+
+
+def split_name(spec: str) -> tuple[Provider, str]:
+    """The provider and its own name for the model, from `"PROVIDER:NAME"`."""
+    prefix, colon, name = (part.strip() for part in spec.partition(":"))
+    if prefix in PROVIDERS:
+        if not name:
+            raise ConfigError(f'{spec!r} names no model. Write "{prefix}:NAME".')
+        return PROVIDERS[prefix], name
+    prefixes = ["local", *PROVIDERS]
+    close = difflib.get_close_matches(prefix.lower().partition("/")[0], prefixes, n=1)
+    problem = f"Unknown provider {prefix!r}" if colon else f"The model {spec!r} has no provider"
+    raise ConfigError(
+        f'{problem}. Write PROVIDER:NAME, such as "{close[0] if close else "openai"}:NAME". '
+        f"The providers are {', '.join(prefixes)}."
+    )
 
 
 def provider_named(prefix: str) -> Provider:
@@ -124,7 +159,11 @@ def is_ollama(vendor: str) -> bool:
 
 
 def provider_at(url: str, likely: Provider) -> Provider:
-    """Whose server this is. That decides which key of the environment it may be sent."""
+    """The provider whose server is at this URL, or else the generic compatible one.
+
+    This decides which key from the environment is sent, so a provider's key never goes to a
+    server that is not its own.
+    """
     origin = urlsplit(url)[:2]
     for row in likely, *_ROWS:
         if row.url and urlsplit(row.url)[:2] == origin:
@@ -133,18 +172,3 @@ def provider_at(url: str, likely: Provider) -> Provider:
         return PROVIDERS["azure"]
     configured = os.environ.get(likely.url_variable, "").strip()
     return likely if urlsplit(configured)[:2] == origin else COMPATIBLE
-
-
-def split_name(spec: str) -> tuple[Provider, str]:
-    prefix, colon, name = (part.strip() for part in spec.partition(":"))
-    if prefix in PROVIDERS:
-        if not name:
-            raise ConfigError(f'{spec!r} names no model. Write "{prefix}:NAME".')
-        return PROVIDERS[prefix], name
-    prefixes = ["local", *PROVIDERS]
-    close = difflib.get_close_matches(prefix.lower().partition("/")[0], prefixes, n=1)
-    problem = f"Unknown provider {prefix!r}" if colon else f"The model {spec!r} has no provider"
-    raise ConfigError(
-        f'{problem}. Write PROVIDER:NAME, such as "{close[0] if close else "openai"}:NAME". '
-        f"The providers are {', '.join(prefixes)}."
-    )

@@ -1,6 +1,10 @@
-"""A model whose replies are kept in a file, and come from there the next time.
+"""`Recorded`, a model that replays its replies from a file, and the format of that file.
 
-The file behind `Recorded`: indented JSON in a fixed order, with long texts a line at a time.
+The file is meant to be committed and reviewed. So it is indented JSON in a fixed order, with long
+texts as lists of lines, and does not depend on the order in which threads made their calls.
+
+A request may have several replies, called samples. The cache keeps its requests and replies in
+the same form, so `as_data` and `as_sample` decide the keys and contents of both.
 """
 
 from __future__ import annotations
@@ -42,8 +46,18 @@ from brain.errors import (
 )
 from brain.models._choice import as_model, default_model, model_name, usd_for
 
+_FORMAT = "brain-patterns recording"
+_VERSION = 1
+_LOCK = threading.RLock()  # over every recording, since several objects may share a file
+# Errors that the same request would get again, so they are recorded. Others are temporary.
+_PERMANENT_ERRORS = (ContextOverflowError, RefusalError)
+_DIFF_LINES = 60
+
+Sample = dict[str, Any]
+
 _MODES = ("auto", "replay", "record")
-_IN_RUN: weakref.WeakKeyDictionary[Record, dict[tuple[Path, str], set[str]]] = (
+_SETTINGS = ("temperature", "max_tokens", "seed", "extra", "logprobs", "web_search", "reasoning")
+_USED_BY_RUN: weakref.WeakKeyDictionary[Record, dict[tuple[Path, str], set[str]]] = (
     weakref.WeakKeyDictionary()
 )
 
@@ -83,7 +97,7 @@ class Recorded(Remembered):
         self.name = model_name(model)
         self._file = Recording(self.path)
         self._progress = _Progress(must_drop=mode == "record")
-        with LOCK:
+        with _LOCK:
             self._file.refresh()  # a file that is no recording is refused now
 
     @property
@@ -99,8 +113,9 @@ class Recorded(Remembered):
 
     def complete(self, request: Request) -> Reply:
         """The recorded reply, or else a new one."""
-        asked, place = as_data(self.name, _settings(self.model), request), _place()
-        with LOCK:
+        settings = {k: v for k, v in reply_settings(self.model).items() if _is_in_use(k, v)}
+        asked, place = as_data(self.name, settings, request), _place()
+        with _LOCK:
             if self.mode == "replay":
                 asked = self._file.as_recorded(asked)
             key = digest(asked)
@@ -112,7 +127,7 @@ class Recorded(Remembered):
         model = default_model() if self.model is None else as_model(self.model)
         try:
             reply = model.complete(request)
-        except LASTING as error:
+        except _PERMANENT_ERRORS as error:
             self._keep(key, asked, as_sample(place, error))
             raise
         if isinstance(reply, Reply):
@@ -120,35 +135,38 @@ class Recorded(Remembered):
         return reply
 
     def _take(self, key: str, place: str) -> Sample | None:
-        """A sample not yet handed out. One from the same place in the run comes first, so that
-        each branch gets its own whichever thread is quicker."""
+        """A sample that has not been replayed yet, or None.
+
+        One from the same place in the run comes first, so that each parallel branch gets its own
+        reply, whichever thread is quicker.
+        """
         self._file.refresh()
         used = self._progress.used(key) | _used_in_run(self.path, key)
         free = [s for s in self._file.samples(key) if s["id"] not in used]
         if self._progress.must_drop or not free:
             return None
         sample = next((s for s in free if s["place"] == place), free[0])
-        self._hand_out(key, sample["id"])
+        self._mark_used(key, sample["id"])
         if sample["place"] != place and self.mode != "replay":
             sample["place"] = place
             self._file.save(key)
         return sample
 
     def _keep(self, key: str, asked: dict[str, Any], sample: Sample) -> None:
-        with LOCK:
+        with _LOCK:
             self._file.refresh()
             # Drop the old recording only after a reply, in case the model is down.
             if self._progress.must_drop:
                 self._file.drop(self.name)
                 self._progress.must_drop = False
-            self._hand_out(key, self._file.add(key, asked, sample))
+            self._mark_used(key, self._file.add(key, asked, sample))
 
-    def _hand_out(self, key: str, sample_id: str) -> None:
+    def _mark_used(self, key: str, sample_id: str) -> None:
         self._progress.used(key).add(sample_id)
         _used_in_run(self.path, key).add(sample_id)
 
     def _around(self, model: ModelLike | None) -> Recorded:
-        """The same recording, at the same point, for another model object of this name."""
+        """A copy that records another model object of this name, and shares this one's progress."""
         other = Recorded.__new__(Recorded)
         vars(other).update(vars(self), model=model)
         return other
@@ -162,6 +180,8 @@ class Recorded(Remembered):
 
 
 class _Progress:
+    """Which samples a `Recorded` has used, and whether it has yet to drop the old recording."""
+
     def __init__(self, *, must_drop: bool) -> None:
         self.must_drop = must_drop
         self._used: dict[str, set[str]] = {}
@@ -174,17 +194,8 @@ class _Progress:
         return self._used.setdefault(key, set())
 
 
-def _settings(model: Any) -> dict[str, Any]:
-    """Those that change a reply. One that is off is left out, so older recordings still match."""
-    names = ["temperature", "max_tokens", "seed", "extra"]
-    names += [name for name in ("logprobs", "web_search") if getattr(model, name, None) is True]
-    names += ["reasoning"] if isinstance(getattr(model, "reasoning", None), str) else []
-    return {
-        name: value for name in names if (value := getattr(model, name, None)) not in (None, {})
-    }
-
-
 def _place() -> str:
+    """A hash of where in the run this call is made, which is the same each time it is run."""
     if (frame := current_frame()) is None:
         return ""
     task = frame.scope.variant + frame.run.record.task
@@ -192,10 +203,10 @@ def _place() -> str:
 
 
 def _used_in_run(path: Path, key: str) -> set[str]:
-    """As `_Progress.used`, for all the objects that one run has on one file."""
+    """The ids of a request's samples that this run has used, through any `Recorded` on the file."""
     if (frame := current_frame()) is None:
         return set()
-    return _IN_RUN.setdefault(frame.run.record, {}).setdefault((path, key), set())
+    return _USED_BY_RUN.setdefault(frame.run.record, {}).setdefault((path, key), set())
 
 
 def _cell() -> int | None:
@@ -203,22 +214,28 @@ def _cell() -> int | None:
     return getattr(notebook.shell(), "execution_count", None)
 
 
-FORMAT = "brain-patterns recording"
-VERSION = 1
-LOCK = threading.RLock()  # over every recording, since several objects may share a file
-# Errors that the same request would get again, so they are recorded. Others are temporary.
-LASTING = (ContextOverflowError, RefusalError)
-_DIFF_LINES = 60
+def reply_settings(model: Any) -> dict[str, Any]:
+    """The model's settings that change its replies, with None for those that it lacks.
 
-Sample = dict[str, Any]
+    The keys of recordings and of the cache are both made from these, so a change here can make
+    stored replies unreachable.
+    """
+    return {name: getattr(model, name, None) for name in _SETTINGS}
+
+
+def _is_in_use(setting: str, value: object) -> bool:
+    """A recording leaves out a setting that is off, so that a new setting changes no old key."""
+    if setting in ("logprobs", "web_search"):
+        return value is True
+    return isinstance(value, str) if setting == "reasoning" else value not in (None, {})
 
 
 def as_data(model: str, settings: dict[str, Any], request: Request) -> dict[str, Any]:
-    """What makes two requests the same. Call ids and echoed payloads do not."""
+    """A request as JSON data, whose hash is its key. Call ids and echoes vary, so are left out."""
     asked = {
         "model": model,
         "settings": settings,
-        "messages": [_as_data(message) for message in request.messages],
+        "messages": [_message_data(message) for message in request.messages],
         "tools": request.tools,
         "output": request.output,
         "must_answer": request.must_answer,
@@ -226,7 +243,7 @@ def as_data(model: str, settings: dict[str, Any], request: Request) -> dict[str,
     return {name: to_plain(part) for name, part in asked.items() if part}
 
 
-def _as_data(message: Message) -> dict[str, Any]:
+def _message_data(message: Message) -> dict[str, Any]:
     calls = [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]
     # The hash stands for a URL too, which may hold a secret.
     files = [
@@ -242,8 +259,9 @@ def _lines(text: str) -> str | list[str]:
 
 
 def as_sample(place: str, outcome: Reply | Exception) -> Sample:
+    """A reply, or a permanent error, as JSON data."""
     if isinstance(outcome, Exception):
-        kind = next(cls for cls in LASTING if isinstance(outcome, cls))
+        kind = next(cls for cls in _PERMANENT_ERRORS if isinstance(outcome, cls))
         return {"place": place, "error": kind.__name__, "text": _lines(str(outcome))}
     calls = {"tool_calls": outcome.tool_calls} if outcome.tool_calls else {}
     usage = {name: n for name, n in attrs.asdict(outcome.usage).items() if n != 0}
@@ -252,8 +270,9 @@ def as_sample(place: str, outcome: Reply | Exception) -> Sample:
 
 
 def as_reply(sample: Sample) -> Reply:
+    """The reply that a sample holds. If it holds an error, that is raised."""
     text = sample["text"] if isinstance(sample["text"], str) else "\n".join(sample["text"])
-    for kind in LASTING:
+    for kind in _PERMANENT_ERRORS:
         if sample.get("error") == kind.__name__:
             raise kind(text)
     calls = [ToolCall(**call) for call in to_plain(sample.get("tool_calls", []))]
@@ -261,21 +280,21 @@ def as_reply(sample: Sample) -> Reply:
 
 
 class Recording:
-    """The file's calls, by the digest of their request. Use it while holding `LOCK`."""
+    """The file's calls, by the digest of their request. Use it while holding `_LOCK`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._calls: dict[str, dict[str, Any]] = {}
         self._written: dict[str, str] = {}  # each call's text, so that a save encodes only one
-        self._stamp: object = None
+        self._signature: object = None
 
     def refresh(self) -> None:
         """Read the file, if anything else has changed it."""
-        if (stamp := self._read_stamp()) != self._stamp:
-            self._calls, self._written = self._read() if stamp else {}, {}
-            self._stamp = stamp
+        if (signature := self._read_signature()) != self._signature:
+            self._calls, self._written = self._read() if signature else {}, {}
+            self._signature = signature
 
-    def _read_stamp(self) -> object:
+    def _read_signature(self) -> object:
         try:
             stat = self._path.stat()
         except FileNotFoundError:
@@ -286,9 +305,9 @@ class Recording:
         try:
             check_depth(source := self._path.read_bytes())
             data = json.loads(source)
-            if data["format"] != FORMAT:
+            if data["format"] != _FORMAT:
                 raise ValueError(data["format"])
-            if data["version"] <= VERSION:
+            if data["version"] <= _VERSION:
                 return {digest(call["request"]): _checked(call) for call in data["calls"]}
         except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
             raise ConfigError(
@@ -297,36 +316,40 @@ class Recording:
             ) from error
         raise ConfigError(
             f"The recording {self._path} has format version {data['version']}, and this version "
-            f"of brain-patterns reads up to {VERSION}. Upgrade brain-patterns."
+            f"of brain-patterns reads up to {_VERSION}. Upgrade brain-patterns."
         )
 
     def as_recorded(self, asked: dict[str, Any]) -> dict[str, Any]:
-        """A model that the file does not know stands in for the file's only one."""
+        """The request under the recorded model's name, if the file has only one model.
+
+        So a test can replay with another model, or with none set.
+        """
         self.refresh()
         requests = [call["request"] for call in self._calls.values()]
         if len({each["model"] for each in requests}) != 1 or requests[0]["model"] == asked["model"]:
             return asked
-        who = {name: requests[0][name] for name in ("model", "settings") if name in requests[0]}
-        return who | {
-            name: part for name, part in asked.items() if name not in ("model", "settings")
-        }
+        about_model = ("model", "settings")
+        recorded = {name: requests[0][name] for name in about_model if name in requests[0]}
+        return recorded | {name: part for name, part in asked.items() if name not in about_model}
 
     def samples(self, key: str) -> list[Sample]:
         return self._calls[key]["replies"] if key in self._calls else []
 
     def add(self, key: str, asked: dict[str, Any], sample: Sample) -> str:
         """Keep a sample, and give its id."""
-        replies = self._calls.setdefault(key, {"request": asked, "replies": []})["replies"]
-        replies.append({**sample, "id": _id(sample, replies)})
+        call = self._calls.setdefault(key, {"request": asked, "replies": []})
+        call["replies"] = _with_ids([*call["replies"], sample])
         self.save(key)
-        return str(replies[-1]["id"])
+        return str(call["replies"][-1]["id"])
 
     def drop(self, model: str) -> None:
+        """Forget all the calls of this model."""
         self._calls = {
             k: call for k, call in self._calls.items() if call["request"]["model"] != model
         }
 
     def save(self, changed: str) -> None:
+        """Write the whole file, atomically. `changed` is the key of the call that has changed."""
         self._written.pop(changed, None)
         for key in self._calls.keys() - self._written.keys():
             # Sorted and without their ids, the replies show nothing of thread order.
@@ -334,7 +357,7 @@ class Recording:
             shown = [{name: s[name] for name in s if name != "id"} for s in replies]
             self._written[key] = _text({**self._calls[key], "replies": shown})
         calls = ",\n".join(self._written[key] for key in sorted(self._calls))
-        whole = f'{{"format": "{FORMAT}", "version": {VERSION}, "calls": [\n{calls}\n]}}\n'
+        whole = f'{{"format": "{_FORMAT}", "version": {_VERSION}, "calls": [\n{calls}\n]}}\n'
         self._path.parent.mkdir(parents=True, exist_ok=True)
         draft = self._path.with_name(f".{self._path.name}.{os.getpid()}")
         draft.touch(0o600)  # it holds prompts and replies
@@ -342,9 +365,10 @@ class Recording:
         if self._path.exists():
             draft.chmod(self._path.stat().st_mode)
         draft.replace(self._path)
-        self._stamp = self._read_stamp()
+        self._signature = self._read_signature()
 
     def why_missing(self, key: str, asked: dict[str, Any]) -> str:
+        """Why a request cannot be replayed, with a diff against the nearest one."""
         fix = 'Record it with mode="auto", or with `pytest --brain-record`.'
         if not self._calls:
             return f"Nothing is recorded in {self._path}. {fix}"
@@ -360,18 +384,13 @@ class Recording:
 
 
 def _checked(call: dict[str, Any]) -> dict[str, Any]:
-    replies: list[Sample] = []
-    seen: Counter[str] = Counter()
-    for sample in call["replies"]:
-        if not _is_sound(sample):
-            raise TypeError("a reply has a value of the wrong type")
-        said = _said(sample)
-        replies.append({"place": "", **sample, "id": f"{said}{seen[said]}"})
-        seen[said] += 1
-    return {"request": {"model": "", **call["request"]}, "replies": replies}
+    """A call from the file, which a person may have edited, with an id for each of its samples."""
+    if not all(map(_has_valid_types, call["replies"])):
+        raise TypeError("a reply has a value of the wrong type")
+    return {"request": {"model": "", **call["request"]}, "replies": _with_ids(call["replies"])}
 
 
-def _is_sound(sample: Sample) -> bool:
+def _has_valid_types(sample: Sample) -> bool:
     reply = as_reply({**sample, "error": None})
     counts = attrs.astuple(attrs.evolve(reply.usage, usd=0.0))
     return (
@@ -388,14 +407,15 @@ def _is_sound(sample: Sample) -> bool:
     )
 
 
-def _said(sample: Sample) -> str:
-    return digest(sample["text"], sample.get("tool_calls"))
-
-
-def _id(sample: Sample, others: list[Sample]) -> str:
-    """From the reply itself, so that it is the same when the file is read again."""
-    said = _said(sample)
-    return f"{said}{sum(other['id'].startswith(said) for other in others)}"
+def _with_ids(samples: list[Sample]) -> list[Sample]:
+    """Each sample with an id that is made from its content, so that it survives a re-read."""
+    numbered = []
+    seen: Counter[str] = Counter()
+    for sample in samples:
+        content = digest(sample["text"], sample.get("tool_calls"))
+        numbered.append({"place": "", **sample, "id": f"{content}{seen[content]}"})
+        seen[content] += 1
+    return numbered
 
 
 def _text(data: Any) -> str:

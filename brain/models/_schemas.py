@@ -1,4 +1,8 @@
-"""Fitting an output schema to what providers can enforce. The caller still checks the reply."""
+"""Fitting a JSON schema to the subset that providers can enforce.
+
+A constraint that they lack moves into the description, and a schema that cannot be fitted goes in
+the prompt. Either is safe, since `ask_model` checks each reply against the whole type.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,12 @@ _KEPT = frozenset({"type", "description", "title", "enum", "const", "required", 
 _KEPT_IF_STRICT = _KEPT | {"pattern", "minItems", "maxItems", "multipleOf"}
 _KEPT_IF_STRICT |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 _DROPPED = {"additionalProperties", "$schema", "$id", "discriminator"}
-_BEYOND_THEM = {"allOf", "not", "if", "prefixItems", "patternProperties", "definitions"}
+_UNSUPPORTED = {"allOf", "not", "if", "prefixItems", "patternProperties", "definitions"}
 _UNIONS = ("anyOf", "oneOf", "allOf")
 
 
 class _Unenforceable(Exception):
-    pass
+    """A part of the schema has no equivalent in the providers' subset."""
 
 
 def in_words(schema: Json, *, beside_tools: bool = False) -> str:
@@ -34,9 +38,9 @@ def has_descriptions(schema: Json) -> bool:
 
 
 def closed(schema: Json, *, strict: bool) -> Json | None:
-    """The schema with every object closed, or None if that would change its meaning.
+    """The schema with no object open to extra properties, or None if that changes its meaning.
 
-    If `strict`, every property is required too, so an optional one may be null.
+    If `strict`, as OpenAI asks, every property is required too, so an optional one may be null.
     """
     try:
         return _closed(schema, strict)
@@ -45,7 +49,7 @@ def closed(schema: Json, *, strict: bool) -> Json | None:
 
 
 def _closed(node: Any, strict: bool) -> Json:
-    if not isinstance(node, dict) or node.keys() & _BEYOND_THEM:
+    if not isinstance(node, dict) or node.keys() & _UNSUPPORTED:
         raise _Unenforceable
     if "$ref" in node:
         if not strict:  # references are left only in recursive schemas, which Anthropic refuses
@@ -112,7 +116,10 @@ def loose_properties(node: Json) -> tuple[int, int]:
 
 
 def as_one_object(schema: Json) -> Json:
-    """A tool's schema with no union at its top: it has every branch's properties, and says why."""
+    """A tool's schema as one object, since Anthropic refuses a union at the top.
+
+    It has the properties of every branch, and its description states the union.
+    """
     unions = {key: schema[key] for key in (*_UNIONS, "$ref") if key in schema}
     if not unions:
         return schema if schema.get("type") == "object" else {**schema, "type": "object"}
@@ -173,6 +180,7 @@ def without_forced_nulls(reply: Reply, schema: Json) -> Reply:
 
 
 def _pruned(value: Any, node: Json, root: Json) -> Any:
+    """The value without the nulls of optional properties whose own schema allows no null."""
     shapes = _shapes(node, root)
     if isinstance(value, list):
         items = {"anyOf": [shape["items"] for shape in shapes if "items" in shape]}
@@ -199,6 +207,7 @@ def _shapes(node: Json, root: Json) -> list[Json]:
 
 
 def _could_be(value: Json, shape: Json) -> bool:
+    """Whether an object fits this branch of a union, going by its keys and tags."""
     properties = shape.get("properties")
     if properties is None or not value.keys() <= properties.keys():
         return False

@@ -1,8 +1,10 @@
-"""What the wire formats share: JSON, tool calls, and reading a reply.
+"""What the wire formats share: JSON, reading a reply, and sending tool calls and attachments.
 
-A reply's text as it arrives, parted from the reasoning that some models put before it.
+A reply is untrusted. Where it has the wrong shape, the code that reads it simply raises a
+`TypeError`, `ValueError` or the like, which `Endpoint` reports as a malformed reply.
 
-What the wire formats share about attachments: their encoding, and who takes which.
+A provider may want parts of its reply back unchanged on the next turn, such as signed reasoning.
+A reader puts those in the reply's `echo`, under the vendor's name, and `echo_for` finds them.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import io
+import itertools
 import json
 import re
 import weakref
@@ -21,7 +24,7 @@ import msgspec
 
 from brain._values.attachment import Attachment
 from brain._values.depth import check_depth
-from brain._values.messages import Message, Reply, ToolCall
+from brain._values.messages import Message, Reply, Request, ToolCall
 from brain._values.plain import digest, encodable
 from brain._values.usage import Usage
 from brain.errors import ContextOverflowError, ModelError
@@ -30,11 +33,24 @@ Json = dict[str, Any]
 OnToken = Callable[[str], None] | None
 T = TypeVar("T")
 
-_MOST_JOINED = 100
+_MOST_JOINED = 100  # calls that are read from one text of arguments
+_LONE_TAG = "</think>"
+_TAGS = {"<think>": _LONE_TAG, "<thought>": "</thought>"}
+
+# The base64 of recent attachments, since an agent sends each one again on every turn.
+_ENCODED: weakref.WeakKeyDictionary[Attachment, str] = weakref.WeakKeyDictionary()
+_MOST_ENCODED = 64
+_MB = 2**20  # not 10**6, so that we refuse nothing that a provider might accept
+# The most that one request may have: images, MB of attachments in base64, and MB of PDFs.
+_LIMITS = {"openai": (1500, 512, 50), "anthropic": (600, 32, 32)}
+_MEDIA_WORDS = re.compile(r"image|audio|pdf|document|\bfile|media|vision|modal", re.IGNORECASE)
+
+
+# JSON
 
 
 def encode(data: Any) -> bytes:
-    """JSON in UTF-8. A lone surrogate is no character, and providers refuse even its escape."""
+    """JSON in UTF-8. Lone surrogates are replaced, since providers refuse even their escapes."""
     try:
         return msgspec.json.encode(data)
     except (UnicodeEncodeError, TypeError):  # the json module also takes subclasses of str
@@ -54,122 +70,15 @@ def decode(data: bytes | str) -> Any:
         raise ValueError("the JSON is nested too deeply") from None
 
 
-def read_arguments(given: Any) -> Json | str:
-    """A call's arguments as an object, or else as the model wrote them."""
-    if isinstance(given, dict):
-        return given
-    text = given if isinstance(given, str) else json.dumps(given)
-    if text.strip() in ("", "null"):
-        return {}
-    try:
-        value = decode(text)
-    except ValueError:
-        return text
-    return value if isinstance(value, dict) else text
-
-
-def read_call(name: Any, arguments: Any, id: Any) -> ToolCall:
-    if not isinstance(name, str):
-        raise TypeError("a tool's name is not text")
-    return ToolCall(name, read_arguments(arguments), str(id or ""))
-
-
-def read_calls(name: Any, arguments: Any, id: Any) -> list[ToolCall]:
-    """Some servers join the arguments of several calls to one tool, as `{...}{...}`."""
-    call = read_call(name, arguments, id)
-    if not isinstance(call.arguments, str):
-        return [call]
-    rest = call.arguments.strip()
-    found: list[Json] = []
-    with contextlib.suppress(ValueError, RecursionError):
-        check_depth(rest)
-        while rest.startswith("{") and len(found) < _MOST_JOINED:
-            value, end = json.JSONDecoder(strict=False).raw_decode(rest)
-            found.append(value)
-            rest = rest[end:].lstrip(", \t\r\n")
-    if not found or (len(found) == 1 and "{" not in rest):
-        return [call]
-    # An empty or a repeated object is the server's stutter, and not one more call.
-    distinct = [value for i, value in enumerate(found) if value and value not in found[:i]]
-    if "{" in rest:  # no tool takes this, so the model is told
-        distinct.append(sendable_arguments(rest))
-    return [
-        ToolCall(name, value, f"{call.id}_{i}" if i and call.id else call.id)
-        for i, value in enumerate(distinct or [{}])
-    ]
-
-
-def read_count(given: Any) -> int:
-    """A number of tokens. One below zero would add to a budget, and a vast one has no price."""
-    if not 0 <= (count := int(given or 0)) < 2**53:
-        raise ValueError("a count of tokens is out of range")
-    return count
-
-
-def read_logprobs(entries: list[Json]) -> list[tuple[str, float]]:
-    """llama.cpp writes null for a token that had no chance, where OpenAI writes -9999."""
-    return [(e["token"], -9999.0 if e["logprob"] is None else e["logprob"]) for e in entries]
-
-
-def read_sources(citations: list[Json]) -> list[Json]:
-    """Each cited page once, in the form of `metadata["sources"]`."""
-    pages: dict[str, Json] = {}
-    for cited in citations:
-        if url := cited.get("url"):
-            title = cited.get("title") or ""
-            page = {"id": url, "text": cited.get("content") or title, "source": url, "score": None}
-            pages.setdefault(url, {**page, "metadata": {"url": url, "title": title}})
-    return checked_sources(pages)
-
-
-def checked_sources(pages: dict[str, Json]) -> list[Json]:
-    for page in pages.values():
-        if not all(isinstance(part, str) for part in (page["source"], page["text"])):
-            raise TypeError("a citation is not text")
-    return list(pages.values())
-
-
-def sendable_arguments(arguments: Json | str) -> Json:
-    """Many servers refuse a whole conversation for one call whose arguments are not an object."""
-    return arguments if isinstance(arguments, dict) else {"invalid_arguments": arguments}
-
-
-def sendable_id(id: str | None, accepted: str | None) -> str:
-    """A call's id, or a stand-in where it was made by a provider with other rules."""
-    id = id or ""
-    return id if accepted is None or re.fullmatch(accepted, id) else digest(id)[:9]
-
-
-def echo_for(vendor: str, message: Message, part: str) -> Any:
-    """What this vendor gave with the turn, in this format."""
-    return (message.echo.get(vendor) or {}).get(part) if message.echo else None
-
-
-def with_instruction(messages: Iterable[Message], instruction: str) -> list[Message]:
-    """Add to the opening system message, since many chat templates allow only one."""
-    turns = list(messages)
-    if turns and turns[0].role == "system":
-        return [attrs.evolve(turns[0], text=f"{turns[0].text}\n\n{instruction}"), *turns[1:]]
-    return [Message("system", instruction), *turns]
-
-
-def cut_up(text: str, lengths: list[int]) -> list[str] | None:
-    """A reply's text in the parts that it came in, or None if it has been edited since."""
-    if sum(lengths) != len(text):
-        return None
-    start, parts = 0, []
-    for length in lengths:
-        parts.append(text[start : start + length])
-        start += length
-    return parts
+# Reading a reply
 
 
 class Reader(Generic[T]):
     """Builds one result from a whole body, or from the events of a stream.
 
     Attributes:
-        ended: The stream has shown that the reply is whole.
-        finished: Nothing more of use will come.
+        ended: The stream has shown that the reply is complete. Token counts may still follow.
+        finished: Nothing more of use will come, so reading can stop.
     """
 
     ended = finished = False
@@ -188,110 +97,106 @@ class Reader(Generic[T]):
         raise NotImplementedError
 
 
-class Thoughts:
-    """Keeps the pieces of a model's reasoning, and shows each one to `on_piece`."""
-
-    on_piece: OnToken = None
-
-    def __init__(self) -> None:
-        self.pieces: list[str] = []
-
-    def add(self, piece: str) -> None:
-        if not isinstance(piece, str):
-            raise TypeError("a piece of the reasoning is not text")
-        if piece:
-            self.pieces.append(piece)
-            if self.on_piece is not None:
-                self.on_piece(piece)
-
-
 class ReplyReader(Reader[Reply]):
-    """Builds a reply. What it gives to `think` becomes the reply's `reasoning`.
+    """Builds a `Reply`. Each wire format has a subclass.
 
-    `hour_writes` are those of the cache writes that are kept for an hour, which costs more.
+    Attributes:
+        text: Collects the answer and the reasoning.
+        hour_writes: The tokens written to a cache that lasts an hour, which cost more.
     """
 
     hour_writes = 0
 
     def __init__(self, vendor: str, on_token: OnToken) -> None:
         self._vendor = vendor
-        self.thoughts = Thoughts()
-        self.think = self.thoughts.add
-        self._speech = Speech(on_token, self.think)
+        self.text = ReplyText(on_token)
 
     def usage(self) -> Usage:
         """What the provider has counted so far."""
         raise NotImplementedError
 
 
-_END = "</think>"
-_TAGS = {"<think>": _END, "<thought>": "</thought>"}
+class ReplyText:
+    """Collects a reply's answer and its reasoning, and streams each to its own callback.
 
-
-class Speech:
-    """Collects a reply's text and shows it. Reasoning in tags at its start goes to `on_thought`.
-
-    Some chat templates write `<think>` themselves, so that the reply has only the closing tag.
+    Some models put their reasoning at the start of the answer, in `<think>` tags. It is taken out
+    here, even if a tag is split between pieces. Some chat templates write `<think>` themselves, so
+    that the reply has only a lone closing tag.
 
     Attributes:
-        waits: Such a lone tag is expected, so no text is shown before it or the end of the reply.
+        reasoning: The pieces of the reasoning so far.
+        expects_lone_tag: Stream no text until a lone closing tag comes, or the reply ends.
         on_lone_tag: Is called if one comes.
+        on_reasoning: Is called with each piece of the reasoning.
     """
 
-    waits = False
+    expects_lone_tag = False
     on_lone_tag: Callable[[], None] | None = None
+    on_reasoning: OnToken = None
 
-    def __init__(self, on_token: Callable[[str], None] | None, on_thought: Callable[[str], None]):
-        self._on_token, self._on_thought = on_token, on_thought
+    def __init__(self, on_token: OnToken) -> None:
+        self._on_token = on_token
+        self.reasoning: list[str] = []
         self._pieces: list[str] = []
         self._held = ""  # what may turn out to be part of a tag
         self._closing = ""  # the tag that ends the block which is open
-        self._speaking = self._has_thought = self._after_block = False
+        self._in_answer = self._has_reasoned = self._after_block = False
 
     def add(self, piece: str) -> None:
+        """Take the next piece of the reply's text."""
         if not isinstance(piece, str):
             raise TypeError("a piece of the text is not text")
-        if not self._speaking:
-            piece = self._past_thinking(piece)
+        if not self._in_answer:
+            piece = self._without_reasoning(piece)
         if not piece:
             return
         self._pieces.append(piece)
-        if self.waits:
-            if _END in "".join(self._pieces[-len(_END) :]):
-                self._settle()
+        if self.expects_lone_tag:
+            if _LONE_TAG in "".join(self._pieces[-len(_LONE_TAG) :]):
+                self._resolve_lone_tag()
         elif self._on_token is not None:
             self._on_token(piece)
 
+    def add_reasoning(self, piece: str) -> None:
+        if not isinstance(piece, str):
+            raise TypeError("a piece of the reasoning is not text")
+        if piece:
+            self.reasoning.append(piece)
+            if self.on_reasoning is not None:
+                self.on_reasoning(piece)
+
     def note_reasoning(self) -> None:
-        """The reasoning has come in another way, so a lone tag is just text."""
-        self._has_thought = True
-        self.waits = self.waits and bool(self._pieces)
+        """Note that the reasoning came in another way, so that a lone closing tag is just text."""
+        self._has_reasoned = True
+        self.expects_lone_tag = self.expects_lone_tag and bool(self._pieces)
 
     def finish(self) -> str:
-        if self.waits or not self._has_thought:
-            self._settle()
-        held, self._held, self._speaking = self._held, "", True
+        """The whole answer. Text that was held back is streamed first."""
+        if self.expects_lone_tag or not self._has_reasoned:
+            self._resolve_lone_tag()
+        held, self._held, self._in_answer = self._held, "", True
         if held:
-            (self._on_thought if self._closing else self.add)(held)
+            (self.add_reasoning if self._closing else self.add)(held)
         return "".join(self._pieces)
 
-    def _settle(self) -> None:
-        """Take out what came before a lone closing tag, and show what has waited."""
-        text, waited, self.waits = "".join(self._pieces), self.waits, False
-        thought, tag, rest = text.partition(_END)
-        if tag and not self._has_thought and not _is_mention(thought, rest):
-            self._has_thought = self._after_block = True
+    def _resolve_lone_tag(self) -> None:
+        """Treat what came before a lone closing tag as reasoning, and stream what was held back."""
+        text, waited, self.expects_lone_tag = "".join(self._pieces), self.expects_lone_tag, False
+        thought, tag, rest = text.partition(_LONE_TAG)
+        if tag and not self._has_reasoned and not _is_mention(thought, rest):
+            self._has_reasoned = self._after_block = True
             if self.on_lone_tag is not None:
                 self.on_lone_tag()
-            self._on_thought(thought)
+            self.add_reasoning(thought)
             text = rest.lstrip()
-            self._pieces, self._speaking = [text], bool(text)
+            self._pieces, self._in_answer = [text], bool(text)
         if waited and text and self._on_token is not None:
             self._on_token(text)
 
-    def _past_thinking(self, piece: str) -> str:
+    def _without_reasoning(self, piece: str) -> str:
+        """The part of an early piece that is surely answer. What may be half a tag is held back."""
         if piece[:1].isalnum() and not (self._held or self._closing):  # the usual start
-            self._speaking = True
+            self._in_answer = True
             return piece
         text, self._held = self._held + piece, ""
         while True:
@@ -299,7 +204,7 @@ class Speech:
                 thought, closed, rest = text.partition(self._closing)
                 if not closed:
                     thought, self._held = text[: -len(self._closing)], text[-len(self._closing) :]
-                self._on_thought(thought)
+                self.add_reasoning(thought)
                 if not closed:
                     return ""
                 self._closing, text = "", rest
@@ -315,12 +220,12 @@ class Speech:
         if start[:1] in ("", "<") and len(text) < 256 and any(t.startswith(start) for t in _TAGS):
             self._held = text
             return ""
-        self._speaking = True
+        self._in_answer = True
         return text
 
 
 def _is_mention(before: str, after: str) -> bool:
-    """Whether a closing tag is part of the answer: of a pair, of JSON, of code or of a sentence."""
+    """Whether a closing tag belongs to the answer: it is in a pair, JSON, code or a sentence."""
     return bool(
         "<think>" in before
         or before.lstrip().startswith(('{"', '["', "{\n", "[{", "[\n"))
@@ -331,13 +236,117 @@ def _is_mention(before: str, after: str) -> bool:
     )
 
 
-# An agent sends each attachment again on every turn.
-_ENCODED: weakref.WeakKeyDictionary[Attachment, str] = weakref.WeakKeyDictionary()
-_MOST_ENCODED = 64
-_MB = 2**20  # the larger reading of a stated limit, so that we refuse nothing that would pass
-# In one request: images, MB of attachments in base64, and MB of PDFs.
-_LIMITS = {"openai": (1500, 512, 50), "anthropic": (600, 32, 32)}
-_MEDIA_WORDS = re.compile(r"image|audio|pdf|document|\bfile|media|vision|modal", re.IGNORECASE)
+def read_arguments(given: Any) -> Json | str:
+    """A call's arguments as an object, or else as the model wrote them."""
+    if isinstance(given, dict):
+        return given
+    text = given if isinstance(given, str) else json.dumps(given)
+    if text.strip() in ("", "null"):
+        return {}
+    try:
+        value = decode(text)
+    except ValueError:
+        return text
+    return value if isinstance(value, dict) else text
+
+
+def read_calls(name: Any, arguments: Any, id: Any) -> list[ToolCall]:
+    """A tool call, or several where a server has joined their arguments as `{...}{...}`."""
+    if not isinstance(name, str):
+        raise TypeError("a tool's name is not text")
+    call = ToolCall(name, read_arguments(arguments), str(id or ""))
+    if not isinstance(call.arguments, str):
+        return [call]
+    rest = call.arguments.strip()
+    found: list[Json] = []
+    with contextlib.suppress(ValueError, RecursionError):
+        check_depth(rest)
+        while rest.startswith("{") and len(found) < _MOST_JOINED:
+            value, end = json.JSONDecoder(strict=False).raw_decode(rest)
+            found.append(value)
+            rest = rest[end:].lstrip(", \t\r\n")
+    if not found or (len(found) == 1 and "{" not in rest):
+        return [call]
+    # An empty or a repeated object is a glitch of the server, and not another call.
+    distinct = [value for i, value in enumerate(found) if value and value not in found[:i]]
+    if "{" in rest:  # a broken last object becomes a call that fails, so the model is told
+        distinct.append(sendable_arguments(rest))
+    return [
+        ToolCall(name, value, f"{call.id}_{i}" if i and call.id else call.id)
+        for i, value in enumerate(distinct or [{}])
+    ]
+
+
+def read_count(given: Any) -> int:
+    """A number of tokens. One below zero would add to a budget, and a vast one has no price."""
+    if not 0 <= (count := int(given or 0)) < 2**53:
+        raise ValueError("a count of tokens is out of range")
+    return count
+
+
+def read_logprobs(entries: list[Json]) -> list[tuple[str, float]]:
+    """Each token with its logprob. llama.cpp writes null where OpenAI writes -9999."""
+    return [(e["token"], -9999.0 if e["logprob"] is None else e["logprob"]) for e in entries]
+
+
+def read_sources(citations: list[Json]) -> list[Json]:
+    """OpenAI's `url_citation`s as a reply's `sources`, with each page once."""
+    pages: dict[str, Json] = {}
+    for cited in citations:
+        if (url := cited.get("url")) and url not in pages:
+            title = cited.get("title") or ""
+            pages[url] = as_source(url, cited.get("content") or title, url, url=url, title=title)
+    return list(pages.values())
+
+
+def as_source(id: str, text: Any, source: Any, **metadata: Any) -> Json:
+    """One item of a reply's `sources`, in the form that retrieved passages have too."""
+    if not (isinstance(text, str) and isinstance(source, str)):
+        raise TypeError("a citation is not text")
+    return {"id": id, "text": text, "source": source, "score": None, "metadata": metadata}
+
+
+# Writing a request
+
+
+def sendable_arguments(arguments: Json | str) -> Json:
+    """A call's arguments as an object. Many servers refuse a conversation with any other kind."""
+    return arguments if isinstance(arguments, dict) else {"invalid_arguments": arguments}
+
+
+def sendable_id(id: str | None, accepted: str | None) -> str:
+    """A call's id, or a hash of it if this provider would refuse another provider's id."""
+    id = id or ""
+    return id if accepted is None or re.fullmatch(accepted, id) else digest(id)[:9]
+
+
+def echo_for(vendor: str, message: Message, part: str) -> Any:
+    """One part of what this vendor wants back with the turn, or None."""
+    return (message.echo.get(vendor) or {}).get(part) if message.echo else None
+
+
+def may_call(request: Request) -> bool:
+    """Whether the model may answer this request with a tool call."""
+    return bool(request.tools) and not request.must_answer
+
+
+def with_instruction(messages: Iterable[Message], instruction: str) -> list[Message]:
+    """Add to the opening system message, since many chat templates allow only one."""
+    turns = list(messages)
+    if turns and turns[0].role == "system":
+        return [attrs.evolve(turns[0], text=f"{turns[0].text}\n\n{instruction}"), *turns[1:]]
+    return [Message("system", instruction), *turns]
+
+
+def split_text(text: str, lengths: list[int]) -> list[str] | None:
+    """A reply's text in the parts that it came in, or None if it has been edited since."""
+    if sum(lengths) != len(text):
+        return None
+    bounds = itertools.accumulate(lengths, initial=0)
+    return [text[start:end] for start, end in itertools.pairwise(bounds)]
+
+
+# Attachments
 
 
 def kind_of(file: Attachment) -> str:
@@ -358,7 +367,7 @@ def as_url(file: Attachment) -> str:
 
 
 def pdf_name(file: Attachment) -> str:
-    """A provider may go by the ending."""
+    """A name that ends in `.pdf`, since a provider may tell the type by that."""
     name = file.name or "document"
     return name if name.lower().endswith(".pdf") else f"{name}.pdf"
 
@@ -376,6 +385,7 @@ def content_parts(
 
 
 def attachments_of(messages: Sequence[Message]) -> list[Attachment]:
+    """All the attachments. Only a user's or a tool's message may have any."""
     files: list[Attachment] = []
     for message in messages:
         if message.attachments:

@@ -1,6 +1,7 @@
-"""Reading which of some options a reply picks.
+"""Reading a decision from a reply: which option it picks, or whether it approves.
 
-Reading a reviewer's verdict. Whatever is in doubt is not an approval.
+Both read JSON first and then prose. Neither guesses: an unclear choice is None, and an approval
+that is in doubt is not one.
 """
 
 from __future__ import annotations
@@ -12,11 +13,14 @@ from typing import Any
 from brain.parsing._json import CUT_OFF, TOO_DEEP, best_of, literals_in
 from brain.parsing._text import head_and_tail, key_name, prose, without_reasoning
 
+# Choices
+
 _CHOICE_LABELS = (
     "answer|choice|route|category|label|class|classification|decision|selection|selected|option"
     "|intent|verdict|winner|department|destination|team|agent|next|result|output|value|type|name"
     "|类别|分类|答案|选择"
 )
+# Keys of JSON fields that discuss the options, and do not pick one.
 _COMMENTS = r"reason|expla|rational|thought|analys|option|candidat|alternat|reject|note|not"
 _CHOICE_LABEL = (
     rf"(?i)(?:^|[.!] )[-\"{{ ]*+(?P<kind>(?:[a-z]++[ _]){{0,2}})(?:{_CHOICE_LABELS})"
@@ -26,6 +30,7 @@ _CHOICE_LABEL = (
 # below can speak of "an option".
 _FIRST_MARK = 0xF0000
 _OPTION = "[\U000f0000-\U000ffffd]"
+# An option that is ruled out, as in "not billing" or "billing is wrong".
 _DENIED = (
     r"(?i)(?:\b(?:not|no|never|neither|nor|than|instead of|except|unlike|unrelated to"
     rf"|nothing|rules? out)\b|n't\b|\bnon-?|不是|不属于)"
@@ -83,6 +88,11 @@ def _choice_in_json(data: dict[str, Any], names: list[str]) -> str | None:
 
 
 def _choice_in_prose(text: str, names: list[str]) -> str | None:
+    """The option that prose picks.
+
+    A final answer counts first, then a labelled one, then an option alone on its line. Failing
+    those, it is the only option that is named and not ruled out.
+    """
     text = re.sub(_OPTION, " ", prose(head_and_tail(text)))
     marked = _marked(text, names)
     lines = marked.split("\n")
@@ -124,6 +134,7 @@ def _opening(line: str) -> str | None:
 
 
 def _picked(marked: str) -> set[int]:
+    """The indexes of the options that a marked text names and does not rule out."""
     return {ord(mark) - _FIRST_MARK for mark in re.findall(_OPTION, re.sub(_DENIED, " ", marked))}
 
 
@@ -143,6 +154,7 @@ def _marked(text: str, names: list[str]) -> str:
 
 
 def _pattern(name: str, exact_case: bool) -> str:
+    """A regular expression for an option's name as a whole word, with any separator inside it."""
     body = "[ _-]?".join(map(re.escape, re.split(r"(?<=\w)[ _-](?=\w)", name)))
     # Chinese and Japanese have no spaces, so only alphabets and digits join on to a word.
     letter = r"[0-9A-Za-z_\u00c0-\u052f]"
@@ -155,7 +167,9 @@ def _pattern(name: str, exact_case: bool) -> str:
     return f"{left}{body if exact_case else f'(?i:{body})'}{right}"
 
 
-MAX_LENGTH = 200_000
+# Approvals
+
+_LONGEST_REVIEW = 200_000
 
 _YES_KEYS = r"(?:is)?(?:approved?|approval|accept(?:ed|able)?|pass(?:ed)?|lgtm)"
 _NO_KEYS = r"(?:is)?rejected|reject|revise|(?:needs|requires)(?:revisions?|changes|work)"
@@ -169,6 +183,7 @@ _VERDICT_LABEL = (
     r"(?: ?[:=|—-]| is:?) ?"
 )
 _WORK = r"(?:this|it|(?:the|this|your) (?!rest\b|remain|other\b)(?:\w++ )?\w++)"
+# A sentence that approves. `rest` is what follows the approval within it.
 _STATEMENT = (
     rf"(?:(?:yes|ok|okay|so|therefore|overall|great|good|looks good),? )?(?:"
     rf"(?P<label>{_VERDICT_LABEL})[\"'\[]?(?:{_APPROVE}|pass(?:ed)?)"
@@ -179,7 +194,7 @@ _STATEMENT = (
     r"(?: as[ -](?:is|written)| for (?:publication|release|merge))?"
     r"(?P<rest>(?:[^\w\s'/-]| [^\w\s]| with \(fine\)|'(?!\w)|$).*)"
 )
-# Negations that are praise.
+# Negations that are praise, as in "no changes needed".
 _PRAISE = (
     r"\b(?:no|nothing|without|(?:do|does|did|could)(?: not|n't) (?:see|find|need|require)) ?"
     r"(?:(?:any|further|more|other|major|real|factual|remaining|additional|else|need|to|for) ){0,3}"
@@ -187,6 +202,7 @@ _PRAISE = (
     r"|mistakes?|corrections?|notes?|comments?|objections?|improvements?|missing|wrong)\b"
     r"(?: (?:is|are))?(?: (?:needed|required|necessary))?|\bwell done\b"
 )
+# What makes an approval conditional, when it is in the same sentence.
 _RESERVATION = (
     r"\?|n't\b|^\W*+(?:0|n|n/?a)\b|^ ?[:=]$"
     r"|[✗✘❌👎]|[不未但]|\b(?:not?|nope|never|false|null|none|cannot|if|once"
@@ -195,6 +211,7 @@ _RESERVATION = (
     r"|maybe|means|fix|needs?|must|should|lacks?|missing|wrong|incorrect"
     r"|with (?:\w++ )?(?:changes|revisions|edits|reservations|conditions))\b"
 )
+# What rules out an approval, wherever it is in the reply.
 _REJECTION = (
     r"(?m)(?:\b(?:not|never|cannot|unable to|no|refuse to|before)\b|n't\b)(?:[\w ']{0,25}?[ _-]|\n)"
     r"(?:approv|accept|lgtm|ready\b|pass\b)|\b(?:un|dis)(?:approv|accept)|不通过|未通过|不批准|拒绝"
@@ -207,6 +224,11 @@ _REJECTION = (
     r"|\bmust (?:fix|correct|revise)\b"
     r"|\b(?:approved?|accept(?:ed)?|approval)\W{1,5}(?:false|no(?! \w)|denied|withheld|pending)\b"
     rf"|\b(?:verdict|decision):\s(?!\W*+(?:{_APPROVE}|pass|i approve|i accept))"
+)
+# Words which show that what follows is an instruction or somebody else's words, and no verdict.
+_QUOTING = (
+    r"\b(?:repl(?:y|ies)|respond|says?|said|writes?|wrote|reads|contains?|ends|return"
+    r"|output|example|word|format|options|one of|either|if|would|will|once|when)\b"
 )
 # How a sentence after the approval takes it back.
 _RETRACTION = (
@@ -226,7 +248,7 @@ def parse_approval(text: str) -> bool:
     False
     """
     text = without_reasoning(text)
-    if len(text) > MAX_LENGTH:
+    if len(text) > _LONGEST_REVIEW:
         return False
     verdicts: list[bool] = []
     words, at = [], 0
@@ -235,23 +257,24 @@ def parse_approval(text: str) -> bool:
             return False
         if isinstance(literal.value, dict) or (literal.problem and text[literal.start] == "{"):
             lead = prose(text[at : literal.start]).lower().rpartition("\n")[2]
-            own = not _is_quoting(lead)
+            is_own = not re.search(_QUOTING, lead)
             verdicts += [
-                verdict for verdict in _verdicts_in_json(literal.value) if own or not verdict
+                verdict for verdict in _verdicts_in_json(literal.value) if is_own or not verdict
             ]
             if literal.problem and re.search(r"(?i)approv", text[literal.start : literal.end]):
                 return False
             words.append(text[at : literal.start])
             at = literal.end
-    said = _plain("\n".join([*words, text[at:]]))
+    said = _normalised("\n".join([*words, text[at:]]))
     if re.search(_REJECTION, said):
         return False
     if verdicts:
-        return all(verdicts) and not re.search(_RETRACTION, _plain(text[at:]))
+        return all(verdicts) and not re.search(_RETRACTION, _normalised(text[at:]))
     return _approves_in_prose(said)
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
+    """Lower-case prose, without struck-out text, and with praising negations as `(fine)`."""
     text = re.sub(r"(?s)~~[^~]*+~~", "struck out", text)
     text = re.sub(r"^APPROVED (?=[A-Z][a-z])", "APPROVED, ", prose(text))
     return re.sub(_PRAISE, "(fine)", text.lower())
@@ -273,7 +296,7 @@ def _verdicts_in_json(data: Any) -> Iterator[bool]:
         elif re.fullmatch(r"(?:final)?(?:verdict|decision)", key):
             yield _says_yes(value)
         elif re.fullmatch(_VERDICT_LABELS, key) and isinstance(value, str):
-            if re.search(_REJECTION, _plain(value)) or value.lower() == "pending":
+            if re.search(_REJECTION, _normalised(value)) or value.lower() == "pending":
                 yield False
             elif _says_yes(value):
                 yield True
@@ -282,7 +305,7 @@ def _verdicts_in_json(data: Any) -> Iterator[bool]:
 def _says_yes(value: Any, *words: str) -> bool:
     if not isinstance(value, str):
         return False
-    said = _plain(value)
+    said = _normalised(value)
     return said in words or (not re.search(_REJECTION, said) and _approves_in_prose(said))
 
 
@@ -296,7 +319,7 @@ def _approves_in_prose(text: str) -> bool:
         if not found or re.match(r"(?:- )?\[ \]", sentence):
             continue
         lead = sentences[index - 1] if index else "."
-        if re.search(r"(?::|\b(?:with|say|word|is))$", lead) and _is_quoting(lead):
+        if re.search(r"(?::|\b(?:with|say|word|is))$", lead) and re.search(_QUOTING, lead):
             continue
         if re.search(_RESERVATION, found["rest"]):
             return False
@@ -309,17 +332,6 @@ def _closing_clause(sentence: str) -> re.Match[str] | None:
     """The approval in "Clear and correct, so I approve"."""
     *reasons, clause = re.split(r", (?:and )?| - | ?— ?|; ", sentence)
     lead = " ".join(reasons)
-    if not reasons or re.search(_RESERVATION, lead) or _is_quoting(lead):
+    if not reasons or re.search(_RESERVATION, lead) or re.search(_QUOTING, lead):
         return None
     return re.fullmatch(_STATEMENT, clause)
-
-
-def _is_quoting(lead: str) -> bool:
-    """Whether what comes after these words is an instruction, or somebody else's."""
-    return bool(
-        re.search(
-            r"\b(?:repl(?:y|ies)|respond|says?|said|writes?|wrote|reads|contains?|ends|return"
-            r"|output|example|word|format|options|one of|either|if|would|will|once|when)\b",
-            lead,
-        )
-    )

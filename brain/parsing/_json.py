@@ -1,9 +1,10 @@
 """Finding the JSON in a reply, among prose, fences, examples and citations.
 
-Reading one bracketed value, in JSON or in the near-JSON that models write.
+Each bracketed stretch of the reply is read as a `Literal`, and the likeliest is the answer.
 
-Only notation is mended. Nothing is ever closed, completed or left out, which is why a repair
-library is not used: those turn half a value into a whole one.
+The near-JSON that models write is accepted, but only its notation is mended. Nothing is ever
+closed, completed or left out, which is why a repair library is not used: those turn half a value
+into a whole one.
 """
 
 from __future__ import annotations
@@ -18,18 +19,43 @@ from brain.parsing._text import without_reasoning
 
 MAX_LITERALS = 10_000
 
+
+CUT_OFF = "The JSON is cut off: it ends before its brackets close. Send the whole value."
+TOO_DEEP = "The JSON is nested more than {} levels deep (max_depth). Send a flatter value."
+
 _OPENING = (
     r"""\{\s*+(?:["'“‘}]|[\w$-]++\s*+[:：]|/[/*]|#\s|\w*+\Z)"""
     r"""|\[\s*+(?:["'“‘{\[\](]|[-+.]?\d|(?i:true|false|null|none)\b|/[/*]|#\s|\Z)"""
 )
+# Words just before a value which show that it is an example, or that it is the answer.
 _EXAMPLE = r"(?i)\b(?:example|e\.g\.|schema|template|form(?:at)?|input|draft|like|such as)\W*\Z"
 _ANSWER = r"(?i)\b(?:answer|final|correct(?:ed|ion)|fixed|actually|result|output)\b[^.{}]*\Z"
+
+_TOKEN = (
+    r"(?s)(?P<gap>(?:\s++|//[^\n]*+|#[^\n]*+|/\*.*?(?:\*/|\Z))*+)"
+    r"""(?:(?P<mark>[{}\[\](),:，：])|(?P<quote>\"\"\"|'''|["'“‘])"""
+    r"|(?P<numbers>[0-9]++(?:, ?[0-9]++(?=,))++)"  # one token, for speed on a long list
+    r"""|(?P<word>[^\s{}\[\](),:，："/]++|/)|\Z)"""
+)
+_NUMBER = r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
+_MARKS = {"(": "[", ")": "]", "，": ",", "：": ":"}
+_WORDS = {"true": "true", "false": "false", "null": "null", "none": "null"}
+_ESCAPES = {"'": "'", '"': '\\"'}
+
+
+class Literal(NamedTuple):
+    """A stretch of the reply, with its value or with the problem that kept it from having one."""
+
+    start: int
+    end: int
+    value: Any = None
+    problem: str = ""
 
 
 def parse_json(text: str, *, max_depth: int = MAX_DEPTH) -> Any:
     """The JSON value in a reply. Raises `ValueError` if there is none, or if it is cut off.
 
-    So it does if the value is nested more than `max_depth` levels deep.
+    It also raises one if the value is nested more than `max_depth` levels deep.
 
     >>> parse_json("See [1]. Here it is: {'ok': True, 'sizes': [1, 2,]}")
     {'ok': True, 'sizes': [1, 2]}
@@ -52,7 +78,7 @@ def literals_in(text: str, max_depth: int = MAX_DEPTH) -> list[Literal]:
     if text.startswith("```") and text.endswith("```"):
         whole = re.sub(r"^`++(?i:json\w?|\w++(?=\r?\n))?", "", text).rstrip("`").strip()
     try:
-        value = strict_json(whole.lower() if whole in ("True", "False") else whole, max_depth)
+        value = _strict_json(whole.lower() if whole in ("True", "False") else whole, max_depth)
     except ValueError:
         pass
     else:
@@ -63,7 +89,7 @@ def literals_in(text: str, max_depth: int = MAX_DEPTH) -> list[Literal]:
         if len(found) == MAX_LITERALS:
             problem = f"The reply holds over {MAX_LITERALS:,} bracketed values. Send one."
             return [Literal(0, len(text), problem=problem)]
-        found.append(read_literal(text, opened.start(), max_depth))
+        found.append(_read_literal(text, opened.start(), max_depth))
         at = found[-1].end
     return [literal for literal in found if not _is_notation(literal, text)]
 
@@ -76,6 +102,7 @@ def best_of(literals: list[Literal], text: str) -> Literal | None:
 
 
 def _likelihood(literal: Literal, text: str) -> tuple[bool, bool, bool, bool, bool, bool]:
+    """A sort key: the signs that a literal is the answer, the weightiest first."""
     before, after = _around(literal, text)
     alone = not before.rpartition("\n")[2].strip() and not after.partition("\n")[0].strip()
     fence = re.search(r"(?i)```(?:json\w?)?\s*\Z", before)
@@ -111,31 +138,7 @@ def _around(literal: Literal, text: str) -> tuple[str, str]:
     return text[max(0, literal.start - 60) : literal.start], text[literal.end : literal.end + 20]
 
 
-CUT_OFF = "The JSON is cut off: it ends before its brackets close. Send the whole value."
-TOO_DEEP = "The JSON is nested more than {} levels deep (max_depth). Send a flatter value."
-
-_TOKEN = (
-    r"(?s)(?P<gap>(?:\s++|//[^\n]*+|#[^\n]*+|/\*.*?(?:\*/|\Z))*+)"
-    r"""(?:(?P<mark>[{}\[\](),:，：])|(?P<quote>\"\"\"|'''|["'“‘])"""
-    r"|(?P<numbers>[0-9]++(?:, ?[0-9]++(?=,))++)"  # one token, for speed on a long list
-    r"""|(?P<word>[^\s{}\[\](),:，："/]++|/)|\Z)"""
-)
-_NUMBER = r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
-_MARKS = {"(": "[", ")": "]", "，": ",", "：": ":"}
-_WORDS = {"true": "true", "false": "false", "null": "null", "none": "null"}
-_ESCAPES = {"'": "'", '"': '\\"'}
-
-
-class Literal(NamedTuple):
-    """A stretch of the reply, with its value or with the problem that kept it from having one."""
-
-    start: int
-    end: int
-    value: Any = None
-    problem: str = ""
-
-
-def strict_json(source: str, max_depth: int = MAX_DEPTH) -> Any:
+def _strict_json(source: str, max_depth: int = MAX_DEPTH) -> Any:
     """The value of valid JSON whose numbers are finite and whose depth is within the limit."""
     if is_deeper(source, max_depth):
         raise ValueError(TOO_DEEP.format(max_depth))
@@ -145,18 +148,21 @@ def strict_json(source: str, max_depth: int = MAX_DEPTH) -> Any:
         raise ValueError("it is nested deeper than Python's recursion limit allows.") from None
 
 
-def read_literal(text: str, start: int, max_depth: int) -> Literal:
-    """The value that opens at `start`. A faulty one is still read to its closing bracket, so
-    that nothing inside it is taken for the answer."""
+def _read_literal(text: str, start: int, max_depth: int) -> Literal:
+    """The value that opens at `start`, rewritten token by token as strict JSON and decoded.
+
+    A faulty one is still read to its closing bracket, so that nothing inside it is taken for the
+    answer.
+    """
     next_token = re.compile(_TOKEN).match
     pieces: list[str] = []
-    at, depth, flat = start, 0, True
+    at, depth, may_be_prose = start, 0, True
     while (token := next_token(text, at)) and token.lastgroup != "gap":
         at, last = token.end(), pieces[-1] if pieces else ""
         if mark := token["mark"]:
             piece = _MARKS.get(mark, mark)
             depth += (mark in "{[") - (mark in "}]")
-            flat = flat and mark != "{" and depth <= 1
+            may_be_prose = may_be_prose and mark != "{" and depth <= 1
             if depth > max_depth:
                 return Literal(start, len(text), problem=TOO_DEEP)
             if piece in "}]" and last == ",":
@@ -164,13 +170,13 @@ def read_literal(text: str, start: int, max_depth: int) -> Literal:
             elif piece == ":" and last[0] not in '"{}[],:':
                 pieces[-1] = json.dumps(last)
         elif token["quote"]:
-            flat = False
+            may_be_prose = False
             piece, at = _string(text, at, token["quote"], is_value=last == ":")
         elif token["numbers"]:
             piece = token["numbers"]
         elif re.fullmatch(_NUMBER, word := token["word"]):
             piece = re.sub(r"^(-?)\.", r"\g<1>0.", word.lstrip("+")).rstrip(".")
-        elif flat and word.lower() not in _WORDS:
+        elif may_be_prose and word.lower() not in _WORDS:
             return Literal(start, at, problem="The reply holds no JSON.")  # as in "[1 of 3]"
         else:
             piece = word if text.startswith(":", at) else _WORDS.get(word.lower(), word)
@@ -184,7 +190,7 @@ def read_literal(text: str, start: int, max_depth: int) -> Literal:
 
 def _decoded(pieces: list[str], start: int, end: int, max_depth: int) -> Literal:
     try:
-        return Literal(start, end, strict_json(" ".join(pieces), max_depth))
+        return Literal(start, end, _strict_json(" ".join(pieces), max_depth))
     except json.JSONDecodeError as error:
         near = error.doc[max(0, error.pos - 20) : error.pos + 20]
         return Literal(start, end, problem=f"The JSON is not valid: {error.msg} near {near!r}.")

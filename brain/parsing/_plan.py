@@ -15,6 +15,7 @@ _STEP_KEYS = (
     *("task", "description", "instruction", "step", "action", "text", "content", "question"),
     *("query", "goal", "title", "name"),
 )
+# What begins an item of a list. The group that matched last is its kind, one of `_KINDS`.
 _MARKER = (
     r"(?P<heading>#{1,6} ++)?(?P<bold>\*\*|__)?(?:"
     r"(?P<step>(?:[-*] )?(?:\*\*)?(?i:step|task|步骤) ?#?\d{1,4}+(?!\.\d)(?:\*\*)?"
@@ -26,10 +27,12 @@ _MARKER = (
     r"|(?P<bullet>(?:[-*+–—](?:\s|$)|[•◦▪‣·●])(?: *+\[[ xX]\])?|\[[ xX]\]))"
 )
 _KINDS = ("step", "number", "part", "letter", "bullet")
+# A heading over a list that is not the plan, such as "Notes:".
 _ASIDE = (
     r"(?i)\W*+(?:\w++ ){0,2}(?:notes?|assumptions?|risks?|tips?|caveats?|considerations?|sources"
     r"|references|requirements|constraints|facts|tools|materials|outcomes?)[*_:： ]*+$"
 )
+# A line that is no step, such as "Sure, here it is".
 _CHATTER = (
     r"(?i)(?:sure|certainly|of course|okay|ok)\b[,.!]|here(?: is| are|['’]s)\b|let me know"
     r"|(?:i )?hope th|good luck|feel free|would you like|(?:i['’]m |i am )?sorry"
@@ -59,19 +62,17 @@ def parse_plan(text: str) -> list[str]:
     ]
     best = best_of(literals, text)
     if best is None:
-        return _in_lines(_lines(text))
-    if isinstance(best.value, str):
-        return _in_lines(_lines(best.value))
-    steps = _in_data(best.value)
+        return _steps_in_lines(_lines(text))
+    steps = _steps_in_json(best.value)
     named = isinstance(best.value, dict) and any(key_name(k) in _PLAN_KEYS for k in best.value)
     if named and steps:
         return steps
     # JSON under a step is that step's detail.
     if any(line.kind in _KINDS for line in _lines(text[: best.start])):
-        return _in_lines(_lines(text))
+        return _steps_in_lines(_lines(text))
     after = _lines(text[best.end :])
     if any(line.kind in (("step", "number") if steps else _KINDS) for line in after):
-        return _in_lines(after)
+        return _steps_in_lines(after)
     return steps
 
 
@@ -82,39 +83,40 @@ def _is_in_sentence(before: str) -> bool:
     return bool(line) and bool(re.match(_MARKER, line) or not introduces)
 
 
-def _in_data(data: Any) -> list[str]:
+def _steps_in_json(data: Any) -> list[str]:
     if isinstance(data, str):
-        return _in_lines(_lines(data))
+        return _steps_in_lines(_lines(data))
     if isinstance(data, list):
-        return [step for item in data for step in _item(item) if step]
+        return [step for item in data for step in _steps_in_item(item) if step]
     if not isinstance(data, dict):
         return []
     fields = {key_name(key): value for key, value in data.items()}
     for key in _PLAN_KEYS:
         if isinstance(fields.get(key), (list, dict)):
-            return _in_data(fields[key])
+            return _steps_in_json(fields[key])
     if fields and all(re.fullmatch(r"(?:step|task)?\d+", key) for key in fields):
-        return _in_data(list(data.values()))
-    nests = [value for value in data.values() if isinstance(value, (list, dict))]
-    if any(key in fields for key in ("task", "step", "action")) and not any(nests):
-        return _item(data)
-    if len(nests) == 1:
-        return _in_data(nests[0])
-    return next((_in_data(fields[key]) for key in _PLAN_KEYS if key in fields), [])
+        return _steps_in_json(list(data.values()))
+    nested = [value for value in data.values() if isinstance(value, (list, dict))]
+    if any(key in fields for key in ("task", "step", "action")) and not any(nested):
+        return _steps_in_item(data)
+    if len(nested) == 1:
+        return _steps_in_json(nested[0])
+    return next((_steps_in_json(fields[key]) for key in _PLAN_KEYS if key in fields), [])
 
 
-def _item(item: Any) -> list[str]:
+def _steps_in_item(item: Any) -> list[str]:
+    """The step that an item of a JSON list describes, or the steps nested in it."""
     if isinstance(item, str):
         line = _line(item)
         return [line.text if line.kind in ("step", "number", "bullet") else item.strip()]
     if not isinstance(item, dict):
-        return _in_data(item)
+        return _steps_in_json(item)
     fields = {key_name(key): value for key, value in item.items()}
     texts = {k: v for k, v in fields.items() if isinstance(v, str) and not _is_number(v)}
     key = next((key for key in _STEP_KEYS if key in texts), None)
     if key is None and any(isinstance(fields.get(key), list) for key in _PLAN_KEYS):
-        return _in_data(item)
-    return _item(texts[key] if key else "; ".join(texts.values()))
+        return _steps_in_json(item)
+    return _steps_in_item(texts[key] if key else "; ".join(texts.values()))
 
 
 def _is_number(text: str) -> bool:
@@ -173,7 +175,11 @@ def _unbolded(text: str) -> str:
     return re.sub(r"(?<![\w*)])\*\*(?=\S)([^*]++)\*\*", r"\1", text).strip()
 
 
-def _in_lines(lines: list[_Line]) -> list[str]:
+def _steps_in_lines(lines: list[_Line]) -> list[str]:
+    """The items of the outermost list, each joined with its sub-items and wrapped lines.
+
+    If there is no list, each line of text is a step.
+    """
     lines = _without_asides(lines)
     items = [line for line in lines if line.kind in _KINDS]
     if not items:
@@ -202,6 +208,7 @@ def _in_lines(lines: list[_Line]) -> list[str]:
 
 
 def _separator(parts: list[str], line: _Line) -> str:
+    """What joins a further line to the parts of a step so far."""
     if not parts:
         return ""
     if line.kind == "code":

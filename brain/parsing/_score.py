@@ -1,4 +1,8 @@
-"""Reading the score that a reply gives, as a share of its scale."""
+"""Reading the score that a reply gives, as a share of its scale.
+
+A reply may hold many numbers. Each is ranked by how surely it is the score, going by the words
+around it, and the last of the highest rank counts.
+"""
 
 from __future__ import annotations
 
@@ -17,8 +21,10 @@ _SCALE_KEYS = ("maxscore", "max", "maximum", "outof", "scale")
 _USUAL_TOPS = ("5", "10", "100")
 _NUMERALS = "zero one two three four five six seven eight nine ten"
 
+# A number, and the number at the top of a scale.
 _N = r"(?:\d{1,3}(?:,\d{3})++|\d++(?:[.,]\d++)?+|\.\d++)(?:e-?\d{1,3})?+"
 _TOP = r"(\d{1,4}+(?:\.0++)?+)(?![.,]?\d)"
+# A scale that is stated apart from the score: "0-10", "a 5-point scale", "out of 100".
 _SCALE = (
     rf"(?<![\w.,/-])[01](?:\.0++)?+(?: ?\([a-z ]{{1,20}}\))?(?: ?(?:-|to|\.\.) ?| and ){_TOP}"
     rf"(?! ?/)%?|\[0, ?{_TOP}\]|(?<![\w.]){_TOP}[- ](?:point|star) scale"
@@ -30,6 +36,7 @@ _SCALE = (
 _LEGEND = r"(?:\b(?:where|with|and)|[(,]) ?\d{1,3}(?:\.\d)? ?(?:=|is\b|being|means)[a-z ]{0,30}"
 # The sum in "Overall: (8 + 6) / 2 = 7"
 _CALCULATION = r"(?<=: )[(\d][\d.() ]{0,12}\+[\d.()+/ ]{1,80}= ?"
+# A number that may be the score, with its own scale if it has one: "7", "7/10", "70%", "4 stars".
 _MENTION = (
     rf"(?<![A-Za-z\d_.,/$])(?<![A-Za-z\d]-)(?P<value>[-+]?{_N})(?:-{_N})?+(?![A-Za-z]|[.:-]\d)"
     rf"(?:(?P<percent> ?(?:%|per ?cent))|(?: stars?| points?)?"
@@ -37,6 +44,7 @@ _MENTION = (
     r"|(?P<stars>[ -]stars?\b))?+(?!/\d)"
 )
 _NOUN = r"(?:score|rating|grade|puntuación|punktzahl|bewertung|nota|评分|分数|得分|スコア|оценка)"
+# What may stand between a label or a verb and its number.
 _LINK = (
     r"(?: ?\([^()\n]{0,30}\))?(?: (?:for|of) [a-z ]{1,25}(?=:| is))?"
     r"(?:[\s:=|\"'\[({~>$—为是-]|\b(?:is|of|was|be|would|at|an?|about|around)\b)*+\Z"
@@ -53,6 +61,7 @@ _VERB = (
     r"(?: (?:it|this|that|the|your|them)(?: [a-z]+){0,2})?"
     r"(?: as)?(?: an?(?: solid| strong| perfect)?)?"
 )
+# Words which show that a number is not the score that is being given.
 _HYPOTHETICAL = (
     r"\b(?:if(?! i\b)|once|unless|for example|example(?=:)|e\.g|previous|earlier|threshold"
     r"|minimum|passing|could (?:get|earn|score|reach))\b"
@@ -92,15 +101,14 @@ def parse_score(text: str, default: float | None = 0.0) -> float | None:
     True
     """
     text = without_reasoning(text)
-    literals = literals_in(text)
-    best = best_of(literals, text)
+    best = best_of(literals_in(text), text)
+    scale = None
     if best and best.problem == CUT_OFF:
         text = text.rstrip("0123456789./")  # a last "1" may be the start of "10"
     elif best and (field := _field(best.value)):
         around = prose(head_and_tail(f"{text[: best.start]}\n{text[best.end :]}"))
-        score = _in_prose(field[0], field[1] or _scale(around.lower()))
-        return default if score is None else score
-    score = _in_prose(text)
+        text, scale = field[0], field[1] or _scale(around.lower())
+    score = _in_prose(text, scale)
     return default if score is None else score
 
 
@@ -122,10 +130,8 @@ def _field(data: Any) -> tuple[str, float | None] | None:
 
 
 def _scale(text: str) -> float | None:
-    for found in re.finditer(_SCALE, text):
-        if top := _top(found):
-            return top
-    return None
+    """The top of the first scale that the text states."""
+    return next(filter(None, map(_top, re.finditer(_SCALE, text))), None)
 
 
 def _top(found: re.Match[str]) -> float | None:
@@ -141,10 +147,11 @@ def _top(found: re.Match[str]) -> float | None:
     return top if top and (named or usual) else None
 
 
-def _in_prose(text: str, scale: float | None = None) -> float | None:
+def _in_prose(text: str, scale: float | None) -> float | None:
     text = _in_digits(prose(head_and_tail(text)).lower())
     scales = [_scale(line) for line in text.split("\n")]
     general = next(filter(None, scales), None)
+    # A scale becomes "~", so that its numbers are not taken for scores.
     text = re.sub(_SCALE, lambda found: "~" if _top(found) else found[0], text)
     text = re.sub(_CALCULATION, "", re.sub(_LEGEND, "", text))
     ranked: dict[_Rank, list[float]] = {}
@@ -161,6 +168,7 @@ def _in_prose(text: str, scale: float | None = None) -> float | None:
 
 
 def _in_digits(text: str) -> str:
+    """The text with scores in words, LaTeX or stars as digits: "★★★☆☆" becomes "3/5"."""
     words = _NUMERALS.split()
     numeral = "|".join(words)
     text = re.sub(
@@ -177,6 +185,7 @@ def _in_digits(text: str) -> str:
 
 
 def _fraction(mention: re.Match[str], scale: float | None, general: float | None) -> float | None:
+    """A number's share of its own scale, or of its line's `scale`, or of the `general` one."""
     value = _number(mention["value"])
     # A scale from another line may be for something else, so it counts only where it fits.
     if not scale and general and value <= general and not 0 < value < 1:

@@ -1,4 +1,4 @@
-"""Preparing a reply to be read: its reasoning, markup and odd punctuation go."""
+"""Preparing a reply to be read, by removing its reasoning, markup and unusual punctuation."""
 
 from __future__ import annotations
 
