@@ -1,4 +1,8 @@
-"""What agents keep from one run to the next."""
+"""What agents keep from one run to the next: conversations, and facts that are found by meaning.
+
+A turn is one message of a user with all that answered it. `_turn.py` records one, `_timeline.py`
+finds those before it, and `_visibility.py` decides how much of them each agent is shown.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,6 +1,6 @@
-"""The turns of a chat, kept between runs.
+"""Reading a conversation: `Conversation` for a program, and `EarlierTurns` for an agent in a run.
 
-An agent's reading of the turns before its own.
+Both show turns only through `_visibility.py`, so neither gives away what a check holds back.
 """
 
 from __future__ import annotations
@@ -35,12 +35,14 @@ from brain._values.turn import KeptTurn
 from brain.errors import ConfigError, WrongTypeError
 from brain.memory._moderation import hold, holders_at, screen
 from brain.memory._storage import Owner, owner_name, seen_from, turns_in
-from brain.memory._timeline import Messages, Timeline, as_turns, latest, unless_kept
-from brain.memory._visibility import Limit, View, shown_to, summarise, with_work
+from brain.memory._timeline import Messages, Timeline, add_if_absent, as_turns, latest_sources
+from brain.memory._visibility import Limit, View, interrupted_note, shown_to, summarise
 from brain.models._choice import enclosing_model
 
 if TYPE_CHECKING:
     from brain.stores import Store
+
+READER = "reader"  # in a span's details: the key under which its pattern read the earlier turns
 
 
 class Conversation(Remembered):
@@ -84,7 +86,7 @@ class Conversation(Remembered):
             for turn in self._timeline().newest_first():
                 shown = shown_to(Delivery(), turn, holders) or ()
                 work = "\n".join(turn.work.values())
-                turns.append((*shown[:-1], with_work(work)) if shown and work else shown)
+                turns.append((*shown[:-1], interrupted_note(work)) if shown and work else shown)
         return [message for turn in reversed(turns) for message in turn]
 
     def recent_turns(self) -> list[tuple[Message, ...]]:
@@ -130,19 +132,20 @@ class Conversation(Remembered):
 
 
 def add_turn(timeline: Timeline, messages: tuple[Message, ...]) -> None:
-    """Its key is the same in a resume, and new for an equal turn that is added later."""
+    """Add a whole turn, once.
+
+    In a run its key comes from its place and text, so a resume adds nothing. An equal turn that the
+    run adds again is counted, and gets a new key.
+    """
     key, turn = os.urandom(12).hex(), KeptTurn(messages)
     if (frame := current_frame()) is not None:
         record = frame.run.record
         key = digest((record.birth, record.id, frame.place), messages[0].text, messages[-1].text)
         if count := frame.count((timeline.turns.name, timeline.id, key)):
-            key = digest(key, count + 1)  # stores already hold the first form
-        sources = latest(marks(frame, UNTRUSTED))
+            key = digest(key, count + 1)  # the first has no count, as in stored runs
+        sources = latest_sources(marks(frame, UNTRUSTED))
         turn = KeptTurn(messages, untrusted=sources, held_by=hold(frame))
-    timeline.write(frame, key, unless_kept(turn))
-
-
-READER = "reader"  # in a span's details: the key under which its pattern read the earlier turns
+    timeline.write(frame, key, add_if_absent(turn))
 
 
 class EarlierTurns:
@@ -164,9 +167,8 @@ class EarlierTurns:
     """
 
     _view: View | None = None
-    _shortened = 0
-
-    _is_agent = True  # it is shown the tool calls that it had made in an interrupted turn
+    _shortened = 0  # how often `shorten` was called, which names each call in the record
+    _sees_own_calls = True  # those that its pattern had made in an interrupted turn
 
     def __init__(self, text: str | None = None, *, model: ModelLike | None = None) -> None:
         frame = running()
@@ -177,6 +179,7 @@ class EarlierTurns:
         self._begin(reader, model, here)
 
     def _begin(self, reader: Delivery, model: ModelLike | None, here: Delivery) -> Self:
+        """Set it up for `reader`. `here` is the delivery at the pattern that made this object."""
         is_own_child = here.chat and (here.source is None or here.source.key == here.limit.key)
         if model is None and is_own_child and not reader.is_changed:
             model = here.limit.model
@@ -185,6 +188,7 @@ class EarlierTurns:
 
     @classmethod
     def _at(cls, reader: Delivery, model: ModelLike | None = None) -> EarlierTurns:
+        """The earlier turns for a reader whose delivery is known already."""
         return cls.__new__(cls)._begin(reader, model, reader)
 
     @property
@@ -197,11 +201,11 @@ class EarlierTurns:
 
     @property
     def messages(self) -> list[Message]:
-        """Those of all the turns."""
+        """The messages of all the turns, oldest first."""
         return [message for turn in self.turns for message in turn]
 
     def shorten(self, tokens: int | None = None) -> bool:
-        """Have the oldest turns summarised, so that all fit in `tokens`, or else in less than now.
+        """Summarise the oldest turns until all fit in `tokens`, or by default take less room.
 
         Says whether that made them shorter. The summary is kept for later turns.
         """
@@ -219,12 +223,16 @@ class EarlierTurns:
             return _recorded(str(self._shortened), work)
 
     def answered(self, answer: str) -> None:
-        """Note the model's answer to `text`, which it is shown where the final one must not be."""
+        """Record the model's answer to `text`.
+
+        In later turns the model is shown this answer, wherever it must not see the chat's final
+        one.
+        """
         if self._is_asking and self._reader.chat is not None:
             note_question(running(), self._reader, answer=answer)
 
     def echo(self, name: str) -> Any:
-        """What the latest answer that has `name` in its `echo` has there, or else None."""
+        """The value under `name` in the `echo` of the latest answer that has one, or else None."""
         reader = self._reader
         with using_store():
             if reader.chat is None:
@@ -236,7 +244,7 @@ class EarlierTurns:
             return next((echo[name] for echo in echoes if name in echo), None)
 
     def _read(self) -> View:
-        """A view is made once for each place, however many branches read there."""
+        """This reader's view. It is made once for each place, however many branches read there."""
         if self._view is not None:
             return self._view
         given, frame = self._reader, running()
@@ -244,7 +252,8 @@ class EarlierTurns:
         line = tuple((each.key, each.is_changed, each.step) for each in reader.line())
         place = line, reader.limit.key, *(key for key, _ in reader.screens)
         if (view := reader.chat.views.get(place)) is None:
-            # A function has no model of its own. If it redacts, the one above must not see these.
+            # A function has no model, so that of a pattern above it would write the summary. If
+            # the function redacts, that model must not see these turns.
             is_function = frame.pattern is None and frame.delivery is given
             is_cautious = is_function and not any(each.is_changed for each in reader.line())
             view = View(reader.chat.timeline, reader, holders_at(frame), is_cautious)
@@ -253,12 +262,13 @@ class EarlierTurns:
         self._view = reader.chat.views[place] = view
         for source in view.untrusted:
             mark(frame, UNTRUSTED, source)
-        if frame.span.kind == "pattern" and self._is_agent:
+        if frame.span.kind == "pattern" and self._sees_own_calls:
             frame.span._note(READER, reader.key)
         return view  # type: ignore[no-any-return]
 
     def _fit(self, frame: Frame, view: View, most: int) -> None:
-        if frame.run.record.is_before_owners:  # the calls that it made for this are on record here
+        """Shorten the view to `most` tokens by a summary, and then by leaving turns out."""
+        if frame.run.record.is_before_owners:  # an old run recorded its summary calls in this span
             self._shorten(view, most)
             return
         _recorded("", lambda: self._shorten(view, most))
@@ -271,11 +281,15 @@ class EarlierTurns:
 
 
 class Readers:
-    """What all who read the earlier turns of one turn share. It is the `chat` of a `Delivery`."""
+    """What all the readers in one turn share: its timeline, and the views that were made of that.
+
+    It is the `chat` of each `Delivery`. The layers below, which cannot import this package, reach
+    the earlier turns through its methods.
+    """
 
     screen = staticmethod(screen)
     read_by = staticmethod(EarlierTurns._at)
-    hides_foreign = False  # the chat itself changes messages, and never saw those from elsewhere
+    hides_foreign = False  # set if a `Chat` subclass redacts, since it never saw foreign turns
 
     def __init__(self, timeline: Timeline, chat: Any) -> None:
         self._places: Any = functools.cache(lambda: chat._places(at_any_depth=True) if chat else {})
@@ -284,32 +298,36 @@ class Readers:
         self.lock = threading.RLock()  # so that two branches do not write the same summary
 
     def to_model(self, frame: Frame, reader: Delivery, model: ModelLike | None) -> Delivery:
-        """The delivery, with the key of this model, or else of the nearest pattern's."""
+        """The delivery as read by `model`, or for None by the model of the nearest pattern."""
         model = enclosing_model(frame) if model is None else model
         return attrs.evolve(reader, model=model_key(model, self._places))
 
     def asked(
         self, frame: Frame, reader: Delivery, question: Message, model: Any, chosen: ModelLike
     ) -> EarlierTurns:
-        """Those for one call of `ask_model`, which was given `model`, and will ask `chosen`."""
+        """The earlier turns for one call of `ask_model`, whose `question` is recorded.
+
+        `model` is what the caller gave, which may be None, and `chosen` is the model that is asked.
+        """
         reader = self.to_model(frame, reader, model)
         note_question(frame, reader, text=question.text, files=list(question.attachments))
         earlier = EarlierTurns._at(reader, chosen)
-        earlier._is_asking, earlier._is_agent = True, False
+        earlier._is_asking, earlier._sees_own_calls = True, False
         return earlier
 
 
 def running() -> Frame:
+    """The current frame, which must be in a run."""
     if (frame := current_frame()) is None or not frame.in_run:
         raise ConfigError("A turn belongs to one run. Make it inside the pattern's run().")
     return frame
 
 
 def _recorded(name: str, shorten: Callable[[], bool]) -> bool:
-    """Do it in a span of its own, so that a resume never takes a summary for the agent's reply."""
+    """Shorten in a separate span, so that a resume never takes a summary for an agent's reply."""
 
     def work() -> bool:
-        running().delivery = NO_TURNS  # for any hook that asks a model meanwhile
+        running().delivery = NO_TURNS  # a hook that asks a model meanwhile sees no turns
         return shorten()
 
     return choose(SUMMARISING, name, work)

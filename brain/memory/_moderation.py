@@ -1,9 +1,12 @@
-"""Keeping an answer that was withheld or turned down out of the conversations that a run wrote to.
+"""How checks and reviews, such as `Guard` and `HITL`, apply to what a conversation remembers.
 
-A chat or an agent with a memory may be inside a check, or before one. Its turn is written at once,
-so that no crash loses it, but it is not shown until each check above it has let the answer go.
+The rule is that text which a check would stop does not come back as an earlier turn.
 
-Putting earlier turns through the checks that they have not been through.
+- Holding keeps unchecked answers from later runs. A turn inside a check is saved at once, so that
+  no crash loses it, but its `held_by` lists each check above it. Until all of these holders have
+  released it, other runs see only its `replaces`, which is a note, a person's edit, or nothing.
+- Screening keeps unchecked turns from the agents inside a check. An earlier turn that never went
+  through that check is put through it first, and the verdict is kept with the turn.
 """
 
 from __future__ import annotations
@@ -35,70 +38,112 @@ from brain._values.turn import (
     ONLY_MESSAGE,
     KeptTurn,
 )
-from brain.memory._storage import named
+from brain.memory._storage import turns_named
 from brain.memory._timeline import rewrite, written_in
 from brain.memory._visibility import as_delivered
 
 Change = Callable[[KeptTurn], KeptTurn]
-Written = tuple[str, tuple[str, int]]  # a turn's key, with its place and number
+Written = tuple[str, tuple[str, int]]  # a turn's key, with its storage's name and its number
 
-# Each `SemanticMemory` of this process, by the name that a span has for it.
+# Each `SemanticMemory` of this process, by the name under which spans refer to it.
 MEMORIES: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+VERDICTS = "verdicts"  # in a span's details: whether this turn's message passed its checks
+_RECHECKED = 32  # so many of the newest turns are always looked at, in case an answer came late
+
+Passes = Callable[[str, bool], bool | None]
+"""`passes(text, is_answer)`: whether a text passes the checks, or None if they could not run."""
 
 
 def holders_at(frame: Frame) -> list[str]:
-    """The patterns above this frame that hold back their children's answers for now."""
-    return [_holder(above) for above in _holding(frame)]
+    """The ids of the patterns above this frame that are holding back their children's answers."""
+    return [_holder(above) for above in _holders_above(frame)]
 
 
 def hold(frame: Frame) -> list[str]:
-    """`holders_at`, for a turn that is being written. If one is interrupted, the turn says so."""
-    for above in _holding(frame):
-        if _keep_message not in above.at_end:
-            above.at_end += (_keep_message,)
+    """The `held_by` of a turn that is being saved here. Each holder also gets `_on_interrupt`."""
+    for above in _holders_above(frame):
+        if _on_interrupt not in above.at_end:
+            above.at_end += (_on_interrupt,)
     return holders_at(frame)
 
 
 def release(frame: Frame) -> None:
-    """The pattern of `frame` no longer holds back its children's answers."""
+    """Take the pattern of `frame` off the holders of all the turns that were saved below it."""
     for turn in written_in(frame.span._everything()):
-        _change(frame, turn, functools.partial(_released, frame))
+        _change_turn(frame, turn, functools.partial(_released, frame))
 
 
 def decide(frame: Frame, answer: str, outcome: str, edit: str | None) -> None:
-    """Apply a decision to the turns that this pattern holds, or else to those behind `answer`.
+    """Apply the outcome of a check or a review to the turns that gave `answer`.
 
-    Nothing is deleted, so a retry or a fork that decides otherwise can let the answer go after all.
+    If the pattern has called `hold_turns`, those are all the turns below it. Otherwise it is the
+    last turn of the earlier step that gave this answer.
+
+    No turn is deleted, so a retry or a fork that decides otherwise can still release the answer.
     """
     record, has_decided = frame.run.record, frame.count(decide) > 0
     if outcome in ("refused", "rejected"):
-        _forget_learnt_in([frame.span, *_givers(frame, answer)])
+        _forget_learnt_in([frame.span, *_steps_that_gave(frame, answer)])
     if frame.holds_turns:
         turns = written_in(frame.span._everything())
     elif outcome == "passed" and not (has_decided or (record.root and record.root.resumed)):
-        return  # it cannot have decided otherwise before
+        return  # nothing is held, since this is the first decision here
     else:
-        written = (written_in(step._everything()) for step in _givers(frame, answer))
+        written = (written_in(step._everything()) for step in _steps_that_gave(frame, answer))
         turns = next(filter(None, written), [])[-1:]
     for place, turn in enumerate(turns):
         if outcome == "passed" or (edit is not None and turn is not turns[-1]):
-            _change(frame, turn, functools.partial(_released, frame))
-        else:  # a later turn may be for a revision, whose message quotes the draft
+            _change_turn(frame, turn, functools.partial(_released, frame))
+        else:  # only the first gets a note: a later one may be a revision that quotes the draft
             note = NOTES.get(outcome) if place == 0 else None
-            _change(frame, turn, functools.partial(_held, frame, outcome, edit, note))
+            _change_turn(frame, turn, functools.partial(_held, frame, outcome, edit, note))
 
 
-def _forget_learnt_in(steps: Iterable[Span]) -> None:
-    """Delete what these steps, and all below them, have remembered `from_answer`."""
-    for span in (span for step in steps for span in step._everything()):
-        for id, name in (span.details or {}).get(LEARNT, {}).items():
-            if (memory := MEMORIES.get(name)) is not None:
-                with using_store():
-                    memory.forget(id)
+def _released(frame: Frame, turn: KeptTurn) -> KeptTurn:
+    """The turn without this frame among its holders."""
+    held_by = [each for each in turn.held_by if each != _holder(frame)]
+    is_needed = held_by or frame.run.record.origin.first_run
+    replaces = _released(frame, turn.replaces) if turn.replaces and is_needed else None
+    return attrs.evolve(turn, held_by=held_by, replaces=replaces)
 
 
-def _keep_message(error: BaseException | None) -> None:
-    """A holder has been interrupted. The answer stays held back, but the user's message is kept."""
+def _held(
+    frame: Frame, outcome: str, edit: str | None, note: str | None, turn: KeptTurn
+) -> KeptTurn:
+    """The turn as held by this frame, with the `edit` or else the `note` shown for its answer.
+
+    With neither, nothing of the turn is shown.
+    """
+    others = [each for each in turn.held_by if each != _holder(frame)]
+    held = attrs.evolve(turn, held_by=[*others, _holder(frame)])
+    if turn.ended != ANSWERED:
+        return turn
+    if edit is None and frame.run.record.origin.first_run:  # a fork keeps the original turn
+        return held if turn.held_by or turn.replaces else turn
+    if (text := note if edit is None else edit) is None:
+        return attrs.evolve(held, replaces=None)
+    instead = _ended_with(turn, text, outcome if edit is None else ANSWERED, edit)
+    return attrs.evolve(held, replaces=attrs.evolve(instead, held_by=others))
+
+
+def _ended_with(turn: KeptTurn, text: str, ended: str, edit: str | None) -> KeptTurn:
+    """A copy of the turn with `text` for its answer. Each step's own answer becomes `edit`."""
+    return attrs.evolve(
+        turn,
+        messages=(*turn.messages[:-1], Message("assistant", text, echo=turn.messages[-1].echo)),
+        ended=ended,
+        versions={k: v and attrs.evolve(v, answer=edit) for k, v in turn.versions.items()},
+        summaries=[],
+        replaces=None,
+    )
+
+
+def _on_interrupt(error: BaseException | None) -> None:
+    """Called as a holder ends. If it was interrupted, show the user's message with a note.
+
+    The answer stays held back, since it was never checked.
+    """
     frame = current_frame()
     if frame is None or error is None or isinstance(error, Exception | Pause):
         return
@@ -115,44 +160,20 @@ def _keep_message(error: BaseException | None) -> None:
         )
 
     for turn in written_in(frame.span._everything())[:1]:  # a later one may quote a draft
-        _change(frame, turn, change)
+        _change_turn(frame, turn, change)
 
 
-def _released(frame: Frame, turn: KeptTurn) -> KeptTurn:
-    held_by = [each for each in turn.held_by if each != _holder(frame)]
-    is_needed = held_by or frame.run.record.origin.first_run
-    replaces = _released(frame, turn.replaces) if turn.replaces and is_needed else None
-    return attrs.evolve(turn, held_by=held_by, replaces=replaces)
+def _forget_learnt_in(steps: Iterable[Span]) -> None:
+    """Delete the facts that these steps, and all below them, remembered with `from_answer=True`."""
+    for span in (span for step in steps for span in step._everything()):
+        for id, name in (span.details or {}).get(LEARNT, {}).items():
+            if (memory := MEMORIES.get(name)) is not None:
+                with using_store():
+                    memory.forget(id)
 
 
-def _held(
-    frame: Frame, outcome: str, edit: str | None, note: str | None, turn: KeptTurn
-) -> KeptTurn:
-    others = [each for each in turn.held_by if each != _holder(frame)]
-    held = attrs.evolve(turn, held_by=[*others, _holder(frame)])
-    if turn.ended != ANSWERED:
-        return turn
-    if edit is None and frame.run.record.origin.first_run:  # the first run's turn stands
-        return held if turn.held_by or turn.replaces else turn
-    if (text := note if edit is None else edit) is None:
-        return attrs.evolve(held, replaces=None)
-    instead = _ended_with(turn, text, outcome if edit is None else ANSWERED, edit)
-    return attrs.evolve(held, replaces=attrs.evolve(instead, held_by=others))
-
-
-def _ended_with(turn: KeptTurn, text: str, ended: str, edit: str | None) -> KeptTurn:
-    return attrs.evolve(
-        turn,
-        messages=(*turn.messages[:-1], Message("assistant", text, echo=turn.messages[-1].echo)),
-        ended=ended,
-        versions={k: v and attrs.evolve(v, answer=edit) for k, v in turn.versions.items()},
-        summaries=[],
-        replaces=None,
-    )
-
-
-def _givers(frame: Frame, answer: str) -> Iterator[Span]:
-    """The steps before this one that gave this answer, the latest first."""
+def _steps_that_gave(frame: Frame, answer: str) -> Iterator[Span]:
+    """The finished steps before this frame whose answer is `answer`, the latest first."""
     line = frame.line()
     for above, below in reversed(list(itertools.pairwise(line))):
         entries = above.span.entries
@@ -161,43 +182,42 @@ def _givers(frame: Frame, answer: str) -> Iterator[Span]:
             for step in [entry] if entry.kind == "pattern" else entry.patterns():
                 if step.state == DONE and step.answer == answer:
                     yield step
-                    if not step.entries:  # plain code, which has only reworded its task
+                    if not step.entries:  # plain code: look for where its own task came from
                         answer = step.task
 
 
-def _holding(frame: Frame) -> list[Frame]:
+def _holders_above(frame: Frame) -> list[Frame]:
     return [above for above in frame.line()[:-1] if above.holds_turns or above.span._withheld]
 
 
 def _holder(frame: Frame) -> str:
+    """The id of a holder, which is the same in a resume and in a fork."""
     return digest(frame.run.record.name, frame.place)
 
 
-def _change(frame: Frame, written: Written, change: Change) -> None:
+def _change_turn(frame: Frame, written: Written, change: Change) -> None:
+    """Change a turn that a span of this run wrote, if its storage is open in this process."""
     key, (name, number) = written
-    if (turns := named(frame, name)) is not None:
+    if (turns := turns_named(frame, name)) is not None:
         with using_store():
             conversation = turns.conversation_of(number)
         rewrite(turns, conversation, key, lambda turn: turn and change(turn))
 
 
-VERDICTS = "verdicts"  # in a span's details: what its checks made of this turn's message
-_RECENT = 32  # so many turns are looked at again each time, in case an answer has come late
-
-Passes = Callable[[str, bool], bool | None]
-"""Whether a text passes, as a task or as an answer. None if that could not be found out."""
-
-
 def screen(frame: Frame, name: str, passes: Passes) -> Callable[[bool], None]:
-    """Show those below `frame` only turns that pass. Gives a function to tell of this turn's."""
+    """Check the earlier turns, and from here on show those below `frame` only the ones that pass.
+
+    `name` identifies the set of checks. Call the function that this gives with whether the current
+    turn's own message has passed them.
+    """
     here = delivery_at(frame)
     assert here is not None
     key, timeline = digest(here.key, name)[:12], here.chat.timeline
     holders = set(holders_at(frame))
-    unscreened, screened_to = [], 0
+    unscreened, screened_to = [], 0  # all turns up to this number are known to have been screened
     with using_store():
         for count, turn in enumerate(timeline.newest_first()):
-            if turn.number <= screened_to and count >= _RECENT:
+            if turn.number <= screened_to and count >= _RECHECKED:
                 break
             screened_to = max(screened_to, turn.verdicts.get(key, (0, 0))[1])
             shown = turn.seen_within(holders) if turn.passed(key) in (None, CHANGED) else None
@@ -208,20 +228,20 @@ def screen(frame: Frame, name: str, passes: Passes) -> Callable[[bool], None]:
     }
     known = {name: passed for name, passed in verdicts.items() if passed is not None}
     if known:
-        timeline.update({k: functools.partial(_with, key, passed) for k, passed in known.items()})
+        timeline.update({k: functools.partial(_screened, key, v) for k, v in known.items()})
     frame.delivery = attrs.evolve(here, screens=(*here.screens, (key, here)))
     screened_to = timeline.newest.number if timeline.newest and known == verdicts else 0
     return lambda passed: frame.span._note_in(VERDICTS, key, [passed, screened_to])
 
 
-def _with(key: str, passed: str, turn: KeptTurn | None) -> KeptTurn | None:
-    return turn and attrs.evolve(turn, screened={**turn.screened, key: passed})
-
-
 def _screen_turn(
     frame: Frame, turn: KeptTurn, messages: tuple[Message, ...], passes: Passes
 ) -> str | None:
-    """Each message is checked as a task, and a foreign answer as an answer too."""
+    """How much of a turn passes: `ALL`, `ONLY_MESSAGE` or `NONE`. None if a check could not tell.
+
+    Each message is checked as a task. An answer that was not given here is checked as an answer
+    too.
+    """
     before = frame.delivery, frame.given
     try:
         for place, message in enumerate(messages):
@@ -238,3 +258,8 @@ def _screen_turn(
         return ALL
     finally:
         frame.delivery, frame.given = before
+
+
+def _screened(key: str, passed: str, turn: KeptTurn | None) -> KeptTurn | None:
+    """The turn with the verdict of the checks `key` added."""
+    return turn and attrs.evolve(turn, screened={**turn.screened, key: passed})

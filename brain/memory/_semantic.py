@@ -1,4 +1,7 @@
-"""Facts that are found again by their words or meaning."""
+"""Facts that are found again by their words or meaning.
+
+Every search is limited to one namespace, so one user's facts never reach another.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +46,7 @@ class SemanticMemory(Remembered):
     (['Prefers tea to coffee.'], [])
     """
 
-    _is_borrowed = False
+    _is_borrowed = False  # whether the index is the caller's, and so not ours to close
 
     def __init__(
         self,
@@ -113,13 +116,16 @@ class SemanticMemory(Remembered):
             self._index.close()
 
     def _register(self) -> str:
-        """Gives the name by which a run finds this memory again, for a file in any process."""
+        """List this memory where a check can find it to forget a fact, and give its name there.
+
+        For a file, the name is the same in every process.
+        """
         path = self._index._collection.database.path if isinstance(self._index, Index) else None
         MEMORIES[name := digest(str(path or id(self)))] = self
         return name
 
     def _drafts(self) -> _Drafts | None:
-        """Where a case of a measurement writes, so that the memory stays as it is."""
+        """In a case of an evaluation, where it writes so that the memory stays unchanged."""
         row = (frame := current_frame()) and frame.scope.batch_row
         if not (row and row.is_measured):
             return None
@@ -147,23 +153,26 @@ class SemanticMemory(Remembered):
 
 
 def _within(namespace: Owner) -> dict[str, str]:
+    """The metadata that marks the facts of a namespace, and so also the filter that finds them."""
     name = owner_name("this SemanticMemory", "namespace", namespace, may_be_shared=True)
     return {"namespace": name}
 
 
 class _Drafts:
-    """What one case has remembered, and what it has deleted."""
+    """The facts that one case of an evaluation has added, and the ids or namespaces it deleted."""
 
     def __init__(self, embedder: Any) -> None:
         self.index, self.deleted = Index(embedder=embedder), list[object]()
 
     def beside(self, found: list[Hit], query: str, top_k: int, within: dict[str, str]) -> list[Hit]:
+        """The hits `found` in the real memory, as they would be after this case's changes."""
         own = self.index.search(query, top_k, where=within)
         gone = [*self.deleted, *(hit.id for hit in own)]
         kept = [hit for hit in found if getattr(hit, "id", None) not in gone and within not in gone]
         return [*own, *kept][:top_k]
 
 
+# The names and docstrings here are shown to models, and are part of the id of a stored batch.
 class _Tools:
     def __init__(self, memory: SemanticMemory, namespace: Owner) -> None:
         self._memory, self._namespace = memory, namespace

@@ -1,11 +1,14 @@
-"""Which turns of a conversation come before one place in a run, and writing that place's own.
+"""The order of turns: which come before the current one, and how a new one joins them.
 
-Recognising a history that a caller keeps.
+The rule is that a turn sees the same earlier turns however often it is run. A resume or a fork sees
+none that came later, and a row of a batch sees none of another row.
 
-Each of its turns is named by a digest of the owner, the turns before it, and its own messages. So
-a caller finds only turns whose whole text it has already.
+Earlier turns come from one of two places:
 
-Saving a turn that has ended, where a resume, a fork or another sender may have saved one.
+- A conversation, which has an id. Its turns are ordered by their numbers.
+- A history, which the caller keeps and passes as `history=`. What we know about its turns, such as
+  summaries and verdicts, is kept under keys that are hashes of the owner, the turns before, and the
+  turn's own messages. So a caller can find only turns whose whole text it has already.
 """
 
 from __future__ import annotations
@@ -41,25 +44,37 @@ from brain._values.turn import (
 from brain.errors import ConfigError, WrongTypeError
 from brain.memory._storage import FIRST_DRAFT, NO_END, Change, Links, Turns, seen_from
 
-_BEGAN = "began"  # in a span's details: the number below which each of its turns reads
-_OLD_SUMMARY = "summary"  # the key under which conversation format 2 has its one summary
+_BEGAN = "began"  # in a span's details: where the timeline of each of its turns ended
+_OLD_SUMMARY = "summary"  # the key of the one summary in a conversation of format 2
+
+KEPT = "kept"  # a stored run has {KEPT: the key of its last turn} in place of its history
+_CLIENT = "a history that the client wrote"  # its name as an untrusted source
+_MOST_SOURCES = 5
+
+Messages = tuple[Message, ...]
 
 
 class Timeline:
-    """The turns of the conversation `id`, or else those of a caller's history that ends in `last`.
+    """The turns that come before one turn, in a conversation or a history.
 
-    It ends before the turn `before` if that is kept already, or where it ended when that turn
-    began. So a resume or a fork sees no later turn. In a batch it ends where the batch began, and
-    then has only this row's own turns.
+    Args:
+        frame: Where in a run they are read. None outside a run.
+        turns: Their storage.
+        id: The conversation, or None for a history.
+        before: The key of the current turn. If an earlier attempt began or saved that turn, the
+            timeline ends where it did for that attempt.
+        last: For a history, the key of its last turn.
 
     Attributes:
-        newest: Its last turn when it was opened. What others add after that is not part of it.
+        newest: The last turn when the timeline was opened. Turns that are added later are not in
+            it.
     """
 
     def __init__(
         self, frame: Frame | None, turns: Turns, id: str | None, before: str = "", last: str = ""
     ) -> None:
         self.turns, self.id, self.last = seen_from(frame, turns), id, last
+        # The timeline is the turns numbered under `_below`, and in a batch the row's `_own`.
         self._below, self._own = NO_END, list[KeptTurn]()
         turn = digest(id, before)[:12]
         if id is not None:
@@ -73,7 +88,7 @@ class Timeline:
                 began.get(turn, NO_END), found[before].number if before in found else NO_END
             )
             if frame is not None and (batch := batch_at(frame)):
-                self._keep_apart(frame, batch)
+                self._isolate_batch_row(frame, batch)
         with using_store():
             self.newest = next((turn for turn in self.newest_first() if turn.ended), None)
         end = self.newest.number + 1 if self.newest else 0
@@ -82,13 +97,13 @@ class Timeline:
             frame.span._note_in(_BEGAN, turn, end)
 
     def newest_first(self) -> Iterator[KeptTurn]:
-        """Read it inside `using_store`."""
+        """The turns, read lazily, so iterate inside `using_store`."""
         if self.id is None:
             return self.turns.history(self.last)
         return itertools.chain(self._own, self.turns.newest_first(self.id, self._below))
 
     def is_own(self, turn: KeptTurn) -> bool:
-        """Whether it is of this row of a batch, so that the other rows must not see it."""
+        """Whether this row of a batch wrote the turn, so that the other rows must not see it."""
         return any(turn.key == own.key for own in self._own)
 
     def get(self, keys: Iterable[str]) -> dict[str, KeptTurn]:
@@ -96,13 +111,14 @@ class Timeline:
             return self.turns.get(self.id, keys)
 
     def update(self, changes: Mapping[str, Change]) -> dict[str, KeptTurn]:
+        """Change what is known about turns, such as summaries. For their text, use `write`."""
         with using_store():
             kept = self.turns.update(self.id, changes)
         self._own = [kept.get(turn.key, turn) for turn in self._own]
         return kept
 
     def write(self, frame: Frame | None, key: str, change: Change, links: Links = ()) -> None:
-        """Add or change a turn, and note it on the span, where a later check can find it."""
+        """Add or change a turn, and record that on the span, so that a later check can find it."""
         turn = rewrite(self.turns, self.id, key, change, links)
         if frame is not None and turn is not None:
             span = next((f for f in frame.line()[::-1] if f.span.kind != "branch"), frame).span
@@ -110,9 +126,13 @@ class Timeline:
                 span._note_in(WRITTEN, key, [self.turns.name, turn.number])
                 frame.run.has_turns = True
 
-    def _keep_apart(self, frame: Frame, batch: str) -> None:
-        """The first row to come leaves a mark, at which all rows stop reading."""
-        if (row := frame.scope.batch_row) and row.is_measured:  # it may write no mark
+    def _isolate_batch_row(self, frame: Frame, batch: str) -> None:
+        """Limit the timeline to the turns from before the batch, and those that this row wrote.
+
+        The first row to get here saves an empty turn as a marker, and all rows read only below it.
+        An evaluation may save nothing, so its cases share that number in memory.
+        """
+        if (row := frame.scope.batch_row) and row.is_measured:
             with using_store():
                 real = next(iter(self.turns.newest_first(self.id or "", FIRST_DRAFT)), None)
             start = row.starts.setdefault(
@@ -120,8 +140,8 @@ class Timeline:
             )
         else:
             key, mark = f"start of {batch}", KeptTurn(ended="")
-            start = (self.get([key]) or self.update({key: unless_kept(mark)}))[key].number
-        own = self.get(key for key, _ in written_in(_own_spans(frame))).values()
+            start = (self.get([key]) or self.update({key: add_if_absent(mark)}))[key].number
+        own = self.get(key for key, _ in written_in(_spans_of_row(frame))).values()
         own_before = (turn for turn in own if start <= turn.number < self._below)
         self._own = sorted(own_before, key=lambda turn: -turn.number)
         self._below = min(self._below, start)
@@ -130,10 +150,13 @@ class Timeline:
 def rewrite(
     turns: Turns, id: str | None, key: str, change: Change, links: Links = ()
 ) -> KeptTurn | None:
-    """Add or change a turn. If a summary stands for it, that no longer counts for this turn."""
+    """Add or change a turn, and mark as out of date what was derived from its old text.
+
+    Checks that had passed it must look again, and a summary that covers it stops standing for it.
+    """
     before: list[KeptTurn | None] = []
 
-    def noted(old: KeptTurn | None) -> KeptTurn | None:
+    def apply(old: KeptTurn | None) -> KeptTurn | None:
         before.append(old)
         new = change(old)
         if new is None or old is None:
@@ -143,39 +166,39 @@ def rewrite(
             screened = {k: CHANGED if v != NONE else v for k, v in screened.items()}
         return attrs.evolve(new, summaries=old.summaries, screened=screened)
 
-    def unsettle(turn: KeptTurn | None) -> KeptTurn | None:
+    def mark_changed(turn: KeptTurn | None) -> KeptTurn | None:
         summaries = turn.summaries if turn else []
         summaries = [attrs.evolve(s, unsettled={**s.unsettled, key: ""}) for s in summaries]
         return turn and attrs.evolve(turn, summaries=summaries)
 
     with using_store():
-        turn, old = turns.update(id, {key: noted}, links).get(key), before[-1]
+        turn, old = turns.update(id, {key: apply}, links).get(key), before[-1]
         if id is not None and old and old != turn:
             later = turns.newest_first(id, NO_END)
             later = itertools.takewhile(lambda each: each.number >= old.number, later)
             if covering := [each.key for each in later if each.summaries]:
-                turns.update(id, dict.fromkeys(covering, unsettle))
+                turns.update(id, dict.fromkeys(covering, mark_changed))
     return turn
 
 
-def unless_kept(turn: KeptTurn) -> Change:
-    """The change that adds `turn`, but leaves alone one that has its key already."""
+def add_if_absent(turn: KeptTurn) -> Change:
+    """The change that adds `turn`, unless there is one with its key already."""
     return lambda old: old or turn
 
 
 def written_in(spans: Iterable[Span]) -> list[tuple[str, Any]]:
-    """The key of each turn that these spans wrote, with its place and number."""
+    """The turns that these spans wrote, each as `(key, [name of its storage, number])`."""
     return [each for span in spans for each in (span.details or {}).get(WRITTEN, {}).items()]
 
 
 def batch_at(frame: Frame) -> str | None:
-    """The outermost batch or `Map` that this work is a row of."""
+    """The name of the outermost batch or `Map` that this frame is in a row of, if any."""
     rows = (above.scope.batch_row for above in frame.line())
     return next((row.batch for row in rows if row), None)
 
 
-def _own_spans(frame: Frame) -> Iterator[Span]:
-    """Those of this row, without those of the other rows of any batch inside it."""
+def _spans_of_row(frame: Frame) -> Iterator[Span]:
+    """The spans of this frame's row, without the other rows of any batch inside it."""
     line = [above for above in frame.line() if above.scope.batch_row]
     for above, below in itertools.zip_longest(line, line[1:]):
         yield above.span
@@ -184,29 +207,121 @@ def _own_spans(frame: Frame) -> Iterator[Span]:
             yield from itertools.chain.from_iterable(entry._everything() for entry in beside)
 
 
-KEPT = "kept"  # a stored run has {KEPT: the key of its last turn} in place of its history
-CLIENT = "a history that the client wrote"  # as an untrusted source
-MOST_SOURCES = 5
+def merged_in_conversation(frame: Frame, turn: KeptTurn, old: KeptTurn | None) -> KeptTurn | None:
+    """What to keep when `turn` has ended, where a resume or a fork may have left an `old` one.
 
-Messages = tuple[Message, ...]
+    None leaves the old one as it is. A failed turn keeps its position, and none of its text.
+    """
+    is_fork = bool(frame.run.record.origin.first_run)
+    if old is not None and turn.ended != ANSWERED and (old.ended == ANSWERED or is_fork):
+        return None  # only an answer may replace an answer, or the turn that was forked
+    if turn.ended == FAILED:
+        turn = attrs.evolve(turn, messages=(), versions={})
+    return _in_place_of(old, turn, keeps_old=is_fork)
+
+
+def save_in_history(frame: Frame, timeline: Timeline, turn: KeptTurn, sent: Message) -> None:
+    """Save a turn under each key that it could have when the caller sends its history back.
+
+    `sent` is the message as the caller has it. Two senders may have identical histories, and so the
+    same keys. What the caller was never given, such as the tool calls of an interrupted turn or a
+    late answer, is therefore kept for it only if the sender is known to be one person.
+    """
+    record, question = frame.run.record, turn.messages[:1]
+    turn = turn if turn.ended == ANSWERED else attrs.evolve(turn, run=record.name)
+    is_personal = record.origin.is_personal
+
+    def key_of(messages: tuple[Message, ...]) -> str:
+        return _key_after(timeline.last, (sent, *messages[1:]))
+
+    keyed = {key_of(turn.messages): turn if is_personal else attrs.evolve(turn, work={})}
+    if turn.ended != ANSWERED:  # a caller may keep its message and drop our note
+        bare = attrs.evolve(turn, messages=question, work={})
+        keyed[key_of(question)] = turn if is_personal and turn.ended != FAILED else bare
+    # A late answer also replaces what this run saved while it was waiting.
+    if is_personal and frame.span.resumed and turn.ended != FAILED:
+        earlier = (question, (*question, Message("assistant", NOTES[WAITING])))
+        found = timeline.get(map(key_of, earlier)).values()
+        keyed |= {each.key: turn for each in found if each.run == record.name}
+    for key, each in keyed.items():
+        links = (key, timeline.last), (run_link(record), key)
+        timeline.write(frame, key, functools.partial(_merged_in_history, each, is_personal), links)
+
+
+def _merged_in_history(turn: KeptTurn, is_personal: bool, old: KeptTurn | None) -> KeptTurn:
+    """What to keep for a turn of a history, where an `old` one may have the same key.
+
+    Unless the sender is known to be one person, the old turn may be another sender's. So where the
+    two differ in what a step was given or answered, neither form is shown.
+    """
+    if old is not None and old.is_foreign and turn.ended == FAILED:  # such as a system prompt
+        return attrs.evolve(old, verdicts=old.verdicts | turn.verdicts)
+    versions = dict(turn.versions)
+    for key, was in old.versions.items() if old and not is_personal else ():
+        now = versions.setdefault(key, was)
+        if was and now and was.text != now.text:  # a step added what may be private to a sender
+            versions[key] = Version("")  # hidden
+        elif was and now and old and old.ended == ANSWERED and was.answer != now.answer:
+            versions[key] = attrs.evolve(now, answer=None)
+    return _in_place_of(old, attrs.evolve(turn, versions=versions), keeps_old=bool(turn.held_by))
+
+
+def _in_place_of(old: KeptTurn | None, turn: KeptTurn, *, keeps_old: bool) -> KeptTurn:
+    """`turn`, with the untrusted sources and verdicts of the `old` one that it replaces.
+
+    With `keeps_old`, the old turn is shown for as long as the new one is held back.
+    """
+    if old is None:
+        return turn
+    return attrs.evolve(
+        turn,
+        untrusted=latest_sources([*old.untrusted, *turn.untrusted]),
+        verdicts=old.verdicts | turn.verdicts,
+        replaces=attrs.evolve(shown, summaries=[], replaces=None)
+        if keeps_old and (shown := old.seen_within())
+        else None,
+    )
 
 
 def recognise(
     turns: Turns, history: Any, record: Record, context: Any, keywords: Mapping[str, Any]
 ) -> str:
-    """The key of a history's last turn. Those of its turns that are not kept yet are added."""
+    """Match a caller's history with the turns that are kept, and give the key of its last turn.
+
+    Turns that are not kept yet are added. If `history` is a stored run's `{KEPT: key}`, it has been
+    recognised before.
+    """
     if isinstance(history, Mapping) and list(history) == [KEPT]:
         return checks.text("A kept history", history[KEPT])
     given = as_turns(_checked_history(history))
-    keys = list(itertools.accumulate(given, key_after, initial=_owner(record, context, keywords)))
+    owner = _owner_hash(record, context, keywords)
+    keys = list(itertools.accumulate(given, _key_after, initial=owner))
     with using_store():
-        count, known = _known(turns, keys)
-        if given and not _add(turns, record, keys[count:], given[count:], known):
-            _add(turns, record, keys, given, None)  # its runs were deleted meanwhile
+        count, known = _known_turns(turns, keys)
+        if given and not _add_history(turns, record, keys[count:], given[count:], known):
+            _add_history(turns, record, keys, given, None)  # the known turns were deleted meanwhile
     return keys[-1]
 
 
-def key_after(earlier: str, turn: Sequence[Message]) -> str:
+def _owner_hash(record: Record, context: Any, keywords: Mapping[str, Any]) -> str:
+    """The hash that a history's keys start from, which keeps apart equal histories of two users.
+
+    It covers the client, the context and the keywords, since a step may have copied from any of
+    them into what is kept with a turn. If one of them holds nothing that identifies it, and no user
+    is named, the history belongs to this run alone.
+    """
+    others = {name: value for name, value in keywords.items() if name != "history"}
+    parts = [identity_of(each, by_all_numbers=True) for each in (context, *others.values())]
+    is_unknown = any(each.is_blank for each in parts) and not record.origin.is_named
+    named = dict(zip(("", *others), (each.digest for each in parts), strict=True))
+    return digest(record.origin.client, named, is_unknown and record.id)
+
+
+def _key_after(earlier: str, turn: Sequence[Message]) -> str:
+    """The key of a turn in a history, from the key before it and what was said in it.
+
+    Outer white space and empty answers do not count, since a client may drop them.
+    """
     said = [
         (m.role, m.text.strip(), m.tool_calls, m.tool_call_id, [f._digest for f in m.attachments])
         for m in turn
@@ -215,53 +330,17 @@ def key_after(earlier: str, turn: Sequence[Message]) -> str:
     return hashlib.sha256(ascii((earlier, said)).encode()).hexdigest()[:32]
 
 
-def link_of(record: Record) -> str:
+def run_link(record: Record) -> str:
+    """The name under which a run links to a history, which is kept for as long as the run is."""
     return f"run {record.id}"
 
 
-def as_turns(messages: Sequence[Message]) -> list[tuple[Message, ...]]:
-    starts = [n for n, message in enumerate(messages) if message.role == "user" or not n]
-    return [tuple(messages[a:b]) for a, b in itertools.pairwise([*starts, len(messages)])]
+def _known_turns(turns: Turns, keys: list[str]) -> tuple[int, KeptTurn | None]:
+    """How many of a history's turns are kept already, and the last of those.
 
-
-def latest(sources: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(sources))[-MOST_SOURCES:]
-
-
-def _owner(record: Record, context: Any, keywords: Mapping[str, Any]) -> str:
-    """All else that a turn's steps may have read, and so may have put in what they were given."""
-    others = {name: value for name, value in keywords.items() if name != "history"}
-    parts = [identity_of(each, by_all_numbers=True) for each in (context, *others.values())]
-    is_unknown = any(each.is_blank for each in parts) and not record.origin.is_named
-    named = dict(zip(("", *others), (each.digest for each in parts), strict=True))
-    return digest(record.origin.client, named, is_unknown and record.id)
-
-
-def _add(
-    turns: Turns, record: Record, keys: list[str], given: list[Messages], known: KeptTurn | None
-) -> bool:
-    """Add turns after the `known` one, whose key is the first. False if that is gone."""
-    sources = known.untrusted if known else []
-    changes: dict[str, Change] = {keys[0]: lambda old: None}
-    for earlier, key, messages in zip(keys, keys[1:], given, strict=False):
-        turn = _cut_short(turns, earlier, messages) if len(changes) == 1 else None
-        if turn is None or not record.origin.is_personal:
-            own = (s for m in messages if m.echo for s in m.echo.get(UNTRUSTED, ()))
-            sources = latest([*sources, *own, *([CLIENT] if record.origin.client else [])])
-            turn = KeptTurn(messages, untrusted=sources, is_foreign=True)
-        changes[key], sources = unless_kept(turn), turn.untrusted
-    links = zip([*keys[1:], link_of(record)], keys, strict=True)
-    return keys[0] in turns.update(None, changes, links) or known is None
-
-
-def _cut_short(turns: Turns, earlier: str, messages: Messages) -> KeptTurn | None:
-    """The interrupted turn of which a client has kept the answer's first words, if there is one."""
-    found = turns.get(None, [key_after(earlier, messages[:1])]).values()
-    return next((turn for turn in found if turn.ended == INTERRUPTED), None)
-
-
-def _known(turns: Turns, keys: list[str]) -> tuple[int, KeptTurn | None]:
-    """How many of the turns are kept, and the last of those. As a rule, that is all of them."""
+    Usually all are, so the last key is tried first. `keys[0]` is the owner's hash, and not a
+    turn's.
+    """
     for some in (keys[1:][-1:], keys[1:-1]):
         if found := turns.get(None, some):
             count = max(n for n, key in enumerate(keys) if key in found)
@@ -269,7 +348,35 @@ def _known(turns: Turns, keys: list[str]) -> tuple[int, KeptTurn | None]:
     return 0, None
 
 
+def _add_history(
+    turns: Turns, record: Record, keys: list[str], given: list[Messages], known: KeptTurn | None
+) -> bool:
+    """Add the turns `given` after the `known` one. False if that has been deleted meanwhile.
+
+    `keys` has the key of `known`, and then one for each new turn. A new turn is marked as foreign,
+    which means that it did not happen here, so no step or check has seen it.
+    """
+    sources = known.untrusted if known else []
+    changes: dict[str, Change] = {keys[0]: lambda old: None}  # only to see that it still exists
+    for earlier, key, messages in zip(keys, keys[1:], given, strict=False):
+        turn = _interrupted_turn(turns, earlier, messages) if len(changes) == 1 else None
+        if turn is None or not record.origin.is_personal:
+            own = (s for m in messages if m.echo for s in m.echo.get(UNTRUSTED, ()))
+            sources = latest_sources([*sources, *own, *([_CLIENT] if record.origin.client else [])])
+            turn = KeptTurn(messages, untrusted=sources, is_foreign=True)
+        changes[key], sources = add_if_absent(turn), turn.untrusted
+    links = zip([*keys[1:], run_link(record)], keys, strict=True)
+    return keys[0] in turns.update(None, changes, links) or known is None
+
+
+def _interrupted_turn(turns: Turns, earlier: str, messages: Messages) -> KeptTurn | None:
+    """The interrupted turn with this message, if any. Its client may have kept half an answer."""
+    found = turns.get(None, [_key_after(earlier, messages[:1])]).values()
+    return next((turn for turn in found if turn.ended == INTERRUPTED), None)
+
+
 def _checked_history(history: Any) -> list[Message]:
+    """A caller's history as `Message`s. Each tool call must be followed by its result."""
     if isinstance(history, str | Mapping) or not isinstance(history, Iterable):
         raise WrongTypeError(f"history must be a list of messages, got {checks.describe(history)}.")
     messages = [as_message(each, "history") for each in history]
@@ -287,62 +394,12 @@ def _checked_history(history: Any) -> list[Message]:
     return messages
 
 
-def merged_in_conversation(frame: Frame, turn: KeptTurn, old: KeptTurn | None) -> KeptTurn | None:
-    is_fork = bool(frame.run.record.origin.first_run)
-    if old is not None and turn.ended != ANSWERED and (old.ended == ANSWERED or is_fork):
-        return None  # only an answer takes the place of another run's turn
-    if turn.ended == FAILED:
-        turn = attrs.evolve(turn, messages=(), versions={})
-    return _in_place_of(old, turn, keeps_old=is_fork)
+def as_turns(messages: Sequence[Message]) -> list[tuple[Message, ...]]:
+    """The messages, split before each one of the user's."""
+    starts = [n for n, message in enumerate(messages) if message.role == "user" or not n]
+    return [tuple(messages[a:b]) for a, b in itertools.pairwise([*starts, len(messages)])]
 
 
-def save_in_history(frame: Frame, timeline: Timeline, turn: KeptTurn, sent: Message) -> None:
-    """Keep it under each form in which a caller who `sent` this message may bring it back.
-
-    Another sender may have the same history, so only one person is shown what they never got.
-    """
-    record, question = frame.run.record, turn.messages[:1]
-    turn = turn if turn.ended == ANSWERED else attrs.evolve(turn, run=record.name)
-    is_personal = record.origin.is_personal
-
-    def key_of(messages: tuple[Message, ...]) -> str:
-        return key_after(timeline.last, (sent, *messages[1:]))
-
-    keyed = {key_of(turn.messages): turn if is_personal else attrs.evolve(turn, work={})}
-    if turn.ended != ANSWERED:  # a caller may keep the message without its note
-        bare = attrs.evolve(turn, messages=question, work={})
-        keyed[key_of(question)] = turn if is_personal and turn.ended != FAILED else bare
-    if is_personal and frame.span.resumed and turn.ended != FAILED:
-        earlier = (question, (*question, Message("assistant", NOTES[WAITING])))
-        found = timeline.get(map(key_of, earlier)).values()
-        keyed |= {each.key: turn for each in found if each.run == record.name}
-    for key, each in keyed.items():
-        links = (key, timeline.last), (link_of(record), key)
-        timeline.write(frame, key, functools.partial(_in_history, each, is_personal), links)
-
-
-def _in_history(turn: KeptTurn, is_personal: bool, old: KeptTurn | None) -> KeptTurn:
-    if old is not None and old.is_foreign and turn.ended == FAILED:  # such as a system prompt
-        return attrs.evolve(old, verdicts=old.verdicts | turn.verdicts)
-    versions = dict(turn.versions)
-    for key, was in old.versions.items() if old and not is_personal else ():
-        now = versions.setdefault(key, was)
-        if was and now and was.text != now.text:  # a step has added what may be another sender's
-            versions[key] = Version("")
-        elif was and now and old and old.ended == ANSWERED and was.answer != now.answer:
-            versions[key] = attrs.evolve(now, answer=None)
-    return _in_place_of(old, attrs.evolve(turn, versions=versions), keeps_old=bool(turn.held_by))
-
-
-def _in_place_of(old: KeptTurn | None, turn: KeptTurn, *, keeps_old: bool) -> KeptTurn:
-    """With `keeps_old`, the old turn is shown for as long as the new one is held back."""
-    if old is None:
-        return turn
-    return attrs.evolve(
-        turn,
-        untrusted=latest([*old.untrusted, *turn.untrusted]),
-        verdicts=old.verdicts | turn.verdicts,
-        replaces=attrs.evolve(shown, summaries=[], replaces=None)
-        if keeps_old and (shown := old.seen_within())
-        else None,
-    )
+def latest_sources(sources: Iterable[str]) -> list[str]:
+    """The last few untrusted sources, without repeats."""
+    return list(dict.fromkeys(sources))[-_MOST_SOURCES:]

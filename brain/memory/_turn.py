@@ -1,6 +1,10 @@
-"""A turn in progress: the one way by which a chat, a memory, a history or a server keeps one.
+"""Recording a turn. A `Chat`, an agent's `memory`, a history and a server all do it through `Turn`.
 
-What a turn keeps of its trace: what each step was given, the checks' verdicts, and the work.
+The rule is that a turn which was begun is saved once, however its pattern ends. Its key is made of
+the run and its place in the run, so a resume or a fork fills in the same turn.
+
+A chat's turn also keeps what later turns need from its trace: the version of the message that each
+step was given, the verdicts of checks, and the tool calls that finished before an interruption.
 """
 
 from __future__ import annotations
@@ -44,16 +48,32 @@ from brain.memory._conversation import (
     running,
 )
 from brain.memory._moderation import VERDICTS, hold, screen
-from brain.memory._storage import UNNAMED, HeldTurns, Owner, Turns, owner_name, seen_from, turns_in
+from brain.memory._storage import (
+    UNNAMED,
+    InMemoryTurns,
+    Owner,
+    Turns,
+    owner_name,
+    seen_from,
+    turns_in,
+)
 from brain.memory._timeline import (
     Timeline,
     batch_at,
-    latest,
+    latest_sources,
     merged_in_conversation,
     recognise,
     save_in_history,
 )
 from brain.memory._visibility import SUMMARISE, Limit
+
+_IS_CHAT = "chat"  # in a span's details: the span is a chat with a turn of its own
+_LONGEST_RESULT = 2000  # characters that an interrupted turn keeps of one tool call
+_MOST_CALLS = 50
+_HIDDEN = Version("")
+
+Versions = dict[str, Version | None]
+Texts = dict[str, Version]  # the message, and each text made of it on the way to a place
 
 
 class Turn:
@@ -126,10 +146,10 @@ class Turn:
         id, keywords = checks.owner("conversation", id), {**record.kwargs, **keywords}
         self._open(frame, self._find(conversations._turns, id, history, keywords), limit)
         frame.run.has_history, self._is_chat = True, True
-        if record.is_before_owners:  # it showed all below it the same messages
+        if record.is_before_owners:  # an old run showed every step the same messages
             frame.delivery = Delivery(messages=tuple(self.earlier.messages))
             return self
-        frame.span._note(IS_CHAT, True)
+        frame.span._note(_IS_CHAT, True)
         if history is not None and history is record.kwargs.get("history"):
             # A subclass may have redacted the message. The caller's history has it as it was sent.
             is_changed = task is not frame.handed if frame.handed else task != frame.span.task
@@ -140,24 +160,25 @@ class Turn:
         return self
 
     def answer(self, messages: Iterable[Message]) -> list[Message]:
-        """Keep the turn with all that answered its message, and give it whole."""
+        """Save the turn with the messages that answered it, and give all its messages."""
         return self._end(ANSWERED, tuple(messages))
 
     def end(self, result: PatternResult) -> list[Message]:
-        """Keep the turn as a child's result ends it, and give its messages: none if it failed."""
+        """Save the turn as a child's result ends it, and give its messages: none if it failed."""
         if not result.ok:
             return self._end(REJECTED if result.stop_reason == "rejected" else FAILED)
-        return self.answer([Message("assistant", result.answer, echo=echo_in(result) or None)])
+        return self.answer([Message("assistant", result.answer, echo=_echo_in(result) or None)])
 
     def _begin(self, task: str) -> Frame:
         frame = running()
         self.task, self._is_chat, self._has_ended = task, False, False
-        self._timeline: Timeline | None = None  # if it is only part of the chat around it
+        self._timeline: Timeline | None = None  # stays None if it is part of an outer chat's turn
         self._question = Message("user", task, attachments=attachments_at(frame))
         self._key = digest(frame.run.record.name, frame.place, frame.count(Turn))
         return frame
 
     def _open(self, frame: Frame, timeline: Timeline, limit: Limit) -> None:
+        """Attach the earlier turns, and see that this one is saved however the pattern ends."""
         self._timeline = timeline
         self._delivery = Delivery(Readers(timeline, frame.pattern), limit=limit)
         self.earlier = EarlierTurns._at(self._delivery)
@@ -166,6 +187,7 @@ class Turn:
         frame.at_end += (self._keep_unfinished,)
 
     def _find(self, turns: Turns, id: Owner, history: Any, keywords: Mapping[str, Any]) -> Timeline:
+        """The earlier turns of a `Chat`: those of the conversation `id`, or else of `history`."""
         frame = running()
         record = frame.run.record
         if record.is_before_owners:
@@ -173,7 +195,7 @@ class Turn:
 
             if key := old_turn_key(frame, history is not None):
                 self._key, unnamed = key, Timeline(frame, turns, UNNAMED, key)
-                if id is None or unnamed.get([key]):  # no id reached a workflow's node
+                if id is None or unnamed.get([key]):  # old runs gave a workflow's nodes no id
                     return unnamed
         if id is not None:
             name = owner_name("this conversation", "conversation", id, may_be_shared=False)
@@ -185,13 +207,14 @@ class Turn:
                     "or run(task, history=messages) if you keep those yourself. The command "
                     "`brain run` takes --conversation."
                 )
-            return Timeline(frame, HeldTurns(), UNNAMED)  # each row is a new conversation
+            return Timeline(frame, InMemoryTurns(), UNNAMED)  # each row is a new conversation
         _check_history_is_for(frame, history)
         turns = turns if record.opened_by is None else turns_in(record.opened_by)
         last = recognise(seen_from(frame, turns), history, record, frame.scope.context, keywords)
         return Timeline(frame, turns, None, last=last)
 
     def _keep_unfinished(self, error: BaseException | None) -> None:
+        """Called as the pattern ends. If it gave no answer, save the turn with a note of why."""
         result = running().span.value
         if isinstance(error, Pause):
             self._end(WAITING)
@@ -204,10 +227,11 @@ class Turn:
             self._end(INTERRUPTED)
 
     def _end(self, ended: str, answers: tuple[Message, ...] = ()) -> list[Message]:
+        """Save the turn as `ended`. One that waits or was interrupted may be saved again later."""
         if self._has_ended:
             return []
         frame, self._has_ended = running(), ended not in (WAITING, INTERRUPTED)
-        span, sources = frame.span, latest(marks(frame, UNTRUSTED))
+        span, sources = frame.span, latest_sources(marks(frame, UNTRUSTED))
         messages = [self._question, *(answers or [Message("assistant", NOTES[ended])])]
         if sources:  # so that they come back with a history, wherever it is kept
             echo = {**(messages[-1].echo or {}), UNTRUSTED: sources}
@@ -216,9 +240,9 @@ class Turn:
             tuple(messages),
             ended,
             sources,
-            versions_in(span, self._question, messages[-1].text) if self._is_chat else {},
-            verdicts_in(span) if self._is_chat else {},
-            work=work_in(span) if ended == INTERRUPTED else {},
+            _versions_in(span, self._question, messages[-1].text) if self._is_chat else {},
+            _verdicts_in(span) if self._is_chat else {},
+            work=_work_in(span) if ended == INTERRUPTED else {},
             held_by=hold(frame) if ended == ANSWERED else [],
         )
         if (timeline := self._timeline) is None:
@@ -228,13 +252,16 @@ class Turn:
                 save_in_history(frame, timeline, turn, attrs.evolve(self._question, text=text))
         elif self._is_chat or not frame.run.record.is_before_owners:
             timeline.write(frame, self._key, functools.partial(merged_in_conversation, frame, turn))
-        elif ended == ANSWERED:  # under the key that it may have been added with already
+        elif ended == ANSWERED:  # an old run may have added it already, under `add_turn`'s key
             add_turn(timeline, turn.messages)
         return [] if ended == FAILED else messages
 
 
 def _check_history_is_for(frame: Frame, history: Any) -> None:
-    """The caller of a run has the messages as they were before any step changed them."""
+    """Refuse a run's `history=` at a `Chat` that is behind another step.
+
+    The caller's history has the messages as they were sent, so it would bypass a step that redacts.
+    """
     record, task = frame.run.record, frame.span.task
     if history is not record.kwargs.get("history") or record.is_before_owners:
         return
@@ -247,27 +274,21 @@ def _check_history_is_for(frame: Frame, history: Any) -> None:
         )
 
 
-IS_CHAT = "chat"  # in a span's details: it has a turn of its own, and the notes below are for that
-_LONGEST_RESULT = 2000  # characters of one call of an interrupted turn
-_MOST_CALLS = 50
-_HIDDEN = Version("")
+def _versions_in(chat: Span, question: Message, answer: str) -> Versions:
+    """The version of the message that each place below `chat` was given, by its delivery's key.
 
-Versions = dict[str, Version | None]
-Texts = dict[str, Version]  # the message, and each text made of it on the way to a place
+    None stands for the message as it was sent. A place that was reached several times keeps its
+    first text and its last answer. If branches gave it different texts, those are joined.
 
-
-def versions_in(chat: Span, question: Message, answer: str) -> Versions:
-    """Of a place that was reached several times, the first text and the last answer count.
-
-    Where a text was split among branches, all the parts do. If a model never got a text whole,
-    what it got is kept for that model too, since another route may lead to it.
+    If a model got a text only in changed form, that form is also kept under a key for the model. A
+    later turn may reach the same model by another route, and must not show it more.
     """
     found: Versions = {}
     branches: dict[str, set[Span | None]] = {}
-    drafting: set[Span] = set()  # patterns that withhold work, of which some has been done
-    had_whole: set[str] = set()
+    drafting: set[Span] = set()  # holders below which a model or a tool has been called
+    had_whole: set[str] = set()  # keys for a model and a text that it got unchanged
     as_sent = Version(question.text, question.attachments)
-    edits = dict(d[EDITED] for s in _everything(chat, chat) if EDITED in (d := s.details or {}))
+    edits = dict(d[EDITED] for s in _spans_of_turn(chat, chat) if EDITED in (d := s.details or {}))
 
     def keep(key: str, version: Version | None, branch: Span | None) -> None:
         is_new_branch = branch not in branches.setdefault(key, set())
@@ -275,6 +296,7 @@ def versions_in(chat: Span, question: Message, answer: str) -> Versions:
         found[key] = _joined(found[key], version, is_new_branch) if key in found else version
 
     def keep_for(model: str, version: Version, texts: Texts, branch: Span | None) -> None:
+        """Note the `texts` that this model got whole, and what it got in place of the others."""
         for name, text in texts.items():
             if text.text.strip() in version.text and {*text.attachments} <= {*version.attachments}:
                 had_whole.add(elsewhere(name, model))
@@ -284,6 +306,11 @@ def versions_in(chat: Span, question: Message, answer: str) -> Versions:
     def visit(
         span: Span, given: Versions, texts: Texts, branch: Any, ok: bool, holders: list[Span]
     ) -> None:
+        """Collect the deliveries at and below `span`.
+
+        `given` and `texts` are those on the way to it, `ok` says whether no pattern on the way
+        failed, and `holders` are the patterns above it that withhold their children's work.
+        """
         branch = span if span.kind == "branch" else branch
         ok, details = ok and (span.ok or span.kind != "pattern"), span.details or {}
         for key, note in details.get(DELIVERED, {}).items():
@@ -292,9 +319,9 @@ def versions_in(chat: Span, question: Message, answer: str) -> Versions:
             own = (note.get("answer") if "is_question" in note else span.answer) if ok else None
             version = _version(span, note, given, edits.get(own, own), answer)
             if "source" not in note and any(h.state == DONE or h in drafting for h in holders):
-                version = _HIDDEN
+                version = _HIDDEN  # the text may quote a draft that was withheld
             elif version is None and VERDICTS in details and span.answer != answer:
-                # The rest of the answer was made beside these checks, which may refuse it.
+                # Part of the turn's answer was made outside these checks, and might not pass them.
                 version = Version(question.text, question.attachments, own)
             given = {**given, key: version}
             for name in filter(None, (key, note.get("step"))):
@@ -305,7 +332,7 @@ def versions_in(chat: Span, question: Message, answer: str) -> Versions:
                 texts = {**texts, note.get("step") or key: version}
         if span.kind in ("model", "tool"):
             drafting.update(holders)
-        for entry in _below(span, chat):
+        for entry in _entries_in_turn(span, chat):
             visit(entry, given, texts, branch, ok, [*holders, span] if span._withheld else holders)
 
     for entry in chat.entries:
@@ -313,48 +340,26 @@ def versions_in(chat: Span, question: Message, answer: str) -> Versions:
     return {key: version for key, version in found.items() if key not in had_whole}
 
 
-def verdicts_in(chat: Span) -> dict[str, tuple[bool, int]]:
-    found: dict[str, tuple[bool, int]] = {}
-    for span in _everything(chat, chat):
-        for key, (passed, screened_to) in (span.details or {}).get(VERDICTS, {}).items():
-            found[key] = passed and found.get(key, [True])[0], screened_to
-    return found
-
-
-def work_in(chat: Span) -> dict[str, str]:
-    """The calls that each agent had seen finish, by the key under which it reads."""
-    calls: dict[str, list[str]] = {}
-    for span in _everything(chat, chat):
-        reader = (span.details or {}).get(READER)
-        if reader or (reader == "" and span is chat):  # "" is for a turn of that span's own
-            calls.setdefault(reader, []).extend(map(_line, _calls_of(span)))
-    return {reader: "\n".join(lines[-_MOST_CALLS:]) for reader, lines in calls.items() if lines}
-
-
-def echo_in(result: Any) -> dict[str, Any]:
-    """What the patterns below want to find in this turn later: their `metadata["echo"]`."""
-    found: dict[str, Any] = {}
-    for each in result.children:
-        found |= echo_in(each)
-    echo = result.metadata.get("echo")
-    return found | echo if isinstance(echo, dict) else found
-
-
 def _version(
     span: Span, note: dict[str, Any], given: Versions, own: str | None, final: str
 ) -> Version | None:
+    """The version for one delivery's `note`. `own` is that place's answer, and `final` the turn's.
+
+    A note with a `source` is of a text that was handed on unchanged from there.
+    """
     if "source" not in note:
         texts = filter(None, [note.get("text", span.task), note.get("last")])
         return Version("\n\n".join(texts), tuple(note.get("files", ())), own)
     if (source := given[note["source"]]) is None:
         return None
-    # A model is shown the turn's answer only if that came out from behind the step as it was. A
-    # later step may have put back into it what was removed.
+    # A model behind a step is shown the turn's final answer only if that is what came out from
+    # behind the step. Otherwise a later step may have put back what the first one removed.
     is_asked = "is_question" in note
     return source if is_asked and source.answer == final else attrs.evolve(source, answer=own)
 
 
 def _joined(first: Version | None, later: Version | None, is_new_branch: bool) -> Version | None:
+    """One version for a place that was reached twice."""
     if first is None or later is None:
         return first
     if first.is_hidden or later.is_hidden:
@@ -366,18 +371,27 @@ def _joined(first: Version | None, later: Version | None, is_new_branch: bool) -
     return attrs.evolve(first, answer=later.answer or first.answer)
 
 
-def _below(span: Span, chat: Span) -> list[Span]:
-    return [] if span is not chat and (span.details or {}).get(IS_CHAT) else span.entries
+def _verdicts_in(chat: Span) -> dict[str, tuple[bool, int]]:
+    """The turn's `KeptTurn.verdicts`. Checks that ran several times must have passed each time."""
+    found: dict[str, tuple[bool, int]] = {}
+    for span in _spans_of_turn(chat, chat):
+        for key, (passed, screened_to) in (span.details or {}).get(VERDICTS, {}).items():
+            found[key] = passed and found.get(key, [True])[0], screened_to
+    return found
 
 
-def _everything(span: Span, chat: Span) -> Iterator[Span]:
-    stack = [span]
-    while stack:
-        yield (span := stack.pop())
-        stack += reversed(_below(span, chat))
+def _work_in(chat: Span) -> dict[str, str]:
+    """The finished tool calls of each agent, as text, by the key under which it reads turns."""
+    calls: dict[str, list[str]] = {}
+    for span in _spans_of_turn(chat, chat):
+        reader = (span.details or {}).get(READER)
+        if reader or (reader == "" and span is chat):  # "" is an agent with its own memory
+            calls.setdefault(reader, []).extend(map(_call_line, _calls_of(span)))
+    return {reader: "\n".join(lines[-_MOST_CALLS:]) for reader, lines in calls.items() if lines}
 
 
 def _calls_of(agent: Span) -> Iterator[Span]:
+    """The finished tool calls that an agent made itself, in any of its branches."""
     for entry in agent.entries:
         if entry.kind in ("tool", "around_tool"):
             yield from [entry] if entry.state == DONE else []
@@ -385,7 +399,28 @@ def _calls_of(agent: Span) -> Iterator[Span]:
             yield from _calls_of(entry)
 
 
-def _line(call: Span) -> str:
+def _call_line(call: Span) -> str:
     outcome = call.answer if call.ok else f"Error: {call.error}"
     cut = " [... the rest is left out]" if len(outcome) > _LONGEST_RESULT else ""
     return f"- {call.name}({call.task[:_LONGEST_RESULT]}) gave: {outcome[:_LONGEST_RESULT]}{cut}"
+
+
+def _echo_in(result: Any) -> dict[str, Any]:
+    """The `metadata["echo"]` of all these results together, which later turns can read."""
+    found: dict[str, Any] = {}
+    for each in result.children:
+        found |= _echo_in(each)
+    echo = result.metadata.get("echo")
+    return found | echo if isinstance(echo, dict) else found
+
+
+def _spans_of_turn(span: Span, chat: Span) -> Iterator[Span]:
+    stack = [span]
+    while stack:
+        yield (span := stack.pop())
+        stack += reversed(_entries_in_turn(span, chat))
+
+
+def _entries_in_turn(span: Span, chat: Span) -> list[Span]:
+    """A span's entries. An inner chat has none here, since they belong to its own turn."""
+    return [] if span is not chat and (span.details or {}).get(_IS_CHAT) else span.entries

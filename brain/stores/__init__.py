@@ -1,4 +1,9 @@
-"""Where runs are kept, and looking after them there."""
+"""Stores: runs and conversations in SQLite or PostgreSQL.
+
+A stored run is one row, with its status and owner (`_run_tables.py`), and a journal of JSON entries
+that only grows (`_entries.py`). `_journal.py` writes a run as it goes, and `_stored_run.py` reads
+it back.
+"""
 
 from brain.stores._store import RunInfo, Store, open_store
 

@@ -1,16 +1,12 @@
-"""Python values as JSON and back, with each text kept once.
+"""Python values as JSON and back.
 
-JSON data stands for itself, with two exceptions. A string `"@7"` is the eighth in the run's list
-of texts; long texts, and any that begin with `@`, are written that way. An object with the key
-`"$"` is a value of the kind that this key names.
+JSON data stands for itself, with two exceptions. A string `"@7"` is the eighth in the run's list of
+texts: long texts, and any that begin with `@`, are written that way, so that each is stored once.
+An object with the key `"$"` is a value of the kind that this key names.
 
-Giving stored values their types back, without importing or running anything.
-
-A store may have been edited, so a class that it names is only looked for among those already
-loaded, must be of a kind that holds data, and gets its fields set directly: no `__init__`,
-validator or other hook is called.
-
-Exceptions as stored data, so that a resumed `except` clause takes the same course.
+A store may have been edited, so reading imports nothing and runs none of the user's code. A stored
+class is looked for only among those already loaded, must be of a kind that holds data, and has its
+fields set directly, with no `__init__`, validator or other hook.
 """
 
 from __future__ import annotations
@@ -69,13 +65,23 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
 }
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _BASES = (dict, list, str, *_COLLECTIONS.values(), *(kind for kind, _, _ in _SCALARS.values()))
+# Classes that count as kept whole. Any other subclass of `_BASES` comes back as its base.
 _EXACT = {*_BASES, collections.Counter, type(pathlib.Path()), Filled, Task}
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
 
 Notice = Callable[[object, str, bool], None]
 
+_MAIN = ("__main__", "__mp_main__")
+
+_REQUIRED: Any = object()
+
+_PLAIN = (str, int, float, bool, bytes, type(None))
+# Begins the note that holds a stored error's traceback.
+_NOTE = "Traceback of the recorded failure (most recent call last):"
+
 
 def dumps(data: Any) -> str:
+    """Compact JSON, which can hold any `str`."""
     try:
         return msgspec.json.encode(data).decode()
     except (UnicodeEncodeError, TypeError):  # a lone surrogate, or a subclass of str
@@ -84,23 +90,29 @@ def dumps(data: Any) -> str:
 
 
 def loads(text: str) -> Any:
+    """Parse stored JSON, but refuse nesting that is deep enough to overflow the stack."""
     if is_deeper(text, _MAX_JSON_DEPTH):
         raise ValueError(f"the JSON is nested more than {_MAX_JSON_DEPTH} levels deep")
     return json.loads(text)
 
 
 class Codec:
-    """The texts and classes of one run. `unstorable(value, key)` hears of each value that is
-    about to be written as its repr, and `simplified` of each that comes back as its base class."""
+    """Encodes and decodes the values of one run or turn, and keeps the texts that they share.
+
+    Args:
+        notice: Called as `notice(value, key, is_lost)` for a value that will not come back as it
+            is. If `is_lost`, only its repr is written. Otherwise it comes back as its base class.
+        fetch: Gives the bytes of a stored attachment, by their digest.
+    """
 
     def __init__(self, notice: Notice = lambda *_: None, fetch: Any = None) -> None:
         self.notice = notice
         self.texts: list[str] = []
         self.classes: dict[str, type | None] = {}
-        self._numbers: dict[str, str] = {}
-        self._written = 0
-        self._inside: set[int] = set()
-        self.files: dict[str, bytes] = {}  # of attachments, which are kept apart from the JSON
+        self._numbers: dict[str, str] = {}  # the reference for each text
+        self._written = 0  # how many of the texts are stored already
+        self._inside: set[int] = set()  # ids of the values being encoded, to notice a cycle
+        self.files: dict[str, bytes] = {}  # attachments by digest, stored apart from the JSON
         self.fetch = fetch
         self._new_files: dict[str, bytes] = {}
 
@@ -110,14 +122,18 @@ class Codec:
         return files
 
     def new_texts(self) -> list[str | list[str]]:
-        """The texts added since the last call. JSON would join two lone surrogates that make a
-        pair, so a text that has those is written in pieces."""
+        """The texts that were added since the last call.
+
+        JSON would join two lone surrogates that make a pair, so a text with those is given in
+        pieces.
+        """
         texts, self._written = self.texts[self._written :], len(self.texts)
         return [
             t if t.isascii() or not _INSIDE_PAIR.search(t) else _INSIDE_PAIR.split(t) for t in texts
         ]
 
     def add_texts(self, texts: list[str | list[str]]) -> None:
+        """Take in stored texts, as `new_texts` gave them."""
         for stored in texts:
             text = stored if isinstance(stored, str) else "".join(stored)
             self._numbers[text] = f"@{len(self.texts)}"
@@ -125,6 +141,7 @@ class Codec:
         self._written = len(self.texts)
 
     def text(self, text: str) -> str:
+        """A short text as it is, or else a reference to it."""
         if len(text) < _SHORT and text[:1] != "@" and _is_clean(text):
             return text
         if (number := self._numbers.get(text)) is None:
@@ -133,7 +150,7 @@ class Codec:
         return number
 
     def encode(self, value: Any, key: str = "") -> Any:
-        """`key` says where the value is, for a warning."""
+        """JSON data for `value`. `key` says where the value is, for a warning."""
         cls = type(value)
         if cls is str:
             return self.text(value)
@@ -193,7 +210,7 @@ class Codec:
         if isinstance(value, BaseException):
             self._name(cls)
             return {"$": "error", "v": self.encode(parts_of(value), key)}
-        if holds_data(cls):
+        if _holds_data(cls):
             return {"$": "object", "class": self._name(cls), "v": self.encode(state_of(value), key)}
         self.notice(value, key, True)
         return self.text(_repr(value))
@@ -205,6 +222,7 @@ class Codec:
         return {"$": "dict", "v": pairs}
 
     def _encode_list(self, items: list[Any], key: str) -> Any:
+        """Dicts that all have the same keys are written as a table, with the keys once."""
         if len(items) > 2 and type(items[0]) is dict:
             names = list(items[0])
             if all(type(item) is dict and list(item) == names for item in items):
@@ -214,7 +232,7 @@ class Codec:
         return [self.encode(item, key) for item in items]
 
     def _name(self, cls: type) -> str:
-        self.classes[name := class_name(cls)] = cls
+        self.classes[name := _class_name(cls)] = cls
         return self.text(name)
 
     def _find(self, name: str) -> type | None:
@@ -269,7 +287,7 @@ class Codec:
                 members = cls.__members__.values() if cls and issubclass(cls, enum.Enum) else ()
                 return next((member for member in members if member.value == value), value)
             case "object":
-                return rebuilt(cls, value)
+                return _rebuilt(cls, value)
             case "error":
                 return rebuilt_error(value, self._find)
             case "result":
@@ -287,11 +305,12 @@ def _zoned(moment: datetime.datetime, zone: str) -> datetime.datetime:
 
 
 def _is_clean(text: str) -> bool:
+    """Whether it has no lone surrogate, which UTF-8 cannot hold."""
     return text.isascii() or not SURROGATE.search(text)
 
 
 def _hashable(value: Any) -> Any:
-    """A frozen value whose class is gone is now a dict, which cannot be a key."""
+    """A value that can be a key. A frozen one whose class is gone was decoded as a dict."""
     try:
         hash(value)
     except TypeError:
@@ -306,14 +325,12 @@ def _repr(value: object) -> str:
         return object.__repr__(value)
 
 
-_MAIN = ("__main__", "__mp_main__")
-
-
-def class_name(cls: type) -> str:
+def _class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
 def find_class(name: str) -> type | None:
+    """The loaded class that has this stored name, if any. Nothing is imported."""
     module, _, qualname = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in qualname.split("."):
@@ -334,7 +351,7 @@ def find_class(name: str) -> type | None:
 
 
 def _all_classes() -> Iterator[type]:
-    """Among the subclasses of one class, the newest comes first."""
+    """Every loaded class. Among the subclasses of one class, the newest comes first."""
     seen: set[int] = set()
     stack: list[type] = [object]
     while stack:
@@ -344,15 +361,16 @@ def _all_classes() -> Iterator[type]:
             stack.extend(type.__subclasses__(cls))
 
 
-def holds_data(cls: type) -> bool:
+def _holds_data(cls: type) -> bool:
+    """Whether it is an attrs, dataclass, msgspec or pydantic class, with no finaliser to run."""
     declared = attrs.has(cls) or dataclasses.is_dataclass(cls)
     modelled = is_subclass(cls, "msgspec", "Struct") or is_subclass(cls, "pydantic", "BaseModel")
     return (declared or modelled) and not hasattr(cls, "__del__")
 
 
-def rebuilt(cls: type | None, state: dict[str, Any]) -> Any:
+def _rebuilt(cls: type | None, state: dict[str, Any]) -> Any:
     """An object of `cls` with this state; a dict if the class is gone or no longer fits."""
-    if cls is not None and holds_data(cls):
+    if cls is not None and _holds_data(cls):
         full = snapshot(_defaults(cls)) | state  # a copy, since a default may be a list
         if not any(item is _REQUIRED for item in full.values()):
             try:
@@ -377,6 +395,7 @@ def _filled(cls: type, state: dict[str, Any]) -> Any:
 
 
 def _blank(cls: Any) -> Any:
+    """An instance of `cls`, made without running any of the user's code."""
     if not is_subclass(cls, "msgspec", "Struct"):
         return object.__new__(cls)
     # A Struct is made only by calling its class, so a subclass skips its `__post_init__`.
@@ -388,11 +407,11 @@ def _blank(cls: Any) -> Any:
     return value
 
 
-_REQUIRED: Any = object()
-
-
 def _defaults(cls: Any) -> dict[str, Any]:
-    """Each field's default, for one that the class has gained since the value was stored."""
+    """Each field's default, in case the class has gained fields since the value was stored.
+
+    A field is `_REQUIRED` if it has none, or only a factory that might run the user's code.
+    """
 
     def pick(default: Any, factory: Any, *missing: Any) -> Any:
         if any(factory is kind for kind in (list, dict, set, tuple)):
@@ -422,12 +441,12 @@ def _defaults(cls: Any) -> dict[str, Any]:
     }
 
 
-_PLAIN = (str, int, float, bool, bytes, type(None))
-_NOTE = "Traceback of the recorded failure (most recent call last):"
-
-
 def parts_of(error: BaseException) -> dict[str, Any]:
-    """Another library's error may hold a request with its headers, so no dict or object is kept."""
+    """An exception as data, so that an `except` clause catches it again in a resume.
+
+    Another library's error may hold a request with its headers. So of such an error only plain
+    values are kept, with secrets masked.
+    """
     ours = isinstance(error, BrainError)
     state = {name: value for name, value in vars(error).items() if ours or _is_plain(value)}
     state.pop("__notes__", None)
@@ -446,32 +465,14 @@ def parts_of(error: BaseException) -> dict[str, Any]:
         if not (module := str(frame.f_globals.get("__name__"))).startswith("brain.")
     ]
     return {
-        "class": class_name(type(error)),
-        "classes": [class_name(cls) for cls in type(error).__mro__ if issubclass(cls, Exception)],
+        "class": _class_name(type(error)),
+        "classes": [_class_name(cls) for cls in type(error).__mro__ if issubclass(cls, Exception)],
         "partial": not whole or bool(set(vars(error)) - {*state, "__notes__"}),
         "message": message,
         "args": [a if ours else _masked(a) for a in arguments] if whole else [message],
         "state": state,
         "traceback": notes[0] if notes else "\n".join([_NOTE, *lines]),
     }
-
-
-def _masked(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_masked, value))
-    return masked(value) if type(value) is str else value
-
-
-def _is_plain(value: object) -> bool:
-    items = value if type(value) in (list, tuple) else [value]
-    return all(type(item) in _PLAIN for item in items)  # type: ignore[attr-defined]
-
-
-def _worded(cls: type, message: str) -> type:
-    """A class whose own wording would need attributes that were not kept."""
-    return type(
-        cls.__name__, (cls,), {"__str__": lambda self: message, "__module__": cls.__module__}
-    )
 
 
 def rebuilt_error(parts: dict[str, Any], find: Callable[[str], type | None]) -> Exception:
@@ -487,9 +488,9 @@ def rebuilt_error(parts: dict[str, Any], find: Callable[[str], type | None]) -> 
         try:
             if is_subclass(cls, "pydantic_core", "ValidationError"):  # a type of native code
                 base = sys.modules["pydantic_core"].ValidationError
-                arguments, cls = ["recorded", []], _worded(cls, parts["message"])
+                arguments, cls = ["recorded", []], _with_message(cls, parts["message"])
             elif own_wording and (parts.get("partial") or name != parts["class"]):
-                cls = _worded(cls, parts["message"])
+                cls = _with_message(cls, parts["message"])
             made = base.__new__(cls, *arguments)
             base.__init__(made, *arguments)
         except TypeError:  # it cannot be made from plain arguments
@@ -499,3 +500,21 @@ def rebuilt_error(parts: dict[str, Any], find: Callable[[str], type | None]) -> 
     vars(error).update(parts["state"])
     error.__notes__ = [parts["traceback"]]
     return error
+
+
+def _with_message(cls: type, message: str) -> type:
+    """A subclass whose text is `message`, for an error whose `__str__` needs what was not kept."""
+    return type(
+        cls.__name__, (cls,), {"__str__": lambda self: message, "__module__": cls.__module__}
+    )
+
+
+def _masked(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_masked, value))
+    return masked(value) if type(value) is str else value
+
+
+def _is_plain(value: object) -> bool:
+    items = value if type(value) in (list, tuple) else [value]
+    return all(type(item) in _PLAIN for item in items)  # type: ignore[attr-defined]

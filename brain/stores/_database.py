@@ -1,8 +1,7 @@
-"""The one small interface over SQLite and PostgreSQL.
+"""One small interface over SQLite and PostgreSQL, so that all SQL is written once.
 
-SQLite: one file in WAL mode, which many processes on one machine may share.
-
-PostgreSQL, through psycopg 3: for runs that move between machines.
+The table `brain_formats` has the format version of each kind of data in a database. A newer format
+than we know is refused before anything is written, and an older one is upgraded only by a write.
 """
 
 from __future__ import annotations
@@ -32,12 +31,39 @@ _FORMATS_TABLE = (
 )
 _MOST_PARAMETERS = 500  # in one statement
 
+_BRAIN = 0x42524E53  # "BRNS": SQLite's application id, and the base of PostgreSQL's lock keys
+_LAYOUT = 1  # the version of an SQLite file as a whole: `brain_formats`, and the tables it lists
+
+_PASSWORD = re.compile(r"^\w+://[^:/@]*:(.+)@|[?&](?:ssl)?password=([^&]+)")
+# So that a server that has vanished gives an error and not a hang. The URL overrides these.
+_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
+
+
+def database(location: str | os.PathLike[str], schema: Schema) -> Database:
+    """The database at a path, `sqlite:///path` or `postgresql://...`. It is not opened yet."""
+    if not isinstance(location, str | os.PathLike):
+        raise WrongTypeError(f"A store is a path or a URL, got {describe(location)}.")
+    location = os.fspath(location)
+    if location.startswith(("postgresql://", "postgres://")):
+        return Postgres(location, schema)
+    path = location.removeprefix("sqlite:///")
+    if (scheme := re.match(r"[\w+]+://", path)) or path in ("", ":memory:"):
+        raise ConfigError(
+            f"{scheme[0] if scheme else path!r} is no store. Give the path of a file, "
+            "sqlite:///path or postgresql://user@host/database."
+        )
+    return SQLite(os.path.realpath(os.path.expanduser(path)), schema)
+
 
 @attrs.frozen
 class Schema:
     """The tables of one kind of stored data. One database may hold several kinds.
 
-    `additions` make what later versions have added, and do nothing where that is there.
+    Attributes:
+        name: The kind, such as `runs`.
+        version: Its current format.
+        statements: Create the tables of the first format.
+        additions: Create what later formats have added. They must do nothing if that exists.
     """
 
     name: str
@@ -49,13 +75,17 @@ class Schema:
 class Database(abc.ABC):
     """One connection, shared by all threads, opened on first use and again after a failure.
 
-    SQL is written once, with `?` for parameters and these for what differs: `{serial}` is an
-    integer key that numbers itself, `{now}` the database's clock in Unix seconds, `{hold}`
-    keeps the selected rows from changing until the commit, and `{take}` does so for rows that the
-    transaction will change itself. `{blob}` is the type of bytes, and `{lock_files}` lets one
-    transaction at a time add or remove attachments. `{lock_turns}` does so for the turns of the
-    conversation that is its parameter. A statement may be sent twice if its connection is lost, so
-    each must be safe to repeat.
+    A statement may be sent twice if its connection is lost, so each must be safe to repeat. It has
+    `?` for parameters, and these placeholders for what differs between the databases:
+
+    - `{serial}`: an integer key that numbers itself.
+    - `{blob}`: the type of bytes.
+    - `{small}`: ends the definition of a table whose rows are short.
+    - `{now}`: the database's clock, in Unix seconds.
+    - `{hold}`: keeps the selected rows from changing until the commit.
+    - `{take}`: the same, for rows that this transaction will change.
+    - `{lock_files}`: lets one transaction at a time add or remove attachments.
+    - `{lock_turns}`: the same for the turns of the conversation that is its parameter.
     """
 
     dialect: dict[str, str]
@@ -86,7 +116,7 @@ class Database(abc.ABC):
         )
 
     def upgrade(self) -> None:
-        """Call it before a write. Older data is read as it is, so no row has to change."""
+        """Add the tables that an older format lacks. Call it before a write. No row changes."""
 
         def work(query: Query) -> None:
             for statement in (*self.before_creating, *self.schema.additions):
@@ -99,7 +129,10 @@ class Database(abc.ABC):
             self._version = self.schema.version
 
     def is_before(self, version: int) -> bool:
-        """Whether its format is older than that. Another process may have upgraded it meanwhile."""
+        """Whether the format is older than `version`.
+
+        If it was, it is read again, since another process may have upgraded it.
+        """
         return self._use(
             lambda db: self._version < version and self._check(db) and self._version < version
         )
@@ -118,6 +151,7 @@ class Database(abc.ABC):
         return db.execute(_in_dialect(type(self), sql), parameters)
 
     def _use(self, work: Callable[[Any], T], patient: bool = True) -> T:
+        """Call `work` with the driver's connection. If `patient`, retry temporary failures."""
         once = functools.partial(self._connection.use, work, self._connect, self._prepare)
         try:
             return patiently(once, self._is_temporary, self.patience * patient)
@@ -125,6 +159,7 @@ class Database(abc.ABC):
             raise self._explained(error) from None
 
     def _prepare(self, db: Any) -> None:
+        """Set up a new connection, and create the tables if they are missing."""
         ready = self._check(db)  # before anything is written
         for statement in self.settings:
             db.execute(statement)
@@ -133,7 +168,7 @@ class Database(abc.ABC):
         self._was_connected = True
 
     def _check(self, db: Any) -> bool:
-        """Whether the schema is there. Refuses a newer one."""
+        """Whether the schema's tables exist. Notes their format, and refuses a newer one."""
         if not self._has_formats(db):
             return False
         rows = self._query(db, "SELECT version FROM brain_formats WHERE name = ?", self.schema.name)
@@ -158,6 +193,7 @@ class Database(abc.ABC):
         )
 
     def _explained(self, error: Exception) -> StoreError:
+        """The driver's error as ours."""
         return StoreError(f"The store {self.name} failed: {' '.join(str(error).split())}")
 
     @abc.abstractmethod
@@ -183,48 +219,9 @@ def _in_dialect(kind: type[Database], sql: str) -> str:
     return sql.format_map(kind.dialect).replace("?", kind.dialect["parameter"])
 
 
-def key(text: str) -> str:
-    """Any text in a form that both databases take as a key. Plain ASCII stays as it is."""
-    return text.encode("unicode_escape").decode()
-
-
-def from_key(stored: str) -> str:
-    return stored.encode().decode("unicode_escape")
-
-
-def database(location: str | os.PathLike[str], schema: Schema) -> Database:
-    """The database at a path, `sqlite:///path` or `postgresql://...`. It is not opened yet."""
-    if not isinstance(location, str | os.PathLike):
-        raise WrongTypeError(f"A store is a path or a URL, got {describe(location)}.")
-    location = os.fspath(location)
-    if location.startswith(("postgresql://", "postgres://")):
-        return Postgres(location, schema)
-    path = location.removeprefix("sqlite:///")
-    if (scheme := re.match(r"[\w+]+://", path)) or path in ("", ":memory:"):
-        raise ConfigError(
-            f"{scheme[0] if scheme else path!r} is no store. Give the path of a file, "
-            "sqlite:///path or postgresql://user@host/database."
-        )
-    return SQLite(os.path.realpath(os.path.expanduser(path)), schema)
-
-
-@contextlib.contextmanager
-def reading(what: str, store: str) -> Iterator[None]:
-    """Whatever is wrong with the stored data, the error is one that says where it is."""
-    try:
-        yield
-    except Exception as error:
-        raise StoreError(
-            f"{what} in the store {store} is damaged ({error!r:.200}). "
-            "Restore the store from a backup, or delete that from it."
-        ) from error
-
-
-_BRAIN = 0x42524E53  # "BRNS"
-_LAYOUT = 1  # of the file as a whole: a table of formats, and the tables that it lists
-
-
 class SQLite(Database):
+    """One file in WAL mode, which many processes on one machine may share."""
+
     dialect = {  # noqa: RUF012
         "parameter": "?",
         "serial": "INTEGER PRIMARY KEY",
@@ -290,12 +287,9 @@ class SQLite(Database):
         )
 
 
-_PASSWORD = re.compile(r"^\w+://[^:/@]*:(.+)@|[?&](?:ssl)?password=([^&]+)")
-# So that a server that has vanished is an error and not a hang. The URL may say otherwise.
-_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
-
-
 class Postgres(Database):
+    """PostgreSQL through psycopg 3, for runs that move between machines."""
+
     dialect = {  # noqa: RUF012
         "parameter": "%s",
         "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
@@ -339,7 +333,10 @@ class Postgres(Database):
         return ("brain_formats",) in self._query(db, visible)
 
     def _is_temporary(self, error: Exception) -> bool:
-        """A lost connection, a restart or a deadlock. A store never reached is a wrong address."""
+        """Whether it is a lost connection, a restart or a deadlock.
+
+        If no connection has ever been made, the address is probably wrong, so nothing is retried.
+        """
         state = getattr(error, "sqlstate", None) or "08"
         lost = isinstance(error, self._psycopg.OperationalError) and state[:2] in ("08", "40", "57")
         return lost and self._was_connected
@@ -358,3 +355,24 @@ def select_in(query: Query, sql: str, values: Sequence[Any], *parameters: Any) -
         some = values[start : start + _MOST_PARAMETERS]
         rows += query(f"{sql} IN ({', '.join('?' * len(some))})", *parameters, *some)
     return rows
+
+
+def key(text: str) -> str:
+    """Escape a text so that both databases accept it as a key. `from_key` undoes it."""
+    return text.encode("unicode_escape").decode()
+
+
+def from_key(stored: str) -> str:
+    return stored.encode().decode("unicode_escape")
+
+
+@contextlib.contextmanager
+def reading(what: str, store: str) -> Iterator[None]:
+    """Turn any error from reading stored data into a `StoreError` that says what is damaged."""
+    try:
+        yield
+    except Exception as error:
+        raise StoreError(
+            f"{what} in the store {store} is damaged ({error!r:.200}). "
+            "Restore the store from a backup, or delete that from it."
+        ) from error

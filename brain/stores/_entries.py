@@ -1,19 +1,28 @@
-"""The format of a run's journal: its tree and decisions as a list of JSON entries.
+"""The stored format of a run: its tree and decisions, as a journal of JSON entries.
 
-The first entry holds the `task`, the `kwargs`, and the `format` if that is not 1, and
-under `with` any value and attachments of the task. `origin` has those fields of its `Origin` that
-are set, and `row` its batch and whether that measures. A fork's also has all that it kept.
-Each later one is one commit, and holds the `texts` that are new in it, the `spans` that began or
-ended, any `decisions`, and the time, `at`. `context` marks a run that was given one. A span that is
-written again replaces its earlier state. A span is an array, to keep stores small:
+Entries are only ever added, one for each commit. An entry has:
+
+- `spans`: those that began, changed or ended. A span that is written again replaces its last state.
+- `decisions`: any answers that people gave.
+- `texts`: those that are new in it (see `_codec.py`).
+- `at`: the time.
+- `context`: true in the first entry after the run was given one, which itself is never stored.
+
+The first entry is also the header. It has the `format`, the `task`, the `kwargs`, under `with` any
+value and attachments of the task, under `origin` the fields of `Origin` that are set, and under
+`row` the run's batch and whether that is an evaluation. A fork's has all the spans that it kept.
+
+A span is an array, to keep stores small:
 
     [number, parent, kind, name, occurrence, task, start, length, state, ok, answer, more]
 
-`start` and `length` are microseconds. `more` holds only what is not at its default.
+`start` and `length` are microseconds. `more` is an object with only what is not at its default.
 
-Checks that stored data has the types that a run relies on.
+To store another field of `Span`, add it with its default to `_OPTIONAL`, and check its type in
+`_check_span`. If it can change before the span ends, add it to `_resumable_state` in `_journal.py`
+too. Whatever is in `Span.details` is stored already.
 
-Without them a damaged record is read, and fails later with an error that does not name it.
+What is read is checked here, so that damage is reported as such and does not fail obscurely later.
 """
 
 from __future__ import annotations
@@ -39,18 +48,22 @@ from brain._values.usage import MODEL_CALL, NOTHING, Usage, as_row, from_row
 from brain.stores._codec import Codec, dumps, loads
 
 _NUMBER = (int, float)
-_REPLIES = ("model", "around_model")
+_REPLIES = ("model", "around_model")  # the kinds of span whose value is a `Reply`
+# The fields of a `Span` that go in `more` unless they have these defaults.
 _OPTIONAL = {"error": None, "basis": None, "loose": False, "tries": 0, "details": None}
 _STEP_NAMES = ("index", "text", "thought", "action", "action_input", "observation")
 _STEP_FIELDS = operator.attrgetter(*_STEP_NAMES)
 
 
 class Entries:
-    """Writes and reads the entries of one run, in order."""
+    """Writes and reads the entries of one run.
+
+    They must be taken in order, since an entry refers to the texts and requests of earlier ones.
+    """
 
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
-        self.count = 0
+        self.count = 0  # of the entries written or read
         self.had_context = False
         self._histories: list[History] = []
         self._history_numbers: dict[History, int] = {}
@@ -167,6 +180,10 @@ class Entries:
         return {name: self.codec.encode(part, name) for name, part in parts.items()}
 
     def _write_history(self, history: History) -> list[Any]:
+        """A model's request, as the number of an earlier one and the messages that it adds to that.
+
+        Messages from a conversation are only counted, since the conversation has them.
+        """
         base = self._history_numbers.get(history.base) if history.base else None
         messages = history.messages() if base is None else history.added
         self._remember(history)
@@ -183,16 +200,18 @@ class Entries:
         return self._remember(History(None if base is None else self._histories[base], added))
 
     def _remember(self, history: History) -> History:
+        """Number a request, so that a later one can refer to it."""
         self._history_numbers[history] = len(self._histories)
         self._histories.append(history)
         return history
 
     def _write_result(self, span: Span, more: dict[str, Any]) -> None:
+        """Add to `more` those parts of a pattern's result that the span itself does not have."""
         result: PatternResult = span.value
         encode, name = self.codec.encode, span.name
         children = span.patterns()
         child = children[0].value if len(children) == 1 and children[0].state == DONE else None
-        # A value that equals the child's, as a Runner's does, is written as `true`.
+        # Steps or metadata that are the only child's, as a Runner's are, are written as `true`.
         if steps := result.steps:
             same = child is not None and _identical(_step_fields(steps), _step_fields(child.steps))
             more["steps"] = same or [encode(_step_row(step), f"{name}'s steps") for step in steps]
@@ -210,14 +229,14 @@ class Entries:
 
 
 def task_in(first_entry: str) -> str:
-    """The text alone, for which no attachment has to be read."""
+    """The text of a run's task. Unlike `Entries.read`, it reads no attachment."""
     entry, codec = loads(first_entry), Codec()
     codec.add_texts(entry.get("texts", []))
     return codec.decode(entry["task"])  # type: ignore[no-any-return]
 
 
 def finish_result(span: Span) -> PatternResult:
-    """The result of a finished pattern that was read, once its children have theirs."""
+    """Build the result of a finished pattern that was read. Its children's must be built first."""
     more = span.value
     result = PatternResult(span.answer, [], more.get("iterations", 0), span.ok, span.error)
     result.stop_reason = more.get("stop_reason", "done")
@@ -239,7 +258,7 @@ def _same_items(first: dict[str, Any], second: dict[str, Any]) -> bool:
 
 
 def _identical(first: list[Any], second: list[Any]) -> bool:
-    """By identity, since `==` on a value such as a DataFrame need not give a bool."""
+    """Whether the items are the same objects. `==` on a DataFrame, say, gives no bool."""
     return len(first) == len(second) and all(
         a is b or (type(a) is int and type(b) is int and a == b)
         for a, b in zip(first, second, strict=True)
@@ -258,6 +277,7 @@ def _step(row: Any) -> Any:
 
 
 def message_row(m: Message) -> list[Any]:
+    """A message as an array. Conversations store theirs this way too."""
     return _trimmed(
         [
             m.role,
@@ -281,13 +301,14 @@ def _calls(calls: tuple[ToolCall, ...]) -> list[list[Any]]:
 
 
 def _trimmed(row: list[Any]) -> list[Any]:
-    """The row without the fields at its end that say nothing."""
+    """The row without the empty fields at its end. The first two always stay."""
     while len(row) > 2 and (row[-1] is None or row[-1] is False):
         row.pop()
     return row[:2] if len(row) == 3 and type(row[2]) in (str, list) and not row[2] else row
 
 
 def expect(kind: Any, *values: object) -> None:
+    """Raise a `TypeError` unless all the stored `values` are of this type."""
     for value in values:
         if not isinstance(value, kind):
             raise TypeError(f"a value of type {type(value).__name__} is out of place")
@@ -336,6 +357,7 @@ def check_result(result: PatternResult) -> None:
 
 
 def _decision(fields: dict[str, Any]) -> Decision:
+    """A stored decision, checked."""
     decision = Decision(**fields)
     _check_question(decision.question)
     expect(_NUMBER, decision.at)

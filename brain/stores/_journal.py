@@ -1,6 +1,8 @@
-"""A run's record, kept in a store as it grows, by the one process that owns the run.
+"""Writing a run to its store as it goes.
 
-What this process remembers of stored runs that may go on.
+Two rules hold. Finished work is committed before anything else sees it, and if that fails the whole
+run stops. And only the run's one owner writes: it renews a lease while it works, and stops if the
+run is cancelled or taken over.
 """
 
 from __future__ import annotations
@@ -26,27 +28,28 @@ from brain.stores._entries import Entries
 from brain.stores._run_tables import Row, Tables, new_owner, retire_owner
 from brain.stores._stored_run import CANCELLED, Standing, StoredRun
 
-_WATCH = 1.0  # seconds between looks at whether the run is still ours
+_WATCH = 1.0  # seconds between checks that we still own the run
 _BURST = 32  # after this many entries, SQLite's write-ahead log is merged into its file
-_UNFINISHED = "running", 0, ""
-_LOADED = (
+_UNFINISHED = "running", 0, ""  # the `Standing` of a run that is left to be resumed
+# The attributes that `_TREES` keeps of a paused run.
+_CACHED = (
     *("task", "kwargs", "format", "origin", "batch_row", "had_context", "tree", "decisions"),
     *("_entries", "_parents", "_stored_states"),
 )
 
 
 class Journal(StoredRun):
-    """Finished work is committed before anything sees it. If that fails, the whole run stops."""
+    """The record of a stored run, for one attempt at it. Use it through `opened`."""
 
     def __init__(self, tables: Tables, run_id: str | None) -> None:
         super().__init__(tables, run_id)
-        self._stored_states: dict[int | None, object] = {}  # of each unfinished span
+        self._stored_states: dict[int | None, object] = {}  # each `_resumable_state`, by number
         self._commits = 0
-        self._unwritten: dict[Span, None] = {}
+        self._unwritten: dict[Span, None] = {}  # an ordered set of the queued spans
         self._lock = threading.RLock()
         self._owner_name = ""
         self._meter = Meter()
-        self._lost: Stop | None = None
+        self._lost: Stop | None = None  # why nothing more may be written
         self._outcome: Standing | None = None
         self._closed = self._interrupted = False
         self._pid = os.getpid()
@@ -54,9 +57,14 @@ class Journal(StoredRun):
     def opened(
         self, work: Callable[[Record], T], *, start: Record | None = None, reopen: bool = False
     ) -> T:
-        """Own the run, load it, and do `work`. If it is new, it is made from `start`.
+        """Take ownership of the run, load it, call `work` with it, and give it up again.
 
-        It is no `with` block, since Ctrl-C can come between the start of one and its body.
+        This is not a context manager, since Ctrl-C can come between `__enter__` and the body.
+
+        Args:
+            work: The attempt.
+            start: What to create the run from, if it does not exist.
+            reopen: Take ownership even of a finished run, to retry its failures.
         """
         owner = self._owner_name = new_owner()
         done: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -67,9 +75,9 @@ class Journal(StoredRun):
 
         try:
             try:
-                while not self._take(start, reopen):
+                while not self._acquire(start, reopen):
                     pass
-                if self.row.owner == owner:  # Ctrl-C can break the start() of a Thread
+                if self.row.owner == owner:  # no `Thread`, since Ctrl-C can break its start()
                     _thread.start_new_thread(self._watch, (done,))
                 return work(self)
             except BaseException as error:
@@ -85,10 +93,10 @@ class Journal(StoredRun):
             try:
                 leave()
             finally:
-                leave()
+                leave()  # again, in case Ctrl-C interrupted the first call
 
-    def _take(self, start: Record | None, reopen: bool) -> bool:
-        """False if the run to start was there, and was deleted meanwhile."""
+    def _acquire(self, start: Record | None, reopen: bool) -> bool:
+        """Create the run, or claim and load it. False if it was deleted meanwhile: try again."""
         row = self._tables.find(self.id) if start else self._tables.get(self.id)
         if row is None and start is not None:
             self.task, self.kwargs, self.had_context = start.task, start.kwargs, start.had_context
@@ -112,16 +120,17 @@ class Journal(StoredRun):
         return True
 
     def _inherit(self, start: Record) -> None:
-        """What a fork keeps. It goes in the first entry, so that no crash can leave it out."""
+        """Queue the spans that a fork keeps. They go in the first entry, so no crash loses them."""
         self.tree, self.format, self.decisions = start.tree, start.format, start.decisions
         lines = [[span] for span in self.tree.entries]
         while lines:
-            self._note(line := lines.pop())
+            self._queue(line := lines.pop())
             lines += [[*line, span] for span in reversed(line[-1].entries)]
 
     def _load(self) -> None:
+        """Read the journal, unless this process still has the tree and nobody has added to it."""
         self.birth = self.row.created
-        kept = TREES.take(self) if self.row.owner == self._owner_name else None
+        kept = _TREES.take(self) if self.row.owner == self._owner_name else None
         if kept is not None and kept["_entries"].count == self._tables.length(self.row):
             vars(self).update(kept)
         else:
@@ -137,13 +146,13 @@ class Journal(StoredRun):
             CONTEXTS.put(self, (self.context, self.has_other_context))
 
     def _watch(self, done: queue.SimpleQueue[None]) -> None:
-        """Keep the lease, and stop the run soon after it is cancelled or taken over."""
+        """In a thread, renew the lease, and stop the run if it is cancelled or taken over."""
         renew_every = self._tables.lease / 3
         renewed = time.monotonic()
         while True:
             with contextlib.suppress(queue.Empty):
                 return done.get(timeout=min(_WATCH, renew_every))
-            with contextlib.suppress(StoreError):  # the run's own next write will tell
+            with contextlib.suppress(StoreError):  # the run's next write will report it
                 if time.monotonic() - renewed >= renew_every:
                     renewed = time.monotonic()
                     self._tables.renew(self.row, self._owner_name)
@@ -153,6 +162,7 @@ class Journal(StoredRun):
                     return None
 
     def _lose(self, row: Row | None) -> Stop:
+        """Stop the run, since its row is gone, is cancelled or has another owner."""
         if row is None or (row.status == "cancelled" and row.finished):
             return self._fail("cancelled", CANCELLED)
         error = RunBusyError(
@@ -162,11 +172,13 @@ class Journal(StoredRun):
         return self._fail("error", str(error), error)
 
     def _fail(self, reason: str, message: str, cause: Exception | None = None) -> Stop:
+        """Stop the run and all further writes. Gives the `Stop` to raise."""
         stop = self._meter.stop(reason, message, cause)
         self._lost = self._lost or Stop(self._meter, reason, message, cause)
         return stop
 
     def _release(self) -> None:
+        """Give up ownership, and put in the run's row how the attempt ended."""
         if self._pid != os.getpid():
             raise self._forked()
         with self._lock:
@@ -187,13 +199,13 @@ class Journal(StoredRun):
         if status == "done":
             CONTEXTS.take(self)
         elif status == "suspended" and self.bookmarked and lost is None:
-            TREES.put(self, {name: getattr(self, name) for name in _LOADED})
+            _TREES.put(self, {name: getattr(self, name) for name in _CACHED})
         if self._commits > _BURST or self._entries.codec.files:
             self._tables.db.compact()
         return None
 
     def _release_as_stored(self) -> None:
-        """After Ctrl-C, memory may be half changed, so the store alone says how the run stands."""
+        """Release after Ctrl-C. Memory may be half updated, so the store gives the status."""
         with contextlib.suppress(StoreError, UnknownRunError):  # then it is left as by a crash
             if (row := self._tables.find(self.id)) and row.owner == self._owner_name:
                 run = StoredRun(self._tables, self.id).read()
@@ -228,11 +240,12 @@ class Journal(StoredRun):
     def write(
         self, line: Sequence[Span] = (), *, commit: bool = True, decisions: Sequence[Decision] = ()
     ) -> None:
+        """Queue the spans of `line`, a path down from the root, and commit all that is queued."""
         if self._pid != os.getpid():  # before the lock, which a thread of the parent may hold
             raise self._fail("error", str(self._forked()), self._forked())
         with self._lock:
             try:
-                self._note(line)
+                self._queue(line)
                 if commit:
                     self._commit(decisions)
             except Stop:
@@ -249,7 +262,8 @@ class Journal(StoredRun):
                 self._fail("cancelled", "The run was interrupted.")
                 raise
 
-    def _note(self, line: Sequence[Span]) -> None:
+    def _queue(self, line: Sequence[Span]) -> None:
+        """Number any new spans of `line`, and queue those that differ from what is stored."""
         parent = 0
         for span in line:
             if span.number is None:
@@ -293,12 +307,12 @@ class Journal(StoredRun):
     def end(self, result: PatternResult | None, error: BaseException | None) -> None:
         self._outcome = self.standing(result, error)
         if self._unwritten:
-            with contextlib.suppress(Stop):  # `_release` raises what lies behind it
+            with contextlib.suppress(Stop):  # `_release` raises its cause
                 self.write()
 
 
 def _resumable_state(span: Span) -> object:
-    """What a resume reads of a span, beside the outcome that it gets when it is DONE."""
+    """What a resume reads of an unfinished span. The span is written again when this changes."""
     if span.kind in ("fork", "branch"):
         return span.loose
     question = span.value if span.kind == "human" else None
@@ -306,8 +320,11 @@ def _resumable_state(span: Span) -> object:
     return span.state, matched_by, span.tries, span.own, span.details, question
 
 
-class Recent:
-    """The newest few, since another process may finish a run and never say so."""
+class _Recent:
+    """Values that this process keeps for stored runs that may go on.
+
+    Only the newest are kept, since another process may finish a run without our knowing.
+    """
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -331,5 +348,5 @@ def _key(record: Record) -> tuple[object, ...]:
     return os.getpid(), record.store, record.id, record.birth
 
 
-CONTEXTS = Recent(1024)
-TREES = Recent(16)  # of runs that paused at a bookmark, so that their journals are not read again
+CONTEXTS = _Recent(1024)  # no store keeps a context, but a resume in this process gets it back
+_TREES = _Recent(16)  # of runs that paused at a bookmark, to save reading their journals again

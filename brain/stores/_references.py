@@ -1,10 +1,11 @@
-"""The bytes of attachments. A store keeps each once, while a run or conversation has it.
+"""Data that several runs or conversations share, and that is deleted with the last of them.
 
-Links between the turns of the histories that callers keep, and from runs to those turns.
+Each attachment's bytes are stored once, with a row in `brain_file_users` for each run, conversation
+or turn that refers to them.
 
-Such a turn is named by a digest of itself and all before it, and links to the one before. A run
-links to the turns that it had. A turn is deleted once nothing links to it, so a history lasts as
-long as any of its runs.
+Each turn of a caller's history links to the turn before it in `brain_links`, and a run links to the
+turns that it had. A turn is deleted when nothing links to it, so a history lasts as long as any of
+its runs.
 """
 
 from __future__ import annotations
@@ -22,30 +23,8 @@ FILE_TABLES = (
     "CREATE INDEX IF NOT EXISTS brain_file_uses ON brain_file_users (digest)",
 )
 
-
-def add_files(query: Query, user: str, files: Files) -> None:
-    """Call it in the transaction that writes what refers to them."""
-    for digest, data in files.items():
-        query("SELECT {lock_files}")
-        query("INSERT INTO brain_file_users VALUES (?, ?) ON CONFLICT DO NOTHING", user, digest)
-        if not query("SELECT 1 FROM brain_files WHERE digest = ?", digest):
-            query("INSERT INTO brain_files VALUES (?, ?)", digest, data)
-
-
-def release_files(query: Query, user: str) -> None:
-    for (digest,) in query("SELECT digest FROM brain_file_users WHERE user_name = ?", user):
-        query("SELECT {lock_files}")
-        query("DELETE FROM brain_file_users WHERE user_name = ? AND digest = ?", user, digest)
-        if not query("SELECT 1 FROM brain_file_users WHERE digest = ? LIMIT 1", digest):
-            query("DELETE FROM brain_files WHERE digest = ?", digest)
-
-
-def read_file(query: Query, digest: str) -> bytes:
-    [(data,)] = query("SELECT data FROM brain_files WHERE digest = ?", digest)
-    return bytes(data)
-
-
-HISTORY = "\\history"  # in place of a conversation's id. `key` never gives a lone backslash.
+# In place of a conversation's id for all histories. No id equals it: `key` doubles a backslash.
+HISTORY = "\\history"
 
 LINK_TABLES = (
     "CREATE TABLE IF NOT EXISTS brain_links "
@@ -54,8 +33,31 @@ LINK_TABLES = (
 )
 
 
+def add_files(query: Query, user: str, files: Files) -> None:
+    """Store the files for `user`, such as `run 7`, in the transaction that refers to them."""
+    for digest, data in files.items():
+        query("SELECT {lock_files}")
+        query("INSERT INTO brain_file_users VALUES (?, ?) ON CONFLICT DO NOTHING", user, digest)
+        if not query("SELECT 1 FROM brain_files WHERE digest = ?", digest):
+            query("INSERT INTO brain_files VALUES (?, ?)", digest, data)
+
+
+def read_file(query: Query, digest: str) -> bytes:
+    [(data,)] = query("SELECT data FROM brain_files WHERE digest = ?", digest)
+    return bytes(data)
+
+
+def release_files(query: Query, user: str) -> None:
+    """Drop the references of `user`, and delete the files that nothing else refers to."""
+    for (digest,) in query("SELECT digest FROM brain_file_users WHERE user_name = ?", user):
+        query("SELECT {lock_files}")
+        query("DELETE FROM brain_file_users WHERE user_name = ? AND digest = ?", user, digest)
+        if not query("SELECT 1 FROM brain_file_users WHERE digest = ? LIMIT 1", digest):
+            query("DELETE FROM brain_files WHERE digest = ?", digest)
+
+
 def history_page(query: Query, last: str, size: int) -> tuple[Rows, str]:
-    """The rows of `last` and the turns before it, newest first, and the turn that comes next."""
+    """Up to `size` rows of a history from `last` backwards, and the key at which to go on."""
     rows = query(
         "WITH RECURSIVE line (name, earlier, depth) AS ("
         "SELECT name, earlier, 1 FROM brain_links WHERE name = ? UNION ALL "
@@ -69,9 +71,9 @@ def history_page(query: Query, last: str, size: int) -> tuple[Rows, str]:
 
 
 def release_histories(query: Query, run_keys: list[str]) -> None:
-    """Delete the turns that only these runs had. Call it in the transaction that deletes them."""
+    """Delete the turns that only these runs link to, in the transaction that deletes the runs."""
     if not query("SELECT 1 FROM brain_formats WHERE name = 'conversations' AND version >= 3"):
-        return
+        return  # this database has no table of links
     query("SELECT {lock_turns}", "")
     unused = [f"run {run}" for run in run_keys]
     while unused:

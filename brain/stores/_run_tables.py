@@ -1,6 +1,8 @@
-"""The tables that hold runs, and every statement on them.
+"""The tables that hold runs, and who owns each run.
 
-Who owns a run, and whether that process is known to be dead.
+A run has at most one owner, which is one attempt in one process. Each write by an owner names it in
+the same statement, so an owner that has been replaced can write nothing. Another may take over once
+the owner's lease has lapsed, or at once if its process is known to be dead.
 """
 
 from __future__ import annotations
@@ -20,6 +22,7 @@ from brain.stores._database import Database, Query, Rows, Schema, from_key, key,
 from brain.stores._old_formats import has_tags
 from brain.stores._references import FILE_TABLES, Files, add_files, release_files, release_histories
 
+# A run counts as running while it has an owner, whatever status its last owner left.
 _STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
 
 SCHEMA = Schema(
@@ -56,8 +59,15 @@ _COLUMNS = f"number, id, {_STATUS}, finished, summary, created, updated, owner"
 _IF_OWNED = "WHERE number = ? AND owner = ?"  # ends each write by a run's owner
 _FIND = f"SELECT {_COLUMNS} FROM brain_runs WHERE id = ?"
 
+_OUR_OWNERS: set[str] = set()  # the attempts that are going on in this process
+retire_owner = _OUR_OWNERS.discard
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_OUR_OWNERS.clear)
+
 
 class Row(NamedTuple):
+    """A run's row in `brain_runs`. `key` is its id, escaped."""
+
     number: int
     key: str
     status: str
@@ -73,10 +83,10 @@ class Row(NamedTuple):
 
 
 class Tables:
-    """Each write by a run's owner names that owner, and does nothing if it has been replaced.
+    """The statements on the tables of runs.
 
-    Any other statement names the run by its id, since SQLite gives a deleted run's number to the
-    next one.
+    A statement that names no owner names the run by its id, and not by its number, since SQLite
+    gives a deleted run's number to the next one.
     """
 
     def __init__(self, db: Database, lease: float) -> None:
@@ -129,7 +139,7 @@ class Tables:
         return [(Row(*row[:-1]), row[-1]) for row in reversed(rows)]
 
     def newest_like(self, start: str, seconds: float) -> str | None:
-        """The id of the last run begun in so many seconds, of those named `start` and 16 hex."""
+        """The id of the newest run of the last `seconds` whose id is `start` and 16 hex digits."""
         rows = self.db.query(
             "SELECT id FROM brain_runs WHERE id BETWEEN ? AND ? AND created > {now} - ? "
             "ORDER BY created DESC LIMIT 1",
@@ -138,7 +148,7 @@ class Tables:
         return from_key(rows[0][0]) if rows else None
 
     def tags(self, rows: list[Row]) -> dict[str, dict[str, str]]:
-        """Those of each of these runs, by its key."""
+        """The tags of each of these runs, by the run's key."""
         found: dict[str, dict[str, str]] = {row.key: {} for row in rows}
         if has_tags(self.db):
             sql = "SELECT id, name, value FROM brain_runs JOIN brain_tags ON run = number WHERE id"
@@ -220,6 +230,7 @@ class Tables:
         )
 
     def renew(self, row: Row, owner: str) -> bool:
+        """Extend the lease. False if `owner` no longer owns the run."""
         sql = f"UPDATE brain_runs SET lease_end = {{now}} + ?, updated = {{now}} {_IF_OWNED}"
         return bool(self.db.change(sql, self.lease, row.number, owner))
 
@@ -240,12 +251,13 @@ class Tables:
             self.db.transaction(with_files)
         elif self.db.change(*add):
             return True
-        return self.renew(row, owner)  # the statement may have been sent twice
+        # No new row may also mean that the statement was sent twice, so ask who owns the run.
+        return self.renew(row, owner)
 
     def release(
         self, row: Row, owner: str, outcome: tuple[str, int, str] | None, patient: bool = True
     ) -> None:
-        """Give up the run, with its new status, finished flag and summary if it has moved."""
+        """Give up ownership. `outcome` has the new status, finished flag and summary, if any."""
         changes = "status = ?, finished = ?, summary = ?, updated = {now}," if outcome else ""
         sql = f"UPDATE brain_runs SET {changes} owner = '' {_IF_OWNED}"
         self.db.change(sql, *(outcome or ()), row.number, owner, patient=patient)
@@ -273,7 +285,7 @@ class Tables:
                 query("DELETE FROM brain_entries WHERE run = ?", number)
                 query("DELETE FROM brain_tags WHERE run = ?", number)
             release_histories(query, [run for _, run in gone])
-            for number, _ in gone:  # last, since a writer takes its run's lock before this one
+            for number, _ in gone:  # last, to take locks in the same order as a writer
                 release_files(query, f"run {number}")
             return len(gone)
 
@@ -283,36 +295,30 @@ class Tables:
         return count
 
 
-_HELD: set[str] = set()  # the owners that this process is right now
-retire_owner = _HELD.discard
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_HELD.clear)
-
-
 def new_owner() -> str:
-    """A name for one attempt: its machine, its process, when that began, and a random part."""
+    """A name for one attempt: its machine, process id, process start time, and a random part."""
     owner = f"{_machine()} {os.getpid()} {_stat(os.getpid())[1]} {os.urandom(8).hex()}"
-    _HELD.add(owner)
+    _OUR_OWNERS.add(owner)
     return owner
 
 
 def is_dead(owner: str) -> bool:
-    """True only if it is certain. An owner on another machine must let its lease lapse."""
+    """Whether the owner has certainly ended. Of one on another machine, that is never known."""
     machine, number, began, _ = owner.split(" ")
     if machine != _machine():
         return False
     pid = int(number)
     if pid == os.getpid():
-        return owner not in _HELD
+        return owner not in _OUR_OWNERS
     state, now_began = _stat(pid)
     if state:
-        return state in "ZX" or now_began != began  # not yet reaped, or its number was reused
+        return state in "ZX" or now_began != began  # a zombie, or its pid has been reused
     return not _exists(pid)
 
 
 @functools.cache
 def _machine() -> str:
-    """Containers may share a host name and yet not see each other's processes."""
+    """The host, its boot and its PID namespace: containers may share a host name."""
     parts = [socket.gethostname()]
     with contextlib.suppress(OSError):
         with open("/proc/sys/kernel/random/boot_id") as file:
@@ -322,7 +328,7 @@ def _machine() -> str:
 
 
 def _stat(pid: int) -> tuple[str, str]:
-    """A process's state and start time, where the system tells them."""
+    """A process's state and start time from `/proc`, or `("", "-")` if that does not have them."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].decode().split()
@@ -336,7 +342,7 @@ def _exists(pid: int) -> bool:
         import _winapi
 
         try:
-            handle = _winapi.OpenProcess(0x1000, False, pid)  # only to ask about it
+            handle = _winapi.OpenProcess(0x1000, False, pid)  # PROCESS_QUERY_LIMITED_INFORMATION
         except OSError as error:
             return error.winerror != 87  # there is no such process
         try:

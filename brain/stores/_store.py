@@ -1,7 +1,4 @@
-"""Looking after the runs in a store.
-
-Who decided what, and which tools ran, read off a run's journal.
-"""
+"""`Store`, the public way to list, load, audit, cancel and delete stored runs."""
 
 from __future__ import annotations
 
@@ -98,6 +95,7 @@ class Store(Remembered):
         return [run for run in found if status in (None, run.status)]
 
     def _info(self, row: Row, first_entry: str, tags: dict[str, str]) -> RunInfo:
+        """A run that has ended is described from its row's summary, without reading its journal."""
         if row.status in ("running", "suspended") or not row.summary:
             journal = StoredRun(self._tables, row.id).read()
             row, task, result = journal.row, journal.task, journal.result()
@@ -125,7 +123,7 @@ class Store(Remembered):
         late and counted as a rejection. A `"tool"` has `tool`, `arguments` and an
         `outcome`: `ran`, `failed`, `denied`, `rejected`, `invalid`, `paused` or `unknown`.
         """
-        StoredRun(self._tables, checks.text("run_id", run_id)).read(audit := Audit())
+        StoredRun(self._tables, checks.text("run_id", run_id)).read(audit := _Audit())
         return audit.events
 
     def cancel(self, run_id: str) -> None:
@@ -151,7 +149,7 @@ class Store(Remembered):
             each.close()
 
     def _beside(self, schema: Schema) -> Database:
-        """The same database, for another kind of data."""
+        """The same database, opened for the tables of another kind of data."""
         if schema.name not in self._others:
             self._others[schema.name] = database(self._location, schema)
         return self._others[schema.name]
@@ -160,6 +158,7 @@ class Store(Remembered):
         return self._tables.get(checks.text("run_id", run_id))
 
     def _rewound(self, run_id: str, at: Span | int, new_id: str | None) -> Record:
+        """The start of a fork: a copy of a run that is cut at `at`. It is not stored yet."""
         if new_id is not None and self._tables.find(new_id):
             raise ConfigError(f"There is a run {new_id!r} already. Resume it, or give another id.")
         old = StoredRun(self._tables, run_id).read()
@@ -173,6 +172,7 @@ class Store(Remembered):
         return None
 
     def _is_before_owners(self, run_id: str) -> bool:
+        """Whether this run exists, and was begun in format 1 or 2."""
         return (run := self._read(run_id)) is not None and run.is_before_owners
 
     def _journal(self, run_id: str | None) -> Journal:
@@ -217,14 +217,16 @@ def open_store(path_or_url: str | os.PathLike[str] | Store, *, lease: float = LE
 
 
 def moment(seconds: float) -> datetime.datetime:
+    """A stored Unix time as a `datetime` in UTC."""
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
 
 
-class Audit:
-    """Collects the events of each entry that it is shown."""
+class _Audit:
+    """Collects the events of `Store.audit`. Call it with each entry of a journal, in order."""
 
     def __init__(self) -> None:
         self.events: list[dict[str, Any]] = []
+        # By span number: how often the tool call was started, and its latest event.
         self._calls: dict[int | None, tuple[int, dict[str, Any]]] = {}
 
     def __call__(self, entry: dict[str, Any]) -> None:
@@ -267,4 +269,5 @@ def _decision(decision: Decision) -> dict[str, Any]:
     event |= {name: question[name] for name in ("id", "question", "draft")}
     if decision.at >= question.get("expires_at", float("inf")):
         event["expired"] = True
+    # The event's own fields come first, and an answer cannot overwrite them.
     return to_plain({**event, **answer, **event})  # type: ignore[no-any-return]

@@ -1,7 +1,4 @@
-"""A run as its store has it.
-
-Putting a run's tree together from its journal.
-"""
+"""Reading a run back from its store. It needs neither the run's code nor ownership of the run."""
 
 from __future__ import annotations
 
@@ -39,6 +36,8 @@ Standing = tuple[str, int, str]  # a row's status, finished flag and summary
 
 
 class StoredRun(Record):
+    """A run's record, rebuilt from its row and its journal. `Journal` adds the writing."""
+
     row: Row
 
     def __init__(self, tables: Tables, run_id: str | None) -> None:
@@ -51,7 +50,7 @@ class StoredRun(Record):
         self._parents: dict[int, int] = {}
 
     def read(self, visit: Visit | None = None) -> Self:
-        """Load the run as it stands now."""
+        """Load the run as it stands. `visit` is called with each entry of its journal."""
         self.row, bodies = self._tables.snapshot(self.id)
         self.birth = self.row.created
         fetch = functools.partial(read_file, self._tables.db.query)
@@ -60,7 +59,7 @@ class StoredRun(Record):
             with reading(f"Run {self.id!r}", self._tables.db.name):
                 self._build_tree(bodies, visit)
         except StoreError:
-            if self._tables.get(self.id).created != self.birth:  # deleted, with its attachments
+            if self._tables.get(self.id).created != self.birth:  # replaced while we were reading it
                 return self.read(visit)
             raise
         if self.is_cancelled:
@@ -84,7 +83,7 @@ class StoredRun(Record):
                 raise ValueError(f"span {number} comes before its parent")
             spans[parents[number]].entries.append(spans[number])
         for number in sorted(parents, reverse=True):
-            _settle(spans[number], self)
+            _complete(spans[number], self)
         if any(span.kind != "pattern" for span in self.tree.entries):
             raise ValueError("its outermost span is not a pattern")
 
@@ -96,7 +95,7 @@ class StoredRun(Record):
         return [] if self.is_cancelled else super().pending()
 
     def result(self) -> PatternResult:
-        """The run as its journal has it."""
+        """The run's result so far. Its row says why an unfinished run stopped."""
         if self.root is None:
             result = PatternResult(ok=False, error="It has not begun.", stop_reason="running")
             result.run_id = self.id
@@ -111,7 +110,7 @@ class StoredRun(Record):
         return result
 
     def standing(self, result: PatternResult | None, error: BaseException | None) -> Standing:
-        """How its row is to read after an attempt that ended with `result` or with `error`."""
+        """What its row should say after an attempt that ended with `result` or with `error`."""
         stop = {"stop_reason": result.stop_reason, "error": result.error} if result else {}
         if result is not None and result.ok:
             status = "done"
@@ -125,14 +124,12 @@ class StoredRun(Record):
             status = "failed"
             stop = stop or {"stop_reason": "error", "error": str(error)}
         usage = as_row(self.root.usage if self.root else NOTHING)
-        summary = dumps(
-            {"usage": usage, "stop": {} if self.is_over or status == "suspended" else stop}
-        )
-        return status, int(self.is_over), summary
+        stop = {} if self.is_over or status == "suspended" else stop
+        return status, int(self.is_over), dumps({"usage": usage, "stop": stop})
 
 
 def read_summary(text: str) -> tuple[Usage, dict[str, Any]]:
-    """What a run had cost when it was last let go, and how it had stopped."""
+    """From a row's summary: the run's usage when its last owner left, and why it stopped."""
     summary = loads(text)
     usage, stop = from_row(summary["usage"]), summary["stop"]
     check_usage(usage)
@@ -140,7 +137,8 @@ def read_summary(text: str) -> tuple[Usage, dict[str, Any]]:
     return usage, {name: stop[name] for name in ("stop_reason", "error") if name in stop}
 
 
-def _settle(span: Span, record: Record) -> None:
+def _complete(span: Span, record: Record) -> None:
+    """Work out what is not stored of a span, such as its total usage, after its children's."""
     if span.kind == "fork":
         span.entries.sort(key=lambda branch: int(branch.name))
     if span.kind == "human" and span.state == DONE and span.exception is None:
@@ -168,7 +166,10 @@ def _settle(span: Span, record: Record) -> None:
 
 
 def _warn_once(warned: dict[int, object], value: object, key: str, is_lost: bool) -> None:
-    """Warn of a value that cannot be kept whole: once, though many patterns pass it on."""
+    """Warn of a value that cannot be kept whole: once, though many patterns may pass it on.
+
+    `warned` has the values by id, and holds them so that no id is used again.
+    """
     if id(value) not in warned:
         warned[id(value)] = value
         kept = "the repr" if is_lost else "the data, and not the type,"

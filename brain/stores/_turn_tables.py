@@ -1,8 +1,9 @@
-"""The turns of conversations in SQLite or PostgreSQL: one row of JSON for each.
+"""The table that holds conversations, with one row of JSON for each turn.
 
-A body has `messages`, `texts`, and those other fields of a `KeptTurn` that are not at their
-default. One of format 2 or 1 has no `ended`, and keeps its untrusted sources in its last message's
-`echo`. The turns of callers' histories have no conversation, and `_histories.py` links them.
+A row's `place` is the turn's key. Its `body` has `messages`, `ended`, `texts`, and those other
+fields of `KeptTurn` that are not at their default. The column `tokens` is unused, and always 0.
+Turns of callers' histories all have the conversation `HISTORY`, and are linked as `_references.py`
+describes.
 """
 
 from __future__ import annotations
@@ -51,7 +52,7 @@ Changes = Mapping[str, Callable[[KeptTurn | None], KeptTurn | None]]
 
 
 class StoredTurns:
-    """`brain.memory._storage.Turns` describes the methods."""
+    """The protocol `Turns` of `brain.memory`, in a database. The methods are described there."""
 
     def __init__(self, db: Database) -> None:
         self._db, self.name = db, digest(db.name)[:16]
@@ -70,7 +71,7 @@ class StoredTurns:
             below = rows[-1][0]
 
     def history(self, last: str) -> Iterator[KeptTurn]:
-        self._db.upgrade()  # a turn is about to be added
+        self._db.upgrade()  # it needs the table of links, and a turn is about to be added anyway
         for size in _page_sizes():
             rows, last = history_page(self._db.query, last, size)
             yield from self._read(None, rows)
@@ -176,10 +177,11 @@ def _turn(number: int, place: str, body: str, fetch: Any = None) -> KeptTurn:
     return _from_data(codec.decode(stored), key=from_key(place), number=number)
 
 
-_cached_turn = functools.lru_cache(4096)(_turn)  # each turn of a chat reads those before it again
+_cached_turn = functools.lru_cache(4096)(_turn)  # each turn of a chat rereads those before it
 
 
 def _from_data(data: dict[str, Any], **place: Any) -> KeptTurn:
+    """A stored turn, with its types checked. `place` has its key and number."""
     messages = tuple(read_message(row)._from_memory() for row in data.pop("messages"))
     check_messages(*messages)
     complete_old_turn(data, messages)

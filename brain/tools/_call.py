@@ -1,8 +1,7 @@
-"""One tool call inside a run: permission, approval, budget, the call itself, the record.
+"""One tool call inside a run: hooks, permission, approval, budget, the call, and its record.
 
-A tool's result for a model's code, which has none of the program's classes.
-
-Collecting what a tool yields, so that its work is done within its call.
+The rule is that a tool runs only once it is permitted and approved, and that a resume never runs it
+again unasked, unless it is idempotent.
 """
 
 from __future__ import annotations
@@ -35,27 +34,16 @@ from brain.tools._names import Remote
 from brain.tools._parameters import Parameters
 
 _CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None}
-_KEPT = ("arguments", "marks", "because")  # the details that outlast an attempt at a call
+_KEPT = ("arguments", "marks", "because")  # the details that stay when a resume enters a call again
 _OWN = ("marks", "state", "undo")  # the details that a hook's span does not take from its call
-_NAMED = 3  # untrusted sources in one question
+_NAMED = 3  # how many untrusted sources one question names
 
+# The types that a model's code gets as they are.
+_PLAIN = (str, int, float, bool, type(None), bytes, Decimal, date, datetime, timedelta)
+_MAX_DEPTH = 50
 
-class Callee(Protocol):
-    """What a call needs of a `Tool`."""
-
-    name: str
-    function: Callable[..., Any]
-    parameters: Parameters
-    timeout: float | None
-    approval: bool | Literal["untrusted"]
-    idempotent: bool
-    untrusted: bool
-    undo: Callable[..., Any] | None
-    serial: str
-
-
-class UnknownOutcome(ToolError):
-    """A call was begun and not seen to end, so it is not tried again unasked."""
+MAX_ITEMS = 100_000  # that one call may yield
+MAX_CHARS = 50_000_000
 
 
 def call_tool(
@@ -68,12 +56,19 @@ def call_tool(
     hooks: bool = True,
     for_code: bool = False,
 ) -> Span:
-    """Give the call's finished span, which has any exception that the call raised.
+    """Make a call, or replay it from the record. Gives its span, which has any exception raised.
 
-    A model's arguments are checked, and it gets text back. Python code passes and gets objects.
-    With `for_code`, a model's call also keeps its result as data, in `details["data"]`.
+    Args:
+        parent: The frame that makes the call.
+        tool: What is called.
+        given: The arguments.
+        from_model: A model's arguments are checked, and it gets text back. Python code passes and
+            gets objects.
+        id: The id that the model gave its call.
+        hooks: Whether to go through any `around_tool` hooks.
+        for_code: The call is from code that a model wrote, so also keep its result as data.
     """
-    shown = given if from_model else _shown(given, _private(parent))
+    shown = given if from_model else _shown(given, _context_to_hide(parent))
     kind = "around_tool" if hooks and parent.scope.around_tool else "tool"
     span = parent.next(kind, tool.name, arguments_text(shown))
     try:
@@ -91,8 +86,29 @@ def call_tool(
     return span
 
 
+def succeeded(span: Span) -> Span:
+    """The span of a call, after raising its exception if it has one."""
+    if span.exception is not None:
+        raise span.exception
+    return span
+
+
+def text_of(span: Span) -> str:
+    """A call's result as text for a model. Any attachments are on it, as they are on a task."""
+    if not span.value:
+        return span.answer
+    text = Task(span.answer)
+    text.attachments = tuple(span.value)
+    return text
+
+
+def edited(span: Span) -> dict[str, Any] | None:
+    """The arguments that a call ran with, if a person changed them."""
+    return snapshot((span.details or {}).get("arguments"))  # type: ignore[no-any-return]
+
+
 def identity(tool: Callee) -> str:
-    """Tells apart two tools of one name, the same way in every process."""
+    """A name that tells a tool from others of the same name, and is the same in every process."""
     function: Any = tool.function
     if isinstance(function, Remote):
         return f"{function.server.name}: {name_of(function)}"
@@ -104,11 +120,30 @@ def label_of(span: Span) -> str:
     return clip(_label(span.name, edited(span) or json.loads(span.task)), 120)
 
 
+class Callee(Protocol):
+    """What a call needs of a `Tool`, which this module cannot import."""
+
+    name: str
+    function: Callable[..., Any]
+    parameters: Parameters
+    timeout: float | None
+    approval: bool | Literal["untrusted"]
+    idempotent: bool
+    untrusted: bool
+    undo: Callable[..., Any] | None
+    serial: str
+
+
+class UnknownOutcome(ToolError):
+    """A call began and was not seen to end. It may have taken effect, so it is not retried."""
+
+
 def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_code: bool) -> None:
+    """Pass a call through the `around_tool` hooks. Each call that they make gets a span below."""
     span, made = frame.span, list[Span]()
 
     def keep_rejection() -> None:
-        """A hook cannot ask again, or turn a person's no into anything else."""
+        """Raise a person's rejection again, so that a hook can neither retry nor hide it."""
         if made and is_rejection(made[-1].exception):
             succeeded(made[-1])
 
@@ -142,28 +177,9 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
             span._note("data", text if was_text else data_in(text, tool.function))
 
 
-def succeeded(span: Span) -> Span:
-    if span.exception is not None:
-        raise span.exception
-    return span
-
-
-def text_of(span: Span) -> str:
-    """What a call for a model gave. Any attachments go with it, as those of a task do."""
-    if not span.value:
-        return span.answer
-    text = Task(span.answer)
-    text.attachments = tuple(span.value)
-    return text
-
-
-def edited(span: Span) -> dict[str, Any] | None:
-    """The arguments that a call ran with, if a person changed them."""
-    return snapshot((span.details or {}).get("arguments"))  # type: ignore[no-any-return]
-
-
 def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: bool) -> None:
-    span, context = frame.span, None if from_model else _private(frame)
+    """Check, approve and run a call, and put its result on its span."""
+    span, context = frame.span, None if from_model else _context_to_hide(frame)
     with frame:
         for meter in frame.scope.meters if span.state == OPEN else ():
             meter.check_tool_errors()
@@ -174,7 +190,7 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
         if span.state == OPEN:
             frame.reserve(TOOL_CALL)
         value: Any = TO_DO
-        undo = tool.undo and _for_undo(frame, tool, arguments, context)
+        undo = tool.undo and _prepare_undo(frame, tool, arguments, context)
         if tool.idempotent:
             span.state, frame.safe_halts = RUNNING, Halt
         else:
@@ -186,7 +202,7 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
             if value is TO_DO:
                 value = _execute(frame, tool, arguments, from_model=from_model)
         finally:
-            if tool.untrusted and frame.halt is None:  # an error's text is read too
+            if tool.untrusted and frame.halt is None:  # an error's text is untrusted too
                 mark(frame, UNTRUSTED, label_of(span))
         if undo:
             result = frame.run.record.storable(detached(value), f"the result of {tool.name}")
@@ -199,60 +215,21 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
             span.answer, span.ok = to_text(value), True
         storable, what = frame.run.record.storable, f"the result of the tool {tool.name}"
         if for_code:
-            span._note("data", storable(span.answer if span.value else as_data(value), what))
+            span._note("data", storable(span.answer if span.value else _as_data(value), what))
         if not from_model:
             span.value = storable(value, what)
 
 
-def _for_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any) -> Any:
-    """Keep with the call all that its undo will need, but for the result."""
-    private = [name for name, v in arguments.items() if v is context and context is not None]
-    given = {name: detached(v) for name, v in arguments.items() if name not in private}
-    given = frame.run.record.storable(given, f"the arguments of {tool.name}")
-    undo = {"tool": identity(tool), "object": tool.serial, "arguments": given, "context": private}
-    undo["id"] = os.urandom(8).hex()
-    frame.span._note("undo", undo)
-    frame.run.record.undoable[tool.serial] = tool
-    return undo
-
-
-def _private(frame: Frame) -> Any:
-    """The run's context, unless it is a number: Python shares those, so 250 would hide any 250."""
-    context = frame.scope.context
-    return None if isinstance(context, int | float) and frame.run.record.format > 1 else context
-
-
-def _shown(arguments: dict[str, Any], context: Any) -> dict[str, Any]:
-    """The arguments as a person and a store get them. The run's context is for neither."""
-    return {
-        name: "<context>" if value is context and context is not None else to_plain(value, to_text)
-        for name, value in arguments.items()
-    }
-
-
-def _label(name: str, shown: Any) -> str:
-    pairs = (f"{k}={v!r}" for k, v in shown.items()) if isinstance(shown, dict) else [repr(shown)]
-    return f"{name}({', '.join(pairs)})"
-
-
-def _suspicion(frame: Frame, tool: Callee) -> str:
-    """Why untrusted text calls for a person, if it does. A resume gives the same words."""
-    span = frame.span
-    is_new = span.state == OPEN and "approval" not in frame.counts
-    if tool.approval == UNTRUSTED and is_new and (sources := marks(frame, UNTRUSTED)):
-        more = f", and {len(sources) - _NAMED} more" if len(sources) > _NAMED else ""
-        named = ", ".join(sources[-_NAMED:])
-        span._note("because", f"This run has read untrusted text, from {named}{more}. ")
-    return str((span.details or {}).get("because", ""))
-
-
 def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any) -> dict[str, Any]:
-    """The arguments to run with, once every permit and, if need be, a person have agreed."""
-    verdict = _verdict(frame, tool, arguments)
+    """The arguments to run with, once every permit and any approver has agreed.
+
+    A person may edit them, and the permits are then asked again.
+    """
+    verdict = _ask_permits(frame, tool, arguments)
     wanted = verdict == "ask" or (tool.approval and tool.approval != UNTRUSTED)
-    suspicion = _suspicion(frame, tool) if tool.approval or frame.span.details else ""
+    warning = _untrusted_warning(frame, tool) if tool.approval or frame.span.details else ""
     # A question that was put to someone stands, even if the Runner that resumes would not ask.
-    must_ask = suspicion or "approval" in frame.counts
+    must_ask = warning or "approval" in frame.counts
     if not must_ask and (not wanted or identity(tool) in marks(frame, ALWAYS)):
         return arguments
     if not frame.in_run:
@@ -260,7 +237,7 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
     plain, problem = _shown(arguments, context), ""
     while True:
         shown = {
-            "question": f"{problem}{suspicion}Allow {_label(tool.name, plain)}?",
+            "question": f"{problem}{warning}Allow {_label(tool.name, plain)}?",
             "draft": plain,
             "choices": _CHOICES,
             "tool": tool.name,
@@ -282,12 +259,12 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
             problem = f"The edit was not used. {error} "
             continue
         frame.span._note("arguments", _shown(changed, context))
-        _verdict(frame, tool, changed)
+        _ask_permits(frame, tool, changed)
         return changed
 
 
-def _verdict(frame: Frame, tool: Callee, arguments: dict[str, Any]) -> str:
-    """The strictest permit's word. Anything but "allow" and "ask" denies."""
+def _ask_permits(frame: Frame, tool: Callee, arguments: dict[str, Any]) -> str:
+    """Give "ask" if any permit says so, or else "allow". Any other verdict raises a denial."""
     strictest = "allow"
     for permit in frame.scope.permits:
         try:
@@ -308,27 +285,56 @@ def _verdict(frame: Frame, tool: Callee, arguments: dict[str, Any]) -> str:
     return strictest
 
 
+def _untrusted_warning(frame: Frame, tool: Callee) -> str:
+    """What to tell a person, if the call needs approval because the run read untrusted text.
+
+    It is kept on the span, so that a resume asks in the same words.
+    """
+    span = frame.span
+    is_new = span.state == OPEN and "approval" not in frame.counts
+    if tool.approval == UNTRUSTED and is_new and (sources := marks(frame, UNTRUSTED)):
+        more = f", and {len(sources) - _NAMED} more" if len(sources) > _NAMED else ""
+        named = ", ".join(sources[-_NAMED:])
+        span._note("because", f"This run has read untrusted text, from {named}{more}. ")
+    return str((span.details or {}).get("because", ""))
+
+
+def _prepare_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any) -> Any:
+    """Record before the call what its undo will need. The result is added afterwards."""
+    private = [name for name, v in arguments.items() if v is context and context is not None]
+    given = {name: detached(v) for name, v in arguments.items() if name not in private}
+    given = frame.run.record.storable(given, f"the arguments of {tool.name}")
+    undo = {"tool": identity(tool), "object": tool.serial, "arguments": given, "context": private}
+    undo["id"] = os.urandom(8).hex()
+    frame.span._note("undo", undo)
+    frame.run.record.undoable[tool.serial] = tool
+    return undo
+
+
 def _execute(frame: Frame, tool: Callee, arguments: dict[str, Any], *, from_model: bool) -> Any:
+    """Run the tool's function, within its timeout."""
+
     def work() -> Any:
         value = resolved(tool.function(*args, **kwargs))
-        return collected(value, tool.name, for_model=from_model)
+        return _collected(value, tool.name, for_model=from_model)
 
     try:
         args, kwargs = tool.parameters.spread(arguments)
-        return _in_time(tool, work)
+        return _with_timeout(tool, work)
     except UnknownOutcome:
         frame.span._note("timed_out", True)
         raise
     except OwnerError:
         raise
     except ConfigError as error:
-        # The library refuses a bad argument as it does a bad set-up, and a model chose these.
+        # The library raises `ConfigError` for a bad argument too. If a model chose the arguments,
+        # tell the model, and let the run go on.
         if from_model and not frame.counts and not isinstance(tool.function, Remote):
             raise ToolError(str(error)) from error
         raise
 
 
-def _in_time(tool: Callee, work: Callable[[], Any]) -> Any:
+def _with_timeout(tool: Callee, work: Callable[[], Any]) -> Any:
     if tool.timeout is None:
         return work()
     try:
@@ -339,51 +345,12 @@ def _in_time(tool: Callee, work: Callable[[], Any]) -> Any:
         ) from None
 
 
-_PLAIN = (str, int, float, bool, type(None), bytes, Decimal, date, datetime, timedelta)
-_MAX_DEPTH = 50
+def _collected(value: Any, tool: str, *, for_model: bool) -> Any:
+    """What a tool yields, as a list, so that its work is done within its call.
 
-
-def as_data(value: Any, inside: tuple[int, ...] = ()) -> Any:
-    """A copy in Python's own types. A record becomes a dict, and any other object its text.
-
-    A set becomes a sorted list, since its order would differ from one process to the next.
+    Other iterators, such as a cursor or a file, are read only for a model. Python code can read
+    them itself.
     """
-    if type(value) in _PLAIN:
-        return value
-    if id(value) in inside or len(inside) > _MAX_DEPTH:
-        return "..."
-    inside = (*inside, id(value))
-    if isinstance(value, dict):
-        return {_key(key): as_data(item, inside) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [as_data(item, inside) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return to_plain(value, to_text, as_declared=True)
-
-
-def _key(key: Any) -> Any:
-    if isinstance(key, tuple):
-        return tuple(map(_key, key))
-    return to_text(key) if isinstance(data := as_data(key), dict | list) else data
-
-
-def data_in(text: str, function: object) -> Any:
-    """What a text stands for that a hook or a person gave in place of `function`'s result."""
-    if getattr(function, "__annotations__", {}).get("return") in (str, "str"):
-        return text
-    try:
-        check_depth(text)
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
-
-
-MAX_ITEMS = 100_000
-MAX_CHARS = 50_000_000
-
-
-def collected(value: Any, tool: str, *, for_model: bool) -> Any:
-    """A generator's items as a list. Python code can read a cursor or a file; a model cannot."""
     plain, awaited = (Iterator, AsyncIterator) if for_model else (Generator, AsyncGenerator)
     if not isinstance(value, (plain, awaited)):
         return value
@@ -410,3 +377,61 @@ def collected(value: Any, tool: str, *, for_model: bool) -> Any:
     else:
         resolved(add_all(value))
     return items
+
+
+def _context_to_hide(frame: Frame) -> Any:
+    """The run's context, which is hidden where it is passed as an argument.
+
+    A number is not hidden: Python shares small ones, so a context of 250 would hide any 250.
+    """
+    context = frame.scope.context
+    return None if isinstance(context, int | float) and frame.run.record.format > 1 else context
+
+
+def _shown(arguments: dict[str, Any], context: Any) -> dict[str, Any]:
+    """The arguments as they are shown to a person and stored, with the run's context hidden."""
+    return {
+        name: "<context>" if value is context and context is not None else to_plain(value, to_text)
+        for name, value in arguments.items()
+    }
+
+
+def _label(name: str, shown: Any) -> str:
+    pairs = (f"{k}={v!r}" for k, v in shown.items()) if isinstance(shown, dict) else [repr(shown)]
+    return f"{name}({', '.join(pairs)})"
+
+
+def _as_data(value: Any, inside: tuple[int, ...] = ()) -> Any:
+    """A result in Python's own types, for a model's code, which has none of the program's classes.
+
+    A record becomes a dict, and any other object its text. A set becomes a sorted list, since its
+    order would differ from one process to the next.
+    """
+    if type(value) in _PLAIN:
+        return value
+    if id(value) in inside or len(inside) > _MAX_DEPTH:
+        return "..."
+    inside = (*inside, id(value))
+    if isinstance(value, dict):
+        return {_key(key): _as_data(item, inside) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_as_data(item, inside) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return to_plain(value, to_text, as_declared=True)
+
+
+def _key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_key, key))
+    return to_text(key) if isinstance(data := _as_data(key), dict | list) else data
+
+
+def data_in(text: str, function: object) -> Any:
+    """The data for a text that a hook or a person gave in place of `function`'s result."""
+    if getattr(function, "__annotations__", {}).get("return") in (str, "str"):
+        return text
+    try:
+        check_depth(text)
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

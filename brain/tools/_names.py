@@ -13,11 +13,13 @@ NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class Server(Protocol):
+    """An MCP server, as far as naming goes."""
+
     name: str
 
 
 class Remote:
-    """A function whose name a server chose. If that clashes, the server's name goes before it."""
+    """The function of an MCP server's tool. If its name clashes, the server's goes before it."""
 
     server: Server
 
@@ -28,7 +30,7 @@ def tool_name(text: str) -> str:
 
 
 def valid_names(names: list[str]) -> dict[str, str]:
-    """A different valid name for each, whatever their order. A valid one stays as it is."""
+    """A distinct valid name for each, whatever their order. A valid one stays as it is."""
     plain = {name: name if NAME.fullmatch(name) else tool_name(name) for name in names}
     counts = Counter(plain.values())
     return {
@@ -52,5 +54,5 @@ def prefixed(name: str, server: Server, servers: list[Server], taken: Container[
 
 
 def marked(name: str) -> str:
-    """A valid name that no other text gives."""
+    """A valid name that ends in a hash of `name`, so that no other text gives the same."""
     return f"{tool_name(name)[:55]}_{digest(name)[:8]}"

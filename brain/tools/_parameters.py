@@ -1,6 +1,7 @@
 """A tool's parameters: their JSON schema, and checking a model's arguments against it.
 
-Reading a docstring in Google, NumPy or Sphinx style.
+The schema comes from the function's hints, and its descriptions from a docstring in Google, NumPy
+or Sphinx style.
 """
 
 from __future__ import annotations
@@ -32,7 +33,11 @@ _JSON_TYPES = {
 
 
 class Parameters:
-    """From a function's signature and docstring, or from a JSON schema that is given as it is."""
+    """The parameters of the tool `name`.
+
+    They are read from `fn`'s signature, with the descriptions in `notes`, unless a JSON `schema` is
+    given, which is used as it is.
+    """
 
     def __init__(
         self, name: str, fn: Callable[..., Any], notes: dict[str, str], schema: Any = None
@@ -96,7 +101,10 @@ class Parameters:
         return schema
 
     def check(self, given: Mapping[str, Any] | str, *, partial: bool = False) -> dict[str, Any]:
-        """The arguments as their types, or a `ToolError` that names every problem."""
+        """The arguments converted to their types. A `ToolError` names every problem.
+
+        With `partial`, required arguments may be missing, as in a person's edit.
+        """
         arguments, problems, known = {}, [], self.schema.get("properties", {})
         given = self._parsed(given) if isinstance(given, str) else given
         for name, value in given.items():
@@ -120,6 +128,7 @@ class Parameters:
         return arguments
 
     def _parsed(self, text: str) -> dict[str, Any]:
+        """Arguments that came as text: a JSON object, or else the value of the only parameter."""
         if not text.strip():
             return {}
         why = ""
@@ -153,7 +162,7 @@ def _is_field(default: object) -> bool:
 
 
 def _type_of(default: Any) -> Any:
-    """The type that a default stands for. Text, None and other objects stand for none."""
+    """The type that a default implies for a parameter with no hint, or else `Parameter.empty`."""
     cls = type(default.default if _is_field(default) else default)
     if cls not in (str, object, type, type(None)):
         with contextlib.suppress(ConfigError):
@@ -178,7 +187,7 @@ def _simple_type(schema: Any) -> Any:
 
 
 def _evaluated(annotation: Any, fn: Any, what: str) -> Any:
-    """Each hint is read by itself, so that an unreadable return type does no harm."""
+    """Resolve one hint by itself, so that another that cannot be resolved does no harm."""
     while isinstance(fn, functools.partial):
         fn = fn.func
     fn = inspect.unwrap(fn)
@@ -204,7 +213,7 @@ _ENTRY = r"\*{0,2}(\w+)\s*(?:\(.*?\))?\s*(?::(.*))?"
 
 
 def read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
-    """The description, and each parameter's own."""
+    """A function's description, and that of each parameter by name."""
     summary, *rest = re.split(_SECTION, inspect.cleandoc(docstring or ""))
     parameters: dict[str, str] = {}
     for title, body in zip(rest[::2], rest[1::2], strict=True):
@@ -216,6 +225,7 @@ def read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
 
 
 def _entries(section: str) -> dict[str, str]:
+    """The description of each parameter in a section such as `Args:`."""
     lines = [line for line in section.splitlines() if line.strip()]
     indent = len(lines[0]) - len(lines[0].lstrip()) if lines else 0
     entries: dict[str, str] = {}

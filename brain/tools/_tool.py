@@ -1,7 +1,4 @@
-"""Making a tool of a function.
-
-A pattern as a tool.
-"""
+"""Making tools of functions and patterns, and collecting them by name."""
 
 from __future__ import annotations
 
@@ -36,6 +33,7 @@ from brain.tools._parameters import Parameters, read_docstring
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# Each live tool that has an undo, by its `serial`, which a call's record has too.
 UNDOABLE: weakref.WeakValueDictionary[str, Tool[..., Any]] = weakref.WeakValueDictionary()
 
 
@@ -106,7 +104,7 @@ class Tool(Remembered, Generic[P, R]):
         A failure, and a person's change to the arguments, are told in the message.
         """
         span = call_tool(any_frame(), self, call.arguments, from_model=True, id=call.id)
-        return self._told(call, span)
+        return self._reply_for(call, span)
 
     def evaluate(self, call: ToolCall) -> tuple[ToolCall, Message, Any]:
         """As `respond`, for a call from a model's code. It also gives the result as data.
@@ -119,9 +117,10 @@ class Tool(Remembered, Generic[P, R]):
         )
         if is_rejection(span.exception):
             succeeded(span)
-        return *self._told(call, span), snapshot((span.details or {}).get("data"))
+        return *self._reply_for(call, span), snapshot((span.details or {}).get("data"))
 
-    def _told(self, call: ToolCall, span: Span) -> tuple[ToolCall, Message]:
+    def _reply_for(self, call: ToolCall, span: Span) -> tuple[ToolCall, Message]:
+        """The call as it was really made, and the message that tells the model how it went."""
         text, error = span.answer, span.exception
         if isinstance(error, ToolError):
             text = f"Error: {error}"
@@ -160,6 +159,7 @@ class Tool(Remembered, Generic[P, R]):
         return call()  # type: ignore[no-any-return]
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
+        """On an instance, a tool that was made of a method is bound, and so is its undo."""
         if instance is None or not _is_method(self.function):
             return self
         undo: Any = self.undo
@@ -171,11 +171,13 @@ class Tool(Remembered, Generic[P, R]):
         return _rebuilt(self.function, {**self._options(), "name": name})
 
     def _options(self) -> dict[str, Any]:
+        """The keywords with which `Tool` would make this tool again."""
         names = ("name", "description", "timeout", "approval", "idempotent", "untrusted", "undo")
         return {**{name: getattr(self, name) for name in names}, "schema": self._given_schema}
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        # A decorated function's name now means this tool, so the function cannot go by name.
+        # After `@tool`, the function's name refers to this tool, so pickle cannot find the function
+        # by name. It can find the tool.
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
@@ -190,12 +192,12 @@ class Tool(Remembered, Generic[P, R]):
 
 
 def _check_undo(tool: Tool[..., Any], undo: Any) -> None:
-    """Now, since the first time that it is needed is too late to find out."""
+    """Check the undo's signature at once, since it is too late by the time that it is needed."""
     function = undo.function if isinstance(undo, Tool) else undo
     given = [None] * (1 + _is_method(function))
     try:
         inspect.signature(function).bind(*given, **dict.fromkeys(tool.parameters.names))
-    except ValueError:  # a built-in function, which does not tell
+    except ValueError:  # a built-in function with no signature
         pass
     except TypeError as error:
         call = ", ".join(["result", *(f"{name}=..." for name in tool.parameters.names)])
@@ -292,7 +294,7 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
     ['shout']
     """
     if type(tools) is dict and all(type(t) is Tool and t.name == n for n, t in tools.items()):
-        return dict(tools)  # as an agent gives them for each of its calls
+        return dict(tools)  # already a toolbox, as an agent passes for each model call
     if isinstance(tools, str) or not isinstance(tools, Iterable):
         raise WrongTypeError(
             f"tools must be a list or {{name: function}}, got {checks.describe(tools)}."
@@ -307,7 +309,7 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
         if counts[each.name] > 1 and isinstance(remote, Remote):
             each = each.renamed(prefixed(each.name, remote.server, servers, {*counts, *box}))
         elif counts[each.name] > 1:
-            each = _apart(each)
+            each = _with_distinct_name(each)
         if box.setdefault(each.name, each) is not each:
             raise ConfigError(
                 f"Two tools are named {each.name!r}. Tell them apart with {{name: function}}."
@@ -315,8 +317,8 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
     return box
 
 
-def _apart(clashing: Tool[..., Any]) -> Tool[..., Any]:
-    """The tool under a name of its own, if it lost that with its letters outside ASCII."""
+def _with_distinct_name(clashing: Tool[..., Any]) -> Tool[..., Any]:
+    """Rename a tool whose name clashes only because its letters outside ASCII were dropped."""
     pattern = getattr(clashing.function, "pattern", None)
     own = pattern_name(pattern) if isinstance(pattern, Runnable) else name_of(clashing.function)
     if own.isascii() or tool_name(own) != clashing.name:
@@ -331,6 +333,7 @@ def _as_tool(given: ToolLike, name: str | None) -> Tool[..., Any]:
     return given.as_tool(name) if isinstance(given, Runnable) else Tool(given, name=name)
 
 
+# The function of a tool that is made of a pattern. Models read the docstring of its call.
 class _Delegate:
     def __init__(self, pattern: Runnable) -> None:
         self.pattern = pattern
@@ -350,13 +353,14 @@ def pattern_in(value: object) -> Runnable | None:
 
 
 def with_pattern(tool: Tool[..., Any], pattern: Runnable) -> Tool[..., str]:
-    """The same tool of another pattern. What came from the old pattern comes from the new."""
+    """The same tool for another pattern. Options that differ from `as_tool`'s are kept."""
     usual = pattern_in(tool).as_tool()._options()  # type: ignore[union-attr]
     chosen = {name: value for name, value in tool._options().items() if value != usual[name]}
     return Tool(_Delegate(pattern), **pattern.as_tool()._options() | chosen)
 
 
 def pattern_tool(pattern: Runnable, name: str | None, description: str | None) -> Tool[..., str]:
+    """A tool that hands its task to the pattern."""
     # Idempotent, because the pattern's own effects are each guarded where they happen.
     return Tool(
         _Delegate(pattern),

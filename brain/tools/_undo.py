@@ -1,4 +1,8 @@
-"""Taking back the tool calls of a piece of work, perhaps in another process."""
+"""Undoing the tool calls of a piece of work, for a `Saga`.
+
+It works from the record alone, so another process can undo the calls. A call whose outcome is not
+known is undone only after a person has said that it took effect.
+"""
 
 from __future__ import annotations
 
@@ -27,18 +31,19 @@ def undo_calls(frame: Frame, work: Span, tools: Iterable[Tool[..., Any]]) -> lis
     try:
         for span, tool in found:
             rows.append(_undo(frame, span, tool))
-            undone.add(_id(span))
+            undone.add(_call_id(span))
     finally:  # if it is stopped half way, a Saga above it undoes only the rest
         if undone:
             frame.span._note("undone", sorted(undone))
     return [row for row in rows if row]
 
 
-def _id(span: Span) -> str:
+def _call_id(span: Span) -> str:
     return str((span.details or {})["undo"]["id"])
 
 
 def _to_undo(span: Span) -> Iterator[Span]:
+    """The calls below `span` that have an undo, may have taken effect, and are not undone yet."""
     details = span.details or {}
     is_unknown = details.get("timed_out") or span.state in (RUNNING, HALTED)
     if "undo" in details and ("result" in details["undo"] or is_unknown):
@@ -46,11 +51,15 @@ def _to_undo(span: Span) -> Iterator[Span]:
     undone = set(details.get("undone", ()))
     for entry in span.entries:
         if not (undone and entry.kind in ("tool", "around_tool")):  # those are the undos
-            yield from (call for call in _to_undo(entry) if _id(call) not in undone)
+            yield from (call for call in _to_undo(entry) if _call_id(call) not in undone)
 
 
 def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., Any]:
-    """The very tool that was called, or the only one like it: in the pattern, or else anywhere."""
+    """The tool object that made the call.
+
+    In another process that is gone, so it is the only tool with the same `identity` among those
+    that the pattern holds, or else among all.
+    """
     call = (span.details or {})["undo"]
     if (same := UNDOABLE.get(call["object"])) is not None:
         return same
@@ -66,6 +75,7 @@ def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., 
 
 
 def _undo(frame: Frame, span: Span, tool: Tool[..., Any]) -> dict[str, Any] | None:
+    """Undo one call, and give a row that says how that went. None if there was nothing to undo."""
     call, undo = (span.details or {})["undo"], tool.undo
     assert undo is not None
     result = detached(call.get("result"))
@@ -86,6 +96,7 @@ def _undo(frame: Frame, span: Span, tool: Tool[..., Any]) -> dict[str, Any] | No
         if isinstance(undo, Tool):
             resolved(undo(result, **arguments))
         else:
+            # As a tool, the undo is recorded too, so that a resume does not repeat it.
             name = f"undo_{tool.name}"[:64]
             Tool(lambda **given: undo(result, **given), name=name, schema={})(**arguments)
     except Exception as error:
@@ -97,10 +108,10 @@ def _undo(frame: Frame, span: Span, tool: Tool[..., Any]) -> dict[str, Any] | No
 
 
 def _defaults(tool: Any) -> dict[str, Any]:
-    """The arguments that the call left to the tool, as far as its undo asks for them."""
+    """The tool's default arguments, for those parameters that its undo has too."""
     try:
         asked = list(inspect.signature(tool.undo).parameters)[1:]
         own = inspect.signature(tool.function).parameters
-    except ValueError:  # a built-in function, which does not tell
+    except ValueError:  # a built-in function with no signature
         return {}
     return {n: own[n].default for n in asked if n in own and own[n].default is not own[n].empty}
