@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import weakref
-from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import attrs
 
@@ -22,9 +22,10 @@ from brain._values.messages import Reply, Request, ToolCall
 from brain._values.plain import digest
 from brain._values.span import Span
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
+    Converted,
+    DeclaredPattern,
     ModelLike,
     Part,
     PatternResult,
@@ -33,17 +34,56 @@ from brain.authoring import (
     Value,
     checks,
     current_run,
+    declared,
+    setting,
 )
+from brain.authoring._pattern import checked_model
 from brain.errors import ConfigError, StoreError, UnknownRunError, WrongTypeError
 
 if TYPE_CHECKING:
     from brain.stores import Store
 
+    Place = str | os.PathLike[str] | Store
+
+F = TypeVar("F")
+Several = Converted[F | Iterable[F] | None, list[F]]
+Tags = Mapping[str, str] | Callable[[Any], Mapping[str, str]]
 AroundModel = Callable[[Request, Callable[[Request], Reply]], Any]
 AroundTool = Callable[[ToolCall, Callable[[ToolCall], str]], Any]
 
 
-class Runner(BasePattern, Generic[Value]):
+def _checked_child(given: ChildLike) -> Any:
+    return Child.listed([given])[0]
+
+
+def _budget(given: Any) -> Any:
+    return (
+        checks.function("budget", given, "context") if callable(given) else _checked_budget(given)
+    )
+
+
+def _tags(given: Any) -> Any:
+    return (
+        checks.function("tags", given, "context") if callable(given) else checked_tags(given or {})
+    )
+
+
+def _listeners(given: Any) -> list[Listener]:
+    for each in given if isinstance(given, list | tuple) else [given]:
+        if isinstance(each, type):
+            name = each.__name__
+            raise WrongTypeError(f"on_event got the class {name}. Pass an object: {name}().")
+    return checks.functions("on_event", given, "event")
+
+
+def _as_store(given: Place) -> Store:
+    from brain.stores import Store
+
+    return given if isinstance(given, Store) else Store(given)
+
+
+@declared
+class Runner(DeclaredPattern, Generic[Value]):
     """Run a pattern with a model, a budget, listeners and permissions for all below it.
 
     A Runner is a pattern, so it nests. An inner one narrows the budget or changes the model for
@@ -78,50 +118,32 @@ class Runner(BasePattern, Generic[Value]):
     ('budget', 2)
     """
 
-    def __init__(
-        self,
-        pattern: ChildLike[Value],
-        *,
-        model: ModelLike | None = None,
-        budget: Budget | Callable[[Any], Budget | None] | None = None,
-        store: str | os.PathLike[str] | Store | None = None,
-        on_event: Listener | Iterable[Listener] | None = None,
-        permit: Permit | None = None,
-        around_model: AroundModel | Iterable[AroundModel] | None = None,
-        around_tool: AroundTool | Iterable[AroundTool] | None = None,
-        cache: str | os.PathLike[str] | Store | None = None,
-        tags: Mapping[str, str] | Callable[[Any], Mapping[str, str]] | None = None,
-        max_concurrency: int | None = None,
-        max_depth: int | None = None,
-        max_threads: int | None = None,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        [self.pattern] = Child.listed([pattern])
-        self.budget = (
-            checks.function("budget", budget, "context")
-            if callable(budget)
-            else _checked_budget(budget)
-        )
-        self.store = None if store is None else _as_store(store)
-        self.on_event = [_checked_listener(f) for f in _listed(on_event)]
-        self.around_model = [
-            checks.function("around_model", f, "request", "proceed") for f in _listed(around_model)
-        ]
-        self.around_tool = [
-            checks.function("around_tool", f, "call", "proceed") for f in _listed(around_tool)
-        ]
-        self.cache, self._cache = cache, None if cache is None else _opened_cache(cache)
-        self.tags = (
-            checks.function("tags", tags, "context") if callable(tags) else checked_tags(tags or {})
-        )
-        self.permit = checks.function("permit", permit, "tool_name", "arguments")
-        self.max_concurrency = checks.optional_cap("max_concurrency", max_concurrency)
-        self.max_depth = checks.optional_cap("max_depth", max_depth)
-        self.max_threads = checks.optional_cap("max_threads", max_threads)
-        self._unfinished = _Unfinished()
-        if self.store is not None and "brain.patterns._chat" in sys.modules:
-            _lend_to_chats(self)
+    pattern: Converted[ChildLike[Value], Any] = setting(_checked_child)
+    _: KW_ONLY
+    model: ModelLike | None = setting(checked_model, default=None)
+    budget: Budget | Callable[[Any], Budget | None] | None = setting(_budget, default=None)
+    store: Converted[Place | None, Store | None] = setting(_as_store, default=None, optional=True)
+    on_event: Several[Listener] = setting(_listeners, default=None)
+    permit: Permit | None = setting(checks.function, "tool_name", "arguments", default=None)
+    around_model: Several[AroundModel] = setting(
+        checks.functions, "request", "proceed", default=None
+    )
+    around_tool: Several[AroundTool] = setting(checks.functions, "call", "proceed", default=None)
+    cache: Place | None = None
+    tags: Converted[Tags | None, Tags] = setting(_tags, default=None)
+    max_concurrency: int | None = setting(checks.optional_cap, default=None)
+    max_depth: int | None = setting(checks.optional_cap, default=None)
+    max_threads: int | None = setting(checks.optional_cap, default=None)
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        self._unfinished: _Unfinished = vars(self).get("_unfinished") or _Unfinished()
+        if "cache" in names:
+            self._cache = None if self.cache is None else _opened_cache(self.cache)
+        if self.store is not None:
+            from brain.authoring._tree import patterns_in
+
+            for each in patterns_in(self.pattern):
+                each._use_store(self.store)
 
     def run(
         self, /, task: str | Any, *, run_id: str | None = None, context: Any = None, **kwargs: Any
@@ -340,11 +362,6 @@ class Runner(BasePattern, Generic[Value]):
         )
 
 
-def _listed(given: Any) -> list[Any]:
-    many = isinstance(given, Iterable) and not isinstance(given, str) and not callable(given)
-    return [each for each in (given if many else [given]) if each is not None]
-
-
 def _checked_budget(budget: Any) -> Budget | None:
     if budget is not None and not isinstance(budget, Budget):
         raise WrongTypeError(f"budget must be a Budget(...), got {checks.describe(budget)}.")
@@ -359,32 +376,10 @@ def _meter(budget: Budget, record: Any) -> Meter:
     return SharedMeter(budget, record)
 
 
-def _opened_cache(place: str | os.PathLike[str] | Store) -> object:
+def _opened_cache(place: Place) -> object:
     from brain.models._cache import Cache
 
     return Cache(place)
-
-
-def _lend_to_chats(runner: Runner[Any]) -> None:
-    """So that `chat.conversation(id)` finds the store outside a run too."""
-    from brain.authoring._tree import patterns_in
-
-    for each in patterns_in(runner.pattern):
-        if hasattr(type(each), "_runner_store"):
-            vars(each)["_runner_store"] = runner.store
-
-
-def _checked_listener(listener: Listener) -> Listener:
-    if isinstance(listener, type):
-        name = listener.__name__
-        raise WrongTypeError(f"on_event got the class {name}. Pass an object: {name}().")
-    return checks.function("on_event", listener, "event")
-
-
-def _as_store(given: str | os.PathLike[str] | Store) -> Store:
-    from brain.stores import Store
-
-    return given if isinstance(given, Store) else Store(given)
 
 
 def _stored_id(given: str | PatternResult) -> str:

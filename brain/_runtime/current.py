@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import contextlib
 import operator
-import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -36,7 +35,6 @@ from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import Message
 from brain._values.plain import digest
-from brain._values.recipe import is_wrapped
 from brain._values.usage import Usage
 from brain.errors import ConfigError
 
@@ -146,12 +144,10 @@ class CurrentRun:
     def answer_follows(self) -> None:
         """Say that the next child or model call gives this pattern's answer, and it is not changed.
 
-        `stream_text` can then show its tokens. It counts only in the pattern's own `run`, since a
-        subclass that calls `super().run()` may change the answer.
+        `stream_text` can then show its tokens. It has no effect inside `super().run()`, since the
+        subclass may change the answer.
         """
-        run = getattr(type(self._frame.pattern), "run", None)
-        written = run._as_written if is_wrapped(run) else run  # type: ignore[union-attr]
-        self._frame.answer_follows = getattr(written, "__code__", None) is sys._getframe(1).f_code
+        self._frame.answer_follows = self._frame.pattern is not None and not self._frame.in_base_run
 
     @property
     def idempotency_key(self) -> str:

@@ -314,6 +314,9 @@ class Runnable(Remembered):
         """What this pattern puts in force for its subtree. Only a Runner has any."""
         return None
 
+    def _use_store(self, store: Any) -> None:
+        """Called when a Runner that has a store is put around this pattern, at any depth."""
+
     def _check_keywords(self, kwargs: dict[str, Any], handed_on: bool = False) -> None:
         """Refuse keywords of `run` that would be ignored. `handed_on` if a pattern gave them."""
 

@@ -165,6 +165,7 @@ class Frame:
     holds_turns = False  # its children's turns are not shown to others until it has decided
     at_end: tuple[Callable[[BaseException | None], None], ...] = ()  # told how its body ended
     answer_follows = False  # what its children or model calls now give is its own answer
+    in_base_run = False  # its `run` has called that of a base class, which has not yet returned
     given: Task | None = None  # its task, if that is more than text
     meters: tuple[Meter, ...] = ()  # those whose stop ends here, as an ordinary result
     stops_children: tuple[Meter, ...] = ()  # those whose stop ends so in each of its children

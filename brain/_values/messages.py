@@ -12,13 +12,16 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import UnionType
 from typing import (
     TYPE_CHECKING,
     Any,
     Generic,
     NamedTuple,
     Protocol,
+    TypeAlias,
     TypeVar,
+    _SpecialForm,
     cast,
     runtime_checkable,
 )
@@ -36,6 +39,10 @@ if TYPE_CHECKING:  # a TypeVar has a default only from Python 3.13
     """The type of a result's `value`, for a generic pattern. It is `Any` where none is given."""
 else:
     Value = TypeVar("Value", covariant=True)
+
+# `Literal[...]` and `Optional[...]` are special forms to a type checker, and not classes.
+OutputType: TypeAlias = type[Value] | UnionType | _SpecialForm | dict[str, Any] | None
+"""What `output=` takes: a type for the result's `value`, a JSON schema, or None for text."""
 
 LEAST_TOKENS = 4  # what a message costs beside its text
 _ROLES = ("system", "user", "assistant", "tool")

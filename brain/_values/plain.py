@@ -10,7 +10,7 @@ import math
 import re
 import sys
 import types
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,6 +20,7 @@ from brain._values.secrets import masked
 
 _MAX_DEPTH = 100
 _PLAIN = frozenset({str, int, bool, type(None)})
+_OTHER_CONTAINERS = frozenset({set, deque, defaultdict, Counter, OrderedDict})
 _NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
 SURROGATE = re.compile("[\ud800-\udfff]")
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
@@ -28,7 +29,7 @@ _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
 def fields_of(value: object) -> dict[str, Any] | None:
     """The fields of an attrs, dataclass, msgspec or pydantic value; None for anything else."""
     cls = type(value)
-    if attrs.has(cls):
+    if attrs.has(cls) and not hasattr(cls, "_is_declared"):  # a declared pattern is no data
         names = [field.name for field in attrs.fields(cls)]
     elif hasattr(cls, "__dataclass_fields__"):
         import dataclasses
@@ -211,16 +212,13 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def snapshot(value: Any, depth: int = 0) -> Any:
-    """A copy of the lists, dicts and sets in `value`, sharing all else."""
-    if depth < _MAX_DEPTH // 10:
-        if type(value) is dict:
-            return {key: snapshot(item, depth + 1) for key, item in value.items()}
-        if type(value) is list:
-            return [snapshot(item, depth + 1) for item in value]
-        if type(value) is set:
-            return set(value)
-    return value
+def snapshot(value: Any, depth: int = 10) -> Any:
+    """A copy of the lists, dicts and sets in `value`, down to `depth`. All else is shared."""
+    if depth and type(value) is dict:
+        return {key: snapshot(item, depth - 1) for key, item in value.items()}
+    if depth and type(value) is list:
+        return [snapshot(item, depth - 1) for item in value]
+    return copy.copy(value) if depth and type(value) in _OTHER_CONTAINERS else value
 
 
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})

@@ -1,116 +1,129 @@
-"""How an object was made: the call of its constructor, and what was assigned to it since.
+"""How an object was made: its constructor's arguments, and what was assigned to it since.
 
-Attributes alone cannot tell, since a constructor may convert an argument, rename it or keep none.
+`settings`, `replace` and `str` need the arguments as the user wrote them. Attributes cannot tell
+those, since a constructor may convert an argument, rename it or keep none.
+
+The rule: this module only takes notes. It never calls a constructor or changes an attribute.
 """
 
 from __future__ import annotations
 
-import enum
 import functools
 import inspect
 import itertools
 import time
 import types
-from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
-from brain._values.plain import state_of
-from brain.errors import ConfigError
+from brain._values.plain import snapshot, state_of
 
 Parameter = inspect.Parameter
 next_moment = itertools.count(time.time_ns()).__next__  # orders events, in later processes too
-_CONTAINERS = (list, dict, set, deque, defaultdict, Counter, OrderedDict)
-
-
-class _Lost(enum.Enum):
-    LOST = "an argument that a pickle left out"
-
-
-LOST = _Lost.LOST
 
 
 class Call(NamedTuple):
-    """One call of one class's `__init__`."""
+    """One call of one class's `__init__`.
+
+    Attributes:
+        cls: The class.
+        given: The arguments by name. `*args` is a tuple under its own name.
+        positional: How many of them to pass without their names.
+        attributes: The object's attributes when the call returned, to tell what has changed since.
+    """
 
     cls: type
-    given: dict[str, Any]  # by name; `*args` is a tuple under its own
-    positional: bool  # whether the first was given without its name
-    after: dict[str, Any]  # the object's attributes when the call returned
-    moment: int
+    given: dict[str, Any]
+    positional: int
+    attributes: dict[str, Any]
 
     @property
-    def is_ours(self) -> bool:
-        return self.cls.__module__.startswith("brain.")
+    def is_declared(self) -> bool:
+        """Whether each parameter is known to be kept in the attribute of the same name.
 
-    def argument(self, name: str) -> Any:
-        return self.given.get(name, parameters(self.cls)[name].default)
-
-    @property
-    def builds_parts(self) -> bool:
-        """Whether it made a pattern, a tool, a `Child` or a `Prompt` of its own."""
-
-        def parts(values: Iterable[Any], depth: int = 3) -> Iterator[int]:
-            for value in values:
-                if isinstance(value, Remembered) or hasattr(type(value), "_as_given"):
-                    yield id(value)
-                elif depth and type(value) in (list, tuple, dict):
-                    yield from parts(value.values() if type(value) is dict else value, depth - 1)
-
-        return bool({*parts(self.after.values())} - {*parts(self.given.values())})
-
-    def alters(self, name: str) -> bool:
-        """As `self.wait = wait * 60` does. Passing the attribute back would alter it twice."""
-        given, kept = self.argument(name), self.after.get(name)
-        is_alike = type(given) is type(kept) and isinstance(kept, str | int | float)
-        return is_alike and given != kept and not self.is_ours
+        That holds for this package's constructors, and for those that `@declared` writes. Any
+        other may compute what it likes, as `self.wait = wait * 60` does.
+        """
+        return self.cls.__module__.startswith("brain.") or "_is_declared" in vars(self.cls)
 
 
 @attrs.define(eq=False, repr=False, getstate_setstate=False)
 class Recipe:
-    """Never changed, since `copy.copy` shares it.
+    """An object's notes. They are replaced and never changed, since `copy.copy` shares them.
 
     Attributes:
-        calls: The object's own constructor, then those of its bases that this called.
-        assigned: When each attribute was last assigned, after the object was made.
-        first: What its own constructor was given at first. None until that has returned.
-        for_mixin: The arguments, if the constructor is a mixin's, which is not ours to wrap.
+        calls: The call of the object's own constructor. If that is a user's, the call that it made
+            of a declared base's constructor follows.
+        made_at: The moment that its own constructor returned. 0 until then.
+        assigned: What was assigned since, by the attribute's name.
+        changed_at: The moment that each setting was last assigned, or changed by `replace`.
     """
 
     calls: tuple[Call, ...] = ()
-    assigned: dict[str, int] = attrs.Factory(dict)
-    first: dict[str, Any] | None = None
-    for_mixin: dict[str, Any] = attrs.Factory(dict)
+    made_at: int = 0
+    assigned: dict[str, Any] = attrs.Factory(dict)
+    changed_at: dict[str, int] = attrs.Factory(dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recipe, ()  # it may hold a key, or what the object leaves out of its pickles
 
+    def concerns(self, names: Iterable[str]) -> bool:
+        """Whether to note an assignment. A constructor's own count only for its base's settings."""
+        return bool(self.made_at or any(parameters(c.cls).keys() & names for c in self.calls))
+
+    def with_assignments(self, values: dict[str, Any], attributes: dict[str, Any]) -> Recipe:
+        """The notes after `values` were assigned, which gave these new values to `attributes`."""
+        updated, given = self.with_attributes(attributes), snapshot_of(values, unless=attributes)
+        if (call := updated.calls[-1]).is_declared:
+            passed = {name: given[name] for name in given if name in parameters(call.cls)}
+            updated.calls = (*updated.calls[:-1], call._replace(given=call.given | passed))
+        if self.made_at:
+            updated.assigned = self.assigned | values
+            updated.changed_at = self.changed_at | dict.fromkeys(values, next_moment())
+        return updated
+
+    def with_attributes(self, attributes: dict[str, Any]) -> Recipe:
+        """The notes as if the constructor had set these attributes to these values."""
+        now = snapshot_of(attributes)
+        calls = tuple(
+            call._replace(attributes={k: now.get(k, v) for k, v in call.attributes.items()})
+            for call in self.calls
+        )
+        return attrs.evolve(self, calls=calls)
+
 
 class Remembered:
-    """A base for classes whose objects keep their `Recipe`."""
+    """A base for classes whose objects keep their `Recipe`, as `_recipe`."""
 
     if not TYPE_CHECKING:
         # Not `__init_subclass__`, since attrs and dataclasses write an `__init__` after that.
         def __new__(cls, /, *args, **kwargs):
-            if "_prepared_" not in vars(cls):
-                for base in cls.__mro__:
+            if "_is_wrapped_" not in vars(cls):
+                for base in reversed(cls.__mro__):
                     if issubclass(base, Remembered):
                         base._wrap_methods()
             make = super().__new__
-            made = make(cls) if make is object.__new__ else make(cls, *args, **kwargs)
-            if (args or kwargs) and not hasattr(cls.__init__, "_as_written"):
-                vars(made)["_recipe"] = Recipe(for_mixin=_by_name(cls, args) | kwargs)
-            return made
+            return make(cls) if make is object.__new__ else make(cls, *args, **kwargs)
 
     @classmethod
     def _wrap_methods(cls) -> None:
-        cls._prepared_ = True  # type: ignore[attr-defined]
-        wrap_method(cls, "__init__", functools.partial(_remembering, cls))
+        cls._is_wrapped_ = True  # type: ignore[attr-defined]
+        wrap_method(cls, "__init__", functools.partial(_noting_call, cls))
+        if inspect.isfunction(inherited := cls.__init__) and not is_wrapped(inherited):
+            # It is a mixin's, which other classes use too, so this class gets one that calls it.
+            @functools.wraps(inherited)
+            def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+                super(cls, self).__init__(*args, **kwargs)
+
+            __init__._is_added = True  # type: ignore[attr-defined]
+            cls.__init__ = __init__  # type: ignore[method-assign, assignment]
+            cls._wrap_methods()
 
 
 def wrap_method(cls: type, name: str, wrapper_for: Callable[[Any], Any]) -> None:
+    """Put a wrapper around a method that this class defines itself, unless it has one."""
     method = vars(cls).get(name)
     if inspect.isfunction(method) and not is_wrapped(method):
         wrapper: Any = functools.wraps(method)(wrapper_for(method))
@@ -119,44 +132,56 @@ def wrap_method(cls: type, name: str, wrapper_for: Callable[[Any], Any]) -> None
 
 
 def is_wrapped(method: object) -> bool:
-    """A user's decorator copies the mark, so it must also be what is wrapped."""
+    """Whether `wrap_method` made it. A decorator around such a wrapper copies its attributes."""
     marks = vars(method) if inspect.isfunction(method) else {}
     return marks.get("_as_written", False) is marks.get("__wrapped__")
 
 
-def _remembering(cls: type, init: Callable[..., None]) -> Callable[..., None]:
+def _noting_call(cls: type, init: Callable[..., None]) -> Callable[..., None]:
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **kwargs)
-        given, now = {**_by_name(cls, args), **kwargs}, state_of(self)
-        call = Call(cls, copied(given, now), bool(args), copied(now, given), next_moment())
-        so_far = vars(self).get("_recipe") or Recipe()
-        inner = (c for c in so_far.calls if c.cls in cls.__mro__[1:])
-        first = call.given if type(self).__init__ is __init__ else None
-        vars(self)["_recipe"] = Recipe((call, *inner), {}, first, so_far.for_mixin)
+        given, now = _by_name(cls, args) | kwargs, state_of(self)
+        positional = len(args) if len(args) > 1 and _only_forwards(cls) else min(len(args), 1)
+        call = Call(cls, snapshot_of(given, now), positional, snapshot_of(now, given))
+        earlier = vars(self).get("_recipe", Recipe()).calls
+        base = [] if call.is_declared else [each for each in earlier if each.is_declared]
+        made_at = next_moment() if type(self).__init__ is __init__ else 0
+        vars(self)["_recipe"] = Recipe((call, *base), made_at)
 
     return __init__
 
 
-def copied(values: dict[str, Any], unless: dict[str, Any]) -> dict[str, Any]:
-    """With copies of its containers, so that a later change shows. One that is kept as it was
-    given is both argument and attribute, and stays itself."""
+def snapshot_of(values: dict[str, Any], unless: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The values with copies of their containers, so that a later change in place shows.
+
+    One that is also in `unless` is both the argument and the attribute, and so stays itself.
+    """
     return {
-        name: value if unless.get(name) is value else _copy(value) for name, value in values.items()
+        name: value if unless and unless.get(name) is value else snapshot(value, depth=2)
+        for name, value in values.items()
     }
 
 
-def _copy(value: Any, depth: int = 2) -> Any:
-    if type(value) is dict and depth:
-        return {key: _copy(item, depth - 1) for key, item in value.items()}
-    return value.copy() if type(value) in _CONTAINERS else value
+def _signature(cls: type) -> list[Parameter]:
+    is_pydantic = "__signature__" in vars(cls)
+    init = cls if is_pydantic else types.MethodType(cls.__init__, cls)  # type: ignore[misc]
+    return list(inspect.signature(init).parameters.values())
+
+
+def _only_forwards(cls: type) -> bool:
+    """Whether its constructor takes just `*args, **kwargs`, for a base that has room for those."""
+    own = _signature(cls)
+    if [each.kind for each in own] != [Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD]:
+        return False
+    inherited = parameters(cls.__mro__[1]).values() if own[0].name == "args" else ()
+    return any(each.kind is each.POSITIONAL_OR_KEYWORD for each in inherited)
 
 
 def _parameters(cls: type) -> dict[str, Parameter]:
     """Those of its constructor, without `self` and `**kwargs`."""
-    is_pydantic = "__signature__" in vars(cls)
-    init = cls if is_pydantic else types.MethodType(cls.__init__, cls)  # type: ignore[misc]
-    listed = inspect.signature(init).parameters
-    return {name: each for name, each in listed.items() if each.kind != each.VAR_KEYWORD}
+    if _only_forwards(cls):
+        return parameters(cls.__mro__[1])
+    return {each.name: each for each in _signature(cls) if each.kind != each.VAR_KEYWORD}
 
 
 parameters: Callable[[type], dict[str, Parameter]] = functools.lru_cache(1024)(_parameters)
@@ -171,12 +196,15 @@ def _by_name(cls: type, args: tuple[Any, ...]) -> dict[str, Any]:
     return named
 
 
-def spread(cls: type, given: dict[str, Any], positional: bool) -> tuple[list[Any], dict[str, Any]]:
-    """The arguments as `args` and `kwargs`. They go by name where they can, except the first."""
-    listed, kwargs, args = list(parameters(cls).values()), dict(given), []
+def spread(call: Call, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Arguments for the same constructor, as `args` and `kwargs`. Where they can, they go by name.
+
+    The first goes without its name if it did in `call`, so that it reads as it was written.
+    """
+    listed, kwargs, args = list(parameters(call.cls).values()), dict(given), []
     unnamed = (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL)
     places = [n for n, each in enumerate(listed, 1) if each.kind in unnamed and each.name in given]
-    for each in listed[: max(places, default=int(positional))]:
+    for each in listed[: max(places, default=call.positional)]:
         if each.kind == each.VAR_POSITIONAL:
             args += kwargs.pop(each.name, ())
         else:
@@ -185,25 +213,28 @@ def spread(cls: type, given: dict[str, Any], positional: bool) -> tuple[list[Any
 
 
 def recipe_of(made: object) -> Recipe:
-    """Of an object that has lost its recipe, the attributes named as its parameters stand in."""
+    """An object's recipe. If a pickle has dropped it, the attributes stand in for the arguments."""
     recipe: Recipe = vars(made).get("_recipe") or Recipe()
-    if recipe.first is not None:
+    if recipe.made_at:
         return recipe
     now = state_of(made)
-    given = {name: as_given(now.get(name, value)) for name, value in recipe.for_mixin.items()}
-    given |= {
+    given = {
         name: as_given(now.get(name, now.get(f"_{name}")))
         for name, each in parameters(type(made)).items()
         if now.get(name, now.get(f"_{name}", each.default)) is not each.default
     }
-    return Recipe((Call(type(made), given, False, now, 0), *recipe.calls), recipe.assigned, given)
+    return attrs.evolve(recipe, calls=(Call(type(made), given, 0, now), *recipe.calls))
 
 
 def arguments(made: object, call: Call) -> dict[str, Any]:
-    """What the call would be given now. An attribute may have been changed in place."""
-    now, given = state_of(made), dict(call.given)
-    for name in parameters(call.cls).keys() & now.keys() & call.after.keys():
-        is_changed = not same(now[name], call.after[name]) and not call.alters(name)
+    """The arguments with which to repeat a call, in the order of its parameters.
+
+    A declared setting that was changed in place, as by `chain.patterns.append(step)`, is given as
+    it is now. So is a generator, which the first call has used up.
+    """
+    now, given, is_declared = state_of(made), dict(call.given), call.is_declared
+    for name in parameters(call.cls).keys() & now.keys() & call.attributes.keys():
+        is_changed = is_declared and not same(now[name], call.attributes[name])
         if is_changed or isinstance(given.get(name), Iterator):
             given[name] = as_given(now[name])
     return {name: given[name] for name in (*parameters(call.cls), *given) if name in given}
@@ -217,97 +248,15 @@ def as_given(value: Any) -> Any:
     return value._as_given() if hasattr(type(value), "_as_given") else value
 
 
-def same(first: Any, second: Any, opaque: bool = False) -> bool:
-    """Whether two values would do the same. `opaque` is the answer where that cannot be told."""
+def same(first: Any, second: Any) -> bool:
+    """Whether two values are equal and of the same types throughout. It never raises."""
     if first is second or type(first) is not type(second):
         return first is second
-    if isinstance(first, Remembered):
-        first, second = recipe_of(first).first, recipe_of(second).first
-    elif hasattr(type(first), "_as_given"):
-        return same(first._as_given(), second._as_given(), opaque)
     if isinstance(first, dict):
         first, second = list(first.items()), list(second.items())
     if isinstance(first, list | tuple):
-        pairs = zip(first, second, strict=False)
-        return len(first) == len(second) and all(same(a, b, opaque) for a, b in pairs)
-    if type(first).__eq__ is object.__eq__ and not callable(first):  # type: ignore[comparison-overlap]
-        return opaque
+        return len(first) == len(second) and all(map(same, first, second))
     try:
         return bool(first == second)
     except (ValueError, TypeError):  # an array compares item by item
         return False
-
-
-def assign(
-    made: object, name: str, value: Any, setter: Callable[[str, Any], None], plainly: bool
-) -> None:
-    """Set an attribute. If it is a constructor's parameter, that is called again with the value.
-
-    A user's constructor may have side effects, so it is called only if it builds parts of ours.
-    What the constructor then makes as before keeps its state, such as a log or a connection.
-    """
-    recipe = vars(made).get("_recipe") or Recipe()
-    calls = (c for c in recipe.calls if name in parameters(c.cls) and not c.alters(name))
-    call = next((c for c in calls if c.is_ours or c.builds_parts), None)
-    is_property = isinstance(getattr(type(made), name, None), property)  # its setter is in charge
-    if call is None or plainly or is_property or _call_again(made, call, name, value, recipe):
-        setter(name, value)
-    if recipe.first is not None:
-        updated = tuple(
-            # No attribute shows a later reader what a property or `**kwargs` now stands for.
-            c._replace(given=c.given | {name: value})
-            if (name not in c.after if name in parameters(c.cls) else name in c.given)
-            else c
-            for c in vars(made)["_recipe"].calls
-        )
-        vars(made)["_recipe"] = Recipe(
-            updated, {**recipe.assigned, name: next_moment()}, recipe.first
-        )
-
-
-def _call_again(made: Any, call: Call, name: str, value: Any, recipe: Recipe) -> bool:
-    """Says whether the attribute is still to be set."""
-    given, before = arguments(made, call), state_of(made)
-    was = given.get(name, call.argument(name))
-    if any(v is LOST or isinstance(v, Iterator) for k, v in given.items() if k != name):
-        return True  # the call cannot be repeated
-    args, kwargs = spread(call.cls, given | {name: value}, call.positional)
-    vars(made)["_recipe"] = Recipe()
-    try:
-        call.cls.__init__(made, *args, **kwargs)  # type: ignore[misc]
-    except Exception as error:
-        _restore(made, before, recipe)
-        # A constructor may refuse what it converts its argument to, such as a list for a text.
-        converted = type(value) is type(before.get(name)) is not type(was)
-        if recipe.first is None or (converted and not isinstance(error, ConfigError)):
-            return True
-        raise
-    made_before = {c.cls: c.after for c in recipe.calls}
-    new, *inner = (  # each without the attributes that were there already, and are not its own
-        c._replace(
-            after={
-                k: v
-                for k, v in c.after.items()
-                if k in made_before.get(c.cls, ()) or k not in before
-            }
-        )
-        for c in vars(made)["_recipe"].calls
-    )
-    opaque = call.after.get(name) is was or call.is_ours
-    kept = {
-        key: old
-        for key, old in before.items()
-        if key != name
-        and (key in recipe.assigned or same(new.after.get(key), call.after.get(key, old), opaque))
-    }
-    after = new.after | {key: call.after[key] for key in kept if key in call.after}
-    outer = recipe.calls[: recipe.calls.index(call)]
-    calls = (*outer, new._replace(after=after, positional=call.positional), *inner)
-    _restore(made, kept, attrs.evolve(recipe, calls=calls))
-    return name not in after
-
-
-def _restore(made: object, attributes: dict[str, Any], recipe: Recipe) -> None:
-    for name, value in attributes.items():
-        object.__setattr__(made, name, value)
-    vars(made)["_recipe"] = recipe

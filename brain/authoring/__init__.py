@@ -12,13 +12,14 @@ from brain._runtime.threads import resolved as awaited
 from brain._runtime.threads import within
 from brain._values.attachment import Attachment
 from brain._values.exports import lazy
-from brain._values.messages import Message, ModelLike, Reply, ToolCall, Value
+from brain._values.messages import Message, ModelLike, OutputType, Reply, ToolCall, Value
 from brain._values.plain import clip, detached, to_text
 from brain._values.span import Step
 from brain._values.task import Prompt, as_task
 from brain._views.diagram import Part, Pen
 from brain.authoring import checks
 from brain.authoring._child import Child, ChildLike, ChildrenLike, register
+from brain.authoring._declared import Converted, DeclaredPattern, declared, setting
 from brain.authoring._hints import argument_for, gives_value, parse_as, takes_value
 from brain.authoring._pattern import BasePattern
 from brain.authoring._steplog import StepLog
@@ -39,9 +40,12 @@ __all__ = [
     "Child",
     "ChildLike",
     "ChildrenLike",
+    "Converted",
+    "DeclaredPattern",
     "Handover",
     "Message",
     "ModelLike",
+    "OutputType",
     "Part",
     "PatternResult",
     "Pen",
@@ -61,6 +65,7 @@ __all__ = [
     "checks",
     "clip",
     "current_run",
+    "declared",
     "detached",
     "gives_value",
     "model_limits",
@@ -69,6 +74,7 @@ __all__ = [
     "parallel_map",
     "parse_as",
     "register",
+    "setting",
     "takes_value",
     "to_text",
     "tool_names",

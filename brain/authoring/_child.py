@@ -135,11 +135,13 @@ class Child:
     Attributes:
         name: The name that it was given, or else its own.
         target: The pattern, function or tool.
+        description: What it is for, where a model chooses among children.
 
     >>> [child.name for child in Child.each([str.upper, ("tidy", str.strip)])]
     ['upper', 'tidy']
     """
 
+    description = ""
     _named: Named | None = None
 
     def __init__(self, given: ChildLike | tuple[str, ChildLike] | Child) -> None:
@@ -147,7 +149,8 @@ class Child:
         if isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], str):
             name, target = given
         if isinstance(target, Child):
-            name, self._named, target = name or target.name, target._named, target.target
+            self._named, self.description = target._named, target.description
+            name, target = name or target.name, target.target
         if isinstance(target, str):
             self._named = named(str(target))
             target = self._named.pattern

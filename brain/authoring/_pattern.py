@@ -22,7 +22,8 @@ from brain._runtime.frame import Scope, current_frame
 from brain._runtime.result import PatternResult
 from brain._values import checks
 from brain._values.messages import ModelLike, Value
-from brain._values.recipe import assign, parameters, recipe_of, wrap_method
+from brain._values.plain import state_of
+from brain._values.recipe import wrap_method
 from brain._views.diagram import Part, Pen
 from brain.errors import ConfigError
 from brain.tools._tool import Tool, pattern_tool
@@ -46,7 +47,7 @@ class BasePattern(Runnable, abc.ABC):
         if name is not None or not hasattr(self, "name"):
             object.__setattr__(self, "name", name if name is None else checks.text("name", name))
         if model is not None or not hasattr(self, "model"):
-            object.__setattr__(self, "model", _checked_model(model))
+            object.__setattr__(self, "model", checked_model(model))
 
     @abc.abstractmethod
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
@@ -161,33 +162,44 @@ class BasePattern(Runnable, abc.ABC):
         return [getattr(each, "model", None) for each in patterns_in(self)]
 
     def _copied_from(self, original: Any) -> None:
-        """`replace` has made this pattern of another."""
+        """Called on a copy that `replace` has made, to take over what the two should share."""
 
     @classmethod
     def _wrap_methods(cls) -> None:
         super()._wrap_methods()
-        wrap_method(cls, "run", _ending)
-
-    def _assign(self, name: str, value: Any, setter: Any = None) -> None:
-        # A subclass may keep anything under these two names, and None leaves them as they are.
-        is_free = name in ("name", "model") and (value is None or not _takes(self, name))
-        assign(self, name, value, setter or object.__setattr__.__get__(self), plainly=is_free)
+        wrap_method(cls, "run", _as_base_run)
 
     if not TYPE_CHECKING:
 
         def __setattr__(self, name, value):
-            if "_recipe" not in vars(self) or getattr(current_frame(), "pattern", None) is self:
-                super().__setattr__(name, value)  # it is being made, or keeps count as it runs
-            else:
-                self._assign(name, value, super().__setattr__)
+            if "_recipe" in vars(self):
+                self._assign_and_note({name: value}, super().__setattr__)
+            else:  # it is being made
+                super().__setattr__(name, value)
+
+    def _assign_and_note(self, values: dict[str, Any], setter: Callable[[str, Any], None]) -> None:
+        """Set attributes, and note that in the recipe, so that a copy gets them too."""
+        recipe = vars(self)["_recipe"]
+        # What a pattern sets during its own run, such as a counter, is no setting.
+        if getattr(current_frame(), "pattern", None) is self or not recipe.concerns(values):
+            self._assign(values, setter)
+            return
+        before = state_of(self)
+        self._assign(values, setter)
+        changed = {k: v for k, v in state_of(self).items() if v is not before.get(k) or k in values}
+        vars(self)["_recipe"] = recipe.with_assignments(values, changed)
+
+    def _assign(self, values: dict[str, Any], setter: Callable[[str, Any], None]) -> None:
+        for name, value in values.items():
+            setter(name, value)
 
     def __getstate__(self) -> object:
         state: Any = super().__getstate__()
         if type(self).__getstate__ is not BasePattern.__getstate__ or type(state) is not dict:
             return state
-        from brain.authoring._pickling import portable
+        from brain.authoring._settings import portable_recipe
 
-        return {**state, "_recipe": portable(self)} if "_recipe" in state else state
+        return {**state, "_recipe": portable_recipe(self)} if "_recipe" in state else state
 
     def __str__(self) -> str:
         """The Python that builds it, with functions by their names, and no key or password."""
@@ -200,24 +212,27 @@ class BasePattern(Runnable, abc.ABC):
         return f"<{cls}>" if name == cls else f"<{cls} {name!r}>"
 
 
-def _ending(run: Callable[..., Any]) -> Callable[..., Any]:
-    """So that `super().run()` gives a result too, where `StepLog.need` ends the base's body."""
+def _as_base_run(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap `run`, so that it also works where a subclass calls it as `super().run()`."""
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        frame = current_frame()
+        # The caller may change the answer, so nothing in here can be streamed as that.
+        is_base = frame and getattr(type(frame.pattern), "run", None) is not wrapper
+        if frame and is_base:
+            was_in_base, frame.in_base_run, frame.answer_follows = frame.in_base_run, True, False
         try:
             return run(*args, **kwargs)
-        except Ended as ended:
+        except Ended as ended:  # `StepLog.need` ends this body, and not the subclass's
             return ended.result
+        finally:
+            if frame and is_base:
+                frame.in_base_run = was_in_base
 
     return wrapper
 
 
-def _takes(pattern: BasePattern, name: str) -> bool:
-    calls = recipe_of(pattern).calls
-    return any(call.cls is not BasePattern and name in parameters(call.cls) for call in calls)
-
-
-def _checked_model(model: ModelLike | None) -> ModelLike | None:
+def checked_model(model: ModelLike | None) -> ModelLike | None:
     """A misspelt provider is refused now. Its key is not looked for until it is called."""
     for each in model if isinstance(model, list | tuple) else [model]:
         if isinstance(each, str) and each.strip().partition(":")[0] != "local":

@@ -19,9 +19,9 @@ import attrs
 from brain._runtime.dispatch import Runnable
 from brain._values.plain import fields_of
 from brain._values.recipe import (
+    Call,
     Recipe,
     Remembered,
-    arguments,
     as_given,
     parameters,
     recipe_of,
@@ -30,8 +30,8 @@ from brain._values.recipe import (
 )
 from brain._values.secrets import is_secret, masked, masked_setting, without_passwords
 from brain.authoring._child import Named
-from brain.authoring._settings import dotted, edits, is_edited
-from brain.authoring._tree import assigned, made_by, parts
+from brain.authoring._settings import attribute_key, dotted, edits, is_edited
+from brain.authoring._tree import assigned, given_to
 from brain.tools._tool import Tool, pattern_in
 
 # Whoever sets this sees each value that is printed, and may give other Python for it.
@@ -55,7 +55,7 @@ def code_of(value: Any, above: tuple[int, ...] = (), cyclic: set[int] | None = N
         return _tool(value, code)
     if isinstance(value, Remembered) and vars(value).get("_recipe", Recipe()).calls:
         call = recipe_of(value).calls[0]
-        return _call(type(value), call.given, call.positional, code)
+        return _call(type(value).__name__, call, call.given, code)
     if (plain := as_given(value)) is not value:
         return code(plain)
     if type(value) in (list, tuple, set):
@@ -104,13 +104,14 @@ def _single(value: Any, code: Any) -> str:
 
 
 def _pattern(pattern: Runnable, code: Any) -> str:
-    call, now, made = recipe_of(pattern).calls[0], parts(pattern), made_by(pattern)
-    given = {k: v if k in made else now[k] for k, v in arguments(pattern, call).items()}
-    built = _call(type(pattern), given, call.positional, code)
-    known = now.keys() & {
-        n for c in recipe_of(pattern).calls for n in (*c.after, *parameters(c.cls))
+    """Its constructor's call, inside a `replace` if that leaves out a later change."""
+    call = recipe_of(pattern).calls[0]
+    built = _call(type(pattern).__name__, call, given_to(pattern, call), code)
+    later = {  # `replace` would refuse an attribute that the constructor does not make
+        attribute_key(pattern, name): value
+        for name, value in assigned(pattern).items()
+        if name in call.attributes or hasattr(type(pattern), name)
     }
-    later = {name: value for name, value in assigned(pattern).items() if name in known}
     later |= {dotted(path): value for path, value in edits(pattern).items()}
     return f"replace({built}, {code(later)})" if later else built
 
@@ -130,12 +131,12 @@ def _tool(tool: Tool[..., Any], code: Any) -> str:
     return _written("tool", [tool.function], options, code)
 
 
-def _call(cls: type, given: dict[str, Any], positional: bool, code: Any) -> str:
+def _call(name: str, call: Call, given: dict[str, Any], code: Any) -> str:
     """A key is left out where it has a default, which is then looked for as usual."""
-    optional = {name for name, each in parameters(cls).items() if each.default is not each.empty}
-    secret = {name for name, value in given.items() if is_secret(name, value)}
+    optional = {k for k, each in parameters(call.cls).items() if each.default is not each.empty}
+    secret = {k for k, value in given.items() if is_secret(k, value)}
     given = {k: masked_setting(k, v) for k, v in given.items() if k not in secret & optional}
-    return _written(cls.__name__, *spread(cls, given, positional), code)
+    return _written(name, *spread(call, given), code)
 
 
 def _written(name: str, args: list[Any], kwargs: dict[str, Any], code: Any) -> str:

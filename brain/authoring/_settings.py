@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import enum
 from collections import deque
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -12,12 +13,22 @@ import attrs
 from brain._runtime.dispatch import Runnable
 from brain._values.checks import describe
 from brain._values.plain import state_of
-from brain._values.recipe import LOST, arguments, next_moment, parameters, recipe_of, spread
-from brain._values.secrets import masked_setting, without_passwords
+from brain._values.recipe import (
+    Recipe,
+    arguments,
+    next_moment,
+    parameters,
+    recipe_of,
+    snapshot_of,
+    spread,
+)
+from brain._values.secrets import is_secret, masked_setting, without_passwords
 from brain.authoring._child import Child
+from brain.authoring._declared import DeclaredPattern
 from brain.authoring._tree import (
     Path,
     assigned,
+    given_to,
     is_labelled,
     items,
     made_by,
@@ -98,14 +109,23 @@ def replace(pattern: P, changes: Mapping[str, Any]) -> P:
 
 def edits(pattern: Runnable) -> Changes:
     """What was changed, after it was made, inside the patterns that it made itself."""
-    since, found = recipe_of(pattern).calls[0].moment, dict[Path, Any]()
-    made = made_by(pattern) - recipe_of(pattern).assigned.keys()
+    since, made, found = recipe_of(pattern).made_at, made_by(pattern), dict[Path, Any]()
+    covered: list[Path] = []
     for path, value in walk(pattern) if made else ():
-        is_covered = any(path[:n] in found for n in range(len(path) + 1))
+        is_covered = any(path[: len(each)] == each for each in covered)
         if path and path[0] in made and not is_covered and (inner := pattern_of(value)):
-            times = recipe_of(inner).assigned
-            found |= {(*path, k): v for k, v in parts(inner).items() if times.get(k, 0) > since}
+            times, later = recipe_of(inner).changed_at, assigned(inner)
+            for name, part in (parts(inner) | later).items():
+                if times.get(name, 0) > since:
+                    covered.append((*path, name))
+                    found[*path, attribute_key(inner, name) if name in later else name] = part
     return found
+
+
+def attribute_key(pattern: Runnable, name: str) -> str:
+    """How a path names an attribute: as `self.name` if a parameter has the same name."""
+    call = recipe_of(pattern).calls[0]
+    return f"self.{name}" if name in parameters(call.cls) or name in call.given else name
 
 
 def dotted(path: Path) -> str:
@@ -138,8 +158,10 @@ def _paths(text: str, places: list[tuple[Path, Any]]) -> list[Path]:
     named: dict[str, dict[Path, int]] = {}
     for path, value in places:
         if (inner := pattern_of(value)) is not None:
-            if last in state_of(inner) and dotted((*path, last)) == text:
-                return [(*path, last)]  # an attribute that is no parameter
+            is_attribute = last in state_of(inner) or hasattr(type(inner), last)
+            for key in (last, f"self.{last}") if is_attribute else ():
+                if dotted((*path, key)) == text and (key != last or last in state_of(inner)):
+                    return [(*path, key)]
             for name in {getattr(inner, "name", None), is_labelled(value) and value[0]}:
                 if isinstance(name, str):
                     named.setdefault(name, {})[path] = id(inner)
@@ -200,52 +222,69 @@ class _Copier:
         return getattr(value, "_make", type(value))(copies.values())
 
     def _pattern(self, old: Runnable, changes: Changes) -> Runnable:
-        recipe, now, made = recipe_of(old), parts(old), made_by(old)
-        call, changed = recipe.calls[0], {path[0] for path in changes}
-        given = arguments(old, call)
+        """Call the constructor, then repeat the assignments, then change the parts that it made."""
         if not changes:
             self._copies[id(old)] = old, old  # for a child that holds its parent
-        own = [n for n in now if n in given or (n in changed and n in parameters(call.cls))]
-        own = [n for n in own if n not in made or (n,) in changes]
-        given |= {name: self.copy(now[name], _below(changes, name)) for name in own}
-        if lost := [name for name, value in given.items() if value is LOST]:
+        call, later = recipe_of(old).calls[0], assigned(old)
+        given = self._arguments(old, changes, later)
+        args, kwargs = spread(call, given)
+        new = type(old)(*args, **kwargs)
+        before, self._copies[id(old)] = self._copies.get(id(old)), (new, old)
+        later = {name: value for name, value in later.items() if (name,) not in changes}
+        done = {name for name, value in given.items() if value is not None or (name,) in changes}
+        rest = {p: v for p, v in (edits(old) | changes).items() if p[0] not in {*done, *later}}
+        later = {name: self.copy(value, _below(changes, name)) for name, value in later.items()}
+        _set(new, later | {p[0].removeprefix("self."): v for p, v in rest.items() if len(p) == 1})
+        for name, value in parts(new).items():  # with other arguments, it may make other parts
+            if (below := _below(rest, name)) and () not in below:
+                _change_part(new, name, _Copier().copy(value, below))
+        if changes:  # the same pattern in another place is not changed
+            self._copies[id(old)] = before
+        now = parts(old) if changes else {}
+        direct = {path[0] for path in changes if not _enters_pattern(now.get(path[0]), path[1:])}
+        times = recipe_of(old).changed_at | dict.fromkeys(direct, next_moment())
+        vars(new)["_recipe"] = attrs.evolve(recipe_of(new), changed_at=times)
+        new._copied_from(old)  # type: ignore[attr-defined]
+        return new
+
+    def _arguments(self, old: Runnable, changes: Changes, later: dict[str, Any]) -> dict[str, Any]:
+        """What to give the copy's constructor. `later` has the attributes that are set after it."""
+        call = recipe_of(old).calls[0]
+        given = given_to(old, call)
+        for name in {path[0] for path in changes} & parameters(call.cls).keys() - given.keys():
+            if (name,) in changes or name not in {*later, *made_by(old)}:
+                given[name] = parts(old)[name]  # it was left at its default
+        for name, value in given.items():
+            is_passed = (name,) in changes or (name not in later and value is not None)
+            given[name] = self.copy(value, _below(changes, name) if is_passed else {})
+        if lost := [name for name, value in (later | given).items() if value is LOST]:
             raise ConfigError(
                 f"{old!r} has been pickled or copied, which left out its argument {lost[0]!r}. "
                 "Give that among the changes too, or use the original."
             )
-        args, kwargs = spread(call.cls, given, call.positional)
-        new = type(old)(*args, **kwargs)
-        before, self._copies[id(old)] = self._copies.get(id(old)), (new, old)
-        later = {name: value for name, value in assigned(old).items() if (name,) not in changes}
-        later = {name: self.copy(value, _below(changes, name)) for name, value in later.items()}
-        inside = {
-            path: v for path, v in (edits(old) | changes).items() if path[0] not in [*own, *later]
-        }
-        for name, value in (
-            later | {path[0]: v for path, v in inside.items() if not path[1:]}
-        ).items():
-            _set(new, name, value)
-        for name, value in parts(new).items():  # with other arguments, it may make other parts
-            if (below := _below(inside, name)) and () not in below:
-                object.__setattr__(new, name, _Copier().copy(value, below))
-        if changes:  # the same pattern in another place is not changed
-            self._copies[id(old)] = before
-        direct = {path[0] for path in changes if not _enters_pattern(now.get(path[0]), path[1:])}
-        times = recipe.assigned | dict.fromkeys(direct, next_moment())
-        vars(new)["_recipe"] = attrs.evolve(recipe_of(new), assigned=times)
-        new._copied_from(old)  # type: ignore[attr-defined]
-        return new
+        return given
 
 
-def _set(pattern: Runnable, name: str, value: Any) -> None:
-    """The class may be frozen."""
-    if isinstance(getattr(pattern, name, None), Child) and not isinstance(value, Child):
-        value = Child(value) if name not in _parameter_names(pattern) else value
-    pattern._assign(name, value)  # type: ignore[attr-defined]
+def _set(pattern: Any, values: dict[str, Any]) -> None:
+    """Assign attributes of a copy, even if its class is frozen."""
+    for name in values:
+        if isinstance(state_of(pattern).get(name), Child) and not _is_declared(pattern, name):
+            values[name] = values[name] if isinstance(values[name], Child) else Child(values[name])
+    if values:
+        pattern._assign_and_note(values, object.__setattr__.__get__(pattern))
 
 
-def _parameter_names(pattern: Runnable) -> set[str]:
-    return {name for call in recipe_of(pattern).calls for name in parameters(call.cls)}
+def _change_part(pattern: Runnable, name: str, value: Any) -> None:
+    """Put in the changed copy of a part. It still counts as made by the pattern's constructor."""
+    if _is_declared(pattern, name) and not isinstance(value, Child):
+        _set(pattern, {name: value})  # a subclass gave it to its base, which must convert it
+    else:
+        object.__setattr__(pattern, name, value)
+        vars(pattern)["_recipe"] = recipe_of(pattern).with_attributes({name: value})
+
+
+def _is_declared(pattern: Runnable, name: str) -> bool:
+    return isinstance(pattern, DeclaredPattern) and name in attrs.fields_dict(type(pattern))
 
 
 def _below(changes: Changes, key: Any) -> Changes:
@@ -259,4 +298,45 @@ def _enters_pattern(value: Any, path: Path) -> bool:
 
 
 def is_edited(pattern: Any) -> bool:
-    return any(recipe_of(p).assigned for _, value in walk(pattern) if (p := pattern_of(value)))
+    """Whether any setting at or below it was changed after it was made."""
+    return any(recipe_of(p).changed_at for _, value in walk(pattern) if (p := pattern_of(value)))
+
+
+class _Lost(enum.Enum):
+    LOST = "an argument that a pickle left out"
+
+
+LOST = _Lost.LOST
+_PICKLES = (str, int, float, bytes, type(None), type, enum.Enum, Runnable)
+
+
+class _PortableRecipe(Recipe):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe, (self.calls, self.made_at, self.assigned, self.changed_at)
+
+
+def portable_recipe(pattern: Runnable) -> Recipe:
+    """The recipe that goes into a pattern's pickle.
+
+    An argument that a user's class did not keep is left out, if it is secret or may not pickle.
+    """
+    recipe, now = recipe_of(pattern), state_of(pattern)
+    held = {id(value) for value in now.values()}
+
+    def is_safe(name: str, value: Any) -> bool:
+        if id(value) in held or (isinstance(value, _PICKLES) and not is_secret(name, value)):
+            return True
+        if type(value) is dict:
+            return all(is_safe(str(key), item) for key, item in value.items())
+        return type(value) in (list, tuple) and all(is_safe(name, item) for item in value)
+
+    def safe(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: value if is_safe(name, value) else LOST for name, value in values.items()}
+
+    calls = []
+    for call in recipe.calls:
+        given = arguments(pattern, call) if call.is_declared else safe(arguments(pattern, call))
+        attributes = snapshot_of({k: now[k] for k in call.attributes if k in now}, unless=given)
+        calls.append(call._replace(given=given, attributes=attributes))
+    later = safe({name: now.get(name, value) for name, value in assigned(pattern).items()})
+    return _PortableRecipe(tuple(calls), recipe.made_at, later, recipe.changed_at)

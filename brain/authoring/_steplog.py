@@ -13,15 +13,17 @@ import attrs
 from brain._runtime import result as outcome
 from brain._runtime.branches import parallel_map
 from brain._runtime.current import Handover
-from brain._runtime.deliveries import delivery_at
+from brain._runtime.deliveries import attachments_at, delivery_at
 from brain._runtime.dispatch import Ended
 from brain._runtime.effects import choose, name_of
 from brain._runtime.frame import INHERIT, Frame, current_frame
 from brain._runtime.record import BatchRow
 from brain._runtime.result import PatternResult, is_rejection, last_rejection
 from brain._runtime.threads import resolved
+from brain._values.attachment import Attachment
 from brain._values.plain import digest
 from brain._values.span import DONE, Span, Step
+from brain._values.task import as_task
 from brain._values.turn import EDITED, LEARNT, WRITTEN
 from brain.authoring._child import Child, ChildLike
 from brain.authoring._hints import argument_for
@@ -68,13 +70,16 @@ class StepLog:
     ['Hi!', 'Hi!!']
     """
 
+    _next: tuple[str | None, Handover | None] = None, None  # the task that `hand_on` last gave
+    _files: list[Attachment] | None = None  # those that go with it. None for the pattern's own
+
     def __init__(self, key: str | None, /, **kwargs: Any) -> None:
         frame = current_frame()
         if frame is None:
             raise ConfigError("A StepLog belongs to one run. Make it inside the pattern's run().")
         frame.progress = self._so_far
         self._key, self._kwargs = key, kwargs
-        self._span, self._from_trace = frame.span, False
+        self._span, self._attempt, self._from_trace = frame.span, frame.run, False
         self._log: list[Entry] = []
         self.metadata: dict[str, Any] = {}
 
@@ -190,6 +195,39 @@ class StepLog:
         if sum(result.ok for result in results) < needed or any(map(_is_rejected, results)):
             self._end(results, answer=answer)
         return results
+
+    def hand_on(
+        self, result: PatternResult, text: str | None = None, *, keep_attachments: bool = False
+    ) -> str:
+        """The task for the next child, made of the last one's result.
+
+        If the result has sources, they become this pattern's, and the child that is given this task
+        finds them in `current_run().handover`.
+
+        Args:
+            result: What the last child gave.
+            text: A task to use in place of its answer. The sources are not handed over with that.
+            keep_attachments: Whether this pattern's attachments go to every child. Otherwise they
+                go as far as the first that calls a model, since later ones work on its answer.
+        """
+        task, handover = result.answer if text is None else text, None
+        if result.metadata and (sources := self.sources(result)):
+            for key in ("cited", "unknown_citations"):  # they were about the earlier sources
+                self.metadata.pop(key, None)
+            self.metadata.update(sources)
+            # A loop that 0.2 paused had handed nothing over, and must go on as it began.
+            if text is None and not (keep_attachments and self._attempt.record.is_before_owners):
+                handover = Handover(sources["question"], sources["sources"])
+        if not keep_attachments and (
+            self._attempt.has_attachments or type(result.answer) is not str
+        ):
+            files = attachments_at(_frame()) if self._files is None else self._files
+            new = getattr(result.answer, "attachments", ())
+            if files or type(result.answer) is not str:
+                self._files = [*(() if result.usage.model_calls else files), *new]
+        task = task if self._files is None else as_task(task, self._files)
+        self._next = task, handover
+        return task
 
     def race(
         self, jobs: Iterable[Job], accept: Callable[[Any], object] | None = None
@@ -352,6 +390,8 @@ class StepLog:
 
     def _run(self, child: Any, task: str, handover: Any, kwargs: dict[str, Any]) -> Span:
         child = child if type(child) is Child else Child(child)
+        if task is self._next[0] and handover is INHERIT:
+            handover = self._next[1]
         span: Span = child.span(
             current_frame() or _frame(),
             task,

@@ -13,7 +13,7 @@ import attrs
 
 from brain._runtime.dispatch import Runnable
 from brain._values.plain import closure_of, state_of
-from brain._values.recipe import Parameter, arguments, as_given, parameters, recipe_of, same
+from brain._values.recipe import Call, Parameter, arguments, as_given, parameters, recipe_of, same
 from brain._values.task import Prompt
 from brain.authoring._child import Child, Named
 from brain.tools._tool import Tool, pattern_in
@@ -22,28 +22,41 @@ Path = tuple[Any, ...]
 
 
 def parts(pattern: Runnable) -> dict[str, Any]:
-    """Its constructor's parameters, those of its bases, and the attributes that add to them."""
+    """A pattern's settings by name, each in the form in which it was given.
+
+    They are its constructor's parameters, those of a declared base, the attributes that hold other
+    patterns or tools, and public attributes that were assigned after it was made.
+    """
     found: dict[str, Any] = {}
     recipe, now = recipe_of(pattern), _attributes(pattern)
     for call in recipe.calls:
         defaults = {name: _default(p, now) for name, p in parameters(call.cls).items()}
-        for name, value in (defaults | arguments(pattern, call)).items():
-            value = value.template if isinstance(value, Prompt) else value
-            found.setdefault(name, _with_names(value, now.get(name)))
-    given = {id(each) for value in found.values() for each in runnables(value)}
+        found |= {k: v for k, v in (defaults | given_to(pattern, call)).items() if k not in found}
+    later = assigned(pattern)
+    found |= {name: value for name, value in later.items() if name in found}
+    known = {id(each) for value in found.values() for each in runnables(value)}
+    ours = [name for call in recipe.calls if call.is_declared for name in call.attributes]
     for name, value in now.items():
-        is_free = found.get(name) is None and not (name[0] == "_" and _is_ours(pattern, name))
-        is_new = name in recipe.assigned and name not in found and name[0] != "_"
-        own = (each for each in runnables(value) if id(each) not in given and not _is_inner(each))
+        is_free = found.get(name) is None and not (name[0] == "_" and name in ours)
+        is_new = name in later and name not in found and name[0] != "_"
+        own = (each for each in runnables(value) if id(each) not in known and not _is_inner(each))
         if is_new or (is_free and any(True for _ in own)):
             found[name] = value
     return found
 
 
+def given_to(pattern: Runnable, call: Call) -> dict[str, Any]:
+    """The arguments of one of its constructor calls, with each registered name marked as such."""
+    now = state_of(pattern)
+    return {
+        name: value.template if isinstance(value, Prompt) else _with_names(value, now.get(name))
+        for name, value in arguments(pattern, call).items()
+    }
+
+
 def made_by(pattern: Runnable) -> set[str]:
     """The parts that its constructor makes itself, and is not given."""
-    call = recipe_of(pattern).calls[0]
-    given = arguments(pattern, call)
+    given = arguments(pattern, recipe_of(pattern).calls[0]) | assigned(pattern)
     return {
         name
         for name, value in parts(pattern).items()
@@ -52,21 +65,25 @@ def made_by(pattern: Runnable) -> set[str]:
 
 
 def assigned(pattern: Runnable) -> dict[str, Any]:
-    """What was changed after it was made, beside its own constructor's parameters."""
+    """The attributes that were changed after it was made, and that its arguments do not cover.
+
+    A copy gets them by assignment. Passing one to a user's constructor instead could give another
+    value, as with `self.wait = wait * 60`.
+    """
     recipe, now = recipe_of(pattern), state_of(pattern)
-    own, *bases = recipe.calls
-    in_place = (
-        name
-        for call in bases
-        for name in parameters(call.cls)
-        if name in now and not same(now[name], own.after.get(name))
-    )
-    taken = {*parameters(own.cls), *own.given}
-    names = [n for n in (*recipe.assigned, *in_place) if n not in taken]
-    values = now | parts(pattern) if names else {}
-    altered = {n: now[n] for n in parameters(own.cls) if own.alters(n) and n in now}
-    overwritten = {n: value for n, value in altered.items() if not same(value, own.after[n])}
-    return {name: values[name] for name in names if name in values} | overwritten
+    own, base = recipe.calls[0], recipe.calls[-1]
+    found = {name: now.get(name, value) for name, value in recipe.assigned.items()}
+    # A list may be changed in place, and an attrs class may set an attribute without telling.
+    settings = parameters(own.cls) | parameters(base.cls)
+    for name, value in now.items():
+        before = own.attributes.get(name, value)
+        if before is not value and not same(value, before):
+            is_child = name[0] != "_" and name in own.attributes and any(runnables(value))
+            found |= {name: value} if name in settings or is_child else {}
+    if own.is_declared:
+        return {name: value for name, value in found.items() if name not in settings}
+    declared = given_to(pattern, base) if found and base.is_declared else {}
+    return {name: declared.get(name, value) for name, value in found.items()}
 
 
 def pattern_of(value: Any) -> Runnable | None:
@@ -185,12 +202,6 @@ def _attributes(pattern: Runnable) -> dict[str, Any]:
         if not name.startswith("__") and any(True for _ in runnables(value))
     }
     return shared | state_of(pattern)
-
-
-def _is_ours(pattern: Runnable, name: str) -> bool:
-    calls = recipe_of(pattern).calls
-    first = next((c for c in reversed(calls) if name in c.after), calls[0])
-    return first.is_ours
 
 
 def _is_inner(value: Any) -> bool:

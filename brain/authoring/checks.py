@@ -24,6 +24,7 @@ __all__ = [
     "amount",
     "describe",
     "function",
+    "functions",
     "import_extra",
     "instructions",
     "memory",
@@ -38,6 +39,12 @@ __all__ = [
     "texts",
     "whole_number",
 ]
+
+
+def functions(name: str, given: Any, *parameters: str) -> list[Any]:
+    """None, one function or several, as a list. Each is checked as by `function`."""
+    many = isinstance(given, Iterable) and not isinstance(given, str) and not callable(given)
+    return [function(name, f, *parameters) for f in (given if many else [given]) if f is not None]
 
 
 def score(name: str, value: Any) -> float | None:

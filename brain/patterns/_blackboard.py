@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
+from dataclasses import KW_ONLY
 from typing import Any
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
+    Converted,
+    DeclaredPattern,
     Handover,
-    ModelLike,
     Part,
     PatternResult,
     Pen,
     Prompt,
     StepLog,
     checks,
+    declared,
+    setting,
 )
 from brain.errors import ConfigError
 from brain.parsing import parse_choice
@@ -45,7 +49,8 @@ _SOLVED = r"(?im)^[^\w\n]*(?:solved|done)[*`.! ]*(?:$|:[* ]*(?P<answer>(?s:.*)))
 _DENIAL = r"(?i)\W*(?:no|false|not yet)\W*(?:\n.*)*"
 
 
-class Blackboard(BasePattern):
+@declared
+class Blackboard(DeclaredPattern):
     """Experts add to a shared board until the problem is solved.
 
     It ends as `condition` or `max_rounds`. The answer is the controller's, if it gave one, and
@@ -69,25 +74,20 @@ class Blackboard(BasePattern):
     ('It is Swiss.', 'condition')
     """
 
-    def __init__(
-        self,
-        experts: TeamLike,
-        controller: ChildLike | None = None,
-        *,
-        max_rounds: int = 5,
-        prompt: str = CONTRIBUTE,
-        controller_prompt: str = CONTROL,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.experts, self.descriptions = team(experts)
+    experts: Converted[TeamLike, list[Child]] = setting(team)
+    controller: Converted[ChildLike | None, Child | None] = setting(
+        Child, default=None, optional=True
+    )
+    _: KW_ONLY
+    max_rounds: int = setting(checks.whole_number, default=5)
+    prompt: Converted[str, Prompt] = setting(Prompt, "name", "task", "board", default=CONTRIBUTE)
+    controller_prompt: Converted[str, Prompt] = setting(
+        Prompt, "task", "board", "experts", default=CONTROL
+    )
+
+    def settings_changed(self, names: Collection[str]) -> None:
         if not self.experts:
             raise ConfigError("Blackboard needs at least one expert, but got none.")
-        self.controller = None if controller is None else Child(controller)
-        self.max_rounds = checks.whole_number("max_rounds", max_rounds)
-        self.prompt = Prompt(prompt, "name", "task", "board")
-        self.controller_prompt = Prompt(controller_prompt, "task", "board", "experts")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("blackboard_steps", **kwargs)
@@ -128,7 +128,7 @@ class Blackboard(BasePattern):
     def _case(self, controller: Child, task: str, board: list[dict[str, str]]) -> str:
         if controller.is_function:
             return f"{task}\n{_shown(board)}".rstrip()
-        experts = roster(self.descriptions)
+        experts = roster(self.experts)
         return self.controller_prompt.fill(task=task, board=_shown(board), experts=experts)
 
     def _solution(self, reply: str, latest: str) -> str | None:
@@ -139,7 +139,7 @@ class Blackboard(BasePattern):
             before = ""
         elif not LISTED_OR_QUOTED.match(last):  # "- Done: the dates" reports on progress
             found = re.match(_SOLVED, last)
-        if not found or reply in self.descriptions:
+        if not found or any(reply == expert.name for expert in self.experts):
             return None
         answer = (found["answer"] or "").strip()
         if re.fullmatch(_DENIAL, answer):
@@ -149,7 +149,7 @@ class Blackboard(BasePattern):
         return answer
 
     def _next(self, reply: str, after: Child) -> Child:
-        names = list(self.descriptions)
+        names = [expert.name for expert in self.experts]
         name = parse_choice(reply, names)
         return self.experts[
             names.index(name) if name else (names.index(after.name) + 1) % len(names)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
+    Converted,
+    DeclaredPattern,
     Message,
-    ModelLike,
     Part,
     PatternResult,
     Pen,
@@ -19,14 +20,19 @@ from brain.authoring import (
     StepLog,
     checks,
     current_run,
+    declared,
+    setting,
 )
 from brain.memory import Conversation, Turn
 
 if TYPE_CHECKING:
     from brain.stores import Store
 
+SUMMARY = Turn.SUMMARY_PROMPT
 
-class Chat(BasePattern):
+
+@declared
+class Chat(DeclaredPattern):
     """Give a whole tree a conversation: the agents below see the earlier turns.
 
     A turn is the user's message and the tree's final answer. One that waits for a person, was
@@ -47,23 +53,17 @@ class Chat(BasePattern):
     """
 
     _begins_chat = True
-    _runner_store: Store | None = None  # set by a Runner above it
+    _runner_store = None  # the store of a Runner around it, for `conversation` outside a run
 
-    def __init__(
-        self,
-        pattern: ChildLike,
-        *,
-        store: str | os.PathLike[str] | Store | None = None,
-        max_tokens: int | None = None,
-        summary_prompt: str = Turn.SUMMARY_PROMPT,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.pattern, self.store = Child(pattern), store
-        self.max_tokens = checks.optional_cap("max_tokens", max_tokens)
-        self.summary_prompt = Prompt(summary_prompt, "turns", "words")
-        self._held = Conversation(store)
+    pattern: Converted[ChildLike, Child] = setting(Child)
+    _: KW_ONLY
+    store: str | os.PathLike[str] | Store | None = None
+    max_tokens: int | None = setting(checks.optional_cap, default=None)
+    summary_prompt: Converted[str, Prompt] = setting(Prompt, "turns", "words", default=SUMMARY)
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        if "store" in names:
+            self._held = Conversation(self.store)
 
     def conversation(self, id: str | Callable[[Any], str] = "default") -> Conversation:
         """The conversation with this id, to read or clear."""
@@ -106,6 +106,9 @@ class Chat(BasePattern):
         kept = self._held.sibling(id, None if self.store else runner_store)
         kept.max_tokens = self.max_tokens
         return kept
+
+    def _use_store(self, store: Store) -> None:
+        vars(self)["_runner_store"] = store
 
     def _copied_from(self, original: Chat) -> None:
         if self.store == original.store:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY
 from typing import Any
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
     Prompt,
     StepLog,
     checks,
+    declared,
+    setting,
 )
 from brain.errors import ConfigError
 from brain.parsing import parse_approval
@@ -43,7 +46,8 @@ Feedback on it:
 Write the new version, and nothing else."""
 
 
-class Critique(BasePattern):
+@declared
+class Critique(DeclaredPattern):
     """A generator drafts, critics review, and the generator revises until they approve.
 
     It returns the last draft, and ends as `approved` or `max_rounds`. `metadata["feedback"]` lists
@@ -65,55 +69,46 @@ class Critique(BasePattern):
     ('Good morning', 'approved')
     """
 
-    def __init__(
-        self,
-        generator: ChildLike,
-        critic: ChildLike | ChildrenLike,
-        *,
-        max_rounds: int = 3,
-        approved: Callable[[Any], object] | None = None,
-        quorum: int | None = None,
-        review_prompt: str = REVIEW,
-        revise_prompt: str = REVISE,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.generator = Child(generator)
-        self.critic = self.critics = Child.one_or_more(critic)
-        count = len(self.critics)
-        if not count:
+    generator: Converted[ChildLike, Child] = setting(Child)
+    critic: Converted[ChildLike | ChildrenLike, list[Child]] = setting(Child.one_or_more)
+    _: KW_ONLY
+    max_rounds: int = setting(checks.whole_number, default=3)
+    approved: Callable[[Any], object] | None = setting(checks.function, "review", default=None)
+    quorum: int | None = setting(checks.optional_cap, default=None)
+    review_prompt: Converted[str, Prompt] = setting(Prompt, "task", "draft", default=REVIEW)
+    revise_prompt: Converted[str, Prompt] = setting(
+        Prompt, "task", "draft", "feedback", default=REVISE
+    )
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        if not (count := len(self.critic)):
             raise ConfigError("Critique needs at least one critic, but the list is empty.")
-        self.max_rounds = checks.whole_number("max_rounds", max_rounds)
-        self.approved = checks.function("approved", approved, "review") or parse_approval
-        self.quorum = checks.optional_cap("quorum", quorum) or count
-        if self.quorum > count:
-            raise ConfigError(f"quorum is {quorum}, but there are only {count} critics.")
-        self.review_prompt = Prompt(review_prompt, "task", "draft")
-        self.revise_prompt = Prompt(revise_prompt, "task", "draft", "feedback")
+        if self.quorum and self.quorum > count:
+            raise ConfigError(f"quorum is {self.quorum}, but there are only {count} critics.")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("critique_steps", **kwargs)
-        brief, draft = task, PatternResult()
+        brief, draft, quorum = task, PatternResult(), self.quorum or len(self.critic)
         for round in range(1, self.max_rounds + 1):
             draft = steps.need(self.generator, brief, round=round, answer=draft.answer or None)
             case = self.review_prompt.fill(task=task, draft=draft.answer)
-            jobs = [(critic, case) for critic in self.critics]
-            results = steps.need_all(jobs, at_least=self.quorum, round=round, answer=draft.answer)
+            jobs = [(critic, case) for critic in self.critic]
+            results = steps.need_all(jobs, at_least=quorum, round=round, answer=draft.answer)
             reviews = [result.answer for result in results if result.ok]
             feedback = [text for text in reviews if not self._approves(steps, text, draft.answer)]
-            if len(reviews) - len(feedback) >= self.quorum:
+            if len(reviews) - len(feedback) >= quorum:
                 return steps.finish(draft, "approved", feedback=feedback)
             notes = "\n\n".join(feedback)
             brief = self.revise_prompt.fill(task=task, draft=draft.answer, feedback=notes)
         return steps.finish(draft, "max_rounds", feedback=feedback)
 
     def draw_flow(self, pen: Pen) -> Part:
-        draft, critics = pen.child(self.generator), list(map(pen.child, self.critics))
+        draft, critics = pen.child(self.generator), list(map(pen.child, self.critic))
         verdict = pen.node("approved?", "decision")
         reviewed = pen.fan(draft, critics, verdict)
         pen.link(verdict, draft, f"revise (max {self.max_rounds})", dashed=True)
         return reviewed
 
     def _approves(self, steps: StepLog, review: str, draft: str) -> bool:
-        return steps.holds(self.approved, review, role="Critique: approved", answer=draft)
+        approved = self.approved or parse_approval
+        return steps.holds(approved, review, role="Critique: approved", answer=draft)

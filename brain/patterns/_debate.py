@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import KW_ONLY
 from typing import Any
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
+    Converted,
+    DeclaredPattern,
     Handover,
-    ModelLike,
     Part,
     PatternResult,
     Pen,
@@ -21,6 +22,8 @@ from brain.authoring import (
     StepLog,
     checks,
     current_run,
+    declared,
+    setting,
 )
 from brain.errors import ConfigError
 
@@ -63,7 +66,8 @@ def countable(key: Hashable) -> Hashable:
     return key
 
 
-class Debate(BasePattern):
+@declared
+class Debate(DeclaredPattern):
     """Debaters answer apart, then see each other's answers and revise.
 
     It ends as `condition` once all agree, and else as `max_rounds`.
@@ -82,35 +86,25 @@ class Debate(BasePattern):
     '5'
     """
 
-    def __init__(
-        self,
-        debaters: ChildrenLike,
-        judge: ChildLike | None = None,
-        *,
-        rounds: int = 2,
-        key: Callable[[Any], Hashable] | None = None,
-        prompt: str = REVISE,
-        judge_prompt: str = JUDGE,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.debaters = Child.each(debaters)
+    debaters: Converted[ChildrenLike, list[Child]] = setting(Child.each)
+    judge: Converted[ChildLike | None, Child | None] = setting(Child, default=None, optional=True)
+    _: KW_ONLY
+    rounds: int = setting(checks.whole_number, default=2)
+    key: Callable[[Any], Hashable] | None = setting(checks.function, "answer", default=None)
+    prompt: Converted[str, Prompt] = setting(Prompt, "task", "own", "others", default=REVISE)
+    judge_prompt: Converted[str, Prompt] = setting(Prompt, "task", "answers", default=JUDGE)
+
+    def settings_changed(self, names: Collection[str]) -> None:
         if len(self.debaters) < 2:
             raise ConfigError(f"Debate needs at least 2 debaters, got {len(self.debaters)}.")
-        self.judge = None if judge is None else Child(judge)
-        self.rounds = checks.whole_number("rounds", rounds)
-        self.key = checks.function("key", key, "answer") or conclusion
-        self.prompt = Prompt(prompt, "task", "own", "others")
-        self.judge_prompt = Prompt(judge_prompt, "task", "answers")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("debate_steps", **kwargs)
+        key = self.key or conclusion
         jobs: list[Any] = [(debater, task) for debater in self.debaters]
         for round in range(1, self.rounds + 1):
             results = steps.need_all(jobs, round=round)
-            answers = [result.answer for result in results]
-            keys = [steps.call(self.key, a, role="Debate: key", read=countable) for a in answers]
+            keys = [steps.call(key, r.answer, role="Debate: key", read=countable) for r in results]
             if agreed := len(set(keys)) == 1:
                 break
             jobs = [

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import attrs
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildrenLike,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
     StepLog,
     checks,
+    declared,
+    setting,
 )
 from brain.errors import ConfigError
 
 Accept = Callable[[PatternResult], object]
 
 
-class Fallback(BasePattern):
+@declared
+class Fallback(DeclaredPattern):
     """Try patterns in order, and pass on the first result that is ok and accepted.
 
     A pause, a person's rejection or a stop of the enclosing budget passes through. If none
@@ -38,19 +41,12 @@ class Fallback(BasePattern):
     'HI'
     """
 
-    def __init__(
-        self,
-        patterns: ChildrenLike,
-        accept: Accept | None = None,
-        *,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.patterns = Child.each(patterns)
+    patterns: Converted[ChildrenLike, list[Child]] = setting(Child.each)
+    accept: Accept | None = setting(checks.function, "result", default=None)
+
+    def settings_changed(self, names: Collection[str]) -> None:
         if not self.patterns:
             raise ConfigError("Fallback needs at least one pattern, but the list is empty.")
-        self.accept = checks.function("accept", accept, "result")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("fallback_steps", **kwargs)

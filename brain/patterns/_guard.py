@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import KW_ONLY
 from itertools import islice
 from typing import Any, Generic, Literal
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
@@ -19,14 +20,18 @@ from brain.authoring import (
     Value,
     checks,
     current_run,
+    declared,
     name_of,
+    setting,
 )
 from brain.errors import ConfigError
 
 Check = Callable[[Any], object]
+Checks = Converted[Check | Iterable[Check] | None, list[Check]]
 
 
-class Guard(BasePattern, Generic[Value]):
+@declared
+class Guard(DeclaredPattern, Generic[Value]):
     """Check the task before a pattern runs, and its result after.
 
     A check fails by giving False, a reason as text, `(False, reason)` or a failed result, or by
@@ -50,23 +55,15 @@ class Guard(BasePattern, Generic[Value]):
     error: Guard withheld the answer: too long
     """
 
-    def __init__(
-        self,
-        pattern: ChildLike[Value],
-        *,
-        before: Check | Iterable[Check] | None = None,
-        after: Check | Iterable[Check] | None = None,
-        on_violation: Literal["fail", "warn"] = "fail",
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.pattern = Child(pattern)
-        self.before = _listed("before", before, "task")
-        self.after = _listed("after", after, "result")
-        if on_violation not in ("fail", "warn"):
-            raise ConfigError(f'on_violation must be "fail" or "warn", got {on_violation!r}.')
-        self.on_violation = on_violation
+    pattern: Converted[ChildLike[Value], Child] = setting(Child)
+    _: KW_ONLY
+    before: Checks = setting(checks.functions, "task", default=None)
+    after: Checks = setting(checks.functions, "result", default=None)
+    on_violation: Literal["fail", "warn"] = "fail"
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        if self.on_violation not in ("fail", "warn"):
+            raise ConfigError(f'on_violation must be "fail" or "warn", got {self.on_violation!r}.')
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("guard_steps", **kwargs)
@@ -101,13 +98,6 @@ class Guard(BasePattern, Generic[Value]):
     def _violations(self, steps: StepLog, tests: list[Check], subject: object) -> list[str]:
         reasons = filter(None, (_violation(steps, check, subject) for check in tests))
         return list(islice(reasons, 1 if self.on_violation == "fail" else None))
-
-
-def _listed(name: str, given: Any, parameter: str) -> list[Check]:
-    many = isinstance(given, Iterable) and not isinstance(given, str) and not callable(given)
-    return [
-        checks.function(name, f, parameter) for f in (given if many else [given]) if f is not None
-    ]
 
 
 def _violation(steps: StepLog, check: Check, subject: object) -> str:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import Any, Generic
 
 import attrs
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
@@ -22,7 +23,9 @@ from brain.authoring import (
     ask_human,
     checks,
     current_run,
+    declared,
     parse_as,
+    setting,
 )
 
 REVISE = """\
@@ -36,10 +39,12 @@ The reviewer asks for these changes:
 
 Write the new version, and nothing else."""
 
+Reviewer = Callable[[dict[str, Any]], Any]
 _OUTCOMES: Any = {"approve": "passed", "edit": "edited", "reject": "rejected"}
 
 
-class HITL(BasePattern, Generic[Value]):
+@declared
+class HITL(DeclaredPattern, Generic[Value]):
     """A person reviews the child's answer, or the task itself if there is no child.
 
     The decision is one of:
@@ -64,25 +69,15 @@ class HITL(BasePattern, Generic[Value]):
     'Hello'
     """
 
-    def __init__(
-        self,
-        pattern: ChildLike[Value] | None = None,
-        *,
-        question: str = "Do you approve this?",
-        reviewer: Callable[[dict[str, Any]], Any] | None = None,
-        expires: float | None = None,
-        max_revisions: int = 20,
-        prompt: str = REVISE,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.pattern = None if pattern is None else Child(pattern)
-        self.question = checks.text("question", question)
-        self.reviewer = checks.function("reviewer", reviewer, "question")
-        self.expires = None if expires is None else checks.amount("expires", expires)
-        self.max_revisions = checks.whole_number("max_revisions", max_revisions)
-        self.prompt = Prompt(prompt, "task", "draft", "feedback")
+    pattern: Converted[ChildLike[Value] | None, Child | None] = setting(
+        Child, default=None, optional=True
+    )
+    _: KW_ONLY
+    question: str = setting(checks.text, default="Do you approve this?")
+    reviewer: Reviewer | None = setting(checks.function, "question", default=None)
+    expires: float | None = setting(checks.amount, default=None, optional=True)
+    max_revisions: int = setting(checks.whole_number, default=20)
+    prompt: Converted[str, Prompt] = setting(Prompt, "task", "draft", "feedback", default=REVISE)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("hitl_steps", **kwargs)

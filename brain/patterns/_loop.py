@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY
 from typing import Any
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
     StepLog,
     checks,
+    declared,
+    setting,
 )
 from brain.errors import ConfigError
 
+Until = Callable[[Any, int], object]
 
-class Loop(BasePattern):
+
+@declared
+class Loop(DeclaredPattern):
     """Feed a pattern its own answer until a condition holds.
 
     Args:
@@ -33,28 +39,21 @@ class Loop(BasePattern):
     ('Hi!!!', 'condition')
     """
 
-    def __init__(
-        self,
-        body: ChildLike | ChildrenLike,
-        until: Callable[[Any, int], object] | None = None,
-        *,
-        max_iterations: int = 5,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.body = Child.one_or_more(body)
+    body: Converted[ChildLike | ChildrenLike, list[Child]] = setting(Child.one_or_more)
+    until: Until | None = setting(checks.function, "text", "round", default=None)
+    _: KW_ONLY
+    max_iterations: int = setting(checks.whole_number, default=5)
+
+    def settings_changed(self, names: Collection[str]) -> None:
         if not self.body:
             raise ConfigError("Loop needs a body, but the list is empty.")
-        self.until = checks.function("until", until, "text", "round")
-        self.max_iterations = checks.whole_number("max_iterations", max_iterations)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("loop_steps", **kwargs)
         for round in range(1, self.max_iterations + 1):
             for child in self.body:
                 result = steps.need(child, task, round=round)
-                task = result.answer
+                task = steps.hand_on(result, keep_attachments=True)
             role = f"Loop: in round {round}, until"
             if self.until and steps.holds(self.until, task, round, role=role, answer=task):
                 return steps.finish(result, "condition")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import KW_ONLY
 from typing import Any
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
@@ -20,7 +21,9 @@ from brain.authoring import (
     awaited,
     checks,
     current_run,
+    declared,
     gives_value,
+    setting,
     to_text,
 )
 from brain.errors import WrongTypeError
@@ -33,7 +36,8 @@ These results come from the parts of one text, in order:
 Combine them into one."""
 
 
-class Map(BasePattern):
+@declared
+class Map(DeclaredPattern):
     """Split the task, run a pattern on every part side by side, and keep the order.
 
     Every part must be ok; finished parts are always kept in `children`. No part sees another's
@@ -54,25 +58,16 @@ class Map(BasePattern):
     'TO-AND-FRO'
     """
 
-    def __init__(
-        self,
-        pattern: ChildLike,
-        split: Callable[[Any], Iterable[Any]],
-        reduce: ChildLike | None = None,
-        *,
-        max_workers: int | None = None,
-        prompt: str = REDUCE,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.pattern = Child(pattern)
-        if split is None:
+    pattern: Converted[ChildLike, Child] = setting(Child)
+    split: Callable[[Any], Iterable[Any]] = setting(checks.function, "task")
+    reduce: Converted[ChildLike | None, Child | None] = setting(Child, default=None, optional=True)
+    _: KW_ONLY
+    max_workers: int | None = setting(checks.optional_cap, default=None)
+    prompt: Converted[str, Prompt] = setting(Prompt, "task", "answers", default=REDUCE)
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        if self.split is None:
             raise WrongTypeError("split must be a function that gives the task's parts, got None.")
-        self.split = checks.function("split", split, "task")
-        self.reduce = None if reduce is None else Child(reduce)
-        self.max_workers = checks.optional_cap("max_workers", max_workers)
-        self.prompt = Prompt(prompt, "task", "answers")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("map_steps", **kwargs)

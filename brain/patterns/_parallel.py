@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import KW_ONLY
 from typing import Any
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
@@ -17,6 +19,8 @@ from brain.authoring import (
     StepLog,
     checks,
     current_run,
+    declared,
+    setting,
     takes_value,
 )
 from brain.errors import ConfigError
@@ -33,7 +37,8 @@ Answers, each written without sight of the others:
 Combine them into one answer to the request. Where they disagree, keep what is best supported."""
 
 
-class Parallel(BasePattern):
+@declared
+class Parallel(DeclaredPattern):
     """Give one task to every branch at once, and combine the answers.
 
     Args:
@@ -49,28 +54,20 @@ class Parallel(BasePattern):
     '## loud\\nHI\\n\\n## quiet\\nhi'
     """
 
-    def __init__(
-        self,
-        branches: ChildrenLike,
-        synthesizer: ChildLike | None = None,
-        *,
-        max_workers: int | None = None,
-        min_ok: int | None = None,
-        prompt: str = SYNTHESIZE,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.branches = Child.each(branches)
-        count = len(self.branches)
-        if not count:
+    branches: Converted[ChildrenLike, list[Child]] = setting(Child.each)
+    synthesizer: Converted[ChildLike | None, Child | None] = setting(
+        Child, default=None, optional=True
+    )
+    _: KW_ONLY
+    max_workers: int | None = setting(checks.optional_cap, default=None)
+    min_ok: int | None = setting(checks.optional_cap, default=None)
+    prompt: Converted[str, Prompt] = setting(Prompt, "task", "answers", default=SYNTHESIZE)
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        if not (count := len(self.branches)):
             raise ConfigError("Parallel needs at least one branch, but the list is empty.")
-        self.synthesizer = None if synthesizer is None else Child(synthesizer)
-        self.max_workers = checks.optional_cap("max_workers", max_workers)
-        self.min_ok = checks.optional_cap("min_ok", min_ok) or count
-        if self.min_ok > count:
-            raise ConfigError(f"min_ok is {min_ok}, but there are only {count} branches.")
-        self.prompt = Prompt(prompt, "task", "answers")
+        if self.min_ok and self.min_ok > count:
+            raise ConfigError(f"min_ok is {self.min_ok}, but there are only {count} branches.")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("parallel_steps", **kwargs)
@@ -80,7 +77,7 @@ class Parallel(BasePattern):
             for branch, result in zip(self.branches, results, strict=True)
             if result.ok
         ]
-        if len(sections) < self.min_ok:
+        if len(sections) < (self.min_ok or len(self.branches)):
             return steps.failed(results)
         answers = "\n\n".join(sections)
         if self.synthesizer is None:

@@ -5,8 +5,10 @@ Plan first, then execute (Wang et al., 2023, "Plan-and-Solve").
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY
 from typing import Any
 
 import attrs
@@ -15,8 +17,9 @@ from brain.authoring import (
     BasePattern,
     Child,
     ChildLike,
+    Converted,
+    DeclaredPattern,
     Handover,
-    ModelLike,
     Part,
     PatternResult,
     Pen,
@@ -27,12 +30,14 @@ from brain.authoring import (
     ask_model,
     checks,
     current_run,
+    declared,
+    setting,
 )
 from brain.errors import ConfigError, WrongTypeError
 from brain.parsing import parse_json, parse_plan
 from brain.patterns._agents.agent import Agent
 from brain.patterns._agents.react import ReActAgent
-from brain.tools import toolbox
+from brain.tools import Tool, toolbox
 
 _TASK_KEYS = ("task", "step", "description", "text")
 _NEEDS_KEYS = ("needs", "depends_on", "dependencies", "deps", "after")
@@ -142,11 +147,21 @@ Task:
 {results}
 Answer the task from these results."""
 
+PlanParser = Callable[[Any], Iterable[Any]]
 Done = list[tuple[str, PatternResult]]  # each step that was run, with its result
 _POINTS_BACK = re.compile(r"\b(its?|th(at|is|ose|ese|eir|em)|his|her|result|step \d+)\b", re.I)
 
 
-class PlanExecute(BasePattern):
+def _planner(given: ChildLike | None) -> Child:
+    return Child(_Planner(name="planner") if given is None else given)
+
+
+def _synthesizer(given: ChildLike | None) -> Child:
+    return Child(Agent(name="answer") if given is None else given)
+
+
+@declared
+class PlanExecute(DeclaredPattern):
     """Make a plan, run each step with the results that it needs, then answer.
 
     Steps that need nothing of each other run side by side. With an empty plan the task is done in
@@ -172,38 +187,29 @@ class PlanExecute(BasePattern):
     ['Find the capital', 'Find its river']
     """
 
-    def __init__(
-        self,
-        planner: ChildLike | None = None,
-        executor: ChildLike | None = None,
-        *,
-        tools: Tools = (),
-        plan_parser: Callable[[Any], Iterable[Any]] | None = None,
-        stop_on_error: bool = True,
-        max_steps: int = 10,
-        max_replans: int = 0,
-        synthesizer: ChildLike | None = None,
-        plan_prompt: str = PLAN,
-        step_prompt: str = STEP,
-        answer_prompt: str = ANSWER,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.tools = toolbox(tools)
-        if self.tools and executor is not None:
+    planner: Converted[ChildLike | None, Child] = setting(_planner, default=None)
+    executor: Converted[ChildLike | None, Child] = setting(Child, default=None, optional=True)
+    _: KW_ONLY
+    tools: Converted[Tools, dict[str, Tool[..., Any]]] = setting(toolbox, default=())
+    plan_parser: PlanParser | None = setting(checks.function, "text", default=None)
+    stop_on_error: bool = True
+    max_steps: int = setting(checks.whole_number, default=10)
+    max_replans: int = setting(checks.whole_number, 0, default=0)
+    synthesizer: Converted[ChildLike | None, Child] = setting(_synthesizer, default=None)
+    plan_prompt: Converted[str, Prompt] = setting(
+        Prompt, "task", "max_steps", "tools", "progress", default=PLAN
+    )
+    step_prompt: Converted[str, Prompt] = setting(Prompt, "step", "task", "results", default=STEP)
+    answer_prompt: Converted[str, Prompt] = setting(Prompt, "task", "results", default=ANSWER)
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        if "executor" in names:
+            self._makes_executor = self.executor is None
+        if self.tools and not self._makes_executor:
             raise ConfigError("tools= is for the default executor. Give them to your own instead.")
-        default = ReActAgent(self.tools, name="executor") if self.tools else Agent(name="executor")
-        self.planner = Child(_Planner(name="planner") if planner is None else planner)
-        self.executor = Child(default if executor is None else executor)
-        self.synthesizer = Child(Agent(name="answer") if synthesizer is None else synthesizer)
-        self.plan_parser = checks.function("plan_parser", plan_parser, "text") or read_plan
-        self.stop_on_error = stop_on_error
-        self.max_steps = checks.whole_number("max_steps", max_steps)
-        self.max_replans = checks.whole_number("max_replans", max_replans, least=0)
-        self.plan_prompt = Prompt(plan_prompt, "task", "max_steps", "tools", "progress")
-        self.step_prompt = Prompt(step_prompt, "step", "task", "results")
-        self.answer_prompt = Prompt(answer_prompt, "task", "results")
+        if self._makes_executor and ("executor" in names or "tools" in names):
+            agent: Any = functools.partial(ReActAgent, self.tools) if self.tools else Agent
+            vars(self)["executor"] = Child(agent(name="executor"))
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("plan_steps", **kwargs)
@@ -211,8 +217,8 @@ class PlanExecute(BasePattern):
         failure: PatternResult | None = None
         for round in range(1, self.max_replans + 2):
             planned = steps.need(self.planner, self._plan_task(task, done), round=round)
-            role = "PlanExecute: plan_parser"
-            items = steps.call(self.plan_parser, planned.answer, role=role, read=_listed)
+            parser, role = self.plan_parser or read_plan, "PlanExecute: plan_parser"
+            items = steps.call(parser, planned.answer, role=role, read=_listed)
             plan, left_out = plan_steps(items, self.max_steps - len(done))
             if done and not plan:
                 break  # nothing is to make up for the failure

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import Any
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildrenLike,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
     StepLog,
     checks,
+    declared,
+    setting,
 )
 from brain.errors import ConfigError
+from brain.patterns._fallback import Accept
 
 
-class Race(BasePattern):
+@declared
+class Race(DeclaredPattern):
     """Run patterns all at once, and pass on the first result that is ok and accepted.
 
     The others are cancelled: they start no further call, and what they spent is counted. One that
@@ -33,19 +37,12 @@ class Race(BasePattern):
     'HI'
     """
 
-    def __init__(
-        self,
-        patterns: ChildrenLike,
-        accept: Callable[[PatternResult], object] | None = None,
-        *,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.patterns = Child.each(patterns)
+    patterns: Converted[ChildrenLike, list[Child]] = setting(Child.each)
+    accept: Accept | None = setting(checks.function, "result", default=None)
+
+    def settings_changed(self, names: Collection[str]) -> None:
         if not self.patterns:
             raise ConfigError("Race needs at least one pattern, but the list is empty.")
-        self.accept = checks.function("accept", accept, "result")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("race_steps", **kwargs)

@@ -5,17 +5,18 @@ The attempts of one Reflexion run, and which of them is best.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY
 from typing import Any
 
 import attrs
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
+    Converted,
+    DeclaredPattern,
     Handover,
-    ModelLike,
     Part,
     PatternResult,
     Pen,
@@ -25,6 +26,8 @@ from brain.authoring import (
     checks,
     clip,
     current_run,
+    declared,
+    setting,
     warn,
 )
 from brain.errors import ConfigError, WrongTypeError
@@ -79,7 +82,12 @@ _VERDICT = {"type": "object", "properties": {"score": {"type": "number"}}, "requ
 _DRAFT = Child(("draft", lambda answer: answer))  # so that it is listed like any other attempt
 
 
-class ReflexionAgent(BasePattern):
+def _child_or_agent(given: ChildLike | None) -> Child:
+    return Child(Agent() if given is None else given)
+
+
+@declared
+class ReflexionAgent(DeclaredPattern):
     """Try, score, write a lesson, and try again with the lessons.
 
     It returns the best attempt, the earliest on a tie, and ends as `condition` at the threshold,
@@ -119,40 +127,31 @@ class ReflexionAgent(BasePattern):
     ('Paris', ['Use one word.'])
     """
 
-    def __init__(
-        self,
-        pattern: ChildLike | None = None,
-        *,
-        evaluator: Callable[[Any], Any] | None = None,
-        threshold: float = 0.8,
-        max_iterations: int = 3,
-        lessons: SemanticMemory | None = None,
-        namespace: str | Callable[[Any], str] | None = None,
-        evaluate_prompt: str = EVALUATE,
-        reflect_prompt: str = REFLECT,
-        retry_prompt: str = RETRY,
-        recall_prompt: str = RECALL,
-        sources_prompt: str = SOURCED,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.pattern = Child(Agent() if pattern is None else pattern)
-        self.evaluator = checks.function("evaluator", evaluator, "answer")
-        self.threshold = checks.amount("threshold", threshold)
-        if threshold > 1:
-            raise ConfigError(f"threshold must be from 0 to 1, as scores are, got {threshold}.")
-        self.max_iterations = checks.whole_number("max_iterations", max_iterations)
-        if lessons is not None and not isinstance(lessons, SemanticMemory):
-            raise WrongTypeError(
-                f"lessons must be a SemanticMemory, got {checks.describe(lessons)}."
+    pattern: Converted[ChildLike | None, Child] = setting(_child_or_agent, default=None)
+    _: KW_ONLY
+    evaluator: Callable[[Any], Any] | None = setting(checks.function, "answer", default=None)
+    threshold: float = setting(checks.amount, default=0.8)
+    max_iterations: int = setting(checks.whole_number, default=3)
+    lessons: SemanticMemory | None = None
+    namespace: str | Callable[[Any], str] | None = setting(checks.owner, default=None)
+    evaluate_prompt: Converted[str, Prompt] = setting(Prompt, "task", "answer", default=EVALUATE)
+    reflect_prompt: Converted[str, Prompt] = setting(
+        Prompt, "task", "answer", "score", default=REFLECT
+    )
+    retry_prompt: Converted[str, Prompt] = setting(
+        Prompt, "task", "answer", "lessons", default=RETRY
+    )
+    recall_prompt: Converted[str, Prompt] = setting(Prompt, "task", "lessons", default=RECALL)
+    sources_prompt: Converted[str, Prompt] = setting(Prompt, "task", "passages", default=SOURCED)
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        if self.threshold > 1:
+            raise ConfigError(
+                f"threshold must be from 0 to 1, as scores are, got {self.threshold}."
             )
-        self.lessons, self.namespace = lessons, checks.owner("namespace", namespace)
-        self.evaluate_prompt = Prompt(evaluate_prompt, "task", "answer")
-        self.reflect_prompt = Prompt(reflect_prompt, "task", "answer", "score")
-        self.retry_prompt = Prompt(retry_prompt, "task", "answer", "lessons")
-        self.recall_prompt = Prompt(recall_prompt, "task", "lessons")
-        self.sources_prompt = Prompt(sources_prompt, "task", "passages")
+        if not isinstance(self.lessons, SemanticMemory | None):
+            got = checks.describe(self.lessons)
+            raise WrongTypeError(f"lessons must be a SemanticMemory, got {got}.")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("reflexion_steps", **kwargs)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from dataclasses import KW_ONLY
 from typing import Any, Generic
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
@@ -18,14 +19,17 @@ from brain.authoring import (
     Value,
     checks,
     current_run,
+    declared,
     once,
+    setting,
 )
 from brain.patterns._fallback import Accept, first_accepted
 
 _LONGEST_WAIT = 30.0
 
 
-class Retry(BasePattern, Generic[Value]):
+@declared
+class Retry(DeclaredPattern, Generic[Value]):
     """Run a pattern again, with back-off, until its result is ok and accepted.
 
     A pause, a person's rejection or a stop of the enclosing budget passes through. Each attempt
@@ -43,21 +47,11 @@ class Retry(BasePattern, Generic[Value]):
     '1974'
     """
 
-    def __init__(
-        self,
-        pattern: ChildLike[Value],
-        *,
-        attempts: int = 3,
-        accept: Accept | None = None,
-        backoff: float = 0.1,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.pattern = Child(pattern)
-        self.attempts = checks.whole_number("attempts", attempts)
-        self.accept = checks.function("accept", accept, "result")
-        self.backoff = checks.amount("backoff", backoff)
+    pattern: Converted[ChildLike[Value], Child] = setting(Child)
+    _: KW_ONLY
+    attempts: int = setting(checks.whole_number, default=3)
+    accept: Accept | None = setting(checks.function, "result", default=None)
+    backoff: float = setting(checks.amount, default=0.1)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("retry_steps", **kwargs)

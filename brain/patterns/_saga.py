@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY
 from typing import Any, Generic
 
 import attrs
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
     StepLog,
     Tools,
     Value,
+    declared,
+    setting,
 )
-from brain.tools import toolbox
+from brain.tools import Tool, toolbox
 
 
-class Saga(BasePattern, Generic[Value]):
+@declared
+class Saga(DeclaredPattern, Generic[Value]):
     """If the child fails or is rejected, undo each tool call that it made, newest first.
 
     A tool says how, as `@tool(undo=f)`. An undo that fails is named in the error, and the rest go
@@ -41,16 +45,9 @@ class Saga(BasePattern, Generic[Value]):
     False
     """
 
-    def __init__(
-        self,
-        pattern: ChildLike[Value],
-        *,
-        tools: Tools = (),
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.pattern, self.tools = Child(pattern), toolbox(tools)
+    pattern: Converted[ChildLike[Value], Child] = setting(Child)
+    _: KW_ONLY
+    tools: Converted[Tools, dict[str, Tool[..., Any]]] = setting(toolbox, default=())
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("saga_steps", **kwargs)

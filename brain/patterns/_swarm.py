@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Iterable
+from dataclasses import KW_ONLY
 from typing import Any
 
 import attrs
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
+    Converted,
+    DeclaredPattern,
     Handover,
-    ModelLike,
     Part,
     PatternResult,
     Pen,
@@ -20,6 +22,8 @@ from brain.authoring import (
     StepLog,
     checks,
     current_run,
+    declared,
+    setting,
 )
 from brain.errors import ConfigError
 from brain.memory import EarlierTurns
@@ -54,7 +58,12 @@ _STRAY_HANDOFF = (
 _FINAL = r"[\W_]*FINAL(?:[\W_]*|[*_`]*:(?:\*\*)?(?P<answer>.*))"
 
 
-class Swarm(BasePattern):
+def _name_or_child(start: ChildLike | None) -> Child | str | None:
+    return start if start is None or isinstance(start, str) else Child(start)
+
+
+@declared
+class Swarm(DeclaredPattern):
     """Agents take turns, and each decides who is next.
 
     Each sees the request, the work so far and whom it may hand to. A last line `HANDOFF: name`
@@ -77,55 +86,35 @@ class Swarm(BasePattern):
     ('Refunded.', ['desk', 'bank'])
     """
 
-    def __init__(
-        self,
-        agents: TeamLike,
-        start: ChildLike | None = None,
-        *,
-        max_handoffs: int = 6,
-        prompt: str = TURN,
-        dispatch_prompt: str = DISPATCH,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.agents, self.descriptions = team(agents)
-        if len(self.agents) < 2:
-            raise ConfigError(f"Swarm needs at least 2 agents, got {len(self.agents)}.")
-        if isinstance(start, str) and start not in self.descriptions:
-            raise ConfigError(f"start is {start!r}, but the agents are {list(self.descriptions)}.")
-        self.start = start if isinstance(start, str) else self.agents[0].name
-        self.dispatcher = None if start is None or isinstance(start, str) else Child(start)
-        self.max_handoffs = checks.whole_number("max_handoffs", max_handoffs)
-        self.prompt = Prompt(prompt, "name", "others", "task", "work")
-        self.dispatch_prompt = Prompt(dispatch_prompt, "agents", "task")
+    agents: Converted[TeamLike, list[Child]] = setting(team)
+    start: Converted[ChildLike | None, Child | str | None] = setting(_name_or_child, default=None)
+    _: KW_ONLY
+    max_handoffs: int = setting(checks.whole_number, default=6)
+    prompt: Converted[str, Prompt] = setting(Prompt, "name", "others", "task", "work", default=TURN)
+    dispatch_prompt: Converted[str, Prompt] = setting(Prompt, "agents", "task", default=DISPATCH)
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        known = [agent.name for agent in self.agents]
+        if len(known) < 2:
+            raise ConfigError(f"Swarm needs at least 2 agents, got {len(known)}.")
+        if isinstance(self.start, str) and self.start not in known:
+            raise ConfigError(f"start is {self.start!r}, but the agents are {known}.")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("swarm_steps", **kwargs)
-        agents, name = {agent.name: agent for agent in self.agents}, self.start
-        team_key = f"swarm of {', '.join(agents)}"
-        if (
-            last := steps.call(_last_speaker, team_key) if current_run().in_chat else None
-        ) in agents:
-            name = last
-        elif self.dispatcher is not None:
-            brief = self.dispatch_prompt.fill(agents=roster(self.descriptions), task=task)
-            result = steps.need(self.dispatcher, task if self.dispatcher.is_function else brief)
-            name = parse_choice(result.answer, agents) or name
+        agents = {agent.name: agent for agent in self.agents}
+        name, in_chat = self._first_speaker(steps, task, list(agents)), current_run().in_chat
         work: list[tuple[str, str]] = []
         lookup = Handover(task)  # a retriever must not search for the brief around it
         for round in range(1, self.max_handoffs + 2):
             steps.metadata["path"] = [*(who for who, _ in work), name]
-            if current_run().in_chat:
-                steps.metadata["echo"] = {team_key: name}
-            others = roster(self.descriptions, without=name)
-            so_far = transcript("Work so far", work)
+            if in_chat:
+                steps.metadata["echo"] = {_team_key(agents): name}  # kept with the turn
+            others, so_far = roster(self.agents, without=name), transcript("Work so far", work)
             brief = self.prompt.fill(name=name, others=others, task=task, work=so_far)
             result = steps.need(agents[name], brief, round=round, handover=lookup)
             text, wanted = _read(result.answer, list(agents))
-            work.append(
-                (name, re.sub(_STRAY_HANDOFF, "", text).strip() if current_run().in_chat else text)
-            )
+            work.append((name, re.sub(_STRAY_HANDOFF, "", text).strip() if in_chat else text))
             if wanted is None:
                 texts = [text for _, text in work if text]
                 answer = "\n\n".join(texts[-2:] if points_back(text) else texts[-1:])
@@ -137,6 +126,17 @@ class Swarm(BasePattern):
         why = f"No agent wrote anything in max_handoffs={self.max_handoffs}."
         return _unfinished(steps, work, "max_handoffs", why)
 
+    def _first_speaker(self, steps: StepLog, task: str, names: list[str]) -> str:
+        """In a chat, the agent that spoke last. Otherwise the one that `start` names or chooses."""
+        last = steps.call(_last_speaker, _team_key(names)) if current_run().in_chat else None
+        if last in names:
+            return str(last)
+        if not isinstance(self.start, Child):
+            return self.start or names[0]
+        brief = self.dispatch_prompt.fill(agents=roster(self.agents), task=task)
+        result = steps.need(self.start, task if self.start.is_function else brief)
+        return parse_choice(result.answer, names) or names[0]
+
     def draw_flow(self, pen: Pen) -> Part:
         """Through one junction, since an arrow for each pair of agents would be a thicket."""
         agents = {agent.name: pen.child(agent) for agent in self.agents}
@@ -144,10 +144,15 @@ class Swarm(BasePattern):
         for agent in agents.values():
             pen.link(agent, handoff)
             pen.link(handoff, agent, dashed=True)
-        first = agents[self.start]
-        if self.dispatcher is not None:
-            first = pen.hub(pen.child(self.dispatcher), [("", agent) for agent in agents.values()])
+        if isinstance(self.start, Child):
+            first = pen.hub(pen.child(self.start), [("", agent) for agent in agents.values()])
+        else:
+            first = agents[self.start or self.agents[0].name]
         return Part(first.entry, handoff.exits, "final")
+
+
+def _team_key(names: Iterable[str]) -> str:
+    return f"swarm of {', '.join(names)}"
 
 
 def _last_speaker(team_key: str) -> Any:

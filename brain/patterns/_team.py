@@ -13,8 +13,8 @@ from brain.errors import ConfigError
 TeamLike = Mapping[str, Any] | Iterable[ChildLike | tuple[str, ChildLike]]
 
 
-def team(given: TeamLike) -> tuple[list[Child], dict[str, str]]:
-    """The members, each with a name of its own, and their descriptions by name.
+def team(given: TeamLike) -> list[Child]:
+    """The members, each with a name of its own and a description.
 
     `given` is a list, `{name: child}` or `{name: (child, description)}`.
     """
@@ -30,16 +30,16 @@ def team(given: TeamLike) -> tuple[list[Child], dict[str, str]]:
         while name in members:
             name = f"{child.name}_{(number := number + 1)}"
         members[name] = Child((name, child))  # type: ignore[arg-type]
-    about = {name: told.get(name) or _description(child) for name, child in members.items()}
-    return list(members.values()), about
+        members[name].description = told.get(name) or child.description or _description(child)
+    return list(members.values())
 
 
-def roster(descriptions: Mapping[str, str], without: str | None = None) -> str:
+def roster(members: Iterable[Child], without: str | None = None) -> str:
     """A line for each member, for a prompt."""
     return "\n".join(
-        f"- {name}: {about}" if about else f"- {name}"
-        for name, about in descriptions.items()
-        if name != without
+        f"- {each.name}: {each.description}" if each.description else f"- {each.name}"
+        for each in members
+        if each.name != without
     )
 
 

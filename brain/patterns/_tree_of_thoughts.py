@@ -6,11 +6,14 @@ import functools
 import math
 import re
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import Any
 
 from brain.authoring import (
     BasePattern,
     Child,
+    Converted,
+    DeclaredPattern,
     ModelLike,
     Part,
     PatternResult,
@@ -21,7 +24,9 @@ from brain.authoring import (
     ask_model,
     awaited,
     checks,
+    declared,
     name_of,
+    setting,
 )
 from brain.errors import WrongTypeError
 from brain.parsing import parse_json, parse_plan, parse_score
@@ -53,9 +58,24 @@ _UNSCORED = 0.5  # a reply with no score beats a path known to be poor, and no o
 
 Path = tuple[str, ...]
 Function = Callable[[Any, Path], Any]
+Role = Converted[Function | BasePattern | ModelLike | None, Child | Function]
 
 
-class TreeOfThoughts(BasePattern):
+def _role(name: str, given: Any, fields: dict[str, Any]) -> Child | Function:
+    if isinstance(given, BasePattern | Child):
+        return Child(given)
+    if callable(given) and not hasattr(given, "complete"):
+        return checks.function(name, given, "task", "thoughts")  # type: ignore[no-any-return]
+    try:
+        return Child((name, _Ask(fields, given)))
+    except WrongTypeError:
+        raise WrongTypeError(
+            f"{name} must be a model, a pattern or f(task, thoughts), got {checks.describe(given)}."
+        ) from None
+
+
+@declared
+class TreeOfThoughts(DeclaredPattern):
     """Propose next steps, score each path, keep the best few, and go a level deeper.
 
     Each level runs side by side. Duplicates are scored once, and ties keep proposal order. The
@@ -86,31 +106,18 @@ class TreeOfThoughts(BasePattern):
     [['5', '3'], ['3', '5']]
     """
 
-    def __init__(
-        self,
-        proposer: Function | BasePattern | ModelLike | None = None,
-        evaluator: Function | BasePattern | ModelLike | None = None,
-        *,
-        breadth: int = 3,
-        beam: int = 2,
-        depth: int = 3,
-        solved: Function | None = None,
-        max_workers: int | None = None,
-        propose_prompt: str = PROPOSE,
-        evaluate_prompt: str = EVALUATE,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.proposer = _role("proposer", proposer, _THOUGHTS)
-        self.evaluator = _role("evaluator", evaluator, _SCORE)
-        self.breadth = checks.whole_number("breadth", breadth)
-        self.beam = checks.whole_number("beam", beam)
-        self.depth = checks.whole_number("depth", depth)
-        self.solved = checks.function("solved", solved, "task", "thoughts")
-        self.max_workers = checks.optional_cap("max_workers", max_workers)
-        self.propose_prompt = Prompt(propose_prompt, "task", "thoughts", "breadth", "step", "depth")
-        self.evaluate_prompt = Prompt(evaluate_prompt, "task", "thoughts")
+    proposer: Role = setting(_role, _THOUGHTS, default=None)
+    evaluator: Role = setting(_role, _SCORE, default=None)
+    _: KW_ONLY
+    breadth: int = setting(checks.whole_number, default=3)
+    beam: int = setting(checks.whole_number, default=2)
+    depth: int = setting(checks.whole_number, default=3)
+    solved: Function | None = setting(checks.function, "task", "thoughts", default=None)
+    max_workers: int | None = setting(checks.optional_cap, default=None)
+    propose_prompt: Converted[str, Prompt] = setting(
+        Prompt, "task", "thoughts", "breadth", "step", "depth", default=PROPOSE
+    )
+    evaluate_prompt: Converted[str, Prompt] = setting(Prompt, "task", "thoughts", default=EVALUATE)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("tree_steps", **kwargs)
@@ -196,19 +203,6 @@ class _Ask(BasePattern):
         reply = ask_model(task, output=self.schema, lenient=True)
         text = _whole_part(reply.text) if reply.cut_off else reply.text
         return PatternResult(text, [Step(0, text=text)], 1)
-
-
-def _role(name: str, given: Any, fields: dict[str, Any]) -> Child | Function:
-    if isinstance(given, BasePattern):
-        return Child(given)
-    if callable(given) and not hasattr(given, "complete"):
-        return checks.function(name, given, "task", "thoughts")  # type: ignore[no-any-return]
-    try:
-        return Child((name, _Ask(fields, given)))
-    except WrongTypeError:
-        raise WrongTypeError(
-            f"{name} must be a model, a pattern or f(task, thoughts), got {checks.describe(given)}."
-        ) from None
 
 
 def _whole_part(reply: str) -> str:

@@ -5,26 +5,34 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import KW_ONLY
 from typing import Any
 
 from brain.authoring import (
-    BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
     StepLog,
     checks,
+    declared,
+    setting,
 )
 from brain.errors import ConfigError
 from brain.patterns._debate import conclusion, countable
 
 
-class Vote(BasePattern):
+def _one_or_a_list(given: Any) -> Child | list[Child]:
+    return Child.each(given) if isinstance(given, list | tuple | Mapping) else Child(given)
+
+
+@declared
+class Vote(DeclaredPattern):
     """Ask several times, and return the commonest answer or the one with the best score.
 
     A tie goes to the earliest voter, and one that fails, or whose answer makes `key` or `score`
@@ -47,41 +55,30 @@ class Vote(BasePattern):
     ('5', {'4': 1, '5': 2})
     """
 
-    def __init__(
-        self,
-        voters: ChildLike | ChildrenLike,
-        *,
-        n: int | None = None,
-        agree: int | None = None,
-        key: Callable[[Any], Hashable] | None = None,
-        score: Callable[[Any], Any] | None = None,
-        max_workers: int | None = None,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.voters = Child.one_or_more(voters)
-        count = len(self.voters)
-        if not count:
+    voters: Converted[ChildLike | ChildrenLike, Child | list[Child]] = setting(_one_or_a_list)
+    _: KW_ONLY
+    n: int | None = setting(checks.optional_cap, default=None)
+    agree: int | None = setting(checks.optional_cap, default=None)
+    key: Callable[[Any], Hashable] | None = setting(checks.function, "answer", default=None)
+    score: Callable[[Any], Any] | None = setting(checks.function, "answer", default=None)
+    max_workers: int | None = setting(checks.optional_cap, default=None)
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        if not (count := len(self._distinct_voters())):
             raise ConfigError("Vote needs at least one voter, but the list is empty.")
-        listed = isinstance(voters, list | tuple | Mapping)
-        self.n = checks.optional_cap("n", n) or (count if listed else 3)
-        if count not in (1, self.n):
+        if count not in (1, n := self._most_votes()):
             raise ConfigError(f"n={n} repeats one child, but there are {count}. Leave n out.")
-        if key is not None and score is not None:
+        if self.key is not None and self.score is not None:
             raise ConfigError("Vote counts by key= or ranks by score=. Give only one of them.")
-        self.agree = checks.optional_cap("agree", agree)
-        if self.agree and score is not None:
+        if self.agree and self.score is not None:
             raise ConfigError("agree= counts equal answers, and score= ranks them. Give only one.")
-        if self.agree and self.agree > self.n:
-            raise ConfigError(f"agree={agree} needs as many voters, but there are {self.n}.")
-        self.key = checks.function("key", key, "answer")
-        self.score = checks.function("score", score, "answer")
-        self.max_workers = checks.optional_cap("max_workers", max_workers)
+        if self.agree and self.agree > n:
+            raise ConfigError(f"agree={self.agree} needs as many voters, but there are {n}.")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("vote_steps", **kwargs)
-        waiting = self.voters * (self.n // len(self.voters))
+        voters = self._distinct_voters()
+        waiting = voters * (self._most_votes() // len(voters))
         ballots: list[tuple[Any, PatternResult]] = []  # each answer with its key or score
         problem: tuple[Exception, str] | None = None
         while size := self._wave_size(ballots, len(waiting)):
@@ -99,10 +96,17 @@ class Vote(BasePattern):
         return self._decide(steps, ballots)
 
     def draw_flow(self, pen: Pen) -> Part:
-        start = pen.start().saying(f"{self.n} times" if self.n > len(self.voters) else "")
-        voters = list(map(pen.child, self.voters))
+        n, distinct = self._most_votes(), self._distinct_voters()
+        start = pen.start().saying(f"{n} times" if n > len(distinct) else "")
+        voters = list(map(pen.child, distinct))
         rule = "best score" if self.score else f"{self.agree} agree" if self.agree else "majority"
         return pen.fan(start, voters, pen.node(rule))
+
+    def _distinct_voters(self) -> list[Child]:
+        return self.voters if isinstance(self.voters, list) else [self.voters]
+
+    def _most_votes(self) -> int:
+        return self.n or (len(self.voters) if isinstance(self.voters, list) else 3)
 
     def _wave_size(self, ballots: list[tuple[Any, PatternResult]], left: int) -> int:
         """How many more to ask now: 0 once the outcome is certain."""

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import attrs
 
 from brain.authoring import (
-    Attachment,
     BasePattern,
     Child,
     ChildLike,
     ChildrenLike,
-    Handover,
+    Converted,
+    DeclaredPattern,
     Message,
     ModelLike,
     Part,
@@ -22,10 +22,11 @@ from brain.authoring import (
     Pen,
     Prompt,
     StepLog,
-    as_task,
     ask_model,
     checks,
     current_run,
+    declared,
+    setting,
     to_text,
     warn,
 )
@@ -62,11 +63,8 @@ class ChainStepRecord:
         return {name.removesuffix("_name"): value for name, value in attrs.asdict(self).items()}
 
 
-def _pass_answer(result: PatternResult, step_index: int) -> str:
-    return result.answer
-
-
-class PatternChain(BasePattern):
+@declared
+class PatternChain(DeclaredPattern):
     """Run patterns in order, each on the answer of the one before.
 
     Args:
@@ -78,52 +76,34 @@ class PatternChain(BasePattern):
     'Hello World'
     """
 
-    def __init__(
-        self,
-        patterns: ChildrenLike,
-        transform_fn: TransformFn | None = None,
-        stop_on_failure: bool = True,
-        *,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.patterns = Child.listed(patterns)
+    patterns: Converted[ChildrenLike, list[Any]] = setting(Child.listed)
+    transform_fn: TransformFn | None = setting(
+        checks.function, "result", "step_index", default=None
+    )
+    stop_on_failure: bool = True
+
+    def settings_changed(self, names: Collection[str]) -> None:
         if not self.patterns:
             raise ConfigError("PatternChain needs at least one pattern, but the list is empty.")
-        self.transform_fn = (
-            checks.function("transform_fn", transform_fn, "result", "step_index") or _pass_answer
-        )
-        self.stop_on_failure = stop_on_failure
         self._checked = list(self.patterns), Child.each(self.patterns)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("chain_steps", **kwargs)
         steps.metadata["chain_length"] = len(self.patterns)
-        handover, held = current_run().handover, current_run().attachments
-        files: Sequence[Attachment] = held  # they go on as far as the first step that calls a model
+        run = steps.need if self.stop_on_failure else steps.attempt
+        children, transform = self._children(), self.transform_fn
         failure: PatternResult | None = None
-        run, transform = steps.need if self.stop_on_failure else steps.attempt, self.transform_fn
-        children = self._children()
         for index, child in enumerate(children):
-            if child is children[-1] and failure is None:
+            is_last = child is children[-1]
+            if is_last and failure is None:
                 current_run().answer_follows()
-            result = run(child, task if files is held else as_task(task, files), handover=handover)
-            task, handover = result.answer, None
-            if files or type(task) is not str:
-                files = [
-                    *(() if result.usage.model_calls else files),
-                    *getattr(task, "attachments", ()),
-                ]
-            if result.metadata and (sources := steps.sources(result)):
-                for key in ("cited", "unknown_citations"):  # they were of the earlier sources
-                    steps.metadata.pop(key, None)
-                steps.metadata.update(sources)
-                handover = Handover(sources["question"], sources["sources"])
+            result = run(child, task)
             if not result.ok:
                 failure = failure or result
-            if transform is not _pass_answer and index + 1 < len(self.patterns):
-                task, handover = self._transform(steps, result, index), None
+            if transform is None or is_last:
+                task = steps.hand_on(result)
+            else:
+                task = steps.hand_on(result, _transformed(steps, transform, result, index))
         if failure is not None:
             return attrs.evolve(steps.failed(failure), answer=result.answer, value=result.value)
         return steps.finish(result)
@@ -137,15 +117,25 @@ class PatternChain(BasePattern):
         same = len(given) == len(self.patterns) and all(map(operator.is_, given, self.patterns))
         return children if same else Child.each(self.patterns)
 
-    def _transform(self, steps: StepLog, result: PatternResult, index: int) -> str:
-        task, error = steps.try_call(self.transform_fn, result, index, role="transform_fn")
-        if error is not None:
-            warn("transform_fn raised, so the answer goes on", step=index, error=error)
-            return result.answer
-        return checks.text("What transform_fn returns", task)
+
+def _transformed(steps: StepLog, transform: TransformFn, result: PatternResult, index: int) -> str:
+    task, error = steps.try_call(transform, result, index, role="transform_fn")
+    if error is not None:
+        warn("transform_fn raised, so the answer goes on", step=index, error=error)
+        return result.answer
+    return checks.text("What transform_fn returns", task)
 
 
-class PatternRouter(BasePattern):
+def _checked_routes(routes: Mapping[Any, ChildLike]) -> dict[Any, Any]:
+    if not isinstance(routes, Mapping):
+        raise WrongTypeError(f"routes must be {{label: child}}, got {checks.describe(routes)}.")
+    if not routes:
+        raise ConfigError("PatternRouter needs at least one route, but routes is empty.")
+    return dict(zip(routes, Child.listed(routes.values()), strict=True))
+
+
+@declared
+class PatternRouter(DeclaredPattern):
     """Send each task to one of several patterns.
 
     Args:
@@ -158,29 +148,16 @@ class PatternRouter(BasePattern):
     'WHY?'
     """
 
-    def __init__(
-        self,
-        routes: Mapping[Any, ChildLike],
-        route_fn: RouteFn,
-        default: Any = None,
-        *,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        if not isinstance(routes, Mapping):
-            raise WrongTypeError(f"routes must be {{label: child}}, got {checks.describe(routes)}.")
-        if not routes:
-            raise ConfigError("PatternRouter needs at least one route, but routes is empty.")
-        if route_fn is None:
+    routes: Converted[Mapping[Any, ChildLike], dict[Any, Any]] = setting(_checked_routes)
+    route_fn: RouteFn = setting(checks.function, "task")
+    default: Any = None
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        if self.route_fn is None:
             raise WrongTypeError("route_fn must be a function that gives a label, got None.")
-        self.routes = dict(zip(routes, Child.listed(routes.values()), strict=True))
-        self.route_fn = checks.function("route_fn", route_fn, "task")
-        self.default = default
-        if default is not None and self._routes()[1] not in list(self._routes()[0]):
-            warn(
-                f"default={default!r} is no route, so it is never used. Use one of {list(routes)}."
-            )
+        routes, label = self._routes()
+        if self.default is not None and label not in list(routes):
+            warn(f"default={label!r} is no route, so it is never used. Use one of {list(routes)}.")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("router_steps", **kwargs)
@@ -200,12 +177,8 @@ class PatternRouter(BasePattern):
         steps.metadata["pattern"] = type(child.target).__name__ if is_pattern else child.name
         current_run().answer_follows()
         result = steps.run(child, task)
-        if steps.raised(result):
-            own = steps.failed(
-                result, f"PatternRouter: pattern {child.name} raised: {result.error}"
-            )
-        else:
-            own = steps.pass_on(result)
+        raised = f"PatternRouter: pattern {child.name} raised: {result.error}"
+        own = steps.failed(result, raised) if steps.raised(result) else steps.pass_on(result)
         own.metadata["router_steps"][0]["route"] = label
         return own
 

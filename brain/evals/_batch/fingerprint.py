@@ -171,7 +171,8 @@ class _Walk:
         members = {
             name: member
             for name, member in vars(cls).items()
-            if name in _SPECIAL or not (name.startswith("_") and name.endswith("_"))
+            if (name in _SPECIAL or not (name.startswith("_") and name.endswith("_")))
+            and not getattr(member, "__dict__", {}).get("_is_added")  # by `Remembered`
         }
         methods = {n: m for n, m in members.items() if callable(m) or hasattr(m, "__get__")}
         data = {name: member for name, member in members.items() if name not in methods}

@@ -11,10 +11,13 @@ import attrs
 
 from brain._mcp.address import Address
 from brain._values.plain import is_subclass, state_of
-from brain._values.recipe import Remembered, arguments, recipe_of, same
+from brain._values.recipe import Remembered, arguments, as_given, recipe_of, same
 from brain._values.secrets import is_secret
+from brain.authoring import Child, DeclaredPattern
 from brain.authoring._child import Named, is_built_in, named
-from brain.patterns import Workflow
+from brain.parsing import parse_approval
+from brain.patterns._debate import conclusion
+from brain.patterns._plan_execute import read_plan
 
 _CREDENTIALS = re.compile(r"(?<=//)[^/]*@|\?.*")
 _ADDRESS = re.compile(r" at 0x\w+")
@@ -47,11 +50,11 @@ def as_first_released(value: object, state: dict[str, Any]) -> dict[str, Any]:
         old = first = {"name", "model", *_FIRST.get(call.cls.__name__, "").split()}
     else:
         return state
-    state = {k: v for k, v in state.items() if k in first or k not in call.after}
+    state = {k: v for k, v in state.items() if k in first or k not in call.attributes}
     state |= {k: v for k, v in arguments(value, call).items() if k not in old}
-    if isinstance(value, Workflow):
-        state |= zip(("_nodes", "_edges", "_routes", "_entries"), value._resolved(), strict=True)
-        state = {k: v for k, v in state.items() if k not in _DECLARED}
+    if isinstance(value, DeclaredPattern):
+        state |= _FIRST_VALUES.get(call.cls.__name__, lambda _: {})(value)
+        state = {k: v for k, v in state.items() if k not in _RENAMED.get(call.cls.__name__, ())}
     # These look a name up at each run, so it stands for what is registered under it now.
     looked_up = [state.get("pattern"), *(state.get("routes") or {}).values()]
     if names := [n for n in looked_up if type(n) is Named and not is_built_in(n)]:
@@ -75,7 +78,52 @@ def _is_built_in(cls: type) -> bool:
     ) and not cls.__name__.startswith("_")
 
 
-_DECLARED = ("nodes", "node_options", "edges", "routes", "entries")
+def _pass_answer(result: Any, step_index: int) -> Any:
+    """Stands for a chain's `transform_fn` of None. It is never called, and counts by its name."""
+
+
+def _described(team: list[Child]) -> dict[str, Any]:
+    return {"descriptions": {member.name: member.description for member in team}}
+
+
+def _swarm(swarm: Any) -> dict[str, Any]:
+    start = swarm.start if isinstance(swarm.start, str) else swarm.agents[0].name
+    dispatcher = swarm.start if isinstance(swarm.start, Child) else None
+    return {"start": start, "dispatcher": dispatcher, **_described(swarm.agents)}
+
+
+def _supervisor(it: Any) -> dict[str, Any]:
+    prompts = {name: as_given(getattr(it, name)) for name in _SUPERVISOR_PROMPTS}
+    return {"_prompts": prompts, **_described(it.workers)}
+
+
+_SUPERVISOR_PROMPTS = ("prompt", "last_step_prompt", "repair_prompt")
+_RENAMED = {
+    "Critique": ("critic",),
+    "Supervisor": _SUPERVISOR_PROMPTS,
+    "Workflow": ("nodes", "node_options", "edges", "routes", "entries", "invariants"),
+}
+# The attributes of the first release that a pattern now keeps in another form, or not at all.
+_FIRST_VALUES: dict[str, Callable[[Any], dict[str, Any]]] = {
+    "Blackboard": lambda it: _described(it.experts),
+    "Critique": lambda it: {
+        "critics": it.critic,
+        "approved": it.approved or parse_approval,
+        "quorum": it.quorum or len(it.critic),
+    },
+    "Debate": lambda it: {"key": it.key or conclusion},
+    "Parallel": lambda it: {"min_ok": it.min_ok or len(it.branches)},
+    "PatternChain": lambda it: {"transform_fn": it.transform_fn or _pass_answer},
+    "PlanExecute": lambda it: {"plan_parser": it.plan_parser or read_plan},
+    "RAGAgent": lambda it: {"preamble": tuple(it._preamble())},
+    "Supervisor": _supervisor,
+    "Swarm": _swarm,
+    "Vote": lambda it: {"voters": it._distinct_voters(), "n": it._most_votes()},
+    "Workflow": lambda it: {
+        "_invariants": it.invariants,
+        **dict(zip(("_nodes", "_edges", "_routes", "_entries"), it._resolved(), strict=True)),
+    },
+}
 _FIRST = {
     "Agent": "instructions memory output repair_prompt",
     "Blackboard": "controller controller_prompt descriptions experts max_rounds prompt",
@@ -174,7 +222,6 @@ _OURS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "Address": lambda it: {"where": it.command or _CREDENTIALS.sub("", it.url)},
     "Child": _only("name", "target"),
     "Conversation": _naming_nobody("id", _without("_turns")),
-    "Critique": _without("critic"),
     "Endpoint": lambda it: {"url": _CREDENTIALS.sub("", it._base_url or "")},
     "Index": _index,
     "Key": _only(),

@@ -253,10 +253,11 @@ class Tree:
 
     def with_smaller_votes(self) -> Iterator[Variant]:
         for path, value in walk(self.root):
-            if isinstance(vote := pattern_of(value), Vote) and len(vote.voters) == 1:
-                changes = [("n", n) for n in range(vote.agree or 1, vote.n, 2)]
+            if isinstance(vote := pattern_of(value), Vote) and len(vote._distinct_voters()) == 1:
+                most = vote._most_votes()
+                changes = [("n", n) for n in range(vote.agree or 1, most, 2)]
                 if not vote.score:  # the first answer to get this many votes wins
-                    changes += [("agree", n) for n in range(2, vote.agree or (vote.n + 1) // 2)]
+                    changes += [("agree", n) for n in range(2, vote.agree or (most + 1) // 2)]
                 for name, n in changes:
                     where = dotted((*path, name))
                     yield self.variant(f"{where}={n}", {where: n})

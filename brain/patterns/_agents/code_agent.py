@@ -1,6 +1,6 @@
 """An agent that acts by writing Python (CodeAct: Wang et al., 2024).
 
-One piece of a model's code as a step of the run, with its tool calls below it.
+Each block of code that the model writes is a step of the run, with its tool calls below it.
 """
 
 from __future__ import annotations
@@ -10,8 +10,9 @@ import keyword
 import re
 import textwrap
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any, Generic, overload
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY
+from typing import Any
 
 import attrs
 
@@ -19,8 +20,8 @@ from brain.authoring import (
     Attachment,
     BasePattern,
     Bookmark,
+    Converted,
     Message,
-    ModelLike,
     Part,
     PatternResult,
     Pen,
@@ -33,20 +34,20 @@ from brain.authoring import (
     checks,
     clip,
     current_run,
+    declared,
     once,
     parse_as,
+    setting,
     to_text,
 )
-from brain.errors import OutputError, PatternError, RejectedError
-from brain.memory import Conversation
+from brain.errors import OutputError, RejectedError
 from brain.patterns._agents.context import cut
 from brain.patterns._agents.dialogue import (
     REPAIR,
     Dialogue,
-    Instructions,
-    answer_of,
     instructions_now,
 )
+from brain.patterns._agents.loop import ActingAgent, ActingLoop
 from brain.patterns._agents.sandbox import Answer, Sandbox, Stopped
 from brain.tools import Tool, toolbox
 
@@ -74,7 +75,8 @@ _BLOCK = re.compile(
 )
 
 
-class CodeAgent(BasePattern, Generic[Value]):
+@declared
+class CodeAgent(ActingAgent[Value]):
     """Write Python that calls the tools, read what it prints, and repeat until there is an answer.
 
     The code runs in a sandbox, from the `code` extra. Each call that it makes is a tool call like
@@ -101,143 +103,73 @@ class CodeAgent(BasePattern, Generic[Value]):
     '7'
     """
 
-    @overload
-    def __init__(
-        self,
-        tools: Tools = ...,
-        *,
-        instructions: Instructions = ...,
-        max_steps: int = ...,
-        output: type[Value],
-        memory: Conversation | None = ...,
-        max_seconds: float = ...,
-        max_megabytes: int = ...,
-        max_tool_calls: int = ...,
-        max_result_chars: int = ...,
-        prompt: str = ...,
-        name: str | None = ...,
-        model: ModelLike | None = ...,
-    ) -> None: ...
-    @overload
-    def __init__(
-        self,
-        tools: Tools = ...,
-        *,
-        instructions: Instructions = ...,
-        max_steps: int = ...,
-        output: Any = ...,
-        memory: Conversation | None = ...,
-        max_seconds: float = ...,
-        max_megabytes: int = ...,
-        max_tool_calls: int = ...,
-        max_result_chars: int = ...,
-        prompt: str = ...,
-        name: str | None = ...,
-        model: ModelLike | None = ...,
-    ) -> None: ...
-    def __init__(
-        self,
-        tools: Tools = (),
-        *,
-        instructions: Instructions = "",
-        max_steps: int = 8,
-        output: Any = None,
-        memory: Conversation | None = None,
-        max_seconds: float = 10,
-        max_megabytes: int = 256,
-        max_tool_calls: int = 1_000,
-        max_result_chars: int = 20_000,
-        prompt: str = SYSTEM,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
+    tools: Converted[Tools, dict[str, Tool[..., Any]]] = setting(toolbox, default=())
+    _: KW_ONLY
+    max_seconds: float = setting(checks.amount, default=10)
+    max_megabytes: int = setting(checks.whole_number, default=256)
+    max_tool_calls: int = setting(checks.whole_number, default=1_000)
+    max_result_chars: int = setting(checks.whole_number, default=20_000)
+    prompt: Converted[str, Prompt] = setting(Prompt, "instructions", "tools", default=SYSTEM)
+
+    def settings_changed(self, names: Collection[str]) -> None:
         checks.import_extra("pydantic_monty", "code")
-        self.tools = toolbox(tools)
-        self.instructions = checks.instructions(instructions)
-        self.max_steps = checks.whole_number("max_steps", max_steps)
-        self.output = checks.output(output)
-        self.memory = checks.memory(memory)
-        self.max_seconds = checks.amount("max_seconds", max_seconds)
-        self.max_megabytes = checks.whole_number("max_megabytes", max_megabytes)
-        self.max_tool_calls = checks.whole_number("max_tool_calls", max_tool_calls)
-        self.max_result_chars = checks.whole_number("max_result_chars", max_result_chars)
-        self.prompt = Prompt(prompt, "instructions", "tools")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
-        bookmark, tools = Bookmark(), functions(self.tools)
-        empty = Sandbox(tuple(tools), self.max_seconds, self.max_megabytes)
-        state: Any = bookmark.state or (0, None, self._open(task), [], empty, [])
-        first, reply, dialogue, steps, sandbox, behind = state
-        for turn in range(first, self.max_steps):
-            last = turn == self.max_steps - 1
-            try:
-                reply = reply or dialogue.ask(*[Message("user", LAST_STEP)] * last)
-                if not (code := _code_in(reply.text)):
-                    return self._answered(self._typed(reply), dialogue, steps, turn)
-                if last:
-                    break
-                with bookmark.at((turn, reply, dialogue, steps, sandbox, behind)):
-                    now = once(time.time)
-                    step = CodeStep(tools, sandbox, behind, now, self.max_tool_calls)
-                    step.history = current_run().history if current_run().in_chat else None
-                    ran = step.run(code)
-            except PatternError as rejection:
-                why, reason = str(rejection), "rejected"
-                return PatternResult("", steps, turn + 1, False, why, stop_reason=reason)
-            except Exception as error:
-                if isinstance(error, OutputError) and dialogue.repair(error):
-                    steps.append(Step(turn, observation=str(error), text="(an unusable reply)"))
-                    reply = None
-                    continue
-                return PatternResult.from_error(error, steps=steps, iterations=turn + 1)
-            if step.left is not None:
-                sandbox, behind = step.left, list[Script]()
-            elif ran.value["answers"] is not None:  # it comes from the record
-                behind.append((code, now, ran.value["answers"]))
-            told = cut(ran.answer, self.max_result_chars) or "(nothing was printed)"
-            output = Message("user", f"Output:\n{told}", attachments=ran.value["files"])
-            dialogue.add(attrs.evolve(reply.message, tool_calls=()), output)
-            steps.append(Step(turn, _BLOCK.sub("", reply.text).strip(), "python", code, told))
-            reply = None
-        why = f"No answer came in max_steps={self.max_steps}."
-        return PatternResult("", steps, turn + 1, False, why, stop_reason="max_steps")
+        return _CodeLoop.go_on(lambda: _CodeLoop(self, task))
 
     def draw_flow(self, pen: Pen) -> Part:
         return pen.hub(pen.node("model's code"), [("", pen.child(t)) for t in self.tools.values()])
 
-    def _open(self, task: str) -> Dialogue:
-        stubs = [stub(name, tool) for name, tool in functions(self.tools).items()]
+
+class _CodeLoop(ActingLoop):
+    """The step of an agent whose model writes code."""
+
+    def __init__(self, agent: CodeAgent, task: str) -> None:
+        self._agent, self._tools = agent, functions(agent.tools)
+        stubs = [stub(name, tool) for name, tool in self._tools.items()]
         tools = "\n\n".join([TOOLS, *stubs]) if stubs else ""
-        typed = "" if self.output is None else TYPED + to_text(checks.output_schema(self.output))
+        typed = "" if agent.output is None else TYPED + to_text(checks.output_schema(agent.output))
 
         def system() -> str:
-            instructions = instructions_now(self.instructions)
-            return self.prompt.fill(instructions=instructions, tools=tools).strip() + typed
+            instructions = instructions_now(agent.instructions)
+            return agent.prompt.fill(instructions=instructions, tools=tools).strip() + typed
 
-        return Dialogue(system, task, Prompt(REPAIR, "error"), self.memory)
+        dialogue = Dialogue(system, task, Prompt(REPAIR, "error"), agent.memory)
+        super().__init__(dialogue, agent.output, agent.max_steps)
+        self._sandbox = Sandbox(tuple(self._tools), agent.max_seconds, agent.max_megabytes)
+        self._to_replay: list[Script] = []  # code from the record, which the sandbox has not run
 
-    def _typed(self, reply: Reply) -> Reply:
-        """The model cannot be held to the schema, as `Agent`'s is: it could then write no code."""
+    def ask(self) -> Reply:
+        return self.dialogue.ask(*[Message("user", LAST_STEP)] * self.is_last_turn)
+
+    def calls_for_action(self, reply: Reply) -> bool:
+        return bool(_code_in(reply.text))
+
+    def act(self, reply: Reply) -> None:
+        code, now, agent = _code_in(reply.text), once(time.time), self._agent
+        step = CodeStep(self._tools, self._sandbox, self._to_replay, now, agent.max_tool_calls)
+        step.history = current_run().history if current_run().in_chat else None
+        ran = step.run(code)
+        if step.sandbox_after is not None:
+            self._sandbox, self._to_replay = step.sandbox_after, []
+        elif ran.value["answers"] is not None:  # the result comes from the record
+            self._to_replay.append((code, now, ran.value["answers"]))
+        told = cut(ran.answer, agent.max_result_chars) or "(nothing was printed)"
+        output = Message("user", f"Output:\n{told}", attachments=ran.value["files"])
+        self.dialogue.add(attrs.evolve(reply.message, tool_calls=()), output)
+        self.steps.append(Step(self.turn, _BLOCK.sub("", reply.text).strip(), "python", code, told))
+
+    def answered(self, reply: Reply) -> PatternResult:
         if not reply.text.strip():
             raise OutputError("The reply was empty.", reply)
-        if self.output is None:
-            return reply
-        try:
-            return attrs.evolve(reply, value=parse_as(self.output, reply.text))
-        except ValueError as error:
-            raise OutputError(str(error), reply) from None
-
-    def _answered(
-        self, reply: Reply, dialogue: Dialogue, steps: list[Step], turn: int
-    ) -> PatternResult:
-        dialogue.conclude(reply)
-        answer, metadata = answer_of(reply, self.output), dialogue.metadata(reply)
-        reason = "max_steps" if turn == self.max_steps - 1 else "done"
-        steps = [*steps, Step(turn, text=answer)]
-        return PatternResult(
-            answer, steps, turn + 1, metadata=metadata, value=reply.value, stop_reason=reason
-        )
+        if self.output is not None:  # a model that was held to the schema could write no code
+            try:
+                reply = attrs.evolve(reply, value=parse_as(self.output, reply.text))
+            except ValueError as error:
+                raise OutputError(str(error), reply) from None
+        result = super().answered(reply)
+        result.stop_reason = "max_steps" if self.is_last_turn else "done"
+        return result
 
 
 def _code_in(text: str) -> str:
@@ -256,16 +188,16 @@ class CodeStep(BasePattern):
     """Runs its task as Python. Its answer is what the model is told.
 
     A resume does not enter a finished step, so the variables are made again when a later step needs
-    them: `behind` has the code that `sandbox` has not seen, with the answers that it got.
+    them: `to_replay` has the code that `sandbox` has not run, with the answers that it got.
     """
 
     def __init__(
-        self, tools: Functions, sandbox: Sandbox, behind: list[Script], now: float, max_calls: int
+        self, tools: Functions, sandbox: Sandbox, to_replay: list[Script], now: float, limit: int
     ) -> None:
         super().__init__(name="code")
-        self._tools, self._now, self._max_calls = tools, now, max_calls
-        self._start = sandbox, behind
-        self.left: Sandbox | None = None  # once it has run in this process
+        self._tools, self._now, self._max_calls = tools, now, limit
+        self._start = sandbox, to_replay
+        self.sandbox_after: Sandbox | None = None  # once it has run in this process
         self._answers: list[Answer] = []
         self._made: list[str] = []
         self._printed: list[str] = []
@@ -273,11 +205,11 @@ class CodeStep(BasePattern):
         self.history: Sequence[Message] | None = None  # in a chat, what its tools may read
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
-        bookmark, (sandbox, behind) = Bookmark(), self._start
+        bookmark, (sandbox, to_replay) = Bookmark(), self._start
         if self.history is not None:
             current_run().history = self.history
         try:
-            for script in behind:
+            for script in to_replay:
                 sandbox = _replayed(sandbox, *script)
         except Stopped as why:
             raise RuntimeError(f"The variables of earlier code could not be made: {why}") from None
@@ -288,7 +220,7 @@ class CodeStep(BasePattern):
             )
         except Stopped as why:
             answers, error = None, self._stopped(why)
-        self.left = sandbox
+        self.sandbox_after = sandbox
         told = "\n".join(filter(None, ["".join(self._printed).rstrip(), error]))
         value = {"answers": answers, "files": self._files}
         return PatternResult(told, ok=error is None, error=error, value=value)

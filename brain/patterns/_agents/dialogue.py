@@ -73,9 +73,9 @@ class Dialogue:
     ) -> None:
         self._instructions = instructions
         self._turn = None if memory is None else MemoryTurn(memory, task)
-        self._history = EarlierTurns(task) if self._turn is None else self._turn.earlier
+        self.history = EarlierTurns(task) if self._turn is None else self._turn.earlier
         self._examples: list[Turn] = []
-        self._earlier: list[Turn] = [*self._history.turns]
+        self._earlier: list[Turn] = [*self.history.turns]
         self._task = Message("user", task, attachments=current_run().attachments)
         self._turns: list[list[Message]] = []
         self._to_remember: list[Message] = []
@@ -113,7 +113,7 @@ class Dialogue:
 
     def conclude(self, reply: Reply) -> None:
         """The task is answered, so it becomes a turn of the memory."""
-        self._history.answered(reply.text)
+        self.history.answered(reply.text)
         if self._turn is not None:
             self._turn.answer([*self._to_remember, reply.message])
 
@@ -135,17 +135,23 @@ class Dialogue:
             sent = size()
         while True:
             try:
-                messages = [*self._system, *self._messages, *extra]
-                reply = ask_model(messages, tools=self.tools(own), **options)
+                reply = ask_model([*self.messages(), *extra], tools=self.tools(own), **options)
             except ContextOverflowError:
                 self._gauge.refused(sent)
-                if not self._shorten():
+                if not self.shorten():
                     raise
                 sent = size()
             else:
                 self._gauge.accepted(sent, reply.usage.input_tokens)
-                self._sources += [each for each in reply.sources if each not in self._sources]
+                self.add_sources(reply)
                 return reply
+
+    def messages(self) -> list[Message]:
+        """What the model is sent."""
+        return [*self._system, *self._messages]
+
+    def add_sources(self, reply: Reply) -> None:
+        self._sources += [each for each in reply.sources if each not in self._sources]
 
     def metadata(self, answer: Reply) -> dict[str, Any]:
         """The answer's confidence, and the web pages that any reply cited, where there are any."""
@@ -218,11 +224,11 @@ class Dialogue:
         self._flatten()
 
     def _summarise_earlier(self, tokens: int | None = None) -> bool:
-        if is_shorter := self._history.shorten(tokens):
-            self._earlier = [*self._history.turns]
+        if is_shorter := self.history.shorten(tokens):
+            self._earlier = [*self.history.turns]
         return is_shorter
 
-    def _shorten(self) -> bool:
+    def shorten(self) -> bool:
         """Make room after a refusal. The examples go first, and the summary of the chat last."""
         if self._examples:
             del self._examples[: (len(self._examples) + 1) // 2]
@@ -306,8 +312,3 @@ def instructions_now(instructions: Instructions) -> str:
     if isinstance(instructions, str):
         return instructions
     return checks.text("What the instructions function gives", awaited(instructions()))
-
-
-def answer_of(reply: Reply, output: Any) -> str:
-    """The text to pass on. For typed output that is the value, not the reply around it."""
-    return reply.text if output is None else to_text(reply.value)

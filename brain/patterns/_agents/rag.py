@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, overload
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY
+from typing import Any, Generic
 
 import attrs
 
 from brain.authoring import (
-    BasePattern,
+    Converted,
+    DeclaredPattern,
     Message,
-    ModelLike,
+    OutputType,
     Part,
     PatternResult,
     Pen,
@@ -24,19 +27,20 @@ from brain.authoring import (
     checks,
     clip,
     current_run,
+    declared,
     name_of,
+    setting,
 )
-from brain.errors import ConfigError, ContextOverflowError, CutOffError, OutputError, WrongTypeError
+from brain.errors import ConfigError, CutOffError, OutputError, WrongTypeError
 from brain.memory import EarlierTurns
 from brain.patterns._agents.dialogue import (
     LEFT_OUT,
-    MAX_REPAIRS,
     REPAIR,
+    Dialogue,
     Instructions,
-    answer_of,
     as_examples,
-    instructions_now,
 )
+from brain.patterns._agents.loop import AgentLoop
 from brain.patterns._agents.sources import Sources, as_asked, citing, numbered, strongest
 from brain.retrieval import Index, retrieve
 
@@ -91,7 +95,17 @@ _KEYWORD_CUTOFF = 0.7
 _SENTENCE = re.compile(r".+?(?:[.!?]\s+|[。！？\n]\s*|$)", re.DOTALL)
 
 
-class RAGAgent(BasePattern, Generic[Value]):
+def _messages(given: Any) -> tuple[Message, ...]:
+    if not isinstance(given, list | tuple) or not all(type(each) is Message for each in given):
+        raise WrongTypeError(
+            'preamble must be a list such as [Message("system", text)], '
+            f"got {checks.describe(given)}."
+        )
+    return tuple(given)
+
+
+@declared
+class RAGAgent(DeclaredPattern, Generic[Value]):
     """Answer from retrieved passages, and cite them.
 
     `metadata["sources"]` lists the passages that the model was given, so `[1]` is the first.
@@ -128,115 +142,48 @@ class RAGAgent(BasePattern, Generic[Value]):
     ('In 1815 [2].', [2])
     """
 
-    @overload
-    def __init__(
-        self,
-        retriever: Any,
-        *,
-        where: Where | None = ...,
-        instructions: Instructions = ...,
-        output: type[Value],
-        top_k: int = ...,
-        cutoff: float | None = ...,
-        prompt: str = ...,
-        preamble: Sequence[Message] | None = ...,
-        nothing_found: str = ...,
-        follow_up_prompt: str = ...,
-        repair_prompt: str = ...,
-        name: str | None = ...,
-        model: ModelLike | None = ...,
-    ) -> None: ...
-    @overload
-    def __init__(
-        self,
-        retriever: Any,
-        *,
-        where: Where | None = ...,
-        instructions: Instructions = ...,
-        output: Any = ...,
-        top_k: int = ...,
-        cutoff: float | None = ...,
-        prompt: str = ...,
-        preamble: Sequence[Message] | None = ...,
-        nothing_found: str = ...,
-        follow_up_prompt: str = ...,
-        repair_prompt: str = ...,
-        name: str | None = ...,
-        model: ModelLike | None = ...,
-    ) -> None: ...
-    def __init__(
-        self,
-        retriever: Any,
-        *,
-        where: Where | None = None,
-        instructions: Instructions = "",
-        output: Any = None,
-        top_k: int = 5,
-        cutoff: float | None = None,
-        prompt: str = ANSWER,
-        preamble: Sequence[Message] | None = None,
-        nothing_found: str = NOTHING_FOUND,
-        follow_up_prompt: str = FOLLOW_UP,
-        repair_prompt: str = REPAIR,
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.retriever = checks.retriever(retriever, where)
-        self.where = where
-        self.instructions = checks.instructions(instructions)
-        self.output = checks.output(output)
-        self.top_k = checks.whole_number("top_k", top_k)
-        if cutoff is not None and checks.amount("cutoff", cutoff) > 1:
+    retriever: Any
+    _: KW_ONLY
+    where: Where | None = None
+    instructions: Instructions = setting(checks.instructions, default="")
+    output: OutputType[Value] = setting(checks.output, default=None)
+    top_k: int = setting(checks.whole_number, default=5)
+    cutoff: float | None = setting(checks.amount, default=None, optional=True)
+    prompt: Converted[str, Prompt] = setting(Prompt, "passages", "task", default=ANSWER)
+    preamble: Sequence[Message] | None = setting(_messages, default=None, optional=True)
+    nothing_found: str = setting(checks.text, default=NOTHING_FOUND)
+    follow_up_prompt: Converted[str, Prompt] = setting(
+        Prompt, "conversation", "task", default=FOLLOW_UP
+    )
+    repair_prompt: Converted[str, Prompt] = setting(Prompt, "error", default=REPAIR)
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        checks.retriever(self.retriever, self.where)
+        if (cutoff := self.cutoff) and cutoff > 1:
             raise ConfigError(f"cutoff is a share of the best score, from 0 to 1, got {cutoff}.")
-        self.cutoff = cutoff
-        self.prompt = Prompt(prompt, "passages", "task")
-        if preamble is None:
-            preamble = PREAMBLE if output is None else PREAMBLE[:1]  # the examples answer in prose
-            preamble = preamble if prompt == ANSWER else ()
-        if not isinstance(preamble, list | tuple) or not all(type(m) is Message for m in preamble):
-            raise WrongTypeError(
-                f'preamble must be a list such as [Message("system", text)], '
-                f"got {checks.describe(preamble)}."
-            )
-        self.preamble = tuple(preamble)
-        self.nothing_found = checks.text("nothing_found", nothing_found)
-        self.follow_up_prompt = Prompt(follow_up_prompt, "conversation", "task")
-        self.repair_prompt = Prompt(repair_prompt, "error")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         brief = current_run().handover
         query = brief.question if brief and brief.sources is None else task
         sources: Sources = []
-        reply = Reply(self.nothing_found)
         try:
-            earlier = EarlierTurns(task)
-            if query is task and current_run().in_chat and _is_follow_up(earlier):
-                query = self._as_meant(task, earlier.messages[-6:])
+            dialogue = _WithPassages(self, task, sources)
+            if query is task and current_run().in_chat and _is_follow_up(dialogue.history):
+                query = self._as_meant(task, dialogue.history.messages[-6:])
             if self.output is None:
                 current_run().answer_follows()
             hits = retrieve(self.retriever, query, self.top_k, where=self.where)
             sources += self._select(hits, query)
-            if sources or self.output is None:
-                reply = self._answer(task, sources, earlier) if sources else reply
-                earlier.answered(reply.text)
-                result = PatternResult(answer_of(reply, self.output), value=reply.value)
+            loop = _AnswerLoop(dialogue, self.output)
+            if sources:
+                result = loop.run()
+            elif self.output is None:
+                result = loop.answered(Reply(self.nothing_found))
             else:  # there is no value to give
                 result = PatternResult(ok=False, error=self.nothing_found)
-        except OutputError as error:
-            result = PatternResult.from_error(error, answer=error.reply.text if error.reply else "")
         except Exception as error:
-            result = PatternResult.from_error(error)
-        found = f"{len(sources)} passage{'s' * (len(sources) != 1)}"
-        result.steps, result.iterations = [Step(0, "", "retrieve", query, found, result.answer)], 1
-        result.metadata = {
-            "sources": [*sources, *reply.sources],
-            "question": query,
-            **citing(result, query, sources),
-        }
-        if reply.confidence is not None:
-            result.metadata["confidence"] = reply.confidence
-        return result
+            result = PatternResult.from_error(error, answer=_said(error))
+        return _with_sources(result, query, sources)
 
     def draw_flow(self, pen: Pen) -> Part:
         retriever = pen.node(name_of(self.retriever), "tool")
@@ -257,45 +204,73 @@ class RAGAgent(BasePattern, Generic[Value]):
             cutoff = _KEYWORD_CUTOFF if (hits[0]["score"] or 0) > 1 else 0
         return strongest(hits, query, cutoff) if cutoff else hits
 
-    def _answer(self, task: str, sources: Sources, earlier: EarlierTurns) -> Reply:
-        """Ask the model. What does not fit its context is taken off the end of `sources`."""
-        preamble, files = self.preamble, current_run().attachments
-        history, instructions = earlier.messages, instructions_now(self.instructions)
-        repairs: list[Message] = []
-        while True:
-            prompt = self.prompt.fill(passages=numbered(sources), task=task)
-            asked = Message("user", str(prompt), attachments=files)
-            shown = as_examples(preamble) if current_run().in_chat else preamble
-            messages = [*_instructed(shown, instructions), *history, asked, *repairs]
-            try:
-                reply = ask_model(messages, output=self.output)
-            except ContextOverflowError:
-                if earlier.shorten():
-                    history = earlier.messages
-                elif len(history) > 3:
-                    history = [Message("user", f"({LEFT_OUT})"), *history[-2:]]
-                elif len(sources) > 1:
-                    del sources[len(sources) * 2 // 3 :]
-                elif preamble is PREAMBLE:
-                    preamble = PREAMBLE[:1]  # the examples matter less than the last passage
-                else:
-                    raise
-                continue
-            except OutputError as error:
-                said = error.reply.text if error.reply else ""
-                if self.output is not None and len(repairs) < 2 * MAX_REPAIRS:
-                    again = str(self.repair_prompt.fill(error=str(error)))
-                    repairs += [Message("assistant", said or "(no text)"), Message("user", again)]
-                    continue
-                is_cut_prose = self.output is None and isinstance(error, CutOffError)
-                if is_cut_prose and (said := _before_loop(said)):
-                    return Reply(
-                        said, confidence=error.reply.confidence, sources=error.reply.sources
-                    )
+    def _preamble(self) -> Sequence[Message]:
+        if self.preamble is not None or self.prompt.template != ANSWER:
+            return self.preamble or ()
+        return PREAMBLE if self.output is None else PREAMBLE[:1]  # the examples answer in prose
+
+
+class _WithPassages(Dialogue):
+    """A dialogue whose task comes with passages. Those that do not fit are taken off `sources`."""
+
+    def __init__(self, agent: RAGAgent, task: str, sources: Sources) -> None:
+        super().__init__(agent.instructions, task, agent.repair_prompt, None, policy=None)
+        self._prompt, self._preamble, self._passages = agent.prompt, agent._preamble(), sources
+        self._shown_history: Sequence[Message] = self.history.messages
+
+    def messages(self) -> list[Message]:
+        prompt = self._prompt.fill(passages=numbered(self._passages), task=self._task.text)
+        preamble = as_examples(self._preamble) if current_run().in_chat else self._preamble
+        instructed = _instructed(preamble, "".join(message.text for message in self._system))
+        asked, repairs = attrs.evolve(self._task, text=str(prompt)), itertools.chain(*self._turns)
+        return [*instructed, *self._shown_history, asked, *repairs]
+
+    def shorten(self) -> bool:
+        """The earlier turns go first, then passages, and the examples before the last passage."""
+        if self.history.shorten():
+            self._shown_history = self.history.messages
+        elif len(self._shown_history) > 3:
+            self._shown_history = [Message("user", f"({LEFT_OUT})"), *self._shown_history[-2:]]
+        elif len(self._passages) > 1:
+            del self._passages[len(self._passages) * 2 // 3 :]
+        elif self._preamble is PREAMBLE:
+            self._preamble = PREAMBLE[:1]
+        else:
+            return False
+        return True
+
+
+class _AnswerLoop(AgentLoop):
+    """The step of an agent that answers from passages."""
+
+    def ask(self) -> Reply:
+        try:
+            reply = super().ask()
+        except CutOffError as error:
+            if self.output is not None or not (said := _before_loop(_said(error))):
                 raise
-            if not reply.text.strip():
-                raise OutputError("The model gave an empty answer.", reply)
-            return attrs.evolve(reply, text=reply.text.strip())
+            self.dialogue.add_sources(error.reply)
+            return Reply(said, confidence=error.reply.confidence)
+        if not reply.text.strip():
+            raise OutputError("The model gave an empty answer.", reply)
+        return attrs.evolve(reply, text=reply.text.strip())
+
+    def failed(self, error: Exception) -> PatternResult:
+        return PatternResult.from_error(error, answer=_said(error))
+
+
+def _said(error: Exception) -> str:
+    return error.reply.text if isinstance(error, OutputError) and error.reply else ""
+
+
+def _with_sources(result: PatternResult, query: str, sources: Sources) -> PatternResult:
+    """The result as one step, with the passages before any web pages that the model cited."""
+    found = f"{len(sources)} passage{'s' * (len(sources) != 1)}"
+    result.steps, result.iterations = [Step(0, "", "retrieve", query, found, result.answer)], 1
+    every = [*sources, *result.metadata.pop("sources", ())]
+    cited = citing(result, query, sources)
+    result.metadata = {"sources": every, "question": query, **cited, **result.metadata}
+    return result
 
 
 def _is_follow_up(earlier: EarlierTurns) -> bool:

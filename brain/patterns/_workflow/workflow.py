@@ -11,13 +11,15 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from brain.authoring import (
     BasePattern,
     Child,
-    ModelLike,
+    Converted,
+    DeclaredPattern,
     Part,
     PatternResult,
     Pen,
@@ -25,7 +27,9 @@ from brain.authoring import (
     awaited,
     checks,
     current_run,
+    declared,
     detached,
+    setting,
 )
 from brain.errors import ConfigError, PatternError, WrongTypeError
 from brain.patterns._workflow.graph import Graph
@@ -54,12 +58,85 @@ else:
     State = TypeVar("State")
 F = TypeVar("F", bound=Callable[..., Any])
 Reducer = Callable[[Any, Any], Any]
+Reducers = Mapping[str, str | Reducer]
+Invariants = Iterable[Callable[[State], object]] | Callable[[State], object]
+Options = Mapping[str, Mapping[str, Any]]
+Edge = tuple[str, str]
 
 # A run is not ok if a node sets `state["stop_reason"]` to one of these.
 _NOT_OK = ("error", "rejected", "stuck", "budget", "deadline", "cancelled")
 
 
-class Workflow(BasePattern, Generic[State]):
+def _append(old: Any, new: Any) -> list[Any]:
+    return _extend(old, [new])
+
+
+def _extend(old: Any, new: Any) -> list[Any]:
+    for items in (old, new):
+        if isinstance(items, str | bytes | Mapping):  # these would be split into letters or keys
+            raise TypeError(f"expected a list, got {checks.describe(items)}")
+    return [*(() if old is None else old), *new]
+
+
+# The reducers that a user can give by name. `old` is None if the key has no value yet.
+_REDUCERS: dict[str, Reducer] = {
+    "append": _append,
+    "extend": _extend,
+    "merge_dict": lambda old, new: {**({} if old is None else old), **new},
+    "add": lambda old, new: new if old is None else old + new,
+    "last": lambda old, new: new,
+}
+
+
+def _checked_reducers(given: Reducers | None) -> Reducers:
+    """A copy of the `reducers` setting, if each one is a function or a built-in reducer's name."""
+    if given is not None and not isinstance(given, Mapping):
+        raise WrongTypeError(f"reducers must be {{key: reducer}}, got {checks.describe(given)}.")
+    for key, reducer in (given or {}).items():
+        if not callable(reducer) and reducer not in list(_REDUCERS):
+            raise ConfigError(
+                f"The reducer for {key!r} is {checks.describe(reducer)}. "
+                f"Use a function of (old, new), or one of {list(_REDUCERS)}."
+            )
+    return dict(given or {})
+
+
+def _invariants(given: Invariants[Any]) -> list[Child]:
+    listed = given if isinstance(given, Iterable) else [given]
+    return [Child(Reader(each, "An invariant", by_name=False).function) for each in listed]
+
+
+def _nodes(given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A copy of the nodes, in which each registered name is tied to its pattern."""
+    for name in given or ():
+        if checks.text("A node's name", name) in ("", END):
+            raise ConfigError(f"A node cannot be named {name!r}. Choose another name.")
+    steps = (given or {}).items()
+    return {k: Child.listed([step])[0] if isinstance(step, str) else step for k, step in steps}
+
+
+def _options(given: Options | None) -> dict[str, Any]:
+    return {name: dict(options) for name, options in (given or {}).items()}
+
+
+def _edges(given: Iterable[Edge]) -> list[Edge]:
+    return [(checks.text("An edge's start", a), checks.text("An edge's end", b)) for a, b in given]
+
+
+def _routes(given: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    routes = [{k: v for k, v in route.items() if k != "to" or v is not None} for route in given]
+    for route in routes:
+        if (to := route.get("to")) is not None:
+            route["to"] = list(to) if isinstance(to, Iterator) else copy.copy(to)
+        # Refuse a wrong route now. But a return hint may name an alias that is defined further
+        # down in the user's module, so such a hint is judged when the graph is built.
+        with contextlib.suppress(UnresolvedHintError):
+            route_for(**route)
+    return routes
+
+
+@declared
+class Workflow(DeclaredPattern, Generic[State]):
     """A graph of nodes that share a state. `Workflow[State]` types it with a `TypedDict`.
 
     A run goes in steps. The nodes that are ready run side by side, each on its own view of the
@@ -92,41 +169,21 @@ class Workflow(BasePattern, Generic[State]):
     'library'
     """
 
-    def __init__(
-        self,
-        *,
-        reducers: Mapping[str, str | Reducer] | None = None,
-        invariants: Iterable[Callable[[State], object]] | Callable[[State], object] = (),
-        max_steps: int = 64,
-        max_workers: int | None = None,
-        nodes: Mapping[str, Any] | None = None,
-        node_options: Mapping[str, Mapping[str, Any]] | None = None,
-        edges: Iterable[tuple[str, str]] = (),
-        routes: Iterable[Mapping[str, Any]] = (),
-        entries: Iterable[str] = (),
-        name: str | None = None,
-        model: ModelLike | None = None,
-    ) -> None:
-        super().__init__(name=name, model=model)
-        self.reducers = checked_reducers(reducers)
-        self.max_steps = checks.whole_number("max_steps", max_steps)
-        self.max_workers = checks.optional_cap("max_workers", max_workers)
-        self._invariants = [
-            Child(Reader(each, "An invariant", by_name=False).function)
-            for each in (invariants if isinstance(invariants, Iterable) else [invariants])
-        ]
-        self.nodes: dict[str, Any] = {}
-        self.node_options: dict[str, dict[str, Any]] = {}
-        self.edges: list[tuple[str, str]] = []
-        self.routes: list[dict[str, Any]] = []
-        self.entries = list(entries)
+    _: KW_ONLY
+    reducers: Converted[Reducers | None, Reducers] = setting(_checked_reducers, default=None)
+    invariants: Converted[Invariants[State], list[Child]] = setting(_invariants, default=())
+    max_steps: int = setting(checks.whole_number, default=64)
+    max_workers: int | None = setting(checks.optional_cap, default=None)
+    nodes: Converted[Mapping[str, Any] | None, dict[str, Any]] = setting(_nodes, default=None)
+    node_options: Converted[Options | None, dict[str, Any]] = setting(_options, default=None)
+    edges: Converted[Iterable[Edge], list[Edge]] = setting(_edges, default=())
+    routes: Converted[Iterable[Mapping[str, Any]], list[Any]] = setting(_routes, default=())
+    entries: Converted[Iterable[str], list[str]] = setting(list, default=())
+
+    def settings_changed(self, names: Collection[str]) -> None:
         self._built: tuple[object, Graph] | None = None
-        for key, step in (nodes or {}).items():
-            self._add(key, step, **(node_options or {}).get(key, {}))
-        for edge in edges:
-            self.add_edge(*edge)
-        for route in routes:
-            self._add_route(**route)
+        for name, step in self.nodes.items():  # to refuse a wrong node now, not at the first run
+            node_for(name, step, **self.node_options.get(name, {}))
 
     @overload
     def node(self, function: F, /) -> F: ...
@@ -192,8 +249,7 @@ class Workflow(BasePattern, Generic[State]):
 
     def add_edge(self, a: str, b: str) -> Self:
         """Run `b` after `a`. `b` may be `END`."""
-        edge = checks.text("An edge's start", a), checks.text("An edge's end", b)
-        self.edges.append(edge)
+        self.edges.extend(_edges([(a, b)]))
         return self
 
     def add_conditional_edge(
@@ -226,7 +282,7 @@ class Workflow(BasePattern, Generic[State]):
                 names = run.ready()
                 writes = run.run_nodes(names, step, self.max_workers)
                 run.merge(writes, self.reducers)
-                run.check(self._invariants, names)
+                run.check(self.invariants, names)
                 run.advance(names)
                 if not run.due:
                     return run.finished()
@@ -283,24 +339,17 @@ class Workflow(BasePattern, Generic[State]):
         return nodes, self.edges, [route_for(**route) for route in self.routes], [*self.entries]
 
     def _add(self, name: str, step: Any, **options: Any) -> Self:
-        if checks.text("A node's name", name) in ("", END):
-            raise ConfigError(f"A node cannot be named {name!r}. Choose another name.")
+        [step] = _nodes({name: step}).values()
         if name in self.nodes:
             raise ConfigError(f"There is already a node named {name!r}. Choose another name.")
         node_for(name, step, **options)  # only to refuse a wrong node now, and not at the first run
-        [self.nodes[name]] = Child.listed([step]) if isinstance(step, str) else [step]
+        self.nodes[name] = step
         if options := {k: v for k, v in options.items() if v not in (None, "input")}:
             self.node_options[name] = options
         return self
 
-    def _add_route(self, after: str, choose: Any, to: Any = None, **options: Any) -> Self:
-        to = list(to) if isinstance(to, Iterator) else copy.copy(to)
-        route = {"after": after, "choose": choose, **({} if to is None else {"to": to}), **options}
-        # Refuse a wrong route now. But a return hint may name an alias that is defined further
-        # down in the user's module, so such a hint is judged when the graph is built.
-        with contextlib.suppress(UnresolvedHintError):
-            route_for(**route)
-        self.routes.append(route)
+    def _add_route(self, after: str, choose: Any, **options: Any) -> Self:
+        self.routes.extend(_routes([{"after": after, "choose": choose, **options}]))
         return self
 
 
@@ -340,7 +389,7 @@ class _Run:
         self._last_value = nodes[-1].value(results[-1])
         return {node.name: node.updates(each) for node, each in zip(nodes, results, strict=True)}
 
-    def merge(self, writes: dict[str, Values], reducers: Mapping[str, str | Reducer]) -> None:
+    def merge(self, writes: dict[str, Values], reducers: Reducers) -> None:
         """Apply the writes of one step to the state: all of them or, on an error, none."""
         changes: Values = {}
         writers: dict[str, str] = {}
@@ -425,40 +474,6 @@ class _Run:
         result = self._steps.finish(answer, stop_reason)
         result.value = detached(self._state)
         return result
-
-
-def _append(old: Any, new: Any) -> list[Any]:
-    return _extend(old, [new])
-
-
-def _extend(old: Any, new: Any) -> list[Any]:
-    for items in (old, new):
-        if isinstance(items, str | bytes | Mapping):  # these would be split into letters or keys
-            raise TypeError(f"expected a list, got {checks.describe(items)}")
-    return [*(() if old is None else old), *new]
-
-
-# The reducers that a user can give by name. `old` is None if the key has no value yet.
-_REDUCERS: dict[str, Reducer] = {
-    "append": _append,
-    "extend": _extend,
-    "merge_dict": lambda old, new: {**({} if old is None else old), **new},
-    "add": lambda old, new: new if old is None else old + new,
-    "last": lambda old, new: new,
-}
-
-
-def checked_reducers(given: Mapping[str, str | Reducer] | None) -> dict[str, str | Reducer]:
-    """A copy of the `reducers` setting, if each one is a function or a built-in reducer's name."""
-    if given is not None and not isinstance(given, Mapping):
-        raise WrongTypeError(f"reducers must be {{key: reducer}}, got {checks.describe(given)}.")
-    for key, reducer in (given or {}).items():
-        if not callable(reducer) and reducer not in list(_REDUCERS):
-            raise ConfigError(
-                f"The reducer for {key!r} is {checks.describe(reducer)}. "
-                f"Use a function of (old, new), or one of {list(_REDUCERS)}."
-            )
-    return dict(given or {})
 
 
 def _reduced(reducer: str | Reducer, before: Values, key: str, value: Any, node: str) -> Any:
