@@ -1,16 +1,12 @@
 """What mypy and pyright make of a user's code."""
 
-import inspect
 import json
 import re
 import subprocess
 import sys
-import typing
 from pathlib import Path
 
 import pytest
-
-from brain.patterns import Agent, RAGAgent, ReActAgent
 
 ROOT = Path(__file__).resolve().parents[1]
 # Each line that is marked as a mistake must be reported, and no other.
@@ -21,6 +17,7 @@ from typing import Any, Literal, assert_type
 from brain.patterns import (
     HITL, Agent, Attachment, BasePattern, Debate, Guard, Loop, Map, PatternChain, PatternResult,
     PatternRouter, RAGAgent, ReActAgent, Retry, Runner, Vote, ask_model, replace,
+    CodeAgent, Supervisor,
 )
 
 @dataclass
@@ -85,6 +82,13 @@ print(ask_model("t", output=Invoice).value.totl)  # mistake
 total(Agent(output=list[Invoice]).run("t").value)  # mistake
 text: PatternResult[str] = runner.run("t")  # mistake
 Retry(Invoice(1))  # mistake
+Loop(agent, None, 3)  # mistake
+Loop(agent, max_iteration=3)  # mistake
+Loop(agent, name="again", model="local").body = [agent, "writer"]
+Loop(agent).max_iterations = "3"  # mistake
+Agent(output=3)  # mistake
+assert_type(Supervisor({"a": agent}, output=Invoice, max_steps=2).run("t").value, Invoice)
+assert_type(CodeAgent([total], output=Invoice).run("t").value, Invoice)
 Loop(agent, until=total)  # mistake
 """
 
@@ -109,9 +113,3 @@ def test_values_have_their_types_and_each_mistake_is_caught(checker, tmp_path):
         found = {(Path(e["file"]).name, e["range"]["start"]["line"] + 1) for e in errors}
     lines = enumerate(PROGRAM.splitlines(), 1)
     assert found == {(program.name, n) for n, line in lines if line.endswith("# mistake")}, said
-
-
-@pytest.mark.parametrize("function", [Agent.__init__, RAGAgent.__init__, ReActAgent.__init__])
-def test_overloads_have_every_parameter(function):
-    names = [list(inspect.signature(f).parameters) for f in typing.get_overloads(function)]
-    assert names == [list(inspect.signature(function).parameters)] * 2

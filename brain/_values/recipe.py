@@ -111,7 +111,8 @@ class Remembered:
     def _wrap_methods(cls) -> None:
         cls._is_wrapped_ = True  # type: ignore[attr-defined]
         wrap_method(cls, "__init__", functools.partial(_noting_call, cls))
-        if inspect.isfunction(inherited := cls.__init__) and not is_wrapped(inherited):
+        inherited = cls.__init__
+        if inspect.isfunction(inherited) and not is_wrapped(inherited) and not _is_pydantic(cls):
             # It is a mixin's, which other classes use too, so this class gets one that calls it.
             @functools.wraps(inherited)
             def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -162,9 +163,13 @@ def snapshot_of(values: dict[str, Any], unless: dict[str, Any] | None = None) ->
     }
 
 
+def _is_pydantic(cls: type) -> bool:
+    """Such a class keeps each argument as a field, so it needs no recipe."""
+    return "__signature__" in vars(cls)
+
+
 def _signature(cls: type) -> list[Parameter]:
-    is_pydantic = "__signature__" in vars(cls)
-    init = cls if is_pydantic else types.MethodType(cls.__init__, cls)  # type: ignore[misc]
+    init = cls if _is_pydantic(cls) else types.MethodType(cls.__init__, cls)  # type: ignore[misc]
     return list(inspect.signature(init).parameters.values())
 
 

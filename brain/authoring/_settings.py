@@ -128,6 +128,10 @@ def attribute_key(pattern: Runnable, name: str) -> str:
     return f"self.{name}" if name in parameters(call.cls) or name in call.given else name
 
 
+def _attribute(path: Path) -> str:
+    return str(path[0]).removeprefix("self.")
+
+
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
 
@@ -231,17 +235,19 @@ class _Copier:
         new = type(old)(*args, **kwargs)
         before, self._copies[id(old)] = self._copies.get(id(old)), (new, old)
         later = {name: value for name, value in later.items() if (name,) not in changes}
-        done = {name for name, value in given.items() if value is not None or (name,) in changes}
-        rest = {p: v for p, v in (edits(old) | changes).items() if p[0] not in {*done, *later}}
+        done = {*later, *(k for k, value in given.items() if value is not None or (k,) in changes)}
+        rest = {path: value for path, value in changes.items() if path[0] not in done}
         later = {name: self.copy(value, _below(changes, name)) for name, value in later.items()}
-        _set(new, later | {p[0].removeprefix("self."): v for p, v in rest.items() if len(p) == 1})
-        for name, value in parts(new).items():  # with other arguments, it may make other parts
-            if (below := _below(rest, name)) and () not in below:
-                _change_part(new, name, _Copier().copy(value, below))
+        _set(new, later | {_attribute(path): v for path, v in rest.items() if len(path) == 1})
+        earlier = {p: self.copy(v, {}) for p, v in edits(old).items() if p[:1] not in changes}
+        for inside in filter(None, [earlier, rest]):
+            for name, value in parts(new).items():  # with other arguments, it may make other parts
+                if (below := _below(inside, name)) and () not in below:
+                    _change_part(new, name, _Copier().copy(value, below))
         if changes:  # the same pattern in another place is not changed
             self._copies[id(old)] = before
         now = parts(old) if changes else {}
-        direct = {path[0] for path in changes if not _enters_pattern(now.get(path[0]), path[1:])}
+        direct = {_attribute(p) for p in changes if not _enters_pattern(now.get(p[0]), p[1:])}
         times = recipe_of(old).changed_at | dict.fromkeys(direct, next_moment())
         vars(new)["_recipe"] = attrs.evolve(recipe_of(new), changed_at=times)
         new._copied_from(old)  # type: ignore[attr-defined]

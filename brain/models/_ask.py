@@ -11,8 +11,7 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import UnionType
-from typing import Any, _SpecialForm
+from typing import Any
 
 import attrs
 
@@ -30,6 +29,7 @@ from brain._values.messages import (
     Message,
     Model,
     ModelLike,
+    OutputType,
     Reply,
     Request,
     ToolCall,
@@ -62,7 +62,7 @@ def ask_model(
     *,
     model: ModelLike | None = None,
     tools: Tools = (),
-    output: type[Value] | UnionType | _SpecialForm | dict[str, Any] | None = None,
+    output: OutputType[Value] = None,
     must_answer: bool = False,
     lenient: bool = False,
 ) -> Reply[Value]:

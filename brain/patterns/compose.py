@@ -63,6 +63,14 @@ class ChainStepRecord:
         return {name.removesuffix("_name"): value for name, value in attrs.asdict(self).items()}
 
 
+def _pass_answer(result: PatternResult, step_index: int) -> str:
+    return result.answer
+
+
+def _transform(given: TransformFn | None) -> TransformFn:
+    return checks.function("transform_fn", given, "result", "step_index") or _pass_answer
+
+
 @declared
 class PatternChain(DeclaredPattern):
     """Run patterns in order, each on the answer of the one before.
@@ -77,9 +85,7 @@ class PatternChain(DeclaredPattern):
     """
 
     patterns: Converted[ChildrenLike, list[Any]] = setting(Child.listed)
-    transform_fn: TransformFn | None = setting(
-        checks.function, "result", "step_index", default=None
-    )
+    transform_fn: Converted[TransformFn | None, TransformFn] = setting(_transform, default=None)
     stop_on_failure: bool = True
 
     def settings_changed(self, names: Collection[str]) -> None:
@@ -100,7 +106,7 @@ class PatternChain(DeclaredPattern):
             result = run(child, task)
             if not result.ok:
                 failure = failure or result
-            if transform is None or is_last:
+            if transform is _pass_answer or is_last:
                 task = steps.hand_on(result)
             else:
                 task = steps.hand_on(result, _transformed(steps, transform, result, index))

@@ -260,12 +260,13 @@ def test_a_subclass_needs_no_work(cls, carry):
 
 
 @pytest.mark.parametrize("cls", [Plain, Forwarding, Slotted, Data])
-def test_assigning_a_setting_works_as_passing_it(cls):
+def test_assigning_on_ones_own_class_is_plain_python_and_a_copy_is_the_same(cls):
     pattern = cls("German")
-    for language in ("French", "Dutch"):
-        pattern.language = language
-        assert pattern.language == language and f"Into {language}" in sent(pattern)
-        assert f"Into {language}" in sent(replace(pattern, {})) + sent(eval(str(pattern)))
+    pattern.language = "French"
+    for each in (pattern, replace(pattern, {}), replace(pattern, {"tone": "dry"})):
+        assert each.language == settings(each)["language"] == "French"
+        assert "Into German" in sent(each)
+    assert "Into Dutch" in sent(replace(pattern, {"language": "Dutch"}))
 
 
 def test_a_copy_has_the_later_assignments():

@@ -1,6 +1,7 @@
 """Unusual subclasses are read, copied and assigned to without harm."""
 
 import copy
+import pickle
 from collections import Counter, defaultdict, deque
 from unittest import mock
 
@@ -39,6 +40,64 @@ def test_an_argument_is_not_altered_twice():
     assert replace(waiting, {"wait": 2}).wait == 120
 
 
+class Minutes(Echo):
+    def __init__(self, wait, api_key=None):
+        self.wait, self.api_key, self.helper = wait * 60, api_key, Agent()
+
+
+class Outer(Echo):
+    def __init__(self):
+        self.inner = Minutes(0)
+
+
+CARRIERS = [
+    lambda x: replace(x, {}),
+    lambda x: replace(replace(x, {"name": "n"} if hasattr(x, "name") else {}), {}),
+    lambda x: replace(copy.copy(x), {}),
+    lambda x: replace(pickle.loads(pickle.dumps(x)), {}),
+    lambda x: eval(str(x)),
+]
+
+
+@pytest.mark.parametrize("carry", CARRIERS)
+@pytest.mark.parametrize("first", [0, 1])
+def test_an_assigned_value_is_kept_as_it_is_whatever_the_constructor_makes_of_one(first, carry):
+    pattern, outer = Minutes(first), Outer()
+    pattern.wait = outer.inner.wait = 2
+    assert (pattern.wait, settings(pattern)["wait"]) == (2, 2)
+    assert (carry(pattern).wait, carry(outer).inner.wait) == (2, 2)
+    assert replace(pattern, {"wait": 3}).wait == 180
+    assert carry(replace(outer, {"inner.wait": 3})).inner.wait == 180
+
+
+def test_a_change_reaches_into_a_part_that_was_assigned_further_down():
+    outer = Outer()
+    outer.inner.helper = helper = Agent("Old.", name="mine")
+    changed = replace(outer, {"inner.helper.instructions": "New."}).inner.helper
+    assert (changed.name, changed.instructions) == ("mine", "New.")
+    assert replace(outer, {}).inner.helper is not helper
+
+
+def test_an_assigned_key_is_not_printed():
+    pattern = Minutes(1)
+    pattern.api_key = "hush"
+    assert "hush" not in str(pattern) + str(settings(pattern))
+
+
+def test_a_copy_has_what_was_assigned_where_the_constructor_is_a_mixins():
+    class Sized:
+        def __init__(self, size):
+            self.size = size * 2
+
+    class Both(Sized, Echo):
+        pass
+
+    pattern = Both(1)
+    assert replace(pattern, {}).size == 2
+    pattern.size = 5
+    assert replace(pattern, {}).size == 5
+
+
 def test_an_assignment_keeps_every_kind_of_container():
     class Gathering(Echo):
         def __init__(self, limit=1):
@@ -71,7 +130,10 @@ def test_a_copy_has_what_was_assigned_to_a_property_or_a_keyword():
     guarded, forwarding = Guarded(1), Forwarding(instructions="Old.")
     guarded.held, forwarding.instructions = 2, "New."
     assert (replace(guarded, {}).held, replace(forwarding, {}).instructions) == (2, "New.")
-    assert str(forwarding) == "Forwarding(instructions='New.')"
+    assert (
+        eval(str(forwarding), {"Forwarding": Forwarding, "replace": replace}).instructions == "New."
+    )
+    assert (settings(guarded)["held"], replace(guarded, {"held": 3}).held) == (2, 3)
 
 
 def test_a_later_base_sees_assignments():
@@ -136,12 +198,12 @@ def test_a_mixins_constructor_is_given_all_its_arguments_again():
         pass
 
     speaker = Speaker("German", name="speaker")
-    assert str(speaker) == "Speaker(language='German', name='speaker')"
+    assert str(speaker) == "Speaker('German', name='speaker')"
     french = replace(speaker, {"language": "French"})
     assert (french.instructions, french.name) == ("Speak French.", "speaker")
 
 
-def test_a_constructor_that_builds_no_part_is_not_called_again():
+def test_an_assignment_calls_no_constructor():
     class Job(BasePattern):
         def __init__(self, limit, child):
             self.limit, self.child, self.id = limit, child, object()
@@ -151,4 +213,4 @@ def test_a_constructor_that_builds_no_part_is_not_called_again():
 
     job = Job(1, Agent())
     before, job.limit = job.id, 2
-    assert (job.id, str(job)) == (before, "Job(2, child=Agent())")
+    assert (job.id, str(job)) == (before, "replace(Job(1, child=Agent()), {'self.limit': 2})")

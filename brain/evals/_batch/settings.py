@@ -55,6 +55,9 @@ def as_first_released(value: object, state: dict[str, Any]) -> dict[str, Any]:
     if isinstance(value, DeclaredPattern):
         state |= _FIRST_VALUES.get(call.cls.__name__, lambda _: {})(value)
         state = {k: v for k, v in state.items() if k not in _RENAMED.get(call.cls.__name__, ())}
+        # These were no attributes until they were assigned.
+        extra = _SUPERVISOR_PROMPTS if call.cls.__name__ == "Supervisor" else ("invariants",)
+        state |= {k: v for k, v in recipe_of(value).assigned.items() if k in extra}
     # These look a name up at each run, so it stands for what is registered under it now.
     looked_up = [state.get("pattern"), *(state.get("routes") or {}).values()]
     if names := [n for n in looked_up if type(n) is Named and not is_built_in(n)]:
@@ -76,10 +79,6 @@ def _is_built_in(cls: type) -> bool:
     return cls.__module__.startswith(
         ("brain.patterns.", "brain._runner")
     ) and not cls.__name__.startswith("_")
-
-
-def _pass_answer(result: Any, step_index: int) -> Any:
-    """Stands for a chain's `transform_fn` of None. It is never called, and counts by its name."""
 
 
 def _described(team: list[Child]) -> dict[str, Any]:
@@ -113,7 +112,6 @@ _FIRST_VALUES: dict[str, Callable[[Any], dict[str, Any]]] = {
     },
     "Debate": lambda it: {"key": it.key or conclusion},
     "Parallel": lambda it: {"min_ok": it.min_ok or len(it.branches)},
-    "PatternChain": lambda it: {"transform_fn": it.transform_fn or _pass_answer},
     "PlanExecute": lambda it: {"plan_parser": it.plan_parser or read_plan},
     "RAGAgent": lambda it: {"preamble": tuple(it._preamble())},
     "Supervisor": _supervisor,
