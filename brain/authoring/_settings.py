@@ -24,7 +24,6 @@ from brain._values.recipe import (
 )
 from brain._values.secrets import is_secret, masked_setting, without_passwords
 from brain.authoring._child import Child
-from brain.authoring._declared import DeclaredPattern
 from brain.authoring._tree import (
     Path,
     assigned,
@@ -290,7 +289,8 @@ def _change_part(pattern: Runnable, name: str, value: Any) -> None:
 
 
 def _is_declared(pattern: Runnable, name: str) -> bool:
-    return isinstance(pattern, DeclaredPattern) and name in attrs.fields_dict(type(pattern))
+    cls: Any = type(pattern)
+    return hasattr(cls, "_is_declared") and name in attrs.fields_dict(cls)
 
 
 def _below(changes: Changes, key: Any) -> Changes:
