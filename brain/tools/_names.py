@@ -30,7 +30,7 @@ def tool_name(text: str) -> str:
 
 
 def valid_names(names: list[str]) -> dict[str, str]:
-    """A distinct valid name for each, whatever their order. A valid one stays as it is."""
+    """A different valid name for each, whatever their order. A valid one stays as it is."""
     plain = {name: name if NAME.fullmatch(name) else tool_name(name) for name in names}
     counts = Counter(plain.values())
     return {
