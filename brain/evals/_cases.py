@@ -1,13 +1,14 @@
-"""A task with its right answer, and finding the two among the columns of a table.
+"""`Case`, a task with its right answer, and reading cases from lists, tables and files.
 
-Reading cases from a file, a table or a list.
-
-_Records from the rows of a CSV, TSV or xlsx file, wherever its header is.
+Every source is first turned into records: a dict for each row, with its place for error messages.
+Then the columns of the task and the right answer are found by their names. Where a file could mean
+two things, it is refused with the reason, and never guessed at.
 """
 
 from __future__ import annotations
 
 import datetime
+import functools
 import io
 import json
 import os
@@ -35,19 +36,31 @@ _COLUMN_NAMES = {
     "expected": ("expected", "answer", "answers", "output", "target"),
 }
 
+MAX_BYTES = 50_000_000
+_DECODER = json.JSONDecoder(strict=False)
+_BETWEEN = re.compile(r"[\s,\x1e\ufeff]*")
+
+_Records = Sequence[tuple[str, Mapping[Any, Any]]]  # each row with its place
+_FORMULA_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+_QUOTED = r"""(?:'[^'\\]*'|"[^"\\]*")"""
+_PYTHON_LIST = re.compile(rf"\[{_QUOTED}(?:,? {_QUOTED})*+\]")
+
 
 def attachments_of(task: str) -> tuple[Attachment, ...]:
     return getattr(task, "attachments", ())
 
 
 def task_key(task: str) -> str:
-    """Tells tasks apart by their text, their attachments and the classes in their value."""
+    """A hash that tells tasks apart by their text, attachments and the classes in their value.
+
+    It is part of the id of a batch's stored run, so it must stay the same.
+    """
     files, value = attachments_of(task), getattr(task, "value", None)
     return digest(task, files, _classes(value)) if files or value is not None else digest(task)
 
 
 def _classes(value: Any, depth: int = 20) -> list[Any]:
-    """What a value's JSON does not tell: `Cat("Tom")` and `Dog("Tom")` have the same."""
+    """The class names in a value, since `Cat("Tom")` and `Dog("Tom")` have the same JSON."""
     fields = value if isinstance(value, Mapping) else fields_of(value)
     parts = fields.values() if fields else value if isinstance(value, list | tuple) else ()
     return [type(value).__qualname__, *(_classes(part, depth - 1) for part in parts if depth)]
@@ -76,119 +89,6 @@ class Case:
     metadata: dict[str, Any] = attrs.Factory(dict)
 
 
-def _plain_name(name: object) -> str:
-    return " ".join(re.split(r"[\W_]+", str(name)[:200].casefold())).strip()
-
-
-def _column_for(names: Sequence[Any], role: str, given: str | None, taken: Any = None) -> Any:
-    """The name in `names` that plays this role. None if no column holds the right answers."""
-    wanted = _COLUMN_NAMES[role] if given is None else (_plain_name(given),)
-    found = [name for name in names if name == given and given is not None] or [
-        name for name in names if _plain_name(name) in wanted and name != taken
-    ]
-    if len(found) > 1:
-        raise ConfigError(
-            f"It is ambiguous which column is the {role}: {_quoted(found)}. "
-            f"Name one with {role}= in load_cases, or rename the others."
-        )
-    if not found and (given is not None or role == "task"):
-        what = repr(given) if given is not None else f"for the task ({', '.join(wanted)})"
-        raise ConfigError(
-            f"There is no column {what}. The columns are {_quoted(names)}. "
-            f"Name one with {role}= in load_cases."
-        )
-    return found[0] if found else None
-
-
-def _quoted(names: Sequence[Any]) -> str:
-    return ", ".join(repr(clip(str(name), 40)) for name in names[:20]) or "none"
-
-
-def _from_records(
-    records: Iterable[tuple[str, Mapping[Any, Any]]],
-    task: str | None = None,
-    expected: str | None = None,
-) -> list[Case]:
-    """Each record comes with its place, such as `row 3`. Empty ones are left out."""
-    filled = [(place, row) for place, row in records if not all(map(is_blank, row.values()))]
-    if not filled:
-        return []
-    # Records may spell one name in several ways.
-    spellings: dict[Any, Any] = dict.fromkeys(name for _, row in filled for name in row)
-    plain = {name: _plain_name(name) or name for name in spellings}
-    is_table = any(len({plain[name] for name in row}) < len(row) for _, row in filled)
-    first: dict[Any, Any] = {}
-    for name in spellings:
-        is_own = is_table or name in (task, expected)
-        spellings[name] = name if is_own else first.setdefault(plain[name], name)
-    names = list(dict.fromkeys(spellings.values()))
-    asked = _column_for(names, "task", task, expected)
-    right = _column_for(names, "expected", expected, asked)
-    cases = []
-    for place, record in filled:
-        row = {spellings[name]: value for name, value in record.items()}
-        text = row.pop(asked, None)
-        if is_blank(text):
-            raise ConfigError(f"The task is empty in {place}. Fill in {asked!r}, or remove it.")
-        if isinstance(text, int | float) and not isinstance(text, bool):
-            text = str(text)
-        if is_subclass(type(text), "numpy", "ndarray"):
-            text = text.tolist()
-        if _is_chat(text):
-            text = _chat_text(text, place)
-        # In a file, a list of texts alone is more likely a mistake than one task.
-        only_texts = isinstance(text, list) and all(isinstance(part, str) for part in text)
-        if only_texts or (given := read_task(text)) is None:
-            raise WrongTypeError(f"The task in {place} must be text, got {checks.describe(text)}.")
-        answer = None if right is None else row.pop(right, None)
-        cases.append(Case(given if type(given) is Task else str(given), _answer(answer), row))
-    return cases
-
-
-def _is_chat(value: Any) -> bool:
-    messages = value if isinstance(value, list) else []
-    return bool(messages) and all(isinstance(each, dict) and "role" in each for each in messages)
-
-
-def _chat_text(messages: list[dict[str, Any]], place: str) -> str:
-    """All the messages as one task. Where there are replies among them, each has its role."""
-    has_replies = any(each["role"] not in ("system", "developer", "user") for each in messages)
-    texts = []
-    for number, message in enumerate(messages, 1):
-        content = message.get("content")
-        parts: list[Any] = content if isinstance(content, list) else [content]
-        parts = [part.get("text") if isinstance(part, dict) else part for part in parts]
-        if message.get("tool_calls") or not all(isinstance(part, str) for part in parts):
-            raise ConfigError(
-                f"The task in {place} is a list of chat messages, and message {number} is not "
-                "text alone. Give the task as text, or make a Case with attachments."
-            )
-        texts.append(f"{message['role']}: " * has_replies + "\n".join(parts))
-    if is_blank(text := "\n\n".join(texts)):
-        raise ConfigError(f"The task is empty in {place}. Fill in its messages, or remove it.")
-    return text
-
-
-def _answer(value: Any) -> Any:
-    if is_subclass(type(value), "numpy", "ndarray"):
-        return value.tolist()
-    if isinstance(value, dict) and value.keys() == {"text", "answer_start"}:  # SQuAD's layout
-        return _answer(value["text"])
-    return None if is_blank(value) else value
-
-
-def is_blank(value: object) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
-    is_nan = isinstance(value, float) and value != value
-    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
-
-
-MAX_BYTES = 50_000_000
-_DECODER = json.JSONDecoder(strict=False)
-_BETWEEN = re.compile(r"[\s,\x1e\ufeff]*")
-
-
 def load_cases(
     path: str | os.PathLike[str] | Any,
     *,
@@ -212,9 +112,7 @@ def load_cases(
         if given is not None:
             checks.text(name, given)
     if (rows := _frame_rows(path)) is not None:
-        return as_cases(
-            _from_records(((f"case {n}", r) for n, r in enumerate(rows)), task, expected)
-        )
+        return as_cases(rows, task, expected)
     if not isinstance(path, str | os.PathLike):
         raise WrongTypeError(f"path must be text or a Path, got {checks.describe(path)}.")
     limit, file = checks.whole_number("max_bytes", max_bytes), Path(os.path.expanduser(path))
@@ -228,6 +126,54 @@ def load_cases(
     return cases
 
 
+def as_cases(given: Any, task: str | None = None, expected: str | None = None) -> list[Case]:
+    """Cases from `Case`s, dicts, `(task, expected)` pairs, a DataFrame or the path of a file.
+
+    `task` and `expected` name the columns, for a list of dicts.
+    """
+    if isinstance(given, str | os.PathLike):
+        return load_cases(given)
+    if (rows := _frame_rows(given)) is not None:
+        given = rows
+    if isinstance(given, Mapping | bytes) or not isinstance(given, Iterable):
+        raise WrongTypeError(
+            f"cases must be a list of Cases or dicts, or a DataFrame, got {checks.describe(given)}."
+        )
+    items = list(given)
+    if all(isinstance(item, Mapping) for item in items):
+        cases = _from_records([(f"case {n}", item) for n, item in enumerate(items)], task, expected)
+    else:
+        cases = [case for number, item in enumerate(items) for case in _item_cases(number, item)]
+    if not cases:
+        raise ConfigError("There are no cases. Give at least one.")
+    return cases
+
+
+def _item_cases(number: int, item: Any) -> list[Case]:
+    """The case for one item of a mixed list. An empty dict gives none."""
+    if isinstance(item, Case):
+        return [item]
+    if isinstance(item, Mapping):
+        return _from_records([(f"case {number}", item)], None, None)
+    parts = item if isinstance(item, tuple | list) else [item]
+    has_file = any(isinstance(part, Attachment) for part in parts[-1:])  # never a right answer
+    if isinstance(item, str) or has_file or fields_of(item) is not None:
+        return [Case(item)]
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return [Case(*item)]
+    raise WrongTypeError(
+        f"Case {number} is {checks.describe(item)}. Use Case(task, expected), a dict or a pair."
+    )
+
+
+def is_blank(value: object) -> bool:
+    """Whether a cell is empty: None, white space, or one of pandas' missing values."""
+    if isinstance(value, str):
+        return not value.strip()
+    is_nan = isinstance(value, float) and value != value
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
+
+
 def _frame_rows(table: Any) -> Any:
     """A DataFrame's rows, as dicts. None for anything else."""
     if is_subclass(type(table), "pandas", "DataFrame"):
@@ -235,7 +181,115 @@ def _frame_rows(table: Any) -> Any:
     return table.to_dicts() if is_subclass(type(table), "polars", "DataFrame") else None
 
 
+def _from_records(records: _Records, task: str | None, expected: str | None) -> list[Case]:
+    """A case for each record that is not empty. Each comes with its place, such as `row 3`."""
+    filled = [(place, row) for place, row in records if not all(map(is_blank, row.values()))]
+    if not filled:
+        return []
+    # Spellings of one name, such as "Question" and "question", become one column. But if a single
+    # record has two such spellings, they are separate columns.
+    spellings: dict[Any, Any] = dict.fromkeys(name for _, row in filled for name in row)
+    plain = {name: _plain_name(name) or name for name in spellings}
+    has_clash = any(len({plain[name] for name in row}) < len(row) for _, row in filled)
+    first: dict[Any, Any] = {}
+    for name in spellings:
+        is_own = has_clash or name in (task, expected)
+        spellings[name] = name if is_own else first.setdefault(plain[name], name)
+    names = list(dict.fromkeys(spellings.values()))
+    asked = _column_for(names, "task", task, expected)
+    right = _column_for(names, "expected", expected, asked)
+    cases = []
+    for place, record in filled:
+        row = {spellings[name]: value for name, value in record.items()}
+        text = row.pop(asked, None)
+        if is_blank(text):
+            raise ConfigError(f"The task is empty in {place}. Fill in {asked!r}, or remove it.")
+        if isinstance(text, int | float) and not isinstance(text, bool):
+            text = str(text)
+        if is_subclass(type(text), "numpy", "ndarray"):
+            text = text.tolist()
+        if _is_chat(text):
+            text = _chat_text(text, place)
+        # In a file, a list of texts alone is more likely a mistake than one task.
+        only_texts = isinstance(text, list) and all(isinstance(part, str) for part in text)
+        if only_texts or (given := read_task(text)) is None:
+            raise WrongTypeError(f"The task in {place} must be text, got {checks.describe(text)}.")
+        answer = None if right is None else _expected_value(row.pop(right, None))
+        cases.append(Case(given if type(given) is Task else str(given), answer, row))
+    return cases
+
+
+def _plain_name(name: object) -> str:
+    """A column's name without case or punctuation."""
+    return " ".join(re.split(r"[\W_]+", str(name)[:200].casefold())).strip()
+
+
+def _names_for(role: str, given: str | None) -> tuple[str, ...]:
+    """The names that mark the column for "task" or "expected": the user's, or the usual ones."""
+    return _COLUMN_NAMES[role] if given is None else (_plain_name(given),)
+
+
+def _column_for(names: Sequence[Any], role: str, given: str | None, taken: Any = None) -> Any:
+    """Which of `names` is the column for "task" or "expected". None if there are no answers.
+
+    `given` is the name that the user gave, and `taken` is the column that has the other role.
+    """
+    wanted = _names_for(role, given)
+    found = [name for name in names if name == given and given is not None] or [
+        name for name in names if _plain_name(name) in wanted and name != taken
+    ]
+    if len(found) > 1:
+        raise ConfigError(
+            f"It is ambiguous which column is the {role}: {_quoted(found)}. "
+            f"Name one with {role}= in load_cases, or rename the others."
+        )
+    if not found and (given is not None or role == "task"):
+        what = repr(given) if given is not None else f"for the task ({', '.join(wanted)})"
+        raise ConfigError(
+            f"There is no column {what}. The columns are {_quoted(names)}. "
+            f"Name one with {role}= in load_cases."
+        )
+    return found[0] if found else None
+
+
+def _quoted(names: Sequence[Any]) -> str:
+    return ", ".join(repr(clip(str(name), 40)) for name in names[:20]) or "none"
+
+
+def _is_chat(value: Any) -> bool:
+    messages = value if isinstance(value, list) else []
+    return bool(messages) and all(isinstance(each, dict) and "role" in each for each in messages)
+
+
+def _chat_text(messages: list[dict[str, Any]], place: str) -> str:
+    """Chat messages as one task. If there are replies among them, each text gets its role."""
+    has_replies = any(each["role"] not in ("system", "developer", "user") for each in messages)
+    texts = []
+    for number, message in enumerate(messages, 1):
+        content = message.get("content")
+        parts: list[Any] = content if isinstance(content, list) else [content]
+        parts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+        if message.get("tool_calls") or not all(isinstance(part, str) for part in parts):
+            raise ConfigError(
+                f"The task in {place} is a list of chat messages, and message {number} is not "
+                "text alone. Give the task as text, or make a Case with attachments."
+            )
+        texts.append(f"{message['role']}: " * has_replies + "\n".join(parts))
+    if is_blank(text := "\n\n".join(texts)):
+        raise ConfigError(f"The task is empty in {place}. Fill in its messages, or remove it.")
+    return text
+
+
+def _expected_value(value: Any) -> Any:
+    if is_subclass(type(value), "numpy", "ndarray"):
+        return value.tolist()
+    if isinstance(value, dict) and value.keys() == {"text", "answer_start"}:  # SQuAD's layout
+        return _expected_value(value["text"])
+    return None if is_blank(value) else value
+
+
 def _file_records(file: Path, task: str | None, expected: str | None, limit: int) -> _Records:
+    """A file's records. Its content tells the format where its name does not."""
     try:
         with open(file, "rb") as opened:
             data = opened.read(limit + 1)
@@ -268,7 +322,7 @@ def _from_json(text: str, task: str | None) -> _Records:
 
 
 def _json_values(text: str) -> Iterator[tuple[str, Any]]:
-    """One value after another, each on a line or spread over several."""
+    """Each JSON value in the text, with its line. A value may be spread over several lines."""
     check_depth(text)
     at, line, counted = 0, 1, 0
     while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
@@ -283,16 +337,20 @@ def _json_values(text: str) -> Iterator[tuple[str, Any]]:
 
 
 def _cases_in_document(value: Any, task: str | None) -> list[Any] | None:
-    """The cases of a whole document: a list, an object around one, or an object of columns."""
+    """The cases in one JSON value: a list, an object around a list, or an object of columns.
+
+    None if the value is itself a single case.
+    """
     if not isinstance(value, dict):
         return value if isinstance(value, list) else None
-    names = _COLUMN_NAMES["task"] if task is None else (_plain_name(task),)
+    names = _names_for("task", task)
     tasks = next((column for name, column in value.items() if _plain_name(name) in names), None)
     if _is_chat(tasks):
         return None
     lists = {k: v for k, v in value.items() if isinstance(v, list) and v and type(v[0]) is dict}
-    if len(lists) == 1 and (tasks is None or _has_task(next(iter(lists.values())), names)):
-        return next(iter(lists.values()))
+    only = next(iter(lists.values())) if len(lists) == 1 else None
+    if only and (tasks is None or any(_plain_name(name) in names for name in only[0])):
+        return only
     if tasks is None and lists:
         raise ConfigError(f"It is ambiguous which list holds the cases: {', '.join(lists):.200}.")
     if tasks is None or not all(isinstance(column, list | dict) for column in value.values()):
@@ -308,68 +366,28 @@ def _cases_in_document(value: Any, task: str | None) -> list[Any] | None:
     return [{name: column.get(key) for name, column in value.items()} for key in tasks]
 
 
-def _has_task(items: list[Any], names: tuple[str, ...]) -> bool:
-    return any(_plain_name(name) in names for name in items[0])
-
-
-def as_cases(given: Any) -> list[Case]:
-    """Cases from `Case`s, dicts, `(task, expected)` pairs, a DataFrame or the path of a file."""
-    if isinstance(given, str | os.PathLike):
-        return load_cases(given)
-    if (rows := _frame_rows(given)) is not None:
-        given = rows
-    if isinstance(given, Mapping | bytes) or not isinstance(given, Iterable):
-        raise WrongTypeError(
-            f"cases must be a list of Cases or dicts, or a DataFrame, got {checks.describe(given)}."
-        )
-    items = list(given)
-    if all(isinstance(item, Mapping) for item in items):
-        cases = _from_records((f"case {number}", item) for number, item in enumerate(items))
-    else:
-        cases = [case for number, item in enumerate(items) for case in _item_cases(number, item)]
-    if not cases:
-        raise ConfigError("There are no cases. Give at least one.")
-    return cases
-
-
-def _item_cases(number: int, item: Any) -> list[Case]:
-    if isinstance(item, Case):
-        return [item]
-    if isinstance(item, Mapping):
-        return _from_records([(f"case {number}", item)])
-    parts = item if isinstance(item, tuple | list) else [item]
-    has_file = any(isinstance(part, Attachment) for part in parts[-1:])  # never a right answer
-    if isinstance(item, str) or has_file or fields_of(item) is not None:
-        return [Case(item)]
-    if isinstance(item, tuple | list) and len(item) == 2:
-        return [Case(*item)]
-    raise WrongTypeError(
-        f"Case {number} is {checks.describe(item)}. Use Case(task, expected), a dict or a pair."
-    )
-
-
-_Records = list[tuple[str, dict[str, Any]]]
-_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
-_QUOTED = r"""(?:'[^'\\]*'|"[^"\\]*")"""
-_PYTHON_LIST = re.compile(rf"\[{_QUOTED}(?:,? {_QUOTED})*+\]")
-
-
 def _too_large(limit: int, how: str = "") -> ConfigError:
     return ConfigError(f"It is larger than max_bytes={limit:,}{how}. Raise that, or split it.")
 
 
 def _from_csv(text: str, task: str | None, expected: str | None, limit: int) -> _Records:
-    def fit(row: Row) -> tuple[bool, bool, int]:
-        return _header_score(row, task, expected)
+    """The records of CSV or TSV text, split at the delimiter that gives the best header."""
 
+    fit = functools.partial(_header_score, task=task, expected=expected)
     delimiter, top = find_delimiter(text, lambda rows: max(map(fit, rows), default=()))
     header = max(top, key=fit, default=(0, []))
     if len(header[1]) == 1 and fit(header)[0]:  # with one column, a comma separates nothing
         delimiter = "\x1f"
-    return _table_records(read_rows(text, delimiter), task, expected, limit, delimiter)
+    return _table_records(list(read_rows(text, delimiter)), task, expected, limit, delimiter)
 
 
 def _from_workbook(data: bytes, task: str | None, expected: str | None, limit: int) -> _Records:
+    """The records of the one visible sheet that has the best header.
+
+    An index reads workbooks with anydoc, which gives a cell as Excel displays it. That would round
+    a right answer of 3.14159 to 3.14, and take the line breaks out of a task. So cases are read
+    with openpyxl.
+    """
     openpyxl = import_extra("openpyxl", "xlsx")
     import_extra("defusedxml", "xlsx")  # with which openpyxl refuses entities that expand
     try:
@@ -378,24 +396,17 @@ def _from_workbook(data: bytes, task: str | None, expected: str | None, limit: i
             if sum(member.file_size for member in archive.infolist()) > limit:
                 raise _too_large(limit, " when unpacked")
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            room = [limit]
-            sheets = {
-                sheet.title: list(_sheet_rows(sheet, room, limit))
-                for sheet in book.worksheets
-                if sheet.sheet_state == "visible"
-            }
+            sheets = _visible_sheets(book, limit)
     except ConfigError:
         raise
     except Exception as error:  # a damaged workbook raises all kinds
         raise ConfigError(f"It is not a sound xlsx workbook ({error!r:.120}).") from None
     fits = {
-        title: max(
-            (_header_score(row, task, expected)[:2] for row in rows[:TOP]), default=(False, False)
-        )
+        title: max(_header_score(row, task, expected)[:2] for row in rows[:TOP])
         for title, rows in sheets.items()
     }
     best = max(fits.values(), default=(False, False))
-    titles = [title for title in sheets if fits[title] == best and sheets[title]]
+    titles = [title for title in sheets if fits[title] == best]
     if best[0] and len(titles) > 1:
         raise ConfigError(
             f"It is ambiguous which sheet holds the cases: {', '.join(map(repr, titles))}. "
@@ -404,19 +415,24 @@ def _from_workbook(data: bytes, task: str | None, expected: str | None, limit: i
     return _table_records(sheets[titles[0]], task, expected, limit) if titles else []
 
 
-def _sheet_rows(sheet: Any, room: list[int], limit: int) -> Iterator[Row]:
-    sheet.reset_dimensions()  # which some programs state wrongly
-    for number, cells in enumerate(sheet.iter_rows(), 1):
-        # A few bytes can name a cell very far away, or repeat a long text.
-        room[0] -= 8 + sum(len(c.value) if type(c.value) is str else 8 for c in cells)
-        if room[0] < 0:
-            raise _too_large(limit, " when unpacked")
-        if any(texts := [_cell_text(cell) for cell in cells]):
-            yield number, texts
+def _visible_sheets(book: Any, limit: int) -> dict[str, list[Row]]:
+    """The rows that have text, by the title of their sheet. Empty sheets are left out."""
+    sheets: dict[str, list[Row]] = {}
+    size = 0
+    for sheet in (each for each in book.worksheets if each.sheet_state == "visible"):
+        sheet.reset_dimensions()  # which some programs state wrongly
+        for number, cells in enumerate(sheet.iter_rows(), 1):
+            # A few bytes can name a cell very far away, or repeat a long text.
+            size += 8 + sum(len(c.value) if type(c.value) is str else 8 for c in cells)
+            if size > limit:
+                raise _too_large(limit, " when unpacked")
+            if any(texts := [_cell_text(cell) for cell in cells]):
+                sheets.setdefault(sheet.title, []).append((number, texts))
+    return sheets
 
 
 def _cell_text(cell: Any) -> str:
-    """A cell as text, so that it reads as it does from a CSV."""
+    """A cell as text, as it would read in a CSV file, but with all its digits."""
     value = cell.value
     if value is None or isinstance(value, str):
         return (value or "").replace("_x000D_", "").replace("\r\n", "\n").strip()
@@ -434,19 +450,16 @@ def _cell_text(cell: Any) -> str:
 
 
 def _header_score(row: Row, task: str | None, expected: str | None) -> tuple[bool, bool, int]:
-    """How much a row looks like the header: it names the tasks, the answers, and many columns."""
+    """How much a row looks like the header: whether it names each role, and its name count."""
     names = {_plain_name(cell) for cell in row[1][:1000] if cell}
-    tasks, answers = (
-        not names.isdisjoint(_COLUMN_NAMES[role] if given is None else (_plain_name(given),))
-        for role, given in (("task", task), ("expected", expected))
-    )
-    return tasks, answers, len(names)
+    has_task = not names.isdisjoint(_names_for("task", task))
+    return has_task, not names.isdisjoint(_names_for("expected", expected)), len(names)
 
 
 def _table_records(
-    given: Iterable[Row], task: str | None, expected: str | None, limit: int, delimiter: str = ""
+    rows: list[Row], task: str | None, expected: str | None, limit: int, delimiter: str = ""
 ) -> _Records:
-    rows = list(given)
+    """Find the header, and give a record for each row below it. A sheet has no `delimiter`."""
     if not rows:
         return []
     fits = [_header_score(row, task, expected) for row in rows[:TOP]]
@@ -461,7 +474,7 @@ def _table_records(
     named = [(at, name) for at, name in enumerate(names) if header[at]]
     records, width = [], named[-1][0] + 1
     for number, cells in rows[start + 1 :]:
-        if [cells[0].lstrip("\ufeff"), *cells[1:]] == header:  # files that were joined
+        if [cells[0].lstrip("\ufeff"), *cells[1:]] == header:  # repeated, in joined files
             continue
         if delimiter and any(cells[width:]):
             raise ConfigError(
@@ -469,7 +482,7 @@ def _table_records(
                 f"Put quotes around any text that holds {delimiter!r}."
             )
         record: dict[str, Any] = {name: cells[at] if at < len(cells) else "" for at, name in named}
-        if not delimiter and (errors := _ERRORS & {record.get(asked), record.get(right)}):
+        if not delimiter and (errors := _FORMULA_ERRORS & {record.get(asked), record.get(right)}):
             raise ConfigError(f"Row {number} holds the error {min(errors)}. Mend its formula.")
         if right is not None:
             record[right] = _listed_answers(record[right], _plain_name(right) == "answers")
@@ -478,7 +491,7 @@ def _table_records(
 
 
 def _unique_names(header: list[str]) -> list[str]:
-    """The second of two columns with one name is `Name (2)`, unless it is in doubt for a role."""
+    """Add its position to a repeated name, as in `Name (3)`. A task or answer may not repeat."""
     names: dict[str, None] = {}
     for at, name in enumerate(header):
         if name in names and any(_plain_name(name) in usual for usual in _COLUMN_NAMES.values()):
@@ -490,7 +503,11 @@ def _unique_names(header: list[str]) -> list[str]:
 
 
 def _listed_answers(cell: str, is_plural: bool) -> Any:
-    """A list of texts, as JSON or as pandas writes it. `[1, 2]` may be one answer, and stays."""
+    """A cell's list of right answers, written as JSON or as pandas writes it; or else the cell.
+
+    A list of numbers such as `[1, 2]` may be one answer, so it is split only in a column called
+    `answers`.
+    """
     if not (cell.startswith("[") and cell.endswith("]")):
         return cell
     if _PYTHON_LIST.fullmatch(cell):

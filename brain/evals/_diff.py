@@ -1,4 +1,4 @@
-"""Where two runs part."""
+"""`diff`: two runs side by side, and the first step at which they differ."""
 
 from __future__ import annotations
 
@@ -17,106 +17,20 @@ from brain.errors import WrongTypeError
 
 _MOST_ROWS = 200
 _NEARBY = 2  # equal steps that are shown on each side of a difference
-_COLUMN = 46  # characters
-_RULES = {
-    ".df-title": "font-size: 17px; font-weight: 600; margin-bottom: 10px",
-    ".df-row": "display: grid; grid-template-columns: 1fr 1fr; column-gap: 10px; "
-    "border-top: 1px solid var(--bp-rule)",
-    ".df-row > div": "min-width: 0; padding: 4px 10px; overflow-wrap: anywhere",
-    ".df-soft": "color: var(--bp-soft); font-weight: 400",
-    ".df-name": "font-weight: 600",
-    ".df-text": "white-space: pre-wrap; unicode-bidi: isolate",
-    ".df-a": "background: color-mix(in srgb, var(--bp-amber) 16%, transparent)",
-    ".df-b": "background: color-mix(in srgb, var(--bp-blue) 16%, transparent)",
-    ".df-gap": "padding: 4px; text-align: center; color: var(--bp-soft); "
-    "background: var(--bp-wash); border-top: 1px solid var(--bp-rule)",
-}
-_STYLE = "".join(f".bp.bp {selector} {{ {rule} }}" for selector, rule in _RULES.items())
-
-
-class _Row(NamedTuple):
-    """A step of each run. One that only one run has stands beside None."""
-
-    a: Span | None
-    b: Span | None
-    depth: int
-    changed: tuple[str, ...]  # which of its `_facts` differ
-
-
-class Diff:
-    """Two results side by side: print it, or show it in a notebook. `diff` makes it.
-
-    Attributes:
-        a: The first result.
-        b: The second.
-        first: The pair of spans where they part, or None if they are alike. Where one run has a
-            step that the other lacks, the other's place in the pair is None.
-    """
-
-    def __init__(self, a: PatternResult, b: PatternResult) -> None:
-        self.a, self.b = a, b
-        self._rows = list(_rows(a.trace, b.trace, 0))
-        self._parting = _parting(self._rows)
-        self.first = self._parting and (self._parting.a, self._parting.b)
-
-    def __repr__(self) -> str:
-        heads = [self._head(result) for result in (self.a, self.b)]
-        lines = [self._title(), "", *_beside(" ", *([head] for head in heads), depth=0), ""]
-        for row in self._shown():
-            if isinstance(row, str):
-                lines.append(f"  ... {row}")
-                continue
-            mark = ">" if row is self._parting else "*" if row.changed else " "
-            cells = [[name, *texts] for name, texts in _cells(row, 160)]
-            lines += _beside(mark, *cells, depth=row.depth)
-        return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        heads = (f'<div class="df-soft">{escape(self._head(r))}</div>' for r in (self.a, self.b))
-        parts = [f'<div class="df-title">{escape(self._title())}</div>']
-        parts.append(f'<div class="df-row">{"".join(heads)}</div>')
-        for row in self._shown():
-            parts.append(
-                f'<div class="df-gap">{row}</div>' if isinstance(row, str) else self._html(row)
-            )
-        return view("".join(parts), _STYLE)
-
-    def _html(self, row: _Row) -> str:
-        cells = []
-        for side, (name, texts) in zip("ab", _cells(row, 400), strict=True):
-            tone = f"df-{side}" if row.changed and name else "df-soft"
-            note = '<span class="df-soft"> · they part here</span>' * (row is self._parting)
-            cells.append(
-                f'<div class="{tone}" style="padding-left: {10 + 14 * min(row.depth, 10)}px">'
-                f'<div class="df-name">{escape(name)}{note * bool(name)}</div>'
-                + "".join(f'<div class="df-text">{escape(text)}</div>' for text in texts)
-                + "</div>"
-            )
-        return f'<div class="df-row">{"".join(cells)}</div>'
-
-    def _title(self) -> str:
-        if (row := self._parting) is None:
-            return "The runs are alike."
-        if row.a and row.b:
-            return f"The runs part at {visible(_name(row.a))}."
-        only = "first" if row.a else "second"
-        return f"The runs part at {visible(_name(row.a or row.b))}, which only the {only} has."
-
-    @staticmethod
-    def _head(result: PatternResult) -> str:
-        return f"{clip(result.run_id or '', 40)}: {result.stop_reason}; {result.usage}"
-
-    def _shown(self) -> Iterator[_Row | str]:
-        """The rows that differ and those near them, and a note for each stretch left out."""
-        changed = [at for at, row in enumerate(self._rows) if row.changed]
-        near = {0} | {at + by for at in changed for by in range(-_NEARBY, _NEARBY + 1)}
-        kept = sorted(at for at in near if 0 <= at < len(self._rows))
-        end = kept[_MOST_ROWS] if len(kept) > _MOST_ROWS else len(self._rows)
-        for is_near, places in itertools.groupby(range(end), near.__contains__):
-            rows = [self._rows[at] for at in places]
-            yield from rows if is_near else [f"{count(len(rows), 'step')} alike"]
-        if end < len(self._rows):
-            yield f"{count(len(self._rows) - end, 'more step')}, not shown"
+_COLUMN = 46  # the width of each side in a terminal
+_STYLE = """
+.bp.bp .df-title { font-size: 17px; font-weight: 600; margin-bottom: 10px }
+.bp.bp .df-row { display: grid; grid-template-columns: 1fr 1fr; column-gap: 10px;
+  border-top: 1px solid var(--bp-rule) }
+.bp.bp .df-row > div { min-width: 0; padding: 4px 10px; overflow-wrap: anywhere }
+.bp.bp .df-soft { color: var(--bp-soft); font-weight: 400 }
+.bp.bp .df-name { font-weight: 600 }
+.bp.bp .df-text { white-space: pre-wrap; unicode-bidi: isolate }
+.bp.bp .df-a { background: color-mix(in srgb, var(--bp-amber) 16%, transparent) }
+.bp.bp .df-b { background: color-mix(in srgb, var(--bp-blue) 16%, transparent) }
+.bp.bp .df-gap { padding: 4px; text-align: center; color: var(--bp-soft);
+  background: var(--bp-wash); border-top: 1px solid var(--bp-rule) }
+"""
 
 
 def diff(a: PatternResult, b: PatternResult) -> Diff:
@@ -141,18 +55,104 @@ def diff(a: PatternResult, b: PatternResult) -> Diff:
     return Diff(a, b)
 
 
+class _Row(NamedTuple):
+    """A step of each run. Where only one run has the step, the other side is None."""
+
+    a: Span | None
+    b: Span | None
+    depth: int
+    changed: tuple[str, ...]  # which of its `_compared_fields` differ
+
+
+class Diff:
+    """Two results side by side: print it, or show it in a notebook. `diff` makes it.
+
+    Attributes:
+        a: The first result.
+        b: The second.
+        first: The pair of spans where they part, or None if they are alike. Where one run has a
+            step that the other lacks, the other's place in the pair is None.
+    """
+
+    def __init__(self, a: PatternResult, b: PatternResult) -> None:
+        self.a, self.b = a, b
+        self._heads = [f"{clip(r.run_id or '', 40)}: {r.stop_reason}; {r.usage}" for r in (a, b)]
+        self._rows = list(_rows(a.trace, b.trace, 0))
+        self._first_row = _first_difference(self._rows)
+        self.first = self._first_row and (self._first_row.a, self._first_row.b)
+
+    def __repr__(self) -> str:
+        lines = [
+            self._title(),
+            "",
+            *_side_by_side(" ", *([head] for head in self._heads), depth=0),
+            "",
+        ]
+        for row in self._shown():
+            if isinstance(row, str):
+                lines.append(f"  ... {row}")
+                continue
+            mark = ">" if row is self._first_row else "*" if row.changed else " "
+            cells = [[name, *texts] for name, texts in _cells(row, 160)]
+            lines += _side_by_side(mark, *cells, depth=row.depth)
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        heads = (f'<div class="df-soft">{escape(head)}</div>' for head in self._heads)
+        parts = [f'<div class="df-title">{escape(self._title())}</div>']
+        parts.append(f'<div class="df-row">{"".join(heads)}</div>')
+        for row in self._shown():
+            parts.append(
+                f'<div class="df-gap">{row}</div>' if isinstance(row, str) else self._html(row)
+            )
+        return view("".join(parts), _STYLE)
+
+    def _html(self, row: _Row) -> str:
+        cells = []
+        for side, (name, texts) in zip("ab", _cells(row, 400), strict=True):
+            tone = f"df-{side}" if row.changed and name else "df-soft"
+            note = '<span class="df-soft"> · they part here</span>' * (row is self._first_row)
+            cells.append(
+                f'<div class="{tone}" style="padding-left: {10 + 14 * min(row.depth, 10)}px">'
+                f'<div class="df-name">{escape(name)}{note * bool(name)}</div>'
+                + "".join(f'<div class="df-text">{escape(text)}</div>' for text in texts)
+                + "</div>"
+            )
+        return f'<div class="df-row">{"".join(cells)}</div>'
+
+    def _title(self) -> str:
+        if (row := self._first_row) is None:
+            return "The runs are alike."
+        if row.a and row.b:
+            return f"The runs part at {visible(_name(row.a))}."
+        only = "first" if row.a else "second"
+        return f"The runs part at {visible(_name(row.a or row.b))}, which only the {only} has."
+
+    def _shown(self) -> Iterator[_Row | str]:
+        """The rows that differ and those near them, and a note for each stretch left out."""
+        changed = [at for at, row in enumerate(self._rows) if row.changed]
+        near = {0} | {at + by for at in changed for by in range(-_NEARBY, _NEARBY + 1)}
+        kept = sorted(at for at in near if 0 <= at < len(self._rows))
+        end = kept[_MOST_ROWS] if len(kept) > _MOST_ROWS else len(self._rows)
+        for is_near, places in itertools.groupby(range(end), near.__contains__):
+            rows = [self._rows[at] for at in places]
+            yield from rows if is_near else [f"{count(len(rows), 'step')} alike"]
+        if end < len(self._rows):
+            yield f"{count(len(self._rows) - end, 'more step')}, not shown"
+
+
 def _name(span: Span | None) -> str:
     return "" if span is None else f"{span.kind} {clip(span.name, 60)}".removeprefix("pattern ")
 
 
-def _facts(span: Span) -> dict[str, str]:
-    """All that counts of a step."""
+def _compared_fields(span: Span) -> dict[str, str]:
+    """The parts of a step that count as a difference, by the labels that are shown."""
     calls = getattr(span.value, "tool_calls", ()) if span.kind == "model" else ()
     said = [span.answer, *(f"calls {c.name}({arguments_text(c.arguments)})" for c in calls)]
     details = span.details or {}
     return {
         "name": _name(span) if len(span.name) < 60 else span.name,
-        "system": _system(span),
+        "system": _system_prompt(span),
         "in": span.task,
         "attached": to_text(to_plain(details.get("attachments") or "")),
         "edited to": to_text(details.get("arguments") or ""),
@@ -161,23 +161,24 @@ def _facts(span: Span) -> dict[str, str]:
     }
 
 
-def _system(span: Span) -> str:
-    """A store puts a note in place of the turns from memory. That is no system prompt."""
+def _system_prompt(span: Span) -> str:
+    """A model call's system prompt, but not the note that a store puts for turns from memory."""
     texts = [message.text for message in span.messages[:1] if message.role == "system"]
     return "".join(text for text in texts if not text.endswith("from the agent's memory)"))
 
 
 def _rows(a: Span | None, b: Span | None, depth: int) -> Iterator[_Row]:
-    left, right = (_facts(span) if span else {} for span in (a, b))
+    """A row for these two steps, then rows for all the steps below them."""
+    left, right = (_compared_fields(span) if span else {} for span in (a, b))
     yield _Row(a, b, depth, tuple(k for k in left or right if left.get(k) != right.get(k)))
     for pair in _paired(a.children if a else [], b.children if b else []):
         yield from _rows(*pair, depth + 1)
 
 
 def _paired(left: list[Span], right: list[Span]) -> Iterator[tuple[Span | None, Span | None]]:
-    """Equal steps side by side, so that one extra step does not put all the rest out of line."""
+    """Align equal steps, so that one extra step does not put all the rest out of line."""
     keys = [[(s.kind, s.name, s.task, s.answer) for s in side] for side in (left, right)]
-    same = _shared(*keys)
+    same = _common_prefix(*keys)
     yield from zip(left[:same], right[:same], strict=True)
     left, right = left[same:], right[same:]
     matcher = difflib.SequenceMatcher(None, keys[0][same:], keys[1][same:])
@@ -185,14 +186,18 @@ def _paired(left: list[Span], right: list[Span]) -> Iterator[tuple[Span | None, 
         yield from itertools.zip_longest(left[i:i_end], right[j:j_end])
 
 
-def _shared(one: Sequence[object], other: Sequence[object]) -> int:
-    """How many items they begin with that are the same."""
+def _common_prefix(one: Sequence[object], other: Sequence[object]) -> int:
+    """How many items at the start of the two are the same."""
     unequal = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(unequal, min(len(one), len(other)))
 
 
-def _parting(rows: list[_Row]) -> _Row | None:
-    """The first difference. A step that differs only in how it ended may owe that to one below."""
+def _first_difference(rows: list[_Row]) -> _Row | None:
+    """The row where the runs part.
+
+    If a step differs only in its output or error, the cause may be a step below it, which is then
+    the one to show.
+    """
     found = None
     for row in rows:
         if found is not None and row.depth <= found.depth:
@@ -205,8 +210,8 @@ def _parting(rows: list[_Row]) -> _Row | None:
 
 
 def _cells(row: _Row, limit: int) -> Iterator[tuple[str, list[str]]]:
-    """For each side, the step's name and its facts: those that differ, or else how it ended."""
-    left, right = (_facts(span) if span else {} for span in (row.a, row.b))
+    """For each side, the step's name and the fields that differ, or else how it ended."""
+    left, right = (_compared_fields(span) if span else {} for span in (row.a, row.b))
     shown = [key for key in row.changed if key != "name"] or ["out", "error"]
     shown = shown if row.a and row.b else ["in", "out", "error"]
     for span, own, other in ((row.a, left, right), (row.b, right, left)):
@@ -216,13 +221,15 @@ def _cells(row: _Row, limit: int) -> Iterator[tuple[str, list[str]]]:
 
 
 def _excerpt(text: str, other: str | None, limit: int) -> str:
-    """A part of `text` that has the place where it leaves `other`."""
-    alike = _shared(text, other) if other and other != text else 0
+    """Up to `limit` characters of `text`, around the place where it first differs from `other`."""
+    alike = _common_prefix(text, other) if other and other != text else 0
     start = max(0, min(alike - limit // 4, len(text) - limit))
     return "…" * (start > 0) + text[start : start + limit] + "…" * (start + limit < len(text))
 
 
-def _beside(mark: str, left: list[str], right: list[str], *, depth: int) -> Iterator[str]:
+def _side_by_side(mark: str, left: list[str], right: list[str], *, depth: int) -> Iterator[str]:
+    """The lines of one row for a terminal, wrapped into two columns."""
+
     def wrapped(texts: list[str]) -> Iterator[str]:
         for at, text in enumerate(texts):
             indent = " " * (2 * min(depth, 8) + 2 * (at > 0))

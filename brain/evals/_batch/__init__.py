@@ -1,1 +1,1 @@
-"""Running one pattern over many tasks, and finding the stored runs of an earlier batch."""
+"""Running a pattern on many tasks, and finding the stored runs of an earlier batch."""

@@ -1,6 +1,10 @@
-"""Running many tasks, a bounded number at a time.
+"""Runs a pattern on many tasks, a bounded number at a time: `run_batch` and `iter_batch`.
 
-A DataFrame's rows as the tasks of a batch, and the batch's results as a DataFrame.
+Each task is an ordinary run of a `Runner`. Its run id is made from the pattern's fingerprint and
+the task, never from the task's position. So with a store, the same call does only what is
+unfinished, even if the list has grown or been sorted.
+
+The tasks may be the rows of a DataFrame, and the results can become one.
 """
 
 from __future__ import annotations
@@ -12,7 +16,7 @@ import os
 import queue
 import re
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from brain._runtime.budget import UNLIMITED, Budget
 from brain._runtime.dispatch import checked_task
@@ -36,12 +40,17 @@ if TYPE_CHECKING:
 
 Finished = Generator[tuple[int, PatternResult], None, None]
 
+_COUNT_ONE_MORE = "INSERT INTO seen VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET n = n + 1"
+_PLACEHOLDER = re.compile(r"\{([^{}\n]+)\}")
+
+_OUTCOME_COLUMNS = ("answer", "ok", "error", "usd", "cached")
+
 
 class _Default(int):
-    """Tells the default from the same number when it is given."""
+    """An int that can be told, by identity, from the same number given by the user."""
 
 
-WORKERS = _Default(8)
+_WORKERS = _Default(8)
 
 
 class Options(TypedDict, total=False):
@@ -63,7 +72,7 @@ def run_batch(
     tasks: Iterable[Any],
     *,
     task: str | None = None,
-    workers: int = WORKERS,
+    workers: int = _WORKERS,
     model: ModelLike | None = None,
     budget: Budget | None = None,
     total: Budget | None = None,
@@ -100,8 +109,7 @@ def run_batch(
     >>> [result.answer for result in run_batch(str.upper, ["a", "b"])]
     ['A', 'B']
     """
-    batch = Batch(
-        [pattern],
+    options = Options(
         workers=workers,
         model=model,
         budget=budget,
@@ -112,10 +120,11 @@ def run_batch(
         retry_failed=retry_failed,
         progress=progress,
     )
+    batch = Batch([pattern], options)
     if task is None and not _is_pandas(tasks):
-        return batch.results([(0, text) for text in _texts(tasks)])
+        return batch.results([(0, text) for text in _checked_tasks(tasks)])
     rows = tasks_in(tasks, task)
-    texts = _texts("" if row is None else row for row in rows)
+    texts = _checked_tasks("" if row is None else row for row in rows)
     pairs = [None if row is None else (0, text) for row, text in zip(rows, texts, strict=True)]
     results = batch.results(pairs)
     results._index = tasks.index  # type: ignore[attr-defined]
@@ -133,210 +142,12 @@ def iter_batch(
     >>> sorted(result.answer for result in iter_batch(str.upper, iter("ab")))
     ['A', 'B']
     """
-    pairs = ((0, task) for task in _texts(tasks))
-    batch = Batch([pattern], **options)
+    pairs = ((0, task) for task in _checked_tasks(tasks))
+    batch = Batch([pattern], options)
     if not isinstance(tasks, Sequence):
         return _numbered(batch.run(pairs))
-    again = ((0, task) for task in _texts(tasks))
-    return _numbered(batch.run(pairs, tasks=again, count=len(tasks)))
-
-
-def _numbered(finished: Finished) -> Generator[PatternResult, None, None]:
-    with contextlib.closing(finished):
-        for number, result in finished:
-            result.metadata = {**result.metadata, "batch_index": number}
-            yield result
-
-
-def _texts(tasks: Iterable[Any]) -> Iterator[str]:
-    is_table = isinstance(tasks, Mapping) or is_subclass(type(tasks), "pandas", "DataFrame")
-    is_one = isinstance(tasks, str | bytes) or is_subclass(type(tasks), "pydantic", "BaseModel")
-    if is_table or is_one or not isinstance(tasks, Iterable):
-        raise WrongTypeError(f"tasks must be a list of texts, got {checks.describe(tasks)}.")
-
-    def checked(number: int, task: Any) -> str:
-        if isinstance(task, Case):  # as a typed value, it would show the model the right answer
-            raise WrongTypeError(f"Item {number} of the batch is a Case. Pass its .task.")
-        return checked_task(f"item {number} of the batch", task)
-
-    return (checked(number, task) for number, task in enumerate(tasks))
-
-
-class Batch:
-    """Some patterns and their options. A task is a text with the number of its pattern.
-
-    `label` is for the progress bar. A batch that `is_measured` changes no conversation or memory.
-    """
-
-    def __init__(
-        self,
-        patterns: list[ChildLike],
-        label: str = "",
-        is_measured: bool = False,
-        /,
-        **options: Unpack[Options],
-    ) -> None:
-        outer = (frame := current_frame()) and frame.scope.batch_row
-        self._is_measured = is_measured or bool(outer and outer.is_measured)
-        # A search is many batches, which draw on one total and move one bar.
-        self._series: Series | None = cast(Any, options).pop("_series", None)
-        if unknown := sorted(options.keys() - Options.__annotations__.keys()):
-            known = ", ".join(Options.__annotations__)
-            raise WrongTypeError(f"There is no option {unknown[0]}=. The options are {known}.")
-        total, batch_id = options.get("total"), options.get("batch_id")
-        if total is not None and not isinstance(total, Budget):
-            raise WrongTypeError(f"total must be a Budget(...), got {checks.describe(total)}.")
-        if total is not None and total.key is not None:
-            raise ConfigError("total= is this batch's own, so it has no key. Give that as budget=.")
-        self._total, self._label = total or UNLIMITED, label
-        self._executor, self._show = options.get("executor"), options.get("progress")
-        workers, roomy = options.get("workers", WORKERS), max(WORKERS, 2 * capacity(self._executor))
-        self._workers = checks.whole_number("workers", roomy if workers is WORKERS else workers)
-        store = options.get("store")
-        if store is not None:
-            from brain.stores import open_store
-
-            store = open_store(store)
-        self._jobs = [
-            Job(
-                pattern,
-                model=options.get("model"),
-                budget=options.get("budget"),
-                store=store,
-                batch_id=batch_id if batch_id is None else checks.text("batch_id", batch_id),
-                retry_failed=options.get("retry_failed", False),
-            )
-            for pattern in patterns
-        ]
-
-    def results(self, pairs: Sequence[tuple[int, str] | None]) -> Results:
-        """Each task's result, in order. None stands for an empty row."""
-        tasks, bill = [pair for pair in pairs if pair], Bill()
-        with contextlib.closing(self.run(tasks, tasks=tasks, count=len(tasks), bill=bill)) as done:
-            found = dict(done)
-        # A task that a lost worker or a used-up total kept from starting did not run either.
-        rows = (
-            (result, number not in bill.ran and result.trace.number is not None)
-            for number, result in sorted(found.items())
-        )
-        results = Results()
-        results.spent = bill.spent
-        results._rows = tuple(
-            next(rows) if pair else (PatternResult(ok=False, error="The row is empty."), False)
-            for pair in pairs
-        )
-        results += (result for result, _ in results._rows)
-        return results
-
-    def run(
-        self,
-        pairs: Iterable[tuple[int, str]],
-        *,
-        tasks: Iterable[tuple[int, str]] | None = None,
-        count: int | None = None,
-        bill: Bill | None = None,
-    ) -> Finished:
-        """Yield each task's number and result. `tasks` are the same, if they can be read twice."""
-        budget = self._series.left() if self._series else self._total
-        total = Total(budget, self._workers, resumable=all(j.prefix for j in self._jobs))
-        total.bill = bill
-        if total.capped:
-            self._count_stored(total, tasks)
-        workers = workers_for(self._executor, self._jobs, total)
-        done: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        flying: dict[Any, Task] = {}
-        held: collections.deque[Task] = collections.deque()  # waiting for a share of the total
-        progress = self._series or Progress(self._show, count, self._label)
-        todo = self._in_rows(pairs)
-        try:
-            while True:
-                # What has finished goes out first, since the next task may be slow to come.
-                while len(flying) < self._workers and done.empty():
-                    if (task := held.popleft() if held else next(todo, None)) is None:
-                        break
-                    if (future := workers.submit(task)) is None:
-                        held.appendleft(task)
-                        break
-                    flying[future] = task
-                    future.add_done_callback(done.put)
-                if not flying:
-                    return
-                task = flying.pop(future := take(done))
-                if (result := workers.collect(task, future)) is None:
-                    held.appendleft(task)
-                else:
-                    progress.add(result)
-                    yield task.number, result
-        finally:
-            workers.cancel(list(flying))
-            progress.close()
-            todo.close()
-
-    def _in_rows(self, pairs: Iterable[tuple[int, str]]) -> Generator[Task, None, None]:
-        """A call that has the first task of a stored batch goes on with that batch."""
-        is_listed = isinstance(pairs, Sequence) and any(job.prefix for job in self._jobs)
-        name = next(filter(None, map(self._begun_by, self._named(pairs))), "") if is_listed else ""
-        row = None
-        with contextlib.closing(self._named(pairs)) as tasks:
-            for task in tasks:
-                if row is None:
-                    name = name or self._begun_by(task) or _mark(task) + os.urandom(8).hex()
-                    row = BatchRow(name, self._is_measured)
-                yield task._replace(row=row)
-
-    def _begun_by(self, task: Task) -> str:
-        """The name of the stored batch whose first task this was, if there is one."""
-        store = self._jobs[task.job].runner.store
-        run = store._read(task.run_id) if store and task.run_id else None
-        name = run.batch_row.batch if run and run.batch_row else ""
-        return name if name.startswith(_mark(task)) else ""
-
-    def _named(self, pairs: Iterable[tuple[int, str]]) -> Generator[Task, None, None]:
-        """A stored run is known by its task and not its place, so a list can grow or be sorted."""
-        with contextlib.closing(_Tally()) as tally:
-            for number, (job, text) in enumerate(pairs):
-                prefix = self._jobs[job].prefix
-                name = f"{prefix or job}{task_key(text)}"
-                times = tally.add(name)
-                yield Task(number, job, text, f"{name}-{times}" if prefix else None, times - 1)
-
-    def _count_stored(self, total: Total, tasks: Iterable[tuple[int, str]] | None) -> None:
-        """A stream's tasks cannot be seen ahead, so for one every run of its pattern counts."""
-        stores = {s._location: s for job in self._jobs if (s := job.runner.store) is not None}
-        ids = {task.run_id for task in self._named(tasks)} if stores and tasks is not None else None
-        prefixes = tuple(job.prefix for job in self._jobs if job.prefix)
-        for store in stores.values():
-            for run in store.runs():
-                if run.id.startswith(prefixes) if ids is None else run.id in ids:
-                    total.count_stored(run.id, run.usage)
-
-
-def _mark(first: Task) -> str:
-    return digest(first.run_id)[:8]
-
-
-class _Tally:
-    """Counts equal tasks. SQLite spills to a temporary file, so that memory stays flat."""
-
-    _db: Any = None
-
-    def add(self, name: str) -> int:
-        if self._db is None:
-            import sqlite3
-
-            self._db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
-            self._db.execute("CREATE TABLE seen (name TEXT PRIMARY KEY, n INT) WITHOUT ROWID")
-        key = (ascii(name),)
-        sql = "INSERT INTO seen VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET n = n + 1"
-        self._db.execute(sql, key)
-        return int(self._db.execute("SELECT n FROM seen WHERE name = ?", key).fetchall()[0][0])
-
-    def close(self) -> None:
-        if self._db is not None:
-            self._db.close()
-
-
-_BRACES = re.compile(r"\{([^{}\n]+)\}")
+    again = ((0, task) for task in _checked_tasks(tasks))
+    return _numbered(batch.run(pairs, preview=again, count=len(tasks)))
 
 
 class Results(list[PatternResult]):
@@ -371,18 +182,207 @@ class Results(list[PatternResult]):
                 "usd": result.usage.usd,
                 "cached": stored or (bool(calls) and all(calls)),
             }
-            fields = _fields(result.value).items()
+            fields = _value_columns(result.value).items()
             values.append({f"value_{k}" if k in outcome else k: v for k, v in fields})
             outcomes.append(outcome)
-        columns = [*dict.fromkeys(name for row in values for name in row), *_OUTCOME]
+        columns = [*dict.fromkeys(name for row in values for name in row), *_OUTCOME_COLUMNS]
         rows = [value | outcome for value, outcome in zip(values, outcomes, strict=True)]
         return importlib.import_module("pandas").DataFrame(rows, self._index, columns)
 
 
-_OUTCOME = ("answer", "ok", "error", "usd", "cached")
+class Batch:
+    """Some patterns and their checked options, ready to run tasks.
+
+    Tasks are given as pairs of a pattern's position in `patterns` and a text, so that `compare` can
+    run all its patterns in one batch.
+
+    Args:
+        label: Shown on the progress bar.
+        is_measured: Whether this is an evaluation, which changes no conversation or memory.
+        series: The larger piece of work whose total and progress bar this batch shares.
+    """
+
+    def __init__(
+        self,
+        patterns: list[ChildLike],
+        options: Options,
+        *,
+        label: str = "",
+        is_measured: bool = False,
+        series: Series | None = None,
+    ) -> None:
+        outer = (frame := current_frame()) and frame.scope.batch_row
+        self._is_measured = is_measured or bool(outer and outer.is_measured)
+        if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+            known = ", ".join(Options.__annotations__)
+            raise WrongTypeError(f"There is no option {unknown[0]}=. The options are {known}.")
+        total = options.get("total")
+        if total is not None and not isinstance(total, Budget):
+            raise WrongTypeError(f"total must be a Budget(...), got {checks.describe(total)}.")
+        if total is not None and total.key is not None:
+            raise ConfigError("total= is this batch's own, so it has no key. Give that as budget=.")
+        self._total, self._label = total or UNLIMITED, label
+        self.options, self.series = options, series
+        self._executor, self._show = options.get("executor"), options.get("progress")
+        workers = options.get("workers", _WORKERS)
+        ample = max(_WORKERS, 2 * capacity(self._executor))
+        self._workers = checks.whole_number("workers", ample if workers is _WORKERS else workers)
+        if (store := options.get("store")) is not None:
+            from brain.stores import open_store
+
+            options = {**options, "store": open_store(store)}  # once, for all the jobs
+        self._jobs = [Job(pattern, options) for pattern in patterns]
+
+    def results(self, pairs: Sequence[tuple[int, str] | None]) -> Results:
+        """Run all the tasks, and give their results in order. None stands for an empty row."""
+        tasks, bill = [pair for pair in pairs if pair], Bill()
+        with contextlib.closing(self.run(tasks, tasks, len(tasks), bill)) as done:
+            found = dict(done)
+        ran = {number for number, _, has_run in bill if has_run}
+        # A result came from the store if it has a trace but did not run in this call. A task that
+        # a lost worker or a used-up total kept from starting did not run either, but has no trace.
+        rows = (
+            (result, number not in ran and result.trace.number is not None)
+            for number, result in sorted(found.items())
+        )
+        results = Results()
+        results.spent = summed([spent for _, spent, _ in bill])
+        results._rows = tuple(
+            next(rows) if pair else (PatternResult(ok=False, error="The row is empty."), False)
+            for pair in pairs
+        )
+        results += (result for result, _ in results._rows)
+        return results
+
+    def run(
+        self,
+        pairs: Iterable[tuple[int, str]],
+        preview: Iterable[tuple[int, str]] | None = None,
+        count: int | None = None,
+        bill: Bill | None = None,
+    ) -> Finished:
+        """Yield each task's number and result, as it finishes.
+
+        Args:
+            pairs: The tasks. They are read only as there is room for them.
+            preview: The same tasks, if they can be read twice, for finding their stored runs.
+            count: How many there are, for the progress bar.
+            bill: Filled in with what this call pays for.
+        """
+        budget = self.series.left() if self.series else self._total
+        total = Total(budget, self._workers, resumable=all(j.prefix for j in self._jobs), bill=bill)
+        if total.capped:
+            self._count_stored(total, preview)
+        workers = workers_for(self._executor, self._jobs, total)
+        done: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        in_flight: dict[Any, Task] = {}
+        waiting: collections.deque[Task] = collections.deque()  # for a share of the total
+        progress = self.series or Progress(self._show, count, self._label)
+        todo = self._with_batch_name(pairs)
+        try:
+            while True:
+                # Yield finished results before reading on, since the next task may be slow to come.
+                while len(in_flight) < self._workers and done.empty():
+                    if (task := waiting.popleft() if waiting else next(todo, None)) is None:
+                        break
+                    if (future := workers.submit(task)) is None:
+                        waiting.appendleft(task)
+                        break
+                    in_flight[future] = task
+                    future.add_done_callback(done.put)
+                if not in_flight:
+                    return
+                task = in_flight.pop(future := take(done))
+                if (result := workers.collect(task, future)) is None:
+                    waiting.appendleft(task)
+                else:
+                    progress.add(result)
+                    yield task.number, result
+        finally:
+            workers.cancel(list(in_flight))
+            progress.close()
+            todo.close()
+
+    def _with_batch_name(self, pairs: Iterable[tuple[int, str]]) -> Generator[Task, None, None]:
+        """Mark each task as a row of one named batch, by which memory keeps the rows apart.
+
+        A call that includes the first task of a stored batch continues that batch, under its name.
+        """
+        name, row = "", None
+        if isinstance(pairs, Sequence) and any(job.prefix for job in self._jobs):
+            name = next(filter(None, map(self._stored_name, self._with_run_ids(pairs))), "")
+        with contextlib.closing(self._with_run_ids(pairs)) as tasks:
+            for task in tasks:
+                if row is None:
+                    name = name or self._stored_name(task) or _tag(task) + os.urandom(8).hex()
+                    row = BatchRow(name, self._is_measured)
+                yield task._replace(row=row)
+
+    def _stored_name(self, task: Task) -> str:
+        """The name of the stored batch whose first task this was, if there is one."""
+        store = self._jobs[task.job].runner.store
+        run = store._read(task.run_id) if store and task.run_id else None
+        name = run.batch_row.batch if run and run.batch_row else ""
+        return name if name.startswith(_tag(task)) else ""
+
+    def _with_run_ids(self, pairs: Iterable[tuple[int, str]]) -> Generator[Task, None, None]:
+        """Number the tasks and give them run ids. The nth of equal tasks has an id ending in n."""
+        import sqlite3
+
+        # Equal tasks are counted in SQLite, which spills to a temporary file, so memory stays flat.
+        db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        with contextlib.closing(db):
+            db.execute("CREATE TABLE seen (name TEXT PRIMARY KEY, n INT) WITHOUT ROWID")
+            for number, (job, text) in enumerate(pairs):
+                prefix = self._jobs[job].prefix
+                name = f"{prefix or job}{task_key(text)}"
+                db.execute(_COUNT_ONE_MORE, key := (ascii(name),))
+                [(times,)] = db.execute("SELECT n FROM seen WHERE name = ?", key)
+                yield Task(number, job, text, f"{name}-{times}" if prefix else None, times - 1)
+
+    def _count_stored(self, total: Total, tasks: Iterable[tuple[int, str]] | None) -> None:
+        """Count what these tasks' stored runs have already spent towards the total.
+
+        A stream's tasks cannot be seen ahead, so there every stored run of the pattern counts.
+        """
+        stores = {s._location: s for job in self._jobs if (s := job.runner.store) is not None}
+        ids = {task.run_id for task in self._with_run_ids(tasks or ())} if stores else ()
+        prefixes = tuple(job.prefix for job in self._jobs if job.prefix)
+        for store in stores.values():
+            for run in store.runs():
+                if run.id.startswith(prefixes) if tasks is None else run.id in ids:
+                    total.count_stored(run.id, run.usage)
 
 
-def _fields(value: Any) -> Mapping[Any, Any]:
+def _tag(first: Task) -> str:
+    """How the name of a batch begins. It shows which task was the batch's first."""
+    return digest(first.run_id)[:8]
+
+
+def _numbered(finished: Finished) -> Generator[PatternResult, None, None]:
+    with contextlib.closing(finished):
+        for number, result in finished:
+            result.metadata = {**result.metadata, "batch_index": number}
+            yield result
+
+
+def _checked_tasks(tasks: Iterable[Any]) -> Iterator[str]:
+    """Check the collection at once, and each task only when it is read."""
+    is_table = isinstance(tasks, Mapping) or is_subclass(type(tasks), "pandas", "DataFrame")
+    is_one = isinstance(tasks, str | bytes) or is_subclass(type(tasks), "pydantic", "BaseModel")
+    if is_table or is_one or not isinstance(tasks, Iterable):
+        raise WrongTypeError(f"tasks must be a list of texts, got {checks.describe(tasks)}.")
+
+    def checked(number: int, task: Any) -> str:
+        if isinstance(task, Case):  # as a typed value, it would show the model the right answer
+            raise WrongTypeError(f"Item {number} of the batch is a Case. Pass its .task.")
+        return checked_task(f"item {number} of the batch", task)
+
+    return (checked(number, task) for number, task in enumerate(tasks))
+
+
+def _value_columns(value: Any) -> Mapping[Any, Any]:
+    """A record's fields as columns. Any other value is one column, called `value`."""
     fields = value if isinstance(value, Mapping) else fields_of(value)
     return fields if fields is not None else {} if value is None else {"value": value}
 
@@ -392,7 +392,7 @@ def _is_pandas(tasks: Any) -> bool:
 
 
 def tasks_in(table: Any, template: str | None) -> list[Any]:
-    """Each row's task, or None if the row is empty."""
+    """Each row's task, or None if the row is empty. `table` is a DataFrame or a Series."""
     if is_subclass(type(table), "pandas", "Series") and template is None:
         return [None if is_blank(cell) else _number_as_text(cell) for cell in table.tolist()]
     if not is_subclass(type(table), "pandas", "DataFrame"):
@@ -401,7 +401,7 @@ def tasks_in(table: Any, template: str | None) -> list[Any]:
         )
     names = [str(name) for name in table.columns]
     known = clip(", ".join(f"{{{name}}}" for name in names), 300)
-    fields = _BRACES.findall("" if template is None else checks.text("task", template))
+    fields = _PLACEHOLDER.findall("" if template is None else checks.text("task", template))
     # Braces around quotes, as in a JSON example, are text.
     used = [name for name in fields if name in names or not {*name} & {*"\"'"}]
     if template is None or not used:
@@ -414,17 +414,23 @@ def tasks_in(table: Any, template: str | None) -> list[Any]:
             )
     columns = [table.iloc[:, names.index(name)].tolist() for name in used]
     rows = (dict(zip(used, row, strict=True)) for row in zip(*columns, strict=True))
-    return [None if all(map(is_blank, row.values())) else _filled(template, row) for row in rows]
+    return [
+        None if all(map(is_blank, row.values())) else _fill_template(template, row) for row in rows
+    ]
 
 
 def _number_as_text(cell: Any) -> Any:
-    """One gap turns a column of whole numbers into floats, but order 1001 is not order 1001.0."""
+    """A number as text, without `.0`. Other cells are left as they are.
+
+    One gap turns a column of whole numbers into floats, but order 1001 is not order 1001.0.
+    """
     if isinstance(cell, int | float) and not isinstance(cell, bool):
         return to_text(cell).removesuffix(".0")
     return cell
 
 
-def _filled(template: str, row: dict[str, Any]) -> Any:
+def _fill_template(template: str, row: dict[str, Any]) -> Any:
+    """A row's task: the filled template, with any cells that are attachments beside it."""
     files = [cell for cell in row.values() if isinstance(cell, Attachment)]
     texts = {
         name: ""
@@ -432,5 +438,5 @@ def _filled(template: str, row: dict[str, Any]) -> Any:
         else to_text(_number_as_text(cell))
         for name, cell in row.items()
     }
-    text = _BRACES.sub(lambda field: texts.get(field[1], field[0]), template)
+    text = _PLACEHOLDER.sub(lambda field: texts.get(field[1], field[0]), template)
     return [text, *files] if files else text

@@ -1,8 +1,8 @@
-"""The cap on a whole batch, kept by the same meters that keep a run's budget.
+"""What a batch spends: keeping it within `total=`, billing it, and showing it as it goes.
 
-The progress bar of a batch.
-
-Batches, one after another, that share a total and a progress bar.
+The total is kept by the same meters that keep a run's budget. Runs in this process draw on it call
+by call. A run in another process cannot, so it is granted a share beforehand, and what it leaves
+unspent is taken back.
 """
 
 from __future__ import annotations
@@ -21,110 +21,44 @@ from brain._values.notebook import is_watched
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError
 
-USED_UP = "The batch's total of"
+_USED_UP = "The batch's total of"
 _COUNTED = ("model_calls", "tool_calls", "tokens", "usd")
 
-
-@attrs.frozen
-class Grant:
-    """What one run may spend of the total. It can be sent to another process."""
-
-    total: Budget
-    limits: Budget
-    ends: float | None  # by the wall clock, which another machine has too
-    used_up: str | None  # the limit that an earlier task has run into
-
-
-class Receipt(Meter):
-    """What one attempt at a run pays for, without what earlier attempts did."""
-
-    ran = False  # a run that the store has finished is never started
-
-    def start(self, spent: Usage, seconds: float) -> None:
-        self.ran = True
-
-
-class Bill:
-    """What one call of a batch has paid for, and the numbers of the tasks that it ran."""
-
-    def __init__(self) -> None:
-        self.spent = NOTHING
-        self.ran: set[int] = set()
-
-    def add(self, number: int, spent: Usage, ran: bool) -> None:
-        self.spent += spent
-        if ran:
-            self.ran.add(number)
-
-
-class GrantMeter(Meter):
-    """Holds one run to its grant."""
-
-    def __init__(self, grant: Grant) -> None:
-        super().__init__(attrs.evolve(grant.limits, seconds=grant.total.seconds))
-        self.refused: str | None = None
-        self.receipt = Receipt()
-        self._total = grant.total
-        if grant.ends is not None:
-            self.deadline = time.monotonic() + grant.ends - time.time()
-        if grant.used_up:
-            self.stop("budget", self._used_up(grant.used_up))
-
-    def start(self, spent: Usage, seconds: float) -> None:
-        self.spent = spent
-
-    def wait_for_person(self, change: int) -> None:
-        """The other tasks go on meanwhile, and so does the batch's clock."""
-
-    def _used_up(self, name: str) -> str:
-        if name in _COUNTED:
-            self.refused = name
-        return (
-            f"{USED_UP} {name}={getattr(self._total, name)} is used up. "
-            "With a store, the same call under a larger total goes on from here."
-        )
-
-
-class SharedMeter(GrantMeter):
-    """For a run in this process, which draws on the total call by call."""
-
-    def __init__(self, total: Total) -> None:
-        self._sum = Total(UNLIMITED, 1, resumable=False)  # a placeholder, which `Meter` resets
-        super().__init__(Grant(total.budget, total.budget, total.ends, total.used_up))
-        self._sum, self.shared_lock = total, total.lock
-
-    @property
-    def spent(self) -> Usage:
-        return self._sum.spent
-
-    @spent.setter
-    def spent(self, spent: Usage) -> None:
-        self._sum.spent = spent
-
-    def start(self, spent: Usage, seconds: float) -> None:
-        """What the store had of this run is in the total already."""
+# What one call of a batch paid for. For each attempt at a task: the task's number, what the attempt
+# spent, and whether it ran at all or came from the store.
+Bill = list[tuple[int, Usage, bool]]
+_BAR_FORMAT = (
+    "{desc}{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} done{postfix} [{elapsed}<{remaining}]"
+)
+_ENDLESS_BAR_FORMAT = "{desc}{n_fmt} done{postfix} [{elapsed}]"
 
 
 class Total:
-    """What a batch has spent, and what it has granted to tasks in other processes."""
+    """What a batch has spent, and what it has granted to tasks in other processes.
 
-    def __init__(self, budget: Budget, workers: int, *, resumable: bool) -> None:
+    Attributes:
+        capped: The names of the limits that are set, other than time.
+        used_up: The name of the limit that has run out, after which no new task may spend.
+    """
+
+    def __init__(self, budget: Budget, workers: int, resumable: bool, bill: Bill | None) -> None:
         if budget.tool_errors is not None:
             raise ConfigError("tool_errors counts for each run. Give it in budget=, not total=.")
         self.budget = budget
         self.spent = NOTHING
-        self.bill: Bill | None = None  # a stream keeps none, so that its memory stays flat
+        self.bill = bill  # a stream keeps none, so that its memory stays flat
         self.lock = threading.Lock()
         self.used_up: str | None = None
         self.ends = None if budget.seconds is None else time.time() + budget.seconds
         self.capped = [name for name in _COUNTED if getattr(budget, name) is not None]
         self._shares = workers if resumable else 1  # with no store, one run may need it all
         self._resumable = resumable
-        self._earlier: dict[str, Usage] = {}
-        self._granted: dict[int, dict[str, float]] = {}
-        self._settled = dict.fromkeys(self.capped, 0.0)
+        self._earlier: dict[str, Usage] = {}  # by run id: what earlier attempts spent
+        self._granted: dict[int, dict[str, float]] = {}  # by task number: the shares in flight
+        self._settled = dict.fromkeys(self.capped, 0.0)  # by limit: what is spent for certain
 
     def count_stored(self, run_id: str, usage: Usage) -> None:
+        """Count what a stored run spent in an earlier call."""
         self.spent += usage
         self._earlier[run_id] = usage
         for name in self.capped:
@@ -150,7 +84,11 @@ class Total:
     def settle(
         self, number: int, run_id: str | None, usage: Usage | None, refused: str | None
     ) -> bool:
-        """Take back what is left of a grant. True if the run should go on under another."""
+        """Take back what is left of a task's grant. True if it should go on under a new one.
+
+        `usage` is that of the whole run, or None if its worker was lost. `refused` names the limit
+        of the grant that stopped it, if one did.
+        """
         shares = self._granted.pop(number)
         earlier = self._earlier.pop(run_id or "", NOTHING)
         for name in self.capped:
@@ -168,10 +106,73 @@ class Total:
         return False
 
 
-_BAR_FORMAT = (
-    "{desc}{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} done{postfix} [{elapsed}<{remaining}]"
-)
-_ENDLESS_BAR_FORMAT = "{desc}{n_fmt} done{postfix} [{elapsed}]"
+@attrs.frozen
+class Grant:
+    """What one run may spend of the total. It can be sent to another process."""
+
+    total: Budget  # the whole batch's, for error messages
+    limits: Budget  # this run's share
+    ends: float | None  # the deadline by the wall clock, which other machines share
+    used_up: str | None  # the limit that an earlier task has run into
+
+
+class GrantMeter(Meter):
+    """Stops one run when it has used up its grant."""
+
+    def __init__(self, grant: Grant) -> None:
+        super().__init__(attrs.evolve(grant.limits, seconds=grant.total.seconds))
+        self.refused: str | None = None  # the name of the limit that stopped the run
+        self.receipt = Receipt()
+        self._total = grant.total
+        if grant.ends is not None:
+            self.deadline = time.monotonic() + grant.ends - time.time()
+        if grant.used_up:
+            self.stop("budget", self._used_up(grant.used_up))
+
+    def start(self, spent: Usage, seconds: float) -> None:
+        """Count the run's earlier spending, but not its time: the deadline is the batch's."""
+        self.spent = spent
+
+    def wait_for_person(self, change: int) -> None:
+        """Keep the clock running while a person is asked, since the other tasks go on."""
+
+    def _used_up(self, name: str) -> str:
+        if name in _COUNTED:
+            self.refused = name
+        return (
+            f"{_USED_UP} {name}={getattr(self._total, name)} is used up. "
+            "With a store, the same call under a larger total goes on from here."
+        )
+
+
+class SharedMeter(GrantMeter):
+    """The meter of a run in this process. Its `spent` is the whole batch's."""
+
+    def __init__(self, total: Total) -> None:
+        # `Meter.__init__` resets `spent`, which must not wipe the real total.
+        self._sum = Total(UNLIMITED, 1, resumable=False, bill=None)
+        super().__init__(Grant(total.budget, total.budget, total.ends, total.used_up))
+        self._sum, self.shared_lock = total, total.lock
+
+    @property
+    def spent(self) -> Usage:
+        return self._sum.spent
+
+    @spent.setter
+    def spent(self, spent: Usage) -> None:
+        self._sum.spent = spent
+
+    def start(self, spent: Usage, seconds: float) -> None:
+        """What the store had of this run is in the total already."""
+
+
+class Receipt(Meter):
+    """Counts what one attempt at a run pays for, without what earlier attempts paid."""
+
+    ran = False  # a run that the store has finished is never started
+
+    def start(self, spent: Usage, seconds: float) -> None:
+        self.ran = True
 
 
 class Progress:
@@ -180,9 +181,7 @@ class Progress:
     def __init__(self, show: bool | None, count: int | None, label: str) -> None:
         self._failed, self._waiting, self._usage = 0, 0, NOTHING
         self._bar: Any = None
-        if show is None:
-            show = is_watched()
-        if show:
+        if is_watched() if show is None else show:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # without ipywidgets, a notebook gets text
                 from tqdm.auto import tqdm
@@ -214,13 +213,21 @@ class Progress:
 
 
 class Series:
-    """`spent` includes what a store had of them. `ran_out` is set once the total stops a run."""
+    """Several batches in a row that share one total and one progress bar, as in `tune`.
+
+    A batch uses it in place of its own `Progress`.
+
+    Attributes:
+        spent: What all the batches cost, including runs that came from a store.
+        ran_out: Whether the total has stopped a run.
+    """
 
     def __init__(self, total: Budget, progress: Progress) -> None:
         self.spent, self.ran_out = NOTHING, False
         self._total, self._progress, self._start = total, progress, time.monotonic()
 
     def left(self) -> Budget:
+        """What remains of the total, for the next batch."""
         limits: dict[str, Any] = {}
         for name in LIMITS:
             if (limit := getattr(self._total, name)) is not None:
@@ -232,8 +239,9 @@ class Series:
     def add(self, result: PatternResult) -> None:
         self.spent += result.usage
         self._progress.add(result)
-        if result.stop_reason in ("budget", "deadline"):  # which a run's own budget gives too
-            self.ran_out |= USED_UP in (result.error or "")
+        if result.stop_reason in ("budget", "deadline"):
+            # A run's own budget gives these reasons too, so the message has to decide.
+            self.ran_out |= _USED_UP in (result.error or "")
 
     def close(self) -> None:
-        """A batch has ended, but the bar stays for the next."""
+        """Called when a batch ends. The bar stays open for the next."""

@@ -1,8 +1,7 @@
-"""One task of a batch, as an ordinary run of a Runner, on whichever worker gets it.
+"""Runs one task of a batch, in a thread, in another process or on a Dask cluster.
 
-Where a batch's tasks run: threads, any `concurrent.futures` executor, or a Dask cluster.
-
-Jobs on their way to another process, and results on their way back.
+A `Job` is a pattern that is set up for the batch. Threads share it. Other processes get a pickled
+copy, and send a pickled result back.
 """
 
 from __future__ import annotations
@@ -18,9 +17,9 @@ import os
 import pickle
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -37,6 +36,7 @@ from brain._values.attachment import Attachment
 from brain._values.plain import is_subclass
 from brain._values.span import Span
 from brain._values.usage import Usage
+from brain.authoring import ChildLike
 from brain.errors import BrainError, ConfigError, RunBusyError, WrongTypeError
 from brain.evals._batch.fingerprint import fingerprint
 from brain.evals._batch.spending import Grant, GrantMeter, SharedMeter, Total
@@ -46,41 +46,35 @@ from brain.patterns import Runner
 from brain.stores._codec import find_class, parts_of, rebuilt_error
 from brain.tools._tool import Tool, _rebuilt
 
-if TYPE_CHECKING:
-    from brain._values.messages import ModelLike
-    from brain.authoring import ChildLike
-    from brain.stores import Store
-
-_BUSY_WAIT = 0.1
+_BUSY_WAIT = 0.1  # seconds between tries at a run that another process has claimed
 
 
 class Task(NamedTuple):
-    number: int
-    job: int
-    text: str  # with any value and attachments on it
-    run_id: str | None
-    repeat: int  # how many of this job's tasks have been equal to it before
+    """One item of a batch."""
+
+    number: int  # its position in the batch
+    job: int  # the position of its pattern
+    text: str  # which carries any typed value and attachments
+    run_id: str | None  # None without a store
+    repeat: int  # how many earlier tasks of this job were equal to it
     row: BatchRow = BatchRow("")
 
 
 class Job:
-    """A pattern, set up to run many tasks.
+    """A pattern, set up with a batch's options to run many tasks.
 
     Attributes:
-        prefix: How the ids of its stored runs begin. It holds the pattern's fingerprint.
+        prefix: How the ids of its stored runs begin, or "" without a store. It holds the pattern's
+            fingerprint.
+        runner: What runs the pattern, with the batch's model, budget and store.
     """
 
-    def __init__(
-        self,
-        pattern: ChildLike,
-        *,
-        model: ModelLike | None,
-        budget: Budget | None,
-        store: str | os.PathLike[str] | Store | None,
-        batch_id: str | None,
-        retry_failed: bool,
-    ) -> None:
-        given = Runner(pattern, model=model, budget=budget, store=store)
+    def __init__(self, pattern: ChildLike, options: Mapping[str, Any]) -> None:
+        model, budget, batch_id = map(options.get, ("model", "budget", "batch_id"))
+        if batch_id is not None:
+            batch_id = checks.text("batch_id", batch_id)
+        # This Runner only checks the options.
+        given = Runner(pattern, model=model, budget=budget, store=options.get("store"))
         # A Runner is not wrapped in another, so that it can resume the batch's runs itself.
         runner: Any = copy.copy(pattern) if isinstance(pattern, Runner) else Runner(pattern)
         if runner.store and given.store and runner.store._location != given.store._location:
@@ -90,17 +84,19 @@ class Job:
             )
         runner.store = given.store or runner.store
         if runner.model is None and getattr(runner.pattern, "model", None) is None:
-            # The default is settled here, since it is part of the fingerprint.
-            runner.model = model or _default_model()
+            # Settle the default model now, since it is part of the fingerprint.
+            frame = current_frame()
+            runner.model = model or (frame and enclosing_model(frame)) or default_name()
         self.prefix = f"{batch_id or 'batch'}-{fingerprint(runner)}-" if runner.store else ""
         runner.budget = _strictest(runner.budget, budget)
         self.runner: Runner = runner
-        self._retry_failed = retry_failed
+        self._retry_failed = options.get("retry_failed", False)
 
     def run(self, task: Task, meter: GrantMeter) -> PatternResult:
-        """Run a task, go on with it, or give its stored result."""
+        """Start the task's run, resume it, or give its stored result."""
         run: Any = self.runner.run
         run_id, own = task.run_id, Meter()
+        # Equal tasks are separate samples, so `variant` gives each its own cache entries.
         variant = f"{task.job}.{task.repeat} " if task.job or task.repeat else ""
         scope = Scope(
             (meter, own, meter.receipt),
@@ -124,6 +120,7 @@ class Job:
                 time.sleep(_BUSY_WAIT)
 
     def _reopen(self, run_id: str) -> None:
+        """If the stored run failed, clear its failures so that those steps run again."""
         store = self.runner.store
         if store and (row := store._tables.find(run_id)) and row.status == "failed":
             with contextlib.suppress(Stop):  # it was cancelled meanwhile
@@ -132,13 +129,8 @@ class Job:
                 )
 
 
-def _default_model() -> ModelLike | None:
-    frame = current_frame()
-    enclosing = None if frame is None else enclosing_model(frame)
-    return enclosing or default_name()
-
-
 def _strictest(first: Any, second: Any) -> Any:
+    """One budget with the lower of each limit. Either may be None."""
     if first is None or second is None:
         return first or second
     if any(callable(each) or each.key for each in (first, second)):
@@ -150,24 +142,20 @@ def _strictest(first: Any, second: Any) -> Any:
     return Budget(**least)
 
 
-class Workers(Protocol):
-    def submit(self, task: Task) -> Any:
-        """A future, or None if the task must wait until another has finished."""
+def workers_for(executor: Any, jobs: list[Job], total: Total) -> _Threads | _Processes:
+    """What runs the tasks on this executor. Both kinds have the same three methods.
 
-    def collect(self, task: Task, future: Any) -> PatternResult | None:
-        """The result of a finished future, or None if the task is to be submitted again."""
-
-    def cancel(self, futures: list[Any]) -> None: ...
-
-
-def workers_for(executor: Any, jobs: list[Job], total: Total) -> Workers:
+    - `submit(task)` gives a future, or None if the task must wait until another has finished.
+    - `collect(task, future)` gives a finished future's result, or None to have it submitted again.
+    - `cancel(futures)` gives up the tasks that are in flight.
+    """
     if executor is None or isinstance(executor, ThreadPoolExecutor):
         return _Threads(executor, jobs, total)
     return _Processes(executor, jobs, total)
 
 
 def capacity(executor: Any) -> int:
-    """How many tasks it runs at once, or 0 if it does not tell."""
+    """How many tasks the executor runs at once, or 0 if it does not tell."""
     if is_dask(executor):
         return sum(executor.nthreads().values())
     if executor is not None and not isinstance(executor, Executor):
@@ -183,21 +171,22 @@ def is_dask(executor: object) -> bool:
 
 
 class _Threads:
+    """Runs tasks in this process, where they all draw directly on the batch's total."""
+
     def __init__(self, pool: Executor | None, jobs: list[Job], total: Total) -> None:
-        self._submit = pool.submit if pool else _in_daemon
+        self._submit: Callable[..., Future[PatternResult]] = pool.submit if pool else _in_daemon
         self._jobs, self._total = jobs, total
         self._meters: dict[int, SharedMeter] = {}
 
     def submit(self, task: Task) -> Future[PatternResult]:
         meter = self._meters[task.number] = SharedMeter(self._total)
-        work = functools.partial(self._jobs[task.job].run, task, meter)
-        return self._submit(functools.partial(contextvars.copy_context().run, work))
+        return self._submit(contextvars.copy_context().run, self._jobs[task.job].run, task, meter)
 
     def collect(self, task: Task, future: Future[PatternResult]) -> PatternResult:
         meter = self._meters.pop(task.number)
         self._total.used_up = meter.refused or self._total.used_up
-        if self._total.bill:
-            self._total.bill.add(task.number, meter.receipt.spent, meter.receipt.ran)
+        if self._total.bill is not None:
+            self._total.bill.append((task.number, meter.receipt.spent, meter.receipt.ran))
         return future.result()
 
     def cancel(self, futures: list[Future[PatternResult]]) -> None:
@@ -206,14 +195,17 @@ class _Threads:
         concurrent.futures.wait([future for future in futures if not future.cancel()], GRACE)
 
 
-def _in_daemon(work: Callable[[], PatternResult]) -> Future[PatternResult]:
-    """A pool's threads are waited for at exit, so Ctrl-C would wait for the slowest call."""
+def _in_daemon(work: Callable[..., PatternResult], *arguments: Any) -> Future[PatternResult]:
+    """Like a pool's `submit`, with a new daemon thread.
+
+    Python waits for a pool's threads at exit, so Ctrl-C would have to wait for the slowest call.
+    """
     future: Future[PatternResult] = Future()
     future.set_running_or_notify_cancel()
 
     def settle() -> None:
         try:
-            future.set_result(work())
+            future.set_result(work(*arguments))
         except BaseException as error:
             future.set_exception(error)
 
@@ -222,20 +214,23 @@ def _in_daemon(work: Callable[[], PatternResult]) -> Future[PatternResult]:
 
 
 class _Processes:
+    """Runs tasks in other processes, each with a share of the total set aside for it."""
+
     def __init__(self, executor: Any, jobs: list[Job], total: Total) -> None:
         self._jobs, self._total = jobs, total
         self._submit, self._packed = executor.submit, _pack_jobs(jobs)
         self._send: Callable[[Any], Any] = lambda file: file
         if is_dask(executor):
-            self._submit = functools.partial(executor.submit, pure=False)  # or equal tasks merge
-            # Sent once. Unlike scattered data, it is made again if its worker is lost.
+            # Without `pure=False`, Dask would merge equal tasks into one.
+            self._submit = functools.partial(executor.submit, pure=False)
+            # Send the jobs once, as a Dask task. Unlike scattered data, that is computed again if
+            # its worker is lost.
             self._packed = self._submit(bytes, self._packed)
-            # So is an attachment, while it is among the latest that tasks had.
+            # Likewise each attachment, as long as it is among the 32 most recently used.
             self._send = functools.lru_cache(32)(functools.partial(self._submit, copy.copy))
-        runners = [job.runner for job in jobs]
         if any(
-            runner.store is None and getattr(runner.budget, name, None) is None
-            for runner in runners
+            job.runner.store is None and getattr(job.runner.budget, name, None) is None
+            for job in jobs
             for name in total.capped
         ):
             logger().warning(
@@ -248,8 +243,8 @@ class _Processes:
         grant = self._total.grant(task.number, task.run_id, None if callable(own) else own)
         if grant is None:
             return None
-        # In a partial, because Dask takes a text that equals one of its keys for that key's data.
         packed = _pack_task(task)
+        # Hidden in a partial, since Dask replaces an argument that equals one of its keys.
         work = functools.partial(_run_packed, packed_task=packed, grant=grant)
         return self._submit(work, self._packed, *map(self._send, attachments_of(task.text)))
 
@@ -263,8 +258,8 @@ class _Processes:
                 raise
             self._total.settle(task.number, task.run_id, None, None)
             return PatternResult.from_error(error, run_id=task.run_id or "")
-        if self._total.bill:
-            self._total.bill.add(task.number, spent, ran)
+        if self._total.bill is not None:
+            self._total.bill.append((task.number, spent, ran))
         result: PatternResult = _unpack(data, attachments_of(task.text))
         again = self._total.settle(task.number, task.run_id, result.usage, refused)
         return None if again else result
@@ -279,7 +274,7 @@ Files = tuple[Attachment, ...]
 
 def _pack_jobs(jobs: list[Job]) -> bytes:
     try:
-        return _dumps((jobs, os.urandom(8)))  # each batch gets copies of its own
+        return _dumps((jobs, os.urandom(8)))  # so that `_load_jobs` caches per batch
     except Exception as error:
         raise ConfigError(
             f"The pattern cannot be sent to another process ({error}). Open connections and make "
@@ -300,7 +295,7 @@ def _load_jobs(packed: bytes) -> list[Job]:
 
 
 def _pack_task(task: Task) -> bytes:
-    """Without its attachments, which travel beside it."""
+    """Pickle a task without its attachments, which are sent beside it."""
     try:
         return _dumps(task, attachments_of(task.text))
     except Exception as error:
@@ -313,13 +308,17 @@ def _pack_task(task: Task) -> bytes:
 def _run_packed(
     packed: bytes, *files: Attachment, packed_task: bytes, grant: Grant
 ) -> tuple[bytes, str | None, Usage, bool]:
-    """On a worker: run one task. Gives its packed result, what stopped it, and its receipt."""
+    """Run one task, in a worker process.
+
+    Gives the pickled result, the limit of the total that stopped it if any, what this attempt
+    spent, and whether it ran at all or came from the store.
+    """
     jobs, meter = _load_jobs(packed), GrantMeter(grant)
     task: Task = _unpack(packed_task, files)
     result = jobs[task.job].run(task, meter)
     try:
         _unpack(data := _dumps(result, files), files)
-    except Exception:  # it holds a lock, say
+    except Exception:  # the result holds something like a lock, so send its plain data
         plain = PatternResult.from_dict(result.to_dict())
         plain.exception = result.exception and _error({**parts_of(result.exception), "state": {}})
         data = _dumps(plain)
@@ -328,6 +327,8 @@ def _run_packed(
 
 
 def _unpack(data: bytes, files: Files) -> Any:
+    """Load what `_dumps` pickled with the same `files`."""
+
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, place: int) -> Attachment:
             return files[place]
@@ -336,7 +337,7 @@ def _unpack(data: bytes, files: Files) -> Any:
 
 
 def _dumps(value: object, files: Files = ()) -> bytes:
-    """`files` are attachments that the other side has. Only their places are written."""
+    """Pickle a value. The other side already has `files`, so only their positions are written."""
     pickler, file = _pickler(), io.BytesIO()
     if files:
 
@@ -350,7 +351,10 @@ def _dumps(value: object, files: Files = ()) -> bytes:
 
 @functools.cache
 def _pickler() -> Any:
-    """cloudpickle, which Dask brings, also sends lambdas and what a notebook has defined."""
+    """The pickler class: cloudpickle's if it is installed, and else the standard one.
+
+    cloudpickle, which comes with Dask, can also send lambdas and what a notebook has defined.
+    """
     try:
         cloudpickle: Any = importlib.import_module("cloudpickle")
     except ImportError:
@@ -364,6 +368,7 @@ def _pickler() -> Any:
                 return _error, (parts_of(value),)
             if cloudpickle is None:
                 return NotImplemented
+            # A tool normally pickles by name, but a worker cannot import a script or a notebook.
             if isinstance(value, Tool) and isinstance(value.function, types.FunctionType):
                 unimportable = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
                 if value.function.__module__ in unimportable:
@@ -374,4 +379,5 @@ def _pickler() -> Any:
 
 
 def _error(parts: dict[str, Any]) -> Exception:
+    """Rebuild an exception from the parts in which it was pickled."""
     return rebuilt_error(parts, find_class)

@@ -1,6 +1,7 @@
-"""Running patterns on cases, and scoring their answers.
+"""`evaluate` and `compare`: running patterns on cases, and scoring their answers.
 
-Several patterns on the same cases: which is worth its cost.
+All the answers come first, in one batch. Then each scorer grades those of the runs that succeeded.
+A run that failed, or whose scorer failed, scores 0.
 """
 
 from __future__ import annotations
@@ -24,14 +25,16 @@ from brain._values import checks
 from brain._values.plain import to_plain
 from brain._values.task import Task
 from brain._values.usage import NOTHING, as_dict
+from brain._views.markup import page
 from brain.authoring import ChildLike, argument_for
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals._batch.run import Batch, Options
+from brain.evals._batch.spending import Series
 from brain.evals._cases import Case, as_cases
-from brain.evals._score.page import comparison_file, comparison_html, plot
+from brain.evals._score.page import comparison_html, plot
 from brain.evals._score.report import Report, write_csv
 from brain.evals._score.scorers import NAMED, Judge, named_scorer, reason_in
-from brain.evals._score.standings import Standings, as_text
+from brain.evals._score.standings import Standings, caveats, headline, headline_reason, table_text
 from brain.models._choice import as_model
 from brain.patterns import PatternResult, Runner
 
@@ -39,6 +42,10 @@ OneScorer = str | Callable[[Any, Any], Any]
 Scorer = OneScorer | Mapping[str, OneScorer]
 Answered = list[tuple[Case, PatternResult]]
 Grader = Callable[[Answered], list[PatternResult]]
+
+_FORMAT = 2  # of `Comparison.to_dict()`
+
+_FIGURES = ("mean", "interval", "median_seconds", "p95_seconds")
 
 
 def evaluate(
@@ -62,123 +69,25 @@ def evaluate(
     return evaluate_all([pattern], cases, scorer, repeats, options)[0]
 
 
-def evaluate_all(
-    patterns: list[ChildLike], given: Any, scorer: Scorer, repeats: int, options: Options
-) -> list[Report]:
-    """All run in one batch, case by case, so that a total that runs out is fair to each."""
-    cases, count = as_cases(given), len(patterns)
-    runs = [case for case in cases for _ in range(checks.whole_number("repeats", repeats))]
-    batch = Batch(patterns, "", True, **options)
-    graders = {name: _grader(each, cases, options) for name, each in _by_name(scorer).items()}
-    # They take turns to go first, since a later one may gain from a cached prompt.
-    order = [((at + turn) % count, at) for at in range(len(runs)) for turn in range(count)]
-    finished = batch.results([(job, runs[at].task) for job, at in order])
-    results = dict(zip(order, finished, strict=True))
-    answered = [key for key in order if results[key].ok]
-    places = range(len(runs))
-    reports: list[dict[str, Report]] = [{} for _ in patterns]
-    for name, grade in graders.items():
-        graded = grade([(runs[at], results[job, at]) for job, at in answered])
-        verdicts = dict(zip(answered, graded, strict=True))
-        for job, by_scorer in enumerate(reports):
-            own = [results[job, at] for at in places]
-            by_scorer[name] = _report(cases, own, [verdicts.get((job, at)) for at in places])
-    return [_joined(each) if isinstance(scorer, Mapping) else each[""] for each in reports]
+def compare(
+    patterns: Mapping[str, ChildLike],
+    cases: Any,
+    scorer: Scorer,
+    *,
+    repeats: int = 1,
+    **options: Unpack[Options],
+) -> Comparison:
+    """Evaluate each of `{name: pattern}` on the same cases. The first is the baseline.
 
-
-def _by_name(scorer: Scorer) -> Mapping[str, OneScorer]:
-    if not isinstance(scorer, Mapping):
-        return {"": scorer}
-    if not scorer:
-        raise ConfigError("The dict of scorers is empty. Give {name: scorer} with at least one.")
-    return {checks.text("A scorer's name", name): each for name, each in scorer.items()}
-
-
-def _joined(by_scorer: dict[str, Report]) -> Report:
-    spent = sum((report.judge_usage for report in by_scorer.values()), NOTHING)
-    return attrs.evolve(next(iter(by_scorer.values())), judge_usage=spent, by_scorer=by_scorer)
-
-
-def _report(
-    cases: list[Case], results: list[PatternResult], verdicts: list[PatternResult | None]
-) -> Report:
-    unscored = {
-        at: attrs.evolve(
-            results[at],
-            ok=False,
-            stop_reason="error",
-            error=f"The scorer failed: {verdict.error}",
-            exception=verdict.exception,
-        )
-        for at, verdict in enumerate(verdicts)
-        if verdict is not None and not verdict.ok
-    }
-    scores = [float(verdict.value) if verdict and verdict.ok else 0.0 for verdict in verdicts]
-    spent = sum((verdict.usage for verdict in verdicts if verdict), NOTHING)
-    reasons = [reason_in(verdict.answer) if verdict and verdict.ok else "" for verdict in verdicts]
-    repeats = len(results) // len(cases)
-    return Report(cases, results, scores, repeats, spent, unscored, reasons=reasons)
-
-
-def _grader(scorer: OneScorer, cases: list[Case], options: Options) -> Grader:
-    """A function that gives a verdict on each answer: a result whose value is the score."""
-    if isinstance(scorer, Judge):
-        if scorer.model is not None and options.get("executor") is None:
-            as_model(scorer.model)  # a missing key is found before the answers are paid for
-        # The budgets are the pattern's. A judge makes one call for each answer.
-        uncapped: Options = {**options, "budget": None, "total": None}
-        batch = Batch([scorer], "judging", True, **uncapped)
-        return lambda answered: batch.results(
-            [(0, scorer.question(result, case.expected, case.task)) for case, result in answered]
-        )
-    score: Callable[..., Any]
-    score = named_scorer(scorer, cases) if isinstance(scorer, str) else _checked(scorer)
-    takes_result = _takes_result(score)
-
-    def verdict(case: Case, result: PatternResult) -> PatternResult:
-        def scoring(answer: str) -> PatternResult:
-            given = (
-                (outcome.copy(result), case)
-                if takes_result
-                else (argument_for(score, answer), case.expected)
-            )
-            return PatternResult(value=_as_score(resolved(score(*given))))
-
-        # As a run, so that any model calls of the scorer are counted.
-        task = Task(result.answer)
-        task.value = result.value
-        measured = Scope(batch_row=BatchRow("scoring", is_measured=True))
-        return Runner(scoring, model=options.get("model"))._watched(task, {})(measured)
-
-    return lambda answered: [verdict(case, result) for case, result in answered]
-
-
-def _takes_result(scorer: Callable[..., Any]) -> bool:
-    try:
-        hint = next(iter(inspect.signature(scorer).parameters.values())).annotation
-    except ValueError:  # a built-in that does not tell
-        return False
-    if isinstance(hint, str):  # the name may be imported for type checkers alone
-        return bool(re.match(r"""['"]?(\w+\.)*PatternResult\b""", hint))
-    return (typing.get_origin(hint) or hint) is PatternResult
-
-
-def _checked(scorer: Any) -> Callable[[str, Any], Any]:
-    if checks.misfit(scorer, 2):
-        raise WrongTypeError(
-            f"A scorer is one of {', '.join(NAMED)}, judge(rubric), or a function "
-            f"f(answer, expected), got {checks.describe(scorer)}."
-        )
-    return scorer  # type: ignore[no-any-return]
-
-
-def _as_score(value: Any) -> float:
-    if not hasattr(value, "__float__") or not math.isfinite(value):
-        raise ValueError(f"it gave {checks.describe(value)}, not a number")
-    return float(value)
-
-
-FORMAT = 2  # of `Comparison.to_dict()`. It adds several scorers, reasons and a `best` of null
+    The other arguments are `evaluate`'s. `total=` caps all the patterns together.
+    """
+    if not isinstance(patterns, Mapping):
+        raise WrongTypeError(f"compare takes {{name: pattern}}, got {checks.describe(patterns)}.")
+    if not patterns:
+        raise ConfigError("There is nothing to compare. Give {name: pattern} with at least one.")
+    names = [checks.text("A pattern's name", name) for name in patterns]
+    reports = evaluate_all(list(patterns.values()), cases, scorer, repeats, options)
+    return Comparison(dict(zip(names, reports, strict=True)))
 
 
 @attrs.frozen(repr=False, eq=False, slots=False)
@@ -221,10 +130,7 @@ class Comparison(Standings):
             for name, report in self.reports.items()
         }
         verdict = {"best": self.best, "frontier": self.frontier, "cost_unit": self.cost_unit}
-        # What format 1 can hold is still written in it, for the programs that read only that.
-        is_new = any(each.by_scorer or any(each.reasons) for each in self.reports.values())
-        version = FORMAT if is_new or self.best is None else 1
-        return {"version": version, **verdict, "reports": to_plain(reports)}
+        return {"version": _FORMAT, **verdict, "reports": to_plain(reports)}
 
     def to_svg(self) -> str:
         """The plot of score against cost, as an SVG document."""
@@ -232,41 +138,146 @@ class Comparison(Standings):
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write one file with the plot, the table, and the cases where the patterns disagree."""
-        Path(path).write_text(comparison_file(self), encoding="utf-8")
+        title = f"Comparison of {', '.join(self.reports)}"
+        Path(path).write_text(page(title, comparison_html(self, most=500)), encoding="utf-8")
 
     def _repr_html_(self) -> str:
-        return comparison_html(self)
+        return comparison_html(self, most=20)
 
     def __repr__(self) -> str:
-        return as_text(self)
+        verdict = f"{headline(self)} {headline_reason(self)}"
+        return "\n".join([table_text(self), "", verdict, *caveats(self)])
 
 
-_FIGURES = ("mean", "interval", "median_seconds", "p95_seconds")
+def evaluate_all(
+    patterns: list[ChildLike],
+    given: Any,
+    scorer: Scorer,
+    repeats: int,
+    options: Options,
+    series: Series | None = None,
+) -> list[Report]:
+    """A report for each pattern. `given` is the cases, in any form that `evaluate` takes.
+
+    The patterns run in one batch, case by case, so that a total that runs out is fair to each.
+    """
+    cases, count = as_cases(given), len(patterns)
+    runs = [case for case in cases for _ in range(checks.whole_number("repeats", repeats))]
+    batch = Batch(patterns, options, is_measured=True, series=series)
+    graders = {name: _grader(each, cases, batch) for name, each in _by_name(scorer).items()}
+    # The patterns take turns to go first, since a later one may gain from a cached prompt.
+    order = [((at + turn) % count, at) for at in range(len(runs)) for turn in range(count)]
+    finished = batch.results([(job, runs[at].task) for job, at in order])
+    results = dict(zip(order, finished, strict=True))
+    answered = [key for key in order if results[key].ok]
+    places = range(len(runs))
+    reports: list[dict[str, Report]] = [{} for _ in patterns]
+    for name, grade in graders.items():
+        graded = grade([(runs[at], results[job, at]) for job, at in answered])
+        verdicts = dict(zip(answered, graded, strict=True))
+        for job, by_scorer in enumerate(reports):
+            own = [results[job, at] for at in places]
+            by_scorer[name] = _report(cases, own, [verdicts.get((job, at)) for at in places])
+    return [_joined(each) if isinstance(scorer, Mapping) else each[""] for each in reports]
+
+
+def _by_name(scorer: Scorer) -> Mapping[str, OneScorer]:
+    """The scorers by their names. A single one has the name ""."""
+    if not isinstance(scorer, Mapping):
+        return {"": scorer}
+    if not scorer:
+        raise ConfigError("The dict of scorers is empty. Give {name: scorer} with at least one.")
+    return {checks.text("A scorer's name", name): each for name, each in scorer.items()}
+
+
+def _joined(by_scorer: dict[str, Report]) -> Report:
+    """The first scorer's report, with all of them under `by_scorer`."""
+    spent = sum((report.judge_usage for report in by_scorer.values()), NOTHING)
+    return attrs.evolve(next(iter(by_scorer.values())), judge_usage=spent, by_scorer=by_scorer)
+
+
+def _report(
+    cases: list[Case], results: list[PatternResult], verdicts: list[PatternResult | None]
+) -> Report:
+    """One pattern's report by one scorer. A verdict is None where the run itself failed."""
+    unscored = {
+        at: attrs.evolve(
+            results[at],
+            ok=False,
+            stop_reason="error",
+            error=f"The scorer failed: {verdict.error}",
+            exception=verdict.exception,
+        )
+        for at, verdict in enumerate(verdicts)
+        if verdict is not None and not verdict.ok
+    }
+    scores = [float(verdict.value) if verdict and verdict.ok else 0.0 for verdict in verdicts]
+    spent = sum((verdict.usage for verdict in verdicts if verdict), NOTHING)
+    reasons = [reason_in(verdict.answer) if verdict and verdict.ok else "" for verdict in verdicts]
+    repeats = len(results) // len(cases)
+    return Report(cases, results, scores, repeats, spent, unscored, reasons=reasons)
+
+
+def _grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
+    """A function that grades the answers of `batch`, under that batch's options.
+
+    Each verdict is a result whose value is the score.
+    """
+    if isinstance(scorer, Judge):
+        if scorer.model is not None and batch.options.get("executor") is None:
+            as_model(scorer.model)  # a missing key is found before the answers are paid for
+        # The budgets are meant for the pattern. A judge needs none: it makes one call an answer.
+        uncapped: Options = {**batch.options, "budget": None, "total": None}
+        judging = Batch([scorer], uncapped, label="judging", is_measured=True, series=batch.series)
+        return lambda answered: judging.results(
+            [(0, scorer.question(result, case.expected, case.task)) for case, result in answered]
+        )
+    score: Callable[..., Any] = named_scorer(scorer, cases) if isinstance(scorer, str) else scorer
+    if checks.misfit(score, 2):
+        raise WrongTypeError(
+            f"A scorer is one of {', '.join(NAMED)}, judge(rubric), or a function "
+            f"f(answer, expected), got {checks.describe(scorer)}."
+        )
+    takes_result = _takes_result(score)
+
+    def verdict(case: Case, result: PatternResult) -> PatternResult:
+        def scoring(answer: str) -> PatternResult:
+            given = (
+                (outcome.copy(result), case)
+                if takes_result
+                else (argument_for(score, answer), case.expected)
+            )
+            return PatternResult(value=_as_score(resolved(score(*given))))
+
+        # The scorer runs as a pattern, so that any model calls that it makes are counted.
+        task = Task(result.answer)
+        task.value = result.value
+        measured = Scope(batch_row=BatchRow("scoring", is_measured=True))
+        return Runner(scoring, model=batch.options.get("model"))._watched(task, {})(measured)
+
+    return lambda answered: [verdict(case, result) for case, result in answered]
+
+
+def _takes_result(scorer: Callable[..., Any]) -> bool:
+    """Whether its first parameter is hinted `PatternResult`."""
+    try:
+        hint = next(iter(inspect.signature(scorer).parameters.values())).annotation
+    except ValueError:  # a built-in function without a signature
+        return False
+    if isinstance(hint, str):  # the name may be imported for type checkers alone
+        return bool(re.match(r"""['"]?(\w+\.)*PatternResult\b""", hint))
+    return (typing.get_origin(hint) or hint) is PatternResult
+
+
+def _as_score(value: Any) -> float:
+    if not hasattr(value, "__float__") or not math.isfinite(value):
+        raise ValueError(f"it gave {checks.describe(value)}, not a number")
+    return float(value)
 
 
 def _by_scorer(report: Report) -> dict[str, Any]:
+    """Each scorer's figures, as JSON data."""
     return {
         name: {"mean": each.mean, "interval": each.interval, "failed": len(each.failures)}
         for name, each in report.by_scorer.items()
     }
-
-
-def compare(
-    patterns: Mapping[str, ChildLike],
-    cases: Any,
-    scorer: Scorer,
-    *,
-    repeats: int = 1,
-    **options: Unpack[Options],
-) -> Comparison:
-    """Evaluate each of `{name: pattern}` on the same cases. The first is the baseline.
-
-    The other arguments are `evaluate`'s. `total=` caps all the patterns together.
-    """
-    if not isinstance(patterns, Mapping):
-        raise WrongTypeError(f"compare takes {{name: pattern}}, got {checks.describe(patterns)}.")
-    if not patterns:
-        raise ConfigError("There is nothing to compare. Give {name: pattern} with at least one.")
-    names = [checks.text("A pattern's name", name) for name in patterns]
-    reports = evaluate_all(list(patterns.values()), cases, scorer, repeats, options)
-    return Comparison(dict(zip(names, reports, strict=True)))

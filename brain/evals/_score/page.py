@@ -1,6 +1,7 @@
-"""A comparison as HTML: the verdict, the plot, the table, and where the patterns disagree.
+"""A comparison as an HTML page, and its plot of score against cost as SVG.
 
-Score against cost, as SVG.
+The page has the verdict, the plot, the table, and the cases on which the patterns disagree. It
+needs no script, and all text from patterns or cases is escaped.
 """
 
 from __future__ import annotations
@@ -12,13 +13,12 @@ from collections.abc import Callable
 
 from brain._runtime.result import PatternResult
 from brain._values.plain import count, to_text
-from brain._views.markup import escape, lettering, line, page, text_width, view
+from brain._views.markup import escape, lettering, line, text_width, view
 from brain.evals._cases import attachments_of
 from brain.evals._score.report import Report
 from brain.evals._score.scorers import right_answers
 from brain.evals._score.standings import (
     Standings,
-    best_word,
     caveats,
     cost_name,
     cost_text,
@@ -31,55 +31,46 @@ from brain.evals._score.standings import (
     table_rows,
 )
 
-_IN_NOTEBOOK, _IN_FILE = 20, 500  # cases
-_RULES = {
-    ":where(table, thead, tbody, tr, th, td, b)": "all: revert",
-    ":where(div, span, td, th)": "unicode-bidi: isolate",
-    ".cmp-verdict": "font-size: 20px; font-weight: 600; letter-spacing: -.01em",
-    ".cmp-verdict span, .cmp-soft": "color: var(--bp-soft); font-weight: 400",
-    "svg": "display: block; width: 100%; min-width: 620px; height: auto; margin: 22px 0 14px",
-    "table": "width: 100%; border-collapse: collapse; font: inherit; color: inherit; "
-    "font-variant-numeric: tabular-nums",
-    ":is(th, td)": "padding: 7px 10px; text-align: right; white-space: nowrap; "
-    "border-bottom: 1px solid var(--bp-rule)",
-    "th": "color: var(--bp-soft); font-weight: 400; font-size: 12px",
-    ":is(th, td):first-child": "text-align: left; white-space: normal",
-    "td:is(:first-child, :nth-child(2))": "font-weight: 600",
-    ":is(th, td):is(:nth-child(3), :nth-child(5))": "text-align: left; color: var(--bp-soft)",
-    "tr.cmp-best": "background: color-mix(in srgb, var(--bp-green) 9%, transparent)",
-    ".cmp-tag": "margin-left: 8px; padding: 1px 7px; border-radius: 9px; font-size: 11px; "
-    "font-weight: 500; background: color-mix(in srgb, var(--tone) 20%, transparent)",
-    ".cmp-note": "margin: 8px 10px 0; color: var(--bp-soft); overflow-wrap: anywhere",
-    ".cmp-title": "margin: 30px 0 2px; font-size: 15px; font-weight: 600",
-    ".cmp-order": "margin: 0 36px 4px; text-align: right; font-size: 11px; color: var(--bp-soft)",
-    "details": "border-top: 1px solid var(--bp-rule)",
-    "details[open], summary:hover": "background: var(--bp-wash)",
-    "summary": "display: flex; gap: 14px; align-items: center; padding: 6px 10px; cursor: pointer",
-    "summary::after": "content: '+'; color: var(--bp-soft)",
-    "[open] > summary::after": "content: '−'",
-    ".cmp-task": "flex: 1; min-width: 0; overflow: hidden; white-space: nowrap; "
-    "text-overflow: ellipsis",
-    "[open] .cmp-task": "white-space: normal; font-weight: 600",
-    ".cmp-mark": "display: inline-block; width: 22px; margin-right: 3px; border-radius: 4px; "
-    "font-size: 11px; line-height: 20px; text-align: center; "
-    "background: color-mix(in srgb, var(--tone) 22%, transparent)",
-    ".cmp-answers": "display: grid; grid-template-columns: fit-content(30%) auto 1fr; "
-    "gap: 6px 14px; padding: 6px 10px 14px; overflow-wrap: anywhere",
-}
-STYLE = "".join(
-    f".bp.bp {selector.replace(', .', ', .bp.bp .').replace(', summary', ', .bp.bp summary')}"
-    f" {{ {rule} }}"
-    for selector, rule in _RULES.items()
-)
+STYLE = """
+.bp.bp :where(table, thead, tbody, tr, th, td, b) { all: revert }
+.bp.bp :where(div, span, td, th) { unicode-bidi: isolate }
+.bp.bp .cmp-verdict { font-size: 20px; font-weight: 600; letter-spacing: -.01em }
+.bp.bp .cmp-verdict span, .bp.bp .cmp-soft { color: var(--bp-soft); font-weight: 400 }
+.bp.bp svg { display: block; width: 100%; min-width: 620px; height: auto; margin: 22px 0 14px }
+.bp.bp table { width: 100%; border-collapse: collapse; font: inherit; color: inherit;
+  font-variant-numeric: tabular-nums }
+.bp.bp :is(th, td) { padding: 7px 10px; text-align: right; white-space: nowrap;
+  border-bottom: 1px solid var(--bp-rule) }
+.bp.bp th { color: var(--bp-soft); font-weight: 400; font-size: 12px }
+.bp.bp :is(th, td):first-child { text-align: left; white-space: normal }
+.bp.bp td:is(:first-child, :nth-child(2)) { font-weight: 600 }
+.bp.bp :is(th, td):is(:nth-child(3), :nth-child(5)) { text-align: left; color: var(--bp-soft) }
+.bp.bp tr.cmp-best { background: color-mix(in srgb, var(--bp-green) 9%, transparent) }
+.bp.bp .cmp-tag { margin-left: 8px; padding: 1px 7px; border-radius: 9px; font-size: 11px;
+  font-weight: 500; background: color-mix(in srgb, var(--tone) 20%, transparent) }
+.bp.bp .cmp-note { margin: 8px 10px 0; color: var(--bp-soft); overflow-wrap: anywhere }
+.bp.bp .cmp-title { margin: 30px 0 2px; font-size: 15px; font-weight: 600 }
+.bp.bp .cmp-order { margin: 0 36px 4px; text-align: right; font-size: 11px; color: var(--bp-soft) }
+.bp.bp details { border-top: 1px solid var(--bp-rule) }
+.bp.bp details[open], .bp.bp summary:hover { background: var(--bp-wash) }
+.bp.bp summary { display: flex; gap: 14px; align-items: center; padding: 6px 10px; cursor: pointer }
+.bp.bp summary::after { content: '+'; color: var(--bp-soft) }
+.bp.bp [open] > summary::after { content: '−' }
+.bp.bp .cmp-task { flex: 1; min-width: 0; overflow: hidden; white-space: nowrap;
+  text-overflow: ellipsis }
+.bp.bp [open] .cmp-task { white-space: normal; font-weight: 600 }
+.bp.bp .cmp-mark { display: inline-block; width: 22px; margin-right: 3px; border-radius: 4px;
+  font-size: 11px; line-height: 20px; text-align: center;
+  background: color-mix(in srgb, var(--tone) 22%, transparent) }
+.bp.bp .cmp-answers { display: grid; grid-template-columns: fit-content(30%) auto 1fr;
+  gap: 6px 14px; padding: 6px 10px 14px; overflow-wrap: anywhere }
+"""
 
 
-def comparison_file(table: Standings) -> str:
-    return page(f"Comparison of {', '.join(table.reports)}", comparison_html(table, _IN_FILE))
-
-
-def comparison_html(table: Standings, most: int = _IN_NOTEBOOK) -> str:
+def comparison_html(table: Standings, most: int) -> str:
+    """A fragment for a notebook or a file, which lists at most `most` cases."""
     size = f"{count(len(table.reports), 'pattern')} on {size_text(table)}"
-    if table.best is not None and best_word(table) == "best":
+    if table.best is not None and table._best_word != "cheapest":
         verdict = f"<span>Best:</span> {line(table.best, 60)}"
         about = f"{headline_reason(table)} {size}."
     else:
@@ -129,6 +120,7 @@ def _disagreements(table: Standings, most: int) -> str:
 
 
 def _case_html(table: Standings, at: int, outcomes: dict[str, list[PatternResult]]) -> str:
+    """One case, which unfolds to show each pattern's answers."""
     case = next(iter(table.reports.values())).cases[at]
     marks, answers = [], []
     task = " ".join(
@@ -162,12 +154,13 @@ def _verdicts_html(report: Report, at: int) -> str:
 
 
 def _answer_html(result: PatternResult) -> str:
-    """A long answer keeps its end too, where its conclusion is."""
+    """A run's answer or error. A long one keeps its end too, where its conclusion is."""
     text = str(result)
     return line(text, 600) if len(text) <= 600 else f"{line(text, 350)} {line(text[-240:], 240)}"
 
 
 def _score_badge(name: str, score: float) -> str:
+    """A tick for 1, a cross for 0, and otherwise the score."""
     tone, sign = {1.0: ("green", "✓"), 0.0: ("red", "✕")}.get(score, ("amber", ""))
     sign = sign or (f"{score:.2f}"[1:] if 0 < score < 0.995 else f"{score:.3g}")
     return (
@@ -183,18 +176,24 @@ _WIDTH, _HEIGHT = 860, 380
 _LEFT, _TOP, _RIGHT, _BOTTOM = 46, 34, 846, 330
 _MARGIN = 50  # between an edge and the first or last point
 _GREEN, _BLUE, _GREY = "#1fa463", "#4285f4", "#8a909c"
-_POINTS, _NAME_POINTS = 12, 13
+_FONT, _NAME_FONT = 12, 13  # sizes
 
 
 def plot(table: Standings, *, alone: bool = False) -> str:
-    """It has the colour of the text around it, or `alone`, a grey that shows on any ground."""
+    """Score against cost, as SVG.
+
+    Inside a page it takes the colour of the text around it. If it stands `alone`, it is a grey that
+    shows on both light and dark backgrounds.
+    """
     reports = table.reports
     ends = [v for r in reports.values() for v in (r.mean, *r.interval) if math.isfinite(v)]
-    y, y_ticks = _linear(min(0, *ends), max(ends) if max(ends) > 0 else 1, _BOTTOM, _TOP)
+    y, y_ticks = _linear_axis(min(0, *ends), max(ends) if max(ends) > 0 else 1, _BOTTOM, _TOP)
     costs = list(table.costs.values())
     is_log = 0 < 20 * min(costs) < max(costs)
     x, x_ticks = (
-        _log(costs) if is_log else _linear(0, max(costs) * 1.05 or 1, _LEFT + 14, _RIGHT - 30)
+        _log_axis(costs)
+        if is_log
+        else _linear_axis(0, max(costs) * 1.05 or 1, _LEFT + 14, _RIGHT - 30)
     )
     parts = []
     for tick in y_ticks:
@@ -209,7 +208,7 @@ def plot(table: Standings, *, alone: bool = False) -> str:
     across = f"{cost_name(table)} per run{', log scale' if is_log else ''}"
     parts.append(_text((_LEFT + _RIGHT) / 2, _HEIGHT - 6, across))
     parts.append(_text(_LEFT - 30, 14, "score, with its 95% interval", "start"))
-    parts.append(_legend(best_word(table)))
+    parts.append(_legend(table._best_word))
     points = {name: (x(table.costs[name]), y(report.mean)) for name, report in reports.items()}
     edge = "L".join("{:.1f} {:.1f}".format(*points[name]) for name in table.frontier)
     if edge:
@@ -218,6 +217,7 @@ def plot(table: Standings, *, alone: bool = False) -> str:
         name: (max(_TOP, y(report.interval[1])), min(_BOTTOM, y(report.interval[0])))
         for name, report in reports.items()
     }
+    # The areas that labels should keep off: the error bars, and the frontier's line.
     taken = [(px - 7, bars[n][0], px + 7, bars[n][1]) for n, (px, _) in points.items()]
     for (x1, y1), (x2, y2) in itertools.pairwise(points[name] for name in table.frontier):
         dots = ((x1 + (x2 - x1) * n / 40, y1 + (y2 - y1) * n / 40) for n in range(41))
@@ -228,7 +228,7 @@ def plot(table: Standings, *, alone: bool = False) -> str:
     own = ' xmlns="http://www.w3.org/2000/svg" color="#767c88"' if alone else ""
     return (
         f'<svg{own} viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{about}" '
-        f'font-family="Inter, system-ui, sans-serif" font-size="{_POINTS}" fill="currentColor">\n'
+        f'font-family="Inter, system-ui, sans-serif" font-size="{_FONT}" fill="currentColor">\n'
         + "\n".join(parts)
         + "\n</svg>\n"
     )
@@ -241,16 +241,17 @@ def _point(
     bar: tuple[float, float],
     taken: list[Box],
 ) -> str:
+    """One pattern's dot, error bar and label. The label's box is added to `taken`."""
     (x, y), (top, bottom) = at, bar
     colour = _GREEN if name == table.best else _BLUE if name in table.frontier else _GREY
     shown = label(name, 32)
-    left, upper, right, _ = box = _free_place(x, y, bar, text_width(shown, _NAME_POINTS), taken)
+    left, upper, right, _ = box = _label_box(x, y, bar, text_width(shown, _NAME_FONT), taken)
     taken.append(box)
     anchor, start = ("start", left) if left > x else ("end", right)
     if left <= x <= right:
         anchor, start = "middle", x
     weight = 650 if name == table.best else 500
-    look = f'text-anchor="{anchor}" font-size="{_NAME_POINTS}" font-weight="{weight}"'
+    look = f'text-anchor="{anchor}" font-size="{_NAME_FONT}" font-weight="{weight}"'
     score, interval, _, _, cost, *_ = table_rows(table)[name]
     tip = f"{label(name)}: {score} ({interval}), {cost_name(table)} {cost}"
     halo = f'<circle cx="{x:.1f}" cy="{y:.1f}" r="10" fill="{colour}" opacity=".2"/>'
@@ -260,12 +261,12 @@ def _point(
         + _path(whisker, 'stroke-width="1.5" opacity=".7"', colour)
         + halo * (name == table.best)
         + f'<circle cx="{x:.1f}" cy="{y:.1f}" r="5" fill="{colour}"/>'
-        + lettering(shown, start, upper + 12, _NAME_POINTS, look)
+        + lettering(shown, start, upper + 12, _NAME_FONT, look)
         + "</g>"
     )
 
 
-def _free_place(x: float, y: float, bar: tuple[float, float], wide: float, taken: list[Box]) -> Box:
+def _label_box(x: float, y: float, bar: tuple[float, float], wide: float, taken: list[Box]) -> Box:
     """The nearest place for a label that covers least of the bars and the other labels."""
     beside = [(left, y - 8 + dy) for dy in (0, 9, -9, 18, -18) for left in (x + 14, x - 14 - wide)]
     ends = [
@@ -287,7 +288,8 @@ def _overlap(a: Box, b: Box) -> float:
     return max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
 
 
-def _linear(low: float, high: float, start: float, end: float) -> Axis:
+def _linear_axis(low: float, high: float, start: float, end: float) -> Axis:
+    """An axis from pixel `start` to `end`, widened to the round ticks around `low` and `high`."""
     power = 10.0 ** math.floor(math.log10((high - low) / 6))
     step = next(n * power for n in (1, 2, 5, 10, 20) if (high - low) / (n * power) <= 6.5)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
@@ -295,7 +297,7 @@ def _linear(low: float, high: float, start: float, end: float) -> Axis:
     return lambda value: start + (end - start) * (value / step - first) / (last - first), ticks
 
 
-def _log(costs: list[float]) -> Axis:
+def _log_axis(costs: list[float]) -> Axis:
     low, high = math.log10(min(costs)), math.log10(max(costs))
 
     def place(cost: float) -> float:
@@ -320,4 +322,4 @@ def _path(shape: str, look: str, colour: str = "currentColor") -> str:
 
 
 def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
-    return lettering(text, x, y, _POINTS, f'text-anchor="{anchor}" opacity=".75"')
+    return lettering(text, x, y, _FONT, f'text-anchor="{anchor}" opacity=".75"')

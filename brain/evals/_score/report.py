@@ -1,8 +1,7 @@
-"""How one pattern did on some cases.
+"""`Report`: how one pattern did on some cases, and the statistics behind its figures.
 
-What a run would have taken on its own: with no cache, and with no other runs to wait for.
-
-95% intervals for a mean score, and for the mean of paired differences.
+Its costs and times are meant for comparing patterns, so it also tells what a cache saved, and
+leaves out the time spent waiting behind other runs.
 """
 
 from __future__ import annotations
@@ -24,7 +23,7 @@ from brain._values.span import Span
 from brain._values.usage import NOTHING, Usage, from_row, summed
 from brain.evals._cases import Case, attachments_of
 
-_FORMULA = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
 @attrs.frozen(repr=False, eq=False, slots=False)
@@ -71,7 +70,7 @@ class Report:
     @functools.cached_property
     def interval(self) -> Interval:
         """The 95% interval of `mean`, as `(low, high)`. Cases are its unit, not runs."""
-        return mean_interval(self.case_scores)
+        return _mean_interval(self.case_scores)
 
     @functools.cached_property
     def usage(self) -> Usage:
@@ -81,7 +80,7 @@ class Report:
     @functools.cached_property
     def saved(self) -> Usage:
         """What the replies that came from a cache cost when they were made. `usage` lacks it."""
-        return sum((_saved_by_cache(result.trace) for result in self.results), NOTHING)
+        return sum((saved_by_cache(result.trace) for result in self.results), NOTHING)
 
     @functools.cached_property
     def _seconds(self) -> list[float]:
@@ -104,16 +103,17 @@ class Report:
         return [result for result in self._outcomes() if not result.ok]
 
     def _outcomes(self) -> list[PatternResult]:
+        """Each run's result, or a failed copy of it if its scorer failed."""
         return [self._unscored.get(at, result) for at, result in enumerate(self.results)]
 
-    def _others(self) -> dict[str, Report]:
-        """The reports of the scorers that do not decide."""
+    def _other_scorers(self) -> dict[str, Report]:
+        """The reports of all scorers but the first, which alone decides."""
         return dict(list(self.by_scorer.items())[1:])
 
     def _problems(self) -> list[str]:
         """Why runs have no score: the kinds of failure, and an error of the commonest kind."""
         found = []
-        unscored = {f"{n}: ": list(r._unscored.values()) for n, r in self._others().items()}
+        unscored = {f"{n}: ": [*r._unscored.values()] for n, r in self._other_scorers().items()}
         for scorer, failures in {"": self.failures, **unscored}.items():
             if reasons := Counter(result.stop_reason for result in failures).most_common():
                 first = next(result for result in failures if result.stop_reason == reasons[0][0])
@@ -122,10 +122,11 @@ class Report:
         return found
 
     def _verdict_columns(self) -> dict[str, list[Any]]:
+        """The columns that a judge or several scorers add to `to_records()`."""
         columns: dict[str, list[Any]] = {"reason": self.reasons} if any(self.reasons) else {}
         for name, report in self.by_scorer.items():
             columns[f"score_{name}"] = report.scores
-        for name, report in self._others().items():
+        for name, report in self._other_scorers().items():
             failed = report._unscored
             said = [failed[at].error if at in failed else r for at, r in enumerate(report.reasons)]
             columns |= {f"reason_{name}": said} if any(said) else {}
@@ -169,7 +170,7 @@ class Report:
         lines = [
             f"{self._score_text(next(iter(self.by_scorer), 'score'))} "
             f"on {count(len(self.cases), 'case')}{runs}, {len(self.failures):,} failed",
-            *(report._score_text(name) for name, report in self._others().items()),
+            *(report._score_text(name) for name, report in self._other_scorers().items()),
             f"usage: {self.usage}",
             f"seconds: median {self.median_seconds:.2f}, 95th percentile {self.p95_seconds:.2f}",
         ]
@@ -194,41 +195,43 @@ class Report:
 
 def write_csv(path: str | os.PathLike[str], rows: list[dict[str, Any]]) -> None:
     names = list(dict.fromkeys(name for row in rows for name in row))
-    # Excel needs the mark to read UTF-8. With all text in quotes, a `;` in it starts no cell.
+    # Excel needs the byte order mark to read UTF-8. All text is quoted, so that a `;` in it starts
+    # no new cell where that is Excel's separator.
     with open(path, "w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(map(_cell, names))
-        writer.writerows([_cell(row.get(name)) for name in names] for row in rows)
+        writer.writerow(map(_safe_cell, names))
+        writer.writerows([_safe_cell(row.get(name)) for name in names] for row in rows)
 
 
-def _cell(value: object) -> object:
+def _safe_cell(value: object) -> object:
+    """The value for a CSV cell, with a `'` before text that would run as a formula."""
     if value is None or (isinstance(value, int | float) and not value < 0):
         return value
     text = to_text(value)
-    is_risky = text.lstrip().startswith(_FORMULA) or text.startswith(("\t", "\r"))
+    is_risky = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
     return f"'{text}" if is_risky else text
 
 
-def _saved_by_cache(trace: Span) -> Usage:
-    """What its cached replies cost when they were made."""
+def saved_by_cache(trace: Span) -> Usage:
+    """What the replies that a run got from a cache cost when they were made."""
     rows = (span.details.get("saved") for span in trace.walk() if span.details)
     return summed([from_row(row) for row in rows if row])
 
 
 def _working_seconds(trace: Span) -> float:
-    """Its time, less that in which it did nothing but wait in a model's queue."""
+    """A run's time, less the time in which it only waited in a model's queue."""
     calls = [
         (span.start, (span.details or {}).get("queued", 0), span.start + span.seconds)
         for span in trace.walk()
         if not span.children
     ]
-    busy = _covered((start, end) for start, _, end in calls)
-    working = _covered((start + queued, end) for start, queued, end in calls)
+    busy = _union_length((start, end) for start, _, end in calls)
+    working = _union_length((start + queued, end) for start, queued, end in calls)
     return max(0.0, trace.seconds - (busy - working))
 
 
-def _covered(periods: Iterable[tuple[float, float]]) -> float:
-    """Their length together, with overlaps counted once."""
+def _union_length(periods: Iterable[tuple[float, float]]) -> float:
+    """The length of these periods together, with overlaps counted once."""
     total = reached = 0.0
     for start, end in sorted(periods):
         total += max(0.0, end - max(start, reached))
@@ -239,55 +242,64 @@ def _covered(periods: Iterable[tuple[float, float]]) -> float:
 Interval = tuple[float, float]
 _Z = statistics.NormalDist().inv_cdf(0.975)
 # With 1 to 3 successes, Wilson's lower bound is too high, so Poisson's 5% bound is used.
-_FEW = {1: 0.0513, 2: 0.3554, 3: 0.8177}
+_POISSON_BOUNDS = {1: 0.0513, 2: 0.3554, 3: 0.8177}
 
 
-def mean_interval(scores: Sequence[float]) -> Interval:
-    """Wilson's interval, with the spread that these scores have in place of a coin's.
+def _mean_interval(scores: Sequence[float]) -> Interval:
+    """The 95% interval of the mean: Wilson's, with these scores' variance in place of a coin's.
 
-    A t interval is far too narrow near 0 and 1, where a small sample often misses the rare
-    scores altogether. It serves only for scores on another scale.
+    A t interval is far too narrow near 0 and 1, where a small sample often misses the rare scores
+    altogether. So that is used only for scores outside the range from 0 to 1.
     """
-    if not _are_shares(scores):
+    if not _are_within_0_and_1(scores):
         return _t_interval(scores)
     count, mean = len(scores), statistics.fmean(scores)
     if len(set(scores)) == 1:  # all alike, but a small share of other scores may have been missed
-        unseen = _Z**2 / (count + _Z**2)
-        return mean * (1 - unseen), min(1.0, mean + (1 - mean) * unseen)
-    doubt = _lumpiness(scores) / 4  # at most the variance of one coin toss
+        missed = _Z**2 / (count + _Z**2)
+        return mean * (1 - missed), min(1.0, mean + (1 - mean) * missed)
+    padding = _share_tied(scores) / 4  # at most the variance of one coin toss
     squares = sum((score - mean) ** 2 for score in scores)
-    spread = min(1.0, (squares + doubt) / (count * mean * (1 - mean) + doubt))  # 1 for a coin
-    k = (spread * _Z**2 + (1 - spread) * _t(count - 1) ** 2 * count / (count - 1)) * spread / count
+    # The variance as a share of that of coin tosses with this mean.
+    spread = min(1.0, (squares + padding) / (count * mean * (1 - mean) + padding))
+    # Blend the normal quantile, which suits coin tosses, with Student's for smoother scores.
+    squared = spread * _Z**2 + (1 - spread) * _t_quantile(count - 1) ** 2 * count / (count - 1)
+    k = squared * spread / count
     middle, half = mean + k / 2, math.sqrt(k * mean * (1 - mean) + k * k / 4)
     low, high = (middle - half) / (1 + k), (middle + half) / (1 + k)
     if set(scores) == {0, 1}:
-        low = min(low, _FEW.get(scores.count(1), count) / count)
-        high = max(high, 1 - _FEW.get(scores.count(0), count) / count)
+        low = min(low, _POISSON_BOUNDS.get(scores.count(1), count) / count)
+        high = max(high, 1 - _POISSON_BOUNDS.get(scores.count(0), count) / count)
     return max(0.0, low), min(1.0, high)
 
 
 def difference_interval(scores: Sequence[float], baseline: Sequence[float]) -> Interval:
-    """A t interval, after adding up to half a win and half a loss, as Agresti and Min do."""
+    """The 95% interval of the mean difference between paired scores.
+
+    It is a t interval, after adding up to half a win and half a loss, as Agresti and Min do.
+    """
     gaps = [score - base for score, base in zip(scores, baseline, strict=True)]
-    if not _are_shares([*scores, *baseline]):
+    if not _are_within_0_and_1([*scores, *baseline]):
         return _t_interval(gaps)
     if len(gaps) == 1:
         return -1.0, 1.0
     seen = statistics.fmean(gaps)
-    extra = _lumpiness(gaps) / 2
+    extra = _share_tied(gaps) / 2
     count = len(gaps) + 2 * extra
     mean = sum(gaps) / count
     squares = sum((gap - mean) ** 2 for gap in gaps) + 2 * extra * (1 + mean**2)
-    half = _t(count - 1) * math.sqrt(squares / (count - 1) / count)
+    half = _t_quantile(count - 1) * math.sqrt(squares / (count - 1) / count)
     return max(-1.0, min(seen, mean - half)), min(1.0, max(seen, mean + half))
 
 
-def _are_shares(scores: Sequence[float]) -> bool:
+def _are_within_0_and_1(scores: Sequence[float]) -> bool:
     return all(0 <= score <= 1 for score in scores)
 
 
-def _lumpiness(values: Sequence[float]) -> float:
-    """The share of values that are tied. Where scores come in lumps, a rare one may be missing."""
+def _share_tied(values: Sequence[float]) -> float:
+    """The share of the values that equal another.
+
+    Where scores take only a few distinct values, a small sample may have missed a rare one.
+    """
     counts = Counter(round(value, 9) for value in values)
     return sum(n for n in counts.values() if n > 1) / len(values)
 
@@ -296,12 +308,15 @@ def _t_interval(values: Sequence[float]) -> Interval:
     if len(values) == 1:
         return -math.inf, math.inf
     mean = statistics.fmean(values)
-    half = _t(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
+    half = _t_quantile(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
     return mean - half, mean + half
 
 
-def _t(freedom: float) -> float:
-    """Student's 97.5% quantile, by Fisher's expansion, which is good to 0.2% from 3 degrees on."""
+def _t_quantile(freedom: float) -> float:
+    """Student's 97.5% quantile for these degrees of freedom.
+
+    Fisher's expansion gives it to within 0.2% from 3 degrees on.
+    """
     if freedom < 3:
         return 12.706 if freedom < 2 else 4.303
     z = _Z

@@ -1,8 +1,8 @@
-"""The scorers that have names.
+"""The built-in scorers: those that have names, such as `"exact"` and `"number"`, and `judge`.
 
-Finding the number that a reply gives as its answer.
-
-A scorer that asks a model.
+A named scorer compares a reply with each right answer and gives the best score. It overlooks how
+the answer is written (case, punctuation, articles, the notation of a number), but nothing that
+changes its meaning.
 """
 
 from __future__ import annotations
@@ -24,27 +24,33 @@ from brain.errors import ConfigError
 from brain.evals._cases import Case, attachments_of, is_blank
 from brain.parsing import parse_json, parse_score
 
+# Scripts that are compared by characters: Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+# Punctuation that changes the meaning, and so is kept: 1.5, .5, -3, -x and C#.
 _INSIDE_NUMBER = re.compile(
     r"(?<=\d)[.,](?=\d)|(?<![\w.])\.(?=\d)|(?<![\w-])-(?=\.?\d|[a-z]\b|[\\√π∞])|(?<=[a-z])#"
 )
 _MONEY_SIGN = "[$¢-¥\u20a0-\u20c0]"
-_OWED = re.compile(rf"(?<![\w-])-([a-z]{{0,2}}{_MONEY_SIGN}) ?(?=\.?\d)")  # -$5 is $-5
+_NEGATIVE_MONEY = re.compile(rf"(?<![\w-])-([a-z]{{0,2}}{_MONEY_SIGN}) ?(?=\.?\d)")  # -$5 is $-5
 _HALF_OPEN = re.compile(r"(\[)[^][()]*(\))|(\()[^][()]*(\])")  # as in the interval [0, 1)
-_PUNCTUATION = {"Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "Sc"}
+_PUNCTUATION = {"Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "Sc"}  # Unicode categories
 _ARTICLES = ("a", "an", "the")
-_LETTER_A = re.compile(r"\w A\b|\w a\W*$|\b[Aa][).\]]")  # no article: "Vitamin A", "(A)"
+_LETTER_A = re.compile(r"\w A\b|\w a\W*$|\b[Aa][).\]]")  # the letter: "Vitamin A", "(A)"
+# The article at the start of a sentence, as in "A cat", but not in "A is right".
 _OPENING_A = re.compile(r"(?:^|(?<=[.!?] ))A (?!(?:is|was|and|or|because|seems)\b)(?=[a-z])", re.M)
-_GROUPING = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 
 
 def _words(text: str, right: str) -> list[str]:
-    """Without case, punctuation or English articles. Chinese and the like go by characters."""
+    """The words to compare: without case, punctuation or English articles.
+
+    The `right` answer decides which signs matter. Scripts without spaces are split into characters.
+    """
     text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").replace("`", " ")
-    if not any(map(str.isalnum, right)):  # the signs are all that there is to compare
+    if not any(map(str.isalnum, right)):  # the right answer is only symbols, so keep them
         return list("".join(text.split()).rstrip(".") or text.strip())
-    text = _OWED.sub(r"\1 -", _GROUPING.sub("", text))
+    text = _NEGATIVE_MONEY.sub(r"\1 -", _THOUSANDS_COMMA.sub("", text))
     kept = {found.start() for found in _INSIDE_NUMBER.finditer(text)}
     kept |= {at for found in _HALF_OPEN.finditer(text) for at in (found.start(), found.end() - 1)}
     if money := re.findall(_MONEY_SIGN, unicodedata.normalize("NFKC", right)):  # €5 is not $5
@@ -58,15 +64,15 @@ def _words(text: str, right: str) -> list[str]:
     return [word for word in words if word not in articles] or words
 
 
-def _answer_words(answer: str, right: str) -> list[str]:
-    """The citation `[1]` is not the answer 1."""
+def _said(answer: str, right: str) -> list[str]:
+    """A reply's words without its citations, since the citation `[1]` is not the answer 1."""
     if _CITATION.search(right):
         return _words(answer, right)
     return _words(_CITATION.sub(" ", answer).rstrip(" .") or answer, right)
 
 
 def _exact(answer: str, right: str) -> float:
-    return float(_answer_words(answer, right) == _words(right, right))
+    return float(_said(answer, right) == _words(right, right))
 
 
 def _contains(answer: str, right: str) -> float:
@@ -74,13 +80,11 @@ def _contains(answer: str, right: str) -> float:
     if option:  # the option A must be told from the article
         marked = rf"\b{option[1]}\b|(?i:\b{option[1]}(?:[)\]]|\W*$))"
         return float(bool(re.search(marked, _OPENING_A.sub("", answer))))
-    return float(
-        f" {' '.join(_words(right, right))} " in f" {' '.join(_answer_words(answer, right))} "
-    )
+    return float(f" {' '.join(_words(right, right))} " in f" {' '.join(_said(answer, right))} ")
 
 
 def _f1(answer: str, right: str) -> float:
-    said, wanted = Counter(_answer_words(answer, right)), Counter(_words(right, right))
+    said, wanted = Counter(_said(answer, right)), Counter(_words(right, right))
     size = said.total() + wanted.total()
     return 2 * (said & wanted).total() / size if size else 1.0
 
@@ -93,6 +97,7 @@ NAMED = {"exact": _exact, "contains": _contains, "f1": _f1, "number": _number}
 
 
 def right_answers(expected: Any) -> list[str]:
+    """A case's `expected` as a list of texts, without blank ones."""
     listed = expected if isinstance(expected, list | tuple | set | frozenset) else [expected]
     # A column of whole numbers becomes floats in a DataFrame that has a gap in it.
     whole = (int(e) if isinstance(e, float) and e.is_integer() else e for e in listed)
@@ -100,7 +105,7 @@ def right_answers(expected: Any) -> list[str]:
 
 
 def named_scorer(name: str, cases: list[Case]) -> Callable[[str, Any], float]:
-    """The scorer, once it is sure that it can score these cases: before anything is spent."""
+    """The scorer of this name. Raises, before anything is spent, if a case does not suit it."""
     if name not in NAMED:
         raise ConfigError(
             f"There is no scorer {name!r}. Use {', '.join(NAMED)}, judge(rubric), or a function "
@@ -119,8 +124,10 @@ def named_scorer(name: str, cases: list[Case]) -> Callable[[str, Any], float]:
     return lambda answer, expected: max(score(answer, right) for right in right_answers(expected))
 
 
-_END = 5_000  # characters. An answer is at the end of a long reply
+_ENDS = 5_000  # how much of each end of a long reply is searched for the number
 _DIGITS = r"(?:\d{1,3}(?:[,' ]\d{3})+(?!\d)|\d{1,40})(?:\.\d{1,40})?|\.\d{1,40}"
+# A sign and a currency; then a fraction, a decimal comma, dots between thousands, or plain digits
+# with an exponent; then a percent sign or a scale such as "million".
 _NUMBER = re.compile(
     r"(?P<minus>(?<![\w)%-])-)?[$€£¥₹]?(?<![\d.])(?<![A-Za-z_^])(?:"
     r"(?:(?P<whole>\d{1,9}) )?(?P<over>\d{1,12})/(?P<under>\d{1,12})(?![\d/]|\.\d)"
@@ -132,7 +139,7 @@ _NUMBER = re.compile(
     re.IGNORECASE,
 )
 # From the most to the least certain sign of where the answer is.
-_MARKS = (
+_ANSWER_MARKS = (
     re.compile(r"####(?! *\d+[.)] )(?= *[-$€£]*\.?\d)|\\boxed\{", re.MULTILINE),
     re.compile(r"(?i:\banswer\b[*_\" ]*(?:is\b|:|=))|^[*_ ]*A:", re.MULTILINE),
 )
@@ -163,11 +170,10 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {
     word: 10 * n for n, word in enumerate(_TENS.split(), 2)
 }
+# Here "one" is not a number.
 _PRONOUN = re.compile(r"\b(?:no|any|this|that|which|the) one\b", re.IGNORECASE)
-_NUMBER_WORD = "|".join([*_WORDS, "hundred", *_SCALES])
-_IN_WORDS = re.compile(
-    rf"\b(?:{_NUMBER_WORD})\b(?:(?:[ -]|(?<=[dn]) and )(?:{_NUMBER_WORD})\b)*", re.IGNORECASE
-)
+_TERM = "|".join([*_WORDS, "hundred", *_SCALES])
+_IN_WORDS = re.compile(rf"\b(?:{_TERM})\b(?:(?:[ -]|(?<=[dn]) and )(?:{_TERM})\b)*", re.IGNORECASE)
 
 
 def _final_values(text: str) -> list[Fraction]:
@@ -175,18 +181,18 @@ def _final_values(text: str) -> list[Fraction]:
 
     It is the first number after the last `####`, `\\boxed{`, `Answer:` or `A:`, or else the last.
     """
-    text = _tidy(text if len(text) <= 2 * _END else f"{text[:_END]}\n{text[-_END:]}")
-    for mark in _MARKS:
+    text = _normalized(text if len(text) <= 2 * _ENDS else f"{text[:_ENDS]}\n{text[-_ENDS:]}")
+    for mark in _ANSWER_MARKS:
         for found in reversed(list(mark.finditer(text))[-5:]):
             line = text[found.end() :].lstrip(" \n:*").partition("\n")[0]
             sentence = re.split(r"(?<=[.!?]) |[,;] | \(|because", line, maxsplit=1)[0]
             if first := _NUMBER.search(sentence.rpartition("=")[2]) or _NUMBER.search(line):
-                return _values(first)
+                return _values_of(first)
             if words := _IN_WORDS.match(line):
                 return [_from_words(words[0])]
     for candidate in (_CITATION.sub(" ", text), text):
         if numbers := list(_NUMBER.finditer(candidate)):
-            return _values(numbers[-1])
+            return _values_of(numbers[-1])
         if spelled := _IN_WORDS.findall(_PRONOUN.sub(" ", candidate)):
             return [_from_words(spelled[-1])]
     return []
@@ -216,7 +222,8 @@ def _is_close(a: Fraction, b: Fraction) -> bool:
     return math.isclose(a, b, rel_tol=1e-5) and abs(a - b) < Fraction(1, 10**4)
 
 
-def _tidy(text: str) -> str:
+def _normalized(text: str) -> str:
+    """The text with Unicode, LaTeX and currency codes in the plain forms that `_NUMBER` reads."""
     text = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", re.sub("[²³]", "", text))
     text = unicodedata.normalize("NFKC", text).translate(str.maketrans("−–⁄’", "--/'"))
     text = _CURRENCY.sub("$", text)
@@ -224,7 +231,8 @@ def _tidy(text: str) -> str:
     return re.sub(r"\\(?=[$%])|\\[,!]", "", text.replace("{,}", ",")).replace("$-", "-$")
 
 
-def _values(found: re.Match[str]) -> list[Fraction]:
+def _values_of(found: re.Match[str]) -> list[Fraction]:
+    """A match of `_NUMBER` as its bare value and, if it has a unit, as its scaled value too."""
     if found["over"]:
         if not int(found["under"]):
             return []
@@ -266,7 +274,10 @@ _VERDICT = {
 
 
 class Judge(BasePattern):
-    """A pattern, so that its verdicts are stored, budgeted and spread over workers like any run."""
+    """The scorer that `judge` gives.
+
+    It is a pattern, so that its verdicts are stored, budgeted and spread over workers like any run.
+    """
 
     model: ModelLike | None
     sources = False  # on the class, so that stored verdicts without sources keep their ids
@@ -288,6 +299,7 @@ class Judge(BasePattern):
         return PatternResult(text, value=score)
 
     def question(self, result: PatternResult, expected: Any, task: str = "") -> str:
+        """The judge's task: the case's task, any sources, the right answers and the answer."""
         parts = [("task", task)] if task else []
         if self.sources:
             passages = enumerate(result.metadata.get("sources") or (), 1)

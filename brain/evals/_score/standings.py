@@ -1,6 +1,7 @@
-"""The figures of a comparison: costs, differences, and which pattern is best.
+"""Which of several patterns is best, and how to say so.
 
-A comparison in words and figures, for the terminal and the page alike.
+`Standings` works out the costs, the differences and the winner. The functions below it put those
+into words and table cells, which the terminal, the HTML page and the plot all share.
 """
 
 from __future__ import annotations
@@ -27,6 +28,8 @@ class Difference(NamedTuple):
 
 @attrs.frozen(repr=False, eq=False, slots=False)
 class Standings:
+    """The figures of a `Comparison`. It is a base class, so that the views need not import that."""
+
     reports: dict[str, Report]
 
     @functools.cached_property
@@ -82,18 +85,27 @@ class Standings:
 
     @functools.cached_property
     def _scored(self) -> list[str]:
-        """With few cases nothing is significantly worse, not even a pattern that never answers."""
+        """The patterns of which at least one run has a score. Only these can be best.
+
+        With few cases nothing is significantly worse, not even a pattern that never answers.
+        """
         return [
             name for name, each in self.reports.items() if len(each.failures) < len(each.results)
         ]
 
     @functools.cached_property
+    def _best_word(self) -> str:
+        """What to call `best`: only "cheapest", if no difference in score is significant."""
+        return "best" if self.conclusive or len(self.reports) == 1 else "cheapest"
+
+    @functools.cached_property
     def _top(self) -> str:
+        """The pattern with the highest score, and of equals the cheapest."""
         points = self._points()
         return max(self._scored, key=lambda name: (points[name][1], -points[name][0]))
 
     def _points(self) -> dict[str, tuple[float, float]]:
-        """Cost and score, rounded so that the order of a sum decides nothing."""
+        """Each one's cost and score, rounded so that floating-point noise breaks no tie."""
         return {n: (round(self.costs[n], 12), round(r.mean, 12)) for n, r in self.reports.items()}
 
     def _difference(self, name: str, other: str) -> Difference:
@@ -105,6 +117,7 @@ class Standings:
 
 
 def cost_text(cost: float, unit: str) -> str:
+    """A cost in `unit`, with at least two significant digits."""
     if unit == "tokens":
         return f"{cost:,.0f}" if cost >= 10 else f"{cost:.2g}"
     places = max(2, 1 - math.floor(math.log10(cost))) if cost else 0
@@ -122,7 +135,7 @@ def table_heading(table: Standings) -> list[str]:
 
 
 def table_rows(table: Standings) -> dict[str, list[str]]:
-    """The cells after each name."""
+    """Each pattern's cells, in the order of `table_heading`, without its name."""
     found = {}
     for at, (name, report) in enumerate(table.reports.items()):
         gap, (low, high) = table.differences[name]
@@ -134,30 +147,27 @@ def table_rows(table: Standings) -> dict[str, list[str]]:
             cost_text(table.costs[name], table.cost_unit),
             f"{report.median_seconds:.1f}",
             f"{len(report.failures):,}",
-            *(f"{other.mean:.2f}" for other in report._others().values()),
+            *(f"{other.mean:.2f}" for other in report._other_scorers().values()),
         ]
     return found
 
 
 def size_text(table: Standings) -> str:
+    """Such as "40 cases, 3 runs each"."""
     report = next(iter(table.reports.values()))
     repeats = f", {report.repeats} runs each" if report.repeats > 1 else ""
     return count(len(report.cases), "case") + repeats
 
 
-def best_word(table: Standings) -> str:
-    """What `best` may be called."""
-    return "best" if table.conclusive or len(table.reports) == 1 else "cheapest"
-
-
 def row_tag(table: Standings, name: str) -> str:
-    return best_word(table) if name == table.best else "frontier" * (name in table.frontier)
+    """The word beside a pattern in the table: that for `best`, "frontier" or nothing."""
+    return table._best_word if name == table.best else "frontier" * (name in table.frontier)
 
 
 def headline(table: Standings) -> str:
     if table.best is None:
         return "No winner."
-    if best_word(table) == "best":
+    if table._best_word != "cheapest":
         return f"Best on {size_text(table)}: {label(table.best)}."
     return "The cases cannot tell these apart."
 
@@ -166,7 +176,7 @@ def headline_reason(table: Standings) -> str:
     """What the headline rests on."""
     if table.best is None:
         return "No run has a score."
-    if best_word(table) != "best":
+    if table._best_word == "cheapest":
         answering = " with a score" * (len(table._scored) < len(table.reports))
         return (
             f"No difference is significant on {size_text(table)}. "
@@ -191,10 +201,12 @@ def caveats(table: Standings) -> list[str]:
 
 
 def label(text: str, limit: int = 60) -> str:
+    """A name, shortened and with its control characters made visible."""
     return visible(clip(text, limit))
 
 
-def as_text(table: Standings) -> str:
+def table_text(table: Standings) -> str:
+    """The table for a terminal, with its columns aligned."""
     lines = [[*table_heading(table), ""]]
     for name, cells in table_rows(table).items():
         lines.append([label(name), *cells, row_tag(table, name)])
@@ -204,5 +216,4 @@ def as_text(table: Standings) -> str:
         gaps = [" " * (room - cell_len(cell)) for cell, room in zip(line, widths, strict=True)]
         middle = [gap + cell for gap, cell in zip(gaps[1:-1], line[1:-1], strict=True)]
         text.append("  ".join([line[0] + gaps[0], *middle, line[-1]]).rstrip())
-    verdict = f"{headline(table)} {headline_reason(table)}"
-    return "\n".join([*text, "", verdict, *caveats(table)])
+    return "\n".join(text)

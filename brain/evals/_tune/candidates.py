@@ -1,6 +1,8 @@
-"""What can be picked, and how a vote or a cascade would do, given how its parts did.
+"""The patterns that `tune` may pick, and how they are made from the user's.
 
-The changes to try on a tree: models, settings, examples and smaller votes.
+A `Variant` has other settings, and must be run to know how it does. A `Ballot` or a `Cascade`
+combines variants, and its outcome on a case can be predicted from theirs. So hundreds of
+combinations are tried without another model call.
 """
 
 from __future__ import annotations
@@ -26,18 +28,17 @@ from brain.patterns.compose import _Classifier
 
 
 class Outcome(NamedTuple):
-    """One run on one case. Its cost is what it would be with no calls shared."""
+    """How a candidate did on one case. The cost includes replies that came from the cache."""
 
     score: float
     ok: bool
-    mark: Hashable  # what a vote would count, or None
+    choice: Hashable  # what a `Vote` would count the answer as, or None if it would not
     confidence: float
     usd: float  # NaN if the price is unknown
     tokens: float
 
     def plus_cost_of(self, other: Outcome) -> Outcome:
-        score, ok, mark, confidence, usd, tokens = self
-        return Outcome(score, ok, mark, confidence, usd + other.usd, tokens + other.tokens)
+        return Outcome(*self[:4], self.usd + other.usd, self.tokens + other.tokens)
 
 
 @attrs.frozen(eq=False)
@@ -46,13 +47,16 @@ class Variant:
 
     label: str
     pattern: Any
-    changes: dict[str, Any] = attrs.Factory(dict)
+    changes: dict[str, Any] = attrs.Factory(dict)  # the new values, by their paths
     swaps_model: bool = False
 
 
 @attrs.frozen
 class Ballot:
-    """A vote of two or three variants, or of one that is asked `n` times."""
+    """A `Vote` of two or three variants, or of one variant that is asked `n` times.
+
+    With `agree`, it fails unless that many give the same answer.
+    """
 
     voters: tuple[Variant, ...]
     key: Callable[[str], Hashable] | None
@@ -71,24 +75,24 @@ class Ballot:
         return Vote(voters[0] if self.n else voters, **{k: v for k, v in given.items() if v})
 
     def outcome(self, first: Outcome, second: Outcome, third: Outcome | None = None) -> Outcome:
-        """The third is asked only if the first two differ. A tie goes to the earliest."""
-        if first.mark is not None and first.mark == second.mark:
+        """Predict the vote's outcome from its voters'.
+
+        The third is asked only if the first two differ. A tie goes to the earliest.
+        """
+        if first.choice is not None and first.choice == second.choice:
             return first.plus_cost_of(second)
         third = third or _NO_ANSWER
-        counted = [vote for vote in (first, second) if vote.mark is not None]
-        winners = [vote for vote in counted if vote.mark == third.mark]
+        counted = [vote for vote in (first, second) if vote.choice is not None]
+        winners = [vote for vote in counted if vote.choice == third.choice]
         if not self.agree:
-            winners += counted + [third] * (third.mark is not None)
-        usd, tokens = (
-            first.usd + second.usd + third.usd,
-            first.tokens + second.tokens + third.tokens,
-        )
-        return Outcome(*(winners[0] if winners else _NO_ANSWER)[:4], usd, tokens)
+            winners += counted + [third] * (third.choice is not None)
+        paid = first.plus_cost_of(second).plus_cost_of(third)
+        return Outcome(*(winners[0] if winners else _NO_ANSWER)[:4], paid.usd, paid.tokens)
 
 
 @attrs.frozen
 class Cascade:
-    """`last` answers where `first` fails, or is less sure than `confidence`."""
+    """A `Fallback`, in which `last` answers if `first` fails or is less sure than `confidence`."""
 
     first: Variant | Ballot
     last: Variant
@@ -116,20 +120,20 @@ _NO_ANSWER = Outcome(0.0, False, None, 0.0, 0.0, 0.0)
 
 
 def parts_of(candidate: Candidate) -> tuple[Candidate, ...]:
-    """What it is worked out from. Nothing, if it has to be run."""
+    """The candidates from whose outcomes this one's is predicted. Empty if it has to be run."""
     if isinstance(candidate, Cascade):
         return candidate.first, candidate.last
     return candidate.voters if isinstance(candidate, Ballot) and not candidate.n else ()
 
 
-def members_of(candidate: Candidate) -> list[Candidate]:
-    """What must be run to know how it does."""
-    return [each for part in parts_of(candidate) for each in members_of(part)] or [candidate]
+def parts_to_run(candidate: Candidate) -> list[Candidate]:
+    """The candidates that must really be run to know how this one does."""
+    return [each for part in parts_of(candidate) for each in parts_to_run(part)] or [candidate]
 
 
 @attrs.frozen(repr=False)
 class _Sure:
-    """A check that can be pickled, and prints as the lambda that does the same."""
+    """A check of confidence that can be pickled, and prints as the lambda that does the same."""
 
     least: float
 
@@ -140,12 +144,15 @@ class _Sure:
         return f"lambda result: (result.metadata.get('confidence') or 0) >= {self.least}"
 
 
-_OF_CLASSIFIER = ("model", "examples", "shots")
-_MOST_MIXES = 24  # of the values in a space, besides each value alone
+_CLASSIFIER_SETTINGS = ("model", "examples", "shots")
+_MOST_MIXES = 24  # combinations of the values in `space=`, besides each value alone
 
 
 class Tree:
-    """A pattern's settings. A `classify` keeps its own, which are reached as `path.name`."""
+    """The settings of the user's pattern and all below it, from which variants are made.
+
+    A `classify()` is a function and not a pattern, so its own settings are added as `path.name`.
+    """
 
     def __init__(self, given: Any) -> None:
         self.root: Any = given if isinstance(given, Runnable) else Runner(given)
@@ -153,18 +160,19 @@ class Tree:
         self.settings = settings(self.root)
         self._classifiers = {p: v for p, v in self.settings.items() if isinstance(v, _Classifier)}
         for path, classifier in self._classifiers.items():
-            self.settings |= {f"{path}.{n}": getattr(classifier, n) for n in _OF_CLASSIFIER}
+            self.settings |= {f"{path}.{n}": getattr(classifier, n) for n in _CLASSIFIER_SETTINGS}
 
     def paths(self, name: str) -> list[str]:
+        """The paths of all the settings that have this name."""
         return [path for path in self.settings if path.rpartition(".")[2] == name]
 
     def instructions(self) -> dict[str, str]:
-        """Those that are text, and not a function."""
+        """The agents' instructions by their paths, except those that are functions."""
         found = {path: self.settings[path] for path in self.paths("instructions")}
         return {path: text for path, text in found.items() if isinstance(text, str)}
 
     def models(self) -> dict[str, Any]:
-        """Those that it names, under `model` or any other setting."""
+        """The models that the pattern names, under `model` or any other setting."""
         named = self.paths("model")
         return {
             path: value
@@ -173,7 +181,7 @@ class Tree:
         }
 
     def places(self) -> dict[str, Any]:
-        """Its values, by Python that finds each in a pattern called `yours`."""
+        """Its values, each under a Python expression that finds it in a pattern called `yours`."""
         is_wrapped = self.root is not self.yours.pattern
         found = {}
         for path, value in settings(self.root).items():
@@ -185,15 +193,16 @@ class Tree:
         return found
 
     def variant(self, label: str, changes: dict[str, Any], swaps_model: bool = False) -> Variant:
+        """A copy of the pattern with these settings changed."""
         direct: dict[str, Any] = {}
         for path, value in changes.items():
             owner, _, name = path.rpartition(".")
-            if owner in self._classifiers and name in _OF_CLASSIFIER:
+            if owner in self._classifiers and name in _CLASSIFIER_SETTINGS:
                 old = direct.get(owner, self._classifiers[owner])
                 direct[owner] = attrs.evolve(old, **{name: value})
             else:
                 direct[path] = value
-        # A subclass that takes no model has one from a Runner.
+        # A subclass that has no `model` setting gets its model from a Runner around it.
         model = None if "model" in self.settings else direct.pop("model", None)
         pattern = replace(self.root, direct)
         pattern = pattern if model is None else Runner(pattern, model=model)
@@ -213,7 +222,7 @@ class Tree:
                     yield self.variant(f"{agent} on {name}", {path: model}, swaps_model=True)
 
     def with_settings(self, space: Mapping[str, Sequence[Any]], seed: int) -> Iterator[Variant]:
-        """Each value alone, and all the mixes of them, or a sample of those."""
+        """Each value alone, then all combinations of them, or a sample if there are many."""
         choices = [range(len(values)) for values in space.values()]
         mixes = list(itertools.islice(itertools.product(*choices), _MOST_MIXES + 1))
         if len(mixes) > _MOST_MIXES:
@@ -234,7 +243,10 @@ class Tree:
                 yield self.variant(label, changes)
 
     def with_shots(self, shots: Sequence[int], examples: list[Any]) -> list[Variant]:
-        """For each agent that can show these examples. A `classify` refuses other labels."""
+        """Each number of examples, for each agent that can show them.
+
+        A `classify()` refuses examples whose answers are not among its labels.
+        """
         found, paths = [], self.paths("shots")
         refusal = ConfigError("shots= needs an Agent or a classify(), and this pattern has none.")
         for path in paths:
@@ -252,6 +264,7 @@ class Tree:
         return found
 
     def with_smaller_votes(self) -> Iterator[Variant]:
+        """For each `Vote` of one voter: fewer samples, or stopping once enough agree."""
         for path, value in walk(self.root):
             if isinstance(vote := pattern_of(value), Vote) and len(vote._distinct_voters()) == 1:
                 most = vote._most_votes()
@@ -263,7 +276,7 @@ class Tree:
                     yield self.variant(f"{where}={n}", {where: n})
 
     def merged(self, first: Variant, second: Variant) -> Variant | None:
-        """Both changes at once, if they are to different settings and go together."""
+        """A variant with the changes of both. None if they overlap or do not go together."""
         if first.changes.keys() & second.changes.keys():
             return None
         label, swaps = f"{first.label} + {second.label}", first.swaps_model or second.swaps_model

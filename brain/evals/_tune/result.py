@@ -1,9 +1,4 @@
-"""What a search gives, and how it is shown.
-
-What a search found, in words.
-
-A pattern as a program: its imports, and one argument to a line where a call is long.
-"""
+"""`Tuned`, the result of `tune`: the pick, the reason for it, and code that builds it."""
 
 from __future__ import annotations
 
@@ -25,11 +20,11 @@ from brain._views.markup import escape, line, page, view
 from brain.authoring._printing import code_of, stand_in
 from brain.evals._score.evaluate import Comparison
 from brain.evals._score.page import STYLE, plot, table_html
-from brain.evals._score.standings import as_text, caveats, size_text
+from brain.evals._score.standings import caveats, size_text, table_text
 from brain.evals._tune.candidates import Candidate
 from brain.evals._tune.search import Search, Standing, Trials
 
-FORMAT = 1  # of `Tuned.to_dict()`
+_FORMAT = 1  # of `Tuned.to_dict()`
 _STYLE = """
 .bp.bp .tune-code { margin: 6px 0; padding: 8px 0; border-radius: 6px; background: var(--bp-wash);
   font: 12px/1.6 ui-monospace, Menlo, Consolas, monospace; max-height: 420px; overflow: auto }
@@ -71,7 +66,7 @@ class Tuned:
         """JSON data, with a format `version`: all but `pattern`."""
         plain = ("name", "reason", "code", "diff", "cases_needed", "notes")
         return {
-            "version": FORMAT,
+            "version": _FORMAT,
             **{name: getattr(self, name) for name in plain},
             "usage": as_dict(self.usage),
             "comparison": self.comparison and self.comparison.to_dict(),
@@ -85,20 +80,21 @@ class Tuned:
         failures = caveats(self.comparison) if self.comparison else []
         return [*self.notes, *failures, f"Spent: {self.usage}."]
 
-    def _marked(self) -> Comparison | None:
-        """The comparison with the pick as its best. Held-out cases must not change the choice."""
+    def _pick_as_best(self) -> Comparison | None:
+        """The comparison, showing the pick as its best.
+
+        The held-out cases may favour another candidate, but they must not change the choice.
+        """
         if self.comparison is None:
             return None
         table = attrs.evolve(self.comparison)
-        vars(table).update(best=self.name, conclusive=True)
+        vars(table).update(best=self.name, _best_word="pick")  # fills in its cached properties
         return table
 
     def __repr__(self) -> str:
         parts = [f"Pick: {self.name}. {self.reason}"]
-        if table := self._marked():
-            rows = as_text(table).partition("\n\n")[0].splitlines()
-            rows = [f"{row[:-4]}pick" if row.endswith(" best") else row for row in rows]
-            parts.append("\n".join([f"On {size_text(table)} held out:", *rows]))
+        if table := self._pick_as_best():
+            parts.append(f"On {size_text(table)} held out:\n{table_text(table)}")
         return visible("\n\n".join(filter(None, [*parts, self.diff, "\n".join(self._notes())])))
 
     def _repr_html_(self) -> str:
@@ -106,9 +102,8 @@ class Tuned:
             f'<div class="cmp-verdict"><span>Pick:</span> {line(self.name, 120)}</div>',
             f'<div class="cmp-soft">{escape(self.reason)}</div>',
         ]
-        if table := self._marked():
-            figures = plot(table) + table_html(table)
-            parts += [_title(f"On {size_text(table)} held out"), _as_pick(figures)]
+        if table := self._pick_as_best():
+            parts += [_title(f"On {size_text(table)} held out"), plot(table), table_html(table)]
         parts += [f'<div class="cmp-note">{escape(note)}</div>' for note in self._notes()]
         if self.diff:
             parts += [_title("What changed"), _block(self.diff, _TONES)]
@@ -116,24 +111,21 @@ class Tuned:
         return view("".join(parts), STYLE + _STYLE)
 
 
-def _as_pick(markup: str) -> str:
-    return markup.replace(">best<", ">pick<")
-
-
 def _title(text: str) -> str:
     return f'<div class="cmp-title">{escape(text)}</div>'
 
 
 def _block(text: str, tones: dict[str, str]) -> str:
+    """Lines of code as HTML. `tones` colours a line by its first character."""
     rows = (f"<div{tones.get(row[:1], '')}>{escape(row)}</div>" for row in text.splitlines())
     return f'<div class="tune-code">{"".join(rows)}</div>'
 
 
-_FRONT = 3  # the most that are compared besides yours and the pick
+_FRONT = 3  # the most candidates that are compared besides the user's pattern and the pick
 
 
 def front(standings: list[Standing]) -> list[Candidate]:
-    """Of those that nothing beats on both score and cost: the two ends, and one between."""
+    """Of the candidates that nothing beats on both score and cost: both ends, and one between."""
     unbeaten: list[Standing] = []
     for each in sorted(standings, key=lambda each: (each.cost, -each.gain)):
         is_beaten_by_yours = each.cost >= 1 and each.gain <= 0
@@ -143,7 +135,8 @@ def front(standings: list[Standing]) -> list[Candidate]:
     return [unbeaten[place].candidate for place in places if unbeaten]
 
 
-def search_reason(search: Search, pick: Standing | None, needed: int | None) -> str:
+def reason_for(search: Search, pick: Standing | None, needed: int | None) -> str:
+    """Why this candidate was picked, or why none was."""
     rule = search.rule
     if not search.tried:
         return "The search ended before anything could be told."
@@ -164,9 +157,10 @@ def search_reason(search: Search, pick: Standing | None, needed: int | None) -> 
     return f"Of {among}, it is {why}: {_gain_and_cost(search, pick)}."
 
 
-def search_notes(
+def notes_on(
     search: Search, standings: list[Standing], pick: Standing | None, trials: Trials
 ) -> list[str]:
+    """What else the user should know: the unit of cost, a better but costlier one, failures."""
     found = []
     if trials.series.ran_out:
         found.append(
@@ -177,8 +171,8 @@ def search_notes(
         why = "No call cost money" if search.rule.is_free else "A price is unknown"
         found.append(f"{why}, so cost is counted in tokens, whichever model they go to.")
     least = pick.gain if pick else 0
-    dear = [s for s in standings if s.is_better and s.gain > least and s.cost > search.rule.limit]
-    if top := max((s for s in dear if s.cost < math.inf), key=lambda s: s.gain, default=None):
+    costly = [s for s in standings if s.is_better and s.gain > least and s.cost > search.rule.limit]
+    if top := max((s for s in costly if s.cost < math.inf), key=lambda s: s.gain, default=None):
         found.append(
             f"{top.candidate.label} is clearly better than yours but costs more: "
             f"{_gain_and_cost(search, top)}. "
@@ -187,7 +181,7 @@ def search_notes(
     return found + [
         f"{candidate.label} had {count(len(errors), 'failure')}: {clip(errors[0], 160)}"
         for candidate, errors in trials.failures.items()
-        if not getattr(candidate, "agree", None)  # which is meant to fail where they differ
+        if not getattr(candidate, "agree", None)  # such a vote is meant to fail when split
     ]
 
 
@@ -197,20 +191,22 @@ def _gain_and_cost(search: Search, each: Standing) -> str:
 
 
 _WIDTH = 88
+# The modules from which a name is imported, if they have it.
 _HOMES = (
     *(f"brain.{name}" for name in ("patterns", "models", "evals", "tools", "retrieval", "memory")),
     *("brain.authoring", "brain.stores", "brain.testing", "functools", "typing"),
 )
 
 
-class Writer:
-    """`given` has the user's objects, by an expression that finds each among `tune`'s arguments.
+class CodeWriter:
+    """Writes a pattern as a Python program, with its imports.
 
-    That expression is written for one that has no Python of its own, such as a lambda.
+    Some objects, such as a lambda, cannot be written as code. `given` has the user's objects under
+    expressions such as `models[0]`, which are written in their place.
     """
 
     def __init__(self, given: dict[str, Any], examples: list[Any]) -> None:
-        self._places = {id(v): place for place, v in given.items() if not _parses(code_of(v))}
+        self._places = {id(v): place for place, v in given.items() if not _parsed(code_of(v))}
         self._examples, self._example_ids = examples, [*map(id, examples)]
         self._seen: dict[str, Any] = {}
 
@@ -220,15 +216,16 @@ class Writer:
             text = code_of(value)
         finally:
             stand_in.reset(token)
-        return _laid_out(ast.parse(text, mode="eval").body) if _parses(text) else text
+        return _wrapped_code(tree.body) if (tree := _parsed(text)) else text
 
     def program(self, pattern: Any) -> str:
-        lines = [f"pattern = {self.expression(pattern)}"]
-        if "examples" in _names(lines[0]):
+        values = {"pattern": self.expression(pattern)}
+        if "examples" in _free_names(values["pattern"]):
             rows = "".join(f"    {self._row(each)},\n" for each in self._examples)
-            lines.insert(0, f"examples = [\n{rows}]")
+            values = {"examples": f"[\n{rows}]", **values}
+        lines = [f"{name} = {code}" for name, code in values.items()]
         homes = defaultdict(list)
-        for name in sorted(_names("\n".join(lines)) - {"pattern", "examples"}):
+        for name in sorted(_free_names(*values.values()) - {"pattern", "examples"}):
             homes[self._home(name)].append(name)
         own = homes.pop(None, [])
         head = [f"from {home} import {', '.join(homes[home])}" for home in sorted(map(str, homes))]
@@ -242,6 +239,10 @@ class Writer:
         return code_of(example)
 
     def _note(self, value: Any) -> str | None:
+        """Called for each value that is printed. Gives the text to write for it, if any.
+
+        It also remembers the names of classes and functions, so that `_home` can import them.
+        """
         if type(value) in (list, tuple) and value and [*map(id, value)] == self._example_ids:
             return "examples"
         for each in (type(value), value):
@@ -263,24 +264,24 @@ class Writer:
         return module if is_there else None
 
 
-def _parses(text: str) -> bool:
+def _parsed(code: str) -> ast.Expression | None:
+    """None if it is not a Python expression, such as `<function f at 0x...>`."""
     try:
-        ast.parse(text, mode="eval")
+        return ast.parse(code, mode="eval")
     except SyntaxError:
-        return False
-    return True
+        return None
 
 
-def _names(source: str) -> set[str]:
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except SyntaxError:
-        return set()
+def _free_names(*expressions: str) -> set[str]:
+    """The names that the code uses and that are neither built in nor a lambda's parameters."""
+    trees = list(map(_parsed, expressions))
+    nodes = [node for tree in trees if tree for node in ast.walk(tree)] if all(trees) else []
     used = {node.id for node in nodes if isinstance(node, ast.Name)}
     return used - {node.arg for node in nodes if isinstance(node, ast.arg)} - set(vars(builtins))
 
 
-def _laid_out(node: ast.expr, indent: str = "", before: str = "") -> str:
+def _wrapped_code(node: ast.expr, indent: str = "", before: str = "") -> str:
+    """The expression, with one argument or item to a line wherever it is too long."""
     flat, inner = ast.unparse(node), f"{indent}    "
     items: list[tuple[str, ast.expr]]
     if len(indent + before + flat) <= _WIDTH - len("pattern = "):
@@ -295,5 +296,5 @@ def _laid_out(node: ast.expr, indent: str = "", before: str = "") -> str:
         start, end, items = "{", "}", [(f"{ast.unparse(k)}: ", v) for k, v in pairs if k]
     else:
         return before + flat
-    lines = "".join(f"{inner}{_laid_out(item, inner, name)},\n" for name, item in items)
+    lines = "".join(f"{inner}{_wrapped_code(item, inner, name)},\n" for name, item in items)
     return f"{before}{start}\n{lines}{indent}{end}"
