@@ -1,1 +1,1 @@
-"""Opening the files and databases that runs, conversations and indexes are kept in."""
+"""What several packages need for files: safe database connections, and reading text."""

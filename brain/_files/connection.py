@@ -4,7 +4,8 @@ SQLite keeps count of its file locks in memory. A child that inherits an open co
 that it holds locks which are its parent's, and what it writes can be lost. So every connection is
 closed before a fork, and each side opens its own when it next needs one.
 
-What every SQLite file needs: connecting, a transaction, and telling whose file it is.
+The functions at the end are what every SQLite file of ours needs: connecting, a transaction, and
+checking that the file is of the expected kind.
 """
 
 from __future__ import annotations
@@ -22,23 +23,27 @@ T = TypeVar("T")
 MEMORY = ":memory:"
 
 _ALL: weakref.WeakSet[Connection] = weakref.WeakSet()
-_GATE = threading.RLock()  # held during a fork; a closed connection must pass it to open
+# Held during a fork. A closed connection must take it before it opens, so none opens meanwhile.
+_GATE = threading.RLock()
 _UNSAFE: set[object] = set()  # files, and connections in memory, that a fork has caught in use
-_NOTICING: dict[int, threading.RLock] = {}  # by process, since an inherited lock may be held
+# A lock for `_notice_fork` in each process, since one that was inherited may be held for ever.
+_NOTICING: dict[int, threading.RLock] = {}
 _pid = os.getpid()
 
 
 class Connection:
-    """Lent to one thread at a time. It is closed when its `user` is collected.
+    """A database connection that is lent to one thread at a time.
 
-    `file` is the path of an SQLite file, `MEMORY`, or None for a server. A new file is made
-    readable by its owner alone, and SQLite gives its `-wal` and `-shm` files the same mode.
+    It opens when it is first used, and is closed when its `user` is garbage collected. `file` is
+    the path of an SQLite file, `MEMORY`, or None for a server. A new file is made readable by its
+    owner alone, and SQLite gives its `-wal` and `-shm` files the same mode.
     """
 
     def __init__(self, user: object, file: str | None) -> None:
         self._file = file
         self._lock = threading.RLock()
         self._raw: Any = None  # the driver's connection
+        # `_passed_gate`: it may open. `_sound`: it is prepared, and its last use ended well.
         self._passed_gate = self._in_use = self._sound = False
         _notice_fork()
         with _GATE:
@@ -71,6 +76,7 @@ class Connection:
     def _lend(
         self, work: Callable[[Any], T], connect: Callable[[], Any], prepare: Callable[[Any], None]
     ) -> T:
+        """Call `work`. If it fails, the connection is in an unknown state and is not reused."""
         sound, self._sound = self._sound, False  # until the work ends well
         try:
             self._in_use = True
@@ -90,6 +96,7 @@ class Connection:
             self._in_use = False
 
     def _pass_gate(self) -> None:
+        """With the gate held: check that it is safe to open, and create a missing file."""
         if self in _UNSAFE or self._file in _UNSAFE:
             raise OSError(
                 "it was open when this process was forked, by C code or a signal handler, so "
@@ -102,7 +109,7 @@ class Connection:
         self._passed_gate = True
 
     def _let_go(self) -> None:
-        """Disconnect, unless that would lose the data."""
+        """Disconnect, unless the database is in memory and would be lost."""
         if self._file != MEMORY:
             self._disconnect()
 
@@ -113,12 +120,14 @@ class Connection:
             self._raw = None
 
     def _pause(self) -> None:
+        """Before a fork: wait for the current use to end, and disconnect."""
         self._passed_gate = False  # first, so that busy threads cannot keep the fork waiting
         with self._lock:
             if not self._in_use:  # else a signal handler is forking, in the middle of the work
                 self._let_go()
 
     def _leave_to_parent(self) -> None:
+        """In a new process: abandon a connection that was inherited while it was open."""
         if self._raw is not None and (self._in_use or self._file != MEMORY):
             import ctypes
 
@@ -151,7 +160,10 @@ def _before_fork() -> None:
 
 
 def _notice_fork() -> None:
-    """Set things right in a new process. Each use checks, since C code may fork with no hooks."""
+    """If this is a new process, reset the locks and abandon the inherited connections.
+
+    Every use calls this, since C code may fork without running Python's hooks.
+    """
     global _pid
     if _pid != (pid := os.getpid()):
         with _NOTICING.setdefault(pid, threading.RLock()):
@@ -163,7 +175,7 @@ def _notice_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    # The parent's hook is not Python code, so Ctrl-C cannot cut it short.
+    # `_GATE.release` is C code, so Ctrl-C cannot cut it short and leave the gate shut.
     os.register_at_fork(
         before=_before_fork, after_in_parent=_GATE.release, after_in_child=_notice_fork
     )
@@ -174,6 +186,7 @@ _OLDEST = (3, 25)  # the first with window functions
 
 
 def connect(target: str) -> sqlite3.Connection:
+    """Open a path, a `file:` URI or `MEMORY`. Transactions must be begun explicitly."""
     if sqlite3.sqlite_version_info < _OLDEST:
         raise OSError(
             f"it needs SQLite {_OLDEST[0]}.{_OLDEST[1]} or later, and this Python has "
@@ -206,6 +219,7 @@ def format_of(db: sqlite3.Connection, path: str | None, application: int) -> int
 
 
 def error_code(error: Exception) -> int:
+    """SQLite's primary result code, or 0 for an error of another kind."""
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 

@@ -1,6 +1,6 @@
-"""Turning a file's bytes into text.
+"""Reads text files as people really save them: in any encoding, and CSV with any delimiter.
 
-Reading the rows of CSV and TSV text.
+Documents for an index and cases for an evaluation are both read through it.
 """
 
 from __future__ import annotations
@@ -13,6 +13,12 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
+Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
+TOP = 50  # how many rows are searched for the delimiter and the header
+_DELIMITERS = "\t;,|"  # on a tie the first wins, as less likely to be part of a value
+_DECLARED = re.compile(r'"?sep=([^\r\n"])"?[^\r\n]*(\r\n?|\n)', re.IGNORECASE)  # Excel's first line
+_END = "\0end"  # a row added after the text, to detect a quote that is never closed
+
 
 class UnreadableError(Exception):
     """Why a file cannot be read, in words for its owner."""
@@ -22,7 +28,7 @@ def decode(data: bytes) -> str:
     """The text, in whichever encoding it was saved."""
     import chardet  # slow to import
 
-    # Without the code pages of DOS and old Macs, for which a short Windows file is often taken.
+    # Leave out the code pages of DOS and old Macs: a short Windows file is often mistaken for them.
     eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
     plain = data.replace(b"\x1b[", b"")  # a log in colour would pass for binary
     found = chardet.detect(plain, encoding_era=eras, max_bytes=len(data) + 1, prefer_superset=True)
@@ -37,13 +43,6 @@ def unfenced(text: str) -> str:
     return re.sub("```.*", "", text.rstrip()[:-3], count=1) if is_fenced else text
 
 
-Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
-TOP = 50  # how many rows are searched for the delimiter and the header
-_DELIMITERS = "\t;,|"  # on a tie, the one less likely to be part of a value
-_DECLARED = re.compile(r'"?sep=([^\r\n"])"?[^\r\n]*(\r\n?|\n)', re.IGNORECASE)  # Excel's first line
-_END = "\0end"
-
-
 def find_delimiter(text: str, score: Callable[[list[Row]], Any]) -> tuple[str, list[Row]]:
     """The delimiter whose first rows get the highest `score`, and those rows."""
     declared = _DECLARED.match(text)
@@ -54,7 +53,7 @@ def find_delimiter(text: str, score: Callable[[list[Row]], Any]) -> tuple[str, l
 
 def read_rows(text: str, delimiter: str, *, check: bool = True) -> Iterator[Row]:
     """The rows that have text. With `check`, a quote that is never closed is an error."""
-    # The limit is the process's, so it is only ever raised.
+    # The limit on a cell's size is global to the process, so never lower it.
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text) + 9, 2**31 - 1)))
     if declared := _DECLARED.match(text):
         text = text[declared.end() :]
@@ -74,7 +73,10 @@ def read_rows(text: str, delimiter: str, *, check: bool = True) -> Iterator[Row]
 
 
 def _has_stray_quotes(text: str) -> bool:
-    """Tabs are often written with no quoting, so that `"Hi" he said` is meant as it stands."""
+    """Whether the quotes in tab-separated text break the rules of CSV.
+
+    Such files are often written with no quoting, so that `"Hi" he said` is meant as it stands.
+    """
     lines = io.StringIO(text, newline=None)
     try:
         collections.deque(csv.reader(lines, delimiter="\t", strict=True), maxlen=0)

@@ -1,4 +1,8 @@
-"""The index's SQLite file: its format, and its transactions."""
+"""An index's SQLite file: its tables, its transactions, and its errors in plain words.
+
+Users keep these files, so a change to the tables needs a new `FORMAT`. A file that is not an index,
+or that has a newer format, is refused and left as it is.
+"""
 
 from __future__ import annotations
 
@@ -18,10 +22,12 @@ T = TypeVar("T")
 FORMAT = 1
 _APPLICATION = int.from_bytes(b"brIx")
 _PATIENCE = 120  # seconds to wait for another process's write
+# FTS5 only splits at spaces and stems English. `_search` has already made the terms.
 _TOKENIZER = "porter ascii tokenchars '_~+#'"
 _SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID",
-    # An id is bytes because a file's name need not be valid Unicode. Only files have a digest.
+    # An id is bytes because a file's name need not be valid Unicode. Only files have a stamp and a
+    # digest, which tell whether they have changed.
     """CREATE TABLE documents (key INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE,
         source TEXT NOT NULL, metadata TEXT NOT NULL, stamp TEXT, digest TEXT)""",
     """CREATE TABLE passages (key INTEGER PRIMARY KEY, document INTEGER NOT NULL,
@@ -42,7 +48,11 @@ _SCHEMA = (
 
 
 class Database:
-    """Calls `work(connection, *arguments)` in a transaction, and again if the file was busy."""
+    """The file at `path`, or a database in memory that starts with the serialized `content`.
+
+    `read` and `write` call `work(connection, *arguments)` in a transaction. They call it again if
+    the file was busy, so it must be safe to repeat.
+    """
 
     def __init__(self, path: Path | None, content: bytes | None = None) -> None:
         self.path = path
@@ -62,6 +72,7 @@ class Database:
         )
 
     def content(self) -> bytes:
+        """The whole database as bytes, for pickling an index that is in memory."""
         if not hasattr(sqlite3.Connection, "serialize"):
             raise ConfigError(
                 "To copy or pickle an index in memory needs SQLite 3.36 or later, and this Python"
@@ -88,6 +99,8 @@ class Database:
         return sqlite.connect(MEMORY if self.path is None else _target(self.path))
 
     def _prepare(self, db: sqlite3.Connection) -> None:
+        """Set up a new connection, and create the tables if the file is blank."""
+
         def create() -> None:
             if self._is_blank(db):  # another process may have been faster
                 for statement in _SCHEMA:
@@ -120,6 +133,7 @@ class Database:
         )
 
     def _explained(self, error: Exception) -> BrainError | None:
+        """The error as one of ours that says what to do, or None if it is not a known kind."""
         code = sqlite.error_code(error)
         if isinstance(error, FileNotFoundError | NotADirectoryError) and self.path:
             return ConfigError(
@@ -144,14 +158,25 @@ class Database:
         return None
 
 
+def setting(db: sqlite3.Connection, name: str, default: Any = None) -> Any:
+    """One of the values that an index remembers about itself."""
+    row = db.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
+    return row[0] if row else default
+
+
+def set_setting(db: sqlite3.Connection, name: str, value: str | int) -> None:
+    db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, value))
+
+
 def _fill(db: sqlite3.Connection, content: bytes) -> None:
-    # By way of a copy, since a deserialized database cannot grow past 1 GB.
+    """Load serialized content, through a copy: a deserialized database cannot grow past 1 GB."""
     with closing(sqlite.connect(MEMORY)) as copy:
         copy.deserialize(content)
         copy.backup(db)
 
 
 def _target(path: Path) -> str:
+    """The path or URI for SQLite to open."""
     if path.is_dir():
         raise ConfigError(
             f"{str(path)!r} is a folder, but Index takes the file to keep the index in."

@@ -1,6 +1,8 @@
-"""Writing documents to the index's tables, and reading passages back.
+"""Documents in the index's tables: writing them, reading them back, and filtering on metadata.
 
-A document's metadata: checking it, and filtering on it.
+Each name and value of the metadata is stored as a hash, called a label. So a filter is a lookup in
+one indexed table, whatever the type of the value. The functions that take `db` are called inside a
+transaction of `Database`.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ import glob
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from sqlite3 import Connection
 from typing import Any
 
@@ -23,7 +25,7 @@ from brain.errors import ConfigError, WrongTypeError
 from brain.retrieval._passages import Passage
 from brain.retrieval._results import Hit
 
-_LONGEST_TITLE = 300  # every passage is filed under it
+_LONGEST_TITLE = 300  # it is indexed again with every passage
 
 
 @attrs.frozen
@@ -38,7 +40,7 @@ class Document:
     digest: str | None = None
 
     def searched_texts(self) -> list[str]:
-        """Each passage below its title and headings, which often hold its subject."""
+        """Each passage's text after its title and headings, which often name its subject."""
         title = self.metadata.get("title")
         above = [encodable(title[:_LONGEST_TITLE])] if isinstance(title, str) and title else []
         return [
@@ -47,23 +49,19 @@ class Document:
         ]
 
 
-def content_id(text: str, metadata: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps([text, metadata], sort_keys=True).encode()).hexdigest()[:16]
+def json_hash(value: Any) -> str:
+    """The SHA-256 of JSON data, in hex. Ids, labels and stamps in users' files are made of it."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def write(
-    db: Connection,
-    document: Document,
-    texts: Sequence[str],
-    terms: Sequence[str],
-    vectors: Sequence[bytes],
-) -> None:
-    """Store or replace a document, given what each of its passages is searched by."""
+def write(db: Connection, document: Document, terms: list[str], vectors: list[bytes]) -> None:
+    """Store or replace a document. `vectors` is empty if the index has no embedder."""
     remove(db, keys_of(db, document.id))
-    source = encodable(document.source)
-    row = _raw(document.id), source, json.dumps(document.metadata), document.stamp, document.digest
+    source, texts = encodable(document.source), document.searched_texts()
+    about = json.dumps(document.metadata)
+    row = _id_bytes(document.id), source, about, document.stamp, document.digest
     key = db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
-    marks = [(key, 0, label) for label in labels({"source": source, **document.metadata})]
+    label_rows = [(key, 0, label) for label in _labels_of({"source": source, **document.metadata})]
     for number, passage in enumerate(document.passages):
         own = passage.metadata
         at = db.execute(
@@ -74,23 +72,17 @@ def write(
         if vectors:
             above = texts[number].removesuffix(passage.text)
             db.execute("INSERT INTO vectors VALUES (?, ?, ?)", (at, vectors[number], above))
-        # A document's own metadata wins, so that a filter on it always means what its user meant.
+        # Where a passage and its document have the same name, only the document's value is used,
+        # since that is the one that the user gave and filters on.
         own = {name: value for name, value in own.items() if name not in document.metadata}
-        marks += ((key, at, label) for label in labels(own))
-    db.executemany("INSERT INTO labels VALUES (?, ?, ?)", marks)
+        label_rows += ((key, at, label) for label in _labels_of(own))
+    db.executemany("INSERT INTO labels VALUES (?, ?, ?)", label_rows)
 
 
-def keys_of(db: Connection, id: str) -> list[int]:
-    return [key for (key,) in db.execute("SELECT key FROM documents WHERE id = ?", (_raw(id),))]
-
-
-def keys_from(db: Connection, source: str) -> list[int]:
-    query = "SELECT key FROM documents WHERE source = ? ORDER BY key"
-    return [key for (key,) in db.execute(query, (encodable(source),))]
-
-
-def keys_where(db: Connection, where: Filter) -> list[int]:
-    return [key for (key,) in db.execute(where.documents())]
+def keys_of(db: Connection, *ids: str) -> list[int]:
+    """The keys of those of these documents that exist. A key is a document's row number."""
+    query = "SELECT key FROM documents WHERE id = ?"
+    return [key for id in ids for (key,) in db.execute(query, (_id_bytes(id),))]
 
 
 def remove(db: Connection, keys: Iterable[int]) -> None:
@@ -107,22 +99,30 @@ def count(db: Connection) -> int:
     return int(db.execute("SELECT count(*) FROM documents").fetchone()[0])
 
 
-def hit(db: Connection, passage: int, score: float) -> Hit:
+def hit_of(db: Connection, passage: int, score: float) -> Hit:
     id, text, source, shared, own = db.execute(
         "SELECT id, text, source, documents.metadata, passages.metadata FROM passages"
         " JOIN documents ON documents.key = document WHERE passages.key = ?",
         (passage,),
     ).fetchone()
-    return Hit(_id(id), text, score, source, json.loads(own) | json.loads(shared))
+    return Hit(_id_text(id), text, score, source, json.loads(own) | json.loads(shared))
 
 
-def hits_of(db: Connection, document: int) -> list[Hit]:
-    keys = db.execute("SELECT key FROM passages WHERE document = ? ORDER BY key", (document,))
-    return [hit(db, key, 0.0) for (key,) in keys]
+def passages_of(db: Connection, id: str) -> list[Hit]:
+    """All the passages, in order, of the document with this id, or else of those with this source.
+
+    A file's id is its absolute path, but people know it by the path that they gave.
+    """
+    by_source = "SELECT key FROM documents WHERE source = ? ORDER BY key"
+    keys = keys_of(db, id) or [key for (key,) in db.execute(by_source, (encodable(id),))]
+    if not keys:
+        raise ConfigError(f"The index has no document {id!r}. Give the id or the source of a hit.")
+    query = "SELECT key FROM passages WHERE document = ? ORDER BY key"
+    return [hit_of(db, passage, 0.0) for key in keys for (passage,) in db.execute(query, (key,))]
 
 
 def embedded_example(db: Connection) -> tuple[str, bytes] | None:
-    """One text that was embedded, and its vector."""
+    """Any one text that was embedded, and its vector, for checking the embedder."""
     query = "SELECT above, text, vector FROM vectors JOIN passages ON key = passage LIMIT 1"
     row = db.execute(query).fetchone()
     return (row[0] + row[1], row[2]) if row else None
@@ -131,13 +131,14 @@ def embedded_example(db: Connection) -> tuple[str, bytes] | None:
 def file_state(db: Connection, id: str) -> tuple[str, str, dict[str, Any]]:
     """The stamp, digest and metadata with which a file was stored."""
     query = "SELECT stamp, digest, metadata FROM documents WHERE id = ? AND digest IS NOT NULL"
-    stamp, digest, metadata = db.execute(query, (_raw(id),)).fetchone() or ("", "", "{}")
+    stamp, digest, metadata = db.execute(query, (_id_bytes(id),)).fetchone() or ("", "", "{}")
     return stamp, digest, json.loads(metadata)
 
 
 def restamp(db: Connection, id: str, stamp: str, digest: str, old_digest: str) -> None:
+    """Record that a file is up to date, unless another process has stored it meanwhile."""
     query = "UPDATE documents SET stamp = ?, digest = ? WHERE id = ? AND digest = ?"
-    db.execute(query, (stamp, digest, _raw(id), old_digest))
+    db.execute(query, (stamp, digest, _id_bytes(id), old_digest))
 
 
 def has_passages(db: Connection, id: str, passages: list[Passage]) -> bool:
@@ -146,31 +147,31 @@ def has_passages(db: Connection, id: str, passages: list[Passage]) -> bool:
         "SELECT text, passages.metadata FROM passages JOIN documents ON documents.key = document"
         " WHERE id = ? ORDER BY passages.key"
     )
-    stored = db.execute(query, (_raw(id),)).fetchall()
+    stored = db.execute(query, (_id_bytes(id),)).fetchall()
     return stored == [(each.text, json.dumps(each.metadata)) for each in passages]
 
 
 def files_under(db: Connection, folder: str) -> dict[str, str]:
     """The source of each stored file below a folder, by id."""
-    start = _raw(folder.rstrip("/") + "/")
+    start = _id_bytes(folder.rstrip("/") + "/")
     query = "SELECT id, source FROM documents WHERE id > ? AND id < ? AND digest IS NOT NULL"
-    return {_id(id): source for id, source in db.execute(query, (start, start + b"\xff"))}
+    return {_id_text(id): source for id, source in db.execute(query, (start, start + b"\xff"))}
 
 
-def _raw(id: str) -> bytes:
+def _id_bytes(id: str) -> bytes:
     return id.encode("utf-8", "surrogatepass")
 
 
-def _id(raw: bytes) -> str:
+def _id_text(raw: bytes) -> str:
     return raw.decode("utf-8", "surrogatepass")
 
 
 _LONGEST_PATH = 4096  # SQLite refuses a very long pattern
-_NO_FACTS = "$facts"  # no name in a `where` begins so
+_NO_FACTS = "$facts"  # the key of an added condition. A name in a `where` cannot start with "$"
 
 
 def checked(metadata: Mapping[str, Any] | None, name: str = "metadata") -> dict[str, Any]:
-    """A copy of it, as it will come back from the index."""
+    """A checked copy of metadata or a filter, as it will be after a round trip through JSON."""
     if metadata is None:
         return {}
     if not isinstance(metadata, Mapping):
@@ -179,7 +180,7 @@ def checked(metadata: Mapping[str, Any] | None, name: str = "metadata") -> dict[
     for key, value in metadata.items():
         checks.text(f"Each key of {name}", key)
         try:
-            copy[key] = json.loads(json.dumps(value, default=_plain))
+            copy[key] = json.loads(json.dumps(value, default=_as_json))
         except (TypeError, ValueError, RecursionError):
             raise WrongTypeError(
                 f"{name}[{key!r}] is {checks.describe(value)}, which JSON cannot hold."
@@ -188,7 +189,7 @@ def checked(metadata: Mapping[str, Any] | None, name: str = "metadata") -> dict[
     return copy
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, set | frozenset):
@@ -200,22 +201,26 @@ def _plain(value: Any) -> Any:
     raise TypeError
 
 
-def labels(metadata: Mapping[str, Any]) -> set[bytes]:
-    """A hash for each name and value; a list has one for each of its items."""
+def _labels_of(metadata: Mapping[str, Any]) -> set[bytes]:
+    """A label for each name and value. A list has one for each of its items."""
     return {label for name, value in metadata.items() for label in _labels(name, value)}
 
 
 def _labels(name: str, value: Any) -> Iterator[bytes]:
     for each in value if isinstance(value, list) else [value]:
         same = int(each) if isinstance(each, float) and each.is_integer() else each
-        yield hashlib.sha256(json.dumps([name, same], sort_keys=True).encode()).digest()[:16]
+        yield bytes.fromhex(json_hash([name, same]))[:16]
 
 
 class Filter:
-    """A `where`, as SQL. Values are written into it, since there may be more than can be bound."""
+    """A `where=` as SQL.
+
+    Its values are written into the SQL as hex, since there may be more than SQLite can bind.
+    """
 
     def __init__(self, where: Mapping[str, Any] | None) -> None:
-        self._queries: dict[str, tuple[str, str]] = {}  # for whole documents, and for passages
+        # For each name: a query for the documents that match, and one for single passages that do.
+        self._queries: dict[str, tuple[str, str]] = {}
         for name, value in checked(where, "where").items():
             if name.startswith("$") or (
                 isinstance(value, dict) and any(key.startswith("$") for key in value)
@@ -238,7 +243,10 @@ class Filter:
         return name in self._queries
 
     def leave_out_facts(self) -> None:
-        """Those that `may_be_fact` knows. It reads every document, so first meet one."""
+        """Also exclude what `may_be_fact` takes for a fact of a `SemanticMemory`.
+
+        This scans every document, so call it only once a search has met such a fact.
+        """
         has_id = "length(id) = 24 AND CAST(id AS TEXT) NOT GLOB '*[^0-9a-f]*'"
         others = f"""SELECT key AS document FROM documents
             WHERE NOT ({has_id} AND instr(metadata, '"namespace": '))"""
@@ -252,16 +260,17 @@ class Filter:
         ]
 
     def allows(self, passage: str) -> str:
-        """A condition on the column that holds a passage's key."""
+        """An SQL condition that the passage whose key is in the column `passage` matches."""
         return " AND ".join(f"{passage} IN ({query})" for query in self.passages()) or "1"
 
-    def documents(self) -> str:
-        """A query for the keys of the documents that match, or have a passage that does."""
+    def documents(self, db: Connection) -> list[int]:
+        """The keys of the documents that match, or have a passage that does."""
         whole = " INTERSECT ".join(whole for whole, _ in self._queries.values())
-        return f"{whole} UNION SELECT document FROM passages WHERE {self.allows('passages.key')}"
+        query = f"{whole} UNION SELECT document FROM passages WHERE {self.allows('passages.key')}"
+        return [key for (key,) in db.execute(query)]
 
     def warn_of_unknown_names(self, db: Connection) -> None:
-        """A misspelt name matches nothing, which looks as if there were nothing to find."""
+        """Warn of a name that no document has, since a typo would look like an empty result."""
         stored = "SELECT metadata FROM documents UNION ALL SELECT metadata FROM passages"
         for name in self._queries.keys() - {"source", _NO_FACTS}:
             used = f"SELECT 1 FROM ({stored}) WHERE instr(metadata, ?) LIMIT 1"
@@ -274,7 +283,10 @@ class Filter:
 
 
 def _by_pattern(sources: Any) -> str:
-    """A query for the documents in these folders or globs. An exact source means only itself."""
+    """A query for the documents whose source is in one of these folders or matches a glob.
+
+    If a document has exactly that source, it is not also read as a folder or a glob.
+    """
     rows = ", ".join(
         f"(x'{label.hex()}', CAST(x'{encodable(pattern).encode().hex()}' AS TEXT))"
         for source in (sources if isinstance(sources, list) else [sources])

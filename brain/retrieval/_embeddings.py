@@ -1,13 +1,8 @@
-"""An index's embedder: calling it, and making sure that it is the one the index was built with.
+"""Embeddings: making them with an index's embedder, and finding those nearest to a query's.
 
-The embedder called "local": all-MiniLM-L6-v2 on ONNX Runtime, loaded once per process.
-
-Embeddings as they are stored: of length 1, in little-endian 32-bit floats.
-
-An index's vectors as one numpy array, which stays in memory from one search to the next.
-
-What has changed since is noted in temporary tables. Those are no part of the file, are rolled
-back with a failed transaction, and end with their connection.
+Vectors from different embedders cannot be compared, so an index remembers its embedder and refuses
+any other. A vector is stored scaled to length 1, in little-endian 32-bit floats, so a dot product
+is a cosine. numpy and the local model are imported only when they are needed.
 """
 
 from __future__ import annotations
@@ -24,47 +19,66 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from sqlite3 import Connection, Cursor
-from typing import Any, Protocol
-
-import attrs
+from typing import Any, NamedTuple
 
 from brain._values import checks
 from brain._values.checks import import_extra
 from brain.errors import ConfigError, WrongTypeError
+from brain.retrieval._database import set_setting, setting
 from brain.retrieval._documents import Filter
 
 _BATCH = 64
-_DRIFT = 0.3  # the distance of two vectors of one text that hardware and batching may explain
+_DRIFT = 0.3  # how far apart two vectors of one text may be, owing to hardware or batching
+
+_LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
+_EXTRA = "embeddings"
+_LOCAL_TOKENS = 256  # what the model was made for
+_loading = threading.Lock()
+
+_WIDTH = 4  # the bytes of one number in a stored vector
+
+_MOST_FILTERS = 8  # whose matching rows are cached, at one byte a passage
+_CHANGE_TRACKING = (
+    "CREATE TEMP TABLE IF NOT EXISTS loaded (version INTEGER)",
+    "CREATE TEMP TABLE IF NOT EXISTS changed (passage INTEGER PRIMARY KEY)",
+    *(
+        f"CREATE TEMP TRIGGER IF NOT EXISTS on_{change} AFTER {change} ON vectors"
+        f" BEGIN INSERT OR IGNORE INTO changed VALUES ({row}.passage); END"
+        for change, row in (("insert", "new"), ("delete", "old"))
+    ),
+)
 
 
-@attrs.frozen
-class Origin:
+class Origin(NamedTuple):
     """What made an index's vectors. A `name` of None means that it has none.
 
     `size` is how many numbers a vector has.
     """
 
     name: str | None
-    size: int = 0
+    size: int
 
-    @staticmethod
-    def read(db: Connection) -> Origin | None:
-        """None until something has been added."""
-        row = db.execute("SELECT value FROM settings WHERE name = 'embedder'").fetchone()
-        return Origin(**json.loads(row[0])) if row else None
 
-    def write(self, db: Connection) -> None:
-        db.execute("INSERT INTO settings VALUES ('embedder', ?)", (json.dumps(attrs.asdict(self)),))
+def origin_of(db: Connection) -> Origin | None:
+    """What made this index's vectors. None until something has been added."""
+    stored = setting(db, "embedder")
+    return Origin(**json.loads(stored)) if stored else None
 
 
 class Embedder:
-    """What a user gave as `embedder=`, which may be None."""
+    """What a user gave as `embedder=`, which may be None. Calling it gives packed vectors.
+
+    Attributes:
+        name: What the index remembers it by.
+        proven: Whether it is known to give the vectors that the index has. A name such as
+            "local" is proof enough, but a function may have been changed.
+    """
 
     def __init__(self, given: str | Callable[[list[str]], Any] | None) -> None:
         self.given = given
         self.name: str | None = None
         self._function: Callable[[list[str]], Any] | None = None
-        self.proven = not callable(given)  # a function may have changed under its name
+        self.proven = not callable(given)
         if given == "local":
             self.name, self._function = "local", _embed_locally
         elif isinstance(given, str):
@@ -72,7 +86,7 @@ class Embedder:
 
             self.name, self._function = given, ProviderEmbedder(given)
         elif callable(given):
-            self.name, self._function = f"the function {_name(given)}", given
+            self.name, self._function = f"the function {_function_name(given)}", given
         elif given is not None:
             raise WrongTypeError(
                 'embedder must be "local", a name such as "openai:text-embedding-3-small", or a'
@@ -93,31 +107,37 @@ class Embedder:
         return vectors
 
     def understands(self, query: str) -> bool:
-        """The local model knows only Latin letters: its guesses on others spoil the ranking."""
+        """Whether it is worth searching for this query by meaning.
+
+        The local model knows only Latin letters, and its guesses on others would spoil the ranking.
+        """
         letters = [character for character in query if character.isalnum()]
         if self.name == "local":
             return 2 * sum(letter < "\u0250" for letter in letters) > len(letters)
         return bool(self.name and letters)
 
     def check(self, origin: Origin | None, vectors: Sequence[bytes] = ()) -> None:
-        """Refuse to mix our vectors with those of `origin`."""
+        """Raise if this embedder's name, or the size of its `vectors`, is not that of `origin`."""
         if origin and origin.name != self.name:
             raise _refusal(origin.name, _describe(self.name))
-        if origin and vectors and (size := len(vectors[0]) // WIDTH) != origin.size:
+        if origin and vectors and (size := len(vectors[0]) // _WIDTH) != origin.size:
             raise _refusal(origin.name, f"one whose vectors have {size} numbers, not {origin.size}")
 
     def prove(self, text: str, stored: bytes) -> None:
-        """Refuse to go on unless we still give a stored text its stored vector."""
+        """Raise unless this embedder still gives a stored text its stored vector."""
         (now,) = self([text])
-        if len(now) != len(stored) or math.dist(unpack(now), unpack(stored)) > _DRIFT:
+        if len(now) != len(stored) or math.dist(_unpack(now), _unpack(stored)) > _DRIFT:
             raise _refusal(self.name, "one of that name which gives other vectors")
         self.proven = True
 
-    def origin(self, vectors: Sequence[bytes]) -> Origin:
-        return Origin(self.name, len(vectors[0]) // WIDTH if vectors else 0)
+    def record(self, db: Connection, vectors: Sequence[bytes]) -> None:
+        """Store that this embedder made the index's first vectors."""
+        size = len(vectors[0]) // _WIDTH if vectors else 0
+        set_setting(db, "embedder", json.dumps({"name": self.name, "size": size}))
+        self.proven = True
 
 
-def _name(function: Any) -> str:
+def _function_name(function: Any) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
@@ -137,33 +157,35 @@ def _refusal(built: str | None, other: str) -> ConfigError:
 
 
 def _packed(result: Any, count: int) -> list[bytes]:
+    """Check what an embedder gave for `count` texts, and pack it for storing."""
     if inspect.iscoroutine(result):
         result.close()
         raise WrongTypeError("The embedder is async. Give a plain function.")
     try:
-        vectors = [[number + 0.0 for number in vector] for vector in _listed(result)]
-        sound = all(vector and all(map(math.isfinite, vector)) for vector in vectors)
+        listed = result.tolist() if hasattr(result, "tolist") else result
+        vectors = [[number + 0.0 for number in vector] for vector in listed]
+        is_valid = all(vector and all(map(math.isfinite, vector)) for vector in vectors)
     except TypeError:
-        vectors, sound = [], False
-    if not sound or len(vectors) != count:
+        vectors, is_valid = [], False
+    if not is_valid or len(vectors) != count:
         raise ConfigError(
             f"The embedder must give one list of finite numbers for each text. For {count}"
             f" it gave {checks.describe(result)}."
         )
-    return [pack(vector) for vector in vectors]
+    return [_pack(vector) for vector in vectors]
 
 
-def _listed(result: Any) -> Any:
-    return result.tolist() if hasattr(result, "tolist") else result
+def _pack(vector: Sequence[float]) -> bytes:
+    length = math.hypot(*vector) or 1.0
+    return struct.pack(f"<{len(vector)}f", *(number / length for number in vector))
 
 
-_LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
-_EXTRA = "embeddings"
-_LOCAL_TOKENS = 256  # what the model was made for
-_loading = threading.Lock()
+def _unpack(vector: bytes) -> tuple[float, ...]:
+    return struct.unpack(f"<{len(vector) // _WIDTH}f", vector)
 
 
 def _embed_locally(texts: list[str]) -> list[list[float]]:
+    """The embedder called "local": all-MiniLM-L6-v2 on ONNX Runtime, loaded once a process."""
     with _loading:
         tokenizer, session = _load_local_model()
     numpy = import_extra("numpy", _EXTRA)
@@ -194,7 +216,7 @@ def _load_local_model() -> tuple[Any, Any]:
 
 
 def _tokenizer() -> Any:
-    """Set up through its JSON, the one way that works both before and since tokenizers 1.0."""
+    """The local model's tokenizer, set up through JSON, which works before and since 1.0."""
     tokenizers = import_extra("tokenizers", _EXTRA)
     spec = json.loads(Path(_fetch("tokenizer.json")).read_bytes())
     spec["padding"] = None
@@ -204,7 +226,7 @@ def _tokenizer() -> Any:
 
 
 def _fetch(name: str) -> str:
-    """A file's path. The hub is asked only if the file is not yet here."""
+    """The path of one of the local model's files, which is downloaded only if it is missing."""
     hub = import_extra("huggingface_hub", _EXTRA)
     cached = hub.try_to_load_from_cache(_LOCAL_MODEL, name)
     if isinstance(cached, str):
@@ -218,32 +240,10 @@ def _fetch(name: str) -> str:
         ) from error
 
 
-WIDTH = 4  # bytes a number
-
-
-def pack(vector: Sequence[float]) -> bytes:
-    length = math.hypot(*vector) or 1.0
-    return struct.pack(f"<{len(vector)}f", *(number / length for number in vector))
-
-
-def unpack(vector: bytes) -> tuple[float, ...]:
-    return struct.unpack(f"<{len(vector) // WIDTH}f", vector)
-
-
-class Similarities(Protocol):
-    """The cosines of a query and the passages that a filter allows."""
-
-    def best(self, count: int) -> list[int]:
-        """The keys of the nearest, nearest first. Of equals, the older comes first."""
-
-    def of(self, key: int) -> float: ...
-
-
 class Vectors:
     """Compares queries with one index's vectors, inside a transaction of its database."""
 
-    def __init__(self) -> None:
-        self._matrix: Matrix | None = None
+    _matrix: _Matrix | None = None
 
     def similarities(self, db: Connection, query: bytes, where: Filter) -> Similarities:
         try:
@@ -252,42 +252,24 @@ class Vectors:
             return _WithoutNumpy(db, query, where)
         if self._matrix is None or not self._matrix.catch_up(db):
             self._matrix = None  # first, so that there are never two in memory
-            self._matrix = Matrix(db, len(query) // WIDTH)
+            self._matrix = _Matrix(db, len(query) // _WIDTH)
         return self._matrix.similarities(db, query, where)
 
 
-class _WithoutNumpy:
-    def __init__(self, db: Connection, query: bytes, where: Filter) -> None:
-        numbers = unpack(query)
-        rows = db.execute(f"SELECT passage, vector FROM vectors WHERE {where.allows('passage')}")
-        self._cosines = {key: sum(map(operator.mul, unpack(each), numbers)) for key, each in rows}
+class _Matrix:
+    """An index's vectors as one numpy array, which stays in memory between searches.
 
-    def best(self, count: int) -> list[int]:
-        return heapq.nlargest(count, self._cosines, key=self.of)
+    It has spare rows for new vectors, and a deleted one is only marked as not `_live`. The keys of
+    the live rows ascend, so a row is found by bisection.
 
-    def of(self, key: int) -> float:
-        return float(self._cosines[key])
-
-
-_MOST_FILTERS = 8  # that are kept, at one byte a passage
-_NOTES = (
-    "CREATE TEMP TABLE IF NOT EXISTS loaded (version INTEGER)",
-    "CREATE TEMP TABLE IF NOT EXISTS changed (passage INTEGER PRIMARY KEY)",
-    *(
-        f"CREATE TEMP TRIGGER IF NOT EXISTS on_{change} AFTER {change} ON vectors"
-        f" BEGIN INSERT OR IGNORE INTO changed VALUES ({row}.passage); END"
-        for change, row in (("insert", "new"), ("delete", "old"))
-    ),
-)
-
-
-class Matrix:
-    """A row for each vector, and some to spare. The keys of the rows that are `_live` ascend."""
+    Triggers note this connection's changes in temporary tables. Those are no part of the file, are
+    rolled back with a failed transaction, and end with their connection.
+    """
 
     def __init__(self, db: Connection, numbers: int) -> None:
         import numpy
 
-        for statement in (*_NOTES, "DELETE FROM changed", "DELETE FROM loaded"):
+        for statement in (*_CHANGE_TRACKING, "DELETE FROM changed", "DELETE FROM loaded"):
             db.execute(statement)
         db.execute("INSERT INTO loaded SELECT data_version FROM pragma_data_version")
         (count,) = db.execute("SELECT count(*) FROM passages").fetchone()
@@ -299,12 +281,15 @@ class Matrix:
         self._append(db.execute("SELECT passage, vector FROM vectors ORDER BY passage"))
 
     def catch_up(self, db: Connection) -> bool:
-        """Take in this connection's writes. False if another has written, or there is no room."""
+        """Apply this connection's writes since the last search.
+
+        False if the matrix must be loaded again: another connection has written, or it is full.
+        """
         import numpy
 
         current = "SELECT 1 FROM loaded JOIN pragma_data_version ON version = data_version"
-        is_noted = db.execute("SELECT 1 FROM sqlite_temp_master WHERE name = 'loaded'").fetchone()
-        if not is_noted or not db.execute(current).fetchone():
+        is_tracked = db.execute("SELECT 1 FROM sqlite_temp_master WHERE name = 'loaded'").fetchone()
+        if not is_tracked or not db.execute(current).fetchone():
             return False
         changed = _keys(db, "SELECT passage FROM changed")
         if self._used + len(changed) > len(self._keys):
@@ -338,6 +323,7 @@ class Matrix:
             self._keys[span], self._live[span], self._used = keys, True, span.stop
 
     def _rows_of(self, db: Connection, passages: str) -> Any:
+        """A mask of the rows that the SQL query `passages` selects."""
         import numpy
 
         if passages not in self._filters:
@@ -364,9 +350,28 @@ class _Cosines:
         return float(self._cosines[self._keys.searchsorted(key)])
 
 
+class _WithoutNumpy:
+    def __init__(self, db: Connection, query: bytes, where: Filter) -> None:
+        numbers = _unpack(query)
+        rows = db.execute(f"SELECT passage, vector FROM vectors WHERE {where.allows('passage')}")
+        self._cosines = {key: sum(map(operator.mul, _unpack(each), numbers)) for key, each in rows}
+
+    def best(self, count: int) -> list[int]:
+        return heapq.nlargest(count, self._cosines, key=self.of)
+
+    def of(self, key: int) -> float:
+        return float(self._cosines[key])
+
+
+# The cosines of a query and the passages that a filter allows. `of(key)` gives one, and
+# `best(count)` gives the keys of the nearest, nearest first, and of equals the older first.
+Similarities = _Cosines | _WithoutNumpy
+
+
 def _keys(db: Connection, passages: str) -> Any:
+    """The keys that the SQL query `passages` selects, as an array."""
     import numpy
 
-    # As one text, so that Python makes no object for each.
+    # Fetched as one text, so that Python makes no object for each key.
     (listed,) = db.execute(f"SELECT group_concat(passage) FROM ({passages})").fetchone()
     return numpy.fromstring(listed or "", "int64", sep=",")

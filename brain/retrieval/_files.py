@@ -1,20 +1,18 @@
-"""Bringing an index up to date with files. Each file is one transaction.
+"""Brings an index up to date with files: finds them, picks their readers, and stores changes.
 
-Finding the files in a folder, as it lies on someone's disk.
-
-Which reader a file gets.
+Each file is one transaction, and one that cannot be read is reported while the rest go on. To add a
+format, write a reader in `_readers` and list it in `_FORMATS`.
 """
 
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import stat
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -28,8 +26,8 @@ from brain._values.notebook import is_watched
 from brain._values.plain import clip, encodable
 from brain.errors import ConfigError
 from brain.retrieval import _documents as documents
-from brain.retrieval._collection import Collection, passage_size
-from brain.retrieval._documents import Document, checked
+from brain.retrieval._collection import Collection
+from brain.retrieval._documents import Document, checked, json_hash
 from brain.retrieval._passages import passages
 from brain.retrieval._readers import Outline, text_of
 from brain.retrieval._readers.html import read_html
@@ -47,21 +45,19 @@ from brain.retrieval._readers.text import (
 from brain.retrieval._results import FileReport
 
 _TICK = 0.02  # seconds in which a file system may give two writes the same time
-_COARSE_TICK = 2.0  # and one that keeps no fractions of a second
+_COARSE_TICK = 2.0  # the same, for one that keeps no fractions of a second
 
-Metadata = Mapping[str, Any] | None
+# What `metadata=` takes: a dict for all the files, or a function that gives one for a path.
+Metadata = Mapping[str, Any] | Callable[[Path], Mapping[str, Any] | None] | None
 
 
 def add_files(
-    collection: Collection,
-    paths: list[Path],
-    metadata: Metadata | Callable[[Path], Metadata],
-    max_bytes: int,
+    collection: Collection, paths: list[Path], metadata: Metadata, max_bytes: int
 ) -> FileReport:
     if metadata is not None and not callable(metadata):
         metadata = checked(metadata)
-    files = {file.id: file for path in paths for file in find(path)}
-    if own := collection.database.path:
+    files = {file.id: file for path in paths for file in _find(path)}
+    if own := collection.database.path:  # the index may be inside the folder
         for ending in ("", "-wal", "-shm", "-journal"):
             files.pop(own.as_posix() + ending, None)
     report = FileReport()
@@ -83,13 +79,13 @@ def add_files(
     return report
 
 
-def _update(
-    collection: Collection,
-    file: File,
-    metadata: Metadata | Callable[[Path], Metadata],
-    outline: Outline,
-) -> bool:
-    """Whether the file had to be stored."""
+def _update(collection: Collection, file: _File, metadata: Metadata, outline: Outline) -> bool:
+    """Store the file if it has changed, and say whether it had.
+
+    Three checks are tried, the cheapest first: the stamp (the file's size and times), the digest of
+    its content, and the passages that it gives. The stamp and the digest also cover the metadata
+    and the readers' version.
+    """
     database = collection.database
     old_stamp, old_digest, old_metadata = database.read(documents.file_state, file.id)
     with _reading():
@@ -98,26 +94,26 @@ def _update(
         status = file.path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise UnreadableError("it is not a regular file")
-        read = reader_for(file.path, file.named)
+        read = _reader_for(file.path, file.named)
     given = metadata(Path(file.source)) if callable(metadata) else metadata
     about = _given_before(old_metadata, old_stamp) if given is None else checked(given)
-    settings = f"{_hash(about)} {VERSION}"
+    settings = f"{json_hash(about)} {_READERS_VERSION}"
     stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {settings}"
     if stamp == old_stamp:
         return False
     with _reading():
         outline.check_size(status.st_size)
-        if not _settled(status):
-            stamp = settings
+        if not _times_are_reliable(status):
+            stamp = settings  # which never matches, so that the content is compared next time
         data = file.path.read_bytes()
         digest = hashlib.sha256(settings.encode() + data).hexdigest()
         if digest != old_digest:
             read(data, outline)
     if digest != old_digest:
         about = {"title": outline.title, **about} if outline.title else about
-        found = passages(outline.blocks(), database.read(passage_size))
+        found = passages(outline.blocks(), collection.passage_size())
         # A newer reader often gives the same passages, which need not be embedded again.
-        is_known = old_digest and _hash(about) == _hash(old_metadata)
+        is_known = old_digest and json_hash(about) == json_hash(old_metadata)
         if not (is_known and database.read(documents.has_passages, file.id, found)):
             collection.put(Document(file.id, file.source, about, found, stamp, digest))
             return True
@@ -126,17 +122,17 @@ def _update(
 
 
 def _given_before(stored: dict[str, Any], stamp: str) -> dict[str, Any]:
-    """The metadata that the user gave. Its hash, in the stamp, tells whose the title is."""
+    """The metadata that the user gave when the file was stored.
+
+    The stored `title` may be the user's or the file's own. The hash in the stamp tells which.
+    """
     untitled = {name: value for name, value in stored.items() if name != "title"}
-    return untitled if _hash(untitled) in stamp else stored
-
-
-def _hash(metadata: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(metadata, sort_keys=True).encode()).hexdigest()
+    return untitled if json_hash(untitled) in stamp else stored
 
 
 @contextmanager
 def _reading() -> Iterator[None]:
+    """Turn any failure to read a file into an `UnreadableError`, with a reason for the report."""
     try:
         yield
     except UnreadableError:
@@ -150,7 +146,7 @@ def _reading() -> Iterator[None]:
         raise UnreadableError(f"it is damaged, or not what its name says ({cause})") from error
 
 
-def _settled(status: os.stat_result) -> bool:
+def _times_are_reliable(status: os.stat_result) -> bool:
     """Whether a later write is sure to show in the file's times. Waits if that takes a moment."""
     age = time.time() - max(status.st_mtime, status.st_ctime)
     if status.st_mtime_ns % 10**7 == 0 and status.st_ctime_ns % 10**7 == 0:
@@ -160,7 +156,8 @@ def _settled(status: os.stat_result) -> bool:
     return True
 
 
-def _drop_missing(collection: Collection, folder: Path, files: dict[str, File]) -> list[str]:
+def _drop_missing(collection: Collection, folder: Path, files: dict[str, _File]) -> list[str]:
+    """Remove the stored files that are gone from a folder, and give their sources."""
     stored = collection.database.read(documents.files_under, folder.resolve().as_posix())
     gone = {id: source for id, source in stored.items() if _is_gone(id)}
     # A file that is still there, but was now found under another name: by a link, or in a
@@ -169,11 +166,7 @@ def _drop_missing(collection: Collection, folder: Path, files: dict[str, File]) 
         found = {os.path.realpath(id).casefold() for id in files}
         gone |= {id: stored[id] for id in unseen if os.path.realpath(id).casefold() in found}
     if gone:
-        collection.database.write(
-            lambda db: documents.remove(
-                db, [key for id in gone for key in documents.keys_of(db, id)]
-            )
-        )
+        collection.database.write(lambda db: documents.remove(db, documents.keys_of(db, *gone)))
     return sorted(gone.values())
 
 
@@ -182,17 +175,16 @@ def _is_gone(path: str) -> bool:
         return not stat.S_ISREG(os.stat(path).st_mode)
     except (FileNotFoundError, NotADirectoryError):
         return True
-    except OSError:  # out of reach is not deleted
+    except OSError:  # it cannot be reached just now, which does not mean that it was deleted
         return False
 
 
-def _with_progress(files: list[File]) -> Iterator[File]:
+def _with_progress(files: list[_File]) -> Iterable[_File]:
     if not is_watched():
-        yield from files
-        return
+        return files
     from tqdm import tqdm
 
-    yield from tqdm(files, desc="Indexing", unit="file", file=sys.stderr, leave=False)
+    return tqdm(files, desc="Indexing", unit="file", file=sys.stderr, leave=False)
 
 
 def _warn(what: str, reasons: dict[str, str]) -> None:
@@ -211,7 +203,7 @@ _WINDOWS, _WINDOWS_HIDDEN = os.name == "nt", 0x2
 
 
 @attrs.frozen
-class File:
+class _File:
     """A file to read, or with a `fault`, something that could not be looked at."""
 
     path: Path  # absolute, so that it is the same from any working folder
@@ -224,7 +216,8 @@ class File:
         return self.path.as_posix()
 
 
-def find(given: Path) -> list[File]:
+def _find(given: Path) -> list[_File]:
+    """The file that was given, or all those in the folder, but for hidden and generated ones."""
     if not os.path.exists(given):
         pattern = " Patterns are not expanded: use Path.glob." if "*" in str(given) else ""
         raise ConfigError(
@@ -233,11 +226,11 @@ def find(given: Path) -> list[File]:
         )
     if given.is_dir():
         return sorted(_walk(given.resolve(), given), key=lambda file: file.source)
-    return [File(given.parent.resolve() / given.name, given.as_posix(), named=True)]
+    return [_File(given.parent.resolve() / given.name, given.as_posix(), named=True)]
 
 
-def _walk(root: Path, given: Path) -> Iterator[File]:
-    """Each file once. Links come last, so that a file is known by its own name if it is here."""
+def _walk(root: Path, given: Path) -> Iterator[_File]:
+    """Each file once. Links come last, so that a file in the folder goes by its own name."""
     waiting, links, seen = deque([root]), deque[Path](), set()
     while waiting or links:
         path = (waiting or links).popleft()
@@ -248,14 +241,14 @@ def _walk(root: Path, given: Path) -> Iterator[File]:
         seen.add(real)
         source = (given / path.relative_to(root)).as_posix()
         if not os.path.isdir(path):
-            yield File(path, source)
+            yield _File(path, source)
         elif path == root or not os.path.exists(path / "pyvenv.cfg"):
             try:
                 with os.scandir(path) as entries:
                     for entry in sorted(filter(_wanted, entries), key=lambda entry: entry.name):
                         (links if entry.is_symlink() else waiting).append(Path(entry))
             except OSError as error:
-                yield File(path, source, fault=error)
+                yield _File(path, source, fault=error)
 
 
 def _wanted(entry: os.DirEntry[str]) -> bool:
@@ -266,15 +259,17 @@ def _wanted(entry: os.DirEntry[str]) -> bool:
 
 
 Reader = Callable[[bytes, Outline], None]
-VERSION = 2  # raise it when a reader gives other passages, so that stored files are read again
+# Raise this when a reader starts to give other passages, so that stored files are read again.
+_READERS_VERSION = 2
 
 
 def _decoding(read: Callable[[str, Outline], None]) -> Reader:
+    """Make a reader of bytes from a reader of text."""
     return lambda data, outline: read(text_of(data), outline)
 
 
 def _read_plain(data: bytes, outline: Outline) -> None:
-    """Some formats would pass for text, whatever the file is called."""
+    """Read plain text, unless it is one of the formats that would pass for text."""
     if data.startswith(b"{\\rtf"):
         read_office(data, outline)
     elif data.startswith(b"%PDF-"):
@@ -307,13 +302,13 @@ _FORMATS: dict[str, Reader] = {
     cfg conf xml""": _CODE,
 }
 _BY_SUFFIX = {f".{suffix}": read for names, read in _FORMATS.items() for suffix in names.split()}
-_BY_NAME = {
-    **dict.fromkeys(["readme", "license", "licence", "copying", "notice", "authors"], _read_plain),
-    **dict.fromkeys(
-        ["changelog", "changes", "contributing", "install", "news", "todo"], _read_plain
-    ),
-    **dict.fromkeys(["makefile", "dockerfile"], _CODE),
+_WITHOUT_SUFFIX: dict[str, Reader] = {
+    "readme license licence copying notice authors": _read_plain,
+    "changelog changes contributing install news todo": _read_plain,
+    "makefile dockerfile": _CODE,
 }
+_BY_NAME = {name: read for names, read in _WITHOUT_SUFFIX.items() for name in names.split()}
+# Known formats that are refused: what each is, and what to do about it.
 _NO_READER = {
     "msg oft pst ost": ("Outlook mail", "save the messages as .eml"),
     "emlx": ("Apple Mail", "save the message as .eml"),
@@ -334,8 +329,12 @@ _REFUSED = {
 }
 
 
-def reader_for(path: Path, named: bool) -> Reader:
-    """A file of an unknown type is read as text only if it was `named`: it may be a key."""
+def _reader_for(path: Path, named: bool) -> Reader:
+    """The reader for this file, by its suffix or name.
+
+    An unknown type is read as text only if the user `named` the file, since it might be a secret
+    such as a private key.
+    """
     if reason := _REFUSED.get(path.suffix.lower()):
         raise UnreadableError(reason)
     read = _BY_SUFFIX.get(path.suffix.lower()) or _BY_NAME.get(path.name.lower())

@@ -1,4 +1,7 @@
-"""The index of documents, as its users see it."""
+"""`Index`: the public face of a collection of documents. It checks arguments, and delegates.
+
+The modules that do the work are imported inside its methods, so that importing it stays fast.
+"""
 
 from __future__ import annotations
 
@@ -43,24 +46,12 @@ class Index(Remembered):
         embedder: str | Callable[[list[str]], Any] | None = None,
         passage_chars: int | None = None,
     ) -> None:
-        from brain.retrieval._collection import choose_passage_size
+        from brain.retrieval._collection import Collection
 
         if passage_chars is not None:
             passage_chars = checks.whole_number("passage_chars", passage_chars, least=100)
         file = None if path is None or path == ":memory:" else _path(path).resolve()
-        self._open(file, embedder)
-        if passage_chars is not None:
-            try:
-                choose_passage_size(self._collection.database, passage_chars)
-            except BaseException:
-                self.close()
-                raise
-
-    def _open(self, path: Path | None, embedder: Any, content: bytes | None = None) -> None:
-        # The insides load on first use, so that `import brain.patterns` stays light.
-        from brain.retrieval._collection import Collection
-
-        self._collection = Collection(path, embedder, content)
+        self._collection = Collection(file, embedder, passage_chars, None)
 
     def add(
         self, text: str, *, id: str | None = None, metadata: Mapping[str, Any] | None = None
@@ -187,6 +178,8 @@ class Index(Remembered):
         return {**state, "_saved": (path and str(path), collection.embedder.given, content)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        from brain.retrieval._collection import Collection
+
         vars(self).update(state)
         path, embedder, content = vars(self).pop("_saved")
         if path and not os.path.exists(path):
@@ -194,12 +187,13 @@ class Index(Remembered):
                 f"The index {path!r} is not here. An index in a file travels by its path:"
                 " put the file there, or use an index in memory."
             )
-        self._open(Path(path) if path else None, embedder, content)
+        self._collection = Collection(Path(path) if path else None, embedder, None, content)
 
 
 class _Search:
     """The function behind `Index.as_tool`; a class, so that it pickles."""
 
+    # On the class, so that a tool without one has no such attribute in a batch's fingerprint.
     format: Callable[[Hit], str] | None = None
 
     def __init__(self, index: Index, top_k: int, where: dict[str, Any]) -> None:
@@ -212,13 +206,14 @@ class _Search:
             query: A question, or the words to look for.
         """
         hits = self.index.search(query, self.top_k, where=self.where)
-        show = self.format or (lambda hit: f"{_origin(hit)}\n{hit.text}")
+        show = self.format or (lambda hit: f"{_citation(hit)}\n{hit.text}")
         texts = (checks.text("What format gives", show(hit)) for hit in hits)
         found = (f"[{number}] {text}" for number, text in enumerate(texts, 1))
         return "\n\n".join(found) or "No passage matches. Try other words."
 
 
-def _origin(hit: Hit) -> str:
+def _citation(hit: Hit) -> str:
+    """Where a hit is from: its source, title, heading, and page or the like."""
     about = hit.metadata
     heading = "heading_path" if "heading_path" in about else "heading"
     parts = [hit.source, *(str(about[name]) for name in ("title", heading) if about.get(name))]

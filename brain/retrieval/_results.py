@@ -1,7 +1,4 @@
-"""What a search finds.
-
-What came of adding files.
-"""
+"""What an index gives back: the hits of a search, and the report of adding files."""
 
 from __future__ import annotations
 
@@ -41,12 +38,18 @@ dataclasses.dataclass(init=False, repr=False, eq=False)(Hit)
 
 
 def may_be_fact(id: object, metadata: dict[str, Any]) -> bool:
-    """Whether it has the form of what a `SemanticMemory` keeps for one user."""
+    """Whether a document has the form in which a `SemanticMemory` keeps a user's fact.
+
+    Facts are private to their namespace, so a search of ordinary documents must leave them out.
+    """
     return "namespace" in metadata and re.fullmatch("[0-9a-f]{24}", str(id)) is not None
 
 
 def is_fact(id: object, text: str, metadata: dict[str, Any]) -> bool:
-    """Whether its id proves that it is one. That of a text which was cut or reworded cannot."""
+    """Whether a document is certainly a fact: its id is the hash of its namespace and text.
+
+    This misses a fact that was cut into passages or reworded.
+    """
     return "namespace" in metadata and id == digest(metadata["namespace"], text)
 
 

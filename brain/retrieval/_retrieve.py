@@ -1,4 +1,7 @@
-"""One retrieval inside a run, from an index or any function."""
+"""`retrieve`: one lookup in an index or any other retriever, as a recorded step of a run.
+
+A `where` filter may be what keeps tenants apart. So if it cannot be applied, nothing is searched.
+"""
 
 from __future__ import annotations
 
@@ -70,6 +73,7 @@ def retrieve(
 
 
 def _filter_for(where: Where, context: Any) -> dict[str, Any]:
+    """The filter for this run: `where` itself, or what it gives for the run's context."""
     if callable(where):
         if context is None:
             raise ConfigError(
@@ -108,7 +112,10 @@ def search_function(retriever: Any, where: Where | None = None) -> Callable[...,
 
 
 def _check_filter(where: Where, search: Any, parameter: inspect.Parameter | None) -> None:
-    """A filter may keep tenants apart, so `**kwargs`, which could ignore it, is not enough."""
+    """Raise unless the retriever has a parameter called `where`.
+
+    `**kwargs` is not enough, since such a function could ignore the filter in silence.
+    """
     if callable(where):
         function("where", where, "context")
     elif not isinstance(where, Mapping):
@@ -125,6 +132,7 @@ def _check_filter(where: Where, search: Any, parameter: inspect.Parameter | None
 
 
 def _source(hit: Any) -> dict[str, Any]:
+    """One passage, in whatever form a retriever gave it, as the dict that `retrieve` gives."""
     given = {"text": hit} if isinstance(hit, str) else hit
 
     def field(name: str) -> Any:

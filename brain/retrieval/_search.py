@@ -1,9 +1,11 @@
-"""Ranking passages: by their words, by their meaning, and fairly among documents.
+"""Matches a query to passages: the terms that both are reduced to, and the ranking.
 
-The terms under which a text is filed, and those that a query looks for, in any language.
+Passages are ranked by their words with BM25 and, if there is an embedder, by their meaning. The two
+scores are fused, and then adjusted so that one document does not take all the places.
 
-FTS5 only splits these at spaces and stems English. Terms are stored, so a change to those of
-a passage is a change of the index's format.
+Terms work in any language. FTS5 only stems English, so other languages are also indexed by
+fragments of words (character n-grams). A passage's terms are stored, so a change to `passage_terms`
+is a change of the index's format.
 """
 
 from __future__ import annotations
@@ -20,28 +22,28 @@ from brain.retrieval._embeddings import Similarities
 from brain.retrieval._stopwords import ENGLISH_SIGNS, FOREIGN_SIGNS, STOP_WORDS
 
 _POOL = 50  # candidates beyond those asked for, from each ranking
-_MANY = 10  # documents
+_MANY = 10  # documents: enough that the worst match among them is a matter of chance
 _FEW_TERMS, _MOST_TERMS = 16, 300
-_STRESS = 5  # the most times that a word counts, if the query repeats it
-_WORDS = 1.5  # the weight of words beside meaning, where a passage has all those of the query
-# What a document's best passage keeps of its score, then its second, and so on.
-_REPEATS = (1.0, 0.9, 0.75, 0.55, 0.4)
+_MOST_REPEATS = 5  # the most times that a word counts, if the query repeats it
+_WORDS_WEIGHT = 1.5  # against 1 for meaning, if the best passage has all the words of the query
+# The share of its score that a document's best passage keeps, then its second, and so on.
+_DECAY = (1.0, 0.9, 0.75, 0.55, 0.4)
 
 
 def rank(
     db: Connection, query: str, near: Similarities | None, where: Filter, top_k: int
 ) -> list[tuple[int, float]]:
-    """The best passages' keys and scores."""
-    terms, k1 = query_terms(query), _k1(query)
+    """The best passages' keys and scores. `near` is None if there is no search by meaning."""
+    terms, k1 = _query_terms(query), _k1(query)
     sought = _worth_seeking(db, list(terms))
-    again = [term for term in sought for _ in range(1, min(terms[term], _STRESS))]
+    again = [term for term in sought for _ in range(1, min(terms[term], _MOST_REPEATS))]
     match = " OR ".join(f'"{term}"' for term in sought + again[:_MOST_TERMS])
     size = min(top_k, 2**40) + _POOL
     words: dict[int, float] = {}
     meaning: dict[int, float] = {}
     documents: dict[int, int] = {}
-    # A few long documents may fill the pool. Then look again, past them.
-    for _ in range(min(top_k, len(_REPEATS))):
+    # A few long documents may fill the pool of candidates. Then search again without them.
+    for _ in range(min(top_k, len(_DECAY))):
         seen = set(documents.values())
         by_words = _by_words(db, match, k1, where, seen, size) if match else {}
         by_meaning = _by_meaning(db, near, seen, size) if near else {}
@@ -51,12 +53,12 @@ def rank(
         if max(len(by_words), len(by_meaning)) < size or len(set(documents.values())) >= top_k:
             break
     if not near or not meaning:
-        return _spread(words, documents)[:top_k]
+        return _diversified(words, documents)[:top_k]
     # Some models find all texts similar, so the worst match of many serves as the zero.
     chance = min(meaning.values()) if len({documents[key] for key in meaning}) >= _MANY else 0.0
     meaning = {key: max(near.of(key) - chance, 0.0) for key in documents}
-    weight = _WORDS * _coverage(db, list(terms), words)
-    return _spread(_fused(words, weight, meaning), documents)[:top_k]
+    weight = _WORDS_WEIGHT * _coverage(db, list(terms), words)
+    return _diversified(_fused(words, weight, meaning), documents)[:top_k]
 
 
 def _k1(query: str) -> float:
@@ -68,7 +70,7 @@ def _k1(query: str) -> float:
 
 
 def _worth_seeking(db: Connection, terms: list[str]) -> list[str]:
-    """Each term costs time on every match. So of many, keep the rarest that occur at all."""
+    """The terms to search for. Each costs time, so of many, keep the rarest that occur at all."""
     if len(terms) <= _FEW_TERMS:
         return terms
     enough = 1 if len(terms) <= _MOST_TERMS else 200
@@ -84,6 +86,7 @@ def _passages_of(documents: Collection[int]) -> str:
 def _by_words(
     db: Connection, match: str, k1: float, where: Filter, without: Collection[int], size: int
 ) -> dict[int, float]:
+    """The BM25 scores of the best `size` passages, outside the documents in `without`."""
     # The "+" stops SQLite from running the whole match again for each allowed row.
     allowed = where.allows("+words.rowid")
     if without:
@@ -96,6 +99,7 @@ def _by_words(
 def _by_meaning(
     db: Connection, near: Similarities, without: Collection[int], size: int
 ) -> dict[int, float]:
+    """The cosines of the nearest `size` passages, outside the documents in `without`."""
     skipped = {key for (key,) in db.execute(_passages_of(without))}
     keys = (key for key in near.best(size + len(skipped)) if key not in skipped)
     return {key: near.of(key) for key in islice(keys, size) if near.of(key) > 0}
@@ -106,13 +110,16 @@ def _document(db: Connection, passage: int) -> int:
 
 
 def _coverage(db: Connection, terms: list[str], words: dict[int, float]) -> float:
-    """The share of the query's terms in its best match. One chance word earns little trust."""
+    """The share of the query's terms that its best match has.
+
+    It weighs the ranking by words, since a match on one chance word deserves little trust.
+    """
     if not words:
         return 0.0
     best, terms = max(words, key=words.__getitem__), terms[:_MOST_TERMS]
     query = "SELECT count(*) FROM words(?) WHERE rowid = ?"
     found = {term for term in terms if db.execute(query, (f'"{term}"', best)).fetchone()[0]}
-    return len(found) / max(1, sum(term in found or not is_fragment(term) for term in terms))
+    return len(found) / max(1, sum(term in found or not _is_fragment(term) for term in terms))
 
 
 def _fused(words: dict[int, float], weight: float, meaning: dict[int, float]) -> dict[int, float]:
@@ -128,17 +135,17 @@ def _fused(words: dict[int, float], weight: float, meaning: dict[int, float]) ->
     }
 
 
-def _spread(scores: dict[int, float], documents: dict[int, int]) -> list[tuple[int, float]]:
+def _diversified(scores: dict[int, float], documents: dict[int, int]) -> list[tuple[int, float]]:
     """Best first, with each further passage of a document counting for less."""
     taken: Counter[int] = Counter()
     spread = []
     for key in sorted(scores, key=lambda key: (-scores[key], key)):
-        spread.append((key, scores[key] * _REPEATS[min(taken[documents[key]], len(_REPEATS) - 1)]))
+        spread.append((key, scores[key] * _DECAY[min(taken[documents[key]], len(_DECAY) - 1)]))
         taken[documents[key]] += 1
     return sorted(spread, key=lambda pair: -pair[1])
 
 
-_QUERY_END = 10_000
+_QUERY_END = 10_000  # how many characters from each end of a long query are used
 _LONGEST_WORD = 40  # a longer one is a hash or the like: its fragments mean nothing
 
 _HAN = "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
@@ -148,6 +155,7 @@ _UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Bur
 _RUN = re.compile(
     f"[{_HAN}{_KANA}]+|[{_HANGUL}]+|[{_UNSPACED}]+|[^ {_HAN}{_KANA}{_HANGUL}{_UNSPACED}]+"
 )
+# Scripts without spaces between words are indexed by pairs or triples of characters.
 _PAIRED = re.compile(f"[{_HAN}{_KANA}{_HANGUL}]")
 _IDEOGRAPH = re.compile(f"[{_HAN}]")
 _SYLLABLE = re.compile(f"[{_HANGUL}]")
@@ -157,10 +165,11 @@ _ARABIC_ARTICLE = re.compile("^(?:[وفبك]?ال|لل)(?=..)")
 
 _ASCII_WORD = re.compile("[a-z0-9]+")
 _SIGNED = re.compile(r"(?:\+\+|#)(?<=\b[A-Za-z]\+\+)|#(?<=\b[A-Za-z]#)")  # the end of c++ or C#
+# The parts of a camelCase name are indexed too.
 _HUMP = re.compile("[A-Z](?<=[a-z][A-Z])")
 _CAMEL = re.compile(r"\b\w*?[a-z][A-Z]\w*")
 _CAMEL_PART = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_BROKEN = re.compile(r"\b(\w+)-\n(\w+)")
+_BROKEN = re.compile(r"\b(\w+)-\n(\w+)")  # a word hyphenated at the end of a line
 _CAPITALS = re.compile(r"\b[A-Z]{2,}\b")
 _FUSING = re.compile("[¼-¾⅐-⅞™℠®]")  # NFKC would fuse these with the word before
 # Accents, and the vowel marks that Hebrew, Arabic and Hindi writers may leave out.
@@ -190,9 +199,13 @@ _CHARACTERS = _Characters()
 
 
 def passage_terms(text: str) -> str:
-    """The words in order, so that a phrase can match, then all else that they may be found by."""
+    """The text to index for a passage.
+
+    First come its words in order, so that a phrase can match. Then come the other forms by which it
+    may be found, such as fragments and the parts of names.
+    """
     words = _words(text)
-    extra = _signed(text)
+    extra = _names_with_signs(text)
     if _HUMP.search(text):
         extra += (part for name in _CAMEL.findall(text) for part in _CAMEL_PART.findall(name))
     if "-\n" in text:
@@ -204,25 +217,25 @@ def passage_terms(text: str) -> str:
     return " ".join([*map(_folded, words), *extra, *_variants(words, foreign)])
 
 
-def query_terms(query: str) -> Counter[str]:
+def _query_terms(query: str) -> Counter[str]:
     """The terms, or phrases, of which a passage must have at least one, and how often each came."""
     if len(query) > 2 * _QUERY_END:  # the question is at one end of a pasted text
         query = f"{query[:_QUERY_END]} {query[-_QUERY_END:]}"
     words = _words(query)
     # "WHO" and "US" are names, but "AND" and "OR" are a habit from other search boxes.
     names = set() if query.isupper() else set(_CAPITALS.findall(query)) - {"AND", "OR", "NOT"}
-    telling = [word for word in words if word not in STOP_WORDS or word.upper() in names]
-    if not telling:
+    keywords = [word for word in words if word not in STOP_WORDS or word.upper() in names]
+    if not keywords:
         plain = [_folded(word) for word in words]
         return Counter(dict.fromkeys([" ".join(plain[:32]), *plain] if plain else [], 1))
     foreignness = _foreignness(words)
-    variants = [*_variants(telling, foreignness > 0), *(() if foreignness else _stems(telling))]
-    # Different words share fragments and characters, so one that comes again stresses nothing.
+    variants = [*_variants(keywords, foreignness > 0), *(() if foreignness else _stems(keywords))]
+    # Different words share fragments and single characters, so their repeats are no emphasis.
     others = {
-        term: 1 if is_fragment(term) or len(term) == 1 else times
+        term: 1 if _is_fragment(term) or len(term) == 1 else times
         for term, times in Counter(variants).items()
     }
-    terms = Counter([*map(_folded, telling), *_signed(query)])
+    terms = Counter([*map(_folded, keywords), *_names_with_signs(query)])
     terms |= Counter(others)
     return terms
 
@@ -234,11 +247,13 @@ def _words(text: str) -> list[str]:
     return _RUN.findall(unicodedata.normalize("NFC", text).translate(_CHARACTERS))
 
 
-def _signed(text: str) -> list[str]:
+def _names_with_signs(text: str) -> list[str]:
+    """Names such as `c++` and `c#`, whose signs `_words` drops."""
     return [text[sign.start() - 1 : sign.end()].lower() for sign in _SIGNED.finditer(text)]
 
 
 def _folded(word: str) -> str:
+    """A word without its accents, and with one form for letters that people interchange."""
     if word.isascii():
         return word
     bare = _OPTIONAL_MARK.sub("", unicodedata.normalize("NFD", word))
@@ -262,11 +277,11 @@ def _variants(words: Iterable[str], foreign: bool) -> Iterator[str]:
         if word.isascii() and not foreign:
             continue
         if _PAIRED.match(word):
-            yield from _grams(word, 2)
+            yield from _ngrams(word, 2)
             # A Korean noun of one syllable comes with a particle attached.
             yield from word[0] if _SYLLABLE.match(word) else _IDEOGRAPH.findall(word)
         elif _TRIPLED.match(word):
-            yield from _grams(word, 3)
+            yield from _ngrams(word, 3)
         else:
             folded = _folded(word)
             if folded != word:
@@ -275,7 +290,7 @@ def _variants(words: Iterable[str], foreign: bool) -> Iterator[str]:
                 width = 3 if _SEMITIC.match(folded) else 4
                 stem = _ARABIC_ARTICLE.sub("", folded)
                 # The "~" keeps fragments apart from words, and from the stemmer.
-                yield from (f"{gram}~" for gram in _grams(f"_{stem}_", width))
+                yield from (f"{gram}~" for gram in _ngrams(f"_{stem}_", width))
 
 
 def _stems(words: Iterable[str]) -> Iterator[str]:
@@ -286,10 +301,10 @@ def _stems(words: Iterable[str]) -> Iterator[str]:
     for word in map(_folded, words):
         if _latin(word) and _inflects(word):
             stem = word[: min(max(4, len(word) - 2), 6)].rjust(4, "_")
-            yield " ".join(f"{gram}~" for gram in _grams(stem, 4))
+            yield " ".join(f"{gram}~" for gram in _ngrams(stem, 4))
 
 
-def is_fragment(term: str) -> bool:
+def _is_fragment(term: str) -> bool:
     return term.endswith("~")
 
 
@@ -297,5 +312,5 @@ def _inflects(word: str) -> bool:
     return 2 < len(word) <= _LONGEST_WORD and not any(map(str.isdigit, word))
 
 
-def _grams(text: str, width: int) -> Iterator[str]:
+def _ngrams(text: str, width: int) -> Iterator[str]:
     return (text[start : start + width] for start in range(len(text) - width + 1))

@@ -1,7 +1,4 @@
-"""Reading HTML: the text that a visitor reads, with its headings, tables and code.
-
-An HTML table as a grid, so that the cells after a merged one stay in their columns.
-"""
+"""Reads HTML: the text that a visitor sees, with its headings, lists, tables and code."""
 
 from __future__ import annotations
 
@@ -12,7 +9,7 @@ from html.parser import HTMLParser
 from brain.retrieval._readers import Outline, linked, ordinal, repeated, shifted, struck, tidy
 
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
-_UNSEEN = {
+_INVISIBLE = {
     "script",
     "style",
     "template",
@@ -29,7 +26,7 @@ _BLOCKS = {
     *("ul", "ol", "dl", "figure", "figcaption", "details", "summary", "form", "address", "body"),
     *("pre", "title", "caption", *_HEADINGS),
 }
-_DEEPEST = 20
+_DEEPEST = 20  # nested elements beyond this are not tracked, so that reading stays fast
 _NEW_LINE = {"br", "li", "dd"}
 _STRUCK = {"s", "strike"}
 _FORMULAS = {"mfrac": "({})/({})", "msup": "{}^({})", "msub": "{}_({})", "msubsup": "{}_({})^({})"}
@@ -43,7 +40,8 @@ _COUNTING = {"a": "lower_alpha", "A": "upper_alpha", "i": "lower_roman", "I": "u
 def read_html(text: str, outline: Outline) -> None:
     page = _Page(outline)
     text = _MARKED_SECTION.sub("<!_", text)  # a comment to a browser, but the parser may raise
-    # Past the last end of a comment or of a tag, the parser would seek one anew for each start.
+    # Escape each `<!--` and `<` that is never closed. For each of them the parser would search the
+    # rest of the text for its end, which takes quadratic time.
     end = max((found.end() for found in _COMMENT_END.finditer(text)), default=0)
     text = text[:end] + text[end:].replace("<!--", "&lt;!--")
     end = text.rfind(">") + 1
@@ -52,28 +50,30 @@ def read_html(text: str, outline: Outline) -> None:
 
 
 class _Page(HTMLParser):
+    """Gathers text until its block ends, and then adds it to the outline."""
+
     def __init__(self, outline: Outline) -> None:
         super().__init__()
         self._outline = outline
         self._text: list[str] = []
         self._block = ""  # the element that the text so far is in
-        self._unseen: list[str] = []
+        self._invisible: list[str] = []  # the open elements whose text is skipped
         self._table = _Table(outline)
         self._in_cell = False
         self._inline: list[tuple[str, int, str]] = []  # a tag, where its text starts, its address
         self._struck = 0
-        self._lists: list[tuple[str, int]] = []  # how each counts, if it does, and its next number
-        self._item = ""  # the number of a list's item, until its text comes
+        self._lists: list[tuple[str, int]] = []  # each open list's numbering style and next number
+        self._item_number = ""  # held back until the item's text comes
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag in _UNSEEN and len(self._unseen) < _DEEPEST:
-            self._unseen.append(tag)
+        if tag in _INVISIBLE and len(self._invisible) < _DEEPEST:
+            self._invisible.append(tag)
         elif tag in ("main", "article"):
-            self._unseen.clear()  # a menu that was never closed must not hide the page
-        if self._unseen:
+            self._invisible.clear()  # a menu that was never closed must not hide the page
+        if self._invisible:
             return
         given = {name: value or "" for name, value in attrs}
-        self._count(tag, given)
+        self._number_items(tag, given)
         if tag in _NEW_LINE:
             self._text.append("\n")
         elif tag in _INLINE:
@@ -98,13 +98,13 @@ class _Page(HTMLParser):
             self._boundary(tag)
 
     def handle_endtag(self, tag: str) -> None:
-        if tag in ("ol", "ul") and not self._unseen:
+        if tag in ("ol", "ul") and not self._invisible:
             del self._lists[-1:]
-            self._item = ""
-        if tag in self._unseen:
-            while self._unseen.pop() != tag:
+            self._item_number = ""
+        if tag in self._invisible:
+            while self._invisible.pop() != tag:
                 pass
-        elif self._unseen:
+        elif self._invisible:
             return
         elif tag == "table":
             self._end_table()
@@ -121,30 +121,31 @@ class _Page(HTMLParser):
             self._boundary("")
 
     def handle_data(self, data: str) -> None:
-        if self._unseen:
+        if self._invisible:
             return
         text = data if self._block == "pre" else data.replace("\n", " ")
         text = struck(text) if self._struck else text
         if text.strip():
-            text, self._item = self._item + text, ""
+            text, self._item_number = self._item_number + text, ""
         self._text.append(text)
 
     def close(self) -> None:
         super().close()
         self._end_table()
 
-    def _count(self, tag: str, given: dict[str, str]) -> None:
+    def _number_items(self, tag: str, given: dict[str, str]) -> None:
+        """Keep count of the items of ordered lists."""
         if tag in ("ol", "ul"):
             style = _COUNTING.get(given.get("type", ""), "decimal") if tag == "ol" else ""
             self._lists.append((style, _number(given.get("start"), 1)))
         elif tag == "li" and self._lists:
             style, number = self._lists.pop()
             number = _number(given.get("value"), number)
-            self._item = style and f"{ordinal(number, style)}. "
+            self._item_number = style and f"{ordinal(number, style)}. "
             self._lists.append((style, number + 1))
 
     def _end_inline(self, tag: str) -> None:
-        """Makes one piece of the element's text, written so that its meaning shows."""
+        """Rewrite the text of a link, an exponent or a formula so that its meaning shows."""
         if not self._inline or self._inline[-1][0] != tag:
             return
         _, start, address = self._inline.pop()
@@ -161,6 +162,7 @@ class _Page(HTMLParser):
         self._text[start:] = [text]
 
     def _boundary(self, tag: str) -> None:
+        """Start a new block. Inside a cell, a heading or `<pre>`, only start a new line."""
         if self._in_cell or self._block == "pre" or (self._block in _HEADINGS and tag != "p"):
             self._text.append("\n")
         else:
@@ -194,10 +196,12 @@ def _number(text: str | None, default: int) -> int:
     return int(match[1]) if match else default
 
 
-_WIDEST = 1000  # as in browsers
+_WIDEST = 1000  # the most columns that a cell may span, as in browsers
 
 
 class _Table:
+    """A table as a grid, so that the cells after a merged one stay in their columns."""
+
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
         self._rows: list[list[str]] = []
@@ -228,6 +232,7 @@ class _Table:
             self._repeat(repeated(text))
 
     def end_group(self) -> None:
+        """End a `thead`, `tbody` or `tfoot`, which no cell spans beyond."""
         self._end_row()
         self._above = {}
 
@@ -237,6 +242,7 @@ class _Table:
         self._outline.cells(self._rows, header=max(1, int(header)))
 
     def _end_row(self) -> None:
+        """Fill the rest of the row from the cells above that span into it."""
         if self._above:
             for column in range(len(self._rows[-1]), max(self._above) + 1):
                 self._repeat(self._above.get(column, (0, ""))[1])

@@ -1,4 +1,4 @@
-"""Reading mail: one message, or a mailbox of them."""
+"""Reads mail: one message or a mailbox, with its headers and body but not its attachments."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ _LONGEST_MIME_HEADER = 5_000
 
 
 def read_mail(data: bytes, outline: Outline) -> None:
-    message = _parse(_unmarked(data))
+    message = _parse(_without_bom(data))
     outline.title = _header(message, "Subject")
     _read_message(message, outline)
 
 
 def read_mailbox(data: bytes, outline: Outline) -> None:
-    messages = filter(bytes.strip, _NEXT_MESSAGE.split(b"\n".join(_unmarked(data).splitlines())))
+    messages = filter(bytes.strip, _NEXT_MESSAGE.split(b"\n".join(_without_bom(data).splitlines())))
     for number, each in enumerate(messages, 1):
         message = _parse(_ESCAPED_FROM.sub(rb"\1", each))
         outline.leave_headings()
@@ -37,8 +37,8 @@ def read_mailbox(data: bytes, outline: Outline) -> None:
         _read_message(message, outline)
 
 
-def _unmarked(data: bytes) -> bytes:
-    """An editor may have saved it with a byte order mark, which mail never has."""
+def _without_bom(data: bytes) -> bytes:
+    """The message as UTF-8, if an editor has saved it with a byte order mark."""
     marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     return tidy(decode(data)).encode() if data.startswith(marks) else data
 
@@ -52,13 +52,14 @@ def _parse(data: bytes) -> Any:
 
 
 def _mime_header(name: str, value: str) -> Any:
+    """Parse a header for the `email` package, unless it is so long that this would hang."""
     if len(value) > _LONGEST_MIME_HEADER:
         raise UnreadableError(f"its {name} header has over {_LONGEST_MIME_HEADER:,} characters")
     return email.policy.default.header_factory(name, value.replace("\0", ""))
 
 
 def _header(message: Any, name: str) -> str:
-    """As it was written: parsing it as an address or a date would lose a faulty one."""
+    """A header's decoded text. It is not parsed as an address or date, which may be faulty."""
     values = (value for key, value in message.raw_items() if key.lower() == name.lower())
     written = " ".join(", ".join(values).split())
     if not written.isascii():

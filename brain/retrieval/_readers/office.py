@@ -1,16 +1,8 @@
-"""Telling an office file's format from its content, and reading it.
+"""Reads Word, PowerPoint, Excel, OpenDocument, RTF and EPUB files, with anydoc.
 
-Word files: with their comments, headers and footers, exponents and the numbers of headings.
-
-PowerPoint files: with the number of each slide, its comments and exponents.
-
-Excel files: with the name of each sheet, the numbers of rows, and rows that a filter hides.
-
-OpenDocument files: with slides' numbers, sheets' names, comments, headers and exponents.
-
-Filling an outline from the library's document, which is alike for all formats.
-
-The ZIP archive of XML parts that most office files are, open for changes.
+anydoc converts them all to one kind of document, from which `_Content` fills the outline. But it
+passes over some things, such as comments, exponents and where a slide begins. So the function for
+each format first writes those into a copy of the file, as plain text.
 """
 
 from __future__ import annotations
@@ -81,6 +73,7 @@ def _read_package(package: _Package, format: str | None, outline: Outline) -> No
 
 
 def _read_unpacked(data: bytes, format: str | None, outline: Outline) -> None:
+    """Read RTF, or one of Office's old binary formats."""
     if format == "rtf":
         data = _RTF_SHIFT.sub(_shifted_rtf, data)
     elif not data.startswith(_OLE):
@@ -89,7 +82,7 @@ def _read_unpacked(data: bytes, format: str | None, outline: Outline) -> None:
     content = _Content(document, outline)
     if format in _OLD:
         outline.leave_out(_OLD[format])
-    if format == "xlsx":  # its name for an .xls too
+    if format == "xlsx":  # which is anydoc's name for .xls too
         content.read_sheets("", numbered=False)
     else:
         content.read()
@@ -105,11 +98,12 @@ def _shifted_rtf(match: re.Match[bytes]) -> bytes:
     return match[1] + b"{\\uc0%b}" % b"".join(b"\\u%d " % ord(each) for each in text)
 
 
-_WORD_MAIN = "word/document.xml"
+_MAIN = "word/document.xml"
 _SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 
 
 def _read_word(package: _Package, outline: Outline) -> None:
+    """Read a Word file, with its comments, headers, footers and the numbers of its headings."""
     main = package.main()
     document, margins = package.xml(main), package.related(main, "header", "footer")
     styles = {
@@ -126,16 +120,16 @@ def _read_word(package: _Package, outline: Outline) -> None:
         inherited = list(_style_chain(paragraph.find("{*}pPr/{*}pStyle"), styles))
         _number_heading(paragraph, inherited)
         if any(_attribute(each.find("{*}name"), "val").lower() == "title" for each in inherited):
-            titles.add(_word_text(paragraph))
+            titles.add(_text_of(paragraph))
     _Content(package.convert("docx"), outline).read(titles)
     # Sections often repeat a header, so those that say the same are read once.
-    for name in {_word_text(package.xml(name)): name for name in margins}.values():
+    for name in {_text_of(package.xml(name)): name for name in margins}.values():
         _Content(_as_document(package, name), outline).read()
 
 
 def _style_chain(reference: Any, styles: dict[str, Any]) -> Iterator[Any]:
     """A style, then those that it is based on."""
-    for _ in range(10):  # they may be based on each other in a ring
+    for _ in range(10):  # styles may be based on each other in a circle
         if reference is None or (style := styles.get(_attribute(reference, "val"))) is None:
             return
         yield style
@@ -143,22 +137,25 @@ def _style_chain(reference: Any, styles: dict[str, Any]) -> Iterator[Any]:
 
 
 def _spell_out_word(part: Any, styles: dict[str, Any]) -> None:
+    """Turn non-breaking hyphens, ruby text and exponents into plain text."""
     for hyphen in list(part.iter("{*}noBreakHyphen")):
         hyphen.tag, hyphen.text = _sibling_tag(hyphen, "t"), "-"
     for ruby in list(part.iter("{*}ruby")):  # text with its pronunciation above it
-        text = "".join(map(_word_text, ruby.iter("{*}rubyBase")))
+        text = "".join(map(_text_of, ruby.iter("{*}rubyBase")))
         ruby.clear()
         ruby.tag, ruby.text = _sibling_tag(ruby, "t"), text
     for run in part.iter("{*}r"):
         looks = (run, *_style_chain(run.find("{*}rPr/{*}rStyle"), styles))
         shifts = (_attribute(each.find("{*}rPr/{*}vertAlign"), "val") for each in looks)
         if (shift := next(filter(None, shifts), "")) in ("superscript", "subscript"):
-            for text in run.iterfind("{*}t"):
-                text.text = shifted(text.text or "", up=shift == "superscript")
+            _shift_run(run, up=shift == "superscript")
 
 
 def _number_heading(paragraph: Any, inherited: list[Any]) -> None:
-    """The library overlooks the list level that a style gives, and would count 1.1 as 2."""
+    """Copy the list level from a paragraph's style onto the paragraph.
+
+    anydoc overlooks a level that comes from a style, and would number 1.1 as 2.
+    """
     numberings = (style.find("{*}pPr/{*}numPr") for style in inherited)
     numbering = next((each for each in numberings if each is not None), None)
     has_level = numbering is not None and numbering.find("{*}ilvl") is not None
@@ -167,7 +164,7 @@ def _number_heading(paragraph: Any, inherited: list[Any]) -> None:
 
 
 def _place_word_comments(comments: Any, document: Any) -> None:
-    """Each becomes a paragraph after the one that it is about."""
+    """Add each comment as a paragraph after the one that it is about."""
     body = document.find("{*}body")
     places = {
         _attribute(mark, "id"): paragraph
@@ -175,10 +172,7 @@ def _place_word_comments(comments: Any, document: Any) -> None:
         for paragraph in mark.iterancestors("{*}p")
     }
     for comment in reversed(comments.findall("{*}comment")):
-        author, said = (
-            _attribute(comment, "author"),
-            " ".join(map(_word_text, comment.iter("{*}p"))),
-        )
+        author, said = _attribute(comment, "author"), " ".join(map(_text_of, comment.iter("{*}p")))
         paragraph, run, text = (body.makeelement(_sibling_tag(body, tag)) for tag in "prt")
         text.text = f"Comment by {author}: {said}" if author else f"Comment: {said}"
         text.set(_SPACE, "preserve")
@@ -196,20 +190,21 @@ def _as_document(package: _Package, name: str) -> Any:
     root.append(body)
     links = package.parts.get(_links_of(name))
     return _convert(
-        {_WORD_MAIN: _xml_bytes(root), **({_links_of(_WORD_MAIN): links} if links else {})}, "docx"
+        {_MAIN: _xml_bytes(root), **({_links_of(_MAIN): links} if links else {})}, "docx"
     )
 
 
-def _word_text(element: Any) -> str:
+def _text_of(element: Any) -> str:
     return "".join(each.text or "" for each in element.iter("{*}t")).strip()
 
 
 _SCHEMAS = "http://schemas.openxmlformats.org"
 _XMLNS = f'xmlns="{_SCHEMAS}/presentationml/2006/main" xmlns:a="{_SCHEMAS}/drawingml/2006/main"'
-_DIVIDER_ID = "brain-divider"
+_DIVIDER = "brain-divider"
 
 
 def _read_powerpoint(package: _Package, outline: Outline) -> None:
+    """Read a PowerPoint file, with its slides' numbers and its comments."""
     main = package.main()
     for name in package.related(main, "slide"):
         for part in (name, *package.related(name, "notesSlide")):
@@ -217,42 +212,39 @@ def _read_powerpoint(package: _Package, outline: Outline) -> None:
         for comments in package.related(name, "comments"):
             for comment in package.xml(comments).iter("{*}cm"):
                 said = " ".join(each.text or "" for each in comment.iter("{*}text", "{*}t"))
-                package.xml(name).find(".//{*}spTree").append(
-                    _parse_xml(_text_box(f"Comment: {said}"))
-                )
+                box = _parse_xml(_text_box(f"Comment: {said}"))
+                package.xml(name).find(".//{*}spTree").append(box)
     _divide_slides(package, main)
     _Content(package.convert("pptx"), outline).read()
 
 
 def _spell_out_slide(slide: Any) -> None:
+    """Turn exponents into plain text."""
     for run in slide.iter("{*}r"):
         if height := float(_attribute(run.find("{*}rPr"), "baseline").rstrip("%") or 0):
-            for text in run.iterfind("{*}t"):
-                text.text = shifted(text.text or "", up=height > 0)
+            _shift_run(run, up=height > 0)
 
 
 def _divide_slides(package: _Package, main: str) -> None:
-    """Shows a slide that says `_NEW_SLIDE` before each of the real ones."""
+    """Insert a slide that says `_NEW_SLIDE` before each of the real ones."""
     divider = f"<sld {_XMLNS}><cSld><spTree>{_text_box(_NEW_SLIDE)}</spTree></cSld></sld>"
-    package.parts[f"{_DIVIDER_ID}.xml"] = divider.encode()
+    package.parts[f"{_DIVIDER}.xml"] = divider.encode()
     links = package.xml(_links_of(main))
     kind = f"{_SCHEMAS}/officeDocument/2006/relationships/slide"
-    links.append(
-        links.makeelement(links[0].tag, Id=_DIVIDER_ID, Type=kind, Target=f"/{_DIVIDER_ID}.xml")
-    )
+    links.append(links.makeelement(links[0].tag, Id=_DIVIDER, Type=kind, Target=f"/{_DIVIDER}.xml"))
     for slide in package.xml(main).findall("{*}sldIdLst/{*}sldId"):
         slide.addprevious(before := deepcopy(slide))
-        before.attrib.update({key: _DIVIDER_ID for key in slide.attrib if key.endswith("}id")})
+        before.attrib.update({key: _DIVIDER for key in slide.attrib if key.endswith("}id")})
 
 
 def _text_box(text: str) -> str:
     return f"<sp {_XMLNS}><txBody><a:p><a:r><a:t>{escape(text)}</a:t></a:r></a:p></txBody></sp>"
 
 
-# Sheets may be large, so they are changed as text.
+# Sheets may be large, so they are edited with regular expressions and not parsed.
 _HIDDEN = re.compile(rb'(<(?:\w+:)?(?:row|col)\b[^<>]*?) hidden="(?:1|true)"')
 _SHEET_START = re.compile(rb'<(\w+:|)sheetData>(?=\s*<\1row [^<>]*?\br=")')
-_WITH_FIRST_ROW = (
+_MARKER_ROW = (
     rb'\g<0><\1row r="1"><\1c r="A1" t="str"><\1v>%b</\1v></\1c></\1row>' % _FIRST_ROW.encode()
 )
 _UNCOMPUTED = re.compile(
@@ -261,6 +253,10 @@ _UNCOMPUTED = re.compile(
 
 
 def _read_excel(package: _Package, outline: Outline) -> None:
+    """Read an Excel file, with its sheets' names, its rows' numbers and its hidden rows.
+
+    anydoc drops empty rows at the top, so a row that says `_FIRST_ROW` keeps the numbers right.
+    """
     main = package.main()
     if main.endswith(".bin"):  # an .xlsb, whose parts are not XML
         outline.leave_out("an .xlsb loses its rows' numbers and what is hidden; save it as .xlsx")
@@ -278,12 +274,11 @@ def _read_excel(package: _Package, outline: Outline) -> None:
             outline.leave_out("some formulas have no saved result; open it and save it again")
         if package.related(name, "comments"):
             outline.leave_out("the comments on its cells are not read")
-        package.parts[name] = _SHEET_START.sub(_WITH_FIRST_ROW, _HIDDEN.sub(rb"\1", cells), count=1)
+        package.parts[name] = _SHEET_START.sub(_MARKER_ROW, _HIDDEN.sub(rb"\1", cells), count=1)
     for name in package.related(main, "sharedStrings"):
         for run in package.xml(name).iter("{*}r"):
             if (shift := _attribute(run.find("{*}rPr/{*}vertAlign"), "val")).endswith("script"):
-                for text in run.iterfind("{*}t"):
-                    text.text = shifted(text.text or "", up=shift == "superscript")
+                _shift_run(run, up=shift == "superscript")
     _Content(package.convert("xlsx"), outline).read_sheets("".join(shown[:1]), numbered=True)
 
 
@@ -297,10 +292,11 @@ _MARGINS = [f"{{*}}{a}{b}" for a in ("header", "footer") for b in ("", "-first",
 
 
 def _read_opendocument(package: _Package, format: str, outline: Outline) -> None:
+    """Read an OpenDocument file, with the same additions as its counterpart from Office."""
     manifest = package.parts.get("META-INF/manifest.xml", b"")
     if b":encryption-data" in manifest:
         raise UnreadableError("it needs a password")
-    if b"opendocument.chart" in manifest and format != "ods":  # there, the cells have its figures
+    if b"opendocument.chart" in manifest and format != "ods":  # whose cells hold the data
         outline.leave_out("its charts are not read")
     content = package.xml("content.xml")
     styles = [package.xml("styles.xml")] if "styles.xml" in package.parts else []
@@ -320,6 +316,7 @@ def _read_opendocument(package: _Package, format: str, outline: Outline) -> None
 
 
 def _spell_out_odf(content: Any, styles: list[Any]) -> None:
+    """Turn exponents into plain text, and clear the placeholders for slide numbers."""
     positions = {
         _attribute(look.getparent(), "name"): position.split()[0]
         for part in (*styles, content)
@@ -335,7 +332,7 @@ def _spell_out_odf(content: Any, styles: list[Any]) -> None:
 
 
 def _place_odf_comments(content: Any) -> None:
-    """Each becomes a paragraph after the one that it is about, or a box on its slide."""
+    """Add each comment as a paragraph after the one that it is about, or as a box on its slide."""
     for comment in reversed(list(content.iter("{*}annotation"))):
         author = comment.findtext("{*}creator")
         box = _parse_xml(_ODF_DIVIDER)[0]
@@ -346,11 +343,11 @@ def _place_odf_comments(content: Any) -> None:
             comment.addnext(box)
         else:
             about.addnext(paragraph)
-        comment.clear(keep_tail=True)  # the library would run it into the sentence
+        comment.clear(keep_tail=True)  # or anydoc would run it into the sentence
 
 
 def _prepare_odf_sheets(content: Any, outline: Outline) -> str:
-    """Gives the name of the first that is shown."""
+    """Drop hidden sheets, show hidden rows, and mark row 1. Gives the first sheet's name."""
     hidden = {
         _attribute(look.getparent(), "name")
         for look in content.iter("{*}table-properties")
@@ -392,6 +389,8 @@ _UPRIGHT = re.compile(r"\\mathrm\{([^{}]*)\}")
 
 
 class _Content:
+    """Fills an outline from anydoc's document, which is alike for all formats."""
+
     def __init__(self, document: Any, outline: Outline) -> None:
         self._blocks, self._outline = document.blocks, outline
         self._notes = {note.id: note.blocks for note in document.notes}
@@ -399,11 +398,12 @@ class _Content:
         self._cited: list[str] = []
 
     def read(self, titles: Collection[str] = ()) -> None:
-        """`titles` are the headings that stand above all others."""
+        """Read text or slides. `titles` are the headings that stand above all others."""
         outline = self._outline
         for block in self._flat(self._blocks):
             if block.kind == "table":
-                self._table(block.table)
+                header = max(1, block.table.header_rows)
+                outline.cells(self._cells(block.table, across=True), header)
             elif (text := self._text([block])) == _NEW_SLIDE:
                 outline.leave_headings()
                 outline.place = {"slide": outline.place.get("slide", 0) + 1}
@@ -418,9 +418,9 @@ class _Content:
         self._add_notes(list(self._notes))
 
     def read_sheets(self, name: str, *, numbered: bool) -> None:
-        """The library names sheets only if there are several, so `name` is that of a single one.
+        """Read a workbook. `name` is for a single sheet, since anydoc names only several.
 
-        Rows are `numbered` if each sheet was given a `_FIRST_ROW`; else empty ones may be missing.
+        Rows can be `numbered` only if each sheet was given a `_FIRST_ROW`.
         """
         for block in self._blocks:
             if block.kind == "heading":
@@ -436,7 +436,7 @@ class _Content:
             read_table(rows, self._outline, numbered=numbered)
 
     def _flat(self, blocks: Iterable[Any]) -> Iterator[Any]:
-        """Without the quotes and frames that only hold other blocks."""
+        """The blocks, with quotes and layout tables replaced by the blocks inside them."""
         for block in blocks:
             if block.kind == "block_quote":
                 yield from self._flat(block.blocks)
@@ -447,14 +447,12 @@ class _Content:
                 yield block
 
     def _add_notes(self, ids: list[str]) -> None:
+        """Add these footnotes as paragraphs, each only once."""
         for id in ids:  # a note may cite another, which joins the list
             if id in self._notes:
                 text = self._text(self._notes.pop(id))
                 self._outline.paragraph(text and f"[^{self._numbers[id]}]: {text}")
         self._cited = []
-
-    def _table(self, table: Any) -> None:
-        self._outline.cells(self._cells(table, across=True), header=max(1, table.header_rows))
 
     def _cells(self, table: Any, *, across: bool) -> list[list[str]]:
         """A merged cell's text is repeated in each of its rows and, if `across`, its columns."""
@@ -525,7 +523,10 @@ def _formula(latex: str) -> str:
 
 
 class _Package:
-    """Tags are sought as `{*}name`, since Strict Open XML has namespaces of its own."""
+    """The ZIP archive of XML parts that most office files are, unpacked so that it can be edited.
+
+    Tags are looked up as `{*}name`, since Strict Open XML has namespaces of its own.
+    """
 
     def __init__(self, data: bytes, outline: Outline) -> None:
         self.parts: dict[str, bytes] = {}
@@ -537,7 +538,7 @@ class _Package:
                     raise UnreadableError("it needs a password")
                 if part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                     raise UnreadableError("it is packed in an unusual way; save it again")
-                with archive.open(part) as file:  # never more than it says that it has
+                with archive.open(part) as file:  # read no more than its declared size
                     self.parts[part.filename] = file.read(part.file_size + 1)
 
     def xml(self, name: str) -> Any:
@@ -566,7 +567,7 @@ class _Package:
 
 
 def _convert(parts: dict[str, bytes], format: str) -> Any:
-    """The library's document for a package of these parts."""
+    """anydoc's document for an archive of these parts."""
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         for name, part in parts.items():
             archive.writestr(name, part)
@@ -583,14 +584,21 @@ def _xml_bytes(root: Any) -> bytes:
 
 
 def _links_of(name: str) -> str:
+    """The name of the part that lists what this part refers to."""
     folder, file = posixpath.split(name)
     return posixpath.join(folder, "_rels", f"{file}.rels")
 
 
 def _attribute(element: Any, name: str) -> str:
-    """Its value in whichever namespace; empty if it, or the element, is not there."""
+    """An attribute's value in any namespace. Empty if it, or the element, is not there."""
     found = () if element is None else element.items()
     return next((value for key, value in found if key.rpartition("}")[2] == name), "")
+
+
+def _shift_run(run: Any, *, up: bool) -> None:
+    """Rewrite a run of Word, PowerPoint or Excel text as a superscript or a subscript."""
+    for text in run.iterfind("{*}t"):
+        text.text = shifted(text.text or "", up=up)
 
 
 def _sibling_tag(element: Any, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Reading PDF, page by page, with pypdf."""
+"""Reads PDF with pypdf, page by page, with its form values, comments and links."""
 
 from __future__ import annotations
 
@@ -32,10 +32,10 @@ def read_pdf(data: bytes, outline: Outline) -> None:
         pages.append((drawn, tidy("\n".join(dict.fromkeys(_annotations(page, drawn))))))
         extracted += sum(map(len, pages[-1]))  # pages may share one stream
         outline.check_size(extracted, unpacked=True)
-    words = {word.lower() for drawn, _ in pages for word in _whole_words(drawn)}
+    words = {w.lower() for drawn, _ in pages for w in _WORD.findall(_BROKEN_WORD.sub(" ", drawn))}
     for number, (drawn, notes) in enumerate(pages, 1):
         outline.place = {"page": number}
-        read_text(_BROKEN_WORD.sub(lambda match: _mended(match, words), drawn), outline)
+        read_text(_BROKEN_WORD.sub(lambda match: _rejoined(match, words), drawn), outline)
         outline.code(notes)
     if not outline.blocks():
         raise UnreadableError("it has no text; if it is a scan, run OCR on it first")
@@ -44,12 +44,11 @@ def read_pdf(data: bytes, outline: Outline) -> None:
         outline.leave_out(f"{which} no text; if scanned, run OCR on the file first")
 
 
-def _whole_words(page: str) -> list[str]:
-    return _WORD.findall(_BROKEN_WORD.sub(" ", page))
+def _rejoined(match: re.Match[str], words: set[str]) -> str:
+    """Join a word that was hyphenated at the end of a line.
 
-
-def _mended(match: re.Match[str], words: set[str]) -> str:
-    """A word that a line's end broke. The document's other words tell if the hyphen is its own."""
+    The document's other `words` tell whether the hyphen belongs to it.
+    """
     start, hyphen, end = match.groups()
     whole, compound = start + end, f"{start}-{end}"
     if hyphen == "\xad" or whole.lower() in words:
@@ -77,7 +76,7 @@ def _annotations(page: Any, drawn: str) -> Iterator[str]:
 
 
 def _string(value: Any) -> str:
-    """A ticked box has a name for its value, such as /Yes. A signature has no text."""
+    """A PDF value as text. A ticked box has a name such as /Yes, and a signature has no text."""
     if isinstance(value, import_extra("pypdf", "docs").generic.NameObject):
         return str(value[1:])
     return value.strip() if isinstance(value, str) else ""
@@ -97,6 +96,6 @@ def _drawings(owner: Any, seen: set[int]) -> Iterator[Any]:
 
 
 def _entry(dictionary: Any, name: str) -> Any:
-    """Indexing follows a reference, which `get` does not."""
+    """An entry of a PDF dictionary, or None. Indexing follows a reference, and `get` does not."""
     present = isinstance(dictionary, dict) and name in dictionary
     return dictionary[name] if present else None

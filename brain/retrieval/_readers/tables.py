@@ -1,6 +1,6 @@
-"""Reading CSV, TSV and sheets: each row is a passage in which a value has its column's name.
+"""Reads rows and records: CSV, TSV, the sheets of a workbook, JSON and JSON Lines.
 
-Reading JSON Lines and JSON: each record is a passage of `name: value` lines.
+Each row becomes a passage of `name: value` lines, so that it makes sense without the others.
 """
 
 from __future__ import annotations
@@ -28,18 +28,22 @@ def read_csv(text: str, outline: Outline) -> None:
 
 
 def read_table(rows: list[Row], outline: Outline, *, numbered: bool = True) -> None:
+    """Read rows that may have titles above the header, a header of several rows, or none.
+
+    With `numbered`, each passage gets its row's number.
+    """
     top, place = [row for _, row in rows[:TOP]], outline.place
     start = _header_position(top)
-    if start and sum(map(bool, top[start - 1])) > 1 and _continues(top[start - 1], rows[start:]):
+    if start and sum(map(bool, top[start - 1])) > 1 and _is_subheader(top[start - 1], rows[start:]):
         start -= 1
     for title in top[:start]:
         outline.paragraph(" ".join(filter(None, title)))
     rows = rows[start:]
     names = rows.pop(0)[1] if len(rows) > 1 and _may_be_header(rows[0][1]) else []
     above = names
-    while len(rows) > 1 and _continues(above, rows):
+    while len(rows) > 1 and _is_subheader(above, rows):
         above = rows.pop(0)[1]
-        names = _joined(names, above)
+        names = _joined_names(names, above)
     if len(names) == 1:  # a plain list's first line may be an item
         outline.paragraph(names[0])
     for number, row in rows:
@@ -50,7 +54,7 @@ def read_table(rows: list[Row], outline: Outline, *, numbered: bool = True) -> N
 
 
 def _regularity(top: list[Row]) -> tuple[int, int]:
-    """How many rows have the most common width, and whether the first row is split at all."""
+    """Scores a delimiter: how many rows have the commonest width, and if the first is split."""
     widths = [len(row) for _, row in top]
     split = Counter(width for width in widths if width > 1)
     if not split or (widths[0] == 1 and 2 * split.total() <= len(widths)):
@@ -59,17 +63,21 @@ def _regularity(top: list[Row]) -> tuple[int, int]:
 
 
 def _header_position(rows: list[list[str]]) -> int:
-    """Past the titles and notes that people put above a table."""
+    """The first row that is wide enough to be the header, and not a title or a note."""
     filled = [sum(map(bool, row)) for row in rows]
     widest = max(filled, default=0)
     return next((at for at, n in enumerate(filled) if n >= min(widest, max(2, widest / 2))), 0)
 
 
-def _continues(above: list[str], rows: list[Row]) -> bool:
-    """Whether the first row names the columns that share a name above, as merged cells leave it."""
+def _is_subheader(above: list[str], rows: list[Row]) -> bool:
+    """Whether the first of `rows` continues the header `above`.
+
+    The sign is a name above that is followed by empty cells, as a merged cell leaves them, while
+    this row names each of those columns.
+    """
     if len(rows) < 2 or not _may_be_header(rows[0][1]):
         return False
-    pairs = _pairs(above, rows[0][1])
+    pairs = list(zip_longest(above, rows[0][1], fillvalue=""))
     shared = [at for at, (a, b) in enumerate(pairwise(pairs), 1) if all(a) and not b[0] and b[1]]
     first = next((pair for pair in pairs if any(pair)), ("", ""))
     if all(first) and first[0] != first[1]:  # it may be a record, unless figures stand below it
@@ -78,16 +86,13 @@ def _continues(above: list[str], rows: list[Row]) -> bool:
     return bool(shared)
 
 
-def _joined(names: list[str], below: list[str]) -> list[str]:
+def _joined_names(names: list[str], below: list[str]) -> list[str]:
+    """The names from two header rows, as in `Sales / 2024`."""
     joined, group = [], ""
-    for name, part in _pairs(names, below):
+    for name, part in zip_longest(names, below, fillvalue=""):
         group = name or (group if part else "")
         joined.append(" / ".join(dict.fromkeys(filter(None, (group, part)))))
     return joined
-
-
-def _pairs(above: list[str], below: list[str]) -> list[tuple[str, str]]:
-    return list(zip_longest(above, below, fillvalue=""))
 
 
 def _may_be_header(row: list[str]) -> bool:
@@ -101,11 +106,14 @@ _BETWEEN = re.compile(r"[\s,\x1e]*")
 
 
 def read_json_lines(text: str, outline: Outline) -> None:
-    """Records may also span lines. Among them, a comment or a cut-off line is read as text."""
+    """Read JSON Lines. A record may also span several lines.
+
+    A comment or a cut-off line among the records is read as text.
+    """
     try:
-        records = list(_values(text))
+        records = list(_json_values(text))
     except (json.JSONDecodeError, TooDeepError) as error:  # cut-off lines leave brackets open
-        records = [_record(line) for line in text.split("\n")]
+        records = [_record_or_text(line) for line in text.split("\n")]
         if all(isinstance(record, str) for record in records):
             if isinstance(error, TooDeepError):
                 raise
@@ -115,7 +123,7 @@ def read_json_lines(text: str, outline: Outline) -> None:
 
 def read_json(text: str, outline: Outline) -> None:
     try:
-        _read_records(list(_values(text)), outline)
+        _read_records(list(_json_values(text)), outline)
     except json.JSONDecodeError:  # settings files have comments
         read_code(text, outline)
 
@@ -128,7 +136,7 @@ def _read_records(records: list[Any], outline: Outline) -> None:
         outline.code(tidy("\n".join(_fields(record, ""))))
 
 
-def _record(line: str) -> Any:
+def _record_or_text(line: str) -> Any:
     check_depth(line)
     try:
         return _DECODER.decode(line.rstrip(","))
@@ -136,7 +144,7 @@ def _record(line: str) -> Any:
         return line
 
 
-def _values(text: str) -> Iterator[Any]:
+def _json_values(text: str) -> Iterator[Any]:
     check_depth(text)
     at = 0
     while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
@@ -145,6 +153,7 @@ def _values(text: str) -> Iterator[Any]:
 
 
 def _fields(value: Any, name: str) -> Iterator[str]:
+    """A value as `name: value` lines, with dotted names for nested objects."""
     if isinstance(value, dict):
         for key, each in value.items():
             yield from _fields(each, f"{name}.{key}"[-100:] if name else key[:100])

@@ -1,11 +1,4 @@
-"""Reading plain text and source code.
-
-Reading Markdown: its headings, paragraphs, tables and fenced code.
-
-Reading reStructuredText: its section titles, paragraphs and definitions.
-
-Reading Jupyter notebooks: their prose, code and printed results, but no images.
-"""
+"""Reads text formats: plain text, source code, Markdown, reStructuredText and notebooks."""
 
 from __future__ import annotations
 
@@ -16,7 +9,7 @@ from typing import Any
 
 from brain._files.text import UnreadableError
 from brain._values.depth import check_depth
-from brain.retrieval._passages import LIMIT
+from brain.retrieval._passages import DEFAULT_SIZE
 from brain.retrieval._readers import Outline, tidy
 
 _BLANK_LINES = re.compile(r"\n\s*\n")
@@ -29,7 +22,7 @@ def read_text(text: str, outline: Outline) -> None:
 
 
 def read_code(text: str, outline: Outline) -> None:
-    """A definition stays in one piece if it fits, with its indentation."""
+    """Read source code. A top-level definition stays in one piece if it fits."""
     for definition in _BEFORE_TOP_LEVEL.split(text):
         outline.code(definition)
 
@@ -40,7 +33,7 @@ _UNDERLINE = re.compile(r" {0,3}(?:={2,}|-{2,})\s*")
 _FENCE = re.compile(r"[ \t]*(?:(?:[-*+]|\d+[.)]) +)?(`{3,}+(?!.*`)|~{3,})")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[-|:\s]+")
 _FRONT_MATTER = re.compile(
-    r"\s*(---|\+\+\+) *\n(?!\n+#)"  # that is a rule above a heading
+    r"\s*(---|\+\+\+) *\n(?!\n+#)"  # but not a horizontal rule above a heading
     r"((?:(?: *#.*)?\n)*+"  # comments and empty lines may come before the first setting
     r"""(?:(?:["']?[\w.-]+["']? ?[:=]|\[[\w.]+\]\n)(?s:.*?)\n)??)"""
     r"(?:\1|\.\.\.) *(?:\n|\Z)"
@@ -51,7 +44,7 @@ _NOT_A_TITLE = re.compile(r"\s*(?:[-*+>|]|\d+[.)])\s| {4}")
 
 
 def read_markdown_file(text: str, outline: Outline) -> None:
-    """A file may also open with front matter."""
+    """Read Markdown that may open with front matter, which can give it a title."""
     if matter := _FRONT_MATTER.match(text):
         if title := _FRONT_MATTER_TITLE.search(matter[2]):
             outline.title = title[1].strip().strip("\"'")
@@ -61,14 +54,15 @@ def read_markdown_file(text: str, outline: Outline) -> None:
 
 
 def read_markdown(text: str, outline: Outline) -> None:
-    held: list[str] = []
+    """Read Markdown's headings, paragraphs, tables and fenced code."""
+    block: list[str] = []
 
     def flush() -> None:
-        if len(held) > 1 and _TABLE_RULE.fullmatch(held[1]):
-            outline.table(held, header=2)
-        elif not (len(held) == 1 and _UNDERLINE.fullmatch(held[0])):
-            outline.paragraph("\n".join(held))
-        held.clear()
+        if len(block) > 1 and _TABLE_RULE.fullmatch(block[1]):
+            outline.table(block, header=2)
+        elif not (len(block) == 1 and _UNDERLINE.fullmatch(block[0])):
+            outline.paragraph("\n".join(block))
+        block.clear()
 
     lines = iter(_EMBEDDED_IMAGE.sub("", text).split("\n"))
     for line in lines:
@@ -82,31 +76,33 @@ def read_markdown(text: str, outline: Outline) -> None:
         elif heading := _HEADING.fullmatch(line):
             flush()
             outline.heading(len(heading[1]), _HEADING_END.sub("", heading[2].rstrip()))
-        elif len(held) == 1 and _UNDERLINE.fullmatch(line) and not _NOT_A_TITLE.match(held[0]):
-            outline.heading(1 if "=" in line else 2, held.pop())
+        elif len(block) == 1 and _UNDERLINE.fullmatch(line) and not _NOT_A_TITLE.match(block[0]):
+            outline.heading(1 if "=" in line else 2, block.pop())
         elif line.strip():
-            held.append(line)
+            block.append(line)
         else:
             flush()
     flush()
 
 
 def _fenced(lines: Iterator[str], fence: str) -> Iterator[str]:
+    """Take lines up to the closing fence."""
     for line in lines:
         if line.strip().startswith(fence) and not line.strip().strip(fence[0]):
             return
         yield line
 
 
-_RST_RULE = re.compile(r"([!-/:-@\[-`{-~])\1+\s*")
+_RULE = re.compile(r"([!-/:-@\[-`{-~])\1+\s*")
 _DIRECTIVE = re.compile(r"\.\. +[\w:.+-]+::")
-_MEMBER = re.compile(  # what is defined inside another definition
+_NESTED_DIRECTIVE = re.compile(  # such as a method inside a class
     r" +\.\. +(?:\w+:\w+|(?:auto)?(?:class|\w*method|attribute|property|function|data)|option)::"
 )
 _TERM = re.compile(r"(?![-*+|] |#\. |\d+[.)] |\.\. )\S.*\n +\S")
 
 
 def read_rst(text: str, outline: Outline) -> None:
+    """Read reStructuredText's section titles, paragraphs and definitions."""
     styles: list[tuple[str, bool]] = []  # a title's level is the order in which its style came
     definitions = _Definitions(outline)
     for block in _BLANK_LINES.split(text):
@@ -119,18 +115,17 @@ def read_rst(text: str, outline: Outline) -> None:
             outline.heading(styles.index(style) + 1, name)
             start += 3 if style[1] else 2
         del lines[:start]
-        if (
-            not lines
-            or (len(lines) == 1 and _RST_RULE.fullmatch(lines[0]))
-            or definitions.take(lines)
-        ):
+        if not lines or (len(lines) == 1 and _RULE.fullmatch(lines[0])) or definitions.take(lines):
             continue
         (outline.code if _indent(lines[0]) else outline.paragraph)("\n".join(lines))
     definitions.close(0)
 
 
 class _Definitions:
-    """Keeps a directive or a term with its indented body, by opening each piece of that with it."""
+    """Keeps a directive or a term together with its indented body.
+
+    If the body is cut, each piece opens with the lines that name what is being defined.
+    """
 
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
@@ -141,7 +136,7 @@ class _Definitions:
     def take(self, lines: list[str]) -> bool:
         """Whether the paragraph opens a definition or belongs to one."""
         first, text = lines[0], "\n".join(lines)
-        if _DIRECTIVE.match(first) or _MEMBER.match(first) or _TERM.match(text):
+        if _DIRECTIVE.match(first) or _NESTED_DIRECTIVE.match(first) or _TERM.match(text):
             self._flush()
             self._names.append(first)
             self._body, self._shown = ["\n".join(lines[1:])], False
@@ -169,19 +164,20 @@ def _indent(line: str) -> int:
 
 
 def _rst_title(lines: list[str]) -> tuple[str, tuple[str, bool]] | None:
-    """The title with which these lines open, its rule's character, and whether one is above."""
-    if len(lines) > 2 and _RST_RULE.fullmatch(lines[0]) and lines[2].rstrip() == lines[0].rstrip():
+    """The title that these lines open with, and its style: the rule, and if one is above too."""
+    if len(lines) > 2 and _RULE.fullmatch(lines[0]) and lines[2].rstrip() == lines[0].rstrip():
         return lines[1], (lines[0][0], True)
-    if len(lines) > 1 and _RST_RULE.fullmatch(lines[1]) and not lines[0][:1].isspace():
+    if len(lines) > 1 and _RULE.fullmatch(lines[1]) and not lines[0][:1].isspace():
         long_enough = len(lines[1].rstrip()) >= min(len(lines[0].rstrip()), 4)
         return (lines[0], (lines[1][0], False)) if long_enough else None
     return None
 
 
-_LONGEST_OUTPUT = 5 * LIMIT  # a training log would drown the notebook
+_LONGEST_OUTPUT = 5 * DEFAULT_SIZE  # a training log would drown the notebook
 
 
 def read_notebook(text: str, outline: Outline) -> None:
+    """Read a Jupyter notebook's prose, code and printed results, but not its images."""
     check_depth(text)
     notebook = json.loads(text or "null")
     if not isinstance(notebook, dict) or not notebook.keys() & {"cells", "worksheets"}:
