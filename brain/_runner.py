@@ -324,7 +324,7 @@ class Runner(DeclaredPattern, Generic[Value]):
         if record.root is not None and not record.under_runner:
             inner = record.root
             outer = Span("pattern", "", inner.task, seconds=inner.seconds, usage=inner.usage)
-            outer.entries, record.tree.entries = [inner], [outer]
+            outer._entries, record.tree._entries = [inner], [outer]
         if record.root is not None:
             record.root.name = pattern_name(self)
         record.under_runner, record.opened_by = True, self.store

@@ -131,11 +131,11 @@ def race(parent: Frame, wins: Callable[[int], bool], count: int) -> tuple[int | 
     The others are then cancelled, as they are if one raises. A resume has the same winner.
     """
     span = parent.next("choice", "race", "")
-    if span.state != DONE:
-        span.loose = True  # as every choice is
+    if span._state != DONE:
+        span._any_order = True  # as every choice is
         with Work(parent, span) as frame, Work(frame, frame.next("fork", "", "")) as fork:
-            span.value, span.ok = _Race(fork, wins, count).winner(), True
-    return replay(span), span.entries[0].entries
+            span._returned, span.ok = _Race(fork, wins, count).winner(), True
+    return replay(span), span._entries[0]._entries
 
 
 class _Race:
@@ -149,8 +149,8 @@ class _Race:
 
     def winner(self) -> int | None:
         # After a crash, those that had finished come first, in the order that they did.
-        firsts = {i: span.entries[0] for i, span in enumerate(self._spans) if span.entries}
-        ended = {i: s.start + s.seconds for i, s in firsts.items() if s.state == DONE}
+        firsts = {i: span._entries[0] for i, span in enumerate(self._spans) if span._entries}
+        ended = {i: s.start + s.seconds for i, s in firsts.items() if s._state == DONE}
         for index in sorted(ended, key=ended.__getitem__):
             self._branch(index)
         rest = [i for i in range(len(self._spans)) if i not in ended]
@@ -195,7 +195,7 @@ class _Race:
         while thread.is_alive() and (
             self._over.stopped is None
             or time.monotonic() < patience
-            or any(s.tries and s.state == RUNNING for s in self._fork.span._everything())
+            or any(s._tries and s._state == RUNNING for s in self._fork.span._everything())
         ):
             thread.join(0.01)
         self._fork.helpers = self._over  # so that the calls still in flight are in its usage

@@ -21,7 +21,6 @@ import attrs
 from brain._runtime.budget import Pause
 from brain._runtime.deliveries import (
     NO_TURNS,
-    NOTES,
     Delivery,
     attachments_at,
     delivery_at,
@@ -122,8 +121,7 @@ class CurrentRun:
     @history.setter
     def history(self, messages: Iterable[Message]) -> None:
         frame = self._frame
-        if frame.span.details:  # nothing below will read what it was given in this turn
-            frame.span._note(NOTES, {})
+        frame.span._note(delivered={})  # nothing below will read what it was given in this turn
         frame.delivery, frame.run.has_history = Delivery(messages=tuple(messages)), True
 
     @property
@@ -193,9 +191,8 @@ def marks(frame: Frame, kind: str) -> list[str]:
 def mark(frame: Frame, kind: str, text: str) -> None:
     with frame.run.lock:
         _all(frame).setdefault(kind, {})[text] = None
-        details = frame.span.details or {}
-        if [kind, text] not in (own := details.get("marks", [])):
-            frame.span.details = {**details, "marks": [*own, [kind, text]]}
+        if [kind, text] not in (own := frame.span._notes.marks):
+            frame.span._note(marks=[*own, [kind, text]])
 
 
 def _all(frame: Frame) -> dict[str, dict[str, None]]:
@@ -203,7 +200,7 @@ def _all(frame: Frame) -> dict[str, dict[str, None]]:
     if run.marks is None:
         run.marks = {}
         for span in run.record.tree._everything():
-            for kind, text in span.details.get("marks", ()) if span.details else ():
+            for kind, text in span._notes.marks:
                 run.marks.setdefault(kind, {})[text] = None
     return run.marks
 
@@ -231,17 +228,17 @@ class Bookmark:
     def __init__(self) -> None:
         if (frame := current_frame()) is None:
             raise ConfigError("A Bookmark belongs to one run. Make it inside the pattern's run().")
-        self._frame, mark, past = frame, frame.span.bookmark, frame.past
-        untouched = past and not past.reached and len(past.unreached()) == len(frame.span.entries)
+        self._frame, mark, past = frame, frame.span._bookmark, frame.past
+        untouched = past and not past.reached and len(past.unreached()) == len(frame.span._entries)
         self._is_first = untouched or not frame.counts
         self.state: Any = None
         if self._is_first and mark and _identical(mark.made_by, _made_by(frame)):
-            frame.past = Past(frame.span.entries, mark.places)
+            frame.past = Past(frame.span._entries, mark.places)
             frame.counts, frame.conversation = {**mark.counts}, mark.conversation
             frame.counted, frame.at_end = {**mark.counted}, mark.at_end
-            frame.span.bookmark, self.state = None, mark.state
+            frame.span._bookmark, self.state = None, mark.state
             ahead = set(mark.places)
-            frame.run.replayed += [e for n, e in enumerate(frame.span.entries) if n not in ahead]
+            frame.run.replayed += [e for n, e in enumerate(frame.span._entries) if n not in ahead]
 
     @property
     def next_step(self) -> str | None:
@@ -254,16 +251,16 @@ class Bookmark:
         """`state` stands for all that came before this block, which must leave it unchanged."""
         frame = self._frame
         past, conversation = frame.past or Past([], ()), frame.conversation
-        entries, reached = len(frame.span.entries), len(past.reached)
+        entries, reached = len(frame.span._entries), len(past.reached)
         counted = {**(frame.counted or {})}
         try:
             yield
         except Pause:
-            new = range(entries, len(frame.span.entries))
+            new = range(entries, len(frame.span._entries))
             places = sorted([*past.reached[reached:], *past.unreached(), *new])
             if self._is_first:
                 made_by, frame.run.record.bookmarked = _made_by(frame), True
-                frame.span.bookmark = _Mark(
+                frame.span._bookmark = _Mark(
                     made_by, state, places, frame.counts, conversation, counted, frame.at_end
                 )
             raise

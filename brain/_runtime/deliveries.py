@@ -49,23 +49,22 @@ def value_behind(frame: Frame, text: str, *, inside: bool = True) -> Any:
     below = None
     for above in reversed(frame.line()):
         is_skipped = above.span.kind == "fork" or (above is frame and not inside)
-        entries = [] if is_skipped else above.span.entries
+        entries = [] if is_skipped else above.span._entries
         end = next((n for n in reversed(range(len(entries))) if entries[n] is below), len(entries))
         for place in reversed(range(end)):
             entry = entries[place]
             results = [entry] if entry.kind == "pattern" else entry.patterns()
             # Branches may have one text for several values, and the very object tells them apart.
-            alike = [s for s in results if s.state == DONE and s.answer == text]
+            alike = [s for s in results if s._state == DONE and s.answer == text]
             for span in sorted(alike, key=lambda span: span.answer is not text):
-                if span.value.value is not None:
-                    return span.value.value
+                if span._result.value is not None:
+                    return span._result.value
         if above.given is not None and above.given.value is not None and above.given == text:
             return above.given.value
         below = above.span
     return None
 
 
-NOTES = "delivered"  # in a span's details: {key: note}
 _STEP = "of "  # how the key for what a step made begins
 _HANDING_ON = frozenset({"run", "arun", "stream", "astream", "stream_text", "ask_model", "StepLog"})
 _MOST_FUNCTIONS = 50
@@ -122,7 +121,7 @@ class Delivery:
         if self.chat is None or self.source is None:
             return
         note = {"step": self.step} if self.is_changed else {"source": self.source.key}
-        span._note_in(NOTES, self.key, note | more)
+        span._note(delivered={**span._notes.delivered, self.key: note | more})
 
 
 NO_TURNS = Delivery()
@@ -179,12 +178,14 @@ def note_question(frame: Frame, delivery: Delivery, **said: Any) -> None:
     said = said if delivery.is_changed or "answer" in said else {}
     more = {"model": delivery.model} if delivery.model else {}
     with frame.run.lock:
-        note = (asker.span.details or {}).get(NOTES, {}).get(delivery.key)
+        note = asker.span._notes.delivered.get(delivery.key)
         if note is None:
             return delivery.note(asker.span, is_question=True, **said, **more)
         if "text" in said:
             said = {} if said["text"] == note.get("text") else {"last": said["text"]}
-        return asker.span._note_in(NOTES, delivery.key, note | said)
+        return asker.span._note(
+            delivered={**asker.span._notes.delivered, delivery.key: note | said}
+        )
 
 
 def model_key(model: Any, places: Callable[[], dict[int, str]]) -> str:
@@ -260,7 +261,7 @@ def _label(above: list[Frame], target: Any, span: Span | None) -> tuple[object, 
     # It is not in the tree. Its models count, so that no two share what they were given.
     models = target._models() if hasattr(type(target), "_places") else [target] * (span is None)
     names = [model_key(model, lambda: owner.places) for model in models]
-    return [span and span.name, span and span.occurrence, names], False
+    return [span and span.name, span and span._occurrence, names], False
 
 
 def _upwards(frame: Frame) -> Iterator[Frame]:

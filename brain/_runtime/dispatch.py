@@ -87,7 +87,7 @@ def run_span(
         basis = digest(task.fields) if isinstance(task, Filled) else None
         task = str.__str__(task)
     span = parent.next("pattern", name, task, basis)
-    if span.state == DONE:
+    if span._state == DONE:
         return span
     frame = Work(parent, span)
     frame.pattern, frame.handover = pattern, handover
@@ -95,7 +95,7 @@ def run_span(
         frame.given = given
         if given.attachments:
             frame.run.has_attachments = True
-            span._note("attachments", list(given.attachments))
+            span._note(attachments=list(given.attachments))
     if scope is not None:
         _narrow(frame, scope)
     try:
@@ -122,9 +122,9 @@ def run_span(
                     raise
                 result = PatternResult.from_error(error)  # a step's refused tool call is no bug
             # A function step makes its own result. A pattern's may be a child's, or shared.
-            span.value = result if pattern is None else outcome.copy(checked_result(name, result))
+            span._result = result if pattern is None else outcome.copy(checked_result(name, result))
             if frame.delivery is not None:
-                span.value.answer = text_for(None, span.value.answer)
+                span._result.answer = text_for(None, span._result.answer)
     except Exception as error:
         if span.exception is not error:
             raise
@@ -153,13 +153,13 @@ def result_of(span: Span) -> PatternResult:
     """What a direct call of `run` gives: the result, or the exception."""
     if span.exception is not None:
         raise span.exception
-    return outcome.copy(span.value)
+    return outcome.copy(span._result)
 
 
 def _narrow(frame: Frame, scope: Scope) -> None:
     span = frame.span
     timed = any(meter.budget.seconds is not None for meter in scope.meters)
-    waited = sum(map(_waited, span.entries)) if timed else 0.0
+    waited = sum(map(_waited, span._entries)) if timed else 0.0
     for meter in scope.meters:
         meter.start(span.usage, frame.run.clock() - span.start - waited)
         if meter.budget.tool_errors is not None:
@@ -172,8 +172,7 @@ def _narrow(frame: Frame, scope: Scope) -> None:
 
 
 def _waited(span: Span) -> float:
-    own = span.details.get("waited", 0.0) if span.details else 0.0
-    return own + sum(_waited(entry) for entry in span.entries)
+    return span._notes.waited + sum(_waited(entry) for entry in span._entries)
 
 
 def checked_result(name: str, result: object) -> PatternResult:
@@ -228,9 +227,9 @@ def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternRe
     """Run the outermost pattern, by `call`, against what `record` has of it."""
     if record.final is not None:
         return record.final
-    if record.root is not None and record.root.state == DONE and record.root.exception is None:
-        record.end(record.root.value, None)  # its owner may have died just before saying so
-        return _handed_out(outcome.copy(record.root.value), record)
+    if record.root is not None and record.root._state == DONE and record.root.exception is None:
+        record.end(record.root._result, None)  # its owner may have died just before saying so
+        return _handed_out(outcome.copy(record.root._result), record)
     record.check_context()
     frame, outside = Frame.outermost(record, log_listeners()), CURRENT.get()
     try:
@@ -267,8 +266,8 @@ def _tell_of(interrupt: KeyboardInterrupt, record: Record) -> None:
 
 def _halted(frame: Frame, halt: Halt) -> PatternResult:
     root = frame.run.record.root
-    if root is not None and root.value is not None and root.state != DONE:
-        return outcome.copy(root.value)
+    if root is not None and root._result is not None and root._state != DONE:
+        return outcome.copy(root._result)
     return PatternResult(  # stopped before the pattern began, or before its end was kept
         ok=False,
         error=str(halt),

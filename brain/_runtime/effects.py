@@ -38,14 +38,14 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return resolved(fn(*args, **kwargs))  # type: ignore[no-any-return]
     name = name_of(fn)
     span = parent.next("once", name, "", digest(_fixed(args), _fixed(kwargs, keywords=True)))
-    if span.state == DONE:
+    if span._state == DONE:
         return replay(span)  # type: ignore[no-any-return]
     with Work(parent, span) as frame:
         value: Any = TO_DO if _only_reads(fn) else start_effect(frame, f"once({name})")
         if value is TO_DO:
             value = resolved(fn(*args, **kwargs))
         value = frame.run.record.storable(value, f"the value of once({name})", strict=True)
-        span.value, span.ok = snapshot(value), True
+        span._returned, span.ok = snapshot(value), True
     return value  # type: ignore[no-any-return]
 
 
@@ -71,39 +71,41 @@ def start_effect(frame: Frame, label: str, draft: Any = None) -> Any:
     That is for a person to say: after a crash between the start and the record, nobody else knows.
     """
     span = frame.span
-    if span.state == RUNNING:
+    if span._state == RUNNING:
         shown = {
             "question": f"{label} was started, but its outcome was not recorded. "
             "Find out whether it took effect: should it be tried again, or is it done?",
             "draft": draft,
             "choices": {"retry": None, "done": "text"},
         }
-        decision = ask(frame, f"outcome {span.tries}", shown, by_place=True)
+        decision = ask(frame, f"outcome {span._tries}", shown, by_place=True)
         if decision["decision"] == "done":
             if frame.past is not None:
                 frame.past.excuse()
             return decision["text"]
     # A pause inside it is its author's doing. A stop can come anywhere, so that leaves a doubt.
-    span.state, frame.safe_halts = RUNNING, Pause
-    span.tries += 1
+    span._state, frame.safe_halts = RUNNING, Pause
+    span._tries += 1
     frame.write(commit=True)
     return TO_DO
 
 
 def replay(span: Span) -> Any:
     """What a finished span gave, or raised, the first time."""
+    return snapshot(raise_recorded(span)._returned)
+
+
+def raise_recorded(span: Span) -> Span:
+    """Raise the exception that a finished span ended with. If it has none, give the span."""
     if span.exception is not None:
         raise span.exception
-    return snapshot(span.value)
+    return span
 
 
 def name_of(fn: object) -> str:
     """The name of a function, a partial or a callable object."""
     fn = getattr(fn, "func", fn) if not hasattr(fn, "__name__") else fn
     return str(getattr(fn, "__name__", type(fn).__name__))
-
-
-_UNSTORABLE = "unstorable"
 
 
 def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
@@ -116,14 +118,14 @@ def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
     if parent is None or parent.run.record.format < 2:
         return decide()
     span = parent.next("choice", name, str.__str__(subject))
-    if span.state == DONE and _UNSTORABLE not in (span.details or {}):
+    if span._state == DONE and not span._notes.unstorable:
         return replay(span)  # type: ignore[no-any-return]
-    span.state, span.loose = OPEN, True  # loose, since a callback may be added or removed
+    span._state, span._any_order = OPEN, True  # loose, since a callback may be added or removed
     with Work(parent, span) as frame:
         value = decide()
         try:
-            span.value = snapshot(frame.run.record.storable(value, name, strict=True))
+            span._returned = snapshot(frame.run.record.storable(value, name, strict=True))
         except WrongTypeError:
-            span._note(_UNSTORABLE, True)
+            span._note(unstorable=True)
         span.ok = True
     return value

@@ -46,11 +46,12 @@ class Scope:
     context: Any = None
     max_depth: int | None = None
     threads: threading.Semaphore | None = None  # one for each worker thread that may yet start
-    variant: str = ""  # tells apart the runs that a batch makes of one task
     around_model: tuple[Callable[..., Any], ...] = ()
     around_tool: tuple[Callable[..., Any], ...] = ()
     cache: Any = None  # the innermost
     batch_row: BatchRow | None = None  # likewise
+    row_number: int = 0  # these two tell apart the runs that a batch makes of one task
+    repeat: int = 0
     origin: Origin | None = None  # what a server knows of a run that it starts
 
     def narrowed(self, inner: Scope) -> Scope:
@@ -62,11 +63,12 @@ class Scope:
             self.context if inner.context is None else inner.context,
             inner.max_depth or self.max_depth,
             inner.threads or self.threads,
-            self.variant + inner.variant,
             self.around_model + inner.around_model,
             self.around_tool + inner.around_tool,
             inner.cache or self.cache,
             inner.batch_row or self.batch_row,
+            inner.row_number or self.row_number,
+            inner.repeat or self.repeat,
         )
 
     def stopped(self, in_flight: bool = False) -> Stop | None:
@@ -138,10 +140,10 @@ class Run:
 
     def replay(self, span: Span) -> None:
         """A resume has come to `span`. Finished branches count before any other goes on."""
-        if span.state == DONE:
+        if span._state == DONE:
             self.replayed.append(span)
         elif span.kind == "fork":
-            self.replayed += [b for b in span.entries if all(e.state == DONE for e in b.entries)]
+            self.replayed += [b for b in span._entries if all(e._state == DONE for e in b._entries)]
         if self.state is not None:
             self.state.now()
 
@@ -184,7 +186,7 @@ class Frame:
         self.depth: int = parent.depth
         self.thread = threading.get_ident()
         self.counts: dict[str, int] = {}
-        if span.entries and span.bookmark is None:
+        if span._entries and span._bookmark is None:
             self._recall()
         if self.thread != parent.thread and span.kind != "branch":
             self.scope = self.scope.narrowed(Scope((parent._helpers(),)))
@@ -201,10 +203,10 @@ class Frame:
         return self
 
     def _recall(self) -> None:
-        entries, self.span.bookmark = self.span.entries, None
+        entries, self.span._bookmark = self.span._entries, None
         self.past = Past(entries, range(len(entries)))
         for entry in entries:
-            self.counts[entry.name] = max(self.counts.get(entry.name, 0), entry.occurrence + 1)
+            self.counts[entry.name] = max(self.counts.get(entry.name, 0), entry._occurrence + 1)
 
     def _helpers(self) -> Meter:
         with self.run.lock:
@@ -240,7 +242,7 @@ class Frame:
     @property
     def place(self) -> str:
         """Where this is in the run. It is the same after a resume."""
-        return digest([(f.span.name, f.span.occurrence) for f in self.line() if f.in_place])
+        return digest([(f.span.name, f.span._occurrence) for f in self.line() if f.in_place])
 
     def handed_over(self) -> Any:
         """A handover is for one task. It reaches down through patterns that pass that task on."""
@@ -283,9 +285,9 @@ class Frame:
         if self.halt is not None or self.scope.stopped() is not None:
             self.check()
         span = Span(kind, name, task, time.perf_counter() - self.run.epoch)
-        span.basis, span.loose = basis, by_place or not own_thread
+        span._match_key, span._any_order = basis, by_place or not own_thread
         with self.run.lock:
-            if self.span.bookmark is not None:  # the body has made no use of it
+            if self.span._bookmark is not None:  # the body has made no use of it
                 self._recall()
             try:
                 if self.past and (resumed := self.past.resume(span, by_place, own_thread)):
@@ -294,14 +296,14 @@ class Frame:
             except Diverged as change:
                 self.halt = self.diverged(str(change))
                 raise self.halt from None
-            span.occurrence = self.counts.get(name, 0)
-            self.counts[name] = span.occurrence + 1
-            self.span.entries.append(span)
+            span._occurrence = self.counts.get(name, 0)
+            self.counts[name] = span._occurrence + 1
+            self.span._entries.append(span)
         return span
 
     def short_of_record(self, error: BaseException | None = None) -> Stop | None:
         """The stop that is due if recorded work is left that can no longer be reached."""
-        if self.span.bookmark is not None:
+        if self.span._bookmark is not None:
             self._recall()
         try:
             if self.past is not None:
@@ -324,7 +326,7 @@ class Frame:
         for meter in self.scope.meters:
             if meter.budget.key is not None:
                 self.check()
-                self.to_settle += ((meter.hold(self, call), self.span.own),)
+                self.to_settle += ((meter.hold(self, call), self.span._own_usage),)
         with self.run.lock, self.scope.shared_locks():
             self.check()
             for meter in self.scope.meters:
@@ -337,7 +339,7 @@ class Frame:
             self._spend(cost)
 
     def _spend(self, cost: Usage) -> None:
-        self.span.own += cost
+        self.span._own_usage += cost
         for meter in self.scope.meters:
             meter.spent += cost
 

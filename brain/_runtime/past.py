@@ -39,10 +39,10 @@ class Past:
     def __init__(self, entries: list[Span], places: Iterable[int]) -> None:
         self._entries = entries
         self._places = {entries[place]: place for place in places}
-        self._ordered = deque(entry for entry in self._places if not entry.loose)
+        self._ordered = deque(entry for entry in self._places if not entry._any_order)
         self._loose: dict[tuple[str, str], deque[Span]] = {}
         for entry in self._places:
-            if entry.loose:
+            if entry._any_order:
                 self._loose.setdefault(_group(entry), deque()).append(entry)
         self.reached: list[int] = []  # places, in the order that they were reached
 
@@ -66,11 +66,13 @@ class Past:
                 group.remove(entry)
                 return entry
         if by_place and own_thread:
-            if (first := next((each for each in group if each.basis != _EARLY), None)) is not None:
+            if (
+                first := next((each for each in group if each._match_key != _EARLY), None)
+            ) is not None:
                 group.remove(first)
                 return first
             if _kind(span) == "model" and self._ordered:
-                span.basis = _EARLY
+                span._match_key = _EARLY
         if head is None or not own_thread:
             return None
         if alike and not _has_work(head):  # another input, but nothing done yet to contradict
@@ -94,28 +96,36 @@ class Past:
         if self._ordered:
             how = "ends" if error is None else f"raises {clip(repr(error))}"
             raise Diverged(f"it now {how} before {_label(self._ordered[0])}")
-        for entry in (e for b in self._places if b.kind == "branch" for e in b.entries):
-            if entry.state == DONE or not entry.loose:  # else a retry has set it aside
+        for entry in (e for b in self._places if b.kind == "branch" for e in b._entries):
+            if entry._state == DONE or not entry._any_order:  # else a retry has set it aside
                 raise Diverged(f"it now ends without {_label(entry)}")
 
 
 def _continued(span: Span, earlier: Span) -> Span:
     """The earlier attempt's span is left as it is, since its result still shows it."""
-    if earlier.state == DONE and _replays(earlier, span):
+    if earlier._state == DONE and _replays(earlier, span):
         return earlier
-    span.start, span.occurrence, span.number = earlier.start, earlier.occurrence, earlier.number
-    span.entries, span.own, span.usage = [*earlier.entries], earlier.own, earlier.usage
-    span.tries, span.details, span.bookmark = earlier.tries, earlier.details, earlier.bookmark
-    span.resumed = True
-    if span.details and "state" in span.details:  # it runs again, and so makes its changes anew
-        span.details = {k: v for k, v in span.details.items() if k != "state"} or None
-    if earlier.entries or earlier.tries:  # a call that has begun goes on with or without hooks
+    span.start, span._occurrence, span.number = earlier.start, earlier._occurrence, earlier.number
+    span._entries, span._own_usage, span.usage = (
+        [*earlier._entries],
+        earlier._own_usage,
+        earlier.usage,
+    )
+    span._tries, span._bookmark, span._is_resumed = earlier._tries, earlier._bookmark, True
+    span._notes = earlier._notes
+    if earlier._notes.state:  # it runs again, and so makes its changes to the state anew
+        span._note(state=None)
+    if earlier._entries or earlier._tries:  # a call that has begun goes on with or without hooks
         span.kind = earlier.kind
-    if earlier.state != DONE:
-        span.state = earlier.state
+    if earlier._state != DONE:
+        span._state = earlier._state
     if span.kind == "human":
-        span.value = earlier.value
-    elif span.kind == "pattern" and span.basis is not None and span.basis == earlier.basis:
+        span._question = earlier._question
+    elif (
+        span.kind == "pattern"
+        and span._match_key is not None
+        and span._match_key == earlier._match_key
+    ):
         span.task = earlier.task  # the template was edited, and the work below is for the old text
     return span
 
@@ -123,7 +133,7 @@ def _continued(span: Span, earlier: Span) -> Span:
 def _replays(earlier: Span, span: Span) -> bool:
     """What branches gave is not recorded, and a question that has changed is asked again."""
     if span.kind == "human":
-        return earlier.basis == span.basis
+        return earlier._match_key == span._match_key
     return span.kind not in ("fork", "branch")
 
 
@@ -137,24 +147,24 @@ def _kind(span: Span) -> str:
 
 
 def _same_input(entry: Span, span: Span) -> bool:
-    if entry.basis is not None and span.basis is not None:
-        return entry.basis == span.basis
+    if entry._match_key is not None and span._match_key is not None:
+        return entry._match_key == span._match_key
     return entry.task == span.task
 
 
 def _has_work(span: Span) -> bool:
     if span.kind == "human":
         return False
-    if span.state != OPEN and span.kind not in ("fork", "branch", "choice"):
+    if span._state != OPEN and span.kind not in ("fork", "branch", "choice"):
         return True
-    return any(_has_work(entry) for entry in span.entries)
+    return any(_has_work(entry) for entry in span._entries)
 
 
 def _label(span: Span) -> str:
     if span.kind == "fork":
         return "a set of parallel branches"
     if span.kind == "once":
-        return f"once({span.name}) with arguments that hash to {span.basis}"
+        return f"once({span.name}) with arguments that hash to {span._match_key}"
     return f"the {span.kind} step {span.name!r} with {clip(span.task, 80)!r}"
 
 
@@ -165,10 +175,10 @@ def reopen_failures(span: Span) -> list[Span]:
     does a tool's that was put to a model, whether or not the model answered.
     """
     changed: list[Span] = []
-    last_kind = span.bookmark = None
-    for entry in reversed(span.entries):
+    last_kind = span._bookmark = None
+    for entry in reversed(span._entries):
         if entry.kind == "choice":  # the last ones led to the failure, so they are made again
-            built_on = any(map(_has_success, entry.entries))
+            built_on = any(map(_has_success, entry._entries))
             failed = last_kind is None
         else:
             last_kind = last_kind or entry.kind
@@ -176,11 +186,11 @@ def reopen_failures(span: Span) -> list[Span]:
             built_on = not failed or _has_success(entry)
         if failed:
             changed += reopen_failures(entry)
-            if entry.kind == "fork" or (entry.state == DONE and entry.kind != "branch"):
+            if entry.kind == "fork" or (entry._state == DONE and entry.kind != "branch"):
                 # If an earlier failure now goes well, the run may never come to this one.
-                entry.loose = entry.kind == "choice" or (span.kind != "run" and not built_on)
-                timed_out = (entry.details or {}).get("timed_out")  # it may have taken effect
-                entry.state, entry.exception = RUNNING if timed_out else OPEN, None
+                entry._any_order = entry.kind == "choice" or (span.kind != "run" and not built_on)
+                timed_out = entry._notes.timed_out  # it may have taken effect
+                entry._state, entry.exception = RUNNING if timed_out else OPEN, None
                 changed.append(entry)
         if built_on and span.kind != "fork":
             break
@@ -190,17 +200,17 @@ def reopen_failures(span: Span) -> list[Span]:
 def _has_success(span: Span) -> bool:
     """Whether anything at or below it worked, may have, or was put to a person."""
     worked = span.ok and span.kind != "choice"
-    own = worked or span.kind == "human" or span.state in (RUNNING, HALTED)
-    return own or any(_has_success(entry) for entry in span.entries)
+    own = worked or span.kind == "human" or span._state in (RUNNING, HALTED)
+    return own or any(_has_success(entry) for entry in span._entries)
 
 
 def _failed(span: Span) -> bool:
     if span.kind == "fork":
-        return any(_failed(branch) for branch in span.entries)
+        return any(_failed(branch) for branch in span._entries)
     if span.kind == "branch":
-        return bool(span.entries) and _failed(span.entries[-1])
-    if span.state == DONE and span.kind == "pattern" and span.value.stop_reason == "rejected":
+        return bool(span._entries) and _failed(span._entries[-1])
+    if span._state == DONE and span.kind == "pattern" and span._result.stop_reason == "rejected":
         return False
-    if span.state == DONE and span.details and "refused" in span.details:
-        return bool(span.details["refused"] != "rejected")
+    if span._state == DONE and span._notes.refused:
+        return span._notes.refused != "rejected"
     return not span.ok

@@ -71,20 +71,20 @@ def ask(
     span = parent.next("human", name, shown["question"], basis, by_place=by_place)
     if span.exception is not None:
         raise span.exception
-    if span.state == DONE:
-        return _answer(parent, shown, span.value)
+    if span._state == DONE and span._question is not None:
+        return _answer(parent, shown, span._question)
     with Work(parent, span) as frame:
-        key = digest(frame.place, basis)
+        key, question = digest(frame.place, basis), span._question or {}
         # Format 1 used that as the id, though two runs could share it.
-        if key not in record.decisions and key != (span.value or {}).get("id"):
+        if key not in record.decisions and key != question.get("id"):
             key = digest(record.id, record.birth, key)
-        if span.value is None or span.value["id"] != key:
-            span.value = record.storable({"id": key, **snapshot(shown)}, "the question")
+        if key != question.get("id"):
+            question = record.storable({"id": key, **snapshot(shown)}, "the question")
             if attachments := attachments_at(parent, every=True):
-                span.value["attachments"] = list(attachments)
+                question["attachments"] = list(attachments)
             if expires is not None:
-                span.value["expires_at"] = time.time() + expires
-        question, is_open = span.value, key not in record.decisions
+                question["expires_at"] = time.time() + expires
+        span._question, is_open = question, key not in record.decisions
         if is_open and _late(question, time.time()):
             record.decide([Decision(question, _EXPIRED)])
         elif is_open and reviewer is not None:
@@ -125,7 +125,7 @@ def _review(frame: Frame, reviewer: Reviewer, question: dict[str, Any]) -> Decis
         answer = checked(question, resolved(reviewer(snapshot(question))))
     finally:
         count(-1)
-        frame.span._note("waited", time.perf_counter() - began)
+        frame.span._note(waited=time.perf_counter() - began)
     return Decision(question, frame.run.record.storable(answer, "the decision"), "reviewer")
 
 

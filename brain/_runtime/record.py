@@ -196,7 +196,7 @@ class Record:
 
     @property
     def root(self) -> Span | None:
-        return self.tree.entries[0] if self.tree.entries else None
+        return self.tree._entries[0] if self.tree._entries else None
 
     @property
     def name(self) -> str:
@@ -210,7 +210,7 @@ class Record:
 
     @property
     def is_over(self) -> bool:
-        return self.root is not None and self.root.state == DONE
+        return self.root is not None and self.root._state == DONE
 
     def pending(self) -> list[dict[str, Any]]:
         return open_questions(self.root, self.decisions) if self.root else []

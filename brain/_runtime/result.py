@@ -203,9 +203,11 @@ _SAVED = (
 
 def _edits(span: Span) -> list[str]:
     """A line for each tool call below whose arguments a person changed."""
-    changed = span.kind == "tool" and (span.details or {}).get("arguments")
+    changed = span.kind == "tool" and span._notes.arguments
     own = [f"edited by a person: {clip(span.name)}({clip(to_text(changed))})"] if changed else []
-    return own + [line for entry in span.entries if not span._withheld for line in _edits(entry)]
+    return own + [
+        line for entry in span._entries if not span._notes.withheld for line in _edits(entry)
+    ]
 
 
 def _explain_child(child: PatternResult) -> str:
@@ -229,38 +231,38 @@ def is_rejection(error: BaseException | None) -> bool:
 
 def total(span: Span, *, deep: bool = False) -> None:
     """Sum its usage. With `deep`, also that of entries which other threads have not yet closed."""
-    for entry in span.entries if deep else ():
-        if entry.state != DONE:
+    for entry in span._entries if deep else ():
+        if entry._state != DONE:
             total(entry, deep=True)
-    span.usage = summed([span.own, *[entry.usage for entry in span.entries]])
+    span.usage = summed([span._own_usage, *[entry.usage for entry in span._entries]])
 
 
 def conclude(span: Span, result: PatternResult, run_id: str) -> None:
     """Fill in `result`, which nobody else may hold, and record it as the span's."""
     result.usage, result.trace, result.run_id = span.usage, span, run_id
-    if span.entries or result.children or result.pending:
-        result.children, result.pending = [c.value for c in span.patterns() if c.value], []
+    if span._entries or result.children or result.pending:
+        result.children, result.pending = [c._result for c in span.patterns() if c._result], []
     if not result.ok and result.stop_reason in ("error", "done"):
         # A rejection is final also through a subclass that passes on only "it failed".
-        rejected = span.state == DONE and (is_rejection(result.exception) or last_rejection(span))
+        rejected = span._state == DONE and (is_rejection(result.exception) or last_rejection(span))
         result.stop_reason = "rejected" if rejected else "error"
         if not rejected and isinstance(result.error, str):  # its author may have quoted an error
             result.error = masked(result.error)
-    if span.details and span._withheld:
+    if span._notes.withheld:
         result.children = []
-    span.value = result
+    span._result = result
     span.answer, span.ok, span.error = result.answer, result.ok, result.error
 
 
 def last_rejection(span: Span) -> Exception | None:
     """The rejection of its last child, tool call or set of parallel children, if there is one."""
     kinds = ("pattern", "tool", "around_tool") if span.kind == "choice" else ("pattern",)
-    works = (e for e in reversed(span.entries) if e.kind in kinds or e.patterns())
+    works = (e for e in reversed(span._entries) if e.kind in kinds or e.patterns())
     if (last := next(works, None)) is None:
         return None
     if isinstance(last.exception, RejectedError):
         return last.exception
-    results = [each.value for each in ([last] if last.kind == "pattern" else last.patterns())]
+    results = [each._result for each in ([last] if last.kind == "pattern" else last.patterns())]
     rejected = next((each for each in results if each and each.stop_reason == "rejected"), None)
     return rejected and PatternError(str(rejected), rejected)
 
@@ -290,11 +292,12 @@ def copy(result: PatternResult) -> PatternResult:
 
 def open_questions(span: Span, decided: Container[str]) -> list[dict[str, Any]]:
     """The questions at or below `span` that still wait for a decision."""
-    if span.state == DONE:
+    if span._state == DONE:
         return []
     if span.kind == "human":
-        return [] if span.value is None or span.value["id"] in decided else [snapshot(span.value)]
-    unfinished = [entry for entry in span.entries if entry.state != DONE]
+        question = span._question
+        return [] if question is None or question["id"] in decided else [snapshot(question)]
+    unfinished = [entry for entry in span._entries if entry._state != DONE]
     return [question for entry in unfinished for question in open_questions(entry, decided)]
 
 

@@ -17,7 +17,7 @@ from brain._values.span import Span
 
 
 class State:
-    """A span's changes are `details["state"]`: when, the pairs that were set, the keys removed."""
+    """A span's changes are in its notes: when, the pairs that were set, the keys removed."""
 
     def __init__(self, replayed: list[Span], clock: Callable[[], float]) -> None:
         self._data: dict[Any, Any] = {}
@@ -29,7 +29,7 @@ class State:
         """The dict, with the changes of all that was replayed so far."""
         with self._lock:
             spans = [s for _ in self._replayed[:] for s in self._replayed.pop()._everything()]
-            changes = [s.details["state"] for s in spans if s.details and "state" in s.details]
+            changes = [span._notes.state for span in spans if span._notes.state]
             for change in sorted(changes, key=lambda change: change[0]):
                 self._restore(*change)
         return self._data
@@ -68,4 +68,4 @@ class State:
                 del self._kept[key]
             self._changed_at |= dict.fromkeys([*removed, *(key for key, _ in pairs)], at)
         if pairs or removed:
-            span._note("state", [at, pairs, removed])
+            span._note(state=[at, pairs, removed])

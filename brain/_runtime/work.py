@@ -47,8 +47,8 @@ class Work(Frame):
             if self.helpers is not None:
                 self.stop_helpers()
             for settle, before in self.to_settle:
-                settle(self.span.own - before)
-            if raised is not None or self.halt is not None or self.span.resumed:
+                settle(self.span._own_usage - before)
+            if raised is not None or self.halt is not None or self.span._is_resumed:
                 error = _true_end(self, raised)
             if self.at_end:
                 error = _tell_of_end(self, error)
@@ -93,31 +93,31 @@ def _tell_of_end(frame: Frame, error: BaseException | None) -> BaseException | N
 
 def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
     """Settle and keep the span. Gives the exception that is to go on unwinding."""
-    span, run, state = frame.span, frame.run, frame.span.state
+    span, run, state = frame.span, frame.run, frame.span._state
     try:
         span.seconds = time.perf_counter() - run.epoch - span.start
-        if span.entries:
+        if span._entries:
             outcome.total(span, deep=frame.helpers is not None)
         else:
-            span.usage = span.own
+            span.usage = span._own_usage
         if error is None:
-            span.state = DONE
+            span._state = DONE
         else:
             error = _close_early(frame, error)
-        if run.state is not None and span.state == DONE and span.kind not in ("fork", "branch"):
+        if run.state is not None and span._state == DONE and span.kind not in ("fork", "branch"):
             run.state.keep_with(span)
         if span.kind == "pattern":
-            outcome.conclude(span, span.value, run.id)
-            if span.state != DONE:
-                _show_questions(frame, span.value)
+            outcome.conclude(span, span._result, run.id)
+            if span._state != DONE:
+                _show_questions(frame, span._result)
     except BaseException:  # Ctrl-C must not leave a span that is finished and half filled in
-        span.state, span.exception = state, None
+        span._state, span.exception = state, None
         raise
     try:
-        if span.state != DONE and _never_began(span):
-            frame.parent.span.entries.remove(span)
-        elif run.record.store is not None and (span.entries or span.kind != "branch"):
-            frame.write(commit=span.state == DONE and span.kind not in _NOTHING_TO_LOSE)
+        if span._state != DONE and _never_began(span):
+            frame.parent.span._entries.remove(span)
+        elif run.record.store is not None and (span._entries or span.kind != "branch"):
+            frame.write(commit=span._state == DONE and span.kind not in _NOTHING_TO_LOSE)
     except BaseException as unkept:
         if run.record.store is not None:  # a resume may do it again, so nobody hears of a success
             span.ok, span.answer, span.error = False, "", error_text(unkept)
@@ -126,7 +126,7 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
         raise
     finally:
         if frame.announced:
-            emit(frame, *events.closing(span), span.value if span.kind == "pattern" else None)
+            emit(frame, *events.closing(span), span._result)
     return error
 
 
@@ -136,20 +136,20 @@ def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
         mask_arguments(error)
     span.ok, span.error = False, error_text(error)
     if isinstance(error, Exception) and not isinstance(error, ConfigError):
-        span.state, span.exception = DONE, error
-    elif span.state == RUNNING and isinstance(error, frame.safe_halts):
-        span.state = HALTED
+        span._state, span.exception = DONE, error
+    elif span._state == RUNNING and isinstance(error, frame.safe_halts):
+        span._state = HALTED
     if span.kind != "pattern":
         return error
     if not isinstance(error, Halt):
-        span.value = PatternResult(ok=False, error=span.error, exception=error)
+        span._result = PatternResult(ok=False, error=span.error, exception=error)
         return error
-    span.value = _so_far(frame, error)
+    span._result = _so_far(frame, error)
     # Cancelled because its parent is unwinding, as by asyncio.gather, it has not finished.
     unwinding = error.reason == "cancelled" and frame.parent.halt is not None
     own = frame.meters + frame.parent.stops_children
     if isinstance(error, Stop) and error.meter in own and not unwinding:
-        span.state, frame.halt = DONE, None
+        span._state, frame.halt = DONE, None
         return None
     return error
 
@@ -157,8 +157,8 @@ def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
 def _so_far(frame: Frame, halt: Halt) -> PatternResult:
     """The result of a halted pattern: its progress, and that of an only child it waits on."""
     work = PatternResult() if frame.progress is None else frame.progress()
-    children = [] if frame.span._withheld else frame.span.patterns()
-    if len(children) == 1 and children[0].state != DONE and (inner := children[0].value):
+    children = [] if frame.span._notes.withheld else frame.span.patterns()
+    if len(children) == 1 and children[0]._state != DONE and (inner := children[0]._result):
         work.steps, work.iterations = inner.steps, inner.iterations
         work.metadata = {**inner.metadata, **work.metadata}
     return PatternResult(
@@ -182,8 +182,8 @@ def _show_questions(frame: Frame, result: PatternResult) -> None:
 def _never_began(span: Span) -> bool:
     """A call that a budget refused. It has no place in the trace."""
     is_call = HOOKED.get(span.kind, span.kind) in ("model", "tool")
-    is_new = span.number is None and not span.resumed
-    return is_call and is_new and span.own == NOTHING and not span.entries
+    is_new = span.number is None and not span._is_resumed
+    return is_call and is_new and span._own_usage == NOTHING and not span._entries
 
 
 def through_hooks(

@@ -6,11 +6,12 @@ The parts of a result that are plain data.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
 import attrs
 
+from brain._values.attachment import Attachment
 from brain._values.messages import History, Message, Reply
 from brain._values.plain import clip, to_plain, to_text
 from brain._values.usage import NOTHING, Usage, as_dict
@@ -31,6 +32,62 @@ def arguments_text(arguments: object) -> str:
     return json.dumps(to_plain(arguments, to_text), ensure_ascii=False, sort_keys=True)
 
 
+class Notes(NamedTuple):
+    """The facts about a span that only some spans have. Set them with `span._note(name=value)`.
+
+    A store keeps each one that is set under its name here, so a name never changes, and a value is
+    JSON data. To record one more fact about a step, add a field with a default.
+
+    They are replaced and never changed in place: a store compares them with what it last wrote.
+    """
+
+    # Of any span.
+    attachments: Sequence[Attachment] = ()  # those that came with its task
+    marks: Sequence[list[str]] = ()  # `[kind, text]` for each fact that holds for the whole run
+    state: list[Any] | None = None  # changes to the run's `state`: when, pairs set, keys removed
+    waited: float = 0.0  # seconds spent waiting for a reviewer
+    unstorable: bool = False  # what a steering function gave could not be kept
+    where: str | None = None  # a hash of a retrieval's filter
+
+    # Of a pattern.
+    withheld: bool = False  # its result must show nothing of its children's work
+    undone: Sequence[str] = ()  # the ids of the tool calls that it has undone
+    edited: Sequence[str] = ()  # an answer, and what a person changed it to
+
+    # Of a model call.
+    provider: str = ""
+    model: str = ""  # which of a list of models answered
+    queued: float = 0.0  # seconds spent waiting for its turn
+    estimated: bool = False  # it was cut short, so its usage is an estimate
+    sample: str = ""  # the key of its reply in the cache
+    cached: bool = False  # the reply came from there
+    saved: list[Any] | None = None  # what that reply had cost, as a row of `Usage`
+
+    # Of a tool call.
+    arguments: dict[str, Any] | None = None  # as a person changed them
+    because: str = ""  # why it needs approval, in the words that the person was told
+    refused: Literal["rejected", "denied"] | None = None  # by a person, or by a `permit`
+    timed_out: bool = False  # so it may yet have taken effect
+    undo: dict[str, Any] | None = None  # what undoing it needs
+    data: Any = None  # its result as plain data, for code that a model wrote
+
+    # In a conversation.
+    chat: bool = False  # it is a chat with a turn of its own
+    reader: str | None = None  # the key under which its pattern read the earlier turns
+    began: Mapping[str, int] = {}  # for each of its turns, where the conversation ended then
+    delivered: Mapping[str, dict[str, Any]] = {}  # what it was given, by the key of each `Delivery`
+    verdicts: Mapping[str, list[Any]] = {}  # whether the message passed each set of checks
+    turns: Mapping[str, list[Any]] = {}  # where each turn that it wrote is kept, and its number
+    learnt: Mapping[str, Any] = {}  # the memory that holds each lesson it kept, by the lesson's id
+
+    def that_are_set(self) -> dict[str, Any]:
+        pairs = zip(self._fields, self, NO_NOTES, strict=True)
+        return {k: v for k, v, default in pairs if v is not default and (default is None or v)}
+
+
+NO_NOTES = Notes()
+
+
 @attrs.define(eq=False, repr=False)
 class Span:
     """One piece of work in a run, and all the work below it.
@@ -45,38 +102,48 @@ class Span:
         start: When it began, in seconds of the run's working time.
         seconds: How long it took. Time spent suspended is left out.
         usage: What it cost, with everything below it.
+        exception: What it raised.
+        number: Its id in a stored run, which `Runner.fork` takes.
     """
 
     kind: str
     name: str
     task: str = ""
     start: float = 0.0
-    occurrence: int = 0  # among its parent's entries of this name
     answer: str = ""
     ok: bool = False
     error: str | None = None
     seconds: float = 0.0
     usage: Usage = NOTHING
+    exception: BaseException | None = None
+    number: int | None = None
 
-    entries: list[Span] = attrs.Factory(list)  # `children`, and the hidden kinds too
-    state: str = OPEN
-    own: Usage = NOTHING  # its cost without that of its entries
-    value: Any = None  # what a resume hands back: a result, a reply, sources, a question
-    exception: BaseException | None = None  # or raises
-    basis: str | None = None  # stands in for `task` when a resume compares the two
-    loose: bool = False  # a resume may reach it out of order, or not at all
-    tries: int = 0  # how often an effect was started
-    history: History | None = None
-    details: dict[str, Any] | None = None
-    number: int | None = None  # its id in a store
-    resumed: bool = False  # it goes on from a span of an earlier attempt
-    bookmark: Any = None  # where its body paused, for a resume in this process
+    # The rest is the record, which a resume reads.
+    _entries: list[Span] = attrs.Factory(list)  # `children`, and the hidden kinds too
+    _state: str = OPEN
+    _occurrence: int = 0  # how many of its parent's entries before it have the same name
+    _match_key: str | None = None  # a resume compares this, if there is one, in place of `task`
+    _any_order: bool = False  # a resume may reach it out of order, or not at all
+    _tries: int = 0  # how often its side effect was started
+    _own_usage: Usage = NOTHING  # its cost without that of its entries
+    _notes: Notes = NO_NOTES
+
+    # What a resume gives back in place of doing the work again. A kind uses one of these four.
+    _result: Any = None  # a pattern's `PatternResult`, which a layer above this one defines
+    _reply: Reply | None = None  # a model call's
+    _question: dict[str, Any] | None = None  # what a person was asked
+    _returned: Any = None  # by a tool, a retriever, `once` or a function that steers a pattern
+    _sent: History | None = None  # of a model call: the messages
+
+    # No store keeps these.
+    _is_resumed: bool = False  # it goes on from a span of an earlier attempt
+    _bookmark: Any = None  # where its body paused, for a resume in this process
 
     @property
     def children(self) -> list[Span]:
         """The spans directly below this one. Branches are in the order that they were given."""
         found = []
-        for entry in self.entries:
+        for entry in self._entries:
             if entry.kind in HIDDEN:
                 found.extend(entry.children)
             else:
@@ -84,41 +151,30 @@ class Span:
         return found
 
     @property
-    def _withheld(self) -> bool:
-        """Whether this pattern's result must show nothing of its children's work."""
-        return bool(self.details and self.details.get("withheld"))
-
-    @property
     def _is_tool_error(self) -> bool:
-        failed = self.kind == "tool" and self.state == DONE and not self.ok
-        return failed and (self.details or {}).get("refused") != "rejected"
+        failed = self.kind == "tool" and self._state == DONE and not self.ok
+        return failed and self._notes.refused != "rejected"
 
-    def _note(self, name: str, value: Any) -> None:
-        """Set a detail. The dict is made anew, since a store compares it with the old one."""
-        self.details = {**(self.details or {}), name: value}
-
-    def _note_in(self, name: str, key: str, value: Any) -> None:
-        """Set one item of a detail that is a dict."""
-        self._note(name, {**(self.details or {}).get(name, {}), key: value})
+    def _note(self, **facts: Any) -> None:
+        self._notes = self._notes._replace(**facts)
 
     def _add_queued(self, seconds: float) -> None:
-        """Note time that a model call spent waiting for its turn."""
-        self._note("queued", (self.details or {}).get("queued", 0) + seconds)
+        self._note(queued=self._notes.queued + seconds)
 
     @property
     def cached(self) -> bool:
         """For a model call, whether the reply came from the Runner's cache."""
-        return bool(self.details and self.details.get("cached"))
+        return self._notes.cached
 
     @property
     def messages(self) -> list[Message]:
         """For a model call, the exact messages that were sent."""
-        return self.history.messages() if self.history else []
+        return self._sent.messages() if self._sent else []
 
     @property
     def reasoning(self) -> str:
         """For a model call, what the model thought before it answered."""
-        return self.value.reasoning if isinstance(self.value, Reply) else ""
+        return self._reply.reasoning if self._reply else ""
 
     def walk(self) -> Iterator[Span]:
         """This span and all below it, each before its children."""
@@ -129,7 +185,7 @@ class Span:
         stack = [self]
         while stack:
             yield (span := stack.pop())
-            stack += reversed(span.entries)
+            stack += reversed(span._entries)
 
     def paths(self) -> Iterator[tuple[Span, tuple[str, ...]]]:
         stack: list[tuple[Span, tuple[str, ...]]] = [(self, (self.name,))]
@@ -141,10 +197,10 @@ class Span:
     def patterns(self) -> list[Span]:
         """The nearest patterns below this span, those called as tools included."""
         found = []
-        for entry in self.entries:
+        for entry in self._entries:
             if entry.kind == "pattern":
                 found.append(entry)
-            elif entry.entries:
+            elif entry._entries:
                 found.extend(entry.patterns())
         return found
 
@@ -154,12 +210,8 @@ class Span:
             "usage": as_dict(self.usage),
             "children": [child.to_dict() for child in self.children],
             **({"reasoning": self.reasoning} if self.reasoning else {}),
-            **(
-                {"attachments": to_plain(files)}
-                if (files := (self.details or {}).get("attachments"))
-                else {}
-            ),
-            **{mark: True for mark in _MARKS if self.details and self.details.get(mark)},
+            **({"attachments": to_plain(files)} if (files := self._notes.attachments) else {}),
+            **{mark: True for mark in _MARKS if getattr(self._notes, mark)},
         }
 
     @classmethod
@@ -169,8 +221,8 @@ class Span:
             **{name: data[name] for name in SHOWN},
             usage=Usage(**data["usage"]),
             entries=[cls.from_dict(child) for child in data["children"]],
-            value=Reply(data["answer"], reasoning=thought) if thought else None,
-            details={mark: True for mark in _MARKS if data.get(mark)} or None,
+            reply=Reply(data["answer"], reasoning=thought) if thought else None,
+            notes=Notes(withheld=bool(data.get("withheld")), cached=bool(data.get("cached"))),
         )
 
     def __repr__(self) -> str:

@@ -16,9 +16,6 @@ INTERRUPTED, FAILED = "interrupted", "failed"
 # How much of a turn has passed a set of checks. It is `CHANGED` if it has another answer since.
 ALL, ONLY_MESSAGE, CHANGED, NONE = "all", "message", "changed", "none"
 
-EDITED = "edited"  # in a span's details: an answer, and what a person made of it
-LEARNT = "learnt"  # in a span's details: the memory of each lesson that it kept, by the lesson's id
-WRITTEN = "turns"  # in a span's details: the place and number of each turn that it wrote, by key
 
 # What stands in for the answer of a turn that has none.
 NOTES = {

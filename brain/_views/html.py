@@ -16,7 +16,6 @@ from pathlib import Path
 
 from brain._values.attachment import Attachment, thumbnail
 from brain._values.checks import describe
-from brain._values.messages import Reply
 from brain._values.plain import clip, count
 from brain._values.span import Result, route_of
 from brain._values.usage import NOTHING, Usage
@@ -47,7 +46,7 @@ def to_html(result: Result) -> str:
 
     To fit, it first shortens long texts, then lists, and only then leaves out more rows.
     """
-    rows = outline(result) if result.trace.name or result.trace.entries else []
+    rows = outline(result) if result.trace.name or result.trace._entries else []
     most_rows, most_items, thumbnails = _MOST_ROWS, _MOST_ITEMS, _Thumbnails()
     while True:
         shown = rows_to_show(rows, most_rows)
@@ -160,7 +159,7 @@ class _Tree:
     def _row(self, row: Row) -> Iterator[Piece]:
         shows_details = row in self._causes
         # A row whose output a `Guard` has withheld starts closed.
-        opened = (shows_details or row in self._trunk) and not row.span._withheld
+        opened = (shows_details or row in self._trunk) and not row.span._notes.withheld
         css_class = ' class="bp-parent"' if row.children else ""
         yield f"<details{css_class}{' open' * (opened or row.trouble_below)}>{self._summary(row)}"
         panel = panels.panel(panels.fields_of(row, self._most_items))
@@ -228,9 +227,7 @@ def _end(row: Row) -> float:
 
 def _route(row: Row) -> str:
     """For a router's row, a label with the route that it took."""
-    own, *below = (
-        each.span.value if each.span.kind == "pattern" else None for each in (row, *row.children)
-    )
+    own, *below = (each.span._result for each in (row, *row.children))
     route = None if own is None else route_of(own, filter(None, below))
     return "" if route is None else f'<span class="bp-route">route: {line(route)}</span> '
 
@@ -244,8 +241,8 @@ def _preview(row: Row) -> str:
         return f"{clip(span.task, 50)} → {clip(span.answer)}"
     if span.kind == "retrieval":
         return span.task
-    if isinstance(span.value, Reply) and span.value.tool_calls:
-        return "calls " + ", ".join(clip(call.name) for call in span.value.tool_calls[:20])
+    if span._reply and span._reply.tool_calls:
+        return "calls " + ", ".join(clip(call.name) for call in span._reply.tool_calls[:20])
     return panels.readable(span.answer)
 
 

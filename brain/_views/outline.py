@@ -61,7 +61,7 @@ def status_of(result: Result) -> Status:
 
 def first_attachments(trace: Span) -> Sequence[Attachment]:
     """The attachments that came with the run's task."""
-    return (trace.details or {}).get("attachments", ())  # type: ignore[no-any-return]
+    return trace._notes.attachments
 
 
 def outline(result: Result) -> list[Row]:
@@ -98,8 +98,8 @@ def _find_questions(rows: list[Row], pending: list[dict[str, Any]]) -> None:
         span = row.span
         if span.kind != "human" or span.ok:
             continue
-        if isinstance(span.value, dict):
-            row.question = by_id.get(span.value.get("id"))
+        if span._question is not None:
+            row.question = by_id.get(span._question.get("id"))
         elif by_text[span.task]:
             row.question = by_text[span.task].pop()
 
@@ -113,10 +113,10 @@ def _set_status(row: Row, result: Result) -> None:
     if row.question is not None or any(child.status == "waiting" for child in row.children):
         row.status, row.cause = "waiting", row.question is not None
         return
-    if span.kind == "pattern" and span.value is not None:
-        row.status = status_of(span.value)
-    elif result.trace.value is not None:
-        row.status = "failed" if span.state == DONE else "stopped"
+    if span._result is not None:
+        row.status = status_of(span._result)
+    elif result.trace._result is not None:
+        row.status = "failed" if span._state == DONE else "stopped"
     else:  # the result was made by `from_dict`, which does not restore a span's `state`
         row.status = status_of(result) if span.error == result.error else "failed"
     # A span whose error quotes that of a child has only passed it on.

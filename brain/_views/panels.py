@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import attrs
 
 from brain._values.attachment import Attachment
-from brain._values.messages import Message, Reply, ToolCall
+from brain._values.messages import Message, ToolCall
 from brain._values.plain import count, to_text
 from brain._values.secrets import masked
 from brain._values.span import Result, Span, unknown_citations
@@ -104,24 +104,24 @@ def fields_of(row: Row, most: int) -> Iterator[Field]:
         yield from _model_fields(span, most)
     elif span.kind == "tool":
         yield _field("arguments", span.task)
-        yield from _if_any("edited to", (span.details or {}).get("arguments"))
+        yield from _if_any("edited to", span._notes.arguments)
         yield from _if_any("result", span.answer)
-        yield from attached("", span.value, most)
+        yield from attached("", span._returned, most)
     elif span.kind == "retrieval":
         yield _field("query", span.task)
-        if isinstance(span.value, list) and span.value:
-            yield from _source_fields(span.value, most)
+        if isinstance(span._returned, list) and span._returned:
+            yield from _source_fields(span._returned, most)
         elif span.ok:
             yield _field("sources", span.answer) if span.answer else _note("sources", "None found.")
     elif span.kind == "human":
-        asked = row.question or span.value or {"question": span.task}
+        asked = row.question or span._question or {"question": span.task}
         yield from question_fields(asked, waiting=row.status == "waiting", most=most)
         yield from _if_any("decision", span.answer)
     else:
         yield _field("task", span.task)
         yield from _if_any("answer", span.answer)
-        if span.kind == "pattern" and span.value is not None:
-            yield from result_fields(span.value, most)
+        if span._result is not None:
+            yield from result_fields(span._result, most)
     if row.status != "waiting":
         yield from _error_fields(row)
     if row.depth > DEEPEST:
@@ -203,16 +203,16 @@ def _model_fields(span: Span, most: int) -> Iterator[Field]:
         texts = [f"{call.name}({readable(call.arguments)})" for call in made]
         return first_and_last(texts, min(most, 50), "tool call", lambda text: [_field(key, text)])
 
-    if span.history is None:
+    if span._sent is None:
         yield _note("", "Only the prompt's last message was kept.")
         yield _field("prompt", span.task)
     else:
-        if span.history.base is not None:
+        if span._sent.base is not None:
             yield _note("earlier", "All that the call before it sent, and then:")
-        yield from first_and_last(span.history.added, most, "message", message)
+        yield from first_and_last(span._sent.added, most, "message", message)
     yield from _if_any("reasoning", span.reasoning)
     yield from _if_any("reply", span.answer)
-    if isinstance(reply := span.value, Reply):
+    if reply := span._reply:
         yield from calls("calls", reply.tool_calls)
         yield from _source_fields(reply.sources, most)
         if reply.confidence is not None:
@@ -249,8 +249,7 @@ def _source_fields(sources: Sequence[dict[str, Any]], most: int) -> Iterator[Fie
 
 def _error_fields(row: Row) -> Iterator[Field]:
     span = row.span
-    has_result = span.kind == "pattern" and span.value is not None
-    error = span.value.exception if has_result else span.exception
+    error = (span._result or span).exception
     weight = URGENT if row.cause else 1
     yield from _if_any("stopped" if row.status == "stopped" else "error", span.error, weight)
     # A traceback is shown only where the error was raised, and not on each span that it passed.

@@ -22,7 +22,7 @@ from brain._runtime.dispatch import (
     pattern_name,
     run_span,
 )
-from brain._runtime.effects import name_of
+from brain._runtime.effects import name_of, raise_recorded
 from brain._runtime.frame import Frame
 from brain._runtime.result import PatternResult
 from brain._runtime.threads import resolved
@@ -35,7 +35,7 @@ from brain._values.span import Span, Step
 from brain._values.task import with_attachments
 from brain.authoring._hints import argument_for, gives_value, is_plain
 from brain.errors import ConfigError, UnknownPatternError, WrongTypeError
-from brain.tools._call import call_tool, edited, succeeded, text_of
+from brain.tools._call import call_tool, edited, text_of
 from brain.tools._tool import Tool
 
 if TYPE_CHECKING:
@@ -231,9 +231,11 @@ class Child:
     def _run_tool(self, task: str) -> PatternResult:
         arguments = {self.target.parameters.only(): str.__str__(task)}
         span = call_tool(any_frame(), self.target, arguments, from_model=True)
-        answer, arguments = succeeded(span).answer, edited(span) or arguments
+        answer, arguments = raise_recorded(span).answer, edited(span) or arguments
         step = Step(0, "", self.target.name, arguments, answer, answer)
-        return PatternResult(text_of(span), [step], 1, value=span.value and [answer, *span.value])
+        return PatternResult(
+            text_of(span), [step], 1, value=span._returned and [answer, *span._returned]
+        )
 
     def __repr__(self) -> str:
         return f"<Child {self.name!r}>"

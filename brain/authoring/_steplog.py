@@ -24,7 +24,6 @@ from brain._values.attachment import Attachment
 from brain._values.plain import digest
 from brain._values.span import DONE, Span, Step
 from brain._values.task import as_task
-from brain._values.turn import EDITED, LEARNT, WRITTEN
 from brain.authoring._child import Child, ChildLike
 from brain.authoring._hints import argument_for
 from brain.errors import ConfigError, ModelError
@@ -85,18 +84,17 @@ class StepLog:
 
     @property
     def results(self) -> list[PatternResult]:
-        return [outcome.copy(span.value) for span, _ in self._entries()]
+        return [outcome.copy(span._result) for span, _ in self._entries()]
 
     @property
     def withheld(self) -> bool:
-        return self._span._withheld
+        return self._span._notes.withheld
 
     @withheld.setter
     def withheld(self, withheld: bool) -> None:
         # On the span, since that is what a store keeps and what `children` is filled from.
-        was_withheld = self._span._withheld
-        others = {k: v for k, v in (self._span.details or {}).items() if k != "withheld"}
-        self._span.details = {**others, "withheld": True} if withheld else others or None
+        was_withheld = self._span._notes.withheld
+        self._span._note(withheld=bool(withheld))
         if was_withheld and not withheld and _has_turns(_frame()):
             from brain.memory._moderation import release
 
@@ -110,7 +108,7 @@ class StepLog:
         if not self._from_trace:
             return self._log
         rounds = dict(self._log)
-        done = (span for span in self._span.patterns() if span.state == DONE)
+        done = (span for span in self._span.patterns() if span._state == DONE)
         return [(span, rounds.get(span)) for span in done]
 
     def run(
@@ -129,7 +127,7 @@ class StepLog:
         """
         span = self._run(child, task, handover, kwargs)
         self._log.append((span, round))
-        return outcome.copy(span.value)
+        return outcome.copy(span._result)
 
     def run_all(
         self,
@@ -152,7 +150,7 @@ class StepLog:
                 branch = _frame()
                 branch.scope = attrs.evolve(branch.scope, batch_row=row)
             finished[index] = self._run(child, task, handover[0] if handover else INHERIT, {})
-            return outcome.copy(finished[index].value)
+            return outcome.copy(finished[index]._result)
 
         try:
             return parallel_map(run_job, numbered, max_workers)
@@ -173,7 +171,7 @@ class StepLog:
         """As `run`, but a failure ends the pattern, with `answer` if there is work to keep."""
         span = self._run(child, task, handover, kwargs)
         self._log.append((span, round))
-        result = outcome.copy(span.value)
+        result = outcome.copy(span._result)
         return result if result.ok else self._end(result, answer=answer)
 
     def attempt(self, child: Child | ChildLike, task: str, /, **options: Any) -> PatternResult:
@@ -243,17 +241,17 @@ class StepLog:
         def wins(index: int) -> bool:
             child, task, *handover = listed[index]
             span = self._run(child, task, handover[0] if handover else INHERIT, {})
-            result = outcome.copy(span.value)
+            result = outcome.copy(span._result)
             if _is_rejected(result) or not result.ok or accept is None:
                 return result.ok or _is_rejected(result)
             return self.accepts(accept, result)
 
         winner, branches = race(_frame(), wins, len(listed))
-        spans = [branch.entries[0] for branch in branches if branch.entries]
-        self._log += [(span, None) for span in spans if span.state == DONE]
+        spans = [branch._entries[0] for branch in branches if branch._entries]
+        self._log += [(span, None) for span in spans if span._state == DONE]
         if winner is None:
             return None
-        result = outcome.copy(branches[winner].entries[0].value)
+        result = outcome.copy(branches[winner]._entries[0]._result)
         return result if result.ok else self._end(result)
 
     def undo(self, result: PatternResult) -> list[dict[str, Any]]:
@@ -371,7 +369,7 @@ class StepLog:
         """
         frame = self._own_frame()
         if edit is not None:
-            frame.span._note(EDITED, [answer, edit])
+            frame.span._note(edited=[answer, edit])
         if _has_turns(frame):
             from brain.memory._moderation import decide
 
@@ -499,7 +497,7 @@ class StepLog:
         steps, rows, before = [], [], 0
         withheld = self.withheld
         for index, (span, round) in enumerate(self._entries()):
-            result, usage = span.value, span.usage
+            result, usage = span._result, span.usage
             for s in () if withheld else result.steps:
                 steps.append(
                     Step(
@@ -545,7 +543,7 @@ def _has_turns(frame: Frame) -> bool:
     with run.lock:
         if run.has_turns is None:
             spans = run.record.tree._everything()
-            run.has_turns = any({WRITTEN, LEARNT} & (span.details or {}).keys() for span in spans)
+            run.has_turns = any(span._notes.turns or span._notes.learnt for span in spans)
         return run.has_turns
 
 

@@ -250,10 +250,10 @@ def show_run(run_id: str, store: Store, as_json: bool, html: Path | None) -> Non
 
 
 def _span_line(span: Span, depth: int) -> str:
-    calls = ", ".join(f"calls {call.name}" for call in getattr(span.value, "tool_calls", ()))
+    calls = ", ".join(f"calls {call.name}" for call in getattr(span._reply, "tool_calls", ()))
     outcome = (span.answer or calls) if span.ok else f"({span.error or 'unfinished'})"
     kind = "" if span.kind == "pattern" else f"{span.kind} "
-    gave = span.value if span.kind == "tool" and isinstance(span.value, list) else []
+    gave = span._returned if span.kind == "tool" and isinstance(span._returned, list) else []
     outcome = clip(outcome, 70) + "".join(f" {f!r}" for f in gave if isinstance(f, Attachment))
     return f"{'  ' * depth}{kind}{clip(span.name, 40)}  {span.seconds:.1f}s  {outcome}"
 

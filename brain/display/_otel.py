@@ -103,14 +103,14 @@ class OpenTelemetry:
         try:
             operation = _OPERATIONS.get(span.kind) or _pattern_operation(span)
             # With a list of fallback models, the span is named after the one that answered.
-            name = (span.details or {}).get("model", span.name)
+            name = span._notes.model or span.name
             ended.update_name(f"{operation} {name}")
             attributes = {"gen_ai.operation.name": operation, _NAME_ATTRIBUTES[operation]: name}
             ended.set_attributes(attributes | (_content_attributes(span) if self._content else {}))
-            if isinstance(span.value, Reply) and span.kind == "model":
-                ended.set_attributes(_reply_attributes(span.value) | _provider_attributes(span))
+            if span._reply is not None and span.kind == "model":
+                ended.set_attributes(_reply_attributes(span._reply) | _provider_attributes(span))
                 if parent is not None:
-                    parent.tool_calls[:] = span.value.tool_calls
+                    parent.tool_calls[:] = span._reply.tool_calls
             if event.result is not None:
                 ended.set_attribute("brain.stop_reason", event.result.stop_reason)
             if (kind := _error_type(span, event)) is not None:
@@ -127,7 +127,7 @@ class OpenTelemetry:
 
 
 def _provider_attributes(span: Span) -> dict[str, str]:
-    provider = (span.details or {}).get("provider", "custom")
+    provider = span._notes.provider or "custom"
     return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider)}
 
 
@@ -174,7 +174,7 @@ def _content_attributes(span: Span) -> dict[str, str]:
         return {"gen_ai.tool.call.arguments": span.task, "gen_ai.tool.call.result": span.answer}
     if span.kind == "retrieval":
         return {"gen_ai.retrieval.query.text": span.task}
-    reply = span.value if isinstance(span.value, Reply) else Reply(span.answer)
+    reply = span._reply or Reply(span.answer)
     sent = [_message(message) for message in span.messages or [Message("user", span.task)]]
     said = [{**_message(reply.message), "finish_reason": _finish_reason(reply)}]
     if reply.reasoning:

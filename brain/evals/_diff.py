@@ -147,15 +147,14 @@ def _name(span: Span | None) -> str:
 
 def _compared_fields(span: Span) -> dict[str, str]:
     """The parts of a step that count as a difference, by the labels that are shown."""
-    calls = getattr(span.value, "tool_calls", ()) if span.kind == "model" else ()
+    calls = span._reply.tool_calls if span._reply and span.kind == "model" else ()
     said = [span.answer, *(f"calls {c.name}({arguments_text(c.arguments)})" for c in calls)]
-    details = span.details or {}
     return {
         "name": _name(span) if len(span.name) < 60 else span.name,
         "system": _system_prompt(span),
         "in": span.task,
-        "attached": to_text(to_plain(details.get("attachments") or "")),
-        "edited to": to_text(details.get("arguments") or ""),
+        "attached": to_text(to_plain(span._notes.attachments or "")),
+        "edited to": to_text(span._notes.arguments or ""),
         "out": "\n".join(filter(None, said)),
         "error": "" if span.ok else span.error or "(unfinished)",
     }

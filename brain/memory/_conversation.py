@@ -42,8 +42,6 @@ from brain.models._choice import enclosing_model
 if TYPE_CHECKING:
     from brain.stores import Store
 
-READER = "reader"  # in a span's details: the key under which its pattern read the earlier turns
-
 
 class Conversation(Remembered):
     """Give it to an `Agent` or `ReActAgent` as `memory=`, and each run sees the earlier ones.
@@ -263,7 +261,7 @@ class EarlierTurns:
         for source in view.untrusted:
             mark(frame, UNTRUSTED, source)
         if frame.span.kind == "pattern" and self._sees_own_calls:
-            frame.span._note(READER, reader.key)
+            frame.span._note(reader=reader.key)
         return view  # type: ignore[no-any-return]
 
     def _fit(self, frame: Frame, view: View, most: int) -> None:

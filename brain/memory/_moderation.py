@@ -32,7 +32,6 @@ from brain._values.turn import (
     ANSWERED,
     CHANGED,
     INTERRUPTED,
-    LEARNT,
     NONE,
     NOTES,
     ONLY_MESSAGE,
@@ -48,7 +47,6 @@ Written = tuple[str, tuple[str, int]]  # a turn's key, with its storage's name a
 # Each `SemanticMemory` of this process, by the name under which spans refer to it.
 MEMORIES: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
-VERDICTS = "verdicts"  # in a span's details: whether this turn's message passed its checks
 _RECHECKED = 32  # so many of the newest turns are always looked at, in case an answer came late
 
 Passes = Callable[[str, bool], bool | None]
@@ -87,7 +85,7 @@ def decide(frame: Frame, answer: str, outcome: str, edit: str | None) -> None:
         _forget_learnt_in([frame.span, *_steps_that_gave(frame, answer)])
     if frame.holds_turns:
         turns = written_in(frame.span._everything())
-    elif outcome == "passed" and not (has_decided or (record.root and record.root.resumed)):
+    elif outcome == "passed" and not (has_decided or (record.root and record.root._is_resumed)):
         return  # nothing is held, since this is the first decision here
     else:
         written = (written_in(step._everything()) for step in _steps_that_gave(frame, answer))
@@ -166,7 +164,7 @@ def _on_interrupt(error: BaseException | None) -> None:
 def _forget_learnt_in(steps: Iterable[Span]) -> None:
     """Delete the facts that these steps, and all below them, remembered with `from_answer=True`."""
     for span in (span for step in steps for span in step._everything()):
-        for id, name in (span.details or {}).get(LEARNT, {}).items():
+        for id, name in span._notes.learnt.items():
             if (memory := MEMORIES.get(name)) is not None:
                 with using_store():
                     memory.forget(id)
@@ -176,18 +174,18 @@ def _steps_that_gave(frame: Frame, answer: str) -> Iterator[Span]:
     """The finished steps before this frame whose answer is `answer`, the latest first."""
     line = frame.line()
     for above, below in reversed(list(itertools.pairwise(line))):
-        entries = above.span.entries
+        entries = above.span._entries
         before = [] if above.span.kind == "fork" else entries[: entries.index(below.span)]
         for entry in reversed(before):
             for step in [entry] if entry.kind == "pattern" else entry.patterns():
-                if step.state == DONE and step.answer == answer:
+                if step._state == DONE and step.answer == answer:
                     yield step
-                    if not step.entries:  # plain code: look for where its own task came from
+                    if not step._entries:  # plain code: look for where its own task came from
                         answer = step.task
 
 
 def _holders_above(frame: Frame) -> list[Frame]:
-    return [above for above in frame.line()[:-1] if above.holds_turns or above.span._withheld]
+    return [above for above in frame.line()[:-1] if above.holds_turns or above.span._notes.withheld]
 
 
 def _holder(frame: Frame) -> str:
@@ -231,7 +229,8 @@ def screen(frame: Frame, name: str, passes: Passes) -> Callable[[bool], None]:
         timeline.update({k: functools.partial(_screened, key, v) for k, v in known.items()})
     frame.delivery = attrs.evolve(here, screens=(*here.screens, (key, here)))
     screened_to = timeline.newest.number if timeline.newest and known == verdicts else 0
-    return lambda passed: frame.span._note_in(VERDICTS, key, [passed, screened_to])
+    span = frame.span
+    return lambda passed: span._note(verdicts={**span._notes.verdicts, key: [passed, screened_to]})
 
 
 def _screen_turn(

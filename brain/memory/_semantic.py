@@ -14,7 +14,6 @@ from brain._runtime.frame import current_frame
 from brain._values import checks
 from brain._values.plain import digest
 from brain._values.recipe import Remembered
-from brain._values.turn import LEARNT
 from brain.errors import ConfigError, WrongTypeError
 from brain.memory._moderation import MEMORIES
 from brain.memory._storage import Owner, owner_name
@@ -86,7 +85,7 @@ class SemanticMemory(Remembered):
             index.add(text, id=id, metadata=within)
         if from_answer and (frame := current_frame()) and hasattr(self._index, "delete"):
             with frame.run.lock:
-                frame.span._note_in(LEARNT, id, self._register())
+                frame.span._note(learnt={**frame.span._notes.learnt, id: self._register()})
                 frame.run.has_turns = True
         return id
 

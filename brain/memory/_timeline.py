@@ -37,14 +37,12 @@ from brain._values.turn import (
     NONE,
     NOTES,
     WAITING,
-    WRITTEN,
     KeptTurn,
     Version,
 )
 from brain.errors import ConfigError, WrongTypeError
 from brain.memory._storage import FIRST_DRAFT, NO_END, Change, Links, Turns, seen_from
 
-_BEGAN = "began"  # in a span's details: where the timeline of each of its turns ended
 _OLD_SUMMARY = "summary"  # the key of the one summary in a conversation of format 2
 
 KEPT = "kept"  # a stored run has {KEPT: the key of its last turn} in place of its history
@@ -83,7 +81,7 @@ class Timeline:
                 from brain.stores._old_formats import move_old_summary
 
                 self.update(move_old_summary(old))
-            began = (frame.span.details or {}).get(_BEGAN, {}) if frame else {}
+            began = frame.span._notes.began if frame else {}
             self._below = min(
                 began.get(turn, NO_END), found[before].number if before in found else NO_END
             )
@@ -94,7 +92,7 @@ class Timeline:
         end = self.newest.number + 1 if self.newest else 0
         self._below = min(self._below, end)
         if frame is not None and before:
-            frame.span._note_in(_BEGAN, turn, end)
+            frame.span._note(began={**frame.span._notes.began, turn: end})
 
     def newest_first(self) -> Iterator[KeptTurn]:
         """The turns, read lazily, so iterate inside `using_store`."""
@@ -123,7 +121,7 @@ class Timeline:
         if frame is not None and turn is not None:
             span = next((f for f in frame.line()[::-1] if f.span.kind != "branch"), frame).span
             with frame.run.lock:
-                span._note_in(WRITTEN, key, [self.turns.name, turn.number])
+                span._note(turns={**span._notes.turns, key: [self.turns.name, turn.number]})
                 frame.run.has_turns = True
 
     def _isolate_batch_row(self, frame: Frame, batch: str) -> None:
@@ -188,7 +186,7 @@ def add_if_absent(turn: KeptTurn) -> Change:
 
 def written_in(spans: Iterable[Span]) -> list[tuple[str, Any]]:
     """The turns that these spans wrote, each as `(key, [name of its storage, number])`."""
-    return [each for span in spans for each in (span.details or {}).get(WRITTEN, {}).items()]
+    return [each for span in spans for each in span._notes.turns.items()]
 
 
 def batch_at(frame: Frame) -> str | None:
@@ -203,7 +201,9 @@ def _spans_of_row(frame: Frame) -> Iterator[Span]:
     for above, below in itertools.zip_longest(line, line[1:]):
         yield above.span
         if below is None or below.scope.batch_row == above.scope.batch_row:
-            beside = (entry for entry in above.span.entries if not below or entry is not below.span)
+            beside = (
+                entry for entry in above.span._entries if not below or entry is not below.span
+            )
             yield from itertools.chain.from_iterable(entry._everything() for entry in beside)
 
 
@@ -239,7 +239,7 @@ def save_in_history(frame: Frame, timeline: Timeline, turn: KeptTurn, sent: Mess
         bare = attrs.evolve(turn, messages=question, work={})
         keyed[key_of(question)] = turn if is_personal and turn.ended != FAILED else bare
     # A late answer also replaces what this run saved while it was waiting.
-    if is_personal and frame.span.resumed and turn.ended != FAILED:
+    if is_personal and frame.span._is_resumed and turn.ended != FAILED:
         earlier = (question, (*question, Message("assistant", NOTES[WAITING])))
         found = timeline.get(map(key_of, earlier)).values()
         keyed |= {each.key: turn for each in found if each.run == record.name}

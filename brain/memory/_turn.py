@@ -17,7 +17,6 @@ import attrs
 
 from brain._runtime.budget import Pause
 from brain._runtime.current import UNTRUSTED, mark, marks
-from brain._runtime.deliveries import NOTES as DELIVERED
 from brain._runtime.deliveries import Delivery, attachments_at, delivery_at, elsewhere
 from brain._runtime.frame import Frame
 from brain._runtime.record import OwnerError
@@ -29,7 +28,6 @@ from brain._values.span import DONE, Span
 from brain._values.task import Prompt
 from brain._values.turn import (
     ANSWERED,
-    EDITED,
     FAILED,
     INTERRUPTED,
     NOTES,
@@ -40,14 +38,13 @@ from brain._values.turn import (
 )
 from brain.errors import ConfigError
 from brain.memory._conversation import (
-    READER,
     Conversation,
     EarlierTurns,
     Readers,
     add_turn,
     running,
 )
-from brain.memory._moderation import VERDICTS, hold, screen
+from brain.memory._moderation import hold, screen
 from brain.memory._storage import (
     UNNAMED,
     InMemoryTurns,
@@ -67,7 +64,6 @@ from brain.memory._timeline import (
 )
 from brain.memory._visibility import SUMMARISE, Limit
 
-_IS_CHAT = "chat"  # in a span's details: the span is a chat with a turn of its own
 _LONGEST_RESULT = 2000  # characters that an interrupted turn keeps of one tool call
 _MOST_CALLS = 50
 _HIDDEN = Version("")
@@ -149,7 +145,7 @@ class Turn:
         if record.is_before_owners:  # an old run showed every step the same messages
             frame.delivery = Delivery(messages=tuple(self.earlier.messages))
             return self
-        frame.span._note(_IS_CHAT, True)
+        frame.span._note(chat=True)
         if history is not None and history is record.kwargs.get("history"):
             # A subclass may have redacted the message. The caller's history has it as it was sent.
             is_changed = task is not frame.handed if frame.handed else task != frame.span.task
@@ -215,7 +211,7 @@ class Turn:
 
     def _keep_unfinished(self, error: BaseException | None) -> None:
         """Called as the pattern ends. If it gave no answer, save the turn with a note of why."""
-        result = running().span.value
+        result = running().span._result
         if isinstance(error, Pause):
             self._end(WAITING)
         elif self._has_ended or isinstance(error, ConfigError):
@@ -265,7 +261,7 @@ def _check_history_is_for(frame: Frame, history: Any) -> None:
     record, task = frame.run.record, frame.span.task
     if history is not record.kwargs.get("history") or record.is_before_owners:
         return
-    before = (entry for above in frame.line() for entry in above.span.entries)
+    before = (entry for above in frame.line() for entry in above.span._entries)
     steps = (entry for entry in before if entry.kind == "pattern" and entry.ok)
     if record.task not in task or any(step.answer == task for step in steps):
         raise ConfigError(
@@ -288,7 +284,8 @@ def _versions_in(chat: Span, question: Message, answer: str) -> Versions:
     drafting: set[Span] = set()  # holders below which a model or a tool has been called
     had_whole: set[str] = set()  # keys for a model and a text that it got unchanged
     as_sent = Version(question.text, question.attachments)
-    edits = dict(d[EDITED] for s in _spans_of_turn(chat, chat) if EDITED in (d := s.details or {}))
+    edits: dict[Any, str]
+    edits = {e[0]: e[1] for span in _spans_of_turn(chat, chat) if (e := span._notes.edited)}
 
     def keep(key: str, version: Version | None, branch: Span | None) -> None:
         is_new_branch = branch not in branches.setdefault(key, set())
@@ -312,15 +309,15 @@ def _versions_in(chat: Span, question: Message, answer: str) -> Versions:
         failed, and `holders` are the patterns above it that withhold their children's work.
         """
         branch = span if span.kind == "branch" else branch
-        ok, details = ok and (span.ok or span.kind != "pattern"), span.details or {}
-        for key, note in details.get(DELIVERED, {}).items():
+        ok = ok and (span.ok or span.kind != "pattern")
+        for key, note in span._notes.delivered.items():
             if note.get("source", "") not in given:  # the tree was changed while the run waited
                 continue
             own = (note.get("answer") if "is_question" in note else span.answer) if ok else None
             version = _version(span, note, given, edits.get(own, own), answer)
-            if "source" not in note and any(h.state == DONE or h in drafting for h in holders):
+            if "source" not in note and any(h._state == DONE or h in drafting for h in holders):
                 version = _HIDDEN  # the text may quote a draft that was withheld
-            elif version is None and VERDICTS in details and span.answer != answer:
+            elif version is None and span._notes.verdicts and span.answer != answer:
                 # Part of the turn's answer was made outside these checks, and might not pass them.
                 version = Version(question.text, question.attachments, own)
             given = {**given, key: version}
@@ -333,9 +330,16 @@ def _versions_in(chat: Span, question: Message, answer: str) -> Versions:
         if span.kind in ("model", "tool"):
             drafting.update(holders)
         for entry in _entries_in_turn(span, chat):
-            visit(entry, given, texts, branch, ok, [*holders, span] if span._withheld else holders)
+            visit(
+                entry,
+                given,
+                texts,
+                branch,
+                ok,
+                [*holders, span] if span._notes.withheld else holders,
+            )
 
-    for entry in chat.entries:
+    for entry in chat._entries:
         visit(entry, {"": None}, {"": as_sent}, None, True, [])
     return {key: version for key, version in found.items() if key not in had_whole}
 
@@ -375,7 +379,7 @@ def _verdicts_in(chat: Span) -> dict[str, tuple[bool, int]]:
     """The turn's `KeptTurn.verdicts`. Checks that ran several times must have passed each time."""
     found: dict[str, tuple[bool, int]] = {}
     for span in _spans_of_turn(chat, chat):
-        for key, (passed, screened_to) in (span.details or {}).get(VERDICTS, {}).items():
+        for key, (passed, screened_to) in span._notes.verdicts.items():
             found[key] = passed and found.get(key, [True])[0], screened_to
     return found
 
@@ -384,7 +388,7 @@ def _work_in(chat: Span) -> dict[str, str]:
     """The finished tool calls of each agent, as text, by the key under which it reads turns."""
     calls: dict[str, list[str]] = {}
     for span in _spans_of_turn(chat, chat):
-        reader = (span.details or {}).get(READER)
+        reader = span._notes.reader
         if reader or (reader == "" and span is chat):  # "" is an agent with its own memory
             calls.setdefault(reader, []).extend(map(_call_line, _calls_of(span)))
     return {reader: "\n".join(lines[-_MOST_CALLS:]) for reader, lines in calls.items() if lines}
@@ -392,9 +396,9 @@ def _work_in(chat: Span) -> dict[str, str]:
 
 def _calls_of(agent: Span) -> Iterator[Span]:
     """The finished tool calls that an agent made itself, in any of its branches."""
-    for entry in agent.entries:
+    for entry in agent._entries:
         if entry.kind in ("tool", "around_tool"):
-            yield from [entry] if entry.state == DONE else []
+            yield from [entry] if entry._state == DONE else []
         elif entry.kind in ("fork", "branch"):
             yield from _calls_of(entry)
 
@@ -423,4 +427,4 @@ def _spans_of_turn(span: Span, chat: Span) -> Iterator[Span]:
 
 def _entries_in_turn(span: Span, chat: Span) -> list[Span]:
     """A span's entries. An inner chat has none here, since they belong to its own turn."""
-    return [] if span is not chat and (span.details or {}).get(_IS_CHAT) else span.entries
+    return [] if span is not chat and span._notes.chat else span._entries

@@ -11,14 +11,14 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
 from brain import parsing
 from brain._runtime.budget import Halt
 from brain._runtime.deliveries import attachments_at, deliver
-from brain._runtime.effects import replay
+from brain._runtime.effects import raise_recorded
 from brain._runtime.events import announce, emit, logger
 from brain._runtime.frame import Frame
 from brain._runtime.work import Work, any_frame, through_hooks
@@ -38,7 +38,7 @@ from brain._values.messages import (
 )
 from brain._values.plain import digest, snapshot
 from brain._values.shape import Shape, inlined
-from brain._values.span import DONE, Span
+from brain._values.span import DONE, Notes, Span
 from brain._values.task import read_task
 from brain._values.usage import MODEL_CALL, Usage, as_row
 from brain.errors import (
@@ -140,16 +140,16 @@ def _call_and_record(
     parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: Output | None
 ) -> Reply:
     """Make the call and keep it on its span, or replay the reply that the span already has."""
-    if span.state == DONE:
-        asker.conversation = span.history, None
-        return replay(span)  # type: ignore[no-any-return]
+    if span._state == DONE:
+        asker.conversation = span._sent, None
+        return _recorded_reply(span)
     with Work(parent, span) as frame:
         if provider := getattr(model, "provider", None):
-            span.details = {"provider": str(provider)}
-        span.history, messages = _history(asker, request.messages)
+            span._notes = Notes(provider=str(provider))
+        span._sent, messages = _history(asker, request.messages)
         if messages is not request.messages:
             request = attrs.evolve(request, messages=messages)
-        span.value = reply = _from_cache_or_model(frame, model, request)
+        span._reply = reply = _from_cache_or_model(frame, model, request)
         problem = _checked_reply(reply, typed)[1] if typed or reply.cut_off else None
         span.answer, span.ok, span.error = reply.text, not problem, problem and str(problem)  # type: ignore[assignment]
     if not span.cached:
@@ -161,8 +161,8 @@ def _call_through_hooks(
     parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: Output | None
 ) -> Reply:
     """Let the `around_model` hooks make the call. Each call that they make is a step of its own."""
-    if span.state == DONE:
-        return replay(span)  # type: ignore[no-any-return]
+    if span._state == DONE:
+        return _recorded_reply(span)
 
     def make(request: Request) -> Reply:
         return _step(frame, asker, model, request, typed, hooked=False)
@@ -170,8 +170,13 @@ def _call_through_hooks(
     with Work(parent, span) as frame:
         request = attrs.evolve(request, messages=map(_message, request.messages))
         reply = _with_call_ids(through_hooks(frame, "around_model", request, make, Reply), frame)
-        span.value, span.answer, span.ok = reply, reply.text, not _checked_reply(reply, typed)[1]
+        span._reply, span.answer, span.ok = reply, reply.text, not _checked_reply(reply, typed)[1]
     return reply
+
+
+def _recorded_reply(span: Span) -> Reply:
+    raise_recorded(span)
+    return cast(Reply, span._reply)
 
 
 def _from_cache_or_model(frame: Frame, model: Model, request: Request) -> Reply:
@@ -180,10 +185,9 @@ def _from_cache_or_model(frame: Frame, model: Model, request: Request) -> Reply:
         return _call_model(frame, model, request)
     sample = cache.sample_for(frame, model, request)
     reply: Reply | None = cache.original(sample)
-    marks = {"sample": sample, "cached": reply is not None}
-    frame.span.details = {**(frame.span.details or {}), **marks}
+    frame.span._note(sample=sample, cached=reply is not None)
     if reply is not None:
-        frame.span.details["saved"] = as_row(attrs.evolve(reply.usage, model_calls=1))
+        frame.span._note(saved=as_row(attrs.evolve(reply.usage, model_calls=1)))
         announce(frame)
         for kind, text in ("reasoning", reply.reasoning), ("token", reply.text):
             if text:
@@ -295,7 +299,7 @@ def _estimated_usage(frame: Frame, model: Model, request: Request, pieces: list[
 
     A provider reports its counts at the end of a reply, but bills an unfinished one too.
     """
-    frame.span._note("estimated", True)
+    frame.span._note(estimated=True)
     sent = sum(message.estimated_tokens() for message in request.messages)
     written = max(len(pieces), len("".join(pieces)) // 4)
     usage = Usage(input_tokens=sent, output_tokens=written)

@@ -33,7 +33,7 @@ class Cache:
 
     def sample_for(self, frame: Frame, model: Model, request: Request) -> str:
         """The key of this call's reply: the request's hash, and the first number not yet used."""
-        repeat = frame.scope.variant.partition(".")[2].strip() or "0"  # a batch's nth repeat
+        repeat = str(frame.scope.repeat)  # each repeat of a batch's row wants its own replies
         key, run = digest(as_data("", _identity(model), request), repeat), frame.run
         with run.lock:
             if run.samples is None:
@@ -70,5 +70,5 @@ def _identity(model: Any) -> dict[str, Any]:
 
 def _samples_in(span: Span) -> set[Any]:
     """The samples that a resumed run used before it stopped."""
-    own = {(span.details or {}).get("sample")} if span.state == DONE and span.ok else set()
-    return own.union(*map(_samples_in, span.entries))
+    own = {span._notes.sample} if span._state == DONE and span.ok else set()
+    return own.union(*map(_samples_in, span._entries))

@@ -212,9 +212,9 @@ def _answered_by(model: Model, reply: Reply, spent: Usage) -> Reply:
     if not isinstance(reply, Reply):
         return reply  # `ask_model` says what is wrong with it
     name = model_name(model)
-    if (frame := current_frame()) and frame.span.kind == "model":
-        who = {"model": name, "provider": str(getattr(model, "provider", None) or "custom")}
-        frame.span.details = who | (frame.span.details or {})
+    if (frame := current_frame()) and frame.span.kind == "model" and not frame.span._notes.model:
+        provider = frame.span._notes.provider or getattr(model, "provider", None) or "custom"
+        frame.span._note(model=name, provider=str(provider))
     return attrs.evolve(reply, usage=spent + reply.usage, model=reply.model or name)
 
 

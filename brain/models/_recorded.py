@@ -198,8 +198,9 @@ def _place() -> str:
     """A hash of where in the run this call is made, which is the same each time it is run."""
     if (frame := current_frame()) is None:
         return ""
-    task = frame.scope.variant + frame.run.record.task
-    return digest(task, frame.parent.place, frame.span.occurrence)[:8]
+    row, repeat = frame.scope.row_number, frame.scope.repeat  # a batch may have one task twice
+    task = (f"{row}.{repeat} " if row or repeat else "") + frame.run.record.task
+    return digest(task, frame.parent.place, frame.span._occurrence)[:8]
 
 
 def _used_in_run(path: Path, key: str) -> set[str]:

@@ -45,15 +45,15 @@ def retrieve(
     # The record gets only a hash of the filter, since no store may see the context.
     hashed = digest(only) if only else None
     span = parent.next("retrieval", name_of(retriever), str.__str__(query))
-    if span.state == DONE:
-        if (span.details or {}).get("where") != hashed:
+    if span._state == DONE:
+        if span._notes.where != hashed:
             raise ConfigError(
                 "This run found its passages with another `where`. Resume it with the context "
                 "that it had, or start a new run."
             )
         return replay(span)  # type: ignore[no-any-return]
     with Work(parent, span) as frame:
-        span.details = {"where": hashed} if only else None
+        span._note(where=hashed)
         announce(frame)
         found = resolved(search(query, top_k, **only))
         if isinstance(found, str | Mapping):
@@ -67,9 +67,9 @@ def retrieve(
             sources = [
                 each for each in sources if not is_fact(each["id"], each["text"], each["metadata"])
             ]
-        span.value = frame.run.record.storable(sources, "the retrieved passages")
+        span._returned = frame.run.record.storable(sources, "the retrieved passages")
         span.answer, span.ok = ", ".join(str(source["id"]) for source in sources), True
-    return snapshot(span.value)  # type: ignore[no-any-return]
+    return snapshot(span._returned)  # type: ignore[no-any-return]
 
 
 def _filter_for(where: Where, context: Any) -> dict[str, Any]:

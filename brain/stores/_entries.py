@@ -18,9 +18,8 @@ A span is an array, to keep stores small:
 
 `start` and `length` are microseconds. `more` is an object with only what is not at its default.
 
-To store another field of `Span`, add it with its default to `_OPTIONAL`, and check its type in
-`_check_span`. If it can change before the span ends, add it to `_resumable_state` in `_journal.py`
-too. Whatever is in `Span.details` is stored already.
+To store one more fact about a span, add a field to `Notes` in `_values/span.py`. Those are stored
+under `details`, with no change here, unless `_check_notes` should check it.
 
 What is read is checked here, so that damage is reported as such and does not fail obscurely later.
 """
@@ -42,15 +41,30 @@ from brain._runtime.record import BatchRow, Decision, Origin, Record
 from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
 from brain._values.messages import History, Message, Reply, ToolCall, optional_parts, parts_in
-from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span, Step, arguments_text
+from brain._values.span import (
+    DONE,
+    HALTED,
+    NO_NOTES,
+    OPEN,
+    RUNNING,
+    Notes,
+    Span,
+    Step,
+    arguments_text,
+)
 from brain._values.task import Task, with_attachments
 from brain._values.usage import MODEL_CALL, NOTHING, Usage, as_row, from_row
 from brain.stores._codec import Codec, dumps, loads
 
 _NUMBER = (int, float)
 _REPLIES = ("model", "around_model")  # the kinds of span whose value is a `Reply`
-# The fields of a `Span` that go in `more` unless they have these defaults.
-_OPTIONAL = {"error": None, "basis": None, "loose": False, "tries": 0, "details": None}
+# The keys of `more` that are left out at their defaults, each with its field of `Span` and that.
+_OPTIONAL = {
+    "error": ("error", None),
+    "basis": ("_match_key", None),
+    "loose": ("_any_order", False),
+    "tries": ("_tries", 0),
+}
 _STEP_NAMES = ("index", "text", "thought", "action", "action_input", "observation")
 _STEP_FIELDS = operator.attrgetter(*_STEP_NAMES)
 
@@ -124,58 +138,69 @@ class Entries:
     def _write_span(self, span: Span, parent: int) -> list[Any]:
         encode, text = self.codec.encode, self.codec.text
         more: dict[str, Any] = {}
-        for name, default in _OPTIONAL.items():
-            if (value := getattr(span, name)) != default:
-                more[name] = encode(value)
-        if span.own is not NOTHING:
-            more["own"] = encode(as_row(span.own))
-        if span.history is not None:
-            more["sent"] = self._write_history(span.history)
-        done = span.state == DONE
+        for key, (field, default) in _OPTIONAL.items():
+            if (value := getattr(span, field)) != default:
+                more[key] = encode(value)
+        if span._notes is not NO_NOTES and (notes := span._notes.that_are_set()):
+            more["details"] = encode(notes)
+        if span._own_usage is not NOTHING:
+            more["own"] = encode(as_row(span._own_usage))
+        if span._sent is not None:
+            more["sent"] = self._write_history(span._sent)
+        done = span._state == DONE
         if span.exception is not None:
             more["raised"] = encode(span.exception)
         elif span.kind == "pattern":
             if done:
                 self._write_result(span, more)
-        elif span.kind in _REPLIES:
-            more |= self._write_reply(span) if done else {}
-        elif span.value is not None:
-            more["value"] = encode(span.value, span.name)
+        elif span._reply is not None:
+            more |= self._write_reply(span._reply, span.name) if done else {}
+        elif (value := span._question or span._returned) is not None:
+            more["value"] = encode(value, span.name)
         # As data, a tool's arguments share their texts with the call that asked for them.
         task = encode(json.loads(span.task)) if span.kind == "tool" else text(span.task)
-        head = span.number, parent, span.kind, text(span.name), span.occurrence, task
+        head = span.number, parent, span.kind, text(span.name), span._occurrence, task
         times = round(span.start * 1e6), round(span.seconds * 1e6)
-        return [*head, *times, span.state, 1 if span.ok else 0, text(span.answer), more]
+        return [*head, *times, span._state, 1 if span.ok else 0, text(span.answer), more]
 
     def _read_span(self, row: list[Any]) -> Span:
         number, _, kind, name, occurrence, task, start, length, state, ok, answer, more = (
             self.codec.decode(row)
         )
         task = arguments_text(task) if kind == "tool" else task
-        span = Span(kind, name, task, start / 1e6, occurrence, answer, bool(ok), None, length / 1e6)
-        span.number, span.state, span.exception = number, state, more.get("raised")
-        for field, default in _OPTIONAL.items():
-            setattr(span, field, more.get(field, default))
+        span = Span(kind, name, task, start / 1e6, answer, bool(ok), None, length / 1e6)
+        span.number, span._state, span._occurrence = number, state, occurrence
+        span.exception = more.get("raised")
+        for key, (field, default) in _OPTIONAL.items():
+            setattr(span, field, more.get(key, default))
+        if notes := more.get("details"):
+            span._notes = Notes(**{name: notes[name] for name in notes.keys() & Notes._fields})
         if "own" in more:
-            span.own = from_row(more["own"])
+            span._own_usage = from_row(more["own"])
         if "sent" in more:
-            span.history = self._read_history(*more["sent"])
+            span._sent = self._read_history(*more["sent"])
         if kind == "pattern":
-            span.value = more  # `finish_result` needs the span's children, which may come later
+            span._result = more  # for `finish_result`, which needs children that may come later
         elif kind in _REPLIES and state == DONE and span.exception is None:
             calls = [ToolCall(*call) for call in more.get("calls", ())]
-            usage = attrs.evolve(span.own, model_calls=0) if span.own != MODEL_CALL else NOTHING
-            span.value = Reply(answer, calls, usage=usage, **{"model": name, **parts_in(more)})
+            usage = (
+                attrs.evolve(span._own_usage, model_calls=0)
+                if span._own_usage != MODEL_CALL
+                else NOTHING
+            )
+            span._reply = Reply(answer, calls, usage=usage, **{"model": name, **parts_in(more)})
+        elif kind == "human":
+            span._question = more.get("value")
         else:
-            span.value = more.get("value")
+            span._returned = more.get("value")
         _check_span(span)
         return span
 
-    def _write_reply(self, span: Span) -> dict[str, Any]:
-        parts = optional_parts(span.value)
-        if parts.get("model") == span.name:
+    def _write_reply(self, reply: Reply, model: str) -> dict[str, Any]:
+        parts = optional_parts(reply)
+        if parts.get("model") == model:
             del parts["model"]
-        if calls := span.value.tool_calls:
+        if calls := reply.tool_calls:
             parts["calls"] = _calls(calls)
         return {name: self.codec.encode(part, name) for name, part in parts.items()}
 
@@ -207,10 +232,10 @@ class Entries:
 
     def _write_result(self, span: Span, more: dict[str, Any]) -> None:
         """Add to `more` those parts of a pattern's result that the span itself does not have."""
-        result: PatternResult = span.value
+        result: PatternResult = span._result
         encode, name = self.codec.encode, span.name
         children = span.patterns()
-        child = children[0].value if len(children) == 1 and children[0].state == DONE else None
+        child = children[0]._result if len(children) == 1 and children[0]._state == DONE else None
         # Steps or metadata that are the only child's, as a Runner's are, are written as `true`.
         if steps := result.steps:
             same = child is not None and _identical(_step_fields(steps), _step_fields(child.steps))
@@ -237,15 +262,15 @@ def task_in(first_entry: str) -> str:
 
 def finish_result(span: Span) -> PatternResult:
     """Build the result of a finished pattern that was read. Its children's must be built first."""
-    more = span.value
+    more = span._result
     result = PatternResult(span.answer, [], more.get("iterations", 0), span.ok, span.error)
     result.stop_reason = more.get("stop_reason", "done")
     result.value, result.exception = more.get("value"), more.get("exception")
     if (text := with_attachments(result.value)) == result.answer:
         result.answer = text
     steps, metadata = more.get("steps", []), more.get("metadata", {})
-    result.metadata = span.patterns()[0].value.metadata if metadata is True else metadata
-    result.steps = span.patterns()[0].value.steps if steps is True else list(map(_step, steps))
+    result.metadata = span.patterns()[0]._result.metadata if metadata is True else metadata
+    result.steps = span.patterns()[0]._result.steps if steps is True else list(map(_step, steps))
     return result
 
 
@@ -316,36 +341,35 @@ def expect(kind: Any, *values: object) -> None:
 
 def _check_span(span: Span) -> None:
     expect(str, span.kind, span.name, span.task, span.answer)
-    expect(int, span.number, span.occurrence, span.tries)
-    expect(dict | None, span.details)
+    expect(int, span.number, span._occurrence, span._tries)
     expect(BaseException | None, span.exception)
-    if span.details:
-        _check_details(span.details)
-    if span.state not in (OPEN, RUNNING, HALTED, DONE):
+    if span._notes is not NO_NOTES:
+        _check_notes(span._notes)
+    if span._state not in (OPEN, RUNNING, HALTED, DONE):
         raise ValueError(f"span {span.number} has an unknown state")
-    if span.own is not NOTHING:
-        check_usage(span.own)
-    if span.history is not None:
-        check_messages(*span.history.added)
-    if span.kind == "model" and span.state == DONE and span.exception is None:
-        check_messages(span.value.message)
-        expect(str, span.value.reasoning, span.value.model)
-        expect(int | float | None, span.value.confidence)
-        expect(dict, *span.value.sources)
-    elif span.kind == "human" and span.value is not None:
-        _check_question(span.value)
+    if span._own_usage is not NOTHING:
+        check_usage(span._own_usage)
+    if span._sent is not None:
+        check_messages(*span._sent.added)
+    if span.kind == "model" and (reply := span._reply) is not None:
+        check_messages(reply.message)
+        expect(str, reply.reasoning, reply.model)
+        expect(int | float | None, reply.confidence)
+        expect(dict, *reply.sources)
+    if span._question is not None:
+        _check_question(span._question)
 
 
-def _check_details(details: dict[str, Any]) -> None:
-    for kind, text in details.get("marks", ()):
+def _check_notes(notes: Notes) -> None:
+    for kind, text in notes.marks:
         expect(str, kind, text)
-    at, pairs, removed = details.get("state", (0, (), ()))
+    at, pairs, removed = notes.state or (0, (), ())
     expect(_NUMBER, at)
-    dict(pairs), set(removed)
-    if (undo := details.get("undo")) is not None:
+    dict(pairs), set(removed)  # these raise if the keys are not hashable
+    if (undo := notes.undo) is not None:
         expect(str, undo["id"], undo["tool"], undo["object"])
         expect(str, *undo["arguments"].keys(), *undo["context"])
-    expect(str, *details.get("undone", ()))
+    expect(str, *notes.undone)
 
 
 def check_result(result: PatternResult) -> None:

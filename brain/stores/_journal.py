@@ -122,10 +122,10 @@ class Journal(StoredRun):
     def _inherit(self, start: Record) -> None:
         """Queue the spans that a fork keeps. They go in the first entry, so no crash loses them."""
         self.tree, self.format, self.decisions = start.tree, start.format, start.decisions
-        lines = [[span] for span in self.tree.entries]
+        lines = [[span] for span in self.tree._entries]
         while lines:
             self._queue(line := lines.pop())
-            lines += [[*line, span] for span in reversed(line[-1].entries)]
+            lines += [[*line, span] for span in reversed(line[-1]._entries)]
 
     def _load(self) -> None:
         """Read the journal, unless this process still has the tree and nobody has added to it."""
@@ -314,10 +314,9 @@ class Journal(StoredRun):
 def _resumable_state(span: Span) -> object:
     """What a resume reads of an unfinished span. The span is written again when this changes."""
     if span.kind in ("fork", "branch"):
-        return span.loose
-    question = span.value if span.kind == "human" else None
-    matched_by = span.kind, span.task, span.basis, span.loose
-    return span.state, matched_by, span.tries, span.own, span.details, question
+        return span._any_order
+    matched_by = span.kind, span.task, span._match_key, span._any_order
+    return span._state, matched_by, span._tries, span._own_usage, span._notes, span._question
 
 
 class _Recent:

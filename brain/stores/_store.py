@@ -232,30 +232,30 @@ class _Audit:
     def __call__(self, entry: dict[str, Any]) -> None:
         self.events += [_decision(decision) for decision in entry["decisions"]]
         for span, _ in entry["spans"]:
-            if span.kind == "tool" and span.state in (RUNNING, HALTED, DONE):
+            if span.kind == "tool" and span._state in (RUNNING, HALTED, DONE):
                 self._tool(span, entry["at"])
 
     def _tool(self, span: Span, at: float) -> None:
-        details = span.details or {}
         tries, event = self._calls.get(span.number, (0, {}))
         # A call that goes on after a pause is the same call. One that is tried again is another.
-        same_try = event.get("outcome") == "unknown" and tries == span.tries
-        if "refused" in details or not (same_try or event.get("outcome") == "paused"):
+        same_try = event.get("outcome") == "unknown" and tries == span._tries
+        if span._notes.refused or not (same_try or event.get("outcome") == "paused"):
             event = {"event": "tool", "at": moment(at).isoformat(), "tool": span.name}
             self.events.append(event)
-        self._calls[span.number] = span.tries, event
-        event["arguments"] = details.get("arguments", json.loads(span.task))
-        event["outcome"] = _outcome(span, details)
+        self._calls[span.number] = span._tries, event
+        edited = span._notes.arguments
+        event["arguments"] = json.loads(span.task) if edited is None else edited
+        event["outcome"] = _outcome(span)
 
 
-def _outcome(span: Span, details: dict[str, Any]) -> str:
-    if span.state != DONE:
-        return "paused" if span.state == HALTED else "unknown"
-    if details.get("timed_out"):
+def _outcome(span: Span) -> str:
+    if span._state != DONE:
+        return "paused" if span._state == HALTED else "unknown"
+    if span._notes.timed_out:
         return "unknown"
     if span.ok:
         return "ran"
-    return str(details.get("refused") or ("failed" if span.own.tool_calls else "invalid"))
+    return span._notes.refused or ("failed" if span._own_usage.tool_calls else "invalid")
 
 
 def _decision(decision: Decision) -> dict[str, Any]:

@@ -81,10 +81,10 @@ class StoredRun(Record):
         for number in sorted(parents):
             if not parents[number] < number:
                 raise ValueError(f"span {number} comes before its parent")
-            spans[parents[number]].entries.append(spans[number])
+            spans[parents[number]]._entries.append(spans[number])
         for number in sorted(parents, reverse=True):
             _complete(spans[number], self)
-        if any(span.kind != "pattern" for span in self.tree.entries):
+        if any(span.kind != "pattern" for span in self.tree._entries):
             raise ValueError("its outermost span is not a pattern")
 
     @property
@@ -100,7 +100,7 @@ class StoredRun(Record):
             result = PatternResult(ok=False, error="It has not begun.", stop_reason="running")
             result.run_id = self.id
         else:
-            result = outcome.copy(self.root.value)
+            result = outcome.copy(self.root._result)
         if self.is_cancelled:
             stop: Any = {"stop_reason": "cancelled", "error": CANCELLED}
             return attrs.evolve(result, answer="", ok=False, pending=[], **stop)
@@ -140,16 +140,16 @@ def read_summary(text: str) -> tuple[Usage, dict[str, Any]]:
 def _complete(span: Span, record: Record) -> None:
     """Work out what is not stored of a span, such as its total usage, after its children's."""
     if span.kind == "fork":
-        span.entries.sort(key=lambda branch: int(branch.name))
-    if span.kind == "human" and span.state == DONE and span.exception is None:
-        expect(Decision, record.decisions[span.value["id"]])
+        span._entries.sort(key=lambda branch: int(branch.name))
+    if span.kind == "human" and span._state == DONE and span.exception is None:
+        expect(Decision, record.decisions[(span._question or {})["id"]])
     outcome.total(span)
-    if span.state != DONE:  # a crash may have left it with no end
-        ends = [entry.start + entry.seconds - span.start for entry in span.entries]
+    if span._state != DONE:  # a crash may have left it with no end
+        ends = [entry.start + entry.seconds - span.start for entry in span._entries]
         span.seconds = max([span.seconds, *ends])
     if span.kind != "pattern":
         return
-    if span.state == DONE:
+    if span._state == DONE:
         raised = span.exception
         result = (
             finish_result(span) if raised is None else PatternResult(ok=False, exception=raised)
@@ -162,7 +162,7 @@ def _complete(span: Span, record: Record) -> None:
     why = outcome.waiting_text(pending) if pending else span.error or "It has not finished."
     reason = "suspended" if pending else "running"
     outcome.conclude(span, PatternResult(ok=False, error=why, stop_reason=reason), record.id)
-    span.value.pending = pending
+    span._result.pending = pending
 
 
 def _warn_once(warned: dict[int, object], value: object, key: str, is_lost: bool) -> None:

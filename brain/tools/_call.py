@@ -15,7 +15,7 @@ from typing import Any, Literal, Protocol
 
 from brain._runtime.budget import Halt
 from brain._runtime.current import ALWAYS, UNTRUSTED, mark, marks
-from brain._runtime.effects import TO_DO, name_of, start_effect
+from brain._runtime.effects import TO_DO, name_of, raise_recorded, start_effect
 from brain._runtime.events import announce, logger
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.people import ask
@@ -26,7 +26,7 @@ from brain._runtime.work import Work, through_hooks
 from brain._values.depth import check_depth
 from brain._values.messages import ToolCall
 from brain._values.plain import clip, detached, snapshot, to_plain, to_text
-from brain._values.span import DONE, OPEN, RUNNING, Span, arguments_text
+from brain._values.span import DONE, NO_NOTES, OPEN, RUNNING, Notes, Span, arguments_text
 from brain._values.task import Task, with_attachments
 from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError
@@ -34,8 +34,6 @@ from brain.tools._names import Remote
 from brain.tools._parameters import Parameters
 
 _CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None}
-_KEPT = ("arguments", "marks", "because")  # the details that stay when a resume enters a call again
-_OWN = ("marks", "state", "undo")  # the details that a hook's span does not take from its call
 _NAMED = 3  # how many untrusted sources one question names
 
 # The types that a model's code gets as they are.
@@ -72,9 +70,9 @@ def call_tool(
     kind = "around_tool" if hooks and parent.scope.around_tool else "tool"
     span = parent.next(kind, tool.name, arguments_text(shown))
     try:
-        if span.state != DONE and span.kind == "tool":
+        if span._state != DONE and span.kind == "tool":
             _call(Work(parent, span), tool, given, from_model=from_model, for_code=for_code)
-        elif span.state != DONE:
+        elif span._state != DONE:
             call = ToolCall(tool.name, snapshot(given), id)
             _hooked(Work(parent, span), tool, call, from_model, for_code)
     except Exception as error:
@@ -86,25 +84,18 @@ def call_tool(
     return span
 
 
-def succeeded(span: Span) -> Span:
-    """The span of a call, after raising its exception if it has one."""
-    if span.exception is not None:
-        raise span.exception
-    return span
-
-
 def text_of(span: Span) -> str:
     """A call's result as text for a model. Any attachments are on it, as they are on a task."""
-    if not span.value:
+    if not span._returned:
         return span.answer
     text = Task(span.answer)
-    text.attachments = tuple(span.value)
+    text.attachments = tuple(span._returned)
     return text
 
 
 def edited(span: Span) -> dict[str, Any] | None:
     """The arguments that a call ran with, if a person changed them."""
-    return snapshot((span.details or {}).get("arguments"))  # type: ignore[no-any-return]
+    return snapshot(span._notes.arguments)  # type: ignore[no-any-return]
 
 
 def identity(tool: Callee) -> str:
@@ -145,7 +136,7 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
     def keep_rejection() -> None:
         """Raise a person's rejection again, so that a hook can neither retry nor hide it."""
         if made and is_rejection(made[-1].exception):
-            succeeded(made[-1])
+            raise_recorded(made[-1])
 
     def make(call: ToolCall) -> str:
         keep_rejection()
@@ -156,9 +147,9 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
                 frame, tool, call.arguments, from_model=from_model, hooks=False, for_code=for_code
             )
         )
-        shared = {k: snapshot(v) for k, v in (made[-1].details or {}).items() if k not in _OWN}
-        span.details = {k: v for k, v in (span.details or {}).items() if k in _OWN} | shared or None
-        return succeeded(made[-1]).answer
+        own, notes = span._notes, Notes(*map(snapshot, made[-1]._notes))
+        span._notes = notes._replace(marks=own.marks, state=own.state, undo=own.undo)
+        return raise_recorded(made[-1]).answer
 
     with frame:
         try:
@@ -169,30 +160,33 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
             mark(frame, UNTRUSTED, label_of(span))
         span.answer, span.ok = text, True
         if made and (from_model or text == made[-1].answer):
-            span.value = made[-1].value  # any attachments, or the object that Python code gets
+            span._returned = made[
+                -1
+            ]._returned  # any attachments, or the object that Python code gets
         elif not from_model:
-            span.value = text
+            span._returned = text
         if for_code and not (made and made[-1].ok and text == made[-1].answer):
-            was_text = isinstance((span.details or {}).get("data"), str)
-            span._note("data", text if was_text else data_in(text, tool.function))
+            was_text = isinstance(span._notes.data, str)
+            span._note(data=text if was_text else data_in(text, tool.function))
 
 
 def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: bool) -> None:
     """Check, approve and run a call, and put its result on its span."""
     span, context = frame.span, None if from_model else _context_to_hide(frame)
     with frame:
-        for meter in frame.scope.meters if span.state == OPEN else ():
+        for meter in frame.scope.meters if span._state == OPEN else ():
             meter.check_tool_errors()
         announce(frame)
-        span.details = {k: v for k, v in (span.details or {}).items() if k in _KEPT} or None
+        if (old := span._notes) is not NO_NOTES:  # a resume enters the call again
+            span._notes = Notes(arguments=old.arguments, marks=old.marks, because=old.because)
         arguments = tool.parameters.check(given) if from_model else given
         arguments = _allowed(frame, tool, arguments, context)
-        if span.state == OPEN:
+        if span._state == OPEN:
             frame.reserve(TOOL_CALL)
         value: Any = TO_DO
         undo = tool.undo and _prepare_undo(frame, tool, arguments, context)
         if tool.idempotent:
-            span.state, frame.safe_halts = RUNNING, Halt
+            span._state, frame.safe_halts = RUNNING, Halt
         else:
             shown = _shown(arguments, context)
             value = start_effect(frame, _label(tool.name, shown), shown)
@@ -206,18 +200,18 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
                 mark(frame, UNTRUSTED, label_of(span))
         if undo:
             result = frame.run.record.storable(detached(value), f"the result of {tool.name}")
-            span._note("undo", {**undo, "result": result})
+            span._note(undo={**undo, "result": result})
         if from_model and isinstance(value, PatternResult):
             value = value.raise_for_error().answer
         if type(value) is not str and (mixed := with_attachments(value)) is not None:
-            span.answer, span.ok, span.value = str.__str__(mixed), True, list(mixed.attachments)
+            span.answer, span.ok, span._returned = str.__str__(mixed), True, list(mixed.attachments)
         else:
             span.answer, span.ok = to_text(value), True
         storable, what = frame.run.record.storable, f"the result of the tool {tool.name}"
         if for_code:
-            span._note("data", storable(span.answer if span.value else _as_data(value), what))
+            span._note(data=storable(span.answer if span._returned else _as_data(value), what))
         if not from_model:
-            span.value = storable(value, what)
+            span._returned = storable(value, what)
 
 
 def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any) -> dict[str, Any]:
@@ -227,7 +221,7 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
     """
     verdict = _ask_permits(frame, tool, arguments)
     wanted = verdict == "ask" or (tool.approval and tool.approval != UNTRUSTED)
-    warning = _untrusted_warning(frame, tool) if tool.approval or frame.span.details else ""
+    warning = _untrusted_warning(frame, tool) if tool.approval or frame.span._notes.because else ""
     # A question that was put to someone stands, even if the Runner that resumes would not ask.
     must_ask = warning or "approval" in frame.counts
     if not must_ask and (not wanted or identity(tool) in marks(frame, ALWAYS)):
@@ -249,7 +243,7 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
         if decision["decision"] in ("approve", "always"):
             return arguments
         if decision["decision"] == "reject":
-            frame.span._note("refused", "rejected")
+            frame.span._note(refused="rejected")
             why = f": {decision['text']}" if decision.get("text") else "."
             raise RejectedError(f"A person rejected this call of {tool.name}{why}")
         kept = {name: v for name, v in arguments.items() if name not in decision["arguments"]}
@@ -258,7 +252,7 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
         except ToolError as error:
             problem = f"The edit was not used. {error} "
             continue
-        frame.span._note("arguments", _shown(changed, context))
+        frame.span._note(arguments=_shown(changed, context))
         _ask_permits(frame, tool, changed)
         return changed
 
@@ -279,7 +273,7 @@ def _ask_permits(frame: Frame, tool: Callee, arguments: dict[str, Any]) -> str:
                 got=type(verdict).__name__,
             )
         if verdict not in ("allow", "ask"):
-            frame.span._note("refused", "denied")
+            frame.span._note(refused="denied")
             raise ToolError(f"This call of {tool.name} was denied: it is not permitted.")
         strictest = "ask" if verdict == "ask" else strictest
     return strictest
@@ -291,12 +285,12 @@ def _untrusted_warning(frame: Frame, tool: Callee) -> str:
     It is kept on the span, so that a resume asks in the same words.
     """
     span = frame.span
-    is_new = span.state == OPEN and "approval" not in frame.counts
+    is_new = span._state == OPEN and "approval" not in frame.counts
     if tool.approval == UNTRUSTED and is_new and (sources := marks(frame, UNTRUSTED)):
         more = f", and {len(sources) - _NAMED} more" if len(sources) > _NAMED else ""
         named = ", ".join(sources[-_NAMED:])
-        span._note("because", f"This run has read untrusted text, from {named}{more}. ")
-    return str((span.details or {}).get("because", ""))
+        span._note(because=f"This run has read untrusted text, from {named}{more}. ")
+    return span._notes.because
 
 
 def _prepare_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any) -> Any:
@@ -306,7 +300,7 @@ def _prepare_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context
     given = frame.run.record.storable(given, f"the arguments of {tool.name}")
     undo = {"tool": identity(tool), "object": tool.serial, "arguments": given, "context": private}
     undo["id"] = os.urandom(8).hex()
-    frame.span._note("undo", undo)
+    frame.span._note(undo=undo)
     frame.run.record.undoable[tool.serial] = tool
     return undo
 
@@ -322,7 +316,7 @@ def _execute(frame: Frame, tool: Callee, arguments: dict[str, Any], *, from_mode
         args, kwargs = tool.parameters.spread(arguments)
         return _with_timeout(tool, work)
     except UnknownOutcome:
-        frame.span._note("timed_out", True)
+        frame.span._note(timed_out=True)
         raise
     except OwnerError:
         raise

@@ -14,7 +14,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 import attrs
 
 from brain._runtime.dispatch import Runnable, any_in_progress, pattern_name
-from brain._runtime.effects import name_of
+from brain._runtime.effects import name_of, raise_recorded
 from brain._runtime.frame import current_frame
 from brain._runtime.result import is_rejection
 from brain._runtime.threads import AsyncCaller
@@ -26,7 +26,7 @@ from brain._values.recipe import Remembered
 from brain._values.secrets import masked
 from brain._values.span import Span
 from brain.errors import ConfigError, ToolError, WrongTypeError
-from brain.tools._call import call_tool, edited, succeeded, text_of
+from brain.tools._call import call_tool, edited, text_of
 from brain.tools._names import NAME, Remote, marked, prefixed, tool_name
 from brain.tools._parameters import Parameters, read_docstring
 
@@ -96,7 +96,7 @@ class Tool(Remembered, Generic[P, R]):
 
         Raises what the function raises, or a `ToolError` if it was not run or timed out.
         """
-        return text_of(succeeded(call_tool(any_frame(), self, arguments, from_model=True)))
+        return text_of(raise_recorded(call_tool(any_frame(), self, arguments, from_model=True)))
 
     def respond(self, call: ToolCall) -> tuple[ToolCall, Message]:
         """Run a model's call. Gives the call as it was really made, and the message to send back.
@@ -116,8 +116,8 @@ class Tool(Remembered, Generic[P, R]):
             any_frame(), self, call.arguments, from_model=True, id=call.id, for_code=True
         )
         if is_rejection(span.exception):
-            succeeded(span)
-        return *self._reply_for(call, span), snapshot((span.details or {}).get("data"))
+            raise_recorded(span)
+        return *self._reply_for(call, span), snapshot(span._notes.data)
 
     def _reply_for(self, call: ToolCall, span: Span) -> tuple[ToolCall, Message]:
         """The call as it was really made, and the message that tells the model how it went."""
@@ -131,7 +131,7 @@ class Tool(Remembered, Generic[P, R]):
         if (arguments := edited(span)) is not None:
             call = attrs.evolve(call, arguments=arguments)
             text = f"(A person changed the arguments to {to_text(arguments)}.)\n{text}"
-        failed, files = error is not None, span.value or ()
+        failed, files = error is not None, span._returned or ()
         return call, Message("tool", text, (), call.id, failed, attachments=files)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -152,7 +152,9 @@ class Tool(Remembered, Generic[P, R]):
             arguments.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
 
         def call() -> Any:
-            return snapshot(succeeded(call_tool(frame, self, arguments, from_model=False)).value)
+            return snapshot(
+                raise_recorded(call_tool(frame, self, arguments, from_model=False))._returned
+            )
 
         if inspect.iscoroutinefunction(self.function):
             return _awaited(call)  # type: ignore[return-value]

@@ -27,31 +27,30 @@ def undo_calls(frame: Frame, work: Span, tools: Iterable[Tool[..., Any]]) -> lis
     held = list(tools)
     # All are found before any is undone, so that a wrong set-up can be mended and resumed.
     found = [(span, _tool_of(frame, span, held)) for span in spans]
-    rows, undone = [], set((frame.span.details or {}).get("undone", ()))
+    rows, undone = [], set(frame.span._notes.undone)
     try:
         for span, tool in found:
             rows.append(_undo(frame, span, tool))
-            undone.add(_call_id(span))
+            undone.add(_undo_of(span)["id"])
     finally:  # if it is stopped half way, a Saga above it undoes only the rest
         if undone:
-            frame.span._note("undone", sorted(undone))
+            frame.span._note(undone=sorted(undone))
     return [row for row in rows if row]
 
 
-def _call_id(span: Span) -> str:
-    return str((span.details or {})["undo"]["id"])
+def _undo_of(span: Span) -> dict[str, Any]:
+    return span._notes.undo or {}
 
 
 def _to_undo(span: Span) -> Iterator[Span]:
     """The calls below `span` that have an undo, may have taken effect, and are not undone yet."""
-    details = span.details or {}
-    is_unknown = details.get("timed_out") or span.state in (RUNNING, HALTED)
-    if "undo" in details and ("result" in details["undo"] or is_unknown):
+    is_unknown = span._notes.timed_out or span._state in (RUNNING, HALTED)
+    if span._notes.undo and ("result" in span._notes.undo or is_unknown):
         yield span
-    undone = set(details.get("undone", ()))
-    for entry in span.entries:
+    undone = set(span._notes.undone)
+    for entry in span._entries:
         if not (undone and entry.kind in ("tool", "around_tool")):  # those are the undos
-            yield from (call for call in _to_undo(entry) if _call_id(call) not in undone)
+            yield from (call for call in _to_undo(entry) if _undo_of(call)["id"] not in undone)
 
 
 def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., Any]:
@@ -60,7 +59,7 @@ def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., 
     In another process that is gone, so it is the only tool with the same `identity` among those
     that the pattern holds, or else among all.
     """
-    call = (span.details or {})["undo"]
+    call = _undo_of(span)
     if (same := UNDOABLE.get(call["object"])) is not None:
         return same
     for among in held, list(UNDOABLE.values()):
@@ -76,10 +75,10 @@ def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., 
 
 def _undo(frame: Frame, span: Span, tool: Tool[..., Any]) -> dict[str, Any] | None:
     """Undo one call, and give a row that says how that went. None if there was nothing to undo."""
-    call, undo = (span.details or {})["undo"], tool.undo
+    call, undo = _undo_of(span), tool.undo
     assert undo is not None
     result = detached(call.get("result"))
-    if span.state != DONE or "result" not in call:
+    if span._state != DONE or "result" not in call:
         shown = {
             "question": f"{label_of(span)} was started, but its outcome is not known. If it took "
             "effect it will be undone: is it done, or is there nothing to undo?",

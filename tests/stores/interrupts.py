@@ -77,7 +77,7 @@ class Trial:
 
     def _hear(self, event):
         if event.kind == "end" and event.span.kind == "model" and event.span.ok:
-            self.note("model finished", event.span.value.echo["key"])
+            self.note("model finished", event.span._reply.echo["key"])
 
     def _answer(self, question):
         """What a person who has looked into it says."""

@@ -96,11 +96,10 @@ class Job:
         """Start the task's run, resume it, or give its stored result."""
         run: Any = self.runner.run
         run_id, own = task.run_id, Meter()
-        # Equal tasks are separate samples, so `variant` gives each its own cache entries.
-        variant = f"{task.job}.{task.repeat} " if task.job or task.repeat else ""
         scope = Scope(
             (meter, own, meter.receipt),
-            variant=variant,
+            row_number=task.job,
+            repeat=task.repeat,
             batch_row=attrs.evolve(task.row, drafts={}),
         )
         while True:

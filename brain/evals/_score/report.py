@@ -214,14 +214,14 @@ def _safe_cell(value: object) -> object:
 
 def saved_by_cache(trace: Span) -> Usage:
     """What the replies that a run got from a cache cost when they were made."""
-    rows = (span.details.get("saved") for span in trace.walk() if span.details)
+    rows = (span._notes.saved for span in trace.walk())
     return summed([from_row(row) for row in rows if row])
 
 
 def _working_seconds(trace: Span) -> float:
     """A run's time, less the time in which it only waited in a model's queue."""
     calls = [
-        (span.start, (span.details or {}).get("queued", 0), span.start + span.seconds)
+        (span.start, span._notes.queued, span.start + span.seconds)
         for span in trace.walk()
         if not span.children
     ]
