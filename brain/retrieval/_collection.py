@@ -43,7 +43,7 @@ class Collection:
                 self.embedder = Embedder("local")
             self.embedder.check(origin)
             if getattr(embedder, "__name__", None) == "<lambda>":  # its name proves nothing
-                self._prove_embedder()
+                self.embedder.prove(self.database)
             if size is not None and size != self.passage_size():
                 self.database.write(self._change_passage_size, size)
         except BaseException:
@@ -64,7 +64,7 @@ class Collection:
         """Embed a document's passages, and store it in place of any with its id."""
         texts = document.searched_texts()
         terms = [passage_terms(text) for text in texts]
-        self._prove_embedder()
+        self.embedder.prove(self.database)
         vectors = self.embedder(texts)
 
         def work(db: Connection) -> None:
@@ -93,7 +93,7 @@ class Collection:
         vector = None
         start = query[: 2 * DEFAULT_SIZE]  # an embedder refuses a text that is too long
         if self.embedder.understands(start) and (origin := self.database.read(origin_of)):
-            self._prove_embedder()
+            self.embedder.prove(self.database)
             (vector,) = self.embedder([start])
             self.embedder.check(origin, [vector])
 
@@ -146,13 +146,3 @@ class Collection:
                 " Leave passage_chars out to keep that size, or index them again in a new file."
             )
         set_setting(db, "passage_chars", size)
-
-    def _prove_embedder(self) -> None:
-        """Once: check that an embedding function still gives the vectors that are stored."""
-
-        def work(db: Connection) -> tuple[str, bytes] | None:
-            self.embedder.check(origin_of(db))
-            return documents.embedded_example(db)
-
-        if not self.embedder.proven and (example := self.database.read(work)):
-            self.embedder.prove(*example)

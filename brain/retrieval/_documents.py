@@ -121,13 +121,6 @@ def passages_of(db: Connection, id: str) -> list[Hit]:
     return [hit_of(db, passage, 0.0) for key in keys for (passage,) in db.execute(query, (key,))]
 
 
-def embedded_example(db: Connection) -> tuple[str, bytes] | None:
-    """Any one text that was embedded, and its vector, for checking the embedder."""
-    query = "SELECT above, text, vector FROM vectors JOIN passages ON key = passage LIMIT 1"
-    row = db.execute(query).fetchone()
-    return (row[0] + row[1], row[2]) if row else None
-
-
 def file_state(db: Connection, id: str) -> tuple[str, str, dict[str, Any]]:
     """The stamp, digest and metadata with which a file was stored."""
     query = "SELECT stamp, digest, metadata FROM documents WHERE id = ? AND digest IS NOT NULL"

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from brain._values import checks
 from brain._values.checks import import_extra
 from brain.errors import ConfigError, WrongTypeError
-from brain.retrieval._database import set_setting, setting
+from brain.retrieval._database import Database, set_setting, setting
 from brain.retrieval._documents import Filter
 
 _BATCH = 64
@@ -123,12 +123,20 @@ class Embedder:
         if origin and vectors and (size := len(vectors[0]) // _WIDTH) != origin.size:
             raise _refusal(origin.name, f"one whose vectors have {size} numbers, not {origin.size}")
 
-    def prove(self, text: str, stored: bytes) -> None:
-        """Raise unless this embedder still gives a stored text its stored vector."""
-        (now,) = self([text])
-        if len(now) != len(stored) or math.dist(_unpack(now), _unpack(stored)) > _DRIFT:
-            raise _refusal(self.name, "one of that name which gives other vectors")
-        self.proven = True
+    def prove(self, database: Database) -> None:
+        """Unless `proven`, check that this embedder still gives a stored text its stored vector."""
+
+        def example(db: Connection) -> Any:
+            self.check(origin_of(db))
+            query = "SELECT above, text, vector FROM vectors JOIN passages ON key = passage LIMIT 1"
+            return db.execute(query).fetchone()
+
+        if not self.proven and (row := database.read(example)):
+            above, text, stored = row
+            (now,) = self([above + text])
+            if len(now) != len(stored) or math.dist(_unpack(now), _unpack(stored)) > _DRIFT:
+                raise _refusal(self.name, "one of that name which gives other vectors")
+            self.proven = True
 
     def record(self, db: Connection, vectors: Sequence[bytes]) -> None:
         """Store that this embedder made the index's first vectors."""

@@ -15,7 +15,7 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.budget import LIMITS, UNLIMITED, Budget, Meter
+from brain._runtime.budget import UNLIMITED, Budget, Meter
 from brain._runtime.result import PatternResult
 from brain._values.notebook import is_watched
 from brain._values.usage import NOTHING, Usage
@@ -228,13 +228,11 @@ class Series:
 
     def left(self) -> Budget:
         """What remains of the total, for the next batch."""
-        limits: dict[str, Any] = {}
-        for name in LIMITS:
-            if (limit := getattr(self._total, name)) is not None:
-                clock = time.monotonic() - self._start
-                used = clock if name == "seconds" else getattr(self.spent, name) or 0
-                limits[name] = max(0, limit - used)
-        return Budget(**limits)
+        used = {name: getattr(self.spent, name) or 0 for name in _COUNTED}
+        used["seconds"] = time.monotonic() - self._start
+        caps = {name: getattr(self._total, name) for name in used}
+        left: Any = {n: max(0, cap - used[n]) for n, cap in caps.items() if cap is not None}
+        return Budget(**left)
 
     def add(self, result: PatternResult) -> None:
         self.spent += result.usage

@@ -242,12 +242,11 @@ def _grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
 
     def verdict(case: Case, result: PatternResult) -> PatternResult:
         def scoring(answer: str) -> PatternResult:
-            given = (
-                (outcome.copy(result), case)
-                if takes_result
-                else (argument_for(score, answer), case.expected)
-            )
-            return PatternResult(value=_as_score(resolved(score(*given))))
+            given = outcome.copy(result) if takes_result else argument_for(score, answer)
+            value = resolved(score(given, case if takes_result else case.expected))
+            if not hasattr(value, "__float__") or not math.isfinite(value):
+                raise ValueError(f"it gave {checks.describe(value)}, not a number")
+            return PatternResult(value=float(value))
 
         # The scorer runs as a pattern, so that any model calls that it makes are counted.
         task = Task(result.answer)
@@ -267,12 +266,6 @@ def _takes_result(scorer: Callable[..., Any]) -> bool:
     if isinstance(hint, str):  # the name may be imported for type checkers alone
         return bool(re.match(r"""['"]?(\w+\.)*PatternResult\b""", hint))
     return (typing.get_origin(hint) or hint) is PatternResult
-
-
-def _as_score(value: Any) -> float:
-    if not hasattr(value, "__float__") or not math.isfinite(value):
-        raise ValueError(f"it gave {checks.describe(value)}, not a number")
-    return float(value)
 
 
 def _by_scorer(report: Report) -> dict[str, Any]:

@@ -172,7 +172,7 @@ _WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {
 }
 # Here "one" is not a number.
 _PRONOUN = re.compile(r"\b(?:no|any|this|that|which|the) one\b", re.IGNORECASE)
-_TERM = "|".join([*_WORDS, "hundred", *_SCALES])
+_TERM = "|".join([*_WORDS, "hundred", *_SCALES])  # any word of a number that is spelled out
 _IN_WORDS = re.compile(rf"\b(?:{_TERM})\b(?:(?:[ -]|(?<=[dn]) and )(?:{_TERM})\b)*", re.IGNORECASE)
 
 

@@ -221,7 +221,9 @@ class CodeWriter:
     def program(self, pattern: Any) -> str:
         values = {"pattern": self.expression(pattern)}
         if "examples" in _free_names(values["pattern"]):
-            rows = "".join(f"    {self._row(each)},\n" for each in self._examples)
+            for each in self._examples:
+                self.expression(each)  # so that the classes in it are imported
+            rows = "".join(f"    {code_of(each)},\n" for each in self._examples)
             values = {"examples": f"[\n{rows}]", **values}
         lines = [f"{name} = {code}" for name, code in values.items()]
         homes = defaultdict(list)
@@ -233,10 +235,6 @@ class CodeWriter:
             about = " (`yours` is the pattern that was tuned)" * ("yours" in own)
             head.append(f"# This also needs your own {', '.join(own)}{about}.")
         return "\n\n".join(filter(None, ["\n".join(head), *lines])) + "\n"
-
-    def _row(self, example: Any) -> str:
-        self.expression(example)  # so that the classes in it are imported
-        return code_of(example)
 
     def _note(self, value: Any) -> str | None:
         """Called for each value that is printed. Gives the text to write for it, if any.

@@ -343,7 +343,8 @@ class Trials:
         reports = evaluate_all(patterns, cases, self.scorer, 1, self.options, self.series)
         # Count again from the reports, since a scorer function may call a model outside any batch.
         self.series.spent = sum((each.usage + each.judge_usage for each in reports), before)
-        self._check_total()
+        if self.series.ran_out:
+            raise TotalUsedUp
         return reports
 
     def ask(self, pattern: Any, task: str) -> PatternResult:
@@ -351,12 +352,9 @@ class Trials:
         options: Options = {**self.options, "budget": None}
         batch = Batch([pattern], options, is_measured=True, series=self.series)
         [result] = batch.results([(0, task)])
-        self._check_total()
-        return result
-
-    def _check_total(self) -> None:
         if self.series.ran_out:
             raise TotalUsedUp
+        return result
 
     def _outcome(self, result: PatternResult, score: float) -> Outcome:
         usage = result.usage + saved_by_cache(result.trace)

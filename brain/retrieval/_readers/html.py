@@ -47,6 +47,7 @@ def read_html(text: str, outline: Outline) -> None:
     end = text.rfind(">") + 1
     page.feed(text[:end] + text[end:].replace("<", "&lt;"))
     page.close()
+    page.end_table()
 
 
 class _Page(HTMLParser):
@@ -92,7 +93,7 @@ class _Page(HTMLParser):
                 spans = (_number(given.get(name), 1) for name in ("rowspan", "colspan"))
                 self._table.start_cell(*spans, is_header=tag == "th")
         elif tag in _HEADINGS or tag == "pre":  # in a table, these show that it is only layout
-            self._end_table()
+            self.end_table()
             self._block = tag
         elif tag in _BLOCKS:
             self._boundary(tag)
@@ -107,7 +108,7 @@ class _Page(HTMLParser):
         elif self._invisible:
             return
         elif tag == "table":
-            self._end_table()
+            self.end_table()
         elif tag in ("thead", "tbody", "tfoot"):
             self._end_block()
             self._table.end_group()
@@ -128,10 +129,6 @@ class _Page(HTMLParser):
         if text.strip():
             text, self._item_number = self._item_number + text, ""
         self._text.append(text)
-
-    def close(self) -> None:
-        super().close()
-        self._end_table()
 
     def _number_items(self, tag: str, given: dict[str, str]) -> None:
         """Keep count of the items of ordered lists."""
@@ -185,7 +182,8 @@ class _Page(HTMLParser):
         self._text, self._block, self._in_cell = [], "", False
         self._inline.clear()
 
-    def _end_table(self) -> None:
+    def end_table(self) -> None:
+        """End the current block, and the table if one is open."""
         self._end_block()
         self._table.finish()
         self._table = _Table(self._outline)

@@ -188,10 +188,8 @@ def _as_document(package: _Package, name: str) -> Any:
     body.extend(list(root))
     root.tag = _sibling_tag(root, "document")
     root.append(body)
-    links = package.parts.get(_links_of(name))
-    return _convert(
-        {_MAIN: _xml_bytes(root), **({_links_of(_MAIN): links} if links else {})}, "docx"
-    )
+    links = {_links_of(_MAIN): own} if (own := package.parts.get(_links_of(name))) else {}
+    return _convert({_MAIN: _xml_bytes(root), **links}, "docx")
 
 
 def _text_of(element: Any) -> str:
