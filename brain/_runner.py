@@ -1,4 +1,7 @@
-"""The Runner: what a run may use, and where it is kept."""
+"""The `Runner`: what a run may use, and where it is kept.
+
+It is a pattern, but the only one that may use the runtime directly, so it stands above the others.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import attrs
 
-from brain._runtime import streams
 from brain._runtime.budget import Budget, Meter
 from brain._runtime.dispatch import Call, attempt, go_on, pattern_name, record_of
-from brain._runtime.events import Event, Listener
-from brain._runtime.frame import Frame, Permit, Scope
+from brain._runtime.events import Event, Listener, stream
+from brain._runtime.frame import Frame, Permit, Scope, thread_allowance
 from brain._runtime.record import Record, exclusively, identity_of
 from brain._values.checks import tags as checked_tags
 from brain._values.messages import Reply, Request, ToolCall
@@ -140,7 +142,7 @@ class Runner(DeclaredPattern, Generic[Value]):
         if "cache" in names:
             self._cache = None if self.cache is None else _opened_cache(self.cache)
         if self.store is not None:
-            from brain.authoring._tree import patterns_in
+            from brain.authoring._settings import patterns_in
 
             for each in patterns_in(self.pattern):
                 each._use_store(self.store)
@@ -200,7 +202,7 @@ class Runner(DeclaredPattern, Generic[Value]):
     ) -> Generator[Event, None, None]:
         """`resume`, as a stream of the events of the work that is left. The last has `.result`."""
         arguments = run_id_or_paused, decision, answers, by, context, retry_failed
-        return streams.stream(lambda scope: self._resume(*arguments, scope))
+        return stream(lambda scope: self._resume(*arguments, scope))
 
     def fork(
         self,
@@ -355,7 +357,7 @@ class Runner(DeclaredPattern, Generic[Value]):
             (threading.Semaphore(self.max_concurrency),) if self.max_concurrency else (),
             kwargs.get("context"),
             self.max_depth,
-            threading.Semaphore(self.max_threads) if self.max_threads else None,
+            thread_allowance(self.max_threads) if self.max_threads else None,
             around_model=tuple(self.around_model),
             around_tool=tuple(self.around_tool),
             cache=self._cache,

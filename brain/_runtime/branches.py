@@ -1,15 +1,13 @@
-"""Work side by side, in threads that stay in the run.
+"""Work side by side, in threads that stay in the run: `parallel_map`, and races.
 
-Work side by side, of which only the first to succeed is wanted.
-
-How many threads the branches of a run may have.
+The rule: timing never changes the record. Each branch has its span before any starts, and a race's
+winner is recorded, so a resume finds the same tree whichever thread is first.
 """
 
 from __future__ import annotations
 
 import contextvars
 import queue
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -17,7 +15,7 @@ from typing import Any, TypeVar
 
 from brain._runtime.budget import Halt, Meter, Pause, Stop
 from brain._runtime.effects import replay
-from brain._runtime.frame import MAX_THREADS, Frame, Scope, current_frame
+from brain._runtime.frame import MAX_THREADS, Frame, Scope, current_frame, thread_allowance
 from brain._runtime.threads import GRACE, POLL, resolved, start_thread, take
 from brain._runtime.work import Work
 from brain._values import checks
@@ -43,12 +41,12 @@ def parallel_map(
     workers = min(checks.optional_cap("max_workers", max_workers) or len(items), len(items))
     parent = current_frame()
     if parent is None:
-        room = threading.Semaphore(MAX_THREADS)
+        room = thread_allowance(MAX_THREADS)
         return run_all(lambda index: resolved(fn(items[index])), len(items), workers, room)
     with Work(parent, parent.next("fork", "", "")) as fork:
         # Each branch has its place before any starts, so that timing changes nothing.
         spans = [fork.next("branch", str(i), "", by_place=True) for i in range(len(items))]
-        if (changed := fork.short_of_record()) is not None:
+        if (changed := fork.error_if_steps_skipped()) is not None:
             raise changed
 
         def branch(index: int) -> Any:
@@ -69,9 +67,10 @@ def parallel_map(
 def run_all(
     call: Callable[[int], Any], count: int, workers: int, room: threading.Semaphore
 ) -> list[Any]:
-    """Each fan-out has its own threads: with a shared pool, nested ones would deadlock.
+    """Call `call(0)` to `call(count - 1)` in up to `workers` threads, and give the results.
 
-    For the same reason it never waits for `room`. With none, it works in the caller's thread.
+    It starts threads of its own, since nested calls would deadlock on a shared pool. For the same
+    reason it never waits for `room`: with none, it works in the caller's thread.
     """
     results: list[Any] = [None] * count
     errors: dict[int, BaseException] = {}
@@ -98,9 +97,8 @@ def run_all(
             room.release()
 
     threads: list[threading.Thread] = []
-    fits = space_check()
     try:
-        while todo and len(threads) < workers > 1 and fits() and room.acquire(blocking=False):
+        while todo and len(threads) < workers > 1 and room.acquire(blocking=False):
             try:
                 threads.append(start_thread(work_then_leave))
             except RuntimeError:  # the system has no more threads to give
@@ -119,6 +117,7 @@ def run_all(
 
 
 def _urgency(error: BaseException) -> int:
+    """Of several branches' exceptions, the lowest is raised. Ctrl-C is 0."""
     if not isinstance(error, Exception | Halt):
         return 0
     kinds = (ConfigError, Stop, Pause, Exception)
@@ -132,7 +131,7 @@ def race(parent: Frame, wins: Callable[[int], bool], count: int) -> tuple[int | 
     """
     span = parent.next("choice", "race", "")
     if span._state != DONE:
-        span._any_order = True  # as every choice is
+        span._any_order = True  # like every choice
         with Work(parent, span) as frame, Work(frame, frame.next("fork", "", "")) as fork:
             span._returned, span.ok = _Race(fork, wins, count).winner(), True
     return replay(span), span._entries[0]._entries
@@ -144,7 +143,7 @@ class _Race:
         self._spans = [fork.next("branch", str(i), "", by_place=True) for i in range(count)]
         self._ends: queue.SimpleQueue[int | BaseException | None] = queue.SimpleQueue()
         self._pause: Pause | None = None
-        if (changed := fork.short_of_record()) is not None:
+        if (changed := fork.error_if_steps_skipped()) is not None:
             raise changed
 
     def winner(self) -> int | None:
@@ -199,28 +198,3 @@ class _Race:
         ):
             thread.join(0.01)
         self._fork.helpers = self._over  # so that the calls still in flight are in its usage
-
-
-def space_check() -> Callable[[], bool]:
-    """Says whether another thread fits. Under `ulimit -v` or `-d`, a third is left for the work.
-
-    Each thread sets aside up to 72 MB of address space, for its stack and its heap.
-    """
-    if sys.platform != "linux":
-        return lambda: True
-    import resource
-
-    columns = {0: resource.RLIMIT_AS, 5: resource.RLIMIT_DATA}  # of /proc/self/statm
-    limits = {n: most for n, kind in columns.items() if (most := resource.getrlimit(kind)[0]) > 0}
-
-    def fits() -> bool:
-        try:
-            with open("/proc/self/statm", "rb") as file:
-                pages = file.read().split()
-        except OSError:
-            return False
-        return all(
-            int(pages[n]) * resource.getpagesize() < most * 2 / 3 for n, most in limits.items()
-        )
-
-    return fits if limits else lambda: True

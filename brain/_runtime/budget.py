@@ -1,6 +1,7 @@
-"""What unwinds a run from the inside. Neither is an `Exception`, so handlers let them by.
+"""Limits on a run, the meter that holds it to them, and the exceptions that pause or stop it.
 
-Limits on a run, and the meter that holds it to them.
+The rule: a call is counted before it is made, and a stop is never taken back. `Pause` and `Stop`
+are not `Exception`s, so a user's `except Exception` lets them by.
 """
 
 from __future__ import annotations
@@ -15,35 +16,6 @@ import attrs
 from brain._values import checks
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError
-
-
-class Halt(BaseException):
-    """Ends the work in progress without failing it, so that a resume can go on from there."""
-
-    reason: str
-    cause: Exception | None = None
-
-
-class Pause(Halt):
-    """One line of work waits for a person. Its sibling branches go on."""
-
-    reason = "suspended"
-
-
-class Stop(Halt):
-    """No new work may start below the owner of `meter`."""
-
-    def __init__(
-        self, meter: object, reason: str, message: str, cause: Exception | None = None
-    ) -> None:
-        super().__init__(message)
-        self.meter = meter
-        self.reason = reason
-        self.cause = cause
-
-    def again(self) -> Stop:
-        """A copy to raise, since threads must not share one traceback."""
-        return Stop(self.meter, self.reason, str(self), self.cause)
 
 
 @attrs.frozen(repr=False)
@@ -94,6 +66,35 @@ class Budget:
 LIMITS = ("model_calls", "tool_calls", "tokens", "usd", "seconds")
 PERIODS = {"hour": "%Y-%m-%d %H", "day": "%Y-%m-%d", "month": "%Y-%m"}
 UNLIMITED = Budget()
+
+
+class Halt(BaseException):
+    """Ends the work in progress without failing it, so that a resume can go on from there."""
+
+    reason: str
+    cause: Exception | None = None
+
+
+class Pause(Halt):
+    """One line of work waits for a person. Its sibling branches go on."""
+
+    reason = "suspended"
+
+
+class Stop(Halt):
+    """No new work may start below the owner of `meter`."""
+
+    def __init__(
+        self, meter: object, reason: str, message: str, cause: Exception | None = None
+    ) -> None:
+        super().__init__(message)
+        self.meter = meter
+        self.reason = reason
+        self.cause = cause
+
+    def again(self) -> Stop:
+        """A copy to raise, since threads must not share one traceback."""
+        return Stop(self.meter, self.reason, str(self), self.cause)
 
 
 class Meter:

@@ -1,22 +1,17 @@
-"""An author's view of the run in progress.
+"""What a pattern's author sees of the run in progress: `current_run()` and `Bookmark`.
 
-Facts that hold for the whole run once any branch has come upon them.
-
-They are `details["marks"]` of the span that found them, so they are there after a resume.
-
-Going on from where a long `run` body paused, and not from its top.
+Both are thin views of the current frame. The rule: whatever they let an author change is kept on a
+span, so that a resume finds it again. The marks below, facts that hold for the whole run once any
+branch has come upon them, are kept in that way.
 """
 
 from __future__ import annotations
 
 import contextlib
-import operator
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
-
-import attrs
+from collections.abc import Iterable
+from typing import Any
 
 from brain._runtime.budget import Pause
 from brain._runtime.deliveries import (
@@ -28,26 +23,14 @@ from brain._runtime.deliveries import (
 )
 from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.past import Past
 from brain._runtime.state import State
 from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import Message
 from brain._values.plain import digest
+from brain._values.task import Handover
 from brain._values.usage import Usage
 from brain.errors import ConfigError
-
-
-@attrs.frozen
-class Handover:
-    """What one step passes to the next beside the task: the question behind it, and its sources.
-
-    In a chain, the task is then a draft answer to `question`, drawn from `sources`. Where
-    `sources` is None, the task is a longer brief and `question` is what to look up for it.
-    """
-
-    question: str
-    sources: list[dict[str, Any]] | None = None
 
 
 class CurrentRun:
@@ -96,7 +79,7 @@ class CurrentRun:
     @property
     def handover(self) -> Handover | None:
         """The question and sources behind this task, if the step before had sources."""
-        return self._frame.handed_over()  # type: ignore[no-any-return]
+        return self._frame.handed_over()
 
     @property
     def attachments(self) -> tuple[Attachment, ...]:
@@ -178,45 +161,8 @@ def current_run() -> CurrentRun:
     return CurrentRun(frame)
 
 
-UNTRUSTED = "untrusted"  # text from this source has been read
-ALWAYS = "always"  # a person has approved every call of this tool
-
-
-def marks(frame: Frame, kind: str) -> list[str]:
-    """Those of one kind, in the order that they were made."""
-    with frame.run.lock:
-        return list(_all(frame).get(kind, ()))
-
-
-def mark(frame: Frame, kind: str, text: str) -> None:
-    with frame.run.lock:
-        _all(frame).setdefault(kind, {})[text] = None
-        if [kind, text] not in (own := frame.span._notes.marks):
-            frame.span._note(marks=[*own, [kind, text]])
-
-
-def _all(frame: Frame) -> dict[str, dict[str, None]]:
-    run = frame.run
-    if run.marks is None:
-        run.marks = {}
-        for span in run.record.tree._everything():
-            for kind, text in span._notes.marks:
-                run.marks.setdefault(kind, {})[text] = None
-    return run.marks
-
-
-class _Mark(NamedTuple):
-    made_by: list[object]  # the pattern, and the values of its attributes
-    state: Any
-    places: list[int]  # of the entries that the state does not stand for
-    counts: dict[str, int]
-    conversation: Any
-    counted: dict[object, int]
-    at_end: Any
-
-
 class Bookmark:
-    """Saves a body that pauses again and again from going through all its earlier turns each time.
+    """Lets a long `run` go on from where it paused, without going through its earlier turns again.
 
     Make it first of all in `run`. It only saves time: in another process, or after a change to the
     pattern, the body starts from its top as usual.
@@ -228,17 +174,10 @@ class Bookmark:
     def __init__(self) -> None:
         if (frame := current_frame()) is None:
             raise ConfigError("A Bookmark belongs to one run. Make it inside the pattern's run().")
-        self._frame, mark, past = frame, frame.span._bookmark, frame.past
-        untouched = past and not past.reached and len(past.unreached()) == len(frame.span._entries)
-        self._is_first = untouched or not frame.counts
-        self.state: Any = None
-        if self._is_first and mark and _identical(mark.made_by, _made_by(frame)):
-            frame.past = Past(frame.span._entries, mark.places)
-            frame.counts, frame.conversation = {**mark.counts}, mark.conversation
-            frame.counted, frame.at_end = {**mark.counted}, mark.at_end
-            frame.span._bookmark, self.state = None, mark.state
-            ahead = set(mark.places)
-            frame.run.replayed += [e for n, e in enumerate(frame.span._entries) if n not in ahead]
+        self._frame = frame
+        # A body that has done anything already, as before `super().run()`, cannot be skipped.
+        self._is_first = not frame.counts or bool(frame.past and frame.past.is_untouched())
+        self.state: Any = frame.skip_to_bookmark() if self._is_first else None
 
     @property
     def next_step(self) -> str | None:
@@ -246,29 +185,34 @@ class Bookmark:
         first = self._frame.past.first_unreached() if self._frame.past else None
         return None if first is None else first.name
 
-    @contextlib.contextmanager
-    def at(self, state: Any) -> Iterator[None]:
+    def at(self, state: Any) -> contextlib.AbstractContextManager[None]:
         """`state` stands for all that came before this block, which must leave it unchanged."""
-        frame = self._frame
-        past, conversation = frame.past or Past([], ()), frame.conversation
-        entries, reached = len(frame.span._entries), len(past.reached)
-        counted = {**(frame.counted or {})}
-        try:
-            yield
-        except Pause:
-            new = range(entries, len(frame.span._entries))
-            places = sorted([*past.reached[reached:], *past.unreached(), *new])
-            if self._is_first:
-                made_by, frame.run.record.bookmarked = _made_by(frame), True
-                frame.span._bookmark = _Mark(
-                    made_by, state, places, frame.counts, conversation, counted, frame.at_end
-                )
-            raise
+        return self._frame.bookmark(state) if self._is_first else contextlib.nullcontext()
 
 
-def _made_by(frame: Frame) -> list[object]:
-    return [frame.pattern, *getattr(frame.pattern, "__dict__", {}).values()]
+UNTRUSTED = "untrusted"  # text from this source has been read
+ALWAYS = "always"  # a person has approved every call of this tool
 
 
-def _identical(first: list[object], second: list[object]) -> bool:
-    return len(first) == len(second) and all(map(operator.is_, first, second))
+def marks(frame: Frame, kind: str) -> list[str]:
+    """The run's marks of one kind, in the order that they were made."""
+    with frame.run.lock:
+        return list(_every_mark(frame).get(kind, ()))
+
+
+def mark(frame: Frame, kind: str, text: str) -> None:
+    """Make a fact known to the whole run, and keep it on this frame's span."""
+    with frame.run.lock:
+        _every_mark(frame).setdefault(kind, {})[text] = None
+        if [kind, text] not in (own := frame.span._notes.marks):
+            frame.span._note(marks=[*own, [kind, text]])
+
+
+def _every_mark(frame: Frame) -> dict[str, dict[str, None]]:
+    run = frame.run
+    if run.marks is None:
+        run.marks = {}
+        for span in run.record.tree._everything():
+            for kind, text in span._notes.marks:
+                run.marks.setdefault(kind, {})[text] = None
+    return run.marks

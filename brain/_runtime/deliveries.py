@@ -1,15 +1,16 @@
-"""What goes with a task's text: the value that it stands for, and attachments.
+"""What travels down the tree with a task's text: its typed value, attachments, and a chat's turns.
 
-Patterns pass text, so these are looked up in the tree when they are needed. A run that has none
-pays nothing, and a plain subclass hands them on without knowing.
+Patterns pass only text, so the rest is looked up in the frames above when it is needed. A run that
+has none pays nothing, and a plain subclass hands it all on without knowing.
 
-How a chat's message travels down the tree, so that no agent is shown what was kept from it.
+The rule in a chat: an agent is shown an earlier message only as it was given to that agent then. If
+a step before it took a card number out of the message, later turns must not bring that back.
 
-Each time that the message, or a text made of it, is handed to a step or a model, that is a
-delivery. It has a key that is the same in every turn. The span notes what was delivered, the turn
-keeps those notes, and a later turn shows each agent what was delivered to it then.
+So each time that the message, or a text made of it, is handed to a step or a model, that is noted
+as a *delivery*. It has a key that is the same in every turn. The span notes what was delivered, the
+turn keeps those notes, and a later turn looks them up by the key.
 
-A step that redacts may find nothing to remove, so equal text does not prove that nothing stands in
+A step that redacts may find nothing to remove, so equal text does not prove that no such step came
 between. A step's task is therefore a subclass of `str` that names its delivery. Any work on it
 gives a plain `str`, and only the very object, or a `Prompt` filled with it, counts as unchanged.
 """
@@ -26,14 +27,15 @@ import attrs
 
 from brain._runtime.frame import Frame
 from brain._values.attachment import Attachment
+from brain._values.functions import closure_of
 from brain._values.messages import Message
-from brain._values.plain import closure_of, digest
+from brain._values.plain import digest
 from brain._values.span import DONE, Span
 from brain._values.task import Filled, Task
 
 
 def attachments_at(frame: Frame, *, every: bool = False) -> tuple[Attachment, ...]:
-    """Those of every task above, the outermost first. With `every`, also those left behind."""
+    """The attachments of every task above, outermost first. With `every`, also those dropped."""
     found: list[Attachment] = []
     for above in frame.line() if frame.run.has_attachments else ():
         if above.given is not None:
@@ -100,7 +102,8 @@ class Delivery:
     def line(self) -> Iterator[Delivery]:
         """This one and its sources, as far back as the text is the same.
 
-        Before the sources comes one for what this model was given of that text elsewhere.
+        For a model, the sources follow a delivery for any changed form of that text which the same
+        model was given at another place in the tree.
         """
         yield self
         if self.source is not None and not self.is_changed:
@@ -128,7 +131,7 @@ NO_TURNS = Delivery()
 
 
 def delivery_at(frame: Frame) -> Delivery | None:
-    """The nearest one at or above a frame. None outside any chat."""
+    """The nearest delivery at or above a frame. None outside any chat."""
     above = _upwards(frame) if frame.run.has_history else ()
     return next((each.delivery for each in above if each.delivery), None)
 
@@ -154,7 +157,8 @@ def deliver(parent: Frame, text: str, target: object, span: Span | None = None) 
     if (source := next((sources[each] for each in names if each in sources), None)) is None:
         step = next((each for each in names if each.startswith(_STEP)), "")
         return attrs.evolve(here, key=key, source=here, is_changed=True, step=step)
-    # Two children may have one label. What one got whole must not count for one that gets less.
+    # Two children may have one label. If one got the whole message and the other a changed one,
+    # they must not share a key.
     key, step = (key, "") if is_exact else (digest(key)[:12], key)
     return attrs.evolve(here, key=key, source=source, is_changed=False, step=step)
 
@@ -200,14 +204,15 @@ def model_key(model: Any, places: Callable[[], dict[int, str]]) -> str:
 
 
 def elsewhere(text: str, model: str) -> str:
-    """The key for what a model was given in place of the text with this key, if never that."""
+    """The key for the changed form that a model got of a text, if it never got the text itself."""
     return digest(text, model)[:12]
 
 
 def text_for(function: object, text: str) -> str:
-    """Plain text for a function that runs no pattern, since some libraries refuse a subclass.
+    """The task as a plain `str`, unless the function seems to hand it on to a pattern.
 
-    If it does run one after all, its agent is only shown less.
+    Some libraries refuse a subclass of `str`. If the function runs a pattern after all, the text
+    counts as changed, so that pattern is only shown fewer earlier turns.
     """
     if type(text) is not Task or text.delivery is None:
         return text
@@ -240,7 +245,7 @@ def _names_in(code: types.CodeType) -> frozenset[str]:
 
 
 def _deliveries_in(text: object) -> Iterator[tuple[str, str]]:
-    """Those whose text is in this one, whole."""
+    """The deliveries whose text is in this text, whole and unchanged."""
     if isinstance(text, Task) and text.delivery is not None:
         yield text.delivery
     elif isinstance(text, Filled):

@@ -1,10 +1,11 @@
 """What happens around every call of a pattern's `run`.
 
-One attempt at a run: the outermost call, which turns a pause or a stop into a result.
+`pattern.run` gives a `BoundRun`. Called inside a run, that makes a child span (`run_span`). Called
+outside any, it starts a run (`attempt`). This is how a plain subclass is traced, budgeted and
+resumed with no code for it.
 
-`pattern.run` as it is handed out, and one call of it.
-
-Going on with a run that was paused, stopped or has failed.
+The rule: a pause or a stop unwinds the stack as an exception, and only the outermost call turns it
+into a result.
 """
 
 from __future__ import annotations
@@ -25,9 +26,9 @@ from brain._runtime.budget import Halt, Stop
 from brain._runtime.deliveries import hand_to, text_for
 from brain._runtime.events import announce, log_listeners
 from brain._runtime.frame import CURRENT, INHERIT, MAX_DEPTH, Frame, Scope, current_frame
-from brain._runtime.past import reopen_failures
 from brain._runtime.record import Record
 from brain._runtime.result import PatternResult
+from brain._runtime.rewinding import reopen_failures
 from brain._runtime.threads import in_thread
 from brain._runtime.work import Work
 from brain._values import checks
@@ -39,7 +40,7 @@ from brain._values.span import DONE, Span
 from brain._values.task import Filled, Task, read_task
 from brain.errors import ConfigError, PatternError, RejectedError, StoreError, WrongTypeError
 
-_SHALLOW = 16
+_SHALLOW = 16  # levels of nesting that surely fit on the stack
 
 
 class Ended(PatternError):
@@ -63,118 +64,6 @@ def checked_task(name: str, given: object) -> str:
     return task
 
 
-def run_span(
-    parent: Frame,
-    pattern: object,
-    name: str,
-    body: Callable[[str], object],
-    task: str,
-    scope: Scope | None,
-    handover: Any,
-    in_place: bool = True,
-    target: object = None,
-) -> Span:
-    """Run `body` as a child of `parent`, unless it is on record, and give its finished span.
-
-    A failure of the body is left in the span. For a function step `pattern` is None, and `target`
-    is the function. `scope` is what to put in force for it, beyond what already is.
-    """
-    basis = given = None
-    as_handed = task
-    if type(task) is not str:
-        task = checked_task(name, task)
-        given = task if isinstance(task, Task) else None
-        basis = digest(task.fields) if isinstance(task, Filled) else None
-        task = str.__str__(task)
-    span = parent.next("pattern", name, task, basis)
-    if span._state == DONE:
-        return span
-    frame = Work(parent, span)
-    frame.pattern, frame.handover = pattern, handover
-    if given is not None:
-        frame.given = given
-        if given.attachments:
-            frame.run.has_attachments = True
-            span._note(attachments=list(given.attachments))
-    if scope is not None:
-        _narrow(frame, scope)
-    try:
-        with frame:
-            if pattern is not None and in_place:
-                _descend(frame)
-            frame.in_place = in_place
-            if frame.scope.listeners:
-                announce(frame)
-            task = span.task
-            if frame.run.has_history:
-                task = hand_to(frame, target if pattern is None else pattern, as_handed)
-            elif getattr(pattern, "_begins_chat", False):
-                task = frame.handed = Task(task)
-            try:
-                if frame.depth > _SHALLOW and _stack_is_short():
-                    result = in_thread(functools.partial(body, task))
-                else:
-                    result = body(task)
-            except Ended as ended:
-                result = ended.result
-            except RejectedError as error:
-                if pattern is not None:
-                    raise
-                result = PatternResult.from_error(error)  # a step's refused tool call is no bug
-            # A function step makes its own result. A pattern's may be a child's, or shared.
-            span._result = result if pattern is None else outcome.copy(checked_result(name, result))
-            if frame.delivery is not None:
-                span._result.answer = text_for(None, span._result.answer)
-    except Exception as error:
-        if span.exception is not error:
-            raise
-    return span
-
-
-def _descend(frame: Frame) -> None:
-    frame.depth += 1
-    if frame.depth > (limit := frame.scope.max_depth or MAX_DEPTH):
-        raise ConfigError(
-            f"Patterns are nested more than {limit} deep, at {frame.span.name}. Look for a pattern "
-            "that runs itself without end, or raise Runner(max_depth=)."
-        )
-
-
-def _stack_is_short() -> bool:
-    """Deep nesting can reach Python's recursion limit before ours. A new thread has a new stack."""
-    try:
-        sys._getframe(sys.getrecursionlimit() // 2)
-    except ValueError:
-        return False
-    return True
-
-
-def result_of(span: Span) -> PatternResult:
-    """What a direct call of `run` gives: the result, or the exception."""
-    if span.exception is not None:
-        raise span.exception
-    return outcome.copy(span._result)
-
-
-def _narrow(frame: Frame, scope: Scope) -> None:
-    span = frame.span
-    timed = any(meter.budget.seconds is not None for meter in scope.meters)
-    waited = sum(map(_waited, span._entries)) if timed else 0.0
-    for meter in scope.meters:
-        meter.start(span.usage, frame.run.clock() - span.start - waited)
-        if meter.budget.tool_errors is not None:
-            meter.tool_errors = sum(each._is_tool_error for each in span._everything())
-    frame.scope = frame.scope.narrowed(scope)
-    if frame.parent.span.kind != "run":  # the outermost stop leaves the run open for a resume
-        frame.meters = scope.meters
-        for meter in scope.meters:
-            meter.is_inner = True
-
-
-def _waited(span: Span) -> float:
-    return span._notes.waited + sum(_waited(entry) for entry in span._entries)
-
-
 def checked_result(name: str, result: object) -> PatternResult:
     if not isinstance(result, PatternResult):
         fix = "Return PatternResult(answer=...)."
@@ -192,98 +81,6 @@ def checked_result(name: str, result: object) -> PatternResult:
     return result
 
 
-_IN_PROGRESS: set[Frame] = set()
-
-
-def any_in_progress() -> bool:
-    """Whether this process is working on a run, in any thread."""
-    return bool(_IN_PROGRESS)
-
-
-def _after_fork() -> None:
-    """A stored run has one writer, so a process that is forked inside it is outside it."""
-    if (frame := current_frame()) is None:
-        _IN_PROGRESS.clear()
-    elif frame.run.record.store is not None:
-        CURRENT.set(None)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-
-
-@contextlib.contextmanager
-def using_store() -> Iterator[None]:
-    """A store's failure in here ends the run. As a child's failure it could repeat an effect."""
-    try:
-        yield
-    except StoreError as error:
-        if isinstance(error, ConfigError) or not (frame := current_frame()) or not frame.in_run:
-            raise
-        raise frame.run.meter.stop("error", str(error), error) from None
-
-
-def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternResult:
-    """Run the outermost pattern, by `call`, against what `record` has of it."""
-    if record.final is not None:
-        return record.final
-    if record.root is not None and record.root._state == DONE and record.root.exception is None:
-        record.end(record.root._result, None)  # its owner may have died just before saying so
-        return _handed_out(outcome.copy(record.root._result), record)
-    record.check_context()
-    frame, outside = Frame.outermost(record, log_listeners()), CURRENT.get()
-    try:
-        try:
-            _IN_PROGRESS.add(frame)
-            record.begin(frame.run.meter)
-            result = call(frame)
-        except Halt as halt:
-            if isinstance(halt.cause, StoreError):
-                raise halt.cause from None
-            result = _halted(frame, halt)
-    except BaseException as error:
-        if not isinstance(error, Exception):  # Ctrl-C may have come where no frame could see it
-            frame.run.meter.stop("cancelled", "The run was interrupted.")
-        record.end(None, error)
-        if isinstance(error, KeyboardInterrupt):
-            _tell_of(error, record)
-        raise
-    finally:
-        CURRENT.set(outside)
-        _IN_PROGRESS.discard(frame)
-    record.end(result, None)
-    return _handed_out(result, record)
-
-
-def _tell_of(interrupt: KeyboardInterrupt, record: Record) -> None:
-    """Name the run. A notebook shows that line in place of the traceback."""
-    line = f"Run {record.id!r} was interrupted."
-    if record.store is not None:
-        line += f" Its finished steps are kept. Go on with runner.resume({record.id!r})."
-        interrupt.add_note(line)
-    vars(interrupt)["_render_traceback_"] = [line].copy
-
-
-def _halted(frame: Frame, halt: Halt) -> PatternResult:
-    root = frame.run.record.root
-    if root is not None and root._result is not None and root._state != DONE:
-        return outcome.copy(root._result)
-    return PatternResult(  # stopped before the pattern began, or before its end was kept
-        ok=False,
-        error=str(halt),
-        stop_reason=halt.reason,
-        exception=halt.cause,
-        usage=frame.run.meter.spent,
-        run_id=frame.run.id,
-    )
-
-
-def _handed_out(result: PatternResult, record: Record) -> PatternResult:
-    if record.store is None and (record.decisions or not result.ok):
-        result._record = record
-    return result
-
-
 NO_TASK: Any = object()
 
 
@@ -298,7 +95,7 @@ class Runnable(Remembered):
         def as_tool(self, name: str | None = None, description: str | None = None) -> Any: ...
 
     else:
-        # To make the span inside the method would make a second one of `super().run()`.
+        # The span is made on lookup, and not in the method, so that `super().run()` makes none.
         def __getattribute__(self, name):
             found = object.__getattribute__(self, name)
             return BoundRun(self, found) if name == "run" else found
@@ -345,7 +142,7 @@ class BoundRun:
     def call(
         self, task: str, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope | None = None
     ) -> PatternResult:
-        parent = current_frame() or self._handed_to_thread()
+        parent = current_frame() or self._frame_of_sender()
         call = Call(self._pattern, self.__wrapped__, task, args, kwargs, scope)
         if parent is not None:
             record = parent.run.record
@@ -365,8 +162,8 @@ class BoundRun:
             error.__traceback__ = _users_frames(error.__traceback__)
             raise
 
-    def _handed_to_thread(self) -> Frame | None:
-        """The frame that gave this method to another thread. If it has ended, the work stops."""
+    def _frame_of_sender(self) -> Frame | None:
+        """The frame in which this method was looked up, if another thread now calls it."""
         origin = self._origin
         if origin is None or (origin.run.pid != os.getpid() and origin.run.record.store):
             return None
@@ -434,21 +231,185 @@ class Call:
         )
 
 
-def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
-    """A wrong set-up is explained by its message. The frames of the library would only bury it."""
-    entries = []
-    while traceback is not None:
-        if not traceback.tb_frame.f_globals.get("__name__", "").startswith("brain."):
-            entries.append(traceback)
-        traceback = traceback.tb_next
-    for entry in reversed(entries):
-        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return traceback
-
-
 def method_of(pattern: Runnable) -> Callable[..., Any]:
     """The pattern's `run` as its author wrote it."""
     return object.__getattribute__(pattern, "run")  # type: ignore[no-any-return]
+
+
+def run_span(
+    parent: Frame,
+    pattern: object,
+    name: str,
+    body: Callable[[str], object],
+    task: str,
+    scope: Scope | None,
+    handover: Any,
+    in_place: bool = True,
+    target: object = None,
+) -> Span:
+    """Run `body` as a child of `parent`, unless it is on record, and give its finished span.
+
+    A failure of the body is left in the span. For a function step `pattern` is None, and `target`
+    is the function. `scope` is what to put in force for it, beyond what already is.
+    """
+    match_key = given = None
+    as_handed = task
+    if type(task) is not str:
+        task = checked_task(name, task)
+        given = task if isinstance(task, Task) else None
+        match_key = digest(task.fields) if isinstance(task, Filled) else None
+        task = str.__str__(task)
+    span = parent.next("pattern", name, task, match_key)
+    if span._state == DONE:
+        return span
+    frame = Work(parent, span)
+    frame.pattern, frame.handover = pattern, handover
+    if given is not None:
+        frame.given = given
+        if given.attachments:
+            frame.run.has_attachments = True
+            span._note(attachments=list(given.attachments))
+    if scope is not None:
+        _enter_scope(frame, scope)
+    try:
+        with frame:
+            if pattern is not None and in_place:
+                _check_depth(frame)
+            frame.in_place = in_place
+            if frame.scope.listeners:
+                announce(frame)
+            task = span.task
+            if frame.run.has_history:
+                task = hand_to(frame, target if pattern is None else pattern, as_handed)
+            elif getattr(pattern, "_begins_chat", False):
+                task = frame.handed = Task(task)
+            try:
+                if frame.depth > _SHALLOW and _stack_is_short():
+                    result = in_thread(functools.partial(body, task))
+                else:
+                    result = body(task)
+            except Ended as ended:
+                result = ended.result
+            except RejectedError as error:
+                if pattern is not None:
+                    raise
+                result = PatternResult.from_error(error)  # a person refused the step's tool call
+            # A function step makes its own result. A pattern's may be a child's, or shared.
+            span._result = result if pattern is None else outcome.copy(checked_result(name, result))
+            if frame.delivery is not None:
+                span._result.answer = text_for(None, span._result.answer)
+    except Exception as error:
+        if span.exception is not error:
+            raise
+    return span
+
+
+def _check_depth(frame: Frame) -> None:
+    frame.depth += 1
+    if frame.depth > (limit := frame.scope.max_depth or MAX_DEPTH):
+        raise ConfigError(
+            f"Patterns are nested more than {limit} deep, at {frame.span.name}. Look for a pattern "
+            "that runs itself without end, or raise Runner(max_depth=)."
+        )
+
+
+def _stack_is_short() -> bool:
+    """Deep nesting can reach Python's recursion limit before ours. A new thread has a new stack."""
+    try:
+        sys._getframe(sys.getrecursionlimit() // 2)
+    except ValueError:
+        return False
+    return True
+
+
+def result_of(span: Span) -> PatternResult:
+    """What a direct call of `run` gives: the result, or the exception."""
+    if span.exception is not None:
+        raise span.exception
+    return outcome.copy(span._result)
+
+
+def _enter_scope(frame: Frame, scope: Scope) -> None:
+    """Put a Runner's scope in force. Its budgets start from what earlier attempts have spent."""
+    span = frame.span
+    timed = any(meter.budget.seconds is not None for meter in scope.meters)
+    waited = sum(map(_waited, span._entries)) if timed else 0.0
+    for meter in scope.meters:
+        meter.start(span.usage, frame.run.clock() - span.start - waited)
+        if meter.budget.tool_errors is not None:
+            meter.tool_errors = sum(each._is_tool_error for each in span._everything())
+    frame.scope = frame.scope.narrowed(scope)
+    if frame.parent.span.kind != "run":  # the outermost Runner's stop leaves the run open
+        frame.meters = scope.meters
+        for meter in scope.meters:
+            meter.is_inner = True
+
+
+def _waited(span: Span) -> float:
+    return span._notes.waited + sum(_waited(entry) for entry in span._entries)
+
+
+_IN_PROGRESS: set[Frame] = set()
+
+
+def any_in_progress() -> bool:
+    """Whether this process is working on a run, in any thread."""
+    return bool(_IN_PROGRESS)
+
+
+def _after_fork() -> None:
+    """A stored run has one writer, so a process that is forked inside one takes no part in it."""
+    if (frame := current_frame()) is None:
+        _IN_PROGRESS.clear()
+    elif frame.run.record.store is not None:
+        CURRENT.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@contextlib.contextmanager
+def using_store() -> Iterator[None]:
+    """A store's failure in here stops the run. If it only failed a child, that might be retried."""
+    try:
+        yield
+    except StoreError as error:
+        if isinstance(error, ConfigError) or not (frame := current_frame()) or not frame.in_run:
+            raise
+        raise frame.run.meter.stop("error", str(error), error) from None
+
+
+def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternResult:
+    """Run the outermost pattern, by `call`, against what `record` has of it."""
+    if record.final is not None:
+        return record.final
+    if record.root is not None and record.root._state == DONE and record.root.exception is None:
+        record.end(record.root._result, None)  # its process may have died before storing that
+        return _resumable(outcome.copy(record.root._result), record)
+    record.check_context()
+    frame, outside = Frame.outermost(record, log_listeners()), CURRENT.get()
+    try:
+        try:
+            _IN_PROGRESS.add(frame)
+            record.begin(frame.run.meter)
+            result = call(frame)
+        except Halt as halt:
+            if isinstance(halt.cause, StoreError):
+                raise halt.cause from None
+            result = _result_of_halt(frame, halt)
+    except BaseException as error:
+        if not isinstance(error, Exception):  # Ctrl-C may have come where no frame could see it
+            frame.run.meter.stop("cancelled", "The run was interrupted.")
+        record.end(None, error)
+        if isinstance(error, KeyboardInterrupt):
+            _name_run_in(error, record)
+        raise
+    finally:
+        CURRENT.set(outside)
+        _IN_PROGRESS.discard(frame)
+    record.end(result, None)
+    return _resumable(result, record)
 
 
 def record_of(paused: object) -> Record:
@@ -486,3 +447,45 @@ def go_on(
         if retry_failed:
             record.rewrite(reopen_failures(record.tree))
     return attempt(record, Call(pattern, method_of(pattern), record.task, (), record.kwargs, scope))
+
+
+def _name_run_in(interrupt: KeyboardInterrupt, record: Record) -> None:
+    """Name the run. A notebook shows that line in place of the traceback."""
+    line = f"Run {record.id!r} was interrupted."
+    if record.store is not None:
+        line += f" Its finished steps are kept. Go on with runner.resume({record.id!r})."
+        interrupt.add_note(line)
+    vars(interrupt)["_render_traceback_"] = [line].copy
+
+
+def _result_of_halt(frame: Frame, halt: Halt) -> PatternResult:
+    root = frame.run.record.root
+    if root is not None and root._result is not None and root._state != DONE:
+        return outcome.copy(root._result)
+    return PatternResult(  # stopped before the pattern began, or before its end was kept
+        ok=False,
+        error=str(halt),
+        stop_reason=halt.reason,
+        exception=halt.cause,
+        usage=frame.run.meter.spent,
+        run_id=frame.run.id,
+    )
+
+
+def _resumable(result: PatternResult, record: Record) -> PatternResult:
+    """With no store, the result itself holds the record that `resume` needs."""
+    if record.store is None and (record.decisions or not result.ok):
+        result._record = record
+    return result
+
+
+def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """A wrong set-up is explained by its message. The frames of the library would only bury it."""
+    entries = []
+    while traceback is not None:
+        if not traceback.tb_frame.f_globals.get("__name__", "").startswith("brain."):
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback

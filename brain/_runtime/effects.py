@@ -1,6 +1,8 @@
-"""Side effects: work that a resume must not repeat, even when a crash hid its outcome.
+"""Side effects, and choices: work whose outcome a resume takes from the record.
 
-Keeping what a callback chose, so that a resume takes the same course.
+The rule for an effect: its start is stored before it happens, and its result afterwards. If a crash
+comes between the two, a person is asked, and it is never just done again. A choice, such as a
+route or a loop's condition, is kept so that a resume takes the same course.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from brain._runtime.frame import Frame, current_frame
 from brain._runtime.people import ask
 from brain._runtime.threads import resolved
 from brain._runtime.work import Work
+from brain._values.functions import name_of
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE, OPEN, RUNNING, Span
 from brain.errors import WrongTypeError
@@ -20,7 +23,7 @@ from brain.errors import WrongTypeError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-TO_DO: Any = object()
+TO_DO: Any = object()  # what `start_effect` gives if the effect is still to happen
 
 
 def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -37,7 +40,9 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     if parent is None:
         return resolved(fn(*args, **kwargs))  # type: ignore[no-any-return]
     name = name_of(fn)
-    span = parent.next("once", name, "", digest(_fixed(args), _fixed(kwargs, keywords=True)))
+    span = parent.next(
+        "once", name, "", digest(_comparable(args), _comparable(kwargs, keywords=True))
+    )
     if span._state == DONE:
         return replay(span)  # type: ignore[no-any-return]
     with Work(parent, span) as frame:
@@ -50,25 +55,25 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
 
 
 def _only_reads(fn: object) -> bool:
-    """A clock or a die from the standard library. If a crash hid its value, nothing saw that."""
+    """Whether it is a clock or a random source of the standard library, and so safe to repeat."""
     owner = getattr(fn, "__self__", None)
     module = getattr(fn, "__module__", None) or getattr(owner, "__module__", None)
     return module in ("time", "datetime", "random", "secrets", "uuid")
 
 
-def _fixed(value: Any, *, keywords: bool = False) -> Any:
+def _comparable(value: Any, *, keywords: bool = False) -> Any:
     """What a resume compares of the arguments. One that `fn` may have changed counts by type."""
     if keywords:
-        return {name: _fixed(item) for name, item in value.items()}
+        return {name: _comparable(item) for name, item in value.items()}
     if type(value) is tuple:
-        return [_fixed(item) for item in value]
+        return [_comparable(item) for item in value]
     return value if isinstance(value, Hashable) else type(value).__name__
 
 
 def start_effect(frame: Frame, label: str, draft: Any = None) -> Any:
     """Record that an effect is about to start, and give TO_DO; or its result, if it has happened.
 
-    That is for a person to say: after a crash between the start and the record, nobody else knows.
+    If a crash came after an earlier start, only a person can say whether it has happened.
     """
     span = frame.span
     if span._state == RUNNING:
@@ -81,9 +86,9 @@ def start_effect(frame: Frame, label: str, draft: Any = None) -> Any:
         decision = ask(frame, f"outcome {span._tries}", shown, by_place=True)
         if decision["decision"] == "done":
             if frame.past is not None:
-                frame.past.excuse()
+                frame.past.make_rest_optional()
             return decision["text"]
-    # A pause inside it is its author's doing. A stop can come anywhere, so that leaves a doubt.
+    # A pause comes only where its author put one. A stop can come anywhere, and leaves a doubt.
     span._state, frame.safe_halts = RUNNING, Pause
     span._tries += 1
     frame.write(commit=True)
@@ -102,12 +107,6 @@ def raise_recorded(span: Span) -> Span:
     return span
 
 
-def name_of(fn: object) -> str:
-    """The name of a function, a partial or a callable object."""
-    fn = getattr(fn, "func", fn) if not hasattr(fn, "__name__") else fn
-    return str(getattr(fn, "__name__", type(fn).__name__))
-
-
 def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
     """What `decide` gives or raises about the text `subject`; on a resume, what it did before.
 
@@ -120,7 +119,7 @@ def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
     span = parent.next("choice", name, str.__str__(subject))
     if span._state == DONE and not span._notes.unstorable:
         return replay(span)  # type: ignore[no-any-return]
-    span._state, span._any_order = OPEN, True  # loose, since a callback may be added or removed
+    span._state, span._any_order = OPEN, True  # a callback may be added or removed
     with Work(parent, span) as frame:
         value = decide()
         try:

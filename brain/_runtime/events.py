@@ -1,22 +1,27 @@
-"""What a run tells those who watch it.
+"""What a run tells those who watch it: as calls of listeners, as a stream, or in the log.
 
-Log events: structlog, through the standard logger `brain`, loaded on first use.
+To add a kind of event, call `emit` where it happens, and list it in the table of `Event`.
 
-Telling a run's listeners what happens.
+The rule: watching does not change a run. A listener that raises is logged and passed over, and a
+pattern that a listener runs does not join the run. Only closing a stream cancels it.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import queue
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
 import attrs
 
-from brain._runtime.frame import CURRENT, Frame, current_frame
+from brain._runtime.budget import Meter
+from brain._runtime.frame import CURRENT, Frame, Scope, current_frame
 from brain._runtime.result import PatternResult
-from brain._runtime.threads import resolved
+from brain._runtime.threads import GRACE, POLL, AsyncCaller, resolved, start_thread, take
 from brain._values.plain import visible
 from brain._values.span import HIDDEN, Span
 from brain.errors import ModelError
@@ -60,6 +65,36 @@ class Event:
 Listener = Callable[[Event], object]
 
 
+def announce(frame: Frame) -> None:
+    """Tell the listeners that this span begins. They then hear of its end too."""
+    if frame.scope.listeners:
+        frame.announced = True
+        emit(frame, *opening(frame.span))
+        frame.check(in_flight=True)  # whoever heard it may have cancelled the run
+
+
+def emit(frame: Frame, kind: str, data: Any, result: PatternResult | None = None) -> None:
+    shown = [above.span for above in frame.line() if above.span.kind not in HIDDEN]
+    is_piece = kind == "token" or (kind == "reasoning" and frame.span.kind == "model")
+    path = tuple(span.name for span in (shown[:-1] if is_piece else shown))
+    parent, span = [None, None, *shown][-2:]
+    is_answer = kind == "token" and all(above.answer_follows for above in frame.line()[:-1])
+    about: Any = {"run_id": frame.run.id, "span": span, "parent": parent, "is_answer": is_answer}
+    event = Event(kind, path, data, result=result, **about)
+    for listener in frame.scope.listeners:
+        token = CURRENT.set(None)  # a pattern that a listener runs must not join the run
+        try:
+            if (heard := listener(event)) is not None:
+                resolved(heard)
+        except Exception as error:
+            CURRENT.set(frame)
+            # Not its repr, which may show the events that it has gathered.
+            name = getattr(listener, "__qualname__", type(listener).__name__)
+            logger().warning("A listener raised", listener=name, error=error)
+        finally:
+            CURRENT.reset(token)
+
+
 def opening(span: Span) -> tuple[str, dict[str, Any]]:
     if span.kind == "tool":
         import json
@@ -73,6 +108,154 @@ def closing(span: Span) -> tuple[str, dict[str, Any]]:
         result = span.answer if span.ok else span.error
         return "tool_result", {"name": span.name, "result": result, "ok": span.ok}
     return "end", {"kind": span.kind, "answer": span.answer, "ok": span.ok, "error": span.error}
+
+
+Start = Callable[[Scope], PatternResult]
+Outcome = PatternResult | BaseException
+
+
+class _Background:
+    """A run in a thread of its own.
+
+    It posts each event, with a flag to set once that was taken, and at last the outcome.
+    """
+
+    def __init__(
+        self,
+        start: Start,
+        post: Callable[[tuple[Event, threading.Event] | Outcome], object],
+        *,
+        events: bool = True,
+        caller: AsyncCaller | None = None,
+    ) -> None:
+        self._start = start if caller is None else functools.partial(caller.do, start)
+        self._post, self._caller = post, caller
+        self._meter = Meter()
+        self._scope = Scope((self._meter,), (self._hear,) if events else ())
+        self._first: Event | None = None
+        self._thread = start_thread(self._work)
+
+    def _work(self) -> None:
+        try:
+            outcome: Outcome = self._start(self._scope)
+        except BaseException as error:
+            outcome = error
+        self._post(outcome)
+
+    def _hear(self, event: Event) -> None:
+        first = self._first = self._first or event
+        if event.kind == "end" and event.span is first.span:
+            return  # `last` is sent in its place, once the run is wholly over
+        taken = threading.Event()
+        with self._scope.waking(taken.set):
+            if self._meter.stopped is None:
+                self._post((event, taken))
+                if event.kind in ("start", "tool_call"):
+                    self._wait(taken)
+
+    def _wait(self, taken: threading.Event) -> None:
+        """Wait for the reader, unless the run has work on its loop, which may be waiting for us."""
+        while not (self._caller and self._caller.lent) and not taken.wait(POLL):
+            pass
+
+    def last(self, outcome: Outcome) -> Event:
+        if isinstance(outcome, BaseException):
+            raise outcome
+        span, first = outcome.trace, self._first
+        data = {"kind": "pattern", "answer": outcome.answer, "ok": outcome.ok, "error": span.error}
+        path, parent = (first.path, first.parent) if first else ((span.name,), None)
+        return Event(
+            "end", path, data, result=outcome, run_id=outcome.run_id, span=span, parent=parent
+        )
+
+    def cancel(self) -> None:
+        self._meter.stop("cancelled", "The caller cancelled the run.")
+
+    def wait(self) -> None:
+        if self._thread is not threading.current_thread():
+            self._thread.join(GRACE)
+
+
+def stream(start: Start) -> Generator[Event, None, None]:
+    inbox: queue.SimpleQueue[tuple[Event, threading.Event] | Outcome] = queue.SimpleQueue()
+    run = _Background(start, inbox.put)
+    try:
+        while isinstance(item := take(inbox), tuple):
+            yield item[0]
+            item[1].set()
+    finally:
+        run.cancel()
+        run.wait()
+    yield run.last(item)
+
+
+class Answer:
+    """The pieces of a run's answer: as they come where that is safe, and the rest at its end."""
+
+    def __init__(self) -> None:
+        self._shown, self._held = list[str](), ""
+
+    def piece(self, event: Event) -> str:
+        """What can be shown now, which is often nothing."""
+        if not event.is_answer:
+            return ""
+        # A pattern may strip its answer. So spaces are held back until a word follows, and an
+        # answer that begins with a space is given whole at the end.
+        text: str = self._held + event.data
+        if not self._shown and text[:1].isspace():
+            self._held = " "
+            return ""
+        self._held = text[len(piece := text.rstrip()) :]
+        if piece:
+            self._shown.append(piece)
+        return piece
+
+    def rest(self, result: PatternResult) -> str:
+        shown = "".join(self._shown)
+        return result.answer[len(shown) :] if result.ok and result.answer.startswith(shown) else ""
+
+
+def answer_in(events: Generator[Event, None, None]) -> Generator[str, None, PatternResult]:
+    answer = Answer()
+    with contextlib.closing(events):
+        for event in events:
+            if piece := answer.piece(event):
+                yield piece
+    result = event.result
+    assert result is not None
+    if rest := answer.rest(result):
+        yield rest
+    return result
+
+
+async def stream_async(start: Start, *, events: bool = True) -> AsyncGenerator[Event, None]:
+    import asyncio
+
+    caller = AsyncCaller()
+    inbox: asyncio.Queue[tuple[Event, threading.Event] | Outcome] = asyncio.Queue()
+
+    def post(item: tuple[Event, threading.Event] | Outcome) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is listening
+            caller.loop.call_soon_threadsafe(inbox.put_nowait, item)
+
+    run = _Background(start, post, events=events, caller=caller)
+    try:
+        while isinstance(item := await inbox.get(), tuple):
+            yield item[0]
+            item[1].set()
+    except GeneratorExit:  # closed, so the caller's next run must find what this one keeps
+        run.cancel()
+        await asyncio.to_thread(run.wait)
+        raise
+    finally:
+        run.cancel()
+    yield run.last(item)
+
+
+async def run_async(start: Start) -> PatternResult:
+    [last] = [event async for event in stream_async(start, events=False)]
+    assert last.result is not None
+    return last.result
 
 
 @functools.cache
@@ -141,33 +324,3 @@ def _render(_logger: Any, _level: str, event: Any) -> Any:
     fields = " ".join(f"{key}={value!r}" for key, value in event.items())
     extra = {key: value for key, value in event.items() if key not in ("name", "module", "args")}
     return (visible(f"{message} {fields}".rstrip()),), {"extra": extra}
-
-
-def announce(frame: Frame) -> None:
-    """Tell the listeners that this span begins. They then hear of its end too."""
-    if frame.scope.listeners:
-        frame.announced = True
-        emit(frame, *opening(frame.span))
-        frame.check(in_flight=True)  # whoever heard it may have cancelled the run
-
-
-def emit(frame: Frame, kind: str, data: Any, result: PatternResult | None = None) -> None:
-    shown = [above.span for above in frame.line() if above.span.kind not in HIDDEN]
-    is_piece = kind == "token" or (kind == "reasoning" and frame.span.kind == "model")
-    path = tuple(span.name for span in (shown[:-1] if is_piece else shown))
-    parent, span = [None, None, *shown][-2:]
-    is_answer = kind == "token" and all(above.answer_follows for above in frame.line()[:-1])
-    about: Any = {"run_id": frame.run.id, "span": span, "parent": parent, "is_answer": is_answer}
-    event = Event(kind, path, data, result=result, **about)
-    for listener in frame.scope.listeners:
-        token = CURRENT.set(None)  # a pattern that a listener runs must not join the run
-        try:
-            if (heard := listener(event)) is not None:
-                resolved(heard)
-        except Exception as error:
-            CURRENT.set(frame)
-            # Not its repr, which may show the events that it has gathered.
-            name = getattr(listener, "__qualname__", type(listener).__name__)
-            logger().warning("A listener raised", listener=name, error=error)
-        finally:
-            CURRENT.reset(token)

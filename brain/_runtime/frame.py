@@ -1,12 +1,17 @@
-"""What the Runners above a piece of work have put in force.
+"""Where a run is: the frame of the span in progress, and what the Runners above it put in force.
 
-The span in progress. All work in a run starts with `Frame.next`, and is done in a `Work`.
+A `Span` is what a piece of work leaves behind. Its `Frame` is what it needs while it runs, and is
+never stored. The current frame is a context variable, which is how plain Python code finds its run.
+
+The rule: every piece of work gets its span from `Frame.next`. That is the one place where a stop is
+noticed before new work starts, and where a resume is matched against the record.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,15 +20,15 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.budget import Halt, Meter, Stop
-from brain._runtime.past import Diverged, Past
+from brain._runtime.budget import Halt, Meter, Pause, Stop
+from brain._runtime.past import Diverged, Past, Position
 from brain._runtime.record import BatchRow, Origin, Record
 from brain._runtime.result import PatternResult
 from brain._runtime.state import State
 from brain._values.messages import History, Message
 from brain._values.plain import digest
 from brain._values.span import DONE, HIDDEN, Span
-from brain._values.task import Task
+from brain._values.task import Handover, Task
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ChangedCodeError
 
@@ -33,28 +38,33 @@ Listener = Callable[[Any], object]  # it is given each `Event`
 
 MAX_DEPTH = 64
 MAX_THREADS = 1024
+_HEAP = 64 << 20  # bytes of address space that glibc sets aside for a thread's heap
 
 
 @attrs.define(eq=False, repr=False)
 class Scope:
-    """Never changed. Each tuple runs from the outermost to the innermost."""
+    """What the Runners above a piece of work have put in force. It is never changed.
+
+    Each tuple runs from the outermost Runner to the innermost.
+    """
 
     meters: tuple[Meter, ...] = ()
     listeners: tuple[Listener, ...] = ()
     permits: tuple[Permit, ...] = ()
-    slots: tuple[threading.Semaphore, ...] = ()
+    slots: tuple[threading.Semaphore, ...] = ()  # one for each `max_concurrency`
     context: Any = None
     max_depth: int | None = None
-    threads: threading.Semaphore | None = None  # one for each worker thread that may yet start
+    threads: threading.Semaphore | None = None  # counts the worker threads that may yet start
     around_model: tuple[Callable[..., Any], ...] = ()
     around_tool: tuple[Callable[..., Any], ...] = ()
-    cache: Any = None  # the innermost
-    batch_row: BatchRow | None = None  # likewise
+    cache: Any = None  # the innermost Runner's
+    batch_row: BatchRow | None = None
     row_number: int = 0  # these two tell apart the runs that a batch makes of one task
     repeat: int = 0
     origin: Origin | None = None  # what a server knows of a run that it starts
 
     def narrowed(self, inner: Scope) -> Scope:
+        """This scope with an inner one added. Limits add up, and of settings the inner wins."""
         return Scope(
             self.meters + inner.meters,
             self.listeners + tuple(new for new in inner.listeners if new not in self.listeners),
@@ -72,7 +82,7 @@ class Scope:
         )
 
     def stopped(self, in_flight: bool = False) -> Stop | None:
-        """The outermost stop. A spent budget does not concern a call that is `in_flight`."""
+        """The outermost stop in force. A spent budget lets a call that is `in_flight` finish."""
         for meter in self.meters:
             if meter.deadline is not None:
                 meter.check_clock()
@@ -85,7 +95,7 @@ class Scope:
         return min((left for left in times if left is not None), default=None)
 
     def shared_locks(self) -> contextlib.AbstractContextManager[object]:
-        """Hold the meters that other runs add to as well."""
+        """Lock the meters that other runs add to as well, such as a batch's."""
         if not (locks := [m.shared_lock for m in self.meters if m.shared_lock is not None]):
             return contextlib.nullcontext()
         with contextlib.ExitStack() as held:
@@ -106,29 +116,51 @@ class Scope:
 
 
 CURRENT: ContextVar[Frame | None] = ContextVar("brain_frame", default=None)
-INHERIT: Any = object()
+INHERIT: Any = object()  # for a handover: whichever came with the same task from above
 
 
 def current_frame() -> Frame | None:
-    """The frame in progress. A context that has outlived its frame is in no run."""
+    """The frame in progress. A thread or task that has outlived its frame is in no run."""
     frame = CURRENT.get()
     return None if frame is None or (frame.closed and frame.halt is None) else frame
 
 
+def thread_allowance(most: int) -> threading.Semaphore:
+    """Counts the threads that branches may start: `most`, or fewer under `ulimit -v` or `-d`.
+
+    A thread sets aside address space for its stack, and for a heap of its own while the C library
+    has more of those to give. Half of such a limit is left for the work itself.
+    """
+    if sys.platform == "linux":
+        import resource
+
+        limits = [
+            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+        ]
+        if room := min((limit // 2 for limit in limits if limit > 0), default=0):
+            threading.stack_size(asked := threading.stack_size())  # reading it also resets it
+            stack = asked or max(resource.getrlimit(resource.RLIMIT_STACK)[0], 8 << 20)
+            heaps = int(os.environ.get("MALLOC_ARENA_MAX") or 8 * (os.cpu_count() or 1))
+            most = min(most, max(room // (stack + _HEAP), (room - heaps * _HEAP) // stack))
+    return threading.Semaphore(most)
+
+
 class Run:
-    """One attempt at a run: from `run` or `resume` to the result."""
+    """One attempt at a run: from `run` or `resume` to the result. All its frames share it."""
 
     def __init__(self, record: Record) -> None:
         self.record = record
         self.id, self.pid = record.id, os.getpid()
         self.lock = threading.Lock()
-        self.has_attachments = self.has_history = False
-        self.has_turns: bool | None = None  # found out when it is first needed
-        self.samples: set[str] | None = None  # the cached replies that it has used
-        self.replayed: list[Span] = []  # the finished spans that `state` has not yet looked at
-        self.state: State | None = None  # made when it is first used
-        self.marks: dict[str, dict[str, None]] | None = None  # likewise
         self.meter = Meter()
+        # These two spare a run that has no attachments, or is in no chat, from looking for any.
+        self.has_attachments = self.has_history = False
+        self.replayed: list[Span] = []  # finished spans whose changes `state` has yet to restore
+        # Each of these is made when it is first needed.
+        self.state: State | None = None
+        self.marks: dict[str, dict[str, None]] | None = None
+        self.has_turns: bool | None = None  # whether it has written a turn or a lesson
+        self.samples: set[str] | None = None  # the keys of the cached replies that it has used
         self.threads: threading.Semaphore | None = None
         root = record.root
         self.meter.start(root.usage if root else NOTHING, 0)
@@ -139,11 +171,15 @@ class Run:
         return time.perf_counter() - self.epoch
 
     def replay(self, span: Span) -> None:
-        """A resume has come to `span`. Finished branches count before any other goes on."""
+        """A resume has come to `span`, so restore the changes to `state` of what is finished.
+
+        At a set of branches, those that had finished are restored before any other goes on.
+        """
         if span._state == DONE:
             self.replayed.append(span)
         elif span.kind == "fork":
-            self.replayed += [b for b in span._entries if all(e._state == DONE for e in b._entries)]
+            branches = span._entries
+            self.replayed += [b for b in branches if all(e._state == DONE for e in b._entries)]
         if self.state is not None:
             self.state.now()
 
@@ -151,32 +187,40 @@ class Run:
 class Frame:
     """The working state of one span."""
 
-    # Defaults live on the class, because a frame is made for every step.
-    past: Past | None = None
-    halt: Halt | None = None  # once set, this frame can do nothing but unwind
-    ending = False  # its body has returned or raised
-    closed = False  # and its span is settled
-    helpers: Meter | None = None  # stops what the body's own threads are still doing by then
-    announced = False
-    pattern: object = None
-    to_settle: tuple[tuple[Callable[[Usage], None], Usage], ...] = ()  # with its cost before
-    delivery: Any = None  # in a chat, the `Delivery` that says which earlier turns it may see
-    handed: str | None = None  # a chat's task, as an object that no work on it can give back
-    places: dict[int, str] | None = None  # where each part is in its pattern, by the part's id
-    screens: tuple[Any, ...] = ()  # checks for the history of a chat that begins below it
-    holds_turns = False  # its children's turns are not shown to others until it has decided
-    at_end: tuple[Callable[[BaseException | None], None], ...] = ()  # told how its body ended
+    # The defaults live on the class, because a frame is made for every step.
+
+    # What it was given.
+    pattern: object = None  # the one whose `run` this is, if it is a pattern's
+    given: Task | None = None  # its task, if that is more than text
+    handover: Handover | None = INHERIT
+    meters: tuple[Meter, ...] = ()  # budgets whose stop becomes this span's failed result
+    stops_children: tuple[Meter, ...] = ()  # budgets whose stop becomes a child's failed result
+    in_place = True  # whether its name is part of `place`
+
+    # How far its body has come.
+    past: Past | None = None  # in a resume, the recorded entries that it has not reached
+    counted: dict[object, int] | None = None  # see `count`
+    conversation: tuple[History | None, tuple[Message, ...] | None] | None = None  # last sent
+    progress: Callable[[], PatternResult] | None = None  # what to show if it is paused or stopped
     answer_follows = False  # what its children or model calls now give is its own answer
     in_base_run = False  # its `run` has called that of a base class, which has not yet returned
-    given: Task | None = None  # its task, if that is more than text
-    meters: tuple[Meter, ...] = ()  # those whose stop ends here, as an ordinary result
-    stops_children: tuple[Meter, ...] = ()  # those whose stop ends so in each of its children
-    handover: Any = INHERIT
-    progress: Callable[[], PatternResult] | None = None  # what to show if the span is halted
-    conversation: tuple[History | None, tuple[Message, ...] | None] | None = None
-    counted: dict[object, int] | None = None  # see `count`
-    safe_halts: type[Halt] | tuple[()] = ()  # after these, its effect is just entered again
-    in_place = True  # whether its name is part of `place`
+    announced = False  # the listeners have heard of its start
+
+    # How it ends.
+    halt: Halt | None = None  # once set, this frame can do nothing but unwind
+    safe_halts: type[Halt] | tuple[()] = ()  # these leave no doubt about its side effect
+    helpers: Meter | None = None  # stops the body's own threads when the body ends
+    to_settle: tuple[tuple[Callable[[Usage], None], Usage], ...] = ()  # books shared budgets
+    at_end: tuple[Callable[[BaseException | None], None], ...] = ()  # told how its body ended
+    ending = False  # its body has returned or raised
+    closed = False  # and its span is filled in
+
+    # In a chat. `deliveries.py` explains these.
+    delivery: Any = None  # the `Delivery` that says which earlier turns it may see
+    handed: str | None = None  # a chat's task, as an object that shows whether it was changed
+    places: dict[int, str] | None = None  # where each part is in its pattern, by the part's id
+    screens: tuple[tuple[str, Callable[[str, bool], bool | None]], ...] = ()  # checks of old turns
+    holds_turns = False  # its children's turns are not shown to others until it has decided
 
     def __init__(self, parent: Frame, span: Span) -> None:
         self.parent = parent
@@ -185,7 +229,7 @@ class Frame:
         self.scope: Scope = parent.scope
         self.depth: int = parent.depth
         self.thread = threading.get_ident()
-        self.counts: dict[str, int] = {}
+        self.counts: dict[str, int] = {}  # of its entries, by name
         if span._entries and span._bookmark is None:
             self._recall()
         if self.thread != parent.thread and span.kind != "branch":
@@ -203,12 +247,14 @@ class Frame:
         return self
 
     def _recall(self) -> None:
+        """Prepare to meet the span's recorded entries again, from the first."""
         entries, self.span._bookmark = self.span._entries, None
         self.past = Past(entries, range(len(entries)))
         for entry in entries:
             self.counts[entry.name] = max(self.counts.get(entry.name, 0), entry._occurrence + 1)
 
     def _helpers(self) -> Meter:
+        """The meter of the work that this body does in threads of its own."""
         with self.run.lock:
             self.helpers = self.helpers or Meter()
         if self.ending:
@@ -244,7 +290,7 @@ class Frame:
         """Where this is in the run. It is the same after a resume."""
         return digest([(f.span.name, f.span._occurrence) for f in self.line() if f.in_place])
 
-    def handed_over(self) -> Any:
+    def handed_over(self) -> Handover | None:
         """A handover is for one task. It reaches down through patterns that pass that task on."""
         task = None
         for frame in reversed(self.line()):
@@ -265,7 +311,7 @@ class Frame:
 
     def thread_room(self) -> threading.Semaphore:
         with self.run.lock:
-            self.run.threads = self.run.threads or threading.Semaphore(MAX_THREADS)
+            self.run.threads = self.run.threads or thread_allowance(MAX_THREADS)
         return self.scope.threads or self.run.threads
 
     def check(self, *, in_flight: bool = False) -> None:
@@ -276,18 +322,32 @@ class Frame:
             raise self.halt
 
     def next(
-        self, kind: str, name: str, task: str, basis: str | None = None, *, by_place: bool = False
+        self,
+        kind: str,
+        name: str,
+        task: str,
+        match_key: str | None = None,
+        *,
+        by_place: bool = False,
     ) -> Span:
-        """The span for the next piece of work here. If it is DONE, it is the recorded one."""
+        """The span for the next piece of work here. If it is DONE, it is the recorded one.
+
+        Args:
+            kind: See `Span`.
+            name: The name of the pattern, model or tool.
+            task: What goes in.
+            match_key: What a resume compares in place of `task`.
+            by_place: A resume may match it by its place alone, though its task has changed.
+        """
         own_thread = threading.get_ident() == self.thread
         if not own_thread and (stop := self._helpers().stopped) is not None:
             raise stop.again()
         if self.halt is not None or self.scope.stopped() is not None:
             self.check()
         span = Span(kind, name, task, time.perf_counter() - self.run.epoch)
-        span._match_key, span._any_order = basis, by_place or not own_thread
+        span._match_key, span._any_order = match_key, by_place or not own_thread
         with self.run.lock:
-            if self.span._bookmark is not None:  # the body has made no use of it
+            if self.span._bookmark is not None:  # the body has not used it, so starts from its top
                 self._recall()
             try:
                 if self.past and (resumed := self.past.resume(span, by_place, own_thread)):
@@ -301,8 +361,8 @@ class Frame:
             self.span._entries.append(span)
         return span
 
-    def short_of_record(self, error: BaseException | None = None) -> Stop | None:
-        """The stop that is due if recorded work is left that can no longer be reached."""
+    def error_if_steps_skipped(self, error: BaseException | None = None) -> Stop | None:
+        """The stop to raise if the body has ended without reaching all of its recorded work."""
         if self.span._bookmark is not None:
             self._recall()
         try:
@@ -311,6 +371,34 @@ class Frame:
         except Diverged as change:
             return self.diverged(str(change))
         return None
+
+    def skip_to_bookmark(self) -> Any:
+        """Go on from where this body paused, and give its state there. None if it cannot."""
+        position: Position | None = self.span._bookmark
+        if position is None or not position.is_for(self.pattern):
+            return None
+        self.past, self.span._bookmark = Past(self.span._entries, position.places), None
+        self.counts, self.counted = {**position.counts}, {**position.counted}
+        self.conversation, self.at_end = position.conversation, position.at_end
+        self.run.replayed += self.past.skipped()
+        return position.state
+
+    @contextlib.contextmanager
+    def bookmark(self, state: Any) -> Iterator[None]:
+        """If this block pauses, note on the span where the body stood when the block began."""
+        past, conversation = self.past or Past([], ()), self.conversation
+        entries, reached = len(self.span._entries), len(past.reached)
+        counted = {**(self.counted or {})}
+        try:
+            yield
+        except Pause:
+            new = range(entries, len(self.span._entries))
+            places = sorted([*past.reached[reached:], *past.unreached(), *new])
+            made_by, self.run.record.bookmarked = Position.identify(self.pattern), True
+            self.span._bookmark = Position(
+                made_by, state, places, self.counts, counted, conversation, self.at_end
+            )
+            raise
 
     def diverged(self, change: str) -> Stop:
         """Stop the run, because its code no longer does what is on record."""

@@ -1,18 +1,23 @@
 """Matching what a resumed `run` body does now against what it did before.
 
-Which recorded failures `retry_failed` tries again.
+A resume runs the body again from its top. Each step that it asks for is looked up here: a finished
+one gives its recorded outcome, and an unfinished one goes on.
+
+The rule: recorded work is never done twice, and never given to a step that it was not made for. If
+the body takes another course than the record, the run stops.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from brain._values.plain import clip
-from brain._values.span import DONE, HALTED, HOOKED, OPEN, RUNNING, Span
+from brain._values.span import DONE, HOOKED, OPEN, Span
 
-# Marks a model call that changed code made ahead of recorded work. If that code then proves to
-# have left the course, the earlier code must not get this reply for a call of its own.
+# The `_match_key` of a model call that changed code made before it had reached all recorded steps.
+# If that code is then refused, and the earlier code resumes the run, it must not get this reply.
 _EARLY = "early"
 
 # The choice in which earlier turns are summarised. The summary is stored, so a resume may skip it.
@@ -23,11 +28,38 @@ class Diverged(Exception):
     """The body has left the recorded course."""
 
 
+class Position(NamedTuple):
+    """Where a body paused, so that a resume in this process can skip what came before.
+
+    Attributes:
+        made_by: The pattern and its attributes. If any has changed, the position is of no use.
+        state: What the body gave to `Bookmark.at`.
+        places: The places of the span's entries that are still to be reached.
+        counts: This and the rest are the attributes of `Frame`, as they stood there.
+    """
+
+    made_by: list[object]
+    state: Any
+    places: list[int]
+    counts: dict[str, int]
+    counted: dict[object, int]
+    conversation: Any
+    at_end: Any
+
+    @staticmethod
+    def identify(pattern: object) -> list[object]:
+        return [pattern, *getattr(pattern, "__dict__", {}).values()]
+
+    def is_for(self, pattern: object) -> bool:
+        return list(map(id, self.made_by)) == list(map(id, self.identify(pattern)))
+
+
 class Past:
     """The recorded entries of one span that this attempt has not reached yet.
 
-    Most must come again in the same order. Loose ones need not: model calls, which match by
-    their place so that prompts can be edited; branches; and work done in the user's own threads.
+    Most must come again in the same order. Some may come in any order, or not at all: model calls,
+    which match by their place so that prompts can be edited; branches; choices; and work done in
+    the user's own threads.
 
     No entry is ever taken out of the span, so an interrupt at any point leaves the record whole.
 
@@ -40,10 +72,10 @@ class Past:
         self._entries = entries
         self._places = {entries[place]: place for place in places}
         self._ordered = deque(entry for entry in self._places if not entry._any_order)
-        self._loose: dict[tuple[str, str], deque[Span]] = {}
+        self._unordered: dict[tuple[str, str], deque[Span]] = {}
         for entry in self._places:
             if entry._any_order:
-                self._loose.setdefault(_group(entry), deque()).append(entry)
+                self._unordered.setdefault(_group(entry), deque()).append(entry)
         self.reached: list[int] = []  # places, in the order that they were reached
 
     def resume(self, span: Span, by_place: bool, own_thread: bool) -> Span | None:
@@ -55,12 +87,13 @@ class Past:
         return span
 
     def _take(self, span: Span, by_place: bool, own_thread: bool) -> Span | None:
+        """The recorded entry that `span` matches: the next in order, or else any that may move."""
         any_order = by_place or span.kind == "choice"
         head = self._ordered[0] if self._ordered and not any_order else None
         alike = head is not None and (_kind(head), head.name) == (_kind(span), span.name)
         if head is not None and alike and _same_input(head, span):
             return self._ordered.popleft()
-        group = self._loose.get(_group(span), deque())
+        group = self._unordered.get(_group(span), deque())
         for entry in group:
             if _same_input(entry, span):
                 group.remove(entry)
@@ -82,27 +115,36 @@ class Past:
     def unreached(self) -> list[int]:
         return list(self._places.values())
 
+    def is_untouched(self) -> bool:
+        return not self.reached and len(self._places) == len(self._entries)
+
+    def skipped(self) -> list[Span]:
+        """The entries that a `Position` stands for."""
+        return [entry for entry in self._entries if entry not in self._places]
+
     def first_unreached(self) -> Span | None:
         steps = (e for e in self._places if not (e.kind == "choice" and e.name == SUMMARISING))
         return next(steps, None)
 
-    def excuse(self) -> None:
-        """What is left need not be reached."""
+    def make_rest_optional(self) -> None:
         while self._ordered:
             entry = self._ordered.popleft()
-            self._loose.setdefault(_group(entry), deque()).append(entry)
+            self._unordered.setdefault(_group(entry), deque()).append(entry)
 
     def check_all_reached(self, error: BaseException | None = None) -> None:
         if self._ordered:
             how = "ends" if error is None else f"raises {clip(repr(error))}"
             raise Diverged(f"it now {how} before {_label(self._ordered[0])}")
         for entry in (e for b in self._places if b.kind == "branch" for e in b._entries):
-            if entry._state == DONE or not entry._any_order:  # else a retry has set it aside
+            if entry._state == DONE or not entry._any_order:  # else `retry_failed` made it optional
                 raise Diverged(f"it now ends without {_label(entry)}")
 
 
 def _continued(span: Span, earlier: Span) -> Span:
-    """The earlier attempt's span is left as it is, since its result still shows it."""
+    """The span to go on with: `earlier` if that is finished, or else `span` with its progress.
+
+    `earlier` is not changed, since the result of the earlier attempt still shows it.
+    """
     if earlier._state == DONE and _replays(earlier, span):
         return earlier
     span.start, span._occurrence, span.number = earlier.start, earlier._occurrence, earlier.number
@@ -131,7 +173,10 @@ def _continued(span: Span, earlier: Span) -> Span:
 
 
 def _replays(earlier: Span, span: Span) -> bool:
-    """What branches gave is not recorded, and a question that has changed is asked again."""
+    """Whether a finished span's outcome can stand for `span`.
+
+    What branches gave is not recorded, and a question that has changed is asked again.
+    """
     if span.kind == "human":
         return earlier._match_key == span._match_key
     return span.kind not in ("fork", "branch")
@@ -142,7 +187,7 @@ def _group(span: Span) -> tuple[str, str]:
 
 
 def _kind(span: Span) -> str:
-    """Hooks may be added or removed while a run waits."""
+    """Its kind, with or without hooks, since those may be added or removed while a run waits."""
     return HOOKED.get(span.kind, span.kind)
 
 
@@ -153,6 +198,7 @@ def _same_input(entry: Span, span: Span) -> bool:
 
 
 def _has_work(span: Span) -> bool:
+    """Whether anything at or below it has been done that another input would contradict."""
     if span.kind == "human":
         return False
     if span._state != OPEN and span.kind not in ("fork", "branch", "choice"):
@@ -166,51 +212,3 @@ def _label(span: Span) -> str:
     if span.kind == "once":
         return f"once({span.name}) with arguments that hash to {span._match_key}"
     return f"the {span.kind} step {span.name!r} with {clip(span.task, 80)!r}"
-
-
-def reopen_failures(span: Span) -> list[Span]:
-    """Mark as unfinished the failures that `span` ended on, and give the spans changed.
-
-    A failure that later work was built on stays, since undoing it would undo that work too. So
-    does a tool's that was put to a model, whether or not the model answered.
-    """
-    changed: list[Span] = []
-    last_kind = span._bookmark = None
-    for entry in reversed(span._entries):
-        if entry.kind == "choice":  # the last ones led to the failure, so they are made again
-            built_on = any(map(_has_success, entry._entries))
-            failed = last_kind is None
-        else:
-            last_kind = last_kind or entry.kind
-            failed = _failed(entry) and entry.kind == last_kind
-            built_on = not failed or _has_success(entry)
-        if failed:
-            changed += reopen_failures(entry)
-            if entry.kind == "fork" or (entry._state == DONE and entry.kind != "branch"):
-                # If an earlier failure now goes well, the run may never come to this one.
-                entry._any_order = entry.kind == "choice" or (span.kind != "run" and not built_on)
-                timed_out = entry._notes.timed_out  # it may have taken effect
-                entry._state, entry.exception = RUNNING if timed_out else OPEN, None
-                changed.append(entry)
-        if built_on and span.kind != "fork":
-            break
-    return changed
-
-
-def _has_success(span: Span) -> bool:
-    """Whether anything at or below it worked, may have, or was put to a person."""
-    worked = span.ok and span.kind != "choice"
-    own = worked or span.kind == "human" or span._state in (RUNNING, HALTED)
-    return own or any(_has_success(entry) for entry in span._entries)
-
-
-def _failed(span: Span) -> bool:
-    if span.kind == "fork":
-        return any(_failed(branch) for branch in span._entries)
-    if span.kind == "branch":
-        return bool(span._entries) and _failed(span._entries[-1])
-    if span._state == DONE and span.kind == "pattern" and span._result.stop_reason == "rejected":
-        return False
-    if span._state == DONE and span._notes.refused:
-        return span._notes.refused != "rejected"
-    return not span.ok

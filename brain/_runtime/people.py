@@ -1,6 +1,7 @@
-"""Asking a person.
+"""Asking a person: questions that pause a run, and the decisions that let it go on.
 
-Checking people's decisions and matching them to a run's open questions.
+The rule: a decision belongs to the very question and draft that were shown, and is never changed.
+If either differs on a resume, the person is asked again.
 """
 
 from __future__ import annotations
@@ -23,6 +24,9 @@ from brain._values.span import DONE
 from brain.errors import ConfigError, WrongTypeError
 
 Reviewer = Callable[[dict[str, Any]], Any]
+Choices = Mapping[str, str | None]
+_FIELD_TYPES = {"text": str, "arguments": dict}
+
 _EXPIRED = {"decision": "reject", "text": "Nobody decided before the question expired."}
 
 
@@ -66,15 +70,16 @@ def ask(
     expires: float | None = None,
     by_place: bool = False,
 ) -> Any:
+    """The decision on the question `shown`. Raises `Pause` if there is none yet."""
     record = parent.run.record
-    basis = digest(shown["question"], to_plain(shown["draft"], to_text))
-    span = parent.next("human", name, shown["question"], basis, by_place=by_place)
+    match_key = digest(shown["question"], to_plain(shown["draft"], to_text))
+    span = parent.next("human", name, shown["question"], match_key, by_place=by_place)
     if span.exception is not None:
         raise span.exception
     if span._state == DONE and span._question is not None:
         return _answer(parent, shown, span._question)
     with Work(parent, span) as frame:
-        key, question = digest(frame.place, basis), span._question or {}
+        key, question = digest(frame.place, match_key), span._question or {}
         # Format 1 used that as the id, though two runs could share it.
         if key not in record.decisions and key != question.get("id"):
             key = digest(record.id, record.birth, key)
@@ -85,7 +90,7 @@ def ask(
             if expires is not None:
                 question["expires_at"] = time.time() + expires
         span._question, is_open = question, key not in record.decisions
-        if is_open and _late(question, time.time()):
+        if is_open and _has_expired(question, time.time()):
             record.decide([Decision(question, _EXPIRED)])
         elif is_open and reviewer is not None:
             record.decide([_review(frame, reviewer, question)])
@@ -100,7 +105,7 @@ def ask(
 def _answer(asker: Frame, shown: dict[str, Any], question: dict[str, Any]) -> Any:
     """The decision on a recorded question, in the form that the running code asks for."""
     decision = asker.run.record.decisions[question["id"]]
-    if _late(question, decision.at):
+    if _has_expired(question, decision.at):
         return snapshot(_EXPIRED)
     try:
         return checked(shown, decision.answer)
@@ -109,11 +114,13 @@ def _answer(asker: Frame, shown: dict[str, Any], question: dict[str, Any]) -> An
         raise asker.diverged(change) from None
 
 
-def _late(question: dict[str, Any], at: float) -> bool:
+def _has_expired(question: dict[str, Any], at: float) -> bool:
     return bool(at >= question.get("expires_at", float("inf")))
 
 
 def _review(frame: Frame, reviewer: Reviewer, question: dict[str, Any]) -> Decision:
+    """Ask a `reviewer` function. It may wait for a person, so deadlines stand still meanwhile."""
+
     def count(change: int) -> None:
         with frame.run.lock:
             for meter in frame.scope.meters:
@@ -127,10 +134,6 @@ def _review(frame: Frame, reviewer: Reviewer, question: dict[str, Any]) -> Decis
         count(-1)
         frame.span._note(waited=time.perf_counter() - began)
     return Decision(question, frame.run.record.storable(answer, "the decision"), "reviewer")
-
-
-Choices = Mapping[str, str | None]
-_FIELD_TYPES = {"text": str, "arguments": dict}
 
 
 def checked_choices(given: Choices | Iterable[str]) -> dict[str, str | None]:
@@ -174,7 +177,7 @@ def apply(record: Record, decision: Any, answers: Mapping[str, Any] | None, by: 
     if decision is not None and answers is not None:
         raise ConfigError("Give either one decision or answers={id: decision}, not both.")
     if decision is not None:
-        answers = {_target(record, pending): decision}
+        answers = {_question_meant(record, pending): decision}
     elif answers is not None and not isinstance(answers, Mapping):
         raise ConfigError(f"answers must be {{id: decision}}, got {type(answers).__name__}.")
     new = []
@@ -196,7 +199,7 @@ def apply(record: Record, decision: Any, answers: Mapping[str, Any] | None, by: 
     record.decide(new)
 
 
-def _target(record: Record, pending: dict[str, Any]) -> str:
+def _question_meant(record: Record, pending: dict[str, Any]) -> str:
     """The question that a bare decision is for."""
     if len(pending) > 1:
         raise ConfigError(

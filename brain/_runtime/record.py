@@ -1,6 +1,9 @@
-"""Who began a run, and how. That decides whose stored data the run may read and write.
+"""All that is needed to go on with a run: its task, its tree, the decisions, and who began it.
 
-All that is needed to go on with a run.
+A `Record` lives in memory. A store's journal is a subclass that also writes each change.
+
+The rule: a run goes on only as it began, with the same task, keywords and context, and in one
+thread at a time. The context itself is never stored, only a digest of it.
 """
 
 from __future__ import annotations
@@ -22,10 +25,10 @@ from brain._values.plain import digest, fields_of, state_of, to_plain
 from brain._values.span import DONE, Span
 from brain.errors import ConfigError, RunBusyError
 
-_MOST_VALUES, _MOST_PARTS = 1000, 200  # that are read of a context, and of one thing in it
+_MOST_VALUES, _MOST_PARTS = 1000, 200  # read of a whole context, and of one object in it
 _OTHER = "not plain data"
 # The names of numbers that say who is meant. Any other may be a counter, which a run changes.
-_OF_AN_OWNER = (
+_NAMES_AN_OWNER = (
     r"(?i)(id|pk|user|tenant|account|customer|client|owner|member|org|organi[sz]ation|company|team"
     r"|workspace|project)(_?(no|number))?$"
 )
@@ -33,7 +36,7 @@ _OF_AN_OWNER = (
 
 @attrs.frozen
 class Origin:
-    """A store keeps it with the run, and a fork inherits it.
+    """Who began a run, and how. A store keeps it with the run, and a fork inherits it.
 
     Attributes:
         keywords: A digest of the keywords of `run`, if there were any.
@@ -69,88 +72,9 @@ class BatchRow:
     starts: dict[object, int] = attrs.field(factory=dict, eq=False)
 
 
-class Identity(NamedTuple):
-    """What tells one user's context from another's.
-
-    Attributes:
-        digest: Of its plain data, and of the texts and ids that its other objects hold.
-        is_sure: Whether it is all plain data, so that equal digests mean equal contexts.
-        is_blank: Whether it is only objects with nothing in them to tell them by.
-    """
-
-    digest: str
-    is_sure: bool
-    is_blank: bool
-
-
-def identity_of(context: Any, *, by_all_numbers: bool = False) -> Identity:
-    """A context may be large, circular or in use, so only its outermost values are read.
-
-    With `by_all_numbers`, an object's other whole numbers count too, though they may be counters.
-    """
-    found, seen, is_sure, is_blank = list[object](), set[int](), True, True
-    todo = deque([(context, False)])  # and whether it is inside an object that is no plain data
-    while todo and len(found) < _MOST_VALUES:
-        value, is_inside = todo.popleft()
-        parts, is_plain = _parts(value)
-        if parts is None:
-            found.append(to_plain(value))
-            is_blank &= value is None
-        elif id(value) not in seen:
-            seen.add(id(value))
-            if is_inside := is_inside or not is_plain:
-                parts = [(name, v) for name, v in parts if _may_tell(name, v, by_all_numbers)]
-            is_sure &= is_plain and len(parts) < _MOST_PARTS
-            found.append([name for name, _ in parts] if is_plain else type(value).__name__)
-            todo += ((part, is_inside) for _, part in parts)
-    return Identity(digest(found), is_sure and not todo, is_blank and not is_sure)
-
-
-def _parts(value: Any) -> tuple[list[tuple[str, Any]] | None, bool]:
-    """What a value holds, by name, or None if it is a single one. And whether it is plain data."""
-    if isinstance(value, list | tuple | deque):
-        return [(str(n), part) for n, part in enumerate(list(islice(value, _MOST_PARTS)))], True
-    if isinstance(value, set | frozenset):
-        return [("", part) for part in sorted(value, key=repr)[:_MOST_PARTS]], True
-    fields = value if isinstance(value, Mapping) else fields_of(value)
-    if fields is None and to_plain(value, lambda _: _OTHER) is not _OTHER:
-        return None, True
-    is_code = callable(value) or isinstance(value, types.ModuleType)
-    named = fields if fields is not None else {} if is_code else state_of(value)
-    pairs = list(islice(named.items(), _MOST_PARTS))  # at one go, since a thread may change it
-    return sorted(((str(k), v) for k, v in pairs), key=lambda pair: pair[0]), fields is not None
-
-
-def _may_tell(name: str, value: Any, by_all_numbers: bool) -> bool:
-    if isinstance(value, bool | float | list | set | deque | bytes | None):
-        return False
-    if isinstance(value, int):
-        return by_all_numbers or bool(re.search(_OF_AN_OWNER, name))
-    return isinstance(value, str) or not name.startswith("_")
-
-
 T = TypeVar("T")
 
 FORMAT = 3  # format 1 kept no callback's choice, and format 2 no `Origin`
-
-
-def exclusively(owners: dict[str, object], run_id: str, work: Callable[[], T]) -> T:
-    """It is no `with` block, since Ctrl-C can come between the start of one and its body."""
-    me = object()
-
-    def leave() -> None:
-        if owners.get(run_id) is me:
-            del owners[run_id]
-
-    try:
-        try:
-            if owners.setdefault(run_id, me) is not me:
-                raise RunBusyError(f"Run {run_id!r} is being run by another thread. Wait for it.")
-            return work()
-        finally:
-            leave()
-    finally:
-        leave()  # in case Ctrl-C cut the first one short
 
 
 class NoContextError(ConfigError):
@@ -205,7 +129,7 @@ class Record:
 
     @property
     def is_before_owners(self) -> bool:
-        """Whether a release began it that asked for no owners. Such a run goes on as it began."""
+        """Whether 0.2 or earlier began it. Those asked for no owners, so it goes on without."""
         return self.format < 3
 
     @property
@@ -278,3 +202,86 @@ class Record:
 
     def end(self, result: PatternResult | None, error: BaseException | None) -> None:
         """The attempt is over, with `result` or with an exception."""
+
+
+def exclusively(owners: dict[str, object], run_id: str, work: Callable[[], T]) -> T:
+    """Do `work`, unless another thread is at this run.
+
+    It is no context manager, since Ctrl-C can come between the start of a `with` and its body.
+    """
+    me = object()
+
+    def leave() -> None:
+        if owners.get(run_id) is me:
+            del owners[run_id]
+
+    try:
+        try:
+            if owners.setdefault(run_id, me) is not me:
+                raise RunBusyError(f"Run {run_id!r} is being run by another thread. Wait for it.")
+            return work()
+        finally:
+            leave()
+    finally:
+        leave()  # in case Ctrl-C cut the first one short
+
+
+class Identity(NamedTuple):
+    """What tells one user's context from another's.
+
+    Attributes:
+        digest: Of its plain data, and of the texts and ids that its other objects hold.
+        is_sure: Whether it is all plain data, so that equal digests mean equal contexts.
+        is_blank: Whether it is only objects with nothing in them to tell them by.
+    """
+
+    digest: str
+    is_sure: bool
+    is_blank: bool
+
+
+def identity_of(context: Any, *, by_all_numbers: bool = False) -> Identity:
+    """A context may be large, circular or in use, so only its outermost values are read.
+
+    With `by_all_numbers`, an object's other whole numbers count too, though they may be counters.
+    """
+    found, seen, is_sure, is_blank = list[object](), set[int](), True, True
+    todo = deque([(context, False)])  # and whether it is inside an object that is no plain data
+    while todo and len(found) < _MOST_VALUES:
+        value, is_inside = todo.popleft()
+        parts, is_plain = _parts(value)
+        if parts is None:
+            found.append(to_plain(value))
+            is_blank &= value is None
+        elif id(value) not in seen:
+            seen.add(id(value))
+            if is_inside := is_inside or not is_plain:
+                parts = [(name, v) for name, v in parts if _may_identify(name, v, by_all_numbers)]
+            is_sure &= is_plain and len(parts) < _MOST_PARTS
+            found.append([name for name, _ in parts] if is_plain else type(value).__name__)
+            todo += ((part, is_inside) for _, part in parts)
+    return Identity(digest(found), is_sure and not todo, is_blank and not is_sure)
+
+
+def _parts(value: Any) -> tuple[list[tuple[str, Any]] | None, bool]:
+    """What a value holds, by name, or None if it is a single one. And whether it is plain data."""
+    if isinstance(value, list | tuple | deque):
+        return [(str(n), part) for n, part in enumerate(list(islice(value, _MOST_PARTS)))], True
+    if isinstance(value, set | frozenset):
+        return [("", part) for part in sorted(value, key=repr)[:_MOST_PARTS]], True
+    fields = value if isinstance(value, Mapping) else fields_of(value)
+    if fields is None and to_plain(value, lambda _: _OTHER) is not _OTHER:
+        return None, True
+    is_code = callable(value) or isinstance(value, types.ModuleType)
+    named = fields if fields is not None else {} if is_code else state_of(value)
+    pairs = list(islice(named.items(), _MOST_PARTS))  # at one go, since a thread may change it
+    return sorted(((str(k), v) for k, v in pairs), key=lambda pair: pair[0]), fields is not None
+
+
+def _may_identify(name: str, value: Any, by_all_numbers: bool) -> bool:
+    """Whether an attribute of an object in a context may say whose context it is."""
+    if isinstance(value, bool | float | list | set | deque | bytes | None):
+        return False
+    if isinstance(value, int):
+        return by_all_numbers or bool(re.search(_NAMES_AN_OWNER, name))
+    return isinstance(value, str) or not name.startswith("_")

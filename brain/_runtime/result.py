@@ -1,6 +1,6 @@
-"""What every pattern returns.
+"""`PatternResult`, and how a span that has ended becomes one.
 
-Turning a span that has ended into the result that callers see.
+The rule: the record's result is never handed out. Callers get a copy, which they may change.
 """
 
 from __future__ import annotations
@@ -107,7 +107,7 @@ class PatternResult(Generic[Value]):
         return visible("\n".join(lines))
 
     def _only_passes_on(self) -> bool:
-        """As a Runner does, around a child that has more to tell."""
+        """Whether it only repeats the result of a child with more to tell, as a Runner does."""
         if len(self.children) != 1:
             return False
         [child] = self.children
@@ -238,7 +238,7 @@ def total(span: Span, *, deep: bool = False) -> None:
 
 
 def conclude(span: Span, result: PatternResult, run_id: str) -> None:
-    """Fill in `result`, which nobody else may hold, and record it as the span's."""
+    """Fill in a result's usage, trace and children, and make it the span's own."""
     result.usage, result.trace, result.run_id = span.usage, span, run_id
     if span._entries or result.children or result.pending:
         result.children, result.pending = [c._result for c in span.patterns() if c._result], []

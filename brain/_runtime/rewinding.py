@@ -1,4 +1,7 @@
-"""A run's record as it stood when one of its spans began."""
+"""Making finished work unfinished again: for `Runner.fork`, and for `retry_failed`.
+
+The rule: work that stays finished never depends on work that is to be done again.
+"""
 
 from __future__ import annotations
 
@@ -8,22 +11,22 @@ from brain._runtime import result as outcome
 from brain._runtime.events import logger
 from brain._runtime.record import Record
 from brain._values.checks import describe
-from brain._values.span import DONE, NO_NOTES, OPEN, Span
+from brain._values.span import DONE, HALTED, NO_NOTES, OPEN, RUNNING, Span
 from brain._values.usage import NOTHING
 from brain.errors import ConfigError, WrongTypeError
 
 
 def rewound(old: Record, at: Span | int, run_id: str | None) -> Record:
-    """A new record with all that had finished before `at`. It takes the spans of `old`."""
+    """A new record with all that had finished before `at`. It uses up the spans of `old`."""
     if not isinstance(at, Span) and type(at) is not int:
         raise WrongTypeError(f"at must be a span of the run's trace, got {describe(at)}.")
-    line = _line_to(old.tree, at)
-    if line is None:
+    path = _path_to(old.tree, at)
+    if path is None:
         raise ConfigError(
             f"{at!r} is not a step of run {old.id!r}. Take one from store.load({old.id!r}).trace."
         )
     undone = _undone(old.tree)
-    _cut(old.tree, line[1:], line[-1].start)
+    _cut(old.tree, path[1:], path[-1].start)
     undone -= _undone(old.tree)
     new = Record(run_id, old.task, old.kwargs)
     new.tree, new.format, new.had_context = old.tree, old.format, old.had_context
@@ -45,30 +48,33 @@ def _undone(tree: Span) -> set[str]:
     return {id for span in tree._everything() for id in span._notes.undone}
 
 
-def _line_to(span: Span, at: Span | int) -> list[Span] | None:
-    if span.number == at or (isinstance(at, Span) and _is_copy(span, at)):
+def _path_to(span: Span, at: Span | int) -> list[Span] | None:
+    if span.number == at or (isinstance(at, Span) and _is_same_step(span, at)):
         return [span]
-    lines = (_line_to(entry, at) for entry in span._entries)
-    return next(([span, *line] for line in lines if line), None)
+    paths = (_path_to(entry, at) for entry in span._entries)
+    return next(([span, *path] for path in paths if path), None)
 
 
-def _is_copy(span: Span, at: Span) -> bool:
+def _is_same_step(span: Span, at: Span) -> bool:
     alike = (span.number, span.kind, span.task) == (at.number, at.kind, at.task)
     return alike and abs(span.start - at.start) < 1e-5
 
 
-def _cut(span: Span, line: list[Span], moment: float) -> None:
-    """Make `span` unfinished. Along `line` the order decides what stays, and beside it the time."""
+def _cut(span: Span, path: list[Span], moment: float) -> None:
+    """Make `span` unfinished, as it was at `moment`. `path` leads from it to the step to cut at.
+
+    Keep earlier siblings, and parallel work that had finished.
+    """
     kept = []
     for entry in span._entries:
-        if line and entry is line[0]:
-            if len(line) > 1 or span.kind == "fork":
-                _cut(entry, line[1:], moment)
+        if path and entry is path[0]:
+            if len(path) > 1 or span.kind == "fork":
+                _cut(entry, path[1:], moment)
                 kept.append(entry)
             if span.kind == "fork":
                 continue
             break
-        in_order = line and span.kind != "fork" and not entry._any_order
+        in_order = path and span.kind != "fork" and not entry._any_order
         if entry._state == DONE and (in_order or entry.start + entry.seconds <= moment + 2e-6):
             kept.append(entry)
         elif entry._entries or entry.kind == "branch":
@@ -80,3 +86,51 @@ def _cut(span: Span, line: list[Span], moment: float) -> None:
     span._notes = NO_NOTES
     span.seconds = max(0.0, moment - span.start)
     outcome.total(span)
+
+
+def reopen_failures(span: Span) -> list[Span]:
+    """Mark as unfinished the failures that `span` ended on, and give the spans changed.
+
+    A failure that later work was built on stays, since to try it again would undo that work too.
+    So does a tool's failure that a model was told of, whether or not the model answered.
+    """
+    changed: list[Span] = []
+    last_kind = span._bookmark = None
+    for entry in reversed(span._entries):
+        if entry.kind == "choice":  # the last ones led to the failure, so they are made again
+            built_on = any(map(_has_success, entry._entries))
+            failed = last_kind is None
+        else:
+            last_kind = last_kind or entry.kind
+            failed = _failed(entry) and entry.kind == last_kind
+            built_on = not failed or _has_success(entry)
+        if failed:
+            changed += reopen_failures(entry)
+            if entry.kind == "fork" or (entry._state == DONE and entry.kind != "branch"):
+                # If an earlier failure now goes well, the run may never come to this one.
+                entry._any_order = entry.kind == "choice" or (span.kind != "run" and not built_on)
+                timed_out = entry._notes.timed_out  # it may have taken effect
+                entry._state, entry.exception = RUNNING if timed_out else OPEN, None
+                changed.append(entry)
+        if built_on and span.kind != "fork":
+            break
+    return changed
+
+
+def _has_success(span: Span) -> bool:
+    """Whether anything at or below it worked, may have, or was put to a person."""
+    worked = span.ok and span.kind != "choice"
+    own = worked or span.kind == "human" or span._state in (RUNNING, HALTED)
+    return own or any(_has_success(entry) for entry in span._entries)
+
+
+def _failed(span: Span) -> bool:
+    if span.kind == "fork":
+        return any(_failed(branch) for branch in span._entries)
+    if span.kind == "branch":
+        return bool(span._entries) and _failed(span._entries[-1])
+    if span._state == DONE and span.kind == "pattern" and span._result.stop_reason == "rejected":
+        return False
+    if span._state == DONE and span._notes.refused:
+        return span._notes.refused != "rejected"
+    return not span.ok

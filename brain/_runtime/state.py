@@ -1,8 +1,9 @@
 """`current_run().state`: a dict whose changes are kept with the steps that made them.
 
 A resume starts from an empty dict. Bodies that run again make their own changes again, and a
-finished step that is replayed puts back what it had changed. So each place in the run sees what it
-saw the first time.
+finished step that is replayed puts back what it had changed.
+
+The rule: each place in the run sees what it saw the first time.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ class State:
             if at <= self._changed_at.get(key, 0):
                 continue
             self._changed_at[key], old = at, self._data.get(key, self)
-            if value is self:
+            if value is self:  # `self` stands for no value
                 self._data.pop(key, None)
                 self._kept.pop(key, None)
                 continue
@@ -53,7 +54,7 @@ class State:
                 self._data[key] = detached(value)
 
     def keep_with(self, span: Span) -> None:
-        """Give a span that has just finished the changes that no other has."""
+        """Save unsaved state changes on this span, which has just finished."""
         data, pairs = self.now(), []
         with self._lock:
             for key, value in data.copy().items():

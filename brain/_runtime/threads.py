@@ -1,6 +1,9 @@
-"""Starting a thread that stays in the run, and waiting in a way that can be interrupted.
+"""Moving a frame's work to another thread or to an event loop, and waiting for it.
 
-Awaiting what a user's async function gave, from the run's synchronous code.
+The runtime is synchronous. This is how it gives up on slow work, and awaits async functions.
+
+The rule: every wait can be interrupted, and work that was given up on can start nothing more in
+the run.
 """
 
 from __future__ import annotations
@@ -50,20 +53,20 @@ class StandIn:
 
     def __init__(self) -> None:
         self._frame = frame = current_frame()
-        self._twin, self._meter = copy.copy(frame), Meter()
-        if self._twin is not None:
-            self._twin.scope = self._twin.scope.narrowed(Scope((self._meter,)))
+        self._copy, self._meter = copy.copy(frame), Meter()
+        if self._copy is not None:
+            self._copy.scope = self._copy.scope.narrowed(Scope((self._meter,)))
 
     def take_over(self) -> None:
         """Called in the other thread."""
-        if self._twin is not None:
-            self._twin.thread = threading.get_ident()
-            CURRENT.set(self._twin)
+        if self._copy is not None:
+            self._copy.thread = threading.get_ident()
+            CURRENT.set(self._copy)
 
     def hand_back(self) -> None:
-        if self._frame is not None and self._twin is not None:
-            self._twin.stop_helpers()
-            self._frame.halt, self._twin.closed = self._frame.halt or self._twin.halt, True
+        if self._frame is not None and self._copy is not None:
+            self._copy.stop_helpers()
+            self._frame.halt, self._copy.closed = self._frame.halt or self._copy.halt, True
 
     def abandon(self) -> None:
         self._meter.stop("cancelled", "This work was given up on.")
@@ -134,11 +137,13 @@ def resolved(value: Any) -> Any:
 
 
 class AsyncCaller:
-    """A task that awaits work in another thread. That work's async functions run on its loop,
-    since the caller's connections and queues serve no other.
+    """An asyncio task that awaits a run, which goes on in another thread.
+
+    The run's async functions are sent back to this task's loop, since the caller's connections and
+    queues work on no other.
 
     Attributes:
-        lent: What is being awaited there. Any of it may be blocking the loop.
+        lent: The run's work that is on that loop now. Any of it may be blocking the loop.
     """
 
     def __init__(self) -> None:

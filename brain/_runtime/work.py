@@ -1,6 +1,7 @@
-"""Doing a span's work: how it really ended, what it gives, and keeping that.
+"""Doing a span's work: `with Work(parent, span):` runs it, and fills the span in however it ends.
 
-Passing a model or tool call through the hooks of the Runners above it.
+The rule: when the block is left, the span says truly how the work ended, and a store has it before
+any listener hears of it. A body cannot hide a pause or a stop by catching it.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from brain._values.span import DONE, HALTED, HOOKED, RUNNING, Span
 from brain._values.usage import NOTHING
 from brain.errors import ConfigError, WrongTypeError
 
-_NOTHING_TO_LOSE = ("fork", "branch", "choice")  # in a crash, so they wait for the next commit
+_NO_COMMIT = ("fork", "branch", "choice")  # a crash loses nothing with these kinds
 
 
 def any_frame() -> Frame:
@@ -35,7 +36,7 @@ def any_frame() -> Frame:
 
 
 class Work(Frame):
-    """Entering it makes it the current frame, and leaving it settles its span."""
+    """A frame as a `with` block. It is current inside, and its span is filled in on leaving."""
 
     def __enter__(self) -> Self:
         self._token = CURRENT.set(self)
@@ -49,7 +50,7 @@ class Work(Frame):
             for settle, before in self.to_settle:
                 settle(self.span._own_usage - before)
             if raised is not None or self.halt is not None or self.span._is_resumed:
-                error = _true_end(self, raised)
+                error = _real_outcome(self, raised)
             if self.at_end:
                 error = _tell_of_end(self, error)
             error = _close(self, error)
@@ -69,20 +70,20 @@ class Work(Frame):
         return False
 
 
-def _true_end(frame: Frame, error: BaseException | None) -> BaseException | None:
+def _real_outcome(frame: Frame, error: BaseException | None) -> BaseException | None:
     """How the body ended, whatever it caught or raised on the way."""
     if error is not None and not isinstance(error, Exception | Halt | BaseExceptionGroup):
         frame.run.meter.stop("cancelled", "The run was interrupted.")  # Ctrl-C, or an exit
     elif frame.halt is not None and not isinstance(error, Stop):
         error = frame.halt
     elif not isinstance(error, Halt | ConfigError):
-        # To raise short of the record is another course too, and must not be kept as a failure.
-        error = frame.short_of_record(error) or error
+        # A body that raises before reaching its recorded steps has changed, and has not failed.
+        error = frame.error_if_steps_skipped(error) or error
     return error
 
 
 def _tell_of_end(frame: Frame, error: BaseException | None) -> BaseException | None:
-    """A store that fails meanwhile stops the run, and the span is still closed."""
+    """Call the frame's `at_end` functions. If a store fails in one, the span is still closed."""
     try:
         for hear in frame.at_end:
             hear(error)
@@ -92,7 +93,7 @@ def _tell_of_end(frame: Frame, error: BaseException | None) -> BaseException | N
 
 
 def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
-    """Settle and keep the span. Gives the exception that is to go on unwinding."""
+    """Fill the span in and store it. Gives the exception that is to go on unwinding, if any."""
     span, run, state = frame.span, frame.run, frame.span._state
     try:
         span.seconds = time.perf_counter() - run.epoch - span.start
@@ -103,7 +104,7 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
         if error is None:
             span._state = DONE
         else:
-            error = _close_early(frame, error)
+            error = _close_with_error(frame, error)
         if run.state is not None and span._state == DONE and span.kind not in ("fork", "branch"):
             run.state.keep_with(span)
         if span.kind == "pattern":
@@ -117,7 +118,7 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
         if span._state != DONE and _never_began(span):
             frame.parent.span._entries.remove(span)
         elif run.record.store is not None and (span._entries or span.kind != "branch"):
-            frame.write(commit=span._state == DONE and span.kind not in _NOTHING_TO_LOSE)
+            frame.write(commit=span._state == DONE and span.kind not in _NO_COMMIT)
     except BaseException as unkept:
         if run.record.store is not None:  # a resume may do it again, so nobody hears of a success
             span.ok, span.answer, span.error = False, "", error_text(unkept)
@@ -130,7 +131,7 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
     return error
 
 
-def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
+def _close_with_error(frame: Frame, error: BaseException) -> BaseException | None:
     span = frame.span
     if isinstance(error, Exception) and not is_rejection(error):  # a person's reason stays exact
         mask_arguments(error)
@@ -144,8 +145,8 @@ def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
     if not isinstance(error, Halt):
         span._result = PatternResult(ok=False, error=span.error, exception=error)
         return error
-    span._result = _so_far(frame, error)
-    # Cancelled because its parent is unwinding, as by asyncio.gather, it has not finished.
+    span._result = _unfinished_result(frame, error)
+    # If it was cancelled only because its parent is unwinding, as by asyncio.gather, it can go on.
     unwinding = error.reason == "cancelled" and frame.parent.halt is not None
     own = frame.meters + frame.parent.stops_children
     if isinstance(error, Stop) and error.meter in own and not unwinding:
@@ -154,8 +155,8 @@ def _close_early(frame: Frame, error: BaseException) -> BaseException | None:
     return error
 
 
-def _so_far(frame: Frame, halt: Halt) -> PatternResult:
-    """The result of a halted pattern: its progress, and that of an only child it waits on."""
+def _unfinished_result(frame: Frame, halt: Halt) -> PatternResult:
+    """The result of a paused or stopped pattern: its progress, or that of its only child."""
     work = PatternResult() if frame.progress is None else frame.progress()
     children = [] if frame.span._notes.withheld else frame.span.patterns()
     if len(children) == 1 and children[0]._state != DONE and (inner := children[0]._result):

@@ -1,6 +1,6 @@
 """An image, a PDF or audio that goes to a model with some text.
 
-The bytes of an image, a PDF or audio: their type, whether they are whole, and a thumbnail.
+It is read and checked when it is made, so that a damaged file is refused before anything is paid.
 """
 
 from __future__ import annotations
@@ -15,6 +15,25 @@ from brain._values.secrets import masked
 from brain.errors import ConfigError, WrongTypeError
 
 MAX_BYTES = 50_000_000
+MAX_PIXELS = 80_000_000
+KINDS = "a PNG, JPEG, GIF or WebP image, a PDF, or WAV or MP3 audio"
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    "audio/wav": rb"RIFF....WAVE",
+    "audio/mpeg": rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
+    "application/pdf": rb"(?!PK\x03\x04).*%PDF-\d",  # readers allow junk before the header
+}
+TYPES = tuple(_SIGNATURES)
+_REFUSED = {
+    "a HEIC image. Convert it to JPEG": rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)",
+    "an AVIF image. Convert it to JPEG": rb"....ftypavi[fs]",
+    "a TIFF image. Convert it to PNG": rb"II\*\0|MM\0\*",
+    "M4A audio. Convert it to MP3": rb"....ftypM4A",
+}
+
 _OTHER_NAMES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}
 _IN_MEMORY: weakref.WeakValueDictionary[str, Attachment] = weakref.WeakValueDictionary()
 
@@ -167,26 +186,6 @@ def _type_of_url(url: str, given: str | None) -> str:
     return found
 
 
-MAX_PIXELS = 80_000_000
-KINDS = "a PNG, JPEG, GIF or WebP image, a PDF, or WAV or MP3 audio"
-_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-    "audio/wav": rb"RIFF....WAVE",
-    "audio/mpeg": rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
-    "application/pdf": rb"(?!PK\x03\x04).*%PDF-\d",  # readers allow junk before the header
-}
-TYPES = tuple(_SIGNATURES)
-_REFUSED = {
-    "a HEIC image. Convert it to JPEG": rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)",
-    "an AVIF image. Convert it to JPEG": rb"....ftypavi[fs]",
-    "a TIFF image. Convert it to PNG": rb"II\*\0|MM\0\*",
-    "M4A audio. Convert it to MP3": rb"....ftypM4A",
-}
-
-
 def media_type_of(data: bytes) -> str:
     """Raises a `ValueError` whose text goes on from "The attachment ..."."""
     if refused := _first_match(_REFUSED, data):
@@ -213,6 +212,7 @@ def _is_whole(media_type: str, data: bytes) -> bool:
     if media_type == "audio/wav":
         stated = int.from_bytes(data[4:8], "little")  # a recorder that streams states a vast one
         return b"data" in data and (stated <= len(data) or stated >= 0x7FFF0000)
+    # An MP3 may open with an ID3 tag, whose length is written in four bytes of seven bits.
     tag = sum(byte << 7 * place for place, byte in enumerate(data[9:5:-1])) if data[0] == 73 else 0
     return len(data) > tag + 32
 

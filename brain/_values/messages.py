@@ -1,7 +1,4 @@
-"""What is sent to a model and what comes back, in no provider's format.
-
-How sure a model was of its answer, from the probabilities of its tokens.
-"""
+"""What is sent to a model and what comes back, in no provider's format."""
 
 from __future__ import annotations
 
@@ -69,7 +66,7 @@ def _logprobs(pairs: Iterable[Sequence[Any]] | None) -> tuple[Logprob, ...]:
 
 @attrs.frozen
 class ToolCall:
-    """A model's wish to call a tool.
+    """A model's request to call a tool.
 
     `arguments` stays the model's own text where that was not a JSON object.
 
@@ -251,7 +248,7 @@ _OPTIONAL_PARTS = ("cut_off", "echo", "reasoning", "logprobs", "confidence", "so
 
 
 def optional_parts(reply: Reply) -> dict[str, Any]:
-    """Those that it has, as JSON data."""
+    """The optional parts that a reply has, as JSON data."""
     parts = {name: getattr(reply, name) for name in _OPTIONAL_PARTS}
     parts |= {"logprobs": list(map(list, reply.logprobs)), "sources": list(reply.sources)}
     return {name: part for name, part in parts.items() if part or type(part) is float}

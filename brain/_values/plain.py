@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import enum
 import json
@@ -57,15 +56,6 @@ def slots_of(cls: type) -> dict[str, Any]:
         for name, member in vars(base).items()
         if isinstance(member, types.MemberDescriptorType) and name != "__dict__"
     }
-
-
-def closure_of(function: Any) -> dict[str, tuple[types.CellType, Any]]:
-    """The cell and value of each variable that a function takes from the one around it."""
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # it has no value yet
-            found[name] = cell, cell.cell_contents
-    return found
 
 
 def is_subclass(cls: object, module: str, name: str) -> bool:

@@ -1,6 +1,6 @@
-"""What a record's class declares: its fields, their hints, and which of those use pydantic.
+"""The fields of a user's record class, and reading and writing those that use pydantic.
 
-Reading and writing JSON data through pydantic, for a program that has imported it.
+pydantic is used only if the user's program has imported it.
 """
 
 from __future__ import annotations

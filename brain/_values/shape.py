@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from brain._values.depth import TooDeepError, check_depth
+from brain._values.checks import TooDeepError, check_depth
 from brain._values.plain import clip, to_text
 from brain.errors import ConfigError
 

@@ -1,6 +1,6 @@
 """The tree of a run. It is both the trace that people read and the record that a resume reads.
 
-The parts of a result that are plain data.
+The public fields of a `Span` are the trace. The private ones, with its `Notes`, are the record.
 """
 
 from __future__ import annotations

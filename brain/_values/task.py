@@ -1,6 +1,7 @@
-"""A task that is more than text: a typed value, or text with attachments.
+"""Tasks that are more than text, and the templates that make tasks.
 
-Prompt templates that leave the text put into them alone.
+A task is always a `str`, so that any function can take it. A typed value, attachments or the fields
+of a template travel on a subclass of `str`.
 """
 
 from __future__ import annotations
@@ -8,7 +9,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import attrs
 
 from brain._values.attachment import Attachment
 from brain._values.plain import fields_of, to_text
@@ -29,6 +32,18 @@ class Task(str):
     attachments: tuple[Attachment, ...] = ()
     alone = False
     delivery: tuple[str, str] | None = None
+
+
+@attrs.frozen
+class Handover:
+    """What one step passes to the next beside the task: the question behind it, and its sources.
+
+    In a chain, the task is then a draft answer to `question`, drawn from `sources`. Where
+    `sources` is None, the task is a longer brief and `question` is what to look up for it.
+    """
+
+    question: str
+    sources: list[dict[str, Any]] | None = None
 
 
 def as_task(given: Any, attachments: Iterable[Attachment] | None = None) -> str:
@@ -125,6 +140,11 @@ class Prompt:
         filled = Filled(_FIELD.sub(lambda match: values[match[1]], self.template))
         filled.fields, filled.template = fields, self.template
         return filled
+
+    if TYPE_CHECKING:  # so that a setting which is declared as a `Prompt` can be given as text
+
+        def __get__(self, pattern: object, cls: object = None) -> Prompt: ...
+        def __set__(self, pattern: object, value: str | Prompt) -> None: ...
 
     def _as_given(self) -> str:
         return self.template

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union
 
 import msgspec
 
-from brain._values import records as pydantic_json
+from brain._values import records
 from brain._values.plain import is_subclass, to_plain
 from brain._values.records import REQUIRED, Field, declared_fields, is_pydantic_field, is_pydantics
 
@@ -143,12 +143,12 @@ class Translation:
     def _by_pydantic(self, hint: Any) -> _StandIn:
         import pydantic
 
-        adapter = pydantic_json.adapter_for(self._for_pydantic(hint))
+        adapter = records.adapter_for(self._for_pydantic(hint))
         try:
             schema = adapter.json_schema()
         except pydantic.PydanticUserError as error:
             raise TypeError(error.message) from error
-        read = functools.partial(pydantic_json.read, adapter)
+        read = functools.partial(records.read, adapter)
         return self._stand_in(read, lambda: self._shared(schema))
 
     def _for_pydantic(self, hint: Any) -> Any:
@@ -160,7 +160,7 @@ class Translation:
             inner, *notes = typing.get_args(hint)
             if any(getattr(note, "discriminator", None) for note in notes):
                 with contextlib.suppress(TypeError):  # it must see the classes themselves
-                    pydantic_json.adapter_for(hint)
+                    records.adapter_for(hint)
                     return hint
                 return self._as_one_class(inner)
             foreign = [note for note in notes if not is_pydantics(Annotated[Any, note])]

@@ -42,7 +42,7 @@ class Version:
 
 @attrs.frozen
 class Summary:
-    """It stands for the turn that keeps it and for all before that, as one reader was shown them.
+    """A summary of the turn that keeps it and all before that, as one agent was shown them.
 
     Attributes:
         text: The summary.
@@ -105,7 +105,7 @@ class KeptTurn:
     number: int = attrs.field(default=0, eq=False)
 
     def seen_within(self, holders: Set[str] = frozenset()) -> KeptTurn | None:
-        """What stands for it, for a reader who is inside these checks and reviews."""
+        """The turn, or what replaces it while it is held, for a reader inside these checks."""
         if not self.held_by or holders >= set(self.held_by):
             return self
         return self.replaces and self.replaces.seen_within(holders)

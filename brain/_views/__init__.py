@@ -3,4 +3,25 @@
 A pattern is drawn as a `diagram`, which `diagram_text` writes as Mermaid or DOT, and `boxes` as
 HTML. A result is drawn by `html`, with its rows from `outline` and its texts from `panels`.
 `markup` escapes text for every HTML view, those of `brain.evals` included.
+
+Whether this code runs in a notebook.
 """
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+def shell() -> Any:
+    """The IPython shell that is running, if one is. IPython is never imported for this."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
+def in_notebook() -> bool:
+    return hasattr(shell(), "kernel")
+
+
+def is_watched() -> bool:
+    """Whether a person would see a progress bar: in a notebook, or with stderr on a terminal."""
+    return in_notebook() or bool(sys.stderr and sys.stderr.isatty())

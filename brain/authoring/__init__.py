@@ -2,26 +2,26 @@
 
 from typing import TYPE_CHECKING
 
+from brain import _lazy
 from brain._runtime.branches import parallel_map
-from brain._runtime.current import Bookmark, Handover, current_run
-from brain._runtime.effects import name_of, once
+from brain._runtime.current import Bookmark, current_run
+from brain._runtime.effects import once
 from brain._runtime.events import warn
 from brain._runtime.people import ask_human
 from brain._runtime.result import PatternResult
 from brain._runtime.threads import resolved as awaited
 from brain._runtime.threads import within
 from brain._values.attachment import Attachment
-from brain._values.exports import lazy
+from brain._values.functions import hint_of, name_of, without_partial
 from brain._values.messages import Message, ModelLike, OutputType, Reply, ToolCall, Value
 from brain._values.plain import clip, detached, to_text
 from brain._values.span import Step
-from brain._values.task import Prompt, as_task
+from brain._values.task import Handover, Prompt, as_task
 from brain._views.diagram import Part, Pen
 from brain.authoring import checks
 from brain.authoring._child import Child, ChildLike, ChildrenLike, register
-from brain.authoring._declared import Converted, DeclaredPattern, declared, setting
 from brain.authoring._hints import argument_for, gives_value, parse_as, takes_value
-from brain.authoring._pattern import BasePattern
+from brain.authoring._pattern import BasePattern, Converted, DeclaredPattern, declared, setting
 from brain.authoring._steplog import StepLog
 from brain.models._ask import ask_model
 from brain.models._choice import model_limits
@@ -29,9 +29,9 @@ from brain.tools._names import valid_names as tool_names
 from brain.tools._tool import Tools
 
 if TYPE_CHECKING:
-    from brain.authoring._printing import call_text
+    from brain.authoring._showing import call_text
 else:  # a program pays only for what it uses
-    __getattr__, __dir__ = lazy(__name__, {"._printing": "call_text"})
+    __getattr__, __dir__ = _lazy(__name__, {"._showing": "call_text"})
 
 __all__ = [
     "Attachment",
@@ -68,6 +68,7 @@ __all__ = [
     "declared",
     "detached",
     "gives_value",
+    "hint_of",
     "model_limits",
     "name_of",
     "once",
@@ -80,4 +81,5 @@ __all__ = [
     "tool_names",
     "warn",
     "within",
+    "without_partial",
 ]

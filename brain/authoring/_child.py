@@ -1,12 +1,12 @@
-"""Patterns by name: those of `register`, and those of installed packages.
+"""`Child`: everything that may stand where a pattern takes a child, behind one interface.
 
-Everything that may stand where a pattern takes a child, behind one interface.
+That is a pattern, a function, a tool of one argument, or a name. Names come from `register`, and
+from the entry points of installed packages.
 """
 
 from __future__ import annotations
 
 import functools
-import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
@@ -22,13 +22,14 @@ from brain._runtime.dispatch import (
     pattern_name,
     run_span,
 )
-from brain._runtime.effects import name_of, raise_recorded
+from brain._runtime.effects import raise_recorded
 from brain._runtime.frame import Frame
 from brain._runtime.result import PatternResult
 from brain._runtime.threads import resolved
 from brain._runtime.work import any_frame
 from brain._values import checks
 from brain._values.checks import describe, misfit
+from brain._values.functions import keywords_of, name_of
 from brain._values.messages import Value
 from brain._values.plain import to_text
 from brain._values.span import Span, Step
@@ -277,15 +278,5 @@ def _runnable(target: Any) -> Any:
 
 def _accepted(method: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Those of `kwargs` that a pattern's `run` takes."""
-    names = (
-        _keywords(method.__func__) if inspect.ismethod(method) else _keywords.__wrapped__(method)
-    )
-    return {key: value for key, value in kwargs.items() if names is None or key in names}
-
-
-@functools.lru_cache(maxsize=1024)
-def _keywords(function: Callable[..., Any]) -> frozenset[str] | None:
-    parameters = inspect.signature(function).parameters.values()
-    if any(each.kind is each.VAR_KEYWORD for each in parameters):
-        return None
-    return frozenset(each.name for each in parameters) - {"self", "task"}
+    names, rest = keywords_of(method)
+    return {key: value for key, value in kwargs.items() if rest or key in names - {"self", "task"}}

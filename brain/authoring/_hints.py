@@ -1,19 +1,22 @@
-"""Giving a function text, or the typed value that its hint asks for."""
+"""Giving a function text, or the typed value that its hint asks for.
+
+Patterns pass text to each other. A function whose hint is another type gets the value that the text
+stands for, if the run has it, and else the text parsed as that type.
+"""
 
 from __future__ import annotations
 
 import collections.abc
 import functools
-import inspect
 import types
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from brain._runtime.deliveries import text_for, value_behind
-from brain._runtime.effects import name_of
 from brain._runtime.frame import current_frame
 from brain._runtime.result import PatternResult
+from brain._values.functions import hint_of, name_of
 from brain._values.plain import clip, detached, to_text
 from brain.errors import ConfigError
 
@@ -86,8 +89,9 @@ def _behind(text: str) -> Any:
 
 
 def _as(hint: Any, function: Callable[..., Any], text: str, value: Any) -> Any:
+    """The argument for a hint: `value` if that fits, or else `text`, parsed if need be."""
     if value is not None and (hint is _UNREAD or _fits(value, hint)):
-        return detached(value)  # the record, and other branches, have it too
+        return detached(value)  # a copy, since the record and other branches have it too
     if hint is _UNREAD or _fits(text, hint):
         return text
     try:
@@ -133,32 +137,7 @@ def _fits(value: Any, hint: Any) -> bool:
 
 
 def _hint(function: Any, name: str | None) -> Any:
-    if type(function) is types.FunctionType and not hasattr(function, "__wrapped__"):
-        code = function.__code__  # the usual step, for which a signature would be the main cost
-        name = name or (code.co_varnames[0] if code.co_argcount else "")
-        hint = function.__annotations__.get(name, Any)
-    elif is_plain(function):
-        return Any
-    else:
-        try:
-            signature = inspect.signature(function)
-        except (TypeError, ValueError):  # a built-in that does not tell it
-            return Any
-        hints = {key: each.annotation for key, each in signature.parameters.items()}
-        hints["return"] = signature.return_annotation
-        hint = hints.get(name, Any) if name else next(iter(hints.values()))
-    if hint is inspect.Parameter.empty or hint == "str":
-        return Any
-    return hint if type(hint) is type else _evaluated(hint, function)
-
-
-def _evaluated(hint: Any, function: Any) -> Any:
-    while isinstance(function := inspect.unwrap(function), functools.partial):
-        function = function.func
-    module = inspect.getmodule(function if inspect.isroutine(function) else type(function))
-    names = getattr(function, "__globals__", None) or getattr(module, "__dict__", {})
-    holder = types.SimpleNamespace(__annotations__={"hint": hint})
     try:
-        return typing.get_type_hints(holder, names, include_extras=True)["hint"]
+        return Any if is_plain(function) else hint_of(function, name)
     except Exception:
         return _UNREAD

@@ -1,10 +1,11 @@
-"""Refusing a keyword of `run` that nothing would use."""
+"""Refusing a keyword of `run` that nothing would use.
+
+`pattern.run(task, budget=...)` looks as if it set a budget, and would otherwise run without one.
+"""
 
 from __future__ import annotations
 
 import difflib
-import functools
-import inspect
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,8 +13,9 @@ from typing import Any
 from brain._runtime.budget import Budget
 from brain._runtime.dispatch import Runnable, method_of
 from brain._values.checks import is_model
+from brain._values.functions import keywords_of
 from brain._values.recipe import parameters
-from brain.authoring._tree import parts, pattern_of, runnables
+from brain.authoring._settings import parts, pattern_of, runnables
 from brain.errors import ConfigError
 
 _TIME = "Runner(pattern, budget=Budget(seconds=...)).run(task)"
@@ -34,7 +36,11 @@ _WAYS = {
 
 
 def check_keywords(pattern: Runnable, kwargs: dict[str, Any], handed_on: bool) -> None:
-    """A pattern hands on keywords that are for others, so of its own only settings are refused."""
+    """Raise for a keyword that no pattern here can use, and say what to write instead.
+
+    Keywords that a pattern has `handed_on` may be meant for its other children, so of those only
+    the ones that look like settings are refused.
+    """
     for name, value in kwargs.items():
         is_setting = _is_setting(name, value) and (
             name != "where" or bool([*_takers(pattern, name)])
@@ -99,25 +105,13 @@ def _reached(root: Runnable, until: str = "") -> Iterator[Runnable]:
 
 
 def _parameters(pattern: Runnable) -> frozenset[str]:
-    return _signature(_function(pattern))[0]
+    return keywords_of(method_of(pattern))[0]
 
 
 def _takes_any(pattern: Runnable) -> bool:
-    return _signature(_function(pattern))[1]
+    """Whether its `run` may use keywords that it does not name.
 
-
-def _function(pattern: Runnable) -> Any:
-    return getattr(run := method_of(pattern), "__func__", run)
-
-
-@functools.lru_cache(1024)
-def _signature(run: Any) -> tuple[frozenset[str], bool]:
-    """The keywords that a `run` names, and whether it may use others.
-
-    A built-in's `**kwargs` only hands on. What a subclass does with its own cannot be known.
+    A built-in's `**kwargs` only hands them on. What a subclass does with its own cannot be known.
     """
-    listed = inspect.signature(run).parameters.values()
-    is_ours = str(getattr(run, "__module__", "")).startswith("brain.")
-    rest = [each.name for each in listed if each.kind is each.VAR_KEYWORD]
-    named = frozenset(each.name for each in listed) - {*rest}
-    return named, bool(rest) and not (is_ours and rest == ["kwargs"])
+    is_ours = str(getattr(run := method_of(pattern), "__module__", "")).startswith("brain.")
+    return keywords_of(run)[1] not in (None, "kwargs" if is_ours else None)

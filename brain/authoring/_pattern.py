@@ -1,12 +1,20 @@
-"""The base class of all patterns."""
+"""The base classes of all patterns.
+
+`BasePattern` needs only a `run`, and assigning to it is plain Python. `DeclaredPattern` is the base
+of the built-in ones: each setting is written once, with its type, its default and its check, and
+attrs makes the constructor. Assigning such a setting is checked, and works, as passing it does.
+"""
 
 from __future__ import annotations
 
 import abc
-from collections.abc import AsyncIterator, Callable, Generator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+import functools
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Mapping
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast, dataclass_transform
 
-from brain._runtime import streams
+import attrs
+
 from brain._runtime.dispatch import (
     NO_TASK,
     Ended,
@@ -17,7 +25,7 @@ from brain._runtime.dispatch import (
     pattern_name,
     record_of,
 )
-from brain._runtime.events import Event
+from brain._runtime.events import Event, answer_in, run_async, stream, stream_async
 from brain._runtime.frame import Scope, current_frame
 from brain._runtime.result import PatternResult
 from brain._values import checks
@@ -61,14 +69,14 @@ class BasePattern(Runnable, abc.ABC):
         self: Giving[Value], /, task: str | Any = NO_TASK, **kwargs: Any
     ) -> PatternResult[Value]:
         """`run` in a thread, for async callers. Cancelling it cancels the run."""
-        return await streams.run_async(cast(BasePattern, self)._watched(task, kwargs))
+        return await run_async(cast(BasePattern, self)._starter(task, kwargs))
 
     def stream(self, /, task: str | Any = NO_TASK, **kwargs: Any) -> Generator[Event, None, None]:
         """Run, and yield the events from every depth. The last one has `.result`.
 
         New work waits until the events before it were taken. Closing the stream cancels the run.
         """
-        return streams.stream(self._watched(task, kwargs))
+        return stream(self._starter(task, kwargs))
 
     def stream_text(self, /, task: Any = NO_TASK, **kwargs: Any) -> Generator[str, None, None]:
         """Run, and yield only the text of the answer.
@@ -79,12 +87,12 @@ class BasePattern(Runnable, abc.ABC):
         Raises:
             PatternError: The run failed or waits for a person. The error has it as `.result`.
         """
-        result = yield from streams.answer_in(self.stream(task, **kwargs))
+        result = yield from answer_in(self.stream(task, **kwargs))
         result.raise_for_error()
 
     def astream(self, /, task: str | Any = NO_TASK, **kwargs: Any) -> AsyncIterator[Event]:
         """`stream`, for `async for`."""
-        return streams.stream_async(self._watched(task, kwargs))
+        return stream_async(self._starter(task, kwargs))
 
     def resume(
         self: Giving[Value],
@@ -116,27 +124,28 @@ class BasePattern(Runnable, abc.ABC):
     def to_mermaid(self) -> str:
         """What this pattern is made of, as a Mermaid flowchart. Nothing is run."""
         from brain._views.diagram_text import to_mermaid
-        from brain.authoring._drawing import diagram_of
+        from brain.authoring._showing import diagram_of
 
         return to_mermaid(diagram_of(self))
 
     def to_dot(self) -> str:
         """What this pattern is made of, in Graphviz's DOT language."""
         from brain._views.diagram_text import to_dot
-        from brain.authoring._drawing import diagram_of
+        from brain.authoring._showing import diagram_of
 
         return to_dot(diagram_of(self))
 
     def _repr_html_(self) -> str:
         from brain._views.boxes import note_html, to_html
-        from brain.authoring._drawing import diagram_of
+        from brain.authoring._showing import diagram_of
 
         try:
             return to_html(diagram_of(self))
         except ConfigError as error:  # a Workflow is built over several cells, and seen between
             return note_html(f"{self!r} cannot be drawn yet. {error}")
 
-    def _watched(self, task: str, kwargs: dict[str, Any]) -> Callable[[Scope], PatternResult]:
+    def _starter(self, task: str, kwargs: dict[str, Any]) -> Callable[[Scope], PatternResult]:
+        """What starts this run in another thread, under the scope of whoever watches it."""
         run: Any = self.run
         task = run._find_task(kwargs) if task is NO_TASK else task
         task = checked_task(pattern_name(self), task)
@@ -152,12 +161,12 @@ class BasePattern(Runnable, abc.ABC):
         return False
 
     def _places(self, at_any_depth: bool = False) -> dict[int, str]:
-        from brain.authoring._tree import places_in
+        from brain.authoring._settings import places_in
 
         return places_in(self, at_any_depth)
 
     def _models(self) -> list[Any]:
-        from brain.authoring._tree import patterns_in
+        from brain.authoring._settings import patterns_in
 
         return [getattr(each, "model", None) for each in patterns_in(self)]
 
@@ -203,7 +212,7 @@ class BasePattern(Runnable, abc.ABC):
 
     def __str__(self) -> str:
         """The Python that builds it, with functions by their names, and no key or password."""
-        from brain.authoring._printing import code_of
+        from brain.authoring._showing import code_of
 
         return code_of(self)
 
@@ -240,3 +249,143 @@ def checked_model(model: ModelLike | None) -> ModelLike | None:
 
             split_name(each)
     return checks.check_model(model)
+
+
+Given = TypeVar("Given")
+Kept = TypeVar("Kept")
+C = TypeVar("C", bound=type)
+
+
+class Converted(Generic[Given, Kept]):
+    """The hint of a setting that is given as one type and kept as another.
+
+    `Converted[ChildLike, Child]` tells a type checker that the constructor takes any kind of child,
+    and that the attribute is a `Child`.
+    """
+
+    if TYPE_CHECKING:
+
+        def __get__(self, pattern: object, cls: object = None) -> Kept: ...
+        def __set__(self, pattern: object, value: Given) -> None: ...
+
+
+def setting(
+    check: Callable[..., Any], *more: Any, default: Any = attrs.NOTHING, optional: bool = False
+) -> Any:
+    """Declare a setting with a check, in a `@declared` class.
+
+    Args:
+        check: `check(value, *more)` gives what is kept, or raises. If its first parameter is called
+            `name`, as in `checks`, it gets the setting's name before those.
+        *more: More arguments for `check`.
+        default: Without one the setting must be given. It goes through `check` too.
+        optional: Whether None is kept as it is, with no check.
+    """
+    takes_name = getattr(getattr(check, "__code__", None), "co_varnames", ())[:1] == ("name",)
+
+    def convert(name: str, value: Any) -> Any:
+        if optional and value is None:
+            return None
+        return check(name, value, *more) if takes_name else check(value, *more)
+
+    return attrs.field(default=default, metadata={"convert": convert})
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(setting, attrs.field))
+def declared(cls: C) -> C:
+    """Make the constructor of a `DeclaredPattern` from its annotated attributes.
+
+    Those after a line `_: KW_ONLY` are given by name only, as in a dataclass.
+    """
+    cls._is_declared = True  # type: ignore[attr-defined]
+    attrs.define(
+        cls,
+        slots=False,
+        eq=False,
+        repr=False,
+        match_args=False,
+        on_setattr=attrs.setters.NO_OP,  # `DeclaredPattern._assign` does that
+        field_transformer=_settings_of,
+    )
+    # For `help`. attrs would show the hint of each converter's parameter, which is `Any`.
+    vars(cls)["__init__"].__annotations__ = {field.name: field.type for field in attrs.fields(cls)}
+    return cls
+
+
+def _settings_of(cls: type, fields: list[Any]) -> list[Any]:
+    """The fields in the order of the signature: by position, by name, and then name and model."""
+    found, by_name_only = [], False
+    for field in fields:
+        by_name_only |= field.name == "_"
+        if not field.inherited and (convert := field.metadata.get("convert")):
+            field = field.evolve(converter=functools.partial(convert, field.name))
+        if field.name != "_":
+            found.append(field.evolve(kw_only=True) if by_name_only else field)
+    last = ("name", "model")
+    return sorted(found, key=lambda field: (field.kw_only, field.inherited and field.name in last))
+
+
+@declared
+class DeclaredPattern(BasePattern):
+    """A pattern whose settings are checked when they are given, and when they are assigned.
+
+    >>> from dataclasses import KW_ONLY
+    >>> from brain.authoring import PatternResult
+    >>> @declared
+    ... class Repeat(DeclaredPattern):
+    ...     _: KW_ONLY
+    ...     times: int = setting(checks.whole_number, default=2)
+    ...
+    ...     def run(self, task, **kwargs):
+    ...         return PatternResult(task * self.times)
+    >>> Repeat().times = 0
+    Traceback (most recent call last):
+    brain.errors.ConfigError: times must be at least 1, got 0.
+    """
+
+    _: KW_ONLY
+    name: str | None = setting(checks.text, default=None, optional=True)
+    model: ModelLike | None = setting(checked_model, default=None)
+
+    if TYPE_CHECKING:
+        __attrs_attrs__: ClassVar[Any]
+    _is_set_up = False  # while it is False, attributes are set as they come
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        """Override it to check settings against each other, or to make what depends on them.
+
+        Args:
+            names: All the settings when the pattern is made, and later the one that is assigned.
+                If this method raises, the assignment is undone.
+        """
+
+    def __attrs_pre_init__(self) -> None:
+        super().__init__()
+        del vars(self)["_recipe"]  # the constructor that called this one makes its own
+
+    def __attrs_post_init__(self) -> None:
+        self.settings_changed(attrs.fields_dict(type(self)).keys())
+        vars(self)["_is_set_up"] = True
+
+    def _assign(self, values: dict[str, Any], setter: Callable[[str, Any], None]) -> None:
+        fields: dict[str, Any] = attrs.fields_dict(type(self)) if self._is_set_up else {}
+        if not (names := values.keys() & fields.keys()):
+            return super()._assign(values, setter)
+        before = dict(vars(self))
+        try:
+            vars(self)["_is_set_up"] = False
+            for name, value in values.items():
+                is_checked = name in names and "convert" in fields[name].metadata
+                setter(name, fields[name].converter(value) if is_checked else value)
+            self.settings_changed(names)
+            vars(self)["_is_set_up"] = True
+        except BaseException:
+            object.__setattr__(self, "__dict__", before)
+            raise
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name, value):
+            # A subclass may have its name or model on the class, and the default must not hide it.
+            if self._is_set_up or value is not None or name not in ("name", "model"):
+                super().__setattr__(name, value)

@@ -1,6 +1,8 @@
-"""Running a combinator's children, and keeping their records.
+"""`StepLog`: running a combinator's children and the functions that steer it, and making its result.
 
-The user's functions that steer a pattern: routes, conditions, checks, keys and scores.
+It holds all that combinators have in common, so that each `run` is only its algorithm.
+
+The rule: a person's rejection is final. It ends the pattern, and no retry or check can undo it.
 """
 
 from __future__ import annotations
@@ -12,18 +14,18 @@ import attrs
 
 from brain._runtime import result as outcome
 from brain._runtime.branches import parallel_map
-from brain._runtime.current import Handover
 from brain._runtime.deliveries import attachments_at, delivery_at
 from brain._runtime.dispatch import Ended
-from brain._runtime.effects import choose, name_of
+from brain._runtime.effects import choose
 from brain._runtime.frame import INHERIT, Frame, current_frame
 from brain._runtime.record import BatchRow
 from brain._runtime.result import PatternResult, is_rejection, last_rejection
 from brain._runtime.threads import resolved
 from brain._values.attachment import Attachment
+from brain._values.functions import name_of
 from brain._values.plain import digest
 from brain._values.span import DONE, Span, Step
-from brain._values.task import as_task
+from brain._values.task import Handover, as_task
 from brain.authoring._child import Child, ChildLike
 from brain.authoring._hints import argument_for
 from brain.errors import ConfigError, ModelError
@@ -145,11 +147,11 @@ class StepLog:
         finished, row = {}, _new_row(_frame()) if apart else None
 
         def run_job(job: tuple[int, Any]) -> PatternResult:
-            index, (child, task, *handover) = job
+            index = job[0]
             if row is not None:
                 branch = _frame()
                 branch.scope = attrs.evolve(branch.scope, batch_row=row)
-            finished[index] = self._run(child, task, handover[0] if handover else INHERIT, {})
+            finished[index] = self._run(*job[1])
             return outcome.copy(finished[index]._result)
 
         try:
@@ -239,9 +241,7 @@ class StepLog:
         listed: list[Any] = list(jobs)
 
         def wins(index: int) -> bool:
-            child, task, *handover = listed[index]
-            span = self._run(child, task, handover[0] if handover else INHERIT, {})
-            result = outcome.copy(span._result)
+            result = outcome.copy(self._run(*listed[index])._result)
             if _is_rejected(result) or not result.ok or accept is None:
                 return result.ok or _is_rejected(result)
             return self.accepts(accept, result)
@@ -259,7 +259,7 @@ class StepLog:
 
         A row has `tool`, `arguments`, `ok` and `error`. No call is undone twice.
         """
-        from brain.authoring._tree import parts, patterns_in, runnables
+        from brain.authoring._settings import parts, patterns_in, runnables
         from brain.tools._undo import undo_calls
 
         frame = _frame()
@@ -303,7 +303,7 @@ class StepLog:
     ) -> tuple[Any, Exception | None]:
         """As `call`, but gives `(value, None)`, or `(None, exception)` if the function raises."""
         try:
-            return consult(role or name_of(function), function, arguments, read), None
+            return _consult(role or name_of(function), function, arguments, read), None
         except ConfigError:
             raise
         except Exception as error:
@@ -311,18 +311,18 @@ class StepLog:
 
     def holds(self, condition: Callable[..., object], /, *arguments: Any, **options: Any) -> bool:
         """`call` for a condition. `(False, "why")` and a failed result count as False."""
-        return bool(self.call(condition, *arguments, read=truth, **options))
+        return bool(self.call(condition, *arguments, read=_truth, **options))
 
     def accepts(self, accept: Callable[[Any], object], result: PatternResult) -> bool:
         """Whether `accept(result)` holds. If not, because a person said no, the pattern ends."""
-        options: Any = {"role": "accept", "read": acceptance, "answer": result.answer}
+        options: Any = {"role": "accept", "read": _acceptance, "answer": result.answer}
         return bool(self.call(accept, result, **options))
 
     def objection(
         self, check: Callable[[Any], object], subject: object
     ) -> tuple[str | None, Exception | None]:
         """`try_call` for a check: None if it passes, and else its reason, which may be empty."""
-        return self.try_call(check, subject, role=f"check {name_of(check)}", read=reason)
+        return self.try_call(check, subject, role=f"check {name_of(check)}", read=_reason)
 
     def screen(self, before: Sequence[Check], after: Sequence[Check]) -> Callable[[bool], None]:
         """In a chat, show the children only the earlier turns that pass these checks.
@@ -386,16 +386,12 @@ class StepLog:
             result.answer = answer
         raise Ended(str(result), result)
 
-    def _run(self, child: Any, task: str, handover: Any, kwargs: dict[str, Any]) -> Span:
+    def _run(self, child: Any, task: str, handover: Any = INHERIT, kwargs: Any = None) -> Span:
         child = child if type(child) is Child else Child(child)
         if task is self._next[0] and handover is INHERIT:
             handover = self._next[1]
-        span: Span = child.span(
-            current_frame() or _frame(),
-            task,
-            self._kwargs | kwargs if kwargs else self._kwargs,
-            handover,
-        )
+        kwargs = self._kwargs | kwargs if kwargs else self._kwargs
+        span: Span = child.span(current_frame() or _frame(), task, kwargs, handover)
         return span
 
     @staticmethod
@@ -505,7 +501,7 @@ class StepLog:
                     )
                 )
             before += result.iterations
-            row = {  # a ChainStepRecord's dict: to make the record first would slow a step by 5%
+            row = {  # as `ChainStepRecord.to_dict`, without the cost of making one
                 "step_index": index,
                 "pattern": span.name,
                 "task": span.task,
@@ -554,7 +550,7 @@ def _is_rejected(result: PatternResult) -> bool:
 Reader = Callable[[Any], Any]
 
 
-def consult(
+def _consult(
     role: str, function: Callable[..., Any], arguments: tuple[Any, ...], read: Reader | None
 ) -> Any:
     """`read(function(*arguments))`, which a resume keeps. A rejection that it gives is raised."""
@@ -571,33 +567,33 @@ def consult(
     return choose(role, subject if isinstance(subject, str) else "", decide)
 
 
-def truth(verdict: Any) -> bool:
-    return bool(_opened(verdict)[0])
+def _truth(verdict: Any) -> bool:
+    return bool(_verdict_and_reason(verdict)[0])
 
 
-def reason(given: Any) -> str | None:
+def _reason(given: Any) -> str | None:
     """None if a check passes. It fails by giving a reason as text, or False for no reason."""
-    verdict, why = _opened(given)
+    verdict, why = _verdict_and_reason(given)
     if isinstance(verdict, str):
         return _objecting(verdict) if verdict else None
     return None if verdict is None or verdict else _objecting(why)
 
 
-def acceptance(verdict: Any) -> bool:
-    """As `truth`, for a check."""
-    return truth(verdict) or bool(_objecting(""))
+def _acceptance(verdict: Any) -> bool:
+    """As `_truth`, for a check."""
+    return _truth(verdict) or bool(_objecting(""))
 
 
 def _objecting(why: str) -> str:
-    """A check that fails because a person said no has not undone that by giving False."""
+    """Give the reason why a check failed, but re-raise a rejection made inside the check."""
     frame = current_frame()
     if frame and frame.span.kind == "choice" and (rejection := last_rejection(frame.span)):
         raise rejection
     return why
 
 
-def _opened(verdict: Any) -> tuple[Any, str]:
-    """`(False, "why")` and a failed result are truthy, though they plainly say no."""
+def _verdict_and_reason(verdict: Any) -> tuple[Any, str]:
+    """A verdict and its reason. `(False, "why")` and a failed result are truthy, but mean no."""
     if isinstance(verdict, PatternResult):
         return verdict.ok, verdict.error or ""
     if isinstance(verdict, tuple) and len(verdict) == 2 and isinstance(verdict[0], bool):

@@ -20,13 +20,13 @@ from urllib.parse import quote
 import click
 
 import brain
-from brain._runtime.streams import Answer
+from brain._runtime.events import Answer
 from brain._runtime.threads import in_thread
 from brain._values.checks import import_extra
 from brain._values.plain import encodable, to_plain
 from brain._values.task import with_attachments
 from brain.authoring._keywords import users_of
-from brain.authoring._tree import patterns_in
+from brain.authoring._settings import patterns_in
 from brain.cli._runs import model_option
 from brain.cli._target import as_runner, load_object, load_target
 from brain.cli._terminal import show

@@ -21,9 +21,9 @@ from typing import Any, NamedTuple, TextIO
 from rich.cells import cell_len, set_cell_size
 
 from brain._runtime.events import Event
-from brain._values.notebook import in_notebook
 from brain._values.plain import clip, visible
 from brain._values.span import Span
+from brain._views import in_notebook
 
 _REDRAW_SECONDS = 0.1
 _MOST_FINISHED = 4  # finished children shown below each row; earlier ones are only counted

@@ -25,8 +25,7 @@ from brain._files.text import TOP, Row, UnreadableError, decode, find_delimiter,
 from brain._runtime.dispatch import checked_task
 from brain._values import checks
 from brain._values.attachment import Attachment
-from brain._values.checks import import_extra
-from brain._values.depth import TooDeepError, check_depth
+from brain._values.checks import TooDeepError, check_depth, import_extra
 from brain._values.plain import clip, digest, fields_of, is_subclass
 from brain._values.task import Task, read_task
 from brain.errors import ConfigError, WrongTypeError

@@ -6,13 +6,13 @@ finds those before it, and `_visibility.py` decides how much of them each agent 
 
 from typing import TYPE_CHECKING
 
-from brain._values.exports import lazy
+from brain import _lazy
 from brain.memory._conversation import Conversation, EarlierTurns
 from brain.memory._turn import Turn
 
 if TYPE_CHECKING:
     from brain.memory._semantic import SemanticMemory
 else:  # a program pays only for what it uses
-    __getattr__, __dir__ = lazy(__name__, {"._semantic": "SemanticMemory"})
+    __getattr__, __dir__ = _lazy(__name__, {"._semantic": "SemanticMemory"})
 
 __all__ = ["Conversation", "EarlierTurns", "SemanticMemory", "Turn"]

@@ -11,8 +11,8 @@ writes the request in its wire format, and `_endpoint` sends it over `_http`.
 
 from typing import TYPE_CHECKING
 
+from brain import _lazy
 from brain._values.attachment import Attachment
-from brain._values.exports import lazy
 from brain._values.messages import Message, Model, Reply, Request, ToolCall, ToolSpec
 from brain._values.usage import Usage
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from brain.models._openai_responses import OpenAIResponses
     from brain.models._recorded import Recorded
 else:  # a program pays only for what it uses
-    __getattr__, __dir__ = lazy(
+    __getattr__, __dir__ = _lazy(
         __name__,
         {
             "._anthropic": "Anthropic",

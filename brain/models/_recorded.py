@@ -23,8 +23,7 @@ import attrs
 from brain._runtime.frame import current_frame
 from brain._runtime.record import Record
 from brain._values import notebook
-from brain._values.checks import check_model, describe
-from brain._values.depth import check_depth
+from brain._values.checks import check_depth, check_model, describe
 from brain._values.messages import (
     Message,
     ModelLike,

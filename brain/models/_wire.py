@@ -23,7 +23,7 @@ import attrs
 import msgspec
 
 from brain._values.attachment import Attachment
-from brain._values.depth import check_depth
+from brain._values.checks import check_depth
 from brain._values.messages import Message, Reply, Request, ToolCall
 from brain._values.plain import digest, encodable
 from brain._values.usage import Usage

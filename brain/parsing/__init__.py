@@ -5,7 +5,7 @@
 
 from typing import TYPE_CHECKING
 
-from brain._values.exports import lazy
+from brain import _lazy
 
 if TYPE_CHECKING:
     from brain.parsing._decision import parse_approval, parse_choice
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from brain.parsing._plan import parse_plan
     from brain.parsing._score import parse_score
 else:  # a program pays only for what it uses
-    __getattr__, __dir__ = lazy(
+    __getattr__, __dir__ = _lazy(
         __name__,
         {
             "._decision": "parse_approval parse_choice",

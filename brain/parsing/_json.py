@@ -14,7 +14,7 @@ import math
 import re
 from typing import Any, NamedTuple
 
-from brain._values.depth import MAX_DEPTH, is_deeper
+from brain._values.checks import MAX_DEPTH, is_deeper
 from brain.parsing._text import without_reasoning
 
 MAX_LITERALS = 10_000

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from brain import _lazy
 from brain._runtime.budget import Budget
 from brain._runtime.events import Event
-from brain._values.exports import lazy
 from brain._values.messages import Model, Request
 from brain._values.span import Span
 from brain._values.usage import Usage
@@ -62,7 +62,7 @@ if TYPE_CHECKING:
     from brain.patterns.compose import ChainStepRecord, PatternChain, PatternRouter, classify
     from brain.retrieval import Index
 else:  # a program pays only for what it uses
-    __getattr__, __dir__ = lazy(
+    __getattr__, __dir__ = _lazy(
         __name__,
         {
             "._agents.agent": "Agent",

@@ -80,10 +80,8 @@ class Blackboard(DeclaredPattern):
     )
     _: KW_ONLY
     max_rounds: int = setting(checks.whole_number, default=5)
-    prompt: Converted[str, Prompt] = setting(Prompt, "name", "task", "board", default=CONTRIBUTE)
-    controller_prompt: Converted[str, Prompt] = setting(
-        Prompt, "task", "board", "experts", default=CONTROL
-    )
+    prompt: Prompt = setting(Prompt, "name", "task", "board", default=CONTRIBUTE)
+    controller_prompt: Prompt = setting(Prompt, "task", "board", "experts", default=CONTROL)
 
     def settings_changed(self, names: Collection[str]) -> None:
         if not self.experts:

@@ -59,7 +59,7 @@ class Chat(DeclaredPattern):
     _: KW_ONLY
     store: str | os.PathLike[str] | Store | None = None
     max_tokens: int | None = setting(checks.optional_cap, default=None)
-    summary_prompt: Converted[str, Prompt] = setting(Prompt, "turns", "words", default=SUMMARY)
+    summary_prompt: Prompt = setting(Prompt, "turns", "words", default=SUMMARY)
 
     def settings_changed(self, names: Collection[str]) -> None:
         if "store" in names:

@@ -75,10 +75,8 @@ class Critique(DeclaredPattern):
     max_rounds: int = setting(checks.whole_number, default=3)
     approved: Callable[[Any], object] | None = setting(checks.function, "review", default=None)
     quorum: int | None = setting(checks.optional_cap, default=None)
-    review_prompt: Converted[str, Prompt] = setting(Prompt, "task", "draft", default=REVIEW)
-    revise_prompt: Converted[str, Prompt] = setting(
-        Prompt, "task", "draft", "feedback", default=REVISE
-    )
+    review_prompt: Prompt = setting(Prompt, "task", "draft", default=REVIEW)
+    revise_prompt: Prompt = setting(Prompt, "task", "draft", "feedback", default=REVISE)
 
     def settings_changed(self, names: Collection[str]) -> None:
         if not (count := len(self.critic)):

@@ -91,8 +91,8 @@ class Debate(DeclaredPattern):
     _: KW_ONLY
     rounds: int = setting(checks.whole_number, default=2)
     key: Callable[[Any], Hashable] | None = setting(checks.function, "answer", default=None)
-    prompt: Converted[str, Prompt] = setting(Prompt, "task", "own", "others", default=REVISE)
-    judge_prompt: Converted[str, Prompt] = setting(Prompt, "task", "answers", default=JUDGE)
+    prompt: Prompt = setting(Prompt, "task", "own", "others", default=REVISE)
+    judge_prompt: Prompt = setting(Prompt, "task", "answers", default=JUDGE)
 
     def settings_changed(self, names: Collection[str]) -> None:
         if len(self.debaters) < 2:

@@ -77,7 +77,7 @@ class HITL(DeclaredPattern, Generic[Value]):
     reviewer: Reviewer | None = setting(checks.function, "question", default=None)
     expires: float | None = setting(checks.amount, default=None, optional=True)
     max_revisions: int = setting(checks.whole_number, default=20)
-    prompt: Converted[str, Prompt] = setting(Prompt, "task", "draft", "feedback", default=REVISE)
+    prompt: Prompt = setting(Prompt, "task", "draft", "feedback", default=REVISE)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("hitl_steps", **kwargs)

@@ -63,7 +63,7 @@ class Map(DeclaredPattern):
     reduce: Converted[ChildLike | None, Child | None] = setting(Child, default=None, optional=True)
     _: KW_ONLY
     max_workers: int | None = setting(checks.optional_cap, default=None)
-    prompt: Converted[str, Prompt] = setting(Prompt, "task", "answers", default=REDUCE)
+    prompt: Prompt = setting(Prompt, "task", "answers", default=REDUCE)
 
     def settings_changed(self, names: Collection[str]) -> None:
         if self.split is None:

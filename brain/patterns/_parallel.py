@@ -61,7 +61,7 @@ class Parallel(DeclaredPattern):
     _: KW_ONLY
     max_workers: int | None = setting(checks.optional_cap, default=None)
     min_ok: int | None = setting(checks.optional_cap, default=None)
-    prompt: Converted[str, Prompt] = setting(Prompt, "task", "answers", default=SYNTHESIZE)
+    prompt: Prompt = setting(Prompt, "task", "answers", default=SYNTHESIZE)
 
     def settings_changed(self, names: Collection[str]) -> None:
         if not (count := len(self.branches)):

@@ -1,7 +1,4 @@
-"""A plan: steps, and which earlier ones each needs.
-
-Plan first, then execute (Wang et al., 2023, "Plan-and-Solve").
-"""
+"""Plan first, then execute (Wang et al., 2023, "Plan-and-Solve")."""
 
 from __future__ import annotations
 
@@ -59,70 +56,6 @@ SCHEMA = {
     },
     "required": ["steps"],
 }
-
-
-@attrs.frozen
-class PlanStep:
-    task: str
-    needs: tuple[int, ...]  # places in the plan, all before this step's own
-
-
-def read_plan(text: str) -> list[Any]:
-    """A reply's steps: as dicts where it is JSON that has dependencies, else as texts."""
-    try:
-        data = parse_json(text)
-    except ValueError:
-        data = None
-    items = data.get("steps", data.get("plan")) if isinstance(data, dict) else data
-    if isinstance(items, list) and items and all(_task(item) for item in items):
-        return items if any(_needs(item) is not None for item in items) else parse_plan(text)
-    return list(parse_plan(text))
-
-
-def plan_steps(items: Iterable[Any], limit: int) -> tuple[list[PlanStep], int]:
-    """The first `limit` steps, and how many more there were.
-
-    A step that does not say what it needs gets every earlier result. It names earlier steps by
-    their `id`, or else by number from 1. What is not an earlier step is ignored, so no plan can
-    wait for itself.
-    """
-    if isinstance(items, str) or not isinstance(items, Iterable):
-        raise WrongTypeError(
-            f"plan_parser must give a list of steps, got {checks.describe(items)}."
-        )
-    usable = [item for item in items if _task(item)]
-    first = 0 if any(0 in (_needs(item) or ()) for item in usable) else 1
-    places: dict[str, int] = {}
-    steps = []
-    for place, item in enumerate(usable[:limit]):
-        wanted = _needs(item)
-        named = {places[str(each)] for each in wanted or () if str(each) in places}
-        steps.append(
-            PlanStep(_task(item), tuple(range(place) if wanted is None else sorted(named)))
-        )
-        default = place + first
-        places[str(item.get("id", default) if isinstance(item, Mapping) else default)] = place
-    return steps, len(usable) - len(steps)
-
-
-def _task(item: Any) -> str:
-    options = [item.get(key) for key in _TASK_KEYS] if isinstance(item, Mapping) else [item]
-    return next((option.strip() for option in options if isinstance(option, str)), "")
-
-
-def _needs(item: Any) -> list[Any] | None:
-    for key in _NEEDS_KEYS if isinstance(item, Mapping) else ():
-        if key in item:
-            return list(item[key]) if isinstance(item[key], list | tuple) else [item[key]]
-    return None
-
-
-def waves(steps: list[PlanStep]) -> list[list[int]]:
-    """The steps' places, grouped so that each group needs only the groups before it."""
-    levels: list[int] = []
-    for step in steps:
-        levels.append(1 + max((levels[place] for place in step.needs), default=-1))
-    return [[p for p, own in enumerate(levels) if own == level] for level in sorted(set(levels))]
 
 
 PLAN = """\
@@ -196,11 +129,9 @@ class PlanExecute(DeclaredPattern):
     max_steps: int = setting(checks.whole_number, default=10)
     max_replans: int = setting(checks.whole_number, 0, default=0)
     synthesizer: Converted[ChildLike | None, Child] = setting(_synthesizer, default=None)
-    plan_prompt: Converted[str, Prompt] = setting(
-        Prompt, "task", "max_steps", "tools", "progress", default=PLAN
-    )
-    step_prompt: Converted[str, Prompt] = setting(Prompt, "step", "task", "results", default=STEP)
-    answer_prompt: Converted[str, Prompt] = setting(Prompt, "task", "results", default=ANSWER)
+    plan_prompt: Prompt = setting(Prompt, "task", "max_steps", "tools", "progress", default=PLAN)
+    step_prompt: Prompt = setting(Prompt, "step", "task", "results", default=STEP)
+    answer_prompt: Prompt = setting(Prompt, "task", "results", default=ANSWER)
 
     def settings_changed(self, names: Collection[str]) -> None:
         if "executor" in names:
@@ -306,3 +237,67 @@ def _sources(task: str, done: Done) -> dict[str, Any]:
     for _, result in done:
         sources += [each for each in result.metadata.get("sources", ()) if each not in sources]
     return {"sources": sources, "question": task} if sources else {}
+
+
+@attrs.frozen
+class PlanStep:
+    task: str
+    needs: tuple[int, ...]  # places in the plan, all before this step's own
+
+
+def read_plan(text: str) -> list[Any]:
+    """A reply's steps: as dicts where it is JSON that has dependencies, else as texts."""
+    try:
+        data = parse_json(text)
+    except ValueError:
+        data = None
+    items = data.get("steps", data.get("plan")) if isinstance(data, dict) else data
+    if isinstance(items, list) and items and all(_task(item) for item in items):
+        return items if any(_needs(item) is not None for item in items) else parse_plan(text)
+    return list(parse_plan(text))
+
+
+def plan_steps(items: Iterable[Any], limit: int) -> tuple[list[PlanStep], int]:
+    """The first `limit` steps, and how many more there were.
+
+    A step that does not say what it needs gets every earlier result. It names earlier steps by
+    their `id`, or else by number from 1. What is not an earlier step is ignored, so no plan can
+    wait for itself.
+    """
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise WrongTypeError(
+            f"plan_parser must give a list of steps, got {checks.describe(items)}."
+        )
+    usable = [item for item in items if _task(item)]
+    first = 0 if any(0 in (_needs(item) or ()) for item in usable) else 1
+    places: dict[str, int] = {}
+    steps = []
+    for place, item in enumerate(usable[:limit]):
+        wanted = _needs(item)
+        named = {places[str(each)] for each in wanted or () if str(each) in places}
+        steps.append(
+            PlanStep(_task(item), tuple(range(place) if wanted is None else sorted(named)))
+        )
+        default = place + first
+        places[str(item.get("id", default) if isinstance(item, Mapping) else default)] = place
+    return steps, len(usable) - len(steps)
+
+
+def _task(item: Any) -> str:
+    options = [item.get(key) for key in _TASK_KEYS] if isinstance(item, Mapping) else [item]
+    return next((option.strip() for option in options if isinstance(option, str)), "")
+
+
+def _needs(item: Any) -> list[Any] | None:
+    for key in _NEEDS_KEYS if isinstance(item, Mapping) else ():
+        if key in item:
+            return list(item[key]) if isinstance(item[key], list | tuple) else [item[key]]
+    return None
+
+
+def waves(steps: list[PlanStep]) -> list[list[int]]:
+    """The steps' places, grouped so that each group needs only the groups before it."""
+    levels: list[int] = []
+    for step in steps:
+        levels.append(1 + max((levels[place] for place in step.needs), default=-1))
+    return [[p for p, own in enumerate(levels) if own == level] for level in sorted(set(levels))]

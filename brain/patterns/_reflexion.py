@@ -1,7 +1,4 @@
-"""Reflexion: learning from a failed attempt in words (Shinn et al., 2023).
-
-The attempts of one Reflexion run, and which of them is best.
-"""
+"""Reflexion: learning from a failed attempt in words (Shinn et al., 2023)."""
 
 from __future__ import annotations
 
@@ -134,15 +131,11 @@ class ReflexionAgent(DeclaredPattern):
     max_iterations: int = setting(checks.whole_number, default=3)
     lessons: SemanticMemory | None = None
     namespace: str | Callable[[Any], str] | None = setting(checks.owner, default=None)
-    evaluate_prompt: Converted[str, Prompt] = setting(Prompt, "task", "answer", default=EVALUATE)
-    reflect_prompt: Converted[str, Prompt] = setting(
-        Prompt, "task", "answer", "score", default=REFLECT
-    )
-    retry_prompt: Converted[str, Prompt] = setting(
-        Prompt, "task", "answer", "lessons", default=RETRY
-    )
-    recall_prompt: Converted[str, Prompt] = setting(Prompt, "task", "lessons", default=RECALL)
-    sources_prompt: Converted[str, Prompt] = setting(Prompt, "task", "passages", default=SOURCED)
+    evaluate_prompt: Prompt = setting(Prompt, "task", "answer", default=EVALUATE)
+    reflect_prompt: Prompt = setting(Prompt, "task", "answer", "score", default=REFLECT)
+    retry_prompt: Prompt = setting(Prompt, "task", "answer", "lessons", default=RETRY)
+    recall_prompt: Prompt = setting(Prompt, "task", "lessons", default=RECALL)
+    sources_prompt: Prompt = setting(Prompt, "task", "passages", default=SOURCED)
 
     def settings_changed(self, names: Collection[str]) -> None:
         if self.threshold > 1:
@@ -343,7 +336,7 @@ class Attempts:
         return steps.finish(self.best().result, stop_reason, **self._report())
 
     def unscored(self, steps: StepLog, error: Exception, own: bool) -> PatternResult:
-        """The user's `own` evaluator raised, or the judge is down. The best answer so far stays."""
+        """The result if the user's `own` evaluator raised, or the judge is down: the best so far."""
         why = f"{type(error).__name__}: {error}"
         if own:
             why = f"The evaluator raised {why}"

@@ -1,7 +1,4 @@
-"""The ready-made agents: for each name, its description and its instructions.
-
-The built-in patterns' names, and composing patterns from names.
-"""
+"""The names of the built-in patterns and specialists, and composing patterns from names."""
 
 from __future__ import annotations
 

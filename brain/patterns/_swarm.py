@@ -90,8 +90,8 @@ class Swarm(DeclaredPattern):
     start: Converted[ChildLike | None, Child | str | None] = setting(_name_or_child, default=None)
     _: KW_ONLY
     max_handoffs: int = setting(checks.whole_number, default=6)
-    prompt: Converted[str, Prompt] = setting(Prompt, "name", "others", "task", "work", default=TURN)
-    dispatch_prompt: Converted[str, Prompt] = setting(Prompt, "agents", "task", default=DISPATCH)
+    prompt: Prompt = setting(Prompt, "name", "others", "task", "work", default=TURN)
+    dispatch_prompt: Prompt = setting(Prompt, "agents", "task", default=DISPATCH)
 
     def settings_changed(self, names: Collection[str]) -> None:
         known = [agent.name for agent in self.agents]

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from brain.authoring import BasePattern, Child, ChildLike
+from brain.authoring import BasePattern, Child, ChildLike, without_partial
 from brain.errors import ConfigError
 
 TeamLike = Mapping[str, Any] | Iterable[ChildLike | tuple[str, ChildLike]]
@@ -56,9 +55,7 @@ def _is_described(entry: object) -> bool:
 
 def _description(child: Child) -> str:
     """The first paragraph of its instructions, or of a docstring that its user wrote."""
-    target = child.target
-    while isinstance(target, functools.partial):
-        target = target.func
+    target = without_partial(child.target)
     text = getattr(target, "description", None) or getattr(target, "instructions", None)
     is_ours = isinstance(target, BasePattern) and type(target).__module__.startswith("brain.")
     if not isinstance(text, str) or not text:

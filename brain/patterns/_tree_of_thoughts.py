@@ -114,10 +114,10 @@ class TreeOfThoughts(DeclaredPattern):
     depth: int = setting(checks.whole_number, default=3)
     solved: Function | None = setting(checks.function, "task", "thoughts", default=None)
     max_workers: int | None = setting(checks.optional_cap, default=None)
-    propose_prompt: Converted[str, Prompt] = setting(
+    propose_prompt: Prompt = setting(
         Prompt, "task", "thoughts", "breadth", "step", "depth", default=PROPOSE
     )
-    evaluate_prompt: Converted[str, Prompt] = setting(Prompt, "task", "thoughts", default=EVALUATE)
+    evaluate_prompt: Prompt = setting(Prompt, "task", "thoughts", default=EVALUATE)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("tree_steps", **kwargs)

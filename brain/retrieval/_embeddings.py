@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 from brain._values import checks
 from brain._values.checks import import_extra
+from brain._values.functions import name_of, without_partial
 from brain.errors import ConfigError, WrongTypeError
 from brain.retrieval._database import Database, set_setting, setting
 from brain.retrieval._documents import Filter
@@ -86,7 +87,7 @@ class Embedder:
 
             self.name, self._function = given, ProviderEmbedder(given)
         elif callable(given):
-            self.name, self._function = f"the function {_function_name(given)}", given
+            self.name, self._function = f"the function {name_of(without_partial(given))}", given
         elif given is not None:
             raise WrongTypeError(
                 'embedder must be "local", a name such as "openai:text-embedding-3-small", or a'
@@ -143,12 +144,6 @@ class Embedder:
         size = len(vectors[0]) // _WIDTH if vectors else 0
         set_setting(db, "embedder", json.dumps({"name": self.name, "size": size}))
         self.proven = True
-
-
-def _function_name(function: Any) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _describe(name: str | None) -> str:

@@ -21,9 +21,9 @@ import attrs
 
 from brain._files.text import UnreadableError
 from brain._runtime.events import logger
-from brain._values.depth import TooDeepError
-from brain._values.notebook import is_watched
+from brain._values.checks import TooDeepError
 from brain._values.plain import clip, encodable
+from brain._views import is_watched
 from brain.errors import ConfigError
 from brain.retrieval import _documents as documents
 from brain.retrieval._collection import Collection

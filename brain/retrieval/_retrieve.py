@@ -11,11 +11,12 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from brain._runtime.effects import name_of, replay
+from brain._runtime.effects import replay
 from brain._runtime.events import announce
 from brain._runtime.threads import resolved
 from brain._runtime.work import Work, any_frame
 from brain._values.checks import describe, function
+from brain._values.functions import name_of
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
 from brain.errors import ConfigError, WrongTypeError

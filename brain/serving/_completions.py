@@ -24,10 +24,9 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Send
 
-from brain._runtime.events import Event
+from brain._runtime.events import Answer, Event
 from brain._runtime.frame import Scope
 from brain._runtime.record import Origin, identity_of
-from brain._runtime.streams import Answer
 from brain._runtime.threads import POLL
 from brain._values.attachment import TYPES
 from brain._values.plain import digest, to_plain

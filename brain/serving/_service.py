@@ -13,11 +13,10 @@ import attrs
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from brain._runtime import streams
-from brain._runtime.events import Event
+from brain._runtime.events import Event, Start, stream_async
 from brain._runtime.frame import Scope
 from brain.authoring import ChildLike, PatternResult
-from brain.authoring._tree import patterns_in
+from brain.authoring._settings import patterns_in
 from brain.errors import ConfigError
 from brain.memory import Conversation
 from brain.patterns import Chat, Runner
@@ -64,7 +63,7 @@ class Slots:
     def __init__(self, most: int) -> None:
         self._most, self._free = most, threading.Semaphore(most)
 
-    def run(self, start: streams.Start, *, events: bool) -> AsyncGenerator[Event, None]:
+    def run(self, start: Start, *, events: bool) -> AsyncGenerator[Event, None]:
         """Start a run in a thread and give its events, or refuse with a 429 if no slot is free.
 
         Closing the generator cancels the run. Its slot is freed only when its thread has ended.
@@ -79,7 +78,7 @@ class Slots:
             finally:
                 self._free.release()
 
-        return streams.stream_async(work, events=events)
+        return stream_async(work, events=events)
 
 
 @attrs.frozen

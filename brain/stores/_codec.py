@@ -34,7 +34,7 @@ import msgspec
 
 from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
-from brain._values.depth import is_deeper
+from brain._values.checks import is_deeper
 from brain._values.plain import SURROGATE, is_subclass, slots_of, snapshot, state_of
 from brain._values.secrets import masked, masked_setting
 from brain._values.span import Span

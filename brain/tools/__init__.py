@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from brain._values.exports import lazy
+from brain import _lazy
 from brain.tools._tool import Tool, tool, toolbox
 
 if TYPE_CHECKING:
     from brain._mcp.server import MCP
 else:
-    __getattr__, __dir__ = lazy(__name__, {"brain._mcp.server": "MCP"})
+    __getattr__, __dir__ = _lazy(__name__, {"brain._mcp.server": "MCP"})
 
 __all__ = ["MCP", "Tool", "tool", "toolbox"]

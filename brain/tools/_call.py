@@ -15,7 +15,7 @@ from typing import Any, Literal, Protocol
 
 from brain._runtime.budget import Halt
 from brain._runtime.current import ALWAYS, UNTRUSTED, mark, marks
-from brain._runtime.effects import TO_DO, name_of, raise_recorded, start_effect
+from brain._runtime.effects import TO_DO, raise_recorded, start_effect
 from brain._runtime.events import announce, logger
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.people import ask
@@ -23,7 +23,8 @@ from brain._runtime.record import OwnerError
 from brain._runtime.result import PatternResult, is_rejection
 from brain._runtime.threads import TimedOut, in_thread, resolved
 from brain._runtime.work import Work, through_hooks
-from brain._values.depth import check_depth
+from brain._values.checks import check_depth
+from brain._values.functions import name_of
 from brain._values.messages import ToolCall
 from brain._values.plain import clip, detached, snapshot, to_plain, to_text
 from brain._values.span import DONE, NO_NOTES, OPEN, RUNNING, Notes, Span, arguments_text

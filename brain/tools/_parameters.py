@@ -11,13 +11,11 @@ import functools
 import inspect
 import json
 import re
-import sys
-import types
-import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 from brain import parsing
+from brain._values.functions import evaluated
 from brain._values.plain import clip, is_subclass, to_plain, to_text
 from brain._values.shape import Shape, inlined, takes_null
 from brain.errors import ConfigError, ToolError
@@ -187,15 +185,8 @@ def _simple_type(schema: Any) -> Any:
 
 
 def _evaluated(annotation: Any, fn: Any, what: str) -> Any:
-    """Resolve one hint by itself, so that another that cannot be resolved does no harm."""
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    fn = inspect.unwrap(fn)
-    module = sys.modules.get(getattr(fn, "__module__", None) or "")
-    names = getattr(fn, "__globals__", None) or (vars(module) if module else {})
-    holder = types.SimpleNamespace(__annotations__={"hint": annotation})
     try:
-        return typing.get_type_hints(holder, names, include_extras=True)["hint"]
+        return evaluated(annotation, fn)
     except NameError as error:
         raise ConfigError(
             f"{what} has a type that cannot be found ({error}). Define it at the top of the "

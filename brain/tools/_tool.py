@@ -14,12 +14,13 @@ from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 import attrs
 
 from brain._runtime.dispatch import Runnable, any_in_progress, pattern_name
-from brain._runtime.effects import name_of, raise_recorded
+from brain._runtime.effects import raise_recorded
 from brain._runtime.frame import current_frame
 from brain._runtime.result import is_rejection
 from brain._runtime.threads import AsyncCaller
 from brain._runtime.work import any_frame
 from brain._values import checks
+from brain._values.functions import name_of, without_partial
 from brain._values.messages import Message, ToolCall, ToolSpec
 from brain._values.plain import snapshot, to_text
 from brain._values.recipe import Remembered
@@ -232,8 +233,7 @@ def _is_method(function: object) -> bool:
 
 
 def _docstring(function: Any) -> str | None:
-    while isinstance(function, functools.partial):
-        function = function.func
+    function = without_partial(function)
     if inspect.isroutine(function) or inspect.isclass(function):
         return function.__doc__
     return type(function).__call__.__doc__ or function.__doc__

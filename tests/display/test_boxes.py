@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from brain.authoring._drawing import diagram_of as structure
+from brain.authoring._showing import diagram_of as structure
 from brain.patterns import (
     END,
     Agent,

@@ -19,7 +19,7 @@ from typing import Any
 
 import brain
 from brain._values import checks
-from brain._values.plain import closure_of
+from brain._values.functions import closure_of
 from brain._values.recipe import is_wrapped
 from brain.authoring._child import Named
 from brain.errors import ConfigError

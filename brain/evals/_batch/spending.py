@@ -17,8 +17,8 @@ import attrs
 
 from brain._runtime.budget import UNLIMITED, Budget, Meter
 from brain._runtime.result import PatternResult
-from brain._values.notebook import is_watched
 from brain._values.usage import NOTHING, Usage
+from brain._views import is_watched
 from brain.errors import ConfigError
 
 _USED_UP = "The batch's total of"

@@ -27,9 +27,9 @@ from brain._runtime.budget import LIMITS, Budget, Meter, Stop
 from brain._runtime.dispatch import pattern_name
 from brain._runtime.events import logger
 from brain._runtime.frame import Scope, current_frame
-from brain._runtime.past import reopen_failures
 from brain._runtime.record import BatchRow
 from brain._runtime.result import PatternResult
+from brain._runtime.rewinding import reopen_failures
 from brain._runtime.threads import GRACE, start_thread
 from brain._values import checks
 from brain._values.attachment import Attachment

@@ -18,9 +18,8 @@ import attrs
 from brain._runtime.dispatch import Runnable
 from brain._values.plain import clip
 from brain._values.secrets import masked_setting
-from brain.authoring._printing import code_of
-from brain.authoring._settings import dotted
-from brain.authoring._tree import parts, pattern_of, patterns_in, walk
+from brain.authoring._settings import dotted, parts, pattern_of, patterns_in, walk
+from brain.authoring._showing import code_of
 from brain.errors import ConfigError
 from brain.models._choice import model_name
 from brain.patterns import Fallback, Guard, PatternResult, Runner, Vote, replace, settings

@@ -21,7 +21,7 @@ from brain._values import checks
 from brain._values.messages import ModelLike
 from brain._values.plain import clip, count, state_of, to_text
 from brain.authoring import ChildLike
-from brain.authoring._tree import patterns_in, runnables
+from brain.authoring._settings import patterns_in, runnables
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals._batch.run import Batch, Options
 from brain.evals._batch.spending import Progress, Series

@@ -17,7 +17,7 @@ import attrs
 from brain._values.plain import clip, count, visible
 from brain._values.usage import Usage, as_dict
 from brain._views.markup import escape, line, page, view
-from brain.authoring._printing import code_of, stand_in
+from brain.authoring._showing import code_of, stand_in
 from brain.evals._score.evaluate import Comparison
 from brain.evals._score.page import STYLE, plot, table_html
 from brain.evals._score.standings import caveats, size_text, table_text

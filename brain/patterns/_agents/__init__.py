@@ -1,1 +1,1 @@
-"""The agents: patterns that talk to a model in turns, through one shared loop."""
+"""The agents: patterns that talk to a model. `loop.py` has the one loop that they all run."""

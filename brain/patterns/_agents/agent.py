@@ -53,7 +53,7 @@ class Agent(DeclaredPattern, Generic[Value]):
     memory: Conversation | None = setting(checks.memory, default=None)
     examples: Converted[Iterable[Any] | None, tuple[Any, ...]] = setting(listed, default=None)
     shots: int = setting(checks.whole_number, 0, default=4)
-    repair_prompt: Converted[str, Prompt] = setting(Prompt, "error", default=REPAIR)
+    repair_prompt: Prompt = setting(Prompt, "error", default=REPAIR)
 
     def settings_changed(self, names: Collection[str]) -> None:
         self._examples = Examples.read(self.examples, self.output)

@@ -109,7 +109,7 @@ class CodeAgent(ActingAgent[Value]):
     max_megabytes: int = setting(checks.whole_number, default=256)
     max_tool_calls: int = setting(checks.whole_number, default=1_000)
     max_result_chars: int = setting(checks.whole_number, default=20_000)
-    prompt: Converted[str, Prompt] = setting(Prompt, "instructions", "tools", default=SYSTEM)
+    prompt: Prompt = setting(Prompt, "instructions", "tools", default=SYSTEM)
 
     def settings_changed(self, names: Collection[str]) -> None:
         checks.import_extra("pydantic_monty", "code")

@@ -1,8 +1,7 @@
-"""The policy that makes room when an agent's conversation outgrows its context.
+"""Keeping an agent's conversation within its model's context.
 
-How long an agent's prompts may be.
-
-An agent's tool results, kept so that it can read those that have left its context.
+`Gauge` says how long a prompt may be. `compact` is the policy that shortens one that is too long.
+`Shelf` keeps the tool results that it takes out, so that the agent can still read them.
 """
 
 from __future__ import annotations
@@ -167,7 +166,10 @@ _LEAST_LEARNED = 1500  # no window is so small, so a refusal of less has another
 
 
 class Gauge:
-    """Works in estimated tokens, and corrects them by what the provider counts and refuses."""
+    """How long a prompt may be, in estimated tokens.
+
+    The estimate is corrected by what the provider counts, and by the prompts that it refuses.
+    """
 
     def __init__(self, context_tokens: int | None) -> None:
         self.context_tokens = context_tokens

@@ -186,7 +186,10 @@ class Dialogue:
         return sum(known.get(name, 0) for name in (*tools, ""))
 
     def _make_room(self, policy: ContextPolicy, size: int) -> bool:
-        """Whether it had to shorten. A resume does so just where its record did."""
+        """Shorten the turns if a prompt of `size` is too long, and say whether it did.
+
+        A resume shortens them just where the record did, whatever the sizes are now.
+        """
         most, recorded = self._gauge.most, Bookmark().next_step
         if recorded != COMPACTION and (recorded is not None or size <= most):
             return False

@@ -11,7 +11,6 @@ from typing import Any, Generic
 import attrs
 
 from brain.authoring import (
-    Converted,
     DeclaredPattern,
     Message,
     OutputType,
@@ -149,13 +148,11 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
     output: OutputType[Value] = setting(checks.output, default=None)
     top_k: int = setting(checks.whole_number, default=5)
     cutoff: float | None = setting(checks.amount, default=None, optional=True)
-    prompt: Converted[str, Prompt] = setting(Prompt, "passages", "task", default=ANSWER)
+    prompt: Prompt = setting(Prompt, "passages", "task", default=ANSWER)
     preamble: Sequence[Message] | None = setting(_messages, default=None, optional=True)
     nothing_found: str = setting(checks.text, default=NOTHING_FOUND)
-    follow_up_prompt: Converted[str, Prompt] = setting(
-        Prompt, "conversation", "task", default=FOLLOW_UP
-    )
-    repair_prompt: Converted[str, Prompt] = setting(Prompt, "error", default=REPAIR)
+    follow_up_prompt: Prompt = setting(Prompt, "conversation", "task", default=FOLLOW_UP)
+    repair_prompt: Prompt = setting(Prompt, "error", default=REPAIR)
 
     def settings_changed(self, names: Collection[str]) -> None:
         checks.retriever(self.retriever, self.where)
@@ -274,7 +271,7 @@ def _with_sources(result: PatternResult, query: str, sources: Sources) -> Patter
 
 
 def _is_follow_up(earlier: EarlierTurns) -> bool:
-    """It is recorded, so that a resume searches for the same though another turn has come."""
+    """Whether there are earlier turns. It is recorded, since more may come before a resume."""
     has_turns = bool(earlier.turns)
     return StepLog(None).holds(lambda: has_turns, role="RAGAgent: follow-up")
 

@@ -62,7 +62,7 @@ class ToolAgent(ActingAgent[Value]):
     parallel_tools: bool = True
     max_repeats: int | None = setting(checks.whole_number, 2, default=3, optional=True)
     last_step_prompt: str = setting(checks.text, default=LAST_STEP)
-    repair_prompt: Converted[str, Prompt] = setting(Prompt, "error", default=REPAIR)
+    repair_prompt: Prompt = setting(Prompt, "error", default=REPAIR)
 
     def settings_changed(self, names: Collection[str]) -> None:
         if self.context_tokens and self.context_policy is None:
@@ -108,7 +108,7 @@ class ReActAgent(ToolAgent[Value]):
     tools: Converted[Tools, dict[str, Tool[..., Any]]] = setting(toolbox, default=())
     _: KW_ONLY
     max_result_chars: int = setting(checks.whole_number, default=MAX_RESULT_CHARS)
-    prompt: Converted[str, Prompt] = setting(Prompt, "instructions", default=SYSTEM)
+    prompt: Prompt = setting(Prompt, "instructions", default=SYSTEM)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         return ToolLoop.go_on(

@@ -80,7 +80,7 @@ class Supervisor(ToolAgent[Value]):
     workers: Converted[TeamLike | list[Child], list[Child]]
     _: KW_ONLY
     tools: Converted[Tools, dict[str, Tool[..., Any]]] = setting(toolbox, default=())
-    prompt: Converted[str, Prompt] = setting(Prompt, "instructions", default=SYSTEM)
+    prompt: Prompt = setting(Prompt, "instructions", default=SYSTEM)
 
     def settings_changed(self, names: Collection[str]) -> None:
         super().settings_changed(names)
@@ -100,9 +100,7 @@ class Supervisor(ToolAgent[Value]):
         result = ToolLoop.go_on(
             lambda: ToolLoop(self, task, self._toolbox(kwargs), self.prompt, MAX_RESULT_CHARS)
         )
-        metadata = steps.finish(result).metadata
-        rows = [row for row in metadata["supervisor_steps"] if row["pattern"] != COMPACTION]
-        return attrs.evolve(result, metadata={**metadata, "supervisor_steps": rows})
+        return _with_workers_steps(result, steps)
 
     def draw_flow(self, pen: Pen) -> Part:
         spokes = [("", pen.child(each)) for each in (*self.workers, *self.tools.values())]
@@ -132,6 +130,13 @@ class Supervisor(ToolAgent[Value]):
         changed = {name: value for name, value in own.items() if value != fields[name].default}
         leader: Supervisor = Supervisor(workers, instructions=about, **changed)
         return leader, about or f"Leads a team of: {', '.join(w.name for w in leader.workers)}."
+
+
+def _with_workers_steps(result: PatternResult, steps: StepLog) -> PatternResult:
+    """The result with a row for each worker's run. Shortening the context is no worker's."""
+    metadata = steps.finish(result).metadata
+    rows = [row for row in metadata["supervisor_steps"] if row["pattern"] != COMPACTION]
+    return attrs.evolve(result, metadata={**metadata, "supervisor_steps": rows})
 
 
 def _has_sub_teams(workers: Any) -> bool:

@@ -16,7 +16,6 @@ import enum
 import functools
 import inspect
 import reprlib
-import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final
@@ -33,6 +32,7 @@ from brain.authoring import (
     awaited,
     checks,
     detached,
+    hint_of,
     to_text,
     within,
 )
@@ -306,23 +306,12 @@ def _hinted_branches(after: str, reader: Reader) -> list[str]:
         'or give its function a return hint such as -> Literal["a", "b"].'
     )
     try:
-        names = _literal_values(_return_hint(reader.function))
+        names = _literal_values(hint_of(reader.function, "return"))
     except Exception as error:
         raise UnresolvedHintError(f"{refusal} Its hint cannot be evaluated: {error}") from error
     if not all(isinstance(name, str) for name in names):
         raise ConfigError(refusal)
     return names
-
-
-def _return_hint(function: Any) -> Any:
-    """Evaluate a callable's return hint alone, since its other hints may be for a type checker."""
-    while isinstance(function := inspect.unwrap(function), functools.partial):
-        function = function.func
-    if not inspect.isroutine(function):
-        function = inspect.unwrap(type(function).__call__)
-    hint = getattr(function, "__annotations__", {}).get("return")
-    holder = types.SimpleNamespace(__annotations__={"return": hint})
-    return typing.get_type_hints(holder, getattr(function, "__globals__", {}))["return"]
 
 
 def _literal_values(hint: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from itertools import pairwise, zip_longest
 from typing import Any
 
 from brain._files.text import TOP, Row, UnreadableError, find_delimiter, read_rows, unfenced
-from brain._values.depth import TooDeepError, check_depth
+from brain._values.checks import TooDeepError, check_depth
 from brain.retrieval._readers import Outline, tidy
 from brain.retrieval._readers.text import read_code
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from brain._files.text import UnreadableError
-from brain._values.depth import check_depth
+from brain._values.checks import check_depth
 from brain.retrieval._passages import DEFAULT_SIZE
 from brain.retrieval._readers import Outline, tidy
 

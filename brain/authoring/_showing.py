@@ -1,7 +1,11 @@
-"""A pattern as the Python that builds it."""
+"""A pattern for people to look at: as the Python that builds it, and as a diagram.
+
+Both are made from its settings, and run nothing. No key or password is ever shown.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import inspect
@@ -10,13 +14,14 @@ import os
 import sys
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 import attrs
 
-from brain._runtime.dispatch import Runnable
+from brain._runtime.dispatch import Runnable, pattern_name
+from brain._runtime.frame import MAX_DEPTH
 from brain._values.plain import fields_of
 from brain._values.recipe import (
     Call,
@@ -29,9 +34,20 @@ from brain._values.recipe import (
     spread,
 )
 from brain._values.secrets import is_secret, masked, masked_setting, without_passwords
-from brain.authoring._child import Named
-from brain.authoring._settings import attribute_key, dotted, edits, is_edited
-from brain.authoring._tree import assigned, given_to
+from brain._views.diagram import Diagram, Part, Pen
+from brain.authoring._child import Child, Named
+from brain.authoring._settings import (
+    assigned,
+    attribute_key,
+    dotted,
+    edits,
+    given_to,
+    is_edited,
+    items,
+    parts,
+    pattern_of,
+    runnables,
+)
 from brain.tools._tool import Tool, pattern_in
 
 # Whoever sets this sees each value that is printed, and may give other Python for it.
@@ -147,3 +163,74 @@ def _written(name: str, args: list[Any], kwargs: dict[str, Any], code: Any) -> s
 def _is_default(value: Any, parameter: inspect.Parameter) -> bool:
     default = parameter.default
     return same(value, default) or (default is attrs.NOTHING and not value)
+
+
+def diagram_of(pattern: Runnable) -> Diagram:
+    """What a pattern is made of. Nothing is run."""
+    pen = Pen(pattern_name(pattern), _Drawing().draw)
+    pen.child(pattern)
+    return pen.diagram
+
+
+class _Drawing:
+    """Draws each pattern by its `draw_flow`, and adds any children that this leaves out."""
+
+    def __init__(self) -> None:
+        self._inside: list[int] = []
+        self._met: list[int] = []
+        self._opened: dict[int, Runnable] = {}
+
+    def draw(self, pen: Pen, given: Any) -> Part:
+        # A Child would refuse a tool of several arguments.
+        child = given if isinstance(given, Tool) else Child(given)
+        target: Any = pattern_of(child) or (child.target if isinstance(child, Child) else child)
+        self._met += id(target), id(pattern_of(given))
+        if isinstance(target, Tool):
+            return pen.node(child.name + " (needs approval)" * bool(target.approval), "tool")
+        if id(target) in self._inside or id(target) in self._opened:
+            return pen.node(f"{child.name} (as above)")
+        if not isinstance(target, Runnable) or len(self._inside) > MAX_DEPTH:
+            return pen.node(child.name)
+        self._inside.append(id(target))
+        try:
+            return self._pattern(pen, target, child.name)
+        finally:
+            self._inside.pop()
+
+    def _pattern(self, pen: Pen, pattern: Any, name: str) -> Part:
+        cls = type(pattern)
+        title = name if name == cls.__name__ else f"{name} ({cls.__name__})"
+        if "draw_flow" in vars(cls):
+            with pen.group(title):
+                return pattern.draw_flow(pen)  # type: ignore[no-any-return]
+        members = list(_members(pattern))
+        if members:  # or patterns that all hold each other are drawn along every path
+            self._opened[id(pattern)] = pattern
+        if sum("draw_flow" in vars(base) for base in cls.__mro__) > 1:  # beside BasePattern's
+            # A subclass may not have called its base's __init__.
+            with contextlib.suppress(AttributeError), pen.group(title):
+                first = len(self._met)
+                part: Part = pattern.draw_flow(pen)
+                drawn = set(self._met[first:])
+                more = [(k, m) for k, m in members if id(next(runnables(m))) not in drawn]
+                pen.hub(Part(part.entry, [part.entry]), [(k, pen.child(m)) for k, m in more])
+                return part
+        if not members:
+            return pen.node(name)
+        with pen.group(title):
+            return pen.hub(pen.node("run"), [(key, pen.child(each)) for key, each in members])
+
+
+def _members(pattern: Runnable) -> Iterator[tuple[str, Any]]:
+    """The patterns, children and tools among its parts, each with where it was found."""
+    todo, seen = list(parts(pattern).items())[::-1], set[int]()
+    while todo:
+        where, value = todo.pop()
+        if id(value) in seen or not any(True for _ in runnables(value)):
+            continue
+        seen.add(id(value))
+        if pattern_of(value) is not None or isinstance(value, Child | Tool):
+            yield where, value
+        else:
+            by_key = hasattr(value, "keys")
+            todo += [(f"{where}: {k}" if by_key else where, v) for k, v in items(value)][::-1]
