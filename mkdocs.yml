@@ -102,7 +102,7 @@ plugins:
       handlers:
         python:
           options:
-            extensions: [scripts/fence_doctests.py]
+            extensions: [scripts/fence_doctests.py, scripts/declared_signatures.py]
             heading_level: 3
             merge_init_into_class: true
             separate_signature: true

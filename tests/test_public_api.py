@@ -1,4 +1,4 @@
-"""The public names and signatures, pinned so that a break is seen."""
+"""The exported names and signatures, pinned so that a change to one is seen and meant."""
 
 import functools
 import importlib
@@ -20,11 +20,6 @@ MODULES = [
     *("display", "errors", "evals", "memory", "models", "parsing", "patterns", "patterns.compose"),
     *("retrieval", "stores", "testing", "tools", "authoring", "authoring.checks", "serving"),
 ]
-# Of a span, the rest belongs to the record.
-SPAN = {
-    *("kind", "name", "task", "answer", "ok", "error", "start", "seconds", "usage"),
-    *("children", "cached", "messages", "walk"),
-}
 
 
 def parameters(function):
@@ -51,7 +46,7 @@ def members(cls):
         {*vars(cls), *fields, *(name for base in unexported for name in vars(base))}
     ):
         member = inspect.getattr_static(cls, name, None)
-        if name.startswith("_") or (cls.__name__ == "Span" and name not in SPAN):
+        if name.startswith("_"):
             continue
         if name in fields or isinstance(member, property | functools.cached_property):
             yield name

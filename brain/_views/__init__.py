@@ -3,8 +3,7 @@
 A pattern is drawn as a `diagram`, which `diagram_text` writes as Mermaid or DOT, and `boxes` as
 HTML. A result is drawn by `html`, with its rows from `outline` and its texts from `panels`.
 `markup` escapes text for every HTML view, those of `brain.evals` included.
-
-Whether this code runs in a notebook.
+The functions here say whether there is a notebook or a terminal to draw in.
 """
 
 from __future__ import annotations
@@ -13,13 +12,13 @@ import sys
 from typing import Any
 
 
-def shell() -> Any:
+def notebook_shell() -> Any:
     """The IPython shell that is running, if one is. IPython is never imported for this."""
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
 def in_notebook() -> bool:
-    return hasattr(shell(), "kernel")
+    return hasattr(notebook_shell(), "kernel")
 
 
 def is_watched() -> bool:

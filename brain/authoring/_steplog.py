@@ -1,4 +1,4 @@
-"""`StepLog`: running a combinator's children and the functions that steer it, and making its result.
+"""`StepLog`: running a combinator's children and callbacks, and making its result.
 
 It holds all that combinators have in common, so that each `run` is only its algorithm.
 

@@ -22,7 +22,6 @@ import attrs
 
 from brain._runtime.frame import current_frame
 from brain._runtime.record import Record
-from brain._values import notebook
 from brain._values.checks import check_depth, check_model, describe
 from brain._values.messages import (
     Message,
@@ -36,6 +35,7 @@ from brain._values.messages import (
 from brain._values.plain import digest, to_plain
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage
+from brain._views import notebook_shell
 from brain.errors import (
     ConfigError,
     ContextOverflowError,
@@ -211,7 +211,7 @@ def _used_in_run(path: Path, key: str) -> set[str]:
 
 def _cell() -> int | None:
     """The number of the notebook cell that is running, if one is."""
-    return getattr(notebook.shell(), "execution_count", None)
+    return getattr(notebook_shell(), "execution_count", None)
 
 
 def reply_settings(model: Any) -> dict[str, Any]:

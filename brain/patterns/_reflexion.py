@@ -336,7 +336,7 @@ class Attempts:
         return steps.finish(self.best().result, stop_reason, **self._report())
 
     def unscored(self, steps: StepLog, error: Exception, own: bool) -> PatternResult:
-        """The result if the user's `own` evaluator raised, or the judge is down: the best so far."""
+        """The best so far, if the user's `own` evaluator raised, or the judge is down."""
         why = f"{type(error).__name__}: {error}"
         if own:
             why = f"The evaluator raised {why}"

@@ -91,7 +91,7 @@ class Completions:
             end = time.monotonic() + _BUSY_SECONDS
             while time.monotonic() < end and scope.stopped() is None:
                 with contextlib.suppress(RunBusyError):
-                    return service.runners.chatting._watched(task, dict(options))(scope)
+                    return service.runners.chatting._starter(task, dict(options))(scope)
                 time.sleep(POLL)
             raise Refusal(409, "busy", "This request is still being worked on.", retry=True)
 

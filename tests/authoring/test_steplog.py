@@ -8,7 +8,19 @@ from brain import patterns as p
 from brain.authoring import BasePattern, Child, PatternResult, StepLog
 from brain.errors import ConfigError, ModelError
 from brain.evals import run_batch
-from brain.patterns import HITL, Agent, Retry, Runner, register, tool
+from brain.patterns import (
+    HITL,
+    Agent,
+    Handover,
+    Loop,
+    PatternChain,
+    PatternResult,
+    Retry,
+    Runner,
+    current_run,
+    register,
+    tool,
+)
 from brain.testing import ScriptedModel
 from tests.parts import Do, boom, echo_model
 
@@ -169,3 +181,30 @@ def test_a_name_that_is_registered_again_gets_new_answers(tmp_path, monkeypatch,
     for step, answer in (str.upper, "X"), (str.lower, "x"):
         register("mine", lambda step=step: p.PatternChain([step]))
         assert run_batch(wrap("mine"), ["x"], store=tmp_path / "runs.db")[0].answer == answer
+
+
+def by_hand(children):
+    def body(task):
+        steps = StepLog("own_steps")
+        for child in children:
+            result = steps.need(child, task)
+            task = steps.hand_on(result)
+        return steps.finish(result)
+
+    return Do(body)
+
+
+@pytest.mark.parametrize("combine", [PatternChain, lambda c: Loop(c, max_iterations=1), by_hand])
+def test_sources_are_handed_to_the_next_step_and_no_further(combine):
+    seen, sources = [], [{"text": "Ada was born in 1815."}]
+
+    def finds(task):
+        return PatternResult("1815", metadata={"sources": sources})
+
+    def looks(task):
+        seen.append(current_run().handover)
+        return task
+
+    result = combine([finds, looks, looks]).run("When?")
+    assert seen == [Handover("When?", sources), None]
+    assert result.metadata["sources"] == sources

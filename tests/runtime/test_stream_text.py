@@ -75,3 +75,16 @@ def test_a_resume_can_be_streamed(store):
     *events, last = runner.stream_resume(runner.run("x").run_id, "approve")
     assert "".join(event.data for event in events if event.kind == "token") == last.result.answer
     assert last.result.answer == "a secret word"
+
+
+def test_answer_follows_works_inside_a_helper():
+    class Helped(p.BasePattern):
+        def run(self, task, **kwargs):
+            return self.answer(task)
+
+        def answer(self, task):
+            current_run().answer_follows()
+            return PatternResult(ask_model(task).text)
+
+    runner = Runner(Helped(), model=Streaming())
+    assert list(runner.stream_text("x")) == ["<", "x", ">"]

@@ -252,7 +252,7 @@ def _grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
         task = Task(result.answer)
         task.value = result.value
         measured = Scope(batch_row=BatchRow("scoring", is_measured=True))
-        return Runner(scoring, model=batch.options.get("model"))._watched(task, {})(measured)
+        return Runner(scoring, model=batch.options.get("model"))._starter(task, {})(measured)
 
     return lambda answered: [verdict(case, result) for case, result in answered]
 
