@@ -22,7 +22,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import httpx2
@@ -392,10 +392,6 @@ class Stdio(Transport):
         lines = "".join(f"\n  {line}" for line in self._last_lines.copy())
         exited = f"It exited with status {status}. " if status and status > 0 else ""
         return f"{exited}{lines and f'Its last output:{lines}'}".strip()
-
-
-if TYPE_CHECKING:
-    from mcp import types
 
 
 def result_text(result: types.CallToolResult) -> str:

@@ -24,7 +24,7 @@ from brain._values.usage import Usage
 from brain.errors import ConfigError, ContextOverflowError, ModelError
 from brain.models._catalogue import facts_of
 from brain.models._failures import Failure, failure_in, refused
-from brain.models._hosted import HostedModel, nearest_effort, without_refused_schema
+from brain.models._hosted import HostedModel, without_refused_schema
 from brain.models._schemas import as_one_object, closed, in_words, loose_properties
 from brain.models._wire import (
     Json,
@@ -50,8 +50,6 @@ _MAX_PAUSES = 10
 _MOST_UNIONS, _MOST_OPTIONAL = 16, 24  # among the properties of an output schema
 _LEAST_BUDGET, _BUDGETS = 1024, {"low": 2048, "medium": 8192, "high": 24_576}
 _SEARCH = {"type": "web_search_20250305", "name": "web_search"}
-
-
 _CALL_ID = "[a-zA-Z0-9_-]+"
 _LONG_SYSTEM = 1500  # characters. A prompt of under 512 tokens is never cached.
 _FIELD_OF_DELTA = {
@@ -73,6 +71,7 @@ class Anthropic(HostedModel):
     _path = "/messages"
     _key_header = "x-api-key"
     _headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
+    _always_refused = ("effort minimal",)
 
     def complete(self, request: Request) -> Reply:
         """Answer one request. A turn that the provider pauses is sent back until it is whole."""
@@ -98,8 +97,7 @@ class Anthropic(HostedModel):
         body |= {"max_tokens": self._max_tokens(), "messages": turns}
         if request.tools and request.must_answer:
             body["tool_choice"] = {"type": "none"}
-        if self.reasoning is not None:
-            body |= self._thinking(turns)
+        body |= self._thinking(turns)
         if schema:
             body.setdefault("output_config", {})["format"] = {
                 "type": "json_schema",
@@ -145,9 +143,6 @@ class Anthropic(HostedModel):
             return self.max_tokens
         limits = [int(n.split()[-1]) for n in self._refused if n.startswith("max_tokens over")]
         return min(limits) if limits else facts_of(self.name).max_output or _MAX_TOKENS
-
-    def _effort(self) -> str | None:
-        return nearest_effort(self.reasoning, {*self._refused, "effort minimal"})
 
     def _thinking(self, turns: list[Json]) -> Json:
         """The fields that ask for `reasoning`: as an effort, or as a budget for older models."""
@@ -414,18 +409,14 @@ class _MessagesReader(ReplyReader):
             elif any(pieces):
                 block["input"] = read_arguments("".join(pieces))
         blocks, reason = list(self._blocks.values()), self._stop.get("stop_reason")
-        return Reply(
-            self.text.finish(),
-            [
-                call
-                for block in blocks
-                if block["type"] == "tool_use"
-                for call in read_calls(block["name"], block.get("input"), block.get("id"))
-            ],
-            usage=self.usage(),
+        calls = []
+        for block in blocks:
+            if block["type"] == "tool_use":
+                calls += read_calls(block["name"], block.get("input"), block.get("id"))
+        return self._reply(
+            calls,
             cut_off=reason in ("max_tokens", "model_context_window_exceeded"),
             echo=self._echo(blocks, paused=reason == "pause_turn"),
-            reasoning="".join(self.text.reasoning),
             sources=_sources(blocks),
         )
 

@@ -126,11 +126,17 @@ def _step(
 ) -> Reply:
     """Make the call as the next step of `parent`: through the `around_model` hooks, or directly.
 
-    `asker` is the frame that called `ask_model`. It differs from `parent` inside a hook.
+    A step that had finished before a resume gives its recorded reply instead. `asker` is the frame
+    that called `ask_model`. It differs from `parent` inside a hook.
     """
     text = _message(request.messages[-1]).text
     kind, task = ("around_model", "") if hooked else ("model", text)  # a hook may redact the text
     span = parent.next(kind, model_name(model), task, by_place=True)
+    if span._state == DONE:
+        if span.kind == "model":
+            asker.conversation = span._sent, None
+        raise_recorded(span)
+        return cast(Reply, span._reply)
     # Not `hooked`: a resumed call that had begun keeps its kind, even if the hooks have changed.
     make = _call_through_hooks if span.kind == "around_model" else _call_and_record
     return make(parent, asker, span, model, request, typed)
@@ -139,10 +145,7 @@ def _step(
 def _call_and_record(
     parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: Output | None
 ) -> Reply:
-    """Make the call and keep it on its span, or replay the reply that the span already has."""
-    if span._state == DONE:
-        asker.conversation = span._sent, None
-        return _recorded_reply(span)
+    """Make the call, and keep it on its span."""
     with Work(parent, span) as frame:
         if provider := getattr(model, "provider", None):
             span._notes = Notes(provider=str(provider))
@@ -161,8 +164,6 @@ def _call_through_hooks(
     parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: Output | None
 ) -> Reply:
     """Let the `around_model` hooks make the call. Each call that they make is a step of its own."""
-    if span._state == DONE:
-        return _recorded_reply(span)
 
     def make(request: Request) -> Reply:
         return _step(frame, asker, model, request, typed, hooked=False)
@@ -172,11 +173,6 @@ def _call_through_hooks(
         reply = _with_call_ids(through_hooks(frame, "around_model", request, make, Reply), frame)
         span._reply, span.answer, span.ok = reply, reply.text, not _checked_reply(reply, typed)[1]
     return reply
-
-
-def _recorded_reply(span: Span) -> Reply:
-    raise_recorded(span)
-    return cast(Reply, span._reply)
 
 
 def _from_cache_or_model(frame: Frame, model: Model, request: Request) -> Reply:

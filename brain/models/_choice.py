@@ -32,9 +32,7 @@ def choose_model(given: ModelLike | None, frame: Frame) -> Model:
     """The one given; else the nearest pattern's; else the default."""
     if given is None:
         given = enclosing_model(frame)
-    if stand_in is not None:
-        return stand_in(given)
-    return default_model() if given is None else as_model(given)
+    return as_model(given) if stand_in is None else stand_in(given)
 
 
 def enclosing_model(frame: Frame) -> ModelLike | None:
@@ -43,8 +41,10 @@ def enclosing_model(frame: Frame) -> ModelLike | None:
     return next((own for own in models if own is not None and is_model(own)), None)
 
 
-def as_model(spec: ModelLike) -> Model:
-    """The model object for a name, a list or an object."""
+def as_model(spec: ModelLike | None) -> Model:
+    """The model object for a name, a list or an object. None stands for the default model."""
+    if spec is None:
+        return default_model()
     if hasattr(spec, "complete") and not isinstance(spec, type):
         return spec
     check_model(spec)

@@ -84,6 +84,7 @@ class HostedModel(Remembered):
     _path: ClassVar[str]
     _key_header: ClassVar[str] = "authorization"
     _headers: ClassVar[Mapping[str, str]] = {}
+    _always_refused: ClassVar[Collection[str]] = ()  # by every model on this format
 
     _window: int | None = None  # a `context_window` that the user has set
 
@@ -161,7 +162,7 @@ class HostedModel(Remembered):
         self.price = price
         self.reasoning, self.prompt_cache = reasoning, prompt_cache
         self.logprobs, self.web_search = logprobs, web_search
-        self._refused = frozenset(facts_of(name).refuses)
+        self._refused = frozenset([*facts_of(name).refuses, *self._always_refused])
         self._row = row
         self._endpoint = Endpoint(
             row,
@@ -272,8 +273,7 @@ class HostedModel(Remembered):
         # The reply is frozen, but nobody else has it yet, and copying it would slow every call.
         if (usd := self._usd(reply.usage, readers[-1].hour_writes)) != reply.usage.usd:
             object.__setattr__(reply, "usage", attrs.evolve(reply.usage, usd=usd))
-        if not reply.model:
-            object.__setattr__(reply, "model", self.name)
+        object.__setattr__(reply, "model", self.name)
         return reply
 
     def _unsupported(self) -> Mapping[str, str]:
@@ -281,8 +281,14 @@ class HostedModel(Remembered):
         return {}
 
     def _effort(self) -> str | None:
-        """The effort to ask for: `reasoning`, or the nearest that the model has not refused."""
-        return nearest_effort(self.reasoning, self._refused)
+        """The effort to ask for: `reasoning`, or the nearest that the model has not refused.
+
+        None leaves it to the model.
+        """
+        if self.reasoning is None or "effort" in self._refused:
+            return None
+        efforts = _EFFORTS[self.reasoning]
+        return next((each for each in efforts if f"effort {each}" not in self._refused), None)
 
     def _settings_named(self, said: str, request: Request) -> Iterator[str]:
         """The settings that a 400 may be about, the likeliest first. `said` is in lower case.
@@ -369,13 +375,6 @@ def check_reasoning(reasoning: str | None) -> None:
         raise ConfigError(
             f'reasoning must be "none", "low", "medium" or "high", got {reasoning!r}.'
         )
-
-
-def nearest_effort(reasoning: str | None, refused: Collection[str]) -> str | None:
-    """The effort to ask for. None leaves it to the model."""
-    if reasoning is None or "effort" in refused:
-        return None
-    return next((each for each in _EFFORTS[reasoning] if f"effort {each}" not in refused), None)
 
 
 def without_refused_schema(request: Request, refused: Collection[str]) -> Request:

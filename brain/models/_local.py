@@ -124,7 +124,7 @@ class Local(Remembered):
         """Answer one request. Calls from several threads take turns."""
         checks.import_extra("xllamacpp", "local")
         settings = self._sampling(request)
-        messages = _with_readable_attachments(request.messages, self._setup)
+        messages = [_with_readable_attachments(each, self._setup) for each in request.messages]
         request = attrs.evolve(request, messages=messages)
         if not request.tools and not any(message.tool_calls for message in messages):
             return self._answer(messages, settings, request)
@@ -222,14 +222,9 @@ def _count_repeat(prompt: int) -> int:
         return asked[prompt] - 1
 
 
-def _with_readable_attachments(messages: Sequence[Message], setup: engine.Setup) -> list[Message]:
-    """The messages, with each attachment in a form that the engine reads rightly."""
-    return [
-        attrs.evolve(message, attachments=[_readable(each, setup) for each in message.attachments])
-        if message.attachments
-        else message
-        for message in messages
-    ]
+def _with_readable_attachments(message: Message, setup: engine.Setup) -> Message:
+    """The message, with each attachment in a form that the engine reads rightly."""
+    return attrs.evolve(message, attachments=[_readable(a, setup) for a in message.attachments])
 
 
 def _readable(attachment: Attachment, setup: engine.Setup) -> Attachment:

@@ -14,9 +14,9 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import attrs
 
@@ -51,20 +51,18 @@ def generate(setup: Setup, body: Json, on_chunk: Callable[[Json], None]) -> None
     """Run a Chat Completions request. `on_chunk` is called on this thread, and may raise."""
     # The engine can be stopped only when it sends something, so have it report on a long prompt.
     streamed = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
-    job = _Job(setup, decode(encode({**body, **streamed})))
-    with contextlib.closing(_results(job)) as chunks:  # closing abandons the job
-        for chunk in chunks:
-            on_chunk(chunk)
+    _run(_Job(setup, decode(encode({**body, **streamed}))), on_chunk)
 
 
 def abilities(setup: Setup, *, with_projector: bool = False) -> Abilities:
     """Load the model, and tell what it can do. A projector, once loaded, stays."""
-    [answer] = _results(_Job(setup, None, with_projector))
-    return cast(Abilities, answer)
+    answers: list[Abilities] = []
+    _run(_Job(setup, None, with_projector), answers.append)
+    return answers[0]
 
 
-def _results(job: _Job) -> Generator[Any, None, None]:
-    """Queue a job and yield its results. Closing the generator abandons the job."""
+def _run(job: _Job, on_result: Callable[[Any], None]) -> None:
+    """Queue a job, and pass on its results until it ends. Any error here abandons the job."""
     frame, asked = current_frame(), time.perf_counter()
     _worker().jobs.put(job)
     try:
@@ -79,7 +77,7 @@ def _results(job: _Job) -> Generator[Any, None, None]:
                 return
             if isinstance(result, BaseException):
                 raise result
-            yield result
+            on_result(result)
     finally:
         job.abandoned = True
         if frame is not None and frame.span.kind == "model":

@@ -315,26 +315,22 @@ def _convert_projector(folder: Path, target: Path) -> None:
 def _write(writer: Any, folder: Path, names: Any, arrange: Callable[[str, Any], Any]) -> None:
     """Write the tensors that `names` knows, with one in memory at a time."""
     gguf = import_extra("gguf", "local")
-    kinds = gguf.GGMLQuantizationType
     tensors = [
-        (name, stored, dtype)
+        (name, stored, dtype, gguf.GGMLQuantizationType[_precision(name, stored)])
         for source, stored, dtype in _tensors(folder)
         if (name := names.get_name(source.replace(".text_model.", "."), (".weight", ".bias")))
     ]
     try:
-        for name, stored, _ in tensors:
-            kind = kinds.Q8_0 if _quantizable(name, stored) else kinds.F32
+        for name, stored, _, kind in tensors:
             block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
             size = stored.size // block * block_bytes
             writer.add_tensor_info(name, stored.shape, "float32", size, raw_dtype=kind)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for name, stored, dtype in tensors:
+        for name, stored, dtype, kind in tensors:
             values = arrange(name, _floats(stored, dtype))
-            writer.write_tensor_data(
-                gguf.quantize(values, kinds.Q8_0) if _quantizable(name, stored) else values
-            )
+            writer.write_tensor_data(gguf.quantize(values, kind))
     finally:
         writer.close()
 
@@ -426,9 +422,10 @@ def _tensors(folder: Path) -> Iterator[tuple[str, Any, str]]:
             raise ConfigError(f"{path} is damaged or already quantized: {error!r}") from error
 
 
-def _quantizable(name: str, tensor: Any) -> bool:
-    """Whether a tensor can be 8-bit. The engine needs an image's positions as plain floats."""
-    return bool(tensor.ndim == 2 and tensor.shape[1] % 32 == 0 and "position" not in name)
+def _precision(name: str, tensor: Any) -> str:
+    """8-bit where a tensor allows it. The engine needs an image's positions as plain floats."""
+    quantizable = tensor.ndim == 2 and tensor.shape[1] % 32 == 0 and "position" not in name
+    return "Q8_0" if quantizable else "F32"
 
 
 def _floats(stored: Any, dtype: str) -> Any:

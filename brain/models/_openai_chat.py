@@ -190,10 +190,7 @@ def _with_gemini_names(request: Request) -> Request:
     def renamed(items: tuple[Any, ...]) -> list[Any]:
         return [attrs.evolve(item, name=_gemini_name(item.name)) for item in items]
 
-    messages = [
-        attrs.evolve(m, tool_calls=renamed(m.tool_calls)) if m.tool_calls else m
-        for m in request.messages
-    ]
+    messages = [attrs.evolve(m, tool_calls=renamed(m.tool_calls)) for m in request.messages]
     return attrs.evolve(request, messages=messages, tools=renamed(request.tools))
 
 
@@ -318,19 +315,16 @@ class ChatReader(ReplyReader):
     def read_body(self, body: Json) -> None:
         if not body.get("choices"):
             raise ValueError("it has no choices")
-        self._read(body, whole=True)
-
-    def read_event(self, event: Json) -> None:
-        self._read(event, whole=False)
+        self.read_event(body, whole=True)
 
     def read_done(self) -> None:
         self.ended = self.finished = True
 
-    def _read(self, data: Json, *, whole: bool) -> None:
-        if data.get("error") or data.get("object") == "error":
-            raise failure_in(data)
-        self._usage = data.get("usage") or (data.get("x_groq") or {}).get("usage") or self._usage
-        for choice in (data.get("choices") or ())[:1]:
+    def read_event(self, event: Json, *, whole: bool = False) -> None:
+        if event.get("error") or event.get("object") == "error":
+            raise failure_in(event)
+        self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
+        for choice in (event.get("choices") or ())[:1]:
             if choice.get("error"):
                 raise failure_in(choice)
             if finish := choice.get("finish_reason"):
@@ -399,13 +393,10 @@ class ChatReader(ReplyReader):
             first, *others = read_calls(call.name, "".join(call.arguments), call.id)
             calls += [first, *others]
             extras += [call.extra, *[None] * len(others)]
-        return Reply(
-            self.text.finish(),
+        return self._reply(
             calls,
-            usage=self.usage(),
             cut_off=self._finish in ("length", "model_length"),
             echo=self._echo(extras),
-            reasoning="".join(self.text.reasoning),
             logprobs=read_logprobs(self._logprobs) if self._logprobs else (),
             sources=read_sources(self._citations) if self._citations else (),
         )

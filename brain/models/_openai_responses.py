@@ -297,20 +297,15 @@ class _ResponsesReader(ReplyReader):
             self.text.add(part["text"])
         logprobs = self._logprobs or [each for part in said for each in part.get("logprobs") or ()]
         notes = [note for part in said for note in part.get("annotations") or ()]
-        calls = [
-            call
-            for item in self._items
-            if item.get("type") == "function_call"
-            for call in read_calls(item["name"], item.get("arguments"), item.get("call_id"))
-        ]
+        calls = []
+        for item in self._items:
+            if item.get("type") == "function_call":
+                calls += read_calls(item["name"], item.get("arguments"), item.get("call_id"))
         outline = [item if self._is_remark(item) else _outline(item) for item in self._items]
-        return Reply(
-            self.text.finish(),
+        return self._reply(
             calls,
-            usage=self.usage(),
             cut_off=self._response.get("status") == "incomplete",
             echo={self._vendor: {"items": outline}} if outline else None,
-            reasoning="".join(self.text.reasoning),
             logprobs=read_logprobs(logprobs),
             sources=read_sources([note for note in notes if note.get("type") == "url_citation"]),
         )

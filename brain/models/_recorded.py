@@ -43,7 +43,7 @@ from brain.errors import (
     ReplayError,
     WrongTypeError,
 )
-from brain.models._choice import as_model, default_model, model_name, usd_for
+from brain.models._choice import as_model, model_name, usd_for
 
 _FORMAT = "brain-patterns recording"
 _VERSION = 1
@@ -106,9 +106,7 @@ class Recorded(Remembered):
         return bool(getattr(as_model(self.model), "priced", True))
 
     def usd_for(self, usage: Usage) -> float | None:
-        if self.mode == "replay":
-            return 0.0
-        return usd_for(default_model() if self.model is None else as_model(self.model), usage)
+        return 0.0 if self.mode == "replay" else usd_for(as_model(self.model), usage)
 
     def complete(self, request: Request) -> Reply:
         """The recorded reply, or else a new one."""
@@ -123,7 +121,7 @@ class Recorded(Remembered):
                 raise ReplayError(self._file.why_missing(key, asked))
         if sample is not None:
             return as_reply(sample)
-        model = default_model() if self.model is None else as_model(self.model)
+        model = as_model(self.model)
         try:
             reply = model.complete(request)
         except _PERMANENT_ERRORS as error:

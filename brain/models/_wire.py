@@ -115,6 +115,12 @@ class ReplyReader(Reader[Reply]):
         """What the provider has counted so far."""
         raise NotImplementedError
 
+    def _reply(self, calls: Iterable[ToolCall], **parts: Any) -> Reply:
+        """The reply with the text, reasoning and usage that were read, and these other parts."""
+        text = self.text.finish()  # first, since it may move some text to the reasoning
+        reasoning = "".join(self.text.reasoning)
+        return Reply(text, calls, usage=self.usage(), reasoning=reasoning, **parts)
+
 
 class ReplyText:
     """Collects a reply's answer and its reasoning, and streams each to its own callback.

@@ -9,6 +9,7 @@ into a whole one.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import re
@@ -77,11 +78,8 @@ def literals_in(text: str, max_depth: int = MAX_DEPTH) -> list[Literal]:
     whole = text
     if text.startswith("```") and text.endswith("```"):
         whole = re.sub(r"^`++(?i:json\w?|\w++(?=\r?\n))?", "", text).rstrip("`").strip()
-    try:
+    with contextlib.suppress(ValueError):
         value = _strict_json(whole.lower() if whole in ("True", "False") else whole, max_depth)
-    except ValueError:
-        pass
-    else:
         return [Literal(0, len(text), value)]
     found: list[Literal] = []
     opening, at = re.compile(_OPENING), 0
