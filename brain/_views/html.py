@@ -25,7 +25,6 @@ from brain._views.outline import (
     DEEPEST,
     Row,
     by_urgency,
-    first_attachments,
     outline,
     rows_to_show,
     status_of,
@@ -89,7 +88,7 @@ def _head(result: Result, rows: list[Row], most: int) -> Iterator[Piece]:
     placed = {id(row.question) for row in rows}
     questions = [question for question in result.pending if id(question) not in placed]
     question_fields = functools.partial(panels.question_fields, waiting=True, most=most)
-    fields = list(panels.attached("attached", first_attachments(result.trace), most))
+    fields = list(panels.attached("attached", result.trace._notes.attachments, most))
     fields += panels.first_and_last(questions, most, "question", question_fields)
     if not rows:
         fields += panels.result_fields(result, most)

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import attrs
 
-from brain._values.attachment import Attachment
 from brain._values.span import DONE, Result, Span
 
 Status = Literal["ok", "failed", "waiting", "stopped"]
@@ -57,11 +56,6 @@ def status_of(result: Result) -> Status:
     if result.stop_reason == "suspended":
         return "waiting"
     return "stopped" if result.stop_reason in _STOPS else "failed"
-
-
-def first_attachments(trace: Span) -> Sequence[Attachment]:
-    """The attachments that came with the run's task."""
-    return trace._notes.attachments
 
 
 def outline(result: Result) -> list[Row]:

@@ -273,13 +273,12 @@ def _in_place_of(old: KeptTurn | None, turn: KeptTurn, *, keeps_old: bool) -> Ke
     """
     if old is None:
         return turn
+    shown = old.seen_within() if keeps_old else None
     return attrs.evolve(
         turn,
         untrusted=latest_sources([*old.untrusted, *turn.untrusted]),
         verdicts=old.verdicts | turn.verdicts,
-        replaces=attrs.evolve(shown, summaries=[], replaces=None)
-        if keeps_old and (shown := old.seen_within())
-        else None,
+        replaces=shown and attrs.evolve(shown, summaries=[], replaces=None),
     )
 
 

@@ -285,7 +285,7 @@ def _versions_in(chat: Span, question: Message, answer: str) -> Versions:
     had_whole: set[str] = set()  # keys for a model and a text that it got unchanged
     as_sent = Version(question.text, question.attachments)
     edits: dict[Any, str]
-    edits = {e[0]: e[1] for span in _spans_of_turn(chat, chat) if (e := span._notes.edited)}
+    edits = {e[0]: e[1] for span in _spans_of_turn(chat) if (e := span._notes.edited)}
 
     def keep(key: str, version: Version | None, branch: Span | None) -> None:
         is_new_branch = branch not in branches.setdefault(key, set())
@@ -329,15 +329,9 @@ def _versions_in(chat: Span, question: Message, answer: str) -> Versions:
                 texts = {**texts, note.get("step") or key: version}
         if span.kind in ("model", "tool"):
             drafting.update(holders)
+        holders = [*holders, span] if span._notes.withheld else holders
         for entry in _entries_in_turn(span, chat):
-            visit(
-                entry,
-                given,
-                texts,
-                branch,
-                ok,
-                [*holders, span] if span._notes.withheld else holders,
-            )
+            visit(entry, given, texts, branch, ok, holders)
 
     for entry in chat._entries:
         visit(entry, {"": None}, {"": as_sent}, None, True, [])
@@ -378,7 +372,7 @@ def _joined(first: Version | None, later: Version | None, is_new_branch: bool) -
 def _verdicts_in(chat: Span) -> dict[str, tuple[bool, int]]:
     """The turn's `KeptTurn.verdicts`. Checks that ran several times must have passed each time."""
     found: dict[str, tuple[bool, int]] = {}
-    for span in _spans_of_turn(chat, chat):
+    for span in _spans_of_turn(chat):
         for key, (passed, screened_to) in span._notes.verdicts.items():
             found[key] = passed and found.get(key, [True])[0], screened_to
     return found
@@ -387,7 +381,7 @@ def _verdicts_in(chat: Span) -> dict[str, tuple[bool, int]]:
 def _work_in(chat: Span) -> dict[str, str]:
     """The finished tool calls of each agent, as text, by the key under which it reads turns."""
     calls: dict[str, list[str]] = {}
-    for span in _spans_of_turn(chat, chat):
+    for span in _spans_of_turn(chat):
         reader = span._notes.reader
         if reader or (reader == "" and span is chat):  # "" is an agent with its own memory
             calls.setdefault(reader, []).extend(map(_call_line, _calls_of(span)))
@@ -418,8 +412,8 @@ def _echo_in(result: Any) -> dict[str, Any]:
     return found | echo if isinstance(echo, dict) else found
 
 
-def _spans_of_turn(span: Span, chat: Span) -> Iterator[Span]:
-    stack = [span]
+def _spans_of_turn(chat: Span) -> Iterator[Span]:
+    stack = [chat]
     while stack:
         yield (span := stack.pop())
         stack += reversed(_entries_in_turn(span, chat))

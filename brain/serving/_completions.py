@@ -105,9 +105,8 @@ class Completions:
                     unbuffered = {**HEADERS, **headers, "x-accel-buffering": "no"}
                     await StreamingResponse(chunks, 200, unbuffered, kind).stream_response(send)
                 else:
-                    await json_response(_completion(head, first), 200, headers)(
-                        scope, receive, send
-                    )
+                    response = json_response(_completion(head, first), 200, headers)
+                    await response(scope, receive, send)
 
         return lambda scope, receive, send: _while_connected(reply(scope, receive, send), receive)
 

@@ -21,7 +21,7 @@ from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, Unkn
 from brain.serving._http import HEADERS, Refusal, json_response, read_json
 from brain.serving._service import Service, Slots, call_on_request
 from brain.stores import RunInfo
-from brain.stores._store import moment
+from brain.stores._store import info_of
 from brain.stores._stored_run import StoredRun
 
 _DEFAULT_PAGE, _LARGEST_PAGE = 50, 500
@@ -104,10 +104,8 @@ class Review:
         except BrainError as error:
             raise _refusal(error) from None
         row, result = record.row, record.result()
-        task, tags = str.__str__(record.task), self._store._tables.tags([row])[row.key]
-        times = moment(row.created), moment(row.updated)
-        info = RunInfo(row.id, row.status, task, *times, result.usage, result.pending, tags)
-        return record, result, info
+        tags = self._store._tables.tags([row])[row.key]
+        return record, result, info_of(row, record.task, result.usage, result.pending, tags)
 
     def _described(self, request: Request) -> Response:
         """The run as JSON: its whole result, or with `?view` only what the page shows."""

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import base64
 import collections
+import contextlib
 import dataclasses
 import datetime
 import decimal
@@ -273,9 +274,8 @@ class Codec:
                 source, is_file, media_type, name = value
                 if is_file and source not in self.files:
                     self.files[source] = self.fetch(source)
-                return Attachment._stored(
-                    self.files[source] if is_file else source, media_type, name
-                )
+                data_or_url = self.files[source] if is_file else source
+                return Attachment._stored(data_or_url, media_type, name)
             case "attached":
                 return with_attachments(value)
             case "zoned":
@@ -373,10 +373,8 @@ def _rebuilt(cls: type | None, state: dict[str, Any]) -> Any:
     if cls is not None and _holds_data(cls):
         full = snapshot(_defaults(cls)) | state  # a copy, since a default may be a list
         if not any(item is _REQUIRED for item in full.values()):
-            try:
+            with contextlib.suppress(TypeError, AttributeError):
                 return _filled(cls, full)
-            except (TypeError, AttributeError):
-                pass
     fields = {name: item for name, item in state.items() if not name.startswith("__pydantic")}
     return fields | (state.get("__pydantic_extra__") or {})
 
@@ -428,7 +426,6 @@ def _defaults(cls: Any) -> dict[str, Any]:
         fields = [f for f in dataclasses.fields(cls) if f.init]
         return {f.name: pick(f.default, f.default_factory, dataclasses.MISSING) for f in fields}
     if is_subclass(cls, "msgspec", "Struct"):
-        msgspec = sys.modules["msgspec"]
         names, given = cls.__struct_fields__, cls.__struct_defaults__
         padded = [msgspec.NODEFAULT] * (len(names) - len(given)) + list(given)
         return {

@@ -183,11 +183,8 @@ class Entries:
             span._result = more  # for `finish_result`, which needs children that may come later
         elif kind in _REPLIES and state == DONE and span.exception is None:
             calls = [ToolCall(*call) for call in more.get("calls", ())]
-            usage = (
-                attrs.evolve(span._own_usage, model_calls=0)
-                if span._own_usage != MODEL_CALL
-                else NOTHING
-            )
+            is_free = span._own_usage == MODEL_CALL
+            usage = NOTHING if is_free else attrs.evolve(span._own_usage, model_calls=0)
             span._reply = Reply(answer, calls, usage=usage, **{"model": name, **parts_in(more)})
         elif kind == "human":
             span._question = more.get("value")
@@ -303,17 +300,9 @@ def _step(row: Any) -> Any:
 
 def message_row(m: Message) -> list[Any]:
     """A message as an array. Conversations store theirs this way too."""
-    return _trimmed(
-        [
-            m.role,
-            m.text,
-            _calls(m.tool_calls),
-            m.tool_call_id,
-            m.is_error,
-            m.echo,
-            [*m.attachments] or None,
-        ]
-    )
+    calls = _calls(m.tool_calls)
+    files = list(m.attachments) or None
+    return _trimmed([m.role, m.text, calls, m.tool_call_id, m.is_error, m.echo, files])
 
 
 def read_message(row: list[Any]) -> Message:

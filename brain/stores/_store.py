@@ -97,16 +97,12 @@ class Store(Remembered):
     def _info(self, row: Row, first_entry: str, tags: dict[str, str]) -> RunInfo:
         """A run that has ended is described from its row's summary, without reading its journal."""
         if row.status in ("running", "suspended") or not row.summary:
-            journal = StoredRun(self._tables, row.id).read()
-            row, task, result = journal.row, journal.task, journal.result()
-            usage, pending = result.usage, result.pending
-        else:
+            run = StoredRun(self._tables, row.id).read()
+            result = run.result()
             with reading(f"Run {row.id!r}", self._name):
-                task = task_in(first_entry)
-                usage, pending = read_summary(row.summary)[0], []
+                return info_of(run.row, run.task, result.usage, result.pending, tags)
         with reading(f"Run {row.id!r}", self._name):
-            times = moment(row.created), moment(row.updated)
-        return RunInfo(row.id, row.status, str.__str__(task), *times, usage, pending, tags)
+            return info_of(row, task_in(first_entry), read_summary(row.summary)[0], [], tags)
 
     def load(self, run_id: str) -> PatternResult:
         """A run's result so far, with its trace. The pattern's code is not needed.
@@ -168,7 +164,7 @@ class Store(Remembered):
 
     def _read(self, run_id: str) -> Record | None:
         with contextlib.suppress(UnknownRunError):
-            return StoredRun(self._tables, run_id).read() if self._tables.find(run_id) else None
+            return StoredRun(self._tables, run_id).read()
         return None
 
     def _is_before_owners(self, run_id: str) -> bool:
@@ -216,7 +212,13 @@ def open_store(path_or_url: str | os.PathLike[str] | Store, *, lease: float = LE
     return store
 
 
-def moment(seconds: float) -> datetime.datetime:
+def info_of(row: Row, task: str, usage: Usage, pending: list[Any], tags: dict[str, str]) -> RunInfo:
+    """What is listed of a run: its row, with the facts that the row does not have."""
+    times = _moment(row.created), _moment(row.updated)
+    return RunInfo(row.id, row.status, str.__str__(task), *times, usage, pending, tags)
+
+
+def _moment(seconds: float) -> datetime.datetime:
     """A stored Unix time as a `datetime` in UTC."""
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
 
@@ -240,7 +242,7 @@ class _Audit:
         # A call that goes on after a pause is the same call. One that is tried again is another.
         same_try = event.get("outcome") == "unknown" and tries == span._tries
         if span._notes.refused or not (same_try or event.get("outcome") == "paused"):
-            event = {"event": "tool", "at": moment(at).isoformat(), "tool": span.name}
+            event = {"event": "tool", "at": _moment(at).isoformat(), "tool": span.name}
             self.events.append(event)
         self._calls[span.number] = span._tries, event
         edited = span._notes.arguments
@@ -263,7 +265,7 @@ def _decision(decision: Decision) -> dict[str, Any]:
     answer = decision.answer if "choices" in question else {"decision": decision.answer}
     event: dict[str, Any] = {
         "event": "decision",
-        "at": moment(decision.at).isoformat(),
+        "at": _moment(decision.at).isoformat(),
         "by": decision.by,
     }
     event |= {name: question[name] for name in ("id", "question", "draft")}

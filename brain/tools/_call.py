@@ -143,14 +143,13 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
         keep_rejection()
         if call.name != tool.name:
             raise ConfigError(f"around_tool may change the arguments of {tool.name}, not its name.")
-        made.append(
-            call_tool(
-                frame, tool, call.arguments, from_model=from_model, hooks=False, for_code=for_code
-            )
+        inner = call_tool(
+            frame, tool, call.arguments, from_model=from_model, hooks=False, for_code=for_code
         )
-        own, notes = span._notes, Notes(*map(snapshot, made[-1]._notes))
+        made.append(inner)
+        own, notes = span._notes, Notes(*map(snapshot, inner._notes))
         span._notes = notes._replace(marks=own.marks, state=own.state, undo=own.undo)
-        return raise_recorded(made[-1]).answer
+        return raise_recorded(inner).answer
 
     with frame:
         try:
@@ -161,9 +160,8 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
             mark(frame, UNTRUSTED, label_of(span))
         span.answer, span.ok = text, True
         if made and (from_model or text == made[-1].answer):
-            span._returned = made[
-                -1
-            ]._returned  # any attachments, or the object that Python code gets
+            # Any attachments, or the object that Python code gets.
+            span._returned = made[-1]._returned
         elif not from_model:
             span._returned = text
         if for_code and not (made and made[-1].ok and text == made[-1].answer):

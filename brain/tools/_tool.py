@@ -153,9 +153,8 @@ class Tool(Remembered, Generic[P, R]):
             arguments.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
 
         def call() -> Any:
-            return snapshot(
-                raise_recorded(call_tool(frame, self, arguments, from_model=False))._returned
-            )
+            span = call_tool(frame, self, arguments, from_model=False)
+            return snapshot(raise_recorded(span)._returned)
 
         if inspect.iscoroutinefunction(self.function):
             return _awaited(call)  # type: ignore[return-value]
@@ -169,9 +168,6 @@ class Tool(Remembered, Generic[P, R]):
         if needs_self(undo):
             undo = undo.__get__(instance, owner)
         return _rebuilt(self.function.__get__(instance, owner), {**self._options(), "undo": undo})
-
-    def renamed(self, name: str) -> Tool[..., R]:
-        return _rebuilt(self.function, {**self._options(), "name": name})
 
     def _options(self) -> dict[str, Any]:
         """The keywords with which `Tool` would make this tool again."""
@@ -309,7 +305,7 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
     box: dict[str, Tool[..., Any]] = {}
     for each, remote in zip(made, functions, strict=True):
         if counts[each.name] > 1 and isinstance(remote, Remote):
-            each = each.renamed(prefixed(each.name, remote.server, servers, {*counts, *box}))
+            each = tool(each, name=prefixed(each.name, remote.server, servers, {*counts, *box}))
         elif counts[each.name] > 1:
             each = _with_distinct_name(each)
         if box.setdefault(each.name, each) is not each:
@@ -331,7 +327,7 @@ def _with_distinct_name(clashing: Tool[..., Any]) -> Tool[..., Any]:
 
 def _as_tool(given: ToolLike, name: str | None) -> Tool[..., Any]:
     if isinstance(given, Tool):
-        return given if name is None or name == given.name else given.renamed(name)
+        return given if name is None or name == given.name else tool(given, name=name)
     return given.as_tool(name) if isinstance(given, Runnable) else Tool(given, name=name)
 
 
