@@ -40,7 +40,7 @@ def assert_every_span_is_counted(html, total):
 
 def span(name, *children, error=None, text="text", seconds=0.0):
     ok = error is None
-    return Span("pattern", name, text, 0.0, 0, text, ok, error, seconds, entries=list(children))
+    return Span("pattern", name, text, 0.0, text, ok, error, seconds, entries=list(children))
 
 
 def result_of(*children):
