@@ -14,7 +14,6 @@ from brain.patterns import (
     Handover,
     Loop,
     PatternChain,
-    PatternResult,
     Retry,
     Runner,
     current_run,
