@@ -19,7 +19,7 @@ from brain._runtime.dispatch import Call, attempt, go_on, pattern_name, record_o
 from brain._runtime.events import Event, Listener, stream
 from brain._runtime.frame import Frame, Permit, Scope, thread_allowance
 from brain._runtime.record import Record, exclusively, identity_of
-from brain._values.checks import tags as checked_tags
+from brain._values.checks import tags as as_tags
 from brain._values.messages import Reply, Request, ToolCall
 from brain._values.plain import digest
 from brain._values.span import Span
@@ -59,15 +59,15 @@ def _checked_child(given: ChildLike) -> Any:
 
 
 def _budget(given: Any) -> Any:
-    return (
-        checks.function("budget", given, "context") if callable(given) else _checked_budget(given)
-    )
+    return checks.function("budget", given, "context") if callable(given) else _fixed_budget(given)
+
+
+def _fixed_budget(given: Any) -> Any:
+    return checks.instance("budget must be a Budget(...)", given, Budget | None)
 
 
 def _tags(given: Any) -> Any:
-    return (
-        checks.function("tags", given, "context") if callable(given) else checked_tags(given or {})
-    )
+    return checks.function("tags", given, "context") if callable(given) else as_tags(given or {})
 
 
 def _listeners(given: Any) -> list[Listener]:
@@ -340,8 +340,8 @@ class Runner(DeclaredPattern, Generic[Value]):
             )
         record: Any = parent.run.record
         context = parent.scope.context if kwargs.get("context") is None else kwargs["context"]
-        budget = _checked_budget(self.budget(context)) if callable(self.budget) else self.budget
-        tags = checked_tags(self.tags(context)) if callable(self.tags) else self.tags
+        budget = _fixed_budget(self.budget(context)) if callable(self.budget) else self.budget
+        tags = as_tags(self.tags(context)) if callable(self.tags) else self.tags
         if record.store is None and (tags or (budget and budget.key)):
             what = "tags=" if tags else "Budget(key=)"
             raise ConfigError(f"{what} is kept in a store. Give the outermost Runner a store=.")
@@ -362,12 +362,6 @@ class Runner(DeclaredPattern, Generic[Value]):
             around_tool=tuple(self.around_tool),
             cache=self._cache,
         )
-
-
-def _checked_budget(budget: Any) -> Budget | None:
-    if budget is not None and not isinstance(budget, Budget):
-        raise WrongTypeError(f"budget must be a Budget(...), got {checks.describe(budget)}.")
-    return budget
 
 
 def _meter(budget: Budget, record: Any) -> Meter:

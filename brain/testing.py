@@ -7,11 +7,11 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from brain._values.checks import describe
+from brain._values.checks import wrong_type
 from brain._values.messages import Message, Reply, Request, ToolCall
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage
-from brain.errors import ModelError, WrongTypeError
+from brain.errors import ModelError
 
 __all__ = ["ScriptedModel", "ToolCall"]
 
@@ -54,7 +54,7 @@ class ScriptedModel(Remembered):
         name: str = "scripted",
     ) -> None:
         if isinstance(replies, str) or not (callable(replies) or isinstance(replies, Iterable)):
-            raise WrongTypeError(f"replies must be a list or a function, got {describe(replies)}.")
+            raise wrong_type("replies must be a list or a function", replies)
         self.replies = replies if callable(replies) else list(replies)
         self.usd = usd
         self.name = name
@@ -94,9 +94,7 @@ class ScriptedModel(Remembered):
     def _reply(self, given: Any, request: Request) -> Reply:
         parts = given if isinstance(given, list | tuple) else [given]
         if not all(isinstance(part, str | ToolCall) for part in parts):
-            raise WrongTypeError(
-                f"A scripted reply is text, a ToolCall or a list of them, got {describe(given)}."
-            )
+            raise wrong_type("A scripted reply is text, a ToolCall or a list of them", given)
         text = "".join(part for part in parts if isinstance(part, str))
         calls = [part for part in parts if isinstance(part, ToolCall)]
         usage = Usage(

@@ -168,10 +168,7 @@ def _all_or_names(what: str, given: bool | Iterable[str]) -> Any:
     """An argument that marks tools, as True for all of them or a list of names."""
     if isinstance(given, bool):
         return given or []
-    if not isinstance(given, Iterable):
-        raise WrongTypeError(
-            f"{what} must be True, False or a list of tool names, got {checks.describe(given)}."
-        )
+    checks.instance(f"{what} must be True, False or a list of tool names", given, Iterable)
     return [given] if isinstance(given, str) else list(given)
 
 

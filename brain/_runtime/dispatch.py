@@ -31,8 +31,7 @@ from brain._runtime.result import PatternResult
 from brain._runtime.rewinding import reopen_failures
 from brain._runtime.threads import in_thread
 from brain._runtime.work import Work
-from brain._values import checks
-from brain._values.checks import describe
+from brain._values.checks import describe, wrong_type
 from brain._values.messages import Value
 from brain._values.plain import digest
 from brain._values.recipe import Remembered
@@ -70,14 +69,10 @@ def checked_result(name: str, result: object) -> PatternResult:
         if hasattr(result, "__await__"):
             getattr(result, "close", lambda: None)()
             fix = "Write run() as a plain function; async callers use `await pattern.arun(...)`."
-        raise WrongTypeError(
-            f"{name}.run() must return a PatternResult, got {describe(result)}. {fix}"
-        )
+        raise wrong_type(f"{name}.run() must return a PatternResult", result, fix)
     if not isinstance(result.answer, str):
-        raise WrongTypeError(
-            f"The answer of {name} must be text, got {describe(result.answer)}. "
-            "Give other data as PatternResult(value=...)."
-        )
+        advice = "Give other data as PatternResult(value=...)."
+        raise wrong_type(f"The answer of {name} must be text", result.answer, advice)
     return result
 
 
@@ -414,10 +409,8 @@ def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternRe
 
 def record_of(paused: object) -> Record:
     if not isinstance(paused, PatternResult):
-        raise WrongTypeError(
-            f"resume() takes the result that run() gave, got {checks.describe(paused)}. "
-            "To resume by id, use a Runner."
-        )
+        advice = "To resume by id, use a Runner."
+        raise wrong_type("resume() takes the result that run() gave", paused, advice)
     if not isinstance(paused._record, Record):
         raise ConfigError(
             f"This result ({paused.stop_reason}) holds no run to go on with. Pass the unfinished "

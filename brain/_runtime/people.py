@@ -18,10 +18,10 @@ from brain._runtime.record import Decision, Record
 from brain._runtime.threads import resolved
 from brain._runtime.work import Work
 from brain._values import checks
-from brain._values.checks import describe
+from brain._values.checks import wrong_type
 from brain._values.plain import clip, digest, snapshot, to_plain, to_text
 from brain._values.span import DONE
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 
 Reviewer = Callable[[dict[str, Any]], Any]
 Choices = Mapping[str, str | None]
@@ -142,9 +142,7 @@ def checked_choices(given: Choices | Iterable[str]) -> dict[str, str | None]:
     if not (isinstance(choices, Mapping) and choices) or not all(
         isinstance(name, str) and isinstance(field, str | None) for name, field in choices.items()
     ):
-        raise WrongTypeError(
-            f'choices must be like ["yes", "no"] or {{"edit": "text"}}, got {describe(given)}.'
-        )
+        raise wrong_type('choices must be like ["yes", "no"] or {"edit": "text"}', given)
     return dict(choices)
 
 

@@ -10,16 +10,16 @@ import attrs
 from brain._runtime import result as outcome
 from brain._runtime.events import logger
 from brain._runtime.record import Record
-from brain._values.checks import describe
+from brain._values.checks import wrong_type
 from brain._values.span import DONE, HALTED, NO_NOTES, OPEN, RUNNING, Span
 from brain._values.usage import NOTHING
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 
 
 def rewound(old: Record, at: Span | int, run_id: str | None) -> Record:
     """A new record with all that had finished before `at`. It uses up the spans of `old`."""
     if not isinstance(at, Span) and type(at) is not int:
-        raise WrongTypeError(f"at must be a span of the run's trace, got {describe(at)}.")
+        raise wrong_type("at must be a span of the run's trace", at)
     path = _path_to(old.tree, at)
     if path is None:
         raise ConfigError(

@@ -20,12 +20,12 @@ from brain._runtime.frame import CURRENT, Frame, current_frame
 from brain._runtime.record import Record
 from brain._runtime.result import PatternResult, is_rejection
 from brain._runtime.threads import resolved
-from brain._values.checks import describe
+from brain._values.checks import wrong_type
 from brain._values.plain import error_text
 from brain._values.secrets import mask_arguments
 from brain._values.span import DONE, HALTED, HOOKED, RUNNING, Span
 from brain._values.usage import NOTHING
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 
 _NO_COMMIT = ("fork", "branch", "choice")  # a crash loses nothing with these kinds
 
@@ -197,7 +197,7 @@ def through_hooks(
     def proceed(place: int, passed: Any) -> Any:
         if not isinstance(passed, type(given)):
             kind = type(given).__name__
-            raise WrongTypeError(f"In {name}, proceed() takes a {kind}, got {describe(passed)}.")
+            raise wrong_type(f"In {name}, proceed() takes a {kind}", passed)
         before = frame.scope
         try:
             if place == len(hooks):
@@ -209,9 +209,7 @@ def through_hooks(
         finally:
             frame.scope = before
         if not isinstance(result, gives):
-            raise WrongTypeError(
-                f"{name} must return a {gives.__name__}, as proceed() does, got {describe(result)}."
-            )
+            raise wrong_type(f"{name} must return a {gives.__name__}, as proceed() does", result)
         return result
 
     return proceed(0, given)

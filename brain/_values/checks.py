@@ -6,7 +6,7 @@ import importlib
 import inspect
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -24,10 +24,29 @@ def describe(value: object) -> str:
     return "None" if value is None else f"{type(value).__name__} {clip(repr(value), 60)}"
 
 
+def wrong_type(rule: str, value: object, advice: str = "") -> WrongTypeError:
+    """The error for a value that breaks a rule, such as "limit must be a number"."""
+    return WrongTypeError(f"{rule}, got {describe(value)}. {advice}".rstrip())
+
+
+def instance(rule: str, value: T, types: Any, advice: str = "") -> T:
+    """A value of one of these types. `rule` and `advice` are for `wrong_type`."""
+    if not isinstance(value, types):
+        raise wrong_type(rule, value, advice)
+    return value
+
+
+def iterable(rule: str, value: T, refused: Any = str) -> T:
+    """Something to loop over, but none of the `refused` types: a text would give its letters."""
+    if isinstance(value, refused) or not isinstance(value, Iterable):
+        raise wrong_type(rule, value)
+    return value
+
+
 def whole_number(name: str, value: int, least: int = 1) -> int:
     """An integer of at least `least`."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise WrongTypeError(f"{name} must be a whole number, got {describe(value)}.")
+        raise wrong_type(f"{name} must be a whole number", value)
     if value < least:
         raise ConfigError(f"{name} must be at least {least}, got {value}.")
     return int(value)
@@ -41,7 +60,7 @@ def optional_cap(name: str, value: int | None) -> int | None:
 def amount(name: str, value: float) -> float:
     """A number of at least 0."""
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise WrongTypeError(f"{name} must be a number, got {describe(value)}.")
+        raise wrong_type(f"{name} must be a number", value)
     if not value >= 0:
         raise ConfigError(f"{name} must be 0 or more, got {value}.")
     return value
@@ -50,7 +69,7 @@ def amount(name: str, value: float) -> float:
 def text(name: str, value: str) -> str:
     """A `str`."""
     if not isinstance(value, str):
-        raise WrongTypeError(f"{name} must be text, got {describe(value)}.")
+        raise wrong_type(f"{name} must be text", value)
     return value
 
 
@@ -58,14 +77,14 @@ def tags(given: Any) -> dict[str, str]:
     if not isinstance(given, Mapping) or not all(
         isinstance(t, str) for p in given.items() for t in p
     ):
-        raise WrongTypeError(f"tags must be {{name: text}}, got {describe(given)}.")
+        raise wrong_type("tags must be {name: text}", given)
     return dict(given)
 
 
 def function(name: str, value: T, *parameters: str) -> T:
     """An optional function, refused now if it cannot be called with these arguments."""
     if value is not None and not callable(value):
-        raise WrongTypeError(f"{name} must be a function, got {describe(value)}.")
+        raise wrong_type(f"{name} must be a function", value)
     if value is not None and (why := misfit(value, len(parameters))):
         raise WrongTypeError(f"{name} is called as {name}({', '.join(parameters)}), but: {why}.")
     return value
@@ -92,10 +111,8 @@ def is_model(value: object) -> bool:
 
 def check_model(model: T) -> T:
     if model is not None and not is_model(model):
-        raise WrongTypeError(
-            f'model= takes a name such as "local" or "{EXAMPLE_MODEL}", or an object with '
-            f"complete(request), got {describe(model)}."
-        )
+        names = f'a name such as "local" or "{EXAMPLE_MODEL}"'
+        raise wrong_type(f"model= takes {names}, or an object with complete(request)", model)
     return model
 
 

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from brain._values.attachment import Attachment, thumbnail
-from brain._values.checks import describe
+from brain._values.checks import instance
 from brain._values.plain import clip, count
 from brain._values.span import Result, route_of
 from brain._values.usage import NOTHING, Usage
@@ -30,7 +30,6 @@ from brain._views.outline import (
     status_of,
 )
 from brain._views.panels import LongText, Piece, fit_into
-from brain.errors import WrongTypeError
 
 _ROOM = 1_700_000  # bytes, which leaves plenty of 2 MB for the stylesheet and the notes
 _MOST_ROWS = 1_200
@@ -61,8 +60,7 @@ def to_html(result: Result) -> str:
 
 
 def save_html(result: Result, path: str | os.PathLike[str]) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise WrongTypeError(f'save_html() takes a path such as "run.html", got {describe(path)}.')
+    instance('save_html() takes a path such as "run.html"', path, str | os.PathLike)
     title = f"{result.trace.name or 'Result'}: {result.stop_reason}"
     content = page(title, to_html(result)).encode()
     file = Path(path).expanduser()

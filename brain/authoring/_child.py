@@ -28,7 +28,7 @@ from brain._runtime.result import PatternResult
 from brain._runtime.threads import resolved
 from brain._runtime.work import any_frame
 from brain._values import checks
-from brain._values.checks import describe, misfit
+from brain._values.checks import describe, iterable, misfit, wrong_type
 from brain._values.functions import keywords_of, name_of
 from brain._values.messages import Value
 from brain._values.plain import to_text
@@ -68,10 +68,8 @@ def register(name: str, factory: Callable[[], Runnable], description: str = "") 
             f"A pattern cannot be named {name!r}. Give a name with no > or |, nor spaces around it."
         )
     if not callable(factory):
-        raise WrongTypeError(
-            f"factory must make the pattern, got {checks.describe(factory)}. "
-            "Pass its class, or `lambda: pattern`."
-        )
+        advice = "Pass its class, or `lambda: pattern`."
+        raise wrong_type("factory must make the pattern", factory, advice)
     _named[name] = factory, checks.text("description", description)
 
 
@@ -84,10 +82,7 @@ def named(name: str) -> Named:
         )
     found = Named(name)
     found.pattern = entry[0]()
-    if not isinstance(found.pattern, Runnable):
-        raise WrongTypeError(
-            f"The factory of {name!r} must return a pattern, got {checks.describe(found.pattern)}."
-        )
+    checks.instance(f"The factory of {name!r} must return a pattern", found.pattern, Runnable)
     return found
 
 
@@ -171,8 +166,7 @@ class Child:
     @classmethod
     def each(cls, given: ChildrenLike) -> list[Child]:
         """The children in a list or a `{name: child}`."""
-        if isinstance(given, str) or not isinstance(given, Iterable):
-            raise WrongTypeError(f"Expected a list of children, got {describe(given)}.")
+        iterable("Expected a list of children", given)
         if isinstance(given, Mapping):
             return [cls((str(name), child)) for name, child in given.items()]
         return [cls(child) for child in given]
@@ -220,10 +214,8 @@ class Child:
         elif isinstance(answer, str):
             answer = PatternResult(answer)
         if not isinstance(answer, PatternResult):
-            raise WrongTypeError(
-                f"The step {self.name} must return text or a PatternResult, got "
-                f"{describe(answer)}. To pass on a value, give the function a return hint."
-            )
+            rule = f"The step {self.name} must return text or a PatternResult"
+            raise wrong_type(rule, answer, "To pass on a value, give the function a return hint.")
         result = outcome.copy(checked_result(self.name, answer))
         if not result.steps and not result.iterations:
             result.steps, result.iterations = [Step(0, text=result.answer)], 1

@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 import attrs
 
 from brain._runtime.dispatch import Runnable
-from brain._values.checks import describe
+from brain._values.checks import instance, wrong_type
 from brain._values.functions import closure_of
 from brain._values.plain import state_of
 from brain._values.recipe import (
@@ -40,7 +40,7 @@ from brain._values.recipe import (
 from brain._values.secrets import is_secret, masked_setting, without_passwords
 from brain._values.task import Prompt
 from brain.authoring._child import Child, Named
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 from brain.tools._tool import Tool, pattern_in, with_pattern
 
 Path = tuple[Any, ...]
@@ -63,7 +63,7 @@ def settings(pattern: Runnable) -> dict[str, Any]:
     """
     found = _Settings()
     listed: Path | None = None
-    for path, value in walk(_checked(pattern)):
+    for path, value in walk(instance("Expected a pattern", pattern, Runnable)):
         if listed and path[: len(listed)] == listed:
             continue
         if (inner := pattern_of(value)) is not None:  # a default child is listed as None too
@@ -85,8 +85,8 @@ def replace(pattern: P, changes: Mapping[str, Any]) -> P:
     Loop([Agent('Halve it.', name='editor')], max_iterations=3)
     """
     if not isinstance(changes, Mapping) or not all(isinstance(path, str) for path in changes):
-        raise WrongTypeError(f"changes must be {{path: value}}, got {describe(changes)}.")
-    places = list(walk(_checked(pattern))) if changes else []
+        raise wrong_type("changes must be {path: value}", changes)
+    places = list(walk(instance("Expected a pattern", pattern, Runnable))) if changes else []
     found = {path: value for text, value in changes.items() for path in _paths(text, places)}
     for path in found:
         if outer := next((path[:n] for n in range(len(path)) if path[:n] in found), None):
@@ -360,12 +360,6 @@ def _attribute(path: Path) -> str:
 
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
-
-
-def _checked(pattern: P) -> P:
-    if not isinstance(pattern, Runnable):
-        raise WrongTypeError(f"Expected a pattern, got {describe(pattern)}.")
-    return pattern
 
 
 def _default_children(pattern: Runnable) -> list[str]:

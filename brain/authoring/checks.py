@@ -12,13 +12,15 @@ from brain._values.checks import (
     describe,
     function,
     import_extra,
+    instance,
+    iterable,
     misfit,
     optional_cap,
     owner,
     text,
     whole_number,
+    wrong_type,
 )
-from brain.errors import WrongTypeError
 
 __all__ = [
     "amount",
@@ -26,7 +28,9 @@ __all__ = [
     "function",
     "functions",
     "import_extra",
+    "instance",
     "instructions",
+    "iterable",
     "memory",
     "misfit",
     "optional_cap",
@@ -38,6 +42,7 @@ __all__ = [
     "text",
     "texts",
     "whole_number",
+    "wrong_type",
 ]
 
 
@@ -50,14 +55,13 @@ def functions(name: str, given: Any, *parameters: str) -> list[Any]:
 def score(name: str, value: Any) -> float | None:
     """What the function `name` gave, as a float. None and NaN are no score."""
     if value is not None and not hasattr(value, "__float__"):
-        raise WrongTypeError(f"{name} must give a number, got {describe(value)}.")
+        raise wrong_type(f"{name} must give a number", value)
     return None if value is None or math.isnan(value) else float(value)
 
 
 def texts(name: str, value: Any) -> list[str]:
     """What the function `name` gave, as a list of texts."""
-    if isinstance(value, str) or not isinstance(value, Iterable):
-        raise WrongTypeError(f"{name} must give a list of texts, got {describe(value)}.")
+    iterable(f"{name} must give a list of texts", value)
     return [text(f"Each item that {name} gives", item) for item in value]
 
 
@@ -84,10 +88,9 @@ def instructions(given: Any) -> Any:
     try:
         inspect.signature(given).bind()
     except TypeError:
-        raise WrongTypeError(
-            f"instructions must be text, or a function of no arguments, got {describe(given)}. "
-            "A function can read current_run().state and current_run().context."
-        ) from None
+        rule = "instructions must be text, or a function of no arguments"
+        advice = "A function can read current_run().state and current_run().context."
+        raise wrong_type(rule, given, advice) from None
     return given
 
 
@@ -95,12 +98,8 @@ def memory(given: Any) -> Any:
     """None, or a `Conversation`."""
     from brain.memory._conversation import Conversation
 
-    if given is not None and not isinstance(given, Conversation):
-        raise WrongTypeError(
-            f"memory must be a Conversation, got {describe(given)}. "
-            "A SemanticMemory goes to an agent as tools: memory.as_tools()."
-        )
-    return given
+    advice = "A SemanticMemory goes to an agent as tools: memory.as_tools()."
+    return instance("memory must be a Conversation", given, Conversation | None, advice)
 
 
 def retriever(given: Any, where: Any = None) -> Any:

@@ -15,7 +15,7 @@ import os
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -112,8 +112,7 @@ def load_cases(
             checks.text(name, given)
     if (rows := _frame_rows(path)) is not None:
         return as_cases(rows, task, expected)
-    if not isinstance(path, str | os.PathLike):
-        raise WrongTypeError(f"path must be text or a Path, got {checks.describe(path)}.")
+    checks.instance("path must be text or a Path", path, str | os.PathLike)
     limit, file = checks.whole_number("max_bytes", max_bytes), Path(os.path.expanduser(path))
     try:
         cases = _from_records(_file_records(file, task, expected, limit), task, expected)
@@ -134,11 +133,8 @@ def as_cases(given: Any, task: str | None = None, expected: str | None = None) -
         return load_cases(given)
     if (rows := _frame_rows(given)) is not None:
         given = rows
-    if isinstance(given, Mapping | bytes) or not isinstance(given, Iterable):
-        raise WrongTypeError(
-            f"cases must be a list of Cases or dicts, or a DataFrame, got {checks.describe(given)}."
-        )
-    items = list(given)
+    rule = "cases must be a list of Cases or dicts, or a DataFrame"
+    items = list(checks.iterable(rule, given, refused=Mapping | bytes))
     if all(isinstance(item, Mapping) for item in items):
         cases = _from_records([(f"case {n}", item) for n, item in enumerate(items)], task, expected)
     else:
@@ -212,7 +208,7 @@ def _from_records(records: _Records, task: str | None, expected: str | None) -> 
         # In a file, a list of texts alone is more likely a mistake than one task.
         only_texts = isinstance(text, list) and all(isinstance(part, str) for part in text)
         if only_texts or (given := read_task(text)) is None:
-            raise WrongTypeError(f"The task in {place} must be text, got {checks.describe(text)}.")
+            raise checks.wrong_type(f"The task in {place} must be text", text)
         answer = None if right is None else _expected_value(row.pop(right, None))
         cases.append(Case(given if type(given) is Task else str(given), answer, row))
     return cases

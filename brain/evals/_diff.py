@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from brain._runtime.result import PatternResult
-from brain._values.checks import describe
+from brain._values.checks import instance
 from brain._values.plain import clip, count, to_plain, to_text, visible
 from brain._values.span import Span, arguments_text
 from brain._views.markup import escape, view
-from brain.errors import WrongTypeError
 
 _MOST_ROWS = 200
 _NEARBY = 2  # equal steps that are shown on each side of a difference
@@ -48,10 +47,7 @@ def diff(a: PatternResult, b: PatternResult) -> Diff:
     ('TEA', 'tea')
     """
     for result in (a, b):
-        if not isinstance(result, PatternResult):
-            raise WrongTypeError(
-                f"diff() compares two results of run() or store.load(), got {describe(result)}."
-            )
+        instance("diff() compares two results of run() or store.load()", result, PatternResult)
     return Diff(a, b)
 
 

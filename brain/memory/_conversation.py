@@ -32,7 +32,7 @@ from brain._values.messages import Message, ModelLike
 from brain._values.plain import digest
 from brain._values.recipe import Remembered
 from brain._values.turn import KeptTurn
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 from brain.memory._moderation import hold, holders_at, screen
 from brain.memory._storage import Owner, owner_name, seen_from, turns_in
 from brain.memory._timeline import Messages, Timeline, add_if_absent, as_turns, latest_sources
@@ -102,7 +102,7 @@ class Conversation(Remembered):
         """Add a user's message and all that answered it. A resume of this call adds nothing."""
         turn = tuple(messages)
         if not all(isinstance(message, Message) for message in turn):
-            raise WrongTypeError(f"A turn is a list of Messages, got {checks.describe(turn)}.")
+            raise checks.wrong_type("A turn is a list of Messages", turn)
         if not turn:
             raise ConfigError("A turn needs at least one message.")
         add_turn(self._timeline(), turn)

@@ -14,7 +14,7 @@ from brain._runtime.frame import current_frame
 from brain._values import checks
 from brain._values.plain import digest
 from brain._values.recipe import Remembered
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 from brain.memory._moderation import MEMORIES
 from brain.memory._storage import Owner, owner_name
 from brain.retrieval import Hit, Index
@@ -57,10 +57,8 @@ class SemanticMemory(Remembered):
         if path is None or isinstance(path, str | os.PathLike):
             self._index = Index(path, embedder=embedder)
         elif not isinstance(path, _Searchable):
-            raise WrongTypeError(
-                "SemanticMemory takes a path, an Index, or an object with its add and search,"
-                f" got {checks.describe(path)}."
-            )
+            rule = "SemanticMemory takes a path, an Index, or an object with its add and search"
+            raise checks.wrong_type(rule, path)
         elif embedder is not None:
             raise ConfigError("An index brings its own embedder. Give embedder= to the index.")
         else:

@@ -40,7 +40,7 @@ from brain._values.turn import (
     KeptTurn,
     Version,
 )
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 from brain.memory._storage import FIRST_DRAFT, NO_END, Change, Links, Turns, seen_from
 
 _OLD_SUMMARY = "summary"  # the key of the one summary in a conversation of format 2
@@ -376,8 +376,7 @@ def _interrupted_turn(turns: Turns, earlier: str, messages: Messages) -> KeptTur
 
 def _checked_history(history: Any) -> list[Message]:
     """A caller's history as `Message`s. Each tool call must be followed by its result."""
-    if isinstance(history, str | Mapping) or not isinstance(history, Iterable):
-        raise WrongTypeError(f"history must be a list of messages, got {checks.describe(history)}.")
+    checks.iterable("history must be a list of messages", history, refused=str | Mapping)
     messages = [as_message(each, "history") for each in history]
     unanswered: set[str | None] = set()
     for message in (*messages, Message("user")):

@@ -23,7 +23,7 @@ from brain._runtime.events import announce, emit, logger
 from brain._runtime.frame import Frame
 from brain._runtime.work import Work, any_frame, through_hooks
 from brain._values.attachment import Attachment
-from brain._values.checks import describe
+from brain._values.checks import wrong_type
 from brain._values.messages import (
     History,
     Message,
@@ -47,7 +47,6 @@ from brain.errors import (
     CutOffError,
     ModelError,
     OutputError,
-    WrongTypeError,
 )
 from brain.models._choice import choose_model, model_name, usd_for
 from brain.tools._tool import Tools, toolbox
@@ -277,9 +276,7 @@ def _call_model(frame: Frame, model: Model, request: Request) -> Reply:
             frame.check(in_flight=True)  # cut short by the deadline or a cancel: not a failure
             raise
     if not isinstance(reply, Reply):
-        raise WrongTypeError(
-            f"{type(model).__name__}.complete() must return Reply(text), got {describe(reply)}."
-        )
+        raise wrong_type(f"{type(model).__name__}.complete() must return Reply(text)", reply)
     cost = reply.usage
     frame.charge(attrs.evolve(cost, model_calls=0) if cost.model_calls else cost)
     for kind, text in ("reasoning", reply.reasoning), ("token", reply.text):

@@ -136,19 +136,13 @@ class HostedModel(Remembered):
         """
         if not checks.text("name", name).strip():
             raise ConfigError(f"{type(self).__name__} needs the name of a model.")
-        if price is not None and not isinstance(price, Price):
-            raise WrongTypeError(
-                f"price must be a Price(input, output), got {checks.describe(price)}."
-            )
+        checks.instance("price must be a Price(input, output)", price, Price | None)
         if headers is not None and not isinstance(headers, Mapping):
             raise WrongTypeError(f"headers must be a dict, got a {type(headers).__name__}.")
         check_reasoning(reasoning)
         switches = {"prompt_cache": prompt_cache, "logprobs": logprobs, "web_search": web_search}
         for setting, value in switches.items():
-            if not isinstance(value, bool):
-                raise WrongTypeError(
-                    f"{setting} must be True or False, got {checks.describe(value)}."
-                )
+            checks.instance(f"{setting} must be True or False", value, bool)
         row = provider_named(provider or self._default_provider)
         if base_url is not None:
             base_url = joined_url(checks.text("base_url", base_url), "")
@@ -346,8 +340,7 @@ class HostedModel(Remembered):
 
 
 def _as_json(extra: Mapping[str, Any]) -> Json:
-    if not isinstance(extra, Mapping):
-        raise WrongTypeError(f"extra must be a dict, got {checks.describe(extra)}.")
+    checks.instance("extra must be a dict", extra, Mapping)
     try:
         return dict(decode(encode(dict(extra))))
     except (TypeError, ValueError) as error:

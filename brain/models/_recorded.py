@@ -22,7 +22,7 @@ import attrs
 
 from brain._runtime.frame import current_frame
 from brain._runtime.record import Record
-from brain._values.checks import check_depth, check_model, describe
+from brain._values.checks import check_depth, check_model, instance
 from brain._values.messages import (
     Message,
     ModelLike,
@@ -41,7 +41,6 @@ from brain.errors import (
     ContextOverflowError,
     RefusalError,
     ReplayError,
-    WrongTypeError,
 )
 from brain.models._choice import as_model, model_name, usd_for
 
@@ -88,8 +87,7 @@ class Recorded(Remembered):
     ) -> None:
         if mode not in _MODES:
             raise ConfigError(f"mode must be one of {', '.join(_MODES)}, got {mode!r}.")
-        if not isinstance(path, str | os.PathLike):
-            raise WrongTypeError(f"path must be text or a Path, got {describe(path)}.")
+        instance("path must be text or a Path", path, str | os.PathLike)
         self.model = check_model(model)
         self.path = Path(path).expanduser().resolve()
         self.mode = mode

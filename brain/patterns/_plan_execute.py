@@ -30,7 +30,7 @@ from brain.authoring import (
     declared,
     setting,
 )
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 from brain.parsing import parse_json, parse_plan
 from brain.patterns._agents.agent import Agent
 from brain.patterns._agents.react import ReActAgent
@@ -264,10 +264,7 @@ def plan_steps(items: Iterable[Any], limit: int) -> tuple[list[PlanStep], int]:
     their `id`, or else by number from 1. What is not an earlier step is ignored, so no plan can
     wait for itself.
     """
-    if isinstance(items, str) or not isinstance(items, Iterable):
-        raise WrongTypeError(
-            f"plan_parser must give a list of steps, got {checks.describe(items)}."
-        )
+    checks.iterable("plan_parser must give a list of steps", items)
     usable = [item for item in items if _task(item)]
     first = 0 if any(0 in (_needs(item) or ()) for item in usable) else 1
     places: dict[str, int] = {}

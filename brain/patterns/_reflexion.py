@@ -255,10 +255,8 @@ def _own_verdict(verdict: Any) -> tuple[float | None, str]:
     is_pair = isinstance(verdict, tuple | list) and len(verdict) == 2
     score, feedback = verdict if is_pair else (verdict, "")
     if score is not None and not hasattr(score, "__float__"):
-        raise WrongTypeError(
-            "An evaluator must be a function that gives a score from 0 to 1, "
-            f"(score, feedback) or None, got {checks.describe(verdict)}."
-        )
+        verdicts = "a score from 0 to 1, (score, feedback) or None"
+        raise checks.wrong_type(f"An evaluator must be a function that gives {verdicts}", verdict)
     return checks.score("evaluator", score), str(feedback or "")
 
 

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from brain.authoring import BasePattern, Child, ModelLike, checks, register
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 
 SPECIALISTS = {
     "researcher": (
@@ -72,8 +72,7 @@ def resolve(spec: BasePattern | str | None = None) -> BasePattern:
         return _build("ReActAgent")
     if isinstance(spec, BasePattern):
         return spec
-    if not isinstance(spec, str):
-        raise WrongTypeError(f"Expected a pattern, its name or None, got {checks.describe(spec)}.")
+    checks.instance("Expected a pattern, its name or None", spec, str)
     return Child(spec).target  # type: ignore[no-any-return]
 
 

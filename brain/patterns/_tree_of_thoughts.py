@@ -69,9 +69,8 @@ def _role(name: str, given: Any, fields: dict[str, Any]) -> Child | Function:
     try:
         return Child((name, _Ask(fields, given)))
     except WrongTypeError:
-        raise WrongTypeError(
-            f"{name} must be a model, a pattern or f(task, thoughts), got {checks.describe(given)}."
-        ) from None
+        rule = f"{name} must be a model, a pattern or f(task, thoughts)"
+        raise checks.wrong_type(rule, given) from None
 
 
 @declared

@@ -133,8 +133,7 @@ def _transformed(steps: StepLog, transform: TransformFn, result: PatternResult, 
 
 
 def _checked_routes(routes: Mapping[Any, ChildLike]) -> dict[Any, Any]:
-    if not isinstance(routes, Mapping):
-        raise WrongTypeError(f"routes must be {{label: child}}, got {checks.describe(routes)}.")
+    checks.instance("routes must be {label: child}", routes, Mapping)
     if not routes:
         raise ConfigError("PatternRouter needs at least one route, but routes is empty.")
     return dict(zip(routes, Child.listed(routes.values()), strict=True))

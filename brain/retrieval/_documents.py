@@ -167,8 +167,7 @@ def checked(metadata: Mapping[str, Any] | None, name: str = "metadata") -> dict[
     """A checked copy of metadata or a filter, as it will be after a round trip through JSON."""
     if metadata is None:
         return {}
-    if not isinstance(metadata, Mapping):
-        raise WrongTypeError(f"{name} must be a dict, got {checks.describe(metadata)}.")
+    checks.instance(f"{name} must be a dict", metadata, Mapping)
     copy = {}
     for key, value in metadata.items():
         checks.text(f"Each key of {name}", key)

@@ -89,10 +89,9 @@ class Embedder:
         elif callable(given):
             self.name, self._function = f"the function {name_of(without_partial(given))}", given
         elif given is not None:
-            raise WrongTypeError(
-                'embedder must be "local", a name such as "openai:text-embedding-3-small", or a'
-                f" function from a list of texts to their vectors, got {checks.describe(given)}."
-            )
+            names = '"local", a name such as "openai:text-embedding-3-small"'
+            rule = f"embedder must be {names}, or a function from a list of texts to their vectors"
+            raise checks.wrong_type(rule, given)
 
     def __call__(self, texts: list[str]) -> list[bytes]:
         if self._function is None:

@@ -143,9 +143,7 @@ class Index(Remembered):
         search = _Search(self, checks.whole_number("top_k", top_k), checked(where, "where"))
         if format is not None:
             if not callable(format):
-                raise WrongTypeError(
-                    f"format must be a function from a hit to text, got {checks.describe(format)}."
-                )
+                raise checks.wrong_type("format must be a function from a hit to text", format)
             search.format = format
         return Tool(search, name=name, description=description, idempotent=True)
 
@@ -225,9 +223,8 @@ def _citation(hit: Hit) -> str:
     return ", ".join(dict.fromkeys(parts))
 
 
-def _path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise WrongTypeError(f"path must be text or a Path, got {checks.describe(path)}.")
+def _path(path: PathLike) -> Path:
+    checks.instance("path must be text or a Path", path, str | os.PathLike)
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise ConfigError(f"{path!r} is not a path. Name a file or folder.")
     return Path(os.path.expanduser(path))

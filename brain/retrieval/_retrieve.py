@@ -15,11 +15,11 @@ from brain._runtime.effects import replay
 from brain._runtime.events import announce
 from brain._runtime.threads import resolved
 from brain._runtime.work import Work, any_frame
-from brain._values.checks import describe, function
+from brain._values.checks import function, wrong_type
 from brain._values.functions import name_of
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 from brain.retrieval._results import is_fact
 
 Where = Mapping[str, Any] | Callable[[Any], Any]
@@ -60,9 +60,7 @@ def retrieve(
         if isinstance(found, str | Mapping):
             found = [found] if found else []
         elif found is not None and not isinstance(found, Iterable):
-            raise WrongTypeError(
-                f"A retriever must give a list of passages, got {describe(found)}."
-            )
+            raise wrong_type("A retriever must give a list of passages", found)
         sources = [_source(hit) for hit in itertools.islice(() if found is None else found, top_k)]
         if hasattr(retriever, "search") and "namespace" not in only.get("where", ()):
             sources = [
@@ -83,9 +81,7 @@ def _filter_for(where: Where, context: Any) -> dict[str, Any]:
             )
         where = resolved(where(context))
     if not isinstance(where, Mapping):
-        raise WrongTypeError(
-            f"The where function must give a dict, got {describe(where)}, so nothing was searched."
-        )
+        raise wrong_type("The where function must give a dict", where, "Nothing was searched.")
     return snapshot(dict(where))  # type: ignore[no-any-return]
 
 
@@ -93,12 +89,8 @@ def search_function(retriever: Any, where: Where | None = None) -> Callable[...,
     """Any retriever as `f(query, top_k)`, which also takes `where=` if there is to be one."""
     search = getattr(retriever, "search", retriever)
     if not callable(search):
-        fix = (
-            " For a folder, use Index() and its add_files(path)." if isinstance(search, str) else ""
-        )
-        raise WrongTypeError(
-            f"A retriever is an Index or a function of the query, got {describe(retriever)}.{fix}"
-        )
+        fix = "For a folder, use Index() and its add_files(path)." * isinstance(search, str)
+        raise wrong_type("A retriever is an Index or a function of the query", retriever, fix)
     try:
         parameters = dict(inspect.signature(search).parameters)
     except ValueError:
@@ -120,9 +112,7 @@ def _check_filter(where: Where, search: Any, parameter: inspect.Parameter | None
     if callable(where):
         function("where", where, "context")
     elif not isinstance(where, Mapping):
-        raise WrongTypeError(
-            f"where must be a dict, or a function of the run's context, got {describe(where)}."
-        )
+        raise wrong_type("where must be a dict, or a function of the run's context", where)
     if parameter is None or parameter.kind not in _BY_NAME:
         raise ConfigError(
             f"The retriever {name_of(search)} cannot take a filter. Use an Index, or give the "
@@ -141,10 +131,7 @@ def _source(hit: Any) -> dict[str, Any]:
 
     text = next((field(key) for key in _TEXT_KEYS if isinstance(field(key), str)), None)
     if text is None:
-        raise WrongTypeError(
-            f"A retrieved passage must be text, or a dict or object with `text`, "
-            f"got {describe(hit)}."
-        )
+        raise wrong_type("A retrieved passage must be text, or a dict or object with `text`", hit)
     metadata = dict(field("metadata") or {})
     if isinstance(given, Mapping):
         known = (*_TEXT_KEYS, "id", "source", "score", "metadata")

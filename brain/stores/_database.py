@@ -19,8 +19,8 @@ import attrs
 
 from brain._files import connection as sqlite
 from brain._files.connection import Connection, patiently
-from brain._values.checks import describe, import_extra
-from brain.errors import ConfigError, StoreError, StoreFormatError, WrongTypeError
+from brain._values.checks import import_extra, instance
+from brain.errors import ConfigError, StoreError, StoreFormatError
 
 T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
@@ -41,8 +41,7 @@ _TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 3
 
 def database(location: str | os.PathLike[str], schema: Schema) -> Database:
     """The database at a path, `sqlite:///path` or `postgresql://...`. It is not opened yet."""
-    if not isinstance(location, str | os.PathLike):
-        raise WrongTypeError(f"A store is a path or a URL, got {describe(location)}.")
+    instance("A store is a path or a URL", location, str | os.PathLike)
     location = os.fspath(location)
     if location.startswith(("postgresql://", "postgres://")):
         return Postgres(location, schema)

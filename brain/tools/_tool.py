@@ -64,7 +64,7 @@ class Tool(Remembered, Generic[P, R]):
         schema: dict[str, Any] | None = None,
     ) -> None:
         if not callable(function):
-            raise WrongTypeError(f"A tool must be a function, got {checks.describe(function)}.")
+            raise checks.wrong_type("A tool must be a function", function)
         if name is not None and not NAME.fullmatch(checks.text("A tool's name", name)):
             raise ConfigError(
                 f"Models cannot call a tool named {name!r}. Use up to 64 letters, digits, _ or -."
@@ -293,10 +293,7 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
     """
     if type(tools) is dict and all(type(t) is Tool and t.name == n for n, t in tools.items()):
         return dict(tools)  # already a toolbox, as an agent passes for each model call
-    if isinstance(tools, str) or not isinstance(tools, Iterable):
-        raise WrongTypeError(
-            f"tools must be a list or {{name: function}}, got {checks.describe(tools)}."
-        )
+    checks.iterable("tools must be a list or {name: function}", tools)
     pairs = tools.items() if isinstance(tools, Mapping) else ((None, each) for each in tools)
     made = list(dict.fromkeys(_as_tool(given, name) for name, given in pairs))
     counts = Counter(each.name for each in made)

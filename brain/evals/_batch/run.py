@@ -217,8 +217,7 @@ class Batch:
             known = ", ".join(Options.__annotations__)
             raise WrongTypeError(f"There is no option {unknown[0]}=. The options are {known}.")
         total = options.get("total")
-        if total is not None and not isinstance(total, Budget):
-            raise WrongTypeError(f"total must be a Budget(...), got {checks.describe(total)}.")
+        checks.instance("total must be a Budget(...)", total, Budget | None)
         if total is not None and total.key is not None:
             raise ConfigError("total= is this batch's own, so it has no key. Give that as budget=.")
         self._total, self._label = total or UNLIMITED, label
@@ -371,7 +370,7 @@ def _checked_tasks(tasks: Iterable[Any]) -> Iterator[str]:
     is_table = isinstance(tasks, Mapping) or is_subclass(type(tasks), "pandas", "DataFrame")
     is_one = isinstance(tasks, str | bytes) or is_subclass(type(tasks), "pydantic", "BaseModel")
     if is_table or is_one or not isinstance(tasks, Iterable):
-        raise WrongTypeError(f"tasks must be a list of texts, got {checks.describe(tasks)}.")
+        raise checks.wrong_type("tasks must be a list of texts", tasks)
 
     def checked(number: int, task: Any) -> str:
         if isinstance(task, Case):  # as a typed value, it would show the model the right answer
@@ -396,9 +395,7 @@ def tasks_in(table: Any, template: str | None) -> list[Any]:
     if is_subclass(type(table), "pandas", "Series") and template is None:
         return [None if is_blank(cell) else _number_as_text(cell) for cell in table.tolist()]
     if not is_subclass(type(table), "pandas", "DataFrame"):
-        raise WrongTypeError(
-            f"task= is a template for the rows of a pandas DataFrame, got {checks.describe(table)}."
-        )
+        raise checks.wrong_type("task= is a template for the rows of a pandas DataFrame", table)
     names = [str(name) for name in table.columns]
     known = clip(", ".join(f"{{{name}}}" for name in names), 300)
     fields = _PLACEHOLDER.findall("" if template is None else checks.text("task", template))

@@ -157,11 +157,8 @@ def capacity(executor: Any) -> int:
     """How many tasks the executor runs at once, or 0 if it does not tell."""
     if is_dask(executor):
         return sum(executor.nthreads().values())
-    if executor is not None and not isinstance(executor, Executor):
-        raise WrongTypeError(
-            "executor must be a concurrent.futures.Executor or a Dask Client, got "
-            f"{checks.describe(executor)}."
-        )
+    rule = "executor must be a concurrent.futures.Executor or a Dask Client"
+    checks.instance(rule, executor, Executor | None)
     return int(getattr(executor, "_max_workers", 0))
 
 

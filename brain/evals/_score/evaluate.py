@@ -27,7 +27,7 @@ from brain._values.task import Task
 from brain._values.usage import NOTHING, as_dict
 from brain._views.markup import page
 from brain.authoring import ChildLike, argument_for
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 from brain.evals._batch.run import Batch, Options
 from brain.evals._batch.spending import Series
 from brain.evals._cases import Case, as_cases
@@ -81,8 +81,7 @@ def compare(
 
     The other arguments are `evaluate`'s. `total=` caps all the patterns together.
     """
-    if not isinstance(patterns, Mapping):
-        raise WrongTypeError(f"compare takes {{name: pattern}}, got {checks.describe(patterns)}.")
+    checks.instance("compare takes {name: pattern}", patterns, Mapping)
     if not patterns:
         raise ConfigError("There is nothing to compare. Give {name: pattern} with at least one.")
     names = [checks.text("A pattern's name", name) for name in patterns]
@@ -234,10 +233,8 @@ def _grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
         )
     score: Callable[..., Any] = named_scorer(scorer, cases) if isinstance(scorer, str) else scorer
     if checks.misfit(score, 2):
-        raise WrongTypeError(
-            f"A scorer is one of {', '.join(NAMED)}, judge(rubric), or a function "
-            f"f(answer, expected), got {checks.describe(scorer)}."
-        )
+        kinds = f"{', '.join(NAMED)}, judge(rubric), or a function f(answer, expected)"
+        raise checks.wrong_type(f"A scorer is one of {kinds}", scorer)
     takes_result = _takes_result(score)
 
     def verdict(case: Case, result: PatternResult) -> PatternResult:

@@ -22,7 +22,7 @@ from brain._values.messages import ModelLike
 from brain._values.plain import clip, count, state_of, to_text
 from brain.authoring import ChildLike
 from brain.authoring._settings import patterns_in, runnables
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 from brain.evals._batch.run import Batch, Options
 from brain.evals._batch.spending import Progress, Series
 from brain.evals._batch.workers import is_dask
@@ -264,14 +264,12 @@ def _given(tree: Tree, models: list[Any], space: dict[str, list[Any]], key: Any)
 
 
 def _as_list(name: str, given: Any) -> list[Any]:
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-        raise WrongTypeError(f"{name} must be a list of values, got {checks.describe(given)}.")
-    return list(given)
+    return list(checks.iterable(f"{name} must be a list of values", given, str | bytes | Mapping))
 
 
 def _checked_space(given: Any) -> dict[str, list[Any]]:
     if not isinstance(given, Mapping) or not all(isinstance(path, str) for path in given):
-        raise WrongTypeError(f"space must be {{path: values}}, got {checks.describe(given)}.")
+        raise checks.wrong_type("space must be {path: values}", given)
     space = {path: _as_list(f"space[{path!r}]", values) for path, values in given.items()}
     if empty := [path for path, values in space.items() if not values]:
         raise ConfigError(f"space[{empty[0]!r}] is empty. Give the values to try.")

@@ -21,7 +21,7 @@ from brain.authoring import (
     current_run,
     to_text,
 )
-from brain.errors import ConfigError, ContextOverflowError, OutputError, WrongTypeError
+from brain.errors import ConfigError, ContextOverflowError, OutputError
 from brain.memory import Conversation, EarlierTurns
 from brain.memory import Turn as MemoryTurn
 from brain.patterns._agents.context import (
@@ -291,10 +291,8 @@ def _checked(given: Any, room: int) -> list[Turn]:
     except TypeError:
         turns = [[given]]
     if not all(isinstance(message, Message) for turn in turns for message in turn):
-        raise WrongTypeError(
-            "context_policy must give a list of turns, each a list of Messages, "
-            f"got {checks.describe(given)}."
-        )
+        rule = "context_policy must give a list of turns, each a list of Messages"
+        raise checks.wrong_type(rule, given)
     for turn in turns:
         calls = [call.id for message in turn for call in message.tool_calls]
         if calls != [message.tool_call_id for message in turn if message.role == "tool"]:

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from brain.authoring import checks, parse_as, to_text
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 from brain.retrieval import Index
 
 _TASK_KEYS = ("task", "question", "input", "prompt")
@@ -24,10 +24,7 @@ def listed(examples: Any) -> tuple[Any, ...]:
     """The argument `examples`, which may be None or a generator."""
     if examples is None:
         return ()
-    if isinstance(examples, str | Mapping) or not isinstance(examples, Iterable):
-        raise WrongTypeError(
-            f"examples must be a list, each {_FORMS}, got {checks.describe(examples)}."
-        )
+    checks.iterable(f"examples must be a list, each {_FORMS}", examples, refused=str | Mapping)
     return tuple(examples)
 
 
@@ -74,7 +71,7 @@ def _pair(place: str, example: Any, output: Any) -> tuple[str, str]:
     elif hasattr(example, "task") and hasattr(example, "expected"):
         task, answer = example.task, _one_of(example.expected, output)
     else:
-        raise WrongTypeError(f"{place} must be {_FORMS}, got {checks.describe(example)}.")
+        raise checks.wrong_type(f"{place} must be {_FORMS}", example)
     if getattr(task, "attachments", ()):
         raise ConfigError(f"{place} has an attachment, but examples are shown as text. Remove it.")
     for role, part in ("task", task), ("answer", answer):

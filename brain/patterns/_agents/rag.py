@@ -30,7 +30,7 @@ from brain.authoring import (
     name_of,
     setting,
 )
-from brain.errors import ConfigError, CutOffError, OutputError, WrongTypeError
+from brain.errors import ConfigError, CutOffError, OutputError
 from brain.memory import EarlierTurns
 from brain.patterns._agents.dialogue import (
     LEFT_OUT,
@@ -96,10 +96,7 @@ _SENTENCE = re.compile(r".+?(?:[.!?]\s+|[。！？\n]\s*|$)", re.DOTALL)
 
 def _messages(given: Any) -> tuple[Message, ...]:
     if not isinstance(given, list | tuple) or not all(type(each) is Message for each in given):
-        raise WrongTypeError(
-            'preamble must be a list such as [Message("system", text)], '
-            f"got {checks.describe(given)}."
-        )
+        raise checks.wrong_type('preamble must be a list such as [Message("system", text)]', given)
     return tuple(given)
 
 

@@ -69,7 +69,7 @@ class Reader:
 
     def __init__(self, function: Callable[..., Any], what: str, *, by_name: bool) -> None:
         if not callable(function) or isinstance(function, type | BasePattern):
-            raise WrongTypeError(f"{what} must be a function, got {checks.describe(function)}.")
+            raise checks.wrong_type(f"{what} must be a function", function)
         self.function, self.what, self.by_name = function, what, by_name
         if not by_name and (why := checks.misfit(function, 1)):
             raise WrongTypeError(f"{what} gets the state as its one argument: {why}.")
@@ -149,10 +149,9 @@ class FunctionNode:
         if not self.reader.by_name:
             value = {} if value is None else value
             if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
-                raise WrongTypeError(
-                    f"The node {self.name!r} must return a dict of updates with text keys, got "
-                    f"{checks.describe(value)}. To store a value under its name, use @flow.node."
-                )
+                rule = f"The node {self.name!r} must return a dict of updates with text keys"
+                advice = "To store a value under its name, use @flow.node."
+                raise checks.wrong_type(rule, value, advice)
             value = {key: _untracked(item) for key, item in value.items()}
         value = _untracked(value)
         shown = self._main_value(value)
@@ -283,10 +282,7 @@ def route_for(after: str, choose: Any, to: Targets | None = None, by_name: bool 
     reader = Reader(choose, f"The route after {after!r}", by_name=by_name)
     if to is None:
         to = _hinted_branches(after, reader)
-    if isinstance(to, str) or not isinstance(to, Iterable):
-        raise WrongTypeError(
-            f"A route leads to {{label: node}} or a list of nodes, got {checks.describe(to)}."
-        )
+    checks.iterable("A route leads to {label: node} or a list of nodes", to)
     pairs = to.items() if isinstance(to, Mapping) else ((name, name) for name in to)
     table = {
         label: [checks.text("A node's name", name) for name in _as_list(names)]

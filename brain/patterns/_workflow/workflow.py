@@ -31,7 +31,7 @@ from brain.authoring import (
     detached,
     setting,
 )
-from brain.errors import ConfigError, PatternError, WrongTypeError
+from brain.errors import ConfigError, PatternError
 from brain.patterns._workflow.graph import Graph
 from brain.patterns._workflow.nodes import (
     END,
@@ -90,8 +90,7 @@ _REDUCERS: dict[str, Reducer] = {
 
 def _checked_reducers(given: Reducers | None) -> Reducers:
     """A copy of the `reducers` setting, if each one is a function or a built-in reducer's name."""
-    if given is not None and not isinstance(given, Mapping):
-        raise WrongTypeError(f"reducers must be {{key: reducer}}, got {checks.describe(given)}.")
+    checks.instance("reducers must be {key: reducer}", given, Mapping | None)
     for key, reducer in (given or {}).items():
         if not callable(reducer) and reducer not in list(_REDUCERS):
             raise ConfigError(
@@ -203,10 +202,8 @@ class Workflow(DeclaredPattern, Generic[State]):
             return functools.partial(self.node, name=name, timeout=timeout)
         name = getattr(function, "__name__", None) if name is None else name
         if name is None:
-            raise WrongTypeError(
-                f"@flow.node takes a named function, got {checks.describe(function)}. "
-                "Give a name with @flow.node(name=...), or add a pattern with add_node()."
-            )
+            advice = "Give a name with @flow.node(name=...), or add a pattern with add_node()."
+            raise checks.wrong_type("@flow.node takes a named function", function, advice)
         self._add(name, function, timeout=timeout, by_name=True)
         return function
 
