@@ -148,7 +148,9 @@ def assigned(pattern: Runnable) -> dict[str, Any]:
     """
     recipe, now = recipe_of(pattern), state_of(pattern)
     own, base = recipe.calls[0], recipe.calls[-1]
-    found = {name: now.get(name, value) for name, value in recipe.assigned.items()}
+    # One that is not there now was deleted again, unless a property's setter took it.
+    taken = {n: v for n, v in recipe.assigned.items() if _is_property(type(pattern), n)}
+    found = taken | {name: now[name] for name in recipe.assigned if name in now}
     # A list may be changed in place, and an attrs class may set an attribute without telling.
     settings = parameters(own.cls) | parameters(base.cls)
     for name, value in now.items():
@@ -160,6 +162,11 @@ def assigned(pattern: Runnable) -> dict[str, Any]:
         return {name: value for name, value in found.items() if name not in settings}
     declared = given_to(pattern, base) if found and base.is_declared else {}
     return {name: declared.get(name, value) for name, value in found.items()}
+
+
+def _is_property(cls: type, name: str) -> bool:
+    member = inspect.getattr_static(cls, name, None)
+    return inspect.isdatadescriptor(member) and not inspect.ismemberdescriptor(member)
 
 
 def pattern_of(value: Any) -> Runnable | None:
@@ -432,7 +439,9 @@ class _Copier:
         if is_labelled(value):
             return value[0], self.copy(value[1], changes)
         if isinstance(value, Child):
-            return Child((value.name, self.copy(value.target, changes)))
+            child = Child((value.name, self.copy(value.target, changes)))
+            child.description = value.description
+            return child
         if isinstance(value, Tool):
             return with_pattern(value, self.copy(pattern_of(value), changes))
         if isinstance(value, str):  # a registered name

@@ -21,7 +21,7 @@ from brain.errors import (
     ServerError,
 )
 from brain.memory import Conversation
-from brain.models._choice import as_model, default_model, default_name
+from brain.models._choice import as_model, default_name
 from brain.patterns import Agent, Attachment, Budget, PatternResult, ReActAgent, Runner
 
 _LIMITS = Budget(model_calls=4, seconds=180)  # for each run
@@ -118,7 +118,7 @@ def doctor(model: str | None) -> None:
     else the embedded model. The exit status is 0 if all works but perhaps images, 1 if something
     else does not, and 2 for a wrong set-up.
     """
-    session = _Session(default_model() if model is None else as_model(model))
+    session = _Session(as_model(model))
     show(f"Model: {model or default_name() or 'local'}")
     status = 0
     for name, (check, fix) in _CHECKS.items():

@@ -318,9 +318,12 @@ class HostedModel(Remembered):
     def _fixed_price(self) -> Price | None:
         """The user's price, or no charge for an Ollama that is not in its cloud."""
         if self.price is None and self._row.prefix == "ollama":
-            host = urlsplit(self._endpoint.url()).hostname or ""
-            return None if self.name.endswith("cloud") or host.endswith("ollama.com") else FREE
+            return None if self._in_ollamas_cloud() else FREE
         return self.price
+
+    def _in_ollamas_cloud(self) -> bool:
+        host = f".{urlsplit(self._endpoint.url()).hostname}"
+        return self.name.endswith("cloud") or host.endswith(".ollama.com")
 
     def _catalogue(self) -> str | None:
         """The provider's id in genai-prices, if that lists this model."""

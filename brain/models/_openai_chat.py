@@ -142,9 +142,6 @@ class OpenAIChat(OpenAIStyle):
             body["stream_options"] = {"include_usage": True}
         return {"messages": chat_messages(messages, vendor, self._row.call_id), **body}
 
-    def _in_ollamas_cloud(self) -> bool:
-        return self.name.endswith("cloud") or "ollama.com" in self._endpoint.url()
-
     def _response_format(self, schema: Json) -> Json:
         if not self._row.has_json_schema:
             return {"type": "json_object"}

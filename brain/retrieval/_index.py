@@ -223,7 +223,7 @@ def _citation(hit: Hit) -> str:
     return ", ".join(dict.fromkeys(parts))
 
 
-def _path(path: PathLike) -> Path:
+def _path(path: Any) -> Path:
     checks.instance("path must be text or a Path", path, str | os.PathLike)
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise ConfigError(f"{path!r} is not a path. Name a file or folder.")

@@ -5,6 +5,7 @@ import dataclasses
 import pickle
 import random
 import threading
+from unittest import mock
 
 import attrs
 import pytest
@@ -276,6 +277,24 @@ def test_a_copy_has_the_later_assignments():
     assert "Be loud." in sent(copied) and copied.note == "mine"
     again = eval(str(pattern))
     assert "Be loud." in sent(again)
+
+
+def test_a_copy_has_no_attribute_that_was_assigned_and_deleted():
+    pattern = p.PatternChain([str.upper])
+    with mock.patch.object(pattern, "run", lambda task, **kwargs: PatternResult("mocked")):
+        assert pattern.run("a").answer == "mocked"
+    pattern.note = "mine"
+    del pattern.note
+    copied = replace(pattern, {})
+    assert (copied.run("a").answer, hasattr(copied, "note")) == ("A", False)
+    assert str(pattern) == "PatternChain([str.upper])"
+
+
+def test_a_copy_of_a_child_keeps_its_description():
+    writer = p.Child(Agent("Write."))
+    writer.description = "Does the prose."
+    swarm = replace(p.Swarm([writer, Agent("Check.")]), {"agents.0.instructions": "Rhyme."})
+    assert swarm.agents[0].description == "Does the prose."
 
 
 def test_a_built_ins_setting_is_converted_and_checked_when_assigned():
