@@ -1,6 +1,7 @@
 """Compose LLM agent patterns in plain Python. Start at `brain.patterns`."""
 
 import importlib
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,15 +14,17 @@ def _lazy(
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
     """A subpackage's `__getattr__` and `__dir__`, which import each name when it is first used.
 
-    `homes` has the names that each module holds.
+    A name in its `__all__` is in the module that is named after it, as `PlanExecute` is in
+    `_plan_execute`. `homes` has any other module, with the names that it holds.
     """
     home_of = {name: module for module, names in homes.items() for name in names.split()}
     namespace = vars(sys.modules[package])
 
     def __getattr__(name: str) -> Any:
-        if name not in home_of:
+        if name not in namespace.get("__all__", ()):
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        namespace[name] = getattr(importlib.import_module(home_of[name], package), name)
+        home = home_of.get(name) or "._" + re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+        namespace[name] = getattr(importlib.import_module(home, package), name)
         return namespace[name]
 
-    return __getattr__, lambda: sorted({*namespace, *home_of})
+    return __getattr__, lambda: sorted({*namespace, *namespace["__all__"]})

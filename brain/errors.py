@@ -7,31 +7,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from brain._values.usage import Usage
 
-__all__ = [
-    "AuthError",
-    "BrainError",
-    "ChangedCodeError",
-    "ConfigError",
-    "ContextOverflowError",
-    "CutOffError",
-    "ModelError",
-    "OutputError",
-    "PatternError",
-    "QuotaError",
-    "RateLimitError",
-    "RefusalError",
-    "RejectedError",
-    "ReplayError",
-    "RunBusyError",
-    "ServerError",
-    "StoreError",
-    "StoreFormatError",
-    "ToolError",
-    "UnknownPatternError",
-    "UnknownRunError",
-    "WrongTypeError",
-]
-
 
 class BrainError(Exception):
     """The base of all the errors here."""

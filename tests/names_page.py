@@ -62,7 +62,10 @@ PAGE_OF_MODULE = {
 
 
 def exports(module):
-    return importlib.import_module(f"brain.{module}").__all__
+    """A module's `__all__`, or if it has none, all the classes that it defines."""
+    found = importlib.import_module(f"brain.{module}")
+    own = [k for k, v in vars(found).items() if getattr(v, "__module__", "") == found.__name__]
+    return getattr(found, "__all__", sorted(own))
 
 
 def place_of(name):

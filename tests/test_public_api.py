@@ -11,7 +11,7 @@ from pathlib import Path
 import attrs
 
 from brain.patterns import current_run
-from tests.names_page import PAGE, names_page
+from tests.names_page import PAGE, exports, names_page
 from tests.parts import Do
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -70,7 +70,7 @@ def public_api():
     lines, seen = [], {}
     for name in MODULES:
         module = importlib.import_module(f"brain.{name}")
-        for export in sorted(module.__all__):
+        for export in sorted(exports(name)):
             value, path = getattr(module, export), f"{name}.{export}"
             first = seen.setdefault(id(value), path)
             lines += described(path, value) if first == path else [f"{path} = {first}"]
@@ -86,7 +86,7 @@ def test_the_reference_has_every_public_name():
     reference = set(
         re.findall(r"^::: \S+\.(\w+)$", (ROOT / "docs/reference/api.md").read_text(), re.M)
     )
-    exported = {n for m in MODULES for n in importlib.import_module(f"brain.{m}").__all__}
+    exported = {n for m in MODULES for n in exports(m)}
     assert exported - reference == set()
 
 

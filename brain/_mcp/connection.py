@@ -402,11 +402,7 @@ def result_text(result: types.CallToolResult) -> str:
     if (data := result.structured_content) is not None and not _repeats(texts, data):
         parts.append(json.dumps(data, ensure_ascii=False))
     text, files = "\n".join(filter(None, parts)), [file for _, file in read if file]
-    if not files:
-        return text
-    mixed = Task(text)
-    mixed.attachments = tuple(files)
-    return mixed
+    return Task(text).carrying(attachments=tuple(files)) if files else text
 
 
 def _repeats(texts: list[str], data: Any) -> bool:

@@ -116,9 +116,8 @@ class Delivery:
         """The text, marked as this delivery's, or as what `step` has made of that."""
         if self.chat is None:
             return text
-        task = Task(text)
-        task.delivery = self.chat.id, _STEP + digest(self.key, step)[:12] if step else self.key
-        return task
+        key = _STEP + digest(self.key, step)[:12] if step else self.key
+        return Task(text).carrying(delivery=(self.chat.id, key))
 
     def note(self, span: Span, **more: Any) -> None:
         if self.chat is None or self.source is None:
@@ -132,7 +131,7 @@ NO_TURNS = Delivery()
 
 def delivery_at(frame: Frame) -> Delivery | None:
     """The nearest delivery at or above a frame. None outside any chat."""
-    above = _upwards(frame) if frame.run.has_history else ()
+    above = frame.line()[::-1] if frame.run.has_history else ()
     return next((each.delivery for each in above if each.delivery), None)
 
 
@@ -143,7 +142,7 @@ def deliver(parent: Frame, text: str, target: object, span: Span | None = None) 
     """
     if (here := delivery_at(parent)) is None:
         return None
-    above = list(_upwards(parent))
+    above = parent.line()[::-1]
     between = itertools.takewhile(lambda frame: frame.delivery is None, above)
     if any(frame.span.kind in ("tool", "around_tool") for frame in between):
         return NO_TURNS  # what a tool starts sees only the task that it is given
@@ -178,7 +177,7 @@ def note_question(frame: Frame, delivery: Delivery, **said: Any) -> None:
 
     Of several to one model, the first and the last text are kept, and the last answer.
     """
-    asker = next(each for each in _upwards(frame) if each.span.kind in ("pattern", "choice"))
+    asker = next(each for each in frame.line()[::-1] if each.span.kind in ("pattern", "choice"))
     said = said if delivery.is_changed or "answer" in said else {}
     more = {"model": delivery.model} if delivery.model else {}
     with frame.run.lock:
@@ -267,9 +266,3 @@ def _label(above: list[Frame], target: Any, span: Span | None) -> tuple[object, 
     models = target._models() if hasattr(type(target), "_places") else [target] * (span is None)
     names = [model_key(model, lambda: owner.places) for model in models]
     return [span and span.name, span and span._occurrence, names], False
-
-
-def _upwards(frame: Frame) -> Iterator[Frame]:
-    while frame.span.kind != "run":
-        yield frame
-        frame = frame.parent

@@ -20,6 +20,8 @@ from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol
 
+import attrs
+
 from brain._runtime import people as decisions
 from brain._runtime import result as outcome
 from brain._runtime.budget import Halt, Stop
@@ -191,20 +193,16 @@ class BoundRun:
         return repr(self.__wrapped__)
 
 
+@attrs.define(eq=False, repr=False)
 class Call:
     """One call of a pattern's `run`, ready to be made below any frame."""
 
-    def __init__(
-        self,
-        pattern: Runnable,
-        method: Callable[..., Any],
-        task: str,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        scope: Scope | None = None,
-    ) -> None:
-        self.pattern, self.method, self.task = pattern, method, task
-        self.args, self.kwargs, self.scope = args, kwargs, scope
+    pattern: Runnable
+    method: Callable[..., Any]
+    task: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    scope: Scope | None = None
 
     def __call__(self, parent: Frame) -> PatternResult:
         return result_of(self.span(parent, pattern_name(self.pattern)))

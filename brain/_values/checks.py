@@ -66,6 +66,13 @@ def amount(name: str, value: float) -> float:
     return value
 
 
+def above_zero(name: str, value: float) -> float:
+    """A number of more than 0."""
+    if not amount(name, value):
+        raise ConfigError(f"{name} must be more than 0.")
+    return value
+
+
 def text(name: str, value: str) -> str:
     """A `str`."""
     if not isinstance(value, str):
@@ -100,6 +107,17 @@ def misfit(function: Any, arguments: int) -> str | None:
     except TypeError as error:
         return str(error)
     return None
+
+
+def is_loopback(host: str | None) -> bool:
+    """Whether a host name or address means this machine."""
+    import ipaddress
+
+    try:
+        address = ipaddress.ip_address((host or "").strip("[]"))
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def is_model(value: object) -> bool:

@@ -33,6 +33,11 @@ class Task(str):
     alone = False
     delivery: tuple[str, str] | None = None
 
+    def carrying(self, **attributes: Any) -> Task:
+        """Set some of those attributes on a task that has just been made, and give it back."""
+        vars(self).update(attributes)
+        return self
+
 
 @attrs.frozen
 class Handover:
@@ -54,11 +59,9 @@ def as_task(given: Any, attachments: Iterable[Attachment] | None = None) -> str:
     if attachments is None and (type(given) is str or (type(given) is Task and given.delivery)):
         return given
     task = Task(given if isinstance(given, str) else to_text(given))
-    task.value = getattr(given, "value", None) if type(given) is Task else None
-    if not isinstance(given, str):
-        task.value = given
-    task.attachments, task.alone = tuple(attachments or ()), attachments is not None
-    return task
+    value = given.value if type(given) is Task else None if isinstance(given, str) else given
+    files, alone = tuple(attachments or ()), attachments is not None
+    return task.carrying(value=value, attachments=files, alone=alone)
 
 
 def read_task(given: Any) -> str | None:
@@ -69,16 +72,12 @@ def read_task(given: Any) -> str | None:
     if parts and all(map(_is_record, parts)):
         return as_task(given)
     allowed = (str, Attachment, os.PathLike) if isinstance(given, list | tuple) else Attachment
-    if not all(isinstance(part, allowed) or _is_record(part) for part in parts):
+    if not parts or not all(isinstance(part, allowed) or _is_record(part) for part in parts):
         return None
     files = [p if isinstance(p, Attachment) else Attachment(p) for p in parts if _is_file(p)]
     rest = [part for part in parts if not _is_file(part)]
-    if not parts:
-        return None
-    task = Task("\n\n".join(map(to_text, rest)))
-    task.attachments = tuple(files)
-    task.value = rest[0] if len(rest) == 1 and _is_record(rest[0]) else None
-    return task
+    value = rest[0] if len(rest) == 1 and _is_record(rest[0]) else None
+    return Task("\n\n".join(map(to_text, rest))).carrying(value=value, attachments=tuple(files))
 
 
 def with_attachments(value: Any) -> Task | None:
@@ -89,9 +88,8 @@ def with_attachments(value: Any) -> Task | None:
     if not (files := tuple(part for part in parts if isinstance(part, Attachment))):
         return None
     texts = [to_text(part) for part in parts if not isinstance(part, Attachment)]
-    task = Task("\n\n".join(texts or [f"[{file.name or file.media_type}]" for file in files]))
-    task.attachments = files
-    return task
+    text = "\n\n".join(texts or [f"[{file.name or file.media_type}]" for file in files])
+    return Task(text).carrying(attachments=files)
 
 
 def _is_file(part: object) -> bool:

@@ -36,6 +36,7 @@ Job = tuple[Child | ChildLike, str] | tuple[Child | ChildLike, str, Handover]
 Check = Callable[[Any], object]
 
 _LISTED = 20  # failures in one message
+_CITATIONS = ("cited", "unknown_citations")  # keys of the metadata that go with `sources`
 
 
 class StepLog:
@@ -212,7 +213,7 @@ class StepLog:
         """
         task, handover = result.answer if text is None else text, None
         if result.metadata and (sources := self.sources(result)):
-            for key in ("cited", "unknown_citations"):  # they were about the earlier sources
+            for key in _CITATIONS:  # they were about the earlier sources
                 self.metadata.pop(key, None)
             self.metadata.update(sources)
             # A loop that 0.2 paused had handed nothing over, and must go on as it began.
@@ -411,15 +412,9 @@ class StepLog:
         if "sources" not in result.metadata:
             return {}
         question = result.metadata.get("question")
-        return {
-            "sources": result.metadata["sources"],
-            "question": question if isinstance(question, str) else result.trace.task,
-            **{
-                k: result.metadata[k]
-                for k in ("cited", "unknown_citations")
-                if k in result.metadata
-            },
-        }
+        question = question if isinstance(question, str) else result.trace.task
+        citations = {key: result.metadata[key] for key in _CITATIONS if key in result.metadata}
+        return {"sources": result.metadata["sources"], "question": question, **citations}
 
     def finish(
         self, answer: str | PatternResult, stop_reason: str = "done", **metadata: Any

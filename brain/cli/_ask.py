@@ -11,9 +11,9 @@ from typing import Any
 import click
 import platformdirs
 
-from brain._values.checks import EXAMPLE_MODEL
 from brain._values.plain import digest
 from brain._values.span import unknown_citations
+from brain.cli._runs import model_option
 from brain.cli._terminal import show, show_answer
 from brain.errors import ConfigError, PatternError
 from brain.patterns import Index, PatternChain, PatternResult, RAGAgent, ReflexionAgent
@@ -48,11 +48,7 @@ from brain.retrieval._documents import files_under
 @click.option(
     "--check", is_flag=True, help="Have the model score its answer, and revise a poor one."
 )
-@click.option(
-    "--model",
-    metavar="MODEL",
-    help=f"Such as {EXAMPLE_MODEL}. By default BRAIN_MODEL, or else the embedded model.",
-)
+@model_option
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON instead.")
 def ask(
     question: str,

@@ -20,6 +20,7 @@ import attrs
 import click
 
 from brain._files.text import UnreadableError, decode
+from brain._values.checks import EXAMPLE_MODEL
 from brain._values.plain import clip, to_plain
 from brain.cli._target import as_runner, load_target
 from brain.cli._terminal import (
@@ -69,7 +70,8 @@ def _existing(_context: object, _parameter: object, place: str) -> Store:
     return open_store(place)
 
 
-model_option = click.option("--model", metavar="MODEL", help="For every call that names none.")
+_ABOUT_MODEL = f"For every call that names none, such as {EXAMPLE_MODEL}. By default BRAIN_MODEL."
+model_option = click.option("--model", metavar="MODEL", help=_ABOUT_MODEL)
 output_options = option_group(
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
     output_file_option("--html", "Also save the result as a page."),

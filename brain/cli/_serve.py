@@ -22,7 +22,7 @@ import click
 import brain
 from brain._runtime.events import Answer
 from brain._runtime.threads import in_thread
-from brain._values.checks import import_extra
+from brain._values.checks import import_extra, is_loopback
 from brain._values.plain import encodable, to_plain
 from brain._values.task import with_attachments
 from brain.authoring._keywords import users_of
@@ -74,7 +74,6 @@ Examples:
 def serve(host: str, port: int, workers: int, **settings: Any) -> None:
     """Serve TARGET, which is as for `brain run`."""
     uvicorn = import_extra("uvicorn", "serve")
-    from brain.serving._http import is_loopback
 
     if not is_loopback(host) and settings["token"] is None:
         raise click.UsageError(f"To listen on {host}, set BRAIN_TOKEN.")
@@ -118,7 +117,7 @@ def _web_app(target: str, store: str | None, model: str | None, **options: Any) 
 
 @click.command(short_help="Serve a pattern to MCP clients.")
 @click.argument("target")
-@click.option("--model", metavar="MODEL", help="The model for every call that names none.")
+@model_option
 @click.option("--name", help="The tool's name. By default the pattern's, or else TARGET's.")
 @click.option("--description", help="What clients are told of the tool.")
 def mcp(target: str, model: str | None, name: str | None, description: str | None) -> None:

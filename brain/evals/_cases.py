@@ -29,11 +29,9 @@ from brain._values.checks import TooDeepError, check_depth, import_extra
 from brain._values.plain import clip, digest, fields_of, is_subclass
 from brain._values.task import Task, read_task
 from brain.errors import ConfigError, WrongTypeError
+from brain.patterns._agents.examples import ANSWER_KEYS, TASK_KEYS
 
-_COLUMN_NAMES = {
-    "task": ("task", "question", "input", "prompt"),
-    "expected": ("expected", "answer", "answers", "output", "target"),
-}
+_COLUMN_NAMES = {"task": TASK_KEYS, "expected": ANSWER_KEYS}
 
 MAX_BYTES = 50_000_000
 _DECODER = json.JSONDecoder(strict=False)

@@ -27,12 +27,9 @@ else:  # a program pays only for what it uses
     __getattr__, __dir__ = _lazy(
         __name__,
         {
-            "._anthropic": "Anthropic",
-            "._local": "Local",
             "._openai_chat": "OpenAIChat",
             "._openai_responses": "OpenAIResponses",
             "._catalogue": "Price",
-            "._recorded": "Recorded",
         },
     )
 

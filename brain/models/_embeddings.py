@@ -22,11 +22,7 @@ class ProviderEmbedder:
             raise ConfigError(
                 f'{row.prefix} has no embeddings. Use "local" or "openai:text-embedding-3-small".'
             )
-        self.name = f"{row.prefix}:{self._model}"
         self._endpoint = Endpoint(row)
-
-    def __repr__(self) -> str:
-        return f"ProviderEmbedder({self.name!r})"
 
     def __call__(self, texts: Iterable[str]) -> list[list[float]]:
         return [vector for batch in _batches(texts) for vector in self._embed(batch)]

@@ -78,12 +78,12 @@ class Endpoint:
         self._key = None if api_key is None else Key(api_key)
         self._key_header = "api-key" if provider.prefix == "azure" else key_header
         self._headers = {**_USUAL_HEADERS, **_checked_headers(headers or {})}
-        self._timeout = _above_zero("timeout", timeout)
+        self._timeout = checks.above_zero("timeout", timeout)
         self._limit = checks.whole_number("max_reply_bytes", max_reply_bytes)
         if max_retries is not None:
             checks.whole_number("max_retries", max_retries, least=0)
         if requests_per_minute is not None:
-            _above_zero("requests_per_minute", requests_per_minute)
+            checks.above_zero("requests_per_minute", requests_per_minute)
         self._policy = RetryPolicy(max_retries, requests_per_minute)
 
     def url(self, path: str = "") -> str:
@@ -239,12 +239,6 @@ def joined_url(base: str, path: str) -> str:
             f"A base URL looks like 'http://localhost:8000/v1', got {base.partition('?')[0]!r}."
         )
     return parts._replace(path=parts.path.rstrip("/") + path, fragment="").geturl()
-
-
-def _above_zero(name: str, value: float) -> float:
-    if not checks.amount(name, value):
-        raise ConfigError(f"{name} must be more than 0.")
-    return value
 
 
 def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:

@@ -13,7 +13,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import http.client
-import ipaddress
 import os
 import socket
 import threading
@@ -27,6 +26,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from brain._runtime.frame import Scope
+from brain._values.checks import is_loopback
 from brain._values.plain import error_text
 from brain.errors import ConfigError, ModelError, ServerError
 from brain.models._failures import Failure
@@ -34,7 +34,8 @@ from brain.models._failures import Failure
 _CONNECT_SECONDS = 10  # the watchdog limits the rest of the call
 _NO_RETRIES = urllib3.Retry(False, redirect=False, respect_retry_after_header=False)
 _NETWORK_ERRORS = (OSError, urllib3.exceptions.HTTPError, http.client.HTTPException)
-_PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")
+_PROXY_VARIABLES: tuple[str, ...] = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")
+_PROXY_VARIABLES += tuple(map(str.upper, _PROXY_VARIABLES))
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _TICK = 0.05  # seconds between the watchdog's rounds
 _IDLE_TICKS = 20  # rounds with nothing to watch, after which its thread ends
@@ -124,7 +125,7 @@ def _route(url: str, process: int, _environment: tuple[str | None, ...]) -> tupl
 
     `_environment` is only part of the cache's key, so that a changed variable takes effect.
     """
-    proxies = {} if _is_loopback(url) else requests.utils.get_environ_proxies(url)
+    proxies = {} if is_loopback(urlsplit(url).hostname) else requests.utils.get_environ_proxies(url)
     request, adapter, verify = requests.PreparedRequest(), _adapter(process), _ca_bundle(url)
     request.url = url
     pool: Any = adapter.get_connection_with_tls_context(request, verify, proxies)
@@ -152,16 +153,8 @@ def _ca_bundle(url: str) -> str | bool:
 @functools.lru_cache(maxsize=256)
 def _route_variables(url: str) -> tuple[str, ...]:
     """The environment variables that affect how a URL is reached."""
-    proxies = () if _is_loopback(url) else (*_PROXY_VARIABLES, *map(str.upper, _PROXY_VARIABLES))
+    proxies = () if is_loopback(urlsplit(url).hostname) else _PROXY_VARIABLES
     return (*proxies, *(_CA_VARIABLES if url.lower().startswith("https") else ()))
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 class _Watched:

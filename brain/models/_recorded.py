@@ -43,6 +43,7 @@ from brain.errors import (
     ReplayError,
 )
 from brain.models._choice import as_model, model_name, usd_for
+from brain.stores._entries import check_reply, check_usage, expect
 
 _FORMAT = "brain-patterns recording"
 _VERSION = 1
@@ -305,7 +306,7 @@ class Recording:
                 raise ValueError(data["format"])
             if data["version"] <= _VERSION:
                 return {digest(call["request"]): _checked(call) for call in data["calls"]}
-        except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        except Exception as error:  # a damaged file raises all kinds
             raise ConfigError(
                 f"{self._path} is not a recording, or is damaged ({error!r:.100}), and was left as "
                 "it is. Give another path, or delete the file to record again."
@@ -381,26 +382,11 @@ class Recording:
 
 def _checked(call: dict[str, Any]) -> dict[str, Any]:
     """A call from the file, which a person may have edited, with an id for each of its samples."""
-    if not all(map(_has_valid_types, call["replies"])):
-        raise TypeError("a reply has a value of the wrong type")
+    for sample in call["replies"]:
+        expect(str, sample.get("place", ""))
+        check_reply(reply := as_reply({**sample, "error": None}))
+        check_usage(reply.usage)
     return {"request": {"model": "", **call["request"]}, "replies": _with_ids(call["replies"])}
-
-
-def _has_valid_types(sample: Sample) -> bool:
-    reply = as_reply({**sample, "error": None})
-    counts = attrs.astuple(attrs.evolve(reply.usage, usd=0.0))
-    return (
-        isinstance(sample.get("place", ""), str)
-        and isinstance(usd := reply.usage.usd, int | float | None)
-        and isinstance(reply.reasoning, str)
-        and isinstance(reply.confidence, int | float | None)
-        and all(isinstance(source, dict) for source in reply.sources)
-        and abs(usd or 0) < 1e300
-        and all(isinstance(count, int | float) for count in counts)
-        and all(
-            type(c.name) is str and isinstance(c.id, str | int | None) for c in reply.tool_calls
-        )
-    )
 
 
 def _with_ids(samples: list[Sample]) -> list[Sample]:

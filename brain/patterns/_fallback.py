@@ -70,9 +70,14 @@ def first_accepted(
             return steps.pass_on(result)  # as it is, since this pattern adds nothing to a result
         if result.ok and (accept is None or steps.accepts(accept, result)):
             return steps.pass_on(result)
-        refused = f"Step {index} ({result.trace.name}) was not accepted"
-        reasons.append(refused if result.ok else steps.describe(result))
+        reasons.append(why_not(steps, index, result))
     reason = "error" if result.ok else result.stop_reason
     return attrs.evolve(
         steps.pass_on(result), ok=False, error="; ".join(reasons), stop_reason=reason
     )
+
+
+def why_not(steps: StepLog, index: int, result: PatternResult) -> str:
+    """Why a child's result was not taken: it failed, or `accept` turned it down."""
+    refused = f"Step {index} ({result.trace.name}) was not accepted"
+    return refused if result.ok else steps.describe(result)

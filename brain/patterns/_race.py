@@ -19,7 +19,7 @@ from brain.authoring import (
     setting,
 )
 from brain.errors import ConfigError
-from brain.patterns._fallback import Accept
+from brain.patterns._fallback import Accept, why_not
 
 
 @declared
@@ -48,12 +48,7 @@ class Race(DeclaredPattern):
         steps = StepLog("race_steps", **kwargs)
         if (winner := steps.race([(c, task) for c in self.patterns], self.accept)) is not None:
             return steps.pass_on(winner, winner=winner.trace.name)
-        reasons = [
-            f"Step {index} ({each.trace.name}) was not accepted"
-            if each.ok
-            else steps.describe(each)
-            for index, each in enumerate(steps.results)
-        ]
+        reasons = [why_not(steps, index, each) for index, each in enumerate(steps.results)]
         return steps.failed(steps.results, "; ".join(reasons))
 
     def draw_flow(self, pen: Pen) -> Part:

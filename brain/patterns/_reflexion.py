@@ -27,7 +27,7 @@ from brain.authoring import (
     setting,
     warn,
 )
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 from brain.memory import SemanticMemory
 from brain.parsing import parse_json, parse_score
 from brain.patterns._agents.agent import Agent
@@ -142,9 +142,7 @@ class ReflexionAgent(DeclaredPattern):
             raise ConfigError(
                 f"threshold must be from 0 to 1, as scores are, got {self.threshold}."
             )
-        if not isinstance(self.lessons, SemanticMemory | None):
-            got = checks.describe(self.lessons)
-            raise WrongTypeError(f"lessons must be a SemanticMemory, got {got}.")
+        checks.instance("lessons must be a SemanticMemory", self.lessons, SemanticMemory | None)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("reflexion_steps", **kwargs)

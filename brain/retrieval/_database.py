@@ -62,14 +62,10 @@ class Database:
         self._use(lambda db: _fill(db, content) if content else None)
 
     def read(self, work: Callable[..., T], *arguments: Any) -> T:
-        return self._use(
-            lambda db: sqlite.transaction(db, lambda: work(db, *arguments), write=False)
-        )
+        return self._in_transaction(work, arguments, write=False)
 
     def write(self, work: Callable[..., T], *arguments: Any) -> T:
-        return self._use(
-            lambda db: sqlite.transaction(db, lambda: work(db, *arguments), write=True)
-        )
+        return self._in_transaction(work, arguments, write=True)
 
     def content(self) -> bytes:
         """The whole database as bytes, for pickling an index that is in memory."""
@@ -83,6 +79,9 @@ class Database:
     def close(self) -> None:
         self._closed = True
         self._connection.close()
+
+    def _in_transaction(self, work: Callable[..., T], args: tuple[Any, ...], write: bool) -> T:
+        return self._use(lambda db: sqlite.transaction(db, lambda: work(db, *args), write=write))
 
     def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
         once = functools.partial(self._connection.use, work, self._connect, self._prepare)

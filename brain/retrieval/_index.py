@@ -142,9 +142,7 @@ class Index(Remembered):
 
         search = _Search(self, checks.whole_number("top_k", top_k), checked(where, "where"))
         if format is not None:
-            if not callable(format):
-                raise checks.wrong_type("format must be a function from a hit to text", format)
-            search.format = format
+            search.format = checks.function("format", format, "hit")
         return Tool(search, name=name, description=description, idempotent=True)
 
     def close(self) -> None:

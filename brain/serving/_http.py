@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-import ipaddress
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -22,6 +21,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from brain._values import checks
+from brain._values.checks import is_loopback
 from brain.display._clients import report_raised
 from brain.errors import ConfigError
 
@@ -37,14 +37,6 @@ class Refusal(HTTPException):
         headers = {"retry-after": "1"} if retry else {"x-should-retry": "false"}
         super().__init__(status, message, headers)
         self.code = code
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host.strip("[]"))
-    except ValueError:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 class Access:

@@ -130,9 +130,8 @@ class Entries:
         record.origin = Origin(**first.get("origin", {}))
         record.batch_row = BatchRow(*first["row"]) if first.get("row") else None
         if (given := self.codec.decode(first.get("with"))) is not None:
-            record.task = task = Task(record.task)
-            task.value, task.attachments = given[0], tuple(given[1])
-            expect(Attachment, *task.attachments)
+            expect(Attachment, *given[1])
+            record.task = Task(record.task).carrying(value=given[0], attachments=tuple(given[1]))
         expect(str, record.task, *record.kwargs.keys())
 
     def _write_span(self, span: Span, parent: int) -> list[Any]:
@@ -341,10 +340,7 @@ def _check_span(span: Span) -> None:
     if span._sent is not None:
         check_messages(*span._sent.added)
     if span.kind == "model" and (reply := span._reply) is not None:
-        check_messages(reply.message)
-        expect(str, reply.reasoning, reply.model)
-        expect(int | float | None, reply.confidence)
-        expect(dict, *reply.sources)
+        check_reply(reply)
     if span._question is not None:
         _check_question(span._question)
 
@@ -394,6 +390,13 @@ def check_usage(usage: Usage) -> None:
     expect(_NUMBER, *(n for name, n in attrs.asdict(usage).items() if name != "usd"))
     expect(int | float | None, usage.usd)
     float(usage.usd or 0)  # a vast integer could not be added to a cost
+
+
+def check_reply(reply: Reply) -> None:
+    check_messages(reply.message)
+    expect(str, reply.reasoning, reply.model)
+    expect(int | float | None, reply.confidence)
+    expect(dict, *reply.sources)
 
 
 def check_messages(*messages: Message) -> None:

@@ -60,9 +60,7 @@ class Store(Remembered):
     """The runs in one SQLite file or PostgreSQL database. Get one from `open_store`."""
 
     def __init__(self, path_or_url: str | os.PathLike[str], lease: float = LEASE) -> None:
-        if not checks.amount("lease", lease):
-            raise ConfigError("lease must be more than 0 seconds.")
-        self._tables = Tables(database(path_or_url, SCHEMA), lease)
+        self._tables = Tables(database(path_or_url, SCHEMA), checks.above_zero("lease", lease))
         self._others: dict[str, Database] = {}
 
     def runs(

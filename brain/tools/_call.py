@@ -87,11 +87,8 @@ def call_tool(
 
 def text_of(span: Span) -> str:
     """A call's result as text for a model. Any attachments are on it, as they are on a task."""
-    if not span._returned:
-        return span.answer
-    text = Task(span.answer)
-    text.attachments = tuple(span._returned)
-    return text
+    files = tuple(span._returned or ())
+    return Task(span.answer).carrying(attachments=files) if files else span.answer
 
 
 def edited(span: Span) -> dict[str, Any] | None:

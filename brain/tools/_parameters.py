@@ -16,7 +16,8 @@ from typing import Annotated, Any, Literal
 
 from brain import parsing
 from brain._values.functions import evaluated
-from brain._values.plain import clip, is_subclass, to_plain, to_text
+from brain._values.plain import clip, to_plain, to_text
+from brain._values.records import is_pydantic_field
 from brain._values.shape import Shape, inlined, takes_null
 from brain.errors import ConfigError, ToolError
 
@@ -66,7 +67,7 @@ class Parameters:
             if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL) or name in fixed:
                 continue
             properties[name], default = self._property(parameter, fn), parameter.default
-            if _is_field(default):
+            if is_pydantic_field(default):
                 self._fields[name] = default
                 default = parameter.empty if default.is_required() else _default_of(default)
             if notes.get(name):
@@ -82,12 +83,12 @@ class Parameters:
         hint, default = parameter.annotation, parameter.default
         if hint is parameter.empty:
             hint = _type_of(default)
-        if hint is parameter.empty and not _is_field(default):
+        if hint is parameter.empty and not is_pydantic_field(default):
             self._converters[parameter.name] = to_text
             return {"type": "string"}
         what = f"The parameter {parameter.name!r} of the tool {self._name!r}"
         hint = str if hint is parameter.empty else _evaluated(hint, fn, what)
-        shape = Shape(Annotated[hint, default] if _is_field(default) else hint, what)
+        shape = Shape(Annotated[hint, default] if is_pydantic_field(default) else hint, what)
         self._converters[parameter.name] = shape.convert
         return dict(shape.schema)
 
@@ -155,13 +156,9 @@ class Parameters:
         return [kwargs.pop(each.name, each.default) for each in self._positional], kwargs
 
 
-def _is_field(default: object) -> bool:
-    return is_subclass(type(default), "pydantic.fields", "FieldInfo")
-
-
 def _type_of(default: Any) -> Any:
     """The type that a default implies for a parameter with no hint, or else `Parameter.empty`."""
-    cls = type(default.default if _is_field(default) else default)
+    cls = type(default.default if is_pydantic_field(default) else default)
     if cls not in (str, object, type, type(None)):
         with contextlib.suppress(ConfigError):
             Shape(cls, "")

@@ -109,17 +109,7 @@ def run_batch(
     >>> [result.answer for result in run_batch(str.upper, ["a", "b"])]
     ['A', 'B']
     """
-    options = Options(
-        workers=workers,
-        model=model,
-        budget=budget,
-        total=total,
-        store=store,
-        batch_id=batch_id,
-        executor=executor,
-        retry_failed=retry_failed,
-        progress=progress,
-    )
+    options: Any = {k: v for k, v in locals().items() if k in Options.__annotations__}
     batch = Batch([pattern], options)
     if task is None and not _is_pandas(tasks):
         return batch.results([(0, text) for text in _checked_tasks(tasks)])

@@ -246,8 +246,7 @@ def _grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
             return PatternResult(value=float(value))
 
         # The scorer runs as a pattern, so that any model calls that it makes are counted.
-        task = Task(result.answer)
-        task.value = result.value
+        task = Task(result.answer).carrying(value=result.value)
         measured = Scope(batch_row=BatchRow("scoring", is_measured=True))
         return Runner(scoring, model=batch.options.get("model"))._starter(task, {})(measured)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import threading
@@ -14,18 +15,16 @@ from brain.authoring import checks, parse_as, to_text
 from brain.errors import ConfigError
 from brain.retrieval import Index
 
-_TASK_KEYS = ("task", "question", "input", "prompt")
-_ANSWER_KEYS = ("expected", "answer", "answers", "output", "target")
+TASK_KEYS = ("task", "question", "input", "prompt")
+ANSWER_KEYS = ("expected", "answer", "answers", "output", "target")
 _FORMS = 'a Case, a (task, answer) pair, or {"task": ..., "expected": ...}'
 _building = threading.Lock()
 
 
 def listed(examples: Any) -> tuple[Any, ...]:
     """The argument `examples`, which may be None or a generator."""
-    if examples is None:
-        return ()
-    checks.iterable(f"examples must be a list, each {_FORMS}", examples, refused=str | Mapping)
-    return tuple(examples)
+    rule = f"examples must be a list, each {_FORMS}"
+    return () if examples is None else tuple(checks.iterable(rule, examples, str | Mapping))
 
 
 @attrs.frozen
@@ -65,7 +64,7 @@ def _pair(place: str, example: Any, output: Any) -> tuple[str, str]:
     elif isinstance(example, Mapping):
         task, answer = (
             next((example[key] for key in keys if key in example), None)
-            for keys in (_TASK_KEYS, _ANSWER_KEYS)
+            for keys in (TASK_KEYS, ANSWER_KEYS)
         )
         answer = _one_of(answer, output)
     elif hasattr(example, "task") and hasattr(example, "expected"):
@@ -85,10 +84,7 @@ def _one_of(expected: Any, output: Any) -> Any:
     if not isinstance(expected, list | tuple):
         return expected
     if output is not None and output is not str:
-        try:
+        with contextlib.suppress(ValueError):
             parse_as(output, to_text(expected))
-        except ValueError:
-            pass
-        else:
             return expected
     return expected[0] if expected else None

@@ -28,7 +28,7 @@ from brain.authoring import (
     tool_names,
     warn,
 )
-from brain.errors import ConfigError, CutOffError, OutputError, WrongTypeError
+from brain.errors import ConfigError, CutOffError, OutputError
 from brain.patterns._agents.context import ContextPolicy, compact, cut
 from brain.patterns._agents.dialogue import (
     REPAIR,
@@ -67,9 +67,7 @@ class ToolAgent(ActingAgent[Value]):
     def settings_changed(self, names: Collection[str]) -> None:
         if self.context_tokens and self.context_policy is None:
             raise ConfigError("context_tokens needs a context_policy to keep to it. Give both.")
-        if not isinstance(self.parallel_tools, bool):
-            got = checks.describe(self.parallel_tools)
-            raise WrongTypeError(f"parallel_tools must be True or False, got {got}.")
+        checks.instance("parallel_tools must be True or False", self.parallel_tools, bool)
 
 
 @declared

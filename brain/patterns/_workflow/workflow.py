@@ -67,10 +67,6 @@ Edge = tuple[str, str]
 _NOT_OK = ("error", "rejected", "stuck", "budget", "deadline", "cancelled")
 
 
-def _append(old: Any, new: Any) -> list[Any]:
-    return _extend(old, [new])
-
-
 def _extend(old: Any, new: Any) -> list[Any]:
     for items in (old, new):
         if isinstance(items, str | bytes | Mapping):  # these would be split into letters or keys
@@ -80,7 +76,7 @@ def _extend(old: Any, new: Any) -> list[Any]:
 
 # The reducers that a user can give by name. `old` is None if the key has no value yet.
 _REDUCERS: dict[str, Reducer] = {
-    "append": _append,
+    "append": lambda old, new: _extend(old, [new]),
     "extend": _extend,
     "merge_dict": lambda old, new: {**({} if old is None else old), **new},
     "add": lambda old, new: new if old is None else old + new,
