@@ -28,6 +28,7 @@ from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import Message
 from brain._values.plain import digest
+from brain._values.recipe import is_wrapped
 from brain._values.task import Handover
 from brain._values.usage import Usage
 from brain.errors import ConfigError
@@ -125,10 +126,11 @@ class CurrentRun:
     def answer_follows(self) -> None:
         """Say that the next child or model call gives this pattern's answer, and it is not changed.
 
-        `stream_text` can then show its tokens. It has no effect inside `super().run()`, since the
-        subclass may change the answer.
+        `stream_text` can then show its tokens. It has no effect inside `super().run()` or under a
+        decorator, since the subclass or the decorator may change the answer.
         """
-        self._frame.answer_follows = self._frame.pattern is not None and not self._frame.in_base_run
+        frame = self._frame
+        frame.answer_follows = not frame.in_base_run and _has_last_word(frame.pattern)
 
     @property
     def idempotency_key(self) -> str:
@@ -148,6 +150,16 @@ class CurrentRun:
                 deadline = self.time_left
                 woken.wait(left if deadline is None else min(left, deadline + 0.001))
                 self._frame.check(in_flight=True)
+
+
+def _has_last_word(pattern: object) -> bool:
+    """Whether the `run` that is called first is surely the pattern's own, and not a wrapper."""
+    runs = [vars(cls)["run"] for cls in type(pattern).__mro__ if "run" in vars(cls)]
+    first = runs and (runs[0]._as_written if is_wrapped(runs[0]) else runs[0])
+    # A decorator's function is defined inside another function.
+    owner = getattr(getattr(first, "__code__", None), "co_qualname", "<locals>.").rpartition(".")[0]
+    # A plain mixin's `run` is not wrapped, so nothing tells when `super().run()` is in it.
+    return not owner.endswith("<locals>") and all(map(is_wrapped, runs[1:]))
 
 
 def current_run() -> CurrentRun:

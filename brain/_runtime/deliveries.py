@@ -144,7 +144,8 @@ def deliver(parent: Frame, text: str, target: object, span: Span | None = None) 
         return None
     above = parent.line()[::-1]
     between = itertools.takewhile(lambda frame: frame.delivery is None, above)
-    if any(frame.span.kind in ("tool", "around_tool") for frame in between):
+    in_tool = any(frame.span.kind in ("tool", "around_tool") for frame in between)
+    if in_tool and not parent.run.record.is_before_owners:  # 0.2 showed it the turns
         return NO_TURNS  # what a tool starts sees only the task that it is given
     if here.chat is None:
         return here

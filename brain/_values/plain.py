@@ -28,7 +28,7 @@ _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
 def fields_of(value: object) -> dict[str, Any] | None:
     """The fields of an attrs, dataclass, msgspec or pydantic value; None for anything else."""
     cls = type(value)
-    if attrs.has(cls) and not hasattr(cls, "_is_declared"):  # a declared pattern is no data
+    if attrs.has(cls) and not hasattr(cls, "_declared"):  # a declared pattern is no data
         names = [field.name for field in attrs.fields(cls)]
     elif hasattr(cls, "__dataclass_fields__"):
         import dataclasses

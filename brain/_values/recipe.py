@@ -46,7 +46,7 @@ class Call(NamedTuple):
         That holds for this package's constructors, and for those that `@declared` writes. Any
         other may compute what it likes, as `self.wait = wait * 60` does.
         """
-        return self.cls.__module__.startswith("brain.") or "_is_declared" in vars(self.cls)
+        return self.cls.__module__.startswith("brain.") or "_declared" in vars(self.cls)
 
 
 @attrs.define(eq=False, repr=False, getstate_setstate=False)

@@ -31,9 +31,9 @@ from brain._runtime.result import PatternResult
 from brain._values import checks
 from brain._values.messages import ModelLike, Value
 from brain._values.plain import state_of
-from brain._values.recipe import wrap_method
+from brain._values.recipe import same, wrap_method
 from brain._views.diagram import Part, Pen
-from brain.errors import ConfigError
+from brain.errors import ConfigError, WrongTypeError
 from brain.tools._tool import Tool, pattern_tool
 
 
@@ -175,6 +175,8 @@ class BasePattern(Runnable, abc.ABC):
 
     @classmethod
     def _wrap_methods(cls) -> None:
+        if type(attrs.field()) in map(type, vars(cls).values()):
+            raise ConfigError(f"{cls.__name__} has a setting(), so put @declared above the class.")
         super()._wrap_methods()
         wrap_method(cls, "run", _as_base_run)
 
@@ -195,7 +197,10 @@ class BasePattern(Runnable, abc.ABC):
             return
         before = state_of(self)
         self._assign(values, setter)
-        changed = {k: v for k, v in state_of(self).items() if v is not before.get(k) or k in values}
+        # What differed from its argument already, as after an `append`, must go on showing that.
+        edited = [k for k, v in recipe.calls[-1].attributes.items() if not same(before.get(k), v)]
+        now = {k: v for k, v in state_of(self).items() if k in values or k not in edited}
+        changed = {k: v for k, v in now.items() if v is not before.get(k) or k in values}
         vars(self)["_recipe"] = recipe.with_assignments(values, changed)
 
     def _assign(self, values: dict[str, Any], setter: Callable[[str, Any], None]) -> None:
@@ -297,8 +302,9 @@ def declared(cls: C) -> C:
 
     Those after a line `_: KW_ONLY` are given by name only, as in a dataclass.
     """
-    cls._is_declared = True  # type: ignore[attr-defined]
-    attrs.define(
+    if not hasattr(cls, "settings_changed"):
+        raise WrongTypeError(f"To be @declared, {cls.__name__} must subclass DeclaredPattern.")
+    made: Any = attrs.define(
         cls,
         slots=False,
         eq=False,
@@ -307,22 +313,45 @@ def declared(cls: C) -> C:
         on_setattr=attrs.setters.NO_OP,  # `DeclaredPattern._assign` does that
         field_transformer=_settings_of,
     )
+    made._declared, set_all = attrs.fields_dict(made), made.__init__
     # For `help`. attrs would show the hint of each converter's parameter, which is `Any`.
-    vars(cls)["__init__"].__annotations__ = {field.name: field.type for field in attrs.fields(cls)}
+    set_all.__annotations__ = {name: field.type for name, field in made._declared.items()}
+
+    # Not `__attrs_post_init__`, which a subclass that is an attrs class would inherit or override.
+    @functools.wraps(set_all)
+    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        super(DeclaredPattern, self).__init__()
+        del vars(self)["_recipe"]  # this constructor makes its own
+        set_all(self, *args, **kwargs)
+        self.settings_changed(made._declared.keys())
+        vars(self)["_is_set_up"] = True
+
+    made.__init__ = __init__
+    wrap_method(made, "run", _as_base_run)  # now, since `Agent.run` may be put in a wrapper
     return cls
 
 
 def _settings_of(cls: type, fields: list[Any]) -> list[Any]:
-    """The fields in the order of the signature: by position, by name, and then name and model."""
-    found, by_name_only = [], False
+    """Its bases' settings and its own, in the order of the signature.
+
+    A plain value for a base's setting changes only its default. All are marked as inherited, since
+    attrs hands no such field down: a plain attrs subclass keeps a constructor of its own.
+    """
+    found: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        found |= vars(base).get("_declared", {})
+    found |= {k: v.evolve(default=vars(cls)[k]) for k, v in found.items() if k in vars(cls)}
+    of_bases, by_name_only = set(found), False
     for field in fields:
         by_name_only |= field.name == "_"
-        if not field.inherited and (convert := field.metadata.get("convert")):
+        if convert := field.metadata.get("convert"):
             field = field.evolve(converter=functools.partial(convert, field.name))
-        if field.name != "_":
-            found.append(field.evolve(kw_only=True) if by_name_only else field)
-    last = ("name", "model")
-    return sorted(found, key=lambda field: (field.kw_only, field.inherited and field.name in last))
+        elif field.name in found:
+            field = found[field.name].evolve(default=field.default)
+        found[field.name] = field.evolve(kw_only=field.kw_only or by_name_only, inherited=True)
+    found.pop("_", None)
+    last = of_bases & {"name", "model"}
+    return sorted(found.values(), key=lambda field: (field.kw_only, field.name in last))
 
 
 @declared
@@ -349,26 +378,21 @@ class DeclaredPattern(BasePattern):
 
     if TYPE_CHECKING:
         __attrs_attrs__: ClassVar[Any]
+        _declared: ClassVar[dict[str, Any]]  # attrs' field for each setting
     _is_set_up = False  # while it is False, attributes are set as they come
 
     def settings_changed(self, names: Collection[str]) -> None:
         """Override it to check settings against each other, or to make what depends on them.
+
+        In a subclass of a built-in pattern, call `super().settings_changed(names)` too.
 
         Args:
             names: All the settings when the pattern is made, and later the one that is assigned.
                 If this method raises, the assignment is undone.
         """
 
-    def __attrs_pre_init__(self) -> None:
-        super().__init__()
-        del vars(self)["_recipe"]  # the constructor that called this one makes its own
-
-    def __attrs_post_init__(self) -> None:
-        self.settings_changed(attrs.fields_dict(type(self)).keys())
-        vars(self)["_is_set_up"] = True
-
     def _assign(self, values: dict[str, Any], setter: Callable[[str, Any], None]) -> None:
-        fields: dict[str, Any] = attrs.fields_dict(type(self)) if self._is_set_up else {}
+        fields = self._declared if self._is_set_up else {}
         if not (names := values.keys() & fields.keys()):
             return super()._assign(values, setter)
         before = dict(vars(self))

@@ -464,6 +464,8 @@ class _Copier:
         given = self._arguments(old, changes, later)
         args, kwargs = spread(call, given)
         new = type(old)(*args, **kwargs)
+        if not recipe_of(old).made_at:  # its attributes stood in for arguments: convert none again
+            _set(new, {k: given[k] for k in given.keys() & state_of(old) if (k,) not in changes})
         before, self._copies[id(old)] = self._copies.get(id(old)), (new, old)
         later = {name: value for name, value in later.items() if (name,) not in changes}
         done = {*later, *(k for k, value in given.items() if value is not None or (k,) in changes)}
@@ -521,8 +523,7 @@ def _change_part(pattern: Runnable, name: str, value: Any) -> None:
 
 
 def _is_declared(pattern: Runnable, name: str) -> bool:
-    cls: Any = type(pattern)
-    return hasattr(cls, "_is_declared") and name in attrs.fields_dict(cls)
+    return name in getattr(type(pattern), "_declared", ())
 
 
 def _below(changes: Changes, key: Any) -> Changes:

@@ -197,9 +197,7 @@ class StepLog:
             self._end(results, answer=answer)
         return results
 
-    def hand_on(
-        self, result: PatternResult, text: str | None = None, *, keep_attachments: bool = False
-    ) -> str:
+    def hand_on(self, result: PatternResult, text: str | None = None, *, keep: bool = False) -> str:
         """The task for the next child, made of the last one's result.
 
         If the result has sources, they become this pattern's, and the child that is given this task
@@ -208,24 +206,25 @@ class StepLog:
         Args:
             result: What the last child gave.
             text: A task to use in place of its answer. The sources are not handed over with that.
-            keep_attachments: Whether this pattern's attachments go to every child. Otherwise they
-                go as far as the first that calls a model, since later ones work on its answer.
+            keep: Whether this pattern's attachments go to every child, and its handover to each
+                that gets its task unchanged. Otherwise the attachments go as far as the first child
+                that calls a model, since later ones work on its answer.
         """
-        task, handover = result.answer if text is None else text, None
-        if result.metadata and (sources := self.sources(result)):
+        task, handover = result.answer if text is None else text, INHERIT if keep else None
+        # A loop that 0.2 began had handed no sources on, and must go on in the same way.
+        is_old_loop = keep and self._attempt.record.is_before_owners
+        if result.metadata and not is_old_loop and (sources := self.sources(result)):
             for key in _CITATIONS:  # they were about the earlier sources
                 self.metadata.pop(key, None)
             self.metadata.update(sources)
-            # A loop that 0.2 paused had handed nothing over, and must go on as it began.
-            if text is None and not (keep_attachments and self._attempt.record.is_before_owners):
-                handover = Handover(sources["question"], sources["sources"])
-        if not keep_attachments and (
-            self._attempt.has_attachments or type(result.answer) is not str
-        ):
+            handover = Handover(sources["question"], sources["sources"]) if text is None else None
+        if not keep and (self._attempt.has_attachments or type(result.answer) is not str):
             files = attachments_at(_frame()) if self._files is None else self._files
             new = getattr(result.answer, "attachments", ())
             if files or type(result.answer) is not str:
-                self._files = [*(() if result.usage.model_calls else files), *new]
+                # Not `usage`, which leaves out a reply from a cache or a hook.
+                asked = any(s.kind in ("model", "around_model") for s in result.trace._everything())
+                self._files = [*(() if asked else files), *new]
         task = task if self._files is None else as_task(task, self._files)
         self._next = task, handover
         return task

@@ -62,8 +62,8 @@ class Chat(DeclaredPattern):
     summary_prompt: Prompt = setting(Prompt, "turns", "words", default=SUMMARY)
 
     def settings_changed(self, names: Collection[str]) -> None:
-        if "store" in names:
-            self._held = Conversation(self.store)
+        if vars(self).get("_held_in", ...) != self.store:  # the same again must not empty it
+            self._held, self._held_in = Conversation(self.store), self.store
 
     def conversation(self, id: str | Callable[[Any], str] = "default") -> Conversation:
         """The conversation with this id, to read or clear."""

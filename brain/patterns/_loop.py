@@ -53,7 +53,7 @@ class Loop(DeclaredPattern):
         for round in range(1, self.max_iterations + 1):
             for child in self.body:
                 result = steps.need(child, task, round=round)
-                task = steps.hand_on(result, keep_attachments=True)
+                task = steps.hand_on(result, keep=True)
             role = f"Loop: in round {round}, until"
             if self.until and steps.holds(self.until, task, round, role=role, answer=task):
                 return steps.finish(result, "condition")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY
@@ -89,6 +88,10 @@ def _planner(given: ChildLike | None) -> Child:
     return Child(_Planner(name="planner") if given is None else given)
 
 
+def _executor(tools: Tools) -> BasePattern:
+    return ReActAgent(tools, name="executor") if tools else Agent(name="executor")
+
+
 def _synthesizer(given: ChildLike | None) -> Child:
     return Child(Agent(name="answer") if given is None else given)
 
@@ -139,8 +142,13 @@ class PlanExecute(DeclaredPattern):
         if self.tools and not self._makes_executor:
             raise ConfigError("tools= is for the default executor. Give them to your own instead.")
         if self._makes_executor and ("executor" in names or "tools" in names):
-            agent: Any = functools.partial(ReActAgent, self.tools) if self.tools else Agent
-            vars(self)["executor"] = Child(agent(name="executor"))
+            old = self.executor and self.executor.target
+            if old and str(old) != str(_executor(getattr(old, "tools", {}))):
+                raise ConfigError(
+                    "New tools need a new executor, and this one has changes of its own. "
+                    'Use replace(pattern, {"tools": ...}), which keeps them.'
+                )
+            vars(self)["executor"] = Child(_executor(self.tools))
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("plan_steps", **kwargs)

@@ -365,7 +365,7 @@ def _holds_data(cls: type) -> bool:
     """Whether it is an attrs, dataclass, msgspec or pydantic class, with no finaliser to run."""
     declared = attrs.has(cls) or dataclasses.is_dataclass(cls)
     modelled = is_subclass(cls, "msgspec", "Struct") or is_subclass(cls, "pydantic", "BaseModel")
-    return (declared or modelled) and not hasattr(cls, "__del__")
+    return (declared or modelled) and not (hasattr(cls, "__del__") or hasattr(cls, "_declared"))
 
 
 def _rebuilt(cls: type | None, state: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """Declared settings: assigning one is checked, and works, as passing it does."""
 
+import copy
 import dataclasses
 import inspect
 import random
@@ -61,6 +62,9 @@ def test_a_default_executor_gets_assigned_tools_and_else_keeps_its_changes():
     plan = replace(p.PlanExecute(tools=[str.upper]), {"executor.instructions": "Be loud."})
     plan.max_steps = 3
     assert settings(replace(plan, {}))["executor.instructions"] == "Be loud."
+    with pytest.raises(ConfigError, match="has changes of its own"):
+        plan.tools = [look_up]
+    plan = p.PlanExecute(tools=[str.upper])
     plan.tools = [look_up]
     assert Runner(replace(plan, {}), model=Obliging()).run("x").usage.tool_calls == 2
 
@@ -70,6 +74,62 @@ def test_a_sub_supervisor_follows_an_assigned_setting():
     supervisor.prompt = "Lead on. {instructions}"
     spans = Runner(supervisor, model=Obliging()).run("x").children[0].trace.walk()
     assert any(m.text == "Lead on." for span in spans for m in span.messages)
+
+
+def test_that_loses_no_worker_and_no_change_to_one():
+    supervisor = p.Supervisor({"team": {"a": Agent()}})
+    before = copy.copy(supervisor)
+    supervisor.workers[0].target.instructions = "Lead."
+    supervisor.workers.append(p.Child(("extra", str.upper)))
+    supervisor.max_steps = 3
+    for each in (supervisor, replace(supervisor, {})):
+        leader, extra = each.workers
+        assert (leader.target.instructions, leader.target.max_steps) == ("Lead.", 3)
+        assert extra.name == "extra"
+    assert before.workers[0].target.max_steps == 8
+
+
+def test_a_chat_that_is_given_the_store_that_it_has_keeps_its_conversations():
+    chat = p.Chat(str.upper)
+    chat.run("Hi", conversation="c")
+    chat.store = None
+    assert len(chat.conversation("c").messages) == 2
+
+
+def test_a_new_default_for_a_bases_setting_keeps_its_check_and_its_place():
+    @declared
+    class Twice(p.Loop):
+        name = "twice"
+        max_iterations: int = 2
+
+    result = Twice(lambda text: text + "!").run("x")
+    assert (result.answer, result.trace.name) == ("x!!", "twice")
+    assert [*inspect.signature(Twice).parameters] == [*inspect.signature(p.Loop).parameters]
+    with pytest.raises(ConfigError, match="max_iterations must be at least 1"):
+        Twice(str, max_iterations=0)
+
+
+def test_a_class_that_is_only_half_declared_says_what_it_lacks():
+    class Forgetful(Agent):
+        marks: int = setting(checks.whole_number, default=1)
+
+    for _ in range(2):
+        with pytest.raises(ConfigError, match="put @declared above"):
+            Forgetful()
+    with pytest.raises(ConfigError, match="must subclass DeclaredPattern"):
+        declared(type("Plain", (p.BasePattern,), {}))
+
+
+def test_a_copy_of_a_copy_converts_no_field_again():
+    @attrs.define
+    class Waits(p.BasePattern):
+        seconds: int = attrs.field(converter=lambda minutes: minutes * 60)
+
+        def run(self, task, **kwargs):
+            return PatternResult(task)
+
+    copied = copy.deepcopy(Waits(2))
+    assert (replace(copied, {}).seconds, replace(copied, {"seconds": 3}).seconds) == (120, 180)
 
 
 def test_a_subclass_is_copied_with_settings_that_only_fit_together():
@@ -98,17 +158,8 @@ class Loud(Agent):
         return super().run(task + "!" * self.marks)
 
 
-@attrs.define
-class WithAttrs(Agent):
-    marks: int = 1
-
-    def run(self, task, **kwargs):
-        return super().run(task + "!" * self.marks)
-
-
-@pytest.mark.parametrize("cls", [Loud, WithAttrs])
-def test_a_subclass_may_declare_more_settings(cls):
-    pattern = cls("Help.", marks=2)
+def test_a_subclass_may_declare_more_settings():
+    pattern = Loud("Help.", marks=2)
     pattern.marks, pattern.repair_prompt = 3, "Again: {error}"
     copied = replace(pattern, {"instructions": "Aid."})
     assert (sent(copied), copied.repair_prompt.template) == ("Aid. x!!!", "Again: {error}")
@@ -116,13 +167,16 @@ def test_a_subclass_may_declare_more_settings(cls):
         pattern.shots = -1
 
 
-def test_a_dataclass_may_call_the_constructor_of_a_built_in():
-    @dataclasses.dataclass
+@pytest.mark.parametrize("decorate", [dataclasses.dataclass, attrs.define])
+def test_a_class_with_fields_of_its_own_may_call_the_constructor_of_a_built_in(decorate):
+    @decorate
     class Translator(Agent):
         language: str
 
         def __post_init__(self):
-            super().__init__(f"Into {self.language}.")
+            Agent.__init__(self, f"Into {self.language}.")
+
+        __attrs_post_init__ = __post_init__
 
     assert sent(replace(Translator("German"), {"language": "French"})) == "Into French. x"
 

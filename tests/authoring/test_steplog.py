@@ -207,3 +207,17 @@ def test_sources_are_handed_to_the_next_step_and_no_further(combine):
     result = combine([finds, looks, looks]).run("When?")
     assert seen == [Handover("When?", sources), None]
     assert result.metadata["sources"] == sources
+
+
+def test_a_loop_gives_its_own_handover_to_each_step_that_gets_its_task():
+    seen, sources = [], [{"text": "Ada was born in 1815."}]
+
+    def finds(task):
+        return PatternResult("1815", metadata={"sources": sources})
+
+    def looks(task):
+        seen.append(current_run().handover)
+        return task
+
+    PatternChain([finds, Loop([looks, looks, lambda t: t + "!", looks], max_iterations=1)]).run("?")
+    assert seen == [Handover("?", sources), Handover("?", sources), None]

@@ -130,3 +130,15 @@ def test_their_bytes_are_in_no_log_and_no_json(caplog):
         result = Runner(PatternChain([Agent(), HITL()]), model=echo_model()).run(TASK)
     shown = json.dumps(result.to_dict()) + caplog.text + repr(result.pending) + result.explain()
     assert "shot.png" in shown and "PNG" not in shown and "iVBOR" not in shown and len(shown) < 9000
+
+
+@pytest.mark.parametrize("answered_by", ["a cache", "a hook"])
+def test_attachments_end_at_a_model_call_that_costs_nothing(answered_by, tmp_path):
+    def counts(task):
+        return str(len(p.current_run().attachments))
+
+    hook = {"around_model": lambda request, proceed: p.Reply("A cat.")}
+    options = {"cache": tmp_path / "cache.db"} if answered_by == "a cache" else hook
+    runner = Runner(PatternChain([Agent(), counts]), model=ScriptedModel(["A cat."]), **options)
+    task = ["What is this?", Attachment(image())]
+    assert [runner.run(task).answer for _ in range(2)] == ["0", "0"]

@@ -4,7 +4,7 @@ import enum
 import functools
 import random
 import sys
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
 
@@ -52,6 +52,10 @@ async def awaitable(input, unused=None) -> Literal["a", "b", END]:
     return input
 
 
+def noted(input) -> Annotated[Literal["a", "b"], "Where to go next."]:
+    return input
+
+
 class Chooser:
     def __call__(self, input) -> Literal["a", "b"]:
         return input
@@ -62,7 +66,8 @@ def fork():
 
 
 @pytest.mark.parametrize(
-    "choose", [one_or_more, quoted, awaitable, functools.partial(awaitable, unused=1), Chooser()]
+    "choose",
+    [one_or_more, quoted, noted, awaitable, functools.partial(awaitable, unused=1), Chooser()],
 )
 def test_a_literal_return_hint_declares_the_branches(choose):
     flow = fork()

@@ -1,3 +1,7 @@
+import functools
+import subprocess
+import sys
+
 import pytest
 
 from brain import patterns as p
@@ -88,3 +92,59 @@ def test_answer_follows_works_inside_a_helper():
 
     runner = Runner(Helped(), model=Streaming())
     assert list(runner.stream_text("x")) == ["<", "x", ">"]
+
+
+def redacted(run):
+    def redacting(self, task, **kwargs):
+        return PatternResult(run(self, task, **kwargs).answer.replace("x", "*"))
+
+    return redacting
+
+
+class Asks:
+    def run(self, task, **kwargs):
+        current_run().answer_follows()
+        return PatternResult(ask_model(task).text)
+
+
+class UnderDecorator(p.BasePattern):
+    run = redacted(Asks.run)
+
+
+class UnderNamedDecorator(p.BasePattern):
+    run = functools.wraps(Asks.run)(redacted(Asks.run))
+
+
+class OverMixin(Asks, p.BasePattern):
+    def run(self, task, **kwargs):
+        return PatternResult(super().run(task).answer.replace("x", "*"))
+
+
+class OverBuiltIn(Agent):
+    run = redacted(Agent.run)
+
+
+@pytest.mark.parametrize("cls", [UnderDecorator, UnderNamedDecorator, OverMixin, OverBuiltIn])
+def test_nothing_is_streamed_that_a_wrapper_around_run_takes_out(cls):
+    assert list(Runner(cls(), model=Streaming()).stream_text("x")) == ["<*>"]
+
+
+def test_nor_where_a_built_ins_run_was_taken_before_any_such_pattern_was_made():
+    program = """
+from brain.patterns import Agent, PatternResult
+from brain.testing import ScriptedModel
+agents_run = Agent.run
+class Hiding(Agent):
+    def run(self, task):
+        return PatternResult(agents_run(self, task).answer.replace("1234", "****"))
+print(*Hiding(model=ScriptedModel(["It is 1234"])).stream_text("The pin?"))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.strip() == "It is ****", done.stderr
+
+
+def test_a_mixins_run_is_streamed_where_it_is_the_only_one():
+    class Mixed(Asks, p.BasePattern):
+        pass
+
+    assert list(Runner(Mixed(), model=Streaming()).stream_text("x")) == ["<", "x", ">"]

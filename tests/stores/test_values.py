@@ -25,6 +25,7 @@ from brain.models import OpenAIChat
 from brain.patterns import (
     HITL,
     Agent,
+    Loop,
     PatternChain,
     PatternResult,
     ReActAgent,
@@ -285,3 +286,9 @@ def test_a_recorded_validation_error_is_caught_the_same(store):
 
     runner = Runner(Do(body), store=store)
     assert runner.resume(runner.run("x"), "7").answer == "7"
+
+
+def test_a_pattern_among_the_metadata_is_kept_as_its_name_and_not_taken_apart(tmp_path):
+    from_loop = Do(lambda task: PatternResult("x", metadata={"by": Loop(str.upper)}))
+    Runner(from_loop, store=tmp_path / "runs.db").run("x", run_id="r")
+    assert open_store(tmp_path / "runs.db").load("r").metadata["by"] == "<Loop>"

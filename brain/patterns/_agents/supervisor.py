@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY
 from typing import Any
@@ -86,10 +87,11 @@ class Supervisor(ToolAgent[Value]):
         super().settings_changed(names)
         if "workers" in names:
             given: Any = self.workers
-            self._nested = dict(given) if _has_sub_teams(given) else None
-            self.workers = team(self._with_leaders(given) if isinstance(given, Mapping) else given)
-        elif self._nested and any(name in names for name in _HANDED_DOWN):
-            self.workers = team(self._with_leaders(self._nested))
+            entries = given.items() if isinstance(given, Mapping) else ()
+            self._teams = [str(name) for name, entry in entries if isinstance(entry, Mapping)]
+            self.workers = team(self._with_leaders(given) if entries else given)
+        elif self._teams and any(name in names for name in _HANDED_DOWN):
+            self.workers = [self._handed_down(worker, names) for worker in self.workers]
         if not self.workers:
             raise ConfigError("Supervisor needs at least one worker, but got none.")
         self._toolbox({})  # refuses a clash of names now
@@ -115,6 +117,15 @@ class Supervisor(ToolAgent[Value]):
             names[w.name]: _as_tool(names[w.name], w, kwargs) for w in self.workers
         } | self.tools
 
+    def _handed_down(self, worker: Child, names: Collection[str]) -> Child:
+        """The worker, or if it leads a sub-team, a copy that has these settings of this one's."""
+        if worker.name in self._teams:
+            worker = Child(worker)
+            worker.target = copy.copy(worker.target)
+            for name in set(names).intersection(_HANDED_DOWN):
+                setattr(worker.target, name, getattr(self, name))
+        return worker
+
     def _with_leaders(self, workers: Mapping[str, Any]) -> dict[str, Any]:
         """The workers, with a sub-supervisor in place of each nested mapping."""
         return {
@@ -137,10 +148,6 @@ def _with_workers_steps(result: PatternResult, steps: StepLog) -> PatternResult:
     metadata = steps.finish(result).metadata
     rows = [row for row in metadata["supervisor_steps"] if row["pattern"] != COMPACTION]
     return attrs.evolve(result, metadata={**metadata, "supervisor_steps": rows})
-
-
-def _has_sub_teams(workers: Any) -> bool:
-    return isinstance(workers, Mapping) and any(isinstance(w, Mapping) for w in workers.values())
 
 
 def _as_tool(name: str, worker: Child, kwargs: dict[str, Any]) -> Tool[..., str]:

@@ -319,7 +319,8 @@ def _literal_values(hint: Any) -> list[Any]:
         return list(typing.get_args(hint))
     if hasattr(hint, "__value__"):  # an alias that a `type` statement made
         return _literal_values(hint.__value__)
-    parts = [part for part in typing.get_args(hint) if part is not ...]
+    notes = (..., *getattr(hint, "__metadata__", ()))  # as in `tuple[X, ...]` and `Annotated`
+    parts = [part for part in typing.get_args(hint) if part not in notes]
     return [value for part in parts for value in _literal_values(part)] or [None]
 
 

@@ -4,6 +4,7 @@ If one of these fails, mend the code. The samples are never made again.
 """
 
 import json
+import lzma
 
 import pytest
 
@@ -11,7 +12,7 @@ from brain import patterns as p
 from brain.memory import Conversation, SemanticMemory
 from brain.retrieval import Index
 from tests.released import make as first
-from tests.released.v0_2 import make, trees
+from tests.released.v0_2 import handovers, make, trees
 
 
 def stored(kind):
@@ -219,3 +220,18 @@ def test_a_cached_request_makes_no_model_call(name):
         result = make.cached(name)
     assert (result.ok, result.answer) == (True, stored("cache")["cache"][name])
     assert calls == (["look_up"] if name == "tool loop" else [])
+
+
+@pytest.mark.parametrize(
+    ("run_id", "answer", "calls"),  # as 0.2 itself goes on with them
+    [
+        ("a check in a loop", "In 1815 [1].", 6),
+        ("a check after a loop", "Anew.", 8),
+        ("a worker in a chat", "Ada: 1815 [1].", 5),
+    ],
+)
+def test_an_interrupted_run_gives_its_steps_what_it_gave_them(run_id, answer, calls, tmp_path):
+    (tmp_path / "runs.db").write_bytes(lzma.decompress(handovers.SAMPLE.read_bytes()))
+    tree = handovers.trees("Ada: 1815 [1].")[run_id]
+    result = p.Runner(tree, store=tmp_path / "runs.db").resume(run_id)
+    assert (result.error, result.answer, result.usage.model_calls) == (None, answer, calls)
