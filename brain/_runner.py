@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import attrs
 
 from brain._runtime.budget import Budget, Meter
-from brain._runtime.dispatch import Call, attempt, go_on, pattern_name, record_of
+from brain._runtime.dispatch import Call, Resumption, attempt, go_on, pattern_name, record_of
 from brain._runtime.events import Event, Listener, stream
 from brain._runtime.frame import Frame, Permit, Scope, thread_allowance
 from brain._runtime.record import Record, exclusively, identity_of
@@ -188,7 +188,8 @@ class Runner(DeclaredPattern, Generic[Value]):
             ValueError: A decision is not valid. Nothing was changed, and the run still waits.
             RunBusyError: Someone else is working on this run.
         """
-        return self._resume(run_id_or_paused, decision, answers, by, context, retry_failed, None)
+        said = Resumption(decision, answers, by, retry_failed)
+        return self._resume(run_id_or_paused, said, context)
 
     def stream_resume(
         self,
@@ -201,8 +202,8 @@ class Runner(DeclaredPattern, Generic[Value]):
         retry_failed: bool = False,
     ) -> Generator[Event, None, None]:
         """`resume`, as a stream of the events of the work that is left. The last has `.result`."""
-        arguments = run_id_or_paused, decision, answers, by, context, retry_failed
-        return stream(lambda scope: self._resume(*arguments, scope))
+        said = Resumption(decision, answers, by, retry_failed)
+        return stream(lambda scope: self._resume(run_id_or_paused, said, context, scope))
 
     def fork(
         self,
@@ -232,26 +233,19 @@ class Runner(DeclaredPattern, Generic[Value]):
 
         def work(record: Record) -> PatternResult:
             self._adopt(record, new.context)
-            return go_on(self, record, None, None, None, False)
+            return go_on(self, record, Resumption())
 
         return self.store._journal(new.id).opened(work, start=new)
 
     def _resume(
-        self,
-        given: Any,
-        decision: Any,
-        answers: Mapping[str, Any] | None,
-        by: str | None,
-        context: Any,
-        retry_failed: bool,
-        scope: Scope | None,
+        self, given: Any, said: Resumption, context: Any, scope: Scope | None = None
     ) -> PatternResult[Any]:
         def work(record: Record) -> PatternResult:
             self._adopt(record, context)
-            return go_on(self, record, decision, answers, by, retry_failed, scope)
+            return go_on(self, record, said, scope)
 
         if self.store is not None:
-            return self.store._journal(_stored_id(given)).opened(work, reopen=retry_failed)
+            return self.store._journal(_stored_id(given)).opened(work, reopen=said.retry_failed)
         record = self._unfinished.find(given) if isinstance(given, str) else record_of(given)
         return self._unfinished.work_on(record, work)
 

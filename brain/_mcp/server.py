@@ -70,11 +70,8 @@ class MCP:
             start_timeout = 120 if timeout is None else max(timeout, 30)
         self._start_timeout = checks.amount("start_timeout", start_timeout)
         self._max_bytes = checks.whole_number("max_reply_bytes", max_reply_bytes)
-        self._marks = {
-            "approval": _all_or_names("approval", approval),
-            "idempotent": _all_or_names("idempotent", idempotent),
-            "untrusted": _all_or_names("untrusted", untrusted),
-        }
+        marks = {"approval": approval, "idempotent": idempotent, "untrusted": untrusted}
+        self._marks = {mark: _all_or_names(mark, given) for mark, given in marks.items()}
         self._in_use = threading.Lock()
         self._connection: Connection | None = None
         self._tools: dict[str, Tool[..., str]] = {}  # by the server's names for them

@@ -18,7 +18,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import attrs
 
@@ -418,24 +418,27 @@ def record_of(paused: object) -> Record:
     return paused._record
 
 
+class Resumption(NamedTuple):
+    """What a caller says on resuming a run. `Runner.resume` describes each part."""
+
+    decision: Any = None
+    answers: Mapping[str, Any] | None = None
+    by: str | None = None
+    retry_failed: bool = False
+
+
 def go_on(
-    pattern: Runnable,
-    record: Record,
-    decision: Any,
-    answers: Mapping[str, Any] | None,
-    by: str | None,
-    retry_failed: bool,
-    scope: Scope | None = None,
+    pattern: Runnable, record: Record, said: Resumption, scope: Scope | None = None
 ) -> PatternResult:
     """Take the decisions, then make another attempt at a run that the caller owns."""
     if record.final is not None:
         return record.final
-    if retry_failed or not record.is_over:
+    if said.retry_failed or not record.is_over:
         record.check_context()
     # If a store fails here, the attempt stops on that at once.
     with contextlib.suppress(Stop):
-        decisions.apply(record, decision, answers, by)
-        if retry_failed:
+        decisions.apply(record, said.decision, said.answers, said.by)
+        if said.retry_failed:
             record.rewrite(reopen_failures(record.tree))
     return attempt(record, Call(pattern, method_of(pattern), record.task, (), record.kwargs, scope))
 

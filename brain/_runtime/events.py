@@ -283,9 +283,8 @@ def warn(message: str, **fields: Any) -> None:
 def log_listeners() -> tuple[Listener, ...]:
     """What logs each piece of work as it ends, if anyone has asked for debug logs."""
     logging = sys.modules.get("logging")
-    return (
-        (_LogEnds(),) if logging and logging.getLogger("brain").isEnabledFor(logging.DEBUG) else ()
-    )
+    is_debugging = logging and logging.getLogger("brain").isEnabledFor(logging.DEBUG)
+    return (_LogEnds(),) if is_debugging else ()
 
 
 class _LogEnds:

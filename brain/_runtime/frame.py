@@ -134,10 +134,8 @@ def thread_allowance(most: int) -> threading.Semaphore:
     if sys.platform == "linux":
         import resource
 
-        limits = [
-            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
-        ]
-        if room := min((limit // 2 for limit in limits if limit > 0), default=0):
+        limits = map(resource.getrlimit, (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+        if room := min((soft // 2 for soft, _ in limits if soft > 0), default=0):
             threading.stack_size(asked := threading.stack_size())  # reading it also resets it
             stack = asked or max(resource.getrlimit(resource.RLIMIT_STACK)[0], 8 << 20)
             heaps = int(os.environ.get("MALLOC_ARENA_MAX") or 8 * (os.cpu_count() or 1))

@@ -99,9 +99,8 @@ class Past:
                 group.remove(entry)
                 return entry
         if by_place and own_thread:
-            if (
-                first := next((each for each in group if each._match_key != _EARLY), None)
-            ) is not None:
+            first = next((each for each in group if each._match_key != _EARLY), None)
+            if first is not None:
                 group.remove(first)
                 return first
             if _kind(span) == "model" and self._ordered:
@@ -148,11 +147,8 @@ def _continued(span: Span, earlier: Span) -> Span:
     if earlier._state == DONE and _replays(earlier, span):
         return earlier
     span.start, span._occurrence, span.number = earlier.start, earlier._occurrence, earlier.number
-    span._entries, span._own_usage, span.usage = (
-        [*earlier._entries],
-        earlier._own_usage,
-        earlier.usage,
-    )
+    span._entries = [*earlier._entries]
+    span._own_usage, span.usage = earlier._own_usage, earlier.usage
     span._tries, span._bookmark, span._is_resumed = earlier._tries, earlier._bookmark, True
     span._notes = earlier._notes
     if earlier._notes.state:  # it runs again, and so makes its changes to the state anew
@@ -161,13 +157,10 @@ def _continued(span: Span, earlier: Span) -> Span:
         span.kind = earlier.kind
     if earlier._state != DONE:
         span._state = earlier._state
+    has_same_fields = span._match_key is not None and span._match_key == earlier._match_key
     if span.kind == "human":
         span._question = earlier._question
-    elif (
-        span.kind == "pattern"
-        and span._match_key is not None
-        and span._match_key == earlier._match_key
-    ):
+    elif span.kind == "pattern" and has_same_fields:
         span.task = earlier.task  # the template was edited, and the work below is for the old text
     return span
 

@@ -205,9 +205,8 @@ def _edits(span: Span) -> list[str]:
     """A line for each tool call below whose arguments a person changed."""
     changed = span.kind == "tool" and span._notes.arguments
     own = [f"edited by a person: {clip(span.name)}({clip(to_text(changed))})"] if changed else []
-    return own + [
-        line for entry in span._entries if not span._notes.withheld for line in _edits(entry)
-    ]
+    shown = () if span._notes.withheld else span._entries
+    return own + [line for entry in shown for line in _edits(entry)]
 
 
 def _explain_child(child: PatternResult) -> str:

@@ -75,9 +75,7 @@ def above_zero(name: str, value: float) -> float:
 
 def text(name: str, value: str) -> str:
     """A `str`."""
-    if not isinstance(value, str):
-        raise wrong_type(f"{name} must be text", value)
-    return value
+    return instance(f"{name} must be text", value, str)
 
 
 def tags(given: Any) -> dict[str, str]:

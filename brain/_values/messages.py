@@ -316,10 +316,8 @@ def confidence_in(answer: str, logprobs: Sequence[Logprob]) -> float | None:
         start = len(written) - len(written.rpartition("</think>")[2].lstrip())
     places = [start]
     if answer[0] + answer[-1] in ("{}", "[]"):
-        values = (
-            part for part in re.compile(_JSON_PART).finditer(written, start) if not part["key"]
-        )
-        places = [value.start() + value[0].startswith('"') for value in values]
+        parts = re.compile(_JSON_PART).finditer(written, start)
+        places = [part.start() + part[0].startswith('"') for part in parts if not part["key"]]
     ends = list(itertools.accumulate(len(token) for token, _ in logprobs))
     firsts = [logprobs[bisect.bisect(ends, place)].logprob for place in places if place < ends[-1]]
     return math.exp(min(0.0, *firsts)) if firsts else None

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.plain import fields_of, to_text
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError
 
 
 class Task(str):
@@ -122,8 +123,7 @@ class Prompt:
 
     def __init__(self, template: str | Prompt, *fields: str) -> None:
         template = template.template if isinstance(template, Prompt) else template
-        if not isinstance(template, str):
-            raise WrongTypeError(f"A prompt must be text, got {type(template).__name__}.")
+        checks.text("A prompt", template)
         if unknown := [name for name in _FIELD.findall(template) if name not in fields]:
             known = ", ".join(f"{{{name}}}" for name in fields)
             raise ConfigError(f"This prompt has no field {{{unknown[0]}}}. It may use: {known}.")

@@ -39,17 +39,17 @@ def argument_for(
     if isinstance(given, str):
         if _is_text(hint):
             return text_for(function, given)
-        return _as(hint, function, text_for(None, given), _behind(given))
+        value = (frame := current_frame()) and value_behind(frame, given)
+        return _as(hint, function, text_for(None, given), value)
     answers = [result.answer for result in given]
     if (typing.get_origin(hint) or hint) in _LISTS or hint is _UNREAD:
         [item] = typing.get_args(hint) or [hint if hint is _UNREAD else Any]
-        return (
-            answers if _is_text(item) else [_as(item, function, r.answer, r.value) for r in given]
-        )
+        values = (_as(item, function, result.answer, result.value) for result in given)
+        return answers if _is_text(item) else list(values)
     if _is_text(hint) or _fits(answers, hint) or _fits(tuple(answers), hint):
         return answers
-    values = [result.answer if result.value is None else result.value for result in given]
-    return _as(hint, function, to_text(values), values)
+    whole = [result.answer if result.value is None else result.value for result in given]
+    return _as(hint, function, to_text(whole), whole)
 
 
 def parse_as(hint: Any, text: str) -> Any:
@@ -81,11 +81,6 @@ def is_plain(function: Any) -> bool:
     if type(function) is types.FunctionType and not vars(function):
         return all(hint is str or hint == "str" for hint in function.__annotations__.values())
     return type(function) in (types.BuiltinFunctionType, types.MethodDescriptorType)
-
-
-def _behind(text: str) -> Any:
-    frame = current_frame()
-    return None if frame is None else value_behind(frame, text)
 
 
 def _as(hint: Any, function: Callable[..., Any], text: str, value: Any) -> Any:

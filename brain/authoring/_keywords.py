@@ -19,19 +19,15 @@ from brain.authoring._settings import parts, pattern_of, runnables
 from brain.errors import ConfigError
 
 _TIME = "Runner(pattern, budget=Budget(seconds=...)).run(task)"
+_HOOKS = ("permit", "on_event", "around_model", "around_tool")
+_OF_RUNNER = ("budget", "model", "store", "cache", "tags", *_HOOKS)
 _WAYS = {
     "deadline": _TIME,
     "timeout": _TIME,
     **{name: f"Chat(pattern).run(task, {name}=...)" for name in ("conversation", "history")},
     "where": "RAGAgent(index, where=...)",
     **{name: f"Runner(pattern).run(task, {name}=...)" for name in ("context", "run_id")},
-    **{
-        name: f"Runner(pattern, {name}=...).run(task)"
-        for name in (
-            *("budget", "model", "store", "on_event", "permit", "cache", "tags"),
-            *("around_model", "around_tool"),
-        )
-    },
+    **{name: f"Runner(pattern, {name}=...).run(task)" for name in _OF_RUNNER},
 }
 
 
@@ -71,7 +67,7 @@ def _is_setting(name: str, value: Any) -> bool:
         return is_model(value) and (not isinstance(value, str) or ":" in value or value == "local")
     if name in ("store", "cache"):
         return type(value).__name__ == "Store" or _is_location(value)
-    if name in ("permit", "on_event", "around_model", "around_tool", "where"):
+    if name in (*_HOOKS, "where"):
         return callable(value) or (name == "where" and isinstance(value, Mapping))
     return name.lower() == "runid" or (name == "budget" and isinstance(value, Budget))
 

@@ -19,6 +19,7 @@ from brain._runtime.dispatch import (
     NO_TASK,
     Ended,
     Giving,
+    Resumption,
     Runnable,
     checked_task,
     go_on,
@@ -110,8 +111,8 @@ class BasePattern(Runnable, abc.ABC):
                 "This run was started by a Runner, whose budget and permissions still apply. "
                 "Resume it with that Runner: runner.resume(paused, decision)."
             )
-        pattern = cast(BasePattern, self)
-        return record.owned(lambda: go_on(pattern, record, decision, answers, by, retry_failed))
+        said = Resumption(decision, answers, by, retry_failed)
+        return record.owned(lambda: go_on(cast(BasePattern, self), record, said))
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., str]:
         """This pattern as a tool for an agent. Its one argument is `task`."""

@@ -48,7 +48,7 @@ from brain.authoring._settings import (
     pattern_of,
     runnables,
 )
-from brain.tools._tool import Tool, pattern_in
+from brain.tools._tool import Tool, chosen_options, pattern_in
 
 # Whoever sets this sees each value that is printed, and may give other Python for it.
 stand_in: ContextVar[Callable[[Any], str | None] | None] = ContextVar("stand_in", default=None)
@@ -134,9 +134,7 @@ def _pattern(pattern: Runnable, code: Any) -> str:
 
 def _tool(tool: Tool[..., Any], code: Any) -> str:
     if (pattern := pattern_in(tool)) is not None:
-        usual = pattern.as_tool()._options()
-        options = {k: v for k, v in tool._options().items() if v != usual[k]}
-        if options.keys() <= {"name", "description"}:
+        if (options := chosen_options(tool)).keys() <= {"name", "description"}:
             return _written(f"{code(pattern)}.as_tool", [], options, code)
         return _written("tool", [pattern.as_tool()], options, code)
     name = getattr(tool, "__qualname__", "")

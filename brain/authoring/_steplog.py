@@ -79,7 +79,7 @@ class StepLog:
         frame = current_frame()
         if frame is None:
             raise ConfigError("A StepLog belongs to one run. Make it inside the pattern's run().")
-        frame.progress = self._so_far
+        frame.progress = self._result
         self._key, self._kwargs = key, kwargs
         self._span, self._attempt, self._from_trace = frame.span, frame.run, False
         self._log: list[Entry] = []
@@ -480,10 +480,7 @@ class StepLog:
             metadata={**child.metadata, **own.metadata},
         )
 
-    def _so_far(self) -> PatternResult:
-        return self._result({})
-
-    def _result(self, metadata: dict[str, Any]) -> PatternResult:
+    def _result(self, own: dict[str, Any] | None = None) -> PatternResult:
         steps, rows, before = [], [], 0
         withheld = self.withheld
         for index, (span, round) in enumerate(self._entries()):
@@ -513,7 +510,7 @@ class StepLog:
                 row["round"] = round
             rows.append(row)
         listed = {} if self._key is None else {self._key: rows}
-        return PatternResult("", steps, before, metadata={**self.metadata, **listed, **metadata})
+        return PatternResult("", steps, before, metadata={**self.metadata, **listed, **(own or {})})
 
 
 def _frame() -> Frame:

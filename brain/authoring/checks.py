@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any
 
 from brain._values.checks import (
@@ -21,9 +20,11 @@ from brain._values.checks import (
     whole_number,
     wrong_type,
 )
+from brain.errors import ConfigError
 
 __all__ = [
     "amount",
+    "at_least_one",
     "describe",
     "function",
     "functions",
@@ -44,6 +45,13 @@ __all__ = [
     "whole_number",
     "wrong_type",
 ]
+
+
+def at_least_one(pattern: str, item: str, given: Sized) -> int:
+    """How many there are in `given`, which must not be empty. The two names are for the error."""
+    if not given:
+        raise ConfigError(f"{pattern} needs at least one {item}, but got none.")
+    return len(given)
 
 
 def functions(name: str, given: Any, *parameters: str) -> list[Any]:
@@ -85,12 +93,10 @@ def instructions(given: Any) -> Any:
     """Text, or a function of no arguments that gives it."""
     if not callable(given):
         return text("instructions", given)
-    try:
-        inspect.signature(given).bind()
-    except TypeError:
+    if misfit(given, 0):
         rule = "instructions must be text, or a function of no arguments"
         advice = "A function can read current_run().state and current_run().context."
-        raise wrong_type(rule, given, advice) from None
+        raise wrong_type(rule, given, advice)
     return given
 
 

@@ -71,9 +71,8 @@ def describe_questions(result: PatternResult, target: str, store: Store | None) 
     choices = first.get("choices") or {"YOUR_ANSWER": None}
     decision, *others = choices
     if others:
-        told += (
-            f"The decisions: {' | '.join(_as_argument(*choice) for choice in choices.items())}\n"
-        )
+        forms = " | ".join(_as_argument(*choice) for choice in choices.items())
+        told += f"The decisions: {forms}\n"
     command = ["brain", "runs", "resume", result.run_id, target, "--store", store._name]
     command += ["--question", first["id"], "--decision", decision]
     return f"{told}To go on: {shlex.join(command)}"

@@ -78,12 +78,8 @@ class Diff:
         self.first = self._first_row and (self._first_row.a, self._first_row.b)
 
     def __repr__(self) -> str:
-        lines = [
-            self._title(),
-            "",
-            *_side_by_side(" ", *([head] for head in self._heads), depth=0),
-            "",
-        ]
+        heads = _side_by_side(" ", *([head] for head in self._heads), depth=0)
+        lines = [self._title(), "", *heads, ""]
         for row in self._shown():
             if isinstance(row, str):
                 lines.append(f"  ... {row}")

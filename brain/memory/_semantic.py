@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
+from brain._files import Closable
 from brain._runtime.dispatch import using_store
 from brain._runtime.frame import current_frame
 from brain._values import checks
@@ -28,7 +29,7 @@ class _Searchable(Protocol):
     def search(self, query: str, top_k: int, *, where: dict[str, Any]) -> list[Hit]: ...
 
 
-class SemanticMemory(Remembered):
+class SemanticMemory(Remembered, Closable):
     """Short texts in separate namespaces, such as one for each user, kept in an `Index`.
 
     A `namespace` is a text, or a function of the run's context that gives one. A run that has a
@@ -141,12 +142,6 @@ class SemanticMemory(Remembered):
                 " delete(id=None, *, where=None), as Index has."
             )
         return self._index.delete(*id, **where)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _within(namespace: Owner) -> dict[str, str]:

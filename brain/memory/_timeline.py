@@ -133,9 +133,8 @@ class Timeline:
         if (row := frame.scope.batch_row) and row.is_measured:
             with using_store():
                 real = next(iter(self.turns.newest_first(self.id or "", FIRST_DRAFT)), None)
-            start = row.starts.setdefault(
-                (self.turns.name, self.id), real.number + 1 if real else 0
-            )
+            after_real = real.number + 1 if real else 0
+            start = row.starts.setdefault((self.turns.name, self.id), after_real)
         else:
             key, mark = f"start of {batch}", KeptTurn(ended="")
             start = (self.get([key]) or self.update({key: add_if_absent(mark)}))[key].number
@@ -201,9 +200,7 @@ def _spans_of_row(frame: Frame) -> Iterator[Span]:
     for above, below in itertools.zip_longest(line, line[1:]):
         yield above.span
         if below is None or below.scope.batch_row == above.scope.batch_row:
-            beside = (
-                entry for entry in above.span._entries if not below or entry is not below.span
-            )
+            beside = (each for each in above.span._entries if not below or each is not below.span)
             yield from itertools.chain.from_iterable(entry._everything() for entry in beside)
 
 

@@ -18,7 +18,7 @@ from typing import ClassVar
 import attrs
 
 from brain._values.attachment import Attachment
-from brain._values.messages import Message, Reply, Request
+from brain._values.messages import Message, Reply, Request, ToolSpec
 from brain._values.plain import digest
 from brain._values.usage import Usage
 from brain.errors import ConfigError, ContextOverflowError, ModelError
@@ -99,10 +99,8 @@ class Anthropic(HostedModel):
             body["tool_choice"] = {"type": "none"}
         body |= self._thinking(turns)
         if schema:
-            body.setdefault("output_config", {})["format"] = {
-                "type": "json_schema",
-                "schema": schema,
-            }
+            config = body.setdefault("output_config", {})
+            config["format"] = {"type": "json_schema", "schema": schema}
         is_marked_by_user = "cache_control" in self.extra
         if self.prompt_cache and "caching" not in self._refused and not is_marked_by_user:
             _mark_for_cache(body)
@@ -111,14 +109,7 @@ class Anthropic(HostedModel):
     def _head(self, request: Request) -> tuple[Json, Json | None]:
         """The tools and the system prompt; and the output schema, if it can be enforced."""
         head: Json = {}
-        tools = [
-            {
-                "name": t.name,
-                "description": t.description,
-                "input_schema": as_one_object(t.parameters),
-            }
-            for t in request.tools
-        ]
+        tools = list(map(_tool_spec, request.tools))
         if self.web_search and any(tool.name == "web_search" for tool in request.tools):
             raise ConfigError("web_search=True adds a tool named 'web_search'. Rename your own.")
         if tools or self.web_search:
@@ -197,6 +188,11 @@ class Anthropic(HostedModel):
 
     def _reader(self, request: Request, vendor: str, on_token: OnToken) -> _MessagesReader:
         return _MessagesReader(vendor, on_token)
+
+
+def _tool_spec(tool: ToolSpec) -> Json:
+    schema = as_one_object(tool.parameters)
+    return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
 
 def _turns(

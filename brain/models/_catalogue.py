@@ -20,11 +20,6 @@ import attrs
 from brain._values import checks
 from brain._values.usage import Usage
 
-
-def _amount(_price: object, field: attrs.Attribute[Any], value: float) -> None:
-    checks.amount(field.name, value)
-
-
 # What OpenAI and Anthropic both charge. They are the defaults where a price does not say.
 _WRITE_TIMES_INPUT, _HOUR_TIMES_WRITE, _SEARCH_USD = 1.25, 1.6, 0.01
 
@@ -40,15 +35,16 @@ class Price:
     2.0
     """
 
-    input: float = attrs.field(validator=_amount)
-    output: float = attrs.field(validator=_amount)
-    cached: float | None = attrs.field(default=None, validator=attrs.validators.optional(_amount))
-    cache_write: float | None = attrs.field(
-        default=None, kw_only=True, repr=False, validator=attrs.validators.optional(_amount)
-    )
-    web_search: float = attrs.field(
-        default=_SEARCH_USD, kw_only=True, repr=False, validator=_amount
-    )
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = attrs.field(default=None, kw_only=True, repr=False)
+    web_search: float = attrs.field(default=_SEARCH_USD, kw_only=True, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        for name, rate in attrs.asdict(self).items():
+            if rate is not None or name not in ("cached", "cache_write"):
+                checks.amount(name, rate)
 
     def usd(self, usage: Usage, *, hour_writes: int = 0) -> float:
         """The cost of this usage. `hour_writes` of its cache writes are kept for an hour."""

@@ -368,9 +368,7 @@ def _merged(body: Json, extra: Json) -> Json:
 
 def check_reasoning(reasoning: str | None) -> None:
     if reasoning not in (None, *_EFFORTS):
-        raise ConfigError(
-            f'reasoning must be "none", "low", "medium" or "high", got {reasoning!r}.'
-        )
+        raise ConfigError(f"reasoning must be one of {list(_EFFORTS)}, got {reasoning!r}.")
 
 
 def without_refused_schema(request: Request, refused: Collection[str]) -> Request:

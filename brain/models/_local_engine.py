@@ -135,9 +135,8 @@ class _Worker:
         key = path.resolve(), setup.context_size, setup.threads
         # A projector is fetched and loaded for the first attachment, so text never waits for it.
         has_projector = key in self._by_file and self._by_file[key].projector is not None
-        projector = (
-            find_projector(setup.source) if job.wants_projector and not has_projector else None
-        )
+        is_needed = job.wants_projector and not has_projector
+        projector = find_projector(setup.source) if is_needed else None
         with self._in_engine:
             if self._closed:
                 raise ModelError("The embedded model has shut down, as Python is exiting.")

@@ -197,9 +197,8 @@ def _files(repo: str) -> list[str]:
     try:
         return [file.rfilename for file in hub.model_info(repo, timeout=20).siblings or ()]
     except Exception as error:  # the hub's client raises those of its HTTP library too
-        for cached in (
-            hub.scan_cache_dir().repos if Path(hub.constants.HF_HUB_CACHE).is_dir() else ()
-        ):
+        has_cache = Path(hub.constants.HF_HUB_CACHE).is_dir()
+        for cached in hub.scan_cache_dir().repos if has_cache else ():
             if cached.repo_id == repo and (revision := cached.refs.get("main")):
                 return [file.file_name for file in revision.files]
         raise _unavailable(repo, error) from error

@@ -189,11 +189,8 @@ def _part(file: Attachment) -> Json:
 
 
 def _call_item(call: ToolCall) -> Json:
-    return {
-        "type": "function_call",
-        "call_id": sendable_id(call.id, _CALL_ID),
-        **function_call(call),
-    }
+    id = sendable_id(call.id, _CALL_ID)
+    return {"type": "function_call", "call_id": id, **function_call(call)}
 
 
 def _text_parts(item: Json) -> Iterator[Json]:

@@ -256,8 +256,7 @@ def _figure_rank(mention: re.Match[str], label: str, *, tagged: bool) -> _Rank:
     earlier = mention.string[: mention.start()]
     if mention["top"] in _USUAL_TOPS or (mention["top"] and tagged and "answer" not in label):
         return _Rank.OVERALL if tagged else _Rank.STATED
-    if "answer" not in label and re.search(
-        rf"\d ?/ ?10+\b|{_NOUN}: ?\d.*\n.*{_NOUN}: ?\d", earlier
-    ):
+    scored_parts = rf"\d ?/ ?10+\b|{_NOUN}: ?\d.*\n.*{_NOUN}: ?\d"
+    if "answer" not in label and re.search(scored_parts, earlier):
         return _Rank.LABELLED if tagged else _Rank.STATED
     return _Rank.STATED if tagged else _Rank.NONE

@@ -50,15 +50,11 @@ def without_reasoning(text: str) -> str:
     return "".join([*kept, text[start:]]).strip()
 
 
-def plain_characters(text: str) -> str:
-    """With ASCII for full-width and typographic characters, and one kind of line end."""
-    # Not NFKC, which takes quadratic time on a run of combining marks.
-    return text.replace("\r\n", "\n").translate(_PLAIN)
-
-
 def prose(text: str) -> str:
     """Bare lines of words: no emphasis, headings or fences, and `<tag>x</tag>` as `tag: x`."""
-    text = re.sub(r"(?m)^[ \t]*+(?:```[\w-]*+[ \t]*+$|#++ )", "", plain_characters(text))
+    # ASCII for full-width and typographic characters. NFKC is quadratic on combining marks.
+    text = text.replace("\r\n", "\n").translate(_PLAIN)
+    text = re.sub(r"(?m)^[ \t]*+(?:```[\w-]*+[ \t]*+$|#++ )", "", text)
     text = re.sub(r"<\|\w{1,20}\|>|</\w{1,20}>|<br ?/?>", "\n", text)
     text = re.sub(r"<(?:b|i|p|em|strong)>|\\(?:boxed|text|textbf)\b|\\[()\[\]]|\\(?=%)", "", text)
     text = re.sub(r"<(\w{1,20})>(?=\s*+[^\s>])", r"\n\1: ", text)

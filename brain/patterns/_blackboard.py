@@ -9,7 +9,6 @@ from typing import Any
 
 from brain.authoring import (
     Child,
-    ChildLike,
     Converted,
     DeclaredPattern,
     Handover,
@@ -22,10 +21,9 @@ from brain.authoring import (
     declared,
     setting,
 )
-from brain.errors import ConfigError
 from brain.parsing import parse_choice
 from brain.patterns._agents.actions import LISTED_OR_QUOTED, points_back
-from brain.patterns._team import TeamLike, roster, team, transcript
+from brain.patterns._team import OptionalChild, TeamLike, roster, team, transcript
 
 CONTRIBUTE = """\
 Problem:
@@ -75,17 +73,14 @@ class Blackboard(DeclaredPattern):
     """
 
     experts: Converted[TeamLike, list[Child]] = setting(team)
-    controller: Converted[ChildLike | None, Child | None] = setting(
-        Child, default=None, optional=True
-    )
+    controller: OptionalChild = setting(Child, default=None, optional=True)
     _: KW_ONLY
     max_rounds: int = setting(checks.whole_number, default=5)
     prompt: Prompt = setting(Prompt, "name", "task", "board", default=CONTRIBUTE)
     controller_prompt: Prompt = setting(Prompt, "task", "board", "experts", default=CONTROL)
 
     def settings_changed(self, names: Collection[str]) -> None:
-        if not self.experts:
-            raise ConfigError("Blackboard needs at least one expert, but got none.")
+        checks.at_least_one("Blackboard", "expert", self.experts)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("blackboard_steps", **kwargs)
@@ -149,9 +144,8 @@ class Blackboard(DeclaredPattern):
     def _next(self, reply: str, after: Child) -> Child:
         names = [expert.name for expert in self.experts]
         name = parse_choice(reply, names)
-        return self.experts[
-            names.index(name) if name else (names.index(after.name) + 1) % len(names)
-        ]
+        place = names.index(name) if name else (names.index(after.name) + 1) % len(names)
+        return self.experts[place]
 
 
 def _shown(board: list[dict[str, str]]) -> str:

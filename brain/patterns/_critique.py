@@ -79,8 +79,7 @@ class Critique(DeclaredPattern):
     revise_prompt: Prompt = setting(Prompt, "task", "draft", "feedback", default=REVISE)
 
     def settings_changed(self, names: Collection[str]) -> None:
-        if not (count := len(self.critic)):
-            raise ConfigError("Critique needs at least one critic, but the list is empty.")
+        count = checks.at_least_one("Critique", "critic", self.critic)
         if self.quorum and self.quorum > count:
             raise ConfigError(f"quorum is {self.quorum}, but there are only {count} critics.")
 

@@ -10,7 +10,6 @@ from typing import Any
 
 from brain.authoring import (
     Child,
-    ChildLike,
     ChildrenLike,
     Converted,
     DeclaredPattern,
@@ -26,6 +25,7 @@ from brain.authoring import (
     setting,
 )
 from brain.errors import ConfigError
+from brain.patterns._team import OptionalChild
 
 REVISE = """\
 Question:
@@ -87,7 +87,7 @@ class Debate(DeclaredPattern):
     """
 
     debaters: Converted[ChildrenLike, list[Child]] = setting(Child.each)
-    judge: Converted[ChildLike | None, Child | None] = setting(Child, default=None, optional=True)
+    judge: OptionalChild = setting(Child, default=None, optional=True)
     _: KW_ONLY
     rounds: int = setting(checks.whole_number, default=2)
     key: Callable[[Any], Hashable] | None = setting(checks.function, "answer", default=None)

@@ -21,7 +21,6 @@ from brain.authoring import (
     declared,
     setting,
 )
-from brain.errors import ConfigError
 
 Accept = Callable[[PatternResult], object]
 
@@ -45,8 +44,7 @@ class Fallback(DeclaredPattern):
     accept: Accept | None = setting(checks.function, "result", default=None)
 
     def settings_changed(self, names: Collection[str]) -> None:
-        if not self.patterns:
-            raise ConfigError("Fallback needs at least one pattern, but the list is empty.")
+        checks.at_least_one("Fallback", "pattern", self.patterns)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("fallback_steps", **kwargs)

@@ -27,6 +27,7 @@ from brain.authoring import (
     to_text,
 )
 from brain.errors import WrongTypeError
+from brain.patterns._team import OptionalChild
 
 REDUCE = """\
 These results come from the parts of one text, in order:
@@ -60,7 +61,7 @@ class Map(DeclaredPattern):
 
     pattern: Converted[ChildLike, Child] = setting(Child)
     split: Callable[[Any], Iterable[Any]] = setting(checks.function, "task")
-    reduce: Converted[ChildLike | None, Child | None] = setting(Child, default=None, optional=True)
+    reduce: OptionalChild = setting(Child, default=None, optional=True)
     _: KW_ONLY
     max_workers: int | None = setting(checks.optional_cap, default=None)
     prompt: Prompt = setting(Prompt, "task", "answers", default=REDUCE)

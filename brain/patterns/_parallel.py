@@ -8,7 +8,6 @@ from typing import Any
 
 from brain.authoring import (
     Child,
-    ChildLike,
     ChildrenLike,
     Converted,
     DeclaredPattern,
@@ -25,6 +24,7 @@ from brain.authoring import (
 )
 from brain.errors import ConfigError
 from brain.patterns._map import combined, values_of
+from brain.patterns._team import OptionalChild
 
 SYNTHESIZE = """\
 Request:
@@ -55,17 +55,14 @@ class Parallel(DeclaredPattern):
     """
 
     branches: Converted[ChildrenLike, list[Child]] = setting(Child.each)
-    synthesizer: Converted[ChildLike | None, Child | None] = setting(
-        Child, default=None, optional=True
-    )
+    synthesizer: OptionalChild = setting(Child, default=None, optional=True)
     _: KW_ONLY
     max_workers: int | None = setting(checks.optional_cap, default=None)
     min_ok: int | None = setting(checks.optional_cap, default=None)
     prompt: Prompt = setting(Prompt, "task", "answers", default=SYNTHESIZE)
 
     def settings_changed(self, names: Collection[str]) -> None:
-        if not (count := len(self.branches)):
-            raise ConfigError("Parallel needs at least one branch, but the list is empty.")
+        count = checks.at_least_one("Parallel", "branch", self.branches)
         if self.min_ok and self.min_ok > count:
             raise ConfigError(f"min_ok is {self.min_ok}, but there are only {count} branches.")
 

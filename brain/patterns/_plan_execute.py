@@ -280,9 +280,8 @@ def plan_steps(items: Iterable[Any], limit: int) -> tuple[list[PlanStep], int]:
     for place, item in enumerate(usable[:limit]):
         wanted = _needs(item)
         named = {places[str(each)] for each in wanted or () if str(each) in places}
-        steps.append(
-            PlanStep(_task(item), tuple(range(place) if wanted is None else sorted(named)))
-        )
+        needs = range(place) if wanted is None else sorted(named)
+        steps.append(PlanStep(_task(item), tuple(needs)))
         default = place + first
         places[str(item.get("id", default) if isinstance(item, Mapping) else default)] = place
     return steps, len(usable) - len(steps)

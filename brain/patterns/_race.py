@@ -18,7 +18,6 @@ from brain.authoring import (
     declared,
     setting,
 )
-from brain.errors import ConfigError
 from brain.patterns._fallback import Accept, why_not
 
 
@@ -41,8 +40,7 @@ class Race(DeclaredPattern):
     accept: Accept | None = setting(checks.function, "result", default=None)
 
     def settings_changed(self, names: Collection[str]) -> None:
-        if not self.patterns:
-            raise ConfigError("Race needs at least one pattern, but the list is empty.")
+        checks.at_least_one("Race", "pattern", self.patterns)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("race_steps", **kwargs)

@@ -138,10 +138,8 @@ class ReflexionAgent(DeclaredPattern):
     sources_prompt: Prompt = setting(Prompt, "task", "passages", default=SOURCED)
 
     def settings_changed(self, names: Collection[str]) -> None:
-        if self.threshold > 1:
-            raise ConfigError(
-                f"threshold must be from 0 to 1, as scores are, got {self.threshold}."
-            )
+        if (threshold := self.threshold) > 1:
+            raise ConfigError(f"threshold must be from 0 to 1, as scores are, got {threshold}.")
         checks.instance("lessons must be a SemanticMemory", self.lessons, SemanticMemory | None)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
@@ -188,7 +186,8 @@ class ReflexionAgent(DeclaredPattern):
             # A second score for one answer would be noise, and a third try the same again.
             verdict, attempt.eligible, attempt.repeated = (same.score, ""), False, True
         else:
-            prompt = self.evaluate_prompt.fill(task=tried.task_of(attempt), answer=attempt.answer)
+            task = tried.task_with(attempt.sources)
+            prompt = self.evaluate_prompt.fill(task=task, answer=attempt.answer)
             text, error = _ask("The judge", prompt, _VERDICT)
             verdict, attempt.eligible = _model_verdict(text), tried.supports(attempt)
         attempt.score, attempt.feedback = verdict or (None, "")
@@ -205,7 +204,7 @@ class ReflexionAgent(DeclaredPattern):
         return "done" if attempt.repeated else None
 
     def _learn(self, attempt: Attempt, tried: Attempts) -> None:
-        task, score = tried.task_of(attempt), f"{attempt.score:g}"
+        task, score = tried.task_with(attempt.sources), f"{attempt.score:g}"
         prompt = self.reflect_prompt.fill(task=task, answer=attempt.answer, score=score)
         lesson = attempt.feedback or _ask("The call for a lesson", prompt)[0]
         tried.lessons.append(lesson or f"That answer scored {score} out of 1.")
@@ -291,7 +290,7 @@ class Attempts:
         self.from_draft = given.sources is not None
         self.question = given.question
         self._task = self.question if self.from_draft else task
-        self.goal = self._with(self._handed)
+        self.goal = self.task_with(self._handed)
         self.lessons: list[str] = []
         self.scores: list[float | None] = []
 
@@ -304,11 +303,8 @@ class Attempts:
         self.scores.append(None)
         return self._all[-1]
 
-    def task_of(self, attempt: Attempt) -> str:
-        """The task with this attempt's sources, for whoever judges it."""
-        return self._with(attempt.sources)
-
-    def _with(self, sources: Sources | None) -> str:
+    def task_with(self, sources: Sources | None) -> str:
+        """The task, with these passages if there are any."""
         if not sources:
             return self._task
         return self._prompt.fill(task=self._task, passages=numbered(sources))

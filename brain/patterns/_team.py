@@ -6,9 +6,10 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from brain.authoring import BasePattern, Child, ChildLike, without_partial
+from brain.authoring import BasePattern, Child, ChildLike, Converted, without_partial
 from brain.errors import ConfigError
 
+OptionalChild = Converted[ChildLike | None, Child | None]  # such as a team's judge
 TeamLike = Mapping[str, Any] | Iterable[ChildLike | tuple[str, ChildLike]]
 
 

@@ -64,8 +64,7 @@ class Vote(DeclaredPattern):
     max_workers: int | None = setting(checks.optional_cap, default=None)
 
     def settings_changed(self, names: Collection[str]) -> None:
-        if not (count := len(self._distinct_voters())):
-            raise ConfigError("Vote needs at least one voter, but the list is empty.")
+        count = checks.at_least_one("Vote", "voter", self._distinct_voters())
         if count not in (1, n := self._most_votes()):
             raise ConfigError(f"n={n} repeats one child, but there are {count}. Leave n out.")
         if self.key is not None and self.score is not None:

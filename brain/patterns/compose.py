@@ -89,8 +89,7 @@ class PatternChain(DeclaredPattern):
     stop_on_failure: bool = True
 
     def settings_changed(self, names: Collection[str]) -> None:
-        if not self.patterns:
-            raise ConfigError("PatternChain needs at least one pattern, but the list is empty.")
+        checks.at_least_one("PatternChain", "pattern", self.patterns)
         self._checked = list(self.patterns), Child.each(self.patterns)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
@@ -134,8 +133,7 @@ def _transformed(steps: StepLog, transform: TransformFn, result: PatternResult, 
 
 def _checked_routes(routes: Mapping[Any, ChildLike]) -> dict[Any, Any]:
     checks.instance("routes must be {label: child}", routes, Mapping)
-    if not routes:
-        raise ConfigError("PatternRouter needs at least one route, but routes is empty.")
+    checks.at_least_one("PatternRouter", "route", routes)
     return dict(zip(routes, Child.listed(routes.values()), strict=True))
 
 

@@ -214,9 +214,8 @@ class Filter:
         # For each name: a query for the documents that match, and one for single passages that do.
         self._queries: dict[str, tuple[str, str]] = {}
         for name, value in checked(where, "where").items():
-            if name.startswith("$") or (
-                isinstance(value, dict) and any(key.startswith("$") for key in value)
-            ):
+            keys = [name, *value] if isinstance(value, dict) else [name]
+            if any(key.startswith("$") for key in keys):
                 raise ConfigError(
                     f"where has no operators, got {{{name!r}: {value!r}}}. Give each name a value,"
                     " or a list of values of which one must match."

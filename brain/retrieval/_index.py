@@ -8,8 +8,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from brain._files import Closable
 from brain._values import checks
 from brain._values.recipe import Remembered
 from brain.errors import ConfigError, WrongTypeError
@@ -19,7 +20,7 @@ from brain.tools import Tool
 PathLike = str | os.PathLike[str]
 
 
-class Index(Remembered):
+class Index(Remembered, Closable):
     """Documents, cut into passages and searched by their words and, if asked, their meaning.
 
     One index may be used from many threads, and one file from several processes.
@@ -122,8 +123,10 @@ class Index(Remembered):
 
     def passages(self, id: PathLike) -> list[Hit]:
         """A document's passages in order, as hits with a score of 0. Its source will do as `id`."""
+        from brain.retrieval._documents import passages_of
+
         name = Path(id).as_posix() if isinstance(id, os.PathLike) else checks.text("id", id)
-        return self._collection.passages(name)
+        return self._collection.database.read(passages_of, name)
 
     def as_tool(
         self,
@@ -149,15 +152,11 @@ class Index(Remembered):
         """Let go of the file, or of the memory. All that was added is already saved."""
         self._collection.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __len__(self) -> int:
         """The number of documents."""
-        return self._collection.count()
+        from brain.retrieval._documents import count
+
+        return self._collection.database.read(count)
 
     def __bool__(self) -> bool:
         return True  # `index or Index()` must not replace one that is still empty

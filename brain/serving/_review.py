@@ -13,6 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from brain._runtime.dispatch import Resumption
 from brain._runtime.frame import Scope
 from brain._runtime.record import NoContextError
 from brain._values.plain import to_plain
@@ -82,9 +83,11 @@ class Review:
         # A run that another program began was not wrapped in this server's `Chat`.
         runner = runners.chatting if "history" in record.kwargs else runners.as_given
 
+        said = Resumption(answers=body.answers, by=body.by)
+
         async def resume(context: Any) -> None:
             def start(scope: Scope) -> PatternResult:
-                return runner._resume(record.id, None, body.answers, body.by, context, False, scope)
+                return runner._resume(record.id, said, context, scope)
 
             async for _ in self._slots.run(start, events=False):
                 pass

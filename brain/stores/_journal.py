@@ -31,11 +31,9 @@ from brain.stores._stored_run import CANCELLED, Standing, StoredRun
 _WATCH = 1.0  # seconds between checks that we still own the run
 _BURST = 32  # after this many entries, SQLite's write-ahead log is merged into its file
 _UNFINISHED = "running", 0, ""  # the `Standing` of a run that is left to be resumed
-# The attributes that `_TREES` keeps of a paused run.
-_CACHED = (
-    *("task", "kwargs", "format", "origin", "batch_row", "had_context", "tree", "decisions"),
-    *("_entries", "_parents", "_stored_states"),
-)
+# What a journal takes over from a new run's `Record`, and what `_TREES` keeps of a paused run.
+_OF_RECORD = ("task", "kwargs", "format", "origin", "batch_row", "had_context", "tree", "decisions")
+_CACHED = (*_OF_RECORD, "_entries", "_parents", "_stored_states")
 
 
 class Journal(StoredRun):
@@ -99,8 +97,6 @@ class Journal(StoredRun):
         """Create the run, or claim and load it. False if it was deleted meanwhile: try again."""
         row = self._tables.find(self.id) if start else self._tables.get(self.id)
         if row is None and start is not None:
-            self.task, self.kwargs, self.had_context = start.task, start.kwargs, start.had_context
-            self.origin, self.batch_row = start.origin, start.batch_row
             self.context, self.has_other_context = start.context, start.has_other_context
             self._entries = Entries(Codec(self._warn))
             self._inherit(start)
@@ -120,8 +116,10 @@ class Journal(StoredRun):
         return True
 
     def _inherit(self, start: Record) -> None:
-        """Queue the spans that a fork keeps. They go in the first entry, so no crash loses them."""
-        self.tree, self.format, self.decisions = start.tree, start.format, start.decisions
+        """Take over a new run's record. The spans that a fork keeps are queued for the first entry,
+        so that no crash loses them.
+        """
+        vars(self).update({name: getattr(start, name) for name in _OF_RECORD})
         lines = [[span] for span in self.tree._entries]
         while lines:
             self._queue(line := lines.pop())

@@ -7,10 +7,11 @@ import datetime
 import json
 import os
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import attrs
 
+from brain._files import Closable
 from brain._runtime.record import Decision, Record
 from brain._runtime.result import PatternResult
 from brain._runtime.rewinding import rewound
@@ -56,7 +57,7 @@ class RunInfo:
     tags: dict[str, str] = attrs.Factory(dict)
 
 
-class Store(Remembered):
+class Store(Remembered, Closable):
     """The runs in one SQLite file or PostgreSQL database. Get one from `open_store`."""
 
     def __init__(self, path_or_url: str | os.PathLike[str], lease: float = LEASE) -> None:
@@ -180,12 +181,6 @@ class Store(Remembered):
     def _name(self) -> str:
         return self._tables.db.name
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         return f"<Store {self._name}>"
 
@@ -261,11 +256,8 @@ def _outcome(span: Span) -> str:
 def _decision(decision: Decision) -> dict[str, Any]:
     question = decision.question
     answer = decision.answer if "choices" in question else {"decision": decision.answer}
-    event: dict[str, Any] = {
-        "event": "decision",
-        "at": _moment(decision.at).isoformat(),
-        "by": decision.by,
-    }
+    at = _moment(decision.at).isoformat()
+    event: dict[str, Any] = {"event": "decision", "at": at, "by": decision.by}
     event |= {name: question[name] for name in ("id", "question", "draft")}
     if decision.at >= question.get("expires_at", float("inf")):
         event["expired"] = True

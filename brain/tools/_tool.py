@@ -349,9 +349,13 @@ def pattern_in(value: object) -> Runnable | None:
 
 def with_pattern(tool: Tool[..., Any], pattern: Runnable) -> Tool[..., str]:
     """The same tool for another pattern. Options that differ from `as_tool`'s are kept."""
+    return Tool(_Delegate(pattern), **pattern.as_tool()._options() | chosen_options(tool))
+
+
+def chosen_options(tool: Tool[..., Any]) -> dict[str, Any]:
+    """Those options of a pattern's tool that `as_tool()` alone would not have given it."""
     usual = pattern_in(tool).as_tool()._options()  # type: ignore[union-attr]
-    chosen = {name: value for name, value in tool._options().items() if value != usual[name]}
-    return Tool(_Delegate(pattern), **pattern.as_tool()._options() | chosen)
+    return {name: value for name, value in tool._options().items() if value != usual[name]}
 
 
 def pattern_tool(pattern: Runnable, name: str | None, description: str | None) -> Tool[..., str]:

@@ -305,9 +305,8 @@ def stub(name: str, tool: Tool[..., Any]) -> str:
         optional = each not in tool.schema.get("required", ())
         parameters.append(each + hint + f" = {rest.pop('default', None)!r}" * optional)
         if rest:
-            notes.append(
-                f"{each}: {rest['description'] if [*rest] == ['description'] else to_text(rest)}"
-            )
+            about = rest["description"] if [*rest] == ["description"] else to_text(rest)
+            notes.append(f"{each}: {about}")
     gives = getattr(tool.function, "__annotations__", {}).get("return")
     arrow = "" if gives is None else f" -> {gives.__name__ if type(gives) is type else gives}"
     body = "\n".join(notes).replace("\n", "\n    ")

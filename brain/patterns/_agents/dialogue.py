@@ -256,12 +256,10 @@ class Dialogue:
             return True
         last = self._turns[0] if self._turns else []
         longest = max((len(m.text) for m in last if m.role == "tool"), default=0)
-        last[:] = [
-            attrs.evolve(m, text=cut(m.text, max(longest // 2, _LEAST_KEPT)))
-            if m.role == "tool"
-            else m
-            for m in last
-        ]
+        for place, message in enumerate(last):
+            if message.role == "tool":
+                text = cut(message.text, max(longest // 2, _LEAST_KEPT))
+                last[place] = attrs.evolve(message, text=text)
         return longest > 2 * _LEAST_KEPT
 
 

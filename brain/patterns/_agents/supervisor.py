@@ -92,8 +92,7 @@ class Supervisor(ToolAgent[Value]):
             self.workers = team(self._with_leaders(given) if entries else given)
         elif self._teams and any(name in names for name in _HANDED_DOWN):
             self.workers = [self._handed_down(worker, names) for worker in self.workers]
-        if not self.workers:
-            raise ConfigError("Supervisor needs at least one worker, but got none.")
+        checks.at_least_one("Supervisor", "worker", self.workers)
         self._toolbox({})  # refuses a clash of names now
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
@@ -113,9 +112,8 @@ class Supervisor(ToolAgent[Value]):
         names = tool_names([worker.name for worker in self.workers])
         if both := sorted(self.tools.keys() & names.values()):
             raise ConfigError(f"A worker and a tool are both named {both[0]!r}. Rename one.")
-        return {
-            names[w.name]: _as_tool(names[w.name], w, kwargs) for w in self.workers
-        } | self.tools
+        workers = {names[w.name]: _as_tool(names[w.name], w, kwargs) for w in self.workers}
+        return workers | self.tools
 
     def _handed_down(self, worker: Child, names: Collection[str]) -> Child:
         """The worker, or if it leads a sub-team, a copy that has these settings of this one's."""

@@ -280,7 +280,8 @@ class Schedule:
         if len(due) == 1:
             return list(due)
         free = [name for name in due if self._upstream(name).isdisjoint(due)]
-        return sorted(free or [min(due, key=self._earliness)], key=self._rank.__getitem__)
+        earliest = min(due, key=lambda name: (self._depth[name], self._rank[name]))
+        return sorted(free or [earliest], key=self._rank.__getitem__)
 
     def levels(self) -> list[list[str]]:
         """The nodes grouped by step, for a run that takes every branch and repeats no loop."""
@@ -288,9 +289,6 @@ class Schedule:
         for name in self._rank:
             levels[self._depth[name]].append(name)
         return levels
-
-    def _earliness(self, name: str) -> tuple[int, int]:
-        return self._depth[name], self._rank[name]
 
     def _upstream(self, name: str) -> set[str]:
         """The nodes that a node must wait for, if they are due."""

@@ -58,6 +58,8 @@ class UnresolvedHintError(ConfigError):
 class Reader:
     """Wraps a user's function, and fills in its arguments from the workflow's state.
 
+    The hash that finds a stored batch covers these objects, so their attributes must stay.
+
     Attributes:
         function: The user's function.
         what: What an error calls the function, such as "The node 'draft'".

@@ -279,7 +279,7 @@ class Workflow(DeclaredPattern, Generic[State]):
                 run.advance(names)
                 if not run.due:
                     return run.finished()
-            return run.out_of_steps()
+            return run.result("max_steps")
         except (StateError, PatternError) as error:
             return run.failed(error)
 
@@ -311,14 +311,11 @@ class Workflow(DeclaredPattern, Generic[State]):
         so for those it is enough that some function gets the whole state.
         """
         nodes, _, routes, _ = self._resolved()
-        readers = [
-            each.reader for each in (*nodes.values(), *routes) if not isinstance(each, PatternNode)
-        ]
         inputs = [each.input for each in nodes.values() if isinstance(each, PatternNode)]
+        readers = [r.reader for r in (*nodes.values(), *routes) if not isinstance(r, PatternNode)]
         is_data = keyword in ("model", "store", "cache", "where")
-        return keyword in inputs or any(
-            keyword in r.keys or (is_data and r.gets_all) for r in readers
-        )
+        is_read = any(keyword in each.keys or (is_data and each.gets_all) for each in readers)
+        return keyword in inputs or is_read
 
     def _graph(self) -> Graph:
         """The checked graph. It is built again only if the declarations have changed."""
@@ -446,14 +443,10 @@ class _Run:
             raise StateError(
                 "A node set the stop reason to 'suspended'. To pause, call ask_human()."
             )
-        result = self._result(reason)
+        result = self.result(reason)
         if reason in _NOT_OK:
             result.ok, result.error = False, f"A node set the stop reason to {reason!r}."
         return result
-
-    def out_of_steps(self) -> PatternResult:
-        """The result when nodes are still due after `max_steps`."""
-        return self._result("max_steps")
 
     def failed(self, error: StateError | PatternError) -> PatternResult:
         """The result of a failure. Its `value` is the state so far."""
@@ -461,7 +454,7 @@ class _Run:
         result.value = detached(self._state)
         return result
 
-    def _result(self, stop_reason: str) -> PatternResult:
+    def result(self, stop_reason: str) -> PatternResult:
         output = self._state.get("output")
         answer = text_of(self._last_value if output is None else output)
         result = self._steps.finish(answer, stop_reason)
