@@ -8,6 +8,7 @@ branch has come upon them, are kept in that way.
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Iterable
@@ -129,8 +130,9 @@ class CurrentRun:
         `stream_text` can then show its tokens. It has no effect inside `super().run()` or under a
         decorator, since the subclass or the decorator may change the answer.
         """
-        frame = self._frame
-        frame.answer_follows = not frame.in_base_run and _has_last_word(frame.pattern)
+        cls: Any = type(self._frame.pattern)
+        has_last_word = _has_last_word(cls, id(getattr(cls, "run", None)))
+        self._frame.answer_follows = has_last_word and not self._frame.in_base_run
 
     @property
     def idempotency_key(self) -> str:
@@ -152,9 +154,13 @@ class CurrentRun:
                 self._frame.check(in_flight=True)
 
 
-def _has_last_word(pattern: object) -> bool:
-    """Whether the `run` that is called first is surely the pattern's own, and not a wrapper."""
-    runs = [vars(cls)["run"] for cls in type(pattern).__mro__ if "run" in vars(cls)]
+@functools.lru_cache(maxsize=256)
+def _has_last_word(pattern_class: type, _run_id: int) -> bool:
+    """Whether the `run` that is called first is surely the pattern's own, and not a wrapper.
+
+    `_run_id` only renews the cached answer when the class is given another `run`.
+    """
+    runs = [vars(cls)["run"] for cls in pattern_class.__mro__ if "run" in vars(cls)]
     first = runs and (runs[0]._as_written if is_wrapped(runs[0]) else runs[0])
     # A decorator's function is defined inside another function.
     owner = getattr(getattr(first, "__code__", None), "co_qualname", "<locals>.").rpartition(".")[0]

@@ -274,7 +274,7 @@ def run_span(
             task = span.task
             if frame.run.has_history:
                 task = hand_to(frame, target if pattern is None else pattern, as_handed)
-            elif getattr(pattern, "_begins_chat", False):
+            elif pattern is not None and getattr(pattern, "_begins_chat", False):
                 task = frame.handed = Task(task)
             try:
                 if frame.depth > _SHALLOW and _stack_is_short():

@@ -98,6 +98,8 @@ class Decision:
 class Record:
     """A run's task, tree and decisions, in memory. A store's journal extends it."""
 
+    origin = Origin()  # frozen, so runs that have none of their own can share this one
+
     def __init__(self, run_id: str | None, task: str, kwargs: dict[str, Any]) -> None:
         self.id = os.urandom(12).hex() if run_id is None else run_id
         self.birth = time.time()  # tells apart two runs that were given one id
@@ -110,7 +112,6 @@ class Record:
         self.had_context = self.bookmarked = False
         self.has_other_context = False  # a resume gave it another than it began with
         self.final: PatternResult | None = None  # set if the run was ended from outside
-        self.origin = Origin()
         self.batch_row: BatchRow | None = None
         self.under_runner = False
         self.undoable: dict[str, object] = {}  # holds the tools whose calls may have to be undone

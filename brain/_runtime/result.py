@@ -240,15 +240,14 @@ def conclude(span: Span, result: PatternResult, run_id: str) -> None:
     """Fill in a result's usage, trace and children, and make it the span's own."""
     result.usage, result.trace, result.run_id = span.usage, span, run_id
     if span._entries or result.children or result.pending:
-        result.children, result.pending = [c._result for c in span.patterns() if c._result], []
+        shown = () if span._notes.withheld else span.patterns()
+        result.children, result.pending = [c._result for c in shown if c._result], []
     if not result.ok and result.stop_reason in ("error", "done"):
         # A rejection is final also through a subclass that passes on only "it failed".
         rejected = span._state == DONE and (is_rejection(result.exception) or last_rejection(span))
         result.stop_reason = "rejected" if rejected else "error"
         if not rejected and isinstance(result.error, str):  # its author may have quoted an error
             result.error = masked(result.error)
-    if span._notes.withheld:
-        result.children = []
     span._result = result
     span.answer, span.ok, span.error = result.answer, result.ok, result.error
 

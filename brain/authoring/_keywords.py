@@ -38,12 +38,9 @@ def check_keywords(pattern: Runnable, kwargs: dict[str, Any], handed_on: bool) -
     the ones that look like settings are refused.
     """
     for name, value in kwargs.items():
-        is_setting = _is_setting(name, value) and (
-            name != "where" or bool([*_takers(pattern, name)])
-        )
-        if handed_on and not is_setting:
-            continue
-        if any(_may_use(each, name, is_setting) for each in _reached(pattern)):
+        is_setting = _is_setting(name, value) and (name != "where" or bool(_takers(pattern, name)))
+        is_for_others = handed_on and not is_setting
+        if is_for_others or any(_may_use(each, name, is_setting) for each in _reached(pattern)):
             continue
         takers = (f"{type(p).__name__}({name}=...)" for p in _takers(pattern, name))
         way = _WAYS.get(name) or next(takers, None) or _nearest(name, pattern)
@@ -77,9 +74,9 @@ def _is_location(value: Any) -> bool:
     return text.endswith(".db") or text.startswith(("sqlite:", "postgres"))
 
 
-def _takers(root: Runnable, name: str) -> Iterator[Runnable]:
+def _takers(root: Runnable, name: str) -> list[Runnable]:
     """The patterns whose constructor takes it."""
-    return (pattern for pattern in _reached(root) if name in parameters(type(pattern)))
+    return [pattern for pattern in _reached(root) if name in parameters(type(pattern))]
 
 
 def _nearest(name: str, root: Runnable) -> str:

@@ -72,9 +72,6 @@ class StepLog:
     ['Hi!', 'Hi!!']
     """
 
-    _next: tuple[str | None, Handover | None] = None, None  # the task that `hand_on` last gave
-    _files: list[Attachment] | None = None  # those that go with it. None for the pattern's own
-
     def __init__(self, key: str | None, /, **kwargs: Any) -> None:
         frame = current_frame()
         if frame is None:
@@ -83,6 +80,8 @@ class StepLog:
         self._key, self._kwargs = key, kwargs
         self._span, self._attempt, self._from_trace = frame.span, frame.run, False
         self._log: list[Entry] = []
+        self._next: tuple[str | None, Handover | None] = None, None  # what `hand_on` last gave
+        self._files: list[Attachment] | None = None  # what goes with that, if not the pattern's own
         self.metadata: dict[str, Any] = {}
 
     @property
@@ -211,9 +210,9 @@ class StepLog:
                 that calls a model, since later ones work on its answer.
         """
         task, handover = result.answer if text is None else text, INHERIT if keep else None
+        sources = result.metadata and self.sources(result)
         # A loop that 0.2 began had handed no sources on, and must go on in the same way.
-        is_old_loop = keep and self._attempt.record.is_before_owners
-        if result.metadata and not is_old_loop and (sources := self.sources(result)):
+        if sources and not (keep and self._attempt.record.is_before_owners):
             for key in _CITATIONS:  # they were about the earlier sources
                 self.metadata.pop(key, None)
             self.metadata.update(sources)
@@ -387,12 +386,11 @@ class StepLog:
         raise Ended(str(result), result)
 
     def _run(self, child: Any, task: str, handover: Any = INHERIT, kwargs: Any = None) -> Span:
-        child = child if type(child) is Child else Child(child)
+        checked = child if type(child) is Child else Child(child)
         if task is self._next[0] and handover is INHERIT:
             handover = self._next[1]
         kwargs = self._kwargs | kwargs if kwargs else self._kwargs
-        span: Span = child.span(current_frame() or _frame(), task, kwargs, handover)
-        return span
+        return checked.span(current_frame() or _frame(), task, kwargs, handover)
 
     @staticmethod
     def raised(result: PatternResult) -> bool:

@@ -377,9 +377,7 @@ def without_refused_schema(request: Request, refused: Collection[str]) -> Reques
     That is safe, since `ask_model` checks each reply against the type.
     """
     schema = request.output
-    if schema is None or not any(name.startswith("schema") for name in refused):
-        return request
-    if "schema" not in refused and f"schema {digest(schema)}" not in refused:
+    if schema is None or not refused or {"schema", f"schema {digest(schema)}"}.isdisjoint(refused):
         return request
     words = in_words(schema, beside_tools=may_call(request))
     return attrs.evolve(request, output=None, messages=with_instruction(request.messages, words))

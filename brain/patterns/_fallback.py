@@ -64,10 +64,9 @@ def first_accepted(
     reasons = []
     for index, result in enumerate(tries):
         steps.metadata = {**result.metadata}
-        if result.stop_reason == "rejected" and not result.ok:
+        is_rejected = result.stop_reason == "rejected" and not result.ok
+        if is_rejected or (result.ok and (accept is None or steps.accepts(accept, result))):
             return steps.pass_on(result)  # as it is, since this pattern adds nothing to a result
-        if result.ok and (accept is None or steps.accepts(accept, result)):
-            return steps.pass_on(result)
         reasons.append(why_not(steps, index, result))
     reason = "error" if result.ok else result.stop_reason
     return attrs.evolve(

@@ -54,9 +54,10 @@ class Loop(DeclaredPattern):
             for child in self.body:
                 result = steps.need(child, task, round=round)
                 task = steps.hand_on(result, keep=True)
-            role = f"Loop: in round {round}, until"
-            if self.until and steps.holds(self.until, task, round, role=role, answer=task):
-                return steps.finish(result, "condition")
+            if self.until:
+                role = f"Loop: in round {round}, until"
+                if steps.holds(self.until, task, round, role=role, answer=task):
+                    return steps.finish(result, "condition")
         return steps.finish(result, "max_iterations")
 
     def draw_flow(self, pen: Pen) -> Part:

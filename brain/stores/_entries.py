@@ -235,7 +235,7 @@ class Entries:
         # Steps or metadata that are the only child's, as a Runner's are, are written as `true`.
         if steps := result.steps:
             same = child is not None and _identical(_step_fields(steps), _step_fields(child.steps))
-            more["steps"] = same or [encode(_step_row(step), f"{name}'s steps") for step in steps]
+            more["steps"] = same or [self._write_step(step, name) for step in steps]
         if result.iterations:
             more["iterations"] = 1 if result.iterations == 1 else encode(result.iterations)
         if metadata := result.metadata:
@@ -247,6 +247,15 @@ class Entries:
             more["value"] = encode(result.value, f"{name}'s value")
         if result.exception is not None:
             more["exception"] = encode(result.exception, f"{name}'s exception")
+
+    def _write_step(self, step: Any, name: str) -> Any:
+        """A pattern may put any object among its steps, so one that is no `Step` is wrapped."""
+        if not isinstance(step, Step):
+            return self.codec.encode({"other": step}, f"{name}'s steps")
+        is_text = type(step.index) is int and type(step.text) is str and step.thought == ""
+        if is_text and step.action is step.action_input is step.observation is None:
+            return [step.index, self.codec.text(step.text)]  # the common case, for speed
+        return self.codec.encode(_trimmed(list(_STEP_FIELDS(step))), f"{name}'s steps")
 
 
 def task_in(first_entry: str) -> str:
@@ -284,11 +293,6 @@ def _identical(first: list[Any], second: list[Any]) -> bool:
         a is b or (type(a) is int and type(b) is int and a == b)
         for a, b in zip(first, second, strict=True)
     )
-
-
-def _step_row(step: Any) -> Any:
-    """A pattern may put any object among its steps, so one that is no `Step` is wrapped."""
-    return _trimmed(list(_STEP_FIELDS(step))) if isinstance(step, Step) else {"other": step}
 
 
 def _step(row: Any) -> Any:

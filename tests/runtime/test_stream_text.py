@@ -129,6 +129,16 @@ def test_nothing_is_streamed_that_a_wrapper_around_run_takes_out(cls):
     assert list(Runner(cls(), model=Streaming()).stream_text("x")) == ["<*>"]
 
 
+def test_nor_where_run_is_wrapped_after_the_class_has_streamed():
+    class Later(Asks, p.BasePattern):
+        pass
+
+    runner = Runner(Later(), model=Streaming())
+    assert len(list(runner.stream_text("x"))) > 1
+    Later.run = redacted(Asks.run)
+    assert list(runner.stream_text("x")) == ["<*>"]
+
+
 def test_nor_where_a_built_ins_run_was_taken_before_any_such_pattern_was_made():
     program = """
 from brain.patterns import Agent, PatternResult
