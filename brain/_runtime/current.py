@@ -91,7 +91,7 @@ class CurrentRun:
     @property
     def value(self) -> Any:
         """The typed value that this task is the JSON of, or None."""
-        frame = next((f for f in reversed(self._frame.line()) if f.span.kind == "pattern"), None)
+        frame = next((f for f in self._frame.upwards() if f.span.kind == "pattern"), None)
         return frame and value_behind(frame, frame.span.task, inside=False)
 
     @property

@@ -49,7 +49,7 @@ def value_behind(frame: Frame, text: str, *, inside: bool = True) -> Any:
     Without `inside`, the results of the frame's own children do not count.
     """
     below = None
-    for above in reversed(frame.line()):
+    for above in frame.upwards():
         is_skipped = above.span.kind == "fork" or (above is frame and not inside)
         entries = [] if is_skipped else above.span._entries
         end = next((n for n in reversed(range(len(entries))) if entries[n] is below), len(entries))
@@ -131,7 +131,7 @@ NO_TURNS = Delivery()
 
 def delivery_at(frame: Frame) -> Delivery | None:
     """The nearest delivery at or above a frame. None outside any chat."""
-    above = frame.line()[::-1] if frame.run.has_history else ()
+    above = frame.upwards() if frame.run.has_history else ()
     return next((each.delivery for each in above if each.delivery), None)
 
 
@@ -142,7 +142,7 @@ def deliver(parent: Frame, text: str, target: object, span: Span | None = None) 
     """
     if (here := delivery_at(parent)) is None:
         return None
-    above = parent.line()[::-1]
+    above = list(parent.upwards())
     between = itertools.takewhile(lambda frame: frame.delivery is None, above)
     in_tool = any(frame.span.kind in ("tool", "around_tool") for frame in between)
     if in_tool and not parent.run.record.is_before_owners:  # 0.2 showed it the turns
@@ -178,7 +178,7 @@ def note_question(frame: Frame, delivery: Delivery, **said: Any) -> None:
 
     Of several to one model, the first and the last text are kept, and the last answer.
     """
-    asker = next(each for each in frame.line()[::-1] if each.span.kind in ("pattern", "choice"))
+    asker = next(each for each in frame.upwards() if each.span.kind in ("pattern", "choice"))
     said = said if delivery.is_changed or "answer" in said else {}
     more = {"model": delivery.model} if delivery.model else {}
     with frame.run.lock:

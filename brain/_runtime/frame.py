@@ -266,13 +266,16 @@ class Frame:
             with self.run.lock:  # a call is either counted by now, or never made
                 self.helpers.stop("cancelled", why)
 
+    def upwards(self) -> Iterator[Frame]:
+        """This frame and those above it, as far as the outermost pattern's."""
+        frame = self
+        while frame.span.kind != "run":
+            yield frame
+            frame = frame.parent
+
     def line(self) -> list[Frame]:
         """The frames from the outermost pattern's down to this one."""
-        frames, frame = [], self
-        while frame.span.kind != "run":
-            frames.append(frame)
-            frame = frame.parent
-        return frames[::-1]
+        return [*self.upwards()][::-1]
 
     @property
     def in_run(self) -> bool:
@@ -291,7 +294,7 @@ class Frame:
     def handed_over(self) -> Handover | None:
         """A handover is for one task. It reaches down through patterns that pass that task on."""
         task = None
-        for frame in reversed(self.line()):
+        for frame in self.upwards():
             if frame.span.kind == "pattern":
                 if task is not None and frame.span.task != task:
                     break

@@ -20,7 +20,7 @@ from brain._runtime.frame import CURRENT, Frame, current_frame
 from brain._runtime.record import Record
 from brain._runtime.result import PatternResult, is_rejection
 from brain._runtime.threads import resolved
-from brain._values.checks import wrong_type
+from brain._values.checks import instance
 from brain._values.plain import error_text
 from brain._values.secrets import mask_arguments
 from brain._values.span import DONE, HALTED, HOOKED, RUNNING, Span
@@ -195,9 +195,7 @@ def through_hooks(
     hooks = getattr(scope, name)
 
     def proceed(place: int, passed: Any) -> Any:
-        if not isinstance(passed, type(given)):
-            kind = type(given).__name__
-            raise wrong_type(f"In {name}, proceed() takes a {kind}", passed)
+        instance(f"In {name}, proceed() takes a {type(given).__name__}", passed, type(given))
         before = frame.scope
         try:
             if place == len(hooks):
@@ -208,8 +206,6 @@ def through_hooks(
             result = resolved(hooks[place](passed, lambda onward: proceed(place + 1, onward)))
         finally:
             frame.scope = before
-        if not isinstance(result, gives):
-            raise wrong_type(f"{name} must return a {gives.__name__}, as proceed() does", result)
-        return result
+        return instance(f"{name} must return a {gives.__name__}, as proceed() does", result, gives)
 
     return proceed(0, given)

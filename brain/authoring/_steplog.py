@@ -375,7 +375,7 @@ class StepLog:
             decide(frame, answer, outcome, edit)
 
     def _own_frame(self) -> Frame:
-        return next(above for above in reversed(_frame().line()) if above.span is self._span)
+        return next(above for above in _frame().upwards() if above.span is self._span)
 
     def _end(self, cause: Any, error: str | None = None, *, answer: str | None = None) -> NoReturn:
         result = self.failed(cause, error)

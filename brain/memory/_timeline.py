@@ -119,7 +119,7 @@ class Timeline:
         """Add or change a turn, and record that on the span, so that a later check can find it."""
         turn = rewrite(self.turns, self.id, key, change, links)
         if frame is not None and turn is not None:
-            span = next((f for f in frame.line()[::-1] if f.span.kind != "branch"), frame).span
+            span = next((f for f in frame.upwards() if f.span.kind != "branch"), frame).span
             with frame.run.lock:
                 span._note(turns={**span._notes.turns, key: [self.turns.name, turn.number]})
                 frame.run.has_turns = True

@@ -37,7 +37,7 @@ def choose_model(given: ModelLike | None, frame: Frame) -> Model:
 
 def enclosing_model(frame: Frame) -> ModelLike | None:
     """The `model` of the innermost running pattern that has one."""
-    models = (getattr(above.pattern, "model", None) for above in reversed(frame.line()))
+    models = (getattr(above.pattern, "model", None) for above in frame.upwards())
     return next((own for own in models if own is not None and is_model(own)), None)
 
 

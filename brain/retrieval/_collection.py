@@ -124,6 +124,12 @@ class Collection:
         is_sure = any(is_fact(hit.id, hit.text, hit.metadata) for hit in alike)
         return bool(alike and (is_sure or self.is_memory or self.database.read(setting, "facts")))
 
+    def passages(self, id: str) -> list[Hit]:
+        return self.database.read(documents.passages_of, id)
+
+    def count(self) -> int:
+        return self.database.read(documents.count)
+
     def close(self) -> None:
         self.database.close()
         self._vectors = Vectors()  # frees the matrix

@@ -123,10 +123,8 @@ class Index(Remembered, Closable):
 
     def passages(self, id: PathLike) -> list[Hit]:
         """A document's passages in order, as hits with a score of 0. Its source will do as `id`."""
-        from brain.retrieval._documents import passages_of
-
         name = Path(id).as_posix() if isinstance(id, os.PathLike) else checks.text("id", id)
-        return self._collection.database.read(passages_of, name)
+        return self._collection.passages(name)
 
     def as_tool(
         self,
@@ -154,9 +152,7 @@ class Index(Remembered, Closable):
 
     def __len__(self) -> int:
         """The number of documents."""
-        from brain.retrieval._documents import count
-
-        return self._collection.database.read(count)
+        return self._collection.count()
 
     def __bool__(self) -> bool:
         return True  # `index or Index()` must not replace one that is still empty

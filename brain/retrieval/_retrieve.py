@@ -15,7 +15,7 @@ from brain._runtime.effects import replay
 from brain._runtime.events import announce
 from brain._runtime.threads import resolved
 from brain._runtime.work import Work, any_frame
-from brain._values.checks import function, wrong_type
+from brain._values.checks import function, instance, wrong_type
 from brain._values.functions import name_of
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
@@ -80,8 +80,7 @@ def _filter_for(where: Where, context: Any) -> dict[str, Any]:
                 "searched. Use Runner(pattern).run(task, context=...)."
             )
         where = resolved(where(context))
-    if not isinstance(where, Mapping):
-        raise wrong_type("The where function must give a dict", where, "Nothing was searched.")
+    instance("The where function must give a dict", where, Mapping, "Nothing was searched.")
     return snapshot(dict(where))  # type: ignore[no-any-return]
 
 

@@ -193,8 +193,8 @@ def by_hand(children):
     return Do(body)
 
 
-@pytest.mark.parametrize("combine", [PatternChain, lambda c: Loop(c, max_iterations=1), by_hand])
-def test_sources_are_handed_to_the_next_step_and_no_further(combine):
+def finder_and_watcher():
+    """A step that gives `sources`, and one that adds the handover it gets to `seen`."""
     seen, sources = [], [{"text": "Ada was born in 1815."}]
 
     def finds(task):
@@ -204,20 +204,18 @@ def test_sources_are_handed_to_the_next_step_and_no_further(combine):
         seen.append(current_run().handover)
         return task
 
+    return finds, looks, seen, sources
+
+
+@pytest.mark.parametrize("combine", [PatternChain, lambda c: Loop(c, max_iterations=1), by_hand])
+def test_sources_are_handed_to_the_next_step_and_no_further(combine):
+    finds, looks, seen, sources = finder_and_watcher()
     result = combine([finds, looks, looks]).run("When?")
     assert seen == [Handover("When?", sources), None]
     assert result.metadata["sources"] == sources
 
 
 def test_a_loop_gives_its_own_handover_to_each_step_that_gets_its_task():
-    seen, sources = [], [{"text": "Ada was born in 1815."}]
-
-    def finds(task):
-        return PatternResult("1815", metadata={"sources": sources})
-
-    def looks(task):
-        seen.append(current_run().handover)
-        return task
-
+    finds, looks, seen, sources = finder_and_watcher()
     PatternChain([finds, Loop([looks, looks, lambda t: t + "!", looks], max_iterations=1)]).run("?")
     assert seen == [Handover("?", sources), Handover("?", sources), None]

@@ -280,8 +280,8 @@ class Schedule:
         if len(due) == 1:
             return list(due)
         free = [name for name in due if self._upstream(name).isdisjoint(due)]
-        earliest = min(due, key=lambda name: (self._depth[name], self._rank[name]))
-        return sorted(free or [earliest], key=self._rank.__getitem__)
+        ready = free or [min(due, key=lambda name: (self._depth[name], self._rank[name]))]
+        return sorted(ready, key=self._rank.__getitem__)
 
     def levels(self) -> list[list[str]]:
         """The nodes grouped by step, for a run that takes every branch and repeats no loop."""
