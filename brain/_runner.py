@@ -345,7 +345,7 @@ class Runner(DeclaredPattern, Generic[Value]):
             except StoreError as error:
                 raise parent.run.meter.stop("error", str(error), error) from None
         return Scope(
-            (_meter(budget, record),) if budget else (),
+            _meters(budget, parent) if budget else (),
             tuple(self.on_event),
             (self.permit,) if self.permit else (),
             (threading.Semaphore(self.max_concurrency),) if self.max_concurrency else (),
@@ -358,12 +358,12 @@ class Runner(DeclaredPattern, Generic[Value]):
         )
 
 
-def _meter(budget: Budget, record: Any) -> Meter:
+def _meters(budget: Budget, parent: Frame) -> tuple[Meter, ...]:
     if budget.key is None:
-        return Meter(budget)
-    from brain.stores._shared_budget import SharedMeter
+        return (Meter(budget),)
+    from brain.stores._shared_budget import shared_meter
 
-    return SharedMeter(budget, record)
+    return (shared_meter(budget, parent),)
 
 
 def _opened_cache(place: Place) -> object:

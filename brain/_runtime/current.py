@@ -24,11 +24,11 @@ from brain._runtime.deliveries import (
 )
 from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.ledger import idempotency_key
 from brain._runtime.state import State
 from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import Message
-from brain._values.plain import digest
 from brain._values.recipe import is_wrapped
 from brain._values.task import Handover
 from brain._values.usage import Usage
@@ -136,8 +136,10 @@ class CurrentRun:
 
     @property
     def idempotency_key(self) -> str:
-        """A key for this call of a tool, `once` or pattern. It is the same after a resume."""
-        return digest(self.id, self._frame.place)
+        """A key for this call of a tool, `once` or pattern. It is the same after a resume, and
+        for the same call in another try.
+        """
+        return idempotency_key(self._frame)
 
     def emit(self, kind: str, data: Any = None, /, **fields: Any) -> None:
         """Send an event of your own to the listeners. Its data is `data`, or else the fields."""

@@ -85,8 +85,7 @@ def start_effect(frame: Frame, label: str, draft: Any = None) -> Any:
         }
         decision = ask(frame, f"outcome {span._tries}", shown, by_place=True)
         if decision["decision"] == "done":
-            if frame.past is not None:
-                frame.past.make_rest_optional()
+            frame.skip_recorded_steps()
             return decision["text"]
     # A pause comes only where its author put one. A stop can come anywhere, and leaves a doubt.
     span._state, frame.safe_halts = RUNNING, Pause

@@ -29,7 +29,7 @@ from brain._values.messages import History, Message
 from brain._values.plain import digest
 from brain._values.span import DONE, HIDDEN, Span
 from brain._values.task import Handover, Task
-from brain._values.usage import NOTHING, Usage
+from brain._values.usage import NOTHING
 from brain.errors import ChangedCodeError
 
 Permit = Callable[[str, dict[str, Any]], str]
@@ -62,6 +62,7 @@ class Scope:
     row_number: int = 0  # these two tell apart the runs that a batch makes of one task
     repeat: int = 0
     origin: Origin | None = None  # what a server knows of a run that it starts
+    tries: tuple[Any, ...] = ()  # each `Try` that this work is part of
 
     def narrowed(self, inner: Scope) -> Scope:
         """This scope with an inner one added. Limits add up, and of settings the inner wins."""
@@ -79,6 +80,7 @@ class Scope:
             inner.batch_row or self.batch_row,
             inner.row_number or self.row_number,
             inner.repeat or self.repeat,
+            tries=self.tries + inner.tries,
         )
 
     def stopped(self, in_flight: bool = False) -> Stop | None:
@@ -93,15 +95,6 @@ class Scope:
     def time_left(self) -> float | None:
         times = (meter.time_left() for meter in self.meters)
         return min((left for left in times if left is not None), default=None)
-
-    def shared_locks(self) -> contextlib.AbstractContextManager[object]:
-        """Lock the meters that other runs add to as well, such as a batch's."""
-        if not (locks := [m.shared_lock for m in self.meters if m.shared_lock is not None]):
-            return contextlib.nullcontext()
-        with contextlib.ExitStack() as held:
-            for lock in locks:
-                held.enter_context(lock)
-            return held.pop_all()
 
     @contextlib.contextmanager
     def waking(self, wake: Callable[[], object]) -> Iterator[None]:
@@ -160,7 +153,9 @@ class Run:
         self.has_turns: bool | None = None  # whether it has written a turn or a lesson
         self.samples: set[str] | None = None  # the keys of the cached replies that it has used
         self.threads: threading.Semaphore | None = None
+        self.ledger: Any = None  # the `Ledger` of its effects
         root = record.root
+        self.has_sagas = root is not None and root._notes.has_sagas
         self.meter.start(root.usage if root else NOTHING, 0)
         # The clock goes on from where the last attempt left it.
         self.epoch = time.perf_counter() - (root.start + root.seconds if root else 0)
@@ -208,7 +203,7 @@ class Frame:
     halt: Halt | None = None  # once set, this frame can do nothing but unwind
     safe_halts: type[Halt] | tuple[()] = ()  # these leave no doubt about its side effect
     helpers: Meter | None = None  # stops the body's own threads when the body ends
-    to_settle: tuple[tuple[Callable[[Usage], None], Usage], ...] = ()  # books shared budgets
+    to_settle: tuple[Callable[[], None], ...] = ()  # each books a call's cost with a budget
     at_end: tuple[Callable[[BaseException | None], None], ...] = ()  # told how its body ended
     ending = False  # its body has returned or raised
     closed = False  # and its span is filled in
@@ -410,27 +405,10 @@ class Frame:
         )
         return self.run.meter.stop("error", message, ChangedCodeError(message))
 
-    def reserve(self, call: Usage) -> None:
-        """Count a call before it is made, or stop if a budget has no room for it."""
-        for meter in self.scope.meters:
-            if meter.budget.key is not None:
-                self.check()
-                self.to_settle += ((meter.hold(self, call), self.span._own_usage),)
-        with self.run.lock, self.scope.shared_locks():
-            self.check()
-            for meter in self.scope.meters:
-                if (refusal := meter.refusal(call)) is not None:
-                    raise meter.stop("budget", refusal)
-            self._spend(call)
-
-    def charge(self, cost: Usage) -> None:
-        with self.run.lock, self.scope.shared_locks():
-            self._spend(cost)
-
-    def _spend(self, cost: Usage) -> None:
-        self.span._own_usage += cost
-        for meter in self.scope.meters:
-            meter.spent += cost
+    def skip_recorded_steps(self) -> None:
+        """Its body will not run again, so it need not reach the steps that it has on record."""
+        if self.past is not None:
+            self.past.make_rest_optional()
 
     def write(self, *, commit: bool) -> None:
         if self.run.record.store is not None:

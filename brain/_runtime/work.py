@@ -47,8 +47,8 @@ class Work(Frame):
         try:
             if self.helpers is not None:
                 self.stop_helpers()
-            for settle, before in self.to_settle:
-                settle(self.span._own_usage - before)
+            for settle in self.to_settle:
+                settle()
             if raised is not None or self.halt is not None or self.span._is_resumed:
                 error = _real_outcome(self, raised)
             if self.at_end:

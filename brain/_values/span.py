@@ -21,7 +21,9 @@ from brain._values.usage import NOTHING, Usage, as_dict
 OPEN, RUNNING, HALTED, DONE = "open", "running", "halted", "done"
 
 # Kinds that a resume needs and a reader does not. `children` looks through them.
-HIDDEN = frozenset({"fork", "branch", "once", "choice", "run", "around_model", "around_tool"})
+HIDDEN = frozenset(
+    {"fork", "branch", "once", "choice", "undo", "run", "around_model", "around_tool"}
+)
 
 # A call that passed through hooks has what they gave, and below it the calls that they made.
 HOOKED = {"around_model": "model", "around_tool": "tool"}
@@ -51,8 +53,18 @@ class Notes(NamedTuple):
 
     # Of a pattern.
     withheld: bool = False  # its result must show nothing of its children's work
-    undone: Sequence[str] = ()  # the ids of the tool calls that it has undone
     edited: Sequence[str] = ()  # an answer, and what a person changed it to
+
+    # The ledger of effects. `_runtime/ledger.py` explains these.
+    effect: dict[str, Any] | None = None  # which effect a call stands for, and its part in it
+    reused: bool = False  # the call took its result from another try's
+    inherited: bool = False  # the run that this one was forked from made the call
+    try_id: str = ""  # this pattern is one try of several
+    chosen: Mapping[str, str] = {}  # for each set of its tries, the id of the one that counts
+    owes_undo: bool = False  # if its work is abandoned, its calls must be undone
+    has_sagas: bool = False  # on the outermost span: some pattern of the run has owed that
+    plan: dict[str, list[str]] | None = None  # what an undoing gives up, and what it takes back
+    undone: Sequence[str] = ()  # 0.2 and earlier: the ids of the tool calls that it had undone
 
     # Of a model call.
     provider: str = ""
@@ -167,6 +179,11 @@ class Span:
         return self._notes.cached
 
     @property
+    def reused(self) -> bool:
+        """For a tool call, whether it was not made, since another try had made it."""
+        return self._notes.reused
+
+    @property
     def messages(self) -> list[Message]:
         """For a model call, the exact messages that were sent."""
         return self._sent.messages() if self._sent else []
@@ -222,7 +239,7 @@ class Span:
             usage=Usage(**data["usage"]),
             entries=[cls.from_dict(child) for child in data["children"]],
             reply=Reply(data["answer"], reasoning=thought) if thought else None,
-            notes=Notes(withheld=bool(data.get("withheld")), cached=bool(data.get("cached"))),
+            notes=NO_NOTES._replace(**{mark: data[mark] for mark in _MARKS if data.get(mark)}),
         )
 
     def __repr__(self) -> str:
@@ -231,7 +248,7 @@ class Span:
 
 
 SHOWN = ("name", "kind", "task", "answer", "ok", "error", "start", "seconds")
-_MARKS = ("withheld", "cached")
+_MARKS = ("withheld", "cached", "reused")
 
 
 @attrs.define

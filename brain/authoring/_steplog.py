@@ -426,6 +426,24 @@ class StepLog:
             result.answer = answer
         return result
 
+    def unfinished(
+        self,
+        answer: str | PatternResult,
+        stop_reason: str,
+        error: str,
+        best_effort: bool = False,
+        **metadata: Any,
+    ) -> PatternResult:
+        """As `finish`, where the pattern's own condition was not met, as at its cap.
+
+        The result has the work so far. It is not ok, with this `error`, unless `best_effort`.
+        """
+        result = self.finish(answer, stop_reason, **metadata)
+        # A run that 0.2 began goes on by its rules, under which a cap was ok.
+        if not (best_effort or self._attempt.record.is_before_owners):
+            result.ok, result.error = False, error
+        return result
+
     def failed(
         self,
         cause: PatternResult | list[PatternResult] | str | Exception,

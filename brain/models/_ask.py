@@ -21,6 +21,7 @@ from brain._runtime.deliveries import attachments_at, deliver
 from brain._runtime.effects import raise_recorded
 from brain._runtime.events import announce, emit, logger
 from brain._runtime.frame import Frame
+from brain._runtime.spending import charge, reserve
 from brain._runtime.work import Work, any_frame, through_hooks
 from brain._values.attachment import Attachment
 from brain._values.checks import wrong_type
@@ -259,26 +260,26 @@ def _call_model(frame: Frame, model: Model, request: Request) -> Reply:
     if any(meter.budget.usd is not None for meter in frame.scope.meters):
         _check_price(frame, frame.span.name, known=getattr(model, "priced", True))
     with _concurrency_slots(frame) if frame.scope.slots else contextlib.nullcontext():
-        frame.reserve(MODEL_CALL)
+        reserve(frame, MODEL_CALL)
         try:
             announce(frame)
         except Halt:
-            frame.charge(Usage(model_calls=-1))  # give back the reservation: nothing was sent
+            charge(frame, Usage(model_calls=-1))  # give back the reservation: nothing was sent
             raise
         try:
             reply = model.complete(request)
         except (Exception, Halt) as error:
             if isinstance(error, ModelError) and error.usage is not None:
-                frame.charge(error.usage)
+                charge(frame, error.usage)
             elif shown or frame.scope.stopped(in_flight=True):
                 pieces = [piece for kind in shown.values() for piece in kind]
-                frame.charge(_estimated_usage(frame, model, request, pieces))
+                charge(frame, _estimated_usage(frame, model, request, pieces))
             frame.check(in_flight=True)  # cut short by the deadline or a cancel: not a failure
             raise
     if not isinstance(reply, Reply):
         raise wrong_type(f"{type(model).__name__}.complete() must return Reply(text)", reply)
     cost = reply.usage
-    frame.charge(attrs.evolve(cost, model_calls=0) if cost.model_calls else cost)
+    charge(frame, attrs.evolve(cost, model_calls=0) if cost.model_calls else cost)
     for kind, text in ("reasoning", reply.reasoning), ("token", reply.text):
         if watched and text and kind not in shown:
             emit(frame, kind, text)

@@ -25,6 +25,12 @@ _POLL_SECONDS = 0.02
 _WHERE = "WHERE name = ? AND period = ?"
 
 
+def shared_meter(budget: Budget, parent: Frame) -> Meter:
+    """The meter for a Runner below `parent` whose budget has a key."""
+    assert isinstance(parent.run.record, Journal)
+    return SharedMeter(budget, parent.run.record)
+
+
 class SharedMeter(Meter):
     """The meter of a `Budget` that has a `key`."""
 

@@ -21,6 +21,7 @@ from brain._runtime.frame import Frame, current_frame
 from brain._runtime.people import ask
 from brain._runtime.record import OwnerError
 from brain._runtime.result import PatternResult, is_rejection
+from brain._runtime.spending import reserve
 from brain._runtime.threads import TimedOut, in_thread, resolved
 from brain._runtime.work import Work, through_hooks
 from brain._values.checks import check_depth
@@ -178,7 +179,7 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
         arguments = tool.parameters.check(given) if from_model else given
         arguments = _allowed(frame, tool, arguments, context)
         if span._state == OPEN:
-            frame.reserve(TOOL_CALL)
+            reserve(frame, TOOL_CALL)
         value: Any = TO_DO
         undo = tool.undo and _prepare_undo(frame, tool, arguments, context)
         if tool.idempotent:
