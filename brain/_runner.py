@@ -16,7 +16,7 @@ import attrs
 
 from brain._runtime.budget import Budget, Meter
 from brain._runtime.dispatch import Call, Resumption, attempt, go_on, pattern_name, record_of
-from brain._runtime.events import Event, Listener, stream
+from brain._runtime.events import Event, Listener, run_async, stream
 from brain._runtime.frame import Frame, Permit, Scope, thread_allowance
 from brain._runtime.record import Record, exclusively, identity_of
 from brain._values.checks import tags as as_tags
@@ -191,6 +191,20 @@ class Runner(DeclaredPattern, Generic[Value]):
         said = Resumption(decision, answers, by, retry_failed)
         return self._resume(run_id_or_paused, said, context)
 
+    async def aresume(
+        self,
+        run_id_or_paused: str | PatternResult[Any],
+        decision: Any = None,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        context: Any = None,
+        retry_failed: bool = False,
+    ) -> PatternResult[Value]:
+        """`resume` in a thread, for async callers. Async tools run on the caller's loop."""
+        said = Resumption(decision, answers, by, retry_failed)
+        return await run_async(lambda scope: self._resume(run_id_or_paused, said, context, scope))
+
     def stream_resume(
         self,
         run_id_or_paused: str | PatternResult[Any],
@@ -215,7 +229,8 @@ class Runner(DeclaredPattern, Generic[Value]):
     ) -> PatternResult[Value]:
         """Make a new run that keeps all that had finished before `at`, and do the rest again.
 
-        That makes the later effects again. The first run is not changed.
+        That makes the later effects again. The first run is not changed, and the new one undoes
+        none of its calls.
 
         Args:
             run_id: A run in this Runner's store, or its result.

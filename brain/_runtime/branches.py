@@ -134,7 +134,14 @@ def race(parent: Frame, wins: Callable[[int], bool], count: int) -> tuple[int | 
         span._any_order = True  # like every choice
         with Work(parent, span) as frame, Work(frame, frame.next("fork", "", "")) as fork:
             span._returned, span.ok = _Race(fork, wins, count).winner(), True
-    return replay(span), span._entries[0]._entries
+    # A crash may have kept a branch out of the record, and it then comes after the others there.
+    return replay(span), sorted(span._entries[0]._entries, key=lambda branch: int(branch.name))
+
+
+def _is_acting(span: Span) -> bool:
+    """Whether it is an effect or an undoing under way. A tool that is in a pattern is neither."""
+    is_in_pattern = any(e.kind == "pattern" and e._state != DONE for e in span._entries)
+    return span._state == RUNNING and bool(span._tries or not is_in_pattern)
 
 
 class _Race:
@@ -194,7 +201,7 @@ class _Race:
         while thread.is_alive() and (
             self._over.stopped is None
             or time.monotonic() < patience
-            or any(s._tries and s._state == RUNNING for s in self._fork.span._everything())
+            or any(map(_is_acting, self._fork.span._everything()))
         ):
             thread.join(0.01)
         self._fork.helpers = self._over  # so that the calls still in flight are in its usage

@@ -28,7 +28,7 @@ from brain._runtime.budget import Halt, Stop
 from brain._runtime.deliveries import hand_to, text_for
 from brain._runtime.events import announce, log_listeners
 from brain._runtime.frame import CURRENT, INHERIT, MAX_DEPTH, Frame, Scope, current_frame
-from brain._runtime.record import Record
+from brain._runtime.record import CANCELLED, Record
 from brain._runtime.result import PatternResult
 from brain._runtime.rewinding import reopen_failures
 from brain._runtime.threads import in_thread
@@ -106,6 +106,10 @@ class Runnable(Remembered):
     def _own_scope(self, parent: Frame, kwargs: dict[str, Any]) -> Scope | None:
         """What this pattern puts in force for its subtree. Only a Runner has any."""
         return None
+
+    def _undo_abandoned(self, frame: Frame, error: BaseException | None) -> BaseException | None:
+        """Called as its body ends, in a run that has a Saga. Gives the error to go on with."""
+        return error
 
     def _use_store(self, store: Any) -> None:
         """Called when a Runner that has a store is put around this pattern, at any depth."""
@@ -277,24 +281,47 @@ def run_span(
             elif pattern is not None and getattr(pattern, "_begins_chat", False):
                 task = frame.handed = Task(task)
             try:
+                if span._is_resumed and frame.run.has_sagas:
+                    _stop_if_given_up(frame)
                 if frame.depth > _SHALLOW and _stack_is_short():
                     result = in_thread(functools.partial(body, task))
                 else:
                     result = body(task)
             except Ended as ended:
                 result = ended.result
-            except RejectedError as error:
-                if pattern is not None:
+            except BaseException as error:
+                if pattern is None and isinstance(error, RejectedError):  # of the step's tool call
+                    result = PatternResult.from_error(error)
+                elif (ending := _undo_abandoned(frame, error)) and ending is not error:
+                    raise ending from None
+                else:
                     raise
-                result = PatternResult.from_error(error)  # a person refused the step's tool call
             # A function step makes its own result. A pattern's may be a child's, or shared.
             span._result = result if pattern is None else outcome.copy(checked_result(name, result))
             if frame.delivery is not None:
                 span._result.answer = text_for(None, span._result.answer)
+            if frame.run.has_sagas:
+                _undo_abandoned(frame, None)
     except Exception as error:
         if span.exception is not error:
             raise
     return span
+
+
+def _undo_abandoned(frame: Frame, error: BaseException | None) -> BaseException | None:
+    if frame.run.has_sagas and isinstance(frame.pattern, Runnable):
+        return frame.pattern._undo_abandoned(frame, error)
+    return error
+
+
+def _stop_if_given_up(frame: Frame) -> None:
+    """Work whose calls have been undone, or are to be, must not go on as if they stood."""
+    meter = frame.meters[0] if frame.meters else None
+    if frame.parent.span.kind == "run" and frame.run.record.is_cancelled:
+        raise Stop(meter, "cancelled", CANCELLED)
+    for entry in frame.span._entries:
+        if stop := (entry._notes.plan or {}).get("stop"):
+            raise Stop(meter, stop[0], stop[1])
 
 
 def _check_depth(frame: Frame) -> None:
@@ -332,6 +359,8 @@ def _enter_scope(frame: Frame, scope: Scope) -> None:
         if meter.budget.tool_errors is not None:
             meter.tool_errors = sum(each._is_tool_error for each in span._everything())
     frame.scope = frame.scope.narrowed(scope)
+    if scope.tries:
+        span._note(try_id=scope.tries[-1].id)
     if frame.parent.span.kind != "run":  # the outermost Runner's stop leaves the run open
         frame.meters = scope.meters
         for meter in scope.meters:
@@ -391,6 +420,11 @@ def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternRe
             if isinstance(halt.cause, StoreError):
                 raise halt.cause from None
             result = _result_of_halt(frame, halt)
+            if record.is_cancelled:  # its earlier questions need no answer
+                result.pending = record.pending()
+                result.error = (
+                    outcome.waiting_text(result.pending) if result.pending else result.error
+                )
     except BaseException as error:
         if not isinstance(error, Exception):  # Ctrl-C may have come where no frame could see it
             frame.run.meter.stop("cancelled", "The run was interrupted.")
@@ -437,7 +471,8 @@ def go_on(
         record.check_context()
     # If a store fails here, the attempt stops on that at once.
     with contextlib.suppress(Stop):
-        decisions.apply(record, said.decision, said.answers, said.by)
+        if record.pending() or not record.is_cancelled:
+            decisions.apply(record, said.decision, said.answers, said.by)
         if said.retry_failed:
             record.rewrite(reopen_failures(record.tree))
     return attempt(record, Call(pattern, method_of(pattern), record.task, (), record.kwargs, scope))

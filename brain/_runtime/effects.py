@@ -1,33 +1,40 @@
 """Side effects, and choices: work whose outcome a resume takes from the record.
 
 The rule for an effect: its start is stored before it happens, and its result afterwards. If a crash
-comes between the two, a person is asked, and it is never just done again. A choice, such as a
-route or a loop's condition, is kept so that a resume takes the same course.
+comes between the two, a person is asked, and it is never just done again. Nor does another try of
+the same task do it again: the ledger has its result. A choice, such as a route or a loop's
+condition, is kept so that a resume takes the same course.
 """
 
 from __future__ import annotations
 
+import threading
+import time
 from collections.abc import Callable, Hashable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 from brain._runtime.budget import Pause
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.ledger import BEGUN, FINISHED, Effect, join, key_for, ledger_of, own_context
 from brain._runtime.people import ask
-from brain._runtime.threads import resolved
+from brain._runtime.threads import POLL, resolved
 from brain._runtime.work import Work
 from brain._values.functions import name_of
-from brain._values.plain import digest, snapshot
-from brain._values.span import DONE, OPEN, RUNNING, Span
+from brain._values.plain import detached, digest, snapshot, to_plain, to_text
+from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
 from brain.errors import WrongTypeError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-TO_DO: Any = object()  # what `start_effect` gives if the effect is still to happen
+TO_DO: Any = object()  # in place of an effect's result, if it is still to happen
+
+_CLOCKS, _DICE = ("time", "datetime"), ("random", "secrets", "uuid")  # these are safe to repeat
+_PATIENCE = 5.0  # seconds for a call that had paused to go on, after which it counts as left
 
 
 def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Call `fn`, and on a resume give the same value back without calling it.
+    """Call `fn`, and on a resume, or in another try, give the same value back without calling it.
 
     Use it for a side effect, and for a random or clock value. With a store the value must be
     storable: JSON data, or attrs, dataclass, msgspec or pydantic values made of it.
@@ -45,20 +52,28 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     )
     if span._state == DONE:
         return replay(span)  # type: ignore[no-any-return]
-    with Work(parent, span) as frame:
-        value: Any = TO_DO if _only_reads(fn) else start_effect(frame, f"once({name})")
+    module = _module_of(fn)
+    with EffectCall(frame := Work(parent, span)) as call, frame:
+        if frame.scope.tries and module not in _CLOCKS:  # each try is at another time
+            from brain._runtime.sources import bound_values
+
+            call.join(name, fn, lambda: [args, kwargs, bound_values(fn)])
+        value: Any = call.reuse()
+        if value is TO_DO and module not in _CLOCKS + _DICE:
+            value = call.ask_outcome(f"once({name})")
+            if value is TO_DO:
+                call.begin()
         if value is TO_DO:
             value = resolved(fn(*args, **kwargs))
         value = frame.run.record.storable(value, f"the value of once({name})", strict=True)
         span._returned, span.ok = snapshot(value), True
+        call.keep(value)
     return value  # type: ignore[no-any-return]
 
 
-def _only_reads(fn: object) -> bool:
-    """Whether it is a clock or a random source of the standard library, and so safe to repeat."""
+def _module_of(fn: object) -> str | None:
     owner = getattr(fn, "__self__", None)
-    module = getattr(fn, "__module__", None) or getattr(owner, "__module__", None)
-    return module in ("time", "datetime", "random", "secrets", "uuid")
+    return getattr(fn, "__module__", None) or getattr(owner, "__module__", None)
 
 
 def _comparable(value: Any, *, keywords: bool = False) -> Any:
@@ -70,28 +85,114 @@ def _comparable(value: Any, *, keywords: bool = False) -> Any:
     return value if isinstance(value, Hashable) else type(value).__name__
 
 
-def start_effect(frame: Frame, label: str, draft: Any = None) -> Any:
-    """Record that an effect is about to start, and give TO_DO; or its result, if it has happened.
+class EffectCall:
+    """One call of a tool or of `once`, as the ledger sees it.
 
-    If a crash came after an earlier start, only a person can say whether it has happened.
+    Use it in a `with` around the call's frame, so that other tries wait until the span is stored.
+
+    Attributes:
+        effect: In a try, the effect that the call stands for.
     """
-    span = frame.span
-    if span._state == RUNNING:
+
+    effect: Effect | None = None
+    _lock: threading.Lock | None = None
+    _what: Callable[[], object]  # the call as plain data, with its arguments as they are now
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame, self._span = frame, frame.span
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._lock is not None:
+            if self._span._state == HALTED:
+                ledger_of(self._frame).paused.add((self._span._notes.effect or {})["call"])
+            self._lock.release()
+
+    def join(self, name: str, function: object, arguments: Callable[[], object]) -> None:
+        """Find the effect that this call of a try stands for."""
+        from brain._runtime.sources import source_of
+
+        self._what = lambda: [name, to_plain(arguments(), to_text), own_context(self._frame)]
+        self.effect = join(self._frame, self._what(), source_of(function))
+
+    def reuse(self) -> Any:
+        """The result of another try's call, or TO_DO. If that is under way, it is waited for."""
+        if (effect := self.effect) is None:
+            return TO_DO
+        self._wait_for_turn(effect)
+        if effect.stage != FINISHED:
+            return TO_DO
+        maker = effect.maker._notes
+        self._frame.skip_recorded_steps()
+        self._span._note(reused=True, arguments=maker.arguments)
+        return detached((maker.effect or {}).get("result"))
+
+    def _wait_for_turn(self, effect: Effect) -> None:
+        frame, ledger, give_up = self._frame, ledger_of(self._frame), time.monotonic() + _PATIENCE
+        while True:
+            while not effect.lock.acquire(timeout=POLL):
+                frame.check()
+            self._lock, maker = effect.lock, effect.maker
+            entry = maker._notes.effect or {}
+            is_paused = maker is not self._span and maker._state == HALTED
+            if not is_paused or any(ledger.is_abandoned(id) for id, _ in entry["tries"]):
+                return
+            if entry["call"] in ledger.paused:
+                raise Pause("Waiting for a person.")  # whom the other try's call has asked
+            if time.monotonic() > give_up:
+                return
+            self._lock = None
+            effect.lock.release()
+            time.sleep(0.01)
+
+    @property
+    def shared_question(self) -> str:
+        """What lets tries that come to this call together put one question to a person."""
+        entry = self._span._notes.effect
+        return "" if entry is None else f"{entry['id']} {entry['turn']}"
+
+    def ask_outcome(self, label: str, draft: Any = None) -> Any:
+        """TO_DO, or else the result, if a person says that an earlier start has taken effect."""
+        span, effect = self._span, self.effect
+        is_own = effect is None or effect.maker is span
+        if not (span._state == RUNNING if is_own else effect and effect.stage == BEGUN):
+            return TO_DO
         shown = {
             "question": f"{label} was started, but its outcome was not recorded. "
             "Find out whether it took effect: should it be tried again, or is it done?",
             "draft": draft,
             "choices": {"retry": None, "done": "text"},
         }
-        decision = ask(frame, f"outcome {span._tries}", shown, by_place=True)
-        if decision["decision"] == "done":
-            frame.skip_recorded_steps()
-            return decision["text"]
-    # A pause comes only where its author put one. A stop can come anywhere, and leaves a doubt.
-    span._state, frame.safe_halts = RUNNING, Pause
-    span._tries += 1
-    frame.write(commit=True)
-    return TO_DO
+        name = f"outcome {span._tries if effect is None else effect.starts}"
+        decision = ask(self._frame, name, shown, by_place=True, shared=effect.id if effect else "")
+        if decision["decision"] != "done":
+            return TO_DO
+        self._frame.skip_recorded_steps()
+        return decision["text"]
+
+    def begin(self) -> None:
+        """Record that the effect is about to start."""
+        span, frame = self._span, self._frame
+        # A pause comes only where its author put one. A stop can come anywhere, and leaves a doubt.
+        span._state, frame.safe_halts = RUNNING, Pause
+        span._tries += 1
+        if self.effect is not None:
+            self._add_to_entry(start=self.effect.starts)
+        frame.write(commit=True)
+
+    def keep(self, result: Any) -> None:
+        """Note the result, in a form that a store keeps, for the other tries."""
+        if self.effect is not None and not self._span.reused:
+            self._add_to_entry(result=detached(result))
+            # The call may have changed an argument, which the next try then gives as it was left.
+            key, ledger = key_for(self._frame, self._what()), ledger_of(self._frame)
+            with self._frame.run.lock:
+                ledger.add_key(self._span, key)
+
+    def _add_to_entry(self, **facts: Any) -> None:
+        self._span._note(effect={**(self._span._notes.effect or {}), **facts})
 
 
 def replay(span: Span) -> Any:

@@ -69,8 +69,12 @@ def ask(
     reviewer: Reviewer | None = None,
     expires: float | None = None,
     by_place: bool = False,
+    shared: str = "",
 ) -> Any:
-    """The decision on the question `shown`. Raises `Pause` if there is none yet."""
+    """The decision on the question `shown`. Raises `Pause` if there is none yet.
+
+    Places that ask the same with the same text for `shared` have one question, and one decision.
+    """
     record = parent.run.record
     match_key = digest(shown["question"], to_plain(shown["draft"], to_text))
     span = parent.next("human", name, shown["question"], match_key, by_place=by_place)
@@ -83,6 +87,8 @@ def ask(
         # Format 1 used that as the id, though two runs could share it.
         if key not in record.decisions and key != question.get("id"):
             key = digest(record.id, record.birth, key)
+        if shared and key != question.get("id"):
+            key = digest(record.id, record.birth, shared, name, span._occurrence, match_key)
         if key != question.get("id"):
             question = record.storable({"id": key, **snapshot(shown)}, "the question")
             if attachments := attachments_at(parent, every=True):

@@ -74,6 +74,8 @@ class BatchRow:
 
 T = TypeVar("T")
 
+CANCELLED = "The run was cancelled in its store."
+
 FORMAT = 3  # format 1 kept no callback's choice, and format 2 no `Origin`
 
 
@@ -111,10 +113,11 @@ class Record:
         self.context: Any = None  # for a resume in this process; never stored
         self.had_context = self.bookmarked = False
         self.has_other_context = False  # a resume gave it another than it began with
-        self.final: PatternResult | None = None  # set if the run was ended from outside
+        self.final: PatternResult | None = None  # set if it is cancelled, with nothing left to undo
         self.batch_row: BatchRow | None = None
         self.under_runner = False
         self.undoable: dict[str, object] = {}  # holds the tools whose calls may have to be undone
+        self.inner_contexts: dict[str, Any] = {}
         self.opened_by: Any = None  # the `Store`
         self.named = run_id is not None
         self._owners: dict[str, object] = {}
@@ -137,8 +140,20 @@ class Record:
     def is_over(self) -> bool:
         return self.root is not None and self.root._state == DONE
 
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether it was ended for good from outside. It may yet have calls to undo."""
+        return False
+
     def pending(self) -> list[dict[str, Any]]:
-        return open_questions(self.root, self.decisions) if self.root else []
+        asking = self.last_undoing if self.is_cancelled else self.root
+        return open_questions(asking, self.decisions) if asking else []
+
+    @property
+    def last_undoing(self) -> Span | None:
+        """The undoing that follows a cancellation, once that has begun."""
+        entries = self.root._entries if self.root else ()
+        return next((e for e in entries if e.kind == "undo" and e.name == "cancelled"), None)
 
     def check_same(self, new: Record) -> None:
         """Refuse a call of `run` with this id, unless it is the call that began this run."""
@@ -176,6 +191,15 @@ class Record:
             f"Run {self.id!r} was given a context, which no store keeps. Give it again, with "
             "context=. Nothing was changed."
         )
+
+    def keep_context(self, whose: str, context: Any) -> None:
+        """Hold on to the context of an inner Runner, for undoing a call that was made under it."""
+        self.inner_contexts[whose] = context
+
+    def kept_context(self, whose: str) -> Any:
+        """The context that has this digest, if this process still has it, or else None."""
+        is_own = self.context is not None and identity_of(self.context).digest == whose
+        return self.inner_contexts.get(whose, self.context if is_own else None)
 
     def owned(self, work: Callable[[], T]) -> T:
         """Do `work` as the only thread that is at this run."""

@@ -32,8 +32,8 @@ class PatternResult(Generic[Value]):
         answer: The text to pass on.
         steps: The moves that led to it.
         iterations: How many turns that took.
-        ok: Whether there is an answer to pass on. A loop that reached its cap with a draft is ok.
-        error: Why it is not ok.
+        ok: Whether the pattern has done what it was to do.
+        error: Why it is not ok, or what went wrong though it is.
         metadata: What else the pattern has to tell, such as `sources` or `chain_steps`.
         stop_reason: Why it ended. By default `"done"`, or `"error"` if it is not ok.
         value: The typed answer, where `output=` was given. None if there is none.
@@ -102,9 +102,15 @@ class PatternResult(Generic[Value]):
             lines.append(f"why: {clip(self.error)}")
         if warning := unknown_citations(self):
             lines.append(f"warning: {warning}")
+        lines += [f"warning: {clip(warning)}" for warning in dict.fromkeys(self._warnings())]
         lines += _edits(self.trace)
         lines += [f"draft: {clip(to_text(q['draft']))}" for q in self.pending if q["draft"]]
         return visible("\n".join(lines))
+
+    def _warnings(self) -> list[str]:
+        own = self.metadata.get("warnings")
+        below = [warning for child in self.children for warning in child._warnings()]
+        return [*map(str, own if isinstance(own, list) else ()), *below]
 
     def _only_passes_on(self) -> bool:
         """Whether it only repeats the result of a child with more to tell, as a Runner does."""
@@ -296,7 +302,8 @@ def open_questions(span: Span, decided: Container[str]) -> list[dict[str, Any]]:
         question = span._question
         return [] if question is None or question["id"] in decided else [snapshot(question)]
     unfinished = [entry for entry in span._entries if entry._state != DONE]
-    return [question for entry in unfinished for question in open_questions(entry, decided)]
+    asked = (question for entry in unfinished for question in open_questions(entry, decided))
+    return list({question["id"]: question for question in asked}.values())  # tries may share one
 
 
 def waiting_text(pending: list[dict[str, Any]]) -> str:

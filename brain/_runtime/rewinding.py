@@ -8,10 +8,10 @@ from __future__ import annotations
 import attrs
 
 from brain._runtime import result as outcome
-from brain._runtime.events import logger
+from brain._runtime.ledger import Ledger, entry_of
 from brain._runtime.record import Record
 from brain._values.checks import wrong_type
-from brain._values.span import DONE, HALTED, NO_NOTES, OPEN, RUNNING, Span
+from brain._values.span import DONE, HALTED, OPEN, RUNNING, Notes, Span
 from brain._values.usage import NOTHING
 from brain.errors import ConfigError
 
@@ -25,27 +25,33 @@ def rewound(old: Record, at: Span | int, run_id: str | None) -> Record:
         raise ConfigError(
             f"{at!r} is not a step of run {old.id!r}. Take one from store.load({old.id!r}).trace."
         )
-    undone = _undone(old.tree)
+    first = Ledger(old.tree)
     _cut(old.tree, path[1:], path[-1].start)
-    undone -= _undone(old.tree)
+    _inherit_calls(old, first)
     new = Record(run_id, old.task, old.kwargs)
     new.tree, new.format, new.had_context = old.tree, old.format, old.had_context
     new.origin, new.batch_row = attrs.evolve(old.origin, first_run=old.name), old.batch_row
     for span in new.tree._everything():
         span.number = None
-        if span._notes.undo and span._notes.undo["id"] in undone:
-            logger().warning(
-                "The fork keeps a call that the first run went on to undo. "
-                "To make it again, fork at that call",
-                tool=span.name,
-            )
         if span._question and span._state == DONE and span.exception is None:
             new.decisions[span._question["id"]] = old.decisions[span._question["id"]]
     return new
 
 
-def _undone(tree: Span) -> set[str]:
-    return {id for span in tree._everything() for id in span._notes.undone}
+def _inherit_calls(old: Record, first: Ledger) -> None:
+    """Mark the calls that a fork keeps as the first run's. Refuse to build on one that it undid."""
+    kept = Ledger(old.tree)
+    for span in old.tree._everything():
+        if span._notes.undo is None or (entry := entry_of(span)) is None:
+            continue
+        span._note(inherited=True)
+        if entry["id"] in first.undone and entry["id"] not in kept.undone:
+            if kept.is_needed(kept.effects[entry["id"]]):
+                raise ConfigError(
+                    f"A fork there would keep a call of {span.name} that run {old.id!r} went on to "
+                    f"undo. To make it again, fork at that call, with at={span.number}, or earlier."
+                )
+            span._note(undone=[entry["id"]])
 
 
 def _path_to(span: Span, at: Span | int) -> list[Span] | None:
@@ -83,7 +89,8 @@ def _cut(span: Span, path: list[Span], moment: float) -> None:
     span._entries, span._state, span._tries, span._own_usage = kept, OPEN, 0, NOTHING
     span.ok, span.answer, span.error = False, "", None
     span._result = span._reply = span._question = span._returned = span.exception = None
-    span._notes = NO_NOTES
+    notes = span._notes
+    span._notes = Notes(try_id=notes.try_id, owes_undo=notes.owes_undo, has_sagas=notes.has_sagas)
     span.seconds = max(0.0, moment - span.start)
     outcome.total(span)
 
@@ -97,7 +104,9 @@ def reopen_failures(span: Span) -> list[Span]:
     changed: list[Span] = []
     last_kind = span._bookmark = None
     for entry in reversed(span._entries):
-        if entry.kind == "choice":  # the last ones led to the failure, so they are made again
+        if entry.kind == "undo":  # work that was undone is never gone on with
+            failed, built_on = not entry.ok, True
+        elif entry.kind == "choice":  # the last ones led to the failure, so they are made again
             built_on = any(map(_has_success, entry._entries))
             failed = last_kind is None
         else:
@@ -108,11 +117,12 @@ def reopen_failures(span: Span) -> list[Span]:
             changed += reopen_failures(entry)
             if entry.kind == "fork" or (entry._state == DONE and entry.kind != "branch"):
                 # If an earlier failure now goes well, the run may never come to this one.
-                entry._any_order = entry.kind == "choice" or (span.kind != "run" and not built_on)
+                is_optional = span.kind != "run" and not built_on
+                entry._any_order = is_optional or entry.kind in ("choice", "undo")
                 timed_out = entry._notes.timed_out  # it may have taken effect
                 entry._state, entry.exception = RUNNING if timed_out else OPEN, None
                 changed.append(entry)
-        if built_on and span.kind != "fork":
+        if built_on and span.kind not in ("fork", "undo"):
             break
     return changed
 
@@ -120,7 +130,7 @@ def reopen_failures(span: Span) -> list[Span]:
 def _has_success(span: Span) -> bool:
     """Whether anything at or below it worked, may have, or was put to a person."""
     worked = span.ok and span.kind != "choice"
-    own = worked or span.kind == "human" or span._state in (RUNNING, HALTED)
+    own = worked or span.kind in ("human", "undo") or span._state in (RUNNING, HALTED)
     return own or any(_has_success(entry) for entry in span._entries)
 
 

@@ -23,7 +23,7 @@ from brain._runtime.dispatch import (
     run_span,
 )
 from brain._runtime.effects import raise_recorded
-from brain._runtime.frame import Frame
+from brain._runtime.frame import Frame, Scope
 from brain._runtime.result import PatternResult
 from brain._runtime.threads import resolved
 from brain._runtime.work import any_frame
@@ -185,17 +185,19 @@ class Child:
         children = zip(given, cls.each(given), strict=True)
         return [_marked(each, child._named) for each, child in children]
 
-    def span(self, parent: Frame, task: str, kwargs: dict[str, Any], handover: Any) -> Span:
+    def span(
+        self, parent: Frame, task: str, kwargs: dict[str, Any], handover: Any, scope: Scope | None
+    ) -> Span:
         target = self.target
         if type(target) is FunctionType:
             body = self._run_function
-            return run_span(parent, None, self.name, body, task, None, handover, True, target)
+            return run_span(parent, None, self.name, body, task, scope, handover, True, target)
         if isinstance(target, Runnable):
             method = method_of(target)
-            call = Call(target, method, task, (), _accepted(method, kwargs) if kwargs else {})
-            return call.span(parent, self.name, handover)
+            kwargs = _accepted(method, kwargs) if kwargs else {}
+            return Call(target, method, task, (), kwargs, scope).span(parent, self.name, handover)
         body = self._run_tool if isinstance(target, Tool) else self._run_function
-        return run_span(parent, None, self.name, body, task, None, handover, True, target)
+        return run_span(parent, None, self.name, body, task, scope, handover, True, target)
 
     def _run_function(self, task: str) -> PatternResult:
         target = self.target

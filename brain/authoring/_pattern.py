@@ -27,7 +27,7 @@ from brain._runtime.dispatch import (
     record_of,
 )
 from brain._runtime.events import Event, answer_in, run_async, stream, stream_async
-from brain._runtime.frame import Scope, current_frame
+from brain._runtime.frame import Frame, Scope, current_frame
 from brain._runtime.result import PatternResult
 from brain._values import checks
 from brain._values.messages import ModelLike, Value
@@ -105,14 +105,34 @@ class BasePattern(Runnable, abc.ABC):
         retry_failed: bool = False,
     ) -> PatternResult[Value]:
         """Go on with a run that this process paused. `Runner.resume` describes the arguments."""
+        said = Resumption(decision, answers, by, retry_failed)
+        return cast(BasePattern, self)._resume_here(paused, said)
+
+    async def aresume(
+        self: Giving[Value],
+        paused: PatternResult,
+        decision: Any = None,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        retry_failed: bool = False,
+    ) -> PatternResult[Value]:
+        """`resume` in a thread, for async callers. Async tools run on the caller's loop."""
+        said = Resumption(decision, answers, by, retry_failed)
+        return await run_async(
+            functools.partial(cast(BasePattern, self)._resume_here, paused, said)
+        )
+
+    def _resume_here(
+        self, paused: PatternResult, said: Resumption, scope: Scope | None = None
+    ) -> PatternResult[Any]:
         record = record_of(paused)
         if record.under_runner:
             raise ConfigError(
                 "This run was started by a Runner, whose budget and permissions still apply. "
                 "Resume it with that Runner: runner.resume(paused, decision)."
             )
-        said = Resumption(decision, answers, by, retry_failed)
-        return record.owned(lambda: go_on(cast(BasePattern, self), record, said))
+        return record.owned(lambda: go_on(self, record, said, scope))
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., str]:
         """This pattern as a tool for an agent. Its one argument is `task`."""
@@ -156,6 +176,17 @@ class BasePattern(Runnable, abc.ABC):
         from brain.authoring._keywords import check_keywords
 
         check_keywords(self, kwargs, handed_on)
+
+    def _undo_abandoned(self, frame: Frame, error: BaseException | None) -> BaseException | None:
+        from brain.tools._undo import undo_abandoned
+
+        return undo_abandoned(frame, error, self._tools_held)
+
+    def _tools_held(self) -> list[Tool[..., Any]]:
+        from brain.authoring._settings import parts, patterns_in, runnables
+
+        held = runnables([list(parts(each).values()) for each in patterns_in(self)])
+        return [each for each in held if isinstance(each, Tool)]
 
     def _may_read(self, keyword: str) -> bool:
         """Whether its `run` may read this from its `**kwargs`, though it looks like a setting."""

@@ -7,7 +7,7 @@ The rule: a person's rejection is final. It ends the pattern, and no retry or ch
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
 import attrs
@@ -17,24 +17,26 @@ from brain._runtime.branches import parallel_map
 from brain._runtime.deliveries import attachments_at, delivery_at
 from brain._runtime.dispatch import Ended
 from brain._runtime.effects import choose
-from brain._runtime.frame import INHERIT, Frame, current_frame
+from brain._runtime.frame import INHERIT, Frame, Scope, current_frame
 from brain._runtime.record import BatchRow
 from brain._runtime.result import PatternResult, is_rejection, last_rejection
 from brain._runtime.threads import resolved
 from brain._values.attachment import Attachment
 from brain._values.functions import name_of
 from brain._values.plain import digest
+from brain._values.secrets import masked
 from brain._values.span import DONE, Span, Step
 from brain._values.task import Handover, as_task
 from brain.authoring._child import Child, ChildLike
 from brain.authoring._hints import argument_for
+from brain.authoring._tries import Tries
 from brain.errors import ConfigError, ModelError
-from brain.tools._tool import Tool
 
 Entry = tuple[Span, int | None]  # a child's finished span, and its round
 Job = tuple[Child | ChildLike, str] | tuple[Child | ChildLike, str, Handover]
 Check = Callable[[Any], object]
 
+_POLLING = "If it is safe to call again, as in polling, mark it @tool(idempotent=True)."
 _LISTED = 20  # failures in one message
 _CITATIONS = ("cited", "unknown_citations")  # keys of the metadata that go with `sources`
 
@@ -72,6 +74,9 @@ class StepLog:
     ['Hi!', 'Hi!!']
     """
 
+    _tries: Tries | None = None
+    _remarks: Mapping[int, str] = {}  # by the index of their row
+
     def __init__(self, key: str | None, /, **kwargs: Any) -> None:
         frame = current_frame()
         if frame is None:
@@ -106,6 +111,22 @@ class StepLog:
         """List every child of this run, those that it calls as tools too, in the trace's order."""
         self._from_trace = True
 
+    def as_tries(self, *children: Child | ChildLike, repeat_tools: bool = False) -> None:
+        """Say that each run of one of these children is another try at this pattern's task.
+
+        A call of a tool or of `once` then gets the result of the same call in another try, and is
+        not made again, unless `repeat_tools`. A `Saga` undoes the calls of a try that has failed.
+        """
+        self._tries = Tries(self._own_frame(), list(map(_as_child, children)), not repeat_tools)
+
+    def choose(self, winner: PatternResult | None) -> None:
+        """Say which try counts, if any does. A `Saga` undoes the calls of the others.
+
+        Where each try builds on the one before, as in rounds of revision, do not choose.
+        """
+        if self._tries is not None:
+            self._tries.choose(None if winner is None else winner.trace)
+
     def _entries(self) -> list[Entry]:
         if not self._from_trace:
             return self._log
@@ -127,8 +148,12 @@ class StepLog:
 
         `round` goes in its record, and `handover` to its `current_run()`.
         """
-        span = self._run(child, task, handover, kwargs)
+        child, tries = _as_child(child), self._tries
+        scope = None if tries is None else tries.scope_for(child, task)
+        span = self._run(child, task, handover, kwargs, scope)
         self._log.append((span, round))
+        if tries is not None and tries.only_replayed(child, span):
+            self._end(f"Another try of {child.name} can only give the same result. {_POLLING}")
         return outcome.copy(span._result)
 
     def run_all(
@@ -143,7 +168,7 @@ class StepLog:
 
         Jobs that are `apart` never see each other's turns of a conversation, as in a batch.
         """
-        numbered = list(enumerate(jobs))
+        numbered = list(enumerate(self._planned(jobs)))
         finished, row = {}, _new_row(_frame()) if apart else None
 
         def run_job(job: tuple[int, Any]) -> PatternResult:
@@ -171,9 +196,11 @@ class StepLog:
         **kwargs: Any,
     ) -> PatternResult:
         """As `run`, but a failure ends the pattern, with `answer` if there is work to keep."""
-        span = self._run(child, task, handover, kwargs)
-        self._log.append((span, round))
-        result = outcome.copy(span._result)
+        if self._tries is not None:
+            result = self.run(child, task, round=round, handover=handover, **kwargs)
+        else:  # the same, without the cost of that call for each step of a chain
+            self._log.append((span := self._run(child, task, handover, kwargs), round))
+            result = outcome.copy(span._result)
         return result if result.ok else self._end(result, answer=answer)
 
     def attempt(self, child: Child | ChildLike, task: str, /, **options: Any) -> PatternResult:
@@ -237,7 +264,7 @@ class StepLog:
         """
         from brain._runtime.branches import race
 
-        listed: list[Any] = list(jobs)
+        listed = self._planned(jobs)
 
         def wins(index: int) -> bool:
             result = outcome.copy(self._run(*listed[index])._result)
@@ -248,23 +275,31 @@ class StepLog:
         winner, branches = race(_frame(), wins, len(listed))
         spans = [branch._entries[0] for branch in branches if branch._entries]
         self._log += [(span, None) for span in spans if span._state == DONE]
-        if winner is None:
-            return None
-        result = outcome.copy(branches[winner]._entries[0]._result)
-        return result if result.ok else self._end(result)
+        result = None if winner is None else outcome.copy(branches[winner]._entries[0]._result)
+        self.choose(result if result and result.ok else None)
+        return result if result is None or result.ok else self._end(result)
 
-    def undo(self, result: PatternResult) -> list[dict[str, Any]]:
+    def undo(self, result: PatternResult, *, abandoned_only: bool = False) -> list[dict[str, Any]]:
         """Undo the tool calls that a child made, newest first, and give a row for each.
 
-        A row has `tool`, `arguments`, `ok` and `error`. No call is undone twice.
+        A row has `tool`, `arguments`, `ok` and `error`. No call is undone twice, nor while another
+        try rests on it. With `abandoned_only`, only those of tries that failed or were not chosen.
         """
-        from brain.authoring._settings import parts, patterns_in, runnables
         from brain.tools._undo import undo_calls
 
-        frame = _frame()
-        owner = self._own_frame().pattern
-        held = runnables([list(parts(each).values()) for each in patterns_in(owner)])
-        return undo_calls(frame, result.trace, (each for each in held if isinstance(each, Tool)))
+        frame, owner = _frame(), self._own_frame().pattern
+        if abandoned_only:
+            frame.check(in_flight=True)  # if it was cancelled meanwhile, all is to be undone
+        tools = getattr(owner, "_tools_held", list)
+        return undo_calls(frame, result.trace, tools, abandoned_only=abandoned_only)
+
+    def undo_if_abandoned(self) -> None:
+        """Have this pattern's tool calls undone if it is given up, as by a `Race` that it loses."""
+        frame = self._own_frame()
+        with frame.run.lock:
+            frame.span._note(owes_undo=True)
+            frame.line()[0].span._note(has_sagas=True)
+            frame.run.has_sagas = True
 
     def call(
         self,
@@ -374,6 +409,11 @@ class StepLog:
 
             decide(frame, answer, outcome, edit)
 
+    def remark(self, warning: str) -> None:
+        """Say what went wrong without failing, in the last child's row and in `explain()`."""
+        self._remarks = {**self._remarks, len(self._log) - 1: masked(warning)}
+        self.metadata["warnings"] = list(self._remarks.values())
+
     def _own_frame(self) -> Frame:
         return next(above for above in _frame().upwards() if above.span is self._span)
 
@@ -385,12 +425,29 @@ class StepLog:
             result.answer = answer
         raise Ended(str(result), result)
 
-    def _run(self, child: Any, task: str, handover: Any = INHERIT, kwargs: Any = None) -> Span:
+    def _planned(self, jobs: Iterable[Any]) -> list[Any]:
+        """The arguments of `_run` for each job. Tries are numbered before any thread starts."""
+        if (tries := self._tries) is None:
+            return list(jobs)
+        whole = ((_as_child(job[0]), job[1], job[2] if job[2:] else INHERIT) for job in jobs)
+        return [(*job, None, tries.scope_for(*job[:2])) for job in whole]
+
+    def _run(
+        self,
+        child: Any,
+        task: str,
+        handover: Any = INHERIT,
+        kwargs: Any = None,
+        scope: Scope | None = None,
+    ) -> Span:
         checked = child if type(child) is Child else Child(child)
         if task is self._next[0] and handover is INHERIT:
             handover = self._next[1]
         kwargs = self._kwargs | kwargs if kwargs else self._kwargs
-        return checked.span(current_frame() or _frame(), task, kwargs, handover)
+        span = checked.span(current_frame() or _frame(), task, kwargs, handover, scope)
+        if scope is not None and self._tries is not None:
+            self._tries.ended(span)
+        return span
 
     @staticmethod
     def raised(result: PatternResult) -> bool:
@@ -419,6 +476,9 @@ class StepLog:
         """An ok result. Given a child's result, it has that one's answer, value and sources."""
         result = self._result(metadata)
         result.stop_reason = stop_reason
+        for span, _ in () if self.withheld else self._log:
+            if span.error and span.ok:  # such as an answer that went unchecked
+                result.error = f"{span.name}: {span.error}"
         if isinstance(answer, PatternResult):
             result.answer, result.value = answer.answer, answer.value
             result.metadata = {**self.sources(answer), **result.metadata}
@@ -525,6 +585,8 @@ class StepLog:
             if round is not None:
                 row["round"] = round
             rows.append(row)
+        for index, warning in self._remarks.items() if rows and not withheld else ():
+            rows[index]["warning"] = warning
         listed = {} if self._key is None else {self._key: rows}
         return PatternResult("", steps, before, metadata={**self.metadata, **listed, **(own or {})})
 
@@ -533,6 +595,10 @@ def _frame() -> Frame:
     if (frame := current_frame()) is None:
         raise ConfigError("This thread is not in the run. Start it with parallel_map().")
     return frame
+
+
+def _as_child(given: Child | ChildLike) -> Child:
+    return given if type(given) is Child else Child(given)
 
 
 def _new_row(frame: Frame) -> BatchRow:

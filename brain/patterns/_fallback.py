@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import KW_ONLY
 from typing import Any
 
 import attrs
@@ -35,6 +36,7 @@ class Fallback(DeclaredPattern):
     Args:
         patterns: The children, the cheapest first.
         accept: `f(result)` says whether an ok result is good enough.
+        repeat_tools: Whether each try makes its own tool calls, though another has made the same.
 
     >>> Fallback([str.lower, str.upper], lambda result: result.answer.isupper()).run("Hi").answer
     'HI'
@@ -42,12 +44,15 @@ class Fallback(DeclaredPattern):
 
     patterns: Converted[ChildrenLike, list[Child]] = setting(Child.each)
     accept: Accept | None = setting(checks.function, "result", default=None)
+    _: KW_ONLY
+    repeat_tools: bool = False
 
     def settings_changed(self, names: Collection[str]) -> None:
         checks.at_least_one("Fallback", "pattern", self.patterns)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("fallback_steps", **kwargs)
+        steps.as_tries(*self.patterns, repeat_tools=self.repeat_tools)
         return first_accepted(steps, (steps.run(c, task) for c in self.patterns), self.accept)
 
     def draw_flow(self, pen: Pen) -> Part:
@@ -66,8 +71,12 @@ def first_accepted(
         steps.metadata = {**result.metadata}
         is_rejected = result.stop_reason == "rejected" and not result.ok
         if is_rejected or (result.ok and (accept is None or steps.accepts(accept, result))):
+            steps.choose(result if result.ok else None)
             return steps.pass_on(result)  # as it is, since this pattern adds nothing to a result
         reasons.append(why_not(steps, index, result))
+    steps.choose(None)
+    if any(span.reused for span in result.trace.walk()):
+        reasons.append("A tool that must run in each try, as in polling, needs idempotent=True")
     reason = "error" if result.ok else result.stop_reason
     return attrs.evolve(
         steps.pass_on(result), ok=False, error="; ".join(reasons), stop_reason=reason

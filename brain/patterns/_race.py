@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import KW_ONLY
 from typing import Any
 
 from brain.authoring import (
@@ -31,6 +32,7 @@ class Race(DeclaredPattern):
     Args:
         patterns: The children.
         accept: `f(result)` says whether an ok result is good enough.
+        repeat_tools: Whether each try makes its own tool calls, though another has made the same.
 
     >>> Race([str.lower, str.upper], lambda result: result.answer.isupper()).run("Hi").answer
     'HI'
@@ -38,12 +40,15 @@ class Race(DeclaredPattern):
 
     patterns: Converted[ChildrenLike, list[Child]] = setting(Child.each)
     accept: Accept | None = setting(checks.function, "result", default=None)
+    _: KW_ONLY
+    repeat_tools: bool = False
 
     def settings_changed(self, names: Collection[str]) -> None:
         checks.at_least_one("Race", "pattern", self.patterns)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("race_steps", **kwargs)
+        steps.as_tries(*self.patterns, repeat_tools=self.repeat_tools)
         if (winner := steps.race([(c, task) for c in self.patterns], self.accept)) is not None:
             return steps.pass_on(winner, winner=winner.trace.name)
         reasons = [why_not(steps, index, each) for index, each in enumerate(steps.results)]

@@ -32,8 +32,8 @@ _LONGEST_WAIT = 30.0
 class Retry(DeclaredPattern, Generic[Value]):
     """Run a pattern again, with back-off, until its result is ok and accepted.
 
-    A pause, a person's rejection or a stop of the enclosing budget passes through. Each attempt
-    starts afresh, so it repeats the side effects of the one before.
+    A pause, a person's rejection or a stop of the enclosing budget passes through. A tool call that
+    an earlier try has made is not made again.
 
     Args:
         pattern: What to try.
@@ -41,6 +41,7 @@ class Retry(DeclaredPattern, Generic[Value]):
         accept: `f(result)` says whether an ok result is good enough.
         backoff: Seconds before the second try. It doubles with each one after, up to 30 or its
             own value.
+        repeat_tools: Whether each try makes its own tool calls, though another has made the same.
 
     >>> replies = iter(["soon", "1974"])
     >>> Retry(lambda task: next(replies), accept=lambda r: r.answer.isdigit()).run("When?").answer
@@ -52,9 +53,11 @@ class Retry(DeclaredPattern, Generic[Value]):
     attempts: int = setting(checks.whole_number, default=3)
     accept: Accept | None = setting(checks.function, "result", default=None)
     backoff: float = setting(checks.amount, default=0.1)
+    repeat_tools: bool = False
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("retry_steps", **kwargs)
+        steps.as_tries(self.pattern, repeat_tools=self.repeat_tools)
         return first_accepted(steps, self._tries(steps, task), self.accept)
 
     def draw_flow(self, pen: Pen) -> Part:

@@ -29,7 +29,8 @@ class Saga(DeclaredPattern, Generic[Value]):
     """If the child fails or is rejected, undo each tool call that it made, newest first.
 
     A tool says how, as `@tool(undo=f)`. An undo that fails is named in the error, and the rest go
-    on; `metadata["undone"]` has a row for each. A pause, or a stop by a budget, undoes nothing.
+    on; `metadata["undone"]` has a row for each. If the child succeeds, only the calls of its failed
+    tries and its losers are undone. Nothing is undone while the run can still be resumed.
 
     Args:
         pattern: The work.
@@ -51,12 +52,17 @@ class Saga(DeclaredPattern, Generic[Value]):
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("saga_steps", **kwargs)
+        steps.undo_if_abandoned()
         result = steps.run(self.pattern, task)
-        if result.ok or result.stop_reason in ("budget", "deadline"):  # such a run can go on
+        undone = steps.undo(result, abandoned_only=result.ok)
+        if result.ok and not undone:
             return steps.pass_on(result)
-        undone = steps.undo(result)
-        errors = [result.error or result.stop_reason, *(r["error"] for r in undone if not r["ok"])]
-        return attrs.evolve(steps.pass_on(result, undone=undone), error="; ".join(errors))
+        errors = [result.error or (None if result.ok else result.stop_reason)]
+        if undone and result.stop_reason in ("budget", "deadline"):
+            errors.append("But its calls were undone, so start a new run instead")
+        errors += [row["error"] for row in undone]
+        error = "; ".join(filter(None, errors)) or None
+        return attrs.evolve(steps.pass_on(result, undone=undone), error=error)
 
     def draw_flow(self, pen: Pen) -> Part:
         work = pen.child(self.pattern)

@@ -10,6 +10,7 @@ import attrs
 
 from brain.authoring import (
     BasePattern,
+    Bookmark,
     Child,
     ChildLike,
     ChildrenLike,
@@ -22,6 +23,7 @@ from brain.authoring import (
     Pen,
     Prompt,
     StepLog,
+    argument_for,
     ask_model,
     checks,
     current_run,
@@ -77,7 +79,8 @@ class PatternChain(DeclaredPattern):
 
     Args:
         patterns: The steps.
-        transform_fn: `f(result, step_index)` gives the next task. If it raises, the answer does.
+        transform_fn: `f(result, step_index)` gives the next task. If it raises, the answer does,
+            and the step's row has a `warning`. So redact in a step, which fails if it raises.
         stop_on_failure: If False, a failed step's answer goes on. A rejection always stops it.
 
     >>> PatternChain([str.strip, str.title]).run("  hello world ").answer
@@ -127,8 +130,24 @@ def _transformed(steps: StepLog, transform: TransformFn, result: PatternResult, 
     task, error = steps.try_call(transform, result, index, role="transform_fn")
     if error is not None:
         warn("transform_fn raised, so the answer goes on", step=index, error=error)
+        steps.remark(
+            f"transform_fn raised {_named(error)}, so step {index}'s answer went on as it was."
+        )
         return result.answer
     return checks.text("What transform_fn returns", task)
+
+
+def _named(error: Exception) -> str:
+    return f"{type(error).__name__} ({error})"
+
+
+def _fits(route_fn: RouteFn, task: str) -> bool:
+    """Whether the task can be given to `route_fn` as the type that its hint asks for."""
+    try:
+        argument_for(route_fn, task)
+    except ValueError:
+        return False
+    return True
 
 
 def _checked_routes(routes: Mapping[Any, ChildLike]) -> dict[Any, Any]:
@@ -145,6 +164,7 @@ class PatternRouter(DeclaredPattern):
         routes: `{label: child}`.
         route_fn: Gives a task's label. `classify` makes one that asks a model.
         default: The label, or a child, to use when `route_fn` raises or gives an unknown one.
+            A task that does not fit the hint of `route_fn` is a failure.
 
     >>> router = PatternRouter({"?": str.upper, ".": str.lower}, lambda task: task[-1])
     >>> router.run("Why?").answer
@@ -166,6 +186,9 @@ class PatternRouter(DeclaredPattern):
         steps = StepLog("router_steps", **kwargs)
         routes, default = self._routes()
         label, problem = steps.try_call(self.route_fn, task, role="route_fn")
+        # A run of an earlier release may have taken the default route already, and goes on in it.
+        if problem and not _fits(self.route_fn, task) and Bookmark().next_step is None:
+            return steps.failed(problem, f"PatternRouter: {problem}")
         if problem is not None:
             warn("route_fn raised, so the default route is used", error=problem)
         if (problem or label not in list(routes)) and default is not None and default in routes:
@@ -180,6 +203,8 @@ class PatternRouter(DeclaredPattern):
         steps.metadata["pattern"] = type(child.target).__name__ if is_pattern else child.name
         current_run().answer_follows()
         result = steps.run(child, task)
+        if problem is not None:
+            steps.remark(f"route_fn raised {_named(problem)}, so the default route was taken.")
         raised = f"PatternRouter: pattern {child.name} raised: {result.error}"
         own = steps.failed(result, raised) if steps.raised(result) else steps.pass_on(result)
         own.metadata["router_steps"][0]["route"] = label

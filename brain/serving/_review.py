@@ -108,7 +108,7 @@ class Review:
             raise _refusal(error) from None
         row, result = record.row, record.result()
         tags = self._store._tables.tags([row])[row.key]
-        return record, result, info_of(row, record.task, result.usage, result.pending, tags)
+        return record, result, info_of(row, record.task, result, tags)
 
     def _described(self, request: Request) -> Response:
         """The run as JSON: its whole result, or with `?view` only what the page shows."""

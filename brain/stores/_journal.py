@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from brain._runtime.budget import Meter, Stop
-from brain._runtime.record import Decision, Record
+from brain._runtime.record import CANCELLED, Decision, Record
 from brain._runtime.result import PatternResult
 from brain._values.span import Span
 from brain.errors import RunBusyError, StoreError, UnknownRunError, WrongTypeError
@@ -26,7 +26,7 @@ from brain.stores._codec import Codec
 from brain.stores._database import T
 from brain.stores._entries import Entries
 from brain.stores._run_tables import Row, Tables, new_owner, retire_owner
-from brain.stores._stored_run import CANCELLED, Standing, StoredRun
+from brain.stores._stored_run import Standing, StoredRun
 
 _WATCH = 1.0  # seconds between checks that we still own the run
 _BURST = 32  # after this many entries, SQLite's write-ahead log is merged into its file
@@ -106,7 +106,7 @@ class Journal(StoredRun):
         self.row, self.birth = row, row.created
         try:
             if row.owner != self._owner_name:
-                if not row.finished or row.owner or reopen:
+                if row.finished != 1 or row.owner or reopen:
                     self.row = self._tables.claim(row, self._owner_name)
                 self._load()
         except UnknownRunError:
@@ -133,15 +133,20 @@ class Journal(StoredRun):
             vars(self).update(kept)
         else:
             row = self.read().row
-            if row.owner != self._owner_name and (row.owner or not row.finished):
+            if row.owner != self._owner_name and (row.owner or row.finished != 1):
                 raise self._tables.busy(row)  # someone has reopened it, or made it anew
             self._stored_states = {s.number: _resumable_state(s) for s in self.tree._everything()}
         self.context, self.has_other_context = CONTEXTS.get(self) or (None, False)
+        self.inner_contexts = _INNER_CONTEXTS.get(self) or {}
 
     def use_context(self, context: Any) -> None:
         super().use_context(context)
         if self.context is not None:
             CONTEXTS.put(self, (self.context, self.has_other_context))
+
+    def keep_context(self, whose: str, context: Any) -> None:
+        super().keep_context(whose, context)
+        _INNER_CONTEXTS.put(self, self.inner_contexts)
 
     def _watch(self, done: queue.SimpleQueue[None]) -> None:
         """In a thread, renew the lease, and stop the run if it is cancelled or taken over."""
@@ -161,7 +166,7 @@ class Journal(StoredRun):
 
     def _lose(self, row: Row | None) -> Stop:
         """Stop the run, since its row is gone, is cancelled or has another owner."""
-        if row is None or (row.status == "cancelled" and row.finished):
+        if row is None or (row.is_cancelled and not self.is_cancelled):
             return self._fail("cancelled", CANCELLED)
         error = RunBusyError(
             f"Run {self.id!r} was taken over by another owner after this one's lease lapsed. "
@@ -188,14 +193,18 @@ class Journal(StoredRun):
         if lost is not None and lost.cause is not None:
             if isinstance(lost.cause, StoreError):
                 with contextlib.suppress(StoreError):
-                    self._tables.release(self.row, self._owner_name, _UNFINISHED, False)
+                    left = None if self.is_cancelled else _UNFINISHED
+                    self._tables.release(self.row, self._owner_name, left, False)
             raise lost.cause from None
-        if self._outcome is None and self.row.finished and self.root and not self.is_over:
+        if self.final is not None:
+            self._outcome = self.standing(self.final, None)
+        if self._outcome is None and self.row.finished == 1 and self.root and not self.is_over:
             self._outcome = _UNFINISHED  # its failures were reopened by an owner that died
         self._tables.release(self.row, self._owner_name, self._outcome)
         status = self._outcome and self._outcome[0]
         if status == "done":
             CONTEXTS.take(self)
+            _INNER_CONTEXTS.take(self)
         elif status == "suspended" and self.bookmarked and lost is None:
             _TREES.put(self, {name: getattr(self, name) for name in _CACHED})
         if self._commits > _BURST or self._entries.codec.files:
@@ -346,4 +355,5 @@ def _key(record: Record) -> tuple[object, ...]:
 
 
 CONTEXTS = _Recent(1024)  # no store keeps a context, but a resume in this process gets it back
+_INNER_CONTEXTS = _Recent(1024)  # those of inner Runners, by their digests
 _TREES = _Recent(16)  # of runs that paused at a bookmark, to save reading their journals again

@@ -24,6 +24,15 @@ from brain.stores._references import FILE_TABLES, Files, add_files, release_file
 
 # A run counts as running while it has an owner, whatever status its last owner left.
 _STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
+# 0.2 and earlier gave a run that was stopped one of two other statuses.
+_NAMES_A_LIMIT = """replace(replace(summary, '"budget"', ''), '"deadline"', '') <> summary"""
+_WAS_STOPPED = (
+    "owner = '' AND finished = 0 "
+    f"AND (status = 'cancelled' OR status = 'failed' AND {_NAMES_A_LIMIT})"
+)
+_SHOWN = f"CASE WHEN {_WAS_STOPPED} THEN 'stopped' ELSE {_STATUS} END"
+
+UNDO_DUE = 2  # as a run's `finished`: it is cancelled, and a resume has yet to undo its Sagas
 
 SCHEMA = Schema(
     "runs",
@@ -55,7 +64,7 @@ SCHEMA = Schema(
     ),
 )
 
-_COLUMNS = f"number, id, {_STATUS}, finished, summary, created, updated, owner"
+_COLUMNS = f"number, id, {_SHOWN}, finished, summary, created, updated, owner"
 _IF_OWNED = "WHERE number = ? AND owner = ?"  # ends each write by a run's owner
 _FIND = f"SELECT {_COLUMNS} FROM brain_runs WHERE id = ?"
 
@@ -80,6 +89,10 @@ class Row(NamedTuple):
     @property
     def id(self) -> str:
         return from_key(self.key)
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.status == "cancelled" or self.finished == UNDO_DUE
 
 
 class Tables:
@@ -123,7 +136,9 @@ class Tables:
         )
         tests: list[tuple[Any, ...]] = [(tagged, key(k), key(v)) for k, v in tags.items()]
         if status is not None:
-            tests.append((f"({_STATUS}) = ?", status))
+            stored = ("stopped", "cancelled", "failed") if status == "stopped" else (status,)
+            by_index = f"({_STATUS}) IN ({', '.join('?' * len(stored))})"
+            tests.append((f"{by_index} AND ({_SHOWN}) = ?", *stored, status))
         if isinstance(before, Row):
             tests.append(("number < ?", before.number))
         elif before is not None:
@@ -217,7 +232,7 @@ class Tables:
             *(owner, self.lease, row.key, dead),
         )
         row = self.get(row.id)
-        if row.owner == owner or (row.status == "cancelled" and row.finished):
+        if row.owner == owner or (row.status == "cancelled" and row.finished == 1):
             return row
         raise self.busy(row)
 
@@ -263,17 +278,25 @@ class Tables:
         self.db.change(sql, *(outcome or ()), row.number, owner, patient=patient)
 
     def cancel(self, row: Row) -> None:
+        """Take the run from its owner for good. It is kept until `close_cancelled`, or a resume."""
+        self.db.upgrade()
         self.db.query(
-            "UPDATE brain_runs SET status = 'cancelled', finished = 1, summary = '', owner = '', "
-            "updated = {now} WHERE id = ? AND (finished = 0 OR owner <> '')",
-            row.key,
+            "UPDATE brain_runs SET status = 'cancelled', finished = ?, summary = '', owner = '', "
+            "updated = {now} WHERE id = ? AND finished <> ? "
+            "AND (finished = 0 OR owner <> '' OR status = 'stopped')",
+            *(UNDO_DUE, row.key, UNDO_DUE),
         )
+
+    def close_cancelled(self, row: Row) -> None:
+        """Say that a cancelled run has nothing to undo."""
+        sql = "UPDATE brain_runs SET finished = 1 WHERE id = ? AND finished = ? AND owner = ''"
+        self.db.query(sql, row.key, UNDO_DUE)
 
     def delete(self, row: Row) -> None:
         self._delete("id = ?", row.key)
 
     def prune(self, seconds: float) -> int:
-        over = "owner = '' AND (finished = 1 OR status = 'cancelled')"
+        over = "owner = '' AND finished = 1 AND status <> 'stopped'"
         return self._delete(over + " AND updated <= {now} - ?", seconds)
 
     def _delete(self, condition: str, value: object) -> int:

@@ -20,7 +20,7 @@ from brain._values.plain import to_plain
 from brain._values.recipe import Remembered
 from brain._values.span import DONE, HALTED, RUNNING, Span
 from brain._values.usage import Usage
-from brain.errors import ConfigError, UnknownRunError
+from brain.errors import ConfigError, StoreError, UnknownRunError
 from brain.stores._database import Database, Schema, database, reading
 from brain.stores._entries import task_in
 from brain.stores._journal import CONTEXTS, Journal
@@ -28,7 +28,7 @@ from brain.stores._run_tables import SCHEMA, Row, Tables
 from brain.stores._stored_run import StoredRun, read_summary
 
 LEASE = 20.0
-STATUSES = ("running", "suspended", "done", "failed", "cancelled")
+STATUSES = ("running", "suspended", "stopped", "done", "failed", "cancelled")
 
 
 @attrs.frozen
@@ -37,14 +37,16 @@ class RunInfo:
 
     Attributes:
         id: Its id.
-        status: `running`, `suspended`, `done`, `failed` or `cancelled`. A run whose process died
-            is `running` until it is resumed. One that was rejected or stopped is `failed`.
+        status: `running`, `suspended`, `stopped`, `done`, `failed` or `cancelled`. A run whose
+            process died is `running` until it is resumed. One that can go on after a spent budget
+            or a closed stream is `stopped`. One that was rejected is `failed`.
         task: What it was asked.
         created: When it began, in UTC.
         updated: When it last moved.
         usage: What it has cost.
         pending: Its open questions.
         tags: Those that its Runners gave it.
+        stop_reason: That of its result so far.
     """
 
     id: str
@@ -55,6 +57,7 @@ class RunInfo:
     usage: Usage
     pending: list[dict[str, Any]]
     tags: dict[str, str] = attrs.Factory(dict)
+    stop_reason: str = "running"
 
 
 class Store(Remembered, Closable):
@@ -95,13 +98,15 @@ class Store(Remembered, Closable):
 
     def _info(self, row: Row, first_entry: str, tags: dict[str, str]) -> RunInfo:
         """A run that has ended is described from its row's summary, without reading its journal."""
-        if row.status in ("running", "suspended") or not row.summary:
-            run = StoredRun(self._tables, row.id).read()
-            result = run.result()
-            with reading(f"Run {row.id!r}", self._name):
-                return info_of(run.row, run.task, result.usage, result.pending, tags)
         with reading(f"Run {row.id!r}", self._name):
-            return info_of(row, task_in(first_entry), read_summary(row.summary)[0], [], tags)
+            if row.status not in ("running", "suspended") and row.summary:
+                usage, _, reason = read_summary(row.summary)
+                if reason is not None:
+                    so_far = PatternResult(stop_reason=reason, usage=usage)
+                    return info_of(row, task_in(first_entry), so_far, tags)
+        run = StoredRun(self._tables, row.id).read()
+        with reading(f"Run {row.id!r}", self._name):
+            return info_of(run.row, run.task, run.result(), tags)
 
     def load(self, run_id: str) -> PatternResult:
         """A run's result so far, with its trace. The pattern's code is not needed.
@@ -116,14 +121,21 @@ class Store(Remembered, Closable):
         Each has `event` and `at`. A `"decision"` has `by`, the question's `id`, `question` and
         `draft`, and `decision` with any `text` or `arguments`; `expired` marks one that came too
         late and counted as a rejection. A `"tool"` has `tool`, `arguments` and an
-        `outcome`: `ran`, `failed`, `denied`, `rejected`, `invalid`, `paused` or `unknown`.
+        `outcome`: `ran`, `reused`, `failed`, `denied`, `rejected`, `invalid`, `paused` or
+        `unknown`.
         """
         StoredRun(self._tables, checks.text("run_id", run_id)).read(audit := _Audit())
         return audit.events
 
     def cancel(self, run_id: str) -> None:
-        """End an unfinished run for good. Its owner, if it has one, starts no more side effects."""
-        self._tables.cancel(self._row(run_id))
+        """End an unfinished run for good. Its owner, if it has one, starts no more side effects.
+
+        If a `Saga` in it has calls to undo, the next `resume` does that. The run is kept till then.
+        """
+        self._tables.cancel(row := self._row(run_id))
+        with contextlib.suppress(StoreError):  # it is cancelled, and a resume can look again
+            if (run := self._read(run_id)) and run.final is not None:
+                self._tables.close_cancelled(row)
 
     def delete(self, run_id: str) -> None:
         """Remove a run and all that was kept of it. An unfinished one is cancelled by this."""
@@ -132,7 +144,7 @@ class Store(Remembered, Closable):
     def prune(self, older_than: float | datetime.timedelta) -> int:
         """Delete the runs that ended longer ago than this, or this many seconds. Gives how many.
 
-        Runs that are running, suspended or stopped by their budget are left alone.
+        Runs that can go on, or have calls to undo, are left alone.
         """
         if isinstance(older_than, datetime.timedelta):
             older_than = older_than.total_seconds()
@@ -161,7 +173,7 @@ class Store(Remembered, Closable):
         new.context, new.has_other_context = CONTEXTS.get(old) or (None, False)
         return new
 
-    def _read(self, run_id: str) -> Record | None:
+    def _read(self, run_id: str) -> StoredRun | None:
         with contextlib.suppress(UnknownRunError):
             return StoredRun(self._tables, run_id).read()
         return None
@@ -205,10 +217,11 @@ def open_store(path_or_url: str | os.PathLike[str] | Store, *, lease: float = LE
     return store
 
 
-def info_of(row: Row, task: str, usage: Usage, pending: list[Any], tags: dict[str, str]) -> RunInfo:
+def info_of(row: Row, task: str, result: PatternResult, tags: dict[str, str]) -> RunInfo:
     """What is listed of a run: its row, with the facts that the row does not have."""
     times = _moment(row.created), _moment(row.updated)
-    return RunInfo(row.id, row.status, str.__str__(task), *times, usage, pending, tags)
+    usage, pending, reason = result.usage, result.pending, result.stop_reason
+    return RunInfo(row.id, row.status, str.__str__(task), *times, usage, pending, tags, reason)
 
 
 def _moment(seconds: float) -> datetime.datetime:
@@ -249,7 +262,7 @@ def _outcome(span: Span) -> str:
     if span._notes.timed_out:
         return "unknown"
     if span.ok:
-        return "ran"
+        return "reused" if span.reused else "ran"
     return span._notes.refused or ("failed" if span._own_usage.tool_calls else "invalid")
 
 

@@ -12,7 +12,8 @@ import attrs
 
 from brain._runtime import result as outcome
 from brain._runtime.events import logger
-from brain._runtime.record import Decision, Record
+from brain._runtime.ledger import Ledger
+from brain._runtime.record import CANCELLED, Decision, Record
 from brain._runtime.result import PatternResult
 from brain._values.span import DONE, Span
 from brain._values.usage import NOTHING, Usage, as_row, from_row
@@ -27,9 +28,9 @@ from brain.stores._entries import (
     finish_result,
 )
 from brain.stores._references import read_file
-from brain.stores._run_tables import Row, Tables
+from brain.stores._run_tables import UNDO_DUE, Row, Tables
 
-CANCELLED = "The run was cancelled in its store."
+_STOPS = ("budget", "deadline", "cancelled")  # the stop reasons of a run that can go on
 
 Visit = Callable[[dict[str, Any]], None]
 Standing = tuple[str, int, str]  # a row's status, finished flag and summary
@@ -62,7 +63,7 @@ class StoredRun(Record):
             if self._tables.get(self.id).created != self.birth:  # replaced while we were reading it
                 return self.read(visit)
             raise
-        if self.is_cancelled:
+        if self.is_cancelled and not (self.row.finished == UNDO_DUE and self._has_undo_due()):
             self.final = self.result()
         return self
 
@@ -89,10 +90,16 @@ class StoredRun(Record):
 
     @property
     def is_cancelled(self) -> bool:
-        return self.row.status == "cancelled" and bool(self.row.finished)
+        return self.row.is_cancelled
 
-    def pending(self) -> list[dict[str, Any]]:
-        return [] if self.is_cancelled else super().pending()
+    def _has_undo_due(self) -> bool:
+        """Whether, if it never goes on, one of its Sagas leaves a call standing."""
+        if self.last_undoing is not None:  # an undo that has failed is kept for a person to see
+            return not self.last_undoing.ok
+        if self.root is None or self.is_over or not self.root._notes.has_sagas:
+            return False
+        ledger = Ledger(self.tree)
+        return bool(ledger.to_undo(ledger.abandoned_sagas(self.tree)))
 
     def result(self) -> PatternResult:
         """The run's result so far. Its row says why an unfinished run stopped."""
@@ -102,8 +109,12 @@ class StoredRun(Record):
         else:
             result = outcome.copy(self.root._result)
         if self.is_cancelled:
-            stop: Any = {"stop_reason": "cancelled", "error": CANCELLED}
-            return attrs.evolve(result, answer="", ok=False, pending=[], **stop)
+            rows = (self.last_undoing and self.last_undoing._returned) or ()
+            why = " ".join([CANCELLED, *(row["error"] for row in rows if not row["ok"])])
+            stop: Any = {"stop_reason": "cancelled", "error": why, "pending": self.pending()}
+            if stop["pending"]:
+                stop |= {"stop_reason": "suspended", "error": outcome.waiting_text(stop["pending"])}
+            return attrs.evolve(result, answer="", ok=False, **stop)
         if self.row.summary and not self.row.owner and not self.row.finished:
             with reading(f"Run {self.id!r}", self._tables.db.name):
                 return attrs.evolve(result, **read_summary(self.row.summary)[1])
@@ -112,29 +123,39 @@ class StoredRun(Record):
     def standing(self, result: PatternResult | None, error: BaseException | None) -> Standing:
         """What its row should say after an attempt that ended with `result` or with `error`."""
         stop = {"stop_reason": result.stop_reason, "error": result.error} if result else {}
+        if self.is_cancelled:
+            finished = UNDO_DUE if self._has_undo_due() else 1
+            return "suspended" if self.pending() else "cancelled", finished, ""
         if result is not None and result.ok:
             status = "done"
         elif self.pending():
             status = "suspended"
-        elif result is not None and result.stop_reason == "cancelled":
-            status = "cancelled"
+        elif result is not None and result.stop_reason in _STOPS and self._can_go_on():
+            status = "stopped"
         elif result is None and not isinstance(error, Exception):
             status = "running"  # Ctrl-C leaves it as a crash does
         else:
             status = "failed"
             stop = stop or {"stop_reason": "error", "error": str(error)}
         usage = as_row(self.root.usage if self.root else NOTHING)
-        stop = {} if self.is_over or status == "suspended" else stop
-        return status, int(self.is_over), dumps({"usage": usage, "stop": stop})
+        summary = {"usage": usage, "stop": {} if self.is_over or status == "suspended" else stop}
+        return status, int(self.is_over), dumps({**summary, "reason": stop.get("stop_reason")})
+
+    def _can_go_on(self) -> bool:
+        """One that ended on an inner Runner's budget does so with `retry_failed`, unless undone."""
+        return not (self.is_over and Ledger(self.tree).given_up)
 
 
-def read_summary(text: str) -> tuple[Usage, dict[str, Any]]:
-    """From a row's summary: the run's usage when its last owner left, and why it stopped."""
+def read_summary(text: str) -> tuple[Usage, dict[str, Any], str | None]:
+    """From a row's summary: the run's usage, why it stopped if it is not over, and its stop reason.
+
+    0.2 and earlier did not keep the last of these.
+    """
     summary = loads(text)
     usage, stop = from_row(summary["usage"]), summary["stop"]
     check_usage(usage)
-    expect(str, stop.get("stop_reason", ""))
-    return usage, {name: stop[name] for name in ("stop_reason", "error") if name in stop}
+    expect(str, stop.get("stop_reason", ""), (reason := summary.get("reason")) or "")
+    return usage, {name: stop[name] for name in ("stop_reason", "error") if name in stop}, reason
 
 
 def _complete(span: Span, record: Record) -> None:

@@ -1,13 +1,12 @@
 """One tool call inside a run: hooks, permission, approval, budget, the call, and its record.
 
-The rule is that a tool runs only once it is permitted and approved, and that a resume never runs it
-again unasked, unless it is idempotent.
+The rule is that a tool runs only once it is permitted and approved, and that neither a resume nor
+another try runs it again unasked, unless it is idempotent.
 """
 
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -15,9 +14,10 @@ from typing import Any, Literal, Protocol
 
 from brain._runtime.budget import Halt
 from brain._runtime.current import ALWAYS, UNTRUSTED, mark, marks
-from brain._runtime.effects import TO_DO, raise_recorded, start_effect
+from brain._runtime.effects import TO_DO, EffectCall, choose, raise_recorded
 from brain._runtime.events import announce, logger
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.ledger import own_context
 from brain._runtime.people import ask
 from brain._runtime.record import OwnerError
 from brain._runtime.result import PatternResult, is_rejection
@@ -28,14 +28,15 @@ from brain._values.checks import check_depth
 from brain._values.functions import name_of
 from brain._values.messages import ToolCall
 from brain._values.plain import clip, detached, snapshot, to_plain, to_text
-from brain._values.span import DONE, NO_NOTES, OPEN, RUNNING, Notes, Span, arguments_text
+from brain._values.span import DONE, NO_NOTES, OPEN, RUNNING, Span, arguments_text
 from brain._values.task import Task, with_attachments
 from brain._values.usage import TOOL_CALL
-from brain.errors import ConfigError, RejectedError, ToolError
+from brain.errors import ConfigError, RejectedError, ToolError, WrongTypeError
 from brain.tools._names import Remote
 from brain.tools._parameters import Parameters
 
 _CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None}
+_OUTCOME = ("arguments", "refused", "timed_out", "reused", "data")  # notes on how a call went
 _NAMED = 3  # how many untrusted sources one question names
 
 # The types that a model's code gets as they are.
@@ -145,8 +146,7 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
             frame, tool, call.arguments, from_model=from_model, hooks=False, for_code=for_code
         )
         made.append(inner)
-        own, notes = span._notes, Notes(*map(snapshot, inner._notes))
-        span._notes = notes._replace(marks=own.marks, state=own.state, undo=own.undo)
+        span._note(**{name: snapshot(getattr(inner._notes, name)) for name in _OUTCOME})
         return raise_recorded(inner).answer
 
     with frame:
@@ -170,34 +170,20 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
 def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: bool) -> None:
     """Check, approve and run a call, and put its result on its span."""
     span, context = frame.span, None if from_model else _context_to_hide(frame)
-    with frame:
+    with EffectCall(frame) as call, frame:
         for meter in frame.scope.meters if span._state == OPEN else ():
             meter.check_tool_errors()
         announce(frame)
-        if (old := span._notes) is not NO_NOTES:  # a resume enters the call again
-            span._notes = Notes(arguments=old.arguments, marks=old.marks, because=old.because)
+        if span._notes is not NO_NOTES:  # a resume enters the call again
+            span._note(refused=None, timed_out=False, data=None)
         arguments = tool.parameters.check(given) if from_model else given
-        arguments = _allowed(frame, tool, arguments, context)
-        if span._state == OPEN:
-            reserve(frame, TOOL_CALL)
-        value: Any = TO_DO
-        undo = tool.undo and _prepare_undo(frame, tool, arguments, context)
-        if tool.idempotent:
-            span._state, frame.safe_halts = RUNNING, Halt
-        else:
-            shown = _shown(arguments, context)
-            value = start_effect(frame, _label(tool.name, shown), shown)
-            if for_code and value is not TO_DO:
-                value = data_in(value, tool.function)
-        try:
-            if value is TO_DO:
-                value = _execute(frame, tool, arguments, from_model=from_model)
-        finally:
-            if tool.untrusted and frame.halt is None:  # an error's text is untrusted too
-                mark(frame, UNTRUSTED, label_of(span))
-        if undo:
-            result = frame.run.record.storable(detached(value), f"the result of {tool.name}")
-            span._note(undo={**undo, "result": result})
+        verdict = _ask_permits(frame, tool, arguments)
+        if frame.scope.tries:
+            asked, hidden = tool.parameters.with_defaults(arguments), _context_to_hide(frame)
+            call.join(identity(tool), tool.function, lambda: _shown(asked, hidden))
+        if tool.idempotent or (value := call.reuse()) is TO_DO:
+            arguments = _approved(frame, tool, arguments, context, verdict, call.shared_question)
+            value = _make(frame, call, tool, arguments, context, from_model, for_code)
         if from_model and isinstance(value, PatternResult):
             value = value.raise_for_error().answer
         if type(value) is not str and (mixed := with_attachments(value)) is not None:
@@ -209,14 +195,58 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
             span._note(data=storable(span.answer if span._returned else _as_data(value), what))
         if not from_model:
             span._returned = storable(value, what)
+        if call.effect is not None and not tool.idempotent:
+            try:
+                call.keep(storable(value, what, strict=True) if from_model else span._returned)
+            except WrongTypeError:
+                call.keep(span.answer)
 
 
-def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any) -> dict[str, Any]:
-    """The arguments to run with, once every permit and any approver has agreed.
+def _make(
+    frame: Frame,
+    call: EffectCall,
+    tool: Callee,
+    arguments: dict[str, Any],
+    context: Any,
+    from_model: bool,
+    for_code: bool,
+) -> Any:
+    """What the tool gives, or what a person says that an earlier start of it gave."""
+    span, value = frame.span, TO_DO
+    undo = tool.undo and _prepare_undo(frame, tool, arguments, context)
+    if not tool.idempotent and (span._state != OPEN or call.effect is not None):
+        shown = _shown(arguments, context)
+        value = call.ask_outcome(_label(tool.name, shown), shown)
+        if for_code and value is not TO_DO:
+            value = data_in(value, tool.function)
+    if value is TO_DO:
+        if span._state == OPEN:
+            reserve(frame, TOOL_CALL)
+        if not tool.idempotent:
+            call.begin()
+        else:
+            span._state, frame.safe_halts = RUNNING, Halt
+            if undo:  # so that it is undone, if a crash comes and the run is then given up
+                frame.write(commit=True)
+    try:
+        if value is TO_DO:
+            value = _execute(frame, tool, arguments, from_model=from_model)
+    finally:
+        if tool.untrusted and frame.halt is None:  # an error's text is untrusted too
+            mark(frame, UNTRUSTED, label_of(span))
+    if undo:
+        result = frame.run.record.storable(detached(value), f"the result of {tool.name}")
+        span._note(undo={**undo, "result": result})
+    return value
+
+
+def _approved(
+    frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any, verdict: str, shared: str
+) -> dict[str, Any]:
+    """The arguments to run with, once any approver has agreed. `verdict` is that of the permits.
 
     A person may edit them, and the permits are then asked again.
     """
-    verdict = _ask_permits(frame, tool, arguments)
     wanted = verdict == "ask" or (tool.approval and tool.approval != UNTRUSTED)
     warning = _untrusted_warning(frame, tool) if tool.approval or frame.span._notes.because else ""
     # A question that was put to someone stands, even if the Runner that resumes would not ask.
@@ -225,6 +255,8 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
         return arguments
     if not frame.in_run:
         raise ConfigError(f"{tool.name} needs approval, so call it inside a pattern's run().")
+    if not frame.run.record.is_before_owners:  # its questions, which stand, showed no defaults
+        arguments = _as_first_shown(frame, tool, arguments)
     plain, problem = _shown(arguments, context), ""
     while True:
         shown = {
@@ -234,7 +266,7 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
             "tool": tool.name,
             "arguments": plain,
         }
-        decision = ask(frame, "approval", shown, by_place=True)
+        decision = ask(frame, "approval", shown, by_place=True, shared=shared)
         if decision["decision"] == "always":
             mark(frame, ALWAYS, identity(tool))
         if decision["decision"] in ("approve", "always"):
@@ -254,12 +286,22 @@ def _allowed(frame: Frame, tool: Callee, arguments: dict[str, Any], context: Any
         return changed
 
 
+def _as_first_shown(frame: Frame, tool: Callee, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments with their defaults. One that a factory makes, such as an id, is made once."""
+    if made := [name for name in tool.parameters.made_anew if name not in arguments]:
+        defaults = choose("defaults", "", lambda: tool.parameters.made_defaults(made))
+        arguments = arguments | defaults
+    return tool.parameters.with_defaults(arguments)
+
+
 def _ask_permits(frame: Frame, tool: Callee, arguments: dict[str, Any]) -> str:
     """Give "ask" if any permit says so, or else "allow". Any other verdict raises a denial."""
     strictest = "allow"
     for permit in frame.scope.permits:
         try:
-            verdict = resolved(permit(tool.name, snapshot(arguments)))
+            verdict = resolved(
+                permit(tool.name, snapshot(tool.parameters.with_defaults(arguments)))
+            )
         except Exception as error:
             logger().warning("permit raised, so the call is denied", tool=tool.name, error=error)
             verdict = "deny"
@@ -296,9 +338,15 @@ def _prepare_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context
     given = {name: detached(v) for name, v in arguments.items() if name not in private}
     given = frame.run.record.storable(given, f"the arguments of {tool.name}")
     undo = {"tool": identity(tool), "object": tool.serial, "arguments": given, "context": private}
-    undo["id"] = os.urandom(8).hex()
+    undo["id"] = (frame.span._notes.undo or {}).get("id") or frame.place
+    if whose := own_context(frame):
+        undo["whose"] = whose
+        frame.run.record.keep_context(whose, frame.scope.context)
     frame.span._note(undo=undo)
     frame.run.record.undoable[tool.serial] = tool
+    with frame.run.lock:
+        if frame.run.ledger is not None:
+            frame.run.ledger.add(frame.span)
     return undo
 
 

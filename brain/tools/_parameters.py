@@ -45,6 +45,8 @@ class Parameters:
         self._converters: dict[str, Callable[[Any], Any]] = {}
         self._positional: list[inspect.Parameter] = []
         self._fields: dict[str, Any] = {}  # those defaults that are a pydantic Field(...)
+        self._defaults: dict[str, Any] = {}
+        self.made_anew: list[str] = []  # the parameters whose default a factory makes for each call
         self.schema = self._from_signature(fn, notes) if schema is None else self._given(schema)
         self.names = list(self._converters)
         self.required: list[str] = list(self.schema.get("required", ()))
@@ -70,6 +72,10 @@ class Parameters:
             if is_pydantic_field(default):
                 self._fields[name] = default
                 default = parameter.empty if default.is_required() else _default_of(default)
+            if getattr(self._fields.get(name), "default_factory", None):
+                self.made_anew.append(name)
+            elif default is not parameter.empty:
+                self._defaults[name] = default
             if notes.get(name):
                 properties[name].setdefault("description", notes[name])
             if default is parameter.empty:
@@ -97,7 +103,18 @@ class Parameters:
             raise ConfigError(f'The schema of {self._name!r} must be a dict of "type": "object".')
         for name, part in schema.get("properties", {}).items():
             self._converters[name] = Shape(_simple_type(part), name).convert
+        parts = schema.get("properties", {}).items()
+        self._defaults = {
+            n: p["default"] for n, p in parts if isinstance(p, dict) and "default" in p
+        }
         return schema
+
+    def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments, and after them the default of each that is left out."""
+        return arguments | self._defaults | arguments
+
+    def made_defaults(self, names: list[str]) -> dict[str, Any]:
+        return {name: _default_of(self._fields[name]) for name in names}
 
     def check(self, given: Mapping[str, Any] | str, *, partial: bool = False) -> dict[str, Any]:
         """The arguments converted to their types. A `ToolError` names every problem.

@@ -34,6 +34,10 @@ from brain.tools._parameters import Parameters, read_docstring
 P = ParamSpec("P")
 R = TypeVar("R")
 
+REUSED = (
+    "(This is the result of the same call in an earlier try. Calling again runs the tool anew.)"
+)
+
 # Each live tool that has an undo, by its `serial`, which a call's record has too.
 UNDOABLE: weakref.WeakValueDictionary[str, Tool[..., Any]] = weakref.WeakValueDictionary()
 
@@ -132,6 +136,8 @@ class Tool(Remembered, Generic[P, R]):
         if (arguments := edited(span)) is not None:
             call = attrs.evolve(call, arguments=arguments)
             text = f"(A person changed the arguments to {to_text(arguments)}.)\n{text}"
+        if span.reused:
+            text = f"{REUSED}\n{text}"
         failed, files = error is not None, span._returned or ()
         return call, Message("tool", text, (), call.id, failed, attachments=files)
 
@@ -261,7 +267,8 @@ def tool(function: Any = None, /, **options: Any) -> Any:
       an untrusted result.
     - `untrusted`: its result may hold a stranger's text, as a page or a mail does.
     - `undo`: `f(result, **arguments)` takes a call back, for a `Saga`.
-    - `idempotent`: it is safe to call again when a crash has hidden its outcome.
+    - `idempotent`: it is safe to call again when a crash has hidden its outcome, and in another
+      try. Mark so a tool that only reads.
     - `schema`: a JSON schema to use as it is, in place of the signature.
 
     >>> @tool

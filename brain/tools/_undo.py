@@ -1,56 +1,221 @@
-"""Undoing the tool calls of a piece of work, for a `Saga`.
+"""Undoing tool calls: for a `Saga`, and for the pattern above one that cannot go on.
 
-It works from the record alone, so another process can undo the calls. A call whose outcome is not
+It works from the ledger alone, so another process can undo the calls. A call whose outcome is not
 known is undone only after a person has said that it took effect.
+
+The rule: what is to be undone is stored first, and no budget or caller then stops it half way.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import attrs
+
+from brain._runtime.budget import Halt, Pause, Stop
+from brain._runtime.events import warn
 from brain._runtime.frame import Frame
+from brain._runtime.ledger import Effect, Try, ledger_of
 from brain._runtime.people import ask
 from brain._runtime.threads import resolved
-from brain._values.plain import detached
+from brain._runtime.work import Work
+from brain._values.plain import detached, snapshot
 from brain._values.secrets import masked
-from brain._values.span import DONE, HALTED, RUNNING, Span
+from brain._values.span import DONE, RUNNING, Span
 from brain.errors import ConfigError, ToolError
 from brain.tools._call import identity, label_of
 from brain.tools._tool import UNDOABLE, Tool, needs_self
 
-
-def undo_calls(frame: Frame, work: Span, tools: Iterable[Tool[..., Any]]) -> list[dict[str, Any]]:
-    """Undo the calls below `work`, newest first. `tools` are those that the pattern holds."""
-    spans = sorted(_to_undo(work), key=lambda span: -(span.start + span.seconds))
-    held = list(tools)
-    # All are found before any is undone, so that a wrong set-up can be mended and resumed.
-    found = [(span, _tool_of(frame, span, held)) for span in spans]
-    rows, undone = [], set(frame.span._notes.undone)
-    try:
-        for span, tool in found:
-            rows.append(_undo(frame, span, tool))
-            undone.add(_undo_of(span)["id"])
-    finally:  # if it is stopped half way, a Saga above it undoes only the rest
-        if undone:
-            frame.span._note(undone=sorted(undone))
-    return [row for row in rows if row]
+Row = dict[str, Any]
+Held = Callable[[], Iterable[Tool[..., Any]]]  # gives the tools that the pattern holds
 
 
-def _undo_of(span: Span) -> dict[str, Any]:
-    return span._notes.undo or {}
+def undo_calls(frame: Frame, work: Span, tools: Held, *, abandoned_only: bool) -> list[Row]:
+    """Undo the calls below `work`, or only those of its abandoned tries, newest first."""
+    return Undoing(frame, tools).run(f"calls {frame.count(Undoing)}", [work], abandoned_only)
 
 
-def _to_undo(span: Span) -> Iterator[Span]:
-    """The calls below `span` that have an undo, may have taken effect, and are not undone yet."""
-    is_unknown = span._notes.timed_out or span._state in (RUNNING, HALTED)
-    if span._notes.undo and ("result" in span._notes.undo or is_unknown):
-        yield span
-    undone = set(span._notes.undone)
-    for entry in span._entries:
-        if not (undone and entry.kind in ("tool", "around_tool")):  # those are the undos
-            yield from (call for call in _to_undo(entry) if _undo_of(call)["id"] not in undone)
+def undo_abandoned(frame: Frame, error: BaseException | None, tools: Held) -> BaseException | None:
+    """A pattern's body has ended, with `error` or without. Undo the Sagas that it leaves for good.
+
+    Gives the error to go on with.
+    """
+    ending = (frame.halt or error) if isinstance(error, Exception | None) else error
+    record, is_root = frame.run.record, frame.parent.span.kind == "run"
+    can_wait = isinstance(ending, Halt) and ending.reason in ("suspended", "budget", "deadline")
+    # With no store, only the result of a run can go on with it, and here the caller gets none.
+    is_lost = is_root and not (record.store or frame.span._is_resumed or can_wait)
+    is_cancelled = is_root and record.is_cancelled
+    has_ended = isinstance(ending, Exception | None) and not isinstance(ending, ConfigError)
+    is_own_stop = isinstance(ending, Stop) and ending.meter in frame.meters
+    if not (has_ended or is_own_stop or is_cancelled or is_lost):
+        return error
+    undoing = Undoing(frame, tools, can_ask=has_ended or not is_lost)
+    if not has_ended:
+        if not isinstance(ending, Stop):  # Ctrl-C or a wrong set-up, with other branches at work
+            frame.run.meter.stop("cancelled", "The run was interrupted.")
+        stop = ending if isinstance(ending, Stop) else frame.run.meter.stopped
+        undoing.stop, frame.halt = None if stop is None else [stop.reason, str(stop)], None
+    sagas = list(ledger_of(frame).abandoned_sagas(frame.span))
+    if is_lost and not has_ended and frame.span._notes.owes_undo:
+        sagas = [frame.span]
+    rows = undoing.run("cancelled" if is_cancelled else "abandoned", sagas)
+    failures = [row["error"] for row in rows if not row["ok"]]
+    if isinstance(ending, Stop):
+        notes = [str(ending), *(["Its Sagas were undone, so it cannot go on."] * bool(rows))]
+        frame.halt = Stop(ending.meter, ending.reason, " ".join(notes + failures), ending.cause)
+        return frame.halt
+    if rows and error is None:
+        result = frame.span._result
+        result.metadata["undone"] = [*result.metadata.get("undone", ()), *rows]
+        result.error = "; ".join(filter(None, [result.error, *failures])) or None
+    return error
+
+
+@attrs.define
+class Undoing:
+    """One undoing, as a hidden span below `frame`.
+
+    Attributes:
+        can_ask: Whether the run could go on after a question to a person.
+        stop: The reason and the message of the stop that has ended the work, if one has.
+    """
+
+    frame: Frame
+    tools: Held
+    can_ask: bool = True
+    stop: list[str] | None = None
+
+    def run(self, name: str, works: list[Span], abandoned_only: bool = False) -> list[Row]:
+        """Undo the calls in `works`, or go on with the undoing of this name."""
+        frame, run, scope = self.frame, self.frame.run, self.frame.scope
+        has_begun = any(e.kind == "undo" and e.name == name for e in frame.span._entries)
+        plan = None if has_begun else self._plan(works, abandoned_only)
+        if not (has_begun or plan):
+            return []
+        # Only a store that fails, a cancellation in it or Ctrl-C stops the run's own meter.
+        frame.scope = attrs.evolve(scope, meters=(run.meter,) if self.can_ask else ())
+        try:
+            if run.record.is_before_owners and _is_in_old_undoing(frame, name):
+                return self._carry_out(frame, plan or {})
+            span = frame.next("undo", name, "", by_place=True)
+            if span._state != DONE:
+                with Work(frame, span) as own:
+                    own.skip_recorded_steps()  # after `retry_failed`, they may come in another order
+                    span._state = RUNNING
+                    span._returned = self._carry_out(own, plan or span._notes.plan or {})
+                    span.ok = all(row["ok"] for row in span._returned)
+            return snapshot(span._returned)  # type: ignore[no-any-return]
+        finally:
+            frame.scope = scope
+
+    def _plan(self, works: list[Span], abandoned_only: bool) -> dict[str, Any] | None:
+        """What to undo: of the effects in `works`, those that no other work still needs."""
+        ledger = ledger_of(self.frame)
+        with self.frame.run.lock:  # no other try may come to one of them meanwhile
+            calls = ledger.to_undo(works)
+            if abandoned_only:
+                calls = [pair for pair in calls if not ledger.is_needed(pair[1])]
+            if not calls:
+                return None
+            given_up = {entry["call"] for entry, _ in calls}
+            free = {e.id: e for _, e in calls if not ledger.is_needed(e, without=given_up)}
+            effects = [e for e in free.values() if e.id not in ledger.taken_back]
+            effects.sort(key=lambda effect: -(effect.maker.start + effect.maker.seconds))
+            # A call is no longer as good as made, once something that it did is undone.
+            inside = {effect.id for work in works for _, effect in ledger.calls_in(work)}
+            around = {id for entry, e in calls if e.id in free for id, _ in entry["within"]}
+            plan = {"calls": sorted(given_up), "effects": [effect.id for effect in effects]}
+            plan["around"] = sorted(around & inside - free.keys())
+            ledger.add_plan(plan)
+        return plan if self.stop is None else {**plan, "stop": self.stop}
+
+    def _carry_out(self, frame: Frame, plan: dict[str, Any]) -> list[Row]:
+        ledger = ledger_of(frame)
+        frame.span._note(plan={key: value for key, value in plan.items() if key != "failed"})
+        frame.write(commit=True)
+        effects, held = [ledger.effects[id] for id in plan["effects"]], list(self.tools())
+        # All are found before any is undone, so that a wrong set-up can be mended and resumed.
+        found = [(effect, _tool_of(frame, effect.maker, held)) for effect in effects]
+        rows = {effect.id: self._undo(frame, effect, tool) for effect, tool in found}
+        failed = [id for id, row in rows.items() if row and not row["ok"]]
+        frame.span._note(plan=(plan := {**plan, "failed": failed}))
+        with frame.run.lock:
+            ledger.undone.difference_update(failed)
+            ledger.add_plan(plan)
+        return [row for row in rows.values() if row]
+
+    def _undo(self, frame: Frame, effect: Effect, tool: Tool[..., Any]) -> Row | None:
+        """Undo one effect, and give a row that says how that went. None if it had not happened."""
+        span, scope = effect.maker, frame.scope
+        call = span._notes.undo or {}
+        row = {"tool": tool.name, "arguments": detached(call["arguments"]), "ok": True}
+        # An undoing that takes over from another is as its next try, so that no undo runs twice.
+        own_try = Try(f"undo-{effect.id} 0 {frame.place}", shares=True)
+        try:
+            frame.scope = attrs.evolve(scope, tries=(own_try,), context=_context_of(frame, call))
+            result = detached(call.get("result"))
+            if "result" not in call:
+                if (decision := self._ask_outcome(frame, effect))["decision"] == "nothing":
+                    return None
+                result = decision["text"]
+            hidden = dict.fromkeys(call["context"], frame.scope.context)
+            _call_undo(tool, result, _defaults(tool) | detached(call["arguments"]) | hidden)
+        except (Exception, Pause) as error:
+            if isinstance(error, ConfigError) or (isinstance(error, Pause) and self.can_ask):
+                raise
+            frame.halt = None
+            warn("A call could not be undone", tool=tool.name, error=error)
+            why = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+            problem = f"{label_of(span)} could not be undone: {masked(why)}"
+            return {**row, "ok": False, "error": problem}
+        finally:
+            frame.scope = scope
+        return {**row, "error": None}
+
+    def _ask_outcome(self, frame: Frame, effect: Effect) -> Any:
+        shown = {
+            "question": f"{label_of(effect.maker)} was started, but its outcome is not known. "
+            "If it took effect it will be undone: is it done, or is there nothing to undo?",
+            "draft": None,
+            "choices": {"done": "text", "nothing": None},
+        }
+        # Two calls may look alike, so the name tells them apart. 0.2 went by their order.
+        name = f"outcome of {effect.id}" if frame.span.kind == "undo" else "outcome"
+        return ask(frame, name, shown, shared=effect.id)
+
+
+def _is_in_old_undoing(frame: Frame, name: str) -> bool:
+    """Whether 0.2 had begun this undoing, whose steps are then the pattern's own."""
+    step = frame.past and frame.past.first_unreached()
+    is_undo = bool(step and step.kind in ("tool", "around_tool", "human"))
+    return is_undo and name.startswith("calls")
+
+
+def _context_of(frame: Frame, call: dict[str, Any]) -> Any:
+    """The context under which the call was made."""
+    record = frame.run.record
+    if "whose" not in call:
+        return frame.scope.context if record.is_before_owners else record.context
+    if (context := record.kept_context(call["whose"])) is None:
+        raise ToolError(
+            "It was made under the context of an inner Runner, which no store keeps. "
+            "Resume the run with that context= and retry_failed=True."
+        )
+    return context
+
+
+def _call_undo(tool: Tool[..., Any], result: Any, arguments: dict[str, Any]) -> None:
+    undo = tool.undo
+    assert undo is not None
+    if isinstance(undo, Tool):
+        resolved(undo(result, **arguments))
+    else:
+        # As a tool, the undo is recorded too, so that a resume does not repeat it.
+        name = f"undo_{tool.name}"[:64]
+        Tool(lambda **given: undo(result, **given), name=name, schema={})(**arguments)
 
 
 def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., Any]:
@@ -59,7 +224,7 @@ def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., 
     In another process that is gone, so it is the only tool with the same `identity` among those
     that the pattern holds, or else among all.
     """
-    call = _undo_of(span)
+    call = span._notes.undo or {}
     if (same := UNDOABLE.get(call["object"])) is not None:
         return same
     for among in held, list(UNDOABLE.values()):
@@ -73,44 +238,10 @@ def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., 
     )
 
 
-def _undo(frame: Frame, span: Span, tool: Tool[..., Any]) -> dict[str, Any] | None:
-    """Undo one call, and give a row that says how that went. None if there was nothing to undo."""
-    call, undo = _undo_of(span), tool.undo
-    assert undo is not None
-    result = detached(call.get("result"))
-    if span._state != DONE or "result" not in call:
-        shown = {
-            "question": f"{label_of(span)} was started, but its outcome is not known. If it took "
-            "effect it will be undone: is it done, or is there nothing to undo?",
-            "draft": None,
-            "choices": {"done": "text", "nothing": None},
-        }
-        if (decision := ask(frame, "outcome", shown))["decision"] == "nothing":
-            return None
-        result = decision["text"]
-    given = detached(call["arguments"])
-    arguments = _defaults(tool) | given | dict.fromkeys(call["context"], frame.scope.context)
-    row = {"tool": tool.name, "arguments": given, "ok": True, "error": None}
-    try:
-        if isinstance(undo, Tool):
-            resolved(undo(result, **arguments))
-        else:
-            # As a tool, the undo is recorded too, so that a resume does not repeat it.
-            name = f"undo_{tool.name}"[:64]
-            Tool(lambda **given: undo(result, **given), name=name, schema={})(**arguments)
-    except Exception as error:
-        if isinstance(error, ConfigError):
-            raise
-        why = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-        row |= {"ok": False, "error": f"{label_of(span)} could not be undone: {masked(why)}"}
-    return row
-
-
 def _defaults(tool: Any) -> dict[str, Any]:
     """The tool's default arguments, for those parameters that its undo has too."""
     try:
         asked = list(inspect.signature(tool.undo).parameters)[1:]
-        own = inspect.signature(tool.function).parameters
     except ValueError:  # a built-in function with no signature
         return {}
-    return {n: own[n].default for n in asked if n in own and own[n].default is not own[n].empty}
+    return {name: v for name, v in tool.parameters.with_defaults({}).items() if name in asked}
