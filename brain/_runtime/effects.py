@@ -17,6 +17,7 @@ from brain._runtime.budget import Pause
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.ledger import BEGUN, FINISHED, Effect, join, key_for, ledger_of, own_context
 from brain._runtime.people import ask
+from brain._runtime.sources import taken_apart
 from brain._runtime.threads import POLL, resolved
 from brain._runtime.work import Work
 from brain._values.functions import name_of
@@ -55,9 +56,8 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     module = _module_of(fn)
     with EffectCall(frame := Work(parent, span)) as call, frame:
         if frame.scope.tries and module not in _CLOCKS:  # each try is at another time
-            from brain._runtime.sources import bound_values
-
-            call.join(name, fn, lambda: [args, kwargs, bound_values(fn)])
+            source, values = taken_apart(fn)
+            call.join(name, source, lambda: [args, kwargs, values])
         value: Any = call.reuse()
         if value is TO_DO and module not in _CLOCKS + _DICE:
             value = call.ask_outcome(f"once({name})")
@@ -110,12 +110,10 @@ class EffectCall:
                 ledger_of(self._frame).paused.add((self._span._notes.effect or {})["call"])
             self._lock.release()
 
-    def join(self, name: str, function: object, arguments: Callable[[], object]) -> None:
+    def join(self, name: str, source: str, arguments: Callable[[], object]) -> None:
         """Find the effect that this call of a try stands for."""
-        from brain._runtime.sources import source_of
-
         self._what = lambda: [name, to_plain(arguments(), to_text), own_context(self._frame)]
-        self.effect = join(self._frame, self._what(), source_of(function))
+        self.effect = join(self._frame, self._what(), source)
 
     def reuse(self) -> Any:
         """The result of another try's call, or TO_DO. If that is under way, it is waited for."""

@@ -173,6 +173,11 @@ class Ledger:
             self.taken_back.update(effects)
             self.settled.update(plan["calls"])
 
+    def forget(self, ids: Iterable[str]) -> None:
+        """Count these calls of 0.2, each of which is its own effect, as not yet undone."""
+        for done in self.settled, self.taken_back:
+            done.difference_update(ids)
+
     def find(self, key: str, source: str, tries: list[list[Any]]) -> Effect | None:
         """The earliest effect that another try has for this call, and that this one has not."""
         alike, mine = self._alike.get(key, []), (key, *(id for id, _ in tries))

@@ -140,7 +140,7 @@ def _failed(span: Span) -> bool:
     if span.kind == "branch":
         return bool(span._entries) and _failed(span._entries[-1])
     if span._state == DONE and span.kind == "pattern" and span._result.stop_reason == "rejected":
-        return False
+        return any(each.kind == "undo" and not each.ok for each in span._everything())
     if span._state == DONE and span._notes.refused:
         return span._notes.refused != "rejected"
     return not span.ok

@@ -19,23 +19,29 @@ from brain._values.functions import closure_of
 from brain._values.plain import digest, state_of
 
 _PLAIN = (str, int, float, type(None))
-_MOST_ATTRIBUTES = 50
+_DEPTH, _MOST_ATTRIBUTES = 4, 50
 # What each live object held when it was first seen, by its id and how deep it was read. A call may
 # change what it holds.
 _FIRST_SEEN: dict[tuple[int, int], Any] = {}
 
 
 def source_of(function: object) -> str:
-    return digest(_held_by(function, 4))
+    """A digest of a function, with all that it holds."""
+    return digest(_held_by(function, _DEPTH))
 
 
-def bound_values(function: Any) -> list[Any]:
-    """The texts and numbers that were put into a lambda or a partial, in place of arguments."""
+def taken_apart(function: Any) -> tuple[str, list[Any]]:
+    """As `source_of`, for a function that is called once, and the values that stand for arguments.
+
+    Those are what a partial has fixed, and the texts and numbers that a lambda uses.
+    """
     if isinstance(function, functools.partial):
-        return [*function.args, function.keywords, *bound_values(function.func)]
+        source, values = taken_apart(function.func)
+        return source, [*values, function.args, function.keywords]
     if getattr(function, "__name__", "") != "<lambda>":
-        return []
-    return [value for value in _variables(function) if isinstance(value, _PLAIN)]
+        return source_of(function), []
+    values = [value for value in _variables(function) if isinstance(value, _PLAIN)]
+    return digest(_read(function, _DEPTH - 1, _PLAIN)), values
 
 
 def _held_by(value: Any, depth: int) -> Any:
@@ -46,7 +52,9 @@ def _held_by(value: Any, depth: int) -> Any:
     if isinstance(value, type | types.ModuleType) or depth == 0:
         return getattr(value, "__name__", "")
     if isinstance(value, functools.partial):
-        return _held_by(value.func, depth)
+        return [
+            _held_by(part, depth) for part in (value.func, *value.args, *value.keywords.values())
+        ]
     if isinstance(value, types.MethodType | types.BuiltinMethodType):
         return [value.__qualname__, _held_by(value.__self__, depth - 1)]
     if (key := (id(value), depth)) not in _FIRST_SEEN:
@@ -56,22 +64,22 @@ def _held_by(value: Any, depth: int) -> Any:
             TypeError
         ):  # it cannot be remembered, so leave out its numbers, which may count calls
             return _read(value, depth - 1, int | float)
-        _FIRST_SEEN[key] = _read(value, depth - 1, float)
+        times = () if isinstance(value, types.FunctionType) else float  # as an object may keep
+        _FIRST_SEEN[key] = _read(value, depth - 1, times)
     return _FIRST_SEEN[key]
 
 
 def _read(value: Any, depth: int, left_out: Any) -> list[Any]:
-    if not isinstance(value, types.FunctionType):
-        attributes = islice(state_of(value).values(), _MOST_ATTRIBUTES)
-        held = (_held_by(each, depth) for each in attributes if not isinstance(each, left_out))
+    is_function = isinstance(value, types.FunctionType)
+    parts = _variables(value) if is_function else islice(state_of(value).values(), _MOST_ATTRIBUTES)
+    held = [_held_by(part, depth) for part in parts if not isinstance(part, left_out)]
+    if not is_function:
         return [type(value).__qualname__, *held]
     code, module = value.__code__, value.__module__ or ""
     if module in ("__main__", "__mp_main__"):  # another process may import that script by its name
         module = os.path.basename(getattr(sys.modules[module], "__file__", "")).removesuffix(".py")
     constants = [each for each in code.co_consts if isinstance(each, _PLAIN)]
     body = [code.co_names, code.co_freevars, constants] if code.co_name == "<lambda>" else []
-    is_argument = _PLAIN if code.co_name == "<lambda>" else ()  # see `bound_values`
-    held = (_held_by(v, depth) for v in _variables(value) if not isinstance(v, is_argument))
     return [module.rpartition(".")[2], value.__qualname__, body, *held]
 
 

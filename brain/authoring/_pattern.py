@@ -182,11 +182,16 @@ class BasePattern(Runnable, abc.ABC):
 
         return undo_abandoned(frame, error, self._tools_held)
 
-    def _tools_held(self) -> list[Tool[..., Any]]:
+    def _tools_held(self) -> list[list[Tool[..., Any]]]:
+        """The tools that its Sagas name, and then all that it holds."""
         from brain.authoring._settings import parts, patterns_in, runnables
 
-        held = runnables([list(parts(each).values()) for each in patterns_in(self)])
-        return [each for each in held if isinstance(each, Tool)]
+        def tools_of(patterns: list[Any]) -> list[Tool[..., Any]]:
+            held = runnables([list(parts(each).values()) for each in patterns])
+            return [each for each in held if isinstance(each, Tool)]
+
+        every = list(patterns_in(self))
+        return [tools_of([each for each in every if hasattr(each, "_undoes")]), tools_of(every)]
 
     def _may_read(self, keyword: str) -> bool:
         """Whether its `run` may read this from its `**kwargs`, though it looks like a setting."""

@@ -49,6 +49,7 @@ class Saga(DeclaredPattern, Generic[Value]):
     pattern: Converted[ChildLike[Value], Child] = setting(Child)
     _: KW_ONLY
     tools: Converted[Tools, dict[str, Tool[..., Any]]] = setting(toolbox, default=())
+    _undoes = True  # so its tools are the first in which an undo is looked for
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("saga_steps", **kwargs)

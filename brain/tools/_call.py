@@ -21,6 +21,7 @@ from brain._runtime.ledger import own_context
 from brain._runtime.people import ask
 from brain._runtime.record import OwnerError
 from brain._runtime.result import PatternResult, is_rejection
+from brain._runtime.sources import source_of
 from brain._runtime.spending import reserve
 from brain._runtime.threads import TimedOut, in_thread, resolved
 from brain._runtime.work import Work, through_hooks
@@ -180,7 +181,7 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
         verdict = _ask_permits(frame, tool, arguments)
         if frame.scope.tries:
             asked, hidden = tool.parameters.with_defaults(arguments), _context_to_hide(frame)
-            call.join(identity(tool), tool.function, lambda: _shown(asked, hidden))
+            call.join(identity(tool), source_of(tool.function), lambda: _shown(asked, hidden))
         if tool.idempotent or (value := call.reuse()) is TO_DO:
             arguments = _approved(frame, tool, arguments, context, verdict, call.shared_question)
             value = _make(frame, call, tool, arguments, context, from_model, for_code)
@@ -338,6 +339,7 @@ def _prepare_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context
     given = {name: detached(v) for name, v in arguments.items() if name not in private}
     given = frame.run.record.storable(given, f"the arguments of {tool.name}")
     undo = {"tool": identity(tool), "object": tool.serial, "arguments": given, "context": private}
+    undo["source"] = source_of(tool.function)
     undo["id"] = (frame.span._notes.undo or {}).get("id") or frame.place
     if whose := own_context(frame):
         undo["whose"] = whose

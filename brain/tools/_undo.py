@@ -19,6 +19,7 @@ from brain._runtime.events import warn
 from brain._runtime.frame import Frame
 from brain._runtime.ledger import Effect, Try, ledger_of
 from brain._runtime.people import ask
+from brain._runtime.sources import source_of
 from brain._runtime.threads import resolved
 from brain._runtime.work import Work
 from brain._values.plain import detached, snapshot
@@ -29,7 +30,10 @@ from brain.tools._call import identity, label_of
 from brain.tools._tool import UNDOABLE, Tool, needs_self
 
 Row = dict[str, Any]
-Held = Callable[[], Iterable[Tool[..., Any]]]  # gives the tools that the pattern holds
+Toolset = list[Tool[..., Any]]
+Held = Callable[
+    [], Iterable[Toolset]
+]  # gives the tools that a pattern names for this, and its others
 
 
 def undo_calls(frame: Frame, work: Span, tools: Held, *, abandoned_only: bool) -> list[Row]:
@@ -91,6 +95,9 @@ class Undoing:
     def run(self, name: str, works: list[Span], abandoned_only: bool = False) -> list[Row]:
         """Undo the calls in `works`, or go on with the undoing of this name."""
         frame, run, scope = self.frame, self.frame.run, self.frame.scope
+        is_old = run.record.is_before_owners and _is_in_old_undoing(frame, name)
+        if is_old:  # it goes through the undos that it has made once more, from the record
+            ledger_of(frame).forget(frame.span._notes.undone)
         has_begun = any(e.kind == "undo" and e.name == name for e in frame.span._entries)
         plan = None if has_begun else self._plan(works, abandoned_only)
         if not (has_begun or plan):
@@ -98,12 +105,12 @@ class Undoing:
         # Only a store that fails, a cancellation in it or Ctrl-C stops the run's own meter.
         frame.scope = attrs.evolve(scope, meters=(run.meter,) if self.can_ask else ())
         try:
-            if run.record.is_before_owners and _is_in_old_undoing(frame, name):
+            if is_old:
                 return self._carry_out(frame, plan or {})
             span = frame.next("undo", name, "", by_place=True)
             if span._state != DONE:
                 with Work(frame, span) as own:
-                    own.skip_recorded_steps()  # after `retry_failed`, they may come in another order
+                    own.skip_recorded_steps()  # `retry_failed` may add one among them
                     span._state = RUNNING
                     span._returned = self._carry_out(own, plan or span._notes.plan or {})
                     span.ok = all(row["ok"] for row in span._returned)
@@ -218,20 +225,21 @@ def _call_undo(tool: Tool[..., Any], result: Any, arguments: dict[str, Any]) -> 
         Tool(lambda **given: undo(result, **given), name=name, schema={})(**arguments)
 
 
-def _tool_of(frame: Frame, span: Span, held: list[Tool[..., Any]]) -> Tool[..., Any]:
+def _tool_of(frame: Frame, span: Span, held: list[Toolset]) -> Tool[..., Any]:
     """The tool object that made the call.
 
-    In another process that is gone, so it is the only tool with the same `identity` among those
+    In another process that is gone, so it is the only tool like it among those
     that the pattern holds, or else among all.
     """
     call = span._notes.undo or {}
     if (same := UNDOABLE.get(call["object"])) is not None:
         return same
-    for among in held, list(UNDOABLE.values()):
+    for among in *held, list(UNDOABLE.values()):
         usable = (each for each in among if each.undo and not needs_self(each.undo))
         alike = {each.undo: each for each in usable if identity(each) == call["tool"]}
-        if len(alike) == 1:
-            return alike.popitem()[1]
+        exact = [each for each in alike.values() if source_of(each.function) == call.get("source")]
+        if len(found := exact or list(alike.values())) == 1:
+            return found[0]
     raise ConfigError(
         f"{label_of(span)} must be undone, but it is not clear which tool here made that call. "
         f"Name it, as in Saga(..., tools=[{span.name}]), and resume the run {frame.run.id!r}."

@@ -1,3 +1,4 @@
+import attrs
 import pytest
 
 from brain.patterns import (
@@ -168,3 +169,38 @@ def test_a_rejection_inside_a_transform_or_a_route_is_final():
     router = PatternRouter({"a": calls.step}, reviewed, default="a")
     assert [each.run("x").stop_reason for each in (chain, router)] == ["rejected"] * 2
     assert not calls
+
+
+def test_a_callback_that_raises_is_named_in_the_row_and_in_explain_at_any_depth():
+    def broken(*_):
+        raise KeyError("card")
+
+    chain = PatternChain([str.strip, str.upper], transform_fn=broken)
+    first, second = chain.run("a").metadata["chain_steps"]
+    assert "transform_fn raised KeyError" in first["warning"] and "warning" not in second
+    router = PatternRouter({"a": str.upper}, broken, "a")
+    assert "route_fn raised KeyError" in router.run("a").metadata["router_steps"][0]["warning"]
+    result = PatternChain([PatternChain([chain, router]), str]).run("a")
+    assert result.answer == "A" and result.explain().count("raised KeyError") == 2
+
+
+def test_a_task_that_does_not_fit_the_hint_of_route_fn_takes_no_default():
+    @attrs.define
+    class Invoice:
+        amount: int
+
+    def by_size(invoice: Invoice):
+        return "large" if invoice.amount > 1000 else "small"
+
+    router = PatternRouter({"small": str.lower, "large": str.upper}, by_size, "small")
+    result = router.run("Please pay 90,000")
+    assert not result.ok and "by_size takes Invoice" in result.error and not result.children
+    assert router.run('{"amount": 90000}').metadata["route"] == "large"
+
+
+def test_what_went_wrong_in_a_step_that_is_ok_reaches_the_chains_error():
+    def unchecked(task):
+        return PatternResult(task, error="The judge failed.")
+
+    result = PatternChain([PatternChain([unchecked, str.upper]), str.strip]).run("a")
+    assert result.ok and "unchecked: The judge failed." in result.error

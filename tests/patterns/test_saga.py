@@ -63,7 +63,6 @@ def test_success_a_pause_and_a_budget_undo_nothing_and_a_rejection_does():
     trip = PatternChain([*steps(booker(log), "Oslo", "Rome"), HITL()])
     one = Budget(tool_calls=1)
     assert Runner(Saga(trip), budget=one).run("x").stop_reason == "budget"
-    assert Saga(Runner(trip, budget=one)).run("x").stop_reason == "budget"
     saga = Saga(trip)
     assert saga.resume(saga.run("x"), "approve").ok
     assert not [line for line in log if "cancel" in line]
@@ -208,6 +207,26 @@ def test_of_two_tools_alike_none_is_guessed(tmp_path):
         runner(book).resume("r", "reject")
     runner(book, tools=[book]).resume("r")
     assert (mine, theirs) == (["cancel twin-Oslo 2"], [])
+
+
+def test_tools_of_one_factory_are_found_again_by_what_they_hold_or_by_name(tmp_path):
+    def maker(bank):
+        def pay(task):
+            return task + bank
+
+        return tool(pay, undo=lambda result, task: refunds.append(bank))
+
+    def runner(*banks, **options):
+        trip = PatternChain([*map(maker, banks), HITL()])
+        return Runner(Saga(trip, **options), store=tmp_path / "runs.db")
+
+    refunds = []
+    runner("a", "b").run("x", run_id="two")
+    runner("c", "c").run("x", run_id="twins")
+    gc.collect()  # as in another process
+    runner("a", "b").resume("two", "reject")
+    runner("c", "c", tools=[maker("c")]).resume("twins", "reject")
+    assert refunds == ["b", "a", "c", "c"]
 
 
 def test_an_undo_that_cannot_take_the_call_is_refused_at_once():

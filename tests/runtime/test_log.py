@@ -42,7 +42,6 @@ def unstorable(task):
 
 
 WARNED_OF = {
-    "a hint that does not fit": lambda: p.PatternRouter({"a": str.upper}, by_amount, "a"),
     "route_fn": lambda: p.PatternRouter({"a": str.upper}, quoting, "a"),
     "transform_fn": lambda: p.PatternChain([str.strip, str.strip], transform_fn=quoting),
     "a listener": lambda: p.Runner(str.strip, on_event=Gatherer([])),
@@ -63,6 +62,12 @@ def test_a_warning_quotes_no_text(name, caplog, tmp_path, monkeypatch):
     WARNED_OF[name]().run(TASK)
     assert "WARNING" in caplog.text
     assert "hunter2" not in str([vars(record) for record in caplog.records])
+
+
+def test_a_task_that_does_not_fit_a_hint_is_not_logged(caplog):
+    caplog.set_level(logging.DEBUG, "brain")
+    assert not p.PatternRouter({"a": str.upper}, by_amount, "a").run(TASK).ok
+    assert caplog.records and "hunter2" not in str([vars(record) for record in caplog.records])
 
 
 def test_an_exception_is_logged_by_its_type_and_origin(caplog):

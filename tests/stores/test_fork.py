@@ -8,6 +8,7 @@ from brain.errors import ConfigError
 from brain.patterns import (
     HITL,
     Agent,
+    Fallback,
     Parallel,
     PatternChain,
     Race,
@@ -97,15 +98,44 @@ def test_a_fork_inside_a_reviewer(tmp_path):
     assert (first.ok, runner.fork(first, find(first, "judge")).ok) == (False, True)
 
 
-def test_a_fork_says_when_it_keeps_a_call_that_was_undone(tmp_path, caplog):
-    book = tool(lambda task: task, name="book", undo=lambda result, task: None)
-    tree = PatternChain([Saga(PatternChain([book, HITL()]))])
+def hotel(rooms):
+    def book(task):
+        rooms.append(task)
+        return task
+
+    return tool(book, undo=lambda result, task: rooms.remove(task))
+
+
+def test_a_fork_cannot_build_on_a_call_that_the_first_run_undid(tmp_path):
+    tree = PatternChain([Saga(PatternChain([hotel(rooms := []), HITL()]))])
     runner = Runner(tree, store=tmp_path / "runs.db")
     first = runner.resume(runner.run("x"), "reject")
-    runner.fork(first, find(first, "book"))
-    assert not caplog.text
-    runner.fork(first, find(first, "HITL"))
-    assert "keeps a call that the first run went on to undo" in caplog.text
+    with pytest.raises(ConfigError, match=r"went on to undo.*at=(\d+)") as refusal:
+        runner.fork(first, find(first, "HITL"))
+    assert rooms == [] and len(runner.store.runs()) == 1
+    again = runner.fork(first, int(str(refusal.value).partition("at=")[2].partition(",")[0]))
+    assert runner.resume(again, "approve").ok and rooms == ["x"]
+
+
+@pytest.mark.parametrize("ending", ["reject", "cancel"])
+def test_a_fork_undoes_only_its_own_calls(store, ending):
+    book = hotel(rooms := [])
+    runner = Runner(Saga(PatternChain([book, str.upper, book, HITL()])), store=store)
+    first = runner.resume(runner.run("x"), "approve")
+    fork = runner.fork(first, find(first, "upper"))
+    assert rooms == ["x", "X", "X"]
+    if ending == "cancel":
+        runner.store.cancel(fork.run_id)
+    assert not runner.resume(fork, "reject").ok and rooms == ["x", "X"]
+
+
+def test_a_fork_may_keep_the_undone_call_of_a_failed_try(tmp_path):
+    book = hotel(rooms := [])
+    second = PatternChain([str.upper, book])
+    tree = Saga(Fallback([PatternChain([book, lambda task: 1 / 0]), second]))
+    runner = Runner(tree, store=tmp_path / "runs.db")
+    first = runner.run("x")
+    assert runner.fork(first, find(first, "upper")).ok and rooms == ["X", "X"]
 
 
 def test_a_wrong_fork_is_refused_and_stores_nothing(tmp_path):

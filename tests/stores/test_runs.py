@@ -1,5 +1,6 @@
 """Stored runs, and looking after them."""
 
+import asyncio
 import datetime
 import pickle
 import threading
@@ -26,7 +27,7 @@ from brain.patterns import (
 from brain.stores import open_store
 from brain.testing import ScriptedModel, ToolCall
 from tests.parts import Ask, Calls, Do, boom, echo_model
-from tests.stores.raw import dump
+from tests.stores.raw import dump, sql
 from tests.stores.victims import wait_for
 
 
@@ -72,15 +73,13 @@ def test_runs_are_listed_with_their_status(filled):
         ("done", "done", "a", 1),
         ("failed", "failed", "b", 0),
         ("suspended", "suspended", "c", 1),
-        ("stopped", "failed", "d", 1),
+        ("stopped", "stopped", "d", 1),
     ]
     assert filled.runs("suspended")[0].pending[0]["draft"] == "<c>"
-    assert [filled.load(run.id).stop_reason for run in runs] == [
-        "done",
-        "error",
-        "suspended",
-        "budget",
-    ]
+    reasons = ["done", "error", "suspended", "budget"]
+    assert [filled.load(run.id).stop_reason for run in runs] == reasons
+    assert [run.stop_reason for run in runs] == reasons
+    assert [[run.id for run in filled.runs(run.status)] for run in runs] == [[r.id] for r in runs]
     age = datetime.datetime.now(datetime.UTC) - runs[0].created
     assert abs(age) < datetime.timedelta(minutes=5) and runs[0].created <= runs[0].updated
     with pytest.raises(ConfigError, match="running, suspended"):
@@ -232,8 +231,67 @@ def test_a_closed_stream_leaves_a_run_that_resumes(store):
     for event in runner.stream("x", run_id="r"):
         if event.kind == "token":
             break
-    wait_for(lambda: open_store(store).runs("cancelled"))
+    wait_for(lambda: open_store(store).runs("stopped"))
+    assert runner.store.runs()[0].stop_reason == "cancelled" and runner.store.prune(0) == 0
     assert runner.resume("r").answer == "<<<x>>>"
+
+
+def test_a_cancelled_arun_is_kept_so_that_its_request_can_come_again(store):
+    charges, may_end = [], threading.Event()
+
+    async def ship(task):
+        await asyncio.sleep(0 if may_end.is_set() else 60)
+        return "shipped"
+
+    charge = tool(lambda task: str(charges.append(task)), name="charge")
+    runner = Runner(PatternChain([charge, ship]), store=store)
+
+    async def shut_down():
+        request = asyncio.create_task(runner.arun("order", run_id="r"))
+        await asyncio.to_thread(wait_for, lambda: charges)
+        request.cancel()
+        await asyncio.to_thread(wait_for, lambda: runner.store.runs("stopped"))
+
+    asyncio.run(shut_down())
+    may_end.set()
+    assert runner.store.prune(0) == 0
+    assert runner.run("order", run_id="r").answer == "shipped" and charges == ["order"]
+
+
+def test_a_run_that_ended_on_an_inner_budget_is_kept_until_it_is_cancelled(store):
+    inner = Runner(Ask(2), budget=Budget(model_calls=1))
+    runner = Runner(PatternChain([inner]), model=echo_model(), store=store)
+    runner.run("x", run_id="r")
+    assert [(run.status, run.stop_reason) for run in runner.store.runs()] == [("stopped", "budget")]
+    assert runner.store.prune(0) == 0
+    runner.store.cancel("r")
+    assert runner.store.runs("cancelled")[0].stop_reason == "cancelled"
+    assert runner.store.prune(0) == 1
+
+
+@pytest.mark.parametrize("status", ["cancelled", "failed"])
+def test_a_run_that_an_earlier_release_stopped_is_listed_and_kept_as_stopped(filled, store, status):
+    sql(store, "UPDATE brain_runs SET status = ? WHERE id = 'stopped'", status)
+    assert [(run.id, run.status) for run in filled.runs("stopped")] == [("stopped", "stopped")]
+    assert "stopped" not in [run.id for run in filled.runs(status)]
+    filled.prune(0)
+    assert filled.load("stopped").stop_reason == "budget"
+
+
+@pytest.mark.parametrize("under_runner", [True, False])
+def test_aresume_runs_an_approved_async_tool_on_the_callers_loop(under_runner):
+    @tool(approval=True)
+    async def refund(task):
+        return str(id(asyncio.get_running_loop()))
+
+    async def review():
+        pattern = Runner(refund) if under_runner else PatternChain([refund])
+        done = await pattern.aresume(await pattern.arun("x"), "approve", by="ada")
+        assert done.answer == str(id(asyncio.get_running_loop()))
+        with pytest.raises(ConfigError, match="not a decision"):
+            await pattern.aresume(await pattern.arun("x"), "maybe")
+
+    asyncio.run(review())
 
 
 def test_retrying_leaves_a_failure_that_a_fallback_has_built_on(store):

@@ -5,12 +5,14 @@ import enum
 import functools
 import pickle
 import threading
+import uuid
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 import pydantic
 import pytest
+from pydantic import Field
 
 from brain.errors import ConfigError, ToolError
 from brain.patterns import Index, Runner, ask_model, tool
@@ -247,3 +249,25 @@ def test_a_models_argument_that_the_library_refuses_is_a_tool_error():
         tool(search).invoke({"top_k": 0})
     with pytest.raises(ConfigError, match="must return text"):  # a set-up, further down
         Runner(lambda task: None).as_tool().invoke({"task": "x"})
+
+
+def test_an_approver_and_a_permit_see_the_defaults_that_will_be_used(tmp_path):
+    seen = []
+
+    def remove(path: str, recursive: bool = True, ticket: str = Field(default_factory=new_id)):
+        return ticket
+
+    def permit(name, arguments):
+        seen.append(arguments)
+        return "ask" if arguments["recursive"] else "allow"
+
+    runner = Runner(tool(remove), permit=permit, store=tmp_path / "runs.db")
+    paused = runner.run("/data")
+    shown = paused.waiting_for["arguments"]
+    assert seen[0] == {"path": "/data", "recursive": True}
+    assert shown == {**seen[0], "ticket": shown["ticket"]}
+    assert runner.resume(paused, "approve").answer == shown["ticket"]
+
+
+def new_id():
+    return uuid.uuid4().hex

@@ -1,0 +1,270 @@
+"""Another try repeats no effect."""
+
+import functools
+import itertools
+import threading
+import uuid
+
+import pytest
+
+from brain.authoring import StepLog
+from brain.patterns import (
+    HITL,
+    BasePattern,
+    Budget,
+    Fallback,
+    Loop,
+    Map,
+    PatternChain,
+    PatternResult,
+    Race,
+    ReActAgent,
+    Retry,
+    Runner,
+    ask_human,
+    current_run,
+    once,
+    tool,
+)
+from brain.testing import ScriptedModel, ToolCall
+from tests.parts import boom
+
+retry = functools.partial(Retry, backoff=0)
+
+
+class Bank:
+    def __init__(self, name="bank"):
+        self.name, self.charges, self.last = name, [], ""
+
+    def charge(self, task):
+        self.charges.append(task)
+        self.last = f"{self.name} receipt {len(self.charges)}"
+        return self.last
+
+
+def failing(times):
+    """A step that fails so often, and then passes its task on."""
+    numbers = itertools.count()
+    return lambda task: task if next(numbers) >= times else boom(task)
+
+
+def never(result):
+    return False
+
+
+TRYING = {
+    "Retry": lambda work, **options: retry(work, accept=never, **options),
+    "Fallback": lambda work, **options: Fallback([work] * 3, never, **options),
+    "Race": lambda work, **options: Race([work] * 3, never, **options),
+}
+
+
+@pytest.mark.parametrize("name", TRYING)
+@pytest.mark.parametrize("how", [tool, lambda charge: lambda task: once(charge, task)])
+def test_three_tries_charge_once_or_with_repeat_tools_three_times(name, how):
+    work = PatternChain([how((bank := Bank()).charge), str.upper])
+    result = TRYING[name](work).run("order")
+    assert bank.charges == ["order"] and "BANK RECEIPT 1" in result.answer
+    TRYING[name](work, repeat_tools=True).run("again")
+    assert bank.charges[1:] == ["again"] * 3
+
+
+def test_the_nth_call_gets_the_result_of_the_nth():
+    charge, seen = tool((bank := Bank()).charge), []
+
+    def work(task):
+        seen.append([charge("a") for _ in range(len(seen) + 2)] + [charge("b")])
+        return boom(task)
+
+    retry(work, attempts=2).run("x")
+    assert bank.charges == ["a", "a", "b", "a"]
+    assert [[receipt[-1] for receipt in each] for each in seen] == [list("123"), list("1243")]
+
+
+def test_nested_tries_share_and_separate_ones_do_not():
+    charge = tool((bank := Bank()).charge)
+    inner = retry(PatternChain([lambda task: charge("x") and task, failing(1)]))
+    result = retry(PatternChain([inner, inner, failing(2)])).run("x")
+    assert result.ok and bank.charges == ["x", "x"]
+
+
+def test_the_items_of_a_map_and_the_rounds_of_a_loop_are_no_tries():
+    charge = tool((bank := Bank()).charge)
+    retry(Map(retry(charge), str.split), accept=never).run("a a b")
+    assert sorted(bank.charges) == ["a", "a", "b"]
+    retry(Loop(lambda task: charge("c") and task, max_iterations=2), accept=never).run("x")
+    assert bank.charges[3:] == ["c", "c"]
+
+
+def test_a_reused_call_is_marked_not_counted_and_told_to_the_model(store):
+    call = ToolCall("charge", {"task": "x"})
+    model = ScriptedModel([call, ConnectionError(), call, call, "Paid."])
+    agent = ReActAgent([(bank := Bank()).charge], model=model)
+    runner = Runner(retry(agent), store=store, budget=Budget(tool_calls=2))
+    result = runner.run("x")
+    told, again = model.calls[3][-1].text, model.calls[4][-1].text
+    assert "earlier try" in told and told.endswith("receipt 1") and again == "bank receipt 2"
+    for trace in result.trace, runner.store.load(result.run_id).trace:
+        assert [span.reused for span in trace.walk() if span.kind == "tool"] == [False, True, False]
+    outcomes = [event["outcome"] for event in runner.store.audit(result.run_id)]
+    assert outcomes == ["ran", "reused", "ran"] and len(bank.charges) == 2
+
+
+def test_a_call_by_a_model_serves_python_code_and_a_default_equals_its_value():
+    made = []
+
+    @tool
+    def order(item: str, count: int = 1) -> dict:
+        made.append(item)
+        return {"id": 7}
+
+    model = ScriptedModel([ToolCall("order", {"item": "tea"}), ConnectionError()])
+    tree = Fallback([ReActAgent([order], model=model), lambda _: str(order("tea", 1)["id"])])
+    assert tree.run("x").answer == "7" and made == ["tea"]
+
+
+def test_a_call_that_failed_runs_again_and_one_that_then_worked_does_not():
+    flaky, keys = failing(1), []
+
+    @tool
+    def charge(task):
+        keys.append(current_run().idempotency_key)
+        return flaky(task)
+
+    call = ToolCall("charge", {"task": "x"})
+    model = ScriptedModel([call, call, ConnectionError(), call, "Paid."])
+    assert retry(ReActAgent([charge], model=model)).run("x").ok
+    assert len(keys) == 2 and len(set(keys)) == 1
+
+
+def test_an_idempotent_tool_and_a_function_step_run_again_with_the_same_key():
+    keys = []
+
+    def pay(task):
+        keys.append(current_run().idempotency_key)
+        return task
+
+    work = PatternChain([pay, tool(pay, idempotent=True), pay, failing(1)])
+    assert retry(work).run("x").ok
+    assert keys[:3] == keys[3:] and len(set(keys)) == 3
+
+
+def test_a_call_that_timed_out_is_asked_about(store):
+    charges, release = [], threading.Event()
+
+    @tool(timeout=0.01)
+    def charge(task):
+        charges.append(task)
+        release.wait()
+
+    runner = Runner(retry(charge), store=store)
+    paused = runner.run("x")
+    assert "charge(task='x') was started" in paused.waiting_for["question"] and len(charges) == 1
+    paused = runner.resume(paused, "retry")
+    assert paused.suspended and len(charges) == 2
+    done = runner.resume(paused, {"decision": "done", "text": "paid"})
+    release.set()
+    assert done.answer == "paid" and len(charges) == 2
+
+
+def test_a_try_that_can_only_replay_fails_at_once_and_says_how_to_poll():
+    states = iter(["busy", "busy", "busy", "ready"])
+    status = tool(lambda task: next(states), name="status")
+    options = {"attempts": 50, "accept": lambda result: result.answer == "ready"}
+    result = retry(status, **options).run("x")
+    assert "idempotent=True" in result.error and len(result.children) == 2
+    assert "idempotent=True" in retry(lambda task: status(task), accept=never).run("x").error
+    assert retry(tool(status, idempotent=True), **options).run("x").answer == "ready"
+
+
+def test_functions_of_one_name_are_told_apart_by_what_they_hold():
+    def searcher(engine):
+        return tool(lambda task: engine, name="search")
+
+    def maker(engine):
+        def search(task):
+            return engine
+
+        return tool(search)
+
+    for tools in (
+        [tool(Bank("a").charge), tool(Bank("b").charge)],
+        [searcher("a"), searcher("b")],
+        [maker("a"), maker("b")],
+        [tool(functools.partial(lambda who, task: who, who), name="who") for who in "ab"],
+        [lambda task: once(lambda: "a"), lambda task: once(lambda: "b")],
+    ):
+        assert Fallback(tools, lambda result: result.answer.startswith("b")).run("x").ok
+
+
+def test_a_function_made_anew_in_each_try_is_the_same_one():
+    bank, amounts = Bank(), iter([5, 5, 7])
+
+    def work(task):
+        amount = next(amounts)
+        return once(lambda: bank.charge(amount)) + tool(bank.charge)("fee")
+
+    retry(work, accept=never).run("x")
+    assert bank.charges == [5, "fee", 7]
+
+
+def test_an_argument_that_the_call_changes_is_still_the_same_and_an_id_is_made_once():
+    outbox = []
+    retry(lambda task: str(once(list.append, outbox, once(uuid.uuid4))), accept=never).run("x")
+    assert len(outbox) == 1
+
+
+def test_a_call_under_another_context_or_a_denying_permit_gets_no_result():
+    whose = tool(lambda task: current_run().context, name="whose")
+    users = [lambda task, user=user: Runner(whose).run(task, context=user) for user in "ab"]
+    assert Fallback(users, lambda result: result.answer == "b").run("x").ok
+    charge = tool(Bank().charge)
+    denied = Runner(charge, permit=lambda name, arguments: "deny")
+    assert "denied" in Fallback([PatternChain([charge, boom]), denied]).run("x").error
+
+
+def test_parallel_tries_ask_one_question_and_charge_once(store):
+    charge = tool((bank := Bank()).charge, approval=True)
+    runner = Runner(Race([PatternChain([charge, str.upper])] * 3, never), store=store)
+    paused = runner.run("x")
+    assert len(paused.pending) == len(runner.store.load(paused.run_id).pending) == 1
+    assert not runner.resume(paused, "approve").suspended and bank.charges == ["x"]
+
+
+def test_a_parallel_try_waits_for_a_tool_that_asks_a_person_itself(store):
+    bank = Bank()
+
+    @tool
+    def charge(task):
+        return bank.charge(ask_human("How much?"))
+
+    runner = Runner(Race([PatternChain([charge, str.upper])] * 3, never), store=store)
+    paused = runner.run("x")
+    assert [question["question"] for question in paused.pending] == ["How much?"]
+    assert not runner.resume(paused, 5).suspended and bank.charges == [5]
+
+
+def test_a_try_after_a_pause_reuses_what_another_process_did(store):
+    def runner(bank):
+        work = PatternChain([tool(bank.charge), HITL()])
+        return Runner(retry(work, accept=lambda result: result.answer == "fine"), store=store)
+
+    paused = runner(first := Bank("session 1")).run("x")
+    paused = runner(second := Bank("session 2")).resume(paused, "approve")
+    assert paused.waiting_for["draft"] == "session 1 receipt 1"
+    assert (first.charges, second.charges) == (["x"], [])
+
+
+def test_a_combinator_of_your_own_has_tries_and_feedback_is_no_other_argument():
+    class Insist(BasePattern):
+        def __init__(self, work):
+            self.work = work
+
+        def run(self, task, **kwargs):
+            steps = StepLog("insist_steps", **kwargs)
+            steps.as_tries(self.work)
+            answers = [steps.need(self.work, task + "!" * n).answer for n in range(3)]
+            return PatternResult(", ".join(answers))
+
+    result = Insist(PatternChain([tool((bank := Bank()).charge)])).run("pay")
+    assert bank.charges == ["pay"] and result.answer.count("receipt 1") == 3
