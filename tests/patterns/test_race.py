@@ -19,6 +19,7 @@ from brain.patterns import (
     tool,
 )
 from brain.testing import ScriptedModel
+from tests.stores.raw import sql
 
 
 def after(event, answer="won"):
@@ -111,3 +112,39 @@ def test_a_spent_budget_stops_it_and_a_larger_one_goes_on():
     stopped = Runner(race, budget=Budget(model_calls=2)).run("x")
     assert (stopped.stop_reason, stopped.usage.model_calls) == ("budget", 2)
     assert Runner(race).resume(stopped).answer == "a"
+
+
+def test_the_winner_is_the_same_when_a_crash_kept_an_earlier_branch_out_of_the_record(tmp_path):
+    class Crash(BaseException):
+        pass
+
+    crashes, has_lost = [Crash], threading.Event()
+
+    def good(task):
+        has_lost.wait()
+        while crashes:
+            raise crashes.pop()
+        return "good"
+
+    def accept(result):
+        has_lost.set()
+        return result.answer == "good"
+
+    store = str(tmp_path / "runs.db")
+    runner = Runner(Race([good, lambda task: "bad"], accept), store=store)
+    with pytest.raises(Crash):
+        runner.run("x", run_id="r")
+    sql(store, """DELETE FROM brain_entries WHERE body LIKE '%"good"%'""")
+    assert runner.resume("r").answer == "good"
+
+
+def test_a_loser_that_is_in_an_idempotent_tool_is_waited_for():
+    has_begun, landed = threading.Event(), []
+
+    @tool(idempotent=True)
+    def slow(task):
+        has_begun.set()
+        threading.Event().wait(0.8)  # longer than a race waits for other work
+        landed.append(task)
+
+    assert Race([slow, lambda task: has_begun.wait() and task]).run("x").ok and landed == ["x"]
