@@ -64,14 +64,16 @@ def find_weights(name: str | None) -> tuple[str, Path]:
 
 def find_projector(source: str | None) -> Path | None:
     """The file with which a model reads images or audio, if it has one."""
+    if source is None:
+        return None  # the default does not see
     name, model = find_weights(source)
     if (converted := model.with_suffix(".projector")).exists():
         return converted
     if Path(name).expanduser().exists():
         best = _best_projector([path.name for path in model.parent.iterdir()], model)
         return model.with_name(best) if best else None
-    if source is None or model == _cache_path(name, ".gguf"):
-        return None  # the default, and a model that was converted without one
+    if model == _cache_path(name, ".gguf"):
+        return None  # it was converted without one
     note, match = _cache_path(name, ".projector-path"), _on_hub(name)
     assert match is not None
     if not _path_in(note) and (best := _best_projector(_files(match["repo"]), model)):
@@ -83,20 +85,15 @@ def find_projector(source: str | None) -> Path | None:
 def _default() -> tuple[str, Path]:
     """The default model or, if that cannot be downloaded, a smaller one.
 
-    A marker file remembers the refusal, so that later processes do not wait for it again.
+    The engine asks once for each process, so a failure is not remembered beyond it.
     """
-    if path := _already_here(DEFAULT):
-        return DEFAULT, path
-    refused = _cache_path(DEFAULT, ".refused")
-    if not (refused.exists() and _already_here(FALLBACK)):
-        try:
-            return find_weights(DEFAULT)
-        except HubError:
-            refused.touch()
-    _announce(
-        f"The default model could not be downloaded, so the much weaker {FALLBACK} is used. "
-        f'To try again, use the model "local:{DEFAULT}" once.'
-    )
+    try:
+        return find_weights(DEFAULT)
+    except HubError:
+        _announce(
+            f"The default model could not be downloaded, so the much weaker {FALLBACK} is used. "
+            f'The next process tries again. To stay with this one, use "local:{FALLBACK}".'
+        )
     return find_weights(FALLBACK)
 
 

@@ -179,12 +179,21 @@ def test_ctrl_c_stops_generation_and_the_process(checkpoint, cache):
     assert process.returncode == -signal.SIGINT
 
 
-def test_a_refused_default_falls_back_says_so_and_needs_no_hub_again(hub, capsys):
-    first = find_weights(None)
-    assert first[0] == FALLBACK and hub.asked == [DEFAULT, FALLBACK]
-    assert find_weights(None) == first and len(hub.asked) == 2
-    printed = capsys.readouterr()
-    assert printed.out == "" and printed.err.count(f"weaker {FALLBACK}") == 2
+def test_each_new_process_tries_the_default_again(hub, capsys, checkpoint, monkeypatch):
+    def ask_in_a_new_process():
+        monkeypatch.setattr(engine, "_worker", lambda worker=engine._Worker(): worker)  # noqa: B008
+        for _ in range(2):
+            assert Local(max_tokens=2, threads=1).complete(Request(HELLO)).text
+        engine._worker().close()
+        printed = capsys.readouterr()
+        assert printed.out == ""
+        return printed.err.count(f"weaker {FALLBACK}")
+
+    assert (ask_in_a_new_process(), hub.asked) == (1, [DEFAULT, FALLBACK])
+    assert (ask_in_a_new_process(), hub.asked[2:]) == (1, [DEFAULT])
+    hub.repos[DEFAULT] = checkpoint
+    assert (ask_in_a_new_process(), hub.asked[3:]) == (0, [DEFAULT])
+    assert (ask_in_a_new_process(), hub.asked[4:]) == (0, [])
 
 
 def test_a_repository_of_gguf_files_gives_a_small_one_or_the_one_named(hub, tmp_path):
