@@ -29,6 +29,7 @@ from brain.models._failures import (
     broken,
     failure_in,
 )
+from brain.models._ollama import PromptCounts
 from brain.models._providers import COMPATIBLE, Provider
 from brain.models._wire import Json, OnToken, Reader, decode, encode
 
@@ -85,6 +86,7 @@ class Endpoint:
         if requests_per_minute is not None:
             checks.above_zero("requests_per_minute", requests_per_minute)
         self._policy = RetryPolicy(max_retries, requests_per_minute)
+        self.prompt_counts = PromptCounts()
 
     def url(self, path: str = "") -> str:
         return joined_url(self._base_url or self.provider.base_url(), path)

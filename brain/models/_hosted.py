@@ -32,7 +32,7 @@ from brain.models._endpoint import (
     Endpoint,
     joined_url,
 )
-from brain.models._providers import COMPATIBLE, provider_at, provider_named
+from brain.models._providers import COMPATIBLE, is_ollama, provider_at, provider_named
 from brain.models._schemas import in_words, without_forced_nulls
 from brain.models._wire import (
     Json,
@@ -268,6 +268,8 @@ class HostedModel(Remembered):
         if (usd := self._usd(reply.usage, readers[-1].hour_writes)) != reply.usage.usd:
             object.__setattr__(reply, "usage", attrs.evolve(reply.usage, usd=usd))
         object.__setattr__(reply, "model", self.name)
+        if is_ollama(vendor) and not self._in_ollamas_cloud():  # which refuses a long prompt itself
+            self._endpoint.prompt_counts.check(request, reply.usage)
         return reply
 
     def _unsupported(self) -> Mapping[str, str]:

@@ -14,7 +14,6 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.events import warn
 from brain._values.attachment import Attachment
 from brain._values.messages import Message, Reply, Request, ToolCall, ToolSpec
 from brain._values.plain import digest
@@ -94,8 +93,6 @@ class OpenAIChat(OpenAIStyle):
         if "messages" not in body and "input" in body:
             return self._as_responses_model()._send(request, body, vendor)
         reply = super()._send(request, body, vendor)
-        if is_ollama(vendor):
-            _warn_if_cut(self.name, request, reply.usage.input_tokens)
         if reply.tool_calls and "gemini" in vendor + self.name:
             own = {_gemini_name(tool.name): tool.name for tool in request.tools}
             calls = [attrs.evolve(c, name=own.get(c.name, c.name)) for c in reply.tool_calls]
@@ -189,19 +186,6 @@ def _with_gemini_names(request: Request) -> Request:
 
     messages = [attrs.evolve(m, tool_calls=renamed(m.tool_calls)) for m in request.messages]
     return attrs.evolve(request, messages=messages, tools=renamed(request.tools))
-
-
-def _warn_if_cut(name: str, request: Request, counted: int) -> None:
-    """Ollama drops what does not fit its context, and only its count of tokens shows that."""
-    sent = sum(attrs.evolve(m, attachments=()).estimated_tokens() for m in request.messages)
-    # `sent` is rough, so a small gap counts only if Ollama stopped just short of a power of two.
-    full = counted > 0.95 * 2 ** (counted - 1).bit_length()
-    if sent > 2048 and 0 < counted < sent * (0.9 if full else 0.6):
-        warn(
-            f"Ollama read {counted:,} tokens of about {sent:,}, so it has likely cut the prompt. "
-            "Start its server with a larger OLLAMA_CONTEXT_LENGTH.",
-            model=name,
-        )
 
 
 def chat_messages(messages: Sequence[Message], vendor: str, ids: str | None = None) -> list[Json]:

@@ -142,16 +142,6 @@ def test_ollamas_cloud_is_shown_the_schema(at, name, shown):
 
 
 @pytest.mark.parametrize(
-    ("words", "counted", "warned"),
-    [(9000, 4096, True), (4000, 4090, True), (9000, 40, True), (9000, 9020, False), (9, 5, False)],
-)
-def test_a_prompt_that_ollama_cut_is_warned_of(at, caplog, words, counted, warned):
-    body = {"choices": [{"message": {"content": "Hi"}}], "usage": {"prompt_tokens": counted}}
-    ask_model("word " * words, model=at("ollama", lambda seen: Raw(body))[0])
-    assert ("OLLAMA_CONTEXT_LENGTH" in caplog.text) == warned
-
-
-@pytest.mark.parametrize(
     ("said", "reasoning", "text"),
     [
         ("So it's 4.\n</think>\n\nFour", "So it's 4.", "Four"),
