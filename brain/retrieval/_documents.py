@@ -151,6 +151,23 @@ def files_under(db: Connection, folder: str) -> dict[str, str]:
     return {_id_text(id): source for id, source in db.execute(query, (start, start + b"\xff"))}
 
 
+def files_with_source(db: Connection, source: str) -> dict[str, str]:
+    """The stamp of each stored file that was added under this path, by id."""
+    query = (
+        "SELECT id, stamp FROM labels JOIN documents ON key = document"
+        " WHERE label = ? AND digest IS NOT NULL"
+    )
+    return {_id_text(id): stamp for id, stamp in db.execute(query, [*_labels("source", source)])}
+
+
+def rename(db: Connection, new_ids: Mapping[str, str]) -> None:
+    """Give documents new ids. One whose new id is taken is removed."""
+    for old, new in new_ids.items():
+        query = "UPDATE OR IGNORE documents SET id = ? WHERE id = ?"
+        db.execute(query, (_id_bytes(new), _id_bytes(old)))
+        remove(db, keys_of(db, old))
+
+
 def _id_bytes(id: str) -> bytes:
     return id.encode("utf-8", "surrogatepass")
 

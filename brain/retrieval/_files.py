@@ -56,7 +56,11 @@ def add_files(
 ) -> FileReport:
     if metadata is not None and not callable(metadata):
         metadata = checked(metadata)
-    files = {file.id: file for path in paths for file in _find(path)}
+    found = [(path, _find(path)) for path in paths]
+    for path, its_files in found:
+        if not path.is_absolute():
+            _follow_move(collection, path, its_files, metadata)
+    files = {file.id: file for _, its_files in found for file in its_files}
     if own := collection.database.path:  # the index may be inside the folder
         for ending in ("", "-wal", "-shm", "-journal"):
             files.pop(own.as_posix() + ending, None)
@@ -77,6 +81,31 @@ def add_files(
     _warn("Could not read", report.unreadable)
     _warn("Read only in part", report.partial)
     return report
+
+
+def _follow_move(
+    collection: Collection, given: Path, files: list[_File], metadata: Metadata
+) -> None:
+    """If what a relative path names has moved, as with a project's folder, move its documents too.
+
+    Or else their old text would be found for ever. It counts as moved if the place where it was
+    is gone, at least half of its files are here, and they are given no other metadata.
+    """
+    database, here = collection.database, {file.id for file in files}
+    tried: set[str] = set()
+    for file in files:
+        below = "" if file.named else f"/{Path(file.source).relative_to(given).as_posix()}"
+        for id, stamp in database.read(documents.files_with_source, encodable(file.source)).items():
+            old, new = id.removesuffix(below), file.id.removesuffix(below)
+            if id == file.id or old in tried or os.path.lexists(old):
+                continue
+            tried.add(old)
+            about = metadata(Path(file.source)) if callable(metadata) else metadata
+            stored = [id] if file.named else database.read(documents.files_under, old)
+            moved = {each: new + each.removeprefix(old) for each in stored}
+            is_same = about is None or json_hash(checked(about)) in stamp
+            if is_same and 2 * len(here.intersection(moved.values())) >= len(moved):
+                database.write(documents.rename, moved)
 
 
 def _update(collection: Collection, file: _File, metadata: Metadata, outline: Outline) -> bool:
@@ -260,7 +289,7 @@ def _wanted(entry: os.DirEntry[str]) -> bool:
 
 Reader = Callable[[bytes, Outline], None]
 # Raise this when a reader starts to give other passages, so that stored files are read again.
-_READERS_VERSION = 2
+_READERS_VERSION = 3
 
 
 def _decoding(read: Callable[[str, Outline], None]) -> Reader:

@@ -218,3 +218,31 @@ def test_what_the_first_release_misread_is_read_again():
         assert (report.added, report.unchanged) == (["d/a.html"], ["d/b.md"])
         assert {hit.text for hit in index.search("tea", where={"team": "hr"})} == {"10⁻⁴", "tea"}
         assert index.add_files("d").added == []
+
+
+@pytest.mark.parametrize("given", ["d", ".", ["d/a.md", "d/b.md"]])
+def test_the_documents_of_a_project_that_has_moved_move_with_it(index, tmp_path, given):
+    write({"old/d/a.md": "tea for five", "old/d/b.md": "green tea", "old/d/c.md": "black tea"})
+    os.chdir("old")
+    index.add_files(given, metadata={"team": "hr"})
+    os.chdir(tmp_path)
+    os.chdir(Path("old").rename("new"))
+    write({"d/a.md": "tea for nine"})
+    os.remove("d/c.md")
+    assert index.add_files(given).added == ["d/a.md"]
+    assert sorted(hit.text for hit in index.search("tea")) == ["green tea", "tea for nine"]
+    assert sources(index, where={"team": "hr"}) == ["d/a.md", "d/b.md"]
+
+
+@pytest.mark.parametrize(
+    ("is_deleted", "others", "team"), [(False, "", "hr"), (True, "bc", "hr"), (True, "", "legal")]
+)
+def test_another_folder_of_the_same_name_is_no_move(index, tmp_path, is_deleted, others, team):
+    write({f"one/d/{name}.md": "tea" for name in f"a{others}"} | {"two/d/a.md": "green tea"})
+    os.chdir("one")
+    index.add_files("d", metadata={"team": "hr"})
+    os.chdir(tmp_path / "two")
+    if is_deleted:
+        shutil.rmtree(tmp_path / "one")
+    index.add_files("d", metadata={"team": team})
+    assert len(index) == len(others) + 2

@@ -192,6 +192,36 @@ def test_pdf_passages_have_their_page(read, password):
     assert seen(hits) == [("Green tea.", {"page": 3})]
 
 
+@pytest.mark.parametrize(
+    ("drawn", "text"),
+    [
+        ("/F 8 Tf 43 4 Td (6) Tj /F 12 Tf 5 -4 Td", "Dose 10⁶ cells"),
+        ("/F 8 Tf 4 Ts (-4) Tj /F 12 Tf 0 Ts", "Dose 10⁻⁴ cells"),
+        ("ET BT /F 8 Tf 63 204 Td (6) Tj ET BT /F 12 Tf 68 200 Td", "Dose 10⁶ cells"),
+        ("/F 8 Tf 150 4 Td (6) Tj /F 12 Tf", "Dose 10 6 cells"),
+        ("/F 8 Tf (6) Tj /F 12 Tf", "Dose 106 cells"),
+        ("/F 8 Tf 0 -14 Td (6) Tj /F 12 Tf", "Dose 10\n6 cells"),
+    ],
+)
+def test_a_small_raised_number_in_a_pdf_is_an_exponent(read, drawn, text):
+    [hit] = read("a.pdf", pdf(f"Dose 10) Tj {drawn} ( cells"), "dose")
+    assert hit.text.split(" ") == text.split(" ")
+
+
+def test_a_spans_style_means_what_the_tag_would(read):
+    page = """<p>Dose 10<span style="color: red; VERTICAL-ALIGN: super"><span>6</span></span> in
+        H<span style="vertical-align:sub">2</span>O, <span style="text-decoration:line-through"
+        >$5</span> <span style="color: red">$4</span></span>"""
+    assert read("a.html", page, "dose")[0].text == "Dose 10⁶ in H₂O, ~~$5~~ $4"
+
+
+def test_a_notebook_whose_long_result_is_cut_is_reported_as_read_in_part(index, tmp_path):
+    cell = {"cell_type": "code", "source": "train()", "outputs": [{"text": "loss 1\n" * 1000}]}
+    (tmp_path / "a.ipynb").write_text(json.dumps({"cells": [cell]}))
+    [reason] = index.add_files(tmp_path / "a.ipynb").partial.values()
+    assert "5,000 characters" in reason
+
+
 def test_a_pdf_that_cannot_be_read_says_why(refusal, monkeypatch):
     assert "password" in refusal("a.pdf", pdf("Tea.", password="secret"))
     assert "OCR" in refusal("a.pdf", pdf(""))

@@ -62,6 +62,7 @@ class _Page(HTMLParser):
         self._table = _Table(outline)
         self._in_cell = False
         self._inline: list[tuple[str, int, str]] = []  # a tag, where its text starts, its address
+        self._spans: list[str] = []  # for each open `<span>`, the tag that its style stands for
         self._struck = 0
         self._lists: list[tuple[str, int]] = []  # each open list's numbering style and next number
         self._item_number = ""  # held back until the item's text comes
@@ -75,6 +76,8 @@ class _Page(HTMLParser):
             return
         given = {name: value or "" for name, value in attrs}
         self._number_items(tag, given)
+        if tag == "span":
+            self._spans.append(tag := _styled_as(given.get("style", "")))
         if tag in _NEW_LINE:
             self._text.append("\n")
         elif tag in _INLINE:
@@ -99,6 +102,8 @@ class _Page(HTMLParser):
             self._boundary(tag)
 
     def handle_endtag(self, tag: str) -> None:
+        if tag == "span" and self._spans and not self._invisible:
+            tag = self._spans.pop()
         if tag in ("ol", "ul") and not self._invisible:
             del self._lists[-1:]
             self._item_number = ""
@@ -187,6 +192,13 @@ class _Page(HTMLParser):
         self._end_block()
         self._table.finish()
         self._table = _Table(self._outline)
+
+
+def _styled_as(style: str) -> str:
+    """The tag that means what a span's style does. Editors write such spans in place of tags."""
+    if shift := re.search(r"vertical-align\s*:\s*(sup|sub)", style := style.lower()):
+        return shift[1]
+    return "s" if "line-through" in style else "span"
 
 
 def _number(text: str | None, default: int) -> int:

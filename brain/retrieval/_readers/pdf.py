@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from brain._files.text import UnreadableError
 from brain._values.checks import import_extra
-from brain.retrieval._readers import Outline, tidy
+from brain.retrieval._readers import Outline, shifted, tidy
 from brain.retrieval._readers.text import read_text
 
 _BROKEN_WORD = re.compile(r"\b([^\W\d_]++)([-\u2010\xad]) *\n *([^\W\d_]+)")
 _WORD = re.compile(r"\w+(?:-\w+)*")
+_EXPONENT = re.compile(r"[-+−–]?\d+|[-+−–]")
 
 
 def read_pdf(data: bytes, outline: Outline) -> None:
@@ -28,7 +30,7 @@ def read_pdf(data: bytes, outline: Outline) -> None:
         for stream in _drawings(page, seen):
             unpacked += len(stream.get_data())
             outline.check_size(unpacked, unpacked=True)
-        drawn = tidy(page.extract_text())
+        drawn = tidy(_text_with_exponents(page))
         pages.append((drawn, tidy("\n".join(dict.fromkeys(_annotations(page, drawn))))))
         extracted += sum(map(len, pages[-1]))  # pages may share one stream
         outline.check_size(extracted, unpacked=True)
@@ -42,6 +44,45 @@ def read_pdf(data: bytes, outline: Outline) -> None:
     if empty := [str(number) for number, (drawn, _) in enumerate(pages, 1) if not drawn.strip()]:
         which = f"page {empty[0]} has" if len(empty) == 1 else f"pages {', '.join(empty)} have"
         outline.leave_out(f"{which} no text; if scanned, run OCR on the file first")
+
+
+def _text_with_exponents(page: Any) -> str:
+    """The page's text, with small raised numbers marked, so that 10⁶ is not read as 106."""
+    pieces: list[
+        tuple[str, float, float]
+    ] = []  # each text, with its size and its baseline's height
+    rise = shown_rise = 0.0
+
+    def note_operator(operator: bytes, operands: list[Any], *_: Any) -> None:
+        nonlocal rise, shown_rise
+        if operator == b"Ts" and operands:
+            rise = float(operands[0])
+        elif operator in (b"Tj", b"TJ"):
+            shown_rise = rise
+
+    def note_text(text: str, cm: list[float], tm: list[float], _font: Any, size: float) -> None:
+        scale = math.hypot(tm[2], tm[3]) * math.hypot(cm[2], cm[3])
+        height = tm[4] * cm[1] + tm[5] * cm[3] + cm[5] + shown_rise * scale
+        if text.strip():
+            pieces.append((text.strip(), size * scale, height))
+
+    text = page.extract_text(visitor_operand_after=note_operator, visitor_text=note_text)
+    parts, done, base_size, base_height = [], 0, 0.0, 0.0
+    for piece, size, height in pieces:
+        # Pieces come in the text's order, but pypdf reports a form's text twice.
+        start = done
+        while text[start : start + 1].isspace():
+            start += 1
+        if not text.startswith(piece, start):
+            continue
+        is_raised = size < 0.9 * base_size and 0.2 < (height - base_height) / base_size < 0.7
+        if is_raised and start == done and _EXPONENT.fullmatch(piece):
+            parts.append(shifted(piece, up=True))
+        else:
+            parts.append(text[done:start] + piece)
+            base_size, base_height = size, height
+        done = start + len(piece)
+    return "".join(parts) + text[done:]
 
 
 def _rejoined(match: re.Match[str], words: set[str]) -> str:

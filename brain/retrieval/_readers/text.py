@@ -198,6 +198,7 @@ def _read_cell(cell: dict[str, Any], outline: Outline) -> None:
     for output in cell.get("outputs") or ():
         shown = _joined(output.get("text") or (output.get("data") or {}).get("text/plain"))
         if len(shown) > _LONGEST_OUTPUT:
+            outline.leave_out(f"the middle of each result of over {_LONGEST_OUTPUT:,} characters")
             shown = f"{shown[: _LONGEST_OUTPUT // 2]}\n[...]\n{shown[-_LONGEST_OUTPUT // 2 :]}"
         outline.code(shown)
 
