@@ -66,7 +66,7 @@ def _text_with_exponents(page: Any) -> str:
         if text.strip():
             pieces.append((text.strip(), size * scale, height))
 
-    text = page.extract_text(visitor_operand_after=note_operator, visitor_text=note_text)
+    text: str = page.extract_text(visitor_operand_after=note_operator, visitor_text=note_text)
     parts, done, base_size, base_height = [], 0, 0.0, 0.0
     for piece, size, height in pieces:
         # Pieces come in the text's order, but pypdf reports a form's text twice.
