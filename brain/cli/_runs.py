@@ -124,7 +124,11 @@ class _Job:
         if self._options["html"] is not None:
             result.save_html(self._options["html"])
         if result.suspended:
-            show(describe_questions(result, self._target, self._runner.store), err=True)
+            given = [self._target]
+            for name in "model", "max_calls":
+                if (value := self._options[name]) is not None:
+                    given += [f"--{name.replace('_', '-')}", str(value)]
+            show(describe_questions(result, given, self._runner.store), err=True)
             raise click.exceptions.Exit(_SUSPENDED)
         if not result.ok:
             kept = "" if self._runner.store is None else f" (run {result.run_id})"

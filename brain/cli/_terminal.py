@@ -62,8 +62,11 @@ def list_questions(pending: list[dict[str, Any]]) -> str:
     return "\n".join(f"[{question['id']}] {_question_text(question)}" for question in pending)
 
 
-def describe_questions(result: PatternResult, target: str, store: Store | None) -> str:
-    """What a suspended run waits for, and the command that answers its first question."""
+def describe_questions(result: PatternResult, given: list[str], store: Store | None) -> str:
+    """What a suspended run waits for, and the command that answers its first question.
+
+    `given` is the target, and the options that a store does not keep.
+    """
     told = f"The run waits for a person.\n{list_questions(result.pending)}\n"
     if store is None:
         return f"{told}To answer later, run it with --store; to answer at once, at a terminal."
@@ -73,7 +76,7 @@ def describe_questions(result: PatternResult, target: str, store: Store | None) 
     if others:
         forms = " | ".join(_as_argument(*choice) for choice in choices.items())
         told += f"The decisions: {forms}\n"
-    command = ["brain", "runs", "resume", result.run_id, target, "--store", store._name]
+    command = ["brain", "runs", "resume", result.run_id, *given, "--store", store._name]
     command += ["--question", first["id"], "--decision", decision]
     return f"{told}To go on: {shlex.join(command)}"
 

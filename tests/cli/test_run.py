@@ -245,3 +245,13 @@ def test_a_wrong_fork_or_diff_runs_nothing(line, message):
     done = brain(f"runs {line} --store runs.db")
     assert done.exit_code in (1, 2) and message in done.stderr
     assert Path("sent").read_text() == "Tea\nTEA\n"
+
+
+def test_the_printed_command_keeps_the_model_and_the_limit():
+    Path("later.py").write_text(
+        "from brain.patterns import *\nreply = PatternChain([HITL(str.upper), Agent()])"
+    )
+    paused = brain("run later.py:reply hi --store runs.db --model ollama:m --max-calls 0")
+    command = paused.stderr.rpartition("To go on: brain ")[2]
+    assert "--model ollama:m" in command
+    assert "budget" in brain(command).stderr.lower()
