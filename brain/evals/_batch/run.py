@@ -31,6 +31,7 @@ from brain._values.plain import clip, digest, fields_of, is_subclass, to_text
 from brain._values.usage import NOTHING, Usage, summed
 from brain.authoring import ChildLike
 from brain.errors import ConfigError, WrongTypeError
+from brain.evals._batch.prompt_files import current_id
 from brain.evals._batch.spending import Bill, Progress, Series, Total
 from brain.evals._batch.workers import Job, Task, capacity, workers_for
 from brain.evals._cases import Case, is_blank, task_key
@@ -327,7 +328,10 @@ class Batch:
                 name = f"{prefix or job}{task_key(text)}"
                 db.execute(_COUNT_ONE_MORE, key := (ascii(name),))
                 [(times,)] = db.execute("SELECT n FROM seen WHERE name = ?", key)
-                yield Task(number, job, text, f"{name}-{times}" if prefix else None, times - 1)
+                run_id = f"{name}-{times}" if prefix else None
+                if run_id and self._jobs[job].reads_files:
+                    run_id = current_id(self._jobs[job].runner.store, run_id)
+                yield Task(number, job, text, run_id, times - 1)
 
     def _count_stored(self, total: Total, tasks: Iterable[tuple[int, str]] | None) -> None:
         """Count what these tasks' stored runs have already spent towards the total.

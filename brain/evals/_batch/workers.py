@@ -37,8 +37,10 @@ from brain._values.plain import is_subclass
 from brain._values.span import Span
 from brain._values.usage import Usage
 from brain.authoring import ChildLike
+from brain.authoring._settings import patterns_in
 from brain.errors import BrainError, ConfigError, RunBusyError, WrongTypeError
 from brain.evals._batch.fingerprint import fingerprint
+from brain.evals._batch.prompt_files import Watcher, has_instructions_function
 from brain.evals._batch.spending import Grant, GrantMeter, SharedMeter, Total
 from brain.evals._cases import attachments_of
 from brain.models._choice import default_name, enclosing_model
@@ -91,13 +93,18 @@ class Job:
         runner.budget = _strictest(runner.budget, budget)
         self.runner: Runner = runner
         self._retry_failed = options.get("retry_failed", False)
+        self.reads_files = any(map(has_instructions_function, patterns_in(runner)))
+        self._last_files: dict[str, dict[str, str]] = {}
 
     def run(self, task: Task, meter: GrantMeter) -> PatternResult:
         """Start the task's run, resume it, or give its stored result."""
         run: Any = self.runner.run
-        run_id, own = task.run_id, Meter()
+        run_id, own, store = task.run_id, Meter(), self.runner.store
         scope = Scope(
             (meter, own, meter.receipt),
+            (Watcher(store, run_id, self._last_files),)
+            if store and run_id and self.reads_files
+            else (),
             row_number=task.job,
             repeat=task.repeat,
             batch_row=attrs.evolve(task.row, drafts={}),
@@ -121,7 +128,7 @@ class Job:
     def _reopen(self, run_id: str) -> None:
         """If the stored run failed, clear its failures so that those steps run again."""
         store = self.runner.store
-        if store and (row := store._tables.find(run_id)) and row.status == "failed":
+        if store and (row := store._tables.find(run_id)) and row.status in ("failed", "stopped"):
             with contextlib.suppress(Stop):  # it was cancelled meanwhile
                 store._journal(run_id).opened(
                     lambda record: record.rewrite(reopen_failures(record.tree)), reopen=True
