@@ -80,10 +80,10 @@ AGENTS = {
 }
 
 COMBINATORS = {
-    "Blackboard": lambda child: p.Blackboard([child], p.Agent(), max_rounds=2),
+    "Blackboard": lambda child: p.Blackboard([child], p.Agent(), max_rounds=2, best_effort=True),
     "Chat": lambda child: NewChat(p.Chat(child)),
     "CodeAgent with a pattern": lambda child: p.CodeAgent({"child": child}),
-    "Critique": lambda child: p.Critique(child, "critic", max_rounds=2),
+    "Critique": lambda child: p.Critique(child, "critic", max_rounds=2, best_effort=True),
     "Debate": lambda child: p.Debate([child, child], p.Agent()),
     "Fallback": lambda child: p.Fallback([child, child]),
     "Guard": lambda child: p.Guard(child, before=bool, after=bool),

@@ -45,14 +45,14 @@ COMBINATORS = [
     lambda child: HITL(child(), reviewer=lambda question: "approve"),
     lambda child: Runner(child()),
     lambda child: Twice(child()),
-    lambda child: Critique(child(), [child(), child()], max_rounds=1),
+    lambda child: Critique(child(), [child(), child()], max_rounds=1, best_effort=True),
     lambda child: Vote(child(), n=2),
     lambda child: Map(child(), lambda task: [task, task + "'"], child()),
     lambda child: Fallback([child()]),
     lambda child: Retry(child(), attempts=2, backoff=0),
     lambda child: Guard(child(), before=lambda task: True, after=lambda result: True),
     lambda child: Swarm([child(), lambda task: "unused"], start=child()),
-    lambda child: Blackboard([child()], child(), max_rounds=1),
+    lambda child: Blackboard([child()], child(), max_rounds=1, best_effort=True),
 ]
 
 

@@ -17,7 +17,7 @@ from brain.cli._runs import model_option
 from brain.cli._terminal import show, show_answer
 from brain.errors import ConfigError, PatternError
 from brain.patterns import Index, PatternChain, PatternResult, RAGAgent, ReflexionAgent
-from brain.patterns._agents.sources import citations
+from brain.patterns._agents.sources import closest_uncited
 from brain.retrieval._documents import files_under
 
 
@@ -139,10 +139,11 @@ def _report(result: PatternResult) -> str:
     lines = ["", f"Warning: {warning}", ""] if (warning := unknown_citations(result)) else [""]
     if sources:
         cited = result.metadata["cited"]
-        mark = "cited" if cited == citations(answer, sources) else "closest to the answer"
+        closest = closest_uncited(answer, result.metadata["question"], sources, cited)
+        marks = {closest: " (closest to the answer)", **dict.fromkeys(cited, " (cited)")}
         lines.append("Sources:")
         for number, source in enumerate(sources, 1):
             place = " ".join(", ".join(place_of(source)).split())
-            lines.append(f"  [{number}] {place}{f' ({mark})' if number in cited else ''}")
+            lines.append(f"  [{number}] {place}{marks.get(number, '')}")
         lines.append("")
     return "\n".join([*lines, f"Usage: {result.usage}"])

@@ -51,9 +51,9 @@ _DENIAL = r"(?i)\W*(?:no|false|not yet)\W*(?:\n.*)*"
 class Blackboard(DeclaredPattern):
     """Experts add to a shared board until the problem is solved.
 
-    It ends as `condition` or `max_rounds`. The answer is the controller's, if it gave one, and
-    else the latest entry. `metadata["board"]` lists the entries, as dicts of `expert` and `text`.
-    A reply that is `PASS`, or is on the board already, adds nothing.
+    It ends as `condition`, or as `max_rounds`, which is not ok. The answer is the controller's, if
+    it gave one, and else the latest entry. `metadata["board"]` lists the entries, as dicts of
+    `expert` and `text`. A reply that is `PASS`, or is on the board already, adds nothing.
 
     Args:
         experts: A list, `{name: child}` or `{name: (child, description)}`.
@@ -61,7 +61,8 @@ class Blackboard(DeclaredPattern):
             A function gets the task and the board, and a pattern `controller_prompt`. An unclear
             reply means the next expert in turn. Without a controller every expert has a turn in
             each round, until a round adds nothing.
-        max_rounds: The most rounds.
+        max_rounds: The most rounds, with the one that finds the work done.
+        best_effort: Makes reaching `max_rounds` ok.
         prompt: An expert's task, with `{name}`, `{task}` and `{board}`.
         controller_prompt: With `{task}`, `{board}` and `{experts}`.
 
@@ -76,6 +77,7 @@ class Blackboard(DeclaredPattern):
     controller: OptionalChild = setting(Child, default=None, optional=True)
     _: KW_ONLY
     max_rounds: int = setting(checks.whole_number, default=5)
+    best_effort: bool = False
     prompt: Prompt = setting(Prompt, "name", "task", "board", default=CONTRIBUTE)
     controller_prompt: Prompt = setting(Prompt, "task", "board", "experts", default=CONTROL)
 
@@ -86,7 +88,7 @@ class Blackboard(DeclaredPattern):
         steps = StepLog("blackboard_steps", **kwargs)
         board: list[dict[str, str]] = []
         steps.metadata["board"] = board
-        latest, turn, reason = PatternResult(), self.experts, "max_rounds"
+        latest, turn = PatternResult(), self.experts
         for round in range(1, self.max_rounds + 1):
             if self.controller is not None:
                 case = self._case(self.controller, task, board)
@@ -103,11 +105,14 @@ class Blackboard(DeclaredPattern):
                     board.append({"expert": expert.name, "text": text})
                     latest = result
             if self.controller is None and len(board) == size:
-                reason = "condition"
+                if board:
+                    return steps.finish(latest, "condition")
                 break
         if not board:
             return steps.failed("No expert had anything to add.", stop_reason="stuck")
-        return steps.finish(latest, reason)
+        still = "The problem was not solved" if self.controller else "The board was still growing"
+        why = f"{still} after max_rounds={self.max_rounds}."
+        return steps.unfinished(latest, "max_rounds", why, self.best_effort)
 
     def draw_flow(self, pen: Pen) -> Part:
         chooser = board = pen.node("board")

@@ -50,13 +50,14 @@ Write the new version, and nothing else."""
 class Critique(DeclaredPattern):
     """A generator drafts, critics review, and the generator revises until they approve.
 
-    It returns the last draft, and ends as `approved` or `max_rounds`. `metadata["feedback"]` lists
-    the objections to that draft.
+    It returns the last draft, and ends as `approved`, or as `max_rounds`, which is not ok.
+    `metadata["feedback"]` lists the objections to that draft.
 
     Args:
         generator: Writes each draft.
         critic: A child, or a list of them that reviews side by side.
         max_rounds: The most drafts. Each is reviewed.
+        best_effort: Makes a last draft that was not approved ok.
         approved: `f(review)` says whether a critic's text approves. By default `parse_approval`.
         quorum: How many critics must approve. By default all.
         review_prompt: A critic's task, with `{task}` and `{draft}`.
@@ -73,6 +74,7 @@ class Critique(DeclaredPattern):
     critic: Converted[ChildLike | ChildrenLike, list[Child]] = setting(Child.one_or_more)
     _: KW_ONLY
     max_rounds: int = setting(checks.whole_number, default=3)
+    best_effort: bool = False
     approved: Callable[[Any], object] | None = setting(checks.function, "review", default=None)
     quorum: int | None = setting(checks.optional_cap, default=None)
     review_prompt: Prompt = setting(Prompt, "task", "draft", default=REVIEW)
@@ -97,7 +99,8 @@ class Critique(DeclaredPattern):
                 return steps.finish(draft, "approved", feedback=feedback)
             notes = "\n\n".join(feedback)
             brief = self.revise_prompt.fill(task=task, draft=draft.answer, feedback=notes)
-        return steps.finish(draft, "max_rounds", feedback=feedback)
+        why = f"No draft was approved within max_rounds={self.max_rounds}."
+        return steps.unfinished(draft, "max_rounds", why, self.best_effort, feedback=feedback)
 
     def draw_flow(self, pen: Pen) -> Part:
         draft, critics = pen.child(self.generator), list(map(pen.child, self.critic))

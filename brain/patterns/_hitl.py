@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, Generic
@@ -24,9 +23,9 @@ from brain.authoring import (
     checks,
     current_run,
     declared,
-    parse_as,
     setting,
 )
+from brain.patterns._outputs import value_of_edit
 
 REVISE = """\
 {task}
@@ -49,7 +48,8 @@ class HITL(DeclaredPattern, Generic[Value]):
 
     The decision is one of:
 
-    - `"approve"`, or `{"decision": "edit", "text": new_answer}`: ends as `approved`.
+    - `"approve"`, or `{"decision": "edit", "text": new_answer}`: ends as `approved`. If an edit
+      does not fit the child's `output`, the person is told why and asked again.
     - `"reject"`, or `{"decision": "reject", "text": why}`: ends as `rejected`, with no answer.
     - `{"decision": "revise", "text": feedback}`: runs the child again, and asks again.
 
@@ -58,7 +58,8 @@ class HITL(DeclaredPattern, Generic[Value]):
         question: What the person is asked.
         reviewer: `f(question_dict)` decides at once. Without one the run suspends.
         expires: Seconds after which an open question counts as rejected.
-        max_revisions: After this many, `revise` is no longer on offer.
+        max_revisions: After this many, `revise` is no longer on offer. After as many more
+            tries at an edit that fits, the run fails.
         prompt: The child's task for a revision, with `{task}`, `{draft}` and `{feedback}`.
 
     >>> review = HITL(str.title)
@@ -92,11 +93,15 @@ class HITL(DeclaredPattern, Generic[Value]):
             if not draft.ok:
                 return steps.failed(draft)
             steps.decide_on(draft.answer, "waiting")
-            decision = self._ask(draft.answer, revisions=len(feedback))
+            decision, value = self._decision(draft, revisions=len(feedback))
+            if decision is None:
+                steps.decide_on(draft.answer, "refused")
+                return steps.failed(f"No edit fitted the draft's type: {value}")
             if decision["decision"] != "revise":
                 edit = decision["text"] if decision["decision"] == "edit" else None
                 steps.decide_on(draft.answer, _OUTCOMES[decision["decision"]], edit)
-                return _decided(steps.pass_on(draft, decision=decision["decision"]), decision)
+                result = steps.pass_on(draft, decision=decision["decision"])
+                return _decided(result, decision, value)
             feedback.append(decision["text"])
             brief = self.prompt.fill(task=task, draft=draft.answer, feedback="\n".join(feedback))
 
@@ -108,24 +113,29 @@ class HITL(DeclaredPattern, Generic[Value]):
         pen.link(person, draft, "revise", dashed=True)
         return reviewed.saying("approve")
 
-    def _ask(self, draft: str, revisions: int) -> Any:
+    def _decision(self, draft: PatternResult, revisions: int) -> tuple[Any, Any]:
+        """The decision and the value of an edit; or None and the reason, if no edit ever fits."""
         choices = {"approve": None, "edit": "text", "reject": None}
         if self.pattern is not None and revisions < self.max_revisions:
             choices["revise"] = "text"
-        return ask_human(
-            self.question, draft, choices=choices, reviewer=self.reviewer, expires=self.expires
-        )
+        options: Any = {"choices": choices, "reviewer": self.reviewer, "expires": self.expires}
+        question = self.question
+        for _ in range(self.max_revisions + 1):
+            decision = ask_human(question, draft.answer, **options)
+            if decision["decision"] != "edit":
+                return decision, None
+            try:
+                return decision, value_of_edit(self.pattern, draft, decision["text"])
+            except ValueError as error:
+                why = str(error)
+            question = f"{self.question}\n\nThe edit does not fit the draft's type: {why}"
+        return None, why
 
 
-def _decided(draft: PatternResult, decision: dict[str, Any]) -> PatternResult:
-    """An edit of a typed value is read as its class, where that says all about it and fits."""
+def _decided(draft: PatternResult, decision: dict[str, Any], value: Any) -> PatternResult:
     if decision["decision"] == "approve":
         return attrs.evolve(draft, stop_reason="approved")
     if decision["decision"] == "edit":
-        text, value = decision["text"], None
-        if not isinstance(draft.value, list | tuple | set | dict | None):
-            with contextlib.suppress(ValueError):
-                value = parse_as(type(draft.value), text)
-        return attrs.evolve(draft, answer=text, value=value, stop_reason="approved")
+        return attrs.evolve(draft, answer=decision["text"], value=value, stop_reason="approved")
     why = decision.get("text") or "A person rejected the draft."
     return attrs.evolve(draft, answer="", value=None, ok=False, error=why, stop_reason="rejected")

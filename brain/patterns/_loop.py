@@ -32,7 +32,8 @@ class Loop(DeclaredPattern):
     Args:
         body: A child, or a list of them that runs in order each round.
         until: `f(text, round)`, asked after each round. Rounds count from 1.
-        max_iterations: The most rounds. Reaching it is ok, with that as the stop reason.
+        max_iterations: The most rounds. Reaching it is not ok if `until` never held.
+        best_effort: Makes that ok.
 
     >>> result = Loop(lambda text: text + "!", lambda text, round: len(text) > 4).run("Hi")
     >>> result.answer, result.stop_reason
@@ -43,6 +44,7 @@ class Loop(DeclaredPattern):
     until: Until | None = setting(checks.function, "text", "round", default=None)
     _: KW_ONLY
     max_iterations: int = setting(checks.whole_number, default=5)
+    best_effort: bool = False
 
     def settings_changed(self, names: Collection[str]) -> None:
         if not self.body:
@@ -58,7 +60,8 @@ class Loop(DeclaredPattern):
                 role = f"Loop: in round {round}, until"
                 if steps.holds(self.until, task, round, role=role, answer=task):
                     return steps.finish(result, "condition")
-        return steps.finish(result, "max_iterations")
+        why = f"until did not hold within max_iterations={self.max_iterations}."
+        return steps.unfinished(result, "max_iterations", why, self.best_effort or not self.until)
 
     def draw_flow(self, pen: Pen) -> Part:
         body = pen.chain(*map(pen.child, self.body))

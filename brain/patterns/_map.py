@@ -95,8 +95,8 @@ class Map(DeclaredPattern):
 
 
 def values_of(results: list[PatternResult]) -> list[Any] | None:
-    """Their values, if any has one."""
-    values = [result.value for result in results]
+    """Their values, if any has one. That of unfinished work is None."""
+    values = [result.value if result.ok else None for result in results]
     return values if any(value is not None for value in values) else None
 
 

@@ -47,7 +47,7 @@ class Parallel(DeclaredPattern):
             the branches' values. Without one, the answer is each answer under a `## name` line, and
             `value` lists any typed values.
         max_workers: How many branches run at once. By default all.
-        min_ok: How many must be ok. By default all.
+        min_ok: How many must be ok. By default all. A person's rejection of any one is final.
         prompt: The synthesizer's task, with `{task}` and `{answers}`.
 
     >>> Parallel({"loud": str.upper, "quiet": str.lower}).run("Hi").answer
@@ -76,6 +76,11 @@ class Parallel(DeclaredPattern):
         ]
         if len(sections) < (self.min_ok or len(self.branches)):
             return steps.failed(results)
+        if (worst := steps.worst(results)) and worst.stop_reason == "rejected":
+            # `unfinished` is ok in a run of an earlier release, which let the others outvote it.
+            refusal = steps.unfinished("", "rejected", steps.describe(worst))
+            if not refusal.ok:
+                return refusal
         answers = "\n\n".join(sections)
         if self.synthesizer is None:
             return steps.finish(PatternResult(answers, value=values_of(results)))

@@ -29,7 +29,7 @@ from brain.authoring import (
     declared,
     setting,
 )
-from brain.errors import ConfigError
+from brain.errors import ConfigError, CutOffError
 from brain.parsing import parse_json, parse_plan
 from brain.patterns._agents.agent import Agent
 from brain.patterns._agents.react import ReActAgent
@@ -101,7 +101,8 @@ class PlanExecute(DeclaredPattern):
     """Make a plan, run each step with the results that it needs, then answer.
 
     Steps that need nothing of each other run side by side. With an empty plan the task is done in
-    one step. `metadata["plan"]` lists the steps; a plan that was cut ends as `max_steps`.
+    one step. `metadata["plan"]` lists the steps. A plan that is too long, or was cut off, fails
+    before any of it is done.
 
     Args:
         planner: A child that gives the plan as a list in text or JSON. A pattern gets the planning
@@ -109,7 +110,8 @@ class PlanExecute(DeclaredPattern):
         executor: The child that does each step. By default a `ReActAgent` with `tools`.
         tools: Tools for the default executor.
         plan_parser: `f(text)` gives the steps: texts, or dicts of `task` and `needs`.
-        stop_on_error: If False, the other steps go on after a failed one.
+        stop_on_error: If False, the other steps go on after a failed one. The result is ok if
+            any worked, and its `error` names the one that did not.
         max_steps: The most steps, over all plans.
         max_replans: How often a failed step may lead to a new plan for what is left.
         synthesizer: The child that answers from the results. By default a model.
@@ -163,6 +165,9 @@ class PlanExecute(DeclaredPattern):
                 break  # nothing is to make up for the failure
             tasks = [step for step, result in done if result.ok] + [step.task for step in plan]
             steps.metadata.update(plan=tasks or [task], steps_left_out=left_out)
+            flaw = self._flaw(planned.answer, plan, left_out)
+            if flaw and not (refusal := steps.unfinished("", *flaw)).ok:
+                return refusal  # else the run is of an earlier release, and its plan stands
             if not plan:
                 return steps.finish(steps.need(self.executor, task, round=round))
             stop = self.stop_on_error or round <= self.max_replans
@@ -176,13 +181,25 @@ class PlanExecute(DeclaredPattern):
         brief = self.answer_prompt.fill(task=task, results=_show("The results of its steps", done))
         current_run().answer_follows()
         result = steps.need(self.synthesizer, brief, round=round)
-        return steps.finish(result, "max_steps" if left_out else "done")
+        result = steps.finish(result, "max_steps" if left_out else "done")
+        return attrs.evolve(result, error=steps.describe(failure) if failure else None)
 
     def draw_flow(self, pen: Pen) -> Part:
         planner, executor = pen.child(self.planner), pen.child(self.executor)
         if self.max_replans:
             pen.link(executor, planner, f"replan (max {self.max_replans})", dashed=True)
         return pen.chain(planner.saying("each step"), executor, pen.child(self.synthesizer))
+
+    def _flaw(self, text: str, plan: list[PlanStep], left_out: int) -> tuple[str, str] | None:
+        """The stop reason and the error for a plan that cannot be done in full."""
+        if left_out:
+            return "max_steps", (
+                f"The plan has {len(plan) + left_out} steps, but max_steps={self.max_steps} leaves "
+                f"room for {len(plan)}, so none of them was run. Raise max_steps."
+            )
+        if not plan and self.plan_parser is None and _is_broken_json(text):
+            return "error", "The plan's JSON is cut off or broken, so none of it was run."
+        return None
 
     def _plan_task(self, task: str, done: Done) -> str:
         progress = _show("An earlier plan failed. Plan only what is left after this", done)
@@ -225,8 +242,18 @@ class _Planner(BasePattern):
     """Asks for the plan as JSON, and takes whatever comes, since a list in prose will do too."""
 
     def run(self, task: str, **kwargs: Any) -> PatternResult:
-        text = ask_model(task, output=SCHEMA, lenient=True).text
-        return PatternResult(text, [Step(0, text=text)], 1)
+        reply = ask_model(task, output=SCHEMA, lenient=True)
+        if reply.cut_off:
+            raise CutOffError("The plan was cut off at the token limit. Raise max_tokens.", reply)
+        return PatternResult(reply.text, [Step(0, text=reply.text)], 1)
+
+
+def _is_broken_json(text: str) -> bool:
+    try:
+        parse_json(text)
+    except ValueError:
+        return bool(re.match(r'\s*(```\w*\s*)?[\[{][\s{]*"', text))
+    return False
 
 
 def _listed(items: Any) -> Any:

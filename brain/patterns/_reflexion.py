@@ -76,6 +76,7 @@ Question: {task}"""
 
 # No feedback is asked for here: a good answer needs none, and a small model rambles in it.
 _VERDICT = {"type": "object", "properties": {"score": {"type": "number"}}, "required": ["score"]}
+_THRESHOLD = float("0.8")  # an object of its own, which tells the default from a user's 0.8
 _DRAFT = Child(("draft", lambda answer: answer))  # so that it is listed like any other attempt
 
 
@@ -89,8 +90,11 @@ class ReflexionAgent(DeclaredPattern):
 
     It returns the best attempt, the earliest on a tie, and ends as `condition` at the threshold,
     as `max_iterations`, or as `done` when there is nothing to go on, such as no score. `metadata`
-    has that attempt's `score` (None if it got none), all `scores`, and the `lessons`. If the
-    model that scores is down, the result is ok, ends as `error`, and its `error` says so.
+    has that attempt's `score` (None if it got none), all `scores`, and the `lessons`.
+
+    Given an `evaluator` or a `threshold`, it is ok only as `condition`. With neither it only
+    refines, and is ok once it has an attempt. Its `error` then tells of a judge or a later attempt
+    that failed.
 
     After a step that has sources, such as a `RAGAgent`, the task is the first attempt: a draft
     answer to that step's question. A model's score is weak evidence, so where there are sources a
@@ -104,6 +108,7 @@ class ReflexionAgent(DeclaredPattern):
             default, a model gives both.
         threshold: The score that is good enough, from 0 to 1.
         max_iterations: The most attempts.
+        best_effort: Makes reaching `max_iterations` with too low a score ok.
         lessons: A `SemanticMemory` that keeps each lesson. A later run starts with those whose
             words or tasks are closest to its own.
         namespace: Whose they are in that memory: a text, or a function of the run's context. A run
@@ -127,8 +132,9 @@ class ReflexionAgent(DeclaredPattern):
     pattern: Converted[ChildLike | None, Child] = setting(_child_or_agent, default=None)
     _: KW_ONLY
     evaluator: Callable[[Any], Any] | None = setting(checks.function, "answer", default=None)
-    threshold: float = setting(checks.amount, default=0.8)
+    threshold: float = setting(checks.amount, default=_THRESHOLD)
     max_iterations: int = setting(checks.whole_number, default=3)
+    best_effort: bool = False
     lessons: SemanticMemory | None = None
     namespace: str | Callable[[Any], str] | None = setting(checks.owner, default=None)
     evaluate_prompt: Prompt = setting(Prompt, "task", "answer", default=EVALUATE)
@@ -140,6 +146,8 @@ class ReflexionAgent(DeclaredPattern):
     def settings_changed(self, names: Collection[str]) -> None:
         if (threshold := self.threshold) > 1:
             raise ConfigError(f"threshold must be from 0 to 1, as scores are, got {threshold}.")
+        if "threshold" in names:
+            self._has_threshold = threshold is not _THRESHOLD
         checks.instance("lessons must be a SemanticMemory", self.lessons, SemanticMemory | None)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
@@ -155,18 +163,23 @@ class ReflexionAgent(DeclaredPattern):
         while result.ok:
             attempt = tried.add(result)
             if attempt.sources == [] and (tried.from_draft or self.evaluator is None):
-                return tried.finish(steps, "done")  # nothing was found: a retry could only invent
+                return self._end(steps, tried, "done")  # nothing was found: a retry would invent
             if (error := self._evaluate(steps, attempt, tried)) is not None:
-                return tried.unscored(steps, error, own=self.evaluator is not None)
-            reason = self._reason_to_stop(attempt, tried)
+                return self._unscored(steps, tried, error)
+            if attempt.score is None:
+                fault = f"The {'evaluator' if self.evaluator else 'judge'} gave no score."
+                return self._end(steps, tried, "done", fault)
+            reason = self._reason_to_stop(attempt, attempt.score, tried)
             if reason is None or (reason == "max_iterations" and self.lessons is not None):
                 self._learn(attempt, tried)
             if reason is not None:
-                return tried.finish(steps, reason)
+                return self._end(steps, tried, reason)
             lessons = _listed([*recalled, *tried.lessons])
             brief = self.retry_prompt.fill(task=tried.goal, answer=result.answer, lessons=lessons)
             result = steps.attempt(self.pattern, brief, round=len(tried) + 1, handover=lookup)
-        return tried.finish(steps, "error") if tried else steps.failed(result)
+        if not tried:
+            return steps.failed(result)
+        return self._end(steps, tried, "error", steps.describe(result), result.exception)
 
     def draw_flow(self, pen: Pen) -> Part:
         attempt = pen.child(self.pattern)
@@ -175,6 +188,35 @@ class ReflexionAgent(DeclaredPattern):
         pen.link(score, lesson, f"no (max {self.max_iterations})", dashed=True)
         pen.link(lesson, attempt, "lessons")
         return scored
+
+    def _end(
+        self,
+        steps: StepLog,
+        tried: Attempts,
+        reason: str,
+        fault: str | None = None,
+        exception: BaseException | None = None,
+    ) -> PatternResult:
+        """The best attempt. `fault` says what went wrong, and is told also if the result is ok."""
+        best, report = tried.best(), tried.report()
+        is_condition = self._has_threshold or self.evaluator is not None
+        excused = self.best_effort and reason == "max_iterations"
+        if reason == "condition" or excused or not is_condition:
+            result = steps.finish(best.result, reason, **report)
+        else:
+            got = "no score" if best.score is None else f"a score of {best.score:g}"
+            why = f"No attempt reached threshold={self.threshold:g}: the best has {got}."
+            result = steps.unfinished(best.result, reason, why, **report)
+        return attrs.evolve(result, error=fault or result.error, exception=exception)
+
+    def _unscored(self, steps: StepLog, tried: Attempts, error: Exception) -> PatternResult:
+        """The best so far, where the user's evaluator raised or the judge is down."""
+        why = f"{type(error).__name__}: {error}"
+        if self.evaluator is not None:
+            why = f"The evaluator raised {why}"
+            return steps.failed(error, why, answer=tried.best().answer, **tried.report())
+        why = f"The judge failed, so the answer is unchecked: {why}"
+        return self._end(steps, tried, "error", why, error)
 
     def _evaluate(self, steps: StepLog, attempt: Attempt, tried: Attempts) -> Exception | None:
         """Score the attempt, or give the reason why that failed."""
@@ -194,10 +236,8 @@ class ReflexionAgent(DeclaredPattern):
         tried.scores[-1] = attempt.score
         return error
 
-    def _reason_to_stop(self, attempt: Attempt, tried: Attempts) -> str | None:
-        if attempt.score is None:
-            return "done"
-        if attempt.score >= self.threshold:
+    def _reason_to_stop(self, attempt: Attempt, score: float, tried: Attempts) -> str | None:
+        if score >= self.threshold:
             return "condition" if attempt.eligible else "done"
         if len(tried) == self.max_iterations:
             return "max_iterations"
@@ -324,23 +364,11 @@ class Attempts:
         eligible = (each for each in self._all if each.eligible)
         return max(eligible, key=lambda each: _UNSCORED if each.score is None else each.score)
 
-    def finish(self, steps: StepLog, stop_reason: str) -> PatternResult:
-        return steps.finish(self.best().result, stop_reason, **self._report())
-
-    def unscored(self, steps: StepLog, error: Exception, own: bool) -> PatternResult:
-        """The best so far, if the user's `own` evaluator raised, or the judge is down."""
-        why = f"{type(error).__name__}: {error}"
-        if own:
-            why = f"The evaluator raised {why}"
-            return steps.failed(error, why, answer=self.best().answer, **self._report())
-        why = f"The judge failed, so the answer is unchecked: {why}"
-        return attrs.evolve(self.finish(steps, "error"), error=why, exception=error)
-
-    def _report(self) -> dict[str, Any]:
+    def report(self) -> dict[str, Any]:
         best = self.best()
         report: dict[str, Any] = {"score": best.score}
         if best.sources is not None:
-            report |= citing(best.result, self.question, best.sources)
+            report |= citing(best.result, best.sources)
             question = best.result.metadata.get("question", self.question)
             report.update(sources=best.sources, question=question)
         return report

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from brain.authoring import (
+    Bookmark,
     Child,
     ChildLike,
     Converted,
@@ -29,6 +30,7 @@ from brain.errors import ConfigError
 from brain.memory import EarlierTurns
 from brain.parsing import parse_choice
 from brain.patterns._agents.actions import points_back
+from brain.patterns._outputs import has_output
 from brain.patterns._team import TeamLike, roster, team, transcript
 
 TURN = """\
@@ -55,6 +57,7 @@ _HANDOFF = r"[\W_]*(?P<word>(?i:hand[ -]?off))[*_` ]*[:：](?P<name>.*)"
 _STRAY_HANDOFF = (
     r"(?m)[^\w\n.!?]*\bHAND[ -]?OFF[*_` ]*[:：].*$"  # out of its place, and not for a user
 )
+_HANDOFF_IN_FIELD = r'(HANDOFF: [^"\\]*)"'  # where a model that is held to a type puts it
 _FINAL = r"[\W_]*FINAL(?:[\W_]*|[*_`]*:(?:\*\*)?(?P<answer>.*))"
 
 
@@ -68,15 +71,19 @@ class Swarm(DeclaredPattern):
 
     Each sees the request, the work so far and whom it may hand to. A last line `HANDOFF: name`
     passes on; `FINAL`, or neither, ends the run as `final` with that agent's answer. At
-    `max_handoffs` or an `unknown_handoff`, the answer is all the work so far, and is ok if there
-    is any. `metadata["path"]` names the agents that ran. In a `Chat`, each turn begins with the
-    agent that spoke last.
+    `max_handoffs` or an `unknown_handoff`, the answer is all the work so far, and is not ok.
+    `metadata["path"]` names the agents that ran. In a `Chat`, each turn begins with the agent that
+    spoke last.
+
+    An agent with an `output` type is for giving the answer, and cannot be the fixed start: a model
+    that is held to a type has no line on which to hand over.
 
     Args:
         agents: Two or more: a list, `{name: child}` or `{name: (child, description)}`.
         start: The first agent's name, or a child that replies with it. A function gets the task,
             and a pattern `dispatch_prompt`. By default, or on an unknown reply, the first agent.
         max_handoffs: The most hand-overs, so one more agent than this may run.
+        best_effort: Makes reaching `max_handoffs` ok, if there is any work.
         prompt: An agent's task, with `{name}`, `{others}`, `{task}` and `{work}`.
         dispatch_prompt: With `{agents}` and `{task}`.
 
@@ -90,6 +97,7 @@ class Swarm(DeclaredPattern):
     start: Converted[ChildLike | None, Child | str | None] = setting(_name_or_child, default=None)
     _: KW_ONLY
     max_handoffs: int = setting(checks.whole_number, default=6)
+    best_effort: bool = False
     prompt: Prompt = setting(Prompt, "name", "others", "task", "work", default=TURN)
     dispatch_prompt: Prompt = setting(Prompt, "agents", "task", default=DISPATCH)
 
@@ -103,6 +111,8 @@ class Swarm(DeclaredPattern):
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("swarm_steps", **kwargs)
         agents = {agent.name: agent for agent in self.agents}
+        if Bookmark().next_step is None:  # a run that is under way goes on as it began
+            self._check_start(agents)
         name, in_chat = self._first_speaker(steps, task, list(agents)), current_run().in_chat
         work: list[tuple[str, str]] = []
         lookup = Handover(task)  # a retriever must not search for the brief around it
@@ -114,17 +124,31 @@ class Swarm(DeclaredPattern):
             brief = self.prompt.fill(name=name, others=others, task=task, work=so_far)
             result = steps.need(agents[name], brief, round=round, handover=lookup)
             text, wanted = _read(result.answer, list(agents))
+            if wanted is None and result.value is not None:
+                wanted = _handoff_beside_value(result, list(agents))
             work.append((name, re.sub(_STRAY_HANDOFF, "", text).strip() if in_chat else text))
             if wanted is None:
                 texts = [text for _, text in work if text]
                 answer = "\n\n".join(texts[-2:] if points_back(text) else texts[-1:])
+                if not (answer or result.value is not None or agents[name].is_function):
+                    return steps.unfinished("", "final", f"{name} ended the run with no answer.")
                 return steps.finish(attrs.evolve(result, answer=answer), "final")
             if wanted not in agents:
                 why = f"{name} handed over to {wanted!r}, but the agents are {list(agents)}."
                 return _unfinished(steps, work, "unknown_handoff", why)
             name = wanted
-        why = f"No agent wrote anything in max_handoffs={self.max_handoffs}."
-        return _unfinished(steps, work, "max_handoffs", why)
+        why = f"No agent gave the answer within max_handoffs={self.max_handoffs}."
+        return _unfinished(steps, work, "max_handoffs", why, self.best_effort)
+
+    def _check_start(self, agents: dict[str, Child]) -> None:
+        if isinstance(self.start, Child):
+            return
+        first = agents[self.start or self.agents[0].name]
+        if has_output(first):
+            raise ConfigError(
+                f"{first.name} starts this Swarm, but its output= leaves it no way to hand over. "
+                "Start with an agent that replies in text, or give start= a child that chooses."
+            )
 
     def _first_speaker(self, steps: StepLog, task: str, names: list[str]) -> str:
         """In a chat, the agent that spoke last. Otherwise the one that `start` names or chooses."""
@@ -173,9 +197,21 @@ def _read(reply: str, names: list[str]) -> tuple[str, str | None]:
     return reply.strip(), None
 
 
+def _handoff_beside_value(result: PatternResult, names: list[str]) -> str | None:
+    """Whom a typed agent's model handed to. Its answer has only the value, so the trace is read."""
+    span = result.trace
+    while span.children and (last := span.children[-1]).kind == "pattern":
+        if last.answer != result.answer:
+            break
+        span = last  # the agent inside a wrapper
+    replies = [each.answer for each in span.children if each.kind in ("model", "around_model")]
+    lines = [*re.findall(_HANDOFF_IN_FIELD, result.answer), *replies] if replies else []
+    return next(filter(None, (_read(line, names)[1] for line in reversed(lines))), None)
+
+
 def _unfinished(
-    steps: StepLog, work: list[tuple[str, str]], reason: str, why: str
+    steps: StepLog, work: list[tuple[str, str]], reason: str, why: str, best_effort: bool = False
 ) -> PatternResult:
     if answer := "\n\n".join(dict.fromkeys(text for _, text in work if text)):
-        return steps.finish(answer, reason)
+        return steps.unfinished(answer, reason, why, best_effort)
     return steps.failed(why, stop_reason=reason)

@@ -81,8 +81,9 @@ class TreeOfThoughts(DeclaredPattern):
     answer is the best path, a thought to a line. `metadata["beam"]` lists the last beam's paths,
     best first, and `metadata["scores"]` their scores.
 
-    It ends as `condition` once `solved` holds, as `max_steps` if it never does within `depth`,
-    and else as `done`. A level with no proposals ends the search; if it is the first, as `stuck`.
+    It ends as `condition` once `solved` holds. If that never does it is not ok, and ends as
+    `max_steps` at `depth`, or as `stuck` at a level with no proposals. With no `solved` it ends as
+    `done` at either, if there was a first step.
 
     Args:
         proposer: A model, a pattern, or `f(task, thoughts)` that gives a list of next thoughts.
@@ -92,6 +93,7 @@ class TreeOfThoughts(DeclaredPattern):
         beam: How many paths are kept at each level.
         depth: The most levels.
         solved: `f(task, thoughts)` says whether a path is a solution.
+        best_effort: Makes reaching `depth` with no solution ok.
         max_workers: How many proposals or scores are asked for at once. By default all.
         propose_prompt: With `{task}`, `{thoughts}`, `{breadth}`, `{step}` and `{depth}`.
         evaluate_prompt: With `{task}` and `{thoughts}`.
@@ -112,6 +114,7 @@ class TreeOfThoughts(DeclaredPattern):
     beam: int = setting(checks.whole_number, default=2)
     depth: int = setting(checks.whole_number, default=3)
     solved: Function | None = setting(checks.function, "task", "thoughts", default=None)
+    best_effort: bool = False
     max_workers: int | None = setting(checks.optional_cap, default=None)
     propose_prompt: Prompt = setting(
         Prompt, "task", "thoughts", "breadth", "step", "depth", default=PROPOSE
@@ -130,7 +133,7 @@ class TreeOfThoughts(DeclaredPattern):
             if not paths and level == 1:
                 return steps.failed("No first step was proposed.", stop_reason="stuck")
             if not paths:
-                return steps.finish("\n".join(beam[0]))
+                break
             results = need_all((self._evaluate(task, path) for path in paths), round=level)
             scores = dict(zip(paths, map(self._score, results), strict=True))
             paths.sort(key=lambda path: -self._rank(scores[path]))
@@ -139,7 +142,13 @@ class TreeOfThoughts(DeclaredPattern):
             steps.metadata.update(beam=list(map(list, beam)), scores=[scores[p] for p in beam])
             if solutions:
                 return steps.finish("\n".join(beam[0]), "condition")
-        return steps.finish("\n".join(beam[0]), "max_steps" if self.solved else "done")
+        best = "\n".join(beam[0])
+        if self.solved is None:
+            return steps.finish(best)
+        if not paths:
+            return steps.unfinished(best, "stuck", "The proposals ran out before solved held.")
+        why = f"solved did not hold within depth={self.depth}."
+        return steps.unfinished(best, "max_steps", why, self.best_effort)
 
     def draw_flow(self, pen: Pen) -> Part:
         def role(given: Any) -> Part:

@@ -35,10 +35,13 @@ def _one_or_a_list(given: Any) -> Child | list[Child]:
 class Vote(DeclaredPattern):
     """Ask several times, and return the commonest answer or the one with the best score.
 
-    A tie goes to the earliest voter, and one that fails, or whose answer makes `key` or `score`
-    raise, has no vote. `metadata["votes"]` counts each key. Voters run in waves, each no larger
-    than could settle the count, so none is asked once the winner is certain. With `score` all are
-    asked, and `metadata["scores"]` lists theirs.
+    A tie goes to the earliest voter. One that fails, or whose answer has no key, has no vote, and
+    the result is then ok only if over half of all the voters gave the winning answer.
+    `metadata["votes"]` counts each key. Voters run in waves, each no larger than could settle the
+    count, so none is asked once the winner is certain.
+
+    With `score` all are asked, and `metadata["scores"]` lists theirs. The result is ok if over half
+    of them answered, and did not make `score` raise.
 
     Args:
         voters: One child, which is asked `n` times, or a list.
@@ -79,20 +82,20 @@ class Vote(DeclaredPattern):
         voters = self._distinct_voters()
         waiting = voters * (self._most_votes() // len(voters))
         ballots: list[tuple[Any, PatternResult]] = []  # each answer with its key or score
-        problem: tuple[Exception, str] | None = None
+        problems: list[tuple[Exception, str]] = []  # what `key` or `score` raised, and on what
         while size := self._wave_size(ballots, len(waiting)):
             wave, waiting = waiting[:size], waiting[size:]
             jobs = [(voter, task) for voter in wave]
             for result in steps.need_all(jobs, at_least=0, max_workers=self.max_workers):
                 mark, error = self._mark(steps, result)
                 ballots.append((mark, result))
-                if error and not problem:
-                    problem = error, result.answer
-        if problem and all(mark is None for mark, _ in ballots):
-            error, answer = problem
+                if error:
+                    problems.append((error, result.answer))
+        if problems and all(mark is None for mark, _ in ballots):
+            error, answer = problems[0]
             why = f"Vote: {'score' if self.score else 'key'} raised {type(error).__name__}: {error}"
             return steps.failed(error, why, answer=answer)
-        return self._decide(steps, ballots)
+        return self._decide(steps, ballots, len(problems))
 
     def draw_flow(self, pen: Pen) -> Part:
         n, distinct = self._most_votes(), self._distinct_voters()
@@ -111,10 +114,15 @@ class Vote(DeclaredPattern):
         """How many more to ask now: 0 once the outcome is certain."""
         if self.score:
             return left
-        if not self.agree:
-            return _next_wave(_count(ballots), left)
-        missing = self.agree - max(_count(ballots).values(), default=0)
-        return missing if missing <= left else 0
+        if not self.agree and (size := _next_wave(_count(ballots), left)):
+            return size
+        missing = self._needed(ballots) - max(_count(ballots).values(), default=0)
+        return missing if 0 < missing <= left else 0
+
+    def _needed(self, ballots: list[tuple[Any, PatternResult]]) -> int:
+        """How many votes the winner must have. Only a majority is sure to outweigh lost votes."""
+        is_any_lost = any(mark is None for mark, _ in ballots)
+        return self.agree or (self._most_votes() // 2 + 1 if is_any_lost else 1)
 
     def _mark(self, steps: StepLog, result: PatternResult) -> tuple[Any, Exception | None]:
         """An answer's score or key, or why it has none."""
@@ -125,24 +133,33 @@ class Vote(DeclaredPattern):
             return steps.try_call(self.key, result.answer, role="key", read=countable)
         return (result.ok and conclusion(result.answer)) or None, None
 
-    def _decide(self, steps: StepLog, ballots: list[tuple[Any, PatternResult]]) -> PatternResult:
+    def _decide(
+        self, steps: StepLog, ballots: list[tuple[Any, PatternResult]], raised: int
+    ) -> PatternResult:
         valid = [(mark, result) for mark, result in ballots if mark is not None]
+        failure, voters = steps.worst(steps.results), self._most_votes()
+        cause = "" if failure is None else f" {steps.describe(failure)}"
         if not valid:
-            failure, why = steps.worst(steps.results), "Vote: no answer could be counted."
+            why = f"Vote: no answer could be counted.{cause}"
             if failure is None:
                 return steps.failed(why, answer=ballots[0][1].answer, votes={})
-            return steps.failed(failure, f"{why} {steps.describe(failure)}", votes={})
+            return steps.failed(failure, why, votes={})
         if self.score:
             _, winner = max(valid, key=lambda ballot: ballot[0])
-            return steps.finish(winner, scores=[score for score, _ in ballots])
+            scores = [score for score, _ in ballots]
+            if 2 * (judged := sum(result.ok for _, result in ballots) - raised) > voters:
+                return steps.finish(winner, scores=scores)
+            why = f"Vote: only {judged} of {voters} voters could be scored.{cause}"
+            return steps.unfinished(winner, "done", why, scores=scores)
         votes, first = _count(valid), dict(reversed(valid))
         shown = {k if self.key else _as_written(k, first[k].answer): n for k, n in votes.items()}
         leader, lead = votes.most_common(1)[0]
         if self.agree and lead < self.agree:
             why = f"Vote: {self.agree} must agree, but no answer had more than {lead} of the votes."
-            if (failure := steps.worst(steps.results)) is not None:
-                why += f" {steps.describe(failure)}"
-            return steps.failed(why, answer=first[leader].answer, votes=shown)
+            return steps.failed(why + cause, answer=first[leader].answer, votes=shown)
+        if lead < self._needed(ballots):
+            why = f"Vote: some voters gave no vote, and only {lead} of {voters} agree.{cause}"
+            return steps.unfinished(first[leader], "done", why, votes=shown)
         return steps.finish(first[leader], votes=shown)
 
 

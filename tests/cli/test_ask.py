@@ -55,6 +55,14 @@ def test_the_source_of_an_uncited_answer_is_pointed_out(ask, docs):
     assert "cards.md" in marked
 
 
+def test_a_wrong_citation_is_shown_beside_the_closest_passage(ask, docs):
+    (docs / "a.md").write_text("首都的港口在上海。")
+    (docs / "b.md").write_text("中国的首都是北京市。")
+    marks = [ask([f"是北京市 [{n}]"], question="首都").stdout for n in (1, 2)]
+    [wrong] = [text for text in marks if "closest" in text]
+    assert "a.md (cited)" in wrong and "b.md (closest to the answer)" in wrong
+
+
 def test_docs_may_be_given_twice(ask, docs):
     (docs.parent / "more.txt").write_text("Refunds need a receipt.")
     output = ask(["Five days."], "--docs", "more.txt").stdout

@@ -52,7 +52,7 @@ def test_a_pattern_sees_plain_text_and_can_ask_for_them(tmp_path):
 def test_in_a_chain_they_go_as_far_as_the_first_model_call():
     chain = PatternChain([str.strip, p.Loop(Agent(), max_iterations=2), Agent()])
     assert seen(run(chain)) == [[SHOT], [SHOT], []]
-    assert seen(run(p.Critique(chain, Agent(), max_rounds=1)))[-1] == [SHOT]
+    assert seen(run(p.Critique(chain, Agent(), max_rounds=1, best_effort=True)))[-1] == [SHOT]
 
 
 def test_messages_are_sent_as_they_are_and_a_prompt_may_add_its_own():

@@ -29,6 +29,7 @@ TEAM = {"poet": BRIEF, "guide": BRIEF}
 def test_it_ends_within_its_cap_and_says_how(pattern, most_calls, endings):
     model = Local("HuggingFaceTB/SmolLM2-360M-Instruct", seed=1, max_tokens=96, threads=1)
     result = p.Runner(pattern, model=model).run("What is the capital of France?")
-    assert result.ok == bool(result.answer), result.explain()
+    is_cut_short = result.stop_reason in ("max_rounds", "max_handoffs", "unknown_handoff")
+    assert result.ok == (bool(result.answer) and not is_cut_short), result.explain()
     assert result.stop_reason in endings
     assert 1 <= result.usage.model_calls <= most_calls

@@ -127,7 +127,10 @@ def test_a_swarm_goes_on_with_the_agent_that_spoke_last(store):
 @pytest.mark.parametrize("other", ["Done.", "Back.\n**HANDOFF:** a", "HANDOFF: nobody"])
 def test_a_handoff_line_never_reaches_the_user(reply, other):
     swarm = p.Swarm({"a": Agent(model=ScriptedModel(lambda m: reply)), "b": lambda task: other})
-    assert "HANDOFF" not in "".join(Chat(swarm).stream_text("Hi", history=[]))
+    assert "HANDOFF" not in Chat(swarm).run("Hi", history=[]).answer
+    if "nobody" not in other:
+        swarm.best_effort = True
+        assert "HANDOFF" not in "".join(Chat(swarm).stream_text("Hi", history=[]))
 
 
 @pytest.mark.parametrize(

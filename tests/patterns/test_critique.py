@@ -21,7 +21,7 @@ def test_a_revision_gets_the_task_the_draft_and_the_feedback():
 @pytest.mark.parametrize("review", ["unacceptable", "APPROVED: false", "Not approved.", ""])
 def test_what_only_looks_like_an_approval_is_none(review):
     result = Critique(says("a", "b"), lambda case: review, max_rounds=2).run("x")
-    assert (result.ok, result.answer, result.stop_reason) == (True, "b", "max_rounds")
+    assert (result.ok, result.answer, result.stop_reason) == (False, "b", "max_rounds")
     assert result.metadata["feedback"] == [review]
 
 

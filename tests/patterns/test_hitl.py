@@ -21,7 +21,7 @@ def test_a_chain_pauses_at_the_review_and_goes_on_from_there():
     ("decision", "expected"),
     [
         ("approve", ("[1]", [1], "approved", None)),
-        ({"decision": "edit", "text": "[2]"}, ("[2]", None, "approved", None)),
+        ({"decision": "edit", "text": "[2]"}, ("[2]", [2], "approved", None)),
         ({"decision": "reject", "text": "rude"}, ("", None, "rejected", "rude")),
     ],
 )

@@ -189,6 +189,17 @@ def test_a_policy_that_gives_something_unusable_is_named(policy, said):
         work(Windowed(20), context_policy=policy)
 
 
+@pytest.mark.parametrize("summary", [Reply(""), Reply("Notes: pages 1 and", cut_off=True)])
+def test_after_a_summary_that_is_missing_or_cut_off_the_model_is_told_of_the_gaps(summary):
+    class Terse(Windowed):
+        def reply(self, request):
+            return super().reply(request) if request.tools else summary
+
+    result = work(model := Terse(100, 4000), fetcher(1000))
+    assert "7431" in result.answer
+    assert any("notes have gaps" in message.text for message in model.requests[-1].messages)
+
+
 def test_a_summary_that_fails_fails_the_run_with_its_error():
     class Failing(Windowed):
         def reply(self, request):

@@ -20,8 +20,9 @@ def test_every_failed_branch_is_named_and_finished_ones_are_kept():
     assert (result.ok, result.children[1].answer) == (False, "X")
 
 
-def test_min_ok_outvotes_a_failure_and_even_a_rejection():
-    assert Parallel([boom, REJECT, str.upper], min_ok=1).run("x").answer == "## upper\nX"
+def test_min_ok_outvotes_a_failure_but_no_rejection():
+    assert Parallel([boom, str.upper], min_ok=1).run("x").answer == "## upper\nX"
+    assert Parallel([boom, REJECT, str.upper], min_ok=1).run("x").stop_reason == "rejected"
     assert Parallel([boom, REJECT, str.upper]).run("x").stop_reason == "rejected"
 
 

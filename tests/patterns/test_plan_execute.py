@@ -63,7 +63,7 @@ def test_with_no_steps_the_task_is_done_in_one(plan):
 def test_with_500_steps_the_cap_holds_and_the_result_says_so():
     calls = Calls()
     result = planned(json.dumps([f"s{n}" for n in range(500)]), calls.step, max_steps=3)
-    assert (result.ok, result.stop_reason, len(calls)) == (True, "max_steps", 3)
+    assert (result.ok, result.stop_reason, len(calls)) == (False, "max_steps", 0)
     assert result.metadata["steps_left_out"] == 497
 
 

@@ -55,21 +55,21 @@ def test_the_model_sees_the_heading_of_a_passage():
     [
         ("In 1815 [2].", [2]),
         ("See [3][1] and [1, 2].", [1, 2, 3]),
-        ("In 1815.", [2]),
-        ("In 1815 [7].", [2]),
-        ("In 1815 [3].", [2]),
-        ("Print `years[1]` to get 1815.", [2]),
+        ("In 1815.", []),
+        ("In 1815 [7].", []),
+        ("In 1815 [3].", [3]),
+        ("Print `years[1]` to get 1815.", []),
         ("No idea.", []),
     ],
 )
-def test_cited_names_the_source_even_where_the_model_does_not(answer, numbers):
+def test_cited_has_only_what_the_answer_cites(answer, numbers):
     result, _ = ask(lambda query: PEOPLE, answer)
     assert (result.answer, result.metadata["cited"]) == (answer, numbers)
 
 
-def test_an_uncited_chinese_answer_is_traced_to_its_source():
-    result, _ = ask(lambda query: ["上海是港口。", "北京是首都。"], "是北京", question="首都在哪？")
-    assert result.metadata["cited"] == [2]
+def test_an_answer_that_contradicts_its_passage_does_not_cite_it():
+    result, _ = ask(lambda query: ["Refunds take 5 days."], "Refunds take 30 days.")
+    assert result.metadata["cited"] == []
 
 
 def test_with_no_hits_it_says_so_and_calls_no_model():

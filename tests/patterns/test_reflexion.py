@@ -61,7 +61,7 @@ def test_the_best_attempt_wins_and_the_earliest_on_a_tie():
     scores = {"a": 0.2, "b": 0.6, "c": 0.6, "d": 0.1}
     agent = ReflexionAgent(answers(*scores), evaluator=lambda a: (scores[a], "x"), max_iterations=4)
     result = agent.run("task")
-    assert (result.answer, result.ok, result.stop_reason) == ("b", True, "max_iterations")
+    assert (result.answer, result.ok, result.stop_reason) == ("b", False, "max_iterations")
     assert (result.metadata["score"], result.metadata["scores"]) == (0.6, list(scores.values()))
     assert [row["round"] for row in result.metadata["reflexion_steps"]] == [1, 2, 3, 4]
 
@@ -109,7 +109,7 @@ def test_a_failed_first_attempt_fails_and_a_later_one_keeps_the_best():
     options = {"evaluator": lambda answer: (0.1, "again")}
     assert not ReflexionAgent(answers(broken), **options).run("task").ok
     result = ReflexionAgent(answers("a", broken), **options).run("task")
-    assert (result.ok, result.answer, result.stop_reason) == (True, "a", "error")
+    assert (result.ok, result.answer, result.stop_reason) == (False, "a", "error")
 
 
 def test_a_rejection_is_final_even_after_an_accepted_attempt():
@@ -131,9 +131,9 @@ def test_a_spent_budget_is_not_taken_for_a_missing_score():
 
 
 def test_a_good_draft_is_checked_against_its_sources_in_one_call():
-    result, model = after_rag("In 1889.", as_json(1))
-    assert (result.answer, result.stop_reason, len(model.calls)) == ("In 1889.", "condition", 2)
-    assert all(text in model.calls[1][-1].text for text in (QUESTION, "In 1889.", *PASSAGES))
+    result, model = after_rag(draft := "In 1889 [2].", as_json(1))
+    assert (result.answer, result.stop_reason, len(model.calls)) == (draft, "condition", 2)
+    assert all(text in model.calls[1][-1].text for text in (QUESTION, draft, *PASSAGES))
     assert (result.metadata["question"], result.metadata["cited"]) == (QUESTION, [2])
 
 
@@ -162,7 +162,7 @@ def test_a_supported_revision_with_a_better_score_wins(verdict, draft, revision)
         "Gustave Eiffel completed it in 1889 with Napoleon.",
         "Long ago, on some sunny morning.",
         QUESTION,
-        "",
+        "[1]",
     ],
 )
 def test_a_models_score_alone_does_not_replace_a_supported_draft(revision):
@@ -184,7 +184,7 @@ def test_a_functions_scores_decide_whatever_the_sources_say():
 def test_where_nothing_was_found_nothing_is_invented(evaluator):
     result, model = after_rag(passages=[], evaluator=evaluator)
     assert "found nothing" in result.answer and model.calls == []
-    assert result.ok and result.metadata["sources"] == []
+    assert (result.ok, result.metadata["sources"]) == (evaluator is None, [])
 
 
 def test_template_signs_reach_every_prompt_unchanged():

@@ -93,14 +93,14 @@ def test_directives_in_the_task_direct_nothing():
 def test_handing_off_for_ever_ends_at_the_cap_with_the_work_so_far():
     swarm = Swarm({"a": lambda t: "one\nHANDOFF: b", "b": lambda t: "two\nHANDOFF: a"})
     result = swarm.run("x")
-    assert (result.ok, result.stop_reason, result.answer) == (True, "max_handoffs", "one\n\ntwo")
+    assert (result.ok, result.stop_reason, result.answer) == (False, "max_handoffs", "one\n\ntwo")
     assert len(result.children) == 7
 
 
-@pytest.mark.parametrize(("work", "ok"), [("notes", True), ("", False)])
-def test_an_unknown_handoff_is_ok_only_with_work_to_show(work, ok):
-    result = Swarm({"a": says(f"{work}\nHANDOFF: ghost"), "b": str}).run("x")
-    assert (result.ok, result.stop_reason, result.answer) == (ok, "unknown_handoff", work)
+@pytest.mark.parametrize("work", ["notes", ""])
+def test_an_unknown_handoff_is_never_ok(work):
+    result = Swarm({"a": says(f"{work}\nHANDOFF: ghost"), "b": str}, best_effort=True).run("x")
+    assert (result.ok, result.stop_reason, result.answer) == (False, "unknown_handoff", work)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_an_unclear_controller_means_each_expert_in_turn(reply):
     experts = {"x1": says("1", "SOLVED"), "x2": says("2")}
     result = Blackboard(experts, lambda seen: reply, max_rounds=3).run("SOLVED")
     assert [entry["expert"] for entry in result.metadata["board"]] == ["x1", "x2", "x1"]
-    assert (result.ok, result.stop_reason) == (True, "max_rounds")
+    assert (result.ok, result.stop_reason) == (False, "max_rounds")
 
 
 def test_an_empty_board_is_not_solved():

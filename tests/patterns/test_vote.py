@@ -44,7 +44,7 @@ def test_the_default_key_reads_the_answer_line_in_any_case():
 def test_failures_and_keys_of_none_have_no_vote():
     vote = Vote([boom, *voters("?", "?", "7")], key=lambda a: int(a) if a.isdigit() else None)
     result = vote.run("x")
-    assert (result.ok, result.answer, result.metadata["votes"]) == (True, "7", {7: 1})
+    assert (result.ok, result.answer, result.metadata["votes"]) == (False, "7", {7: 1})
 
 
 def test_an_answer_that_the_key_cannot_read_has_no_vote():

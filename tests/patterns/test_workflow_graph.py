@@ -88,7 +88,7 @@ def test_a_join_on_a_loop_waits_for_the_loop_to_begin():
 
 def test_an_endless_cycle_ends_as_max_steps_with_its_work():
     result = graph("a>b b>a", max_steps=5).run(stop_reason="approved")
-    assert (result.ok, result.stop_reason, result.answer) == (True, "max_steps", "3")
+    assert (result.ok, result.stop_reason, result.answer) == (False, "max_steps", "3")
     assert graph("a>b", max_steps=2).run().stop_reason == "done"
 
 
@@ -203,7 +203,8 @@ def test_a_route_waits_for_the_nodes_that_it_reads():
 
 
 def test_a_route_may_lead_into_a_cycle_or_to_an_entry():
-    flow = graph("s a>b b>a", max_steps=4).add_conditional_edge("s", lambda s: s["input"], ["a"])
+    flow = graph("s a>b b>a", max_steps=4, best_effort=True)
+    flow.add_conditional_edge("s", lambda s: s["input"], ["a"])
     assert course(flow.run("a")) == "s a b a"
     flow = graph("s t").set_entry("s", "t").add_conditional_edge("s", lambda s: s["input"], ["t"])
     assert course(flow.run("t")) == "s+t t"

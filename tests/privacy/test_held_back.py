@@ -477,6 +477,7 @@ def test_no_lesson_is_left_of_an_answer_that_was_withheld(checked, answer, kept,
     def runner():
         options = {"evaluator": lambda text: (0, f"Not {text}"), "max_iterations": 1}
         agent = p.ReflexionAgent(lessons=SemanticMemory(tmp_path / "lessons.db"), **options)
+        agent.best_effort = True
         return Runner(checked(agent), model=ScriptedModel([answer]), store=tmp_path / "runs.db")
 
     if runner().run("task", run_id="r").suspended:

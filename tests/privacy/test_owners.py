@@ -34,7 +34,9 @@ def known(store=None):
 
 
 def learner(lessons, **options):
-    return ReflexionAgent(evaluator=lambda a: (0, "Shorter."), lessons=lessons, **options)
+    return ReflexionAgent(
+        evaluator=lambda a: (0, "Shorter."), lessons=lessons, best_effort=True, **options
+    )
 
 
 def client(pattern, **options):

@@ -66,12 +66,11 @@ def test_a_users_pattern_can_say_that_its_answer_follows():
     assert list(Poet(model=model).stream_text("x")) == ["Roses", " are", " red"]
 
 
-@pytest.mark.parametrize("reply", [" a b ", "a b \n", "\n"])
+@pytest.mark.parametrize("reply", [" a b ", "a b \n"])
 def test_spaces_that_a_pattern_strips_are_not_shown(reply):
     model = ScriptedModel(lambda messages: reply)
     assert "".join(Agent(model=model).stream_text("x")) == reply
-    if reply.strip():
-        assert "".join(p.RAGAgent(lambda query: ["a"], model=model).stream_text("x")) == "a b"
+    assert "".join(p.RAGAgent(lambda query: ["a"], model=model).stream_text("x")) == "a b"
 
 
 def test_a_resume_can_be_streamed(store):

@@ -126,7 +126,9 @@ def test_a_memory_that_cannot_be_written_is_no_childs_failure(tmp_path, kind):
         agent, method = Agent(memory=Conversation(tmp_path / "memory.db")), "update"
     else:
         lessons, method = SemanticMemory(tmp_path / "memory.db"), "remember"
-        agent = ReflexionAgent(evaluator=lambda answer: (0, "No."), lessons=lessons)
+        agent = ReflexionAgent(
+            evaluator=lambda answer: (0, "No."), lessons=lessons, best_effort=True
+        )
 
     def writes_memory(frame, event, argument):
         is_statement = event == "c_call" and argument.__qualname__ == "Connection.execute"

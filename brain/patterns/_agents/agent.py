@@ -26,7 +26,7 @@ from brain.patterns._agents.loop import AgentLoop
 
 @declared
 class Agent(DeclaredPattern, Generic[Value]):
-    """Ask a model once.
+    """Ask a model once. A reply that is empty or cut off is a failure.
 
     `metadata` has `"confidence"` if the model has `logprobs=True`, and `"sources"` if it cites the
     web.

@@ -73,7 +73,10 @@ class AgentLoop:
 
     def ask(self) -> Reply:
         """The model's next reply. Raises `OutputError` if that is unusable."""
-        return self.dialogue.ask(output=self.output)
+        reply = self.dialogue.ask(output=self.output)
+        if not reply.text.strip():
+            raise OutputError("The reply was empty.", reply)
+        return reply
 
     def calls_for_action(self, reply: Reply) -> bool:
         """False if the reply is the answer."""
@@ -92,7 +95,9 @@ class AgentLoop:
     def answered(self, reply: Reply) -> PatternResult:
         """The result for a reply that is the answer. A typed one's text is the value's JSON."""
         self.dialogue.conclude(reply)
-        answer = reply.text if self.output is None else to_text(reply.value)
+        answer = reply.text
+        if self.output is not None:
+            answer = "null" if reply.value is None else to_text(reply.value)
         steps, metadata = [*self.steps, Step(self.turn, text=answer)], self.dialogue.metadata(reply)
         return PatternResult(answer, steps, self.turn + 1, metadata=metadata, value=reply.value)
 

@@ -105,9 +105,9 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
     """Answer from retrieved passages, and cite them.
 
     `metadata["sources"]` lists the passages that the model was given, so `[1]` is the first.
-    `metadata["cited"]` has the numbers that the answer cites; if it cites none, or plainly the
-    wrong one, that of the passage closest to it. If it cites a passage that was not sent, that
-    number is in `"unknown_citations"`. With no hits it says so, and calls no model.
+    `metadata["cited"]` has the numbers that the answer cites, which may be none. If it cites a
+    passage that was not sent, that number is in `"unknown_citations"`. With no hits it says so,
+    and calls no model.
     Web pages that the model cites follow the passages, and `"confidence"` is as for `Agent`.
 
     A reply that reaches the token limit is a failure that keeps its text, unless the model was
@@ -245,8 +245,6 @@ class _AnswerLoop(AgentLoop):
                 raise
             self.dialogue.add_sources(error.reply)
             return Reply(said, confidence=error.reply.confidence)
-        if not reply.text.strip():
-            raise OutputError("The model gave an empty answer.", reply)
         return attrs.evolve(reply, text=reply.text.strip())
 
     def failed(self, error: Exception) -> PatternResult:
@@ -262,7 +260,7 @@ def _with_sources(result: PatternResult, query: str, sources: Sources) -> Patter
     found = f"{len(sources)} passage{'s' * (len(sources) != 1)}"
     result.steps, result.iterations = [Step(0, "", "retrieve", query, found, result.answer)], 1
     every = [*sources, *result.metadata.pop("sources", ())]
-    cited = citing(result, query, sources)
+    cited = citing(result, sources)
     result.metadata = {"sources": every, "question": query, **cited, **result.metadata}
     return result
 

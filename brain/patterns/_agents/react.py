@@ -140,6 +140,8 @@ class ToolLoop(ActingLoop):
         self._recent: list[list[tuple[str, Any, str]]] = []  # each turn's calls, with their results
 
     def ask(self) -> Reply:
+        from brain.patterns._agents.actions import final_answer
+
         must_answer = self.is_last_turn and bool(self._tools)
         nudge = [Message("user", self._agent.last_step_prompt)] if must_answer and self.turn else []
         options, problem = {"output": self.output, "must_answer": must_answer}, None
@@ -150,7 +152,7 @@ class ToolLoop(ActingLoop):
                 raise
             reply, problem = error.reply, error
         reply = self._with_written_call(reply, is_usable=problem is None)
-        if not reply.tool_calls and (problem or not reply.text.strip()):
+        if not reply.tool_calls and (problem or not final_answer(reply.text)[1]):
             raise problem or OutputError("The reply was empty.", reply)
         return reply
 

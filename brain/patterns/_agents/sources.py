@@ -74,7 +74,7 @@ def _marked(answer: str) -> list[int]:
     return sorted(set(map(int, re.findall(r"\d+", marks))))
 
 
-def citing(result: PatternResult, question: str, sources: Sources) -> dict[str, list[int]]:
+def citing(result: PatternResult, sources: Sources) -> dict[str, list[int]]:
     """The metadata `cited`, and `unknown_citations` if it cites passages that were not sent."""
     answer = result.answer
     if not isinstance(result.value, str | None) or answer.startswith('{"'):
@@ -83,25 +83,23 @@ def citing(result: PatternResult, question: str, sources: Sources) -> dict[str, 
     # What is copied from a passage, such as argv[0], is no citation.
     own = _SUBSCRIPT.sub(lambda found: "" if found[0] in sent else found[0], answer)
     unknown = [n for n in _marked(own) if not 1 <= n <= len(sources) and n < _YEARS]
-    found = {"cited": cited(answer, question, sources)}
+    found = {"cited": citations(own, sources)}
     return found | {"unknown_citations": unknown} if unknown else found
 
 
-def cited(answer: str, question: str, sources: Sources) -> list[int]:
-    """The passages that an answer came from.
+def closest_uncited(answer: str, question: str, sources: Sources, cited: list[int]) -> int | None:
+    """The number of the passage that shares the most words with an answer, for a reader to check.
 
-    Those that it cites, unless another has over twice as much of what it says, since a small
-    model often gives the wrong number. Else the closest one, if any shares a word with it.
+    None unless it has over twice as many as those that are cited. It may say the opposite.
     """
     said = _words(_CITATION.sub("", answer))
     new = said - _words(question) - _words(_FRAMING)
     passages = [_words(_headed(source)) for source in sources]
     shared = [(len(new & words), len(said & words)) for words in passages]
     closest = max(shared, default=(0, 0))
-    numbers = citations(answer, sources)
-    if numbers and 2 * sum(shared[number - 1][0] for number in numbers) >= closest[0]:
-        return numbers
-    return [shared.index(closest) + 1] if any(closest) else []
+    if cited and 2 * sum(shared[number - 1][0] for number in cited) >= closest[0]:
+        return None
+    return shared.index(closest) + 1 if any(closest) else None
 
 
 def as_well_supported(revision: str, draft: str, question: str, sources: Sources) -> bool:

@@ -142,7 +142,8 @@ class Workflow(DeclaredPattern, Generic[State]):
             `"extend"`, `"merge_dict"`, `"add"`, `"last"` or `f(old, new)`.
         invariants: Functions of the state. One fails the run by giving False, by giving a reason
             as text, or by raising.
-        max_steps: The most steps. Reaching it is ok, with that as the stop reason.
+        max_steps: The most steps. If nodes are still due after them, the result is not ok.
+        best_effort: Makes that ok.
         max_workers: How many nodes run at once. By default all that are ready.
         nodes: `{name: step}`. The methods below normally fill in this and the next four arguments.
             They exist so that `str` and `replace` can give a whole graph in one call.
@@ -168,6 +169,7 @@ class Workflow(DeclaredPattern, Generic[State]):
     reducers: Converted[Reducers | None, Reducers] = setting(_checked_reducers, default=None)
     invariants: Converted[Invariants[State], list[Child]] = setting(_invariants, default=())
     max_steps: int = setting(checks.whole_number, default=64)
+    best_effort: bool = False
     max_workers: int | None = setting(checks.optional_cap, default=None)
     nodes: Converted[Mapping[str, Any] | None, dict[str, Any]] = setting(_nodes, default=None)
     node_options: Converted[Options | None, dict[str, Any]] = setting(_options, default=None)
@@ -279,7 +281,7 @@ class Workflow(DeclaredPattern, Generic[State]):
                 run.advance(names)
                 if not run.due:
                     return run.finished()
-            return run.result("max_steps")
+            return run.cut_short(self.max_steps, self.best_effort)
         except (StateError, PatternError) as error:
             return run.failed(error)
 
@@ -443,7 +445,7 @@ class _Run:
             raise StateError(
                 "A node set the stop reason to 'suspended'. To pause, call ask_human()."
             )
-        result = self.result(reason)
+        result = self._steps.finish(self._outcome(), reason)
         if reason in _NOT_OK:
             result.ok, result.error = False, f"A node set the stop reason to {reason!r}."
         return result
@@ -454,12 +456,15 @@ class _Run:
         result.value = detached(self._state)
         return result
 
-    def result(self, stop_reason: str) -> PatternResult:
+    def cut_short(self, max_steps: int, best_effort: bool) -> PatternResult:
+        """The result when nodes are still due at the cap."""
+        why = f"The nodes {sorted(self.due)} were still due after max_steps={max_steps}."
+        return self._steps.unfinished(self._outcome(), "max_steps", why, best_effort)
+
+    def _outcome(self) -> PatternResult:
         output = self._state.get("output")
         answer = text_of(self._last_value if output is None else output)
-        result = self._steps.finish(answer, stop_reason)
-        result.value = detached(self._state)
-        return result
+        return PatternResult(answer, value=detached(self._state))
 
 
 def _reduced(reducer: str | Reducer, before: Values, key: str, value: Any, node: str) -> Any:

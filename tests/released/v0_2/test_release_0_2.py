@@ -12,7 +12,7 @@ from brain import patterns as p
 from brain.memory import Conversation, SemanticMemory
 from brain.retrieval import Index
 from tests.released import make as first
-from tests.released.v0_2 import handovers, make, trees
+from tests.released.v0_2 import handovers, make, trees, unfinished
 
 
 def stored(kind):
@@ -235,3 +235,14 @@ def test_an_interrupted_run_gives_its_steps_what_it_gave_them(run_id, answer, ca
     tree = handovers.trees("Ada: 1815 [1].")[run_id]
     result = p.Runner(tree, store=tmp_path / "runs.db").resume(run_id)
     assert (result.error, result.answer, result.usage.model_calls) == (None, answer, calls)
+
+
+@pytest.mark.parametrize("name", unfinished.trees())
+def test_a_course_that_is_now_refused_goes_on_in_a_run_that_had_taken_it(name, tmp_path):
+    (path := tmp_path / "runs.db").write_bytes(lzma.decompress(unfinished.SAMPLE.read_bytes()))
+    runner = p.Runner(unfinished.trees()[name], store=path)
+    result = runner.resume(name, "approve")
+    while result.suspended:
+        result = runner.resume(name, "approve")
+    runner.store.close()
+    assert (result.ok, result.answer) == (True, "Done")
