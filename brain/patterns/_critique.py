@@ -58,6 +58,7 @@ class Critique(DeclaredPattern):
         critic: A child, or a list of them that reviews side by side.
         max_rounds: The most drafts. Each is reviewed.
         best_effort: Makes a last draft that was not approved ok.
+        repeat_tools: Whether each draft makes its own tool calls, though another has made the same.
         approved: `f(review)` says whether a critic's text approves. By default `parse_approval`.
         quorum: How many critics must approve. By default all.
         review_prompt: A critic's task, with `{task}` and `{draft}`.
@@ -75,6 +76,7 @@ class Critique(DeclaredPattern):
     _: KW_ONLY
     max_rounds: int = setting(checks.whole_number, default=3)
     best_effort: bool = False
+    repeat_tools: bool = False
     approved: Callable[[Any], object] | None = setting(checks.function, "review", default=None)
     quorum: int | None = setting(checks.optional_cap, default=None)
     review_prompt: Prompt = setting(Prompt, "task", "draft", default=REVIEW)
@@ -87,6 +89,7 @@ class Critique(DeclaredPattern):
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("critique_steps", **kwargs)
+        steps.as_tries(self.generator, repeat_tools=self.repeat_tools)
         brief, draft, quorum = task, PatternResult(), self.quorum or len(self.critic)
         for round in range(1, self.max_rounds + 1):
             draft = steps.need(self.generator, brief, round=round, answer=draft.answer or None)

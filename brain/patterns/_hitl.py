@@ -60,6 +60,7 @@ class HITL(DeclaredPattern, Generic[Value]):
         expires: Seconds after which an open question counts as rejected.
         max_revisions: After this many, `revise` is no longer on offer. After as many more
             tries at an edit that fits, the run fails.
+        repeat_tools: Whether each draft makes its own tool calls, though another has made the same.
         prompt: The child's task for a revision, with `{task}`, `{draft}` and `{feedback}`.
 
     >>> review = HITL(str.title)
@@ -78,6 +79,7 @@ class HITL(DeclaredPattern, Generic[Value]):
     reviewer: Reviewer | None = setting(checks.function, "question", default=None)
     expires: float | None = setting(checks.amount, default=None, optional=True)
     max_revisions: int = setting(checks.whole_number, default=20)
+    repeat_tools: bool = False
     prompt: Prompt = setting(Prompt, "task", "draft", "feedback", default=REVISE)
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
@@ -85,6 +87,7 @@ class HITL(DeclaredPattern, Generic[Value]):
         brief, feedback = task, list[str]()
         if self.pattern is not None:
             steps.hold_turns()
+            steps.as_tries(self.pattern, repeat_tools=self.repeat_tools)
         while True:
             draft = PatternResult(task, value=current_run().value)
             if self.pattern is not None:

@@ -182,7 +182,7 @@ class PlanExecute(DeclaredPattern):
         current_run().answer_follows()
         result = steps.need(self.synthesizer, brief, round=round)
         result = steps.finish(result, "max_steps" if left_out else "done")
-        return attrs.evolve(result, error=steps.describe(failure) if failure else None)
+        return attrs.evolve(result, error=steps.describe(failure) if failure else result.error)
 
     def draw_flow(self, pen: Pen) -> Part:
         planner, executor = pen.child(self.planner), pen.child(self.executor)

@@ -109,6 +109,7 @@ class ReflexionAgent(DeclaredPattern):
         threshold: The score that is good enough, from 0 to 1.
         max_iterations: The most attempts.
         best_effort: Makes reaching `max_iterations` with too low a score ok.
+        repeat_tools: Whether each try makes its own tool calls, though another has made the same.
         lessons: A `SemanticMemory` that keeps each lesson. A later run starts with those whose
             words or tasks are closest to its own.
         namespace: Whose they are in that memory: a text, or a function of the run's context. A run
@@ -135,6 +136,7 @@ class ReflexionAgent(DeclaredPattern):
     threshold: float = setting(checks.amount, default=_THRESHOLD)
     max_iterations: int = setting(checks.whole_number, default=3)
     best_effort: bool = False
+    repeat_tools: bool = False
     lessons: SemanticMemory | None = None
     namespace: str | Callable[[Any], str] | None = setting(checks.owner, default=None)
     evaluate_prompt: Prompt = setting(Prompt, "task", "answer", default=EVALUATE)
@@ -152,6 +154,7 @@ class ReflexionAgent(DeclaredPattern):
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("reflexion_steps", **kwargs)
+        steps.as_tries(self.pattern, repeat_tools=self.repeat_tools)
         tried = Attempts(task, current_run().handover, self.sources_prompt)
         steps.metadata.update(scores=tried.scores, lessons=tried.lessons)
         lookup = Handover(tried.question)  # a retriever must not search for the lessons

@@ -52,6 +52,7 @@ class Vote(DeclaredPattern):
             `Answer:` line, or else the whole text, ignoring case.
         score: `f(answer)` gives a number, and the highest wins.
         max_workers: How many voters run at once. By default a whole wave.
+        repeat_tools: Whether each voter makes its own tool calls, though another has made the same.
 
     >>> result = Vote([lambda task: "4", lambda task: "5", lambda task: "5"]).run("2 + 3?")
     >>> result.answer, result.metadata["votes"]
@@ -65,6 +66,7 @@ class Vote(DeclaredPattern):
     key: Callable[[Any], Hashable] | None = setting(checks.function, "answer", default=None)
     score: Callable[[Any], Any] | None = setting(checks.function, "answer", default=None)
     max_workers: int | None = setting(checks.optional_cap, default=None)
+    repeat_tools: bool = False
 
     def settings_changed(self, names: Collection[str]) -> None:
         count = checks.at_least_one("Vote", "voter", self._distinct_voters())
@@ -80,6 +82,7 @@ class Vote(DeclaredPattern):
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("vote_steps", **kwargs)
         voters = self._distinct_voters()
+        steps.as_tries(*voters, repeat_tools=self.repeat_tools)
         waiting = voters * (self._most_votes() // len(voters))
         ballots: list[tuple[Any, PatternResult]] = []  # each answer with its key or score
         problems: list[tuple[Exception, str]] = []  # what `key` or `score` raised, and on what
@@ -91,6 +94,7 @@ class Vote(DeclaredPattern):
                 ballots.append((mark, result))
                 if error:
                     problems.append((error, result.answer))
+        steps.choose(None)  # until one has won
         if problems and all(mark is None for mark, _ in ballots):
             error, answer = problems[0]
             why = f"Vote: {'score' if self.score else 'key'} raised {type(error).__name__}: {error}"
@@ -148,6 +152,7 @@ class Vote(DeclaredPattern):
             _, winner = max(valid, key=lambda ballot: ballot[0])
             scores = [score for score, _ in ballots]
             if 2 * (judged := sum(result.ok for _, result in ballots) - raised) > voters:
+                steps.choose(winner)
                 return steps.finish(winner, scores=scores)
             why = f"Vote: only {judged} of {voters} voters could be scored.{cause}"
             return steps.unfinished(winner, "done", why, scores=scores)
@@ -160,6 +165,7 @@ class Vote(DeclaredPattern):
         if lead < self._needed(ballots):
             why = f"Vote: some voters gave no vote, and only {lead} of {voters} agree.{cause}"
             return steps.unfinished(first[leader], "done", why, votes=shown)
+        steps.choose(first[leader])
         return steps.finish(first[leader], votes=shown)
 
 
