@@ -34,10 +34,6 @@ from brain.tools._parameters import Parameters, read_docstring
 P = ParamSpec("P")
 R = TypeVar("R")
 
-REUSED = (
-    "(This is the result of the same call in an earlier try. Calling again runs the tool anew.)"
-)
-
 # Each live tool that has an undo, by its `serial`, which a call's record has too.
 UNDOABLE: weakref.WeakValueDictionary[str, Tool[..., Any]] = weakref.WeakValueDictionary()
 
@@ -52,7 +48,10 @@ class Tool(Remembered, Generic[P, R]):
         name: What the model calls it.
         description: What the model is told of it.
         schema: The JSON schema of its arguments.
+        REUSED: The line that a model gets before a result that another try's call gave.
     """
+
+    REUSED = "(This is the result of the same call in an earlier try. Calling again runs the tool.)"
 
     def __init__(
         self,
@@ -137,7 +136,7 @@ class Tool(Remembered, Generic[P, R]):
             call = attrs.evolve(call, arguments=arguments)
             text = f"(A person changed the arguments to {to_text(arguments)}.)\n{text}"
         if span.reused:
-            text = f"{REUSED}\n{text}"
+            text = f"{self.REUSED}\n{text}"
         failed, files = error is not None, span._returned or ()
         return call, Message("tool", text, (), call.id, failed, attachments=files)
 

@@ -9,12 +9,14 @@ from brain.errors import ConfigError
 from brain.patterns import (
     HITL,
     Budget,
+    Critique,
     Fallback,
     PatternChain,
     Race,
     Retry,
     Runner,
     Saga,
+    Vote,
     Workflow,
     current_run,
     tool,
@@ -75,6 +77,15 @@ def test_a_call_that_each_try_makes_stands_once(options, repeat_tools):
     verdicts = iter([False, True])
     tries = Retry(work, accept=lambda _: next(verdicts), backoff=0, repeat_tools=repeat_tools)
     assert {Saga(tries).run("x").answer} == standing
+
+
+def test_the_losers_of_a_vote_are_undone_and_rounds_of_revision_stand():
+    hotel = Hotel()
+    assert Saga(Vote([hotel.trip("a"), hotel.trip("bb"), hotel.trip("c")], score=len)).run("x").ok
+    assert hotel.rooms == ["bb"]
+    cities = iter(["Oslo", "Rome"])
+    drafts = Critique(lambda _: hotel.book(next(cities)), str, approved=lambda text: "Rome" in text)
+    assert Saga(drafts).run("x").ok and hotel.rooms == ["bb", "Oslo", "Rome"]
 
 
 def test_what_was_done_inside_a_reused_call_stands():

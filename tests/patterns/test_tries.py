@@ -12,6 +12,8 @@ from brain.patterns import (
     HITL,
     BasePattern,
     Budget,
+    CodeAgent,
+    Critique,
     Fallback,
     Loop,
     Map,
@@ -19,8 +21,10 @@ from brain.patterns import (
     PatternResult,
     Race,
     ReActAgent,
+    ReflexionAgent,
     Retry,
     Runner,
+    Vote,
     ask_human,
     current_run,
     once,
@@ -52,10 +56,22 @@ def never(result):
     return False
 
 
+def poor(answer):
+    return 0, "Do better."
+
+
+def fussy(question):
+    return {"decision": "revise", "text": "Again"} if "revise" in question["choices"] else "approve"
+
+
 TRYING = {
     "Retry": lambda work, **options: retry(work, accept=never, **options),
     "Fallback": lambda work, **options: Fallback([work] * 3, never, **options),
     "Race": lambda work, **options: Race([work] * 3, never, **options),
+    "Vote": lambda work, **options: Vote(work, score=len, **options),
+    "Critique": lambda work, **options: Critique(work, lambda draft: "No.", **options),
+    "Reflexion": lambda work, **options: ReflexionAgent(work, evaluator=poor, **options),
+    "revise": lambda work, **options: HITL(work, reviewer=fussy, max_revisions=2, **options),
 }
 
 
@@ -66,7 +82,7 @@ def test_three_tries_charge_once_or_with_repeat_tools_three_times(name, how):
     result = TRYING[name](work).run("order")
     assert bank.charges == ["order"] and "BANK RECEIPT 1" in result.answer
     TRYING[name](work, repeat_tools=True).run("again")
-    assert bank.charges[1:] == ["again"] * 3
+    assert [task[:5] for task in bank.charges[1:]] == ["again"] * 3
 
 
 def test_the_nth_call_gets_the_result_of_the_nth():
@@ -108,6 +124,20 @@ def test_a_reused_call_is_marked_not_counted_and_told_to_the_model(store):
         assert [span.reused for span in trace.walk() if span.kind == "tool"] == [False, True, False]
     outcomes = [event["outcome"] for event in runner.store.audit(result.run_id)]
     assert outcomes == ["ran", "reused", "ran"] and len(bank.charges) == 2
+
+
+def test_a_models_code_gets_the_earlier_data_and_the_model_is_told():
+    code = "```python\nprint(order()['id'] + 1)\n```"
+    model, made = ScriptedModel([code, ConnectionError(), code, "Done."]), []
+    order = tool(lambda: made.append(1) or {"id": 7}, name="order")
+    assert retry(CodeAgent([order], model=model)).run("x").ok and made == [1]
+    assert "earlier try" in model.calls[3][-1].text and "8" in model.calls[3][-1].text
+
+
+def test_a_critic_checks_each_draft_anew():
+    verdicts = iter(["No.", "APPROVED"])
+    run_tests = tool(lambda: next(verdicts), name="run_tests")
+    assert Critique(str.upper, lambda draft: run_tests()).run("x").ok
 
 
 def test_a_call_by_a_model_serves_python_code_and_a_default_equals_its_value():

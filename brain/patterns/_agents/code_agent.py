@@ -251,6 +251,8 @@ class CodeStep(BasePattern):
         if made.arguments != call.arguments:
             change = f"(A person changed the arguments of {name} to {to_text(made.arguments)}.)\n"
             self._printed.append(change)
+        if message.text.startswith(reused := self._tools[name].REUSED):
+            self._printed.append(f"{name}: {reused}\n")
         self._files += message.attachments
         self._made.append(f"{name}({clip(to_text(made.arguments))}): {clip(message.text)}")
         if message.is_error:
