@@ -106,6 +106,8 @@ def fields_of(row: Row, most: int) -> Iterator[Field]:
         yield _field("arguments", span.task)
         yield from _if_any("edited to", span._notes.arguments)
         yield from _if_any("result", span.answer)
+        if span.reused:
+            yield _note("reused", "Another try had made this call, so the tool did not run.")
         yield from attached("", span._returned, most)
     elif span.kind == "retrieval":
         yield _field("query", span.task)

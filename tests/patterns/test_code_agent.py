@@ -1,6 +1,7 @@
 import dataclasses
 import datetime
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -332,3 +333,21 @@ def test_without_the_extra_it_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pydantic_monty", None)
     with pytest.raises(ConfigError, match="`code` extra"):
         CodeAgent([add])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="It forks.")
+@pytest.mark.filterwarnings("ignore:This process.*fork:DeprecationWarning")
+def test_a_process_forked_after_code_has_run_is_refused_and_does_not_hang():
+    def run():
+        return CodeAgent([], model=ScriptedModel(["```python\nprint(1)\n```", "1"])).run("x")
+
+    assert run().ok
+    if (child := os.fork()) == 0:
+        signal.alarm(30)
+        try:
+            run()
+        except ConfigError as error:
+            os._exit(0 if "forkserver" in str(error) else 1)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0 and run().ok

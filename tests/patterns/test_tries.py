@@ -122,6 +122,7 @@ def test_a_reused_call_is_marked_not_counted_and_told_to_the_model(store):
     assert "earlier try" in told and told.endswith("receipt 1") and again == "bank receipt 2"
     for trace in result.trace, runner.store.load(result.run_id).trace:
         assert [span.reused for span in trace.walk() if span.kind == "tool"] == [False, True, False]
+    assert result._repr_html_().count("the tool did not run") == 1
     outcomes = [event["outcome"] for event in runner.store.audit(result.run_id)]
     assert outcomes == ["ran", "reused", "ran"] and len(bank.charges) == 2
 

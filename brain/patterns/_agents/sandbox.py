@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import os
 import signal
 import time
@@ -14,6 +15,7 @@ from typing import Any
 import attrs
 
 from brain.authoring import checks, current_run
+from brain.errors import ConfigError
 
 MAX_OUTPUT = 1_000_000  # characters that one piece of code may print
 MAX_SIZE, MAX_DEPTH = 5_000_000, 50  # of a value that leaves the sandbox
@@ -22,6 +24,11 @@ _POLL = 0.05  # seconds between looks at the clock, and for a cancellation
 
 Answer = dict[str, Any]  # {"return_value": ...}, or {"exc_type": ..., "message": ...}
 Caller = Callable[[str, tuple[Any, ...], dict[str, Any]], Answer]
+
+
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
 
 
 class Stopped(Exception):
@@ -46,6 +53,11 @@ class Sandbox:
         lead to the same course. While `is_replay()`, the code is known to have kept to its time.
         """
         monty = checks.import_extra("pydantic_monty", "code")
+        if _first_process() != os.getpid():  # Monty's threads are not here, so it would hang
+            raise ConfigError(
+                "A CodeAgent cannot run in a process that was forked after one had run. Start "
+                'processes by "spawn" or "forkserver", or run no CodeAgent before the fork.'
+            )
         try:
             with self._session(monty, now) as session, ThreadPoolExecutor(1) as thread:
                 worker = _Worker(session.worker_pid, thread, self.seconds, printed)
