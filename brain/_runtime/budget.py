@@ -9,10 +9,11 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import attrs
 
+from brain._runtime.accounts import Account, Amount
 from brain._values import checks
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError
@@ -22,8 +23,9 @@ from brain.errors import ConfigError
 class Budget:
     """The most that a run may spend, over all its threads and resumes. None means no limit.
 
-    Call counts are exact. Tokens and dollars overshoot by at most the calls in flight.
-    `seconds` leaves out the time spent waiting for a person.
+    Call counts are exact. Tokens and dollars overshoot by about one call, since a call waits if
+    those in flight are likely to use up the rest. `seconds` leaves out the time spent waiting for
+    a person.
 
     Once `tool_errors` tool calls have failed, no other starts. A rejected call is no failure.
 
@@ -68,6 +70,11 @@ PERIODS = {"hour": "%Y-%m-%d %H", "day": "%Y-%m-%d", "month": "%Y-%m"}
 UNLIMITED = Budget()
 
 
+def capped(budget: Budget) -> dict[str, float]:
+    """Its limits on calls, tokens and dollars, by name."""
+    return {name: most for name in Amount._fields if (most := getattr(budget, name)) is not None}
+
+
 class Halt(BaseException):
     """Ends the work in progress without failing it, so that a resume can go on from there."""
 
@@ -98,15 +105,23 @@ class Stop(Halt):
 
 
 class Meter:
-    """What a subtree has spent, and whether it was stopped. A stop is never taken back."""
+    """What a subtree has spent, and whether it was stopped. A stop is never taken back.
 
-    # A run's lock guards `spent`. Where several runs add to one sum, this lock guards it too.
-    shared_lock: threading.Lock | None = None
+    Its limits are checked against `account`, which is its own unless a shared one is given.
+
+    Attributes:
+        spent: What this subtree has spent. The run's lock guards it.
+        lines: For each depth of model calls, the lock at which calls queue while they wait.
+    """
+
     tool_errors = 0
     is_inner = False  # if so, its stop is recorded as an ordinary failure
 
-    def __init__(self, budget: Budget = UNLIMITED) -> None:
+    def __init__(self, budget: Budget = UNLIMITED, account: Account | None = None) -> None:
         self.budget = budget
+        self._has_own_account = account is None and budget is not UNLIMITED and bool(capped(budget))
+        self.account = Account() if self._has_own_account else account
+        self.lines: dict[int, threading.Lock] = {}
         self.spent = NOTHING
         self.stopped: Stop | None = None
         self.deadline: float | None = None
@@ -117,6 +132,8 @@ class Meter:
     def start(self, spent: Usage, seconds: float) -> None:
         """Start counting, from what earlier attempts at this run used."""
         self.spent = spent
+        if self.account is not None and self._has_own_account:
+            self.account.spent = Amount.of(spent)
         if self.budget.seconds is not None:
             self.deadline = time.monotonic() + self.budget.seconds - seconds
 
@@ -139,22 +156,21 @@ class Meter:
         if self.time_left() == 0:
             self.stop("deadline", self._used_up("seconds"))
 
-    def refusal(self, call: Usage) -> str | None:
-        """Why `call` does not fit, or None if it does."""
-        budget, spent = self.budget, self.spent
-        for name in ("model_calls", "tokens", "usd") if call.model_calls else ("tool_calls",):
-            limit = getattr(budget, name)
-            if limit is not None and (getattr(spent, name) or 0) >= limit:
-                return self._used_up(name)
+    def reached(self, spent: Amount, names: tuple[str, ...]) -> str | None:
+        """The first of these limits that `spent` reaches, if any."""
+        for name in names:
+            limit = getattr(self.budget, name)
+            if limit is not None and round(getattr(spent, name), 12) >= limit:  # 10 * 0.1 is 1
+                return name
         return None
+
+    def refuse(self, name: str) -> Stop:
+        """Stop the subtree, since this limit is used up."""
+        return self.stop("budget", self._used_up(name))
 
     def check_tool_errors(self) -> None:
         if (most := self.budget.tool_errors) is not None and self.tool_errors >= max(most, 1):
-            raise self.stop("budget", self._used_up("tool_errors"))
-
-    def hold(self, frame: Any, call: Usage) -> Callable[[Usage], None]:
-        """For a budget with a key: set `call` aside, and give what books its true cost."""
-        raise NotImplementedError
+            raise self.refuse("tool_errors")
 
     def wait_for_person(self, change: int) -> None:
         """Count people being waited for. The clock stands still while there is one."""
@@ -164,8 +180,16 @@ class Meter:
             self.deadline = None if self._waiting else time.monotonic() + self._left
 
     def _used_up(self, name: str) -> str:
+        budget, limit = self.budget, f"{name}={getattr(self.budget, name)}"
+        if budget.key is not None and name in Amount._fields:
+            per, when = (
+                (f" per {budget.per}", f"next {budget.per}, or ") if budget.per else ("", "")
+            )
+            return (
+                f"The budget {budget.key!r} of {limit}{per} is used up. "
+                f"Resume the run {when}under a larger Budget to go on."
+            )
         how = ", with retry_failed=True," if self.is_inner else ""
         return (
-            f"The budget of {name}={getattr(self.budget, name)} is used up. "
-            f"Resume the run under a larger Budget{how} to go on."
+            f"The budget of {limit} is used up. Resume the run under a larger Budget{how} to go on."
         )

@@ -1,30 +1,49 @@
-"""Counting what a frame's calls cost, against every budget above it."""
+"""Counting what a frame's calls cost, against every budget above it.
+
+The rule, for a run's budget, a shared one and a batch's total alike: a call is refused only if a
+limit is really used up, and it waits if the calls in flight are likely to use up the rest. So only
+the last call to start can pass a limit.
+
+No wait is endless, since a call that waits has claimed nothing, and it does not wait for a call
+that it may be a part of, or for long for one that was cancelled.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
 
-from brain._runtime.frame import Frame, Scope
+from brain._runtime.accounts import LEFT_BEHIND, Account, Amount, Claim, Estimate
+from brain._runtime.budget import Meter, Stop
+from brain._runtime.frame import Frame
+from brain._runtime.threads import POLL
 from brain._values.usage import Usage
+from brain.errors import StoreError
+
+_LONGEST_NAP = 0.02  # seconds between two looks at an account
 
 
-def reserve(frame: Frame, call: Usage) -> None:
-    """Count a call before it is made, or stop if a budget has no room for it."""
+def reserve(frame: Frame, call: Usage, likely: Callable[[], Usage] | None = None) -> None:
+    """Count a call before it is made. Wait for room if need be, and stop if none is left.
+
+    `likely` gives its estimate. That is set aside until the frame closes.
+    """
+    is_limited = False
     for meter in frame.scope.meters:
-        if meter.budget.key is not None:
-            frame.check()
-            settle, before = meter.hold(frame, call), frame.span._own_usage
-            frame.to_settle += (lambda s=settle, b=before: s(frame.span._own_usage - b),)  # type: ignore[misc]
-    with frame.run.lock, _shared_locks(frame.scope):
-        frame.check()
-        for meter in frame.scope.meters:
-            if (refusal := meter.refusal(call)) is not None:
-                raise meter.stop("budget", refusal)
+        is_limited |= meter.account is not None
+    if is_limited:
+        _Reservation(frame, call, likely).make()
+    with frame.run.lock:
+        frame.check(in_flight=is_limited)  # a call that has its place keeps it
         _spend(frame, call)
 
 
 def charge(frame: Frame, cost: Usage) -> None:
-    with frame.run.lock, _shared_locks(frame.scope):
+    """Add to the cost of the call that this frame has reserved."""
+    with frame.run.lock:
         _spend(frame, cost)
 
 
@@ -34,11 +53,107 @@ def _spend(frame: Frame, cost: Usage) -> None:
         meter.spent += cost
 
 
-def _shared_locks(scope: Scope) -> contextlib.AbstractContextManager[object]:
-    """Lock the meters that other runs add to as well, such as a batch's."""
-    if not (locks := [m.shared_lock for m in scope.meters if m.shared_lock is not None]):
-        return contextlib.nullcontext()
-    with contextlib.ExitStack() as held:
-        for lock in locks:
-            held.enter_context(lock)
-        return held.pop_all()
+class _Reservation:
+    """One call's claim on all the accounts above it. It gets a place in all of them, or in none."""
+
+    def __init__(self, frame: Frame, call: Usage, likely: Callable[[], Usage] | None) -> None:
+        self._frame, self._likely = frame, likely
+        self._claim = Claim(Amount.of(call), frame.run.record)
+        self._before = Amount.of(frame.span._own_usage)
+        self._depth = sum(above.span.kind == "model" for above in frame.parent.upwards())
+        self._accounts: dict[Meter, Account] = {}
+        self._timer: threading.Timer | None = None
+
+    def make(self) -> None:
+        frame = self._frame
+        if (full := self._try()) is not None:
+            asked = time.perf_counter()
+            while full is not None:
+                full = self._wait_at(full)
+            frame.span._add_queued(time.perf_counter() - asked)
+        frame.to_settle += (self._settle,)
+        for meter in frame.scope.meters if self._likely else ():
+            meter.wakers.add(self._on_cancel)
+
+    def _wait_at(self, meter: Meter) -> Meter | None:
+        """Wait until this meter has room, and give any other that then has none.
+
+        The calls that wait here form a line, and only the first looks at the account.
+        """
+        line, nap = meter.lines.setdefault(self._depth, threading.Lock()), 0.001
+        while not line.acquire(timeout=POLL):
+            self._frame.check()
+        try:
+            while (full := self._try()) is meter:
+                time.sleep(nap := min(nap * 1.5, _LONGEST_NAP))
+            return full
+        finally:
+            line.release()
+
+    def _try(self) -> Meter | None:
+        """Take a place in every account, or else give the meter to wait for."""
+        self._frame.check()
+        if self._likely is not None:  # asked anew, since calls may have finished meanwhile
+            usage = self._likely()
+            self._claim.estimate = Estimate(usage.tokens, usage.usd or 0.0, self._depth)
+        meters = self._frame.scope.meters
+        self._accounts = {meter: meter.account.current() for meter in meters if meter.account}
+        # Databases come first, so that no lock in memory is held while one is waited for.
+        meter, used_up = self._open(sorted(self._distinct(), key=lambda a: not a.database), {})
+        if meter is not None and used_up is not None:
+            raise meter.refuse(used_up)
+        return meter
+
+    def _distinct(self) -> list[Account]:
+        """Nested budgets with one key have one account, in which a call counts once."""
+        return [*dict.fromkeys(self._accounts.values())]
+
+    def _open(self, rest: list[Account], opened: dict[Any, Any]) -> tuple[Meter | None, str | None]:
+        """Open one account inside another, and decide once all are open."""
+        if not rest:
+            return self._decide(opened)
+        database = rest[0].database
+        together = [each for each in rest if each.database == database] if database else rest[:1]
+        later = [each for each in rest if each not in together]
+        return rest[0].open(lambda it: self._open(later, opened | dict.fromkeys(together, it)))
+
+    def _decide(self, opened: dict[Account, Any]) -> tuple[Meter | None, str | None]:
+        """The meter that has no room, if any, and the name of its limit if that is used up."""
+        claim, full = self._claim, None
+        standing = {account: account.read(it, claim) for account, it in opened.items()}
+        names = ("model_calls", "tokens", "usd") if claim.call.model_calls else ("tool_calls",)
+        for meter, account in self._accounts.items():
+            spent, in_flight = standing[account]
+            if used_up := meter.reached(spent, names):
+                return meter, used_up
+            # A call that is nested less deeply may be waiting for this one.
+            others = [each for each in in_flight if each.depth >= self._depth]
+            held = Amount(0, 0, sum(e.tokens for e in others), sum(e.usd for e in others))
+            if full is None and meter.reached(spent.plus(held), names):
+                full = meter
+        for account, it in opened.items() if full is None else ():
+            account.hold(it, claim)
+        return full, None
+
+    def _on_cancel(self) -> None:
+        """A model that cannot be interrupted may never return, so its claim runs out."""
+        if self._timer is None:
+            self._timer = threading.Timer(LEFT_BEHIND, self._book, [Amount()])
+            self._timer.daemon = True
+            with contextlib.suppress(RuntimeError):  # the system has no more threads to give
+                self._timer.start()
+
+    def _settle(self) -> None:
+        """Book the true cost. If the call was never made, that takes it off the count again."""
+        cost = Amount.of(self._frame.span._own_usage).minus(self._before)
+        self._book(cost.minus(self._claim.call))
+        for meter in self._frame.scope.meters:
+            meter.wakers.discard(self._on_cancel)
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _book(self, cost: Amount) -> None:
+        for account in self._distinct():
+            # A store that fails has stopped the run, but the call is to be recorded first.
+            with contextlib.suppress(Stop, StoreError):
+                account.settle(self._claim, cost)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
 import attrs
 
 from brain._values.plain import count
+
+# The default of `usd`. It adds up as 0, but by identity it can be told from a price of 0.
+UNSTATED = float("0")
 
 
 @attrs.frozen
@@ -18,6 +22,9 @@ class Usage:
     `cache_write_tokens` the part that was written to one. `reasoning_tokens` is the part of
     `output_tokens` that was spent on thinking. `web_searches` counts the provider's own searches.
 
+    A model that leaves `usd` out of its reply has not said that the call was free: its price is
+    then unknown, unless it has `usd_for`.
+
     >>> (Usage(input_tokens=7, usd=0.5) + Usage(output_tokens=3, usd=None)).tokens
     10
     """
@@ -26,7 +33,7 @@ class Usage:
     tool_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
-    usd: float | None = 0.0
+    usd: float | None = UNSTATED
     cached_tokens: int = attrs.field(default=0, repr=False)
     reasoning_tokens: int = attrs.field(default=0, repr=False)
     cache_write_tokens: int = attrs.field(default=0, kw_only=True, repr=False)
@@ -42,12 +49,15 @@ class Usage:
             return self
         if self is NOTHING:
             return other
+        usd = self.usd
+        if other.usd is not UNSTATED:
+            usd = None if usd is None or other.usd is None else usd + other.usd
         return Usage(
             self.model_calls + other.model_calls,
             self.tool_calls + other.tool_calls,
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
-            None if self.usd is None or other.usd is None else self.usd + other.usd,
+            usd,
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
             cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
@@ -57,6 +67,10 @@ class Usage:
     def __sub__(self, other: Usage) -> Usage:
         pairs = zip(_FIELDS(self), _FIELDS(other), strict=True)
         return from_row([None if a is None else a - (b or 0) for a, b in pairs])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        stated = {k: v for k, v in zip(_NAMES, _FIELDS(self), strict=True) if v is not UNSTATED}
+        return functools.partial(Usage, **stated), ()
 
     def __str__(self) -> str:
         parts = [count(self.model_calls, "model call")]

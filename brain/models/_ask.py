@@ -19,7 +19,7 @@ from brain import parsing
 from brain._runtime.budget import Halt
 from brain._runtime.deliveries import attachments_at, deliver
 from brain._runtime.effects import raise_recorded
-from brain._runtime.events import announce, emit, logger
+from brain._runtime.events import announce, emit
 from brain._runtime.frame import Frame
 from brain._runtime.spending import charge, reserve
 from brain._runtime.work import Work, any_frame, through_hooks
@@ -41,7 +41,7 @@ from brain._values.plain import digest, snapshot
 from brain._values.shape import Shape, inlined
 from brain._values.span import DONE, Notes, Span
 from brain._values.task import read_task
-from brain._values.usage import MODEL_CALL, Usage, as_row
+from brain._values.usage import MODEL_CALL, UNSTATED, Usage, as_row, summed
 from brain.errors import (
     ConfigError,
     ContextOverflowError,
@@ -49,7 +49,8 @@ from brain.errors import (
     ModelError,
     OutputError,
 )
-from brain.models._choice import choose_model, model_name, usd_for
+from brain.models._choice import choose_model, model_name, with_price
+from brain.models._cost import Forecast, estimated
 from brain.tools._tool import Tools, toolbox
 
 Asked = (
@@ -152,11 +153,13 @@ def _call_and_record(
         span._sent, messages = _history(asker, request.messages)
         if messages is not request.messages:
             request = attrs.evolve(request, messages=messages)
-        span._reply = reply = _from_cache_or_model(frame, model, request)
+        span._reply = reply = _from_cache_or_model(frame, model, request, typed)
         problem = _checked_reply(reply, typed)[1] if typed or reply.cut_off else None
+        if not problem and _is_empty(reply):  # so that `retry_failed` asks again
+            problem = OutputError("The reply was empty.", reply)
         span.answer, span.ok, span.error = reply.text, not problem, problem and str(problem)  # type: ignore[assignment]
     if not span.cached:
-        _check_counted(parent, span.name, reply)
+        _check_price(parent, span.name)
     return reply
 
 
@@ -171,16 +174,21 @@ def _call_through_hooks(
     with Work(parent, span) as frame:
         request = attrs.evolve(request, messages=map(_message, request.messages))
         reply = _with_call_ids(through_hooks(frame, "around_model", request, make, Reply), frame)
-        span._reply, span.answer, span.ok = reply, reply.text, not _checked_reply(reply, typed)[1]
+        span._reply, span.answer, span.ok = reply, reply.text, _is_usable(reply, typed)
     return reply
 
 
-def _from_cache_or_model(frame: Frame, model: Model, request: Request) -> Reply:
-    """The cached reply, which costs nothing, or else the model's, which is then cached."""
+def _from_cache_or_model(
+    frame: Frame, model: Model, request: Request, typed: Output | None
+) -> Reply:
+    """The cached reply, which costs nothing, or else the model's, which is cached if usable."""
     if (cache := frame.scope.cache) is None:
         return _call_model(frame, model, request)
     sample = cache.sample_for(frame, model, request)
     reply: Reply | None = cache.original(sample)
+    if reply is not None and not _is_usable(reply, typed):  # as earlier releases kept
+        cache.drop(sample)
+        reply = None
     frame.span._note(sample=sample, cached=reply is not None)
     if reply is not None:
         frame.span._note(saved=as_row(attrs.evolve(reply.usage, model_calls=1)))
@@ -188,14 +196,26 @@ def _from_cache_or_model(frame: Frame, model: Model, request: Request) -> Reply:
         for kind, text in ("reasoning", reply.reasoning), ("token", reply.text):
             if text:
                 emit(frame, kind, text)
-        return attrs.evolve(reply, usage=Usage())
+        return attrs.evolve(reply, usage=Usage(usd=0.0))
+    is_kept = False
     try:
-        reply = _call_model(frame, model, request)
-    except BaseException:
-        (frame.run.samples or set()).discard(sample)  # a retry asks for the same sample
-        raise
-    cache.put(sample, reply)
-    return reply
+        with cache.answering(model):
+            reply = _call_model(frame, model, request)
+        if is_kept := _is_usable(reply, typed):
+            cache.put(sample, reply)
+        return reply
+    finally:
+        if not is_kept:  # another try asks for the same sample
+            frame.span._note(sample="")
+            (frame.run.samples or set()).discard(sample)
+
+
+def _is_usable(reply: Reply, typed: Output | None) -> bool:
+    return not _is_empty(reply) and not _checked_reply(reply, typed)[1]
+
+
+def _is_empty(reply: Reply) -> bool:
+    return not (reply.tool_calls or reply.text.strip())
 
 
 def _as_messages(given: Any, frame: Frame) -> tuple[tuple[Any, ...], str | None]:
@@ -257,49 +277,65 @@ def _call_model(frame: Frame, model: Model, request: Request) -> Reply:
             on_token=lambda text: show("token", text),
             on_reasoning=lambda text: show("reasoning", text),
         )
-    if any(meter.budget.usd is not None for meter in frame.scope.meters):
-        _check_price(frame, frame.span.name, known=getattr(model, "priced", True))
+    forecast = Forecast(model, request) if _counts_tokens(frame) else None
+    if forecast:
+        _check_price(frame, frame.span.name, model)
     with _concurrency_slots(frame) if frame.scope.slots else contextlib.nullcontext():
-        reserve(frame, MODEL_CALL)
+        reserve(frame, MODEL_CALL, forecast.likely if forecast else None)
         try:
+            if forecast:  # a call that it waited for may have shown that a price is unknown
+                _check_price(frame, frame.span.name)
             announce(frame)
-        except Halt:
+        except (Halt, ConfigError):
             charge(frame, Usage(model_calls=-1))  # give back the reservation: nothing was sent
             raise
         try:
             reply = model.complete(request)
         except (Exception, Halt) as error:
             if isinstance(error, ModelError) and error.usage is not None:
-                charge(frame, error.usage)
+                charge(frame, with_price(model, error.usage))
             elif shown or frame.scope.stopped(in_flight=True):
                 pieces = [piece for kind in shown.values() for piece in kind]
-                charge(frame, _estimated_usage(frame, model, request, pieces))
+                charge(frame, _usage_if_cut_short(frame, model, request, pieces))
             frame.check(in_flight=True)  # cut short by the deadline or a cancel: not a failure
             raise
     if not isinstance(reply, Reply):
         raise wrong_type(f"{type(model).__name__}.complete() must return Reply(text)", reply)
-    cost = reply.usage
+    cost = with_price(model, reply.usage) if reply.usage.usd is UNSTATED else reply.usage
+    if forecast and not cost.tokens:  # a call that nobody counted must not slip past the budget
+        frame.span._note(estimated=True)
+        written = reply.message.estimated_tokens() + len(reply.reasoning) // 4
+        cost = estimated(model, request, written, cost)
     charge(frame, attrs.evolve(cost, model_calls=0) if cost.model_calls else cost)
+    if forecast:
+        forecast.learn(reply, summed([cost, *(inner.usage for inner in frame.span._entries)]))
     for kind, text in ("reasoning", reply.reasoning), ("token", reply.text):
         if watched and text and kind not in shown:
             emit(frame, kind, text)
-    if not reply.model:
-        reply = attrs.evolve(reply, model=frame.span.name)
+    if not reply.model or cost is not reply.usage:
+        reply = attrs.evolve(reply, model=reply.model or frame.span.name, usage=cost)
     return _with_call_ids(reply, frame)
 
 
-def _estimated_usage(frame: Frame, model: Model, request: Request, pieces: list[str]) -> Usage:
+def _counts_tokens(frame: Frame) -> bool:
+    """Whether a budget limits tokens or dollars, or shares its sums with others that may."""
+    for meter in frame.scope.meters:
+        budget = meter.budget
+        if meter.account and (budget.key or budget.tokens is not None or budget.usd is not None):
+            return True
+    return False
+
+
+def _usage_if_cut_short(frame: Frame, model: Model, request: Request, pieces: list[str]) -> Usage:
     """The likely cost of a call that was cut short.
 
     A provider reports its counts at the end of a reply, but bills an unfinished one too.
     """
     frame.span._note(estimated=True)
-    sent = sum(message.estimated_tokens() for message in request.messages)
     written = max(len(pieces), len("".join(pieces)) // 4)
-    usage = Usage(input_tokens=sent, output_tokens=written)
-    usd = usd_for(model, usage)
+    usage = estimated(model, request, written, Usage(usd=None))
     capped = any(meter.budget.usd is not None for meter in frame.scope.meters)
-    return attrs.evolve(usage, usd=0.0 if usd is None and capped else usd)
+    return attrs.evolve(usage, usd=0.0) if usage.usd is None and capped else usage
 
 
 @contextlib.contextmanager
@@ -317,26 +353,17 @@ def _concurrency_slots(frame: Frame) -> Iterator[None]:
         yield
 
 
-def _check_price(frame: Frame, name: str, *, known: bool) -> None:
-    """Refuse to go on under a budget in dollars if the model's price is unknown."""
+def _check_price(frame: Frame, name: str, model: Model | None = None) -> None:
+    """Refuse to go on under a budget in dollars if this model's price or a call's is unknown."""
     for meter in frame.scope.meters:
-        if meter.budget.usd is not None and (not known or meter.spent.usd is None):
+        if meter.budget.usd is None:
+            continue
+        if meter.spent.usd is None or not getattr(model, "priced", True):
             raise ConfigError(
                 f"Budget(usd={meter.budget.usd}) cannot be kept: the price of the model {name!r} "
-                "is unknown. Give the model a price, or cap tokens= or model_calls= instead."
+                "is unknown. Give the model a price, or cap tokens= or model_calls= instead. "
+                "A model of your own states it in its reply, as Usage(usd=), with 0.0 for free."
             )
-
-
-def _check_counted(frame: Frame, name: str, reply: Reply) -> None:
-    """Some servers report no usage, and then no cap on tokens or dollars can see the call."""
-    budgets = [meter.budget for meter in frame.scope.meters]
-    if not reply.usage.tokens and reply.usage.usd is None:
-        why = f"The model {name!r} reported no token counts, so only model_calls= can cap it."
-        if any(budget.usd is not None for budget in budgets):
-            raise ConfigError(f"A Budget's usd= cannot be kept. {why}")
-        if any(budget.tokens is not None for budget in budgets):
-            logger().warning(f"A Budget's tokens= misses this call. {why}")
-    _check_price(frame, name, known=True)
 
 
 def _with_call_ids(reply: Reply, frame: Frame) -> Reply:

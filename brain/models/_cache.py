@@ -14,8 +14,8 @@ from brain._runtime.frame import Frame
 from brain._values.messages import Model, Reply, Request
 from brain._values.plain import digest
 from brain._values.span import DONE, Span
-from brain.models._choice import model_name
-from brain.models._recorded import as_data, as_reply, as_sample, reply_settings
+from brain.models._identity import answering, identity
+from brain.models._recorded import as_data, as_reply, as_sample
 from brain.stores import Store
 from brain.stores._codec import dumps, loads
 from brain.stores._database import Schema, database, reading
@@ -34,7 +34,7 @@ class Cache:
     def sample_for(self, frame: Frame, model: Model, request: Request) -> str:
         """The key of this call's reply: the request's hash, and the first number not yet used."""
         repeat = str(frame.scope.repeat)  # each repeat of a batch's row wants its own replies
-        key, run = digest(as_data("", _identity(model), request), repeat), frame.run
+        key, run = digest(as_data("", identity(model), request), repeat), frame.run
         with run.lock:
             if run.samples is None:
                 run.samples = _samples_in(run.record.tree)
@@ -54,18 +54,11 @@ class Cache:
         with using_store():
             self._db.query(sql, sample, dumps(as_sample("", reply)))
 
+    def drop(self, sample: str) -> None:
+        with using_store():
+            self._db.query("DELETE FROM brain_replies WHERE sample = ?", sample)
 
-def _identity(model: Any) -> dict[str, Any]:
-    """What tells one model's replies from another's: its class, name, server and settings."""
-    url = getattr(getattr(model, "_endpoint", None), "_base_url", None)
-    settings = {"provider": getattr(model, "provider", None), "url": url, **reply_settings(model)}
-    plain = (str, int, float, dict, list, tuple)
-    return {
-        "class": type(model).__qualname__,
-        "name": model_name(model),
-        "of": [_identity(each) for each in getattr(model, "_models", ())],
-        **{name: value for name, value in settings.items() if isinstance(value, plain)},
-    }
+    answering = staticmethod(answering)
 
 
 def _samples_in(span: Span) -> set[Any]:

@@ -6,11 +6,14 @@ name asks for them.
 
 from __future__ import annotations
 
+import collections
 import functools
 import importlib.util
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import attrs
 
@@ -19,13 +22,18 @@ from brain._runtime.frame import Frame, current_frame
 from brain._runtime.work import any_frame
 from brain._values.checks import EXAMPLE_MODEL, check_model, import_extra, install_hint, is_model
 from brain._values.messages import Model, ModelLike, Reply, Request
-from brain._values.usage import NOTHING, Usage
+from brain._values.usage import NOTHING, UNSTATED, Usage
 from brain.errors import ConfigError, ContextOverflowError, ModelError, OutputError
 
 # Set by the pytest plugin, to replay whichever model a test's code asks for.
 stand_in: Callable[[ModelLike | None], Model] | None = None
 
 _BUILDING = threading.Lock()  # or two threads could each build a model for one name
+_KEPT: dict[tuple[int, type], Any] = {}
+_HELD: collections.deque[tuple[tuple[int, type], object]] = collections.deque()
+_MOST_HELD = 256
+
+T = TypeVar("T")
 
 
 def choose_model(given: ModelLike | None, frame: Frame) -> Model:
@@ -129,6 +137,31 @@ def usd_for(model: Model, usage: Usage) -> float | None:
     return getattr(model, "usd_for", lambda usage: None)(usage)
 
 
+def with_price(model: Model, usage: Usage) -> Usage:
+    """A usage that a model reported. If it states no `usd`, that is its price, or else unknown."""
+    if usage.usd is not UNSTATED:
+        return usage
+    return attrs.evolve(usage, usd=usd_for(model, usage) if usage.tokens else None)
+
+
+def members_of(model: Model) -> Sequence[Model]:
+    """The models of a list, or else just this one."""
+    return model._models if isinstance(model, Failover) else [model]
+
+
+def kept_for(model: object, kind: type[T]) -> T:
+    """The one `kind()` that belongs to this model object, for as long as that lives."""
+    if (kept := _KEPT.get(key := (id(model), kind))) is None:
+        try:
+            weakref.finalize(model, _KEPT.pop, key, None)
+        except TypeError:  # its class has slots, so only holding it keeps its id from being reused
+            _HELD.append((key, model))
+            if len(_HELD) > _MOST_HELD:
+                _KEPT.pop(_HELD.popleft()[0], None)
+        kept = _KEPT.setdefault(key, kind())
+    return kept  # type: ignore[no-any-return]
+
+
 def model_limits(model: ModelLike | None = None) -> tuple[int | None, int | None]:
     """The `context_window` and `max_tokens` of the model that `ask_model` would use, or None.
 
@@ -179,6 +212,8 @@ class Failover:
             except Exception as error:
                 if shown or isinstance(error, ConfigError):  # text must not be shown twice
                     raise
+                if isinstance(error, ModelError) and error.usage is not None:
+                    error.usage = with_price(model, error.usage)
                 errors.append(error)
             finally:
                 CAN_FAIL_OVER.reset(token)
@@ -215,7 +250,8 @@ def _answered_by(model: Model, reply: Reply, spent: Usage) -> Reply:
     if (frame := current_frame()) and frame.span.kind == "model" and not frame.span._notes.model:
         provider = frame.span._notes.provider or getattr(model, "provider", None) or "custom"
         frame.span._note(model=name, provider=str(provider))
-    return attrs.evolve(reply, usage=spent + reply.usage, model=reply.model or name)
+    usage = spent + with_price(model, reply.usage)
+    return attrs.evolve(reply, usage=usage, model=reply.model or name)
 
 
 def _spent(errors: list[Exception]) -> Usage | None:

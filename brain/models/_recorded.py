@@ -9,6 +9,7 @@ the same form, so `as_data` and `as_sample` decide the keys and contents of both
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import json
 import os
@@ -42,7 +43,7 @@ from brain.errors import (
     RefusalError,
     ReplayError,
 )
-from brain.models._choice import as_model, model_name, usd_for
+from brain.models._choice import as_model, model_name, usd_for, with_price
 from brain.stores._entries import check_reply, check_usage, expect
 
 _FORMAT = "brain-patterns recording"
@@ -105,7 +106,9 @@ class Recorded(Remembered):
         return bool(getattr(as_model(self.model), "priced", True))
 
     def usd_for(self, usage: Usage) -> float | None:
-        return 0.0 if self.mode == "replay" else usd_for(as_model(self.model), usage)
+        with contextlib.suppress(ConfigError):  # what is recorded is replayed without a key
+            return None if self.mode == "replay" else usd_for(as_model(self.model), usage)
+        return None
 
     def complete(self, request: Request) -> Reply:
         """The recorded reply, or else a new one."""
@@ -127,6 +130,7 @@ class Recorded(Remembered):
             self._keep(key, asked, as_sample(place, error))
             raise
         if isinstance(reply, Reply):
+            reply = attrs.evolve(reply, usage=with_price(model, reply.usage))
             self._keep(key, asked, as_sample(place, reply))
         return reply
 
@@ -273,7 +277,8 @@ def as_reply(sample: Sample) -> Reply:
         if sample.get("error") == kind.__name__:
             raise kind(text)
     calls = [ToolCall(**call) for call in to_plain(sample.get("tool_calls", []))]
-    return Reply(text, calls, usage=Usage(**sample.get("usage", {})), **parts_in(sample))
+    usage = Usage(**{"usd": 0.0, **sample.get("usage", {})})  # `as_sample` leaves out each 0
+    return Reply(text, calls, usage=usage, **parts_in(sample))
 
 
 class Recording:

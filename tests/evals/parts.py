@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 
 from brain.evals import run_batch
-from brain.models import Reply
+from brain.models import Reply, Usage
 from brain.patterns import Agent, Loop, PatternResult
 
 
@@ -45,6 +45,23 @@ class Logged:
     def kill_at(self, text):
         os.kill(self.wait_for(text), signal.SIGKILL)
         self.release()
+
+
+class Paid(Logged):
+    """Each call costs eight cents, which only its reply tells."""
+
+    def complete(self, request):
+        time.sleep(0.02)
+        return Reply(super().complete(request).text, usage=Usage(input_tokens=1, usd=0.08))
+
+
+class Meeting(Paid):
+    """Answers only once both "a" and "b" have been asked."""
+
+    def complete(self, request):
+        reply = super().complete(request)
+        self.wait_for("a"), self.wait_for("b")
+        return reply
 
 
 def twice():

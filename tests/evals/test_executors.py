@@ -2,7 +2,7 @@ import json
 import pickle
 import threading
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 
 import pytest
 from click.testing import CliRunner
@@ -13,9 +13,20 @@ from brain.errors import ConfigError
 from brain.evals import compare, evaluate, judge, run_batch
 from brain.evals._batch.fingerprint import fingerprint
 from brain.models import OpenAIChat
-from brain.patterns import HITL, Agent, Attachment, Budget, Index, RAGAgent, Runner
+from brain.patterns import HITL, Agent, Attachment, Budget, Index, Parallel, RAGAgent, Runner
 from brain.testing import ScriptedModel
-from tests.evals.parts import Awkward, Cat, Dog, Logged, Seeing, awkward, numbered, twice
+from tests.evals.parts import (
+    Awkward,
+    Cat,
+    Dog,
+    Logged,
+    Meeting,
+    Paid,
+    Seeing,
+    awkward,
+    numbered,
+    twice,
+)
 from tests.pictures import image
 from tests.stores.raw import needs_signals, processes
 
@@ -107,14 +118,39 @@ def test_a_total_is_exact_across_processes_with_a_store(executor, model, tmp_pat
     assert all(result.ok for result in results)
 
 
+class Elsewhere(Executor):
+    """An executor of which it is not known where its workers are."""
+
+    def __init__(self, pool):
+        self.submit = pool.submit
+
+
 @pytest.mark.parametrize("budget", [None, Budget(model_calls=3)])
-def test_a_total_is_exact_across_processes_without_a_store(pool, model, budget, caplog):
-    total = Budget(model_calls=9)
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+def test_a_total_is_exact_across_processes_without_a_store(
+    pool, model, budget, is_elsewhere, caplog
+):
+    total, executor = Budget(model_calls=9), Elsewhere(pool) if is_elsewhere else pool
     results = run_batch(
-        twice(), numbered(9), model=model, budget=budget, total=total, executor=pool
+        twice(), numbered(9), model=model, budget=budget, total=total, executor=executor
     )
     assert (len(model.calls()), sum(result.ok for result in results)) == (9, 4)
-    assert ("one at a time" in caplog.text) == (budget is None)
+    assert ("one at a time" in caplog.text) == (is_elsewhere and budget is None)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_total_dollars_are_passed_by_one_call_at_most(executor, is_stored, tmp_path):
+    model, store = Paid(tmp_path / "log"), tmp_path / "runs.db" if is_stored else None
+    options = {"model": model, "store": store, "executor": executor, "total": Budget(usd=0.5)}
+    results = run_batch(Parallel([Agent()] * 3), numbered(12), **options)
+    assert (len(model.calls()), results.spent.usd) == (7, pytest.approx(0.56))
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_under_a_roomy_total_processes_work_side_by_side(executor, is_stored, tmp_path):
+    model, store = Meeting(tmp_path / "log"), tmp_path / "runs.db" if is_stored else None
+    options = {"model": model, "store": store, "executor": executor, "total": Budget(usd=50)}
+    assert all(result.ok for result in run_batch(Agent(), ["a", "b"], **options))
 
 
 def test_a_comparison_and_its_judge_run_on_workers(client):

@@ -232,10 +232,10 @@ def test_a_refusal_counts_although_another_model_stands_in(serve):
     assert Agent(model=[refusing, refusing]).run("Go").usage.tokens == 2000
 
 
-def test_a_server_that_reports_no_usage_does_not_lift_a_cap_silently(serve, caplog):
-    server = serve([Raw({"choices": [{"message": {"content": "Hi"}}]})])
+@pytest.mark.parametrize("budget", [Budget(tokens=10), Budget(usd=10e-6)])
+def test_a_server_that_reports_no_usage_is_held_to_a_cap_by_an_estimate(serve, budget):
+    server = serve([Raw({"choices": [{"message": {"content": "Hi there, how are you?"}}]})])
     agent = Agent(model=OpenAIChat("m", base_url=server.url, price=Price(1, 1)))
-    assert Runner(agent, budget=Budget(tokens=1)).run("Go").ok
-    assert "reported no token counts" in caplog.text
-    with pytest.raises(errors.ConfigError, match="reported no token counts"):
-        Runner(agent, budget=Budget(usd=1)).run("Go")
+    result = Runner(Parallel([agent] * 5), budget=budget).run("Go")
+    assert (result.stop_reason, len(server.requests)) == ("budget", 1)
+    assert result.usage.usd == pytest.approx(result.usage.tokens / 1e6) and result.usage.tokens > 9

@@ -18,7 +18,8 @@ import re
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from brain._runtime.budget import UNLIMITED, Budget
+from brain._runtime.accounts import Amount
+from brain._runtime.budget import UNLIMITED, Budget, capped
 from brain._runtime.dispatch import checked_task
 from brain._runtime.frame import current_frame
 from brain._runtime.record import BatchRow
@@ -259,10 +260,10 @@ class Batch:
             bill: Filled in with what this call pays for.
         """
         budget = self.series.left() if self.series else self._total
-        total = Total(budget, self._workers, resumable=all(j.prefix for j in self._jobs), bill=bill)
-        if total.capped:
+        total = Total(budget)
+        if capped(budget):
             self._count_stored(total, preview)
-        workers = workers_for(self._executor, self._jobs, total)
+        workers = workers_for(self._executor, self._jobs, total, bill)
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
         in_flight: dict[Any, Task] = {}
         waiting: collections.deque[Task] = collections.deque()  # for a share of the total
@@ -282,13 +283,10 @@ class Batch:
                 if not in_flight:
                     return
                 task = in_flight.pop(future := take(done))
-                if (result := workers.collect(task, future)) is None:
-                    waiting.appendleft(task)
-                else:
-                    progress.add(result)
-                    yield task.number, result
+                progress.add(result := workers.collect(task, future))
+                yield task.number, result
         finally:
-            workers.cancel(list(in_flight))
+            workers.close(list(in_flight))
             progress.close()
             todo.close()
 
@@ -340,7 +338,7 @@ class Batch:
         for store in stores.values():
             for run in store.runs():
                 if run.id.startswith(prefixes) if tasks is None else run.id in ids:
-                    total.count_stored(run.id, run.usage)
+                    total.before = total.before.plus(Amount.of(run.usage))
 
 
 def _tag(first: Task) -> str:

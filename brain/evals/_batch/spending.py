@@ -1,28 +1,25 @@
 """What a batch spends: keeping it within `total=`, billing it, and showing it as it goes.
 
-The total is kept by the same meters that keep a run's budget. Runs in this process draw on it call
-by call. A run in another process cannot, so it is granted a share beforehand, and what it leaves
-unspent is taken back.
+The total is an account like any budget's, on which all the runs draw call by call. It is in memory
+for threads, and in a database for other processes.
 """
 
 from __future__ import annotations
 
-import math
-import threading
 import time
 import warnings
 from typing import Any
 
 import attrs
 
-from brain._runtime.budget import UNLIMITED, Budget, Meter
+from brain._runtime.accounts import Account, Amount
+from brain._runtime.budget import Budget, Meter, Stop, capped
 from brain._runtime.result import PatternResult
 from brain._values.usage import NOTHING, Usage
 from brain._views import is_watched
 from brain.errors import ConfigError
 
 _USED_UP = "The batch's total of"
-_COUNTED = ("model_calls", "tool_calls", "tokens", "usd")
 
 # What one call of a batch paid for. For each attempt at a task: the task's number, what the attempt
 # spent, and whether it ran at all or came from the store.
@@ -33,137 +30,64 @@ _BAR_FORMAT = (
 _ENDLESS_BAR_FORMAT = "{desc}{n_fmt} done{postfix} [{elapsed}]"
 
 
+@attrs.define
 class Total:
-    """What a batch has spent, and what it has granted to tasks in other processes.
+    """The limits of a whole batch, and how it stands. A copy goes with a task to another process.
 
     Attributes:
-        capped: The names of the limits that are set, other than time.
+        before: What its account does not have of its spending, such as that of stored runs.
         used_up: The name of the limit that has run out, after which no new task may spend.
+        ends: The deadline by the wall clock, which other machines share.
     """
 
-    def __init__(self, budget: Budget, workers: int, resumable: bool, bill: Bill | None) -> None:
-        if budget.tool_errors is not None:
+    budget: Budget
+    before: Amount = Amount()  # noqa: RUF009
+    used_up: str | None = None
+    ends: float | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.budget.tool_errors is not None:
             raise ConfigError("tool_errors counts for each run. Give it in budget=, not total=.")
-        self.budget = budget
-        self.spent = NOTHING
-        self.bill = bill  # a stream keeps none, so that its memory stays flat
-        self.lock = threading.Lock()
-        self.used_up: str | None = None
-        self.ends = None if budget.seconds is None else time.time() + budget.seconds
-        self.capped = [name for name in _COUNTED if getattr(budget, name) is not None]
-        self._shares = workers if resumable else 1  # with no store, one run may need it all
-        self._resumable = resumable
-        self._earlier: dict[str, Usage] = {}  # by run id: what earlier attempts spent
-        self._granted: dict[int, dict[str, float]] = {}  # by task number: the shares in flight
-        self._settled = dict.fromkeys(self.capped, 0.0)  # by limit: what is spent for certain
+        if self.budget.seconds is not None:
+            self.ends = time.time() + self.budget.seconds
 
-    def count_stored(self, run_id: str, usage: Usage) -> None:
-        """Count what a stored run spent in an earlier call."""
-        self.spent += usage
-        self._earlier[run_id] = usage
-        for name in self.capped:
-            self._settled[name] += getattr(usage, name) or 0
-
-    def grant(self, number: int, run_id: str | None, own: Budget | None) -> Grant | None:
-        """Set a share aside for a task whose budget is `own`. None if it must wait for one."""
-        earlier = self._earlier.get(run_id or "", NOTHING)
-        shares: dict[str, float] = {}
-        limits: dict[str, Any] = {}
-        for name in self.capped:
-            left = max(0, getattr(self.budget, name) - self._settled[name])
-            before, cap = getattr(earlier, name) or 0, getattr(own, name, None)
-            share = left / self._shares if cap is None else min(left, max(0, cap - before))
-            shares[name] = share = share if name == "usd" else math.ceil(share)
-            if self._granted and share + sum(g[name] for g in self._granted.values()) > left:
-                return None
-            # The limit counts the run's earlier spending, so it holds if a worker is lost too.
-            limits[name] = None if cap is not None and before + share >= cap else before + share
-        self._granted[number] = shares
-        return Grant(self.budget, Budget(**limits), self.ends, self.used_up)
-
-    def settle(
-        self, number: int, run_id: str | None, usage: Usage | None, refused: str | None
-    ) -> bool:
-        """Take back what is left of a task's grant. True if it should go on under a new one.
-
-        `usage` is that of the whole run, or None if its worker was lost. `refused` names the limit
-        of the grant that stopped it, if one did.
-        """
-        shares = self._granted.pop(number)
-        earlier = self._earlier.pop(run_id or "", NOTHING)
-        for name in self.capped:
-            if usage is None:  # the worker was lost, and may have spent it all
-                self._settled[name] += shares[name]
-            else:
-                self._settled[name] += (getattr(usage, name) or 0) - (getattr(earlier, name) or 0)
-        if refused is None or usage is None:
-            return False
-        is_left = self._settled[refused] < getattr(self.budget, refused)
-        if is_left and self._resumable and run_id is not None and usage != earlier:
-            self._earlier[run_id] = usage
-            return True
-        self.used_up = refused
-        return False
+    def left(self) -> dict[str, float]:
+        """For each limit on calls, tokens or dollars, what the account may come to."""
+        limits = capped(self.budget).items()
+        return {name: max(0, most - getattr(self.before, name)) for name, most in limits}
 
 
-@attrs.frozen
-class Grant:
-    """What one run may spend of the total. It can be sent to another process."""
+class TotalMeter(Meter):
+    """Holds one run to the batch's total."""
 
-    total: Budget  # the whole batch's, for error messages
-    limits: Budget  # this run's share
-    ends: float | None  # the deadline by the wall clock, which other machines share
-    used_up: str | None  # the limit that an earlier task has run into
-
-
-class GrantMeter(Meter):
-    """Stops one run when it has used up its grant."""
-
-    def __init__(self, grant: Grant) -> None:
-        super().__init__(attrs.evolve(grant.limits, seconds=grant.total.seconds))
+    def __init__(self, total: Total, account: Account | None) -> None:
+        super().__init__(total.budget, account)
         self.refused: str | None = None  # the name of the limit that stopped the run
         self.receipt = Receipt()
-        self._total = grant.total
-        if grant.ends is not None:
-            self.deadline = time.monotonic() + grant.ends - time.time()
-        if grant.used_up:
-            self.stop("budget", self._used_up(grant.used_up))
+        self._before = total.before
+        if total.ends is not None:
+            self.deadline = time.monotonic() + total.ends - time.time()
+        if total.used_up:
+            self.refuse(total.used_up)
 
     def start(self, spent: Usage, seconds: float) -> None:
-        """Count the run's earlier spending, but not its time: the deadline is the batch's."""
-        self.spent = spent
+        """What the store had of this run is in the total already, and the clock is the batch's."""
 
     def wait_for_person(self, change: int) -> None:
         """Keep the clock running while a person is asked, since the other tasks go on."""
 
+    def reached(self, spent: Amount, names: tuple[str, ...]) -> str | None:
+        return super().reached(spent.plus(self._before), names)
+
+    def refuse(self, name: str) -> Stop:
+        self.refused = name
+        return super().refuse(name)
+
     def _used_up(self, name: str) -> str:
-        if name in _COUNTED:
-            self.refused = name
         return (
-            f"{_USED_UP} {name}={getattr(self._total, name)} is used up. "
+            f"{_USED_UP} {name}={getattr(self.budget, name)} is used up. "
             "With a store, the same call under a larger total goes on from here."
         )
-
-
-class SharedMeter(GrantMeter):
-    """The meter of a run in this process. Its `spent` is the whole batch's."""
-
-    def __init__(self, total: Total) -> None:
-        # `Meter.__init__` resets `spent`, which must not wipe the real total.
-        self._sum = Total(UNLIMITED, 1, resumable=False, bill=None)
-        super().__init__(Grant(total.budget, total.budget, total.ends, total.used_up))
-        self._sum, self.shared_lock = total, total.lock
-
-    @property
-    def spent(self) -> Usage:
-        return self._sum.spent
-
-    @spent.setter
-    def spent(self, spent: Usage) -> None:
-        self._sum.spent = spent
-
-    def start(self, spent: Usage, seconds: float) -> None:
-        """What the store had of this run is in the total already."""
 
 
 class Receipt(Meter):
@@ -228,7 +152,7 @@ class Series:
 
     def left(self) -> Budget:
         """What remains of the total, for the next batch."""
-        used = {name: getattr(self.spent, name) or 0 for name in _COUNTED}
+        used = Amount.of(self.spent)._asdict()
         used["seconds"] = time.monotonic() - self._start
         caps = {name: getattr(self._total, name) for name in used}
         left: Any = {n: max(0, cap - used[n]) for n, cap in caps.items() if cap is not None}

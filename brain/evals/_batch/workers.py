@@ -15,15 +15,23 @@ import importlib
 import io
 import os
 import pickle
+import tempfile
 import time
 import types
 from collections.abc import Callable, Mapping
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
-from brain._runtime.budget import LIMITS, Budget, Meter, Stop
+from brain._runtime.accounts import Account, Amount
+from brain._runtime.budget import LIMITS, Budget, Meter, Stop, capped
 from brain._runtime.dispatch import pattern_name
 from brain._runtime.events import logger
 from brain._runtime.frame import Scope, current_frame
@@ -37,14 +45,17 @@ from brain._values.plain import is_subclass
 from brain._values.span import Span
 from brain._values.usage import Usage
 from brain.authoring import ChildLike
-from brain.errors import BrainError, ConfigError, RunBusyError, WrongTypeError
+from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, WrongTypeError
 from brain.evals._batch.fingerprint import fingerprint
-from brain.evals._batch.spending import Grant, GrantMeter, SharedMeter, Total
+from brain.evals._batch.spending import Bill, Total, TotalMeter
 from brain.evals._cases import attachments_of
 from brain.models._choice import default_name, enclosing_model
 from brain.patterns import Runner
 from brain.stores._codec import find_class, parts_of, rebuilt_error
 from brain.tools._tool import Tool, _rebuilt
+
+if TYPE_CHECKING:
+    from brain.stores._shared_budget import StoredAccount
 
 _BUSY_WAIT = 0.1  # seconds between tries at a run that another process has claimed
 
@@ -92,7 +103,7 @@ class Job:
         self.runner: Runner = runner
         self._retry_failed = options.get("retry_failed", False)
 
-    def run(self, task: Task, meter: GrantMeter) -> PatternResult:
+    def run(self, task: Task, meter: TotalMeter) -> PatternResult:
         """Start the task's run, resume it, or give its stored result."""
         run: Any = self.runner.run
         run_id, own = task.run_id, Meter()
@@ -141,16 +152,18 @@ def _strictest(first: Any, second: Any) -> Any:
     return Budget(**least)
 
 
-def workers_for(executor: Any, jobs: list[Job], total: Total) -> _Threads | _Processes:
-    """What runs the tasks on this executor. Both kinds have the same three methods.
+def workers_for(
+    executor: Any, jobs: list[Job], total: Total, bill: Bill | None
+) -> _Threads | _Processes:
+    """What runs the tasks on this executor, and fills in `bill`. Both kinds have these methods.
 
     - `submit(task)` gives a future, or None if the task must wait until another has finished.
-    - `collect(task, future)` gives a finished future's result, or None to have it submitted again.
-    - `cancel(futures)` gives up the tasks that are in flight.
+    - `collect(task, future)` gives a finished future's result.
+    - `close(futures)` ends the batch, and gives up the tasks that are in flight.
     """
     if executor is None or isinstance(executor, ThreadPoolExecutor):
-        return _Threads(executor, jobs, total)
-    return _Processes(executor, jobs, total)
+        return _Threads(executor, jobs, total, bill)
+    return _Processes(executor, jobs, total, bill)
 
 
 def capacity(executor: Any) -> int:
@@ -169,23 +182,26 @@ def is_dask(executor: object) -> bool:
 class _Threads:
     """Runs tasks in this process, where they all draw directly on the batch's total."""
 
-    def __init__(self, pool: Executor | None, jobs: list[Job], total: Total) -> None:
+    def __init__(
+        self, pool: Executor | None, jobs: list[Job], total: Total, bill: Bill | None
+    ) -> None:
         self._submit: Callable[..., Future[PatternResult]] = pool.submit if pool else _in_daemon
-        self._jobs, self._total = jobs, total
-        self._meters: dict[int, SharedMeter] = {}
+        self._jobs, self._total, self._bill = jobs, total, bill
+        self._account = Account() if capped(total.budget) else None
+        self._meters: dict[int, TotalMeter] = {}
 
     def submit(self, task: Task) -> Future[PatternResult]:
-        meter = self._meters[task.number] = SharedMeter(self._total)
+        meter = self._meters[task.number] = TotalMeter(self._total, self._account)
         return self._submit(contextvars.copy_context().run, self._jobs[task.job].run, task, meter)
 
     def collect(self, task: Task, future: Future[PatternResult]) -> PatternResult:
         meter = self._meters.pop(task.number)
         self._total.used_up = meter.refused or self._total.used_up
-        if self._total.bill is not None:
-            self._total.bill.append((task.number, meter.receipt.spent, meter.receipt.ran))
+        if self._bill is not None:
+            self._bill.append((task.number, meter.receipt.spent, meter.receipt.ran))
         return future.result()
 
-    def cancel(self, futures: list[Future[PatternResult]]) -> None:
+    def close(self, futures: list[Future[PatternResult]]) -> None:
         for meter in self._meters.values():
             meter.stop("cancelled", "The batch was interrupted.")
         concurrent.futures.wait([future for future in futures if not future.cancel()], GRACE)
@@ -210,11 +226,18 @@ def _in_daemon(work: Callable[..., PatternResult], *arguments: Any) -> Future[Pa
 
 
 class _Processes:
-    """Runs tasks in other processes, each with a share of the total set aside for it."""
+    """Runs tasks in other processes, which draw on the total through a database.
 
-    def __init__(self, executor: Any, jobs: list[Job], total: Total) -> None:
-        self._jobs, self._total = jobs, total
-        self._submit, self._packed = executor.submit, _pack_jobs(jobs)
+    Workers on other machines have no database in common unless the batch has a store. There a task
+    is sent only once all that it may spend fits beside what those in flight may.
+    """
+
+    def __init__(self, executor: Any, jobs: list[Job], total: Total, bill: Bill | None) -> None:
+        self._jobs, self._total, self._bill = jobs, total, bill
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._account = self._shared_account(executor) if capped(total.budget) else None
+        self._shares: dict[int, Amount] = {}  # with no account: what each task in flight may spend
+        self._submit, self._packed = executor.submit, _pack_jobs(jobs, self._account)
         self._send: Callable[[Any], Any] = lambda file: file
         if is_dask(executor):
             # Without `pure=False`, Dask would merge equal tasks into one.
@@ -224,27 +247,49 @@ class _Processes:
             self._packed = self._submit(bytes, self._packed)
             # Likewise each attachment, as long as it is among the 32 most recently used.
             self._send = functools.lru_cache(32)(functools.partial(self._submit, copy.copy))
-        if any(
-            job.runner.store is None and getattr(job.runner.budget, name, None) is None
-            for job in jobs
-            for name in total.capped
+        if self._account is None and any(
+            getattr(job.runner.budget, name, None) is None for job in jobs for name in total.left()
         ):
             logger().warning(
-                "To keep total= across processes, tasks run one at a time. Give a store=, or a "
+                "To keep total= across machines, tasks run one at a time. Give a store=, or a "
                 "budget= with the same limits, and they run side by side"
             )
 
+    def _shared_account(self, executor: Any) -> StoredAccount | None:
+        """A new account in the batch's store, or else in a file if the workers can open that."""
+        from brain.stores import open_store
+        from brain.stores._shared_budget import StoredAccount
+
+        stores = [job.runner.store for job in self._jobs]
+        if (store := stores[0]) is None or len({s and s._location for s in stores}) > 1:
+            cluster = type(getattr(executor, "cluster", None))
+            is_local = is_subclass(cluster, "distributed", "LocalCluster")
+            if not (is_local or isinstance(executor, ProcessPoolExecutor)):
+                return None
+            self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            store = open_store(os.path.join(self._folder.name, "total.db"))
+        return StoredAccount(store._tables.db, f"batch {os.urandom(12).hex()}")
+
+    def _set_share_aside(self, task: Task) -> bool:
+        """Whether the most that the task may spend fits beside the shares of those in flight."""
+        left, own = self._total.left(), self._jobs[task.job].runner.budget
+        most = capped(own) if isinstance(own, Budget) else {}
+        share = Amount(**{name: min(left[name], most.get(name, left[name])) for name in left})
+        needed = functools.reduce(Amount.plus, self._shares.values(), share)
+        if fits := all(getattr(needed, name) <= left[name] for name in left):
+            self._shares[task.number] = share
+        return fits
+
     def submit(self, task: Task) -> Any:
-        own = self._jobs[task.job].runner.budget
-        grant = self._total.grant(task.number, task.run_id, None if callable(own) else own)
-        if grant is None:
+        if self._account is None and not self._set_share_aside(task):
             return None
         packed = _pack_task(task)
         # Hidden in a partial, since Dask replaces an argument that equals one of its keys.
-        work = functools.partial(_run_packed, packed_task=packed, grant=grant)
+        work = functools.partial(_run_packed, packed_task=packed, total=copy.copy(self._total))
         return self._submit(work, self._packed, *map(self._send, attachments_of(task.text)))
 
-    def collect(self, task: Task, future: Any) -> PatternResult | None:
+    def collect(self, task: Task, future: Any) -> PatternResult:
+        total, share = self._total, self._shares.pop(task.number, None)
         try:
             data, refused, spent, ran = future.result()
         except (BrainError, BrokenExecutor):
@@ -252,25 +297,31 @@ class _Processes:
         except Exception as error:
             if isinstance(error, concurrent.futures.CancelledError | ImportError):
                 raise
-            self._total.settle(task.number, task.run_id, None, None)
+            total.before = total.before.plus(share or Amount())  # a lost worker may have spent it
             return PatternResult.from_error(error, run_id=task.run_id or "")
-        if self._total.bill is not None:
-            self._total.bill.append((task.number, spent, ran))
-        result: PatternResult = _unpack(data, attachments_of(task.text))
-        again = self._total.settle(task.number, task.run_id, result.usage, refused)
-        return None if again else result
+        if share is not None:
+            total.before = total.before.plus(Amount.of(spent))
+        total.used_up = refused or total.used_up
+        if self._bill is not None:
+            self._bill.append((task.number, spent, ran))
+        return _unpack(data, attachments_of(task.text))  # type: ignore[no-any-return]
 
-    def cancel(self, futures: list[Any]) -> None:
+    def close(self, futures: list[Any]) -> None:
         for future in futures:
             future.cancel()
+        if self._folder is not None:
+            self._folder.cleanup()
+        elif self._account is not None and not futures:  # tasks on a worker still draw on it
+            with contextlib.suppress(StoreError):
+                self._account.delete()
 
 
 Files = tuple[Attachment, ...]
 
 
-def _pack_jobs(jobs: list[Job]) -> bytes:
+def _pack_jobs(jobs: list[Job], account: Account | None) -> bytes:
     try:
-        return _dumps((jobs, os.urandom(8)))  # so that `_load_jobs` caches per batch
+        return _dumps((jobs, account, os.urandom(8)))  # so that `_load_jobs` caches per batch
     except Exception as error:
         raise ConfigError(
             f"The pattern cannot be sent to another process ({error}). Open connections and make "
@@ -280,9 +331,9 @@ def _pack_jobs(jobs: list[Job]) -> bytes:
 
 
 @functools.lru_cache(maxsize=2)  # so that a worker loads an index, or connects, only once
-def _load_jobs(packed: bytes) -> list[Job]:
+def _load_jobs(packed: bytes) -> tuple[list[Job], Account | None]:
     try:
-        return pickle.loads(packed)[0]  # type: ignore[no-any-return]
+        return pickle.loads(packed)[:2]  # type: ignore[no-any-return]
     except Exception as error:
         raise ConfigError(
             f"A worker cannot load the pattern ({type(error).__name__}: {error}). "
@@ -302,14 +353,15 @@ def _pack_task(task: Task) -> bytes:
 
 
 def _run_packed(
-    packed: bytes, *files: Attachment, packed_task: bytes, grant: Grant
+    packed: bytes, *files: Attachment, packed_task: bytes, total: Total
 ) -> tuple[bytes, str | None, Usage, bool]:
     """Run one task, in a worker process.
 
     Gives the pickled result, the limit of the total that stopped it if any, what this attempt
     spent, and whether it ran at all or came from the store.
     """
-    jobs, meter = _load_jobs(packed), GrantMeter(grant)
+    jobs, account = _load_jobs(packed)
+    meter = TotalMeter(total, account)
     task: Task = _unpack(packed_task, files)
     result = jobs[task.job].run(task, meter)
     try:
