@@ -17,7 +17,7 @@ from brain._values.usage import Usage
 
 T = TypeVar("T")
 
-LEFT_BEHIND = 3.0  # seconds for which others wait for a call that goes on after it was cancelled
+LEFT_BEHIND = 3.0  # seconds for which others wait for a call that is cancelled or held up
 
 
 class Amount(NamedTuple):

@@ -5,7 +5,7 @@ limit is really used up, and it waits if the calls in flight are likely to use u
 the last call to start can pass a limit.
 
 No wait is endless, since a call that waits has claimed nothing, and it does not wait for a call
-that it may be a part of, or for long for one that was cancelled.
+that it may be a part of, or for long for one that was cancelled or is held up by a listener.
 """
 
 from __future__ import annotations
@@ -17,28 +17,50 @@ from collections.abc import Callable
 from typing import Any
 
 from brain._runtime.accounts import LEFT_BEHIND, Account, Amount, Claim, Estimate
-from brain._runtime.budget import Meter, Stop
+from brain._runtime.budget import Halt, Meter, Stop
 from brain._runtime.frame import Frame
 from brain._runtime.threads import POLL
-from brain._values.usage import Usage
-from brain.errors import StoreError
+from brain._values.usage import NOTHING, Usage
+from brain.errors import ConfigError, StoreError
 
 _LONGEST_NAP = 0.02  # seconds between two looks at an account
 
 
-def reserve(frame: Frame, call: Usage, likely: Callable[[], Usage] | None = None) -> None:
+def reserve(
+    frame: Frame,
+    call: Usage,
+    likely: Callable[[], Usage] | None = None,
+    announce: Callable[[], None] | None = None,
+) -> None:
     """Count a call before it is made. Wait for room if need be, and stop if none is left.
 
-    `likely` gives its estimate. That is set aside until the frame closes.
+    Args:
+        frame: The call's own.
+        call: One model call or one tool call.
+        likely: Gives its estimate, which is set aside until the frame closes.
+        announce: Is called once the call has its place. If that stops it, it is not counted.
     """
-    is_limited = False
+    reservation = None
     for meter in frame.scope.meters:
-        is_limited |= meter.account is not None
-    if is_limited:
-        _Reservation(frame, call, likely).make()
+        if meter.account is not None:
+            (reservation := _Reservation(frame, call, likely)).make()
+            break
     with frame.run.lock:
-        frame.check(in_flight=is_limited)  # a call that has its place keeps it
+        frame.check(in_flight=reservation is not None)  # a call that has its place keeps it
         _spend(frame, call)
+    if announce is None:
+        return None
+    try:
+        if reservation is None:
+            return announce()
+        if reservation.lasts_through(announce):
+            return None
+    except (Halt, ConfigError):
+        charge(frame, NOTHING - call)
+        raise
+    charge(frame, NOTHING - call)
+    reservation.settle()
+    return reserve(frame, call, likely)
 
 
 def charge(frame: Frame, cost: Usage) -> None:
@@ -63,6 +85,7 @@ class _Reservation:
         self._depth = sum(above.span.kind == "model" for above in frame.parent.upwards())
         self._accounts: dict[Meter, Account] = {}
         self._timer: threading.Timer | None = None
+        self._has_run_out = self._is_settled = False
 
     def make(self) -> None:
         frame = self._frame
@@ -71,9 +94,9 @@ class _Reservation:
             while full is not None:
                 full = self._wait_at(full)
             frame.span._add_queued(time.perf_counter() - asked)
-        frame.to_settle += (self._settle,)
+        frame.to_settle += (self.settle,)
         for meter in frame.scope.meters if self._likely else ():
-            meter.wakers.add(self._on_cancel)
+            meter.wakers.add(self._run_out_soon)
 
     def _wait_at(self, meter: Meter) -> Meter | None:
         """Wait until this meter has room, and give any other that then has none.
@@ -135,20 +158,45 @@ class _Reservation:
             account.hold(it, claim)
         return full, None
 
-    def _on_cancel(self) -> None:
-        """A model that cannot be interrupted may never return, so its claim runs out."""
-        if self._timer is None:
-            self._timer = threading.Timer(LEFT_BEHIND, self._book, [Amount()])
-            self._timer.daemon = True
-            with contextlib.suppress(RuntimeError):  # the system has no more threads to give
-                self._timer.start()
+    def lasts_through(self, announce: Callable[[], None]) -> bool:
+        """Tell the listeners. One may be waiting for another run that shares a stored budget."""
+        if not (self._frame.scope.listeners and any(each.database for each in self._distinct())):
+            announce()
+            return True
+        timer = self._start_timer()
+        try:
+            announce()
+        finally:
+            timer.cancel()
+            if timer.is_alive():
+                timer.join()
+        return not self._has_run_out
 
-    def _settle(self) -> None:
+    def _run_out_soon(self) -> None:
+        """The call is cancelled. But a model that cannot be interrupted may never return."""
+        self._timer = self._timer or self._start_timer()
+
+    def _start_timer(self) -> threading.Timer:
+        timer = threading.Timer(LEFT_BEHIND, self._run_out)
+        timer.daemon = True
+        with contextlib.suppress(RuntimeError):  # the system has no more threads to give
+            timer.start()
+        return timer
+
+    def _run_out(self) -> None:
+        """Give up the estimate, so that nobody waits for this call. It stays counted."""
+        self._has_run_out = True
+        self._book(Amount())
+
+    def settle(self) -> None:
         """Book the true cost. If the call was never made, that takes it off the count again."""
+        if self._is_settled:
+            return
+        self._is_settled = True
         cost = Amount.of(self._frame.span._own_usage).minus(self._before)
         self._book(cost.minus(self._claim.call))
         for meter in self._frame.scope.meters:
-            meter.wakers.discard(self._on_cancel)
+            meter.wakers.discard(self._run_out_soon)
         if self._timer is not None:
             self._timer.cancel()
 

@@ -281,14 +281,10 @@ def _call_model(frame: Frame, model: Model, request: Request) -> Reply:
     if forecast:
         _check_price(frame, frame.span.name, model)
     with _concurrency_slots(frame) if frame.scope.slots else contextlib.nullcontext():
-        reserve(frame, MODEL_CALL, forecast.likely if forecast else None)
-        try:
-            if forecast:  # a call that it waited for may have shown that a price is unknown
-                _check_price(frame, frame.span.name)
-            announce(frame)
-        except (Halt, ConfigError):
-            charge(frame, Usage(model_calls=-1))  # give back the reservation: nothing was sent
-            raise
+        if forecast or frame.scope.listeners:
+            reserve(frame, MODEL_CALL, forecast and forecast.likely, lambda: _begin(frame))
+        else:
+            reserve(frame, MODEL_CALL)
         try:
             reply = model.complete(request)
         except (Exception, Halt) as error:
@@ -315,6 +311,11 @@ def _call_model(frame: Frame, model: Model, request: Request) -> Reply:
     if not reply.model or cost is not reply.usage:
         reply = attrs.evolve(reply, model=reply.model or frame.span.name, usage=cost)
     return _with_call_ids(reply, frame)
+
+
+def _begin(frame: Frame) -> None:
+    _check_price(frame, frame.span.name)  # a call that it waited for may have shown it unknown
+    announce(frame)
 
 
 def _counts_tokens(frame: Frame) -> bool:

@@ -180,6 +180,17 @@ def test_a_loser_that_never_returns_is_not_waited_for_for_ever(under, monkeypatc
     over.set()
 
 
+@pytest.mark.parametrize(("usd", "reason", "calls"), [(0.01, "done", 2), (0.05, "budget", 1)])
+def test_a_stream_that_is_not_read_holds_no_other_run_back(store, monkeypatch, usd, reason, calls):
+    monkeypatch.setattr(spending, "LEFT_BEHIND", 0.05)
+    budget = Budget(model_calls=2, usd=0.05, key="a")
+    runner = Runner(Agent(), model=(model := Own(usd)), store=store, budget=budget)
+    events = runner.stream("x")
+    next(event for event in events if event.span.kind == "model")
+    assert runner.run("x").ok
+    assert (list(events)[-1].result.stop_reason, len(model.calls)) == (reason, calls)
+
+
 def test_the_calls_of_losers_count_though_their_runs_are_over(store):
     over, together = threading.Event(), threading.Barrier(2, timeout=30)
     slow = Own(during=lambda: (together.wait(), over.wait(30)))
