@@ -282,7 +282,7 @@ def _call_model(frame: Frame, model: Model, request: Request) -> Reply:
         _check_price(frame, frame.span.name, model)
     with _concurrency_slots(frame) if frame.scope.slots else contextlib.nullcontext():
         if forecast or frame.scope.listeners:
-            reserve(frame, MODEL_CALL, forecast and forecast.likely, lambda: _begin(frame))
+            reserve(frame, MODEL_CALL, forecast.likely if forecast else None, lambda: _begin(frame))
         else:
             reserve(frame, MODEL_CALL)
         try:

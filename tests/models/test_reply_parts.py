@@ -21,7 +21,7 @@ URL = "https://example.com/oslo"
 PAGE = {"id": URL, "text": "Oslo", "source": URL, "score": None, "metadata": {"url": URL}}
 FULL = Reply(
     "Oslo",
-    usage=Usage(input_tokens=9, cache_write_tokens=7, web_searches=2),
+    usage=Usage(input_tokens=9, usd=0.25, cache_write_tokens=7, web_searches=2),
     reasoning="Think of fjords.",
     logprobs=[("Os", math.log(0.5)), ("lo", -3.0)],
     sources=[PAGE],
