@@ -15,7 +15,16 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from brain._runtime.budget import Pause
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.ledger import BEGUN, FINISHED, Effect, join, key_for, ledger_of, own_context
+from brain._runtime.ledger import (
+    BEGUN,
+    FINISHED,
+    PATIENCE,
+    Effect,
+    join,
+    key_for,
+    ledger_of,
+    own_context,
+)
 from brain._runtime.people import ask
 from brain._runtime.sources import taken_apart
 from brain._runtime.threads import POLL, resolved
@@ -31,7 +40,6 @@ T = TypeVar("T")
 TO_DO: Any = object()  # in place of an effect's result, if it is still to happen
 
 _CLOCKS, _DICE = ("time", "datetime"), ("random", "secrets", "uuid")  # these are safe to repeat
-_PATIENCE = 5.0  # seconds for a call that had paused to go on, after which it counts as left
 
 
 def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -128,7 +136,7 @@ class EffectCall:
         return detached((maker.effect or {}).get("result"))
 
     def _wait_for_turn(self, effect: Effect) -> None:
-        frame, ledger, give_up = self._frame, ledger_of(self._frame), time.monotonic() + _PATIENCE
+        frame, ledger, give_up = self._frame, ledger_of(self._frame), time.monotonic() + PATIENCE
         while True:
             while not effect.lock.acquire(timeout=POLL):
                 frame.check()

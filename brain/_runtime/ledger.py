@@ -31,9 +31,11 @@ The rule: equal calls stand for one effect only if each is in another try of the
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Container, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from brain._runtime.budget import Pause
 from brain._runtime.frame import Frame
 from brain._runtime.record import identity_of
 from brain._values.plain import digest
@@ -41,6 +43,7 @@ from brain._values.span import DONE, OPEN, Span
 
 # How far a call, or an effect, has come. One that has only begun may or may not have happened.
 NOT_MADE, BEGUN, FINISHED = "not made", "begun", "finished"
+PATIENCE = 5.0  # seconds for work that had paused to go on in a resume, before it counts as left
 
 
 class Try(NamedTuple):
@@ -122,6 +125,8 @@ class Ledger:
         settled: Those of them whose undoing has ended.
         entered: The calls that this attempt at the run has come to.
         paused: Those of them that wait, half done, for a person.
+        passed_over: The effects whose undoing is on record, and has not gone on in this attempt.
+        undoing: For each effect that this attempt is undoing, whether that waits for a person.
     """
 
     def __init__(self, tree: Span) -> None:
@@ -132,6 +137,8 @@ class Ledger:
         self.settled: set[str] = set()
         self.entered: set[str] = set()
         self.paused: set[str] = set()
+        self.undoing: dict[str, bool] = {}
+        self.passed_over: set[str] = set()
         self.failed_tries: set[str] = set()
         self.chosen: dict[str, str] = {}
         self._alike: dict[str, list[Effect]] = {}  # by each of their calls' `keys`
@@ -167,10 +174,11 @@ class Ledger:
 
     def add_plan(self, plan: dict[str, Any]) -> None:
         self.given_up.update(plan["calls"])
+        self._taken.clear()  # a try that has given a call up may want its effect again
         effects = set(plan["effects"]).difference(plan.get("failed", ()))
         self.undone.update(effects, plan.get("around", ()))
         if "failed" in plan:
-            self.taken_back.update(effects)
+            self.taken_back.update(effects, plan.get("around", ()))
             self.settled.update(plan["calls"])
 
     def forget(self, ids: Iterable[str]) -> None:
@@ -183,8 +191,10 @@ class Ledger:
         alike, mine = self._alike.get(key, []), (key, *(id for id, _ in tries))
         for place in range(self._taken.get(mine, 0), len(alike)):
             effect = alike[place]
-            own = [call for e, call in effect.holders() if not _rival_tries(e["tries"], tries)]
-            if not own and effect.id not in self.undone and self._is_from(effect, source, tries):
+            holders = (pair for pair in effect.holders() if pair[0]["call"] not in self.given_up)
+            own = [call for entry, call in holders if not _rival_tries(entry["tries"], tries)]
+            is_gone = effect.id in self.taken_back or effect.id in self.passed_over
+            if not own and not is_gone and self._is_from(effect, source, tries):
                 return effect
             if place == self._taken.get(mine, 0) and any(map(_was_made, own)):
                 self._taken[mine] = place + 1
@@ -297,17 +307,30 @@ def join(frame: Frame, what: object, source: str = "") -> Effect:
     key = key_for(frame, what)
     around = (above.span._notes.effect for above in frame.parent.upwards())
     within = [[entry["id"], len(entry["tries"])] for entry in around if entry is not None]
-    with frame.run.lock:
-        if span._notes.effect is None:
-            found = ledger.find(key, source, tries)
-            turn = sum(call._state == DONE for call in found.calls.values()) if found else 0
-            whose = {"id": found.id if found else place, "call": place, "turn": turn}
-            about = {"tries": tries, "within": within, "keys": [key], "source": source}
-            span._note(effect={**whose, **about})
-        ledger.entered.add(place)
-        effect = ledger.add(span)
-    assert effect is not None
-    return effect
+    about = {"call": place, "tries": tries, "within": within, "keys": [key], "source": source}
+    while True:
+        with frame.run.lock:
+            found = None if span._notes.effect else ledger.find(key, source, tries)
+            if found is None or found.id not in ledger.undone:
+                turn = sum(call._state == DONE for call in found.calls.values()) if found else 0
+                entry = {"id": found.id if found else place, "turn": turn, **about}
+                span._note(effect=span._notes.effect or entry)
+                ledger.entered.add(place)
+                return cast(Effect, ledger.add(span))
+        _wait_for_undo(frame, found.id)
+
+
+def _wait_for_undo(frame: Frame, id: str) -> None:
+    """An effect is made again only after its undo, which might otherwise take back the new one."""
+    ledger, give_up = ledger_of(frame), time.monotonic() + PATIENCE
+    while id in ledger.undone and id not in ledger.taken_back:
+        frame.check()
+        if ledger.undoing.get(id):
+            raise Pause("Waiting for a person.")
+        if id not in ledger.undoing and time.monotonic() > give_up:
+            ledger.passed_over.add(id)
+            return
+        time.sleep(0.005)
 
 
 def key_for(frame: Frame, what: object) -> str:

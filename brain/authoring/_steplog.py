@@ -421,7 +421,9 @@ class StepLog:
         result = self.failed(cause, error)
         if isinstance(cause, PatternResult):  # a failed answer still has its sources
             result.metadata |= self.sources(cause)
-        if answer is not None and result.stop_reason != "rejected":
+        if result.stop_reason == "rejected":
+            self.choose(None)
+        elif answer is not None:
             result.answer = answer
         raise Ended(str(result), result)
 

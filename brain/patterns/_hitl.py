@@ -103,6 +103,8 @@ class HITL(DeclaredPattern, Generic[Value]):
             if decision["decision"] != "revise":
                 edit = decision["text"] if decision["decision"] == "edit" else None
                 steps.decide_on(draft.answer, _OUTCOMES[decision["decision"]], edit)
+                if decision["decision"] == "reject":
+                    steps.choose(None)
                 result = steps.pass_on(draft, decision=decision["decision"])
                 return _decided(result, decision, value)
             feedback.append(decision["text"])

@@ -135,11 +135,21 @@ class Undoing:
             inside = {effect.id for work in works for _, effect in ledger.calls_in(work)}
             around = {id for entry, e in calls if e.id in free for id, _ in entry["within"]}
             plan = {"calls": sorted(given_up), "effects": [effect.id for effect in effects]}
-            plan["around"] = sorted(around & inside - free.keys())
+            plan["around"] = sorted(around & inside - {effect.id for _, effect in calls})
             ledger.add_plan(plan)
         return plan if self.stop is None else {**plan, "stop": self.stop}
 
     def _carry_out(self, frame: Frame, plan: dict[str, Any]) -> list[Row]:
+        ledger, ids = ledger_of(frame), [*plan["effects"], *plan["around"]]
+        ledger.undoing |= dict.fromkeys(ids, False)
+        try:
+            return self._undo_all(frame, plan)
+        finally:
+            for id in ids:
+                ledger.undoing.pop(id, None)
+            ledger.undoing |= dict.fromkeys(ids if isinstance(frame.halt, Pause) else (), True)
+
+    def _undo_all(self, frame: Frame, plan: dict[str, Any]) -> list[Row]:
         ledger = ledger_of(frame)
         frame.span._note(plan={key: value for key, value in plan.items() if key != "failed"})
         frame.write(commit=True)

@@ -1,6 +1,7 @@
 """A Saga leaves no call standing of work that was given up, for whatever reason."""
 
 import asyncio
+import itertools
 import threading
 
 import pytest
@@ -137,6 +138,34 @@ def test_a_failing_saga_leaves_a_call_that_a_parallel_try_has_reused():
             has_failed.set()
 
     assert Runner(Race([first, second]), on_event=hear).run("x").ok and hotel.log == ["Oslo"]
+
+
+def test_a_parallel_try_books_again_only_after_the_undo():
+    undoing, hotel = threading.Event(), Hotel()
+
+    def free(result, city):
+        undoing.set()
+        threading.Event().wait(0.1)
+        hotel.free(result, city)
+
+    hotel.book = tool(hotel.book, undo=free)
+    assert Race([Saga(hotel.trip("a", boom)), hotel.trip(after(undoing.is_set), "a")]).run("x").ok
+    assert hotel.log == ["a", "-a", "a"]
+
+
+def test_a_try_that_gives_a_reused_call_up_can_take_it_again():
+    hotel, seats = Hotel(), itertools.cycle([boom, str])
+    trip = Saga(hotel.trip("Oslo", lambda task: next(seats)(task)))
+    review = HITL(Retry(trip, backoff=0, repeat_tools=True))
+    paused = review.resume(review.run("x"), {"decision": "revise", "text": "Again"})
+    assert review.resume(paused, "approve").ok and hotel.log == ["Oslo", "-Oslo", "Oslo"]
+
+
+@pytest.mark.parametrize("tree", [HITL, lambda saga: Vote([saga, HITL()], agree=2)])
+def test_a_saga_that_is_a_rejected_try_is_undone(tree):
+    pattern = tree(Saga((hotel := Hotel()).trip("Oslo")))
+    assert pattern.resume(pattern.run("x"), "reject").stop_reason == "rejected"
+    assert hotel.log == ["Oslo", "-Oslo"]
 
 
 def test_a_race_lets_an_undoing_finish():
