@@ -25,7 +25,6 @@ from brain._runtime.deliveries import (
 from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.ledger import idempotency_key
-from brain._runtime.state import State
 from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import Message
@@ -64,10 +63,7 @@ class CurrentRun:
     @property
     def state(self) -> dict[Any, Any]:
         """A dict for the whole run. A change is kept with the step that made it, for a resume."""
-        run = self._frame.run
-        with run.lock:
-            run.state = run.state or State(run.replayed, run.clock)
-        return run.state.now()
+        return self._frame.state().now(self._frame)
 
     @property
     def untrusted(self) -> list[str]:

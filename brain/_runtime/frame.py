@@ -146,7 +146,7 @@ class Run:
         self.meter = Meter()
         # These two spare a run that has no attachments, or is in no chat, from looking for any.
         self.has_attachments = self.has_history = False
-        self.replayed: list[Span] = []  # finished spans whose changes `state` has yet to restore
+        self.replayed: list[Span] = []  # spans whose changes `state` has yet to restore
         # Each of these is made when it is first needed.
         self.state: State | None = None
         self.marks: dict[str, dict[str, None]] | None = None
@@ -162,19 +162,6 @@ class Run:
 
     def clock(self) -> float:
         return time.perf_counter() - self.epoch
-
-    def replay(self, span: Span) -> None:
-        """A resume has come to `span`, so restore the changes to `state` of what is finished.
-
-        At a set of branches, those that had finished are restored before any other goes on.
-        """
-        if span._state == DONE:
-            self.replayed.append(span)
-        elif span.kind == "fork":
-            branches = span._entries
-            self.replayed += [b for b in branches if all(e._state == DONE for e in b._entries)]
-        if self.state is not None:
-            self.state.now()
 
 
 class Frame:
@@ -340,6 +327,8 @@ class Frame:
             raise stop.again()
         if self.halt is not None or self.scope.stopped() is not None:
             self.check()
+        if self.run.state is not None:
+            self.run.state.check(self)
         span = Span(kind, name, task, time.perf_counter() - self.run.epoch)
         span._match_key, span._any_order = match_key, by_place or not own_thread
         with self.run.lock:
@@ -347,7 +336,8 @@ class Frame:
                 self._recall()
             try:
                 if self.past and (resumed := self.past.resume(span, by_place, own_thread)):
-                    self.run.replay(resumed)
+                    if resumed._state == DONE or resumed.kind == "fork":
+                        self.restore([resumed])
                     return resumed
             except Diverged as change:
                 self.halt = self.diverged(str(change))
@@ -356,6 +346,17 @@ class Frame:
             self.counts[name] = span._occurrence + 1
             self.span._entries.append(span)
         return span
+
+    def state(self) -> State:
+        with self.run.lock:
+            self.run.state = self.run.state or State(self, current_frame)
+        return self.run.state
+
+    def restore(self, spans: list[Span]) -> None:
+        """Put back what the finished steps in these spans had done to the run's `state`."""
+        self.run.replayed += spans
+        if self.run.state is not None:
+            self.run.state.now(self)
 
     def error_if_steps_skipped(self, error: BaseException | None = None) -> Stop | None:
         """The stop to raise if the body has ended without reaching all of its recorded work."""
@@ -377,6 +378,8 @@ class Frame:
         self.counts, self.counted = {**position.counts}, {**position.counted}
         self.conversation, self.at_end = position.conversation, position.at_end
         self.run.replayed += self.past.skipped()
+        if position.changes or self.run.state is not None:
+            self.state().skip(self, *position.changes or ([],))
         return position.state
 
     @contextlib.contextmanager
@@ -385,15 +388,15 @@ class Frame:
         past, conversation = self.past or Past([], ()), self.conversation
         entries, reached = len(self.span._entries), len(past.reached)
         counted = {**(self.counted or {})}
+        changes = self.run.state and self.run.state.progress(self)
         try:
             yield
         except Pause:
             new = range(entries, len(self.span._entries))
             places = sorted([*past.reached[reached:], *past.unreached(), *new])
             made_by, self.run.record.bookmarked = Position.identify(self.pattern), True
-            self.span._bookmark = Position(
-                made_by, state, places, self.counts, counted, conversation, self.at_end
-            )
+            frame = self.counts, counted, conversation, self.at_end
+            self.span._bookmark = Position(made_by, state, places, changes and changes(), *frame)
             raise
 
     def diverged(self, change: str) -> Stop:
@@ -406,9 +409,16 @@ class Frame:
         return self.run.meter.stop("error", message, ChangedCodeError(message))
 
     def skip_recorded_steps(self) -> None:
-        """Its body will not run again, so it need not reach the steps that it has on record."""
+        """Its body will not run again, so it need not reach the steps that it has on record.
+
+        What it and they had done to the run's `state` is kept.
+        """
         if self.past is not None:
             self.past.make_rest_optional()
+        unfinished = (span for span in self.span._everything() if span._state != DONE)
+        if changes := [change for span in unfinished for change in span._changes]:
+            self.run.replayed += self.span._entries
+            self.state().skip(self, changes)
 
     def write(self, *, commit: bool) -> None:
         if self.run.record.store is not None:

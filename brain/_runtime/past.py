@@ -35,12 +35,14 @@ class Position(NamedTuple):
         made_by: The pattern and its attributes. If any has changed, the position is of no use.
         state: What the body gave to `Bookmark.at`.
         places: The places of the span's entries that are still to be reached.
+        changes: What the body had done to the run's `state`, if anything.
         counts: This and the rest are the attributes of `Frame`, as they stood there.
     """
 
     made_by: list[object]
     state: Any
     places: list[int]
+    changes: Any
     counts: dict[str, int]
     counted: dict[object, int]
     conversation: Any
@@ -114,6 +116,15 @@ class Past:
     def unreached(self) -> list[int]:
         return list(self._places.values())
 
+    def count_unreached(self) -> int:
+        return len(self._places)
+
+    def coming(self) -> Span | None:
+        """The recorded entry that followed the one last reached, if it is still to come."""
+        reached = (n for n in reversed(self.reached) if not is_about_its_parent(self._entries[n]))
+        last = next(reached, -1)
+        return next((entry for entry, place in self._places.items() if place > last), None)
+
     def is_untouched(self) -> bool:
         return not self.reached and len(self._places) == len(self._entries)
 
@@ -139,6 +150,11 @@ class Past:
                 raise Diverged(f"it now ends without {_label(entry)}")
 
 
+def is_about_its_parent(span: Span) -> bool:
+    """Whether it is a question that a call's body does not ask: may it run, or has it run?"""
+    return span.kind == "human" and span._any_order
+
+
 def _continued(span: Span, earlier: Span) -> Span:
     """The span to go on with: `earlier` if that is finished, or else `span` with its progress.
 
@@ -150,9 +166,7 @@ def _continued(span: Span, earlier: Span) -> Span:
     span._entries = [*earlier._entries]
     span._own_usage, span.usage = earlier._own_usage, earlier.usage
     span._tries, span._bookmark, span._is_resumed = earlier._tries, earlier._bookmark, True
-    span._notes = earlier._notes
-    if earlier._notes.state:  # it runs again, and so makes its changes to the state anew
-        span._note(state=None)
+    span._notes, span._changes = earlier._notes, earlier._changes
     if earlier._entries or earlier._tries:  # a call that has begun goes on with or without hooks
         span.kind = earlier.kind
     if earlier._state != DONE:

@@ -3,70 +3,373 @@
 A resume starts from an empty dict. Bodies that run again make their own changes again, and a
 finished step that is replayed puts back what it had changed.
 
-The rule: each place in the run sees what it saw the first time.
+The rule: each change takes effect once, and belongs to the step that made it.
+
+- The state's dicts, lists and sets are tracked: they report a change as it is made. A record cannot
+  do that, nor can a plain list that the user still has a name for. Those are compared whenever a
+  step that was given them starts a child or ends, and before another step is given them.
+- A finished step may have built on a change of an unfinished one, as when both add to a count. Its
+  span then has that change too. Each change has an id, so it is not made a second time.
 """
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from brain._values.plain import detached
-from brain._values.recipe import same
-from brain._values.span import Span
+from brain._runtime.nodes import GONE, ArrayNode, DictNode, ListNode, Node, Path, copy_of
+from brain._runtime.past import is_about_its_parent
+from brain._values.span import DONE, RUNNING, Change, Span
+from brain._values.tracked import ALL, Tracked, TrackedDict
+
+_STORED_AT_ONCE = 256  # of one effect's changes. A store gets any more in batches
+
+Key = tuple[str, Path]  # a change's id and path, which together tell it from all others
+
+
+class _Step:
+    """What a running step has done with the state."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        self.changes: list[Change] = []
+        self.stored = 0  # how many of them the store has
+        self.given: dict[Node, None] = {}  # the containers that it may change unseen
+        self.left: dict[Node, None] = {}  # those that its branches had, when they ended
+        self.prefix = ""  # of the ids of its changes
+        self.position = -1  # how many of its entries it had reached at its last change
+        self.counts: dict[Path, int] = {}  # of its changes since it reached that many
+
+    def next_id(self, path: Path) -> str:
+        frame, span = self.frame, self.frame.span
+        position = len(span._entries) - (frame.past.count_unreached() if frame.past else 0)
+        if span._tries:  # an effect that is tried again has one more question before it
+            position -= sum(map(is_about_its_parent, span._entries))
+        if position != self.position:
+            self.position, self.counts = position, {}
+        self.counts[path] = count = self.counts.get(path, 0) + 1
+        self.prefix = self.prefix or _branch_mark(span) + frame.place[:12]
+        return f"{self.prefix}.{position}.{count}"
 
 
 class State:
-    """A span's changes are in its notes: when, the pairs that were set, the keys removed."""
+    """The state of one attempt at a run.
 
-    def __init__(self, replayed: list[Span], clock: Callable[[], float]) -> None:
-        self._data: dict[Any, Any] = {}
-        self._kept: dict[Any, Any] = {}  # a copy of the data as the record has it
-        self._changed_at: dict[Any, float] = {}  # branches are replayed in any order
-        self._replayed, self._clock, self._lock = replayed, clock, threading.Lock()
+    Args:
+        frame: The first to ask for it.
+        running: Gives the frame in progress, if there is one.
+    """
 
-    def now(self) -> dict[Any, Any]:
+    def __init__(self, frame: Any, running: Callable[[], Any]) -> None:
+        self._replayed: list[Span] = frame.run.replayed
+        self._last_frame, self._running, self._lock = frame, running, threading.RLock()
+        self._data = TrackedDict()
+        self._root = DictNode(self._data, None, None, self)
+        self._steps: dict[Span, _Step] = {}
+        self._made: dict[Key, Change] = {}  # the changes that have taken effect
+        self._unsaved: dict[Path, dict[str, Change]] = {}  # those that no finished step has
+        self._changed_at: dict[Path, float] = {}
+        self._latest = 0.0  # the time of the latest change
+        self._latest_in: dict[int, float] = {}  # and of the latest in each microsecond
+        self._unsorted: set[DictNode] = set()
+        # The recorded changes in unfinished branches, which other branches may need first.
+        self._recorded: dict[Path, list[Change]] = {}
+        self._finished: dict[object, list[tuple[Change, tuple[Span, str]]]] = {}
+
+    def now(self, frame: Any) -> dict[Any, Any]:
         """The dict, with the changes of all that was replayed so far."""
         with self._lock:
-            spans = [s for _ in self._replayed[:] for s in self._replayed.pop()._everything()]
-            changes = [span._notes.state for span in spans if span._notes.state]
-            for change in sorted(changes, key=lambda change: change[0]):
-                self._restore(*change)
+            if not self._root.is_dropped:
+                self._last_frame = frame
+                due = [self._replayed.pop() for _ in self._replayed[:]]
+                self._restore([change for span in due for change in self._due_from(span)])
         return self._data
 
-    def _restore(self, at: float, pairs: list[list[Any]], removed: list[Any]) -> None:
-        for key, value in (*pairs, *((key, self) for key in removed)):
-            if at <= self._changed_at.get(key, 0):
-                continue
-            self._changed_at[key], old = at, self._data.get(key, self)
-            if value is self:  # `self` stands for no value
-                self._data.pop(key, None)
-                self._kept.pop(key, None)
-                continue
-            self._kept[key] = value
-            if same(old, value):
-                continue
-            if type(old) is type(value) and isinstance(old, list | dict | set):
-                old.clear()  # in place, since a body may have a name for it
-                (old.extend if isinstance(old, list) else old.update)(detached(value))
-            else:
-                self._data[key] = detached(value)
+    # Noticing changes.
 
-    def keep_with(self, span: Span) -> None:
-        """Save unsaved state changes on this span, which has just finished."""
-        data, pairs = self.now(), []
+    def use(self, container: Tracked, key: Any, work: Callable[[], Any], changes: bool) -> Any:
+        """Read or change a tracked container, for the step in progress."""
         with self._lock:
-            for key, value in data.copy().items():
-                try:
-                    if not same(value, self._kept.get(key, self)):
-                        self._kept[key] = detached(value)
-                        pairs.append([key, self._kept[key]])
-                except RuntimeError:  # another branch is changing it, and will keep it
-                    pass
-            removed, at = [key for key in self._kept if key not in data], self._clock()
-            for key in removed:
-                del self._kept[key]
-            self._changed_at |= dict.fromkeys([*removed, *(key for key, _ in pairs)], at)
-        if pairs or removed:
-            span._note(state=[at, pairs, removed])
+            if not (nodes := [node for node in container._nodes if node.observer is self]):
+                return work()
+            # A thread that is in no run works for the step that last used the state.
+            if (frame := self._running()) and frame.run is self._last_frame.run:
+                self._last_frame = frame
+            step = self._step(self._last_frame)
+            for node in nodes:
+                if isinstance(node, ListNode) and len(node.slots) != len(node.value):
+                    self._look(node, ALL, node.user or step)
+                if key is not ALL or not isinstance(node, DictNode):
+                    self._catch_up(node, key, step)
+                for child in node.children_at(key):
+                    self._give(child, step)
+            try:
+                result = work()
+            finally:
+                for node in nodes if changes else ():
+                    self._look(node, key, step)
+                    node.has_reported = True
+        if changes:
+            self._write_through(step)
+        elif hasattr(type(result), "_refuse"):  # a store could not keep it
+            result._refuse()
+        return result
+
+    def _step(self, frame: Any) -> _Step:
+        while frame.span._state == DONE:  # a thread has outlived it
+            frame = frame.parent
+        if (step := self._steps.get(frame.span)) is None:
+            step = self._steps[frame.span] = _Step(frame)
+        step.frame = frame
+        return step
+
+    def _give(self, node: Node, step: _Step) -> None:
+        """`step` is about to get this container. What has changed in it so far is not its doing."""
+        for each in node.exposed():
+            if not isinstance(each.value, Tracked):
+                self._look(each, ALL, each.user or step)
+                each.track()
+            if not isinstance(each.value, TrackedDict | None):
+                self._catch_up(each, ALL, step)
+                each.user, step.given[each] = step, None
+
+    def check(self, frame: Any) -> None:
+        """Look at the containers that this step, or one above it, may have changed unseen."""
+        with self._lock:
+            line = [step for each in frame.upwards() if (step := self._steps.get(each.span))]
+            for node in _exposed(node for step in line for node in step.given):
+                if node.user in line:
+                    node.user = None
+                if node.may_differ():
+                    self._look(node, ALL, node.user or self._step(frame))
+            if (own := self._steps.get(frame.span)) is None:
+                return
+            for node in (nodes := _exposed(own.given)):
+                node.track()
+            own.given = {node: None for node in nodes if node.is_named()}
+        self._write_through(own)
+
+    def _look(self, node: Node, key: Any, step: _Step) -> None:
+        """Record whatever is new in a container as the doing of `step`."""
+        if node.is_dropped:
+            return None
+        if self._steps.get(step.frame.span) is not step:  # it has ended
+            step = self._step(step.frame.parent)
+        if isinstance(node, ArrayNode) and node.parent and node.has_changed():
+            return self._record(node.parent, node.slot, node.value, step)
+        for slot, item in node.differences(key, lambda: step.next_id(node.path)):
+            self._record(node, slot, item, step)
+        if isinstance(node, ListNode) and node.is_unsorted:
+            node.sort()
+        return None
+
+    def _record(self, node: Node, slot: Any, item: Any, step: _Step) -> None:
+        path = (*node.path, slot)
+        id = step.next_id(path)
+        if made := self._made.get((id, path)):  # another step has built on it, and put it back
+            step.changes.append(made)
+            return node.take_back(slot)
+        change = Change(self._time(step, path), id, path, [] if item is GONE else [copy_of(item)])
+        step.changes.append(change)
+        self._unsaved.setdefault(path, {})[id] = change
+        self._count(node, change)
+        node.see(slot, item)
+        for each in node.children[slot].untracked() if slot in node.children else ():
+            each.user, step.given[each] = step, None
+        return None
+
+    def _time(self, step: _Step, path: Path) -> float:
+        """When a change counts as made. In a resume, that is before the recorded step to come."""
+        pasts = (frame.past for frame in step.frame.upwards() if frame.past)
+        coming = next(filter(None, (past.coming() for past in pasts)), None)
+        at = coming.start if coming else max(step.frame.run.clock(), self._latest)
+        at = max(at, *(self._changed_at.get(prefix, 0) for prefix in _prefixes(path)))
+        return math.nextafter(max(at, self._latest_in.get(round(at * 1e6), 0)), math.inf)
+
+    def _count(self, node: Node, change: Change) -> None:
+        """Note that a change to `node` is taking effect."""
+        at, slot, tick = change.at, change.path[-1], round(change.at * 1e6)
+        self._made[change.id, change.path], self._changed_at[change.path] = change, at
+        if change.item and slot not in node.seen:
+            node.rank(slot, at)
+            if isinstance(node, DictNode) and node.is_unsorted:
+                self._unsorted.add(node)
+        self._latest = max(self._latest, at)
+        self._latest_in[tick] = max(self._latest_in.get(tick, 0), at)
+
+    # Keeping changes.
+
+    def _write_through(self, step: _Step) -> None:
+        """Store an effect's changes at once: after a crash, a person may say that it was done."""
+        frame = step.frame
+        if frame.run.record.store is None or frame.ending or frame.halt:
+            return
+        if not any(each.span._state == RUNNING and each.span._tries for each in frame.upwards()):
+            return
+        with self._lock:
+            while frame.span.kind in _NEVER_REPLAYED:  # so the step above keeps its changes
+                frame = frame.parent
+            if (keeper := self._step(frame)) is not step:
+                keeper.changes += step.changes
+                step.changes = []
+            new = len(keeper.changes) - keeper.stored
+            if not new or (keeper.stored >= _STORED_AT_ONCE and new * 16 < keeper.stored):
+                return
+            self._save(keeper)
+        keeper.frame.write(commit=True)
+
+    def _save(self, step: _Step) -> None:
+        """Put its changes on its span, after those that would otherwise be lost.
+
+        Those are the unsaved ones that they are built on, and any of its last attempt that another
+        step was built on.
+        """
+        span, step.stored = step.frame.span, len(step.changes)
+        changes = [each for each in span._changes if self._is_in_effect(each)]
+        for path, at in _latest_by_prefix(step.changes).items():
+            changes += [each for each in self._unsaved.get(path, {}).values() if each.at < at]
+        span._changes = list({(c.id, c.path): c for c in changes + step.changes}.values())
+        span._note(changed=span._notes.changed + 1)
+
+    def _is_in_effect(self, change: Change) -> bool:
+        """Whether this very change was put back, and not made anew."""
+        return self._made.get((change.id, change.path)) is change
+
+    def end(self, frame: Any) -> None:
+        """A step has ended. If it may run again, its changes count only if its parent finishes."""
+        span, own = frame.span, _Step(frame)
+        is_final = span._state == DONE and span.kind not in _NEVER_REPLAYED
+        with self._lock:
+            for below in [span] if frame.helpers is None else span._everything():
+                if step := self._steps.pop(below, None):
+                    own.changes += step.changes
+                    own.given |= step.given | step.left
+            while span.kind == "fork" and self._unsorted:
+                self._unsorted.pop().sort()
+            if is_final and (own.changes or span._changes):
+                self._save(own)
+                for change in span._changes:
+                    self._unsaved.get(change.path, {}).pop(change.id, None)
+            if frame.parent.span.kind == "run":  # what the user still has of it is now plain data
+                self._root.drop()
+                self._steps, self._last_frame = {}, None
+            elif own.given or (own.changes and not is_final):
+                parent = self._step(frame.parent)
+                parent.changes += [] if is_final else own.changes
+                (parent.left if span.kind == "branch" else parent.given).update(own.given)
+
+    def progress(self, frame: Any) -> Callable[[], tuple[list[Change], int, dict[Path, int]]]:
+        """For a bookmark: a function that gives what the body has changed up to now."""
+        self.check(frame)
+        with self._lock:
+            step = self._step(frame)
+            count, position, counts = len(step.changes), step.position, {**step.counts}
+        return lambda: (step.changes[:count], position, counts)
+
+    # Putting changes back.
+
+    def skip(self, frame: Any, changes: list[Change], position: int = -1, counts: Any = ()) -> None:
+        """The body will not make these changes again, so make them for it."""
+        with self._lock:
+            due = [self._replayed.pop() for _ in self._replayed[:]]
+            self._restore([*changes, *(change for span in due for change in self._due_from(span))])
+            step = self._step(frame)
+            step.changes += changes
+            step.position, step.counts = position, dict(counts)
+            for change in changes:
+                self._unsaved.setdefault(change.path, {})[change.id] = change
+
+    def _due_from(self, span: Span) -> list[Change]:
+        """The changes to put back now, of a finished span or of a fork's finished branches."""
+        if span._state == DONE or span.kind != "fork":
+            return _finished_changes(span)
+        due, waiting, redone = [], [], set[Path]()
+        for branch in span._entries:
+            changes, mark = _finished_changes(branch), _branch_mark(branch)
+            is_done = all(entry._state == DONE for entry in branch._entries)
+            # A branch's own function always runs again, and must see what it saw.
+            if is_done and not any(change.id.startswith(mark) for change in changes):
+                due += changes
+                continue
+            waiting += [(change, (span, branch.name)) for change in changes]
+            for each in branch._everything():
+                for change in each._changes:
+                    self._recorded.setdefault(change.path, []).append(change)
+                redone |= {change.path for change in each._changes if each._state != DONE}
+        for pair in waiting:
+            path = pair[0].path
+            for key in path, (*path[:-1], ALL), *redone.intersection(_prefixes(path[:-1])):
+                self._finished.setdefault(key, []).append(pair)
+        return due
+
+    def _catch_up(self, node: Node, key: Any, step: _Step) -> None:
+        """Put back what other branches had done to a container, before this one works from it."""
+        path = (*node.path, key if isinstance(node, DictNode) else ALL)
+        if self._finished and (waiting := self._finished.pop(path, None)):
+            line = {(frame.parent.span, frame.span.name) for frame in step.frame.upwards()}
+            self._finished[path] = [pair for pair in waiting if pair[1] in line]
+            self._restore([change for change, branch in waiting if branch not in line])
+
+    def _restore(self, changes: list[Change]) -> None:
+        """Make recorded changes, and any earlier ones in other branches that they are built on."""
+        due: dict[Key, Change] = {}
+        while changes := [each for each in changes if (each.id, each.path) not in self._made]:
+            for change in changes:  # of two copies, the later is from the body's last attempt
+                if due.setdefault((change.id, change.path), change).at < change.at:
+                    due[change.id, change.path] = change
+            needed, changes = _latest_by_prefix(changes) if self._recorded else {}, []
+            for path, at in needed.items():
+                if recorded := self._recorded.get(path):
+                    changes += [change for change in recorded if change.at < at]
+                    self._recorded[path] = [change for change in recorded if change.at >= at]
+        for change in sorted(due.values(), key=lambda change: change.at):
+            self._apply(change)
+
+    def _apply(self, change: Change) -> None:
+        self._made[change.id, change.path] = change
+        node: Node | None = self._root
+        for slot in change.path[:-1]:
+            node = node and node.children.get(slot)
+        later = (self._changed_at.get(path, 0) > change.at for path in _prefixes(change.path))
+        if node is None or any(later):
+            return
+        self._count(node, change)
+        old = node.children.get(slot := change.path[-1])
+        if change.is_whole and old and change.item and old.refill(copy_of(change.item[0])):
+            for step in self._steps.values():  # a body may have a name for it
+                step.given |= {node.children[slot]: None} if old in step.given else {}
+        else:
+            node.put(slot, copy_of(change.item[0]) if change.item else GONE)
+        for each in node.children[slot].untracked() if slot in node.children else ():
+            each.track()
+
+
+_NEVER_REPLAYED = ("fork", "branch")  # a resume enters these again, even if they had finished
+
+
+def _finished_changes(span: Span) -> list[Change]:
+    return [c for each in span._everything() if each._state == DONE for c in each._changes]
+
+
+def _branch_mark(span: Span) -> str:
+    """Begins the id of a change that a branch's own function made."""
+    return f"{span.name}:" if span.kind == "branch" else ""
+
+
+def _exposed(nodes: Iterable[Node]) -> dict[Node, None]:
+    return {each: None for node in nodes for each in node.exposed()}
+
+
+def _prefixes(path: Path) -> list[Path]:
+    return [path[: n + 1] for n in range(len(path))]
+
+
+def _latest_by_prefix(changes: Iterable[Change]) -> dict[Path, float]:
+    """For each slot that these changes are in or under, the time of the last of them."""
+    latest: dict[Path, float] = {}
+    for change in changes:
+        for path in _prefixes(change.path):
+            latest[path] = max(latest.get(path, 0), change.at)
+    return latest

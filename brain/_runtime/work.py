@@ -96,6 +96,10 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
     """Fill the span in and store it. Gives the exception that is to go on unwinding, if any."""
     span, run, state = frame.span, frame.run, frame.span._state
     try:
+        if span._changes:  # the state decides which of an earlier attempt's are kept
+            frame.state().now(frame)
+        if run.state is not None:
+            run.state.check(frame)
         span.seconds = time.perf_counter() - run.epoch - span.start
         if span._entries:
             outcome.total(span, deep=frame.helpers is not None)
@@ -105,8 +109,10 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
             span._state = DONE
         else:
             error = _close_with_error(frame, error)
-        if run.state is not None and span._state == DONE and span.kind not in ("fork", "branch"):
-            run.state.keep_with(span)
+        if span._is_resumed and span._state == DONE:
+            _restore_left_out(frame)
+        if run.state is not None:
+            run.state.end(frame)
         if span.kind == "pattern":
             outcome.conclude(span, span._result, run.id)
             if span._state != DONE:
@@ -129,6 +135,12 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
         if frame.announced:
             emit(frame, *events.closing(span), span._result)
     return error
+
+
+def _restore_left_out(frame: Frame) -> None:
+    """Count the state's changes in recorded steps that were not reached, as a later resume will."""
+    if frame.helpers is not None or (frame.past and frame.past.count_unreached()):
+        frame.restore(frame.span._entries)
 
 
 def _close_with_error(frame: Frame, error: BaseException) -> BaseException | None:

@@ -16,11 +16,13 @@ from typing import Any
 import attrs
 
 from brain._values.secrets import masked
+from brain._values.tracked import TrackedDict, TrackedList, TrackedSet
 
 _MAX_DEPTH = 100
 _PLAIN = frozenset({str, int, bool, type(None)})
-_OTHER_CONTAINERS = frozenset({set, deque, defaultdict, Counter, OrderedDict})
+_OTHER_CONTAINERS = frozenset({set, TrackedSet, deque, defaultdict, Counter, OrderedDict})
 _NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
+_ARRAYS = (("numpy", "ndarray"), ("pandas", "DataFrame"), ("pandas", "Series"))
 SURROGATE = re.compile("[\ud800-\udfff]")
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
 
@@ -60,8 +62,23 @@ def slots_of(cls: type) -> dict[str, Any]:
 
 def is_subclass(cls: object, module: str, name: str) -> bool:
     """Like `issubclass`, without importing the module: if it is not loaded, the answer is no."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(cls, type) and issubclass(cls, getattr(loaded, name))
+    base = loaded_class(module, name)
+    return base is not None and isinstance(cls, type) and issubclass(cls, base)
+
+
+def loaded_class(module: str, name: str) -> Any:
+    """A library's class, or None if the library is not loaded.
+
+    A module is in `sys.modules` from the start of its import, which another thread may still be at.
+    """
+    # pydantic itself has the name only once it has been asked for, which imports.
+    loaded = sys.modules.get("pydantic.main" if name == "BaseModel" else module)
+    return None if loaded is None else getattr(loaded, "__dict__", {}).get(name)
+
+
+def is_array(value: object) -> bool:
+    """Whether it is a numpy array, or a pandas table or column."""
+    return any(is_subclass(type(value), *kind) for kind in _ARRAYS)
 
 
 def to_plain(
@@ -204,9 +221,9 @@ def digest(*parts: object) -> str:
 
 def snapshot(value: Any, depth: int = 10) -> Any:
     """A copy of the lists, dicts and sets in `value`, down to `depth`. All else is shared."""
-    if depth and type(value) is dict:
+    if depth and type(value) in (dict, TrackedDict):
         return {key: snapshot(item, depth - 1) for key, item in value.items()}
-    if depth and type(value) is list:
+    if depth and type(value) in (list, TrackedList):
         return [snapshot(item, depth - 1) for item in value]
     return copy.copy(value) if depth and type(value) in _OTHER_CONTAINERS else value
 
@@ -238,11 +255,11 @@ def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
     made = copies[id(value)] = copy.copy(value)
     for name, item in fields.items():
         if (own := detached(item, copies)) is not item:
-            _set_field(made, name, own)
+            set_field(made, name, own)
     return made
 
 
-def _set_field(record: Any, name: str, value: Any) -> None:
+def set_field(record: Any, name: str, value: Any) -> None:
     """The record may be frozen."""
     if hasattr(record, "__struct_fields__"):
         from msgspec.structs import force_setattr

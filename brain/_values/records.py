@@ -74,8 +74,8 @@ def _filled(hint: Any, given: dict[Any, Any]) -> Any:
 
 
 def is_pydantic_field(value: object) -> bool:
-    fields = sys.modules.get("pydantic.fields")
-    return fields is not None and isinstance(value, fields.FieldInfo)
+    cls = getattr(sys.modules.get("pydantic.fields"), "FieldInfo", None)  # it may be half loaded
+    return cls is not None and isinstance(value, cls)
 
 
 def is_pydantics(hint: Any) -> bool:

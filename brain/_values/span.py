@@ -34,6 +34,24 @@ def arguments_text(arguments: object) -> str:
     return json.dumps(to_plain(arguments, to_text), ensure_ascii=False, sort_keys=True)
 
 
+class Change(NamedTuple):
+    """One item of the run's `state` was set or removed. `_runtime/state.py` explains these.
+
+    Attributes:
+        at: When, by the run's clock. Of two changes to one item, the later stands.
+        id: The same when a body that runs again makes this change again.
+        path: The keys that lead to the item.
+        item: A list with a copy of the new item, or an empty list.
+        is_whole: It stands for any changes inside the item too, as in 0.2 and earlier.
+    """
+
+    at: float
+    id: str
+    path: tuple[Any, ...]
+    item: list[Any]
+    is_whole: bool = False
+
+
 class Notes(NamedTuple):
     """The facts about a span that only some spans have. Set them with `span._note(name=value)`.
 
@@ -46,7 +64,8 @@ class Notes(NamedTuple):
     # Of any span.
     attachments: Sequence[Attachment] = ()  # those that came with its task
     marks: Sequence[list[str]] = ()  # `[kind, text]` for each fact that holds for the whole run
-    state: list[Any] | None = None  # changes to the run's `state`: when, pairs set, keys removed
+    changed: int = 0  # counts the times that its `_changes` were replaced
+    state: list[Any] | None = None  # 0.2 and earlier: its changes. Reading moves them to `_changes`
     waited: float = 0.0  # seconds spent waiting for a reviewer
     unstorable: bool = False  # what a steering function gave could not be kept
     where: str | None = None  # a hash of a retrieval's filter
@@ -139,6 +158,7 @@ class Span:
     _tries: int = 0  # how often its side effect was started
     _own_usage: Usage = NOTHING  # its cost without that of its entries
     _notes: Notes = NO_NOTES
+    _changes: Sequence[Change] = ()  # to the run's `state`
 
     # What a resume gives back in place of doing the work again. A kind uses one of these four.
     _result: Any = None  # a pattern's `PatternResult`, which a layer above this one defines

@@ -7,6 +7,8 @@ An object with the key `"$"` is a value of the kind that this key names.
 A store may have been edited, so reading imports nothing and runs none of the user's code. A stored
 class is looked for only among those already loaded, must be of a kind that holds data, and has its
 fields set directly, with no `__init__`, validator or other hook.
+
+A value that cannot be kept comes back as an `Unkept`, and never as a text that could pass for it.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import fractions
 import json
 import math
 import pathlib
@@ -36,11 +39,14 @@ import msgspec
 from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
 from brain._values.checks import is_deeper
-from brain._values.plain import SURROGATE, is_subclass, slots_of, snapshot, state_of
+from brain._values.plain import SURROGATE, is_subclass, loaded_class, slots_of, snapshot, state_of
 from brain._values.secrets import masked, masked_setting
 from brain._values.span import Span
 from brain._values.task import Filled, Task, with_attachments
+from brain._values.tracked import TRACKED
 from brain.errors import BrainError
+from brain.stores import _arrays
+from brain.stores._unkept import Unkept
 
 _SHORT = 24  # a shorter text is not worth a reference
 _MAX_DEPTH = 100
@@ -61,13 +67,26 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
         lambda text: int(text) * datetime.timedelta.resolution,
     ),
     "decimal": (decimal.Decimal, str, decimal.Decimal),
+    "complex": (complex, complex.__repr__, complex),
+    "fraction": (
+        fractions.Fraction,
+        lambda ratio: f"{ratio.numerator:x}/{ratio.denominator:x}",
+        lambda text: fractions.Fraction(*(int(part, 16) for part in text.split("/"))),
+    ),
+    "bytearray": (
+        bytearray,
+        lambda data: base64.b64encode(data).decode(),
+        lambda text: bytearray(base64.b64decode(text)),
+    ),
     "uuid": (uuid.UUID, str, uuid.UUID),
     "path": (pathlib.PurePath, str, pathlib.Path),
 }
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _BASES = (dict, list, str, *_COLLECTIONS.values(), *(kind for kind, _, _ in _SCALARS.values()))
-# Classes that count as kept whole. Any other subclass of `_BASES` comes back as its base.
-_EXACT = {*_BASES, collections.Counter, type(pathlib.Path()), Filled, Task}
+# Classes that count as kept whole when they come back as one of `_BASES`.
+_EXACT = {*_BASES, *TRACKED.values(), collections.Counter, type(pathlib.Path()), Filled, Task}
+# A user's subclass of one of these is rebuilt.
+_SUBCLASSED: tuple[Any, ...] = (dict, list, set, frozenset, tuple, str, int, float)
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
 
 Notice = Callable[[object, str, bool], None]
@@ -97,6 +116,10 @@ def loads(text: str) -> Any:
     return json.loads(text)
 
 
+class _TooDeep(Exception):
+    """Leaves the encoding of a value that must not be cut short."""
+
+
 class Codec:
     """Encodes and decodes the values of one run or turn, and keeps the texts that they share.
 
@@ -116,6 +139,10 @@ class Codec:
         self.files: dict[str, bytes] = {}  # attachments by digest, stored apart from the JSON
         self.fetch = fetch
         self._new_files: dict[str, bytes] = {}
+        self._must_be_whole = False
+        self._as_text = False
+        # What could not be kept, by the id of its data. This process can still have it back.
+        self._originals: dict[int, tuple[Any, Any]] = {}
 
     def new_files(self) -> dict[str, bytes]:
         """The attachments that were first met since the last call."""
@@ -128,6 +155,7 @@ class Codec:
         JSON would join two lone surrogates that make a pair, so a text with those is given in
         pieces.
         """
+        self._originals.clear()  # the data is on its way to a store
         texts, self._written = self.texts[self._written :], len(self.texts)
         return [
             t if t.isascii() or not _INSIDE_PAIR.search(t) else _INSIDE_PAIR.split(t) for t in texts
@@ -159,9 +187,10 @@ class Codec:
             return value
         if cls is float and math.isfinite(value):
             return value
+        if len(self._inside) > _MAX_DEPTH and self._must_be_whole:
+            raise _TooDeep
         if id(value) in self._inside or len(self._inside) > _MAX_DEPTH:
-            self.notice(value, key, True)
-            return "..."
+            return self._encode_lost(value, key, "...")
         self._inside.add(id(value))
         try:
             if cls is list:
@@ -170,8 +199,76 @@ class Codec:
         finally:
             self._inside.discard(id(value))
 
+    def whole(self, value: Any, key: str) -> Any:
+        """As `encode`, for a value that code will work with. If it is too deep, none is kept."""
+        self._must_be_whole = True
+        try:
+            return self.encode(value, key)
+        except _TooDeep:
+            return self._encode_lost(value, key, "...")
+        finally:
+            self._must_be_whole = False
+
+    def shown(self, value: Any, key: str) -> Any:
+        """As `encode`, for a value that is only shown. Any object in it becomes its repr."""
+        self._as_text = True
+        try:
+            return self.encode(value, key)
+        finally:
+            self._as_text = False
+
+    def _encode_lost(self, value: Any, key: str, text: str) -> Any:
+        self.notice(value, key, True)
+        if self._as_text:
+            return self.text(text)
+        data = {"$": "lost", "v": list(map(self.text, [text, key, _class_name(type(value))]))}
+        self._originals[id(data)] = data, value
+        return data
+
+    def _encode_array(self, value: Any, key: str) -> Any:
+        """Data for a value of numpy or pandas. None for any other."""
+        if self._as_text or (taken := _arrays.take_apart(value)) is None:
+            return None
+        about = [_repr(value), key, _class_name(type(value))]
+        return {"$": "array", "v": self.encode([about, *taken], key)}
+
+    def _encode_container(self, value: Any, key: str) -> Any:
+        """Data for a container that is more than its items. None for any other value."""
+        cls = type(value)
+        if cls is collections.defaultdict:
+            factory = value.default_factory
+            if factory in _FACTORIES.values():
+                return {"$": "defaultdict", "v": [factory.__name__, self._encode_dict(value, key)]}
+            if factory is not None:
+                self.notice(value, key, False)
+                notice, self.notice = self.notice, lambda *_: None
+                factory = self._encode_lost(factory, f"the default of {key}", _repr(factory))
+                self.notice = notice
+            return {"$": "defaultdict", "v": [factory, self._encode_dict(value, key)]}
+        if cls is collections.OrderedDict:
+            return {"$": "ordered", "v": self._encode_dict(value, key)}
+        if cls is collections.deque:
+            return {"$": "deque", "v": [self._encode_list(list(value), key), value.maxlen]}
+        if cls is range:
+            return {"$": "range", "v": self.encode([value.start, value.stop, value.step])}
+        base = _built_in_base(cls)
+        if base and all(map(_is_plain, (state := state_of(value)).values())):
+            plain = str.__str__(value) if base is str else base(value)
+            return {
+                "$": "subclass",
+                "class": self._name(cls),
+                "v": self.encode([plain, state], key),
+            }
+        return None
+
     def _encode_object(self, value: Any, key: str) -> Any:
         cls = type(value)
+        if cls is Unkept:
+            if self._as_text:
+                return self.text(repr(value))
+            if value._stored is None:
+                return {"$": "lost", "v": list(map(self.text, value._parts))}
+            return {"$": "array", "v": self.encode([value._parts, *value._stored], key)}
         if cls is Task and value.attachments:
             return {"$": "attached", "v": self.encode([str.__str__(value), *value.attachments])}
         if isinstance(value, Attachment):
@@ -181,11 +278,10 @@ class Codec:
             return {"$": "attachment", "v": self.encode(parts)}
         if isinstance(value, enum.Enum):
             return {"$": "enum", "class": self._name(cls), "v": self.encode(value.value, key)}
+        if data := self._encode_array(value, key) or self._encode_container(value, key):
+            return data
         if is_subclass(cls, "numpy", "generic") and type(value.item()) is not cls:
             return self.encode(value.item(), key)
-        if cls is collections.defaultdict and value.default_factory in _FACTORIES.values():
-            parts = [value.default_factory.__name__, self._encode_dict(value, key)]
-            return {"$": "defaultdict", "v": parts}
         if isinstance(value, _BASES) and cls not in _EXACT and not hasattr(cls, "_fields"):
             self.notice(value, key, False)
         if isinstance(value, collections.Counter):
@@ -213,8 +309,7 @@ class Codec:
             return {"$": "error", "v": self.encode(parts_of(value), key)}
         if _holds_data(cls):
             return {"$": "object", "class": self._name(cls), "v": self.encode(state_of(value), key)}
-        self.notice(value, key, True)
-        return self.text(_repr(value))
+        return self._encode_lost(value, key, _repr(value))
 
     def _encode_dict(self, value: dict[Any, Any], key: str) -> Any:
         if "$" not in value and all(type(name) is str and _is_clean(name) for name in value):
@@ -251,6 +346,8 @@ class Codec:
             return data
         if "$" not in data:
             return {name: self.decode(item) for name, item in data.items()}
+        if id(data) in self._originals:
+            return self._originals[id(data)][1]
         named = self._find(self.decode(data["class"])) if "class" in data else None
         return self._decode_kind(data["$"], self.decode(data["v"]), named, data)
 
@@ -269,7 +366,24 @@ class Codec:
             case "counter":
                 return collections.Counter(value)
             case "defaultdict":
-                return collections.defaultdict(_FACTORIES[value[0]], value[1])
+                factory = _FACTORIES[value[0]] if type(value[0]) is str else value[0]
+                return collections.defaultdict(factory, value[1])
+            case "ordered":
+                return collections.OrderedDict(value)
+            case "deque":
+                return collections.deque(*value)
+            case "range":
+                return range(*value)
+            case "subclass":
+                return _as_subclass(cls, *value)
+            case "lost":
+                text, where, name = map(str.__str__, value)
+                return Unkept(text, where, name, self._find(name))
+            case "array":
+                (text, where, name), *stored = value
+                if _arrays.library(_arrays.KINDS[stored[0]]) is None:
+                    return Unkept(text, where, name, None, stored)
+                return _arrays.put_together(*stored)
             case "attachment":
                 source, is_file, media_type, name = value
                 if is_file and source not in self.files:
@@ -368,20 +482,46 @@ def _holds_data(cls: type) -> bool:
     return (declared or modelled) and not (hasattr(cls, "__del__") or hasattr(cls, "_declared"))
 
 
+def _built_in_base(cls: type) -> Any:
+    """The one of `_SUBCLASSED` that a user's class adds only Python code to, if any."""
+    own: Any = [each for each in cls.__mro__[:-1] if each.__module__ in ("builtins", "collections")]
+    is_other = (
+        cls.__module__.partition(".")[0] in ("brain", "numpy")
+        or hasattr(cls, "_fields")
+        or _holds_data(cls)
+    )
+    if len(own) != 1 or own[0] is cls or own[0] not in _SUBCLASSED or is_other:
+        return None
+    try:
+        return None if hasattr(cls, "__del__") or own[0].__new__(cls) is None else own[0]
+    except TypeError:  # it has native code of its own
+        return None
+
+
+def _as_subclass(cls: type | None, plain: Any, state: dict[str, Any]) -> Any:
+    """An object of `cls` with these items; only the items if the class is gone."""
+    base: Any = cls and _built_in_base(cls)
+    if not base or not isinstance(plain, base):
+        return plain
+    value = base.__new__(cls, plain)
+    if isinstance(plain, dict | list | set):
+        base.__init__(value, plain)
+    return _filled(value, state)
+
+
 def _rebuilt(cls: type | None, state: dict[str, Any]) -> Any:
     """An object of `cls` with this state; a dict if the class is gone or no longer fits."""
     if cls is not None and _holds_data(cls):
         full = snapshot(_defaults(cls)) | state  # a copy, since a default may be a list
         if not any(item is _REQUIRED for item in full.values()):
             with contextlib.suppress(TypeError, AttributeError):
-                return _filled(cls, full)
+                return _filled(_blank(cls), full)
     fields = {name: item for name, item in state.items() if not name.startswith("__pydantic")}
     return fields | (state.get("__pydantic_extra__") or {})
 
 
-def _filled(cls: type, state: dict[str, Any]) -> Any:
-    value = _blank(cls)
-    slots = slots_of(cls)
+def _filled(value: Any, state: dict[str, Any]) -> Any:
+    slots = slots_of(type(value))
     for name, item in state.items():
         if name in slots:
             slots[name].__set__(value, item)
@@ -484,7 +624,7 @@ def rebuilt_error(parts: dict[str, Any], find: Callable[[str], type | None]) -> 
         own_wording = isinstance(cls.__str__, types.FunctionType)
         try:
             if is_subclass(cls, "pydantic_core", "ValidationError"):  # a type of native code
-                base = sys.modules["pydantic_core"].ValidationError
+                base = loaded_class("pydantic_core", "ValidationError")
                 arguments, cls = ["recorded", []], _with_message(cls, parts["message"])
             elif own_wording and (parts.get("partial") or name != parts["class"]):
                 cls = _with_message(cls, parts["message"])

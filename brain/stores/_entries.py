@@ -47,6 +47,7 @@ from brain._values.span import (
     NO_NOTES,
     OPEN,
     RUNNING,
+    Change,
     Notes,
     Span,
     Step,
@@ -55,6 +56,7 @@ from brain._values.span import (
 from brain._values.task import Task, with_attachments
 from brain._values.usage import MODEL_CALL, NOTHING, Usage, as_row, from_row
 from brain.stores._codec import Codec, dumps, loads
+from brain.stores._old_formats import move_old_changes
 
 _NUMBER = (int, float)
 _REPLIES = ("model", "around_model")  # the kinds of span whose value is a `Reply`
@@ -81,6 +83,8 @@ class Entries:
         self.had_context = False
         self._histories: list[History] = []
         self._history_numbers: dict[History, int] = {}
+        self._last_usage: dict[int, Usage] = {}  # of the last reply read, by its span's parent
+        self._changes: dict[int | None, Sequence[Change]] = {}  # as last written, by span
 
     def write(
         self, record: Record, spans: list[tuple[Span, int]], decisions: Sequence[Decision]
@@ -113,7 +117,15 @@ class Entries:
     def _write_header(self, record: Record) -> dict[str, Any]:
         encode, task = self.codec.encode, record.task
         entry = {"format": record.format, "task": encode(str.__str__(task))}
-        entry["kwargs"] = encode(record.kwargs, "kwargs")
+        kwargs = record.kwargs.items()
+        entry["kwargs"] = (
+            {
+                "$": "dict",
+                "v": [[encode(k), self.codec.whole(v, f"kwargs[{k!r}]")] for k, v in kwargs],
+            }
+            if kwargs
+            else {}
+        )
         if isinstance(task, Task):
             entry["with"] = encode([task.value, list(task.attachments)], "the task")
         if origin := attrs.asdict(record.origin, filter=lambda _, value: bool(value)):
@@ -141,7 +153,9 @@ class Entries:
             if (value := getattr(span, field)) != default:
                 more[key] = encode(value)
         if span._notes is not NO_NOTES and (notes := span._notes.that_are_set()):
-            more["details"] = encode(notes)
+            more["details"] = encode(notes, span.name)
+        if span._changes:
+            more["changes"] = self._write_changes(span)
         if span._own_usage is not NOTHING:
             more["own"] = encode(as_row(span._own_usage))
         if span._sent is not None:
@@ -153,9 +167,11 @@ class Entries:
             if done:
                 self._write_result(span, more)
         elif span._reply is not None:
-            more |= self._write_reply(span._reply, span.name) if done else {}
-        elif (value := span._question or span._returned) is not None:
-            more["value"] = encode(value, span.name)
+            more |= self._write_reply(span._reply, span) if done else {}
+        elif span._question:
+            more["value"] = self.codec.shown(span._question, span.name)
+        elif span._returned is not None:
+            more["value"] = self.codec.whole(span._returned, f"the result of {span.name}")
         # As data, a tool's arguments share their texts with the call that asked for them.
         task = encode(json.loads(span.task)) if span.kind == "tool" else text(span.task)
         head = span.number, parent, span.kind, text(span.name), span._occurrence, task
@@ -163,7 +179,7 @@ class Entries:
         return [*head, *times, span._state, 1 if span.ok else 0, text(span.answer), more]
 
     def _read_span(self, row: list[Any]) -> Span:
-        number, _, kind, name, occurrence, task, start, length, state, ok, answer, more = (
+        number, parent, kind, name, occurrence, task, start, length, state, ok, answer, more = (
             self.codec.decode(row)
         )
         task = arguments_text(task) if kind == "tool" else task
@@ -174,6 +190,10 @@ class Entries:
             setattr(span, field, more.get(key, default))
         if notes := more.get("details"):
             span._notes = Notes(**{name: notes[name] for name in notes.keys() & Notes._fields})
+        if "changes" in more:
+            span._changes = self._read_changes(number, *more["changes"])
+        elif span._notes.state:
+            move_old_changes(span)
         if "own" in more:
             span._own_usage = from_row(more["own"])
         if "sent" in more:
@@ -182,9 +202,12 @@ class Entries:
             span._result = more  # for `finish_result`, which needs children that may come later
         elif kind in _REPLIES and state == DONE and span.exception is None:
             calls = [ToolCall(*call) for call in more.get("calls", ())]
-            is_free = span._own_usage == MODEL_CALL
-            usage = NOTHING if is_free else attrs.evolve(span._own_usage, model_calls=0)
-            span._reply = Reply(answer, calls, usage=usage, **{"model": name, **parts_in(more)})
+            usage = from_row(more["usage"]) if "usage" in more else _usage_of_reply(span)
+            if kind != "model" and "usage" not in more:  # 0.2 kept only that of the calls below
+                usage = self._last_usage.get(number, usage)
+            self._last_usage[parent] = usage
+            parts = {"model": name, "value": more.get("value"), **parts_in(more)}
+            span._reply = Reply(answer, calls, usage=usage, **parts)
         elif kind == "human":
             span._question = more.get("value")
         else:
@@ -192,10 +215,34 @@ class Entries:
         _check_span(span)
         return span
 
-    def _write_reply(self, reply: Reply, model: str) -> dict[str, Any]:
-        parts = optional_parts(reply)
-        if parts.get("model") == model:
+    def _write_changes(self, span: Span) -> list[Any]:
+        """Its changes to the state, as how many of those last written still stand, and the rest."""
+        before, changes = self._changes.get(span.number, ()), span._changes
+        self._changes[span.number] = changes
+        kept = sum(1 for _ in itertools.takewhile(bool, map(operator.is_, before, changes)))
+        rows = []
+        for at, id, path, item, is_whole in changes[kept:]:
+            where = f"current_run().state[{path[0]!r}]"
+            value = [self.codec.whole(each, where) for each in item]
+            rows.append([at, *self.codec.encode([id, list(path)], where), value, int(is_whole)])
+        return [kept, rows]
+
+    def _read_changes(self, number: int, kept: int, rows: list[list[Any]]) -> list[Change]:
+        changes = [*self._changes.get(number, ())][:kept]
+        for at, id, (first, *rest), item, is_whole in rows:
+            changes.append(Change(at, id, (first, *rest), item, bool(is_whole)))
+        self._changes[number] = changes
+        return changes
+
+    def _write_reply(self, reply: Reply, span: Span) -> dict[str, Any]:
+        """Those parts of a reply that its span does not tell. A hook may have changed any."""
+        parts = optional_parts(reply) | {"model": reply.model}
+        if reply.model == span.name:
             del parts["model"]
+        if span.kind != "model" or reply.usage != _usage_of_reply(span):
+            parts["usage"] = as_row(reply.usage)
+        if reply.value is not None:
+            parts["value"] = reply.value
         if calls := reply.tool_calls:
             parts["calls"] = _calls(calls)
         return {name: self.codec.encode(part, name) for name, part in parts.items()}
@@ -244,7 +291,7 @@ class Entries:
         if result.stop_reason != "done":
             more["stop_reason"] = encode(result.stop_reason)
         if result.value is not None:
-            more["value"] = encode(result.value, f"{name}'s value")
+            more["value"] = self.codec.whole(result.value, f"{name}'s value")
         if result.exception is not None:
             more["exception"] = encode(result.exception, f"{name}'s exception")
 
@@ -277,6 +324,12 @@ def finish_result(span: Span) -> PatternResult:
     result.metadata = span.patterns()[0]._result.metadata if metadata is True else metadata
     result.steps = span.patterns()[0]._result.steps if steps is True else list(map(_step, steps))
     return result
+
+
+def _usage_of_reply(span: Span) -> Usage:
+    """What a reply says that it cost, as a rule: what its call was charged."""
+    own = span._own_usage
+    return NOTHING if own == MODEL_CALL else attrs.evolve(own, model_calls=0)
 
 
 def _step_fields(steps: list[Any]) -> list[Any]:
@@ -337,14 +390,20 @@ def _check_span(span: Span) -> None:
     expect(BaseException | None, span.exception)
     if span._notes is not NO_NOTES:
         _check_notes(span._notes)
+    for change in span._changes:
+        expect(_NUMBER, change.at)
+        expect(str, change.id)
+        expect(list, change.item)
+        hash(change.path), round(change.at * 1e6)  # these raise for what a resume could not use
     if span._state not in (OPEN, RUNNING, HALTED, DONE):
         raise ValueError(f"span {span.number} has an unknown state")
     if span._own_usage is not NOTHING:
         check_usage(span._own_usage)
     if span._sent is not None:
         check_messages(*span._sent.added)
-    if span.kind == "model" and (reply := span._reply) is not None:
+    if (reply := span._reply) is not None:
         check_reply(reply)
+        check_usage(reply.usage)
     if span._question is not None:
         _check_question(span._question)
 
@@ -352,9 +411,7 @@ def _check_span(span: Span) -> None:
 def _check_notes(notes: Notes) -> None:
     for kind, text in notes.marks:
         expect(str, kind, text)
-    at, pairs, removed = notes.state or (0, (), ())
-    expect(_NUMBER, at)
-    dict(pairs), set(removed)  # these raise if the keys are not hashable
+    expect(int, notes.changed)
     if (undo := notes.undo) is not None:
         expect(str, undo["id"], undo["tool"], undo["object"])
         expect(str, *undo["arguments"].keys(), *undo["context"])

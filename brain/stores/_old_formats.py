@@ -27,6 +27,7 @@ from brain._runtime.current import UNTRUSTED
 from brain._runtime.effects import once
 from brain._runtime.frame import Frame
 from brain._values.messages import Message
+from brain._values.span import Change, Span
 from brain._values.turn import ANSWERED, FAILED, NOTES, WAITING, KeptTurn, Summary
 from brain.stores._database import Database
 
@@ -44,6 +45,14 @@ def old_turn_key(frame: Frame, has_history: bool) -> str | None:
     recorded = frame.past and frame.past.first_unreached()
     has_key = not has_history or (recorded and recorded.kind == "once")
     return once(uuid.uuid4).hex if has_key else None
+
+
+def move_old_changes(span: Span) -> None:
+    """In format 2, a span's note had each key of the state that differed when the span ended."""
+    at, pairs, removed = span._notes.state or (0, (), ())
+    items = [*((key, [value]) for key, value in pairs), *((key, []) for key in removed)]
+    span._changes = [Change(at, repr(at), (key,), item, True) for key, item in items]
+    span._note(state=None)
 
 
 def complete_old_turn(data: dict[str, Any], messages: Sequence[Message]) -> None:

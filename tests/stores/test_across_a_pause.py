@@ -97,14 +97,20 @@ class Tally(dict):
     pass
 
 
+class Linked(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.source = object()
+
+
 @pytest.mark.parametrize(
     ("value", "kept"),
     [
         (collections.defaultdict(list, a=[1]), True),
-        (collections.defaultdict(lambda: 1, a=1), False),
-        (collections.OrderedDict(a=1), False),
-        (Tally(a=1), False),
-        (type("Name", (str,), {})("ada"), False),
+        (collections.OrderedDict(a=1), True),
+        (Tally(a=1), True),
+        (type("Name", (str,), {})("ada"), True),
+        (Linked(a=1), False),
     ],
 )
 def test_a_value_keeps_its_type_or_a_warning_names_it(tmp_path, caplog, value, kept):
@@ -116,7 +122,7 @@ def test_a_value_keeps_its_type_or_a_warning_names_it(tmp_path, caplog, value, k
         kept,
         not kept,
     )
-    assert not kept or stored["new"] == []
+    assert type(value) is not collections.defaultdict or stored["new"] == []
 
 
 @pytest.mark.parametrize("kind", ["conversation", "lessons"])

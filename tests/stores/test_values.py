@@ -16,7 +16,7 @@ import zoneinfo
 
 import attrs
 import msgspec
-import pandas as pd
+import numpy as np
 import pydantic
 import pytest
 
@@ -133,7 +133,7 @@ def test_a_counter_and_a_time_zone_keep_their_behaviour(store):
 
 
 def test_the_first_attempt_sees_what_a_resume_will(store):
-    assert list(map(type, through(store, collections.OrderedDict(a=1)))) == [dict, dict]
+    assert list(map(type, through(store, np.float32(0.5)))) == [float, float]
 
 
 @pytest.mark.parametrize(
@@ -165,11 +165,11 @@ def test_once_refuses_what_cannot_be_stored(store):
 
 
 def test_another_object_in_a_result_is_kept_as_its_repr_with_one_warning(store, caplog):
-    table = pd.DataFrame({"n": [1]})
-    pattern = HITL(Do(lambda task: PatternResult(task, metadata={"table": table})))
-    for runner, expected in [(Runner(pattern), pd.DataFrame), (Runner(pattern, store=store), str)]:
-        assert type(runner.resume(runner.run("x"), "approve").metadata["table"]) is expected
-    assert ["['table']" in record.getMessage() for record in caplog.records] == [True]
+    client = object()
+    pattern = HITL(Do(lambda task: PatternResult(task, metadata={"client": client})))
+    for runner, expected in (Runner(pattern), client), (Runner(pattern, store=store), repr(client)):
+        assert runner.resume(runner.run("x"), "approve").metadata["client"] == expected
+    assert ["['client']" in record.getMessage() for record in caplog.records] == [True]
 
 
 @pytest.mark.parametrize(

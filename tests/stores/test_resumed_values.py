@@ -1,0 +1,312 @@
+"""A resume gives code the value that it had, or an error that names it. Never a look-alike."""
+
+import collections
+import fractions
+import subprocess
+import sys
+import threading
+import types
+
+import attrs
+import numpy as np
+import pandas as pd
+import pytest
+
+from brain.errors import ConfigError, ModelError
+from brain.patterns import (
+    HITL,
+    Map,
+    PatternChain,
+    PatternResult,
+    ReActAgent,
+    Reply,
+    Runner,
+    Saga,
+    Usage,
+    Workflow,
+    ask_human,
+    ask_model,
+    current_run,
+    tool,
+)
+from brain.stores import open_store
+from brain.testing import ScriptedModel, ToolCall
+from tests.parts import Do
+from tests.stores.test_values import through
+
+
+@pytest.fixture
+def store(tmp_path):
+    return str(tmp_path / "runs.db")
+
+
+def resumed(pattern, store, **keywords):
+    runner = Runner(pattern, store=store)
+    return runner.resume(runner.run("x", run_id="r", **keywords), "approve")
+
+
+DAYS = pd.date_range("2026-03-28", periods=3, tz="Europe/Zurich", name="day")
+TABLE = pd.DataFrame(
+    {
+        "n": [1, 2, 2**62],
+        "x": np.array([0.1, np.nan, np.inf], "float32"),
+        "text": ["a", None, "@0"],
+        "mixed": [{"a": 1}, pd.NA, DAYS[0]],
+        "maybe": pd.array([1, None, 3], "Int64"),
+        "kind": pd.Categorical(["b", "a", None], ["b", "a"], ordered=True),
+        "band": pd.cut([1, 5, 9], 2),
+        "at": DAYS,
+        "utc": DAYS.tz_convert("UTC"),
+        "month": pd.period_range("2026-01", periods=3, freq="M"),
+        "wait": pd.to_timedelta([1, None, 3], "ns"),
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        TABLE,
+        TABLE.set_index(DAYS),
+        TABLE.set_index(["text", "n"]),
+        TABLE[["n", "n"]].iloc[::-2],
+        TABLE.groupby("kind").agg({"n": ["min", "max"]}),
+        TABLE.iloc[:0],
+        TABLE[[]],
+        pd.DataFrame(),
+    ],
+)
+def test_a_table_comes_back_exactly(store, table):
+    for seen in through(store, table):
+        pd.testing.assert_frame_equal(seen, table, check_exact=True, check_index_type=True)
+
+
+def test_columns_and_arrays_come_back_exactly(store):
+    arrays = [np.eye(2).T, np.array(["a", "bc"]), np.array([[1], "a"], object), np.zeros((0, 2))]
+    for column, *seen in through(store, [TABLE["kind"], *arrays, np.array(1)]):
+        pd.testing.assert_series_equal(column, TABLE["kind"])
+        assert list(map(repr, seen)) == list(map(repr, [*arrays, np.array(1)]))
+        assert seen[0].flags.writeable
+
+
+class Cents(int):
+    pass
+
+
+class Basket(list):
+    def __init__(self, owner):
+        self.owner = owner
+
+
+def test_containers_and_numbers_keep_their_types(store):
+    values = [
+        *(collections.OrderedDict(a=1), collections.deque([1], 2), collections.defaultdict(None)),
+        *(bytearray(b"a"), 1j, fractions.Fraction(-1, 3), range(3), Cents(5), Basket("ada")),
+        *(pd.Timestamp(1), pd.NaT, np.datetime64(1, "ns")),
+    ]
+    for seen in through(store, values):
+        assert [(type(each), repr(each)) for each in seen] == [(type(v), repr(v)) for v in values]
+        assert seen[8].owner == "ada"
+
+
+def flow_of(make, use):
+    flow = Workflow()
+    flow.add_node("make", lambda state: {"it": make()})
+    flow.add_node("ask", lambda state: {"said": ask_human("Go on?")})
+    flow.add_node("use", lambda state: {"output": str(use(state["it"]))})
+    flow.add_edge("make", "ask")
+    flow.add_edge("ask", "use")
+    return flow
+
+
+def test_a_table_passes_between_nodes_across_a_pause(store):
+    assert resumed(flow_of(lambda: TABLE, len), store).answer == "3"
+
+
+class Client:
+    def fetch(self):
+        return "rows"
+
+
+def uses(client: Client) -> str:
+    return client.fetch()
+
+
+def makes(task) -> Client:
+    return Client()
+
+
+def in_state(value, use):
+    put = "put", lambda task: current_run().state.update(it=value) or task
+    return PatternChain([put, HITL(), ("use", lambda task: str(use(current_run().state["it"])))])
+
+
+def nested(levels):
+    value = []
+    for _ in range(levels):
+        value = [value]
+    return value
+
+
+def from_tool(task):
+    client = tool(makes)(task)
+    return ask_human(client.fetch())
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [
+        (flow_of(Client, lambda client: f"{client}"), r"make's value\['it'\], of type Client"),
+        (flow_of(lambda: np.zeros(1, "i4,i4"), len), r"make's value\['it'\], of type ndarray"),
+        (PatternChain([makes, HITL(), uses]), "makes's value, of type Client"),
+        (in_state(Client(), type), r"state\['it'\], of type Client"),
+        (in_state(nested(150), type), r"state\['it'\], of type list.*too deep"),
+        (in_state(nested(5000), type), r"state\['it'\], of type list.*too deep"),
+        (in_state(collections.defaultdict(lambda: 1), lambda d: d["a"]), "the default of"),
+        (Do(from_tool), "the result of makes, of type Client"),
+    ],
+)
+def test_using_what_was_not_kept_is_an_error_that_leaves_the_run_open(store, pattern, name):
+    with pytest.raises(ConfigError, match=name):
+        resumed(pattern, store)
+    assert open_store(store).load("r")._repr_html_()
+    assert open_store(store).prune(0) == 0
+    assert resumed(pattern, None).ok
+
+
+def test_a_keyword_that_was_not_kept_is_named_and_can_be_given_again(store):
+    class Uses(Do):
+        def run(self, task, client):
+            return PatternResult(ask_human("Go on?") + client.fetch())
+
+    with pytest.raises(ConfigError, match=r"kwargs\['client'\]"):
+        resumed(Uses(str), store, client=Client())
+    again = Runner(Uses(str), store=store).run("x", run_id="r", client=Client())
+    assert again.answer == "approverows"
+
+
+def test_an_undo_gets_a_table_and_is_refused_what_was_not_kept(store):
+    undone = []
+
+    def saga(result):
+        book = tool(
+            lambda task: result, name="book", undo=lambda got, task: undone.append(len(got))
+        )
+        return Saga(PatternChain([book, HITL(), ("fail", lambda task: 1 / 0)]))
+
+    assert not resumed(saga(TABLE), store).ok and undone == [3]
+    with pytest.raises(ConfigError, match="of type Client"):
+        resumed(saga(Client()), store + "2")
+
+
+def test_what_was_not_kept_does_no_harm_unless_it_is_used(store):
+    def item(task) -> Client:
+        return ask_human("Go on?") and Client() if task == "b" else Client()
+
+    patterns = [
+        flow_of(Client, lambda client: "unused"),
+        PatternChain([makes, HITL(), str.upper]),
+        PatternChain([lambda task: current_run().state.update(it=Client()) or task, HITL()]),
+        Map(item, split=lambda task: ["a", "b"]),
+    ]
+    for n, pattern in enumerate(patterns):
+        assert resumed(pattern, f"{store}{n}").ok
+        loaded = open_store(f"{store}{n}").load("r")
+        assert loaded.ok and loaded._repr_html_() and loaded.to_dict()
+
+
+def test_loading_a_table_does_not_import_pandas(store):
+    Runner(lambda task: PatternResult(value=TABLE[["n"]]), store=store).run("x", run_id="r")
+    code = (
+        "import sys; from brain.stores import open_store\n"
+        f"table = open_store({store!r}).load('r').value\n"
+        "print('pandas' in sys.modules, table); len(table)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == f"False {TABLE[['n']]}\n" and "Import pandas before" in done.stderr
+
+
+class Down:
+    def complete(self, request):
+        raise ModelError("down", usage=Usage(input_tokens=9))
+
+
+SAID = Reply("a", [ToolCall("t", {"n": 1})], usage=Usage(input_tokens=5, output_tokens=2, usd=0.5))
+
+
+def twice(request, proceed):
+    return proceed(request) and proceed(request)
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        None,
+        twice,
+        lambda request, proceed: proceed(request),
+        lambda request, proceed: Reply("made up", value=(1, 2)),
+        lambda request, proceed: attrs.evolve(proceed(request), usage=Usage(1, 0, 7), model="m"),
+    ],
+)
+@pytest.mark.parametrize("kind", ["plain", "cached", "listed", "counted"])
+def test_a_replayed_reply_equals_the_first(tmp_path, store, hook, kind):
+    seen = []
+
+    def body(task):
+        seen.append(attrs.asdict(ask_model(task)))
+        return ask_human("Go on?")
+
+    said = attrs.evolve(SAID, usage=Usage(1, 0, 5)) if kind == "counted" else SAID
+    model = ScriptedModel(lambda messages: said)
+    settings = {"around_model": hook} if hook else {}
+    settings |= {"cache": tmp_path / "cache.db"} if kind == "cached" else {}
+    model = [Down(), model] if kind == "listed" else model
+    runner = Runner(Do(body), model=model, store=store, **settings)
+    for _ in range(2):
+        runner.resume(runner.run("x"), "yes")
+    assert seen[0] == seen[1] and seen[2] == seen[3]
+
+
+def test_an_agent_that_compacts_under_a_hook_sends_the_same_prompts_after_a_resume(store):
+    def prompts(approval):
+        def reply(messages):
+            sent.append([message.text for message in messages])
+            usage = Usage(input_tokens=sum(len(message.text) for message in messages))
+            if "Summar" in messages[0].text + messages[-1].text:
+                return Reply("So far, pages were read.", usage=usage)
+            turns.append(n := len(turns))
+            return Reply("done", [ToolCall("read", {"n": n}, f"c{n}")] * (n < 12), usage=usage)
+
+        sent, turns = [], []
+        read = tool(lambda n: f"page {n} " * 100, name="read", approval=approval)
+        model = ScriptedModel(reply)
+
+        def runner():
+            agent = ReActAgent([read], max_steps=20, context_tokens=4000)
+            return Runner(agent, model=model, store=store, around_model=lambda r, go: go(r))
+
+        result = runner().run("x")
+        while result.suspended:
+            result = runner().resume(result.run_id, "approve")
+        assert result.ok and "page 0 page" not in str(sent[-1])
+        return sent
+
+    assert prompts(approval=True) == prompts(approval=False)
+
+
+@attrs.frozen
+class Order:
+    n: int
+
+
+@pytest.mark.parametrize(
+    "names", ["pydantic pydantic.main pydantic.fields pydantic_core", "numpy pandas"]
+)
+def test_a_library_that_another_thread_is_importing_does_no_harm(store, monkeypatch, names):
+    def order(task) -> Order:
+        current_run().state["lock"] = threading.Lock()
+        return Order(tool(lambda n=1: n, name="one")())
+
+    for name in names.split():  # as each is at the first line of its import
+        monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+    assert resumed(HITL(order), store).value == Order(1)
