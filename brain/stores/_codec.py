@@ -46,7 +46,7 @@ from brain._values.task import Filled, Task, with_attachments
 from brain._values.tracked import TRACKED
 from brain.errors import BrainError
 from brain.stores import _arrays
-from brain.stores._unkept import Unkept
+from brain.stores._unkept import Fields, Unkept
 
 _SHORT = 24  # a shorter text is not worth a reference
 _MAX_DEPTH = 100
@@ -84,7 +84,15 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _BASES = (dict, list, str, *_COLLECTIONS.values(), *(kind for kind, _, _ in _SCALARS.values()))
 # Classes that count as kept whole when they come back as one of `_BASES`.
-_EXACT = {*_BASES, *TRACKED.values(), collections.Counter, type(pathlib.Path()), Filled, Task}
+_EXACT = {
+    *_BASES,
+    *TRACKED.values(),
+    collections.Counter,
+    type(pathlib.Path()),
+    Filled,
+    Task,
+    Fields,
+}
 # A user's subclass of one of these is rebuilt.
 _SUBCLASSED: tuple[Any, ...] = (dict, list, set, frozenset, tuple, str, int, float)
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
@@ -401,7 +409,7 @@ class Codec:
                 members = cls.__members__.values() if cls and issubclass(cls, enum.Enum) else ()
                 return next((member for member in members if member.value == value), value)
             case "object":
-                return _rebuilt(cls, value)
+                return _rebuilt(cls, self.decode(data["class"]), value)
             case "error":
                 return rebuilt_error(value, self._find)
             case "result":
@@ -509,7 +517,7 @@ def _as_subclass(cls: type | None, plain: Any, state: dict[str, Any]) -> Any:
     return _filled(value, state)
 
 
-def _rebuilt(cls: type | None, state: dict[str, Any]) -> Any:
+def _rebuilt(cls: type | None, stored_name: str, state: dict[str, Any]) -> Any:
     """An object of `cls` with this state; a dict if the class is gone or no longer fits."""
     if cls is not None and _holds_data(cls):
         full = snapshot(_defaults(cls)) | state  # a copy, since a default may be a list
@@ -517,7 +525,7 @@ def _rebuilt(cls: type | None, state: dict[str, Any]) -> Any:
             with contextlib.suppress(TypeError, AttributeError):
                 return _filled(_blank(cls), full)
     fields = {name: item for name, item in state.items() if not name.startswith("__pydantic")}
-    return fields | (state.get("__pydantic_extra__") or {})
+    return Fields.of(stored_name, fields | (state.get("__pydantic_extra__") or {}))
 
 
 def _filled(value: Any, state: dict[str, Any]) -> Any:

@@ -84,3 +84,23 @@ _USES = "len iter contains getitem setitem delitem call enter exit int float lt 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or"
 for _name in (*_USES.split(), *_OPERATORS.split(), *(f"r{each}" for each in _OPERATORS.split())):
     setattr(Unkept, f"__{_name}__", Unkept._refuse)
+
+
+class Fields(dict[str, Any]):
+    """The fields of a record whose class is not loaded, or has changed too much to hold them."""
+
+    _class_name = ""
+
+    @classmethod
+    def of(cls, class_name: str, fields: dict[str, Any]) -> Fields:
+        made = cls(fields)
+        made._class_name = class_name
+        return made
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self or name.startswith("_") or not current_frame():
+            raise AttributeError(name)
+        raise ConfigError(
+            f"A stored {self._class_name} came back as a dict, so it has no .{name}. Import its "
+            "class before the run is resumed, and give any field that it has gained a default."
+        )

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 import types
+from contextlib import closing
+from sqlite3 import connect
 
 import attrs
 import numpy as np
@@ -27,11 +29,13 @@ from brain.patterns import (
     ask_human,
     ask_model,
     current_run,
+    once,
     tool,
 )
 from brain.stores import open_store
 from brain.testing import ScriptedModel, ToolCall
 from tests.parts import Do
+from tests.stores.raw import sql
 from tests.stores.test_values import through
 
 
@@ -174,6 +178,20 @@ def test_using_what_was_not_kept_is_an_error_that_leaves_the_run_open(store, pat
     assert resumed(pattern, None).ok
 
 
+def test_a_field_of_a_record_whose_class_is_gone_is_an_error_that_names_it(store):
+    def body(task):
+        order = once(Order, 1)
+        return ask_human("Go on?") + str(order.n)
+
+    runner = Runner(Do(body), store=store)
+    runner.run("x", run_id="r")
+    sql(store, "UPDATE brain_entries SET body = replace(body, ':Order', ':Gone')")
+    with pytest.raises(ConfigError, match="Gone"):
+        runner.resume("r", "yes")
+    sql(store, "UPDATE brain_entries SET body = replace(body, ':Gone', ':Order')")
+    assert runner.resume("r").answer == "yes1"
+
+
 def test_a_keyword_that_was_not_kept_is_named_and_can_be_given_again(store):
     class Uses(Do):
         def run(self, task, client):
@@ -277,13 +295,18 @@ def test_an_agent_that_compacts_under_a_hook_sends_the_same_prompts_after_a_resu
             turns.append(n := len(turns))
             return Reply("done", [ToolCall("read", {"n": n}, f"c{n}")] * (n < 12), usage=usage)
 
-        sent, turns = [], []
+        sent, turns, places = [], [], []
         read = tool(lambda n: f"page {n} " * 100, name="read", approval=approval)
         model = ScriptedModel(reply)
 
         def runner():
+            """In a copy of the store, so that this process has nothing of the run in memory."""
+            places.append(f"{store}-{approval}-{len(places)}")
+            if len(places) > 1:
+                with closing(connect(places[-2])) as old, closing(connect(places[-1])) as new:
+                    old.backup(new)
             agent = ReActAgent([read], max_steps=20, context_tokens=4000)
-            return Runner(agent, model=model, store=store, around_model=lambda r, go: go(r))
+            return Runner(agent, model=model, store=places[-1], around_model=lambda r, go: go(r))
 
         result = runner().run("x")
         while result.suspended:
