@@ -209,6 +209,8 @@ class SetNode(Node):
 class ListNode(Node):
     """Its items are in the order of their ranks, so branches may put theirs back in any order."""
 
+    _has_one_new = False  # the last look at it found one item appended, and nothing else
+
     def __init__(self, value: Any, parent: Node | None, slot: Any, observer: Any) -> None:
         self.slots: list[Any] = list(range(len(value)))
         self._type: Any = list if isinstance(value, list) else deque
@@ -222,6 +224,7 @@ class ListNode(Node):
         gone, kept, new = self._compare(key)
         added = [new_slot() for _ in new]
         self.slots += added
+        self._has_one_new = key is END and len(added) == 1
         return [*((slot, GONE) for slot in gone), *kept, *zip(added, new, strict=True)]
 
     def _compare(self, key: Any) -> tuple[list[Any], list[tuple[Any, Any]], list[Any]]:
@@ -253,17 +256,23 @@ class ListNode(Node):
         if item is not GONE:
             if len(self.slots) == getattr(self.value, "maxlen", None):
                 self.put(self.slots[0], GONE)
-            index = bisect.bisect_right(self.slots, self.ranks[slot], key=self.ranks.__getitem__)
-            self._type.insert(self.value, index, item)
-            self.slots.insert(index, slot)
-        self.is_unsorted = False
+            self._insert(slot, item)
         self.see(slot, item)
+
+    def _insert(self, slot: Any, item: Any) -> None:
+        index = bisect.bisect_right(self.slots, self.ranks[slot], key=self.ranks.__getitem__)
+        self._type.insert(self.value, index, item)
+        self.slots.insert(index, slot)
+        self.is_unsorted = False
 
     def take_back(self, slot: Any) -> None:
         self.is_unsorted = True
 
     def sort(self) -> None:
         """Make it hold just what was seen, in the order of the ranks."""
+        if self._has_one_new and len(self.slots) == len(self.seen):  # only that is out of place
+            self._insert(self.slots.pop(), list.pop(self.value))
+            return
         self.slots, self.is_unsorted = sorted(self.seen, key=self.ranks.__getitem__), False
         items = list(map(self.seen.__getitem__, self.slots))
         if self._type is list:

@@ -14,6 +14,7 @@ The rule: each change takes effect once, and belongs to the step that made it.
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Iterable
@@ -38,7 +39,6 @@ class _Step:
         self.stored = 0  # how many of them the store has
         self.given: dict[Node, None] = {}  # the containers that it may change unseen
         self.left: dict[Node, None] = {}  # those that its branches had, when they ended
-        self.prefix = ""  # of the ids of its changes
         self.position = -1  # how many of its entries it had reached at its last change
         self.counts: dict[Path, int] = {}  # of its changes since it reached that many
 
@@ -50,8 +50,24 @@ class _Step:
         if position != self.position:
             self.position, self.counts = position, {}
         self.counts[path] = count = self.counts.get(path, 0) + 1
-        self.prefix = self.prefix or _branch_mark(span) + frame.place[:12]
         return f"{self.prefix}.{position}.{count}"
+
+    @functools.cached_property
+    def branches(self) -> dict[str, str]:
+        """For each fork above it, how ids name that fork, and the branch that it is in."""
+        frames = [frame for frame in self.frame.upwards() if frame.span.kind == "branch"]
+        return {f"{frame.parent.place[:6]}=": f"{frame.span.name}/" for frame in frames}
+
+    @functools.cached_property
+    def prefix(self) -> str:
+        """Of the ids of its changes."""
+        branches = "".join(fork + branch for fork, branch in self.branches.items())
+        return f"{_branch_mark(self.frame.span)}{branches}{self.frame.place[:12]}"
+
+    def is_beside(self, change: Change) -> bool:
+        """Whether a branch that runs beside this step made it."""
+        pairs = self.branches.items()
+        return any(fork in change.id and fork + branch not in change.id for fork, branch in pairs)
 
 
 class State:
@@ -65,6 +81,7 @@ class State:
     def __init__(self, frame: Any, running: Callable[[], Any]) -> None:
         self._replayed: list[Span] = frame.run.replayed
         self._last_frame, self._running, self._lock = frame, running, threading.RLock()
+        self._storing = threading.Lock()
         self._data = TrackedDict()
         self._root = DictNode(self._data, None, None, self)
         self._steps: dict[Span, _Step] = {}
@@ -218,20 +235,20 @@ class State:
             if not new or (keeper.stored >= _STORED_AT_ONCE and new * 16 < keeper.stored):
                 return
             self._save(keeper)
+            self._add_basis(keeper.frame.span)
         keeper.frame.write(commit=True)
 
     def _save(self, step: _Step) -> None:
-        """Put its changes on its span, after those that would otherwise be lost.
-
-        Those are the unsaved ones that they are built on, and any of its last attempt that another
-        step was built on.
-        """
+        """Put its changes on its span. Those of its last attempt stay if others built on them."""
         span, step.stored = step.frame.span, len(step.changes)
-        changes = [each for each in span._changes if self._is_in_effect(each)]
-        for path, at in _latest_by_prefix(step.changes).items():
-            changes += [each for each in self._unsaved.get(path, {}).values() if each.at < at]
-        span._changes = list({(c.id, c.path): c for c in changes + step.changes}.values())
-        span._note(changed=span._notes.changed + 1)
+        _set_changes(span, [*filter(self._is_in_effect, span._changes), *step.changes])
+
+    def _add_basis(self, span: Span) -> None:
+        """Add to its changes the unsaved ones that they are built on."""
+        basis: list[Change] = []
+        for path, at in _latest_by_prefix(span._changes).items():
+            basis += [each for each in self._unsaved.get(path, {}).values() if each.at < at]
+        _set_changes(span, [*span._changes, *basis])
 
     def _is_in_effect(self, change: Change) -> bool:
         """Whether this very change was put back, and not made anew."""
@@ -250,8 +267,6 @@ class State:
                 self._unsorted.pop().sort()
             if is_final and (own.changes or span._changes):
                 self._save(own)
-                for change in span._changes:
-                    self._unsaved.get(change.path, {}).pop(change.id, None)
             if frame.parent.span.kind == "run":  # what the user still has of it is now plain data
                 self._root.drop()
                 self._steps, self._last_frame = {}, None
@@ -259,6 +274,16 @@ class State:
                 parent = self._step(frame.parent)
                 parent.changes += [] if is_final else own.changes
                 (parent.left if span.kind == "branch" else parent.given).update(own.given)
+
+    def store(self, frame: Any, *, commit: bool) -> None:
+        """Write a finished span that has changes. No later one need then carry those."""
+        with self._storing:
+            with self._lock:
+                self._add_basis(frame.span)
+            frame.write(commit=commit)
+            with self._lock:
+                for change in frame.span._changes:
+                    self._unsaved.get(change.path, {}).pop(change.id, None)
 
     def progress(self, frame: Any) -> Callable[[], tuple[list[Change], int, dict[Path, int]]]:
         """For a bookmark: a function that gives what the body has changed up to now."""
@@ -285,7 +310,7 @@ class State:
         """The changes to put back now, of a finished span or of a fork's finished branches."""
         if span._state == DONE or span.kind != "fork":
             return _finished_changes(span)
-        due, waiting, redone = [], [], set[Path]()
+        due, waiting = [], []
         for branch in span._entries:
             changes, mark = _finished_changes(branch), _branch_mark(branch)
             is_done = all(entry._state == DONE for entry in branch._entries)
@@ -294,14 +319,16 @@ class State:
                 due += changes
                 continue
             waiting += [(change, (span, branch.name)) for change in changes]
-            for each in branch._everything():
-                for change in each._changes:
-                    self._recorded.setdefault(change.path, []).append(change)
-                redone |= {change.path for change in each._changes if each._state != DONE}
-        for pair in waiting:
-            path = pair[0].path
-            for key in path, (*path[:-1], ALL), *redone.intersection(_prefixes(path[:-1])):
-                self._finished.setdefault(key, []).append(pair)
+            for change in (change for each in branch._everything() for change in each._changes):
+                self._recorded.setdefault(change.path, []).append(change)
+        for change, owner in waiting:
+            # The containers that it is in must not be made anew by the branch that made them.
+            around = (
+                c for path in _prefixes(change.path[:-1]) for c in self._recorded.get(path, ())
+            )
+            for each in change, *(each for each in around if each.at < change.at):
+                for key in each.path, (*each.path[:-1], ALL):
+                    self._finished.setdefault(key, []).append((each, owner))
         return due
 
     def _catch_up(self, node: Node, key: Any, step: _Step) -> None:
@@ -309,8 +336,13 @@ class State:
         path = (*node.path, key if isinstance(node, DictNode) else ALL)
         if self._finished and (waiting := self._finished.pop(path, None)):
             line = {(frame.parent.span, frame.span.name) for frame in step.frame.upwards()}
-            self._finished[path] = [pair for pair in waiting if pair[1] in line]
-            self._restore([change for change, branch in waiting if branch not in line])
+            due = []
+            for change, owner in waiting:
+                if owner not in line or step.is_beside(change):
+                    due.append(change)
+                elif (change.id, change.path) not in self._made:
+                    self._finished.setdefault(path, []).append((change, owner))
+            self._restore(due)
 
     def _restore(self, changes: list[Change]) -> None:
         """Make recorded changes, and any earlier ones in other branches that they are built on."""
@@ -347,6 +379,11 @@ class State:
 
 
 _NEVER_REPLAYED = ("fork", "branch")  # a resume enters these again, even if they had finished
+
+
+def _set_changes(span: Span, changes: list[Change]) -> None:
+    span._changes = list({(each.id, each.path): each for each in changes}.values())
+    span._note(changed=span._notes.changed + 1)
 
 
 def _finished_changes(span: Span) -> list[Change]:

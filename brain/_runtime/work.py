@@ -123,6 +123,8 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
     try:
         if span._state != DONE and _never_began(span):
             frame.parent.span._entries.remove(span)
+        elif span._changes and span._state == DONE:
+            frame.state().store(frame, commit=span.kind not in _NO_COMMIT)
         elif run.record.store is not None and (span._entries or span.kind != "branch"):
             frame.write(commit=span._state == DONE and span.kind not in _NO_COMMIT)
     except BaseException as unkept:

@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import random
+import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +34,7 @@ from brain.patterns import (
     tool,
 )
 from tests.parts import Do
-from tests.stores.raw import dump, needs_signals, start
+from tests.stores.raw import dump, needs_signals, sql, start
 
 
 @pytest.fixture(params=["memory", "store"])
@@ -293,6 +294,38 @@ def test_what_only_a_failed_try_changed_is_gone_once_it_is_tried_again(store):
     assert answered(runner, runner.resume(runner.run("x"), retry_failed=True)).value == {}
 
 
+def test_a_list_that_one_branch_made_and_anothers_child_kept_is_made_once(store):
+    attempts, made = [], threading.Event()
+
+    def maker(task):
+        if len(attempts) == 3:
+            assert made.wait(10)
+        if len(attempts) > 1:
+            append("maker")
+            made.set()
+        return ask_human("Go on?") + ask_human("Again?")
+
+    def user(task):
+        if len(attempts) == 2:
+            assert made.wait(10)
+        if len(attempts) > 1:
+            append("user")
+            made.set()
+        ask_human("Go on?")
+        once(append, "child")
+        return ask_human("Again?")
+
+    def body(task):
+        attempts.append(made.clear())
+        return parallel_map(lambda branch: branch(task), [maker, user])[0]
+
+    runner = Runner(PatternChain([body, show]), store=store)
+    result = runner.run("x")
+    while result.suspended:
+        result = runner.resume(result, answers={each["id"]: "yes" for each in result.pending})
+    assert sorted(result.value["it"]) == ["child", "maker", "user"]
+
+
 def test_a_fork_inside_a_branch_counts_each_change_once(tmp_path):
     def slow(task):
         count("a")
@@ -481,3 +514,21 @@ def in_order(value):
 def test_random_trees_end_with_the_state_that_they_have_without_pauses(store, seed):
     plain, pausing = (random_tree(random.Random(seed), "", 3, ask) for ask in (str, ask_human))
     assert in_order(final([pausing], store)) == in_order(final([plain], None))
+
+
+@pytest.mark.parametrize("seed", [111, 158, 220])
+def test_random_trees_end_alike_wherever_they_are_killed(tmp_path, seed):
+    def runner(store):
+        tree = random_tree(random.Random(seed), "", 3, lambda name: once(random.random))
+        return Runner(PatternChain([tree, HITL(), show]), store=store)
+
+    whole = runner(str(tmp_path / "whole.db"))
+    whole.run("x", run_id="r")
+    whole.store.close()
+    [(last,)] = sql(str(tmp_path / "whole.db"), "SELECT max(position) FROM brain_entries")
+    ends = []
+    for kept in last, *range(0, last, last // 10 + 1):
+        store = str(shutil.copy(tmp_path / "whole.db", tmp_path / f"{kept}.db"))
+        sql(store, "DELETE FROM brain_entries WHERE position > ?", kept)
+        ends.append(in_order(answered(runner(store), runner(store).resume("r")).value))
+    assert ends == [ends[0]] * len(ends)
