@@ -15,7 +15,9 @@ The rule: each change takes effect once, and belongs to the step that made it.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import re
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -23,9 +25,10 @@ from typing import Any
 from brain._runtime.nodes import GONE, ArrayNode, DictNode, ListNode, Node, Path, copy_of
 from brain._runtime.past import is_about_its_parent
 from brain._values.span import DONE, RUNNING, Change, Span
-from brain._values.tracked import ALL, Tracked, TrackedDict
+from brain._values.tracked import ALL, END, Tracked, TrackedDict
 
 _STORED_AT_ONCE = 256  # of one effect's changes. A store gets any more in batches
+_BRANCH = re.compile(r"(\w+)=(\d+)/")  # in an id: a fork, and the branch of it that made the change
 
 Key = tuple[str, Path]  # a change's id and path, which together tell it from all others
 
@@ -56,18 +59,55 @@ class _Step:
     def branches(self) -> dict[str, str]:
         """For each fork above it, how ids name that fork, and the branch that it is in."""
         frames = [frame for frame in self.frame.upwards() if frame.span.kind == "branch"]
-        return {f"{frame.parent.place[:6]}=": f"{frame.span.name}/" for frame in frames}
+        return {frame.parent.place[:8]: frame.span.name for frame in frames}
 
     @functools.cached_property
     def prefix(self) -> str:
         """Of the ids of its changes."""
-        branches = "".join(fork + branch for fork, branch in self.branches.items())
+        branches = "".join(f"{fork}={branch}/" for fork, branch in self.branches.items())
         return f"{_branch_mark(self.frame.span)}{branches}{self.frame.place[:12]}"
 
-    def is_beside(self, change: Change) -> bool:
-        """Whether a branch that runs beside this step made it."""
-        pairs = self.branches.items()
-        return any(fork in change.id and fork + branch not in change.id for fork, branch in pairs)
+
+class _BranchChanges:
+    """The recorded changes that were made in branches.
+
+    A resume goes through branches in any order, so one may need another's before it is replayed.
+    """
+
+    def __init__(self, tree: Span) -> None:
+        self._by_path: dict[Path, list[Change]] = {}  # the latest first
+        self._by_fork: dict[tuple[str, Path], dict[str, list[Change]]] = {}  # and then by branch
+        for change in (change for span in tree._everything() for change in span._changes):
+            if _BRANCH.search(change.id):
+                self._by_path.setdefault(change.path, []).append(change)
+        for changes in self._by_path.values():
+            changes.sort(key=lambda change: -change.at)
+        for change in _finished_changes(tree) if self._by_path else ():
+            # It needs the containers that it is in, so their makers must not make them anew.
+            around = (self._by_path.get(path, ()) for path in _prefixes(change.path[:-1]))
+            needed = [change, *(each for found in around for each in found if each.at < change.at)]
+            for (fork, branch), each in itertools.product(_BRANCH.findall(change.id), needed):
+                for path in each.path, (*each.path[:-1], ALL):
+                    of_fork = self._by_fork.setdefault((fork, path), {})
+                    of_fork.setdefault(branch, []).append(each)
+
+    def take_beside(self, step: _Step, path: Path) -> list[Change]:
+        """The finished changes at `path` of the branches that run beside this step."""
+        taken = []
+        for fork, own in step.branches.items() if self._by_fork else ():
+            of_fork = self._by_fork.get((fork, path), {})
+            for branch in [branch for branch in of_fork if branch != own]:
+                taken += of_fork.pop(branch)
+        return taken
+
+    def take_before(self, changes: list[Change]) -> list[Change]:
+        """Those that `changes` are built on."""
+        taken = []
+        for path, at in _latest_by_prefix(changes).items() if self._by_path else ():
+            found = self._by_path.get(path, [])
+            while found and found[-1].at < at:
+                taken.append(found.pop())
+        return taken
 
 
 class State:
@@ -91,9 +131,7 @@ class State:
         self._latest = 0.0  # the time of the latest change
         self._latest_in: dict[int, float] = {}  # and of the latest in each microsecond
         self._unsorted: set[DictNode] = set()
-        # The recorded changes in unfinished branches, which other branches may need first.
-        self._recorded: dict[Path, list[Change]] = {}
-        self._finished: dict[object, list[tuple[Change, tuple[Span, str]]]] = {}
+        self._recorded = _BranchChanges(frame.run.record.tree)
 
     def now(self, frame: Any) -> dict[Any, Any]:
         """The dict, with the changes of all that was replayed so far."""
@@ -176,7 +214,7 @@ class State:
             step = self._step(step.frame.parent)
         if isinstance(node, ArrayNode) and node.parent and node.has_changed():
             return self._record(node.parent, node.slot, node.value, step)
-        for slot, item in node.differences(key, lambda: step.next_id(node.path)):
+        for slot, item in node.differences(key, lambda: step.next_id((*node.path, END))):
             self._record(node, slot, item, step)
         if isinstance(node, ListNode) and node.is_unsorted:
             node.sort()
@@ -248,7 +286,9 @@ class State:
         basis: list[Change] = []
         for path, at in _latest_by_prefix(span._changes).items():
             basis += [each for each in self._unsaved.get(path, {}).values() if each.at < at]
-        _set_changes(span, [*span._changes, *basis])
+        own = {(each.id, each.path) for each in span._changes}
+        others = (each._replace(is_basis=True) for each in basis if (each.id, each.path) not in own)
+        _set_changes(span, [*span._changes, *others])
 
     def _is_in_effect(self, change: Change) -> bool:
         """Whether this very change was put back, and not made anew."""
@@ -310,52 +350,28 @@ class State:
         """The changes to put back now, of a finished span or of a fork's finished branches."""
         if span._state == DONE or span.kind != "fork":
             return _finished_changes(span)
-        due, waiting = [], []
+        due = []
         for branch in span._entries:
-            changes, mark = _finished_changes(branch), _branch_mark(branch)
-            is_done = all(entry._state == DONE for entry in branch._entries)
-            # A branch's own function always runs again, and must see what it saw.
-            if is_done and not any(change.id.startswith(mark) for change in changes):
-                due += changes
-                continue
-            waiting += [(change, (span, branch.name)) for change in changes]
-            for change in (change for each in branch._everything() for change in each._changes):
-                self._recorded.setdefault(change.path, []).append(change)
-        for change, owner in waiting:
-            # The containers that it is in must not be made anew by the branch that made them.
-            around = (
-                c for path in _prefixes(change.path[:-1]) for c in self._recorded.get(path, ())
-            )
-            for each in change, *(each for each in around if each.at < change.at):
-                for key in each.path, (*each.path[:-1], ALL):
-                    self._finished.setdefault(key, []).append((each, owner))
+            if all(entry._state == DONE for entry in branch._entries):
+                changes, mark = _finished_changes(branch), _branch_mark(branch)
+                # A branch's own function always runs again, and must see what it saw.
+                due += [] if any(change.id.startswith(mark) for change in changes) else changes
         return due
 
     def _catch_up(self, node: Node, key: Any, step: _Step) -> None:
         """Put back what other branches had done to a container, before this one works from it."""
         path = (*node.path, key if isinstance(node, DictNode) else ALL)
-        if self._finished and (waiting := self._finished.pop(path, None)):
-            line = {(frame.parent.span, frame.span.name) for frame in step.frame.upwards()}
-            due = []
-            for change, owner in waiting:
-                if owner not in line or step.is_beside(change):
-                    due.append(change)
-                elif (change.id, change.path) not in self._made:
-                    self._finished.setdefault(path, []).append((change, owner))
-            self._restore(due)
+        if changes := self._recorded.take_beside(step, path):
+            self._restore(changes)
 
     def _restore(self, changes: list[Change]) -> None:
         """Make recorded changes, and any earlier ones in other branches that they are built on."""
         due: dict[Key, Change] = {}
         while changes := [each for each in changes if (each.id, each.path) not in self._made]:
-            for change in changes:  # of two copies, the later is from the body's last attempt
-                if due.setdefault((change.id, change.path), change).at < change.at:
-                    due[change.id, change.path] = change
-            needed, changes = _latest_by_prefix(changes) if self._recorded else {}, []
-            for path, at in needed.items():
-                if recorded := self._recorded.get(path):
-                    changes += [change for change in recorded if change.at < at]
-                    self._recorded[path] = [change for change in recorded if change.at >= at]
+            for change in changes:  # its maker's own copy is from the maker's last attempt
+                copies = change, due.get((change.id, change.path), change)
+                due[change.id, change.path] = max(copies, key=lambda c: (not c.is_basis, c.at))
+            changes = self._recorded.take_before(changes)
         for change in sorted(due.values(), key=lambda change: change.at):
             self._apply(change)
 

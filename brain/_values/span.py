@@ -42,6 +42,7 @@ class Change(NamedTuple):
         id: The same when a body that runs again makes this change again.
         path: The keys that lead to the item.
         item: A list with a copy of the new item, or an empty list.
+        is_basis: Another step made it, and this one built on it.
         is_whole: It stands for any changes inside the item too, as in 0.2 and earlier.
     """
 
@@ -49,6 +50,7 @@ class Change(NamedTuple):
     id: str
     path: tuple[Any, ...]
     item: list[Any]
+    is_basis: bool = False
     is_whole: bool = False
 
 

@@ -221,16 +221,16 @@ class Entries:
         self._changes[span.number] = changes
         kept = sum(1 for _ in itertools.takewhile(bool, map(operator.is_, before, changes)))
         rows = []
-        for at, id, path, item, is_whole in changes[kept:]:
+        for at, id, path, item, *flags in changes[kept:]:
             where = f"current_run().state[{path[0]!r}]"
             value = [self.codec.whole(each, where) for each in item]
-            rows.append([at, *self.codec.encode([id, list(path)], where), value, int(is_whole)])
+            rows.append([at, *self.codec.encode([id, list(path)], where), value, *map(int, flags)])
         return [kept, rows]
 
     def _read_changes(self, number: int, kept: int, rows: list[list[Any]]) -> list[Change]:
         changes = [*self._changes.get(number, ())][:kept]
-        for at, id, (first, *rest), item, is_whole in rows:
-            changes.append(Change(at, id, (first, *rest), item, bool(is_whole)))
+        for at, id, (first, *rest), item, is_basis, is_whole in rows:
+            changes.append(Change(at, id, (first, *rest), item, bool(is_basis), bool(is_whole)))
         self._changes[number] = changes
         return changes
 

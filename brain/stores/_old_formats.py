@@ -51,7 +51,7 @@ def move_old_changes(span: Span) -> None:
     """In format 2, a span's note had each key of the state that differed when the span ended."""
     at, pairs, removed = span._notes.state or (0, (), ())
     items = [*((key, [value]) for key, value in pairs), *((key, []) for key in removed)]
-    span._changes = [Change(at, repr(at), (key,), item, True) for key, item in items]
+    span._changes = [Change(at, repr(at), (key,), item, is_whole=True) for key, item in items]
     span._note(state=None)
 
 

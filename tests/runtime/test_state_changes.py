@@ -298,12 +298,12 @@ def test_a_list_that_one_branch_made_and_anothers_child_kept_is_made_once(store)
     attempts, made = [], threading.Event()
 
     def maker(task):
+        ask_human("Go on?")
         if len(attempts) == 3:
             assert made.wait(10)
-        if len(attempts) > 1:
-            append("maker")
-            made.set()
-        return ask_human("Go on?") + ask_human("Again?")
+        append("maker")
+        made.set()
+        return ask_human("Again?")
 
     def user(task):
         if len(attempts) == 2:
