@@ -282,9 +282,10 @@ def warn(message: str, **fields: Any) -> None:
 
 def log_listeners() -> tuple[Listener, ...]:
     """What logs each piece of work as it ends, if anyone has asked for debug logs."""
-    logging = sys.modules.get("logging")
-    is_debugging = logging and logging.getLogger("brain").isEnabledFor(logging.DEBUG)
-    return (_LogEnds(),) if is_debugging else ()
+    logging: Any = sys.modules.get("logging")
+    if not hasattr(logging, "NullHandler"):  # it is not loaded, or another thread is still at that
+        return ()
+    return (_LogEnds(),) if logging.getLogger("brain").isEnabledFor(logging.DEBUG) else ()
 
 
 class _LogEnds:

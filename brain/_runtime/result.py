@@ -104,7 +104,8 @@ class PatternResult(Generic[Value]):
             lines.append(f"warning: {warning}")
         lines += [f"warning: {clip(warning)}" for warning in dict.fromkeys(self._warnings())]
         lines += _edits(self.trace)
-        lines += [f"draft: {clip(to_text(q['draft']))}" for q in self.pending if q["draft"]]
+        drafts = (to_text(q["draft"]) for q in self.pending if q["draft"] is not None)
+        lines += [f"draft: {clip(draft)}" for draft in drafts if draft not in ("", "{}", "[]")]
         return visible("\n".join(lines))
 
     def _warnings(self) -> list[str]:

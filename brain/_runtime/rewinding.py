@@ -83,7 +83,7 @@ def _cut(span: Span, path: list[Span], moment: float) -> None:
         in_order = path and span.kind != "fork" and not entry._any_order
         if entry._state == DONE and (in_order or entry.start + entry.seconds <= moment + 2e-6):
             kept.append(entry)
-        elif entry._entries or entry.kind == "branch":
+        elif entry.kind == "branch" or (entry._entries and entry.start <= moment):
             _cut(entry, [], moment)
             kept += [entry] if entry._entries or entry.kind == "branch" else []
     span._entries, span._state, span._tries, span._own_usage = kept, OPEN, 0, NOTHING

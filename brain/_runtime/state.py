@@ -22,8 +22,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from brain._runtime.nodes import GONE, ArrayNode, DictNode, ListNode, Node, Path, copy_of
 from brain._runtime.past import is_about_its_parent
+from brain._runtime.state_nodes import GONE, ArrayNode, DictNode, ListNode, Node, Path, copy_of
 from brain._values.span import DONE, RUNNING, Change, Span
 from brain._values.tracked import ALL, END, Tracked, TrackedDict
 

@@ -110,7 +110,8 @@ class Undoing:
             span = frame.next("undo", name, "", by_place=True)
             if span._state != DONE:
                 with Work(frame, span) as own:
-                    own.skip_recorded_steps()  # `retry_failed` may add one among them
+                    if own.past is not None:  # `retry_failed` may add an undo among the others
+                        own.past.make_rest_optional()
                     span._state = RUNNING
                     span._returned = self._carry_out(own, plan or span._notes.plan or {})
                     span.ok = all(row["ok"] for row in span._returned)

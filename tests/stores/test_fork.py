@@ -150,3 +150,14 @@ def test_a_wrong_fork_is_refused_and_stores_nothing(tmp_path):
     with pytest.raises(ConfigError, match="store="):
         Runner(str.upper).fork(first, first.trace)
     assert len(runner.store.runs()) == 2
+
+
+def test_a_fork_inside_one_branch_goes_on_though_a_sibling_fanned_out_later(tmp_path):
+    reached = threading.Event()
+    first = PatternChain([str.strip, ("here", lambda task: reached.set() or task)])
+    waits = "waits", lambda task: reached.wait(10) and task
+    second = PatternChain([waits, Parallel([str.upper, str.lower])])
+    runner = Runner(Parallel([first, second]), store=tmp_path / "runs.db")
+    old = runner.run("x")
+    new = runner.fork(old.run_id, at=find(old, "here"))
+    assert (new.ok, new.answer) == (True, old.answer)

@@ -333,3 +333,8 @@ def test_a_library_that_another_thread_is_importing_does_no_harm(store, monkeypa
     for name in names.split():  # as each is at the first line of its import
         monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
     assert resumed(HITL(order), store).value == Order(1)
+
+
+def test_a_table_that_waits_for_review_is_explained():
+    table = pd.DataFrame({"amount": [1, 2]})
+    assert "draft: amount 1 2" in Do(lambda task: ask_human("Right?", table)).run("x").explain()
