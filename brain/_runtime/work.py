@@ -96,10 +96,12 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
     """Fill the span in and store it. Gives the exception that is to go on unwinding, if any."""
     span, run, state = frame.span, frame.run, frame.span._state
     try:
-        if span._changes:  # the state decides which of an earlier attempt's are kept
-            frame.state().now(frame)
-        if run.state is not None:
-            run.state.check(frame)
+        live = None  # the run's state, unless Ctrl-C may have come half way through a change to it
+        if (run.state or span._changes) and isinstance(error, Exception | Halt | None):
+            live = frame.state()
+            if span._changes:  # the state decides which of an earlier attempt's are kept
+                live.now(frame)
+            live.check(frame)
         span.seconds = time.perf_counter() - run.epoch - span.start
         if span._entries:
             outcome.total(span, deep=frame.helpers is not None)
@@ -111,8 +113,8 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
             error = _close_with_error(frame, error)
         if span._is_resumed and span._state == DONE:
             _restore_left_out(frame)
-        if run.state is not None:
-            run.state.end(frame)
+        if live is not None:
+            live.end(frame)
         if span.kind == "pattern":
             outcome.conclude(span, span._result, run.id)
             if span._state != DONE:

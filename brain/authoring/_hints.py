@@ -7,6 +7,7 @@ stands for, if the run has it, and else the text parsed as that type.
 from __future__ import annotations
 
 import collections.abc
+import contextlib
 import functools
 import types
 import typing
@@ -17,7 +18,7 @@ from brain._runtime.deliveries import text_for, value_behind
 from brain._runtime.frame import current_frame
 from brain._runtime.result import PatternResult
 from brain._values.functions import hint_of, name_of
-from brain._values.plain import clip, detached, to_text
+from brain._values.plain import clip, detached, to_plain, to_text
 from brain.errors import ConfigError
 
 _UNREAD: Any = object()  # a hint that names what cannot be found, such as a function's own class
@@ -86,6 +87,9 @@ def is_plain(function: Any) -> bool:
 def _as(hint: Any, function: Callable[..., Any], text: str, value: Any) -> Any:
     """The argument for a hint: `value` if that fits, or else `text`, parsed if need be."""
     if value is not None and (hint is _UNREAD or _fits(value, hint)):
+        if hint is not _UNREAD and _was_not_kept(value):
+            with contextlib.suppress(ValueError):
+                return parse_as(hint, text)
         return detached(value)  # a copy, since the record and other branches have it too
     if hint is _UNREAD or _fits(text, hint):
         return text
@@ -96,6 +100,14 @@ def _as(hint: Any, function: Callable[..., Any], text: str, value: Any) -> Any:
         why = "that type cannot be read from text" if isinstance(error, ConfigError) else error
         wanted = hint.__name__ if type(hint) is type else str(hint).replace("__main__.", "")
         raise ValueError(f"{name_of(function)} takes {wanted}, but got {got}: {why}") from None
+
+
+def _was_not_kept(value: Any) -> bool:
+    """Whether a resume has given it with a stand-in for some part that a store could not keep."""
+    frame, others = current_frame(), list[object]()
+    if frame is not None and (root := frame.run.record.root) is not None and root._is_resumed:
+        to_plain(value, lambda part: others.append(part) or "")  # type: ignore[func-returns-value]
+    return any(hasattr(type(part), "_refuse") for part in others)
 
 
 def _is_text(hint: Any) -> bool:

@@ -183,15 +183,16 @@ class BasePattern(Runnable, abc.ABC):
         return undo_abandoned(frame, error, self._tools_held)
 
     def _tools_held(self) -> list[list[Tool[..., Any]]]:
-        """The tools that its Sagas name, and then all that it holds."""
+        """The tools that it names as a Saga, those that any Saga in it names, and all it holds."""
         from brain.authoring._settings import parts, patterns_in, runnables
 
         def tools_of(patterns: list[Any]) -> list[Tool[..., Any]]:
             held = runnables([list(parts(each).values()) for each in patterns])
             return [each for each in held if isinstance(each, Tool)]
 
-        every = list(patterns_in(self))
-        return [tools_of([each for each in every if hasattr(each, "_undoes")]), tools_of(every)]
+        every = patterns_in(self)
+        sagas = [each for each in every if hasattr(each, "_undoes")]
+        return [tools_of([each for each in sagas if each is self]), *map(tools_of, (sagas, every))]
 
     def _may_read(self, keyword: str) -> bool:
         """Whether its `run` may read this from its `**kwargs`, though it looks like a setting."""

@@ -101,7 +101,9 @@ class _Attributes:
         for name, part in named.items():
             if self._logs.get(name) == id(part):  # reading it each time would take ever longer
                 continue
-            if (now := digest(_described(part, _DEPTH, {id(model)}))) != self._last_seen.get(name):
+            if (
+                now := digest(_described(part, _DEPTH, {id(model): ("...", model)}))
+            ) != self._last_seen.get(name):
                 changes[name] = now
                 self._logs[name] = id(part) if is_own_doing and isinstance(part, list | dict) else 0
         self._last_seen |= changes
@@ -138,15 +140,22 @@ def _without_keys(named: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
             yield str(name), part
 
 
-def _described(value: Any, depth: int, around: set[int]) -> object:
-    """A value as data that is the same in every process. `around` has the ids of what holds it."""
+def _described(value: Any, depth: int, seen: dict[int, Any]) -> object:
+    """A value as data that is the same in every process.
+
+    `seen` has each object that was met before, by its id. One that many others hold is read once.
+    """
     if isinstance(value, str | int | float | None):
         return value
-    if id(value) in around:
-        return "..."
+    if id(value) not in seen:
+        seen[id(value)] = "...", value  # the value too, so that its id is not used again
+        seen[id(value)] = digest(_parts(value, depth, seen)), value
+    return seen[id(value)][0]
 
+
+def _parts(value: Any, depth: int, seen: dict[int, Any]) -> object:
     def inner(part: object, deeper: int = 0) -> object:
-        return _described(part, depth - deeper, around | {id(value)})
+        return _described(part, depth - deeper, seen)
 
     if isinstance(value, Mapping):
         return {name: inner(part) for name, part in _without_keys(value)}

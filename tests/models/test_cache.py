@@ -181,3 +181,20 @@ def test_a_hit_passes_a_picture_on_no_further_than_a_call_does(cache):
     chain = PatternChain([Runner(Agent(model=first), cache=cache), Agent(model=second)])
     assert [chain.run(["What?", Attachment(image())]).answer for _ in range(2)] == ["a", "b"]
     assert [call[-1].attachments for call in second.calls] == [(), ()]
+
+
+def test_a_model_that_holds_parts_many_times_over_is_read_once(tmp_path):
+    class Own:
+        def __init__(self, leaf):
+            self.parts = [leaf]
+            for _ in range(60):  # as a tree, this would never be read to its end
+                self.parts = [self.parts, self.parts]
+
+        def complete(self, request):
+            return Reply("Hi")
+
+    def is_cached(leaf):
+        result = Runner(Agent(), model=Own(leaf), cache=tmp_path / "cache.db").run("x")
+        return result.usage.model_calls == 0
+
+    assert [is_cached(leaf) for leaf in "aab"] == [False, True, False]

@@ -186,7 +186,7 @@ def test_a_client_that_leaves_cancels_its_run_and_frees_its_slot(serve, stream):
     site = serve((slow := Slow()).pattern, max_runs=1)
     with pytest.raises(Exception, match=r"(?i)timed out"):
         list(site.chat("Go", client=site.client(max_retries=0), stream=stream, timeout=0.3))
-    until(lambda: site.review("/runs?status=cancelled")[1]["runs"])
+    until(lambda: site.review("/runs?status=stopped")[1]["runs"])
     assert "ship" not in slow.done
     slow.go.set()
     assert said(site.chat("Again")) == "shipped"
@@ -199,7 +199,7 @@ def test_the_clients_own_retry_repeats_no_effect(serve, named, store):
     site = serve(Runner((slow := Slow()).pattern, store=store))
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(site.chat, "Go", timeout=0.7, **named)
-        until(lambda: site.review("/runs?status=cancelled")[1]["runs"])
+        until(lambda: site.review("/runs?status=stopped")[1]["runs"])
         slow.go.set()
         if named:
             assert said(reply.result()) == "shipped"

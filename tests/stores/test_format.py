@@ -34,7 +34,7 @@ def test_a_released_store_opens_whole(sample):
     assert [(run.id, run.status, run.usage.usd) for run in store.runs()] == [
         ("done", "done", 1.0),
         ("waiting", "suspended", 0.5),
-        ("stopped", "failed", 0.5),
+        ("stopped", "stopped", 0.5),
         ("crashed", "running", 0.0),
     ]
     done = store.load("done")

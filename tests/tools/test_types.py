@@ -211,6 +211,17 @@ def test_a_url_reaches_its_step_after_a_resume(tmp_path):
     assert got == [HttpUrl("https://acme.test/")]
 
 
+def test_a_record_with_a_url_reaches_its_step_after_a_resume(tmp_path):
+    class Page(BaseModel):
+        url: HttpUrl
+
+    got, model = [], ScriptedModel(['{"url": "https://acme.test/"}'])
+    tree = PatternChain([HITL(Agent(output=Page, model=model)), taking(Page, got)])
+    runner = Runner(tree, store=tmp_path / "runs.db")
+    runner.resume(runner.run("Go").run_id, "approve").raise_for_error()
+    assert got[0].url.host == "acme.test"
+
+
 def test_a_step_may_hint_the_value_of_its_result():
     def count(text: str) -> PatternResult[int]:
         return PatternResult[int]("three", value=3)
