@@ -19,6 +19,7 @@ from brain._runtime.dispatch import Call, Resumption, attempt, go_on, pattern_na
 from brain._runtime.events import Event, Listener, run_async, stream
 from brain._runtime.frame import Frame, Permit, Scope, thread_allowance
 from brain._runtime.record import Record, exclusively, identity_of
+from brain._runtime.rewinding import check_inherited
 from brain._values.checks import tags as as_tags
 from brain._values.messages import Reply, Request, ToolCall
 from brain._values.plain import digest
@@ -338,6 +339,8 @@ class Runner(DeclaredPattern, Generic[Value]):
             outer._entries, record.tree._entries = [inner], [outer]
         if record.root is not None:
             record.root.name = pattern_name(self)
+        if record.origin.first_run and self.store is not None:
+            check_inherited(record, self.store._read)
         record.under_runner, record.opened_by = True, self.store
         record.use_context(context)
 

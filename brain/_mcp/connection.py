@@ -150,7 +150,7 @@ class Connection:
             if future.done():
                 continue
             if frame is not None:
-                frame.check(in_flight=True)
+                frame.check_while_waiting()
             if ended:
                 raise _Ended
             if time.monotonic() >= end:

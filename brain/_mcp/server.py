@@ -11,6 +11,7 @@ from brain._mcp.address import Address, Path
 from brain._runtime.result import PatternResult
 from brain._values import checks
 from brain._values.plain import encodable, to_plain, to_text
+from brain._values.secrets import masked
 from brain._values.span import Step
 from brain.authoring import BasePattern
 from brain.errors import ConfigError, ToolError, WrongTypeError
@@ -180,6 +181,12 @@ class RemoteFunction(Remote):
 
     def __init__(self, server: Server, name: str, call: Callable[[str, Any], str]) -> None:
         self.server, self.__name__, self._call = server, name, call
+
+    def _source(self) -> list[Any]:
+        """What tells this tool from another of its name, in any process."""
+        address = self.server._address  # type: ignore[attr-defined]
+        settings = [address.url, *address.command, address.cwd, *address.env.values()]
+        return [self.__name__, masked(repr(settings), address.secrets())]
 
     def __call__(self, /, **arguments: Any) -> str:
         text = json.dumps(to_plain(arguments, to_text), ensure_ascii=False)

@@ -147,6 +147,7 @@ def _is_acting(span: Span) -> bool:
 class _Race:
     def __init__(self, fork: Frame, wins: Callable[[int], bool], count: int) -> None:
         self._fork, self._wins, self._over = fork, wins, Meter()
+        self._over.lets_effects_end = True
         self._spans = [fork.next("branch", str(i), "", by_place=True) for i in range(count)]
         self._ends: queue.SimpleQueue[int | BaseException | None] = queue.SimpleQueue()
         self._pause: Pause | None = None

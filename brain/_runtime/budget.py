@@ -115,6 +115,7 @@ class Meter:
     """
 
     tool_errors = 0
+    lets_effects_end = False  # if so, its stop does not cut off an effect that is under way
     is_inner = False  # if so, its stop is recorded as an ordinary failure
 
     def __init__(self, budget: Budget = UNLIMITED, account: Account | None = None) -> None:

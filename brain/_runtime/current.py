@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from brain._runtime.budget import Pause
+from brain._runtime.call_keys import idempotency_key
 from brain._runtime.deliveries import (
     NO_TURNS,
     Delivery,
@@ -24,7 +25,6 @@ from brain._runtime.deliveries import (
 )
 from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.ledger import idempotency_key
 from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import Message

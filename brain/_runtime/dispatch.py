@@ -268,6 +268,8 @@ def run_span(
             span._note(attachments=list(given.attachments))
     if scope is not None:
         _enter_scope(frame, scope)
+    if frame.scope.tries:
+        frame.function = target
     try:
         with frame:
             if pattern is not None and in_place:

@@ -8,31 +8,24 @@ condition, is kept so that a resume takes the same course.
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, Self, TypeVar
 
 from brain._runtime.budget import Pause
+from brain._runtime.call_keys import CallKeys, Parts
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.ledger import (
-    BEGUN,
-    FINISHED,
-    PATIENCE,
-    Effect,
-    join,
-    key_for,
-    ledger_of,
-    own_context,
-)
+from brain._runtime.ledger import BEGUN, FINISHED, PATIENCE, Effect, join, ledger_of, stage_of
 from brain._runtime.people import ask
 from brain._runtime.sources import taken_apart
 from brain._runtime.threads import POLL, resolved
 from brain._runtime.work import Work
 from brain._values.functions import name_of
-from brain._values.plain import detached, digest, snapshot, to_plain, to_text
+from brain._values.plain import detached, digest, snapshot
 from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
-from brain.errors import WrongTypeError
+from brain.errors import ToolError, WrongTypeError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,6 +33,7 @@ T = TypeVar("T")
 TO_DO: Any = object()  # in place of an effect's result, if it is still to happen
 
 _CLOCKS, _DICE = ("time", "datetime"), ("random", "secrets", "uuid")  # these are safe to repeat
+_APART = "Give their pattern repeat_tools=True."
 
 
 def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -64,8 +58,8 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     module = _module_of(fn)
     with EffectCall(frame := Work(parent, span)) as call, frame:
         if frame.scope.tries and module not in _CLOCKS:  # each try is at another time
-            source, values = taken_apart(fn)
-            call.join(name, source, lambda: [args, kwargs, values])
+            source = taken_apart(fn, bool(args or kwargs))[0]
+            call.join(name, source, functools.partial(_given_to, fn, args, kwargs))
         value: Any = call.reuse()
         if value is TO_DO and module not in _CLOCKS + _DICE:
             value = call.ask_outcome(f"once({name})")
@@ -77,6 +71,11 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         span._returned, span.ok = snapshot(value), True
         call.keep(value)
     return value  # type: ignore[no-any-return]
+
+
+def _given_to(fn: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Parts:
+    held = taken_apart(fn, bool(args or kwargs))[1]
+    return {**{f"argument {n}": v for n, v in (*enumerate(args), *kwargs.items())}, **held}
 
 
 def _module_of(fn: object) -> str | None:
@@ -104,7 +103,8 @@ class EffectCall:
 
     effect: Effect | None = None
     _lock: threading.Lock | None = None
-    _what: Callable[[], object]  # the call as plain data, with its arguments as they are now
+    _keys: CallKeys | None = None
+    _has_started = False
 
     def __init__(self, frame: Frame) -> None:
         self._frame, self._span = frame, frame.span
@@ -113,36 +113,42 @@ class EffectCall:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._keys is not None:
+            self._keys.close()
+        if self.effect is not None:
+            self.effect.ended += self._span._state == DONE
         if self._lock is not None:
             if self._span._state == HALTED:
                 ledger_of(self._frame).paused.add((self._span._notes.effect or {})["call"])
             self._lock.release()
 
-    def join(self, name: str, source: str, arguments: Callable[[], object]) -> None:
-        """Find the effect that this call of a try stands for."""
-        self._what = lambda: [name, to_plain(arguments(), to_text), own_context(self._frame)]
-        self.effect = join(self._frame, self._what(), source)
+    def join(
+        self, name: str, source: str, parts: Callable[[], Parts], as_written: object = None
+    ) -> None:
+        """Find the effect that this call of a try stands for, by its `CallKeys`."""
+        keys = self._keys = CallKeys(self._frame, name, parts)
+        written = [] if as_written is None else [keys.as_written(as_written)]
+        self.effect = join(self._frame, keys.all() + written, source)
 
     def reuse(self) -> Any:
         """The result of another try's call, or TO_DO. If that is under way, it is waited for."""
         if (effect := self.effect) is None:
             return TO_DO
         self._wait_for_turn(effect)
-        if effect.stage != FINISHED:
+        if stage_of(effect.last) != FINISHED:
             return TO_DO
-        maker = effect.maker._notes
+        maker = effect.last._notes
         self._frame.skip_recorded_steps()
         self._span._note(reused=True, arguments=maker.arguments)
         return detached((maker.effect or {}).get("result"))
 
     def _wait_for_turn(self, effect: Effect) -> None:
-        frame, ledger, give_up = self._frame, ledger_of(self._frame), time.monotonic() + PATIENCE
+        ledger, give_up = ledger_of(self._frame), time.monotonic() + PATIENCE
         while True:
-            while not effect.lock.acquire(timeout=POLL):
-                frame.check()
-            self._lock, maker = effect.lock, effect.maker
-            entry = maker._notes.effect or {}
-            is_paused = maker is not self._span and maker._state == HALTED
+            self._acquire(effect)
+            last = effect.last
+            entry = last._notes.effect or {}
+            is_paused = last is not self._span and last._state == HALTED
             if not is_paused or any(ledger.is_abandoned(id) for id, _ in entry["tries"]):
                 return
             if entry["call"] in ledger.paused:
@@ -153,6 +159,26 @@ class EffectCall:
             effect.lock.release()
             time.sleep(0.01)
 
+    def _acquire(self, effect: Effect) -> None:
+        """Take the effect's lock, unless its holder waits for a call that this one is inside."""
+        effects, within = ledger_of(self._frame).effects, (self._span._notes.effect or {})["within"]
+        held = [effects[id] for id, _ in within if id in effects]
+        try:
+            while not effect.lock.acquire(timeout=POLL):
+                self._frame.check()
+                waited_for, seen = effect, set[Effect]()
+                while waited_for.waits_for is not None and waited_for not in seen:
+                    seen.add(waited_for)
+                    waited_for = waited_for.waits_for
+                if waited_for in held:
+                    raise ToolError(f"Two tries wait for each other in {self._span.name}. {_APART}")
+                for each in held:
+                    each.waits_for = effect
+            self._lock = effect.lock
+        finally:
+            for each in held:
+                each.waits_for = None
+
     @property
     def shared_question(self) -> str:
         """What lets tries that come to this call together put one question to a person."""
@@ -162,8 +188,8 @@ class EffectCall:
     def ask_outcome(self, label: str, draft: Any = None) -> Any:
         """TO_DO, or else the result, if a person says that an earlier start has taken effect."""
         span, effect = self._span, self.effect
-        is_own = effect is None or effect.maker is span
-        if not (span._state == RUNNING if is_own else effect and effect.stage == BEGUN):
+        last = span if effect is None else effect.last
+        if not (span._state == RUNNING if last is span else stage_of(last) == BEGUN):
             return TO_DO
         shown = {
             "question": f"{label} was started, but its outcome was not recorded. "
@@ -185,20 +211,21 @@ class EffectCall:
         span._state, frame.safe_halts = RUNNING, Pause
         span._tries += 1
         if self.effect is not None:
-            self._add_to_entry(start=self.effect.starts)
+            self._add_to_entry(start=self.effect.starts + 1)
+            self._has_started = True
         frame.write(commit=True)
 
     def keep(self, result: Any) -> None:
         """Note the result, in a form that a store keeps, for the other tries."""
-        if self.effect is not None and not self._span.reused:
-            self._add_to_entry(result=detached(result))
-            # The call may have changed an argument, which the next try then gives as it was left.
-            key, ledger = key_for(self._frame, self._what()), ledger_of(self._frame)
-            with self._frame.run.lock:
-                ledger.add_key(self._span, key)
+        if self.effect is not None and self._keys is not None and not self._span.reused:
+            start = self.effect.starts + (not self._has_started)
+            self._add_to_entry(result=detached(result), start=start, **self._keys.after_call())
 
     def _add_to_entry(self, **facts: Any) -> None:
-        self._span._note(effect={**(self._span._notes.effect or {}), **facts})
+        ledger = ledger_of(self._frame)
+        with self._frame.run.lock:
+            self._span._note(effect={**(self._span._notes.effect or {}), **facts})
+            ledger.add(self._span)
 
 
 def replay(span: Span) -> Any:

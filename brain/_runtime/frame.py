@@ -27,7 +27,7 @@ from brain._runtime.result import PatternResult
 from brain._runtime.state import State
 from brain._values.messages import History, Message
 from brain._values.plain import digest
-from brain._values.span import DONE, HIDDEN, Span
+from brain._values.span import DONE, HIDDEN, RUNNING, Span
 from brain._values.task import Handover, Task
 from brain._values.usage import NOTHING
 from brain.errors import ChangedCodeError
@@ -83,12 +83,17 @@ class Scope:
             tries=self.tries + inner.tries,
         )
 
-    def stopped(self, in_flight: bool = False) -> Stop | None:
-        """The outermost stop in force. A spent budget lets a call that is `in_flight` finish."""
+    def stopped(self, in_flight: bool = False, is_acting: bool = False) -> Stop | None:
+        """The outermost stop in force.
+
+        A spent budget lets a call that is `in_flight` finish, and a race one that `is_acting`.
+        """
         for meter in self.meters:
             if meter.deadline is not None:
                 meter.check_clock()
-            if meter.stopped is not None and not (in_flight and meter.stopped.reason == "budget"):
+            if meter.stopped is None or (is_acting and meter.lets_effects_end):
+                continue
+            if not (in_flight and meter.stopped.reason == "budget"):
                 return meter.stopped.again()
         return None
 
@@ -171,6 +176,7 @@ class Frame:
 
     # What it was given.
     pattern: object = None  # the one whose `run` this is, if it is a pattern's
+    function: object = None  # that of a function step, if it is in a try
     given: Task | None = None  # its task, if that is more than text
     handover: Handover | None = INHERIT
     meters: tuple[Meter, ...] = ()  # budgets whose stop becomes this span's failed result
@@ -301,6 +307,12 @@ class Frame:
         """Unwind if this work was paused or stopped."""
         if self.halt is None:
             self.halt = self.scope.stopped(in_flight)
+        if self.halt is not None:
+            raise self.halt
+
+    def check_while_waiting(self) -> None:
+        """As `check`, in a wait for this step's body. An effect that is cut off leaves a doubt."""
+        self.halt = self.halt or self.scope.stopped(True, is_acting=self.span._state == RUNNING)
         if self.halt is not None:
             raise self.halt
 

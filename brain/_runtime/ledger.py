@@ -12,9 +12,10 @@ A call in a try has the note `effect`, with:
     call     its own place
     tries    `[id, whether it shares its calls]` for each try around it, outermost first
     within   `[id, number of tries around that]` for each effect whose call it is inside
-    keys     digests of what was called with which arguments; `source` is one of whose function
+    keys     digests by which an equal call finds it. `call_keys.py` explains these, and `outputs`
+    source   a digest of the function that was called
     turn     how many calls of the effect had ended before this one came
-    start    how often the effect had been started, with this call's start
+    start    counts up with each call that starts the effect, or learns that it was made
     result   what it gave
 
 An undoing has the note `plan`, with:
@@ -37,12 +38,11 @@ from typing import Any, NamedTuple, cast
 
 from brain._runtime.budget import Pause
 from brain._runtime.frame import Frame
-from brain._runtime.record import identity_of
-from brain._values.plain import digest
 from brain._values.span import DONE, OPEN, Span
 
 # How far a call, or an effect, has come. One that has only begun may or may not have happened.
 NOT_MADE, BEGUN, FINISHED = "not made", "begun", "finished"
+_ORDER = (NOT_MADE, BEGUN, FINISHED)
 PATIENCE = 5.0  # seconds for work that had paused to go on in a resume, before it counts as left
 
 
@@ -75,43 +75,80 @@ def stage_of(call: Span) -> str:
     return FINISHED if call._state == DONE and call.ok else NOT_MADE
 
 
+class _Branch:
+    """Some calls of an effect, arranged by the tries that they are in."""
+
+    def __init__(self) -> None:
+        self.calls: dict[str, None] = {}  # those that are in no further try
+        self.below: dict[str, dict[str, _Branch]] = {}  # by the set of tries, and then by the try
+
+    def all(self) -> Iterator[tuple[_Branch, str]]:
+        yield from ((self, call) for call in list(self.calls))
+        for tries in self.below.values():
+            for branch in tries.values():
+                yield from branch.all()
+
+    def beside(self, tries: list[list[Any]]) -> Iterator[tuple[_Branch, str]]:
+        """The calls that a call in these tries may not take a result from."""
+        if not tries:
+            yield from self.all()
+            return
+        (own, shares), *inner = tries
+        yield from ((self, call) for call in list(self.calls))
+        for name, others in self.below.items():
+            for id in [own] * (own in others) if shares and name == _set_of(own) else others:
+                yield from others[id].beside(inner) if id == own else others[id].all()
+
+
 class Effect:
     """One effect, and the calls that stand for it.
 
     Attributes:
         calls: Each call's span, by its place.
+        keys: Those of all its calls.
+        ended: How many of its calls have ended.
         lock: Held by the call that is making it, or asking about it.
+        waits_for: The effect whose lock a call inside that one is waiting for.
     """
 
+    waits_for: Effect | None = None
+
     def __init__(self, id: str) -> None:
-        self.id, self.lock = id, threading.Lock()
+        self.id, self.lock, self.ended = id, threading.Lock(), 0
         self.calls: dict[str, Span] = {}
+        self.keys: set[str] = set()
+        self._tries, self._last, self.starts = _Branch(), id, -1
 
-    def entries(self) -> list[tuple[dict[str, Any], Span]]:
-        return [(entry_of(call) or {}, call) for call in list(self.calls.values())]
+    def add(self, entry: dict[str, Any], call: Span) -> None:
+        self.calls[entry["call"]], branch = call, self._tries
+        for id, _ in entry["tries"]:
+            branch = branch.below.setdefault(_set_of(id), {}).setdefault(id, _Branch())
+        branch.calls[entry["call"]] = None
+        if (start := entry.get("start", call._tries)) > self.starts:
+            self._last, self.starts = entry["call"], start
 
-    def holders(self) -> list[tuple[dict[str, Any], Span]]:
-        """As `entries`, without the calls that have failed, and so have no part in it."""
-        return [(e, call) for e, call in self.entries() if call._state != DONE or _was_made(call)]
+    @property
+    def last(self) -> Span:
+        """The call that was the last to start it, or to learn from a person that it was made."""
+        return self.calls[self._last]
 
     @property
     def maker(self) -> Span:
-        """The call that has made it, or else the one that was the last to start."""
+        """The call that an undo goes by. An idempotent tool's have all made it, or tried to."""
+        if _was_made(self.last) and stage_of(self.last) != BEGUN:
+            return self.last
+        return max([self.last, *self.calls.values()], key=lambda c: _ORDER.index(stage_of(c)))
 
-        def rank(pair: tuple[dict[str, Any], Span]) -> tuple[Any, ...]:
-            entry, call = pair
-            stage = NOT_MADE if call.reused else stage_of(call)
-            return stage == FINISHED, entry.get("start", 0), stage == BEGUN
+    def entries(self) -> Iterator[tuple[dict[str, Any], Span]]:
+        return ((entry_of(call) or {}, call) for call in self.calls.values())
 
-        return max(self.entries(), key=rank)[1]
-
-    @property
-    def stage(self) -> str:
-        return stage_of(self.maker)
-
-    @property
-    def starts(self) -> int:
-        return sum(call._tries for _, call in self.entries())
+    def holders_beside(self, tries: list[list[Any]]) -> Iterator[tuple[str, Span]]:
+        """Its calls that are in no rival try of these. One that has failed has no part in it."""
+        for branch, place in self._tries.beside(tries):
+            if _has_failed(call := self.calls[place]):
+                del branch.calls[place]
+            else:
+                yield place, call
 
 
 class Ledger:
@@ -127,6 +164,8 @@ class Ledger:
         paused: Those of them that wait, half done, for a person.
         passed_over: The effects whose undoing is on record, and has not gone on in this attempt.
         undoing: For each effect that this attempt is undoing, whether that waits for a person.
+        not_undone: The effects whose undo has failed.
+        outputs: This and `in_use` are for `call_keys.py`.
     """
 
     def __init__(self, tree: Span) -> None:
@@ -141,11 +180,16 @@ class Ledger:
         self.passed_over: set[str] = set()
         self.failed_tries: set[str] = set()
         self.chosen: dict[str, str] = {}
+        self.outputs: dict[str, list[list[str]]] = {}
+        self.in_use: dict[int, Any] = {}
+        self.not_undone: set[str] = set()
         self._alike: dict[str, list[Effect]] = {}  # by each of their calls' `keys`
+        self._gone: dict[str, int] = {}  # how many of those, from the first, are undone
         self._taken: dict[object, int] = {}  # how many of those a try has no more use for
         for span in tree._everything():
             notes = span._notes
-            self.add(span)
+            if (effect := self.add(span)) is not None:
+                effect.ended += span._state == DONE
             self.chosen.update(notes.chosen)
             if notes.try_id and span._state == DONE and not span.ok:
                 self.failed_tries.add(notes.try_id)
@@ -159,18 +203,16 @@ class Ledger:
         if (entry := entry_of(span)) is None:
             return None
         effect = self.effects.get(entry["id"]) or Effect(entry["id"])
-        known = {key for other, _ in effect.entries() for key in other.get("keys", ())}
-        self.effects[effect.id], effect.calls[entry["call"]] = effect, span
-        for key in set(entry.get("keys", ())) - known:
-            self._alike.setdefault(key, []).append(effect)
+        self.effects[effect.id] = effect
+        effect.add(entry, span)
+        for key in entry.get("keys", ()):
+            if key not in effect.keys:
+                effect.keys.add(key)
+                self._alike.setdefault(key, []).append(effect)
+        for name, outputs in entry.get("outputs", {}).items():
+            if outputs not in self.outputs.setdefault(name, []):
+                self.outputs[name].append(outputs)
         return effect
-
-    def add_key(self, span: Span, key: str) -> None:
-        """Let the call's effect be found by this key too."""
-        entry = span._notes.effect
-        if entry is not None and key not in entry["keys"]:
-            span._note(effect={**entry, "keys": [*entry["keys"], key]})
-            self._alike.setdefault(key, []).append(self.effects[entry["id"]])
 
     def add_plan(self, plan: dict[str, Any]) -> None:
         self.given_up.update(plan["calls"])
@@ -180,6 +222,7 @@ class Ledger:
         if "failed" in plan:
             self.taken_back.update(effects, plan.get("around", ()))
             self.settled.update(plan["calls"])
+            self.not_undone = self.not_undone.union(plan["failed"]) - self.taken_back
 
     def forget(self, ids: Iterable[str]) -> None:
         """Count these calls of 0.2, each of which is its own effect, as not yet undone."""
@@ -189,14 +232,21 @@ class Ledger:
     def find(self, key: str, source: str, tries: list[list[Any]]) -> Effect | None:
         """The earliest effect that another try has for this call, and that this one has not."""
         alike, mine = self._alike.get(key, []), (key, *(id for id, _ in tries))
-        for place in range(self._taken.get(mine, 0), len(alike)):
+        for place in range(max(self._gone.get(key, 0), self._taken.get(mine, 0)), len(alike)):
             effect = alike[place]
-            holders = (pair for pair in effect.holders() if pair[0]["call"] not in self.given_up)
-            own = [call for entry, call in holders if not _rival_tries(entry["tries"], tries)]
-            is_gone = effect.id in self.taken_back or effect.id in self.passed_over
-            if not own and not is_gone and self._is_from(effect, source, tries):
+            if effect.id in self.taken_back or effect.id in self.passed_over:
+                self._gone[key] = self._gone.get(key, 0) + (place == self._gone.get(key, 0))
+                continue
+            own = next(
+                (c for at, c in effect.holders_beside(tries) if at not in self.given_up), None
+            )
+            if own is None and self._is_from(effect, source, tries):
                 return effect
-            if place == self._taken.get(mine, 0) and any(map(_was_made, own)):
+            if (
+                own
+                and _was_made(own)
+                and place == max(self._gone.get(key, 0), self._taken.get(mine, 0))
+            ):
                 self._taken[mine] = place + 1
         return None
 
@@ -234,7 +284,8 @@ class Ledger:
         # A try that reuses a call also reuses what was done inside that.
         return any(
             counts(entry) or any(is_reused(id) and counts(entry, n) for id, n in entry["within"])
-            for entry, _ in effect.holders()
+            for entry, call in effect.entries()
+            if not _has_failed(call)
         )
 
     def calls_in(self, work: Span) -> Iterator[tuple[dict[str, Any], Effect]]:
@@ -247,28 +298,45 @@ class Ledger:
             if span.kind != "undo" and not (has_undone and span.kind in ("tool", "around_tool")):
                 yield from self.calls_in(span)
 
-    def abandoned_sagas(self, span: Span) -> Iterator[Span]:
-        """The patterns below `span` that owe an undo if it does not go on with them."""
+    def abandoned_sagas(
+        self, span: Span, is_lost: bool = False, is_open: bool = False
+    ) -> Iterator[Span]:
+        """The patterns below `span` that owe an undo, once the pattern at `span` has ended.
+
+        Those are the ones that did not succeed, and those in a try that has lost.
+
+        Args:
+            span: Where to look.
+            is_lost: It is in a try that has lost.
+            is_open: The pattern that its tries belong to never came to choose among them.
+        """
         for entry in span._entries:
-            notes = entry._notes
-            stands = entry._state == DONE and entry.ok and not self.is_abandoned(notes.try_id)
-            if notes.owes_undo and not stands:
+            notes, is_done = entry._notes, entry._state == DONE
+            # If every try has failed, what the last one did stands, as in a chain that has failed.
+            has_winner = bool(self.chosen.get(_set_of(notes.try_id)))
+            was_left = self.is_abandoned(notes.try_id) or (is_open and bool(notes.try_id))
+            has_lost = is_lost or (was_left and (entry.ok or has_winner))
+            if notes.owes_undo and (has_lost or not (is_done and entry.ok)):
                 yield entry
             elif entry._entries:
-                yield from self.abandoned_sagas(entry)
+                never_ended = not is_done if entry.kind == "pattern" else is_open
+                yield from self.abandoned_sagas(entry, has_lost, never_ended)
 
     def to_undo(self, works: Iterable[Span]) -> list[tuple[dict[str, Any], Effect]]:
         """The calls in `works` that have an undo, may have taken effect, and are not dealt with."""
+        calls = [pair for work in works for pair in self.calls_in(work)]
+        undoable = {effect for effect in {e for _, e in calls} if _can_be_undone(effect.maker)}
         return [
-            (entry, effect)
-            for work in works
-            for entry, effect in self.calls_in(work)
-            if entry["call"] not in self.settled and _can_be_undone(effect.maker)
+            (entry, e) for entry, e in calls if e in undoable and entry["call"] not in self.settled
         ]
 
 
 def _was_made(call: Span) -> bool:
     return stage_of(call) != NOT_MADE or "result" in (call._notes.undo or ())
+
+
+def _has_failed(call: Span) -> bool:
+    return call._state == DONE and not _was_made(call)
 
 
 def _can_be_undone(call: Span) -> bool:
@@ -294,27 +362,27 @@ def ledger_of(frame: Frame) -> Ledger:
         return run.ledger  # type: ignore[no-any-return]
 
 
-def join(frame: Frame, what: object, source: str = "") -> Effect:
+def join(frame: Frame, keys: list[str], source: str) -> Effect:
     """Enter a call that is in a try, and give the effect that it stands for.
 
     Args:
         frame: The call's.
-        what: Plain data that is equal for equal calls.
+        keys: An equal call has at least one of these.
         source: Tells apart functions that have one name.
     """
     span, ledger, place = frame.span, ledger_of(frame), frame.place
     tries = [[each.id, each.shares] for each in frame.scope.tries]
-    key = key_for(frame, what)
     around = (above.span._notes.effect for above in frame.parent.upwards())
     within = [[entry["id"], len(entry["tries"])] for entry in around if entry is not None]
-    about = {"call": place, "tries": tries, "within": within, "keys": [key], "source": source}
+    about = {"call": place, "tries": tries, "within": within, "keys": keys, "source": source}
     while True:
         with frame.run.lock:
-            found = None if span._notes.effect else ledger.find(key, source, tries)
-            if found is None or found.id not in ledger.undone:
-                turn = sum(call._state == DONE for call in found.calls.values()) if found else 0
-                entry = {"id": found.id if found else place, "turn": turn, **about}
-                span._note(effect=span._notes.effect or entry)
+            matches = (ledger.find(key, source, tries) for key in keys if not span._notes.effect)
+            if (
+                found := next(filter(None, matches), None)
+            ) is None or found.id not in ledger.undone:
+                entry = {"id": found.id if found else place, "turn": found.ended if found else 0}
+                span._note(effect=span._notes.effect or entry | about)
                 ledger.entered.add(place)
                 return cast(Effect, ledger.add(span))
         _wait_for_undo(frame, found.id)
@@ -331,37 +399,3 @@ def _wait_for_undo(frame: Frame, id: str) -> None:
             ledger.passed_over.add(id)
             return
         time.sleep(0.005)
-
-
-def key_for(frame: Frame, what: object) -> str:
-    """A digest of a call, in which a try's own task counts as the task that all tries are for."""
-    tries = frame.scope.tries
-
-    def for_goal(part: Any) -> Any:
-        if isinstance(part, list):
-            return list(map(for_goal, part))
-        if isinstance(part, dict):
-            return {name: for_goal(item) for name, item in part.items()}
-        for each in reversed(tries):
-            part = each.goal if part == each.task else part
-        return part
-
-    return digest(_set_of(tries[0].id), for_goal(what))
-
-
-def own_context(frame: Frame) -> str:
-    """A digest of the context that an inner Runner was given. Empty if it is the run's own."""
-    context = frame.scope.context
-    return "" if context is frame.run.record.context else identity_of(context).digest
-
-
-def idempotency_key(frame: Frame) -> str:
-    """The same for all the calls that stand for one effect, and after a resume."""
-    span, tries = frame.span, frame.scope.tries
-    if tries and frame.count("idempotency_key") == 0:
-        if span.kind == "pattern":  # lambdas all have one name, so each child's are its own
-            child = tries[-1].id.split()[1] if span.name == "<lambda>" else ""
-            join(frame, [span.name, child, span.task])
-        frame.write(commit=True)  # before the key is used, so that a resume gives the same
-    entry = span._notes.effect
-    return digest(frame.run.id, frame.place if entry is None else entry["id"])

@@ -5,6 +5,8 @@ The rule: work that stays finished never depends on work that is to be done agai
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import attrs
 
 from brain._runtime import result as outcome
@@ -44,7 +46,7 @@ def _inherit_calls(old: Record, first: Ledger) -> None:
     for span in old.tree._everything():
         if span._notes.undo is None or (entry := entry_of(span)) is None:
             continue
-        span._note(inherited=True)
+        span._note(inherited=span._notes.inherited or old.id)
         if entry["id"] in first.undone and entry["id"] not in kept.undone:
             if kept.is_needed(kept.effects[entry["id"]]):
                 raise ConfigError(
@@ -52,6 +54,24 @@ def _inherit_calls(old: Record, first: Ledger) -> None:
                     f"undo. To make it again, fork at that call, with at={span.number}, or earlier."
                 )
             span._note(undone=[entry["id"]])
+
+
+def check_inherited(fork: Record, read: Callable[[str], Record | None]) -> None:
+    """Refuse to go on with a fork that rests on a call which its maker has since undone."""
+    if fork.is_over or fork.is_cancelled or not (fork.root and fork.root._notes.has_sagas):
+        return
+    own, ledgers = Ledger(fork.tree), dict[str, Ledger | None]()
+    for span in fork.tree._everything():
+        if not (maker := span._notes.inherited) or (entry := entry_of(span)) is None:
+            continue
+        if maker not in ledgers:
+            ledgers[maker] = Ledger(first.tree) if (first := read(maker)) else None
+        is_undone = (theirs := ledgers[maker]) and entry["id"] in theirs.undone
+        if is_undone and entry["id"] not in own.undone and own.is_needed(own.effects[entry["id"]]):
+            raise ConfigError(
+                f"Run {fork.id!r} keeps a call of {span.name} that run {maker!r} has since undone, "
+                "so it cannot go on. Cancel it, and fork that run at that call or earlier."
+            )
 
 
 def _path_to(span: Span, at: Span | int) -> list[Span] | None:

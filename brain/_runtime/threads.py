@@ -174,7 +174,7 @@ class AsyncCaller:
         try:
             while not (concurrent.futures.wait([future], POLL).done or future.done()):
                 if frame is not None:
-                    frame.check(in_flight=True)
+                    frame.check_while_waiting()
                 if self.loop.is_closed():
                     future.cancel()
         except BaseException:

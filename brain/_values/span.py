@@ -79,7 +79,7 @@ class Notes(NamedTuple):
     # The ledger of effects. `_runtime/ledger.py` explains these.
     effect: dict[str, Any] | None = None  # which effect a call stands for, and its part in it
     reused: bool = False  # the call took its result from another try's
-    inherited: bool = False  # the run that this one was forked from made the call
+    inherited: str = ""  # in a fork: the id of the run that made the call
     try_id: str = ""  # this pattern is one try of several
     chosen: Mapping[str, str] = {}  # for each set of its tries, the id of the one that counts
     owes_undo: bool = False  # if its work is abandoned, its calls must be undone

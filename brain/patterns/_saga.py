@@ -60,7 +60,7 @@ class Saga(DeclaredPattern, Generic[Value]):
             return steps.pass_on(result)
         errors = [result.error or (None if result.ok else result.stop_reason)]
         if undone and result.stop_reason in ("budget", "deadline"):
-            errors.append("But its calls were undone, so start a new run instead")
+            errors = [f"{str(errors[0]).partition(' Resume ')[0]} Its calls were undone."]
         errors += [row["error"] for row in undone]
         error = "; ".join(filter(None, errors)) or None
         return attrs.evolve(steps.pass_on(result, undone=undone), error=error)

@@ -27,7 +27,7 @@ from brain._runtime.current import UNTRUSTED
 from brain._runtime.effects import once
 from brain._runtime.frame import Frame
 from brain._values.messages import Message
-from brain._values.span import Change, Span
+from brain._values.span import DONE, Change, Span
 from brain._values.turn import ANSWERED, FAILED, NOTES, WAITING, KeptTurn, Summary
 from brain.stores._database import Database
 
@@ -45,6 +45,14 @@ def old_turn_key(frame: Frame, has_history: bool) -> str | None:
     recorded = frame.past and frame.past.first_unreached()
     has_key = not has_history or (recorded and recorded.kind == "once")
     return once(uuid.uuid4).hex if has_key else None
+
+
+def mark_old_sagas(tree: Span) -> None:
+    """In format 2, only its name shows that an unfinished span is a Saga."""
+    for span in tree._everything():
+        if (span.kind, span.name) == ("pattern", "Saga") and span._state != DONE:
+            span._note(owes_undo=True)
+            tree._entries[0]._note(has_sagas=True)
 
 
 def move_old_changes(span: Span) -> None:

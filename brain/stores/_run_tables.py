@@ -32,6 +32,7 @@ _WAS_STOPPED = (
 )
 _SHOWN = f"CASE WHEN {_WAS_STOPPED} THEN 'stopped' ELSE {_STATUS} END"
 
+NOT_UNDONE = "not_undone"  # in a summary: an undo has failed, so the run is kept for a person
 UNDO_DUE = 2  # as a run's `finished`: it is cancelled, and a resume has yet to undo its Sagas
 
 SCHEMA = Schema(
@@ -297,6 +298,7 @@ class Tables:
 
     def prune(self, seconds: float) -> int:
         over = "owner = '' AND finished = 1 AND status <> 'stopped'"
+        over += f" AND replace(summary, '{NOT_UNDONE}', '') = summary"
         return self._delete(over + " AND updated <= {now} - ?", seconds)
 
     def _delete(self, condition: str, value: object) -> int:

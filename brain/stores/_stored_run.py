@@ -27,8 +27,9 @@ from brain.stores._entries import (
     expect,
     finish_result,
 )
+from brain.stores._old_formats import mark_old_sagas
 from brain.stores._references import read_file
-from brain.stores._run_tables import UNDO_DUE, Row, Tables
+from brain.stores._run_tables import NOT_UNDONE, UNDO_DUE, Row, Tables
 
 _STOPS = ("budget", "deadline", "cancelled")  # the stop reasons of a run that can go on
 
@@ -87,6 +88,8 @@ class StoredRun(Record):
             _complete(spans[number], self)
         if any(span.kind != "pattern" for span in self.tree._entries):
             raise ValueError("its outermost span is not a pattern")
+        if self.is_before_owners:
+            mark_old_sagas(self.tree)
 
     @property
     def is_cancelled(self) -> bool:
@@ -138,7 +141,12 @@ class StoredRun(Record):
             status = "failed"
             stop = stop or {"stop_reason": "error", "error": str(error)}
         usage = as_row(self.root.usage if self.root else NOTHING)
-        summary = {"usage": usage, "stop": {} if self.is_over or status == "suspended" else stop}
+        summary: Any = {
+            "usage": usage,
+            "stop": {} if self.is_over or status == "suspended" else stop,
+        }
+        if self.root and self.root._notes.has_sagas and Ledger(self.tree).not_undone:
+            summary[NOT_UNDONE] = True
         return status, int(self.is_over), dumps({**summary, "reason": stop.get("stop_reason")})
 
     def _can_go_on(self) -> bool:

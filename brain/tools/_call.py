@@ -13,11 +13,11 @@ from decimal import Decimal
 from typing import Any, Literal, Protocol
 
 from brain._runtime.budget import Halt
+from brain._runtime.call_keys import own_context
 from brain._runtime.current import ALWAYS, UNTRUSTED, mark, marks
 from brain._runtime.effects import TO_DO, EffectCall, choose, raise_recorded
 from brain._runtime.events import announce, logger
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.ledger import own_context
 from brain._runtime.people import ask
 from brain._runtime.record import OwnerError
 from brain._runtime.result import PatternResult, is_rejection
@@ -181,7 +181,9 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
         verdict = _ask_permits(frame, tool, arguments)
         if frame.scope.tries:
             asked, hidden = tool.parameters.with_defaults(arguments), _context_to_hide(frame)
-            call.join(identity(tool), source_of(tool.function), lambda: _shown(asked, hidden))
+            parts = {name: v for name, v in asked.items() if v is not hidden or v is None}
+            written = given if from_model else None
+            call.join(identity(tool), source_of(tool.function), lambda: parts, written)
         if tool.idempotent or (value := call.reuse()) is TO_DO:
             arguments = _approved(frame, tool, arguments, context, verdict, call.shared_question)
             value = _make(frame, call, tool, arguments, context, from_model, for_code)

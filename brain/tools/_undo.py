@@ -9,7 +9,7 @@ The rule: what is to be undone is stored first, and no budget or caller then sto
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -68,14 +68,31 @@ def undo_abandoned(frame: Frame, error: BaseException | None, tools: Held) -> Ba
     rows = undoing.run("cancelled" if is_cancelled else "abandoned", sagas)
     failures = [row["error"] for row in rows if not row["ok"]]
     if isinstance(ending, Stop):
-        notes = [str(ending), *(["Its Sagas were undone, so it cannot go on."] * bool(rows))]
-        frame.halt = Stop(ending.meter, ending.reason, " ".join(notes + failures), ending.cause)
+        why = (
+            f"{str(ending).partition(' Resume ')[0]} Its Sagas were undone."
+            if rows
+            else str(ending)
+        )
+        frame.halt = Stop(ending.meter, ending.reason, " ".join([why, *failures]), ending.cause)
         return frame.halt
-    if rows and error is None:
+    if error is None:
         result = frame.span._result
-        result.metadata["undone"] = [*result.metadata.get("undone", ()), *rows]
-        result.error = "; ".join(filter(None, [result.error, *failures])) or None
+        if rows:
+            result.metadata["undone"] = [*result.metadata.get("undone", ()), *rows]
+        untold = [each for each in _failures(frame, frame.span) if each not in (result.error or "")]
+        result.error = "; ".join(filter(None, [result.error, *dict.fromkeys(untold)])) or None
     return error
+
+
+def _failures(frame: Frame, span: Span) -> Iterator[str]:
+    """The errors of the undos below `span` that have failed, whatever the patterns passed on."""
+    if not (standing := ledger_of(frame).not_undone):
+        return
+    if standing.intersection((span._notes.plan or {}).get("failed", ())):
+        yield from (row["error"] for row in span._returned or () if not row["ok"])
+    for entry in span._entries:
+        for failure in _failures(frame, entry):
+            yield "A call could not be undone." if span._notes.withheld else failure
 
 
 @attrs.define

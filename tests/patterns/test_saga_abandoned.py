@@ -12,6 +12,7 @@ from brain.patterns import (
     Budget,
     Critique,
     Fallback,
+    Guard,
     PatternChain,
     Race,
     Retry,
@@ -20,6 +21,7 @@ from brain.patterns import (
     Vote,
     Workflow,
     current_run,
+    once,
     tool,
 )
 from tests.parts import boom
@@ -312,3 +314,55 @@ def test_a_call_is_undone_under_its_own_context(store, monkeypatch, in_this_proc
         assert seen == [] and "with that context=" in result.error
         runner.resume(paused, context="inner", retry_failed=True)
     assert seen == ["inner"]
+
+
+def test_what_a_tool_did_inside_goes_with_its_undo():
+    hotel, seats = Hotel(), iter([boom, str])
+    book = tool(lambda city: once(hotel._book, city), name="book", undo=hotel.free)
+    trip = Saga(PatternChain([book, lambda task: next(seats)(task)]))
+    assert Retry(trip, backoff=0).run("Oslo").ok and hotel.log == ["Oslo", "-Oslo", "Oslo"]
+    tries = [PatternChain([book, boom]), lambda city: once(hotel._book, city)]
+    assert Saga(Fallback(tries)).run("Rome").ok and hotel.rooms == ["Oslo", "Rome"]
+
+
+@pytest.mark.parametrize("wrap", [Runner, Retry, lambda saga: lambda task: saga.run(task)])
+def test_a_saga_inside_a_losing_try_is_undone(wrap):
+    hotel = Hotel()
+    tries = [wrap(Saga(hotel.trip(city))) for city in ("Oslo", "Rome")]
+    assert Fallback(tries, lambda result: result.answer == "Rome").run("x").ok
+    assert hotel.rooms == ["Rome"]
+
+
+def test_a_finished_saga_stands_where_every_try_fails_later():
+    hotel = Hotel()
+    assert not Retry(PatternChain([Saga(hotel.trip("Oslo")), boom]), backoff=0).run("x").ok
+    assert hotel.log == ["Oslo"]
+
+
+def test_a_saga_whose_draft_waits_for_review_is_undone_by_a_cancellation(store):
+    runner = Runner(HITL(Saga((hotel := Hotel()).trip("Oslo"))), store=store)
+    runner.store.cancel(runner.run("x").run_id)
+    runner.resume(runner.store.runs()[0].id)
+    assert hotel.log == ["Oslo", "-Oslo"]
+
+
+def test_an_undo_that_failed_in_a_lost_try_is_told_and_keeps_the_run(store):
+    hotel = Hotel(undo=lambda result, city: boom(city))
+    tree = Fallback([Saga(hotel.trip("Oslo", boom)), str])
+    runner = Runner(PatternChain([tree, str]), store=store)
+    result = runner.run("x")
+    assert result.ok and result.error.count("book(city='Oslo') could not be undone") == 1
+    assert runner.store.prune(0) == 0
+    withheld = Guard(tree, after=lambda result: False).run("x").error
+    assert "could not be undone" in withheld and "Oslo" not in withheld
+
+
+def test_a_fork_stops_once_its_first_run_has_undone_a_call_that_it_keeps(store):
+    runner = Runner(Saga((hotel := Hotel()).trip("Oslo", HITL())), store=store)
+    first = runner.run("x")
+    fork = runner.fork(first, next(span for span in first.trace.walk() if span.name == "HITL"))
+    runner.resume(first, "reject")
+    with pytest.raises(ConfigError, match="has since undone"):
+        runner.resume(fork, "approve")
+    runner.store.cancel(fork.run_id)
+    assert runner.resume(fork).stop_reason == "cancelled" and hotel.log == ["Oslo", "-Oslo"]

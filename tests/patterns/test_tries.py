@@ -1,15 +1,20 @@
 """Another try repeats no effect."""
 
+import asyncio
+import dataclasses
+import decimal
 import functools
 import itertools
 import threading
 import uuid
 
 import pytest
+from pydantic import BaseModel, Field, SecretStr
 
 from brain.authoring import StepLog
 from brain.patterns import (
     HITL,
+    Attachment,
     BasePattern,
     Budget,
     CodeAgent,
@@ -32,6 +37,7 @@ from brain.patterns import (
 )
 from brain.testing import ScriptedModel, ToolCall
 from tests.parts import boom
+from tests.stores.victims import wait_for
 
 retry = functools.partial(Retry, backoff=0)
 
@@ -299,3 +305,130 @@ def test_a_combinator_of_your_own_has_tries_and_feedback_is_no_other_argument():
 
     result = Insist(PatternChain([tool((bank := Bank()).charge)])).run("pay")
     assert bank.charges == ["pay"] and result.answer.count("receipt 1") == 3
+
+
+@dataclasses.dataclass
+class Invoice:
+    amount: float
+
+
+@pytest.mark.parametrize("kind", [lambda n: {"n": n}, Invoice, decimal.Decimal, lambda n: [n]])
+def test_the_data_that_a_lambda_uses_counts_as_its_arguments(kind):
+    paid, amounts = [], iter([90.0, 90.0, 50.0])
+
+    def work(task):
+        order = kind(next(amounts))
+        once(lambda: paid.append(order))
+        return str(once(lambda: paid.append("fee")))
+
+    retry(work, accept=never).run("x")
+    assert paid == [kind(90.0), "fee", kind(50.0)]
+
+
+def test_the_attributes_that_a_method_reads_count_and_no_others():
+    class Document:
+        def __init__(self):
+            self.body, self.saved, self.tries = "", [], 0
+
+        def text(self):
+            return self.body
+
+        def save(self):
+            self.saved.append(self.text())
+
+    document, bodies = Document(), iter("aab")
+
+    def work(task):
+        document.body, document.tries = next(bodies), document.tries + 1
+        return str(once(document.save))
+
+    retry(work, accept=never).run("x")
+    assert document.saved == ["a", "b"]
+
+
+def test_a_parallel_try_is_not_misled_by_a_list_that_the_call_under_way_has_changed():
+    charges = []
+
+    def charge(charges):
+        charges.append(1)
+        threading.Event().wait(0.1)
+
+    def pay(task):
+        return str(once(charge, charges))
+
+    assert Vote([pay, lambda task: wait_for(lambda: charges) or pay(task)], agree=2).run("x").ok
+    assert charges == [1]
+
+
+def test_a_client_is_known_by_its_settings_and_not_by_its_session():
+    class Client:
+        def __init__(self, **config):
+            self.config, self.session_id = config, uuid.uuid4().hex
+
+        def send(self, task):
+            sent.append(self.config["host"])
+
+    sent = []
+    Fallback([tool(Client(host=host).send) for host in "aab"], never).run("x")
+    assert sent == ["a", "b"]
+
+
+def test_secrets_differ_and_an_id_that_checking_makes_does_not():
+    class Order(BaseModel):
+        id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+
+    def place(order: Order):
+        made.append(order.id)
+
+    made, call = [], ToolCall("place", {"order": {}})
+    retry(ReActAgent([place], model=ScriptedModel([call, OSError(), call, "Done."]))).run("x")
+    assert len(made) == 1
+    login = tool(lambda password: password.get_secret_value(), name="login")
+    tries = [lambda _, word=word: login(SecretStr(word)) for word in "ab"]
+    assert Fallback(tries, lambda result: result.answer == "b").run("x").ok
+
+
+def test_a_new_picture_is_another_argument_and_the_tasks_own_is_not():
+    urls, published = iter("aab"), []
+    publish = tool(lambda task: published.append(current_run().attachments[0].url), name="publish")
+
+    def draw(task):
+        return ["chart", Attachment(f"https://acme.test/{next(urls)}.png")]
+
+    retry(PatternChain([draw, publish]), accept=never).run("x")
+    TRYING["revise"](PatternChain([publish])).run(["x", Attachment("https://acme.test/c.png")])
+    assert [url[-5] for url in published] == ["a", "b", "c"]
+
+
+def test_function_steps_of_one_name_have_their_own_keys():
+    class Card:
+        def __init__(self, number):
+            self.number = number
+
+        def pay(self, task):
+            return current_run().idempotency_key
+
+    result = Fallback([Card("1").pay, Card("2").pay, Card("1").pay], never).run("x")
+    first, second, third = (child.answer for child in result.children)
+    assert first == third != second
+
+
+def test_raced_tools_that_call_each_other_do_not_hang():
+    both = threading.Barrier(2)
+    ping = tool(lambda task: both.wait() * "" + pong(task), name="ping")
+    pong = tool(lambda task: both.wait() * "" + ping(task), name="pong")
+    threading.Timer(2, both.abort).start()
+    assert "wait for each other" in Race([ping, pong]).run("x").error
+
+
+def test_a_race_sees_a_losers_async_tool_to_its_end():
+    log = []
+
+    @tool
+    async def transfer(task):
+        log.append("debit")
+        await asyncio.sleep(0.3)
+        log.append("credit")
+
+    race = Race([transfer, lambda task: wait_for(lambda: log) or task])
+    assert asyncio.run(race.arun("x")).ok and log == ["debit", "credit"]
