@@ -246,3 +246,12 @@ def test_a_course_that_is_now_refused_goes_on_in_a_run_that_had_taken_it(name, t
         result = runner.resume(name, "approve")
     runner.store.close()
     assert (result.ok, result.answer) == (True, "Done")
+
+
+def test_a_saga_that_is_cancelled_now_is_undone():
+    with make.opened("runs", "Saga that fails 0"), make.noted_calls() as calls:
+        runner = make.runner_for(trees.CASES["Saga that fails"].tree())
+        [run] = runner.store.runs()
+        runner.store.cancel(run.id)
+        assert runner.store.prune(0) == 0 and runner.resume(run.id).stop_reason == "cancelled"
+        assert calls == ["cancel car", "cancel room", "cancel flight"]
