@@ -7,6 +7,7 @@ the call itself appends to.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -39,7 +40,7 @@ class CallKeys:
             above = attachments_at(frame.parent.parent, every=True)
             files = [each for each in task.attachments if each not in above]
         first_set = frame.scope.tries[0].id.partition(" ")[0]
-        self._name = digest(first_set, owner, name, own_context(frame), files)
+        self._name = digest(first_set, owner, name, own_context(frame), *files)
         # Another try's call may be changing one of them now, so take it as that call was given it.
         given, in_use = parts(), self._ledger.in_use
         self._before = {n: in_use.get(id(part)) or [_as_data(part)] for n, part in given.items()}
@@ -58,8 +59,10 @@ class CallKeys:
         """What to add to the call's entry in the ledger, if it has changed any of its arguments."""
         now = self._parts()
         outputs = [n for n, before in self._before.items() if [_as_data(now.get(n))] != before]
+        if not outputs:
+            return {}
         keys = [*(self._frame.span._notes.effect or {})["keys"], self._key(outputs)]
-        return {"outputs": {self._name: outputs}, "keys": keys} if outputs else {}
+        return {"outputs": {self._name: outputs}, "keys": keys}
 
     def close(self) -> None:
         for held in self._held:
@@ -67,7 +70,7 @@ class CallKeys:
 
     def _key(self, outputs: Collection[str]) -> str:
         parts = {name: part for name, part in self._before.items() if name not in outputs}
-        return digest(self._name, self._for_goal(parts))
+        return digest(self._name, json.dumps(self._for_goal(parts), sort_keys=True))
 
     def _for_goal(self, part: Any) -> Any:
         """With the task that all the tries are for, in place of a try's own."""
@@ -82,6 +85,8 @@ class CallKeys:
 
 def _as_data(value: object) -> Any:
     """A secret counts by its text, of which only a digest is kept."""
+    if type(value) in (str, int):  # the usual argument, which must not pay for the rest
+        return value
     return to_plain(value, lambda part: to_text(getattr(part, "get_secret_value", lambda: part)()))
 
 

@@ -93,6 +93,8 @@ def _cut(span: Span, path: list[Span], moment: float) -> None:
     """
     kept = []
     for entry in span._entries:
+        if entry.kind == "undo" and entry.start + entry.seconds > moment:
+            break  # half an undoing is no use, since a fork undoes none of the calls that it keeps
         if path and entry is path[0]:
             if len(path) > 1 or span.kind == "fork":
                 _cut(entry, path[1:], moment)

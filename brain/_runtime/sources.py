@@ -33,7 +33,7 @@ _FIRST_SEEN: dict[tuple[int, int], Any] = {}
 
 def source_of(function: object) -> str:
     """A digest of a function, with all that it holds."""
-    return digest(_held_by(function, _DEPTH))
+    return digest(repr(_held_by(function, _DEPTH)))
 
 
 def taken_apart(function: Any, has_arguments: bool) -> tuple[str, dict[str, Any]]:

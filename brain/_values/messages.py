@@ -210,6 +210,8 @@ class Reply(Generic[Value]):
         sources: The web pages that it cites, as dicts with `id`, `text`, `source` (the URL),
             `score` and `metadata` (`url` and `title`).
         model: The name of the model that answered, where that is known.
+        saved_input_tokens: For a reply from the Runner's cache, whose `usage` is nothing: how many
+            tokens its prompt had.
 
     >>> Reply("Paris").message.role
     'assistant'
@@ -226,6 +228,7 @@ class Reply(Generic[Value]):
     confidence: float | None = attrs.field(default=None, kw_only=True)
     sources: tuple[dict[str, Any], ...] = attrs.field(default=(), kw_only=True, converter=_tuple)
     model: str = attrs.field(default="", kw_only=True, eq=False)
+    saved_input_tokens: int = attrs.field(default=0, kw_only=True, eq=False)
 
     def __attrs_post_init__(self) -> None:
         if self.logprobs and self.confidence is None:
@@ -244,7 +247,10 @@ class Reply(Generic[Value]):
 
 
 # What a reply may have beside its text, calls and usage. Stores and recordings keep those it has.
-_OPTIONAL_PARTS = ("cut_off", "echo", "reasoning", "logprobs", "confidence", "sources", "model")
+_OPTIONAL_PARTS = (
+    *("cut_off", "echo", "reasoning", "logprobs", "confidence"),
+    *("sources", "model", "saved_input_tokens"),
+)
 
 
 def optional_parts(reply: Reply) -> dict[str, Any]:

@@ -215,7 +215,9 @@ def digest(*parts: object) -> str:
     """A short fingerprint that is the same in every process. Opaque objects count by type."""
     import hashlib
 
-    text = json.dumps(to_plain(parts, lambda value: type(value).__name__), sort_keys=True)
+    is_plain = all(type(part) in _PLAIN for part in parts)  # so they need no converting
+    data = parts if is_plain else to_plain(parts, lambda value: type(value).__name__)
+    text = json.dumps(data, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 

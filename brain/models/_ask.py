@@ -196,7 +196,9 @@ def _from_cache_or_model(
         for kind, text in ("reasoning", reply.reasoning), ("token", reply.text):
             if text:
                 emit(frame, kind, text)
-        return attrs.evolve(reply, usage=Usage(usd=0.0))
+        return attrs.evolve(
+            reply, usage=Usage(usd=0.0), saved_input_tokens=reply.usage.input_tokens
+        )
     is_kept = False
     try:
         with cache.answering(model):

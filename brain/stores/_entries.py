@@ -458,6 +458,7 @@ def check_reply(reply: Reply) -> None:
     expect(str, reply.reasoning, reply.model)
     expect(int | float | None, reply.confidence)
     expect(dict, *reply.sources)
+    expect(int, reply.saved_input_tokens)
 
 
 def check_messages(*messages: Message) -> None:

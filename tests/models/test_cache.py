@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import re
 import sqlite3
 import threading
 
@@ -11,16 +12,19 @@ import pytest
 from brain.evals import run_batch
 from brain.models import OpenAIChat, Recorded
 from brain.patterns import (
+    HITL,
     Agent,
     Attachment,
     Parallel,
     PatternChain,
+    ReActAgent,
     Reply,
     Retry,
     Runner,
+    Usage,
     ask_model,
 )
-from brain.testing import ScriptedModel
+from brain.testing import ScriptedModel, ToolCall
 from tests.parts import Do
 from tests.pictures import image
 
@@ -198,3 +202,20 @@ def test_a_model_that_holds_parts_many_times_over_is_read_once(tmp_path):
         return result.usage.model_calls == 0
 
     assert [is_cached(leaf) for leaf in "aab"] == [False, True, False]
+
+
+def test_an_agent_that_compacts_takes_the_same_course_on_a_hit(tmp_path):
+    class Dense:
+        def complete(self, request):
+            pages = re.findall(r"Page (\d+)", request.messages[-1].text)
+            page, size = int(pages[0] if pages else 0), sum(len(m.text) for m in request.messages)
+            calls = [] if page == 5 else [ToolCall("read", {"page": page + 1})]
+            return Reply(str(size), calls, usage=Usage(input_tokens=size * 3 // 8))
+
+    def read(page: int):
+        return f"Page {page}. " + "all quiet " * 400
+
+    agent = ReActAgent([read], context_tokens=8000, model=Dense())
+    runner = Runner(PatternChain([agent, HITL()]), cache=tmp_path / "c", store=tmp_path / "r")
+    first, second = (runner.resume(runner.run("x"), "approve") for _ in range(2))
+    assert (second.answer, second.usage.model_calls) == (first.answer, 0)

@@ -161,3 +161,11 @@ def test_a_fork_inside_one_branch_goes_on_though_a_sibling_fanned_out_later(tmp_
     old = runner.run("x")
     new = runner.fork(old.run_id, at=find(old, "here"))
     assert (new.ok, new.answer) == (True, old.answer)
+
+
+def test_a_fork_at_an_undo_goes_on_and_undoes_nothing(tmp_path):
+    book = hotel(rooms := [])
+    tree = Saga(Fallback([PatternChain([book, str.upper, book, lambda task: 1 / 0]), book]))
+    runner = Runner(tree, store=tmp_path / "runs.db")
+    first = runner.run("x")
+    assert runner.fork(first, find(first, "undo_book")).ok and rooms == ["x"]

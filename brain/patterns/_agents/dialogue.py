@@ -142,7 +142,7 @@ class Dialogue:
                     raise
                 sent = size()
             else:
-                self._gauge.accepted(sent, reply.usage.input_tokens)
+                self._gauge.accepted(sent, reply.usage.input_tokens or reply.saved_input_tokens)
                 self.add_sources(reply)
                 return reply
 

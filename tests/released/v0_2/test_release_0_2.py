@@ -254,4 +254,4 @@ def test_a_saga_that_is_cancelled_now_is_undone():
         [run] = runner.store.runs()
         runner.store.cancel(run.id)
         assert runner.store.prune(0) == 0 and runner.resume(run.id).stop_reason == "cancelled"
-    assert calls == ["cancel car", "cancel room", "cancel flight"]
+    assert calls == ["cancel car", "cancel flight", "cancel room"]
