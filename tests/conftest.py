@@ -20,6 +20,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--rounds", type=int, help="how many cases each random test tries")
+    parser.addoption("--seed", type=int, default=0, help="the simulation's first tree")
 
 
 @pytest.fixture(scope="session")

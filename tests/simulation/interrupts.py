@@ -1,0 +1,247 @@
+"""The ways to cut a run short. `INTERRUPTS` has a row for each.
+
+Each is `f(trial, point)`. It takes the run on until that point, and says whether it got there.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import signal
+import sqlite3
+import sys
+import threading
+from collections.abc import Callable
+
+import attrs
+
+from brain import patterns as p
+from brain.errors import StoreError, UnknownRunError
+from tests.simulation.leaves import PRICE, Model
+from tests.simulation.trees import Node, Site
+from tests.simulation.trial import wait_for_branches
+from tests.stores.interrupts import press_ctrl_c, takes_signals, touches_store, watching
+
+INTERRUPTS = {}
+
+
+@attrs.frozen
+class Interrupt:
+    """One way to cut a run short.
+
+    Attributes:
+        cut: The function.
+        weight: How often it is picked.
+        points: `f(calm)` is about how many points a run has, given its calm result.
+        needs_store: Whether only a stored run can go on after it.
+    """
+
+    cut: Callable
+    weight: float
+    points: Callable
+    needs_store: bool
+
+
+def interrupt(weight, points, needs_store=True):
+    def add(cut):
+        INTERRUPTS[cut.__name__] = Interrupt(cut, weight, points, needs_store)
+        return cut
+
+    return add
+
+
+def per_step(points):
+    return lambda calm: points * len(list(calm.trace.walk()))
+
+
+@interrupt(3, per_step(150), needs_store=False)
+def ctrl_c_in_the_library(trial, point, counts=takes_signals):
+    with contextlib.suppress(KeyboardInterrupt), watching(counts, point, press_ctrl_c):
+        trial.finish()
+        return False
+    return True
+
+
+@interrupt(2, per_step(4))
+def ctrl_c_at_a_statement(trial, point):
+    return ctrl_c_in_the_library(trial, point, touches_store)
+
+
+@interrupt(1, per_step(300))
+def real_ctrl_c(trial, microseconds):
+    """A real SIGINT, wherever it happens to land."""
+    target = threading.get_ident(), signal.SIGINT
+    timer, finished = threading.Timer(microseconds / 1e6, signal.pthread_kill, target), False
+    with contextlib.suppress(KeyboardInterrupt):
+        timer.start()
+        trial.finish()
+        finished = True
+        timer.cancel()
+        timer.join()
+    timer.join()
+    return not finished
+
+
+@interrupt(2, per_step(4))
+def kill(trial, point):
+    if (child := os.fork()) == 0:
+        try:
+            with watching(touches_store, point, lambda: os.kill(os.getpid(), signal.SIGKILL)):
+                trial.finish()
+        finally:
+            os._exit(0)
+    return os.WIFSIGNALED(os.waitpid(child, 0)[1])
+
+
+@interrupt(6, per_step(4))
+def failing_write(trial, point):
+    def fail():
+        if "postgresql://" in repr(trial.store):
+            raise sys.modules["psycopg"].errors.DiskFull("could not extend file")
+        raise sqlite3.OperationalError("database or disk is full")
+
+    with contextlib.suppress(StoreError), watching(touches_store, point, fail):
+        trial.finish()
+        return False
+    return True
+
+
+class Closed(Exception):
+    pass
+
+
+@interrupt(3, per_step(2), needs_store=False)
+def closed_stream(trial, point):
+    """With no store the run is lost, and so ends there."""
+    count = itertools.count()
+
+    def read(events):
+        with contextlib.closing(events):
+            for event in events:
+                trial.trace = event.span if event.parent is None else trial.trace
+                if event.result is None and next(count) == point:
+                    raise Closed
+        return event.result
+
+    with contextlib.suppress(Closed):
+        trial.finish(
+            lambda runner, *given, **more: read(runner.stream(*given, **more)),
+            lambda runner, *given, **more: read(runner.stream_resume(*given, **more)),
+        )
+        return False
+    trial.is_abandoned = trial.store is None
+    return True
+
+
+@interrupt(1, per_step(2))
+def cancelled_task(trial, point):
+    """As a server's shutdown cancels an `arun` or an `aresume`."""
+    count = itertools.count()
+
+    async def cancellable(work):
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        trial.listener = lambda _: next(count) == point and loop.call_soon_threadsafe(task.cancel)
+        return await work
+
+    try:
+        trial.finish(
+            lambda runner, *given, **more: asyncio.run(cancellable(runner.arun(*given, **more))),
+            lambda runner, *given, **more: asyncio.run(cancellable(runner.aresume(*given, **more))),
+        )
+    except asyncio.CancelledError:
+        return True
+    finally:
+        trial.listener = None
+    return False
+
+
+def _spent(trial, limit):
+    """How many calls of the kind that `limit` counts have been made. A run's record may lack some."""
+    return len(trial.ledger.lines("ran" if limit == "tool_calls" else "asked"))
+
+
+def _under_budget(trial, limit, calls, key=None, rival=None):
+    """Go on under a budget that has room for `calls` more, and see that it holds."""
+    if trial.outage:  # a failed call has no price
+        limit = limit if limit == "tool_calls" else "model_calls"
+    elif limit == "tokens" and trial.scenario.tree.has("compaction", "overspending"):
+        limit = "usd"  # their calls do not keep to any estimate
+    before, recorded = _spent(trial, limit), 0
+    if key is None and limit != "tool_calls":
+        recorded = len(trial.ledger.lines("recorded"))
+    most = recorded + calls
+    trial.budget = p.Budget(**{limit: most * (getattr(PRICE, limit) or 1)}, key=key)
+    try:
+        with rival or contextlib.nullcontext():
+            result = trial.finish()
+    finally:
+        trial.budget = None
+    wait_for_branches()
+    spent = _spent(trial, limit) - before
+    assert spent <= calls + (limit in ("tokens", "usd")), f"{spent} calls, under {calls} of {limit}"
+    if is_stopped := result.stop_reason == "budget" and "final_state" not in result.metadata:
+        is_whole_story = not (trial.seen - {"pause"} or trial.scenario.tree.has("race"))
+        if is_whole_story and limit != "tool_calls":
+            assert before + spent >= most, f"stopped at {before + spent} of {most} calls"
+    return is_stopped
+
+
+@interrupt(1.5, lambda calm: calm.usage.model_calls, needs_store=False)
+def budget_of_model_calls(trial, point):
+    return _under_budget(trial, "model_calls", point)
+
+
+@interrupt(1.5, lambda calm: calm.usage.tool_calls, needs_store=False)
+def budget_of_tool_calls(trial, point):
+    return _under_budget(trial, "tool_calls", point)
+
+
+@interrupt(1.5, lambda calm: calm.usage.model_calls, needs_store=False)
+def budget_of_dollars(trial, point):
+    return _under_budget(trial, "usd", point + 1)
+
+
+@interrupt(1, lambda calm: calm.usage.model_calls, needs_store=False)
+def budget_of_tokens(trial, point):
+    return _under_budget(trial, "tokens", point + 1)
+
+
+@interrupt(1.5, lambda calm: 2 * calm.usage.model_calls + 4)
+def shared_budget(trial, point):
+    """Another run spends from the same key meanwhile."""
+
+    @contextlib.contextmanager
+    def rival():
+        agent = p.Agent(model=Model(Site(trial, Node("agent", "rival", (), ())), lambda _: "Yes."))
+        runner = p.Runner(p.Map(agent, str.split), store=trial.store, budget=trial.budget)
+        thread = threading.Thread(target=lambda: runner.run("a b c", run_id="rival"))
+        thread.start()
+        try:
+            yield
+        finally:
+            thread.join()
+            trial.store.delete("rival")
+
+    limit, key = ["usd", "model_calls"][point % 2], f"{trial.owner} {len(trial.ledger.lines())}"
+    return _under_budget(trial, limit, point // 2 + 1, key, rival())
+
+
+@interrupt(2, per_step(2))
+def cancel(trial, point):
+    """`store.cancel`, while the run works. At every third point, after a failing write."""
+    count = itertools.count()
+
+    def act():
+        with contextlib.suppress(UnknownRunError):
+            trial.store.cancel(trial.run_id)
+            trial.is_abandoned = trial.store.runs()[0].status == "cancelled"
+
+    if point % 3 == 0:
+        failing_write(trial, 2 * point)
+        wait_for_branches()
+        act()
+    else:
+        trial.listener = lambda event: next(count) == point and act()
+        trial.finish()
+        trial.listener = None
+    return trial.is_abandoned

@@ -1,0 +1,206 @@
+"""What a tree must do, worked out from the rules in the manual, without running it.
+
+An effect has a slot: its node's name, and its place. The place counts the rounds of a loop, the
+parts of a map, and the tries of a pattern with `repeat_tools`. Other tries share their slots. So
+the rule is that a call has its effect only if none stands in its slot.
+
+Each function below is the `expect` of some kinds of node. It gives an `Outcome`.
+"""
+
+from collections import Counter
+
+import attrs
+
+from tests.simulation.trees import KINDS
+
+OK, FAILED, REJECTED = "ok", "failed", "rejected"  # from best to worst
+STANDS, GONE, EITHER = "stands", "gone", "either"  # the last depends on the timing of threads
+
+
+@attrs.frozen
+class Outcome:
+    """How a node ends. Of its slots: those it may reach, surely reaches, and does not abandon."""
+
+    end: str = OK
+    reached: frozenset = frozenset()
+    sure: frozenset = frozenset()
+    kept: frozenset = frozenset()
+
+    def __add__(self, other):
+        end = max(self.end, other.end, key=[OK, FAILED, REJECTED].index)
+        return Outcome(
+            end, self.reached | other.reached, self.sure | other.sure, self.kept | other.kept
+        )
+
+
+class Oracle:
+    """All that is expected of one tree.
+
+    Attributes:
+        slots: The state of each, with the newest effect last.
+        history: `("made", name)` and `("undone", name)`, in order.
+        unordered: The names whose order among others depends on timing.
+        raced: The names whose own history does.
+        has_failures: Whether any node fails, if only in one try.
+    """
+
+    def __init__(self, tree):
+        self.slots, self.history, self.turns = {}, [], Counter()
+        self.undoable, self.unordered, self.raced = set(), set(), set()
+        self.has_failures = False
+        self.end = self.run(tree, ()).end
+
+    def run(self, node, place):
+        outcome = KINDS[node.kind].expect(self, node, place)
+        self.has_failures |= outcome.end != OK
+        return outcome
+
+    def count(self, *states):
+        """For each name, how many of its slots end in one of these states."""
+        return Counter(name for (name, _), state in self.slots.items() if state in states)
+
+
+def passes(oracle, node, place):
+    return Outcome()
+
+
+def fails(oracle, node, place):
+    return Outcome(FAILED)
+
+
+def is_rejected(oracle, node, place):
+    return Outcome(REJECTED)
+
+
+def fails_every_other_time(oracle, node, place):
+    oracle.turns[node.name] += 1
+    return Outcome(FAILED if oracle.turns[node.name] % 2 else OK)
+
+
+def has_effect(oracle, node, place):
+    slot = node.name, place
+    if oracle.slots.get(slot) != STANDS:
+        oracle.slots.pop(slot, None)
+        oracle.slots[slot] = STANDS
+        oracle.history.append(("made", node.name))
+    if "undo" in node.options:
+        oracle.undoable.add(node.name)
+    return Outcome(OK, *[frozenset([slot])] * 3)
+
+
+def _until_failure(outcomes):
+    total = Outcome()
+    for outcome in outcomes:
+        if (total := total + outcome).end != OK:
+            break
+    return total
+
+
+def in_order(oracle, node, place):
+    return _until_failure(oracle.run(child, place) for child in node.children)
+
+
+def two_rounds(oracle, node, place):
+    return _until_failure(in_order(oracle, node, (*place, n)) for n in range(2))
+
+
+def survives_failure(oracle, node, place):
+    outcome = in_order(oracle, node, place)
+    return attrs.evolve(outcome, end=OK) if outcome.end == FAILED else outcome
+
+
+def _together(oracle, outcomes):
+    total = sum(outcomes, Outcome())
+    oracle.unordered |= {name for name, _ in total.reached}
+    return total
+
+
+def side_by_side(oracle, node, place):
+    return _together(oracle, [oracle.run(child, place) for child in node.children])
+
+
+def two_parts(oracle, node, place):
+    total = _together(oracle, [in_order(oracle, node, (*place, n)) for n in range(2)])
+    oracle.raced |= {name for name, _ in total.reached}  # equal calls, in either order
+    return total
+
+
+def _try(oracle, node, place, index):
+    child = node.children[index % len(node.children)]
+    return oracle.run(child, (*place, index) if "repeat_tools" in node.options else place)
+
+
+def revised(oracle, node, place):
+    """Two rounds, both of which stand."""
+    return _until_failure(_try(oracle, node, place, index) for index in range(2))
+
+
+def tried_in_order(oracle, node, place):
+    """Only the last try can be accepted. One child is tried twice."""
+    total = Outcome()
+    for index in range(max(2, len(node.children))):
+        total += (last := _try(oracle, node, place, index))
+        if last.end == REJECTED:
+            break
+    return attrs.evolve(total, end=last.end, kept=last.kept if last.end == OK else frozenset())
+
+
+def _tried_side_by_side(oracle, node, place):
+    """Each try's outcome, and the slots as it alone would leave them. One child is tried twice."""
+    before, ends, tries = oracle.slots, [], []
+    for index in range(max(2, len(node.children))):
+        oracle.slots = dict(before)
+        tries.append(_try(oracle, node, place, index))
+        ends.append(oracle.slots)
+    oracle.slots = before
+    return tries, ends
+
+
+def _merge(oracle, tries, ends, won):
+    """The outcome of parallel tries, of which the one at `won` counts, unless that is None."""
+    total = _together(oracle, tries)
+    end = REJECTED if total.end == REJECTED else FAILED if won is None else OK
+    kept = tries[won].kept if end == OK else frozenset()
+    for slot in total.reached:
+        states = {left[slot] for left, t in zip(ends, tries, strict=True) if slot in t.reached}
+        is_safe = slot[0] not in oracle.undoable or (slot in kept and ends[won][slot] == STANDS)
+        if is_safe and STANDS in states:
+            states = {STANDS}
+        oracle.slots[slot] = states.pop() if len(states) == 1 else EITHER
+        oracle.raced.add(slot[0])
+    return attrs.evolve(total, end=end, kept=kept)
+
+
+def raced(oracle, node, place):
+    """Only one child can be accepted. If it is, the others may have got anywhere."""
+    (tries, ends), won = _tried_side_by_side(oracle, node, place), winner_of(node)
+    if tries[won].end != OK:
+        return _merge(oracle, tries, ends, None)
+    for lost in set(range(len(tries))) - {won}:
+        ends[lost] = dict.fromkeys(tries[lost].reached, EITHER)
+        tries[lost] = attrs.evolve(tries[lost], sure=frozenset())
+    return _merge(oracle, tries, ends, won)
+
+
+def voted(oracle, node, place):
+    """The favourite wins, or else the first that is ok."""
+    tries, ends = _tried_side_by_side(oracle, node, place)
+    good = [index for index in [winner_of(node), *range(len(tries))] if tries[index].end == OK]
+    return _merge(oracle, tries, ends, good[0] if good else None)
+
+
+def winner_of(node):
+    return len(node.children) - 1 if "last_wins" in node.options else 0
+
+
+def undoes(oracle, node, place):
+    """A Saga undoes what was abandoned, which after a failure is everything."""
+    before = dict(oracle.slots)
+    outcome = in_order(oracle, node, place)
+    kept = outcome.kept if outcome.end == OK else frozenset()
+    for slot, state in reversed(oracle.slots.items()):
+        if slot in outcome.reached - kept and slot[0] in oracle.undoable and state != GONE:
+            is_certain = slot in outcome.sure or before.get(slot, GONE) == GONE
+            oracle.slots[slot] = GONE if is_certain else EITHER
+            oracle.history.append(("undone", slot[0]))
+    return attrs.evolve(outcome, kept=kept)

@@ -1,0 +1,116 @@
+"""One run of a tree, with the person who answers its questions."""
+
+import itertools
+import re
+import threading
+import time
+
+from brain import patterns as p
+from brain.errors import UnknownRunError
+from tests.simulation.leaves import PICTURE
+from tests.simulation.ledger import Ledger
+from tests.simulation.trees import Site
+
+_NUMBERS = itertools.count()
+
+
+class WithState(p.BasePattern):
+    """Adds the run's last state to its child's result."""
+
+    def __init__(self, child):
+        self.child = p.Child(child)
+
+    def run(self, task, **kwargs):
+        steps = p.StepLog(None, **kwargs)
+        result = steps.run(self.child, task)
+        state = {k: v for k, v in p.current_run().state.items() if Site.LOSER not in k}
+        return steps.pass_on(result, final_state=state)
+
+
+class Trial:
+    """One run of a scenario's tree. A calm one has no store, no outage and no pause.
+
+    Attributes:
+        owner: What its conversations and budget keys are named after. A fork keeps it.
+        outage: Whether the models are down. They are until the run has failed.
+        budget: That of its next attempts.
+        last: Its last result. With no store, only that holds the run.
+        seen: What has happened to it, by name.
+    """
+
+    def __init__(self, scenario, folder, store=None, calm=False):
+        self.scenario, self.store, self.pauses = scenario, store, not calm
+        self.run_id = self.owner = f"run{next(_NUMBERS)}"
+        self.ledger = Ledger(folder / ("calm" if calm else "ledger"))
+        self.cache = folder / f"cache{scenario.seed}.db" if scenario.shares_cache else None
+        self.cache = self.cache or folder / f"cache{self.owner}.db"
+        self.outage = scenario.outage and not calm
+        self.reviewer = self._decide if calm else None
+        self.task = ["n0=task", PICTURE] if scenario.picture else "n0=task"
+        self.budget = self.last = self.trace = self.listener = self._pattern = None
+        self.retry_failed, self.is_abandoned, self.seen = False, False, set()
+
+    def runner(self):
+        if self._pattern is None or (self.store and self.scenario.rebuilds):
+            self._pattern = WithState(Site(self, self.scenario.tree).build())
+        return p.Runner(self._pattern, store=self.store, budget=self.budget, on_event=self.hear)
+
+    def hear(self, event):
+        if event.kind == "end" and event.span.kind == "model" and event.span.ok:
+            what = "cached" if event.span.cached else "recorded"
+            self.ledger.write(what, event.span.name, event.run_id)
+        if self.listener:
+            self.listener(event)
+
+    def finish(self, start=lambda runner, *a, **k: runner.run(*a, **k), resume=p.Runner.resume):
+        """Take the run to its end, from wherever it is."""
+        try:
+            given = self.run_id if self.store else self.last or self.run_id
+            self.last = resume(self.runner(), given, retry_failed=self.retry_failed)
+        except UnknownRunError:
+            self.last = start(self.runner(), self.task, run_id=self.run_id)
+        for _ in range(200):
+            if not (self.last.suspended or (self.outage and not self.last.ok)):
+                return self.last
+            answers = self._answers(self.last)
+            self.outage = self.outage and self.last.suspended
+            self.last = resume(self.runner(), self.last, answers=answers, retry_failed=not answers)
+        raise AssertionError(f"The run never stops asking: {self.last.pending}")
+
+    def _answers(self, result):
+        pending = result.pending[-1:] if self.scenario.one_by_one else result.pending
+        return {question["id"]: self._decide(question, result) for question in pending}
+
+    def _decide(self, question, result=None):
+        choices, id = question["choices"], question["id"]
+        self.seen.add("pause")
+        if "done" in choices:
+            return self._look_into(question, result)
+        if question.get("tool", "").startswith("reject"):
+            self.seen.add("rejection")
+            return "reject"
+        if "tool" in question:
+            self.ledger.write("approved", question["tool"], self.run_id, "", id)
+        return {"decision": "revise", "text": "Try harder."} if "revise" in choices else "approve"
+
+    def _look_into(self, question, result):
+        """A call in doubt is done if the ledger has a line for it that the run knows nothing of."""
+        undo, name = re.search(r"(undo_)?(\w*n\d+|\w+(?=\([^n]))", question["question"]).groups()
+        known = " ".join(span.answer for span in result.trace.walk()) + " "
+        found = {line.key: line.receipt for line in self.ledger.lines("found")}
+        if question["id"] not in found:
+            lines = self.ledger.lines("undone" if undo else "made")
+            texts = [x.receipt + " is undone" * bool(undo) for x in lines if x.name == name]
+            mine = [x.run == self.run_id for x in lines if x.name == name]
+            news = (t for t in itertools.compress(texts, mine) if f"{t} " not in known)
+            found[question["id"]] = next((t for t in news if t not in found.values()), "")
+            self.ledger.write("found", name, self.run_id, found[question["id"]], question["id"])
+        other = "retry" if "retry" in question["choices"] else "nothing"
+        self.seen.add(f"{'undo' if undo else 'call'} in doubt")
+        return {"decision": "done", "text": text} if (text := found[question["id"]]) else other
+
+
+def wait_for_branches():
+    """Not by `join`: a thread whose `join` was interrupted passes for finished."""
+    while any(thread.name == "brain" and thread.ident for thread in threading.enumerate()):
+        time.sleep(0.0005)
