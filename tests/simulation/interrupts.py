@@ -156,7 +156,7 @@ def cancelled_task(trial, point):
 
 
 def _spent(trial, limit):
-    """How many calls of the kind that `limit` counts have been made. A run's record may lack some."""
+    """How many calls of the kind that `limit` counts have been made."""
     return len(trial.ledger.lines("ran" if limit == "tool_calls" else "asked"))
 
 

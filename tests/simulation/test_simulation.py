@@ -13,7 +13,8 @@ import pytest
 
 from brain.stores import open_store
 from tests.simulation.interrupts import INTERRUPTS
-from tests.simulation.scenario import Play, scenario_for
+from tests.simulation.play import Play
+from tests.simulation.scenario import scenario_for
 from tests.simulation.trees import KINDS
 from tests.stores.raw import needs_signals
 
