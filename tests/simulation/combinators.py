@@ -293,7 +293,7 @@ def debate(site):
 def workflow(site):
     flow = p.Workflow()
     for name, child in zip("ab", site.children(), strict=True):
-        flow.add_node(name, child)
+        flow.add_node(name, p.PatternChain([child]))
     flow.add_node("join", lambda state: {"output": words(state["a"], state["b"])})
     return flow.add_edge("a", "join").add_edge("b", "join").set_entry("a", "b")
 

@@ -188,12 +188,12 @@ def compaction(site):
     """An agent that outgrows its context. Its answer has the size of its last prompt."""
 
     def read(page: int) -> str:
-        return f"Page {page}. " + "all quiet " * 60
+        return f"Page {page}. " + "all quiet " * 400
 
     def script(messages):
         page = int((re.findall(r"Page (\d+)", messages[-1].text) or [0])[0])
         size = sum(message.estimated_tokens() for message in messages)
-        usage = attrs.evolve(PRICE, input_tokens=2 * size)  # which corrects the agent's estimate
+        usage = attrs.evolve(PRICE, input_tokens=size * 3 // 2)  # the agent goes by this
         if "Write notes" in messages[-1].text or page == 5:
             return Reply(f"{site.name}={size}", usage=usage)
         return Reply(
@@ -202,7 +202,7 @@ def compaction(site):
 
     read = p.tool(read, idempotent=True)
     tools = [read, p.tool(read, name="ask", approval=site.trial.pauses)]
-    return FixedTask(p.ReActAgent(tools, context_tokens=1800, model=Model(site, script)))
+    return FixedTask(p.ReActAgent(tools, context_tokens=8000, model=Model(site, script)))
 
 
 class FixedTask(p.BasePattern):
