@@ -104,13 +104,15 @@ def store_agrees(trial, result):
     if trial.store is not None:
         assert trial.store.load(trial.run_id).answer == result.answer
         [listed] = [run for run in trial.store.runs() if run.id == trial.run_id]
-        unfinished = {"budget": "stopped", "cancelled": "cancelled"}.get(result.stop_reason)
-        status = "done" if result.ok else unfinished or "failed"
+        status = "done" if result.ok else "failed"
+        if result.stop_reason == "cancelled":
+            status = "cancelled"
+        if result.stop_reason == "budget" and not trial.ledger.lines("undone"):
+            status = "stopped"  # by an inner Runner's, so it can go on with `retry_failed`
         assert (listed.status, listed.pending) == (status, []), (listed, result.stop_reason)
 
 
 def prune_keeps_what_can_go_on(trial):
     if trial.store is not None and trial.store.runs():
-        reason = trial.store.load(trial.run_id).stop_reason
-        if reason in ("running", "suspended", "budget", "cancelled"):
-            assert trial.store.prune(0) == 0, f"a run that is {reason} was pruned"
+        if "final_state" not in (result := trial.store.load(trial.run_id)).metadata:
+            assert trial.store.prune(0) == 0, f"a run that is {result.stop_reason} was pruned"
