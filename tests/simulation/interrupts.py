@@ -6,6 +6,7 @@ Each is `f(trial, point)`. It takes the run on until that point, and says whethe
 import asyncio
 import contextlib
 import itertools
+import multiprocessing
 import os
 import signal
 import sqlite3
@@ -21,6 +22,7 @@ from tests.simulation.leaves import PRICE, Model
 from tests.simulation.trees import Node, Site
 from tests.simulation.trial import wait_for_branches
 from tests.stores.interrupts import press_ctrl_c, takes_signals, touches_store, watching
+from tests.stores.raw import processes
 
 INTERRUPTS = {}
 
@@ -82,15 +84,21 @@ def real_ctrl_c(trial, microseconds):
     return not finished
 
 
+def _die_at(trial, point):
+    with watching(touches_store, point, lambda: os.kill(os.getpid(), signal.SIGKILL)):
+        trial.finish()
+
+
 @interrupt(2, per_step(4))
 def kill(trial, point):
-    if (child := os.fork()) == 0:
-        try:
-            with watching(touches_store, point, lambda: os.kill(os.getpid(), signal.SIGKILL)):
-                trial.finish()
-        finally:
-            os._exit(0)
-    return os.WIFSIGNALED(os.waitpid(child, 0)[1])
+    """A real SIGKILL. A fork is quickest, but the sandbox of a `CodeAgent` does not survive one."""
+    has_sandbox = trial.scenario.tree.has("code_agent", "code_agent_with_a_pattern")
+    context = processes() if has_sandbox else multiprocessing.get_context("fork")
+    child = context.Process(target=_die_at, args=(trial, point), daemon=True)
+    child.start()
+    child.join()
+    assert child.exitcode in (0, -signal.SIGKILL), "the process failed by itself"
+    return child.exitcode != 0
 
 
 @interrupt(6, per_step(4))

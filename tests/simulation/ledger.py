@@ -11,6 +11,7 @@ from brain.patterns import current_run
 
 _WORD = re.compile(r"\bn\d+=[\w.#]*\w")
 _OLD_DRAFT = re.compile(r"Your last draft:|An earlier attempt:")
+_LOCK = threading.Lock()
 
 
 def words(*texts):
@@ -41,7 +42,7 @@ class Ledger:
     """
 
     def __init__(self, path):
-        self._path, self._lock = path, threading.Lock()
+        self._path = path
         path.write_text("")
 
     def write(self, *fields):
@@ -54,7 +55,7 @@ class Ledger:
 
     def make(self, name, key=""):
         """Have an effect, and give its receipt. A key that is known gives the earlier one."""
-        with self._lock:
+        with _LOCK:
             made = [line for line in self.lines("made") if line.name == name]
             if known := [line.receipt for line in made if key and line.key == key]:
                 return known[0]

@@ -50,6 +50,10 @@ class Trial:
         self.budget = self.last = self.trace = self.listener = self._pattern = None
         self.retry_failed, self.is_abandoned, self.seen = False, False, set()
 
+    def __getstate__(self):
+        """Another process builds its own patterns."""
+        return vars(self) | dict.fromkeys(["_pattern", "last", "trace"])
+
     def runner(self):
         if self._pattern is None or (self.store and self.scenario.rebuilds):
             self._pattern = WithState(Site(self, self.scenario.tree).build())
