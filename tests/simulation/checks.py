@@ -94,9 +94,12 @@ def no_reply_asked_for_again(trial, calm):
 def spending_is_counted(trial, result):
     """All that was recorded is counted. A call in flight at a crash may not be."""
     lines = Counter(line.what for line in trial.ledger.lines() if line.run == trial.run_id)
+    assert lines["recorded"] <= result.usage.model_calls
+    if result.usage.usd is None:  # only a call that is cut short has no price
+        assert lines["recorded"] < lines["asked"], "the price is lost"
+        return
     calls = result.usage.usd / PRICE.usd
     assert lines["recorded"] <= calls <= lines["asked"], f"{calls} calls were paid for: {lines}"
-    assert lines["recorded"] <= result.usage.model_calls
 
 
 def store_agrees(trial, result):

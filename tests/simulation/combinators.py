@@ -48,6 +48,8 @@ def rivals(name, without=(), failing=0.5):
             if index != oracle.winner_of(node) and g.chance(failing):
                 work.append(g.node("failure"))
             tries.append(g.maybe_saga(g.node("chain", *work), 0.25))
+            if name == "vote" and index == oracle.winner_of(node):
+                tries[-1] = g.node("favourite", tries[-1])
         return attrs.evolve(node, children=tuple(tries))
 
     return grow
@@ -73,10 +75,15 @@ def race(site):
 
 @kind(oracle.voted, 3, grow=rivals("vote", failing=0.2), last_wins=0.5, **TRIES)
 def vote(site):
-    voters, won = site.children(), oracle.winner_of(site.node)
-    voters[won] = p.PatternChain([voters[won], lambda task: f"{task} best"])
-    score = lambda answer: answer.endswith("best")  # noqa: E731
-    return p.PatternChain([p.Vote(voters, score=score, **site.flags("repeat_tools")), tidy])
+    def score(answer):
+        return answer.endswith("best")
+
+    return p.Vote(site.children(), score=score, **site.flags("repeat_tools"))
+
+
+@kind(oracle.in_order, 0)
+def favourite(site):
+    return p.PatternChain([site.child(), lambda task: f"{task} best"])
 
 
 @kind(oracle.voted, 0, **TRIES)
@@ -234,13 +241,13 @@ def guard(site):
 
 @kind(oracle.in_order, 0.7, children=1)
 def swarm(site):
-    return p.Swarm({"first": lambda task: "HANDOFF: second", "second": site.child()})
+    name = site.node.children[0].name
+    return p.Swarm({"first": lambda task: f"HANDOFF: {name}", name: site.child()})
 
 
 @kind(oracle.in_order, 0.7, children=2)
 def blackboard(site):
-    experts = dict(zip("ab", site.children(), strict=True))
-    return p.Blackboard(experts, max_rounds=1, best_effort=True)
+    return p.Blackboard(site.children(), max_rounds=1, best_effort=True)
 
 
 @kind(oracle.in_order, 0.7, children=1)
@@ -266,8 +273,8 @@ def agent_with_a_pattern(site):
 
 @kind(oracle.survives_failure, 1, children=1)
 def supervisor(site):
-    script = calls_a_tool("work", lambda task: {"task": task})
-    return p.Supervisor({"work": site.child()}, model=Model(site, script))
+    script = calls_a_tool(site.node.children[0].name, lambda task: {"task": task})
+    return p.Supervisor([site.child()], model=Model(site, script))
 
 
 @kind(oracle.survives_failure, 0.15, children=1)

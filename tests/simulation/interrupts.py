@@ -120,7 +120,7 @@ class Closed(Exception):
 
 @interrupt(3, per_step(2), needs_store=False)
 def closed_stream(trial, point):
-    """With no store the run is lost, and so ends there."""
+    """With no store and no earlier result, the run is lost."""
     count = itertools.count()
 
     def read(events):
@@ -137,7 +137,7 @@ def closed_stream(trial, point):
             lambda runner, *given, **more: read(runner.stream_resume(*given, **more)),
         )
         return False
-    trial.is_abandoned = trial.store is None
+    trial.is_abandoned = trial.store is None and trial.last is None
     return True
 
 

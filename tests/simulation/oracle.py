@@ -7,6 +7,7 @@ the rule is that a call has its effect only if none stands in its slot.
 Each function below is the `expect` of some kinds of node. It gives an `Outcome`.
 """
 
+import itertools
 from collections import Counter
 
 import attrs
@@ -41,13 +42,14 @@ class Oracle:
         history: `("made", name)` and `("undone", name)`, in order.
         unordered: The names whose order among others depends on timing.
         raced: The names whose own history does.
+        in_use: The slots of earlier rounds of the revisions in progress, which no Saga may undo.
         has_failures: Whether any node fails, if only in one try.
     """
 
     def __init__(self, tree):
         self.slots, self.history, self.turns = {}, [], Counter()
         self.undoable, self.unordered, self.raced = set(), set(), set()
-        self.has_failures = False
+        self.in_use, self.has_failures = frozenset(), False
         self.end = self.run(tree, ()).end
 
     def run(self, node, place):
@@ -132,17 +134,30 @@ def _try(oracle, node, place, index):
 
 def revised(oracle, node, place):
     """Two rounds, both of which stand."""
-    return _until_failure(_try(oracle, node, place, index) for index in range(2))
+    total, outer = _try(oracle, node, place, 0), oracle.in_use
+    if total.end == OK:
+        oracle.in_use |= total.kept
+        total += _try(oracle, node, place, 1)
+    oracle.in_use = outer
+    return total
 
 
 def tried_in_order(oracle, node, place):
     """Only the last try can be accepted. One child is tried twice."""
-    total = Outcome()
-    for index in range(max(2, len(node.children))):
-        total += (last := _try(oracle, node, place, index))
-        if last.end == REJECTED:
-            break
-    return attrs.evolve(total, end=last.end, kept=last.kept if last.end == OK else frozenset())
+    before, tries = dict(oracle.slots), []
+    while len(tries) < max(2, len(node.children)) and sum(tries, Outcome()).end != REJECTED:
+        tries.append(_try(oracle, node, place, len(tries)))
+    return _choose(oracle, node, before, tries, len(tries) - 1 if tries[-1].end == OK else None)
+
+
+def _choose(oracle, node, before, tries, won):
+    """Only the try at `won` counts, if any does. Any other that is a Saga is undone."""
+    total, children = sum(tries, Outcome()), itertools.cycle(node.children)
+    end = REJECTED if total.end == REJECTED else FAILED if won is None else OK
+    kept = tries[won].kept if end == OK else frozenset()
+    sagas = [each for each in tries if next(children).kind == "saga"]
+    _undo(oracle, before, sum(sagas, Outcome()), kept)
+    return attrs.evolve(total, end=end, kept=kept)
 
 
 def _tried_side_by_side(oracle, node, place):
@@ -156,37 +171,37 @@ def _tried_side_by_side(oracle, node, place):
     return tries, ends
 
 
-def _merge(oracle, tries, ends, won):
-    """The outcome of parallel tries, of which the one at `won` counts, unless that is None."""
-    total = _together(oracle, tries)
-    end = REJECTED if total.end == REJECTED else FAILED if won is None else OK
-    kept = tries[won].kept if end == OK else frozenset()
-    for slot in total.reached:
+def _merge(oracle, node, tries, ends, won):
+    """Where parallel tries leave a slot differently, timing decides, unless the winner needs it."""
+    before = dict(oracle.slots)
+    kept = () if won is None else tries[won].kept
+    for slot in _together(oracle, tries).reached:
         states = {left[slot] for left, t in zip(ends, tries, strict=True) if slot in t.reached}
         is_safe = slot[0] not in oracle.undoable or (slot in kept and ends[won][slot] == STANDS)
         if is_safe and STANDS in states:
             states = {STANDS}
         oracle.slots[slot] = states.pop() if len(states) == 1 else EITHER
         oracle.raced.add(slot[0])
-    return attrs.evolve(total, end=end, kept=kept)
+    return _choose(oracle, node, before, tries, won)
 
 
 def raced(oracle, node, place):
     """Only one child can be accepted. If it is, the others may have got anywhere."""
     (tries, ends), won = _tried_side_by_side(oracle, node, place), winner_of(node)
     if tries[won].end != OK:
-        return _merge(oracle, tries, ends, None)
+        return _merge(oracle, node, tries, ends, None)
     for lost in set(range(len(tries))) - {won}:
         ends[lost] = dict.fromkeys(tries[lost].reached, EITHER)
         tries[lost] = attrs.evolve(tries[lost], sure=frozenset())
-    return _merge(oracle, tries, ends, won)
+    return _merge(oracle, node, tries, ends, won)
 
 
 def voted(oracle, node, place):
-    """The favourite wins, or else the first that is ok."""
+    """If most voters are ok, the favourite wins, or else the first that is ok."""
     tries, ends = _tried_side_by_side(oracle, node, place)
-    good = [index for index in [winner_of(node), *range(len(tries))] if tries[index].end == OK]
-    return _merge(oracle, tries, ends, good[0] if good else None)
+    good = [index for index, each in enumerate(tries) if each.end == OK]
+    won = min(good, key=lambda index: index != winner_of(node), default=None)
+    return _merge(oracle, node, tries, ends, won if 2 * len(good) > len(tries) else None)
 
 
 def winner_of(node):
@@ -198,9 +213,15 @@ def undoes(oracle, node, place):
     before = dict(oracle.slots)
     outcome = in_order(oracle, node, place)
     kept = outcome.kept if outcome.end == OK else frozenset()
+    _undo(oracle, before, outcome, kept)
+    return attrs.evolve(outcome, kept=kept)
+
+
+def _undo(oracle, before, work, kept):
+    """Take back the effects of `work`, newest first. `before` has the slots as it found them."""
+    abandoned = work.reached - kept - oracle.in_use
     for slot, state in reversed(oracle.slots.items()):
-        if slot in outcome.reached - kept and slot[0] in oracle.undoable and state != GONE:
-            is_certain = slot in outcome.sure or before.get(slot, GONE) == GONE
+        if slot in abandoned and slot[0] in oracle.undoable and state != GONE:
+            is_certain = slot in work.sure or before.get(slot, GONE) == GONE
             oracle.slots[slot] = GONE if is_certain else EITHER
             oracle.history.append(("undone", slot[0]))
-    return attrs.evolve(outcome, kept=kept)
