@@ -8,6 +8,7 @@ from tests.simulation.leaves import PRICE
 from tests.simulation.ledger import receipts_in
 from tests.simulation.oracle import EITHER, GONE, OK, REJECTED, STANDS
 from tests.simulation.trees import Site
+from tests.simulation.trial import has_ended
 
 
 def nothing_twice(trial, oracle):
@@ -117,5 +118,5 @@ def store_agrees(trial, result):
 
 def prune_keeps_what_can_go_on(trial):
     if trial.store is not None and trial.store.runs():
-        if "final_state" not in (result := trial.store.load(trial.run_id)).metadata:
+        if not has_ended(result := trial.store.load(trial.run_id)):
             assert trial.store.prune(0) == 0, f"a run that is {result.stop_reason} was pruned"

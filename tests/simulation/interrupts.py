@@ -20,7 +20,7 @@ from brain import patterns as p
 from brain.errors import StoreError, UnknownRunError
 from tests.simulation.leaves import PRICE, Model
 from tests.simulation.trees import Node, Site
-from tests.simulation.trial import wait_for_branches
+from tests.simulation.trial import has_ended, wait_for_branches
 from tests.stores.interrupts import press_ctrl_c, takes_signals, touches_store, watching
 from tests.stores.raw import processes
 
@@ -69,7 +69,7 @@ def ctrl_c_at_a_statement(trial, point):
     return ctrl_c_in_the_library(trial, point, touches_store)
 
 
-@interrupt(1, per_step(300))
+@interrupt(1, per_step(1000))
 def real_ctrl_c(trial, microseconds):
     """A real SIGINT, wherever it happens to land."""
     target = threading.get_ident(), signal.SIGINT
@@ -137,7 +137,7 @@ def closed_stream(trial, point):
             lambda runner, *given, **more: read(runner.stream_resume(*given, **more)),
         )
         return False
-    trial.is_abandoned = trial.store is None and trial.last is None
+    trial.is_abandoned = trial.store is None and trial.held is None
     return True
 
 
@@ -187,7 +187,7 @@ def _under_budget(trial, limit, calls, key=None, rival=None):
     wait_for_branches()
     spent = _spent(trial, limit) - before
     assert spent <= calls + (limit in ("tokens", "usd")), f"{spent} calls, under {calls} of {limit}"
-    if is_stopped := result.stop_reason == "budget" and "final_state" not in result.metadata:
+    if is_stopped := result.stop_reason == "budget" and not has_ended(result):
         is_whole_story = not (trial.seen - {"pause"} or trial.scenario.tree.has("race"))
         if is_whole_story and limit != "tool_calls":
             assert before + spent >= most, f"stopped at {before + spent} of {most} calls"

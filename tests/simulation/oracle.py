@@ -152,11 +152,15 @@ def tried_in_order(oracle, node, place):
 
 def _choose(oracle, node, before, tries, won):
     """Only the try at `won` counts, if any does. Any other that is a Saga is undone."""
-    total, children = sum(tries, Outcome()), itertools.cycle(node.children)
+    total, children, sagas = sum(tries, Outcome()), itertools.cycle(node.children), Outcome()
     end = REJECTED if total.end == REJECTED else FAILED if won is None else OK
     kept = tries[won].kept if end == OK else frozenset()
-    sagas = [each for each in tries if next(children).kind == "saga"]
-    _undo(oracle, before, sum(sagas, Outcome()), kept)
+    for each in tries:
+        if next(children).kind == "saga" and each.end == OK:
+            sagas += Outcome(OK, each.kept, each.sure & each.kept)
+        else:  # a Saga that was cut short may never have come to what this one left
+            before = before | dict.fromkeys(each.reached, EITHER)
+    _undo(oracle, before, sagas, kept)
     return attrs.evolve(total, end=end, kept=kept)
 
 

@@ -53,27 +53,26 @@ class Play:
 
     def _play(self, trial, cuts):
         for name, point in cuts:
-            if INTERRUPTS[name].cut(trial, point):
+            if was_cut := INTERRUPTS[name].cut(trial, point):
                 trial.seen.add(name)
             wait_for_branches()
             if trial.is_abandoned:
-                return self._check_abandoned(trial)
-            if self.store is None and (trial.last is None or not self._can_go_on(trial.last)):
-                break  # with no store, only an unfinished result holds a run
+                self._check_abandoned(trial)
+                return
+            if self.store is None and not (was_cut and trial.held):
+                break
             checks.prune_keeps_what_can_go_on(trial)
             trial.retry_failed = self.scenario.retry_failed
-        if self.store is not None or (trial.last is not None and self._can_go_on(trial.last)):
+        else:
             trial.finish()
             wait_for_branches()
-        if trial.last is not None:
-            self._check(trial, trial.last)
-            self._note_what_ran(trial, trial.last.trace)
+        if trial.last is None:  # with no store, Ctrl-C before the first result loses the run
+            checks.nothing_twice(trial, self.oracle)
+            return
+        self._check(trial, trial.last)
+        self._note_what_ran(trial, trial.last.trace)
         if self.scenario.fork is not None:
             self._fork(trial, trial.last)
-        return None
-
-    def _can_go_on(self, result):
-        return "final_state" not in result.metadata or (self.trial.outage and not result.ok)
 
     def _check(self, trial, result):
         checks.store_agrees(trial, result)

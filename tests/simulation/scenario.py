@@ -54,7 +54,7 @@ def scenario_for(seed):
         tree,
         tuple((name, round(rng.random() / len(names), 3)) for name in names),
         stored,
-        rebuilds=grower.chance(0.7),
+        rebuilds=grower.chance(0.6),
         one_by_one=grower.chance(0.3),
         picture=grower.chance(0.2),
         shares_cache=grower.chance(0.5),

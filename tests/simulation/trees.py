@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import attrs
 
-from brain.patterns import BasePattern
+from brain.patterns import Child
 
 KINDS = {}
 
@@ -130,9 +130,7 @@ class Site:
         return {option: True for option in options if self.has(option)}
 
     def build(self):
-        built = KINDS[self.node.kind].build(self)
-        setattr(built, "name" if isinstance(built, BasePattern) else "__name__", self.name)
-        return built
+        return Child((self.name, KINDS[self.node.kind].build(self)))
 
     def child(self, index=0, lane=""):
         return Site(self.trial, self.node.children[index], self.lane + lane).build()

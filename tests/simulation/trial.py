@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 import threading
 import time
 
@@ -27,6 +28,11 @@ class WithState(p.BasePattern):
         return steps.pass_on(result, final_state=state)
 
 
+def has_ended(result):
+    """Whether the tree came to its end, well or not. If it did not, the run can go on."""
+    return "final_state" in result.metadata
+
+
 class Trial:
     """One run of a scenario's tree. A calm one has no store, no outage and no pause.
 
@@ -34,7 +40,9 @@ class Trial:
         owner: What its conversations and budget keys are named after. A fork keeps it.
         outage: Whether the models are down. They are until the run has failed.
         budget: That of its next attempts.
-        last: Its last result. With no store, only that holds the run.
+        held: With no store, the last result from which it can go on.
+        last: What `finish` last gave.
+        is_abandoned: Whether it was cancelled or lost, so that only undos are left.
         seen: What has happened to it, by name.
     """
 
@@ -47,7 +55,7 @@ class Trial:
         self.outage = scenario.outage and not calm
         self.reviewer = self._decide if calm else None
         self.task = ["n0=task", PICTURE] if scenario.picture else "n0=task"
-        self.budget = self.last = self.trace = self.listener = self._pattern = None
+        self.budget = self.held = self.last = self.trace = self.listener = self._pattern = None
         self.retry_failed, self.is_abandoned, self.seen = False, False, set()
 
     def __getstate__(self):
@@ -55,9 +63,15 @@ class Trial:
         return vars(self) | dict.fromkeys(["_pattern", "last", "trace"])
 
     def runner(self):
-        if self._pattern is None or (self.store and self.scenario.rebuilds):
-            self._pattern = WithState(Site(self, self.scenario.tree).build())
-        return p.Runner(self._pattern, store=self.store, budget=self.budget, on_event=self.hear)
+        watcher = sys.getprofile()
+        sys.setprofile(None)  # an interrupt is for the run, and would be wasted on its set-up
+        try:
+            if self._pattern is None or (self.store and self.scenario.rebuilds):
+                self._pattern = WithState(Site(self, self.scenario.tree).build())
+            settings = {"store": self.store, "budget": self.budget, "on_event": self.hear}
+            return p.Runner(self._pattern, **settings)
+        finally:
+            sys.setprofile(watcher)
 
     def hear(self, event):
         if event.kind == "end" and event.span.kind == "model" and event.span.ok:
@@ -68,18 +82,22 @@ class Trial:
 
     def finish(self, start=lambda runner, *a, **k: runner.run(*a, **k), resume=p.Runner.resume):
         """Take the run to its end, from wherever it is."""
+        runner = self.runner()
         try:
-            given = self.run_id if self.store else self.last or self.run_id
-            self.last = resume(self.runner(), given, retry_failed=self.retry_failed)
+            result = resume(runner, self.held or self.run_id, retry_failed=self.retry_failed)
         except UnknownRunError:
-            self.last = start(self.runner(), self.task, run_id=self.run_id)
+            result = start(runner, self.task, run_id=self.run_id)
         for _ in range(200):
-            if not (self.last.suspended or (self.outage and not self.last.ok)):
-                return self.last
-            answers = self._answers(self.last)
-            self.outage = self.outage and self.last.suspended
-            self.last = resume(self.runner(), self.last, answers=answers, retry_failed=not answers)
-        raise AssertionError(f"The run never stops asking: {self.last.pending}")
+            must_retry = self.outage and not result.ok and has_ended(result)
+            if self.store is None and (must_retry or not has_ended(result)):
+                self.held = result
+            if not (result.suspended or must_retry):
+                self.last = result
+                return result
+            answers = self._answers(result)
+            self.outage = self.outage and result.suspended
+            result = resume(self.runner(), result, answers=answers, retry_failed=not answers)
+        raise AssertionError(f"The run never stops asking: {result.pending}")
 
     def _answers(self, result):
         pending = result.pending[-1:] if self.scenario.one_by_one else result.pending
