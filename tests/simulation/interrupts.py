@@ -56,7 +56,7 @@ def per_step(points):
     return lambda calm: points * len(list(calm.trace.walk()))
 
 
-@interrupt(3, per_step(150), needs_store=False)
+@interrupt(3, per_step(550), needs_store=False)
 def ctrl_c_in_the_library(trial, point, counts=takes_signals):
     with contextlib.suppress(KeyboardInterrupt), watching(counts, point, press_ctrl_c):
         trial.finish()
@@ -64,12 +64,12 @@ def ctrl_c_in_the_library(trial, point, counts=takes_signals):
     return True
 
 
-@interrupt(2, per_step(4))
+@interrupt(2, per_step(5))
 def ctrl_c_at_a_statement(trial, point):
     return ctrl_c_in_the_library(trial, point, touches_store)
 
 
-@interrupt(1, per_step(1000))
+@interrupt(1, per_step(700))
 def real_ctrl_c(trial, microseconds):
     """A real SIGINT, wherever it happens to land."""
     target = threading.get_ident(), signal.SIGINT
@@ -89,7 +89,7 @@ def _die_at(trial, point):
         trial.finish()
 
 
-@interrupt(2, per_step(4))
+@interrupt(2, per_step(5))
 def kill(trial, point):
     """A real SIGKILL. A fork is quickest, but the sandbox of a `CodeAgent` does not survive one."""
     has_sandbox = trial.scenario.tree.has("code_agent", "code_agent_with_a_pattern")
@@ -101,7 +101,7 @@ def kill(trial, point):
     return child.exitcode != 0
 
 
-@interrupt(6, per_step(4))
+@interrupt(6, per_step(5))
 def failing_write(trial, point):
     def fail():
         if "postgresql://" in repr(trial.store):
