@@ -48,9 +48,7 @@ def read_pdf(data: bytes, outline: Outline) -> None:
 
 def _text_with_exponents(page: Any) -> str:
     """The page's text, with small raised numbers marked, so that 10⁶ is not read as 106."""
-    pieces: list[
-        tuple[str, float, float]
-    ] = []  # each text, with its size and its baseline's height
+    pieces: list[tuple[str, float, float]] = []  # each text, its size and its baseline's height
     rise = shown_rise = 0.0
 
     def note_operator(operator: bytes, operands: list[Any], *_: Any) -> None:
