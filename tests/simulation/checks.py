@@ -59,7 +59,7 @@ def effects_are_as_expected(trial, oracle):
     assert not missing, f"effects that must stand do not: {dict(missing)}"
     assert not extra, f"abandoned effects stand: {dict(extra)}"
     history = [(line.what, line.name) for line in trial.ledger.lines("made", "undone")]
-    names = {name for _, name in history + oracle.history} - oracle.raced
+    names = {name for _, name in history + oracle.history} - oracle.loose
     for group in [names - oracle.unordered, *({name} for name in names)]:
         real, expected = ([x for x in each if x[1] in group] for each in (history, oracle.history))
         assert real == expected, f"the effects went {real}, and not {expected}"

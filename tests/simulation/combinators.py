@@ -8,9 +8,9 @@ from tests.simulation import oracle
 from tests.simulation.leaves import (
     PLENTY,
     FixedTask,
-    Model,
     calls_a_tool,
     count_turn,
+    model_for,
     writes_code,
 )
 from tests.simulation.ledger import words
@@ -252,7 +252,7 @@ def blackboard(site):
 
 @kind(oracle.in_order, 0.7, children=1)
 def plan_execute(site):
-    planner = p.Agent(model=Model(site, lambda messages: "1. Do it"))
+    planner = p.Agent(model=model_for(site, lambda messages: "1. Do it"))
     return p.PlanExecute(planner=planner, executor=site.child(), synthesizer=tidy)
 
 
@@ -268,19 +268,19 @@ def tree_of_thoughts(site):
 @kind(oracle.survives_failure, 1, children=1)
 def agent_with_a_pattern(site):
     script = calls_a_tool("work", lambda task: {"task": task})
-    return p.ReActAgent({"work": p.PatternChain([site.child()])}, model=Model(site, script))
+    return p.ReActAgent({"work": p.PatternChain([site.child()])}, model=model_for(site, script))
 
 
 @kind(oracle.survives_failure, 1, children=1)
 def supervisor(site):
     script = calls_a_tool(site.node.children[0].name, lambda task: {"task": task})
-    return p.Supervisor([site.child()], model=Model(site, script))
+    return p.Supervisor([site.child()], model=model_for(site, script))
 
 
 @kind(oracle.survives_failure, 0.15, children=1)
 def code_agent_with_a_pattern(site):
     script = writes_code("work", lambda task: {"task": task})
-    return p.CodeAgent({"work": p.PatternChain([site.child()])}, model=Model(site, script))
+    return p.CodeAgent({"work": p.PatternChain([site.child()])}, model=model_for(site, script))
 
 
 # Patterns that run their children side by side

@@ -17,8 +17,8 @@ from collections.abc import Callable
 import attrs
 
 from brain import patterns as p
-from brain.errors import StoreError, UnknownRunError
-from tests.simulation.leaves import PRICE, Model
+from brain.errors import RunBusyError, StoreError, UnknownRunError
+from tests.simulation.leaves import PRICE, model_for
 from tests.simulation.trees import Node, Site
 from tests.simulation.trial import has_ended, wait_for_branches
 from tests.stores.interrupts import press_ctrl_c, takes_signals, touches_store, watching
@@ -86,7 +86,11 @@ def real_ctrl_c(trial, microseconds):
 
 def _die_at(trial, point):
     with watching(touches_store, point, lambda: os.kill(os.getpid(), signal.SIGKILL)):
-        trial.finish()
+        try:
+            trial.finish()
+        except RunBusyError:  # a store that failed could not release it, and its owner lives
+            if "failing_write" not in trial.seen:
+                raise
 
 
 @interrupt(2, per_step(5))
@@ -220,7 +224,9 @@ def shared_budget(trial, point):
 
     @contextlib.contextmanager
     def rival():
-        agent = p.Agent(model=Model(Site(trial, Node("agent", "rival", (), ())), lambda _: "Yes."))
+        agent = p.Agent(
+            model=model_for(Site(trial, Node("agent", "rival", (), ())), lambda _: "Yes.")
+        )
         runner = p.Runner(p.Map(agent, str.split), store=trial.store, budget=trial.budget)
         thread = threading.Thread(target=lambda: runner.run("a b c", run_id="rival"))
         thread.start()

@@ -19,27 +19,31 @@ PRICE = Usage(input_tokens=8, output_tokens=2, usd=1 / 64)  # of a call. Its sum
 PICTURE = p.Attachment(pictures.image(size=(2, 2)))
 
 
-class Model:
-    """Replies with what `script(messages)` gives: a text, a tool call or a whole `Reply`."""
+def model_for(site, script=None):
+    """A model that replies with what `script(messages)` gives: a text, a tool call or a `Reply`.
 
-    def __init__(self, site, script=None):
-        self.name, self._trial, self._script = site.key, site.trial, script or self._tell
+    By default that is the words of the task, and how many messages and attachments came with it.
+    """
 
-    def complete(self, request):
-        self._trial.ledger.write("asked", self.name, current_run().id)
-        if self._trial.outage:
-            raise ModelError("The model is down.")
-        if self._trial.budget:
-            time.sleep(0.002)  # so that calls overlap
-        said = self._script(request.messages)
-        if isinstance(said, ToolCall):
-            return Reply("", [said], usage=PRICE)
-        return said if isinstance(said, Reply) else Reply(said, usage=PRICE)
-
-    def _tell(self, messages):
-        """The words of the task, and how many messages and attachments came with it."""
+    def tell(messages):
         seen = f"{len(messages)}.{sum(len(message.attachments) for message in messages)}"
-        return words(messages[-1].text, f"{self.name.partition('_')[0]}={seen}")
+        return words(messages[-1].text, f"{site.name}={seen}")
+
+    class Model:  # it has no attributes of its own, which would be part of the cache's key
+        name = site.key
+
+        def complete(self, request):
+            site.trial.ledger.write("asked", self.name, current_run().id)
+            if site.trial.outage:
+                raise ModelError("The model is down.")
+            if site.trial.budget:
+                time.sleep(0.002)  # so that calls overlap
+            said = (script or tell)(request.messages)
+            if isinstance(said, ToolCall):
+                return Reply("", [said], usage=PRICE)
+            return said if isinstance(said, Reply) else Reply(said, usage=PRICE)
+
+    return Model()
 
 
 def calls_a_tool(name, arguments):
@@ -107,13 +111,13 @@ def tool_step(site):
 @kind(oracle.has_effect, 4, **TOOL_OPTIONS)
 def react_agent(site):
     script = calls_a_tool(site.name, lambda task: {"order": "order"})
-    return p.ReActAgent([effect_tool(site)], model=Model(site, script))
+    return p.ReActAgent([effect_tool(site)], model=model_for(site, script))
 
 
 @kind(oracle.has_effect, 0.3, **TOOL_OPTIONS)
 def code_agent(site):
     script = writes_code(site.name, lambda task: {"order": "order"})
-    return p.CodeAgent([effect_tool(site)], model=Model(site, script))
+    return p.CodeAgent([effect_tool(site)], model=model_for(site, script))
 
 
 @kind(oracle.has_effect, 2)
@@ -145,17 +149,17 @@ def rejected_tool(site):
 def agent(site):
     trial = site.trial
     memory = Conversation(trial.store, id=trial.owner + site.key) if site.has("memory") else None
-    return p.Agent(model=Model(site), memory=memory)
+    return p.Agent(model=model_for(site), memory=memory)
 
 
 @kind(oracle.passes, 1.5)
 def many_agents(site):
-    return p.Map(p.Agent(model=Model(site)), lambda task: [f"{n} {task}" for n in range(4)])
+    return p.Map(p.Agent(model=model_for(site)), lambda task: [f"{n} {task}" for n in range(4)])
 
 
 @kind(oracle.passes, 0.5)
 def rag_agent(site):
-    model = Model(site, lambda messages: words(messages[-1].text) + " [1]")
+    model = model_for(site, lambda messages: words(messages[-1].text) + " [1]")
     return p.RAGAgent(lambda query, where=None: [f"{site.name}=found"], model=model)
 
 
@@ -172,14 +176,14 @@ def typed_value(site):
     def weigh(parcel: Parcel):
         return words(parcel.words, f"{site.name}={type(parcel.sizes).__name__}{sum(parcel.sizes)}")
 
-    model = Model(site, lambda said: f'{{"words": "{words(said[-1].text)}", "sizes": [1, 2]}}')
+    model = model_for(site, lambda said: f'{{"words": "{words(said[-1].text)}", "sizes": [1, 2]}}')
     return p.PatternChain([p.Agent(output=Parcel, model=model), review(site), weigh])
 
 
 @kind(oracle.passes, 0.7)
 def attachment(site):
     """A step gives a picture, which crosses a pause."""
-    look = p.Agent(model=Model(site))
+    look = p.Agent(model=model_for(site))
     return p.PatternChain([lambda task: [words(task), PICTURE], review(site), look])
 
 
@@ -202,7 +206,7 @@ def compaction(site):
 
     read = p.tool(read, idempotent=True)
     tools = [read, p.tool(read, name="ask", approval=site.trial.pauses)]
-    return FixedTask(p.ReActAgent(tools, context_tokens=8000, model=Model(site, script)))
+    return FixedTask(p.ReActAgent(tools, context_tokens=8000, model=model_for(site, script)))
 
 
 class FixedTask(p.BasePattern):
@@ -255,5 +259,5 @@ PLENTY = 1_000_000  # more tokens than any tree needs
 def overspending(site):
     """Asks until its `inner_budget` stops it. That may take a while, since the cache is free."""
     costly = Reply("More.", usage=attrs.evolve(PRICE, input_tokens=PLENTY))
-    model = Model(site, lambda messages: costly)
+    model = model_for(site, lambda messages: costly)
     return Do(lambda task: [p.ask_model(f"Again, {n}", model=model) for n in range(99)])

@@ -41,14 +41,14 @@ class Oracle:
         slots: The state of each, with the newest effect last.
         history: `("made", name)` and `("undone", name)`, in order.
         unordered: The names whose order among others depends on timing.
-        raced: The names whose own history does.
+        loose: The names whose own history may vary, though its end may not.
         in_use: The slots of earlier rounds of the revisions in progress, which no Saga may undo.
         has_failures: Whether any node fails, if only in one try.
     """
 
     def __init__(self, tree):
         self.slots, self.history, self.turns = {}, [], Counter()
-        self.undoable, self.unordered, self.raced = set(), set(), set()
+        self.undoable, self.unordered, self.loose = set(), set(), set()
         self.in_use, self.has_failures = frozenset(), False
         self.end = self.run(tree, ()).end
 
@@ -82,7 +82,8 @@ def fails_every_other_time(oracle, node, place):
 def has_effect(oracle, node, place):
     slot = node.name, place
     if oracle.slots.get(slot) != STANDS:
-        oracle.slots.pop(slot, None)
+        if oracle.slots.pop(slot, None) and oracle.count(STANDS)[node.name]:
+            oracle.loose.add(node.name)  # it may borrow that equal effect, to the same end
         oracle.slots[slot] = STANDS
         oracle.history.append(("made", node.name))
     if "undo" in node.options:
@@ -123,7 +124,7 @@ def side_by_side(oracle, node, place):
 
 def two_parts(oracle, node, place):
     total = _together(oracle, [in_order(oracle, node, (*place, n)) for n in range(2)])
-    oracle.raced |= {name for name, _ in total.reached}  # equal calls, in either order
+    oracle.loose |= {name for name, _ in total.reached}  # equal calls, in either order
     return total
 
 
@@ -185,7 +186,7 @@ def _merge(oracle, node, tries, ends, won):
         if is_safe and STANDS in states:
             states = {STANDS}
         oracle.slots[slot] = states.pop() if len(states) == 1 else EITHER
-        oracle.raced.add(slot[0])
+        oracle.loose.add(slot[0])
     return _choose(oracle, node, before, tries, won)
 
 
