@@ -117,6 +117,6 @@ def store_agrees(trial, result):
 
 
 def prune_keeps_what_can_go_on(trial):
-    if trial.store is not None and trial.store.runs():
-        if not has_ended(result := trial.store.load(trial.run_id)):
-            assert trial.store.prune(0) == 0, f"a run that is {result.stop_reason} was pruned"
+    for run in trial.store.runs() if trial.store else ():
+        if not has_ended(trial.store.load(run.id)):
+            assert trial.store.prune(0) == 0, f"a run that is {run.status} was pruned"

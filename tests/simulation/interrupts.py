@@ -167,55 +167,59 @@ def cancelled_task(trial, point):
     return False
 
 
-def _spent(trial, limit):
-    """How many calls of the kind that `limit` counts have been made."""
-    return len(trial.ledger.lines("ran" if limit == "tool_calls" else "asked"))
-
-
-def _under_budget(trial, limit, calls, key=None, rival=None):
-    """Go on under a budget that has room for `calls` more, and see that it holds."""
-    if trial.outage:  # a failed call has no price
-        limit = limit if limit == "tool_calls" else "model_calls"
-    elif limit == "tokens" and trial.scenario.tree.has("compaction", "overspending"):
-        limit = "usd"  # their calls do not keep to any estimate
-    before, recorded = _spent(trial, limit), 0
-    if key is None and limit != "tool_calls":
-        recorded = len(trial.ledger.lines("recorded"))
-    most = recorded + calls
-    trial.budget = p.Budget(**{limit: most * (getattr(PRICE, limit) or 1)}, key=key)
-    try:
-        with rival or contextlib.nullcontext():
-            result = trial.finish()
-    finally:
-        trial.budget = None
+def _stopped_by(trial, budget):
+    """Go on under this budget, and say whether it stopped the run."""
+    trial.budget = budget
+    result = trial.finish()
     wait_for_branches()
-    spent = _spent(trial, limit) - before
-    assert spent <= calls + (limit in ("tokens", "usd")), f"{spent} calls, under {calls} of {limit}"
-    if is_stopped := result.stop_reason == "budget" and not has_ended(result):
-        is_whole_story = not (trial.seen - {"pause"} or trial.scenario.tree.has("race"))
-        if is_whole_story and limit != "tool_calls":
-            assert before + spent >= most, f"stopped at {before + spent} of {most} calls"
+    trial.budget = None
+    return result.stop_reason == "budget" and not has_ended(result)
+
+
+def _with_room_for(trial, calls, limit, key=None, rival=contextlib.nullcontext):
+    """Go on under a budget that has room for so many more model calls, and see that it holds."""
+    if trial.outage:
+        limit = "model_calls"  # a failed call has no price
+    elif limit == "tokens" and trial.scenario.tree.has("compaction", "overspending"):
+        limit = "usd"  # their tokens do not keep to any estimate
+    before = len(trial.ledger.lines("asked"))
+    most = calls + (0 if key else len(trial.ledger.lines("recorded")))
+    budget = p.Budget(**{limit: most * (getattr(PRICE, limit) or 1)}, key=key)
+    with rival(budget):
+        is_stopped = _stopped_by(trial, budget)
+    spent = len(trial.ledger.lines("asked")) - before
+    assert spent <= calls + (limit != "model_calls"), f"{spent} calls, where {budget} left {calls}"
+    # A call may be counted and never sent, if a crash or a race's end comes between.
+    if is_stopped and trial.seen <= {"pause"} and not trial.scenario.tree.has("race"):
+        assert before + spent >= most, f"{budget} refused a call after {before + spent}"
     return is_stopped
 
 
 @interrupt(1.5, lambda calm: calm.usage.model_calls, needs_store=False)
 def budget_of_model_calls(trial, point):
-    return _under_budget(trial, "model_calls", point)
+    return _with_room_for(trial, point, "model_calls")
 
 
 @interrupt(1.5, lambda calm: calm.usage.tool_calls, needs_store=False)
 def budget_of_tool_calls(trial, point):
-    return _under_budget(trial, "tool_calls", point)
+    """A call that a crash left unfinished has been counted, so it may go on."""
+    stored = trial.store.load(trial.run_id) if trial.store and trial.store.runs() else trial.held
+    steps = stored.trace.walk() if stored and trial.seen - {"pause"} else ()
+    room = point + sum(step.kind == "tool" and not step.ok for step in steps)
+    before = len(trial.ledger.lines("ran"))
+    is_stopped = _stopped_by(trial, p.Budget(tool_calls=point))
+    assert len(trial.ledger.lines("ran")) - before <= room, f"over {point} tool calls were made"
+    return is_stopped
 
 
 @interrupt(1.5, lambda calm: calm.usage.model_calls, needs_store=False)
 def budget_of_dollars(trial, point):
-    return _under_budget(trial, "usd", point + 1)
+    return _with_room_for(trial, point + 1, "usd")
 
 
 @interrupt(1, lambda calm: calm.usage.model_calls, needs_store=False)
 def budget_of_tokens(trial, point):
-    return _under_budget(trial, "tokens", point + 1)
+    return _with_room_for(trial, point + 1, "tokens")
 
 
 @interrupt(1.5, lambda calm: 2 * calm.usage.model_calls + 4)
@@ -223,11 +227,11 @@ def shared_budget(trial, point):
     """Another run spends from the same key meanwhile."""
 
     @contextlib.contextmanager
-    def rival():
-        agent = p.Agent(
-            model=model_for(Site(trial, Node("agent", "rival", (), ())), lambda _: "Yes.")
+    def rival(budget):
+        model = model_for(Site(trial, Node("agent", "rival", (), ())), lambda messages: "Yes.")
+        runner = p.Runner(
+            p.Map(p.Agent(), str.split), model=model, store=trial.store, budget=budget
         )
-        runner = p.Runner(p.Map(agent, str.split), store=trial.store, budget=trial.budget)
         thread = threading.Thread(target=lambda: runner.run("a b c", run_id="rival"))
         thread.start()
         try:
@@ -237,7 +241,7 @@ def shared_budget(trial, point):
             trial.store.delete("rival")
 
     limit, key = ["usd", "model_calls"][point % 2], f"{trial.owner} {len(trial.ledger.lines())}"
-    return _under_budget(trial, limit, point // 2 + 1, key, rival())
+    return _with_room_for(trial, point // 2 + 1, limit, key, rival)
 
 
 @interrupt(2, per_step(2))
