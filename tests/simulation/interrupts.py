@@ -58,9 +58,9 @@ def per_step(points):
 
 @interrupt(3, per_step(550), needs_store=False)
 def ctrl_c_in_the_library(trial, point, counts=takes_signals):
-    with contextlib.suppress(KeyboardInterrupt), watching(counts, point, press_ctrl_c):
+    with contextlib.suppress(KeyboardInterrupt), watching(counts, point, press_ctrl_c) as count:
         trial.finish()
-        return False
+        return next(count) > point
     return True
 
 
@@ -112,9 +112,9 @@ def failing_write(trial, point):
             raise sys.modules["psycopg"].errors.DiskFull("could not extend file")
         raise sqlite3.OperationalError("database or disk is full")
 
-    with contextlib.suppress(StoreError), watching(touches_store, point, fail):
+    with contextlib.suppress(StoreError), watching(touches_store, point, fail) as count:
         trial.finish()
-        return False
+        return next(count) > point  # the run may have outlived it
     return True
 
 

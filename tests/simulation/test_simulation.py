@@ -104,11 +104,14 @@ def could_show(scenario, missing):
 def test_an_interrupt_at_every_statement_of_the_store(request, rounds, folder, database, cut):
     store, done = request.getfixturevalue(database), 0
     for seed in itertools.count(len(cut + database) * 100_000):
-        scenario = attrs.evolve(scenario_for(seed), stored=True, fork=None)
-        if not scenario.tree.has("tool_call", "once") or len(list(scenario.tree.walk())) > 5:
+        scenario = scenario_for(seed)
+        kinds = [node.kind for node in scenario.tree.walk()]
+        if "react_agent" not in kinds or not 2 <= len(kinds) <= 3 or "rejected_tool" in kinds:
             continue
+        outage = database == "sqlite" and done == 0
+        scenario = attrs.evolve(scenario, stored=True, fork=None, outage=outage or scenario.outage)
         runs, point = Play(scenario, folder, store), 0
         while cut in runs.interrupted([(cut, point)]):
             point += 1
-        if (done := done + point) >= rounds:
+        if (done := done + point) >= 2 * rounds:
             break
