@@ -45,6 +45,8 @@ def rivals(name, without=(), failing=0.5):
         for index in range(len(node.children)):
             own = attrs.evolve(g, levels=g.levels - 1).any(without)
             work = g.rng.choice([[shared], [own], [shared, own], [own, shared]])
+            if name != "fallback" and g.chance(0.2 if index else 0.5):  # else it would lead
+                work.insert(0, g.node("delay"))
             if index != oracle.winner_of(node) and g.chance(failing):
                 work.append(g.node("failure"))
             tries.append(g.maybe_saga(g.node("chain", *work), 0.25))

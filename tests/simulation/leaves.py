@@ -220,6 +220,12 @@ class FixedTask(p.BasePattern):
         return steps.finish(words(task, steps.need(self.child, "n0=fixed").answer))
 
 
+@kind(oracle.passes, 1)
+def delay(site):
+    """It lets the branches beside it get ahead."""
+    return lambda task: current_run().sleep(0.01) or words(task)
+
+
 @kind(oracle.passes, 1.5)
 def review(site):
     return p.HITL(reviewer=site.trial.reviewer)
