@@ -81,7 +81,8 @@ def effect_tool(site):
 
     approval = site.has("approval") and site.trial.pauses
     undo = undo if site.has("undo") else None
-    return p.tool(act, name=name, approval=approval, idempotent=is_idempotent, undo=undo)
+    made = p.tool(act, name=name, approval=approval, idempotent=is_idempotent, undo=undo)
+    return site.tools.setdefault(name, made)
 
 
 class Calls(p.BasePattern):

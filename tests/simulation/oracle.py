@@ -42,14 +42,18 @@ class Oracle:
         history: `("made", name)` and `("undone", name)`, in order.
         unordered: The names whose order among others depends on timing.
         loose: The names whose own history may vary, though its end may not.
-        in_use: The slots of earlier rounds of the revisions in progress, which no Saga may undo.
+        in_use: The slots of the earlier tries that were ok, in the patterns still in progress.
+            No Saga in a later try undoes those.
         has_failures: Whether any node fails, if only in one try.
+        may_borrow: Whether a call whose slot was undone comes before an equal one whose slot
+            stands. The library gives it that effect, which slots cannot describe.
     """
 
     def __init__(self, tree):
         self.slots, self.history, self.turns = {}, [], Counter()
         self.undoable, self.unordered, self.loose = set(), set(), set()
         self.in_use, self.has_failures = frozenset(), False
+        self.may_borrow = False
         self.end = self.run(tree, ()).end
 
     def run(self, node, place):
@@ -82,8 +86,11 @@ def fails_every_other_time(oracle, node, place):
 def has_effect(oracle, node, place):
     slot = node.name, place
     if oracle.slots.get(slot) != STANDS:
-        if oracle.slots.pop(slot, None) and oracle.count(STANDS)[node.name]:
-            oracle.loose.add(node.name)  # it may borrow that equal effect, to the same end
+        if oracle.slots.pop(slot, None):
+            oracle.may_borrow |= any(
+                name == node.name and state != GONE and (other > place or name in oracle.unordered)
+                for (name, other), state in oracle.slots.items()
+            )
         oracle.slots[slot] = STANDS
         oracle.history.append(("made", node.name))
     if "undo" in node.options:
@@ -145,10 +152,12 @@ def revised(oracle, node, place):
 
 def tried_in_order(oracle, node, place):
     """Only the last try can be accepted. One child is tried twice."""
-    before, tries = dict(oracle.slots), []
+    before, outer, tries = dict(oracle.slots), oracle.in_use, []
     while len(tries) < max(2, len(node.children)) and sum(tries, Outcome()).end != REJECTED:
-        tries.append(_try(oracle, node, place, len(tries)))
-    return _choose(oracle, node, before, tries, len(tries) - 1 if tries[-1].end == OK else None)
+        tries.append(last := _try(oracle, node, place, len(tries)))
+        oracle.in_use |= last.kept if last.end == OK else frozenset()
+    oracle.in_use = outer
+    return _choose(oracle, node, before, tries, len(tries) - 1 if last.end == OK else None)
 
 
 def _choose(oracle, node, before, tries, won):

@@ -43,7 +43,8 @@ class Scenario:
 
 def scenario_for(seed):
     rng, tree = random.Random(seed), None
-    while tree is None or len(list(tree.walk())) > MOST_NODES:
+    # Where a call borrows, a later one may have its effect anew, and both then stand.
+    while tree is None or len(list(tree.walk())) > MOST_NODES or Oracle(tree).may_borrow:
         grower = Grower(rng, rng.choice([1, 2, 2, 3, 3]))
         tree = grower.maybe_saga(grower.any())
     stored = grower.chance(0.88)

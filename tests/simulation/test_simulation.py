@@ -85,7 +85,7 @@ def test_trees_in_postgresql(request, rounds, folder, postgresql):
 def test_every_feature_and_interrupt_occurs(folder, sqlite):
     options = {f"{name} {option}" for name, kind in KINDS.items() for option in kind.options}
     missing = {*KINDS, *options, *INTERRUPTS, *OUTCOMES}
-    for seed in range(1_000_000, 1_005_000):
+    for seed in range(1_000_000, 1_020_000):
         if could_show(scenario_for(seed), missing):
             missing -= play(seed, folder, sqlite)
     assert not missing

@@ -110,6 +110,7 @@ class Site:
     trial: object
     node: Node
     lane: str = ""
+    tools: dict = attrs.Factory(dict)  # by name, since all copies of a node have one tool
 
     LOSER = "_loser"
 
@@ -133,7 +134,7 @@ class Site:
         return Child((self.name, KINDS[self.node.kind].build(self)))
 
     def child(self, index=0, lane=""):
-        return Site(self.trial, self.node.children[index], self.lane + lane).build()
+        return attrs.evolve(self, node=self.node.children[index], lane=self.lane + lane).build()
 
     def children(self):
         """Each in a lane of its own."""
