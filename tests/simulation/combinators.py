@@ -78,14 +78,14 @@ def race(site):
 @kind(oracle.voted, 3, grow=rivals("vote", failing=0.2), last_wins=0.5, **TRIES)
 def vote(site):
     def score(answer):
-        return answer.endswith("best")
+        return answer.endswith(f" {site.node.children[oracle.winner_of(site.node)].name}")
 
     return p.Vote(site.children(), score=score, **site.flags("repeat_tools"))
 
 
 @kind(oracle.in_order, 0)
 def favourite(site):
-    return p.PatternChain([site.child(), lambda task: f"{task} best"])
+    return p.PatternChain([site.child(), lambda task: f"{task} {site.name}"])
 
 
 @kind(oracle.voted, 0, **TRIES)
