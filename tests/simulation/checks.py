@@ -77,7 +77,7 @@ def ends_alike(result, calm):
         answer = re.sub(r"#\d+", "#", result.answer) if result.ok else None
         return result.ok, result.stop_reason, answer, result.metadata.get("final_state")
 
-    assert outcome(result) == outcome(calm), f"{outcome(result)} is not {outcome(calm)}"
+    assert outcome(result) == outcome(calm), (outcome(result), outcome(calm), result.error)
 
 
 def no_reply_asked_for_again(trial, calm):
@@ -111,7 +111,8 @@ def store_agrees(trial, result):
         status = "done" if result.ok else "failed"
         if result.stop_reason == "cancelled":
             status = "cancelled"
-        if result.stop_reason == "budget" and not trial.ledger.lines("undone"):
+        has_undone = any(line.run == trial.run_id for line in trial.ledger.lines("undone"))
+        if result.stop_reason == "budget" and not has_undone:
             status = "stopped"  # by an inner Runner's, so it can go on with `retry_failed`
         assert (listed.status, listed.pending) == (status, []), (listed, result.stop_reason)
 
