@@ -5,6 +5,7 @@
 
 import itertools
 import os
+import random
 import tempfile
 from pathlib import Path
 
@@ -15,15 +16,24 @@ from brain.stores import open_store
 from tests.simulation.interrupts import INTERRUPTS
 from tests.simulation.play import Play
 from tests.simulation.scenario import scenario_for
-from tests.simulation.trees import KINDS
+from tests.simulation.trees import KINDS, Grower
 from tests.stores.raw import needs_signals
 
 pytestmark = [needs_signals, pytest.mark.filterwarnings("ignore")]  # of forks, and lost Ctrl-Cs
 
 ROUNDS, PER_TEST = 200, 50
+# What must occur in some run, and what a scenario needs for it to be worth a try.
 OUTCOMES = {
-    *("pause", "rejection", "call in doubt", "undo in doubt", "outage", "no store"),
-    *("reuse", "undo", "cache hit", "compacted", "fork", "refused fork"),
+    "pause": {"review"},
+    "rejection": {"rejected_tool"},
+    "outage": {"agent", "outage"},
+    "no store": {"saga"},
+    "reuse": {"retry"},
+    "undo": {"saga", "failure"},
+    "cache hit": {"runner cache", "shares_cache"},
+    "compacted": {"compaction"},
+    "fork": {"fork"},
+    "refused fork": {"fork", "saga", "failure", "tool_call undo"},
 }
 
 
@@ -95,7 +105,25 @@ def could_show(scenario, missing):
     nodes = list(scenario.tree.walk())
     features = {f"{node.kind} {option}" for node in nodes for option in node.options}
     features |= {node.kind for node in nodes} | {name for name, _ in scenario.interrupts}
-    return missing & (features | OUTCOMES)
+    features |= {name for name in ("outage", "shares_cache", "fork") if getattr(scenario, name)}
+    return any(OUTCOMES.get(name, {name}) <= features for name in missing)
+
+
+def at_every_point(runs, cut):
+    """Interrupt one run at its first point, another at its second, and so on."""
+    for point in itertools.count():
+        if cut not in (seen := runs.interrupted([(cut, point)])):
+            return
+        yield seen
+
+
+def test_a_saga_is_undone_whichever_write_fails(folder, sqlite):
+    g = Grower(random.Random(0), 0)
+    book = g.node("tool_call", undo=1, approval=0, idempotent=0)
+    tree = g.node("saga", g.chain(book, g.node("failure")))
+    plain = {"stored": True, "outage": False, "retry_failed": False, "fork": None}
+    runs = Play(attrs.evolve(scenario_for(0), tree=tree, **plain), folder, sqlite)
+    assert {"call in doubt", "undo in doubt"} <= set().union(*at_every_point(runs, "failing_write"))
 
 
 @pytest.mark.timeout(0)
@@ -110,8 +138,6 @@ def test_an_interrupt_at_every_statement_of_the_store(request, rounds, folder, d
             continue
         outage = database == "sqlite" and done == 0
         scenario = attrs.evolve(scenario, stored=True, fork=None, outage=outage or scenario.outage)
-        runs, point = Play(scenario, folder, store), 0
-        while cut in runs.interrupted([(cut, point)]):
-            point += 1
-        if (done := done + point) >= 2 * rounds:
+        done += len(list(at_every_point(Play(scenario, folder, store), cut)))
+        if done >= 2 * rounds:
             break
