@@ -7,7 +7,6 @@ the rule is that a call has its effect only if none stands in its slot.
 Each function below is the `expect` of some kinds of node. It gives an `Outcome`.
 """
 
-import itertools
 from collections import Counter
 
 import attrs
@@ -20,18 +19,25 @@ STANDS, GONE, EITHER = "stands", "gone", "either"  # the last depends on the tim
 
 @attrs.frozen
 class Outcome:
-    """How a node ends. Of its slots: those it may reach, surely reaches, and does not abandon."""
+    """How a node ends, and its slots.
+
+    Attributes:
+        reached: Those that it may come to.
+        sure: Those that it comes to whatever the timing.
+        kept: Those that it does not abandon.
+        in_sagas: Those that a finished Saga in it has kept.
+    """
 
     end: str = OK
     reached: frozenset = frozenset()
     sure: frozenset = frozenset()
     kept: frozenset = frozenset()
+    in_sagas: frozenset = frozenset()
 
     def __add__(self, other):
         end = max(self.end, other.end, key=[OK, FAILED, REJECTED].index)
-        return Outcome(
-            end, self.reached | other.reached, self.sure | other.sure, self.kept | other.kept
-        )
+        names = "reached", "sure", "kept", "in_sagas"
+        return Outcome(end, *(getattr(self, name) | getattr(other, name) for name in names))
 
 
 class Oracle:
@@ -157,21 +163,25 @@ def tried_in_order(oracle, node, place):
         tries.append(last := _try(oracle, node, place, len(tries)))
         oracle.in_use |= last.kept if last.end == OK else frozenset()
     oracle.in_use = outer
-    return _choose(oracle, node, before, tries, len(tries) - 1 if last.end == OK else None)
+    return _choose(oracle, before, tries, len(tries) - 1 if last.end == OK else None)
 
 
-def _choose(oracle, node, before, tries, won):
-    """Only the try at `won` counts, if any does. Any other that is a Saga is undone."""
-    total, children, sagas = sum(tries, Outcome()), itertools.cycle(node.children), Outcome()
+def _choose(oracle, before, tries, won):
+    """Only the try at `won` counts, if any does. The Sagas in a try that has lost are undone.
+
+    A try that failed has lost only if another has won.
+    """
+    total, lost = sum(tries, Outcome()), Outcome()
     end = REJECTED if total.end == REJECTED else FAILED if won is None else OK
     kept = tries[won].kept if end == OK else frozenset()
     for each in tries:
-        if next(children).kind == "saga" and each.end == OK:
-            sagas += Outcome(OK, each.kept, each.sure & each.kept)
-        else:  # a Saga that was cut short may never have come to what this one left
-            before = before | dict.fromkeys(each.reached, EITHER)
-    _undo(oracle, before, sagas, kept)
-    return attrs.evolve(total, end=end, kept=kept)
+        sagas = each.in_sagas if OK in (end, each.end) else frozenset()
+        lost += Outcome(OK, sagas, each.sure & sagas)
+        # A Saga that was cut short may never have come to what another try left.
+        before = before | dict.fromkeys(each.reached - sagas, EITHER)
+    _undo(oracle, before, lost, kept)
+    in_sagas = tries[won].in_sagas if end == OK else total.in_sagas - lost.reached
+    return attrs.evolve(total, end=end, kept=kept, in_sagas=in_sagas)
 
 
 def _tried_side_by_side(oracle, node, place):
@@ -185,7 +195,7 @@ def _tried_side_by_side(oracle, node, place):
     return tries, ends
 
 
-def _merge(oracle, node, tries, ends, won):
+def _merge(oracle, tries, ends, won):
     """Where parallel tries leave a slot differently, timing decides, unless the winner needs it."""
     before = dict(oracle.slots)
     kept = () if won is None else tries[won].kept
@@ -196,18 +206,18 @@ def _merge(oracle, node, tries, ends, won):
             states = {STANDS}
         oracle.slots[slot] = states.pop() if len(states) == 1 else EITHER
         oracle.loose.add(slot[0])
-    return _choose(oracle, node, before, tries, won)
+    return _choose(oracle, before, tries, won)
 
 
 def raced(oracle, node, place):
     """Only one child can be accepted. If it is, the others may have got anywhere."""
     (tries, ends), won = _tried_side_by_side(oracle, node, place), winner_of(node)
     if tries[won].end != OK:
-        return _merge(oracle, node, tries, ends, None)
+        return _merge(oracle, tries, ends, None)
     for lost in set(range(len(tries))) - {won}:
         ends[lost] = dict.fromkeys(tries[lost].reached, EITHER)
         tries[lost] = attrs.evolve(tries[lost], sure=frozenset())
-    return _merge(oracle, node, tries, ends, won)
+    return _merge(oracle, tries, ends, won)
 
 
 def voted(oracle, node, place):
@@ -215,7 +225,7 @@ def voted(oracle, node, place):
     tries, ends = _tried_side_by_side(oracle, node, place)
     good = [index for index, each in enumerate(tries) if each.end == OK]
     won = min(good, key=lambda index: index != winner_of(node), default=None)
-    return _merge(oracle, node, tries, ends, won if 2 * len(good) > len(tries) else None)
+    return _merge(oracle, tries, ends, won if 2 * len(good) > len(tries) else None)
 
 
 def winner_of(node):
@@ -228,7 +238,7 @@ def undoes(oracle, node, place):
     outcome = in_order(oracle, node, place)
     kept = outcome.kept if outcome.end == OK else frozenset()
     _undo(oracle, before, outcome, kept)
-    return attrs.evolve(outcome, kept=kept)
+    return attrs.evolve(outcome, kept=kept, in_sagas=kept)
 
 
 def _undo(oracle, before, work, kept):
