@@ -141,7 +141,10 @@ def closed_stream(trial, point):
             lambda runner, *given, **more: read(runner.stream_resume(*given, **more)),
         )
         return False
-    trial.is_abandoned = trial.store is None and trial.held is None
+    if trial.store is None and trial.held is None:
+        wait_for_branches()
+        # If it came to a pause first, its Runner still holds it by its id, and nothing is undone.
+        trial.is_abandoned = "cancelled" in (trial.trace.error or "")
     return True
 
 

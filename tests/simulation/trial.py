@@ -119,15 +119,17 @@ class Trial:
         """A call in doubt is done if the ledger has a line for it that the run knows nothing of."""
         undo, name = re.search(r"(undo_)?(\w*n\d+|\w+(?=\([^n]))", question["question"]).groups()
         known = " ".join(span.answer for span in result.trace.walk()) + " "
-        found = {line.key: line.receipt for line in self.ledger.lines("found")}
+        # A loser that was told "done" may be cancelled first. Its undoing then asks again.
+        other = "retry" if "retry" in question["choices"] else "nothing"
+        found = {line.key: line.receipt for line in self.ledger.lines(f"done or {other}")}
         if question["id"] not in found:
             lines = self.ledger.lines("undone" if undo else "made")
             texts = [x.receipt + " is undone" * bool(undo) for x in lines if x.name == name]
             mine = [x.run == self.run_id for x in lines if x.name == name]
             news = (t for t in itertools.compress(texts, mine) if f"{t} " not in known)
             found[question["id"]] = next((t for t in news if t not in found.values()), "")
-            self.ledger.write("found", name, self.run_id, found[question["id"]], question["id"])
-        other = "retry" if "retry" in question["choices"] else "nothing"
+            told = found[question["id"]], question["id"]
+            self.ledger.write(f"done or {other}", name, self.run_id, *told)
         self.seen.add(f"{'undo' if undo else 'call'} in doubt")
         return {"decision": "done", "text": text} if (text := found[question["id"]]) else other
 
