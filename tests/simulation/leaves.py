@@ -233,7 +233,8 @@ def review(site):
 
 
 def count_turn(key):
-    """Add to a list in the run's state, and give its length."""
+    """Add to a list in the run's state, and give its length. All branches share a log, too."""
+    current_run().state.setdefault("log", []).append(key)
     turns = current_run().state.setdefault(key, [])
     turns.append(len(turns))
     return len(turns)

@@ -25,6 +25,7 @@ class WithState(p.BasePattern):
         steps = p.StepLog(None, **kwargs)
         result = steps.run(self.child, task)
         state = {k: v for k, v in p.current_run().state.items() if Site.LOSER not in k}
+        state["log"] = sorted(key for key in state.get("log", ()) if Site.LOSER not in key)
         return steps.pass_on(result, final_state=state)
 
 
