@@ -182,7 +182,7 @@ class RemoteFunction(Remote):
     def __init__(self, server: Server, name: str, call: Callable[[str, Any], str]) -> None:
         self.server, self.__name__, self._call = server, name, call
 
-    def _source(self) -> list[Any]:
+    def _told_apart_by(self) -> list[Any]:
         """What tells this tool from another of its name, in any process."""
         address = self.server._address  # type: ignore[attr-defined]
         settings = [address.url, *address.command, address.cwd, *address.env.values()]

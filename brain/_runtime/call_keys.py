@@ -87,7 +87,12 @@ def _as_data(value: object) -> Any:
     """A secret counts by its text, of which only a digest is kept."""
     if type(value) in (str, int):  # the usual argument, which must not pay for the rest
         return value
-    return to_plain(value, lambda part: to_text(getattr(part, "get_secret_value", lambda: part)()))
+    try:
+        return to_plain(
+            value, lambda part: to_text(getattr(part, "get_secret_value", lambda: part)())
+        )
+    except RuntimeError:  # another branch is adding to it, so it is an output
+        return type(value).__name__
 
 
 def own_context(frame: Frame) -> str:

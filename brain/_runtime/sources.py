@@ -84,8 +84,8 @@ def _held_by(value: Any, depth: int) -> Any:
         return str(value)
     if isinstance(value, type | types.ModuleType) or depth == 0:
         return getattr(value, "__name__", "")
-    if hasattr(type(value), "_source"):  # it says so itself
-        return value._source()
+    if hasattr(type(value), "_told_apart_by"):
+        return value._told_apart_by()
     if isinstance(value, functools.partial):
         parts = value.func, *value.args, *value.keywords.values()
         return [_held_by(part, depth) for part in parts]
@@ -106,7 +106,8 @@ def _read(value: Any, depth: int, left_out: Any) -> list[Any]:
     else:
         kind, named = [type(value).__qualname__], state_of(value)
         for name, settings in list(named.items()):
-            texts = islice(settings.items(), _MOST_PARTS) if type(settings) is dict else ()
+            # At one go, since a thread may change it.
+            texts = list(islice(settings.items(), _MOST_PARTS)) if type(settings) is dict else ()
             named |= {f"{name} {key}": text for key, text in texts if isinstance(text, str)}
     lasting = (part for name, part in named.items() if not re.search(_PASSING, name))
     parts = (part for part in islice(lasting, _MOST_PARTS) if not isinstance(part, left_out))

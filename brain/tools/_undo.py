@@ -31,9 +31,7 @@ from brain.tools._tool import UNDOABLE, Tool, needs_self
 
 Row = dict[str, Any]
 Toolset = list[Tool[..., Any]]
-Held = Callable[
-    [], Iterable[Toolset]
-]  # gives the tools that a pattern names for this, and its others
+Held = Callable[[], Iterable[Toolset]]  # gives a pattern's tools, the likeliest first
 
 
 def undo_calls(frame: Frame, work: Span, tools: Held, *, abandoned_only: bool) -> list[Row]:
@@ -68,11 +66,9 @@ def undo_abandoned(frame: Frame, error: BaseException | None, tools: Held) -> Ba
     rows = undoing.run("cancelled" if is_cancelled else "abandoned", sagas)
     failures = [row["error"] for row in rows if not row["ok"]]
     if isinstance(ending, Stop):
-        why = (
-            f"{str(ending).partition(' Resume ')[0]} Its Sagas were undone."
-            if rows
-            else str(ending)
-        )
+        why = str(ending)
+        if rows:  # so the advice to resume it no longer holds
+            why = f"{why.partition(' Resume ')[0]} Its Sagas were undone."
         frame.halt = Stop(ending.meter, ending.reason, " ".join([why, *failures]), ending.cause)
         return frame.halt
     if error is None:

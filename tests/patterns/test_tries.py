@@ -432,3 +432,12 @@ def test_a_race_sees_a_losers_async_tool_to_its_end():
 
     race = Race([transfer, lambda task: wait_for(lambda: log) or task])
     assert asyncio.run(race.arun("x")).ok and log == ["debit", "credit"]
+
+
+def test_branches_may_fill_one_dict_through_once():
+    found = dict.fromkeys(range(20_000))
+
+    def note(task):
+        return str(once(lambda: found.update({task: 1})))
+
+    assert retry(Map(note, str.split), attempts=1).run(" ".join(map(str, range(20)))).ok
