@@ -17,7 +17,7 @@ from brain.cli._runs import model_option
 from brain.cli._terminal import show, show_answer
 from brain.errors import ConfigError, PatternError
 from brain.patterns import Index, PatternChain, PatternResult, RAGAgent, ReflexionAgent
-from brain.patterns._agents.sources import closest_uncited
+from brain.patterns._agents.sources import citations, closest_uncited
 from brain.retrieval._documents import files_under
 
 
@@ -138,7 +138,7 @@ def _report(result: PatternResult) -> str:
     answer, sources = result.answer, result.metadata["sources"]
     lines = ["", f"Warning: {warning}", ""] if (warning := unknown_citations(result)) else [""]
     if sources:
-        cited = result.metadata["cited"]
+        cited = citations(answer, sources)
         closest = closest_uncited(answer, result.metadata["question"], sources, cited)
         marks = {closest: " (closest to the answer)", **dict.fromkeys(cited, " (cited)")}
         lines.append("Sources:")

@@ -371,7 +371,7 @@ class Attempts:
         best = self.best()
         report: dict[str, Any] = {"score": best.score}
         if best.sources is not None:
-            report |= citing(best.result, best.sources)
+            report |= citing(best.result, self.question, best.sources)
             question = best.result.metadata.get("question", self.question)
             report.update(sources=best.sources, question=question)
         return report

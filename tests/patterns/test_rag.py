@@ -57,12 +57,12 @@ def test_the_model_sees_the_heading_of_a_passage():
         ("See [3][1] and [1, 2].", [1, 2, 3]),
         ("In 1815.", []),
         ("In 1815 [7].", []),
-        ("In 1815 [3].", [3]),
+        ("In 1815 [3].", [2]),
         ("Print `years[1]` to get 1815.", []),
         ("No idea.", []),
     ],
 )
-def test_cited_has_only_what_the_answer_cites(answer, numbers):
+def test_cited_mends_a_wrong_number_and_invents_none(answer, numbers):
     result, _ = ask(lambda query: PEOPLE, answer)
     assert (result.answer, result.metadata["cited"]) == (answer, numbers)
 

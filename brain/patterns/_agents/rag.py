@@ -105,9 +105,10 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
     """Answer from retrieved passages, and cite them.
 
     `metadata["sources"]` lists the passages that the model was given, so `[1]` is the first.
-    `metadata["cited"]` has the numbers that the answer cites, which may be none. If it cites a
-    passage that was not sent, that number is in `"unknown_citations"`. With no hits it says so,
-    and calls no model.
+    `metadata["cited"]` has the numbers that the answer cites, which may be none. In place of a
+    plainly wrong one, it has that of the passage closest to the answer. If it cites a passage that
+    was not sent, that number is in `"unknown_citations"`. With no hits it says so, and calls no
+    model.
     Web pages that the model cites follow the passages, and `"confidence"` is as for `Agent`.
 
     A reply that reaches the token limit is a failure that keeps its text, unless the model was
@@ -260,7 +261,7 @@ def _with_sources(result: PatternResult, query: str, sources: Sources) -> Patter
     found = f"{len(sources)} passage{'s' * (len(sources) != 1)}"
     result.steps, result.iterations = [Step(0, "", "retrieve", query, found, result.answer)], 1
     every = [*sources, *result.metadata.pop("sources", ())]
-    cited = citing(result, sources)
+    cited = citing(result, query, sources)
     result.metadata = {"sources": every, "question": query, **cited, **result.metadata}
     return result
 

@@ -74,7 +74,7 @@ def _marked(answer: str) -> list[int]:
     return sorted(set(map(int, re.findall(r"\d+", marks))))
 
 
-def citing(result: PatternResult, sources: Sources) -> dict[str, list[int]]:
+def citing(result: PatternResult, question: str, sources: Sources) -> dict[str, list[int]]:
     """The metadata `cited`, and `unknown_citations` if it cites passages that were not sent."""
     answer = result.answer
     if not isinstance(result.value, str | None) or answer.startswith('{"'):
@@ -83,7 +83,10 @@ def citing(result: PatternResult, sources: Sources) -> dict[str, list[int]]:
     # What is copied from a passage, such as argv[0], is no citation.
     own = _SUBSCRIPT.sub(lambda found: "" if found[0] in sent else found[0], answer)
     unknown = [n for n in _marked(own) if not 1 <= n <= len(sources) and n < _YEARS]
-    found = {"cited": citations(own, sources)}
+    numbers = citations(own, sources)
+    # A small model often gives the wrong number. An answer that gives none cites nothing.
+    meant = closest_uncited(answer, question, sources, numbers) if numbers else None
+    found = {"cited": [meant] if meant else numbers}
     return found | {"unknown_citations": unknown} if unknown else found
 
 
