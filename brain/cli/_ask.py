@@ -140,7 +140,7 @@ def _report(result: PatternResult) -> str:
     if sources:
         cited = citations(answer, sources)
         closest = closest_uncited(answer, result.metadata["question"], sources, cited)
-        marks = {closest: " (closest to the answer)", **dict.fromkeys(cited, " (cited)")}
+        marks = {closest or 0: " (closest to the answer)", **dict.fromkeys(cited, " (cited)")}
         lines.append("Sources:")
         for number, source in enumerate(sources, 1):
             place = " ".join(", ".join(place_of(source)).split())
