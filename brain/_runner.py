@@ -363,7 +363,7 @@ class Runner(DeclaredPattern, Generic[Value]):
             except StoreError as error:
                 raise parent.run.meter.stop("error", str(error), error) from None
         return Scope(
-            _meters(budget, parent) if budget else (),
+            (_meter(budget, parent),) if budget else (),
             tuple(self.on_event),
             (self.permit,) if self.permit else (),
             (threading.Semaphore(self.max_concurrency),) if self.max_concurrency else (),
@@ -376,12 +376,12 @@ class Runner(DeclaredPattern, Generic[Value]):
         )
 
 
-def _meters(budget: Budget, parent: Frame) -> tuple[Meter, ...]:
+def _meter(budget: Budget, parent: Frame) -> Meter:
     if budget.key is None:
-        return (Meter(budget),)
+        return Meter(budget)
     from brain.stores._shared_budget import shared_meter
 
-    return (shared_meter(budget, parent),)
+    return shared_meter(budget, parent)
 
 
 def _opened_cache(place: Place) -> object:

@@ -13,7 +13,7 @@ from typing import Any
 
 from brain._runtime.deliveries import attachments_at
 from brain._runtime.frame import Frame
-from brain._runtime.ledger import join, ledger_of
+from brain._runtime.ledger import join, ledger_of, set_of
 from brain._runtime.record import identity_of
 from brain._runtime.sources import source_of
 from brain._values.plain import digest, to_plain, to_text
@@ -39,7 +39,7 @@ class CallKeys:
         if (task := frame.parent.given) is not None and task.attachments:
             above = attachments_at(frame.parent.parent, every=True)
             files = [each for each in task.attachments if each not in above]
-        first_set = frame.scope.tries[0].id.partition(" ")[0]
+        first_set = set_of(frame.scope.tries[0].id)
         self._name = digest(first_set, owner, name, own_context(frame), *files)
         # Another try's call may be changing one of them now, so take it as that call was given it.
         given, in_use = parts(), self._ledger.in_use

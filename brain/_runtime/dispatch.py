@@ -473,7 +473,7 @@ def go_on(
         record.check_context()
     # If a store fails here, the attempt stops on that at once.
     with contextlib.suppress(Stop):
-        if record.pending() or not record.is_cancelled:
+        if not record.is_cancelled or record.pending():
             decisions.apply(record, said.decision, said.answers, said.by)
         if said.retry_failed:
             record.rewrite(reopen_failures(record.tree))

@@ -33,7 +33,6 @@ T = TypeVar("T")
 TO_DO: Any = object()  # in place of an effect's result, if it is still to happen
 
 _CLOCKS, _DICE = ("time", "datetime"), ("random", "secrets", "uuid")  # these are safe to repeat
-_APART = "Give their pattern repeat_tools=True."
 
 
 def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -171,7 +170,10 @@ class EffectCall:
                     seen.add(waited_for)
                     waited_for = waited_for.waits_for
                 if waited_for in held:
-                    raise ToolError(f"Two tries wait for each other in {self._span.name}. {_APART}")
+                    raise ToolError(
+                        f"Two tries wait for each other in {self._span.name}. "
+                        "Give their pattern repeat_tools=True."
+                    )
                 for each in held:
                     each.waits_for = effect
             self._lock = effect.lock

@@ -96,7 +96,7 @@ class _Branch:
         (own, shares), *inner = tries
         yield from ((self, call) for call in list(self.calls))
         for name, others in self.below.items():
-            for id in [own] * (own in others) if shares and name == _set_of(own) else others:
+            for id in [own] * (own in others) if shares and name == set_of(own) else others:
                 yield from others[id].beside(inner) if id == own else others[id].all()
 
 
@@ -122,7 +122,7 @@ class Effect:
     def add(self, entry: dict[str, Any], call: Span) -> None:
         self.calls[entry["call"]], branch = call, self._tries
         for id, _ in entry["tries"]:
-            branch = branch.below.setdefault(_set_of(id), {}).setdefault(id, _Branch())
+            branch = branch.below.setdefault(set_of(id), {}).setdefault(id, _Branch())
         branch.calls[entry["call"]] = None
         if (start := entry.get("start", call._tries)) > self.starts:
             self._last, self.starts = entry["call"], start
@@ -232,21 +232,20 @@ class Ledger:
     def find(self, key: str, source: str, tries: list[list[Any]]) -> Effect | None:
         """The earliest effect that another try has for this call, and that this one has not."""
         alike, mine = self._alike.get(key, []), (key, *(id for id, _ in tries))
-        for place in range(max(self._gone.get(key, 0), self._taken.get(mine, 0)), len(alike)):
+
+        def first_of_use() -> int:
+            return max(self._gone.get(key, 0), self._taken.get(mine, 0))
+
+        for place in range(first_of_use(), len(alike)):
             effect = alike[place]
             if effect.id in self.taken_back or effect.id in self.passed_over:
                 self._gone[key] = self._gone.get(key, 0) + (place == self._gone.get(key, 0))
                 continue
-            own = next(
-                (c for at, c in effect.holders_beside(tries) if at not in self.given_up), None
-            )
+            holders = effect.holders_beside(tries)
+            own = next((call for at, call in holders if at not in self.given_up), None)
             if own is None and self._is_from(effect, source, tries):
                 return effect
-            if (
-                own
-                and _was_made(own)
-                and place == max(self._gone.get(key, 0), self._taken.get(mine, 0))
-            ):
+            if own and _was_made(own) and place == first_of_use():
                 self._taken[mine] = place + 1
         return None
 
@@ -268,7 +267,7 @@ class Ledger:
 
     def is_abandoned(self, try_id: str) -> bool:
         """Whether the try has failed, or its pattern has chosen another."""
-        return try_id in self.failed_tries or self.chosen.get(_set_of(try_id), try_id) != try_id
+        return try_id in self.failed_tries or self.chosen.get(set_of(try_id), try_id) != try_id
 
     def is_needed(self, effect: Effect, without: Container[str] = ()) -> bool:
         """Whether work that still counts rests on it, leaving aside the calls `without`."""
@@ -313,7 +312,7 @@ class Ledger:
         for entry in span._entries:
             notes, is_done = entry._notes, entry._state == DONE
             # If every try has failed, what the last one did stands, as in a chain that has failed.
-            has_winner = bool(self.chosen.get(_set_of(notes.try_id)))
+            has_winner = bool(self.chosen.get(set_of(notes.try_id)))
             was_left = self.is_abandoned(notes.try_id) or (is_open and bool(notes.try_id))
             has_lost = is_lost or (was_left and (entry.ok or has_winner))
             if notes.owes_undo and (has_lost or not (is_done and entry.ok)):
@@ -343,7 +342,8 @@ def _can_be_undone(call: Span) -> bool:
     return call._notes.undo is not None and _was_made(call) and not call._notes.inherited
 
 
-def _set_of(try_id: str) -> str:
+def set_of(try_id: str) -> str:
+    """The set of tries that this try is one of."""
     return try_id.partition(" ")[0]
 
 
@@ -351,7 +351,7 @@ def _rival_tries(first: list[list[Any]], second: list[list[Any]]) -> tuple[str, 
     """Where two calls part into tries of one pattern that share their calls, those two tries."""
     for (one, shares), (other, _) in zip(first, second, strict=False):
         if one != other:
-            return (one, other) if shares and _set_of(one) == _set_of(other) else None
+            return (one, other) if shares and set_of(one) == set_of(other) else None
     return None
 
 
@@ -378,9 +378,8 @@ def join(frame: Frame, keys: list[str], source: str) -> Effect:
     while True:
         with frame.run.lock:
             matches = (ledger.find(key, source, tries) for key in keys if not span._notes.effect)
-            if (
-                found := next(filter(None, matches), None)
-            ) is None or found.id not in ledger.undone:
+            found = next(filter(None, matches), None)
+            if found is None or found.id not in ledger.undone:
                 entry = {"id": found.id if found else place, "turn": found.ended if found else 0}
                 span._note(effect=span._notes.effect or entry | about)
                 ledger.entered.add(place)

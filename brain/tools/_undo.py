@@ -75,19 +75,19 @@ def undo_abandoned(frame: Frame, error: BaseException | None, tools: Held) -> Ba
         result = frame.span._result
         if rows:
             result.metadata["undone"] = [*result.metadata.get("undone", ()), *rows]
-        untold = [each for each in _failures(frame, frame.span) if each not in (result.error or "")]
+        standing = ledger_of(frame).not_undone
+        below = _failures(frame.span, standing) if standing else ()
+        untold = [each for each in below if each not in (result.error or "")]
         result.error = "; ".join(filter(None, [result.error, *dict.fromkeys(untold)])) or None
     return error
 
 
-def _failures(frame: Frame, span: Span) -> Iterator[str]:
-    """The errors of the undos below `span` that have failed, whatever the patterns passed on."""
-    if not (standing := ledger_of(frame).not_undone):
-        return
+def _failures(span: Span, standing: set[str]) -> Iterator[str]:
+    """The errors of the undos below `span` that left an effect standing, passed on or not."""
     if standing.intersection((span._notes.plan or {}).get("failed", ())):
         yield from (row["error"] for row in span._returned or () if not row["ok"])
     for entry in span._entries:
-        for failure in _failures(frame, entry):
+        for failure in _failures(entry, standing):
             yield "A call could not be undone." if span._notes.withheld else failure
 
 
@@ -252,8 +252,8 @@ def _call_undo(tool: Tool[..., Any], result: Any, arguments: dict[str, Any]) -> 
 def _tool_of(frame: Frame, span: Span, held: list[Toolset]) -> Tool[..., Any]:
     """The tool object that made the call.
 
-    In another process that is gone, so it is the only tool like it among those
-    that the pattern holds, or else among all.
+    In another process that is gone, so it is the only tool like it among those that the pattern
+    holds, or else among all.
     """
     call = span._notes.undo or {}
     if (same := UNDOABLE.get(call["object"])) is not None:

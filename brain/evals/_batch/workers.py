@@ -104,7 +104,8 @@ class Job:
         runner.budget = _strictest(runner.budget, budget)
         self.runner: Runner = runner
         self._retry_failed = options.get("retry_failed", False)
-        self.reads_files = any(map(has_instructions_function, patterns_in(runner)))
+        stored = patterns_in(runner) if runner.store else ()
+        self.reads_files = any(map(has_instructions_function, stored))
         self._last_files: dict[str, dict[str, str]] = {}
 
     def run(self, task: Task, meter: TotalMeter) -> PatternResult:
