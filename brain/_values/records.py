@@ -16,8 +16,6 @@ from typing import Annotated, Any, NamedTuple
 
 import attrs
 
-from brain._values.plain import is_subclass
-
 REQUIRED: Any = inspect.Parameter.empty
 
 
@@ -76,7 +74,8 @@ def _filled(hint: Any, given: dict[Any, Any]) -> Any:
 
 
 def is_pydantic_field(value: object) -> bool:
-    return is_subclass(type(value), "pydantic.fields", "FieldInfo")
+    cls = getattr(sys.modules.get("pydantic.fields"), "FieldInfo", None)  # it may be half loaded
+    return cls is not None and isinstance(value, cls)
 
 
 def is_pydantics(hint: Any) -> bool:
