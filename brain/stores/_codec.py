@@ -66,7 +66,7 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
         lambda delta: str(delta // datetime.timedelta.resolution),
         lambda text: int(text) * datetime.timedelta.resolution,
     ),
-    "decimal": (decimal.Decimal, str, decimal.Decimal),
+    "decimal": (decimal.Decimal, decimal.Decimal.__str__, decimal.Decimal),
     "complex": (complex, complex.__repr__, complex),
     "fraction": (
         fractions.Fraction,
@@ -78,8 +78,8 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
         lambda data: base64.b64encode(data).decode(),
         lambda text: bytearray(base64.b64decode(text)),
     ),
-    "uuid": (uuid.UUID, str, uuid.UUID),
-    "path": (pathlib.PurePath, str, pathlib.Path),
+    "uuid": (uuid.UUID, uuid.UUID.__str__, uuid.UUID),
+    "path": (pathlib.PurePath, pathlib.PurePath.__str__, pathlib.Path),
 }
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _BASES = (dict, list, str, *_COLLECTIONS.values(), *(kind for kind, _, _ in _SCALARS.values()))
@@ -94,7 +94,10 @@ _EXACT = {
     Fields,
 }
 # A user's subclass of one of these is rebuilt.
-_SUBCLASSED: tuple[Any, ...] = (dict, list, set, frozenset, tuple, str, int, float)
+_SUBCLASSED: tuple[Any, ...] = (
+    *(dict, collections.OrderedDict, collections.Counter, list, set, frozenset, tuple),
+    *(str, bytes, int, float, decimal.Decimal),
+)
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
 
 Notice = Callable[[object, str, bool], None]
@@ -133,7 +136,8 @@ class Codec:
 
     Args:
         notice: Called as `notice(value, key, is_lost)` for a value that will not come back as it
-            is. If `is_lost`, only its repr is written. Otherwise it comes back as its base class.
+            is. If `is_lost`, only its repr is written. Otherwise it comes back as its base class,
+            or with a stand-in for a part.
         fetch: Gives the bytes of a stored attachment, by their digest.
     """
 
@@ -227,6 +231,10 @@ class Codec:
 
     def _encode_lost(self, value: Any, key: str, text: str) -> Any:
         self.notice(value, key, True)
+        return self._stand_in(value, key, text)
+
+    def _stand_in(self, value: Any, key: str, text: str) -> Any:
+        """Data that comes back as an `Unkept`, which prints as `text`."""
         if self._as_text:
             return self.text(text)
         data = {"$": "lost", "v": list(map(self.text, [text, key, _class_name(type(value))]))}
@@ -249,9 +257,7 @@ class Codec:
                 return {"$": "defaultdict", "v": [factory.__name__, self._encode_dict(value, key)]}
             if factory is not None:
                 self.notice(value, key, False)
-                notice, self.notice = self.notice, lambda *_: None
-                factory = self._encode_lost(factory, f"the default of {key}", _repr(factory))
-                self.notice = notice
+                factory = self._stand_in(factory, f"the default of {key}", _repr(factory))
             return {"$": "defaultdict", "v": [factory, self._encode_dict(value, key)]}
         if cls is collections.OrderedDict:
             return {"$": "ordered", "v": self._encode_dict(value, key)}
@@ -260,14 +266,29 @@ class Codec:
         if cls is range:
             return {"$": "range", "v": self.encode([value.start, value.stop, value.step])}
         base = _built_in_base(cls)
-        if base and all(map(_is_plain, (state := state_of(value)).values())):
-            plain = str.__str__(value) if base is str else base(value)
-            return {
-                "$": "subclass",
-                "class": self._name(cls),
-                "v": self.encode([plain, state], key),
-            }
-        return None
+        return base and self._encode_subclass(value, base, key)
+
+    def _encode_subclass(self, value: Any, base: Any, key: str) -> Any:
+        """Data for a value of a user's subclass of `base`. None if `base` reads just the same.
+
+        One that holds more than plain values may be an API's reply, with its client and its key.
+        """
+        state = state_of(value)
+        if all(map(_is_plain, state.values())):
+            kept = self.encode(state, key)
+        elif self._as_text or not _has_own_methods(type(value), base):
+            return None
+        else:
+            kept = {"$": "dict", "v": []}
+            for name, item in state.items():
+                if _is_harmless(name, item):
+                    part = self.encode(item, key)
+                else:
+                    self.notice(value, key, False)
+                    part = self._stand_in(item, f"{key}.{name}", f"<{type(item).__name__}>")
+                kept["v"].append([self.encode(name), part])
+        plain = self.encode(str.__str__(value) if base is str else base(value), key)
+        return {"$": "subclass", "class": self._name(type(value)), "v": [plain, kept]}
 
     def _encode_object(self, value: Any, key: str) -> Any:
         cls = type(value)
@@ -492,18 +513,39 @@ def _holds_data(cls: type) -> bool:
 
 def _built_in_base(cls: type) -> Any:
     """The one of `_SUBCLASSED` that a user's class adds only Python code to, if any."""
-    own: Any = [each for each in cls.__mro__[:-1] if each.__module__ in ("builtins", "collections")]
+    modules = ("builtins", "collections", "decimal")
+    own: Any = [each for each in cls.__mro__[:-1] if each.__module__ in modules]
     is_other = (
         cls.__module__.partition(".")[0] in ("brain", "numpy")
         or hasattr(cls, "_fields")
         or _holds_data(cls)
     )
-    if len(own) != 1 or own[0] is cls or own[0] not in _SUBCLASSED or is_other:
+    if not own or own[0] is cls or own[0] not in _SUBCLASSED or is_other:
+        return None
+    if not all(issubclass(own[0], each) for each in own):
         return None
     try:
         return None if hasattr(cls, "__del__") or own[0].__new__(cls) is None else own[0]
     except TypeError:  # it has native code of its own
         return None
+
+
+def _has_own_methods(cls: type, base: type) -> bool:
+    added = (vars(each) for each in cls.__mro__ if not issubclass(base, each))
+    return any(
+        hasattr(member, "__get__") and name not in ("__init__", "__dict__", "__weakref__")
+        for members in added
+        for name, member in members.items()
+    )
+
+
+def _is_harmless(name: object, value: Any) -> bool:
+    """Whether an attribute is a plain value, or a collection of them, with no secret by name."""
+    if masked_setting(name, value) is not value:
+        return False
+    if type(value) is dict:
+        return all(_is_plain(list(pair)) and _is_harmless(*pair) for pair in value.items())
+    return _is_plain(list(value) if type(value) is set else value)
 
 
 def _as_subclass(cls: type | None, plain: Any, state: dict[str, Any]) -> Any:
@@ -512,7 +554,10 @@ def _as_subclass(cls: type | None, plain: Any, state: dict[str, Any]) -> Any:
     if not base or not isinstance(plain, base):
         return plain
     value = base.__new__(cls, plain)
-    if isinstance(plain, dict | list | set):
+    if isinstance(plain, dict):
+        for name, item in plain.items():  # an OrderedDict's `__init__` would run the user's code
+            base.__setitem__(value, name, item)
+    elif isinstance(plain, list | set):
         base.__init__(value, plain)
     return _filled(value, state)
 

@@ -201,7 +201,7 @@ def _warn_once(warned: dict[int, object], value: object, key: str, is_lost: bool
     """
     if id(value) not in warned:
         warned[id(value)] = value
-        kept = "the repr" if is_lost else "the data, and not the type,"
+        kept = "the repr" if is_lost else "the data, and not the whole,"
         # Only an outermost key that is a name is logged: any other may be a user's text.
         where, bracket, inside = key.partition("[")
         name = re.match(r"(\.\.\.\]\[)?'[A-Za-z_]\w*'\]", inside)

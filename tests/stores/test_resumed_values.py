@@ -1,11 +1,14 @@
 """A resume gives code the value that it had, or an error that names it. Never a look-alike."""
 
 import collections
+import decimal
 import fractions
+import pathlib
 import subprocess
 import sys
 import threading
 import types
+import uuid
 from contextlib import closing
 from sqlite3 import connect
 
@@ -111,6 +114,94 @@ def test_containers_and_numbers_keep_their_types(store):
     for seen in through(store, values):
         assert [(type(each), repr(each)) for each in seen] == [(type(v), repr(v)) for v in values]
         assert seen[8].owner == "ada"
+
+
+class AnyCase(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.names = {name.lower(): name for name in items}
+
+    def get(self, name):
+        return super().get(self.names.get(name.lower()))
+
+
+class Stock(collections.OrderedDict):
+    def get(self, name):
+        return super().get(name, 0)
+
+
+class Votes(collections.Counter):
+    def __missing__(self, name):
+        return -1
+
+
+class Euros(decimal.Decimal):
+    def __str__(self):
+        return f"{self:.2f} EUR"
+
+
+class Hex(bytes):
+    def __str__(self):
+        return self.hex()
+
+
+class Prices(dict):
+    """It holds a client, which no store keeps, and must not store its key either."""
+
+    def __init__(self, **items):
+        super().__init__(items)
+        self.client = types.SimpleNamespace(rate=2, key="k-first-secret")
+        self.api_key, self.options = "k-second-secret", {"api_key": "k-third-secret"}
+        self.fallback = 9
+
+    def get(self, name):
+        return super().get(name, self.fallback)
+
+    def converted(self, name):
+        return self[name] * self.client.rate
+
+
+def paused_with(store, value, use):
+    def work(task):
+        kept = PatternChain([lambda task: PatternResult(value=value)]).run(task).value
+        ask_human("Go on?")
+        return str(use(kept))
+
+    runner = Runner(Do(work), store=store)
+    assert runner.run("x", run_id="r").stop_reason == "suspended"
+    return Runner(Do(work), store=store)
+
+
+@pytest.mark.parametrize(
+    ("value", "use", "answer"),
+    [
+        (AnyCase(Total=5), lambda kept: kept.get("TOTAL"), "5"),
+        (Stock(tea=1), lambda kept: (kept.get("tea"), kept.get("rum")), "(1, 0)"),
+        (Votes(yes=2), lambda kept: (kept["yes"], kept["no"]), "(2, -1)"),
+        (Euros("1.5"), str, "1.50 EUR"),
+        (Hex(b"a"), str, "61"),
+        (Prices(tea=1), lambda kept: (kept.get("tea"), kept.get("rum")), "(1, 9)"),
+    ],
+)
+def test_a_subclass_behaves_after_a_resume_as_it_did_before(store, value, use, answer):
+    assert paused_with(store, value, use).resume("r", "approve").answer == answer
+
+
+@pytest.mark.parametrize(
+    ("base", "text"),
+    [(uuid.UUID, "0" * 32), (type(pathlib.Path()), "a.txt"), (decimal.Decimal, "1")],
+)
+def test_a_value_that_prints_in_its_own_way_is_stored_by_what_it_is(store, base, text):
+    value = type("Labelled", (base,), {"__str__": lambda self: "a label"})(text)
+    for seen in through(store, value):
+        assert base.__str__(seen) == str(base(text))
+
+
+def test_what_a_subclass_holds_beside_its_data_is_not_stored_and_using_it_is_an_error(tmp_path):
+    runner = paused_with(tmp_path / "db", Prices(tea=1), lambda kept: kept.converted("tea"))
+    with pytest.raises(ConfigError, match="client"):
+        runner.resume("r", "approve")
+    assert not any(b"-secret" in file.read_bytes() for file in tmp_path.iterdir())
 
 
 def flow_of(make, use):
