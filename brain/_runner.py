@@ -5,21 +5,41 @@ It is a pattern, but the only one that may use the runtime directly, so it stand
 
 from __future__ import annotations
 
+import datetime
+import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import attrs
 
+from brain._runtime import people
 from brain._runtime.budget import Budget, Meter
-from brain._runtime.dispatch import Call, Resumption, attempt, go_on, pattern_name, record_of
-from brain._runtime.events import Event, Listener, run_async, stream
+from brain._runtime.dispatch import (
+    Call,
+    Resumption,
+    attempt,
+    checked_task,
+    go_on,
+    pattern_name,
+    record_of,
+)
+from brain._runtime.events import (
+    Event,
+    Listener,
+    polled,
+    polled_async,
+    run_async,
+    stream,
+    stream_async,
+)
 from brain._runtime.frame import Frame, Permit, Scope, thread_allowance
 from brain._runtime.record import Record, exclusively, identity_of
 from brain._runtime.rewinding import check_inherited
+from brain._values.checks import name as checked_name
 from brain._values.checks import tags as as_tags
 from brain._values.messages import Reply, Request, ToolCall
 from brain._values.plain import digest
@@ -44,7 +64,10 @@ from brain.authoring._pattern import checked_model
 from brain.errors import ConfigError, StoreError, UnknownRunError, WrongTypeError
 
 if TYPE_CHECKING:
-    from brain.stores import Store
+    from brain._work.check import Stranded
+    from brain.stores import RunInfo, Store
+    from brain.stores._following import Follower
+    from brain.stores._journal import Journal
 
     Place = str | os.PathLike[str] | Store
 
@@ -111,6 +134,8 @@ class Runner(DeclaredPattern, Generic[Value]):
         max_depth: How deep patterns may nest. By default 64.
         max_threads: The most threads for branches, in each run; more wait their turn. By default
             1,024.
+        name: Its stored runs bear this name, and its workers take only those. By default its
+            pattern's.
 
     >>> from brain.patterns import Agent, Budget, Loop
     >>> from brain.testing import ScriptedModel
@@ -220,6 +245,134 @@ class Runner(DeclaredPattern, Generic[Value]):
         said = Resumption(decision, answers, by, retry_failed)
         return stream(lambda scope: self._resume(run_id_or_paused, said, context, scope))
 
+    def astream_resume(
+        self,
+        run_id_or_paused: str | PatternResult[Any],
+        decision: Any = None,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        context: Any = None,
+        retry_failed: bool = False,
+    ) -> AsyncIterator[Event]:
+        """`stream_resume`, for `async for`."""
+        said = Resumption(decision, answers, by, retry_failed)
+        return stream_async(lambda scope: self._resume(run_id_or_paused, said, context, scope))
+
+    def start(
+        self,
+        /,
+        task: str | Any,
+        *,
+        run_id: str | None = None,
+        context: Any = None,
+        at: datetime.datetime | float | None = None,
+        **kwargs: Any,
+    ) -> str:
+        """Store a run for a worker to do, and give its id at once.
+
+        Args:
+            task: What to do.
+            run_id: As for `run`. If the store has this run already, nothing new is started.
+            context: What its `tags` are made of. No store keeps it, so the worker makes it again.
+            at: Not before this `datetime` or Unix time.
+            **kwargs: These go on to the pattern.
+        """
+        store, due = self._store_for("start"), None if at is None else _unix_time(at)
+        call = Call(self, self.run, checked_task(pattern_name(self), task), (), kwargs)
+        new = self._new_record(_checked_id("run_id", run_id), context, call)
+        new.origin = attrs.evolve(new.origin, is_queued=True)
+        journal = store._journal(new.id, self._run_name)
+        journal.storable(getattr(new.task, "value", None), "the task", strict=True)
+        for name, value in new.kwargs.items():
+            journal.storable(value, f"{name}=", strict=True)
+        has_tags = context is not None or not callable(self.tags)
+        journal.enqueue(new, due, self._tags_for(context) if has_tags else {})
+        return new.id
+
+    def work(
+        self,
+        *,
+        context: Callable[[RunInfo], Any] | None = None,
+        workers: int | None = None,
+        executor: Any = None,
+        until_idle: bool = False,
+    ) -> None:
+        """Do the runs of this Runner's name as they fall due, until SIGTERM or Ctrl-C.
+
+        Those are the queued, the answered, the woken, and those that a dead worker has left. One
+        that this code cannot go on with is set aside, with the reason.
+
+        Args:
+            context: `f(run_info)` makes each run's context.
+            workers: The most runs at once. By default 16, or as many as the executor takes.
+            executor: A `concurrent.futures.Executor` or a Dask `Client`. By default, threads.
+            until_idle: Return when no run is due.
+        """
+        from brain._work.worker import Worker
+
+        self._store_for("work")
+        checks.function("context", context, "run_info")
+        Worker(self, context, checks.optional_cap("workers", workers), executor).run(until_idle)
+
+    def send(self, run_id: str | PatternResult[Any], name: str, value: Any = None) -> None:
+        """Give a run a value for its `wait_for(name)`, now or later. A worker then goes on with it.
+
+        Raises:
+            UnknownRunError: There is no such run.
+            ValueError: The run is over or has had 1,000 events, or no store can keep the value.
+        """
+        if self.store is not None:
+            self.store._send(_stored_id(run_id), name, value, self._run_name)
+        else:
+            self._in_memory(run_id).send(checked_name("An event's name", name), value)
+
+    def answer(
+        self, run_id: str | PatternResult[Any], answers: Any, *, by: str | None = None
+    ) -> None:
+        """Record decisions as `resume` does, and leave the work to a worker.
+
+        Args:
+            run_id: The run.
+            answers: `{question_id: decision}`.
+            by: Who decided.
+        """
+        rule = 'answers must be {question_id: decision}, such as {run.pending[0]["id"]: "approve"}'
+        checks.instance(rule, answers, Mapping)
+        run = self._store_for("answer")._stored_run(_stored_id(run_id), self._run_name)
+        people.apply(run, None, answers, by)
+
+    def follow(
+        self, run_id: str | PatternResult[Any], after: int = 0
+    ) -> Generator[Event, None, None]:
+        """A stored run's events, past and live and from any process, until it ends or waits.
+
+        Args:
+            run_id: The run.
+            after: Only the events whose `seq` is higher.
+        """
+        return polled(self._follower(run_id, after).read)
+
+    def afollow(self, run_id: str | PatternResult[Any], after: int = 0) -> AsyncIterator[Event]:
+        """`follow`, for `async for`."""
+        return polled_async(self._follower(run_id, after).read)
+
+    def _follower(self, run_id: str | PatternResult[Any], after: int) -> Follower:
+        from brain.stores._following import Follower
+
+        tables = self._store_for("follow")._tables
+        return Follower(tables, _stored_id(run_id), checks.whole_number("after", after, 0))
+
+    def check(self, *, context: Callable[[RunInfo], Any] | None = None) -> list[Stranded]:
+        """The unfinished runs that this code cannot go on with, each as `(id, why)`.
+
+        It calls no model or tool, and writes nothing. `context` is as for `work`.
+        """
+        from brain._work.check import stranded
+
+        self._store_for("check")
+        return list(stranded(self, checks.function("context", context, "run_info")))
+
     def fork(
         self,
         run_id: str | PatternResult[Any],
@@ -239,11 +392,9 @@ class Runner(DeclaredPattern, Generic[Value]):
             new_id: A name for the new run. By default a random one.
             context: As for `resume`.
         """
-        if self.store is None:
-            raise ConfigError("fork() copies a stored run. Give the Runner a store=.")
-        if new_id is not None and not checks.text("new_id", new_id):
-            raise ConfigError("new_id is empty. Give a name, or leave it out for a random one.")
-        new = self.store._rewound(_stored_id(run_id), at, new_id)
+        new = self._store_for("fork")._rewound(
+            _stored_id(run_id), at, _checked_id("new_id", new_id)
+        )
         new.use_context(context)
         new.check_context()
 
@@ -251,7 +402,29 @@ class Runner(DeclaredPattern, Generic[Value]):
             self._adopt(record, new.context)
             return go_on(self, record, Resumption())
 
-        return self.store._journal(new.id).opened(work, start=new)
+        return self._journal(new.id).opened(work, start=new)
+
+    def _store_for(self, method: str) -> Store:
+        if self.store is None:
+            raise ConfigError(f"{method}() works on stored runs. Give the Runner a store=.")
+        return self.store
+
+    def _journal(self, run_id: str) -> Journal:
+        return self._store_for("resume")._journal(run_id, self._run_name)
+
+    @property
+    def _run_name(self) -> str:
+        return self.name or self._pattern_name
+
+    @property
+    def _pattern_name(self) -> str:
+        return Child(self.pattern).name
+
+    def _in_memory(self, given: Any) -> Record:
+        return self._unfinished.find(given) if isinstance(given, str) else record_of(given)
+
+    def _tags_for(self, context: Any) -> Mapping[str, str]:
+        return as_tags(self.tags(context)) if callable(self.tags) else self.tags
 
     def _resume(
         self, given: Any, said: Resumption, context: Any, scope: Scope | None = None
@@ -261,17 +434,14 @@ class Runner(DeclaredPattern, Generic[Value]):
             return go_on(self, record, said, scope)
 
         if self.store is not None:
-            return self.store._journal(_stored_id(given)).opened(work, reopen=said.retry_failed)
-        record = self._unfinished.find(given) if isinstance(given, str) else record_of(given)
-        return self._unfinished.work_on(record, work)
+            return self._journal(_stored_id(given)).opened(work, reopen=said.retry_failed)
+        return self._unfinished.work_on(self._in_memory(given), work)
 
     def draw_flow(self, pen: Pen) -> Part:
         return pen.child(self.pattern)
 
     def _begin_run(self, call: Call) -> PatternResult:
-        run_id = call.kwargs.pop("run_id", None)
-        if run_id is not None and not checks.text("run_id", run_id):
-            raise ConfigError("run_id is empty. Give a name, or leave it out for a random one.")
+        run_id = _checked_id("run_id", call.kwargs.pop("run_id", None))
         context = call.kwargs.pop("context", None)
         new = self._new_record(run_id, context, call)
 
@@ -285,7 +455,7 @@ class Runner(DeclaredPattern, Generic[Value]):
             return attempt(record, call)
 
         if self.store is not None:
-            return self.store._journal(new.id).opened(work, start=new)
+            return self._journal(new.id).opened(work, start=new)
         return self._unfinished.work_on(new, work)
 
     def _new_record(self, run_id: str | None, context: Any, call: Call) -> Record:
@@ -351,9 +521,11 @@ class Runner(DeclaredPattern, Generic[Value]):
                 "Give store= to the outermost Runner alone."
             )
         record: Any = parent.run.record
+        if record.is_dry:
+            return Scope(context=kwargs.get("context"), max_depth=self.max_depth)
         context = parent.scope.context if kwargs.get("context") is None else kwargs["context"]
         budget = _fixed_budget(self.budget(context)) if callable(self.budget) else self.budget
-        tags = as_tags(self.tags(context)) if callable(self.tags) else self.tags
+        tags = self._tags_for(context)
         if record.store is None and (tags or (budget and budget.key)):
             what = "tags=" if tags else "Budget(key=)"
             raise ConfigError(f"{what} is kept in a store. Give the outermost Runner a store=.")
@@ -390,6 +562,22 @@ def _opened_cache(place: Place) -> object:
     return Cache(place)
 
 
+def _checked_id(name: str, run_id: str | None) -> str | None:
+    if run_id is not None and not checks.text(name, run_id):
+        raise ConfigError(f"{name} is empty. Give a name, or leave it out for a random one.")
+    return run_id
+
+
+def _unix_time(at: datetime.datetime | float) -> float:
+    if isinstance(at, datetime.datetime):
+        return at.timestamp()
+    if type(at) not in (int, float) or not 10**9 < at < math.inf:
+        raise ConfigError(
+            f"at= must be a datetime or a Unix time, got {at!r}. Add a delay to time.time()."
+        )
+    return at
+
+
 def _stored_id(given: str | PatternResult) -> str:
     return checks.text("run_id", given.run_id if isinstance(given, PatternResult) else given)
 
@@ -397,7 +585,7 @@ def _stored_id(given: str | PatternResult) -> str:
 class _Unfinished:
     """Finds runs by id where there is no store.
 
-    A run that the caller named is held while it waits for a person. Any other lives only as long
+    A run that the caller named is held while it waits. Any other lives only as long
     as its result does, so that a Runner in a server does not fill up.
     """
 
@@ -413,7 +601,7 @@ class _Unfinished:
             record = self._waiting.get(given.id, given) if given.root is None else given
             self._known[record.id] = record
             result = record.owned(lambda: work(record))
-            if result.pending and record.named:
+            if (result.pending or result.suspended) and record.named:
                 self._waiting[record.id] = record
             else:
                 self._waiting.pop(record.id, None)

@@ -87,7 +87,7 @@ COMBINATORS = {
     "Debate": lambda child: p.Debate([child, child], p.Agent()),
     "Fallback": lambda child: p.Fallback([child, child]),
     "Guard": lambda child: p.Guard(child, before=bool, after=bool),
-    "HITL": lambda child: p.HITL(child, reviewer=approve),
+    "HITL": lambda child: p.HITL(child, reviewer=approve, expires=3600, default="reject"),
     "Loop": lambda child: p.Loop(child, max_iterations=2),
     "Map": lambda child: p.Map(child, halves, p.Agent()),
     "Parallel": lambda child: p.Parallel([child, child], p.Agent()),

@@ -3,9 +3,11 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
+import time_machine
 
 from tests.postgres_server import PostgresServer
 from tests.stub_server import StubServer
@@ -43,6 +45,13 @@ def stubbed_providers(monkeypatch):
         for name, value in {**server.environment(), "BRAIN_MODEL": "openai:gpt-6.1-terra"}.items():
             monkeypatch.setenv(name, value)
         yield server
+
+
+@pytest.fixture
+def clock():
+    """`clock.shift(seconds)` moves this process's time on. It also goes on by itself."""
+    with time_machine.travel(time.time()) as traveller:
+        yield traveller
 
 
 @pytest.fixture(scope="session")

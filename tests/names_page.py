@@ -20,6 +20,8 @@ Every public name, by module, with a link to the page that explains it. `help(na
 # its module. One that is not named even there has only its docstring.
 PLACES = {
     "attachments.md": "Attachment",
+    "background.md#new-code-under-waiting-runs": "Changed changed",
+    "background.md#events": "wait_for",
     "changing.md": "replace settings",
     "code-agent.md": "CodeAgent",
     "durable.md#failures-and-changed-code": "ChangedCodeError",

@@ -7,6 +7,8 @@ winner is recorded, so a resume finds the same tree whichever thread is first.
 from __future__ import annotations
 
 import contextvars
+import itertools
+import math
 import queue
 import threading
 import time
@@ -17,6 +19,7 @@ from brain._runtime.budget import Halt, Meter, Pause, Stop
 from brain._runtime.effects import replay
 from brain._runtime.frame import MAX_THREADS, Frame, Scope, current_frame, thread_allowance
 from brain._runtime.threads import GRACE, POLL, resolved, start_thread, take
+from brain._runtime.waits import give_back_events, woken_at
 from brain._runtime.work import Work
 from brain._values import checks
 from brain._values.span import DONE, RUNNING, Span
@@ -134,6 +137,9 @@ def race(parent: Frame, wins: Callable[[int], bool], count: int) -> tuple[int | 
         span._any_order = True  # like every choice
         with Work(parent, span) as frame, Work(frame, frame.next("fork", "", "")) as fork:
             span._returned, span.ok = _Race(fork, wins, count).winner(), True
+            if frame.run.takers is not None or span._is_resumed:
+                losers = [each for each in fork.span._entries if each.name != str(span._returned)]
+                give_back_events(frame, losers)
     # A crash may have kept a branch out of the record, and it then comes after the others there.
     return replay(span), sorted(span._entries[0]._entries, key=lambda branch: int(branch.name))
 
@@ -151,16 +157,22 @@ class _Race:
         self._spans = [fork.next("branch", str(i), "", by_place=True) for i in range(count)]
         self._ends: queue.SimpleQueue[int | BaseException | None] = queue.SimpleQueue()
         self._pause: Pause | None = None
+        self._working: dict[Span, float] = {}  # see `Frame.working`
+        self._ended: set[int] = set()
+        self._behind: dict[int, tuple[int, float]] = {}  # the branch woken before it, and how long
         if (changed := fork.error_if_steps_skipped()) is not None:
             raise changed
 
     def winner(self) -> int | None:
         # After a crash, those that had finished come first, in the order that they did.
-        firsts = {i: span._entries[0] for i, span in enumerate(self._spans) if span._entries}
+        firsts = {i: child for i, span in enumerate(self._spans) for child in span.patterns()[:1]}
         ended = {i: s.start + s.seconds for i, s in firsts.items() if s._state == DONE}
         for index in sorted(ended, key=ended.__getitem__):
             self._branch(index)
-        rest = [i for i in range(len(self._spans)) if i not in ended]
+        rest = self._as_woken([i for i in range(len(self._spans)) if i not in ended])
+        # One that has not started soon has no thread, and starts only when another has paused.
+        soon = time.monotonic() + GRACE
+        self._working |= {self._spans[i]: soon for i in rest if i not in self._behind}
 
         def work() -> None:
             run_all(lambda n: self._branch(rest[n]), len(rest), len(rest), self._fork.thread_room())
@@ -177,10 +189,36 @@ class _Race:
         self._fork.halt = None  # a loser's question needs no answer
         return end
 
+    def _as_woken(self, indexes: list[int]) -> list[int]:
+        """The branches, in the order of what they waited for. Each keeps its lead over the next.
+
+        So a run that is resumed late has the winner that it would have had on time.
+        """
+        times = {index: woken_at(self._fork, self._spans[index]) for index in indexes}
+        woken = sorted((i for i in indexes if times[i] < math.inf), key=times.__getitem__)
+        for first, second in itertools.pairwise(woken):
+            self._behind[second] = first, max(times[second] - times[first], GRACE)
+        return woken + [index for index in indexes if times[index] == math.inf]
+
     def _branch(self, index: int) -> None:
+        try:
+            self._compete(index)
+        finally:
+            self._working.pop(self._spans[index], None)
+            self._ended.add(index)
+
+    def _let_lead(self, frame: Frame, first: int, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while first not in self._ended and time.monotonic() < end and not frame.scope.stopped():
+            time.sleep(0.002)
+
+    def _compete(self, index: int) -> None:
         frame = Work(self._fork, self._spans[index])
         frame.scope = frame.scope.narrowed(Scope((self._over,)))
         frame.meters = frame.stops_children = (self._over,)
+        if index in self._behind:
+            self._let_lead(frame, *self._behind[index])
+        frame.working, self._working[frame.span] = self._working, math.inf
         try:
             with frame:
                 if not self._wins(index):

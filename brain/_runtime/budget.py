@@ -83,7 +83,7 @@ class Halt(BaseException):
 
 
 class Pause(Halt):
-    """One line of work waits for a person. Its sibling branches go on."""
+    """One line of work waits for a person, an event or a time. Its sibling branches go on."""
 
     reason = "suspended"
 

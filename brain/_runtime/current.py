@@ -1,16 +1,13 @@
 """What a pattern's author sees of the run in progress: `current_run()` and `Bookmark`.
 
 Both are thin views of the current frame. The rule: whatever they let an author change is kept on a
-span, so that a resume finds it again. The marks below, facts that hold for the whole run once any
-branch has come upon them, are kept in that way.
+span, so that a resume finds it again.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import threading
-import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,9 +22,12 @@ from brain._runtime.deliveries import (
 )
 from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.marks import UNTRUSTED, mark, marks
+from brain._runtime.waits import sleep
 from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import Message
+from brain._values.plain import to_plain
 from brain._values.recipe import is_wrapped
 from brain._values.task import Handover
 from brain._values.usage import Usage
@@ -117,7 +117,7 @@ class CurrentRun:
 
     @property
     def is_waiting(self) -> bool:
-        """In a `finally` block, whether the body is being left to wait for a person."""
+        """In a `finally` block, whether the body is being left to wait, and will run again."""
         return isinstance(self._frame.halt, Pause)
 
     def answer_follows(self) -> None:
@@ -139,17 +139,21 @@ class CurrentRun:
 
     def emit(self, kind: str, data: Any = None, /, **fields: Any) -> None:
         """Send an event of your own to the listeners. Its data is `data`, or else the fields."""
-        emit(self._frame, kind, fields if data is None and fields else data)
+        frame, data = self._frame, fields if data is None and fields else data
+        record = frame.run.record
+        # A body that a resume enters again emits again what `follow` has already.
+        if record.store and (count := frame.count("emit") + 1) > frame.span._notes.emitted:
+            with frame.run.lock:
+                frame.span._note(emitted=count)
+            record.keep_event([above.span for above in frame.line()], str(kind), to_plain(data))
+        emit(frame, kind, data)
 
     def sleep(self, seconds: float) -> None:
-        """Wait, but no longer than the run lasts: a deadline or a cancellation ends the wait."""
-        woken, end = threading.Event(), time.monotonic() + seconds
-        with self._frame.scope.waking(woken.set):
-            self._frame.check(in_flight=True)
-            while (left := end - time.monotonic()) > 0:
-                deadline = self.time_left
-                woken.wait(left if deadline is None else min(left, deadline + 0.001))
-                self._frame.check(in_flight=True)
+        """Wait. A deadline or a cancellation ends the wait, and a resume waits only for the rest.
+
+        Under a worker a long sleep suspends the run, and so frees its thread.
+        """
+        sleep(self._frame, seconds)
 
 
 @functools.lru_cache(maxsize=256)
@@ -204,31 +208,3 @@ class Bookmark:
     def at(self, state: Any) -> contextlib.AbstractContextManager[None]:
         """`state` stands for all that came before this block, which must leave it unchanged."""
         return self._frame.bookmark(state) if self._is_first else contextlib.nullcontext()
-
-
-UNTRUSTED = "untrusted"  # text from this source has been read
-ALWAYS = "always"  # a person has approved every call of this tool
-
-
-def marks(frame: Frame, kind: str) -> list[str]:
-    """The run's marks of one kind, in the order that they were made."""
-    with frame.run.lock:
-        return list(_every_mark(frame).get(kind, ()))
-
-
-def mark(frame: Frame, kind: str, text: str) -> None:
-    """Make a fact known to the whole run, and keep it on this frame's span."""
-    with frame.run.lock:
-        _every_mark(frame).setdefault(kind, {})[text] = None
-        if [kind, text] not in (own := frame.span._notes.marks):
-            frame.span._note(marks=[*own, [kind, text]])
-
-
-def _every_mark(frame: Frame) -> dict[str, dict[str, None]]:
-    run = frame.run
-    if run.marks is None:
-        run.marks = {}
-        for span in run.record.tree._everything():
-            for kind, text in span._notes.marks:
-                run.marks.setdefault(kind, {})[text] = None
-    return run.marks

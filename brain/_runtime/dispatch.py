@@ -39,7 +39,13 @@ from brain._values.plain import digest
 from brain._values.recipe import Remembered
 from brain._values.span import DONE, Span
 from brain._values.task import Filled, Task, read_task
-from brain.errors import ConfigError, PatternError, RejectedError, StoreError, WrongTypeError
+from brain.errors import (
+    ConfigError,
+    PatternError,
+    RejectedError,
+    StoreError,
+    WrongTypeError,
+)
 
 _SHALLOW = 16  # levels of nesting that surely fit on the stack
 
@@ -85,6 +91,7 @@ class Runnable(Remembered):
     """All that the runtime knows of a pattern."""
 
     _is_shared = True  # `detached` leaves it as it is
+    _stands_for: Any = None  # only `Changed` has this method. It gives the child to run instead
 
     if TYPE_CHECKING:
 
@@ -151,6 +158,8 @@ class BoundRun:
                 given = {name: kwargs[name] for name in own}
                 self._pattern._check_keywords(given, handed_on=parent.pattern is not None)
             try:
+                if self._pattern._stands_for is not None:
+                    return self.__wrapped__(task, *args, **kwargs)  # type: ignore[no-any-return]
                 return call(parent)
             except Stop as stop:
                 if parent.helpers is None or parent.helpers.stopped is None:
@@ -360,9 +369,10 @@ def _enter_scope(frame: Frame, scope: Scope) -> None:
         meter.start(span.usage, frame.run.clock() - span.start - waited)
         if meter.budget.tool_errors is not None:
             meter.tool_errors = sum(each._is_tool_error for each in span._everything())
+    if scope.tries:  # a try keeps its id, though new code may have put another child before it
+        span._note(try_id=span._notes.try_id or scope.tries[-1].id)
+        scope = attrs.evolve(scope, tries=(scope.tries[-1]._replace(id=span._notes.try_id),))
     frame.scope = frame.scope.narrowed(scope)
-    if scope.tries:
-        span._note(try_id=scope.tries[-1].id)
     if frame.parent.span.kind != "run":  # the outermost Runner's stop leaves the run open
         frame.meters = scope.meters
         for meter in scope.meters:
@@ -416,6 +426,7 @@ def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternRe
     try:
         try:
             _IN_PROGRESS.add(frame)
+            record.wakes = {}
             record.begin(frame.run.meter)
             result = call(frame)
         except Halt as halt:

@@ -13,6 +13,7 @@ import functools
 import queue
 import sys
 import threading
+import time
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
@@ -22,9 +23,11 @@ from brain._runtime.budget import Meter
 from brain._runtime.frame import CURRENT, Frame, Scope, current_frame
 from brain._runtime.result import PatternResult
 from brain._runtime.threads import GRACE, POLL, AsyncCaller, resolved, start_thread, take
-from brain._values.plain import visible
+from brain._values.plain import to_plain, visible
 from brain._values.span import HIDDEN, Span
 from brain.errors import ModelError
+
+_FOLLOW = 0.05  # seconds between two looks at a run that another process is doing
 
 
 @attrs.frozen
@@ -39,7 +42,10 @@ class Event:
     | `reasoning` | a model gives a piece of its reasoning | that text |
     | `tool_call` | a tool is asked for | `name`, `arguments` |
     | `tool_result` | it ends | `name`, `result`, `ok` |
+    | `tool_waiting` | or it pauses, as for approval | `name`, `arguments` |
     | `waiting` | a question is left for a person | the question |
+    | `paused` | work is left to wait for an event or a time | the event's `name`, `until` |
+    | `received` | `wait_for` takes an event | `name`, `value` |
 
     Attributes:
         kind: One of the above, or one of your own from `current_run().emit`.
@@ -50,6 +56,8 @@ class Event:
         span: The piece of work that it belongs to. It tells apart branches of one name.
         parent: The span above that one.
         is_answer: For a token, whether it goes unchanged to the answer of the whole run.
+        call_id: For a tool's events, the id of the call. It is the same after a resume.
+        seq: In `Runner.follow`, its number in the run, from 1.
     """
 
     kind: str
@@ -60,6 +68,13 @@ class Event:
     span: Span | None = attrs.field(default=None, kw_only=True, repr=False)
     parent: Span | None = attrs.field(default=None, kw_only=True, repr=False)
     is_answer: bool = attrs.field(default=False, kw_only=True, repr=False)
+    call_id: str = attrs.field(default="", kw_only=True, repr=False)
+    seq: int = attrs.field(default=0, kw_only=True, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON data, without the spans and the result."""
+        names = ("seq", "kind", "run_id", "path", "data", "call_id")
+        return {name: to_plain(getattr(self, name)) for name in names}
 
 
 Listener = Callable[[Event], object]
@@ -80,6 +95,8 @@ def emit(frame: Frame, kind: str, data: Any, result: PatternResult | None = None
     parent, span = [None, None, *shown][-2:]
     is_answer = kind == "token" and all(above.answer_follows for above in frame.line()[:-1])
     about: Any = {"run_id": frame.run.id, "span": span, "parent": parent, "is_answer": is_answer}
+    if frame.span.kind == "tool":
+        about["call_id"] = frame.span.call_id or frame.place
     event = Event(kind, path, data, result=result, **about)
     for listener in frame.scope.listeners:
         token = CURRENT.set(None)  # a pattern that a listener runs must not join the run
@@ -103,7 +120,9 @@ def opening(span: Span) -> tuple[str, dict[str, Any]]:
     return "start", {"kind": span.kind, "task": span.task}
 
 
-def closing(span: Span) -> tuple[str, dict[str, Any]]:
+def closing(span: Span, is_paused: bool) -> tuple[str, dict[str, Any]]:
+    if span.kind == "tool" and is_paused:
+        return "tool_waiting", opening(span)[1]
     if span.kind == "tool":
         result = span.answer if span.ok else span.error
         return "tool_result", {"name": span.name, "result": result, "ok": span.ok}
@@ -250,6 +269,23 @@ async def stream_async(start: Start, *, events: bool = True) -> AsyncGenerator[E
     finally:
         run.cancel()
     yield run.last(item)
+
+
+async def polled_async(read: Callable[[], list[Event] | None]) -> AsyncGenerator[Event, None]:
+    """`polled`, which holds no thread while it waits."""
+    import asyncio
+
+    while (events := await asyncio.to_thread(read)) is not None:
+        for event in events:
+            yield event
+        await asyncio.sleep(0 if events else _FOLLOW)
+
+
+def polled(read: Callable[[], list[Event] | None]) -> Generator[Event, None, None]:
+    """The events of each call of `read`, until that gives None."""
+    while (events := read()) is not None:
+        yield from events
+        time.sleep(0 if events else _FOLLOW)
 
 
 async def run_async(start: Start) -> PatternResult:

@@ -38,6 +38,7 @@ Listener = Callable[[Any], object]  # it is given each `Event`
 
 MAX_DEPTH = 64
 MAX_THREADS = 1024
+_LONGEST_WAIT = 86_400.0  # seconds; a lock cannot wait for ever with a timeout
 _HEAP = 64 << 20  # bytes of address space that glibc sets aside for a thread's heap
 
 
@@ -159,6 +160,8 @@ class Run:
         self.samples: set[str] | None = None  # the keys of the cached replies that it has used
         self.threads: threading.Semaphore | None = None
         self.ledger: Any = None  # the `Ledger` of its effects
+        self.takers: dict[str, dict[str, Any]] | None = None  # the waits that have each event
+        self.may_start = record.may_start
         root = record.root
         self.has_sagas = root is not None and root._notes.has_sagas
         self.meter.start(root.usage if root else NOTHING, 0)
@@ -182,6 +185,7 @@ class Frame:
     meters: tuple[Meter, ...] = ()  # budgets whose stop becomes this span's failed result
     stops_children: tuple[Meter, ...] = ()  # budgets whose stop becomes a child's failed result
     in_place = True  # whether its name is part of `place`
+    working: dict[Span, float] | None = None  # in a race: until when each branch counts as at work
 
     # How far its body has come.
     past: Past | None = None  # in a resume, the recorded entries that it has not reached
@@ -271,6 +275,11 @@ class Frame:
         return self.line()[0].span.kind == "pattern"
 
     @property
+    def in_effect(self) -> bool:
+        """Whether this is inside a side effect that is under way, and must not be repeated."""
+        return any(f.span._tries and f.span._state == RUNNING for f in self.upwards())
+
+    @property
     def path(self) -> tuple[str, ...]:
         return tuple(frame.span.name for frame in self.line() if frame.span.kind not in HIDDEN)
 
@@ -309,6 +318,16 @@ class Frame:
             self.halt = self.scope.stopped(in_flight)
         if self.halt is not None:
             raise self.halt
+
+    def sleep(self, seconds: float) -> None:
+        """Block, but no longer than this work lasts. Nothing is recorded."""
+        woken, end = threading.Event(), time.monotonic() + seconds
+        with self.scope.waking(woken.set):
+            self.check(in_flight=True)
+            while (left := end - time.monotonic()) > 0:
+                deadline = self.scope.time_left()
+                woken.wait(min(left, _LONGEST_WAIT if deadline is None else deadline + 0.001))
+                self.check(in_flight=True)
 
     def check_while_waiting(self) -> None:
         """As `check`, in a wait for this step's body. An effect that is cut off leaves a doubt."""
@@ -350,14 +369,24 @@ class Frame:
                 if self.past and (resumed := self.past.resume(span, by_place, own_thread)):
                     if resumed._state == DONE or resumed.kind == "fork":
                         self.restore([resumed])
+                    elif self.run.may_start is not None:
+                        self._pause_unless_allowed(resumed)
                     return resumed
             except Diverged as change:
                 self.halt = self.diverged(str(change))
                 raise self.halt from None
+            if self.run.may_start is not None:
+                self._pause_unless_allowed(span)
             span._occurrence = self.counts.get(name, 0)
             self.counts[name] = span._occurrence + 1
             self.span._entries.append(span)
         return span
+
+    def _pause_unless_allowed(self, span: Span) -> None:
+        allows = self.run.may_start
+        if allows and span.kind not in ("fork", "branch") and not allows(self, span):
+            self.halt = Pause("It was left to go on later.")
+            raise self.halt
 
     def state(self) -> State:
         with self.run.lock:

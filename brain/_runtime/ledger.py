@@ -256,7 +256,7 @@ class Ledger:
         run. So there it is enough that the same child is tried again.
         """
         for entry, _ in effect.entries():
-            if (rivals := _rival_tries(entry["tries"], tries)) is None:
+            if (rivals := rival_tries(entry["tries"], tries)) is None:
                 if entry["tries"] == tries and entry["source"] == source:  # a call that failed
                     return True
                 continue
@@ -347,7 +347,7 @@ def set_of(try_id: str) -> str:
     return try_id.partition(" ")[0]
 
 
-def _rival_tries(first: list[list[Any]], second: list[list[Any]]) -> tuple[str, str] | None:
+def rival_tries(first: list[list[Any]], second: list[list[Any]]) -> tuple[str, str] | None:
     """Where two calls part into tries of one pattern that share their calls, those two tries."""
     for (one, shares), (other, _) in zip(first, second, strict=False):
         if one != other:

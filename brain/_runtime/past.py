@@ -10,11 +10,11 @@ the body takes another course than the record, the run stops.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from brain._values.plain import clip
-from brain._values.span import DONE, HOOKED, OPEN, Span
+from brain._values.span import ASIDES, DONE, HOOKED, OPEN, Span
 
 # The `_match_key` of a model call that changed code made before it had reached all recorded steps.
 # If that code is then refused, and the earlier code resumes the run, it must not get this reply.
@@ -121,9 +121,18 @@ class Past:
 
     def coming(self) -> Span | None:
         """The recorded entry that followed the one last reached, if it is still to come."""
-        reached = (n for n in reversed(self.reached) if not is_about_its_parent(self._entries[n]))
-        last = next(reached, -1)
-        return next((entry for entry, place in self._places.items() if place > last), None)
+        return next((entry for entry in self._after_last() if entry.kind not in ASIDES), None)
+
+    def goes_on(self) -> bool:
+        """Whether the record has anything beyond the point that the body has come to."""
+        return bool(self._ordered) or any(entry.kind != "change" for entry in self._after_last())
+
+    def _after_last(self) -> Iterator[Span]:
+        """A change is passed over, since it may be recorded long after the steps beside it."""
+        reached = ((n, self._entries[n]) for n in reversed(self.reached))
+        steps = (n for n, e in reached if e.kind != "change" and not is_about_its_parent(e))
+        last = next(steps, -1)
+        return (entry for entry, place in self._places.items() if place > last)
 
     def is_untouched(self) -> bool:
         return not self.reached and len(self._places) == len(self._entries)
@@ -134,7 +143,7 @@ class Past:
 
     def first_unreached(self) -> Span | None:
         steps = (e for e in self._places if not (e.kind == "choice" and e.name == SUMMARISING))
-        return next(steps, None)
+        return next((step for step in steps if step.kind not in ASIDES), None)
 
     def make_rest_optional(self) -> None:
         while self._ordered:
@@ -206,7 +215,7 @@ def _same_input(entry: Span, span: Span) -> bool:
 
 def _has_work(span: Span) -> bool:
     """Whether anything at or below it has been done that another input would contradict."""
-    if span.kind == "human":
+    if span.kind in ("human", *ASIDES) or (span.kind == "wait" and span._state != DONE):
         return False
     if span._state != OPEN and span.kind not in ("fork", "branch", "choice"):
         return True
@@ -216,6 +225,8 @@ def _has_work(span: Span) -> bool:
 def _label(span: Span) -> str:
     if span.kind == "fork":
         return "a set of parallel branches"
+    if span.kind == "wait":
+        return f"wait_for({span.name!r})"
     if span.kind == "once":
         return f"once({span.name}) with arguments that hash to {span._match_key}"
     return f"the {span.kind} step {span.name!r} with {clip(span.task, 80)!r}"

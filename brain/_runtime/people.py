@@ -1,26 +1,32 @@
 """Asking a person: questions that pause a run, and the decisions that let it go on.
 
 The rule: a decision belongs to the very question and draft that were shown, and is never changed.
-If either differs on a resume, the person is asked again.
+If either differs on a resume, the person is asked again. Only the spelling of a question may be
+mended, once the run has acted on its decision.
 """
 
 from __future__ import annotations
 
+import math
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import attrs
+
 from brain._runtime.budget import Pause
 from brain._runtime.deliveries import attachments_at
-from brain._runtime.events import emit
+from brain._runtime.events import emit, warn
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.marks import REMINDED, mark, marks
 from brain._runtime.record import Decision, Record
 from brain._runtime.threads import resolved
 from brain._runtime.work import Work
 from brain._values import checks
 from brain._values.checks import wrong_type
 from brain._values.plain import clip, digest, snapshot, to_plain, to_text
-from brain._values.span import DONE
+from brain._values.span import DONE, Span
 from brain.errors import ConfigError
 
 Reviewer = Callable[[dict[str, Any]], Any]
@@ -28,6 +34,60 @@ Choices = Mapping[str, str | None]
 _FIELD_TYPES = {"text": str, "arguments": dict}
 
 _EXPIRED = {"decision": "reject", "text": "Nobody decided before the question expired."}
+_NUMBER = r"-?\d+(?:[.,]\d+)*"
+_LONGEST_COMPARED = 2000  # characters
+_MOST_TYPOS = 3  # characters that may differ between two spellings of one question
+
+Reminder = tuple[float, Callable[[dict[str, Any]], object]]
+
+
+class _NoDefault:
+    def __repr__(self) -> str:
+        return "<none>"
+
+    def __reduce__(self) -> str:
+        return "NO_DEFAULT"
+
+
+NO_DEFAULT: Any = _NoDefault()
+
+
+@attrs.frozen
+class Timing:
+    """What happens to a question that nobody answers. `ask_human` describes each part."""
+
+    expires: float | None = None
+    default: Any = NO_DEFAULT
+    remind: Reminder | None = attrs.field(
+        default=None, converter=attrs.converters.optional(checks.reminder)
+    )
+
+    def __attrs_post_init__(self) -> None:
+        if self.expires is None and self.default is not NO_DEFAULT:
+            raise ConfigError(
+                "default= is the decision once a question expires. Give expires= too."
+            )
+        expires = math.inf if self.expires is None else checks.amount("expires", self.expires)
+        if self.remind and self.remind[0] >= expires:
+            raise ConfigError(
+                f"The reminder after {self.remind[0]:g} seconds would never be sent, since the "
+                f"question expires after {expires:g}. Remind sooner."
+            )
+
+    def from_now(self, shown: dict[str, Any], record: Record) -> dict[str, Any]:
+        """What a question that is asked now keeps of this."""
+        now, kept = time.time(), dict[str, Any]()
+        if self.expires is not None:
+            kept["expires_at"] = now + self.expires
+        if self.default is not NO_DEFAULT:
+            default = checked(shown, self.default)
+            kept["default"] = record.storable(default, "the default", strict=True)
+        if self.remind is not None:
+            kept["remind_at"] = now + self.remind[0]
+        return kept
+
+
+_PATIENT = Timing()
 
 
 def ask_human(
@@ -37,6 +97,8 @@ def ask_human(
     choices: Choices | Iterable[str] | None = None,
     reviewer: Reviewer | None = None,
     expires: float | None = None,
+    default: Any = NO_DEFAULT,
+    remind: Reminder | None = None,
 ) -> Any:
     """Suspend the run until a person decides, and return the decision.
 
@@ -50,7 +112,10 @@ def ask_human(
             `{"approve": None, "edit": "text"}`. `resume` then refuses any other, and the
             decision comes back as a dict: `{"decision": "approve"}`.
         reviewer: A function of the question's dict that decides at once, with no suspension.
-        expires: Seconds after which the decision is `{"decision": "reject", "text": ...}`.
+        expires: Seconds after which the decision is `default`.
+        default: Without one, that is `{"decision": "reject", "text": ...}`.
+        remind: `(seconds, f)`. If the question is still open then, `f(question_dict)` is called
+            once. The dict also has the `run_id`.
     """
     frame = current_frame()
     if frame is None:
@@ -58,7 +123,7 @@ def ask_human(
     shown = {"question": str(checks.text("The question", question)), "draft": draft}
     if choices is not None:
         shown["choices"] = checked_choices(choices)
-    return ask(frame, "question", shown, reviewer=reviewer, expires=expires)
+    return ask(frame, "question", shown, reviewer=reviewer, timing=Timing(expires, default, remind))
 
 
 def ask(
@@ -67,7 +132,7 @@ def ask(
     shown: dict[str, Any],
     *,
     reviewer: Reviewer | None = None,
-    expires: float | None = None,
+    timing: Timing = _PATIENT,
     by_place: bool = False,
     shared: str = "",
 ) -> Any:
@@ -76,13 +141,17 @@ def ask(
     Places that ask the same with the same text for `shared` have one question, and one decision.
     """
     record = parent.run.record
-    match_key = digest(shown["question"], to_plain(shown["draft"], to_text))
+    draft, coming = to_plain(shown["draft"], to_text), parent.past and parent.past.coming()
+    is_mended = coming and _is_spelt_otherwise(coming, shown["question"], draft)
+    match_key = digest(coming.task if coming and is_mended else shown["question"], draft)
     span = parent.next("human", name, shown["question"], match_key, by_place=by_place)
     if span.exception is not None:
         raise span.exception
     if span._state == DONE and span._question is not None:
         return _answer(parent, shown, span._question)
     with Work(parent, span) as frame:
+        if reviewer is None and frame.past:  # the steps of a reminder that has been sent
+            frame.skip_recorded_steps()
         key, question = digest(frame.place, match_key), span._question or {}
         # Format 1 used that as the id, though two runs could share it.
         if key not in record.decisions and key != question.get("id"):
@@ -93,14 +162,15 @@ def ask(
             question = record.storable({"id": key, **snapshot(shown)}, "the question")
             if attachments := attachments_at(parent, every=True):
                 question["attachments"] = list(attachments)
-            if expires is not None:
-                question["expires_at"] = time.time() + expires
+            question |= timing.from_now(shown, record)
         span._question, is_open = question, key not in record.decisions
         if is_open and _has_expired(question, time.time()):
-            record.decide([Decision(question, _EXPIRED)])
+            record.decide([Decision(question, question.get("default", _EXPIRED))])
         elif is_open and reviewer is not None:
             record.decide([_review(frame, reviewer, question)])
         elif is_open:
+            remind_at = _remind(frame, question, timing.remind)
+            record.wakes[span] = min(remind_at, question.get("expires_at", math.inf))
             emit(frame, "waiting", snapshot(question))
             raise Pause("Waiting for a person.")
         answer = _answer(parent, shown, question)
@@ -108,13 +178,51 @@ def ask(
     return answer
 
 
+def _is_spelt_otherwise(recorded: Span, question: str, draft: Any) -> bool:
+    """Whether a question that was answered and acted on is this one, but for a typo."""
+    old = recorded.task
+    if recorded.kind != "human" or recorded._state != DONE or old == question:
+        return False
+    if (
+        recorded._match_key != digest(old, draft)
+        or max(len(old), len(question)) > _LONGEST_COMPARED
+    ):
+        return False
+    import difflib
+
+    edits = difflib.SequenceMatcher(None, old, question, autojunk=False).get_opcodes()
+    typos = [max(b - a, d - c) for what, a, b, c, d in edits if what != "equal"]
+    is_slight = sum(typos) <= _MOST_TYPOS > max(typos)  # "Ann" for "Bob" is no typo
+    return is_slight and re.findall(_NUMBER, old) == re.findall(_NUMBER, question)
+
+
+def _remind(frame: Frame, question: dict[str, Any], reminder: Reminder | None) -> float:
+    """Send the reminder if it is due. Gives when it will be, or infinity if there is no more.
+
+    It is recorded first, so a crash may lose it but never repeats it.
+    """
+    when: float = question.get("remind_at", math.inf)
+    if reminder is None or when == math.inf or question["id"] in marks(frame, REMINDED):
+        return math.inf
+    if time.time() < when:
+        return when
+    mark(frame, REMINDED, question["id"])
+    frame.write(commit=True)
+    try:
+        resolved(reminder[1]({**snapshot(question), "run_id": frame.run.id}))
+    except Exception as error:
+        warn("A reminder raised", error=error)
+    return math.inf
+
+
 def _answer(asker: Frame, shown: dict[str, Any], question: dict[str, Any]) -> Any:
     """The decision on a recorded question, in the form that the running code asks for."""
     decision = asker.run.record.decisions[question["id"]]
-    if _has_expired(question, decision.at):
+    is_late = _has_expired(question, decision.at)
+    if is_late and "default" not in question:
         return snapshot(_EXPIRED)
     try:
-        return checked(shown, decision.answer)
+        return checked(shown, question["default"] if is_late else decision.answer)
     except ConfigError:
         change = f"the decision {clip(repr(decision.answer), 80)} is no longer among the choices"
         raise asker.diverged(change) from None
@@ -177,6 +285,7 @@ def checked(question: dict[str, Any], answer: Any) -> Any:
 
 def apply(record: Record, decision: Any, answers: Mapping[str, Any] | None, by: str | None) -> None:
     """Add the decisions to the record: all of them or, with a `ValueError`, none."""
+    checks.instance("by must be text", by, str | None)
     pending = {question["id"]: question for question in record.pending()}
     if decision is not None and answers is not None:
         raise ConfigError("Give either one decision or answers={id: decision}, not both.")
@@ -195,12 +304,26 @@ def apply(record: Record, decision: Any, answers: Mapping[str, Any] | None, by: 
         answer = record.storable(checked(question, answer), "the decision", strict=True)
         if earlier is None:
             new.append(Decision(question, answer, by))
+            _refuse_if_overruled(new[-1])
         elif earlier.answer != answer:
             raise ConfigError(
                 f"Question {key!r} was already decided as {clip(repr(earlier.answer), 80)}, "
                 "and a decision cannot be changed. Resume without one to go on."
             )
     record.decide(new)
+    if any(record.decisions.get(each.question["id"]) is not each for each in new):
+        apply(record, None, answers, by)  # another process was first with one of them
+
+
+def _refuse_if_overruled(decision: Decision) -> None:
+    """Whoever answers too late must learn that the default counts, and not their answer."""
+    question = decision.question
+    default = question.get("default", decision.answer)
+    if _has_expired(question, decision.at) and default != decision.answer:
+        raise ConfigError(
+            f"Question {question['id']!r} has expired, so its default {clip(repr(default), 80)} "
+            "counts. Resume without a decision to go on, or cancel the run."
+        )
 
 
 def _question_meant(record: Record, pending: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ thread at a time. The context itself is never stored, only a digest of it.
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import time
@@ -20,8 +21,8 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 
 from brain._runtime.budget import Meter
-from brain._runtime.result import PatternResult, open_questions
-from brain._values.plain import digest, fields_of, state_of, to_plain
+from brain._runtime.result import PatternResult, open_questions, open_waits
+from brain._values.plain import digest, fields_of, snapshot, state_of, to_plain
 from brain._values.span import DONE, Span
 from brain.errors import ConfigError, RunBusyError
 
@@ -45,6 +46,7 @@ class Origin:
         is_named: Whether that has the name of a user.
         is_personal: Whether the context is plain data too, so that the sender is surely one person.
         first_run: In a fork, the `Record.name` of the run that it comes from.
+        is_queued: Whether `Runner.start` began it, so that no caller waits for it.
     """
 
     keywords: str = ""
@@ -53,6 +55,7 @@ class Origin:
     is_named: bool = False
     is_personal: bool = False
     first_run: str = ""
+    is_queued: bool = False
 
 
 @attrs.frozen
@@ -76,7 +79,8 @@ T = TypeVar("T")
 
 CANCELLED = "The run was cancelled in its store."
 
-FORMAT = 3  # format 1 kept no callback's choice, and format 2 no `Origin`
+FORMAT = 4  # format 1 kept no callback's choice, format 2 no `Origin`, and format 3 had no queue
+MAX_EVENTS = 1000  # that one run may be sent
 
 
 class NoContextError(ConfigError):
@@ -97,10 +101,22 @@ class Decision:
     at: float = attrs.Factory(time.time)
 
 
+class Sent(NamedTuple):
+    """An event that a run was sent. `value()` gives a copy of its value."""
+
+    id: str
+    at: float
+    value: Callable[[], Any]
+
+
 class Record:
     """A run's task, tree and decisions, in memory. A store's journal extends it."""
 
     origin = Origin()  # frozen, so runs that have none of their own can share this one
+    has_worker = False  # whether a worker is making this attempt
+    # If it is set, a step that is not finished starts only if `may_start(parent frame, span)`.
+    may_start: Callable[[Any, Span], bool] | None = None
+    is_dry = False  # the attempt only tries the code against the record, and must change nothing
 
     def __init__(self, run_id: str | None, task: str, kwargs: dict[str, Any]) -> None:
         self.id = os.urandom(12).hex() if run_id is None else run_id
@@ -110,6 +126,8 @@ class Record:
         self.kwargs = kwargs
         self.tree = Span("run", "")  # its one entry is the outermost pattern
         self.decisions: dict[str, Decision] = {}
+        self.events: dict[str, list[Sent]] = {}  # by their name, oldest first
+        self.wakes: dict[Span, float] = {}  # when each wait of this attempt must be looked at again
         self.context: Any = None  # for a resume in this process; never stored
         self.had_context = self.bookmarked = False
         self.has_other_context = False  # a resume gave it another than it began with
@@ -145,9 +163,21 @@ class Record:
         """Whether it was ended for good from outside. It may yet have calls to undo."""
         return False
 
+    @property
+    def frees_threads(self) -> bool:
+        """Whether a long sleep pauses the run, since something will wake it."""
+        return self.has_worker or self.origin.is_queued
+
+    @property
+    def _live_work(self) -> Span:
+        return (self.last_undoing if self.is_cancelled else self.root) or Span("run", "")
+
     def pending(self) -> list[dict[str, Any]]:
-        asking = self.last_undoing if self.is_cancelled else self.root
-        return open_questions(asking, self.decisions) if asking else []
+        return open_questions(self._live_work, self.decisions)
+
+    def waits(self) -> list[Span]:
+        """The spans at which it has paused: for a person, an event or a time."""
+        return list(open_waits(self._live_work))
 
     @property
     def last_undoing(self) -> Span | None:
@@ -206,7 +236,28 @@ class Record:
         return exclusively(self._owners, self.id, work)
 
     def decide(self, decisions: list[Decision]) -> None:
+        """Add decisions. A store may find that another process has made one of them first."""
         self.decisions.update({decision.question["id"]: decision for decision in decisions})
+
+    def send(self, name: str, value: Any) -> None:
+        """Add an event for `wait_for`."""
+        if self.is_over:
+            raise self._has_ended(name)
+        if sum(map(len, self.events.values())) >= MAX_EVENTS:
+            raise self._is_full(name)
+        copy = functools.partial(snapshot, snapshot(value))
+        self.events.setdefault(name, []).append(Sent(os.urandom(8).hex(), time.time(), copy))
+
+    def _has_ended(self, name: str) -> ConfigError:
+        return ConfigError(
+            f"Run {self.id!r} is over, so it cannot take the event {name!r}, which was not kept."
+        )
+
+    def _is_full(self, name: str) -> ConfigError:
+        return ConfigError(
+            f"Run {self.id!r} has been sent {MAX_EVENTS:,} events, which is the most for one run, "
+            f"so {name!r} was not kept. Start a new run for the rest."
+        )
 
     # The rest is where a store joins in. In memory, the tree is all there is to keep.
 
@@ -214,6 +265,15 @@ class Record:
 
     def begin(self, meter: Meter) -> None:
         """An attempt starts. A failure of the store is to stop `meter`."""
+
+    def read_inbox(self) -> None:
+        """Take in the events and decisions that other processes have sent."""
+
+    def keep_event(self, line: list[Span], kind: str, data: Any) -> None:
+        """Keep an event that the last span of `line` has emitted."""
+
+    def note_use(self, database: object, kind: str, name: str) -> None:
+        """The run is about to use something that outlives it there, which `erase` must find."""
 
     def write(self, line: list[Span], *, commit: bool) -> None:
         """Keep the last span of `line`, which runs down from the outermost one."""

@@ -5,7 +5,8 @@ The rule: the record's result is never handed out. Callers get a copy, which the
 
 from __future__ import annotations
 
-from collections.abc import Container
+import time
+from collections.abc import Container, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast
 
 import attrs
@@ -13,7 +14,7 @@ import attrs
 from brain._values.messages import Value
 from brain._values.plain import clip, error_text, snapshot, to_plain, to_text, visible
 from brain._values.secrets import masked
-from brain._values.span import DONE, SHOWN, Span, Step, route_of, unknown_citations
+from brain._values.span import DONE, HALTED, SHOWN, Span, Step, route_of, unknown_citations
 from brain._values.usage import NOTHING, Usage, as_dict, summed
 from brain.errors import ConfigError, PatternError, RejectedError
 
@@ -78,7 +79,7 @@ class PatternResult(Generic[Value]):
 
     @property
     def suspended(self) -> bool:
-        """Whether the run waits for a person."""
+        """Whether the run waits for a person, an event or a time."""
         return self.stop_reason == "suspended"
 
     @property
@@ -295,18 +296,36 @@ def copy(result: PatternResult) -> PatternResult:
     return new
 
 
+def open_waits(span: Span) -> Iterator[Span]:
+    """The questions, waits and sleeps at or below `span` at which its work has paused."""
+    if span._state == DONE:
+        return
+    if span.kind == "human" or (span.kind in ("wait", "timer") and span._state == HALTED):
+        yield span
+    else:
+        for entry in span._entries:
+            if entry._state != DONE:
+                yield from open_waits(entry)
+
+
 def open_questions(span: Span, decided: Container[str]) -> list[dict[str, Any]]:
     """The questions at or below `span` that still wait for a decision."""
-    if span._state == DONE:
-        return []
-    if span.kind == "human":
-        question = span._question
-        return [] if question is None or question["id"] in decided else [snapshot(question)]
-    unfinished = [entry for entry in span._entries if entry._state != DONE]
-    asked = (question for entry in unfinished for question in open_questions(entry, decided))
-    return list({question["id"]: question for question in asked}.values())  # tries may share one
+    asked = {
+        q["id"]: q for each in open_waits(span) if (q := each._question)
+    }  # tries may share one
+    return [snapshot(question) for id, question in asked.items() if id not in decided]
 
 
-def waiting_text(pending: list[dict[str, Any]]) -> str:
-    more = f" (and {len(pending) - 1} more)" if len(pending) > 1 else ""
-    return f"Waiting for a person{more}: {pending[0]['question']}" if pending else "Waiting."
+def waiting_text(pending: list[dict[str, Any]], waits: Iterable[Span] = ()) -> str:
+    """What a paused run waits for: a person if it has open questions, and else one of `waits`."""
+    if pending:
+        more = f" (and {len(pending) - 1} more)" if len(pending) > 1 else ""
+        return f"Waiting for a person{more}: {pending[0]['question']}"
+    notes = {(span.kind, span.name): note for span in waits if (note := span._notes.wait)}
+    if names := [repr(name) for kind, name in notes if kind == "wait"]:
+        return f"Waiting for the event {clip(' or '.join(names))}."
+    if end := min((note["until"] for note in notes.values() if note["until"]), default=None):
+        return (
+            f"Sleeping until {time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime(min(end, 2e11)))} UTC."
+        )
+    return "Waiting."

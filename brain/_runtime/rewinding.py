@@ -13,7 +13,7 @@ from brain._runtime import result as outcome
 from brain._runtime.ledger import Ledger, entry_of
 from brain._runtime.record import Record
 from brain._values.checks import wrong_type
-from brain._values.span import DONE, HALTED, OPEN, RUNNING, Notes, Span
+from brain._values.span import ASIDES, DONE, HALTED, OPEN, RUNNING, Notes, Span
 from brain._values.usage import NOTHING
 from brain.errors import ConfigError
 
@@ -125,7 +125,7 @@ def reopen_failures(span: Span) -> list[Span]:
     """
     changed: list[Span] = []
     last_kind = span._bookmark = None
-    for entry in reversed(span._entries):
+    for entry in reversed(_steps_in(span)):
         if entry.kind == "undo":  # work that was undone is never gone on with
             failed, built_on = not entry.ok, True
         elif entry.kind == "choice":  # the last ones led to the failure, so they are made again
@@ -143,24 +143,30 @@ def reopen_failures(span: Span) -> list[Span]:
                 entry._any_order = is_optional or entry.kind in ("choice", "undo")
                 timed_out = entry._notes.timed_out  # it may have taken effect
                 entry._state, entry.exception = RUNNING if timed_out else OPEN, None
+                if entry.kind == "wait":  # it gets its whole time again
+                    entry._note(wait=None)
                 changed.append(entry)
         if built_on and span.kind not in ("fork", "undo"):
             break
     return changed
 
 
+def _steps_in(span: Span) -> list[Span]:
+    return [entry for entry in span._entries if entry.kind not in ASIDES]
+
+
 def _has_success(span: Span) -> bool:
     """Whether anything at or below it worked, may have, or was put to a person."""
     worked = span.ok and span.kind != "choice"
     own = worked or span.kind in ("human", "undo") or span._state in (RUNNING, HALTED)
-    return own or any(_has_success(entry) for entry in span._entries)
+    return own or any(_has_success(entry) for entry in _steps_in(span))
 
 
 def _failed(span: Span) -> bool:
     if span.kind == "fork":
         return any(_failed(branch) for branch in span._entries)
     if span.kind == "branch":
-        return bool(span._entries) and _failed(span._entries[-1])
+        return any(map(_failed, _steps_in(span)[-1:]))
     if span._state == DONE and span.kind == "pattern" and span._result.stop_reason == "rejected":
         return any(each.kind == "undo" and not each.ok for each in span._everything())
     if span._state == DONE and span._notes.refused:

@@ -23,11 +23,11 @@ from brain._runtime.threads import resolved
 from brain._values.checks import instance
 from brain._values.plain import error_text
 from brain._values.secrets import mask_arguments
-from brain._values.span import DONE, HALTED, HOOKED, RUNNING, Span
+from brain._values.span import ASIDES, DONE, HALTED, HOOKED, RUNNING, Span
 from brain._values.usage import NOTHING
 from brain.errors import ConfigError
 
-_NO_COMMIT = ("fork", "branch", "choice")  # a crash loses nothing with these kinds
+_NO_COMMIT = ("fork", "branch", "choice", *ASIDES)  # a crash loses nothing with these kinds
 
 
 def any_frame() -> Frame:
@@ -137,7 +137,7 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
         raise
     finally:
         if frame.announced:
-            emit(frame, *events.closing(span), span._result)
+            emit(frame, *events.closing(span, isinstance(error, Pause)), span._result)
     return error
 
 
@@ -193,7 +193,8 @@ def _unfinished_result(frame: Frame, halt: Halt) -> PatternResult:
 def _show_questions(frame: Frame, result: PatternResult) -> None:
     result.pending = outcome.open_questions(frame.span, frame.run.record.decisions)
     if result.stop_reason == Pause.reason:
-        frame.span.error = result.error = outcome.waiting_text(result.pending)
+        waits = outcome.open_waits(frame.span)
+        frame.span.error = result.error = outcome.waiting_text(result.pending, waits)
 
 
 def _never_began(span: Span) -> bool:

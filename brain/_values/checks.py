@@ -78,6 +78,13 @@ def text(name: str, value: str) -> str:
     return instance(f"{name} must be text", value, str)
 
 
+def name(name: str, value: str) -> str:
+    """A `str` that is not empty."""
+    if not text(name, value):
+        raise ConfigError(f"{name} is empty. Give a name.")
+    return value
+
+
 def tags(given: Any) -> dict[str, str]:
     if not isinstance(given, Mapping) or not all(
         isinstance(t, str) for p in given.items() for t in p
@@ -93,6 +100,13 @@ def function(name: str, value: T, *parameters: str) -> T:
     if value is not None and (why := misfit(value, len(parameters))):
         raise WrongTypeError(f"{name} is called as {name}({', '.join(parameters)}), but: {why}.")
     return value
+
+
+def reminder(given: Any) -> tuple[float, Any]:
+    """A `remind=`, which is `(seconds, function)`."""
+    if not (isinstance(given, tuple | list) and len(given) == 2 and callable(given[1])):
+        raise wrong_type("remind must be (seconds, function)", given)
+    return amount("remind's time", given[0]), function("remind", given[1], "question")
 
 
 def misfit(function: Any, arguments: int) -> str | None:

@@ -20,10 +20,10 @@ from brain._values.usage import NOTHING, Usage, as_dict
 # unwound it. So one that is found RUNNING was caught by a crash.
 OPEN, RUNNING, HALTED, DONE = "open", "running", "halted", "done"
 
+# Kinds that are no work: the end of a sleep, and what `changed` gave.
+ASIDES = frozenset({"timer", "change"})
 # Kinds that a resume needs and a reader does not. `children` looks through them.
-HIDDEN = frozenset(
-    {"fork", "branch", "once", "choice", "undo", "run", "around_model", "around_tool"}
-)
+HIDDEN = ASIDES | {"fork", "branch", "once", "choice", "undo", "run", "around_model", "around_tool"}
 
 # A call that passed through hooks has what they gave, and below it the calls that they made.
 HOOKED = {"around_model": "model", "around_tool": "tool"}
@@ -71,6 +71,11 @@ class Notes(NamedTuple):
     waited: float = 0.0  # seconds spent waiting for a reviewer
     unstorable: bool = False  # what a steering function gave could not be kept
     where: str | None = None  # a hash of a retrieval's filter
+    emitted: int = 0  # how many events of its own it has stored
+
+    # Of waiting. `_runtime/waits.py` explains these.
+    wait: dict[str, Any] | None = None  # when a wait ends, and the event that it took
+    given_back: Sequence[str] = ()  # of a race: the places of the losers' waits that took events
 
     # Of a pattern.
     withheld: bool = False  # its result must show nothing of its children's work
@@ -97,6 +102,7 @@ class Notes(NamedTuple):
     saved: list[Any] | None = None  # what that reply had cost, as a row of `Usage`
 
     # Of a tool call.
+    call_id: str = ""  # the id that the model gave it
     arguments: dict[str, Any] | None = None  # as a person changed them
     because: str = ""  # why it needs approval, in the words that the person was told
     refused: Literal["rejected", "denied"] | None = None  # by a person, or by a `permit`
@@ -126,8 +132,8 @@ class Span:
     """One piece of work in a run, and all the work below it.
 
     Attributes:
-        kind: `"pattern"`, `"model"`, `"tool"`, `"retrieval"` or `"human"`.
-        name: The name of the pattern, model or tool.
+        kind: `"pattern"`, `"model"`, `"tool"`, `"retrieval"`, `"human"` or `"wait"`.
+        name: The name of the pattern, model or tool, or of the event that is waited for.
         task: What went in: a task, a prompt's last message, arguments, a query or a question.
         answer: What came out, as text.
         ok: Whether it finished, and well.
@@ -166,7 +172,7 @@ class Span:
     _result: Any = None  # a pattern's `PatternResult`, which a layer above this one defines
     _reply: Reply | None = None  # a model call's
     _question: dict[str, Any] | None = None  # what a person was asked
-    _returned: Any = None  # by a tool, a retriever, `once` or a function that steers a pattern
+    _returned: Any = None  # by a tool, a retriever, `once`, a wait or a steering function
     _sent: History | None = None  # of a model call: the messages
 
     # No store keeps these.
@@ -204,6 +210,11 @@ class Span:
     def reused(self) -> bool:
         """For a tool call, whether it was not made, since another try had made it."""
         return self._notes.reused
+
+    @property
+    def call_id(self) -> str:
+        """For a tool call that a model asked for, the id that the model gave it."""
+        return self._notes.call_id
 
     @property
     def messages(self) -> list[Message]:

@@ -35,7 +35,7 @@ _ROOM = 1_700_000  # bytes, which leaves plenty of 2 MB for the stylesheet and t
 _MOST_ROWS = 1_200
 _MOST_ITEMS = 400  # of one list in a row, such as a call's messages
 _MOST_OPEN = 10  # failures and questions whose details are open at first
-_KINDS = ("model", "tool", "retrieval", "human")
+_KINDS = ("model", "tool", "retrieval", "human", "wait")
 _TROUBLE = {"failed": "failed", "waiting": "waiting for a person", "stopped": "stopped"}
 
 
@@ -129,7 +129,9 @@ def _foot(rows: list[Row], shown: set[Row], cut: int) -> str:
 def _outcomes(rows: list[Row]) -> str:
     """How hidden rows ended, such as " (2 failed)"."""
     found = Counter[str](row.status for row in rows)
-    trouble = [f"{found[status]:,} {words}" for status, words in _TROUBLE.items() if found[status]]
+    has_question = any(row.question for row in rows)
+    wording = _TROUBLE if has_question else {**_TROUBLE, "waiting": "waiting"}
+    trouble = [f"{found[status]:,} {words}" for status, words in wording.items() if found[status]]
     return f" ({', '.join(trouble) or 'all ok'})"
 
 
@@ -312,7 +314,7 @@ _STYLE = """
 & .bp-model { --bp-hue: var(--bp-blue) }
 & .bp-tool { --bp-hue: var(--bp-teal) }
 & .bp-retrieval { --bp-hue: var(--bp-violet) }
-& .bp-human { --bp-hue: var(--bp-green) }
+& .bp-human, & .bp-wait { --bp-hue: var(--bp-green) }
 & .bp-ok { --bp-hue: var(--bp-green) }
 & .bp-failed { --bp-hue: var(--bp-red) }
 & .bp-waiting, & .bp-stopped { --bp-hue: var(--bp-amber) }

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import attrs
 
-from brain._values.span import DONE, Result, Span
+from brain._values.span import DONE, HALTED, Result, Span
 
 Status = Literal["ok", "failed", "waiting", "stopped"]
 
@@ -104,8 +104,9 @@ def _set_status(row: Row, result: Result) -> None:
     row.trouble_below = any(c.status != "ok" or c.trouble_below for c in row.children)
     if span.ok:
         return
-    if row.question is not None or any(child.status == "waiting" for child in row.children):
-        row.status, row.cause = "waiting", row.question is not None
+    is_here = row.question is not None or (result.stop_reason == "suspended" and _has_paused(row))
+    if is_here or any(child.status == "waiting" for child in row.children):
+        row.status, row.cause = "waiting", is_here
         return
     if span._result is not None:
         row.status = status_of(span._result)
@@ -116,6 +117,15 @@ def _set_status(row: Row, result: Result) -> None:
     # A span whose error quotes that of a child has only passed it on.
     error = str(span.error)[: _ALIKE * 10]
     row.cause = not any(c.status != "ok" and _error_start(c) in error for c in row.children)
+
+
+def _has_paused(row: Row) -> bool:
+    """Whether it waits for an event or sleeps, and no finished step above it has left it so."""
+    waits = (each for each in (row.span, *row.span._entries) if each.kind in ("wait", "timer"))
+    is_paused, above = any(each._state == HALTED for each in waits), row.parent
+    while is_paused and above is not None:
+        is_paused, above = above.span._state != DONE, above.parent
+    return is_paused
 
 
 def _error_start(row: Row) -> str:

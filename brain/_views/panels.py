@@ -119,6 +119,8 @@ def fields_of(row: Row, most: int) -> Iterator[Field]:
         asked = row.question or span._question or {"question": span.task}
         yield from question_fields(asked, waiting=row.status == "waiting", most=most)
         yield from _if_any("decision", span.answer)
+    elif span.kind == "wait":
+        yield from _if_any("event", span.answer or ("timed out" if span.ok else None))
     else:
         yield _field("task", span.task)
         yield from _if_any("answer", span.answer)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from brain import _lazy
 from brain._runtime.branches import parallel_map
+from brain._runtime.changes import changed
 from brain._runtime.current import Bookmark, current_run
 from brain._runtime.effects import once
 from brain._runtime.events import warn
@@ -11,6 +12,7 @@ from brain._runtime.people import ask_human
 from brain._runtime.result import PatternResult
 from brain._runtime.threads import resolved as awaited
 from brain._runtime.threads import within
+from brain._runtime.waits import wait_for
 from brain._values.attachment import Attachment
 from brain._values.functions import hint_of, name_of, without_partial
 from brain._values.messages import Message, ModelLike, OutputType, Reply, ToolCall, Value
@@ -19,6 +21,7 @@ from brain._values.span import Step
 from brain._values.task import Handover, Prompt, as_task
 from brain._views.diagram import Part, Pen
 from brain.authoring import checks
+from brain.authoring._changed import Changed
 from brain.authoring._child import Child, ChildLike, ChildrenLike, register
 from brain.authoring._hints import argument_for, gives_value, parse_as, takes_value
 from brain.authoring._pattern import BasePattern, Converted, DeclaredPattern, declared, setting
@@ -26,7 +29,7 @@ from brain.authoring._steplog import StepLog
 from brain.models._ask import ask_model
 from brain.models._choice import model_limits
 from brain.tools._names import valid_names as tool_names
-from brain.tools._tool import Tools
+from brain.tools._tool import Tools, removed_tool
 
 if TYPE_CHECKING:
     from brain.authoring._showing import call_text
@@ -37,6 +40,7 @@ __all__ = [
     "Attachment",
     "BasePattern",
     "Bookmark",
+    "Changed",
     "Child",
     "ChildLike",
     "ChildrenLike",
@@ -62,6 +66,7 @@ __all__ = [
     "ask_model",
     "awaited",
     "call_text",
+    "changed",
     "checks",
     "clip",
     "current_run",
@@ -75,10 +80,12 @@ __all__ = [
     "parallel_map",
     "parse_as",
     "register",
+    "removed_tool",
     "setting",
     "takes_value",
     "to_text",
     "tool_names",
+    "wait_for",
     "warn",
     "within",
     "without_partial",

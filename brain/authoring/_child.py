@@ -13,6 +13,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from brain._runtime import result as outcome
+from brain._runtime.current import current_run
 from brain._runtime.dispatch import (
     Call,
     Giving,
@@ -32,7 +33,7 @@ from brain._values.checks import describe, iterable, misfit, wrong_type
 from brain._values.functions import keywords_of, name_of
 from brain._values.messages import Value
 from brain._values.plain import to_text
-from brain._values.span import Span, Step
+from brain._values.span import DONE, Span, Step
 from brain._values.task import with_attachments
 from brain.authoring._hints import argument_for, gives_value, is_plain
 from brain.errors import ConfigError, UnknownPatternError, WrongTypeError
@@ -139,6 +140,7 @@ class Child:
 
     description = ""
     _named: Named | None = None
+    _is_changed = False  # whether it is a `Changed`
 
     def __init__(self, given: ChildLike | tuple[str, ChildLike] | Child) -> None:
         name, target = None, given
@@ -153,6 +155,21 @@ class Child:
         self.target: Any = _runnable(target)
         is_pattern = isinstance(self.target, Runnable | Tool)
         self.name: str = name or (pattern_name if is_pattern else name_of)(self.target)
+        if is_pattern and getattr(self.target, "_stands_for", None):
+            self._is_changed, self._label = True, name and name != self._old_name() and name
+            self.name = name or self._old_name()
+
+    def _old_name(self) -> str:
+        """A `Changed` keeps the name of the step that it was, which other names may rest on."""
+        return str((self.target.old or self.target.new).name)
+
+    def in_this_run(self) -> Child | None:
+        """The child itself. For a `Changed`, what it stands for here, which is None for no step."""
+        if not self._is_changed:
+            return self
+        if (child := self.target._stands_for()) is None:
+            return None
+        return (Child((self._label, child)) if self._label else child).in_this_run()
 
     @property
     def is_function(self) -> bool:
@@ -192,6 +209,9 @@ class Child:
         if type(target) is FunctionType:
             body = self._run_function
             return run_span(parent, None, self.name, body, task, scope, handover, True, target)
+        if self._is_changed:
+            child = self.in_this_run()
+            return child.span(parent, task, kwargs, handover, scope) if child else no_step(task)
         if isinstance(target, Runnable):
             method = method_of(target)
             kwargs = _accepted(method, kwargs) if kwargs else {}
@@ -234,6 +254,13 @@ class Child:
 
     def __repr__(self) -> str:
         return f"<Child {self.name!r}>"
+
+
+def no_step(task: str) -> Span:
+    """A span that is in no trace, and whose result is the task as it came."""
+    span = Span("change", "", task, answer=task, ok=True, state=DONE)
+    span._result = PatternResult(task, value=getattr(task, "value", current_run().value))
+    return span
 
 
 def _marked(given: Any, name: Named | None) -> Any:

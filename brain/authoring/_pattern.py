@@ -388,7 +388,7 @@ def _settings_of(cls: type, fields: list[Any]) -> list[Any]:
             field = found[field.name].evolve(default=field.default)
         found[field.name] = field.evolve(kw_only=field.kw_only or by_name_only, inherited=True)
     found.pop("_", None)
-    last = of_bases & {"name", "model"}
+    last = {name for name in of_bases & {"name", "model"} if found[name].kw_only}
     return sorted(found.values(), key=lambda field: (field.kw_only, field.name in last))
 
 

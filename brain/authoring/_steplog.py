@@ -27,7 +27,7 @@ from brain._values.plain import digest
 from brain._values.secrets import masked
 from brain._values.span import DONE, Span, Step
 from brain._values.task import Handover, as_task
-from brain.authoring._child import Child, ChildLike
+from brain.authoring._child import Child, ChildLike, no_step
 from brain.authoring._hints import argument_for
 from brain.authoring._tries import Tries
 from brain.errors import ConfigError, ModelError
@@ -129,7 +129,7 @@ class StepLog:
 
     def _entries(self) -> list[Entry]:
         if not self._from_trace:
-            return self._log
+            return [entry for entry in self._log if entry[0].kind == "pattern"]  # see `Changed`
         rounds = dict(self._log)
         done = (span for span in self._span.patterns() if span._state == DONE)
         return [(span, rounds.get(span)) for span in done]
@@ -273,9 +273,10 @@ class StepLog:
             return self.accepts(accept, result)
 
         winner, branches = race(_frame(), wins, len(listed))
-        spans = [branch._entries[0] for branch in branches if branch._entries]
-        self._log += [(span, None) for span in spans if span._state == DONE]
-        result = None if winner is None else outcome.copy(branches[winner]._entries[0]._result)
+        ran = [next((e for e in each._entries if e.kind == "pattern"), None) for each in branches]
+        self._log += [(span, None) for span in ran if span and span._state == DONE]
+        won = None if winner is None else ran[winner] or no_step(listed[winner][1])
+        result = None if won is None else outcome.copy(won._result)
         self.choose(result if result and result.ok else None)
         return result if result is None or result.ok else self._end(result)
 

@@ -12,6 +12,12 @@ from brain.authoring._child import Child
 from brain.tools._tool import Tool
 
 
+def _targets(child: Child) -> list[object]:
+    """What it runs, and for a `Changed` all that it may stand for."""
+    inside = filter(None, (child.target.new, child.target.old)) if child._is_changed else ()
+    return [child.target, *(target for each in inside for target in _targets(each))]
+
+
 class Tries:
     """Gives each try its id, and tells the ledger which are abandoned.
 
@@ -33,7 +39,7 @@ class Tries:
     def scope_for(self, child: Child, task: str) -> Scope | None:
         """What makes this run of a child the next try. None if it is no try."""
         for place, own in enumerate(self._children):
-            if own.target == child.target:  # not `is`: a method is made anew for each lookup
+            if child.target in _targets(own):  # not by `is`: a method is made anew for each lookup
                 id = f"{self._id} {place} {next(self._numbers)}"
                 return Scope(tries=(Try(id, self._shares, str(task), self._frame.span.task),))
         return None

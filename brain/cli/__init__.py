@@ -21,6 +21,7 @@ from brain.cli._runs import run, runs
 from brain.cli._serve import mcp, serve
 from brain.cli._target import list_patterns
 from brain.cli._terminal import show
+from brain.cli._work import work
 from brain.errors import BrainError, ConfigError
 
 _FAILED, _WRONG_SET_UP, _INTERRUPTED = 1, 2, 130
@@ -57,7 +58,7 @@ def _describe(error: Exception) -> str:
 @click.group(
     "brain",
     cls=_Commands,
-    commands=[ask, compare, doctor, mcp, list_patterns, run, runs, serve, tune],
+    commands=[ask, compare, doctor, mcp, list_patterns, run, runs, serve, tune, work],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(brain.__version__, prog_name="brain")
@@ -65,7 +66,7 @@ def main() -> None:
     """Run agent patterns from the shell.
 
     The exit status is 0 on success, 1 if the run failed, 2 for wrong usage or set-up, 3 if it
-    waits for a person, and 130 after Ctrl-C.
+    waits for a person or an event, and 130 after Ctrl-C.
 
     \b
     Examples:

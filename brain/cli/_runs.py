@@ -22,7 +22,8 @@ import click
 from brain._files.text import UnreadableError, decode
 from brain._values.checks import EXAMPLE_MODEL
 from brain._values.plain import clip, to_plain
-from brain.cli._target import as_runner, load_target
+from brain.authoring import awaited
+from brain.cli._target import as_runner, load_object, load_target
 from brain.cli._terminal import (
     ask_at_terminal,
     describe_questions,
@@ -34,13 +35,13 @@ from brain.cli._terminal import (
 from brain.display import Progress
 from brain.errors import BrainError, PatternError
 from brain.patterns import Attachment, Budget, PatternResult, Runner, Span
-from brain.stores import Store, open_store
+from brain.stores import RunInfo, Store, open_store
 from brain.stores._store import STATUSES
 from brain.stores._stored_run import StoredRun
 
 Decorator = Callable[[Any], Any]
 
-_SUSPENDED = 3  # the exit status of a run that waits for a person
+_SUSPENDED = 3  # the exit status of a run that waits
 _MOST_SPANS = 200
 _FORK_WARNING = "A fork makes the later effects again: tools from that step on are really called."
 
@@ -62,14 +63,58 @@ def output_file_option(name: str, help: str) -> Decorator:
     return click.option(name, metavar="FILE", type=kind, callback=check, help=help)
 
 
-def _existing(_context: object, _parameter: object, place: str) -> Store:
+def _existing(place: str) -> Store:
     """Open a store, but do not create one at a mistyped path."""
     path = place.removeprefix("sqlite:///")
     if "://" not in path and not os.path.exists(os.path.expanduser(path)):
-        raise click.BadParameter(f"There is no store at {path}.")
+        raise click.BadParameter(f"There is no store at {path}.", param_hint="'--store'")
     return open_store(place)
 
 
+def stored_runner(
+    target: str, place: str | None, model: str | None, may_create: bool = False
+) -> Runner:
+    """TARGET's Runner, with the store that `--store` names, or else its own."""
+    store = None if place is None else Store(place) if may_create else _existing(place)
+    runner = _runner_for(target, store, model)
+    if runner.store is None:
+        raise click.UsageError(f"{target} is no Runner with a store. Give --store.")
+    return runner
+
+
+def _runner_for(target: str, store: Store | None, model: str | None) -> Runner:
+    with redirect_stdout(sys.stderr):
+        runner = as_runner(load_target(target), model or None)
+    runner.store = store or runner.store
+    return runner
+
+
+class ContextOption:
+    """What `--context` gave: JSON, an object, or a function that makes one from a `RunInfo`."""
+
+    def __init__(self, text: str | None) -> None:
+        self.text, self._given = text, None
+        if text is not None and text.lstrip().startswith(("{", "[", '"')):
+            self._given = _from_json(text, "--context")
+        elif text is not None:
+            with redirect_stdout(sys.stderr):
+                self._given = load_object(text)
+
+    def for_new_run(self) -> Any:
+        if callable(self._given):
+            raise click.UsageError("A new run has no RunInfo yet. Give --context as JSON.")
+        return self._given
+
+    def for_stored_run(self, info: RunInfo) -> Any:
+        return self._given(info) if callable(self._given) else self._given
+
+
+context_option = click.option(
+    "--context",
+    metavar="CONTEXT",
+    callback=lambda _context, _parameter, text: ContextOption(text),
+    help="As JSON, or as module:function of a stored run's RunInfo.",
+)
 _ABOUT_MODEL = f"For every call that names none, such as {EXAMPLE_MODEL}. By default BRAIN_MODEL."
 model_option = click.option("--model", metavar="MODEL", help=_ABOUT_MODEL)
 output_options = option_group(
@@ -78,14 +123,22 @@ output_options = option_group(
 )
 _job_options = option_group(
     model_option,
+    context_option,
     click.option(
         "--max-calls", type=click.IntRange(0), metavar="N", help="The most model calls in all."
     ),
     click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
     output_options,
 )
-_store_option = click.option(
-    "--store", metavar="PATH_OR_URL", required=True, callback=_existing, help="Where the runs are."
+store_option = click.option(
+    "--store",
+    metavar="PATH_OR_URL",
+    required=True,
+    callback=lambda _context, _parameter, place: _existing(place),
+    help="Where the runs are.",
+)
+own_store_option = click.option(
+    "--store", metavar="PATH_OR_URL", help="Where the runs are. By default in TARGET's own store."
 )
 
 
@@ -94,10 +147,7 @@ class _Job:
 
     def __init__(self, target: str, store: Store | None, options: dict[str, Any]) -> None:
         self._target, self._options = target, options
-        with redirect_stdout(sys.stderr):
-            pattern = load_target(target)
-        runner = self._runner = as_runner(pattern, options["model"] or None)
-        runner.store = store or runner.store
+        runner = self._runner = _runner_for(target, store, options["model"])
         if (max_calls := options["max_calls"]) is not None:
             if callable(runner.budget) or (runner.budget and runner.budget.key):
                 raise click.UsageError("--max-calls cannot change a shared budget. Leave it out.")
@@ -105,11 +155,17 @@ class _Job:
         others = [listener for listener in runner.on_event if not isinstance(listener, Progress)]
         runner.on_event = others if options["quiet"] else [*others, Progress()]
 
+    def context_for(self, store: Store, run_id: str) -> Any:
+        option: ContextOption = self._options["context"]
+        return option.text and awaited(
+            option.for_stored_run(store._info_of(store._stored_run(run_id)))
+        )
+
     def run(self, start: Callable[[Runner], PatternResult]) -> PatternResult:
         """Call `start`. If a person is at the terminal, ask them each question and resume."""
         with redirect_stdout(sys.stderr):
             result = start(self._runner)
-            while result.suspended and sys.stdin.isatty() and sys.stderr.isatty():
+            while result.pending and sys.stdin.isatty() and sys.stderr.isatty():
                 if not (answers := ask_at_terminal(result.pending)):
                     break
                 result = self._runner.resume(result, answers=answers, by=_login_name())
@@ -128,6 +184,8 @@ class _Job:
             for name in "model", "max_calls":
                 if (value := self._options[name]) is not None:
                     given += [f"--{name.replace('_', '-')}", str(value)]
+            if (context := self._options["context"].text) is not None:
+                given += ["--context", context]
             show(describe_questions(result, given, self._runner.store), err=True)
             raise click.exceptions.Exit(_SUSPENDED)
         if not result.ok:
@@ -183,15 +241,22 @@ def run(
     """
     files = [Attachment(source) for source in attach]
     job = _Job(target, None if store is None else Store(store), options)
-    text = _read_task() if task is None or task == "-" else task
-    if not text.strip():
-        raise click.UsageError("There is no task. Give one as an argument or on standard input.")
+    text = read_task(task)
     given: Any = [text, *files] if files else text
     keywords = {} if conversation is None else {"conversation": conversation}
-    job.finish(job.run(lambda runner: runner.run(given, run_id=run_id, **keywords)))
+    context = options["context"].for_new_run()
+    job.finish(job.run(lambda r: r.run(given, run_id=run_id, context=context, **keywords)))
 
 
-def _read_task() -> str:
+def read_task(given: str | None) -> str:
+    """The TASK argument, or standard input in its place."""
+    text = _read_input() if given is None or given == "-" else given
+    if not text.strip():
+        raise click.UsageError("There is no task. Give one as an argument or on standard input.")
+    return text
+
+
+def _read_input() -> str:
     if sys.stdin.isatty():
         show("Type the task, and end it with Ctrl-D (Ctrl-Z on Windows).", err=True)
     try:
@@ -209,14 +274,18 @@ Examples:
   brain runs resume ticket-7 app.py:refunds --store runs.db --decision edit --text "Hello"
   brain runs fork ticket-7 app.py:refunds --store runs.db --at 4 --new-id ticket-7b
   brain runs diff ticket-7 ticket-7b --store runs.db
-  brain runs delete ticket-7 --store runs.db"""
+  brain runs start app.py:orders "Order 7" --run-id 7
+  brain runs send 7 paid '{"amount": 40}' --store runs.db
+  brain runs check app.py:orders
+  brain runs delete ticket-7 --store runs.db
+  brain runs erase --tag user=ada --store runs.db"""
 )
 def runs() -> None:
-    """List, show, compare, resume, fork and delete stored runs."""
+    """Start, inspect, resume and delete stored runs."""
 
 
 @runs.command("list")
-@_store_option
+@store_option
 @click.option("--status", type=click.Choice(STATUSES), help="Only the runs that have it.")
 @click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
 def list_runs(store: Store, status: str | None, as_json: bool) -> None:
@@ -236,7 +305,7 @@ def list_runs(store: Store, status: str | None, as_json: bool) -> None:
 
 @runs.command("show")
 @click.argument("run_id")
-@_store_option
+@store_option
 @output_options
 def show_run(run_id: str, store: Store, as_json: bool, html: Path | None) -> None:
     """Show how a run stands: its answer or questions, its usage and its tree."""
@@ -267,7 +336,7 @@ def _span_line(span: Span, depth: int) -> str:
 @runs.command("diff")
 @click.argument("first")
 @click.argument("second")
-@_store_option
+@store_option
 def diff_runs(first: str, second: str, store: Store) -> None:
     """Show two runs side by side, and where they part."""
     from brain.evals import diff
@@ -278,7 +347,7 @@ def diff_runs(first: str, second: str, store: Store) -> None:
 @runs.command("resume")
 @click.argument("run_id")
 @click.argument("target")
-@_store_option
+@store_option
 @click.option("--decision", help="Such as approve or reject, an answer, or a JSON object.")
 @click.option("--text", help="The text that goes with the decision, such as an edit.")
 @click.option("--question", metavar="ID", help="Which open question the decision is for.")
@@ -304,23 +373,28 @@ def resume(
     job, given = _Job(target, store, options), _decision(decision, text)
     keywords: dict[str, Any] = {"by": by or _login_name(), "retry_failed": retry_failed}
     keywords |= {"decision": given} if question is None else {"answers": {question: given}}
+    keywords["context"] = job.context_for(store, run_id)
     job.finish(job.run(lambda runner: runner.resume(run_id, **keywords)))
 
 
 def _decision(decision: str | None, text: str | None) -> Any:
     """`--decision` and `--text` in the form that `Runner.resume` takes."""
     if decision is not None and decision.lstrip().startswith("{"):
-        try:
-            return json.loads(decision)
-        except ValueError as error:
-            raise click.BadParameter(f"It is not JSON: {error}.", param_hint="--decision") from None
+        return _from_json(decision, "--decision")
     return decision if text is None else {"decision": decision, "text": text}
+
+
+def _from_json(text: str, option: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise click.BadParameter(f"It is not JSON: {error}.", param_hint=option) from None
 
 
 @runs.command("fork", short_help="Make a new run from a step of a stored one.")
 @click.argument("run_id")
 @click.argument("target")
-@_store_option
+@store_option
 @click.option("--at", type=int, metavar="N", help="The first step to do again. Without it, a list.")
 @click.option("--new-id", metavar="ID", help="A name for the new run.")
 @_job_options
@@ -342,14 +416,15 @@ def fork(
         raise click.UsageError(f"{run_id} has no step {at}. Leave out --at to list its steps.")
     job = _Job(target, store, options)
     show(_FORK_WARNING, err=True)
-    result = job.run(lambda runner: runner.fork(run_id, at, new_id))
+    context = job.context_for(store, run_id)
+    result = job.run(lambda runner: runner.fork(run_id, at, new_id, context=context))
     show(f"The new run is {result.run_id}.", err=True)
     job.finish(result)
 
 
 @runs.command("delete")
 @click.argument("run_id")
-@_store_option
+@store_option
 def delete(run_id: str, store: Store) -> None:
     """Remove a run and all that was kept of it."""
     store.delete(run_id)

@@ -67,6 +67,9 @@ def describe_questions(result: PatternResult, given: list[str], store: Store | N
 
     `given` is the target, and the options that a store does not keep.
     """
+    if not result.pending:
+        where = "" if store is None else f" It is stored as run {result.run_id}."
+        return f"{result.error}{where or ' To go on later, run it with --store.'}"
     told = f"The run waits for a person.\n{list_questions(result.pending)}\n"
     if store is None:
         return f"{told}To answer later, run it with --store; to answer at once, at a terminal."

@@ -13,7 +13,7 @@ import brain
 from brain._runtime.events import Event
 from brain._values.checks import import_extra
 from brain._values.messages import Message, Reply
-from brain._values.span import Span, arguments_text
+from brain._values.span import Span
 
 _OPERATIONS = {"model": "chat", "tool": "execute_tool", "retrieval": "retrieval"}
 _NAME_ATTRIBUTES = {
@@ -37,8 +37,6 @@ class _OpenSpan(NamedTuple):
 
     span: Any
     token: object
-    # The calls in its model's latest reply that have not begun. A tool's span finds its id here.
-    tool_calls: list[Any]
 
 
 class OpenTelemetry:
@@ -70,8 +68,8 @@ class OpenTelemetry:
             return
         if event.kind in ("start", "tool_call") and span not in self._open:
             self._start(span, parent, event)
-        elif event.kind in ("end", "tool_result") and span in self._open:
-            self._end(span, parent, event)
+        elif event.kind in ("end", "tool_result", "tool_waiting") and span in self._open:
+            self._end(span, event)
         elif event.kind == "waiting" and parent is not None:
             parent.span.add_event("brain.waiting", {"brain.question.id": event.data["id"]})
 
@@ -83,11 +81,8 @@ class OpenTelemetry:
         attributes = {"brain.run.id": event.run_id, "brain.path": "/".join(event.path)}
         if span.kind == "model":
             attributes |= _provider_attributes(span)
-        for call in list(parent.tool_calls) if parent and span.kind == "tool" else ():
-            if (call.name, arguments_text(call.arguments)) == (span.name, span.task):
-                attributes["gen_ai.tool.call.id"] = call.id
-                parent.tool_calls.remove(call)  # type: ignore[union-attr]
-                break
+        if span.call_id:
+            attributes["gen_ai.tool.call.id"] = span.call_id
         started = self._tracer.start_span(
             f"{operation} {span.name}",
             context,
@@ -95,10 +90,10 @@ class OpenTelemetry:
             {"gen_ai.operation.name": operation, **attributes},
         )
         token = self._context.attach(trace.set_span_in_context(started))
-        self._open[span] = _OpenSpan(started, token, [])
+        self._open[span] = _OpenSpan(started, token)
 
-    def _end(self, span: Span, parent: _OpenSpan | None, event: Event) -> None:
-        ended, token, _ = self._open.pop(span)
+    def _end(self, span: Span, event: Event) -> None:
+        ended, token = self._open.pop(span)
         self._context.detach(token)
         try:
             operation = _OPERATIONS.get(span.kind) or _pattern_operation(span)
@@ -109,8 +104,6 @@ class OpenTelemetry:
             ended.set_attributes(attributes | (_content_attributes(span) if self._content else {}))
             if span._reply is not None and span.kind == "model":
                 ended.set_attributes(_reply_attributes(span._reply) | _provider_attributes(span))
-                if parent is not None:
-                    parent.tool_calls[:] = span._reply.tool_calls
             if event.result is not None:
                 ended.set_attribute("brain.stop_reason", event.result.stop_reason)
             if (kind := _error_type(span, event)) is not None:
@@ -137,10 +130,9 @@ def _pattern_operation(span: Span) -> str:
 
 
 def _error_type(span: Span, event: Event) -> str | None:
-    """The `error.type` of a span that failed, or else None. Waiting for a person is no failure."""
+    """The `error.type` of a span that failed, or else None. Waiting is no failure."""
     result = event.result
-    unanswered = (each.kind == "human" and not each.ok for each in span.walk())
-    paused = result.suspended if result else any(unanswered)
+    paused = result.suspended if result else event.kind == "tool_waiting"
     if span.ok or (paused and span.exception is None):
         return None
     error = span.exception or (result and result.exception)

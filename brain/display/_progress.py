@@ -167,11 +167,13 @@ class _LiveTree:
             row.text = clip(event.span.task, _MOST_TEXT) if event.kind == "tool_call" else ""
         elif row is not None and event.kind == "token":
             row.text = (row.text + event.data)[-_MOST_TEXT:]
-        elif row is not None and event.kind in ("end", "tool_result"):
+        elif row is not None and event.kind in ("end", "tool_result", "tool_waiting"):
             if row.span.ok:
                 return self._end(row, "ok", row.span.answer)
             if any(child.state == "waiting" for child in row.children):
                 return self._end(row, "waiting", "")
+            if event.kind == "tool_waiting" or (event.result and event.result.suspended):
+                return self._end(row, "waiting", row.span.error or "")
             return self._end(row, "failed", row.span.error or "")
         return None
 

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 
-from brain._runtime.current import UNTRUSTED, mark, marks
 from brain._runtime.deliveries import (
     NO_TURNS,
     Delivery,
@@ -26,6 +25,7 @@ from brain._runtime.deliveries import (
 from brain._runtime.dispatch import using_store
 from brain._runtime.effects import choose
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.marks import UNTRUSTED, mark, marks
 from brain._runtime.past import SUMMARISING
 from brain._values import checks
 from brain._values.messages import Message, ModelLike

@@ -21,9 +21,9 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.current import UNTRUSTED
 from brain._runtime.dispatch import using_store
 from brain._runtime.frame import Frame
+from brain._runtime.marks import UNTRUSTED
 from brain._runtime.record import Record, identity_of
 from brain._values import checks
 from brain._values.messages import Message, as_message
@@ -117,6 +117,9 @@ class Timeline:
 
     def write(self, frame: Frame | None, key: str, change: Change, links: Links = ()) -> None:
         """Add or change a turn, and record that on the span, so that a later check can find it."""
+        if frame is not None:  # a history is found by its links, and needs no more
+            kind = "history" if self.id is None else "turn"
+            frame.run.record.note_use(getattr(self.turns, "database", None), kind, key)
         turn = rewrite(self.turns, self.id, key, change, links)
         if frame is not None and turn is not None:
             span = next((f for f in frame.upwards() if f.span.kind != "branch"), frame).span

@@ -191,6 +191,7 @@ def _from_cache_or_model(
         reply = None
     frame.span._note(sample=sample, cached=reply is not None)
     if reply is not None:
+        cache.note_use(frame, sample)
         frame.span._note(saved=as_row(attrs.evolve(reply.usage, model_calls=1)))
         announce(frame)
         for kind, text in ("reasoning", reply.reasoning), ("token", reply.text):
@@ -204,6 +205,7 @@ def _from_cache_or_model(
         with cache.answering(model):
             reply = _call_model(frame, model, request)
         if is_kept := _is_usable(reply, typed):
+            cache.note_use(frame, sample)
             cache.put(sample, reply)
         return reply
     finally:

@@ -49,6 +49,9 @@ class Cache:
             with reading("A cached reply", self._db.name):
                 return as_reply(loads(rows[0][0])) if rows else None
 
+    def note_use(self, frame: Frame, sample: str) -> None:
+        frame.run.record.note_use(self._db.location, "reply", sample)
+
     def put(self, sample: str, reply: Reply) -> None:
         sql = "INSERT INTO brain_replies VALUES (?, ?) ON CONFLICT DO NOTHING"
         with using_store():

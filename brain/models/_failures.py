@@ -20,7 +20,6 @@ from typing import Any, TypeVar
 
 import attrs
 
-from brain._runtime.current import CurrentRun
 from brain._runtime.events import logger
 from brain._runtime.frame import current_frame
 from brain._values.messages import Reply
@@ -305,7 +304,7 @@ def _sleep(seconds: float) -> None:
     if (frame := current_frame()) is None:
         time.sleep(seconds)
     else:
-        CurrentRun(frame).sleep(seconds)
+        frame.sleep(seconds)
 
 
 def _longest_wait() -> float:

@@ -11,6 +11,7 @@ from brain._values.usage import Usage
 from brain.authoring import (
     Attachment,
     BasePattern,
+    Changed,
     Child,
     Handover,
     Message,
@@ -22,10 +23,12 @@ from brain.authoring import (
     ToolCall,
     ask_human,
     ask_model,
+    changed,
     current_run,
     once,
     parallel_map,
     register,
+    wait_for,
 )
 from brain.errors import ConfigError
 from brain.patterns._registry import quick, resolve
@@ -89,6 +92,7 @@ __all__ = [
     "Blackboard",
     "Budget",
     "ChainStepRecord",
+    "Changed",
     "Chat",
     "Child",
     "CodeAgent",
@@ -132,6 +136,7 @@ __all__ = [
     "Workflow",
     "ask_human",
     "ask_model",
+    "changed",
     "classify",
     "compact",
     "current_run",
@@ -143,4 +148,5 @@ __all__ = [
     "resolve",
     "settings",
     "tool",
+    "wait_for",
 ]

@@ -25,7 +25,7 @@ from brain.authoring import (
     setting,
 )
 from brain.errors import ConfigError
-from brain.patterns._team import OptionalChild
+from brain.patterns._team import OptionalChild, present
 
 REVISE = """\
 Question:
@@ -101,7 +101,8 @@ class Debate(DeclaredPattern):
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("debate_steps", **kwargs)
         key = self.key or conclusion
-        jobs: list[Any] = [(debater, task) for debater in self.debaters]
+        debaters = list(present(self.debaters))
+        jobs: list[Any] = [(debater, task) for debater in debaters]
         for round in range(1, self.rounds + 1):
             results = steps.need_all(jobs, round=round)
             keys = [steps.call(key, r.answer, role="Debate: key", read=countable) for r in results]
@@ -109,7 +110,7 @@ class Debate(DeclaredPattern):
                 break
             jobs = [
                 (debater, self._revision(task, own, results), Handover(task))
-                for debater, own in zip(self.debaters, results, strict=True)
+                for debater, own in zip(debaters, results, strict=True)
             ]
         if self.judge is None:
             winner = results[keys.index(Counter(keys).most_common(1)[0][0])]

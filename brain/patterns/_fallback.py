@@ -22,6 +22,9 @@ from brain.authoring import (
     declared,
     setting,
 )
+from brain.patterns._team import present
+
+NOTHING_TO_TRY = "There was no step to try."
 
 Accept = Callable[[PatternResult], object]
 
@@ -53,7 +56,8 @@ class Fallback(DeclaredPattern):
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("fallback_steps", **kwargs)
         steps.as_tries(*self.patterns, repeat_tools=self.repeat_tools)
-        return first_accepted(steps, (steps.run(c, task) for c in self.patterns), self.accept)
+        tries = (steps.run(child, task) for child in present(self.patterns))
+        return first_accepted(steps, tries, self.accept)
 
     def draw_flow(self, pen: Pen) -> Part:
         parts = list(map(pen.child, self.patterns))
@@ -66,7 +70,7 @@ def first_accepted(
     steps: StepLog, tries: Iterable[PatternResult], accept: Accept | None
 ) -> PatternResult:
     """Take results from `tries` until one will do."""
-    reasons = []
+    reasons, result = [], PatternResult(ok=False)
     for index, result in enumerate(tries):
         steps.metadata = {**result.metadata}
         is_rejected = result.stop_reason == "rejected" and not result.ok
@@ -79,7 +83,10 @@ def first_accepted(
         reasons.append("A tool that must run in each try, as in polling, needs idempotent=True")
     reason = "error" if result.ok else result.stop_reason
     return attrs.evolve(
-        steps.pass_on(result), ok=False, error="; ".join(reasons), stop_reason=reason
+        steps.pass_on(result),
+        ok=False,
+        error="; ".join(reasons) or NOTHING_TO_TRY,
+        stop_reason=reason,
     )
 
 

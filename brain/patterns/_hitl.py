@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY
 from typing import Any, Generic
 
@@ -25,6 +25,7 @@ from brain.authoring import (
     declared,
     setting,
 )
+from brain.errors import ConfigError
 from brain.patterns._outputs import value_of_edit
 
 REVISE = """\
@@ -57,7 +58,9 @@ class HITL(DeclaredPattern, Generic[Value]):
         pattern: The child whose answer is reviewed.
         question: What the person is asked.
         reviewer: `f(question_dict)` decides at once. Without one the run suspends.
-        expires: Seconds after which an open question counts as rejected.
+        expires: Seconds after which an open question gets the `default`.
+        default: An approval, an edit or a rejection. Without one it is a rejection.
+        remind: `(seconds, f)`. If the question is still open then, `f(question_dict)` is called.
         max_revisions: After this many, `revise` is no longer on offer. After as many more
             tries at an edit that fits, the run fails.
         repeat_tools: Whether each draft makes its own tool calls, though another has made the same.
@@ -78,9 +81,18 @@ class HITL(DeclaredPattern, Generic[Value]):
     question: str = setting(checks.text, default="Do you approve this?")
     reviewer: Reviewer | None = setting(checks.function, "question", default=None)
     expires: float | None = setting(checks.amount, default=None, optional=True)
+    default: str | dict[str, str] | None = None
+    remind: tuple[float, Reviewer] | None = setting(checks.reminder, default=None, optional=True)
     max_revisions: int = setting(checks.whole_number, default=20)
     repeat_tools: bool = False
     prompt: Prompt = setting(Prompt, "task", "draft", "feedback", default=REVISE)
+
+    def settings_changed(self, names: Collection[str]) -> None:
+        decision = self.default.get("decision") if isinstance(self.default, dict) else self.default
+        if self.default is not None and (self.expires is None or decision not in list(_OUTCOMES)):
+            raise ConfigError(
+                f"default= needs expires=, and is one of {list(_OUTCOMES)}, got {self.default!r}."
+            )
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult[Value]:
         steps = StepLog("hitl_steps", **kwargs)
@@ -124,6 +136,7 @@ class HITL(DeclaredPattern, Generic[Value]):
         if self.pattern is not None and revisions < self.max_revisions:
             choices["revise"] = "text"
         options: Any = {"choices": choices, "reviewer": self.reviewer, "expires": self.expires}
+        options |= {"remind": self.remind} | ({"default": self.default} if self.default else {})
         question = self.question
         for _ in range(self.max_revisions + 1):
             decision = ask_human(question, draft.answer, **options)

@@ -17,10 +17,12 @@ from brain.authoring import (
     Pen,
     StepLog,
     checks,
+    current_run,
     declared,
     setting,
 )
 from brain.errors import ConfigError
+from brain.patterns._team import present
 
 Until = Callable[[Any, int], object]
 
@@ -52,8 +54,9 @@ class Loop(DeclaredPattern):
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("loop_steps", **kwargs)
+        result = PatternResult(task, value=current_run().value)
         for round in range(1, self.max_iterations + 1):
-            for child in self.body:
+            for child in present(self.body):
                 result = steps.need(child, task, round=round)
                 task = steps.hand_on(result, keep=True)
             if self.until:

@@ -24,7 +24,7 @@ from brain.authoring import (
 )
 from brain.errors import ConfigError
 from brain.patterns._map import combined, values_of
-from brain.patterns._team import OptionalChild
+from brain.patterns._team import OptionalChild, present
 
 SYNTHESIZE = """\
 Request:
@@ -68,13 +68,14 @@ class Parallel(DeclaredPattern):
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("parallel_steps", **kwargs)
-        results = steps.run_all(((b, task) for b in self.branches), max_workers=self.max_workers)
+        branches = list(present(self.branches))
+        results = steps.run_all(((b, task) for b in branches), max_workers=self.max_workers)
         sections = [
             f"## {branch.name}\n{result.answer}"
-            for branch, result in zip(self.branches, results, strict=True)
+            for branch, result in zip(branches, results, strict=True)
             if result.ok
         ]
-        if len(sections) < (self.min_ok or len(self.branches)):
+        if len(sections) < min(self.min_ok or len(branches), len(branches)):
             return steps.failed(results)
         if (worst := steps.worst(results)) and worst.stop_reason == "rejected":
             # `unfinished` is ok in a run of an earlier release, which let the others outvote it.

@@ -19,7 +19,8 @@ from brain.authoring import (
     declared,
     setting,
 )
-from brain.patterns._fallback import Accept, why_not
+from brain.patterns._fallback import NOTHING_TO_TRY, Accept, why_not
+from brain.patterns._team import present
 
 
 @declared
@@ -48,8 +49,10 @@ class Race(DeclaredPattern):
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("race_steps", **kwargs)
-        steps.as_tries(*self.patterns, repeat_tools=self.repeat_tools)
-        if (winner := steps.race([(c, task) for c in self.patterns], self.accept)) is not None:
+        if not (rivals := list(present(self.patterns))):
+            return steps.failed(NOTHING_TO_TRY)
+        steps.as_tries(*rivals, repeat_tools=self.repeat_tools)
+        if (winner := steps.race([(child, task) for child in rivals], self.accept)) is not None:
             return steps.pass_on(winner, winner=winner.trace.name)
         reasons = [why_not(steps, index, each) for index, each in enumerate(steps.results)]
         return steps.failed(steps.results, "; ".join(reasons))

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY
 from typing import Any, Generic
 
 from brain.authoring import (
+    Bookmark,
     Child,
     ChildLike,
     Converted,
@@ -67,8 +68,8 @@ class Retry(DeclaredPattern, Generic[Value]):
         wait = self.backoff
         for round in range(1, self.attempts + 1):
             if round > 1 and wait:
-                # The wait counts from a recorded time, so a resume sleeps only for what is left.
-                end = once(time.time) + wait
-                current_run().sleep(min(wait, end - time.time()))
+                # A run of an earlier release has a record of when the wait began.
+                past = time.time() - once(time.time) if Bookmark().next_step == "time" else 0
+                current_run().sleep(min(wait, wait - past))
                 wait = max(self.backoff, min(2 * wait, _LONGEST_WAIT))
             yield steps.run(self.pattern, task, round=round)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from brain.authoring import BasePattern, Child, ChildLike, Converted, without_partial
+from brain.authoring import BasePattern, Changed, Child, ChildLike, Converted, without_partial
 from brain.errors import ConfigError
 
 OptionalChild = Converted[ChildLike | None, Child | None]  # such as a team's judge
@@ -26,12 +26,19 @@ def team(given: TeamLike) -> list[Child]:
             raise ConfigError("A model picks a child by its name, but one name is empty.")
     members: dict[str, Child] = {}
     for child in Child.each(given):
+        if isinstance(child.target, Changed) and None in (child.target.new, child.target.old):
+            raise ConfigError(f"A member is chosen by name, so add {child.name} without Changed.")
         name, number = child.name, 1
         while name in members:
             name = f"{child.name}_{(number := number + 1)}"
         members[name] = Child((name, child))  # type: ignore[arg-type]
         members[name].description = told.get(name) or child.description or _description(child)
     return list(members.values())
+
+
+def present(children: Iterable[Child]) -> Iterator[Child]:
+    """The children that are steps in this run. A `Changed` is decided when its turn comes."""
+    return filter(None, map(Child.in_this_run, children))
 
 
 def roster(members: Iterable[Child], without: str | None = None) -> str:

@@ -25,6 +25,8 @@ from brain.authoring import (
 )
 from brain.errors import ConfigError
 from brain.patterns._debate import conclusion, countable
+from brain.patterns._fallback import NOTHING_TO_TRY
+from brain.patterns._team import present
 
 
 def _one_or_a_list(given: Any) -> Child | list[Child]:
@@ -83,7 +85,9 @@ class Vote(DeclaredPattern):
         steps = StepLog("vote_steps", **kwargs)
         voters = self._distinct_voters()
         steps.as_tries(*voters, repeat_tools=self.repeat_tools)
-        waiting = voters * (self._most_votes() // len(voters))
+        waiting = list(present(voters)) * (self._most_votes() // len(voters))
+        if not waiting:
+            return steps.failed(NOTHING_TO_TRY)
         ballots: list[tuple[Any, PatternResult]] = []  # each answer with its key or score
         problems: list[tuple[Exception, str]] = []  # what `key` or `score` raised, and on what
         while size := self._wave_size(ballots, len(waiting)):

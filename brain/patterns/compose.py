@@ -101,8 +101,11 @@ class PatternChain(DeclaredPattern):
         run = steps.need if self.stop_on_failure else steps.attempt
         children, transform = self._children(), self.transform_fn
         failure: PatternResult | None = None
-        for index, child in enumerate(children):
-            is_last = child is children[-1]
+        result: PatternResult | None = None
+        for index, given in enumerate(children):
+            if (child := given.in_this_run()) is None:
+                continue
+            is_last = given is children[-1]
             if is_last and failure is None:
                 current_run().answer_follows()
             result = run(child, task)
@@ -112,6 +115,7 @@ class PatternChain(DeclaredPattern):
                 task = steps.hand_on(result)
             else:
                 task = steps.hand_on(result, _transformed(steps, transform, result, index))
+        result = result or PatternResult(task, value=current_run().value)
         if failure is not None:
             return attrs.evolve(steps.failed(failure), answer=result.answer, value=result.value)
         return steps.finish(result)

@@ -22,7 +22,6 @@ from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, Unkn
 from brain.serving._http import HEADERS, Refusal, json_response, read_json
 from brain.serving._service import Service, Slots, call_on_request
 from brain.stores import RunInfo
-from brain.stores._store import info_of
 from brain.stores._stored_run import StoredRun
 
 _DEFAULT_PAGE, _LARGEST_PAGE = 50, 500
@@ -106,9 +105,7 @@ class Review:
             record = StoredRun(self._store._tables, request.path_params["id"]).read()
         except BrainError as error:
             raise _refusal(error) from None
-        row, result = record.row, record.result()
-        tags = self._store._tables.tags([row])[row.key]
-        return record, result, info_of(row, record.task, result, tags)
+        return record, record.result(), self._store._info_of(record)
 
     def _described(self, request: Request) -> Response:
         """The run as JSON: its whole result, or with `?view` only what the page shows."""

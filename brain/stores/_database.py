@@ -63,12 +63,18 @@ class Schema:
         version: Its current format.
         statements: Create the tables of the first format.
         additions: Create what later formats have added. They must do nothing if that exists.
+        columns: The format that added each column, with the statement that adds it.
     """
 
     name: str
     version: int
     statements: tuple[str, ...]
     additions: tuple[str, ...] = ()
+    columns: tuple[tuple[int, str], ...] = ()
+
+    def since(self, version: int) -> list[str]:
+        """The statements that bring the tables of this format up to date."""
+        return [*(sql for added, sql in self.columns if added > version), *self.additions]
 
 
 class Database(abc.ABC):
@@ -118,7 +124,10 @@ class Database(abc.ABC):
         """Add the tables that an older format lacks. Call it before a write. No row changes."""
 
         def work(query: Query) -> None:
-            for statement in (*self.before_creating, *self.schema.additions):
+            for statement in self.before_creating:
+                query(statement)
+            [(now,)] = query("SELECT version FROM brain_formats WHERE name = ?", self.schema.name)
+            for statement in self.schema.since(now):
                 query(statement)
             sql = "UPDATE brain_formats SET version = ? WHERE name = ? AND version < ?"
             query(sql, self.schema.version, self.schema.name, self.schema.version)
@@ -132,6 +141,8 @@ class Database(abc.ABC):
 
         If it was, it is read again, since another process may have upgraded it.
         """
+        if self._was_connected and self._version >= version:
+            return False
         return self._use(
             lambda db: self._version < version and self._check(db) and self._version < version
         )
@@ -181,7 +192,7 @@ class Database(abc.ABC):
         for statement in (*self.before_creating, _FORMATS_TABLE):
             query(statement)
         if not self._check(db):  # another process may have been quicker
-            for statement in (*self.schema.statements, *self.schema.additions):
+            for statement in (*self.schema.statements, *self.schema.since(1)):
                 query(statement)
             query("INSERT INTO brain_formats VALUES (?, ?)", self.schema.name, self.schema.version)
 

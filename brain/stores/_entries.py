@@ -3,7 +3,9 @@
 Entries are only ever added, one for each commit. An entry has:
 
 - `spans`: those that began, changed or ended. A span that is written again replaces its last state.
-- `decisions`: any answers that people gave.
+- `decisions`: in a fork's first entry, and before format 4, answers that people gave. Any other is
+  in the run's inbox.
+- `events`: `[span's number, kind, data]` for each event of the run's own.
 - `texts`: those that are new in it (see `_codec.py`).
 - `at`: the time.
 - `context`: true in the first entry after the run was given one, which itself is never stored.
@@ -35,7 +37,7 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.current import UNTRUSTED
+from brain._runtime.marks import UNTRUSTED
 from brain._runtime.people import checked_choices
 from brain._runtime.record import BatchRow, Decision, Origin, Record
 from brain._runtime.result import PatternResult
@@ -86,17 +88,18 @@ class Entries:
         self._last_usage: dict[int, Usage] = {}  # of the last reply read, by its span's parent
         self._changes: dict[int | None, Sequence[Change]] = {}  # as last written, by span
 
-    def write(
-        self, record: Record, spans: list[tuple[Span, int]], decisions: Sequence[Decision]
-    ) -> str:
+    def write(self, record: Record, spans: list[tuple[Span, int]], events: list[list[Any]]) -> str:
         """The next entry as JSON. Each of `spans` comes with the number of its parent."""
         is_first = self.count == 0
         entry = self._write_header(record) if is_first else {}
         if spans or not is_first:
             entry["spans"] = [self._write_span(span, parent) for span, parent in spans]
             entry["at"] = int(time.time() * 1000) / 1000
-            if made := [attrs.asdict(decision, recurse=False) for decision in decisions]:
-                entry["decisions"] = [self.codec.encode(decision) for decision in made]
+        if is_first and record.decisions:
+            made = (attrs.asdict(each, recurse=False) for each in record.decisions.values())
+            entry["decisions"] = list(map(self.codec.encode, made))
+        if events:
+            entry["events"] = self.codec.encode(events)
         self.count += 1
         if record.had_context and not self.had_context:
             self.had_context = entry["context"] = True
@@ -111,7 +114,9 @@ class Entries:
         self.codec.add_texts(entry.get("texts", []))
         self.had_context |= "context" in entry
         entry["spans"] = [(self._read_span(row), row[1]) for row in entry.get("spans", ())]
-        entry["decisions"] = list(map(_decision, self.codec.decode(entry.get("decisions", []))))
+        entry["decisions"] = list(map(read_decision, self.codec.decode(entry.get("decisions", []))))
+        if "events" in entry:
+            entry["events"] = self.codec.decode(entry["events"])
         return entry
 
     def _write_header(self, record: Record) -> dict[str, Any]:
@@ -415,7 +420,10 @@ def _check_notes(notes: Notes) -> None:
     if (undo := notes.undo) is not None:
         expect(str, undo["id"], undo["tool"], undo["object"])
         expect(str, *undo["arguments"].keys(), *undo["context"])
-    expect(str, *notes.undone)
+    expect(str, *notes.undone, *notes.given_back, notes.call_id)
+    if notes.wait is not None:
+        expect(int | float | None, notes.wait["until"])
+        expect(str, notes.wait["place"], *(id for id, _ in notes.wait["tries"]))
 
 
 def check_result(result: PatternResult) -> None:
@@ -426,7 +434,7 @@ def check_result(result: PatternResult) -> None:
     expect(_NUMBER, *(step.index for step in result.steps if isinstance(step, Step)))
 
 
-def _decision(fields: dict[str, Any]) -> Decision:
+def read_decision(fields: dict[str, Any]) -> Decision:
     """A stored decision, checked."""
     decision = Decision(**fields)
     _check_question(decision.question)
@@ -441,7 +449,7 @@ def _decision(fields: dict[str, Any]) -> Decision:
 
 def _check_question(question: dict[str, Any]) -> None:
     expect(str, question["id"], question["question"])
-    expect(_NUMBER, question.get("expires_at", 0))
+    expect(_NUMBER, question.get("expires_at", 0), question.get("remind_at", 0))
     if (choices := question.get("choices")) is not None:
         expect(dict, choices)
         checked_choices(choices)

@@ -9,48 +9,91 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import math
 import os
 import queue
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from brain._runtime.budget import Meter, Stop
 from brain._runtime.record import CANCELLED, Decision, Record
 from brain._runtime.result import PatternResult
-from brain._values.span import Span
-from brain.errors import RunBusyError, StoreError, UnknownRunError, WrongTypeError
+from brain._values.span import DONE, Span
+from brain.errors import ChangedCodeError, RunBusyError, StoreError, UnknownRunError
+from brain.stores import _queue
 from brain.stores._codec import Codec
 from brain.stores._database import T
 from brain.stores._entries import Entries
-from brain.stores._run_tables import Row, Tables, new_owner, retire_owner
-from brain.stores._stored_run import Standing, StoredRun
+from brain.stores._run_tables import Row, Standing, Tables, new_owner, retire_owner, soon
+from brain.stores._stored_run import StoredRun
 
 _WATCH = 1.0  # seconds between checks that we still own the run
 _BURST = 32  # after this many entries, SQLite's write-ahead log is merged into its file
-_UNFINISHED = "running", 0, ""  # the `Standing` of a run that is left to be resumed
+_UNFINISHED = Standing("running", 0, "")  # of a run that is left to be resumed
 # What a journal takes over from a new run's `Record`, and what `_TREES` keeps of a paused run.
 _OF_RECORD = ("task", "kwargs", "format", "origin", "batch_row", "had_context", "tree", "decisions")
-_CACHED = (*_OF_RECORD, "_entries", "_parents", "_stored_states")
+_CACHED = (*_OF_RECORD, "_entries", "_parents", "_stored_states", "_inbox", "events")
 
 
 class Journal(StoredRun):
     """The record of a stored run, for one attempt at it. Use it through `opened`."""
 
-    def __init__(self, tables: Tables, run_id: str | None) -> None:
-        super().__init__(tables, run_id)
+    def __init__(self, tables: Tables, run_id: str | None, runner: str = "") -> None:
+        super().__init__(tables, run_id, runner)
         self._stored_states: dict[int | None, object] = {}  # each `_resumable_state`, by number
         self._commits = 0
         self._unwritten: dict[Span, None] = {}  # an ordered set of the queued spans
-        self._lock = threading.RLock()
-        self._owner_name = ""
+        self._emitted: list[list[Any]] = []  # the queued events
+        self._due: Row | None = None  # under a worker, the row that it found due
+        self._leaving = threading.Event()
+        self._has_begun = self._was_waiting = self._was_left = self._is_gone = False
         self._meter = Meter()
         self._lost: Stop | None = None  # why nothing more may be written
         self._outcome: Standing | None = None
         self._closed = self._interrupted = False
         self._pid = os.getpid()
+
+    def enqueue(self, start: Record, due: float | None, tags: Mapping[str, str]) -> None:
+        """Store a new run for a worker. One that is there already must have begun as this does."""
+        first, files = self._first_entry(start)
+        due = soon() if due is None else due
+        self.row, is_same = self._tables.create(self.id, "", first, files, self._runner, due, tags)
+        if not is_same:
+            StoredRun(self._tables, self.id).read().check_same(start)
+        self.birth = self.row.created
+        self.use_context(start.context)
+
+    def for_worker(self, due: Row, leaving: threading.Event) -> None:
+        """Have `opened` take the run only if it is still due, and pause once `leaving` is set."""
+        self.has_worker, self._due, self._leaving = True, due, leaving
+        self.may_start = self._may_start
+
+    def _may_start(self, parent: Any, span: Span) -> bool:
+        if must_leave := self._leaving.is_set() and not parent.in_effect:
+            self._was_left = True
+        return not must_leave
+
+    def fail_if_deadly(self, most: int) -> bool:
+        """If the last worker died, count that. Fail the run if so many have, at the same step."""
+        if not (self._due and self._due.owner):
+            return False
+        steps = sum(span._state == DONE for span in self.tree._everything())
+        if _queue.count_crash(self._tables, self.row, steps) < most or self.is_over:
+            return False
+        line, unfinished = list[str](), self.tree._entries
+        while unfinished := [span for span in unfinished if span._state != DONE][-1:]:
+            line, unfinished = [*line, unfinished[0].name], unfinished[0]._entries
+        where = f", in {' > '.join(filter(None, line))}" if line else ""
+        why = (
+            f"Its worker died {most} times with no step finished{where}. "
+            "Mend what ends the process there, and resume the run."
+        )
+        standing = self.standing(PatternResult(ok=False, error=why), None)
+        self._outcome = standing._replace(status="failed", due=math.inf)
+        return True
 
     def opened(
         self, work: Callable[[Record], T], *, start: Record | None = None, reopen: bool = False
@@ -95,19 +138,23 @@ class Journal(StoredRun):
 
     def _acquire(self, start: Record | None, reopen: bool) -> bool:
         """Create the run, or claim and load it. False if it was deleted meanwhile: try again."""
+        if self._due is not None:
+            if not _queue.claim_if_due(self._tables, self._due, self._owner_name):
+                raise self._tables.busy(self._due)
+            self.row = self._due._replace(owner=self._owner_name)
+            self._load()
+            return True
         row = self._tables.find(self.id) if start else self._tables.get(self.id)
         if row is None and start is not None:
-            self.context, self.has_other_context = start.context, start.has_other_context
-            self._entries = Entries(Codec(self._warn))
-            self._inherit(start)
-            first, files = self._next_entry(list(self.decisions.values()))
-            row = self._tables.create(self.id, self._owner_name, first, files)
+            first, files = self._first_entry(start)
+            row, _ = self._tables.create(self.id, self._owner_name, first, files, self._runner)
         assert row is not None
         self.row, self.birth = row, row.created
+        self._was_waiting = row.status in ("suspended", "queued")
         try:
             if row.owner != self._owner_name:
                 if row.finished != 1 or row.owner or reopen:
-                    self.row = self._tables.claim(row, self._owner_name)
+                    self.row = self._tables.claim(row, self._owner_name, self._runner)
                 self._load()
         except UnknownRunError:
             if start is None:
@@ -115,22 +162,30 @@ class Journal(StoredRun):
             return False
         return True
 
-    def _inherit(self, start: Record) -> None:
-        """Take over a new run's record. The spans that a fork keeps are queued for the first entry,
-        so that no crash loses them.
+    def _first_entry(self, start: Record) -> tuple[str, dict[str, bytes]]:
+        """Take over a new run's record. The spans that a fork keeps go in the first entry, so that
+        no crash loses them.
         """
+        self.context, self.has_other_context = start.context, start.has_other_context
+        self._entries = Entries(Codec(self._warn))
         vars(self).update({name: getattr(start, name) for name in _OF_RECORD})
         lines = [[span] for span in self.tree._entries]
         while lines:
             self._queue(line := lines.pop())
             lines += [[*line, span] for span in reversed(line[-1]._entries)]
+        return self._next_entry()
 
     def _load(self) -> None:
         """Read the journal, unless this process still has the tree and nobody has added to it."""
         self.birth = self.row.created
         kept = _TREES.take(self) if self.row.owner == self._owner_name else None
+        if kept is not None and self.has_worker:  # its row is from before the claim
+            self.row = self._tables.get(self.id)
+            kept = None if self.is_cancelled else kept
         if kept is not None and kept["_entries"].count == self._tables.length(self.row):
             vars(self).update(kept)
+            if self.row.mail:
+                self.read_inbox()
         else:
             row = self.read().row
             if row.owner != self._owner_name and (row.owner or row.finished != 1):
@@ -149,13 +204,16 @@ class Journal(StoredRun):
         _INNER_CONTEXTS.put(self, self.inner_contexts)
 
     def _watch(self, done: queue.SimpleQueue[None]) -> None:
-        """In a thread, renew the lease, and stop the run if it is cancelled or taken over."""
+        """In a thread, renew the lease, and stop the run if it is cancelled or taken over.
+
+        It also commits what is queued, so that others see a question while its siblings work.
+        """
         renew_every = self._tables.lease / 3
         renewed = time.monotonic()
         while True:
             with contextlib.suppress(queue.Empty):
                 return done.get(timeout=min(_WATCH, renew_every))
-            with contextlib.suppress(StoreError):  # the run's next write will report it
+            with contextlib.suppress(StoreError, Stop):  # the run's next write will report it
                 if time.monotonic() - renewed >= renew_every:
                     renewed = time.monotonic()
                     self._tables.renew(self.row, self._owner_name)
@@ -163,9 +221,15 @@ class Journal(StoredRun):
                 if (row is None or row.owner != self._owner_name) and not self._closed:
                     self._lose(row)
                     return None
+                if row is not None and row.why == _queue.LEAVE:
+                    self._leaving.set()
+                with self._lock:
+                    if (self._unwritten or self._emitted) and not self._closed:
+                        self.write()
 
     def _lose(self, row: Row | None) -> Stop:
         """Stop the run, since its row is gone, is cancelled or has another owner."""
+        self._is_gone = row is None
         if row is None or (row.is_cancelled and not self.is_cancelled):
             return self._fail("cancelled", CANCELLED)
         error = RunBusyError(
@@ -186,8 +250,8 @@ class Journal(StoredRun):
             raise self._forked()
         with self._lock:
             self._closed, lost = True, self._lost
-        if self._interrupted:
-            return self._release_as_stored()
+        if self._interrupted:  # a worker leaves it as a crash does, so that it is counted as one
+            return None if self.has_worker else self._release_as_stored()
         if not hasattr(self, "row") or self.row.owner != self._owner_name:
             return None
         if lost is not None and lost.cause is not None:
@@ -226,14 +290,34 @@ class Journal(StoredRun):
         )
 
     def begin(self, meter: Meter) -> None:
-        self._meter = meter
+        self._meter, self._has_begun = meter, True
         if self._lost is not None:
             raise self._fail(self._lost.reason, str(self._lost), self._lost.cause)
 
     def decide(self, decisions: list[Decision]) -> None:
-        if decisions:
-            self.write(decisions=decisions)
-        super().decide(decisions)
+        with self._stopping_on_failure():
+            super().decide(decisions)
+
+    def _refused_decision(self) -> Stop:
+        return self._lose(self._tables.find(self.id))
+
+    def read_inbox(self) -> None:
+        with self._stopping_on_failure() if self._has_begun else contextlib.nullcontext():
+            super().read_inbox()
+
+    def keep_event(self, line: list[Span], kind: str, data: Any) -> None:
+        with self._lock:
+            self.write(line, commit=False)
+            self._emitted.append([line[-1].number, kind, data])
+
+    def note_use(self, database: object, kind: str, name: str) -> None:
+        """A run that has been deleted is stopped here, so that it leaves nothing after `erase`."""
+        if database == self.store:
+            with self._stopping_on_failure():
+                if self._is_gone or not (
+                    kind == "history" or self._tables.note_use(self.row, kind, name)
+                ):
+                    raise self._lose(None)
 
     def tag(self, tags: dict[str, str]) -> None:
         self._tables.tag(self.row, self._owner_name, tags)
@@ -244,9 +328,7 @@ class Journal(StoredRun):
         if spans:
             self.write()
 
-    def write(
-        self, line: Sequence[Span] = (), *, commit: bool = True, decisions: Sequence[Decision] = ()
-    ) -> None:
+    def write(self, line: Sequence[Span] = (), *, commit: bool = True) -> None:
         """Queue the spans of `line`, a path down from the root, and commit all that is queued."""
         if self._pid != os.getpid():  # before the lock, which a thread of the parent may hold
             raise self._fail("error", str(self._forked()), self._forked())
@@ -254,20 +336,30 @@ class Journal(StoredRun):
             try:
                 self._queue(line)
                 if commit:
-                    self._commit(decisions)
+                    self._commit()
             except Stop:
                 raise
             except Exception as error:
-                what = f"The store {self._tables.db.name} could not take a value: {error!r}"
-                message = (
-                    f"{error if isinstance(error, StoreError) else what}. "
-                    f"Run {self.id!r} is kept up to its last finished step; resume it."
-                )
-                raise self._fail("error", message, StoreError(message)) from None
+                raise self._failure(error) from None
             except BaseException:
                 # Later entries would refer to the texts of this one, which may not be there.
                 self._fail("cancelled", "The run was interrupted.")
                 raise
+
+    @contextlib.contextmanager
+    def _stopping_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> Stop:
+        what = f"The store {self._tables.db.name} could not take a value: {error!r}"
+        message = (
+            f"{error if isinstance(error, StoreError) else what}. "
+            f"Run {self.id!r} is kept up to its last finished step; resume it."
+        )
+        return self._fail("error", message, StoreError(message))
 
     def _queue(self, line: Sequence[Span]) -> None:
         """Number any new spans of `line`, and queue those that differ from what is stored."""
@@ -283,37 +375,35 @@ class Journal(StoredRun):
                 self._unwritten[span] = None
             parent = span.number
 
-    def _commit(self, decisions: Sequence[Decision]) -> None:
+    def _commit(self) -> None:
         if self._lost is not None:
             raise self._lost.again()
         if self._closed:
             raise Stop(self._meter, "cancelled", "The run is over.")
         position, self._commits = self._entries.count, self._commits + 1
-        body, files = self._next_entry(decisions)
+        body, files = self._next_entry()
         if not self._tables.append(self.row, self._owner_name, position, body, files):
             raise self._lose(self._tables.find(self.id))
 
-    def _next_entry(self, decisions: Sequence[Decision]) -> tuple[str, dict[str, bytes]]:
+    def _next_entry(self) -> tuple[str, dict[str, bytes]]:
         """An entry with all the queued spans, and the attachments that are new in it."""
         spans = [(span, self._parents[span.number or 0]) for span in self._unwritten]
-        self._unwritten = {}
-        return self._entries.write(self, spans, decisions), self._entries.codec.new_files()
-
-    def storable(self, value: Any, where: str, *, strict: bool = False) -> Any:
-        def refuse(part: object, key: str, is_lost: bool) -> None:
-            if not is_lost:
-                return self._warn(part, key, is_lost)
-            raise WrongTypeError(
-                f"A store cannot keep {key}, of type {type(part).__name__}. Use JSON data, or an "
-                "attrs, dataclass, msgspec or pydantic value made of it."
-            )
-
-        codec = Codec(refuse if strict else self._warn)
-        return codec.decode(codec.encode(value, where))
+        events, self._unwritten, self._emitted = self._emitted, {}, []
+        return self._entries.write(self, spans, events), self._entries.codec.new_files()
 
     def end(self, result: PatternResult | None, error: BaseException | None) -> None:
         self._outcome = self.standing(result, error)
-        if self._unwritten:
+        is_refused = result and isinstance(result.exception, ChangedCodeError) and not self.is_over
+        if result and is_refused and self._was_waiting:  # it goes on waiting, for other code
+            row = self.row
+            self._outcome = Standing(
+                "suspended", row.finished, row.summary, soon(), str(result.error)
+            )
+        elif is_refused or (self.has_worker and result is None):
+            self._outcome = None  # it stands as it did
+        elif self._was_left and result is not None and result.suspended:
+            self._outcome = self._outcome._replace(status="queued", due=soon())
+        if self._unwritten or self._emitted:
             with contextlib.suppress(Stop):  # `_release` raises its cause
                 self.write()
 

@@ -6,6 +6,7 @@ Whatever a release has stored must open for ever, and is not rewritten just by b
 |---------------|--------|-----------------------------------------------------------------------|
 | runs          | 1      | no `format` in the first entry; no tables of tags or attachments      |
 | runs          | 2      | no `origin`; a chat made a random key for its turn, through `once`    |
+| runs          | 3      | no queue, inbox or uses; decisions are entries of the journal         |
 | conversations | 1      | no tables of attachments                                              |
 | conversations | 2      | a turn is only its messages; the one summary has a row of its own     |
 
@@ -23,9 +24,9 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.current import UNTRUSTED
 from brain._runtime.effects import once
 from brain._runtime.frame import Frame
+from brain._runtime.marks import UNTRUSTED
 from brain._values.messages import Message
 from brain._values.span import DONE, Change, Span
 from brain._values.turn import ANSWERED, FAILED, NOTES, WAITING, KeptTurn, Summary
@@ -35,6 +36,11 @@ from brain.stores._database import Database
 def has_tags(db: Database) -> bool:
     """Whether the table of tags exists. A store of runs in format 1 has none."""
     return not db.is_before(2)
+
+
+def has_queue(db: Database) -> bool:
+    """Whether runs have the columns of the queue, and an inbox. Format 4 added those."""
+    return not db.is_before(4)
 
 
 def old_turn_key(frame: Frame, has_history: bool) -> str | None:

@@ -10,16 +10,19 @@ from __future__ import annotations
 import contextlib
 import datetime
 import functools
+import math
 import os
 import socket
 import sys
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from brain._runtime.record import FORMAT
+from brain._values.plain import digest
 from brain.errors import RunBusyError, UnknownRunError
 from brain.stores._database import Database, Query, Rows, Schema, from_key, key, select_in
-from brain.stores._old_formats import has_tags
+from brain.stores._old_formats import has_queue, has_tags
 from brain.stores._references import FILE_TABLES, Files, add_files, release_files, release_histories
 
 # A run counts as running while it has an owner, whatever status its last owner left.
@@ -62,12 +65,30 @@ SCHEMA = Schema(
         "CREATE TABLE IF NOT EXISTS brain_held (ticket TEXT PRIMARY KEY, name TEXT NOT NULL, "
         "period TEXT NOT NULL, is_model INT NOT NULL, run BIGINT NOT NULL, holder TEXT NOT NULL) "
         "{small}",
+        # `_queue.py`, `_inbox.py` and `_erasing.py` explain the rest.
+        "CREATE INDEX IF NOT EXISTS brain_runs_due ON brain_runs (due) WHERE due IS NOT NULL",
+        "CREATE INDEX IF NOT EXISTS brain_runs_due_by_name ON brain_runs (runner, due) "
+        "WHERE due IS NOT NULL",
+        "CREATE INDEX IF NOT EXISTS brain_runs_aside ON brain_runs (runner) WHERE aside <> ''",
+        "CREATE TABLE IF NOT EXISTS brain_inbox (run BIGINT NOT NULL, name TEXT NOT NULL, "
+        "position INT NOT NULL, entries INT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run, name))",
+        "CREATE TABLE IF NOT EXISTS brain_uses (run BIGINT NOT NULL, kind TEXT NOT NULL, "
+        "name TEXT NOT NULL, PRIMARY KEY (run, kind, name)) {small}",
+        "CREATE INDEX IF NOT EXISTS brain_uses_by_name ON brain_uses (kind, name)",
+    ),
+    tuple(
+        (4, f"ALTER TABLE brain_runs ADD COLUMN {column}")
+        for column in (
+            *(f"{name} TEXT NOT NULL DEFAULT ''" for name in ("runner", "aside", "why")),
+            *(f"{name} INT NOT NULL DEFAULT 0" for name in ("mail", "crashes", "steps")),
+            "due DOUBLE PRECISION",
+        )
     ),
 )
 
 _COLUMNS = f"number, id, {_SHOWN}, finished, summary, created, updated, owner"
 _IF_OWNED = "WHERE number = ? AND owner = ?"  # ends each write by a run's owner
-_FIND = f"SELECT {_COLUMNS} FROM brain_runs WHERE id = ?"
+_SKEW = 5.0  # seconds by which a worker's clock may be behind a sender's, and delay nothing
 
 _OUR_OWNERS: set[str] = set()  # the attempts that are going on in this process
 retire_owner = _OUR_OWNERS.discard
@@ -86,6 +107,11 @@ class Row(NamedTuple):
     created: float
     updated: float
     owner: str
+    runner: str
+    due: float | None
+    mail: int
+    crashes: int
+    why: str
 
     @property
     def id(self) -> str:
@@ -94,6 +120,24 @@ class Row(NamedTuple):
     @property
     def is_cancelled(self) -> bool:
         return self.status == "cancelled" or self.finished == UNDO_DUE
+
+
+class Standing(NamedTuple):
+    """What a run's row is to say once its owner has left it.
+
+    Attributes:
+        status: As in `RunInfo`.
+        finished: As in the table.
+        summary: Its usage and why it stopped, as JSON.
+        due: When a worker is to go on with it. Infinity for never, and None for as before.
+        why: Why the code cannot go on with it, if it cannot.
+    """
+
+    status: str
+    finished: int
+    summary: str
+    due: float | None = None
+    why: str = ""
 
 
 class Tables:
@@ -107,16 +151,24 @@ class Tables:
         self.db = db
         self.lease = lease
 
-    def find(self, run_id: str) -> Row | None:
-        rows = self.db.query(_FIND, key(run_id))
+    @property
+    def columns(self) -> str:
+        """What to select for a `Row`."""
+        queue = "runner, due, mail, crashes, why" if has_queue(self.db) else "'', NULL, 0, 0, ''"
+        return f"{_COLUMNS}, {queue}"
+
+    def find(self, run_id: str, transaction: Query | None = None) -> Row | None:
+        """A run's row. In a transaction, it is locked."""
+        sql = f"SELECT {self.columns} FROM brain_runs WHERE id = ?"
+        rows = (transaction or self.db.query)(sql + " {take}" * bool(transaction), key(run_id))
         return Row(*rows[0]) if rows else None
 
     def get(self, run_id: str) -> Row:
         if (row := self.find(run_id)) is None:
-            raise self._unknown(run_id)
+            raise self.unknown(run_id)
         return row
 
-    def _unknown(self, run_id: str) -> UnknownRunError:
+    def unknown(self, run_id: str) -> UnknownRunError:
         return UnknownRunError(
             f"The store {self.db.name} has no run {run_id!r}. To list those that it has, use "
             "open_store(...).runs() or `brain runs list`."
@@ -145,7 +197,7 @@ class Tables:
         elif before is not None:
             tests.append(("created < ?", before.timestamp()))
         rows = self.db.query(
-            f"SELECT {_COLUMNS}, "
+            f"SELECT {self.columns}, "
             "(SELECT body FROM brain_entries WHERE run = number AND position = 0) "
             f"FROM brain_runs WHERE {' AND '.join(['1 = 1', *(test[0] for test in tests)])} "
             "ORDER BY number DESC LIMIT ?",
@@ -172,65 +224,108 @@ class Tables:
                 found[run][from_key(name)] = from_key(value)
         return found
 
-    def tag(self, row: Row, owner: str, tags: Mapping[str, str]) -> None:
+    def tag(
+        self, row: Row, owner: str, tags: Mapping[str, str], query: Query | None = None
+    ) -> None:
         for name, value in tags.items():
-            self.db.change(
+            (query or self.db.query)(
                 "INSERT INTO brain_tags SELECT number, ?, ? FROM brain_runs "
                 f"{_IF_OWNED} {{hold}} ON CONFLICT DO NOTHING",
                 *(key(name), key(value), row.number, owner),
             )
 
+    def note_use(self, row: Row, kind: str, name: str) -> bool:
+        """Note that a run uses a turn, a cached reply or a budget. False if the run is gone."""
+        where, run = "WHERE id = ? AND created = ?", (row.key, row.created)
+        add = f"INSERT INTO brain_uses SELECT number, ?, ? FROM brain_runs {where} {{hold}}"
+        is_new = self.db.change(f"{add} ON CONFLICT DO NOTHING", kind, key(name), *run)
+        return bool(is_new or self.db.query(f"SELECT 1 FROM brain_runs {where}", *run))
+
     def snapshot(self, run_id: str) -> tuple[Row, list[str]]:
         """A run's row and its entries, as they stood at one moment."""
         rows = self.db.query(
-            f"SELECT {_COLUMNS}, body FROM brain_runs LEFT JOIN brain_entries ON run = number "
+            f"SELECT {self.columns}, body FROM brain_runs LEFT JOIN brain_entries ON run = number "
             "WHERE id = ? ORDER BY position",
             key(run_id),
         )
         if not rows:
-            raise self._unknown(run_id)
+            raise self.unknown(run_id)
         return Row(*rows[0][:-1]), [row[-1] for row in rows]
+
+    def news(self, run: Row, first: int) -> tuple[bool, list[str]]:
+        """Whether a run is being worked on or is about to be, and its entries from `first` on."""
+        rows = self.db.query(
+            f"SELECT {self.columns}, lease_end > {{now}}, body FROM brain_runs LEFT JOIN "
+            "brain_entries ON run = number AND position >= ? WHERE id = ? AND created = ? "
+            "ORDER BY position",
+            *(first, run.key, run.created),
+        )
+        if not rows:
+            raise self.unknown(run.id)
+        row, has_lease = Row(*rows[0][:-2]), rows[0][-2]
+        is_due = row.status == "queued" or (row.due or math.inf) <= time.time()
+        is_worked_on = row.owner and has_lease and not is_dead(row.owner)
+        return bool(is_due or is_worked_on), [each[-1] for each in rows if each[-1] is not None]
 
     def length(self, row: Row) -> int:
         """How many entries an owned run has."""
         sql = "SELECT max(position) FROM brain_entries WHERE run = ?"
         return int(self.db.query(sql, row.number)[0][0] or 0) + 1
 
-    def create(self, run_id: str, owner: str, first_entry: str, files: Files) -> Row:
-        """Add the run, owned by `owner`, unless there is one with this id. Gives its row."""
+    def create(
+        self,
+        run_id: str,
+        owner: str,
+        first_entry: str,
+        files: Files,
+        runner: str,
+        due: float | None = None,
+        tags: Mapping[str, str] = {},
+    ) -> tuple[Row, bool]:
+        """Add the run, unless there is one with this id. With no `owner` it is queued.
 
-        def work(query: Query) -> Rows:
+        Gives its row, and whether it began with this first entry.
+        """
+        status, id = "running" if owner else "queued", key(run_id)
+
+        def work(query: Query) -> tuple[Row, bool] | None:
             query(
                 "INSERT INTO brain_runs "
-                "(id, status, finished, summary, created, updated, owner, lease_end) "
-                "VALUES (?, 'running', 0, '', {now}, {now}, ?, {now} + ?) ON CONFLICT DO NOTHING",
-                *(key(run_id), owner, self.lease),
+                "(id, status, finished, summary, created, updated, owner, lease_end, runner, due) "
+                "VALUES (?, ?, 0, '', {now}, {now}, ?, {now} + ?, ?, ?) ON CONFLICT DO NOTHING",
+                *(id, status, owner, self.lease, key(runner), due),
             )
             query(
                 "INSERT INTO brain_entries SELECT number, 0, ? FROM brain_runs "
                 "WHERE id = ? AND owner = ? ON CONFLICT DO NOTHING",
-                *(first_entry, key(run_id), owner),
+                *(first_entry, id, owner),
             )
-            rows = query(_FIND, key(run_id))
-            if rows and (row := Row(*rows[0])).owner == owner:
-                add_files(query, f"run {row.number}", files)
-            return rows
+            for *found, body in query(
+                f"SELECT {columns}, body FROM brain_runs LEFT JOIN brain_entries "
+                "ON run = number AND position = 0 WHERE id = ?",
+                id,
+            ):
+                if is_same := (row := Row(*found)).owner == owner and body == first_entry:
+                    self.tag(row, owner, tags, query)
+                    add_files(query, f"run {row.number}", files)
+                return row, is_same
+            return None
 
         self.db.upgrade()
-        rows: Rows = []
-        while not rows:  # in PostgreSQL, the run that was in the way may be deleted meanwhile
-            rows = self.db.transaction(work)
-        return Row(*rows[0])
+        columns, made = self.columns, None
+        while not made:  # in PostgreSQL, the run that was in the way may be deleted meanwhile
+            made = self.db.transaction(work)
+        return made
 
-    def claim(self, row: Row, owner: str) -> Row:
+    def claim(self, row: Row, owner: str, runner: str) -> Row:
         """Take over the run if it has no owner, a dead one, or one whose lease has lapsed."""
         self.db.upgrade()
         dead = row.owner if row.owner and is_dead(row.owner) else ""
         self.db.change(
-            "UPDATE brain_runs SET owner = ?, lease_end = {now} + ? "
+            "UPDATE brain_runs SET owner = ?, lease_end = {now} + ?, runner = ? "
             "WHERE id = ? AND (owner IN ('', ?) OR lease_end < {now}) "
             "AND NOT (status = 'cancelled' AND finished = 1)",
-            *(owner, self.lease, row.key, dead),
+            *(owner, self.lease, row.runner or key(runner), row.key, dead),
         )
         row = self.get(row.id)
         if row.owner == owner or (row.status == "cancelled" and row.finished == 1):
@@ -271,27 +366,46 @@ class Tables:
         return self.renew(row, owner)
 
     def release(
-        self, row: Row, owner: str, outcome: tuple[str, int, str] | None, patient: bool = True
+        self, row: Row, owner: str, standing: Standing | None, patient: bool = True
     ) -> None:
-        """Give up ownership. `outcome` has the new status, finished flag and summary, if any."""
-        changes = "status = ?, finished = ?, summary = ?, updated = {now}," if outcome else ""
+        """Give up ownership. A run that waits is due at once if it has mail that `row` lacks."""
+        changes, values = "", list[Any]()
+        if standing is not None:
+            changes, values = (
+                "status = ?, finished = ?, summary = ?, updated = {now},",
+                [*standing[:3]],
+            )
+        if standing is not None and standing.due is not None:
+            changes += (
+                "due = CASE WHEN mail > ? THEN ? ELSE ? END, crashes = 0, aside = '', why = ?,"
+            )
+            due = None if standing.due == math.inf else standing.due
+            values += [
+                row.mail if standing.status == "suspended" else 2**31 - 1,
+                soon(),
+                due,
+                key(standing.why),
+            ]
         sql = f"UPDATE brain_runs SET {changes} owner = '' {_IF_OWNED}"
-        self.db.change(sql, *(outcome or ()), row.number, owner, patient=patient)
+        self.db.change(sql, *values, row.number, owner, patient=patient)
 
     def cancel(self, row: Row) -> None:
-        """Take the run from its owner for good. It is kept until `close_cancelled`, or a resume."""
+        """Take the run from its owner for good. It is due until `close_cancelled`, or a resume."""
         self.db.upgrade()
         self.db.query(
             "UPDATE brain_runs SET status = 'cancelled', finished = ?, summary = '', owner = '', "
-            "updated = {now} WHERE id = ? AND finished <> ? "
+            "due = ?, aside = '', why = '', updated = {now} WHERE id = ? AND finished <> ? "
             "AND (finished = 0 OR owner <> '' OR status = 'stopped')",
-            *(UNDO_DUE, row.key, UNDO_DUE),
+            *(UNDO_DUE, soon(), row.key, UNDO_DUE),
         )
 
     def close_cancelled(self, row: Row) -> None:
         """Say that a cancelled run has nothing to undo."""
-        sql = "UPDATE brain_runs SET finished = 1 WHERE id = ? AND finished = ? AND owner = ''"
-        self.db.query(sql, row.key, UNDO_DUE)
+        self.db.query(
+            "UPDATE brain_runs SET finished = 1, due = NULL "
+            "WHERE id = ? AND finished = ? AND owner = ''",
+            *(row.key, UNDO_DUE),
+        )
 
     def delete(self, row: Row) -> None:
         self._delete("id = ?", row.key)
@@ -304,20 +418,43 @@ class Tables:
     def _delete(self, condition: str, value: object) -> int:
         def work(query: Query) -> int:
             sql = f"SELECT number, id FROM brain_runs WHERE {condition} ORDER BY number {{take}}"
-            gone = query(sql, value)
-            for number, _ in gone:
-                query("DELETE FROM brain_runs WHERE number = ?", number)
-                query("DELETE FROM brain_entries WHERE run = ?", number)
-                query("DELETE FROM brain_tags WHERE run = ?", number)
-            release_histories(query, [run for _, run in gone])
-            for number, _ in gone:  # last, to take locks in the same order as a writer
-                release_files(query, f"run {number}")
+            delete_runs(query, gone := query(sql, value))
             return len(gone)
 
         self.db.upgrade()
         count = self.db.transaction(work)
         self.db.compact()
         return count
+
+
+def delete_runs(query: Query, runs: Rows) -> None:
+    """In a transaction that has locked them, delete the runs with these numbers and keys."""
+    for number, _ in runs:
+        _pass_uses_on(query, number)
+        query("DELETE FROM brain_runs WHERE number = ?", number)
+        for table in ("brain_entries", "brain_tags", "brain_inbox"):
+            query(f"DELETE FROM {table} WHERE run = ?", number)
+    release_histories(query, [run for _, run in runs])
+    for number, _ in runs:  # last, to take locks in the same order as a writer
+        release_files(query, f"run {number}")
+
+
+def _pass_uses_on(query: Query, number: int) -> None:
+    """So that `erase` still finds what a run has left, once the run itself is gone."""
+    if not query("SELECT 1 FROM brain_uses WHERE run = ? LIMIT 1", number):
+        return
+    tags = query("SELECT name, value FROM brain_tags WHERE run = ?", number)
+    heir = -1 - int(digest(digests := sorted(digest(*tag) for tag in tags))[:15], 16)
+    for each in digests:
+        query("INSERT INTO brain_tags VALUES (?, ?, '') ON CONFLICT DO NOTHING", heir, each)
+    sql = "INSERT INTO brain_uses SELECT ?, kind, name FROM brain_uses WHERE run = ?"
+    query(f"{sql} ON CONFLICT DO NOTHING", heir, number)
+    query("DELETE FROM brain_uses WHERE run = ?", number)
+
+
+def soon() -> float:
+    """The `due` of a run that is to go on as soon as a worker is free."""
+    return time.time() - _SKEW
 
 
 def new_owner() -> str:

@@ -30,6 +30,7 @@ def shared_meter(budget: Budget, parent: Frame) -> Meter:
     """The meter for a Runner below `parent` whose budget has a key."""
     assert isinstance(parent.run.record, Journal)
     account = StoredAccount(parent.run.record._tables.db, key(budget.key or ""), budget.per)
+    parent.run.record.note_use(account.database, "budget", budget.key or "")
     return Meter(budget, account)
 
 

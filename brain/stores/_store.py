@@ -21,14 +21,15 @@ from brain._values.recipe import Remembered
 from brain._values.span import DONE, HALTED, RUNNING, Span
 from brain._values.usage import Usage
 from brain.errors import ConfigError, StoreError, UnknownRunError
-from brain.stores._database import Database, Schema, database, reading
+from brain.stores._database import Database, Schema, database, from_key, reading
 from brain.stores._entries import task_in
 from brain.stores._journal import CONTEXTS, Journal
+from brain.stores._queue import all_due
 from brain.stores._run_tables import SCHEMA, Row, Tables
 from brain.stores._stored_run import StoredRun, read_summary
 
 LEASE = 20.0
-STATUSES = ("running", "suspended", "stopped", "done", "failed", "cancelled")
+STATUSES = ("queued", "running", "suspended", "stopped", "done", "failed", "cancelled")
 
 
 @attrs.frozen
@@ -37,9 +38,9 @@ class RunInfo:
 
     Attributes:
         id: Its id.
-        status: `running`, `suspended`, `stopped`, `done`, `failed` or `cancelled`. A run whose
-            process died is `running` until it is resumed. One that can go on after a spent budget
-            or a closed stream is `stopped`. One that was rejected is `failed`.
+        status: `queued`, `running`, `suspended`, `stopped`, `done`, `failed` or `cancelled`. A run
+            whose process died is `running` until it is resumed. One that can go on after a spent
+            budget or a closed stream is `stopped`. One that was rejected is `failed`.
         task: What it was asked.
         created: When it began, in UTC.
         updated: When it last moved.
@@ -47,6 +48,7 @@ class RunInfo:
         pending: Its open questions.
         tags: Those that its Runners gave it.
         stop_reason: That of its result so far.
+        set_aside: Why a worker could not go on with it, if one could not.
     """
 
     id: str
@@ -58,6 +60,7 @@ class RunInfo:
     pending: list[dict[str, Any]]
     tags: dict[str, str] = attrs.Factory(dict)
     stop_reason: str = "running"
+    set_aside: str = ""
 
 
 class Store(Remembered, Closable):
@@ -99,30 +102,40 @@ class Store(Remembered, Closable):
     def _info(self, row: Row, first_entry: str, tags: dict[str, str]) -> RunInfo:
         """A run that has ended is described from its row's summary, without reading its journal."""
         with reading(f"Run {row.id!r}", self._name):
-            if row.status not in ("running", "suspended") and row.summary:
+            if row.status not in ("queued", "running", "suspended") and row.summary:
                 usage, _, reason = read_summary(row.summary)
                 if reason is not None:
                     so_far = PatternResult(stop_reason=reason, usage=usage)
                     return info_of(row, task_in(first_entry), so_far, tags)
-        run = StoredRun(self._tables, row.id).read()
+        run = self._stored_run(row.id)
         with reading(f"Run {row.id!r}", self._name):
             return info_of(run.row, run.task, run.result(), tags)
+
+    def _info_of(self, run: StoredRun) -> RunInfo:
+        return info_of(run.row, run.task, run.result(), self._tables.tags([run.row])[run.row.key])
+
+    def due(self) -> list[str]:
+        """The ids of the runs that a worker would take now, those due longest first.
+
+        A queue of your own can hand each to `Runner.resume`, and may do so more than once.
+        """
+        return list(map(from_key, all_due(self._tables)))
 
     def load(self, run_id: str) -> PatternResult:
         """A run's result so far, with its trace. The pattern's code is not needed.
 
-        A run that is neither over nor waiting has the stop reason `running`.
+        A run that is neither over nor waiting has the stop reason `queued` or `running`.
         """
-        return StoredRun(self._tables, checks.text("run_id", run_id)).read().result()
+        return self._stored_run(checks.text("run_id", run_id)).result()
 
     def audit(self, run_id: str) -> list[dict[str, Any]]:
-        """The decisions and tool calls of a run, in order, as JSON data.
+        """The decisions, events and tool calls of a run, in order, as JSON data.
 
         Each has `event` and `at`. A `"decision"` has `by`, the question's `id`, `question` and
         `draft`, and `decision` with any `text` or `arguments`; `expired` marks one that came too
-        late and counted as a rejection. A `"tool"` has `tool`, `arguments` and an
+        late and did not count. A `"tool"` has `tool`, `arguments` and an
         `outcome`: `ran`, `reused`, `failed`, `denied`, `rejected`, `invalid`, `paused` or
-        `unknown`.
+        `unknown`. A `"sent"` has the event's `name` and `value`.
         """
         StoredRun(self._tables, checks.text("run_id", run_id)).read(audit := _Audit())
         return audit.events
@@ -130,7 +143,7 @@ class Store(Remembered, Closable):
     def cancel(self, run_id: str) -> None:
         """End an unfinished run for good. Its owner, if it has one, starts no more side effects.
 
-        If a `Saga` in it has calls to undo, the next `resume` does that. The run is kept till then.
+        If a `Saga` in it has calls to undo, the next `resume` or worker does that.
         """
         self._tables.cancel(row := self._row(run_id))
         with contextlib.suppress(StoreError):  # it is cancelled, and a resume can look again
@@ -140,6 +153,20 @@ class Store(Remembered, Closable):
     def delete(self, run_id: str) -> None:
         """Remove a run and all that was kept of it. An unfinished one is cancelled by this."""
         self._tables.delete(self._row(run_id))
+
+    def erase(self, *, tags: Mapping[str, str]) -> int:
+        """Delete the runs that have all these tags, and all that they left here. Gives how many.
+
+        That is their turns, summaries, cached replies, attachments and budget keys, also where the
+        run itself was pruned. What another run has used too is kept.
+        """
+        from brain.stores._erasing import erase
+
+        if not checks.tags(tags):
+            raise ConfigError(
+                "tags= is empty, which every run would match. Say whose runs to erase."
+            )
+        return erase(self._tables, tags)
 
     def prune(self, older_than: float | datetime.timedelta) -> int:
         """Delete the runs that ended longer ago than this, or this many seconds. Gives how many.
@@ -168,22 +195,28 @@ class Store(Remembered, Closable):
         """The start of a fork: a copy of a run that is cut at `at`. It is not stored yet."""
         if new_id is not None and self._tables.find(new_id):
             raise ConfigError(f"There is a run {new_id!r} already. Resume it, or give another id.")
-        old = StoredRun(self._tables, run_id).read()
+        old = self._stored_run(run_id)
         new = rewound(old, at, new_id)
         new.context, new.has_other_context = CONTEXTS.get(old) or (None, False)
         return new
 
+    def _stored_run(self, run_id: str, runner: str = "") -> StoredRun:
+        return StoredRun(self._tables, run_id, runner).read()
+
     def _read(self, run_id: str) -> StoredRun | None:
         with contextlib.suppress(UnknownRunError):
-            return StoredRun(self._tables, run_id).read()
+            return self._stored_run(run_id)
         return None
 
     def _is_before_owners(self, run_id: str) -> bool:
         """Whether this run exists, and was begun in format 1 or 2."""
         return (run := self._read(run_id)) is not None and run.is_before_owners
 
-    def _journal(self, run_id: str | None) -> Journal:
-        return Journal(self._tables, run_id)
+    def _journal(self, run_id: str | None, runner: str = "") -> Journal:
+        return Journal(self._tables, run_id, runner)
+
+    def _send(self, run_id: str, name: str, value: Any, runner: str = "") -> None:
+        StoredRun(self._tables, run_id, runner).send(checks.name("An event's name", name), value)
 
     @property
     def _location(self) -> str:
@@ -221,7 +254,8 @@ def info_of(row: Row, task: str, result: PatternResult, tags: dict[str, str]) ->
     """What is listed of a run: its row, with the facts that the row does not have."""
     times = _moment(row.created), _moment(row.updated)
     usage, pending, reason = result.usage, result.pending, result.stop_reason
-    return RunInfo(row.id, row.status, str.__str__(task), *times, usage, pending, tags, reason)
+    why = "" if row.owner else from_key(row.why)
+    return RunInfo(row.id, row.status, str.__str__(task), *times, usage, pending, tags, reason, why)
 
 
 def _moment(seconds: float) -> datetime.datetime:
@@ -230,7 +264,7 @@ def _moment(seconds: float) -> datetime.datetime:
 
 
 class _Audit:
-    """Collects the events of `Store.audit`. Call it with each entry of a journal, in order."""
+    """Collects the events of `Store.audit`, from each entry of a journal or inbox in order."""
 
     def __init__(self) -> None:
         self.events: list[dict[str, Any]] = []
@@ -238,8 +272,15 @@ class _Audit:
         self._calls: dict[int | None, tuple[int, dict[str, Any]]] = {}
 
     def __call__(self, entry: dict[str, Any]) -> None:
-        self.events += [_decision(decision) for decision in entry["decisions"]]
-        for span, _ in entry["spans"]:
+        made = (
+            [Decision(**entry["decision"])] if "decision" in entry else entry.get("decisions", ())
+        )
+        self.events += map(_decision, made)
+        if sent := entry.get("event"):
+            self.events.append(
+                to_plain({"event": "sent", **sent, "at": _moment(sent["at"]).isoformat()})
+            )
+        for span, _ in entry.get("spans", ()):
             if span.kind == "tool" and span._state in (RUNNING, HALTED, DONE):
                 self._tool(span, entry["at"])
 

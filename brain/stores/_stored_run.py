@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+import os
 import re
+import threading
+import time
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -13,36 +17,41 @@ import attrs
 from brain._runtime import result as outcome
 from brain._runtime.events import logger
 from brain._runtime.ledger import Ledger
-from brain._runtime.record import CANCELLED, Decision, Record
+from brain._runtime.record import CANCELLED, Decision, Record, Sent
 from brain._runtime.result import PatternResult
 from brain._values.span import DONE, Span
 from brain._values.usage import NOTHING, Usage, as_row, from_row
-from brain.errors import StoreError
+from brain.errors import ConfigError, StoreError, WrongTypeError
+from brain.stores import _inbox
 from brain.stores._codec import Codec, dumps, loads
-from brain.stores._database import reading
+from brain.stores._database import from_key, reading
 from brain.stores._entries import (
     Entries,
     check_result,
     check_usage,
     expect,
     finish_result,
+    read_decision,
 )
 from brain.stores._old_formats import mark_old_sagas
 from brain.stores._references import read_file
-from brain.stores._run_tables import NOT_UNDONE, UNDO_DUE, Row, Tables
+from brain.stores._run_tables import NOT_UNDONE, UNDO_DUE, Row, Standing, Tables
 
 _STOPS = ("budget", "deadline", "cancelled")  # the stop reasons of a run that can go on
 
 Visit = Callable[[dict[str, Any]], None]
-Standing = tuple[str, int, str]  # a row's status, finished flag and summary
 
 
 class StoredRun(Record):
-    """A run's record, rebuilt from its row and its journal. `Journal` adds the writing."""
+    """A run's record, rebuilt from its row, its journal and its inbox.
+
+    Anyone may add to the inbox. `Journal` adds the writing that only the run's owner may do.
+    """
 
     row: Row
+    _owner_name = ""
 
-    def __init__(self, tables: Tables, run_id: str | None) -> None:
+    def __init__(self, tables: Tables, run_id: str | None, runner: str = "") -> None:
         super().__init__(run_id, "", {})
         self.store = tables.db.location
         self.under_runner = True
@@ -50,6 +59,9 @@ class StoredRun(Record):
         self._warn = functools.partial(_warn_once, {})
         self._entries = Entries(Codec(self._warn))
         self._parents: dict[int, int] = {}
+        self._runner = runner  # the name of the Runner that has opened it
+        self._inbox: list[_inbox.Letter] = []
+        self._lock = threading.RLock()
 
     def read(self, visit: Visit | None = None) -> Self:
         """Load the run as it stands. `visit` is called with each entry of its journal."""
@@ -57,7 +69,10 @@ class StoredRun(Record):
         self.birth = self.row.created
         fetch = functools.partial(read_file, self._tables.db.query)
         self._entries = Entries(Codec(self._warn, fetch))
+        self.events, self._inbox = {}, []
         try:
+            if self.row.mail:
+                self.read_inbox()
             with reading(f"Run {self.id!r}", self._tables.db.name):
                 self._build_tree(bodies, visit)
         except StoreError:
@@ -72,12 +87,15 @@ class StoredRun(Record):
         spans: dict[int, Span] = {0: self.tree}
         parents = self._parents = {}
         self._entries.read_header(first := self._entries.read(bodies[0]), self)
+        letters = self._inbox[::-1]
         for entry in itertools.chain([first], map(self._entries.read, bodies[1:])):
             for span, parent in entry["spans"]:
                 spans[span.number], parents[span.number] = span, parent
-            Record.decide(self, entry["decisions"])  # not a `Journal`'s, which would write them
+            Record.decide(self, entry["decisions"])
             if visit is not None:
                 visit(entry)
+                while letters and letters[-1].entries <= self._entries.count:
+                    visit({(letter := letters.pop()).kind: letter.read()})
         self.had_context = self._entries.had_context
         # Numbers rise in the order that spans were first written, so a parent's is the lower.
         for number in sorted(parents):
@@ -90,6 +108,62 @@ class StoredRun(Record):
             raise ValueError("its outermost span is not a pattern")
         if self.is_before_owners:
             mark_old_sagas(self.tree)
+
+    def read_inbox(self) -> None:
+        with self._lock:
+            last = self._inbox[-1].position if self._inbox else 0
+            for letter in _inbox.letters(self._tables, self.row, last):
+                with reading(f"Run {self.id!r}", self._tables.db.name):
+                    self._take_in(letter)
+                self._inbox.append(letter)
+
+    def _take_in(self, letter: _inbox.Letter) -> None:
+        if letter.kind == "event":
+            name, at = map(letter.read().get, ("name", "at"))
+            sent = Sent(letter.id, float(at or 0), lambda: letter.read()["value"])
+            self.events.setdefault(str(name), []).append(sent)
+        elif letter.id not in self.decisions:
+            Record.decide(self, [read_decision(letter.read())])
+
+    def send(self, name: str, value: Any) -> None:
+        value = self.storable(value, f"the event {name!r}", strict=True)
+        event = {os.urandom(8).hex(): {"name": name, "at": time.time(), "value": value}}
+        refusal = _inbox.post(self._tables, self.id, "event", event, runner=self._runner)
+        if refusal == _inbox.NOT_OWNED:
+            raise self._tables.unknown(self.id)
+        if refusal is not None:
+            raise self._is_full(name) if refusal == _inbox.FULL else self._has_ended(name)
+
+    def decide(self, decisions: list[Decision]) -> None:
+        if not decisions:
+            return
+        made = {each.question["id"]: attrs.asdict(each, recurse=False) for each in decisions}
+        is_last = not self._owner_name and all(each["id"] in made for each in self.pending())
+        sender: Any = {"owner": self._owner_name, "runner": self._runner, "is_last": is_last}
+        with self._lock:
+            refusal = _inbox.post(self._tables, self.id, "decision", made, **sender)
+            if refusal is None:
+                super().decide(decisions)
+                self.row = self.row._replace(mail=self.row.mail + len(made))
+            elif refusal == _inbox.TAKEN:
+                self.read_inbox()
+            else:
+                raise self._refused_decision()
+
+    def _refused_decision(self) -> BaseException:
+        return ConfigError(f"Run {self.id!r} has ended meanwhile, so the decision was not kept.")
+
+    def storable(self, value: Any, where: str, *, strict: bool = False) -> Any:
+        def refuse(part: object, key: str, is_lost: bool) -> None:
+            if not is_lost:
+                return self._warn(part, key, is_lost)
+            raise WrongTypeError(
+                f"A store cannot keep {key}, of type {type(part).__name__}. Use JSON data, or an "
+                "attrs, dataclass, msgspec or pydantic value made of it."
+            )
+
+        codec = Codec(refuse if strict else self._warn)
+        return codec.decode(codec.encode(value, where))
 
     @property
     def is_cancelled(self) -> bool:
@@ -111,6 +185,12 @@ class StoredRun(Record):
             result.run_id = self.id
         else:
             result = outcome.copy(self.root._result)
+        if self.row.why and not self.row.owner:
+            why = from_key(self.row.why)
+            return attrs.evolve(result, ok=False, error=why, stop_reason="suspended")
+        if self.row.status == "queued" and not self.is_cancelled:
+            why = "It waits for a worker."
+            return attrs.evolve(result, ok=False, error=why, stop_reason="queued")
         if self.is_cancelled:
             rows = (self.last_undoing and self.last_undoing._returned) or ()
             why = " ".join([CANCELLED, *(row["error"] for row in rows if not row["ok"])])
@@ -126,12 +206,17 @@ class StoredRun(Record):
     def standing(self, result: PatternResult | None, error: BaseException | None) -> Standing:
         """What its row should say after an attempt that ended with `result` or with `error`."""
         stop = {"stop_reason": result.stop_reason, "error": result.error} if result else {}
+        is_waiting = bool(self.pending() or (result and result.suspended))
+        # Only an attempt that has come to its end knows when the run is next due.
+        due = None if result is None else math.inf
+        if result is not None and is_waiting:
+            due = min([math.inf, *(self.wakes.get(span, math.inf) for span in self.waits())])
         if self.is_cancelled:
             finished = UNDO_DUE if self._has_undo_due() else 1
-            return "suspended" if self.pending() else "cancelled", finished, ""
+            return Standing("suspended" if is_waiting else "cancelled", finished, "", due)
         if result is not None and result.ok:
             status = "done"
-        elif self.pending():
+        elif is_waiting:
             status = "suspended"
         elif result is not None and result.stop_reason in _STOPS and self._can_go_on():
             status = "stopped"
@@ -147,7 +232,10 @@ class StoredRun(Record):
         }
         if self.root and self.root._notes.has_sagas and Ledger(self.tree).not_undone:
             summary[NOT_UNDONE] = True
-        return status, int(self.is_over), dumps({**summary, "reason": stop.get("stop_reason")})
+        summary["reason"] = stop.get("stop_reason")
+        return Standing(
+            status, int(self.is_over), dumps(summary), math.inf if self.is_over else due
+        )
 
     def _can_go_on(self) -> bool:
         """One that ended on an inner Runner's budget does so with `retry_failed`, unless undone."""
@@ -188,8 +276,10 @@ def _complete(span: Span, record: Record) -> None:
         outcome.conclude(span, result, record.id)
         return
     pending = outcome.open_questions(span, record.decisions)
-    why = outcome.waiting_text(pending) if pending else span.error or "It has not finished."
-    reason = "suspended" if pending else "running"
+    waits = [each for each in outcome.open_waits(span) if each.kind != "human"]
+    why, reason = span.error or "It has not finished.", "running"
+    if pending or waits:
+        why, reason = outcome.waiting_text(pending, waits), "suspended"
     outcome.conclude(span, PatternResult(ok=False, error=why, stop_reason=reason), record.id)
     span._result.pending = pending
 

@@ -55,7 +55,7 @@ class StoredTurns:
     """The protocol `Turns` of `brain.memory`, in a database. The methods are described there."""
 
     def __init__(self, db: Database) -> None:
-        self._db, self.name = db, digest(db.name)[:16]
+        self._db, self.name, self.database = db, digest(db.name)[:16], db.location
 
     def get(self, conversation: str | None, keys: Iterable[str]) -> dict[str, KeptTurn]:
         rows = _select(self._db.query, conversation, keys)
@@ -138,6 +138,31 @@ class StoredTurns:
                 read = _cached_turn if is_light else functools.partial(_turn, fetch=fetch)
                 turn = read(number, place, body)
             yield turn
+
+
+def erase_turns(query: Query, keys: list[str]) -> None:
+    """Delete these turns, whichever conversation has them, and the summaries that covered them."""
+    sql = "SELECT conversation, number FROM brain_turns WHERE conversation <> ? AND place"
+    found: dict[str, list[int]] = {}
+    for conversation, number in select_in(query, sql, keys, HISTORY):
+        found.setdefault(conversation, []).append(number)
+    for name, numbers in sorted(found.items()):
+        query("SELECT {lock_turns}", name)
+        select_in(query, "DELETE FROM brain_turns WHERE number", numbers)
+        query("DELETE FROM brain_turns WHERE conversation = ? AND place = 'summary'", name)
+        fetch, files = functools.partial(read_file, query), dict[str, bytes]()
+        turns = [_turn(number, place, body, fetch) for number, place, body in query(_SELECT, name)]
+        if not any(turn.ended for turn in turns):  # only the markers of batches are left
+            query("DELETE FROM brain_turns WHERE conversation = ?", name)
+        for turn in turns:
+            if is_stale := turn.summaries and turn.number > min(numbers):
+                turn = attrs.evolve(turn, summaries=[])
+            body, own = _write(turn)
+            files |= own
+            if is_stale:
+                query("UPDATE brain_turns SET body = ? WHERE number = ?", body, turn.number)
+        release_files(query, f"conversation {name}")
+        add_files(query, f"conversation {name}", files)
 
 
 def _name(conversation: str | None) -> str:

@@ -14,11 +14,11 @@ from typing import Any, Literal, Protocol
 
 from brain._runtime.budget import Halt
 from brain._runtime.call_keys import own_context
-from brain._runtime.current import ALWAYS, UNTRUSTED, mark, marks
 from brain._runtime.effects import TO_DO, EffectCall, choose, raise_recorded
 from brain._runtime.events import announce, logger
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.people import ask
+from brain._runtime.marks import ALWAYS, UNTRUSTED, mark, marks
+from brain._runtime.people import Timing, ask
 from brain._runtime.record import OwnerError
 from brain._runtime.result import PatternResult, is_rejection
 from brain._runtime.sources import source_of
@@ -29,14 +29,14 @@ from brain._values.checks import check_depth
 from brain._values.functions import name_of
 from brain._values.messages import ToolCall
 from brain._values.plain import clip, detached, snapshot, to_plain, to_text
-from brain._values.span import DONE, NO_NOTES, OPEN, RUNNING, Span, arguments_text
+from brain._values.span import ASIDES, DONE, OPEN, RUNNING, Span, arguments_text
 from brain._values.task import Task, with_attachments
 from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError, WrongTypeError
 from brain.tools._names import Remote
 from brain.tools._parameters import Parameters
 
-_CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None}
+CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None}
 _OUTCOME = ("arguments", "refused", "timed_out", "reused", "data")  # notes on how a call went
 _NAMED = 3  # how many untrusted sources one question names
 
@@ -73,6 +73,11 @@ def call_tool(
     shown = given if from_model else _shown(given, _context_to_hide(parent))
     kind = "around_tool" if hooks and parent.scope.around_tool else "tool"
     span = parent.next(kind, tool.name, arguments_text(shown))
+    if span._is_resumed and span._state != DONE and tool.function is refuse_removed:
+        parent.halt = parent.diverged(f"there is no tool {tool.name!r} now for an unfinished call")
+        raise parent.halt
+    if id and span._state != DONE:
+        span._note(call_id=id)
     try:
         if span._state != DONE and span.kind == "tool":
             _call(Work(parent, span), tool, given, from_model=from_model, for_code=for_code)
@@ -86,6 +91,10 @@ def call_tool(
             for meter in parent.scope.meters:
                 meter.tool_errors += span._is_tool_error
     return span
+
+
+def refuse_removed(**arguments: Any) -> None:
+    raise ToolError("This tool has been removed.")
 
 
 def text_of(span: Span) -> str:
@@ -124,6 +133,7 @@ class Callee(Protocol):
     untrusted: bool
     undo: Callable[..., Any] | None
     serial: str
+    _timing: Timing
 
 
 class UnknownOutcome(ToolError):
@@ -143,9 +153,8 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
         keep_rejection()
         if call.name != tool.name:
             raise ConfigError(f"around_tool may change the arguments of {tool.name}, not its name.")
-        inner = call_tool(
-            frame, tool, call.arguments, from_model=from_model, hooks=False, for_code=for_code
-        )
+        options: Any = {"from_model": from_model, "id": span.call_id, "for_code": for_code}
+        inner = call_tool(frame, tool, call.arguments, hooks=False, **options)
         made.append(inner)
         span._note(**{name: snapshot(getattr(inner._notes, name)) for name in _OUTCOME})
         return raise_recorded(inner).answer
@@ -175,7 +184,7 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
         for meter in frame.scope.meters if span._state == OPEN else ():
             meter.check_tool_errors()
         announce(frame)
-        if span._notes is not NO_NOTES:  # a resume enters the call again
+        if span._is_resumed:  # a resume enters the call again
             span._note(refused=None, timed_out=False, data=None)
         arguments = tool.parameters.check(given) if from_model else given
         verdict = _ask_permits(frame, tool, arguments)
@@ -265,11 +274,11 @@ def _approved(
         shown = {
             "question": f"{problem}{warning}Allow {_label(tool.name, plain)}?",
             "draft": plain,
-            "choices": _CHOICES,
+            "choices": CHOICES,
             "tool": tool.name,
             "arguments": plain,
         }
-        decision = ask(frame, "approval", shown, by_place=True, shared=shared)
+        decision = ask(frame, "approval", shown, timing=tool._timing, by_place=True, shared=shared)
         if decision["decision"] == "always":
             mark(frame, ALWAYS, identity(tool))
         if decision["decision"] in ("approve", "always"):
@@ -372,7 +381,8 @@ def _execute(frame: Frame, tool: Callee, arguments: dict[str, Any], *, from_mode
     except ConfigError as error:
         # The library raises `ConfigError` for a bad argument too. If a model chose the arguments,
         # tell the model, and let the run go on.
-        if from_model and not frame.counts and not isinstance(tool.function, Remote):
+        has_steps = any(entry.kind not in ASIDES for entry in frame.span._entries)
+        if from_model and not has_steps and not isinstance(tool.function, Remote):
             raise ToolError(str(error)) from error
         raise
 

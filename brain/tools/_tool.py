@@ -16,6 +16,7 @@ import attrs
 from brain._runtime.dispatch import Runnable, any_in_progress, pattern_name
 from brain._runtime.effects import raise_recorded
 from brain._runtime.frame import current_frame
+from brain._runtime.people import NO_DEFAULT, Reminder, Timing, checked
 from brain._runtime.result import is_rejection
 from brain._runtime.threads import AsyncCaller
 from brain._runtime.work import any_frame
@@ -27,7 +28,7 @@ from brain._values.recipe import Remembered
 from brain._values.secrets import masked
 from brain._values.span import Span
 from brain.errors import ConfigError, ToolError, WrongTypeError
-from brain.tools._call import call_tool, edited, text_of
+from brain.tools._call import CHOICES, call_tool, edited, refuse_removed, text_of
 from brain.tools._names import NAME, Remote, marked, prefixed, tool_name
 from brain.tools._parameters import Parameters, read_docstring
 
@@ -65,6 +66,9 @@ class Tool(Remembered, Generic[P, R]):
         untrusted: bool = False,
         undo: Callable[..., Any] | None = None,
         schema: dict[str, Any] | None = None,
+        expires: float | None = None,
+        default: Any = None,
+        remind: Reminder | None = None,
     ) -> None:
         if not callable(function):
             raise checks.wrong_type("A tool must be a function", function)
@@ -79,6 +83,9 @@ class Tool(Remembered, Generic[P, R]):
         self.description = summary if description is None else description
         self.timeout = None if timeout is None else checks.amount("timeout", timeout)
         self.approval = approval
+        self._timing = Timing(expires, NO_DEFAULT if default is None else default, remind)
+        if default is not None:
+            checked({"question": f"Allow {self.name}?", "choices": CHOICES}, default)
         self.idempotent = idempotent
         self.untrusted = untrusted
         self.undo, self.serial = undo, os.urandom(8).hex() if undo is not None else ""
@@ -177,7 +184,10 @@ class Tool(Remembered, Generic[P, R]):
     def _options(self) -> dict[str, Any]:
         """The keywords with which `Tool` would make this tool again."""
         names = ("name", "description", "timeout", "approval", "idempotent", "untrusted", "undo")
-        return {**{name: getattr(self, name) for name in names}, "schema": self._given_schema}
+        timing = attrs.asdict(self._timing, recurse=False, filter=lambda f, v: v is not f.default)
+        return (
+            {name: getattr(self, name) for name in names} | {"schema": self._given_schema} | timing
+        )
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # After `@tool`, the function's name refers to this tool, so pickle cannot find the function
@@ -253,6 +263,9 @@ def tool(
     untrusted: bool = False,
     undo: Callable[..., Any] | None = None,
     schema: dict[str, Any] | None = None,
+    expires: float | None = None,
+    default: Any = None,
+    remind: Reminder | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a tool of a function, as `@tool` or `@tool(...)`.
@@ -264,6 +277,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     - `timeout`: seconds to wait. The function cannot be killed, so it may still finish.
     - `approval`: a person must approve each call. With `"untrusted"`, only once the run has read
       an untrusted result.
+    - `expires`, `default`, `remind`: for an approval that nobody gives, as for `ask_human`.
     - `untrusted`: its result may hold a stranger's text, as a page or a mail does.
     - `undo`: `f(result, **arguments)` takes a call back, for a `Saga`.
     - `idempotent`: it is safe to call again when a crash has hidden its outcome, and in another
@@ -282,6 +296,15 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     if isinstance(function, Tool):
         function, options = function.function, function._options() | options
     return Tool(function, **options)
+
+
+def removed_tool(name: str, parameters: Iterable[str] = ()) -> Tool[..., Any]:
+    """Stands in for a tool that a resumed run has called, and that the code no longer has.
+
+    A finished call is served from the record, and a new one fails. One that had only begun stops
+    the run, as other changed code does.
+    """
+    return Tool(refuse_removed, name=name, schema={"properties": {key: {} for key in parameters}})
 
 
 ToolLike = Callable[..., Any] | Runnable
@@ -361,7 +384,7 @@ def with_pattern(tool: Tool[..., Any], pattern: Runnable) -> Tool[..., str]:
 def chosen_options(tool: Tool[..., Any]) -> dict[str, Any]:
     """Those options of a pattern's tool that `as_tool()` alone would not have given it."""
     usual = pattern_in(tool).as_tool()._options()  # type: ignore[union-attr]
-    return {name: value for name, value in tool._options().items() if value != usual[name]}
+    return {name: value for name, value in tool._options().items() if value != usual.get(name)}
 
 
 def pattern_tool(pattern: Runnable, name: str | None, description: str | None) -> Tool[..., str]:

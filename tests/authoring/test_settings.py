@@ -51,6 +51,7 @@ OTHERS = {
     "entries": [],
     "examples": [("2 + 2?", "4")],
     "expires": 60,
+    "remind": (5, always),
     "invariants": [always],
     "lessons": SemanticMemory(),
     "memory": Conversation(),
@@ -74,6 +75,8 @@ OTHERS = {
 
 def another(path, value, rng):
     name = path.rpartition(".")[2]
+    if (name, value) == ("default", "reject"):  # a decision, and not a router's label
+        return "approve"
     if callable(value) or (value is None and name not in OTHERS and name != "name"):
         return always
     if name in OTHERS:

@@ -97,8 +97,9 @@ def test_a_built_in_pattern_shows_its_flow_in_a_frame(case):
 def test_every_built_in_pattern_is_among_those_cases():
     exported = [getattr(patterns, name) for name in patterns.__all__]
     classes = {cls for cls in exported if isinstance(cls, type) and issubclass(cls, BasePattern)}
-    assert classes - {type(case[0]) for case in DRAWN} == {BasePattern, Agent}
+    assert classes - {type(case[0]) for case in DRAWN} == {BasePattern, Agent, patterns.Changed}
     assert read(a) == ([], ["a"], set())
+    assert read(patterns.PatternChain([patterns.Changed("x", a, old=str.upper)]))[1] == ["a"]
 
 
 @pytest.mark.parametrize("seed", range(10))

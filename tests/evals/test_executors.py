@@ -8,10 +8,10 @@ import pytest
 from click.testing import CliRunner
 from distributed import Client, LocalCluster
 
+from brain._fingerprint.walk import fingerprint
 from brain.cli import main
 from brain.errors import ConfigError
 from brain.evals import compare, evaluate, judge, run_batch
-from brain.evals._batch.fingerprint import fingerprint
 from brain.models import OpenAIChat
 from brain.patterns import HITL, Agent, Attachment, Budget, Index, Parallel, RAGAgent, Runner
 from brain.testing import ScriptedModel

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from brain._fingerprint.walk import fingerprint
 from brain.errors import ConfigError
 from brain.evals import compare, evaluate, judge
-from brain.evals._batch.fingerprint import fingerprint
 from brain.patterns import Agent, PatternResult, RAGAgent
 from brain.testing import ScriptedModel
 

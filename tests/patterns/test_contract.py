@@ -39,7 +39,8 @@ def test_the_catalogue_has_every_exported_pattern():
         each for each in exported if isinstance(each, type) and issubclass(each, BasePattern)
     }
     built = [every_pattern(name) for name in EVERY]
-    assert {type(getattr(each, "chat", each)) for each in built} == classes - {BasePattern}
+    no_steps = {BasePattern, brain.patterns.Changed}
+    assert {type(getattr(each, "chat", each)) for each in built} == classes - no_steps
 
 
 @pytest.mark.parametrize("outer", COMBINATORS)

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from brain._runtime.current import CurrentRun
+from brain._runtime.frame import Frame
 from brain.patterns import (
     HITL,
     Agent,
@@ -32,7 +32,7 @@ def waits(monkeypatch):
     """Each back-off, on a clock that only they move."""
     slept = []
     monkeypatch.setattr(time, "time", lambda: 1e9 + sum(slept))
-    monkeypatch.setattr(CurrentRun, "sleep", lambda self, s: s > 0 and slept.append(s))
+    monkeypatch.setattr(Frame, "sleep", lambda self, seconds: slept.append(seconds))
     return slept
 
 

@@ -3,9 +3,9 @@ import pickle
 import attrs
 import pytest
 
+from brain._fingerprint.walk import fingerprint
 from brain.errors import ConfigError
 from brain.evals import Case
-from brain.evals._batch.fingerprint import fingerprint
 from brain.patterns import Agent, PatternRouter, Runner, classify, replace, settings
 from brain.testing import ScriptedModel
 

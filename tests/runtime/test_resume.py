@@ -214,11 +214,11 @@ def test_a_removed_model_call_does_not_give_its_reply_to_the_next():
 
 
 def test_a_sibling_that_gather_cancelled_at_a_pause_is_run_on_resume():
-    naps = [3600, 0]
+    naps = [3600]
 
     async def both(task):
-        slow = Do(lambda task: current_run().sleep(naps.pop(0)) or "rested")
-        late = Do(lambda task: wait_for(lambda: len(naps) < 2) or ask_human("Go on?"))
+        slow = Do(lambda task: (naps and current_run().sleep(naps.pop())) or "rested")
+        late = Do(lambda task: wait_for(lambda: not naps) or ask_human("Go on?"))
         return " ".join(map(str, await asyncio.gather(late.arun(task), slow.arun(task))))
 
     runner = Runner(both)

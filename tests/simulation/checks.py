@@ -22,6 +22,8 @@ def nothing_twice(trial, oracle):
         else:
             assert line.receipt in own, f"{line.receipt} was undone twice, or by another run"
             own.remove(line.receipt)
+    reminders = Counter(trial.ledger.lines("reminded"))
+    assert max(reminders.values(), default=0) <= 1, f"a reminder was sent twice: {reminders}"
 
 
 def nothing_unapproved(trial, oracle):
@@ -111,6 +113,7 @@ def store_agrees(trial, result):
         status = "done" if result.ok else "failed"
         if result.stop_reason == "cancelled":
             status = "cancelled"
+        assert trial.run_id not in trial.store.due(), "a run that has ended is still due"
         has_undone = any(line.run == trial.run_id for line in trial.ledger.lines("undone"))
         if result.stop_reason == "budget" and not has_undone:
             status = "stopped"  # by an inner Runner's, so it can go on with `retry_failed`

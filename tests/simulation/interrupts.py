@@ -20,7 +20,7 @@ from brain import patterns as p
 from brain.errors import RunBusyError, StoreError, UnknownRunError
 from tests.simulation.leaves import PRICE, model_for
 from tests.simulation.trees import Node, Site
-from tests.simulation.trial import has_ended, wait_for_branches
+from tests.simulation.trial import Trial, has_ended, wait_for_branches
 from tests.stores.interrupts import press_ctrl_c, takes_signals, touches_store, watching
 from tests.stores.raw import processes
 
@@ -84,21 +84,21 @@ def real_ctrl_c(trial, microseconds):
     return not finished
 
 
-def _die_at(trial, point):
+def _die_at(trial, point, go_on):
     with watching(touches_store, point, lambda: os.kill(os.getpid(), signal.SIGKILL)):
         try:
-            trial.finish()
+            go_on(trial)
         except RunBusyError:  # a store that failed could not release it, and its owner lives
             if "failing_write" not in trial.seen:
                 raise
 
 
 @interrupt(2, per_step(5))
-def kill(trial, point):
+def kill(trial, point, go_on=Trial.finish):
     """A real SIGKILL. A fork is quickest, but the sandbox of a `CodeAgent` does not survive one."""
     has_sandbox = trial.scenario.tree.has("code_agent", "code_agent_with_a_pattern")
     context = processes() if has_sandbox else multiprocessing.get_context("fork")
-    child = context.Process(target=_die_at, args=(trial, point), daemon=True)
+    child = context.Process(target=_die_at, args=(trial, point, go_on), daemon=True)
     child.start()
     child.join()
     assert child.exitcode in (0, -signal.SIGKILL), "the process failed by itself"
@@ -245,6 +245,46 @@ def shared_budget(trial, point):
 
     limit, key = ["usd", "model_calls"][point % 2], f"{trial.owner} {len(trial.ledger.lines())}"
     return _with_room_for(trial, point // 2 + 1, limit, key, rival)
+
+
+def _by_workers(trial):
+    """Take the run as far as it goes by `start`, `send`, `answer` and `work` alone."""
+    runner = trial.runner()
+    runner.start(trial.task, run_id=trial.run_id)
+    for _ in range(200):
+        runner.work(until_idle=True)
+        [run] = trial.store.runs()
+        assert not run.set_aside, run.set_aside
+        if run.status != "suspended":
+            return
+        assert runner.check() == []
+        if answers := trial.answers(result := trial.store.load(run.id)):
+            runner.answer(run.id, answers)
+        else:
+            trial.wake(runner, result)
+    raise AssertionError(f"No worker takes the run to its end: {result.error}")
+
+
+@interrupt(3, per_step(2))
+def stopped_worker(trial, point):
+    """A real SIGTERM. It must leave no effect in doubt, and the run due."""
+    count, stops, is_first = itertools.count(), [], not trial.store.runs()
+    trial.listener = lambda _: (
+        next(count) == point and stops.append(signal.raise_signal(signal.SIGTERM))
+    )
+    try:
+        _by_workers(trial)
+    finally:
+        trial.listener = None
+    if is_first:
+        assert trial.store.runs()[0].status != "running" and "call in doubt" not in trial.seen
+        assert trial.store.runs()[0].status != "queued" or trial.store.due()
+    return bool(stops)
+
+
+@interrupt(2, per_step(5))
+def killed_worker(trial, point):
+    return kill(trial, point, _by_workers)
 
 
 @interrupt(2, per_step(2))

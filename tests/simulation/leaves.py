@@ -232,6 +232,50 @@ def review(site):
     return p.HITL(reviewer=site.trial.reviewer)
 
 
+DAY = 24 * 60 * 60
+
+
+@kind(oracle.passes, 2, in_a_tool=0.3, against_a_timer=0.3)
+def event(site):
+    """A calm run has its event at once."""
+    sent = f"{site.name}=sent"
+
+    def wait(task):
+        return words(task, p.wait_for(sent) if site.trial.pauses else sent)
+
+    child = p.tool(wait, idempotent=True) if site.has("in_a_tool") else wait
+    if site.has("against_a_timer") and site.trial.is_queued:
+        return p.Race([lambda task: current_run().sleep(1000 * DAY) or "n0=late", child])
+    return child
+
+
+@kind(oracle.passes, 1.5, times_out=0.5)
+def timer(site):
+    """Only a queued run gives up its thread to sleep."""
+
+    def wait(task):
+        if site.has("times_out") and site.trial.pauses:
+            p.wait_for("never", timeout=3 * DAY, default=None)
+        elif site.trial.is_queued:
+            current_run().sleep(3 * DAY)
+        return words(task)
+
+    return wait
+
+
+@kind(oracle.passes, 1)
+def ignored_review(site):
+    ledger = site.trial.ledger
+    remind = DAY, lambda q: ledger.write("reminded", site.name, q["run_id"], "", q["id"])
+    return p.HITL(reviewer=site.trial.reviewer, expires=3 * DAY, default="approve", remind=remind)
+
+
+@kind(oracle.passes, 1)
+def changed_step(site):
+    new = p.Changed(site.name, lambda task: words(task, f"{site.name}=new"), old=lambda task: "")
+    return p.PatternChain([new, p.Changed("removed", None, old=lambda task: ""), review(site)])
+
+
 def count_turn(key):
     """Add to a list in the run's state, and give its length. All branches share a log, too."""
     current_run().state.setdefault("log", []).append(key)

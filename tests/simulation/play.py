@@ -6,7 +6,7 @@ from brain.errors import ConfigError
 from tests.simulation import checks
 from tests.simulation.interrupts import INTERRUPTS
 from tests.simulation.oracle import Oracle
-from tests.simulation.trial import Trial, wait_for_branches
+from tests.simulation.trial import MOVED_CLOCK, Trial, wait_for_branches
 
 
 class Play:
@@ -47,6 +47,7 @@ class Play:
                 self._play(trial, cuts)
         finally:
             wait_for_branches()
+            MOVED_CLOCK.close()
             for run in self.store.runs() if self.store else ():
                 self.store.delete(run.id)
         return trial.seen
@@ -136,6 +137,7 @@ class Play:
             "compacted": "compact context" in names,
             "undo": trial.ledger.lines("undone"),
             "outage": self.scenario.outage and not trial.outage,
+            "reminder": trial.ledger.lines("reminded"),
             "no store": self.store is None,
         }
         trial.seen |= {name for name, happened in facts.items() if happened}

@@ -25,6 +25,7 @@ class Scenario:
         shares_cache: Any cache has the replies of the calm run.
         outage: The models are down until the run has failed. It is then tried again.
         retry_failed: Each resume after an interrupt asks for that.
+        queued: The run is begun by `start`, so that a long sleep pauses it.
         fork: Where the finished run is forked, as a share of its steps.
     """
 
@@ -39,6 +40,7 @@ class Scenario:
     outage: bool
     retry_failed: bool
     fork: float | None
+    queued: bool
 
 
 def scenario_for(seed):
@@ -64,4 +66,5 @@ def scenario_for(seed):
         # To try a scripted failure again would change the run's course.
         retry_failed=grower.chance(0.5) and not Oracle(tree).has_failures,
         fork=round(rng.random(), 3) if stored and grower.chance(0.2) else None,
+        queued=grower.chance(0.4),
     )

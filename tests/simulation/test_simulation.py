@@ -28,6 +28,7 @@ OUTCOMES = {
     "rejection": {"rejected_tool"},
     "outage": {"agent", "outage"},
     "no store": {"saga"},
+    "reminder": {"ignored_review"},
     "reuse": {"retry"},
     "undo": {"saga", "failure"},
     "cache hit": {"runner cache", "shares_cache"},

@@ -1,18 +1,39 @@
 """One run of a tree, with the person who answers its questions."""
 
+import contextlib
 import itertools
 import re
 import sys
 import threading
 import time
 
+import time_machine
+
 from brain import patterns as p
 from brain.errors import UnknownRunError
-from tests.simulation.leaves import PICTURE
+from tests.simulation.leaves import DAY, PICTURE
 from tests.simulation.ledger import Ledger
 from tests.simulation.trees import Site
 
 _NUMBERS = itertools.count()
+MOVED_CLOCK = contextlib.ExitStack()  # closing it puts the clock back
+
+
+@contextlib.contextmanager
+def uninterrupted():
+    """An interrupt is for the run, and would be wasted on the test's own work."""
+    watcher = sys.getprofile()
+    sys.setprofile(None)
+    try:
+        yield
+    finally:
+        sys.setprofile(watcher)
+
+
+def move_clock(seconds):
+    later = time.time() + seconds
+    MOVED_CLOCK.close()
+    MOVED_CLOCK.enter_context(time_machine.travel(later))
 
 
 class WithState(p.BasePattern):
@@ -49,6 +70,7 @@ class Trial:
 
     def __init__(self, scenario, folder, store=None, calm=False):
         self.scenario, self.store, self.pauses = scenario, store, not calm
+        self.is_queued = scenario.queued and store is not None
         self.run_id = self.owner = f"run{next(_NUMBERS)}"
         self.ledger = Ledger(folder / ("calm" if calm else "ledger"))
         self.cache = folder / f"cache{scenario.seed}.db" if scenario.shares_cache else None
@@ -64,15 +86,11 @@ class Trial:
         return vars(self) | dict.fromkeys(["_pattern", "last", "trace"])
 
     def runner(self):
-        watcher = sys.getprofile()
-        sys.setprofile(None)  # an interrupt is for the run, and would be wasted on its set-up
-        try:
+        with uninterrupted():
             if self._pattern is None or (self.store and self.scenario.rebuilds):
                 self._pattern = WithState(Site(self, self.scenario.tree).build())
             settings = {"store": self.store, "budget": self.budget, "on_event": self.hear}
             return p.Runner(self._pattern, **settings)
-        finally:
-            sys.setprofile(watcher)
 
     def hear(self, event):
         if event.kind == "end" and event.span.kind == "model" and event.span.ok:
@@ -87,7 +105,10 @@ class Trial:
         try:
             result = resume(runner, self.held or self.run_id, retry_failed=self.retry_failed)
         except UnknownRunError:
-            result = start(runner, self.task, run_id=self.run_id)
+            if self.is_queued:
+                result = resume(runner, runner.start(self.task, run_id=self.run_id))
+            else:
+                result = start(runner, self.task, run_id=self.run_id)
         for _ in range(200):
             must_retry = self.outage and not result.ok and has_ended(result)
             if self.store is None and (must_retry or not has_ended(result)):
@@ -95,13 +116,26 @@ class Trial:
             if not (result.suspended or must_retry):
                 self.last = result
                 return result
-            answers = self._answers(result)
+            answers = self.answers(result)
+            if result.suspended and not answers:
+                self.wake(runner, result)
             self.outage = self.outage and result.suspended
-            result = resume(self.runner(), result, answers=answers, retry_failed=not answers)
+            retry = not result.suspended
+            result = resume(self.runner(), result, answers=answers, retry_failed=retry)
         raise AssertionError(f"The run never stops asking: {result.pending}")
 
-    def _answers(self, result):
-        pending = result.pending[-1:] if self.scenario.one_by_one else result.pending
+    def wake(self, runner, result):
+        """Send an event that the run waits for, or else let two days pass."""
+        self.seen.add("pause")
+        if name := re.search(r"'(n\d+=sent)'", " ".join(open_events(result.trace))):
+            runner.send(result, name[1], name[1])
+        else:
+            with uninterrupted():
+                move_clock(2 * DAY)
+
+    def answers(self, result):
+        pending = [question for question in result.pending if "default" not in question]
+        pending = pending[-1:] if self.scenario.one_by_one else pending
         return {question["id"]: self._decide(question, result) for question in pending}
 
     def _decide(self, question, result=None):
@@ -133,6 +167,17 @@ class Trial:
             self.ledger.write(f"done or {other}", name, self.run_id, *told)
         self.seen.add(f"{'undo' if undo else 'call'} in doubt")
         return {"decision": "done", "text": text} if (text := found[question["id"]]) else other
+
+
+def open_events(span):
+    """What the run waits for, leaving out the waits of work that has been given up."""
+    if span.kind == "wait" and not span.ok:
+        yield repr(span.name)
+    elif not span.ok and (span.error or "Waiting").startswith(
+        ("Waiting", "Sleeping", "It was left")
+    ):
+        for child in span.children:
+            yield from open_events(child)
 
 
 def wait_for_branches():

@@ -24,13 +24,14 @@ def sql(store, statement, *parameters):
         return connection.execute(statement, parameters).fetchall()
 
 
-def dump(store):
-    return "\n".join(
-        str(cell)
-        for table in ("brain_runs", "brain_entries")
-        for row in sql(store, f"SELECT * FROM {table}")
-        for cell in row
-    )
+def dump(store, every_table=False):
+    tables = [("brain_runs",), ("brain_entries",), ("brain_inbox",)]
+    if every_table and store.startswith("postgresql://"):
+        tables = sql(store, "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
+    elif every_table:
+        tables = sql(store, "SELECT name FROM sqlite_master WHERE type = 'table'")
+    rows = (row for (table,) in sorted(tables) for row in sql(store, f"SELECT * FROM {table}"))
+    return "\n".join(str(cell) for row in rows for cell in row)
 
 
 def processes():

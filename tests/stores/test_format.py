@@ -66,7 +66,7 @@ def test_a_store_of_format_1_is_upgraded_by_a_write_and_not_by_a_read(tmp_path):
     before = open_store(store).load("done").to_dict()
     assert sql(store, "SELECT * FROM brain_formats") == [("runs", 1)]
     Runner(str.upper, store=store).run(["x", RECEIPT])
-    assert sql(store, "SELECT * FROM brain_formats") == [("runs", 3)]
+    assert sql(store, "SELECT * FROM brain_formats") == [("runs", 4)]
     assert open_store(store).load("done").to_dict() == before
 
 
@@ -75,7 +75,7 @@ def test_a_newer_format_is_refused_with_nothing_written(store):
     sql(store, "UPDATE brain_formats SET version = version + 1")
     before = dump(store)
     for use in (lambda: open_store(store), lambda: Runner(str.upper, store=store).run("x")):
-        with pytest.raises(StoreFormatError, match=r"version 4.*Upgrade"):
+        with pytest.raises(StoreFormatError, match=r"version 5.*Upgrade"):
             use()
     assert dump(store) == before
 

@@ -16,10 +16,10 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from brain._fingerprint.walk import USERS, _origin
 from brain._runtime.events import Event
 from brain._runtime.frame import Frame, current_frame
 from brain._values.plain import digest
-from brain.evals._batch.fingerprint import USERS, _origin
 
 if TYPE_CHECKING:
     from brain.stores import Store

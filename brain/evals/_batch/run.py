@@ -30,11 +30,12 @@ from brain._values.attachment import Attachment
 from brain._values.messages import ModelLike
 from brain._values.plain import clip, digest, fields_of, is_subclass, to_text
 from brain._values.usage import NOTHING, Usage, summed
+from brain._work.executors import capacity
 from brain.authoring import ChildLike
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals._batch.prompt_files import current_id
 from brain.evals._batch.spending import Bill, Progress, Series, Total
-from brain.evals._batch.workers import Job, Task, capacity, workers_for
+from brain.evals._batch.workers import Job, Task, workers_for
 from brain.evals._cases import Case, is_blank, task_key
 
 if TYPE_CHECKING:

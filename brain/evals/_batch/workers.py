@@ -11,25 +11,21 @@ import contextlib
 import contextvars
 import copy
 import functools
-import importlib
-import io
 import os
-import pickle
 import tempfile
 import time
-import types
 from collections.abc import Callable, Mapping
 from concurrent.futures import (
     BrokenExecutor,
     Executor,
     Future,
     ProcessPoolExecutor,
-    ThreadPoolExecutor,
 )
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
+from brain._fingerprint.walk import fingerprint
 from brain._runtime.accounts import Account, Amount
 from brain._runtime.budget import LIMITS, Budget, Meter, Stop, capped
 from brain._runtime.dispatch import pattern_name
@@ -38,23 +34,32 @@ from brain._runtime.frame import Scope, current_frame
 from brain._runtime.record import BatchRow
 from brain._runtime.result import PatternResult
 from brain._runtime.rewinding import reopen_failures
-from brain._runtime.threads import GRACE, start_thread
+from brain._runtime.threads import GRACE
 from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.plain import is_subclass
 from brain._values.span import Span
 from brain._values.usage import Usage
+from brain._work.executors import (
+    dumps,
+    error_of,
+    in_daemon,
+    is_dask,
+    is_local,
+    loaded,
+    packed,
+    sending,
+    unpack,
+)
 from brain.authoring import ChildLike
 from brain.authoring._settings import patterns_in
 from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, WrongTypeError
-from brain.evals._batch.fingerprint import fingerprint
 from brain.evals._batch.prompt_files import Watcher, has_instructions_function
 from brain.evals._batch.spending import Bill, Total, TotalMeter
 from brain.evals._cases import attachments_of
 from brain.models._choice import default_name, enclosing_model
 from brain.patterns import Runner
-from brain.stores._codec import find_class, parts_of, rebuilt_error
-from brain.tools._tool import Tool, _rebuilt
+from brain.stores._codec import parts_of
 
 if TYPE_CHECKING:
     from brain.stores._shared_budget import StoredAccount
@@ -170,22 +175,9 @@ def workers_for(
     - `collect(task, future)` gives a finished future's result.
     - `close(futures)` ends the batch, and gives up the tasks that are in flight.
     """
-    if executor is None or isinstance(executor, ThreadPoolExecutor):
+    if is_local(executor):
         return _Threads(executor, jobs, total, bill)
     return _Processes(executor, jobs, total, bill)
-
-
-def capacity(executor: Any) -> int:
-    """How many tasks the executor runs at once, or 0 if it does not tell."""
-    if is_dask(executor):
-        return sum(executor.nthreads().values())
-    rule = "executor must be a concurrent.futures.Executor or a Dask Client"
-    checks.instance(rule, executor, Executor | None)
-    return int(getattr(executor, "_max_workers", 0))
-
-
-def is_dask(executor: object) -> bool:
-    return is_subclass(type(executor), "distributed", "Client")
 
 
 class _Threads:
@@ -194,7 +186,7 @@ class _Threads:
     def __init__(
         self, pool: Executor | None, jobs: list[Job], total: Total, bill: Bill | None
     ) -> None:
-        self._submit: Callable[..., Future[PatternResult]] = pool.submit if pool else _in_daemon
+        self._submit: Callable[..., Future[PatternResult]] = pool.submit if pool else in_daemon
         self._jobs, self._total, self._bill = jobs, total, bill
         self._account = Account() if capped(total.budget) else None
         self._meters: dict[int, TotalMeter] = {}
@@ -216,24 +208,6 @@ class _Threads:
         concurrent.futures.wait([future for future in futures if not future.cancel()], GRACE)
 
 
-def _in_daemon(work: Callable[..., PatternResult], *arguments: Any) -> Future[PatternResult]:
-    """Like a pool's `submit`, with a new daemon thread.
-
-    Python waits for a pool's threads at exit, so Ctrl-C would have to wait for the slowest call.
-    """
-    future: Future[PatternResult] = Future()
-    future.set_running_or_notify_cancel()
-
-    def settle() -> None:
-        try:
-            future.set_result(work(*arguments))
-        except BaseException as error:
-            future.set_exception(error)
-
-    start_thread(settle)
-    return future
-
-
 class _Processes:
     """Runs tasks in other processes, which draw on the total through a database.
 
@@ -246,15 +220,10 @@ class _Processes:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._account = self._shared_account(executor) if capped(total.budget) else None
         self._shares: dict[int, Amount] = {}  # with no account: what each task in flight may spend
-        self._submit, self._packed = executor.submit, _pack_jobs(jobs, self._account)
+        self._submit, self._packed = sending(executor, packed((jobs, self._account)))
         self._send: Callable[[Any], Any] = lambda file: file
         if is_dask(executor):
-            # Without `pure=False`, Dask would merge equal tasks into one.
-            self._submit = functools.partial(executor.submit, pure=False)
-            # Send the jobs once, as a Dask task. Unlike scattered data, that is computed again if
-            # its worker is lost.
-            self._packed = self._submit(bytes, self._packed)
-            # Likewise each attachment, as long as it is among the 32 most recently used.
+            # Send each attachment once, as long as it is among the 32 most recently used.
             self._send = functools.lru_cache(32)(functools.partial(self._submit, copy.copy))
         if self._account is None and any(
             getattr(job.runner.budget, name, None) is None for job in jobs for name in total.left()
@@ -272,8 +241,8 @@ class _Processes:
         stores = [job.runner.store for job in self._jobs]
         if (store := stores[0]) is None or len({s and s._location for s in stores}) > 1:
             cluster = type(getattr(executor, "cluster", None))
-            is_local = is_subclass(cluster, "distributed", "LocalCluster")
-            if not (is_local or isinstance(executor, ProcessPoolExecutor)):
+            is_here = is_subclass(cluster, "distributed", "LocalCluster")
+            if not (is_here or isinstance(executor, ProcessPoolExecutor)):
                 return None
             self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
             store = open_store(os.path.join(self._folder.name, "total.db"))
@@ -292,9 +261,10 @@ class _Processes:
     def submit(self, task: Task) -> Any:
         if self._account is None and not self._set_share_aside(task):
             return None
-        packed = _pack_task(task)
         # Hidden in a partial, since Dask replaces an argument that equals one of its keys.
-        work = functools.partial(_run_packed, packed_task=packed, total=copy.copy(self._total))
+        work = functools.partial(
+            _run_packed, packed_task=_pack_task(task), total=copy.copy(self._total)
+        )
         return self._submit(work, self._packed, *map(self._send, attachments_of(task.text)))
 
     def collect(self, task: Task, future: Any) -> PatternResult:
@@ -313,7 +283,7 @@ class _Processes:
         total.used_up = refused or total.used_up
         if self._bill is not None:
             self._bill.append((task.number, spent, ran))
-        return _unpack(data, attachments_of(task.text))  # type: ignore[no-any-return]
+        return unpack(data, attachments_of(task.text))  # type: ignore[no-any-return]
 
     def close(self, futures: list[Any]) -> None:
         for future in futures:
@@ -325,35 +295,10 @@ class _Processes:
                 self._account.delete()
 
 
-Files = tuple[Attachment, ...]
-
-
-def _pack_jobs(jobs: list[Job], account: Account | None) -> bytes:
-    try:
-        return _dumps((jobs, account, os.urandom(8)))  # so that `_load_jobs` caches per batch
-    except Exception as error:
-        raise ConfigError(
-            f"The pattern cannot be sent to another process ({error}). Open connections and make "
-            "locks inside its functions, define those at the top of a module, or leave executor= "
-            "out to use threads."
-        ) from error
-
-
-@functools.lru_cache(maxsize=2)  # so that a worker loads an index, or connects, only once
-def _load_jobs(packed: bytes) -> tuple[list[Job], Account | None]:
-    try:
-        return pickle.loads(packed)[:2]  # type: ignore[no-any-return]
-    except Exception as error:
-        raise ConfigError(
-            f"A worker cannot load the pattern ({type(error).__name__}: {error}). "
-            "Give the workers the same modules and files as this process."
-        ) from None
-
-
 def _pack_task(task: Task) -> bytes:
     """Pickle a task without its attachments, which are sent beside it."""
     try:
-        return _dumps(task, attachments_of(task.text))
+        return dumps(task, attachments_of(task.text))
     except Exception as error:
         raise ConfigError(
             f"Task {task.number} cannot be sent to another process ({error}). Give it plain data, "
@@ -362,79 +307,22 @@ def _pack_task(task: Task) -> bytes:
 
 
 def _run_packed(
-    packed: bytes, *files: Attachment, packed_task: bytes, total: Total
+    packed_jobs: bytes, *files: Attachment, packed_task: bytes, total: Total
 ) -> tuple[bytes, str | None, Usage, bool]:
     """Run one task, in a worker process.
 
     Gives the pickled result, the limit of the total that stopped it if any, what this attempt
     spent, and whether it ran at all or came from the store.
     """
-    jobs, account = _load_jobs(packed)
+    jobs, account = loaded(packed_jobs)
     meter = TotalMeter(total, account)
-    task: Task = _unpack(packed_task, files)
+    task: Task = unpack(packed_task, files)
     result = jobs[task.job].run(task, meter)
     try:
-        _unpack(data := _dumps(result, files), files)
+        unpack(data := dumps(result, files), files)
     except Exception:  # the result holds something like a lock, so send its plain data
         plain = PatternResult.from_dict(result.to_dict())
-        plain.exception = result.exception and _error({**parts_of(result.exception), "state": {}})
-        data = _dumps(plain)
+        plain.exception = result.exception and error_of({**parts_of(result.exception), "state": {}})
+        data = dumps(plain)
     refused = meter.refused if result.stop_reason == "budget" else None
     return data, refused, meter.receipt.spent, meter.receipt.ran
-
-
-def _unpack(data: bytes, files: Files) -> Any:
-    """Load what `_dumps` pickled with the same `files`."""
-
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: int) -> Attachment:
-            return files[place]
-
-    return Unpickler(io.BytesIO(data)).load() if files else pickle.loads(data)
-
-
-def _dumps(value: object, files: Files = ()) -> bytes:
-    """Pickle a value. The other side already has `files`, so only their positions are written."""
-    pickler, file = _pickler(), io.BytesIO()
-    if files:
-
-        def place(_: object, part: object) -> int | None:
-            return files.index(part) if isinstance(part, Attachment) and part in files else None
-
-        pickler = type("Pickler", (pickler,), {"persistent_id": place})
-    pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
-    return file.getvalue()
-
-
-@functools.cache
-def _pickler() -> Any:
-    """The pickler class: cloudpickle's if it is installed, and else the standard one.
-
-    cloudpickle, which comes with Dask, can also send lambdas and what a notebook has defined.
-    """
-    try:
-        cloudpickle: Any = importlib.import_module("cloudpickle")
-    except ImportError:
-        cloudpickle = None
-    base: Any = cloudpickle.Pickler if cloudpickle else pickle.Pickler
-
-    class Pickler(base):  # type: ignore[misc]
-        def reducer_override(self, value: Any) -> Any:
-            # Many exceptions do not survive a pickle, and some hold a request with its key.
-            if isinstance(value, Exception):
-                return _error, (parts_of(value),)
-            if cloudpickle is None:
-                return NotImplemented
-            # A tool normally pickles by name, but a worker cannot import a script or a notebook.
-            if isinstance(value, Tool) and isinstance(value.function, types.FunctionType):
-                unimportable = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
-                if value.function.__module__ in unimportable:
-                    return _rebuilt, (value.function, value._options())
-            return super().reducer_override(value)
-
-    return Pickler
-
-
-def _error(parts: dict[str, Any]) -> Exception:
-    """Rebuild an exception from the parts in which it was pickled."""
-    return rebuilt_error(parts, find_class)

@@ -20,12 +20,12 @@ from brain._runtime.budget import UNLIMITED, Budget
 from brain._values import checks
 from brain._values.messages import ModelLike
 from brain._values.plain import clip, count, state_of, to_text
+from brain._work.executors import is_dask
 from brain.authoring import ChildLike
 from brain.authoring._settings import patterns_in, runnables
 from brain.errors import ConfigError
 from brain.evals._batch.run import Batch, Options
 from brain.evals._batch.spending import Progress, Series
-from brain.evals._batch.workers import is_dask
 from brain.evals._cases import Case, as_cases, task_key
 from brain.evals._score.evaluate import Comparison
 from brain.evals._score.report import Report

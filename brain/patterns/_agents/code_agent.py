@@ -28,6 +28,7 @@ from brain.authoring import (
     Prompt,
     Reply,
     Step,
+    StepLog,
     ToolCall,
     Tools,
     Value,
@@ -37,6 +38,7 @@ from brain.authoring import (
     declared,
     once,
     parse_as,
+    removed_tool,
     setting,
     to_text,
 )
@@ -136,6 +138,7 @@ class _CodeLoop(ActingLoop):
 
         dialogue = Dialogue(system, task, Prompt(REPAIR, "error"), agent.memory)
         super().__init__(dialogue, agent.output, agent.max_steps)
+        self._tools = _with_removed(self._tools)
         self._sandbox = Sandbox(tuple(self._tools), agent.max_seconds, agent.max_megabytes)
         self._to_replay: list[Script] = []  # code from the record, which the sandbox has not run
 
@@ -170,6 +173,15 @@ class _CodeLoop(ActingLoop):
         result = super().answered(reply)
         result.stop_reason = "max_steps" if self.is_last_turn else "done"
         return result
+
+
+def _with_removed(tools: Functions) -> Functions:
+    """The tools, and a stand-in for each that a resumed run began with. Its code may name those."""
+    now = {name: [each.name, *each.schema.get("properties", ())] for name, each in tools.items()}
+    first = StepLog(None).call(lambda: now, role="functions")
+    return {name: removed_tool(f[0], f[1:]) for name, f in first.items() if name not in now} | {
+        **tools
+    }
 
 
 def _code_in(text: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from brain.authoring import (
+    Bookmark,
     Converted,
     Message,
     Part,
@@ -24,6 +25,7 @@ from brain.authoring import (
     checks,
     declared,
     parallel_map,
+    removed_tool,
     setting,
     tool_names,
     warn,
@@ -205,11 +207,14 @@ class ToolLoop(ActingLoop):
     def _call(self, tools: _Toolbox, call: ToolCall) -> tuple[ToolCall, Message]:
         """The call as it was made, since a person may edit it, and what the model is told."""
         tool = _tool(call.name, tools)
+        if tool is None and Bookmark().next_step == (name := tool_names([call.name])[call.name]):
+            tool = removed_tool(name)
         if tool is None:
             text = f"Error: There is no tool {call.name!r}. The tools are {list(tools)}."
             return call, Message("tool", text, tool_call_id=call.id, is_error=True)
         call, result = tool.respond(call)
-        if len(result.text) > self._max_result_chars and tool in self._tools.values():
+        is_own = tool in self._tools.values() or tool not in tools.values()  # not the dialogue's
+        if len(result.text) > self._max_result_chars and is_own:
             result = attrs.evolve(result, text=cut(result.text, self._max_result_chars))
         return call, result
 

@@ -18,14 +18,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import brain
+from brain._fingerprint import bytecode as _bytecode
+from brain._fingerprint import settings as _settings
+from brain._fingerprint.bytecode import Changes
 from brain._values import checks
 from brain._values.functions import closure_of
 from brain._values.recipe import is_wrapped
 from brain.authoring._child import Named
 from brain.errors import ConfigError
-from brain.evals._batch import bytecode as _bytecode
-from brain.evals._batch import settings as _settings
-from brain.evals._batch.bytecode import Changes
 
 OURS, STANDARD, INSTALLED, USERS = "ours", "standard", "installed", "users"
 _SPECIAL = {"__init__", "__post_init__", "__call__", "__getitem__", "__getattr__", "__str__"}

@@ -1,0 +1,224 @@
+"""Waiting for an event or for a time: `wait_for`, and `current_run().sleep`.
+
+A wait is a span whose note `wait` has:
+
+    until    when it ends by itself, as a Unix time, or None
+    tries    `[id, whether it shares its calls]` for each try around it
+    place    where it is in the run
+    took     the id of the event that it has taken
+
+The rule: what happened first counts, however late the run is resumed. An event that was sent after
+a wait had timed out is left for a later wait.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from brain._runtime.budget import Pause
+from brain._runtime.effects import replay
+from brain._runtime.events import emit
+from brain._runtime.frame import Frame, current_frame
+from brain._runtime.ledger import rival_tries
+from brain._runtime.people import NO_DEFAULT
+from brain._runtime.record import Sent
+from brain._runtime.result import open_waits, waiting_text
+from brain._runtime.threads import POLL
+from brain._runtime.work import Work
+from brain._values import checks
+from brain._values.plain import snapshot, to_text
+from brain._values.span import DONE, HALTED, OPEN, Span
+from brain.errors import ConfigError
+
+_LONG = 1.0  # seconds from which a sleep gives up a worker's thread
+# After a pause, a tool's body runs again from its top. So a tool that only polls keeps its thread.
+_LONG_IN_AN_EFFECT = 600.0
+_CALLS = ("model", "around_model", "retrieval", "human")  # a resume makes these again as a whole
+
+
+def wait_for(name: str, *, timeout: float | None = None, default: Any = NO_DEFAULT) -> Any:
+    """Suspend the run until `runner.send(run_id, name, value)`, and return that value.
+
+    An event that was sent early is kept. Each is taken once, in the order that they were sent.
+
+    Args:
+        name: The event's name.
+        timeout: The most seconds to wait, counted from when the run first came here.
+        default: What to return after the timeout.
+
+    Raises:
+        TimeoutError: The time is up, and there is no default.
+    """
+    parent = current_frame()
+    if parent is None or not parent.in_run:
+        raise ConfigError("wait_for() suspends a run, so call it inside a pattern's run().")
+    if timeout is None and default is not NO_DEFAULT:
+        raise ConfigError("default= is what wait_for() gives after a timeout. Give timeout= too.")
+    seconds = math.inf if timeout is None else checks.amount("timeout", timeout)
+    span = parent.next("wait", checks.name("An event's name", name), "")
+    if span._state != DONE:
+        with Work(parent, span) as frame:
+            until = _begin(frame, seconds)
+            _wait(frame, until, lambda: _take_event(frame, until))
+            if not _has_event(span) and default is NO_DEFAULT:
+                raise TimeoutError(f"No event {name!r} came within {seconds:g} seconds.")
+            span.answer, span.ok = to_text(span._returned) if _has_event(span) else "", True
+        if _has_event(span):
+            emit(frame, "received", {"name": name, "value": snapshot(span._returned)})
+    value = replay(span)
+    return value if _has_event(span) or default is NO_DEFAULT else default
+
+
+def sleep(parent: Frame, seconds: float) -> None:
+    """Wait in the run's name. A resume waits only for what is left."""
+    name = f"sleep {parent.count('sleep')}"
+    is_recorded = parent.in_run and not any(f.span.kind in _CALLS for f in parent.upwards())
+    if not is_recorded or (seconds <= 0 and name not in parent.counts):
+        parent.sleep(seconds)
+        return
+    span = parent.next("timer", name, "", by_place=True)
+    if span._state == DONE:
+        return
+    with Work(parent, span) as frame:
+        has_paused = span._state == HALTED
+        until = _begin(frame, seconds)
+        left = until - time.time()
+        is_long = left > (_LONG_IN_AN_EFFECT if frame.in_effect else _LONG)
+        if is_long and (has_paused or frame.run.record.frees_threads):
+            _wait(frame, until, lambda: False)
+        elif left > 0:
+            frame.write(commit=left > _LONG)
+            frame.sleep(left)
+        span.ok = True
+
+
+def _begin(frame: Frame, seconds: float) -> float:
+    """Note when the wait ends, unless an earlier attempt has, and give that time."""
+    span = frame.span
+    span._state = OPEN
+    if span._notes.wait is None:
+        until = None if seconds == math.inf else time.time() + seconds
+        tries = [[each.id, each.shares] for each in frame.scope.tries]
+        span._note(wait={"until": until, "tries": tries, "place": frame.place})
+    return _end_of(span)
+
+
+def _end_of(wait: Span) -> float:
+    until = (wait._notes.wait or {}).get("until")
+    return math.inf if until is None else float(until)
+
+
+def _has_event(wait: Span) -> bool:
+    return "took" in (wait._notes.wait or ())
+
+
+def _wait(frame: Frame, until: float, has_come: Callable[[], bool]) -> None:
+    """Return if it has come or the time is up, and else pause.
+
+    In a race the pause is put off while a rival still works, so that the wait can yet beat that.
+    """
+    span, is_stored = frame.span, False
+    branches = [] if frame.in_effect else [f for f in frame.upwards() if f.working is not None]
+    while True:
+        is_late = time.time() >= until  # first, so that all that was sent in time is seen
+        if has_come() or is_late:
+            break
+        if not _rivals_work(branches):
+            span._state, frame.run.record.wakes[span] = HALTED, until
+            emit(frame, "paused", paused_data(span))
+            raise Pause(waiting_text([], [span]))
+        if not is_stored:
+            frame.write(commit=(is_stored := True))
+        frame.sleep(min(POLL, until - time.time()))
+    for branch in branches:
+        assert branch.working is not None
+        branch.working[branch.span] = math.inf
+
+
+def _rivals_work(branches: list[Frame]) -> bool:
+    """Count these branches as idle, the innermost first, as far as one that has a rival at work."""
+    for branch in branches:
+        assert branch.working is not None
+        branch.working.pop(branch.span, None)
+        if max(branch.working.copy().values(), default=0) > time.monotonic():
+            return True
+    return False
+
+
+def paused_data(wait: Span) -> dict[str, Any]:
+    """The data of a `paused` event."""
+    until = (wait._notes.wait or {}).get("until")
+    return {"name": wait.name if wait.kind == "wait" else None, "until": until}
+
+
+def _take_event(frame: Frame, until: float) -> bool:
+    span, run = frame.span, frame.run
+    run.record.read_inbox()
+    with run.lock:
+        frame.check(in_flight=True)  # a branch that has lost its race takes nothing
+        event = _next_event(frame, span)
+        if event is None or event.at > until:
+            return False
+        span._note(wait=(note := {**(span._notes.wait or {}), "took": event.id}))
+        _takers(frame).setdefault(event.id, {})[note["place"]] = note["tries"]
+    span._returned = event.value()
+    return True
+
+
+def _next_event(frame: Frame, wait: Span) -> Sent | None:
+    """The first event that no other wait has taken, but for one in another try of the same task."""
+    takers, note = _takers(frame), wait._notes.wait or {}
+    for event in frame.run.record.events.get(wait.name, ()):
+        others = (tries for at, tries in takers.get(event.id, {}).items() if at != note["place"])
+        if all(rival_tries(tries, note["tries"]) for tries in others):
+            return event
+    return None
+
+
+def _takers(frame: Frame) -> dict[str, dict[str, Any]]:
+    """For each event that was taken, the tries around each wait that has it, by its place."""
+    run = frame.run
+    if run.takers is None:
+        run.takers, spans = {}, list(run.record.tree._everything())
+        given_back = {place for span in spans for place in span._notes.given_back}
+        for note in (span._notes.wait or {} for span in spans if _has_event(span)):
+            if note["place"] not in given_back:
+                run.takers.setdefault(note["took"], {})[note["place"]] = note["tries"]
+    return run.takers
+
+
+def woken_at(frame: Frame, branch: Span) -> float:
+    """When the first thing happened that a paused branch waits for. Infinity if none has."""
+    times, decisions = [math.inf], frame.run.record.decisions
+    with frame.run.lock:
+        for span in open_waits(branch):
+            if question := span._question:
+                times.append(question.get("expires_at", math.inf))
+                times += [decisions[question["id"]].at] if question["id"] in decisions else []
+            elif span._notes.wait:
+                event = _next_event(frame, span) if span.kind == "wait" else None
+                times += [_end_of(span), event.at if event else math.inf]
+    return min(times) if min(times) <= time.time() else math.inf
+
+
+def give_back_events(race: Frame, losers: list[Span]) -> None:
+    """Leave for later waits the events that a race's losers took and had not yet acted on."""
+    with race.run.lock:
+        notes = [span._notes.wait or {} for each in losers for span in _unused_events(each)]
+        if notes:
+            race.span._note(given_back=[note["place"] for note in notes])
+        for note in notes:
+            _takers(race).get(note["took"], {}).pop(note["place"], None)
+
+
+def _unused_events(loser: Span) -> Iterator[Span]:
+    """A loser that has failed by itself keeps its events, or it would fail on them for ever."""
+    spans = list(loser._everything())
+    result = next((span._result for span in spans if span.kind == "pattern"), None)
+    if result is None or result.ok or result.stop_reason in ("cancelled", "suspended"):
+        for place, span in enumerate(spans):
+            if _has_event(span) and not any(later._tries for later in spans[place:]):
+                yield span

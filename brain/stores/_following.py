@@ -1,0 +1,105 @@
+"""A stored run's events, for any process. They are read from its journal, and not kept twice.
+
+The rule: an entry always gives the same events, so each has the same `seq` for every reader.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from brain._runtime.events import Event, closing, opening
+from brain._runtime.waits import paused_data
+from brain._values.plain import digest, snapshot
+from brain._values.span import DONE, HALTED, HIDDEN, Span
+from brain.stores._codec import Codec
+from brain.stores._database import reading
+from brain.stores._entries import Entries
+from brain.stores._references import read_file
+from brain.stores._run_tables import Tables
+from brain.stores._stored_run import StoredRun
+
+_WITH_START = ("pattern", "model", "tool", "retrieval")
+Happening = tuple[Span, str, Any]  # where, the kind of event, and its data
+
+
+class Follower:
+    """Reads one run's journal as it grows."""
+
+    def __init__(self, tables: Tables, run_id: str, after: int) -> None:
+        self._tables, self._after, self._seq = tables, after, 0
+        self._row, self._goes_on = tables.get(run_id), True
+        self._entries = Entries(Codec(fetch=functools.partial(read_file, tables.db.query)))
+        self._spans: dict[int | None, Span] = {}
+        self._parents: dict[int | None, int] = {}
+
+    def read(self) -> list[Event] | None:
+        """The events since the last call, or None once the run has ended or waits."""
+        if not self._goes_on:
+            return None
+        self._goes_on, bodies = self._tables.news(self._row, self._entries.count)
+        events = []
+        with reading(f"Run {self._row.id!r}", self._tables.db.name):
+            for entry in map(self._entries.read, bodies):
+                for span, kind, data in self._in_entry(entry):
+                    self._seq += 1
+                    if self._seq > self._after:
+                        events.append(self._event(span, kind, data))
+        if events and events[-1].kind == "end" and events[-1].parent is None:
+            result = StoredRun(self._tables, self._row.id).read().result()
+            events[-1] = attrs.evolve(events[-1], result=result)
+        return events
+
+    def _in_entry(self, entry: dict[str, Any]) -> Iterator[Happening]:
+        """What began, outermost first; what was emitted; and what ended, innermost first."""
+        changes = [(self._spans.get(span.number), span) for span, _ in entry["spans"]]
+        for span, parent in entry["spans"]:
+            self._spans[span.number], self._parents[span.number] = span, parent
+        changes.sort(key=lambda change: change[1].number or 0)
+        for old, span in changes:
+            if span.kind in _WITH_START and (old is None or old._state == DONE != span._state):
+                yield span, *opening(span)
+        for number, kind, data in entry.get("events", ()):
+            yield self._spans[number], kind, data
+        for old, span in sorted(changes, key=lambda change: -len(self._line(change[1]))):
+            if span._state != DONE:
+                yield from self._pauses(old, span)
+            elif old is None or old._state != DONE:
+                yield from _endings(span)
+
+    def _pauses(self, old: Span | None, span: Span) -> Iterator[Happening]:
+        if (question := span._question) and (old and old._question) != question:
+            yield span, "waiting", snapshot(question)
+        elif span._notes.wait and span._state == HALTED and not (old and old._state == HALTED):
+            yield span, "paused", paused_data(span)
+        else:
+            return
+        for above in reversed(self._line(span)):
+            if above.kind == "tool":
+                yield above, *closing(above, is_paused=True)
+
+    def _line(self, span: Span) -> list[Span]:
+        """The spans from the outermost down to this one."""
+        line = [span]
+        while parent := self._parents[line[-1].number]:
+            line.append(self._spans[parent])
+        return line[::-1]
+
+    def _event(self, at: Span, kind: str, data: Any) -> Event:
+        line = self._line(at)
+        shown = [span for span in line if span.kind not in HIDDEN]
+        parent, span = [None, None, *shown][-2:]
+        about: Any = {"run_id": self._row.id, "span": span, "parent": parent, "seq": self._seq}
+        if at.kind == "tool":  # as `Frame.place`, which leaves out the outermost Runner
+            about["call_id"] = at.call_id or digest([(s.name, s._occurrence) for s in line[1:]])
+        return Event(kind, tuple(span.name for span in shown), data, **about)
+
+
+def _endings(span: Span) -> Iterator[Happening]:
+    if span.kind in _WITH_START:
+        yield span, *closing(span, is_paused=False)
+    elif "took" in (span._notes.wait or ()):
+        yield span, "received", {"name": span.name, "value": span._returned}

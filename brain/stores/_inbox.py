@@ -1,0 +1,115 @@
+"""What any process may send to a run, whoever owns it: events and decisions.
+
+Each is a row of `brain_inbox`, whose `name` is `event <id>` or `decision <the question's id>`. That
+name is unique in a run, so of two decisions on one question the first counts. `position` counts a
+run's rows, as does `mail` in the run's own row, and `entries` is how long its journal was then.
+
+The rule: a run is never left asleep with news. The sender makes it due, or else its owner sees on
+leaving that `mail` has grown.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from brain._runtime.record import MAX_EVENTS
+from brain.stores._codec import Codec, dumps, loads
+from brain.stores._database import Query, key
+from brain.stores._references import add_files, read_file
+from brain.stores._run_tables import Row, Tables, soon
+
+# Why nothing was added.
+ENDED, FULL, TAKEN, NOT_OWNED = "ended", "full", "taken", "not owned"
+
+
+class Letter(NamedTuple):
+    """A row of the inbox. `read()` gives a new copy of its fields."""
+
+    position: int
+    entries: int
+    kind: str
+    id: str
+    read: Callable[[], dict[str, Any]]
+
+
+def letters(tables: Tables, row: Row, after: int) -> list[Letter]:
+    """A run's inbox beyond this position, in order."""
+
+    def decoded(body: str) -> Any:
+        stored, codec = loads(body), Codec(fetch=functools.partial(read_file, tables.db.query))
+        codec.add_texts(stored["texts"])
+        return codec.decode(stored["fields"])
+
+    rows = tables.db.query(
+        "SELECT position, entries, name, body FROM brain_runs JOIN brain_inbox ON run = number "
+        "WHERE id = ? AND position > ? ORDER BY position",
+        *(row.key, after),
+    )
+    return [
+        Letter(position, entries, kind, id, functools.partial(decoded, body))
+        for position, entries, name, body in rows
+        for kind, _, id in [name.partition(" ")]
+    ]
+
+
+def post(
+    tables: Tables,
+    run_id: str,
+    kind: str,
+    given: Mapping[str, dict[str, Any]],
+    *,
+    owner: str = "",
+    runner: str = "",
+    is_last: bool = False,
+) -> str | None:
+    """Add all of these to a run's inbox, or else none and say why.
+
+    Args:
+        tables: Those of the store.
+        run_id: The run.
+        kind: `"event"` or `"decision"`.
+        given: The fields of each, by its id.
+        owner: The run's owner, if that is who adds them. The run is then not made due.
+        runner: The name for a run that an earlier release stored without one.
+        is_last: Whether no question is left open.
+    """
+    bodies, files = dict[str, str](), dict[str, bytes]()
+    for id, fields in given.items():
+        data = (codec := Codec()).encode(fields)
+        bodies[f"{kind} {id}"] = dumps({"fields": data, "texts": codec.new_texts()})
+        files |= codec.new_files()
+
+    def work(query: Query) -> str | None:
+        if (row := tables.find(run_id, query)) is None or (owner and row.owner != owner):
+            return NOT_OWNED
+        sql = "SELECT body FROM brain_inbox WHERE run = ? AND name = ?"
+        found = {name: old for name in bodies for (old,) in query(sql, row.number, name)}
+        if found:  # if they are these very ones, this transaction is being repeated
+            return None if found == bodies else TAKEN
+        if row.finished and not row.owner and row.status not in ("suspended", "queued"):
+            return ENDED
+        if kind == "event" and row.mail >= MAX_EVENTS:
+            sql = "SELECT count(*) FROM brain_inbox WHERE run = ? AND name > 'event'"
+            if query(sql, row.number)[0][0] >= MAX_EVENTS:
+                return FULL
+        for position, (name, body) in enumerate(bodies.items(), row.mail + 1):
+            query(
+                "INSERT INTO brain_inbox SELECT ?, ?, ?, max(position) + 1, ? FROM brain_entries "
+                "WHERE run = ?",
+                *(row.number, name, position, body, row.number),
+            )
+        add_files(query, f"run {row.number}", files)
+        wakes = not owner and (kind == "decision" or row.status == "suspended")
+        due = min(row.due or soon(), soon()) if wakes else row.due
+        status = "'queued'" if is_last and wakes and row.status == "suspended" else "status"
+        query(
+            f"UPDATE brain_runs SET mail = ?, due = ?, runner = ?, status = {status}, "
+            "updated = {now} WHERE number = ?",
+            *(row.mail + len(bodies), due, row.runner or key(runner), row.number),
+        )
+        return None
+
+    tables.db.upgrade()
+    return tables.db.transaction(work)
