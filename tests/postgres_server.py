@@ -15,6 +15,9 @@ import pytest
 class PostgresServer:
     password = "pg-secret-7"
 
+    def __init__(self, durable=False):
+        self._fsync = "on" if durable else "off"
+
     def __enter__(self):
         debian = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"))
         initdb = debian[-1] if debian else shutil.which("initdb")
@@ -41,7 +44,7 @@ class PostgresServer:
         )
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self._port} -k {self._folder} -c fsync=off"
+        options = f"-h 127.0.0.1 -p {self._port} -k {self._folder} -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "--wait", "-l", "log", "-o", options)
 
     def stop(self):

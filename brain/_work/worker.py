@@ -35,7 +35,7 @@ from brain.stores._run_tables import Row
 
 WORKERS = 16
 MOST_CRASHES = 4  # of its workers, with no step finished, before a run is failed
-_POLL = 0.025  # seconds between two looks at an empty queue
+_POLL = 0.04  # seconds between two looks at an empty queue
 _RESCUE = 1.0  # seconds between two looks for dead owners, and for what other code has set aside
 _MOST_FAILURES = 3  # of a store or an executor at one run, before it is set aside
 _RETRY = 60.0  # seconds for which a run is set aside, if the cause may pass by itself

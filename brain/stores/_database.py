@@ -10,6 +10,7 @@ import abc
 import contextlib
 import functools
 import os
+import queue
 import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
@@ -25,10 +26,12 @@ from brain.errors import ConfigError, StoreError, StoreFormatError
 T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
 Query = Callable[..., Rows]
+Statement = tuple[Any, ...]  # its SQL, and then its parameters
 
 _FORMATS_TABLE = (
     "CREATE TABLE IF NOT EXISTS brain_formats (name TEXT PRIMARY KEY, version INT) {small}"
 )
+_TURN = 0.05  # seconds that a thread waits for another to commit its row
 _MOST_PARAMETERS = 500  # in one statement
 
 _BRAIN = 0x42524E53  # "BRNS": SQLite's application id, and the base of PostgreSQL's lock keys
@@ -77,6 +80,14 @@ class Schema:
         return [*(sql for added, sql in self.columns if added > version), *self.additions]
 
 
+@attrs.define(eq=False)
+class _Waiter:
+    """A thread whose row is to be committed."""
+
+    outcome: bool | None = None
+    woken: queue.SimpleQueue[None] = attrs.Factory(queue.SimpleQueue)
+
+
 class Database(abc.ABC):
     """One connection, shared by all threads, opened on first use and again after a failure.
 
@@ -105,6 +116,7 @@ class Database(abc.ABC):
         self.schema = schema
         self._connection = Connection(self, file)
         self._was_connected, self._version = False, schema.version
+        self._lines: dict[str, dict[_Waiter, tuple[Any, ...]]] = {}  # for `change_together`
 
     def query(self, sql: str, *parameters: Any) -> Rows:
         """Run and commit one statement, and give its rows."""
@@ -113,6 +125,46 @@ class Database(abc.ABC):
     def change(self, sql: str, *parameters: Any, patient: bool = True) -> int:
         """Run and commit one statement, and give the number of rows that it changed."""
         return self._use(lambda db: int(self._execute(db, sql, parameters).rowcount), patient)
+
+    def change_together(self, sql: str, row: tuple[Any, ...]) -> bool:
+        """Commit `row` with those of other threads that are waiting for the connection too.
+
+        `sql` has `{rows}` for the list of values, and changes one row for each. Gives whether it
+        changed as many as it was given.
+        """
+        line, mine = self._lines.setdefault(sql, {}), _Waiter()
+
+        def work(db: Any) -> None:
+            if mine.outcome is None:
+                group = [*({mine: row} | line).items()][: _MOST_PARAMETERS // len(row)]
+                rows = ", ".join([f"({', '.join('?' * len(row))})"] * len(group))
+                values = [value for _, each in group for value in each]
+                count = self._execute(db, sql.replace("{rows}", rows), values).rowcount
+                for waiter, _ in group:
+                    waiter.outcome = count == len(group)
+                    line.pop(waiter, None)
+                    waiter.woken.put(None)
+
+        try:
+            line[mine] = row
+            # The first in line commits for all. Any other may do so too, so none can be stranded.
+            if [*line][:1] != [mine]:
+                with contextlib.suppress(queue.Empty):
+                    mine.woken.get(timeout=_TURN)
+            if mine.outcome is None:
+                try:
+                    self._use(work)
+                finally:
+                    line.pop(mine, None)
+                    for first in [*line][:1]:
+                        first.woken.put(None)
+        finally:
+            line.pop(mine, None)
+        return bool(mine.outcome)
+
+    def script(self, *statements: Statement) -> Rows:
+        """Commit these together, in as few round trips as may be. Gives the rows of the last."""
+        return self.transaction(lambda query: [query(*each) for each in statements][-1])
 
     def transaction(self, work: Callable[[Query], T]) -> T:
         """Commit all the statements of `work`, or none. It may be called more than once."""
@@ -331,6 +383,17 @@ class Postgres(Database):
             prepare_threshold=None,
             **options,
         )
+
+    def script(self, *statements: Statement) -> Rows:
+        def work(db: Any) -> Rows:  # statements that are sent as one text are one transaction
+            filled = self._psycopg.ClientCursor(db).mogrify
+            texts = [filled(_in_dialect(Postgres, sql), values) for sql, *values in statements]
+            cursor = db.execute("; ".join(texts))
+            while cursor.nextset():
+                pass
+            return cursor.fetchall()  # type: ignore[no-any-return]
+
+        return self._use(work)
 
     def _atomically(self, db: Any, work: Callable[[], T]) -> T:
         db.execute("BEGIN")  # any failure closes the connection, which rolls back

@@ -139,10 +139,10 @@ class Journal(StoredRun):
     def _acquire(self, start: Record | None, reopen: bool) -> bool:
         """Create the run, or claim and load it. False if it was deleted meanwhile: try again."""
         if self._due is not None:
-            if not _queue.claim_if_due(self._tables, self._due, self._owner_name):
-                raise self._tables.busy(self._due)
-            self.row = self._due._replace(owner=self._owner_name)
-            self._load()
+            self.row, bodies = _queue.claim_if_due(self._tables, self._due, self._owner_name)
+            if self.row.owner != self._owner_name:
+                raise self._tables.busy(self.row)
+            self._load(bodies)
             return True
         row = self._tables.find(self.id) if start else self._tables.get(self.id)
         if row is None and start is not None:
@@ -175,19 +175,16 @@ class Journal(StoredRun):
             lines += [[*line, span] for span in reversed(line[-1]._entries)]
         return self._next_entry()
 
-    def _load(self) -> None:
+    def _load(self, bodies: list[str] | None = None) -> None:
         """Read the journal, unless this process still has the tree and nobody has added to it."""
         self.birth = self.row.created
         kept = _TREES.take(self) if self.row.owner == self._owner_name else None
-        if kept is not None and self.has_worker:  # its row is from before the claim
-            self.row = self._tables.get(self.id)
-            kept = None if self.is_cancelled else kept
         if kept is not None and kept["_entries"].count == self._tables.length(self.row):
             vars(self).update(kept)
             if self.row.mail:
                 self.read_inbox()
         else:
-            row = self.read().row
+            row = self.read(snapshot=(self.row, bodies) if bodies else None).row
             if row.owner != self._owner_name and (row.owner or row.finished != 1):
                 raise self._tables.busy(row)  # someone has reopened it, or made it anew
             self._stored_states = {s.number: _resumable_state(s) for s in self.tree._everything()}

@@ -23,13 +23,16 @@ from brain.stores._old_formats import has_queue
 from brain.stores._run_tables import Row, Tables, is_dead, soon
 
 LEAVE = "Its worker is stopping."
+_DUE = (
+    "due BETWEEN 0 AND ?"  # with two ends, PostgreSQL takes the index though it has no statistics
+)
 _FREE = "(owner = '' OR lease_end < {now})"
 
 
 def free_and_due(tables: Tables, runner: str, limit: int) -> list[Row]:
     """The runs of this name that have been due longest, and that no lease holds."""
     rows = tables.db.query(
-        f"SELECT {tables.columns} FROM brain_runs WHERE runner = ? AND due <= ? AND {_FREE} "
+        f"SELECT {tables.columns} FROM brain_runs WHERE runner = ? AND {_DUE} AND {_FREE} "
         "ORDER BY due LIMIT ?",
         *(key(runner), time.time(), limit),
     )
@@ -38,7 +41,7 @@ def free_and_due(tables: Tables, runner: str, limit: int) -> list[Row]:
 
 def end_dead_leases(tables: Tables, runner: str) -> None:
     """Free the due runs whose owner is known to be dead, without waiting for its lease."""
-    sql = f"SELECT id, owner FROM brain_runs WHERE runner = ? AND due <= ? AND NOT {_FREE}"
+    sql = f"SELECT id, owner FROM brain_runs WHERE runner = ? AND {_DUE} AND NOT {_FREE}"
     for id, owner in tables.db.query(sql, key(runner), time.time()):
         if is_dead(owner):
             sql = "UPDATE brain_runs SET lease_end = 0 WHERE id = ? AND owner = ?"
@@ -49,20 +52,19 @@ def all_due(tables: Tables) -> list[str]:
     """The keys of the runs of any name that are due and have no live owner. Nothing is written."""
     if not has_queue(tables.db):
         return []
-    sql = f"SELECT id, owner, {_FREE} FROM brain_runs WHERE due <= ? ORDER BY due"
+    sql = f"SELECT id, owner, {_FREE} FROM brain_runs WHERE {_DUE} ORDER BY due"
     rows = tables.db.query(sql, time.time())
     return [id for id, owner, is_free in rows if is_free or is_dead(owner)]
 
 
-def claim_if_due(tables: Tables, row: Row, owner: str) -> bool:
-    """Take over a run, unless it has been taken or worked on since `row` was read."""
-    return bool(
-        tables.db.change(
-            "UPDATE brain_runs SET owner = ?, lease_end = {now} + ?, why = '' "
-            f"WHERE id = ? AND due <= ? AND (owner = ? OR owner = ? AND {_FREE})",
-            *(owner, tables.lease, row.key, time.time(), owner, row.owner),
-        )
+def claim_if_due(tables: Tables, row: Row, owner: str) -> tuple[Row, list[str]]:
+    """Take over a run that is still due, and has no other owner than in `row`. Gives a snapshot."""
+    claim = (
+        "UPDATE brain_runs SET owner = ?, lease_end = {now} + ?, why = '' "
+        f"WHERE id = ? AND due <= ? AND owner = ? AND {_FREE}",
+        *(owner, tables.lease, row.key, time.time(), row.owner),
     )
+    return tables.snapshot(row.id, claim)
 
 
 def count_crash(tables: Tables, row: Row, steps: int) -> int:

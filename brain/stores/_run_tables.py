@@ -21,7 +21,16 @@ from typing import Any, NamedTuple
 from brain._runtime.record import FORMAT
 from brain._values.plain import digest
 from brain.errors import RunBusyError, UnknownRunError
-from brain.stores._database import Database, Query, Rows, Schema, from_key, key, select_in
+from brain.stores._database import (
+    Database,
+    Query,
+    Rows,
+    Schema,
+    Statement,
+    from_key,
+    key,
+    select_in,
+)
 from brain.stores._old_formats import has_queue, has_tags
 from brain.stores._references import FILE_TABLES, Files, add_files, release_files, release_histories
 
@@ -88,6 +97,7 @@ SCHEMA = Schema(
 
 _COLUMNS = f"number, id, {_SHOWN}, finished, summary, created, updated, owner"
 _IF_OWNED = "WHERE number = ? AND owner = ?"  # ends each write by a run's owner
+_LARGE = 1_000_000  # characters from which an entry is not committed together with others
 _SKEW = 5.0  # seconds by which a worker's clock may be behind a sender's, and delay nothing
 
 _OUR_OWNERS: set[str] = set()  # the attempts that are going on in this process
@@ -241,13 +251,14 @@ class Tables:
         is_new = self.db.change(f"{add} ON CONFLICT DO NOTHING", kind, key(name), *run)
         return bool(is_new or self.db.query(f"SELECT 1 FROM brain_runs {where}", *run))
 
-    def snapshot(self, run_id: str) -> tuple[Row, list[str]]:
-        """A run's row and its entries, as they stood at one moment."""
-        rows = self.db.query(
+    def snapshot(self, run_id: str, first: Statement | None = None) -> tuple[Row, list[str]]:
+        """A run's row and its entries, as they stood at one moment, after any `first`."""
+        sql = (
             f"SELECT {self.columns}, body FROM brain_runs LEFT JOIN brain_entries ON run = number "
-            "WHERE id = ? ORDER BY position",
-            key(run_id),
+            "WHERE id = ? ORDER BY position"
         )
+        id = key(run_id)
+        rows = self.db.script(first, (sql, id)) if first else self.db.query(sql, id)
         if not rows:
             raise self.unknown(run_id)
         return Row(*rows[0][:-1]), [row[-1] for row in rows]
@@ -286,36 +297,40 @@ class Tables:
 
         Gives its row, and whether it began with this first entry.
         """
+        self.db.upgrade()
         status, id = "running" if owner else "queued", key(run_id)
-
-        def work(query: Query) -> tuple[Row, bool] | None:
-            query(
+        statements = (
+            (
                 "INSERT INTO brain_runs "
                 "(id, status, finished, summary, created, updated, owner, lease_end, runner, due) "
                 "VALUES (?, ?, 0, '', {now}, {now}, ?, {now} + ?, ?, ?) ON CONFLICT DO NOTHING",
                 *(id, status, owner, self.lease, key(runner), due),
-            )
-            query(
+            ),
+            (
                 "INSERT INTO brain_entries SELECT number, 0, ? FROM brain_runs "
                 "WHERE id = ? AND owner = ? ON CONFLICT DO NOTHING",
                 *(first_entry, id, owner),
-            )
-            for *found, body in query(
-                f"SELECT {columns}, body FROM brain_runs LEFT JOIN brain_entries "
-                "ON run = number AND position = 0 WHERE id = ?",
-                id,
-            ):
-                if is_same := (row := Row(*found)).owner == owner and body == first_entry:
-                    self.tag(row, owner, tags, query)
-                    add_files(query, f"run {row.number}", files)
-                return row, is_same
-            return None
+            ),
+            (
+                f"SELECT {self.columns}, owner = ? AND (SELECT body FROM brain_entries "
+                "WHERE run = number AND position = 0) = ? FROM brain_runs WHERE id = ?",
+                *(owner, first_entry, id),
+            ),
+        )
 
-        self.db.upgrade()
-        columns, made = self.columns, None
-        while not made:  # in PostgreSQL, the run that was in the way may be deleted meanwhile
-            made = self.db.transaction(work)
-        return made
+        def with_the_rest(query: Query) -> Rows:
+            rows = [query(*each) for each in statements][-1]
+            if rows and rows[0][-1]:
+                self.tag(row := Row(*rows[0][:-1]), owner, tags, query)
+                add_files(query, f"run {row.number}", files)
+            return rows
+
+        rows: Rows = []
+        while not rows:  # in PostgreSQL, the run that was in the way may be deleted meanwhile
+            rows = (
+                self.db.transaction(with_the_rest) if files or tags else self.db.script(*statements)
+            )
+        return Row(*rows[0][:-1]), bool(rows[0][-1])
 
     def claim(self, row: Row, owner: str, runner: str) -> Row:
         """Take over the run if it has no owner, a dead one, or one whose lease has lapsed."""
@@ -348,19 +363,20 @@ class Tables:
     def append(self, row: Row, owner: str, position: int, body: str, files: Files) -> bool:
         """Commit one entry, with its new attachments. False if `owner` no longer owns the run."""
         add = (
-            "INSERT INTO brain_entries SELECT number, ?, ? FROM brain_runs "
-            f"{_IF_OWNED} {{hold}} ON CONFLICT DO NOTHING",
-            *(position, body, row.number, owner),
+            "INSERT INTO brain_entries WITH new (run, writer, position, body) AS (VALUES {rows}) "
+            "SELECT number, position, body FROM new, brain_runs "
+            "WHERE number = run AND owner = writer {hold} ON CONFLICT DO NOTHING"
         )
+        values = row.number, owner, position, body
 
         def with_files(query: Query) -> None:
-            query(*add)
+            query(add.replace("{rows}", "(?, ?, ?, ?)"), *values)
             if query(f"SELECT 1 FROM brain_runs {_IF_OWNED}", row.number, owner):
                 add_files(query, f"run {row.number}", files)
 
-        if files:
+        if files or len(body) > _LARGE:
             self.db.transaction(with_files)
-        elif self.db.change(*add):
+        elif self.db.change_together(add, values):
             return True
         # No new row may also mean that the statement was sent twice, so ask who owns the run.
         return self.renew(row, owner)
@@ -459,9 +475,14 @@ def soon() -> float:
 
 def new_owner() -> str:
     """A name for one attempt: its machine, process id, process start time, and a random part."""
-    owner = f"{_machine()} {os.getpid()} {_stat(os.getpid())[1]} {os.urandom(8).hex()}"
+    owner = f"{_process(os.getpid())} {os.urandom(8).hex()}"
     _OUR_OWNERS.add(owner)
     return owner
+
+
+@functools.lru_cache(maxsize=1)
+def _process(pid: int) -> str:
+    return f"{_machine()} {pid} {_stat(pid)[1]}"
 
 
 def is_dead(owner: str) -> bool:

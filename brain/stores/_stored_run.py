@@ -63,9 +63,11 @@ class StoredRun(Record):
         self._inbox: list[_inbox.Letter] = []
         self._lock = threading.RLock()
 
-    def read(self, visit: Visit | None = None) -> Self:
+    def read(
+        self, visit: Visit | None = None, snapshot: tuple[Row, list[str]] | None = None
+    ) -> Self:
         """Load the run as it stands. `visit` is called with each entry of its journal."""
-        self.row, bodies = self._tables.snapshot(self.id)
+        self.row, bodies = snapshot or self._tables.snapshot(self.id)
         self.birth = self.row.created
         fetch = functools.partial(read_file, self._tables.db.query)
         self._entries = Entries(Codec(self._warn, fetch))

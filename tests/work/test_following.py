@@ -32,7 +32,7 @@ def test_a_finished_run_is_followed_as_it_was_streamed(store):
     followed = list(runner.follow("r"))
     assert told(followed) == told(live) and followed[-1].result.error == live[-1].result.error
     assert [event.seq for event in followed] == list(range(1, len(followed) + 1))
-    assert [event.seq for event in runner.follow("r", after=3)][0] == 4
+    assert told(runner.follow("r", after=3)) == told(followed[3:])
     assert json.loads(json.dumps(followed[3].to_dict()))["data"] == {"done": 1}
 
 
