@@ -22,6 +22,7 @@ nav:
       - guide/documents.md
       - guide/running.md
       - guide/people.md
+      - guide/background.md
       - guide/mistakes.md
       - guide/own-patterns.md
       - guide/looking.md
@@ -36,6 +37,7 @@ nav:
       - recipes/long-running-agent.md
       - recipes/combinator.md
       - recipes/caches.md
+      - recipes/celery.md
   - langgraph.md
   - pydantic-ai-and-dspy.md
   - Reference:
@@ -67,6 +69,7 @@ nav:
           - reference/running.md
           - reference/hooks.md
           - reference/durable.md
+          - reference/background.md
           - reference/long-running.md
           - reference/serving.md
           - reference/command.md

@@ -36,7 +36,8 @@ from brain.stores._run_tables import Row
 WORKERS = 16
 MOST_CRASHES = 4  # of its workers, with no step finished, before a run is failed
 _POLL = 0.04  # seconds between two looks at an empty queue
-_RESCUE = 1.0  # seconds between two looks for dead owners, and for what other code has set aside
+_RESCUE = 1.0  # seconds between two looks for dead owners
+_REVIEW = 5.0  # and between two looks for what other workers have set aside
 _MOST_FAILURES = 3  # of a store or an executor at one run, before it is set aside
 _RETRY = 60.0  # seconds for which a run is set aside, if the cause may pass by itself
 
@@ -111,8 +112,8 @@ class Worker:
         self, runner: Any, context: Context | None, workers: int | None, executor: Any
     ) -> None:
         self._name, self._tables = runner._run_name, runner.store._tables
-        self._most = executors.capacity(executor) or WORKERS
-        self._most = workers or self._most
+        capacity = executors.capacity(executor)  # which also checks it
+        self._most = workers or capacity or WORKERS
         self._job = Job(runner, context, f"[{fingerprint(runner)}]", f"[{os.urandom(6).hex()}]")
         self._leaving = threading.Event()
         self._is_stopping = False  # a signal handler may not take the lock of an `Event`
@@ -121,7 +122,7 @@ class Worker:
         self._at_work: dict[Any, Row] = {}  # by its future
         self._next: deque[Row] = deque()
         self._failures = Counter[str]()
-        self._rescued = float("-inf")
+        self._rescued = self._reviewed = float("-inf")
 
     def _submitter(self, executor: Any) -> Callable[[Row], Any]:
         if executors.is_local(executor):
@@ -167,6 +168,8 @@ class Worker:
         if is_last_look or time.monotonic() > self._rescued + _RESCUE:
             self._rescued = time.monotonic()
             _queue.end_dead_leases(self._tables, self._name)
+        if is_last_look or time.monotonic() > self._reviewed + _REVIEW:
+            self._reviewed = time.monotonic()
             _queue.take_up_again(self._tables, self._name, (self._job.code, self._job.worker))
         if not self._next and len(self._at_work) < self._most:
             ours = {row.key for row in self._at_work.values()}
@@ -190,11 +193,11 @@ class Worker:
         except (Exception, concurrent.futures.CancelledError) as error:
             warn("A run was cut short, and stays due", run_id=row.id, error=error)
             self._failures[row.key] += 1
-            if self._failures[row.key] >= _MOST_FAILURES and isinstance(error, StoreError):
+            if self._failures[row.key] >= _MOST_FAILURES:
                 del self._failures[row.key]
                 self._job.set_aside(row, error, _RETRY)
         except BaseException as error:  # such as `sys.exit()` in a step, which counts as a crash
-            if isinstance(error, KeyboardInterrupt) and not _has_raised(future, error):
+            if isinstance(error, KeyboardInterrupt) and future.exception() is not error:
                 raise
             warn("A run ended its thread, and stays due", run_id=row.id, error=error)
 
@@ -202,13 +205,12 @@ class Worker:
         self._leaving.set()
         while started := [future for future in self._at_work if not future.done()]:
             with contextlib.suppress(StoreError):
-                _queue.ask_to_leave(self._tables, [self._at_work[each].key for each in started])
+                taken = _queue.ask_to_leave(self._tables, [self._at_work[f].key for f in started])
+                for future in started:
+                    if self._at_work[future].key not in taken:  # its executor has yet to begin it
+                        future.cancel()
             with contextlib.suppress(queue.Empty):
                 self._ended.get(timeout=_RESCUE / 4)
-
-
-def _has_raised(future: Any, error: BaseException) -> bool:
-    return future.exception() is error
 
 
 def _is_suspect(row: Row) -> bool:

@@ -3,8 +3,8 @@
 Entries are only ever added, one for each commit. An entry has:
 
 - `spans`: those that began, changed or ended. A span that is written again replaces its last state.
-- `decisions`: in a fork's first entry, and before format 4, answers that people gave. Any other is
-  in the run's inbox.
+- `decisions`: answers to questions that no other process could yet see, and before format 4 all
+  answers. The rest are in the run's inbox.
 - `events`: `[span's number, kind, data]` for each event of the run's own.
 - `texts`: those that are new in it (see `_codec.py`).
 - `at`: the time.
@@ -83,21 +83,27 @@ class Entries:
         self.codec = codec
         self.count = 0  # of the entries written or read
         self.had_context = False
+        self.questions: dict[str, dict[str, Any]] = {}  # all that they have, by id
         self._histories: list[History] = []
         self._history_numbers: dict[History, int] = {}
         self._last_usage: dict[int, Usage] = {}  # of the last reply read, by its span's parent
         self._changes: dict[int | None, Sequence[Change]] = {}  # as last written, by span
 
-    def write(self, record: Record, spans: list[tuple[Span, int]], events: list[list[Any]]) -> str:
+    def write(
+        self,
+        record: Record,
+        spans: list[tuple[Span, int]],
+        decisions: Sequence[Decision],
+        events: list[list[Any]],
+    ) -> str:
         """The next entry as JSON. Each of `spans` comes with the number of its parent."""
         is_first = self.count == 0
         entry = self._write_header(record) if is_first else {}
         if spans or not is_first:
             entry["spans"] = [self._write_span(span, parent) for span, parent in spans]
             entry["at"] = int(time.time() * 1000) / 1000
-        if is_first and record.decisions:
-            made = (attrs.asdict(each, recurse=False) for each in record.decisions.values())
-            entry["decisions"] = list(map(self.codec.encode, made))
+            if made := [attrs.asdict(decision, recurse=False) for decision in decisions]:
+                entry["decisions"] = [self.codec.encode(decision) for decision in made]
         if events:
             entry["events"] = self.codec.encode(events)
         self.count += 1
@@ -174,6 +180,7 @@ class Entries:
         elif span._reply is not None:
             more |= self._write_reply(span._reply, span) if done else {}
         elif span._question:
+            self.questions[span._question["id"]] = span._question
             more["value"] = self.codec.shown(span._question, span.name)
         elif span._returned is not None:
             more["value"] = self.codec.whole(span._returned, f"the result of {span.name}")
@@ -218,6 +225,8 @@ class Entries:
         else:
             span._returned = more.get("value")
         _check_span(span)
+        if span._question is not None:
+            self.questions[span._question["id"]] = span._question
         return span
 
     def _write_changes(self, span: Span) -> list[Any]:

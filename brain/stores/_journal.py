@@ -35,7 +35,7 @@ _BURST = 32  # after this many entries, SQLite's write-ahead log is merged into 
 _UNFINISHED = Standing("running", 0, "")  # of a run that is left to be resumed
 # What a journal takes over from a new run's `Record`, and what `_TREES` keeps of a paused run.
 _OF_RECORD = ("task", "kwargs", "format", "origin", "batch_row", "had_context", "tree", "decisions")
-_CACHED = (*_OF_RECORD, "_entries", "_parents", "_stored_states", "_inbox", "events")
+_CACHED = (*_OF_RECORD, "_entries", "_parents", "_stored_states", "_last_letter", "events")
 
 
 class Journal(StoredRun):
@@ -46,6 +46,7 @@ class Journal(StoredRun):
         self._stored_states: dict[int | None, object] = {}  # each `_resumable_state`, by number
         self._commits = 0
         self._unwritten: dict[Span, None] = {}  # an ordered set of the queued spans
+        self._decided: list[Decision] = []  # the queued decisions
         self._emitted: list[list[Any]] = []  # the queued events
         self._due: Row | None = None  # under a worker, the row that it found due
         self._leaving = threading.Event()
@@ -169,6 +170,7 @@ class Journal(StoredRun):
         self.context, self.has_other_context = start.context, start.has_other_context
         self._entries = Entries(Codec(self._warn))
         vars(self).update({name: getattr(start, name) for name in _OF_RECORD})
+        self._decided = list(self.decisions.values())
         lines = [[span] for span in self.tree._entries]
         while lines:
             self._queue(line := lines.pop())
@@ -292,8 +294,13 @@ class Journal(StoredRun):
             raise self._fail(self._lost.reason, str(self._lost), self._lost.cause)
 
     def decide(self, decisions: list[Decision]) -> None:
-        with self._stopping_on_failure():
-            super().decide(decisions)
+        with self._lock, self._stopping_on_failure():
+            if all(each.question["id"] in self._entries.questions for each in decisions):
+                super().decide(decisions)
+            else:  # no other process can have seen the question, so none has decided it
+                self._decided += decisions
+                self.write()
+                Record.decide(self, decisions)
 
     def _refused_decision(self) -> Stop:
         return self._lose(self._tables.find(self.id))
@@ -385,8 +392,9 @@ class Journal(StoredRun):
     def _next_entry(self) -> tuple[str, dict[str, bytes]]:
         """An entry with all the queued spans, and the attachments that are new in it."""
         spans = [(span, self._parents[span.number or 0]) for span in self._unwritten]
-        events, self._unwritten, self._emitted = self._emitted, {}, []
-        return self._entries.write(self, spans, events), self._entries.codec.new_files()
+        rest = self._decided, self._emitted
+        self._unwritten, self._decided, self._emitted = {}, [], []
+        return self._entries.write(self, spans, *rest), self._entries.codec.new_files()
 
     def end(self, result: PatternResult | None, error: BaseException | None) -> None:
         self._outcome = self.standing(result, error)

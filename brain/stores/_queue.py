@@ -95,9 +95,11 @@ def take_up_again(tables: Tables, runner: str, marks: Iterable[str]) -> None:
     )
 
 
-def ask_to_leave(tables: Tables, keys: list[str]) -> None:
-    sql = "UPDATE brain_runs SET why = ? WHERE owner <> '' AND id"
-    select_in(tables.db.query, sql, keys, LEAVE)
+def ask_to_leave(tables: Tables, keys: list[str]) -> set[str]:
+    """Ask the owners of these runs to stop at their next step. Gives the keys that have one."""
+    owned = "WHERE owner <> '' AND id"
+    select_in(tables.db.query, f"UPDATE brain_runs SET why = ? {owned}", keys, LEAVE)
+    return {id for (id,) in select_in(tables.db.query, f"SELECT id FROM brain_runs {owned}", keys)}
 
 
 def unfinished(tables: Tables, runner: str) -> list[Row]:

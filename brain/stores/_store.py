@@ -272,11 +272,8 @@ class _Audit:
         self._calls: dict[int | None, tuple[int, dict[str, Any]]] = {}
 
     def __call__(self, entry: dict[str, Any]) -> None:
-        made = (
-            [Decision(**entry["decision"])] if "decision" in entry else entry.get("decisions", ())
-        )
-        self.events += map(_decision, made)
-        if sent := entry.get("event"):
+        self.events += map(_decision, entry.get("decisions", ()))
+        if sent := entry.get("sent"):
             self.events.append(
                 to_plain({"event": "sent", **sent, "at": _moment(sent["at"]).isoformat()})
             )

@@ -60,7 +60,7 @@ class StoredRun(Record):
         self._entries = Entries(Codec(self._warn))
         self._parents: dict[int, int] = {}
         self._runner = runner  # the name of the Runner that has opened it
-        self._inbox: list[_inbox.Letter] = []
+        self._last_letter = 0  # the position up to which its inbox has been read
         self._lock = threading.RLock()
 
     def read(
@@ -71,12 +71,11 @@ class StoredRun(Record):
         self.birth = self.row.created
         fetch = functools.partial(read_file, self._tables.db.query)
         self._entries = Entries(Codec(self._warn, fetch))
-        self.events, self._inbox = {}, []
+        self.events, self._last_letter = {}, 0
         try:
-            if self.row.mail:
-                self.read_inbox()
+            letters = _inbox.letters(self._tables, self.row, 0) if self.row.mail else []
             with reading(f"Run {self.id!r}", self._tables.db.name):
-                self._build_tree(bodies, visit)
+                self._build_tree(bodies, letters[::-1], visit)
         except StoreError:
             if self._tables.get(self.id).created != self.birth:  # replaced while we were reading it
                 return self.read(visit)
@@ -85,19 +84,25 @@ class StoredRun(Record):
             self.final = self.result()
         return self
 
-    def _build_tree(self, bodies: list[str], visit: Visit | None) -> None:
+    def _build_tree(
+        self, bodies: list[str], letters: list[_inbox.Letter], visit: Visit | None
+    ) -> None:
+        """`letters` has the inbox, newest first."""
         spans: dict[int, Span] = {0: self.tree}
         parents = self._parents = {}
         self._entries.read_header(first := self._entries.read(bodies[0]), self)
-        letters = self._inbox[::-1]
         for entry in itertools.chain([first], map(self._entries.read, bodies[1:])):
             for span, parent in entry["spans"]:
                 spans[span.number], parents[span.number] = span, parent
             Record.decide(self, entry["decisions"])
             if visit is not None:
                 visit(entry)
-                while letters and letters[-1].entries <= self._entries.count:
-                    visit({(letter := letters.pop()).kind: letter.read()})
+            while letters and letters[-1].entries <= self._entries.count:
+                self._take_in(letter := letters.pop())
+                if visit is not None and letter.kind == "event":
+                    visit({"sent": letter.read()})
+                elif visit is not None:
+                    visit({"decisions": [self.decisions[letter.id]]})
         self.had_context = self._entries.had_context
         # Numbers rise in the order that spans were first written, so a parent's is the lower.
         for number in sorted(parents):
@@ -113,19 +118,19 @@ class StoredRun(Record):
 
     def read_inbox(self) -> None:
         with self._lock:
-            last = self._inbox[-1].position if self._inbox else 0
-            for letter in _inbox.letters(self._tables, self.row, last):
+            for letter in _inbox.letters(self._tables, self.row, self._last_letter):
                 with reading(f"Run {self.id!r}", self._tables.db.name):
                     self._take_in(letter)
-                self._inbox.append(letter)
 
     def _take_in(self, letter: _inbox.Letter) -> None:
         if letter.kind == "event":
             name, at = map(letter.read().get, ("name", "at"))
             sent = Sent(letter.id, float(at or 0), lambda: letter.read()["value"])
             self.events.setdefault(str(name), []).append(sent)
-        elif letter.id not in self.decisions:
-            Record.decide(self, [read_decision(letter.read())])
+        elif letter.id in self._entries.questions and letter.id not in self.decisions:
+            question = self._entries.questions[letter.id]
+            Record.decide(self, [read_decision({**letter.read(), "question": question})])
+        self._last_letter = letter.position
 
     def send(self, name: str, value: Any) -> None:
         value = self.storable(value, f"the event {name!r}", strict=True)
@@ -139,7 +144,7 @@ class StoredRun(Record):
     def decide(self, decisions: list[Decision]) -> None:
         if not decisions:
             return
-        made = {each.question["id"]: attrs.asdict(each, recurse=False) for each in decisions}
+        made = {d.question["id"]: {"answer": d.answer, "by": d.by, "at": d.at} for d in decisions}
         is_last = not self._owner_name and all(each["id"] in made for each in self.pending())
         sender: Any = {"owner": self._owner_name, "runner": self._runner, "is_last": is_last}
         with self._lock:

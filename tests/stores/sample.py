@@ -21,6 +21,7 @@ from brain.patterns import (
     Runner,
     once,
     tool,
+    wait_for,
 )
 from brain.testing import ScriptedModel, ToolCall
 from tests.pictures import PDF
@@ -79,7 +80,24 @@ def runners(store, paid, crash=False):
     }
 
 
+def pay_later(task):
+    return f"{task} {wait_for('paid', timeout=1e10)}"
+
+
+def background(store):
+    """The Runner of the runs `queued` and `woken`, which are in samples since format 4."""
+    tree = PatternChain([pay_later, HITL(), pay_later])
+    return Runner(tree, store=store, name="orders", tags={"user": "ada"})
+
+
 def write(path):
+    orders = background(path)
+    orders.send(orders.start("x", run_id="woken"), "paid", 1)
+    orders.work(until_idle=True)
+    orders.answer("woken", {orders.store.load("woken").waiting_for["id"]: "approve"}, by="admin")
+    orders.send("woken", "paid", Refund(2))
+    orders.start("y", run_id="queued")
+    orders.store.close()
     made = runners(path, [], crash=True)
     for run_id in ("done", "waiting"):
         made[run_id].run(["Refund order 7, please", RECEIPT], run_id=run_id)

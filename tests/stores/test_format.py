@@ -1,4 +1,5 @@
 import contextlib
+import datetime
 import shutil
 import sqlite3
 import stat
@@ -7,10 +8,10 @@ import sys
 import pytest
 
 from brain.errors import ConfigError, StoreError, StoreFormatError
-from brain.patterns import Runner
+from brain.patterns import HITL, Runner
 from brain.stores import open_store
 from tests.stores.raw import dump, sql
-from tests.stores.sample import RECEIPT, SAMPLES, Refund, runners
+from tests.stores.sample import RECEIPT, SAMPLES, Refund, background, runners
 
 
 @pytest.fixture(params=sorted(SAMPLES.glob("runs-*.db")), ids=lambda path: path.stem)
@@ -31,7 +32,7 @@ def sample(request, store, tmp_path):
 
 def test_a_released_store_opens_whole(sample):
     store = open_store(sample)
-    assert [(run.id, run.status, run.usage.usd) for run in store.runs()] == [
+    assert [(run.id, run.status, run.usage.usd) for run in store.runs()[-4:]] == [
         ("done", "done", 1.0),
         ("waiting", "suspended", 0.5),
         ("stopped", "stopped", 0.5),
@@ -54,6 +55,42 @@ def test_the_unfinished_runs_of_a_released_store_go_on(sample):
     assert made["crashed"].resume("crashed", "retry").answer == "paid"
     assert made["stopped"].resume("stopped").usage.model_calls == 5
     assert paid == [50, 7]
+
+
+def test_a_worker_goes_on_with_the_runs_of_a_released_store(sample):
+    runner = runners(sample, paid := [])["waiting"]
+    runner.answer("waiting", {open_store(sample).load("waiting").waiting_for["id"]: "approve"})
+    runner.work(until_idle=True)
+    assert (runner.store.load("waiting").value, paid) == (Refund(5), [50])
+    assert runner.store.load("crashed").stop_reason == "running"
+
+
+def test_a_store_of_format_4_has_its_queue_and_inbox(tmp_path, clock):
+    clock.move_to(datetime.datetime(2028, 1, 1))  # after it was made, whatever this machine says
+    orders = background(shutil.copy(SAMPLES / "runs-4.db", tmp_path))
+    assert orders.store.due() == ["woken", "queued"]
+    orders.work(until_idle=True)
+    assert orders.store.load("woken").answer == "x 1 Refund(amount=2)"
+    assert orders.store.load("queued").suspended
+    assert orders.store.erase(tags={"user": "ada"}) == 2
+
+
+def test_postgresql_of_format_3_gains_the_queue_with_its_first_write(postgres):
+    runner = Runner(HITL(), store=(store := postgres.new_database()))
+    question = runner.run("x", run_id="r").waiting_for
+    columns = "runner", "aside", "why", "mail", "crashes", "steps", "due"
+    sql(store, f"ALTER TABLE brain_runs {', '.join(f'DROP {name}' for name in columns)}")
+    sql(store, "DROP TABLE brain_inbox, brain_uses; UPDATE brain_formats SET version = 3")
+    runner.store = open_store(store)
+    assert (runner.store.due(), runner.check(), runner.store.runs()[0].pending) == (
+        [],
+        [],
+        [question],
+    )
+    assert sql(store, "SELECT version FROM brain_formats") == [(3,)]
+    runner.answer("r", {question["id"]: "approve"})
+    runner.work(until_idle=True)
+    assert runner.store.load("r").ok
 
 
 def test_a_store_of_format_2_has_its_attachments(tmp_path):
