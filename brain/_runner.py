@@ -5,12 +5,19 @@ It is a pattern, but the only one that may use the runtime directly, so it stand
 
 from __future__ import annotations
 
+import copy
 import datetime
-import math
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Generator,
+    Iterable,
+    Mapping,
+)
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -36,7 +43,7 @@ from brain._runtime.events import (
     stream,
     stream_async,
 )
-from brain._runtime.frame import Frame, Permit, Scope, thread_allowance
+from brain._runtime.frame import Frame, Permit, Scope, current_frame, thread_allowance
 from brain._runtime.record import Record, exclusively, identity_of
 from brain._runtime.rewinding import check_inherited
 from brain._values.checks import name as checked_name
@@ -44,6 +51,7 @@ from brain._values.checks import tags as as_tags
 from brain._values.messages import Reply, Request, ToolCall
 from brain._values.plain import digest
 from brain._values.span import Span
+from brain._work.requests import id_of_request, is_dry, names_of_steps, unix_time
 from brain.authoring import (
     Child,
     ChildLike,
@@ -61,7 +69,14 @@ from brain.authoring import (
     setting,
 )
 from brain.authoring._pattern import checked_model
-from brain.errors import ConfigError, StoreError, UnknownRunError, WrongTypeError
+from brain.errors import (
+    BrainError,
+    ChangedCodeError,
+    ConfigError,
+    StoreError,
+    UnknownRunError,
+    WrongTypeError,
+)
 
 if TYPE_CHECKING:
     from brain._work.check import Stranded
@@ -278,10 +293,13 @@ class Runner(DeclaredPattern, Generic[Value]):
             at: Not before this `datetime` or Unix time.
             **kwargs: These go on to the pattern.
         """
-        store, due = self._store_for("start"), None if at is None else _unix_time(at)
+        store, due = self._store_for("start"), None if at is None else unix_time(at)
         call = Call(self, self.run, checked_task(pattern_name(self), task), (), kwargs)
-        new = self._new_record(_checked_id("run_id", run_id), context, call)
-        new.origin = attrs.evolve(new.origin, is_queued=True)
+        run_id = _checked_id("run_id", run_id) or id_of_request(self._run_name, call.task, kwargs)
+        if is_dry():
+            return run_id
+        new = self._new_record(run_id, context, call)
+        new.origin = attrs.evolve(new.origin, is_queued=True, steps=self._steps_if_unnamed())
         journal = store._journal(new.id, self._run_name)
         journal.storable(getattr(new.task, "value", None), "the task", strict=True)
         for name, value in new.kwargs.items():
@@ -322,10 +340,16 @@ class Runner(DeclaredPattern, Generic[Value]):
             UnknownRunError: There is no such run.
             ValueError: The run is over or has had 1,000 events, or no store can keep the value.
         """
-        if self.store is not None:
-            self.store._send(_stored_id(run_id), name, value, self._run_name)
-        else:
-            self._in_memory(run_id).send(checked_name("An event's name", name), value)
+        id = id_of_request(_stored_id(run_id), checked_name("An event's name", name), value)
+        try:
+            if self.store is None:
+                self._in_memory(run_id).send(name, value, id)
+            elif not is_dry():
+                self.store._send(_stored_id(run_id), name, value, id, self._run_name)
+        except ConfigError as error:
+            if current_frame() is None or isinstance(error, WrongTypeError):
+                raise
+            raise BrainError(str(error)) from error  # a failure of the sender's step
 
     def answer(
         self, run_id: str | PatternResult[Any], answers: Any, *, by: str | None = None
@@ -340,7 +364,8 @@ class Runner(DeclaredPattern, Generic[Value]):
         rule = 'answers must be {question_id: decision}, such as {run.pending[0]["id"]: "approve"}'
         checks.instance(rule, answers, Mapping)
         run = self._store_for("answer")._stored_run(_stored_id(run_id), self._run_name)
-        people.apply(run, None, answers, by)
+        if not is_dry():
+            people.apply(run, None, answers, by)
 
     def follow(
         self, run_id: str | PatternResult[Any], after: int = 0
@@ -418,7 +443,39 @@ class Runner(DeclaredPattern, Generic[Value]):
 
     @property
     def _pattern_name(self) -> str:
-        return Child(self.pattern).name
+        return vars(self).get("_served_name") or Child(self.pattern).name
+
+    def _steps_if_unnamed(self) -> list[str]:
+        """What tells its runs from another Runner's, if its name is only that of a built-in."""
+        child = Child(self.pattern)
+        cls = type(child.target)
+        if self._run_name != cls.__name__ or not cls.__module__.startswith("brain."):
+            return []
+        return sorted(names_of_steps(child.target))
+
+    def _check_is_own(self, record: Record) -> None:
+        """Refuse a queued run that another Runner of the same default name has started."""
+        wanted = record.origin.steps if record.root is None and not self.name else ()
+        if wanted and (missing := sorted({*wanted} - {*self._steps_if_unnamed()})):
+            raise ChangedCodeError(
+                f"Run {record.id!r} was queued for a {self._run_name} with the step {missing[0]!r}, "
+                "which this one lacks. Give each Runner on a store a name= of its own."
+            )
+
+    def _in_chat(self) -> Runner[Any]:
+        """This Runner as a server runs it: with a `Chat` around its pattern, for the history."""
+        from brain.authoring._settings import patterns_in
+        from brain.patterns._chat import Chat
+
+        if any(isinstance(outermost, Chat) for outermost in patterns_in(self.pattern)[:1]):
+            return self
+        runner: Any = copy.copy(self)
+        vars(runner)["_served_name"], runner.pattern = self._pattern_name, Chat(self.pattern)
+        return runner  # type: ignore[no-any-return]
+
+    def _runner_of(self, record: Record) -> Runner[Any]:
+        """The Runner with which to go on with a run, which a server may have begun."""
+        return self._in_chat() if record.origin.client and "history" in record.kwargs else self
 
     def _in_memory(self, given: Any) -> Record:
         return self._unfinished.find(given) if isinstance(given, str) else record_of(given)
@@ -511,6 +568,8 @@ class Runner(DeclaredPattern, Generic[Value]):
             record.root.name = pattern_name(self)
         if record.origin.first_run and self.store is not None:
             check_inherited(record, self.store._read)
+        if record.origin.steps:
+            self._check_is_own(record)
         record.under_runner, record.opened_by = True, self.store
         record.use_context(context)
 
@@ -566,16 +625,6 @@ def _checked_id(name: str, run_id: str | None) -> str | None:
     if run_id is not None and not checks.text(name, run_id):
         raise ConfigError(f"{name} is empty. Give a name, or leave it out for a random one.")
     return run_id
-
-
-def _unix_time(at: datetime.datetime | float) -> float:
-    if isinstance(at, datetime.datetime):
-        return at.timestamp()
-    if type(at) not in (int, float) or not 10**9 < at < math.inf:
-        raise ConfigError(
-            f"at= must be a datetime or a Unix time, got {at!r}. Add a delay to time.time()."
-        )
-    return at
 
 
 def _stored_id(given: str | PatternResult) -> str:

@@ -52,10 +52,17 @@ def parallel_map(
         if (changed := fork.error_if_steps_skipped()) is not None:
             raise changed
 
+        working = _about_to_work(spans) if workers == len(items) else None
+
         def branch(index: int) -> Any:
-            with Work(fork, spans[index]) as frame:
-                frame.check()
-                return resolved(fn(items[index]))
+            try:
+                with Work(fork, spans[index]) as frame:
+                    if working is not None:
+                        frame.working, working[frame.span] = working, math.inf
+                    frame.check()
+                    return resolved(fn(items[index]))
+            finally:
+                (working or {}).pop(spans[index], None)
 
         try:
             results: list[R] = run_all(branch, len(items), workers, fork.thread_room())
@@ -65,6 +72,11 @@ def parallel_map(
         except Stop as stop:
             raise (fork.scope.stopped() or stop) from None
     return results
+
+
+def _about_to_work(branches: Iterable[Span]) -> dict[Span, float]:
+    """For `Frame.working`. One that has not begun soon has no thread, until another has paused."""
+    return dict.fromkeys(branches, time.monotonic() + GRACE)
 
 
 def run_all(
@@ -170,9 +182,7 @@ class _Race:
         for index in sorted(ended, key=ended.__getitem__):
             self._branch(index)
         rest = self._as_woken([i for i in range(len(self._spans)) if i not in ended])
-        # One that has not started soon has no thread, and starts only when another has paused.
-        soon = time.monotonic() + GRACE
-        self._working |= {self._spans[i]: soon for i in rest if i not in self._behind}
+        self._working |= _about_to_work(self._spans[i] for i in rest if i not in self._behind)
 
         def work() -> None:
             run_all(lambda n: self._branch(rest[n]), len(rest), len(rest), self._fork.thread_room())

@@ -151,7 +151,8 @@ class CurrentRun:
     def sleep(self, seconds: float) -> None:
         """Wait. A deadline or a cancellation ends the wait, and a resume waits only for the rest.
 
-        Under a worker a long sleep suspends the run, and so frees its thread.
+        Under a worker a long sleep suspends the run, and so frees its thread. The plain code before
+        it then runs again, also in a tool, so put side effects there in `once`.
         """
         sleep(self._frame, seconds)
 

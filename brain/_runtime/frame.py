@@ -162,6 +162,7 @@ class Run:
         self.ledger: Any = None  # the `Ledger` of its effects
         self.takers: dict[str, dict[str, Any]] | None = None  # the waits that have each event
         self.may_start = record.may_start
+        self.inbox_read = 0.0  # when a branch that lingers last looked for news
         root = record.root
         self.has_sagas = root is not None and root._notes.has_sagas
         self.meter.start(root.usage if root else NOTHING, 0)
@@ -185,7 +186,7 @@ class Frame:
     meters: tuple[Meter, ...] = ()  # budgets whose stop becomes this span's failed result
     stops_children: tuple[Meter, ...] = ()  # budgets whose stop becomes a child's failed result
     in_place = True  # whether its name is part of `place`
-    working: dict[Span, float] | None = None  # in a race: until when each branch counts as at work
+    working: dict[Span, float] | None = None  # of a branch: until when each counts as at work
 
     # How far its body has come.
     past: Past | None = None  # in a resume, the recorded entries that it has not reached

@@ -9,6 +9,7 @@ the body takes another course than the record, the run stops.
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -127,10 +128,23 @@ class Past:
         """Whether the record has anything beyond the point that the body has come to."""
         return bool(self._ordered) or any(entry.kind != "change" for entry in self._after_last())
 
-    def _after_last(self) -> Iterator[Span]:
+    def has_steps_to_come(self) -> bool:
+        """Whether the record has work that the body must yet reach."""
+        return bool(self._ordered)
+
+    def sleeps_here(self) -> list[Span]:
+        """The sleeps between the last step reached and the next, or else any unfinished."""
+        entries = (e for e in self._after_last("choice") if e.kind not in ("change", "choice"))
+        here = list(itertools.takewhile(lambda entry: entry.kind == "timer", entries))
+        if here or self._ordered:
+            return here
+        return [e for e in self._places if e.kind == "timer" and e._state != DONE]
+
+    def _after_last(self, but_for: str = "") -> Iterator[Span]:
         """A change is passed over, since it may be recorded long after the steps beside it."""
         reached = ((n, self._entries[n]) for n in reversed(self.reached))
-        steps = (n for n, e in reached if e.kind != "change" and not is_about_its_parent(e))
+        late = "change", but_for
+        steps = (n for n, e in reached if e.kind not in late and not is_about_its_parent(e))
         last = next(steps, -1)
         return (entry for entry, place in self._places.items() if place > last)
 
@@ -225,6 +239,8 @@ def _has_work(span: Span) -> bool:
 def _label(span: Span) -> str:
     if span.kind == "fork":
         return "a set of parallel branches"
+    if span.kind == "timer":
+        return "a sleep"
     if span.kind == "wait":
         return f"wait_for({span.name!r})"
     if span.kind == "once":

@@ -8,8 +8,8 @@ mended, once the run has acted on its decision.
 from __future__ import annotations
 
 import math
-import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -19,6 +19,7 @@ from brain._runtime.budget import Pause
 from brain._runtime.deliveries import attachments_at
 from brain._runtime.events import emit, warn
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.lingering import Lingering
 from brain._runtime.marks import REMINDED, mark, marks
 from brain._runtime.record import Decision, Record
 from brain._runtime.threads import resolved
@@ -34,9 +35,7 @@ Choices = Mapping[str, str | None]
 _FIELD_TYPES = {"text": str, "arguments": dict}
 
 _EXPIRED = {"decision": "reject", "text": "Nobody decided before the question expired."}
-_NUMBER = r"-?\d+(?:[.,]\d+)*"
-_LONGEST_COMPARED = 2000  # characters
-_MOST_TYPOS = 3  # characters that may differ between two spellings of one question
+_MOST_TYPOS = 3  # words that may differ between two spellings of one question
 
 Reminder = tuple[float, Callable[[dict[str, Any]], object]]
 
@@ -164,36 +163,60 @@ def ask(
                 question["attachments"] = list(attachments)
             question |= timing.from_now(shown, record)
         span._question, is_open = question, key not in record.decisions
-        if is_open and _has_expired(question, time.time()):
-            record.decide([Decision(question, question.get("default", _EXPIRED))])
-        elif is_open and reviewer is not None:
+        if record.is_dry:  # the code that follows a decision must not run
+            if not is_open:
+                _answer(parent, shown, question)
+            raise Pause("It was left to go on later.")
+        if is_open and reviewer is not None and not _has_expired(question, time.time()):
             record.decide([_review(frame, reviewer, question)])
         elif is_open:
-            remind_at = _remind(frame, question, timing.remind)
-            record.wakes[span] = min(remind_at, question.get("expires_at", math.inf))
-            emit(frame, "waiting", snapshot(question))
-            raise Pause("Waiting for a person.")
+            _wait_for_decision(frame, question, timing.remind)
         answer = _answer(parent, shown, question)
         span.answer, span.ok = to_text(answer), True
     return answer
 
 
-def _is_spelt_otherwise(recorded: Span, question: str, draft: Any) -> bool:
-    """Whether a question that was answered and acted on is this one, but for a typo."""
-    old = recorded.task
-    if recorded.kind != "human" or recorded._state != DONE or old == question:
-        return False
-    if (
-        recorded._match_key != digest(old, draft)
-        or max(len(old), len(question)) > _LONGEST_COMPARED
-    ):
-        return False
-    import difflib
+def _wait_for_decision(frame: Frame, question: dict[str, Any], reminder: Reminder | None) -> None:
+    """Return once the question has a decision or has expired, or else pause."""
+    record, lingering, is_told = frame.run.record, Lingering(frame), False
+    while question["id"] not in record.decisions:
+        if _has_expired(question, time.time()):
+            record.decide([Decision(question, question.get("default", _EXPIRED))])
+            break
+        wake = min(_remind(frame, question, reminder), question.get("expires_at", math.inf))
+        if not is_told:
+            is_told = True
+            emit(frame, "waiting", snapshot(question))
+        # With no worker, the caller is who answers, and must first be given the question.
+        if not (record.has_worker and lingering.goes_on(wake)):
+            record.wakes[frame.span] = wake
+            raise Pause("Waiting for a person.")
+    lingering.end()
 
-    edits = difflib.SequenceMatcher(None, old, question, autojunk=False).get_opcodes()
-    typos = [max(b - a, d - c) for what, a, b, c, d in edits if what != "equal"]
-    is_slight = sum(typos) <= _MOST_TYPOS > max(typos)  # "Ann" for "Bob" is no typo
-    return is_slight and re.findall(_NUMBER, old) == re.findall(_NUMBER, question)
+
+def _is_spelt_otherwise(recorded: Span, question: str, draft: Any) -> bool:
+    """Whether a question that was answered and acted on is this one, but for typos."""
+    if recorded.kind != "human" or recorded._state != DONE:
+        return False
+    old, new = recorded.task.split(), question.split()
+    if len(old) != len(new) or recorded._match_key != digest(recorded.task, draft):
+        return False
+    changes = [
+        (n, *words) for n, words in enumerate(zip(old, new, strict=True)) if len({*words}) > 1
+    ]
+    return len(changes) <= _MOST_TYPOS and all(_is_typo(a, b, n == 0) for n, a, b in changes)
+
+
+def _is_typo(old: str, new: str, is_first_word: bool) -> bool:
+    """Whether these are one plain word. A name, a number or an address never is."""
+    old, new = (word.rstrip(".,:;!?") for word in (old, new))
+    if is_first_word:
+        old, new = old[:1].lower() + old[1:], new[:1].lower() + new[1:]
+    if old == new or not ((old + new).isalpha() and (old + new).islower() and old[:1] == new[:1]):
+        return old == new
+    letters = Counter(old), Counter(new)
+    differences = (letters[0] - letters[1]).total() + (letters[1] - letters[0]).total()
+    return differences <= (2 if len(old) == len(new) > 5 else 1)  # 2 for a letter that is replaced
 
 
 def _remind(frame: Frame, question: dict[str, Any], reminder: Reminder | None) -> float:

@@ -14,7 +14,7 @@ import re
 import time
 import types
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -46,6 +46,7 @@ class Origin:
         is_named: Whether that has the name of a user.
         is_personal: Whether the context is plain data too, so that the sender is surely one person.
         first_run: In a fork, the `Record.name` of the run that it comes from.
+        steps: If a Runner with no name of its own has queued it, the names of that one's steps.
         is_queued: Whether `Runner.start` began it, so that no caller waits for it.
     """
 
@@ -55,6 +56,7 @@ class Origin:
     is_named: bool = False
     is_personal: bool = False
     first_run: str = ""
+    steps: Sequence[str] = ()
     is_queued: bool = False
 
 
@@ -239,14 +241,16 @@ class Record:
         """Add decisions. A store may find that another process has made one of them first."""
         self.decisions.update({decision.question["id"]: decision for decision in decisions})
 
-    def send(self, name: str, value: Any) -> None:
-        """Add an event for `wait_for`."""
+    def send(self, name: str, value: Any, id: str) -> None:
+        """Add an event for `wait_for`, unless it has one with this id."""
+        if any(each.id == id for each in self.events.get(name, ())):
+            return
         if self.is_over:
             raise self._has_ended(name)
         if sum(map(len, self.events.values())) >= MAX_EVENTS:
             raise self._is_full(name)
         copy = functools.partial(snapshot, snapshot(value))
-        self.events.setdefault(name, []).append(Sent(os.urandom(8).hex(), time.time(), copy))
+        self.events.setdefault(name, []).append(Sent(id, time.time(), copy))
 
     def _has_ended(self, name: str) -> ConfigError:
         return ConfigError(

@@ -3,6 +3,8 @@
 A wait is a span whose note `wait` has:
 
     until    when it ends by itself, as a Unix time, or None
+    seconds  how long it was to last
+    nth      for a sleep, how many its body had called before
     tries    `[id, whether it shares its calls]` for each try around it
     place    where it is in the run
     took     the id of the event that it has taken
@@ -13,6 +15,7 @@ a wait had timed out is left for a later wait.
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -23,26 +26,29 @@ from brain._runtime.effects import replay
 from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.ledger import rival_tries
+from brain._runtime.lingering import Lingering
+from brain._runtime.past import Past
 from brain._runtime.people import NO_DEFAULT
 from brain._runtime.record import Sent
 from brain._runtime.result import open_waits, waiting_text
-from brain._runtime.threads import POLL
+from brain._runtime.threads import GRACE
 from brain._runtime.work import Work
 from brain._values import checks
 from brain._values.plain import snapshot, to_text
-from brain._values.span import DONE, HALTED, OPEN, Span
+from brain._values.span import DONE, HALTED, Span
 from brain.errors import ConfigError
 
 _LONG = 1.0  # seconds from which a sleep gives up a worker's thread
 # After a pause, a tool's body runs again from its top. So a tool that only polls keeps its thread.
 _LONG_IN_AN_EFFECT = 600.0
-_CALLS = ("model", "around_model", "retrieval", "human")  # a resume makes these again as a whole
+_CALLS = ("model", "retrieval", "human")  # a resume makes these again as a whole
 
 
 def wait_for(name: str, *, timeout: float | None = None, default: Any = NO_DEFAULT) -> Any:
     """Suspend the run until `runner.send(run_id, name, value)`, and return that value.
 
-    An event that was sent early is kept. Each is taken once, in the order that they were sent.
+    An event that was sent early is kept. Each is taken once, in the order that they were sent. The
+    plain code before it runs again, also in a tool, so put side effects there in `once`.
 
     Args:
         name: The event's name.
@@ -62,6 +68,8 @@ def wait_for(name: str, *, timeout: float | None = None, default: Any = NO_DEFAU
     if span._state != DONE:
         with Work(parent, span) as frame:
             until = _begin(frame, seconds)
+            frame.run.record.read_inbox()
+            _let_earlier_events_lead(frame)
             _wait(frame, until, lambda: _take_event(frame, until))
             if not _has_event(span) and default is NO_DEFAULT:
                 raise TimeoutError(f"No event {name!r} came within {seconds:g} seconds.")
@@ -74,35 +82,54 @@ def wait_for(name: str, *, timeout: float | None = None, default: Any = NO_DEFAU
 
 def sleep(parent: Frame, seconds: float) -> None:
     """Wait in the run's name. A resume waits only for what is left."""
-    name = f"sleep {parent.count('sleep')}"
-    is_recorded = parent.in_run and not any(f.span.kind in _CALLS for f in parent.upwards())
-    if not is_recorded or (seconds <= 0 and name not in parent.counts):
-        parent.sleep(seconds)
-        return
-    span = parent.next("timer", name, "", by_place=True)
+    if not parent.in_run or any(above.span.kind in _CALLS for above in parent.upwards()):
+        return parent.sleep(seconds)
+    nth = parent.count("sleep")
+    with parent.run.lock:
+        earlier = parent.past and _recorded_sleep(parent.past, nth, seconds)
+        has_passed = parent.past is not None and parent.past.has_steps_to_come()
+        last = parent.span._entries[-1:]
+        name = f"sleep {len(parent.span._entries)}"
+    if not earlier and (seconds <= 0 or has_passed):
+        return parent.sleep(min(seconds, _LONG))
+    # Code that lacks a change must not pass over a sleep which that has added.
+    is_added = any(each.kind == "change" and each._returned for each in last)
+    may_be_left_out = earlier._any_order if earlier else not is_added
+    span = parent.next("timer", earlier.name if earlier else name, "", by_place=may_be_left_out)
     if span._state == DONE:
-        return
+        return None
     with Work(parent, span) as frame:
-        has_paused = span._state == HALTED
-        until = _begin(frame, seconds)
+        until = _begin(frame, seconds, nth=nth)
         left = until - time.time()
         is_long = left > (_LONG_IN_AN_EFFECT if frame.in_effect else _LONG)
-        if is_long and (has_paused or frame.run.record.frees_threads):
+        if is_long and (span._state == HALTED or frame.run.record.frees_threads):
             _wait(frame, until, lambda: False)
         elif left > 0:
             frame.write(commit=left > _LONG)
             frame.sleep(left)
         span.ok = True
+    return None
 
 
-def _begin(frame: Frame, seconds: float) -> float:
+def _recorded_sleep(past: Past, nth: int, seconds: float) -> Span | None:
+    """Of the sleeps on record at this point: one as long, or else this one by count, or the first.
+
+    The length may differ for the same sleep, as it does for one until a certain time.
+    """
+    notes = {span: span._notes.wait or {} for span in past.sleeps_here()}
+    as_long = (span for span, note in notes.items() if note.get("seconds") == seconds)
+    by_count = (span for span, note in notes.items() if note.get("nth") == nth)
+    return next(itertools.chain(as_long, by_count, notes if seconds > 0 else ()), None)
+
+
+def _begin(frame: Frame, seconds: float, **more: int) -> float:
     """Note when the wait ends, unless an earlier attempt has, and give that time."""
     span = frame.span
-    span._state = OPEN
     if span._notes.wait is None:
         until = None if seconds == math.inf else time.time() + seconds
         tries = [[each.id, each.shares] for each in frame.scope.tries]
-        span._note(wait={"until": until, "tries": tries, "place": frame.place})
+        note = {"until": until, "seconds": until and seconds, "tries": tries, "place": frame.place}
+        span._note(wait=note | more)
     return _end_of(span)
 
 
@@ -116,36 +143,33 @@ def _has_event(wait: Span) -> bool:
 
 
 def _wait(frame: Frame, until: float, has_come: Callable[[], bool]) -> None:
-    """Return if it has come or the time is up, and else pause.
-
-    In a race the pause is put off while a rival still works, so that the wait can yet beat that.
-    """
-    span, is_stored = frame.span, False
-    branches = [] if frame.in_effect else [f for f in frame.upwards() if f.working is not None]
+    """Return once it has come or the time is up, or else pause."""
+    span, lingering = frame.span, Lingering(frame)
     while True:
-        is_late = time.time() >= until  # first, so that all that was sent in time is seen
+        if is_late := time.time() >= until:  # so that all that was sent in time is seen
+            frame.run.record.read_inbox()
         if has_come() or is_late:
-            break
-        if not _rivals_work(branches):
-            span._state, frame.run.record.wakes[span] = HALTED, until
+            return lingering.end()
+        span._state = HALTED
+        if not lingering.goes_on(until):
+            frame.run.record.wakes[span] = until
             emit(frame, "paused", paused_data(span))
             raise Pause(waiting_text([], [span]))
-        if not is_stored:
-            frame.write(commit=(is_stored := True))
-        frame.sleep(min(POLL, until - time.time()))
-    for branch in branches:
-        assert branch.working is not None
-        branch.working[branch.span] = math.inf
 
 
-def _rivals_work(branches: list[Frame]) -> bool:
-    """Count these branches as idle, the innermost first, as far as one that has a rival at work."""
-    for branch in branches:
-        assert branch.working is not None
-        branch.working.pop(branch.span, None)
-        if max(branch.working.copy().values(), default=0) > time.monotonic():
-            return True
-    return False
+def _let_earlier_events_lead(frame: Frame) -> None:
+    """In a race, give a rival a moment to win with an event that came before this wait's own."""
+    span = frame.span
+    if not any(
+        above.span.kind == "choice" and above.span.name == "race" for above in frame.upwards()
+    ):
+        return
+    with frame.run.lock:
+        firsts = {name: _next_event(frame, span, name) for name in [*frame.run.record.events]}
+    own, lingering, give_up = firsts.get(span.name), Lingering(frame), time.monotonic() + GRACE
+    if own and any(event and event.at < own.at for event in firsts.values()):
+        while lingering.others_work() and time.monotonic() < give_up:
+            frame.sleep(0.002)
 
 
 def paused_data(wait: Span) -> dict[str, Any]:
@@ -156,10 +180,9 @@ def paused_data(wait: Span) -> dict[str, Any]:
 
 def _take_event(frame: Frame, until: float) -> bool:
     span, run = frame.span, frame.run
-    run.record.read_inbox()
     with run.lock:
         frame.check(in_flight=True)  # a branch that has lost its race takes nothing
-        event = _next_event(frame, span)
+        event = _next_event(frame, span, span.name)
         if event is None or event.at > until:
             return False
         span._note(wait=(note := {**(span._notes.wait or {}), "took": event.id}))
@@ -168,10 +191,10 @@ def _take_event(frame: Frame, until: float) -> bool:
     return True
 
 
-def _next_event(frame: Frame, wait: Span) -> Sent | None:
+def _next_event(frame: Frame, wait: Span, name: str) -> Sent | None:
     """The first event that no other wait has taken, but for one in another try of the same task."""
     takers, note = _takers(frame), wait._notes.wait or {}
-    for event in frame.run.record.events.get(wait.name, ()):
+    for event in frame.run.record.events.get(name, ()):
         others = (tries for at, tries in takers.get(event.id, {}).items() if at != note["place"])
         if all(rival_tries(tries, note["tries"]) for tries in others):
             return event
@@ -199,7 +222,7 @@ def woken_at(frame: Frame, branch: Span) -> float:
                 times.append(question.get("expires_at", math.inf))
                 times += [decisions[question["id"]].at] if question["id"] in decisions else []
             elif span._notes.wait:
-                event = _next_event(frame, span) if span.kind == "wait" else None
+                event = _next_event(frame, span, span.name) if span.kind == "wait" else None
                 times += [_end_of(span), event.at if event else math.inf]
     return min(times) if min(times) <= time.time() else math.inf
 

@@ -37,10 +37,10 @@ def stranded(runner: Any, context: Context | None) -> Iterator[Stranded]:
                 continue
             run.is_dry, run.may_start = True, _is_on_record
             run.batch_row = BatchRow(run.batch_row.batch if run.batch_row else "", is_measured=True)
-            runner._adopt(run, context_of(runner.store, run, context))
+            (own := runner._runner_of(run))._adopt(run, context_of(runner.store, run, context))
             lacks_context = run.had_context and run.context is None
             run.had_context &= not lacks_context  # its bodies may well do without
-            if isinstance(cause := go_on(runner, run, Resumption()).exception, ChangedCodeError):
+            if isinstance(cause := go_on(own, run, Resumption()).exception, ChangedCodeError):
                 raise cause
         except UnknownRunError:
             continue  # it was deleted meanwhile
@@ -61,4 +61,6 @@ def _is_on_record(parent: Frame, span: Span) -> bool:
     """Whether there is recorded work inside, and entering the span does nothing but replay that."""
     if span.kind == "tool":  # as a rule, a pattern that an agent has called
         return not span._tries and any(entry.kind == "pattern" for entry in span._entries)
+    if span.kind == "human":  # only so far as to see that its decision still fits
+        return span._is_resumed
     return span.kind == "change" or (span.kind in ("pattern", "choice") and bool(span._entries))

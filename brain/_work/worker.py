@@ -79,8 +79,8 @@ class Job:
         except Exception as error:
             return error, _RETRY
         try:
-            self.runner._adopt(journal, context)
-            cause = go_on(self.runner, journal, Resumption()).exception
+            (runner := self.runner._runner_of(journal))._adopt(journal, context)
+            cause = go_on(runner, journal, Resumption()).exception
         except (StoreError, RunBusyError):
             raise
         except Exception as error:
@@ -114,7 +114,8 @@ class Worker:
         self._name, self._tables = runner._run_name, runner.store._tables
         capacity = executors.capacity(executor)  # which also checks it
         self._most = workers or capacity or WORKERS
-        self._job = Job(runner, context, f"[{fingerprint(runner)}]", f"[{os.urandom(6).hex()}]")
+        code = fingerprint([runner, context])
+        self._job = Job(runner, context, f"[{code}]", f"[{os.urandom(6).hex()}]")
         self._leaving = threading.Event()
         self._is_stopping = False  # a signal handler may not take the lock of an `Event`
         self._submit = self._submitter(executor)

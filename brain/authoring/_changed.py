@@ -15,6 +15,8 @@ from brain._views.diagram import Part, Pen
 from brain.authoring._child import Child, ChildLike
 from brain.authoring._pattern import Converted, DeclaredPattern, declared, setting
 from brain.errors import ConfigError
+from brain.tools._names import tool_name
+from brain.tools._tool import Tool
 
 
 @declared
@@ -45,6 +47,10 @@ class Changed(DeclaredPattern):
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         return result_of(Child(self).span(any_frame(), task, kwargs, INHERIT, None))
+
+    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., str]:
+        """As for any pattern. It keeps the name of the child that it stands for."""
+        return super().as_tool(name or tool_name(Child(self).name), description)
 
     def draw_flow(self, pen: Pen) -> Part:
         return pen.node(f"({self.name}: removed)") if self.new is None else pen.child(self.new)

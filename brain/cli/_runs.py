@@ -63,7 +63,7 @@ def output_file_option(name: str, help: str) -> Decorator:
     return click.option(name, metavar="FILE", type=kind, callback=check, help=help)
 
 
-def _existing(place: str) -> Store:
+def existing_store(place: str) -> Store:
     """Open a store, but do not create one at a mistyped path."""
     path = place.removeprefix("sqlite:///")
     if "://" not in path and not os.path.exists(os.path.expanduser(path)):
@@ -75,7 +75,7 @@ def stored_runner(
     target: str, place: str | None, model: str | None, may_create: bool = False
 ) -> Runner:
     """TARGET's Runner, with the store that `--store` names, or else its own."""
-    store = None if place is None else Store(place) if may_create else _existing(place)
+    store = None if place is None else Store(place) if may_create else existing_store(place)
     runner = _runner_for(target, store, model)
     if runner.store is None:
         raise click.UsageError(f"{target} is no Runner with a store. Give --store.")
@@ -134,7 +134,7 @@ store_option = click.option(
     "--store",
     metavar="PATH_OR_URL",
     required=True,
-    callback=lambda _context, _parameter, place: _existing(place),
+    callback=lambda _context, _parameter, place: existing_store(place),
     help="Where the runs are.",
 )
 own_store_option = click.option(
@@ -145,9 +145,8 @@ own_store_option = click.option(
 class _Job:
     """What `run`, `resume` and `fork` share: TARGET's Runner, set up by `_job_options`."""
 
-    def __init__(self, target: str, store: Store | None, options: dict[str, Any]) -> None:
-        self._target, self._options = target, options
-        runner = self._runner = _runner_for(target, store, options["model"])
+    def __init__(self, target: str, runner: Runner, options: dict[str, Any]) -> None:
+        self._target, self._runner, self._options = target, runner, options
         if (max_calls := options["max_calls"]) is not None:
             if callable(runner.budget) or (runner.budget and runner.budget.key):
                 raise click.UsageError("--max-calls cannot change a shared budget. Leave it out.")
@@ -155,8 +154,12 @@ class _Job:
         others = [listener for listener in runner.on_event if not isinstance(listener, Progress)]
         runner.on_event = others if options["quiet"] else [*others, Progress()]
 
-    def context_for(self, store: Store, run_id: str) -> Any:
-        option: ContextOption = self._options["context"]
+    @property
+    def store(self) -> Store:
+        return self._runner._store_for("resume")
+
+    def context_for(self, run_id: str) -> Any:
+        option, store = self._options["context"], self.store
         return option.text and awaited(
             option.for_stored_run(store._info_of(store._stored_run(run_id)))
         )
@@ -240,7 +243,8 @@ def run(
     > (a chain), | (side by side) or <-> (draft and critique).
     """
     files = [Attachment(source) for source in attach]
-    job = _Job(target, None if store is None else Store(store), options)
+    place = None if store is None else Store(store)
+    job = _Job(target, _runner_for(target, place, options["model"]), options)
     text = read_task(task)
     given: Any = [text, *files] if files else text
     keywords = {} if conversation is None else {"conversation": conversation}
@@ -347,7 +351,7 @@ def diff_runs(first: str, second: str, store: Store) -> None:
 @runs.command("resume")
 @click.argument("run_id")
 @click.argument("target")
-@store_option
+@own_store_option
 @click.option("--decision", help="Such as approve or reject, an answer, or a JSON object.")
 @click.option("--text", help="The text that goes with the decision, such as an edit.")
 @click.option("--question", metavar="ID", help="Which open question the decision is for.")
@@ -357,7 +361,7 @@ def diff_runs(first: str, second: str, store: Store) -> None:
 def resume(
     run_id: str,
     target: str,
-    store: Store,
+    store: str | None,
     decision: str | None,
     text: str | None,
     question: str | None,
@@ -368,12 +372,14 @@ def resume(
     """Go on with a run. TARGET is the pattern that it was started with."""
     if decision is None and (text is not None or question is not None):
         raise click.UsageError("--text and --question go with --decision.")
-    if decision is not None and question is None and len(asked := store.load(run_id).pending) > 1:
+    job = _Job(target, stored_runner(target, store, options["model"]), options)
+    asked = job.store.load(run_id).pending if decision is not None and question is None else []
+    if len(asked) > 1:
         raise click.UsageError(f"Say which with --question ID:\n{list_questions(asked)}")
-    job, given = _Job(target, store, options), _decision(decision, text)
+    given = _decision(decision, text)
     keywords: dict[str, Any] = {"by": by or _login_name(), "retry_failed": retry_failed}
     keywords |= {"decision": given} if question is None else {"answers": {question: given}}
-    keywords["context"] = job.context_for(store, run_id)
+    keywords["context"] = job.context_for(run_id)
     job.finish(job.run(lambda runner: runner.resume(run_id, **keywords)))
 
 
@@ -394,19 +400,20 @@ def _from_json(text: str, option: str) -> Any:
 @runs.command("fork", short_help="Make a new run from a step of a stored one.")
 @click.argument("run_id")
 @click.argument("target")
-@store_option
+@own_store_option
 @click.option("--at", type=int, metavar="N", help="The first step to do again. Without it, a list.")
 @click.option("--new-id", metavar="ID", help="A name for the new run.")
 @_job_options
 def fork(
-    run_id: str, target: str, store: Store, at: int | None, new_id: str | None, **options: Any
+    run_id: str, target: str, store: str | None, at: int | None, new_id: str | None, **options: Any
 ) -> None:
     """Make a new run that keeps all that had finished before step N, and does the rest with TARGET.
 
     A fork makes the later effects again: a mail that was sent from step N on is sent once more.
     The first run is not changed.
     """
-    steps = [(span, len(path) - 1) for span, path in store.load(run_id).trace.paths()]
+    job = _Job(target, stored_runner(target, store, options["model"]), options)
+    steps = [(span, len(path) - 1) for span, path in job.store.load(run_id).trace.paths()]
     if at is None:
         show("\n".join(f"{span.number:>4}  {_span_line(span, depth)}" for span, depth in steps))
         raise click.UsageError(
@@ -414,9 +421,8 @@ def fork(
         )
     if all(span.number != at for span, _ in steps):
         raise click.UsageError(f"{run_id} has no step {at}. Leave out --at to list its steps.")
-    job = _Job(target, store, options)
     show(_FORK_WARNING, err=True)
-    context = job.context_for(store, run_id)
+    context = job.context_for(run_id)
     result = job.run(lambda runner: runner.fork(run_id, at, new_id, context=context))
     show(f"The new run is {result.run_id}.", err=True)
     job.finish(result)

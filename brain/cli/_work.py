@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import json
 import logging
+import os
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ import click
 from brain.cli._runs import (
     ContextOption,
     context_option,
+    existing_store,
     model_option,
     own_store_option,
     read_task,
@@ -83,7 +85,7 @@ def start(
     show(runner.start(read_task(task), context=context.for_new_run(), **options))
 
 
-@runs.command("send")
+@runs.command("send", context_settings={"ignore_unknown_options": True})  # such as -5
 @click.argument("run_id")
 @click.argument("name")
 @click.argument("value", default="null")
@@ -96,7 +98,7 @@ def send(run_id: str, name: str, value: str, store: Store) -> None:
         if value.lstrip().startswith(("{", "[")):
             raise click.BadParameter(f"It is not JSON: {error}.", param_hint="VALUE") from None
         data = value
-    store._send(run_id, name, data)
+    store._send(run_id, name, data, os.urandom(12).hex())
 
 
 @runs.command("check")
@@ -108,7 +110,10 @@ def check(target: str, store: str | None, context: ContextOption) -> None:
 
     It makes no call and writes nothing. The exit status is 1 if there are any.
     """
-    if stranded := stored_runner(target, store, None).check(context=context.for_stored_run):
+    runner = stored_runner(target, store, None)
+    assert runner.store is not None
+    existing_store(runner.store._location)
+    if stranded := runner.check(context=context.for_stored_run):
         show_table(("id", "why"), stranded)
         raise click.exceptions.Exit(1)
     show("This code fits every unfinished run.", err=True)

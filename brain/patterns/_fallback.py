@@ -81,6 +81,10 @@ def first_accepted(
     steps.choose(None)
     if any(span.reused for span in result.trace.walk()):
         reasons.append("A tool that must run in each try, as in polling, needs idempotent=True")
+    if len(reasons) > 1 and any(
+        span.kind == "wait" and span.answer for span in result.trace.walk()
+    ):
+        reasons.append("Tries share their events. For a new one in each, pass repeat_tools=True")
     reason = "error" if result.ok else result.stop_reason
     return attrs.evolve(
         steps.pass_on(result),

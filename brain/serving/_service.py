@@ -19,7 +19,7 @@ from brain.authoring import ChildLike, PatternResult
 from brain.authoring._settings import patterns_in
 from brain.errors import ConfigError
 from brain.memory import Conversation
-from brain.patterns import Chat, Runner
+from brain.patterns import Runner
 from brain.serving._http import Access, Refusal
 from brain.stores import Store, open_store
 
@@ -50,11 +50,7 @@ class Runners:
             runner.store = open_store(f"{self._folder.name}/runs.db")
         self.store: Store = open_store(runner.store)
         self.as_given: Runner[Any] = runner
-        below = patterns_in(runner.pattern)
-        if not (below and isinstance(below[0], Chat)):
-            runner = copy.copy(runner)
-            runner.pattern = Chat(runner.pattern)
-        self.chatting: Runner[Any] = runner
+        self.chatting: Runner[Any] = runner._in_chat()
 
 
 class Slots:

@@ -13,7 +13,7 @@ import os
 import queue
 import re
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -66,18 +66,19 @@ class Schema:
         version: Its current format.
         statements: Create the tables of the first format.
         additions: Create what later formats have added. They must do nothing if that exists.
-        columns: The format that added each column, with the statement that adds it.
+        changes: By format, the statements that must be run only once, after those.
     """
 
     name: str
     version: int
     statements: tuple[str, ...]
     additions: tuple[str, ...] = ()
-    columns: tuple[tuple[int, str], ...] = ()
+    changes: Mapping[int, tuple[str, ...]] = attrs.field(factory=dict, eq=False)
 
     def since(self, version: int) -> list[str]:
         """The statements that bring the tables of this format up to date."""
-        return [*(sql for added, sql in self.columns if added > version), *self.additions]
+        later = (statements for made, statements in self.changes.items() if made > version)
+        return [*self.additions, *(sql for statements in later for sql in statements)]
 
 
 @attrs.define(eq=False)
@@ -202,8 +203,9 @@ class Database(abc.ABC):
     def close(self) -> None:
         self._connection.close()
 
-    def compact(self) -> None:  # noqa: B027
+    def compact(self) -> bool:
         """Give back the space that a burst of writes has taken, if that can be done at once."""
+        return True
 
     def _query(self, db: Any, sql: str, *parameters: Any) -> Rows:
         cursor = self._execute(db, sql, parameters)
@@ -309,14 +311,16 @@ class SQLite(Database):
     def __init__(self, path: str, schema: Schema) -> None:
         super().__init__(path, path, schema, file=path)
 
-    def compact(self) -> None:
-        def work(db: sqlite3.Connection) -> None:
+    def compact(self) -> bool:
+        def work(db: sqlite3.Connection) -> bool:
             db.execute("PRAGMA busy_timeout = 0")
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            [(is_busy, *_)] = db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             db.execute(f"PRAGMA busy_timeout = {sqlite.BUSY_MS}")
+            return not is_busy
 
         with contextlib.suppress(StoreError):
-            self._use(work, patient=False)
+            return self._use(work, patient=False)
+        return False
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite.connect(self.location)

@@ -10,6 +10,7 @@ The rule: what another user's run has also used stays.
 from __future__ import annotations
 
 import contextlib
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 
@@ -20,6 +21,7 @@ from brain.stores._run_tables import Tables, delete_runs
 from brain.stores._stored_run import StoredRun
 from brain.stores._turn_tables import erase_turns
 
+_PATIENCE = 10.0  # seconds for which SQLite's log may be in use
 _DELETES = {
     "reply": ["DELETE FROM brain_replies WHERE sample = ?"],
     "budget": ["DELETE FROM brain_spent WHERE name = ?", "DELETE FROM brain_held WHERE name = ?"],
@@ -53,8 +55,14 @@ def erase(tables: Tables, tags: Mapping[str, str]) -> int:
         delete_runs(query, gone)
         return len(gone)
 
-    count = tables.db.transaction(work)
-    tables.db.compact()
+    count, give_up = tables.db.transaction(work), time.monotonic() + _PATIENCE
+    while not tables.db.compact():
+        if time.monotonic() > give_up:
+            raise StoreError(
+                f"The runs are erased, but {tables.db.name}-wal still has their text, since "
+                "another connection is in the middle of reading. End that, and call erase again."
+            )
+        time.sleep(0.01)
     return count
 
 

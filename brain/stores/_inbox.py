@@ -11,6 +11,7 @@ leaving that `mail` has grown.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -101,13 +102,14 @@ def post(
                 *(row.number, name, position, body, row.number),
             )
         add_files(query, f"run {row.number}", files)
-        wakes = not owner and (kind == "decision" or row.status == "suspended")
-        due = min(row.due or soon(), soon()) if wakes else row.due
-        status = "'queued'" if is_last and wakes and row.status == "suspended" else "status"
+        # The column `status` is what the last owner left, though another may have the run now.
+        wakes = "TRUE" if kind == "decision" else "status = 'suspended'"
+        status = "'queued'" if is_last and row.status == "suspended" else "status"
         query(
-            f"UPDATE brain_runs SET mail = ?, due = ?, runner = ?, status = {status}, "
-            "updated = {now} WHERE number = ?",
-            *(row.mail + len(bodies), due, row.runner or key(runner), row.number),
+            f"UPDATE brain_runs SET mail = ?, runner = ?, status = {status}, updated = {{now}}, "
+            f"due = CASE WHEN {'FALSE' if owner else wakes} THEN ? ELSE due END WHERE number = ?",
+            *(row.mail + len(bodies), row.runner or key(runner)),
+            *(min(row.due or math.inf, soon()), row.number),
         )
         return None
 

@@ -47,6 +47,7 @@ _SHOWN = f"CASE WHEN {_WAS_STOPPED} THEN 'stopped' ELSE {_STATUS} END"
 NOT_UNDONE = "not_undone"  # in a summary: an undo has failed, so the run is kept for a person
 UNDO_DUE = 2  # as a run's `finished`: it is cancelled, and a resume has yet to undo its Sagas
 
+_ADD = "ALTER TABLE brain_runs ADD COLUMN"
 SCHEMA = Schema(
     "runs",
     FORMAT,
@@ -74,25 +75,24 @@ SCHEMA = Schema(
         "CREATE TABLE IF NOT EXISTS brain_held (ticket TEXT PRIMARY KEY, name TEXT NOT NULL, "
         "period TEXT NOT NULL, is_model INT NOT NULL, run BIGINT NOT NULL, holder TEXT NOT NULL) "
         "{small}",
-        # `_queue.py`, `_inbox.py` and `_erasing.py` explain the rest.
-        "CREATE INDEX IF NOT EXISTS brain_runs_due ON brain_runs (due) WHERE due IS NOT NULL",
-        "CREATE INDEX IF NOT EXISTS brain_runs_due_by_name ON brain_runs (runner, due) "
-        "WHERE due IS NOT NULL",
-        "CREATE INDEX IF NOT EXISTS brain_runs_aside ON brain_runs (runner) WHERE aside <> ''",
-        "CREATE TABLE IF NOT EXISTS brain_inbox (run BIGINT NOT NULL, name TEXT NOT NULL, "
-        "position INT NOT NULL, entries INT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run, name))",
-        "CREATE TABLE IF NOT EXISTS brain_uses (run BIGINT NOT NULL, kind TEXT NOT NULL, "
-        "name TEXT NOT NULL, PRIMARY KEY (run, kind, name)) {small}",
-        "CREATE INDEX IF NOT EXISTS brain_uses_by_name ON brain_uses (kind, name)",
     ),
-    tuple(
-        (4, f"ALTER TABLE brain_runs ADD COLUMN {column}")
-        for column in (
-            *(f"{name} TEXT NOT NULL DEFAULT ''" for name in ("runner", "aside", "why")),
-            *(f"{name} INT NOT NULL DEFAULT 0" for name in ("mail", "crashes", "steps")),
-            "due DOUBLE PRECISION",
+    {
+        4: (  # `_queue.py`, `_inbox.py` and `_erasing.py` explain these
+            *(f"{_ADD} {name} TEXT NOT NULL DEFAULT ''" for name in ("runner", "aside", "why")),
+            *(f"{_ADD} {name} INT NOT NULL DEFAULT 0" for name in ("mail", "crashes", "steps")),
+            f"{_ADD} due DOUBLE PRECISION",
+            "CREATE INDEX brain_runs_due ON brain_runs (due) WHERE due IS NOT NULL",
+            "CREATE INDEX brain_runs_due_by_name ON brain_runs (runner, due) WHERE due IS NOT NULL",
+            "CREATE INDEX brain_runs_aside ON brain_runs (runner) WHERE aside <> ''",
+            "CREATE TABLE brain_inbox (run BIGINT NOT NULL, name TEXT NOT NULL, position INT "
+            "NOT NULL, entries INT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run, name))",
+            "CREATE TABLE brain_uses (run BIGINT NOT NULL, kind TEXT NOT NULL, "
+            "name TEXT NOT NULL, PRIMARY KEY (run, kind, name)) {small}",
+            "CREATE INDEX brain_uses_by_name ON brain_uses (kind, name)",
+            # Nothing says whose the budgets so far are, so no user's erasure may reset them.
+            "INSERT INTO brain_uses SELECT DISTINCT 0, 'budget', name FROM brain_spent",
         )
-    ),
+    },
 )
 
 _COLUMNS = f"number, id, {_SHOWN}, finished, summary, created, updated, owner"
@@ -274,7 +274,7 @@ class Tables:
         if not rows:
             raise self.unknown(run.id)
         row, has_lease = Row(*rows[0][:-2]), rows[0][-2]
-        is_due = row.status == "queued" or (row.due or math.inf) <= time.time()
+        is_due = (row.due or math.inf) <= time.time()
         is_worked_on = row.owner and has_lease and not is_dead(row.owner)
         return bool(is_due or is_worked_on), [each[-1] for each in rows if each[-1] is not None]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import os
 import re
 import threading
 import time
@@ -132,13 +131,13 @@ class StoredRun(Record):
             Record.decide(self, [read_decision({**letter.read(), "question": question})])
         self._last_letter = letter.position
 
-    def send(self, name: str, value: Any) -> None:
+    def send(self, name: str, value: Any, id: str) -> None:
         value = self.storable(value, f"the event {name!r}", strict=True)
-        event = {os.urandom(8).hex(): {"name": name, "at": time.time(), "value": value}}
+        event = {id: {"name": name, "at": time.time(), "value": value}}
         refusal = _inbox.post(self._tables, self.id, "event", event, runner=self._runner)
         if refusal == _inbox.NOT_OWNED:
             raise self._tables.unknown(self.id)
-        if refusal is not None:
+        if refusal not in (None, _inbox.TAKEN):
             raise self._is_full(name) if refusal == _inbox.FULL else self._has_ended(name)
 
     def decide(self, decisions: list[Decision]) -> None:
@@ -213,11 +212,14 @@ class StoredRun(Record):
     def standing(self, result: PatternResult | None, error: BaseException | None) -> Standing:
         """What its row should say after an attempt that ended with `result` or with `error`."""
         stop = {"stop_reason": result.stop_reason, "error": result.error} if result else {}
-        is_waiting = bool(self.pending() or (result and result.suspended))
-        # Only an attempt that has come to its end knows when the run is next due.
-        due = None if result is None else math.inf
+        has_paused, waits = bool(result and result.suspended), self.waits()
+        is_waiting = has_paused or bool(self.pending()) or any(map(_is_still_waiting, waits))
+        due = None if result is None else math.inf  # after an error it is due as it was
         if result is not None and is_waiting:
-            due = min([math.inf, *(self.wakes.get(span, math.inf) for span in self.waits())])
+            times = [self.wakes.get(s, math.inf) if has_paused else _next_time(s) for s in waits]
+            # A limit that has stopped this attempt would stop the next, before it came to those.
+            limit = time.time() if result.stop_reason in ("budget", "deadline") else 0
+            due = min((each for each in times if each > limit), default=math.inf)
         if self.is_cancelled:
             finished = UNDO_DUE if self._has_undo_due() else 1
             return Standing("suspended" if is_waiting else "cancelled", finished, "", due)
@@ -247,6 +249,18 @@ class StoredRun(Record):
     def _can_go_on(self) -> bool:
         """One that ended on an inner Runner's budget does so with `retry_failed`, unless undone."""
         return not (self.is_over and Ledger(self.tree).given_up)
+
+
+def _next_time(wait: Span) -> float:
+    """When a wait that an attempt may not have come to must next be looked at."""
+    question, note = wait._question or {}, wait._notes.wait or {}
+    reminder = question.get("remind_at", 0)
+    times = note.get("until"), question.get("expires_at"), reminder > time.time() and reminder
+    return float(min(filter(None, times), default=math.inf))
+
+
+def _is_still_waiting(wait: Span) -> bool:
+    return wait.kind == "wait" or (wait.kind == "timer" and _next_time(wait) > time.time())
 
 
 def read_summary(text: str) -> tuple[Usage, dict[str, Any], str | None]:

@@ -41,7 +41,7 @@ def brain(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("value", "seen"), [('{"a": 1}', "{'a': 1}"), ("40", "40"), ("007", "'007'")]
+    ("value", "seen"), [('{"a": 1}', "{'a': 1}"), ("-5", "-5"), ("007", "'007'")]
 )
 def test_a_run_is_started_worked_on_woken_and_erased(brain, value, seen):
     assert brain("runs", "start", "shop.py:orders", "Order", "--run-id", "7", *ADA) == "7\n"
@@ -57,13 +57,14 @@ def test_commands_that_resume_take_a_context(brain):
     assert "stored as run 7" in brain("run", "shop.py:orders", "x", "--run-id", "7", *ADA, exits=3)
     brain("runs", "send", "7", "paid", "1", *STORE)
     bob = "--context", '{"user": "bob"}'
-    assert "from bob" in brain("runs", "resume", "7", "shop.py:orders", "-q", *STORE, *bob)
+    assert "from bob" in brain("runs", "resume", "7", "shop.py:orders", "-q", *bob)
     fork = "runs", "fork", "7", "shop.py:orders", "--at", "2", "--new-id", "8"
     brain(*fork, *STORE, *CONTEXT_OF, exits=3)
     assert [run.tags for run in open_store("runs.db").runs()] == [{"user": "ada"}] * 2
 
 
 def test_check_fails_if_a_run_would_be_stranded(brain):
+    assert "There is no store" in brain("runs", "check", "shop.py:orders", exits=2)
     brain("run", "shop.py:orders", "x", "--run-id", "7", *ADA, exits=3)
     assert "fits every" in brain("runs", "check", "shop.py:orders", *CONTEXT_OF)
     assert brain("runs", "check", "shop.py:other", exits=1).startswith("7\tThe code has changed")

@@ -1,6 +1,9 @@
 """`store.erase`."""
 
+import contextlib
 import shutil
+import sqlite3
+import threading
 from pathlib import Path
 
 import pytest
@@ -117,3 +120,20 @@ def test_no_tags_are_refused_and_other_tags_erase_nothing(tmp_path):
     with pytest.raises(ConfigError, match="every run would match"):
         store.erase(tags={})
     assert (store.erase(tags={"user": "nobody"}), len(store.runs())) == (0, 4)
+
+
+def test_a_budget_that_an_earlier_release_began_is_not_reset(tmp_path):
+    store = str(shutil.copy(SAMPLES / "runs-2.db", tmp_path))
+    sql(store, "INSERT INTO brain_spent VALUES ('company', '', 7, 0, 0, 0)")
+    service(store, Agent()).run("Hello", context="Ada")
+    open_store(store).erase(tags={"user": "Ada"})
+    assert sql(store, "SELECT name, model_calls FROM brain_spent") == [("company", 8)]
+
+
+def test_erasing_waits_for_a_reader_that_holds_the_log(tmp_path):
+    (runner := service(store := str(tmp_path / "runs.db"), Agent())).run("Adalberta", context="a")
+    with contextlib.closing(sqlite3.connect(store, check_same_thread=False)) as reader:
+        reader.execute("BEGIN").execute("SELECT * FROM brain_runs")
+        threading.Timer(0.3, reader.rollback).start()
+        runner.store.erase(tags={"user": "a"})
+        assert "Adalberta" not in everything(store)

@@ -240,3 +240,41 @@ def test_a_waiting_result_is_not_shown_as_a_failure():
     html = Runner(Parallel([tool(paid), str.upper])).run("x")._repr_html_()
     assert "bp-waiting" in html.partition("</style>")[2]
     assert "bp-failed" not in html.partition("</style>")[2]
+
+
+def test_a_race_is_won_by_the_earlier_of_two_events_that_were_sent_before_it(store):
+    race = Race([(name, lambda task, name=name: task + wait_for(name)) for name in "ab"])
+    runner = Runner(Loop(race, max_iterations=6), store=store)
+    runner.start("x", run_id="r")
+    for value, name in enumerate("babbab"):
+        runner.send("r", name, str(value))
+    assert worked(runner).answer == "x012345"
+
+
+def test_an_event_that_comes_during_a_resume_which_is_refused_wakes_the_run(store):
+    class Sending(dict):
+        def items(self):
+            runner.send("r", "paid", 1)
+            return [("no such question", "approve")]
+
+    runner = started(paid, store)
+    with pytest.raises(ConfigError, match="no open question"):
+        runner.resume("r", answers=Sending(a=1))
+    assert worked(runner).ok
+
+
+def test_tries_that_fail_on_one_event_say_how_to_get_another(store):
+    def code(**options):
+        retry = Retry(paid, accept=lambda r: "good" in r.answer, backoff=0, **options)
+        run_id = (runner := Runner(retry, store=store)).start("x")
+        for value in "bad", "good":
+            runner.send(run_id, "paid", value)
+        return worked(runner, run_id)
+
+    assert "pass repeat_tools=True" in code().error and code(repeat_tools=True).ok
+
+
+def test_a_step_that_sends_to_a_finished_run_fails_as_any_other(store):
+    (other := Runner(str.upper, store=store)).run("x", run_id="over")
+    runner = started(lambda task: other.send("over", "paid"), store)
+    assert info(runner).status == "failed" and "is over" in runner.store.load("r").error

@@ -32,7 +32,7 @@ from brain.patterns import (
 from brain.testing import ScriptedModel, ToolCall
 from tests.parts import Calls, Do, boom, echo_model
 from tests.stores.raw import dump
-from tests.work.parts import info, paid, started, worked
+from tests.work.parts import DAY, info, nap, paid, started, worked
 
 
 def a(task):
@@ -213,6 +213,10 @@ def test_a_tool_that_a_models_code_has_called_can_be_removed(store):
         ("Shall we pay Ann 40 francs?", "other", False),
         ("Shal we pay Ann 90 francs?", "d", False),
         ("Shal we pay Bob 40 francs?", "d", False),
+        ("Shal we pay Dan 40 francs?", "d", False),
+        ("Shal we pay Anna 40 francs?", "d", False),
+        ("Shal we pay Ann 40 frnacs!", "d", True),
+        ("Shal we not pay Ann 40 francs?", "d", False),
     ],
 )
 def test_a_typo_in_an_answered_question_can_be_mended(store, question, draft, stands):
@@ -222,3 +226,60 @@ def test_a_typo_in_an_answered_question_can_be_mended(store, question, draft, st
     old = asking("Shal we pay Ann 40 francs?", "d")
     old.resume(old.run("x", run_id="r"), "yes")
     assert asking(question, draft).resume("r", "!").ok == stands
+
+
+def test_a_sleep_keeps_its_end_though_an_earlier_one_was_removed(store, clock):
+    def closing(*first):
+        def body(task):
+            for seconds in first:
+                current_run().sleep(seconds)
+            tool(a)(task)
+            return nap(task)
+
+        return Runner(Do(body), store=store, name="app")
+
+    closing(0.01).start("x", run_id="r")
+    worked(closing(0.01))
+    assert closing().resume("r").suspended
+    clock.shift(DAY)
+    assert worked(closing()).answer == "slept"
+
+
+def test_an_old_worker_does_not_pass_over_a_sleep_that_a_change_has_added(store, clock):
+    def shipping(is_new):
+        body = Do(lambda task: (is_new and changed("cool off") and nap(task)) or tool(a)(task))
+        return Runner(body, store=store, name="app")
+
+    shipping(True).start("x", run_id="r")
+    worked(shipping(True))
+    clock.shift(DAY)
+    assert "where the record has a sleep" in worked(shipping(False)).error
+    assert worked(shipping(True)).answer == "slept"
+
+
+def test_a_changed_child_keeps_its_name_as_a_tool():
+    assert list(ReActAgent([Changed("louder", b, old=a)]).tools) == ["a"]
+
+
+def test_check_sees_a_decision_that_no_longer_fits_and_runs_nothing_after_one(store):
+    after = Calls()
+
+    def asking(*choices):
+        return app(store, Do(lambda task: ask_human("Go?", choices=choices) and after.step(task)))
+
+    old = asking("yes", "no")
+    old.answer("r", {old.run("x", run_id="r").waiting_for["id"]: "yes"})
+    assert "no longer among the choices" in asking("ship", "hold").check()[0].why
+    assert (old.check(), after) == ([], [])
+
+
+def test_a_body_starts_and_sends_once_however_often_it_is_resumed_or_checked(store):
+    child = Runner(PatternChain([paid, paid]), store=store, name="child")
+    body = Do(lambda task: child.send(child.start(task), "paid", 1) or paid(task))
+    runner = started(body, store)
+    before = dump(store, every_table=True)
+    assert (runner.check(), dump(store, every_table=True)) == ([], before)
+    runner.send("r", "paid", 2)
+    assert worked(runner).ok
+    [_, only] = runner.store.runs()
+    assert len(runner.store.audit(only.id)) == 1

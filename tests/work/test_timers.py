@@ -1,5 +1,6 @@
 """Sleeps, and questions that expire or remind."""
 
+import contextlib
 import datetime
 import threading
 import time
@@ -7,8 +8,17 @@ import time
 import pytest
 
 from brain.errors import ConfigError
-from brain.patterns import HITL, Parallel, PatternChain, Runner, ask_human, current_run, tool
-from tests.parts import Calls, Do
+from brain.patterns import (
+    HITL,
+    Budget,
+    Parallel,
+    PatternChain,
+    Runner,
+    ask_human,
+    current_run,
+    tool,
+)
+from tests.parts import Ask, Calls, Do, echo_model
 from tests.stores.victims import wait_for as until
 from tests.work.parts import DAY, info, nap, paid, started, worked
 
@@ -61,10 +71,12 @@ def test_a_run_starts_at_its_time(store, clock):
     runner.start("x", run_id="r", at=datetime.datetime.now() + datetime.timedelta(days=1))
     runner.send("r", "early", 1)
     assert (worked(runner).stop_reason, info(runner).status) == ("queued", "queued")
+    assert list(runner.follow("r")) == []
     clock.shift(DAY)
     assert worked(runner).answer == "X"
-    with pytest.raises(ConfigError, match="Add a delay to time"):
-        runner.start("x", at=60)
+    for wrong in 60, time.time() * 1000:
+        with pytest.raises(ConfigError, match="Unix time in seconds"):
+            runner.start("x", at=wrong)
 
 
 ASKING = {
@@ -171,3 +183,51 @@ def test_an_answer_is_not_overruled_by_an_owner_that_had_not_seen_it(store):
 def test_a_wrong_timing_is_refused_at_once(make, message):
     with pytest.raises(ConfigError, match=message):
         make()
+
+
+def test_a_resume_that_is_cut_short_keeps_the_timer(store, clock):
+    runner = started(HITL(expires=DAY, default="approve"), store)
+    with contextlib.closing(runner.stream_resume("r")) as events:
+        next(events)
+    clock.shift(DAY)
+    assert worked(runner).ok
+
+
+def test_a_run_that_its_budget_stops_before_its_timer_does_not_keep_a_worker_busy(store, clock):
+    pattern = Parallel([PatternChain([paid, Ask(2)]), HITL(expires=DAY)], max_workers=1)
+    runner = started(pattern, store, model=echo_model(), budget=Budget(model_calls=1))
+    runner.send("r", "paid", 1)
+    worked(runner)
+    clock.shift(DAY)
+    assert runner.store.due() == ["r"]
+    worked(runner)
+    assert runner.store.due() == []
+
+
+def test_timers_and_events_act_on_time_while_a_sibling_works(store):
+    told = []
+
+    def note(task):
+        told.append(task)
+        return task
+
+    def busy(task):
+        runner.send("r", "paid", 1)
+        until(lambda: len(told) == 4)
+        return task
+
+    review = HITL(expires=0.6, default="approve", remind=(0.3, note))
+    waits = review, paid, lambda task: current_run().sleep(1.1) or task
+    runner = Runner(Parallel([*(PatternChain([each, note]) for each in waits), busy]), store=store)
+    runner.start("x", run_id="r")
+    assert worked(runner).ok
+
+
+def test_a_long_sleep_in_a_hook_frees_the_worker(store, clock):
+    def later(request, proceed):
+        current_run().sleep(DAY)
+        return proceed(request)
+
+    runner = started(Ask(), store, model=echo_model(), around_model=later)
+    clock.shift(DAY)
+    assert worked(runner).answer == "<x>"

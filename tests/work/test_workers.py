@@ -7,11 +7,13 @@ import threading
 import time
 
 import pytest
+from fastapi.testclient import TestClient
 
+from brain import serving
 from brain.errors import ConfigError
-from brain.patterns import HITL, Agent, Budget, Chat, PatternChain, Runner, current_run
+from brain.patterns import HITL, Agent, Budget, Changed, Chat, PatternChain, Runner, current_run
 from brain.stores import open_store
-from tests.parts import Ask, Calls, Do, echo_model
+from tests.parts import Ask, Calls, Do, boom, echo_model
 from tests.stores.raw import needs_signals, sql, start
 from tests.stores.victims import wait_for as until
 from tests.work.apps import App, work
@@ -227,3 +229,24 @@ def test_a_run_that_an_earlier_release_paused_is_given_to_a_worker(store):
     assert Runner(str.upper, store=store).check() == []
     runner.answer("r", {question["id"]: "approve"})
     assert worked(runner).error == "Waiting for the event 'paid'."
+
+
+def test_a_chain_with_no_name_does_not_take_another_chains_run(store):
+    orders, refunds = (Runner(PatternChain([HITL(), step]), store=store) for step in (paid, boom))
+    refunds.start("x", run_id="r")
+    assert "a name= of its own" in worked(orders).error
+    newer = Runner(PatternChain([str.upper, HITL(), Changed("c", paid, old=boom)]), store=store)
+    assert worked(newer).waiting_for["draft"] == "X"
+
+
+@pytest.mark.parametrize("name", [None, "app"])
+def test_a_worker_goes_on_with_a_served_run(store, name):
+    runner = Runner(PatternChain([paid]), store=store, name=name)
+    with TestClient(serving.app(runner), base_url="http://localhost") as client:
+        [model] = client.get("/v1/models").json()["data"]
+        body = {"model": model["id"], "messages": [{"role": "user", "content": "x"}]}
+        client.post("/v1/chat/completions", json=body).raise_for_status()
+    [run] = runner.store.runs()
+    assert runner.check() == []
+    runner.send(run.id, "paid", 1)
+    assert worked(runner, run.id).answer == "x paid 1"
