@@ -458,8 +458,8 @@ class Runner(DeclaredPattern, Generic[Value]):
         wanted = record.origin.steps if record.root is None and not self.name else ()
         if wanted and (missing := sorted({*wanted} - {*self._steps_if_unnamed()})):
             raise ChangedCodeError(
-                f"Run {record.id!r} was queued for a {self._run_name} with the step {missing[0]!r}, "
-                "which this one lacks. Give each Runner on a store a name= of its own."
+                f"Run {record.id!r} was queued for a {self._run_name} with the step "
+                f"{missing[0]!r}, which this one lacks. Give each Runner a name= of its own."
             )
 
     def _in_chat(self) -> Runner[Any]:

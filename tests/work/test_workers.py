@@ -242,9 +242,10 @@ def test_a_chain_with_no_name_does_not_take_another_chains_run(store):
 @pytest.mark.parametrize("name", [None, "app"])
 def test_a_worker_goes_on_with_a_served_run(store, name):
     runner = Runner(PatternChain([paid]), store=store, name=name)
-    with TestClient(serving.app(runner), base_url="http://localhost") as client:
-        [model] = client.get("/v1/models").json()["data"]
-        body = {"model": model["id"], "messages": [{"role": "user", "content": "x"}]}
+    with TestClient(
+        serving.app(runner), base_url="http://localhost", client=("127.0.0.1", 1)
+    ) as client:
+        body = {"model": "brain", "messages": [{"role": "user", "content": "x"}]}
         client.post("/v1/chat/completions", json=body).raise_for_status()
     [run] = runner.store.runs()
     assert runner.check() == []
