@@ -71,7 +71,6 @@ from brain.authoring import (
 from brain.authoring._pattern import checked_model
 from brain.errors import (
     BrainError,
-    ChangedCodeError,
     ConfigError,
     StoreError,
     UnknownRunError,
@@ -453,15 +452,6 @@ class Runner(DeclaredPattern, Generic[Value]):
             return []
         return sorted(names_of_steps(child.target))
 
-    def _check_is_own(self, record: Record) -> None:
-        """Refuse a queued run that another Runner of the same default name has started."""
-        wanted = record.origin.steps if record.root is None and not self.name else ()
-        if wanted and (missing := sorted({*wanted} - {*self._steps_if_unnamed()})):
-            raise ChangedCodeError(
-                f"Run {record.id!r} was queued for a {self._run_name} with the step "
-                f"{missing[0]!r}, which this one lacks. Give each Runner a name= of its own."
-            )
-
     def _in_chat(self) -> Runner[Any]:
         """This Runner as a server runs it: with a `Chat` around its pattern, for the history."""
         from brain.authoring._settings import patterns_in
@@ -568,8 +558,6 @@ class Runner(DeclaredPattern, Generic[Value]):
             record.root.name = pattern_name(self)
         if record.origin.first_run and self.store is not None:
             check_inherited(record, self.store._read)
-        if record.origin.steps:
-            self._check_is_own(record)
         record.under_runner, record.opened_by = True, self.store
         record.use_context(context)
 

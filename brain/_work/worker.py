@@ -53,12 +53,14 @@ class Job:
         context: Makes a run's context.
         code: Marks the runs whose record this code does not fit.
         worker: Marks those that fail for another reason, which a restart may mend.
+        steps: If the Runner has no name of its own, the names of its steps.
     """
 
     runner: Any
     context: Context | None
     code: str
     worker: str
+    steps: list[str]
 
     def do(self, row: Row, leaving: threading.Event) -> None:
         journal: Journal = self.runner.store._journal(row.id)
@@ -74,6 +76,12 @@ class Job:
         if journal.final is None and journal.fail_if_deadly(MOST_CRASHES):
             warn("A run kept killing its worker, and has failed", run_id=journal.id)
             return None
+        wanted = journal.origin.steps if self.steps and journal.root is None else ()
+        if missing := [name for name in wanted if name not in self.steps]:
+            return ChangedCodeError(
+                f"Run {journal.id!r} was queued for a {journal.row.runner} with the step "
+                f"{missing[0]!r}, which this one lacks. Give each Runner a name= of its own."
+            ), None
         try:
             context = context_of(self.runner.store, journal, self.context)
         except Exception as error:
@@ -114,8 +122,8 @@ class Worker:
         self._name, self._tables = runner._run_name, runner.store._tables
         capacity = executors.capacity(executor)  # which also checks it
         self._most = workers or capacity or WORKERS
-        code = fingerprint([runner, context])
-        self._job = Job(runner, context, f"[{code}]", f"[{os.urandom(6).hex()}]")
+        code, own = f"[{fingerprint([runner, context])}]", f"[{os.urandom(6).hex()}]"
+        self._job = Job(runner, context, code, own, runner._steps_if_unnamed())
         self._leaving = threading.Event()
         self._is_stopping = False  # a signal handler may not take the lock of an `Event`
         self._submit = self._submitter(executor)

@@ -138,9 +138,8 @@ class Database(abc.ABC):
         def work(db: Any) -> None:
             if mine.outcome is None:
                 group = [*({mine: row} | line).items()][: _MOST_PARAMETERS // len(row)]
-                rows = ", ".join([f"({', '.join('?' * len(row))})"] * len(group))
                 values = [value for _, each in group for value in each]
-                count = self._execute(db, sql.replace("{rows}", rows), values).rowcount
+                count = self._execute(db, _for_rows(sql, len(row), len(group)), values).rowcount
                 for waiter, _ in group:
                     waiter.outcome = count == len(group)
                     line.pop(waiter, None)
@@ -276,6 +275,11 @@ class Database(abc.ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.location, self.schema)
+
+
+@functools.lru_cache(maxsize=256)
+def _for_rows(sql: str, width: int, count: int) -> str:
+    return sql.replace("{rows}", ", ".join([f"({', '.join('?' * width)})"] * count))
 
 
 @functools.lru_cache(maxsize=256)
