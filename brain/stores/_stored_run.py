@@ -212,14 +212,7 @@ class StoredRun(Record):
     def standing(self, result: PatternResult | None, error: BaseException | None) -> Standing:
         """What its row should say after an attempt that ended with `result` or with `error`."""
         stop = {"stop_reason": result.stop_reason, "error": result.error} if result else {}
-        has_paused, waits = bool(result and result.suspended), self.waits()
-        is_waiting = has_paused or bool(self.pending()) or any(map(_is_still_waiting, waits))
-        due = None if result is None else math.inf  # after an error it is due as it was
-        if result is not None and is_waiting:
-            times = [self.wakes.get(s, math.inf) if has_paused else _next_time(s) for s in waits]
-            # A limit that has stopped this attempt would stop the next, before it came to those.
-            limit = time.time() if result.stop_reason in ("budget", "deadline") else 0
-            due = min((each for each in times if each > limit), default=math.inf)
+        is_waiting, due = self._what_it_waits_for(result)
         if self.is_cancelled:
             finished = UNDO_DUE if self._has_undo_due() else 1
             return Standing("suspended" if is_waiting else "cancelled", finished, "", due)
@@ -245,6 +238,20 @@ class StoredRun(Record):
         return Standing(
             status, int(self.is_over), dumps(summary), math.inf if self.is_over else due
         )
+
+    def _what_it_waits_for(self, result: PatternResult | None) -> tuple[bool, float | None]:
+        """Whether the run is left waiting, and the `due` of its `Standing`."""
+        waits = self.waits()
+        if result is not None and result.suspended:
+            return True, min((self.wakes.get(span, math.inf) for span in waits), default=math.inf)
+        # The attempt was cut short, and may not have come to them. A limit that has stopped it
+        # would stop the next too, so a time that has passed is then no reason for one.
+        passed = time.time() if result and result.stop_reason in ("budget", "deadline") else 0
+        asked = any(question.get("expires_at", math.inf) > passed for question in self.pending())
+        if not (asked or any(map(_is_still_waiting, waits))):
+            return False, None if result is None else math.inf
+        times = [when for when in map(_next_time, waits) if when > passed]
+        return True, min([*times, (result is None and self.row.due) or math.inf])
 
     def _can_go_on(self) -> bool:
         """One that ended on an inner Runner's budget does so with `retry_failed`, unless undone."""

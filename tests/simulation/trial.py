@@ -117,7 +117,7 @@ class Trial:
                 self.last = result
                 return result
             answers = self.answers(result)
-            if result.suspended and not answers:
+            if result.suspended and not answers and not self.is_abandoned:
                 self.wake(runner, result)
             self.outage = self.outage and result.suspended
             retry = not result.suspended

@@ -201,7 +201,7 @@ def test_a_run_that_its_budget_stops_before_its_timer_does_not_keep_a_worker_bus
     clock.shift(DAY)
     assert runner.store.due() == ["r"]
     worked(runner)
-    assert runner.store.due() == []
+    assert (runner.store.due(), info(runner).status) == ([], "stopped")
 
 
 def test_timers_and_events_act_on_time_while_a_sibling_works(store):
@@ -231,3 +231,16 @@ def test_a_long_sleep_in_a_hook_frees_the_worker(store, clock):
     runner = started(Ask(), store, model=echo_model(), around_model=later)
     clock.shift(DAY)
     assert worked(runner).answer == "<x>"
+
+
+def test_ctrl_c_just_after_a_question_keeps_its_timer(store, clock):
+    def interrupt(event):
+        if event.kind == "end" and not event.span.ok:
+            raise KeyboardInterrupt
+
+    runner = Runner(HITL(expires=DAY, default="approve"), store=store, on_event=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        runner.run("x", run_id="r")
+    runner.on_event = None
+    clock.shift(DAY)
+    assert worked(runner).ok
