@@ -117,12 +117,14 @@ def _cut(span: Span, path: list[Span], moment: float) -> None:
     outcome.total(span)
 
 
-def reopen_failures(span: Span) -> list[Span]:
+def reopen_failures(span: Span, ledger: Ledger | None = None) -> list[Span]:
     """Mark as unfinished the failures that `span` ended on, and give the spans changed.
 
     A failure that later work was built on stays, since to try it again would undo that work too.
     So does a tool's failure that a model was told of, whether or not the model answered.
     """
+    if span.kind == "run" and any(root._notes.has_sagas for root in span._entries):
+        ledger = Ledger(span)
     changed: list[Span] = []
     last_kind = span._bookmark = None
     for entry in reversed(_steps_in(span)):
@@ -135,8 +137,8 @@ def reopen_failures(span: Span) -> list[Span]:
             last_kind = last_kind or entry.kind
             failed = _failed(entry) and entry.kind == last_kind
             built_on = not failed or _has_success(entry)
-        if failed:
-            changed += reopen_failures(entry)
+        if failed and not (ledger and _has_lost_a_call(entry, ledger)):
+            changed += reopen_failures(entry, ledger)
             if entry.kind == "fork" or (entry._state == DONE and entry.kind != "branch"):
                 # If an earlier failure now goes well, the run may never come to this one.
                 is_optional = span.kind != "run" and not built_on
@@ -149,6 +151,19 @@ def reopen_failures(span: Span) -> list[Span]:
         if built_on and span.kind not in ("fork", "undo"):
             break
     return changed
+
+
+def _has_lost_a_call(work: Span, ledger: Ledger) -> bool:
+    """Whether it is a try that rests on an effect which another try's Saga has undone."""
+    for entry, effect in ledger.calls_in(work) if work._notes.try_id else ():
+        tries = [id for id, _ in entry["tries"]]
+        if effect.id in ledger.undone and entry["call"] not in ledger.given_up:
+            inner = (
+                tries[tries.index(work._notes.try_id) + 1 :] if work._notes.try_id in tries else ()
+            )
+            if not any(map(ledger.is_abandoned, inner)):
+                return True
+    return False
 
 
 def _steps_in(span: Span) -> list[Span]:

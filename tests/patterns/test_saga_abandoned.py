@@ -9,6 +9,7 @@ import pytest
 from brain.errors import ConfigError
 from brain.patterns import (
     HITL,
+    Agent,
     Budget,
     Critique,
     Fallback,
@@ -24,6 +25,7 @@ from brain.patterns import (
     once,
     tool,
 )
+from brain.testing import ScriptedModel
 from tests.parts import boom
 from tests.stores.victims import wait_for
 
@@ -366,3 +368,19 @@ def test_a_fork_stops_once_its_first_run_has_undone_a_call_that_it_keeps(store):
         runner.resume(fork, "approve")
     runner.store.cancel(fork.run_id)
     assert runner.resume(fork).stop_reason == "cancelled" and hotel.log == ["Oslo", "-Oslo"]
+
+
+def test_a_try_whose_call_a_rivals_saga_has_undone_is_not_tried_again(store):
+    log, model = [], ScriptedModel([RuntimeError("down"), "Booked."])
+    book = tool(
+        lambda task: log.append("book") or "room 7", undo=lambda *_, task: log.append("undo")
+    )
+
+    def fail_last(task):
+        current_run().sleep(0.2)
+        raise RuntimeError("full")
+
+    rivals = [PatternChain([book, Agent(model=model)]), Saga(PatternChain([book, fail_last]))]
+    runner = Runner(Race(rivals), store=store)
+    assert not runner.run("x", run_id="r").ok and log == ["book", "undo"]
+    assert not runner.resume("r", retry_failed=True).ok
