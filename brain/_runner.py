@@ -43,7 +43,7 @@ from brain._runtime.events import (
     stream,
     stream_async,
 )
-from brain._runtime.frame import Frame, Permit, Scope, current_frame, thread_allowance
+from brain._runtime.frame import Frame, Permit, Scope, thread_allowance
 from brain._runtime.record import Record, exclusively, identity_of
 from brain._runtime.rewinding import check_inherited
 from brain._values.checks import name as checked_name
@@ -51,7 +51,7 @@ from brain._values.checks import tags as as_tags
 from brain._values.messages import Reply, Request, ToolCall
 from brain._values.plain import digest
 from brain._values.span import Span
-from brain._work.requests import id_of_request, is_dry, names_of_steps, unix_time
+from brain._work.requests import as_effect, is_dry, names_of_steps, unix_time
 from brain.authoring import (
     Child,
     ChildLike,
@@ -70,7 +70,6 @@ from brain.authoring import (
 )
 from brain.authoring._pattern import checked_model
 from brain.errors import (
-    BrainError,
     ConfigError,
     StoreError,
     UnknownRunError,
@@ -294,18 +293,20 @@ class Runner(DeclaredPattern, Generic[Value]):
         """
         store, due = self._store_for("start"), None if at is None else unix_time(at)
         call = Call(self, self.run, checked_task(pattern_name(self), task), (), kwargs)
-        run_id = _checked_id("run_id", run_id) or id_of_request(self._run_name, call.task, kwargs)
-        if is_dry():
-            return run_id
-        new = self._new_record(run_id, context, call)
+        new = self._new_record(_checked_id("run_id", run_id), context, call)
         new.origin = attrs.evolve(new.origin, is_queued=True, steps=self._steps_if_unnamed())
         journal = store._journal(new.id, self._run_name)
         journal.storable(getattr(new.task, "value", None), "the task", strict=True)
         for name, value in new.kwargs.items():
             journal.storable(value, f"{name}=", strict=True)
         has_tags = context is not None or not callable(self.tags)
-        journal.enqueue(new, due, self._tags_for(context) if has_tags else {})
-        return new.id
+        tags = self._tags_for(context) if has_tags else {}
+
+        def start(runner: str, task: str, run_id: str | None, keywords: object) -> str:
+            journal.enqueue(new, due, tags)
+            return new.id
+
+        return as_effect(start, self._run_name, new.task, run_id, kwargs)
 
     def work(
         self,
@@ -339,16 +340,14 @@ class Runner(DeclaredPattern, Generic[Value]):
             UnknownRunError: There is no such run.
             ValueError: The run is over or has had 1,000 events, or no store can keep the value.
         """
-        id = id_of_request(_stored_id(run_id), checked_name("An event's name", name), value)
-        try:
+
+        def send(id: str, name: str, value: Any) -> None:
             if self.store is None:
-                self._in_memory(run_id).send(name, value, id)
-            elif not is_dry():
-                self.store._send(_stored_id(run_id), name, value, id, self._run_name)
-        except ConfigError as error:
-            if current_frame() is None or isinstance(error, WrongTypeError):
-                raise
-            raise BrainError(str(error)) from error  # a failure of the sender's step
+                self._in_memory(run_id).send(name, value)
+            else:
+                self.store._send(id, name, value, self._run_name)
+
+        as_effect(send, _stored_id(run_id), checked_name("An event's name", name), value)
 
     def answer(
         self, run_id: str | PatternResult[Any], answers: Any, *, by: str | None = None

@@ -7,7 +7,6 @@ winner is recorded, so a resume finds the same tree whichever thread is first.
 from __future__ import annotations
 
 import contextvars
-import itertools
 import math
 import queue
 import threading
@@ -18,6 +17,7 @@ from typing import Any, TypeVar
 from brain._runtime.budget import Halt, Meter, Pause, Stop
 from brain._runtime.effects import replay
 from brain._runtime.frame import MAX_THREADS, Frame, Scope, current_frame, thread_allowance
+from brain._runtime.lingering import let_earlier_lead
 from brain._runtime.threads import GRACE, POLL, resolved, start_thread, take
 from brain._runtime.waits import give_back_events, woken_at
 from brain._runtime.work import Work
@@ -170,8 +170,7 @@ class _Race:
         self._ends: queue.SimpleQueue[int | BaseException | None] = queue.SimpleQueue()
         self._pause: Pause | None = None
         self._working: dict[Span, float] = {}  # see `Frame.working`
-        self._ended: set[int] = set()
-        self._behind: dict[int, tuple[int, float]] = {}  # the branch woken before it, and how long
+        self._woken: dict[Span, float] = {}  # see `Frame.woken`
         if (changed := fork.error_if_steps_skipped()) is not None:
             raise changed
 
@@ -181,8 +180,11 @@ class _Race:
         ended = {i: s.start + s.seconds for i, s in firsts.items() if s._state == DONE}
         for index in sorted(ended, key=ended.__getitem__):
             self._branch(index)
-        rest = self._as_woken([i for i in range(len(self._spans)) if i not in ended])
-        self._working |= _about_to_work(self._spans[i] for i in rest if i not in self._behind)
+        rest = [i for i in range(len(self._spans)) if i not in ended]
+        times = {i: woken_at(self._fork, self._spans[i]) for i in rest}
+        rest.sort(key=times.__getitem__)  # in case there is no thread for each
+        self._woken |= {self._spans[i]: times[i] for i in rest if times[i] < math.inf}
+        self._working |= _about_to_work(self._spans[i] for i in rest)
 
         def work() -> None:
             run_all(lambda n: self._branch(rest[n]), len(rest), len(rest), self._fork.thread_room())
@@ -199,36 +201,19 @@ class _Race:
         self._fork.halt = None  # a loser's question needs no answer
         return end
 
-    def _as_woken(self, indexes: list[int]) -> list[int]:
-        """The branches, in the order of what they waited for. Each keeps its lead over the next.
-
-        So a run that is resumed late has the winner that it would have had on time.
-        """
-        times = {index: woken_at(self._fork, self._spans[index]) for index in indexes}
-        woken = sorted((i for i in indexes if times[i] < math.inf), key=times.__getitem__)
-        for first, second in itertools.pairwise(woken):
-            self._behind[second] = first, max(times[second] - times[first], GRACE)
-        return woken + [index for index in indexes if times[index] == math.inf]
-
     def _branch(self, index: int) -> None:
         try:
             self._compete(index)
         finally:
             self._working.pop(self._spans[index], None)
-            self._ended.add(index)
-
-    def _let_lead(self, frame: Frame, first: int, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        while first not in self._ended and time.monotonic() < end and not frame.scope.stopped():
-            time.sleep(0.002)
+            self._woken.pop(self._spans[index], None)
 
     def _compete(self, index: int) -> None:
         frame = Work(self._fork, self._spans[index])
         frame.scope = frame.scope.narrowed(Scope((self._over,)))
         frame.meters = frame.stops_children = (self._over,)
-        if index in self._behind:
-            self._let_lead(frame, *self._behind[index])
-        frame.working, self._working[frame.span] = self._working, math.inf
+        frame.working, frame.woken = self._working, self._woken
+        let_earlier_lead(frame)
         try:
             with frame:
                 if not self._wins(index):

@@ -120,6 +120,7 @@ class Meter:
 
     def __init__(self, budget: Budget = UNLIMITED, account: Account | None = None) -> None:
         self.budget = budget
+        self.is_timed = budget.seconds is not None  # or it gives up on work after a timeout
         self._has_own_account = account is None and budget is not UNLIMITED and bool(capped(budget))
         self.account = Account() if self._has_own_account else account
         self.lines: dict[int, threading.Lock] = {}

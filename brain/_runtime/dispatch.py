@@ -365,8 +365,10 @@ def _enter_scope(frame: Frame, scope: Scope) -> None:
     span = frame.span
     timed = any(meter.budget.seconds is not None for meter in scope.meters)
     waited = sum(map(_waited, span._entries)) if timed else 0.0
+    if timed and span._is_resumed:
+        span._note(idle=span._notes.idle + max(0.0, frame.run.clock() - span.start - span.seconds))
     for meter in scope.meters:
-        meter.start(span.usage, frame.run.clock() - span.start - waited)
+        meter.start(span.usage, frame.run.clock() - span.start - waited - span._notes.idle)
         if meter.budget.tool_errors is not None:
             meter.tool_errors = sum(each._is_tool_error for each in span._everything())
     if scope.tries:  # a try keeps its id, though new code may have put another child before it

@@ -18,6 +18,7 @@ from brain._runtime.budget import Pause
 from brain._runtime.call_keys import CallKeys, Parts
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.ledger import BEGUN, FINISHED, PATIENCE, Effect, join, ledger_of, stage_of
+from brain._runtime.lingering import Lingering
 from brain._runtime.people import ask
 from brain._runtime.sources import taken_apart
 from brain._runtime.threads import POLL, resolved
@@ -162,9 +163,11 @@ class EffectCall:
         """Take the effect's lock, unless its holder waits for a call that this one is inside."""
         effects, within = ledger_of(self._frame).effects, (self._span._notes.effect or {})["within"]
         held = [effects[id] for id, _ in within if id in effects]
+        lingering = None
         try:
             while not effect.lock.acquire(timeout=POLL):
                 self._frame.check()
+                (lingering := lingering or Lingering(self._frame)).rest()  # the holder may linger
                 waited_for, seen = effect, set[Effect]()
                 while waited_for.waits_for is not None and waited_for not in seen:
                     seen.add(waited_for)
@@ -178,6 +181,8 @@ class EffectCall:
                     each.waits_for = effect
             self._lock = effect.lock
         finally:
+            if lingering is not None:
+                lingering.end()
             for each in held:
                 each.waits_for = None
 

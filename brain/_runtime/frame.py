@@ -187,6 +187,7 @@ class Frame:
     stops_children: tuple[Meter, ...] = ()  # budgets whose stop becomes a child's failed result
     in_place = True  # whether its name is part of `place`
     working: dict[Span, float] | None = None  # of a branch: until when each counts as at work
+    woken: dict[Span, float] | None = None  # in a race: when what each goes on from had happened
 
     # How far its body has come.
     past: Past | None = None  # in a resume, the recorded entries that it has not reached

@@ -186,7 +186,7 @@ def _continued(span: Span, earlier: Span) -> Span:
     if earlier._state == DONE and _replays(earlier, span):
         return earlier
     span.start, span._occurrence, span.number = earlier.start, earlier._occurrence, earlier.number
-    span._entries = [*earlier._entries]
+    span._entries, span.seconds = [*earlier._entries], earlier.seconds
     span._own_usage, span.usage = earlier._own_usage, earlier.usage
     span._tries, span._bookmark, span._is_resumed = earlier._tries, earlier._bookmark, True
     span._notes, span._changes = earlier._notes, earlier._changes

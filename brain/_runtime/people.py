@@ -171,6 +171,9 @@ def ask(
             record.decide([_review(frame, reviewer, question)])
         elif is_open:
             _wait_for_decision(frame, question, timing.remind)
+        if span._is_resumed:
+            decided = min(record.decisions[key].at, question.get("expires_at", math.inf))
+            Lingering(frame).wait_for_turn(decided)
         answer = _answer(parent, shown, question)
         span.answer, span.ok = to_text(answer), True
     return answer

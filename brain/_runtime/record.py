@@ -241,16 +241,14 @@ class Record:
         """Add decisions. A store may find that another process has made one of them first."""
         self.decisions.update({decision.question["id"]: decision for decision in decisions})
 
-    def send(self, name: str, value: Any, id: str) -> None:
-        """Add an event for `wait_for`, unless it has one with this id."""
-        if any(each.id == id for each in self.events.get(name, ())):
-            return
+    def send(self, name: str, value: Any) -> None:
+        """Add an event for `wait_for`."""
         if self.is_over:
             raise self._has_ended(name)
         if sum(map(len, self.events.values())) >= MAX_EVENTS:
             raise self._is_full(name)
         copy = functools.partial(snapshot, snapshot(value))
-        self.events.setdefault(name, []).append(Sent(id, time.time(), copy))
+        self.events.setdefault(name, []).append(Sent(os.urandom(8).hex(), time.time(), copy))
 
     def _has_ended(self, name: str) -> ConfigError:
         return ConfigError(

@@ -51,9 +51,10 @@ def take(inbox: queue.SimpleQueue[T]) -> T:
 class StandIn:
     """Lets another thread go on with the current frame's work, and be given up on by itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_timed: bool = False) -> None:
         self._frame = frame = current_frame()
         self._copy, self._meter = copy.copy(frame), Meter()
+        self._meter.is_timed = is_timed
         if self._copy is not None:
             self._copy.scope = self._copy.scope.narrowed(Scope((self._meter,)))
 
@@ -90,7 +91,7 @@ def in_thread(fn: Callable[[], R], timeout: float | None = None) -> R:
     A thread cannot be killed. One that is given up on runs to its end, but can start nothing
     more in the run.
     """
-    stand_in, outcome = StandIn(), dict[str, Any]()
+    stand_in, outcome = StandIn(is_timed=timeout is not None), dict[str, Any]()
 
     def work() -> None:
         stand_in.take_over()

@@ -107,6 +107,8 @@ def sleep(parent: Frame, seconds: float) -> None:
         elif left > 0:
             frame.write(commit=left > _LONG)
             frame.sleep(left)
+        elif span._state == HALTED:
+            Lingering(frame).wait_for_turn(until)
         span.ok = True
     return None
 
@@ -158,7 +160,7 @@ def _wait(frame: Frame, until: float, has_come: Callable[[], bool]) -> None:
 
 
 def _let_earlier_events_lead(frame: Frame) -> None:
-    """In a race, give a rival a moment to win with an event that came before this wait's own."""
+    """In a race, give a rival a moment to win with what came before this wait's own event."""
     span = frame.span
     if not any(
         above.span.kind == "choice" and above.span.name == "race" for above in frame.upwards()
@@ -167,6 +169,7 @@ def _let_earlier_events_lead(frame: Frame) -> None:
     with frame.run.lock:
         firsts = {name: _next_event(frame, span, name) for name in [*frame.run.record.events]}
     own, lingering, give_up = firsts.get(span.name), Lingering(frame), time.monotonic() + GRACE
+    lingering.wait_for_turn(min(own.at if own else math.inf, _end_of(span)))
     if own and any(event and event.at < own.at for event in firsts.values()):
         while lingering.others_work() and time.monotonic() < give_up:
             frame.sleep(0.002)

@@ -69,6 +69,7 @@ class Notes(NamedTuple):
     changed: int = 0  # counts the times that its `_changes` were replaced
     state: list[Any] | None = None  # 0.2 and earlier: its changes. Reading moves them to `_changes`
     waited: float = 0.0  # seconds spent waiting for a reviewer
+    idle: float = 0.0  # of a Runner with a deadline: seconds that it lay paused while others worked
     unstorable: bool = False  # what a steering function gave could not be kept
     where: str | None = None  # a hash of a retrieval's filter
     emitted: int = 0  # how many events of its own it has stored

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import datetime
-import os
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from brain._runtime.dispatch import pattern_name
+from brain._runtime.effects import once
 from brain._runtime.frame import current_frame
 from brain._values.functions import name_of
-from brain._values.plain import digest
-from brain.errors import ConfigError
+from brain.errors import BrainError, ConfigError, WrongTypeError
+
+T = TypeVar("T")
 
 
 def names_of_steps(pattern: Any) -> Iterator[str]:
@@ -30,12 +31,24 @@ def _name_of_step(step: Any) -> str:
     return pattern_name(step) if hasattr(step, "as_tool") else name_of(step)
 
 
-def id_of_request(*parts: object) -> str:
-    """A random id. Inside a run, one that is the same when a resume comes here again."""
-    if (frame := current_frame()) is None:
-        return os.urandom(12).hex()
-    request, record = digest(*parts), frame.run.record
-    return digest(record.id, record.birth, frame.place, request, frame.count(request))
+def as_effect(request: Callable[..., T], *arguments: Any) -> T:
+    """Make a request of another run. Inside a run it is recorded, as by `once`.
+
+    A refusal there is a failure of that step, and not a wrong set-up of the whole run.
+    """
+    if current_frame() is None:
+        return request(*arguments)
+
+    def made(*given: Any) -> T:
+        try:
+            return request(*given)
+        except WrongTypeError:
+            raise
+        except ConfigError as error:
+            raise BrainError(str(error)) from error
+
+    made.__name__ = request.__name__
+    return once(made, *arguments)
 
 
 def is_dry() -> bool:

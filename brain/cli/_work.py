@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime
 import json
 import logging
-import os
 from typing import Any
 
 import click
@@ -98,7 +97,7 @@ def send(run_id: str, name: str, value: str, store: Store) -> None:
         if value.lstrip().startswith(("{", "[")):
             raise click.BadParameter(f"It is not JSON: {error}.", param_hint="VALUE") from None
         data = value
-    store._send(run_id, name, data, os.urandom(12).hex())
+    store._send(run_id, name, data)
 
 
 @runs.command("check")

@@ -215,10 +215,8 @@ class Store(Remembered, Closable):
     def _journal(self, run_id: str | None, runner: str = "") -> Journal:
         return Journal(self._tables, run_id, runner)
 
-    def _send(self, run_id: str, name: str, value: Any, id: str, runner: str = "") -> None:
-        StoredRun(self._tables, run_id, runner).send(
-            checks.name("An event's name", name), value, id
-        )
+    def _send(self, run_id: str, name: str, value: Any, runner: str = "") -> None:
+        StoredRun(self._tables, run_id, runner).send(checks.name("An event's name", name), value)
 
     @property
     def _location(self) -> str:

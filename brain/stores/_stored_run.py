@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import os
 import re
 import threading
 import time
@@ -131,13 +132,13 @@ class StoredRun(Record):
             Record.decide(self, [read_decision({**letter.read(), "question": question})])
         self._last_letter = letter.position
 
-    def send(self, name: str, value: Any, id: str) -> None:
+    def send(self, name: str, value: Any) -> None:
         value = self.storable(value, f"the event {name!r}", strict=True)
-        event = {id: {"name": name, "at": time.time(), "value": value}}
+        event = {os.urandom(8).hex(): {"name": name, "at": time.time(), "value": value}}
         refusal = _inbox.post(self._tables, self.id, "event", event, runner=self._runner)
         if refusal == _inbox.NOT_OWNED:
             raise self._tables.unknown(self.id)
-        if refusal not in (None, _inbox.TAKEN):
+        if refusal is not None:
             raise self._is_full(name) if refusal == _inbox.FULL else self._has_ended(name)
 
     def decide(self, decisions: list[Decision]) -> None:

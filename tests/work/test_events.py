@@ -10,6 +10,7 @@ from brain.errors import ConfigError, UnknownRunError
 from brain.patterns import (
     HITL,
     Attachment,
+    Budget,
     Loop,
     Map,
     Parallel,
@@ -278,3 +279,57 @@ def test_a_step_that_sends_to_a_finished_run_fails_as_any_other(store):
     (other := Runner(str.upper, store=store)).run("x", run_id="over")
     runner = started(lambda task: other.send("over", "paid"), store)
     assert info(runner).status == "failed" and "is over" in runner.store.load("r").error
+
+
+@pytest.mark.parametrize("both", [PatternChain, Parallel])
+@pytest.mark.parametrize(("signed_after", "is_late"), [(0.5, False), (1.5, True)])
+def test_a_branch_that_waits_twice_must_have_both_in_time(
+    store, clock, both, signed_after, is_late
+):
+    runner = started(Race([both([paid, lambda task: wait_for("signed")]), nap]), store)
+    clock.shift(0.1 * DAY)
+    runner.send("r", "paid", 1)
+    clock.shift(signed_after * DAY)
+    runner.send("r", "signed", "yes")
+    clock.shift(DAY)
+    assert (worked(runner).answer == "slept") == is_late
+
+
+def slow(task):
+    current_run().sleep(0.6)
+    return "slow"
+
+
+@pytest.mark.parametrize(
+    "limited", [tool(paid, timeout=0.3), Runner(paid, budget=Budget(seconds=0.3))]
+)
+def test_a_slow_sibling_does_not_use_up_a_waits_own_time_limit(store, limited):
+    runner = started(Parallel([limited, slow]), store)
+    runner.send("r", "paid", 1)
+    assert worked(runner).ok
+
+
+def test_a_wait_in_a_tool_beats_a_rival_that_is_still_at_work(store):
+    def endless(task):
+        runner.send("r", "paid", 1)
+        while True:
+            current_run().sleep(0.05)
+
+    runner = Runner(Race([tool(paid), PatternChain([slow, endless])]), store=store)
+    assert runner.run("x", run_id="r").answer == "x paid 1"
+
+
+def test_rivals_that_share_a_call_which_waits_both_pause(store):
+    waiting = tool(paid)
+    runner = started(Race([waiting, Parallel([waiting, str], max_workers=1)]), store)
+    runner.send("r", "paid", 1)
+    assert "x paid 1" in worked(runner).answer
+
+
+def test_a_payload_with_the_time_is_sent_once(store):
+    (other := Runner(paid, store=store)).run("x", run_id="other")
+    runner = started(
+        Do(lambda t: other.send("other", "news", {"at": time.time()}) or paid(t)), store
+    )
+    runner.send("r", "paid", 1)
+    assert worked(runner).ok and len(runner.store.audit("other")) == 1
