@@ -310,9 +310,8 @@ def open_waits(span: Span) -> Iterator[Span]:
 
 def open_questions(span: Span, decided: Container[str]) -> list[dict[str, Any]]:
     """The questions at or below `span` that still wait for a decision."""
-    asked = {
-        q["id"]: q for each in open_waits(span) if (q := each._question)
-    }  # tries may share one
+    questions = filter(None, (wait._question for wait in open_waits(span)))
+    asked = {question["id"]: question for question in questions}  # tries may share one
     return [snapshot(question) for id, question in asked.items() if id not in decided]
 
 

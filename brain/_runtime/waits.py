@@ -71,13 +71,13 @@ def wait_for(name: str, *, timeout: float | None = None, default: Any = NO_DEFAU
             frame.run.record.read_inbox()
             _let_earlier_events_lead(frame)
             _wait(frame, until, lambda: _take_event(frame, until))
-            if not _has_event(span) and default is NO_DEFAULT:
+            if not has_event(span) and default is NO_DEFAULT:
                 raise TimeoutError(f"No event {name!r} came within {seconds:g} seconds.")
-            span.answer, span.ok = to_text(span._returned) if _has_event(span) else "", True
-        if _has_event(span):
-            emit(frame, "received", {"name": name, "value": snapshot(span._returned)})
+            span.answer, span.ok = to_text(span._returned) if has_event(span) else "", True
+        if has_event(span):
+            emit(frame, "received", received_data(span))
     value = replay(span)
-    return value if _has_event(span) or default is NO_DEFAULT else default
+    return value if has_event(span) or default is NO_DEFAULT else default
 
 
 def sleep(parent: Frame, seconds: float) -> None:
@@ -140,7 +140,8 @@ def _end_of(wait: Span) -> float:
     return math.inf if until is None else float(until)
 
 
-def _has_event(wait: Span) -> bool:
+def has_event(wait: Span) -> bool:
+    """Whether the wait has taken an event."""
     return "took" in (wait._notes.wait or ())
 
 
@@ -181,6 +182,11 @@ def paused_data(wait: Span) -> dict[str, Any]:
     return {"name": wait.name if wait.kind == "wait" else None, "until": until}
 
 
+def received_data(wait: Span) -> dict[str, Any]:
+    """The data of a `received` event."""
+    return {"name": wait.name, "value": snapshot(wait._returned)}
+
+
 def _take_event(frame: Frame, until: float) -> bool:
     span, run = frame.span, frame.run
     with run.lock:
@@ -210,7 +216,7 @@ def _takers(frame: Frame) -> dict[str, dict[str, Any]]:
     if run.takers is None:
         run.takers, spans = {}, list(run.record.tree._everything())
         given_back = {place for span in spans for place in span._notes.given_back}
-        for note in (span._notes.wait or {} for span in spans if _has_event(span)):
+        for note in (span._notes.wait or {} for span in spans if has_event(span)):
             if note["place"] not in given_back:
                 run.takers.setdefault(note["took"], {})[note["place"]] = note["tries"]
     return run.takers
@@ -246,5 +252,5 @@ def _unused_events(loser: Span) -> Iterator[Span]:
     result = next((span._result for span in spans if span.kind == "pattern"), None)
     if result is None or result.ok or result.stop_reason in ("cancelled", "suspended"):
         for place, span in enumerate(spans):
-            if _has_event(span) and not any(later._tries for later in spans[place:]):
+            if has_event(span) and not any(later._tries for later in spans[place:]):
                 yield span

@@ -156,8 +156,9 @@ class Child:
         is_pattern = isinstance(self.target, Runnable | Tool)
         self.name: str = name or (pattern_name if is_pattern else name_of)(self.target)
         if is_pattern and getattr(self.target, "_stands_for", None):
-            self._is_changed, self._label = True, name and name != self._old_name() and name
-            self.name = name or self._old_name()
+            old_name = self._old_name()
+            self._is_changed, self.name = True, name or old_name
+            self._label = None if name == old_name else name
 
     def _old_name(self) -> str:
         """A `Changed` keeps the name of the step that it was, which other names may rest on."""

@@ -95,7 +95,7 @@ class ContextOption:
     def __init__(self, text: str | None) -> None:
         self.text, self._given = text, None
         if text is not None and text.lstrip().startswith(("{", "[", '"')):
-            self._given = _from_json(text, "--context")
+            self._given = from_json(text, "--context")
         elif text is not None:
             with redirect_stdout(sys.stderr):
                 self._given = load_object(text)
@@ -386,11 +386,11 @@ def resume(
 def _decision(decision: str | None, text: str | None) -> Any:
     """`--decision` and `--text` in the form that `Runner.resume` takes."""
     if decision is not None and decision.lstrip().startswith("{"):
-        return _from_json(decision, "--decision")
+        return from_json(decision, "--decision")
     return decision if text is None else {"decision": decision, "text": text}
 
 
-def _from_json(text: str, option: str) -> Any:
+def from_json(text: str, option: str) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import json
 import logging
 from typing import Any
 
@@ -13,6 +12,7 @@ from brain.cli._runs import (
     ContextOption,
     context_option,
     existing_store,
+    from_json,
     model_option,
     own_store_option,
     read_task,
@@ -92,10 +92,10 @@ def start(
 def send(run_id: str, name: str, value: str, store: Store) -> None:
     """Send a run an event. VALUE is JSON, or else text."""
     try:
-        data = json.loads(value)
-    except ValueError as error:
+        data = from_json(value, "VALUE")
+    except click.BadParameter:
         if value.lstrip().startswith(("{", "[")):
-            raise click.BadParameter(f"It is not JSON: {error}.", param_hint="VALUE") from None
+            raise
         data = value
     store._send(run_id, name, data)
 

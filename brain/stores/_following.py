@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from brain._runtime.events import Event, closing, opening
-from brain._runtime.waits import paused_data
+from brain._runtime.waits import has_event, paused_data, received_data
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE, HALTED, HIDDEN, Span
 from brain.stores._codec import Codec
@@ -101,5 +101,5 @@ class Follower:
 def _endings(span: Span) -> Iterator[Happening]:
     if span.kind in _WITH_START:
         yield span, *closing(span, is_paused=False)
-    elif "took" in (span._notes.wait or ()):
-        yield span, "received", {"name": span.name, "value": span._returned}
+    elif has_event(span):
+        yield span, "received", received_data(span)

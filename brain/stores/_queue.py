@@ -23,9 +23,8 @@ from brain.stores._old_formats import has_queue
 from brain.stores._run_tables import Row, Tables, is_dead, soon
 
 LEAVE = "Its worker is stopping."
-_DUE = (
-    "due BETWEEN 0 AND ?"  # with two ends, PostgreSQL takes the index though it has no statistics
-)
+# With two ends, PostgreSQL takes the index though it has no statistics.
+_DUE = "due BETWEEN 0 AND ?"
 _FREE = "(owner = '' OR lease_end < {now})"
 
 

@@ -387,21 +387,14 @@ class Tables:
         """Give up ownership. A run that waits is due at once if it has mail that `row` lacks."""
         changes, values = "", list[Any]()
         if standing is not None:
-            changes, values = (
-                "status = ?, finished = ?, summary = ?, updated = {now},",
-                [*standing[:3]],
-            )
+            changes = "status = ?, finished = ?, summary = ?, updated = {now},"
+            values = [standing.status, standing.finished, standing.summary]
         if standing is not None and standing.due is not None:
-            changes += (
-                "due = CASE WHEN mail > ? THEN ? ELSE ? END, crashes = 0, aside = '', why = ?,"
-            )
+            changes += "due = CASE WHEN mail > ? THEN ? ELSE ? END, "
+            changes += "crashes = 0, aside = '', why = ?,"
+            mail_seen = row.mail if standing.status == "suspended" else 2**31 - 1
             due = None if standing.due == math.inf else standing.due
-            values += [
-                row.mail if standing.status == "suspended" else 2**31 - 1,
-                soon(),
-                due,
-                key(standing.why),
-            ]
+            values += [mail_seen, soon(), due, key(standing.why)]
         sql = f"UPDATE brain_runs SET {changes} owner = '' {_IF_OWNED}"
         self.db.change(sql, *values, row.number, owner, patient=patient)
 

@@ -179,9 +179,8 @@ def _with_removed(tools: Functions) -> Functions:
     """The tools, and a stand-in for each that a resumed run began with. Its code may name those."""
     now = {name: [each.name, *each.schema.get("properties", ())] for name, each in tools.items()}
     first = StepLog(None).call(lambda: now, role="functions")
-    return {name: removed_tool(f[0], f[1:]) for name, f in first.items() if name not in now} | {
-        **tools
-    }
+    removed = {name: removed_tool(f[0], f[1:]) for name, f in first.items() if name not in now}
+    return {**removed, **tools}
 
 
 def _code_in(text: str) -> str:
