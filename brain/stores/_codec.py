@@ -96,8 +96,11 @@ _EXACT = {
 # A user's subclass of one of these is rebuilt.
 _SUBCLASSED: tuple[Any, ...] = (
     *(dict, collections.OrderedDict, collections.Counter, list, set, frozenset, tuple),
-    *(str, bytes, int, float, decimal.Decimal),
+    *(str, bytes, bytearray, int, float, complex, decimal.Decimal),
 )
+# So is one of these, whose constructors take no copy. The second kind keep their data in slots.
+_TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
+_SLOTTED = (uuid.UUID, fractions.Fraction, pathlib.Path, type(pathlib.PurePath()))
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
 
 Notice = Callable[[object, str, bool], None]
@@ -273,7 +276,8 @@ class Codec:
 
         One that holds more than plain values may be an API's reply, with its client and its key.
         """
-        state = state_of(value)
+        of_base = slots_of(base)
+        state = {name: item for name, item in state_of(value).items() if name not in of_base}
         if all(map(_is_plain, state.values())):
             kept = self.encode(state, key)
         elif self._as_text or not _has_own_methods(type(value), base):
@@ -287,8 +291,21 @@ class Codec:
                     self.notice(value, key, False)
                     part = self._stand_in(item, f"{key}.{name}", f"<{type(item).__name__}>")
                 kept["v"].append([self.encode(name), part])
-        plain = self.encode(str.__str__(value) if base is str else base(value), key)
+        if base in (*_TIMES, *_SLOTTED):
+            plain = self._encode_scalar(value)
+        else:
+            plain = self.encode(str.__str__(value) if base is str else base(value), key)
         return {"$": "subclass", "class": self._name(type(value)), "v": [plain, kept]}
+
+    def _encode_scalar(self, value: Any) -> Any:
+        """Data for one of `_SCALARS`, as that class. None for any other value."""
+        if isinstance(value, datetime.datetime) and (zone := getattr(value.tzinfo, "key", None)):
+            moment = datetime.datetime.isoformat(value)
+            return {"$": "zoned", "v": [self.text(moment), self.text(zone)]}
+        for kind, (base, write, _) in _SCALARS.items():
+            if isinstance(value, base):
+                return {"$": kind, "v": self.text(write(value))}
+        return None
 
     def _encode_object(self, value: Any, key: str) -> Any:
         cls = type(value)
@@ -315,17 +332,14 @@ class Codec:
             self.notice(value, key, False)
         if isinstance(value, collections.Counter):
             return {"$": "counter", "v": self._encode_dict(value, key)}
-        if isinstance(value, datetime.datetime) and (zone := getattr(value.tzinfo, "key", None)):
-            return {"$": "zoned", "v": [self.text(value.isoformat()), self.text(zone)]}
         if isinstance(value, dict):
             return self._encode_dict(value, key)
         if isinstance(value, list):
             return self._encode_list(value, key)
         if isinstance(value, str):
             return self.text(str.__str__(value))
-        for kind, (base, write, _) in _SCALARS.items():
-            if isinstance(value, base):
-                return {"$": kind, "v": self.text(write(value))}
+        if data := self._encode_scalar(value):
+            return data
         for kind, base in _COLLECTIONS.items():
             if isinstance(value, base):
                 named = {"class": self._name(cls)} if hasattr(cls, "_fields") else {}
@@ -512,7 +526,7 @@ def _holds_data(cls: type) -> bool:
 
 
 def _built_in_base(cls: type) -> Any:
-    """The one of `_SUBCLASSED` that a user's class adds only Python code to, if any."""
+    """The built-in type that a user's class adds only Python code to, if any."""
     modules = ("builtins", "collections", "decimal")
     own: Any = [each for each in cls.__mro__[:-1] if each.__module__ in modules]
     is_other = (
@@ -520,6 +534,12 @@ def _built_in_base(cls: type) -> Any:
         or hasattr(cls, "_fields")
         or _holds_data(cls)
     )
+    if issubclass(cls, (*_TIMES, *_SLOTTED)):
+        base = next(each for each in (*_TIMES, *_SLOTTED) if issubclass(cls, each))
+        added = (vars(each) for each in cls.__mro__ if not issubclass(base, each))
+        is_native = any(isinstance(m.get("__new__"), types.BuiltinFunctionType) for m in added)
+        is_own = cls is not base and cls not in _EXACT and not hasattr(cls, "__del__")
+        return base if is_own and not (is_native or is_other) else None
     if not own or own[0] is cls or own[0] not in _SUBCLASSED or is_other:
         return None
     if not all(issubclass(own[0], each) for each in own):
@@ -551,13 +571,15 @@ def _is_harmless(name: object, value: Any) -> bool:
 def _as_subclass(cls: type | None, plain: Any, state: dict[str, Any]) -> Any:
     """An object of `cls` with these items; only the items if the class is gone."""
     base: Any = cls and _built_in_base(cls)
-    if not base or not isinstance(plain, base):
+    if cls is None or not base or not isinstance(plain, base):
         return plain
-    value = base.__new__(cls, plain)
+    if base in _SLOTTED:
+        return _filled(object.__new__(cls), state_of(plain) | state)
+    value = base.__new__(cls, *(plain.__reduce_ex__(4)[1] if base in _TIMES else [plain]))
     if isinstance(plain, dict):
         for name, item in plain.items():  # an OrderedDict's `__init__` would run the user's code
             base.__setitem__(value, name, item)
-    elif isinstance(plain, list | set):
+    elif isinstance(plain, list | set | bytearray):
         base.__init__(value, plain)
     return _filled(value, state)
 

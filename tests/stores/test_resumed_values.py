@@ -1,6 +1,7 @@
 """A resume gives code the value that it had, or an error that names it. Never a look-alike."""
 
 import collections
+import datetime
 import decimal
 import fractions
 import pathlib
@@ -9,6 +10,7 @@ import sys
 import threading
 import types
 import uuid
+import zoneinfo
 from contextlib import closing
 from sqlite3 import connect
 
@@ -195,6 +197,38 @@ def test_a_value_that_prints_in_its_own_way_is_stored_by_what_it_is(store, base,
     value = type("Labelled", (base,), {"__str__": lambda self: "a label"})(text)
     for seen in through(store, value):
         assert base.__str__(seen) == str(base(text))
+
+
+@pytest.mark.parametrize(
+    ("base", "arguments"),
+    [
+        (datetime.date, (2027, 1, 2)),
+        (datetime.datetime, (2027, 1, 2, 9, 30, 0, 0, zoneinfo.ZoneInfo("Europe/Paris"))),
+        (datetime.time, (9, 30)),
+        (datetime.timedelta, (1, 30)),
+        (uuid.UUID, ("1" * 32,)),
+        (type(pathlib.Path()), ("a", "b.txt")),
+        (type(pathlib.PurePath()), ("a", "b.txt")),
+        (fractions.Fraction, (1, 3)),
+        (complex, (1, 2)),
+        (bytearray, (b"ab",)),
+    ],
+)
+def test_a_subclass_of_a_single_value_keeps_its_methods_and_attributes(store, base, arguments):
+    cls = type(f"Labelled{base.__name__}", (base,), {"label": lambda self: f"{self.owner}'s"})
+    value = cls(*arguments)
+    vars(value)["owner"] = "ada"
+    for seen in through(store, value):
+        assert (type(seen), seen.label(), seen) == (cls, "ada's", base(*arguments))
+        assert getattr(seen, "tzinfo", None) == getattr(value, "tzinfo", None)
+
+
+def test_the_times_of_pandas_keep_their_types(store):
+    import pandas
+
+    for seen in through(store, [pandas.Timestamp("2027-01-02"), pandas.Timedelta(days=1)]):
+        assert seen == [datetime.datetime(2027, 1, 2), datetime.timedelta(1)]
+        assert list(map(type, seen)) == [pandas.Timestamp, pandas.Timedelta]
 
 
 def test_what_a_subclass_holds_beside_its_data_is_not_stored_and_using_it_is_an_error(tmp_path):
