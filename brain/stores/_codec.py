@@ -95,8 +95,8 @@ _EXACT = {
 }
 # A user's subclass of one of these is rebuilt.
 _SUBCLASSED: tuple[Any, ...] = (
-    *(dict, collections.OrderedDict, collections.Counter, list, set, frozenset, tuple),
-    *(str, bytes, bytearray, int, float, complex, decimal.Decimal),
+    *(dict, collections.OrderedDict, collections.Counter, collections.defaultdict),
+    *(list, set, frozenset, tuple, str, bytes, bytearray, int, float, complex, decimal.Decimal),
 )
 # So is one of these, whose constructors take no copy. The second kind keep their data in slots.
 _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
@@ -293,6 +293,8 @@ class Codec:
                 kept["v"].append([self.encode(name), part])
         if base in (*_TIMES, *_SLOTTED):
             plain = self._encode_scalar(value)
+        elif base is collections.defaultdict:
+            plain = self.encode(base(value.default_factory, value), key)
         else:
             plain = self.encode(str.__str__(value) if base is str else base(value), key)
         return {"$": "subclass", "class": self._name(type(value)), "v": [plain, kept]}
@@ -579,6 +581,7 @@ def _as_subclass(cls: type | None, plain: Any, state: dict[str, Any]) -> Any:
     if isinstance(plain, dict):
         for name, item in plain.items():  # an OrderedDict's `__init__` would run the user's code
             base.__setitem__(value, name, item)
+        state = state_of(plain) | state if base is collections.defaultdict else state  # its default
     elif isinstance(plain, list | set | bytearray):
         base.__init__(value, plain)
     return _filled(value, state)

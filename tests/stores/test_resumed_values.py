@@ -137,6 +137,11 @@ class Votes(collections.Counter):
         return -1
 
 
+class Shelves(collections.defaultdict):
+    def get(self, name):
+        return self[name]
+
+
 class Euros(decimal.Decimal):
     def __str__(self):
         return f"{self:.2f} EUR"
@@ -180,6 +185,7 @@ def paused_with(store, value, use):
         (AnyCase(Total=5), lambda kept: kept.get("TOTAL"), "5"),
         (Stock(tea=1), lambda kept: (kept.get("tea"), kept.get("rum")), "(1, 0)"),
         (Votes(yes=2), lambda kept: (kept["yes"], kept["no"]), "(2, -1)"),
+        (Shelves(list, tea=[1]), lambda kept: (kept.get("tea"), kept.get("rum")), "([1], [])"),
         (Euros("1.5"), str, "1.50 EUR"),
         (Hex(b"a"), str, "61"),
         (Prices(tea=1), lambda kept: (kept.get("tea"), kept.get("rum")), "(1, 9)"),
