@@ -51,6 +51,18 @@ def strict(vendor, script=plausible):
     return answer
 
 
+def alternating(seen):
+    """A server with the chat template of Gemma or Mistral, which skips calls and their results."""
+    messages = seen.body["messages"]
+    turns = messages[messages[0]["role"] == "system" :]
+    turns = [turn for turn in turns if turn["role"] != "tool" and not turn.get("tool_calls")]
+    if any(turn["role"] != ("user", "assistant")[n % 2] for n, turn in enumerate(turns)):
+        return refusal("Conversation roles must alternate user/assistant/user/assistant/...")
+    if any(turn["role"] == "assistant" and not turn["content"] for turn in turns):
+        return refusal("Assistant message must have either content or tool_calls, but not none.")
+    return plausible(seen)
+
+
 def _chat_rules(vendor, body):
     messages = body["messages"]
     calls = [call for message in messages for call in message.get("tool_calls", ())]

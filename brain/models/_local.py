@@ -195,7 +195,7 @@ class Local(Remembered):
         if schema is not None:
             closed = {"schema": tool_prompt.no_extras(schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": closed}
-        body["messages"] = chat_messages(messages, self.provider)
+        body["messages"] = chat_messages(messages, self.provider, self.name)
         reader = ChatReader(self.provider, watcher.on_token)
         reader.text.on_reasoning = watcher.on_reasoning
         try:

@@ -57,6 +57,8 @@ _THINKING_BUDGETS = {"low": 1024, "medium": 8192, "high": 24576}  # Gemini 2.5 h
 
 _MOST_PARSES = 100  # of one call's arguments, to see whether they are complete
 _REASONING_FIELDS = frozenset(["reasoning_content", "reasoning", "reasoning_details"])
+# The vendors and models that refuse a user's message after a tool's. Mistral's end in -stral.
+_ANSWERS_TOOLS = re.compile("[sx]tral|gemma", re.IGNORECASE)
 # What Gemini accepts in place of the signature on a call that it did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -137,7 +139,7 @@ class OpenAIChat(OpenAIStyle):
             body[self._row.max_tokens_field] = self.max_tokens
         if request.on_token and self._row.asks_stream_usage and self.extra.get("stream", True):
             body["stream_options"] = {"include_usage": True}
-        return {"messages": chat_messages(messages, vendor, self._row.call_id), **body}
+        return {"messages": chat_messages(messages, vendor, self.name, self._row.call_id), **body}
 
     def _response_format(self, schema: Json) -> Json:
         if not self._row.has_json_schema:
@@ -188,16 +190,59 @@ def _with_gemini_names(request: Request) -> Request:
     return attrs.evolve(request, messages=messages, tools=renamed(request.tools))
 
 
-def chat_messages(messages: Sequence[Message], vendor: str, ids: str | None = None) -> list[Json]:
+def chat_messages(
+    messages: Sequence[Message], vendor: str, model: str, ids: str | None = None
+) -> list[Json]:
     """The conversation in this format. `ids` matches the call ids that the vendor accepts."""
     sent = [_chat_message(message, vendor, ids) for message in messages]
     if attachments_of(messages):
         sent = _with_attachments(messages, sent, vendor)
-    if vendor == "mistral":  # it refuses a user's message right after a tool's
-        for i in reversed(range(1, len(sent))):
-            if (sent[i - 1]["role"], sent[i]["role"]) == ("tool", "user"):
-                sent.insert(i, {"role": "assistant", "content": "OK."})
-    return sent
+    return _alternating(sent, answers_tools=bool(_ANSWERS_TOOLS.search(f"{vendor} {model}")))
+
+
+def _alternating(sent: list[Json], *, answers_tools: bool) -> list[Json]:
+    """The messages in the only order that chat templates such as Gemma's and Mistral's accept.
+
+    That is at most one system message, then the user and the assistant in turn, the user first.
+    With `answers_tools`, the assistant also has a turn between a tool's and the user's.
+    """
+    turns = [message for message in sent if message["role"] == "system"]
+    turns = [functools.reduce(_as_one_turn, turns)] if turns else []
+    for message in sent:
+        role, before = message["role"], turns[-1]["role"] if turns else "system"
+        is_blank = role == "assistant" and not (
+            message.get("tool_calls") or message["content"].strip()
+        )
+        if role == "system" or is_blank:
+            continue
+        if role == before != "tool":
+            message = _as_one_turn(turns.pop(), message)
+        elif (before, role) == ("system", "assistant"):
+            turns.append({"role": "user", "content": "(The conversation begins.)"})
+        elif (before, role) == ("tool", "user") and answers_tools:
+            turns.append({"role": "assistant", "content": "OK."})
+        turns.append(message)
+    return turns
+
+
+def _as_one_turn(first: Json, second: Json) -> Json:
+    """Two messages of one role as one, with the texts, parts, calls and reasoning of both."""
+    turn = first | second
+    for field in (first.keys() & second.keys()) - {"role"}:
+        a, b = first[field], second[field]
+        if not (a and b) or isinstance(b, dict):  # a turn has room for only one signature
+            turn[field] = b or a
+        elif isinstance(a, str) and isinstance(b, str):
+            turn[field] = f"{a}\n\n{b}"
+        else:
+            turn[field] = _as_parts(a) + _as_parts(b)
+    return turn
+
+
+def _as_parts(content: str | list[Json]) -> list[Json]:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content.strip() else []
 
 
 def _chat_message(message: Message, vendor: str, ids: str | None) -> Json:

@@ -131,7 +131,7 @@ def test_a_copy_takes_back_the_reasoning_that_the_original_was_given(serve):
     server = serve([Raw({"choices": [{"message": {"content": "a", "reasoning_content": "why"}}]})])
     model = OpenAIChat("m", base_url=server.url)
     ask_model([ask_model("Go", model=model).message], model=pickle.loads(pickle.dumps(model)))
-    assert server.requests[1].body["messages"][0]["reasoning_content"] == "why"
+    assert server.requests[1].body["messages"][1]["reasoning_content"] == "why"
 
 
 def test_another_process_uses_its_own_key(serve, monkeypatch):
