@@ -71,6 +71,7 @@ class Endpoint:
         max_retries: int | None = None,
         requests_per_minute: float | None = None,
         max_reply_bytes: int = MAX_REPLY_BYTES,
+        idempotency_keys: bool = False,
     ) -> None:
         if api_key is not None and not isinstance(api_key, str):
             raise ConfigError(f"api_key must be text, got a {type(api_key).__name__}.")
@@ -79,6 +80,7 @@ class Endpoint:
         self._key = None if api_key is None else Key(api_key)
         self._key_header = "api-key" if provider.prefix == "azure" else key_header
         self._headers = {**_USUAL_HEADERS, **_checked_headers(headers or {})}
+        self._idempotency_keys = idempotency_keys
         self._timeout = checks.above_zero("timeout", timeout)
         self._limit = checks.whole_number("max_reply_bytes", max_reply_bytes)
         if max_retries is not None:
@@ -125,6 +127,8 @@ class Endpoint:
         """Send `body`, with retries, and give what a reader makes of the reply."""
         url, key, payload = self.url(path), self._current_key(), encode(body)
         headers = self._headers
+        if self._idempotency_keys:  # so that the server can tell a retry from a new call
+            headers = {"idempotency-key": os.urandom(16).hex(), **headers}
         if key:
             bearer = self._key_header == "authorization"
             headers = {**headers, self._key_header: f"Bearer {key}" if bearer else key}

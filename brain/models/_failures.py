@@ -119,6 +119,8 @@ def failure_in(body: Any, status: int | None = None) -> Failure:
     kind = _kind(status, codes, message)
     # OpenAI's answer to a request that is larger than a whole minute's allowance.
     hopeless = status == 429 and message.startswith("Request too large")
+    # A stream's headers have gone by the time it fails, so this stands for `x-should-retry`.
+    hopeless |= fields.get("should_retry") is False
     retry = kind in (RateLimitError, ServerError) and not hopeless
     return Failure(kind(message, status), retry=retry, wait=_retry_delay(fields))
 

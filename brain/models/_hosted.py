@@ -84,6 +84,7 @@ class HostedModel(Remembered):
     _path: ClassVar[str]
     _key_header: ClassVar[str] = "authorization"
     _headers: ClassVar[Mapping[str, str]] = {}
+    _idempotency_keys: ClassVar[bool] = False
     _always_refused: ClassVar[Collection[str]] = ()  # by every model on this format
 
     _window: int | None = None  # a `context_window` that the user has set
@@ -164,6 +165,7 @@ class HostedModel(Remembered):
             api_key=api_key,
             key_header=self._key_header,
             headers={**self._headers, **(headers or {})},
+            idempotency_keys=self._idempotency_keys,
             timeout=timeout,
             max_retries=max_retries,
             requests_per_minute=requests_per_minute,

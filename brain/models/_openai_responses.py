@@ -48,6 +48,8 @@ _REASONING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasonin
 class OpenAIStyle(HostedModel):
     """What OpenAI's two formats handle alike: logprobs, prompt caching and web search."""
 
+    _idempotency_keys = True
+
     def _unsupported(self) -> Mapping[str, str]:
         lacks, prefix = {}, self._row.prefix
         if not self._row.has_logprobs:

@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from brain import errors
-from brain.models import Message, OpenAIChat, Price, Request, _failures
+from brain.models import Anthropic, Message, OpenAIChat, OpenAIResponses, Price, Request, _failures
 from brain.patterns import Agent, Budget, Parallel, PatternChain, Runner, ask_model
 from brain.testing import ScriptedModel
-from tests.stub_server import SSE, Raw, Say, rendered
+from tests.stub_server import SSE, Raw, Say, rendered, sse
 
 HELLO = [Message("user", "Hello")]
 DROP = Raw(status=None)
@@ -239,3 +239,39 @@ def test_a_server_that_reports_no_usage_is_held_to_a_cap_by_an_estimate(serve, b
     result = Runner(Parallel([agent] * 5), budget=budget).run("Go")
     assert (result.stop_reason, len(server.requests)) == ("budget", 1)
     assert result.usage.usd == pytest.approx(result.usage.tokens / 1e6) and result.usage.tokens > 9
+
+
+def test_the_retries_of_a_call_share_an_idempotency_key_that_no_other_call_has(serve, Format):
+    server = serve([error(500), DROP, "One.", "Two."])
+    model = Format("m", base_url=server.url)
+    assert [model.complete(Request(HELLO)).text for _ in range(2)] == ["One.", "Two."]
+    first, second, third, other = (seen.headers.get("idempotency-key") for seen in server.requests)
+    if Format is Anthropic:
+        assert first is other is None
+    else:
+        assert first == second == third != other
+
+
+def test_an_idempotency_key_that_is_given_is_the_one_sent(serve):
+    server = serve()
+    ask_model("Hi", model=OpenAIChat("m", base_url=server.url, headers={"Idempotency-Key": "mine"}))
+    assert server.requests[0].headers["idempotency-key"] == "mine"
+
+
+def test_an_error_may_name_the_idempotency_key(serve):
+    server = serve(lambda seen: error(400, message=f"{seen.headers['idempotency-key']} is used."))
+    with pytest.raises(errors.ModelError) as caught:
+        ask_model("Hi", model=OpenAIChat("m", base_url=server.url))
+    assert server.requests[0].headers["idempotency-key"] in str(caught.value)
+
+
+@pytest.mark.parametrize("Format", [OpenAIChat, OpenAIResponses])
+@pytest.mark.parametrize(("advice", "requests"), [({"should_retry": False}, 1), ({}, 3)])
+def test_an_error_in_a_stream_can_forbid_a_retry(serve, Format, advice, requests):
+    event = {"error": {"message": "It failed.", "type": "server_error", "code": "error", **advice}}
+    if Format is OpenAIResponses:
+        event = {"type": "response.failed", "response": event}
+    server = serve([Raw(sse(event), content_type=SSE)])
+    with pytest.raises(errors.ServerError, match="It failed"):
+        Format("m", base_url=server.url, max_retries=2).complete(Request(HELLO, on_token=print))
+    assert len(server.requests) == requests
