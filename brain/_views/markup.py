@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 # A view may be shown inside a host page, such as a notebook. Every colour is mixed with the host's
 # text colour, so one stylesheet serves any theme. The doubled class is more specific than the
-# host's rules, and `all: revert` undoes those that still match.
+# host's rules, and `all: revert` undoes those that still match. A view is a container, since
+# its pane may be narrow on a wide screen. A container's content gives it no width, so it has an
+# intrinsic one for a host that shrinks to fit.
 _BASE_STYLE = """
 .bp.bp, .bp.bp :where(div, span, pre, details, summary) { all: revert; box-sizing: border-box }
 .bp.bp {
@@ -33,13 +35,14 @@ _BASE_STYLE = """
   font: 13px/1.5 Inter, system-ui, -apple-system, "Segoe UI", sans-serif;
   color: inherit; text-align: left; direction: ltr; white-space: normal;
   width: 100%; max-width: 1100px; overflow-x: auto;
+  container: bp / inline-size; contain-intrinsic-inline-size: 280px;
 }
 """
 
 _PAGE_STYLE = """
 :root { color-scheme: light dark; color: #1d2129; background: #fff }
 @media (prefers-color-scheme: dark) { :root { color: #e3e5e9; background: #15171b } }
-body { max-width: 1100px; margin: 0 auto; padding: 24px; --bp-height: none }
+body { max-width: 1100px; margin: 0 auto; padding: min(24px, 3vw); --bp-height: none }
 """
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
@@ -96,14 +99,18 @@ def markdown_to_html(text: str, prose: Callable[[str], str]) -> str:
 def _markdown_parser() -> MarkdownIt:
     from markdown_it import MarkdownIt
 
+    from brain._views.markdown_rules import narrow
+
     parser = MarkdownIt("js-default", {"html": False, "breaks": True})
     # With references on, a line `[1]: url` would vanish, and turn each citation `[1]` into a link.
     parser.disable(["reference", "entity"])
+    narrow(parser)
     parser.validateLink = lambda url: bool(_SAFE_LINK.match(url))  # type: ignore[method-assign]
     parser.add_render_rule("text", _render_text)
     parser.add_render_rule("image", _render_image)
     parser.add_render_rule("link_open", _render_link)
     parser.add_render_rule("fence", _render_code)
+    parser.add_render_rule("list_item_open", _render_item)
     return parser
 
 
@@ -122,7 +129,17 @@ def _render_link(renderer: Any, tokens: Any, at: int, options: Any, env: Any) ->
 
 def _render_code(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
     """Leave out the language's class: a host page may run or draw a block that has one."""
-    return f"<pre><code>{html.escape(tokens[at].content)}</code></pre>"
+    code, after_fence = tokens[at].content, tokens[at].info.strip()
+    if not re.fullmatch(r"[\w+#.-]*", after_fence):  # it is more than a language's name
+        code = f"{after_fence}\n{code}"
+    return f"<pre><code>{html.escape(code)}</code></pre>"
+
+
+def _render_item(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
+    """Give an item the number that it was written with, where a browser would count."""
+    if number := tokens[at].info:
+        return f"<li style=\"list-style-type: '{number}{tokens[at].markup} '\">"
+    return "<li>"
 
 
 # Joined emoji and skin tones take no room, since they merge with the emoji before them.

@@ -114,3 +114,63 @@ def test_markdown_that_would_be_huge_is_shown_as_written(answer):
     metadata = {"sources": [{"text": "<" * 5_000}] * 1_000, "cited": [1]}
     html = PatternResult(answer, metadata=metadata)._repr_html_()
     assert len(html.encode()) < 2_000_000 and answer[:300] in html and "sources left out" in html
+
+
+PLAIN = [
+    *["2*3*4", "2**3**4", "a*b*c", "5*$20 and 3*$10", "(1+2)*(3+4)*5", "x**2 + y**2", "长*宽*高"],
+    *["*.py and *.txt", "*.py,*.txt", "**/*.py and **/*.txt", "**/build/**", "*test*.py", ".*a.*"],
+    *["f(*args, **kwargs) or g(**options)", "int *p = (int*)q", "COUNT(*) + COUNT(*)"],
+    *['"*" or "*"', '"***" or "***"', "138****1234 or 139****5678", "f**k and s**t"],
+    *["__init__", "__init__.py and __main__.py", "a_b_c", "(^_^) (^_^)", "___", "don`t, it`s"],
+    *[r"C:\dir\*.txt", r"\\server\share", r"\(x\) \[y\] a\.b", "C:\\dir\\\nD:\\", r"\*a\*"],
+    *["~~", "~~~", "~~~ hello ~~~", "a~~b~~c", "好的~~谢谢~~", "```", "Ann <ann@example.com>"],
+    *["2024. ", "42.", "1984. A good year.", "- 5", "+ 5", "It is\n- $5", "-", "*", "---", "***"],
+    *["* * * * *", "* * * * * backup", "> 5", ">= 5", ">>> 1 + 1", ">", "#", "# of days: 3"],
+    *["x\n=\n5", "a\n-\nb", "12\n===\n12"],
+]
+
+
+def test_text_that_is_not_meant_as_markdown_reads_as_written(tab):
+    show(tab, *map(PatternResult, PLAIN))
+    assert tab.locator(".bp-prose").all_inner_texts() == [text.strip() for text in PLAIN]
+    assert tags(tab) == {"style", "div", "span", "p", "br"}
+
+
+MARKDOWN = {
+    "**bold**, *word* and _word_.": "<strong>bold</strong>, <em>word</em> and <em>word</em>.",
+    "***both*** ~~gone~~": "<em><strong>both</strong></em> <s>gone</s>",
+    "**a *b*** (*c*)": "<strong>a <em>b</em></strong> (<em>c</em>)",
+    "**2*3*4** is *24*[1]": "<strong>2*3*4</strong> is <em>24</em>[1]",
+    "**$5**/**`a`**": "<strong>$5</strong>/<strong><code>a</code></strong>",
+    "**/etc/hosts**, **src/**": "<strong>/etc/hosts</strong>, <strong>src/</strong>",
+    '**"Yes"**, *"no"*': '<strong>"Yes"</strong>, <em>"no"</em>',
+    "**A**rtificial **Note:**5": "<strong>A</strong>rtificial <strong>Note:</strong>5",
+    "这是**重点**和**Python**内容": "这是<strong>重点</strong>和<strong>Python</strong>内容",
+    "**注意：**这是**“重点”**。": "<strong>注意：</strong>这是<strong>“重点”</strong>。",
+    "用`a*b`和 `__init__`s": "用<code>a*b</code>和 <code>__init__</code>s",
+    "[**a** *b*](https://example.com)": "<strong>a</strong> <em>b</em></a>",
+    "- 5\n- 6": "<li>5</li>\n<li>6</li>",
+    "Do:\n* **this**": "<li><strong>this</strong></li>",
+    "Title\n===\na\n\n---\n# B": "<h1>Title</h1>\n<p>a</p>\n<hr>\n<h1>B</h1>",
+    "> 1. a": "<blockquote>\n<ol>",
+    "- a\n  ~~~\n  b\n  ~~~": "<pre><code>b\n</code></pre>",
+    "~~~\n*a*\n~~~": "<pre><code>*a*\n</code></pre>",
+    "```print(1)\nprint(2)\n```": "<pre><code>print(1)\nprint(2)\n</code></pre>",
+}
+
+
+def test_ordinary_markdown_is_formatted(tab):
+    show(tab, *map(PatternResult, MARKDOWN))
+    shown = tab.eval_on_selector_all(".bp-prose", "all => all.map(each => each.innerHTML)")
+    assert [b for a, b in zip(MARKDOWN.values(), shown, strict=True) if a not in b] == []
+
+
+def test_a_list_keeps_its_own_numbers(tab):
+    show(tab, PatternResult("1. a\n5. b\n9. c\n\nThen:\n\n01) d"))
+    marks = tab.eval_on_selector_all("li", "all => all.map(e => getComputedStyle(e).listStyleType)")
+    assert marks == ['"1. "', '"5. "', '"9. "', '"01) "']
+
+
+def test_a_row_with_more_cells_than_the_header_keeps_them(tab):
+    show(tab, PatternResult("| a | b |\n|---|---|\n| 1 | 2 | 3 |\n| x \\| y | `p|q` |\n| 4 |"))
+    assert texts(tab, "td") == ["1", "2 | 3", "x | y", "p|q", "4", ""]
