@@ -65,6 +65,13 @@ _STYLE = """
 & .bp-join > .bp-cell::before { border-bottom-width: 1px !important }
 & .bp-level > .bp-cell:first-child::before { left: 50% }
 & .bp-level > .bp-cell:last-child::before { right: 50% }
+@container bp (width < 560px) {
+  & .bp-box, & .bp-label { width: auto }
+  & .bp-text, & .bp-label, & .bp-jump { overflow-wrap: break-word }
+  & .bp-box { padding: 5px 6px }
+  & .bp-frame { padding: 4px 4px 6px }
+  & .bp-cell:not(:only-child) { padding: 0 2px }
+}
 """.replace("&", ".bp.bp")
 
 

@@ -309,7 +309,7 @@ class _Thumbnails:
 
 # `&` stands for the view, so that no rule reaches the page around it.
 _STYLE = """
-& .bp-card { border: 1px solid var(--bp-rule); border-radius: 8px; min-width: 560px }
+& .bp-card { border: 1px solid var(--bp-rule); border-radius: 8px }
 & .bp-pattern { --bp-hue: var(--bp-grey) }
 & .bp-model { --bp-hue: var(--bp-blue) }
 & .bp-tool { --bp-hue: var(--bp-teal) }
@@ -391,7 +391,7 @@ _STYLE = """
 & .bp-name { font-weight: 500; min-width: 1em }
 & .bp-gist { flex: 1 1 0; width: 0; color: var(--bp-soft); margin-right: 8px }
 & .bp-parent[open] > summary > .bp-gist { visibility: hidden }
-& .bp-lane { flex: none; width: clamp(70px, 17vw, 190px); position: relative }
+& .bp-lane { flex: none; width: clamp(70px, 18cqw, 190px); position: relative }
 & .bp-bar {
   position: absolute; top: -3px; height: 6px; min-width: 2px; border-radius: 2px;
   background: var(--bp-hue); opacity: .85;
@@ -425,5 +425,23 @@ _STYLE = """
   display: block; width: 144px; height: 96px; margin: 5px auto 3px; print-color-adjust: exact;
   background-size: contain; background-position: center; background-repeat: no-repeat;
   background-color: color-mix(in srgb, var(--bp-grey) 30%, transparent); border-radius: 3px;
+}
+
+@container bp (width < 560px) {
+  & .bp-head { padding: 10px 12px 12px }
+  & .bp-totals { margin-left: 0 }
+  & .bp-prose table { display: block; overflow-x: auto; overflow-wrap: normal }
+  & .bp-tree { padding: 2px 4px 8px }
+  & .bp-tree .bp-row { flex-wrap: wrap; row-gap: 0; height: auto; padding: 2px 6px }
+  & .bp-tree .bp-row::after { content: ""; width: 100% }
+  & .bp-tree .bp-parent > .bp-row { padding-right: 54px }
+  & .bp-parent > .bp-row > .bp-n:last-child { margin-right: -48px }
+  & .bp-name, & .bp-route { max-width: 55% }
+  & .bp-lane { order: 1; width: calc(70cqw - 170px); margin-left: auto }
+  & .bp-n { order: 1; width: 52px; font-size: 11.5px; line-height: 17px }
+  & .bp-fold > .bp-gist { white-space: normal }
+  & .bp-below { margin-left: 4px; padding-left: 1px }
+  & .bp-panel { grid-template-columns: minmax(0, 1fr); gap: 0; margin-left: 6px }
+  & .bp-key:not(:first-child) { margin-top: 6px }
 }
 """.replace("&", ".bp.bp.bp")  # two classes would lose to JupyterLab's rules for `pre`

@@ -18,7 +18,7 @@ _MOST_ROWS = 200
 _NEARBY = 2  # equal steps that are shown on each side of a difference
 _COLUMN = 46  # the width of each side in a terminal
 _STYLE = """
-.bp.bp .df-title { font-size: 17px; font-weight: 600; margin-bottom: 10px }
+.bp.bp .df-title { font-size: 17px; font-weight: 600; margin-bottom: 10px; overflow-wrap: anywhere }
 .bp.bp .df-row { display: grid; grid-template-columns: 1fr 1fr; column-gap: 10px;
   border-top: 1px solid var(--bp-rule) }
 .bp.bp .df-row > div { min-width: 0; padding: 4px 10px; overflow-wrap: anywhere }
@@ -100,12 +100,13 @@ class Diff:
         return view("".join(parts), _STYLE)
 
     def _html(self, row: _Row) -> str:
-        cells = []
+        cells, depth = [], min(row.depth, 10)
+        indent = f"min({10 + 14 * depth}px, {3 + 1.5 * depth}cqw)"
         for side, (name, texts) in zip("ab", _cells(row, 400), strict=True):
             tone = f"df-{side}" if row.changed and name else "df-soft"
             note = '<span class="df-soft"> · they part here</span>' * (row is self._first_row)
             cells.append(
-                f'<div class="{tone}" style="padding-left: {10 + 14 * min(row.depth, 10)}px">'
+                f'<div class="{tone}" style="padding-left: {indent}">'
                 f'<div class="df-name">{escape(name)}{note * bool(name)}</div>'
                 + "".join(f'<div class="df-text">{escape(text)}</div>' for text in texts)
                 + "</div>"

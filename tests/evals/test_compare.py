@@ -111,7 +111,7 @@ def test_the_page_plots_score_against_cost_and_lists_disagreements(table, tab, t
     tab.goto((tmp_path / "page.html").as_uri())
     dots = {
         group.locator("text").text_content(): group.locator("circle").last.bounding_box()
-        for group in tab.locator("svg g").all()
+        for group in tab.locator("svg:visible g").all()
     }
     assert sorted(dots, key=lambda name: dots[name]["x"]) == ["plain", "good", "top", "waste"]
     assert sorted(dots, key=lambda name: dots[name]["y"]) == ["top", "good", "waste", "plain"]

@@ -35,8 +35,11 @@ STYLE = """
 .bp.bp :where(table, thead, tbody, tr, th, td, b) { all: revert }
 .bp.bp :where(div, span, td, th) { unicode-bidi: isolate }
 .bp.bp .cmp-verdict { font-size: 20px; font-weight: 600; letter-spacing: -.01em }
+.bp.bp :is(.cmp-verdict, .cmp-soft, .cmp-order, .cmp-task) { overflow-wrap: anywhere }
 .bp.bp .cmp-verdict span, .bp.bp .cmp-soft { color: var(--bp-soft); font-weight: 400 }
-.bp.bp svg { display: block; width: 100%; min-width: 620px; height: auto; margin: 22px 0 14px }
+.bp.bp svg { display: block; width: 100%; height: auto; margin: 22px 0 14px }
+.bp.bp .cmp-narrow { display: none; max-width: 440px }
+.bp.bp .cmp-table { overflow-x: auto }
 .bp.bp table { width: 100%; border-collapse: collapse; font: inherit; color: inherit;
   font-variant-numeric: tabular-nums }
 .bp.bp :is(th, td) { padding: 7px 10px; text-align: right; white-space: nowrap;
@@ -64,6 +67,16 @@ STYLE = """
   background: color-mix(in srgb, var(--tone) 22%, transparent) }
 .bp.bp .cmp-answers { display: grid; grid-template-columns: fit-content(30%) auto 1fr;
   gap: 6px 14px; padding: 6px 10px 14px; overflow-wrap: anywhere }
+@container bp (width < 620px) {
+  .bp.bp .cmp-wide { display: none }
+  .bp.bp .cmp-narrow { display: block }
+  .bp.bp tr { display: grid; grid-template-columns: 20% 27% 16% 1fr; gap: 0 5px; padding: 6px;
+    font-size: 12px; border-bottom: 1px solid var(--bp-rule) }
+  .bp.bp :is(th, td) { padding: 0; border: 0; text-align: left; white-space: normal }
+  .bp.bp :is(th, td):first-child { grid-column: 1 / -1; overflow-wrap: anywhere }
+  .bp.bp summary > :last-child { max-width: 50% }
+  .bp.bp .cmp-answers { column-gap: 8px }
+}
 """
 
 
@@ -78,7 +91,7 @@ def comparison_html(table: Standings, most: int) -> str:
     return view(
         f'<div class="cmp-verdict">{verdict}</div>'
         f'<div class="cmp-soft">{escape(about)}</div>'
-        + plot(table)
+        + plot_html(table)
         + table_html(table)
         + "".join(f'<div class="cmp-note">{escape(note)}</div>' for note in caveats(table))
         + _disagreements(table, most),
@@ -96,7 +109,8 @@ def table_html(table: Standings) -> str:
         row = "".join(f"<td>{cell}</td>" for cell in [first, *cells])
         rows.append(f'<tr class="cmp-best">{row}</tr>' if is_best else f"<tr>{row}</tr>")
     head = "".join(f"<th>{escape(name)}</th>" for name in table_heading(table))
-    return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
+    content = f"<thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody>"
+    return f'<div class="cmp-table"><table>{content}</table></div>'
 
 
 def _disagreements(table: Standings, most: int) -> str:
@@ -172,43 +186,47 @@ def _score_badge(name: str, score: float) -> str:
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 Axis = tuple[Callable[[float], float], list[float]]  # from a value to its place, and the ticks
 
-_WIDTH, _HEIGHT = 860, 380
-_LEFT, _TOP, _RIGHT, _BOTTOM = 46, 34, 846, 330
-_MARGIN = 50  # between an edge and the first or last point
+_WIDE, _NARROW, _HEIGHT = 860, 340, 380
+_LEFT, _TOP, _BOTTOM = 46, 34, 330
 _GREEN, _BLUE, _GREY = "#1fa463", "#4285f4", "#8a909c"
 _FONT, _NAME_FONT = 12, 13  # sizes
 
 
-def plot(table: Standings, *, alone: bool = False) -> str:
+def plot_html(table: Standings) -> str:
+    """The plot in two widths, of which `STYLE` shows one. A shrunken plot would be illegible."""
+    wide, narrow = plot(table), plot(table, width=_NARROW)
+    return f'<div class="cmp-wide">{wide}</div><div class="cmp-narrow">{narrow}</div>'
+
+
+def plot(table: Standings, *, alone: bool = False, width: int = _WIDE) -> str:
     """Score against cost, as SVG.
 
     Inside a page it takes the colour of the text around it. If it stands `alone`, it is a grey that
     shows on both light and dark backgrounds.
     """
-    reports = table.reports
+    reports, right, is_wide = table.reports, width - 14, width == _WIDE
     ends = [v for r in reports.values() for v in (r.mean, *r.interval) if math.isfinite(v)]
     y, y_ticks = _linear_axis(min(0, *ends), max(ends) if max(ends) > 0 else 1, _BOTTOM, _TOP)
     costs = list(table.costs.values())
     is_log = 0 < 20 * min(costs) < max(costs)
     x, x_ticks = (
-        _log_axis(costs)
+        _log_axis(costs, right)
         if is_log
-        else _linear_axis(0, max(costs) * 1.05 or 1, _LEFT + 14, _RIGHT - 30)
+        else _linear_axis(0, max(costs) * 1.05 or 1, _LEFT + 14, right - 30)
     )
     parts = []
     for tick in y_ticks:
-        parts.append(
-            _path(f"M{_LEFT} {y(tick):.1f}H{_RIGHT}", f'opacity="{0.1 if tick else 0.35}"')
-        )
+        parts.append(_path(f"M{_LEFT} {y(tick):.1f}H{right}", f'opacity="{0.1 if tick else 0.35}"'))
         parts.append(_text(_LEFT - 10, y(tick) + 4, f"{tick:g}", "end"))
-    for tick in x_ticks:
+    for tick in x_ticks[:: 1 if is_wide else math.ceil(len(x_ticks) / 4) or 1]:
         parts.append(_path(f"M{x(tick):.1f} {_BOTTOM}v5", 'opacity=".35"'))
         cost = cost_text(tick, table.cost_unit)
         parts.append(_text(x(tick), _BOTTOM + 20, re.sub(r"(\.\d\d+?)0+$", r"\1", cost)))
     across = f"{cost_name(table)} per run{', log scale' if is_log else ''}"
-    parts.append(_text((_LEFT + _RIGHT) / 2, _HEIGHT - 6, across))
+    parts.append(_text((_LEFT + right) / 2, _HEIGHT - 6, across))
+    top = 0 if is_wide else -22  # a narrow plot has its legend on a line of its own
     parts.append(_text(_LEFT - 30, 14, "score, with its 95% interval", "start"))
-    parts.append(_legend(table._best_word))
+    parts.append(_legend(table._best_word, width, top))
     points = {name: (x(table.costs[name]), y(report.mean)) for name, report in reports.items()}
     edge = "L".join("{:.1f} {:.1f}".format(*points[name]) for name in table.frontier)
     if edge:
@@ -223,11 +241,11 @@ def plot(table: Standings, *, alone: bool = False) -> str:
         dots = ((x1 + (x2 - x1) * n / 40, y1 + (y2 - y1) * n / 40) for n in range(41))
         taken += [(px - 1, py - 1, px + 1, py + 1) for px, py in dots]
     for name in sorted(points, key=lambda name: (name == table.best, name in table.frontier)):
-        parts.append(_point(table, name, points[name], bars[name], taken))
+        parts.append(_point(table, name, points[name], bars[name], taken, width))
     about = escape(f"Score against cost. {headline(table)}")
     own = ' xmlns="http://www.w3.org/2000/svg" color="#767c88"' if alone else ""
     return (
-        f'<svg{own} viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{about}" '
+        f'<svg{own} viewBox="0 {top} {width} {_HEIGHT - top}" role="img" aria-label="{about}" '
         f'font-family="Inter, system-ui, sans-serif" font-size="{_FONT}" fill="currentColor">\n'
         + "\n".join(parts)
         + "\n</svg>\n"
@@ -240,16 +258,17 @@ def _point(
     at: tuple[float, float],
     bar: tuple[float, float],
     taken: list[Box],
+    width: int,
 ) -> str:
     """One pattern's dot, error bar and label. The label's box is added to `taken`."""
     (x, y), (top, bottom) = at, bar
     colour = _GREEN if name == table.best else _BLUE if name in table.frontier else _GREY
-    shown = label(name, 32)
-    left, upper, right, _ = box = _label_box(x, y, bar, text_width(shown, _NAME_FONT), taken)
+    shown = label(name, 32 if width == _WIDE else 18)
+    left, upper, right, _ = box = _label_box(at, bar, text_width(shown, _NAME_FONT), taken, width)
     taken.append(box)
     anchor, start = ("start", left) if left > x else ("end", right)
     if left <= x <= right:
-        anchor, start = "middle", x
+        anchor, start = "middle", (left + right) / 2
     weight = 650 if name == table.best else 500
     look = f'text-anchor="{anchor}" font-size="{_NAME_FONT}" font-weight="{weight}"'
     score, interval, _, _, cost, *_ = table_rows(table)[name]
@@ -266,11 +285,14 @@ def _point(
     )
 
 
-def _label_box(x: float, y: float, bar: tuple[float, float], wide: float, taken: list[Box]) -> Box:
+def _label_box(
+    at: tuple[float, float], bar: tuple[float, float], wide: float, taken: list[Box], width: int
+) -> Box:
     """The nearest place for a label that covers least of the bars and the other labels."""
+    x, y = at
     beside = [(left, y - 8 + dy) for dy in (0, 9, -9, 18, -18) for left in (x + 14, x - 14 - wide)]
     ends = [
-        (x - wide / 2, top)
+        (max(4, min(x - wide / 2, width - wide - 4)), top)
         for n in (0, 1, 2)
         for top in (bar[0] - 20 - 17 * n, bar[1] + 4 + 17 * n)
     ]
@@ -278,7 +300,7 @@ def _label_box(x: float, y: float, bar: tuple[float, float], wide: float, taken:
     boxes = [(left, top, left + wide, top + 16) for left, top in beside + ends + further]
 
     def clash(box: Box) -> float:
-        outside = wide * 16 - _overlap(box, (_LEFT, _TOP - 12, _WIDTH, _BOTTOM - 1))
+        outside = wide * 16 - _overlap(box, (_LEFT, _TOP - 12, width, _BOTTOM - 1))
         return round(3 * outside + sum(_overlap(box, other) for other in taken))
 
     return min(boxes, key=clash)
@@ -297,23 +319,25 @@ def _linear_axis(low: float, high: float, start: float, end: float) -> Axis:
     return lambda value: start + (end - start) * (value / step - first) / (last - first), ticks
 
 
-def _log_axis(costs: list[float]) -> Axis:
+def _log_axis(costs: list[float], right: float) -> Axis:
+    margin = (right - _LEFT) / 16  # between an edge and the first or last point
     low, high = math.log10(min(costs)), math.log10(max(costs))
 
     def place(cost: float) -> float:
-        room = _RIGHT - _LEFT - 3 * _MARGIN
-        return _LEFT + _MARGIN + room * (math.log10(cost) - low) / (high - low)
+        room = right - _LEFT - 3 * margin
+        return _LEFT + margin + room * (math.log10(cost) - low) / (high - low)
 
     steps = (1, 2, 5) if high - low < 3 else (1,)
     ticks = [n * 10.0**p for p in range(math.floor(low), math.ceil(high) + 1) for n in steps]
-    return place, [tick for tick in ticks if _LEFT <= place(tick) <= _RIGHT - 15]
+    return place, [tick for tick in ticks if _LEFT <= place(tick) <= right - 15]
 
 
-def _legend(best: str) -> str:
-    kinds = ((_GREEN, best, 668 - 7 * len(best)), (_BLUE, "frontier", 702), (_GREY, "beaten", 784))
+def _legend(best: str, width: int, top: int) -> str:
+    kinds = ((_GREEN, best, 192 + 7 * len(best)), (_BLUE, "frontier", 158), (_GREY, "beaten", 76))
     return "".join(
-        f'<circle cx="{x}" cy="10" r="4" fill="{colour}"/>' + _text(x + 10, 14, word, "start")
-        for colour, word, x in kinds
+        f'<circle cx="{width - inset}" cy="{top + 10}" r="4" fill="{colour}"/>'
+        + _text(width - inset + 10, top + 14, word, "start")
+        for colour, word, inset in kinds
     )
 
 

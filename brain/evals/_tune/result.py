@@ -19,7 +19,7 @@ from brain._values.usage import Usage, as_dict
 from brain._views.markup import escape, line, page, view
 from brain.authoring._showing import code_of, stand_in
 from brain.evals._score.evaluate import Comparison
-from brain.evals._score.page import STYLE, plot, table_html
+from brain.evals._score.page import STYLE, plot_html, table_html
 from brain.evals._score.standings import caveats, size_text, table_text
 from brain.evals._tune.candidates import Candidate
 from brain.evals._tune.search import Search, Standing, Trials
@@ -103,7 +103,11 @@ class Tuned:
             f'<div class="cmp-soft">{escape(self.reason)}</div>',
         ]
         if table := self._pick_as_best():
-            parts += [_title(f"On {size_text(table)} held out"), plot(table), table_html(table)]
+            parts += [
+                _title(f"On {size_text(table)} held out"),
+                plot_html(table),
+                table_html(table),
+            ]
         parts += [f'<div class="cmp-note">{escape(note)}</div>' for note in self._notes()]
         if self.diff:
             parts += [_title("What changed"), _block(self.diff, _TONES)]
