@@ -327,11 +327,12 @@ class Runner(DeclaredPattern, Generic[Value]):
             executor: A `concurrent.futures.Executor` or a Dask `Client`. By default, threads.
             until_idle: Return when no run is due.
         """
-        from brain._work.worker import Worker
+        from brain._work.worker import Job, Worker
 
         self._store_for("work")
         checks.function("context", context, "run_info")
-        Worker(self, context, checks.optional_cap("workers", workers), executor).run(until_idle)
+        workers = checks.optional_cap("workers", workers)
+        Worker(Job(self, context), workers, executor).run(until_idle)
 
     def send(self, run_id: str | PatternResult[Any], name: str, value: Any = None) -> None:
         """Give a run a value for its `wait_for(name)`, now or later. A worker then goes on with it.
@@ -464,7 +465,9 @@ class Runner(DeclaredPattern, Generic[Value]):
 
     def _runner_of(self, record: Record) -> Runner[Any]:
         """The Runner with which to go on with a run, which a server may have begun."""
-        return self._in_chat() if record.origin.client and "history" in record.kwargs else self
+        was_served = record.is_before_owners and record.id.startswith("chatcmpl-")
+        is_chat = (record.origin.client or was_served) and "history" in record.kwargs
+        return self._in_chat() if is_chat else self
 
     def _in_memory(self, given: Any) -> Record:
         return self._unfinished.find(given) if isinstance(given, str) else record_of(given)
@@ -476,7 +479,7 @@ class Runner(DeclaredPattern, Generic[Value]):
         self, given: Any, said: Resumption, context: Any, scope: Scope | None = None
     ) -> PatternResult[Any]:
         def work(record: Record) -> PatternResult:
-            self._adopt(record, context)
+            self._adopt(record, context, scope)
             return go_on(self, record, said, scope)
 
         if self.store is not None:
@@ -494,7 +497,7 @@ class Runner(DeclaredPattern, Generic[Value]):
         def work(record: Record) -> PatternResult:
             if record.origin is not new.origin:
                 record.check_same(new)
-            self._adopt(record, context)
+            self._adopt(record, context, call.scope)
             if record.store is not None:  # it may have kept no more than the repr of a keyword
                 history = {k: v for k, v in record.kwargs.items() if k == "history"}
                 call.kwargs = record.kwargs = record.kwargs | call.kwargs | history
@@ -547,7 +550,7 @@ class Runner(DeclaredPattern, Generic[Value]):
             last = recognise(turns_in(store), history, new, new.context, new.kwargs)
             new.kwargs["history"] = {KEPT: last}
 
-    def _adopt(self, record: Record, context: Any) -> None:
+    def _adopt(self, record: Record, context: Any, scope: Scope | None = None) -> None:
         """Make this Runner the outermost pattern of a run, whatever started it."""
         if record.root is not None and not record.under_runner:
             inner = record.root
@@ -559,6 +562,8 @@ class Runner(DeclaredPattern, Generic[Value]):
             check_inherited(record, self.store._read)
         record.under_runner, record.opened_by = True, self.store
         record.use_context(context)
+        if scope is not None and scope.on_open is not None:
+            scope.on_open(record)
 
     def _own_scope(self, parent: Frame, kwargs: dict[str, Any]) -> Scope:
         if self.store is not None and self.store._location != parent.run.record.store:

@@ -424,7 +424,7 @@ def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternRe
         record.end(record.root._result, None)  # its process may have died before storing that
         return _resumable(outcome.copy(record.root._result), record)
     record.check_context()
-    frame, outside = Frame.outermost(record, log_listeners()), CURRENT.get()
+    frame, outside = Frame.outermost(record, log_listeners() + record.listeners), CURRENT.get()
     try:
         try:
             _IN_PROGRESS.add(frame)

@@ -46,6 +46,7 @@ class Event:
     | `waiting` | a question is left for a person | the question |
     | `paused` | work is left to wait for an event or a time | the event's `name`, `until` |
     | `received` | `wait_for` takes an event | `name`, `value` |
+    | `answer` | in `follow`, a background response has more text | `at`, `text` |
 
     Attributes:
         kind: One of the above, or one of your own from `current_run().emit`.

@@ -38,7 +38,7 @@ from typing import Any, NamedTuple, cast
 
 from brain._runtime.budget import Pause
 from brain._runtime.frame import Frame
-from brain._values.span import DONE, OPEN, Span
+from brain._values.span import ASIDES, DONE, OPEN, RUNNING, Span
 
 # How far a call, or an effect, has come. One that has only begun may or may not have happened.
 NOT_MADE, BEGUN, FINISHED = "not made", "begun", "finished"
@@ -328,6 +328,48 @@ class Ledger:
         return [
             (entry, e) for entry, e in calls if e in undoable and entry["call"] not in self.settled
         ]
+
+
+def unknown_outcomes(tree: Span) -> list[Span]:
+    """The calls that began, and of which nobody has since learnt whether they took effect."""
+    begun = (span for span in tree._everything() if span._tries)
+    calls = [span for span in begun if span._state == RUNNING or span._notes.timed_out]
+    if not calls:
+        return []
+    ledger = Ledger(tree)
+
+    def is_settled(call: Span) -> bool:
+        effect = (entry := entry_of(call)) and ledger.effects[entry["id"]]
+        return bool(effect and (effect.id in ledger.taken_back or stage_of(effect.last) != BEGUN))
+
+    return [call for call in calls if not is_settled(call)]
+
+
+def outcome_questions(waits: Iterable[Span]) -> set[str]:
+    """The ids of those of these questions that ask whether an effect has happened."""
+    return {w._question["id"] for w in waits if w._question and w.name.startswith("outcome")}
+
+
+def may_have_acted(span: Span) -> bool:
+    """Whether it is a call that was started, or a step of plain code that has succeeded.
+
+    Such a step says nothing of its effects, so it may have made some.
+    """
+    if span.kind == "pattern":
+        return span.ok and all(entry.kind in ASIDES for entry in span._entries)
+    return span.kind in ("tool", "once") and bool(span._tries or span._own_usage.tool_calls)
+
+
+def has_acted(tree: Span) -> bool:
+    """Whether doing this work anew could make an effect twice. One that was undone is gone."""
+    undone = Ledger(tree).taken_back
+
+    def acts(span: Span) -> bool:
+        if span.kind == "undo" or ((entry := entry_of(span)) and entry["id"] in undone):
+            return False
+        return may_have_acted(span) or any(map(acts, span._entries))
+
+    return acts(tree)
 
 
 def _was_made(call: Span) -> bool:

@@ -332,8 +332,9 @@ def apply(record: Record, decision: Any, answers: Mapping[str, Any] | None, by: 
             new.append(Decision(question, answer, by))
             _refuse_if_overruled(new[-1])
         elif earlier.answer != answer:
+            who = f", by {clip(earlier.by, 80)}" if earlier.by else ""
             raise ConfigError(
-                f"Question {key!r} was already decided as {clip(repr(earlier.answer), 80)}, "
+                f"Question {key!r} was already decided as {clip(repr(earlier.answer), 80)}{who}, "
                 "and a decision cannot be changed. Resume without one to go on."
             )
     record.decide(new)

@@ -47,7 +47,9 @@ class Origin:
         is_personal: Whether the context is plain data too, so that the sender is surely one person.
         first_run: In a fork, the `Record.name` of the run that it comes from.
         steps: If a Runner with no name of its own has queued it, the names of that one's steps.
-        is_queued: Whether `Runner.start` began it, so that no caller waits for it.
+        is_queued: Whether no caller waits for it, as after `Runner.start`.
+        reader: In a served run, a digest of the login that may read it back.
+        instructions: A digest of those that its client sent with it, or with an earlier turn.
     """
 
     keywords: str = ""
@@ -58,6 +60,13 @@ class Origin:
     first_run: str = ""
     steps: Sequence[str] = ()
     is_queued: bool = False
+    reader: str = ""
+    instructions: str = ""
+
+    @property
+    def is_background(self) -> bool:
+        """Whether a server's client began it, and will come back for its answer."""
+        return self.is_queued and bool(self.client)
 
 
 @attrs.frozen
@@ -81,7 +90,7 @@ T = TypeVar("T")
 
 CANCELLED = "The run was cancelled in its store."
 
-FORMAT = 4  # format 1 kept no callback's choice, format 2 no `Origin`, and format 3 had no queue
+FORMAT = 5  # `stores/_old_formats.py` says how the earlier ones differ
 MAX_EVENTS = 1000  # that one run may be sent
 
 
@@ -118,6 +127,7 @@ class Record:
     has_worker = False  # whether a worker is making this attempt
     # If it is set, a step that is not finished starts only if `may_start(parent frame, span)`.
     may_start: Callable[[Any, Span], bool] | None = None
+    listeners: tuple[Callable[[Any], object], ...] = ()  # these hear the attempt's events too
     is_dry = False  # the attempt only tries the code against the record, and must change nothing
 
     def __init__(self, run_id: str | None, task: str, kwargs: dict[str, Any]) -> None:

@@ -296,6 +296,12 @@ def copy(result: PatternResult) -> PatternResult:
     return new
 
 
+def is_blocked(result: PatternResult) -> bool:
+    """Whether it failed because a check refused it, as that of a `Guard` does."""
+    is_refused = not result.ok and result.stop_reason == "error" and result.exception is None
+    return is_refused and bool(result.metadata.get("violations"))
+
+
 def open_waits(span: Span) -> Iterator[Span]:
     """The questions, waits and sleeps at or below `span` at which its work has paused."""
     if span._state == DONE:

@@ -19,8 +19,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import attrs
-
 from brain._fingerprint.walk import fingerprint
 from brain._runtime.dispatch import Resumption, go_on
 from brain._runtime.events import warn
@@ -44,7 +42,6 @@ _RETRY = 60.0  # seconds for which a run is set aside, if the cause may pass by 
 Context = Callable[[RunInfo], Any]
 
 
-@attrs.frozen
 class Job:
     """How to do one due run. Another process gets a copy.
 
@@ -56,11 +53,12 @@ class Job:
         steps: If the Runner has no name of its own, the names of its steps.
     """
 
-    runner: Any
-    context: Context | None
-    code: str
-    worker: str
-    steps: list[str]
+    def __init__(self, runner: Any, context: Context | None) -> None:
+        self.runner, self.context, self.steps = runner, context, runner._steps_if_unnamed()
+        self.code, self.worker = f"[{fingerprint([runner, context])}]", f"[{os.urandom(6).hex()}]"
+
+    def context_for(self, journal: Journal) -> Any:
+        return context_of(self.runner.store, journal, self.context)
 
     def do(self, row: Row, leaving: threading.Event) -> None:
         journal: Journal = self.runner.store._journal(row.id)
@@ -83,7 +81,7 @@ class Job:
                 f"{missing[0]!r}, which this one lacks. Give each Runner a name= of its own."
             ), None
         try:
-            context = context_of(self.runner.store, journal, self.context)
+            context = self.context_for(journal)
         except Exception as error:
             return error, _RETRY
         try:
@@ -116,14 +114,10 @@ def _do_packed(packed: bytes, row: Row) -> None:
 class Worker:
     """Does the due runs of one Runner. `Runner.work` describes the arguments."""
 
-    def __init__(
-        self, runner: Any, context: Context | None, workers: int | None, executor: Any
-    ) -> None:
-        self._name, self._tables = runner._run_name, runner.store._tables
+    def __init__(self, job: Job, workers: int | None = None, executor: Any = None) -> None:
+        self._job, self._name, self._tables = job, job.runner._run_name, job.runner.store._tables
         capacity = executors.capacity(executor)  # which also checks it
         self._most = workers or capacity or WORKERS
-        code, own = f"[{fingerprint([runner, context])}]", f"[{os.urandom(6).hex()}]"
-        self._job = Job(runner, context, code, own, runner._steps_if_unnamed())
         self._leaving = threading.Event()
         self._is_stopping = False  # a signal handler may not take the lock of an `Event`
         self._submit = self._submitter(executor)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from brain._runtime.events import logger
+from brain._runtime.result import is_blocked
 from brain._values import turn
 from brain.patterns import PatternResult
 
@@ -37,17 +38,19 @@ _FAILURES = {
 
 def status_of(result: PatternResult) -> str:
     """`done` if the run is ok, `blocked` if a guard refused it, and otherwise its stop reason."""
-    if result.ok:
-        return "done"
-    is_refused = result.stop_reason == "error" and result.exception is None
-    return "blocked" if is_refused and result.metadata.get("violations") else result.stop_reason
+    return "done" if result.ok else "blocked" if is_blocked(result) else result.stop_reason
+
+
+def failure_of(result: PatternResult) -> Failure:
+    """What the client of a failed run is told."""
+    return _with_run_id(result.run_id, _FAILURES.get(result.stop_reason, _SERVER_ERROR))
 
 
 def report_failed(result: PatternResult) -> Failure:
     """Log a failed run, and return what its client is told."""
     about = {"stop_reason": result.stop_reason, "error": result.exception}
     logger().warning("A served run failed", run_id=result.run_id, **about)
-    return _with_run_id(result.run_id, _FAILURES.get(result.stop_reason, _SERVER_ERROR))
+    return failure_of(result)
 
 
 def report_raised(error: BaseException, run_id: str | None) -> Failure:

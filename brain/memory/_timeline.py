@@ -52,6 +52,14 @@ _MOST_SOURCES = 5
 Messages = tuple[Message, ...]
 
 
+@attrs.frozen
+class Continued:
+    """A history that goes on from a kept one, whose last turn has the key `last`."""
+
+    last: str
+    messages: list[Message]
+
+
 class Timeline:
     """The turns that come before one turn, in a conversation or a history.
 
@@ -292,9 +300,12 @@ def recognise(
     """
     if isinstance(history, Mapping) and list(history) == [KEPT]:
         return checks.text("A kept history", history[KEPT])
+    if isinstance(history, Continued):
+        start, history = history.last, history.messages
+    else:
+        start = _owner_hash(record, context, keywords)
     given = as_turns(_checked_history(history))
-    owner = _owner_hash(record, context, keywords)
-    keys = list(itertools.accumulate(given, _key_after, initial=owner))
+    keys = list(itertools.accumulate(given, _key_after, initial=start))
     with using_store():
         count, known = _known_turns(turns, keys)
         if given and not _add_history(turns, record, keys[count:], given[count:], known):

@@ -1,4 +1,4 @@
-"""The HTTP that all routes share: who is admitted, how a body is read, and how errors are sent.
+"""The HTTP that all routes share: who is admitted, and how bodies, streams and errors travel.
 
 Two rules hold here. A chat client never has a reviewer's rights, or it could approve its own
 request. And the message of an unexpected exception reaches neither the client nor the web
@@ -7,11 +7,12 @@ server's log, since it may quote private data.
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import hmac
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -28,6 +29,8 @@ from brain.errors import ConfigError
 T = TypeVar("T")
 
 HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+_STREAM_HEADERS = {**HEADERS, "content-type": "text/event-stream", "x-accel-buffering": "no"}
+_KEEP_ALIVE_SECONDS = 10.0  # so often, a stream sends a comment, so that no proxy closes it
 
 
 class Refusal(HTTPException):
@@ -116,17 +119,75 @@ def json_response(
     return Response(json.dumps(data), status, {**HEADERS, **(headers or {})}, "application/json")
 
 
+def event_text(data: Any, name: str = "") -> str:
+    """One server-sent event, which holds `data` as JSON."""
+    return (name and f"event: {name}\n") + f"data: {json.dumps(data)}\n\n"
+
+
+async def send_events(
+    events: AsyncIterable[str], send: Send, headers: Mapping[str, str] | None = None
+) -> None:
+    """Send a response that is a stream of server-sent events."""
+
+    async def send_text(text: str, is_last: bool = False) -> None:
+        await send({"type": "http.response.body", "body": text.encode(), "more_body": not is_last})
+
+    async def keep_alive() -> None:
+        while True:
+            await asyncio.sleep(_KEEP_ALIVE_SECONDS)
+            await send_text(": working\n\n")
+
+    pairs = [(k.encode(), v.encode()) for k, v in {**_STREAM_HEADERS, **(headers or {})}.items()]
+    await send({"type": "http.response.start", "status": 200, "headers": pairs})
+    keeping = asyncio.create_task(keep_alive())
+    try:
+        async for text in events:
+            if text:
+                await send_text(text)
+    finally:
+        keeping.cancel()
+    await send_text("", is_last=True)
+
+
+def while_connected(reply: Callable[[Send], Awaitable[Response | None]]) -> ASGIApp:
+    """A response that `reply` gives, or sends itself. That is cancelled if the client leaves."""
+
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        async def watch(replying: Any) -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            replying.cancel()
+
+        own: Any = asyncio.current_task()
+        watching = asyncio.create_task(watch(own))
+        try:
+            response = await reply(send)
+        except asyncio.CancelledError:
+            if not watching.done() or own.uncancel():  # the web server has cancelled it too
+                raise
+            return
+        finally:
+            watching.cancel()
+        if response is not None:
+            await response(scope, receive, send)
+
+    return respond
+
+
 def error_body(error: HTTPException) -> dict[str, Any]:
     """An error in OpenAI's format, which OpenAI's clients turn into an exception."""
     kind = "server_error" if error.status_code >= 500 else "invalid_request_error"
     return {"error": {"message": error.detail, "type": kind, "code": getattr(error, "code", None)}}
 
 
+def safe_error(error: Exception, run_id: str | None) -> HTTPException:
+    """What may be sent for any exception. An unexpected one is logged, and gets a fixed text."""
+    return error if isinstance(error, HTTPException) else Refusal(*report_raised(error, run_id))
+
+
 async def error_response(request: Request, error: Exception) -> Response:
-    """The response for any exception. An unexpected one is logged, and gets a fixed text."""
-    if not isinstance(error, HTTPException):
-        error = Refusal(*report_raised(error, getattr(request.state, "run_id", None)))
-    return json_response(error_body(error), error.status_code, error.headers)
+    told = safe_error(error, None)
+    return json_response(error_body(told), told.status_code, told.headers)
 
 
 def catch_errors(app: ASGIApp) -> ASGIApp:
@@ -169,6 +230,14 @@ async def read_json(request: Request, form: type[T], max_bytes: int, advice: str
         return msgspec.json.decode(body, type=form)
     except (ValueError, msgspec.DecodeError, RecursionError, ClientDisconnect) as error:
         raise bad_body(error, advice) from None
+
+
+def converted(body: Any, form: type[T]) -> T:
+    """JSON data as the type `form`."""
+    try:
+        return msgspec.convert(body, form)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise bad_body(error) from None
 
 
 def bad_body(why: object, advice: str = "") -> Refusal:

@@ -3,149 +3,248 @@
 from __future__ import annotations
 
 import base64
+import functools
 import hashlib
-import json
+import time
+from collections.abc import Awaitable, Callable
 from importlib import resources
 from typing import Any
 
+import attrs
 import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from brain._runtime import people
 from brain._runtime.dispatch import Resumption
+from brain._runtime.events import Start
 from brain._runtime.frame import Scope
-from brain._runtime.record import NoContextError
+from brain._runtime.threads import POLL
 from brain._values.plain import to_plain
 from brain.authoring import PatternResult
 from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, UnknownRunError
-from brain.serving._http import HEADERS, Refusal, json_response, read_json
-from brain.serving._service import Service, Slots, call_on_request
-from brain.stores import RunInfo
+from brain.serving._http import HEADERS, Refusal, bad_body, json_response, read_json
+from brain.serving._listing import listing
+from brain.serving._run_view import conversation_of, run_view, version_of
+from brain.serving._service import Service, call_given
+from brain.stores._database import key
+from brain.stores._journal import CONTEXTS
+from brain.stores._references import read_file
 from brain.stores._stored_run import StoredRun
 
-_DEFAULT_PAGE, _LARGEST_PAGE = 50, 500
 _HOW_TO_ANSWER = 'Send {"answers": {"ID": "approve"}}, with an id from the run\'s "pending".'
+_BUSY_SECONDS = 30.0  # how long a request waits for whoever else has gone on with its run
+
+Handler = Callable[["Review", Request], Awaitable[Response]]
 
 
-class _Answers(msgspec.Struct, forbid_unknown_fields=True):
-    answers: dict[str, Any]
+class _Signed(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     by: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.by is not None and not self.by.strip():
+            raise ValueError("by is empty, and must say who decides")
+
+
+class _Answers(_Signed):
+    answers: dict[str, Any] | None = None
+    retry_failed: bool = False
+
+
+class _Dismissal(_Signed):
+    text: str = ""
+
+
+def _for_reviewers(handle: Handler) -> Handler:
+    """It needs the reviewer token. Errors keep their text, since a reviewer reads whole runs."""
+
+    @functools.wraps(handle)
+    async def checked(self: Review, request: Request) -> Response:
+        self.service.access.admit_reviewer(request)
+        try:
+            return await handle(self, request)
+        except UnknownRunError:
+            raise Refusal(404, "unknown_run", "There is no run with this id.") from None
+        except RunBusyError:
+            message = "This run is being worked on. Wait for it to end or to pause."
+            raise Refusal(409, "busy", message, retry=True) from None
+        except ConfigError as error:
+            raise Refusal(400, "bad_request", str(error)) from None
+        except BrainError as error:
+            raise Refusal(
+                503 if isinstance(error, StoreError) else 500, "error", str(error)
+            ) from None
+
+    return checked
 
 
 class Review:
-    """The handlers of `/` and `/runs`. Every one that gives data needs the reviewer token."""
+    """The handlers of `/`, `/runs` and `/files`."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._store = service, service.runners.store
-        # Reviewers have their own slots, so that busy clients cannot lock them out.
-        self._slots = Slots(service.max_runs)
+        self.service, self._store = service, service.runners.store
         self._page, self._policy = _page()
 
     def page(self, request: Request) -> Response:
         """The page holds no data, so it is sent even with a 401. It then asks for the token."""
         status, headers = 200, {**HEADERS, "content-security-policy": self._policy}
         try:
-            self._service.access.admit_reviewer(request)
+            self.service.access.admit_reviewer(request)
         except Refusal as refusal:
             if refusal.status_code != 401:
                 raise
             status, headers = 401, {**headers, **(refusal.headers or {})}
         return HTMLResponse(self._page, status, headers)
 
-    def runs(self, request: Request) -> Response:
-        self._service.access.admit_reviewer(request)
-        query = dict(request.query_params)
-        status, before = query.pop("status", None), query.pop("before", None)
-        limit = query.pop("limit", str(_DEFAULT_PAGE))
-        if not (limit.isdecimal() and len(limit) < 9 and 1 <= int(limit) <= _LARGEST_PAGE):
-            raise Refusal(400, "bad_request", f"limit must be from 1 to {_LARGEST_PAGE}.")
-        if not all(name.startswith("tag.") for name in query):
-            raise Refusal(400, "bad_request", "A query takes status, limit, before and tag.NAME.")
-        tags = {name.removeprefix("tag."): value for name, value in query.items()}
-        try:
-            found = self._store.runs(status, tags=tags, limit=int(limit), before=before)
-        except ConfigError as error:
-            raise _refusal(error) from None
-        return json_response({"runs": [to_plain(run) for run in reversed(found)]})
+    @_for_reviewers
+    async def runs(self, request: Request) -> Response:
+        return json_response(await run_in_threadpool(listing, self._store, request.query_params))
 
-    def run(self, request: Request) -> Response:
-        self._service.access.admit_reviewer(request)
-        return self._described(request)
-
-    async def answer(self, request: Request) -> Response:
-        """Resume a run with a reviewer's decisions. It goes on even if the reviewer disconnects."""
-        service, runners = self._service, self._service.runners
-        service.access.admit_reviewer(request)
-        body = await read_json(request, _Answers, service.max_body_bytes, _HOW_TO_ANSWER)
-        record, _, request.state.run = await run_in_threadpool(self._read, request)
-        # A run that another program began was not wrapped in this server's `Chat`.
-        runner = runners.chatting if "history" in record.kwargs else runners.as_given
-
-        said = Resumption(answers=body.answers, by=body.by)
-
-        async def resume(context: Any) -> None:
-            def start(scope: Scope) -> PatternResult:
-                return runner._resume(record.id, said, context, scope)
-
-            async for _ in self._slots.run(start, events=False):
-                pass
-
-        try:
-            try:
-                await resume(None)  # this process may still have the client's context
-            except NoContextError:
-                await resume(await call_on_request(service.context, request))
-        except BrainError as error:
-            raise _refusal(error) from None
+    @_for_reviewers
+    async def run(self, request: Request) -> Response:
         return await run_in_threadpool(self._described, request)
 
-    def _read(self, request: Request) -> tuple[StoredRun, PatternResult, RunInfo]:
+    @_for_reviewers
+    async def file(self, request: Request) -> Response:
+        """An attachment's bytes, by their SHA-256. They have no type, so no browser runs them."""
+        query, name = self._store._tables.db.query, key(request.path_params["sha256"])
         try:
-            record = StoredRun(self._store._tables, request.path_params["id"]).read()
-        except BrainError as error:
-            raise _refusal(error) from None
-        return record, record.result(), self._store._info_of(record)
+            data = await run_in_threadpool(read_file, query, name)
+        except ValueError:
+            raise Refusal(404, "unknown_file", "The store has no such file.") from None
+        return Response(data, 200, HEADERS, "application/octet-stream")
+
+    @_for_reviewers
+    async def answer(self, request: Request) -> Response:
+        """Record decisions, and go on with the run. It goes on even if the reviewer disconnects."""
+        service = self.service
+        body = await read_json(request, _Answers, service.max_body_bytes, _HOW_TO_ANSWER)
+        if body.answers is None and not body.retry_failed:
+            raise bad_body("it has neither answers nor retry_failed", _HOW_TO_ANSWER)
+        run = await run_in_threadpool(self._store._stored_run, request.path_params["id"])
+        _refuse_empty(run, body.answers or {})
+        if not body.answers:
+            _refuse_if_changed(run, request)
+        is_ours = self._is_ours(run)
+        if not (is_ours or body.answers):
+            message = f"This run is one of {run.row.runner!r}. Resume it with that Runner."
+            raise Refusal(409, "other_runner", message)
+        goes_on = is_ours and (body.retry_failed or not (run.is_over or run.final))
+        if goes_on:
+            await self._find_context(run, request)
+        await run_in_threadpool(people.apply, run, None, body.answers, body.by)
+        if goes_on and "view" in request.query_params:  # the page follows the run by itself
+            await service.reviewers.detach(self._resuming(run, body, 0))
+        elif goes_on:
+            start = self._resuming(run, body, _BUSY_SECONDS)
+            async for _ in service.reviewers.run(start, events=False):
+                pass
+        return await run_in_threadpool(self._described, request)
+
+    @_for_reviewers
+    async def dismiss(self, request: Request) -> Response:
+        """Take a run that has gone wrong off the list. One that is unfinished is cancelled."""
+        body = await read_json(request, _Dismissal, self.service.max_body_bytes)
+
+        def dismiss() -> Response:
+            run = self._store._stored_run(request.path_params["id"])
+            _refuse_if_changed(run, request)
+            if run.pending() or not run.row.needs:
+                message = "Only a run that has gone wrong, and has no open question, is dismissed."
+                raise Refusal(409, "not_dismissed", message)
+            self._store.cancel(run.id)
+            run.note_action("dismiss", body.by, body.text)
+            return self._described(request)
+
+        return await run_in_threadpool(dismiss)
+
+    def _is_ours(self, run: StoredRun) -> bool:
+        """A store may have the runs of other Runners, which are left to their own workers."""
+        runner = self.service.runners.as_given
+        names = [span.name for span in run.root.patterns()[:1]] if run.root else []
+        return run.row.runner in ("", key(runner._run_name)) or names == [runner._pattern_name]
+
+    async def _find_context(self, run: StoredRun, request: Request) -> None:
+        """Unless this process still has the run's context, make it. Then any thread finds it."""
+        if run.had_context and CONTEXTS.get(run) is None:
+            request.state.run = await run_in_threadpool(self._store._info_of, run)
+            run.use_context(await call_given(self.service.context, request))
+            run.check_context()
+            CONTEXTS.put(run, (run.context, run.has_other_context))
+
+    def _resuming(self, run: StoredRun, body: _Answers, patience: float) -> Start:
+        """After a decision, a worker may be quicker. Then this waits so long for that."""
+        runner = self.service.runners.as_given._runner_of(run)
+        said, end = Resumption(retry_failed=body.retry_failed), time.monotonic() + patience
+
+        def start(scope: Scope) -> PatternResult:
+            def on_open(record: Any) -> None:
+                if not (body.answers or run.row.status == "done" or run.pending()):
+                    record.note_action("retry", body.by)
+                if scope.on_open is not None:
+                    scope.on_open(record)
+
+            while True:
+                try:
+                    return runner._resume(run.id, said, None, attrs.evolve(scope, on_open=on_open))
+                except RunBusyError:
+                    if not body.answers:
+                        raise
+                    if time.monotonic() > end:
+                        return run.result()
+                    time.sleep(POLL)
+
+        return start
 
     def _described(self, request: Request) -> Response:
-        """The run as JSON: its whole result, or with `?view` only what the page shows."""
-        record, result, info = self._read(request)
-        if "view" not in request.query_params:
-            return json_response(result.to_dict() | to_plain(info))
-        # Drafts go as text, since JavaScript would round a long number in what is to be approved.
-        drafts = {each["id"]: _as_text(each["draft"]) for each in result.pending}
-        can_go_on = not (record.is_over or record.is_cancelled or drafts)
-        view = {"html": result._repr_html_(), "drafts": drafts, "can_go_on": can_go_on}
-        return json_response(to_plain(info) | view)
+        """The run as JSON: its whole result, or with `?view` what the page shows.
+
+        The page says which version it has, and gets nothing while the run rests at that.
+        """
+        id, known = request.path_params["id"], request.query_params.get("view")
+        if known and not (row := self._store._row(id)).owner and known == version_of(row):
+            return Response(None, 204, HEADERS)
+        if known is not None:
+            return json_response(run_view(self._store, id))
+        run = self._store._stored_run(id)
+        about = to_plain(self._store._info_of(run)) | {"needs": run.row.needs}
+        history = {
+            "audit": self._store.audit(id),
+            "conversation": conversation_of(self._store, run),
+        }
+        return json_response(run.result().to_dict() | about | history)
 
 
-def _as_text(draft: Any) -> str:
-    if draft is None or isinstance(draft, str):
-        return draft or ""
-    return json.dumps(to_plain(draft), indent=2, ensure_ascii=False)
+def _refuse_if_changed(run: StoredRun, request: Request) -> None:
+    """A decision names its question. For any other action, the page names what it has shown."""
+    if request.query_params.get("view") not in (None, "", version_of(run.row)):
+        raise Refusal(409, "changed", "This run has changed meanwhile. Look at it again.")
 
 
-def _refusal(error: BrainError) -> Refusal:
-    """An error with its real message. That is safe, since a reviewer can read whole runs anyway."""
-    if isinstance(error, UnknownRunError):
-        return Refusal(404, "unknown_run", "There is no run with this id.")
-    if isinstance(error, RunBusyError):
-        return Refusal(409, "busy", str(error), retry=True)
-    if isinstance(error, ConfigError):
-        return Refusal(400, "bad_request", str(error))
-    return Refusal(503 if isinstance(error, StoreError) else 500, "error", str(error))
+def _refuse_empty(run: StoredRun, answers: dict[str, Any]) -> None:
+    """A decision is final, so one that lacks its text is taken for a slip."""
+    for question in run.pending():
+        text = answers.get(question["id"])
+        if isinstance(text, dict) and "choices" in question:
+            needed = question["choices"].get(choice := str(text.get("decision")))
+            text = text.get(needed) if choice != "done" else None  # an effect may give nothing
+        if isinstance(text, str) and not text.strip():
+            raise bad_body("the answer is empty")
 
 
 def _page() -> tuple[str, str]:
     """The page, and a Content-Security-Policy that lets it run its own script and no other."""
-    html, script = (
-        resources.files("brain.serving").joinpath(name).read_text("utf-8")
-        for name in ("page.html", "page.js")
+    html, style, *scripts = (
+        resources.files("brain.serving").joinpath("page", name).read_text("utf-8")
+        for name in ("page.html", "page.css", "elements.js", "questions.js", "run.js", "inbox.js")
     )
+    script = '"use strict";\n' + "\n".join(scripts)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = (
         f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
-        "img-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+        "img-src data: blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
         "frame-ancestors 'none'"
     )
+    html = html.replace("<style></style>", f"<style>{style}</style>")
     return html.replace("<script></script>", f"<script>{script}</script>"), policy

@@ -1,12 +1,14 @@
-"""What all routes share: the served pattern with its store, the settings, and the run limit."""
+"""What all routes share: the settings, the served pattern with its store, and threads for runs."""
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import inspect
 import tempfile
 import threading
 from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Future
 from typing import Any
 
 import attrs
@@ -15,8 +17,10 @@ from starlette.requests import Request
 
 from brain._runtime.events import Event, Start, stream_async
 from brain._runtime.frame import Scope
+from brain._runtime.threads import AsyncCaller, start_thread
 from brain.authoring import ChildLike, PatternResult
 from brain.authoring._settings import patterns_in
+from brain.display._clients import report_raised
 from brain.errors import ConfigError
 from brain.memory import Conversation
 from brain.patterns import Runner
@@ -54,47 +58,94 @@ class Runners:
 
 
 class Slots:
-    """Runs work in threads, but no more than so many at once."""
+    """Does runs in threads, and refuses with a 429 while so many are at work.
 
-    def __init__(self, most: int) -> None:
-        self._most, self._free = most, threading.Semaphore(most)
+    Attributes:
+        detached: The threads of the runs that no request waits for.
+    """
+
+    def __init__(self, most: int, closing: threading.Event) -> None:
+        self._most, self._free, self._closing = most, threading.BoundedSemaphore(most), closing
+        self.detached: set[threading.Thread] = set()
 
     def run(self, start: Start, *, events: bool) -> AsyncGenerator[Event, None]:
-        """Start a run in a thread and give its events, or refuse with a 429 if no slot is free.
-
-        Closing the generator cancels the run. Its slot is freed only when its thread has ended.
-        """
+        """Start a run and give its events. Closing the generator stops it, between two effects."""
 
         def work(scope: Scope) -> PatternResult:
-            if not self._free.acquire(blocking=False):
-                message = f"The server is at its max_runs={self._most}. Try again soon."
-                raise Refusal(429, "too_many_runs", message, retry=True)
-            try:
-                return start(scope)
-            finally:
-                self._free.release()
+            scope.meters[0].lets_effects_end = True
+            return self._in_slot(start, scope)
 
         return stream_async(work, events=events)
 
+    async def detach(self, start: Start) -> None:
+        """Start a run that goes on by itself, and return once its thread has it or has ended."""
+        begun: Future[None] = Future()
+        begun.set_running_or_notify_cancel()
 
-@attrs.frozen
+        def on_open(record: Any) -> None:
+            record.leave_when(self._closing)
+            if not begun.done():
+                begun.set_result(None)
+
+        def work() -> None:
+            self.detached.add(threading.current_thread())
+            try:
+                caller.do(self._in_slot, start, Scope(on_open=on_open))
+            except Exception as error:
+                if not begun.done():
+                    begun.set_exception(error)
+                elif not isinstance(error, Refusal):
+                    report_raised(error, None)
+            finally:
+                self.detached.discard(threading.current_thread())
+                if not begun.done():
+                    begun.set_result(None)
+
+        caller = AsyncCaller()
+        start_thread(work)
+        await asyncio.wrap_future(begun)
+
+    def _in_slot(self, start: Start, scope: Scope) -> PatternResult:
+        if not self._free.acquire(blocking=False):
+            message = f"The server is at its max_runs={self._most}. Try again soon."
+            raise Refusal(429, "too_many_runs", message, retry=True)
+        try:
+            return start(scope)
+        finally:
+            self._free.release()
+
+
+@attrs.define
 class Service:
-    """The checked arguments of `app`."""
+    """The checked arguments of `app`, and what is made of them.
+
+    Attributes:
+        closing: Set once the server is to stop.
+        clients: The threads of clients' runs.
+        reviewers: Reviewers have their own, so that busy clients cannot lock them out.
+    """
 
     access: Access
     runners: Runners
     name: str
     context: RequestFunction | None
     user: RequestFunction | None
+    client_may_answer: Callable[[dict[str, Any]], Any] | None
     max_runs: int
     max_body_bytes: int
+    closing: threading.Event = attrs.field(init=False, factory=threading.Event)
+    clients: Slots = attrs.field(init=False)
+    reviewers: Slots = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.clients, self.reviewers = (Slots(self.max_runs, self.closing) for _ in range(2))
 
 
-async def call_on_request(function: RequestFunction | None, request: Request) -> Any:
-    """Call the app's `context` or `user` function, if it has one, without blocking the loop."""
+async def call_given(function: Callable[[Any], Any] | None, argument: Any) -> Any:
+    """Call one of the functions that `app` was given, if it was, without blocking the loop."""
     if function is None:
         return None
     if inspect.iscoroutinefunction(function):
-        return await function(request)
-    given = await run_in_threadpool(function, request)
+        return await function(argument)
+    given = await run_in_threadpool(function, argument)
     return await given if inspect.isawaitable(given) else given

@@ -6,12 +6,15 @@ The rule: an entry always gives the same events, so each has the same `seq` for 
 from __future__ import annotations
 
 import functools
+import math
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
-from brain._runtime.events import Event, closing, opening
+from brain._runtime.events import Answer, Event, closing, opening
+from brain._runtime.record import Record
 from brain._runtime.waits import has_event, paused_data, received_data
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE, HALTED, HIDDEN, Span
@@ -22,8 +25,29 @@ from brain.stores._references import read_file
 from brain.stores._run_tables import Tables
 from brain.stores._stored_run import StoredRun
 
+_PIECES = 0.1  # seconds of an answer that are committed together
 _WITH_START = ("pattern", "model", "tool", "retrieval")
 Happening = tuple[Span, str, Any]  # where, the kind of event, and its data
+
+
+class AnswerKeeper:
+    """A listener that stores a run's answer as it is written, so that any process can stream it.
+
+    Each piece is an event of the kind `answer`, with its `text` and where in the answer it goes.
+    That is `at` 0 again if a crash has the model write its answer anew.
+    """
+
+    def __init__(self, record: Record) -> None:
+        self._record, self._answer, self._length = record, Answer(), 0
+        self._committed = -math.inf
+
+    def __call__(self, event: Event) -> None:
+        if (text := self._answer.piece(event)) and (root := self._record.root):
+            self._record.keep_event([root], "answer", {"at": self._length, "text": text})
+            self._length += len(text)
+            if time.monotonic() > self._committed + _PIECES:
+                self._record.write([], commit=True)
+                self._committed = time.monotonic()
 
 
 class Follower:
@@ -31,16 +55,18 @@ class Follower:
 
     def __init__(self, tables: Tables, run_id: str, after: int) -> None:
         self._tables, self._after, self._seq = tables, after, 0
-        self._row, self._goes_on = tables.get(run_id), True
+        self._row, self.goes_on = tables.get(run_id), True
         self._entries = Entries(Codec(fetch=functools.partial(read_file, tables.db.query)))
         self._spans: dict[int | None, Span] = {}
         self._parents: dict[int | None, int] = {}
 
     def read(self) -> list[Event] | None:
         """The events since the last call, or None once the run has ended or waits."""
-        if not self._goes_on:
-            return None
-        self._goes_on, bodies = self._tables.news(self._row, self._entries.count)
+        return self.news() if self.goes_on else None
+
+    def news(self) -> list[Event]:
+        """The events since the last call. `goes_on` then says whether anyone works on the run."""
+        self.goes_on, bodies = self._tables.news(self._row, self._entries.count)
         events = []
         with reading(f"Run {self._row.id!r}", self._tables.db.name):
             for entry in map(self._entries.read, bodies):

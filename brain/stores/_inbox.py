@@ -1,8 +1,9 @@
-"""What any process may send to a run, whoever owns it: events and decisions.
+"""What any process may send to a run, whoever owns it: events, decisions and actions.
 
-Each is a row of `brain_inbox`, whose `name` is `event <id>` or `decision <the question's id>`. That
-name is unique in a run, so of two decisions on one question the first counts. `position` counts a
-run's rows, as does `mail` in the run's own row, and `entries` is how long its journal was then.
+Each is a row of `brain_inbox`, whose `name` is `event <id>`, `decision <the question's id>` or
+`action <id>`. That name is unique in a run, so of two decisions on one question the first counts.
+`position` counts a run's rows, as does `mail` in the run's own row, and `entries` is how long its
+journal was then. An action only records what a reviewer did with the run, such as to try it again.
 
 The rule: a run is never left asleep with news. The sender makes it due, or else its owner sees on
 leaving that `mail` has grown.
@@ -23,6 +24,8 @@ from brain.stores._run_tables import Row, Tables, soon
 
 # Why nothing was added.
 ENDED, FULL, TAKEN, NOT_OWNED = "ended", "full", "taken", "not owned"
+
+_WAKES = {"event": "status = 'suspended'", "decision": "TRUE", "action": "FALSE"}  # by its kind
 
 
 class Letter(NamedTuple):
@@ -63,18 +66,18 @@ def post(
     *,
     owner: str = "",
     runner: str = "",
-    is_last: bool = False,
+    needs: str | None = None,
 ) -> str | None:
     """Add all of these to a run's inbox, or else none and say why.
 
     Args:
         tables: Those of the store.
         run_id: The run.
-        kind: `"event"` or `"decision"`.
+        kind: `"event"`, `"decision"` or `"action"`.
         given: The fields of each, by its id.
         owner: The run's owner, if that is who adds them. The run is then not made due.
         runner: The name for a run that an earlier release stored without one.
-        is_last: Whether no question is left open.
+        needs: What the run then needs a person for, if that changes.
     """
     bodies, files = dict[str, str](), dict[str, bytes]()
     for id, fields in given.items():
@@ -89,7 +92,8 @@ def post(
         found = {name: old for name in bodies for (old,) in query(sql, row.number, name)}
         if found:  # if they are these very ones, this transaction is being repeated
             return None if found == bodies else TAKEN
-        if row.finished and not row.owner and row.status not in ("suspended", "queued"):
+        has_ended = row.finished and not row.owner and row.status not in ("suspended", "queued")
+        if has_ended and kind != "action":
             return ENDED
         if kind == "event" and row.mail >= MAX_EVENTS:
             sql = "SELECT count(*) FROM brain_inbox WHERE run = ? AND name > 'event'"
@@ -103,12 +107,14 @@ def post(
             )
         add_files(query, f"run {row.number}", files)
         # The column `status` is what the last owner left, though another may have the run now.
-        wakes = "TRUE" if kind == "decision" else "status = 'suspended'"
-        status = "'queued'" if is_last and row.status == "suspended" else "status"
+        wakes = "FALSE" if owner else _WAKES[kind]
+        is_answered = kind == "decision" and needs == "" and row.status == "suspended"
         query(
-            f"UPDATE brain_runs SET mail = ?, runner = ?, status = {status}, updated = {{now}}, "
-            f"due = CASE WHEN {'FALSE' if owner else wakes} THEN ? ELSE due END WHERE number = ?",
-            *(row.mail + len(bodies), row.runner or key(runner)),
+            "UPDATE brain_runs SET mail = ?, runner = ?, needs = coalesce(?, needs), "
+            "status = coalesce(?, status), updated = {now}, "
+            f"due = CASE WHEN {wakes} THEN ? ELSE due END WHERE number = ?",
+            *(row.mail + len(bodies), row.runner or key(runner), needs),
+            "queued" if is_answered else None,
             *(min(row.due or math.inf, soon()), row.number),
         )
         return None

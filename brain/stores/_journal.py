@@ -27,8 +27,9 @@ from brain.stores import _queue
 from brain.stores._codec import Codec
 from brain.stores._database import T
 from brain.stores._entries import Entries
+from brain.stores._following import AnswerKeeper
 from brain.stores._run_tables import Row, Standing, Tables, new_owner, retire_owner, soon
-from brain.stores._stored_run import StoredRun
+from brain.stores._stored_run import QUESTION, StoredRun
 
 _WATCH = 1.0  # seconds between checks that we still own the run
 _BURST = 32  # after this many entries, SQLite's write-ahead log is merged into its file
@@ -69,8 +70,12 @@ class Journal(StoredRun):
 
     def for_worker(self, due: Row, leaving: threading.Event) -> None:
         """Have `opened` take the run only if it is still due, and pause once `leaving` is set."""
-        self.has_worker, self._due, self._leaving = True, due, leaving
-        self.may_start = self._may_start
+        self.has_worker, self._due = True, due
+        self.leave_when(leaving)
+
+    def leave_when(self, leaving: threading.Event) -> None:
+        """Once this is set, pause at the next step, and leave the run to a worker."""
+        self._leaving, self.may_start = leaving, self._may_start
 
     def _may_start(self, parent: Any, span: Span) -> bool:
         if must_leave := self._leaving.is_set() and not parent.in_effect:
@@ -93,7 +98,9 @@ class Journal(StoredRun):
             "Mend what ends the process there, and resume the run."
         )
         standing = self.standing(PatternResult(ok=False, error=why), None)
-        self._outcome = standing._replace(status="failed", due=math.inf)
+        self._outcome = standing._replace(
+            status="failed", due=math.inf, needs=self.needs("failed", None)
+        )
         return True
 
     def opened(
@@ -148,7 +155,8 @@ class Journal(StoredRun):
         row = self._tables.find(self.id) if start else self._tables.get(self.id)
         if row is None and start is not None:
             first, files = self._first_entry(start)
-            row, _ = self._tables.create(self.id, self._owner_name, first, files, self._runner)
+            due = soon() if start.origin.client else None  # as in `begin`
+            row, _ = self._tables.create(self.id, self._owner_name, first, files, self._runner, due)
         assert row is not None
         self.row, self.birth = row, row.created
         self._was_waiting = row.status in ("suspended", "queued")
@@ -263,6 +271,8 @@ class Journal(StoredRun):
             self._outcome = self.standing(self.final, None)
         if self._outcome is None and self.row.finished == 1 and self.root and not self.is_over:
             self._outcome = _UNFINISHED  # its failures were reopened by an owner that died
+        if self._outcome is None and self.row.needs and self.row.needs != QUESTION:
+            self._tables.change_owned(self.row, self._owner_name, "needs", "unsorted")
         self._tables.release(self.row, self._owner_name, self._outcome)
         status = self._outcome and self._outcome[0]
         if status == "done":
@@ -292,6 +302,19 @@ class Journal(StoredRun):
         self._meter, self._has_begun = meter, True
         if self._lost is not None:
             raise self._fail(self._lost.reason, str(self._lost), self._lost.cause)
+        # A served run is due while anyone works on it, so a worker takes over from a dead server.
+        if self.origin.client and (self.row.due or math.inf) > time.time():
+            self._set("due", soon())
+        if self.row.needs:  # whatever had gone wrong is being dealt with
+            self._set("needs", self.asks_for())
+
+    def _set(self, column: str, value: object) -> None:
+        with self._stopping_on_failure():
+            self._tables.change_owned(self.row, self._owner_name, column, value)
+
+    @property
+    def listeners(self) -> tuple[Callable[[Any], object], ...]:  # type: ignore[override]
+        return (AnswerKeeper(self),) if self.origin.is_background else ()
 
     def decide(self, decisions: list[Decision]) -> None:
         with self._lock, self._stopping_on_failure():
@@ -385,9 +408,12 @@ class Journal(StoredRun):
         if self._closed:
             raise Stop(self._meter, "cancelled", "The run is over.")
         position, self._commits = self._entries.count, self._commits + 1
+        has_asked = any(span._question and span._state != DONE for span in self._unwritten)
         body, files = self._next_entry()
         if not self._tables.append(self.row, self._owner_name, position, body, files):
             raise self._lose(self._tables.find(self.id))
+        if has_asked and self._outcome is None:  # its other branches may work on for long
+            self._set("needs", self.asks_for())
 
     def _next_entry(self) -> tuple[str, dict[str, bytes]]:
         """An entry with all the queued spans, and the attachments that are new in it."""
@@ -400,14 +426,16 @@ class Journal(StoredRun):
         self._outcome = self.standing(result, error)
         is_refused = result and isinstance(result.exception, ChangedCodeError) and not self.is_over
         if result and is_refused and self._was_waiting:  # it goes on waiting, for other code
-            row = self.row
+            row, needs = self.row, self.needs("suspended", None)
             self._outcome = Standing(
-                "suspended", row.finished, row.summary, soon(), str(result.error)
+                "suspended", row.finished, row.summary, soon(), str(result.error), needs
             )
         elif is_refused or (self.has_worker and result is None):
             self._outcome = None  # it stands as it did
         elif self._was_left and result is not None and result.suspended:
             self._outcome = self._outcome._replace(status="queued", due=soon())
+        elif self.origin.client and self._outcome.status == "failed":
+            self._outcome = self._outcome._replace(due=math.inf)  # `begin` had made it due
         if self._unwritten or self._emitted:
             with contextlib.suppress(Stop):  # `_release` raises its cause
                 self.write()

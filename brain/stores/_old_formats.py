@@ -7,6 +7,7 @@ Whatever a release has stored must open for ever, and is not rewritten just by b
 | runs          | 1      | no `format` in the first entry; no tables of tags or attachments      |
 | runs          | 2      | no `origin`; a chat made a random key for its turn, through `once`    |
 | runs          | 3      | no queue, inbox or uses; decisions are entries of the journal         |
+| runs          | 4      | nothing says which runs need a person; no actions in the inbox        |
 | conversations | 1      | no tables of attachments                                              |
 | conversations | 2      | a turn is only its messages; the one summary has a row of its own     |
 
@@ -41,6 +42,11 @@ def has_tags(db: Database) -> bool:
 def has_queue(db: Database) -> bool:
     """Whether runs have the columns of the queue, and an inbox. Format 4 added those."""
     return not db.is_before(4)
+
+
+def has_needs(db: Database) -> bool:
+    """Whether a run's row says what it needs a person for. Format 5 added that."""
+    return not db.is_before(5)
 
 
 def old_turn_key(frame: Frame, has_history: bool) -> str | None:

@@ -80,6 +80,7 @@ def set_aside(tables: Tables, row: Row, mark: str, why: str, retry_in: float | N
     now = time.time()
     tables.db.change(
         "UPDATE brain_runs SET status = 'suspended', owner = '', due = ?, why = ?, "
+        "needs = CASE WHEN needs = '' THEN 'failure' ELSE needs END, "
         f"aside = replace(aside, ?, '') || ? WHERE id = ? AND due <= ? AND {_FREE}",
         *(retry_in and now + retry_in, key(why), mark, mark, row.key, now),
     )

@@ -31,18 +31,20 @@ from brain.stores._database import (
     key,
     select_in,
 )
-from brain.stores._old_formats import has_queue, has_tags
+from brain.stores._old_formats import has_needs, has_queue, has_tags
 from brain.stores._references import FILE_TABLES, Files, add_files, release_files, release_histories
 
 # A run counts as running while it has an owner, whatever status its last owner left.
-_STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
+STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
 # 0.2 and earlier gave a run that was stopped one of two other statuses.
 _NAMES_A_LIMIT = """replace(replace(summary, '"budget"', ''), '"deadline"', '') <> summary"""
 _WAS_STOPPED = (
     "owner = '' AND finished = 0 "
     f"AND (status = 'cancelled' OR status = 'failed' AND {_NAMES_A_LIMIT})"
 )
-_SHOWN = f"CASE WHEN {_WAS_STOPPED} THEN 'stopped' ELSE {_STATUS} END"
+_SHOWN = f"CASE WHEN {_WAS_STOPPED} THEN 'stopped' ELSE {STATUS} END"
+
+IN_NEED = "needs <> ''"  # the indexes have only these rows, so a query that is to use one says so
 
 NOT_UNDONE = "not_undone"  # in a summary: an undo has failed, so the run is kept for a person
 UNDO_DUE = 2  # as a run's `finished`: it is cancelled, and a resume has yet to undo its Sagas
@@ -63,7 +65,7 @@ SCHEMA = Schema(
     ),
     (
         *FILE_TABLES,
-        f"CREATE INDEX IF NOT EXISTS brain_runs_by_status ON brain_runs (({_STATUS}), number)",
+        f"CREATE INDEX IF NOT EXISTS brain_runs_by_status ON brain_runs (({STATUS}), number)",
         "CREATE TABLE IF NOT EXISTS brain_tags "
         "(run BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (run, name)) "
         "{small}",
@@ -91,7 +93,14 @@ SCHEMA = Schema(
             "CREATE INDEX brain_uses_by_name ON brain_uses (kind, name)",
             # Nothing says whose the budgets so far are, so no user's erasure may reset them.
             "INSERT INTO brain_uses SELECT DISTINCT 0, 'budget', name FROM brain_spent",
-        )
+        ),
+        5: (  # `_attention.py` explains these
+            f"{_ADD} needs TEXT NOT NULL DEFAULT ''",
+            "UPDATE brain_runs SET needs = 'unsorted' WHERE owner = '' AND (status <> 'done' "
+            f"OR replace(summary, '{NOT_UNDONE}', '') <> summary)",
+            f"CREATE INDEX brain_runs_in_need ON brain_runs (number) WHERE {IN_NEED}",
+            f"CREATE INDEX brain_runs_by_need ON brain_runs (needs, number) WHERE {IN_NEED}",
+        ),
     },
 )
 
@@ -122,6 +131,7 @@ class Row(NamedTuple):
     mail: int
     crashes: int
     why: str
+    needs: str
 
     @property
     def id(self) -> str:
@@ -141,6 +151,7 @@ class Standing(NamedTuple):
         summary: Its usage and why it stopped, as JSON.
         due: When a worker is to go on with it. Infinity for never, and None for as before.
         why: Why the code cannot go on with it, if it cannot.
+        needs: What it needs a person for, if anything.
     """
 
     status: str
@@ -148,6 +159,7 @@ class Standing(NamedTuple):
     summary: str
     due: float | None = None
     why: str = ""
+    needs: str = ""
 
 
 class Tables:
@@ -165,7 +177,7 @@ class Tables:
     def columns(self) -> str:
         """What to select for a `Row`."""
         queue = "runner, due, mail, crashes, why" if has_queue(self.db) else "'', NULL, 0, 0, ''"
-        return f"{_COLUMNS}, {queue}"
+        return f"{_COLUMNS}, {queue}, " + ("needs" if has_needs(self.db) else "''")
 
     def find(self, run_id: str, transaction: Query | None = None) -> Row | None:
         """A run's row. In a transaction, it is locked."""
@@ -189,41 +201,51 @@ class Tables:
         status: str | None,
         tags: Mapping[str, str],
         limit: int | None,
-        before: Row | datetime.datetime | None,
+        beyond: Row | datetime.datetime | None,
+        *,
+        needs: str | None = None,
+        oldest_first: bool = False,
     ) -> list[tuple[Row, str]]:
-        """The newest runs that match, oldest first, each with the first entry of its journal."""
+        """The runs that match, newest first, each with the first entry of its journal.
+
+        Args:
+            status: Only those that have it.
+            tags: Only those that have all of these.
+            limit: Only the first so many.
+            beyond: Only those that come after this run, or this time, in the list.
+            needs: Only those that need a person for this, or with `"any"` for anything.
+            oldest_first: In that order instead.
+        """
         if tags and not has_tags(self.db):
             return []
-        tagged = (
-            "EXISTS (SELECT 1 FROM brain_tags t WHERE t.run = number AND name = ? AND value = ?)"
-        )
-        tests: list[tuple[Any, ...]] = [(tagged, key(k), key(v)) for k, v in tags.items()]
+        tests, (later, order) = having_tags(tags), (">", "") if oldest_first else ("<", "DESC")
         if status is not None:
             stored = ("stopped", "cancelled", "failed") if status == "stopped" else (status,)
-            by_index = f"({_STATUS}) IN ({', '.join('?' * len(stored))})"
+            by_index = f"({STATUS}) IN ({', '.join('?' * len(stored))})"
             tests.append((f"{by_index} AND ({_SHOWN}) = ?", *stored, status))
-        if isinstance(before, Row):
-            tests.append(("number < ?", before.number))
-        elif before is not None:
-            tests.append(("created < ?", before.timestamp()))
+        if needs is not None:
+            tests.append((IN_NEED,) if needs == "any" else (f"{IN_NEED} AND needs = ?", needs))
+        if isinstance(beyond, Row):
+            tests.append((f"number {later} ?", beyond.number))
+        elif beyond is not None:
+            tests.append((f"created {later} ?", beyond.timestamp()))
+        where, *values = matching(tests)
         rows = self.db.query(
             f"SELECT {self.columns}, "
             "(SELECT body FROM brain_entries WHERE run = number AND position = 0) "
-            f"FROM brain_runs WHERE {' AND '.join(['1 = 1', *(test[0] for test in tests)])} "
-            "ORDER BY number DESC LIMIT ?",
-            *(value for test in tests for value in test[1:]),
-            limit or 2**62,
+            f"FROM brain_runs WHERE {where} ORDER BY number {order} LIMIT ?",
+            *(*values, limit or 2**62),
         )
-        return [(Row(*row[:-1]), row[-1]) for row in reversed(rows)]
+        return [(Row(*row[:-1]), row[-1]) for row in rows]
 
-    def newest_like(self, start: str, seconds: float) -> str | None:
-        """The id of the newest run of the last `seconds` whose id is `start` and 16 hex digits."""
+    def last_between(self, low: str, high: str, since: float) -> list[Row]:
+        """The few runs with the highest ids in this range, of those that began after `since`."""
         rows = self.db.query(
-            "SELECT id FROM brain_runs WHERE id BETWEEN ? AND ? AND created > {now} - ? "
-            "ORDER BY created DESC LIMIT 1",
-            *(key(start + "0" * 16), key(start + "f" * 16), seconds),
+            f"SELECT {self.columns} FROM brain_runs WHERE id BETWEEN ? AND ? AND created > ? "
+            "ORDER BY id DESC LIMIT 4",
+            *(key(low), key(high), since),
         )
-        return from_key(rows[0][0]) if rows else None
+        return [Row(*row) for row in rows]
 
     def tags(self, rows: list[Row]) -> dict[str, dict[str, str]]:
         """The tags of each of these runs, by the run's key."""
@@ -360,6 +382,10 @@ class Tables:
         sql = f"UPDATE brain_runs SET lease_end = {{now}} + ?, updated = {{now}} {_IF_OWNED}"
         return bool(self.db.change(sql, self.lease, row.number, owner))
 
+    def change_owned(self, row: Row, owner: str, column: str, value: object) -> None:
+        sql = f"UPDATE brain_runs SET {column} = ? {_IF_OWNED}"
+        self.db.change(sql, value, row.number, owner)
+
     def append(self, row: Row, owner: str, position: int, body: str, files: Files) -> bool:
         """Commit one entry, with its new attachments. False if `owner` no longer owns the run."""
         add = (
@@ -387,8 +413,8 @@ class Tables:
         """Give up ownership. A run that waits is due at once if it has mail that `row` lacks."""
         changes, values = "", list[Any]()
         if standing is not None:
-            changes = "status = ?, finished = ?, summary = ?, updated = {now},"
-            values = [standing.status, standing.finished, standing.summary]
+            changes = "status = ?, finished = ?, summary = ?, needs = ?, updated = {now},"
+            values = [standing.status, standing.finished, standing.summary, standing.needs]
         if standing is not None and standing.due is not None:
             changes += "due = CASE WHEN mail > ? THEN ? ELSE ? END, "
             changes += "crashes = 0, aside = '', why = ?,"
@@ -403,7 +429,8 @@ class Tables:
         self.db.upgrade()
         self.db.query(
             "UPDATE brain_runs SET status = 'cancelled', finished = ?, summary = '', owner = '', "
-            "due = ?, aside = '', why = '', updated = {now} WHERE id = ? AND finished <> ? "
+            "due = ?, aside = '', why = '', needs = 'unsorted', updated = {now} "
+            "WHERE id = ? AND finished <> ? "
             "AND (finished = 0 OR owner <> '' OR status = 'stopped')",
             *(UNDO_DUE, soon(), row.key, UNDO_DUE),
         )
@@ -434,6 +461,18 @@ class Tables:
         count = self.db.transaction(work)
         self.db.compact()
         return count
+
+
+def having_tags(tags: Mapping[str, str]) -> list[Statement]:
+    """The tests that a run has these tags."""
+    test = "EXISTS (SELECT 1 FROM brain_tags t WHERE t.run = number AND name = ? AND value = ?)"
+    return [(test, key(name), key(value)) for name, value in tags.items()]
+
+
+def matching(tests: list[Statement]) -> Statement:
+    """The test that all of these hold."""
+    values = (value for test in tests for value in test[1:])
+    return " AND ".join(["1 = 1", *(test[0] for test in tests)]), *values
 
 
 def delete_runs(query: Query, runs: Rows) -> None:

@@ -87,14 +87,13 @@ class Store(Remembered, Closable):
             before: Only those that began before this run, or this time. So the page before `page`
                 is `runs(limit=50, before=page[0])`.
         """
-        if status is not None and status not in STATUSES:
-            raise ConfigError(f"There is no status {status!r}. Use one of {', '.join(STATUSES)}.")
+        check_status(status)
         before = before.id if isinstance(before, RunInfo) else before
         bound = before if isinstance(before, datetime.datetime | None) else self._row(before)
         wanted, found = checks.tags({} if tags is None else tags), []
         listed = self._tables.listed(status, wanted, checks.optional_cap("limit", limit), bound)
         their_tags = self._tables.tags([row for row, _ in listed])
-        for row, first_entry in listed:
+        for row, first_entry in reversed(listed):
             with contextlib.suppress(UnknownRunError):  # it was deleted meanwhile
                 found.append(self._info(row, first_entry, their_tags[row.key]))
         return [run for run in found if status in (None, run.status)]
@@ -135,7 +134,8 @@ class Store(Remembered, Closable):
         `draft`, and `decision` with any `text` or `arguments`; `expired` marks one that came too
         late and did not count. A `"tool"` has `tool`, `arguments` and an
         `outcome`: `ran`, `reused`, `failed`, `denied`, `rejected`, `invalid`, `paused` or
-        `unknown`. A `"sent"` has the event's `name` and `value`.
+        `unknown`. A `"sent"` has the event's `name` and `value`. An `"action"` is a reviewer's
+        `retry` or `dismiss`, with `by` and any `text`.
         """
         StoredRun(self._tables, checks.text("run_id", run_id)).read(audit := _Audit())
         return audit.events
@@ -250,6 +250,11 @@ def open_store(path_or_url: str | os.PathLike[str] | Store, *, lease: float = LE
     return store
 
 
+def check_status(status: str | None) -> None:
+    if status is not None and status not in STATUSES:
+        raise ConfigError(f"There is no status {status!r}. Use one of {', '.join(STATUSES)}.")
+
+
 def info_of(row: Row, task: str, result: PatternResult, tags: dict[str, str]) -> RunInfo:
     """What is listed of a run: its row, with the facts that the row does not have."""
     times = _moment(row.created), _moment(row.updated)
@@ -273,10 +278,9 @@ class _Audit:
 
     def __call__(self, entry: dict[str, Any]) -> None:
         self.events += map(_decision, entry.get("decisions", ()))
-        if sent := entry.get("sent"):
-            self.events.append(
-                to_plain({"event": "sent", **sent, "at": _moment(sent["at"]).isoformat()})
-            )
+        for kind in entry.keys() & ("sent", "action"):
+            at = _moment(entry[kind]["at"]).isoformat()
+            self.events.append(to_plain({"event": kind, **entry[kind], "at": at}))
         for span, _ in entry.get("spans", ()):
             if span.kind == "tool" and span._state in (RUNNING, HALTED, DONE):
                 self._tool(span, entry["at"])

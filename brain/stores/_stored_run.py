@@ -9,14 +9,14 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, Self
 
 import attrs
 
 from brain._runtime import result as outcome
 from brain._runtime.events import logger
-from brain._runtime.ledger import Ledger
+from brain._runtime.ledger import Ledger, outcome_questions, unknown_outcomes
 from brain._runtime.record import CANCELLED, Decision, Record, Sent
 from brain._runtime.result import PatternResult
 from brain._values.span import DONE, Span
@@ -35,9 +35,11 @@ from brain.stores._entries import (
 )
 from brain.stores._old_formats import mark_old_sagas
 from brain.stores._references import read_file
-from brain.stores._run_tables import NOT_UNDONE, UNDO_DUE, Row, Standing, Tables
+from brain.stores._run_tables import NOT_UNDONE, UNDO_DUE, Row, Standing, Tables, soon
 
 _STOPS = ("budget", "deadline", "cancelled")  # the stop reasons of a run that can go on
+
+NEEDS = QUESTION, OUTCOME, FAILURE = "question", "outcome", "failure"  # see `_attention.py`
 
 Visit = Callable[[dict[str, Any]], None]
 
@@ -59,6 +61,7 @@ class StoredRun(Record):
         self._warn = functools.partial(_warn_once, {})
         self._entries = Entries(Codec(self._warn))
         self._parents: dict[int, int] = {}
+        self.actions: list[dict[str, Any]] = []  # what reviewers did with it, oldest first
         self._runner = runner  # the name of the Runner that has opened it
         self._last_letter = 0  # the position up to which its inbox has been read
         self._lock = threading.RLock()
@@ -71,7 +74,7 @@ class StoredRun(Record):
         self.birth = self.row.created
         fetch = functools.partial(read_file, self._tables.db.query)
         self._entries = Entries(Codec(self._warn, fetch))
-        self.events, self._last_letter = {}, 0
+        self.events, self.actions, self._last_letter = {}, [], 0
         try:
             letters = _inbox.letters(self._tables, self.row, 0) if self.row.mail else []
             with reading(f"Run {self.id!r}", self._tables.db.name):
@@ -99,10 +102,10 @@ class StoredRun(Record):
                 visit(entry)
             while letters and letters[-1].entries <= self._entries.count:
                 self._take_in(letter := letters.pop())
-                if visit is not None and letter.kind == "event":
-                    visit({"sent": letter.read()})
-                elif visit is not None:
+                if visit is not None and letter.kind == "decision":
                     visit({"decisions": [self.decisions[letter.id]]})
+                elif visit is not None:
+                    visit({"sent" if letter.kind == "event" else "action": letter.read()})
         self.had_context = self._entries.had_context
         # Numbers rise in the order that spans were first written, so a parent's is the lower.
         for number in sorted(parents):
@@ -127,6 +130,8 @@ class StoredRun(Record):
             name, at = map(letter.read().get, ("name", "at"))
             sent = Sent(letter.id, float(at or 0), lambda: letter.read()["value"])
             self.events.setdefault(str(name), []).append(sent)
+        elif letter.kind == "action":
+            self.actions.append(letter.read())
         elif letter.id in self._entries.questions and letter.id not in self.decisions:
             question = self._entries.questions[letter.id]
             Record.decide(self, [read_decision({**letter.read(), "question": question})])
@@ -145,8 +150,8 @@ class StoredRun(Record):
         if not decisions:
             return
         made = {d.question["id"]: {"answer": d.answer, "by": d.by, "at": d.at} for d in decisions}
-        is_last = not self._owner_name and all(each["id"] in made for each in self.pending())
-        sender: Any = {"owner": self._owner_name, "runner": self._runner, "is_last": is_last}
+        needs = self.asks_for(besides=made)
+        sender: Any = {"owner": self._owner_name, "runner": self._runner, "needs": needs}
         with self._lock:
             refusal = _inbox.post(self._tables, self.id, "decision", made, **sender)
             if refusal is None:
@@ -156,6 +161,37 @@ class StoredRun(Record):
                 self.read_inbox()
             else:
                 raise self._refused_decision()
+
+    def note_action(self, action: str, by: str | None, text: str = "") -> None:
+        """Record that a person has dealt with the run, so that it needs only its open answers."""
+        made = {os.urandom(8).hex(): {"action": action, "by": by, "text": text, "at": time.time()}}
+        if _inbox.post(self._tables, self.id, "action", made, needs=self.asks_for()):
+            raise self._tables.unknown(self.id)
+
+    def asks_for(self, besides: Container[str] = ()) -> str:
+        """What its open questions need a person for, or "" if it has none `besides` these."""
+        waits = self.waits()
+        ids = (wait._question["id"] for wait in waits if wait._question)
+        left = {id for id in ids if id not in self.decisions and id not in besides}
+        return OUTCOME if left & outcome_questions(waits) else QUESTION if left else ""
+
+    def needs(self, status: str, result: PatternResult | None) -> str:
+        """What it needs a person for, once it is left with this status and result."""
+        if status == "suspended":
+            is_aside = result is None or (self.row.why and not self.row.owner)
+            return self.asks_for() or (FAILURE if is_aside else "")
+        if status == "queued" or self.root is None:
+            return FAILURE if status in ("failed", "running") else ""
+        if (status != "done" or self.root.usage.tool_calls) and unknown_outcomes(self.tree):
+            return OUTCOME
+        if status == "stopped":
+            return FAILURE if any(span._tries for span in self.tree._everything()) else ""
+        is_refused = result and (result.stop_reason == "rejected" or outcome.is_blocked(result))
+        has_failed = status == "running" or (status == "failed" and not is_refused)
+        return FAILURE if has_failed or self._has_failed_undo() else ""
+
+    def _has_failed_undo(self) -> bool:
+        return bool(self.root and self.root._notes.has_sagas and Ledger(self.tree).not_undone)
 
     def _refused_decision(self) -> BaseException:
         return ConfigError(f"Run {self.id!r} has ended meanwhile, so the decision was not kept.")
@@ -216,7 +252,8 @@ class StoredRun(Record):
         is_waiting, due = self._what_it_waits_for(result)
         if self.is_cancelled:
             finished = UNDO_DUE if self._has_undo_due() else 1
-            return Standing("suspended" if is_waiting else "cancelled", finished, "", due)
+            status = "suspended" if is_waiting else "cancelled"
+            return Standing(status, finished, "", due, needs=self.needs(status, result))
         if result is not None and result.ok:
             status = "done"
         elif is_waiting:
@@ -233,12 +270,19 @@ class StoredRun(Record):
             "usage": usage,
             "stop": {} if self.is_over or status == "suspended" else stop,
         }
-        if self.root and self.root._notes.has_sagas and Ledger(self.tree).not_undone:
+        if self._has_failed_undo():
             summary[NOT_UNDONE] = True
         summary["reason"] = stop.get("stop_reason")
-        return Standing(
-            status, int(self.is_over), dumps(summary), math.inf if self.is_over else due
-        )
+        if self.is_over:
+            due = math.inf
+        elif self.origin.client and status == "stopped" and self._is_left_with_undo(result):
+            due = soon()  # a worker finishes the Saga, or undoes it
+        needs = "" if status == "stopped" and due != math.inf else self.needs(status, result)
+        return Standing(status, int(self.is_over), dumps(summary), due, needs=needs)
+
+    def _is_left_with_undo(self, result: PatternResult | None) -> bool:
+        """Whether its caller has left, while one of its Sagas has calls that stand."""
+        return result is not None and result.stop_reason == "cancelled" and self._has_undo_due()
 
     def _what_it_waits_for(self, result: PatternResult | None) -> tuple[bool, float | None]:
         """Whether the run is left waiting, and the `due` of its `Standing`."""

@@ -102,13 +102,14 @@ def test_an_image_is_never_read_from_the_servers_disk(serve, tmp_path):
 def test_a_field_is_honoured_refused_or_named_as_ignored(serve):
     site = serve(echo())
     tools = [{"type": "function", "function": {"name": "f"}}]
-    for name, value in {"n": 2, "tools": tools, "stop": "x", "conversation": "other"}.items():
+    refused = {"n": 2, "tool_choice": "required", "stop": "x", "conversation": "other"}
+    for name, value in refused.items():
         with pytest.raises(openai.BadRequestError, match=f"'{name}'"):
             site.chat("Hi", extra_body={name: value})
     response = site.client().chat.completions.with_raw_response.create(
-        model="m", messages=[{"role": "user", "content": "Hi"}], temperature=0, n=1, tools=[]
+        model="m", messages=[{"role": "user", "content": "Hi"}], temperature=0, n=1, tools=tools
     )
-    assert response.headers["x-ignored-fields"] == "temperature"
+    assert response.headers["x-ignored-fields"] == "temperature, tools"
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -90,6 +90,19 @@ def background(store):
     return Runner(tree, store=store, name="orders", tags={"user": "ada"})
 
 
+def dismiss_a_failure(path):
+    """The run `dismissed`, which is in samples since format 5."""
+    from starlette.testclient import TestClient
+
+    from brain.serving import app
+
+    (failing := Runner(int, store=path)).run("x", run_id="dismissed")
+    http = TestClient(app(failing, reviewer_token="boss"), "http://localhost")
+    body, headers = {"by": "admin", "text": "By hand."}, {"Authorization": "Bearer boss"}
+    http.post("/runs/dismissed/dismiss", json=body, headers=headers).raise_for_status()
+    failing.store.close()
+
+
 def write(path):
     orders = background(path)
     orders.send(orders.start("x", run_id="woken"), "paid", 1)
@@ -98,6 +111,7 @@ def write(path):
     orders.send("woken", "paid", Refund(2))
     orders.start("y", run_id="queued")
     orders.store.close()
+    dismiss_a_failure(path)
     made = runners(path, [], crash=True)
     for run_id in ("done", "waiting"):
         made[run_id].run(["Refund order 7, please", RECEIPT], run_id=run_id)

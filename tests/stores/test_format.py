@@ -6,9 +6,11 @@ import stat
 import sys
 
 import pytest
+from starlette.testclient import TestClient
 
 from brain.errors import ConfigError, StoreError, StoreFormatError
 from brain.patterns import HITL, Runner
+from brain.serving import app
 from brain.stores import open_store
 from tests.stores.raw import dump, sql
 from tests.stores.sample import RECEIPT, SAMPLES, Refund, background, runners
@@ -20,7 +22,9 @@ def sample(request, store, tmp_path):
     copy = str(shutil.copy(request.param, tmp_path / "sample.db"))
     if not store.startswith("postgresql"):
         return copy
-    open_store(store)
+    open_store(store).close()
+    if sql(copy, "SELECT version FROM brain_formats WHERE name = 'runs'") < [(5,)]:
+        sql(store, "ALTER TABLE brain_runs DROP needs; UPDATE brain_formats SET version = 4")
     for (table,) in sql(copy, "SELECT name FROM sqlite_master WHERE type = 'table'"):
         if table == "brain_formats":
             continue
@@ -65,9 +69,25 @@ def test_a_worker_goes_on_with_the_runs_of_a_released_store(sample):
     assert runner.store.load("crashed").stop_reason == "running"
 
 
-def test_a_store_of_format_4_has_its_queue_and_inbox(tmp_path, clock):
+def test_the_reviewers_inbox_has_what_a_released_store_needs_a_person_for(sample):
+    served = app(Runner(str, store=sample), reviewer_token="boss")
+    http = TestClient(served, "http://localhost", headers={"Authorization": "Bearer boss"})
+    listed = http.get("/runs?needs=any&order=oldest").json()
+    needs = {run["id"]: run["needs"] for run in listed["runs"]}
+    assert needs == {"waiting": "question", "crashed": "outcome"}
+    assert listed["counts"] == {"question": 1, "outcome": 1, "failure": 0}
+
+
+def test_a_store_of_format_5_has_what_reviewers_did(tmp_path):
+    store = open_store(shutil.copy(SAMPLES / "runs-5.db", tmp_path))
+    [action] = store.audit("dismissed")
+    assert (action["action"], action["by"], action["text"]) == ("dismiss", "admin", "By hand.")
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_a_store_since_format_4_has_its_queue_and_inbox(tmp_path, clock, version):
     clock.move_to(datetime.datetime(2028, 1, 1))  # after it was made, whatever this machine says
-    orders = background(shutil.copy(SAMPLES / "runs-4.db", tmp_path))
+    orders = background(shutil.copy(SAMPLES / f"runs-{version}.db", tmp_path))
     assert orders.store.due() == ["woken", "queued"]
     orders.work(until_idle=True)
     assert orders.store.load("woken").answer == "x 1 Refund(amount=2)"
@@ -78,7 +98,7 @@ def test_a_store_of_format_4_has_its_queue_and_inbox(tmp_path, clock):
 def test_postgresql_of_format_3_gains_the_queue_with_its_first_write(postgres):
     runner = Runner(HITL(), store=(store := postgres.new_database()))
     question = runner.run("x", run_id="r").waiting_for
-    columns = "runner", "aside", "why", "mail", "crashes", "steps", "due"
+    columns = "runner", "aside", "why", "mail", "crashes", "steps", "due", "needs"
     sql(store, f"ALTER TABLE brain_runs {', '.join(f'DROP {name}' for name in columns)}")
     sql(store, "DROP TABLE brain_inbox, brain_uses; UPDATE brain_formats SET version = 3")
     runner.store = open_store(store)
@@ -103,7 +123,7 @@ def test_a_store_of_format_1_is_upgraded_by_a_write_and_not_by_a_read(tmp_path):
     before = open_store(store).load("done").to_dict()
     assert sql(store, "SELECT * FROM brain_formats") == [("runs", 1)]
     Runner(str.upper, store=store).run(["x", RECEIPT])
-    assert sql(store, "SELECT * FROM brain_formats") == [("runs", 4)]
+    assert sql(store, "SELECT * FROM brain_formats") == [("runs", 5)]
     assert open_store(store).load("done").to_dict() == before
 
 
@@ -112,7 +132,7 @@ def test_a_newer_format_is_refused_with_nothing_written(store):
     sql(store, "UPDATE brain_formats SET version = version + 1")
     before = dump(store)
     for use in (lambda: open_store(store), lambda: Runner(str.upper, store=store).run("x")):
-        with pytest.raises(StoreFormatError, match=r"version 5.*Upgrade"):
+        with pytest.raises(StoreFormatError, match=r"version 6.*Upgrade"):
             use()
     assert dump(store) == before
 

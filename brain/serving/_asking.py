@@ -1,0 +1,247 @@
+"""Who has sent a request, and which run it starts or goes on with.
+
+The rule: a request that is sent again never repeats an effect. It goes on with the run of its
+first try, or is refused if that run might be someone else's.
+
+A run's id starts with a hash of the sender and the messages. With an `Idempotency-Key` that is the
+whole id, so a retry gets the same one. Without a key, the time and a random part follow. Stored
+runs are found by these hashes, so what goes into them must not change.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+from starlette.requests import Request
+
+from brain._runtime.dispatch import Resumption
+from brain._runtime.events import Start
+from brain._runtime.frame import Scope
+from brain._runtime.ledger import has_acted
+from brain._runtime.record import Origin, identity_of
+from brain._runtime.threads import POLL
+from brain._values.plain import digest, to_plain
+from brain.authoring import PatternResult
+from brain.display._clients import NOTES, failure_of, report_failed, status_of
+from brain.errors import RunBusyError, UnknownRunError
+from brain.serving._http import Refusal, safe_error
+from brain.serving._service import Service, call_given
+from brain.stores._run_tables import Row
+from brain.stores._stored_run import StoredRun
+
+_BUSY_SECONDS = 30.0  # how long a retry waits for its first try to release the run
+_RETRY_SECONDS = 3600.0  # how far back an equal request is looked for
+OPEN = ("queued", "running", "suspended")  # the statuses of a run that goes on without its client
+
+
+@attrs.frozen
+class Sender:
+    """Who has sent a request.
+
+    Attributes:
+        context: What the app's `context` function gave.
+        user: What its `user` function gave.
+        token: The `Authorization` header.
+        label: The name in the request's body, which anyone may write.
+    """
+
+    context: Any
+    user: Any
+    token: str | None
+    label: str | None = None
+
+    @classmethod
+    async def of(cls, service: Service, request: Request, label: str | None = None) -> Sender:
+        request.state.run = None  # tells the `context` function that this is no resume
+        context = await call_given(service.context, request)
+        user = await call_given(service.user, request)
+        return cls(context, user, request.headers.get("authorization"), label)
+
+    @property
+    def client(self) -> str:
+        return digest(self.user, self.label, self.user is None and self.token)
+
+    def reader(self, thread: str = "") -> str:
+        """A request that reads a run back has no body, so the label is no part of this."""
+        return digest(self.user, self.user is None and self.token, thread)
+
+    def own_run(self, service: Service, run_id: str, thread: str = "") -> StoredRun:
+        """Read a run of this sender's. Another's is refused just as one that does not exist."""
+        context = "" if self.context is None else identity_of(self.context).digest
+        with contextlib.suppress(UnknownRunError):
+            run = service.runners.store._stored_run(run_id)
+            if (run.origin.reader, run.origin.context) == (self.reader(thread), context):
+                return run
+        raise not_found(run_id)
+
+
+def not_found(id: str) -> Refusal:
+    return Refusal(404, "not_found", f"Nothing that you have sent has the id {id[:120]!r}.")
+
+
+class Asking:
+    """One request of a client. Call it in a thread, with a `Scope`, to do its run.
+
+    Args:
+        service: The server's.
+        request: For its headers.
+        sender: Who has sent it.
+        kind: How the ids of its route's runs begin.
+        content: All that makes it equal to another request of that sender.
+        read: Gives its task and its history. It may add to `origin`.
+
+    Attributes:
+        start: How the id of its run begins.
+        run_id: That id, once it is known.
+        origin: What is stored of who began the run.
+    """
+
+    def __init__(
+        self,
+        service: Service,
+        request: Request,
+        sender: Sender,
+        kind: str,
+        content: bytes,
+        read: Callable[[], tuple[Any, Any]],
+    ) -> None:
+        self._runner, self._store = service.runners.chatting, service.runners.store
+        self._context, self._read = sender.context, read
+        self._resumption: Resumption | None = None
+        self._key = key = request.headers.get("idempotency-key")
+        # OpenAI's clients send no key, and count their retries in this header.
+        self._is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
+        user, context = sender.user, sender.context
+        identity, is_sure = ("", True) if context is None else identity_of(context)[:2]
+        if key and not is_sure and user is None:
+            message = (
+                "This server cannot tell whose Idempotency-Key this is. It needs a user= function, "
+                "or a context that is plain data."
+            )
+            raise Refusal(400, "unknown_user", message)
+        is_named = bool(user or sender.label)
+        self.origin = Origin(
+            client=sender.client, is_named=is_named, is_personal=is_named and is_sure
+        )
+        who = [sender.token, to_plain(context, lambda part: "")] if user is None else [user]
+        hashed = json.dumps([who, sender.label, key]).encode() + content
+        self.start, self.run_id = kind + hashlib.sha256(hashed).hexdigest()[:32], ""
+        # One login may serve several tenants, so the context counts too. Release 0.2 left it out.
+        self._old_start = self.start
+        if user is not None and context is not None:
+            self.start = kind + digest(self.start, identity)
+
+    def __call__(self, scope: Scope) -> PatternResult:
+        return attempted(self._start_or_go_on, scope, lambda: self.run_id)
+
+    def _start_or_go_on(self, scope: Scope) -> PatternResult:
+        """Once it has found an earlier run it keeps to that, though it may end meanwhile."""
+        if self._resumption is None:
+            task, history = self._read()
+            newest = self._keyed_run() if self._key else self._newest_equal()
+            if newest is None or (earlier := self._to_go_on_with(newest)) is None:
+                return self._start(task, history, newest, scope)
+            self.run_id = earlier.id
+            self._resumption = Resumption(retry_failed=_may_be_retried(earlier))
+        try:
+            return self._runner._resume(self.run_id, self._resumption, self._context, scope)
+        except UnknownRunError:
+            self._resumption = None
+            raise RunBusyError("The earlier run has been deleted, so look again.") from None
+        except RunBusyError:
+            if not self.origin.is_queued:
+                raise
+            return PatternResult(ok=False, stop_reason="suspended")  # its client will come back
+
+    def _start(self, task: Any, history: Any, newest: Row | None, scope: Scope) -> PatternResult:
+        def on_open(record: Any) -> None:
+            if not self._key and self._newest_equal(below=record.row.number, above=newest):
+                self._store.delete(record.id)  # an equal request has come at the same moment
+                raise RunBusyError("An equal request was first.")
+            if scope.on_open is not None:
+                scope.on_open(record)
+
+        ending = "" if self._key else _time_text(time.time()) + os.urandom(8).hex()
+        self.run_id = self.start + ending
+        options = {"run_id": self.run_id, "context": self._context, "history": history}
+        own = attrs.evolve(scope, origin=self.origin, on_open=on_open)
+        return self._runner._starter(task, options)(own)
+
+    def _keyed_run(self) -> Row | None:
+        is_old = self._old_start != self.start and self._store._is_before_owners(self._old_start)
+        return self._store._tables.find(self._old_start if is_old else self.start)
+
+    def _newest_equal(self, below: float = float("inf"), above: Row | None = None) -> Row | None:
+        """The newest run of an equal request in the last hour, of those between these two."""
+        since, least = time.time() - _RETRY_SECONDS, above.number if above else 0
+        low, high = self.start + _time_text(since), self.start + "g"
+        rows = self._store._tables.last_between(low, high, since)
+        return max((row for row in rows if least < row.number < below), default=None)
+
+    def _to_go_on_with(self, row: Row) -> StoredRun | None:
+        """The run of an equal request, or None if this one is to have its own."""
+        if not (self._key or self._is_retry) and row.status in ("done", "cancelled"):
+            return None
+        if (run := self._store._read(row.id)) is None or self._key:
+            return run
+        status, is_personal = run.row.status, self.origin.is_personal
+        was_left = status == "stopped" and run.result().stop_reason == "cancelled"
+        if status in OPEN or (was_left and is_personal):
+            goes_on = True
+        elif not has_acted(run.tree):
+            return None
+        else:
+            goes_on = status == "stopped" or _may_be_retried(run)
+        if goes_on and is_personal:
+            return run
+        if not (goes_on or self._is_retry):
+            return None
+        message = (
+            "An equal request has already begun, so its effects may have happened. If this is the "
+            "same one, wait for it. Send an Idempotency-Key header to tell the two apart."
+        )
+        raise Refusal(409, "unsafe_retry", message, retry=status == "running")
+
+
+def attempted(work: Start, scope: Scope, run_id: Callable[[], str]) -> PatternResult:
+    """Do a client's run, once nobody else has it. An error is logged, and raised in a safe form."""
+    end = time.monotonic() + _BUSY_SECONDS
+    while time.monotonic() < end and scope.stopped() is None:
+        try:
+            result = work(scope)
+        except RunBusyError:
+            time.sleep(POLL)
+        except Exception as error:
+            raise safe_error(error, run_id()) from None
+        else:
+            if not result.ok and status_of(result) not in (*NOTES, "cancelled"):
+                report_failed(result)
+            return result
+    raise Refusal(409, "busy", "This request is still being worked on.", retry=True)
+
+
+def _may_be_retried(run: StoredRun) -> bool:
+    """Whether it has failed, and no check or person has ended it."""
+    is_dismissed = any(each["action"] == "dismiss" for each in run.actions)
+    return run.row.status == "failed" and not (is_dismissed or status_of(run.result()) in NOTES)
+
+
+def _time_text(seconds: float) -> str:
+    """A time as text that sorts as times do."""
+    return f"{int(seconds * 1e6):016x}"
+
+
+def told(result: PatternResult) -> str:
+    """The answer, or a note that the run waits or was rejected or blocked. Any other raises."""
+    if result.ok:
+        return result.answer
+    if note := NOTES.get(status_of(result)):
+        return note
+    raise Refusal(*failure_of(result))
