@@ -7,6 +7,7 @@ Each server is a process of its own on loopback, and the model is a stub.
 
 import contextlib
 import http.client
+import itertools
 import json
 import multiprocessing
 import socket
@@ -17,6 +18,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -26,13 +28,17 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from brain.patterns import HITL, Agent, Runner
+from brain.patterns import HITL, Agent, Chat, Runner
 from brain.serving import app
 from brain.testing import ScriptedModel
 
 CHAT = "/v1/chat/completions"
-HELLO = {"model": "brain", "messages": [{"role": "user", "content": "Hello"}]}
 CLIENTS, WORDS = 200, 100
+NUMBERS = itertools.count()
+
+
+def hello():
+    return {"model": "brain", "messages": [{"role": "user", "content": f"Hello {next(NUMBERS)}"}]}
 
 
 def agent(store):
@@ -43,12 +49,16 @@ def served(store):
     return app(agent(store), reviewer_token="boss")
 
 
-def bare(store):
+def bare(store, keeps_turns=False):
     runner = agent(store)
+    if keeps_turns:
+        runner.pattern = Chat(runner.pattern)
 
     async def route(request):
-        task = (await request.json())["messages"][-1]["content"]
-        return JSONResponse({"answer": (await run_in_threadpool(runner.run, task)).answer})
+        *history, last = (await request.json())["messages"]
+        given = {"history": history} if keeps_turns else {}
+        result = await run_in_threadpool(runner.run, last["content"], **given)
+        return JSONResponse({"answer": result.answer})
 
     return Starlette(routes=[Route(CHAT, route, methods=["POST"])])
 
@@ -93,10 +103,11 @@ def send(connection, path, body=None):
     return text
 
 
-def cpu(folder, rounds=5, requests=100):
+def cpu(folder, rounds=20, requests=100):
     kinds = {
         "served": (served, folder / "served.db"),
         "bare, with a store": (bare, folder / "bare.db"),
+        "bare, with a store and a Chat": (partial(bare, keeps_turns=True), folder / "chat.db"),
         "bare, with none": (bare, None),
     }
     with contextlib.ExitStack() as stack:
@@ -106,7 +117,7 @@ def cpu(folder, rounds=5, requests=100):
             for name, (process, connect) in servers.items():
                 connection, before = connect(), sum(process.cpu_times()[:2])
                 for _ in range(requests):
-                    send(connection, CHAT, HELLO)
+                    send(connection, CHAT, hello())
                 spent[name] += (sum(process.cpu_times()[:2]) - before) * bool(round)
     for name, seconds in spent.items():
         each, ratio = 1000 * seconds / rounds / requests, spent["served"] / seconds
@@ -115,7 +126,7 @@ def cpu(folder, rounds=5, requests=100):
 
 def streams(folder):
     def listen_to_one(_):
-        text = send(connect(), CHAT, HELLO | {"stream": True})
+        text = send(connect(), CHAT, hello() | {"stream": True})
         return text.count("word") == WORDS and text.endswith("[DONE]\n\n")
 
     with server(crowded, folder / "streams.db") as (process, connect):
@@ -129,29 +140,29 @@ def streams(folder):
 
 
 def filled(path, size):
-    """Its 50 oldest runs wait. The rest are copies of one that is done."""
-    waiting, done = Runner(HITL(), store=path), agent(path)
+    """Its 50 oldest runs wait. The rest are copies of one that is done, and of one that failed."""
+    waiting = Runner(HITL(), store=path, tags={"tenant": "acme"})
     for _ in range(50):
         waiting.run("Hello")
-    done.run("Hello")
+    agent(path).run("Hello")
+    Runner(int, store=path).run("Hello")
     with contextlib.closing(sqlite3.connect(path)) as db, db:
-        db.executemany(
-            "INSERT INTO brain_runs SELECT ?1, 'copy-' || ?1, status, finished, summary, created, "
-            "updated, owner, lease_end FROM brain_runs WHERE number = 51",
-            [(number,) for number in range(52, size + 1)],
-        )
-        db.execute(
-            "INSERT INTO brain_entries SELECT number, position, body "
-            "FROM brain_runs, brain_entries WHERE run = 51 AND number > 51"
-        )
+        [_, _, *names] = [row[1] for row in db.execute("PRAGMA table_info(brain_runs)")]
+        copies = [(number, 51 + (number % 100 == 0)) for number in range(53, size + 1)]
+        row = f"SELECT ?1, 'copy-' || ?1, {', '.join(names)} FROM brain_runs WHERE number = ?2"
+        db.executemany(f"INSERT INTO brain_runs {row}", copies)
+        entries = "SELECT ?1, position, body FROM brain_entries WHERE run = ?2"
+        db.executemany(f"INSERT INTO brain_entries {entries}", copies)
     return path
 
 
 def pages(folder):
+    inbox = "/runs?needs=any&order=oldest"
     with contextlib.ExitStack() as stack:
         stores = [filled(folder / f"{size}.db", size) for size in (1_000, 100_000)]
         connections = [stack.enter_context(server(served, path))[1]() for path in stores]
-        for path in ("/runs", "/runs?status=suspended", "/runs?before=copy-500"):
+        others = "/runs", "/runs?status=suspended", "/runs?before=copy-500"
+        for path in (inbox, f"{inbox}&tag.tenant=acme", f"{inbox}&search=hello", *others):
             times = [[], []]
             for _ in range(40):
                 for connection, taken in zip(connections, times, strict=True):

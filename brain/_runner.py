@@ -513,7 +513,7 @@ class Runner(DeclaredPattern, Generic[Value]):
         if call.scope is not None:  # they belong to the run, and so hold for a resume too
             new.origin, new.batch_row = call.scope.origin or new.origin, call.scope.batch_row
             call.scope = attrs.evolve(call.scope, batch_row=None)
-        if call.kwargs:
+        if call.kwargs and not new.origin.client:  # a server gives only the history, to a Chat
             self._check_new_keywords(new)
         if self.store is not None and call.kwargs:
             self._make_storable(new, self.store)
@@ -545,7 +545,9 @@ class Runner(DeclaredPattern, Generic[Value]):
         if callable(id):
             new.kwargs["conversation"] = name_from(id, new.context, "conversation")
         # Stored with each of its runs, a history would grow as its square.
-        users = [] if history is None or new.batch_row else users_of(self, "history")
+        if history is None or new.batch_row:
+            return
+        users = [self.pattern] if type(self.pattern) is Chat else users_of(self, "history")
         if users and all(type(each) is Chat for each in users):
             last = recognise(turns_in(store), history, new, new.context, new.kwargs)
             new.kwargs["history"] = {KEPT: last}

@@ -192,7 +192,7 @@ def note_question(frame: Frame, delivery: Delivery, **said: Any) -> None:
         )
 
 
-def model_key(model: Any, places: Callable[[], dict[int, str]]) -> str:
+def model_key(model: Any, places: Callable[[object], str | None]) -> str:
     """A hosted model is known by its name and address, and any other by its place in the tree."""
     if model is None or isinstance(model, str):
         return digest(model, None)[:12]
@@ -200,7 +200,7 @@ def model_key(model: Any, places: Callable[[], dict[int, str]]) -> str:
         return digest([model_key(each, places) for each in model])[:12]
     if hasattr(getattr(model, "_endpoint", None), "_base_url"):
         return digest(f"{model.provider}:{model.name}", model._endpoint._base_url)[:12]
-    return digest(str(getattr(model, "name", "")), places().get(id(model)))[:12]
+    return digest(str(getattr(model, "name", "")), places(model))[:12]
 
 
 def elsewhere(text: str, model: str) -> str:
@@ -261,9 +261,9 @@ def _label(above: list[Frame], target: Any, span: Span | None) -> tuple[object, 
     owner: Any = next(frame for frame in above if frame.pattern is not None)
     if owner.places is None:
         owner.places = owner.pattern._places()
-    if (place := owner.places.get(id(target))) is not None:
+    if (place := owner.places(target)) is not None:
         return [place, span and span.name], True
     # It is not in the tree. Its models count, so that no two share what they were given.
     models = target._models() if hasattr(type(target), "_places") else [target] * (span is None)
-    names = [model_key(model, lambda: owner.places) for model in models]
+    names = [model_key(model, owner.places) for model in models]
     return [span and span.name, span and span._occurrence, names], False

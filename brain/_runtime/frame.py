@@ -211,7 +211,7 @@ class Frame:
     # In a chat. `deliveries.py` explains these.
     delivery: Any = None  # the `Delivery` that says which earlier turns it may see
     handed: str | None = None  # a chat's task, as an object that shows whether it was changed
-    places: dict[int, str] | None = None  # where each part is in its pattern, by the part's id
+    places: Callable[[object], str | None] | None = None  # where each part is in its pattern
     screens: tuple[tuple[str, Callable[[str, bool], bool | None]], ...] = ()  # checks of old turns
     holds_turns = False  # its children's turns are not shown to others until it has decided
 

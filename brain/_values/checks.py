@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import itertools
@@ -121,6 +122,7 @@ def misfit(function: Any, arguments: int) -> str | None:
     return None
 
 
+@functools.lru_cache(64)
 def is_loopback(host: str | None) -> bool:
     """Whether a host name or address means this machine."""
     import ipaddress

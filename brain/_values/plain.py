@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import enum
+import functools
 import json
 import math
 import re
 import sys
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -24,6 +25,7 @@ _OTHER_CONTAINERS = frozenset({set, TrackedSet, deque, defaultdict, Counter, Ord
 _NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
 _ARRAYS = (("numpy", "ndarray"), ("pandas", "DataFrame"), ("pandas", "Series"))
 SURROGATE = re.compile("[\ud800-\udfff]")
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
 
 
@@ -52,9 +54,14 @@ def state_of(value: object) -> dict[str, Any]:
 
 
 def slots_of(cls: type) -> dict[str, Any]:
+    return _slots_in(cls.__mro__)
+
+
+@functools.lru_cache(1024)
+def _slots_in(bases: tuple[type, ...]) -> dict[str, Any]:
     return {
         name: member
-        for base in reversed(cls.__mro__)
+        for base in reversed(bases)
         for name, member in vars(base).items()
         if isinstance(member, types.MemberDescriptorType) and name != "__dict__"
     }
@@ -215,10 +222,18 @@ def digest(*parts: object) -> str:
     """A short fingerprint that is the same in every process. Opaque objects count by type."""
     import hashlib
 
-    is_plain = all(type(part) in _PLAIN for part in parts)  # so they need no converting
-    data = parts if is_plain else to_plain(parts, lambda value: type(value).__name__)
-    text = json.dumps(data, sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
+    data = parts if _is_json(parts) else to_plain(parts, lambda value: type(value).__name__)
+    return hashlib.sha256(_sorted_json(data).encode()).hexdigest()[:24]
+
+
+def _is_json(items: Iterable[object], depth: int = 3) -> bool:
+    """Whether these are only texts, whole numbers and short nestings of them, as most parts are."""
+    for item in items:
+        if (kind := type(item)) not in _PLAIN and not (
+            depth and kind in (list, tuple) and _is_json(item, depth - 1)  # type: ignore[arg-type]
+        ):
+            return False
+    return True
 
 
 def snapshot(value: Any, depth: int = 10) -> Any:

@@ -198,10 +198,10 @@ class BasePattern(Runnable, abc.ABC):
         """Whether its `run` may read this from its `**kwargs`, though it looks like a setting."""
         return False
 
-    def _places(self, at_any_depth: bool = False) -> dict[int, str]:
-        from brain.authoring._settings import places_in
+    def _places(self, at_any_depth: bool = False) -> Callable[[object], str | None]:
+        from brain.authoring._places import Places
 
-        return places_in(self, at_any_depth)
+        return Places(self, at_any_depth)
 
     def _models(self) -> list[Any]:
         from brain.authoring._settings import patterns_in

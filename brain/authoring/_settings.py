@@ -22,7 +22,6 @@ import attrs
 
 from brain._runtime.dispatch import Runnable
 from brain._values.checks import instance, wrong_type
-from brain._values.functions import closure_of
 from brain._values.plain import state_of
 from brain._values.recipe import (
     Call,
@@ -231,50 +230,6 @@ def walk(root: Runnable) -> Iterator[tuple[Path, Any]]:
                 yield from below(item, (*path, key), above | {identity})
 
     return below(root, (), set())
-
-
-def places_in(pattern: Runnable, at_any_depth: bool) -> dict[int, str]:
-    """Where each child and model is in a pattern, by its `id`. It is the same in every process.
-
-    What the pattern's own methods and functions refer to counts too, under its name there.
-    """
-    found: dict[int, str] = {}
-    todo = deque[tuple[str, Any]](_parts_and_methods(pattern))
-    while todo:
-        place, value = todo.popleft()
-        value = value[1] if is_labelled(value) else value
-        value = value.target if isinstance(value, Child) else value
-        value = value.pattern if isinstance(value, Named) else value
-        if isinstance(value, str | int | float | None) or id(value) in found:
-            continue
-        found[id(value)] = place
-        inside = _names_in(value) if inspect.isfunction(value) else items(value)
-        if at_any_depth and (child := pattern_of(value)) is not None:
-            inside = _parts_and_methods(child)
-        todo += ((f"{place}.{key}", item) for key, item in inside)
-    return found
-
-
-def _parts_and_methods(pattern: Runnable) -> list[tuple[str, Any]]:
-    own = (cls for cls in type(pattern).__mro__ if not cls.__module__.startswith("brain."))
-    methods = [pair for cls in own for pair in vars(cls).items() if inspect.isfunction(pair[1])]
-    return [*parts(pattern).items(), ("run", type(pattern).run), *methods]
-
-
-def _names_in(function: Any) -> list[tuple[str, Any]]:
-    """The patterns, models and helpers that a user's function refers to, by their names there."""
-    function = inspect.unwrap(function)
-    if not inspect.isfunction(function) or str(function.__module__).startswith("brain."):
-        return []
-    code, known = function.__code__, function.__globals__
-    names = [(name, known[name]) for name in code.co_names if name in known]
-    names += [(name, value) for name, (_, value) in closure_of(function).items()]
-    # Only one level down, since more could lead through all the program's data.
-    small = [(k, v) for k, v in names if isinstance(v, dict | list | tuple) and len(v) <= 100]
-    names += [(f"{name}.{key}", item) for name, many in small for key, item in items(many)]
-    helpers = [(k, v) for k, v in names if inspect.isfunction(v) and v.__globals__ is known]
-    found = [(k, v) for k, v in names if isinstance(v, Runnable) or hasattr(type(v), "complete")]
-    return [*found, *helpers]
 
 
 def _attributes(pattern: Runnable) -> dict[str, Any]:

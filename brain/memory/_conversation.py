@@ -290,7 +290,7 @@ class Readers:
     hides_foreign = False  # set if a `Chat` subclass redacts, since it never saw foreign turns
 
     def __init__(self, timeline: Timeline, chat: Any) -> None:
-        self._places: Any = functools.cache(lambda: chat._places(at_any_depth=True) if chat else {})
+        self._places: Any = chat._places(at_any_depth=True) if chat else lambda model: None
         self.id, self.timeline = os.urandom(8).hex(), timeline
         self.views: dict[object, View] = {}
         self.lock = threading.RLock()  # so that two branches do not write the same summary

@@ -105,7 +105,7 @@ class Timeline:
     def newest_first(self) -> Iterator[KeptTurn]:
         """The turns, read lazily, so iterate inside `using_store`."""
         if self.id is None:
-            return self.turns.history(self.last)
+            return self.turns.history(self.last if self._below else "")
         return itertools.chain(self._own, self.turns.newest_first(self.id, self._below))
 
     def is_own(self, turn: KeptTurn) -> bool:

@@ -128,7 +128,7 @@ class Endpoint:
         url, key, payload = self.url(path), self._current_key(), encode(body)
         headers = self._headers
         if self._idempotency_keys:  # so that the server can tell a retry from a new call
-            headers = {"idempotency-key": os.urandom(16).hex(), **headers}
+            headers = {"idempotency-key": f"brain-{os.urandom(16).hex()}", **headers}
         if key:
             bearer = self._key_header == "authorization"
             headers = {**headers, self._key_header: f"Bearer {key}" if bearer else key}

@@ -133,7 +133,7 @@ class AgUi:
                 await service.clients.detach(resume)
 
         async def reply(send: Send) -> None:
-            async with contextlib.aclosing(service.clients.run(start, events=True)) as events:
+            async with contextlib.aclosing(service.clients.stream(start)) as events:
                 # Nothing is sent before the first event, so an early error gets its HTTP status.
                 texts = self._events(given, await anext(events), events)
                 await send_events(texts, send, naming_ignored(given.ignored()))

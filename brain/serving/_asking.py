@@ -14,6 +14,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -38,6 +39,7 @@ from brain.stores._stored_run import StoredRun
 
 _BUSY_SECONDS = 30.0  # how long a retry waits for its first try to release the run
 _RETRY_SECONDS = 3600.0  # how far back an equal request is looked for
+_RANDOM_KEY = re.compile("brain-[0-9a-f]{32}")  # as our own client makes, so that no other has it
 OPEN = ("queued", "running", "suspended")  # the statuses of a run that goes on without its client
 
 
@@ -120,7 +122,7 @@ class Asking:
         self._is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
         user, context = sender.user, sender.context
         identity, is_sure = ("", True) if context is None else identity_of(context)[:2]
-        if key and not is_sure and user is None:
+        if key and not is_sure and user is None and not _RANDOM_KEY.fullmatch(key):
             message = (
                 "This server cannot tell whose Idempotency-Key this is. It needs a user= function, "
                 "or a context that is plain data."
@@ -218,7 +220,7 @@ def attempted(work: Start, scope: Scope, run_id: Callable[[], str]) -> PatternRe
             result = work(scope)
         except RunBusyError:
             time.sleep(POLL)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise safe_error(error, run_id()) from None
         else:
             if not result.ok and status_of(result) not in (*NOTES, "cancelled"):

@@ -107,21 +107,23 @@ class Completions:
         content = msgspec.json.encode(chat.messages)
         asking = Asking(service, request, sender, "chatcmpl-", content, chat.task_and_history)
 
+        def head() -> dict[str, Any]:
+            return {"id": asking.run_id, "created": int(time.time()), "model": service.name}
+
         async def reply(send: Send) -> Response | None:
-            events = service.clients.run(asking, events=bool(chat.stream))
-            async with contextlib.aclosing(events):
+            if not chat.stream:
+                result = await service.clients.run(asking)
+                return json_response(_completion(head(), result), 200, headers)
+            async with contextlib.aclosing(service.clients.stream(asking)) as events:
                 # Nothing is sent before the first event, so an early error gets its HTTP status.
                 first = await anext(events)
-                head = {"id": first.run_id, "created": int(time.time()), "model": service.name}
-                if not chat.stream:
-                    return json_response(_completion(head, first.result), 200, headers)
-                await send_events(_chunks(head, chat, first, events), send, headers)
-                return None
+                await send_events(_chunks(head(), chat, first, events), send, headers)
+            return None
 
         return while_connected(reply)
 
 
-def _completion(head: dict[str, Any], result: Any) -> dict[str, Any]:
+def _completion(head: dict[str, Any], result: PatternResult) -> dict[str, Any]:
     """The body of a response that is not streamed. `head` has its id, time and model."""
     message = {"role": "assistant", "content": told(result)}
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(result)}

@@ -180,7 +180,7 @@ def error_body(error: HTTPException) -> dict[str, Any]:
     return {"error": {"message": error.detail, "type": kind, "code": getattr(error, "code", None)}}
 
 
-def safe_error(error: Exception, run_id: str | None) -> HTTPException:
+def safe_error(error: BaseException, run_id: str | None) -> HTTPException:
     """What may be sent for any exception. An unexpected one is logged, and gets a fixed text."""
     return error if isinstance(error, HTTPException) else Refusal(*report_raised(error, run_id))
 

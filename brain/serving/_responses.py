@@ -131,17 +131,15 @@ class Responses:
             return json_response(Reply.of(run, service.name).as_stored(run), 200, headers)
 
         async def reply(send: Send) -> Response | None:
-            events = service.clients.run(asking, events=bool(asked.stream))
-            async with contextlib.aclosing(events):
-                # Nothing is sent before the first event, so an early error gets its HTTP status.
-                first = await anext(events)
-                own = Reply(first.run_id, int(time.time()), service.name)
-                if asked.stream:
-                    await send_events(_as_it_runs(own, first, events), send, headers)
-                    return None
-                assert first.result is not None
-                told(first.result)  # a failure is an HTTP error here
-                return json_response(own.ended(first.result), 200, headers)
+            if not asked.stream:
+                told(result := await service.clients.run(asking))  # a failure is an HTTP error
+                own = Reply(asking.run_id, int(time.time()), service.name)
+                return json_response(own.ended(result), 200, headers)
+            async with contextlib.aclosing(service.clients.stream(asking)) as events:
+                first = await anext(events)  # an error before this gets its HTTP status
+                own = Reply(asking.run_id, int(time.time()), service.name)
+                await send_events(_as_it_runs(own, first, events), send, headers)
+            return None
 
         return while_connected(reply)
 

@@ -137,9 +137,7 @@ class Review:
         if goes_on and "view" in request.query_params:  # the page follows the run by itself
             await service.reviewers.detach(self._resuming(run, body, 0))
         elif goes_on:
-            start = self._resuming(run, body, _BUSY_SECONDS)
-            async for _ in service.reviewers.run(start, events=False):
-                pass
+            await service.reviewers.run(self._resuming(run, body, _BUSY_SECONDS))
         return await run_in_threadpool(self._described, request)
 
     @_for_reviewers

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import functools
 import inspect
+import math
 import tempfile
 import threading
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future
 from typing import Any
 
+import anyio.to_thread
 import attrs
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
+from brain._runtime.budget import Meter
 from brain._runtime.events import Event, Start, stream_async
 from brain._runtime.frame import Scope
 from brain._runtime.threads import AsyncCaller, start_thread
@@ -66,16 +70,21 @@ class Slots:
 
     def __init__(self, most: int, closing: threading.Event) -> None:
         self._most, self._free, self._closing = most, threading.BoundedSemaphore(most), closing
+        self._any = anyio.CapacityLimiter(math.inf)  # `_free` is the limit
         self.detached: set[threading.Thread] = set()
 
-    def run(self, start: Start, *, events: bool) -> AsyncGenerator[Event, None]:
-        """Start a run and give its events. Closing the generator stops it, between two effects."""
+    async def run(self, start: Start) -> PatternResult:
+        """Do a run. To cancel this stops it, between two effects."""
+        scope = Scope((meter := Meter(),))
+        work = functools.partial(AsyncCaller().do, self._in_slot, start, scope)
+        try:  # in a thread that is used again, since a new one would add a tenth to a request
+            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._any)
+        finally:
+            meter.stop("cancelled", "The caller cancelled the run.")
 
-        def work(scope: Scope) -> PatternResult:
-            scope.meters[0].lets_effects_end = True
-            return self._in_slot(start, scope)
-
-        return stream_async(work, events=events)
+    def stream(self, start: Start) -> AsyncGenerator[Event, None]:
+        """Start a run and give its events. To close the generator stops it, likewise."""
+        return stream_async(functools.partial(self._in_slot, start))
 
     async def detach(self, start: Start) -> None:
         """Start a run that goes on by itself, and return once its thread has it or has ended."""
@@ -110,6 +119,8 @@ class Slots:
             message = f"The server is at its max_runs={self._most}. Try again soon."
             raise Refusal(429, "too_many_runs", message, retry=True)
         try:
+            for meter in scope.meters:
+                meter.lets_effects_end = True
             return start(scope)
         finally:
             self._free.release()

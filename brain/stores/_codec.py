@@ -39,6 +39,7 @@ import msgspec
 from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
 from brain._values.checks import is_deeper
+from brain._values.messages import Message
 from brain._values.plain import SURROGATE, is_subclass, loaded_class, slots_of, snapshot, state_of
 from brain._values.secrets import masked, masked_setting
 from brain._values.span import Span
@@ -311,6 +312,10 @@ class Codec:
 
     def _encode_object(self, value: Any, key: str) -> Any:
         cls = type(value)
+        if cls is Message:  # each turn of a chat has some, so they skip the other tests
+            return self._encode_fields(value, key)
+        if cls is tuple:
+            return {"$": "tuple", "v": self._encode_list(list(value), key)}
         if cls is Unkept:
             if self._as_text:
                 return self.text(repr(value))
@@ -353,8 +358,12 @@ class Codec:
             self._name(cls)
             return {"$": "error", "v": self.encode(parts_of(value), key)}
         if _holds_data(cls):
-            return {"$": "object", "class": self._name(cls), "v": self.encode(state_of(value), key)}
+            return self._encode_fields(value, key)
         return self._encode_lost(value, key, _repr(value))
+
+    def _encode_fields(self, value: Any, key: str) -> Any:
+        name = self._name(type(value))
+        return {"$": "object", "class": name, "v": self.encode(state_of(value), key)}
 
     def _encode_dict(self, value: dict[Any, Any], key: str) -> Any:
         if "$" not in value and all(type(name) is str and _is_clean(name) for name in value):

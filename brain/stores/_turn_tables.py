@@ -55,7 +55,7 @@ class StoredTurns:
     """The protocol `Turns` of `brain.memory`, in a database. The methods are described there."""
 
     def __init__(self, db: Database) -> None:
-        self._db, self.name, self.database = db, digest(db.name)[:16], db.location
+        self._db, self.name, self.database = db, _short_name(db.name), db.location
 
     def get(self, conversation: str | None, keys: Iterable[str]) -> dict[str, KeptTurn]:
         rows = _select(self._db.query, conversation, keys)
@@ -72,7 +72,7 @@ class StoredTurns:
 
     def history(self, last: str) -> Iterator[KeptTurn]:
         self._db.upgrade()  # it needs the table of links, and a turn is about to be added anyway
-        for size in _page_sizes():
+        for size in _page_sizes() if last else ():
             rows, last = history_page(self._db.query, last, size)
             yield from self._read(None, rows)
             if len(rows) < size:
@@ -163,6 +163,11 @@ def erase_turns(query: Query, keys: list[str]) -> None:
                 query("UPDATE brain_turns SET body = ? WHERE number = ?", body, turn.number)
         release_files(query, f"conversation {name}")
         add_files(query, f"conversation {name}", files)
+
+
+@functools.lru_cache(64)
+def _short_name(database: str) -> str:
+    return digest(database)[:16]
 
 
 def _name(conversation: str | None) -> str:
