@@ -512,7 +512,7 @@ class Runner(DeclaredPattern, Generic[Value]):
         new.use_context(context)
         if call.scope is not None:  # they belong to the run, and so hold for a resume too
             new.origin, new.batch_row = call.scope.origin or new.origin, call.scope.batch_row
-            call.scope = attrs.evolve(call.scope, batch_row=None)
+            new.rivals, call.scope = call.scope.rivals, attrs.evolve(call.scope, batch_row=None)
         if call.kwargs and not new.origin.client:  # a server gives only the history, to a Chat
             self._check_new_keywords(new)
         if self.store is not None and call.kwargs:

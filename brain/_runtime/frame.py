@@ -63,6 +63,7 @@ class Scope:
     row_number: int = 0  # these two tell apart the runs that a batch makes of one task
     repeat: int = 0
     origin: Origin | None = None  # what a server knows of a run that it starts
+    rivals: tuple[str, str] | None = None  # and the `Record.rivals` of that run
     on_open: Callable[[Any], None] | None = None  # a server is given the record, once it owns that
     tries: tuple[Any, ...] = ()  # each `Try` that this work is part of
 

@@ -127,6 +127,7 @@ class Record:
     has_worker = False  # whether a worker is making this attempt
     # If it is set, a step that is not finished starts only if `may_start(parent frame, span)`.
     may_start: Callable[[Any, Span], bool] | None = None
+    rivals: tuple[str, str] | None = None  # it is not stored if a run's id is between these
     listeners: tuple[Callable[[Any], object], ...] = ()  # these hear the attempt's events too
     is_dry = False  # the attempt only tries the code against the record, and must change nothing
 

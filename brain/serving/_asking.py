@@ -38,7 +38,7 @@ from brain.stores._run_tables import Row
 from brain.stores._stored_run import StoredRun
 
 _BUSY_SECONDS = 30.0  # how long a retry waits for its first try to release the run
-_RETRY_SECONDS = 3600.0  # how far back an equal request is looked for
+_RETRY_SECONDS = 3600  # how far back an equal request is looked for
 _RANDOM_KEY = re.compile("brain-[0-9a-f]{32}")  # as our own client makes, so that no other has it
 OPEN = ("queued", "running", "suspended")  # the statuses of a run that goes on without its client
 
@@ -147,7 +147,7 @@ class Asking:
         """Once it has found an earlier run it keeps to that, though it may end meanwhile."""
         if self._resumption is None:
             task, history = self._read()
-            newest = self._keyed_run() if self._key else self._newest_equal()
+            newest = self._newest_equal()
             if newest is None or (earlier := self._to_go_on_with(newest)) is None:
                 return self._start(task, history, newest, scope)
             self.run_id = earlier.id
@@ -163,33 +163,37 @@ class Asking:
             return PatternResult(ok=False, stop_reason="suspended")  # its client will come back
 
     def _start(self, task: Any, history: Any, newest: Row | None, scope: Scope) -> PatternResult:
-        def on_open(record: Any) -> None:
-            if not self._key and self._newest_equal(below=record.row.number, above=newest):
-                self._store.delete(record.id)  # an equal request has come at the same moment
-                raise RunBusyError("An equal request was first.")
-            if scope.on_open is not None:
-                scope.on_open(record)
-
-        ending = "" if self._key else _time_text(time.time()) + os.urandom(8).hex()
-        self.run_id = self.start + ending
+        """Of equal requests that come at one moment, the store lets only one begin its run."""
+        self.run_id, rivals = self.start, None
+        if not self._key:
+            first, end = self._recent_ids()
+            last = newest.id if newest and newest.id < end else first
+            moment = max(_microseconds(), int(last.removeprefix(self.start)[:16], 16) + 1)
+            self.run_id, rivals = f"{self.start}{moment:016x}{os.urandom(8).hex()}", (last, end)
         options = {"run_id": self.run_id, "context": self._context, "history": history}
-        own = attrs.evolve(scope, origin=self.origin, on_open=on_open)
+        own = attrs.evolve(scope, origin=self.origin, rivals=rivals)
         return self._runner._starter(task, options)(own)
 
-    def _keyed_run(self) -> Row | None:
-        is_old = self._old_start != self.start and self._store._is_before_owners(self._old_start)
-        return self._store._tables.find(self._old_start if is_old else self.start)
+    def _recent_ids(self) -> tuple[str, str]:
+        """The ids of the last hour's equal requests lie between these."""
+        return f"{self.start}{_microseconds() - _RETRY_SECONDS * 10**6:016x}", f"{self.start}001"
 
-    def _newest_equal(self, below: float = float("inf"), above: Row | None = None) -> Row | None:
-        """The newest run of an equal request in the last hour, of those between these two."""
-        since, least = time.time() - _RETRY_SECONDS, above.number if above else 0
-        low, high = self.start + _time_text(since), self.start + "g"
-        rows = self._store._tables.last_between(low, high, since)
-        return max((row for row in rows if least < row.number < below), default=None)
+    def _newest_equal(self) -> Row | None:
+        tables = self._store._tables
+        if self._key:
+            is_old = self._old_start != self.start and self._store._is_before_owners(
+                self._old_start
+            )
+            return tables.find(self._old_start if is_old else self.start)
+        newest = tables.last_between(*self._recent_ids(), by="id")
+        if newest is None and self._is_retry:  # an id of 0.2 has no time in it
+            return tables.last_between(self.start, f"{self.start}g", by="created")
+        return newest
 
     def _to_go_on_with(self, row: Row) -> StoredRun | None:
         """The run of an equal request, or None if this one is to have its own."""
-        if not (self._key or self._is_retry) and row.status in ("done", "cancelled"):
+        has_ended = row.status in ("done", "cancelled") and not self._is_retry
+        if not self._key and (has_ended or row.created < time.time() - _RETRY_SECONDS):
             return None
         if (run := self._store._read(row.id)) is None or self._key:
             return run
@@ -235,9 +239,8 @@ def _may_be_retried(run: StoredRun) -> bool:
     return run.row.status == "failed" and not (is_dismissed or status_of(run.result()) in NOTES)
 
 
-def _time_text(seconds: float) -> str:
-    """A time as text that sorts as times do."""
-    return f"{int(seconds * 1e6):016x}"
+def _microseconds() -> int:
+    return time.time_ns() // 1000
 
 
 def told(result: PatternResult) -> str:

@@ -102,7 +102,7 @@ class Database(abc.ABC):
     - `{hold}`: keeps the selected rows from changing until the commit.
     - `{take}`: the same, for rows that this transaction will change.
     - `{lock_files}`: lets one transaction at a time add or remove attachments.
-    - `{lock_turns}`: the same for the turns of the conversation that is its parameter.
+    - `{lock_turns}`: the same for what its parameter names, such as a conversation's turns.
     """
 
     dialect: dict[str, str]

@@ -156,7 +156,8 @@ class Journal(StoredRun):
         if row is None and start is not None:
             first, files = self._first_entry(start)
             due = soon() if start.origin.client else None  # as in `begin`
-            row, _ = self._tables.create(self.id, self._owner_name, first, files, self._runner, due)
+            new = self.id, self._owner_name, first, files, self._runner, due
+            row, _ = self._tables.create(*new, rivals=start.rivals)
         assert row is not None
         self.row, self.birth = row, row.created
         self._was_waiting = row.status in ("suspended", "queued")

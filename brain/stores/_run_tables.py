@@ -238,14 +238,11 @@ class Tables:
         )
         return [(Row(*row[:-1]), row[-1]) for row in rows]
 
-    def last_between(self, low: str, high: str, since: float) -> list[Row]:
-        """The few runs with the highest ids in this range, of those that began after `since`."""
-        rows = self.db.query(
-            f"SELECT {self.columns} FROM brain_runs WHERE id BETWEEN ? AND ? AND created > ? "
-            "ORDER BY id DESC LIMIT 4",
-            *(key(low), key(high), since),
-        )
-        return [Row(*row) for row in rows]
+    def last_between(self, low: str, high: str, *, by: str) -> Row | None:
+        """Of the runs whose ids are between these two, the last `by` that column."""
+        sql = f"SELECT {self.columns} FROM brain_runs WHERE id > ? AND id < ?"
+        rows = self.db.query(f"{sql} ORDER BY {by} DESC LIMIT 1", key(low), key(high))
+        return Row(*rows[0]) if rows else None
 
     def tags(self, rows: list[Row]) -> dict[str, dict[str, str]]:
         """The tags of each of these runs, by the run's key."""
@@ -314,19 +311,26 @@ class Tables:
         runner: str,
         due: float | None = None,
         tags: Mapping[str, str] = {},
+        rivals: tuple[str, str] | None = None,
     ) -> tuple[Row, bool]:
         """Add the run, unless there is one with this id. With no `owner` it is queued.
 
         Gives its row, and whether it began with this first entry.
+
+        Raises:
+            RunBusyError: A run's id is between the two of `rivals`, so this one was not added.
         """
         self.db.upgrade()
         status, id = "running" if owner else "queued", key(run_id)
+        none = "NOT EXISTS (SELECT 1 FROM brain_runs WHERE id > ? AND id < ?)" if rivals else "TRUE"
         statements = (
+            *([("SELECT {lock_turns}", rivals[1])] if rivals else []),
             (
                 "INSERT INTO brain_runs "
                 "(id, status, finished, summary, created, updated, owner, lease_end, runner, due) "
-                "VALUES (?, ?, 0, '', {now}, {now}, ?, {now} + ?, ?, ?) ON CONFLICT DO NOTHING",
-                *(id, status, owner, self.lease, key(runner), due),
+                f"SELECT ?, ?, 0, '', {{now}}, {{now}}, ?, {{now}} + ?, ?, ? WHERE {none} "
+                "ON CONFLICT DO NOTHING",
+                *(id, status, owner, self.lease, key(runner), due, *(rivals or ())),
             ),
             (
                 "INSERT INTO brain_entries SELECT number, 0, ? FROM brain_runs "
@@ -352,6 +356,9 @@ class Tables:
             rows = (
                 self.db.transaction(with_the_rest) if files or tags else self.db.script(*statements)
             )
+            if rivals and not rows:
+                self.db.transaction(lambda query: release_histories(query, [id]))
+                raise RunBusyError("An equal run has just begun.")
         return Row(*rows[0][:-1]), bool(rows[0][-1])
 
     def claim(self, row: Row, owner: str, runner: str) -> Row:

@@ -26,7 +26,11 @@ def rounds(request):
 
 
 @pytest.mark.parametrize(
-    "kind", [trials.Directly, trials.WithHistories, trials.Served, trials.InBatches]
+    "kind",
+    [
+        *(trials.Directly, trials.WithHistories, trials.InBatches),
+        *(trials.Served, trials.AsResponses, trials.OverAgUi),
+    ],
 )
 def test_no_marker_leaks_and_no_turn_is_lost(kind, rounds, tmp_path):
     faults, checked, first = {}, 0, len(kind.__name__) * 100_000

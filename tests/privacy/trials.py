@@ -152,6 +152,55 @@ class Served(WithHistories):
             self.waiting.append((user, run_id))
 
 
+class AsResponses(Served):
+    """Each user goes on from their last response, and tries to read the others'."""
+
+    @functools.cached_property
+    def last(self):
+        return {}
+
+    def send(self, user, text):
+        headers = {"Authorization": "Bearer all", "X-User": user}
+        for other in self.last.keys() - {user}:
+            stolen = {"input": text, "previous_response_id": self.last[other]}
+            read = self.http.get(f"/v1/responses/{self.last[other]}", headers=headers)
+            continued = self.http.post("/v1/responses", json=stolen, headers=headers)
+            assert (read.status_code, continued.status_code) == (404, 404)
+        body = {"input": text, "previous_response_id": self.last.get(user), "stream": True}
+        if user not in self.last:
+            body["input"] = [*self.histories[user], {"role": "user", "content": text}]
+        reply = self.http.post("/v1/responses", json=body, headers=headers).raise_for_status()
+        response = events_in(reply)[-1]["response"]
+        self.last[user] = response["id"]
+        if response.get("run_status") == "suspended":
+            self.waiting.append((user, response["id"]))
+        return reply.text, response.get("run_status") == "done"
+
+    def decide(self, user, run_id, decision):
+        super().decide(user, run_id, decision)
+        headers = {"Authorization": "Bearer all", "X-User": user}
+        reply = self.http.get(f"/v1/responses/{run_id}?stream=true", headers=headers)
+        self.check_reply(user, reply.raise_for_status().text)
+
+
+class OverAgUi(Served):
+    def send(self, user, text):
+        (history := self.histories[user]).append({"role": "user", "content": text})
+        headers = {"Authorization": "Bearer all", "X-User": user}
+        body = {"threadId": "t", "runId": "r", "messages": history}
+        reply = self.http.post("/ag-ui", json=body, headers=headers).raise_for_status()
+        *events, last = events_in(reply)
+        said = "".join(e["delta"] for e in events if e["type"] == "TEXT_MESSAGE_CONTENT")
+        if (ending := last.get("outcome", {}).get("type")) == "interrupt":
+            self.waiting.append((user, last["metadata"]["run"]))
+        history += [{"role": "assistant", "content": said}] * (ending == "success")
+        return f"{said} {reply.text}", ending == "success" and not said.startswith("(")
+
+
+def events_in(reply):
+    return [json.loads(line[6:]) for line in reply.text.splitlines() if line.startswith("data: ")]
+
+
 class InBatches(Trial):
     """A message is a row of a batch, beside another user's. Measured cases come before it."""
 

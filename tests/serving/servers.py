@@ -73,19 +73,22 @@ class Site:
 
 @pytest.fixture
 def serve():
-    servers = []
+    servers, threads = [], []
 
     def start(pattern=None, *, asgi=None, **options):
         options = {"reviewer_token": "boss", **options}
         listener = socket.create_server(("127.0.0.1", 0))
         config = uvicorn.Config(asgi or app(pattern, **options), log_config=None, ws="none")
         servers.append(server := uvicorn.Server(config))
-        threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+        threads.append(threading.Thread(target=server.run, args=([listener],), daemon=True))
+        threads[-1].start()
         return Site(f"http://127.0.0.1:{listener.getsockname()[1]}", options["reviewer_token"])
 
     yield start
     for server in servers:
         server.should_exit = True
+    for thread in threads:  # so that no worker outlives its test
+        thread.join(5)
 
 
 def free_port():
@@ -112,8 +115,10 @@ def command(folder, port, *arguments, stderr=None, **environment):
 
     try:
         site = Site(f"http://127.0.0.1:{port}")
+        site.process = process
         until(is_up, 90)
         yield site
     finally:
-        os.killpg(process.pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()

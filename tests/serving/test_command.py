@@ -27,7 +27,7 @@ def test_workers_share_a_store(tmp_path):
             _, reply = site.send("/v1/chat/completions", body, **headers)
             return reply["choices"][0]["message"]["content"]
 
-        until(lambda: len(set(pool.map(ask, ["who"] * 8))) == 2, 60)
+        until(lambda: len(set(pool.map(ask, "abcdefgh"))) == 2, 60)
         assert len(set(pool.map(lambda _: ask("once", idempotency_key="k"), range(16)))) == 1
     assert (tmp_path / "paid").read_text().count("once") == 1
 

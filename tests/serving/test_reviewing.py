@@ -1,11 +1,15 @@
+import contextlib
 import json
+import threading
+import time
 
 import pytest
 from starlette.testclient import TestClient
 
-from brain.errors import ConfigError
-from brain.patterns import Agent
+from brain.errors import ConfigError, ToolError
+from brain.patterns import HITL, Agent, Chat, Guard, Parallel, Runner, ask_human, tool, wait_for
 from brain.serving import app
+from tests.serving.servers import until
 
 HI = {"messages": [{"role": "user", "content": "Hi"}]}
 CHAT = "/v1/chat/completions"
@@ -52,18 +56,87 @@ def test_runs_come_in_pages_newest_first(serve, desk):
         assert "".join(run["id"] for run in site.review(f"/runs?{query}")[1]["runs"]) == ids
 
 
+def test_runs_are_listed_by_what_they_need_with_counts(serve, store):
+    def work(task):
+        if task == "crashes":
+            tool(crash)()
+        if task == "times out":
+            with contextlib.suppress(ToolError):
+                tool(lambda: time.sleep(0.2), name="slow", timeout=0.01)()
+        return {"asks": ask_human, "fails": int, "waits": wait_for}.get(task, str)(task)
+
+    def crash():
+        raise KeyboardInterrupt
+
+    tree = Guard(work, before=lambda task: task != "is blocked")
+    for task in ("asks", "fails", "waits", "crashes", "times out", "is blocked", "ends"):
+        with contextlib.suppress(KeyboardInterrupt):
+            Runner(tree, store=store, tags={"s": task[-1]}).run(task, run_id=task)
+    site = serve(Runner(tree, store=store))
+    for query, ids in {
+        "needs=any&order=oldest": ["asks", "fails", "crashes", "times out"],
+        "needs=any&order=oldest&after=fails&limit=1": ["crashes"],
+        "needs=outcome": ["times out", "crashes"],
+        "needs=failure": ["fails"],
+        "search=OUT+time": ["times out"],
+        "search=%25": [],
+    }.items():
+        assert [run["id"] for run in site.review(f"/runs?{query}")[1]["runs"]] == ids
+    assert site.review("/runs")[1]["counts"] == {"question": 1, "outcome": 2, "failure": 1}
+    assert site.review("/runs?tag.s=t")[1]["counts"] == {"question": 0, "outcome": 1, "failure": 0}
+    assert (
+        site.review("/runs/asks/dismiss", {})[0] == site.review("/runs/ends/dismiss", {})[0] == 409
+    )
+    for id in ("fails", "crashes", "times%20out"):
+        assert site.review(f"/runs/{id}/dismiss", {"by": "ada"})[1]["audit"][-1]["by"] == "ada"
+    assert site.review("/runs")[1]["counts"] == {"question": 1, "outcome": 0, "failure": 0}
+
+
+def test_a_question_is_listed_and_decided_while_another_branch_works(serve):
+    go = threading.Event()
+    site = serve(Parallel([HITL(), lambda task: str(go.wait(30))]))
+    id = site.client().responses.create(model="m", input="Go", background=True).id
+    [run] = until(lambda: site.review("/runs?needs=question")[1]["runs"])
+    body = {"answers": {run["pending"][0]["id"]: "approve"}}
+    assert site.review(f"/runs/{id}/answers?view", body)[1]["pending"] == []
+    go.set()
+    until(lambda: site.review(f"/runs/{id}")[1]["status"] == "done")
+
+
+def test_the_run_of_another_runner_is_left_to_its_own_worker(serve, store):
+    other = Runner(HITL(), store=store, name="other")
+    other.run("Hi", run_id="asks"), other.start("Hi", run_id="queued")
+    site = serve(Runner(str.upper, store=store))
+    assert site.decide("asks", "approve")[1]["status"] == "queued"
+    assert site.review("/runs/queued/answers", {"answers": {}})[0] == 409
+    other.work(until_idle=True)
+    assert other.store.load("asks").answer == "Hi"
+
+
+def test_a_run_has_the_conversation_that_came_before_it(serve, store):
+    runner = Runner(Chat(str.upper), store=store)
+    for text in "abc":
+        runner.run(text, conversation="ada", run_id=text)
+    said = serve(runner).review("/runs/b")[1]["conversation"]
+    assert [message["text"] for message in said] == ["a", "A", "b"]
+
+
 def test_each_token_opens_only_its_own_routes(serve, desk, paid):
     site = serve(desk(), token="client", reviewer_token="boss")
     run_id = site.send(CHAT, HI, "client")[1]["id"]
     [question] = site.send(f"/runs/{run_id}", token="boss")[1]["pending"]
     answers = {"answers": {question["id"]: "approve"}}
     for token in (None, "client", "bos", "bossy", "b\xf6ss"):
-        for path in ("/", "/runs", f"/runs/{run_id}", "/runs/unknown"):
+        for path in ("/", "/runs", f"/runs/{run_id}", "/runs/unknown", "/files/0"):
             status, body = site.send(path, token=token)
             assert (status, run_id in str(body)) == (401, False)
-        assert site.send(f"/runs/{run_id}/answers", answers, token)[0] == 401
+        for action in ("answers", "dismiss"):
+            assert site.send(f"/runs/{run_id}/{action}", answers, token)[0] == 401
     for token in (None, "boss"):
-        assert site.send(CHAT, HI, token)[0] == site.send("/v1/models", token=token)[0] == 401
+        for path in (CHAT, "/v1/responses", "/v1/responses/1/cancel", "/ag-ui"):
+            assert site.send(path, HI, token)[0] == 401
+        for path in ("/v1/models", "/v1/models/1", "/v1/responses/1"):
+            assert site.send(path, token=token)[0] == 401
     assert not paid
 
 
@@ -126,6 +199,11 @@ def test_bad_input_gets_a_clear_4xx_and_changes_nothing(serve, desk):
         (answers, {"answers": []}, 400, "answers"),
         (answers, {"decision": "approve"}, 400, 'Send {"answers": {"ID"'),
         (answers, {"answers": {"x": "approve"}}, 400, "no open question"),
+        (answers, {}, 400, "neither"),
+        (answers, {"answers": {}, "by": " "}, 400, "by is empty"),
+        ("/files/%00", None, 404, "no such file"),
+        ("/runs?needs=x", None, 400, "needs must"),
+        ("/runs?order=oldest&before=x", None, 400, "order is"),
         ("/runs/none/answers", {"answers": {}}, 404, "no run"),
         ("/runs/%00%ff", None, 404, "no run"),
         ("/runs?before=none", None, 404, "no run"),
@@ -134,7 +212,11 @@ def test_bad_input_gets_a_clear_4xx_and_changes_nothing(serve, desk):
         ("/runs?limt=1", None, 400, "takes"),
     ]
     broken = [b"", b"{", b"[]", b'{"by": "\xff"}', b'{"answers": {"a":' + b"[" * 100_000]
-    cases += [(path, body, 400, "not valid") for path in (CHAT, answers) for body in broken]
+    cases += [
+        (path, body, 400, "not valid")
+        for path in (CHAT, answers, "/v1/responses", "/ag-ui")
+        for body in broken
+    ]
     for path, body, status, words in cases:
         got, data = site.review(path, body)
         assert (got, words in data["error"]["message"]) == (status, True), (path, data)

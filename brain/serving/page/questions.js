@@ -54,7 +54,7 @@ class Card {
         this.isSending = false;
       }
     };
-    const onkeydown = (event) => event.repeat && event.preventDefault();
+    const onkeydown = (event) => !event.repeat; // a key that is held down decides nothing
     return make(`button.decides.${look}`, { type: "button", onclick, onkeydown, ariaDisabled: true }, label);
   }
 
