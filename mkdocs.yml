@@ -72,6 +72,7 @@ nav:
           - reference/background.md
           - reference/long-running.md
           - reference/serving.md
+          - reference/inbox.md
           - reference/command.md
       - Seeing and measuring:
           - reference/results.md

@@ -38,7 +38,7 @@ def refund(order: str, amount: float) -> str:
 
 def tenant(request: Request) -> str:
     """Whose run this is. A real service would look it up from a login, and not trust a header."""
-    if request.state.run is not None:  # a reviewer resumes it, in another process
+    if request.state.run is not None:  # a stored run goes on, in another process
         return request.state.run.tags["tenant"]
     return request.headers.get("x-tenant", "public")
 

@@ -16,9 +16,10 @@ INTERRUPTED, FAILED = "interrupted", "failed"
 # How much of a turn has passed a set of checks. It is `CHANGED` if it has another answer since.
 ALL, ONLY_MESSAGE, CHANGED, NONE = "all", "message", "changed", "none"
 
-
 # What stands in for the answer of a turn that has none.
+PAUSED = "paused"  # it is `WAITING`, but for no person
 NOTES = {
+    PAUSED: "(This request is waiting, and will go on later.)",
     WAITING: "(This request is waiting for a person to decide.)",
     REJECTED: "(A person turned this request down.)",
     INTERRUPTED: "(This request was interrupted before it was answered.)",

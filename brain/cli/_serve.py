@@ -30,7 +30,7 @@ from brain.authoring._settings import patterns_in
 from brain.cli._runs import model_option
 from brain.cli._target import as_runner, load_object, load_target
 from brain.cli._terminal import show
-from brain.display._clients import NOTES, report_failed, report_raised, status_of
+from brain.display._clients import note_for, report_failed, report_raised
 from brain.errors import ToolError
 from brain.patterns import Attachment, BasePattern, Chat, PatternResult, Runner
 from brain.stores import open_store
@@ -220,7 +220,7 @@ class _McpServer:
 
     def _explanation(self, result: PatternResult) -> str:
         """What the client is told of a run that gave no answer."""
-        note = NOTES.get(status_of(result)) or report_failed(result).message
+        note = note_for(result) or report_failed(result).message
         if not result.suspended:
             return note
         if getattr(self.pattern, "store", None) is None:

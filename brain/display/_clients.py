@@ -23,7 +23,7 @@ class Failure(NamedTuple):
 
 
 # By `status_of`: the outcomes that are no fault of the server, and what is sent as their answer.
-NOTES = {
+_NOTES = {
     "suspended": turn.NOTES[turn.WAITING],
     "rejected": turn.NOTES[turn.REJECTED],
     "blocked": turn.NOTES[turn.FAILED],
@@ -39,6 +39,13 @@ _FAILURES = {
 def status_of(result: PatternResult) -> str:
     """`done` if the run is ok, `blocked` if a guard refused it, and otherwise its stop reason."""
     return "done" if result.ok else "blocked" if is_blocked(result) else result.stop_reason
+
+
+def note_for(result: PatternResult) -> str | None:
+    """What is sent in place of an answer, if the run waits or was rejected or blocked."""
+    if result.suspended and not result.pending:
+        return turn.NOTES[turn.PAUSED]
+    return _NOTES.get(status_of(result))
 
 
 def failure_of(result: PatternResult) -> Failure:

@@ -36,6 +36,7 @@ from brain._values.turn import (
     INTERRUPTED,
     NONE,
     NOTES,
+    PAUSED,
     WAITING,
     KeptTurn,
     Version,
@@ -248,7 +249,8 @@ def save_in_history(frame: Frame, timeline: Timeline, turn: KeptTurn, sent: Mess
         keyed[key_of(question)] = turn if is_personal and turn.ended != FAILED else bare
     # A late answer also replaces what this run saved while it was waiting.
     if is_personal and frame.span._is_resumed and turn.ended != FAILED:
-        earlier = (question, (*question, Message("assistant", NOTES[WAITING])))
+        notes = (Message("assistant", NOTES[each]) for each in (WAITING, PAUSED))
+        earlier = [question, *((*question, note) for note in notes)]
         found = timeline.get(map(key_of, earlier)).values()
         keyed |= {each.key: turn for each in found if each.run == record.name}
     for key, each in keyed.items():

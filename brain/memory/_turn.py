@@ -20,7 +20,7 @@ from brain._runtime.deliveries import Delivery, attachments_at, delivery_at, els
 from brain._runtime.frame import Frame
 from brain._runtime.marks import UNTRUSTED, mark, marks
 from brain._runtime.record import OwnerError
-from brain._runtime.result import PatternResult
+from brain._runtime.result import PatternResult, open_questions
 from brain._values import checks
 from brain._values.messages import Message, ModelLike
 from brain._values.plain import digest
@@ -31,6 +31,7 @@ from brain._values.turn import (
     FAILED,
     INTERRUPTED,
     NOTES,
+    PAUSED,
     REJECTED,
     WAITING,
     KeptTurn,
@@ -228,7 +229,9 @@ class Turn:
             return []
         frame, self._has_ended = running(), ended not in (WAITING, INTERRUPTED)
         span, sources = frame.span, latest_sources(marks(frame, UNTRUSTED))
-        messages = [self._question, *(answers or [Message("assistant", NOTES[ended])])]
+        is_paused = ended == WAITING and not open_questions(span, frame.run.record.decisions)
+        answers = answers or (Message("assistant", NOTES[PAUSED if is_paused else ended]),)
+        messages = [self._question, *answers]
         if sources:  # so that they come back with a history, wherever it is kept
             echo = {**(messages[-1].echo or {}), UNTRUSTED: sources}
             messages[-1] = attrs.evolve(messages[-1], echo=echo)

@@ -30,7 +30,7 @@ from brain._runtime.record import Origin, identity_of
 from brain._runtime.threads import POLL
 from brain._values.plain import digest, to_plain
 from brain.authoring import PatternResult
-from brain.display._clients import NOTES, failure_of, report_failed, status_of
+from brain.display._clients import failure_of, note_for, report_failed
 from brain.errors import RunBusyError, UnknownRunError
 from brain.serving._http import Refusal, safe_error
 from brain.serving._service import Service, call_given
@@ -227,7 +227,7 @@ def attempted(work: Start, scope: Scope, run_id: Callable[[], str]) -> PatternRe
         except (Exception, SystemExit) as error:
             raise safe_error(error, run_id()) from None
         else:
-            if not result.ok and status_of(result) not in (*NOTES, "cancelled"):
+            if not (result.ok or note_for(result) or result.stop_reason == "cancelled"):
                 report_failed(result)
             return result
     raise Refusal(409, "busy", "This request is still being worked on.", retry=True)
@@ -236,7 +236,7 @@ def attempted(work: Start, scope: Scope, run_id: Callable[[], str]) -> PatternRe
 def _may_be_retried(run: StoredRun) -> bool:
     """Whether it has failed, and no check or person has ended it."""
     is_dismissed = any(each["action"] == "dismiss" for each in run.actions)
-    return run.row.status == "failed" and not (is_dismissed or status_of(run.result()) in NOTES)
+    return run.row.status == "failed" and not (is_dismissed or note_for(run.result()))
 
 
 def _microseconds() -> int:
@@ -247,6 +247,6 @@ def told(result: PatternResult) -> str:
     """The answer, or a note that the run waits or was rejected or blocked. Any other raises."""
     if result.ok:
         return result.answer
-    if note := NOTES.get(status_of(result)):
+    if note := note_for(result):
         return note
     raise Refusal(*failure_of(result))

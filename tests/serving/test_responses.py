@@ -119,6 +119,18 @@ def test_a_response_that_waited_later_has_its_answer(serve, desk):
         api.retrieve(first.id, stream=True, starting_after=4)
 
 
+def test_a_wait_for_an_event_is_not_told_as_one_for_a_person(serve, store):
+    def later(task):
+        return wait_for("paid") if task == "Pay" else echo().run(task)
+
+    api = responses(serve(Runner(later, store=store)))
+    first = api.create(model="m", input="Pay")
+    assert first.output_text == "(This request is waiting, and will go on later.)"
+    second = api.create(model="m", input="Well?", previous_response_id=first.id)
+    said = serve(Runner(later, store=store)).review(f"/runs/{second.id}")[1]["conversation"]
+    assert (said[1]["text"], said[1]["is_foreign"]) == (first.output_text, False)
+
+
 def test_a_background_stream_is_rejoined_at_any_event_in_any_server(serve, store):
     runner = Runner(Agent(model=(model := Slow())), store=store)
     api, other = responses(serve(runner)), responses(serve(runner))
