@@ -74,7 +74,9 @@ class Working:
     async def _work(self, app: Any) -> None:
         while True:
             try:
-                worker = Worker(_ServedJob(self._service, app))
+                # In a thread, since a job begins by reading all the code of its tree.
+                job = await asyncio.to_thread(_ServedJob, self._service, app, AsyncCaller())
+                worker = Worker(job)
                 self._stopped = in_daemon(worker.run, False)
                 try:
                     await asyncio.wrap_future(self._stopped)
@@ -88,9 +90,9 @@ class Working:
 class _ServedJob(Job):
     """Does a due run as a request would: its async functions run on the server's loop."""
 
-    def __init__(self, service: Service, app: Any) -> None:
+    def __init__(self, service: Service, app: Any, caller: AsyncCaller) -> None:
         super().__init__(service.runners.as_given, None)
-        self._service, self._app, self._caller = service, app, AsyncCaller()
+        self._service, self._app, self._caller = service, app, caller
 
     def do(self, row: Row, leaving: threading.Event) -> None:
         self._caller.do(super().do, row, leaving)
