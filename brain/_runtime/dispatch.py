@@ -289,6 +289,8 @@ def run_span(
             task = span.task
             if frame.run.has_history:
                 task = hand_to(frame, target if pattern is None else pattern, as_handed)
+                if frame.run.record.origin.client and not _is_built_in(pattern):
+                    span._note(own_code=True)
             elif pattern is not None and getattr(pattern, "_begins_chat", False):
                 task = frame.handed = Task(task)
             try:
@@ -317,6 +319,10 @@ def run_span(
         if span.exception is not error:
             raise
     return span
+
+
+def _is_built_in(pattern: object) -> bool:
+    return type(pattern).__module__.startswith("brain.")
 
 
 def _undo_abandoned(frame: Frame, error: BaseException | None) -> BaseException | None:

@@ -356,18 +356,23 @@ def may_have_acted(span: Span) -> bool:
     Such a step says nothing of its effects, so it may have made some.
     """
     if span.kind == "pattern":
-        return span.ok and all(entry.kind in ASIDES for entry in span._entries)
+        return span.ok and (span._notes.own_code or all(e.kind in ASIDES for e in span._entries))
     return span.kind in ("tool", "once") and bool(span._tries or span._own_usage.tool_calls)
 
 
-def has_acted(tree: Span) -> bool:
-    """Whether doing this work anew could make an effect twice. One that was undone is gone."""
+def has_acted(tree: Span, *, surely: bool = False) -> bool:
+    """Whether doing this work anew could make an effect twice. One that was undone is gone.
+
+    With `surely`, plain code and idempotent tools do not count.
+    """
     undone = Ledger(tree).taken_back
 
     def acts(span: Span) -> bool:
         if span.kind == "undo" or ((entry := entry_of(span)) and entry["id"] in undone):
             return False
-        return may_have_acted(span) or any(map(acts, span._entries))
+        return bool(span._tries if surely else may_have_acted(span)) or any(
+            map(acts, span._entries)
+        )
 
     return acts(tree)
 

@@ -49,6 +49,7 @@ class Origin:
         steps: If a Runner with no name of its own has queued it, the names of that one's steps.
         is_queued: Whether no caller waits for it, as after `Runner.start`.
         reader: In a served run, a digest of the login that may read it back.
+        user_messages: Over AG-UI, how many messages of the user's its request had.
         instructions: A digest of those that its client sent with it, or with an earlier turn.
     """
 
@@ -61,6 +62,7 @@ class Origin:
     steps: Sequence[str] = ()
     is_queued: bool = False
     reader: str = ""
+    user_messages: int = 0
     instructions: str = ""
 
     @property
@@ -111,6 +113,11 @@ class Decision:
     by: str | None = None
     at: float = attrs.Factory(time.time)
 
+    @property
+    def has_expired(self) -> bool:
+        """Whether it was made once the question had expired, so that only the default counts."""
+        return bool(self.at >= self.question.get("expires_at", float("inf")))
+
 
 class Sent(NamedTuple):
     """An event that a run was sent. `value()` gives a copy of its value."""
@@ -140,6 +147,7 @@ class Record:
         self.tree = Span("run", "")  # its one entry is the outermost pattern
         self.decisions: dict[str, Decision] = {}
         self.events: dict[str, list[Sent]] = {}  # by their name, oldest first
+        self.actions: list[dict[str, Any]] = []  # in a store: what was done with it from outside
         self.wakes: dict[Span, float] = {}  # when each wait of this attempt must be looked at again
         self.context: Any = None  # for a resume in this process; never stored
         self.had_context = self.bookmarked = False

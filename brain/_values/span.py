@@ -79,6 +79,7 @@ class Notes(NamedTuple):
     given_back: Sequence[str] = ()  # of a race: the places of the losers' waits that took events
 
     # Of a pattern.
+    own_code: bool = False  # in a served run: it is the user's code, and so may make any effect
     withheld: bool = False  # its result must show nothing of its children's work
     edited: Sequence[str] = ()  # an answer, and what a person changed it to
 

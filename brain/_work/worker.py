@@ -22,6 +22,7 @@ from typing import Any
 from brain._fingerprint.walk import fingerprint
 from brain._runtime.dispatch import Resumption, go_on
 from brain._runtime.events import warn
+from brain._runtime.record import NoContextError, identity_of
 from brain._runtime.threads import resolved
 from brain._values.plain import error_text
 from brain._values.secrets import masked
@@ -58,7 +59,10 @@ class Job:
         self.code, self.worker = f"[{fingerprint([runner, context])}]", f"[{os.urandom(6).hex()}]"
 
     def context_for(self, journal: Journal) -> Any:
-        return context_of(self.runner.store, journal, self.context)
+        context = context_of(self.runner.store, journal, self.context)
+        if journal.origin.client:
+            check_remade(self.runner, journal, context)
+        return context
 
     def do(self, row: Row, leaving: threading.Event) -> None:
         journal: Journal = self.runner.store._journal(row.id)
@@ -104,6 +108,22 @@ class Job:
 def context_of(store: Store, run: Any, make: Context | None) -> Any:
     """What the user's function gives for a run that has been read, or None if there is none."""
     return None if make is None else resolved(make(store._info_of(run)))
+
+
+def check_remade(runner: Any, run: Any, context: Any) -> None:
+    """Refuse a context that was made anew for a stored run, if it may be someone else's.
+
+    It must be the one that the run began with, or at least give the tags that that one gave.
+    """
+    if context is None or run.origin.context in ("", identity_of(context).digest):
+        return
+    tags = runner._tags_for(context) if callable(runner.tags) else {}
+    if not (tags and tags.items() <= runner.store._tables.tags([run.row])[run.row.key].items()):
+        raise NoContextError(
+            f"Run {run.id!r} began with another context than context= has now made for it, and "
+            "their tags do not show that it is the same user's. Give the Runner tags= as a "
+            "function of the context, and make the context from the run's tags."
+        )
 
 
 def _do_packed(packed: bytes, row: Row) -> None:

@@ -7,6 +7,7 @@ The embedded model speaks it too. Each provider departs from it a little: the di
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -206,36 +207,38 @@ def _alternating(sent: list[Json], *, answers_tools: bool) -> list[Json]:
     That is at most one system message, then the user and the assistant in turn, the user first.
     With `answers_tools`, the assistant also has a turn between a tool's and the user's.
     """
-    turns = [message for message in sent if message["role"] == "system"]
-    turns = [functools.reduce(_as_one_turn, turns)] if turns else []
-    for message in sent:
-        role, before = message["role"], turns[-1]["role"] if turns else "system"
-        is_blank = role == "assistant" and not (
-            message.get("tool_calls") or message["content"].strip()
-        )
-        if role == "system" or is_blank:
-            continue
-        if role == before != "tool":
-            message = _as_one_turn(turns.pop(), message)
-        elif (before, role) == ("system", "assistant"):
+    system = [message for message in sent if message["role"] == "system"]
+    turns = [_as_one_turn(system)] if system else []
+    said = (m for m in sent if m["role"] != "system" and not _is_blank_answer(m))
+    for role, group in itertools.groupby(said, lambda message: message["role"]):
+        before = turns[-1]["role"] if turns else "system"
+        if (before, role) == ("system", "assistant"):
             turns.append({"role": "user", "content": "(The conversation begins.)"})
         elif (before, role) == ("tool", "user") and answers_tools:
             turns.append({"role": "assistant", "content": "OK."})
-        turns.append(message)
+        messages = list(group)
+        turns += messages if role == "tool" else [_as_one_turn(messages)]
     return turns
 
 
-def _as_one_turn(first: Json, second: Json) -> Json:
-    """Two messages of one role as one, with the texts, parts, calls and reasoning of both."""
-    turn = first | second
-    for field in (first.keys() & second.keys()) - {"role"}:
-        a, b = first[field], second[field]
-        if not (a and b) or isinstance(b, dict):  # a turn has room for only one signature
-            turn[field] = b or a
-        elif isinstance(a, str) and isinstance(b, str):
-            turn[field] = f"{a}\n\n{b}"
+def _is_blank_answer(message: Json) -> bool:
+    is_answer = message["role"] == "assistant" and not message.get("tool_calls")
+    return is_answer and not message["content"].strip()
+
+
+def _as_one_turn(messages: list[Json]) -> Json:
+    """Messages of one role as one, with the texts, parts, calls and reasoning of all."""
+    if len(messages) == 1:
+        return messages[0]
+    turn = {field: value for message in messages for field, value in message.items()}
+    for field in turn.keys() - {"role"}:
+        values = [message[field] for message in messages if message.get(field)]
+        if len(values) < 2 or isinstance(values[-1], dict):  # a turn has room for one signature
+            turn[field] = values[-1] if values else turn[field]
+        elif all(isinstance(value, str) for value in values):
+            turn[field] = "\n\n".join(values)
         else:
-            turn[field] = _as_parts(a) + _as_parts(b)
+            turn[field] = [part for value in values for part in _as_parts(value)]
     return turn
 
 

@@ -28,7 +28,7 @@ from brain._runtime.result import open_waits
 from brain._values.plain import digest, snapshot, to_plain
 from brain.authoring import PatternResult
 from brain.errors import ConfigError
-from brain.serving._asking import Asking, Sender, attempted, not_found, told
+from brain.serving._asking import Asking, Sender, attempted, may_be_retried, not_found, told
 from brain.serving._http import (
     Refusal,
     bad_body,
@@ -121,16 +121,16 @@ class AgUi:
         sent, sender = given.said(), await Sender.of(service, request)
         content = msgspec.json.encode([given.thread_id, sent])
         asking = Asking(service, request, sender, "agui-", content, lambda: task_and_history(sent))
-        asking.origin = attrs.evolve(asking.origin, reader=sender.reader(given.thread_id))
+        users = [each for each in sent if each.role == "user"]
+        about: Any = {"reader": sender.reader(given.thread_id), "user_messages": len(users)}
+        asking.origin = attrs.evolve(asking.origin, **about)
         start: Start = asking
-        if given.resume:
-            run, said = await self._resumption(sender, given)
-            resume = self._resuming(run, said, sender)
-            is_asked_anew = sent and sent[-1].role == "user" and _has_moved_on(run, sent)
-            if not is_asked_anew:
-                start = resume
+        if run := await self._interrupted_run(sender, given):
+            said = await self._resumption(sender, given, run)
+            if not _has_moved_on(run, users):
+                start = self._resuming(run, said, sender)
             elif said.answers:
-                await service.clients.detach(resume)
+                await service.clients.detach(self._resuming(run, said, sender))
 
         async def reply(send: Send) -> None:
             async with contextlib.aclosing(service.clients.stream(start)) as events:
@@ -146,12 +146,24 @@ class AgUi:
 
         return lambda scope: attempted(resume, scope, lambda: run.id)
 
-    async def _resumption(self, sender: Sender, given: _Input) -> tuple[StoredRun, Resumption]:
-        """The run that `resume` is about, and the client's decisions on its open questions."""
-        entries = {each.interrupt_id: each for each in given.resume or ()}
-        if len(ids := {id.partition(":")[0] for id in entries}) > 1:
+    async def _interrupted_run(self, sender: Sender, given: _Input) -> StoredRun | None:
+        """The run that `resume` is about. A client may give up on one that is gone."""
+        if not given.resume:
+            return None
+        if len(ids := {each.interrupt_id.partition(":")[0] for each in given.resume}) > 1:
             raise bad_body("resume must answer the interrupts of one run")
-        run = await run_in_threadpool(sender.own_run, self._service, ids.pop(), given.thread_id)
+        try:
+            return await run_in_threadpool(
+                sender.own_run, self._service, ids.pop(), given.thread_id
+            )
+        except Refusal:
+            if any(each.status == "resolved" for each in given.resume):
+                raise
+            return None
+
+    async def _resumption(self, sender: Sender, given: _Input, run: StoredRun) -> Resumption:
+        """The client's decisions on the run's open questions."""
+        entries = {each.interrupt_id: each for each in given.resume or ()}
         is_open = {each["id"] for each in run.pending()}
         own = await self._answerable(run.result())
         answers: Json = {}
@@ -165,7 +177,7 @@ class AgUi:
             elif id and id not in is_open and id not in run.decisions:
                 raise not_found(interrupt)
         by = "the client" if sender.user is None else f"the client ({sender.user})"
-        return run, Resumption(answers=answers, by=by)
+        return Resumption(answers=answers, by=by, retry_failed=may_be_retried(run))
 
     async def _answerable(self, result: PatternResult) -> dict[str, Json]:
         """The open questions that the client may answer. What became of an effect is never one."""
@@ -210,9 +222,10 @@ class AgUi:
         return interrupts or [{"id": f"{result.run_id}:", "reason": "waiting"}]
 
 
-def _has_moved_on(run: StoredRun, sent: list[Said]) -> bool:
+def _has_moved_on(run: StoredRun, users: list[Said]) -> bool:
     """Whether the user has written another message since the one that began this run."""
-    return "\n\n".join(sent[-1].texts).strip() != str.__str__(run.task).strip()
+    is_other = bool(users) and "\n\n".join(users[-1].texts).strip() != run.task.strip()
+    return is_other or len(users) > run.origin.user_messages
 
 
 def _choices(question: Json) -> Json | None:
@@ -266,7 +279,7 @@ class _Teller:
         elif (span := event.span) is None or event.parent is None:
             return
         elif span.kind == "tool" and event.kind in ("tool_call", "tool_result"):
-            call = {"toolCallId": digest(event.run_id, event.path, event.call_id)}
+            call = {"toolCallId": digest(event.run_id, event.call_id, round(span.start * 1e6))}
             if event.kind == "tool_result":  # without one, a client would call the tool itself
                 yield _event("TOOL_CALL_RESULT", **call, messageId=digest(call), content="")
             elif not span._is_resumed:

@@ -31,9 +31,10 @@ from brain._runtime.threads import POLL
 from brain._values.plain import digest, to_plain
 from brain.authoring import PatternResult
 from brain.display._clients import failure_of, note_for, report_failed
-from brain.errors import RunBusyError, UnknownRunError
+from brain.errors import ConfigError, RunBusyError, UnknownRunError
 from brain.serving._http import Refusal, safe_error
 from brain.serving._service import Service, call_given
+from brain.stores._needs import is_dismissed
 from brain.stores._run_tables import Row
 from brain.stores._stored_run import StoredRun
 
@@ -51,20 +52,23 @@ class Sender:
         context: What the app's `context` function gave.
         user: What its `user` function gave.
         token: The `Authorization` header.
+        runner: The name of the Runner that it is sent to. Several may be served from one store.
         label: The name in the request's body, which anyone may write.
     """
 
     context: Any
     user: Any
     token: str | None
+    runner: str
     label: str | None = None
 
     @classmethod
     async def of(cls, service: Service, request: Request, label: str | None = None) -> Sender:
         request.state.run = None  # tells the `context` function that this is no resume
         context = await call_given(service.context, request)
-        user = await call_given(service.user, request)
-        return cls(context, user, request.headers.get("authorization"), label)
+        user = to_plain(await call_given(service.user, request), _refuse_as_name)
+        token, runner = request.headers.get("authorization"), service.runners.as_given._run_name
+        return cls(context, user, token, runner, label)
 
     @property
     def client(self) -> str:
@@ -72,7 +76,7 @@ class Sender:
 
     def reader(self, thread: str = "") -> str:
         """A request that reads a run back has no body, so the label is no part of this."""
-        return digest(self.user, self.user is None and self.token, thread)
+        return digest(self.user, self.user is None and self.token, self.runner, thread)
 
     def own_run(self, service: Service, run_id: str, thread: str = "") -> StoredRun:
         """Read a run of this sender's. Another's is refused just as one that does not exist."""
@@ -82,6 +86,10 @@ class Sender:
             if (run.origin.reader, run.origin.context) == (self.reader(thread), context):
                 return run
         raise not_found(run_id)
+
+
+def _refuse_as_name(user: object) -> str:
+    raise ConfigError(f"user= must give a name or an id, and not a {type(user).__name__}.")
 
 
 def not_found(id: str) -> Refusal:
@@ -134,14 +142,16 @@ class Asking:
         )
         who = [sender.token, to_plain(context, lambda part: "")] if user is None else [user]
         hashed = json.dumps([who, sender.label, key]).encode() + content
-        self.start, self.run_id = kind + hashlib.sha256(hashed).hexdigest()[:32], ""
-        # One login may serve several tenants, so the context counts too. Release 0.2 left it out.
-        self._old_start = self.start
-        if user is not None and context is not None:
-            self.start = kind + digest(self.start, identity)
+        # Release 0.2 went by this alone. But one login may serve several tenants and Runners.
+        self._old_start = kind + hashlib.sha256(hashed).hexdigest()[:32]
+        tenant = "" if user is None else identity
+        self.start, self.run_id = kind + digest(self._old_start, tenant, sender.runner), ""
 
     def __call__(self, scope: Scope) -> PatternResult:
-        return attempted(self._start_or_go_on, scope, lambda: self.run_id)
+        result = attempted(self._start_or_go_on, scope, lambda: self.run_id)
+        if scope.stopped() and has_acted(result.trace):  # its client may well send it again
+            StoredRun(self._store._tables, self.run_id).note_action("undelivered")
+        return result
 
     def _start_or_go_on(self, scope: Scope) -> PatternResult:
         """Once it has found an earlier run it keeps to that, though it may end meanwhile."""
@@ -151,7 +161,7 @@ class Asking:
             if newest is None or (earlier := self._to_go_on_with(newest)) is None:
                 return self._start(task, history, newest, scope)
             self.run_id = earlier.id
-            self._resumption = Resumption(retry_failed=_may_be_retried(earlier))
+            self._resumption = Resumption(retry_failed=may_be_retried(earlier))
         try:
             return self._runner._resume(self.run_id, self._resumption, self._context, scope)
         except UnknownRunError:
@@ -179,35 +189,32 @@ class Asking:
         return f"{self.start}{_microseconds() - _RETRY_SECONDS * 10**6:016x}", f"{self.start}001"
 
     def _newest_equal(self) -> Row | None:
-        tables = self._store._tables
+        tables, old = self._store._tables, self._old_start
         if self._key:
-            is_old = self._old_start != self.start and self._store._is_before_owners(
-                self._old_start
-            )
-            return tables.find(self._old_start if is_old else self.start)
+            return tables.find(old if self._store._is_before_owners(old) else self.start)
         newest = tables.last_between(*self._recent_ids(), by="id")
-        if newest is None and self._is_retry:  # an id of 0.2 has no time in it
-            return tables.last_between(self.start, f"{self.start}g", by="created")
+        if newest is None and self._is_retry:
+            return tables.last_between(old, f"{old}g", by="created")
         return newest
 
     def _to_go_on_with(self, row: Row) -> StoredRun | None:
         """The run of an equal request, or None if this one is to have its own."""
-        has_ended = row.status in ("done", "cancelled") and not self._is_retry
+        has_ended = row.status in ("done", "cancelled") and not (self._is_retry or row.mail)
         if not self._key and (has_ended or row.created < time.time() - _RETRY_SECONDS):
             return None
         if (run := self._store._read(row.id)) is None or self._key:
             return run
-        status, is_personal = run.row.status, self.origin.is_personal
+        status, is_own = run.row.status, self.origin.is_personal and not run.is_before_owners
         was_left = status == "stopped" and run.result().stop_reason == "cancelled"
-        if status in OPEN or (was_left and is_personal):
+        if status in OPEN or (was_left and is_own):
             goes_on = True
         elif not has_acted(run.tree):
             return None
         else:
-            goes_on = status == "stopped" or _may_be_retried(run)
-        if goes_on and is_personal:
+            goes_on = status == "stopped" or may_be_retried(run)
+        if goes_on and is_own:
             return run
-        if not (goes_on or self._is_retry):
+        if not (goes_on or self._is_retry or run.actions):  # any action means it had no answer
             return None
         message = (
             "An equal request has already begun, so its effects may have happened. If this is the "
@@ -233,10 +240,9 @@ def attempted(work: Start, scope: Scope, run_id: Callable[[], str]) -> PatternRe
     raise Refusal(409, "busy", "This request is still being worked on.", retry=True)
 
 
-def _may_be_retried(run: StoredRun) -> bool:
+def may_be_retried(run: StoredRun) -> bool:
     """Whether it has failed, and no check or person has ended it."""
-    is_dismissed = any(each["action"] == "dismiss" for each in run.actions)
-    return run.row.status == "failed" and not (is_dismissed or note_for(run.result()))
+    return run.row.status == "failed" and not (is_dismissed(run) or note_for(run.result()))
 
 
 def _microseconds() -> int:

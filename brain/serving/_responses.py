@@ -178,7 +178,7 @@ class Responses:
     def _asking(
         self, request: Request, sender: Sender, asked: _Create, items: list[_Message | _Reference]
     ) -> Asking:
-        answers: dict[str, Said] = {}
+        answers, most = dict[str, Said](), self._service.max_body_bytes
 
         def said(item: _Message | _Reference) -> Said:
             if isinstance(item, _Message):
@@ -195,7 +195,11 @@ class Responses:
             has = digest(asked.instructions) if asked.instructions else had
             asking.origin = attrs.evolve(asking.origin, instructions=has)
             opening = [Said("system", [asked.instructions or ""])] * (has != had)
-            task, history = task_and_history([*opening, *map(said, items)])
+            sent = [*opening, *map(said, items)]
+            if sum(len(text) for each in sent for text in each.texts) > most:
+                message = f"With the items that it refers to, it is over max_body_bytes={most}."
+                raise Refusal(413, "too_large", message)
+            task, history = task_and_history(sent)
             return task, _history_after(previous, history) if previous else history
 
         content = msgspec.json.encode([asked.instructions, asked.previous_response_id, items])

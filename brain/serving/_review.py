@@ -22,15 +22,18 @@ from brain._runtime.events import Start
 from brain._runtime.frame import Scope
 from brain._runtime.threads import POLL
 from brain._values.plain import to_plain
+from brain._work.worker import check_remade
 from brain.authoring import PatternResult
 from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, UnknownRunError
 from brain.serving._http import HEADERS, Refusal, bad_body, json_response, read_json
-from brain.serving._listing import listing
-from brain.serving._run_view import conversation_of, run_view, version_of
+from brain.serving._listing import Listing
+from brain.serving._run_view import RunView, can_go_on, version_of
 from brain.serving._service import Service, call_given
 from brain.stores._database import key
 from brain.stores._journal import CONTEXTS
+from brain.stores._needs import calls_in_doubt
 from brain.stores._references import read_file
+from brain.stores._run_tables import Row
 from brain.stores._stored_run import StoredRun
 
 _HOW_TO_ANSWER = 'Send {"answers": {"ID": "approve"}}, with an id from the run\'s "pending".'
@@ -72,9 +75,8 @@ def _for_reviewers(handle: Handler) -> Handler:
         except ConfigError as error:
             raise Refusal(400, "bad_request", str(error)) from None
         except BrainError as error:
-            raise Refusal(
-                503 if isinstance(error, StoreError) else 500, "error", str(error)
-            ) from None
+            status = 503 if isinstance(error, StoreError) else 500
+            raise Refusal(status, "error", str(error)) from None
 
     return checked
 
@@ -84,7 +86,7 @@ class Review:
 
     def __init__(self, service: Service) -> None:
         self.service, self._store = service, service.runners.store
-        self._page, self._policy = _page()
+        self._listing, (self._page, self._policy) = Listing(self._store), _page()
 
     def page(self, request: Request) -> Response:
         """The page holds no data, so it is sent even with a 401. It then asks for the token."""
@@ -99,7 +101,7 @@ class Review:
 
     @_for_reviewers
     async def runs(self, request: Request) -> Response:
-        return json_response(await run_in_threadpool(listing, self._store, request.query_params))
+        return json_response(await run_in_threadpool(self._listing.page, request.query_params))
 
     @_for_reviewers
     async def run(self, request: Request) -> Response:
@@ -124,12 +126,12 @@ class Review:
             raise bad_body("it has neither answers nor retry_failed", _HOW_TO_ANSWER)
         run = await run_in_threadpool(self._store._stored_run, request.path_params["id"])
         _refuse_empty(run, body.answers or {})
-        if not body.answers:
-            _refuse_if_changed(run, request)
         is_ours = self._is_ours(run)
-        if not (is_ours or body.answers):
-            message = f"This run is one of {run.row.runner!r}. Resume it with that Runner."
-            raise Refusal(409, "other_runner", message)
+        if not body.answers:
+            _refuse_if_changed(run.row, request)
+            if not is_ours:
+                message = f"This run is one of {run.row.runner!r}. Resume it with that Runner."
+                raise Refusal(409, "other_runner", message)
         goes_on = is_ours and (body.retry_failed or not (run.is_over or run.final))
         if goes_on:
             await self._find_context(run, request)
@@ -142,17 +144,18 @@ class Review:
 
     @_for_reviewers
     async def dismiss(self, request: Request) -> Response:
-        """Take a run that has gone wrong off the list. One that is unfinished is cancelled."""
+        """Take a run off the list. One that is stuck, or has an open question, is cancelled."""
         body = await read_json(request, _Dismissal, self.service.max_body_bytes)
 
         def dismiss() -> Response:
-            run = self._store._stored_run(request.path_params["id"])
-            _refuse_if_changed(run, request)
-            if run.pending() or not run.row.needs:
-                message = "Only a run that has gone wrong, and has no open question, is dismissed."
-                raise Refusal(409, "not_dismissed", message)
-            self._store.cancel(run.id)
-            run.note_action("dismiss", body.by, body.text)
+            run = (view := RunView(self._store, request.path_params["id"])).run
+            _refuse_if_changed(run.row, request)
+            if not run.row.needs:
+                raise Refusal(409, "not_listed", "This run needs nobody, so it is not dismissed.")
+            calls = [call.number for call in calls_in_doubt(run)]
+            run.note_action("dismiss", body.by, needs="", text=body.text, calls=calls)
+            if view.is_ended_by_dismissal:
+                self._store.cancel(run.id)
             return self._described(request)
 
         return await run_in_threadpool(dismiss)
@@ -167,7 +170,9 @@ class Review:
         """Unless this process still has the run's context, make it. Then any thread finds it."""
         if run.had_context and CONTEXTS.get(run) is None:
             request.state.run = await run_in_threadpool(self._store._info_of, run)
-            run.use_context(await call_given(self.service.context, request))
+            context = await call_given(self.service.context, request)
+            await run_in_threadpool(check_remade, self.service.runners.as_given, run, context)
+            run.use_context(context)
             run.check_context()
             CONTEXTS.put(run, (run.context, run.has_other_context))
 
@@ -178,8 +183,8 @@ class Review:
 
         def start(scope: Scope) -> PatternResult:
             def on_open(record: Any) -> None:
-                if not (body.answers or run.row.status == "done" or run.pending()):
-                    record.note_action("retry", body.by)
+                if not (body.answers or run.pending()) and can_go_on(run):
+                    record.note_action("retry", body.by, needs="")
                 if scope.on_open is not None:
                     scope.on_open(record)
 
@@ -203,20 +208,17 @@ class Review:
         id, known = request.path_params["id"], request.query_params.get("view")
         if known and not (row := self._store._row(id)).owner and known == version_of(row):
             return Response(None, 204, HEADERS)
+        view = RunView(self._store, id)
         if known is not None:
-            return json_response(run_view(self._store, id))
-        run = self._store._stored_run(id)
-        about = to_plain(self._store._info_of(run)) | {"needs": run.row.needs}
-        history = {
-            "audit": self._store.audit(id),
-            "conversation": conversation_of(self._store, run),
-        }
-        return json_response(run.result().to_dict() | about | history)
+            return json_response(view.for_page(self._is_ours(view.run)))
+        audit = [] if view.damage and request.method == "POST" else self._store.audit(id)
+        about = {"needs": view.run.row.needs, "audit": audit, "conversation": view.conversation()}
+        return json_response(view.run.result().to_dict() | to_plain(view.info) | about)
 
 
-def _refuse_if_changed(run: StoredRun, request: Request) -> None:
+def _refuse_if_changed(row: Row, request: Request) -> None:
     """A decision names its question. For any other action, the page names what it has shown."""
-    if request.query_params.get("view") not in (None, "", version_of(run.row)):
+    if request.query_params.get("view") not in (None, "", version_of(row)):
         raise Refusal(409, "changed", "This run has changed meanwhile. Look at it again.")
 
 

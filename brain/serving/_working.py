@@ -1,6 +1,6 @@
 """The server's worker, which does the runs that are answered, woken, or left by a dead server.
 
-The rule: no run goes on unattended under another context than it began with.
+The rule: no run goes on under a context that may be another user's.
 """
 
 from __future__ import annotations
@@ -18,10 +18,9 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from brain._runtime.events import warn
-from brain._runtime.record import NoContextError, identity_of
 from brain._runtime.threads import AsyncCaller, resolved
 from brain._work.executors import in_daemon
-from brain._work.worker import Job, Worker
+from brain._work.worker import Job, Worker, check_remade
 from brain.serving._service import Service
 from brain.stores._journal import Journal
 from brain.stores._run_tables import Row
@@ -106,12 +105,7 @@ class _ServedJob(Job):
         empty = {"type": "http", "method": "GET", "path": "/", "query_string": b"", "headers": []}
         request = Request({**empty, "app": self._app})
         request.state.run = self._service.runners.store._info_of(journal)
-        context = resolved(make(request))
-        if origin.context and identity_of(context).digest != origin.context:
-            raise NoContextError(
-                "The app's context= gave another context than this run began with, so it was not "
-                "gone on with. Make the same one from request.state.run, or resume it yourself."
-            )
+        check_remade(self.runner, journal, context := resolved(make(request)))
         return context
 
 

@@ -1,14 +1,4 @@
-"""Which runs need a person, and for what. It is the column `needs` of `brain_runs`.
-
-| needs    | the run                                                                        |
-|----------|--------------------------------------------------------------------------------|
-| question | has an open question                                                           |
-| outcome  | has an effect that began, and may or may not have happened                     |
-| failure  | has failed, crashed, been set aside, stopped after an effect, or a failed undo |
-| unsorted | has yet to be looked at, since it was cancelled, or stored before format 5     |
-
-A run's owner sets it on leaving the run. `sort_out` does so where no owner could.
-"""
+"""Finding and counting the runs that need a person. `_needs.py` says which do."""
 
 from __future__ import annotations
 
@@ -17,18 +7,19 @@ from collections.abc import Mapping
 
 from brain.errors import StoreError, UnknownRunError
 from brain.stores._database import from_key
+from brain.stores._needs import FAILURE, NEEDS
 from brain.stores._run_tables import IN_NEED, STATUS, Row, Tables, having_tags, is_dead, matching
-from brain.stores._stored_run import FAILURE, NEEDS, StoredRun
+from brain.stores._stored_run import StoredRun
 
 MOST_COUNTED = 10_000
 
 
 def sort_out(tables: Tables) -> None:
-    """Work out what the unsorted runs need, and those that a dead process left to no worker."""
+    """Work out what the unsorted runs need, and those that a dead process has left."""
     tables.db.upgrade()
     left = tables.db.query(
         f"SELECT id, owner, lease_end < {{now}} FROM brain_runs WHERE ({STATUS}) = 'running' "
-        "AND needs = '' AND coalesce(due, 0) = 0"
+        "AND needs = ''"
     )
     runs = [(id, owner) for id, owner, has_lapsed in left if has_lapsed or _has_gone(owner)]
     sql = f"SELECT id, owner FROM brain_runs WHERE {IN_NEED} AND needs = 'unsorted'"

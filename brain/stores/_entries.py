@@ -448,8 +448,7 @@ def read_decision(fields: dict[str, Any]) -> Decision:
     decision = Decision(**fields)
     _check_question(decision.question)
     expect(_NUMBER, decision.at)
-    in_time = decision.at < decision.question.get("expires_at", float("inf"))
-    if in_time and (choices := decision.question.get("choices")) is not None:
+    if not decision.has_expired and (choices := decision.question.get("choices")) is not None:
         needed = choices[decision.answer["decision"]]
         if needed is not None and needed not in decision.answer:
             raise ValueError(f"a decision lacks its {needed}")

@@ -3,7 +3,7 @@
 Each is a row of `brain_inbox`, whose `name` is `event <id>`, `decision <the question's id>` or
 `action <id>`. That name is unique in a run, so of two decisions on one question the first counts.
 `position` counts a run's rows, as does `mail` in the run's own row, and `entries` is how long its
-journal was then. An action only records what a reviewer did with the run, such as to try it again.
+journal was then. An action is only a record, such as that a reviewer has tried the run again.
 
 The rule: a run is never left asleep with news. The sender makes it due, or else its owner sees on
 leaving that `mail` has grown.

@@ -28,15 +28,17 @@ from brain.stores._codec import Codec
 from brain.stores._database import T
 from brain.stores._entries import Entries
 from brain.stores._following import AnswerKeeper
+from brain.stores._needs import QUESTION, asks_for
 from brain.stores._run_tables import Row, Standing, Tables, new_owner, retire_owner, soon
-from brain.stores._stored_run import QUESTION, StoredRun
+from brain.stores._stored_run import StoredRun
 
 _WATCH = 1.0  # seconds between checks that we still own the run
 _BURST = 32  # after this many entries, SQLite's write-ahead log is merged into its file
 _UNFINISHED = Standing("running", 0, "")  # of a run that is left to be resumed
 # What a journal takes over from a new run's `Record`, and what `_TREES` keeps of a paused run.
 _OF_RECORD = ("task", "kwargs", "format", "origin", "batch_row", "had_context", "tree", "decisions")
-_CACHED = (*_OF_RECORD, "_entries", "_parents", "_stored_states", "_last_letter", "events")
+_OF_INBOX = ("_last_letter", "events", "actions")
+_CACHED = (*_OF_RECORD, *_OF_INBOX, "_entries", "_parents", "_stored_states")
 
 
 class Journal(StoredRun):
@@ -306,8 +308,11 @@ class Journal(StoredRun):
         # A served run is due while anyone works on it, so a worker takes over from a dead server.
         if self.origin.client and (self.row.due or math.inf) > time.time():
             self._set("due", soon())
+        if self.origin.client and self._due and self._due.owner and not self.origin.is_queued:
+            with self._stopping_on_failure():
+                self.note_action("undelivered")  # its server died under its client
         if self.row.needs:  # whatever had gone wrong is being dealt with
-            self._set("needs", self.asks_for())
+            self._set("needs", asks_for(self))
 
     def _set(self, column: str, value: object) -> None:
         with self._stopping_on_failure():
@@ -414,7 +419,7 @@ class Journal(StoredRun):
         if not self._tables.append(self.row, self._owner_name, position, body, files):
             raise self._lose(self._tables.find(self.id))
         if has_asked and self._outcome is None:  # its other branches may work on for long
-            self._set("needs", self.asks_for())
+            self._set("needs", asks_for(self))
 
     def _next_entry(self) -> tuple[str, dict[str, bytes]]:
         """An entry with all the queued spans, and the attachments that are new in it."""
@@ -433,13 +438,28 @@ class Journal(StoredRun):
             )
         elif is_refused or (self.has_worker and result is None):
             self._outcome = None  # it stands as it did
-        elif self._was_left and result is not None and result.suspended:
-            self._outcome = self._outcome._replace(status="queued", due=soon())
+        elif result is not None and (
+            (self._was_left and result.suspended) or self._outlasts_client(result)
+        ):
+            self._outcome = self._outcome._replace(
+                status="queued", due=soon(), needs=asks_for(self)
+            )
         elif self.origin.client and self._outcome.status == "failed":
             self._outcome = self._outcome._replace(due=math.inf)  # `begin` had made it due
         if self._unwritten or self._emitted:
             with contextlib.suppress(Stop):  # `_release` raises its cause
                 self.write()
+
+    def _outlasts_client(self, result: PatternResult) -> bool:
+        """Whether it is a served run that its client has left, and that a worker must finish.
+
+        So it is if it went on from a wait, such as for an approval, or a Saga has calls that stand.
+        """
+        has_stopped = self._outcome is not None and self._outcome.status == "stopped"
+        is_left = has_stopped and result.stop_reason == "cancelled" and not self.is_over
+        return bool(self.origin.client and is_left) and (
+            self._was_waiting or self.origin.is_queued or self._has_undo_due()
+        )
 
 
 def _resumable_state(span: Span) -> object:

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from brain.stores._database import Query, Rows
+from brain.stores._database import Query, Rows, from_key
 
 Files = Mapping[str, bytes]  # by their digests
 
@@ -68,6 +68,15 @@ def history_page(query: Query, last: str, size: int) -> tuple[Rows, str]:
         *(last, size, HISTORY),
     )
     return [row[:3] for row in rows], rows[-1][3] if rows else ""
+
+
+def runs_with_turn(query: Query, turn: str) -> list[str]:
+    """The ids of a few runs that have written a turn, or had it as the last of their history."""
+    linked = "SELECT substr(name, 5) FROM brain_links WHERE earlier = ? AND name LIKE ? LIMIT 4"
+    used = (
+        "SELECT id FROM brain_uses JOIN brain_runs ON run = number WHERE kind = 'turn' AND name = ?"
+    )
+    return [from_key(id) for (id,) in query(linked, turn, "run %") + query(f"{used} LIMIT 4", turn)]
 
 
 def release_histories(query: Query, run_keys: list[str]) -> None:

@@ -94,7 +94,7 @@ SCHEMA = Schema(
             # Nothing says whose the budgets so far are, so no user's erasure may reset them.
             "INSERT INTO brain_uses SELECT DISTINCT 0, 'budget', name FROM brain_spent",
         ),
-        5: (  # `_attention.py` explains these
+        5: (  # `_needs.py` explains these
             f"{_ADD} needs TEXT NOT NULL DEFAULT ''",
             "UPDATE brain_runs SET needs = 'unsorted' WHERE owner = '' AND (status <> 'done' "
             f"OR replace(summary, '{NOT_UNDONE}', '') <> summary)",
@@ -297,6 +297,10 @@ class Tables:
         is_worked_on = row.owner and has_lease and not is_dead(row.owner)
         return bool(is_due or is_worked_on), [each[-1] for each in rows if each[-1] is not None]
 
+    def is_worked_on(self, row: Row) -> bool:
+        sql = "SELECT 1 FROM brain_runs WHERE id = ? AND lease_end > {now}"
+        return bool(row.owner and not is_dead(row.owner) and self.db.query(sql, row.key))
+
     def length(self, row: Row) -> int:
         """How many entries an owned run has."""
         sql = "SELECT max(position) FROM brain_entries WHERE run = ?"
@@ -454,7 +458,7 @@ class Tables:
         self._delete("id = ?", row.key)
 
     def prune(self, seconds: float) -> int:
-        over = "owner = '' AND finished = 1 AND status <> 'stopped'"
+        over = "owner = '' AND finished = 1 AND status <> 'stopped' AND needs <> 'outcome'"
         over += f" AND replace(summary, '{NOT_UNDONE}', '') = summary"
         return self._delete(over + " AND updated <= {now} - ?", seconds)
 

@@ -135,7 +135,8 @@ class Store(Remembered, Closable):
         late and did not count. A `"tool"` has `tool`, `arguments` and an
         `outcome`: `ran`, `reused`, `failed`, `denied`, `rejected`, `invalid`, `paused` or
         `unknown`. A `"sent"` has the event's `name` and `value`. An `"action"` is a reviewer's
-        `retry` or `dismiss`, with `by` and any `text`.
+        `retry` or `dismiss`, with `by` and any `text`, or `undelivered` if a served run lost its
+        client.
         """
         StoredRun(self._tables, checks.text("run_id", run_id)).read(audit := _Audit())
         return audit.events
@@ -171,7 +172,7 @@ class Store(Remembered, Closable):
     def prune(self, older_than: float | datetime.timedelta) -> int:
         """Delete the runs that ended longer ago than this, or this many seconds. Gives how many.
 
-        Runs that can go on, or have calls to undo, are left alone.
+        Runs that can go on, have calls to undo, or have a call of unknown outcome are left alone.
         """
         if isinstance(older_than, datetime.timedelta):
             older_than = older_than.total_seconds()
@@ -314,7 +315,7 @@ def _decision(decision: Decision) -> dict[str, Any]:
     at = _moment(decision.at).isoformat()
     event: dict[str, Any] = {"event": "decision", "at": at, "by": decision.by}
     event |= {name: question[name] for name in ("id", "question", "draft")}
-    if decision.at >= question.get("expires_at", float("inf")):
+    if decision.has_expired:
         event["expired"] = True
     # The event's own fields come first, and an answer cannot overwrite them.
     return to_plain({**event, **answer, **event})  # type: ignore[no-any-return]

@@ -9,14 +9,14 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any, Self
 
 import attrs
 
 from brain._runtime import result as outcome
 from brain._runtime.events import logger
-from brain._runtime.ledger import Ledger, outcome_questions, unknown_outcomes
+from brain._runtime.ledger import Ledger
 from brain._runtime.record import CANCELLED, Decision, Record, Sent
 from brain._runtime.result import PatternResult
 from brain._values.span import DONE, Span
@@ -33,13 +33,12 @@ from brain.stores._entries import (
     finish_result,
     read_decision,
 )
+from brain.stores._needs import asks_for, has_failed_undo, needs_of
 from brain.stores._old_formats import mark_old_sagas
 from brain.stores._references import read_file
-from brain.stores._run_tables import NOT_UNDONE, UNDO_DUE, Row, Standing, Tables, soon
+from brain.stores._run_tables import NOT_UNDONE, UNDO_DUE, Row, Standing, Tables
 
 _STOPS = ("budget", "deadline", "cancelled")  # the stop reasons of a run that can go on
-
-NEEDS = QUESTION, OUTCOME, FAILURE = "question", "outcome", "failure"  # see `_attention.py`
 
 Visit = Callable[[dict[str, Any]], None]
 
@@ -61,7 +60,6 @@ class StoredRun(Record):
         self._warn = functools.partial(_warn_once, {})
         self._entries = Entries(Codec(self._warn))
         self._parents: dict[int, int] = {}
-        self.actions: list[dict[str, Any]] = []  # what reviewers did with it, oldest first
         self._runner = runner  # the name of the Runner that has opened it
         self._last_letter = 0  # the position up to which its inbox has been read
         self._lock = threading.RLock()
@@ -133,8 +131,9 @@ class StoredRun(Record):
         elif letter.kind == "action":
             self.actions.append(letter.read())
         elif letter.id in self._entries.questions and letter.id not in self.decisions:
-            question = self._entries.questions[letter.id]
-            Record.decide(self, [read_decision({**letter.read(), "question": question})])
+            fields = {**letter.read(), "question": self._entries.questions[letter.id]}
+            fields.pop("expired", None)
+            Record.decide(self, [read_decision(fields)])
         self._last_letter = letter.position
 
     def send(self, name: str, value: Any) -> None:
@@ -149,8 +148,11 @@ class StoredRun(Record):
     def decide(self, decisions: list[Decision]) -> None:
         if not decisions:
             return
-        made = {d.question["id"]: {"answer": d.answer, "by": d.by, "at": d.at} for d in decisions}
-        needs = self.asks_for(besides=made)
+        made = {
+            d.question["id"]: {"answer": d.answer, "by": d.by, "at": d.at, "expired": d.has_expired}
+            for d in decisions
+        }
+        needs = asks_for(self, besides=made)
         sender: Any = {"owner": self._owner_name, "runner": self._runner, "needs": needs}
         with self._lock:
             refusal = _inbox.post(self._tables, self.id, "decision", made, **sender)
@@ -162,36 +164,20 @@ class StoredRun(Record):
             else:
                 raise self._refused_decision()
 
-    def note_action(self, action: str, by: str | None, text: str = "") -> None:
-        """Record that a person has dealt with the run, so that it needs only its open answers."""
-        made = {os.urandom(8).hex(): {"action": action, "by": by, "text": text, "at": time.time()}}
-        if _inbox.post(self._tables, self.id, "action", made, needs=self.asks_for()):
-            raise self._tables.unknown(self.id)
-
-    def asks_for(self, besides: Container[str] = ()) -> str:
-        """What its open questions need a person for, or "" if it has none `besides` these."""
-        waits = self.waits()
-        ids = (wait._question["id"] for wait in waits if wait._question)
-        left = {id for id in ids if id not in self.decisions and id not in besides}
-        return OUTCOME if left & outcome_questions(waits) else QUESTION if left else ""
+    def note_action(
+        self, action: str, by: str | None = None, needs: str | None = None, **more: Any
+    ) -> None:
+        """Record what was done with the run from outside, and any change in what it `needs`."""
+        made = {os.urandom(8).hex(): {"action": action, "by": by, "at": time.time(), **more}}
+        _inbox.post(self._tables, self.id, "action", made, needs=needs)
 
     def needs(self, status: str, result: PatternResult | None) -> str:
         """What it needs a person for, once it is left with this status and result."""
-        if status == "suspended":
-            is_aside = result is None or (self.row.why and not self.row.owner)
-            return self.asks_for() or (FAILURE if is_aside else "")
-        if status == "queued" or self.root is None:
-            return FAILURE if status in ("failed", "running") else ""
-        if (status != "done" or self.root.usage.tool_calls) and unknown_outcomes(self.tree):
-            return OUTCOME
-        if status == "stopped":
-            return FAILURE if any(span._tries for span in self.tree._everything()) else ""
-        is_refused = result and (result.stop_reason == "rejected" or outcome.is_blocked(result))
-        has_failed = status == "running" or (status == "failed" and not is_refused)
-        return FAILURE if has_failed or self._has_failed_undo() else ""
-
-    def _has_failed_undo(self) -> bool:
-        return bool(self.root and self.root._notes.has_sagas and Ledger(self.tree).not_undone)
+        is_aside = result is None or bool(self.row.why and not self.row.owner)
+        is_stuck = (status == "suspended" and is_aside) or (
+            status == "cancelled" and self._has_undo_due()
+        )
+        return needs_of(self, status, result, is_stuck)
 
     def _refused_decision(self) -> BaseException:
         return ConfigError(f"Run {self.id!r} has ended meanwhile, so the decision was not kept.")
@@ -270,19 +256,11 @@ class StoredRun(Record):
             "usage": usage,
             "stop": {} if self.is_over or status == "suspended" else stop,
         }
-        if self._has_failed_undo():
+        if has_failed_undo(self):
             summary[NOT_UNDONE] = True
         summary["reason"] = stop.get("stop_reason")
-        if self.is_over:
-            due = math.inf
-        elif self.origin.client and status == "stopped" and self._is_left_with_undo(result):
-            due = soon()  # a worker finishes the Saga, or undoes it
-        needs = "" if status == "stopped" and due != math.inf else self.needs(status, result)
+        due, needs = math.inf if self.is_over else due, self.needs(status, result)
         return Standing(status, int(self.is_over), dumps(summary), due, needs=needs)
-
-    def _is_left_with_undo(self, result: PatternResult | None) -> bool:
-        """Whether its caller has left, while one of its Sagas has calls that stand."""
-        return result is not None and result.stop_reason == "cancelled" and self._has_undo_due()
 
     def _what_it_waits_for(self, result: PatternResult | None) -> tuple[bool, float | None]:
         """Whether the run is left waiting, and the `due` of its `Standing`."""

@@ -4,8 +4,8 @@ import pydantic
 import pytest
 from ag_ui.core import Event, RunAgentInput
 
-from brain.patterns import HITL, Agent, Parallel, PatternChain, ask_human, wait_for
-from brain.testing import ScriptedModel
+from brain.patterns import HITL, Agent, Parallel, PatternChain, ReActAgent, ask_human, wait_for
+from brain.testing import ScriptedModel, ToolCall
 from tests.serving.servers import until
 
 EVENT = pydantic.TypeAdapter(Event)
@@ -90,10 +90,13 @@ def test_by_default_only_a_reviewer_answers_and_the_client_sees_no_argument(serv
 @pytest.mark.parametrize("payload", ["approve", True, {"approved": True}, {"decision": "approve"}])
 def test_a_client_answers_where_the_app_allows_it(serve, desk, paid, payload):
     site = serve(desk(), client_may_answer=lambda question: question["tool"] == "refund")
-    events = run(site)
+    events, results = run(site), []
     assert events[-1].outcome.interrupts[0].message.startswith("Allow refund(")
     for _ in range(2):
-        assert said(rest := run(site, resume=answering(events, payload))).startswith("Refunded")
+        rest = run(site, resume=answering(events, payload))
+        assert said(rest).startswith("Refunded")
+        results += of(rest, "TOOL_CALL_RESULT", "tool_call_id")
+    assert results == of(events, "TOOL_CALL_START", "tool_call_id")
     assert len(paid) == 1
     assert desk().store.audit(rest[-1].metadata["run"])[0]["by"] == "the client"
 
@@ -123,12 +126,42 @@ def test_an_open_question_takes_any_answer_and_the_next_is_asked(serve):
     assert said(run(site, resume=answering(second, {"decision": "edit", "text": "blue"}))) == "blue"
 
 
-def test_a_new_message_that_comes_with_an_answer_is_run_too(serve, desk, paid):
+@pytest.mark.parametrize("text", ["And another", REFUND[0]["content"]])
+def test_a_new_message_that_comes_with_an_answer_is_run_too(serve, desk, paid, text):
     site = serve(desk(), client_may_answer=bool)
-    more = [*REFUND, {"id": "2", "role": "user", "content": "And another"}]
-    events = run(site, more, resume=answering(run(site), "approve"))
-    assert "And another" in events[-1].outcome.interrupts[0].message
+    more = [
+        {"id": "2", "role": "user", "content": text},
+        {"id": "3", "role": "system", "content": "Hi"},
+    ]
+    events = run(site, REFUND + more, resume=answering(run(site), "approve"))
+    assert text in events[-1].outcome.interrupts[0].message
     until(lambda: len(paid) == 1)
+
+
+def test_a_thread_goes_on_though_its_waiting_run_is_gone(serve, desk):
+    events, site = run(serve(desk())), serve(str.upper)
+    assert post(site, resume=answering(events, "approve"))[0] == 404
+    more = [*REFUND, {"id": "2", "role": "user", "content": "Hi"}]
+    assert said(run(site, more, resume=answering(events, status="cancelled"))) == "HI"
+
+
+def test_the_same_answer_again_goes_on_after_a_failure(serve):
+    results = iter([0, 1])
+    site = serve(
+        PatternChain([HITL(), lambda task: str(1 // next(results))]), client_may_answer=bool
+    )
+    resume = answering(run(site), "approve")
+    assert run(site, resume=resume)[-1].type == "RUN_ERROR"
+    assert said(run(site, resume=resume)) == "1"
+
+
+def test_calls_that_a_model_gave_one_id_are_told_apart(serve):
+    def reply(messages):
+        return "Done." if messages[-1].role == "tool" else ToolCall("look", {}, "call_0")
+
+    agent = ReActAgent({"look": lambda: "Seen."}, model=ScriptedModel(reply))
+    events = run(serve(Parallel([agent, agent])))
+    assert len({*of(events, "TOOL_CALL_START", "tool_call_id")}) == 2
 
 
 def test_a_wait_for_an_event_is_an_interrupt_too(serve):

@@ -127,7 +127,7 @@ def test_pressing_approve_again_and_again_approves_only_the_first(serve, paid, p
             "Enter"
         )
         page.wait_for_timeout(200)
-    expect(page.locator(".card")).to_contain_text(["Approvedby Ada", "9000"])
+    expect(page.locator(".card:not(.aside)")).to_contain_text(["Approvedby Ada", "9000"])
     [run] = site.review("/runs")[1]["runs"]
     assert (paid, len(run["pending"])) == ([5], 1)
 
@@ -150,7 +150,7 @@ def test_always_needs_a_confirmation_and_explains_the_later_calls(serve, paid, p
     (site := serve(payments(paid, 5, 9000))).chat("Pay")
     open_inbox(page, site)
     button(page, "Always allow").dblclick()
-    expect(page.locator(".card")).to_contain_text("every later call of pay")
+    expect(page.locator(".card:not(.aside)")).to_contain_text("every later call of pay")
     assert not paid
     press(page, "Allow all of them")
     expect(page.locator(".happened li").last).to_contain_text("since Ada chose Always allow")
@@ -167,12 +167,62 @@ def test_a_run_opens_with_its_conversation_and_its_pictures(serve, paid, page):
     first = api.create(model="m", input=[{"role": "user", "content": parts}], instructions="Hi")
     api.create(model="m", input="yes please", previous_response_id=first.id)
     open_inbox(page, site)
-    expect(page.locator("h2")).to_have_text("It broke")
+    expect(page.locator(".before")).to_have_text("In reply to: Shall I refund it?")
     said = ["sent by the client", "It broke", "Shall I refund it?", "yes please"]
     expect(page.locator(".message")).to_contain_text(said)
     expect(page.locator(".happened li")).to_contain_text(["A red kettle."])
     press(page, "Picture")
     until(lambda: page.locator("dialog img").bounding_box()["width"] == 900)
+
+
+def test_a_refund_of_an_earlier_turn_shows_beside_the_next(serve, desk, page):
+    api = (site := serve(desk())).client().responses
+    first = api.create(model="m", input="Refund")
+    site.decide(first.id, "approve")
+    api.create(model="m", input="Where is it?", previous_response_id=first.id)
+    open_inbox(page, site)
+    expect(page.locator(".happened li")).to_contain_text(["Approvedby ada", "Donerefund"])
+    page.get_by_role("link", name="In an earlier turn").first.click()
+    expect(page.locator("h2")).to_have_text("Refund")
+
+
+def test_an_edit_that_does_not_fit_is_marked_and_can_be_mended(serve, paid, page):
+    (site := serve(payments(paid, 9000))).chat("Pay")
+    open_inbox(page, site)
+    press(page, "Edit")
+    (amount := page.get_by_role("textbox", name="amount")).fill("90.5")
+    press(page, "Approve with changes")
+    expect(page.locator(".card").first).to_contain_text("Edit not used")
+    expect(amount).to_have_value("90.5")
+    expect(button(page, "Approve")).to_have_count(0)
+    amount.fill("90")
+    amount.press("Enter")
+    expect(amount).to_have_value("90")
+    press(page, "Approve with changes")
+    assert until(lambda: paid) == [90]
+
+
+def test_values_and_choices_show_as_they_are_and_stay_in_the_history(serve, page):
+    draft = {"account": "\u200f12 34 56", "payee": "ac\u00adme\U000e0041", "family": "👩\u200d👧"}
+    site = serve(lambda task: str(ask_human("Pay?", draft, choices=["100", "50", "eBay"])))
+    site.chat("Pay")
+    open_inbox(page, site)
+    shown = [r"\u200f12 34 56", r"ac\u00adme\ue0041", "👩\u200d👧"]
+    expect(page.locator(".card dd")).to_have_text(shown)
+    expect(page.locator(".decides")).to_have_text(["100", "50", "eBay"])
+    press(page, "eBay")
+    expect(page.locator(".happened dd")).to_have_text(shown)
+
+
+def test_a_run_is_ended_without_a_decision_and_an_erased_one_leaves_the_page(serve, desk, page):
+    (site := serve(runner := desk(tags={"user": "ada"}))).chat("Card 4111")
+    open_inbox(page, site)
+    press(page, "End this run without deciding")
+    press(page, "Dismiss it")
+    expect(page.locator(".card").first).to_contain_text("no longer open")
+    assert [run.status for run in runner.store.runs()] == ["cancelled"]
+    runner.store.erase(tags={"user": "ada"})
+    expect(page.locator("body")).not_to_contain_text("4111")
 
 
 def test_typing_outlasts_another_answer_another_run_and_another_reviewer(serve, page):
@@ -181,7 +231,7 @@ def test_typing_outlasts_another_answer_another_run_and_another_reviewer(serve, 
     id = site.chat("First").id
     site.chat("Second")
     open_inbox(page, site)
-    cards, boxes = page.locator(".card"), page.get_by_label("Your answer")
+    cards, boxes = page.locator(".card:not(.aside)"), page.get_by_label("Your answer")
     press(cards.first, "Send")
     expect(page.get_by_role("alert")).to_contain_text("Write something first")
     for number, text in enumerate(["red", "green", "blue"]):
@@ -196,9 +246,14 @@ def test_typing_outlasts_another_answer_another_run_and_another_reviewer(serve, 
     boxes.last.focus()
     site.review(f"/runs/{id}/answers", {"answers": {question: "pink"}, "by": "Bob"})
     expect(cards.first).to_contain_text("Answeredby Bob")
-    expect(cards.first).to_contain_text("Not sent: green")
+    expect(cards.first.get_by_label("Not sent")).to_have_value("green")
     expect(boxes).to_have_value("blue")
     expect(boxes).to_be_focused()
+    [last] = site.review(f"/runs/{id}")[1]["pending"]
+    site.review(f"/runs/{id}/answers", {"answers": {last["id"]: "grey"}, "by": "Bob"})
+    expect(page.get_by_label("Not sent")).to_have_count(2)
+    page.keyboard.type("just joking")  # no letter of it may move to another run
+    expect(page.locator("h2")).to_have_text("First")
 
 
 def test_the_slower_of_two_reviewers_is_told_who_decided(serve, desk, paid, page):
@@ -208,7 +263,7 @@ def test_the_slower_of_two_reviewers_is_told_who_decided(serve, desk, paid, page
     page.get_by_role("option").click()
     page.route("**/answers*", lambda route: (site.decide(id, "reject"), route.continue_()))
     press(page, "Approve")
-    expect(page.locator(".card")).to_contain_text("Rejectedby ada")
+    expect(page.locator(".card:not(.aside)")).to_contain_text("Rejectedby ada")
     expect(page.get_by_role("alert")).to_contain_text("too late")
     expect(page.get_by_role("alert")).to_be_in_viewport()
     assert not paid
@@ -231,7 +286,7 @@ def test_300_runs_are_counted_searched_and_worked_through_by_keyboard(serve, des
     expect(rows.nth(80)).to_be_in_viewport()
 
     page.keyboard.press("Enter")
-    expect(page.locator(".card")).to_be_focused()
+    expect(page.locator(".card:not(.aside)")).to_be_focused()
     page.keyboard.press("Tab")
     expect(button(page, "Approve")).to_be_enabled()
     page.keyboard.press("Enter")
@@ -257,7 +312,7 @@ def test_a_run_that_failed_after_paying_is_tried_again_and_another_is_dismissed(
         runner.run(task, conversation=task)
     open_inbox(page, serve(runner))
     expect(page.locator("#groups")).to_contain_text("Failures 2")
-    expect(page.locator(".card")).to_contain_text("division by zero")
+    expect(page.locator(".card:not(.aside)")).to_contain_text("division by zero")
     expect(page.locator(".happened")).to_contain_text("Donepay")
     is_up.set()
     press(page, "Try again")
@@ -277,8 +332,8 @@ def test_a_deadline_shows_and_an_expired_question_offers_nothing(serve, page, tm
         "Soon"
     )  # no worker is for this one
     open_inbox(page, serve(Runner(str, store=tmp_path / "runs.db")))
-    expect(page.locator(".card")).to_contain_text("Expires in under a minute")
-    expect(page.locator(".card")).to_contain_text("It expired on")
+    expect(page.locator(".card:not(.aside)")).to_contain_text("Expires in under a minute")
+    expect(page.locator(".card:not(.aside)")).to_contain_text("It expired on")
     expect(button(page, "Approve")).to_have_count(0)
 
 

@@ -245,3 +245,18 @@ def test_a_bad_request_gets_a_clear_4xx_and_starts_nothing(serve):
     assert site.review("/runs")[1]["runs"] == []
     id = site.send("/v1/responses", {"input": "Hi"})[1]["id"]
     assert site.send(f"/v1/responses/{id}?stream=true&starting_after=x")[0] == 400
+
+
+def test_what_a_request_refers_to_counts_towards_its_size(serve):
+    site = serve(lambda task: "x" * 1000, max_body_bytes=5000)
+    [said] = site.send("/v1/responses", {"input": "Hi"})[1]["output"]
+    items = [{"id": said["id"]}] * 6 + [{"role": "user", "content": "Hi"}]
+    assert site.send("/v1/responses", {"input": items})[0] == 413
+
+
+def test_a_cancelled_response_whose_payment_stands_is_listed(serve):
+    site = serve(
+        PatternChain([tool(lambda task: task, name="pay"), lambda task: wait_for("never")])
+    )
+    responses(site).cancel(responses(site).create(model="m", input="Go").id)
+    assert site.review("/runs")[1]["counts"]["failure"] == 1

@@ -1,12 +1,15 @@
 """A request that is sent again, on each route, and a client that leaves."""
 
+import json
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import pytest
 
 from brain.errors import ServerError
-from brain.patterns import Agent, Budget, Guard, PatternChain, Runner, Saga, current_run, tool
+from brain.patterns import HITL, Agent, Budget, Guard, PatternChain, Runner, Saga, current_run, tool
 from brain.testing import ScriptedModel
 from tests.serving.servers import until
 
@@ -137,6 +140,57 @@ def test_a_saga_that_its_client_leaves_is_finished_or_undone(serve, ends_well, s
     leave(site, lambda: held_until_stopped.has_held)
     until(lambda: site.review(f"/runs?status={'done' if ends_well else 'failed'}")[1]["runs"])
     assert booked == [1] * ends_well
+    if ends_well:  # its client never had the answer, so this may be a retry
+        with pytest.raises(openai.ConflictError):
+            site.chat("Go")
+
+
+def test_a_run_that_ends_just_after_its_client_has_left_is_not_done_again(serve):
+    shop, held_until_stopped.has_held = Shop(), False
+    site = serve(PatternChain([shop.charge, held_until_stopped]))
+    leave(site, lambda: held_until_stopped.has_held)
+    [run] = site.review("/runs")[1]["runs"]
+    until(lambda: site.review(f"/runs/{run['id']}")[1]["audit"][-1]["event"] == "action")
+    with pytest.raises(openai.ConflictError):
+        site.chat("Go")
+
+
+def test_approved_work_is_finished_though_the_client_that_went_on_with_it_leaves(serve):
+    shop, held_until_stopped.has_held = Shop(), False
+    site = serve(PatternChain([HITL(), held_until_stopped, shop.charge]), client_may_answer=bool)
+    body = {"threadId": "t", "runId": "r", "messages": [{"role": "user", "content": "Go"}]}
+    last = json.loads(site.send("/ag-ui", body)[1].rpartition("data: ")[2])
+    answer = {"interruptId": last["outcome"]["interrupts"][0]["id"], "status": "resolved"}
+    body["resume"] = [{**answer, "payload": "approve"}]
+    with site.http_client.stream("POST", f"{site.url}/ag-ui", json=body):
+        until(lambda: held_until_stopped.has_held)
+    until(lambda: site.review("/runs?status=done")[1]["runs"])
+    assert shop.charges == ["Go"]
+
+
+def test_a_step_that_also_asks_a_model_counts_as_an_effect(serve, order):
+    shop = Shop()
+
+    def charge(task):
+        shop.charges.append(task)
+        return shop.agent.run(task)
+
+    site = serve(PatternChain([charge, int]))
+    assert [order(site, user="ada")[0] for _ in range(3)] == [500] * 3
+    assert len(shop.charges) == 1
+
+
+def test_two_runners_on_one_store_share_no_request(serve, desk, paid):
+    ada = {"user": lambda request: uuid.UUID(int=1), "client_may_answer": bool}
+    first, second = serve(desk(name="first"), **ada), serve(desk(name="second"), **ada)
+    id = first.send("/v1/responses", {"input": "Refund"})[1]["id"]
+    assert first.send(f"/v1/responses/{id}")[0] == 200
+    assert second.send(f"/v1/responses/{id}")[0] == 404
+    assert second.send("/v1/responses", {"input": "Refund"})[1]["id"] != id
+
+
+def test_a_user_that_is_no_name_is_refused(serve, order):
+    assert order(serve(str, user=lambda request: object()))[0] == 500
 
 
 def test_any_other_run_that_is_left_after_an_effect_stops_and_is_shown(serve):

@@ -7,9 +7,23 @@ import pytest
 from starlette.testclient import TestClient
 
 from brain.errors import ConfigError, ToolError
-from brain.patterns import HITL, Agent, Chat, Guard, Parallel, Runner, ask_human, tool, wait_for
+from brain.patterns import (
+    HITL,
+    Agent,
+    BasePattern,
+    Budget,
+    Chat,
+    Guard,
+    Parallel,
+    PatternChain,
+    Runner,
+    ask_human,
+    tool,
+    wait_for,
+)
 from brain.serving import app
 from tests.serving.servers import until
+from tests.stores.raw import sql
 
 HI = {"messages": [{"role": "user", "content": "Hi"}]}
 CHAT = "/v1/chat/completions"
@@ -84,12 +98,96 @@ def test_runs_are_listed_by_what_they_need_with_counts(serve, store):
         assert [run["id"] for run in site.review(f"/runs?{query}")[1]["runs"]] == ids
     assert site.review("/runs")[1]["counts"] == {"question": 1, "outcome": 2, "failure": 1}
     assert site.review("/runs?tag.s=t")[1]["counts"] == {"question": 0, "outcome": 1, "failure": 0}
-    assert (
-        site.review("/runs/asks/dismiss", {})[0] == site.review("/runs/ends/dismiss", {})[0] == 409
-    )
+    assert site.review("/runs/ends/dismiss", {})[0] == 409
+    assert Runner(tree, store=store).store.prune(older_than=0) == 3  # all but the call in doubt
+    Runner(tree, store=store).run("fails", run_id="fails")
     for id in ("fails", "crashes", "times%20out"):
         assert site.review(f"/runs/{id}/dismiss", {"by": "ada"})[1]["audit"][-1]["by"] == "ada"
     assert site.review("/runs")[1]["counts"] == {"question": 1, "outcome": 0, "failure": 0}
+
+
+def pay(task):
+    return task
+
+
+def pay_and_fail(task):
+    return int(tool(pay)(task))
+
+
+def time_out(task):
+    with contextlib.suppress(ToolError):
+        tool(lambda: time.sleep(0.2), name="slow", timeout=0.01)()
+    return task
+
+
+@pytest.mark.parametrize(
+    ("tree", "decision", "needs"),
+    [
+        (PatternChain([tool(pay), HITL()]), "reject", ""),
+        (PatternChain([tool(pay), HITL(expires=0)]), None, "failure"),
+        (PatternChain([pay, HITL(expires=0)]), None, ""),
+        (Parallel([pay_and_fail, HITL()], min_ok=1), "reject", "failure"),
+        (Guard(tool(pay), after=lambda answer: False), None, "failure"),
+        (
+            PatternChain([HITL(), Runner(tool(pay), budget=Budget(tool_calls=0))]),
+            "approve",
+            "failure",
+        ),
+        (PatternChain([time_out, lambda task: wait_for("settled")]), None, "outcome"),
+    ],
+)
+def test_work_that_is_left_half_done_is_listed_unless_a_person_saw_it(serve, tree, decision, needs):
+    (site := serve(tree)).send(CHAT, HI)
+    [run] = site.review("/runs")[1]["runs"]
+    if decision:
+        site.decide(run["id"], decision)
+    assert site.review(f"/runs/{run['id']}")[1]["needs"] == needs
+
+
+def test_a_call_in_doubt_is_dismissed_for_good_while_its_run_goes_on(serve, store):
+    runner = Runner(PatternChain([time_out, lambda task: wait_for("settled")]), store=store)
+    id = (site := serve(runner)).chat("Hi").id
+    assert site.review(f"/runs/{id}/dismiss", {})[1]["status"] == "suspended"
+    runner.send(id, "settled", "Yes")
+    until(lambda: runner.store.load(id).ok)
+    assert site.review("/runs?needs=any")[1]["runs"] == []
+
+
+def test_a_crash_in_an_approved_payment_of_another_runner_is_listed(serve, store):
+    def crash(task):
+        raise KeyboardInterrupt
+
+    other = Runner(tool(crash, approval=True), store=store)
+    other.run("Hi", run_id="r")
+    (site := serve(Runner(str, store=store))).decide("r", "approve")
+    with pytest.raises(KeyboardInterrupt):
+        other.resume("r")
+    assert site.review("/runs?needs=outcome")[1]["runs"][0]["id"] == "r"
+    assert site.review("/runs/r?view")[1]["can_retry"] is False
+
+
+def test_an_answer_that_came_too_late_is_not_listed_as_the_decision(serve, store, clock):
+    other = Runner(HITL(expires=60), store=store)
+    other.run("Hi", run_id="r")
+    clock.shift(61)
+    (site := serve(Runner(str, store=store))).decide("r", "approve")
+    assert site.review("/runs")[1]["runs"][0]["decisions"] == [{"decision": "expired", "by": None}]
+
+
+def test_a_damaged_run_and_one_with_a_history_of_its_own_open(serve, tmp_path):
+    class Own(BasePattern):
+        def run(self, task, history):
+            return ask_human("Go on?")
+
+    runner = Runner(Own(), store=(store := str(tmp_path / "runs.db")))
+    for id in ("own", "damaged"):
+        runner.run("Hi", history=[{"order": 7}], run_id=id)
+    sql(store, "UPDATE brain_entries SET body = '{' WHERE run = 2")
+    site = serve(runner)
+    assert len(site.review("/runs/own?view")[1]["conversation"]) == 1
+    assert "is damaged" in site.review("/runs/damaged?view")[1]["error"]
+    assert site.review("/runs/damaged/dismiss", {})[0] == 200
+    assert [run["id"] for run in site.review("/runs?needs=any")[1]["runs"]] == ["own"]
 
 
 def test_a_question_is_listed_and_decided_while_another_branch_works(serve):

@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fastapi import FastAPI
+from starlette.testclient import TestClient
 
-from brain.patterns import HITL, Runner, current_run
+from brain.patterns import HITL, PatternChain, Runner, current_run
 from brain.serving import app
 from brain.stores import open_store
 from tests.serving.servers import command, free_port, until
@@ -83,8 +84,9 @@ def shop(tmp_path):
 
 def test_a_killed_servers_run_is_finished_by_the_next_with_no_request(shop):
     shop.killed_in("pack")
-    with shop.server():
+    with shop.server() as site:
         until(lambda: shop.run().status == "done")
+        assert site.send("/v1/chat/completions", ORDER, x_tenant="acme")[0] == 409  # a late retry
     assert shop.log() == ["pay acme", "pack acme", "pack acme", "ship acme"]
 
 
@@ -102,8 +104,10 @@ def test_it_never_goes_on_under_another_context(shop):
     shop.killed_in("pack", "careless")
     with shop.server("careless") as site:
         site.reviewer_token = "boss"
-        [run] = until(lambda: site.review("/runs?needs=failure")[1]["runs"])
-    assert "another context" in run["set_aside"]
+        assert "another context" in until(lambda: shop.run().set_aside)
+        [run] = site.review("/runs?needs=failure")[1]["runs"]
+        status, refusal = site.review(f"/runs/{run['id']}/answers", {"answers": {}})
+        assert (status, "another context" in refusal["error"]["message"]) == (400, True)
     assert shop.log() == ["pay acme", "pack acme"]
 
 
@@ -122,6 +126,21 @@ def test_a_server_that_is_told_to_stop_ends_its_streams_and_leaves_its_runs_due(
     with shop.server():
         until(lambda: shop.run().status == "done")
     assert shop.log() == ["pay acme", "pack acme", "ship acme"]
+
+
+@pytest.mark.parametrize(
+    ("made", "answer"), [("acme", "acme"), ("acme 2", "acme 2"), ("other", "")]
+)
+def test_a_worker_beside_the_server_needs_a_context_with_the_same_tags(store, made, answer):
+    tree = PatternChain([HITL(), lambda task: current_run().context])
+    runner = Runner(tree, store=store, tags=lambda name: {"tenant": name.split()[0]})
+    http = TestClient(app(runner, token="t", context=lambda request: "acme"))
+    id = http.post(
+        "/v1/chat/completions", json=ORDER, headers={"Authorization": "Bearer t"}
+    ).json()["id"]
+    runner.answer(id, {runner.store.load(id).waiting_for["id"]: "approve"})
+    runner.work(context=lambda run: made, until_idle=True)
+    assert runner.store.load(id).answer == answer
 
 
 def test_a_question_expires_on_time_in_an_app_that_is_mounted(serve):

@@ -1,14 +1,12 @@
 // What the list and the run share: making elements, words for states, and calling the server.
 
 const $ = (selector) => document.querySelector(selector);
-const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const capital = (text) => (text === text.toLowerCase() ? text.charAt(0).toUpperCase() + text.slice(1) : text);
 
 // Control characters, and marks that hide or reorder text, are spelt out, so nothing is disguised.
-const visible = (text) =>
-  text.replace(
-    /(?![\t\n]|\r\n)[\p{Cc}\u200b\u2060\ufeff\u202a-\u202e\u2066-\u2069]/gu,
-    (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  );
+// Joiners and variation selectors stay after a character beyond ASCII, since scripts and emoji need them.
+const HIDDEN = /(?![\t\n]|\r\n|(?<=[^\0-\x7f])[\u200c\u200d\ufe0e\ufe0f])[\p{Cc}\p{DI}\p{Zl}\p{Zp}]/gu;
+const visible = (text) => text.replace(HIDDEN, (mark) => `\\u${mark.codePointAt(0).toString(16).padStart(4, "0")}`);
 
 // `make("p.soft", {id: "a"}, "Text")`. Texts go in as text nodes, never as markup.
 function make(selector, properties, ...children) {
@@ -62,6 +60,8 @@ const CHOICES = {
   nothing: ["Marked as not done", ""],
   dismiss: ["Dismissed", ""],
   answer: ["Answered", "good"],
+  expired: ["Expired", "warn"],
+  undelivered: ["The client had left", ""],
 };
 const wordFor = (table, name) => (Object.hasOwn(table, name) ? table[name] : [capital(String(name)), ""]);
 const badge = ([word, colour]) => make(`span.badge.${colour}`, {}, word);
@@ -71,7 +71,9 @@ function stateOf(run) {
   return run.stop_reason === "rejected" ? CHOICES.reject : wordFor(STATUSES, run.status);
 }
 
-class SignedOut extends Error {}
+class SignedOut extends Error {
+  message = "You are signed out.";
+}
 
 // The response to a GET, or to a POST of the JSON text `body`. Any failure is raised.
 async function request(path, body) {
@@ -82,9 +84,9 @@ async function request(path, body) {
   const response = await fetch(path, { method: body ? "POST" : "GET", headers, body, signal }).catch(() => {
     throw new Error("The server cannot be reached.");
   });
-  if (response.status === 401) throw new SignedOut();
   if (response.ok) return response;
   const said = await response.json().catch(() => null);
+  if (said?.error?.code === "invalid_api_key") throw new SignedOut();
   const message = said?.error?.message ?? `The server answered with status ${response.status}.`;
   throw Object.assign(new Error(message), { status: response.status });
 }

@@ -35,6 +35,7 @@ function query() {
   for (const tag of $("#tags").value.split(/,(?=[^,=]+=)/)) {
     const [, name, value] = tag.match(/^([^=]+)=(.+)$/s) ?? [];
     if (name) fields.set(`tag.${name.trim()}`, value.trim());
+    else if (tag.trim()) fields.set("search", `${fields.get("search") ?? ""} ${tag}`); // it is half typed
   }
   return fields;
 }
@@ -68,7 +69,7 @@ function drawCounts(counts) {
 // The open run keeps its place though it no longer belongs in the list, so "next" starts from it.
 function drawList(runs) {
   const entries = runs.map((run) => [run.id, drawRow(rows.get(run.id) ?? newRow(run.id), run)]);
-  if (rows.has(pane?.id) && !runs.some((run) => run.id === pane.id)) {
+  if (rows.has(pane?.id) && !pane.isGone && !runs.some((run) => run.id === pane.id)) {
     const later = new Set([...rows.keys()].slice([...rows.keys()].indexOf(pane.id)));
     const place = entries.findIndex(([id]) => later.has(id) || !rows.has(id));
     const row = rows.get(pane.id);

@@ -23,7 +23,9 @@ const cardSizes = new ResizeObserver((changes) => {
 });
 
 const fieldList = (fields) =>
-  make("dl", {}, fields.flatMap((field) => [make("dt.text", {}, field.name), make("dd.text", {}, field.value)]));
+  make("dl", {}, fields.flatMap((field) => [make("dt.text", {}, field.name), make(`dd.text.${field.is_text ? "" : "json"}`, {}, field.value)]));
+
+const draftOf = (question) => (question.fields.length ? fieldList(question.fields) : question.draft && make("pre.text", {}, question.draft));
 
 // What a card can do. `send(path, fields)` posts those JSON texts, with the reviewer's name.
 class Card {
@@ -76,14 +78,15 @@ class Card {
   }
 
   opener(label, look, makeStep) {
-    let step;
-    return this.button(label, look, () => this.show((step ??= makeStep()), true));
+    let made;
+    const step = () => (made ??= makeStep());
+    return Object.assign(this.button(label, look, () => this.show(step(), true)), { step });
   }
 }
 
 function textBox(label, value = "", look = "") {
   const box = make(`textarea.${look}`, { value, rows: Math.min(value.split("\n").length, 16) });
-  box.first = box.value;
+  box.first = box.value; // which is `value`, but with other line ends
   return [make("label", {}, make("span.text", {}, label), box), box];
 }
 
@@ -109,15 +112,18 @@ const LABELS = { always: "Always allow", retry: "Try it again", done: "It took e
 class QuestionCard extends Card {
   constructor(question, send) {
     const deadline = make("p.soft", { hidden: !question.expires_at });
-    const draft = question.fields.length ? fieldList(question.fields) : question.draft && make("pre.text", {}, question.draft);
-    const head = [make("h3.text", {}, question.question), draft, question.files.length && fileButtons(question.files), deadline];
+    // A tool's question may open with a warning, or with why an edit was not used.
+    const start = Math.max(0, question.tool ? question.question.indexOf(`Allow ${question.tool}(`) : 0);
+    const warning = start && make("p.text.warning", {}, question.question.slice(0, start).trim());
+    const files = question.files.length && fileButtons(question.files);
+    const head = [warning, make("h3.text", {}, question.question.slice(start)), draftOf(question), files, deadline];
     super(question.is_outcome ? "warn" : "asks", head, send);
     Object.assign(this, { question, deadline });
-    if (question.choices) {
-      this.first = make("div.buttons", {});
-      this.first.append(...Object.entries(question.choices).map(([name, field]) => this.choice(name, field)));
-    }
-    this.show(this.first ?? this.freeAnswer());
+    const buttons = question.choices?.map(([name, field]) => this.choice(name, field));
+    if (buttons) this.first = make("div.buttons", {}, buttons);
+    // After an edit that did not fit, the reviewer goes on with that, and not with the first draft.
+    const edit = question.refused_edit && buttons[question.choices.findIndex(([name]) => name === "edit")];
+    this.show(edit?.step?.() ?? this.first ?? this.freeAnswer());
   }
 
   answer(json) {
@@ -157,6 +163,7 @@ class QuestionCard extends Card {
   writer(name, field, decide) {
     const about = this.question.is_outcome ? "What did it give? The run goes on with this." : capital(field);
     const [label, box] = textBox(about, name === "edit" ? this.question.draft : "");
+    if (name === "edit" && this.question.refused_edit) box.value = this.question.refused_edit.text;
     return this.step([label], "Send", "primary", () => decide([field, filledIn(box)]));
   }
 
@@ -164,10 +171,16 @@ class QuestionCard extends Card {
   editor(decide) {
     const { fields, tool } = this.question;
     const boxes = fields.map((field) => [field, ...textBox(field.name, field.value, field.is_text ? "" : "json")]);
+    for (const [field, , box] of boxes) {
+      box.value = this.question.refused_edit?.changes.find((each) => each.name === field.name)?.value ?? box.value;
+      // In a value of one line, a line break would not be seen. Shift and Enter still gives one.
+      if (box.rows === 1) box.onkeydown = (event) => event.key !== "Enter" || event.shiftKey;
+    }
     const edited = () => {
       const sent = boxes.filter(([, , box]) => !tool || box.value !== box.first);
       if (tool && !sent.length) throw new Error("Nothing is changed. Go back to approve it as it is.");
-      const json = (field, box) => (field.is_text ? JSON.stringify(box.value) : checkedJson(field.name, box.value));
+      const typed = (field, box) => (box.value === box.first ? field.value : box.value);
+      const json = (field, box) => (field.is_text ? JSON.stringify(typed(field, box)) : checkedJson(field.name, box.value));
       return objectText(sent.map(([field, , box]) => [field.name, json(field, box)]));
     };
     const labels = boxes.map(([, label]) => label);
@@ -176,9 +189,9 @@ class QuestionCard extends Card {
 
   // `now` is by the server's clock.
   tick(now) {
-    const { expires_at: end, default: fallback } = this.question;
+    const end = this.question.expires_at;
     if (!end || this.isClosed) return;
-    const then = fallback ? `its default, ${visible(fallback)}, counts` : "it counts as rejected";
+    const then = visible(whatCounts(this.question));
     if (end > now) this.deadline.textContent = `Expires in ${lasting(end - now)}, on ${dated(end)}. Then ${then}.`;
     else {
       this.deadline.textContent = `It expired on ${dated(end)}, so ${then}.`;
@@ -186,61 +199,83 @@ class QuestionCard extends Card {
     }
   }
 
-  // What was typed stays, to be read or copied.
-  close(verdict, colour) {
-    const hadFocus = this.element.contains(document.activeElement);
+  // What was typed and not sent stays, to be read or copied. It keeps the focus, and so the keys.
+  close(verdict, colour, isOwn = false) {
+    const focused = this.element.contains(document.activeElement) && document.activeElement;
     const typed = [...this.controls.querySelectorAll("textarea")].filter((box) => box.value !== box.first);
-    this.unsent ??= this.isSending ? [] : typed.map((box) => make("pre.text.soft", {}, `Not sent: ${box.value}`));
+    this.unsent = isOwn ? [] : typed.map((box) => Object.assign(box, { readOnly: true }));
     this.isClosed = true;
     this.element.className = `card ${colour}`;
     this.problem.textContent = "";
-    this.controls.replaceChildren(make("div.verdict", { role: "status" }, verdict), ...this.unsent);
-    if (hadFocus) this.controls.focus({ preventScroll: true });
+    const kept = this.unsent.map((box) => make("label.soft", {}, "Not sent", box));
+    this.controls.replaceChildren(make("div.verdict", { role: "status" }, verdict), ...kept);
+    if (focused) (focused.isConnected ? focused : this.controls).focus({ preventScroll: true });
   }
 
   closeAs(decision) {
-    if (this.decision === (decision?.at ?? "gone")) return;
-    this.decision = decision?.at ?? "gone";
+    const text = JSON.stringify(decision ?? null);
+    if (this.decision === text) return;
+    this.decision = text;
     if (!decision) return this.close([make("span.soft", {}, "This question is no longer open.")], "");
-    this.deadline.hidden = !decision.has_expired;
-    this.close([...verdictOf(decision), ...detailsOf(decision)], wordOf(decision)[1]);
+    this.deadline.hidden = true;
+    const isOwn = decision.by === $("#by").value.trim() && !decision.has_expired;
+    this.close([...verdictOf(decision), ...detailsOf(decision)], wordOf(decision)[1], isOwn);
   }
 }
 
-const wordOf = (decision) => (decision.has_expired ? ["Expired", "warn"] : wordFor(CHOICES, decision.choice || "answer"));
+const whatCounts = (question) => (question.default ? `its default, ${question.default}, counts` : "it counts as rejected");
+
+function wordOf(decision) {
+  if (decision.was_refused) return ["Edit not used", "bad"];
+  return wordFor(CHOICES, decision.has_expired ? "expired" : decision.choice || "answer");
+}
 
 function verdictOf(decision) {
-  const who = decision.has_expired ? "with no decision in time" : `by ${decision.by ?? "someone who gave no name"}`;
-  return [badge(wordOf(decision)), make("span.text", {}, who), make("time.soft", {}, dated(decision.at))];
+  const who = decision.choice === "undelivered" ? "" : `by ${decision.by ?? "someone who gave no name"}`;
+  const said = decision.has_expired ? `Nobody decided in time, so ${whatCounts(decision.question)}.` : who;
+  return [badge(wordOf(decision)), make("span.text", {}, said), make("time.soft", {}, dated(decision.at))];
 }
 
 function detailsOf(decision) {
+  if (decision.has_expired) return decision.by ? [make("p.text.detail", {}, `${decision.by} answered too late.`)] : [];
   const before = new Map((decision.question?.fields ?? []).map((field) => [field.name, field.value]));
   const changes = (decision.changes ?? []).filter((field) => before.get(field.name) !== field.value);
   const lines = changes.map((field) => `${field.name}: ${before.get(field.name) ?? "(none)"} → ${field.value}`);
   return [...lines, decision.text].filter(Boolean).map((line) => make("p.text.detail", {}, line));
 }
 
+function troubleWith(run) {
+  if (run.needs === "outcome") return "An effect began, and may or may not have happened. Find out which.";
+  if (run.status === "running") return "Its process died.";
+  if (run.status === "done") return "It has ended, but a call could not be undone.";
+  return run.status === "cancelled" ? "It was cancelled, and has effects that stand." : "It did not finish.";
+}
+
+// Beside open questions, it only offers to end the run.
 class TroubleCard extends Card {
   constructor(run, send) {
-    const isUnknown = run.needs === "outcome";
-    const unknown = "An effect began, and may or may not have happened.";
-    const title = isUnknown ? unknown : run.status === "running" ? "Its process died." : "It did not finish.";
-    const error = run.status !== "running" && run.error && make("pre.text", {}, run.error);
+    const isAsking = run.pending.length > 0;
     const advice = "Trying again keeps what is done, and does again what failed. It asks about an effect of unknown outcome.";
-    super(isUnknown ? "warn" : "bad", [make("h3", {}, title), error, run.can_retry && make("p.soft", {}, advice)], send);
+    const head = [
+      make("h3", {}, troubleWith(run)),
+      run.status !== "running" && run.error && make("pre.text", {}, run.error),
+      run.can_retry && make("p.soft", {}, advice),
+      run.other_runner && make("p.soft.text", {}, `This server cannot go on with it. Resume it with the Runner ${run.other_runner}.`),
+    ];
+    super(isAsking ? "aside" : run.needs === "outcome" ? "warn" : "bad", isAsking ? [] : head, send);
     const retry = () => ["answers", [["answers", "{}"], ["retry_failed", String(run.status !== "running")]]];
+    const [label, look] = isAsking ? ["End this run without deciding", "quiet"] : ["Dismiss", ""];
     this.first = make("div.buttons", {},
       run.can_retry && this.decider("Try again", "primary", retry),
-      run.can_dismiss && this.opener("Dismiss", "", () => this.dismissal(run)),
+      run.needs && this.opener(label, look, () => this.dismissal(run)),
     );
     this.show(this.first);
   }
 
   dismissal(run) {
-    const [label, box] = textBox("Note (optional)");
-    const ending = run.can_retry ? " If it is unfinished it is cancelled, and its Sagas are undone." : "";
-    const text = make("p", {}, `This takes it off the list, as dealt with.${ending}`);
+    const [label, box] = textBox(run.needs === "outcome" ? "Note what you found out" : "Note (optional)");
+    const ending = " The run is cancelled for good. Its worker undoes its Sagas, and any other effect stands.";
+    const text = make("p", {}, `This takes it off the list, as dealt with.${run.dismissal_cancels ? ending : ""}`);
     return this.step([text, label], "Dismiss it", "danger", () => ["dismiss", [["text", JSON.stringify(box.value)]]]);
   }
 }

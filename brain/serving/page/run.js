@@ -9,11 +9,12 @@ const OUTCOMES = {
 const SHOWN_MESSAGES = 12;
 
 // Every card that was made, so that what was typed in it outlasts a look at another run.
-const questionCards = new Map();
+const madeCards = new Map();
 
 class RunPane {
   constructor(id, actions) {
-    Object.assign(this, { id, actions, asked: [], updates: 0 });
+    const asked = [...madeCards.values()].filter((card) => card.runId === id && card.unsent?.length);
+    Object.assign(this, { id, actions, asked, updates: 0 });
     this.path = `runs/${encodeURIComponent(id)}`;
     this.head = make("div", {});
     this.cards = make("div", {});
@@ -33,9 +34,9 @@ class RunPane {
     const number = ++this.updates;
     const response = await request(path, body).catch((error) => {
       if (error.status !== 404) throw error;
-      this.head.drawnFrom = null;
-      this.head.replaceChildren(make("p.soft", {}, "There is no such run. It may have been deleted."));
-      for (const card of this.asked) card.closeAs(null);
+      for (const [key, card] of madeCards) if (card.runId === this.id) madeCards.delete(key);
+      if (this.head.isConnected) $("#run").replaceChildren(this.parts[0], make("p.soft", {}, "There is no such run. It may have been deleted."));
+      this.isGone = true;
     });
     const run = response?.status === 200 && (await response.json());
     if (run && number === this.updates) {
@@ -75,29 +76,32 @@ class RunPane {
       make("button.tag", { title: "Show only this tag", onclick: () => this.actions.filter(name, value) }, `${name}=${value}`),
     );
     const about = make("span.soft.text", {}, dated(run.created));
-    const first = run.conversation.find((message) => message.role === "user" && message.text && !message.is_foreign);
-    return [make("div.line", {}, badge(stateOf(run)), tags, about), make("h2.text", {}, (first?.text ?? run.task).slice(0, 500))];
+    // A message such as "yes please" says little without the one before it.
+    const before = run.conversation.at(-2);
+    const reply = before?.role === "assistant" && make("p.soft.before", {}, `In reply to: ${before.text.slice(0, 300)}`);
+    return [make("div.line", {}, badge(stateOf(run)), tags, about), reply, make("h2.text", {}, run.task.slice(0, 500))];
+  }
+
+  // The card that has this key, which is made only if there is none yet, or it was closed unseen.
+  card(key, makeCard, send) {
+    const known = madeCards.get((key = `${this.id} ${key}`));
+    if (!known || (known.isClosed && !this.asked.includes(known))) madeCards.set(key, makeCard());
+    return Object.assign(madeCards.get(key), { runId: this.id, send });
   }
 
   drawCards(run) {
     for (const question of run.pending) {
-      const key = `${run.id} ${question.id}`;
-      if (!questionCards.has(key) || (questionCards.get(key).isClosed && !this.asked.includes(questionCards.get(key)))) {
-        questionCards.set(key, new QuestionCard(question));
-      }
-      const card = questionCards.get(key);
-      card.send = (path, pairs) => this.send(path, pairs);
+      const card = this.card(question.id, () => new QuestionCard(question), (path, pairs) => this.send(path, pairs));
       if (!this.asked.includes(card)) this.asked.push(card);
     }
+    this.cards.classList.toggle("many", this.asked.length > 3);
     const decisions = new Map(run.happened.filter((each) => each.question).map((each) => [each.question.id, each]));
     const open = new Set(run.pending.map((question) => question.id));
     for (const card of this.asked) if (!open.has(card.question.id)) card.closeAs(decisions.get(card.question.id));
     const hadFocus = this.trouble?.element.contains(document.activeElement);
-    if (!(run.can_retry || run.can_dismiss)) this.trouble = null;
-    else if (this.trouble?.version !== run.version) {
-      this.trouble = new TroubleCard(run, (path, pairs) => this.send(path, pairs, run.version));
-      this.trouble.version = run.version;
-    }
+    const state = JSON.stringify([run.status, run.needs, run.error, run.can_retry, run.happened.length, open.size]);
+    const send = (path, pairs) => this.send(path, pairs, run.version);
+    this.trouble = run.can_retry || run.needs ? this.card(state, () => new TroubleCard(run), send) : null;
     const elements = [...this.asked, this.trouble].filter(Boolean).map((card) => card.element);
     if (elements.some((each) => each.parentNode !== this.cards)) {
       arrange(this.cards, elements);
@@ -124,7 +128,10 @@ class RunPane {
 }
 
 function happenedIn(run) {
-  const items = run.happened.map((each) => make("li", {}, each.kind === "effect" ? effectLines(each) : decisionLines(each)));
+  const items = run.happened.map((each) => {
+    const earlier = each.earlier_run && make("a.soft", { href: `#${encodeURIComponent(each.earlier_run)}` }, "In an earlier turn");
+    return make("li", {}, each.kind === "effect" ? effectLines(each) : decisionLines(each), earlier);
+  });
   const leftOut = run.left_out && make("p.soft", {}, `${run.left_out.toLocaleString()} earlier ones are left out.`);
   const list = items.length ? make("ol.happened", {}, items) : make("p.soft", {}, "Nothing yet.");
   return [make("h4", {}, "Already done"), leftOut, list];
@@ -147,7 +154,8 @@ function effectLines(effect) {
 function decisionLines(each) {
   const decision = each.kind === "action" ? { ...each, choice: each.action } : each;
   const asked = decision.question && make("p.text.soft.result", {}, decision.question.question);
-  return [make("div.line", {}, verdictOf(decision)), asked, ...detailsOf(decision)];
+  const draft = decision.question && !decision.question.tool && draftOf(decision.question); // a tool's is in its question
+  return [make("div.line", {}, verdictOf(decision)), asked, draft, ...detailsOf(decision)];
 }
 
 function conversationIn(run) {
