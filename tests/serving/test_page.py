@@ -321,6 +321,9 @@ def test_a_run_that_failed_after_paying_is_tried_again_and_another_is_dismissed(
     page.keyboard.press("j")
     press(page, "Dismiss")
     page.get_by_label("Note").fill("Mailed by hand")
+    for group in ("All runs", "Needs a person"):  # the note outlasts a look at another run
+        page.get_by_label(group).check()
+        page.locator(".row").filter(has_text="First" if group == "All runs" else "Second").click()
     press(page, "Dismiss it")
     expect(page.locator(".happened")).to_contain_text("Mailed by hand")
     page.get_by_text("Nothing needs a person.").wait_for()
