@@ -228,7 +228,9 @@ def test_one_login_under_two_tenants_gets_each_ones_answer(key):
     post = client(whose, context=tenant, user=lambda request: "ada")
     tries = [("acme", "0"), ("zeta", "1"), ("zeta", "2")]
     replies = [post("Hi", x_tenant=name, x_stainless_retry_count=n, **key) for name, n in tries]
-    assert (list(map(content, replies)), runs) == (["acme", "zeta", "zeta"], ["acme", "zeta"])
+    assert list(map(content, replies[:2])) == runs == ["acme", "zeta"]
+    # Only a key shows that the last is a retry of the one before, and not a second request.
+    assert content(replies[2]) == "zeta" if key else replies[2].status_code == 409
 
 
 def test_a_retry_whose_context_cannot_be_compared_is_refused():
