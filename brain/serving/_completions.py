@@ -54,7 +54,9 @@ class _Message(msgspec.Struct):
     tool_calls: list[Any] | None = None
 
     def said(self) -> Said:
-        parts = [_Text(self.content)] if isinstance(self.content, str) else self.content or []
+        if isinstance(self.content, str):
+            return Said(self.role, (self.content,))
+        parts = self.content or []
         texts = [part.text for part in parts if isinstance(part, _Text)]
         return Said(self.role, texts, [p.image_url.url for p in parts if isinstance(p, _Image)])
 

@@ -34,7 +34,7 @@ class Listing:
         limit, tags = _checked(query)
         words = query.get("search", "").casefold().split()
         _attention.sort_out(self._tables)
-        runs = self._runs(query, tags, _LARGEST_PAGE if words else limit)
+        runs = self._runs(query, tags, max(limit, _DEFAULT_PAGE) if words else limit)
         found = (run for run in runs if not words or _has_all(run, words))
         counts = _attention.counts(self._tables, tags)
         return {"runs": list(itertools.islice(found, limit)), "counts": counts}

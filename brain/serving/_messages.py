@@ -98,7 +98,8 @@ def _message(said: Said) -> Message:
     if said.images and said.role == "assistant":
         raise bad_body("an assistant's message may have only text")
     role: Any = "assistant" if said.role == "assistant" else "user"
-    return Message(role, "\n\n".join(said.texts), attachments=map(_attachment, said.images))
+    files = [_attachment(url) for url in said.images] if said.images else ()
+    return Message(role, "\n\n".join(said.texts), attachments=files)
 
 
 def _attachment(url: str) -> Attachment:
