@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import re
 from urllib.parse import quote
 
 import atheris
@@ -77,10 +78,9 @@ def respond(source):
     body["input"] = [{"type": "item_reference", "id": first["output"][0]["id"]}, *body["input"]]
     body["background"] = not body["stream"]
     text = spoilt(body, source)
-    # The stream of a background response would stay open, since this pattern waits.
-    return post(
-        "/v1/responses", text.replace(b'"background"', b'"store"') if body["stream"] else text
-    )
+    if re.search(rb'"stream":\s*true', text):  # in the background it would stay open, as this waits
+        text = text.replace(b'"background"', b'"store"')
+    return post("/v1/responses", text)
 
 
 def retrieve(source):

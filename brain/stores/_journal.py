@@ -455,11 +455,10 @@ class Journal(StoredRun):
 
         So it is if it went on from a wait, such as for an approval, or a Saga has calls that stand.
         """
-        has_stopped = self._outcome is not None and self._outcome.status == "stopped"
-        is_left = has_stopped and result.stop_reason == "cancelled" and not self.is_over
-        return bool(self.origin.client and is_left) and (
-            self._was_waiting or self.origin.is_queued or self._has_undo_due()
-        )
+        is_left = result.stop_reason == "cancelled" and not (self.is_over or self.is_cancelled)
+        if not (self.origin.client and is_left) or self.has_worker:
+            return False
+        return self._was_waiting or self.origin.is_queued or self._has_undo_due()
 
 
 def _resumable_state(span: Span) -> object:

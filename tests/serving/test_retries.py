@@ -9,7 +9,18 @@ import openai
 import pytest
 
 from brain.errors import ServerError
-from brain.patterns import HITL, Agent, Budget, Guard, PatternChain, Runner, Saga, current_run, tool
+from brain.patterns import (
+    HITL,
+    Agent,
+    Budget,
+    Guard,
+    Parallel,
+    PatternChain,
+    Runner,
+    Saga,
+    current_run,
+    tool,
+)
 from brain.testing import ScriptedModel
 from tests.serving.servers import until
 
@@ -155,17 +166,18 @@ def test_a_run_that_ends_just_after_its_client_has_left_is_not_done_again(serve)
         site.chat("Go")
 
 
-def test_approved_work_is_finished_though_the_client_that_went_on_with_it_leaves(serve):
+@pytest.mark.parametrize("beside", [str.strip, HITL(question="For a reviewer?")])
+def test_approved_work_is_finished_though_the_client_that_went_on_with_it_leaves(serve, beside):
     shop, held_until_stopped.has_held = Shop(), False
-    site = serve(PatternChain([HITL(), held_until_stopped, shop.charge]), client_may_answer=bool)
+    tree = Parallel([PatternChain([HITL(), held_until_stopped, shop.charge]), beside])
+    site = serve(tree, client_may_answer=bool)
     body = {"threadId": "t", "runId": "r", "messages": [{"role": "user", "content": "Go"}]}
     last = json.loads(site.send("/ag-ui", body)[1].rpartition("data: ")[2])
     answer = {"interruptId": last["outcome"]["interrupts"][0]["id"], "status": "resolved"}
     body["resume"] = [{**answer, "payload": "approve"}]
     with site.http_client.stream("POST", f"{site.url}/ag-ui", json=body):
         until(lambda: held_until_stopped.has_held)
-    until(lambda: site.review("/runs?status=done")[1]["runs"])
-    assert shop.charges == ["Go"]
+    assert until(lambda: shop.charges) == ["Go"]
 
 
 def test_a_step_that_also_asks_a_model_counts_as_an_effect(serve, order):
