@@ -12,6 +12,7 @@ import signal
 import sqlite3
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 
 import attrs
@@ -108,7 +109,9 @@ def kill(trial, point, go_on=Trial.finish):
 @interrupt(6, per_step(5))
 def failing_write(trial, point):
     def fail():
-        if "postgresql://" in repr(trial.store):
+        # Each driver raises its own errors, and a cache is in SQLite beside either store.
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        if any(frame.f_globals.get("__name__", "").startswith("psycopg") for frame in frames):
             raise sys.modules["psycopg"].errors.DiskFull("could not extend file")
         raise sqlite3.OperationalError("database or disk is full")
 
