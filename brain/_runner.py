@@ -463,6 +463,11 @@ class Runner(DeclaredPattern, Generic[Value]):
         vars(runner)["_served_name"], runner.pattern = self._pattern_name, Chat(self.pattern)
         return runner  # type: ignore[no-any-return]
 
+    def _has_pattern_of(self, record: Record) -> bool:
+        """Whether a run has begun with a pattern of the same name as this Runner's."""
+        begun = record.root.patterns() if record.root else []
+        return bool(begun) and begun[0].name == self._pattern_name
+
     def _runner_of(self, record: Record) -> Runner[Any]:
         """The Runner with which to go on with a run, which a server may have begun."""
         was_served = record.is_before_owners and record.id.startswith("chatcmpl-")

@@ -21,7 +21,7 @@ from brain._runtime.events import emit, warn
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.lingering import Lingering
 from brain._runtime.marks import REMINDED, mark, marks
-from brain._runtime.record import Decision, Record
+from brain._runtime.record import Decision, Record, has_expired
 from brain._runtime.threads import resolved
 from brain._runtime.work import Work
 from brain._values import checks
@@ -167,7 +167,7 @@ def ask(
             if not is_open:
                 _answer(parent, shown, question)
             raise Pause("It was left to go on later.")
-        if is_open and reviewer is not None and not _has_expired(question, time.time()):
+        if is_open and reviewer is not None and not has_expired(question, time.time()):
             record.decide([_review(frame, reviewer, question)])
         elif is_open:
             _wait_for_decision(frame, question, timing.remind)
@@ -183,7 +183,7 @@ def _wait_for_decision(frame: Frame, question: dict[str, Any], reminder: Reminde
     """Return once the question has a decision or has expired, or else pause."""
     record, lingering, is_told = frame.run.record, Lingering(frame), False
     while question["id"] not in record.decisions:
-        if _has_expired(question, time.time()):
+        if has_expired(question, time.time()):
             record.decide([Decision(question, question.get("default", _EXPIRED))])
             break
         wake = min(_remind(frame, question, reminder), question.get("expires_at", math.inf))
@@ -244,7 +244,7 @@ def _remind(frame: Frame, question: dict[str, Any], reminder: Reminder | None) -
 def _answer(asker: Frame, shown: dict[str, Any], question: dict[str, Any]) -> Any:
     """The decision on a recorded question, in the form that the running code asks for."""
     decision = asker.run.record.decisions[question["id"]]
-    is_late = _has_expired(question, decision.at)
+    is_late = has_expired(question, decision.at)
     if is_late and "default" not in question:
         return snapshot(_EXPIRED)
     try:
@@ -252,10 +252,6 @@ def _answer(asker: Frame, shown: dict[str, Any], question: dict[str, Any]) -> An
     except ConfigError:
         change = f"the decision {clip(repr(decision.answer), 80)} is no longer among the choices"
         raise asker.diverged(change) from None
-
-
-def _has_expired(question: dict[str, Any], at: float) -> bool:
-    return bool(at >= question.get("expires_at", float("inf")))
 
 
 def _review(frame: Frame, reviewer: Reviewer, question: dict[str, Any]) -> Decision:
@@ -346,7 +342,7 @@ def _refuse_if_overruled(decision: Decision) -> None:
     """Whoever answers too late must learn that the default counts, and not their answer."""
     question = decision.question
     default = question.get("default", decision.answer)
-    if _has_expired(question, decision.at) and default != decision.answer:
+    if has_expired(question, decision.at) and default != decision.answer:
         raise ConfigError(
             f"Question {question['id']!r} has expired, so its default {clip(repr(default), 80)} "
             "counts. Resume without a decision to go on, or cancel the run."

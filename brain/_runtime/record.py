@@ -116,7 +116,11 @@ class Decision:
     @property
     def has_expired(self) -> bool:
         """Whether it was made once the question had expired, so that only the default counts."""
-        return bool(self.at >= self.question.get("expires_at", float("inf")))
+        return has_expired(self.question, self.at)
+
+
+def has_expired(question: dict[str, Any], at: float) -> bool:
+    return bool(at >= question.get("expires_at", float("inf")))
 
 
 class Sent(NamedTuple):

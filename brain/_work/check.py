@@ -53,8 +53,7 @@ def _is_to_try(run: StoredRun, runner: Any) -> bool:
     """A run of an earlier release bears no name, so it goes by that of its pattern."""
     if run.root is None or run.is_over or run.final is not None:
         return False
-    names = [span.name for span in run.root.patterns()[:1]]
-    return bool(run.row.runner) or names == [runner._pattern_name]
+    return bool(run.row.runner or runner._has_pattern_of(run))
 
 
 def _is_on_record(parent: Frame, span: Span) -> bool:

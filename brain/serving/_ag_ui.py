@@ -13,7 +13,6 @@ from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any, Literal
 
-import attrs
 import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -24,6 +23,7 @@ from brain._runtime.events import Answer, Event, Start
 from brain._runtime.frame import Scope
 from brain._runtime.ledger import outcome_questions
 from brain._runtime.people import checked
+from brain._runtime.record import has_expired
 from brain._runtime.result import open_waits
 from brain._values.plain import digest, snapshot, to_plain
 from brain.authoring import PatternResult
@@ -120,11 +120,11 @@ class AgUi:
         given = await read_json(request, _Input, service.max_body_bytes)
         sent, sender = given.said(), await Sender.of(service, request)
         content = msgspec.json.encode([given.thread_id, sent])
-        asking = Asking(service, request, sender, "agui-", content, lambda: task_and_history(sent))
         users = [each for each in sent if each.role == "user"]
-        about: Any = {"reader": sender.reader(given.thread_id), "user_messages": len(users)}
-        asking.origin = attrs.evolve(asking.origin, **about)
-        start: Start = asking
+        about = {"reader": sender.reader(given.thread_id), "user_messages": len(users)}
+        start: Start = Asking(
+            service, request, sender, "agui-", content, lambda: task_and_history(sent), **about
+        )
         if run := await self._interrupted_run(sender, given):
             said = await self._resumption(sender, given, run)
             if not _has_moved_on(run, users):
@@ -169,7 +169,7 @@ class AgUi:
         answers: Json = {}
         for interrupt, entry in entries.items():
             id = interrupt.partition(":")[2]
-            if id in own and own[id].get("expires_at", float("inf")) > time.time():
+            if id in own and not has_expired(own[id], time.time()):
                 answers |= _decision(own[id], entry)
             elif id in is_open and id not in own and entry.status == "resolved":
                 message = "This is for a reviewer to decide. To look again, send it as cancelled."

@@ -10,7 +10,6 @@ runs are found by these hashes, so what goes into them must not change.
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import os
@@ -38,7 +37,7 @@ from brain.stores._needs import is_dismissed
 from brain.stores._run_tables import Row
 from brain.stores._stored_run import StoredRun
 
-_BUSY_SECONDS = 30.0  # how long a retry waits for its first try to release the run
+BUSY_SECONDS = 30.0  # how long a request waits for whoever else has its run
 _RETRY_SECONDS = 3600  # how far back an equal request is looked for
 _RANDOM_KEY = re.compile("brain-[0-9a-f]{32}")  # as our own client makes, so that no other has it
 OPEN = ("queued", "running", "suspended")  # the statuses of a run that goes on without its client
@@ -81,11 +80,10 @@ class Sender:
     def own_run(self, service: Service, run_id: str, thread: str = "") -> StoredRun:
         """Read a run of this sender's. Another's is refused just as one that does not exist."""
         context = "" if self.context is None else identity_of(self.context).digest
-        with contextlib.suppress(UnknownRunError):
-            run = service.runners.store._stored_run(run_id)
-            if (run.origin.reader, run.origin.context) == (self.reader(thread), context):
-                return run
-        raise not_found(run_id)
+        run = service.runners.store._read(run_id)
+        if run is None or (run.origin.reader, run.origin.context) != (self.reader(thread), context):
+            raise not_found(run_id)
+        return run
 
 
 def _refuse_as_name(user: object) -> str:
@@ -106,10 +104,10 @@ class Asking:
         kind: How the ids of its route's runs begin.
         content: All that makes it equal to another request of that sender.
         read: Gives its task and its history. It may add to `origin`.
+        **about: The fields of `origin` that only its route knows.
 
     Attributes:
-        start: How the id of its run begins.
-        run_id: That id, once it is known.
+        run_id: The id of its run, once that is known.
         origin: What is stored of who began the run.
     """
 
@@ -121,6 +119,7 @@ class Asking:
         kind: str,
         content: bytes,
         read: Callable[[], tuple[Any, Any]],
+        **about: Any,
     ) -> None:
         self._runner, self._store = service.runners.chatting, service.runners.store
         self._context, self._read = sender.context, read
@@ -138,14 +137,15 @@ class Asking:
             raise Refusal(400, "unknown_user", message)
         is_named = bool(user or sender.label)
         self.origin = Origin(
-            client=sender.client, is_named=is_named, is_personal=is_named and is_sure
+            client=sender.client, is_named=is_named, is_personal=is_named and is_sure, **about
         )
         who = [sender.token, to_plain(context, lambda part: "")] if user is None else [user]
         hashed = json.dumps([who, sender.label, key]).encode() + content
         # Release 0.2 went by this alone. But one login may serve several tenants and Runners.
         self._old_start = kind + hashlib.sha256(hashed).hexdigest()[:32]
         tenant = "" if user is None else identity
-        self.start, self.run_id = kind + digest(self._old_start, tenant, sender.runner), ""
+        self._id_start = kind + digest(self._old_start, tenant, sender.runner)
+        self.run_id = ""
 
     def __call__(self, scope: Scope) -> PatternResult:
         result = attempted(self._start_or_go_on, scope, lambda: self.run_id)
@@ -174,24 +174,26 @@ class Asking:
 
     def _start(self, task: Any, history: Any, newest: Row | None, scope: Scope) -> PatternResult:
         """Of equal requests that come at one moment, the store lets only one begin its run."""
-        self.run_id, rivals = self.start, None
+        self.run_id, rivals = self._id_start, None
         if not self._key:
             first, end = self._recent_ids()
             last = newest.id if newest and newest.id < end else first
-            moment = max(_microseconds(), int(last.removeprefix(self.start)[:16], 16) + 1)
-            self.run_id, rivals = f"{self.start}{moment:016x}{os.urandom(8).hex()}", (last, end)
+            moment = max(_microseconds(), int(last.removeprefix(self._id_start)[:16], 16) + 1)
+            self.run_id += f"{moment:016x}{os.urandom(8).hex()}"
+            rivals = last, end
         options = {"run_id": self.run_id, "context": self._context, "history": history}
         own = attrs.evolve(scope, origin=self.origin, rivals=rivals)
         return self._runner._starter(task, options)(own)
 
     def _recent_ids(self) -> tuple[str, str]:
         """The ids of the last hour's equal requests lie between these."""
-        return f"{self.start}{_microseconds() - _RETRY_SECONDS * 10**6:016x}", f"{self.start}001"
+        earliest = _microseconds() - _RETRY_SECONDS * 10**6
+        return f"{self._id_start}{earliest:016x}", f"{self._id_start}001"
 
     def _newest_equal(self) -> Row | None:
         tables, old = self._store._tables, self._old_start
         if self._key:
-            return tables.find(old if self._store._is_before_owners(old) else self.start)
+            return tables.find(old if self._store._is_before_owners(old) else self._id_start)
         newest = tables.last_between(*self._recent_ids(), by="id")
         if newest is None and self._is_retry:
             return tables.last_between(old, f"{old}g", by="created")
@@ -225,7 +227,7 @@ class Asking:
 
 def attempted(work: Start, scope: Scope, run_id: Callable[[], str]) -> PatternResult:
     """Do a client's run, once nobody else has it. An error is logged, and raised in a safe form."""
-    end = time.monotonic() + _BUSY_SECONDS
+    end = time.monotonic() + BUSY_SECONDS
     while time.monotonic() < end and scope.stopped() is None:
         try:
             result = work(scope)

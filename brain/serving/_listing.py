@@ -95,11 +95,9 @@ def _decision(letter: Json) -> Json | None:
         return {"decision": "expired", "by": None}
     answer = letter.get("answer")
     choice = answer.get("decision") if isinstance(answer, dict) else letter.get("action")
-    return (
-        None
-        if choice == "undelivered"
-        else {"decision": str(choice or "answer"), "by": letter["by"]}
-    )
+    if choice == "undelivered":
+        return None
+    return {"decision": str(choice or "answer"), "by": letter["by"]}
 
 
 def _has_all(run: Json, words: list[str]) -> bool:

@@ -118,3 +118,8 @@ def _attachment(url: str) -> Attachment:
     except (ConfigError, ValueError) as error:
         raise bad_body(f"an image cannot be read. {error}") from None
     raise bad_body("an image's url must be an http(s) address or a base64 data URL")
+
+
+def message_of(task: str) -> Message:
+    """A run's task, as the user's message that it was made from."""
+    return Message("user", task, attachments=getattr(task, "attachments", ()))

@@ -36,6 +36,7 @@ from brain.serving._http import (
 from brain.serving._messages import (
     Said,
     check_size,
+    message_of,
     naming_ignored,
     task_and_history,
     unsupported,
@@ -128,7 +129,7 @@ class Responses:
             run = await run_in_threadpool(self._store._stored_run, asking.run_id)
             if asked.stream:
                 return self._streamed_from_store(run, -1, headers)
-            return json_response(Reply.of(run, service.name).as_stored(run), 200, headers)
+            return self._as_stored(run, headers)
 
         async def reply(send: Send) -> Response | None:
             if not asked.stream:
@@ -146,7 +147,7 @@ class Responses:
     async def retrieve(self, request: Request) -> ASGIApp:
         run, query = await self._own_run(request), request.query_params
         if query.get("stream", "").lower() != "true":
-            return json_response(Reply.of(run, self._service.name).as_stored(run))
+            return self._as_stored(run)
         after = query.get("starting_after")
         if after is not None and not (after.isascii() and after.isdecimal() and len(after) < 16):
             raise Refusal(400, "bad_request", "starting_after must be an event's sequence_number.")
@@ -162,7 +163,10 @@ class Responses:
         run = await self._own_run(request)
         await run_in_threadpool(self._store.cancel, run.id)
         run = await run_in_threadpool(self._store._stored_run, run.id)
-        return json_response(Reply.of(run, self._service.name).as_stored(run))
+        return self._as_stored(run)
+
+    def _as_stored(self, run: StoredRun, headers: dict[str, str] | None = None) -> Response:
+        return json_response(Reply.of(run, self._service.name).as_stored(run), 200, headers)
 
     async def _own_run(self, request: Request) -> StoredRun:
         self._service.access.admit_client(request)
@@ -203,9 +207,8 @@ class Responses:
             return task, _history_after(previous, history) if previous else history
 
         content = msgspec.json.encode([asked.instructions, asked.previous_response_id, items])
-        asking = Asking(self._service, request, sender, PREFIX, content, read)
-        about: Any = {"reader": sender.reader(), "is_queued": bool(asked.background)}
-        asking.origin = attrs.evolve(asking.origin, **about)
+        about = {"reader": sender.reader(), "is_queued": bool(asked.background)}
+        asking = Asking(self._service, request, sender, PREFIX, content, read, **about)
         return asking
 
     def _streamed_from_store(
@@ -263,8 +266,7 @@ def _history_after(previous: StoredRun, more: list[Message]) -> Any:
     if previous.row.status in ("queued", "running"):
         message = "The previous response is still in progress. Wait for it to end."
         raise Refusal(409, "busy", message, retry=True)
-    task, earlier = previous.task, previous.kwargs["history"]
-    turn = [Message("user", str.__str__(task), attachments=getattr(task, "attachments", ()))]
+    turn, earlier = [message_of(previous.task)], previous.kwargs["history"]
     turn += [Message("assistant", text)] if (text := text_of(previous)) else []
     if isinstance(earlier, dict):
         return Continued(earlier[KEPT], [*turn, *more])

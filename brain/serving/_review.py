@@ -25,6 +25,7 @@ from brain._values.plain import to_plain
 from brain._work.worker import check_remade
 from brain.authoring import PatternResult
 from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, UnknownRunError
+from brain.serving._asking import BUSY_SECONDS
 from brain.serving._http import HEADERS, Refusal, bad_body, json_response, read_json
 from brain.serving._listing import Listing
 from brain.serving._run_view import RunView, can_go_on, version_of
@@ -37,7 +38,6 @@ from brain.stores._run_tables import Row
 from brain.stores._stored_run import StoredRun
 
 _HOW_TO_ANSWER = 'Send {"answers": {"ID": "approve"}}, with an id from the run\'s "pending".'
-_BUSY_SECONDS = 30.0  # how long a request waits for whoever else has gone on with its run
 
 Handler = Callable[["Review", Request], Awaitable[Response]]
 
@@ -86,7 +86,8 @@ class Review:
 
     def __init__(self, service: Service) -> None:
         self.service, self._store = service, service.runners.store
-        self._listing, (self._page, self._policy) = Listing(self._store), _page()
+        self._listing = Listing(self._store)
+        self._page, self._policy = _page()
 
     def page(self, request: Request) -> Response:
         """The page holds no data, so it is sent even with a 401. It then asks for the token."""
@@ -139,7 +140,7 @@ class Review:
         if goes_on and "view" in request.query_params:  # the page follows the run by itself
             await service.reviewers.detach(self._resuming(run, body, 0))
         elif goes_on:
-            await service.reviewers.run(self._resuming(run, body, _BUSY_SECONDS))
+            await service.reviewers.run(self._resuming(run, body, BUSY_SECONDS))
         return await run_in_threadpool(self._described, request)
 
     @_for_reviewers
@@ -163,8 +164,7 @@ class Review:
     def _is_ours(self, run: StoredRun) -> bool:
         """A store may have the runs of other Runners, which are left to their own workers."""
         runner = self.service.runners.as_given
-        names = [span.name for span in run.root.patterns()[:1]] if run.root else []
-        return run.row.runner in ("", key(runner._run_name)) or names == [runner._pattern_name]
+        return run.row.runner in ("", key(runner._run_name)) or runner._has_pattern_of(run)
 
     async def _find_context(self, run: StoredRun, request: Request) -> None:
         """Unless this process still has the run's context, make it. Then any thread finds it."""
@@ -213,7 +213,8 @@ class Review:
             return json_response(view.for_page(self._is_ours(view.run)))
         audit = [] if view.damage and request.method == "POST" else self._store.audit(id)
         about = {"needs": view.run.row.needs, "audit": audit, "conversation": view.conversation()}
-        return json_response(view.run.result().to_dict() | to_plain(view.info) | about)
+        info = to_plain(self._store._info_of(view.run))
+        return json_response(view.run.result().to_dict() | info | about)
 
 
 def _refuse_if_changed(row: Row, request: Request) -> None:

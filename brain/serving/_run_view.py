@@ -6,6 +6,7 @@ Values go to the page as text, since JavaScript would round a long number in wha
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import re
@@ -28,6 +29,7 @@ from brain._values.turn import KeptTurn
 from brain.errors import ConfigError, StoreError, UnknownRunError
 from brain.memory._storage import turns_in
 from brain.memory._timeline import KEPT, written_in
+from brain.serving._messages import message_of
 from brain.stores import Store
 from brain.stores._needs import OUTCOME, has_failed_undo
 from brain.stores._references import runs_with_turn
@@ -75,13 +77,16 @@ class RunView:
         except StoreError as error:
             self.run, self.damage = StoredRun(self._tables, run_id), str(error)
             self.run.row = self._tables.get(run_id)  # which raises if the store itself has failed
-        self.info = store._info_of(self.run)
         self._is_at_work = self._tables.is_worked_on(self.run.row)
 
     def _note_times(self, entry: Json) -> None:
         for span, _ in entry.get("spans", ()):
             if may_have_acted(span):
                 self._began.setdefault(span.number, entry["at"])
+
+    @functools.cached_property
+    def _refused(self) -> dict[str, Json]:
+        return _refused_edits(self.run)
 
     @property
     def _goes_on_by_itself(self) -> bool:
@@ -98,9 +103,8 @@ class RunView:
     def for_page(self, is_ours: bool) -> Json:
         """`is_ours` says whether this server has the code to go on with it."""
         run, result, row = self.run, self.run.result(), self.run.row
-        turns = self._earlier_turns()
-        happened = [*self._of_earlier_turns(turns[:_MOST_TURNS_WITH_CALLS]), *self._happened()]
-        outcomes, refused = outcome_questions(run.waits()), _refused_edits(run)
+        happened = [*self._of_earlier_turns(), *self._happened()]
+        outcomes, refused = outcome_questions(run.waits()), self._refused
         pending = [
             _question(each, each["id"] in outcomes) | {"refused_edit": refused.get(each["id"])}
             for each in run.pending()
@@ -108,11 +112,11 @@ class RunView:
         is_moving = self._is_at_work or self._goes_on_by_itself or pending
         is_stuck = (row.needs or row.status == "stopped") and not (is_moving or self.damage)
         return {
-            **to_plain(self.info),
+            **to_plain(self._store._info_of(run)),
             "version": version_of(row),
             "now": time.time(),
             "needs": row.needs,
-            "conversation": self.conversation(turns),
+            "conversation": self.conversation(),
             "happened": to_plain(happened[-_MOST_DONE:]),
             "left_out": max(0, len(happened) - _MOST_DONE),
             "pending": pending,
@@ -124,18 +128,17 @@ class RunView:
             "trace": result._repr_html_(),
         }
 
-    def conversation(self, turns: list[KeptTurn] | None = None) -> list[Json]:
+    def conversation(self) -> list[Json]:
         """The latest turns before the run, and its own message. A gap has the role `left_out`."""
-        turns = self._earlier_turns() if turns is None else turns
+        turns = self._earlier_turns
         found = [_message(Message("user"), role="left_out")] * (len(turns) > _MOST_TURNS)
         for turn in reversed(turns[:_MOST_TURNS]):
             messages = shown.messages if (shown := turn.seen_within()) else turn.messages[:1]
             said = (m for m in messages if m.role != "tool" and (m.text or m.attachments))
             found += (_message(message, is_foreign=turn.is_foreign) for message in said)
-        task = self.run.task
-        own = Message("user", str.__str__(task), attachments=getattr(task, "attachments", ()))
-        return [*found, _message(own)]
+        return [*found, _message(message_of(self.run.task))]
 
+    @functools.cached_property
     def _earlier_turns(self) -> list[KeptTurn]:
         """Newest first. Those of a conversation that is kept in another store are not found."""
         history, found = self.run.kwargs.get("history"), iter(list[KeptTurn]())
@@ -151,10 +154,10 @@ class RunView:
             return list(itertools.islice(found, _MOST_TURNS + 1))
         return []
 
-    def _of_earlier_turns(self, turns: list[KeptTurn]) -> Iterator[Json]:
+    def _of_earlier_turns(self) -> Iterator[Json]:
         """What their runs did, so that a refund which is asked for twice is seen to be."""
         seen = {self.run.id}
-        for turn in reversed(turns):
+        for turn in reversed(self._earlier_turns[:_MOST_TURNS_WITH_CALLS]):
             for id in runs_with_turn(self._tables.db.query, turn.key) if turn.key else ():
                 with contextlib.suppress(UnknownRunError):
                     view = None if id in seen else RunView(self._store, id)
@@ -164,10 +167,8 @@ class RunView:
                         yield from ({**each, "earlier_run": id} for each in done)
 
     def _happened(self) -> list[Json]:
-        run, unused = (
-            self.run,
-            {each["question"]["id"] for each in _refused_edits(self.run).values()},
-        )
+        run = self.run
+        unused = {each["question"]["id"] for each in self._refused.values()}
         found = [*self._effects(), *({"kind": "action", **action} for action in run.actions)]
         found += (_decision(d) | {"was_refused": id in unused} for id, d in run.decisions.items())
         return sorted(found, key=lambda each: each["at"])

@@ -5,7 +5,7 @@
 | question | has an open question                                                            |
 | outcome  | has an effect that began, and may or may not have happened                      |
 | failure  | has failed, crashed or been set aside, or has ended early with effects standing |
-| unsorted | has yet to be looked at, since it was cancelled, or stored before format 5      |
+| unsorted | has yet to be looked at: cancelled, released with no outcome, or of format 1-4  |
 
 The rule: work that was begun is finished, undone or shown. A run's owner sets the column on leaving
 the run, and `_attention.sort_out` does so where no owner could.

@@ -27,13 +27,12 @@ const fieldList = (fields) =>
 
 const draftOf = (question) => (question.fields.length ? fieldList(question.fields) : question.draft && make("pre.text", {}, question.draft));
 
-// What a card can do. `send(path, fields)` posts those JSON texts, with the reviewer's name.
+// What a card can do. Its pane gives it `send(path, fields)`, which posts those JSON texts, with the reviewer's name.
 class Card {
-  constructor(colour, head, send) {
+  constructor(colour, head) {
     this.controls = make("div", { tabIndex: -1 });
     this.problem = make("p.problem", { role: "alert" });
     this.element = make(`article.card.${colour}`, { tabIndex: -1 }, head, this.controls, this.problem);
-    this.send = send;
   }
 
   button(label, look, work) {
@@ -110,14 +109,14 @@ function checkedJson(name, text) {
 const LABELS = { always: "Always allow", retry: "Try it again", done: "It took effect", nothing: "Nothing to undo" };
 
 class QuestionCard extends Card {
-  constructor(question, send) {
+  constructor(question) {
     const deadline = make("p.soft", { hidden: !question.expires_at });
     // A tool's question may open with a warning, or with why an edit was not used.
     const start = Math.max(0, question.tool ? question.question.indexOf(`Allow ${question.tool}(`) : 0);
     const warning = start && make("p.text.warning", {}, question.question.slice(0, start).trim());
     const files = question.files.length && fileButtons(question.files);
     const head = [warning, make("h3.text", {}, question.question.slice(start)), draftOf(question), files, deadline];
-    super(question.is_outcome ? "warn" : "asks", head, send);
+    super(question.is_outcome ? "warn" : "asks", head);
     Object.assign(this, { question, deadline });
     const buttons = question.choices?.map(([name, field]) => this.choice(name, field));
     if (buttons) this.first = make("div.buttons", {}, buttons);
@@ -253,7 +252,7 @@ function troubleWith(run) {
 
 // Beside open questions, it only offers to end the run.
 class TroubleCard extends Card {
-  constructor(run, send) {
+  constructor(run) {
     const isAsking = run.pending.length > 0;
     const advice = "Trying again keeps what is done, and does again what failed. It asks about an effect of unknown outcome.";
     const head = [
@@ -262,7 +261,7 @@ class TroubleCard extends Card {
       run.can_retry && make("p.soft", {}, advice),
       run.other_runner && make("p.soft.text", {}, `This server cannot go on with it. Resume it with the Runner ${run.other_runner}.`),
     ];
-    super(isAsking ? "aside" : run.needs === "outcome" ? "warn" : "bad", isAsking ? [] : head, send);
+    super(isAsking ? "aside" : run.needs === "outcome" ? "warn" : "bad", isAsking ? [] : head);
     const retry = () => ["answers", [["answers", "{}"], ["retry_failed", String(run.status !== "running")]]];
     const [label, look] = isAsking ? ["End this run without deciding", "quiet"] : ["Dismiss", ""];
     this.first = make("div.buttons", {},

@@ -103,11 +103,12 @@ class RunPane {
     const send = (path, pairs) => this.send(path, pairs, run.version);
     this.trouble = run.can_retry || run.needs ? this.card(state, () => new TroubleCard(run), send) : null;
     const elements = [...this.asked, this.trouble].filter(Boolean).map((card) => card.element);
-    if (elements.some((each) => each.parentNode !== this.cards)) {
-      arrange(this.cards, elements);
+    const hasNew = elements.some((each) => each.parentNode !== this.cards);
+    arrange(this.cards, elements);
+    if (hasNew) {
       elements.forEach((each) => cardSizes.observe(each));
       unsettle();
-    } else arrange(this.cards, elements);
+    }
     if (hadFocus && document.activeElement === document.body) $("#run").focus({ preventScroll: true });
   }
 
