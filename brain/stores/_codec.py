@@ -102,6 +102,11 @@ _SUBCLASSED: tuple[Any, ...] = (
 # So is one of these, whose constructors take no copy. The second kind keep their data in slots.
 _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
 _SLOTTED = (uuid.UUID, fractions.Fraction, pathlib.Path, type(pathlib.PurePath()))
+# Methods that make, copy or set up an object, and have no say in what it gives afterwards.
+_LIFE_CYCLE = {
+    *("__new__", "__init__", "__init_subclass__", "__class_getitem__", "__dict__"),
+    *("__reduce__", "__reduce_ex__", "__getstate__", "__getnewargs__", "__setstate__"),
+}
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
 
 Notice = Callable[[object, str, bool], None]
@@ -269,6 +274,10 @@ class Codec:
             return {"$": "deque", "v": [self._encode_list(list(value), key), value.maxlen]}
         if cls is range:
             return {"$": "range", "v": self.encode([value.start, value.stop, value.step])}
+        if _is_native_record(cls):
+            items, more = value.__reduce__()[1]
+            parts = [self.encode(items, key), self.encode(more, key)]
+            return {"$": "subclass", "class": self._name(cls), "v": parts}
         base = _built_in_base(cls)
         return base and self._encode_subclass(value, base, key)
 
@@ -336,6 +345,8 @@ class Codec:
         if is_subclass(cls, "numpy", "generic") and type(value.item()) is not cls:
             return self.encode(value.item(), key)
         if isinstance(value, _BASES) and cls not in _EXACT and not hasattr(cls, "_fields"):
+            if _changes_its_base(cls) and not self._as_text:
+                return self._encode_lost(value, key, _repr(value))
             self.notice(value, key, False)
         if isinstance(value, collections.Counter):
             return {"$": "counter", "v": self._encode_dict(value, key)}
@@ -561,6 +572,26 @@ def _built_in_base(cls: type) -> Any:
         return None
 
 
+def _is_native_record(cls: type) -> bool:
+    """Whether it is a tuple with named fields such as `time.struct_time`, and can be made anew."""
+    own = vars(cls)
+    return "n_sequence_fields" in own and isinstance(own.get("__new__"), types.BuiltinFunctionType)
+
+
+def _changes_its_base(cls: type) -> bool:
+    """Whether the built-in type in its place would give other results, with no error."""
+    if cls.__module__.partition(".")[0] == "brain" or "n_sequence_fields" in vars(cls):
+        return False
+    base = next(each for each in cls.__mro__ if each in (*_EXACT, *_SUBCLASSED, *_SLOTTED))
+    added = (vars(each) for each in cls.__mro__ if not issubclass(base, each))
+    return any(
+        hasattr(member, "__get__") and (hasattr(base, name) or name == "__missing__")
+        for members in added
+        for name, member in members.items()
+        if name not in _LIFE_CYCLE
+    )
+
+
 def _has_own_methods(cls: type, base: type) -> bool:
     added = (vars(each) for each in cls.__mro__ if not issubclass(base, each))
     return any(
@@ -581,6 +612,8 @@ def _is_harmless(name: object, value: Any) -> bool:
 
 def _as_subclass(cls: type | None, plain: Any, state: dict[str, Any]) -> Any:
     """An object of `cls` with these items; only the items if the class is gone."""
+    if cls and _is_native_record(cls):  # its fields may differ from one system to another
+        return cls(plain, {name: item for name, item in state.items() if name in vars(cls)})
     base: Any = cls and _built_in_base(cls)
     if cls is None or not base or not isinstance(plain, base):
         return plain

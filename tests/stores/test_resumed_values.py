@@ -4,10 +4,12 @@ import collections
 import datetime
 import decimal
 import fractions
+import os
 import pathlib
 import subprocess
 import sys
 import threading
+import time
 import types
 import uuid
 import zoneinfo
@@ -227,6 +229,49 @@ def test_a_subclass_of_a_single_value_keeps_its_methods_and_attributes(store, ba
     for seen in through(store, value):
         assert (type(seen), seen.label(), seen) == (cls, "ada's", base(*arguments))
         assert getattr(seen, "tzinfo", None) == getattr(value, "tzinfo", None)
+
+
+def test_a_named_tuple_of_the_standard_library_keeps_all_its_fields(store):
+    moment, status = time.gmtime(0), os.stat(__file__)
+    for seen, seen_status, version in through(store, [moment, status, sys.version_info]):
+        assert (seen, seen.tm_year, seen.tm_zone) == (moment, 1970, moment.tm_zone)
+        assert (seen_status, seen_status.st_mtime_ns) == (status, status.st_mtime_ns)
+        assert version == sys.version_info
+
+
+class Closing:
+    def __del__(self):
+        pass
+
+
+class Lower(Closing, dict):
+    def get(self, name, default=None):
+        return super().get(name.lower(), default)
+
+
+class Zeros(Closing, dict):
+    def __missing__(self, name):
+        return 0
+
+
+class Masked(Closing, str):
+    def __str__(self):
+        return "***"
+
+
+class FiscalDate(Closing, datetime.date):
+    year = property(lambda self: 2028)
+
+
+@pytest.mark.parametrize("value", [Lower(a=1), Zeros(), Masked("a"), FiscalDate(2027, 7, 1)])
+def test_a_subclass_that_cannot_be_rebuilt_is_not_replaced_by_one_that_acts_otherwise(store, value):
+    with pytest.raises(ConfigError, match=f"cannot keep .* of type {type(value).__name__}"):
+        through(store, value)
+
+
+def test_a_subclass_that_cannot_be_rebuilt_but_acts_as_its_base_comes_back_as_that(store):
+    for seen in through(store, type("Held", (Closing, dict), {})(a=1)):
+        assert (type(seen), seen) == (dict, {"a": 1})
 
 
 def test_the_times_of_pandas_keep_their_types(store):
