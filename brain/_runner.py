@@ -44,8 +44,9 @@ from brain._runtime.events import (
     stream_async,
 )
 from brain._runtime.frame import Frame, Permit, Scope, thread_allowance
-from brain._runtime.record import Record, exclusively, identity_of
+from brain._runtime.record import STEERING, Record, exclusively, identity_of
 from brain._runtime.rewinding import check_inherited
+from brain._runtime.steering import with_unread
 from brain._values.checks import name as checked_name
 from brain._values.checks import tags as as_tags
 from brain._values.messages import Reply, Request, ToolCall
@@ -341,14 +342,30 @@ class Runner(DeclaredPattern, Generic[Value]):
             UnknownRunError: There is no such run.
             ValueError: The run is over or has had 1,000 events, or no store can keep the value.
         """
+        self._send(run_id, checked_name("An event's name", name), value)
 
+    def steer(self, run_id: str | PatternResult[Any], text: str) -> None:
+        """Tell a run's outermost agent something, which it reads before its next turn.
+
+        Any thread may call this, and with a store any process. If the run ends with no agent left
+        to read the text, its result has that in `metadata["unread_steering"]`.
+
+        Raises:
+            UnknownRunError: There is no such run.
+            ValueError: The run is over, or has had 1,000 events and messages.
+        """
+        if not checks.text("text", text).strip():
+            raise ConfigError("text is empty. Give what the agent is to be told.")
+        self._send(run_id, STEERING, str.__str__(text))
+
+    def _send(self, run_id: str | PatternResult[Any], name: str, value: Any) -> None:
         def send(id: str, name: str, value: Any) -> None:
             if self.store is None:
                 self._in_memory(run_id).send(name, value)
             else:
                 self.store._send(id, name, value, self._run_name)
 
-        as_effect(send, _stored_id(run_id), checked_name("An event's name", name), value)
+        as_effect(send, _stored_id(run_id), name, value)
 
     def answer(
         self, run_id: str | PatternResult[Any], answers: Any, *, by: str | None = None
@@ -426,7 +443,7 @@ class Runner(DeclaredPattern, Generic[Value]):
             self._adopt(record, new.context)
             return go_on(self, record, Resumption())
 
-        return self._journal(new.id).opened(work, start=new)
+        return self._journal(new.id).attempted(work, start=new)
 
     def _store_for(self, method: str) -> Store:
         if self.store is None:
@@ -488,7 +505,7 @@ class Runner(DeclaredPattern, Generic[Value]):
             return go_on(self, record, said, scope)
 
         if self.store is not None:
-            return self._journal(_stored_id(given)).opened(work, reopen=said.retry_failed)
+            return self._journal(_stored_id(given)).attempted(work, reopen=said.retry_failed)
         return self._unfinished.work_on(self._in_memory(given), work)
 
     def draw_flow(self, pen: Pen) -> Part:
@@ -509,7 +526,7 @@ class Runner(DeclaredPattern, Generic[Value]):
             return attempt(record, call)
 
         if self.store is not None:
-            return self._journal(new.id).opened(work, start=new)
+            return self._journal(new.id).attempted(work, start=new)
         return self._unfinished.work_on(new, work)
 
     def _new_record(self, run_id: str | None, context: Any, call: Call) -> Record:
@@ -655,7 +672,7 @@ class _Unfinished:
                 self._waiting.pop(record.id, None)
             if result._record is None:
                 del self._known[record.id]
-            return result
+            return with_unread(result, record)
 
         return exclusively(self._owners, given.id, noted)
 

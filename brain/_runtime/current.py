@@ -23,6 +23,7 @@ from brain._runtime.deliveries import (
 from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.marks import UNTRUSTED, mark, marks
+from brain._runtime.steering import read_steering
 from brain._runtime.waits import sleep
 from brain._values import checks
 from brain._values.attachment import Attachment
@@ -137,6 +138,14 @@ class CurrentRun:
         """
         return idempotency_key(self._frame)
 
+    def steering(self, *, take: bool = True) -> list[str]:
+        """New messages from `Runner.steer`, for an agent of your own to read before each turn.
+
+        A pattern inside a tool or another agent gets none. With `take=False`, later agents read
+        them too.
+        """
+        return read_steering(self._frame, take)
+
     def emit(self, kind: str, data: Any = None, /, **fields: Any) -> None:
         """Send an event of your own to the listeners. Its data is `data`, or else the fields."""
         frame, data = self._frame, fields if data is None and fields else data
@@ -205,6 +214,12 @@ class Bookmark:
         """In a resume, the name of the next step on record that the body has not reached."""
         first = self._frame.past.first_unreached() if self._frame.past else None
         return None if first is None else first.name
+
+    @property
+    def next_task(self) -> str | None:
+        """The task that the step named by `next_step` was given."""
+        first = self._frame.past.first_unreached() if self._frame.past else None
+        return None if first is None else first.task
 
     def at(self, state: Any) -> contextlib.AbstractContextManager[None]:
         """`state` stands for all that came before this block, which must leave it unchanged."""

@@ -46,6 +46,7 @@ class Event:
     | `waiting` | a question is left for a person | the question |
     | `paused` | work is left to wait for an event or a time | the event's `name`, `until` |
     | `received` | `wait_for` takes an event | `name`, `value` |
+    | `steered` | an agent reads a message from `Runner.steer` | its text |
     | `answer` | in `follow`, a background response has more text | `at`, `text` |
 
     Attributes:

@@ -163,6 +163,7 @@ class Run:
         self.threads: threading.Semaphore | None = None
         self.ledger: Any = None  # the `Ledger` of its effects
         self.takers: dict[str, dict[str, Any]] | None = None  # the waits that have each event
+        self.steering: dict[str, dict[str, Any]] | None = None  # the readings of each message
         self.may_start = record.may_start
         self.inbox_read = 0.0  # when a branch that lingers last looked for news
         root = record.root

@@ -140,6 +140,10 @@ class Past:
             return here
         return [e for e in self._places if e.kind == "timer" and e._state != DONE]
 
+    def steering(self) -> list[Span]:
+        """The readings of a user's messages that are still to come."""
+        return list(self._unordered.get(("steering", "steering"), ()))
+
     def _after_last(self, but_for: str = "") -> Iterator[Span]:
         """A change is passed over, since it may be recorded long after the steps beside it."""
         reached = ((n, self._entries[n]) for n in reversed(self.reached))

@@ -94,6 +94,7 @@ CANCELLED = "The run was cancelled in its store."
 
 FORMAT = 5  # `stores/_old_formats.py` says how the earlier ones differ
 MAX_EVENTS = 1000  # that one run may be sent
+STEERING = ""  # the name of the events that `Runner.steer` sends, which no `wait_for` can have
 
 
 class NoContextError(ConfigError):
@@ -265,7 +266,7 @@ class Record:
         self.decisions.update({decision.question["id"]: decision for decision in decisions})
 
     def send(self, name: str, value: Any) -> None:
-        """Add an event for `wait_for`."""
+        """Add an event for `wait_for`, or a message for the run's agent."""
         if self.is_over:
             raise self._has_ended(name)
         if sum(map(len, self.events.values())) >= MAX_EVENTS:
@@ -275,13 +276,14 @@ class Record:
 
     def _has_ended(self, name: str) -> ConfigError:
         return ConfigError(
-            f"Run {self.id!r} is over, so it cannot take the event {name!r}, which was not kept."
+            f"Run {self.id!r} is over, so it cannot take {describe_event(name)}, "
+            "which was not kept."
         )
 
     def _is_full(self, name: str) -> ConfigError:
         return ConfigError(
             f"Run {self.id!r} has been sent {MAX_EVENTS:,} events, which is the most for one run, "
-            f"so {name!r} was not kept. Start a new run for the rest."
+            f"so {describe_event(name)} was not kept. Start a new run for the rest."
         )
 
     # The rest is where a store joins in. In memory, the tree is all there is to keep.
@@ -312,6 +314,10 @@ class Record:
 
     def end(self, result: PatternResult | None, error: BaseException | None) -> None:
         """The attempt is over, with `result` or with an exception."""
+
+
+def describe_event(name: str) -> str:
+    return "the message" if name == STEERING else f"the event {name!r}"
 
 
 def exclusively(owners: dict[str, object], run_id: str, work: Callable[[], T]) -> T:

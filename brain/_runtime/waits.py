@@ -29,7 +29,7 @@ from brain._runtime.ledger import rival_tries
 from brain._runtime.lingering import Lingering
 from brain._runtime.past import Past
 from brain._runtime.people import NO_DEFAULT
-from brain._runtime.record import Sent
+from brain._runtime.record import STEERING, Sent
 from brain._runtime.result import open_waits, waiting_text
 from brain._runtime.threads import GRACE
 from brain._runtime.work import Work
@@ -168,7 +168,8 @@ def _let_earlier_events_lead(frame: Frame) -> None:
     ):
         return
     with frame.run.lock:
-        firsts = {name: _next_event(frame, span, name) for name in [*frame.run.record.events]}
+        names = [name for name in [*frame.run.record.events] if name != STEERING]
+        firsts = {name: _next_event(frame, span, name) for name in names}
     own, lingering, give_up = firsts.get(span.name), Lingering(frame), time.monotonic() + GRACE
     lingering.wait_for_turn(min(own.at if own else math.inf, _end_of(span)))
     if own and any(event and event.at < own.at for event in firsts.values()):

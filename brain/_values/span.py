@@ -20,13 +20,13 @@ from brain._values.usage import NOTHING, Usage, as_dict
 # unwound it. So one that is found RUNNING was caught by a crash.
 OPEN, RUNNING, HALTED, DONE = "open", "running", "halted", "done"
 
-# Kinds that are no work: the end of a sleep, and what `changed` gave.
-ASIDES = frozenset({"timer", "change"})
-# Kinds that a resume needs and a reader does not. `children` looks through them.
-HIDDEN = ASIDES | {"fork", "branch", "once", "choice", "undo", "run", "around_model", "around_tool"}
-
 # A call that passed through hooks has what they gave, and below it the calls that they made.
 HOOKED = {"around_model": "model", "around_tool": "tool"}
+
+# Kinds that are no work: the end of a sleep, what `changed` gave, and a message that was read.
+ASIDES = frozenset({"timer", "change", "steering"})
+# Kinds that a resume needs and a reader does not. `children` looks through them.
+HIDDEN = frozenset({"timer", "change", "fork", "branch", "once", "choice", "undo", "run", *HOOKED})
 
 
 def arguments_text(arguments: object) -> str:
@@ -77,6 +77,7 @@ class Notes(NamedTuple):
     # Of waiting. `_runtime/waits.py` explains these.
     wait: dict[str, Any] | None = None  # when a wait ends, and the event that it took
     given_back: Sequence[str] = ()  # of a race: the places of the losers' waits that took events
+    steering: dict[str, Any] | None = None  # who read which message: see `_runtime/steering.py`
 
     # Of a pattern.
     own_code: bool = False  # in a served run: it is the user's code, and so may make any effect
@@ -134,7 +135,8 @@ class Span:
     """One piece of work in a run, and all the work below it.
 
     Attributes:
-        kind: `"pattern"`, `"model"`, `"tool"`, `"retrieval"`, `"human"` or `"wait"`.
+        kind: `"pattern"`, `"model"`, `"tool"`, `"retrieval"`, `"human"`, `"wait"` or
+            `"steering"`.
         name: The name of the pattern, model or tool, or of the event that is waited for.
         task: What went in: a task, a prompt's last message, arguments, a query or a question.
         answer: What came out, as text.

@@ -35,7 +35,7 @@ _ROOM = 1_700_000  # bytes, which leaves plenty of 2 MB for the stylesheet and t
 _MOST_ROWS = 1_200
 _MOST_ITEMS = 400  # of one list in a row, such as a call's messages
 _MOST_OPEN = 10  # failures and questions whose details are open at first
-_KINDS = ("model", "tool", "retrieval", "human", "wait")
+_KINDS = ("model", "tool", "retrieval", "human", "wait", "steering")
 _TROUBLE = {"failed": "failed", "waiting": "waiting for a person", "stopped": "stopped"}
 
 
@@ -314,7 +314,7 @@ _STYLE = """
 & .bp-model { --bp-hue: var(--bp-blue) }
 & .bp-tool { --bp-hue: var(--bp-teal) }
 & .bp-retrieval { --bp-hue: var(--bp-violet) }
-& .bp-human, & .bp-wait { --bp-hue: var(--bp-green) }
+& .bp-human, & .bp-wait, & .bp-steering { --bp-hue: var(--bp-green) }
 & .bp-ok { --bp-hue: var(--bp-green) }
 & .bp-failed { --bp-hue: var(--bp-red) }
 & .bp-waiting, & .bp-stopped { --bp-hue: var(--bp-amber) }

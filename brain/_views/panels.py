@@ -121,6 +121,8 @@ def fields_of(row: Row, most: int) -> Iterator[Field]:
         yield from _if_any("decision", span.answer)
     elif span.kind == "wait":
         yield from _if_any("event", span.answer or ("timed out" if span.ok else None))
+    elif span.kind == "steering":
+        yield _field("message", span.task)
     else:
         yield _field("task", span.task)
         yield from _if_any("answer", span.answer)

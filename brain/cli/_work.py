@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from brain._values import checks
 from brain.cli._runs import (
     ContextOption,
     context_option,
@@ -97,7 +98,7 @@ def send(run_id: str, name: str, value: str, store: Store) -> None:
         if value.lstrip().startswith(("{", "[")):
             raise
         data = value
-    store._send(run_id, name, data)
+    store._send(run_id, checks.name("An event's name", name), data)
 
 
 @runs.command("check")

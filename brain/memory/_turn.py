@@ -323,6 +323,8 @@ def _versions_in(chat: Span, question: Message, answer: str) -> Versions:
             elif version is None and span._notes.verdicts and span.answer != answer:
                 # Part of the turn's answer was made outside these checks, and might not pass them.
                 version = Version(question.text, question.attachments, own)
+            if "is_question" in note and version is not _HIDDEN:
+                version = _steered(span, version, as_sent, edits.get(own, own))
             given = {**given, key: version}
             for name in filter(None, (key, note.get("step"))):
                 keep(name, version, branch)
@@ -357,6 +359,16 @@ def _version(
     # behind the step. Otherwise a later step may have put back what the first one removed.
     is_asked = "is_question" in note
     return source if is_asked and source.answer == final else attrs.evolve(source, answer=own)
+
+
+def _steered(
+    agent: Span, version: Version | None, as_sent: Version, answer: str | None
+) -> Version | None:
+    """The version with what the user told this agent while it worked, which no other is shown."""
+    if not (told := [each.task for each in agent._entries if each.kind == "steering" and each.ok]):
+        return version
+    version = version or attrs.evolve(as_sent, answer=answer)
+    return attrs.evolve(version, text="\n\n".join([version.text, *told]))
 
 
 def _joined(first: Version | None, later: Version | None, is_new_branch: bool) -> Version | None:

@@ -127,5 +127,7 @@ class Follower:
 def _endings(span: Span) -> Iterator[Happening]:
     if span.kind in _WITH_START:
         yield span, *closing(span, is_paused=False)
+    elif span.kind == "steering" and span.ok:
+        yield span, "steered", span.task
     elif has_event(span):
         yield span, "received", received_data(span)

@@ -21,6 +21,7 @@ from typing import Any
 from brain._runtime.budget import Meter, Stop
 from brain._runtime.record import CANCELLED, Decision, Record
 from brain._runtime.result import PatternResult
+from brain._runtime.steering import with_unread
 from brain._values.span import DONE, Span
 from brain.errors import ChangedCodeError, RunBusyError, StoreError, UnknownRunError
 from brain.stores import _queue
@@ -145,6 +146,14 @@ class Journal(StoredRun):
                 leave()
             finally:
                 leave()  # again, in case Ctrl-C interrupted the first call
+
+    def attempted(self, work: Callable[[Record], PatternResult], **options: Any) -> PatternResult:
+        """`opened`, for a caller who waits for the result."""
+        result = self.opened(work, **options)
+        if self.is_over:  # it is released, so no message can come after these
+            with contextlib.suppress(StoreError, Stop):
+                self.read_inbox()
+        return with_unread(result, self)
 
     def _acquire(self, start: Record | None, reopen: bool) -> bool:
         """Create the run, or claim and load it. False if it was deleted meanwhile: try again."""

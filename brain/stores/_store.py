@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from brain._files import Closable
-from brain._runtime.record import Decision, Record
+from brain._runtime.record import STEERING, Decision, Record
 from brain._runtime.result import PatternResult
 from brain._runtime.rewinding import rewound
 from brain._values import checks
@@ -134,9 +134,9 @@ class Store(Remembered, Closable):
         `draft`, and `decision` with any `text` or `arguments`; `expired` marks one that came too
         late and did not count. A `"tool"` has `tool`, `arguments` and an
         `outcome`: `ran`, `reused`, `failed`, `denied`, `rejected`, `invalid`, `paused` or
-        `unknown`. A `"sent"` has the event's `name` and `value`. An `"action"` is a reviewer's
-        `retry` or `dismiss`, with `by` and any `text`, or `undelivered` if a served run lost its
-        client.
+        `unknown`. A `"sent"` has the event's `name` and `value`, and a `"steering"` its `text`.
+        An `"action"` is a reviewer's `retry` or `dismiss`, with `by` and any `text`, or
+        `undelivered` if a served run lost its client.
         """
         StoredRun(self._tables, checks.text("run_id", run_id)).read(audit := _Audit())
         return audit.events
@@ -217,7 +217,7 @@ class Store(Remembered, Closable):
         return Journal(self._tables, run_id, runner)
 
     def _send(self, run_id: str, name: str, value: Any, runner: str = "") -> None:
-        StoredRun(self._tables, run_id, runner).send(checks.name("An event's name", name), value)
+        StoredRun(self._tables, run_id, runner).send(name, value)
 
     @property
     def _location(self) -> str:
@@ -281,7 +281,10 @@ class _Audit:
         self.events += map(_decision, entry.get("decisions", ()))
         for kind in entry.keys() & ("sent", "action"):
             at = _moment(entry[kind]["at"]).isoformat()
-            self.events.append(to_plain({"event": kind, **entry[kind], "at": at}))
+            event = {"event": kind, **entry[kind]}
+            if event.get("name") == STEERING:
+                event = {"event": "steering", "text": event["value"]}
+            self.events.append(to_plain({**event, "at": at}))
         for span, _ in entry.get("spans", ()):
             if span.kind == "tool" and span._state in (RUNNING, HALTED, DONE):
                 self._tool(span, entry["at"])

@@ -19,6 +19,7 @@ from brain._runtime.events import logger
 from brain._runtime.ledger import Ledger
 from brain._runtime.record import CANCELLED, Decision, Record, Sent
 from brain._runtime.result import PatternResult
+from brain._runtime.steering import with_unread
 from brain._values.span import DONE, Span
 from brain._values.usage import NOTHING, Usage, as_row, from_row
 from brain.errors import ConfigError, StoreError, WrongTypeError
@@ -213,7 +214,7 @@ class StoredRun(Record):
             result = PatternResult(ok=False, error="It has not begun.", stop_reason="running")
             result.run_id = self.id
         else:
-            result = outcome.copy(self.root._result)
+            result = with_unread(outcome.copy(self.root._result), self)
         if self.row.why and not self.row.owner:
             why = from_key(self.row.why)
             return attrs.evolve(result, ok=False, error=why, stop_reason="suspended")

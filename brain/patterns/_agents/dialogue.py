@@ -107,6 +107,9 @@ class Dialogue:
         self._shelf.add(turn)
         self._to_remember += turn if remember else ()
 
+    def steer(self, text: str) -> None:
+        self.add(Message("user", text))
+
     def tools(self, own: Mapping[str, Tool[..., Any]]) -> Mapping[str, Tool[..., Any]]:
         """The agent's tools and, once results have left the context, the one that reads them."""
         return {**own, self._shelf.name: self._shelf.tool} if self._offers_shelf else own

@@ -1,8 +1,9 @@
 """The one loop that every agent runs: ask the model, act on its reply, and repeat.
 
 An agent supplies its step, in a subclass of `AgentLoop`: how it asks, and what it does with a reply
-that calls for an action. The loop counts the turns, sends unusable replies back, and makes the
-result. The messages, and keeping them within the model's context, are the `Dialogue`'s job.
+that calls for an action. The loop counts the turns, passes on what the user says meanwhile, sends
+unusable replies back, and makes the result. The messages, and keeping them within the model's
+context, are the `Dialogue`'s job.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from brain.authoring import (
     Step,
     Value,
     checks,
+    current_run,
     declared,
     setting,
     to_text,
@@ -44,6 +46,7 @@ class AgentLoop:
     """
 
     bookmark: Bookmark
+    acts = False  # so what a user tells it is left for a later agent too, which may act on that
 
     def __init__(self, dialogue: Dialogue, output: Any, max_turns: int = MAX_REPAIRS + 1) -> None:
         self.dialogue, self.output, self.max_turns = dialogue, output, max_turns
@@ -54,10 +57,13 @@ class AgentLoop:
     def run(self) -> PatternResult:
         while self.turn < self.max_turns:
             try:
-                reply = self._reply = self._reply or self.ask()
-                if not self.calls_for_action(reply):
-                    return self.answered(reply)
-                if not self.is_last_turn:
+                if self._reply is None:
+                    self.tell(current_run().steering(take=self.acts))
+                    self._reply = self.ask()
+                if not self.calls_for_action(reply := self._reply):
+                    if not self.is_overtaken(reply):
+                        return self.answered(reply)
+                elif not self.is_last_turn:
                     with self.bookmark.at(self):
                         self.act(reply)
             except Exception as error:
@@ -70,6 +76,22 @@ class AgentLoop:
     @property
     def is_last_turn(self) -> bool:
         return self.turn == self.max_turns - 1
+
+    def tell(self, messages: list[str]) -> None:
+        """Pass on what the user has said since the last turn."""
+        for text in messages:
+            self.dialogue.steer(text)
+            self.steps.append(Step(self.turn, text=f"(The user says: {text})"))
+
+    def is_overtaken(self, answer: Reply) -> bool:
+        """Whether the user spoke while the model wrote this answer. It then gets another turn."""
+        if not (self.acts and (messages := current_run().steering())):
+            return False
+        self.dialogue.add(answer.message)
+        self.steps.append(Step(self.turn, text=answer.text))
+        self.tell(messages)
+        self.max_turns += 1
+        return True
 
     def ask(self) -> Reply:
         """The model's next reply. Raises `OutputError` if that is unusable."""
@@ -107,6 +129,8 @@ class AgentLoop:
 
 class ActingLoop(AgentLoop):
     """The loop of an agent that has tools, any of which may wait for a person."""
+
+    acts = True
 
     @staticmethod
     def go_on(begin: Callable[[], AgentLoop]) -> PatternResult:
