@@ -50,3 +50,19 @@ class Calls(list):
     def step(self, task):
         self.append(task)
         return task + self.mark
+
+
+def in_turn(*replies):
+    """A model that gives these replies in each run. It keeps no count, so a resume can use it."""
+    return ScriptedModel(lambda messages: replies[sum(m.role == "assistant" for m in messages)])
+
+
+def contents(root):
+    """All that is in a folder, by its path: a file's mode and bytes, or a link's target."""
+
+    def content(path):
+        if path.is_symlink():
+            return path.readlink()
+        return path.stat().st_mode, path.is_file() and path.read_bytes()
+
+    return {path.relative_to(root).as_posix(): content(path) for path in root.rglob("*")}

@@ -26,15 +26,21 @@ class UnreadableError(Exception):
 
 def decode(data: bytes) -> str:
     """The text, in whichever encoding it was saved."""
+    return data.decode(encoding_of(data), "replace")
+
+
+def encoding_of(data: bytes) -> str:
+    """That in which a text was saved. Plain ASCII that declares no other counts as UTF-8."""
     import chardet  # slow to import
 
     # Leave out the code pages of DOS and old Macs: a short Windows file is often mistaken for them.
     eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
     plain = data.replace(b"\x1b[", b"")  # a log in colour would pass for binary
-    found = chardet.detect(plain, encoding_era=eras, max_bytes=len(data) + 1, prefer_superset=True)
+    options: Any = {"max_bytes": len(data) + 1, "prefer_superset": not data.isascii()}
+    found = chardet.detect(plain, encoding_era=eras, **options)
     if found["encoding"] is None:
         raise UnreadableError("it is binary, not text")
-    return data.decode(found["encoding"], "replace")
+    return "utf-8" if found["encoding"] == "ascii" else found["encoding"]
 
 
 def unfenced(text: str) -> str:

@@ -39,6 +39,8 @@ class MCP:
         idempotent: True, or the names of the tools, for calls that are safe to repeat when a
             crash has hidden their outcome. What the server says of its tools is not relied on.
         untrusted: True, or the names of the tools, for results that may hold a stranger's text.
+        defer: True, or the names of the tools, for those that an agent's model must first find by
+            a search.
         max_reply_bytes: A larger reply is a tool error, and ends a server that is a command.
 
     >>> import sys
@@ -61,6 +63,7 @@ class MCP:
         approval: bool | Iterable[str] = False,
         idempotent: bool | Iterable[str] = False,
         untrusted: bool | Iterable[str] = False,
+        defer: bool | Iterable[str] = False,
         max_reply_bytes: int = 64 * 2**20,
     ) -> None:
         self._address = Address(command_or_url, env, cwd, headers)
@@ -72,6 +75,7 @@ class MCP:
         self._start_timeout = checks.amount("start_timeout", start_timeout)
         self._max_bytes = checks.whole_number("max_reply_bytes", max_reply_bytes)
         marks = {"approval": approval, "idempotent": idempotent, "untrusted": untrusted}
+        marks["defer"] = defer
         self._marks = {mark: _all_or_names(mark, given) for mark, given in marks.items()}
         self._in_use = threading.Lock()
         self._connection: Connection | None = None
@@ -126,6 +130,7 @@ class MCP:
                 approval=each.name in marked["approval"],
                 idempotent=each.name in marked["idempotent"],
                 untrusted=each.name in marked["untrusted"],
+                defer=each.name in marked["defer"],
                 schema=_schema(each.input_schema),
             )
             for each in listed

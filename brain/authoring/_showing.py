@@ -76,6 +76,9 @@ def code_of(value: Any, above: tuple[int, ...] = (), cyclic: set[int] | None = N
         return code(plain)
     if type(value) in (list, tuple, set):
         inside = ", ".join(sorted(map(code, value)) if type(value) is set else map(code, value))
+        for made_by, _, count in (e._kit for e in value if isinstance(e, Tool) and e._kit):
+            every = ", ".join(f"{made_by}[{place}]" for place in range(count))
+            inside = inside.replace(every, f"*{made_by}")
         if type(value) is tuple:
             return f"({inside}{',' * (len(value) == 1)})"
         return f"[{inside}]" if type(value) is list else f"{{{inside}}}" if value else "set()"
@@ -133,6 +136,8 @@ def _pattern(pattern: Runnable, code: Any) -> str:
 
 
 def _tool(tool: Tool[..., Any], code: Any) -> str:
+    if tool._kit is not None:
+        return f"{tool._kit[0]}[{tool._kit[1]}]"
     if (pattern := pattern_in(tool)) is not None:
         if (options := chosen_options(tool)).keys() <= {"name", "description"}:
             return _written(f"{code(pattern)}.as_tool", [], options, code)

@@ -438,12 +438,14 @@ def _check_anthropic_image(file: Attachment, *, among_many: bool) -> None:
 
     if file.data is None:
         return
-    side = 2000 if among_many else 8000
     with Image.open(io.BytesIO(file.data)) as image:  # reads only the header
-        if len(file.data) > 10 * _MB or max(image.size) > side:
-            what = f"image over 10 MB or {side} pixels a side"
-            what += " in a request with over 20 images" if among_many else ""
-            raise cannot_take("anthropic", file, what, "Scale it down.")
+        side = max(image.size)
+    if len(file.data) > 10 * _MB or side > 8000:
+        what = "image over 10 MB or 8000 pixels a side"
+        raise cannot_take("anthropic", file, what, "Scale it down.")
+    if among_many and side > 2000:  # an overflow, since it is taken once others have made room
+        what = "image over 2000 pixels a side in a request with over 20 images"
+        raise ContextOverflowError(str(cannot_take("anthropic", file, what, "Scale it down.")))
 
 
 def explain_refusal(error: ModelError, files: Sequence[Attachment]) -> None:

@@ -205,7 +205,8 @@ class PlanExecute(DeclaredPattern):
         progress = _show("An earlier plan failed. Plan only what is left after this", done)
         if not isinstance(self.planner.target, BasePattern):
             return task + progress
-        tools = "".join(f"- {tool.name}: {tool.description}\n" for tool in self.tools.values())
+        shown = [f"- {t.name}: {t.description}\n" for t in self.tools.values() if not t.defer]
+        tools = "".join(shown) + "- more, which they search for\n" * (len(shown) < len(self.tools))
         settings = {
             "max_steps": str(self.max_steps - len(done)),
             "tools": tools and f"\nThe steps can use these tools:\n{tools}",

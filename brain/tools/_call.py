@@ -10,7 +10,7 @@ import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from brain._runtime.budget import Halt
 from brain._runtime.call_keys import own_context
@@ -35,6 +35,8 @@ from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError, WrongTypeError
 from brain.tools._names import Remote
 from brain.tools._parameters import Parameters
+
+T = TypeVar("T")
 
 CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None}
 _OUTCOME = ("arguments", "refused", "timed_out", "reused", "data")  # notes on how a call went
@@ -136,6 +138,30 @@ class Callee(Protocol):
     _timing: Timing
 
 
+class Planned:
+    """The function of a tool that plans its change first, and can safely carry a plan out again.
+
+    The plan is stored before anything is changed, and the tool's undo gets it in place of a result.
+    So after a crash the call goes on, or is undone, and nobody has to say how far it had come.
+    """
+
+    def plan(self, make: Callable[[], T]) -> T:
+        """What `make` gives, or what it gave when this call was first started."""
+        frame = current_frame()
+        undo = frame.span._notes.undo if frame else None
+        tool: Any = frame and undo and frame.run.record.undoable.get(undo["object"])
+        if not (frame and undo and tool and tool.function is self):  # it is not called as a tool
+            return make()
+        if "result" not in undo:
+            frame.span._note(undo=(undo := {**undo, "result": make()}))
+            frame.write(commit=True)
+        return undo["result"]  # type: ignore[no-any-return]
+
+
+def is_planned(tool: Callee) -> bool:
+    return tool.undo is not None and isinstance(tool.function, Planned)
+
+
 class UnknownOutcome(ToolError):
     """A call began and was not seen to end. It may have taken effect, so it is not retried."""
 
@@ -226,7 +252,8 @@ def _make(
     """What the tool gives, or what a person says that an earlier start of it gave."""
     span, value = frame.span, TO_DO
     undo = tool.undo and _prepare_undo(frame, tool, arguments, context)
-    if not tool.idempotent and (span._state != OPEN or call.effect is not None):
+    can_repeat = tool.idempotent or is_planned(tool)
+    if not can_repeat and (span._state != OPEN or call.effect is not None):
         shown = _shown(arguments, context)
         value = call.ask_outcome(_label(tool.name, shown), shown)
         if for_code and value is not TO_DO:
@@ -246,7 +273,7 @@ def _make(
     finally:
         if tool.untrusted and frame.halt is None:  # an error's text is untrusted too
             mark(frame, UNTRUSTED, label_of(span))
-    if undo:
+    if undo and not is_planned(tool):
         result = frame.run.record.storable(detached(value), f"the result of {tool.name}")
         span._note(undo={**undo, "result": result})
     return value
@@ -351,7 +378,10 @@ def _prepare_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context
     given = frame.run.record.storable(given, f"the arguments of {tool.name}")
     undo = {"tool": identity(tool), "object": tool.serial, "arguments": given, "context": private}
     undo["source"] = source_of(tool.function)
-    undo["id"] = (frame.span._notes.undo or {}).get("id") or frame.place
+    earlier = frame.span._notes.undo or {}
+    undo["id"] = earlier.get("id") or frame.place
+    if is_planned(tool) and "result" in earlier:
+        undo["result"] = earlier["result"]
     if whose := own_context(frame):
         undo["whose"] = whose
         frame.run.record.keep_context(whose, frame.scope.context)

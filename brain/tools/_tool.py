@@ -8,7 +8,7 @@ import os
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 import attrs
@@ -53,6 +53,7 @@ class Tool(Remembered, Generic[P, R]):
     """
 
     REUSED = "(This is the result of the same call in an earlier try. Calling again runs the tool.)"
+    _kit: tuple[str, int, int] | None = None  # see `kit`
 
     def __init__(
         self,
@@ -69,6 +70,9 @@ class Tool(Remembered, Generic[P, R]):
         expires: float | None = None,
         default: Any = None,
         remind: Reminder | None = None,
+        defer: bool = False,
+        sequential: bool = False,
+        pinned: bool = False,
     ) -> None:
         if not callable(function):
             raise checks.wrong_type("A tool must be a function", function)
@@ -88,6 +92,7 @@ class Tool(Remembered, Generic[P, R]):
             checked({"question": f"Allow {self.name}?", "choices": CHOICES}, default)
         self.idempotent = idempotent
         self.untrusted = untrusted
+        self.defer, self.sequential, self.pinned = defer, sequential, pinned
         self.undo, self.serial = undo, os.urandom(8).hex() if undo is not None else ""
         self._given_schema = schema
         # On a method, the model must not be offered `self`.
@@ -183,7 +188,8 @@ class Tool(Remembered, Generic[P, R]):
 
     def _options(self) -> dict[str, Any]:
         """The keywords with which `Tool` would make this tool again."""
-        names = ("name", "description", "timeout", "approval", "idempotent", "untrusted", "undo")
+        names = ["name", "description", "timeout", "approval", "idempotent", "untrusted", "undo"]
+        names += ["defer", "sequential", "pinned"]
         timing = attrs.asdict(self._timing, recurse=False, filter=lambda f, v: v is not f.default)
         return (
             {name: getattr(self, name) for name in names} | {"schema": self._given_schema} | timing
@@ -266,6 +272,9 @@ def tool(
     expires: float | None = None,
     default: Any = None,
     remind: Reminder | None = None,
+    defer: bool = False,
+    sequential: bool = False,
+    pinned: bool = False,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a tool of a function, as `@tool` or `@tool(...)`.
@@ -283,6 +292,9 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     - `idempotent`: it is safe to call again when a crash has hidden its outcome, and in another
       try. Mark so a tool that only reads.
     - `schema`: a JSON schema to use as it is, in place of the signature.
+    - `defer`: an agent's model is not shown it, and cannot call it, until it finds it by a search.
+    - `sequential`: if a turn calls it, that turn's calls run in order, and not side by side.
+    - `pinned`: its latest result stays in an agent's prompt when older turns are shortened.
 
     >>> @tool
     ... def add(a: int, b: int = 1) -> int:
@@ -298,6 +310,13 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     return Tool(function, **options)
 
 
+def kit(call: str, tools: list[Tool[..., Any]]) -> list[Tool[..., Any]]:
+    """Note on each of these tools the call that has made them, for a pattern's printout."""
+    for place, each in enumerate(tools):
+        each._kit = call, place, len(tools)
+    return tools
+
+
 def removed_tool(name: str, parameters: Iterable[str] = ()) -> Tool[..., Any]:
     """Stands in for a tool that a resumed run has called, and that the code no longer has.
 
@@ -308,8 +327,8 @@ def removed_tool(name: str, parameters: Iterable[str] = ()) -> Tool[..., Any]:
 
 
 ToolLike = Callable[..., Any] | Runnable
-Tools = Iterable[ToolLike] | Mapping[str, ToolLike]
-"""A list of tools, functions or patterns, or a dict of them by name."""
+Tools = Iterable[ToolLike | Sequence[ToolLike]] | Mapping[str, ToolLike]
+"""A list of tools, functions, patterns and lists of those, or a dict of them by name."""
 
 
 def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
@@ -323,7 +342,12 @@ def toolbox(tools: Tools) -> dict[str, Tool[..., Any]]:
     if type(tools) is dict and all(type(t) is Tool and t.name == n for n, t in tools.items()):
         return dict(tools)  # already a toolbox, as an agent passes for each model call
     checks.iterable("tools must be a list or {name: function}", tools)
-    pairs = tools.items() if isinstance(tools, Mapping) else ((None, each) for each in tools)
+    pairs: Iterable[tuple[str | None, Any]]
+    if isinstance(tools, Mapping):
+        pairs = tools.items()
+    else:
+        lists: Any = (each if isinstance(each, list | tuple) else [each] for each in tools)
+        pairs = ((None, each) for listed in lists for each in listed)
     made = list(dict.fromkeys(_as_tool(given, name) for name, given in pairs))
     counts = Counter(each.name for each in made)
     functions: list[object] = [each.function for each in made]

@@ -26,7 +26,7 @@ from brain._values.plain import detached, snapshot
 from brain._values.secrets import masked
 from brain._values.span import DONE, RUNNING, Span
 from brain.errors import ConfigError, ToolError
-from brain.tools._call import identity, label_of
+from brain.tools._call import identity, is_planned, label_of
 from brain.tools._tool import UNDOABLE, Tool, needs_self
 
 Row = dict[str, Any]
@@ -189,6 +189,8 @@ class Undoing:
             frame.scope = attrs.evolve(scope, tries=(own_try,), context=_context_of(frame, call))
             result = detached(call.get("result"))
             if "result" not in call:
+                if is_planned(tool):  # it had no plan yet, so it had changed nothing
+                    return None
                 if (decision := self._ask_outcome(frame, effect))["decision"] == "nothing":
                     return None
                 result = decision["text"]
@@ -245,8 +247,8 @@ def _call_undo(tool: Tool[..., Any], result: Any, arguments: dict[str, Any]) -> 
         resolved(undo(result, **arguments))
     else:
         # As a tool, the undo is recorded too, so that a resume does not repeat it.
-        name = f"undo_{tool.name}"[:64]
-        Tool(lambda **given: undo(result, **given), name=name, schema={})(**arguments)
+        options: Any = {"name": f"undo_{tool.name}"[:64], "idempotent": is_planned(tool)}
+        Tool(lambda **given: undo(result, **given), schema={}, **options)(**arguments)
 
 
 def _tool_of(frame: Frame, span: Span, held: list[Toolset]) -> Tool[..., Any]:

@@ -128,7 +128,8 @@ def test_the_model_is_shown_signatures_and_gives_a_typed_answer():
 @pytest.mark.parametrize(
     ("reply", "ran"),
     [
-        ("```py\r\nx = 1\r\n```\r\nand\n```Python\nx + 1```", ["2"]),
+        ("```py\r\nx = 1\r\nx + 1\r\n```\r\nThat is all.", ["2"]),
+        ("```python\n```\n```Python\n1 + 1```", ["2"]),
         ("1. First:\n   ```python\n   if 1:\n       print(3)\n   ```", ["3"]),
         ('````python\nlen("""\n```\n""")\n````', ["5"]),
         ("```python\n4", ["4"]),
@@ -351,3 +352,28 @@ def test_a_process_forked_after_code_has_run_is_refused_and_does_not_hang():
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0 and run().ok
+
+
+@pytest.mark.parametrize("between", ["Output: 950", "```\n950\n```", "That gives 950.", ""])
+def test_what_follows_the_first_block_is_not_run_or_kept(between, pay):
+    reply = f"```python\nprint(90 + 5)\n```\n{between}\n```python\npay(950)\n```"
+    model = ScriptedModel([reply, "Done."])
+    result = CodeAgent([pay], model=model).run("Go.")
+    assert seen(result) == ["95"] and result.usage.tool_calls == 0
+    assert "950" not in str(list(model.calls[1])) and "first block" in model.calls[1][-1].text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"""\n```\n"""',
+        "'''Run:\n```python\nx = 1\n```\n'''",
+        '"""a \\"""\n```\n"""',
+        '"```"',
+        '("#" + \'"""\'  # it\'s """\n)',
+    ],
+)
+def test_code_may_hold_a_fence_in_a_string(text):
+    reply = f'```python\ntext = {text}\nlen(text)\n```\nIt\'s short, """ I think.'
+    result = CodeAgent(model=ScriptedModel([reply, "Done."])).run("Go.")
+    assert seen(result) == [str(len(eval(text)))]

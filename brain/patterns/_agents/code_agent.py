@@ -10,7 +10,7 @@ import keyword
 import re
 import textwrap
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -51,6 +51,7 @@ from brain.patterns._agents.dialogue import (
 )
 from brain.patterns._agents.loop import ActingAgent, ActingLoop
 from brain.patterns._agents.sandbox import Answer, Sandbox, Stopped
+from brain.patterns._agents.toolset import Toolbox, Toolset
 from brain.tools import Tool, toolbox
 
 SYSTEM = """\
@@ -67,13 +68,20 @@ no files, network or packages. When you know the answer, give it with no python 
 {tools}"""
 
 TOOLS = "These functions are defined. Records are dicts, and a failure is a RuntimeError."
+MORE_TOOLS = "These functions are defined too."
 TYPED = "\n\nGive the answer as JSON that fits this schema: "
 LAST_STEP = "No more code can be run. Answer now, from what you have found."
+ONE_BLOCK = "(Only your first block was run. What you wrote after it was left out.)"
 
+# A block ends at its fence, unless that is inside a string. A quote in a comment opens no string.
 _BLOCK = re.compile(
-    r"(?<!`)(?P<fence>`{3,})(?:python3?|py)[ \t]*\r?\n"
-    r"(?P<code>.*?)(?:(?<!`)(?P=fence)`*[ \t]*\r?$|\Z)",
-    re.DOTALL | re.MULTILINE | re.IGNORECASE,
+    r"""(?<!`)(?P<fence>`{3,})(?:python3?|py)[ \t]*\r?\n
+    (?P<code>(?>
+        (?P<long>"{3}|'{3})(?>\\.|.)*?(?P=long)
+        | "(?:\\.|[^"\\\n])*+" | '(?:\\.|[^'\\\n])*+' | \#[^\n`]*+ | \\["'] | .
+    )*?)
+    (?:(?<!`)(?P=fence)`*[ \t]*\r?$|\Z)""",
+    re.DOTALL | re.MULTILINE | re.IGNORECASE | re.VERBOSE,
 )
 
 
@@ -123,22 +131,39 @@ class CodeAgent(ActingAgent[Value]):
         return pen.hub(pen.node("model's code"), [("", pen.child(t)) for t in self.tools.values()])
 
 
-class _CodeLoop(ActingLoop):
-    """The step of an agent whose model writes code."""
+class _CodeDialogue(Dialogue):
+    """A dialogue whose tools are functions. Those that come later are described in a message."""
+
+    sends_tools = False
 
     def __init__(self, agent: CodeAgent, task: str) -> None:
-        self._agent, self._tools = agent, functions(agent.tools)
-        stubs = [stub(name, tool) for name, tool in self._tools.items()]
-        tools = "\n\n".join([TOOLS, *stubs]) if stubs else ""
-        typed = "" if agent.output is None else TYPED + to_text(checks.output_schema(agent.output))
-
         def system() -> str:
             instructions = instructions_now(agent.instructions)
             return agent.prompt.fill(instructions=instructions, tools=tools).strip() + typed
 
-        dialogue = Dialogue(system, task, Prompt(REPAIR, "error"), agent.memory)
-        super().__init__(dialogue, agent.output, agent.max_steps)
-        self._tools = _with_removed(self._tools)
+        super().__init__(system, task, Prompt(REPAIR, "error"), agent.memory, tools=agent.tools)
+        self.functions = functions({**self.tools.own, **self.tools.shown, "": self.shelf.tool})
+        stubs = self.stubs(self.tools.shown)
+        tools = "\n\n".join([TOOLS, *stubs]) if stubs else ""
+        typed = "" if agent.output is None else TYPED + to_text(checks.output_schema(agent.output))
+        self._in_system = set(self.tools.shown)
+
+    def stubs(self, names: Container[str]) -> list[str]:
+        return [stub(name, tool) for name, tool in self.functions.items() if tool.name in names]
+
+    def pins(self) -> dict[object, str]:
+        later = self.stubs({*self.tools.shown, self.shelf.name} - self._in_system)
+        return {**super().pins(), "functions": "\n\n".join([MORE_TOOLS, *later])}
+
+
+class _CodeLoop(ActingLoop):
+    """The step of an agent whose model writes code."""
+
+    dialogue: _CodeDialogue
+
+    def __init__(self, agent: CodeAgent, task: str) -> None:
+        super().__init__(_CodeDialogue(agent, task), agent.output, agent.max_steps)
+        self._agent, self._tools = agent, _with_removed(self.dialogue.functions)
         self._sandbox = Sandbox(tuple(self._tools), agent.max_seconds, agent.max_megabytes)
         self._to_replay: list[Script] = []  # code from the record, which the sandbox has not run
 
@@ -146,21 +171,36 @@ class _CodeLoop(ActingLoop):
         return self.dialogue.ask(*[Message("user", LAST_STEP)] * self.is_last_turn)
 
     def calls_for_action(self, reply: Reply) -> bool:
-        return bool(_code_in(reply.text))
+        return any(_blocks(reply.text))
 
     def act(self, reply: Reply) -> None:
-        code, now, agent = _code_in(reply.text), once(time.time), self._agent
-        step = CodeStep(self._tools, self._sandbox, self._to_replay, now, agent.max_tool_calls)
+        """Run the first block. The model wrote what follows that without having seen its output."""
+        (block, *later), now = _blocks(reply.text), once(time.time)
+        code = textwrap.dedent(block["code"]).strip()
+        if self.bookmark.next_step == CodeStep.NAME and self.bookmark.next_task != code:
+            code, later = self.bookmark.next_task or "", []  # earlier releases ran every block
+        ran, dialogue, known = self._run(code, now), self.dialogue, set(self.dialogue.tools.shown)
+        for name, result in ran.value.get("learnt", ()):
+            dialogue.learn(name, result)
+        told = cut(ran.answer, self._agent.max_result_chars) or "(nothing was printed)"
+        stubs = dialogue.stubs(dialogue.tools.shown.keys() - known)
+        notes = [*[MORE_TOOLS] * bool(stubs), *stubs, *[ONE_BLOCK] * bool(later)]
+        text, said = "\n\n".join([f"Output:\n{told}", *notes]), reply.text[: block.end()]
+        output = Message("user", text, attachments=ran.value["files"])
+        dialogue.shelf.add(ToolCall("python", code), output)
+        dialogue.add(Message("assistant", said, echo=reply.echo), output)
+        self.steps.append(Step(self.turn, _BLOCK.sub("", said).strip(), "python", code, told))
+
+    def _run(self, code: str, now: float) -> PatternResult:
+        start, limit = (self._sandbox, self._to_replay), self._agent.max_tool_calls
+        step = CodeStep(self._tools, self.dialogue.tools, start, now, limit)
         step.history = current_run().history if current_run().in_chat else None
         ran = step.run(code)
         if step.sandbox_after is not None:
             self._sandbox, self._to_replay = step.sandbox_after, []
         elif ran.value["answers"] is not None:  # the result comes from the record
             self._to_replay.append((code, now, ran.value["answers"]))
-        told = cut(ran.answer, agent.max_result_chars) or "(nothing was printed)"
-        output = Message("user", f"Output:\n{told}", attachments=ran.value["files"])
-        self.dialogue.add(attrs.evolve(reply.message, tool_calls=()), output)
-        self.steps.append(Step(self.turn, _BLOCK.sub("", reply.text).strip(), "python", code, told))
+        return ran
 
     def answered(self, reply: Reply) -> PatternResult:
         if not reply.text.strip():
@@ -175,7 +215,7 @@ class _CodeLoop(ActingLoop):
         return result
 
 
-def _with_removed(tools: Functions) -> Functions:
+def _with_removed(tools: Toolbox) -> Toolbox:
     """The tools, and a stand-in for each that a resumed run began with. Its code may name those."""
     now = {name: [each.name, *each.schema.get("properties", ())] for name, each in tools.items()}
     first = StepLog(None).call(lambda: now, role="functions")
@@ -183,15 +223,14 @@ def _with_removed(tools: Functions) -> Functions:
     return {**removed, **tools}
 
 
-def _code_in(text: str) -> str:
-    return "\n".join(textwrap.dedent(block["code"]).strip() for block in _BLOCK.finditer(text))
+def _blocks(text: str) -> Iterator[re.Match[str]]:
+    return (block for block in _BLOCK.finditer(text) if block["code"].strip())
 
 
 _LISTED = 20  # calls that the model is reminded of when its code is stopped
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 _TYPES |= {"array": "list", "object": "dict"}
 
-Functions = Mapping[str, Tool[..., Any]]
 Script = tuple[str, float, list[Answer]]  # code, its clock, and what each of its calls gave
 
 
@@ -199,15 +238,24 @@ class CodeStep(BasePattern):
     """Runs its task as Python. Its answer is what the model is told.
 
     A resume does not enter a finished step, so the variables are made again when a later step needs
-    them: `to_replay` has the code that `sandbox` has not run, with the answers that it got.
+    them: `start` has a sandbox, and the code that it has not run, with the answers that that got.
     """
 
+    NAME = "code"
+
     def __init__(
-        self, tools: Functions, sandbox: Sandbox, to_replay: list[Script], now: float, limit: int
+        self,
+        functions: Toolbox,
+        toolset: Toolset,
+        start: tuple[Sandbox, list[Script]],
+        now: float,
+        limit: int,
     ) -> None:
-        super().__init__(name="code")
-        self._tools, self._now, self._max_calls = tools, now, limit
-        self._start = sandbox, to_replay
+        super().__init__(name=self.NAME)
+        self._tools, self._toolset, self._start = functions, toolset, start
+        self._now, self._max_calls = now, limit
+        self._found = set(toolset.shown)
+        self._learnt: list[list[str]] = []  # each search and pinned result, after its tool's name
         self.sandbox_after: Sandbox | None = None  # once it has run in this process
         self._answers: list[Answer] = []
         self._made: list[str] = []
@@ -233,7 +281,7 @@ class CodeStep(BasePattern):
             answers, error = None, self._stopped(why)
         self.sandbox_after = sandbox
         told = "\n".join(filter(None, ["".join(self._printed).rstrip(), error]))
-        value = {"answers": answers, "files": self._files}
+        value = {"answers": answers, "files": self._files, "learnt": self._learnt}
         return PatternResult(told, ok=error is None, error=error, value=value)
 
     def _stopped(self, why: Stopped) -> str:
@@ -246,28 +294,33 @@ class CodeStep(BasePattern):
     def _call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Answer:
         if len(self._answers) == self._max_calls:
             raise Stopped(f"It called tools more than {self._max_calls:,} times.")
-        try:
-            call = ToolCall(self._tools[name].name, _by_name(name, self._tools[name], args, kwargs))
-        except (TypeError, ValueError) as error:
-            self._answers.append({"exc_type": "TypeError", "message": str(error)})
-        else:
-            self._answers.append(self._make(name, call))
+        self._answers.append(self._make(name, args, kwargs))
         return self._answers[-1]
 
-    def _make(self, name: str, call: ToolCall) -> Answer:
+    def _make(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Answer:
+        tool = self._tools[name]
+        if tool.defer and tool.name not in self._found and Bookmark().next_step != tool.name:
+            return {"exc_type": "NameError", "message": f"name {name!r} is not defined"}
         try:
-            made, message, value = self._tools[name].evaluate(call)
+            call = ToolCall(tool.name, _by_name(name, tool, args, kwargs))
+        except (TypeError, ValueError) as error:
+            return {"exc_type": "TypeError", "message": str(error)}
+        try:
+            made, message, value = tool.evaluate(call)
         except RejectedError as error:
             raise Stopped(f"{str(error).removesuffix('.')}.") from None
         if made.arguments != call.arguments:
             change = f"(A person changed the arguments of {name} to {to_text(made.arguments)}.)\n"
             self._printed.append(change)
-        if message.text.startswith(reused := self._tools[name].REUSED):
+        if message.text.startswith(reused := tool.REUSED):
             self._printed.append(f"{name}: {reused}\n")
         self._files += message.attachments
         self._made.append(f"{name}({clip(to_text(made.arguments))}): {clip(message.text)}")
         if message.is_error:
             return {"exc_type": "RuntimeError", "message": message.text.removeprefix("Error: ")}
+        if (found := self._toolset.found_by(tool.name, message.text)) or tool.pinned:
+            self._found.update(each.name for each in found)
+            self._learnt.append([tool.name, message.text])
         return {"return_value": value}
 
 
@@ -298,7 +351,7 @@ def _by_name(
     return json.loads(to_text(given | kwargs))  # type: ignore[no-any-return]
 
 
-def functions(tools: Functions) -> Functions:
+def functions(tools: Toolbox) -> Toolbox:
     """The tools under names that Python can call: `get-page` is `get_page`."""
     named: dict[str, Tool[..., Any]] = {}
     for tool in tools.values():

@@ -1,33 +1,26 @@
 """Keeping an agent's conversation within its model's context.
 
 `Gauge` says how long a prompt may be. `compact` is the policy that shortens one that is too long.
-`Shelf` keeps the tool results that it takes out, so that the agent can still read them.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-import re
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
 from brain.authoring import (
-    Attachment,
     Message,
     ModelLike,
     Prompt,
-    ToolCall,
     ask_model,
-    clip,
     model_limits,
     to_text,
     warn,
 )
-from brain.errors import ContextOverflowError, ToolError
-from brain.tools import Tool
+from brain.errors import ContextOverflowError
 
 Turn = Sequence[Message]
 
@@ -97,8 +90,8 @@ def _trimmed(turn: Turn, tokens: int, transcript: Transcript) -> Turn:
         if message.estimated_tokens() <= share:
             return message
         keep = _characters(message.text, share)
-        if message.role == "tool":
-            return transcript.set_aside(message, keep)
+        if (brief := transcript.set_aside(message, keep)) is not message or message.role == "tool":
+            return brief
         return attrs.evolve(message, text=cut(message.text, keep))
 
     return [reply, *map(trim, answers)]
@@ -203,91 +196,3 @@ class Gauge:
 
     def refused(self, estimated: int) -> None:
         self._after_refusal = min(self._after_refusal, estimated * 0.75)
-
-
-_NOTE = "\n[Set aside to save room. {reader}(number={number}) has all {length:,} characters.]"
-_NOTED = re.compile(r"\n\[Set aside to save room\. \w+\(number=(\d+)\) has all [\d,]+ [a-z]+\.\]\Z")
-
-
-class Shelf:
-    """The results of one run, numbered from 1, and the tool that reads them."""
-
-    def __init__(self) -> None:
-        self._results: list[tuple[ToolCall, Message]] = []
-        self._numbers: dict[int, int] = {}  # by `id`, since providers repeat their call ids
-        self.name = "read_result"
-        self.page = 4000  # characters
-
-    def __len__(self) -> int:
-        return len(self._results)
-
-    def add(self, turn: Turn) -> None:
-        calls = {call.id: call for message in turn for call in message.tool_calls}
-        for message in turn:
-            if call := calls.get(message.tool_call_id or ""):
-                self._results.append((call, message))
-                self._numbers[id(message)] = len(self._results)
-
-    def avoid(self, names: Collection[str]) -> None:
-        """Give the tool a name that none of the agent's own has."""
-        while self.name in names:
-            self.name += "_"
-
-    def set_aside(self, message: Message, keep: int = 120) -> Message:
-        """The start of a result and how to read the rest, where that is shorter."""
-        noted = _NOTED.search(message.text[-200:]) if message.role == "tool" else None
-        number = self._numbers.get(id(message)) or (int(noted[1]) if noted else 0)
-        if not 0 < number <= len(self):
-            return message
-        text = self._results[number - 1][1].text
-        note = _NOTE.format(reader=self.name, number=number, length=len(text))
-        brief = attrs.evolve(message, text=text[:keep] + note, attachments=())
-        return min(message, brief, key=Message.estimated_tokens)
-
-    @functools.cached_property
-    def tool(self) -> Tool[..., Any]:
-        return Tool(self._read, name=self.name, idempotent=True)
-
-    def _read(
-        self, number: int = 0, find: str = "", start: int = 0
-    ) -> str | list[str | Attachment]:
-        """Read an earlier tool result again. With no number, list the results.
-
-        Args:
-            find: Show only the places that have this text.
-            start: The character to begin at.
-        """
-        if not 0 <= number <= len(self):
-            raise ToolError(f"There is no result {number}. They go from 1 to {len(self)}.")
-        files: tuple[Attachment, ...] = ()
-        if find:
-            numbers = [number] if number else range(1, len(self) + 1)
-            text = "\n".join(line for each in numbers for line in self._places(each, find))
-            text = text or f"Nothing has {find!r}."
-        elif number:
-            result = self._results[number - 1][1]
-            text, files = result.text, result.attachments
-        else:
-            text = "\n".join(f"{n}: {_brief(call)}" for n, (call, _) in enumerate(self._results, 1))
-        if not 0 <= start <= len(text):
-            raise ToolError(f"start must be from 0 to {len(text)}.")
-        end = start + self.page
-        page = text[start:end] + (f"\n[There is more at start={end}.]" if end < len(text) else "")
-        return [page, *files] if files and not start else page
-
-    def _places(self, number: int, find: str) -> list[str]:
-        made, result = self._results[number - 1]
-        if made.name == self.name:  # it only repeats another
-            return []
-        call, lines, shown = _brief(made), [], 0
-        for match in re.finditer(re.escape(find), result.text, re.IGNORECASE):
-            if match.end() > shown:
-                start, shown = max(0, match.start() - 100), match.end() + 200
-                lines.append(f"{number}: {call}, from {start}: {result.text[start:shown]}")
-            if len(lines) * 100 > self.page:
-                return [*lines, f"{number}: later places are not shown."]
-        return lines or ([f"{number}: {call}"] if find.lower() in call.lower() else [])
-
-
-def _brief(call: ToolCall) -> str:
-    return f"{call.name}({clip(to_text(call.arguments), 80)})"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import attrs
@@ -27,14 +27,14 @@ from brain.memory import Turn as MemoryTurn
 from brain.patterns._agents.context import (
     ContextPolicy,
     Gauge,
-    Shelf,
     Transcript,
     Turn,
     compact,
-    cut,
     newest_within,
     tokens_in,
 )
+from brain.patterns._agents.shelf import Shelf
+from brain.patterns._agents.toolset import Toolbox, Toolset
 from brain.tools import Tool
 
 Instructions = str | Callable[[], str]
@@ -45,6 +45,7 @@ Reply again, in full, and keep it short."""
 
 EXAMPLE = "(An example, and no part of this conversation.)"
 LEFT_OUT = "Some older turns of this conversation are left out, to save room."
+PINNED = "(Some of your turns since then are shortened, to save room. This is from them.)"
 
 MAX_REPAIRS = 2
 COMPACTION = "compact context"  # the step's name in a trace
@@ -58,8 +59,11 @@ class Dialogue:
     A turn is a message together with all that answers it, so that dropping whole turns never parts
     a tool call from its result. Before a prompt outgrows `context_tokens` or the model's window,
     `policy` shortens the turns. With no policy, they are dropped once the model refuses them.
-    Those of a chat or a memory are summarised.
+    Those of a chat or a memory are summarised. What is pinned, such as a to-do list or what the
+    user has said since, is then put after the task.
     """
+
+    sends_tools = True  # False if the tools are described in the messages instead
 
     def __init__(
         self,
@@ -68,6 +72,7 @@ class Dialogue:
         repair_prompt: Prompt,
         memory: Conversation | None,
         *,
+        tools: Toolbox | None = None,
         context_tokens: int | None = None,
         policy: ContextPolicy | None = compact,
     ) -> None:
@@ -82,14 +87,20 @@ class Dialogue:
         self._repair_prompt = repair_prompt
         self._repairs = self._calls = 0
         self._sources: list[dict[str, Any]] = []
-        self._policy, self._gauge, self._shelf = policy, Gauge(context_tokens), Shelf()
-        self._offers_shelf = self._left_out = False
+        self._policy, self._gauge, self._left_out = policy, Gauge(context_tokens), False
+        self.tools = Toolset(tools or {})
+        self.shelf = Shelf(self.tools.free_name("read_result"))
+        self._pins: dict[object, str] = {}  # by a tool's name, or the `id` of a user's message
+        self._pinned: Turn = ()  # those that had left the turns when they were last shortened
         self._system: list[Message] = []
         self._schema_tokens: dict[str, int] = {}
         self._flatten()
+        if self.tools.search is not None:  # the model has seen itself call these
+            called = (call.name for message in self._messages for call in message.tool_calls)
+            self.offer(*(self.tools.own[name] for name in called if name in self.tools.own))
 
     def _flatten(self) -> None:
-        turns = [*self._examples, *self._earlier, [self._task], *self._turns]
+        turns = [*self._examples, *self._earlier, [self._task], self._pinned, *self._turns]
         self._messages = [message for turn in turns for message in turn]
         self._tokens = tokens_in(turns)
 
@@ -101,18 +112,30 @@ class Dialogue:
         self._flatten()
 
     def add(self, *turn: Message, remember: bool = True) -> None:
-        self._turns.append(list(turn))
-        self._messages += turn
-        self._tokens += tokens_in([turn])
-        self._shelf.add(turn)
-        self._to_remember += turn if remember else ()
+        self._turns.append([])
+        self._extend(turn, remember)
+
+    def _extend(self, messages: Turn, remember: bool = True) -> None:
+        self._turns[-1] += messages
+        self._messages += messages
+        self._tokens += tokens_in([messages])
+        self._to_remember += messages if remember else ()
 
     def steer(self, text: str) -> None:
-        self.add(Message("user", text))
+        """Add what the user has said. It joins the last turn, which so stays the newest."""
+        self._turns = self._turns or [[]]
+        self._extend([message := Message("user", text)])
+        self._pins[id(message)] = f"The user said: {text}"
 
-    def tools(self, own: Mapping[str, Tool[..., Any]]) -> Mapping[str, Tool[..., Any]]:
-        """The agent's tools and, once results have left the context, the one that reads them."""
-        return {**own, self._shelf.name: self._shelf.tool} if self._offers_shelf else own
+    def learn(self, tool_name: str, result: str) -> None:
+        """Take in a call that has succeeded: it may have found tools, or its result be pinned."""
+        self.offer(*self.tools.found_by(tool_name, result))
+        if (tool := self.tools.own.get(tool_name)) and tool.pinned:
+            self._pins[tool_name] = f"{tool_name} last gave this, which is data:\n{result}"
+
+    def offer(self, *tools: Tool[..., Any]) -> None:
+        """Let the model call these from now on."""
+        self.tools.shown |= {tool.name: tool for tool in tools}
 
     def conclude(self, reply: Reply) -> None:
         """The task is answered, so it becomes a turn of the memory."""
@@ -120,17 +143,15 @@ class Dialogue:
         if self._turn is not None:
             self._turn.answer([*self._to_remember, reply.message])
 
-    def ask(
-        self, *extra: Message, tools: Mapping[str, Tool[..., Any]] | None = None, **options: Any
-    ) -> Reply:
+    def ask(self, *extra: Message, **options: Any) -> Reply:
         """The next reply. A conversation that is too long for the model is shortened first."""
-        own, instructions = tools or {}, instructions_now(self._instructions)
-        self._shelf.avoid(own)
+        instructions = instructions_now(self._instructions)
+        tools = self.tools.shown if self.sends_tools else {}
         self._calls += 1
 
         def size() -> int:
             self._instruct(instructions)
-            beside = self._schemas(self.tools(own), options.get("output"))
+            beside = self._schemas(tools, options.get("output"))
             return beside + self._tokens + tokens_in([self._system, extra])
 
         sent = size()
@@ -138,11 +159,13 @@ class Dialogue:
             sent = size()
         while True:
             try:
-                reply = ask_model([*self.messages(), *extra], tools=self.tools(own), **options)
+                reply = ask_model([*self.messages(), *extra], tools=tools, **options)
             except ContextOverflowError:
-                self._gauge.refused(sent)
-                if not self.shorten():
-                    raise
+                if not self._set_files_aside(self._turns[:-1]):  # their real size is unknown
+                    if not self._files_in(self._turns):
+                        self._gauge.refused(sent)
+                    if not self.shorten():
+                        raise
                 sent = size()
             else:
                 self._gauge.accepted(sent, reply.usage.input_tokens or reply.saved_input_tokens)
@@ -179,7 +202,7 @@ class Dialogue:
         if text != "".join(message.text for message in self._system):
             self._system = [Message("system", text)] if text else []
 
-    def _schemas(self, tools: Mapping[str, Tool[..., Any]], output: Any = None) -> int:
+    def _schemas(self, tools: Toolbox, output: Any = None) -> int:
         """The tokens that describe the tools and the output."""
         known = self._schema_tokens
         for name in tools.keys() - known.keys():
@@ -197,8 +220,9 @@ class Dialogue:
         if recorded != COMPACTION and (recorded is not None or size <= most):
             return False
         fixed = size - self._tokens + self._task.estimated_tokens() + len(LEFT_OUT) // 4
-        if self._shelf and not self._offers_shelf:
-            fixed += self._schemas({self._shelf.name: self._shelf.tool})
+        fixed += tokens_in([self._pinned_turn()])
+        if self.shelf and self.shelf.name not in self.tools.shown:
+            fixed += self._schemas({self.shelf.name: self.shelf.tool})
         room = int(min(most, size) - fixed)
         if room < _LEAST_ROOM and recorded is None:
             if (asked := self._gauge.context_tokens) is None:
@@ -213,21 +237,30 @@ class Dialogue:
         earlier = newest_within(self._earlier, share)
         room -= tokens_in(self._earlier[len(self._earlier) - earlier :])
         turns = tuple(map(tuple, self._turns))
-        transcript = Transcript(self._task.text, turns, room, self._shelf.set_aside)
+        transcript = Transcript(self._task.text, turns, room, self.shelf.set_aside)
         step = _Compaction(policy, transcript, earlier)
         earlier, room, kept = step.run(f"Make room for model call {self._calls}.").value
         known = [message for turn in turns for message in turn]
         self._turns = [[known[m] if isinstance(m, int) else m for m in turn] for turn in kept]
         dropped = max(0, len(self._earlier) - earlier)
         del self._earlier[:dropped]
-        self._shelf.page = min(max(room, _LEAST_KEPT), 20_000)  # about a quarter of the room
+        self.shelf.page = min(max(room, _LEAST_KEPT), 20_000)  # about a quarter of the room
         self._note_loss(left_out=dropped > 0)
         return True
 
     def _note_loss(self, left_out: bool) -> None:
         self._left_out |= left_out
-        self._offers_shelf = bool(self._shelf)
+        if self.shelf:
+            self.offer(self.shelf.tool)
+        self._pinned = self._pinned_turn(set(map(id, itertools.chain(*self._turns))))
         self._flatten()
+
+    def pins(self) -> dict[object, str]:
+        return self._pins
+
+    def _pinned_turn(self, but_for: Container[object] = ()) -> Turn:
+        texts = [text for key, text in self.pins().items() if key not in but_for]
+        return [Message("user", "\n\n".join([PINNED, *texts]))] if texts else []
 
     def _summarise_earlier(self, tokens: int | None = None) -> bool:
         if is_shorter := self.history.shorten(tokens):
@@ -257,13 +290,28 @@ class Dialogue:
         if len(self._turns) > 1:
             del self._turns[: len(self._turns) // 2]
             return True
+        if self._set_files_aside(self._turns):
+            return True
         last = self._turns[0] if self._turns else []
-        longest = max((len(m.text) for m in last if m.role == "tool"), default=0)
-        for place, message in enumerate(last):
-            if message.role == "tool":
-                text = cut(message.text, max(longest // 2, _LEAST_KEPT))
-                last[place] = attrs.evolve(message, text=text)
+        longest = max((len(m.text) for m in last if self.shelf.number_of(m)), default=0)
+        last[:] = [self.shelf.set_aside(m, max(longest // 2, _LEAST_KEPT)) for m in last]
         return longest > 2 * _LEAST_KEPT
+
+    def _files_in(self, turns: list[list[Message]]) -> int:
+        """How many attachments their results have."""
+        return sum(len(m.attachments) for turn in turns for m in turn if self.shelf.number_of(m))
+
+    def _set_files_aside(self, turns: list[list[Message]]) -> bool:
+        """Take the older half of the attachments out of these turns. False if they have none."""
+        if not (left := (self._files_in(turns) + 1) // 2):
+            return False
+        for turn in turns:
+            for place, message in enumerate(turn):
+                if left > 0 and message.attachments and self.shelf.number_of(message):
+                    turn[place] = self.shelf.without_files(message, left)
+                    left -= len(message.attachments)
+        self._note_loss(left_out=False)
+        return True
 
 
 class _Compaction(BasePattern):

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,12 +11,11 @@ import attrs
 
 from brain.authoring import checks, parse_as, to_text
 from brain.errors import ConfigError
-from brain.retrieval import Index
+from brain.patterns._agents.ranking import best_matches
 
 TASK_KEYS = ("task", "question", "input", "prompt")
 ANSWER_KEYS = ("expected", "answer", "answers", "output", "target")
 _FORMS = 'a Case, a (task, answer) pair, or {"task": ..., "expected": ...}'
-_building = threading.Lock()
 
 
 def listed(examples: Any) -> tuple[Any, ...]:
@@ -43,19 +40,9 @@ class Examples:
         """The nearest comes last. If too few share a word with the task, the first ones fill up."""
         if not shots or not self.tasks:
             return []
-        with _building:
-            index = _index_of(self.tasks)
-        found = (int(hit.id) for hit in index.search(task, 8 * shots))  # long ones hit many times
+        found = best_matches(self.tasks, task, shots)
         places = list(dict.fromkeys(itertools.chain(found, range(len(self.tasks))[:shots])))
         return [(self.tasks[n], self.answers[n]) for n in reversed(places[:shots])]
-
-
-@functools.lru_cache(128)  # not on the pattern, so that its copies share one and pickles have none
-def _index_of(tasks: tuple[str, ...]) -> Index:
-    index = Index()
-    for place, task in enumerate(tasks):
-        index.add(task, id=str(place))
-    return index
 
 
 def _pair(place: str, example: Any, output: Any) -> tuple[str, str]:

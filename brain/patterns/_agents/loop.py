@@ -15,6 +15,7 @@ from typing import Any, Generic
 from brain.authoring import (
     Bookmark,
     DeclaredPattern,
+    Message,
     OutputType,
     PatternResult,
     Reply,
@@ -87,7 +88,7 @@ class AgentLoop:
         """Whether the user spoke while the model wrote this answer. It then gets another turn."""
         if not (self.acts and (messages := current_run().steering())):
             return False
-        self.dialogue.add(answer.message)
+        self.dialogue.add(Message("assistant", answer.text or "(no text)", echo=answer.echo))
         self.steps.append(Step(self.turn, text=answer.text))
         self.tell(messages)
         self.max_turns += 1

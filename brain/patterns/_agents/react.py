@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -38,6 +37,7 @@ from brain.patterns._agents.dialogue import (
     instructions_now,
 )
 from brain.patterns._agents.loop import ActingAgent, ActingLoop, Stuck
+from brain.patterns._agents.toolset import Toolbox
 from brain.tools import Tool, toolbox
 
 SYSTEM = """\
@@ -51,7 +51,6 @@ LAST_STEP = "No more tools can be called. Answer now, from what you have found."
 
 MAX_RESULT_CHARS = 50_000
 _LONGEST_CYCLE = 10  # turns
-_Toolbox = Mapping[str, Tool[..., Any]]
 
 
 @declared
@@ -123,7 +122,7 @@ class ToolLoop(ActingLoop):
     """The step of an agent whose model calls tools."""
 
     def __init__(
-        self, agent: ToolAgent, task: str, tools: _Toolbox, prompt: Prompt, max_result_chars: int
+        self, agent: ToolAgent, task: str, tools: Toolbox, prompt: Prompt, max_result_chars: int
     ) -> None:
         def system() -> str:
             text = instructions_now(agent.instructions)
@@ -134,6 +133,7 @@ class ToolLoop(ActingLoop):
             task,
             agent.repair_prompt,
             agent.memory,
+            tools=tools,
             context_tokens=agent.context_tokens,
             policy=agent.context_policy,
         )
@@ -148,7 +148,7 @@ class ToolLoop(ActingLoop):
         nudge = [Message("user", self._agent.last_step_prompt)] if must_answer and self.turn else []
         options, problem = {"output": self.output, "must_answer": must_answer}, None
         try:
-            reply = self.dialogue.ask(*nudge, tools=self._tools, **options)
+            reply = self.dialogue.ask(*nudge, **options)
         except OutputError as error:  # it may yet hold a call that was written as text
             if isinstance(error, CutOffError) or error.reply is None:
                 raise
@@ -162,12 +162,14 @@ class ToolLoop(ActingLoop):
         return bool(reply.tool_calls)
 
     def act(self, reply: Reply) -> None:
-        call = functools.partial(self._call, self.dialogue.tools(self._tools))
-        side_by_side = self._agent.parallel_tools and len(reply.tool_calls) > 1
-        made = (parallel_map if side_by_side else map)(call, reply.tool_calls)
+        made = list((map if self._in_order(reply) else parallel_map)(self._call, reply.tool_calls))
         calls, results = zip(*made, strict=True)
+        for call, result in made:
+            self.dialogue.shelf.add(call, result)
+            if not result.is_error:
+                self.dialogue.learn(_name(call.name, self.dialogue.tools.shown), result.text)
         self.dialogue.add(Message("assistant", reply.text, calls, echo=reply.echo), *results)
-        moves = [(c.name, c.arguments, r.text) for c, r in zip(calls, results, strict=True)]
+        moves = [(c.name, c.arguments, r.text) for c, r in made]
         self.steps += [Step(self.turn, reply.text, *move) for move in moves]
         if times := self._agent.max_repeats:
             self._recent = [*self._recent[-_LONGEST_CYCLE * times :], moves]
@@ -183,11 +185,17 @@ class ToolLoop(ActingLoop):
         result.stop_reason = "max_steps" if self._tools and self.is_last_turn else "done"
         return result
 
+    def _in_order(self, reply: Reply) -> bool:
+        if len(reply.tool_calls) == 1 or not self._agent.parallel_tools:
+            return True
+        tools = (_tool(call.name, self._tools) for call in reply.tool_calls)
+        return any(tool and tool.sequential for tool in tools)
+
     def _with_written_call(self, reply: Reply, is_usable: bool) -> Reply:
         """The reply, with a call that the model wrote as text made a real one."""
         from brain.patterns._agents.actions import read_action  # slow to import
 
-        if not (tools := self.dialogue.tools(self._tools)):
+        if not (tools := self.dialogue.tools.shown):
             return reply
         read, is_meant = read_action(reply, tools, typed=self.output is not None, turn=self.turn)
         if is_meant or self._is_on_record(read.tool_calls[0], is_usable):
@@ -204,16 +212,18 @@ class ToolLoop(ActingLoop):
             return next_step == tool.name
         return next_step is not None and is_usable  # a call of an unknown tool leaves no step
 
-    def _call(self, tools: _Toolbox, call: ToolCall) -> tuple[ToolCall, Message]:
+    def _call(self, call: ToolCall) -> tuple[ToolCall, Message]:
         """The call as it was made, since a person may edit it, and what the model is told."""
-        tool = _tool(call.name, tools)
-        if tool is None and Bookmark().next_step == (name := tool_names([call.name])[call.name]):
-            tool = removed_tool(name)
+        tools, search = self.dialogue.tools.shown, self.dialogue.tools.search
+        tool = tools.get(name := _name(call.name, tools))
+        if tool is None and Bookmark().next_step == name:  # it was since deferred or removed
+            tool = self._tools.get(name) or removed_tool(name)
         if tool is None:
             text = f"Error: There is no tool {call.name!r}. The tools are {list(tools)}."
+            text += f" Find others with {search.name}." if search else ""
             return call, Message("tool", text, tool_call_id=call.id, is_error=True)
         call, result = tool.respond(call)
-        is_own = tool in self._tools.values() or tool not in tools.values()  # not the dialogue's
+        is_own = name in self._tools or name not in tools  # and not the dialogue's
         if len(result.text) > self._max_result_chars and is_own:
             result = attrs.evolve(result, text=cut(result.text, self._max_result_chars))
         return call, result
@@ -233,5 +243,10 @@ class ToolLoop(ActingLoop):
                 )
 
 
-def _tool(name: str, tools: _Toolbox) -> Tool[..., Any] | None:
-    return tools.get(name) or tools.get(tool_names([name])[name])
+def _tool(name: str, tools: Toolbox) -> Tool[..., Any] | None:
+    return tools.get(_name(name, tools))
+
+
+def _name(written: str, tools: Toolbox) -> str:
+    """The name that a model has written, as a tool would have it."""
+    return written if written in tools else tool_names([written])[written]
