@@ -23,6 +23,7 @@ from brain._files.text import UnreadableError, decode
 from brain._values.checks import EXAMPLE_MODEL
 from brain._values.plain import clip, to_plain
 from brain.authoring import awaited
+from brain.cli._keyboard import Keyboard
 from brain.cli._target import as_runner, load_object, load_target
 from brain.cli._terminal import (
     ask_at_terminal,
@@ -166,12 +167,21 @@ class _Job:
 
     def run(self, start: Callable[[Runner], PatternResult]) -> PatternResult:
         """Call `start`. If a person is at the terminal, ask them each question and resume."""
-        with redirect_stdout(sys.stderr):
-            result = start(self._runner)
-            while result.pending and sys.stdin.isatty() and sys.stderr.isatty():
-                if not (answers := ask_at_terminal(result.pending)):
-                    break
-                result = self._runner.resume(result, answers=answers, by=_login_name())
+        keyboard = Keyboard.if_at_terminal(self._runner, quiet=self._options["quiet"])
+        unread = keyboard.unread if keyboard else []
+        try:
+            with keyboard.listening() if keyboard else redirect_stdout(sys.stderr):
+                result = start(self._runner)
+                while result.pending and sys.stdin.isatty() and sys.stderr.isatty():
+                    if keyboard:
+                        keyboard.lend()
+                    if not (answers := ask_at_terminal(result.pending)):
+                        break
+                    result = self._runner.resume(result, answers=answers, by=_login_name())
+            unread = [*result.metadata.get("unread_steering", ()), *unread]
+        finally:
+            for text in dict.fromkeys(unread):
+                show(f"No agent has read: {text}", err=True)
         return result
 
     def finish(self, result: PatternResult) -> None:
@@ -280,6 +290,7 @@ Examples:
   brain runs diff ticket-7 ticket-7b --store runs.db
   brain runs start app.py:orders "Order 7" --run-id 7
   brain runs send 7 paid '{"amount": 40}' --store runs.db
+  brain runs steer 7 "Ship it by air" --store runs.db
   brain runs check app.py:orders
   brain runs delete ticket-7 --store runs.db
   brain runs erase --tag user=ada --store runs.db"""

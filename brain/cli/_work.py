@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from brain._runtime.record import STEERING
 from brain._values import checks
 from brain.cli._runs import (
     ContextOption,
@@ -99,6 +100,17 @@ def send(run_id: str, name: str, value: str, store: Store) -> None:
             raise
         data = value
     store._send(run_id, checks.name("An event's name", name), data)
+
+
+@runs.command("steer")
+@click.argument("run_id")
+@click.argument("text")
+@store_option
+def steer(run_id: str, text: str, store: Store) -> None:
+    """Tell a run's agent something, which it reads before its next turn."""
+    if not text.strip():
+        raise click.UsageError("TEXT is empty. Give what the agent is to be told.")
+    store._send(run_id, STEERING, text)
 
 
 @runs.command("check")

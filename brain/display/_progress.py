@@ -77,6 +77,8 @@ class Progress:
         stream = self._file or sys.stderr
         if self._file is None and in_notebook():
             self._screen = _Notebook()
+        elif isinstance(stream, SharedTerminal):
+            self._screen = stream
         elif stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb":
             self._screen = _Terminal(stream)
         else:
@@ -129,7 +131,7 @@ class _Row:
     def line(self) -> _Line:
         span = self.span
         seconds = time.monotonic() - self.began if self.state == "running" else span.seconds
-        figures = [] if span.kind == "human" else [f"{seconds:.1f}s"]
+        figures = [] if span.kind in ("human", "steering") else [f"{seconds:.1f}s"]
         if self.state != "running" and span.usage.tokens:
             figures.append(f"{span.usage.tokens:,} tokens")
         if self.state != "running" and span.usage.usd:
@@ -158,12 +160,14 @@ class _LiveTree:
         if event.span is None:
             return None
         row = self._running.get(event.span)
-        if row is None and event.kind in ("start", "tool_call", "waiting"):
+        if row is None and event.kind in ("start", "tool_call", "waiting", "steered"):
             parent = self._running.get(event.parent)
             row = self._running[event.span] = _Row(event.span, parent)
             (self.roots if parent is None else parent.children)[row] = None
             if event.kind == "waiting":
                 return self._end(row, "waiting", event.span.task)
+            if event.kind == "steered":
+                return self._end(row, "ok", f"read: {event.data}")
             row.text = clip(event.span.task, _MOST_TEXT) if event.kind == "tool_call" else ""
         elif row is not None and event.kind == "token":
             row.text = (row.text + event.data)[-_MOST_TEXT:]
@@ -221,16 +225,21 @@ class _Terminal:
         if sys.platform == "win32":
             os.system("")  # makes an old console understand escape codes
 
-    def draw(self, lines: Iterable[_Line], *, final: bool) -> None:
+    def _room(self) -> tuple[int, int]:
+        """The columns and rows to use. A line that wrapped or scrolled off cannot be drawn over."""
         try:
             width, height = os.get_terminal_size(self._stream.fileno())
         except (OSError, ValueError):
             width, height = shutil.get_terminal_size()
-        # A line that wrapped or scrolled off could not be drawn over.
-        columns, rows = (width or 80) - 1, max((height or 24) - 2, 2)
-        shown = [self._text(line, columns) for line in _at_most(lines, rows)]
+        return (width or 80) - 1, max((height or 24) - 2, 2)
+
+    def draw(self, lines: Iterable[_Line], *, final: bool) -> None:
+        columns, rows = self._room()
+        self._show([f"{self._text(line, columns)}\n" for line in _at_most(lines, rows)], final)
+
+    def _show(self, shown: list[str], final: bool) -> None:
         back = f"\x1b[{self._height}F\x1b[J" if self._height else ""
-        self._stream.write(back + "".join(f"{text}\n" for text in shown))
+        self._stream.write(back + "".join(shown))
         self._stream.flush()
         self._height = 0 if final else len(shown)
 
@@ -244,6 +253,52 @@ class _Terminal:
         if os.environ.get("NO_COLOR"):
             return f"{lead}{mark} {name}{rest.rstrip()}"
         return f"{lead}\x1b[{_ANSI[line.state]}m{mark}\x1b[0m {name}\x1b[2m{rest.rstrip()}\x1b[0m"
+
+
+class SharedTerminal(_Terminal):
+    """A stand-in for stderr: what is written goes above the tree, and a prompt stays below it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__(stream)
+        self._lock = threading.RLock()
+        self._frame: list[str] = []
+        self._prompt: str | None = ""
+        self._erase = ""  # the codes that remove the tree and the prompt
+        self._is_mid_line = False  # then nothing is drawn, since it would erase that line
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            self._is_mid_line = not text.endswith("\n") if text else self._is_mid_line
+            shown, erase = "", ""
+            if self._prompt is not None and not self._is_mid_line:
+                prompt = printable(self._prompt.expandtabs(1), self._stream)
+                shown = "".join(self._frame) + _cropped(prompt[::-1], self._room()[0])[::-1]
+                erase = f"\x1b[{len(self._frame)}F\x1b[J" if self._frame else "\r\x1b[J"
+            self._stream.write(self._erase + text + shown)
+            self._stream.flush()
+            self._erase = shown and erase
+        return len(text)
+
+    def write_lines(self, text: str) -> None:
+        """Write from the start of a line."""
+        with self._lock:
+            self.write("\n" * self._is_mid_line + text)
+
+    def set_prompt(self, prompt: str | None) -> None:
+        """Show another prompt. None also hides the tree, while someone else uses the terminal."""
+        with self._lock:
+            if prompt != self._prompt:
+                self._is_mid_line &= self._prompt is not None  # their user has pressed Enter
+                self._prompt = prompt
+                self.write("\n" if prompt and self._is_mid_line else "")
+
+    def _show(self, shown: list[str], final: bool) -> None:
+        with self._lock:
+            self._frame = [] if final else shown
+            self.write_lines("".join(shown)) if final else self.write("")
 
 
 class _Notebook:

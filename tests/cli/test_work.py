@@ -1,4 +1,4 @@
-"""`brain work`, and `brain runs start`, `send`, `check` and `erase`."""
+"""`brain work`, and `brain runs start`, `send`, `steer`, `check` and `erase`."""
 
 import sys
 
@@ -85,3 +85,12 @@ def test_check_fails_if_a_run_would_be_stranded(brain):
 def test_wrong_usage_is_explained(brain, arguments, message):
     open_store("runs.db")
     assert message in brain(*arguments, exits=2)
+
+
+def test_a_stored_run_is_steered_until_it_is_over(brain):
+    brain("runs", "start", "shop.py:other", "Order", "--run-id", "7", *ADA)
+    brain("runs", "steer", "7", "By air", *STORE)
+    assert "TEXT is empty" in brain("runs", "steer", "7", " ", *STORE, exits=2)
+    assert "'8'" in brain("runs", "steer", "8", "By air", *STORE, exits=2)
+    assert "No agent has read: By air" in brain("runs", "resume", "7", "shop.py:other", *ADA)
+    assert "is over" in brain("runs", "steer", "7", "By sea", *STORE, exits=2)
