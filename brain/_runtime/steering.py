@@ -31,10 +31,13 @@ _LOOKS = "steering"  # what a frame counts each time that it looks for messages
 
 def read_steering(frame: Frame, take: bool) -> list[str]:
     """The messages that this pattern has yet to read. Only an outermost agent gets any."""
-    nth, past, record = frame.count(_LOOKS), frame.past, frame.run.record
-    if not (past or record.events or record.store):
+    nth, record = frame.count(_LOOKS), frame.run.record
+    if not (frame.span._is_resumed or record.events or record.store):
         return []
     with frame.run.lock:
+        if frame.span._bookmark is not None:  # the body has not used it, so starts from its top
+            frame._recall()
+        past = frame.past
         recorded = past.steering() if past else []
         coming = past and past.first_unreached()
     due = [(span.task, note) for span in recorded if (note := _note_of(span))["nth"] <= nth]

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from brain.errors import ChangedCodeError
-from tests.simulation.leaves import PRICE
+from tests.simulation.leaves import PRICE, STEERING
 from tests.simulation.ledger import receipts_in
 from tests.simulation.oracle import EITHER, GONE, OK, REJECTED, STANDS
 from tests.simulation.trees import Site
@@ -47,7 +47,23 @@ def nothing_left_by_a_saga(trial, trace):
     tree = trial.scenario.tree
     doomed = {n.name for n in tree.walk() if "undo" in n.options} - set(may_stand(tree))
     left = [line.receipt for line in trial.ledger.standing() if line.name in doomed]
+    folders = {node.name for node in tree.walk() if node.kind == "folder"} - set(may_stand(tree))
+    left += [str(path) for name in folders for path in (trial.root / name).glob("*")]
     assert not left, f"a Saga that did not end well left {left}"
+
+
+def no_file_is_half_made(trial, result):
+    """Once the run is at its end, each file is as an agent left it, or is gone."""
+    texts = {path.name: path.read_text() for path in trial.root.glob("*/*")}
+    assert not any(name.startswith(".") for name in texts), f"a draft is left: {texts}"
+    if result.ok and not trial.scenario.outage:
+        assert {text for name, text in texts.items() if Site.LOSER not in name} <= {"final"}, texts
+
+
+def steering_is_read_or_named(trial, result):
+    was_read = any(span.kind == "steering" for span in result.trace.walk())
+    is_unread = result.metadata.get("unread_steering") == [STEERING]
+    assert was_read + is_unread == ("steer" in trial.seen), (was_read, is_unread)
 
 
 def answer_rests_on_standing_effects(trial, result):
@@ -90,7 +106,9 @@ def no_reply_asked_for_again(trial, calm):
         return Counter(x.name for x in lines if Site.LOSER not in x.name and x.run == trial.owner)
 
     endless = {node.name for node in trial.scenario.tree.walk() if node.kind == "overspending"}
-    again = [name for name in replies(trial) - replies(calm) if name.split("_")[0] not in endless]
+    steered = Counter(line.name for line in trial.ledger.lines("steered"))  # each may answer anew
+    extra = replies(trial) - replies(calm) - steered
+    again = [name for name in extra if name.split("_")[0] not in endless]
     assert not again, f"finished calls of the models {again} were made again"
 
 
@@ -105,6 +123,10 @@ def spending_is_counted(trial, result):
     assert lines["recorded"] <= calls <= lines["asked"], f"{calls} calls were paid for: {lines}"
 
 
+def has_undone_a_file(result):
+    return any(span.name == "undo_write_file" for span in result.trace.walk())
+
+
 def store_agrees(trial, result):
     assert not isinstance(result.exception, ChangedCodeError), result.error
     if trial.store is not None:
@@ -115,7 +137,7 @@ def store_agrees(trial, result):
             status = "cancelled"
         assert trial.run_id not in trial.store.due(), "a run that has ended is still due"
         has_undone = any(line.run == trial.run_id for line in trial.ledger.lines("undone"))
-        if result.stop_reason == "budget" and not has_undone:
+        if result.stop_reason == "budget" and not (has_undone or has_undone_a_file(result)):
             status = "stopped"  # by an inner Runner's, so it can go on with `retry_failed`
         assert (listed.status, listed.pending) == (status, []), (listed, result.stop_reason)
 

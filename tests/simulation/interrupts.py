@@ -19,7 +19,7 @@ import attrs
 
 from brain import patterns as p
 from brain.errors import RunBusyError, StoreError, UnknownRunError
-from tests.simulation.leaves import PRICE, model_for
+from tests.simulation.leaves import PRICE, STEERING, model_for
 from tests.simulation.trees import Node, Site
 from tests.simulation.trial import Trial, has_ended, wait_for_branches
 from tests.stores.interrupts import press_ctrl_c, takes_signals, touches_store, watching
@@ -288,6 +288,38 @@ def stopped_worker(trial, point):
 @interrupt(2, per_step(5))
 def killed_worker(trial, point):
     return kill(trial, point, _by_workers)
+
+
+@interrupt(4, per_step(1))
+def steer(trial, point):
+    """A user says something while the run works, once."""
+    if "steer" in trial.seen or trial.scenario.tree.has("compaction"):  # it tells its prompt's size
+        return False
+    count = itertools.count()
+
+    def send():
+        trial.runner().steer(trial.run_id, STEERING)
+        trial.ledger.write("sent", "steering", trial.run_id)
+
+    trial.listener = lambda event: next(count) == point and send()
+    try:
+        trial.finish(resume=_until_a_pause(trial))
+    except Closed:
+        pass
+    finally:
+        trial.listener = None
+    return bool(trial.ledger.lines("sent"))
+
+
+def _until_a_pause(trial):
+    """Resume as usual, but leave a run that has been steered to the next interrupt."""
+
+    def resume(runner, *given, **more):
+        if trial.ledger.lines("sent"):
+            raise Closed
+        return runner.resume(*given, **more)
+
+    return resume
 
 
 @interrupt(2, per_step(2))

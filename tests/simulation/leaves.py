@@ -9,6 +9,7 @@ from brain import patterns as p
 from brain.errors import ModelError
 from brain.memory import Conversation
 from brain.patterns import PatternResult, Reply, ToolCall, Usage, current_run
+from brain.tools import files, todo
 from tests import pictures
 from tests.parts import Do
 from tests.simulation import oracle
@@ -17,6 +18,7 @@ from tests.simulation.trees import kind
 
 PRICE = Usage(input_tokens=8, output_tokens=2, usd=1 / 64)  # of a call. Its sums are exact.
 PICTURE = p.Attachment(pictures.image(size=(2, 2)))
+STEERING = "Keep going."
 
 
 def model_for(site, script=None):
@@ -38,7 +40,13 @@ def model_for(site, script=None):
                 raise ModelError("The model is down.")
             if site.trial.budget:
                 time.sleep(0.002)  # so that calls overlap
-            said = (script or tell)(request.messages)
+            messages = [message for message in request.messages if message.text != STEERING]
+            assert len(request.messages) - len(messages) <= 1 or site.has("memory")
+            if request.messages[-1].text == STEERING:
+                site.trial.ledger.write("steered", self.name, current_run().id)
+            if messages[-1].role == "assistant":  # it was steered while it gave this answer
+                return Reply(messages[-1].text, usage=PRICE)
+            said = (script or tell)(messages)
             if isinstance(said, ToolCall):
                 return Reply("", [said], usage=PRICE)
             return said if isinstance(said, Reply) else Reply(said, usage=PRICE)
@@ -119,6 +127,36 @@ def react_agent(site):
 def code_agent(site):
     script = writes_code(site.name, lambda task: {"order": "order"})
     return p.CodeAgent([effect_tool(site)], model=model_for(site, script))
+
+
+@kind(oracle.has_effect, 1.5, **TOOL_OPTIONS)
+def deferred_tool(site):
+    """An agent writes a to-do list, finds its tool, and calls it."""
+    first = ToolCall("set_todo", {"items": ["Order"]}), ToolCall("search_tools", site.name)
+
+    def script(messages):
+        results = [message for message in messages if message.role == "tool"]
+        if len(results) < 3:
+            return [*first, ToolCall(site.name, {"order": "order"})][len(results)]
+        assert "There is no tool" not in results[-1].text
+        return words(messages[-7].text, "" if results[-1].is_error else results[-1].text)
+
+    deferred = site.tools.setdefault(f"{site.name} deferred", p.tool(effect_tool(site), defer=True))
+    return p.ReActAgent([todo(), deferred], model=model_for(site, script))
+
+
+@kind(oracle.passes, 2)
+def folder(site):
+    """An agent makes a file, in a folder of the node's name, and changes it."""
+    path = f"{site.name}/{site.key}"
+    texts = [ToolCall("write_file", {"path": path, "text": text}) for text in ("draft", "final")]
+
+    def script(messages):
+        if messages[-1].role == "user":
+            return Reply("", texts, usage=PRICE)
+        return words(messages[-4].text)
+
+    return p.ReActAgent(files(site.trial.root, write=True), model=model_for(site, script))
 
 
 @kind(oracle.has_effect, 2)

@@ -81,6 +81,8 @@ class Play:
         checks.nothing_left_by_a_saga(trial, result.trace)
         checks.answer_rests_on_standing_effects(trial, result)
         checks.spending_is_counted(trial, result)
+        checks.no_file_is_half_made(trial, result)
+        checks.steering_is_read_or_named(trial, result)
         if trial is not self.calm:
             checks.nothing_unapproved(trial, self.oracle)
             checks.no_reply_asked_for_again(trial, self.calm)
@@ -111,7 +113,8 @@ class Play:
         try:
             trial.runner().fork(trial.owner, at, trial.run_id)
         except ConfigError:
-            if not any(line.what == "undone" for line in first_lines):
+            has_undone = any(line.what == "undone" for line in first_lines)
+            if not (has_undone or checks.has_undone_a_file(first)):
                 raise
             trial.seen.add("refused fork")
             return
@@ -137,6 +140,7 @@ class Play:
             "compacted": "compact context" in names,
             "undo": trial.ledger.lines("undone"),
             "outage": self.scenario.outage and not trial.outage,
+            "steered": trial.ledger.lines("steered"),
             "reminder": trial.ledger.lines("reminded"),
             "no store": self.store is None,
         }

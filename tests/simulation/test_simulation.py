@@ -33,6 +33,7 @@ OUTCOMES = {
     "undo": {"saga", "failure"},
     "cache hit": {"runner cache", "shares_cache"},
     "compacted": {"compaction"},
+    "steered": {"steer", "react_agent"},
     "fork": {"fork"},
     "refused fork": {"fork", "saga", "failure", "tool_call undo"},
 }

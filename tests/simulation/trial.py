@@ -60,6 +60,7 @@ class Trial:
 
     Attributes:
         owner: What its conversations and budget keys are named after. A fork keeps it.
+        root: The folder that its agents work in.
         outage: Whether the models are down. They are until the run has failed.
         budget: That of its next attempts.
         held: With no store, the last result from which it can go on.
@@ -73,6 +74,8 @@ class Trial:
         self.is_queued = scenario.queued and store is not None
         self.run_id = self.owner = f"run{next(_NUMBERS)}"
         self.ledger = Ledger(folder / ("calm" if calm else "ledger"))
+        self.root = folder / self.owner
+        self.root.mkdir()
         self.cache = folder / f"cache{scenario.seed}.db" if scenario.shares_cache else None
         self.cache = self.cache or folder / f"cache{self.owner}.db"
         self.outage = scenario.outage and not calm
