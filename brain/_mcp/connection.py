@@ -26,10 +26,11 @@ from typing import Any
 
 import anyio
 import httpx2
+from anyio.abc import TaskGroup, TaskStatus
 from mcp import Client, types
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 import brain
 from brain._mcp.address import Address
@@ -46,21 +47,24 @@ _MAY_HAVE_RUN = "The call may still have taken effect."
 
 
 class Connection:
-    """A session with one server. It is opened once and closed once.
+    """The link to one server. It is opened once and closed once, but its session may be replaced.
 
     Attributes:
         name: The name that it was given, or else the server's own once it has answered.
         listed: The server's tools.
     """
 
+    _tasks: TaskGroup
+    _session: _Session
+
     def __init__(self, address: Address, name: str | None, max_bytes: int) -> None:
         self.name = name
         self.listed: list[types.Tool] = []
         self._address = address
         self._transport = (Http if address.url else Stdio)(address, max_bytes)
-        self._ready: Future[Client] = Future()
+        self._ready: Future[None] = Future()
         self._loop = self._transport.new_loop()
-        self._close_asked = asyncio.Event()
+        self._close_asked, self._replacing_session = asyncio.Event(), asyncio.Lock()
         self._thread = threading.Thread(target=self._work, name="brain-mcp", daemon=True)
 
     def open(self, timeout: float) -> None:
@@ -98,9 +102,8 @@ class Connection:
             inbox.put({"progress": progress, "total": total, "message": message})
 
         listening = frame is not None and frame.scope.listeners
-        request = self._ready.result().call_tool(
-            tool, arguments, progress_callback=report if listening else None
-        )
+        self._ready.result()
+        request = self._send(tool, arguments, report if listening else None)
         try:
             future = asyncio.run_coroutine_threadsafe(request, self._loop)
         except RuntimeError:
@@ -125,6 +128,24 @@ class Connection:
         if result.is_error:
             raise ToolError(self._address.without_secrets(text) or f"{tool} failed.")
         return text
+
+    async def _send(self, tool: str, arguments: dict[str, Any], report: Any) -> Any:
+        """A server that has forgotten the session refuses a call unread, so it can go again."""
+        with contextlib.suppress(SessionNotFoundError):
+            return await (await self._live_session()).call(tool, arguments, report)
+        return await (await self._live_session()).call(tool, arguments, report)
+
+    async def _live_session(self) -> _Session:
+        async with self._replacing_session:
+            if self._session.is_forgotten:
+                try:
+                    self._session = await self._tasks.start(self._keep_session)
+                except Exception as error:
+                    raise ToolError(
+                        "it has ended the session, and a new one did not start "
+                        f"({self._reason(_first_cause(error))}), so the tool was not called"
+                    ) from None
+            return self._session
 
     def _wait(
         self,
@@ -189,21 +210,51 @@ class Connection:
             self._transport.kill()
 
     async def _run_until_closed(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._keep_open)
+        async with anyio.create_task_group() as self._tasks:
+            self._tasks.start_soon(self._begin)
             # Its output may stay open after it has died, if a child of its own has inherited it.
             while not self._close_asked.is_set() and not self._transport.has_exited():
                 with anyio.move_on_after(0.5):
                     await self._close_asked.wait()
-            tasks.cancel_scope.cancel()
+            self._tasks.cancel_scope.cancel()
 
-    async def _keep_open(self) -> None:
+    async def _begin(self) -> None:
+        self._session = await self._tasks.start(self._keep_session)
+        self.listed, about = self._session.tools, self._session.client.server_info
+        self.name = self.name or (about and about.name) or "mcp"
+        self._ready.set_result(None)
+
+    async def _keep_session(self, task_status: TaskStatus[_Session]) -> None:
         about = types.Implementation(name="brain-patterns", version=brain.__version__)
         async with Client(self._transport.streams(), client_info=about) as client:
-            self.listed = await _all_tools(client)
-            self.name = self.name or (client.server_info and client.server_info.name) or "mcp"
-            self._ready.set_result(client)
-            await anyio.sleep_forever()
+            session = _Session(client, await _all_tools(client))
+            task_status.started(session)
+            await session.finished.wait()
+
+
+class _Session:
+    """One session. If the server forgets it, it stays open for the calls that are under way."""
+
+    def __init__(self, client: Client, tools: list[types.Tool]) -> None:
+        self.client, self.tools = client, tools
+        self.is_forgotten, self.finished = False, asyncio.Event()
+        self._calls_under_way = 0
+
+    async def call(self, tool: str, arguments: dict[str, Any], report: Any) -> Any:
+        # After calling an unlisted tool the SDK lists the tools. A 404 for that request would look
+        # like one for the call, which would then be made twice.
+        if all(each.name != tool for each in self.tools):
+            raise ToolError("it no longer has that tool. Connect again for its current tools")
+        self._calls_under_way += 1
+        try:
+            return await self.client.call_tool(tool, arguments, progress_callback=report)
+        except SessionNotFoundError:
+            self.is_forgotten = True
+            raise
+        finally:
+            self._calls_under_way -= 1
+            if self.is_forgotten and not self._calls_under_way:
+                self.finished.set()
 
 
 class _Ended(Exception):
