@@ -35,6 +35,7 @@ _REFUSED = {
 }
 
 _OTHER_NAMES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}
+_CAMERA_TAGS = {0x010F, 0x0213}  # in EXIF: the camera's maker, and how a JPEG samples its colours
 _IN_MEMORY: weakref.WeakValueDictionary[str, Attachment] = weakref.WeakValueDictionary()
 
 
@@ -47,6 +48,7 @@ class Attachment:
         source: A path, bytes, a PIL image, a matplotlib figure, or an `http(s)` URL. A URL is
             handed to the provider, and never fetched from here.
         media_type: Such as `"image/png"`. Needed only for a URL that does not end in its type.
+            A PIL image is saved as the PNG or JPEG that this names. By default a photo is a JPEG.
         name: What a model and a person know it as. By default the file's name.
 
     Attributes:
@@ -75,7 +77,7 @@ class Attachment:
             path = re.split("[?#]", source)[0] if is_url else os.fsdecode(source)  # type: ignore[arg-type]
             name = os.path.basename(path)[:200] or None
         try:
-            data = None if is_url else _read(source)
+            data = None if is_url else _read(source, given)
             found = _type_of_url(source, given) if data is None else media_type_of(data)
             if given not in (None, found):
                 raise ValueError(f"is {found}, not {given}. Leave media_type out")
@@ -135,7 +137,7 @@ class Attachment:
         return f"<Attachment {name}{self.media_type}, {size}>"
 
 
-def _read(source: Any) -> bytes:
+def _read(source: Any, media_type: str | None) -> bytes:
     if isinstance(source, str) and source.startswith("data:"):
         raise ValueError("is a data URL. Pass its bytes")
     if isinstance(source, str | os.PathLike):
@@ -149,7 +151,7 @@ def _read(source: Any) -> bytes:
     elif isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
     else:
-        data = _as_png(source)
+        data = _encoded(source, media_type)
     if not data:
         raise ValueError("is empty")
     if len(data) > MAX_BYTES:
@@ -157,21 +159,65 @@ def _read(source: Any) -> bytes:
     return data
 
 
-def _as_png(picture: Any) -> bytes:
-    file = io.BytesIO()
+def _encoded(picture: Any, media_type: str | None) -> bytes:
+    """A figure or a PIL image as a file. Never the file that it came from: it may be edited."""
     if hasattr(picture, "savefig"):
-        picture.savefig(file, format="png")
-    elif hasattr(picture, "getbands"):
-        from PIL import ImageOps
-
-        upright: Any = ImageOps.exif_transpose(picture)
-        is_plain = picture.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
-        (upright if is_plain else upright.convert("RGBA")).save(file, format="png")
-    else:
+        picture.savefig(file := io.BytesIO(), format="png")
+        return file.getvalue()
+    if not hasattr(picture, "getbands"):
         raise WrongTypeError(
             "An Attachment is made from a path, bytes, a URL, a PIL image or a matplotlib figure, "
             f"got {type(picture).__name__}."
         )
+    from PIL import ImageOps
+
+    upright: Any = ImageOps.exif_transpose(picture)
+    wants_jpeg = media_type == "image/jpeg" if media_type else _is_photo(picture)
+    if wants_jpeg and _fits_jpeg(upright):
+        return _as_jpeg(upright, picture)
+    is_plain = picture.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+    return _saved(upright if is_plain else upright.convert("RGBA"), "png")
+
+
+def _is_photo(picture: Any) -> bool:
+    """Whether it came from a JPEG or a camera, and has not been reduced to a few colours.
+
+    A resized, cropped or rotated copy has no `format`, but keeps the `info` of its file.
+    """
+    marks = picture.info.keys()
+    is_jpeg = picture.format in ("JPEG", "MPO") or marks & {"jfif", "adobe"}
+    is_from_camera = "exif" in marks and _CAMERA_TAGS & picture.getexif().keys()
+    if picture.format == "PNG" or picture.mode == "P" or not (is_jpeg or is_from_camera):
+        return False
+    return _fits_jpeg(picture) and picture.getcolors(16) is None
+
+
+def _fits_jpeg(picture: Any) -> bool:
+    """A JPEG has no transparency, 8 bits a channel, and at most 65,500 pixels a side."""
+    if picture.mode.startswith(("I", "F")) or max(picture.size) > 65_500:
+        return False
+    return not picture.has_transparency_data or picture.convert("RGBA").getextrema()[3][0] == 255
+
+
+def _as_jpeg(upright: Any, source: Any) -> bytes:
+    from PIL import Image, ImageChops, JpegImagePlugin
+
+    plain = upright.convert("L" if upright.mode == "L" else "RGB")
+    profile = plain.info.get("icc_profile") if upright.mode != "CMYK" else None
+    plain.info = {}  # no comment, place or other metadata is sent
+    if tables := getattr(source, "quantization", None):
+        # The file's own settings keep its size and its pixels, unless it was edited in place.
+        sampling = JpegImagePlugin.get_sampling(source)
+        data = _saved(plain, "jpeg", qtables=tables, subsampling=sampling, icc_profile=profile)
+        errors = ImageChops.difference(plain, Image.open(io.BytesIO(data))).convert("L")
+        if not any(errors.histogram()[16:]):  # no pixel is off by 16 levels of the 256
+            return data
+    # Colour at full resolution, so that thin lines and text that were drawn on it stay sharp.
+    return _saved(plain, "jpeg", quality=85, subsampling=0, icc_profile=profile)
+
+
+def _saved(picture: Any, kind: str, **options: Any) -> bytes:
+    picture.save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
 
 
@@ -246,7 +292,6 @@ def thumbnail(data: bytes, size: tuple[int, int], kind: str) -> bytes | None:
         small = small.convert("RGBA")
         small.thumbnail(size)
         small.info = {}
-        small.save(file := io.BytesIO(), kind)
+        return _saved(small, kind)
     except Exception:
         return None
-    return file.getvalue()

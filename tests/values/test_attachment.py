@@ -1,8 +1,9 @@
 import io
 import pickle
+import random
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps, ImageStat
 
 from brain.errors import ConfigError
 from brain.patterns import Agent, Attachment, Message
@@ -115,3 +116,80 @@ def test_a_pdf_may_have_junk_around_it_but_no_unfinished_part():
 def test_a_phones_heic_is_refused_by_name():
     with pytest.raises(ConfigError, match=r"is a HEIC image\. Convert it to JPEG"):
         Attachment(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(100))
+
+
+def photo(kind="JPEG", **options):
+    """A file with soft shapes and grain, which PNG compresses as badly as a photograph."""
+    noise = random.Random(0).randbytes
+    shapes = Image.frombytes("RGB", (12, 9), noise(324)).resize((800, 600), Image.BICUBIC)
+    grain = Image.frombytes("L", (800, 600), noise(480_000)).filter(ImageFilter.GaussianBlur(0.6))
+    Image.blend(shapes, grain.convert("RGB"), 0.2).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def opened(data):
+    return Image.open(io.BytesIO(data))
+
+
+def blacked_out(picture):
+    ImageDraw.Draw(picture).rectangle((101, 101, 500, 400), "black", "red")
+    return picture
+
+
+def shrunk(picture):
+    picture.thumbnail((400, 400))
+    return picture
+
+
+EDITS = {
+    "resized": lambda picture: picture.resize((600, 450)),
+    "cropped": lambda picture: picture.crop((3, 5, 700, 500)),
+    "rotated": lambda picture: picture.rotate(90, expand=True),
+    "grey": lambda picture: picture.convert("L"),
+    "opaque": lambda picture: picture.convert("RGBA"),
+    "drawn on": blacked_out,
+    "shrunk in place": shrunk,
+}
+
+
+@pytest.mark.parametrize("quality", [50, 75, 95])
+def test_a_photo_keeps_its_size(quality):
+    data = photo(quality=quality)
+    assert len(Attachment(opened(data)).data) < 1.1 * len(data)
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_photo_stays_small_and_has_the_edit(edit):
+    picture = EDITS[edit](opened(data := photo()))
+    made = Attachment(picture)
+    assert made.media_type == "image/jpeg" and len(made.data) < 2 * len(data)
+    errors = ImageChops.difference(opened(made.data).convert("RGB"), picture.convert("RGB"))
+    assert opened(made.data).size == picture.size and max(ImageStat.Stat(errors).mean) < 4
+    assert max(most for _, most in errors.getextrema()) < 64
+
+
+def test_a_cameras_photo_is_upright_and_loses_its_metadata():
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "Acme"})
+    data = photo(exif=exif, comment="At home")
+    data = data[:2] + data[20:]  # a camera writes no JFIF header
+    for picture in opened(data), opened(data).copy():
+        made = Attachment(picture)
+        assert (made.media_type, opened(made.data).size) == ("image/jpeg", (600, 800))
+        assert b"Acme" not in made.data and b"At home" not in made.data
+
+
+def test_what_jpeg_would_harm_stays_exact():
+    clear, jpeg = opened(photo()), opened(photo())
+    clear.putalpha(128)
+    two_tone = ImageOps.grayscale(jpeg).point(lambda level: 255 * (level > 128))
+    drawing = blacked_out(Image.new("RGB", (800, 600), "white"))
+    for picture in clear, two_tone, drawing, jpeg.quantize(), opened(photo("PNG")).rotate(90):
+        assert opened(Attachment(picture).data).tobytes() == picture.tobytes()
+
+
+def test_the_media_type_chooses_how_a_pil_image_is_saved():
+    assert Attachment(opened(photo()), "image/png").data.startswith(b"\x89PNG")
+    assert opened(Attachment(opened(photo("PNG")), "image/jpeg").data).format == "JPEG"
+    with pytest.raises(ConfigError, match="is image/png, not image/jpeg"):
+        Attachment(Image.new("RGBA", (4, 4)), "image/jpeg")
