@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.plain import fields_of, to_text
 from brain.errors import ConfigError
+
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Task(str):
@@ -55,14 +58,15 @@ class Handover:
 def as_task(given: Any, attachments: Iterable[Attachment] | None = None) -> str:
     """Any value as a task. A child that takes text sees its JSON, and one with a hint the value.
 
-    With `attachments`, the child has just those, and not the ones that its parent has.
+    Any attachments inside the value go with it. With `attachments`, the child has just those, and
+    not the ones that its parent has.
     """
     if attachments is None and (type(given) is str or (type(given) is Task and given.delivery)):
         return given
     task = Task(given if isinstance(given, str) else to_text(given))
     value = given.value if type(given) is Task else None if isinstance(given, str) else given
-    files, alone = tuple(attachments or ()), attachments is not None
-    return task.carrying(value=value, attachments=files, alone=alone)
+    files = attachments_in(given, task) if attachments is None else tuple(attachments)
+    return task.carrying(value=value, attachments=files, alone=attachments is not None)
 
 
 def read_task(given: Any) -> str | None:
@@ -78,19 +82,61 @@ def read_task(given: Any) -> str | None:
     files = [p if isinstance(p, Attachment) else Attachment(p) for p in parts if _is_file(p)]
     rest = [part for part in parts if not _is_file(part)]
     value = rest[0] if len(rest) == 1 and _is_record(rest[0]) else None
-    return Task("\n\n".join(map(to_text, rest))).carrying(value=value, attachments=tuple(files))
+    task = Task("\n\n".join(map(to_text, rest)))
+    inside = (file for file in attachments_in(rest, task) if file not in files)
+    return task.carrying(value=value, attachments=(*inside, *files))
 
 
 def with_attachments(value: Any) -> Task | None:
-    """What a tool or a step gave, if that is an attachment, or a list of texts and attachments."""
+    """What a tool or a step gave, as a text with its attachments. None if it has none.
+
+    Data with attachments inside keeps its JSON, which names each in its place.
+    """
     if isinstance(value, Task):
         return value if value.attachments else None
     parts = value if isinstance(value, list | tuple) else [value]
     if not (files := tuple(part for part in parts if isinstance(part, Attachment))):
-        return None
-    texts = [to_text(part) for part in parts if not isinstance(part, Attachment)]
+        if not attachments_in(value):  # the usual case, which must not pay for making the text
+            return None
+        files = attachments_in(value, text := to_text(value))
+        return Task(text).carrying(attachments=files) if files else None
+    rest = [part for part in parts if not isinstance(part, Attachment)]
+    texts = list(map(to_text, rest))
     text = "\n\n".join(texts or [f"[{file.name or file.media_type}]" for file in files])
-    return Task(text).carrying(attachments=files)
+    inside = (file for file in attachments_in(rest, text) if file not in files)
+    return Task(text).carrying(attachments=(*inside, *files))
+
+
+def attachments_in(value: Any, text: str | None = None) -> tuple[Attachment, ...]:
+    """Those at any depth of a value, in order.
+
+    With the value's `text`, only those that it names, so that a field which is hidden stays so.
+    """
+    found: dict[Attachment, None] = {}
+    seen: dict[int, object] = {}
+    waiting = [(value, False)]  # each part, and whether it is inside an object that is not data
+    while waiting:
+        part, in_object = waiting.pop()
+        if id(part) in seen or hasattr(type(part), "_is_shared"):
+            continue
+        seen[id(part)] = part
+        items: Iterable[Any] = ()
+        if isinstance(part, Task):
+            if text is None or part in text or to_text([part])[1:-1] in text:
+                found |= dict.fromkeys(part.attachments)
+        elif isinstance(part, Attachment):
+            if text is None or part._digest in text or repr(part) in text:
+                found[part] = None
+        elif isinstance(part, list | tuple | deque):
+            items = part
+        elif isinstance(part, set | frozenset):
+            items = sorted(part, key=repr)
+        elif (fields := part if isinstance(part, Mapping) else fields_of(part)) is not None:
+            items = fields.values()
+        elif not in_object:  # one is entered, but not all that it can reach
+            items, in_object = getattr(part, "__dict__", {}).values(), True
+        waiting += [(item, in_object) for item in list(items)[::-1] if type(item) not in _SCALARS]
+    return tuple(found)
 
 
 def _is_file(part: object) -> bool:
