@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import types
 import typing
 from collections.abc import Callable
@@ -99,6 +100,9 @@ class Translation:
             return self._by_pydantic(hint)
         if origin is Annotated:
             return _with_notes(self._translated(args[0]), _notes(args[1:]))
+        if _is_mixed_literal(hint):
+            options = to_plain(args, _no_json_form)
+            return self._stand_in(functools.partial(_option, args), lambda: {"enum": options})
         if origin in _UNIONS:
             return self._union(list(map(self._translated, args)))
         if fields := declared_fields(hint):
@@ -211,10 +215,12 @@ def _with_parts(hint: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _needs_help(hint: Any, seen: set[Any]) -> bool:
-    """Whether it has, at any depth, something of pydantic's or a union that msgspec refuses."""
+    """Whether it has, at any depth, something of pydantic's or a type that msgspec refuses."""
     hint = _unaliased(hint)
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if is_pydantics(hint) or (origin in _UNIONS and not _is_readable(hint)):
+    if is_pydantics(hint) or _is_mixed_literal(hint):
+        return True
+    if origin in _UNIONS and not _is_readable(hint):
         return True
     if (fields := declared_fields(hint)) and hint not in seen:
         seen.add(hint)
@@ -226,6 +232,34 @@ def _is_readable(hint: Any) -> bool:
     with contextlib.suppress(TypeError):
         return bool(msgspec.json.Decoder(hint))
     return False
+
+
+def _is_mixed_literal(hint: Any) -> bool:
+    """Whether it is a `Literal` of more than texts or whole numbers, which msgspec cannot take."""
+    kinds = set(map(type, typing.get_args(hint))) - {type(None)}
+    return typing.get_origin(hint) is Literal and not (kinds <= {str} or kinds <= {int})
+
+
+def _no_json_form(value: object) -> str:
+    raise TypeError(f"{value!r} is no JSON value")
+
+
+def _option(options: tuple[Any, ...], data: Any) -> Any:
+    """The option of a `Literal` that `data` is. 1 or "1" may stand for 1.0, but True may not."""
+    forms = [to_plain(data)]
+    if isinstance(data, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            forms.append(json.loads(data.lower()))
+    plain = to_plain(options)
+    for form in forms:
+        equal = [
+            option
+            for option, each in zip(options, plain, strict=True)
+            if each == form and isinstance(each, bool) == isinstance(form, bool)
+        ]
+        if equal:
+            return min(equal, key=lambda option: type(option) is not type(form))
+    raise ValueError(f"Expected one of {json.dumps(plain, ensure_ascii=False)}")
 
 
 def _default(field: Field) -> Any:
