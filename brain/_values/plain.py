@@ -89,12 +89,17 @@ def is_array(value: object) -> bool:
 
 
 def to_plain(
-    value: object, other: Callable[[object], str] = repr, *, as_declared: bool = False
+    value: object,
+    other: Callable[[object], str] = repr,
+    *,
+    as_declared: bool = False,
+    by_alias: bool = False,
 ) -> Any:
     """Strict JSON data for `value`. What has no such form becomes the text `other(value)`.
 
     A record gives all its fields, which is what an approver sees and a resume compares. If
-    `as_declared`, it gives the JSON that its class asks for, which may hide or add some.
+    `as_declared`, it gives the JSON that its class asks for, which may hide or add some. With
+    `by_alias` too, a pydantic field has the key that its class reads it from.
     """
     inside: set[int] = set()
 
@@ -122,7 +127,7 @@ def to_plain(
             return value._as_plain()
         mapping = value if isinstance(value, Mapping) else fields_of(value)
         if as_declared and mapping is not None and mapping is not value:
-            return convert(_declared(value, dict(mapping)))
+            return convert(_declared(value, dict(mapping), by_alias))
         if mapping is not None:
             return {str(convert(key)): convert(item) for key, item in mapping.items()}
         if isinstance(value, list | tuple):
@@ -142,11 +147,11 @@ def to_plain(
     return convert(value)
 
 
-def _declared(record: Any, fields: dict[str, Any]) -> Any:
+def _declared(record: Any, fields: dict[str, Any], by_alias: bool) -> Any:
     if "pydantic" in sys.modules:
         from brain._values.records import written
 
-        fields = written(record, fields)
+        fields = written(record, fields, by_alias)
     if (config := getattr(type(record), "__struct_config__", None)) is None:
         return fields
     keys = dict(zip(record.__struct_fields__, record.__struct_encode_fields__, strict=True))
@@ -158,8 +163,10 @@ def _declared(record: Any, fields: dict[str, Any]) -> Any:
 _WRITTEN_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"), ("pathlib", "PurePath"))
 
 
-def to_text(value: object) -> str:
+def to_text(value: object, *, by_alias: bool = False) -> str:
     """Text that a model or a person can read: data as JSON, a table as CSV.
+
+    With `by_alias`, as for an answer, a pydantic field has the key that its class reads it from.
 
     >>> to_text({"city": "Zürich"}), to_text(b"abc"), to_text(None)
     ('{"city": "Zürich"}', 'abc', 'None')
@@ -168,7 +175,7 @@ def to_text(value: object) -> str:
         return value
     if value is None:
         return "None"
-    plain = to_plain(value, _describe, as_declared=True)
+    plain = to_plain(value, _describe, as_declared=True, by_alias=by_alias)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 

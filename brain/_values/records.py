@@ -12,6 +12,7 @@ import inspect
 import json
 import sys
 import typing
+from collections.abc import Collection
 from typing import Annotated, Any, NamedTuple
 
 import attrs
@@ -142,25 +143,74 @@ def read(adapter: Any, data: Any) -> Any:
     raise ValueError("; ".join(lines))
 
 
-def written(value: Any, fields: dict[str, Any]) -> Any:
+def written(value: Any, fields: dict[str, Any], by_alias: bool) -> Any:
     """A record as pydantic writes it. Of another library's, only the fields that use pydantic."""
     cls: Any = type(value)
     if is_pydantics(cls) and (adapter := _adapter(cls)):
-        return _dumped(adapter, value)
+        return _dumped(adapter, value, by_alias)
     own = _field_adapters(cls)
     return {
-        name: _dumped(own[name], item) if name in own else item
+        name: _dumped(own[name], item, by_alias) if name in own else item
         for name, item in fields.items()
         if own.get(name, True)
     }
 
 
-def _dumped(adapter: Any, value: Any) -> Any:
-    objects = adapter.dump_python(value, warnings=False)
-    try:
-        return _in_order(adapter.dump_python(value, mode="json", warnings=False), objects)
-    except ValueError:  # it holds something with no JSON form, such as a DataFrame
-        return objects
+def _dumped(adapter: Any, value: Any, by_alias: bool = False) -> Any:
+    options = {"warnings": False, "by_alias": True} if by_alias else {"warnings": False}
+    data = value
+    with contextlib.suppress(TypeError):  # a set of models cannot become a set of dicts
+        data = adapter.dump_python(value, **options)
+    with contextlib.suppress(ValueError):  # it may hold what has no JSON form, such as a DataFrame
+        data = _in_order(adapter.dump_python(value, mode="json", **options), data)
+    return _with_input_keys(data, value) if by_alias else data
+
+
+def _with_input_keys(data: Any, value: Any) -> Any:
+    """What pydantic wrote by alias, with the keys that it reads, since those may differ."""
+    cls = type(value)
+    if getattr(cls, "__pydantic_root_model__", False):
+        return _with_input_keys(data, value.root)
+    if isinstance(data, list | tuple) and isinstance(value, Collection) and len(data) == len(value):
+        return list(map(_with_input_keys, data, value))
+    if not isinstance(data, dict):
+        return data
+    if dataclasses.is_dataclass(cls) and not is_pydantics(cls):
+        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(cls)}
+    if isinstance(value, dict) and len(data) == len(value):
+        items = (value.get(key, item) for key, item in zip(data, value.values(), strict=True))
+        return dict(zip(data, map(_with_input_keys, data.values(), items), strict=True))
+    fields = getattr(cls, "__pydantic_fields__", None) or getattr(cls, "model_fields", {})
+    config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
+    names = {field.serialization_alias or name: name for name, field in fields.items()}
+    # A class that forbids extra keys would refuse its own computed fields.
+    computed = getattr(getattr(cls, "__pydantic_decorators__", None), "computed_fields", {})
+    refused = {each.info.alias or name for name, each in computed.items()}
+    result: dict[str, Any] = {}
+    for key, item in data.items():
+        path = [name := names.get(key, key)]
+        if key in names and config.get("validate_by_alias", True):
+            alias = fields[name].validation_alias or name
+            alias = getattr(alias, "choices", [alias])[0]
+            path = getattr(alias, "path", [alias])
+        if key not in refused or config.get("extra") != "forbid":
+            _put(result, path, _with_input_keys(item, getattr(value, str(name), None)))
+    return result
+
+
+def _put(node: Any, path: list[Any], item: Any) -> Any:
+    """`node` with `item` at a path of keys and list indexes. Missing parts of it are made."""
+    if not path:
+        return item
+    key, *rest = path
+    if isinstance(key, int):
+        node = node or []
+        node += [None] * (max(key + 1, -key) - len(node))
+    else:
+        node = {} if node is None else node
+        node.setdefault(key, None)
+    node[key] = _put(node[key], rest, item)
+    return node
 
 
 def _in_order(data: Any, objects: Any) -> Any:

@@ -212,9 +212,9 @@ class Child:
             task = _with_named_attachments(parent, task)
         span = self._span(parent, task, kwargs, handover, scope)
         result = span._result
-        if type(result.answer) is str and _HASH_KEY in result.answer:
-            if files := attachments_in(result.value, result.answer):
-                result.answer = Task(result.answer).carrying(attachments=files)
+        names_files = type(result.answer) is str and _HASH_KEY in result.answer
+        if names_files and (files := attachments_in(result.value, result.answer)):
+            result.answer = Task(result.answer).carrying(attachments=files)
         return span
 
     def _span(
@@ -247,7 +247,8 @@ class Child:
                 text, value=[str(text), *text.attachments] if text is answer else answer
             )
         elif not isinstance(answer, PatternResult) and gives_value(target):
-            answer = PatternResult("null" if answer is None else to_text(answer), value=answer)
+            written = "null" if answer is None else to_text(answer, by_alias=True)
+            answer = PatternResult(written, value=answer)
         elif isinstance(answer, str):
             answer = PatternResult(answer)
         if not isinstance(answer, PatternResult):
