@@ -17,6 +17,7 @@ from brain._runtime.ledger import join, ledger_of, set_of
 from brain._runtime.record import identity_of
 from brain._runtime.sources import source_of
 from brain._values.plain import digest, to_plain, to_text
+from brain._values.task import attachments_beside
 
 Parts = dict[str, Any]  # what a call is given, by name
 
@@ -38,7 +39,7 @@ class CallKeys:
         files: list[Any] = []  # those that an earlier step has made for the calling step
         if (task := frame.parent.given) is not None and task.attachments:
             above = attachments_at(frame.parent.parent, every=True)
-            files = [each for each in task.attachments if each not in above]
+            files = [each for each in attachments_beside(task) if each not in above]
         first_set = set_of(frame.scope.tries[0].id)
         self._name = digest(first_set, owner, name, own_context(frame), *files)
         # Another try's call may be changing one of them now, so take it as that call was given it.

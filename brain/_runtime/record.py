@@ -24,6 +24,7 @@ from brain._runtime.budget import Meter
 from brain._runtime.result import PatternResult, open_questions, open_waits
 from brain._values.plain import digest, fields_of, snapshot, state_of, to_plain
 from brain._values.span import DONE, Span
+from brain._values.task import attachments_beside
 from brain.errors import ConfigError, RunBusyError
 
 _MOST_VALUES, _MOST_PARTS = 1000, 200  # read of a whole context, and of one object in it
@@ -213,7 +214,7 @@ class Record:
 
     def check_same(self, new: Record) -> None:
         """Refuse a call of `run` with this id, unless it is the call that began this run."""
-        files = [getattr(each, "attachments", ()) for each in (new.task, self.task)]
+        files = [attachments_beside(each) for each in (new.task, self.task)]
         differs = {"task": new.task != self.task or files[0] != files[1]}
         if self.is_before_owners:  # it has no digests, and only a text is surely stored as it was
             given = ((value, self.kwargs.get(name, value)) for name, value in new.kwargs.items())

@@ -139,6 +139,11 @@ def attachments_in(value: Any, text: str | None = None) -> tuple[Attachment, ...
     return tuple(found)
 
 
+def attachments_beside(task: str) -> tuple[Attachment, ...]:
+    """Those of a task that its text does not name by hash. With the text, they identify it."""
+    return tuple(file for file in getattr(task, "attachments", ()) if file._digest not in task)
+
+
 def _is_file(part: object) -> bool:
     return isinstance(part, Attachment | os.PathLike)
 

@@ -233,7 +233,8 @@ def _reply(text: str, *, failed: bool = False, value: Any = None) -> types.CallT
     from mcp import types
 
     mixed = with_attachments(value)
-    files, data = ((), to_plain(value)) if mixed is None else (mixed.attachments, None)
+    files = () if mixed is None else mixed.attachments
+    data = None if isinstance(value, Attachment) else to_plain(value)
     return types.CallToolResult(
         content=[types.TextContent(type="text", text=encodable(text)), *map(_content_block, files)],
         structured_content=data if isinstance(data, dict) else None,

@@ -27,7 +27,7 @@ from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.checks import TooDeepError, check_depth, import_extra
 from brain._values.plain import clip, digest, fields_of, is_subclass
-from brain._values.task import Task, read_task
+from brain._values.task import Task, attachments_beside, read_task
 from brain.errors import ConfigError, WrongTypeError
 from brain.patterns._agents.examples import ANSWER_KEYS, TASK_KEYS
 
@@ -52,7 +52,7 @@ def task_key(task: str) -> str:
 
     It is part of the id of a batch's stored run, so it must stay the same.
     """
-    files, value = attachments_of(task), getattr(task, "value", None)
+    files, value = attachments_beside(task), getattr(task, "value", None)
     return digest(task, files, _classes(value)) if files or value is not None else digest(task)
 
 

@@ -106,7 +106,7 @@ def combined(steps: StepLog, function: Child, results: list[PatternResult]) -> P
     def step(_: str) -> Any:
         value = awaited(function.target(argument_for(function.target, results)))
         is_plain = value is None or isinstance(value, str | PatternResult)
-        return value if is_plain else PatternResult(to_text(value), value=value)
+        return value if is_plain else PatternResult(to_text(value, by_alias=True), value=value)
 
     task = "\n\n".join(result.answer for result in results)
     return steps.need(Child((function.name, step)), task)

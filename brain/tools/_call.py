@@ -230,7 +230,9 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
             span.answer, span.ok = to_text(value), True
         storable, what = frame.run.record.storable, f"the result of the tool {tool.name}"
         if for_code:
-            span._note(data=storable(span.answer if span._returned else _as_data(value), what))
+            # Data with attachments inside is still data to the code.
+            is_text = span._returned and (isinstance(value, str) or span.answer != to_text(value))
+            span._note(data=storable(span.answer if is_text else _as_data(value), what))
         if not from_model:
             span._returned = storable(value, what)
         if call.effect is not None and not tool.idempotent:

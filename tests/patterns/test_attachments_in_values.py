@@ -149,3 +149,10 @@ def test_in_a_workflows_state():
 
 def test_a_child_that_is_given_just_some_has_no_others():
     assert shown(Do(lambda _: Agent().run(as_task(Claim(SHOT), [])))) == [[]]
+
+
+def test_a_models_code_still_gets_the_data_around_it():
+    model = ScriptedModel(["```python\nprint(fetch('x')['note'])\n```", "Seen"])
+    assert (
+        p.CodeAgent([giving(Claim(SHOT))], model=model).run("Go").steps[0].observation == "A dent"
+    )

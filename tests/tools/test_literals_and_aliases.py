@@ -12,7 +12,8 @@ from pydantic.alias_generators import to_camel, to_pascal
 from typing_extensions import TypedDict
 
 from brain.errors import ToolError
-from brain.patterns import HITL, Agent, PatternChain, Runner, tool
+from brain.evals import Case, evaluate
+from brain.patterns import HITL, Agent, CodeAgent, PatternChain, ReActAgent, Runner, tool
 from brain.testing import ScriptedModel
 from tests.tools.test_types import Account, as_parameter, everywhere, record, taking
 
@@ -137,3 +138,15 @@ def test_a_value_with_aliases_reaches_its_step_after_a_resume(store):
     runner = Runner(PatternChain([giving(ADA), HITL(), taking(Person, got)]), store=store)
     runner.resume(runner.run("Go").run_id, "approve").raise_for_error()
     assert got == [ADA]
+
+
+@pytest.mark.parametrize("agent", [Agent, ReActAgent, CodeAgent])
+@pytest.mark.parametrize("value", ALIASED)
+def test_a_class_reads_the_answer_of_an_agent(agent, value):
+    model = ScriptedModel([PatternChain([giving(value)]).run("Go").answer])
+    result = agent(output=type(value), model=model).run("Go")
+    assert type(value).model_validate_json(result.answer) == result.value == value
+
+
+def test_an_answer_with_aliases_is_scored_against_its_value():
+    assert evaluate(PatternChain([giving(ADA)]), [Case("Go", ADA)], "exact").mean == 1

@@ -29,6 +29,7 @@ from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import ModelLike
 from brain._values.plain import clip, digest, fields_of, is_subclass, to_text
+from brain._values.task import attachments_in
 from brain._values.usage import NOTHING, Usage, summed
 from brain._work.executors import capacity
 from brain.authoring import ChildLike
@@ -429,4 +430,5 @@ def _fill_template(template: str, row: dict[str, Any]) -> Any:
         for name, cell in row.items()
     }
     text = _PLACEHOLDER.sub(lambda field: texts.get(field[1], field[0]), template)
+    files += [file for file in attachments_in(row, text) if file not in files]
     return [text, *files] if files else text

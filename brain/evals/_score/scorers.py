@@ -101,7 +101,7 @@ def right_answers(expected: Any) -> list[str]:
     listed = expected if isinstance(expected, list | tuple | set | frozenset) else [expected]
     # A column of whole numbers becomes floats in a DataFrame that has a gap in it.
     whole = (int(e) if isinstance(e, float) and e.is_integer() else e for e in listed)
-    return [to_text(each).strip() for each in whole if not is_blank(each)]
+    return [to_text(each, by_alias=True).strip() for each in whole if not is_blank(each)]
 
 
 def named_scorer(name: str, cases: list[Case]) -> Callable[[str, Any], float]:

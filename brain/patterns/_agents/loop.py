@@ -120,7 +120,7 @@ class AgentLoop:
         self.dialogue.conclude(reply)
         answer = reply.text
         if self.output is not None:
-            answer = "null" if reply.value is None else to_text(reply.value)
+            answer = "null" if reply.value is None else to_text(reply.value, by_alias=True)
         steps, metadata = [*self.steps, Step(self.turn, text=answer)], self.dialogue.metadata(reply)
         return PatternResult(answer, steps, self.turn + 1, metadata=metadata, value=reply.value)
 

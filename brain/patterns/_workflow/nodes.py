@@ -342,7 +342,7 @@ def text_of(value: Any) -> str:
     """A value of the state as text. A result gives its answer, and None gives an empty text."""
     if isinstance(value, PatternResult):
         return value.answer
-    return "" if value is None else to_text(value)
+    return "" if value is None else to_text(value, by_alias=True)
 
 
 def _is_tracked(value: Any) -> bool:
