@@ -41,7 +41,8 @@ from brain._values.attachment import Attachment
 from brain._values.plain import error_text
 from brain._values.task import Task
 from brain.errors import ConfigError, ToolError
-from brain.tools._call import UnknownOutcome, data_in
+from brain.tools._call import UnknownOutcome
+from brain.tools._data import data_in
 
 _MAY_HAVE_RUN = "The call may still have taken effect."
 

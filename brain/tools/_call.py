@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
-from datetime import date, datetime, timedelta
-from decimal import Decimal
 from typing import Any, Literal, Protocol, TypeVar
 
 from brain._runtime.budget import Halt
@@ -25,7 +23,6 @@ from brain._runtime.sources import source_of
 from brain._runtime.spending import reserve
 from brain._runtime.threads import TimedOut, in_thread, resolved
 from brain._runtime.work import Work, through_hooks
-from brain._values.checks import check_depth
 from brain._values.functions import name_of
 from brain._values.messages import ToolCall
 from brain._values.plain import clip, detached, snapshot, to_plain, to_text
@@ -33,6 +30,7 @@ from brain._values.span import ASIDES, DONE, OPEN, RUNNING, Span, arguments_text
 from brain._values.task import Task, with_attachments
 from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError, WrongTypeError
+from brain.tools._data import as_data, data_in
 from brain.tools._names import Remote
 from brain.tools._parameters import Parameters
 
@@ -41,10 +39,6 @@ T = TypeVar("T")
 CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None}
 _OUTCOME = ("arguments", "refused", "timed_out", "reused", "data")  # notes on how a call went
 _NAMED = 3  # how many untrusted sources one question names
-
-# The types that a model's code gets as they are.
-_PLAIN = (str, int, float, bool, type(None), bytes, Decimal, date, datetime, timedelta)
-_MAX_DEPTH = 50
 
 MAX_ITEMS = 100_000  # that one call may yield
 MAX_CHARS = 50_000_000
@@ -232,7 +226,7 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
         if for_code:
             # Data with attachments inside is still data to the code.
             is_text = span._returned and (isinstance(value, str) or span.answer != to_text(value))
-            span._note(data=storable(span.answer if is_text else _as_data(value), what))
+            span._note(data=storable(span.answer if is_text else as_data(value), what))
         if not from_model:
             span._returned = storable(value, what)
         if call.effect is not None and not tool.idempotent:
@@ -484,39 +478,3 @@ def _shown(arguments: dict[str, Any], context: Any) -> dict[str, Any]:
 def _label(name: str, shown: Any) -> str:
     pairs = (f"{k}={v!r}" for k, v in shown.items()) if isinstance(shown, dict) else [repr(shown)]
     return f"{name}({', '.join(pairs)})"
-
-
-def _as_data(value: Any, inside: tuple[int, ...] = ()) -> Any:
-    """A result in Python's own types, for a model's code, which has none of the program's classes.
-
-    A record becomes a dict, and any other object its text. A set becomes a sorted list, since its
-    order would differ from one process to the next.
-    """
-    if type(value) in _PLAIN:
-        return value
-    if id(value) in inside or len(inside) > _MAX_DEPTH:
-        return "..."
-    inside = (*inside, id(value))
-    if isinstance(value, dict):
-        return {_key(key): _as_data(item, inside) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [_as_data(item, inside) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return to_plain(value, to_text, as_declared=True)
-
-
-def _key(key: Any) -> Any:
-    if isinstance(key, tuple):
-        return tuple(map(_key, key))
-    return to_text(key) if isinstance(data := _as_data(key), dict | list) else data
-
-
-def data_in(text: str, function: object) -> Any:
-    """The data for a text that a hook or a person gave in place of `function`'s result."""
-    if getattr(function, "__annotations__", {}).get("return") in (str, "str"):
-        return text
-    try:
-        check_depth(text)
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text

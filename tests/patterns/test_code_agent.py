@@ -1,12 +1,16 @@
 import dataclasses
 import datetime
+import enum
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+from decimal import Decimal
 
+import msgspec
+import pydantic
 import pytest
 
 from brain.patterns import (
@@ -377,3 +381,61 @@ def test_code_may_hold_a_fence_in_a_string(text):
     reply = f'```python\ntext = {text}\nlen(text)\n```\nIt\'s short, """ I think.'
     result = CodeAgent(model=ScriptedModel([reply, "Done."])).run("Go.")
     assert seen(result) == [str(len(eval(text)))]
+
+
+class Rate(enum.Enum):
+    LOW = Decimal("0.5")
+
+
+FIELDS = {
+    "amount": Decimal("12"),
+    "day": datetime.date(2027, 1, 2),
+    "at": datetime.datetime(2027, 1, 2, 3, tzinfo=datetime.UTC),
+    "took": datetime.timedelta(hours=1),
+    "by_year": {2026: [Decimal("1.5")]},
+    "prices": {Decimal("2")},
+    "pair": (1, Decimal("2")),
+    "rate": Rate.LOW,
+}
+
+
+def record_of(library):
+    hints = {name: type(value) for name, value in FIELDS.items()}
+    hints["by_year"] = dict[int, list[Decimal]]
+    if library == "pydantic":  # read from JSON, so that it has pydantic's own time zone
+        cls = pydantic.create_model("Bill", **{name: (hint, ...) for name, hint in hints.items()})
+        return cls(**FIELDS | {"at": "2027-01-02T03:00:00Z"})
+    make = {"dataclass": dataclasses.make_dataclass, "msgspec": msgspec.defstruct}[library]
+    return make("Bill", hints.items())(**FIELDS)
+
+
+@pytest.mark.parametrize("library", ["dataclass", "msgspec", "pydantic"])
+def test_the_fields_of_a_record_keep_their_types_also_after_a_resume(library, pay, tmp_path):
+    use = """print(b['amount'] * 2, b['day'].year, (b['at'] + b['took']).hour, b['rate'] * 2)
+print(b['by_year'][2026][0] * 2, b['prices'][0] * 2, b['pair'][1] * 2)"""
+
+    def runner():
+        tools = {"bills": lambda: [record_of(library)], "pay": tool(pay, approval=True)}
+        model = coder("[b] = bills()", use, "pay(1)", use)
+        return Runner(CodeAgent(tools, model=model), store=tmp_path / "runs.db")
+
+    _, first, _, again = seen(runner().resume(runner().run("Go.").run_id, "approve"))
+    assert first == again == "24 2027 4 1.0\n3.0 4 4"
+
+
+def test_what_a_records_class_hides_or_rewrites_stays_so_for_the_code():
+    class Account(pydantic.BaseModel, serialize_by_alias=True):
+        pin: Decimal = pydantic.Field(exclude=True)
+        salary: Decimal
+        net: Decimal = pydantic.Field(serialization_alias="Net")
+
+        @pydantic.field_serializer("salary", when_used="json")
+        def hide(self, salary):
+            return "***"
+
+        @pydantic.computed_field
+        def gross(self) -> Decimal:
+            return self.net * 2
+
+    [shown] = run({"account": lambda: Account(pin=7, salary=8, net=9)}, "account()")
+    assert shown == "{'salary': '***', 'Net': Decimal('9'), 'gross': Decimal('18')}"

@@ -7,6 +7,7 @@ from brain.patterns import Budget, current_run
 from tests.simulation import oracle
 from tests.simulation.leaves import (
     PLENTY,
+    STEERING,
     FixedTask,
     calls_a_tool,
     count_turn,
@@ -165,9 +166,10 @@ def inner_budget(site):
 @kind(oracle.in_order, 5, children=1, hooks=0.5, cache=0.4, roomy_budget=0.3, key=0.5)
 def runner(site):
     def around_model(request, proceed):
-        *earlier, last = request.messages
+        *earlier, last = (m for m in request.messages if m.text != STEERING)
         last = attrs.evolve(last, text=f"{last.text} {site.name}=model")
-        return proceed(attrs.evolve(request, messages=[*earlier, last]))
+        steering = [m for m in request.messages if m.text == STEERING]
+        return proceed(attrs.evolve(request, messages=[*earlier, last, *steering]))
 
     def around_tool(call, proceed):
         return f"{proceed(call)} {site.name}=tool"
