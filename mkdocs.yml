@@ -35,6 +35,8 @@ nav:
       - recipes/chat-over-documents.md
       - recipes/tuning.md
       - recipes/long-running-agent.md
+      - recipes/coding-agent.md
+      - recipes/other-libraries.md
       - recipes/combinator.md
       - recipes/caches.md
       - recipes/celery.md
@@ -60,6 +62,7 @@ nav:
           - reference/models.md
           - reference/local-model.md
           - reference/tools.md
+          - reference/folder.md
           - reference/mcp.md
       - Documents and chat:
           - reference/documents.md

@@ -111,9 +111,8 @@ class Folder:
         """
         if not text or "\n" in text:
             raise ToolError("text must be on one line, and not empty.")
-        sought = re.compile(re.escape(text), re.IGNORECASE)
         names = (name for name, note in self.walk(path, glob) if not note)
-        lines = (line for name in names for line in self._matches(name, sought))
+        lines = (line for name in names for line in self._matches(name, text))
         return _page(lines, start) or "No line has that text. It is not a regular expression."
 
     def read_file(self, path: str, line: int = 1, column: int = 1) -> str | list[str | Attachment]:
@@ -143,12 +142,12 @@ class Folder:
     def inside(self, path: str) -> Path:
         """Where a path really leads, after all its links. A `ToolError` if that is outside."""
         try:
-            real = Path(os.path.realpath(self.root / path))
-            # After a loop of links, `realpath` leaves the rest of the path as it is.
-            is_inside = real.is_relative_to(self.root) and os.path.realpath(real) == str(real)
+            real = Path(os.path.realpath(given := self.root / path))
+            # After a loop of links, `realpath` leaves any links in the rest of the path.
+            is_resolved = real == given or os.path.realpath(real) == str(real)
         except ValueError:
             raise ToolError(f"{path!r} is not a valid path.") from None
-        if not is_inside:
+        if not (is_resolved and real.is_relative_to(self.root)):
             raise ToolError(f"{path} leads outside the folder. Use a path inside it.")
         return real
 
@@ -186,16 +185,19 @@ class Folder:
             except OSError as error:
                 yield name, f"/ ({error.strerror})"
 
-    def _matches(self, path: str, sought: re.Pattern[str]) -> Iterator[str]:
+    def _matches(self, path: str, sought: str) -> Iterator[str]:
         try:
             data = self.bytes_of(path) or b""
         except ToolError as error:
             yield f"(Not searched: {error})"
             return
+        # Most files need no decoding: ASCII is the same in every encoding, but for zero bytes.
+        if sought.isascii() and sought.lower().encode() not in data.replace(b"\0", b"").lower():
+            return
+        find = re.compile(re.escape(sought), re.IGNORECASE).search
         with contextlib.suppress(ToolError):  # it is binary
-            text = Text.of(data, path).shown
-            for number, line in enumerate(text.split("\n") if sought.search(text) else (), 1):
-                if match := sought.search(line):
+            for number, line in enumerate(Text.of(data, path).shown.split("\n"), 1):
+                if match := find(line):
                     first = max(0, match.start() - 100)
                     place = f"{number}:{first + 1}" if first else number
                     yield f"{path}:{place}: {line[first : first + 300]}"

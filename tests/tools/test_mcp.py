@@ -393,3 +393,12 @@ def test_a_call_of_unknown_outcome_is_not_tried_again_unasked(url, tmp_path):
         again = runner.resume(runner.run(str(note)), retry_failed=True)
     assert "outcome was not recorded" in again.waiting_for["question"]
     assert note.read_text().count("started") == 1
+
+
+def test_a_servers_tools_can_be_deferred():
+    with MCP(COMMAND, defer=True) as server:
+        wanted = server.tools[0].name
+        model = ScriptedModel([ToolCall("search_tools", {"query": wanted}), "Done."])
+        ReActAgent(server.tools, model=model).run("Go.")
+    before, after = ([spec.name for spec in call.tools] for call in model.calls)
+    assert before == ["search_tools"] and after[:2] == ["search_tools", wanted]
