@@ -38,6 +38,10 @@ class Amount(NamedTuple):
     def minus(self, other: Amount) -> Amount:
         return Amount(*map(operator.sub, self, other))
 
+    def names(self) -> tuple[str, ...]:
+        """The names of the parts that are not 0."""
+        return tuple(name for name, part in zip(self._fields, self, strict=True) if part)
+
 
 class Estimate(NamedTuple):
     """What a call in flight is likely to cost. `depth` is the number of model calls around it."""
@@ -73,7 +77,7 @@ class Account:
     database = ""
 
     def __init__(self) -> None:
-        self.spent = Amount()
+        self.spent = self._outside = Amount()
         self._claims: set[Claim] = set()
         self._lock = threading.Lock()
 
@@ -105,3 +109,16 @@ class Account:
     def settle(self, claim: Claim, cost: Amount) -> None:
         """As `book`, from outside `open`."""
         self.open(lambda opened: self.book(opened, claim, cost))
+
+    def total(self) -> Amount:
+        """All that is spent."""
+        return self.open(lambda opened: self.read(opened, Claim(Amount(), None))[0])
+
+    def add_outside(self, cost: Amount) -> None:
+        """Add what another library's call has cost. It had no claim."""
+        with self._lock:
+            self.spent, self._outside = self.spent.plus(cost), self._outside.plus(cost)
+
+    def outside(self) -> Amount:
+        """The part of the total that came from `add_outside`."""
+        return self._outside

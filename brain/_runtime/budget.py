@@ -117,6 +117,9 @@ class Meter:
     tool_errors = 0
     lets_effects_end = False  # if so, its stop does not cut off an effect that is under way
     is_inner = False  # if so, its stop is recorded as an ordinary failure
+    # `outside.py` sets these two. They leave work under way alone, and refuse the next step.
+    used_up: str | None = None  # the name of a limit
+    lacks_price = False
 
     def __init__(self, budget: Budget = UNLIMITED, account: Account | None = None) -> None:
         self.budget = budget
@@ -169,6 +172,17 @@ class Meter:
     def refuse(self, name: str) -> Stop:
         """Stop the subtree, since this limit is used up."""
         return self.stop("budget", self._used_up(name))
+
+    def check_outside(self) -> None:
+        """Refuse to go on if other libraries' calls have used up a limit, or have no price."""
+        if self.lacks_price:
+            raise ConfigError(
+                f"Budget(usd={self.budget.usd}) cannot be kept: spend() was given a usage of "
+                "unknown price. State it as Usage(usd=), with 0.0 for free, or cap tokens= or "
+                "model_calls= instead."
+            )
+        if self.used_up is not None:
+            raise self.refuse(self.used_up)
 
     def check_tool_errors(self) -> None:
         if (most := self.budget.tool_errors) is not None and self.tool_errors >= max(most, 1):

@@ -23,6 +23,7 @@ from brain._runtime.deliveries import (
 from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.marks import UNTRUSTED, mark, marks
+from brain._runtime.outside import spend
 from brain._runtime.steering import read_steering
 from brain._runtime.waits import sleep
 from brain._values import checks
@@ -50,6 +51,14 @@ class CurrentRun:
     def usage(self) -> Usage:
         """What the whole run has spent so far."""
         return self._frame.run.meter.spent
+
+    def spend(self, usage: Usage) -> None:
+        """Count what another library's call cost, in the results and against every budget.
+
+        If that uses up a budget, this step goes on, and the next does not start. Call it in the
+        tool or the `once` that made the call, so that it counts just as often as that is made.
+        """
+        spend(self._frame, usage)
 
     @property
     def time_left(self) -> float | None:

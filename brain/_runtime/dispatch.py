@@ -28,6 +28,7 @@ from brain._runtime.budget import Halt, Stop
 from brain._runtime.deliveries import hand_to, text_for
 from brain._runtime.events import announce, log_listeners
 from brain._runtime.frame import CURRENT, INHERIT, MAX_DEPTH, Frame, Scope, current_frame
+from brain._runtime.outside import notice_used_up
 from brain._runtime.record import CANCELLED, Record
 from brain._runtime.result import PatternResult
 from brain._runtime.rewinding import reopen_failures
@@ -286,6 +287,8 @@ def run_span(
             frame.in_place = in_place
             if frame.scope.listeners:
                 announce(frame)
+            if scope is not None:
+                notice_used_up(frame, scope.meters)
             task = span.task
             if frame.run.has_history:
                 task = hand_to(frame, target if pattern is None else pattern, as_handed)

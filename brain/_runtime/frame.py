@@ -21,13 +21,13 @@ from typing import Any
 import attrs
 
 from brain._runtime.budget import Halt, Meter, Pause, Stop
-from brain._runtime.past import Diverged, Past, Position
+from brain._runtime.past import Diverged, Past, Position, has_steps
 from brain._runtime.record import BatchRow, Origin, Record
 from brain._runtime.result import PatternResult
 from brain._runtime.state import State
 from brain._values.messages import History, Message
 from brain._values.plain import digest
-from brain._values.span import DONE, HIDDEN, RUNNING, Span
+from brain._values.span import DONE, HIDDEN, HOOKED, RUNNING, Span
 from brain._values.task import Handover, Task
 from brain._values.usage import NOTHING
 from brain.errors import ChangedCodeError
@@ -38,6 +38,7 @@ Listener = Callable[[Any], object]  # it is given each `Event`
 
 MAX_DEPTH = 64
 MAX_THREADS = 1024
+_MAY_SPEND = ("pattern", "model", "tool", "once", "retrieval", *HOOKED)  # kinds of step
 _LONGEST_WAIT = 86_400.0  # seconds; a lock cannot wait for ever with a timeout
 _HEAP = 64 << 20  # bytes of address space that glibc sets aside for a thread's heap
 
@@ -154,6 +155,7 @@ class Run:
         self.meter = Meter()
         # These two spare a run that has no attachments, or is in no chat, from looking for any.
         self.has_attachments = self.has_history = False
+        self.is_overspent = False  # whether `Meter.check_outside` may refuse a step
         self.replayed: list[Span] = []  # spans whose changes `state` has yet to restore
         # Each of these is made when it is first needed.
         self.state: State | None = None
@@ -374,24 +376,49 @@ class Frame:
                 if self.past and (resumed := self.past.resume(span, by_place, own_thread)):
                     if resumed._state == DONE or resumed.kind == "fork":
                         self.restore([resumed])
-                    elif self.run.may_start is not None:
-                        self._pause_unless_allowed(resumed)
+                    else:
+                        self._admit(resumed)
                     return resumed
             except Diverged as change:
                 self.halt = self.diverged(str(change))
                 raise self.halt from None
-            if self.run.may_start is not None:
-                self._pause_unless_allowed(span)
+            if self.run.may_start is not None or self.run.is_overspent:
+                self._admit(span)
             span._occurrence = self.counts.get(name, 0)
             self.counts[name] = span._occurrence + 1
             self.span._entries.append(span)
         return span
 
-    def _pause_unless_allowed(self, span: Span) -> None:
-        allows = self.run.may_start
-        if allows and span.kind not in ("fork", "branch") and not allows(self, span):
+    def _admit(self, span: Span) -> None:
+        """Pause or stop here, if this unfinished step may not start."""
+        run, allows = self.run, self.run.may_start
+        if span.kind in ("fork", "branch"):
+            return
+        # A dry attempt only replays, and a step that has only spent would make its call again.
+        would_pay = run.record.is_dry and {entry.kind for entry in span._entries} == {"spend"}
+        if would_pay or (allows and not allows(self, span)):
             self.halt = Pause("It was left to go on later.")
             raise self.halt
+        is_new_work = run.is_overspent and span.kind in _MAY_SPEND and not has_steps(span._entries)
+        if is_new_work and not any(above.span.kind == "undo" for above in self.upwards()):
+            try:
+                for meter in self.scope.meters:
+                    meter.check_outside()
+            except Stop as stop:
+                self.halt = stop
+                raise
+
+    def replays_spend(self, span: Span) -> bool:
+        """Whether an earlier attempt has counted this spend. Call it with the run's lock held.
+
+        Plain code that runs again, after a crash or a failure, has paid again. But a branch is
+        entered by every resume, though it had finished.
+        """
+        if self.span._bookmark is not None:
+            self._recall()
+        if self.past is None or not (self.past.had_steps or self.span.kind == "branch"):
+            return False
+        return self.past.resume(span, by_place=False, own_thread=False) is not None
 
     def state(self) -> State:
         with self.run.lock:

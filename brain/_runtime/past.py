@@ -21,6 +21,9 @@ from brain._values.span import ASIDES, DONE, HOOKED, OPEN, Span
 # If that code is then refused, and the earlier code resumes the run, it must not get this reply.
 _EARLY = "early"
 
+# These kinds may be recorded long after the steps beside them, so their place says nothing.
+_LATE = ("change", "spend")
+
 # The choice in which earlier turns are summarised. The summary is stored, so a resume may skip it.
 SUMMARISING = "summarise earlier turns"
 
@@ -80,6 +83,7 @@ class Past:
             if entry._any_order:
                 self._unordered.setdefault(_group(entry), deque()).append(entry)
         self.reached: list[int] = []  # places, in the order that they were reached
+        self.had_steps = has_steps(entries)
 
     def resume(self, span: Span, by_place: bool, own_thread: bool) -> Span | None:
         """The recorded span if it is finished, or `span` in its place. None if it is new work."""
@@ -126,7 +130,7 @@ class Past:
 
     def goes_on(self) -> bool:
         """Whether the record has anything beyond the point that the body has come to."""
-        return bool(self._ordered) or any(entry.kind != "change" for entry in self._after_last())
+        return bool(self._ordered) or any(entry.kind not in _LATE for entry in self._after_last())
 
     def has_steps_to_come(self) -> bool:
         """Whether the record has work that the body must yet reach."""
@@ -134,7 +138,7 @@ class Past:
 
     def sleeps_here(self) -> list[Span]:
         """The sleeps between the last step reached and the next, or else any unfinished."""
-        entries = (e for e in self._after_last("choice") if e.kind not in ("change", "choice"))
+        entries = (e for e in self._after_last("choice") if e.kind not in (*_LATE, "choice"))
         here = list(itertools.takewhile(lambda entry: entry.kind == "timer", entries))
         if here or self._ordered:
             return here
@@ -145,9 +149,9 @@ class Past:
         return list(self._unordered.get(("steering", "steering"), ()))
 
     def _after_last(self, but_for: str = "") -> Iterator[Span]:
-        """A change is passed over, since it may be recorded long after the steps beside it."""
+        """The entries that are still to come, after the last step that was reached."""
         reached = ((n, self._entries[n]) for n in reversed(self.reached))
-        late = "change", but_for
+        late = *_LATE, but_for
         steps = (n for n, e in reached if e.kind not in late and not is_about_its_parent(e))
         last = next(steps, -1)
         return (entry for entry, place in self._places.items() if place > last)
@@ -180,6 +184,11 @@ class Past:
 def is_about_its_parent(span: Span) -> bool:
     """Whether it is a question that a call's body does not ask: may it run, or has it run?"""
     return span.kind == "human" and span._any_order
+
+
+def has_steps(entries: Iterable[Span]) -> bool:
+    """Whether a body with these entries has anything to replay, and is not only plain code."""
+    return any(entry.kind != "spend" and not is_about_its_parent(entry) for entry in entries)
 
 
 def _continued(span: Span, earlier: Span) -> Span:

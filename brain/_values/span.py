@@ -23,10 +23,13 @@ OPEN, RUNNING, HALTED, DONE = "open", "running", "halted", "done"
 # A call that passed through hooks has what they gave, and below it the calls that they made.
 HOOKED = {"around_model": "model", "around_tool": "tool"}
 
-# Kinds that are no work: the end of a sleep, what `changed` gave, and a message that was read.
-ASIDES = frozenset({"timer", "change", "steering"})
+# Kinds that are no work: the end of a sleep, what `changed` gave, a message that was read, and what
+# another library's call cost.
+ASIDES = frozenset({"timer", "change", "steering", "spend"})
 # Kinds that a resume needs and a reader does not. `children` looks through them.
-HIDDEN = frozenset({"timer", "change", "fork", "branch", "once", "choice", "undo", "run", *HOOKED})
+HIDDEN = frozenset(
+    {"timer", "change", "spend", "fork", "branch", "once", "choice", "undo", "run", *HOOKED}
+)
 
 
 def arguments_text(arguments: object) -> str:

@@ -4,6 +4,8 @@
 model call in flight also has a row in `brain_held`, whose ticket says what it is likely to cost and
 which process is making it. That row goes when the process or its run has ended, so a crash holds
 nothing back.
+
+What other libraries' calls cost is in the period's row, and also by itself in a second row.
 """
 
 from __future__ import annotations
@@ -24,6 +26,9 @@ from brain.stores._journal import Journal
 from brain.stores._run_tables import is_dead, new_owner, retire_owner
 
 _WHERE = "WHERE name = ? AND period = ?"
+_NEW_ROW = "INSERT INTO brain_spent VALUES (?, ?, 0, 0, 0, 0) ON CONFLICT DO NOTHING"
+_SUMS = f"SELECT model_calls, tool_calls, tokens, usd FROM brain_spent {_WHERE}"
+_OUTSIDE = " outside"  # is added to the period, to name the second row
 
 
 def shared_meter(budget: Budget, parent: Frame) -> Meter:
@@ -57,9 +62,8 @@ class StoredAccount(Account):
 
     def read(self, opened: Query, claim: Claim) -> tuple[Amount, Iterable[Estimate]]:
         place = self._name, self._period
-        opened("INSERT INTO brain_spent VALUES (?, ?, 0, 0, 0, 0) ON CONFLICT DO NOTHING", *place)
-        sql = f"SELECT model_calls, tool_calls, tokens, usd FROM brain_spent {_WHERE} {{take}}"
-        [spent] = opened(sql, *place)
+        opened(_NEW_ROW, *place)
+        [spent] = opened(_SUMS + " {take}", *place)
         in_flight, never_made = self._in_flight(opened, claim)
         if never_made:
             self._add(opened, Amount(model_calls=-never_made))
@@ -114,11 +118,24 @@ class StoredAccount(Account):
             if ticket:
                 retire_owner(json.loads(ticket)[0])
 
-    def _add(self, query: Query, cost: Amount) -> None:
+    def add_outside(self, cost: Amount) -> None:
+        def add(query: Query) -> None:
+            for row in ("", _OUTSIDE):
+                query(_NEW_ROW, self._name, self._period + row)
+                self._add(query, cost, row)
+
+        self.open(add)
+
+    def outside(self) -> Amount:
+        with using_store():
+            rows = self._db.query(_SUMS, self._name, self._period + _OUTSIDE)
+        return Amount(*rows[0]) if rows else Amount()
+
+    def _add(self, query: Query, cost: Amount, row: str = "") -> None:
         query(
             "UPDATE brain_spent SET model_calls = model_calls + ?, "
             f"tool_calls = tool_calls + ?, tokens = tokens + ?, usd = usd + ? {_WHERE}",
-            *(*cost, self._name, self._period),
+            *(*cost, self._name, self._period + row),
         )
 
     def delete(self) -> None:

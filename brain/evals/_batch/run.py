@@ -19,9 +19,10 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from brain._runtime.accounts import Amount
-from brain._runtime.budget import UNLIMITED, Budget, capped
+from brain._runtime.budget import UNLIMITED, Budget, Meter, capped
 from brain._runtime.dispatch import checked_task
 from brain._runtime.frame import current_frame
+from brain._runtime.outside import outside_in
 from brain._runtime.record import BatchRow
 from brain._runtime.result import PatternResult
 from brain._runtime.threads import take
@@ -341,10 +342,18 @@ class Batch:
         stores = {s._location: s for job in self._jobs if (s := job.runner.store) is not None}
         ids = {task.run_id for task in self._with_run_ids(tasks or ())} if stores else ()
         prefixes = tuple(job.prefix for job in self._jobs if job.prefix)
+        counted, meter = [], Meter(total.budget)
         for store in stores.values():
             for run in store.runs():
                 if run.id.startswith(prefixes) if tasks is None else run.id in ids:
                     total.before = total.before.plus(Amount.of(run.usage))
+                    counted.append((store, run.id))
+        # Other libraries' calls cannot be refused, so if those drew on it, no task may start.
+        for store, run_id in counted if meter.reached(total.before, total.before.names()) else ():
+            if (stored := store._read(run_id)) is not None:
+                total.used_up = meter.reached(total.before, outside_in(stored.tree).names())
+            if total.used_up:
+                break
 
 
 def _tag(first: Task) -> str:

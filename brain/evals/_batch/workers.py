@@ -311,7 +311,7 @@ def _run_packed(
 ) -> tuple[bytes, str | None, Usage, bool]:
     """Run one task, in a worker process.
 
-    Gives the pickled result, the limit of the total that stopped it if any, what this attempt
+    Gives the pickled result, the limit of the total that ran out if any, what this attempt
     spent, and whether it ran at all or came from the store.
     """
     jobs, account = loaded(packed_jobs)
@@ -324,5 +324,5 @@ def _run_packed(
         plain = PatternResult.from_dict(result.to_dict())
         plain.exception = result.exception and error_of({**parts_of(result.exception), "state": {}})
         data = dumps(plain)
-    refused = meter.refused if result.stop_reason == "budget" else None
+    refused = meter.refused if result.stop_reason == "budget" else meter.used_up
     return data, refused, meter.receipt.spent, meter.receipt.ran
