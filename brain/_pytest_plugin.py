@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
@@ -18,9 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture
-def brain_replay(
-    request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch
-) -> Callable[..., Any]:
+def brain_replay(request: pytest.FixtureRequest) -> Iterator[Callable[..., Any]]:
     """Every model call in this test is replayed from `recordings/<module>/<test>.json`.
 
     `pytest --brain-record` records it. `brain_replay(model)` gives the `Recorded` model itself.
@@ -42,5 +40,5 @@ def brain_replay(
         key = _choice.model_name(model)
         return (made.get(key) or made.setdefault(key, Recorded(model, path, mode)))._around(model)
 
-    monkeypatch.setattr(_choice, "stand_in", recorded)
-    return recorded
+    with _choice.standing_in(_choice.StandIn(recorded)):
+        yield recorded

@@ -1,19 +1,24 @@
-"""A model for tests."""
+"""A model for tests, and a way to put it in the place of every other."""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 import threading
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
-from brain._values.checks import wrong_type
-from brain._values.messages import Message, Reply, Request, ToolCall
+from brain._values.checks import is_model, wrong_type
+from brain._values.messages import Message, ModelLike, Reply, Request, ToolCall
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage
 from brain.errors import ModelError
+from brain.models._choice import StandIn, as_model, standing_in
 
-__all__ = ["ScriptedModel", "ToolCall"]
+__all__ = ["ScriptedModel", "ToolCall", "override"]
+
+M = TypeVar("M", bound=ModelLike)
 
 _LOCK = threading.Lock()  # not on the object, which must pickle
 
@@ -103,3 +108,22 @@ class ScriptedModel(Remembered):
             usd=self.usd,
         )
         return Reply(text, calls, usage=usage)
+
+
+@contextlib.contextmanager
+def override(model: M) -> Iterator[M]:
+    """Within this block, `model` serves every call, also those that name another.
+
+    It holds in all threads of this process, and the block that began last wins. Caches and stored
+    batches keep each block's replies apart from all others.
+
+    >>> from brain.patterns import Agent
+    >>> with override(ScriptedModel(["Paris"])):
+    ...     Agent(model="openai:gpt-6.1-terra").run("Capital of France?").answer
+    'Paris'
+    """
+    if not is_model(model):
+        raise wrong_type("override() takes a model", model, 'Give one, as ScriptedModel(["Hi"]).')
+    chosen = as_model(model)
+    with standing_in(StandIn(lambda asked: chosen, f"override-{os.urandom(6).hex()}-")):
+        yield model

@@ -14,6 +14,7 @@ from brain._runtime.frame import Frame
 from brain._values.messages import Model, Reply, Request
 from brain._values.plain import digest
 from brain._values.span import DONE, Span
+from brain.models._choice import stand_in_label
 from brain.models._identity import answering, identity
 from brain.models._recorded import as_data, as_reply, as_sample
 from brain.stores import Store
@@ -34,7 +35,8 @@ class Cache:
     def sample_for(self, frame: Frame, model: Model, request: Request) -> str:
         """The key of this call's reply: the request's hash, and the first number not yet used."""
         repeat = str(frame.scope.repeat)  # each repeat of a batch's row wants its own replies
-        key, run = digest(as_data("", identity(model), request), repeat), frame.run
+        asked = as_data(stand_in_label(), identity(model), request)
+        key, run = digest(asked, repeat), frame.run
         with run.lock:
             if run.samples is None:
                 run.samples = _samples_in(run.record.tree)

@@ -7,12 +7,13 @@ name asks for them.
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import importlib.util
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -25,9 +26,6 @@ from brain._values.messages import Model, ModelLike, Reply, Request
 from brain._values.usage import NOTHING, UNSTATED, Usage
 from brain.errors import ConfigError, ContextOverflowError, ModelError, OutputError
 
-# Set by the pytest plugin, to replay whichever model a test's code asks for.
-stand_in: Callable[[ModelLike | None], Model] | None = None
-
 _BUILDING = threading.Lock()  # or two threads could each build a model for one name
 _KEPT: dict[tuple[int, type], Any] = {}
 _HELD: collections.deque[tuple[tuple[int, type], object]] = collections.deque()
@@ -36,11 +34,52 @@ _MOST_HELD = 256
 T = TypeVar("T")
 
 
+@attrs.frozen(eq=False)
+class StandIn:
+    """Serves a test's model calls, for `testing.override` and the pytest plugin.
+
+    Attributes:
+        model_for: Gives the model to use in place of the one that was asked for.
+        label: If its replies are not the real model's, this keeps them apart in caches and batches.
+    """
+
+    model_for: Callable[[ModelLike | None], Model]
+    label: str = ""
+
+
+# For the whole process, since the threads of a server or a worker do not share a test's context.
+_STAND_INS: list[StandIn] = []
+
+
+@contextlib.contextmanager
+def standing_in(stand_in: StandIn) -> Iterator[None]:
+    """The stand-in that was added last serves. Threads may end their blocks in any order."""
+    _STAND_INS.append(stand_in)
+    try:
+        yield
+    finally:
+        _STAND_INS.remove(stand_in)
+
+
+def stand_in_label() -> str:
+    """The label of the stand-in that serves now, or ""."""
+    return "".join(each.label for each in _STAND_INS[-1:])
+
+
+def _stand_in_at(frame: Frame | None) -> StandIn | None:
+    """The one that serves here. Inside a model call none does, or it would call itself for ever."""
+    for stand_in in _STAND_INS[-1:]:
+        if frame is None or all(above.span.kind != "model" for above in frame.upwards()):
+            return stand_in
+    return None
+
+
 def choose_model(given: ModelLike | None, frame: Frame) -> Model:
     """The one given; else the nearest pattern's; else the default."""
     if given is None:
         given = enclosing_model(frame)
-    return as_model(given) if stand_in is None else stand_in(given)
+    stand_in = _stand_in_at(frame)
+    return as_model(given) if stand_in is None else stand_in.model_for(check_model(given))
 
 
 def enclosing_model(frame: Frame) -> ModelLike | None:
@@ -56,7 +95,13 @@ def as_model(spec: ModelLike | None) -> Model:
     if hasattr(spec, "complete") and not isinstance(spec, type):
         return spec
     check_model(spec)
-    return named_model(spec)  # type: ignore[arg-type]
+    try:
+        return named_model(spec)  # type: ignore[arg-type]
+    except ConfigError:
+        # A name that is checked ahead of its use, as a judge's is, needs no key under a stand-in.
+        if (stand_in := _stand_in_at(current_frame())) is None:
+            raise
+        return stand_in.model_for(spec)
 
 
 def named_model(spec: str | Sequence[Model | str]) -> Model:

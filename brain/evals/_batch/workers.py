@@ -57,7 +57,7 @@ from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, Wron
 from brain.evals._batch.prompt_files import Watcher, has_instructions_function
 from brain.evals._batch.spending import Bill, Total, TotalMeter
 from brain.evals._cases import attachments_of
-from brain.models._choice import default_name, enclosing_model
+from brain.models._choice import default_name, enclosing_model, stand_in_label
 from brain.patterns import Runner
 from brain.stores._codec import parts_of
 
@@ -82,8 +82,6 @@ class Job:
     """A pattern, set up with a batch's options to run many tasks.
 
     Attributes:
-        prefix: How the ids of its stored runs begin, or "" without a store. It holds the pattern's
-            fingerprint.
         runner: What runs the pattern, with the batch's model, budget and store.
     """
 
@@ -105,13 +103,18 @@ class Job:
             # Settle the default model now, since it is part of the fingerprint.
             frame = current_frame()
             runner.model = model or (frame and enclosing_model(frame)) or default_name()
-        self.prefix = f"{batch_id or 'batch'}-{fingerprint(runner)}-" if runner.store else ""
+        self._prefix = f"{batch_id or 'batch'}-{fingerprint(runner)}-" if runner.store else ""
         runner.budget = _strictest(runner.budget, budget)
         self.runner: Runner = runner
         self._retry_failed = options.get("retry_failed", False)
         stored = patterns_in(runner) if runner.store else ()
         self.reads_files = any(map(has_instructions_function, stored))
         self._last_files: dict[str, dict[str, str]] = {}
+
+    @property
+    def prefix(self) -> str:
+        """How its stored runs' ids begin, with the pattern's fingerprint. "" without a store."""
+        return self._prefix and stand_in_label() + self._prefix
 
     def run(self, task: Task, meter: TotalMeter) -> PatternResult:
         """Start the task's run, resume it, or give its stored result."""
@@ -177,6 +180,11 @@ def workers_for(
     """
     if is_local(executor):
         return _Threads(executor, jobs, total, bill)
+    if stand_in_label():
+        raise ConfigError(
+            "override() holds only in this process, so the executor's workers would call the real "
+            "models. Leave executor= out in this test, or give a ThreadPoolExecutor."
+        )
     return _Processes(executor, jobs, total, bill)
 
 
