@@ -103,11 +103,10 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
                 live.now(frame)
             live.check(frame)
         span.seconds = time.perf_counter() - run.epoch - span.start
-        with run.lock:  # a thread that was left behind may be adding a spend
-            if span._entries:
-                outcome.total(span, deep=frame.helpers is not None)
-            else:
-                span.usage = span._own_usage
+        if span._entries:
+            outcome.total(span, deep=frame.helpers is not None)
+        else:
+            span.usage = span._own_usage
         if error is None:
             span._state = DONE
         else:
