@@ -217,6 +217,21 @@ def state_in_a_body(site):
     return Counted(site.child(), site.key)
 
 
+class Searching(Counted):
+    """Also reports another library's searches, which are free, so the ledger's sums hold."""
+
+    def run(self, task, **kwargs):
+        current_run().spend(p.Usage(web_searches=1))
+        result = super().run(task, **kwargs)
+        current_run().spend(p.Usage(web_searches=1))
+        return result
+
+
+@kind(oracle.in_order, 1.5, children=1)
+def spends_in_a_body(site):
+    return Searching(site.child(), site.key)
+
+
 class InChat(p.BasePattern):
     """Names the conversation of its `Chat`, unless that is part of one already."""
 
