@@ -221,14 +221,15 @@ class Bookmark:
     @property
     def next_step(self) -> str | None:
         """In a resume, the name of the next step on record that the body has not reached."""
-        first = self._frame.past.first_unreached() if self._frame.past else None
-        return None if first is None else first.name
+        return getattr(self._next(), "name", None)
 
     @property
     def next_task(self) -> str | None:
         """The task that the step named by `next_step` was given."""
-        first = self._frame.past.first_unreached() if self._frame.past else None
-        return None if first is None else first.task
+        return getattr(self._next(), "task", None)
+
+    def _next(self) -> object:
+        return self._frame.past and self._frame.past.first_unreached()
 
     def at(self, state: Any) -> contextlib.AbstractContextManager[None]:
         """`state` stands for all that came before this block, which must leave it unchanged."""

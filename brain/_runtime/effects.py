@@ -123,12 +123,17 @@ class EffectCall:
             self._lock.release()
 
     def join(
-        self, name: str, source: str, parts: Callable[[], Parts], as_written: object = None
+        self,
+        name: str,
+        source: str,
+        parts: Callable[[], Parts],
+        as_written: object = None,
+        stands: Callable[[], bool] | None = None,
     ) -> None:
         """Find the effect that this call of a try stands for, by its `CallKeys`."""
         keys = self._keys = CallKeys(self._frame, name, parts)
         written = [] if as_written is None else [keys.as_written(as_written)]
-        self.effect = join(self._frame, keys.all() + written, source)
+        self.effect = join(self._frame, keys.all() + written, source, stands)
 
     def reuse(self) -> Any:
         """The result of another try's call, or TO_DO. If that is under way, it is waited for."""

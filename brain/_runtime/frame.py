@@ -250,6 +250,12 @@ class Frame:
         for entry in entries:
             self.counts[entry.name] = max(self.counts.get(entry.name, 0), entry._occurrence + 1)
 
+    def recorded(self) -> Past | None:
+        """Its `past`. A body that has not used its bookmark by now starts from its top."""
+        if self.span._bookmark is not None:
+            self._recall()
+        return self.past
+
     def _helpers(self) -> Meter:
         """The meter of the work that this body does in threads of its own."""
         with self.run.lock:
@@ -370,7 +376,7 @@ class Frame:
         span = Span(kind, name, task, time.perf_counter() - self.run.epoch)
         span._match_key, span._any_order = match_key, by_place or not own_thread
         with self.run.lock:
-            if self.span._bookmark is not None:  # the body has not used it, so starts from its top
+            if self.span._bookmark is not None:  # as `recorded`, without a call for every step
                 self._recall()
             try:
                 if self.past and (resumed := self.past.resume(span, by_place, own_thread)):
@@ -394,9 +400,7 @@ class Frame:
         run, allows = self.run, self.run.may_start
         if span.kind in ("fork", "branch"):
             return
-        # A dry attempt only replays, and a step that has only spent would make its call again.
-        would_pay = run.record.is_dry and {entry.kind for entry in span._entries} == {"spend"}
-        if would_pay or (allows and not allows(self, span)):
+        if allows and not allows(self, span):
             self.halt = Pause("It was left to go on later.")
             raise self.halt
         is_new_work = run.is_overspent and span.kind in _MAY_SPEND and not has_steps(span._entries)
@@ -414,11 +418,9 @@ class Frame:
         Plain code that runs again, after a crash or a failure, has paid again. But a branch is
         entered by every resume, though it had finished.
         """
-        if self.span._bookmark is not None:
-            self._recall()
-        if self.past is None or not (self.past.had_steps or self.span.kind == "branch"):
+        if (past := self.recorded()) is None or not (past.had_steps or self.span.kind == "branch"):
             return False
-        return self.past.resume(span, by_place=False, own_thread=False) is not None
+        return past.resume(span, by_place=False, own_thread=False) is not None
 
     def state(self) -> State:
         with self.run.lock:
@@ -433,11 +435,9 @@ class Frame:
 
     def error_if_steps_skipped(self, error: BaseException | None = None) -> Stop | None:
         """The stop to raise if the body has ended without reaching all of its recorded work."""
-        if self.span._bookmark is not None:
-            self._recall()
         try:
-            if self.past is not None:
-                self.past.check_all_reached(error)
+            if (past := self.recorded()) is not None:
+                past.check_all_reached(error)
         except Diverged as change:
             return self.diverged(str(change))
         return None

@@ -33,7 +33,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, NamedTuple, cast
 
 from brain._runtime.budget import Pause
@@ -409,13 +409,16 @@ def ledger_of(frame: Frame) -> Ledger:
         return run.ledger  # type: ignore[no-any-return]
 
 
-def join(frame: Frame, keys: list[str], source: str) -> Effect:
+def join(
+    frame: Frame, keys: list[str], source: str, stands: Callable[[], bool] | None = None
+) -> Effect:
     """Enter a call that is in a try, and give the effect that it stands for.
 
     Args:
         frame: The call's.
         keys: An equal call has at least one of these.
         source: Tells apart functions that have one name.
+        stands: Looks whether the effect of an equal call that has finished is still there.
     """
     span, ledger, place = frame.span, ledger_of(frame), frame.place
     tries = [[each.id, each.shares] for each in frame.scope.tries]
@@ -426,6 +429,9 @@ def join(frame: Frame, keys: list[str], source: str) -> Effect:
         with frame.run.lock:
             matches = (ledger.find(key, source, tries) for key in keys if not span._notes.effect)
             found = next(filter(None, matches), None)
+            is_made = found and stage_of(found.last) == FINISHED and found.id not in ledger.undone
+            if is_made and stands is not None and not stands():
+                found = None
             if found is None or found.id not in ledger.undone:
                 entry = {"id": found.id if found else place, "turn": found.ended if found else 0}
                 span._note(effect=span._notes.effect or entry | about)

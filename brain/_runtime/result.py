@@ -123,7 +123,8 @@ class PatternResult(Generic[Value]):
         return same and bool(child.children or child._has_own_steps())
 
     def _has_own_steps(self) -> bool:
-        return bool(self.steps) and any(span.kind == "tool" for span in self.trace.children)
+        kinds = {span.kind for span in self.trace.children}
+        return bool(self.steps and kinds & {"tool", "steering"})
 
     def raise_for_error(self) -> Self:
         """Raise `PatternError` if this is not ok; else return it."""

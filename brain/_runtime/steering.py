@@ -35,9 +35,7 @@ def read_steering(frame: Frame, take: bool) -> list[str]:
     if not (frame.span._is_resumed or record.events or record.store):
         return []
     with frame.run.lock:
-        if frame.span._bookmark is not None:  # the body has not used it, so starts from its top
-            frame._recall()
-        past = frame.past
+        past = frame.recorded()
         recorded = past.steering() if past else []
         coming = past and past.first_unreached()
     due = [(span.task, note) for span in recorded if (note := _note_of(span))["nth"] <= nth]

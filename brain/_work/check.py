@@ -62,4 +62,5 @@ def _is_on_record(parent: Frame, span: Span) -> bool:
         return not span._tries and any(entry.kind == "pattern" for entry in span._entries)
     if span.kind == "human":  # only so far as to see that its decision still fits
         return span._is_resumed
-    return span.kind == "change" or (span.kind in ("pattern", "choice") and bool(span._entries))
+    has_steps = any(entry.kind != "spend" for entry in span._entries)  # else it would pay again
+    return span.kind == "change" or (span.kind in ("pattern", "choice") and has_steps)

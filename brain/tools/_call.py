@@ -6,6 +6,7 @@ another try runs it again unasked, unless it is idempotent.
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from typing import Any, Literal, Protocol, TypeVar
@@ -139,6 +140,10 @@ class Planned:
     So after a crash the call goes on, or is undone, and nobody has to say how far it had come.
     """
 
+    def stands(self, /, *args: Any, **kwargs: Any) -> bool:
+        """Whether all is as such a call leaves it. If not, another try's result will not do."""
+        raise NotImplementedError
+
     def plan(self, make: Callable[[], T]) -> T:
         """What `make` gives, or what it gave when this call was first started."""
         frame = current_frame()
@@ -212,7 +217,9 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
             asked, hidden = tool.parameters.with_defaults(arguments), _context_to_hide(frame)
             parts = {name: v for name, v in asked.items() if v is not hidden or v is None}
             written = given if from_model else None
-            call.join(identity(tool), source_of(tool.function), lambda: parts, written)
+            planned = tool.function if isinstance(tool.function, Planned) else None
+            stands = planned and functools.partial(planned.stands, **arguments)
+            call.join(identity(tool), source_of(tool.function), lambda: parts, written, stands)
         if tool.idempotent or (value := call.reuse()) is TO_DO:
             arguments = _approved(frame, tool, arguments, context, verdict, call.shared_question)
             value = _make(frame, call, tool, arguments, context, from_model, for_code)

@@ -65,6 +65,12 @@ def files(root: str | os.PathLike[str], *, write: bool = False) -> list[Tool[...
 class _Change(Planned):
     folder: Folder
 
+    def _text_now(self, path: str) -> str | None:
+        with contextlib.suppress(ToolError):
+            if (data := self.folder.bytes_of(path)) is not None:
+                return Text.of(data, path).shown
+        return None
+
     def _change(self, path: str, new_text: Callable[[Text | None], str]) -> None:
         """Give a file the text that `new_text` makes of the one that it has."""
         with _lock_for(self.folder.inside(path)):
@@ -79,6 +85,9 @@ class _Write(_Change):
         self._change(path, lambda file: text if file is None else _with_ends_of(file.raw, text))
         return f"Wrote {path}."
 
+    def stands(self, path: str, text: str) -> bool:
+        return self._text_now(path) == with_plain_ends(text)
+
 
 class _Edit(_Change):
     def __call__(self, path: str, old: str, new: str) -> str:
@@ -90,6 +99,10 @@ class _Edit(_Change):
         """
         self._change(path, lambda file: _edited(file, path, with_plain_ends(old), new))
         return f"Edited {path}."
+
+    def stands(self, path: str, old: str, new: str) -> bool:
+        text, old, new = self._text_now(path) or "", with_plain_ends(old), with_plain_ends(new)
+        return old not in text or (old in new and new in text)  # else it can be made now
 
 
 @attrs.frozen

@@ -19,6 +19,7 @@ from brain.patterns import (
     Runner,
     Saga,
     Supervisor,
+    Vote,
     tool,
 )
 from brain.stores import open_store
@@ -306,10 +307,12 @@ def test_branches_that_edit_one_file_lose_no_edit(root):
     assert path.read_text() == before
 
 
-def test_another_try_does_not_make_an_edit_twice(root):
+@pytest.mark.parametrize("side_by_side", [False, True])
+def test_another_try_does_not_make_an_edit_twice(root, side_by_side):
     agent = ReActAgent(files(root, write=True), model=in_turn(edit("two", "two more"), "Done."))
     verdicts = iter([False, True])
-    assert Retry(agent, accept=lambda _: next(verdicts), backoff=0).run("Go.").ok
+    retry = Retry(agent, accept=lambda _: next(verdicts), backoff=0)
+    assert (Vote(agent, n=8) if side_by_side else retry).run("Go.").ok
     assert (root / "src/a.py").read_text() == "one\ntwo more\nthree\n"
 
 
