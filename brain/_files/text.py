@@ -30,17 +30,16 @@ def decode(data: bytes) -> str:
 
 
 def encoding_of(data: bytes) -> str:
-    """That in which a text was saved. Plain ASCII that declares no other counts as UTF-8."""
+    """That in which a text was saved."""
     import chardet  # slow to import
 
     # Leave out the code pages of DOS and old Macs: a short Windows file is often mistaken for them.
     eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
     plain = data.replace(b"\x1b[", b"")  # a log in colour would pass for binary
-    options: Any = {"max_bytes": len(data) + 1, "prefer_superset": not data.isascii()}
-    found = chardet.detect(plain, encoding_era=eras, **options)
+    found = chardet.detect(plain, encoding_era=eras, max_bytes=len(data) + 1, prefer_superset=True)
     if found["encoding"] is None:
         raise UnreadableError("it is binary, not text")
-    return "utf-8" if found["encoding"] == "ascii" else found["encoding"]
+    return found["encoding"]
 
 
 def unfenced(text: str) -> str:

@@ -128,12 +128,12 @@ class EffectCall:
         source: str,
         parts: Callable[[], Parts],
         as_written: object = None,
-        stands: Callable[[], bool] | None = None,
+        is_due_again: Callable[[Any], bool] | None = None,
     ) -> None:
         """Find the effect that this call of a try stands for, by its `CallKeys`."""
         keys = self._keys = CallKeys(self._frame, name, parts)
         written = [] if as_written is None else [keys.as_written(as_written)]
-        self.effect = join(self._frame, keys.all() + written, source, stands)
+        self.effect = join(self._frame, keys.all() + written, source, is_due_again)
 
     def reuse(self) -> Any:
         """The result of another try's call, or TO_DO. If that is under way, it is waited for."""

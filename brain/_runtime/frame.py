@@ -190,6 +190,7 @@ class Frame:
     handover: Handover | None = INHERIT
     meters: tuple[Meter, ...] = ()  # budgets whose stop becomes this span's failed result
     stops_children: tuple[Meter, ...] = ()  # budgets whose stop becomes a child's failed result
+    is_read_by_model = False  # it is a tool call whose result goes straight to a model
     in_place = True  # whether its name is part of `place`
     working: dict[Span, float] | None = None  # of a branch: until when each counts as at work
     woken: dict[Span, float] | None = None  # in a race: when what each goes on from had happened

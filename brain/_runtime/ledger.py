@@ -69,6 +69,16 @@ def entry_of(span: Span) -> dict[str, Any] | None:
     return {"id": undo["id"], "call": undo["id"], "tries": (), "within": ()}
 
 
+def plan_of(call: Span) -> Any:
+    """The plan that a call has stored, or None. `tools/_planned.py` explains plans."""
+    return ((undo := call._notes.undo) and "target" in undo and undo["result"]) or None
+
+
+def time_of(call: Span) -> float:
+    """When a call took effect, by the run's clock."""
+    return float((call._notes.undo or {}).get("at", call.start + call.seconds))
+
+
 def stage_of(call: Span) -> str:
     if call._notes.timed_out or call._state not in (OPEN, DONE):
         return BEGUN
@@ -165,6 +175,7 @@ class Ledger:
         passed_over: The effects whose undoing is on record, and has not gone on in this attempt.
         undoing: For each effect that this attempt is undoing, whether that waits for a person.
         not_undone: The effects whose undo has failed.
+        last_change: The time of the latest plan.
         outputs: This and `in_use` are for `call_keys.py`.
     """
 
@@ -183,6 +194,8 @@ class Ledger:
         self.outputs: dict[str, list[list[str]]] = {}
         self.in_use: dict[int, Any] = {}
         self.not_undone: set[str] = set()
+        self.last_change = 0.0
+        self._changes: dict[str, dict[str, Span]] = {}  # the calls that have plans, by their target
         self._alike: dict[str, list[Effect]] = {}  # by each of their calls' `keys`
         self._gone: dict[str, int] = {}  # how many of those, from the first, are undone
         self._taken: dict[object, int] = {}  # how many of those a try has no more use for
@@ -205,6 +218,9 @@ class Ledger:
         effect = self.effects.get(entry["id"]) or Effect(entry["id"])
         self.effects[effect.id] = effect
         effect.add(entry, span)
+        if target := (span._notes.undo or {}).get("target"):
+            self._changes.setdefault(target, {})[entry["call"]] = span
+            self.last_change = max(self.last_change, time_of(span))
         for key in entry.get("keys", ()):
             if key not in effect.keys:
                 effect.keys.add(key)
@@ -286,6 +302,18 @@ class Ledger:
             for entry, call in effect.entries()
             if not _has_failed(call)
         )
+
+    def later_changes(self, call: Span) -> list[Span]:
+        """The calls that have planned a change of the same target after this one, in order."""
+        others = self._changes.get((call._notes.undo or {}).get("target", ""), {}).values()
+        at = time_of(call)
+        return sorted((other for other in others if time_of(other) > at), key=time_of)
+
+    def built_on(self, effect: Effect) -> Iterator[Effect]:
+        """The later effects on its target that were made, and are not being undone."""
+        made = (c for c in self.later_changes(effect.maker) if stage_of(c) != NOT_MADE)
+        ids = ((entry_of(call) or {})["id"] for call in made)
+        return (self.effects[id] for id in ids if id not in self.undone and id not in self.undoing)
 
     def calls_in(self, work: Span) -> Iterator[tuple[dict[str, Any], Effect]]:
         """The ledger's calls at or below `work`, but for those that undo others."""
@@ -410,7 +438,7 @@ def ledger_of(frame: Frame) -> Ledger:
 
 
 def join(
-    frame: Frame, keys: list[str], source: str, stands: Callable[[], bool] | None = None
+    frame: Frame, keys: list[str], source: str, is_due_again: Callable[[Any], bool] | None = None
 ) -> Effect:
     """Enter a call that is in a try, and give the effect that it stands for.
 
@@ -418,7 +446,7 @@ def join(
         frame: The call's.
         keys: An equal call has at least one of these.
         source: Tells apart functions that have one name.
-        stands: Looks whether the effect of an equal call that has finished is still there.
+        is_due_again: Tells from the plan of an equal call whether that must be made anew.
     """
     span, ledger, place = frame.span, ledger_of(frame), frame.place
     tries = [[each.id, each.shares] for each in frame.scope.tries]
@@ -429,9 +457,9 @@ def join(
         with frame.run.lock:
             matches = (ledger.find(key, source, tries) for key in keys if not span._notes.effect)
             found = next(filter(None, matches), None)
-            is_made = found and stage_of(found.last) == FINISHED and found.id not in ledger.undone
-            if is_made and stands is not None and not stands():
-                found = None
+            if is_due_again and found and found.id not in ledger.undone:
+                plan = plan_of(found.last) if stage_of(found.last) == FINISHED else None
+                found = None if plan and is_due_again(plan) else found
             if found is None or found.id not in ledger.undone:
                 entry = {"id": found.id if found else place, "turn": found.ended if found else 0}
                 span._note(effect=span._notes.effect or entry | about)

@@ -6,16 +6,16 @@ another try runs it again unasked, unless it is idempotent.
 
 from __future__ import annotations
 
-import functools
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 from brain._runtime.budget import Halt
 from brain._runtime.call_keys import own_context
 from brain._runtime.effects import TO_DO, EffectCall, choose, raise_recorded
 from brain._runtime.events import announce, logger
 from brain._runtime.frame import Frame, current_frame
+from brain._runtime.ledger import plan_of
 from brain._runtime.marks import ALWAYS, UNTRUSTED, mark, marks
 from brain._runtime.people import Timing, ask
 from brain._runtime.record import OwnerError
@@ -34,8 +34,7 @@ from brain.errors import ConfigError, RejectedError, ToolError, WrongTypeError
 from brain.tools._data import as_data, data_in
 from brain.tools._names import Remote
 from brain.tools._parameters import Parameters
-
-T = TypeVar("T")
+from brain.tools._planned import planner_of
 
 CHOICES = {"approve": None, "reject": None, "edit": "arguments", "always": None}
 _OUTCOME = ("arguments", "refused", "timed_out", "reused", "data")  # notes on how a call went
@@ -133,34 +132,6 @@ class Callee(Protocol):
     _timing: Timing
 
 
-class Planned:
-    """The function of a tool that plans its change first, and can safely carry a plan out again.
-
-    The plan is stored before anything is changed, and the tool's undo gets it in place of a result.
-    So after a crash the call goes on, or is undone, and nobody has to say how far it had come.
-    """
-
-    def stands(self, /, *args: Any, **kwargs: Any) -> bool:
-        """Whether all is as such a call leaves it. If not, another try's result will not do."""
-        raise NotImplementedError
-
-    def plan(self, make: Callable[[], T]) -> T:
-        """What `make` gives, or what it gave when this call was first started."""
-        frame = current_frame()
-        undo = frame.span._notes.undo if frame else None
-        tool: Any = frame and undo and frame.run.record.undoable.get(undo["object"])
-        if not (frame and undo and tool and tool.function is self):  # it is not called as a tool
-            return make()
-        if "result" not in undo:
-            frame.span._note(undo=(undo := {**undo, "result": make()}))
-            frame.write(commit=True)
-        return undo["result"]  # type: ignore[no-any-return]
-
-
-def is_planned(tool: Callee) -> bool:
-    return tool.undo is not None and isinstance(tool.function, Planned)
-
-
 class UnknownOutcome(ToolError):
     """A call began and was not seen to end. It may have taken effect, so it is not retried."""
 
@@ -212,17 +183,20 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
         if span._is_resumed:  # a resume enters the call again
             span._note(refused=None, timed_out=False, data=None)
         arguments = tool.parameters.check(given) if from_model else given
-        verdict = _ask_permits(frame, tool, arguments)
+        verdict, planner = _ask_permits(frame, tool, arguments), planner_of(tool)
         if frame.scope.tries:
             asked, hidden = tool.parameters.with_defaults(arguments), _context_to_hide(frame)
             parts = {name: v for name, v in asked.items() if v is not hidden or v is None}
             written = given if from_model else None
-            planned = tool.function if isinstance(tool.function, Planned) else None
-            stands = planned and functools.partial(planned.stands, **arguments)
-            call.join(identity(tool), source_of(tool.function), lambda: parts, written, stands)
+            is_due_again = planner.is_due_again if planner else None
+            call.join(
+                identity(tool), source_of(tool.function), lambda: parts, written, is_due_again
+            )
         if tool.idempotent or (value := call.reuse()) is TO_DO:
             arguments = _approved(frame, tool, arguments, context, verdict, call.shared_question)
             value = _make(frame, call, tool, arguments, context, from_model, for_code)
+        elif planner and call.effect and (plan := plan_of(call.effect.last)):
+            value = planner.as_reused(plan, value)
         if from_model and isinstance(value, PatternResult):
             value = value.raise_for_error().answer
         if type(value) is not str and (mixed := with_attachments(value)) is not None:
@@ -255,7 +229,7 @@ def _make(
     """What the tool gives, or what a person says that an earlier start of it gave."""
     span, value = frame.span, TO_DO
     undo = tool.undo and _prepare_undo(frame, tool, arguments, context)
-    can_repeat = tool.idempotent or is_planned(tool)
+    can_repeat = tool.idempotent or planner_of(tool)
     if not can_repeat and (span._state != OPEN or call.effect is not None):
         shown = _shown(arguments, context)
         value = call.ask_outcome(_label(tool.name, shown), shown)
@@ -272,11 +246,12 @@ def _make(
                 frame.write(commit=True)
     try:
         if value is TO_DO:
+            frame.is_read_by_model = from_model and not for_code
             value = _execute(frame, tool, arguments, from_model=from_model)
     finally:
         if tool.untrusted and frame.halt is None:  # an error's text is untrusted too
             mark(frame, UNTRUSTED, label_of(span))
-    if undo and not is_planned(tool):
+    if undo and not planner_of(tool):
         result = frame.run.record.storable(detached(value), f"the result of {tool.name}")
         span._note(undo={**undo, "result": result})
     return value
@@ -383,8 +358,8 @@ def _prepare_undo(frame: Frame, tool: Callee, arguments: dict[str, Any], context
     undo["source"] = source_of(tool.function)
     earlier = frame.span._notes.undo or {}
     undo["id"] = earlier.get("id") or frame.place
-    if is_planned(tool) and "result" in earlier:
-        undo["result"] = earlier["result"]
+    if "target" in earlier:  # the plan that it had stored
+        undo = earlier | undo
     if whose := own_context(frame):
         undo["whose"] = whose
         frame.run.record.keep_context(whose, frame.scope.context)

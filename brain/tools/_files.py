@@ -20,9 +20,11 @@ import hashlib
 import io
 import os
 import re
+import shutil
 import stat
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +32,8 @@ import attrs
 
 from brain._values import checks
 from brain.errors import ToolError
-from brain.tools._call import Planned
 from brain.tools._folder import Folder, Text, check_size, explained, with_plain_ends
+from brain.tools._planned import Planned
 from brain.tools._tool import Tool, kit
 
 Patch = dict[str, Any]
@@ -65,18 +67,28 @@ def files(root: str | os.PathLike[str], *, write: bool = False) -> list[Tool[...
 class _Change(Planned):
     folder: Folder
 
-    def _text_now(self, path: str) -> str | None:
-        with contextlib.suppress(ToolError):
-            if (data := self.folder.bytes_of(path)) is not None:
-                return Text.of(data, path).shown
-        return None
-
     def _change(self, path: str, new_text: Callable[[Text | None], str]) -> None:
         """Give a file the text that `new_text` makes of the one that it has."""
-        with _lock_for(self.folder.inside(path)):
-            patch = self.plan(lambda: _patch(self.folder, path, new_text))
+        with _locked(self.folder, real := self.folder.inside(path)):
+            patch, *later = self.plans_so_far() or [{}]
+            if later:  # this call was interrupted, and another has changed the file since
+                _remove_draft(real, patch)
+                if later[0]["digests"][_BEFORE] == patch["digests"][_AFTER]:
+                    return
+            if later or not patch:
+                patch = self.keep(str(real), _patch(self.folder, path, new_text))
             if not _apply(self.folder, patch, _AFTER):
                 raise ToolError(f"{path} was changed by someone else meanwhile. Read it again.")
+
+    def as_reused(self, patch: Patch, result: str) -> str:
+        if self._is_at(patch, _AFTER):
+            return result
+        return f"An earlier try made this change, and {patch['path']} has changed since. Read it."
+
+    def _is_at(self, patch: Patch, side: int) -> bool:
+        with contextlib.suppress(ToolError):
+            return bool(_digest(self.folder.bytes_of(patch["path"])) == patch["digests"][side])
+        return False
 
 
 class _Write(_Change):
@@ -85,8 +97,8 @@ class _Write(_Change):
         self._change(path, lambda file: text if file is None else _with_ends_of(file.raw, text))
         return f"Wrote {path}."
 
-    def stands(self, path: str, text: str) -> bool:
-        return self._text_now(path) == with_plain_ends(text)
+    def is_due_again(self, patch: Patch) -> bool:
+        return not self._is_at(patch, _AFTER)
 
 
 class _Edit(_Change):
@@ -100,9 +112,8 @@ class _Edit(_Change):
         self._change(path, lambda file: _edited(file, path, with_plain_ends(old), new))
         return f"Edited {path}."
 
-    def stands(self, path: str, old: str, new: str) -> bool:
-        text, old, new = self._text_now(path) or "", with_plain_ends(old), with_plain_ends(new)
-        return old not in text or (old in new and new in text)  # else it can be made now
+    def is_due_again(self, patch: Patch) -> bool:
+        return self._is_at(patch, _BEFORE)  # in any other version, it might be made twice
 
 
 @attrs.frozen
@@ -110,14 +121,24 @@ class _Undo:
     folder: Folder
 
     def __call__(self, patch: Patch, /, **arguments: Any) -> None:
-        with _lock_for(self.folder.inside(path := patch["path"])):
+        with _locked(self.folder, self.folder.inside(path := patch["path"])):
             if not _apply(self.folder, patch, _BEFORE):
                 raise ToolError(f"{path} has been changed since, so it was left as it is.")
             _remove_empty(self.folder, patch["folders"])
 
 
-def _lock_for(real: Path) -> threading.Lock:
-    return _LOCKS[hash(real) % len(_LOCKS)]
+@contextlib.contextmanager
+def _locked(folder: Folder, real: Path) -> Iterator[None]:
+    """Keep other threads from a file, and where the system can, other processes from its root."""
+    with _LOCKS[hash(real) % len(_LOCKS)], contextlib.ExitStack() as held:
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):  # some network drives have no locks
+                held.callback(os.close, root := os.open(folder.root, os.O_RDONLY))
+                fcntl.flock(root, fcntl.LOCK_EX)
+                held.callback(fcntl.flock, root, fcntl.LOCK_UN)  # a forked child may have it open
+        yield
 
 
 def _edited(file: Text | None, path: str, old: str, new: str) -> str:
@@ -155,6 +176,8 @@ def _patch(folder: Folder, path: str, new_text: Callable[[Text | None], str]) ->
     name = real.relative_to(folder.root)
     if ".git" in map(str.lower, name.parts):  # git would run a hook or a command set there
         raise ToolError(f"{path} is git's own, and cannot be changed.")
+    if path.endswith("/"):
+        raise ToolError(f"{path} names a folder. Those are made along with a file in them.")
     if before is not None and not real.stat().st_mode & stat.S_IWUSR:
         raise ToolError(f"{path} is read-only.")
     file = Text() if before is None else Text.of(before, path)
@@ -204,9 +227,7 @@ def _apply(folder: Folder, patch: Patch, side: int) -> bool:
         return True
     if (real := folder.inside(path)) != folder.root / path:  # a link has taken its place
         return False
-    draft = real.with_name(patch["draft"])
-    with contextlib.suppress(OSError):
-        draft.unlink()  # a crash may have left it
+    draft = _remove_draft(real, patch)
     if (digest := _digest(now := folder.bytes_of(path))) != digests[1 - side]:
         return bool(digest == digests[side])
     with explained(f"{path} cannot be written"):
@@ -222,6 +243,14 @@ def _apply(folder: Folder, patch: Patch, side: int) -> bool:
     return True
 
 
+def _remove_draft(real: Path, patch: Patch) -> Path:
+    """Remove the draft that a crash may have left, and give its path."""
+    draft = real.with_name(patch["draft"])
+    with contextlib.suppress(OSError):
+        draft.unlink()
+    return draft
+
+
 def _replace(real: Path, draft: Path, data: bytes) -> None:
     """Write a file so that a reader, or a crash, finds the old one or the new one whole."""
     real.parent.mkdir(parents=True, exist_ok=True)
@@ -235,7 +264,8 @@ def _replace(real: Path, draft: Path, data: bytes) -> None:
         if old is not None:
             with contextlib.suppress(OSError, AttributeError):  # as far as the system lets us
                 os.chown(draft, old.st_uid, old.st_gid)
-            draft.chmod(stat.S_IMODE(old.st_mode))
+            shutil.copystat(real, draft)
+            os.utime(draft)
         draft.replace(real)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,5 +1,7 @@
 """Listing, searching and reading a folder for a model, in pages.
 
+Only a model gets pages. Code, which would take a page for the whole, gets all.
+
 The rule: every path goes through `Folder.inside`, so no path or link leads out of the root.
 """
 
@@ -12,7 +14,7 @@ import io
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -57,7 +59,8 @@ class Text:
     def of(cls, data: bytes, path: str) -> Text:
         try:
             marked = (codec for mark, codec in _BY_MARK.items() if data.startswith(mark))
-            encoding = next(marked, None) or encoding_of(data)
+            is_ascii = data.isascii() and b"\0" not in data  # what is added to it is then UTF-8
+            encoding = next(marked, None) or ("utf-8" if is_ascii else encoding_of(data))
             text = data.decode(encoding, "surrogateescape")
         except (UnreadableError, UnicodeError):
             raise ToolError(f"{path} is a binary file of {len(data):,} bytes, not text.") from None
@@ -97,8 +100,8 @@ class Folder:
             glob: Only the files that match this, such as *.py.
             start: The entry to begin at.
         """
-        entries = (name + note for name, note in self.walk(path, glob))
-        return _page(entries, start) or "There are no such files."
+        entries = (n + note for n, note in self.walk(path, glob) if not note or _is_for_model())
+        return _page(entries, start, "There are no more such files.")
 
     def search_files(self, text: str, path: str = ".", glob: str = "*", start: int = 1) -> str:
         """Find the lines of text files that contain a text, in upper or lower case.
@@ -112,8 +115,8 @@ class Folder:
         if not text or "\n" in text:
             raise ToolError("text must be on one line, and not empty.")
         names = (name for name, note in self.walk(path, glob) if not note)
-        lines = (line for name in names for line in self._matches(name, text))
-        return _page(lines, start) or "No line has that text. It is not a regular expression."
+        nothing = "No more lines have that text. It is not a regular expression."
+        return _page(self._matches(names, text), start, nothing)
 
     def read_file(self, path: str, line: int = 1, column: int = 1) -> str | list[str | Attachment]:
         """Read a text file, or look at an image.
@@ -132,6 +135,8 @@ class Folder:
             count = len(lines) - (not lines[-1])
             raise ToolError(f"There is no line {line}, column {column}. It has {count:,} lines.")
         start = sum(map(len, lines[: line - 1])) + line - 1 + column - 1
+        if not _is_for_model():
+            return text[start:]
         if len(text) - start <= PAGE:
             return text[start:] or "(There is no more text in this file.)"
         end = text.rfind("\n", start, start + PAGE) + 1 or start + PAGE
@@ -167,14 +172,14 @@ class Folder:
         """Each file at or below `path`, and with a note each folder that is left out."""
         if not os.path.exists(top := self.inside(path)):
             raise ToolError(f"There is no file or folder {path}.")
-        frame, waiting, below = current_frame(), [top], len(top.parts)
+        frame, waiting, below, matches = current_frame(), [top], len(top.parts), _matcher(glob)
         while waiting:
             if frame is not None:
                 frame.check(in_flight=True)
             name = (entry := waiting.pop()).relative_to(self.root).as_posix()
             if not os.path.isdir(entry):
                 forms = entry.name, name, f"/{name}", "/".join(entry.parts[below:])
-                if any(fnmatch.fnmatch(form, glob.replace("**/", "*")) for form in forms):
+                if any(map(matches, forms)):
                     yield name, ""
                 continue
             try:
@@ -185,22 +190,45 @@ class Folder:
             except OSError as error:
                 yield name, f"/ ({error.strerror})"
 
-    def _matches(self, path: str, sought: str) -> Iterator[str]:
-        try:
-            data = self.bytes_of(path) or b""
-        except ToolError as error:
-            yield f"(Not searched: {error})"
-            return
-        # Most files need no decoding: ASCII is the same in every encoding, but for zero bytes.
-        if sought.isascii() and sought.lower().encode() not in data.replace(b"\0", b"").lower():
-            return
-        find = re.compile(re.escape(sought), re.IGNORECASE).search
-        with contextlib.suppress(ToolError):  # it is binary
-            for number, line in enumerate(Text.of(data, path).shown.split("\n"), 1):
-                if match := find(line):
-                    first = max(0, match.start() - 100)
-                    place = f"{number}:{first + 1}" if first else number
-                    yield f"{path}:{place}: {line[first : first + 300]}"
+    def _matches(self, paths: Iterable[str], sought: str) -> Iterator[str]:
+        """Each line that has the text, and then one about the files that could not be read."""
+        problems = []
+        for path in paths:
+            try:
+                data = self.bytes_of(path) or b""
+            except ToolError as error:
+                problems.append(str(error))
+            else:
+                yield from _lines_with(sought, data, path)
+        if problems:
+            more = f" And {len(problems) - 5:,} more." * (len(problems) > 5)
+            yield f"(Not searched: {' '.join(problems[:5])}{more})"
+
+
+def _lines_with(sought: str, data: bytes, path: str) -> Iterator[str]:
+    # Most files need no decoding: ASCII is the same in every encoding, but for zero bytes.
+    if sought.isascii() and sought.lower().encode() not in data.replace(b"\0", b"").lower():
+        return
+    find = re.compile(re.escape(sought), re.IGNORECASE).search
+    with contextlib.suppress(ToolError):  # it is binary
+        for number, line in enumerate(Text.of(data, path).shown.split("\n"), 1):
+            if match := find(line):
+                first = max(0, match.start() - 100)
+                place = f"{number}:{first + 1}" if first else number
+                yield f"{path}:{place}: {line[first : first + 300]}"
+
+
+def _matcher(glob: str) -> Callable[[str], object]:
+    """As people write globs: `{a,b}` is either, and `[id]` may be a folder's name."""
+    globs = [glob.removeprefix("./").replace("**/", "*")]
+    if either := re.search(r"\{([^{}]*)\}", globs[0]):
+        globs = [globs[0].replace(either[0], part) for part in either[1].split(",")]
+    globs += [each.replace("[", "[[]") for each in globs]
+    return re.compile("|".join(map(fnmatch.translate, globs))).match
+
+
+def _is_for_model() -> bool:
+    return (frame := current_frame()) is not None and frame.is_read_by_model
 
 
 def _is_left_out(folder: Path) -> bool:
@@ -223,16 +251,18 @@ def explained(what: str) -> Iterator[None]:
         raise ToolError(f"{what}: {error.strerror}.") from None
 
 
-def _page(lines: Iterable[str], start: int) -> str:
+def _page(lines: Iterable[str], start: int, if_none: str) -> str:
     if start < 1:
         raise ToolError("start must be 1 or more.")
-    shown, size = list[str](), 0
-    for line in islice(lines, start - 1, None):
+    rest, shown, size = map(encodable, islice(lines, start - 1, None)), list[str](), 0
+    if not _is_for_model():
+        return "\n".join(rest)
+    for line in rest:
         if (size := size + len(line) + 1) > PAGE:
             shown.append(f"[There is more at start={start + len(shown)}.]")
             break
-        shown.append(encodable(line))
-    return "\n".join(shown)
+        shown.append(line)
+    return "\n".join(shown) or if_none
 
 
 def _as_image(data: bytes, path: str) -> Attachment | None:

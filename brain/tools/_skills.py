@@ -31,7 +31,6 @@ Read a skill, which has instructions for one kind of task, or one of its files. 
 your task, read it before you begin. The skills are:"""
 
 _FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
-# A value with a colon in it and no quotes around it. That is not YAML, but many skills have one.
 _UNQUOTED = re.compile(r"""^([\w-]+:[ \t]++)([^"'>|\n].*(?:\n[ \t]+\S.*)*)""", re.MULTILINE)
 
 
@@ -41,7 +40,7 @@ def skills(folder: str | os.PathLike[str], *others: str | os.PathLike[str]) -> l
     The model is shown their names and descriptions, and reads a skill, or one of its files, when it
     needs to. One that is broken is named in a warning. Of two with one name, the first is used.
     """
-    found, lines = dict[str, Path](), [_ABOUT]
+    found, shown, lines = dict[str, Path](), dict[str, Path](), [_ABOUT]
     for main in (main for each in (folder, *others) for main in _mains(Folder(each).root)):
         try:
             fields = _fields(main)
@@ -52,13 +51,14 @@ def skills(folder: str | os.PathLike[str], *others: str | os.PathLike[str]) -> l
             continue
         if faults := list(_faults(fields, main.parent.name)):
             warn("A skill breaks the format", file=str(main), reason="; ".join(faults))
-        if name not in found and fields.get("disable-model-invocation") != "true":
-            found[name] = main
+        is_hidden = str(fields.get("disable-model-invocation")).lower() in ("true", "yes", "on")
+        if found.setdefault(name, main) is main and not is_hidden:
+            shown[name] = main
             lines.append(f"- {name}: {' '.join(fields['description'].split())}")
-    if not found:
+    if not shown:
         warn("There is no skill to read", folder=os.fspath(folder))
         return []
-    read = Tool(_Read(found), name="read_skill", description="\n".join(lines), idempotent=True)
+    read = Tool(_Read(shown), name="read_skill", description="\n".join(lines), idempotent=True)
     return kit(f"skills({', '.join(repr(os.fspath(each)) for each in (folder, *others))})", [read])
 
 
@@ -97,7 +97,9 @@ def _mains(folder: Path, depth: int = 0) -> Iterator[Path]:
         yield main
         return None
     for each in entries if depth < _DEEPEST else ():
-        if each.is_dir() and each.name not in (".git", "node_modules"):
+        if each.is_symlink() and not os.path.exists(each):
+            warn("A skill is left out", file=str(each), reason="It is a link that leads nowhere.")
+        elif each.is_dir() and each.name not in (".git", "node_modules"):
             yield from _mains(each, depth + 1)
     return None
 
@@ -108,10 +110,7 @@ def _fields(main: Path) -> dict[str, Any]:
     if (front := _FRONT.match(Text.of(data, main.name).shown)) is None:
         raise ToolError("It must begin with YAML between two lines of ---.")
     try:
-        try:
-            fields = yaml.load(front[1], yaml.BaseLoader)
-        except yaml.YAMLError:
-            fields = yaml.load(_UNQUOTED.sub(_quoted, front[1]), yaml.BaseLoader)
+        fields = yaml.load(_UNQUOTED.sub(_as_yaml, front[1]), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise ToolError(f"Its YAML cannot be read: {getattr(error, 'problem', error)}.") from None
     for key in "name", "description":
@@ -121,9 +120,13 @@ def _fields(main: Path) -> dict[str, Any]:
     return {**fields, "name": fields["name"].strip()}
 
 
-def _quoted(field: re.Match[str]) -> str:
-    has_colon = re.search(r":(\s|$)", field[2])
-    return field[1] + json.dumps(field[2], ensure_ascii=False) if has_colon else field[0]
+def _as_yaml(field: re.Match[str]) -> str:
+    """Many skills lack the quotes that YAML needs, as around a text with a colon. Add them."""
+    try:
+        yaml.compose(field[0], yaml.BaseLoader)
+    except yaml.YAMLError:
+        return field[1] + json.dumps(field[2], ensure_ascii=False)
+    return field[0]
 
 
 def _faults(fields: dict[str, Any], folder_name: str) -> Iterator[str]:

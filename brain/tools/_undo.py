@@ -17,7 +17,7 @@ import attrs
 from brain._runtime.budget import Halt, Pause, Stop
 from brain._runtime.events import warn
 from brain._runtime.frame import Frame
-from brain._runtime.ledger import Effect, Try, ledger_of
+from brain._runtime.ledger import Effect, Try, ledger_of, time_of
 from brain._runtime.people import ask
 from brain._runtime.sources import source_of
 from brain._runtime.threads import resolved
@@ -26,7 +26,8 @@ from brain._values.plain import detached, snapshot
 from brain._values.secrets import masked
 from brain._values.span import DONE, RUNNING, Span
 from brain.errors import ConfigError, ToolError
-from brain.tools._call import identity, is_planned, label_of
+from brain.tools._call import identity, label_of
+from brain.tools._planned import planner_of
 from brain.tools._tool import UNDOABLE, Tool, needs_self
 
 Row = dict[str, Any]
@@ -138,13 +139,14 @@ class Undoing:
         with self.frame.run.lock:  # no other try may come to one of them meanwhile
             calls = ledger.to_undo(works)
             if abandoned_only:
-                calls = [pair for pair in calls if not ledger.is_needed(pair[1])]
+                rests = ((pair, [pair[1], *ledger.built_on(pair[1])]) for pair in calls)
+                calls = [pair for pair, effects in rests if not any(map(ledger.is_needed, effects))]
             if not calls:
                 return None
             given_up = {entry["call"] for entry, _ in calls}
             free = {e.id: e for _, e in calls if not ledger.is_needed(e, without=given_up)}
             effects = [e for e in free.values() if e.id not in ledger.taken_back]
-            effects.sort(key=lambda effect: -(effect.maker.start + effect.maker.seconds))
+            effects.sort(key=lambda effect: -time_of(effect.maker))
             # A call is no longer as good as made, once something that it did is undone.
             inside = {effect.id for work in works for _, effect in ledger.calls_in(work)}
             around = {id for entry, e in calls if e.id in free for id, _ in entry["within"]}
@@ -180,7 +182,7 @@ class Undoing:
 
     def _undo(self, frame: Frame, effect: Effect, tool: Tool[..., Any]) -> Row | None:
         """Undo one effect, and give a row that says how that went. None if it had not happened."""
-        span, scope = effect.maker, frame.scope
+        span, scope, ledger = effect.maker, frame.scope, ledger_of(frame)
         call = span._notes.undo or {}
         row = {"tool": tool.name, "arguments": detached(call["arguments"]), "ok": True}
         # An undoing that takes over from another is as its next try, so that no undo runs twice.
@@ -189,11 +191,14 @@ class Undoing:
             frame.scope = attrs.evolve(scope, tries=(own_try,), context=_context_of(frame, call))
             result = detached(call.get("result"))
             if "result" not in call:
-                if is_planned(tool):  # it had no plan yet, so it had changed nothing
+                if planner_of(tool):  # it had no plan yet, so it had changed nothing
                     return None
                 if (decision := self._ask_outcome(frame, effect))["decision"] == "nothing":
                     return None
                 result = decision["text"]
+            with frame.run.lock:
+                if any(ledger.built_on(effect)):
+                    raise ToolError("A later call that stands rests on it.")
             hidden = dict.fromkeys(call["context"], frame.scope.context)
             _call_undo(tool, result, _defaults(tool) | detached(call["arguments"]) | hidden)
         except (Exception, Pause) as error:
@@ -247,7 +252,7 @@ def _call_undo(tool: Tool[..., Any], result: Any, arguments: dict[str, Any]) -> 
         resolved(undo(result, **arguments))
     else:
         # As a tool, the undo is recorded too, so that a resume does not repeat it.
-        options: Any = {"name": f"undo_{tool.name}"[:64], "idempotent": is_planned(tool)}
+        options: Any = {"name": f"undo_{tool.name}"[:64], "idempotent": bool(planner_of(tool))}
         Tool(lambda **given: undo(result, **given), schema={}, **options)(**arguments)
 
 

@@ -6,6 +6,7 @@ import random
 import re
 import signal
 import stat
+import threading
 
 import pytest
 
@@ -13,7 +14,9 @@ from brain.errors import ConfigError, ToolError
 from brain.patterns import (
     HITL,
     CodeAgent,
+    Fallback,
     Map,
+    Parallel,
     ReActAgent,
     Retry,
     Runner,
@@ -28,7 +31,7 @@ from brain.tools import files, toolbox
 from tests import pictures
 from tests.parts import contents, in_turn
 from tests.stores.interrupts import watching
-from tests.stores.raw import dump
+from tests.stores.raw import dump, forked
 
 
 @pytest.fixture
@@ -126,6 +129,7 @@ def test_a_write_does_not_reach_outside_through_a_hard_link(root):
         ("write_file", {"path": "huge.log", "text": ""}, "too large"),
         ("write_file", {"path": "src/a.py/b", "text": ""}, "Not a directory"),
         ("write_file", {"path": ".git/hooks/pre-commit", "text": "x"}, "git's own"),
+        ("write_file", {"path": "new/", "text": ""}, "names a folder"),
         ("write_file", {"path": "fixed", "text": ""}, "read-only"),
         ("edit_file", {"path": "nowhere", "old": "a", "new": "b"}, "There is no file"),
         ("edit_file", {"path": "src/a.py", "old": "four", "new": ""}, "is not in src/a.py"),
@@ -191,7 +195,7 @@ def test_a_search_says_what_it_left_out_and_shows_a_match_in_a_long_line(root):
     (root / "data.bin").write_bytes(b"\0\1\2two" * 50)
     with (root / "huge").open("wb") as huge:
         huge.truncate(20_000_000)
-    too_large, in_long_line, plain = told(root, "search_files", text="two").text.splitlines()
+    in_long_line, plain, too_large = told(root, "search_files", text="two").text.splitlines()
     assert too_large.startswith("(Not searched: huge is too large")
     assert in_long_line.startswith("min.js:1:4901: x") and "two" in in_long_line
     assert plain == "src/a.py:2: two"
@@ -207,7 +211,9 @@ def test_what_tools_have_made_is_named_and_not_entered_unless_asked_for(root):
     assert told(root, "list_files", path="node_modules").text == "node_modules/x/i.js"
 
 
-@pytest.mark.parametrize("glob", ["*.py", "a.*", "**/*.py", "src/**/*.py", "src/*", "**/a.py"])
+@pytest.mark.parametrize(
+    "glob", ["*.py", "a.*", "**/*.py", "src/**/*.py", "./src/*", "**/a.py", "*.{js,py}"]
+)
 def test_a_glob_matches_a_name_or_a_path(root, glob):
     (root / "extra.txt").touch()
     (root / "data.pyc").touch()
@@ -407,3 +413,113 @@ def test_a_kill_at_any_point_needs_no_person_and_loses_nothing(root, tmp_path, t
         assert not result.pending and "not be undone" not in result.error
         assert contents(root) == before
     assert 8 < kills < 500
+
+
+@pytest.mark.parametrize("last", [[], [edit("two", "2", "app")], [write("2", "app")]])
+def test_a_failed_try_is_not_undone_under_the_winners_work(root, last):
+    first = [write("two", "app"), edit("two", "2", "app"), write("x", "scrap")]
+    replies = [*first, ConnectionError(), write("2" if not last else "two", "app"), *last, "Done."]
+    agent, before = (
+        ReActAgent(files(root, write=True), model=ScriptedModel(replies)),
+        contents(root),
+    )
+    runner = Runner(Saga(HITL(Saga(Fallback([agent, agent])))))
+    waiting = runner.run("Go.")
+    assert (root / "app").read_text() == "2" and not (root / "scrap").exists()
+    assert "undone" not in runner.resume(waiting, "reject").error
+    assert contents(root) == before
+
+
+def test_a_saga_that_fails_leaves_a_file_that_a_sibling_has_written_since(root):
+    write_file, wrote = files(root, write=True)[3], threading.Barrier(2, timeout=60)
+
+    def fails(task):
+        write_file("app", "same"), wrote.wait(), wrote.wait()
+        raise RuntimeError("No.")
+
+    def works(task):
+        wrote.wait(), write_file("app", "same"), wrote.wait()
+        return "Done."
+
+    result = Parallel([Saga(fails), works], min_ok=1).run("Go.")
+    assert "A later call that stands" in result.error and (root / "app").read_text() == "same"
+
+
+def test_another_try_is_told_if_its_edit_was_made_and_the_file_has_changed_since(root):
+    calls = [edit("one\n", "one\nimport sy\n"), edit("sy\n", "sys\n")]
+    model = ScriptedModel([*calls, ConnectionError(), *calls, "Done."])
+    result = Retry(ReActAgent(files(root, write=True), model=model), backoff=0).run("Go.")
+    assert (root / "src/a.py").read_text() == "one\nimport sys\ntwo\nthree\n"
+    assert "has changed since" in result.steps[-3].observation
+    assert result.steps[-2].observation.endswith("Edited src/a.py.")
+
+
+@pytest.mark.parametrize("call", [os.fsync, os.replace])
+def test_an_interrupted_edit_is_made_once_though_a_sibling_gets_in_first(root, tmp_path, call):
+    before, edit_file, sibling_is_done = (
+        contents(root),
+        files(root, write=True)[4],
+        threading.Event(),
+    )
+    parent = os.getpid()
+
+    def first(task):
+        assert os.getpid() != parent or sibling_is_done.wait(60)
+        return edit_file("src/a.py", "one", "one 1")
+
+    def second(task):
+        assert os.getpid() == parent or sibling_is_done.wait(60)
+        return [edit_file("src/a.py", "three", "3"), sibling_is_done.set()][0]
+
+    def killed():
+        def counts(frame, event, called):
+            return event == "c_return" and called is call
+
+        with watching(counts, 0, lambda: os.kill(os.getpid(), signal.SIGKILL)):
+            runner.run("Go.", run_id="r")
+
+    runner = Runner(Saga(HITL(Parallel([first, second]))), store=tmp_path / "runs.db")
+    assert exit_code(killed) == -signal.SIGKILL
+    assert runner.resume("r").suspended and (root / "src/a.py").read_text() == "one 1\ntwo\n3\n"
+    runner.resume("r", "reject")
+    assert contents(root) == before
+
+
+def test_processes_that_edit_one_file_lose_no_edit(root):
+    (path := root / "src/a.py").write_text("".join(f"<{n}>\n" for n in range(60)))
+    edit_file = files(root, write=True)[4]
+    with forked(lambda: [edit_file("src/a.py", f"<{n}>", f"[{n}]") for n in range(30)]):
+        for n in range(30, 60):
+            edit_file("src/a.py", f"<{n}>", f"[{n}]")
+    assert path.read_text() == "".join(f"[{n}]\n" for n in range(60))
+
+
+def test_code_gets_all_of_a_file_or_a_listing_and_no_remarks(root):
+    (root / "long").write_text(text := "".join(f"line {n}\n" for n in range(9000)))
+    (root / "empty").touch()
+    (root / ".git").mkdir()
+    code = """for path in list_files().splitlines():
+    write_file(path, read_file(path).replace("line", "row"))
+len(search_files("row").splitlines()), list_files(glob="*.none")"""
+    model = in_turn(f"```python\n{code}\n```", "Done.")
+    result = CodeAgent(files(root, write=True), model=model).run("Go.")
+    assert result.steps[0].observation == "(9000, '')"
+    assert (root / "long").read_text() == text.replace("line", "row") == files(root)[2]("long")
+    assert (root / "empty").read_text() == ""
+
+
+def test_a_charset_that_an_ascii_file_only_mentions_is_not_its_encoding(root):
+    (path := root / "page.py").write_text("PAGE = '<meta charset=\"iso-8859-1\">Cafe'\n")
+    told(root, "edit_file", path="page.py", old="Cafe", new="Café")
+    assert "Café" in path.read_text("utf-8")
+
+
+def test_an_undo_can_be_tried_again_once_the_file_is_put_back(root, tmp_path):
+    before, path = contents(root), root / "src/a.py"
+    runner = reviewed(root, edit("one", "1"), edit("two", "2"), store=tmp_path / "runs.db")
+    runner.run("Go.", run_id="r")
+    left, _ = path.read_text(), path.write_text("mine")
+    assert "has been changed since" in runner.resume("r", "reject").error
+    path.write_text(left)
+    runner.resume("r", retry_failed=True)
+    assert contents(root) == before

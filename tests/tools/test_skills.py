@@ -60,6 +60,7 @@ def test_a_skills_files_are_read_and_nothing_outside_it(tmp_path):
         (">-\n  Mends\n  cups.\nlicense: MIT", "Mends cups."),
         ("|\n  Mends\n  ---\n  cups.", "Mends --- cups."),
         ('"Mends \\"cups\\": für"', 'Mends "cups": für'),
+        ("`mend` cups\nargument-hint: [file] [mode]", "`mend` cups"),
         ("no\nallowed-tools: Bash(git:*) Read", "no"),
     ],
 )
@@ -109,7 +110,7 @@ def test_one_that_only_breaks_a_limit_is_named_and_loaded(tmp_path, caplog, fold
 
 def test_skills_are_found_in_groups_through_links_and_in_several_folders(tmp_path, caplog):
     add(tmp_path / "ours/group", "a")
-    add(tmp_path / "ours", "manual", "name: manual\ndescription: x\ndisable-model-invocation: true")
+    add(tmp_path / "ours", "manual", "name: manual\ndescription: x\ndisable-model-invocation: True")
     (tmp_path / "ours/b").symlink_to(add(tmp_path / "elsewhere", "b"))
     (tmp_path / "ours/loop").symlink_to(tmp_path / "ours")
     names = [line[2] for line in listed(tmp_path / "ours", add(tmp_path, "c"))]
