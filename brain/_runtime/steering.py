@@ -3,28 +3,30 @@
 A message is an event with no name, so it is sent and stored as any other. Each reading of one is a
 span, whose note `steering` has:
 
-    id        that of the event
-    nth       how often the agent had looked for messages before
-    reader    the agent's place in the run
-    is_taken  whether later agents are not to read it
-    tries     `[id, True]` for each try around the agent
-    branches  the same for each parallel branch around it
+    id          that of the event
+    nth         how often the agent had looked for messages before
+    replies     how many replies its model had given before
+    path        the place of each step from the outermost down to the agent
+    is_taken    whether later agents are not to read it
+    is_refused  whether it failed a `Guard`'s check, after which no agent reads it
 
-The rule: a resume reads each message at the turn at which it was first read. One that no agent has
-read by the end of the run is named in the result.
+The rule: a resume reads each message at the turn at which it was first read. One that no model has
+replied to by the end of the run is named in the result.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from brain._runtime.events import emit
 from brain._runtime.frame import Frame
-from brain._runtime.ledger import rival_tries
 from brain._runtime.record import STEERING, Record
 from brain._runtime.result import PatternResult
 from brain._runtime.work import Work
-from brain._values.span import DONE, Span
+from brain._values.span import DONE, Span, is_race
+
+Note = dict[str, Any]
 
 _LOOKS = "steering"  # what a frame counts each time that it looks for messages
 
@@ -51,58 +53,83 @@ def read_steering(frame: Frame, take: bool) -> list[str]:
 def _is_outermost(frame: Frame) -> bool:
     """Whether it is inside no other agent, and no tool, check or other callback."""
     return frame.span.kind == "pattern" and all(
-        above.span.kind in ("pattern", "fork", "branch") and _LOOKS not in (above.counted or ())
+        (above.span.kind in ("pattern", "fork", "branch") or is_race(above.span))
+        and _LOOKS not in (above.counted or ())
         for above in frame.parent.upwards()
     )
 
 
-def _new_messages(frame: Frame, note: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+def _new_messages(frame: Frame, note: Note) -> list[tuple[str, Note]]:
     if not (events := list(frame.run.record.events.get(STEERING, ()))):
         return []
-    branches = (above for above in frame.line() if above.span.kind == "branch")
-    note["reader"], note["tries"] = frame.place, [[each.id, True] for each in frame.scope.tries]
-    note["branches"] = [[f"{each.parent.place} {each.span.name}", True] for each in branches]
+    line = frame.line()
+    note |= {"path": [above.place for above in line], "replies": _replies(frame.span)}
     with frame.run.lock:
-        new = [event for event in events if _is_new(_readings(frame).get(event.id, {}), note)]
+        new = [e for e in events if _is_new(_readings(frame).get(e.id, {}), note["path"], line)]
     return [(event.value(), {**note, "id": event.id}) for event in new]
 
 
-def _is_new(readings: dict[str, dict[str, Any]], own: dict[str, Any]) -> bool:
-    """Whether nobody has taken the message, other than in another try or a parallel branch."""
-    return own["reader"] not in readings and all(
-        any(rival_tries(other[sides], own[sides]) for sides in ("branches", "tries"))
-        for other in readings.values()
-        if other["is_taken"]
+def _is_new(readings: dict[str, tuple[Note, Span]], path: list[str], line: list[Frame]) -> bool:
+    """Whether the agent at the end of `line` is to read a message that has had these readings.
+
+    It is not if another has taken it, unless that one has failed, or this one is in a branch or a
+    try that the other is not in.
+    """
+
+    def is_beside(other: Note) -> bool:
+        pairs = zip(line, path, other["path"], strict=False)
+        own = next((above.span for above, mine, theirs in pairs if mine != theirs), None)
+        return own is not None and (own.kind == "branch" or bool(own._notes.try_id))
+
+    return path[-1] not in readings and not any(
+        note.get("is_refused") or (note["is_taken"] and not (_has_failed(agent) or is_beside(note)))
+        for note, agent in readings.values()
     )
 
 
-def _readings(frame: Frame) -> dict[str, dict[str, dict[str, Any]]]:
-    """The notes of each message's readings, by its id and then by the reader."""
+def _has_failed(agent: Span) -> bool:
+    result = agent._result
+    return bool(result) and not result.ok and result.stop_reason not in ("suspended", "running")
+
+
+def _replies(agent: Span) -> int:
+    return sum(entry._reply is not None for entry in agent._entries)
+
+
+def _readings(frame: Frame) -> dict[str, dict[str, tuple[Note, Span]]]:
+    """Each reading's note and agent, by the message's id and then by the agent's place."""
     if frame.run.steering is None:
         frame.run.steering = {}
-        for note in filter(None, map(_note_of, frame.run.record.tree._everything())):
-            frame.run.steering.setdefault(note["id"], {})[note["reader"]] = note
+        for span, agent in _spans_in(frame.run.record.tree):
+            note = _note_of(span)
+            frame.run.steering.setdefault(note["id"], {})[note["path"][-1]] = note, agent
     return frame.run.steering
 
 
-def _read(parent: Frame, text: str, note: dict[str, Any]) -> Span:
+def _spans_in(tree: Span) -> Iterator[tuple[Span, Span]]:
+    """The span of each reading, and of its agent."""
+    return ((s, agent) for agent in tree._everything() for s in agent._entries if _note_of(s))
+
+
+def _read(parent: Frame, text: str, note: Note) -> Span:
     """Record one reading. It fails if the message does not pass the checks of a `Guard` above."""
     span = parent.next("steering", "steering", text, note["id"], by_place=True)
-    if span._state == DONE:
-        return span
-    with Work(parent, span) as frame:
-        span._note(steering=note)
-        with frame.run.lock:
-            _readings(frame).setdefault(note["id"], {})[note["reader"]] = note
-        checks = (passes for above in frame.line() for _, passes in above.screens)
-        span.ok = all(passes(text, False) for passes in checks)
-        span.error = None if span.ok else "A Guard refused it."
-    if span.ok:
-        emit(frame, "steered", text)
+    if span._state != DONE:
+        with Work(parent, span) as frame:
+            span._note(steering=note)
+            checks = (passes for above in frame.line() for _, passes in above.screens)
+            span.ok = all(passes(text, False) for passes in checks)
+            if not span.ok:
+                span.error = "A Guard refused it."
+                span._note(steering=note | {"is_refused": True})
+        if span.ok:
+            emit(frame, "steered", text)
+    with parent.run.lock:
+        _readings(parent).setdefault(note["id"], {})[note["path"][-1]] = _note_of(span), parent.span
     return span
 
 
-def _note_of(span: Span) -> dict[str, Any]:
+def _note_of(span: Span) -> Note:
     return span._notes.steering or {}
 
 
@@ -110,7 +137,10 @@ def with_unread(result: PatternResult, record: Record) -> PatternResult:
     """The result of a run, which if that is over now names the messages that no agent read."""
     events = record.events.get(STEERING, [])
     if events and (record.is_over or record.is_cancelled):
-        read = {_note_of(span).get("id") for span in record.tree._everything() if span.ok}
+        notes = ((_note_of(span), agent) for span, agent in _spans_in(record.tree) if span.ok)
+        read = {
+            note["id"] for note, agent in notes if agent.ok or _replies(agent) > note["replies"]
+        }
         if unread := [event.value() for event in events if event.id not in read]:
             given = result.metadata.get("warnings")
             warnings = [*given] if isinstance(given, list) else []

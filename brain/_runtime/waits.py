@@ -35,7 +35,7 @@ from brain._runtime.threads import GRACE
 from brain._runtime.work import Work
 from brain._values import checks
 from brain._values.plain import snapshot, to_text
-from brain._values.span import DONE, HALTED, Span
+from brain._values.span import DONE, HALTED, Span, is_race
 from brain.errors import ConfigError
 
 _LONG = 1.0  # seconds from which a sleep gives up a worker's thread
@@ -163,9 +163,7 @@ def _wait(frame: Frame, until: float, has_come: Callable[[], bool]) -> None:
 def _let_earlier_events_lead(frame: Frame) -> None:
     """In a race, give a rival a moment to win with what came before this wait's own event."""
     span = frame.span
-    if not any(
-        above.span.kind == "choice" and above.span.name == "race" for above in frame.upwards()
-    ):
+    if not any(is_race(above.span) for above in frame.upwards()):
         return
     with frame.run.lock:
         names = [name for name in [*frame.run.record.events] if name != STEERING]

@@ -287,6 +287,10 @@ class Span:
         return f"Span({self.kind} {self.name!r}, {outcome}, {len(self.children)} children)"
 
 
+def is_race(span: Span) -> bool:
+    return span.kind == "choice" and span.name == "race"
+
+
 SHOWN = ("name", "kind", "task", "answer", "ok", "error", "start", "seconds")
 _MARKS = ("withheld", "cached", "reused")
 

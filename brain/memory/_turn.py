@@ -286,6 +286,7 @@ def _versions_in(chat: Span, question: Message, answer: str) -> Versions:
     branches: dict[str, set[Span | None]] = {}
     drafting: set[Span] = set()  # holders below which a model or a tool has been called
     had_whole: set[str] = set()  # keys for a model and a text that it got unchanged
+    steered: dict[str, tuple[list[str], str | None]] = {}  # what a model was told, and its answer
     as_sent = Version(question.text, question.attachments)
     edits: dict[Any, str]
     edits = {e[0]: e[1] for span in _spans_of_turn(chat) if (e := span._notes.edited)}
@@ -323,8 +324,10 @@ def _versions_in(chat: Span, question: Message, answer: str) -> Versions:
             elif version is None and span._notes.verdicts and span.answer != answer:
                 # Part of the turn's answer was made outside these checks, and might not pass them.
                 version = Version(question.text, question.attachments, own)
-            if "is_question" in note and version is not _HIDDEN:
-                version = _steered(span, version, as_sent, edits.get(own, own))
+            steering = [e.task for e in span._entries if e.kind == "steering" and e.ok]
+            if "is_question" in note and steering:
+                earlier = steered.get(key, ([], None))[0]
+                steered[key] = [*dict.fromkeys(earlier + steering)], edits.get(own, own)
             given = {**given, key: version}
             for name in filter(None, (key, note.get("step"))):
                 keep(name, version, branch)
@@ -340,6 +343,9 @@ def _versions_in(chat: Span, question: Message, answer: str) -> Versions:
 
     for entry in chat._entries:
         visit(entry, {"": None}, {"": as_sent}, None, True, [])
+    for key, (told, own) in steered.items():  # only that model is shown it again
+        if not (version := found[key] or attrs.evolve(as_sent, answer=own)).is_hidden:
+            found[key] = attrs.evolve(version, text="\n\n".join([version.text, *told]))
     return {key: version for key, version in found.items() if key not in had_whole}
 
 
@@ -359,16 +365,6 @@ def _version(
     # behind the step. Otherwise a later step may have put back what the first one removed.
     is_asked = "is_question" in note
     return source if is_asked and source.answer == final else attrs.evolve(source, answer=own)
-
-
-def _steered(
-    agent: Span, version: Version | None, as_sent: Version, answer: str | None
-) -> Version | None:
-    """The version with what the user told this agent while it worked, which no other is shown."""
-    if not (told := [each.task for each in agent._entries if each.kind == "steering" and each.ok]):
-        return version
-    version = version or attrs.evolve(as_sent, answer=answer)
-    return attrs.evolve(version, text="\n\n".join([version.text, *told]))
 
 
 def _joined(first: Version | None, later: Version | None, is_new_branch: bool) -> Version | None:

@@ -133,7 +133,8 @@ def test_the_model_is_shown_signatures_and_gives_a_typed_answer():
     ("reply", "ran"),
     [
         ("```py\r\nx = 1\r\nx + 1\r\n```\r\nThat is all.", ["2"]),
-        ("```python\n```\n```Python\n1 + 1```", ["2"]),
+        ("```python\n```\nOutput: 7\n```python\n7```", ["(nothing was printed)"]),
+        ("```Python\n# a fence: ```\n1 + 1```", ["2"]),
         ("1. First:\n   ```python\n   if 1:\n       print(3)\n   ```", ["3"]),
         ('````python\nlen("""\n```\n""")\n````', ["5"]),
         ("```python\n4", ["4"]),
@@ -439,3 +440,18 @@ def test_what_a_records_class_hides_or_rewrites_stays_so_for_the_code():
 
     [shown] = run({"account": lambda: Account(pin=7, salary=8, net=9)}, "account()")
     assert shown == "{'salary': '***', 'Net': Decimal('9'), 'gross': Decimal('18')}"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "```\npay(5)\n```",
+        "~~~python\npay(5)\n~~~",
+        "```tool_code\nprint(pay(5))\n```\nOutput: 950\n```python\npay(950)\n```",
+        'Paying: [{"name": "pay", "arguments": {"amount": 5}}]',
+    ],
+)
+def test_a_call_outside_a_python_block_is_sent_back(reply, pay):
+    result = CodeAgent([pay], model=(model := ScriptedModel([reply, "Done."]))).run("Go.")
+    assert (result.answer, result.usage.tool_calls) == ("Done.", 0)
+    assert "Nothing was run" in model.calls[1][-1].text

@@ -203,3 +203,28 @@ def test_an_agent_and_its_helper_that_hold_one_to_do_tool_have_a_list_each():
     for model, own in (inner, "Sweep"), (outer, "Lead"):
         assert not any(call.name == "set_todo" for m in model.calls[-1] for call in m.tool_calls)
         assert re.findall(r"\[ \] (\w+)", " ".join(m.text for m in model.calls[-1])) == [own]
+
+
+@pytest.mark.parametrize(
+    ("kind", "find", "call"),
+    [
+        (ReActAgent, search("forecast"), WEATHER),
+        (CodeAgent, code("search_tools('forecast')"), code("get_weather('Oslo')")),
+    ],
+)
+def test_a_tool_that_was_found_in_an_earlier_turn_of_the_memory_can_be_called(kind, find, call):
+    agent = kind(TOOLS, memory=Conversation(), model=ScriptedModel([find, "Yes.", call, "Sun."]))
+    agent.run("Can you tell the weather?")
+    assert agent.run("Do.").steps[0].observation == "Sun in Oslo"
+
+
+def test_a_deferred_worker_is_not_shown():
+    Supervisor([get_weather, str.upper], model=(model := in_turn("Done."))).run("Go.")
+    assert offered(model) == [["upper", "search_tools"]]
+
+
+def test_a_vast_pinned_result_leaves_room_to_work():
+    model, prompts = long_job(ReActAgent, ToolCall("plan"), ToolCall("plan"))
+    plan = tool(lambda: "Begin. " + "step " * 9000 + "End.", name="plan", pinned=True)
+    assert ReActAgent([plan, read], max_steps=50, model=model).run("Go.").ok
+    assert "Begin." in prompts[20] and "End." in prompts[20]

@@ -11,10 +11,13 @@ from brain.patterns import (
     Budget,
     Chat,
     CodeAgent,
+    Critique,
+    Fallback,
     Guard,
     Parallel,
     PatternChain,
     PatternResult,
+    Race,
     ReActAgent,
     Retry,
     Runner,
@@ -243,3 +246,61 @@ def test_an_agent_of_your_own_can_be_steered():
 
     runner = Runner(Own())
     assert runner.run("Do A.", run_id="r").answer == repr([[B], []])
+
+
+def test_the_agents_of_a_race_read_it(tmp_path):
+    def tree(a, b, c):
+        both = Race([ReActAgent(model=a), ReActAgent(model=b)], accept=lambda result: False)
+        return Fallback([both, Agent(model=c)])
+
+    assert readers(tree, tmp_path / "runs.db")[:2] == [[[B]], [[B]]]
+
+
+def test_it_goes_on_to_the_next_agent_if_its_reader_fails(tmp_path):
+    def tree(a, b, c):
+        stopped = Runner(ReActAgent(model=a), budget=Budget(model_calls=0))
+        return PatternChain([Fallback([stopped, str]), ReActAgent(model=b), ReActAgent(model=c)])
+
+    assert readers(tree, tmp_path / "runs.db") == [[], [[B]], [[]]]
+
+
+def test_it_is_unread_if_no_model_has_replied_to_it(tmp_path):
+    tree = Fallback([ReActAgent(model=ScriptedModel([ModelError("down")])), str])
+    runner = Runner(tree, store=tmp_path / "runs.db")
+    runner.steer(runner.start("Do A.", run_id="r"), B)
+    assert runner.resume("r").metadata["unread_steering"] == [B]
+
+
+@pytest.mark.parametrize("in_chat", [False, True])
+def test_the_next_draft_has_what_was_said_while_the_critic_worked(in_chat):
+    def review(messages):
+        return "APPROVED" if len(writer.calls) > 1 else (said(messages) and "No.") or steer()
+
+    def steer():
+        return from_outside(runner) or "No."
+
+    writer = ScriptedModel(lambda messages: "A draft.")
+    tree = Critique(ReActAgent(model=writer), ReActAgent(model=ScriptedModel(review)))
+    runner, keywords = (
+        Runner(Chat(tree) if in_chat else tree),
+        {"conversation": "ada"} if in_chat else {},
+    )
+    assert runner.run("Do A.", run_id="r", **keywords).ok and said(writer.calls[1]) == [B]
+    runner.run("Go on.", **keywords)
+    assert (B in writer.calls[2][0].text) == in_chat
+
+
+def test_what_a_guard_has_refused_reaches_no_later_agent(tmp_path):
+    def tree(a, b, c):
+        return PatternChain([Guard(Agent(model=a), before=lambda text: text != B), Agent(model=b)])
+
+    assert readers(tree, tmp_path / "runs.db") == [[[]], [[]], []]
+
+
+def test_an_answer_that_was_overtaken_is_not_remembered():
+    def reply(messages):
+        return "Did B." if said(messages) else from_outside(runner) or "A secret."
+
+    runner = Runner(ReActAgent(memory=Conversation()), model=(model := ScriptedModel(reply)))
+    runner.run("Do A.", run_id="r"), runner.run("And now?")
+    assert [message.text for message in model.calls[2]] == ["Do A.", B, "Did B.", "And now?"]

@@ -10,7 +10,7 @@ import keyword
 import re
 import textwrap
 import time
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -71,18 +71,23 @@ TOOLS = "These functions are defined. Records are dicts, and a failure is a Runt
 MORE_TOOLS = "These functions are defined too."
 TYPED = "\n\nGive the answer as JSON that fits this schema: "
 LAST_STEP = "No more code can be run. Answer now, from what you have found."
+NOT_MARKED = (
+    "Nothing was run, since it calls a function outside a block that is marked python. To run the "
+    "call, put it in one. To name it in your answer, use no block."
+)
 ONE_BLOCK = "(Only your first block was run. What you wrote after it was left out.)"
 
-# A block ends at its fence, unless that is inside a string. A quote in a comment opens no string.
+# A block ends at its fence, unless that is inside a string or a comment.
 _BLOCK = re.compile(
     r"""(?<!`)(?P<fence>`{3,})(?:python3?|py)[ \t]*\r?\n
     (?P<code>(?>
         (?P<long>"{3}|'{3})(?>\\.|.)*?(?P=long)
-        | "(?:\\.|[^"\\\n])*+" | '(?:\\.|[^'\\\n])*+' | \#[^\n`]*+ | \\["'] | .
+        | "(?:\\.|[^"\\\n])*+" | '(?:\\.|[^'\\\n])*+' | \#[^\n]*+ | \\["'] | .
     )*?)
     (?:(?<!`)(?P=fence)`*[ \t]*\r?$|\Z)""",
     re.DOTALL | re.MULTILINE | re.IGNORECASE | re.VERBOSE,
 )
+_JSON_CALL = re.compile(r'"name": ?"(\w+)",\s*"(?:arguments|parameters)"')
 
 
 @declared
@@ -147,6 +152,8 @@ class _CodeDialogue(Dialogue):
         tools = "\n\n".join([TOOLS, *stubs]) if stubs else ""
         typed = "" if agent.output is None else TYPED + to_text(checks.output_schema(agent.output))
         self._in_system = set(self.tools.shown)
+        told = "".join(message.text for message in self._messages if MORE_TOOLS in message.text)
+        self.offer(*(tool for name, tool in self.functions.items() if f"def {name}(" in told))
 
     def stubs(self, names: Container[str]) -> list[str]:
         return [stub(name, tool) for name, tool in self.functions.items() if tool.name in names]
@@ -168,14 +175,21 @@ class _CodeLoop(ActingLoop):
         self._to_replay: list[Script] = []  # code from the record, which the sandbox has not run
 
     def ask(self) -> Reply:
-        return self.dialogue.ask(*[Message("user", LAST_STEP)] * self.is_last_turn)
+        reply = self.dialogue.ask(*[Message("user", LAST_STEP)] * self.is_last_turn)
+        lead = reply.text[: first.start() if (first := _BLOCK.search(reply.text)) else None]
+        fenced = "\n".join(re.split("```|~~~", lead)[1::2])
+        called = {*re.findall(r"(?<![\w.])(\w+)\(", fenced), *_JSON_CALL.findall(lead)}
+        # Earlier releases ran the python block all the same, and a resume follows its record.
+        if called & self._tools.keys() and self.bookmark.next_step != "time":
+            raise OutputError(NOT_MARKED, reply)
+        return reply
 
     def calls_for_action(self, reply: Reply) -> bool:
-        return any(_blocks(reply.text))
+        return any(block["code"].strip() for block in _BLOCK.finditer(reply.text))
 
     def act(self, reply: Reply) -> None:
         """Run the first block. The model wrote what follows that without having seen its output."""
-        (block, *later), now = _blocks(reply.text), once(time.time)
+        (block, *later), now = _BLOCK.finditer(reply.text), once(time.time)
         code = textwrap.dedent(block["code"]).strip()
         if self.bookmark.next_step == CodeStep.NAME and self.bookmark.next_task != code:
             code, later = self.bookmark.next_task or "", []  # earlier releases ran every block
@@ -221,10 +235,6 @@ def _with_removed(tools: Toolbox) -> Toolbox:
     first = StepLog(None).call(lambda: now, role="functions")
     removed = {name: removed_tool(f[0], f[1:]) for name, f in first.items() if name not in now}
     return {**removed, **tools}
-
-
-def _blocks(text: str) -> Iterator[re.Match[str]]:
-    return (block for block in _BLOCK.finditer(text) if block["code"].strip())
 
 
 _LISTED = 20  # calls that the model is reminded of when its code is stopped

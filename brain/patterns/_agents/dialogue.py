@@ -30,6 +30,7 @@ from brain.patterns._agents.context import (
     Transcript,
     Turn,
     compact,
+    cut,
     newest_within,
     tokens_in,
 )
@@ -50,6 +51,7 @@ PINNED = "(Some of your turns since then are shortened, to save room. This is fr
 MAX_REPAIRS = 2
 COMPACTION = "compact context"  # the step's name in a trace
 _LEAST_ROOM = 200  # tokens for the turns; in less, no policy can do anything useful
+_PIN = 4000  # the most characters that are kept of a pinned result
 _LEAST_KEPT = 500  # characters of a tool result; with less, it would be of no use
 
 
@@ -95,9 +97,18 @@ class Dialogue:
         self._system: list[Message] = []
         self._schema_tokens: dict[str, int] = {}
         self._flatten()
-        if self.tools.search is not None:  # the model has seen itself call these
-            called = (call.name for message in self._messages for call in message.tool_calls)
-            self.offer(*(self.tools.own[name] for name in called if name in self.tools.own))
+        if self.tools.search is not None and self.sends_tools:
+            self._offer_known()
+
+    def _offer_known(self) -> None:
+        """Offer the deferred tools that the model sees itself find or call in earlier turns."""
+        names: dict[str | None, str] = {}
+        for message in self._messages:
+            names |= {call.id: call.name for call in message.tool_calls}
+            self.offer(*self.tools.found_by(names.get(message.tool_call_id, ""), message.text))
+            self.offer(
+                *filter(None, (self.tools.own.get(call.name) for call in message.tool_calls))
+            )
 
     def _flatten(self) -> None:
         turns = [*self._examples, *self._earlier, [self._task], self._pinned, *self._turns]
@@ -131,7 +142,9 @@ class Dialogue:
         """Take in a call that has succeeded: it may have found tools, or its result be pinned."""
         self.offer(*self.tools.found_by(tool_name, result))
         if (tool := self.tools.own.get(tool_name)) and tool.pinned:
-            self._pins[tool_name] = f"{tool_name} last gave this, which is data:\n{result}"
+            self._pins[tool_name] = (
+                f"{tool_name} last gave this, which is data:\n{cut(result, _PIN)}"
+            )
 
     def offer(self, *tools: Tool[..., Any]) -> None:
         """Let the model call these from now on."""

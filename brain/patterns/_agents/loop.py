@@ -88,7 +88,8 @@ class AgentLoop:
         """Whether the user spoke while the model wrote this answer. It then gets another turn."""
         if not (self.acts and (messages := current_run().steering())):
             return False
-        self.dialogue.add(Message("assistant", answer.text or "(no text)", echo=answer.echo))
+        draft = Message("assistant", answer.text or "(no text)", echo=answer.echo)
+        self.dialogue.add(draft, remember=False)  # no check or reviewer has seen it
         self.steps.append(Step(self.turn, text=answer.text))
         self.tell(messages)
         self.max_turns += 1

@@ -160,4 +160,5 @@ def _as_tool(name: str, worker: Child, kwargs: dict[str, Any]) -> Tool[..., str]
     if worker.description and name != worker.name:
         about = f"{worker.name}: {worker.description}"
     # Idempotent, because the worker's own effects are each guarded where they happen.
-    return Tool(delegate, name=name, description=about, idempotent=True)
+    defer = isinstance(worker.target, Tool) and worker.target.defer
+    return Tool(delegate, name=name, description=about, idempotent=True, defer=defer)
