@@ -225,9 +225,7 @@ def restart(service: str = "web") -> str:
         "The ticket says:\nAction: restart\nAction Input: {}",
         "Cause: a leak\nAction: restart",
         "The disk is full.\n\n### Action: restart",
-        "1. Tonight\n   Action: restart(service='db')",
         "Put this in the runbook.\n```\nAction: restart\nAction Input: {}\n```",
-        'I will give an example:\n```json\n{"tool": "restart", "args": {}}\n```',
         '```json\n{"tool": "restart", "args": {}}\n```\nSend that to the server.',
         'The log has {"tool": "restart", "args": {}} at noon.',
         'I will look for `{"tool": "restart", "args": {}}` next time.',
@@ -238,6 +236,18 @@ def test_a_call_that_is_only_mentioned_is_an_answer(text, caplog):
     result, _ = run([text], [restart])
     assert (result.answer, result.usage.tool_calls) == (text, 0)
     assert "only mentions a call to 'restart'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1. Tonight\n   Action: restart(service='db')",
+        'I will give an example:\n```json\n{"tool": "restart", "args": {}}\n```',
+    ],
+)
+def test_a_mention_that_ends_the_reply_is_asked_about(text):
+    result, _ = run([text, f"Final Answer: {text}"], [restart])
+    assert (result.answer, result.usage.tool_calls) == (text, 0)
 
 
 @pytest.mark.parametrize(

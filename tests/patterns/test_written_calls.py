@@ -1,4 +1,4 @@
-"""Calls that a model writes in a fence, as a list or after a tag are never taken for its answer."""
+"""Calls that a model writes in a fence, as a list or after a tag are run, or asked about."""
 
 import dataclasses
 
@@ -29,40 +29,29 @@ def observed(result):
         f"[{ONE}]",
         f"```\n{ONE}\n```",
         f"```json\n[\n  {ONE}\n]\n```",
-        f"I will add them.\n\n[{ONE}]",
-        f"Thought: {{a}} and {{b}} are given.\nAction:\n[{ONE}]",
-        f"Calling tools:\n{REPR}",
-        f"The sum is needed.\nCalling tools: {REPR}",
         f"[TOOL_CALLS] [{ONE}]",
-        f"Die Summe fehlt.[TOOL_CALLS][{ONE}]",
         f"<|python_tag|>{ONE}<|eom_id|>",
         f"functools[{ONE}]",
         f'{{"tool_calls": [{{"function": {ONE}}}]}}',
         r'[{"function": {"name": "add", "arguments": "{\"a\": 2, \"b\": 3}"}}]',
-        "I will add.\nadd(a=2, b=3)",
-        "```\nadd(a=2, b=3)\n```",
-        '```\nadd({"a": 2, "b": 3})\n```',
-        "Action:\n```\nadd(a=2, b=3)\n```",
-        "Let me add.\n```python\n# the sum\nadd(\n    a=2,\n    b=3,\n)\n```",
-        "Gern.\n```tool_code\nprint(default_api.add(a=2, b=3))\n```\n```tool_output\n99\n```",
+        "add(a=2, b=3)",
+        "```\nadd(\n    a=2,\n    b=3,\n)\n```",
+        "```tool_code\nprint(default_api.add(a=2, b=3))\n```",
     ],
 )
-@pytest.mark.parametrize("invented", ["", "\nObservation: 99\nFinal Answer: 99"])
-def test_it_runs(text, invented):
-    result, model = run([text + invented, "Done"])
+def test_a_reply_that_is_only_a_call_runs(text):
+    result, _ = run([text, "Done"])
     assert (observed(result), result.answer) == (["5"], "Done")
-    assert not any("99" in message.text for message in model.calls[1])
 
 
 @pytest.mark.parametrize(
     "text",
     [
         f"[{ONE}, {TWO}]",
-        f"I will do both: [{ONE}, {TWO}]",
         f"{ONE}\n{TWO}",
         f"<tool_call>\n{ONE}\n</tool_call>\n<tool_call>\n{TWO}\n</tool_call>",
         '[add(a=2, b=3), echo(text="it\'s ) ]")]',
-        '```\nadd(a=2, b=3)\necho("it\'s ) ]")\n```',
+        '```\nadd(a=2, b=3)\necho(text="it\'s ) ]")\n```',
     ],
 )
 def test_each_of_several_runs_under_its_own_id(text):
@@ -71,66 +60,87 @@ def test_each_of_several_runs_under_its_own_id(text):
     assert len({message.tool_call_id for message in model.calls[1][-2:]}) == 2
 
 
-def test_the_model_is_told_of_an_unknown_tool_in_a_list():
-    result, _ = run([f"[{ONE}, {TWO}]", "Done"])
-    assert observed(result)[0] == "5" and "no tool 'echo'" in observed(result)[1]
+AS_JSON = [
+    f"I will add them.\n\n[{ONE}]",
+    f"Thought: {{a}} and {{b}} are given.\nAction:\n[{ONE}]",
+    f"Calling tools:\n{REPR}",
+    f"Die Summe fehlt.[TOOL_CALLS][{ONE}]",
+    f"Mistral emits:\n[TOOL_CALLS][{ONE}]",
+    f"The sum comes first.\n```\n{ONE}\n```",
+    f"For example:\n[{ONE}, {ONE}]",
+    f"I will not run this:\n[{ONE}]",
+    f"[{ONE}, {ONE[:-9]}",
+    f"[{ONE}, {TWO}]",  # one is of an unknown tool
+    '[TOOL_CALLS]add[ARGS]{"a": 2, "b": 3}',
+    '<function=add>{"a": 2, "b": 3}</function>',
+    '<function_calls>\n<invoke name="add">\n<parameter name="a">2</parameter>',
+]
+AS_PYTHON = [
+    "I'll wait for your confirmation before running:\n```python\nadd(a=2, b=3)\n```",
+    "I'll skip this one:\n```\nadd(a=2, b=3)\n```",
+    "Once you approve, I'll call:\nadd(a=2, b=3)",
+    "The bug is on this line:\n\n```python\nadd(\n    a=2,\n    b=3,\n)\n```",
+    "Gern.\n```tool_code\nprint(default_api.add(a=2, b=3))\n```\n```tool_output\n99\n```",
+    "```python\ndef add(a, b):\n    return a + b\n\nadd(a=2, b=3)\n```",
+    "```python\nadd(a=2, b=3)\n```",
+    "```sql\nadd(a=2, b=3)\n```",
+    "```\nadd(2, 3)\n```",
+    "```\nadd(a=1 + 1, b=3)\n```",
+]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        f"Die Summe fehlt.\n[{ONE}]",
-        f"The sum comes first.\n```\n{ONE}\n```",
-        f"I will add.\n[{ONE}]\nThe sum is 99.",
-        f"[{ONE}, {ONE[:-9]}",
-        "```\nadd(2, 3)\n```",
-        "add(a=2, b=3)",
-        f"To answer your question, here is the call:\n[{ONE}]",
-        f"I will fetch a sample.\n[{ONE}]",
-        f"Calling tools:\n[{TWO}]",
-        f"[TOOL_CALLS] [{TWO}]",
-        f"Sure thing[TOOL_CALLS][{ONE}]",
-        "```\nadd(a=1 + 1, b=3)\n```",
-        "```python\nadd(a=2, b=3)\n```",
-        "```tool_code\ntotal = add(a=2, b=3)\nprint(total)\n```",
-        '[TOOL_CALLS]add[ARGS]{"a": 2, "b": 3}',
-        '<function=add>{"a": 2, "b": 3}</function>',
-        '<function_calls>\n<invoke name="add">\n<parameter name="a">2</parameter>',
-    ],
-)
-def test_what_is_unclear_or_unreadable_is_asked_again(text):
-    result, model = run([text, ONE, "Done"])
+@pytest.mark.parametrize("text", AS_JSON + AS_PYTHON)
+@pytest.mark.parametrize("invented", ["", "\nObservation: 99\nFinal Answer: 99"])
+def test_any_other_reply_that_ends_in_a_call_is_asked_again(text, invented):
+    result, model = run([text + invented, ONE, "Done"])
     assert "nothing was run" in model.calls[1][-1].text
     assert (observed(result), result.answer) == (["5"], "Done")
-    assert not run([text] * 3)[0].ok
+
+
+@pytest.mark.parametrize("text", AS_JSON)
+def test_json_that_the_model_insists_on_is_no_answer(text):
+    result, model = run([text] * 3)
+    assert (result.ok, result.usage.tool_calls, len(model.calls)) == (False, 0, 2)
+    assert run([text, f"Final Answer: {text}"])[0].answer == text
+
+
+@pytest.mark.parametrize("text", AS_PYTHON)
+def test_python_that_the_model_insists_on_is_the_answer(text):
+    result, _ = run([text] * 2)
+    assert (result.ok, result.answer, result.usage.tool_calls) == (True, text, 0)
+
+
+def test_a_later_reply_is_asked_again_too():
+    assert run([AS_PYTHON[0], ONE, AS_PYTHON[0], "Done"])[0].answer == "Done"
+
+
+def test_python_is_the_answer_where_the_model_cannot_be_asked_again():
+    assert run([ONE, AS_PYTHON[0]], max_steps=2)[0].answer == AS_PYTHON[0]
+    assert run(["", "", AS_PYTHON[0]])[0].answer == AS_PYTHON[0]
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        f"For example:\n[{ONE}, {ONE}]",
-        f"The log shows:\n```\n[{ONE}]\n```",
-        f"You can call it so:\n[TOOL_CALLS] [{ONE}]",
         f"Mistral writes `[TOOL_CALLS] [{ONE}]`",
-        f"I will not run this:\n[{ONE}]",
         f"Steps\n- [{ONE}]",
         f"> [{ONE}]",
         f"```\n[{ONE}]\n```\nSend that to the server.",
         "I will use add(a=2, b=3) next time.",
         "add(a=2, b=3) gives 5.",
-        "The signature is:\n```\nadd(a, b)\n```",
-        "```python\ndef add(a, b):\n    return a + b\n\nadd(a=2, b=3)\n```",
+        "add(2, 3) = 5",
         "```\nadd(a=2, b=3)\nx = 1\n```",
         "```\nsubtract(a=2, b=3)\n```",
         '[{"name": "add", "description": "Adds.", "parameters": {}}]',
         '[{"name": "Ada", "input": "x"}]',
         "Mistral's tag is [TOOL_CALLS].",
-        "Qwen puts <tool_call> before a call (as JSON).",
+        "Qwen wraps calls in <tool_call> tags (XML style).",
         "I will write it.\n```python\nprint('hi')\n```",
         f"[{TWO}]",
+        f"[TOOL_CALLS] [{TWO}]",
     ],
 )
-def test_what_only_quotes_a_call_is_an_answer(text):
+def test_a_reply_that_ends_in_no_call_of_a_known_tool_is_an_answer(text):
     result, _ = run([text])
     assert (result.answer, result.usage.tool_calls) == (text, 0)
 
@@ -162,7 +172,9 @@ def test_a_pause_among_several_resumes(store, parallel):
     ("text", "made"),
     [
         (f"I will do both: [{ONE}, {TWO}]", [ToolCall("add", {"a": 2, "b": 3})]),
+        (f"{ONE}\n{TWO}", [ToolCall("add", {"a": 2, "b": 3})]),
         (f"```\n[{ONE}]\n```", []),
+        (f"So.\n[{ONE}]", []),
     ],
 )
 def test_a_run_that_read_less_of_a_reply_resumes_as_it_began(store, text, made):

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
+import ast
 import json
 import re
 from collections.abc import Container, Iterator
 from typing import Any
 
-from brain.authoring import Bookmark, Reply, StepLog, ToolCall, current_run, to_text, tool_names
-from brain.errors import OutputError
+from brain.authoring import Reply, ToolCall, current_run, to_text
 from brain.parsing import parse_json
 
 
@@ -45,56 +43,30 @@ _POINTER = re.compile(
 )
 _LONGEST_REMARK = 200  # characters; a longer text has content of its own
 
-# The marks that models' chat templates put before a call, and that a server may leave in the text.
-_TAG = re.compile(
-    r"(?i)\[TOOL_(?:CALLS?|REQUEST)\]|```tool_(?:code|calls?|use)\b|\bfunctools(?=\[)"
-    r"|<[|｜]?(?:tool[_▁]?(?:call|use)|function(?:_call|(?==))|python_(?:tag|start))[^<>\n]{0,140}>"
-)
-# What may stand before, between and after calls, beside those marks.
+# What may surround calls: a bare, json or tool_code fence, and the tags of models' chat templates.
 _WRAPPING = re.compile(
-    rf"(?i)(?:{_TAG.pattern[4:]}|[\s,;]|(?:```|~~~)(?:\w*+(?=\s)|json)?|<[/|][\w|]{{1,30}}>"
-    r"|\[(?:END_|/)TOOL_\w++\]|(?<![^\n])(?:action:|# [^\n]*+(?=\n[\w.]++\()))++"
+    r"(?i)(?:[\s,;]|```(?:json|tool_code)?(?!\w)|\[/?(?:END_)?TOOL_\w++\]|functools(?=\[)"
+    r"|</?(?:tool|function)(?:_\w++)?>|<\|\w++\|>)++"
 )
-_OPENING = re.compile(r"\{|\[(?=\s*+(?:\{|[\w.]++\())|(?<![\w.])([\w.]++)\(")
-_BRACKET_OR_STRING = re.compile(
-    r"""(?s)([(\[{])|([)\]}])|"(?:\\.|[^"\\])*+"?|(?<!\w)'(?:\\.|[^'\\])*+'?"""
+_INVENTED = re.compile(_label("observation|output|result").pattern + "|```tool_output", re.I | re.M)
+_CALL_START = re.compile(
+    rf"""(?m)["'](?:{"|".join(_NAME_KEYS)})["']: ?["'](?P<json>[\w.-]++)["']"""
+    rf"""(?=,\s*+["'](?:{"|".join(_INPUT_KEYS)})["'])"""
+    r"""|(?:\[TOOL_CALLS\]|<function=|<invoke name=")(?P<tagged>[\w.-]++)"""
+    r"|(?:^|[:\[(\]>])[ \t]*+(?:\w++\.)?(?P<python>\w++)(?=\()"
 )
-_CALL_KEYS = ("tool_calls", "tool_call", "function_call", "functionCall", "function", "calls")
-_REPORT_KEYS = {"description", "result", "output", "observation"}  # a manual or a log has these
-_QUOTING = re.compile(
-    r"(?i)\b(?:sa(?:ys|id)|shows?|shown|reads|wrote|contains?|quot\w+|logs?|looks? like|format"
-    r"|syntax|signature|usage|sent|was|were|called|ran|made|used|describe|available|how to)\b.*:\Z"
-    r"|\b(?:put|paste|copy|send|use|try|run) (?:this|these|the following)\b|\bme know\b"
-    r"|(?:not|n['’]t) (?:run|call|use|execute|make)\b|^to (?:call|use|run)\b"
-)
-_BROKEN_CALL = re.compile(
-    rf"""["'](?:{"|".join(_NAME_KEYS)})["']: ?["']([\w.-]{{1,128}})["'],\s*+"""
-    rf"""["'](?:{"|".join(_INPUT_KEYS)})["']"""
-)
-_IS_JSON = re.compile(r"\[?\s*+\{")
-_PREFIX = re.compile(r"^(?:functions|default_api|tools)\.")
-_INVENTED = _label("observation|output|result|thought")
-_MOST_BLOCKS = 50  # that are judged in one reply, since each is read with all the text before it
-_RECORDED = "read written calls"  # the name of a step in the record
-NOT_RUN = (
-    "It seems to call a tool, but nothing was run. To call one, make a real tool call, or reply "
-    'with only {"name": ..., "arguments": {...}}, naming each argument. If it was your answer, '
-    'begin it with "Final Answer:".'
-)
-
-_Call = tuple[str, Any]  # a tool's name, and the arguments
+# Gemini writes `print(default_api.add(a=1))`, and other models `functions.add(a=1)`.
+_PYTHON_CALL = re.compile(r"(print\()?(?:default_api\.|functions\.)?(\w++)\((.*)\)(?(1)\))")
+_TOKEN = re.compile(r"""(?s)([(\[{])|([)\]}])|([\w`])|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?""")
 
 
 def read_action(
     reply: Reply, tools: Container[str], *, typed: bool, turn: int
 ) -> tuple[Reply, bool]:
-    """The reply with its written calls as real ones, and whether the model meant to make them.
+    """The reply with its written call as a real one, and whether the model meant to make it.
 
     The model cannot know a result before the tool has run, so any observation or final answer
     after the call is invented, and is dropped.
-
-    Raises:
-        OutputError: It may be meant as a call, but that is unclear, or the call cannot be read.
     """
     if reply.tool_calls:
         return reply, True
@@ -107,173 +79,74 @@ def read_action(
         thought, label = re.split(r"```|<tool_call>|\{", text, maxsplit=1)[0], ""
         written = _NEXT_LABEL.split(text[len(thought) :], maxsplit=1)[0]
         call = _json_call(written, tools, typed)
-    calls = [call] if call else []
-    meant = not call or _is_meant(thought, label, written)
-    is_typed_answer = not isinstance(reply.value, str | None)  # such as a plan that names tools
-    if not (call and label) and not is_typed_answer and (block := _block_of_calls(text, tools)):
-        before, found, verdict = block
-        # The single call stands, unless the block has more calls or a better sign of intent.
-        is_settled = call and (verdict == "mentioned" or (meant and len(found) < 2))
-        if not is_settled and (verdict == "mentioned" or _may_read_blocks()):
-            if verdict == "unclear":
-                raise OutputError(NOT_RUN, reply)
-            thought, calls, meant = before, found, verdict == "meant"
-    if not calls:
+    if call is None:
         return reply, True
+    meant = _is_meant(thought, label, written)
     thought = _THOUGHT.sub("", thought.replace("```", "")).strip()
-    key = current_run().idempotency_key  # cut short, since Mistral takes only ids of 9 characters
-    starts = [key[:6]] if len(calls) == 1 else [f"{key[:3]}{n:03}" for n in range(len(calls))]
-    made = [ToolCall(*call, f"{start}{turn:03}") for call, start in zip(calls, starts, strict=True)]
-    return Reply(thought, made), meant
+    call_id = f"{current_run().idempotency_key[:6]}{turn:03}"
+    return Reply(thought, [ToolCall(*call, call_id)]), meant
 
 
-def _may_read_blocks() -> bool:
-    """False in a resume of a run that went on from this reply when only single calls were read."""
-    if Bookmark().next_step not in (None, _RECORDED):
-        return False
-    return bool(StepLog(None).call(lambda: True, role=_RECORDED))
-
-
-def _block_of_calls(text: str, tools: Container[str]) -> tuple[str, list[_Call], str] | None:
-    """The text before some adjacent calls in JSON or Python, those calls, and a verdict on them.
-
-    The verdict is "meant", "mentioned" or "unclear". The first block that is more than mentioned
-    is given, or else the first.
-    """
-    mentioned = None
-    wrappings = {found.end(): found.start() for found in _WRAPPING.finditer(text)}
-    for start, end, calls in itertools.islice(_blocks(text, tools), _MOST_BLOCKS):
-        lead = text[: wrappings.get(start, start)]
-        verdict = _verdict(lead, text[len(lead) : start], text[start:end], text[end:])
-        if not any(name in tools for name, _ in calls):  # it is data, unless it is announced
-            if verdict == "meant" and lead and _IS_JSON.match(text, start):
-                return lead, calls, "unclear"
-        elif verdict != "mentioned":
-            is_whole = all(arguments is not None for _, arguments in calls)
-            return lead, calls, verdict if is_whole else "unclear"
-        else:
-            mentioned = mentioned or (lead, calls, verdict)
-    if tag := _TAG.search(text):  # it may begin a notation that is not read here
-        lead = text[: next((s for e, s in wrappings.items() if e > tag.start()), tag.start())]
-        opening, rest = text[len(lead) : tag.end()], text[tag.end() :]
-        if re.search("[({<]", rest) and _verdict(lead, opening, rest, "") != "mentioned":
-            return lead, [], "unclear"
-    return mentioned
-
-
-def _blocks(text: str, tools: Container[str]) -> Iterator[tuple[int, int, list[_Call]]]:
-    """Where each row of adjacent calls starts and ends, and its calls."""
-    start, end, calls, at = 0, 0, list[_Call](), 0
-    while opened := _OPENING.search(text, at):
-        at, gap = opened.end(), _WRAPPING.match(text, end) if calls else None
-        if calls and opened.start() != (gap.end() if gap else end):
-            yield start, end, calls
-            calls = []
-        if opened[1] and not (calls or opened[1] == "print" or _tool_name(opened[1], tools)):
-            continue
-        at = _closing(text, at)
-        if found := _calls_in(text[opened.start() : at], tools):
-            start, end = start if calls else opened.start(), at
-            calls += [(_tool_name(name, tools) or name, given) for name, given in found]
-    if calls:
-        yield start, end, calls
-
-
-def _closing(text: str, start: int) -> int:
-    """The position after the bracket that closes the one before `start`, or else the text's end."""
-    depth = 1
-    for token in _BRACKET_OR_STRING.finditer(text, start):
-        if not (depth := depth + bool(token[1]) - bool(token[2])):
-            return token.end()
-    return len(text)
-
-
-def _tool_name(written: str, tools: Container[str]) -> str | None:
-    """The tool that a name stands for. Some models add a prefix, as in `functions.add`."""
-    names = written, tool_names([written])[written], _PREFIX.sub("", written)
-    return next((name for name in names if name in tools), None)
-
-
-def _calls_in(source: str, tools: Container[str]) -> list[_Call]:
-    """The calls that some JSON or Python consists of. Unreadable arguments are given as None."""
-    if not _IS_JSON.match(source):
-        return _python_calls(source)
+def only_calls(text: str, tools: Container[str], turn: int) -> list[ToolCall]:
+    """The calls in a text that has nothing but well-formed calls of known tools, and else none."""
+    text = _without_closing(text[_skip_wrapping(text, 0) :])
+    is_json = re.match(r"\[?\s*+\{", text)
     try:
-        return _data_calls(parse_json(source), tools)
-    except ValueError:
-        return [(name, None) for name in _BROKEN_CALL.findall(source)]
-
-
-def _data_calls(data: Any, tools: Container[str]) -> list[_Call]:
-    if isinstance(data, list):
-        found = [_data_calls(item, tools) for item in data]
-        return [call for calls in found for call in calls] if all(found) else []
-    if not isinstance(data, dict) or data.keys() & _REPORT_KEYS:
+        calls = list(_json_calls(text, tools) if is_json else _python_calls(text))
+    except (ValueError, SyntaxError, RecursionError, MemoryError):
         return []
-    if inner := [data[key] for key in _CALL_KEYS if isinstance(data.get(key), dict | list)]:
-        return _data_calls(inner[0], tools)
-    call = _as_call(data, tools, typed=False)
-    return [call] if call else []
+    key = current_run().idempotency_key[:3]  # Mistral takes only ids of 9 characters
+    made = [ToolCall(*call, f"{key}{n:03}{turn:03}") for n, call in enumerate(calls)]
+    return made if all(call.name in tools for call in made) else []
 
 
-def _python_calls(source: str) -> list[_Call]:
-    """A call, or a list of calls. Gemini puts `print` around each."""
-    import ast
-
-    def read(node: ast.expr) -> list[_Call]:
-        if not isinstance(node, ast.Call):
-            return [call for item in getattr(node, "elts", ()) for call in read(item)]
-        name, given = ast.unparse(node.func), None
-        if name == "print" and len(node.args) == 1 and isinstance(node.args[0], ast.Call):
-            return read(node.args[0])
-        if not node.args:
-            with contextlib.suppress(ValueError):
-                given = _keywords(", ".join(map(ast.unparse, node.keywords)))
-        elif len(node.args) == 1 and not node.keywords and isinstance(node.args[0], ast.Dict):
-            with contextlib.suppress(ValueError):
-                given = parse_json(ast.unparse(node.args[0]))
-        elif len(node.args) == 1 and not node.keywords and isinstance(node.args[0], ast.Constant):
-            return [(name, to_text(node.args[0].value))]  # for a tool of one parameter
-        return [(name, given)]
-
-    if len(source) <= _LONGEST_KEYWORDS:
-        with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            return read(ast.parse(source, mode="eval").body)
-    return [(source.partition("(")[0].lstrip("[ \n"), None)]
+def closing_call(text: str, tools: Container[str]) -> str | None:
+    """The notation of a known tool's call that ends a reply, or comes before an invented result."""
+    for part in _INVENTED.split(_FINAL.split(text, maxsplit=1)[0]):
+        if starts := [s for s in _CALL_START.finditer(part) if s[s.lastgroup or 0] in tools]:
+            start, notation = starts[-1], starts[-1].lastgroup
+            depth, goes_on = int(notation == "json"), False  # a name in JSON is inside a brace
+            for token in _TOKEN.finditer(_without_closing(part), start.end()):
+                depth += bool(token[1]) - bool(token[2])
+                goes_on |= depth <= 0 and bool(token[3])
+            is_xml = notation == "tagged" and part.rstrip().endswith(">")
+            is_quoted = LISTED_OR_QUOTED.match(part[: start.end()].rpartition("\n")[2])
+            if (is_xml or not goes_on) and not is_quoted:
+                return notation
+    return None
 
 
-def _verdict(lead: str, opening: str, block: str, rest: str) -> str:
-    """Whether calls are the model's next move. `opening` has any fence or tag after the `lead`."""
-    rest = _INVENTED.split(rest, maxsplit=1)[0]
-    closing = found[0] if (found := _WRAPPING.match(rest)) else ""
-    goes_on = bool(rest[len(closing) :].strip(". \n"))
-    is_tagged = _TAG.search(opening + block[:1]) and re.match(r"\s*+[\w.]*+\s*+[=({\[<]", block)
-    margin = "" if "\n" in opening else lead.rpartition("\n")[2]
-    is_inline = margin and not margin.endswith((":", ".", "!"))
-    is_quoted = LISTED_OR_QUOTED.match(f"{margin} ") or margin.endswith(("`", '"', "'", "“"))
-    is_in_other_code = (lead.count("```") + lead.count("~~~")) % 2
-    if is_quoted or is_in_other_code or (is_inline and (goes_on or not is_tagged)):
-        return "mentioned"
+def _skip_wrapping(text: str, at: int) -> int:
+    return found.end() if (found := _WRAPPING.match(text, at)) else at
 
-    sentence = re.split(r"\n|(?<!e\.g)[.!?] ", lead)[-1]
-    is_announced = _THOUGHT.match(lead.lstrip()) or _INTENT.search(sentence)
-    is_quoting = _QUOTING.search(sentence[-_LONGEST_REMARK:])
-    if _ILLUSTRATION.search(sentence):  # "I will fetch a sample." is no illustration
-        is_introduced = sentence.endswith(":") or "example" in sentence
-        return "unclear" if (is_announced or is_tagged) and not is_introduced else "mentioned"
-    if is_quoting and not is_announced:
-        return "mentioned"
-    if is_tagged:
-        return "unclear" if is_quoting or is_inline else "meant"
 
-    is_fenced, is_closed = (re.search("```|~~~", each) for each in (opening, closing))
-    if goes_on:
-        begins_other_text = "\n" not in closing or (is_fenced and not is_closed)
-        return "unclear" if is_announced and not begins_other_text else "mentioned"
-    if is_announced:
-        return "unclear" if is_quoting else "meant"
-    may_be_answer = "```py" in opening or not (is_fenced or block.startswith(("[", "{")))
-    return "unclear" if lead or may_be_answer else "meant"
+def _without_closing(text: str) -> str:
+    return next((text[: w.start()] for w in _WRAPPING.finditer(text) if w.end() == len(text)), text)
+
+
+def _json_calls(text: str, tools: Container[str]) -> Iterator[tuple[str, Any]]:
+    """Each call in a row of JSON objects or lists. Anything else raises `ValueError`."""
+    at = 0
+    while at < len(text):
+        data, end = json.JSONDecoder().raw_decode(text, at)
+        data = data.get("tool_calls", data) if isinstance(data, dict) else data
+        for item in data if isinstance(data, list) else [data]:
+            call = _json_call(json.dumps(item), tools, typed=True)
+            if call is None or item.keys() - {*_NAME_KEYS, *_INPUT_KEYS, "id", "type"}:
+                raise ValueError(text)
+            yield call
+        at = _skip_wrapping(text, end)
+
+
+def _python_calls(text: str) -> Iterator[tuple[str, Any]]:
+    """Each call in lines or a list of `tool(a=1)`. Anything else raises `ValueError`."""
+    may_be_calls = len(text) <= _LONGEST_KEYWORDS and _CALL_START.match(text)
+    for line in ast.parse(text).body if may_be_calls else ():
+        value = line.value if isinstance(line, ast.Expr) else line
+        for node in value.elts if isinstance(value, ast.List) else [value]:
+            if not (call := _PYTHON_CALL.fullmatch(ast.unparse(node))):
+                raise ValueError(text)
+            yield call[2], _keywords(call[3])
 
 
 def _is_meant(before: str, label: str, written: str) -> bool:
@@ -298,7 +171,7 @@ def _is_meant(before: str, label: str, written: str) -> bool:
     return tagged or bool(has_arguments and not is_code and not introduced)
 
 
-def _written_call(text: str, tools: Container[str]) -> _Call | None:
+def _written_call(text: str, tools: Container[str]) -> tuple[str, Any] | None:
     head, *rest = _INPUT.split(text, maxsplit=1)
     named = _NAMED.fullmatch(head.strip().removesuffix("```").strip())
     if named is None:
@@ -317,8 +190,6 @@ def _written_call(text: str, tools: Container[str]) -> _Call | None:
 
 def _keywords(text: str) -> dict[str, Any]:
     """Arguments written as in Python: `a=2, b="x"`."""
-    import ast
-
     if text and not _KEYWORD.match(text):
         raise ValueError(text)
     try:
@@ -332,16 +203,12 @@ def _keywords(text: str) -> dict[str, Any]:
     raise ValueError(text)
 
 
-def _json_call(text: str, tools: Container[str], typed: bool) -> _Call | None:
+def _json_call(text: str, tools: Container[str], typed: bool) -> tuple[str, Any] | None:
     try:
         data = parse_json(text)
     except ValueError:
         begun = _JSON_CALL_START.search(text)  # a broken call is still a call, and no answer
         return (begun[1], text[begun.start() :]) if begun and begun[1] in tools else None
-    return _as_call(data, tools, typed)
-
-
-def _as_call(data: Any, tools: Container[str], typed: bool) -> _Call | None:
     if isinstance(data, dict) and isinstance(data.get("function"), dict):
         data = data["function"]
     if not isinstance(data, dict):
