@@ -31,16 +31,29 @@ from brain._values.functions import closure_of
 from brain._values.messages import Message
 from brain._values.plain import digest
 from brain._values.span import DONE, Span
-from brain._values.task import Filled, Task
+from brain._values.task import Filled, Task, attachments_for
 
 
-def attachments_at(frame: Frame, *, every: bool = False) -> tuple[Attachment, ...]:
-    """The attachments of every task above, outermost first. With `every`, also those dropped."""
+def attachments_at(
+    frame: Frame, text: str | None = None, *, every: bool = False
+) -> tuple[Attachment, ...]:
+    """The attachments of every task above that go with `text`: those it names, then the rest.
+
+    By default the text is the nearest task. With `every`, also those that were dropped.
+    """
+    if not frame.run.has_attachments:
+        return ()
+    if text is None:
+        text = next((f.span.task for f in frame.upwards() if f.span.kind == "pattern"), "")
     found: list[Attachment] = []
-    for above in frame.line() if frame.run.has_attachments else ():
-        if above.given is not None:
-            found = [*(() if above.given.alone and not every else found), *above.given.attachments]
-    return tuple(dict.fromkeys(found))
+    for task in (above.given for above in frame.line() if above.given is not None):
+        if every:
+            found += task.attachments
+        else:
+            found = [*(() if task.alone else found), *attachments_for(task, text)]
+    # A step may have rearranged a value, and a model matches files to their names by order.
+    named = [] if every else [file for file in found if file._digest in text]
+    return tuple(dict.fromkeys(sorted(named, key=lambda file: text.index(file._digest)) + found))
 
 
 def value_behind(frame: Frame, text: str, *, inside: bool = True) -> Any:

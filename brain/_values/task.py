@@ -19,6 +19,7 @@ from brain._values.attachment import Attachment
 from brain._values.plain import fields_of, to_text
 from brain.errors import ConfigError
 
+HASH_KEY = '"sha256": "'  # in a value's JSON, this begins the hash of each attachment
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
@@ -125,7 +126,7 @@ def attachments_in(value: Any, text: str | None = None) -> tuple[Attachment, ...
             if text is None or part in text or to_text([part])[1:-1] in text:
                 found |= dict.fromkeys(part.attachments)
         elif isinstance(part, Attachment):
-            if text is None or part._digest in text or repr(part) in text:
+            if text is None or is_named(part, text):
                 found[part] = None
         elif isinstance(part, list | tuple | deque):
             items = part
@@ -137,6 +138,20 @@ def attachments_in(value: Any, text: str | None = None) -> tuple[Attachment, ...
             items, in_object = getattr(part, "__dict__", {}).values(), True
         waiting += [(item, in_object) for item in list(items)[::-1] if type(item) not in _SCALARS]
     return tuple(found)
+
+
+def is_named(file: Attachment, text: str) -> bool:
+    """Whether a text has the file's hash, as JSON does, or its `repr`, as other objects' do."""
+    return file._digest in text or repr(file) in text
+
+
+def attachments_for(task: str, text: str) -> list[Attachment]:
+    """Those of a task that go on with another text.
+
+    One that the task names came inside a value, and goes only with a text that still names it.
+    """
+    files = getattr(task, "attachments", ())
+    return [file for file in files if is_named(file, text) or not is_named(file, task)]
 
 
 def attachments_beside(task: str) -> tuple[Attachment, ...]:

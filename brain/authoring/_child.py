@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 from brain._runtime import result as outcome
 from brain._runtime.current import current_run
-from brain._runtime.deliveries import attachments_at
 from brain._runtime.dispatch import (
     Call,
     Giving,
@@ -35,7 +34,7 @@ from brain._values.functions import keywords_of, name_of
 from brain._values.messages import Value
 from brain._values.plain import to_text
 from brain._values.span import DONE, Span, Step
-from brain._values.task import Task, attachments_in, with_attachments
+from brain._values.task import HASH_KEY, Task, attachments_in, with_attachments
 from brain.authoring._hints import argument_for, gives_value, is_plain
 from brain.errors import ConfigError, UnknownPatternError, WrongTypeError
 from brain.tools._call import call_tool, edited, text_of
@@ -45,7 +44,6 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 GROUP = "brain.patterns"
-_HASH_KEY = '"sha256": "'  # in a value's JSON, this begins the hash of each attachment
 
 Entry = tuple[Callable[[], Any], str]  # a factory and its description
 
@@ -208,11 +206,9 @@ class Child:
     def span(
         self, parent: Frame, task: str, kwargs: dict[str, Any], handover: Any, scope: Scope | None
     ) -> Span:
-        if isinstance(task, str) and _HASH_KEY in task:
-            task = _with_named_attachments(parent, task)
         span = self._span(parent, task, kwargs, handover, scope)
         result = span._result
-        names_files = type(result.answer) is str and _HASH_KEY in result.answer
+        names_files = type(result.answer) is str and HASH_KEY in result.answer
         if names_files and (files := attachments_in(result.value, result.answer)):
             result.answer = Task(result.answer).carrying(attachments=files)
         return span
@@ -270,30 +266,6 @@ class Child:
 
     def __repr__(self) -> str:
         return f"<Child {self.name!r}>"
-
-
-def _with_named_attachments(parent: Frame, task: str) -> str:
-    """A task whose JSON names attachments, with those attachments.
-
-    A part of a value, such as one item of a `Map`, has its own and not those of the other parts.
-    A prompt that is made of earlier results has those that are in their values.
-    """
-    value, own = getattr(task, "value", None), getattr(task, "attachments", ())
-    if getattr(task, "alone", False):
-        return task
-    if value is not None and own:
-        whole = {f for a in parent.upwards() if a.given for f in attachments_in(a.given.value)}
-        if whole.isdisjoint(own):
-            return task
-        files = (*(file for file in attachments_at(parent) if file not in whole), *own)
-        return Task(task).carrying(value=value, attachments=files, alone=True)
-    known = {file._digest for file in (*own, *attachments_at(parent, every=True))}
-    if not (missing := set(re.findall(rf"{_HASH_KEY}(\w+)", task)) - known):
-        return task
-    earlier = (span for above in parent.upwards() for span in above.span.patterns())
-    values = [span._result.value for span in earlier if span._state == DONE]
-    files = tuple(file for file in attachments_in(values) if file._digest in missing)
-    return Task(task).carrying(value=value, attachments=(*own, *files)) if files else task
 
 
 def no_step(task: str) -> Span:

@@ -26,7 +26,7 @@ from brain._values.functions import name_of
 from brain._values.plain import digest
 from brain._values.secrets import masked
 from brain._values.span import DONE, Span, Step
-from brain._values.task import Handover, as_task
+from brain._values.task import HASH_KEY, Handover, Task, as_task, attachments_for
 from brain.authoring._child import Child, ChildLike, no_step
 from brain.authoring._hints import argument_for
 from brain.authoring._tries import Tries
@@ -244,10 +244,15 @@ class StepLog:
                 self.metadata.pop(key, None)
             self.metadata.update(sources)
             handover = Handover(sources["question"], sources["sources"]) if text is None else None
-        if not keep and (self._attempt.has_attachments or type(result.answer) is not str):
-            files = attachments_at(_frame()) if self._files is None else self._files
-            new = getattr(result.answer, "attachments", ())
-            if files or type(result.answer) is not str:
+        has_files = self._attempt.has_attachments or self._files  # a replayed step sets no flag
+        if not keep and (has_files or type(result.answer) is not str):
+            files = (
+                attachments_at(_frame(), task)
+                if self._files is None
+                else attachments_for(self._next[0] or "", task)
+            )
+            new = attachments_for(result.answer, task)
+            if files or self._files or type(result.answer) is not str:
                 # Not `usage`, which leaves out a reply from a cache or a hook.
                 asked = any(s.kind in ("model", "around_model") for s in result.trace._everything())
                 self._files = [*(() if asked else files), *new]
@@ -447,10 +452,19 @@ class StepLog:
         if task is self._next[0] and handover is INHERIT:
             handover = self._next[1]
         kwargs = self._kwargs | kwargs if kwargs else self._kwargs
+        if isinstance(task, str) and type(task) is not Task and HASH_KEY in task:
+            task = self._with_named_files(task)
         span = checked.span(current_frame() or _frame(), task, kwargs, handover, scope)
         if scope is not None and self._tries is not None:
             self._tries.ended(span)
         return span
+
+    def _with_named_files(self, prompt: str) -> str:
+        """A prompt that is made of this pattern's results, with those of their files it names."""
+        answers = [span._result.answer for span, _ in self._log if span.ok and not self.withheld]
+        files = (file for answer in answers for file in getattr(answer, "attachments", ()))
+        named = tuple(dict.fromkeys(file for file in files if file._digest in prompt))
+        return Task(prompt).carrying(attachments=named) if named else prompt
 
     @staticmethod
     def raised(result: PatternResult) -> bool:

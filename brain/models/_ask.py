@@ -226,8 +226,8 @@ def _as_messages(given: Any, frame: Frame) -> tuple[tuple[Any, ...], str | None]
     """The messages to send, and the prompt's text, which is None if a conversation was given."""
     first = given[0] if isinstance(given, list | tuple) and given else given
     if isinstance(first, str | Attachment | os.PathLike) and (task := read_task(given)) is not None:
-        attachments = dict.fromkeys((*attachments_at(frame), *getattr(task, "attachments", ())))
-        question = Message("user", task, attachments=attachments)
+        files = dict.fromkeys((*attachments_at(frame, task), *getattr(task, "attachments", ())))
+        question = Message("user", task, attachments=files)
         return (question,), first if isinstance(first, str) and first == task else task
     items = given if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
     messages = tuple(items)

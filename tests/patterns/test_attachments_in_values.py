@@ -131,8 +131,67 @@ def test_each_part_of_a_map_has_its_own():
         return claim.photo
 
     guide = p.Attachment("https://example.com/guide.pdf")
-    task = [Claim([Claim(SHOT), Claim(OTHER)]), guide]
-    assert shown(p.Map(Agent(), split), task) == [[guide, SHOT], [guide, OTHER]]
+    task = [Claim([Claim(SHOT), Claim(OTHER), Claim(None)]), guide]
+    each = p.Map(Agent(), split)
+    assert shown(each, task) == [[SHOT, guide], [OTHER, guide], [guide]]
+    assert shown(PatternChain([giving(task[0]), each])) == [[SHOT], [OTHER], []]
+
+
+def without_photo(claim: Claim) -> Claim:
+    return dataclasses.replace(claim, photo=None)
+
+
+def note_of(claim: Claim) -> str:
+    return claim.note
+
+
+@pytest.mark.parametrize("drop", [without_photo, note_of])
+def test_a_step_that_drops_the_field_drops_the_file(drop, store):
+    assert shown(PatternChain([drop, Agent()]), [Claim(SHOT), OTHER]) == [[OTHER]]
+    chain = PatternChain([giving(Claim(SHOT)), drop, HITL(), Agent()])
+    paused = runner(chain, store=store).run("Go")
+    assert seen(runner(chain, store=store).resume(paused.run_id, "approve")) == [[]]
+
+
+@pytest.mark.parametrize("drop", [without_photo, note_of])
+def test_later_turns_do_not_bring_a_dropped_file_back(drop):
+    model = ScriptedModel(["Seen"] * 2)
+    chat = p.Chat(PatternChain([drop, Agent(model=model)]))
+    for photo in SHOT, OTHER:
+        chat.run(Claim(photo), conversation="ada")
+    assert [message.attachments for message in model.calls[1]] == [(), (), ()]
+
+
+def test_a_node_that_drops_the_field_drops_the_file():
+    flow = p.Workflow()
+
+    @flow.node
+    def note(input: Claim) -> str:
+        return input.note
+
+    flow.add_node("look", Agent(), input="note")
+    flow.add_edge("note", "look")
+    assert shown(flow, Claim(SHOT)) == [[]]
+
+
+def test_a_text_that_does_not_name_the_file_goes_without_it():
+    assert shown(Do(lambda _: Agent().run("A dent")), Claim(SHOT)) == [[]]
+    assert shown(Do(lambda _: ask_model("A dent").text), Claim(SHOT)) == [[]]
+    assert shown(Do(lambda task: ask_model(f"Judge {task}").text), Claim(SHOT)) == [[SHOT]]
+
+
+def test_files_follow_a_value_that_a_step_rearranges():
+    def swap(claim: Claim) -> Claim:
+        return Claim(claim.note, claim.photo)
+
+    assert shown(PatternChain([swap, Agent()]), Claim(SHOT, OTHER)) == [[OTHER, SHOT]]
+
+
+def test_a_hash_fetches_no_file_that_a_guard_withheld():
+    refused = p.Guard(giving(Claim(SHOT)), after=lambda result: False)
+    naming = to_text(Claim(SHOT))
+    assert shown(p.Fallback([refused, Agent()]), naming) == [[]]
+    assert shown(PatternChain([p.Fallback([refused, lambda _: naming]), Agent()])) == [[]]
 
 
 def test_in_a_workflows_state():
