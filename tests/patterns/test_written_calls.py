@@ -129,6 +129,7 @@ def test_python_is_the_answer_where_the_model_cannot_be_asked_again():
         "I will use add(a=2, b=3) next time.",
         "add(a=2, b=3) gives 5.",
         "add(2, 3) = 5",
+        "1: add(a=1, b=1)\n2: add(a=2, b=3)",
         "```\nadd(a=2, b=3)\nx = 1\n```",
         "```\nsubtract(a=2, b=3)\n```",
         '[{"name": "add", "description": "Adds.", "parameters": {}}]',

@@ -53,7 +53,7 @@ _CALL_START = re.compile(
     rf"""(?m)["'](?:{"|".join(_NAME_KEYS)})["']: ?["'](?P<json>[\w.-]++)["']"""
     rf"""(?=,\s*+["'](?:{"|".join(_INPUT_KEYS)})["'])"""
     r"""|(?:\[TOOL_CALLS\]|<function=|<invoke name=")(?P<tagged>[\w.-]++)"""
-    r"|(?:^|[:\[(\]>])[ \t]*+(?:\w++\.)?(?P<python>\w++)(?=\()"
+    r"|(?:^|(?<!\d):|[\[(\]>])[ \t]*+(?:\w++\.)?(?P<python>\w++)(?=\()"
 )
 # Gemini writes `print(default_api.add(a=1))`, and other models `functions.add(a=1)`.
 _PYTHON_CALL = re.compile(r"(print\()?(?:default_api\.|functions\.)?(\w++)\((.*)\)(?(1)\))")
