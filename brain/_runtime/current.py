@@ -94,6 +94,10 @@ class CurrentRun:
         """Those that came with this task, or with one above it."""
         return attachments_at(self._frame)
 
+    def attachments_for(self, text: str) -> tuple[Attachment, ...]:
+        """Those to send with this text. One that came inside a value goes only if it is named."""
+        return attachments_at(self._frame, text)
+
     @property
     def value(self) -> Any:
         """The typed value that this task is the JSON of, or None."""

@@ -173,7 +173,7 @@ class EarlierTurns:
         here = reader = delivery_at(frame) or NO_TURNS
         if here.chat is not None and text is not None:
             reader = here.chat.to_model(frame, deliver(frame, text, model) or NO_TURNS, model)
-            note_question(frame, reader, text=str(text), files=list(attachments_at(frame)))
+            note_question(frame, reader, text=str(text), files=list(attachments_at(frame, text)))
         self._begin(reader, model, here)
 
     def _begin(self, reader: Delivery, model: ModelLike | None, here: Delivery) -> Self:

@@ -170,7 +170,7 @@ class Turn:
         frame = running()
         self.task, self._is_chat, self._has_ended = task, False, False
         self._timeline: Timeline | None = None  # stays None if it is part of an outer chat's turn
-        self._question = Message("user", task, attachments=attachments_at(frame))
+        self._question = Message("user", task, attachments=attachments_at(frame, task))
         self._key = digest(frame.run.record.name, frame.place, frame.count(Turn))
         return frame
 

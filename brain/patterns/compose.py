@@ -295,7 +295,7 @@ class _Classifier:
             from brain.patterns._agents.dialogue import as_examples
 
             messages = [*as_examples(messages), *EarlierTurns(task, model=self.model).messages]
-        return [*messages, Message("user", question, attachments=run.attachments)]
+        return [*messages, Message("user", question, attachments=run.attachments_for(question))]
 
     def __repr__(self) -> str:
         from brain.authoring import call_text

@@ -28,7 +28,7 @@ from brain._values.functions import name_of
 from brain._values.messages import ToolCall
 from brain._values.plain import clip, detached, snapshot, to_plain, to_text
 from brain._values.span import ASIDES, DONE, OPEN, RUNNING, Span, arguments_text
-from brain._values.task import Task, with_attachments
+from brain._values.task import Task, is_named, with_attachments
 from brain._values.usage import TOOL_CALL
 from brain.errors import ConfigError, RejectedError, ToolError, WrongTypeError
 from brain.tools._data import as_data, data_in
@@ -163,14 +163,25 @@ def _hooked(frame: Work, tool: Callee, call: ToolCall, from_model: bool, for_cod
         if tool.untrusted and not made:  # a hook has answered for it, as from a cache
             mark(frame, UNTRUSTED, label_of(span))
         span.answer, span.ok = text, True
-        if made and (from_model or text == made[-1].answer):
+        if made and text == made[-1].answer:
             # Any attachments, or the object that Python code gets.
             span._returned = made[-1]._returned
         elif not from_model:
             span._returned = text
+        elif made:
+            span._returned = _files_kept(made[-1], text) or None
         if for_code and not (made and made[-1].ok and text == made[-1].answer):
             was_text = isinstance(span._notes.data, str)
             span._note(data=text if was_text else data_in(text, tool.function))
+
+
+def _files_kept(call: Span, text: str) -> list[Any]:
+    """Those of a call's attachments that go with the text which a hook gave in its place."""
+    return [
+        file
+        for file in call._returned or ()
+        if (is_named(file, text) if is_named(file, call.answer) else call.answer in text)
+    ]
 
 
 def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: bool) -> None:

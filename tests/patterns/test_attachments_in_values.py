@@ -215,3 +215,33 @@ def test_a_models_code_still_gets_the_data_around_it():
     assert (
         p.CodeAgent([giving(Claim(SHOT))], model=model).run("Go").steps[0].observation == "A dent"
     )
+
+
+@pytest.mark.parametrize(
+    ("value", "change", "files"),
+    [
+        (Claim(SHOT), lambda text: "Withheld", []),
+        (Claim(SHOT), lambda text: text.replace("dent", "***"), [SHOT]),
+        (["A dent", SHOT], lambda text: "Withheld", []),
+        (["A dent", SHOT], lambda text: f"<data>{text}</data>", [SHOT]),
+    ],
+)
+def test_a_hook_that_gives_other_text_withholds_the_file(value, change, files):
+    model = ScriptedModel([ToolCall("fetch", {"task": "x"}), "Seen"])
+    agent = p.ReActAgent([giving(value)], model=model)
+    hooked = Runner(agent, around_tool=lambda call, proceed: change(proceed(call)))
+    assert seen(hooked.run("Go")) == [[], files]
+
+
+class Narrow(Agent):
+    def run(self, task, **kwargs):
+        return super().run("A dent", **kwargs)
+
+
+@pytest.mark.parametrize("pattern", [Narrow(), Do(lambda _: ask_model("A dent").text)])
+def test_a_patterns_own_text_goes_without_the_file_in_every_turn(pattern):
+    model = ScriptedModel(["Seen"] * 2)
+    chat = Runner(p.Chat(pattern), model=model)
+    for photo in SHOT, OTHER:
+        chat.run(Claim(photo), conversation="ada")
+    assert [message.attachments for message in model.calls[1]] == [(), (), ()]

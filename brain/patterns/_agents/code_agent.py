@@ -179,8 +179,8 @@ class _CodeLoop(ActingLoop):
         lead = reply.text[: first.start() if (first := _BLOCK.search(reply.text)) else None]
         fenced = "\n".join(re.split("```|~~~", lead)[1::2])
         called = {*re.findall(r"(?<![\w.])(\w+)\(", fenced), *_JSON_CALL.findall(lead)}
-        # Earlier releases ran the python block all the same, and a resume follows its record.
-        if called & self._tools.keys() and self.bookmark.next_step != "time":
+        # Earlier releases ran the python block all the same. Their record has the clock next.
+        if called & self._tools.keys() and self.bookmark.next_step != time.time.__name__:
             raise OutputError(NOT_MARKED, reply)
         return reply
 

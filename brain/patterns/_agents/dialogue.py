@@ -83,7 +83,7 @@ class Dialogue:
         self.history = EarlierTurns(task) if self._turn is None else self._turn.earlier
         self._examples: list[Turn] = []
         self._earlier: list[Turn] = [*self.history.turns]
-        self._task = Message("user", task, attachments=current_run().attachments)
+        self._task = Message("user", task, attachments=current_run().attachments_for(task))
         self._turns: list[list[Message]] = []
         self._to_remember: list[Message] = []
         self._repair_prompt = repair_prompt
@@ -197,9 +197,13 @@ class Dialogue:
         found = {"confidence": answer.confidence, "sources": list(self._sources) or None}
         return {name: value for name, value in found.items() if value is not None}
 
+    @property
+    def can_repair(self) -> bool:
+        return self._repairs < MAX_REPAIRS
+
     def repair(self, error: OutputError) -> bool:
         """Send an unusable reply back with its error. False once that was tried enough."""
-        if self._repairs == MAX_REPAIRS:
+        if not self.can_repair:
             return False
         self._repairs += 1
         said = error.reply.text if error.reply else ""

@@ -33,7 +33,6 @@ from brain.authoring import (
 from brain.errors import ConfigError, CutOffError, OutputError
 from brain.patterns._agents.context import ContextPolicy, compact, cut
 from brain.patterns._agents.dialogue import (
-    MAX_REPAIRS,
     REPAIR,
     Dialogue,
     instructions_now,
@@ -235,7 +234,7 @@ class ToolLoop(ActingLoop):
         return reply
 
     def _can_ask_again(self) -> bool:
-        has_room = not self.is_last_turn and self.dialogue._repairs < MAX_REPAIRS
+        has_room = not self.is_last_turn and self.dialogue.can_repair
         return has_room and self.turn - 1 not in self._asked_in
 
     def _may_read_further(self) -> bool:
