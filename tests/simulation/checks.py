@@ -61,7 +61,8 @@ def no_file_is_half_made(trial, result):
 
 
 def steering_is_read_or_named(trial, result):
-    was_read = any(span.kind == "steering" for span in result.trace.walk())
+    replies = (span for span in result.trace.walk() if span.kind == "model" and span.ok)
+    was_read = any(message.text == STEERING for span in replies for message in span.messages)
     is_unread = result.metadata.get("unread_steering") == [STEERING]
     assert was_read + is_unread == ("steer" in trial.seen), (was_read, is_unread)
 

@@ -115,7 +115,12 @@ def failing_write(trial, point):
             raise sys.modules["psycopg"].errors.DiskFull("could not extend file")
         raise sqlite3.OperationalError("database or disk is full")
 
-    with contextlib.suppress(StoreError), watching(touches_store, point, fail) as count:
+    def writes(frame, event, argument):
+        """The index of an agent's tools is in memory, so no disk can fail it."""
+        names = (each.f_code.co_name for each, _ in traceback.walk_stack(frame))
+        return touches_store(frame, event, argument) and "best_matches" not in names
+
+    with contextlib.suppress(StoreError), watching(writes, point, fail) as count:
         trial.finish()
         return next(count) > point  # the run may have outlived it
     return True
