@@ -174,11 +174,10 @@ class Trial:
 
 def open_events(span):
     """What the run waits for, leaving out the waits of work that has been given up."""
+    waits = (span.error or "Waiting").startswith(("Waiting", "Sleeping", "It was left"))
     if span.kind == "wait" and not span.ok:
         yield repr(span.name)
-    elif not span.ok and (span.error or "Waiting").startswith(
-        ("Waiting", "Sleeping", "It was left")
-    ):
+    elif not span.ok and (waits or span.kind == "tool"):  # a tool keeps the error of its last stop
         for child in span.children:
             yield from open_events(child)
 
