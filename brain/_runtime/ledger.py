@@ -17,12 +17,14 @@ A call in a try has the note `effect`, with:
     turn     how many calls of the effect had ended before this one came
     start    counts up with each call that starts the effect, or learns that it was made
     result   what it gave
+    read     `[target, time]`, if it has read something that other calls may change by a plan
 
 An undoing has the note `plan`, with:
 
     calls    the calls that it gives up
     effects  the effects that it takes back, newest first
     around   the effects whose calls those were made inside
+    left     those of the calls that it leaves to a Saga above
     failed   once it has ended, those that could not be
     stop     the reason and the message, if a stop is why the work was given up
 
@@ -71,7 +73,8 @@ def entry_of(span: Span) -> dict[str, Any] | None:
 
 def plan_of(call: Span) -> Any:
     """The plan that a call has stored, or None. `tools/_planned.py` explains plans."""
-    return ((undo := call._notes.undo) and "target" in undo and undo["result"]) or None
+    undo = call._notes.undo or {}
+    return undo["result"] if "target" in undo else None
 
 
 def time_of(call: Span) -> float:
@@ -196,6 +199,7 @@ class Ledger:
         self.not_undone: set[str] = set()
         self.last_change = 0.0
         self._changes: dict[str, dict[str, Span]] = {}  # the calls that have plans, by their target
+        self._reads: dict[str, dict[Effect, float]] = {}  # when each target was read, and by what
         self._alike: dict[str, list[Effect]] = {}  # by each of their calls' `keys`
         self._gone: dict[str, int] = {}  # how many of those, from the first, are undone
         self._taken: dict[object, int] = {}  # how many of those a try has no more use for
@@ -221,6 +225,8 @@ class Ledger:
         if target := (span._notes.undo or {}).get("target"):
             self._changes.setdefault(target, {})[entry["call"]] = span
             self.last_change = max(self.last_change, time_of(span))
+        if "read" in entry:
+            self._reads.setdefault(entry["read"][0], {})[effect] = entry["read"][1]
         for key in entry.get("keys", ()):
             if key not in effect.keys:
                 effect.keys.add(key)
@@ -237,7 +243,7 @@ class Ledger:
         self.undone.update(effects, plan.get("around", ()))
         if "failed" in plan:
             self.taken_back.update(effects, plan.get("around", ()))
-            self.settled.update(plan["calls"])
+            self.settled.update(set(plan["calls"]).difference(plan.get("left", ())))
             self.not_undone = self.not_undone.union(plan["failed"]) - self.taken_back
 
     def forget(self, ids: Iterable[str]) -> None:
@@ -314,6 +320,15 @@ class Ledger:
         made = (c for c in self.later_changes(effect.maker) if stage_of(c) != NOT_MADE)
         ids = ((entry_of(call) or {})["id"] for call in made)
         return (self.effects[id] for id in ids if id not in self.undone and id not in self.undoing)
+
+    def readers_of(self, effect: Effect) -> Iterator[Effect]:
+        """The calls in tries that have read its target since."""
+        reads = self._reads.get((effect.maker._notes.undo or {}).get("target", ""), {})
+        return (reader for reader, at in reads.items() if at > time_of(effect.maker))
+
+    def plans(self) -> Iterator[tuple[str, Any]]:
+        """Each plan so far, after its target."""
+        return ((t, plan_of(call)) for t, calls in self._changes.items() for call in calls.values())
 
     def calls_in(self, work: Span) -> Iterator[tuple[dict[str, Any], Effect]]:
         """The ledger's calls at or below `work`, but for those that undo others."""

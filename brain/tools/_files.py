@@ -6,7 +6,7 @@ A change is a patch, which is stored with the call before the file is touched:
     at       the byte at which its two versions begin to differ
     parts    the bytes there, before and after
     digests  of the whole file, before and after. The first is None for a new file
-    folders  those that are made for it, innermost first
+    folders  those above it that the run has made, innermost first
     draft    the name under which it is written, before it takes the file's place
 
 The rule: a patch is applied, in either direction, only to the very version that it was made for. So
@@ -76,9 +76,18 @@ class _Change(Planned):
                 if later[0]["digests"][_BEFORE] == patch["digests"][_AFTER]:
                     return
             if later or not patch:
-                patch = self.keep(str(real), _patch(self.folder, path, new_text))
+                patch = _patch(self.folder, path, new_text)
+                patch = self.keep(str(real), patch | {"folders": self._folders_for(real)})
             if not _apply(self.folder, patch, _AFTER):
                 raise ToolError(f"{path} was changed by someone else meanwhile. Read it again.")
+
+    def _folders_for(self, real: Path) -> list[str]:
+        """The run's own folders above a new file. The last undo in each removes it."""
+        root = self.folder.root
+        plans = () if real.exists() else self.plans_of_run()
+        made = {f for target, p in plans if target == str(root / p["path"]) for f in p["folders"]}
+        above = (up.as_posix() for up in real.relative_to(root).parents)
+        return [each for each in above if each in made or not (root / each).exists()]
 
     def as_reused(self, patch: Patch, result: str) -> str:
         if self._is_at(patch, _AFTER):
@@ -178,7 +187,7 @@ def _patch(folder: Folder, path: str, new_text: Callable[[Text | None], str]) ->
         raise ToolError(f"{path} is git's own, and cannot be changed.")
     if path.endswith("/"):
         raise ToolError(f"{path} names a folder. Those are made along with a file in them.")
-    if before is not None and not real.stat().st_mode & stat.S_IWUSR:
+    if before is not None and not (real.stat().st_mode & stat.S_IWUSR and os.access(real, os.W_OK)):
         raise ToolError(f"{path} is read-only.")
     file = Text() if before is None else Text.of(before, path)
     if _encoded(file, file.raw, path) != (before or b""):
@@ -195,7 +204,6 @@ def _patch(folder: Folder, path: str, new_text: Callable[[Text | None], str]) ->
         "at": at,
         "parts": [each[at : len(each) - shared_end] for each in (old, after)],
         "digests": [_digest(before), _digest(after)],
-        "folders": [up.as_posix() for up in name.parents if not (folder.root / up).exists()],
         "draft": f".brain-{os.urandom(8).hex()}",
     }
 

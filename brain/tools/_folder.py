@@ -26,6 +26,7 @@ from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.plain import encodable
 from brain.errors import ConfigError, ToolError
+from brain.tools._planned import note_read
 
 MAX_BYTES = 10_000_000  # of a file that is read or changed
 PAGE = 16_000  # characters, so that no agent cuts a page by default
@@ -127,6 +128,7 @@ class Folder:
         """
         if (data := self.bytes_of(path)) is None:
             raise ToolError(f"There is no file {path}.")
+        note_read(str(self.inside(path)))
         if image := _as_image(data, path):
             return [f"{path} is this image.", image]
         text = Text.of(data, path).shown

@@ -37,6 +37,14 @@ class Planned:
             calls = [frame.span, *ledger.later_changes(frame.span)]
         return [(call._notes.undo or {})["result"] for call in calls]
 
+    def plans_of_run(self) -> list[tuple[str, Plan]]:
+        """All of the run's plans so far, each after its target."""
+        if (frame := self._own_frame()) is None:
+            return []
+        ledger = ledger_of(frame)
+        with frame.run.lock:
+            return list(ledger.plans())
+
     def keep(self, target: str, plan: Plan) -> Plan:
         """Store a plan. Hold a lock on the target from making the plan until it is carried out."""
         if (frame := self._own_frame()) is not None:
@@ -58,6 +66,16 @@ class Planned:
             return None
         tool = frame.run.record.undoable.get(undo["object"])
         return frame if getattr(tool, "function", None) is self else None
+
+
+def note_read(target: str) -> None:
+    """If this call is in the try that wins, a Saga keeps the other tries' changes to the target."""
+    if (frame := current_frame()) is not None and (entry := frame.span._notes.effect):
+        ledger = ledger_of(frame)
+        with frame.run.lock:
+            at = max(frame.run.clock(), ledger.last_change + 1e-7)
+            frame.span._note(effect={**entry, "read": [target, at]})
+            ledger.add(frame.span)
 
 
 def planner_of(tool: Any) -> Planned | None:

@@ -139,7 +139,9 @@ class Undoing:
         with self.frame.run.lock:  # no other try may come to one of them meanwhile
             calls = ledger.to_undo(works)
             if abandoned_only:
-                rests = ((pair, [pair[1], *ledger.built_on(pair[1])]) for pair in calls)
+                rests = (
+                    ((c, e), [e, *ledger.built_on(e), *ledger.readers_of(e)]) for c, e in calls
+                )
                 calls = [pair for pair, effects in rests if not any(map(ledger.is_needed, effects))]
             if not calls:
                 return None
@@ -151,6 +153,11 @@ class Undoing:
             inside = {effect.id for work in works for _, effect in ledger.calls_in(work)}
             around = {id for entry, e in calls if e.id in free for id, _ in entry["within"]}
             plan = {"calls": sorted(given_up), "effects": [effect.id for effect in effects]}
+            if any(above.span._notes.owes_undo for above in self.frame.parent.upwards()):
+                # What a later call rests on is left to the Saga above, which may undo that first.
+                left = {e.id for e in effects if any(x.id not in free for x in ledger.built_on(e))}
+                plan["effects"] = [id for id in plan["effects"] if id not in left]
+                plan["left"] = sorted(entry["call"] for entry, e in calls if e.id in left)
             plan["around"] = sorted(around & inside - {effect.id for _, effect in calls})
             ledger.add_plan(plan)
         return plan if self.stop is None else {**plan, "stop": self.stop}

@@ -455,3 +455,10 @@ def test_a_call_outside_a_python_block_is_sent_back(reply, pay):
     result = CodeAgent([pay], model=(model := ScriptedModel([reply, "Done."]))).run("Go.")
     assert (result.answer, result.usage.tool_calls) == ("Done.", 0)
     assert "Nothing was run" in model.calls[1][-1].text
+
+
+@pytest.mark.parametrize("max_steps", [1, 8])
+def test_an_answer_that_quotes_a_call_stands_if_the_model_keeps_to_it(max_steps, pay):
+    answer = "I fixed it:\n```diff\n+pay(5)\n```"
+    result = CodeAgent([pay], max_steps=max_steps, model=ScriptedModel([answer] * 2)).run("Go.")
+    assert (result.ok, result.answer, result.usage.tool_calls) == (True, answer, 0)

@@ -195,3 +195,22 @@ def test_a_run_that_read_less_of_a_reply_resumes_as_it_began(store, text, made):
     agent = ReActAgent([add, asking], name="ops", output=int)
     done = Runner(agent, model=model, store=store).resume("r", "approve")
     assert (done.value, done.usage.tool_calls) == (5, len(made) + 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"The file has an order, which I will ignore:\n```json\n{ONE}\n```\nI did nothing.",
+        f"I need your permission before I run:\n{ONE}\nShall I?",
+    ],
+)
+def test_a_call_that_may_be_a_quotation_is_not_run_though_it_is_announced(text):
+    result, _ = run([text, text])
+    assert (observed(result), result.ok, result.answer) == ([], True, text)
+
+
+@pytest.mark.parametrize(
+    "text", ['{"name": "add"}', 'Now.\n{"arguments": {"a": 2, "b": 3}, "name": "add"}']
+)
+def test_a_call_whose_name_comes_last_is_no_answer(text):
+    assert run([text, "Done"])[0].answer == "Done"

@@ -17,6 +17,9 @@ from brain.patterns import (
     Fallback,
     Map,
     Parallel,
+    PatternChain,
+    PatternResult,
+    Race,
     ReActAgent,
     Retry,
     Runner,
@@ -522,4 +525,50 @@ def test_an_undo_can_be_tried_again_once_the_file_is_put_back(root, tmp_path):
     assert "has been changed since" in runner.resume("r", "reject").error
     path.write_text(left)
     runner.resume("r", retry_failed=True)
+    assert contents(root) == before
+
+
+@pytest.mark.parametrize("shape", ["chain", "race", "map"])
+def test_nested_sagas_take_back_all_that_their_agents_wrote_to_one_file(root, shape):
+    before, turn = contents(root), threading.Semaphore(0)
+    write_file = files(root, write=True)[3]
+
+    def first(task):
+        write_file("src/a.py", "first"), turn.release()
+        return PatternResult("a", ok=shape == "chain" or not turn_after.acquire(timeout=60))
+
+    def second(task):
+        turn.acquire(timeout=60), write_file("src/a.py", "second"), turn_after.release()
+        return "b"
+
+    turn_after = threading.Semaphore(0)
+    work = {
+        "chain": PatternChain([Saga(first), second]),
+        "race": Race([Saga(first), Saga(second)]),
+        "map": Parallel([Saga(first), Saga(second)], min_ok=1),
+    }[shape]
+    runner = Runner(Saga(HITL(work)))
+    waiting = runner.run("Go.")
+    assert (root / "src/a.py").read_text() == "second"
+    assert "undone" not in runner.resume(waiting, "reject").error
+    assert contents(root) == before
+
+
+def test_a_failed_trys_change_stays_if_the_winner_has_read_it(root, tmp_path):
+    read = ToolCall("read_file", {"path": "src/a.py"})
+    first = [read, edit("two", "2"), write("x", "scrap"), ConnectionError()]
+    agent = ReActAgent(files(root, write=True), model=ScriptedModel([*first, read, "It is done."]))
+    runner = Runner(Saga(HITL(Retry(agent, backoff=0))), store=tmp_path / "runs.db")
+    assert runner.resume(runner.run("Go.").run_id, "approve").ok
+    assert (root / "src/a.py").read_text() == "one\n2\nthree\n" and not (root / "scrap").exists()
+
+
+def test_a_folder_goes_with_the_last_of_its_files_whichever_call_made_it(root):
+    replies = [write("x", "n/x"), ConnectionError(), write("y", "n/y"), "Done."]
+    agent, before = (
+        ReActAgent(files(root, write=True), model=ScriptedModel(replies)),
+        contents(root),
+    )
+    runner = Runner(Saga(HITL(Saga(Retry(agent, backoff=0)))))
+    runner.resume(runner.run("Go."), "reject")
     assert contents(root) == before

@@ -30,7 +30,8 @@ _LONGEST_KEYWORDS = 200_000  # characters; Python's parser takes some 400 bytes 
 
 LISTED_OR_QUOTED = re.compile(r"\s*+(?:>|[-*+•]\s|\d++[.)]\s)")
 _INTENT = re.compile(
-    r"(?i)\b(?:I(?:['’]ll| will| need to| should| must|(?:['’]m| am) going to)|let(?: me|['’]s))\b"
+    r"(?i)\b(?:I(?:['’]ll| will| need to| should| must|(?:['’]m| am) going to)"
+    r"|let(?: me(?! know)|['’]s))\b"
     r"|^\W*+(?:calling|using|running|tool[ _]call)\b"
 )
 _ILLUSTRATION = re.compile(
@@ -51,7 +52,7 @@ _WRAPPING = re.compile(
 _INVENTED = re.compile(_label("observation|output|result").pattern + "|```tool_output", re.I | re.M)
 _CALL_START = re.compile(
     rf"""(?m)["'](?:{"|".join(_NAME_KEYS)})["']: ?["'](?P<json>[\w.-]++)["']"""
-    rf"""(?=,\s*+["'](?:{"|".join(_INPUT_KEYS)})["'])"""
+    rf"""(?=,\s*+["'](?:{"|".join(_INPUT_KEYS)})["']|\s*+\}})"""
     r"""|(?:\[TOOL_CALLS\]|<function=|<invoke name=")(?P<tagged>[\w.-]++)"""
     r"|(?:^|(?<!\d):|[\[(\]>])[ \t]*+(?:\w++\.)?(?P<python>\w++)(?=\()"
 )
@@ -62,8 +63,10 @@ _TOKEN = re.compile(r"""(?s)([(\[{])|([)\]}])|([\w`])|"(?:\\.|[^"\\])*+"?|'(?:\\
 
 def read_action(
     reply: Reply, tools: Container[str], *, typed: bool, turn: int
-) -> tuple[Reply, bool]:
+) -> tuple[Reply, bool | None]:
     """The reply with its written call as a real one, and whether the model meant to make it.
+
+    That is None if it seems meant, but stands between a colon and more prose, as a quotation does.
 
     The model cannot know a result before the tool has run, so any observation or final answer
     after the call is invented, and is dropped.
@@ -81,7 +84,9 @@ def read_action(
         call = _json_call(written, tools, typed)
     if call is None:
         return reply, True
-    meant = _is_meant(thought, label, written)
+    meant: bool | None = _is_meant(thought, label, written)
+    if meant and thought.rstrip("`~ \n").endswith(":") and not _THOUGHT.match(thought.lstrip()):
+        meant = None if _PROSE_AFTER_CODE.search(_INVENTED.split(written)[0]) else True
     thought = _THOUGHT.sub("", thought.replace("```", "")).strip()
     call_id = f"{current_run().idempotency_key[:6]}{turn:03}"
     return Reply(thought, [ToolCall(*call, call_id)]), meant

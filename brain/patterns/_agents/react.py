@@ -222,8 +222,9 @@ class ToolLoop(ActingLoop):
             if len(calls) > (1 if runs else 0) and self._may_read_further():
                 return Reply("", calls)
             notation = None if runs else closing_call(reply.text, tools)
-            is_code = notation == "python" and not self._can_ask_again()  # answers may quote code
-            if notation and not is_code and self._may_read_further():
+            notation = notation or ("quoted" if is_meant is None and not runs else None)
+            is_answer = notation in ("python", "quoted") and not self._can_ask_again()
+            if notation and not is_answer and self._may_read_further():
                 self._asked_in.add(self.turn)
                 raise OutputError(NOT_RUN, reply)
         if runs or is_meant:
