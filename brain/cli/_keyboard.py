@@ -60,7 +60,8 @@ class Keyboard:
     def if_at_terminal(cls, runner: Runner, *, quiet: bool) -> Keyboard | None:
         if sys.platform != "win32" and sys.stdin.isatty() and sys.stderr.isatty():
             with contextlib.suppress(OSError):  # after `su`, the terminal is another user's
-                if os.environ.get("TERM") != "dumb" and _settings():
+                has_answers = select.select([0], [], [], 0)[0]  # typed ahead, for its questions
+                if os.environ.get("TERM") != "dumb" and _settings() and not has_answers:
                     return cls(runner, quiet=quiet)
         return None
 

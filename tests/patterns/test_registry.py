@@ -52,8 +52,8 @@ def test_each_built_in_name_makes_a_new_pattern_that_runs(name):
 
 
 def test_an_unknown_name_is_a_config_error_and_a_key_error_that_lists_the_known():
-    with pytest.raises(ConfigError, match=r"^No pattern is named 'poet'.*'writer'") as caught:
-        resolve("poet")
+    with pytest.raises(ConfigError, match=r"^No pattern is named 'bard'.*'writer'") as caught:
+        resolve("bard")
     assert isinstance(caught.value, KeyError)
 
 

@@ -224,7 +224,7 @@ class ToolLoop(ActingLoop):
             notation = None if runs else closing_call(reply.text, tools)
             notation = notation or ("quoted" if is_meant is None and not runs else None)
             is_answer = notation in ("python", "quoted") and not self._can_ask_again()
-            if notation and not is_answer and self._may_read_further():
+            if notation and is_usable and not is_answer and self._may_read_further():
                 self._asked_in.add(self.turn)
                 raise OutputError(NOT_RUN, reply)
         if runs or is_meant:
