@@ -457,8 +457,11 @@ def attempt(record: Record, call: Callable[[Frame], PatternResult]) -> PatternRe
             _name_run_in(error, record)
         raise
     finally:
-        CURRENT.set(outside)
-        _IN_PROGRESS.discard(frame)
+        try:
+            CURRENT.set(outside)
+            _IN_PROGRESS.discard(frame)
+        finally:
+            _IN_PROGRESS.discard(frame)  # again, in case Ctrl-C cut that short
     record.end(result, None)
     return _resumable(result, record)
 
