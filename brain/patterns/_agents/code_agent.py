@@ -167,7 +167,6 @@ class _CodeLoop(ActingLoop):
     """The step of an agent whose model writes code."""
 
     dialogue: _CodeDialogue
-    _sent_back: int | None = None  # the last turn whose reply got `NOT_MARKED`
 
     def __init__(self, agent: CodeAgent, task: str) -> None:
         super().__init__(_CodeDialogue(agent, task), agent.output, agent.max_steps)
@@ -177,15 +176,14 @@ class _CodeLoop(ActingLoop):
 
     def ask(self) -> Reply:
         reply = self.dialogue.ask(*[Message("user", LAST_STEP)] * self.is_last_turn)
-        lead = reply.text[: first.start() if (first := _BLOCK.search(reply.text)) else None]
+        if (first := _BLOCK.search(reply.text)) is None and not self.can_ask_again():
+            return reply  # an answer may quote code
+        lead = reply.text[: first.start() if first else None]
         fenced = "\n".join(re.split("```|~~~", lead)[1::2])
         called = {*re.findall(r"(?<![\w.])(\w+)\(", fenced), *_JSON_CALL.findall(lead)}
-        can_ask = self.dialogue.can_repair and self._sent_back != self.turn - 1
-        if first is None and (self.is_last_turn or not can_ask):
-            return reply  # an answer may quote code
         # Earlier releases ran the python block all the same. Their record has the clock next.
         if called & self._tools.keys() and self.bookmark.next_step != time.time.__name__:
-            self._sent_back = self.turn
+            self.sent_back |= {self.turn}
             raise OutputError(NOT_MARKED, reply)
         return reply
 

@@ -133,6 +133,7 @@ class ActingLoop(AgentLoop):
     """The loop of an agent that has tools, any of which may wait for a person."""
 
     acts = True
+    sent_back: frozenset[int] = frozenset()  # the turns whose reply may or may not have been a call
 
     @staticmethod
     def go_on(begin: Callable[[], AgentLoop]) -> PatternResult:
@@ -141,6 +142,11 @@ class ActingLoop(AgentLoop):
         loop: AgentLoop = bookmark.state or begin()
         loop.bookmark = bookmark
         return loop.run()
+
+    def can_ask_again(self) -> bool:
+        """Whether such a reply can be sent back. If the model repeats it, it is the answer."""
+        has_room = not self.is_last_turn and self.dialogue.can_repair
+        return has_room and self.turn - 1 not in self.sent_back
 
     def repair(self, error: OutputError) -> bool:
         if goes_on := self.dialogue.repair(error):

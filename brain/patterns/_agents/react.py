@@ -147,7 +147,6 @@ class ToolLoop(ActingLoop):
         super().__init__(dialogue, agent.output, agent.max_steps)
         self._agent, self._tools, self._max_result_chars = agent, tools, max_result_chars
         self._recent: list[list[tuple[str, Any, str]]] = []  # each turn's calls, with their results
-        self._asked_in: set[int] = set()  # the turns whose reply was sent back with `NOT_RUN`
 
     def ask(self) -> Reply:
         from brain.patterns._agents.actions import final_answer
@@ -184,7 +183,7 @@ class ToolLoop(ActingLoop):
             self._check_progress(times)
 
     def repair(self, error: OutputError) -> bool:
-        insists = {self.turn - 1, self.turn} <= self._asked_in
+        insists = {self.turn - 1, self.turn} <= self.sent_back
         return not insists and super().repair(error)
 
     def answered(self, reply: Reply) -> PatternResult:
@@ -223,9 +222,9 @@ class ToolLoop(ActingLoop):
                 return Reply("", calls)
             notation = None if runs else closing_call(reply.text, tools)
             notation = notation or ("quoted" if is_meant is None and not runs else None)
-            is_answer = notation in ("python", "quoted") and not self._can_ask_again()
+            is_answer = notation in ("python", "quoted") and not self.can_ask_again()
             if notation and is_usable and not is_answer and self._may_read_further():
-                self._asked_in.add(self.turn)
+                self.sent_back |= {self.turn}
                 raise OutputError(NOT_RUN, reply)
         if runs or is_meant:
             return read
@@ -233,10 +232,6 @@ class ToolLoop(ActingLoop):
         named = repr(tool.name) if tool else "an unknown tool"
         warn(f"The reply only mentions a call to {named}: not run.")
         return reply
-
-    def _can_ask_again(self) -> bool:
-        has_room = not self.is_last_turn and self.dialogue.can_repair
-        return has_room and self.turn - 1 not in self._asked_in
 
     def _may_read_further(self) -> bool:
         """False in a resume of a run whose release read at most one call, and went on from that."""
