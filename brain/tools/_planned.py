@@ -12,7 +12,7 @@ from __future__ import annotations
 from typing import Any
 
 from brain._runtime.frame import Frame, current_frame
-from brain._runtime.ledger import ledger_of
+from brain._runtime.ledger import ledger_of, plan_of
 
 Plan = dict[str, Any]
 
@@ -30,12 +30,12 @@ class Planned:
 
     def plans_so_far(self) -> list[Plan]:
         """The plan of an earlier start of this call, and the run's later plans for its target."""
-        if (frame := self._own_frame()) is None or "at" not in (frame.span._notes.undo or ()):
+        if (frame := self._own_frame()) is None or plan_of(frame.span) is None:
             return []
         ledger = ledger_of(frame)
         with frame.run.lock:
             calls = [frame.span, *ledger.later_changes(frame.span)]
-        return [(call._notes.undo or {})["result"] for call in calls]
+        return [plan_of(call) for call in calls]
 
     def plans_of_run(self) -> list[tuple[str, Plan]]:
         """All of the run's plans so far, each after its target."""
@@ -50,9 +50,8 @@ class Planned:
         if (frame := self._own_frame()) is not None:
             ledger, span = ledger_of(frame), frame.span
             with frame.run.lock:
-                at = max(
-                    frame.run.clock(), ledger.last_change + 1e-6
-                )  # a crash sets the clock back
+                # A crash sets the clock back.
+                at = max(frame.run.clock(), ledger.last_change + 1e-6)
                 span._note(
                     undo={**(span._notes.undo or {}), "result": plan, "target": target, "at": at}
                 )
