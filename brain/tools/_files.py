@@ -85,9 +85,13 @@ class _Change(Planned):
         """The run's own folders above a new file. The last undo in each removes it."""
         root = self.folder.root
         plans = () if real.exists() else self.plans_of_run()
-        made = {f for target, p in plans if target == str(root / p["path"]) for f in p["folders"]}
-        above = (up.as_posix() for up in real.relative_to(root).parents)
-        return [each for each in above if each in made or not (root / each).exists()]
+
+        def is_own(folder: str) -> bool:
+            return not (root / folder).exists() or any(
+                folder in p["folders"] and target == str(root / p["path"]) for target, p in plans
+            )
+
+        return list(filter(is_own, (up.as_posix() for up in real.relative_to(root).parents)))
 
     def as_reused(self, patch: Patch, result: str) -> str:
         if self._is_at(patch, _AFTER):
