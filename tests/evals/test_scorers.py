@@ -1,7 +1,10 @@
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import pytest
 
 from brain.errors import ConfigError
-from brain.evals import evaluate, judge
+from brain.evals import evaluate, final_number, judge
 from brain.patterns import Agent
 from brain.testing import ScriptedModel
 
@@ -63,6 +66,111 @@ def test_number_reads_the_final_number(answer, right, wrong):
 
 
 @pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        ("minus five", "-5", 5),
+        ("Negative 5", "-5", 5),
+        ("It's minus 5.", "-5", 5),
+        ("The night reached minus twenty-one degrees", "-21", 21),
+        ("Five minus ten is minus five", "-5", 5),
+        ("5 minus 10 equals minus **5**", "-5", 5),
+        ("A balance of minus $1,200", "-1200", 1200),
+        ("minus a hundred", "-100", 100),
+        ("Answer: minus five, since 3 - 8", "-5", 3),
+        ("#### minus 3/4", "-3/4", 0.75),
+        ("ten minus five", "5", -5),
+        ("10 minus 5", "5", -5),
+        ("x minus 5", "5", -5),
+        ("ten cats minus five", "5", -5),
+        ("the price minus $5", "5", -5),
+        ("plus or minus 5", "5", -5),
+        ("It is not negative: 5", "5", -5),
+        ("two point five", "5/2", 5),
+        ("2 point 5", "5/2", 5),
+        ("minus zero point zero five", "-1/20", 5),
+        ("one point oh five", "21/20", 5),
+        ("two point twenty-five", "9/4", 25),
+        ("It is point five", "1/2", 5),
+        ("At this point five are left", "5", 0.5),
+        ("two point five million", "2500000", 5_000_000),
+        ("two and a half", "5/2", 2),
+        ("seven and ten", "10", 17),
+        ("one lakh", "100000", 1),
+        ("two lakhs fifty thousand and one", "250001", 50_001),
+        ("two thousand crore", "20000000000", 10_002_000),
+        ("1,00,000", "100000", 0),
+        ("Rs. 12,34,567.50", "2469135/2", 34_567.5),
+        ("minus ₹1,23,45,678, in all", "-12345678", 12_345_678),
+        ("1,22,333", "122333", 22_333),
+        (r"\boxed{1,22,333}", "122333", 333),
+        ("A lot (1,00,000)", "100000", 0),
+        ("[1,22,333]", "333", 122_333),
+        ("5,1,22,333", "333", 122_333),
+        ("1,22,333,4444", "4444", 122_333),
+        ("10,20,30", "30", 102_030),
+    ],
+)
+def test_number_reads_words_signs_and_indian_grouping(answer, right, wrong):
+    assert (score("number", answer, right), score("number", answer, wrong)) == (1, 0)
+    assert (score("number", right, answer), final_number(answer)) == (1, right)
+
+
+@dataclass
+class Trip:
+    to: dict
+    days: int
+
+
+class Stay(NamedTuple):
+    to: dict
+    days: int
+
+
+PLACE = {"city": "Oslo", "land": "Norway"}
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"to": PLACE, "days": 2},
+        Trip(PLACE, 2),
+        Stay(PLACE, 2),
+        '{"to": {"city": "Oslo", "land": "Norway"}, "days": 2}',
+        [{"days": 3}, Trip(PLACE, 2)],
+    ],
+)
+@pytest.mark.parametrize(
+    ("answer", "value"),
+    [
+        ({"days": 2, "to": {"land": "Norway", "city": "Oslo"}}, 1),
+        (Trip({"land": "Norway", "city": "Oslo"}, 2), 1),
+        (Stay({"land": "Norway", "city": "Oslo"}, 2), 1),
+        ('```json\n{"Days": 2.0, "to": {"land": "norway.", "city": "OSLO"}}\n```', 1),
+        ("{'days': 2, 'to': {'land': 'Norway', 'city': 'Oslo'}}", 1),
+        ({"days": 2, "to": {"land": "Oslo", "city": "Norway"}}, 0),
+        ({"days": -2, "to": PLACE}, 0),
+        ({"to": {**PLACE, "days": 2}}, 0),
+        ({"days": 2, "to": PLACE, "by": None}, 0),
+        ({"to": PLACE}, 0),
+        ('Not {"days": 2, "to": {"land": "Norway", "city": "Oslo"}}', 0),
+        ('{"days": 2, "to": {"land": "Norway", "city": "Oslo"}} {"days": 4}', 0),
+        ("2", 0),
+    ],
+)
+def test_exact_takes_the_keys_of_a_record_in_any_order(answer, expected, value):
+    def give(task) -> dict | Trip | Stay | str:
+        return answer
+
+    report = evaluate(give, [("?", expected)], "exact")
+    assert (report.scores, report.failures) == ([value], [])
+
+
+def test_exact_reads_the_value_of_a_typed_answer():
+    model = ScriptedModel(['Here you are: {"days": 2, "to": {}}'])
+    assert evaluate(Agent(output=Trip), [("?", Trip({}, 2))], "exact", model=model).mean == 1
+
+
+@pytest.mark.parametrize(
     "answer", ["", "I cannot say.", "1/0", "9" * 100_000, "1," * 100_000], ids=len
 )
 def test_a_reply_with_no_usable_number_is_wrong_and_no_failure(answer):
@@ -91,6 +199,13 @@ def test_number_agrees_with_the_published_grades_of_gsm8k_solutions(shared_data)
         ("exact", "7", "007", 0),
         ("exact", "4", 4.0, 1),
         ("exact", "[2]", "[3]", 0),
+        ("exact", "1,00,000", 100_000, 1),
+        ("exact", '[{"b": 2, "a": 1}]', '[{"a": 1, "b": 2}]', 1),
+        ("exact", '{"a": [2, 1]}', {"a": [1, 2]}, 0),
+        ("exact", '{"a": [1]}', {"a": []}, 0),
+        ("exact", '{"a": true}', {"a": 1}, 0),
+        ("exact", '{"A": 1, "a": 2}', {"a": 1, "A": 2}, 0),
+        ("exact", '[["a", 1]]', {"b": 1}, 0),
         ("exact", "?", "!", 0),
         ("exact", "$5", "-$5", 0),
         ("exact", "−€5", "€5", 0),

@@ -8,6 +8,7 @@ changes its meaning.
 from __future__ import annotations
 
 import contextlib
+import json
 import math
 import re
 import unicodedata
@@ -17,13 +18,15 @@ from fractions import Fraction
 from typing import Any
 
 from brain._values import checks
-from brain._values.plain import clip, to_text
+from brain._values.plain import clip, to_plain, to_text
 from brain._values.task import as_task
 from brain.authoring import BasePattern, Message, ModelLike, PatternResult, ask_model, current_run
 from brain.errors import ConfigError
 from brain.evals._cases import Case, attachments_of, is_blank
 from brain.evals._score.fields import right_records, score_fields
+from brain.evals._tables import record_fields
 from brain.parsing import parse_json, parse_score
+from brain.parsing._json import literals_in
 
 # Scripts that are compared by characters: Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -41,6 +44,15 @@ _LETTER_A = re.compile(r"\w A\b|\w a\W*$|\b[Aa][).\]]")  # the letter: "Vitamin 
 # The article at the start of a sentence, as in "A cat", but not in "A is right".
 _OPENING_A = re.compile(r"(?:^|(?<=[.!?] ))A (?!(?:is|was|and|or|because|seems)\b)(?=[a-z])", re.M)
 _THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+# As in 12,34,567. It is a list if it fills a pair of brackets and no part begins with a zero.
+_INDIAN_GROUPS = re.compile(
+    r"(?<!\d)(?<!\d[,.])(?!(?<=[\[({])(?<!boxed\{)(?:[1-9]\d{0,2},){2,9}[1-9]\d\d[\])}])"
+    r"[1-9]\d?(?:,\d\d){1,8},\d{3}(?!,?\d)"
+)
+
+
+def _without_indian_commas(text: str) -> str:
+    return _INDIAN_GROUPS.sub(lambda found: found[0].replace(",", ""), text)
 
 
 def _words(text: str, right: str) -> list[str]:
@@ -51,7 +63,7 @@ def _words(text: str, right: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").replace("`", " ")
     if not any(map(str.isalnum, right)):  # the right answer is only symbols, so keep them
         return list("".join(text.split()).rstrip(".") or text.strip())
-    text = _NEGATIVE_MONEY.sub(r"\1 -", _THOUSANDS_COMMA.sub("", text))
+    text = _NEGATIVE_MONEY.sub(r"\1 -", _THOUSANDS_COMMA.sub("", _without_indian_commas(text)))
     kept = {found.start() for found in _INSIDE_NUMBER.finditer(text)}
     kept |= {at for found in _HALF_OPEN.finditer(text) for at in (found.start(), found.end() - 1)}
     if money := re.findall(_MONEY_SIGN, unicodedata.normalize("NFKC", right)):  # €5 is not $5
@@ -72,8 +84,40 @@ def _said(answer: str, right: str) -> list[str]:
     return _words(_CITATION.sub(" ", answer).rstrip(" .") or answer, right)
 
 
-def _exact(answer: str, right: str) -> float:
-    return float(_said(answer, right) == _words(right, right))
+def _exact(result: PatternResult, case: Case) -> float:
+    # A typed value may have other keys in its text than in its class, or none, as a named tuple.
+    fields = record_fields(result.value)
+    records = [_records_in(result.answer), fields and to_plain(fields)]
+
+    def matches(right: str) -> bool:
+        if any(records) and (wanted := _records_in(right)) is not None:
+            return any(_is_same_data(got, wanted) for got in records)
+        return _said(result.answer, right) == _words(right, right)
+
+    return float(any(map(matches, right_answers(case.expected))))
+
+
+def _records_in(text: str) -> Any:
+    """The JSON object, or list with objects, that is all of a text or its code block. Else None."""
+    for found in literals_in(text)[:1] if "{" in text else ():
+        rest = (text[: found.start] + text[found.end :]).lower().replace("```json", "")
+        if isinstance(found.value, dict | list) and not re.search(r"\w", _CITATION.sub("", rest)):
+            return found.value
+    return None
+
+
+def _is_same_data(got: Any, wanted: Any) -> bool:
+    """Whether JSON data has the same shape and words. Only the keys may be in another order."""
+    both = got, wanted
+    if all(isinstance(each, dict) for each in both):
+        got, wanted = (sorted(d.items(), key=lambda i: (_words(i[0], i[0]), i[0])) for d in both)
+    elif all(type(each) in (int, float) for each in both):
+        return bool(got == wanted)
+    elif not any(isinstance(each, dict | list | tuple) for each in both):
+        said, right = (each if isinstance(each, str) else json.dumps(each) for each in both)
+        return _said(said, right) == _words(right, right)
+    is_same_shape = type(got) is type(wanted) and len(got) == len(wanted)
+    return is_same_shape and all(map(_is_same_data, got, wanted))
 
 
 def _contains(answer: str, right: str) -> float:
@@ -94,12 +138,15 @@ def _number(answer: str, right: str) -> float:
     return float(_same_number(_final_values(answer), _final_values(right)))
 
 
-_OF_TEXT = {"exact": _exact, "contains": _contains, "f1": _f1, "number": _number}
-NAMED = (*_OF_TEXT, "fields")
+_OF_TEXT = {"contains": _contains, "f1": _f1, "number": _number}
+_OF_RESULT: dict[str, Callable[[Any, Any], Any]] = {"exact": _exact, "fields": score_fields}
+NAMED = ("exact", *_OF_TEXT, "fields")
 
 
 def right_answers(expected: Any) -> list[str]:
     """A case's `expected` as a list of texts, without blank ones."""
+    if isinstance(expected, tuple):  # a named tuple is one record, not several answers
+        expected = record_fields(expected) or expected
     listed = expected if isinstance(expected, list | tuple | set | frozenset) else [expected]
     # A column of whole numbers becomes floats in a DataFrame that has a gap in it.
     whole = (int(e) if isinstance(e, float) and e.is_integer() else e for e in listed)
@@ -124,14 +171,14 @@ def named_scorer(name: str, cases: list[Case]) -> Callable[[Any, Any], Any]:
                 "Fill that in, name the column of right answers with expected= in load_cases, or "
                 "use another scorer."
             )
-    if name == "fields":
-        return score_fields
+    if name in _OF_RESULT:
+        return _OF_RESULT[name]
     score = _OF_TEXT[name]
     return lambda answer, expected: max(score(answer, right) for right in right_answers(expected))
 
 
 _ENDS = 5_000  # how much of each end of a long reply is searched for the number
-_DIGITS = r"(?:\d{1,3}(?:[,' ]\d{3})+(?!\d)|\d{1,40})(?:\.\d{1,40})?|\.\d{1,40}"
+_DIGITS = r"(?:(?<!\d,)\d{1,3}(?:[,' ]\d{3})+(?!\d)|\d{1,40})(?:\.\d{1,40})?|\.\d{1,40}"
 # A sign and a currency; then a fraction, a decimal comma, dots between thousands, or plain digits
 # with an exponent; then a percent sign or a scale such as "million".
 _NUMBER = re.compile(
@@ -151,11 +198,10 @@ _ANSWER_MARKS = (
 )
 _CITATION = re.compile(r"\[\d{1,2}(?:, ?\d{1,2})*\]")
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SCALES |= {"lakh": 10**5, "crore": 10**7}
 _SHORT_SCALES = {
     "hundred": 100,
     "k": 10**3,
-    "lakh": 10**5,
-    "crore": 10**7,
     "tn": 10**12,
     **dict.fromkeys(["m", "mn"], 10**6),
     **dict.fromkeys(["b", "bn"], 10**9),
@@ -179,7 +225,27 @@ _WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {
 # Here "one" is not a number.
 _PRONOUN = re.compile(r"\b(?:no|any|this|that|which|the) one\b", re.IGNORECASE)
 _TERM = "|".join([*_WORDS, "hundred", *_SCALES])  # any word of a number that is spelled out
-_IN_WORDS = re.compile(rf"\b(?:{_TERM})\b(?:(?:[ -]|(?<=[dn]) and )(?:{_TERM})\b)*", re.IGNORECASE)
+_DECIMALS = rf"point(?: (?:oh|nought))* (?:{'|'.join(_WORDS)})"
+_IN_WORDS = re.compile(
+    rf"(?:(?<![\w)%-])-(?:a )?)?\b(?:{_TERM}|(?:(?<!\w )|(?<=\bis )){_DECIMALS})\b"
+    rf"(?:(?:[ -]|(?<=dred|sand|lion|lakh|rore) and )(?:{_TERM}|lakhs|crores|{_DECIMALS})\b"
+    r"| and a half\b)*",
+    re.IGNORECASE,
+)
+# After one of these words a value begins, as in "is minus five".
+_BEFORE_VALUE = (
+    "is|are|was|were|be|equals?|gives?|makes?|leaves?|yields?|gets?|becomes?|to|of|at|by|and|or"
+    "|about|times|plus|over"
+)
+# "Minus" subtracts where it follows a value: "ten minus five", "x minus 5", "ten cats minus five"
+# or "the price minus 5". Anywhere else it is a sign, as "negative" is.
+_SIGN_WORD = re.compile(
+    rf"(?P<subtraction>(?:[\d)%]|(?<![\w'])[b-z]|\b(?:{_TERM}|plus or)"
+    rf"|(?:\d|\b(?:{_TERM}|the|its|his|her|their)) (?!(?:{_BEFORE_VALUE}) )[a-z]+) minus\b)"
+    r"|(?<![\w-])(?:minus|negative)[ -][*_]*"
+    rf"(?=[$€£¥₹]?\.?\d|(?:{_TERM}|{_DECIMALS}|a (?:hundred|{'|'.join(_SCALES)}))\b)",
+    re.IGNORECASE,
+)
 
 
 def _final_values(text: str) -> list[Fraction]:
@@ -192,6 +258,8 @@ def _final_values(text: str) -> list[Fraction]:
         for found in reversed(list(mark.finditer(text))[-5:]):
             line = text[found.end() :].lstrip(" \n:*").partition("\n")[0]
             sentence = re.split(r"(?<=[.!?]) |[,;] | \(|because", line, maxsplit=1)[0]
+            if words := _IN_WORDS.fullmatch(sentence.strip(" .*")):
+                return [_from_words(words[0])]
             if first := _NUMBER.search(sentence.rpartition("=")[2]) or _NUMBER.search(line):
                 return _values_of(first)
             if words := _IN_WORDS.match(line):
@@ -229,12 +297,14 @@ def _is_close(a: Fraction, b: Fraction) -> bool:
 
 
 def _normalized(text: str) -> str:
-    """The text with Unicode, LaTeX and currency codes in the plain forms that `_NUMBER` reads."""
+    """The text with Unicode, LaTeX, currency codes and signs in the forms that `_NUMBER` reads."""
     text = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", re.sub("[²³]", "", text))
     text = unicodedata.normalize("NFKC", text).translate(str.maketrans("−–⁄’", "--/'"))
     text = _CURRENCY.sub("$", text)
     text = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text)
-    return re.sub(r"\\(?=[$%])|\\[,!]", "", text.replace("{,}", ",")).replace("$-", "-$")
+    text = re.sub(r"\\(?=[$%])|\\[,!]", "", text.replace("{,}", ",")).replace("$-", "-$")
+    text = re.sub(r"(?<=\d) point (?=\d)", ".", _without_indian_commas(text))
+    return _SIGN_WORD.sub(lambda found: found["subtraction"] or "-", text)
 
 
 def _values_of(found: re.Match[str]) -> list[Fraction]:
@@ -257,15 +327,23 @@ def _values_of(found: re.Match[str]) -> list[Fraction]:
 
 
 def _from_words(words: str) -> Fraction:
-    total = part = 0
+    """The value of a match of `_IN_WORDS`."""
+    total = part = Fraction(0)
+    place = Fraction(1)  # what the next digit is worth, which is less than 1 after "point"
     for word in re.findall("[a-z]+", words.lower())[:30]:
         if word == "hundred":
-            part = (part or 1) * 100
-        elif word in _SCALES:
-            total, part = total + (part or 1) * _SCALES[word], 0
+            part, place = (part or Fraction(1)) * 100, Fraction(1)
+        elif scale := _SCALES.get(word.removesuffix("s")):
+            # A larger scale multiplies all before it, as in "two thousand crore".
+            total = (total + part or Fraction(1)) * scale if scale > total else total + part * scale
+            part, place = Fraction(0), Fraction(1)
+        elif word in ("point", "half"):
+            part, place = part + Fraction(word == "half", 2), Fraction(1, 10)
         else:
-            part += _WORDS.get(word, 0)
-    return Fraction(total + part)
+            value = _WORDS.get(word, 0)
+            part += value * place / (10 if place < 1 and value >= 10 else 1)
+            place /= 10 if place < 1 else 1
+    return -(total + part) if words.startswith("-") else total + part
 
 
 _INSTRUCTIONS = (
