@@ -125,6 +125,14 @@ class CurrentRun:
         return delivery_at(self._frame) is not None
 
     @property
+    def case_task(self) -> str | None:
+        """In `evaluate`, `compare` or `tune`, the task of the case being measured. Else None."""
+        for frame in self._frame.line():
+            if (row := frame.scope.batch_row) and row.is_measured and not row.is_scoring:
+                return frame.span.task
+        return None
+
+    @property
     def store(self) -> Any:
         """The `Store` that the run is kept in, or None."""
         return self._frame.run.record.opened_by

@@ -81,12 +81,14 @@ class BatchRow:
         is_measured: Whether it is a case of a measurement, which changes no stored memory.
         drafts: What such a case has written instead, by the memory that it was meant for.
         starts: For all cases together, the number below which each conversation's turns are read.
+        is_scoring: Whether it is a scorer's work, whose task is an answer and not a case's.
     """
 
     batch: str
     is_measured: bool = False
     drafts: dict[object, Any] = attrs.field(factory=dict, eq=False)
     starts: dict[object, int] = attrs.field(factory=dict, eq=False)
+    is_scoring: bool = False
 
 
 T = TypeVar("T")

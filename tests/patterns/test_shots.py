@@ -1,13 +1,24 @@
 import pickle
+from concurrent.futures import ProcessPoolExecutor
 
 import attrs
 import pytest
 
 from brain._fingerprint.walk import fingerprint
 from brain.errors import ConfigError
-from brain.evals import Case
-from brain.patterns import Agent, PatternRouter, Runner, classify, replace, settings
+from brain.evals import Case, compare, evaluate, run_batch
+from brain.patterns import (
+    Agent,
+    Map,
+    PatternChain,
+    PatternRouter,
+    Runner,
+    classify,
+    replace,
+    settings,
+)
 from brain.testing import ScriptedModel
+from tests.stores.raw import processes
 
 LABELS = {"music": "songs", "weather": "forecasts"}
 EXAMPLES = [
@@ -96,3 +107,73 @@ def test_classify_with_examples_keeps_its_own_prompt_and_works_outside_a_run():
     example, answer, task = (message.text for message in model.calls[0])
     assert example.endswith("Sort: Play some jazz") and task.endswith("Sort: jazz")
     assert answer == '{"value": "music"}'
+
+
+RAIN = "Will it rain in Oslo?"
+
+
+def shown_in_measurement(pattern, task=RAIN):
+    """The tasks of the examples that the model last saw."""
+    model = ScriptedModel(lambda sent: "music")
+    assert not evaluate(pattern, [(task, "weather")], "exact", model=model).failures
+    return [message.text for message in model.calls[-1] if message.role == "user"][:-1]
+
+
+@both
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda inner: inner,
+        lambda inner: Runner(PatternChain([inner])),
+        lambda inner: PatternChain([lambda task: f"{task}\n\nFeedback: be brief.", inner]),
+        lambda inner: Map(inner, split=lambda task: [f"Part 1: {task}"]),
+        lambda inner: lambda task: run_batch(inner, [f"Row: {task}"])[0],
+    ],
+)
+def test_a_measured_case_is_shown_the_next_nearest_in_place_of_its_own_example(make, around):
+    examples = [*EXAMPLES, (" will it  RAIN\nin oslo ?", "weather")]
+    assert shown_in_measurement(around(make(examples=examples, shots=1))) == [EXAMPLES[3]["task"]]
+
+
+def test_an_example_of_the_case_as_an_earlier_step_rewrote_it_is_left_out():
+    inner = agent(examples=[(f"Q: {RAIN}", "weather"), ("Q: Jazz?", "music")])
+    assert shown_in_measurement(PatternChain([lambda task: f"Q: {task}", inner])) == ["Q: Jazz?"]
+
+
+def test_an_example_that_is_only_part_of_the_case_is_kept():
+    assert shown_in_measurement(agent(examples=[("Will it rain", "weather")])) == ["Will it rain"]
+
+
+@attrs.frozen
+class Song:
+    title: str
+    year: int
+
+
+@pytest.mark.parametrize("own", [Song("Blå", 1), {"year": 1, "title": "Blå"}])
+def test_the_example_of_a_typed_case_is_left_out(own):
+    pattern = agent(examples=[(own, "music"), (Song("Blå", 2), "music")])
+    assert shown_in_measurement(pattern, Song("Blå", 1)) == ['{"title": "Blå", "year": 2}']
+
+
+def first_example(sent):
+    return sent[0].text
+
+
+def test_only_a_measurement_leaves_out_an_example_and_it_does_so_in_any_process():
+    pattern = Agent(examples=EXAMPLES, shots=1, model=ScriptedModel(first_example))
+    assert pattern.run(RAIN).answer == run_batch(pattern, [RAIN])[0].answer == RAIN
+    with ProcessPoolExecutor(1, mp_context=processes()) as pool:
+        table = compare({"a": pattern}, [(RAIN, EXAMPLES[3]["task"])], "exact", executor=pool)
+    assert table.reports["a"].scores == [1]
+
+
+def test_a_measurement_inside_a_run_goes_by_its_own_cases():
+    inner = PatternChain([lambda task: f"Q: {task}", agent(examples=EXAMPLES, shots=1)])
+    outer = Runner(lambda task: shown_in_measurement(inner)[0])
+    assert outer.run(EXAMPLES[3]["task"]).answer == EXAMPLES[3]["task"]
+
+
+def test_a_scorer_keeps_the_example_that_is_the_answer_it_grades():
+    grader = Agent(examples=EXAMPLES, shots=1, model=ScriptedModel(first_example))
+    assert evaluate(str, [RAIN], lambda answer, _: grader.run(answer).answer == RAIN).scores == [1]

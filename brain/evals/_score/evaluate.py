@@ -254,7 +254,7 @@ def _grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
 
         # The scorer runs as a pattern, so that any model calls that it makes are counted.
         task = Task(result.answer).carrying(value=result.value)
-        measured = Scope(batch_row=BatchRow("scoring", is_measured=True))
+        measured = Scope(batch_row=BatchRow("scoring", is_measured=True, is_scoring=True))
         return Runner(scoring, model=batch.options.get("model"))._starter(task, {})(measured)
 
     return lambda answered: [verdict(case, result) for case, result in answered]

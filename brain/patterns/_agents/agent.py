@@ -38,6 +38,7 @@ class Agent(DeclaredPattern, Generic[Value]):
         memory: A `Conversation`, whose earlier turns the model sees.
         examples: Solved tasks: `Case`s, `(task, answer)` pairs, or dicts with `task` and
             `expected`. Those nearest to the task, by their words, are shown as earlier turns.
+            In a measurement, one with the case's own task is left out.
         shots: How many examples are shown.
         repair_prompt: Goes back with an unusable reply, with `{error}`.
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
+import json
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
 
-from brain.authoring import checks, parse_as, to_text
+from brain.authoring import checks, current_run, parse_as, to_text
 from brain.errors import ConfigError
 from brain.patterns._agents.ranking import best_matches
 
@@ -40,9 +43,38 @@ class Examples:
         """The nearest comes last. If too few share a word with the task, the first ones fill up."""
         if not shots or not self.tasks:
             return []
-        found = best_matches(self.tasks, task, shots)
-        places = list(dict.fromkeys(itertools.chain(found, range(len(self.tasks))[:shots])))
+        hidden = self._of_measured_case(task)
+        most = shots + len(hidden)
+        found = itertools.chain(best_matches(self.tasks, task, most), range(len(self.tasks))[:most])
+        places = [n for n in dict.fromkeys(found) if n not in hidden]
         return [(self.tasks[n], self.answers[n]) for n in reversed(places[:shots])]
+
+    def _of_measured_case(self, task: str) -> set[int]:
+        """In a measurement, the places of the examples that would give away the case's answer.
+
+        They have the case's task, either as it was given or as earlier steps have made it.
+        """
+        try:
+            case = current_run().case_task
+        except ConfigError:  # a `classify` is called on its own
+            return set()
+        if case is None:
+            return set()
+        own = _folded(case), _folded(task)
+        return {n for n, each in enumerate(_all_folded(self.tasks)) if each in own}
+
+
+def _folded(task: str) -> str:
+    """A task without what makes no difference: case, spacing, and the order of keys in JSON."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(data := json.loads(task), dict | list):
+            task = json.dumps(data, sort_keys=True, ensure_ascii=False)
+    return "".join(unicodedata.normalize("NFC", task).casefold().split())
+
+
+@functools.lru_cache(128)  # not on the pattern, whose fingerprint and pickles it would change
+def _all_folded(tasks: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(_folded, tasks))
 
 
 def _pair(place: str, example: Any, output: Any) -> tuple[str, str]:
