@@ -90,6 +90,7 @@ def test_json_keeps_every_field_of_format_1():
         return {name: fields(item) for name, item in data.items()} if type(data) is dict else None
 
     sample = json.loads((Path(__file__).parent / "samples" / "comparison-1.json").read_text())
+    sample["reports"]["a"]["unscored"] = 0  # new in format 3
     data = compare({"a": solver(1, 0.5)}, CASES[:1], "exact").to_dict()
     assert fields(json.loads(json.dumps(data, allow_nan=False))) == fields(sample)
 

@@ -1,4 +1,5 @@
 import csv
+import math
 from fractions import Fraction
 
 import pandas as pd
@@ -20,7 +21,7 @@ def test_a_failed_run_scores_0_and_is_counted_whatever_its_text():
 def test_a_scorer_that_fails_loses_no_answer(wrong):
     report = evaluate(str.upper, ["a", "b"], lambda answer, _: answer == "A" or wrong())
     [failure] = report.failures
-    assert (report.scores, failure.answer, report.results[1].ok) == ([1, 0], "B", True)
+    assert (report.scores, failure.answer, report.results[1].ok) == ([1, math.nan], "B", True)
     assert report.to_records()[1]["error"].startswith("The scorer failed: ")
 
 
@@ -43,7 +44,7 @@ def test_a_scorer_gets_the_type_that_it_hints():
 
     assert evaluate(halve, [("1", 0.5), ("3", 1)], same).scores == [1, 0]
     report = evaluate(str, [("2.05", 2), ("many", 2)], near)
-    assert report.scores == [1, 0] and "near takes float" in report.failures[0].error
+    assert report.scores == [1, math.nan] and "near takes float" in report.failures[0].error
 
 
 def test_repeats_are_separate_runs_and_more_of_them_reuse_the_first(tmp_path):
@@ -75,7 +76,7 @@ def test_a_judge_is_paid_apart_and_only_once(tmp_path):
     for _ in range(2):
         scorer = judge("Right city.", grader)
         report = evaluate(Agent(), cases, scorer, model=model, store=tmp_path / "s.db", workers=1)
-        assert (report.scores, report.usage.usd, report.judge_usage.usd) == ([0.8, 0], 2, 20)
+        assert (report.scores, report.usage.usd, report.judge_usage.usd) == ([0.8, math.nan], 2, 20)
         assert "gave no score" in report.failures[0].error
     shown = " ".join(message.text for message in grader.calls[0])
     assert all(text in shown for text in ("Right city.", "France?", "Lutetia"))

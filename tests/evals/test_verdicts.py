@@ -60,7 +60,7 @@ def test_the_first_of_several_scorers_decides_and_all_are_shown(tmp_path):
     assert "&lt;b&gt;Quiet" in page and "<b>Quiet" not in page and "<i>" not in page
 
 
-def test_format_2_is_as_its_sample_and_has_every_field_of_format_1():
+def test_format_3_is_as_its_sample_and_has_every_field_of_the_earlier_ones():
     def fields(data, path=""):
         items = (
             data.items() if type(data) is dict else enumerate(data) if type(data) is list else ()
@@ -68,10 +68,14 @@ def test_format_2_is_as_its_sample_and_has_every_field_of_format_1():
         return {path}.union(*(fields(item, f"{path}/{name}") for name, item in items))
 
     samples = Path(__file__).parent / "samples"
-    first, second = (json.loads((samples / f"comparison-{n}.json").read_text()) for n in (1, 2))
-    data = compare({"a": str.upper}, CASES[:1], {"loud": critic(), "exact": "exact"}).to_dict()
-    assert data["version"] == second["version"] == 2
-    assert fields(first) < fields(second) == fields(data)
+    first, second, third = (
+        json.loads((samples / f"comparison-{n}.json").read_text()) for n in (1, 2, 3)
+    )
+    scorers = {"loud": critic(), "exact": "exact", "down": lambda answer, expected: 1 / 0}
+    data = json.loads(json.dumps(compare({"a": str.upper}, CASES[:1], scorers).to_dict()))
+    assert data["version"] == third["version"] == 3
+    assert fields(first) < fields(second) < fields(third) == fields(data)
+    assert data["reports"]["a"]["scorers"]["down"] == third["reports"]["a"]["scorers"]["down"]
 
 
 def test_a_judge_sees_the_passages_only_if_asked_and_its_reasons_are_kept(tmp_path):
@@ -101,7 +105,7 @@ def test_a_judge_that_always_fails_names_no_winner_and_the_reason():
 def test_a_later_scorer_that_fails_is_told_of_and_decides_nothing():
     table = compare(RIVALS, CASES, {"same": str.__eq__, "tone": judge("?", ScriptedModel(broken))})
     assert table.best == "upper" and not table.reports["upper"].failures
-    assert "upper: tone: 20 error, scored 0." in str(table)
+    assert "upper: tone: 20 unscored, not counted." in str(table)
     assert "no credit" in table.to_records()[0]["reason_tone"]
 
 

@@ -1,7 +1,8 @@
 """`evaluate` and `compare`: running patterns on cases, and scoring their answers.
 
 All the answers come first, in one batch. Then each scorer grades those of the runs that succeeded.
-A run that failed, or whose scorer failed, scores 0.
+A run that failed scores 0. One whose scorer failed is unscored: its score is `nan`, and no figure
+counts it.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ from brain.evals._batch.spending import Series
 from brain.evals._cases import Case, as_cases
 from brain.evals._score.fields import Graded
 from brain.evals._score.page import comparison_html, plot
-from brain.evals._score.report import Report
+from brain.evals._score.report import Interval, Report, nan_as_none
 from brain.evals._score.scorers import NAMED, Judge, named_scorer, reason_in
 from brain.evals._score.standings import Standings, caveats, headline, headline_reason, table_text
 from brain.evals._tables import Table
@@ -46,15 +47,15 @@ Scorer = OneScorer | Mapping[str, OneScorer]
 Answered = list[tuple[Case, PatternResult]]
 Grader = Callable[[Answered], list[PatternResult]]
 
-_FORMAT = 2  # of `Comparison.to_dict()`
-
-_FIGURES = ("mean", "interval", "median_seconds", "p95_seconds")
+_FORMAT = 3  # of `Comparison.to_dict()`
 
 
 def evaluate(
     pattern: ChildLike, cases: Any, scorer: Scorer, *, repeats: int = 1, **options: Unpack[Options]
 ) -> Report:
     """Run a pattern on each case and score its answers. A failed run scores 0.
+
+    If the scorer fails, that run is unscored, and is left out of the mean and its interval.
 
     Args:
         pattern: A pattern, or anything else that can be a child.
@@ -122,12 +123,13 @@ class Comparison(Standings, Table):
         """JSON data, with a format `version`: the verdict, each pattern's figures, and its runs."""
         reports = {
             name: {
-                **{field: getattr(report, field) for field in _FIGURES},
+                **_score_figures(report),
+                "median_seconds": report.median_seconds,
+                "p95_seconds": report.p95_seconds,
                 "usage": as_dict(report.usage),
                 "judge_usage": as_dict(report.judge_usage),
                 "cost": self.costs[name],
-                "difference": self.differences[name]._asdict(),
-                "failed": len(report.failures),
+                "difference": _estimate(*self.differences[name]),
                 **({"scorers": _by_scorer(report)} if report.by_scorer else {}),
                 "runs": report.to_records(),
             }
@@ -216,6 +218,7 @@ def _report(
         if verdict is not None and not verdict.ok
     }
     scores = [float(verdict.value) if verdict and verdict.ok else 0.0 for verdict in verdicts]
+    scores = [math.nan if at in unscored else score for at, score in enumerate(scores)]
     spent = sum((verdict.usage for verdict in verdicts if verdict), NOTHING)
     reasons = [reason_in(verdict.answer) if verdict and verdict.ok else "" for verdict in verdicts]
     repeats = len(results) // len(cases)
@@ -273,7 +276,14 @@ def _takes_result(scorer: Callable[..., Any]) -> bool:
 
 def _by_scorer(report: Report) -> dict[str, Any]:
     """Each scorer's figures, as JSON data."""
-    return {
-        name: {"mean": each.mean, "interval": each.interval, "failed": len(each.failures)}
-        for name, each in report.by_scorer.items()
-    }
+    return {name: _score_figures(each) for name, each in report.by_scorer.items()}
+
+
+def _score_figures(report: Report) -> dict[str, Any]:
+    counts = {"failed": len(report._failed), "unscored": len(report._unscored)}
+    return _estimate(report.mean, report.interval) | counts
+
+
+def _estimate(mean: float, interval: Interval) -> dict[str, Any]:
+    """A mean and its interval as JSON data. Both are null if there are no scores to go by."""
+    return {"mean": nan_as_none(mean), "interval": None if math.isnan(mean) else interval}

@@ -103,7 +103,8 @@ def table_html(table: Standings) -> str:
     rows = []
     for name, cells in table_rows(table).items():
         is_best = name == table.best
-        word, tone = row_tag(table, name), "green" if is_best else "blue"
+        word = row_tag(table, name)
+        tone = "green" if is_best else "amber" if name in table._unscored else "blue"
         tag = f'<span class="cmp-tag" style="--tone: var(--bp-{tone})">{word}</span>'
         first = line(name, 60) + tag * bool(word)
         row = "".join(f"<td>{cell}</td>" for cell in [first, *cells])
@@ -117,16 +118,18 @@ def _disagreements(table: Standings, most: int) -> str:
     if len(table.reports) < 2 or table.best is None:
         return ""
     by_case = list(zip(*(report.case_scores for report in table.reports.values()), strict=True))
-    split = [at for at, scores in enumerate(by_case) if max(scores) - min(scores) > 1e-9]
+    split = [at for at in table._shared if max(by_case[at]) - min(by_case[at]) > 1e-9]
+    size = len(table._shared)
     if not split:
-        return '<div class="cmp-title">They score alike on every case</div>'
+        which = " that was scored" * (size < len(by_case))
+        return f'<div class="cmp-title">They score alike on every case{which}</div>'
     # The widest gaps first, and of those, the ones that the best pattern loses.
     best = list(table.reports).index(table.best)
     split.sort(key=lambda at: (min(by_case[at]) - max(by_case[at]), by_case[at][best]))
     outcomes = {name: report._outcomes() for name, report in table.reports.items()}
     rest = f"{count(len(split) - most, 'more case')}: save(path) writes them all."
     return (
-        f'<div class="cmp-title">They disagree on {len(split):,} of {len(by_case):,} cases</div>'
+        f'<div class="cmp-title">They disagree on {len(split):,} of {size:,} cases</div>'
         + f'<div class="cmp-order">{line(" · ".join(table.reports), 200)}</div>'
         + "".join(_case_html(table, at, outcomes) for at in split[:most])
         + f'<div class="cmp-note">{rest}</div>' * (len(split) > most)
@@ -161,7 +164,8 @@ def _verdicts_html(report: Report, at: int) -> str:
     found = []
     for name, each in (report.by_scorer or {"": report}).items():
         reasons = each.reasons[at * each.repeats : (at + 1) * each.repeats][:5]
-        parts = [name and f"{name} {each.case_scores[at]:.2f}", " ".join(dict.fromkeys(reasons))]
+        score = "unscored" if math.isnan(each.case_scores[at]) else f"{each.case_scores[at]:.2f}"
+        parts = [name and f"{name} {score}", " ".join(dict.fromkeys(reasons))]
         if text := ": ".join(part for part in parts if part.strip()):
             found.append(f'<div class="cmp-soft">{line(text, 600)}</div>')
     return "".join(found)
@@ -204,9 +208,10 @@ def plot(table: Standings, *, alone: bool = False, width: int = _WIDE) -> str:
     Inside a page it takes the colour of the text around it. If it stands `alone`, it is a grey that
     shows on both light and dark backgrounds.
     """
-    reports, right, is_wide = table.reports, width - 14, width == _WIDE
+    reports = {name: table.reports[name] for name in table._scored}
+    right, is_wide = width - 14, width == _WIDE
     ends = [v for r in reports.values() for v in (r.mean, *r.interval) if math.isfinite(v)]
-    y, y_ticks = _linear_axis(min(0, *ends), max(ends) if max(ends) > 0 else 1, _BOTTOM, _TOP)
+    y, y_ticks = _linear_axis(min([0, *ends]), max([0, *ends]) or 1, _BOTTOM, _TOP)
     costs = list(table.costs.values())
     is_log = 0 < 20 * min(costs) < max(costs)
     x, x_ticks = (
@@ -226,7 +231,10 @@ def plot(table: Standings, *, alone: bool = False, width: int = _WIDE) -> str:
     parts.append(_text((_LEFT + right) / 2, _HEIGHT - 6, across))
     top = 0 if is_wide else -22  # a narrow plot has its legend on a line of its own
     parts.append(_text(_LEFT - 30, 14, "score, with its 95% interval", "start"))
-    parts.append(_legend(table._best_word, width, top))
+    parts.append(_legend(table._best_word if table.best is not None else "", width, top))
+    if table._unscored:
+        missing = f"Unscored, so not shown: {', '.join(table._unscored)}"
+        parts.append(_text(_LEFT, _TOP - 5, label(missing, 60 if is_wide else 40), "start"))
     points = {name: (x(table.costs[name]), y(report.mean)) for name, report in reports.items()}
     edge = "L".join("{:.1f} {:.1f}".format(*points[name]) for name in table.frontier)
     if edge:
@@ -338,6 +346,7 @@ def _legend(best: str, width: int, top: int) -> str:
         f'<circle cx="{width - inset}" cy="{top + 10}" r="4" fill="{colour}"/>'
         + _text(width - inset + 10, top + 14, word, "start")
         for colour, word, inset in kinds
+        if word
     )
 
 

@@ -32,7 +32,7 @@ class Report(Table):
     Attributes:
         cases: The cases, in order.
         results: Each run's result. The `repeats` runs of a case stand together.
-        scores: The score of each of those.
+        scores: The score of each of those: 0 if the run failed, and `nan` if the scorer did.
         repeats: The runs for each case.
         judge_usage: What the scorer spent. It is not part of `usage`.
         reasons: A judge's reason for each score, or what `"fields"` found wrong. Else empty text.
@@ -57,19 +57,20 @@ class Report(Table):
 
     @functools.cached_property
     def case_scores(self) -> list[float]:
-        """Each case's mean over its repeats."""
+        """Each case's mean over its scored repeats, or `nan` if it has none."""
         starts = range(0, len(self.scores), self.repeats)
-        return [statistics.fmean(self.scores[at : at + self.repeats]) for at in starts]
+        return [mean_of(self.scores[at : at + self.repeats]) for at in starts]
 
     @property
     def mean(self) -> float:
-        """The mean score. A failed run counts as 0."""
-        return statistics.fmean(self.scores)
+        """The mean over the cases that have a score, or `nan`. A failed run counts as 0."""
+        return mean_of(self.case_scores)
 
     @functools.cached_property
     def interval(self) -> Interval:
         """The 95% interval of `mean`, as `(low, high)`. Cases are its unit, not runs."""
-        return _mean_interval(self.case_scores)
+        known = [score for score in self.case_scores if not math.isnan(score)]
+        return _mean_interval(known) if known else (math.nan, math.nan)
 
     @functools.cached_property
     def usage(self) -> Usage:
@@ -101,6 +102,21 @@ class Report(Table):
         """The runs that gave no answer, and as failed results, those that could not be scored."""
         return [result for result in self._outcomes() if not result.ok]
 
+    @property
+    def _failed(self) -> list[PatternResult]:
+        """The runs that gave no answer."""
+        return [result for result in self.results if not result.ok]
+
+    @property
+    def _lacks_scores(self) -> bool:
+        """Whether the scorer failed too often for a verdict on this pattern.
+
+        That is so if it scored no answer, or fewer than there are unscored runs and failed runs.
+        Failed runs need no scorer, so their zeros would then be most of what is left.
+        """
+        unscored, failed = len(self._unscored), len(self._failed)
+        return len(self.results) - unscored - failed < min(unscored, failed or 1)
+
     def _outcomes(self) -> list[PatternResult]:
         """Each run's result, or a failed copy of it if its scorer failed."""
         return [self._unscored.get(at, result) for at, result in enumerate(self.results)]
@@ -109,22 +125,24 @@ class Report(Table):
         """The reports of all scorers but the first, which alone decides."""
         return dict(list(self.by_scorer.items())[1:])
 
-    def _problems(self) -> list[str]:
-        """Why runs have no score: the kinds of failure, and an error of the commonest kind."""
+    def _problems(self, before_failed: str = "") -> list[str]:
+        """A line on the failed runs, and one for each scorer that failed, each with an error."""
         found = []
-        unscored = {f"{n}: ": [*r._unscored.values()] for n, r in self._other_scorers().items()}
-        for scorer, failures in {"": self.failures, **unscored}.items():
-            if reasons := Counter(result.stop_reason for result in failures).most_common():
-                first = next(result for result in failures if result.stop_reason == reasons[0][0])
-                kinds = ", ".join(f"{n:,} {why}" for why, n in reasons)
-                found.append(visible(f"{scorer}{kinds}, scored 0. {clip(first.error or '', 160)}"))
-        return found
+        if reasons := Counter(result.stop_reason for result in self._failed).most_common():
+            first = next(result for result in self._failed if result.stop_reason == reasons[0][0])
+            kinds = ", ".join(f"{n:,} {why}" for why, n in reasons)
+            found.append((f"{before_failed}{kinds}, scored 0", first))
+        others = {f"{name}: ": report for name, report in self._other_scorers().items()}
+        for scorer, report in {"": self, **others}.items():
+            if runs := [*report._unscored.values()]:
+                found.append((f"{scorer}{len(runs):,} unscored, not counted", runs[0]))
+        return [visible(f"{what}. {clip(run.error or '', 160)}") for what, run in found]
 
     def _verdict_columns(self) -> dict[str, list[Any]]:
         """The columns that a judge or several scorers add to `to_records()`."""
         columns: dict[str, list[Any]] = {"reason": self.reasons} if any(self.reasons) else {}
         for name, report in self.by_scorer.items():
-            columns[f"score_{name}"] = report.scores
+            columns[f"score_{name}"] = [*map(nan_as_none, report.scores)]
         for name, report in self._other_scorers().items():
             failed = report._unscored
             said = [failed[at].error if at in failed else r for at, r in enumerate(report.reasons)]
@@ -149,7 +167,7 @@ class Report(Table):
                 "task": str(case.task),
                 "expected": case.expected,
                 "answer": result.answer,
-                "score": self.scores[at],
+                "score": nan_as_none(self.scores[at]),
                 **{name: column[at] for name, column in verdicts.items()},
                 "ok": result.ok,
                 "stop_reason": result.stop_reason,
@@ -172,9 +190,10 @@ class Report(Table):
 
     def __str__(self) -> str:
         runs = f" × {self.repeats}" if self.repeats > 1 else ""
+        unscored = f", {len(self._unscored):,} unscored" if self._unscored else ""
         lines = [
             f"{self._score_text(next(iter(self.by_scorer), 'score'))} "
-            f"on {count(len(self.cases), 'case')}{runs}, {len(self.failures):,} failed",
+            f"on {count(len(self.cases), 'case')}{runs}, {len(self._failed):,} failed{unscored}",
             *(report._score_text(name) for name, report in self._other_scorers().items()),
             f"usage: {self.usage}",
             f"seconds: median {self.median_seconds:.2f}, 95th percentile {self.p95_seconds:.2f}",
@@ -188,14 +207,26 @@ class Report(Table):
             if judged:
                 score, reason = min(judged)
                 lines.append(visible(f"lowest {name}, {score:.2f}: {clip(reason, 160)}"))
-        return "\n".join([*lines, *(f"failed: {problem}" for problem in self._problems())])
+        return "\n".join([*lines, *self._problems("failed: ")])
 
     def _score_text(self, name: str) -> str:
+        if math.isnan(self.mean):
+            return f"{visible(name)} unknown"
         low, high = self.interval
         return f"{visible(name)} {self.mean:.3f} (95%: {low:.3f} to {high:.3f})"
 
     def __repr__(self) -> str:
         return f"<Report: {str(self).splitlines()[0]}>"
+
+
+def mean_of(scores: Iterable[float]) -> float:
+    """The mean of the scores that are not `nan`, or `nan` if all are."""
+    return statistics.fmean([score for score in scores if not math.isnan(score)] or [math.nan])
+
+
+def nan_as_none(figure: float) -> float | None:
+    """A figure for a table or for JSON, where an unknown one is None."""
+    return None if math.isnan(figure) else figure
 
 
 def saved_by_cache(trace: Span) -> Usage:

@@ -2,6 +2,9 @@
 
 `Standings` works out the costs, the differences and the winner. The functions below it put those
 into words and table cells, which the terminal, the HTML page and the plot all share.
+
+Where a scorer failed, patterns are compared only on cases for which each has a score, since the
+cases that one of them lacks may be the hard ones.
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import attrs
@@ -16,7 +20,7 @@ from rich.cells import cell_len
 
 from brain._values.plain import clip, count, visible
 from brain._values.usage import NOTHING
-from brain.evals._score.report import Interval, Report, difference_interval
+from brain.evals._score.report import Interval, Report, difference_interval, mean_of
 
 
 class Difference(NamedTuple):
@@ -48,14 +52,14 @@ class Standings:
 
     @functools.cached_property
     def differences(self) -> dict[str, Difference]:
-        """Each one's paired difference from the first."""
+        """Each one's paired difference from the first, on the cases where both have a score."""
         first = next(iter(self.reports))
-        return {name: self._difference(name, first) for name in self.reports}
+        return {n: self._difference(n, first, self._cases_scored([n, first])) for n in self.reports}
 
     @functools.cached_property
     def frontier(self) -> list[str]:
         """The names that nothing beats on both score and cost, cheapest first."""
-        points = self._points() if self._scored else {}
+        points = self._points()
         unbeaten = [
             name
             for name, own in points.items()
@@ -67,31 +71,38 @@ class Standings:
     def best(self) -> str | None:
         """The cheapest that is not significantly worse than the top scorer.
 
-        It is None if no run has a score, because all of them failed, or the scorer did.
+        It is None if all runs failed, or if the scorer's failures leave any pattern unscored.
         """
-        if not self._scored:
+        if self._unscored or not (points := self._points()):
             return None
-        points = self._points()
-        close = [
-            name for name in self._scored if self._difference(name, self._top).interval[1] >= 0
-        ]
+        close = [n for n in points if self._difference(n, self._top, self._shared).interval[1] >= 0]
         return min(close, key=lambda name: (points[name][0], -points[name][1]))
 
     @functools.cached_property
     def conclusive(self) -> bool:
         """Whether any two differ significantly in score. If not, cost alone has chosen `best`."""
-        gaps = (self._difference(*pair) for pair in itertools.combinations(self.reports, 2))
-        return any(not low <= 0 <= high for _, (low, high) in gaps)
+        pairs = itertools.combinations(self._scored, 2)
+        gaps = (self._difference(*pair, self._shared) for pair in pairs)
+        return any(low > 0 or high < 0 for _, (low, high) in gaps)
+
+    @functools.cached_property
+    def _unscored(self) -> list[str]:
+        """The patterns that cannot be compared, because the scorer failed on their answers."""
+        return [name for name, report in self.reports.items() if report._lacks_scores]
 
     @functools.cached_property
     def _scored(self) -> list[str]:
-        """The patterns of which at least one run has a score. Only these can be best.
+        return [name for name in self.reports if name not in self._unscored]
 
-        With few cases nothing is significantly worse, not even a pattern that never answers.
-        """
-        return [
-            name for name, each in self.reports.items() if len(each.failures) < len(each.results)
-        ]
+    @functools.cached_property
+    def _shared(self) -> list[int]:
+        """The places of the cases that `best`, `frontier` and `conclusive` rest on."""
+        return self._cases_scored(self._scored)
+
+    def _cases_scored(self, names: list[str]) -> list[int]:
+        """The places of the cases for which each of these patterns has a score."""
+        by_case = zip(*(self.reports[name].case_scores for name in names), strict=True)
+        return [at for at, scores in enumerate(by_case) if not any(map(math.isnan, scores))]
 
     @functools.cached_property
     def _best_word(self) -> str:
@@ -102,18 +113,31 @@ class Standings:
     def _top(self) -> str:
         """The pattern with the highest score, and of equals the cheapest."""
         points = self._points()
-        return max(self._scored, key=lambda name: (points[name][1], -points[name][0]))
+        return max(points, key=lambda name: (points[name][1], -points[name][0]))
 
     def _points(self) -> dict[str, tuple[float, float]]:
-        """Each one's cost and score, rounded so that floating-point noise breaks no tie."""
-        return {n: (round(self.costs[n], 12), round(r.mean, 12)) for n, r in self.reports.items()}
+        """The cost and score of each that may be best or on the frontier.
 
-    def _difference(self, name: str, other: str) -> Difference:
+        A pattern that never answers may not, though it is cheap, and with few cases is not even
+        significantly worse. The figures are rounded, so that floating-point noise breaks no tie.
+        """
+        return {
+            name: (round(self.costs[name], 12), round(mean_of(self._on(name, self._shared)), 12))
+            for name in self._scored
+            if self._shared and any(result.ok for result in self.reports[name].results)
+        }
+
+    def _on(self, name: str, cases: Iterable[int]) -> list[float]:
+        """A pattern's scores on these cases."""
+        return [self.reports[name].case_scores[at] for at in cases]
+
+    def _difference(self, name: str, other: str, cases: list[int]) -> Difference:
+        if not cases:
+            return Difference(math.nan, (math.nan, math.nan))
         if name == other:
             return Difference(0.0, (0.0, 0.0))
-        own, base = self.reports[name], self.reports[other]
-        interval = difference_interval(own.case_scores, base.case_scores)
-        return Difference(own.mean - base.mean, interval)
+        own, base = self._on(name, cases), self._on(other, cases)
+        return Difference(mean_of(own) - mean_of(base), difference_interval(own, base))
 
 
 def cost_text(cost: float, unit: str) -> str:
@@ -135,33 +159,40 @@ def table_heading(table: Standings) -> list[str]:
 
 
 def table_rows(table: Standings) -> dict[str, list[str]]:
-    """Each pattern's cells, in the order of `table_heading`, without its name."""
+    """Each pattern's cells, in the order of `table_heading`, without its name.
+
+    A figure that is unknown, because the scorer failed, is an empty cell.
+    """
     found = {}
     for at, (name, report) in enumerate(table.reports.items()):
         gap, (low, high) = table.differences[name]
-        found[name] = [
+        cells = [
             f"{report.mean:.2f}",
             "{:.2f} to {:.2f}".format(*report.interval),
             f"{gap:+z.2f}" if at else "",
             f"{low:+z.2f} to {high:+z.2f}" if at else "",
             cost_text(table.costs[name], table.cost_unit),
             f"{report.median_seconds:.1f}",
-            f"{len(report.failures):,}",
+            f"{len(report._failed):,}",
             *(f"{other.mean:.2f}" for other in report._other_scorers().values()),
         ]
+        found[name] = ["" if "nan" in cell else cell for cell in cells]
     return found
 
 
 def size_text(table: Standings) -> str:
-    """Such as "40 cases, 3 runs each"."""
+    """Such as "40 cases, 3 runs each", or "38 of 40 cases" if the others lack a score."""
     report = next(iter(table.reports.values()))
     repeats = f", {report.repeats} runs each" if report.repeats > 1 else ""
-    return count(len(report.cases), "case") + repeats
+    shared = f"{len(table._shared):,} of " * (0 < len(table._shared) < len(report.cases))
+    return shared + count(len(report.cases), "case") + repeats
 
 
 def row_tag(table: Standings, name: str) -> str:
-    """The word beside a pattern in the table: that for `best`, "frontier" or nothing."""
-    return table._best_word if name == table.best else "frontier" * (name in table.frontier)
+    """The word beside a pattern in the table: that for `best`, "frontier", "unscored" or none."""
+    if name == table.best:
+        return table._best_word
+    return "unscored" if name in table._unscored else "frontier" * (name in table.frontier)
 
 
 def headline(table: Standings) -> str:
@@ -174,10 +205,12 @@ def headline(table: Standings) -> str:
 
 def headline_reason(table: Standings) -> str:
     """What the headline rests on."""
+    if table._unscored:
+        return f"{', '.join(map(label, table._unscored))} could not be scored."
     if table.best is None:
-        return "No run has a score."
+        return "Every run failed." if table._shared else "No case has a score for every pattern."
     if table._best_word == "cheapest":
-        answering = " with a score" * (len(table._scored) < len(table.reports))
+        answering = " that answers" * (len(table._points()) < len(table.reports))
         return (
             f"No difference is significant on {size_text(table)}. "
             f"None{answering} is cheaper than {label(table.best)}."
