@@ -57,6 +57,24 @@ def database(location: str | os.PathLike[str], schema: Schema) -> Database:
     return SQLite(os.path.realpath(os.path.expanduser(path)), schema)
 
 
+def is_sqlite_file(path: str) -> bool:
+    """Whether there is an SQLite database at this path, whatever it is called.
+
+    SQLite itself is asked. To read the first bytes and close the file would drop the locks that
+    this process has on it, and a server in this process may be writing to it.
+    """
+    # SQLite takes a file of one byte for an empty database.
+    if not (os.path.isfile(path) and os.access(path, os.R_OK) and os.path.getsize(path) > 1):
+        return False
+    path = os.path.realpath(path)
+    with contextlib.closing(SQLite(path, Schema("", 0, ()))) as db:
+        try:
+            db._connection.use(db._has_formats, db._connect, lambda _: None)
+        except (sqlite3.Error, StoreFormatError) as error:
+            return sqlite.error_code(error) not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_IOERR)
+    return True
+
+
 @attrs.frozen
 class Schema:
     """The tables of one kind of stored data. One database may hold several kinds.
@@ -110,6 +128,7 @@ class Database(abc.ABC):
     settings: tuple[str, ...]  # statements that each new connection runs
     before_creating: tuple[str, ...]  # statements that begin a transaction which creates tables
     errors: tuple[type[Exception], ...]  # what the driver raises
+    only_reads = False  # if it is set before the first use, connecting changes and creates nothing
 
     def __init__(self, location: str, name: str, schema: Schema, file: str | None = None) -> None:
         self.location = location
@@ -199,6 +218,10 @@ class Database(abc.ABC):
             lambda db: self._version < version and self._check(db) and self._version < version
         )
 
+    def exists(self) -> bool:
+        """Whether the schema's tables are there. They may be missing only with `only_reads`."""
+        return self._use(self._check)
+
     def close(self) -> None:
         self._connection.close()
 
@@ -224,9 +247,9 @@ class Database(abc.ABC):
     def _prepare(self, db: Any) -> None:
         """Set up a new connection, and create the tables if they are missing."""
         ready = self._check(db)  # before anything is written
-        for statement in self.settings:
+        for statement in () if self.only_reads else self.settings:
             db.execute(statement)
-        if not ready:
+        if not (ready or self.only_reads):
             self._atomically(db, lambda: self._create(db))
         self._was_connected = True
 
@@ -314,6 +337,9 @@ class SQLite(Database):
 
     def __init__(self, path: str, schema: Schema) -> None:
         super().__init__(path, path, schema, file=path)
+
+    def exists(self) -> bool:
+        return os.path.exists(self.location) and super().exists()  # connecting would create it
 
     def compact(self) -> bool:
         def work(db: sqlite3.Connection) -> bool:
