@@ -31,12 +31,15 @@ class Task(str):
         attachments: Those that come with it.
         alone: Whether those of the tasks above it are left behind.
         delivery: In a chat, the turn and the place at which a step was given just this text.
+        tags: If it was read from a store, those of the run that had it. A batch gives them to the
+            runs that it makes of the task, so that erasing a user removes those too.
     """
 
     value: Any = None
     attachments: tuple[Attachment, ...] = ()
     alone = False
     delivery: tuple[str, str] | None = None
+    tags: Mapping[str, str] | None = None
 
     def carrying(self, **attributes: Any) -> Task:
         """Set some of those attributes on a task that has just been made, and give it back."""
@@ -68,6 +71,18 @@ def as_task(given: Any, attachments: Iterable[Attachment] | None = None) -> str:
     value = given.value if type(given) is Task else None if isinstance(given, str) else given
     files = attachments_in(given, task) if attachments is None else tuple(attachments)
     return task.carrying(value=value, attachments=files, alone=attachments is not None)
+
+
+def tags_of(task: str) -> Mapping[str, str] | None:
+    """The tags of the stored run that a task was read from. None if it came from elsewhere."""
+    return task.tags if isinstance(task, Task) else None
+
+
+def with_tags(task: str, tags: Mapping[str, str] | None) -> str:
+    """A copy of a task that carries these tags. With None, the task itself."""
+    if tags is None:
+        return task
+    return Task(task).carrying(**(vars(task) if isinstance(task, Task) else {}) | {"tags": tags})
 
 
 def read_task(given: Any) -> str | None:

@@ -39,6 +39,7 @@ from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.plain import is_subclass
 from brain._values.span import Span
+from brain._values.task import tags_of
 from brain._values.usage import Usage
 from brain._work.executors import (
     dumps,
@@ -54,7 +55,7 @@ from brain._work.executors import (
 from brain.authoring import ChildLike
 from brain.authoring._settings import patterns_in
 from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, WrongTypeError
-from brain.evals._batch.prompt_files import Watcher, has_instructions_function
+from brain.evals._batch.prompt_files import _READ, _WROTE, Watcher, has_instructions_function
 from brain.evals._batch.spending import Bill, Total, TotalMeter
 from brain.evals._cases import attachments_of
 from brain.models._choice import default_name, enclosing_model, stand_in_label
@@ -107,7 +108,15 @@ class Job:
         runner.budget = _strictest(runner.budget, budget)
         if runner.cache is None and options.get("cache") is not None:
             runner.cache = options["cache"]
+        for name in ("tags", "budget"):
+            if callable(function := getattr(runner, name)):
+                setattr(runner, name, functools.partial(_call_with_context, name, function))
         self.runner: Runner = runner
+        # A task from a store brings its user's tags, so no function of a context must find them.
+        self._for_stored_tasks = runner
+        if callable(runner.tags):
+            self._for_stored_tasks = copy.copy(runner)
+            self._for_stored_tasks.tags = None
         self._retry_failed = options.get("retry_failed", False)
         stored = patterns_in(runner) if runner.store else ()
         self.reads_files = any(map(has_instructions_function, stored))
@@ -123,7 +132,8 @@ class Job:
 
         `shared` has what the threads of one batch have in common.
         """
-        run: Any = self.runner.run
+        tags = tags_of(task.text)
+        run: Any = (self.runner if tags is None else self._for_stored_tasks).run
         run_id, own, store = task.run_id, Meter(), self.runner.store
         watchers = []
         if store and run_id and self.reads_files:
@@ -135,6 +145,7 @@ class Job:
             row_number=task.job,
             repeat=task.repeat,
             batch_row=attrs.evolve(task.row, drafts={}),
+            on_open=functools.partial(_tag_run, tags) if store and tags else None,
         )
         while True:
             try:
@@ -160,6 +171,25 @@ class Job:
                 store._journal(run_id).opened(
                     lambda record: record.rewrite(reopen_failures(record.tree)), reopen=True
                 )
+
+
+def _tag_run(tags: Mapping[str, str], record: Any) -> None:
+    """Give a run its task's tags, except those by which an earlier batch watched prompt files."""
+    record.tag({name: text for name, text in tags.items() if not name.startswith((_READ, _WROTE))})
+
+
+def _call_with_context(name: str, function: Callable[[Any], Any], context: Any) -> Any:
+    """Call a Runner's `tags` or `budget` function, and explain a failure with no context."""
+    try:
+        return function(context)
+    except Exception as error:
+        if context is not None:
+            raise
+        raise ConfigError(
+            f"The Runner's {name}= is a function of the context, but the runs of a batch or a "
+            f"measurement have none, and it raised {error!r}. Give a Runner without that "
+            "function, or let the function take None."
+        ) from error
 
 
 def _strictest(first: Any, second: Any) -> Any:
