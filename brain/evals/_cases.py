@@ -1,8 +1,9 @@
 """`Case`, a task with its right answer, and reading cases from lists, tables and files.
 
-Every source is first turned into records: a dict for each row, with its place for error messages.
-Then the columns of the task and the right answer are found by their names. Where a file could mean
-two things, it is refused with the reason, and never guessed at.
+`_stored_cases.py` reads a store's runs. Every other source is first turned into records: a dict for
+each row, with its place for error messages. Then the columns of the task and the right answer are
+found by their names. Where a file could mean two things, it is refused with the reason, and never
+guessed at.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ from brain._values.checks import TooDeepError, check_depth, import_extra
 from brain._values.plain import clip, digest, fields_of, is_subclass
 from brain._values.task import Task, attachments_beside, read_task
 from brain.errors import ConfigError, WrongTypeError
+from brain.evals._stored_cases import is_store, read_store
 from brain.patterns._agents.examples import ANSWER_KEYS, TASK_KEYS
 
 _COLUMN_NAMES = {"task": TASK_KEYS, "expected": ANSWER_KEYS}
@@ -98,23 +100,37 @@ def load_cases(
     expected: str | None = None,
     max_bytes: int = MAX_BYTES,
 ) -> list[Case]:
-    """Read cases from CSV, TSV, JSON, JSON Lines or xlsx (the `xlsx` extra).
+    """Read cases from CSV, TSV, JSON, JSON Lines or xlsx (the `xlsx` extra), or from a store.
+
+    A store gives a case for each run, oldest first. Its `expected` is the run's final answer if a
+    reviewer approved or wrote that, and else None. Its `metadata` has `run_id`, `status`, `runner`
+    and a `tag_NAME` for each tag. Measurements, forks and later turns of conversations are left
+    out.
 
     Args:
-        path: The file. Or a DataFrame.
+        path: The file, or a DataFrame. Or a `Store`, a store's path or URL, or a `Runner` that has
+            a store, which gives only its own runs.
         task: The column of tasks. By default `task`, `question`, `input` or `prompt`.
         expected: The column of right answers. By default `expected`, `answer`, `answers`,
             `output` or `target`. The other columns become `metadata`.
         max_bytes: The size of the largest file to read, packed or unpacked.
 
     Raises:
-        ConfigError: The file cannot be read, or is ambiguous. The message says where and why.
+        ConfigError: The file cannot be read, or is ambiguous, or the store has no runs. The message
+            says where and why.
     """
     for name, given in (("task", task), ("expected", expected)):
         if given is not None:
             checks.text(name, given)
     if (rows := _frame_rows(path)) is not None:
         return as_cases(rows, task, expected)
+    if is_store(path):
+        if task is not None or expected is not None:
+            raise ConfigError(
+                "task= and expected= name the columns of a file, and a store has none. Leave them "
+                "out: its cases have the runs' tasks, and the answers that reviewers gave."
+            )
+        return [Case(*parts) for parts in read_store(path)]
     checks.instance("path must be text or a Path", path, str | os.PathLike)
     limit, file = checks.whole_number("max_bytes", max_bytes), Path(os.path.expanduser(path))
     try:
@@ -128,11 +144,11 @@ def load_cases(
 
 
 def as_cases(given: Any, task: str | None = None, expected: str | None = None) -> list[Case]:
-    """Cases from `Case`s, dicts, `(task, expected)` pairs, a DataFrame or the path of a file.
+    """Cases from `Case`s, dicts, `(task, expected)` pairs, or whatever `load_cases` takes.
 
     `task` and `expected` name the columns, for a list of dicts.
     """
-    if isinstance(given, str | os.PathLike):
+    if isinstance(given, str | os.PathLike) or is_store(given):
         return load_cases(given)
     if (rows := _frame_rows(given)) is not None:
         given = rows
