@@ -357,3 +357,10 @@ def test_a_runners_function_that_needs_a_context_is_explained(path):
         measured(["c"], tags=user_tags)
     with pytest.raises(ConfigError, match=r"budget= is a function of the context.*Give a Runner"):
         measured(["d"], budget=lambda context: context.budget)
+
+
+def test_a_measurement_does_not_reuse_a_batchs_run_that_saw_its_own_example(path):
+    recalls = ScriptedModel(lambda sent: sent[-2].text if len(sent) > 1 else "unknown")
+    agent, cases = Agent(model=recalls, examples=[("Bond?", "007")]), [("Bond?", "007")]
+    assert run_batch(agent, ["Bond?"], store=path)[0].answer == "007"
+    assert evaluate(agent, cases, "exact", store=path).mean == 0

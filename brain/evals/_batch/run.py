@@ -187,7 +187,7 @@ class Batch:
             from brain.stores import open_store
 
             options = {**options, "store": open_store(store)}  # once, for all the jobs
-        self._jobs = [Job(pattern, options) for pattern in patterns]
+        self._jobs = [Job(pattern, options, self._is_measured) for pattern in patterns]
         is_asked = options.get("provider_batch", False)
         checks.instance("provider_batch must be True or False", is_asked, bool)
         self._in_waves = is_asked and not stand_in_label()  # a test's model answers at once
@@ -295,9 +295,10 @@ class Batch:
             db.execute("CREATE TABLE seen (name TEXT PRIMARY KEY, n INT) WITHOUT ROWID")
             for number, (job, text) in enumerate(pairs):
                 prefix = self._jobs[job].prefix
-                name = f"{prefix or job}{task_key(text)}"
+                name = f"{prefix or job}{(same := task_key(text))}"
                 db.execute(_COUNT_ONE_MORE, key := (ascii(name),))
                 [(times,)] = db.execute("SELECT n FROM seen WHERE name = ?", key)
+                times += self.series.earlier[same] if self.series else 0
                 run_id = f"{name}-{times}" if prefix else None
                 if run_id and self._jobs[job].reads_files:
                     run_id = current_id(self._jobs[job].runner.store, run_id)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 import warnings
+from collections import Counter
 from typing import Any
 
 import attrs
@@ -215,10 +216,12 @@ class Series:
     Attributes:
         spent: What all the batches cost, including runs that came from a store.
         ran_out: Whether the total has stopped a run.
+        earlier: How often each task came before the next batch's, by its `task_key`. An equal task
+            in that batch is then a further repeat, with a run and replies of its own.
     """
 
     def __init__(self, total: Budget, progress: Progress) -> None:
-        self.spent, self.ran_out = NOTHING, False
+        self.spent, self.ran_out, self.earlier = NOTHING, False, Counter[str]()
         self._total, self._progress, self._start = total, progress, time.monotonic()
 
     def left(self) -> Budget:

@@ -59,7 +59,7 @@ from brain.evals._batch.prompt_files import _READ, _WROTE, Watcher, has_instruct
 from brain.evals._batch.spending import Bill, Total, TotalMeter
 from brain.evals._cases import attachments_of
 from brain.models._choice import default_name, enclosing_model, stand_in_label
-from brain.patterns import Runner
+from brain.patterns import Runner, settings
 from brain.stores._codec import parts_of
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Job:
         runner: What runs the pattern, with the batch's model, budget and store.
     """
 
-    def __init__(self, pattern: ChildLike, options: Mapping[str, Any]) -> None:
+    def __init__(self, pattern: ChildLike, options: Mapping[str, Any], is_measured: bool) -> None:
         model, budget, batch_id = map(options.get, ("model", "budget", "batch_id"))
         if batch_id is not None:
             batch_id = checks.text("batch_id", batch_id)
@@ -105,6 +105,8 @@ class Job:
             frame = current_frame()
             runner.model = model or (frame and enclosing_model(frame)) or default_name()
         self._prefix = f"{batch_id or 'batch'}-{fingerprint(runner)}-" if runner.store else ""
+        if self._prefix and is_measured and _has_examples(runner):
+            self._prefix = f"case-{self._prefix}"  # a plain batch's run saw its task's own example
         runner.budget = _strictest(runner.budget, budget)
         if runner.cache is None and options.get("cache") is not None:
             runner.cache = options["cache"]
@@ -171,6 +173,13 @@ class Job:
                 store._journal(run_id).opened(
                     lambda record: record.rewrite(reopen_failures(record.tree)), reopen=True
                 )
+
+
+def _has_examples(runner: Runner) -> bool:
+    holders = (*patterns_in(runner), *settings(runner).values())  # a `classify` is a setting
+    return any(
+        isinstance(held := getattr(h, "examples", ()), tuple | list) and held for h in holders
+    )
 
 
 def _tag_run(tags: Mapping[str, str], record: Any) -> None:

@@ -19,7 +19,7 @@ from typing import Any
 
 from brain._values import checks
 from brain._values.plain import clip, to_plain, to_text
-from brain._values.task import as_task
+from brain._values.task import as_task, tags_of, with_tags
 from brain.authoring import BasePattern, Message, ModelLike, PatternResult, ask_model, current_run
 from brain.errors import ConfigError
 from brain.evals._cases import Case, attachments_of, is_blank
@@ -392,7 +392,7 @@ class Judge(BasePattern):
         parts += [("right_answer", right) for right in right_answers(expected)]
         parts.append(("answer", result.answer))
         question = "\n".join(f"<{tag}>\n{text}\n</{tag}>" for tag, text in parts)
-        return as_task(question, attachments_of(task) or None)
+        return with_tags(as_task(question, attachments_of(task) or None), tags_of(task))
 
     def __call__(self, answer: str | PatternResult, expected: Any = None) -> float:
         result = answer if isinstance(answer, PatternResult) else PatternResult(answer)
