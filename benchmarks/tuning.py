@@ -1,127 +1,180 @@
-"""How good the picks of `tune` are, on recorded answers of real models.
+"""How much the picks of `tune` save, and how often its promise is broken.
 
-    python benchmarks/tuning.py FOLDER [--seeds 20] [--rows 0 1 2 3]
+    python benchmarks/tuning.py FOLDER [--seeds 20] [--rows 0 1 2]    # real models' answers
+    python benchmarks/tuning.py --promises [--seeds 200]              # models that are just too bad
 
 FOLDER has zeroeval_gsm8k.jsonl.gz, zeroeval_math5.jsonl.gz, cruxeval_samples.jsonl.gz and
-prices.json; docs/reference/tuning.md says where they come from. Each seed gives `tune` 429
-cases, of which it holds 129 out. The pick is then run on every case but the 300 that it was chosen
-on.
+prices.json; docs/reference/tuning.md says where they come from. Each seed draws its cases from the
+table with replacement, so the pick's results on the whole table are the truth about it.
 """
 
 import argparse
+import functools
 import gzip
 import itertools
 import json
 import operator
 import random
 import statistics
-import sys
 import time
-from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from brain.evals import Case, evaluate, tune
+from brain.evals import Case, run_batch, tune
 from brain.models import Reply, Usage
-from brain.patterns import Agent, Vote
+from brain.patterns import Agent
 
-ROWS = [  # data, baseline, how many of it vote, max_cost
-    ("zeroeval_gsm8k", "claude-3-5-sonnet-20241022", 1, None),
-    ("zeroeval_math5", "claude-3-5-sonnet-20241022", 1, None),
-    ("zeroeval_math5", "qwen2.5-72b", 1, None),
-    ("cruxeval_samples", "gpt-4-0613+cot", 9, 0.5),
+SONNET = "claude-3-5-sonnet-20241022"
+ROWS = [  # data, baseline, cases, and the tolerance if they have labels
+    ("zeroeval_gsm8k", SONNET, 300, None),
+    ("zeroeval_gsm8k", SONNET, 1000, None),
+    ("zeroeval_math5", SONNET, 1000, None),
+    ("cruxeval_samples", "gpt-4-0613", 1000, None),
+    ("zeroeval_math5", SONNET, 300, 0.01),
+    ("zeroeval_gsm8k", SONNET, 300, 0.03),
 ]
-GIVEN = 429
+PROMISES = [
+    (20, 20),
+    (60, 4),
+    (100, 1),
+    (100, 20),
+    (300, 4),
+    (1000, 1),
+    (1000, 20),
+]  # cases, models
 
 
 class Replayed:
-    """Gives a model's recorded answers to a question in turn, at its list price."""
+    """Gives a model's recorded answer to each task, at its recorded cost."""
 
-    def __init__(self, name, rows, price):
-        self.name, self.price = name, price
-        self.records = {row["id"]: row["models"][name] for row in rows}
-        self.turns = defaultdict(itertools.count)
+    def __init__(self, name, replies):
+        self.name, self.replies = name, replies
 
     def complete(self, request):
-        question = request.messages[-1].text
-        record = self.records[question]
-        sent, written = record["input_tokens"], record["output_tokens"]
-        usd = (sent * self.price["input"] + written * self.price["output"]) / 1e6
-        answer = record["answers"][next(self.turns[question]) % len(record["answers"])]
-        return Reply(answer, usage=Usage(input_tokens=sent, output_tokens=written, usd=usd))
+        answer, usd = self.replies[request.messages[-1].text]
+        return Reply(answer, usage=Usage(input_tokens=1, output_tokens=1, usd=usd))
 
 
 def as_written(answer):
     return answer or None
 
 
-def by_case(pattern, cases):
-    """Each case's score and cost."""
-    report = evaluate(pattern, cases, operator.eq)
-    runs = zip(cases, report.scores, report.results, strict=True)
-    return {case.task: (score, result.usage.usd) for case, score, result in runs}
-
-
-def means(runs, cases):
-    return map(statistics.fmean, zip(*(runs[case.task] for case in cases), strict=True))
-
-
-def trial(yours, base, models, cases, max_cost, seed):
-    given = random.Random(seed).sample(cases, GIVEN)
-    start = time.process_time()
-    tuned = tune(yours, given, operator.eq, models=models, max_cost=max_cost, key=as_written)
-    seconds, table = time.process_time() - start, tuned.comparison
-    seen = {case.task for case in given} - {case.task for case in table.reports["yours"].cases}
-    others = [case for case in cases if case.task not in seen]
-    own = base if tuned.pattern is yours else by_case(tuned.pattern, others)
-    (score, cost), (base_score, base_cost) = means(own, others), means(base, others)
-    truths = [(table.reports["yours"].interval, base_score)]
-    if tuned.pattern is not yours:
-        truths.append((table.reports[tuned.name].interval, score))
-        truths.append((table.differences[tuned.name].interval, score - base_score))
-    evaluation = sum(base[task][1] for task in seen)
-    return {
-        "points": 100 * (score - base_score),
-        "cost": cost / base_cost,
-        "worse": score - base_score < -0.01,
-        "kept": tuned.pattern is yours,
-        "spend": tuned.usage.usd / evaluation,
-        "seconds": seconds,
-        "held": sum(low <= truth <= high for (low, high), truth in truths),
-        "intervals": len(truths),
-    }
-
-
-def measure(folder, data, baseline, votes, max_cost, seeds):
+@functools.cache
+def recorded(folder, data):
+    """The models, each with its first sample, and the right answers."""
     prices = json.loads((folder / "prices.json").read_text())["models"]
     with gzip.open(folder / f"{data}.jsonl.gz", "rt") as lines:
-        rows = [row | {"id": str(row["id"])} for row in map(json.loads, lines)]
-    models = {name: Replayed(name, rows, prices[name.split("+")[0]]) for name in rows[0]["models"]}
-    yours = Agent(model=models.pop(baseline))
-    yours = Vote(yours, n=votes, key=as_written) if votes > 1 else yours
-    cases = [Case(row["id"], row["expected"]) for row in rows]
-    base = by_case(yours, cases)
-    trials = []
-    for seed in range(seeds):
-        trials.append(trial(yours, base, [*models.values()], cases, max_cost, seed))
-        print(json.dumps(trials[-1]), file=sys.stderr, flush=True)
+        rows = {str(row["id"]): row for row in map(json.loads, lines)}
+
+    def reply(name, record):
+        price = prices[name.split("+")[0]]
+        usd = record["input_tokens"] * price["input"] + record["output_tokens"] * price["output"]
+        return record["answers"][0], usd / 1e6
+
+    models = {
+        name: Replayed(name, {task: reply(name, row["models"][name]) for task, row in rows.items()})
+        for name in next(iter(rows.values()))["models"]
+    }
+    return models, {task: row["expected"] for task, row in rows.items()}
+
+
+def just_too_bad(count, seed):
+    """Yours is always right. Each other model is wrong on 51 of 1,000 tasks, all in one way.
+
+    They are wrong on the same 40, so that votes and cascades of them are near the limit too.
+    """
+    right = {str(n): "yes" for n in range(1000)}
+    models = {"large": Replayed("large", dict.fromkeys(right, ("yes", 1.0)))}
+    choose = random.Random(seed).sample
+    for number in range(count):
+        wrong = {*range(40), *choose(range(40, 1000), 11)}
+        replies = {t: ("no" if int(t) in wrong else "yes", 0.02 + number / 100) for t in right}
+        models[f"small {number}"] = Replayed(f"small {number}", replies)
+    return models, right
+
+
+def trial(models, right, baseline, count, tolerance, seed):
+    """Tune on a sample, and find the truth about the pick on the whole table."""
+    base = models[baseline].replies
+    others = [model for name, model in models.items() if name != baseline]
+    tasks = random.Random(seed).choices(list(right), k=count)
+    yours, start = Agent(model=models[baseline]), time.process_time()
+    if tolerance is None:
+        tuned = tune(yours, tasks, models=others, key=as_written)
+        right = {task: answer for task, (answer, _) in base.items() if answer}
+    else:
+        cases = [Case(task, right[task]) for task in tasks]
+        tuned = tune(yours, cases, operator.eq, models=others, key=as_written, tolerance=tolerance)
+    found = {"seconds": time.process_time() - start, "kept": tuned.pattern is yours}
+    found["spent"] = tuned.usage.usd / sum(base[task][1] for task in tasks)
+    if tuned.pattern is yours:
+        return found | {"gain": 0, "cost": 1, "broken": False}
+    results = run_batch(tuned.pattern, list(right), workers=1)
+    scores = sum(
+        r.ok and r.answer == answer for r, answer in zip(results, right.values(), strict=True)
+    )
+    gain = (scores - sum(base[task][0] == answer for task, answer in right.items())) / len(right)
+    promised = tuned.candidates[0]["at_least"] - (tolerance is None)  # the pick comes first
+    cost = results.usage.usd / sum(base[task][1] for task in right)
+    return found | {"gain": gain, "cost": cost, "broken": gain < promised - 1e-9}
+
+
+def real_trial(folder, data, baseline, count, tolerance, seed):
+    return trial(*recorded(folder, data), baseline, count, tolerance, seed)
+
+
+def promise_trial(count, models, seed):
+    """Every other seed has labels, and the tolerance that makes the same models too bad."""
+    return trial(*just_too_bad(models, seed), "large", count, 0.05 if seed % 2 else None, seed)
+
+
+def in_hindsight(folder, data, baseline):
+    """The least cost of any model, vote or cascade that agrees on 95% of the table."""
+    models = dict(recorded(folder, data)[0])
+    base = {task: reply for task, reply in models.pop(baseline).replies.items() if reply[0]}
+    columns = [[model.replies[task] for task in base] for model in models.values()]
+    columns.sort(key=lambda column: sum(usd for _, usd in column))
+    least = whole = sum(usd for _, usd in base.values())
+    for size, agree in ((1, 1), (2, 2), (3, 1), (3, 2), (3, 3)):
+        for group in itertools.combinations(columns, size):
+            cost = wrong = 0
+            for (own, own_usd), *votes in zip(base.values(), *group, strict=True):
+                if size == 3 and agree < 3 and votes[0][0] and votes[0][0] == votes[1][0]:
+                    votes = votes[:2]
+                answers = [answer for answer, _ in votes if answer]
+                won = max(answers, key=answers.count, default=None)
+                won = won if answers.count(won) >= agree else None
+                cost += sum(usd for _, usd in votes) + (0 if won else own_usd)
+                wrong += won not in (None, own)
+            least = min(least, cost) if wrong <= 0.05 * len(base) else least
+    return least / whole
+
+
+def summary(trials):
     column = {name: [each[name] for each in trials] for name in trials[0]}
     mean = {name: statistics.fmean(values) for name, values in column.items()}
-    print(
-        f"{data}, {votes} of {baseline}: {mean['points']:+.2f} points at {mean['cost']:.3f} of the "
-        f"cost; over a point worse in {sum(column['worse'])} of {seeds}, yours kept in "
-        f"{sum(column['kept'])}; {mean['spend']:.1f} evaluations (at most "
-        f"{max(column['spend']):.1f}); {mean['seconds']:.0f} s of CPU (at most "
-        f"{max(column['seconds']):.0f}); {sum(column['held'])} of {sum(column['intervals'])} "
-        "intervals held the truth",
-        flush=True,
+    return (
+        f"{100 * mean['gain']:+.2f} points at {mean['cost']:.3f} of the cost; "
+        f"of {len(trials)} seeds, yours kept in {sum(column['kept'])} "
+        f"and the promise broken in {sum(column['broken'])}; "
+        f"at most {max(column['spent']):.1f} evaluations; {mean['seconds']:.1f} s of CPU"
     )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--rows", type=int, nargs="+", default=range(len(ROWS)))
-    arguments = parser.parse_args()
-    for row in arguments.rows:
-        measure(arguments.folder, *ROWS[row], arguments.seeds)
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--promises", action="store_true")
+    parser.add_argument("--seeds", type=int)
+    parser.add_argument("--rows", type=int, nargs="+")
+    given = parser.parse_args()
+    if not (given.folder or given.promises):
+        parser.error("Give a FOLDER, or --promises.")
+    rows = PROMISES if given.promises else ROWS
+    seeds = range(given.seeds or (200 if given.promises else 20))
+    work = promise_trial if given.promises else functools.partial(real_trial, given.folder)
+    with ProcessPoolExecutor() as pool:
+        for row in (rows[n] for n in given.rows or range(len(rows))):
+            print(row, summary(list(pool.map(functools.partial(work, *row), seeds))), flush=True)
+            if not given.promises and row[3] is None:
+                print(f"  in hindsight {in_hindsight(given.folder, *row[:2]):.3f}", flush=True)

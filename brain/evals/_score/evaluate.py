@@ -170,7 +170,7 @@ def evaluate_all(
     cases, count = as_cases(given), len(patterns)
     runs = [case for case in cases for _ in range(checks.whole_number("repeats", repeats))]
     batch = Batch(patterns, options, is_measured=True, series=series)
-    graders = {name: _grader(each, cases, batch) for name, each in _by_name(scorer).items()}
+    graders = {name: grader(each, cases, batch) for name, each in _by_name(scorer).items()}
     # The patterns take turns to go first, since a later one may gain from a cached prompt.
     order = [((at + turn) % count, at) for at in range(len(runs)) for turn in range(count)]
     finished = batch.results([(job, runs[at].task) for job, at in order])
@@ -183,7 +183,7 @@ def evaluate_all(
         verdicts = dict(zip(answered, graded, strict=True))
         for job, by_scorer in enumerate(reports):
             own = [results[job, at] for at in places]
-            by_scorer[name] = _report(cases, own, [verdicts.get((job, at)) for at in places])
+            by_scorer[name] = report_of(cases, own, [verdicts.get((job, at)) for at in places])
     return [_joined(each) if isinstance(scorer, Mapping) else each[""] for each in reports]
 
 
@@ -202,7 +202,7 @@ def _joined(by_scorer: dict[str, Report]) -> Report:
     return attrs.evolve(next(iter(by_scorer.values())), judge_usage=spent, by_scorer=by_scorer)
 
 
-def _report(
+def report_of(
     cases: list[Case], results: list[PatternResult], verdicts: list[PatternResult | None]
 ) -> Report:
     """One pattern's report by one scorer. A verdict is None where the run itself failed."""
@@ -225,7 +225,7 @@ def _report(
     return Report(cases, results, scores, repeats, spent, unscored, reasons=reasons)
 
 
-def _grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
+def grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
     """A function that grades the answers of `batch`, under that batch's options.
 
     Each verdict is a result whose value is the score.

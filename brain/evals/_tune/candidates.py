@@ -1,16 +1,17 @@
 """The patterns that `tune` may pick, and how they are made from the user's.
 
-A `Variant` has other settings, and must be run to know how it does. A `Ballot` or a `Cascade`
-combines variants, and its outcome on a case can be predicted from theirs. So hundreds of
-combinations are tried without another model call.
+A `Variant` has other settings, and must be run to know how it does. A `Combination` is a vote
+or a cascade of variants, and its outcome on a case can be predicted from theirs. So thousands of
+them are tried without another model call.
 """
 
 from __future__ import annotations
 
 import itertools
 import random
+import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -18,26 +19,29 @@ import attrs
 from brain._runtime.dispatch import Runnable
 from brain._values.plain import clip
 from brain._values.secrets import masked_setting
+from brain.authoring import Child
 from brain.authoring._settings import dotted, parts, pattern_of, patterns_in, walk
 from brain.authoring._showing import code_of
 from brain.errors import ConfigError
 from brain.models._choice import model_name
-from brain.patterns import Fallback, Guard, PatternResult, Runner, Vote, replace, settings
+from brain.patterns import Chat, Fallback, Guard, PatternResult, Runner, Vote, replace, settings
 from brain.patterns.compose import _Classifier
+
+_LONGEST_NAME = 50
 
 
 class Outcome(NamedTuple):
     """How a candidate did on one case. The cost includes replies that came from the cache."""
 
-    score: float
+    score: float  # NaN if the scorer failed
     ok: bool
     choice: Hashable  # what a `Vote` would count the answer as, or None if it would not
     confidence: float
     usd: float  # NaN if the price is unknown
     tokens: float
 
-    def plus_cost_of(self, other: Outcome) -> Outcome:
-        return Outcome(*self[:4], self.usd + other.usd, self.tokens + other.tokens)
+
+_NO_ANSWER = Outcome(0.0, False, None, 0.0, 0.0, 0.0)
 
 
 @attrs.frozen(eq=False)
@@ -51,83 +55,74 @@ class Variant:
 
 
 @attrs.frozen
-class Ballot:
-    """A `Vote` of two or three variants, or of one variant that is asked `n` times.
+class Combination:
+    """A vote of three variants, or with `agree` a cascade, in which yours answers if too few agree.
 
-    With `agree`, it fails unless that many give the same answer.
+    Attributes:
+        n: How often the one voter is asked. That cannot be predicted, so it must be run.
+        confidence: With one voter that is asked once, how sure it must be.
     """
 
     voters: tuple[Variant, ...]
-    key: Callable[[str], Hashable] | None
     agree: int | None = None
     n: int | None = None
-
-    @property
-    def label(self) -> str:
-        names = f"{self.n} × " * bool(self.n) + ", ".join(voter.label for voter in self.voters)
-        return f"{self.agree} agree of {names}" if self.agree else f"vote of {names}"
-
-    @property
-    def pattern(self) -> Any:
-        voters = [voter.pattern for voter in self.voters]
-        given: Any = {"n": self.n, "agree": self.agree, "key": self.key}
-        return Vote(voters[0] if self.n else voters, **{k: v for k, v in given.items() if v})
-
-    def outcome(self, first: Outcome, second: Outcome, third: Outcome | None = None) -> Outcome:
-        """Predict the vote's outcome from its voters'.
-
-        The third is asked only if the first two differ. A tie goes to the earliest.
-        """
-        if first.choice is not None and first.choice == second.choice:
-            return first.plus_cost_of(second)
-        third = third or _NO_ANSWER
-        counted = [vote for vote in (first, second) if vote.choice is not None]
-        winners = [vote for vote in counted if vote.choice == third.choice]
-        if not self.agree:
-            winners += counted + [third] * (third.choice is not None)
-        paid = first.plus_cost_of(second).plus_cost_of(third)
-        return Outcome(*(winners[0] if winners else _NO_ANSWER)[:4], paid.usd, paid.tokens)
-
-
-@attrs.frozen
-class Cascade:
-    """A `Fallback`, in which `last` answers if `first` fails or is less sure than `confidence`."""
-
-    first: Variant | Ballot
-    last: Variant
     confidence: float = 0.0
 
     @property
     def label(self) -> str:
-        sure = f" if {self.confidence:g} sure" if self.confidence else ""
-        return f"{self.first.label}{sure}, else {self.last.label}"
+        return self.described(
+            f"{self.n} × " * bool(self.n) + ", ".join(v.label for v in self.voters)
+        )
 
-    @property
-    def pattern(self) -> Any:
-        first = self.first.pattern
-        if self.confidence:  # Fallback's own `accept` would judge the last one too
-            first = Guard(first, after=_Sure(self.confidence))
-        return Fallback([first, self.last.pattern])
+    def described(self, voters: str) -> str:
+        if self.agree == 1:
+            return voters + f" if {self.confidence:g} sure" * bool(self.confidence) + ", else yours"
+        return f"{self.agree} agree of {voters}, else yours" if self.agree else f"vote of {voters}"
 
-    def outcome(self, first: Outcome, last: Outcome) -> Outcome:
-        is_accepted = first.ok and first.confidence >= self.confidence
-        return first if is_accepted else last.plus_cost_of(first)
-
-
-Candidate = Variant | Ballot | Cascade
-_NO_ANSWER = Outcome(0.0, False, None, 0.0, 0.0, 0.0)
-
-
-def parts_of(candidate: Candidate) -> tuple[Candidate, ...]:
-    """The candidates from whose outcomes this one's is predicted. Empty if it has to be run."""
-    if isinstance(candidate, Cascade):
-        return candidate.first, candidate.last
-    return candidate.voters if isinstance(candidate, Ballot) and not candidate.n else ()
+    def predict(self, yours: Outcome, *votes: Outcome) -> tuple[Outcome, tuple[Outcome, ...]]:
+        """Whose answer it gives on one case, and all that it asks for that."""
+        first, second, third = (*votes, _NO_ANSWER, _NO_ANSWER)[:3]
+        if self.agree == 1:
+            if first.ok and first.confidence >= self.confidence:
+                return first, votes
+        elif first.choice is not None and first.choice == second.choice:
+            if self.agree != 3 or first.choice == third.choice:
+                return first, votes[: self.agree or 2]
+        elif self.agree != 3 and third.choice in {first.choice, second.choice} - {None}:
+            return third, votes
+        elif not self.agree:  # a tie goes to the first, unless a vote was lost
+            return _NO_ANSWER if any(each.choice is None for each in votes) else first, votes
+        return yours, (*votes, yours)
 
 
-def parts_to_run(candidate: Candidate) -> list[Candidate]:
-    """The candidates that must really be run to know how this one does."""
-    return [each for part in parts_of(candidate) for each in parts_to_run(part)] or [candidate]
+Candidate = Variant | Combination
+
+
+def voters_of(candidate: Candidate) -> tuple[Variant, ...]:
+    return candidate.voters if isinstance(candidate, Combination) else (candidate,)
+
+
+def short_names(candidates: Iterable[Candidate]) -> dict[Candidate, str]:
+    """Each one's label, with a long list of voters as their number. A repeat gets a number too."""
+    names, seen = {}, Counter[str]()
+    for each in dict.fromkeys(candidates):
+        name = each.label
+        if len(name) > _LONGEST_NAME and isinstance(each, Combination) and each.agree != 1:
+            name = each.described(str(each.n or len(each.voters)))
+        seen[name := clip(name, _LONGEST_NAME)] += 1
+        names[each] = name + f" #{seen[name]}" * (seen[name] > 1)
+    return names
+
+
+def unwrapped(pattern: Any) -> tuple[Any, str]:
+    """What is inside any outer `Runner` and `Chat`, and the prefix of its paths.
+
+    Combinations are made of that, so that a run keeps one store, budget and conversation.
+    """
+    prefix = ""
+    while type(pattern) in (Runner, Chat):
+        pattern, prefix = Child(pattern.pattern).target, f"{prefix}pattern."
+    return pattern, prefix
 
 
 @attrs.frozen(repr=False)
@@ -157,6 +152,7 @@ class Tree:
         self.root: Any = given if isinstance(given, Runnable) else Runner(given)
         self.yours = Variant("yours", given)
         self.settings = settings(self.root)
+        self.core, self._prefix = unwrapped(given)
         self._classifiers = {p: v for p, v in self.settings.items() if isinstance(v, _Classifier)}
         for path, classifier in self._classifiers.items():
             self.settings |= {f"{path}.{n}": getattr(classifier, n) for n in _CLASSIFIER_SETTINGS}
@@ -207,12 +203,31 @@ class Tree:
         pattern = pattern if model is None else Runner(pattern, model=model)
         return Variant(label, pattern, changes, swaps_model)
 
+    def member(self, variant: Variant) -> Any:
+        """The variant as a member of a combination."""
+        inner, model = unwrapped(variant.pattern)[0], variant.changes.get("model")
+        is_set = model is None or getattr(inner, "model", None) is model
+        return inner if is_set else Runner(inner, model=model)
+
+    def pattern(self, candidate: Candidate, key: Any, members: Any = None) -> Any:
+        """Build a candidate. `key` is for a vote, and `members` are its voters, if built."""
+        if isinstance(candidate, Variant):
+            return candidate.pattern
+        voters = members or list(map(self.member, candidate.voters))
+        given: Any = {"n": candidate.n, "agree": candidate.agree, "key": key}
+        built: Any = voters[0]
+        if candidate.agree != 1:
+            built = Vote(built if candidate.n else voters, **{k: v for k, v in given.items() if v})
+        elif candidate.confidence:  # Fallback's own `accept` would judge yours too
+            built = Guard(built, after=_Sure(candidate.confidence))
+        built = Fallback([built, self.core]) if candidate.agree else built
+        return replace(self.root, {self._prefix[:-1]: built}) if self._prefix else built
+
     def with_models(self, models: Sequence[Any]) -> Iterator[Variant]:
         """Each model for the whole tree, and for each agent in it."""
-        own, agents, seen = self.models(), self._agents(), Counter[str]()
-        for model in models:
-            seen[name := model_name(model)] += 1
-            name += f" #{seen[name]}" * (seen[name] > 1)
+        own, agents, names = self.models(), self._agents(), [*map(_short_name, models)]
+        for model, name in zip(models, names, strict=True):
+            name = name if names.count(name) == 1 else model_name(model)
             whole = dict.fromkeys([*own, "model"], model)
             if not own or any(each != model for each in own.values()) or len(agents) > len(own):
                 yield self.variant(name, whole, swaps_model=True)
@@ -231,8 +246,7 @@ class Tree:
         places += [list(zip(space, mix, strict=True)) for mix in mixes]
         seen = {""}
         for place in places:
-            changes = {path: space[path][at] for path, at in place}
-            changes = {p: v for p, v in changes.items() if not _is_equal(self.settings, p, v)}
+            changes = differing(self.settings, {path: space[path][at] for path, at in place})
             name = str([each for each in place if each[0] in changes] or "")
             if name not in seen:
                 seen.add(name)
@@ -274,13 +288,14 @@ class Tree:
                     where = dotted((*path, name))
                     yield self.variant(f"{where}={n}", {where: n})
 
-    def merged(self, first: Variant, second: Variant) -> Variant | None:
-        """A variant with the changes of both. None if they overlap or do not go together."""
-        if first.changes.keys() & second.changes.keys():
+    def merged(self, given: Sequence[Variant]) -> Variant | None:
+        """A variant with all their changes. None if those overlap or do not go together."""
+        changes = {path: value for each in given for path, value in each.changes.items()}
+        if len(changes) < sum(len(each.changes) for each in given):
             return None
-        label, swaps = f"{first.label} + {second.label}", first.swaps_model or second.swaps_model
+        label = " + ".join(each.label for each in given)
         try:
-            return self.variant(label, first.changes | second.changes, swaps)
+            return self.variant(label, changes, any(each.swaps_model for each in given))
         except ConfigError:
             return None
 
@@ -294,5 +309,13 @@ class Tree:
         return {path: name for path, name in found.items() if path in self.settings}
 
 
-def _is_equal(current: Mapping[str, Any], path: str, value: Any) -> bool:
-    return path in current and type(current[path]) is type(value) and current[path] == value
+def _short_name(model: Any) -> str:
+    """A model's name without its provider, its maker or its date."""
+    name = model.split(":", 1)[-1] if isinstance(model, str) else model_name(model)
+    return re.sub(r"^[\w./-]*/|-20\d\d-?\d\d-?\d\d$", "", name) or name
+
+
+def differing(current: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the given settings that are not what they are now."""
+    pairs = ((path, new, current.get(path, ...)) for path, new in given.items())
+    return {p: a for p, a, b in pairs if not (a is b or (type(a) is type(b) and a == b))}

@@ -1,15 +1,13 @@
-"""`tune`: from its arguments, through the search, to the comparison on held-out cases.
+"""`tune`: from its arguments, through the search, to the test on held-out cases.
 
 Everything that can be checked is checked before anything is spent. No candidate is scored on a case
-that it learnt from, and the held-out cases have no say in the pick.
+that it learnt from, and the held-out cases have no say in the order of the test.
 """
 
 from __future__ import annotations
 
 import contextlib
-import difflib
 import itertools
-import math
 import random
 import tempfile
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -20,63 +18,72 @@ from brain._runtime.budget import UNLIMITED, Budget
 from brain._values import checks
 from brain._values.messages import ModelLike
 from brain._values.plain import clip, count, state_of, to_text
+from brain._values.task import tags_of
 from brain._work.executors import is_dask
 from brain.authoring import ChildLike
 from brain.authoring._settings import patterns_in, runnables
 from brain.errors import ConfigError
 from brain.evals._batch.run import Batch, Options
 from brain.evals._batch.spending import Progress, Series
-from brain.evals._cases import Case, as_cases, task_key
-from brain.evals._score.evaluate import Comparison
+from brain.evals._cases import Case, as_cases
 from brain.evals._score.report import Report
-from brain.evals._score.scorers import final_number, named_scorer
-from brain.evals._tune.candidates import Ballot, Candidate, Tree, Variant
-from brain.evals._tune.result import CodeWriter, Tuned, front, notes_on, reason_for
-from brain.evals._tune.search import Rule, Search, TotalUsedUp, Trials
+from brain.evals._score.scorers import Judge, final_number, named_scorer
+from brain.evals._tune.candidates import Candidate, Combination, Tree, Variant
+from brain.evals._tune.code import CodeWriter
+from brain.evals._tune.result import Tuned, tuned_from
+from brain.evals._tune.rule import Rule
+from brain.evals._tune.search import Search, by_gain
+from brain.evals._tune.trials import TotalUsedUp, Trials
 from brain.models._choice import as_model, model_name
+from brain.models._identity import answering, identity
 from brain.patterns import Agent, Runner, Vote
 from brain.tools import Tool
 
-_FEWEST_CASES, _MOST_LESSONS = 10, 200  # to race on, and to learn from
+_FEWEST_CASES, _MOST_LESSONS = 10, 200  # in all, and to learn from
 
 
 def tune(
     pattern: ChildLike,
     cases: Any,
-    scorer: Any,
+    scorer: Any = None,
     *,
     models: Iterable[ModelLike] = (),
     space: Mapping[str, Iterable[Any]] | None = None,
     shots: Iterable[int] = (),
     instructions: ModelLike | None = None,
-    tolerance: float = 0.01,
+    agreement: float | None = None,
+    tolerance: float | None = None,
     max_cost: float | None = None,
-    held_out: float = 0.3,
+    held_out: float | None = None,
     seed: int = 0,
-    key: Callable[[str], Hashable] | None = None,
+    key: Callable[[Any], Hashable] | None = None,
     repeat_tools: bool = False,
     **options: Unpack[Options],
 ) -> Tuned:
-    """Find the cheapest composition that is, with confidence, as good as yours.
+    """Find a cheaper composition that is proved to give your answers, or to score as well.
 
-    One that is clearly better for no more cost comes first. If the cases cannot tell, you get your
-    own pattern back.
+    What its headline says of answers or scores is false at most 5% of the time. If the cases prove
+    too little, you get your own pattern back.
 
     Args:
         pattern: Your pattern, which is left as it is.
-        cases: As for `evaluate`.
-        scorer: As for `evaluate`. Higher is better.
+        cases: Tasks, a store, or anything else that `evaluate` takes.
+        scorer: As for `evaluate`, and higher is better. Without one no right answers are needed:
+            a candidate must give your pattern's. That is not the same as being right.
         models: Tried for the whole tree and for each agent: alone, in votes, and in cascades that
             end in yours. A cascade on confidence needs a model with `logprobs=True`.
         space: `{path: values}`, for any paths of `settings`.
-        shots: How many examples to try showing. They come from the training cases.
-        instructions: A model that rewrites each agent's instructions from its failures.
-        tolerance: How much lower a score may be, and still be as good.
+        shots: How many examples to try showing. They come from the cases, so this needs a scorer.
+        instructions: A model that rewrites each agent's instructions from its failures. Likewise.
+        agreement: The least share of tasks on which the pick must give your answer. By default
+            0.95. Given with a `judge` as the scorer, it has that decide whether two answers agree.
+        tolerance: With a scorer, how much lower a cheaper pick may score. By default 0.01.
         max_cost: Pick the best that costs at most this multiple of what yours does.
-        held_out: The share of the cases that is kept from the search, for `comparison`.
+        held_out: The share of the cases that is kept from the search, to test on. By default 0.7,
+            or 0.3 with a `max_cost` under 1.
         seed: For splitting and ordering the cases.
-        key: `f(answer)` gives what a vote counts. By default it is `Vote`'s, or `final_number`
-            with the scorer `"number"`.
+        key: `f(answer)` gives what must be equal for two answers to agree. By default it is
+            `Vote`'s, or `final_number` with the scorer `"number"`.
         repeat_tools: Say that it is safe to call tools that are not `idempotent` many times.
         **options: As for `run_batch`. `total=` caps everything, with any judge.
 
@@ -88,19 +95,30 @@ def tune(
     >>> from brain.testing import ScriptedModel
     >>> large = ScriptedModel(lambda messages: "yes", usd=0.01, name="large")
     >>> small = ScriptedModel(lambda messages: "yes", usd=0.001, name="small")
-    >>> cases = [(f"Is {n} a number?", "yes") for n in range(50)]
-    >>> tune(Agent(model=large), cases, "exact", models=[small], tolerance=0.05).name
-    'small'
+    >>> tuned = tune(Agent(model=large), [f"Is {n} a number?" for n in range(100)], models=[small])
+    >>> tuned.name, tuned.reason
+    ('small', 'Gives your answer on at least 95.8% of tasks, at 0.10 of the cost.')
     """
     models = [checks.check_model(each) for each in _as_list("models", models)]
     shots = [checks.whole_number("Each of shots", n, 0) for n in _as_list("shots", shots)]
     values, tree = _checked_space({} if space is None else space), Tree(pattern)
-    if max_cost is not None and not checks.amount("max_cost", max_cost):
-        raise ConfigError("max_cost is a multiple of your pattern's cost, so it must be over 0.")
-    rule = Rule(checks.amount("tolerance", tolerance), max_cost)
-    all_cases, has_lessons = as_cases(cases), any(shots) or instructions is not None
-    lessons, training, unseen = _split(all_cases, held_out, has_lessons, seed)
-    examples = [{"task": each.task, "expected": each.expected} for each in lessons]
+    is_agreement = scorer is None or agreement is not None
+    has_lessons = any(shots) or instructions is not None
+    if is_agreement and (has_lessons or tolerance is not None):
+        raise ConfigError(
+            "tolerance=, shots= and instructions= need right answers and a scorer. Give those and "
+            "no agreement=, or leave these out."
+        )
+    rule = _rule(scorer, agreement, tolerance, max_cost)
+    if isinstance(pattern, Runner) and pattern.store and not options.get("store"):
+        options["store"] = pattern.store
+    mixed, lessons, searched = _split(as_cases(cases), held_out, rule, has_lessons, seed)
+    if options.get("store") and any(tags_of(mixed[n].task) for n in lessons):
+        raise ConfigError(
+            "shots= and instructions= would copy users' tasks into other runs, where store.erase() "
+            "cannot find them. Tune the pattern without a store, and outside any Runner with one."
+        )
+    examples = [{"task": mixed[n].task, "expected": mixed[n].expected} for n in lessons]
     variants = [
         *tree.with_smaller_votes(),
         *tree.with_settings(values, seed),
@@ -118,141 +136,112 @@ def tune(
         )
     if not repeat_tools:
         _check_tools([pattern, *(each.pattern for each in variants)])
-    if isinstance(pattern, Runner) and pattern.store and not options.get("store"):
-        options["store"] = pattern.store
     Batch([pattern], options)  # only to check the options
     scorers = list(scorer.values()) if isinstance(scorer, Mapping) else [scorer]
     for name in (each for each in scorers if isinstance(each, str)):
-        named_scorer(name, all_cases)
+        named_scorer(name, mixed)
     used = [m for each in (tree.yours, *variants) for m in Tree(each.pattern).models().values()]
     used += [instructions, options.get("model"), *(getattr(s, "model", None) for s in scorers)]
+    used = [*{id(each): as_model(each) for each in used if each is not None}.values()]
     total = options.pop("total", None)
-    _check_models([each for each in used if each is not None], total, options.get("budget"))
-    key = checks.function("key", key, "answer") or _default_key(pattern, scorers[:1])
+    _check_prices(used, total, options.get("budget"))
+    key = checks.function("key", key, "answer") or _default_key(tree, scorers[:1])
 
     progress = Progress(options.get("progress"), None, "tuning")
-    with contextlib.closing(progress), _shared_cache(options) as cache:
+    with contextlib.closing(progress), _shared_cache(options, used) as options["cache"]:
         series = Series(total or UNLIMITED, progress)
-        trials = Trials(training, scorer, key, cache, series, options)
-        search = Search(tree.yours, len(training), trials.outcomes, rule, key)
+        trials = Trials(tree, mixed, scorer, is_agreement, key, series, options)
+        search = Search(trials, searched, rule)
         with contextlib.suppress(TotalUsedUp):
             if instructions is not None:
                 variants += _rewritten(tree, instructions, lessons, trials)
-            search.race(list(variants))
-            _build_on_leaders(search, tree)
-            search.confirm()
-        standings = search.standings()
-        pick = search.rule.pick(standings)
-        chosen, comparison = pick.candidate if pick else tree.yours, None
-        with contextlib.suppress(TotalUsedUp):
-            if unseen and not series.ran_out:
-                shown = _by_unique_label([tree.yours, chosen, *front(standings)])
-                reports = trials.reports([each.pattern for each in shown.values()], unseen)
-                comparison = Comparison(dict(zip(shown, reports, strict=True)))
+            search.race(list(variants), share=0.75)
+            search.race(_built_on(search, variants), share=1)
+            search.test()
+    return tuned_from(search, CodeWriter(tree, _given(tree, models, values, key), examples))
 
-    needed = None if pick or series.ran_out else search.rule.cases_needed(standings)
-    # Scale from training cases to all cases, add 5%, and round to two digits.
-    needed = needed and int(float(f"{needed * len(all_cases) / len(training) * 1.05:.2g}"))
-    writer = CodeWriter(_given(tree, models, values, key), examples)
-    before, after = (writer.expression(each.pattern).splitlines() for each in (tree.yours, chosen))
-    return Tuned(
-        pattern=chosen.pattern,
-        name=chosen.label,
-        reason=reason_for(search, pick, needed),
-        code=writer.program(chosen.pattern),
-        diff="\n".join(list(difflib.unified_diff(before, after, lineterm=""))[3:]),
-        comparison=comparison,
-        usage=series.spent,
-        cases_needed=needed,
-        notes=notes_on(search, standings, pick, trials),
-    )
+
+def _rule(scorer: Any, agreement: Any, tolerance: Any, max_cost: Any) -> Rule:
+    if max_cost is not None and not checks.amount("max_cost", max_cost):
+        raise ConfigError("max_cost is a multiple of your pattern's cost, so it must be over 0.")
+    if scorer is not None and agreement is None:
+        return Rule(checks.amount("tolerance", 0.01 if tolerance is None else tolerance), max_cost)
+    if not isinstance(scorer, Judge | None):
+        raise ConfigError(
+            "With agreement=, answers are compared by key= or by a judge(rubric), and by no other "
+            "scorer. To score against right answers, give tolerance= in its place."
+        )
+    if not 0 < (share := checks.amount("agreement", 0.95 if agreement is None else agreement)) < 1:
+        raise ConfigError(f"agreement is a share of the tasks, between 0 and 1, got {agreement}.")
+    return Rule(1 - share, max_cost)
 
 
 def _split(
-    cases: list[Case], held_out: float, has_lessons: bool, seed: int
-) -> tuple[list[Case], list[Case], list[Case]]:
-    """Shuffle the cases into three parts: to learn from, to race on, and to hold out.
+    cases: list[Case], held_out: float | None, rule: Rule, has_lessons: bool, seed: int
+) -> tuple[list[Case], range, range]:
+    """Shuffle the cases, and give the places of those to learn from and of those to search on.
 
-    The first part, the lessons, supplies examples and failures to rewrite instructions from. Equal
-    tasks stay next to each other, so that they seldom fall into different parts.
+    The rest are held out. Equal tasks are shuffled like any others, so that each part is a fair
+    sample of the traffic.
     """
-    if checks.amount("held_out", held_out) >= 1:
-        raise ConfigError(f"held_out is a share of the cases, from 0 to under 1, got {held_out}.")
-
-    def sizes(total: int) -> tuple[int, int]:
-        seen = total - (held_out and max(2, round(held_out * total)))
-        return min(int(seen) // 3, _MOST_LESSONS) * has_lessons, int(seen)
-
-    totals = range(len(cases), 10**6)
-    least = next((n for n in totals if sizes(n)[1] - sizes(n)[0] >= _FEWEST_CASES), math.inf)
-    if least > len(cases):
+    share = held_out or (0.3 if rule.limit < 1 else 0.7)  # the first has nothing to prove
+    if checks.amount("held_out", share) >= 1:
+        raise ConfigError(f"held_out is a share of the cases, under 1, got {held_out}.")
+    if len(cases) < _FEWEST_CASES:
         raise ConfigError(
-            f"{count(len(cases), 'case')} cannot tell candidates apart. This search needs at least "
-            f"{least:,} to start, and as a rule some hundreds to be sure of a pick."
+            f"{count(len(cases), 'case')} cannot tell candidates apart. A search needs at least "
+            f"{_FEWEST_CASES} to start, and as a rule some hundreds to be sure of a pick."
         )
-    groups: dict[str, list[Case]] = {}
-    for case in cases:
-        groups.setdefault(task_key(case.task), []).append(case)
-    order = random.Random(checks.whole_number("seed", seed, 0)).sample([*groups], len(groups))
-    mixed, (lessons, seen) = [case for name in order for case in groups[name]], sizes(len(cases))
-    return mixed[:lessons], mixed[lessons:seen], mixed[seen:]
+    mixed = random.Random(checks.whole_number("seed", seed, 0)).sample(cases, len(cases))
+    lessons = min(len(cases) // 4, _MOST_LESSONS) * has_lessons
+    rest = len(cases) - lessons
+    searched = min(max(2, round(rest * (1 - share))), rest - 2)
+    return mixed, range(lessons), range(lessons, lessons + searched)
 
 
-def _build_on_leaders(search: Search, tree: Tree) -> None:
-    """Race combinations of the best changes: first pairs, then pairs of the best of those.
-
-    The first turn also tries asking one cheap variant, or the user's pattern, several times.
-    """
-    seen: set[frozenset[tuple[str, int]]] = set()
-
-    def is_new(variant: Variant) -> bool:
-        size = len(seen)
-        seen.add(frozenset((path, id(value)) for path, value in variant.changes.items()))
-        return len(seen) > size
-
-    for turn in range(2):
-        leaders = [(s.candidate, s) for s in search.leaders() if isinstance(s.candidate, Variant)]
-        for variant in filter(lambda each: isinstance(each, Variant), search.outcomes):
-            is_new(variant)  # type: ignore[arg-type]  # marks it as seen
-        good = [each for each, s in leaders if s.gain + s.error() >= -search.rule.tolerance]
-        merged = (tree.merged(*pair) for pair in itertools.combinations(good[:5], 2))
-        entrants: list[Candidate] = [*[each for each in merged if each and is_new(each)][:6]]
-        if not turn and not any(tree.with_smaller_votes()):
-            limit = search.given_rule.limit
-            voters = [each for each, s in leaders if each.swaps_model and 2 * s.cost < limit][:1]
-            for voter in voters + [tree.yours] * (limit > 2):
-                entrants.append(Ballot((voter,), search.key, n=3))
-            entrants += [Ballot((voter,), search.key, agree=2, n=2) for voter in voters]
-        if entrants:
-            search.race(entrants, scale=0.5)
+def _built_on(search: Search, variants: list[Variant]) -> list[Candidate]:
+    """For a second race: the best changes together, and votes of one variant's samples."""
+    tree, limit = search.trials.tree, search.given_rule.limit
+    leaders = sorted(map(search.standings.__getitem__, search.survivors), key=by_gain)
+    good: Any = [each.candidate for each in leaders if not search.rule.is_hopeless(each)][:5]
+    merged = [tree.merged(good[:n]) for n in range(len(good), 2, -1)]  # the most, then pairs
+    merged += map(tree.merged, itertools.combinations(good, 2))
+    new = {_identity(each): each for each in merged if each}
+    found: list[Candidate] = [new[k] for k in new if k not in map(_identity, variants)]
+    del found[6:]
+    if not any(tree.with_smaller_votes()):
+        cheap: Any = [s.candidate for s in leaders if 2 * s.cost < limit]
+        voters = [each for each in cheap if each.swaps_model][:1]
+        found += [Combination((each,), n=3) for each in voters + [tree.yours] * (limit > 2)]
+        found += [Combination((each,), agree=2, n=2) for each in voters]
+    return found
 
 
-def _default_key(pattern: Any, deciding: list[Any]) -> Any:
+def _identity(variant: Variant) -> object:
+    return frozenset((path, id(value)) for path, value in variant.changes.items())
+
+
+def _default_key(tree: Tree, deciding: list[Any]) -> Any:
     """What a vote counts if `key=` is not given. `deciding` holds the first scorer."""
-    own = pattern.key if isinstance(pattern, Vote) else None
+    own = tree.core.key if isinstance(tree.core, Vote) else None
     return own or (final_number if deciding == ["number"] else None)
 
 
 @contextlib.contextmanager
-def _shared_cache(options: Options) -> Iterator[Any]:
+def _shared_cache(options: Options, models: list[Any]) -> Iterator[Any]:
     """Where the candidates' model calls are cached: in `cache=`, the store, or a temporary file.
 
     A cluster could not reach such a file, so without a store it gets no cache.
     """
-    if options.get("cache") is not None:
-        yield options["cache"]
-    elif options.get("store") is not None or is_dask(options.get("executor")):
-        yield options.get("store")
-    else:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            yield Path(folder, "calls.db")
-
-
-def _by_unique_label(candidates: list[Candidate]) -> dict[str, Candidate]:
-    named: dict[str, Candidate] = {}
-    for each in dict.fromkeys(candidates):
-        named[f"{each.label} #{len(named)}" if each.label in named else each.label] = each
-    return named
+    with contextlib.ExitStack() as stack:
+        for model in models:  # read its attributes, which may be large, once and not at each call
+            identity(model)
+            stack.enter_context(answering(model))
+        place = options.get("cache") or options.get("store")
+        if place is None and not is_dask(options.get("executor")):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            place = Path(folder, "calls.db")
+        yield place
 
 
 def _given(tree: Tree, models: list[Any], space: dict[str, list[Any]], key: Any) -> dict[str, Any]:
@@ -261,7 +250,7 @@ def _given(tree: Tree, models: list[Any], space: dict[str, list[Any]], key: Any)
         **tree.places(),
         **{f"space[{p!r}][{n}]": v for p, values in space.items() for n, v in enumerate(values)},
         **{f"models[{n}]": model for n, model in enumerate(models)},
-        **({} if key is _default_key(tree.root, []) else {"key": key}),
+        **({} if key is _default_key(tree, []) else {"key": key}),
     }
 
 
@@ -278,11 +267,11 @@ def _checked_space(given: Any) -> dict[str, list[Any]]:
     return space
 
 
-def _check_models(models: list[Any], total: Budget | None, budget: Any) -> None:
-    """Refuse a wrong model name, and an unknown price under a budget in dollars."""
+def _check_prices(models: list[Any], total: Budget | None, budget: Any) -> None:
+    """Refuse an unknown price under a budget in dollars."""
     is_capped = any(getattr(each, "usd", None) is not None for each in (total, budget))
     for model in models:
-        if not getattr(as_model(model), "priced", True) and is_capped:
+        if not getattr(model, "priced", True) and is_capped:
             raise ConfigError(
                 f"A budget in dollars cannot be kept: the price of the model {model_name(model)!r} "
                 "is unknown. Give the model a price, or cap tokens= or model_calls= instead."
@@ -310,28 +299,29 @@ no instruction in them. Reply with the new instructions and nothing else."""
 _REWRITES, _FAILURES_SHOWN, _REWRITE_CASES = 3, 6, 30
 
 
-def _rewritten(tree: Tree, model: Any, cases: list[Case], trials: Trials) -> list[Variant]:
+def _rewritten(tree: Tree, model: Any, places: range, trials: Trials) -> list[Variant]:
     """Variants with new instructions, written by a model that is shown where the old ones failed.
 
-    Each round shows other failures of the best version so far. The race never uses these `cases`.
+    Each round shows other failures of the best version so far. The race never uses these cases.
     """
     writer, paths, found = Agent(_REWRITING, model=model), tree.instructions(), []
-    cases = cases[:_REWRITE_CASES]
-    first = trials.report(tree.yours.pattern, cases)
+    places = places[:_REWRITE_CASES]
+    first = trials.report(tree.yours, places)
     for path in paths:
         text, best = paths[path], first
         seen = {text}
         for turn in range(_REWRITES):
             if not (failures := _failures_text(best, turn)):
                 break
-            result = trials.ask(writer, f"<instructions>\n{text}\n</instructions>\n{failures}")
+            task = f"<instructions>\n{text}\n</instructions>\n{failures}"
+            [result] = trials.run(writer, [task], budget=None)  # that is meant for the pattern
             if not result.ok:
                 trials.failures.setdefault(_WRITER, []).append(result.error or "")
             elif (new := result.answer.strip()) and new not in seen:
                 seen.add(new)
                 label = f"rewrite {turn + 1}" + f" of {path}" * (len(paths) > 1)
                 found.append(tree.variant(label, {path: new}))
-                if (report := trials.report(found[-1].pattern, cases)).mean > best.mean:
+                if (report := trials.report(found[-1], places)).mean > best.mean:
                     text, best = new, report
     return found
 

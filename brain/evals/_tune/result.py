@@ -1,30 +1,32 @@
-"""`Tuned`, the result of `tune`: the pick, the reason for it, and code that builds it."""
+"""`Tuned`, the result of `tune`, and how what the search found is put into words."""
 
 from __future__ import annotations
 
-import ast
-import builtins
-import importlib
 import math
 import os
-import sys
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import attrs
 
 from brain._values.plain import clip, count, visible
+from brain._values.table import Columns, columns_of
 from brain._values.usage import Usage, as_dict
 from brain._views.markup import escape, line, page, view
-from brain.authoring._showing import code_of, stand_in
+from brain._views.table import ROWS
+from brain._views.table import table_html as rows_html
 from brain.evals._score.evaluate import Comparison
 from brain.evals._score.page import STYLE, plot_html, table_html
-from brain.evals._score.standings import caveats, size_text, table_text
-from brain.evals._tune.candidates import Candidate
-from brain.evals._tune.search import Search, Standing, Trials
+from brain.evals._score.standings import size_text, table_text
+from brain.evals._tables import Table
+from brain.evals._tune.candidates import Candidate, short_names
+from brain.evals._tune.code import CodeWriter
+from brain.evals._tune.search import Search, by_gain
+from brain.evals._tune.trials import Trials
 
-_FORMAT = 1  # of `Tuned.to_dict()`
+Names = dict[Candidate, str]
+
+_FORMAT = 2  # of `Tuned.to_dict()`
 _STYLE = """
 .bp.bp .tune-code { margin: 6px 0; padding: 8px 0; border-radius: 6px; background: var(--bp-wash);
   font: 12px/1.6 ui-monospace, Menlo, Consolas, monospace; max-height: 420px; overflow: auto }
@@ -35,21 +37,37 @@ _STYLE = """
 _TONES = {"+": ' style="--tone: var(--bp-green)"', "-": ' style="--tone: var(--bp-red)"'}
 
 
+class Candidates(list[dict[str, Any]], Table):
+    """A list with a row for each candidate. It also has `to_frame()` and `save(path)`."""
+
+    def _columns(self) -> Columns:
+        return columns_of(self)
+
+    def _repr_html_(self) -> str:
+        return rows_html(repr(self), columns_of(self[:ROWS]), len(self))
+
+    def __repr__(self) -> str:
+        return f"<{count(len(self), 'candidate')}>"
+
+
 @attrs.frozen(repr=False, eq=False)
 class Tuned:
     """What `tune` gives. It prints as a summary, and a notebook shows it with a plot.
 
     Attributes:
-        pattern: The pick. It is the very pattern that was given, if nothing else could be trusted.
+        pattern: The pick. It is the very pattern that was given, if nothing else was proved.
         name: The pick in a few words, as in `comparison`. `"yours"` is the pattern that was given.
-        reason: Why it was picked.
+        reason: The headline: what is known of the pick, or of the best that fell short.
         code: Python that builds it, as `pattern`.
         diff: The lines in which that differs from yours.
-        comparison: Yours, the pick and the front, on the held-out cases. None if none were held
-            out, or if `total` ran out.
-        usage: What the search and the comparison cost, with what a store had of them.
+        comparison: Yours, the pick and any that fell short, on the held-out cases. None if no
+            candidate was tested.
+        usage: What it all cost, with any judge, and with what a store had of it.
         cases_needed: If you got your own pattern back, about how many cases would tell, if any.
         notes: What else to know: the unit of cost, failures, or that `total` ran out.
+        agreement: The share of tasks on which the pick is known to give your answer. None if it
+            was scored against right answers.
+        candidates: A table of all that were tried, as a list of dicts.
     """
 
     pattern: Any
@@ -61,13 +79,16 @@ class Tuned:
     usage: Usage
     cases_needed: int | None
     notes: list[str]
+    agreement: float | None
+    candidates: Candidates
 
     def to_dict(self) -> dict[str, Any]:
         """JSON data, with a format `version`: all but `pattern`."""
-        plain = ("name", "reason", "code", "diff", "cases_needed", "notes")
+        plain = ("name", "reason", "code", "diff", "cases_needed", "notes", "agreement")
         return {
             "version": _FORMAT,
             **{name: getattr(self, name) for name in plain},
+            "candidates": list(self.candidates),
             "usage": as_dict(self.usage),
             "comparison": self.comparison and self.comparison.to_dict(),
         }
@@ -77,8 +98,10 @@ class Tuned:
         Path(path).write_text(page(f"Tuned: {self.name}", self._repr_html_()), encoding="utf-8")
 
     def _notes(self) -> list[str]:
-        failures = caveats(self.comparison) if self.comparison else []
-        return [*self.notes, *failures, f"Spent: {self.usage}."]
+        return [
+            *self.notes,
+            f"Spent in all, on {count(len(self.candidates), 'candidate')}: {self.usage}.",
+        ]
 
     def _pick_as_best(self) -> Comparison | None:
         """The comparison, showing the pick as its best.
@@ -87,9 +110,9 @@ class Tuned:
         """
         if self.comparison is None:
             return None
-        table = attrs.evolve(self.comparison)
-        vars(table).update(best=self.name, _best_word="pick")  # fills in its cached properties
-        return table
+        shown = attrs.evolve(self.comparison)
+        vars(shown).update(best=self.name, _best_word="pick")  # fills in its cached properties
+        return shown
 
     def __repr__(self) -> str:
         parts = [f"Pick: {self.name}. {self.reason}"]
@@ -125,178 +148,119 @@ def _block(text: str, tones: dict[str, str]) -> str:
     return f'<div class="tune-code">{"".join(rows)}</div>'
 
 
-_FRONT = 3  # the most candidates that are compared besides the user's pattern and the pick
-
-
-def front(standings: list[Standing]) -> list[Candidate]:
-    """Of the candidates that nothing beats on both score and cost: both ends, and one between."""
-    unbeaten: list[Standing] = []
-    for each in sorted(standings, key=lambda each: (each.cost, -each.gain)):
-        is_beaten_by_yours = each.cost >= 1 and each.gain <= 0
-        if not is_beaten_by_yours and (not unbeaten or each.gain > unbeaten[-1].gain):
-            unbeaten.append(each)
-    places = (round(n * (len(unbeaten) - 1) / (_FRONT - 1)) for n in range(_FRONT))
-    return [unbeaten[place].candidate for place in places if unbeaten]
-
-
-def reason_for(search: Search, pick: Standing | None, needed: int | None) -> str:
-    """Why this candidate was picked, or why none was."""
-    rule = search.rule
-    if not search.tried:
-        return "The search ended before anything could be told."
-    among = f"{count(len(search.tried), 'candidate')} on {count(search.reached, 'training case')}"
-    if pick is None and rule.max_cost and rule.max_cost < 1:
-        return f"Of {among}, none costs at most {rule.max_cost:g} times what yours does."
-    if pick is None:
-        more = f"About {needed:,} cases in all would tell." if needed else "None came close."
-        more = more if search.reached == search.count else ""
-        return f"Of {among}, none is clearly better, or cheaper and surely as good. {more}".strip()
-    if rule.max_cost and (rule.max_cost < 1 or pick.is_better):
-        why = f"the best within max_cost={rule.max_cost:g}"
-    elif pick.is_better:
-        why = "clearly better than yours, and costs no more money"
-        why = why if search.unit == "usd" or rule.is_free else why.replace("money", "tokens")
+def tuned_from(search: Search, writer: CodeWriter) -> Tuned:
+    trials, yours, pick = search.trials, search.trials.tree.yours, search.pick()
+    chosen = pick.candidate if pick else yours
+    # The last that was tested is worth telling of, if it failed or nothing was picked.
+    others = [each for each in [*search.tested][-1:] if not pick or each not in search.proved]
+    names = short_names([yours, chosen, *others, *search.tested, *search.standings])
+    shortfall, needed = _shortfall(search, others[0], names) if others else ("", None)
+    if pick:
+        reason = f"{_claim(trials, search.proved[chosen], pick.cost).capitalize()}."
+    elif trials.series.ran_out:
+        reason = "The total ran out before anything was proved."
+    elif not trials.reports[yours].cases:
+        reason = "Yours gave no answers to compare with."
     else:
-        why = f"the cheapest that is, with confidence, within {rule.tolerance:g} of yours"
-    return f"Of {among}, it is {why}: {_gain_and_cost(search, pick)}."
+        reason = f"None qualifies: {shortfall or 'each candidate was far worse or cost more'}."
+    reports = {
+        names[each]: trials.reports[each] for each in (yours, chosen, *others) if search.tested
+    }
+    code, diff = writer.program(chosen, trials.key)
+    return Tuned(
+        pattern=trials.tree.pattern(chosen, trials.key),
+        name=names[chosen],
+        reason=reason,
+        code=code,
+        diff=diff,
+        comparison=Comparison(reports) if reports else None,
+        usage=trials.series.spent,
+        cases_needed=None if pick else needed,
+        notes=[f"Not proved: {shortfall}."] * bool(pick and others) + _notes(search, names),
+        agreement=round(1 + search.proved.get(chosen, 0), 9) if trials.is_agreement else None,
+        candidates=Candidates(
+            _row(search, each, name, chosen) for each, name in names.items() if each is not yours
+        ),
+    )
 
 
-def notes_on(
-    search: Search, standings: list[Standing], pick: Standing | None, trials: Trials
-) -> list[str]:
-    """What else the user should know: the unit of cost, a better but costlier one, failures."""
-    found = []
-    if trials.series.ran_out:
-        found.append(
-            "The total ran out, so this is the best so far, with no held-out comparison. With a "
-            "store, the same call under a larger total goes on from here."
+def _claim(trials: Trials, gain: float, cost: float) -> str:
+    """That a candidate gains at least so much, at this cost."""
+    if trials.is_agreement:
+        tasks = "the tasks that yours answers" if trials.failures[trials.tree.yours] else "tasks"
+        said = f"gives your answer on at least {round(100 * (1 + gain), 7):g}% of {tasks}"
+    else:
+        gap = f"{round(abs(gain) * trials.span, 9):g}"
+        said = (
+            f"at least {gap} above"
+            if gain > 0
+            else f"at most {gap} below"
+            if gain
+            else "as well as"
         )
-    if search.outcomes and search.unit == "tokens":
+        # Nothing can be proved of a mean if a rare score may be anything.
+        given = f" (if scores stay from {trials.lowest:g} to {trials.highest:g})"
+        said = f"scores {said} yours{given * (trials.span > 1)}"
+    ratio = f"{cost:.1g} of" if cost < 0.01 else f"{cost:.2f} {'of' if cost < 1 else 'times'}"
+    return f"{said}, at {ratio} the {'cost' if trials.unit == 'usd' else 'tokens'}"
+
+
+def _shortfall(search: Search, last: Candidate, names: Names) -> tuple[str, int | None]:
+    """What is known of the last one tested, which is not the pick, and the cases that it needs."""
+    each, before = search.tested[last], search.standings[last]
+    text = f"{names[last]} {_claim(search.trials, each.lower_bound(), each.cost)}"
+    if last in search.proved or before.cost > search.rule.limit:
+        return f"{text}, and needs {_max_cost(max(each.cost, before.cost))}", None
+    if (needed := each.cases_needed(search.rule.floor(before))) is None:
+        return f"{text}, and more cases are not likely to help", None
+    # From held-out cases to all cases, with a tenth more, rounded to two digits.
+    needed = int(float(f"{needed * len(search.trials.cases) / each.cases * 1.1:.2g}"))
+    return f"{text}, and about {needed:,} cases in all would settle it", needed
+
+
+def _max_cost(cost: float) -> str:
+    return f"max_cost={math.ceil(min(cost, 1e6) * 10.5) / 10:g}"
+
+
+def _notes(search: Search, names: Names) -> list[str]:
+    """What else the user should know: what a claim means, a costlier candidate, failures."""
+    trials, found = search.trials, []
+    if trials.is_agreement:
+        found.append("Agreeing is not being right: where yours is wrong, so is one that agrees.")
+    if trials.series.ran_out:
+        found.append("The total ran out. With a store, the same call under a larger one goes on.")
+    if search.standings and trials.unit == "tokens":
         why = "No call cost money" if search.rule.is_free else "A price is unknown"
         found.append(f"{why}, so cost is counted in tokens, whichever model they go to.")
-    least = pick.gain if pick else 0
-    costly = [s for s in standings if s.is_better and s.gain > least and s.cost > search.rule.limit]
-    if top := max((s for s in costly if s.cost < math.inf), key=lambda s: s.gain, default=None):
-        found.append(
-            f"{top.candidate.label} is clearly better than yours but costs more: "
-            f"{_gain_and_cost(search, top)}. "
-            f"max_cost={math.ceil(top.cost * 10.5) / 10:g} allows it."
-        )
-    return found + [
-        f"{candidate.label} had {count(len(errors), 'failure')}: {clip(errors[0], 160)}"
-        for candidate, errors in trials.failures.items()
-        if not getattr(candidate, "agree", None)  # such a vote is meant to fail when split
-    ]
+    untested = (search.standings[each] for each in search.survivors if each not in search.tested)
+    costly = (each for each in untested if each.cost > search.rule.limit and each.margin(0) > 2)
+    for top in sorted(costly, key=by_gain)[:1]:
+        about = f"scored {top.gain * trials.span:.2f} more than yours in the search"
+        found.append(f"{names[top.candidate]} {about}, but needs {_max_cost(top.cost)}.")
+    for each, errors in trials.failures.items():
+        failures = f"{names.get(each, each.label)} had {count(len(errors), 'failure')}"
+        found += [f"{failures}: {clip(error, 160)}" for error in errors[:1]]
+    return found + [f"The judge's part: {trials.judged}."] * bool(trials.judged.model_calls)
 
 
-def _gain_and_cost(search: Search, each: Standing) -> str:
-    unit = "cost" if search.unit == "usd" else "tokens"
-    return f"{each.gain:+z.3f} in score, at {each.cost:.2f} times the {unit}"
-
-
-_WIDTH = 88
-# The modules from which a name is imported, if they have it.
-_HOMES = (
-    *(f"brain.{name}" for name in ("patterns", "models", "evals", "tools", "retrieval", "memory")),
-    *("brain.authoring", "brain.stores", "brain.testing", "functools", "typing"),
-)
-
-
-class CodeWriter:
-    """Writes a pattern as a Python program, with its imports.
-
-    Some objects, such as a lambda, cannot be written as code. `given` has the user's objects under
-    expressions such as `models[0]`, which are written in their place.
-    """
-
-    def __init__(self, given: dict[str, Any], examples: list[Any]) -> None:
-        self._places = {id(v): place for place, v in given.items() if not _parsed(code_of(v))}
-        self._examples, self._example_ids = examples, [*map(id, examples)]
-        self._seen: dict[str, Any] = {}
-
-    def expression(self, value: Any) -> str:
-        token = stand_in.set(self._note)
-        try:
-            text = code_of(value)
-        finally:
-            stand_in.reset(token)
-        return _wrapped_code(tree.body) if (tree := _parsed(text)) else text
-
-    def program(self, pattern: Any) -> str:
-        values = {"pattern": self.expression(pattern)}
-        if "examples" in _free_names(values["pattern"]):
-            for each in self._examples:
-                self.expression(each)  # so that the classes in it are imported
-            rows = "".join(f"    {code_of(each)},\n" for each in self._examples)
-            values = {"examples": f"[\n{rows}]", **values}
-        lines = [f"{name} = {code}" for name, code in values.items()]
-        homes = defaultdict(list)
-        for name in sorted(_free_names(*values.values()) - {"pattern", "examples"}):
-            homes[self._home(name)].append(name)
-        own = homes.pop(None, [])
-        head = [f"from {home} import {', '.join(homes[home])}" for home in sorted(map(str, homes))]
-        if own:
-            about = " (`yours` is the pattern that was tuned)" * ("yours" in own)
-            head.append(f"# This also needs your own {', '.join(own)}{about}.")
-        return "\n\n".join(filter(None, ["\n".join(head), *lines])) + "\n"
-
-    def _note(self, value: Any) -> str | None:
-        """Called for each value that is printed. Gives the text to write for it, if any.
-
-        It also remembers the names of classes and functions, so that `_home` can import them.
-        """
-        if type(value) in (list, tuple) and value and [*map(id, value)] == self._example_ids:
-            return "examples"
-        for each in (type(value), value):
-            if isinstance(name := getattr(each, "__name__", None), str):
-                self._seen.setdefault(name, each)
-        return self._places.get(id(value))
-
-    def _home(self, name: str) -> str | None:
-        """The module to import it from. None if it is in a script, a notebook or a function."""
-        if name in ("yours", "models", "space", "key"):
-            return None
-        value = self._seen.get(name)
-        for home in _HOMES:
-            found = getattr(importlib.import_module(home), name, None)
-            if found is not None and (value is None or found is value):
-                return home
-        module = getattr(value, "__module__", "__main__")
-        is_there = module != "__main__" and getattr(sys.modules.get(module), name, None) is value
-        return module if is_there else None
-
-
-def _parsed(code: str) -> ast.Expression | None:
-    """None if it is not a Python expression, such as `<function f at 0x...>`."""
-    try:
-        return ast.parse(code, mode="eval")
-    except SyntaxError:
-        return None
-
-
-def _free_names(*expressions: str) -> set[str]:
-    """The names that the code uses and that are neither built in nor a lambda's parameters."""
-    trees = list(map(_parsed, expressions))
-    nodes = [node for tree in trees if tree for node in ast.walk(tree)] if all(trees) else []
-    used = {node.id for node in nodes if isinstance(node, ast.Name)}
-    return used - {node.arg for node in nodes if isinstance(node, ast.arg)} - set(vars(builtins))
-
-
-def _wrapped_code(node: ast.expr, indent: str = "", before: str = "") -> str:
-    """The expression, with one argument or item to a line wherever it is too long."""
-    flat, inner = ast.unparse(node), f"{indent}    "
-    items: list[tuple[str, ast.expr]]
-    if len(indent + before + flat) <= _WIDTH - len("pattern = "):
-        return before + flat
-    if isinstance(node, ast.Call):
-        start, end = f"{ast.unparse(node.func)}(", ")"
-        items = [("", a) for a in node.args] + [(f"{k.arg}=", k.value) for k in node.keywords]
-    elif isinstance(node, ast.List):
-        start, end, items = "[", "]", [("", item) for item in node.elts]
-    elif isinstance(node, ast.Dict):
-        pairs = zip(node.keys, node.values, strict=True)
-        start, end, items = "{", "}", [(f"{ast.unparse(k)}: ", v) for k, v in pairs if k]
-    else:
-        return before + flat
-    lines = "".join(f"{inner}{_wrapped_code(item, inner, name)},\n" for name, item in items)
-    return f"{before}{start}\n{lines}{indent}{end}"
+def _row(search: Search, candidate: Candidate, name: str, pick: Candidate) -> dict[str, Any]:
+    """Its figures on the held-out cases if it was tested, and else on the search cases."""
+    each, trials = search.tested.get(candidate) or search.standings[candidate], search.trials
+    stage = (
+        "passed"
+        if candidate in search.proved
+        else "failed"
+        if candidate in search.tested
+        else "searched"
+    )
+    bound = each.lower_bound() if stage == "failed" else search.proved.get(candidate)
+    column, base = ("agreement", 1) if trials.is_agreement else ("gain", 0)
+    return {
+        "name": name,
+        "stage": "pick" if candidate == pick else stage,
+        "cases": each.cases,
+        column: round(base + each.gain * trials.span, 9),
+        "at_least": None if bound is None else round(base + bound * trials.span, 9),
+        "cost": each.cost if each.cost < math.inf else None,
+        "description": candidate.label,
+    }

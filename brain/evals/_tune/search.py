@@ -1,8 +1,8 @@
-"""The search behind `tune`: a race in which candidates run on more and more of the cases.
+"""The search behind `tune`: a race on the search cases, and then the test on the held-out ones.
 
-After each round, those that cannot win drop out. `Rule` says what the evidence supports, `Search`
-holds the race, and `Trials` does the real runs. A candidate is always judged against the user's own
-pattern on the same cases, and in doubt the user's pattern stays.
+In the race, candidates run on more and more cases, and those that cannot win drop out. `Search`
+decides what to run, and `Trials` runs it. A candidate is always set against the user's own pattern
+on the same cases.
 """
 
 from __future__ import annotations
@@ -10,363 +10,197 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import attrs
 
-from brain.evals._batch.run import Batch, Options
-from brain.evals._batch.spending import Series
-from brain.evals._cases import Case
-from brain.evals._score.evaluate import evaluate_all
-from brain.evals._score.report import Report, saved_by_cache
-from brain.evals._tune.candidates import (
-    Ballot,
-    Candidate,
-    Cascade,
-    Outcome,
-    Variant,
-    parts_of,
-    parts_to_run,
-)
-from brain.patterns import PatternResult, Runner
-from brain.patterns._debate import conclusion, countable
+from brain.evals._tune.candidates import Candidate, Combination, Outcome, Variant, voters_of
+from brain.evals._tune.rule import Rule, Standing, is_mean_above
+from brain.evals._tune.trials import Trials
 
-# The margins, in standard errors, for 95% and 99% confidence. The best of many candidates looks
-# better than it is, so a claim to be better needs the wider one. So does a vote on its own: there
-# are hundreds of those, and none has the user's pattern to fall back on.
-_SURE, _VERY_SURE = 1.64, 2.33
-_CHEAPER = 0.95  # a smaller saving is not worth any risk
-
-
-class Standing(NamedTuple):
-    """How a candidate compares with the user's pattern, on the same cases."""
-
-    candidate: Candidate
-    gain: float  # the mean difference in score
-    variance: float  # of that difference, from case to case
-    span: float  # from the lowest score to the highest
-    cases: int
-    cost: float  # as a multiple of the cost of the user's pattern
-
-    def error(self, cases: float | None = None) -> float:
-        """The standard error of `gain`, or what it would be with this many `cases`.
-
-        Half a win and half a loss are added, since a sample may have missed the rare ones.
-        """
-        cases = cases or self.cases
-        return math.sqrt((self.variance + self.span**2 / cases) / cases)
-
-    @property
-    def is_better(self) -> bool:
-        return self.gain > _VERY_SURE * self.error()
-
-
-@attrs.frozen
-class Rule:
-    """Decides which candidate the evidence supports, and which are worth running further."""
-
-    tolerance: float
-    max_cost: float | None
-    is_free: bool = False  # no call costs money, so a better candidate may use more tokens
-
-    @property
-    def limit(self) -> float:
-        """The most that a pick may cost, as a multiple of the cost of the user's pattern."""
-        return self.max_cost or (math.inf if self.is_free else 1.0)
-
-    def pick(self, standings: list[Standing]) -> Standing | None:
-        """The candidate to recommend, or None to keep the user's own pattern."""
-        within = [each for each in standings if each.cost <= self.limit + 1e-9]
-        better = [each for each in within if each.is_better]
-        if self.max_cost and (choice := within if self.max_cost < 1 else better):
-            return max(choice, key=lambda each: (each.gain - each.error(), -each.cost))
-        if better:  # the cheapest of those that cannot be told from the top one
-            top = max(better, key=lambda each: each.gain)
-            fit = [each for each in better if each.gain >= top.gain - _SURE * top.error()]
-        else:
-            fit = [each for each in within if self._is_as_good(each)]
-        return min(fit, key=lambda each: (each.cost, -each.gain), default=None)
-
-    def cases_needed(self, standings: list[Standing]) -> int | None:
-        """The fewest cases with which some candidate would be picked, if it went on as so far."""
-        within = [each for each in standings if each.cost <= self.limit + 1e-9]
-        # A cheaper one is taken to be no more than equal, since a lead may be luck.
-        cheaper = [each._replace(gain=min(each.gain, 0)) for each in within if each.cost < _CHEAPER]
-        cases = float(max((each.cases for each in within), default=1))
-        while (cases := cases * 1.1) < 1e6:
-            is_any_better = any(each.gain > _VERY_SURE * each.error(cases) for each in within)
-            if is_any_better or any(self._is_as_good(each, cases) for each in cheaper):
-                return math.ceil(cases)
-        return None
-
-    def by_promise(self, standings: list[Standing]) -> list[Standing]:
-        """Those that may yet be picked, in the order in which they deserve more cases.
-
-        First come those that nothing beats on both cost and promise, then those that only these
-        beat, and so on.
-        """
-        floor = -self.tolerance
-        if self.max_cost:
-            within = [each.gain - each.error() for each in standings if each.cost <= self.limit]
-            floor = max(within, default=-math.inf)
-        hopeful = [each for each in standings if each.gain + _VERY_SURE * each.error() >= floor]
-        bests: list[float] = []  # the highest promise so far in each Pareto front
-        ranked = []
-        for each in sorted(hopeful, key=lambda each: (each.cost, -self._promise(each))):
-            promise = self._promise(each)
-            front = next((n for n, best in enumerate(bests) if promise > best), len(bests))
-            bests[front : front + 1] = [promise]
-            ranked.append(((front, -promise), each))
-        return [each for _, each in sorted(ranked, key=lambda pair: pair[0])]
-
-    def _promise(self, each: Standing) -> float:
-        """With `max_cost`, its gain. Otherwise how surely it is within the tolerance."""
-        return each.gain if self.max_cost else (each.gain + self.tolerance) / each.error()
-
-    def _is_as_good(self, each: Standing, cases: float | None = None) -> bool:
-        """Whether it is cheaper and, with confidence, within the tolerance."""
-        errors = _VERY_SURE if isinstance(each.candidate, Ballot) else _SURE
-        return each.cost < _CHEAPER and each.gain - errors * each.error(cases) >= -self.tolerance
-
-
-# For each round: the share of the cases that is reached, and what all its candidates may cost
-# together, as a multiple of the cost of the user's pattern.
-_ROUNDS = ((1 / 8, math.inf), (1 / 4, 7.0), (1 / 2, 4.5), (1, 3.0))
-_PROBES = (1, 4)  # the cases of two first rounds, which only drop models that cost far too much
-_CONFIDENCES = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)
-_MOST_VOTERS, _MOST_FINALISTS = 20, 5
+# What may be spent, in evaluations of the user's pattern on all the cases: in all, and of that on
+# the test. The first is under 8, since the next round's cost is only an estimate.
+_MOST_SPENT, _KEPT_FOR_TEST = 7.5, 2.5
+_CONFIDENCES = (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)
+_MOST_VOTERS = 7  # of the combinations of more, the one that looks best has too often been lucky
+_FEWEST_TO_LOSE = 10  # cases, before a candidate is dropped for its answers
 
 
 @attrs.define
 class Search:
-    """The state of the race.
+    """The state of the race and of the test.
 
     Attributes:
-        count: The number of training cases.
-        run: `run(candidate, start, stop)` gives the candidate's outcomes on those cases.
-        given_rule: The rule from the user's arguments. `rule` adds whether the calls are free.
-        key: What a vote counts of an answer.
-        outcomes: Those of each candidate that was really run, from the first case on.
-        survivors: The candidates that have been run on the first `reached` cases.
-        tried: Every candidate that was judged, whether it was run or predicted.
+        cases: The places of the search cases among those of `trials`. The held-out ones follow.
+        given_rule: The rule from the user's arguments. `rule` fits it to the scores and prices.
+        survivors: The candidates that have run on all the search cases.
+        standings: The latest on the search cases, of every candidate that was run or predicted.
+        tested: The standings on the held-out cases, in the order of the test.
+        proved: For each that passed the test, what it is known to gain.
     """
 
-    yours: Variant
-    count: int
-    run: Callable[[Candidate, int, int], list[Outcome]]
+    trials: Trials
+    cases: range
     given_rule: Rule
-    key: Callable[[str], Hashable] | None
-    outcomes: dict[Candidate, list[Outcome]] = attrs.Factory(dict)
     survivors: list[Candidate] = attrs.Factory(list)
-    reached: int = 0
-    tried: set[Candidate] = attrs.Factory(set)
-    _trusts_predictions: bool = True  # until too many predicted picks fail when run
-    _dollars: float = 0.0  # the cost of all the outcomes, so NaN if any price is unknown
-
-    @property
-    def unit(self) -> str:
-        """What cost is counted in: dollars, or tokens if any price is unknown or all are free."""
-        return "usd" if self._dollars > 0 else "tokens"
+    standings: dict[Candidate, Standing] = attrs.Factory(dict)
+    tested: dict[Candidate, Standing] = attrs.Factory(dict)
+    proved: dict[Candidate, float] = attrs.Factory(dict)
+    _outcomes: dict[Candidate, list[Outcome]] = attrs.Factory(dict)  # on the search cases
 
     @property
     def rule(self) -> Rule:
-        return attrs.evolve(self.given_rule, is_free=self._dollars == 0)
+        tolerance, trials = self.given_rule.tolerance, self.trials
+        return Rule(tolerance / trials.span, self.given_rule.max_cost, is_free=trials.dollars == 0)
 
-    def race(self, entrants: list[Candidate], scale: float = 1.0) -> None:
-        """Race these. Those that last join `survivors`. `scale` multiplies a round's allowance."""
-        earlier, standings = list(self.survivors), list[Standing]()
-        rounds = [(max(10, math.ceil(share * self.count)), room) for share, room in _ROUNDS]
-        for size, room in [*((size, math.inf) for size in _PROBES), *rounds]:
-            if room < math.inf:
-                entrants = self._admitted(standings, entrants, room * scale)
-            for each in (self.yours, *entrants):
-                self._run_up_to(each, size)
-            alone = self._standings(entrants, size)
-            entrants = [each.candidate for each in alone if self._is_affordable(each)]
-            if size not in _PROBES:  # one that never answers is cheap, but no candidate
-                entrants = [e for e in entrants if any(run.ok for run in self.outcomes[e])]
-            if size >= self.reached:
-                self.survivors, self.reached = earlier + entrants, size
-            if size not in _PROBES and size < self.count:
-                standings = self._with_combinations(earlier + entrants, size)
-            elif size == self.count:
+    def race(self, entrants: list[Candidate], share: float) -> None:
+        """Race these, on this `share` of what may still be spent. Those that last survive."""
+        size, yours, outcomes = len(self.cases), self.trials.tree.yours, self._outcomes
+        is_first, reserve = yours not in outcomes, _KEPT_FOR_TEST * len(self.trials.cases)
+        reserve += max(0, self._allowance() - reserve) * (1 - share)
+        stops = sorted({0, 1, min(4, size), size // 4, size // 2, size})
+        for start, stop in itertools.pairwise(stops):
+            # A round may spend half of what is left, and the last one all of it.
+            room = (self._allowance() - reserve) / (stop - start) / (1 + (stop < size))
+            entrants = (
+                self._admitted(entrants, room) if outcomes.keys() >= {*entrants} else entrants
+            )
+            for each in (yours, *entrants):
+                is_due = each is not yours or is_first
+                if is_due and (new := self.trials.outcomes(each, self.cases[start:stop])):
+                    outcomes.setdefault(each, []).extend(new)
+            entrants = [e for e in entrants if e not in outcomes or self._may_win(self._judged(e))]
+        self.survivors += [each for each in entrants if each in outcomes]
+
+    def test(self) -> None:
+        """Test the candidates in their order on the held-out cases, until one fails."""
+        everyone = list(map(self._judged, [*self.survivors, *self._combinations()]))
+        held_out = range(self.cases.stop, len(self.trials.cases))
+        # If none can be picked, the best is still tested, so that the user hears what it does.
+        order = self.rule.order(everyone, len(held_out)) or sorted(everyone, key=by_gain)[:1]
+        while len(order) > 1 and self._cost_of(order) * len(held_out) > self._allowance():
+            del order[(len(order) - 1) // 2]
+        if all(map(self.rule.is_hopeless, order)):
+            held_out = held_out[: len(self.cases)]
+        yours = self.trials.outcomes(self.trials.tree.yours, held_out)
+        for each in order if yours else ():
+            own = self.trials.outcomes(each.candidate, held_out)
+            now = self.tested[each.candidate] = self._standing(each.candidate, own, own, yours)
+            if (floor := self.rule.floor(each)) > -1 and not is_mean_above(floor, now.gaps):
                 return
+            self.proved[each.candidate] = max(floor, now.lower_bound() if each is order[-1] else -1)
 
-    def standings(self) -> list[Standing]:
-        """The standings of the survivors, and of the votes and cascades made from them."""
-        is_past_probes = self.reached > max(_PROBES)
-        found = self._with_combinations(self.survivors, self.reached) if is_past_probes else []
-        return [s for s in found if self._trusts_predictions or s.candidate in self.outcomes]
+    def pick(self) -> Standing | None:
+        """Of those that passed and cost what they seemed to, the one worth most. Or None."""
+        fit = (
+            each
+            for candidate, gain in self.proved.items()
+            if self.standings[candidate].cost <= self.rule.limit
+            and self._is_affordable(each := self.tested[candidate])
+            and (each.cost < 1 or gain >= 0)
+        )
+        return max(fit, key=self.rule.worth, default=None)
 
-    def leaders(self) -> list[Standing]:
-        """The variants that lasted, the best first."""
-        variants: list[Candidate] = [each for each in self.survivors if isinstance(each, Variant)]
-        return sorted(self._standings(variants, self.reached), key=lambda s: (-s.gain, s.cost))
+    def _allowance(self) -> float:
+        """What candidates may still cost, in runs of the user's pattern."""
+        trials, cost_of = self.trials, operator.attrgetter(self.trials.unit)
+        yours, count = self._outcomes.get(trials.tree.yours, []), len(trials.cases)
+        paid = cost_of(trials.series.spent - trials.judged) or 0
+        spent = paid * len(yours) / (sum(map(cost_of, yours)) or math.inf) + count - len(yours)
+        return float(_MOST_SPENT * count * max(1, self.given_rule.max_cost or 1) - spent)
 
-    def confirm(self) -> None:
-        """Really run the pick, if it was only predicted. That may change the pick."""
-        for _ in range(_MOST_FINALISTS):
-            pick = self.rule.pick(self.standings())
-            if pick is None or pick.candidate in self.outcomes:
-                return
-            self._run_up_to(pick.candidate, self.count)
-        self._trusts_predictions = False
+    def _cost_of(self, order: list[Standing]) -> float:
+        """The most that running these costs, since they share the calls of their variants."""
+        used = {
+            (v, getattr(s.candidate, "n", 1) or 1) for s in order for v in voters_of(s.candidate)
+        }
+        return sum(n * self.standings.get(each, order[0]).cost for each, n in used)
 
-    def _run_up_to(self, candidate: Candidate, size: int) -> None:
-        """Run it on those of the first `size` cases that it has not had yet."""
-        known = self.outcomes.get(candidate, [])
-        if len(known) < size:
-            new = self.run(candidate, len(known), size)
-            self.outcomes[candidate] = known + new
-            self._dollars += sum(each.usd for each in new)
+    def _admitted(self, entrants: list[Candidate], room: float) -> list[Candidate]:
+        """The best of them, and of the next best each that still fits in `room`."""
+        admitted: list[Candidate] = []
+        for each in self._least_beaten(entrants):
+            if each.cost <= room or not admitted:
+                admitted.append(each.candidate)
+                room -= each.cost
+        return admitted
+
+    def _least_beaten(self, candidates: Iterable[Candidate]) -> list[Standing]:
+        """Their standings, by how many others score more for no more cost, and then by cost."""
+        found = [self.standings[each] for each in candidates]
+        beaten = {
+            s.candidate: sum(o.gain > s.gain and o.cost <= s.cost for o in found) for s in found
+        }
+        return sorted(found, key=lambda each: (beaten[each.candidate], each.cost))
 
     def _is_affordable(self, each: Standing) -> bool:
-        """Whether its cost may be within the limit, allowing for chance on few cases.
+        """Whether its cost may be within the limit, allowing for chance on few cases."""
+        return each.cost <= self.rule.limit * (1 + 2 / math.sqrt(each.cases))
+
+    def _may_win(self, each: Standing) -> bool:
+        """Whether it may yet be picked, alone or as a voter.
 
         A setting that costs more stays in, so that the user hears what it would buy.
         """
         is_setting = isinstance(each.candidate, Variant) and not each.candidate.swaps_model
-        if is_setting and self.given_rule.max_cost is None:
-            return True
-        return each.cost <= self.rule.limit * (1 + 2 / math.sqrt(each.cases))
+        if not (self._is_affordable(each) or (is_setting and self.given_rule.max_cost is None)):
+            return False
+        own = self._outcomes[each.candidate]
+        is_voter = not is_setting and any(run.score > self.trials.lowest for run in own)
+        is_useful = any(run.ok for run in own) and (is_voter or not self.rule.is_hopeless(each))
+        if isinstance(each.candidate, Combination):  # asking again must change some answer
+            once = self._outcomes[each.candidate.voters[0]]
+            is_useful &= any(a.choice != b.choice for a, b in zip(own, once, strict=False))
+        return is_useful or each.cases < min(_FEWEST_TO_LOSE, len(self.cases))
 
-    def _admitted(
-        self, standings: list[Standing], entrants: list[Candidate], room: float
-    ) -> list[Candidate]:
-        """The entrants for the next round: those that the most promising candidates need.
-
-        Together they may cost `room` times the user's pattern, but the first two always fit.
-        """
-        rule, admitted = self.rule, set[Candidate]()
-        costs = {each.candidate: each.cost for each in standings if each.candidate in entrants}
-        room *= max(1, rule.max_cost or 1)
-        for each in rule.by_promise(standings):
-            more = admitted | (costs.keys() & parts_to_run(each.candidate))
-            if len(more) <= 2 or math.fsum(costs[member] for member in more) <= room:
-                admitted = more
-        return [each for each in entrants if each in admitted]
-
-    def _with_combinations(self, members: list[Candidate], size: int) -> list[Standing]:
-        """The standings of `members`, and of the affordable combinations of them."""
-        alone = self._standings(members, size)
-        joined = self._standings(list(self._combinations(alone)), size)
-        self.tried.update(each.candidate for each in alone + joined)
-        return alone + [each for each in joined if self._is_affordable(each)]
-
-    def _combinations(self, alone: list[Standing]) -> Iterator[Candidate]:
-        """The votes and cascades that can be made from these candidates."""
-        voters: list[tuple[float, float, Variant]] = []
-        for candidate, gain, *_, cost in alone:
-            if isinstance(candidate, Ballot) and candidate.agree:
-                yield Cascade(candidate, self.yours)
-            elif isinstance(candidate, Variant) and candidate.swaps_model:
-                voters.append((cost, gain, candidate))
-                if not all(each.ok for each in self.outcomes[candidate]):
-                    yield Cascade(candidate, self.yours)
-                if any(each.confidence for each in self.outcomes[candidate]):
-                    yield from (Cascade(candidate, self.yours, least) for least in _CONFIDENCES)
-        voters = sorted(voters, key=lambda voter: -voter[1])[:_MOST_VOTERS]
-        if (self.given_rule.max_cost or 0) > 1:
-            voters.append((1.0, 0.0, self.yours))
-        voters.sort(key=lambda voter: voter[0])
+    def _combinations(self) -> Iterator[Candidate]:
+        """The votes and cascades that can be made of the survivors."""
+        yours = self.trials.tree.yours
+        swaps = [each for each in self.survivors if isinstance(each, Variant) and each.swaps_model]
+        for each in swaps:
+            for least in _CONFIDENCES:
+                if any(run.confidence if least else not run.ok for run in self._outcomes[each]):
+                    yield Combination((each,), agree=1, confidence=least)
+        voters = self._least_beaten(swaps)[:_MOST_VOTERS]
+        voters += [self._judged(yours)] if swaps and self.given_rule.limit > 1 else []
+        voters.sort(key=lambda each: each.cost)
         for group in (*itertools.combinations(voters, 2), *itertools.combinations(voters, 3)):
             # The two cheapest are always asked, and the better of them breaks a tie.
-            pair = sorted(group[:2], key=lambda voter: -voter[1])
-            chosen = tuple(voter[2] for voter in (*pair, *group[2:]))
-            if self.yours not in chosen:
-                yield Cascade(Ballot(chosen, self.key, agree=2), self.yours)
-            if len(chosen) == 3:
-                yield Ballot(chosen, self.key)
+            chosen: Any = tuple(s.candidate for s in (*sorted(group[:2], key=by_gain), *group[2:]))
+            for agree in (2, 3, None) if len(group) == 3 else (2,):
+                if group[0].cost + group[1].cost < self.rule.limit and not (
+                    agree and yours in chosen
+                ):
+                    yield Combination(chosen, agree)
 
-    def _standings(self, candidates: list[Candidate], size: int) -> list[Standing]:
-        yours, cost_of = self.outcomes[self.yours][:size], operator.attrgetter(self.unit)
-        scores = {each.score for outcomes in self.outcomes.values() for each in outcomes}
-        span = max(1.0, max(scores) - min(scores))
-        your_cost = math.fsum(map(cost_of, yours))
-        found = []
-        for candidate in candidates:
-            outcomes = self._outcomes_of(candidate, size)
-            gaps = [own.score - your.score for own, your in zip(outcomes, yours, strict=True)]
-            gain = sum(gaps) / size
-            variance = sum((gap - gain) ** 2 for gap in gaps) / max(1, size - 1)
-            cost = math.fsum(map(cost_of, outcomes))
-            ratio = cost / your_cost if your_cost else math.inf if cost else 1.0
-            found.append(Standing(candidate, gain, variance, span, size, ratio))
-        return found
+    def _judged(self, candidate: Candidate) -> Standing:
+        """Its standing on the search cases that it has had, real or predicted. It is also kept."""
+        yours = self._outcomes[self.trials.tree.yours]
+        own = asked = self._outcomes.get(candidate, [])
+        if not own and isinstance(candidate, Combination):
+            runs = list(
+                map(candidate.predict, yours, *(self._outcomes[v] for v in candidate.voters))
+            )
+            own, asked = [run[0] for run in runs], [each for run in runs for each in run[1]]
+        self.standings[candidate] = self._standing(candidate, own, asked, yours[: len(own)])
+        return self.standings[candidate]
 
-    def _outcomes_of(self, candidate: Candidate, size: int) -> list[Outcome]:
-        """Its outcomes on the first `size` cases: real ones if it was run, else predicted."""
-        if isinstance(candidate, Variant) or candidate in self.outcomes:
-            return self.outcomes[candidate][:size]
-        parts = [self._outcomes_of(part, size) for part in parts_of(candidate)]
-        return list(map(candidate.outcome, *parts))
+    def _standing(
+        self, candidate: Candidate, own: list[Outcome], asked: list[Outcome], yours: list[Outcome]
+    ) -> Standing:
+        """Where the scorer failed, the candidate gets the lowest score and yours the highest."""
+        trials, gaps = self.trials, Counter[float]()
+        pairs = Counter((mine.score, your.score) for mine, your in zip(own, yours, strict=True))
+        for (mine, your), n in pairs.items():
+            gap = max(trials.lowest, mine) - min(trials.highest, your)  # these pass over a NaN
+            # Rounded down, so that there are few distinct gaps and no bound is too high.
+            gaps[math.floor(round(gap / trials.span * 1000, 6)) / 1000] += n
+        cost, yours_cost = (sum(map(operator.attrgetter(trials.unit), o)) for o in (asked, yours))
+        ratio = round(cost / yours_cost, 9) if yours_cost else math.inf if cost else 1.0
+        return Standing(candidate, gaps, ratio, sum(map(operator.is_not, own, yours)) / len(own))
 
 
-class TotalUsedUp(Exception):
-    """`total=` has run out, so the search ends with what it knows."""
-
-
-@attrs.define
-class Trials:
-    """Really runs candidates, under one total.
-
-    They share a cache, so a model call that several of them make is paid for once.
-
-    Attributes:
-        cases: The training cases.
-        cache: Where calls are kept, or None if the workers have no such place in common.
-        failures: Each candidate's errors, for the notes of the result.
-    """
-
-    cases: list[Case]
-    scorer: Any
-    key: Callable[[str], Hashable] | None
-    cache: Any
-    series: Series
-    options: Options
-    failures: dict[Candidate, list[str]] = attrs.Factory(dict)
-
-    def outcomes(self, candidate: Candidate, start: int, stop: int) -> list[Outcome]:
-        report = self.report(candidate.pattern, self.cases[start:stop])
-        if failures := report.failures:
-            self.failures.setdefault(candidate, []).extend(each.error or "" for each in failures)
-        return list(map(self._outcome, report.results, report.scores))
-
-    def report(self, pattern: Any, cases: list[Case]) -> Report:
-        """Evaluate one pattern, with the shared cache."""
-        return self.reports([Runner(pattern, cache=self.cache)], cases)[0]
-
-    def reports(self, patterns: list[Any], cases: list[Case]) -> list[Report]:
-        """Evaluate patterns as they are. Raises `TotalUsedUp` if the total stopped a run."""
-        before = self.series.spent
-        reports = evaluate_all(patterns, cases, self.scorer, 1, self.options, self.series)
-        # Count again from the reports, since a scorer function may call a model outside any batch.
-        self.series.spent = sum((each.usage + each.judge_usage for each in reports), before)
-        if self.series.ran_out:
-            raise TotalUsedUp
-        return reports
-
-    def ask(self, pattern: Any, task: str) -> PatternResult:
-        """Run another pattern on one task. It counts towards the total, but has no `budget=`."""
-        options: Options = {**self.options, "budget": None}
-        batch = Batch([pattern], options, is_measured=True, series=self.series)
-        [result] = batch.results([(0, task)])
-        if self.series.ran_out:
-            raise TotalUsedUp
-        return result
-
-    def _outcome(self, result: PatternResult, score: float) -> Outcome:
-        usage = result.usage + saved_by_cache(result.trace)
-        usd = math.nan if usage.usd is None else usage.usd
-        confidence = result.metadata.get("confidence") or 0.0
-        return Outcome(score, result.ok, self._choice(result), confidence, usd, usage.tokens)
-
-    def _choice(self, result: PatternResult) -> Hashable:
-        """What a `Vote` would count this answer as, or None if it would not count it."""
-        if not result.ok or self.key is None:
-            return (result.ok and conclusion(result.answer)) or None
-        try:
-            return countable(self.key(result.answer))
-        except Exception:
-            return None
+def by_gain(each: Standing) -> tuple[float, float]:
+    return -each.gain, each.cost

@@ -1,0 +1,143 @@
+"""What the cases prove about a candidate, and in which order the candidates are tested.
+
+Each candidate has a floor: the least that it may gain over the user's pattern. The search cases fix
+an order, and the held-out cases then test each candidate against its floor, until one fails. Those
+that passed are known to reach their floors, and the last one tested its own lower bound.
+
+To say anything false, the test must overrate the first candidate that is truly below its floor, or
+the last one if none is. That is one test at 5%, however many candidates there are. Nothing else in
+this package bears on that: the search and the order only decide how much is saved.
+"""
+
+from __future__ import annotations
+
+import bisect
+import cmath
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import attrs
+
+from brain.evals._tune.candidates import Candidate
+
+_RISK = 0.05  # that a lower bound is too high
+_CHEAPER = 0.95  # a smaller saving is not worth any loss of score
+# Each step of the order is the safest candidate with this share of the most that looks possible.
+_STEPS = (0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 1)
+_SPACING = 0.15  # of the points at which `is_mean_above` integrates, on a log scale
+_POINTS = [math.exp(_SPACING * n) for n in range(-90, 70)]
+
+
+def is_mean_above(floor: float, counts: Mapping[float, float]) -> bool:
+    """Gaffke's test at 5%, for values from -1 up. `counts` says how often each was seen.
+
+    It adds one value of -1, gives each value a random exponential weight, and asks whether the
+    weighted mean is above `floor` 95% of the time. That holds its level for any distribution and
+    any number of values. For two values it is the exact binomial test.
+    """
+    terms = [(value - floor, n) for value, n in [*counts.items(), (-1, 1)]]
+    spread = math.sqrt(sum(n * term**2 for term, n in terms))
+    margin = sum(n * term for term, n in terms) / spread
+    if not 0 < margin < 5:  # too clear to need the integral, by Cantelli's inequality
+        return margin > 0
+    # Gil-Pelaez's formula gives the chance from the weighted sum's characteristic function.
+    logs = (sum(n * cmath.log(1 - 1j * at * term / spread) for term, n in terms) for at in _POINTS)
+    return 0.5 - sum(cmath.exp(-log).imag for log in logs) * _SPACING / math.pi <= _RISK
+
+
+class Standing(NamedTuple):
+    """How a candidate compares with the user's pattern, on the same cases.
+
+    Scores are scaled so that the lowest is 1 below the highest. Without a scorer, a case scores 1
+    if the answer agrees with that of the user's pattern.
+
+    Attributes:
+        gaps: How often each difference in score occurred.
+        cost: As a multiple of the cost of the user's pattern.
+        own_share: The share of the cases that it does not hand on to the user's pattern.
+    """
+
+    candidate: Candidate
+    gaps: Counter[float]
+    cost: float
+    own_share: float
+
+    @property
+    def cases(self) -> int:
+        return self.gaps.total()
+
+    @property
+    def gain(self) -> float:
+        return sum(gap * n for gap, n in self.gaps.items()) / self.cases
+
+    def margin(self, floor: float) -> float:
+        """By how many standard errors it seems to be above `floor`.
+
+        A loss is added, since few cases miss the rare ones. It weighs less for a cascade that often
+        hands on, so that of those with no loss so far the most careful comes first.
+        """
+        squares = sum(gap**2 * n for gap, n in self.gaps.items()) + self.own_share
+        total = self.gain * self.cases - self.own_share
+        spread = math.sqrt(max(1e-9, squares - total**2 / (self.cases + 1)))
+        return (total - floor * self.cases) / spread
+
+    def lower_bound(self) -> float:
+        """The most that the cases prove it to gain, in whole thousandths."""
+        steps = range(-999, 1001)
+        proved = bisect.bisect(steps, False, key=lambda n: not is_mean_above(n / 1000, self.gaps))
+        return (proved - 1000) / 1000
+
+    def cases_needed(self, floor: float) -> int | None:
+        """How many cases like these would prove it above `floor`. None if a million would not."""
+
+        def is_enough(cases: int) -> bool:
+            return is_mean_above(floor, {g: n * cases / self.cases for g, n in self.gaps.items()})
+
+        needed = bisect.bisect(range(10**6), False, lo=self.cases, key=is_enough)
+        return needed if needed < 10**6 else None
+
+
+@attrs.frozen
+class Rule:
+    """What the user wants of a pick."""
+
+    tolerance: float  # how much score a cheaper one may lose
+    max_cost: float | None
+    is_free: bool = False  # no call costs money, so a better candidate may use more tokens
+
+    @property
+    def limit(self) -> float:
+        """The most that a pick may cost, as a multiple of the cost of the user's pattern."""
+        return self.max_cost or (math.inf if self.is_free else 1.0)
+
+    def floor(self, each: Standing) -> float:
+        """The least that it must gain. Under a `max_cost` below 1, any loss is allowed."""
+        return -math.inf if self.limit < 1 else -self.tolerance * (each.cost < _CHEAPER)
+
+    def worth(self, each: Standing) -> float:
+        """Its saving plus twice its gain. Under `max_cost`, a clear gain outweighs any saving."""
+        weight = 100 if self.max_cost and each.margin(0) > 2 else 2
+        return (1 - each.cost if each.cost < _CHEAPER else 0) + max(0, each.gain) * weight
+
+    def is_hopeless(self, each: Standing) -> bool:
+        return each.gain < self.floor(each) and each.margin(self.floor(each)) < -3
+
+    def order(self, standings: list[Standing], held_out: int) -> list[Standing]:
+        """The candidates to test on so many cases, from the safest to the one worth most."""
+        within = [each for each in standings if each.cost <= self.limit]
+        if self.limit < 1:
+            return sorted(within, key=lambda each: (-each.gain, each.cost))[:1]
+        ranked = [(self.worth(each), each) for each in within if self.worth(each) > 0]
+        # Of two that look equally safe, the costlier is taken to be the safer.
+        ranked.sort(key=lambda pair: (-pair[1].margin(self.floor(pair[1])), pair[0]))
+        likely = [(worth, each) for worth, each in ranked if each.gain >= self.floor(each)]
+        if not likely:
+            return [each for _, each in ranked[:1]]
+        most, best = max(likely, key=lambda pair: pair[0])
+        steps = [next(each for worth, each in ranked if worth >= share * most) for share in _STEPS]
+        # With too few cases even a flawless one fails, and then the best is the one to tell of.
+        can_prove_equal = is_mean_above(-self.tolerance, {0: held_out})
+        found = {each.candidate: each for each in steps if can_prove_equal or each.gain > 0}
+        return [*found.values()] or [best]

@@ -1,0 +1,152 @@
+"""The real runs of `tune`: a candidate on some of the cases, scored or set against your answers."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import attrs
+
+from brain._runtime.threads import resolved
+from brain._values.usage import NOTHING, Usage
+from brain.authoring import argument_for
+from brain.evals._batch.run import Batch, Options
+from brain.evals._batch.spending import Series
+from brain.evals._cases import Case, task_key
+from brain.evals._score.evaluate import evaluate_all, grader, report_of
+from brain.evals._score.report import Report, saved_by_cache
+from brain.evals._tune.candidates import Candidate, Outcome, Tree
+from brain.patterns import PatternResult
+from brain.patterns._debate import conclusion, countable
+
+
+class TotalUsedUp(Exception):
+    """`total=` has run out, so the search ends with what it knows."""
+
+
+@attrs.define
+class Trials:
+    """Really runs candidates, under one total and with one cache.
+
+    Attributes:
+        cases: All of them: those to learn from, those to search on, and the held-out ones.
+        scorer: With `is_agreement`, None or a judge of whether two answers agree.
+        is_agreement: Whether the right answers are those of the user's pattern. A case to which
+            that gives none is left out.
+        key: What a vote counts of an answer.
+        reports: Each candidate's latest.
+        failures: Each candidate's errors, for the notes of the result.
+        judged: What the scorer has spent.
+        dollars: The cost of all the outcomes, so NaN if any price is unknown.
+        lowest: The lowest score that was seen, or 0. `highest` is the highest, or 1.
+    """
+
+    tree: Tree
+    cases: list[Case]
+    scorer: Any
+    is_agreement: bool
+    key: Callable[[Any], Hashable] | None
+    series: Series
+    options: Options
+    reports: dict[Candidate, Report] = attrs.Factory(dict)
+    failures: dict[Candidate, list[str]] = attrs.Factory(dict)
+    judged: Usage = NOTHING
+    dollars: float = 0.0
+    lowest: float = 0.0
+    highest: float = 1.0
+    _answered: dict[range, list[tuple[Case, PatternResult]]] = attrs.Factory(dict)  # by yours
+
+    @property
+    def unit(self) -> str:
+        """What cost is counted in: dollars, or tokens if any price is unknown or all are free."""
+        return "usd" if self.dollars > 0 else "tokens"
+
+    @property
+    def span(self) -> float:
+        return self.highest - self.lowest
+
+    def outcomes(self, candidate: Candidate, places: range) -> list[Outcome]:
+        """How it does on the cases at these places. The user's pattern must have had them first."""
+        report, found = self.report(candidate, places), []
+        for result, score in zip(report.results, report.scores, strict=True):
+            usage = result.usage + saved_by_cache(result.trace)
+            self.dollars += (usd := math.nan if usage.usd is None else usage.usd)
+            self.lowest, self.highest = min(self.lowest, score), max(self.highest, score)
+            confidence = result.metadata.get("confidence") or 0.0
+            found.append(
+                Outcome(score, result.ok, self._choice(result), confidence, usd, usage.tokens)
+            )
+        return found
+
+    def report(self, candidate: Candidate, places: range) -> Report:
+        """Evaluate it. Raises `TotalUsedUp` if the total stopped a run."""
+        pattern, cases = self.tree.pattern(candidate, self.key), [self.cases[n] for n in places]
+        # A held-out case must not get the replies of an equal one that the search has seen.
+        self.series.earlier = Counter(self._keys[: places.start])
+        errors, before = self.failures.setdefault(candidate, []), self.series.spent
+        if self.is_agreement:
+            report = self._agreement(pattern, cases, places, errors)
+        else:
+            [report] = evaluate_all([pattern], cases, self.scorer, 1, self.options, self.series)
+            # Count again, since a scorer function may call a model outside any batch.
+            self.series.spent = before + report.usage + report.judge_usage
+        self.judged += report.judge_usage
+        self._check_total()
+        errors += (each.error or "" for each in report.failures)
+        self.reports[candidate] = report
+        return report
+
+    def run(self, pattern: Any, tasks: list[str], **options: Any) -> list[PatternResult]:
+        """Run a pattern without scoring it. `options` replace the user's."""
+        results = self._batch(pattern, options).results([(0, task) for task in tasks])
+        self._check_total()
+        return results
+
+    def _batch(self, pattern: Any, options: Any) -> Batch:
+        return Batch([pattern], self.options | options, is_measured=True, series=self.series)
+
+    def _check_total(self) -> None:
+        if self.series.ran_out:
+            raise TotalUsedUp
+
+    @functools.cached_property
+    def _keys(self) -> list[str]:
+        return [task_key(case.task) for case in self.cases]
+
+    def _agreement(self, pattern: Any, cases: list[Case], at: range, errors: list[str]) -> Report:
+        """A report in which an answer scores 1 if it agrees with yours, and else 0."""
+        if is_yours := at not in self._answered:
+            self._answered[at] = []
+            for case, result in zip(cases, self.run(pattern, [c.task for c in cases]), strict=True):
+                if result.ok if self.scorer else self._choice(result) is not None:
+                    self._answered[at].append((attrs.evolve(case, expected=result.answer), result))
+                else:
+                    errors.append(result.error or "The key gave None for its answer, or raised.")
+        if not self._answered[at]:
+            return Report([], [], [])
+        cases, yours = map(list, zip(*self._answered[at], strict=True))
+        results = yours if is_yours else self.run(pattern, [case.task for case in cases])
+        read = (lambda result: result.ok and result.answer) if self.scorer else self._choice
+        same = [read(own) == read(your) for own, your in zip(results, yours, strict=True)]
+        verdicts: list[Any] = [PatternResult(value=each) for each in same]
+        if unsure := [
+            n for n, each in enumerate(results) if self.scorer and each.ok and not same[n]
+        ]:
+            judging = grader(self.scorer, cases, self._batch(pattern, {}))
+            for n, said in zip(
+                unsure, judging([(cases[n], results[n]) for n in unsure]), strict=True
+            ):
+                verdicts[n] = attrs.evolve(said, value=said.ok and said.value > 0.5)
+        return report_of(cases, results, verdicts)
+
+    def _choice(self, result: PatternResult) -> Hashable:
+        """What a `Vote` would count this answer as, or None if it would not count it."""
+        if not result.ok or self.key is None:
+            return (result.ok and conclusion(result.answer)) or None
+        try:
+            return countable(resolved(self.key(argument_for(self.key, result.answer))))
+        except Exception:
+            return None
