@@ -1,4 +1,4 @@
-"""`brain compare` and `brain tune`, which score patterns on a file of cases."""
+"""`brain compare` and `brain tune`, which score patterns on cases from a file or a store."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from click import option
 
 from brain._values.checks import import_extra
 from brain.cli._runs import model_option, option_group, output_file_option, output_options
-from brain.cli._target import load_target
+from brain.cli._target import load_object, load_target
 from brain.cli._terminal import show
 from brain.errors import BrainError, ConfigError
 from brain.patterns import Budget
@@ -23,7 +23,9 @@ _SCORERS = ("exact", "contains", "f1", "number", "fields")
 _COUNT = click.IntRange(min=1)
 
 _scoring_options = option_group(
-    option("--cases", metavar="FILE", required=True, help="CSV, TSV, JSON, JSON Lines or xlsx."),
+    option(
+        "--cases", metavar="FILE", required=True, help="CSV, JSON, xlsx and the like, or a store."
+    ),
     option("--scorer", type=click.Choice(_SCORERS, case_sensitive=False)),
     option("--judge", metavar="RUBRIC", help="Have a model grade. A --scorer still decides."),
     option("--judge-model", metavar="MODEL", help="The judge's model. By default --model."),
@@ -63,7 +65,10 @@ def compare(targets: tuple[str, ...], html: Path | None, as_json: bool, **given:
     A TARGET is module:object, file.py:object, a registered name, or names joined by >, | or <->.
     """
     from brain import evals
+    from brain.evals._score.standings import headline_reason
 
+    if given["scorer"] is None and given["judge"] is None:
+        raise click.UsageError(f"Give --scorer ({', '.join(_SCORERS)}), or --judge RUBRIC.")
     if len(set(targets)) < len(targets):
         raise click.BadParameter("One is given twice. Use --repeats.", param_hint="TARGET")
     with _prepared(targets, given) as (patterns, cases, scorer, options):
@@ -71,10 +76,8 @@ def compare(targets: tuple[str, ...], html: Path | None, as_json: bool, **given:
     show(json.dumps(table.to_dict(), indent=2) if as_json else str(table))
     if html is not None:
         table.save_html(html)
-    if not any(result.ok for report in table.reports.values() for result in report.results):
-        raise BrainError("Every run failed, so nothing was compared.")
     if table.best is None:
-        raise BrainError("The scorer failed on every answer, so nothing was compared.")
+        raise BrainError(f"There is no winner. {headline_reason(table)}")
 
 
 def _space(_context: object, _parameter: object, given: tuple[str, ...]) -> dict[str, Any]:
@@ -84,16 +87,18 @@ def _space(_context: object, _parameter: object, given: tuple[str, ...]) -> dict
         raise click.BadParameter("Give a path and a JSON list, such as 'top_k=[1, 3]'.") from None
 
 
-@click.command(short_help="Find a composition that is as good for less, or better.")
+@click.command(short_help="Find a cheaper composition that gives the same answers, or better.")
 @click.argument("target")
 @_scoring_options
 @option("--try", "models", metavar="MODEL", multiple=True, help="A model to try. Repeatable.")
 @option("--space", metavar="PATH=LIST", multiple=True, callback=_space, help="Values to try.")
 @option("--shots", metavar="N", type=int, multiple=True, help="Try showing N examples.")
 @option("--instructions", metavar="MODEL", help="Have this model rewrite the instructions.")
+@option("--agreement", metavar="SHARE", type=float, help="To give your answer on. By default 0.95.")
+@option("--key", metavar="MODULE:FUNCTION", help="What must be equal for two answers to agree.")
 @option("--tolerance", type=float, help="How much lower a score is as good. By default 0.01.")
 @option("--max-cost", metavar="TIMES", type=float, help="Pick the best within this multiple.")
-@option("--held-out", metavar="SHARE", type=float, help="For the comparison. By default 0.3.")
+@option("--held-out", metavar="SHARE", type=float, help="To test on. By default 0.7.")
 @option("--seed", type=int, help="For splitting the cases.")
 @option("--repeat-tools", is_flag=True, help="It is safe to call its tools many times.")
 @_reading_options
@@ -105,10 +110,13 @@ def _space(_context: object, _parameter: object, given: tuple[str, ...]) -> dict
 def tune(target: str, code: Path | None, html: Path | None, as_json: bool, **given: Any) -> None:
     """Try other models and settings in TARGET, and print the pick with the code that builds it.
 
+    With no --scorer or --judge it needs no right answers: the pick must give TARGET's own.
+
     A TARGET is module:object, file.py:object, a registered name, or names joined by >, | or <->.
     """
     from brain import evals
 
+    given["key"] = given["key"] and load_object(given["key"])
     with _prepared((target,), given) as (patterns, cases, scorer, options):
         tuned = evals.tune(patterns[target], cases, scorer, **options)
     text = str(tuned) if code else f"{tuned}\n\n{tuned.code.rstrip()}"
@@ -127,21 +135,29 @@ def _prepared(targets: tuple[str, ...], given: dict[str, Any]) -> Iterator[tuple
     were not given are left out, so that the library's defaults apply.
     """
     from brain.evals import load_cases
+    from brain.evals._stored_cases import is_store
 
+    is_labelled = given["scorer"] is not None
     scorer = _scorer(*map(given.pop, ("scorer", "judge", "judge_model", "judge_sources")))
     path, limit, max_usd, scheduler = map(given.pop, ("cases", "limit", "max_usd", "scheduler"))
     options = {name: value for name, value in given.items() if value is not None}
     reading = {key: options.pop(key) for key in ("task", "expected", "max_bytes") & options.keys()}
-    cases = load_cases(path, **reading)[:limit]
+    cases = load_cases(path, **reading)
+    if is_labelled and is_store(path):
+        runs, cases = len(cases), [case for case in cases if case.expected is not None]
+        show(
+            f"A reviewer approved or wrote the answers of {len(cases):,} of {runs:,} runs.",
+            err=True,
+        )
     before = set(sys.modules)
     patterns = {target: load_target(target) for target in targets}
     total = None if max_usd is None else Budget(usd=max_usd)
     with _cluster(scheduler, targets, set(sys.modules) - before) as client:
-        yield patterns, cases, scorer, {**options, "total": total, "executor": client}
+        yield patterns, cases[:limit], scorer, {**options, "total": total, "executor": client}
 
 
 def _scorer(scorer: str | None, rubric: str | None, model: str | None, sources: bool) -> Any:
-    """The scorer, the judge, or both. With both, the scorer is first, so that it decides."""
+    """The scorer, the judge, both or None. With both, the scorer is first, so that it decides."""
     from brain.evals import judge
 
     if rubric is not None:
@@ -149,8 +165,6 @@ def _scorer(scorer: str | None, rubric: str | None, model: str | None, sources: 
         return grader if scorer is None else {scorer: scorer, "judge": grader}
     if model is not None or sources:
         raise click.UsageError("--judge-model and --judge-sources need --judge RUBRIC.")
-    if scorer is None:
-        raise click.UsageError(f"Give --scorer ({', '.join(_SCORERS)}), or --judge RUBRIC.")
     return scorer
 
 
