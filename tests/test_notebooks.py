@@ -97,7 +97,7 @@ def test_tune_a_router(outputs_of, monkeypatch):
     monkeypatch.setenv("SNIPS", str(requests))
     monkeypatch.setenv("SNIPS_CASES", "21")
     _, tuned, _ = outputs_of("tune_a_router")
-    assert "On 6 cases held out" in tuned["text/html"] and "classify(" in tuned["text/html"]
+    assert "On 11 cases held out" in tuned["text/html"] and "classify(" in tuned["text/html"]
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -89,7 +89,7 @@ def test_the_test_stops_at_the_first_that_fails_and_the_pick_gets_only_its_floor
         0.912,
     )
     assert tuned.reason.startswith("Gives your answer on at least 95% of tasks")
-    assert "Not proved: lucky gives your answer on at least 91.2%" in str(tuned)
+    assert "Not picked: lucky gives your answer on at least 91.2%" in str(tuned)
 
 
 @pytest.mark.parametrize("scorer", [None, "exact"])
@@ -104,7 +104,7 @@ def test_too_few_cases_name_the_best_saving_its_bound_and_the_cases_that_settle_
     )
     assert tuned.pattern is yours and not tuned.diff
     assert tuned.reason == (
-        f"None qualifies: best {bound}, at 0.05 of the cost, and about 93 cases in all would "
+        f"None qualifies: best {bound}, at 0.05 of the cost, and about 92 cases in all would "
         "settle it."
     )
     more = [(str(n), str(2 * n)) for n in range(tuned.cases_needed)]
@@ -115,7 +115,7 @@ def test_one_that_is_far_better_for_a_little_more_is_the_headline():
     yours = Agent(model=wrong_on(TASKS[::2], "large", usd=0.02))
     options = {"cases": CASES, "scorer": "exact", "models": [model(usd=0.0204, name="better")]}
     tuned = tune(yours, **options)
-    assert tuned.pattern is yours and not tuned.notes
+    assert tuned.pattern is yours and len(tuned.notes) == 1
     assert "better scores at least 0.241 above yours" in tuned.reason
     assert tuned.reason.endswith("at 1.02 times the cost, and needs max_cost=1.1.")
     assert tune(yours, max_cost=1.1, **options).name == "better"

@@ -14,14 +14,7 @@ from typing import Any
 
 from brain._values.secrets import masked_setting
 from brain.authoring._showing import code_of, stand_in
-from brain.evals._tune.candidates import (
-    Candidate,
-    Combination,
-    Tree,
-    differing,
-    unwrapped,
-    voters_of,
-)
+from brain.evals._tune.candidates import Candidate, Tree, Variant, differing, unwrapped
 from brain.patterns import settings
 
 _WIDTH = 88
@@ -30,8 +23,6 @@ _HOMES = (
     *(f"brain.{name}" for name in ("patterns", "models", "evals", "tools", "retrieval", "memory")),
     *("brain.authoring", "brain.stores", "brain.testing", "functools", "typing"),
 )
-
-
 _GIVEN = ("yours", "models", "space", "key")  # the arguments of `tune` that a program may need
 _RESERVED = {*_GIVEN, *dir(builtins), *keyword.kwlist, "pattern", "examples", "replace", "settings"}
 
@@ -71,17 +62,12 @@ class CodeWriter:
     def _assignments(self, candidate: Candidate, key: Any) -> dict[str, str]:
         """The code for each variable: `pattern`, and before it the members of a combination."""
         tree, values = self._tree, dict[str, str]()
-        members = (
-            [*map(tree.member, candidate.voters)] if isinstance(candidate, Combination) else []
-        )
-        whole = tree.pattern(candidate, key, members)
+        if isinstance(candidate, Variant):
+            return {"pattern": self._expression(candidate.pattern)}
+        members = [(voter.label, tree.member(voter)) for voter in candidate.voters]
+        whole = tree.pattern(candidate, key, [member for _, member in members])
         taken = {*_free_names(self._code([whole, tree.core])), *_RESERVED}
-        pairs = zip(
-            ["original", *(v.label for v in voters_of(candidate))],
-            [tree.core, *members],
-            strict=False,
-        )
-        for label, member in pairs if members else ():
+        for label, member in ("original", tree.core), *members:
             name = re.sub(r"^(?=\d|$)", "model_", re.sub(r"(?a)\W+", "_", label[:30]).strip("_"))
             while name in taken or name in values:
                 name += "_2"
@@ -95,10 +81,8 @@ class CodeWriter:
         core = self._tree.core
         if copy is not core and (old := settings(core)).keys() == (new := settings(copy)).keys():
             changes = {p: masked_setting(p, v) for p, v in differing(old, new).items()}
-            original = self._places[id(core)]
-            self._places[id(copy)] = (
-                f"replace({original}, {self._code(changes)})" if changes else original
-            )
+            name = self._places[id(core)]
+            self._places[id(copy)] = f"replace({name}, {self._code(changes)})" if changes else name
 
     def _expression(self, value: Any) -> str:
         text = self._code(value)

@@ -201,7 +201,7 @@ def _split(
 
 def _built_on(search: Search, variants: list[Variant]) -> list[Candidate]:
     """For a second race: the best changes together, and votes of one variant's samples."""
-    tree, limit = search.trials.tree, search.given_rule.limit
+    tree, limit = search.trials.tree, search.rule.max_cost or 1
     leaders = sorted(map(search.standings.__getitem__, search.survivors), key=by_gain)
     good: Any = [each.candidate for each in leaders if not search.rule.is_hopeless(each)][:5]
     merged = [tree.merged(good[:n]) for n in range(len(good), 2, -1)]  # the most, then pairs

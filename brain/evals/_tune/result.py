@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 import os
 from pathlib import Path
@@ -17,16 +18,17 @@ from brain._views.table import ROWS
 from brain._views.table import table_html as rows_html
 from brain.evals._score.evaluate import Comparison
 from brain.evals._score.page import STYLE, plot_html, table_html
+from brain.evals._score.report import nan_as_none
 from brain.evals._score.standings import size_text, table_text
 from brain.evals._tables import Table
 from brain.evals._tune.candidates import Candidate, short_names
 from brain.evals._tune.code import CodeWriter
+from brain.evals._tune.rule import Standing
 from brain.evals._tune.search import Search, by_gain
 from brain.evals._tune.trials import Trials
 
-Names = dict[Candidate, str]
-
 _FORMAT = 2  # of `Tuned.to_dict()`
+_MOST_CASES = 1_000_000  # that a user is told would settle it
 _STYLE = """
 .bp.bp .tune-code { margin: 6px 0; padding: 8px 0; border-radius: 6px; background: var(--bp-wash);
   font: 12px/1.6 ui-monospace, Menlo, Consolas, monospace; max-height: 420px; overflow: auto }
@@ -64,7 +66,7 @@ class Tuned:
             candidate was tested.
         usage: What it all cost, with any judge, and with what a store had of it.
         cases_needed: If you got your own pattern back, about how many cases would tell, if any.
-        notes: What else to know: the unit of cost, failures, or that `total` ran out.
+        notes: What else to know, such as failures, the unit of cost and what was spent.
         agreement: The share of tasks on which the pick is known to give your answer. None if it
             was scored against right answers.
         candidates: A table of all that were tried, as a list of dicts.
@@ -97,12 +99,6 @@ class Tuned:
         """Write what a notebook shows as one file."""
         Path(path).write_text(page(f"Tuned: {self.name}", self._repr_html_()), encoding="utf-8")
 
-    def _notes(self) -> list[str]:
-        return [
-            *self.notes,
-            f"Spent in all, on {count(len(self.candidates), 'candidate')}: {self.usage}.",
-        ]
-
     def _pick_as_best(self) -> Comparison | None:
         """The comparison, showing the pick as its best.
 
@@ -118,7 +114,7 @@ class Tuned:
         parts = [f"Pick: {self.name}. {self.reason}"]
         if table := self._pick_as_best():
             parts.append(f"On {size_text(table)} held out:\n{table_text(table)}")
-        return visible("\n\n".join(filter(None, [*parts, self.diff, "\n".join(self._notes())])))
+        return visible("\n\n".join(filter(None, [*parts, self.diff, "\n".join(self.notes)])))
 
     def _repr_html_(self) -> str:
         parts = [
@@ -126,12 +122,8 @@ class Tuned:
             f'<div class="cmp-soft">{escape(self.reason)}</div>',
         ]
         if table := self._pick_as_best():
-            parts += [
-                _title(f"On {size_text(table)} held out"),
-                plot_html(table),
-                table_html(table),
-            ]
-        parts += [f'<div class="cmp-note">{escape(note)}</div>' for note in self._notes()]
+            parts += _title(f"On {size_text(table)} held out"), plot_html(table), table_html(table)
+        parts += [f'<div class="cmp-note">{escape(note)}</div>' for note in self.notes]
         if self.diff:
             parts += [_title("What changed"), _block(self.diff, _TONES)]
         parts += [_title("Code"), _block(self.code, {})]
@@ -149,23 +141,28 @@ def _block(text: str, tones: dict[str, str]) -> str:
 
 
 def tuned_from(search: Search, writer: CodeWriter) -> Tuned:
-    trials, yours, pick = search.trials, search.trials.tree.yours, search.pick()
+    trials, yours = search.trials, search.trials.tree.yours
+    pick = max(
+        (s for s in search.tested if s.stage == "passed"), key=search.rule.worth, default=None
+    )
+    short = [each for each in search.tested[-1:] if each.stage != "passed"]
     chosen = pick.candidate if pick else yours
-    # The last that was tested is worth telling of, if it failed or nothing was picked.
-    others = [each for each in [*search.tested][-1:] if not pick or each not in search.proved]
-    names = short_names([yours, chosen, *others, *search.tested, *search.standings])
-    shortfall, needed = _shortfall(search, others[0], names) if others else ("", None)
+    shown = [yours, chosen, *(each.candidate for each in short)]
+    latest = search.standings | {each.candidate: each for each in search.tested}
+    names = short_names([*shown, *(each.candidate for each in search.tested), *latest])
+    shortfall, needed = _shortfall(search, short[0], names[shown[-1]]) if short else ("", None)
     if pick:
-        reason = f"{_claim(trials, search.proved[chosen], pick.cost).capitalize()}."
+        reason = f"{_claim(trials, pick).capitalize()}."
     elif trials.series.ran_out:
         reason = "The total ran out before anything was proved."
     elif not trials.reports[yours].cases:
         reason = "Yours gave no answers to compare with."
     else:
         reason = f"None qualifies: {shortfall or 'each candidate was far worse or cost more'}."
-    reports = {
-        names[each]: trials.reports[each] for each in (yours, chosen, *others) if search.tested
-    }
+    reports = {names[each]: trials.reports[each] for each in shown if search.tested}
+    rows = (
+        _row(trials, latest[c], name, c == chosen) for c, name in names.items() if c is not yours
+    )
     code, diff = writer.program(chosen, trials.key)
     return Tuned(
         pattern=trials.tree.pattern(chosen, trials.key),
@@ -176,45 +173,37 @@ def tuned_from(search: Search, writer: CodeWriter) -> Tuned:
         comparison=Comparison(reports) if reports else None,
         usage=trials.series.spent,
         cases_needed=None if pick else needed,
-        notes=[f"Not proved: {shortfall}."] * bool(pick and others) + _notes(search, names),
-        agreement=round(1 + search.proved.get(chosen, 0), 9) if trials.is_agreement else None,
-        candidates=Candidates(
-            _row(search, each, name, chosen) for each, name in names.items() if each is not yours
-        ),
+        notes=[f"Not picked: {shortfall}."] * bool(pick and short) + _notes(search, names),
+        agreement=round(1 + (pick.at_least if pick else 0), 9) if trials.is_agreement else None,
+        candidates=Candidates(rows),
     )
 
 
-def _claim(trials: Trials, gain: float, cost: float) -> str:
-    """That a candidate gains at least so much, at this cost."""
+def _claim(trials: Trials, each: Standing) -> str:
+    """What the test has proved of it, and its cost."""
+    gain, cost = round(each.at_least, 9), each.cost
     if trials.is_agreement:
         tasks = "the tasks that yours answers" if trials.failures[trials.tree.yours] else "tasks"
-        said = f"gives your answer on at least {round(100 * (1 + gain), 7):g}% of {tasks}"
+        said = f"gives your answer on at least {100 * (1 + gain):g}% of {tasks}"
     else:
-        gap = f"{round(abs(gain) * trials.span, 9):g}"
-        said = (
-            f"at least {gap} above"
-            if gain > 0
-            else f"at most {gap} below"
-            if gain
-            else "as well as"
-        )
+        said = f"at least {gain:g} above" if gain > 0 else f"at most {-gain:g} below"
+        said = f"scores {said if gain else 'no lower than'} yours"
         # Nothing can be proved of a mean if a rare score may be anything.
-        given = f" (if scores stay from {trials.lowest:g} to {trials.highest:g})"
-        said = f"scores {said} yours{given * (trials.span > 1)}"
+        said += f" (if scores stay from {trials.lowest:g} to {trials.highest:g})" * (each.span > 1)
     ratio = f"{cost:.1g} of" if cost < 0.01 else f"{cost:.2f} {'of' if cost < 1 else 'times'}"
     return f"{said}, at {ratio} the {'cost' if trials.unit == 'usd' else 'tokens'}"
 
 
-def _shortfall(search: Search, last: Candidate, names: Names) -> tuple[str, int | None]:
-    """What is known of the last one tested, which is not the pick, and the cases that it needs."""
-    each, before = search.tested[last], search.standings[last]
-    text = f"{names[last]} {_claim(search.trials, each.lower_bound(), each.cost)}"
-    if last in search.proved or before.cost > search.rule.limit:
+def _shortfall(search: Search, each: Standing, name: str) -> tuple[str, int | None]:
+    """What is known of one that was tested and cannot be picked, and the cases that it needs."""
+    text, before = f"{name} {_claim(search.trials, each)}", search.standings[each.candidate]
+    if each.stage == "too costly":
         return f"{text}, and needs {_max_cost(max(each.cost, before.cost))}", None
-    if (needed := each.cases_needed(search.rule.floor(before))) is None:
+    floor, given = search.rule.floor(before), len(search.trials.cases)
+    needed = bisect.bisect(range(_MOST_CASES), False, key=lambda n: each.proves(floor, n / given))
+    if needed == _MOST_CASES:
         return f"{text}, and more cases are not likely to help", None
-    # From held-out cases to all cases, with a tenth more, rounded to two digits.
-    needed = int(float(f"{needed * len(search.trials.cases) / each.cases * 1.1:.2g}"))
+    needed = int(float(f"{needed * 1.1:.2g}"))  # a tenth more, to two digits
     return f"{text}, and about {needed:,} cases in all would settle it", needed
 
 
@@ -222,7 +211,7 @@ def _max_cost(cost: float) -> str:
     return f"max_cost={math.ceil(min(cost, 1e6) * 10.5) / 10:g}"
 
 
-def _notes(search: Search, names: Names) -> list[str]:
+def _notes(search: Search, names: dict[Candidate, str]) -> list[str]:
     """What else the user should know: what a claim means, a costlier candidate, failures."""
     trials, found = search.trials, []
     if trials.is_agreement:
@@ -232,35 +221,28 @@ def _notes(search: Search, names: Names) -> list[str]:
     if search.standings and trials.unit == "tokens":
         why = "No call cost money" if search.rule.is_free else "A price is unknown"
         found.append(f"{why}, so cost is counted in tokens, whichever model they go to.")
-    untested = (search.standings[each] for each in search.survivors if each not in search.tested)
+    tested = {each.candidate for each in search.tested}
+    untested = (search.standings[each] for each in search.survivors if each not in tested)
     costly = (each for each in untested if each.cost > search.rule.limit and each.margin(0) > 2)
     for top in sorted(costly, key=by_gain)[:1]:
-        about = f"scored {top.gain * trials.span:.2f} more than yours in the search"
+        about = f"scored {top.gain:.2f} more than yours in the search"
         found.append(f"{names[top.candidate]} {about}, but needs {_max_cost(top.cost)}.")
     for each, errors in trials.failures.items():
         failures = f"{names.get(each, each.label)} had {count(len(errors), 'failure')}"
         found += [f"{failures}: {clip(error, 160)}" for error in errors[:1]]
-    return found + [f"The judge's part: {trials.judged}."] * bool(trials.judged.model_calls)
+    judged = f" The judge's part: {trials.judged}." * bool(trials.judged.model_calls)
+    return [*found, f"Spent: {trials.series.spent}.{judged}"]
 
 
-def _row(search: Search, candidate: Candidate, name: str, pick: Candidate) -> dict[str, Any]:
+def _row(trials: Trials, each: Standing, name: str, is_pick: bool) -> dict[str, Any]:
     """Its figures on the held-out cases if it was tested, and else on the search cases."""
-    each, trials = search.tested.get(candidate) or search.standings[candidate], search.trials
-    stage = (
-        "passed"
-        if candidate in search.proved
-        else "failed"
-        if candidate in search.tested
-        else "searched"
-    )
-    bound = each.lower_bound() if stage == "failed" else search.proved.get(candidate)
     column, base = ("agreement", 1) if trials.is_agreement else ("gain", 0)
     return {
         "name": name,
-        "stage": "pick" if candidate == pick else stage,
-        "cases": each.cases,
-        column: round(base + each.gain * trials.span, 9),
-        "at_least": None if bound is None else round(base + bound * trials.span, 9),
+        "stage": "pick" if is_pick else each.stage,
+        "cases": each.gaps.total(),
+        column: round(base + each.gain, 9),
+        "at_least": nan_as_none(round(base + each.at_least, 9)),
         "cost": each.cost if each.cost < math.inf else None,
-        "description": candidate.label,
+        "description": each.candidate.label,
     }

@@ -30,14 +30,16 @@ _SPACING = 0.15  # of the points at which `is_mean_above` integrates, on a log s
 _POINTS = [math.exp(_SPACING * n) for n in range(-90, 70)]
 
 
-def is_mean_above(floor: float, counts: Mapping[float, float]) -> bool:
-    """Gaffke's test at 5%, for values from -1 up. `counts` says how often each was seen.
+def is_mean_above(floor: float, counts: Mapping[float, float], worst: float = -1) -> bool:
+    """Gaffke's test at 5%, for values from `worst` up. `counts` says how often each was seen.
 
-    It adds one value of -1, gives each value a random exponential weight, and asks whether the
+    It adds one worst value, gives each value a random exponential weight, and asks whether the
     weighted mean is above `floor` 95% of the time. That holds its level for any distribution and
     any number of values. For two values it is the exact binomial test.
     """
-    terms = [(value - floor, n) for value, n in [*counts.items(), (-1, 1)]]
+    if floor <= worst:
+        return True
+    terms = [(value - floor, n) for value, n in [*counts.items(), (worst, 1)]]
     spread = math.sqrt(sum(n * term**2 for term, n in terms))
     margin = sum(n * term for term, n in terms) / spread
     if not 0 < margin < 5:  # too clear to need the integral, by Cantelli's inequality
@@ -50,53 +52,48 @@ def is_mean_above(floor: float, counts: Mapping[float, float]) -> bool:
 class Standing(NamedTuple):
     """How a candidate compares with the user's pattern, on the same cases.
 
-    Scores are scaled so that the lowest is 1 below the highest. Without a scorer, a case scores 1
-    if the answer agrees with that of the user's pattern.
+    Without a scorer, a case scores 1 if the answer agrees with that of the user's pattern.
 
     Attributes:
         gaps: How often each difference in score occurred.
+        span: From the lowest score to the highest.
         cost: As a multiple of the cost of the user's pattern.
         own_share: The share of the cases that it does not hand on to the user's pattern.
+        stage: Once it is tested, `"passed"`, `"failed"` or `"too costly"`.
+        at_least: What the test has proved it to gain.
     """
 
     candidate: Candidate
     gaps: Counter[float]
+    span: float
     cost: float
     own_share: float
-
-    @property
-    def cases(self) -> int:
-        return self.gaps.total()
+    stage: str = "searched"
+    at_least: float = math.nan
 
     @property
     def gain(self) -> float:
-        return sum(gap * n for gap, n in self.gaps.items()) / self.cases
+        return sum(gap * n for gap, n in self.gaps.items()) / self.gaps.total()
 
     def margin(self, floor: float) -> float:
         """By how many standard errors it seems to be above `floor`.
 
-        A loss is added, since few cases miss the rare ones. It weighs less for a cascade that often
-        hands on, so that of those with no loss so far the most careful comes first.
+        Half a loss is added, since few cases miss the rare ones. It weighs less for a cascade that
+        often hands on, so that of those with no loss so far the most careful comes first.
         """
-        squares = sum(gap**2 * n for gap, n in self.gaps.items()) + self.own_share
-        total = self.gain * self.cases - self.own_share
-        spread = math.sqrt(max(1e-9, squares - total**2 / (self.cases + 1)))
-        return (total - floor * self.cases) / spread
+        cases, loss = self.gaps.total(), self.own_share / 2
+        squares = sum(gap**2 * n for gap, n in self.gaps.items()) + loss * self.span**2
+        total = self.gain * cases - loss * self.span
+        return (total - floor * cases) / math.sqrt(max(1e-9, squares - total**2 / (cases + 1)))
+
+    def proves(self, floor: float, times: float = 1) -> bool:
+        """Whether its cases prove a gain above `floor`, or would if there were `times` as many."""
+        return is_mean_above(floor, {gap: n * times for gap, n in self.gaps.items()}, -self.span)
 
     def lower_bound(self) -> float:
-        """The most that the cases prove it to gain, in whole thousandths."""
-        steps = range(-999, 1001)
-        proved = bisect.bisect(steps, False, key=lambda n: not is_mean_above(n / 1000, self.gaps))
-        return (proved - 1000) / 1000
-
-    def cases_needed(self, floor: float) -> int | None:
-        """How many cases like these would prove it above `floor`. None if a million would not."""
-
-        def is_enough(cases: int) -> bool:
-            return is_mean_above(floor, {g: n * cases / self.cases for g, n in self.gaps.items()})
-
-        needed = bisect.bisect(range(10**6), False, lo=self.cases, key=is_enough)
-        return needed if needed < 10**6 else None
+        """The most that its cases prove it to gain, to a thousandth of the span."""
+        floors = [round(self.span * n / 1000, 9) for n in range(-1000, 1001)]
+        return floors[bisect.bisect(floors, False, key=lambda floor: not self.proves(floor)) - 1]
 
 
 @attrs.frozen
@@ -112,6 +109,10 @@ class Rule:
         """The most that a pick may cost, as a multiple of the cost of the user's pattern."""
         return self.max_cost or (math.inf if self.is_free else 1.0)
 
+    def may_afford(self, each: Standing) -> bool:
+        """Whether its cost may be within the limit, allowing for chance on few cases."""
+        return each.cost <= self.limit * (1 + 2 / math.sqrt(each.gaps.total()))
+
     def floor(self, each: Standing) -> float:
         """The least that it must gain. Under a `max_cost` below 1, any loss is allowed."""
         return -math.inf if self.limit < 1 else -self.tolerance * (each.cost < _CHEAPER)
@@ -119,7 +120,9 @@ class Rule:
     def worth(self, each: Standing) -> float:
         """Its saving plus twice its gain. Under `max_cost`, a clear gain outweighs any saving."""
         weight = 100 if self.max_cost and each.margin(0) > 2 else 2
-        return (1 - each.cost if each.cost < _CHEAPER else 0) + max(0, each.gain) * weight
+        return (1 - each.cost if each.cost < _CHEAPER else 0) + max(
+            0, each.gain
+        ) / each.span * weight
 
     def is_hopeless(self, each: Standing) -> bool:
         return each.gain < self.floor(each) and each.margin(self.floor(each)) < -3
@@ -138,6 +141,6 @@ class Rule:
         most, best = max(likely, key=lambda pair: pair[0])
         steps = [next(each for worth, each in ranked if worth >= share * most) for share in _STEPS]
         # With too few cases even a flawless one fails, and then the best is the one to tell of.
-        can_prove_equal = is_mean_above(-self.tolerance, {0: held_out})
+        can_prove_equal = is_mean_above(-self.tolerance, {0: held_out}, -best.span)
         found = {each.candidate: each for each in steps if can_prove_equal or each.gain > 0}
         return [*found.values()] or [best]

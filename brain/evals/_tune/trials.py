@@ -64,10 +64,6 @@ class Trials:
         """What cost is counted in: dollars, or tokens if any price is unknown or all are free."""
         return "usd" if self.dollars > 0 else "tokens"
 
-    @property
-    def span(self) -> float:
-        return self.highest - self.lowest
-
     def outcomes(self, candidate: Candidate, places: range) -> list[Outcome]:
         """How it does on the cases at these places. The user's pattern must have had them first."""
         report, found = self.report(candidate, places), []
@@ -76,9 +72,8 @@ class Trials:
             self.dollars += (usd := math.nan if usage.usd is None else usage.usd)
             self.lowest, self.highest = min(self.lowest, score), max(self.highest, score)
             confidence = result.metadata.get("confidence") or 0.0
-            found.append(
-                Outcome(score, result.ok, self._choice(result), confidence, usd, usage.tokens)
-            )
+            choice = self._choice(result)
+            found.append(Outcome(score, result.ok, choice, confidence, usd, usage.tokens))
         return found
 
     def report(self, candidate: Candidate, places: range) -> Report:
@@ -132,12 +127,11 @@ class Trials:
         read = (lambda result: result.ok and result.answer) if self.scorer else self._choice
         same = [read(own) == read(your) for own, your in zip(results, yours, strict=True)]
         verdicts: list[Any] = [PatternResult(value=each) for each in same]
-        if unsure := [
-            n for n, each in enumerate(results) if self.scorer and each.ok and not same[n]
-        ]:
-            judging = grader(self.scorer, cases, self._batch(pattern, {}))
+        if self.scorer:  # only an answer that differs from yours needs the judge
+            places = [n for n, each in enumerate(results) if each.ok and not same[n]]
+            grade = grader(self.scorer, cases, self._batch(pattern, {}))
             for n, said in zip(
-                unsure, judging([(cases[n], results[n]) for n in unsure]), strict=True
+                places, grade([(cases[n], results[n]) for n in places]), strict=True
             ):
                 verdicts[n] = attrs.evolve(said, value=said.ok and said.value > 0.5)
         return report_of(cases, results, verdicts)
