@@ -14,6 +14,7 @@ from brain.authoring import BasePattern
 from brain.cli import main
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals import evaluate, judge, load_cases, tune
+from brain.memory import Conversation
 from brain.models import Reply, Usage
 from brain.patterns import (
     HITL,
@@ -82,12 +83,16 @@ def test_a_cheaper_model_that_is_as_good_is_picked_and_shown_on_cases_it_never_s
     assert tuned.agreement is None
 
 
-def test_two_that_agree_make_a_cascade_and_no_call_is_paid_for_twice():
+def test_two_that_agree_make_a_cascade_which_the_search_predicts_and_the_test_runs():
     big, cheap = large(), [model(misses_threes), model(misses_fives)]
     tuned = tune(Agent(model=big), CASES, "number", models=cheap, **LOOSE)
     assert tuned.name == "2 agree of misses_fives, misses_threes, else yours"
-    assert [len(each.calls) for each in (big, cheap[0])] == [60, 60]
-    assert tuned.usage.usd == pytest.approx(1.26 + 0.001 * len(cheap[1].calls))
+    held_out = [int(case.task) for case in tuned.comparison.reports["yours"].cases]
+    handed_on = sum(n % 3 == 0 or n % 5 == 0 for n in held_out)
+    assert [len(each.calls) for each in (big, cheap[0])] == [60 + handed_on, 60]
+    assert tuned.usage.usd == pytest.approx(
+        0.02 * len(big.calls) + 0.06 + 0.001 * len(cheap[1].calls)
+    )
     report = evaluate(built(tuned), tuned.comparison.reports["yours"].cases, "number")
     assert report.mean == 1
     assert f"at {report.usage.usd / (42 * 0.02):.2f} of the cost" in tuned.reason
@@ -115,7 +120,7 @@ def test_three_must_agree_where_any_two_can_be_wrong_together():
     tuned = tune(
         Agent(model=large()), TASKS, models=[wrong_on(0, 1), wrong_on(1, 2), wrong_on(0, 2)]
     )
-    assert tuned.name == "3 agree of 3, else yours"
+    assert tuned.name == "3 agree of 3 voters, else yours"
     assert [tuned.pattern.run(task).answer for task in "789"] == ["14", "16", "18"]
     assert "wrong on (0, 2)" in tuned.candidates[0]["description"]
     names = [row["name"] for row in tuned.candidates]
@@ -181,10 +186,10 @@ def test_a_search_spends_at_most_eight_evaluations(tried, count):
     assert len(tuned.candidates) >= 20 and tuned.usage.usd <= 8 * count * 0.02
 
 
-def test_a_smaller_vote_reuses_the_samples_of_yours():
+def test_a_smaller_vote_reuses_the_samples_of_yours_until_it_is_tested():
     big = large()
     tuned = tune(Vote(Agent(model=big), n=5), CASES[:20], "exact", max_cost=0.5)
-    assert (tuned.pattern.n, len(big.calls)) == (1, 3 * 20)
+    assert (tuned.pattern.n, len(big.calls)) == (1, 3 * 20 + 6)
     assert tuned.reason == "Scores at most 0.394 below yours, at 0.33 of the cost."
 
 
@@ -304,7 +309,7 @@ def test_processes_share_calls_too():
     yours = Vote(Agent(model=large()), n=3)
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         tuned = tune(yours, TASKS[:10], max_cost=0.6, executor=pool)
-    assert (tuned.pattern.n, tuned.usage.model_calls) == (1, 20)
+    assert (tuned.pattern.n, tuned.usage.model_calls) == (1, 2 * 10 + 3)
 
 
 def test_a_large_model_of_your_own_is_not_read_again_at_each_call():
@@ -447,7 +452,8 @@ def test_the_recipe_goes_from_a_served_trees_store_to_a_cheaper_tree(serve, tmp_
     tuned = names["tuned"]
     assert f"{tuned.name}\n{tuned.reason}\n" == tuning["output"]
     assert all(case.expected is None for case in load_cases("runs.db"))
-    cheaper = serve(Runner(tuned.pattern, store="new.db"))
+    pick = built(tuned, yours=names["tree"], models=names["cheap"])
+    cheaper = serve(Runner(pick, store="new.db"))
     answers = [cheaper.chat(task).choices[0].message.content for task in ("301", "303")]
     assert answers == ["602", "606"]
     assert [run.usage.usd for run in open_store("new.db").runs()] == pytest.approx([0.003, 0.023])
@@ -464,7 +470,7 @@ def test_erasing_a_user_removes_what_tuning_and_its_judge_kept_of_them(tmp_path)
     assert yours.store.erase(tags={"user": "ada"}) >= 4
     yours.store.close()
     assert not any(b"98765" in file.read_bytes() for file in tmp_path.iterdir())
-    with pytest.raises(ConfigError, match=r"where store\.erase"):
+    with pytest.raises(ConfigError, match="users' stored tasks"):
         tune(yours, yours, same, shots=[2])
 
 
@@ -485,3 +491,33 @@ def test_the_command_tunes_on_a_store_with_or_without_its_reviewers_answers(tmp_
     assert json.loads(done.stdout)["agreement"] == 0.958, done.output
     done = CliRunner().invoke(main, [*command, "--scorer", "number", "--tolerance", "0.4"])
     assert "12 of 100 runs" in done.stderr and json.loads(done.stdout)["name"] == "n=1"
+
+
+def test_a_failure_of_yours_on_the_first_case_drops_no_model():
+    calls = itertools.count()
+    big = model(lambda sent: doubled(sent) if next(calls) else OSError("Busy."), 0.02, "large")
+    assert tune(Agent(model=big), CASES, "exact", models=[model()], **LOOSE).name == "doubled"
+
+
+@pytest.mark.parametrize("scorer", [None, "exact"])
+@pytest.mark.parametrize("times", [5, 30])
+def test_a_costly_setting_does_not_take_a_search_past_eight_evaluations(scorer, times):
+    yours, space = Agent(model=model(misses_threes, 0.02)), {"model": [model(usd=0.02 * times)]}
+    assert tune(yours, CASES, scorer, space=space).usage.usd <= 8 * 60 * 0.02
+
+
+def test_an_agent_that_keeps_a_conversation_is_put_in_no_vote_or_cascade():
+    yours = Agent(model=large(), memory=Conversation())
+    tuned = tune(yours, TASKS, models=[model(misses_threes), model(misses_fives)])
+    assert tuned.pattern is yours and len(tuned.candidates) == 2
+
+
+class Desk(Runner):
+    pass
+
+
+def test_a_cascade_goes_inside_your_subclass_of_runner(tmp_path):
+    yours = Desk(Agent(model=large()), store=tmp_path / "runs.db")
+    tuned = tune(yours, TASKS, models=[model(misses_threes), model(misses_fives)])
+    assert tuned.name.endswith("else yours") and type(tuned.pattern) is Desk
+    assert tuned.pattern.run("3").answer == built(tuned).run("3").answer == "6"

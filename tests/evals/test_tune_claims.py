@@ -9,9 +9,10 @@ import pytest
 
 from brain.evals import final_number, judge, tune
 from brain.evals._tune.rule import is_mean_above
-from brain.patterns import Agent
+from brain.models import Reply, Usage
+from brain.patterns import Agent, Budget, Fallback, Runner, replace
 from brain.testing import ScriptedModel
-from tests.evals.test_tune import CASES, TASKS, asked, doubled, large, model
+from tests.evals.test_tune import CASES, TASKS, asked, doubled, large, misses_threes, model
 
 
 def binomial_tail(most, count, chance):
@@ -75,7 +76,7 @@ def test_a_candidate_that_the_held_out_cases_refute_is_not_the_pick():
     tuned = tune(yours, TASKS, models=[wrong_on(held_out_tasks()[:35])])
     assert tuned.pattern is yours and tuned.cases_needed is None
     assert binomial_tail(35, 70, 1 - 0.396) <= 0.05 < binomial_tail(35, 70, 1 - 0.397)
-    assert "on at least 39.6% of tasks" in tuned.reason and "not likely to help" in tuned.reason
+    assert "on at least 39.6% of tasks" in tuned.reason and "seems to fall short" in tuned.reason
 
 
 def test_the_test_stops_at_the_first_that_fails_and_the_pick_gets_only_its_floor():
@@ -104,7 +105,7 @@ def test_too_few_cases_name_the_best_saving_its_bound_and_the_cases_that_settle_
     )
     assert tuned.pattern is yours and not tuned.diff
     assert tuned.reason == (
-        f"None qualifies: best {bound}, at 0.05 of the cost, and about 92 cases in all would "
+        f"None qualifies: best {bound}, at 0.05 of the cost, and about 170 cases in all should "
         "settle it."
     )
     more = [(str(n), str(2 * n)) for n in range(tuned.cases_needed)]
@@ -166,11 +167,13 @@ def test_answers_agree_as_in_a_vote_or_by_a_key():
     assert search(record("a"), record("b"), Sum, key=total_of) == "small"
 
 
-@pytest.mark.parametrize("key", [lambda answer: None, lambda answer: 1 / 0])
-def test_answers_without_a_key_do_not_agree(key):
+@pytest.mark.parametrize(
+    ("key", "said"), [(lambda a: None, "has no key"), (lambda a: 1 / 0, "raised ZeroDivisionError")]
+)
+def test_answers_without_a_key_do_not_agree(key, said):
     tuned = tune(Agent(model=large()), TASKS, models=[model()], key=key)
     assert (tuned.name, tuned.reason) == ("yours", "Yours gave no answers to compare with.")
-    assert "The key gave None" in str(tuned)
+    assert said in str(tuned)
 
 
 def test_tasks_that_yours_fails_are_left_out_and_the_headline_says_so():
@@ -212,3 +215,75 @@ def test_scores_beyond_0_and_1_are_proved_only_within_the_range_that_was_seen():
     assert tune(Agent(model=large()), tolerance=10, **options).reason == (
         "Scores at most 6.9 below yours (if scores stay from 0 to 100), at 0.05 of the cost."
     )
+
+
+def test_a_call_that_failed_for_one_candidate_gets_no_second_chance_with_the_next():
+    calls = itertools.count()
+    flaky = model(
+        lambda sent: doubled(sent) if next(calls) % 14 else OSError("Busy."), name="flaky"
+    )
+    tuned = tune(Agent(model=large()), [str(n) for n in range(150)], models=[flaky])
+    assert tuned.name == "flaky, else yours"
+    assert all(row["agreement"] < 0.95 for row in tuned.candidates if row["name"] == "flaky")
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_cascade_that_your_budget_would_cut_short_is_not_picked(cached, tmp_path):
+    cheap = [wrong_on(TASKS[::5], "one"), model(misses_threes)]
+    cache = tmp_path / "calls.db" if cached else None
+    yours = Runner(Agent(model=large()), budget=Budget(model_calls=2), cache=cache)
+    assert tune(yours, TASKS, models=cheap).pattern is yours
+    assert (
+        tune(replace(yours, {"budget": Budget(model_calls=3)}), TASKS, models=cheap).name != "yours"
+    )
+
+
+def test_a_cascade_is_not_blamed_for_yours_differing_from_itself():
+    calls = itertools.count()
+    big = model(
+        lambda sent: doubled(sent) if int(sent[-1].text) % 3 else str(next(calls)), 0.02, "large"
+    )
+    small = model(lambda sent: doubled(sent) if int(sent[-1].text) % 3 else "", name="small")
+    tuned = tune(Fallback([Agent(model=big)]), TASKS, models=[small])
+    assert (tuned.name, tuned.agreement) == ("small, else yours", 0.958)
+
+
+def test_a_failure_counts_as_the_lowest_score_where_scores_are_negative():
+    def off_by_two(messages):
+        return str(int(doubled(messages)) + 2)
+
+    crashing = model(
+        lambda sent: off_by_two(sent) if int(sent[-1].text) % 2 else OSError(), name="x"
+    )
+    yours = Agent(model=model(off_by_two, 0.02, "large"))
+    tuned = tune(yours, CASES, lambda a, e: -abs(int(a) - int(e)), models=[crashing])
+    assert tuned.pattern is yours and all(row["gain"] <= 0 for row in tuned.candidates)
+
+
+def test_agreement_still_holds_under_a_max_cost_and_the_pick_keeps_to_that():
+    yours, poor = Agent(model=large()), model(misses_threes)
+    assert tune(yours, TASKS, models=[poor], max_cost=0.5).agreement < 0.7
+    assert tune(yours, TASKS, models=[poor], max_cost=0.5, agreement=0.9).pattern is yours
+    assert tune(yours, TASKS, models=[wrong_on(TASKS)], max_cost=0.5).pattern is yours
+    held = held_out_tasks(max_cost=0.5)
+    dear = model(
+        lambda sent: Reply(
+            doubled(sent), usage=Usage(usd=0.012 if sent[-1].text in held else 0.008)
+        )
+    )
+    tuned = tune(yours, TASKS, models=[dear], max_cost=0.5)
+    assert tuned.pattern is yours and tuned.reason.endswith(
+        "0.60 of the cost, and needs max_cost=0.7."
+    )
+
+
+def test_the_headline_or_a_note_gives_the_true_reason_for_no_pick():
+    yours, down = (
+        Agent(model=large()),
+        judge("Right?", ScriptedModel(lambda sent: OSError("Down."))),
+    )
+    assert tune(yours, CASES, down, models=[model()]).reason.startswith("The scorer failed")
+    assert "free text" in str(tune(yours, TASKS, models=[model(wordy)]))
+    assert "saved enough" in tune(yours, TASKS, models=[model(usd=0.0195)]).reason
+    assert "max_cost" not in str(tune(yours, TASKS, space={"model": [model(usd=0.03)]}))
+    assert "Only 10 tasks are distinct" in str(tune(yours, TASKS[:10] * 10, models=[model()]))

@@ -8,6 +8,7 @@ them are tried without another model call.
 from __future__ import annotations
 
 import itertools
+import math
 import random
 import re
 from collections import Counter
@@ -23,6 +24,7 @@ from brain.authoring import Child
 from brain.authoring._settings import dotted, parts, pattern_of, patterns_in, walk
 from brain.authoring._showing import code_of
 from brain.errors import ConfigError
+from brain.memory import Conversation
 from brain.models._choice import model_name
 from brain.patterns import Chat, Fallback, Guard, PatternResult, Runner, Vote, replace, settings
 from brain.patterns.compose import _Classifier
@@ -33,7 +35,7 @@ _LONGEST_NAME = 50
 class Outcome(NamedTuple):
     """How a candidate did on one case. The cost includes replies that came from the cache."""
 
-    score: float  # NaN if the scorer failed
+    score: float  # minus infinity if the run failed, and NaN if the scorer did
     ok: bool
     choice: Hashable  # what a `Vote` would count the answer as, or None if it would not
     confidence: float
@@ -41,7 +43,7 @@ class Outcome(NamedTuple):
     tokens: float
 
 
-_NO_ANSWER = Outcome(0.0, False, None, 0.0, 0.0, 0.0)
+_NO_ANSWER = Outcome(-math.inf, False, None, 0.0, 0.0, 0.0)
 
 
 @attrs.frozen(eq=False)
@@ -59,6 +61,7 @@ class Combination:
     """A vote of three variants, or with `agree` a cascade, in which yours answers if too few agree.
 
     Attributes:
+        agree: 1 for a cascade of one voter, which hands on if it fails or is not sure enough.
         n: How often the one voter is asked. That cannot be predicted, so it must be run.
         confidence: With one voter that is asked once, how sure it must be.
     """
@@ -102,13 +105,19 @@ def voters_of(candidate: Candidate) -> tuple[Variant, ...]:
     return candidate.voters if isinstance(candidate, Combination) else (candidate,)
 
 
+def was_handed_on(candidate: Candidate, result: PatternResult) -> bool:
+    """Whether it is a cascade, and this answer came from the user's pattern at its end."""
+    is_cascade = isinstance(candidate, Combination) and bool(candidate.agree)
+    return is_cascade and result.ok and len(result.metadata.get("fallback_steps", ())) == 2
+
+
 def short_names(candidates: Iterable[Candidate]) -> dict[Candidate, str]:
     """Each one's label, with a long list of voters as their number. A repeat gets a number too."""
     names, seen = {}, Counter[str]()
     for each in dict.fromkeys(candidates):
         name = each.label
         if len(name) > _LONGEST_NAME and isinstance(each, Combination) and each.agree != 1:
-            name = each.described(str(each.n or len(each.voters)))
+            name = each.described(f"{each.n or len(each.voters)} voters")
         seen[name := clip(name, _LONGEST_NAME)] += 1
         names[each] = name + f" #{seen[name]}" * (seen[name] > 1)
     return names
@@ -120,7 +129,7 @@ def unwrapped(pattern: Any) -> tuple[Any, str]:
     Combinations are made of that, so that a run keeps one store, budget and conversation.
     """
     prefix = ""
-    while type(pattern) in (Runner, Chat):
+    while isinstance(pattern, Runner | Chat) and "pattern" in parts(pattern):
         pattern, prefix = Child(pattern.pattern).target, f"{prefix}pattern."
     return pattern, prefix
 
@@ -146,13 +155,23 @@ class Tree:
     """The settings of the user's pattern and all below it, from which variants are made.
 
     A `classify()` is a function and not a pattern, so its own settings are added as `path.name`.
+
+    Attributes:
+        inner: The pattern without any outer `Runner` and `Chat`.
+        can_combine: Whether several copies of that can answer one task. They cannot if each would
+            write a conversation's turn, or keep the run in a store.
     """
 
     def __init__(self, given: Any) -> None:
         self.root: Any = given if isinstance(given, Runnable) else Runner(given)
         self.yours = Variant("yours", given)
         self.settings = settings(self.root)
-        self.core, self._prefix = unwrapped(given)
+        self.inner, self._prefix = unwrapped(given)
+        held = [*self.settings.values(), *patterns_in(self.inner)]
+        self.can_combine = not any(
+            isinstance(each, Conversation | Chat) or (isinstance(each, Runner) and each.store)
+            for each in held
+        )
         self._classifiers = {p: v for p, v in self.settings.items() if isinstance(v, _Classifier)}
         for path, classifier in self._classifiers.items():
             self.settings |= {f"{path}.{n}": getattr(classifier, n) for n in _CLASSIFIER_SETTINGS}
@@ -220,7 +239,7 @@ class Tree:
             built = Vote(built if candidate.n else voters, **{k: v for k, v in given.items() if v})
         elif candidate.confidence:  # Fallback's own `accept` would judge yours too
             built = Guard(built, after=_Sure(candidate.confidence))
-        built = Fallback([built, self.core]) if candidate.agree else built
+        built = Fallback([built, self.inner]) if candidate.agree else built
         return replace(self.root, {self._prefix[:-1]: built}) if self._prefix else built
 
     def with_models(self, models: Sequence[Any]) -> Iterator[Variant]:

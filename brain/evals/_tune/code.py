@@ -30,14 +30,19 @@ _RESERVED = {*_GIVEN, *dir(builtins), *keyword.kwlist, "pattern", "examples", "r
 class CodeWriter:
     """Writes a candidate as a Python program, with its imports.
 
-    Some objects, such as a lambda, cannot be written as code. `given` has the user's objects under
-    expressions such as `models[0]`, which are written in their place.
+    Some objects cannot be written as code, such as a lambda, or closures that share a name. `given`
+    has the user's objects under expressions such as `models[0]`, which are written in their place.
     """
 
     def __init__(self, tree: Tree, given: dict[str, Any], examples: list[Any]) -> None:
         self._tree, self._examples, self._example_ids = tree, examples, [*map(id, examples)]
-        self._places = {id(v): place for place, v in given.items() if not _parsed(code_of(v))}
+        self._places: dict[int, str] = {}  # what to write for an object, by its id
         self._seen: dict[str, Any] = {}
+        self._ambiguous: set[str] = set()  # the names of several functions or classes
+        codes = [(place, value, self._code(value)) for place, value in given.items()]
+        for place, value, code in codes:
+            if not _parsed(code) or _free_names(code) & self._ambiguous:
+                self._places[id(value)] = place
 
     def program(self, candidate: Candidate, key: Any) -> tuple[str, str]:
         """The program, and the lines in which it differs from that of the user's pattern."""
@@ -66,8 +71,8 @@ class CodeWriter:
             return {"pattern": self._expression(candidate.pattern)}
         members = [(voter.label, tree.member(voter)) for voter in candidate.voters]
         whole = tree.pattern(candidate, key, [member for _, member in members])
-        taken = {*_free_names(self._code([whole, tree.core])), *_RESERVED}
-        for label, member in ("original", tree.core), *members:
+        taken = {*_free_names(self._code([whole, tree.inner])), *_RESERVED}
+        for label, member in ("original", tree.inner), *members:
             name = re.sub(r"^(?=\d|$)", "model_", re.sub(r"(?a)\W+", "_", label[:30]).strip("_"))
             while name in taken or name in values:
                 name += "_2"
@@ -78,10 +83,10 @@ class CodeWriter:
 
     def _as_edit(self, copy: Any) -> None:
         """Have a copy of the user's pattern written as its changes to that, where it can be."""
-        core = self._tree.core
-        if copy is not core and (old := settings(core)).keys() == (new := settings(copy)).keys():
+        inner = self._tree.inner
+        if copy is not inner and (old := settings(inner)).keys() == (new := settings(copy)).keys():
             changes = {p: masked_setting(p, v) for p, v in differing(old, new).items()}
-            name = self._places[id(core)]
+            name = self._places[id(inner)]
             self._places[id(copy)] = f"replace({name}, {self._code(changes)})" if changes else name
 
     def _expression(self, value: Any) -> str:
@@ -104,7 +109,7 @@ class CodeWriter:
             return "examples"
         for each in (type(value), value):
             if isinstance(name := getattr(each, "__name__", None), str):
-                self._seen.setdefault(name, each)
+                self._ambiguous |= {name} if self._seen.setdefault(name, each) != each else set()
         return self._places.get(id(value))
 
     def _home(self, name: str) -> str | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import random
 import tempfile
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -31,8 +32,8 @@ from brain.evals._score.scorers import Judge, final_number, named_scorer
 from brain.evals._tune.candidates import Candidate, Combination, Tree, Variant
 from brain.evals._tune.code import CodeWriter
 from brain.evals._tune.result import Tuned, tuned_from
-from brain.evals._tune.rule import Rule
-from brain.evals._tune.search import Search, by_gain
+from brain.evals._tune.rule import Rule, by_gain
+from brain.evals._tune.search import Search
 from brain.evals._tune.trials import TotalUsedUp, Trials
 from brain.models._choice import as_model, model_name
 from brain.models._identity import answering, identity
@@ -78,9 +79,10 @@ def tune(
         agreement: The least share of tasks on which the pick must give your answer. By default
             0.95. Given with a `judge` as the scorer, it has that decide whether two answers agree.
         tolerance: With a scorer, how much lower a cheaper pick may score. By default 0.01.
-        max_cost: Pick the best that costs at most this multiple of what yours does.
+        max_cost: Pick the best that costs at most this multiple of what yours does. Under 1,
+            it may be any amount worse, unless you give `agreement` or `tolerance` too.
         held_out: The share of the cases that is kept from the search, to test on. By default 0.7,
-            or 0.3 with a `max_cost` under 1.
+            or 0.3 for the best within a `max_cost` under 1.
         seed: For splitting and ordering the cases.
         key: `f(answer)` gives what must be equal for two answers to agree. By default it is
             `Vote`'s, or `final_number` with the scorer `"number"`.
@@ -112,13 +114,13 @@ def tune(
     rule = _rule(scorer, agreement, tolerance, max_cost)
     if isinstance(pattern, Runner) and pattern.store and not options.get("store"):
         options["store"] = pattern.store
-    mixed, lessons, searched = _split(as_cases(cases), held_out, rule, has_lessons, seed)
-    if options.get("store") and any(tags_of(mixed[n].task) for n in lessons):
+    shuffled, lessons, searched = _split(as_cases(cases), held_out, rule, has_lessons, seed)
+    if any(tags_of(shuffled[n].task) is not None for n in lessons):
         raise ConfigError(
-            "shots= and instructions= would copy users' tasks into other runs, where store.erase() "
-            "cannot find them. Tune the pattern without a store, and outside any Runner with one."
+            "shots= and instructions= would put users' stored tasks into prompts, past any Guard "
+            "and store.erase(). For those that may be shown, give Case(str(c.task), c.expected)."
         )
-    examples = [{"task": mixed[n].task, "expected": mixed[n].expected} for n in lessons]
+    examples = [{"task": shuffled[n].task, "expected": shuffled[n].expected} for n in lessons]
     variants = [
         *tree.with_smaller_votes(),
         *tree.with_settings(values, seed),
@@ -139,7 +141,7 @@ def tune(
     Batch([pattern], options)  # only to check the options
     scorers = list(scorer.values()) if isinstance(scorer, Mapping) else [scorer]
     for name in (each for each in scorers if isinstance(each, str)):
-        named_scorer(name, mixed)
+        named_scorer(name, shuffled)
     used = [m for each in (tree.yours, *variants) for m in Tree(each.pattern).models().values()]
     used += [instructions, options.get("model"), *(getattr(s, "model", None) for s in scorers)]
     used = [*{id(each): as_model(each) for each in used if each is not None}.values()]
@@ -150,20 +152,22 @@ def tune(
     progress = Progress(options.get("progress"), None, "tuning")
     with contextlib.closing(progress), _shared_cache(options, used) as options["cache"]:
         series = Series(total or UNLIMITED, progress)
-        trials = Trials(tree, mixed, scorer, is_agreement, key, series, options)
+        trials = Trials(tree, shuffled, scorer, is_agreement, key, series, options)
         search = Search(trials, searched, rule)
         with contextlib.suppress(TotalUsedUp):
             if instructions is not None:
                 variants += _rewritten(tree, instructions, lessons, trials)
             search.race(list(variants), share=0.75)
-            search.race(_built_on(search, variants), share=1)
+            search.race(_second_entrants(search, variants), share=1)
             search.test()
-    return tuned_from(search, CodeWriter(tree, _given(tree, models, values, key), examples))
+    return tuned_from(search, CodeWriter(tree, _by_expression(tree, models, values, key), examples))
 
 
 def _rule(scorer: Any, agreement: Any, tolerance: Any, max_cost: Any) -> Rule:
     if max_cost is not None and not checks.amount("max_cost", max_cost):
         raise ConfigError("max_cost is a multiple of your pattern's cost, so it must be over 0.")
+    if agreement is None and tolerance is None and (max_cost or 1) < 1:
+        return Rule(math.inf, max_cost)
     if scorer is not None and agreement is None:
         return Rule(checks.amount("tolerance", 0.01 if tolerance is None else tolerance), max_cost)
     if not isinstance(scorer, Judge | None):
@@ -184,7 +188,8 @@ def _split(
     The rest are held out. Equal tasks are shuffled like any others, so that each part is a fair
     sample of the traffic.
     """
-    share = held_out or (0.3 if rule.limit < 1 else 0.7)  # the first has nothing to prove
+    # If any loss is allowed, there is nothing to prove, and the cases serve the search better.
+    share = held_out or (0.3 if rule.tolerance == math.inf else 0.7)
     if checks.amount("held_out", share) >= 1:
         raise ConfigError(f"held_out is a share of the cases, under 1, got {held_out}.")
     if len(cases) < _FEWEST_CASES:
@@ -192,24 +197,25 @@ def _split(
             f"{count(len(cases), 'case')} cannot tell candidates apart. A search needs at least "
             f"{_FEWEST_CASES} to start, and as a rule some hundreds to be sure of a pick."
         )
-    mixed = random.Random(checks.whole_number("seed", seed, 0)).sample(cases, len(cases))
+    shuffled = random.Random(checks.whole_number("seed", seed, 0)).sample(cases, len(cases))
     lessons = min(len(cases) // 4, _MOST_LESSONS) * has_lessons
     rest = len(cases) - lessons
     searched = min(max(2, round(rest * (1 - share))), rest - 2)
-    return mixed, range(lessons), range(lessons, lessons + searched)
+    return shuffled, range(lessons), range(lessons, lessons + searched)
 
 
-def _built_on(search: Search, variants: list[Variant]) -> list[Candidate]:
+def _second_entrants(search: Search, variants: list[Variant]) -> list[Candidate]:
     """For a second race: the best changes together, and votes of one variant's samples."""
     tree, limit = search.trials.tree, search.rule.max_cost or 1
     leaders = sorted(map(search.standings.__getitem__, search.survivors), key=by_gain)
     good: Any = [each.candidate for each in leaders if not search.rule.is_hopeless(each)][:5]
-    merged = [tree.merged(good[:n]) for n in range(len(good), 2, -1)]  # the most, then pairs
+    # The best five together, the best four and the best three, and then each pair.
+    merged = [tree.merged(good[:n]) for n in range(len(good), 2, -1)]
     merged += map(tree.merged, itertools.combinations(good, 2))
-    new = {_identity(each): each for each in merged if each}
-    found: list[Candidate] = [new[k] for k in new if k not in map(_identity, variants)]
+    new = {_changes_key(each): each for each in merged if each}
+    found: list[Candidate] = [new[k] for k in new if k not in map(_changes_key, variants)]
     del found[6:]
-    if not any(tree.with_smaller_votes()):
+    if tree.can_combine and not any(tree.with_smaller_votes()):
         cheap: Any = [s.candidate for s in leaders if 2 * s.cost < limit]
         voters = [each for each in cheap if each.swaps_model][:1]
         found += [Combination((each,), n=3) for each in voters + [tree.yours] * (limit > 2)]
@@ -217,13 +223,13 @@ def _built_on(search: Search, variants: list[Variant]) -> list[Candidate]:
     return found
 
 
-def _identity(variant: Variant) -> object:
+def _changes_key(variant: Variant) -> object:
     return frozenset((path, id(value)) for path, value in variant.changes.items())
 
 
 def _default_key(tree: Tree, deciding: list[Any]) -> Any:
     """What a vote counts if `key=` is not given. `deciding` holds the first scorer."""
-    own = tree.core.key if isinstance(tree.core, Vote) else None
+    own = tree.inner.key if isinstance(tree.inner, Vote) else None
     return own or (final_number if deciding == ["number"] else None)
 
 
@@ -244,7 +250,9 @@ def _shared_cache(options: Options, models: list[Any]) -> Iterator[Any]:
         yield place
 
 
-def _given(tree: Tree, models: list[Any], space: dict[str, list[Any]], key: Any) -> dict[str, Any]:
+def _by_expression(
+    tree: Tree, models: list[Any], space: dict[str, list[Any]], key: Any
+) -> dict[str, Any]:
     """The objects that the user gave, each under a Python expression that finds it."""
     return {
         **tree.places(),

@@ -24,7 +24,7 @@ from brain.evals._tables import Table
 from brain.evals._tune.candidates import Candidate, short_names
 from brain.evals._tune.code import CodeWriter
 from brain.evals._tune.rule import Standing
-from brain.evals._tune.search import Search, by_gain
+from brain.evals._tune.search import Search
 from brain.evals._tune.trials import Trials
 
 _FORMAT = 2  # of `Tuned.to_dict()`
@@ -62,8 +62,8 @@ class Tuned:
         reason: The headline: what is known of the pick, or of the best that fell short.
         code: Python that builds it, as `pattern`.
         diff: The lines in which that differs from yours.
-        comparison: Yours, the pick and any that fell short, on the held-out cases. None if no
-            candidate was tested.
+        comparison: Yours, the pick and any that fell short, on the held-out cases. None if yours
+            has no results on those.
         usage: What it all cost, with any judge, and with what a store had of it.
         cases_needed: If you got your own pattern back, about how many cases would tell, if any.
         notes: What else to know, such as failures, the unit of cost and what was spent.
@@ -157,9 +157,11 @@ def tuned_from(search: Search, writer: CodeWriter) -> Tuned:
         reason = "The total ran out before anything was proved."
     elif not trials.reports[yours].cases:
         reason = "Yours gave no answers to compare with."
+    elif any(report._lacks_scores for report in trials.reports.values()):
+        reason = "The scorer failed too often to prove anything."
     else:
-        reason = f"None qualifies: {shortfall or 'each candidate was far worse or cost more'}."
-    reports = {names[each]: trials.reports[each] for each in shown if search.tested}
+        reason = f"None qualifies: {shortfall or 'none came near yours and saved enough'}."
+    reports = {names[each]: trials.reports[each] for each in shown if search.is_yours_tested}
     rows = (
         _row(trials, latest[c], name, c == chosen) for c, name in names.items() if c is not yours
     )
@@ -191,23 +193,27 @@ def _claim(trials: Trials, each: Standing) -> str:
         # Nothing can be proved of a mean if a rare score may be anything.
         said += f" (if scores stay from {trials.lowest:g} to {trials.highest:g})" * (each.span > 1)
     ratio = f"{cost:.1g} of" if cost < 0.01 else f"{cost:.2f} {'of' if cost < 1 else 'times'}"
-    return f"{said}, at {ratio} the {'cost' if trials.unit == 'usd' else 'tokens'}"
+    unit = "cost" if trials.unit == "usd" else "tokens"
+    return f"{said}, at {ratio} the {unit}" if cost else f"{said}, at no cost"
 
 
 def _shortfall(search: Search, each: Standing, name: str) -> tuple[str, int | None]:
     """What is known of one that was tested and cannot be picked, and the cases that it needs."""
     text, before = f"{name} {_claim(search.trials, each)}", search.standings[each.candidate]
     if each.stage == "too costly":
-        return f"{text}, and needs {_max_cost(max(each.cost, before.cost))}", None
+        is_allowed = each.at_least > 0 or search.rule.limit < 1  # by a higher `max_cost`
+        return text + f", and needs {_max_cost(each.cost)}" * is_allowed, None
     floor, given = search.rule.floor(before), len(search.trials.cases)
     needed = bisect.bisect(range(_MOST_CASES), False, key=lambda n: each.proves(floor, n / given))
     if needed == _MOST_CASES:
-        return f"{text}, and more cases are not likely to help", None
-    needed = int(float(f"{needed * 1.1:.2g}"))  # a tenth more, to two digits
-    return f"{text}, and about {needed:,} cases in all would settle it", needed
+        return f"{text}, and seems to fall short", None
+    # So many would pass only half the time, and twice as many about four times in five.
+    needed = int(float(f"{2 * needed:.2g}"))
+    return f"{text}, and about {needed:,} cases in all should settle it", needed
 
 
 def _max_cost(cost: float) -> str:
+    """The argument that allows this cost and 5% more, rounded up to a tenth."""
     return f"max_cost={math.ceil(min(cost, 1e6) * 10.5) / 10:g}"
 
 
@@ -216,21 +222,25 @@ def _notes(search: Search, names: dict[Candidate, str]) -> list[str]:
     trials, found = search.trials, []
     if trials.is_agreement:
         found.append("Agreeing is not being right: where yours is wrong, so is one that agrees.")
+    if trials.is_agreement and not (trials.key or trials.scorer or search.tested):
+        found.append("If the answers are free text, compare them by key= or by a judge.")
+    if 2 * (distinct := len({*trials.keys})) < len(trials.cases):
+        found.append(f"Only {distinct:,} tasks are distinct. This holds for such traffic alone.")
     if trials.series.ran_out:
         found.append("The total ran out. With a store, the same call under a larger one goes on.")
     if search.standings and trials.unit == "tokens":
-        why = "No call cost money" if search.rule.is_free else "A price is unknown"
+        why = (
+            f"A price is unknown for {trials.unpriced}" if trials.unpriced else "No call cost money"
+        )
         found.append(f"{why}, so cost is counted in tokens, whichever model they go to.")
-    tested = {each.candidate for each in search.tested}
-    untested = (search.standings[each] for each in search.survivors if each not in tested)
-    costly = (each for each in untested if each.cost > search.rule.limit and each.margin(0) > 2)
-    for top in sorted(costly, key=by_gain)[:1]:
+    untested = {*search.survivors} - {each.candidate for each in search.tested}
+    for top in search.rule.too_costly(s for c, s in search.standings.items() if c in untested):
         about = f"scored {top.gain:.2f} more than yours in the search"
         found.append(f"{names[top.candidate]} {about}, but needs {_max_cost(top.cost)}.")
     for each, errors in trials.failures.items():
         failures = f"{names.get(each, each.label)} had {count(len(errors), 'failure')}"
         found += [f"{failures}: {clip(error, 160)}" for error in errors[:1]]
-    judged = f" The judge's part: {trials.judged}." * bool(trials.judged.model_calls)
+    judged = f" The judge's part: {trials.judge_usage}." * bool(trials.judge_usage.model_calls)
     return [*found, f"Spent: {trials.series.spent}.{judged}"]
 
 

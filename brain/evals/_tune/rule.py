@@ -15,7 +15,7 @@ import bisect
 import cmath
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -33,9 +33,10 @@ _POINTS = [math.exp(_SPACING * n) for n in range(-90, 70)]
 def is_mean_above(floor: float, counts: Mapping[float, float], worst: float = -1) -> bool:
     """Gaffke's test at 5%, for values from `worst` up. `counts` says how often each was seen.
 
-    It adds one worst value, gives each value a random exponential weight, and asks whether the
-    weighted mean is above `floor` 95% of the time. That holds its level for any distribution and
-    any number of values. For two values it is the exact binomial test.
+    It adds one worst value, since a sample may have missed those. Then it gives each value a random
+    exponential weight, and asks whether the weighted mean is above `floor` 95% of the time. That
+    holds its level for any distribution and any number of values. For two distinct values it is the
+    exact binomial test.
     """
     if floor <= worst:
         return True
@@ -96,11 +97,15 @@ class Standing(NamedTuple):
         return floors[bisect.bisect(floors, False, key=lambda floor: not self.proves(floor)) - 1]
 
 
+def by_gain(each: Standing) -> tuple[float, float]:
+    return -each.gain, each.cost
+
+
 @attrs.frozen
 class Rule:
     """What the user wants of a pick."""
 
-    tolerance: float  # how much score a cheaper one may lose
+    tolerance: float  # the score that a cheaper one may lose. Infinite if only `max_cost` counts
     max_cost: float | None
     is_free: bool = False  # no call costs money, so a better candidate may use more tokens
 
@@ -113,9 +118,14 @@ class Rule:
         """Whether its cost may be within the limit, allowing for chance on few cases."""
         return each.cost <= self.limit * (1 + 2 / math.sqrt(each.gaps.total()))
 
+    def too_costly(self, standings: Iterable[Standing]) -> list[Standing]:
+        """The best of those that look clearly better than yours but cost too much, if any does."""
+        found = (each for each in standings if each.cost > self.limit and each.margin(0) > 2)
+        return sorted(found, key=by_gain)[:1]
+
     def floor(self, each: Standing) -> float:
-        """The least that it must gain. Under a `max_cost` below 1, any loss is allowed."""
-        return -math.inf if self.limit < 1 else -self.tolerance * (each.cost < _CHEAPER)
+        """The least that it must gain."""
+        return -self.tolerance if each.cost < _CHEAPER or self.limit < 1 else 0
 
     def worth(self, each: Standing) -> float:
         """Its saving plus twice its gain. Under `max_cost`, a clear gain outweighs any saving."""
@@ -130,16 +140,16 @@ class Rule:
     def order(self, standings: list[Standing], held_out: int) -> list[Standing]:
         """The candidates to test on so many cases, from the safest to the one worth most."""
         within = [each for each in standings if each.cost <= self.limit]
-        if self.limit < 1:
-            return sorted(within, key=lambda each: (-each.gain, each.cost))[:1]
-        ranked = [(self.worth(each), each) for each in within if self.worth(each) > 0]
-        # Of two that look equally safe, the costlier is taken to be the safer.
-        ranked.sort(key=lambda pair: (-pair[1].margin(self.floor(pair[1])), pair[0]))
-        likely = [(worth, each) for worth, each in ranked if each.gain >= self.floor(each)]
-        if not likely:
-            return [each for _, each in ranked[:1]]
-        most, best = max(likely, key=lambda pair: pair[0])
-        steps = [next(each for worth, each in ranked if worth >= share * most) for share in _STEPS]
+        if self.tolerance == math.inf:
+            return sorted(within, key=by_gain)[:1]
+        # The safest first. Of two that look equally safe, the costlier is taken to be the safer.
+        safest = sorted(
+            filter(self.worth, within), key=lambda s: (-s.margin(self.floor(s)), -s.cost)
+        )
+        best = max((s for s in safest if s.gain >= self.floor(s)), key=self.worth, default=None)
+        if best is None:
+            return safest[:1]
+        steps = [next(s for s in safest if self.worth(s) >= n * self.worth(best)) for n in _STEPS]
         # With too few cases even a flawless one fails, and then the best is the one to tell of.
         can_prove_equal = is_mean_above(-self.tolerance, {0: held_out}, -best.span)
         found = {each.candidate: each for each in steps if can_prove_equal or each.gain > 0}

@@ -17,7 +17,7 @@ from typing import Any
 import attrs
 
 from brain.evals._tune.candidates import Candidate, Combination, Outcome, Variant, voters_of
-from brain.evals._tune.rule import Rule, Standing
+from brain.evals._tune.rule import Rule, Standing, by_gain
 from brain.evals._tune.trials import Trials
 
 # What may be spent, in evaluations of the user's pattern on all the cases: in all, and of that on
@@ -46,6 +46,7 @@ class Search:
     survivors: list[Candidate] = attrs.Factory(list)
     standings: dict[Candidate, Standing] = attrs.Factory(dict)
     tested: list[Standing] = attrs.Factory(list)
+    is_yours_tested: bool = False
     _outcomes: dict[Candidate, list[Outcome]] = attrs.Factory(dict)  # on the search cases
 
     def race(self, entrants: list[Candidate], share: float) -> None:
@@ -55,7 +56,7 @@ class Search:
         reserve += max(0, self._allowance() - reserve) * (1 - share)
         stops = sorted({0, 1, min(4, size), size // 4, size // 2, size})
         for start, stop in itertools.pairwise(stops):
-            if outcomes.keys() >= {*entrants}:
+            if self.standings.keys() >= {*entrants}:
                 # A round may spend half of what is left, and the last one all of it.
                 room = (self._allowance() - reserve) / (stop - start) / (1 + (stop < size))
                 entrants = self._admitted(entrants, room)
@@ -63,30 +64,32 @@ class Search:
                 if new := self.trials.outcomes(each, self.cases[start:stop]):
                     outcomes.setdefault(each, []).extend(new)
             self.rule = attrs.evolve(self.rule, is_free=self.trials.dollars == 0)
-            entrants = [e for e in entrants if e not in outcomes or self._may_win(self._judged(e))]
-        self.survivors += [each for each in entrants if each in outcomes]
+            entrants = [each for each in entrants if self._may_win(each, is_last=stop == size)]
+        self.survivors += entrants
 
     def test(self) -> None:
         """Test the candidates in their order on the held-out cases, until one fails."""
-        everyone, rule = [*map(self._judged, [*self.survivors, *self._combinations()])], self.rule
-        held_out = range(self.cases.stop, len(self.trials.cases))
-        # If none can be picked, the best is still tested, so that the user hears what it does.
-        order = rule.order(everyone, len(held_out)) or sorted(everyone, key=by_gain)[:1]
-        while len(order) > 1 and self._cost_of(order) * len(held_out) > self._allowance():
+        everyone, rule = [*map(self._update, [*self.survivors, *self._combinations()])], self.rule
+        held_out, allowance = range(self.cases.stop, len(self.trials.cases)), self._allowance()
+        order = rule.order(everyone, len(held_out)) or rule.too_costly(everyone)
+        while (cost := sum(each.cost for each in order)) * len(held_out) > allowance and order[1:]:
             del order[(len(order) - 1) // 2]
-        if all(map(rule.is_hopeless, order)):
-            held_out = held_out[: len(self.cases)]
-        yours = self.trials.outcomes(self.trials.tree.yours, held_out)
+        # Where no pick is in sight, a few cases are enough to show the user how things stand.
+        most = len(self.cases) if all(map(rule.is_hopeless, order)) else len(held_out)
+        held_out = held_out[: max(2, int(min(most, allowance / (cost or 1e-9))))]
+        yours = self.trials.outcomes(self.trials.tree.yours, held_out) if self._outcomes else []
+        self.is_yours_tested = bool(yours)
         for before in order if yours else ():
-            own, floor = self.trials.outcomes(before.candidate, held_out), rule.floor(before)
-            now = self._standing(before.candidate, own, own, yours)
+            outcomes = self.trials.outcomes(before.candidate, held_out, is_tested=True)
+            now, floor = (
+                self._standing(before.candidate, outcomes, outcomes, yours),
+                rule.floor(before),
+            )
             if not now.proves(floor):
                 self.tested.append(now._replace(stage="failed", at_least=now.lower_bound()))
                 return
             bound = max(floor, now.lower_bound()) if before is order[-1] else floor
-            fits = (
-                before.cost <= rule.limit and rule.may_afford(now) and (now.cost < 1 or bound >= 0)
-            )
+            fits = now.cost <= rule.limit and (now.cost < 1 or bound >= 0)
             self.tested.append(
                 now._replace(stage="passed" if fits else "too costly", at_least=bound)
             )
@@ -95,21 +98,16 @@ class Search:
         """What candidates may still cost, in runs of the user's pattern."""
         trials, cost_of = self.trials, operator.attrgetter(self.trials.unit)
         yours, count = self._outcomes.get(trials.tree.yours, []), len(trials.cases)
-        paid = cost_of(trials.series.spent - trials.judged) or 0
-        spent = paid * len(yours) / (sum(map(cost_of, yours)) or math.inf) + count - len(yours)
-        return float(_MOST_SPENT * count * max(1, self.rule.max_cost or 1) - spent)
-
-    def _cost_of(self, order: list[Standing]) -> float:
-        """The most that running these costs. Combinations share the calls of their voters."""
-        ran = {each.candidate for each in order}
-        parts = {part for c in ran for part in ([c] if c in self._outcomes else voters_of(c))}
-        return sum(self.standings[part].cost for part in parts)
+        per_run = sum(map(cost_of, yours)) / max(1, len(yours)) or math.inf
+        spent = (cost_of(trials.series.spent - trials.judge_usage) or 0) / per_run
+        to_come = count - len(yours)  # the runs that the user's pattern has yet to make
+        return float(_MOST_SPENT * count * max(1, self.rule.max_cost or 1) - spent - to_come)
 
     def _admitted(self, entrants: list[Candidate], room: float) -> list[Candidate]:
-        """The best of them, and of the next best each that still fits in `room`."""
+        """The best that together fit in `room`. If none does, one that costs no more than yours."""
         admitted: list[Candidate] = []
         for each in self._least_beaten(entrants):
-            if each.cost <= room or not admitted:
+            if each.cost <= (room if admitted else max(1, room)):
                 admitted.append(each.candidate)
                 room -= each.cost
         return admitted
@@ -123,31 +121,37 @@ class Search:
 
         return sorted(found, key=rank)
 
-    def _may_win(self, each: Standing) -> bool:
-        """Whether it may yet be picked, alone or as a voter.
+    def _may_win(self, candidate: Candidate, is_last: bool) -> bool:
+        """Whether it may yet be picked, alone or as a voter, after a round that `is_last` or not.
 
-        A setting that costs more stays in, so that the user hears what it would buy.
+        With a scorer, a setting that costs more stays in, so that the user hears what it would buy.
         """
-        candidate, own = each.candidate, self._outcomes[each.candidate]
+        outcomes = self._outcomes.get(candidate, [])
+        yours = self._outcomes.get(self.trials.tree.yours, [])[: len(outcomes)]
+        if not any(run.ok or is_last for run in yours):  # a failed run is no measure of cost
+            return not is_last
+        each = self._update(candidate)
         is_setting = isinstance(candidate, Variant) and not candidate.swaps_model
-        if not (self.rule.may_afford(each) or (is_setting and self.rule.max_cost is None)):
+        may_cost_more = is_setting and not (self.rule.max_cost or self.trials.is_agreement)
+        if not (may_cost_more or self.rule.may_afford(each)):
             return False
         once = self._outcomes[voters_of(candidate)[0]]
-        if own is not once and [run.choice for run in own] == [run.choice for run in once]:
+        if outcomes is not once and [run.choice for run in outcomes] == [r.choice for r in once]:
             return False  # asking several times has changed no answer
-        is_voter = not is_setting and any(run.score > self.trials.lowest for run in own)
-        is_useful = any(run.ok for run in own) and (is_voter or not self.rule.is_hopeless(each))
-        return is_useful or len(own) < min(_FEWEST_TO_LOSE, len(self.cases))
+        has_scored = any(run.score > self.trials.lowest for run in outcomes)
+        is_useful = has_scored and not (is_setting and self.rule.is_hopeless(each))
+        return is_useful or len(outcomes) < min(_FEWEST_TO_LOSE, len(self.cases))
 
     def _combinations(self) -> Iterator[Candidate]:
         """The votes and cascades that can be made of the survivors."""
         yours, limit = self.trials.tree.yours, self.rule.limit
         swaps = [each for each in self.survivors if isinstance(each, Variant) and each.swaps_model]
+        swaps = swaps if self.trials.tree.can_combine else []
         for each, least in itertools.product(swaps, _CONFIDENCES):
             if any(run.confidence if least else not run.ok for run in self._outcomes[each]):
                 yield Combination((each,), agree=1, confidence=least)
         voters = self._least_beaten(swaps)[:_MOST_VOTERS]
-        voters += [self._judged(yours)] if swaps and limit > 1 else []
+        voters += [self._update(yours)] if swaps and limit > 1 else []
         voters.sort(key=lambda each: each.cost)
         for size, agree in (2, 2), (3, 2), (3, 3), (3, None):
             for first, second, *third in itertools.combinations(voters, size):
@@ -157,31 +161,29 @@ class Search:
                 if first.cost + second.cost < limit and not (agree and yours in chosen):
                     yield Combination(chosen, agree)
 
-    def _judged(self, candidate: Candidate) -> Standing:
-        """Its standing on the search cases that it has had, real or predicted. It is also kept."""
+    def _update(self, candidate: Candidate) -> Standing:
+        """Work out and keep its standing on the search cases so far, real or predicted."""
         yours = self._outcomes[self.trials.tree.yours]
-        own = asked = self._outcomes.get(candidate, [])
-        if not own and isinstance(candidate, Combination):
+        given = paid = self._outcomes.get(candidate, [])
+        if not given and isinstance(candidate, Combination):
             runs = [*map(candidate.predict, yours, *(self._outcomes[v] for v in candidate.voters))]
-            own, asked = [run[0] for run in runs], [each for run in runs for each in run[1]]
-        self.standings[candidate] = self._standing(candidate, own, asked, yours[: len(own)])
+            given, paid = [run[0] for run in runs], [each for run in runs for each in run[1]]
+        self.standings[candidate] = self._standing(candidate, given, paid, yours[: len(given)])
         return self.standings[candidate]
 
     def _standing(
-        self, candidate: Candidate, own: list[Outcome], asked: list[Outcome], yours: list[Outcome]
+        self, candidate: Candidate, given: list[Outcome], paid: list[Outcome], yours: list[Outcome]
     ) -> Standing:
-        """Where the scorer failed, the candidate gets the lowest score and yours the highest."""
+        """`given` has the answer that it gave to each case, and `paid` all that it asked for."""
         low, high, gaps = self.trials.lowest, self.trials.highest, Counter[float]()
-        pairs = Counter((mine.score, your.score) for mine, your in zip(own, yours, strict=True))
-        for (mine, your), n in pairs.items():
-            share = (max(low, mine) - min(high, your)) / (high - low)  # these pass over a NaN
+        pairs = Counter((own.score, your.score) for own, your in zip(given, yours, strict=True))
+        for (own, your), n in pairs.items():
+            # `max` and `min` pass over a NaN in second place. So where the scorer failed, the
+            # candidate gets the lowest score and yours the highest.
+            share = (max(low, own) - max(low, min(high, your))) / (high - low)
             # Rounded down, so that there are few distinct gaps and no bound is too high.
             gaps[math.floor(round(share * 1000, 6)) / 1000 * (high - low)] += n
-        cost, base = (sum(map(operator.attrgetter(self.trials.unit), o)) for o in (asked, yours))
+        cost, base = (sum(map(operator.attrgetter(self.trials.unit), o)) for o in (paid, yours))
         ratio = round(cost / base, 9) if base else math.inf if cost else 1.0
-        own_share = sum(map(operator.is_not, own, yours)) / len(own)
+        own_share = sum(map(operator.is_not, given, yours)) / len(given)
         return Standing(candidate, gaps, high - low, ratio, own_share)
-
-
-def by_gain(each: Standing) -> tuple[float, float]:
-    return -each.gain, each.cost

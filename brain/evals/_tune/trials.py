@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import zlib
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -18,7 +19,7 @@ from brain.evals._batch.spending import Series
 from brain.evals._cases import Case, task_key
 from brain.evals._score.evaluate import evaluate_all, grader, report_of
 from brain.evals._score.report import Report, saved_by_cache
-from brain.evals._tune.candidates import Candidate, Outcome, Tree
+from brain.evals._tune.candidates import Candidate, Outcome, Tree, was_handed_on
 from brain.patterns import PatternResult
 from brain.patterns._debate import conclusion, countable
 
@@ -39,7 +40,8 @@ class Trials:
         key: What a vote counts of an answer.
         reports: Each candidate's latest.
         failures: Each candidate's errors, for the notes of the result.
-        judged: What the scorer has spent.
+        judge_usage: What the scorer has spent.
+        unpriced: The first candidate whose price was unknown.
         dollars: The cost of all the outcomes, so NaN if any price is unknown.
         lowest: The lowest score that was seen, or 0. `highest` is the highest, or 1.
     """
@@ -53,10 +55,12 @@ class Trials:
     options: Options
     reports: dict[Candidate, Report] = attrs.Factory(dict)
     failures: dict[Candidate, list[str]] = attrs.Factory(dict)
-    judged: Usage = NOTHING
+    judge_usage: Usage = NOTHING
+    unpriced: str = ""
     dollars: float = 0.0
     lowest: float = 0.0
     highest: float = 1.0
+    _key_error: str = "Its answer has no key."
     _answered: dict[range, list[tuple[Case, PatternResult]]] = attrs.Factory(dict)  # by yours
 
     @property
@@ -64,31 +68,40 @@ class Trials:
         """What cost is counted in: dollars, or tokens if any price is unknown or all are free."""
         return "usd" if self.dollars > 0 else "tokens"
 
-    def outcomes(self, candidate: Candidate, places: range) -> list[Outcome]:
+    def outcomes(
+        self, candidate: Candidate, places: range, is_tested: bool = False
+    ) -> list[Outcome]:
         """How it does on the cases at these places. The user's pattern must have had them first."""
-        report, found = self.report(candidate, places), []
+        report, found = self.report(candidate, places, is_tested), []
         for result, score in zip(report.results, report.scores, strict=True):
             usage = result.usage + saved_by_cache(result.trace)
             self.dollars += (usd := math.nan if usage.usd is None else usage.usd)
+            self.unpriced = self.unpriced or candidate.label * (usage.usd is None)
             self.lowest, self.highest = min(self.lowest, score), max(self.highest, score)
+            score, choice = score if result.ok else -math.inf, self._choice(result)
             confidence = result.metadata.get("confidence") or 0.0
-            choice = self._choice(result)
             found.append(Outcome(score, result.ok, choice, confidence, usd, usage.tokens))
         return found
 
-    def report(self, candidate: Candidate, places: range) -> Report:
-        """Evaluate it. Raises `TotalUsedUp` if the total stopped a run."""
+    def report(self, candidate: Candidate, places: range, is_tested: bool = False) -> Report:
+        """Evaluate it. Raises `TotalUsedUp` if the total stopped a run.
+
+        A case never gets the replies of an equal one at an earlier place. A candidate that
+        `is_tested` gets none of another's either, since a cached reply cannot fail, takes no time
+        and counts towards no budget.
+        """
         pattern, cases = self.tree.pattern(candidate, self.key), [self.cases[n] for n in places]
-        # A held-out case must not get the replies of an equal one that the search has seen.
-        self.series.earlier = Counter(self._keys[: places.start])
+        own_repeats = zlib.crc32(ascii(candidate.label).encode()) if is_tested else 0
+        self.series.earlier = Counter(dict.fromkeys(self.keys, own_repeats))
+        self.series.earlier.update(self.keys[: places.start])
         errors, before = self.failures.setdefault(candidate, []), self.series.spent
         if self.is_agreement:
-            report = self._agreement(pattern, cases, places, errors)
+            report = self._agreement(candidate, pattern, places)
         else:
             [report] = evaluate_all([pattern], cases, self.scorer, 1, self.options, self.series)
             # Count again, since a scorer function may call a model outside any batch.
             self.series.spent = before + report.usage + report.judge_usage
-        self.judged += report.judge_usage
+        self.judge_usage += report.judge_usage
         self._check_total()
         errors += (each.error or "" for each in report.failures)
         self.reports[candidate] = report
@@ -108,33 +121,36 @@ class Trials:
             raise TotalUsedUp
 
     @functools.cached_property
-    def _keys(self) -> list[str]:
+    def keys(self) -> list[str]:
         return [task_key(case.task) for case in self.cases]
 
-    def _agreement(self, pattern: Any, cases: list[Case], at: range, errors: list[str]) -> Report:
+    def _agreement(self, candidate: Candidate, pattern: Any, places: range) -> Report:
         """A report in which an answer scores 1 if it agrees with yours, and else 0."""
-        if is_yours := at not in self._answered:
-            self._answered[at] = []
-            for case, result in zip(cases, self.run(pattern, [c.task for c in cases]), strict=True):
+        answered = self._answered.setdefault(places, [])
+        if is_yours := candidate is self.tree.yours:
+            runs = self.run(pattern, [self.cases[n].task for n in places])
+            for case, result in zip((self.cases[n] for n in places), runs, strict=True):
                 if result.ok if self.scorer else self._choice(result) is not None:
-                    self._answered[at].append((attrs.evolve(case, expected=result.answer), result))
+                    answered.append((attrs.evolve(case, expected=result.answer), result))
                 else:
-                    errors.append(result.error or "The key gave None for its answer, or raised.")
-        if not self._answered[at]:
+                    self.failures[candidate].append(result.error or self._key_error)
+        if not answered:
             return Report([], [], [])
-        cases, yours = map(list, zip(*self._answered[at], strict=True))
+        cases, yours = map(list, zip(*answered, strict=True))
         results = yours if is_yours else self.run(pattern, [case.task for case in cases])
         read = (lambda result: result.ok and result.answer) if self.scorer else self._choice
-        same = [read(own) == read(your) for own, your in zip(results, yours, strict=True)]
+        same = [
+            was_handed_on(candidate, own) or read(own) == read(your)
+            for own, your in zip(results, yours, strict=True)
+        ]
         verdicts: list[Any] = [PatternResult(value=each) for each in same]
         if self.scorer:  # only an answer that differs from yours needs the judge
-            places = [n for n, each in enumerate(results) if each.ok and not same[n]]
+            other = [n for n, each in enumerate(results) if each.ok and not same[n]]
             grade = grader(self.scorer, cases, self._batch(pattern, {}))
-            for n, said in zip(
-                places, grade([(cases[n], results[n]) for n in places]), strict=True
-            ):
+            for n, said in zip(other, grade([(cases[n], results[n]) for n in other]), strict=True):
                 verdicts[n] = attrs.evolve(said, value=said.ok and said.value > 0.5)
-        return report_of(cases, results, verdicts)
+        report = report_of(cases, results, verdicts)
+        return attrs.evolve(report, by_scorer={"agreement": report})  # which names its column
 
     def _choice(self, result: PatternResult) -> Hashable:
         """What a `Vote` would count this answer as, or None if it would not count it."""
@@ -142,5 +158,6 @@ class Trials:
             return (result.ok and conclusion(result.answer)) or None
         try:
             return countable(resolved(self.key(argument_for(self.key, result.answer))))
-        except Exception:
+        except Exception as error:
+            self._key_error = f"The key raised {error!r}."
             return None
