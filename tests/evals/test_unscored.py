@@ -88,7 +88,23 @@ def test_a_pattern_gains_nothing_when_its_hard_cases_are_unscored():
 
 def test_one_scored_case_makes_no_pattern_best():
     patterns = {"a": solver(), "b": solver(()), "c": solver(unscored=range(1, 40), usd=0.001)}
-    assert "No difference is significant on 1 of 40 cases." in str(compare(patterns, CASES, scorer))
+    table = compare(patterns, CASES, scorer)
+    assert (table.best, table.conclusive) == (None, False)
+    assert "No winner. c leads on 1 of 40 cases" in str(table)
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_a_pattern_does_not_win_by_answers_that_break_the_scorer(repeats):
+    patterns = {"good": solver(), "junk": solver(unscored=range(30), usd=0.001), "bad": solver(())}
+    table = compare(patterns, CASES, scorer, repeats=repeats)
+    assert (table.best, table.to_dict()["best"]) == (None, None)
+    for text in str(table), table._repr_html_():
+        assert "No winner." in text and "but loses if its unscored answers are wrong." in text
+
+
+def test_an_outage_that_hits_all_alike_leaves_a_winner():
+    cheap = solver(unscored=range(15), usd=0.001)
+    assert compare({"a": solver(unscored=range(5, 20)), "b": cheap}, CASES, scorer).best == "b"
 
 
 def test_patterns_that_share_no_scored_case_have_no_winner():

@@ -71,12 +71,35 @@ class Standings:
     def best(self) -> str | None:
         """The cheapest that is not significantly worse than the top scorer.
 
-        It is None if all runs failed, or if the scorer's failures leave any pattern unscored.
+        It is None if all runs failed, if the scorer's failures leave any pattern unscored, or if
+        they may be all that puts this one ahead.
         """
+        name = self._leader
+        return None if name is None or self._loses_if_unscored_are_wrong(name) else name
+
+    @functools.cached_property
+    def _leader(self) -> str | None:
+        """The pattern that is best on the cases which all have a score for."""
         if self._unscored or not (points := self._points()):
             return None
         close = [n for n in points if self._difference(n, self._top, self._shared).interval[1] >= 0]
         return min(close, key=lambda name: (points[name][0], -points[name][1]))
+
+    def _loses_if_unscored_are_wrong(self, name: str) -> bool:
+        """Whether it is significantly worse than another, if all unscored runs count as wrong.
+
+        A scorer may fail on just the bad answers, as `int(answer)` does. An outage that hits all
+        patterns alike makes none of them worse.
+        """
+        if not self.reports[name]._unscored:
+            return False
+        worst = min(0, *(s for r in self.reports.values() for s in r.scores if not math.isnan(s)))
+        filled = {
+            other: attrs.evolve(r, scores=[worst if math.isnan(s) else s for s in r.scores])
+            for other, r in self.reports.items()
+        }
+        own = filled.pop(name).case_scores
+        return any(difference_interval(own, r.case_scores)[1] < 0 for r in filled.values())
 
     @functools.cached_property
     def conclusive(self) -> bool:
@@ -207,6 +230,9 @@ def headline_reason(table: Standings) -> str:
     """What the headline rests on."""
     if table._unscored:
         return f"{', '.join(map(label, table._unscored))} could not be scored."
+    if table.best is None and table._leader is not None:
+        leader = label(table._leader)
+        return f"{leader} leads on {size_text(table)}, but loses if its unscored answers are wrong."
     if table.best is None:
         return "Every run failed." if table._shared else "No case has a score for every pattern."
     if table._best_word == "cheapest":
