@@ -44,6 +44,7 @@ _LETTER_A = re.compile(r"\w A\b|\w a\W*$|\b[Aa][).\]]")  # the letter: "Vitamin 
 # The article at the start of a sentence, as in "A cat", but not in "A is right".
 _OPENING_A = re.compile(r"(?:^|(?<=[.!?] ))A (?!(?:is|was|and|or|because|seems)\b)(?=[a-z])", re.M)
 _THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 # As in 12,34,567. It is a list if it fills a pair of brackets and no part begins with a zero.
 _INDIAN_GROUPS = re.compile(
     r"(?<!\d)(?<!\d[,.])(?!(?<=[\[({])(?<!boxed\{)(?:[1-9]\d{0,2},){2,9}[1-9]\d\d[\])}])"
@@ -94,7 +95,10 @@ def _exact(result: PatternResult, case: Case) -> float:
             return any(_is_same_data(got, wanted) for got in records)
         return _said(result.answer, right) == _words(right, right)
 
-    return float(any(map(matches, right_answers(case.expected))))
+    rights = right_answers(case.expected)
+    if isinstance(records[0], list) and isinstance(case.expected, list | tuple):
+        rights.append(to_text(case.expected, by_alias=True))  # it may be one answer, not several
+    return float(any(map(matches, rights)))
 
 
 def _records_in(text: str) -> Any:
@@ -113,6 +117,8 @@ def _is_same_data(got: Any, wanted: Any) -> bool:
         got, wanted = (sorted(d.items(), key=lambda i: (_words(i[0], i[0]), i[0])) for d in both)
     elif all(type(each) in (int, float) for each in both):
         return bool(got == wanted)
+    elif float in map(type, both) and all(_DECIMAL.fullmatch(str(each)) for each in both):
+        return float(got) == float(wanted)  # reading 1.50 has lost the zero that "1.50" keeps
     elif not any(isinstance(each, dict | list | tuple) for each in both):
         said, right = (each if isinstance(each, str) else json.dumps(each) for each in both)
         return _said(said, right) == _words(right, right)
