@@ -108,6 +108,10 @@ def test_number_reads_the_final_number(answer, right, wrong):
         ("5,1,22,333", "333", 122_333),
         ("1,22,333,4444", "4444", 122_333),
         ("10,20,30", "30", 102_030),
+        ("In 2020,1,500 people came", "1500", 500),
+        ("1,000,2,000", "2000", 0),
+        ("She tested negative three times", "3", -3),
+        ("True positive 9, false negative 4", "4", -4),
     ],
 )
 def test_number_reads_words_signs_and_indian_grouping(answer, right, wrong):

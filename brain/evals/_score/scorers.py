@@ -184,7 +184,8 @@ def named_scorer(name: str, cases: list[Case]) -> Callable[[Any, Any], Any]:
 
 
 _ENDS = 5_000  # how much of each end of a long reply is searched for the number
-_DIGITS = r"(?:(?<!\d,)\d{1,3}(?:[,' ]\d{3})+(?!\d)|\d{1,40})(?:\.\d{1,40})?|\.\d{1,40}"
+# In a list such as 1,22,333 no group of thousands begins at the 22.
+_DIGITS = r"(?:(?!(?<=\d,)\d\d,)\d{1,3}(?:[,' ]\d{3})+(?!\d)|\d{1,40})(?:\.\d{1,40})?|\.\d{1,40}"
 # A sign and a currency; then a fraction, a decimal comma, dots between thousands, or plain digits
 # with an exponent; then a percent sign or a scale such as "million".
 _NUMBER = re.compile(
@@ -248,7 +249,7 @@ _BEFORE_VALUE = (
 _SIGN_WORD = re.compile(
     rf"(?P<subtraction>(?:[\d)%]|(?<![\w'])[b-z]|\b(?:{_TERM}|plus or)"
     rf"|(?:\d|\b(?:{_TERM}|the|its|his|her|their)) (?!(?:{_BEFORE_VALUE}) )[a-z]+) minus\b)"
-    r"|(?<![\w-])(?:minus|negative)[ -][*_]*"
+    r"|(?<![\w-])(?<!tested )(?<!false )(?:minus|negative)[ -][*_]*"
     rf"(?=[$€£¥₹]?\.?\d|(?:{_TERM}|{_DECIMALS}|a (?:hundred|{'|'.join(_SCALES)}))\b)",
     re.IGNORECASE,
 )
