@@ -14,6 +14,7 @@ import queue
 import re
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import attrs
@@ -66,8 +67,7 @@ def is_sqlite_file(path: str) -> bool:
     # SQLite takes a file of one byte for an empty database.
     if not (os.path.isfile(path) and os.access(path, os.R_OK) and os.path.getsize(path) > 1):
         return False
-    path = os.path.realpath(path)
-    with contextlib.closing(SQLite(path, Schema("", 0, ()))) as db:
+    with contextlib.closing(_Immutable(os.path.realpath(path), Schema("", 0, ()))) as db:
         try:
             db._connection.use(db._has_formats, db._connect, lambda _: None)
         except (sqlite3.Error, StoreFormatError) as error:
@@ -353,7 +353,19 @@ class SQLite(Database):
         return False
 
     def _connect(self) -> sqlite3.Connection:
+        if self._is_immutable():
+            return sqlite.connect(f"{Path(self.location).as_uri()}?immutable=1")
         return sqlite.connect(self.location)
+
+    def _is_immutable(self) -> bool:
+        """Whether to read the file alone, with no locks and no `-wal` or `-shm` file.
+
+        A reader who may not write either cannot make those, or leaves some that block the next
+        writer. If there is no log, nobody has the store open and the file has all of it.
+        """
+        places = self.location, os.path.dirname(self.location)
+        may_only_read = self.only_reads and not all(os.access(each, os.W_OK) for each in places)
+        return may_only_read and not os.path.exists(f"{self.location}-wal")
 
     def _atomically(self, db: sqlite3.Connection, work: Callable[[], T]) -> T:
         return sqlite.transaction(db, work, write=True)
@@ -381,6 +393,13 @@ class SQLite(Database):
             f"{self.name} is not a store of brain-patterns, and was left as it is. "
             "Give the path of a store, or of a new file."
         )
+
+
+class _Immutable(SQLite):
+    """A file that may be no database. SQLite would delete any `-journal` or `-wal` beside it."""
+
+    def _is_immutable(self) -> bool:
+        return True
 
 
 class Postgres(Database):

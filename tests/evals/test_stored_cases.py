@@ -5,6 +5,7 @@ import logging
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -92,6 +93,37 @@ def test_a_store_is_given_in_any_form_and_a_runner_gives_only_its_own_runs(tmp_p
 def test_a_file_of_cases_may_be_named_like_a_store(path):
     Path(path).write_text("task\n" + "a\n" * 1000)
     assert tasks(path) == ["a"] * 1000
+
+
+def test_reading_a_file_of_cases_leaves_the_files_beside_it(tmp_path):
+    files = {tmp_path / f"cases{end}" for end in ("", "-journal", "-wal")}
+    for file in files:
+        file.write_text("task\n" + "a\n" * 1000)
+    assert len(tasks(tmp_path / "cases")) == 1000
+    assert set(tmp_path.iterdir()) == files
+
+
+AS_A_READER = """
+import os, sys
+from brain.evals import load_cases
+load_cases(sys.argv[1])  # imports the rest, which another user may be unable to read
+if os.getuid() == 0:
+    os.setuid(65534)
+print(load_cases(sys.argv[2])[0].task)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+@pytest.mark.parametrize("folder_mode", [0o555, 0o777])
+def test_a_read_only_store_is_read_and_nothing_is_left_beside_it(path, folder_mode):
+    (runner := Runner(str.upper, store=path)).run("a")
+    runner.store.close()
+    with tempfile.TemporaryDirectory() as folder:  # only its owner may enter `tmp_path`
+        (copy := Path(shutil.copy(path, Path(folder, "50% #1?.db")))).chmod(0o444)
+        Path(folder).chmod(folder_mode)
+        command = [sys.executable, "-c", AS_A_READER, path, copy]
+        assert subprocess.check_output(command, text=True) == "a\n"
+        assert list(Path(folder).iterdir()) == [copy]
 
 
 def test_a_task_keeps_its_attachments_and_its_typed_value(store):
