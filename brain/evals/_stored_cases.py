@@ -26,6 +26,7 @@ from brain.stores._store import LEASE
 from brain.stores._stored_run import StoredRun
 
 Parts = tuple[str, str | None, dict[str, str]]  # a case's task, right answer and metadata
+_REFUSALS = "reject", "revise"
 
 
 def is_store(source: object) -> bool:
@@ -113,25 +114,35 @@ def _follows_other_runs(run: StoredRun) -> bool:
 
 
 def _reviewed_answer(run: StoredRun) -> str | None:
-    """The run's final answer, if a reviewer approved or wrote just that text."""
+    """The run's final answer, if the last reviewer to decide on that text approved or wrote it."""
     if run.row.status != "done" or run.root is None:
         return None
-    for span in run.tree._everything():
-        # A tool's approval is a question with another name.
-        if span._question and span.name == "question" and span._state == DONE:
-            decision = run.decisions.get(span._question["id"])
-            given = None if decision is None or decision.has_expired else _answer_in(decision)
-            if given is not None and to_text(given) == run.root.answer:
-                return str.__str__(run.root.answer) or None
+    # A tool's approval is a question with another name.
+    asked = (span for span in run.tree._everything() if span.name == "question")
+    made = (run.decisions.get(s._question["id"]) for s in asked if s._question and s._state == DONE)
+    for decision in sorted(filter(None, made), key=lambda each: each.at, reverse=True):
+        if decision.has_expired:
+            continue
+        if (given := _answer_in(decision)) is not None and to_text(given) == run.root.answer:
+            return str.__str__(run.root.answer) or None
+        if (
+            _choice_in(decision) in _REFUSALS
+            and to_text(decision.question["draft"]) == run.root.answer
+        ):
+            break
     return None
+
+
+def _choice_in(decision: Decision) -> Any:
+    said = decision.answer
+    return said.get("decision", said) if isinstance(said, dict) else said
 
 
 def _answer_in(decision: Decision) -> Any:
     """The draft that was approved, the text of an edit, or else what the reviewer answered."""
-    said, question = decision.answer, decision.question
-    choice = said.get("decision", said) if isinstance(said, dict) else said
+    said, question, choice = decision.answer, decision.question, _choice_in(decision)
     if choice == "approve":
         return question["draft"]
     if choice == "edit" and isinstance(said, dict):
         return said.get(question.get("choices", {}).get("edit") or "text")
-    return None if choice in ("reject", "revise") else choice
+    return None if choice in _REFUSALS else choice

@@ -177,6 +177,8 @@ REVIEWS = {
     "asked, approved": (by_hand, ["approve"], "HI"),
     "asked, edited": (by_hand, [{"decision": "edit", "reply": "Hello"}], "Hello"),
     "asked, rejection ignored": (by_hand, ["reject"], None),
+    "overruled": (PatternChain([HITL(str.upper), by_hand]), ["approve", "reject"], None),
+    "upheld": (PatternChain([by_hand, HITL()]), ["reject", "approve"], "HI"),
     "asked, typed": (approved_order, ["approve"], '{"number": 1}'),
     "asked for the answer": (lambda task: ask_human("What do we say?"), ["Hello"], "Hello"),
     "asked for a detail": (lambda task: f"To {ask_human('To whom?')}", ["Ada"], None),
