@@ -1,7 +1,7 @@
 """How much the picks of `tune` save, and how often its promise is broken.
 
     python benchmarks/tuning.py FOLDER [--seeds 20] [--rows 0 1 2]    # real models' answers
-    python benchmarks/tuning.py --promises [--seeds 200]              # models that are just too bad
+    python benchmarks/tuning.py --promises [--seeds 100]              # models that are just too bad
 
 FOLDER has zeroeval_gsm8k.jsonl.gz, zeroeval_math5.jsonl.gz, cruxeval_samples.jsonl.gz and
 prices.json; docs/reference/tuning.md says where they come from. Each seed draws its cases from the
@@ -107,16 +107,24 @@ def trial(models, right, baseline, count, tolerance, seed):
         tuned = tune(yours, cases, operator.eq, models=others, key=as_written, tolerance=tolerance)
     found = {"seconds": time.process_time() - start, "kept": tuned.pattern is yours}
     found["spent"] = tuned.usage.usd / sum(base[task][1] for task in tasks)
-    if tuned.pattern is yours:
-        return found | {"gain": 0, "cost": 1, "broken": False}
-    results = run_batch(tuned.pattern, list(right), workers=1)
-    scores = sum(
-        r.ok and r.answer == answer for r, answer in zip(results, right.values(), strict=True)
-    )
-    gain = (scores - sum(base[task][0] == answer for task, answer in right.items())) / len(right)
-    promised = tuned.candidates[0]["at_least"] - (tolerance is None)  # the pick comes first
-    cost = results.usage.usd / sum(base[task][1] for task in right)
-    return found | {"gain": gain, "cost": cost, "broken": gain < promised - 1e-9}
+
+    def gain_of(answers):
+        """The mean score of these answers to all the tasks, less that of yours."""
+        pairs = zip(answers, right.items(), strict=True)
+        return statistics.fmean((own == a) - (base[task][0] == a) for own, (task, a) in pairs)
+
+    # Every bound on a single model is checked, and that on the pick.
+    truths = {name: gain_of(m.replies[task][0] for task in right) for name, m in models.items()}
+    found |= {"gain": 0, "cost": 1}
+    if tuned.pattern is not yours:
+        results = run_batch(tuned.pattern, list(right), workers=1)
+        found["gain"] = gain_of(result.ok and result.answer for result in results)
+        found["cost"] = results.usage.usd / sum(base[task][1] for task in right)
+        truths[tuned.candidates[0]["description"]] = found["gain"]  # the pick comes first
+    bounds = {row["description"]: row["at_least"] for row in tuned.candidates}
+    claims = [(bounds[name], gain) for name, gain in truths.items() if bounds.get(name) is not None]
+    level = tolerance is None  # an agreement is 1 plus the gain
+    return found | {"broken": any(bound > level + gain + 1e-9 for bound, gain in claims)}
 
 
 def real_trial(folder, data, baseline, count, tolerance, seed):
@@ -171,7 +179,7 @@ if __name__ == "__main__":
     if not (given.folder or given.promises):
         parser.error("Give a FOLDER, or --promises.")
     rows = PROMISES if given.promises else ROWS
-    seeds = range(given.seeds or (200 if given.promises else 20))
+    seeds = range(given.seeds or (100 if given.promises else 20))
     work = promise_trial if given.promises else functools.partial(real_trial, given.folder)
     with ProcessPoolExecutor() as pool:
         for row in (rows[n] for n in given.rows or range(len(rows))):

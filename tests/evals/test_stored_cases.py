@@ -393,8 +393,29 @@ def test_a_runners_function_that_needs_a_context_is_explained(path):
         measured(["d"], budget=lambda context: context.budget)
 
 
-def test_a_measurement_does_not_reuse_a_batchs_run_that_saw_its_own_example(path):
-    recalls = ScriptedModel(lambda sent: sent[-2].text if len(sent) > 1 else "unknown")
-    agent, cases = Agent(model=recalls, examples=[("Bond?", "007")]), [("Bond?", "007")]
+RECALLS = Agent(
+    model=ScriptedModel(lambda sent: sent[-2].text if len(sent) > 1 else "unknown"),
+    examples=[("Bond?", "007")],
+)
+
+
+def asks_the_agent(task):
+    return RECALLS.run(task).answer
+
+
+def test_a_judge_is_not_shown_what_a_step_kept_from_the_model(path):
+    grader = ScriptedModel(lambda sent: '{"score": 1}')
+    tree = PatternChain([lambda task: task.replace("4111", "[card]"), ECHO])
+    Runner(tree, store=path).run("Refund card 4111")
+    assert evaluate(tree, path, judge("Is it kind?", grader)).mean == 1
+    [question] = (call[-1].text for call in grader.calls)
+    assert "<task>\nRefund card [card]" in question and "4111" not in question
+
+
+@pytest.mark.parametrize("agent", [RECALLS, asks_the_agent])
+def test_a_measurement_does_not_reuse_a_batchs_run_that_saw_its_own_example(agent, path):
+    cases = [("Bond?", "007")]
     assert run_batch(agent, ["Bond?"], store=path)[0].answer == "007"
     assert evaluate(agent, cases, "exact", store=path).mean == 0
+    assert evaluate(agent, cases, "exact", store=path).mean == 0
+    assert len(open_store(path).runs()) == 2

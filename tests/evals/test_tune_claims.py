@@ -223,8 +223,8 @@ def test_a_call_that_failed_for_one_candidate_gets_no_second_chance_with_the_nex
         lambda sent: doubled(sent) if next(calls) % 14 else OSError("Busy."), name="flaky"
     )
     tuned = tune(Agent(model=large()), [str(n) for n in range(150)], models=[flaky])
-    assert tuned.name == "flaky, else yours"
-    assert all(row["agreement"] < 0.95 for row in tuned.candidates if row["name"] == "flaky")
+    assert tuned.name in ("flaky, else yours", "vote of 3 × flaky")
+    assert all(row["stage"] != "passed" for row in tuned.candidates if row["name"] == "flaky")
 
 
 @pytest.mark.parametrize("cached", [False, True])

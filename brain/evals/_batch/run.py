@@ -187,7 +187,7 @@ class Batch:
             from brain.stores import open_store
 
             options = {**options, "store": open_store(store)}  # once, for all the jobs
-        self._jobs = [Job(pattern, options, self._is_measured) for pattern in patterns]
+        self._jobs = [Job(pattern, options) for pattern in patterns]
         is_asked = options.get("provider_batch", False)
         checks.instance("provider_batch must be True or False", is_asked, bool)
         self._in_waves = is_asked and not stand_in_label()  # a test's model answers at once
@@ -300,6 +300,8 @@ class Batch:
                 [(times,)] = db.execute("SELECT n FROM seen WHERE name = ?", key)
                 times += self.series.earlier[same] if self.series else 0
                 run_id = f"{name}-{times}" if prefix else None
+                if run_id and self._is_measured and self._jobs[job].may_have_seen_examples(run_id):
+                    run_id += "-case"
                 if run_id and self._jobs[job].reads_files:
                     run_id = current_id(self._jobs[job].runner.store, run_id)
                 yield Task(number, job, text, run_id, times - 1)

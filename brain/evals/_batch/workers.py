@@ -59,7 +59,7 @@ from brain.evals._batch.prompt_files import _READ, _WROTE, Watcher, has_instruct
 from brain.evals._batch.spending import Bill, Total, TotalMeter
 from brain.evals._cases import attachments_of
 from brain.models._choice import default_name, enclosing_model, stand_in_label
-from brain.patterns import Runner, settings
+from brain.patterns import Runner
 from brain.stores._codec import parts_of
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Job:
         runner: What runs the pattern, with the batch's model, budget and store.
     """
 
-    def __init__(self, pattern: ChildLike, options: Mapping[str, Any], is_measured: bool) -> None:
+    def __init__(self, pattern: ChildLike, options: Mapping[str, Any]) -> None:
         model, budget, batch_id = map(options.get, ("model", "budget", "batch_id"))
         if batch_id is not None:
             batch_id = checks.text("batch_id", batch_id)
@@ -105,8 +105,6 @@ class Job:
             frame = current_frame()
             runner.model = model or (frame and enclosing_model(frame)) or default_name()
         self._prefix = f"{batch_id or 'batch'}-{fingerprint(runner)}-" if runner.store else ""
-        if self._prefix and is_measured and _has_examples(runner):
-            self._prefix = f"case-{self._prefix}"  # a plain batch's run saw its task's own example
         runner.budget = _strictest(runner.budget, budget)
         if runner.cache is None and options.get("cache") is not None:
             runner.cache = options["cache"]
@@ -165,6 +163,16 @@ class Job:
                     return PatternResult(ok=False, **why)
                 time.sleep(_BUSY_WAIT)
 
+    def may_have_seen_examples(self, run_id: str) -> bool:
+        """Whether this is a stored run of no measurement, whose model was shown earlier turns.
+
+        One of those may have been the task itself with its answer, so no measurement can use it.
+        """
+        run = self.runner.store and self.runner.store._read(run_id)
+        if not run or (run.batch_row and run.batch_row.is_measured):
+            return False
+        return any(sum(m.role == "user" for m in span.messages) > 1 for span in run.tree.walk())
+
     def _reopen(self, run_id: str) -> None:
         """If the stored run failed, clear its failures so that those steps run again."""
         store = self.runner.store
@@ -173,13 +181,6 @@ class Job:
                 store._journal(run_id).opened(
                     lambda record: record.rewrite(reopen_failures(record.tree)), reopen=True
                 )
-
-
-def _has_examples(runner: Runner) -> bool:
-    holders = (*patterns_in(runner), *settings(runner).values())  # a `classify` is a setting
-    return any(
-        isinstance(held := getattr(h, "examples", ()), tuple | list) and held for h in holders
-    )
 
 
 def _tag_run(tags: Mapping[str, str], record: Any) -> None:

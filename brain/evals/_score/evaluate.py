@@ -23,9 +23,10 @@ from brain._runtime.frame import Scope
 from brain._runtime.record import BatchRow
 from brain._runtime.threads import resolved
 from brain._values import checks
+from brain._values.messages import Message
 from brain._values.plain import to_plain, to_text
 from brain._values.table import Columns, columns_of
-from brain._values.task import Task
+from brain._values.task import Task, as_task, tags_of, with_tags
 from brain._values.usage import NOTHING, as_dict
 from brain._views.markup import page
 from brain.authoring import ChildLike, argument_for
@@ -237,7 +238,10 @@ def grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
         uncapped: Options = {**batch.options, "budget": None, "total": None}
         judging = Batch([scorer], uncapped, label="judging", is_measured=True, series=batch.series)
         return lambda answered: judging.results(
-            [(0, scorer.question(result, case.expected, case.task)) for case, result in answered]
+            [
+                (0, scorer.question(run, case.expected, _for_judge(case, run)))
+                for case, run in answered
+            ]
         )
     score: Callable[..., Any] = named_scorer(scorer, cases) if isinstance(scorer, str) else scorer
     if checks.misfit(score, 2):
@@ -261,6 +265,18 @@ def grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
         return Runner(scoring, model=batch.options.get("model"))._starter(task, {})(measured)
 
     return lambda answered: [verdict(case, result) for case, result in answered]
+
+
+def _for_judge(case: Case, result: PatternResult) -> str:
+    """The case's task. Of one from a store, only what the run's first model was asked.
+
+    A step may have kept a part of a user's text from models, and the judge is a model too.
+    """
+    if (tags := tags_of(case.task)) is None:
+        return case.task
+    calls = (span.messages for span in result.trace.walk() if span.kind == "model")
+    asked = next((sent[-1] for sent in calls if sent), Message("user", ""))
+    return with_tags(as_task(asked.text, asked.attachments or None), tags)
 
 
 def _takes_result(scorer: Callable[..., Any]) -> bool:

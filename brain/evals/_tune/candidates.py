@@ -245,8 +245,8 @@ class Tree:
     def with_models(self, models: Sequence[Any]) -> Iterator[Variant]:
         """Each model for the whole tree, and for each agent in it."""
         own, agents, names = self.models(), self._agents(), [*map(_short_name, models)]
-        for model, name in zip(models, names, strict=True):
-            name = name if names.count(name) == 1 else model_name(model)
+        for n, (model, name) in enumerate(zip(models, names, strict=True), 1):
+            name += f" #{names[:n].count(name)}" * (name in names[: n - 1])
             whole = dict.fromkeys([*own, "model"], model)
             if not own or any(each != model for each in own.values()) or len(agents) > len(own):
                 yield self.variant(name, whole, swaps_model=True)
