@@ -521,3 +521,24 @@ def test_a_cascade_goes_inside_your_subclass_of_runner(tmp_path):
     tuned = tune(yours, TASKS, models=[model(misses_threes), model(misses_fives)])
     assert tuned.name.endswith("else yours") and type(tuned.pattern) is Desk
     assert tuned.pattern.run("3").answer == built(tuned).run("3").answer == "6"
+
+
+def test_a_budget_that_no_cascade_fits_in_loses_no_saving():
+    yours = Runner(Agent(model=large()), budget=Budget(model_calls=1))
+    assert tune(yours, TASKS, models=[model(usd=0.002), model(name="small")]).name == "small"
+
+
+@pytest.mark.parametrize("failures", [4, 100])
+def test_no_model_is_tried_until_yours_has_answered(failures):
+    calls, dear = itertools.count(1), model(usd=2.0, name="dear")
+    big = model(lambda sent: doubled(sent) if next(calls) > failures else OSError(), 0.02, "large")
+    tuned = tune(Agent(model=big), CASES, "exact", models=[dear, model()], **LOOSE)
+    assert (tuned.name, len(dear.calls)) == (("doubled", 1) if failures == 4 else ("yours", 0))
+    assert failures == 4 or tuned.reason == "Yours gave too few answers to compare with."
+
+
+def test_a_judge_with_no_price_leaves_the_spending_plan_in_force():
+    cheap = [model(usd=0.019, name=f"m{n}") for n in range(60)]
+    scorer = judge("Right?", model(lambda messages: '{"score": 1}', usd=None, name="judge"))
+    tune(Agent(model=large()), CASES, scorer, models=cheap)
+    assert sum(len(each.calls) for each in cheap) <= 7 * 60

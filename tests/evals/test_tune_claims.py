@@ -12,7 +12,7 @@ from brain.evals._tune.rule import is_mean_above
 from brain.models import Reply, Usage
 from brain.patterns import Agent, Budget, Fallback, Runner, replace
 from brain.testing import ScriptedModel
-from tests.evals.test_tune import CASES, TASKS, asked, doubled, large, misses_threes, model
+from tests.evals.test_tune import CASES, LOOSE, TASKS, asked, doubled, large, misses_threes, model
 
 
 def binomial_tail(most, count, chance):
@@ -172,7 +172,7 @@ def test_answers_agree_as_in_a_vote_or_by_a_key():
 )
 def test_answers_without_a_key_do_not_agree(key, said):
     tuned = tune(Agent(model=large()), TASKS, models=[model()], key=key)
-    assert (tuned.name, tuned.reason) == ("yours", "Yours gave no answers to compare with.")
+    assert (tuned.name, tuned.reason) == ("yours", "Yours gave too few answers to compare with.")
     assert said in str(tuned)
 
 
@@ -287,3 +287,27 @@ def test_the_headline_or_a_note_gives_the_true_reason_for_no_pick():
     assert "saved enough" in tune(yours, TASKS, models=[model(usd=0.0195)]).reason
     assert "max_cost" not in str(tune(yours, TASKS, space={"model": [model(usd=0.03)]}))
     assert "Only 10 tasks are distinct" in str(tune(yours, TASKS[:10] * 10, models=[model()]))
+
+
+def test_a_wider_score_of_a_later_candidate_undoes_an_earlier_proof():
+    def scorer(answer, expected):
+        return 1 if answer == expected else -100
+
+    held = held_out_tasks()
+    cases, cheap = [(t, str(2 * int(t))) for t in TASKS], [model(usd=0.01), wrong_on(held[:1])]
+    tuned = tune(Agent(model=large()), cases, scorer, models=cheap, tolerance=0.05)
+    assert tuned.name == "yours" and "(if scores stay from -100 to 1)" in tuned.reason
+
+
+def test_a_scorer_whose_best_is_0_keeps_a_flawless_candidate():
+    options = {"models": [model()], **LOOSE}
+    tuned = tune(Agent(model=large()), CASES, lambda a, e: -abs(int(a) - int(e)), **options)
+    assert tuned.name == "doubled"
+
+
+def test_a_shortfall_that_the_scorer_caused_is_put_down_to_it():
+    def scorer(answer, expected):
+        return 1 / int(answer[-1]) > 0
+
+    tuned = tune(Agent(model=large()), CASES, scorer, models=[model()], **LOOSE)
+    assert tuned.name == "yours" and "but the scorer failed on" in tuned.reason

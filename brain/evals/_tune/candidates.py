@@ -41,9 +41,10 @@ class Outcome(NamedTuple):
     confidence: float
     usd: float  # NaN if the price is unknown
     tokens: float
+    model_calls: int
 
 
-_NO_ANSWER = Outcome(-math.inf, False, None, 0.0, 0.0, 0.0)
+NO_ANSWER = Outcome(-math.inf, False, None, 0.0, 0.0, 0.0, 0)
 
 
 @attrs.frozen(eq=False)
@@ -84,7 +85,7 @@ class Combination:
 
     def predict(self, yours: Outcome, *votes: Outcome) -> tuple[Outcome, tuple[Outcome, ...]]:
         """Whose answer it gives on one case, and all that it asks for that."""
-        first, second, third = (*votes, _NO_ANSWER, _NO_ANSWER)[:3]
+        first, second, third = (*votes, NO_ANSWER, NO_ANSWER)[:3]
         if self.agree == 1:
             if first.ok and first.confidence >= self.confidence:
                 return first, votes
@@ -94,7 +95,7 @@ class Combination:
         elif self.agree != 3 and third.choice in {first.choice, second.choice} - {None}:
             return third, votes
         elif not self.agree:  # a tie goes to the first, unless a vote was lost
-            return _NO_ANSWER if any(each.choice is None for each in votes) else first, votes
+            return NO_ANSWER if any(each.choice is None for each in votes) else first, votes
         return yours, (*votes, yours)
 
 

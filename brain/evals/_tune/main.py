@@ -15,7 +15,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from brain._runtime.budget import UNLIMITED, Budget
+from brain._runtime.budget import UNLIMITED, Budget, capped
 from brain._values import checks
 from brain._values.messages import ModelLike
 from brain._values.plain import clip, count, state_of, to_text
@@ -81,7 +81,7 @@ def tune(
         tolerance: With a scorer, how much lower a cheaper pick may score. By default 0.01.
         max_cost: Pick the best that costs at most this multiple of what yours does. Under 1,
             it may be any amount worse, unless you give `agreement` or `tolerance` too.
-        held_out: The share of the cases that is kept from the search, to test on. By default 0.7,
+        held_out: The share of the cases that is kept from the search, to test on. None or 0 is 0.7,
             or 0.3 for the best within a `max_cost` under 1.
         seed: For splitting and ordering the cases.
         key: `f(answer)` gives what must be equal for two answers to agree. By default it is
@@ -139,6 +139,8 @@ def tune(
     if not repeat_tools:
         _check_tools([pattern, *(each.pattern for each in variants)])
     Batch([pattern], options)  # only to check the options
+    budgets = (options.get("budget"), pattern.budget if isinstance(pattern, Runner) else None)
+    caps = {n: most for b in budgets if isinstance(b, Budget) for n, most in capped(b).items()}
     scorers = list(scorer.values()) if isinstance(scorer, Mapping) else [scorer]
     for name in (each for each in scorers if isinstance(each, str)):
         named_scorer(name, shuffled)
@@ -153,13 +155,14 @@ def tune(
     with contextlib.closing(progress), _shared_cache(options, used) as options["cache"]:
         series = Series(total or UNLIMITED, progress)
         trials = Trials(tree, shuffled, scorer, is_agreement, key, series, options)
-        search = Search(trials, searched, rule)
+        search = Search(trials, searched, rule, caps)
         with contextlib.suppress(TotalUsedUp):
             if instructions is not None:
                 variants += _rewritten(tree, instructions, lessons, trials)
-            search.race(list(variants), share=0.75)
-            search.race(_second_entrants(search, variants), share=1)
-            search.test()
+            if search.begin():
+                search.race(list(variants), share=0.75)
+                search.race(_second_entrants(search, variants), share=1)
+                search.test()
     return tuned_from(search, CodeWriter(tree, _by_expression(tree, models, values, key), examples))
 
 

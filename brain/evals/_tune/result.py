@@ -155,9 +155,9 @@ def tuned_from(search: Search, writer: CodeWriter) -> Tuned:
         reason = f"{_claim(trials, pick).capitalize()}."
     elif trials.series.ran_out:
         reason = "The total ran out before anything was proved."
-    elif not trials.reports[yours].cases:
-        reason = "Yours gave no answers to compare with."
-    elif any(report._lacks_scores for report in trials.reports.values()):
+    elif not search.is_yours_tested:
+        reason = "Yours gave too few answers to compare with."
+    elif not short and any(report._lacks_scores for report in trials.reports.values()):
         reason = "The scorer failed too often to prove anything."
     else:
         reason = f"None qualifies: {shortfall or 'none came near yours and saved enough'}."
@@ -203,6 +203,9 @@ def _shortfall(search: Search, each: Standing, name: str) -> tuple[str, int | No
     if each.stage == "too costly":
         is_allowed = each.at_least > 0 or search.rule.limit < 1  # by a higher `max_cost`
         return text + f", and needs {_max_cost(each.cost)}" * is_allowed, None
+    reports = (search.trials.reports[c] for c in (each.candidate, search.trials.tree.yours))
+    if unscored := sum(len(report._unscored) for report in reports):
+        return f"{text}, but the scorer failed on {count(unscored, 'answer')}", None
     floor, given = search.rule.floor(before), len(search.trials.cases)
     needed = bisect.bisect(range(_MOST_CASES), False, key=lambda n: each.proves(floor, n / given))
     if needed == _MOST_CASES:
@@ -222,7 +225,8 @@ def _notes(search: Search, names: dict[Candidate, str]) -> list[str]:
     trials, found = search.trials, []
     if trials.is_agreement:
         found.append("Agreeing is not being right: where yours is wrong, so is one that agrees.")
-    if trials.is_agreement and not (trials.key or trials.scorer or search.tested):
+    best = max((each.gain for each in search.standings.values()), default=0)
+    if best < -0.5 and not (trials.key or trials.scorer):
         found.append("If the answers are free text, compare them by key= or by a judge.")
     if 2 * (distinct := len({*trials.keys})) < len(trials.cases):
         found.append(f"Only {distinct:,} tasks are distinct. This holds for such traffic alone.")

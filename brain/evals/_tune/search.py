@@ -16,7 +16,14 @@ from typing import Any
 
 import attrs
 
-from brain.evals._tune.candidates import Candidate, Combination, Outcome, Variant, voters_of
+from brain.evals._tune.candidates import (
+    NO_ANSWER,
+    Candidate,
+    Combination,
+    Outcome,
+    Variant,
+    voters_of,
+)
 from brain.evals._tune.rule import Rule, Standing, by_gain
 from brain.evals._tune.trials import Trials
 
@@ -35,6 +42,7 @@ class Search:
     Attributes:
         cases: The places of the search cases among those of `trials`. The held-out ones follow.
         rule: What the user wants.
+        caps: The limits of the budget of one run, by their names.
         survivors: The candidates that have run on all the search cases.
         standings: The latest on the search cases, of every candidate that was run or predicted.
         tested: The standings on the held-out cases, in the order of the test.
@@ -43,63 +51,82 @@ class Search:
     trials: Trials
     cases: range
     rule: Rule
+    caps: dict[str, float]
     survivors: list[Candidate] = attrs.Factory(list)
     standings: dict[Candidate, Standing] = attrs.Factory(dict)
     tested: list[Standing] = attrs.Factory(list)
     is_yours_tested: bool = False
     _outcomes: dict[Candidate, list[Outcome]] = attrs.Factory(dict)  # on the search cases
 
+    def begin(self) -> bool:
+        """Start at a case that the user's pattern answers, if any. A failure shows no true cost."""
+        yours = self.trials.tree.yours
+        while self.cases:
+            self._outcomes[yours] = self.trials.outcomes(yours, self.cases[:1])
+            if any(run.ok for run in self._outcomes[yours]):
+                break
+            self.cases = self.cases[1:]
+        return bool(self.cases)
+
     def race(self, entrants: list[Candidate], share: float) -> None:
         """Race these, on this `share` of what may still be spent. Those that last survive."""
         size, yours, outcomes = len(self.cases), self.trials.tree.yours, self._outcomes
-        first, reserve = [yours] * (yours not in outcomes), _KEPT_FOR_TEST * len(self.trials.cases)
+        is_first, reserve = len(outcomes) == 1, _KEPT_FOR_TEST * len(self.trials.cases)
         reserve += max(0, self._allowance() - reserve) * (1 - share)
         stops = sorted({0, 1, min(4, size), size // 4, size // 2, size})
         for start, stop in itertools.pairwise(stops):
-            if self.standings.keys() >= {*entrants}:
-                # A round may spend half of what is left, and the last one all of it.
+            if start:  # a round may spend half of what is left, and the last one all of it
                 room = (self._allowance() - reserve) / (stop - start) / (1 + (stop < size))
                 entrants = self._admitted(entrants, room)
-            for each in first + entrants:
-                if new := self.trials.outcomes(each, self.cases[start:stop]):
-                    outcomes.setdefault(each, []).extend(new)
+            for each in [yours] * (is_first and start > 0) + entrants:
+                outcomes.setdefault(each, []).extend(
+                    self.trials.outcomes(each, self.cases[start:stop])
+                )
             self.rule = attrs.evolve(self.rule, is_free=self.trials.dollars == 0)
-            entrants = [each for each in entrants if self._may_win(each, is_last=stop == size)]
+            entrants = [each for each in entrants if self._may_win(self._update(each))]
         self.survivors += entrants
 
     def test(self) -> None:
         """Test the candidates in their order on the held-out cases, until one fails."""
         everyone, rule = [*map(self._update, [*self.survivors, *self._combinations()])], self.rule
-        held_out, allowance = range(self.cases.stop, len(self.trials.cases)), self._allowance()
+        held_out = range(self.cases.stop, len(self.trials.cases))
+        allowance = max(self._allowance(), len(held_out))  # one that is cheaper is always tested
         order = rule.order(everyone, len(held_out)) or rule.too_costly(everyone)
         while (cost := sum(each.cost for each in order)) * len(held_out) > allowance and order[1:]:
             del order[(len(order) - 1) // 2]
         # Where no pick is in sight, a few cases are enough to show the user how things stand.
         most = len(self.cases) if all(map(rule.is_hopeless, order)) else len(held_out)
         held_out = held_out[: max(2, int(min(most, allowance / (cost or 1e-9))))]
-        yours = self.trials.outcomes(self.trials.tree.yours, held_out) if self._outcomes else []
-        self.is_yours_tested = bool(yours)
-        for before in order if yours else ():
-            outcomes = self.trials.outcomes(before.candidate, held_out, is_tested=True)
+        yours, runs = self.trials.outcomes(self.trials.tree.yours, held_out), []
+        self.is_yours_tested = any(run.ok for run in yours)
+        for each in order if self.is_yours_tested else ():
+            runs.append(self.trials.outcomes(each.candidate, held_out, is_tested=True))
+            # All are judged again, since these runs may have shown a wider range of scores.
+            self.tested = list(self._verdicts(order, runs, yours))
+            if self.tested[-1].stage == "failed":
+                return
+
+    def _verdicts(
+        self, order: list[Standing], runs: list[list[Outcome]], yours: list[Outcome]
+    ) -> Iterator[Standing]:
+        """The held-out standings of those that have `runs`, up to the first that fails."""
+        for before, given in zip(order, runs, strict=False):
             now, floor = (
-                self._standing(before.candidate, outcomes, outcomes, yours),
-                rule.floor(before),
+                self._standing(before.candidate, given, given, yours),
+                self.rule.floor(before),
             )
             if not now.proves(floor):
-                self.tested.append(now._replace(stage="failed", at_least=now.lower_bound()))
+                yield now._replace(stage="failed", at_least=now.lower_bound())
                 return
             bound = max(floor, now.lower_bound()) if before is order[-1] else floor
-            fits = now.cost <= rule.limit and (now.cost < 1 or bound >= 0)
-            self.tested.append(
-                now._replace(stage="passed" if fits else "too costly", at_least=bound)
-            )
+            fits = now.cost <= self.rule.limit and (now.cost < 1 or bound >= 0)
+            yield now._replace(stage="passed" if fits else "too costly", at_least=bound)
 
     def _allowance(self) -> float:
         """What candidates may still cost, in runs of the user's pattern."""
         trials, cost_of = self.trials, operator.attrgetter(self.trials.unit)
-        yours, count = self._outcomes.get(trials.tree.yours, []), len(trials.cases)
-        per_run = sum(map(cost_of, yours)) / max(1, len(yours)) or math.inf
-        spent = (cost_of(trials.series.spent - trials.judge_usage) or 0) / per_run
+        yours, count = self._outcomes[trials.tree.yours], len(trials.cases)
+        spent = cost_of(trials.paid) / (sum(map(cost_of, yours)) / len(yours) or math.inf)
         to_come = count - len(yours)  # the runs that the user's pattern has yet to make
         return float(_MOST_SPENT * count * max(1, self.rule.max_cost or 1) - spent - to_come)
 
@@ -121,16 +148,12 @@ class Search:
 
         return sorted(found, key=rank)
 
-    def _may_win(self, candidate: Candidate, is_last: bool) -> bool:
-        """Whether it may yet be picked, alone or as a voter, after a round that `is_last` or not.
+    def _may_win(self, each: Standing) -> bool:
+        """Whether it may yet be picked, alone or as a voter.
 
         With a scorer, a setting that costs more stays in, so that the user hears what it would buy.
         """
-        outcomes = self._outcomes.get(candidate, [])
-        yours = self._outcomes.get(self.trials.tree.yours, [])[: len(outcomes)]
-        if not any(run.ok or is_last for run in yours):  # a failed run is no measure of cost
-            return not is_last
-        each = self._update(candidate)
+        candidate, outcomes = each.candidate, self._outcomes[each.candidate]
         is_setting = isinstance(candidate, Variant) and not candidate.swaps_model
         may_cost_more = is_setting and not (self.rule.max_cost or self.trials.is_agreement)
         if not (may_cost_more or self.rule.may_afford(each)):
@@ -138,7 +161,7 @@ class Search:
         once = self._outcomes[voters_of(candidate)[0]]
         if outcomes is not once and [run.choice for run in outcomes] == [r.choice for r in once]:
             return False  # asking several times has changed no answer
-        has_scored = any(run.score > self.trials.lowest for run in outcomes)
+        has_scored = any(r.score > self.trials.lowest or (r.ok and not each.gain) for r in outcomes)
         is_useful = has_scored and not (is_setting and self.rule.is_hopeless(each))
         return is_useful or len(outcomes) < min(_FEWEST_TO_LOSE, len(self.cases))
 
@@ -167,9 +190,13 @@ class Search:
         given = paid = self._outcomes.get(candidate, [])
         if not given and isinstance(candidate, Combination):
             runs = [*map(candidate.predict, yours, *(self._outcomes[v] for v in candidate.voters))]
-            given, paid = [run[0] for run in runs], [each for run in runs for each in run[1]]
+            given = [answer if self._is_within_caps(asked) else NO_ANSWER for answer, asked in runs]
+            paid = [each for _, asked in runs for each in asked]
         self.standings[candidate] = self._standing(candidate, given, paid, yours[: len(given)])
         return self.standings[candidate]
+
+    def _is_within_caps(self, asked: tuple[Outcome, ...]) -> bool:
+        return not any(sum(getattr(o, n, 0) for o in asked) > most for n, most in self.caps.items())
 
     def _standing(
         self, candidate: Candidate, given: list[Outcome], paid: list[Outcome], yours: list[Outcome]

@@ -40,6 +40,7 @@ class Trials:
         key: What a vote counts of an answer.
         reports: Each candidate's latest.
         failures: Each candidate's errors, for the notes of the result.
+        paid: What the outcomes cost, without replies from the cache.
         judge_usage: What the scorer has spent.
         unpriced: The first candidate whose price was unknown.
         dollars: The cost of all the outcomes, so NaN if any price is unknown.
@@ -55,6 +56,7 @@ class Trials:
     options: Options
     reports: dict[Candidate, Report] = attrs.Factory(dict)
     failures: dict[Candidate, list[str]] = attrs.Factory(dict)
+    paid: Usage = NOTHING
     judge_usage: Usage = NOTHING
     unpriced: str = ""
     dollars: float = 0.0
@@ -75,12 +77,14 @@ class Trials:
         report, found = self.report(candidate, places, is_tested), []
         for result, score in zip(report.results, report.scores, strict=True):
             usage = result.usage + saved_by_cache(result.trace)
+            self.paid += result.usage
             self.dollars += (usd := math.nan if usage.usd is None else usage.usd)
             self.unpriced = self.unpriced or candidate.label * (usage.usd is None)
             self.lowest, self.highest = min(self.lowest, score), max(self.highest, score)
             score, choice = score if result.ok else -math.inf, self._choice(result)
             confidence = result.metadata.get("confidence") or 0.0
-            found.append(Outcome(score, result.ok, choice, confidence, usd, usage.tokens))
+            costs = usd, usage.tokens, usage.model_calls
+            found.append(Outcome(score, result.ok, choice, confidence, *costs))
         return found
 
     def report(self, candidate: Candidate, places: range, is_tested: bool = False) -> Report:
