@@ -233,10 +233,20 @@ _WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {
 _PRONOUN = re.compile(r"\b(?:no|any|this|that|which|the) one\b", re.IGNORECASE)
 _TERM = "|".join([*_WORDS, "hundred", *_SCALES])  # any word of a number that is spelled out
 _DECIMALS = rf"point(?: (?:oh|nought))* (?:{'|'.join(_WORDS)})"
+_ORDINALS = "half third fourth fifth sixth seventh eighth ninth tenth"
+_PARTS = {word: n for n, word in enumerate(_ORDINALS.split(), 2)} | {"quarter": 4}
+_PART, _OF_SCALE = "|".join(_PARTS), f" (?:of )?a (?:{'|'.join(_SCALES)})"
+# What makes a fraction of the number before it. "Twenty-fifth" is none, and quarters may be coins.
+_UNDER = (
+    r"(?! quarters?\b(?! of))"
+    rf"(?:(?<=\bone)(?<!ty.one)[ -](?:{_PART})|[ -](?:{_PART})s"
+    rf"| and (?:a|one)[ -](?:{_PART})| and (?:{_TERM})[ -](?:{_PART})s)(?:{_OF_SCALE})?"
+)
 _IN_WORDS = re.compile(
-    rf"(?:(?<![\w)%-])-(?:a )?)?\b(?:{_TERM}|(?:(?<!\w )|(?<=\bis )){_DECIMALS})\b"
+    rf"(?:(?<![\w)%-])-(?:a )?)?\b"
+    rf"(?:{_TERM}|(?:{_PART}){_OF_SCALE}|(?:(?<!\w )|(?<=\bis )){_DECIMALS})\b"
     rf"(?:(?:[ -]|(?<=dred|sand|lion|lakh|rore) and )(?:{_TERM}|lakhs|crores|{_DECIMALS})\b"
-    r"| and a half\b)*",
+    rf"|{_UNDER}\b)*",
     re.IGNORECASE,
 )
 # After one of these words a value begins, as in "is minus five".
@@ -285,7 +295,8 @@ def final_number(answer: str) -> str | None:
     >>> final_number("So it costs $1,200.00."), final_number("Answer: 0.5"), final_number("No.")
     ('1200', '1/2', None)
     """
-    return next(map(str, _final_values(answer)), None)
+    values = _final_values(answer)  # "5 million" must differ from "5 billion", and 50% is 50
+    return str(max(values, key=abs)) if values else None
 
 
 def _same_number(first: list[Fraction], second: list[Fraction]) -> bool:
@@ -335,7 +346,7 @@ def _values_of(found: re.Match[str]) -> list[Fraction]:
 
 def _from_words(words: str) -> Fraction:
     """The value of a match of `_IN_WORDS`."""
-    total = part = Fraction(0)
+    total = part = whole = Fraction(0)  # `whole` is the 2 of "two and a half"
     place = Fraction(1)  # what the next digit is worth, which is less than 1 after "point"
     for word in re.findall("[a-z]+", words.lower())[:30]:
         if word == "hundred":
@@ -343,9 +354,13 @@ def _from_words(words: str) -> Fraction:
         elif scale := _SCALES.get(word.removesuffix("s")):
             # A larger scale multiplies all before it, as in "two thousand crore".
             total = (total + part or Fraction(1)) * scale if scale > total else total + part * scale
-            part, place = Fraction(0), Fraction(1)
-        elif word in ("point", "half"):
-            part, place = part + Fraction(word == "half", 2), Fraction(1, 10)
+            part, whole, place = Fraction(0), Fraction(0), Fraction(1)
+        elif under := _PARTS.get(word.removesuffix("s")):
+            part = whole + (part - whole or Fraction(1)) / under
+        elif word == "and":
+            whole = part
+        elif word == "point":
+            place = Fraction(1, 10)
         else:
             value = _WORDS.get(word, 0)
             part += value * place / (10 if place < 1 and value >= 10 else 1)
