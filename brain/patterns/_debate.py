@@ -51,7 +51,8 @@ The debaters' final answers:
 
 Weigh their reasons, not their number, and give the best answer to the question."""
 
-_CONCLUSION = re.compile(r"^\W{0,4}(?:final )?answer\W{0,3}:(.+)$", re.I | re.M)
+# A quoted "answer" is one field of a record, whose other fields count too.
+_CONCLUSION = re.compile(r"""^\W{0,4}(?:final )?answer(?!["'])\W{0,3}:(.+)$""", re.I | re.M)
 
 
 def conclusion(answer: str) -> str:

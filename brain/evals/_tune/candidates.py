@@ -7,6 +7,7 @@ them are tried without another model call.
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
 import random
@@ -26,7 +27,18 @@ from brain.authoring._showing import code_of
 from brain.errors import ConfigError
 from brain.memory import Conversation
 from brain.models._choice import model_name
-from brain.patterns import Chat, Fallback, Guard, PatternResult, Runner, Vote, replace, settings
+from brain.patterns import (
+    HITL,
+    Chat,
+    Fallback,
+    Guard,
+    PatternChain,
+    PatternResult,
+    Runner,
+    Vote,
+    replace,
+    settings,
+)
 from brain.patterns.compose import _Classifier
 
 _LONGEST_NAME = 50
@@ -35,16 +47,16 @@ _LONGEST_NAME = 50
 class Outcome(NamedTuple):
     """How a candidate did on one case. The cost includes replies that came from the cache."""
 
-    score: float  # minus infinity if the run failed, and NaN if the scorer did
+    score: float  # minus infinity if the run failed, and NaN if it is not known
     ok: bool
     choice: Hashable  # what a `Vote` would count the answer as, or None if it would not
-    confidence: float
+    confidence: float  # -1 if it gave no answer, so that any cascade hands the task on
     usd: float  # NaN if the price is unknown
     tokens: float
     model_calls: int
 
 
-NO_ANSWER = Outcome(-math.inf, False, None, 0.0, 0.0, 0.0, 0)
+NO_ANSWER = Outcome(-math.inf, False, None, -1.0, 0.0, 0.0, 0)
 
 
 @attrs.frozen(eq=False)
@@ -87,7 +99,7 @@ class Combination:
         """Whose answer it gives on one case, and all that it asks for that."""
         first, second, third = (*votes, NO_ANSWER, NO_ANSWER)[:3]
         if self.agree == 1:
-            if first.ok and first.confidence >= self.confidence:
+            if first.confidence >= self.confidence:
                 return first, votes
         elif first.choice is not None and first.choice == second.choice:
             if self.agree != 3 or first.choice == third.choice:
@@ -106,12 +118,6 @@ def voters_of(candidate: Candidate) -> tuple[Variant, ...]:
     return candidate.voters if isinstance(candidate, Combination) else (candidate,)
 
 
-def was_handed_on(candidate: Candidate, result: PatternResult) -> bool:
-    """Whether it is a cascade, and this answer came from the user's pattern at its end."""
-    is_cascade = isinstance(candidate, Combination) and bool(candidate.agree)
-    return is_cascade and result.ok and len(result.metadata.get("fallback_steps", ())) == 2
-
-
 def short_names(candidates: Iterable[Candidate]) -> dict[Candidate, str]:
     """Each one's label, with a long list of voters as their number. A repeat gets a number too."""
     names, seen = {}, Counter[str]()
@@ -125,14 +131,20 @@ def short_names(candidates: Iterable[Candidate]) -> dict[Candidate, str]:
 
 
 def unwrapped(pattern: Any) -> tuple[Any, str]:
-    """What is inside any outer `Runner` and `Chat`, and the prefix of its paths.
+    """The part that writes the answer, and the prefix of its paths.
 
-    Combinations are made of that, so that a run keeps one store, budget and conversation.
+    Combinations are made of that, so that a run keeps one store, budget and conversation, and each
+    check, review and step that prepares the task is made once, in the same place as before.
     """
-    prefix = ""
-    while isinstance(pattern, Runner | Chat) and "pattern" in parts(pattern):
-        pattern, prefix = Child(pattern.pattern).target, f"{prefix}pattern."
-    return pattern, prefix
+    is_wrapper = isinstance(pattern, Runner | Chat) or type(pattern) in (Guard, HITL)
+    if is_wrapper and parts(pattern).get("pattern") is not None:
+        inner, prefix = unwrapped(Child(pattern.pattern).target)
+        return inner, f"pattern.{prefix}"
+    *before, last = pattern.patterns if type(pattern) is PatternChain else [None]
+    if isinstance(last, Runnable) and all(map(inspect.isroutine, before)):
+        inner, prefix = unwrapped(last)
+        return inner, f"patterns.{len(before)}.{prefix}"
+    return pattern, ""
 
 
 @attrs.frozen(repr=False)
@@ -158,21 +170,25 @@ class Tree:
     A `classify()` is a function and not a pattern, so its own settings are added as `path.name`.
 
     Attributes:
-        inner: The pattern without any outer `Runner` and `Chat`.
+        inner: The part that writes the answer.
         can_combine: Whether several copies of that can answer one task. They cannot if each would
-            write a conversation's turn, or keep the run in a store.
+            write a conversation's turn, keep the run in a store, or ask a reviewer.
+        default_model: The option `model=`, which a candidate must bring along.
     """
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, default_model: Any = None) -> None:
+        self.default_model = default_model
         self.root: Any = given if isinstance(given, Runnable) else Runner(given)
         self.yours = Variant("yours", given)
         self.settings = settings(self.root)
         self.inner, self._prefix = unwrapped(given)
         held = [*self.settings.values(), *patterns_in(self.inner)]
         self.can_combine = not any(
-            isinstance(each, Conversation | Chat) or (isinstance(each, Runner) and each.store)
+            isinstance(each, Conversation | Chat | HITL)
+            or (isinstance(each, Runner) and each.store)
             for each in held
         )
+        self._has_inner_guard = any(isinstance(each, Guard) for each in held)
         self._classifiers = {p: v for p, v in self.settings.items() if isinstance(v, _Classifier)}
         for path, classifier in self._classifiers.items():
             self.settings |= {f"{path}.{n}": getattr(classifier, n) for n in _CLASSIFIER_SETTINGS}
@@ -232,16 +248,51 @@ class Tree:
     def pattern(self, candidate: Candidate, key: Any, members: Any = None) -> Any:
         """Build a candidate. `key` is for a vote, and `members` are its voters, if built."""
         if isinstance(candidate, Variant):
-            return candidate.pattern
-        voters = members or list(map(self.member, candidate.voters))
+            built = candidate.pattern
+        else:
+            built = self._combined(candidate, key, members or [*map(self.member, candidate.voters)])
+        has_model = getattr(built, "model", None) is not None
+        if candidate is self.yours or has_model or self.default_model is None:
+            return built
+        if isinstance(built, Runner) and "model" in parts(built):
+            return replace(built, {"model": self.default_model})
+        return Runner(built, model=self.default_model)
+
+    def _combined(self, candidate: Combination, key: Any, voters: list[Any]) -> Any:
         given: Any = {"n": candidate.n, "agree": candidate.agree, "key": key}
         built: Any = voters[0]
         if candidate.agree != 1:
             built = Vote(built if candidate.n else voters, **{k: v for k, v in given.items() if v})
-        elif candidate.confidence:  # Fallback's own `accept` would judge yours too
-            built = Guard(built, after=_Sure(candidate.confidence))
+        elif candidate.confidence:  # on the outer Fallback, `accept` would judge yours too
+            built = Fallback([built], accept=_Sure(candidate.confidence))
         built = Fallback([built, self.inner]) if candidate.agree else built
         return replace(self.root, {self._prefix[:-1]: built}) if self._prefix else built
+
+    def learn_from(self, yours: PatternResult) -> None:
+        """Make no combinations if this run shows a chat in which a step changes the message.
+
+        Behind such a step, or inside a check of its own, one member does not see another's answers.
+        """
+        for notes in (span._notes for span in yours.trace.walk()):
+            for delivery in notes.delivered.values():
+                self.can_combine &= "source" in delivery and not self._has_inner_guard
+
+    def was_handed_on(self, candidate: Candidate, result: PatternResult) -> bool:
+        """Whether it is a cascade, and this answer came from the user's pattern at its end."""
+        is_cascade = isinstance(candidate, Combination) and bool(candidate.agree)
+        return is_cascade and result.ok and len(self._told(result, "fallback_steps") or ()) == 2
+
+    def confidence(self, result: PatternResult) -> float:
+        """How sure `inner` was. An answer that a `Guard` around it refused is never handed on."""
+        if result.ok:
+            return self._told(result, "confidence") or 0.0
+        return 1.0 if self._prefix and result.metadata.get("violations") else -1.0
+
+    def _told(self, result: PatternResult, name: str) -> Any:
+        """An item of the metadata in the place of `inner`. A chain around it passes none on."""
+        while "patterns." in self._prefix and name not in result.metadata and result.children:
+            result = result.children[-1]
+        return result.metadata.get(name)
 
     def with_models(self, models: Sequence[Any]) -> Iterator[Variant]:
         """Each model for the whole tree, and for each agent in it."""
@@ -324,7 +375,9 @@ class Tree:
         found = {f"{path}.model": path for path in self._classifiers}
         for path, value in walk(self.root):
             own = parts(each) if (each := pattern_of(value)) else {}
-            if "instructions" in own or (own and len(patterns_in(each)) == 1):
+            is_leaf = own and len(patterns_in(each)) == 1
+            classifies = any(other.startswith(dotted(path)) for other in self._classifiers)
+            if "instructions" in own or (is_leaf and not classifies):
                 found[dotted((*path, "model"))] = own.get("name") or dotted(path) or "the root"
         return {path: name for path, name in found.items() if path in self.settings}
 

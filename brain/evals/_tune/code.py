@@ -23,7 +23,8 @@ _HOMES = (
     *(f"brain.{name}" for name in ("patterns", "models", "evals", "tools", "retrieval", "memory")),
     *("brain.authoring", "brain.stores", "brain.testing", "functools", "typing"),
 )
-_GIVEN = ("yours", "models", "space", "key")  # the arguments of `tune` that a program may need
+# The arguments of `tune` that a program may need.
+_GIVEN = ("yours", "model", "models", "space", "key")
 _RESERVED = {*_GIVEN, *dir(builtins), *keyword.kwlist, "pattern", "examples", "replace", "settings"}
 
 
@@ -68,7 +69,7 @@ class CodeWriter:
         """The code for each variable: `pattern`, and before it the members of a combination."""
         tree, values = self._tree, dict[str, str]()
         if isinstance(candidate, Variant):
-            return {"pattern": self._expression(candidate.pattern)}
+            return {"pattern": self._expression(tree.pattern(candidate, key))}
         members = [(voter.label, tree.member(voter)) for voter in candidate.voters]
         whole = tree.pattern(candidate, key, [member for _, member in members])
         taken = {*_free_names(self._code([whole, tree.inner])), *_RESERVED}

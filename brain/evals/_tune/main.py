@@ -103,7 +103,8 @@ def tune(
     """
     models = [checks.check_model(each) for each in _as_list("models", models)]
     shots = [checks.whole_number("Each of shots", n, 0) for n in _as_list("shots", shots)]
-    values, tree = _checked_space({} if space is None else space), Tree(pattern)
+    values = _checked_space({} if space is None else space)
+    tree = Tree(pattern, options.get("model"))
     is_agreement = scorer is None or agreement is not None
     has_lessons = any(shots) or instructions is not None
     if is_agreement and (has_lessons or tolerance is not None):
@@ -259,6 +260,7 @@ def _by_expression(
     """The objects that the user gave, each under a Python expression that finds it."""
     return {
         **tree.places(),
+        **({} if tree.default_model is None else {"model": tree.default_model}),
         **{f"space[{p!r}][{n}]": v for p, values in space.items() for n, v in enumerate(values)},
         **{f"models[{n}]": model for n, model in enumerate(models)},
         **({} if key is _default_key(tree, []) else {"key": key}),

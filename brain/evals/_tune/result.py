@@ -21,7 +21,7 @@ from brain.evals._score.page import STYLE, plot_html, table_html
 from brain.evals._score.report import nan_as_none
 from brain.evals._score.standings import size_text, table_text
 from brain.evals._tables import Table
-from brain.evals._tune.candidates import Candidate, short_names
+from brain.evals._tune.candidates import Candidate, Combination, short_names
 from brain.evals._tune.code import CodeWriter
 from brain.evals._tune.rule import Standing
 from brain.evals._tune.search import Search
@@ -225,6 +225,8 @@ def _notes(search: Search, names: dict[Candidate, str]) -> list[str]:
     trials, found = search.trials, []
     if trials.is_agreement:
         found.append("Agreeing is not being right: where yours is wrong, so is one that agrees.")
+        if any(isinstance(c := s.candidate, Combination) and c.agree for s in search.tested):
+            found.append("An answer that a cascade leaves to yours counts as agreeing.")
     best = max((each.gain for each in search.standings.values()), default=0)
     if best < -0.5 and not (trials.key or trials.scorer):
         found.append("If the answers are free text, compare them by key= or by a judge.")

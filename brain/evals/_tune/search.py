@@ -171,7 +171,7 @@ class Search:
         swaps = [each for each in self.survivors if isinstance(each, Variant) and each.swaps_model]
         swaps = swaps if self.trials.tree.can_combine else []
         for each, least in itertools.product(swaps, _CONFIDENCES):
-            if any(run.confidence if least else not run.ok for run in self._outcomes[each]):
+            if any(r.confidence > 0 if least else r.confidence < 0 for r in self._outcomes[each]):
                 yield Combination((each,), agree=1, confidence=least)
         voters = self._least_beaten(swaps)[:_MOST_VOTERS]
         voters += [self._update(yours)] if swaps and limit > 1 else []

@@ -6,7 +6,7 @@ import functools
 import math
 import zlib
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import attrs
@@ -19,9 +19,10 @@ from brain.evals._batch.spending import Series
 from brain.evals._cases import Case, task_key
 from brain.evals._score.evaluate import evaluate_all, grader, report_of
 from brain.evals._score.report import Report, saved_by_cache
-from brain.evals._tune.candidates import Candidate, Outcome, Tree, was_handed_on
+from brain.evals._tune.candidates import Candidate, Outcome, Tree
 from brain.patterns import PatternResult
 from brain.patterns._debate import conclusion, countable
+from brain.stores import open_store
 
 
 class TotalUsedUp(Exception):
@@ -81,8 +82,13 @@ class Trials:
             self.dollars += (usd := math.nan if usage.usd is None else usage.usd)
             self.unpriced = self.unpriced or candidate.label * (usage.usd is None)
             self.lowest, self.highest = min(self.lowest, score), max(self.highest, score)
-            score, choice = score if result.ok else -math.inf, self._choice(result)
-            confidence = result.metadata.get("confidence") or 0.0
+            if not result.ok:  # an outage of the user's model must not make another look better
+                score = (
+                    math.nan if candidate is self.tree.yours and _had_outage(result) else -math.inf
+                )
+            if candidate is self.tree.yours:
+                self.tree.learn_from(result)
+            choice, confidence = self._choice(result), self.tree.confidence(result)
             costs = usd, usage.tokens, usage.model_calls
             found.append(Outcome(score, result.ok, choice, confidence, *costs))
         return found
@@ -105,6 +111,7 @@ class Trials:
             [report] = evaluate_all([pattern], cases, self.scorer, 1, self.options, self.series)
             # Count again, since a scorer function may call a model outside any batch.
             self.series.spent = before + report.usage + report.judge_usage
+            self._delete_paused(report.results)
         self.judge_usage += report.judge_usage
         self._check_total()
         errors += (each.error or "" for each in report.failures)
@@ -114,8 +121,18 @@ class Trials:
     def run(self, pattern: Any, tasks: list[str], **options: Any) -> list[PatternResult]:
         """Run a pattern without scoring it. `options` replace the user's."""
         results = self._batch(pattern, options).results([(0, task) for task in tasks])
+        self._delete_paused(results)
         self._check_total()
         return results
+
+    def _delete_paused(self, results: Iterable[PatternResult]) -> None:
+        """A reviewer or a worker would take these for real runs, as those of `run_batch` are."""
+        paused = [each.run_id for each in results if each.suspended]
+        if paused and (place := self.options.get("store")):
+            store = open_store(place)
+            for run_id in paused:
+                if (run := store._read(run_id)) and run.batch_row and run.batch_row.is_measured:
+                    store.delete(run_id)
 
     def _batch(self, pattern: Any, options: Any) -> Batch:
         return Batch([pattern], self.options | options, is_measured=True, series=self.series)
@@ -144,7 +161,7 @@ class Trials:
         results = yours if is_yours else self.run(pattern, [case.task for case in cases])
         read = (lambda result: result.ok and result.answer) if self.scorer else self._choice
         same = [
-            was_handed_on(candidate, own) or read(own) == read(your)
+            self.tree.was_handed_on(candidate, own) or read(own) == read(your)
             for own, your in zip(results, yours, strict=True)
         ]
         verdicts: list[Any] = [PatternResult(value=each) for each in same]
@@ -165,3 +182,9 @@ class Trials:
         except Exception as error:
             self._key_error = f"The key raised {error!r}."
             return None
+
+
+def _had_outage(result: PatternResult) -> bool:
+    """Whether a call of a model failed with no reply at all."""
+    calls = (span for span in result.trace.walk() if span.kind == "model")
+    return any(span.error and not span.usage.output_tokens for span in calls)

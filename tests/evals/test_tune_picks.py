@@ -1,0 +1,153 @@
+"""The pick of `tune` behaves in use as the pattern that it replaces."""
+
+import itertools
+import json
+import re
+
+import pytest
+
+from brain.authoring import BasePattern
+from brain.errors import ModelError
+from brain.evals import run_batch, tune
+from brain.models import Reply, Usage
+from brain.patterns import HITL, Agent, Chat, Guard, PatternChain, Retry, Runner, Vote, classify
+from brain.stores import open_store
+from tests.evals.test_tune import TASKS, built, doubled, large, misses_fives, misses_threes, model
+
+CONFIDENCE_CASCADE = "unsure_of_fours if 0.5 sure, else yours"
+
+
+def unsure_of_fours(messages):
+    is_sure = int(messages[-1].text) % 4
+    text = doubled(messages) if is_sure else "wrong"
+    return Reply(text, confidence=0.97 if is_sure else 0.3, usage=Usage(usd=0.001))
+
+
+def redact(task):
+    return re.sub(r"\d{8,}", "0", task)
+
+
+def is_not_wrong(result):
+    return result.answer != "1"
+
+
+def last_prompt(model):
+    return [message.text for message in model.calls[-1]]
+
+
+@pytest.mark.parametrize("wrap", [lambda tree: tree, Runner])
+def test_the_pick_and_its_code_keep_the_model_that_was_given_as_an_option(wrap):
+    yours = wrap(Agent("Double it."))
+    tuned = tune(yours, TASKS, models=[model(unsure_of_fours)], model=large())
+    assert tuned.name == CONFIDENCE_CASCADE
+    for pick in tuned.pattern, built(tuned):
+        assert pick.run("4").answer == "8"
+
+
+@pytest.mark.parametrize("wrap", [lambda tree: tree, lambda tree: Guard(tree, after=is_not_wrong)])
+def test_each_member_of_a_cascade_is_shown_the_whole_conversation(wrap):
+    big, small = large(), model(unsure_of_fours)
+    yours = Runner(Chat(wrap(Agent(model=big))))
+    tuned = tune(yours, TASKS, models=[small])
+    assert tuned.name == CONFIDENCE_CASCADE
+    for task in "3", "4", "5", "8":
+        tuned.pattern.run(task, conversation="a")
+    assert last_prompt(small) == last_prompt(big) == ["3", "6", "4", "8", "5", "10", "8"]
+    history = [{"role": "user", "content": "1"}, {"role": "assistant", "content": "2"}]
+    tuned.pattern.run("3", history=history)
+    assert last_prompt(small) == ["1", "2", "3"]
+
+
+class Redacting(BasePattern):
+    def __init__(self):
+        self.agent = Agent()
+
+    def run(self, task, **kwargs):
+        return self.agent.run(redact(task))
+
+
+@pytest.mark.parametrize(
+    "core",
+    [PatternChain([redact, Agent()]), Redacting(), Retry(Guard(Agent(), before=str.isdigit))],
+)
+def test_an_agent_behind_a_step_of_a_chat_is_put_in_no_vote_or_cascade(core, tmp_path):
+    yours = Runner(Chat(core), model=large(), store=tmp_path / "runs.db")
+    for _ in "run", "read from the store":
+        tuned = tune(yours, TASKS, models=[model(misses_threes), model(misses_fives)])
+        assert tuned.pattern is yours
+        assert {row["name"] for row in tuned.candidates} == {"misses_threes", "misses_fives"}
+
+
+def test_a_cascade_goes_behind_the_steps_that_prepare_the_task():
+    seen = []
+
+    def prepare(task):
+        seen.append(task)
+        return task
+
+    yours = PatternChain([prepare, Agent(model=large())])
+    tuned = tune(yours, TASKS, models=[model(unsure_of_fours)])
+    assert (tuned.name, tuned.agreement) == (CONFIDENCE_CASCADE, 0.958)
+    for pick in tuned.pattern, built(tuned, prepare=prepare):
+        seen.clear()
+        assert (pick.run("4").answer, seen) == ("8", ["4"])
+
+
+def test_an_answer_that_your_guard_refuses_is_not_expected_to_be_handed_on():
+    yours = Guard(Agent(model=large()), after=is_not_wrong)
+    tuned = tune(yours, TASKS, models=[model(misses_threes), model(misses_fives)])
+    assert tuned.name.startswith("2 agree of")
+    assert [tuned.pattern.run(task).answer for task in "357"] == ["6", "10", "14"]
+
+
+def test_a_reviewer_is_asked_once_about_the_answer_of_a_cascade():
+    drafts = []
+
+    def reviewer(question):
+        drafts.append(question["draft"])
+        return "approve"
+
+    review = HITL(Agent(model=large()), reviewer=reviewer)
+    tuned = tune(review, TASKS, models=[model(unsure_of_fours)])
+    drafts.clear()
+    assert (tuned.name, tuned.pattern.run("4").answer, drafts) == (CONFIDENCE_CASCADE, "8", ["8"])
+    tuned = tune(PatternChain([review, str.strip]), TASKS, models=[model(unsure_of_fours)])
+    assert not any("else yours" in row["name"] for row in tuned.candidates)
+
+
+@pytest.mark.parametrize("scorer", [None, "exact"])
+def test_tuning_leaves_no_question_for_reviewers_and_keeps_those_of_a_batch(scorer, tmp_path):
+    store = open_store(tmp_path / "runs.db")
+    service = Runner(HITL(Agent(model=large())), store=store)
+    real = run_batch(service, TASKS[:20])
+    tuned = tune(service, [(task, "2") for task in TASKS[:40]], scorer, models=[model()])
+    assert tuned.pattern is service
+    assert {run.id for run in store.runs(status="suspended")} == {each.run_id for each in real}
+
+
+def test_an_outage_of_your_model_does_not_make_a_worse_one_look_better():
+    calls = itertools.count()
+
+    def often_down(messages):
+        return ModelError("503") if 80 <= next(calls) < 160 else doubled(messages)
+
+    yours = Agent(model=model(often_down, usd=0.02))
+    cases = [(str(n), 2 * n) for n in range(1, 201)]
+    tuned = tune(yours, cases, "number", models=[model(misses_fives)])
+    assert tuned.pattern is yours and "above" not in tuned.reason
+
+
+def test_records_with_a_field_called_answer_agree_only_if_all_fields_do():
+    def refunding(amount, usd):
+        text = json.dumps({"answer": "yes", "refund": amount}, indent=2)
+        return model(lambda messages: text, usd, name=str(amount))
+
+    yours = Agent(model=refunding(14, 0.02))
+    assert tune(yours, TASKS, models=[refunding(0, 0.001)]).pattern is yours
+    assert not Vote([yours, Agent(model=refunding(0, 0.001))], agree=2).run("1").ok
+
+
+def test_a_model_is_tried_once_for_a_lone_classifier():
+    yours = classify({"a": "", "b": ""}, model(lambda messages: "a", 0.02, "large"))
+    tuned = tune(yours, TASKS, models=[model(lambda messages: "a", name="small")])
+    assert [row["name"] for row in tuned.candidates if "×" not in row["name"]] == ["small"]
