@@ -8,9 +8,9 @@ import pytest
 
 from brain.authoring import BasePattern
 from brain.errors import ModelError
-from brain.evals import run_batch, tune
+from brain.evals import evaluate, run_batch, tune
 from brain.models import Reply, Usage
-from brain.patterns import HITL, Agent, Chat, Guard, PatternChain, Retry, Runner, Vote, classify
+from brain.patterns import HITL, Agent, Chat, Fallback, Guard, PatternChain, Runner, Vote, classify
 from brain.stores import open_store
 from tests.evals.test_tune import TASKS, built, doubled, large, misses_fives, misses_threes, model
 
@@ -27,10 +27,6 @@ def redact(task):
     return re.sub(r"\d{8,}", "0", task)
 
 
-def is_not_wrong(result):
-    return result.answer != "1"
-
-
 def last_prompt(model):
     return [message.text for message in model.calls[-1]]
 
@@ -44,10 +40,9 @@ def test_the_pick_and_its_code_keep_the_model_that_was_given_as_an_option(wrap):
         assert pick.run("4").answer == "8"
 
 
-@pytest.mark.parametrize("wrap", [lambda tree: tree, lambda tree: Guard(tree, after=is_not_wrong)])
-def test_each_member_of_a_cascade_is_shown_the_whole_conversation(wrap):
+def test_each_member_of_a_cascade_is_shown_the_whole_conversation():
     big, small = large(), model(unsure_of_fours)
-    yours = Runner(Chat(wrap(Agent(model=big))))
+    yours = Runner(Chat(Agent(model=big)))
     tuned = tune(yours, TASKS, models=[small])
     assert tuned.name == CONFIDENCE_CASCADE
     for task in "3", "4", "5", "8":
@@ -68,7 +63,7 @@ class Redacting(BasePattern):
 
 @pytest.mark.parametrize(
     "core",
-    [PatternChain([redact, Agent()]), Redacting(), Retry(Guard(Agent(), before=str.isdigit))],
+    [PatternChain([redact, Agent()]), Redacting(), Guard(Agent(), before=str.isdigit)],
 )
 def test_an_agent_behind_a_step_of_a_chat_is_put_in_no_vote_or_cascade(core, tmp_path):
     yours = Runner(Chat(core), model=large(), store=tmp_path / "runs.db")
@@ -78,60 +73,42 @@ def test_an_agent_behind_a_step_of_a_chat_is_put_in_no_vote_or_cascade(core, tmp
         assert {row["name"] for row in tuned.candidates} == {"misses_threes", "misses_fives"}
 
 
-def test_a_cascade_goes_behind_the_steps_that_prepare_the_task():
-    seen = []
+def test_each_member_of_a_cascade_is_checked_by_your_guard():
+    yours = Guard(Agent(model=large()), after=lambda result: result.answer != "1")
+    tuned = tune(yours, TASKS, models=[model(misses_threes)])
+    assert tuned.name == "misses_threes, else yours"
+    assert [tuned.pattern.run(task).answer for task in "35"] == ["6", "10"]
 
-    def prepare(task):
-        seen.append(task)
-        return task
 
-    yours = PatternChain([prepare, Agent(model=large())])
+def test_a_reviewer_is_not_copied_into_the_members_of_a_cascade():
+    yours = HITL(Agent(model=large()), reviewer=lambda question: "approve")
     tuned = tune(yours, TASKS, models=[model(unsure_of_fours)])
-    assert (tuned.name, tuned.agreement) == (CONFIDENCE_CASCADE, 0.958)
-    for pick in tuned.pattern, built(tuned, prepare=prepare):
-        seen.clear()
-        assert (pick.run("4").answer, seen) == ("8", ["4"])
-
-
-def test_an_answer_that_your_guard_refuses_is_not_expected_to_be_handed_on():
-    yours = Guard(Agent(model=large()), after=is_not_wrong)
-    tuned = tune(yours, TASKS, models=[model(misses_threes), model(misses_fives)])
-    assert tuned.name.startswith("2 agree of")
-    assert [tuned.pattern.run(task).answer for task in "357"] == ["6", "10", "14"]
-
-
-def test_a_reviewer_is_asked_once_about_the_answer_of_a_cascade():
-    drafts = []
-
-    def reviewer(question):
-        drafts.append(question["draft"])
-        return "approve"
-
-    review = HITL(Agent(model=large()), reviewer=reviewer)
-    tuned = tune(review, TASKS, models=[model(unsure_of_fours)])
-    drafts.clear()
-    assert (tuned.name, tuned.pattern.run("4").answer, drafts) == (CONFIDENCE_CASCADE, "8", ["8"])
-    tuned = tune(PatternChain([review, str.strip]), TASKS, models=[model(unsure_of_fours)])
-    assert not any("else yours" in row["name"] for row in tuned.candidates)
+    assert [row["name"] for row in tuned.candidates] == ["unsure_of_fours"]
 
 
 @pytest.mark.parametrize("scorer", [None, "exact"])
-def test_tuning_leaves_no_question_for_reviewers_and_keeps_those_of_a_batch(scorer, tmp_path):
-    store = open_store(tmp_path / "runs.db")
-    service = Runner(HITL(Agent(model=large())), store=store)
-    real = run_batch(service, TASKS[:20])
-    tuned = tune(service, [(task, "2") for task in TASKS[:40]], scorer, models=[model()])
-    assert tuned.pattern is service
-    assert {run.id for run in store.runs(status="suspended")} == {each.run_id for each in real}
+def test_tuning_leaves_no_question_for_reviewers_and_touches_no_batch(scorer, tmp_path):
+    store, big = open_store(tmp_path / "runs.db"), large()
+    service = Runner(HITL(Agent(model=big)), store=store)
+    cases = [(task, "2") for task in TASKS[:40]]
+    evaluate(service, cases[:10], "exact")
+    earlier = run_batch(service, TASKS[:20])
+    assert tune(service, cases, scorer, models=[model()]).pattern is service
+    assert {run.id for run in store.runs(status="suspended")} == {r.run_id for r in earlier}
+    assert all(each.suspended for each in run_batch(service, TASKS[:40]))
+    calls = len(big.calls)
+    tune(service, cases, scorer, models=[model()])
+    assert len(big.calls) == calls
 
 
-def test_an_outage_of_your_model_does_not_make_a_worse_one_look_better():
+@pytest.mark.parametrize("wrap", [Runner, lambda tree: Fallback([tree, lambda task: "Sorry."])])
+def test_an_outage_of_your_model_does_not_make_a_worse_one_look_better(wrap):
     calls = itertools.count()
 
     def often_down(messages):
         return ModelError("503") if 80 <= next(calls) < 160 else doubled(messages)
 
-    yours = Agent(model=model(often_down, usd=0.02))
+    yours = wrap(Agent(model=model(often_down, usd=0.02)))
     cases = [(str(n), 2 * n) for n in range(1, 201)]
     tuned = tune(yours, cases, "number", models=[model(misses_fives)])
     assert tuned.pattern is yours and "above" not in tuned.reason

@@ -195,7 +195,7 @@ _NUMBER = re.compile(
     r"|(?P<dots>\d{1,3}(?:\.\d{3}){2,})(?!\d)"
     rf"|(?P<digits>{_DIGITS})(?:[eE](?P<power>[-+]?\d{{1,2}})(?!\d))?"
     r")(?P<unit> ?%| ?per ?cent\b"
-    r"|(?:[ -]?(?:dozen|hundred|thousand|[mb]illion|trillion|lakh|crore)s?\b"
+    r"|(?:[ -]?(?:hundred|thousand|[mb]illion|trillion|lakh|crore)s?\b"
     r"| ?[万萬亿億]){1,3}| ?(?:k|[mbt]n|(?-i:[MB]))\b)?",
     re.IGNORECASE,
 )
@@ -208,7 +208,6 @@ _CITATION = re.compile(r"\[\d{1,2}(?:, ?\d{1,2})*\]")
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SCALES |= {"lakh": 10**5, "crore": 10**7}
 _SHORT_SCALES = {
-    "dozen": 12,
     "hundred": 100,
     "k": 10**3,
     "tn": 10**12,
@@ -233,13 +232,11 @@ _WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {
 }
 # Here "one" is not a number.
 _PRONOUN = re.compile(r"\b(?:no|any|this|that|which|the) one\b", re.IGNORECASE)
-_TERM = "|".join(
-    [*_WORDS, "hundred", "dozen", *_SCALES]
-)  # any word of a number that is spelled out
+_TERM = "|".join([*_WORDS, "hundred", *_SCALES])  # any word of a number that is spelled out
 _DECIMALS = rf"point(?: (?:oh|nought))* (?:{'|'.join(_WORDS)})"
 _ORDINALS = "half third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
-_PARTS = {word: n for n, word in enumerate(_ORDINALS.split(), 2)} | {"quarter": 4, "halve": 2}
-_PART, _OF_SCALE = "|".join(_PARTS), f"[ -](?:of )?(?:a )?(?:dozen|{'|'.join(_SCALES)})"
+_PARTS = {word: n for n, word in enumerate(_ORDINALS.split(), 2)} | {"quarter": 4}
+_PART, _OF_SCALE = "|".join(_PARTS), f"[ -](?:of )?(?:a )?(?:{'|'.join(_SCALES)})"
 # What makes a fraction of the number before it. "Twenty-fifth" and "one fifth grader" are none, and
 # quarters may be coins.
 _NO_NOUN = rf"(?![ -](?!(?:of|an?|the|as|is|was|are|were|more|less|{_TERM})\b)[a-z])"
@@ -332,7 +329,7 @@ def _normalized(text: str) -> str:
     text = re.sub(r"(?<=\d)(?:\*\*| ?\\text\{) ?(?=[a-z])", " ", text)  # before a scale
     text = re.sub(r"(\d) ?(?:[×x*·]|\\times|\\cdot) ?10\^\{?([-+]?\d+)\}?", r"\1e\2", text)
     text = re.sub(r"(?<=[$€£¥₹])[\d.,]{1,40}[mb]\b", lambda money: money[0].upper(), text)
-    text = re.sub(r"(?<![.,/\d])(\d+) and a half\b", r"\1.5", text)
+    text = re.sub(r"(?<![.,/\d])(\d+) and a half(?![\w-])", r"\1.5", text)
     text = re.sub(r"(?<=\d) point (?=\d)", ".", _without_indian_commas(text))
     return _SIGN_WORD.sub(lambda found: found["subtraction"] or "-", text)
 
@@ -362,8 +359,8 @@ def _from_words(words: str) -> Fraction:
     place = Fraction(1)  # what the next digit is worth, which is less than 1 after "point"
     unit = 1  # the last scale, of which "a million and a half" takes half
     for word in re.findall("[a-z]+", words.lower())[:30]:
-        if word in ("hundred", "dozen"):
-            part, place = (part or Fraction(1)) * _SHORT_SCALES[word], Fraction(1)
+        if word == "hundred":
+            part, place = (part or Fraction(1)) * 100, Fraction(1)
         elif scale := _SCALES.get(word.removesuffix("s")):
             # A larger scale multiplies all before it, as in "two thousand crore".
             total = (total + part or Fraction(1)) * scale if scale > total else total + part * scale

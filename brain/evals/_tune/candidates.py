@@ -7,7 +7,6 @@ them are tried without another model call.
 
 from __future__ import annotations
 
-import inspect
 import itertools
 import math
 import random
@@ -32,7 +31,6 @@ from brain.patterns import (
     Chat,
     Fallback,
     Guard,
-    PatternChain,
     PatternResult,
     Runner,
     Vote,
@@ -47,16 +45,16 @@ _LONGEST_NAME = 50
 class Outcome(NamedTuple):
     """How a candidate did on one case. The cost includes replies that came from the cache."""
 
-    score: float  # minus infinity if the run failed, and NaN if it is not known
+    score: float  # -inf if the run failed, NaN if the scorer did, and inf if yours had an outage
     ok: bool
     choice: Hashable  # what a `Vote` would count the answer as, or None if it would not
-    confidence: float  # -1 if it gave no answer, so that any cascade hands the task on
+    confidence: float
     usd: float  # NaN if the price is unknown
     tokens: float
     model_calls: int
 
 
-NO_ANSWER = Outcome(-math.inf, False, None, -1.0, 0.0, 0.0, 0)
+NO_ANSWER = Outcome(-math.inf, False, None, 0.0, 0.0, 0.0, 0)
 
 
 @attrs.frozen(eq=False)
@@ -99,7 +97,7 @@ class Combination:
         """Whose answer it gives on one case, and all that it asks for that."""
         first, second, third = (*votes, NO_ANSWER, NO_ANSWER)[:3]
         if self.agree == 1:
-            if first.confidence >= self.confidence:
+            if first.ok and first.confidence >= self.confidence:
                 return first, votes
         elif first.choice is not None and first.choice == second.choice:
             if self.agree != 3 or first.choice == third.choice:
@@ -118,6 +116,12 @@ def voters_of(candidate: Candidate) -> tuple[Variant, ...]:
     return candidate.voters if isinstance(candidate, Combination) else (candidate,)
 
 
+def was_handed_on(candidate: Candidate, result: PatternResult) -> bool:
+    """Whether it is a cascade, and this answer came from the user's pattern at its end."""
+    is_cascade = isinstance(candidate, Combination) and bool(candidate.agree)
+    return is_cascade and result.ok and len(result.metadata.get("fallback_steps", ())) == 2
+
+
 def short_names(candidates: Iterable[Candidate]) -> dict[Candidate, str]:
     """Each one's label, with a long list of voters as their number. A repeat gets a number too."""
     names, seen = {}, Counter[str]()
@@ -131,20 +135,14 @@ def short_names(candidates: Iterable[Candidate]) -> dict[Candidate, str]:
 
 
 def unwrapped(pattern: Any) -> tuple[Any, str]:
-    """The part that writes the answer, and the prefix of its paths.
+    """What is inside any outer `Runner` and `Chat`, and the prefix of its paths.
 
-    Combinations are made of that, so that a run keeps one store, budget and conversation, and each
-    check, review and step that prepares the task is made once, in the same place as before.
+    Combinations are made of that, so that a run keeps one store, budget and conversation.
     """
-    is_wrapper = isinstance(pattern, Runner | Chat) or type(pattern) in (Guard, HITL)
-    if is_wrapper and parts(pattern).get("pattern") is not None:
-        inner, prefix = unwrapped(Child(pattern.pattern).target)
-        return inner, f"pattern.{prefix}"
-    *before, last = pattern.patterns if type(pattern) is PatternChain else [None]
-    if isinstance(last, Runnable) and all(map(inspect.isroutine, before)):
-        inner, prefix = unwrapped(last)
-        return inner, f"patterns.{len(before)}.{prefix}"
-    return pattern, ""
+    prefix = ""
+    while isinstance(pattern, Runner | Chat) and "pattern" in parts(pattern):
+        pattern, prefix = Child(pattern.pattern).target, f"{prefix}pattern."
+    return pattern, prefix
 
 
 @attrs.frozen(repr=False)
@@ -170,7 +168,7 @@ class Tree:
     A `classify()` is a function and not a pattern, so its own settings are added as `path.name`.
 
     Attributes:
-        inner: The part that writes the answer.
+        inner: The pattern without any outer `Runner` and `Chat`.
         can_combine: Whether several copies of that can answer one task. They cannot if each would
             write a conversation's turn, keep the run in a store, or ask a reviewer.
         default_model: The option `model=`, which a candidate must bring along.
@@ -188,7 +186,7 @@ class Tree:
             or (isinstance(each, Runner) and each.store)
             for each in held
         )
-        self._has_inner_guard = any(isinstance(each, Guard) for each in held)
+        self._has_guard = any(isinstance(each, Guard) for each in held)
         self._classifiers = {p: v for p, v in self.settings.items() if isinstance(v, _Classifier)}
         for path, classifier in self._classifiers.items():
             self.settings |= {f"{path}.{n}": getattr(classifier, n) for n in _CLASSIFIER_SETTINGS}
@@ -275,24 +273,7 @@ class Tree:
         """
         for notes in (span._notes for span in yours.trace.walk()):
             for delivery in notes.delivered.values():
-                self.can_combine &= "source" in delivery and not self._has_inner_guard
-
-    def was_handed_on(self, candidate: Candidate, result: PatternResult) -> bool:
-        """Whether it is a cascade, and this answer came from the user's pattern at its end."""
-        is_cascade = isinstance(candidate, Combination) and bool(candidate.agree)
-        return is_cascade and result.ok and len(self._told(result, "fallback_steps") or ()) == 2
-
-    def confidence(self, result: PatternResult) -> float:
-        """How sure `inner` was. An answer that a `Guard` around it refused is never handed on."""
-        if result.ok:
-            return self._told(result, "confidence") or 0.0
-        return 1.0 if self._prefix and result.metadata.get("violations") else -1.0
-
-    def _told(self, result: PatternResult, name: str) -> Any:
-        """An item of the metadata in the place of `inner`. A chain around it passes none on."""
-        while "patterns." in self._prefix and name not in result.metadata and result.children:
-            result = result.children[-1]
-        return result.metadata.get(name)
+                self.can_combine &= "source" in delivery and not self._has_guard
 
     def with_models(self, models: Sequence[Any]) -> Iterator[Variant]:
         """Each model for the whole tree, and for each agent in it."""

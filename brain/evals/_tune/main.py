@@ -140,6 +140,8 @@ def tune(
     if not repeat_tools:
         _check_tools([pattern, *(each.pattern for each in variants)])
     Batch([pattern], options)  # only to check the options
+    # So no batch shares a stored run with the search, which cancels those that wait for a person.
+    options["batch_id"] = f"{options.get('batch_id') or 'batch'}-tune"
     budgets = (options.get("budget"), pattern.budget if isinstance(pattern, Runner) else None)
     caps = {n: most for b in budgets if isinstance(b, Budget) for n, most in capped(b).items()}
     scorers = list(scorer.values()) if isinstance(scorer, Mapping) else [scorer]

@@ -171,7 +171,7 @@ class Search:
         swaps = [each for each in self.survivors if isinstance(each, Variant) and each.swaps_model]
         swaps = swaps if self.trials.tree.can_combine else []
         for each, least in itertools.product(swaps, _CONFIDENCES):
-            if any(r.confidence > 0 if least else r.confidence < 0 for r in self._outcomes[each]):
+            if any(run.confidence if least else not run.ok for run in self._outcomes[each]):
                 yield Combination((each,), agree=1, confidence=least)
         voters = self._least_beaten(swaps)[:_MOST_VOTERS]
         voters += [self._update(yours)] if swaps and limit > 1 else []
@@ -207,7 +207,7 @@ class Search:
         for (own, your), n in pairs.items():
             # `max` and `min` pass over a NaN in second place. So where the scorer failed, the
             # candidate gets the lowest score and yours the highest.
-            share = (max(low, own) - max(low, min(high, your))) / (high - low)
+            share = (min(high, max(low, own)) - max(low, min(high, your))) / (high - low)
             # Rounded down, so that there are few distinct gaps and no bound is too high.
             gaps[math.floor(round(share * 1000, 6)) / 1000 * (high - low)] += n
         cost, base = (sum(map(operator.attrgetter(self.trials.unit), o)) for o in (paid, yours))

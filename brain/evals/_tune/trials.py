@@ -19,7 +19,7 @@ from brain.evals._batch.spending import Series
 from brain.evals._cases import Case, task_key
 from brain.evals._score.evaluate import evaluate_all, grader, report_of
 from brain.evals._score.report import Report, saved_by_cache
-from brain.evals._tune.candidates import Candidate, Outcome, Tree
+from brain.evals._tune.candidates import Candidate, Outcome, Tree, was_handed_on
 from brain.patterns import PatternResult
 from brain.patterns._debate import conclusion, countable
 from brain.stores import open_store
@@ -82,13 +82,11 @@ class Trials:
             self.dollars += (usd := math.nan if usage.usd is None else usage.usd)
             self.unpriced = self.unpriced or candidate.label * (usage.usd is None)
             self.lowest, self.highest = min(self.lowest, score), max(self.highest, score)
-            if not result.ok:  # an outage of the user's model must not make another look better
-                score = (
-                    math.nan if candidate is self.tree.yours and _had_outage(result) else -math.inf
-                )
+            score, choice = score if result.ok else -math.inf, self._choice(result)
             if candidate is self.tree.yours:
                 self.tree.learn_from(result)
-            choice, confidence = self._choice(result), self.tree.confidence(result)
+                score = math.inf if _had_outage(result) else score
+            confidence = result.metadata.get("confidence") or 0.0
             costs = usd, usage.tokens, usage.model_calls
             found.append(Outcome(score, result.ok, choice, confidence, *costs))
         return found
@@ -111,7 +109,7 @@ class Trials:
             [report] = evaluate_all([pattern], cases, self.scorer, 1, self.options, self.series)
             # Count again, since a scorer function may call a model outside any batch.
             self.series.spent = before + report.usage + report.judge_usage
-            self._delete_paused(report.results)
+            self._cancel_questions(report.results)
         self.judge_usage += report.judge_usage
         self._check_total()
         errors += (each.error or "" for each in report.failures)
@@ -121,18 +119,17 @@ class Trials:
     def run(self, pattern: Any, tasks: list[str], **options: Any) -> list[PatternResult]:
         """Run a pattern without scoring it. `options` replace the user's."""
         results = self._batch(pattern, options).results([(0, task) for task in tasks])
-        self._delete_paused(results)
+        self._cancel_questions(results)
         self._check_total()
         return results
 
-    def _delete_paused(self, results: Iterable[PatternResult]) -> None:
-        """A reviewer or a worker would take these for real runs, as those of `run_batch` are."""
-        paused = [each.run_id for each in results if each.suspended]
-        if paused and (place := self.options.get("store")):
+    def _cancel_questions(self, results: Iterable[PatternResult]) -> None:
+        """End the runs that wait for a person, who would take them for real ones."""
+        waiting = [each.run_id for each in results if each.pending]
+        if waiting and (place := self.options.get("store")):
             store = open_store(place)
-            for run_id in paused:
-                if (run := store._read(run_id)) and run.batch_row and run.batch_row.is_measured:
-                    store.delete(run_id)
+            for run_id in waiting:
+                store.cancel(run_id)
 
     def _batch(self, pattern: Any, options: Any) -> Batch:
         return Batch([pattern], self.options | options, is_measured=True, series=self.series)
@@ -161,7 +158,7 @@ class Trials:
         results = yours if is_yours else self.run(pattern, [case.task for case in cases])
         read = (lambda result: result.ok and result.answer) if self.scorer else self._choice
         same = [
-            self.tree.was_handed_on(candidate, own) or read(own) == read(your)
+            was_handed_on(candidate, own) or read(own) == read(your)
             for own, your in zip(results, yours, strict=True)
         ]
         verdicts: list[Any] = [PatternResult(value=each) for each in same]
@@ -185,6 +182,6 @@ class Trials:
 
 
 def _had_outage(result: PatternResult) -> bool:
-    """Whether a call of a model failed with no reply at all."""
+    """Whether a model gave no reply. Yours then gets the top score, so that none looks better."""
     calls = (span for span in result.trace.walk() if span.kind == "model")
     return any(span.error and not span.usage.output_tokens for span in calls)
