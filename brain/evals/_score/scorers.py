@@ -194,8 +194,7 @@ _NUMBER = re.compile(
     r"|(?P<comma>(?:\d{1,3}(?:\.\d{3})+|(?<!,)\d{1,9}),\d{1,2}|(?<!,)0,\d{1,40})(?!\d|[,.]\d)"
     r"|(?P<dots>\d{1,3}(?:\.\d{3}){2,})(?!\d)"
     rf"|(?P<digits>{_DIGITS})(?:[eE](?P<power>[-+]?\d{{1,2}})(?!\d))?"
-    r")(?P<unit> ?%| ?per ?cent\b"
-    r"|(?:[ -]?(?:hundred|thousand|[mb]illion|trillion|lakh|crore)s?\b"
+    r")(?P<unit> ?%| ?per ?cent\b|(?:[ -]?(?:hundred|thousand|[mb]illion|trillion|lakh|crore)s?\b"
     r"| ?[万萬亿億]){1,3}| ?(?:k|[mbt]n|(?-i:[MB]))\b)?",
     re.IGNORECASE,
 )
@@ -237,9 +236,9 @@ _DECIMALS = rf"point(?: (?:oh|nought))* (?:{'|'.join(_WORDS)})"
 _ORDINALS = "half third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
 _PARTS = {word: n for n, word in enumerate(_ORDINALS.split(), 2)} | {"quarter": 4}
 _PART, _OF_SCALE = "|".join(_PARTS), f"[ -](?:of )?(?:a )?(?:{'|'.join(_SCALES)})"
-# What makes a fraction of the number before it. "Twenty-fifth" and "one fifth grader" are none, and
-# quarters may be coins.
+# No noun follows, as one does in "one fifth grader".
 _NO_NOUN = rf"(?![ -](?!(?:of|an?|the|as|is|was|are|were|more|less|{_TERM})\b)[a-z])"
+# What makes a fraction of the number before it. "Twenty-fifth" is none, and quarters may be coins.
 _UNDER = (
     r"(?! quarters?\b(?! of))"
     rf"(?:(?<=\bone)(?<!ty.one)(?:-(?:{_PART})| (?:{_PART})\b{_NO_NOUN})|[ -](?:{_PART})s"

@@ -271,9 +271,11 @@ class Tree:
 
         Behind such a step, or inside a check of its own, one member does not see another's answers.
         """
-        for notes in (span._notes for span in yours.trace.walk()):
-            for delivery in notes.delivered.values():
-                self.can_combine &= "source" in delivery and not self._has_guard
+        deliveries = (
+            each for span in yours.trace.walk() for each in span._notes.delivered.values()
+        )
+        if any(self._has_guard or "source" not in each for each in deliveries):
+            self.can_combine = False
 
     def with_models(self, models: Sequence[Any]) -> Iterator[Variant]:
         """Each model for the whole tree, and for each agent in it."""

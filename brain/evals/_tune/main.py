@@ -262,7 +262,7 @@ def _by_expression(
     """The objects that the user gave, each under a Python expression that finds it."""
     return {
         **tree.places(),
-        **({} if tree.default_model is None else {"model": tree.default_model}),
+        "model": tree.default_model,
         **{f"space[{p!r}][{n}]": v for p, values in space.items() for n, v in enumerate(values)},
         **{f"models[{n}]": model for n, model in enumerate(models)},
         **({} if key is _default_key(tree, []) else {"key": key}),
