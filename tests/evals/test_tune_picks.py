@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from brain.authoring import BasePattern
+from brain.authoring import BasePattern, PatternResult, ask_model
 from brain.errors import ModelError
 from brain.evals import evaluate, run_batch, tune
 from brain.models import Reply, Usage
@@ -128,3 +128,15 @@ def test_a_model_is_tried_once_for_a_lone_classifier():
     yours = classify({"a": "", "b": ""}, model(lambda messages: "a", 0.02, "large"))
     tuned = tune(yours, TASKS, models=[model(lambda messages: "a", name="small")])
     assert [row["name"] for row in tuned.candidates if "×" not in row["name"]] == ["small"]
+
+
+class Asking(BasePattern):
+    def run(self, task, **kwargs):
+        return PatternResult(ask_model(task).text)
+
+
+def test_an_agent_is_tried_alone_though_its_path_begins_as_a_classifiers_does():
+    label = classify({"a": "", "b": ""}, model(lambda messages: "a", 0.02, "labels"))
+    yours = PatternChain([str.strip, Asking(model=large()), *[str.strip] * 8, label])
+    tuned = tune(yours, TASKS[:20], models=[model(name="small")])
+    assert "patterns.1 on small" in [row["name"] for row in tuned.candidates]

@@ -359,7 +359,7 @@ class Tree:
         for path, value in walk(self.root):
             own = parts(each) if (each := pattern_of(value)) else {}
             is_leaf = own and len(patterns_in(each)) == 1
-            classifies = any(other.startswith(dotted(path)) for other in self._classifiers)
+            classifies = any(other.startswith(dotted((*path, ""))) for other in self._classifiers)
             if "instructions" in own or (is_leaf and not classifies):
                 found[dotted((*path, "model"))] = own.get("name") or dotted(path) or "the root"
         return {path: name for path, name in found.items() if path in self.settings}
