@@ -52,7 +52,7 @@ Metadata = Mapping[str, Any] | Callable[[Path], Mapping[str, Any] | None] | None
 
 
 def add_files(
-    collection: Collection, paths: list[Path], metadata: Metadata, max_bytes: int
+    collection: Collection, paths: list[Path], metadata: Metadata, read: Any, max_bytes: int
 ) -> FileReport:
     if metadata is not None and not callable(metadata):
         metadata = checked(metadata)

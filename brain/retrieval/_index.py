@@ -73,6 +73,7 @@ class Index(Remembered, Closable):
         path: PathLike | Iterable[PathLike],
         *,
         metadata: Mapping[str, Any] | Callable[[Path], Mapping[str, Any] | None] | None = None,
+        read: Mapping[str, Callable[[Path], str | bytes | Iterable[str]]] | None = None,
         max_bytes: int = 50_000_000,
     ) -> FileReport:
         """Add a file, a folder with all below it, or a list of those.
@@ -84,6 +85,8 @@ class Index(Remembered, Closable):
             path: What to add.
             metadata: Given to each of the files, or a function that gives it for a file's path.
                 With None, a file keeps what it was given before.
+            read: Your own readers by suffix, as in `{".pdf": ocr}`. Each takes a file's path, and
+                gives Markdown, a list of each page's, or the bytes of a PDF.
             max_bytes: The size of the largest file to read, packed or unpacked.
         """
         from brain.retrieval._files import add_files
@@ -91,7 +94,7 @@ class Index(Remembered, Closable):
         several = isinstance(path, Iterable) and not isinstance(path, str | bytes)
         paths = [_path(each) for each in path] if several else [_path(path)]  # type: ignore[union-attr]
         limit = checks.whole_number("max_bytes", max_bytes)
-        return add_files(self._collection, paths, metadata, limit)
+        return add_files(self._collection, paths, metadata, read, limit)
 
     def delete(self, id: str | None = None, *, where: Mapping[str, Any] | None = None) -> int:
         """Delete the document with this id, or all that match `where`, and say how many went.
