@@ -18,15 +18,31 @@ TOP = 50  # how many rows are searched for the delimiter and the header
 _DELIMITERS = "\t;,|"  # on a tie the first wins, as less likely to be part of a value
 _DECLARED = re.compile(r'"?sep=([^\r\n"])"?[^\r\n]*(\r\n?|\n)', re.IGNORECASE)  # Excel's first line
 _END = "\0end"  # a row added after the text, to detect a quote that is never closed
+# What mail programs mean by a label, where that is more than chardet takes it for.
+_SUPERSETS = {
+    "iso8859-1": "cp1252",
+    "iso8859-9": "cp1254",
+    "tis-620": "cp874",
+    "euc_kr": "cp949",
+    "shift_jis_2004": "cp932",
+    "iso2022_jp_2": "iso2022_jp_ext",
+}
 
 
 class UnreadableError(Exception):
     """Why a file cannot be read, in words for its owner."""
 
 
-def decode(data: bytes) -> str:
-    """The text, in whichever encoding it was saved."""
-    return data.decode(encoding_of(data), "replace")
+def decode(data: bytes, label: str = "") -> str:
+    """The text, in the encoding that a label such as a mail's names, or else as it was saved."""
+    from chardet.registry import lookup_encoding  # slow to import
+
+    named = lookup_encoding(label) or "ascii"
+    # Programs write these two labels by default, whatever they send.
+    says_nothing = named == "ascii" or (named == "utf-8" and data.decode(named, "ignore").isascii())
+    if says_nothing and not (label and data.isascii()):
+        return data.decode(encoding_of(data), "replace")
+    return data.decode(_SUPERSETS.get(named, named), "replace")
 
 
 def encoding_of(data: bytes) -> str:

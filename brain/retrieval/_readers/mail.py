@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import codecs
 import email
+import email.errors
+import email.header
+import email.message
 import email.policy
 import re
 from typing import Any
@@ -17,8 +20,10 @@ _HEADERS = ("Subject", "From", "To", "Cc", "Date")
 _NEXT_MESSAGE = re.compile(rb"^From \S+ (?=.*\d\d:\d\d).*\n", re.MULTILINE)
 _ESCAPED_FROM = re.compile(rb"^>(>*From )", re.MULTILINE)
 # The time that `email` takes to parse a header grows with the square of its length.
-_ENCODED_WORDS = re.compile(r"(?:=\?[^?]*+\?[bq]\?[^?]*+\?= ?){1,100}", re.IGNORECASE)
+_ENCODED_WORDS = re.compile(r"(?:=\?[^?]*+\?[bq]\?[^?]*+\?=(?: (?==\?))?){1,100}", re.IGNORECASE)
 _LONGEST_MIME_HEADER = 5_000
+_FORWARDED = ("message/rfc822", "message/global", "message/news")
+_TEXTS = ("text/plain", "text/html", "text/rfc822-headers", "message/delivery-status")
 
 
 def read_mail(data: bytes, outline: Outline) -> None:
@@ -30,11 +35,17 @@ def read_mail(data: bytes, outline: Outline) -> None:
 def read_mailbox(data: bytes, outline: Outline) -> None:
     messages = filter(bytes.strip, _NEXT_MESSAGE.split(b"\n".join(_without_bom(data).splitlines())))
     for number, each in enumerate(messages, 1):
-        message = _parse(_ESCAPED_FROM.sub(rb"\1", each))
         outline.leave_headings()
         outline.place = {"message": number}
-        outline.heading(0, _header(message, "Subject"))
-        _read_message(message, outline)
+        try:
+            message = _parse(_ESCAPED_FROM.sub(rb"\1", each))
+        except UnreadableError as error:
+            if number == 1:  # so it is no mailbox
+                raise
+            outline.leave_out(f"message {number} is not read: {error}")
+        else:
+            outline.heading(0, _header(message, "Subject"))
+            _read_message(message, outline)
 
 
 def _without_bom(data: bytes) -> bytes:
@@ -43,58 +54,122 @@ def _without_bom(data: bytes) -> bytes:
     return tidy(decode(data)).encode() if data.startswith(marks) else data
 
 
+class _AsWritten(email.policy.Compat32):
+    """Gives headers undecoded, on one line. The newer policy loses parameters that lack quotes."""
+
+    def header_fetch_parse(self, name: str, value: str) -> str:
+        if name.lower().startswith("content-") and len(value) > _LONGEST_MIME_HEADER:
+            raise UnreadableError(f"its {name} header has over {_LONGEST_MIME_HEADER:,} characters")
+        return re.sub(r"[\r\n\0]", "", value).strip()
+
+
+class _Part(email.message.Message):
+    """Keeps an enclosed message as bytes, since the parser would not undo its base64 first."""
+
+    @property
+    def kind(self) -> str:
+        return super().get_content_type()
+
+    def get_content_type(self) -> str:
+        return "application/octet-stream" if self.kind.startswith("message/") else self.kind
+
+    def set_payload(self, payload: Any, charset: Any = None) -> None:
+        if self.get("Content-Transfer-Encoding", "").lower() == "quoted-printable":
+            payload = re.sub(r"=[ \t]++(?=\r?\n)", "=", payload)  # a server may pad the lines
+        super().set_payload(payload, charset)
+
+
 def _parse(data: bytes) -> Any:
-    policy = email.policy.default.clone(header_factory=_mime_header)
-    message = email.message_from_bytes(data.lstrip(), policy=policy)
+    message = email.message_from_bytes(data.lstrip(), _Part, policy=_AsWritten())
     if not any(name in message for name in (*_HEADERS, "Content-Type")):
         raise UnreadableError("it has no mail headers, such as From or Subject")
     return message
 
 
-def _mime_header(name: str, value: str) -> Any:
-    """Parse a header for the `email` package, unless it is so long that this would hang."""
-    if len(value) > _LONGEST_MIME_HEADER:
-        raise UnreadableError(f"its {name} header has over {_LONGEST_MIME_HEADER:,} characters")
-    return email.policy.default.header_factory(name, value.replace("\0", ""))
-
-
 def _header(message: Any, name: str) -> str:
     """A header's decoded text. It is not parsed as an address or date, which may be faulty."""
-    values = (value for key, value in message.raw_items() if key.lower() == name.lower())
-    written = " ".join(", ".join(values).split())
+    return _decoded(", ".join(message.get_all(name, ())), message)
+
+
+def _decoded(written: str, message: Any) -> str:
+    """Text from a header. Bytes that are not UTF-8 are taken to be in the body's encoding."""
     if not written.isascii():
-        written = decode(written.encode("utf-8", "surrogateescape"))
-    parse = email.policy.default.header_factory
-    return tidy(_ENCODED_WORDS.sub(lambda words: str(parse("Subject", words[0])), written))
+        data = written.encode("utf-8", "surrogateescape")
+        written = data.decode(errors="replace")
+        if "\ufffd" in written:
+            written = decode(data, next(filter(None, message.get_charsets()), ""))
+    return tidy(_ENCODED_WORDS.sub(_decoded_words, re.sub(r"[ \t]+", " ", written)))
+
+
+def _decoded_words(words: re.Match[str]) -> str:
+    try:
+        pieces = email.header.decode_header(words[0])
+    except email.errors.HeaderParseError:
+        return words[0]
+    return "".join(decode(data, (label or "ascii").partition("*")[0]) for data, label in pieces)
+
+
+def _file_name(part: Any, message: Any) -> str:
+    name = part.get_param("filename", header="Content-Disposition") or part.get_param("name", "")
+    if isinstance(name, tuple):  # its encoding, its language, and its bytes as Latin-1
+        return tidy(decode(name[2].encode("latin-1", "surrogateescape"), name[0] or ""))
+    return _decoded(name, message)
 
 
 def _read_message(message: Any, outline: Outline) -> None:
     headers = ((name, _header(message, name)) for name in _HEADERS)
     outline.code("\n".join(f"{name}: {value}" for name, value in headers if value))
-    _read_part(message, outline)
+    _read_part(message, message, outline)
 
 
-def _read_part(part: Any, outline: Outline) -> None:
-    kind, name = part.get_content_type(), tidy(part.get_filename() or "")
-    if kind == "multipart/alternative" and part.is_multipart():
-        # The last is the fullest. The plain one is often only "view this in a browser".
-        forms = part.get_payload()
-        readable = [each for each in forms if each.get_body(("html", "plain")) is not None]
-        _read_part((readable or forms)[-1], outline)
-    elif part.is_multipart():
-        for each in part.get_payload():
-            (_read_message if kind == "message/rfc822" else _read_part)(each, outline)
-    elif kind in ("text/plain", "text/html") and not (name or part.is_attachment()):
-        (read_html if kind == "text/html" else read_text)(_body(part), outline)
-    elif not (kind.endswith("-signature") or (kind.startswith("image/") and "Content-ID" in part)):
-        outline.paragraph(name and f"Attachment: {name}")
-        outline.leave_out(f"the attachment {name or kind!r} is not read; save it as a file")
-
-
-def _body(part: Any) -> str:
-    data = part.get_payload(decode=True)
+def _read_part(part: Any, message: Any, outline: Outline, *, is_repeat: bool = False) -> None:
+    """Read a part, or name it. `is_repeat` says that another part has its text, in another form."""
+    if part.is_multipart():
+        parts, fullest = part.get_payload(), None
+        if part.kind == "multipart/alternative":
+            # The last is the fullest. The plain one is often only "view this in a browser".
+            fullest = next((each for each in reversed(parts) if _has_text(each)), None)
+        for each in parts:
+            _read_part(each, message, outline, is_repeat=is_repeat or fullest not in (None, each))
+        if (part.epilogue or "").strip():
+            outline.leave_out("what follows its closing boundary is not read")
+        return
+    name = _file_name(part, message)
     try:
-        body = data.decode(part.get_content_charset("utf-8"))
-    except (LookupError, UnicodeError):  # it is not in the encoding that it names
-        body = decode(data)
-    return tidy(body).replace("\xa0", " ").rstrip()
+        if part.kind in _FORWARDED:
+            enclosed = _parse(part.get_payload(decode=True))
+            part.set_payload("")  # or each level of forwarding would hold a copy
+            _read_message(enclosed, outline)
+        elif _is_body(part):
+            if not is_repeat:
+                _read_body(part, outline)
+        elif not (part.kind.endswith("-signature") or (is_repeat and part.kind.endswith("-html"))):
+            if part.get_content_disposition() == "attachment" or "Content-ID" not in part:
+                outline.paragraph(name and f"Attachment: {name}")
+            outline.leave_out(
+                f"the attachment {name or part.kind!r} is not read; save it as a file"
+            )
+    except UnreadableError as error:
+        outline.leave_out(f"the part {name or part.kind!r} is not read: {error}")
+
+
+def _is_body(part: Any) -> bool:
+    is_text = part.kind in _TEXTS or part.kind.startswith("multipart/")
+    is_file = part.get_content_disposition() == "attachment" or _file_name(part, part)
+    return is_text and not (is_file or part.is_multipart())
+
+
+def _has_text(part: Any) -> bool:
+    return any(_is_body(each) and each.get_payload(decode=True).strip() for each in part.walk())
+
+
+def _read_body(part: Any, outline: Outline) -> None:
+    text = decode(part.get_payload(decode=True), part.get_content_charset("ascii"))
+    text = tidy(text).replace("\xa0", " ").rstrip()
+    if "\ufffd" in text:
+        outline.leave_out("some characters are not in the encoding that the mail names")
+    if part.kind.startswith("multipart/") and text:
+        outline.leave_out("its boundary is missing, so its parts are read as one plain text")
+    if str(part.get_param("delsp")).lower() == "yes":  # lines were broken, even within words
+        text = re.sub(r"(?<!\n--) \n(?!\n)>*", "", text)
+    (read_html if part.kind == "text/html" else read_text)(text, outline)
