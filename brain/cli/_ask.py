@@ -100,7 +100,7 @@ def _filter(pairs: tuple[str, ...]) -> dict[str, list[Any]] | None:
 def _update(index: Index, docs: tuple[str, ...]) -> None:
     """Make the index hold just the files that can be read at these paths."""
     files = index.add_files(docs)
-    # `add_files` keeps the old text of a file that is unreadable or out of reach. Remove it.
+    # `add_files` keeps the text of an unchanged file that is out of reach just now. Remove it.
     readable = {*files.added, *files.unchanged}
     for root in {Path(path).expanduser().resolve().anchor for path in docs}:
         stored = index._collection.database.read(files_under, Path(root).as_posix())

@@ -128,20 +128,42 @@ def file_state(db: Connection, id: str) -> tuple[str, str, dict[str, Any]]:
     return stamp, digest, json.loads(metadata)
 
 
-def restamp(db: Connection, id: str, stamp: str, digest: str, old_digest: str) -> None:
-    """Record that a file is up to date, unless another process has stored it meanwhile."""
-    query = "UPDATE documents SET stamp = ?, digest = ? WHERE id = ? AND digest = ?"
-    db.execute(query, (stamp, digest, _id_bytes(id), old_digest))
+def restamp(db: Connection, id: str, stamp: str, digest: str, seen: object) -> None:
+    """Record that a file is up to date, unless its stamp and digest are no longer those `seen`."""
+    if file_state(db, id)[:2] == seen:
+        query = "UPDATE documents SET stamp = ?, digest = ? WHERE id = ?"
+        db.execute(query, (stamp, digest, _id_bytes(id)))
+
+
+def forget(db: Connection, id: str, seen: object) -> None:
+    """Remove a file, unless another process has stored it since its stamp and digest were seen."""
+    if file_state(db, id)[:2] == seen:
+        remove(db, keys_of(db, id))
+
+
+def stored_passages(db: Connection, id: str) -> list[Passage]:
+    """A document's passages, as they were before they were stored."""
+    found = []
+    for text, metadata in _passage_rows(db, id):
+        place = json.loads(metadata)
+        headings = [place.pop("heading")] if "heading" in place else []
+        if path := place.pop("heading_path", ""):
+            headings[:0] = path.removesuffix(f" > {headings[0]}").split(" > ")
+        found.append(Passage(text, tuple(headings), place))
+    return found
 
 
 def has_passages(db: Connection, id: str, passages: list[Passage]) -> bool:
     """Whether these are the very passages that are stored for a document."""
+    return _passage_rows(db, id) == [(each.text, json.dumps(each.metadata)) for each in passages]
+
+
+def _passage_rows(db: Connection, id: str) -> list[tuple[str, str]]:
     query = (
         "SELECT text, passages.metadata FROM passages JOIN documents ON documents.key = document"
         " WHERE id = ? ORDER BY passages.key"
     )
-    stored = db.execute(query, (_id_bytes(id),)).fetchall()
-    return stored == [(each.text, json.dumps(each.metadata)) for each in passages]
+    return db.execute(query, (_id_bytes(id),)).fetchall()
 
 
 def files_under(db: Connection, folder: str) -> dict[str, str]:

@@ -60,7 +60,7 @@ class FileReport:
     Attributes:
         added: The files that were new or had changed.
         unchanged: Those that the index already had.
-        removed: Those that were dropped because they are gone from their folder.
+        removed: Those that were dropped: gone from their folder, or now also `unreadable`.
         unreadable: The reason for each file that could not be read.
         partial: What was left out of each file that was read only in part, such as scanned pages.
 

@@ -107,11 +107,72 @@ def test_a_touched_file_is_unchanged_but_new_metadata_is_a_change(index):
     assert sources(index, where={"team": "x"}) == ["a.md"]
 
 
-def test_a_file_that_became_unreadable_keeps_its_last_passages(index):
+@pytest.mark.parametrize("given", [".", "a.md"])
+@pytest.mark.parametrize("new", ["\0\1\2\3", "gin!", "much more gin"])
+def test_a_file_replaced_by_one_that_cannot_be_read_is_dropped(index, given, new):
+    write({"a.md": "tea!"})
+    index.add_files(given)
+    write({"a.md": new})
+    report = index.add_files(given, max_bytes=3 if "gin" in new else 4)
+    assert report.unreadable["a.md"].endswith("; its earlier text is dropped")
+    assert (report.removed, len(index)) == (["a.md"], 0)
+
+
+def test_an_unchanged_file_outlasts_a_lower_limit(index):
     write({"a.md": "tea"})
     index.add_files(".")
-    write({"a.md": "\0\1\2\3"})
-    assert list(index.add_files(".").unreadable) == sources(index) == ["a.md"]
+    os.utime("a.md", (1, 1))
+    report = index.add_files(".", max_bytes=2)
+    assert report.unreadable["a.md"].endswith("to read it; its earlier text is kept")
+    assert (report.removed, sources(index)) == ([], ["a.md"])
+
+
+@pytest.mark.parametrize(
+    ("method", "text", "left"), [("open", "", 1), ("stat", "", 1), ("open", "green tea", 0)]
+)
+def test_a_file_that_is_out_of_reach_stays_unless_it_has_changed(
+    index, monkeypatch, method, text, left
+):
+    def denied(path, *args, **options):
+        if path.name == "a.md":
+            raise PermissionError(13, "Permission denied")
+        return allowed(path, *args, **options)
+
+    write({"d/a.md": "tea"})
+    index.add_files("d")
+    write({"d/a.md": text} if text else {})
+    os.chmod("d/a.md", 0o600)
+    allowed = getattr(Path, method)
+    monkeypatch.setattr(Path, method, denied)
+    assert index.add_files("d", metadata={"a": 1}).unreadable["d/a.md"].startswith("Permission")
+    assert len(index) == left
+
+
+@posix
+def test_a_file_whose_link_broke_is_dropped(index):
+    write({"a.md": "tea", "d/b.md": "gin"})
+    os.symlink("../a.md", "d/link.md")
+    index.add_files("d")
+    os.remove("a.md")
+    report = index.add_files("d")
+    assert report.unreadable["d/link.md"].endswith("is dropped")
+    assert (report.removed, sources(index)) == (["d/link.md"], [])
+
+
+def test_a_file_that_was_added_by_name_is_kept_up_to_date_with_its_folder(index):
+    write({"a.odd": "gin"})
+    index.add_files("a.odd")
+    write({"a.odd": "green tea"})
+    assert index.add_files(".").added == sources(index) == ["a.odd"]
+
+
+def test_what_is_left_out_is_reported_each_time_with_one_warning(index, caplog):
+    write({"a.eml": "Subject: Tea\nContent-Type: image/png; name=cup.png\n\nx"})
+    first, second = index.add_files("."), index.add_files(".")
+    os.utime("a.eml", (1, 1))
+    assert first.partial == second.partial == index.add_files(".").partial
+    assert "cup.png" in second.partial["a.eml"]
+    assert caplog.text.count("Read only in part") == 1
 
 
 @pytest.mark.parametrize("stop", ["os._exit(3)", "raise KeyboardInterrupt"])
@@ -199,25 +260,49 @@ def test_metadata_may_be_a_function_of_the_path(index):
         index.add_files("d", metadata=lambda path: path.name)
 
 
-def test_what_the_first_release_misread_is_read_again():
-    write({"d/a.html": "<title>Tea</title>10<sup>-4</sup>", "d/b.md": "tea"})
+def as_stored_by(release, texts):
+    """Make i.db hold the files as that release stored them, with the texts that it read."""
+    write(dict.fromkeys(texts, "tea"))
+    read = {Path(name).suffix: lambda path: texts[path.name][1] for name in texts}
     with Index("i.db") as index:
-        index.add_files("d", metadata={"team": "hr"})
-    with closing(sqlite3.connect("i.db")) as db, db:  # as that release stored them
-        db.execute("UPDATE passages SET text = '10-4' WHERE text = '10⁻⁴'")
-        for file in Path("d").iterdir():
-            given, status = hashlib.sha256(b'{"team": "hr"}'), file.stat()
-            stamp = (
-                f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {given.hexdigest()}"
-            )
-            given.update(file.read_bytes())
+        index.add_files(".", metadata={"team": "hr"}, read=read)
+    write({name: content for name, (content, _) in texts.items()})
+    given = b'{"team": "hr"}'
+    settings = hashlib.sha256(given).hexdigest() + {"0.1": "", "0.2": " 3"}[release]
+    with closing(sqlite3.connect("i.db")) as db, db:
+        for file in map(Path, texts):
+            status = file.stat()
+            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {settings}"
+            hashed = (given if release == "0.1" else settings.encode()) + file.read_bytes()
             query = "UPDATE documents SET stamp = ?, digest = ? WHERE source = ?"
-            db.execute(query, (stamp, given.hexdigest(), file.as_posix()))
+            db.execute(query, (stamp, hashlib.sha256(hashed).hexdigest(), file.name))
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_what_an_older_release_misread_is_read_again_or_dropped(release):
+    misread = {"a.html": ("10<sup>-4</sup> tea", "10-4 tea"), "c.txt": ("%!PS tea", "%!PS tea")}
+    as_stored_by(release, {**misread, "b.md": ("tea", "tea")})
     with Index("i.db") as index:
-        report = index.add_files("d")
-        assert (report.added, report.unchanged) == (["d/a.html"], ["d/b.md"])
-        assert {hit.text for hit in index.search("tea", where={"team": "hr"})} == {"10⁻⁴", "tea"}
-        assert index.add_files("d").added == []
+        assert sources(index) == ["a.html", "b.md", "c.txt"]
+        report = index.add_files(".")
+        assert (report.added, report.unchanged, report.removed) == (["a.html"], ["b.md"], ["c.txt"])
+        assert {hit.text for hit in index.search("tea", where={"team": "hr"})} == {
+            "10⁻⁴ tea",
+            "tea",
+        }
+        assert index.add_files(".").added == []
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_an_upgrade_without_the_extra_keeps_the_unchanged_files(release, monkeypatch):
+    as_stored_by(release, dict.fromkeys(["a.rtf", "b.rtf"], (r"{\rtf1 tea}", "tea")))
+    os.utime("a.rtf", (1, 1))
+    write({"b.rtf": r"{\rtf1 gin}"})
+    monkeypatch.setitem(sys.modules, "anydoc", None)
+    with Index("i.db") as index:
+        report = index.add_files(".")
+        assert "`docs` extra" in report.unreadable["a.rtf"]
+        assert (report.removed, sources(index)) == (["b.rtf"], ["a.rtf"])
 
 
 @pytest.mark.parametrize("given", ["d", ".", ["d/a.md", "d/b.md"]])

@@ -1,0 +1,204 @@
+"""Brings one file of an index up to date, and reads it only if that is needed."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from brain._files.text import UnreadableError
+from brain._values.checks import TooDeepError
+from brain._values.plain import clip, encodable
+from brain.errors import ConfigError, RejectedError
+from brain.retrieval import _documents as documents
+from brain.retrieval._collection import Collection
+from brain.retrieval._custom_readers import CustomReader, CustomReaderError
+from brain.retrieval._documents import Document, checked, json_hash
+from brain.retrieval._folders import File
+from brain.retrieval._formats import reader_for
+from brain.retrieval._passages import passages
+from brain.retrieval._readers import Outline
+
+# Raise this when a reader starts to give other passages, so that stored files are read again.
+_READERS_VERSION = 4
+_TICK = 0.02  # seconds in which a file system may give two writes the same time
+_COARSE_TICK = 2.0  # the same, for one that keeps no fractions of a second
+
+# What `metadata=` takes: a dict for all the files, or a function that gives one for a path.
+Metadata = Mapping[str, Any] | Callable[[Path], Mapping[str, Any] | None] | None
+
+
+@attrs.frozen
+class Stamp:
+    """How a file was stored. It is kept as one text, of which older releases wrote fewer parts.
+
+    Attributes:
+        times: The file's size, mtime and ctime. Empty if a later write might not change them.
+        metadata: The hash of the metadata that the user gave.
+        reader: The version of our readers, or the id of the user's function.
+        left_out: What was not read, for the report.
+    """
+
+    times: tuple[str, ...]
+    metadata: str
+    reader: str
+    left_out: str = attrs.field(eq=False, default="")
+
+    @classmethod
+    def parse(cls, text: str) -> Stamp:
+        line, _, left_out = text.partition("\n")
+        words = line.split()
+        times = words[:3] if len(words) > 3 else []
+        metadata, reader, *_ = *words[len(times) :], "", ""
+        return cls(tuple(times), metadata, reader, left_out)
+
+    def __str__(self) -> str:
+        return f"{' '.join([*self.times, self.metadata, self.reader])}\n{self.left_out}"
+
+    @property
+    def is_custom(self) -> bool:
+        return self.reader.startswith(CustomReader.ID_PREFIX)
+
+
+class Update:
+    """The update of one file.
+
+    Attributes:
+        stamp: The stored one, and after `run` the new one.
+        was_stored: Whether the index had the file before.
+        was_read: Whether `run` gave it to a reader.
+    """
+
+    def __init__(self, collection: Collection, file: File) -> None:
+        self._collection, self._database, self._file = collection, collection.database, file
+        stamp, self._digest, self._metadata = self._database.read(documents.file_state, file.id)
+        self.stamp, self._seen = Stamp.parse(stamp), (stamp, self._digest)
+        self.was_stored, self.was_read = bool(self._digest), False
+        # The stored `title` may be the user's or the file's own. The stamp's hash tells which.
+        untitled = {name: value for name, value in self._metadata.items() if name != "title"}
+        self._given = untitled if json_hash(untitled) == self.stamp.metadata else self._metadata
+
+    def run(self, metadata: Metadata, custom: CustomReader | None, max_bytes: int) -> bool:
+        """Store the file if it has changed, and say whether it had.
+
+        Three checks are tried, the cheapest first: the stamp, the digest of its content, and the
+        passages that it gives.
+        """
+        file, old, outline = self._file, self.stamp, Outline(max_bytes)
+        with _reading():
+            if file.fault:
+                raise file.fault
+            if not stat.S_ISREG((status := file.path.stat()).st_mode):
+                raise UnreadableError("it is not a regular file")
+            # A file of an unknown type that our reader has read was named by the user back then.
+            is_named = file.named or (self.was_stored and not old.is_custom)
+            if not (custom or old.is_custom):
+                reader_for(file.path, is_named)  # refuse its type before it is opened
+        given = metadata(Path(file.source)) if callable(metadata) else metadata
+        about = self._given if given is None else checked(given)
+        # What the user's function made of a file is kept for as long as the file stays the same.
+        reader = custom.id if custom else old.reader if old.is_custom else str(_READERS_VERSION)
+        new = Stamp(_times(status), json_hash(about), reader, old.left_out)
+        if new == old:
+            return False
+        with _reading():
+            outline.check_size(status.st_size)
+            if not _times_are_reliable(status):
+                new = attrs.evolve(new, times=())
+            data = file.path.read_bytes()
+            digest = hashlib.sha256(data).hexdigest()
+            is_current = (digest, new.reader) == (self._digest, old.reader)
+            # Our readers run again for new metadata, since that may uncover the file's own title.
+            self.was_read = not is_current or (new.metadata != old.metadata and not old.is_custom)
+            if self.was_read and custom:
+                outline = custom.read(file.path, digest, max_bytes)
+            elif self.was_read:
+                reader_for(file.path, is_named)(data, outline)
+                new = attrs.evolve(new, reader=str(_READERS_VERSION))
+        if self.was_read:
+            title = outline.title
+            found = passages(outline.blocks(), self._collection.passage_size())
+            new = attrs.evolve(new, left_out=encodable("; ".join(outline.left_out)))
+        else:
+            title = "" if "title" in self._given else self._metadata.get("title", "")
+            found = self._database.read(documents.stored_passages, file.id)
+        self.stamp, about = new, {"title": title, **about} if title else about
+        # A newer reader often gives the same passages, which need not be embedded again.
+        is_known = self.was_stored and json_hash(about) == json_hash(self._metadata)
+        if is_known and self._database.read(documents.has_passages, file.id, found):
+            self._database.write(documents.restamp, file.id, str(new), digest, self._seen)
+            return False
+        self._collection.put(Document(file.id, file.source, about, found, str(new), digest))
+        return True
+
+    def drop_unless_still_right(self, error: UnreadableError) -> bool:
+        """After `run` has failed, drop the file's stored text, and say whether it was dropped.
+
+        It stays if the file is the same and the fault is not the file's, as with a missing extra.
+        """
+        is_temporary = (
+            isinstance(error, CustomReaderError)
+            or isinstance(error.__cause__, ConfigError | TooDeepError | MemoryError)
+            or (isinstance(error.__cause__, OSError) and error.__cause__.strerror)
+            or "max_bytes=" in str(error)
+        )
+        if is_temporary and self._is_unchanged():
+            return False
+        self._database.write(documents.forget, self._file.id, self._seen)
+        return True
+
+    def _is_unchanged(self) -> bool:
+        """Whether the file has the content that was stored, as far as can be seen."""
+        old, times = self.stamp, self.stamp.times
+        # Older releases hashed the metadata, and from the second on the version, with the content.
+        prefixes = {"": json.dumps(self._given, sort_keys=True)}
+        prefixes |= {version: f"{old.metadata} {version}" for version in "23"}
+        hasher = hashlib.sha256(prefixes.get(old.reader, "").encode())
+        try:
+            times = _times(self._file.path.stat())
+            if old.times and times[0] != old.times[0]:
+                return False
+            with self._file.path.open("rb") as content:
+                return hashlib.file_digest(content, lambda: hasher).hexdigest() == self._digest
+        except FileNotFoundError:
+            return False
+        except OSError:  # a change of permissions alters the ctime, so that is not compared
+            return not old.times or times[:2] == old.times[:2]
+
+
+def _times(status: os.stat_result) -> tuple[str, ...]:
+    return str(status.st_size), str(status.st_mtime_ns), str(status.st_ctime_ns)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """Turn any failure to read a file into an `UnreadableError`, with a reason for the report."""
+    try:
+        yield
+    except (UnreadableError, RejectedError):
+        raise
+    except (ConfigError, TooDeepError) as error:  # the first for a missing extra
+        raise UnreadableError(str(error)) from error
+    except Exception as error:  # the parsers raise all kinds
+        if isinstance(error, OSError) and error.strerror:
+            raise UnreadableError(error.strerror) from error
+        cause = clip(f"{type(error).__name__}: {error}", 200)
+        raise UnreadableError(f"it is damaged, or not what its name says ({cause})") from error
+
+
+def _times_are_reliable(status: os.stat_result) -> bool:
+    """Whether a later write is sure to show in the file's times. Waits if that takes a moment."""
+    age = time.time() - max(status.st_mtime, status.st_ctime)
+    if status.st_mtime_ns % 10**7 == 0 and status.st_ctime_ns % 10**7 == 0:
+        return age > _COARSE_TICK
+    if abs(age) < _TICK:
+        time.sleep(_TICK - age)
+    return True
