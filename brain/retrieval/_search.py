@@ -10,11 +10,12 @@ is a change of the index's format.
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, islice
 from sqlite3 import Connection
 
 from brain.retrieval._documents import Filter
@@ -23,8 +24,10 @@ from brain.retrieval._stopwords import ENGLISH_SIGNS, FOREIGN_SIGNS, STOP_WORDS
 
 _POOL = 50  # candidates beyond those asked for, from each ranking
 _MANY = 10  # documents: enough that the worst match among them is a matter of chance
-_FEW_TERMS, _MOST_TERMS = 16, 300
+_MOST_TERMS = 300
 _MOST_REPEATS = 5  # the most times that a word counts, if the query repeats it
+_FTS5_LEAST_IDF = 1e-6  # its weight for a word that half of the passages have, or more
+_COMMON_IDF = math.log(2)  # FTS5's weight for a word in a third of them, and Lucene's for half
 _WORDS_WEIGHT = 1.5  # against 1 for meaning, if the best passage has all the words of the query
 # The share of its score that a document's best passage keeps, then its second, and so on.
 _DECAY = (1.0, 0.9, 0.75, 0.55, 0.4)
@@ -35,9 +38,7 @@ def rank(
 ) -> list[tuple[int, float]]:
     """The best passages' keys and scores. `near` is None if there is no search by meaning."""
     terms, k1 = _query_terms(query), _k1(query)
-    sought = _worth_seeking(db, list(terms))
-    again = [term for term in sought for _ in range(1, min(terms[term], _MOST_REPEATS))]
-    match = " OR ".join(f'"{term}"' for term in sought + again[:_MOST_TERMS])
+    matches = _matches(db, terms)
     size = min(top_k, 2**40) + _POOL
     words: dict[int, float] = {}
     meaning: dict[int, float] = {}
@@ -45,7 +46,7 @@ def rank(
     # A few long documents may fill the pool of candidates. Then search again without them.
     for _ in range(min(top_k, len(_DECAY))):
         seen = set(documents.values())
-        by_words = _by_words(db, match, k1, where, seen, size) if match else {}
+        by_words = _by_words(db, matches, k1, where, seen, size) if matches else {}
         by_meaning = _by_meaning(db, near, seen, size) if near else {}
         words |= by_words
         meaning |= by_meaning
@@ -69,14 +70,28 @@ def _k1(query: str) -> float:
     return min(max(len(query.split()) / 10, 1.2), 2.0)
 
 
-def _worth_seeking(db: Connection, terms: list[str]) -> list[str]:
-    """The terms to search for. Each costs time, so of many, keep the rarest that occur at all."""
-    if len(terms) <= _FEW_TERMS:
-        return terms
-    enough = 1 if len(terms) <= _MOST_TERMS else 200
-    query = "SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)"
-    counts = {term: db.execute(query, (f'"{term}"', enough)).fetchone()[0] for term in terms}
-    return sorted(filter(counts.get, terms), key=counts.__getitem__)[:_MOST_TERMS]
+def _matches(db: Connection, terms: Counter[str]) -> dict[float, str]:
+    """FTS5 queries for the terms, each under the factor by which its score is to be multiplied.
+
+    The factors count a term's repeats, and raise a common term's weight (IDF) to Lucene's, up to
+    `_COMMON_IDF`. FTS5 all but ignores such terms, though in a small index, or one on a single
+    subject, they are much of a question.
+    """
+    total = db.execute("SELECT count(*) FROM passages").fetchone()[0]
+    query = "SELECT count(*) FROM words(?)"
+    counts = {term: db.execute(query, (f'"{term}"',)).fetchone()[0] for term in terms}
+    # Each term costs time, so of many, keep the rarest that occur at all.
+    rarest = sorted(filter(counts.get, terms), key=counts.__getitem__)[:_MOST_TERMS]
+    odds = {term: (total - counts[term] + 0.5) / (counts[term] + 0.5) for term in rarest}
+    idfs = {term: max(math.log(odds[term]), _FTS5_LEAST_IDF) for term in rarest}
+    # With common terms alone the scores stay tiny, which tells `RAGAgent` not to cut hits by them.
+    scale = 1.0 if any(idf > _COMMON_IDF for idf in idfs.values()) else _FTS5_LEAST_IDF
+    groups: dict[float, list[str]] = {}
+    for term, idf in idfs.items():
+        least = min(math.log(1 + odds[term]), _COMMON_IDF)
+        factor = scale * min(terms[term], _MOST_REPEATS) * max(least / idf, 1)
+        groups.setdefault(factor, []).append(f'"{term}"')
+    return {factor: " OR ".join(group) for factor, group in groups.items()}
 
 
 def _passages_of(documents: Collection[int]) -> str:
@@ -84,7 +99,12 @@ def _passages_of(documents: Collection[int]) -> str:
 
 
 def _by_words(
-    db: Connection, match: str, k1: float, where: Filter, without: Collection[int], size: int
+    db: Connection,
+    matches: dict[float, str],
+    k1: float,
+    where: Filter,
+    without: Collection[int],
+    size: int,
 ) -> dict[int, float]:
     """The BM25 scores of the best `size` passages, outside the documents in `without`."""
     # The "+" stops SQLite from running the whole match again for each allowed row.
@@ -92,8 +112,13 @@ def _by_words(
     if without:
         allowed += f" AND +words.rowid NOT IN ({_passages_of(without)})"
     score = f"-bm25(words, {1.2 / k1})"  # FTS5's k1 is 1.2, and a column's weight divides it
-    query = f"SELECT rowid, {score} AS s FROM words(?) WHERE {allowed} ORDER BY s DESC LIMIT ?"
-    return dict(db.execute(query, (match, size)))
+    # "LIMIT -1" keeps the two queries apart, since `bm25` cannot be called inside `sum`.
+    query = f"""SELECT key, sum(part) AS score FROM (
+            SELECT words.rowid AS key, column1 * {score} AS part
+            FROM (VALUES {", ".join(["(?, ?)"] * len(matches))}) CROSS JOIN words(column2)
+            WHERE {allowed} LIMIT -1
+        ) GROUP BY key ORDER BY score DESC, key LIMIT ?"""
+    return dict(db.execute(query, (*chain(*matches.items()), size)))
 
 
 def _by_meaning(

@@ -91,6 +91,17 @@ def test_weak_hits_of_an_index_are_left_out_unless_cutoff_is_zero(index):
     assert len(ids(ask(index, question=question, cutoff=0)[0])) == 5
 
 
+def test_no_hit_is_left_out_for_a_question_of_words_that_most_passages_have():
+    index = Index()
+    index.add("The Orla lighthouse roof. " * 5, id="short")
+    for id in "abc":
+        index.add("The Orla lighthouse roof." + FILLER * 2, id=id)
+    index.add("The ferry.")
+    best, second, *_ = index.search("The Orla lighthouse roof?")
+    assert second.score < 0.7 * best.score
+    assert set(ids(ask(index, question="The Orla lighthouse roof?")[0])) == {"short", *"abc"}
+
+
 def test_a_weak_hit_stays_if_it_covers_another_part_of_the_question(index):
     question = "Has the Orla lighthouse a copper roof and a granite stair, and how is malt dried?"
     best, second, *_ = index.search(question)

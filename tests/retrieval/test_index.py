@@ -138,6 +138,14 @@ def test_a_long_document_leaves_room_for_others(index):
     assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
 
 
+def test_in_a_small_index_a_word_that_most_passages_have_still_counts(index):
+    texts = {"both": "Kettle warranty terms.", "rare": "Opening hours.", "a": "Kettle warranty."}
+    texts |= {"b": "Kettle warranty.", "c": "Opening day."}
+    for id, text in texts.items():
+        index.add(text, id=id)
+    assert ids(index.search("opening a kettle under warranty"))[:3] == ["a", "b", "both"]
+
+
 def test_weak_matches_do_not_push_out_a_documents_good_passages(index):
     index.add("".join(f"# Part {n}\nRefund of shipping fees.\n" for n in range(5)), id="a")
     for n in range(20):
