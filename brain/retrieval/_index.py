@@ -10,11 +10,14 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from brain._files import Closable
 from brain._values import checks
 from brain._values.recipe import Remembered
-from brain.errors import ConfigError, WrongTypeError
+from brain.errors import ConfigError, ToolError, WrongTypeError
 from brain.retrieval._results import FileReport, Hit
+from brain.retrieval._retrieve import Rerank, pool_size, reranked, retrieve
 from brain.tools import Tool
 
 PathLike = str | os.PathLike[str]
@@ -109,7 +112,12 @@ class Index(Remembered, Closable):
         return self._collection.delete(None if id is None else checks.text("id", id), only)
 
     def search(
-        self, query: str, top_k: int = 5, *, where: Mapping[str, Any] | None = None
+        self,
+        query: str,
+        top_k: int = 5,
+        *,
+        where: Mapping[str, Any] | None = None,
+        rerank: Rerank | None = None,
     ) -> list[Hit]:
         """The best passages for a query, best first. Any text is a query: there is no syntax.
 
@@ -118,11 +126,18 @@ class Index(Remembered, Closable):
             top_k: The most hits to give.
             where: Metadata that a hit must have. A list means any one of its values.
                 A `source` may be a folder or a glob.
+            rerank: `f(query, passages)`, which gives a score for each text, higher for better.
+                It gets the best `top_k + 25`, each after its title and headings, and its scores
+                become the hits'.
         """
         from brain.retrieval._documents import Filter
 
         query, top_k = checks.text("query", query), checks.whole_number("top_k", top_k)
-        return self._collection.search(query, top_k, Filter(where))
+        hits = self._collection.search(query, pool_size(top_k, rerank), Filter(where))
+        if rerank is None:
+            return hits
+        best = reranked(rerank, query, hits)[:top_k]
+        return [attrs.evolve(hits[place], score=score) for place, score in best]
 
     def passages(self, id: PathLike) -> list[Hit]:
         """A document's passages in order, as hits with a score of 0. Its source will do as `id`."""
@@ -136,15 +151,19 @@ class Index(Remembered, Closable):
         *,
         top_k: int = 5,
         where: Mapping[str, Any] | None = None,
+        rerank: Rerank | None = None,
         format: Callable[[Hit], str] | None = None,
     ) -> Tool[..., str]:
         """A tool with which a model searches this index. The model cannot get past `where`.
 
+        `rerank` is as for `search`.
         `format(hit)` gives the text that follows each hit's number, in place of source and passage.
         """
         from brain.retrieval._documents import checked
 
         search = _Search(self, checks.whole_number("top_k", top_k), checked(where, "where"))
+        if rerank is not None:
+            search.rerank = checks.function("rerank", rerank, "query", "passages")
         if format is not None:
             search.format = checks.function("format", format, "hit")
         return Tool(search, name=name, description=description, idempotent=True)
@@ -189,6 +208,7 @@ class _Search:
 
     # On the class, so that a tool without one has no such attribute in a batch's fingerprint.
     format: Callable[[Hit], str] | None = None
+    rerank: Rerank | None = None
 
     def __init__(self, index: Index, top_k: int, where: dict[str, Any]) -> None:
         self.index, self.top_k, self.where = index, top_k, where
@@ -199,9 +219,12 @@ class _Search:
         Args:
             query: A question, or the words to look for.
         """
-        hits = self.index.search(query, self.top_k, where=self.where)
+        # Through `retrieve`, so that the run records which passages were found.
+        sources = retrieve(self.index, query, self.top_k, where=self.where, rerank=self.rerank)
         show = self.format or (lambda hit: f"{_citation(hit)}\n{hit.text}")
-        texts = (checks.text("What format gives", show(hit)) for hit in hits)
+        texts = [show(Hit(**source)) for source in sources]
+        if wrong := [text for text in texts if not isinstance(text, str)]:
+            raise ToolError(f"What format gives must be text, got {checks.describe(wrong[0])}.")
         found = (f"[{number}] {text}" for number, text in enumerate(texts, 1))
         return "\n\n".join(found) or "No passage matches. Try other words."
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from brain._runtime.effects import replay
 from brain._runtime.events import announce
 from brain._runtime.threads import resolved
 from brain._runtime.work import Work, any_frame
-from brain._values.checks import function, instance, wrong_type
+from brain._values.checks import function, instance, iterable, wrong_type
 from brain._values.functions import name_of
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
@@ -23,26 +24,34 @@ from brain.errors import ConfigError
 from brain.retrieval._results import is_fact
 
 Where = Mapping[str, Any] | Callable[[Any], Any]
+Rerank = Callable[[str, list[str]], Any]
 
+_SPARE = 25  # how many passages beyond `top_k` a reranker chooses from
 _TEXT_KEYS = ("text", "content", "page_content")
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
 def retrieve(
-    retriever: Any, query: str, top_k: int = 5, *, where: Where | None = None
+    retriever: Any,
+    query: str,
+    top_k: int = 5,
+    *,
+    where: Where | None = None,
+    rerank: Rerank | None = None,
 ) -> list[dict[str, Any]]:
     """Look passages up, traced and never repeated on a resume.
 
     A retriever is an `Index`, `f(query)` or `f(query, top_k)`, giving strings, dicts or hits.
     Each comes back as a dict of `id`, `text`, `source`, `score` and `metadata`.
     `where` is a dict, or a function of the run's context that gives one. It goes to the
-    retriever's parameter of that name.
+    retriever's parameter of that name. `rerank` is as for `Index.search`.
 
     >>> retrieve(lambda query: ["Paris is in France."], "Where is Paris?")[0]["text"]
     'Paris is in France.'
     """
     search, parent = search_function(retriever, where), any_frame()
     only = {} if where is None else {"where": _filter_for(where, parent.scope.context)}
+    wanted = pool_size(top_k, rerank)
     # The record gets only a hash of the filter, since no store may see the context.
     hashed = digest(only) if only else None
     span = parent.next("retrieval", name_of(retriever), str.__str__(query))
@@ -56,19 +65,52 @@ def retrieve(
     with Work(parent, span) as frame:
         span._note(where=hashed)
         announce(frame)
-        found = resolved(search(query, top_k, **only))
+        found = resolved(search(query, wanted, **only))
         if isinstance(found, str | Mapping):
             found = [found] if found else []
         elif found is not None and not isinstance(found, Iterable):
             raise wrong_type("A retriever must give a list of passages", found)
-        sources = [_source(hit) for hit in itertools.islice(() if found is None else found, top_k)]
+        sources = [_source(hit) for hit in itertools.islice(() if found is None else found, wanted)]
         if hasattr(retriever, "search") and "namespace" not in only.get("where", ()):
             sources = [
                 each for each in sources if not is_fact(each["id"], each["text"], each["metadata"])
             ]
+        if rerank is not None:
+            best = reranked(rerank, query, sources)[:top_k]
+            sources = [sources[place] | {"score": score} for place, score in best]
         span._returned = frame.run.record.storable(sources, "the retrieved passages")
         span.answer, span.ok = ", ".join(str(source["id"]) for source in sources), True
     return snapshot(span._returned)  # type: ignore[no-any-return]
+
+
+def pool_size(top_k: int, rerank: Rerank | None) -> int:
+    """How many passages to look up. It refuses a `rerank` that cannot be called as one."""
+    return top_k if function("rerank", rerank, "query", "passages") is None else top_k + _SPARE
+
+
+def reranked(rerank: Rerank, query: str, hits: list[Any]) -> list[tuple[int, float]]:
+    """Each hit's place and the score that `rerank` gives it, best first. Ties keep their order."""
+    given = resolved(rerank(query, [with_subject(hit) for hit in hits])) if hits else []
+    rule = "rerank must give a number for each passage, in their order"
+    scores = list(iterable(rule, given, str | bytes | Mapping | set))
+    if len(scores) != len(hits):
+        raise ConfigError(f"{rule}, but gave {len(scores)} for {len(hits)}.")
+    for score in scores:
+        is_row = getattr(score, "ndim", 0) > 0
+        if is_row or isinstance(score, str) or not hasattr(score, "__float__"):
+            raise wrong_type(rule, score)
+        if not math.isfinite(score):
+            raise ConfigError(f"{rule}, got {score}. Give a low score to one that does not fit.")
+    return sorted(enumerate(map(float, scores)), key=lambda pair: -pair[1])
+
+
+def with_subject(hit: Any) -> str:
+    """A passage's text after its title and headings, which often alone name its subject."""
+    source = _source(hit)
+    about = source["metadata"]
+    heading = about.get("heading_path") or about.get("heading") or about.get("sheet")
+    above = dict.fromkeys(str(name) for name in (about.get("title"), heading) if name)
+    return "\n".join([*above, source["text"]])
 
 
 def _filter_for(where: Where, context: Any) -> dict[str, Any]:

@@ -133,12 +133,38 @@ def test_a_handoff_line_never_reaches_the_user(reply, other):
         assert "HANDOFF" not in "".join(Chat(swarm).stream_text("Hi", history=[]))
 
 
+MEANT = "How long is the kettle's warranty?"
+
+
 @pytest.mark.parametrize(
     ("rewritten", "query"),
     [
         ("How long is the kettle's warranty?", "How long is the kettle's warranty?"),
         ("Two years.", "Tell me of the kettle. How long is its warranty?"),
         ("How long is its warranty?", "Tell me of the kettle. How long is its warranty?"),
+        ("", "Tell me of the kettle. How long is its warranty?"),
+        ("User: How long is its warranty?", "Tell me of the kettle. How long is its warranty?"),
+        ("The kettle: how long is its warranty?", "The kettle: how long is its warranty?"),
+        ('How long is the "kettle" warranty?', 'How long is the "kettle" warranty?'),
+        (
+            "Has the kettle a warranty?\nHow long is it?",
+            "Has the kettle a warranty? How long is it?",
+        ),
+        *(
+            (form.format(MEANT), MEANT)
+            for form in [
+                "User: How long is its warranty?\n\nRewritten question: {}",
+                "User: How long is its warranty? Rewritten question: {}",
+                "user: Tell me of the kettle.\nassistant: It boils.\nuser: {}",
+                "User: {}\nAssistant: The warranty is two years long.",
+                'Sure! Here is the rewritten question:\n\n"{}"\n\nWould you like more?',
+                "Here is a question about the kettle's warranty:\n1. {}",
+                "**Question:** “{}”",
+                "Umformulierte Frage: '{}'",
+                "```\n{}\n```",
+                "**{}**\nThis names the kettle, whose warranty is meant.",
+            ]
+        ),
     ],
 )
 def test_a_follow_up_is_searched_for_as_it_is_meant(rewritten, query):
@@ -147,6 +173,18 @@ def test_a_follow_up_is_searched_for_as_it_is_meant(rewritten, query):
     chat.run("Tell me of the kettle.", conversation="u")
     assert "".join(chat.stream_text("How long is its warranty?", conversation="u")) == "Two years."
     assert queries == ["Tell me of the kettle.", query]
+
+
+def test_a_follow_up_that_was_searched_for_with_its_label_goes_on(tmp_path, monkeypatch):
+    labelled, queries = f"Question: {MEANT}", []
+    model = ScriptedModel(["It boils.", labelled, KeyboardInterrupt(), "Two years."])
+    rag = p.RAGAgent(lambda query: queries.append(query) or ["A passage."])
+    runner = Runner(Chat(rag), model=model, store=tmp_path / "runs.db")
+    runner.run("Tell me of the kettle.", conversation="u")
+    with monkeypatch.context() as earlier_release, pytest.raises(KeyboardInterrupt):
+        earlier_release.setattr("brain.patterns._agents.rag.bare_question", lambda text, *_: text)
+        runner.run("How long is its warranty?", conversation="u", run_id="r")
+    assert (runner.resume("r").answer, queries[1:]) == ("Two years.", [labelled])
 
 
 def test_old_turns_are_sent_as_a_summary_which_is_seldom_made(store):

@@ -23,6 +23,7 @@ from brain.authoring import (
     StepLog,
     Value,
     ask_model,
+    changed,
     checks,
     clip,
     current_run,
@@ -40,10 +41,18 @@ from brain.patterns._agents.dialogue import (
     as_examples,
 )
 from brain.patterns._agents.loop import AgentLoop
-from brain.patterns._agents.sources import Sources, as_asked, citing, numbered, strongest
+from brain.patterns._agents.sources import (
+    Sources,
+    as_asked,
+    bare_question,
+    citing,
+    numbered,
+    strongest,
+)
 from brain.retrieval import Index, retrieve
 
 Where = Mapping[str, Any] | Callable[[Any], Any]
+Rerank = Callable[[str, list[str]], Any]
 
 ANSWER = """\
 {passages}
@@ -118,6 +127,8 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
         retriever: An `Index`, `f(query)` or `f(query, top_k)`, giving strings, dicts or hits.
         where: The metadata that a passage must have, or a function of the run's context that
             gives it. The retriever must have a parameter `where`.
+        rerank: `f(query, passages)`, which gives a score for each text. The retriever is asked for
+            25 more than `top_k`, and those that score best are used.
         instructions: Added to the system prompt. Text, or a function of no arguments.
         output: A type for `result.value`, as for `Agent`. With no hits the run then fails.
         top_k: The most passages to use. Fewer are sent if they overflow the model's context.
@@ -142,6 +153,7 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
     retriever: Any
     _: KW_ONLY
     where: Where | None = None
+    rerank: Rerank | None = setting(checks.function, "query", "passages", default=None)
     instructions: Instructions = setting(checks.instructions, default="")
     output: OutputType[Value] = setting(checks.output, default=None)
     top_k: int = setting(checks.whole_number, default=5)
@@ -167,7 +179,7 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
                 query = self._as_meant(task, dialogue.history.messages[-6:])
             if self.output is None:
                 current_run().answer_follows()
-            hits = retrieve(self.retriever, query, self.top_k, where=self.where)
+            hits = retrieve(self.retriever, query, self.top_k, where=self.where, rerank=self.rerank)
             sources += self._select(hits, query)
             loop = _AnswerLoop(dialogue, self.output)
             if sources:
@@ -182,6 +194,8 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
 
     def draw_flow(self, pen: Pen) -> Part:
         retriever = pen.node(name_of(self.retriever), "tool")
+        if self.rerank is not None:
+            retriever = pen.chain(retriever, pen.node(name_of(self.rerank), "tool"))
         return pen.chain(retriever.saying("passages"), pen.node("model"))
 
     def _as_meant(self, task: str, recent: list[Message]) -> str:
@@ -190,11 +204,16 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
         prompt = self.follow_up_prompt.fill(conversation=said, task=task)
         reply = ask_model([Message("user", str(prompt))], lenient=True)
         before = next((m.text for m in reversed(recent) if m.role == "user"), "")
-        return as_asked(reply.text.strip(), task, clip(before, 500))
+        bare = bare_question(reply.text, task, "\n".join(message.text for message in recent))
+        query, whole = (
+            as_asked(text.strip(), task, clip(before, 500)) for text in (bare, reply.text)
+        )
+        # A run that an earlier release paused has searched with the whole reply.
+        return query if query == whole or changed("bare follow-up") else whole
 
     def _select(self, hits: Sources, query: str) -> Sources:
         cutoff = self.cutoff
-        if cutoff is None and hits and isinstance(self.retriever, Index):
+        if cutoff is None and self.rerank is None and hits and isinstance(self.retriever, Index):
             # Up to 1, a score is a blend with meaning, or rests on words that most passages have.
             cutoff = _KEYWORD_CUTOFF if (hits[0]["score"] or 0) > 1 else 0
         return strongest(hits, query, cutoff) if cutoff else hits

@@ -21,6 +21,10 @@ _WORD = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+)")
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _NAME_OR_NUMBER = re.compile(r"(?<=[a-z,] )[A-Z]\w+|\d+")
 _NUMBERING = re.compile(r"(?im)^ *\d{1,2}[.)] (?=\S)|\b(?:passage|source|document)s? \d+")
+# From the start of a line or sentence to a colon, as in "User:" or "Here is the question:".
+_LABEL = re.compile(r"(?<![^\n.!?:。？：])[^\n.!?:。？：]*(?::(?![\w/])|：)")
+_LABEL_WORDS = "answer assistant last message query question rewritten user"
+_WRAPPED = re.compile(r"""(?:\d\. |[-*>#` ])*(?:["'“‘«「](.*)["'”’»」]\.?|(.*?))[*`]*$""")
 # What an answer says about its sources, and so cannot have from them.
 _FRAMING = (
     "according actually answer based correct document fact given however instead mention no not "
@@ -127,6 +131,21 @@ def as_well_supported(revision: str, draft: str, question: str, sources: Sources
     if invented != draft_invented:
         return invented < draft_invented
     return share >= min(draft_share, _MOSTLY) or count >= max(draft_count, 1)
+
+
+def bare_question(reply: str, task: str, earlier: str) -> str:
+    """A model's rewriting of `task`, without labels, quotes, remarks and echoes of `earlier`."""
+    own = _words(task)
+    subject = (own | _words(earlier)) - _words(_LABEL_WORDS)  # so "Error 42:" may be no label
+    text = _LABEL.sub(lambda label: label[0] if _words(label[0]) & subject else "\n", reply)
+    lines = [_WRAPPED.sub(r"\1\2", line.strip()).strip() for line in text.splitlines()]
+
+    def fitness(line: str) -> tuple[bool, ...]:
+        is_question = line.endswith(("?", "？"))
+        return line not in earlier, bool(_words(line) & own), is_question, line != task
+
+    best = max(map(fitness, lines), default=())
+    return " ".join(line for line in dict.fromkeys(lines) if fitness(line) == best)
 
 
 def as_asked(rewritten: str, task: str, before: str) -> str:
