@@ -19,7 +19,7 @@ from brain.cli._terminal import show
 from brain.errors import BrainError, ConfigError
 from brain.patterns import Budget
 
-_SCORERS = ("exact", "contains", "f1", "number", "fields")
+_SCORERS = ("exact", "contains", "f1", "number", "fields", "retrieved")
 _COUNT = click.IntRange(min=1)
 
 _scoring_options = option_group(

@@ -54,6 +54,15 @@ def test_fields_scores_the_json_objects_in_a_file(brain, tmp_path):
     assert (run["score"], run["reason"]) == (0.5, "B is '2', not '3'")
 
 
+def test_retrieved_looks_in_the_sources(brain, tmp_path):
+    (tmp_path / "finder.py").write_text(
+        "from brain.retrieval import retrieve\n"
+        "def find(task): return str(len(retrieve(lambda query: ['Say A.'], task)))"
+    )
+    done = brain("finder.py:find", "--scorer", "retrieved", "--limit", "1", "--json")
+    assert json.loads(done.stdout)["reports"]["finder.py:find"]["mean"] == 1
+
+
 def test_it_fails_if_every_run_did(brain):
     done = brain("rivals.py:broken")
     assert done.exit_code == 1

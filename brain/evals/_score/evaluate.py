@@ -1,8 +1,8 @@
 """`evaluate` and `compare`: running patterns on cases, and scoring their answers.
 
 All the answers come first, in one batch. Then each scorer grades those of the runs that succeeded.
-A run that failed scores 0. One whose scorer failed is unscored: its score is `nan`, and no figure
-counts it.
+A run that failed scores 0, except by `"retrieved"`, which needs no answer. One whose scorer failed
+is unscored: its score is `nan`, and no figure counts it.
 """
 
 from __future__ import annotations
@@ -61,7 +61,8 @@ def evaluate(
     Args:
         pattern: A pattern, or anything else that can be a child.
         cases: `Case`s, dicts, `(task, expected)` pairs, a DataFrame, or the path of a file.
-        scorer: `"exact"`, `"contains"`, `"f1"`, `"number"`, `"fields"`, `judge(rubric)`, or
+        scorer: `"exact"`, `"contains"`, `"f1"`, `"number"`, `"fields"`, `"retrieved"` (which
+            looks in the sources, also of a failed run), `judge(rubric)`, or
             `f(answer, expected)`, which gives a number or a bool. If its first parameter is
             hinted `PatternResult`, it gets `(result, case)`; if as another type than text, it
             gets that value. Or a dict of several by name, of which the first decides.
@@ -171,15 +172,16 @@ def evaluate_all(
     cases, count = as_cases(given), len(patterns)
     runs = [case for case in cases for _ in range(checks.whole_number("repeats", repeats))]
     batch = Batch(patterns, options, is_measured=True, series=series)
-    graders = {name: grader(each, cases, batch) for name, each in _by_name(scorer).items()}
+    scorers = _by_name(scorer)
+    graders = {name: grader(each, cases, batch) for name, each in scorers.items()}
     # The patterns take turns to go first, since a later one may gain from a cached prompt.
     order = [((at + turn) % count, at) for at in range(len(runs)) for turn in range(count)]
     finished = batch.results([(job, runs[at].task) for job, at in order])
     results = dict(zip(order, finished, strict=True))
-    answered = [key for key in order if results[key].ok]
     places = range(len(runs))
     reports: list[dict[str, Report]] = [{} for _ in patterns]
     for name, grade in graders.items():
+        answered = [key for key in order if results[key].ok or scorers[name] == "retrieved"]
         graded = grade([(runs[at], results[job, at]) for job, at in answered])
         verdicts = dict(zip(answered, graded, strict=True))
         for job, by_scorer in enumerate(reports):

@@ -131,7 +131,9 @@ class Report(Table):
         if reasons := Counter(result.stop_reason for result in self._failed).most_common():
             first = next(result for result in self._failed if result.stop_reason == reasons[0][0])
             kinds = ", ".join(f"{n:,} {why}" for why, n in reasons)
-            found.append((f"{before_failed}{kinds}, scored 0", first))
+            # A failed run can score only by what it retrieved.
+            is_zero = all(run.ok or not n for run, n in zip(self.results, self.scores, strict=True))
+            found.append((f"{before_failed}{kinds}{', scored 0' * is_zero}", first))
         others = {f"{name}: ": report for name, report in self._other_scorers().items()}
         for scorer, report in {"": self, **others}.items():
             if runs := [*report._unscored.values()]:

@@ -13,20 +13,22 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
 from brain._values import checks
 from brain._values.plain import clip, to_plain, to_text
+from brain._values.span import Span
 from brain._values.task import as_task, tags_of, with_tags
 from brain.authoring import BasePattern, Message, ModelLike, PatternResult, ask_model, current_run
-from brain.errors import ConfigError
+from brain.errors import ConfigError, WrongTypeError
 from brain.evals._cases import Case, attachments_of, is_blank
-from brain.evals._score.fields import right_records, score_fields
+from brain.evals._score.fields import Graded, right_records, score_fields
 from brain.evals._tables import record_fields
 from brain.parsing import parse_json, parse_score
 from brain.parsing._json import literals_in
+from brain.retrieval._retrieve import with_subject
 
 # Scripts that are compared by characters: Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -44,6 +46,7 @@ _LETTER_A = re.compile(r"\w A\b|\w a\W*$|\b[Aa][).\]]")  # the letter: "Vitamin 
 # The article at the start of a sentence, as in "A cat", but not in "A is right".
 _OPENING_A = re.compile(r"(?:^|(?<=[.!?] ))A (?!(?:is|was|and|or|because|seems)\b)(?=[a-z])", re.M)
 _THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_TOUCHING = re.compile("[|~≈=]")  # in a document these may touch a word, as in |12| and ~12
 _DECIMAL = re.compile(r"-?\d+\.\d+")
 # As in 12,34,567. It is a list if it fills a pair of brackets and no part begins with a zero.
 _INDIAN_GROUPS = re.compile(
@@ -144,9 +147,34 @@ def _number(answer: str, right: str) -> float:
     return float(_same_number(_final_values(answer), _final_values(right)))
 
 
+def _retrieved(result: PatternResult, case: Case) -> Graded:
+    passages = [_TOUCHING.sub(" ", text) for text in _passages_in(result.trace)]
+    # A hyphen at the end of a line may have cut a word in two.
+    texts = {form for text in passages for form in (text, text.replace("-\n", ""))}
+    rights = [_TOUCHING.sub(" ", right) for right in right_answers(case.expected)]
+    found = any(_contains(text, right) for text in texts for right in rights)
+    return Graded(float(found), "" if passages else "The run has no sources.")
+
+
+def _passages_in(span: Span) -> Iterator[str]:
+    """The sources of every pattern in a run, and what was retrieved outside such a pattern."""
+    listed = span._result.metadata.get("sources") if span._result else None
+    sources = span._returned if span.kind == "retrieval" else listed
+    for source in sources if isinstance(sources, list | tuple) else ():
+        with contextlib.suppress(WrongTypeError):  # a cited web page has no text
+            yield with_subject(source)
+    for child in span.children:
+        if listed is None or child.kind != "retrieval":  # it may have used only some of its hits
+            yield from _passages_in(child)
+
+
 _OF_TEXT = {"contains": _contains, "f1": _f1, "number": _number}
-_OF_RESULT: dict[str, Callable[[Any, Any], Any]] = {"exact": _exact, "fields": score_fields}
-NAMED = ("exact", *_OF_TEXT, "fields")
+_OF_RESULT: dict[str, Callable[[Any, Any], Any]] = {
+    "exact": _exact,
+    "fields": score_fields,
+    "retrieved": _retrieved,
+}
+NAMED = ("exact", *_OF_TEXT, "fields", "retrieved")
 
 
 def right_answers(expected: Any) -> list[str]:
