@@ -1,6 +1,6 @@
 """Measure Index: its ranking on XQuAD, and its speed beside plain SQLite FTS5 and numpy.
 
-    python benchmarks/search.py DATA [--passages 100000] [--embedder local]
+    python benchmarks/search.py DATA [--passages 100000] [--embedder local] [--rerank MODULE:NAME]
 
 DATA is a folder with XQuAD, as docs/reference/performance.md describes. Exits with 1 if a
 figure misses its target.
@@ -12,6 +12,7 @@ import argparse
 import functools
 import json
 import math
+import pkgutil
 import random
 import re
 import sqlite3
@@ -23,8 +24,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from brain.evals import evaluate
+from brain.patterns import RAGAgent
 from brain.retrieval import Index
 from brain.retrieval._stopwords import STOP_WORDS
+from brain.testing import ScriptedModel
 
 RECALL, QUERY_RATIO, GROWTH, MEANING_RATIO, MEMORY = 0.98, 1.5, 1.5, 1.5, 1.3
 NUMBERS = 384  # in a vector
@@ -62,6 +66,27 @@ def long_queries(data: Path, embedder: str | None = None) -> float:
         gained = sum(gains[place] for place, id in enumerate(others) if id in relevant)
         total += gained / sum(gains[: len(relevant) - 1])
     return total / len(documents)
+
+
+def reranking(data: Path, rerank: Callable[[str, list[str]], Any], count: int) -> None:
+    """Print how often the answer is in the best passages, without and with a reranker."""
+    index = Index()
+    for document in load(data, "docs"):
+        index.add(document["text"], id=document["id"])
+    questions = random.Random(0).sample(load(data, "questions"), count)
+    cases = [(each["task"], each["answers"]) for each in questions]
+    once = functools.cache(lambda query, passage: rerank(query, [passage])[0])
+
+    def cached(query: str, passages: list[str]) -> list[float]:
+        return [once(query, passage) for passage in passages]
+
+    model = ScriptedModel(lambda messages: "-")
+    for top_k in (5, 1):
+        for name, each in {"words alone": None, "reranked": cached}.items():
+            rag = RAGAgent(index, top_k=top_k, cutoff=0, rerank=each, model=model)
+            report = evaluate(rag, cases, "retrieved", workers=1)
+            took = f", {report.median_seconds:.2f} s" if top_k == 5 else ""  # later it is cached
+            print(f"{name}: {report.mean:.1%} in the top {top_k}{took}")
 
 
 def seconds(function: Callable[[Any], object], argument: Any) -> float:
@@ -153,6 +178,8 @@ def main() -> int:
     parser.add_argument("data", type=Path)
     parser.add_argument("--passages", type=int, default=100_000, help="0 leaves speed out")
     parser.add_argument("--embedder", help="also measure hybrid search in English with this")
+    parser.add_argument("--rerank", type=pkgutil.resolve_name, help="a reranker, as MODULE:NAME")
+    parser.add_argument("--sample", type=int, default=150, help="how many questions to rerank")
     options = parser.parse_args()
     if not (options.data / "xquad_docs.jsonl").exists():
         parser.error(f"{options.data} has no xquad_docs.jsonl")
@@ -166,6 +193,8 @@ def main() -> int:
         print(f"{name}: {top_5:.1%} in the top 5, {first:.1%} first")
     for embedder in dict.fromkeys([None, options.embedder]):
         print(f"long queries, {embedder=}: {long_queries(options.data, embedder):.3f} nDCG@10")
+    if options.rerank:
+        reranking(options.data, options.rerank, options.sample)
     if options.passages >= 20:
         met &= speed(options.data, options.passages)
         with tempfile.TemporaryDirectory() as folder:

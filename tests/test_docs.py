@@ -32,7 +32,11 @@ def commands(block):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    [
+        pytest.param(page, marks=[pytest.mark.local] if page.name == "reranking.md" else [])
+        for page in PAGES
+        if BLOCK.search(page.read_text("utf-8"))
+    ],
     ids=lambda p: p.relative_to(ROOT).as_posix(),
 )
 def test_the_examples_on_a_page_work(page, tmp_path, monkeypatch, capsys, stubbed_providers):
