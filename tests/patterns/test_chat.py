@@ -175,6 +175,15 @@ def test_a_follow_up_is_searched_for_as_it_is_meant(rewritten, query):
     assert queries == ["Tell me of the kettle.", query]
 
 
+@pytest.mark.parametrize("form", ["{}", "user: {}\n\nAnswer: It costs $20."])
+def test_the_question_before_does_not_pass_for_a_follow_up(form):
+    first, second = "What does the Pro plan cost?", "What about the Team plan?"
+    model = ScriptedModel(["It costs $20.", form.format(first), "$50."])
+    chat = Chat(p.RAGAgent(lambda query: ["A passage."]), model=model)
+    chat.run(first, conversation="u")
+    assert chat.run(second, conversation="u").metadata["question"] == f"{first} {second}"
+
+
 def test_a_follow_up_that_was_searched_for_with_its_label_goes_on(tmp_path, monkeypatch):
     labelled, queries = f"Question: {MEANT}", []
     model = ScriptedModel(["It boils.", labelled, KeyboardInterrupt(), "Two years."])

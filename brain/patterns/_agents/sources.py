@@ -139,13 +139,13 @@ def bare_question(reply: str, task: str, earlier: str) -> str:
     subject = (own | _words(earlier)) - _words(_LABEL_WORDS)  # so "Error 42:" may be no label
     text = _LABEL.sub(lambda label: label[0] if _words(label[0]) & subject else "\n", reply)
     lines = [_WRAPPED.sub(r"\1\2", line.strip()).strip() for line in text.splitlines()]
+    lines = [line for line in dict.fromkeys(lines) if line == task or line not in earlier]
 
     def fitness(line: str) -> tuple[bool, ...]:
-        is_question = line.endswith(("?", "？"))
-        return line not in earlier, bool(_words(line) & own), is_question, line != task
+        return bool(_words(line) & own), line.endswith(("?", "？")), line != task
 
     best = max(map(fitness, lines), default=())
-    return " ".join(line for line in dict.fromkeys(lines) if fitness(line) == best)
+    return " ".join(line for line in lines if fitness(line) == best)
 
 
 def as_asked(rewritten: str, task: str, before: str) -> str:
