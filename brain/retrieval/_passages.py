@@ -102,7 +102,8 @@ def _size(text: str) -> int:
 def _pieces(block: Block, limit: int) -> Iterator[str]:
     """A block in pieces that fit, each with the block's opening and closing."""
     opening, closing, text = block.opening, block.closing, block.text
-    if _size(opening + closing) > limit // 2:  # too long to repeat
+    room = limit - _size(opening + closing)
+    if room < limit / 2 and room <= max(map(_size, text.split("\n"))):  # too long to repeat
         opening, closing, text = "", "", opening + text + closing
     limit -= _size(opening + closing)
     parts = _split(text, _LINE_BREAKS if block.lines else _PROSE_BREAKS, limit)

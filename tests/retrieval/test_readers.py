@@ -228,7 +228,7 @@ def test_a_pdf_that_cannot_be_read_says_why(refusal, monkeypatch):
     assert "damaged" in refusal("a.pdf", pdf("Tea.")[:200])
     reason = refusal("a.pdf", pdf("tea " * 50_000), max_bytes=10_000)
     assert "unpacks" in reason and "max_bytes=10_000" in reason
-    monkeypatch.setitem(sys.modules, "pypdf", None)
+    monkeypatch.setitem(sys.modules, "pypdfium2", None)
     assert "`docs` extra" in refusal("a.pdf", b"%PDF")
 
 

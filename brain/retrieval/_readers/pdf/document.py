@@ -1,0 +1,205 @@
+"""Opens a PDF, fills an outline from its pages, and names what could not be read."""
+
+from __future__ import annotations
+
+import base64
+import ctypes
+import functools
+import io
+import re
+import threading
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import groupby
+from typing import Any
+
+import pypdfium2
+import pypdfium2.raw as pdfium
+
+from brain._files.text import UnreadableError
+from brain.retrieval._readers import Outline, tidy
+from brain.retrieval._readers.pdf.layout import rows_of
+from brain.retrieval._readers.pdf.notes import leave_out_attachment, notes_of
+from brain.retrieval._readers.pdf.spans import (
+    Span,
+    is_right_to_left,
+    join_syllables,
+    spans_by_direction,
+)
+from brain.retrieval._readers.pdf.tables import Table, parts_of
+
+_PDFIUM = threading.Lock()  # it crashes if two threads use it at once
+_SYLLABIC = re.compile("[\u0900-\u109f\u1780-\u17ff]")  # the scripts of South and South-East Asia
+_LITTLE_TEXT = 300  # characters. A scan may have this much in a stamp or a page number
+# What may be wrong with a page, as it reads after "page 3 has" in the report.
+_EMPTY = "no text; if scanned, read the file with OCR"
+_PICTURE = "a large picture and little text; if scanned, read the file with OCR"
+_UNKNOWN_LETTERS = "a font that does not say what its letters are; read the file with OCR"
+_DAMAGED = "damage, and cannot be read"
+
+
+def read_document(data: bytes, outline: Outline) -> None:
+    pages: list[tuple[list[Table | str], list[str]]] = []
+    faults: dict[str, list[str]] = {}
+    with _PDFIUM, _opened(data, outline) as (document, form):
+        parts: list[Table | str] = []
+        for number in range(len(document)):
+            try:
+                with closing(document[number]) as page:
+                    parts, notes, fault = _read_page(page, form, parts, outline)
+            except pypdfium2.PdfiumError:
+                parts, notes, fault = [], [], _DAMAGED
+            pages.append((parts, notes))
+            if fault:
+                faults.setdefault(fault, []).append(str(number + 1))
+    _fill(outline, pages)
+    if not outline.blocks():
+        raise UnreadableError("; ".join([f"it has {_EMPTY}", *outline.left_out]))
+    for fault, numbers in faults.items():
+        which = (
+            f"page {numbers[0]} has" if len(numbers) == 1 else f"pages {', '.join(numbers)} have"
+        )
+        outline.leave_out(f"{which} {fault}")
+
+
+@contextmanager
+def _opened(data: bytes, outline: Outline) -> Iterator[tuple[Any, Any]]:
+    """The document and its form."""
+    try:
+        document = pypdfium2.PdfDocument(data)
+    except pypdfium2.PdfiumError as error:
+        if error.err_code in (pdfium.FPDF_ERR_PASSWORD, pdfium.FPDF_ERR_SECURITY):
+            raise UnreadableError("it needs a password") from None
+        raise
+    with document:
+        if pdfium.FPDF_GetSecurityHandlerRevision(document) >= 0:
+            document.save(plain := io.BytesIO(), flags=pdfium.FPDF_REMOVE_SECURITY)
+            data = plain.getvalue()
+        _check_unpacked_size(data, outline)
+        for number in range(pdfium.FPDFDoc_GetAttachmentCount(document)):
+            leave_out_attachment(pdfium.FPDFDoc_GetAttachment(document, number), outline)
+        if document.get_formtype() == pdfium.FORMTYPE_XFA_FULL:
+            outline.leave_out("its XFA form is not read; print it to a new PDF")
+        settings = pdfium.FPDF_FORMFILLINFO(version=2)
+        form = pdfium.FPDFDOC_InitFormFillEnvironment(document, settings)
+        try:
+            yield document, form
+        finally:
+            pdfium.FPDFDOC_ExitFormFillEnvironment(form)
+
+
+_STREAM = re.compile(rb">>\s*stream\r?\n?")
+_NOT_DRAWING = re.compile(rb"/Subtype\s*/Image\b|/EmbeddedFile\b|/Length1\b")  # the last is a font
+_STEP = 1 << 20
+
+
+def _check_unpacked_size(data: bytes, outline: Outline) -> None:
+    """Raise if what draws the pages unpacks to more than the limit, since PDFium has none."""
+    size = end = 0
+    while match := _STREAM.search(data, end):
+        about = data[max(data.rfind(b" obj", end, match.start()), end) : match.start()]
+        end = data.find(b"endstream", match.end()) % (len(data) + 1)
+        if _NOT_DRAWING.search(about):
+            continue
+        content = data[match.end() : end]
+        with suppress(ValueError, zlib.error):  # PDFium reads what it can of a damaged one
+            if b"/ASCII85" in about:
+                content = base64.a85decode(content.partition(b"~")[0])
+            for _ in range(about.count(b"/Fl")):
+                unpacker, pieces = zlib.decompressobj(), []
+                while piece := unpacker.decompress(content, _STEP):
+                    pieces.append(piece)
+                    content, size = unpacker.unconsumed_tail, size + len(piece)
+                    outline.check_size(size, unpacked=True)
+                content = b"".join(pieces)
+
+
+def _read_page(
+    page: Any, form: Any, before: list[Table | str], outline: Outline
+) -> tuple[list[Table | str], list[str], str]:
+    """A page's tables and text, its notes, and what is wrong with it."""
+    with closing(_text_page(page)) as text:
+        outline.count_unpacked(text.count_chars())  # pages may share what draws them
+        found = spans_by_direction(text.raw)
+        sizes = {turns: sum(len(span.text) for span in spans) for turns, spans in found.items()}
+        directions = sorted(sizes, key=sizes.__getitem__, reverse=True) or [0]
+        main = found.setdefault(directions[0], [])
+        fault = _fault(page, text, main, sum(sizes.values()))
+        notes = notes_of(page, form, main, directions[0], outline)
+        if is_right_to_left("".join(span.text for span in main)):
+            for span in main:
+                span.left, span.right = -span.right, -span.left
+        font = functools.partial(_font, text)
+        parts = parts_of(rows_of(main), font, before)
+        for turns in directions[1:]:  # first, so that a table that runs on stays last
+            parts = parts_of(rows_of(found[turns]), font, []) + parts
+    return parts, notes, fault
+
+
+def _text_page(page: Any) -> Any:
+    text = page.get_textpage()
+    if not _SYLLABIC.search(text.get_text_range()):
+        return text
+    text.close()
+    join_syllables(page)
+    return page.get_textpage()
+
+
+def _font(text: Any, span: Span) -> bytes:
+    name = ctypes.create_string_buffer(200)
+    pdfium.FPDFText_GetFontInfo(text, span.start, name, len(name), None)
+    return name.value
+
+
+def _fault(page: Any, text: Any, spans: list[Span], size: int) -> str:
+    if not size:
+        return _EMPTY
+    sample = spans[:: len(spans) // 10 + 1]
+    if 2 * sum(pdfium.FPDFText_HasUnicodeMapError(text, s.start) > 0 for s in sample) > len(sample):
+        return _UNKNOWN_LETTERS
+    if size < _LITTLE_TEXT:
+        for picture in page.get_objects([pdfium.FPDF_PAGEOBJ_IMAGE]):
+            left, bottom, right, top = picture.get_bounds()
+            if (right - left) * (top - bottom) > 0.5 * page.get_width() * page.get_height():
+                return _PICTURE
+    return ""
+
+
+def _fill(outline: Outline, pages: list[tuple[list[Table | str], list[str]]]) -> None:
+    """Add the pages' parts. It comes last, since joining a broken word takes all the words."""
+    texts = (part for parts, _ in pages for part in parts if isinstance(part, str))
+    unbroken = _unbroken("\n".join(texts))
+    for number, (parts, notes) in enumerate(pages, 1):
+        outline.place = {"page": number}
+        for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
+            if is_text:
+                outline.paragraph(unbroken(tidy("\n".join(map(str, run)))))
+                continue
+            for table in run:
+                assert isinstance(table, Table)
+                lines = [unbroken(tidy(line)).replace("\n", " ") for line in table.lines()]
+                outline.table(lines, len(table.header))
+        outline.code(tidy("\n".join(notes)))
+
+
+_BROKEN_WORD = re.compile(r"\b([^\W\d_]++)([-\u2010\xad]) *\n *([^\W\d_]+)")
+_WORD = re.compile(r"\w+(?:-\w+)*")
+
+
+def _unbroken(document: str) -> Callable[[str], str]:
+    """A function that joins the words that were hyphenated at the end of a line.
+
+    The document's other words tell whether the hyphen belongs to one.
+    """
+    words = {word.lower() for word in _WORD.findall(_BROKEN_WORD.sub(" ", document))}
+
+    def rejoined(match: re.Match[str]) -> str:
+        start, hyphen, end = match.groups()
+        whole, compound = start + end, f"{start}-{end}"
+        if hyphen == "\xad" or whole.lower() in words:
+            return whole
+        is_compound = compound.lower() in words or {start.lower(), end.lower()} <= words
+        return compound if is_compound or start[-1].isupper() != end[0].isupper() else whole
+
+    return functools.partial(_BROKEN_WORD.sub, rejoined)

@@ -1,0 +1,251 @@
+"""Gets a page's text from PDFium as spans: pieces of a line that no wide gap divides.
+
+PDFium gives the characters and where each is drawn. Lengths here are in points, with `y` growing
+down the page as the text is read, whichever way it is turned.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import re
+from collections.abc import Callable, Iterator
+from itertools import accumulate, groupby, islice, pairwise, repeat
+from operator import itemgetter
+from statistics import median_high
+from typing import Any
+
+import attrs
+import pypdfium2.raw as pdfium
+
+from brain.retrieval._readers import shifted
+
+_RTL = "\u0590-\u065f\u066d-\u06ef\u06fa-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"  # Hebrew and Arabic
+_RTL_LETTER = re.compile(f"[{_RTL}]")
+_RTL_RUN = re.compile(rf"[{_RTL}](?:\W*[{_RTL}])*")
+_LTR_RUN = re.compile(rf"[^\W{_RTL}](?:[^\s{_RTL}]|(?<=\D) (?=[^\W{_RTL}]))*(?<=\w)")
+# What is measured as one: a word, but each digit and sign alone, since it may be an exponent or
+# belong to the next cell. Where text has to be put in order, each character is.
+_TOKEN, _CHARACTER = re.compile(r"[^\s\d+\-−–\x02]+|\S"), re.compile(r"\S")
+_FILLER = re.compile(r"____+|\. ?\. ?\. ?\. ?\.(?: ?\.)*")  # a blank to fill in, or a row of dots
+_WORD_SPACE = re.compile(r" (?=[^\W\dA-Z])")
+_HALVES = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+_EXPONENT = re.compile(r"[-+−–]?\d+|[-+−–]")
+# A bullet, an item's number or a currency sign, which belongs to what follows across any gap.
+_PREFIX = re.compile(r"[•◦▪●■‣∙\uf000-\uf0ff$€£¥₹]|\(?(?:\d{1,2}|[a-z]|[ivx]+)[.)]")
+_CELL_GAP = 0.4  # of a line's height. A space is about 0.25
+
+# Where a token starts and ends in the page's text, then its left, right, baseline and height.
+_Token = tuple[int, int, float, float, float, float]
+_HEIGHT = itemgetter(5)
+
+
+@attrs.define
+class Span:
+    """Text on the baseline `y`. `size` is its height, and `start` PDFium's index of its start."""
+
+    text: str
+    left: float
+    right: float
+    y: float
+    size: float
+    start: int = -1
+    depth: float = 0  # how far below `y` its last line is, if it is a cell of several lines
+
+
+def spans_by_direction(page: Any) -> dict[int, list[Span]]:
+    """A text page's spans in the order they were drawn, by the quarter turns of their text."""
+    text = _FILLER.sub(lambda filler: " " * len(filler[0]), _characters(page))
+    found: dict[int, list[Span]] = {}
+    is_jump = _jump_test(page, text)
+    has_rtl = _RTL_LETTER.search(text)
+    for turns, line in _lines(page, (_CHARACTER if has_rtl else _TOKEN).finditer(text)):
+        spans = found.setdefault(turns, [])
+        if has_rtl and _RTL_LETTER.search(text, line[0][0], line[-1][1]):
+            spans += _right_to_left_spans(line, text)
+        else:
+            spans += _spans(line, text, is_jump)
+    return found
+
+
+def turned(turns: int, x: float, y: float) -> tuple[float, float]:
+    """A point of the page, as seen when reading text that has these quarter turns clockwise."""
+    return ((x, -y), (-y, -x), (-x, y), (y, x))[turns]
+
+
+def is_right_to_left(text: str) -> bool:
+    return not text.isascii() and 2 * len(_RTL_LETTER.findall(text)) > sum(map(str.isalpha, text))
+
+
+def _characters(page: Any) -> str:
+    """The page's characters, each at the index by which PDFium knows it."""
+    count = pdfium.FPDFText_CountChars(page)
+    buffer = (ctypes.c_ushort * (2 * count + 1))()
+    length = pdfium.FPDFText_GetText(page, 0, count, buffer) - 1
+    text = bytes(buffer)[: 2 * length].decode("utf-16-le", "surrogatepass")
+    if len(text) != count:  # it has left some out, or joined the halves of a character
+        codes = map(pdfium.FPDFText_GetUnicode, repeat(page), range(count))
+        text = "".join([chr(code) if 0 < code <= 0x10FFFF else " " for code in codes])
+        text = _HALVES.sub(_whole_character, text)
+    return text.replace("\ufffe", "\x02")  # both stand for a hyphen at the end of a line
+
+
+def _whole_character(halves: re.Match[str]) -> str:
+    """A character such as an emoji, and a byte order mark to keep the indexes, which is dropped."""
+    return halves[0].encode("utf-16", "surrogatepass").decode("utf-16") + "\ufeff"
+
+
+def join_syllables(page: Any) -> None:
+    """Stretch the first glyph of each syllable over the others, and hide those.
+
+    A browser draws a syllable of Hindi or Thai as several glyphs with one `ActualText`. PDFium
+    measures only the first, and so puts a space after it or gives the text twice.
+    """
+    glyphs = page.get_objects([pdfium.FPDF_PAGEOBJ_TEXT])
+    for mark, group in groupby(glyphs, _actual_text_mark):
+        first, *others = group
+        if mark and others:
+            left, _, right, _ = first.get_bounds()
+            scale = (max(each.get_bounds()[2] for each in others) - left) / (right - left or 1)
+            if scale > 1:
+                pdfium.FPDFPageObj_Transform(first, scale, 0, 0, 1, left - scale * left, 0)
+            for each in others:
+                pdfium.FPDFPageObj_SetIsActive(each, False)
+
+
+def _actual_text_mark(glyphs: Any) -> int | None:
+    marks = map(
+        pdfium.FPDFPageObj_GetMark, repeat(glyphs), range(pdfium.FPDFPageObj_CountMarks(glyphs))
+    )
+    found = (m for m in marks if pdfium.FPDFPageObjMark_GetParamValueType(m, b"ActualText"))
+    return next((ctypes.cast(mark, ctypes.c_void_p).value for mark in found), None)
+
+
+def _by_address(function: Any, outputs: int) -> Any:
+    """A function of PDFium that takes plain addresses, which makes a call much faster."""
+    address = ctypes.c_void_p
+    signature = ctypes.PYFUNCTYPE(ctypes.c_int, address, ctypes.c_int, *[address] * outputs)
+    return ctypes.cast(function, signature)
+
+
+_GET_ORIGIN = _by_address(pdfium.FPDFText_GetCharOrigin, 2)
+_GET_BOX = _by_address(pdfium.FPDFText_GetLooseCharBox, 1)
+
+
+def _lines(page: Any, tokens: Iterator[re.Match[str]]) -> Iterator[tuple[int, list[_Token]]]:
+    """Each line's direction and tokens. A token goes from its origin to its last letter's box."""
+    handle = ctypes.cast(page, ctypes.c_void_p).value
+    origin, box = (ctypes.c_double * 2)(), (ctypes.c_float * 4)()
+    x_at, box_at = ctypes.addressof(origin), ctypes.addressof(box)
+    y_at = x_at + ctypes.sizeof(ctypes.c_double)
+    point, edges = memoryview(origin).cast("B").cast("d"), memoryview(box).cast("B").cast("f")
+    line: list[_Token] = []
+    turns, last_y, last_size = 0, math.inf, 0.0
+    for match in tokens:
+        start, end = match.span()
+        _GET_ORIGIN(handle, start, x_at, y_at)
+        _GET_BOX(handle, end - 1, box_at)
+        left, y, right, size = point[0], -point[1], edges[2], edges[1] - edges[3]
+        if y != last_y or turns:
+            now = round(pdfium.FPDFText_GetCharAngle(page, start) / (math.pi / 2)) % 4
+            if now:
+                left, y = turned(now, *point)
+                (x0, y0), (x1, y1) = turned(now, *edges[:2]), turned(now, *edges[2:])
+                right, size = max(x0, x1), abs(y1 - y0)
+            if line and (now != turns or abs(y - last_y) > 0.6 * max(size, last_size)):
+                yield turns, line
+                line = []
+            turns, last_y, last_size = now, y, size
+        line.append((start, end, left, right, y, size or 1.0))
+    if line:
+        yield turns, line
+
+
+def _jump_test(page: Any, text: str) -> Callable[[int], bool]:
+    """Tells if the space at an index was not typed: PDFium puts one where the drawing jumps ahead.
+
+    That parts cells which all but touch. But it means nothing if no space is typed, as in TeX.
+    """
+    is_jump = functools.partial(pdfium.FPDFText_IsGenerated, page)
+    sample = [is_jump(space.start()) for space in islice(_WORD_SPACE.finditer(text), 0, 100, 5)]
+    return is_jump if sum(sample) <= 0.8 * len(sample) else lambda at: False
+
+
+def _spans(line: list[_Token], text: str, is_jump: Callable[[int], bool]) -> Iterator[Span]:
+    """Cut a line at its wide gaps, and mark exponents, so that 10⁶ is not read as 106."""
+    cuts, jumps = _cuts(line, text, is_jump)
+    height = sorted(map(_HEIGHT, line))[len(line) * 3 // 4]  # some boxes fit the ink alone
+    space = _widest_space(line, text, height) if len(cuts) > len(jumps) else _CELL_GAP
+    span = None
+    for first, last in pairwise([0, *cuts, len(line)]):
+        start, _, left, _, y, size = line[first]
+        piece = " ".join(text[start : line[last - 1][1]].split()).replace("\x02", "-")
+        right = line[last - 1][3]
+        if span is None:
+            span, baseline = Span(piece, left, right, y, height, start), y
+            continue
+        begin, end, x0, x1, _, size_before = line[first - 1]
+        gap, rise = (left - span.right) / height, (baseline - y) / height
+        letter = (x1 - x0) / (end - begin) / height  # a typewriter's space is as wide as that
+        widest = max(space, min(1.1 * letter, 0.7)) + 0.3 * (span.text[-1] in ".,:;!?")
+        is_shifted = rise > 0.2 or (rise < -0.1 and size < 0.9 * size_before)
+        if gap < -1 or ((gap > widest or first in jumps) and not _PREFIX.fullmatch(span.text)):
+            yield span
+            # The lines of a scan slope, so a span keeps the baseline of the one before it.
+            span = Span(piece, left, right, span.y if abs(rise) < 0.3 else y, height, start)
+            baseline = y
+        elif is_shifted and gap < 0.15 and _EXPONENT.fullmatch(piece):
+            span.text += shifted(piece, up=rise > 0)
+        else:
+            span.y = y if len(span.text) < 3 else span.y  # it may start with a footnote's mark
+            span.text += f" {piece}" if gap > 0.1 else piece
+            baseline = y
+        span.right = max(span.right, right)
+    assert span is not None
+    yield span
+
+
+def _cuts(
+    line: list[_Token], text: str, is_jump: Callable[[int], bool]
+) -> tuple[list[int], set[int]]:
+    """The tokens that do not plainly follow the one before, and those of them after a jump."""
+    cuts, jumps = [], set()
+    before, end, _, right, baseline, _ = line[0]
+    for at, (start, next_end, left, next_right, y, size) in enumerate(line[1:], 1):
+        gap = (left - right) / size
+        is_odd = gap > 0.3 or (gap > 0.06 and (text[before].isdigit() or text[start].isdigit()))
+        if is_odd and end < start and is_jump(end):
+            jumps.add(at)
+            cuts.append(at)
+        elif y != baseline or not -1 < gap < _CELL_GAP or start - end > 1:
+            cuts.append(at)
+        before, end, right, baseline = start, next_end, next_right, y
+    return cuts, jumps
+
+
+def _widest_space(line: list[_Token], text: str, height: float) -> float:
+    """The widest gap that is still a space. Those of a justified line are wide, and all alike."""
+    gaps = [b[2] - a[3] for a, b in pairwise(line) if a[1] < b[0] and text[b[0]].islower()]
+    if len(gaps) < 2:
+        return _CELL_GAP
+    least, usual = min(gaps) / height, median_high(gaps) / height
+    is_even = usual < 1.2 * least + 0.05 and least < 1.5
+    return max(_CELL_GAP, min(2.2 * least, least + 0.7)) if is_even else _CELL_GAP
+
+
+def _right_to_left_spans(line: list[_Token], text: str) -> Iterator[Span]:
+    """The spans of a line with Hebrew or Arabic, whose letters PDFium may give in either order."""
+    words = accumulate((a[1] < b[0] for a, b in pairwise(line)), initial=0)
+    seen, tokens, last = "", [], 0
+    for token, word in sorted(zip(line, words, strict=True), key=lambda pair: pair[0][3]):
+        seen += " " * (word != last) + (letters := text[token[0] : token[1]])
+        tokens.append((len(seen) - len(letters), len(seen), *token[2:]))
+        last = word
+    for span in _spans(tokens, seen, lambda at: False):
+        if is_right_to_left(span.text):
+            span.text = _LTR_RUN.sub(lambda run: run[0][::-1], span.text)[::-1]
+        else:
+            span.text = _RTL_RUN.sub(lambda run: run[0][::-1], span.text)
+        span.start = line[0][0]
+        yield span
