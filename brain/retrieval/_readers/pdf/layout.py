@@ -27,7 +27,7 @@ is_figure = re.compile(
 _TALLEST_CELL = 20  # lines. Taller prose is a column of the page
 _LOOK_BACK = 8  # how many earlier flows a run is compared with
 _SAME_LINE = 0.35  # how far apart two baselines of one row may be, as a share of its height
-_LEFT, _RIGHT = attrgetter("left"), attrgetter("right")
+_LEFT, _RIGHT, _TOP = attrgetter("left"), attrgetter("right"), attrgetter("top")
 
 
 class _Stack:
@@ -201,17 +201,26 @@ def _rows(band: list[_Stack]) -> list[Row]:
     """Stacks that stand side by side: one row of wrapped cells, or else a row for each line."""
     columns = _overlapping(band, "left", "right")
     if len(columns[0]) == 2 < len(band) == len(columns) + 1:  # a first cell that was cut in two
-        upper, lower = sorted(columns[0], key=attrgetter("top"))
+        upper, lower = sorted(columns[0], key=_TOP)
         if upper.left == lower.left and not is_figure(upper.lines[0].text):
             band = [_Stack(upper.lines + lower.lines), *(stack for (stack,) in columns[1:])]
             columns = [[stack] for stack in band]
     if len(columns) == len(band) and not _are_lists(band):
         return [[_as_cell(stack) for (stack,) in columns]]
     figures = {round(stack.bottom) for stack in band if is_figure(stack.lines[-1].text)}
-    cells: list[Span] = []
-    for stack in band:
-        is_whole = stack.is_prose and any(round(line.y) not in figures for line in stack.lines[1:])
-        cells += [_as_cell(stack)] if is_whole else stack.lines
+    whole = {
+        stack
+        for stack in band
+        if stack.is_prose and any(round(line.y) not in figures for line in stack.lines[1:])
+    }
+    # Prose at either side is a column of the page.
+    left, right = (side if whole.issuperset(side) else [] for side in (columns[0], columns[-1]))
+    if len(columns) > 1 and (left or right):
+        rest = [stack for column in columns[bool(left) : -1 if right else None] for stack in column]
+        inner = [row for each in _overlapping(rest, "top", "bottom") for row in _rows(each)]
+        before, after = ([[_as_cell(each)] for each in sorted(s, key=_TOP)] for s in (left, right))
+        return before + inner + after
+    cells = [c for stack in band for c in ([_as_cell(stack)] if stack in whole else stack.lines)]
     rows: list[Row] = []
     for cell in sorted(cells, key=attrgetter("y")):
         if not rows or cell.y - rows[-1][0].y > _SAME_LINE * cell.size:

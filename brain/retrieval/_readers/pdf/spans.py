@@ -141,25 +141,32 @@ def _lines(page: Any, tokens: Iterator[re.Match[str]]) -> Iterator[tuple[int, li
     y_at = x_at + ctypes.sizeof(ctypes.c_double)
     point, edges = memoryview(origin).cast("B").cast("d"), memoryview(box).cast("B").cast("f")
     line: list[_Token] = []
-    turns, last_y, last_size = 0, math.inf, 0.0
+    turns, last_y, size = 0, math.inf, 0.0
     for match in tokens:
         start, end = match.span()
         _GET_ORIGIN(handle, start, x_at, y_at)
         _GET_BOX(handle, end - 1, box_at)
-        left, y, right, size = point[0], -point[1], edges[2], edges[1] - edges[3]
+        left, y, right = point[0], -point[1], edges[2]
         if y != last_y or turns:
-            now = round(pdfium.FPDFText_GetCharAngle(page, start) / (math.pi / 2)) % 4
-            if now:
-                left, y = turned(now, *point)
-                (x0, y0), (x1, y1) = turned(now, *edges[:2]), turned(now, *edges[2:])
-                right, size = max(x0, x1), abs(y1 - y0)
-            if line and (now != turns or abs(y - last_y) > 0.6 * max(size, last_size)):
+            now, own = _direction_and_size(page, start)
+            left, y = turned(now, *point)
+            (x0, y0), (x1, y1) = turned(now, *edges[:2]), turned(now, *edges[2:])
+            right, height = max(x0, x1), abs(y1 - y0)
+            own = own if own > height / 3 else height or 1  # a bitmap font may state no true size
+            if line and (now != turns or abs(y - last_y) > 0.6 * max(own, size)):
                 yield turns, line
                 line = []
-            turns, last_y, last_size = now, y, size
-        line.append((start, end, left, right, y, size or 1.0))
+            turns, last_y, size = now, y, own
+        line.append((start, end, left, right, y, size))
     if line:
         yield turns, line
+
+
+def _direction_and_size(page: Any, index: int) -> tuple[int, float]:
+    """A character's quarter turns clockwise, and the usual height of a line in its font's size."""
+    pdfium.FPDFText_GetMatrix(page, index, matrix := pdfium.FS_MATRIX())
+    turns = round(math.atan2(-matrix.b, matrix.a) / (math.pi / 2)) % 4
+    return turns, 1.15 * pdfium.FPDFText_GetFontSize(page, index) * math.hypot(matrix.c, matrix.d)
 
 
 def _jump_test(page: Any, text: str) -> Callable[[int], bool]:
@@ -175,7 +182,7 @@ def _jump_test(page: Any, text: str) -> Callable[[int], bool]:
 def _spans(line: list[_Token], text: str, is_jump: Callable[[int], bool]) -> Iterator[Span]:
     """Cut a line at its wide gaps, and mark exponents, so that 10⁶ is not read as 106."""
     cuts, jumps = _cuts(line, text, is_jump)
-    height = sorted(map(_HEIGHT, line))[len(line) * 3 // 4]  # some boxes fit the ink alone
+    height = max(map(_HEIGHT, line))
     space = _widest_space(line, text, height) if len(cuts) > len(jumps) else _CELL_GAP
     span = None
     for first, last in pairwise([0, *cuts, len(line)]):
@@ -214,7 +221,8 @@ def _cuts(
     before, end, _, right, baseline, _ = line[0]
     for at, (start, next_end, left, next_right, y, size) in enumerate(line[1:], 1):
         gap = (left - right) / size
-        is_odd = gap > 0.3 or (gap > 0.06 and (text[before].isdigit() or text[start].isdigit()))
+        # A narrow gap between digits may divide thousands.
+        is_odd = gap > 0.3 or (gap > 0.06 and text[before].isdigit() != text[start].isdigit())
         if is_odd and end < start and is_jump(end):
             jumps.add(at)
             cuts.append(at)

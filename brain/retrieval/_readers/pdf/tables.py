@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect, bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, pairwise, takewhile
 from statistics import median
@@ -45,7 +46,9 @@ class _Columns:
     def __init__(self, header: list[Row], rows: list[Row]) -> None:
         self.lefts: list[float] = []
         self.rights: list[float] = []
-        for row in sorted(rows, key=len, reverse=True):  # the fullest have no merged cells
+        # The fullest rows have no merged cells, but a length that comes only once may be a mistake.
+        times = Counter(map(len, rows))
+        for row in sorted(rows, key=lambda row: (times[len(row)] < 2 < len(rows) / 4, -len(row))):
             self._add(row)
         if header:
             names = max(header, key=len)
@@ -106,11 +109,24 @@ def parts_of(rows: Iterable[Row], font: Font, before: list[Table | str]) -> list
                 continue
             height = _header_height(group, font)
             header = group[:height] or _inherited_header(group, parts, before)
-            if header or len(group) > 1:
+            if header or _line_up(group):
                 parts.append(Table(header, group[height:]))
             else:
-                parts.append(("\t" if len(group[0]) > 2 else " ").join(c.text for c in group[0]))
+                parts += map(_as_line, group)
     return parts
+
+
+def _line_up(rows: list[Row]) -> bool:
+    """Whether rows have columns, and are not lines that happen to have wide gaps."""
+    columns = _Columns([], rows)
+    places = ([columns.under(cell) for cell in row] for row in rows if len(row) > 1)
+    fitting = sum(len({at for at in row if len(at) == 1}) == len(row) for row in places)
+    return fitting > max(1, len(rows) / 3)
+
+
+def _as_line(row: Row) -> str:
+    gaps = ("\t" if _is_figure(a) and _is_figure(b) else " " for a, b in pairwise(row))
+    return "".join(gap + cell.text for gap, cell in zip(("", *gaps), row, strict=True))
 
 
 def _runs(rows: Iterable[Row]) -> Iterator[list[Row]]:
