@@ -227,6 +227,23 @@ def test_other_scripts_are_read_as_they_were_typed(added, name, language):
     assert MADE["SCRIPTS"][language] in "\n".join(added(SAMPLES / f"{name}.pdf")[0]).split("\n")
 
 
+def test_japanese_that_runs_down_the_page_is_read_in_order(added):
+    assert added(SAMPLES / "vertical.pdf")[0] == [MADE["VERTICAL"]]
+
+
+def test_text_that_ocr_laid_over_a_scan_may_have_wide_spaces(added):
+    Image.new("L", (800, 800), "white").save(scan := io.BytesIO(), "PDF")
+    words = [("Green ", "tea ", "5"), ("Black ", "tea ", "6")]
+    document = writer("3 Tr " + flat(grid(words, xs=(50, 88, 200))))
+    document.pages[0].merge_page(pypdf.PdfReader(scan).pages[0], over=False)
+    assert added(document) == (["Green tea\t5\nBlack tea\t6"], "")
+
+
+def test_the_scattered_labels_of_a_drawing_make_no_table_of_empty_cells(lines):
+    labels = flat(text(20 * n, n // 2, "ab") for n in range(200))
+    assert lines(labels) == ["ab ab"] * 100
+
+
 @pytest.mark.parametrize("filled", [(0, 1), (1,), (0, 1, 2, 3), (1, 3)])
 def test_values_that_were_stamped_on_a_form_follow_their_labels(lines, filled):
     labels, values = ["Name", "Town", "Team", "Job"], ["Ana", "Oslo", "Blue", "Cook"]

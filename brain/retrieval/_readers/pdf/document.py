@@ -23,6 +23,7 @@ from brain.retrieval._readers.pdf.layout import rows_of
 from brain.retrieval._readers.pdf.notes import leave_out_attachment, notes_of
 from brain.retrieval._readers.pdf.spans import (
     Span,
+    is_from_ocr,
     is_right_to_left,
     join_syllables,
     spans_by_direction,
@@ -158,7 +159,7 @@ def _fault(page: Any, text: Any, spans: list[Span], size: int) -> str:
     sample = spans[:: len(spans) // 10 + 1]
     if 2 * sum(pdfium.FPDFText_HasUnicodeMapError(text, s.start) > 0 for s in sample) > len(sample):
         return _UNKNOWN_LETTERS
-    if size < _LITTLE_TEXT:
+    if size < _LITTLE_TEXT and not is_from_ocr(text):
         for picture in page.get_objects([pdfium.FPDF_PAGEOBJ_IMAGE]):
             left, bottom, right, top = picture.get_bounds()
             if (right - left) * (top - bottom) > 0.5 * page.get_width() * page.get_height():

@@ -30,11 +30,15 @@ _LTR_RUN = re.compile(rf"[^\W{_RTL}](?:[^\s{_RTL}]|(?<=\D) (?=[^\W{_RTL}]))*(?<=
 _TOKEN, _CHARACTER = re.compile(r"[^\s\d+\-−–\x02]+|\S"), re.compile(r"\S")
 _FILLER = re.compile(r"____+|\. ?\. ?\. ?\. ?\.(?: ?\.)*")  # a blank to fill in, or a row of dots
 _WORD_SPACE = re.compile(r" (?=[^\W\dA-Z])")
+_CJK = "\u3001-\u9fff"
+_TWO_CJK, _BEFORE_CJK = re.compile(rf"[{_CJK}]\s{{0,2}}[{_CJK}]"), re.compile(rf"\r\n(?=[{_CJK}])")
 _HALVES = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _EXPONENT = re.compile(r"[-+−–]?\d+|[-+−–]")
 # A bullet, an item's number or a currency sign, which belongs to what follows across any gap.
 _PREFIX = re.compile(r"[•◦▪●■‣∙\uf000-\uf0ff$€£¥₹]|\(?(?:\d{1,2}|[a-z]|[ivx]+)[.)]")
-_CELL_GAP = 0.4  # of a line's height. A space is about 0.25
+# The least gap between two cells, as a share of a line's height, of which a space is about 0.25:
+# in general, where a space was typed, and where OCR has placed the words.
+_CELL_GAP, _TYPED_GAP, _OCR_GAP = 0.4, 0.75, 1.1
 
 # Where a token starts and ends in the page's text, then its left, right, baseline and height.
 _Token = tuple[int, int, float, float, float, float]
@@ -57,15 +61,17 @@ class Span:
 def spans_by_direction(page: Any) -> dict[int, list[Span]]:
     """A text page's spans in the order they were drawn, by the quarter turns of their text."""
     text = _FILLER.sub(lambda filler: " " * len(filler[0]), _characters(page))
+    if _is_vertical(page, text):  # PDFium has it in order, but may give each character a line
+        return {0: [Span(_BEFORE_CJK.sub("", text).strip(), 0, 0, 0, 1, 0)]}
     found: dict[int, list[Span]] = {}
-    is_jump = _jump_test(page, text)
+    limit_at = _space_limit(page, text)
     has_rtl = _RTL_LETTER.search(text)
     for turns, line in _lines(page, (_CHARACTER if has_rtl else _TOKEN).finditer(text)):
         spans = found.setdefault(turns, [])
         if has_rtl and _RTL_LETTER.search(text, line[0][0], line[-1][1]):
             spans += _right_to_left_spans(line, text)
         else:
-            spans += _spans(line, text, is_jump)
+            spans += _spans(line, text, limit_at)
     return found
 
 
@@ -76,6 +82,27 @@ def turned(turns: int, x: float, y: float) -> tuple[float, float]:
 
 def is_right_to_left(text: str) -> bool:
     return not text.isascii() and 2 * len(_RTL_LETTER.findall(text)) > sum(map(str.isalpha, text))
+
+
+def is_from_ocr(page: Any) -> bool:
+    """Whether a text page is invisible, as the text that OCR lays over a scan is."""
+    middle = pdfium.FPDFText_CountChars(page) // 2
+    drawn = map(pdfium.FPDFText_GetTextObject, repeat(page), range(middle, middle + 3))
+    modes = map(pdfium.FPDFTextObj_GetTextRenderMode, drawn)
+    return pdfium.FPDF_TEXTRENDERMODE_INVISIBLE in modes
+
+
+def _is_vertical(page: Any, text: str) -> bool:
+    """Whether it is Chinese or Japanese that runs down the page."""
+    pairs = list(islice(_TWO_CJK.finditer(text), 0, 200, 10))
+    down = 0
+    for pair in pairs:
+        x0, y0, x1, y1 = (ctypes.c_double() for _ in range(4))
+        pdfium.FPDFText_GetCharOrigin(page, pair.start(), x0, y0)
+        pdfium.FPDFText_GetCharOrigin(page, pair.end() - 1, x1, y1)
+        is_upright = _direction_and_size(page, pair.start())[0] == 0
+        down += is_upright and y0.value - y1.value > 4 * abs(x0.value - x1.value)
+    return down > 0.7 * len(pairs)
 
 
 def _characters(page: Any) -> str:
@@ -169,21 +196,25 @@ def _direction_and_size(page: Any, index: int) -> tuple[int, float]:
     return turns, 1.15 * pdfium.FPDFText_GetFontSize(page, index) * math.hypot(matrix.c, matrix.d)
 
 
-def _jump_test(page: Any, text: str) -> Callable[[int], bool]:
-    """Tells if the space at an index was not typed: PDFium puts one where the drawing jumps ahead.
+def _space_limit(page: Any, text: str) -> Callable[[int], float]:
+    """Gives the widest gap that the space at an index may be, and still not divide two cells.
 
-    That parts cells which all but touch. But it means nothing if no space is typed, as in TeX.
+    PDFium adds a space where the drawing jumps ahead. If the other spaces were typed, that divides
+    cells however close they are. But TeX and browsers type none.
     """
-    is_jump = functools.partial(pdfium.FPDFText_IsGenerated, page)
-    sample = [is_jump(space.start()) for space in islice(_WORD_SPACE.finditer(text), 0, 100, 5)]
-    return is_jump if sum(sample) <= 0.8 * len(sample) else lambda at: False
+    if is_from_ocr(page):
+        return lambda at: _OCR_GAP
+    is_added = functools.partial(pdfium.FPDFText_IsGenerated, page)
+    sample = [is_added(space.start()) for space in islice(_WORD_SPACE.finditer(text), 0, 100, 5)]
+    added = 0 if sum(sample) <= 0.8 * len(sample) else _CELL_GAP
+    return lambda at: added if is_added(at) else _TYPED_GAP
 
 
-def _spans(line: list[_Token], text: str, is_jump: Callable[[int], bool]) -> Iterator[Span]:
+def _spans(line: list[_Token], text: str, limit_at: Callable[[int], float]) -> Iterator[Span]:
     """Cut a line at its wide gaps, and mark exponents, so that 10⁶ is not read as 106."""
-    cuts, jumps = _cuts(line, text, is_jump)
+    cuts = _cuts(line, text, limit_at)
     height = max(map(_HEIGHT, line))
-    space = _widest_space(line, text, height) if len(cuts) > len(jumps) else _CELL_GAP
+    space = _widest_space(line, text, height) if any(cuts.values()) else 0
     span = None
     for first, last in pairwise([0, *cuts, len(line)]):
         start, _, left, _, y, size = line[first]
@@ -196,8 +227,9 @@ def _spans(line: list[_Token], text: str, is_jump: Callable[[int], bool]) -> Ite
         gap, rise = (left - span.right) / height, (baseline - y) / height
         letter = (x1 - x0) / (end - begin) / height  # a typewriter's space is as wide as that
         widest = max(space, min(1.1 * letter, 0.7)) + 0.3 * (span.text[-1] in ".,:;!?")
+        is_apart = gap > (cuts[first] and max(cuts[first], widest))
         is_shifted = rise > 0.2 or (rise < -0.1 and size < 0.9 * size_before)
-        if gap < -1 or ((gap > widest or first in jumps) and not _PREFIX.fullmatch(span.text)):
+        if gap < -1 or (is_apart and not _PREFIX.fullmatch(span.text)):
             yield span
             # The lines of a scan slope, so a span keeps the baseline of the one before it.
             span = Span(piece, left, right, span.y if abs(rise) < 0.3 else y, height, start)
@@ -213,23 +245,19 @@ def _spans(line: list[_Token], text: str, is_jump: Callable[[int], bool]) -> Ite
     yield span
 
 
-def _cuts(
-    line: list[_Token], text: str, is_jump: Callable[[int], bool]
-) -> tuple[list[int], set[int]]:
-    """The tokens that do not plainly follow the one before, and those of them after a jump."""
-    cuts, jumps = [], set()
+def _cuts(line: list[_Token], text: str, limit_at: Callable[[int], float]) -> dict[int, float]:
+    """The tokens that do not plainly follow the one before, each with its space's limit."""
+    cuts = {}
     before, end, _, right, baseline, _ = line[0]
     for at, (start, next_end, left, next_right, y, size) in enumerate(line[1:], 1):
         gap = (left - right) / size
-        # A narrow gap between digits may divide thousands.
+        # Two digits with a narrow gap may be one number, with its thousands set apart.
         is_odd = gap > 0.3 or (gap > 0.06 and text[before].isdigit() != text[start].isdigit())
-        if is_odd and end < start and is_jump(end):
-            jumps.add(at)
-            cuts.append(at)
-        elif y != baseline or not -1 < gap < _CELL_GAP or start - end > 1:
-            cuts.append(at)
+        limit = limit_at(end) if is_odd and end < start else _CELL_GAP
+        if y != baseline or not -1 < gap < limit or start - end > 1:
+            cuts[at] = limit
         before, end, right, baseline = start, next_end, next_right, y
-    return cuts, jumps
+    return cuts
 
 
 def _widest_space(line: list[_Token], text: str, height: float) -> float:
@@ -250,7 +278,7 @@ def _right_to_left_spans(line: list[_Token], text: str) -> Iterator[Span]:
         seen += " " * (word != last) + (letters := text[token[0] : token[1]])
         tokens.append((len(seen) - len(letters), len(seen), *token[2:]))
         last = word
-    for span in _spans(tokens, seen, lambda at: False):
+    for span in _spans(tokens, seen, lambda at: _CELL_GAP):
         if is_right_to_left(span.text):
             span.text = _LTR_RUN.sub(lambda run: run[0][::-1], span.text)[::-1]
         else:

@@ -109,19 +109,21 @@ def parts_of(rows: Iterable[Row], font: Font, before: list[Table | str]) -> list
                 continue
             height = _header_height(group, font)
             header = group[:height] or _inherited_header(group, parts, before)
-            if header or _line_up(group):
+            if _line_up(header, group[height:]):
                 parts.append(Table(header, group[height:]))
             else:
                 parts += map(_as_line, group)
     return parts
 
 
-def _line_up(rows: list[Row]) -> bool:
-    """Whether rows have columns, and are not lines that happen to have wide gaps."""
-    columns = _Columns([], rows)
+def _line_up(header: list[Row], rows: list[Row]) -> bool:
+    """Whether rows have columns, and are not lines with wide gaps or the labels of a drawing."""
+    columns = _Columns(header, rows)
+    if len(columns.lefts) * len(rows) > 20 * sum(map(len, rows)):
+        return False
     places = ([columns.under(cell) for cell in row] for row in rows if len(row) > 1)
-    fitting = sum(len({at for at in row if len(at) == 1}) == len(row) for row in places)
-    return fitting > max(1, len(rows) / 3)
+    fitting = (len({at for at in row if len(at) == 1}) == len(row) for row in places)
+    return bool(header) or sum(fitting) > max(1, len(rows) / 3)
 
 
 def _as_line(row: Row) -> str:

@@ -1,4 +1,4 @@
-"""Print the sample PDFs with LibreOffice and Chromium: `python tests/retrieval/samples/pdf/make.py`.
+"""Run this to print the sample PDFs with LibreOffice and Chromium.
 
 The tests read the committed files, so they need neither program.
 """
@@ -25,6 +25,15 @@ SCRIPTS = {
     "ru": "Библиотека закрыта по понедельникам.",
     "en": "The office is efficient, and crème brûlée costs 𝑥 euros.",
 }
+VERTICAL = "東京の図書館は月曜日に休みます。ほかの日は夜まで開いています。" * 3
+
+
+def vertical(path):
+    document = docx.Document()
+    document.add_paragraph(VERTICAL)
+    direction = docx.oxml.OxmlElement("w:textDirection", {docx.oxml.ns.qn("w:val"): "tbRl"})
+    document.sections[0]._sectPr.append(direction)
+    document.save(path)
 
 
 def word(path):
@@ -77,10 +86,11 @@ if __name__ == "__main__":
         office = ["soffice", "--headless", f"-env:UserInstallation={folder.as_uri()}/settings"]
         office += ["--convert-to", "pdf", "--outdir", here]
         word(folder / "writer.docx")
+        vertical(folder / "vertical.docx")
         sheet(folder / "calc.xlsx")
         page(folder / "scripts.html", table=False)
         page(folder / "browser.html", table=True)
-        subprocess.run([*office, folder / "writer.docx", folder / "calc.xlsx"], check=True)
+        subprocess.run([*office, *folder.glob("*.*x")], check=True)
         subprocess.run(
             [*office, "--infilter=HTML (StarWriter)", folder / "scripts.html"], check=True
         )
