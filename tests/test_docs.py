@@ -40,6 +40,8 @@ def commands(block):
     ids=lambda p: p.relative_to(ROOT).as_posix(),
 )
 def test_the_examples_on_a_page_work(page, tmp_path, monkeypatch, capsys, stubbed_providers):
+    if page.name == "scans.md" and not shutil.which("ocrmypdf"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("ocrmypdf is not on PATH")
     shutil.copytree(ROOT / "docs", tmp_path / "docs")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

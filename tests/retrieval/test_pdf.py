@@ -234,7 +234,7 @@ def test_japanese_that_runs_down_the_page_is_read_in_order(added):
 def test_text_that_ocr_laid_over_a_scan_may_have_wide_spaces(added):
     Image.new("L", (800, 800), "white").save(scan := io.BytesIO(), "PDF")
     words = [("Green ", "tea ", "5"), ("Black ", "tea ", "6")]
-    document = writer("3 Tr " + flat(grid(words, xs=(50, 88, 200))))
+    document = writer("3 Tr " + flat(grid(words, xs=(50, 86, 200))))
     document.pages[0].merge_page(pypdf.PdfReader(scan).pages[0], over=False)
     assert added(document) == (["Green tea\t5\nBlack tea\t6"], "")
 
