@@ -33,6 +33,7 @@ nav:
       - recipes/typed-pipeline.md
       - recipes/dataframe.md
       - recipes/chat-over-documents.md
+      - recipes/scans.md
       - recipes/reranking.md
       - recipes/tuning.md
       - recipes/long-running-agent.md
