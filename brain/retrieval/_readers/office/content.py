@@ -1,0 +1,151 @@
+"""Fills an outline from anydoc's document, which is alike for all formats."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+from brain.retrieval._readers import Outline, linked, ordinal, repeated, struck, tidy
+from brain.retrieval._readers.tables import read_table
+
+# Markers from Unicode's private use area. They are put into a file before anydoc converts it, so
+# that a place which anydoc does not report can be found in its output.
+NEW_SLIDE = "\ue000new slide\ue000"
+FIRST_ROW = "\ue000first row\ue000"
+_UPRIGHT = re.compile(r"\\mathrm\{([^{}]*)\}")
+
+
+class Content:
+    """Fills an outline from anydoc's document, which is alike for all formats."""
+
+    def __init__(self, document: Any, outline: Outline) -> None:
+        self._blocks, self._outline = document.blocks, outline
+        self._notes = {note.id: note.blocks for note in document.notes}
+        self._numbers = {id: number for number, id in enumerate(self._notes, 1)}
+        self._cited: list[str] = []
+
+    def read(self, titles: Collection[str] = ()) -> None:
+        """Read text or slides. `titles` are the headings that stand above all others."""
+        outline = self._outline
+        for block in self._flat(self._blocks):
+            if block.kind == "table":
+                header = max(1, block.table.header_rows)
+                outline.cells(self._cells(block.table, across=True), header)
+            elif (text := self._text([block])) == NEW_SLIDE:
+                outline.leave_headings()
+                outline.place = {"slide": outline.place.get("slide", 0) + 1}
+            elif block.kind == "heading":
+                outline.heading(0 if text in titles else block.level, text)
+            elif block.kind in ("list", "code_block"):
+                outline.code(text)
+            else:
+                outline.paragraph(text)
+            self._add_notes(self._cited)
+        outline.leave_headings()
+        self._add_notes(list(self._notes))
+
+    def read_sheets(self, name: str, *, numbered: bool) -> None:
+        """Read a workbook. `name` is for a single sheet, since anydoc names only several.
+
+        Rows can be `numbered` only if each sheet was given a `FIRST_ROW`.
+        """
+        for block in self._blocks:
+            if block.kind == "heading":
+                name = self._text([block])
+                continue
+            self._outline.place = {"sheet": name} if name else {}
+            if block.kind != "table":
+                self._outline.paragraph(self._text([block]))
+                continue
+            cells = self._cells(block.table, across=False)
+            lines = ([cell.replace(FIRST_ROW, "").strip() for cell in row] for row in cells)
+            rows = [(number, row) for number, row in enumerate(lines, 1) if any(row)]
+            read_table(rows, self._outline, numbered=numbered)
+
+    def _flat(self, blocks: Iterable[Any]) -> Iterator[Any]:
+        """The blocks, with quotes and layout tables replaced by the blocks inside them."""
+        for block in blocks:
+            if block.kind == "block_quote":
+                yield from self._flat(block.blocks)
+            elif block.kind == "table" and block.table.kind == "layout":
+                cells = (slot.cell for row in block.table.grid for slot in row if slot.cell)
+                yield from self._flat(each for cell in cells for each in cell.blocks)
+            else:
+                yield block
+
+    def _add_notes(self, ids: list[str]) -> None:
+        """Add these footnotes as paragraphs, each only once."""
+        for id in ids:  # a note may cite another, which joins the list
+            if id in self._notes:
+                text = self._text(self._notes.pop(id))
+                self._outline.paragraph(text and f"[^{self._numbers[id]}]: {text}")
+        self._cited = []
+
+    def _cells(self, table: Any, *, across: bool) -> list[list[str]]:
+        """A merged cell's text is repeated in each of its rows and, if `across`, its columns."""
+        rows: list[list[str]] = []
+        for slots in table.grid:
+            fill = across and not _is_banner(slots)
+            rows.append(row := [])
+            for column, slot in enumerate(slots):
+                if (cell := slot.cell) is not None:
+                    row.append(self._text(cell.blocks))
+                elif slot.origin_col == column or fill:
+                    row.append(repeated(rows[slot.origin_row][slot.origin_col]))
+                else:
+                    row.append("")
+            self._outline.count_unpacked(len(row) + sum(map(len, row)))
+        return rows
+
+    def _text(self, blocks: Iterable[Any]) -> str:
+        return tidy("\n".join(filter(None, map(self._block, blocks)))).strip("\n").rstrip()
+
+    def _block(self, block: Any) -> str:
+        if block.kind == "list":
+            return "\n".join(self._items(block.list))
+        if block.kind == "table":
+            return "\n".join(" | ".join(row) for row in self._cells(block.table, across=True))
+        if block.kind == "math":
+            return _formula(block.text)
+        return block.text or self._text(block.blocks or ()) or self._line(block.content or ())
+
+    def _items(self, items: Any) -> Iterator[str]:
+        for number, item in enumerate(items.items, items.start):
+            mark = "-" if items.marker == "bullet" else f"{ordinal(number, items.marker)}."
+            if text := self._text(item.blocks):
+                yield f"{item.marker_label or mark} {text}".replace("\n", "\n  ")
+
+    def _line(self, inlines: Iterable[Any]) -> str:
+        runs = groupby(inlines, lambda inline: bool(inline.style and inline.style.strike))
+        texts = ((strike, "".join(map(self._inline, run))) for strike, run in runs)
+        return "".join(struck(text) if strike else text for strike, text in texts)
+
+    def _inline(self, inline: Any) -> str:
+        match inline.kind:
+            case "link":
+                text = self._line(inline.content)
+                return linked(text, inline.target.value if inline.target.kind == "external" else "")
+            case "note_ref" if inline.note_id in self._numbers:
+                self._cited.append(inline.note_id)
+                return f"[^{self._numbers[inline.note_id]}]"
+            case "math":
+                return _formula(inline.text)
+            case "line_break":
+                return "\n"
+            case "checkbox":
+                return "[x] " if inline.checked else "[ ] "
+            case "image":
+                return f"[Image: {inline.alt}]" if inline.alt else ""
+        return inline.text or ""
+
+
+def _is_banner(slots: list[Any]) -> bool:
+    """Whether one cell fills the whole row."""
+    return bool(slots) and slots[0].cell is not None and slots[0].cell.col_span == len(slots)
+
+
+def _formula(latex: str) -> str:
+    plain = _UPRIGHT.sub(lambda match: " " * match[1][:1].isalpha() + match[1], latex)
+    return f"${plain.strip()}$"

@@ -1,0 +1,113 @@
+"""Reads a Word file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+from brain.retrieval._readers import Outline
+from brain.retrieval._readers.office.content import Content
+from brain.retrieval._readers.office.package import (
+    Package,
+    attribute,
+    convert,
+    links_of,
+    shift_run,
+    sibling_tag,
+    text_in,
+    xml_bytes,
+)
+
+_MAIN = "word/document.xml"
+_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
+
+
+def read_word(package: Package, outline: Outline) -> None:
+    """Read a Word file, with its comments, headers, footers and the numbers of its headings."""
+    main = package.main()
+    document, margins = package.xml(main), package.related(main, "header", "footer")
+    styles = {
+        attribute(style, "styleId"): style
+        for name in package.related(main, "styles")
+        for style in package.xml(name).iter("{*}style")
+    }
+    for name in (main, *margins, *package.related(main, "footnotes", "endnotes", "comments")):
+        _spell_out_word(package.xml(name), styles)
+    for name in package.related(main, "comments"):
+        _place_word_comments(package.xml(name), document)
+    titles = set()
+    for paragraph in document.iter("{*}p"):
+        inherited = list(_style_chain(paragraph.find("{*}pPr/{*}pStyle"), styles))
+        _number_heading(paragraph, inherited)
+        if any(attribute(each.find("{*}name"), "val").lower() == "title" for each in inherited):
+            titles.add(text_in(paragraph))
+    Content(package.convert("docx"), outline).read(titles)
+    # Sections often repeat a header, so those that say the same are read once.
+    for name in {text_in(package.xml(name)): name for name in margins}.values():
+        Content(_as_document(package, name), outline).read()
+
+
+def _style_chain(reference: Any, styles: dict[str, Any]) -> Iterator[Any]:
+    """A style, then those that it is based on."""
+    for _ in range(10):  # styles may be based on each other in a circle
+        if reference is None or (style := styles.get(attribute(reference, "val"))) is None:
+            return
+        yield style
+        reference = style.find("{*}basedOn")
+
+
+def _spell_out_word(part: Any, styles: dict[str, Any]) -> None:
+    """Turn non-breaking hyphens, ruby text and exponents into plain text."""
+    for hyphen in list(part.iter("{*}noBreakHyphen")):
+        hyphen.tag, hyphen.text = sibling_tag(hyphen, "t"), "-"
+    for ruby in list(part.iter("{*}ruby")):  # text with its pronunciation above it
+        text = "".join(map(text_in, ruby.iter("{*}rubyBase")))
+        ruby.clear()
+        ruby.tag, ruby.text = sibling_tag(ruby, "t"), text
+    for run in part.iter("{*}r"):
+        looks = (run, *_style_chain(run.find("{*}rPr/{*}rStyle"), styles))
+        shifts = (attribute(each.find("{*}rPr/{*}vertAlign"), "val") for each in looks)
+        if (shift := next(filter(None, shifts), "")) in ("superscript", "subscript"):
+            shift_run(run, up=shift == "superscript")
+
+
+def _number_heading(paragraph: Any, inherited: list[Any]) -> None:
+    """Copy the list level from a paragraph's style onto the paragraph.
+
+    anydoc overlooks a level that comes from a style, and would number 1.1 as 2.
+    """
+    numberings = (style.find("{*}pPr/{*}numPr") for style in inherited)
+    numbering = next((each for each in numberings if each is not None), None)
+    has_level = numbering is not None and numbering.find("{*}ilvl") is not None
+    if has_level and paragraph.find("{*}pPr/{*}numPr") is None:
+        paragraph.find("{*}pPr").append(deepcopy(numbering))
+
+
+def _place_word_comments(comments: Any, document: Any) -> None:
+    """Add each comment as a paragraph after the one that it is about."""
+    body = document.find("{*}body")
+    places = {
+        attribute(mark, "id"): paragraph
+        for mark in document.iter("{*}commentReference")
+        for paragraph in mark.iterancestors("{*}p")
+    }
+    for comment in reversed(comments.findall("{*}comment")):
+        author, said = attribute(comment, "author"), " ".join(map(text_in, comment.iter("{*}p")))
+        paragraph, run, text = (body.makeelement(sibling_tag(body, tag)) for tag in "prt")
+        text.text = f"Comment by {author}: {said}" if author else f"Comment: {said}"
+        text.set(_SPACE, "preserve")
+        run.append(text)
+        paragraph.append(run)
+        places.get(attribute(comment, "id"), body[-1]).addnext(paragraph)
+
+
+def _as_document(package: Package, name: str) -> Any:
+    """A header or footer, converted as if it were the body of a file of its own."""
+    root = deepcopy(package.xml(name))
+    body = root.makeelement(sibling_tag(root, "body"))
+    body.extend(list(root))
+    root.tag = sibling_tag(root, "document")
+    root.append(body)
+    links = {links_of(_MAIN): own} if (own := package.parts.get(links_of(name))) else {}
+    return convert({_MAIN: xml_bytes(root), **links}, "docx")
