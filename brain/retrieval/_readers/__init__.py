@@ -94,9 +94,10 @@ class Outline:
         self.paragraph(text, lines=True, opening=opening, closing=closing)
 
     def cells(self, rows: Iterable[Sequence[str]], header: int = 1) -> None:
-        """A table, given as the text of each cell."""
+        """A table, given as the text of each cell. Its first `header` rows are its header."""
         escaped = ((" ".join(cell.split()).replace("|", "\\|") for cell in row) for row in rows)
-        self.table([line for line in map(" | ".join, escaped) if line.strip(" |")], header)
+        lines = [(at, line) for at, line in enumerate(map(" | ".join, escaped)) if line.strip(" |")]
+        self.table([line for _, line in lines], sum(at < header for at, _ in lines))
 
     def table(self, rows: Sequence[str], header: int) -> None:
         """A table, given as lines. Its first `header` lines are repeated above each piece."""

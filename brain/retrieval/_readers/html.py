@@ -7,6 +7,7 @@ import re
 from html.parser import HTMLParser
 
 from brain.retrieval._readers import Outline, linked, ordinal, repeated, shifted, struck, tidy
+from brain.retrieval._readers.headers import header_rows
 
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _INVISIBLE = {
@@ -78,7 +79,11 @@ class _Page(HTMLParser):
         self._number_items(tag, given)
         if tag == "span":
             self._spans.append(tag := _styled_as(given.get("style", "")))
-        if tag in _NEW_LINE:
+        if tag in ("b", "strong") and not "".join(self._text[:9]).strip():
+            self._table.is_bold = True
+        elif tag in ("thead", "tbody"):
+            self._table.in_head = tag == "thead"
+        elif tag in _NEW_LINE:
             self._text.append("\n")
         elif tag in _INLINE:
             if len(self._inline) < _DEEPEST:
@@ -217,18 +222,20 @@ class _Table:
         self._rows: list[list[str]] = []
         self._above: dict[int, tuple[float, str]] = {}  # by column: a cell's last row, and its text
         self._spans = 1, 1
+        self._bold: list[set[int]] = []  # for each row, the columns of its `<th>` and bold cells
+        self._is_header = self.is_bold = self.in_head = False
         self._first_data_row = math.inf
 
     def start_row(self) -> None:
         self._end_row()
         self._rows.append([])
+        self._bold.append(set())
 
     def start_cell(self, rows: int, columns: int, *, is_header: bool) -> None:
         if not self._rows:
             self.start_row()
         self._spans = rows, min(max(columns, 1), _WIDEST)
-        if not is_header:
-            self._first_data_row = min(self._first_data_row, len(self._rows) - 1)
+        self._is_header = self.is_bold = is_header or self.in_head
 
     def end_cell(self, text: str) -> None:
         row, (rows, columns) = self._rows[-1], self._spans
@@ -237,6 +244,10 @@ class _Table:
         last = len(self._rows) + rows - 1 if rows else math.inf  # 0 means to the group's end
         if rows != 1:
             self._above |= {len(row) + n: (last, repeated(text)) for n in range(columns)}
+        if self.is_bold:
+            self._bold[-1].add(len(row))
+        if text.strip() and not self._is_header:
+            self._first_data_row = min(self._first_data_row, len(self._rows) - 1)
         row.append(text)
         for _ in range(columns - 1):
             self._repeat(repeated(text))
@@ -244,12 +255,14 @@ class _Table:
     def end_group(self) -> None:
         """End a `thead`, `tbody` or `tfoot`, which no cell spans beyond."""
         self._end_row()
-        self._above = {}
+        self._above, self.in_head = {}, False
 
     def finish(self) -> None:
         self._end_row()
-        header = min(self._first_data_row, len(self._rows))
-        self._outline.cells(self._rows, header=max(1, int(header)))
+        marked = int(min(self._first_data_row, len(self._rows)))  # the rows of `<th>` alone
+        if not any(len(set(row)) > 1 for row in self._rows[:marked]):  # at most a title
+            marked = max(marked, header_rows(self._rows, self._bold))
+        self._outline.cells(self._rows, marked)
 
     def _end_row(self) -> None:
         """Fill the rest of the row from the cells above that span into it."""

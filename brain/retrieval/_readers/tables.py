@@ -1,4 +1,4 @@
-"""Reads rows and records: CSV, TSV, the sheets of a workbook, JSON and JSON Lines.
+"""Reads rows and records: CSV, TSV, JSON and JSON Lines.
 
 Each row becomes a passage of `name: value` lines, so that it makes sense without the others.
 """
@@ -9,48 +9,21 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise, zip_longest
 from typing import Any
 
-from brain._files.text import TOP, Row, UnreadableError, find_delimiter, read_rows, unfenced
+from brain._files.text import Row, UnreadableError, find_delimiter, read_rows, unfenced
 from brain._values.checks import TooDeepError, check_depth
 from brain.retrieval._readers import Outline, tidy
+from brain.retrieval._readers.headers import Line
+from brain.retrieval._readers.sheets import Sheet
 from brain.retrieval._readers.text import read_code
-
-_NUMBER = re.compile(r"[-+]?[\d.,]+")
-_FIGURE = re.compile(r"\W*\d[\d\W]*")  # also a date, a price or a percentage
 
 
 def read_csv(text: str, outline: Outline) -> None:
     text = unfenced(text)
     delimiter, _ = find_delimiter(text, _regularity)
-    read_table(list(read_rows(text, delimiter)), outline)
-
-
-def read_table(rows: list[Row], outline: Outline, *, numbered: bool = True) -> None:
-    """Read rows that may have titles above the header, a header of several rows, or none.
-
-    With `numbered`, each passage gets its row's number.
-    """
-    top, place = [row for _, row in rows[:TOP]], outline.place
-    start = _header_position(top)
-    if start and sum(map(bool, top[start - 1])) > 1 and _is_subheader(top[start - 1], rows[start:]):
-        start -= 1
-    for title in top[:start]:
-        outline.paragraph(" ".join(filter(None, title)))
-    rows = rows[start:]
-    names = rows.pop(0)[1] if len(rows) > 1 and _may_be_header(rows[0][1]) else []
-    above = names
-    while len(rows) > 1 and _is_subheader(above, rows):
-        above = rows.pop(0)[1]
-        names = _joined_names(names, above)
-    if len(names) == 1:  # a plain list's first line may be an item
-        outline.paragraph(names[0])
-    for number, row in rows:
-        if row != names:
-            outline.place = {**place, "row": number} if numbered else place
-            cells = zip_longest(names if len(names) > 1 else (), row, fillvalue="")
-            outline.code("\n".join(f"{k}: {v}" if k else v for k, v in cells if v))
+    rows = read_rows(text, delimiter)
+    Sheet(outline).read([Line(n, {at: c for at, c in enumerate(row) if c}) for n, row in rows])
 
 
 def _regularity(top: list[Row]) -> tuple[int, int]:
@@ -60,44 +33,6 @@ def _regularity(top: list[Row]) -> tuple[int, int]:
     if not split or (widths[0] == 1 and 2 * split.total() <= len(widths)):
         return 0, 0
     return max(split.values()), widths[0] > 1
-
-
-def _header_position(rows: list[list[str]]) -> int:
-    """The first row that is wide enough to be the header, and not a title or a note."""
-    filled = [sum(map(bool, row)) for row in rows]
-    widest = max(filled, default=0)
-    return next((at for at, n in enumerate(filled) if n >= min(widest, max(2, widest / 2))), 0)
-
-
-def _is_subheader(above: list[str], rows: list[Row]) -> bool:
-    """Whether the first of `rows` continues the header `above`.
-
-    The sign is a name above that is followed by empty cells, as a merged cell leaves them, while
-    this row names each of those columns.
-    """
-    if len(rows) < 2 or not _may_be_header(rows[0][1]):
-        return False
-    pairs = list(zip_longest(above, rows[0][1], fillvalue=""))
-    shared = [at for at, (a, b) in enumerate(pairwise(pairs), 1) if all(a) and not b[0] and b[1]]
-    first = next((pair for pair in pairs if any(pair)), ("", ""))
-    if all(first) and first[0] != first[1]:  # it may be a record, unless figures stand below it
-        figures = (cell for at, cell in enumerate(rows[1][1]) if at in shared or at + 1 in shared)
-        return any(map(_FIGURE.fullmatch, figures)) and not any(map(_FIGURE.fullmatch, rows[0][1]))
-    return bool(shared)
-
-
-def _joined_names(names: list[str], below: list[str]) -> list[str]:
-    """The names from two header rows, as in `Sales / 2024`."""
-    joined, group = [], ""
-    for name, part in zip_longest(names, below, fillvalue=""):
-        group = name or (group if part else "")
-        joined.append(" / ".join(dict.fromkeys(filter(None, (group, part)))))
-    return joined
-
-
-def _may_be_header(row: list[str]) -> bool:
-    """Years may name columns; other numbers are data."""
-    return not any(_NUMBER.fullmatch(c) and not re.fullmatch(r"(19|20)\d\d", c) for c in row)
 
 
 # Numbers stay as they were written, which is how they will be searched for.

@@ -22,9 +22,17 @@ from brain.retrieval._readers.office.word import read_word
 _ZIP = b"PK"
 _OLE = b"\xd0\xcf\x11\xe0"  # the container of Office's old formats, and of its locked files
 _OLD = {
-    "doc": "a .doc loses its comments, headers and exponents; save it as .docx",
-    "ppt": "a .ppt loses its slides' numbers, charts and exponents; save it as .pptx",
-    "xlsx": "an .xls loses its rows' numbers and all that is hidden; save it as .xlsx",
+    "doc": "a .doc loses its comments, headers, exponents and embedded files; save it as .docx",
+    "ppt": "a .ppt loses its slides' numbers and layout, charts and exponents; save it as .pptx",
+    "xlsx": "an .xls loses all but the text of its visible cells; save it as .xlsx",
+}
+_EMBEDDED = "the files that are embedded in it are not read"
+# What anydoc does not read, by the kind of link that leads to it within an Office file.
+_UNREAD = {
+    b"oleObject|package|aFChunk": _EMBEDDED,
+    b"control": "its form controls are not read",
+    b"chartEx": "its charts of newer kinds, such as waterfalls, are not read",
+    b"video|audio": "its sound and video are not read",
 }
 _RTF_SHIFT = re.compile(rb"(\\(super|sub)\b(?:\s*\\[a-z]+-?\d*+){0,20}\s+)([-+\d]+)(?=\s*[\\}])")
 _HTML_SHIFT = re.compile(rb"<(sup|sub)\b[^<>]*>([^<>&]+)</\1>")
@@ -47,6 +55,12 @@ def read_office(data: bytes, outline: Outline) -> None:
 
 
 def _read_package(package: Package, format: str | None, outline: Outline) -> None:
+    # A chart links to the workbook that it was drawn from, but holds the figures itself.
+    names = (x for x in package.parts if x.endswith(".rels") and "/charts/" not in x)
+    links = b"".join(package.parts[name] for name in names)
+    for kinds, what in _UNREAD.items():
+        if re.search(rb'/relationships/(%b)"' % kinds, links):
+            outline.leave_out(what)
     if format == "docx":
         read_word(package, outline)
     elif format == "pptx":
@@ -68,6 +82,8 @@ def _read_unpacked(data: bytes, format: str | None, outline: Outline) -> None:
     """Read RTF, or one of Office's old binary formats."""
     if format == "rtf":
         data = _RTF_SHIFT.sub(_shifted_rtf, data)
+        if b"\\objdata" in data:
+            outline.leave_out(_EMBEDDED)
     elif not data.startswith(_OLE):
         raise UnreadableError("it is damaged, or not what its name says; open it and save it again")
     document = import_extra("anydoc", "docs").to_document(data, format or "docx")
@@ -75,7 +91,7 @@ def _read_unpacked(data: bytes, format: str | None, outline: Outline) -> None:
     if format in _OLD:
         outline.leave_out(_OLD[format])
     if format == "xlsx":  # which is anydoc's name for .xls too
-        content.read_sheets("", numbered=False)
+        content.read_sheets([])
     else:
         content.read()
 

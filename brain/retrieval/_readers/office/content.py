@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 from brain.retrieval._readers import Outline, linked, ordinal, repeated, struck, tidy
-from brain.retrieval._readers.tables import read_table
+from brain.retrieval._readers.headers import SAMPLE, Line, header_rows
+from brain.retrieval._readers.office.workbook import Worksheet
 
 # Markers from Unicode's private use area. They are put into a file before anydoc converts it, so
 # that a place which anydoc does not report can be found in its output.
 NEW_SLIDE = "\ue000new slide\ue000"
 FIRST_ROW = "\ue000first row\ue000"
+HEADER_ROW = "\ue000header row\ue000"
+PICTURES = "the pictures that fill its pages are not read; they need OCR"
+PAGE_AREA = 300  # in cm²: a picture of half a page or more is likely a scan
 _UPRIGHT = re.compile(r"\\mathrm\{([^{}]*)\}")
 
 
@@ -25,14 +29,20 @@ class Content:
         self._notes = {note.id: note.blocks for note in document.notes}
         self._numbers = {id: number for number, id in enumerate(self._notes, 1)}
         self._cited: list[str] = []
+        self._has_pictures = self._has_text = False
 
     def read(self, titles: Collection[str] = ()) -> None:
         """Read text or slides. `titles` are the headings that stand above all others."""
+        self.read_part(titles)
+        if self._has_pictures and not self._has_text:
+            self._outline.leave_out(PICTURES)
+
+    def read_part(self, titles: Collection[str] = ()) -> None:
+        """Read what may well be only a logo, such as a page's header."""
         outline = self._outline
         for block in self._flat(self._blocks):
             if block.kind == "table":
-                header = max(1, block.table.header_rows)
-                outline.cells(self._cells(block.table, across=True), header)
+                self._read_table(block.table)
             elif (text := self._text([block])) == NEW_SLIDE:
                 outline.leave_headings()
                 outline.place = {"slide": outline.place.get("slide", 0) + 1}
@@ -46,23 +56,47 @@ class Content:
         outline.leave_headings()
         self._add_notes(list(self._notes))
 
-    def read_sheets(self, name: str, *, numbered: bool) -> None:
-        """Read a workbook. `name` is for a single sheet, since anydoc names only several.
+    def _read_table(self, table: Any) -> None:
+        """Read a table. anydoc's own count of header rows is a guess, which takes in forms."""
+        rows = self._cells(table)
+        declared = sum(1 for _ in takewhile(lambda row: HEADER_ROW in "".join(row), rows))
+        bold = [{at for at, x in enumerate(row) if _is_bold(x)} for row in table.grid[: SAMPLE + 1]]
+        rows = [[cell.replace(HEADER_ROW, "") for cell in row] for row in rows]
+        self._outline.cells(rows, declared or header_rows(rows, bold))
 
-        Rows can be `numbered` only if each sheet was given a `FIRST_ROW`.
-        """
+    def read_sheets(self, sheets: list[Worksheet]) -> None:
+        """Read a workbook. Without `sheets`, as for the old formats, its rows have no numbers."""
+        name = sheets[0].name if sheets else ""  # anydoc names only several
+        lines: dict[str, list[Line]] = {}
         for block in self._blocks:
             if block.kind == "heading":
                 name = self._text([block])
-                continue
-            self._outline.place = {"sheet": name} if name else {}
-            if block.kind != "table":
-                self._outline.paragraph(self._text([block]))
-                continue
-            cells = self._cells(block.table, across=False)
-            lines = ([cell.replace(FIRST_ROW, "").strip() for cell in row] for row in cells)
-            rows = [(number, row) for number, row in enumerate(lines, 1) if any(row)]
-            read_table(rows, self._outline, numbered=numbered)
+            elif block.kind == "table":
+                lines.setdefault(" ".join(name.split()), []).extend(self._lines(block.table))
+        for sheet in sheets:
+            sheet.read(lines.pop(" ".join(tidy(sheet.name).split()), []), numbered=True)
+        for name, rest in lines.items():
+            Worksheet(name, self._outline).read(rest, numbered=False)
+
+    def _lines(self, table: Any) -> Iterator[Line]:
+        """The rows of a sheet that have text. A merged cell is repeated in each of its rows."""
+        merged: dict[tuple[int, int], str] = {}
+        for row, slots in enumerate(table.grid):
+            line = Line(row + 1, {})
+            for column, slot in enumerate(slots):
+                if (cell := slot.cell) is not None:
+                    text = self._text(cell.blocks).replace(FIRST_ROW, "").strip()
+                    if cell.row_span > 1:
+                        merged[row, column] = repeated(text)
+                elif slot.origin_col == column:
+                    text = merged.get((slot.origin_row, column), "")
+                else:
+                    text, line.ends[slot.origin_col] = "", column
+                if text:
+                    line.cells[column] = text
+            self._outline.count_unpacked(len(slots) + sum(map(len, line.cells.values())))
+            if line.cells:
+                yield line
 
     def _flat(self, blocks: Iterable[Any]) -> Iterator[Any]:
         """The blocks, with quotes and layout tables replaced by the blocks inside them."""
@@ -83,11 +117,11 @@ class Content:
                 self._outline.paragraph(text and f"[^{self._numbers[id]}]: {text}")
         self._cited = []
 
-    def _cells(self, table: Any, *, across: bool) -> list[list[str]]:
-        """A merged cell's text is repeated in each of its rows and, if `across`, its columns."""
+    def _cells(self, table: Any) -> list[list[str]]:
+        """A merged cell's text is repeated in each of its rows and columns."""
         rows: list[list[str]] = []
         for slots in table.grid:
-            fill = across and not _is_banner(slots)
+            fill = not _is_banner(slots)
             rows.append(row := [])
             for column, slot in enumerate(slots):
                 if (cell := slot.cell) is not None:
@@ -106,7 +140,7 @@ class Content:
         if block.kind == "list":
             return "\n".join(self._items(block.list))
         if block.kind == "table":
-            return "\n".join(" | ".join(row) for row in self._cells(block.table, across=True))
+            return "\n".join(map(" | ".join, self._cells(block.table))).replace(HEADER_ROW, "")
         if block.kind == "math":
             return _formula(block.text)
         return block.text or self._text(block.blocks or ()) or self._line(block.content or ())
@@ -137,13 +171,22 @@ class Content:
             case "checkbox":
                 return "[x] " if inline.checked else "[ ] "
             case "image":
+                self._has_pictures = True
                 return f"[Image: {inline.alt}]" if inline.alt else ""
+        self._has_text = self._has_text or bool((inline.text or "").strip())
         return inline.text or ""
 
 
 def _is_banner(slots: list[Any]) -> bool:
     """Whether one cell fills the whole row."""
     return bool(slots) and slots[0].cell is not None and slots[0].cell.col_span == len(slots)
+
+
+def _is_bold(slot: Any) -> bool:
+    blocks = slot.cell.blocks if slot.cell else ()
+    runs = [run for block in blocks for run in block.content or () if (run.text or "").strip()]
+    is_heading = any(block.kind == "heading" for block in blocks)
+    return is_heading or (bool(runs) and all(run.style and run.style.bold for run in runs))
 
 
 def _formula(latex: str) -> str:

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from brain._files.text import UnreadableError
-from brain.retrieval._readers import Outline, shifted
-from brain.retrieval._readers.office.content import FIRST_ROW, NEW_SLIDE, Content
+from brain.retrieval._readers import Outline, linked, shifted
+from brain.retrieval._readers.office.content import (
+    HEADER_ROW,
+    NEW_SLIDE,
+    PAGE_AREA,
+    PICTURES,
+    Content,
+)
 from brain.retrieval._readers.office.package import (
     Package,
     attribute,
     parse_xml,
 )
+from brain.retrieval._readers.office.slides import Box, arrange, name_pictures
+from brain.retrieval._readers.office.workbook import PAGE_NUMBER, Worksheet, area
 
 _ODF = "urn:oasis:names:tc:opendocument:xmlns:{}:1.0".format
 _PARAGRAPH, _SPAN = (f"{{{_ODF('text')}}}{tag}" for tag in ("p", "span"))
@@ -19,6 +29,12 @@ _ODF_DIVIDER = (
     f'<page xmlns="{_ODF("drawing")}"><frame><text-box><p xmlns="{_ODF("text")}">{NEW_SLIDE}</p>'
     "</text-box></frame></page>"
 )
+_TABLE, _DRAWING = f"{{{_ODF('table')}}}", f"{{{_ODF('drawing')}}}"
+_LENGTH = re.compile(r"(-?[\d.]+)(cm|mm|in|pt)")
+_CENTIMETRES = {"cm": 1, "mm": 0.1, "in": 2.54, "pt": 2.54 / 72}
+_FIELDS = [
+    f"{{*}}{x}" for x in ("page-number", "page-count", "sheet-name", "date", "time", "title")
+]
 _MARGINS = [f"{{*}}{a}{b}" for a in ("header", "footer") for b in ("", "-first", "-left")]
 
 
@@ -27,18 +43,28 @@ def read_opendocument(package: Package, format: str, outline: Outline) -> None:
     manifest = package.parts.get("META-INF/manifest.xml", b"")
     if b":encryption-data" in manifest:
         raise UnreadableError("it needs a password")
-    if b"opendocument.chart" in manifest and format != "ods":  # whose cells hold the data
-        outline.leave_out("its charts are not read")
     content = package.xml("content.xml")
     styles = [package.xml("styles.xml")] if "styles.xml" in package.parts else []
     _spell_out_odf(content, styles)
+    _name_objects(package, content, outline, charts=format != "ods")
     if format == "ods":
-        name = _prepare_odf_sheets(content, outline)
-        Content(package.convert(format), outline).read_sheets(name, numbered=True)
+        sheets = list(_sheets(package, [*styles, content], outline))
+        Content(package.convert(format), outline).read_sheets(sheets)
         return
-    _place_odf_comments(content)
+    slides = []
     for page in content.findall("{*}body/{*}presentation/{*}page"):
+        slides.append(list(_boxes(page)))
+        arrange(slides[-1], page)
+        page.extend(page.findall("{*}annotation"))
         page.addprevious(parse_xml(_ODF_DIVIDER))
+    name_pictures(slides, outline)
+    _place_odf_comments(content)
+    for row in content.iterfind(".//{*}table-header-rows/{*}table-row"):
+        for paragraph in row.findall(f".//{_PARAGRAPH}")[:1]:
+            paragraph.text = HEADER_ROW + (paragraph.text or "")
+    for frame in content.iterfind("{*}body/{*}text//{*}image/.."):
+        if _length(frame, "width") * _length(frame, "height") >= PAGE_AREA:
+            outline.leave_out(PICTURES)
     Content(package.convert(format), outline).read()
     if format == "odt":
         margins = (margin for each in styles for margin in each.iter(*_MARGINS))
@@ -77,37 +103,135 @@ def _place_odf_comments(content: Any) -> None:
         comment.clear(keep_tail=True)  # or anydoc would run it into the sentence
 
 
-def _prepare_odf_sheets(content: Any, outline: Outline) -> str:
-    """Drop hidden sheets, show hidden rows, and mark row 1. Gives the first sheet's name."""
-    hidden = {
-        attribute(look.getparent(), "name")
-        for look in content.iter("{*}table-properties")
-        if attribute(look, "display") == "false"
-    }
-    sheets = []
-    for sheet in content.findall("{*}body/{*}spreadsheet/{*}table"):
-        if attribute(sheet, "style-name") in hidden:
-            outline.leave_out(f"the sheet {attribute(sheet, 'name')!r} is hidden")
-            sheet.getparent().remove(sheet)
-        else:
-            sheets.append(sheet)
-    if content.find(".//{*}annotation") is not None:
-        outline.leave_out("the comments on its cells are not read")
-    for sheet in sheets:
-        for row in sheet.iter("{*}table-row", "{*}table-column"):
-            row.attrib.pop(f"{{{_ODF('table')}}}visibility", None)
-        top = sheet.find(".//{*}table-row")
-        if top is not None and not _odf_text(top):
-            repeats = f"{{{_ODF('table')}}}number-rows-repeated"
-            top.addprevious(first := top.makeelement(top.tag))
-            first.append(cell := top.makeelement(f"{{{_ODF('table')}}}table-cell"))
-            cell.append(paragraph := top.makeelement(_PARAGRAPH))
-            paragraph.text = FIRST_ROW
-            if (count := int(top.get(repeats, 1))) > 1:
-                top.set(repeats, str(count - 1))
-            else:
-                top.getparent().remove(top)
-    return attribute(sheets[0], "name") if sheets else ""
+def _name_objects(package: Package, content: Any, outline: Outline, *, charts: bool) -> None:
+    """Name what is embedded, but for formulas, which anydoc reads."""
+    for each in content.iter(
+        *(_DRAWING + x for x in ("object", "object-ole", "plugin", "control"))
+    ):
+        part = package.parts.get(_content_of(each), b"")
+        if each.tag.endswith("control"):
+            outline.leave_out("its form controls are not read")
+        elif b":chart " in part:
+            if charts:
+                outline.leave_out("its charts are not read")
+        elif b"<math" not in part[:1000] and each.find("{*}math") is None:
+            outline.leave_out("the files that are embedded in it are not read")
+
+
+def _content_of(embedded: Any) -> str:
+    return f"{attribute(embedded, 'href').removeprefix('./').rstrip('/')}/content.xml"
+
+
+def _boxes(group: Any) -> Iterator[Box]:
+    """The shapes on a slide. Those in groups have their places on the slide too."""
+    for shape in group.iterchildren(f"{_DRAWING}*"):
+        if shape.tag in (f"{_DRAWING}g", f"{_DRAWING}a"):
+            yield from _boxes(shape)
+            continue
+        turned = _lengths(attribute(shape, "transform"))  # as in "rotate(0.3) translate(2cm 5cm)"
+        left, top = turned if len(turned) == 2 else (_length(shape, "x"), _length(shape, "y"))
+        kind, size = attribute(shape, "class"), (_length(shape, "width"), _length(shape, "height"))
+        text = _odf_text(shape) or "chart" * (shape.find("{*}object") is not None)
+        text = "" if kind in ("page-number", "date-time", "footer") else text
+        yield Box(
+            shape, left, top, *size, text, kind == "title", shape.find("{*}image") is not None
+        )
+
+
+def _lengths(text: str) -> list[float]:
+    return [float(number) * _CENTIMETRES[unit] for number, unit in _LENGTH.findall(text)]
+
+
+def _length(shape: Any, name: str) -> float:
+    return sum(_lengths(attribute(shape, name)))
+
+
+def _sheets(package: Package, parts: list[Any], outline: Outline) -> Iterator[Worksheet]:
+    """The facts about each sheet. Hidden sheets are dropped, and hidden rows are shown."""
+    styles = {attribute(x, "name"): x for part in parts for x in part.iter("{*}style")}
+    pages = {attribute(x, "name"): x for x in parts[0].iter("{*}master-page")}
+    bold = {name for name in styles if _is_bold(name, styles)}
+    for table in parts[-1].findall("{*}body/{*}spreadsheet/{*}table"):
+        sheet = Worksheet(attribute(table, "name"), outline)
+        style = styles.get(attribute(table, "style-name"))
+        if style is not None and attribute(style.find("{*}table-properties"), "display") == "false":
+            outline.leave_out(f"the sheet {sheet.name!r} is hidden")
+            table.getparent().remove(table)
+            continue
+        _read_cells(table, sheet, bold)
+        _read_shapes(package, table, sheet)
+        _read_ranges(package, parts[-1], sheet)
+        for margin in pages.get(attribute(style, "master-page-name"), ()):
+            for field in margin.iter(*_FIELDS):
+                field.text = PAGE_NUMBER if "}page-" in field.tag else ""
+            sheet.margin("" if attribute(margin, "display") == "false" else _odf_text(margin))
+        yield sheet
+
+
+def _is_bold(name: str, styles: dict[str, Any]) -> bool:
+    for _ in range(10):  # styles may be based on each other in a circle
+        if (style := styles.get(name)) is None:
+            break
+        if weight := attribute(style.find("{*}text-properties"), "font-weight"):
+            return weight in ("bold", "600", "700", "800", "900")
+        name = attribute(style, "parent-style-name")
+    return False
+
+
+def _read_cells(table: Any, sheet: Worksheet, bold: set[str]) -> None:
+    """Note the bold cells, the comments and the links in formulas."""
+    across, down = f"{_TABLE}number-columns-repeated", f"{_TABLE}number-rows-repeated"
+    defaults: list[str] = []  # the style of each column
+    for each in table.iter("{*}table-column"):
+        each.attrib.pop(f"{_TABLE}visibility", None)
+        defaults += [attribute(each, "default-cell-style-name")] * min(int(each.get(across, 1)), 99)
+    number = 1
+    for row in table.iter("{*}table-row"):
+        row.attrib.pop(f"{_TABLE}visibility", None)
+        if row.getparent().tag.endswith("header-rows") and row.getnext() is None:
+            sheet.keep_in_view(number)
+        column = 0
+        for cell in row:
+            if (cell.get(f"{_TABLE}style-name") or "".join(defaults[column : column + 1])) in bold:
+                sheet.bold[number].update(range(column, column + int(cell.get(across, 1)))[:99])
+            if formula := cell.get(f"{_TABLE}formula"):
+                sheet.link_formula((number, column), formula)
+            if len(cell) and (note := cell[0]).tag.endswith("}annotation"):
+                sheet.comment((number, column), note.findtext("{*}creator", ""), _odf_text(note))
+                cell.remove(note)
+            column += int(cell.get(across, 1))
+        number += int(row.get(down, 1))
+
+
+def _read_shapes(package: Package, table: Any, sheet: Worksheet) -> None:
+    """Read text boxes and the titles of charts, whose figures are in the cells."""
+    for shape in table.findall(f".//{_DRAWING}*"):
+        if _content_of(shape) in package.parts:
+            sheet.chart("\n".join(map(_odf_text, package.xml(_content_of(shape)).iter("{*}title"))))
+        elif shape.tag.endswith("}image"):
+            sheet.has_picture |= "ObjectReplacements" not in attribute(shape, "href")
+        elif shape.find(_PARAGRAPH) is not None or shape.find("{*}list") is not None:
+            text = _odf_text(shape)
+            for link in (*shape.iter("{*}a"), *shape.iterancestors("{*}a")):
+                text = linked(text, attribute(link, "href"))
+            sheet.texts.append(text)
+            shape.clear(keep_tail=True)  # or it might also be read as part of a cell
+
+
+def _read_ranges(package: Package, content: Any, sheet: Worksheet) -> None:
+    """Note the sheet's tables, filters and frozen rows."""
+    for each in content.iterfind("{*}body/*/{*}database-ranges/*"):
+        address = attribute(each, "target-range-address")
+        if address.lstrip("$'").startswith((f"{sheet.name}.", f"{sheet.name}'.")):
+            if not attribute(each, "name").startswith("__Anonymous"):
+                sheet.tables.append((*area(address), attribute(each, "contains-header") != "false"))
+            elif attribute(each, "display-filter-buttons") == "true":
+                sheet.filter(address)
+    views = package.xml("settings.xml") if "settings.xml" in package.parts else None
+    for view in () if views is None else views.iter("{*}config-item-map-entry"):
+        settings = {attribute(each, "name"): each.text for each in view}
+        if attribute(view, "name") == sheet.name and settings.get("VerticalSplitMode") == "2":
+            sheet.keep_in_view(int(settings.get("VerticalSplitPosition") or 0))
 
 
 def _odf_text(element: Any) -> str:

@@ -12,6 +12,8 @@ from brain._files.text import UnreadableError
 from brain._values.checks import import_extra
 from brain.retrieval._readers import Outline, shifted
 
+CENTIMETRE = 360_000  # in Office's unit of length
+
 
 class Package:
     """The ZIP archive of XML parts that most office files are, unpacked so that it can be edited.
@@ -42,16 +44,21 @@ class Package:
         """The name of the part that is the document, presentation or workbook."""
         return self.related("", "officeDocument")[0]
 
+    def links(self, name: str, *kinds: str) -> dict[str, str]:
+        """The parts and outside addresses that a part refers to, by id: all, or these kinds."""
+        found = {}
+        for link in self.xml(links_of(name)) if links_of(name) in self.parts else ():
+            if not kinds or link.get("Type", "").rpartition("/")[2] in kinds:
+                target = link.get("Target", "")
+                if link.get("TargetMode") != "External":
+                    path = posixpath.join("/", posixpath.dirname(name), unquote(target))
+                    target = posixpath.normpath(path).lstrip("/")
+                found[link.get("Id", "")] = target
+        return found
+
     def related(self, name: str, *kinds: str) -> list[str]:
         """The parts of these kinds that a part refers to."""
-        links = self.xml(links_of(name)) if links_of(name) in self.parts else ()
-        targets = (
-            posixpath.join("/", posixpath.dirname(name), unquote(link.get("Target", "")))
-            for link in links
-            if link.get("Type", "").rpartition("/")[2] in kinds
-        )
-        names = dict.fromkeys(posixpath.normpath(each).lstrip("/") for each in targets)
-        return [each for each in names if each in self.parts]
+        return [x for x in dict.fromkeys(self.links(name, *kinds).values()) if x in self.parts]
 
     def convert(self, format: str) -> Any:
         return convert(self.parts | {k: xml_bytes(v) for k, v in self._trees.items()}, format)
@@ -98,4 +105,6 @@ def sibling_tag(element: Any, name: str) -> str:
 
 
 def text_in(element: Any) -> str:
-    return "".join(each.text or "" for each in element.iter("{*}t")).strip()
+    """The text of a paragraph or a comment of Word, PowerPoint or Excel."""
+    pieces = element.iter("{*}t", "{*}br")
+    return "".join("\n" if x.tag.endswith("}br") else x.text or "" for x in pieces).strip()

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from copy import deepcopy
 from html import escape
 from typing import Any
 
+import attrs
+
 from brain.retrieval._readers import Outline
 from brain.retrieval._readers.office.content import NEW_SLIDE, Content
 from brain.retrieval._readers.office.package import (
+    CENTIMETRE,
     Package,
     attribute,
     links_of,
     parse_xml,
     shift_run,
+    sibling_tag,
+    text_in,
 )
+from brain.retrieval._readers.office.slides import Box, arrange, name_pictures
 
 _SCHEMAS = "http://schemas.openxmlformats.org"
 _XMLNS = f'xmlns="{_SCHEMAS}/presentationml/2006/main" xmlns:a="{_SCHEMAS}/drawingml/2006/main"'
@@ -24,20 +31,88 @@ _DIVIDER = "brain-divider"
 def read_powerpoint(package: Package, outline: Outline) -> None:
     """Read a PowerPoint file, with its slides' numbers and its comments."""
     main = package.main()
-    for name in package.related(main, "slide"):
+    names, slides = package.links(main, "slide"), []
+    for entry in package.xml(main).iterfind("{*}sldIdLst/{*}sldId"):
+        name = next((names.get(v, "") for k, v in entry.items() if k.endswith("}id")), "")
+        tree = package.xml(name).find(".//{*}spTree") if name in package.parts else None
+        slides.append([] if tree is None else list(_boxes(tree, _placeholders(package, name))))
+        if tree is None:
+            continue
+        arrange(slides[-1], tree)
         for part in (name, *package.related(name, "notesSlide")):
             _spell_out_slide(package.xml(part))
         for comments in package.related(name, "comments"):
             for comment in package.xml(comments).iter("{*}cm"):
                 said = " ".join(each.text or "" for each in comment.iter("{*}text", "{*}t"))
                 box = parse_xml(_text_box(f"Comment: {said}"))
-                package.xml(name).find(".//{*}spTree").append(box)
+                tree.append(box)
+    name_pictures(slides, outline)
     _divide_slides(package, main)
     Content(package.convert("pptx"), outline).read()
 
 
+_Place = tuple[float, float, float, float]  # left, top, width and height
+
+
+def _placeholders(package: Package, slide: str) -> dict[str, _Place]:
+    """Where a slide's layout puts its placeholders, by index, and its master does, by type."""
+    layouts = package.related(slide, "slideLayout")
+    masters = [master for each in layouts for master in package.related(each, "slideMaster")]
+    places: dict[str, _Place] = {}
+    for name in (*masters, *layouts):
+        for shape in package.xml(name).iter("{*}sp"):
+            mark = shape.find("*/{*}nvPr/{*}ph")
+            if mark is not None:
+                kind = mark.get("type", "body")
+                place = _place(shape.find("*/{*}xfrm")) or places.get(kind)
+                places |= (
+                    {kind if name in masters else mark.get("idx", "0"): place} if place else {}
+                )
+    return places
+
+
+def _place(transform: Any, corner: str = "off", size: str = "ext") -> _Place | None:
+    if transform is None:
+        return None
+    at, extent = transform.find(f"{{*}}{corner}"), transform.find(f"{{*}}{size}")
+    pairs = (at, "x"), (at, "y"), (extent, "cx"), (extent, "cy")
+    left, top, width, height = (float(attribute(*pair) or 0) / CENTIMETRE for pair in pairs)
+    return left, top, width, height
+
+
+def _boxes(group: Any, placeholders: dict[str, _Place]) -> Iterator[Box]:
+    """The shapes in a group and in its inner groups, with their places as the group sees them."""
+    for shape in group.iterchildren("{*}sp", "{*}pic", "{*}graphicFrame", "{*}AlternateContent"):
+        mark = shape.find(".//{*}nvPr/{*}ph")
+        kind = attribute(mark, "type")
+        inherited = placeholders.get(attribute(mark, "idx") or "0") or placeholders.get(kind)
+        place = _place(shape.find(".//{*}xfrm")) or (None if mark is None else inherited)
+        left, top, width, height = place or (0, 0, 0, 0)
+        text = text_in(shape) or "chart" * shape.tag.endswith("Frame")  # whose text is elsewhere
+        text = "" if kind in ("sldNum", "dt", "ftr") else text
+        is_picture = shape.find(".//{*}blip") is not None
+        yield Box(shape, left, top, width, height, text, kind in ("title", "ctrTitle"), is_picture)
+    for inner in group.iterchildren("{*}grpSp"):
+        transform = inner.find("{*}grpSpPr/{*}xfrm")
+        left, top, width, height = _place(transform) or (0, 0, 0, 0)
+        x, y, across, down = _place(transform, "chOff", "chExt") or (0, 0, 0, 0)
+        wider, taller = width / across if across else 1, height / down if down else 1
+        for box in _boxes(inner, placeholders):
+            dx, dy = (box.left - x) * wider, (box.top - y) * taller
+            w, h = box.width * wider, box.height * taller
+            dx = width - dx - w if attribute(transform, "flipH") in ("1", "true") else dx
+            dy = height - dy - h if attribute(transform, "flipV") in ("1", "true") else dy
+            yield attrs.evolve(box, left=left + dx, top=top + dy, width=w, height=h)
+
+
 def _spell_out_slide(slide: Any) -> None:
-    """Turn exponents into plain text."""
+    """Turn exponents into plain text, and a table's header row into bold text."""
+    for table in slide.iter("{*}tbl"):
+        if attribute(table.find("{*}tblPr"), "firstRow") in ("1", "true"):
+            for run in (run for row in table.findall("{*}tr")[:1] for run in row.iter("{*}r")):
+                if run.find("{*}rPr") is None:
+                    run.insert(0, run.makeelement(sibling_tag(run, "rPr")))
+                run[0].set("b", "1")
     for run in slide.iter("{*}r"):
         if height := float(attribute(run.find("{*}rPr"), "baseline").rstrip("%") or 0):
             shift_run(run, up=height > 0)

@@ -7,8 +7,9 @@ from copy import deepcopy
 from typing import Any
 
 from brain.retrieval._readers import Outline
-from brain.retrieval._readers.office.content import Content
+from brain.retrieval._readers.office.content import HEADER_ROW, PAGE_AREA, PICTURES, Content
 from brain.retrieval._readers.office.package import (
+    CENTIMETRE,
     Package,
     attribute,
     convert,
@@ -36,6 +37,13 @@ def read_word(package: Package, outline: Outline) -> None:
         _spell_out_word(package.xml(name), styles)
     for name in package.related(main, "comments"):
         _place_word_comments(package.xml(name), document)
+    for mark in document.iterfind(".//{*}trPr/{*}tblHeader"):
+        if attribute(mark, "val") not in ("0", "false", "off"):
+            for text in mark.getparent().getparent().findall(".//{*}t")[:1]:
+                text.text = HEADER_ROW + (text.text or "")
+    for size in document.iterfind(".//{*}pic/{*}spPr/{*}xfrm/{*}ext"):
+        if int(size.get("cx", 0)) * int(size.get("cy", 0)) >= PAGE_AREA * CENTIMETRE**2:
+            outline.leave_out(PICTURES)
     titles = set()
     for paragraph in document.iter("{*}p"):
         inherited = list(_style_chain(paragraph.find("{*}pPr/{*}pStyle"), styles))
@@ -45,7 +53,7 @@ def read_word(package: Package, outline: Outline) -> None:
     Content(package.convert("docx"), outline).read(titles)
     # Sections often repeat a header, so those that say the same are read once.
     for name in {text_in(package.xml(name)): name for name in margins}.values():
-        Content(_as_document(package, name), outline).read()
+        Content(_as_document(package, name), outline).read_part()
 
 
 def _style_chain(reference: Any, styles: dict[str, Any]) -> Iterator[Any]:

@@ -1,0 +1,99 @@
+"""Puts the boxes of a slide in reading order. A file has them as they are stacked."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from brain.retrieval._readers import Outline
+
+
+@attrs.frozen(eq=False)
+class Box:
+    """A shape and its place, in centimetres from the slide's top left corner."""
+
+    shape: Any
+    left: float
+    top: float
+    width: float
+    height: float
+    text: str
+    is_title: bool
+    is_picture: bool
+
+    @property
+    def bottom(self) -> float:
+        return self.top + self.height
+
+    def is_level_with(self, other: Box) -> bool:
+        tops, middles = (
+            self.top - other.top,
+            (self.top + self.bottom - other.top - other.bottom) / 2,
+        )
+        return min(abs(tops), abs(middles)) <= min(self.height, other.height) / 3
+
+    def is_in_line_with(self, other: Box) -> bool:
+        """Whether one is above the other, by more than their edges."""
+        shared = min(self.left + self.width, other.left + other.width) - max(self.left, other.left)
+        return shared > min(self.width, other.width) / 4
+
+    def resembles(self, above: Box) -> bool:
+        """Whether it is another of the same sort, and not text with `above` as its heading."""
+        is_as_high = abs(self.height - above.height) <= above.height / 4
+        return is_as_high and len(self.text) <= 2 * len(above.text) + 10
+
+
+def arrange(boxes: list[Box], parent: Any) -> None:
+    """Move the shapes to the end of `parent`: the title, the text, and then the rest."""
+    rows: list[list[Box]] = []
+    for box in sorted((x for x in boxes if x.text and not x.is_title), key=lambda x: x.top):
+        if not rows or not box.is_level_with(rows[-1][0]):
+            rows.append([])
+        rows[-1].append(box)
+    rows.reverse()
+    ordered = [box for box in boxes if box.is_title]
+    while rows:
+        ordered += _take_columns(sorted(rows.pop(), key=lambda box: box.left), rows)
+    parent.extend(box.shape for box in dict.fromkeys([*ordered, *boxes]))
+
+
+def _take_columns(heads: list[Box], rows: list[list[Box]]) -> list[Box]:
+    """A row's boxes, each followed by those that form a column with it, which leave `rows`.
+
+    `rows` has the rest of the slide, from the bottom up.
+    """
+    columns = {head: [head] for head in heads}
+    while rows and len(heads) > 1:
+        row, bottom = rows[-1], max(column[-1].bottom for column in columns.values())
+        above = [[head for head in heads if box.is_in_line_with(head)] for box in row]
+        if any(len(each) != 1 for each in above):
+            break
+        pairs = [(box, head) for box, (head,) in zip(row, above, strict=True)]
+        is_begun = any(len(column) > 1 for column in columns.values())
+        if len(row) == 1:  # beside a taller box, or close below a column, and not a footnote
+            goes_on = row[0].top < bottom + is_begun * row[0].height
+        else:  # not the next row of a grid, nor narrow labels beside their text
+            widths = [box.width for box in row]
+            is_body = all(box.height > 2 * head.height for box, head in pairs)
+            is_even = is_begun or is_body or max(widths) <= 2.1 * min(widths)
+            goes_on = is_even and not all(box.resembles(head) for box, head in pairs)
+        if not goes_on:
+            break
+        for box, head in pairs:
+            columns[head].append(box)
+        rows.pop()
+    return [box for column in columns.values() for box in column]
+
+
+def name_pictures(slides: list[list[Box]], outline: Outline) -> None:
+    """Name the slides that show a picture and no text, or a large one and only a title."""
+    numbers = []
+    for number, boxes in enumerate(slides, 1):
+        smallest = 100 if any(box.text for box in boxes) else 0  # in cm²: more than a logo
+        if not any(box.text and not box.is_title for box in boxes):
+            is_shown = any(box.is_picture and box.width * box.height >= smallest for box in boxes)
+            numbers += [str(number)] if is_shown else []
+    if numbers:
+        which = f"slide{'s' * (len(numbers) > 1)} {', '.join(numbers)}"
+        outline.leave_out(f"the pictures that fill {which} are not read; they need OCR")
