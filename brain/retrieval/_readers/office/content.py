@@ -15,7 +15,9 @@ from brain.retrieval._readers.office.workbook import Worksheet
 # that a place which anydoc does not report can be found in its output.
 NEW_SLIDE = "\ue000new slide\ue000"
 FIRST_ROW = "\ue000first row\ue000"
-HEADER_ROW = "\ue000header row\ue000"
+HEADER_ROW = "\ue000header row\ue000"  # one that is repeated on each page
+STYLED_ROW = "\ue000styled row\ue000"  # a first row that its table's style sets off
+_ROW_MARKER = re.compile(f"{HEADER_ROW}|{STYLED_ROW}")
 PICTURES = "the pictures that fill its pages are not read; they need OCR"
 PAGE_AREA = 300  # in cm²: a picture of half a page or more is likely a scan
 _UPRIGHT = re.compile(r"\\mathrm\{([^{}]*)\}")
@@ -43,7 +45,7 @@ class Content:
         for block in self._flat(self._blocks):
             if block.kind == "table":
                 self._read_table(block.table)
-            elif (text := self._text([block])) == NEW_SLIDE:
+            elif (text := _ROW_MARKER.sub("", self._text([block]))) == NEW_SLIDE:
                 outline.leave_headings()
                 outline.place = {"slide": outline.place.get("slide", 0) + 1}
             elif block.kind == "heading":
@@ -61,7 +63,9 @@ class Content:
         rows = self._cells(table)
         declared = sum(1 for _ in takewhile(lambda row: HEADER_ROW in "".join(row), rows))
         bold = [{at for at, x in enumerate(row) if _is_bold(x)} for row in table.grid[: SAMPLE + 1]]
-        rows = [[cell.replace(HEADER_ROW, "") for cell in row] for row in rows]
+        if rows and STYLED_ROW in "".join(rows[0]):
+            bold[0] = set(range(len(rows[0])))
+        rows = [[_ROW_MARKER.sub("", cell) for cell in row] for row in rows]
         self._outline.cells(rows, declared or header_rows(rows, bold))
 
     def read_sheets(self, sheets: list[Worksheet]) -> None:
@@ -140,7 +144,7 @@ class Content:
         if block.kind == "list":
             return "\n".join(self._items(block.list))
         if block.kind == "table":
-            return "\n".join(map(" | ".join, self._cells(block.table))).replace(HEADER_ROW, "")
+            return "\n".join(" | ".join(row) for row in self._cells(block.table))
         if block.kind == "math":
             return _formula(block.text)
         return block.text or self._text(block.blocks or ()) or self._line(block.content or ())
@@ -180,6 +184,12 @@ class Content:
 def _is_banner(slots: list[Any]) -> bool:
     """Whether one cell fills the whole row."""
     return bool(slots) and slots[0].cell is not None and slots[0].cell.col_span == len(slots)
+
+
+def mark_row(row: Any, marker: str, tag: str = "{*}t") -> None:
+    """Put a marker before the text of a table's row, which is in elements of this `tag`."""
+    if row is not None and (text := row.find(f".//{tag}")) is not None:
+        text.text = marker + (text.text or "")
 
 
 def _is_bold(slot: Any) -> bool:

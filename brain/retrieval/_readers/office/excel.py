@@ -31,7 +31,7 @@ _UNCOMPUTED = re.compile(
 )
 _STYLED = rb' r="([A-Z]+\d+)"[^<>]*? s="(?:%b)"[^<>/]*>'
 _LINK_FORMULA = re.compile(rb' r="([A-Z]+\d+)"[^<>]*>\s*<(?:\w+:)?f\b[^<>]*>([^<>]*)')
-_CONTROL = re.compile(rb'ObjectType="(?!Note|Pict|Checkbox)')  # anydoc reads checkboxes
+_CONTROL = re.compile(rb'ObjectType="(?!Note|Pict|Checkbox)')
 _MARGIN_CODE = re.compile(r'&(?:(&)|"[^"]*"|K[\w+-]{6}|\d+|([LCR])|([PN])|[A-Z])')
 
 
@@ -138,8 +138,14 @@ def _read_comments(package: Package, name: str, sheet: Worksheet) -> None:
 
 def _read_drawings(package: Package, name: str, sheet: Worksheet) -> None:
     """Read text boxes, diagrams and the titles of charts, whose figures are in the cells."""
-    if any(_CONTROL.search(package.parts[part]) for part in package.related(name, "vmlDrawing")):
-        sheet.outline.leave_out("its form controls are not read")
+    states = b"".join(package.parts[part] for part in package.related(name, "ctrlProp"))
+    for part in package.related(name, "vmlDrawing"):
+        # anydoc reads checkboxes, but misses a tick that is recorded only with the other states.
+        is_missed = b'checked="Checked"' in states and b"Checked>" not in package.parts[part]
+        if is_missed or _CONTROL.search(package.parts[part]):
+            sheet.outline.leave_out("its form controls are not read")
+        if is_missed:
+            del package.parts[part]
     for part in package.related(name, "drawing"):
         root, links = package.xml(part), package.links(part)
         sheet.has_picture |= root.find(".//{*}pic") is not None

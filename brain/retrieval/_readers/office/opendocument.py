@@ -13,7 +13,9 @@ from brain.retrieval._readers.office.content import (
     NEW_SLIDE,
     PAGE_AREA,
     PICTURES,
+    STYLED_ROW,
     Content,
+    mark_row,
 )
 from brain.retrieval._readers.office.package import (
     Package,
@@ -60,8 +62,10 @@ def read_opendocument(package: Package, format: str, outline: Outline) -> None:
     name_pictures(slides, outline)
     _place_odf_comments(content)
     for row in content.iterfind(".//{*}table-header-rows/{*}table-row"):
-        for paragraph in row.findall(f".//{_PARAGRAPH}")[:1]:
-            paragraph.text = HEADER_ROW + (paragraph.text or "")
+        mark_row(row, HEADER_ROW, _PARAGRAPH)
+    for table in content.iterfind(".//{*}frame/{*}table"):
+        if attribute(table, "use-first-row-styles") == "true":
+            mark_row(table.find("{*}table-row"), STYLED_ROW, _PARAGRAPH)
     for frame in content.iterfind("{*}body/{*}text//{*}image/.."):
         if _length(frame, "width") * _length(frame, "height") >= PAGE_AREA:
             outline.leave_out(PICTURES)

@@ -107,4 +107,4 @@ def sibling_tag(element: Any, name: str) -> str:
 def text_in(element: Any) -> str:
     """The text of a paragraph or a comment of Word, PowerPoint or Excel."""
     pieces = element.iter("{*}t", "{*}br")
-    return "".join("\n" if x.tag.endswith("}br") else x.text or "" for x in pieces).strip()
+    return "".join("\n" if x.tag.endswith("br") else x.text or "" for x in pieces).strip()

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from brain.retrieval._readers import Outline
-from brain.retrieval._readers.office.content import NEW_SLIDE, Content
+from brain.retrieval._readers.office.content import NEW_SLIDE, STYLED_ROW, Content, mark_row
 from brain.retrieval._readers.office.package import (
     CENTIMETRE,
     Package,
@@ -18,7 +18,6 @@ from brain.retrieval._readers.office.package import (
     links_of,
     parse_xml,
     shift_run,
-    sibling_tag,
     text_in,
 )
 from brain.retrieval._readers.office.slides import Box, arrange, name_pictures
@@ -106,16 +105,13 @@ def _boxes(group: Any, placeholders: dict[str, _Place]) -> Iterator[Box]:
 
 
 def _spell_out_slide(slide: Any) -> None:
-    """Turn exponents into plain text, and a table's header row into bold text."""
-    for table in slide.iter("{*}tbl"):
-        if attribute(table.find("{*}tblPr"), "firstRow") in ("1", "true"):
-            for run in (run for row in table.findall("{*}tr")[:1] for run in row.iter("{*}r")):
-                if run.find("{*}rPr") is None:
-                    run.insert(0, run.makeelement(sibling_tag(run, "rPr")))
-                run[0].set("b", "1")
+    """Turn exponents into plain text, and mark the tables' header rows."""
     for run in slide.iter("{*}r"):
         if height := float(attribute(run.find("{*}rPr"), "baseline").rstrip("%") or 0):
             shift_run(run, up=height > 0)
+    for table in slide.iter("{*}tbl"):
+        if attribute(table.find("{*}tblPr"), "firstRow") in ("1", "true"):
+            mark_row(table.find("{*}tr"), STYLED_ROW)
 
 
 def _divide_slides(package: Package, main: str) -> None:

@@ -8,6 +8,8 @@ import attrs
 
 from brain.retrieval._readers import Outline
 
+_MOST = 300  # a slide with more boxes is a drawing, and too slow to search for headings
+
 
 @attrs.frozen(eq=False)
 class Box:
@@ -31,7 +33,7 @@ class Box:
             self.top - other.top,
             (self.top + self.bottom - other.top - other.bottom) / 2,
         )
-        return min(abs(tops), abs(middles)) <= min(self.height, other.height) / 3
+        return min(abs(tops), abs(middles)) <= abs(min(self.height, other.height)) / 3
 
     def is_in_line_with(self, other: Box) -> bool:
         """Whether one is above the other, by more than their edges."""
@@ -46,16 +48,46 @@ class Box:
 
 def arrange(boxes: list[Box], parent: Any) -> None:
     """Move the shapes to the end of `parent`: the title, the text, and then the rest."""
+    ordered = sorted((box for box in boxes if box.is_title), key=lambda box: box.top)[:1]
+    texts = sorted((x for x in boxes if x.text and x not in ordered), key=lambda box: box.top)
+    bodies = _bodies(texts) if len(texts) <= _MOST else {}
     rows: list[list[Box]] = []
-    for box in sorted((x for x in boxes if x.text and not x.is_title), key=lambda x: x.top):
-        if not rows or not box.is_level_with(rows[-1][0]):
+    blocks = {}  # a box that stands for a heading with its text, and those boxes
+    for box in (box for box in texts if box not in bodies.values()):
+        parts = [box]
+        while parts[-1] in bodies:
+            parts.append(bodies[parts[-1]])
+        text = "".join(part.text for part in parts)
+        blocks[block := attrs.evolve(box, height=parts[-1].bottom - box.top, text=text)] = parts
+        if not rows or not block.is_level_with(rows[-1][0]):
             rows.append([])
-        rows[-1].append(box)
+        rows[-1].append(block)
     rows.reverse()
-    ordered = [box for box in boxes if box.is_title]
     while rows:
-        ordered += _take_columns(sorted(rows.pop(), key=lambda box: box.left), rows)
+        heads = sorted(rows.pop(), key=lambda box: box.left)
+        ordered += (box for block in _take_columns(heads, rows) for box in blocks[block])
     parent.extend(box.shape for box in dict.fromkeys([*ordered, *boxes]))
+
+
+def _bodies(boxes: list[Box]) -> dict[Box, Box]:
+    """For each box that is a heading, the longer text right below it. `boxes` go from the top."""
+    above: dict[Box, Box] = {}
+    for at, box in enumerate(boxes):
+        near = [
+            x
+            for x in boxes[:at]
+            if x.is_in_line_with(box) and -x.height / 2 < box.top - x.bottom < max(x.height, 1)
+        ]
+        if near:  # the lowest, or the widest beside it: a heading, and not its number
+            above[box] = max(filter(near[-1].is_level_with, near), key=lambda x: x.width)
+    in_grid = [box for box, head in above.items() if box.resembles(head)]
+    return {
+        head: box
+        for box, head in above.items()
+        if len(head.text) < min(len(box.text), 80)
+        and list(above.values()).count(head) == 1
+        and not any(map(box.is_level_with, in_grid))
+    }
 
 
 def _take_columns(heads: list[Box], rows: list[list[Box]]) -> list[Box]:

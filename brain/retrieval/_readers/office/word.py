@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from copy import deepcopy
+from itertools import islice
 from typing import Any
 
 from brain.retrieval._readers import Outline
-from brain.retrieval._readers.office.content import HEADER_ROW, PAGE_AREA, PICTURES, Content
+from brain.retrieval._readers.office.content import (
+    HEADER_ROW,
+    PAGE_AREA,
+    PICTURES,
+    STYLED_ROW,
+    Content,
+    mark_row,
+)
 from brain.retrieval._readers.office.package import (
     CENTIMETRE,
     Package,
@@ -21,6 +29,7 @@ from brain.retrieval._readers.office.package import (
 )
 
 _MAIN = "word/document.xml"
+_OFF = ("0", "false", "off")
 _SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 
 
@@ -37,10 +46,6 @@ def read_word(package: Package, outline: Outline) -> None:
         _spell_out_word(package.xml(name), styles)
     for name in package.related(main, "comments"):
         _place_word_comments(package.xml(name), document)
-    for mark in document.iterfind(".//{*}trPr/{*}tblHeader"):
-        if attribute(mark, "val") not in ("0", "false", "off"):
-            for text in mark.getparent().getparent().findall(".//{*}t")[:1]:
-                text.text = HEADER_ROW + (text.text or "")
     for size in document.iterfind(".//{*}pic/{*}spPr/{*}xfrm/{*}ext"):
         if int(size.get("cx", 0)) * int(size.get("cy", 0)) >= PAGE_AREA * CENTIMETRE**2:
             outline.leave_out(PICTURES)
@@ -50,6 +55,7 @@ def read_word(package: Package, outline: Outline) -> None:
         _number_heading(paragraph, inherited)
         if any(attribute(each.find("{*}name"), "val").lower() == "title" for each in inherited):
             titles.add(text_in(paragraph))
+    _mark_header_rows(document, styles)
     Content(package.convert("docx"), outline).read(titles)
     # Sections often repeat a header, so those that say the same are read once.
     for name in {text_in(package.xml(name)): name for name in margins}.values():
@@ -66,18 +72,50 @@ def _style_chain(reference: Any, styles: dict[str, Any]) -> Iterator[Any]:
 
 
 def _spell_out_word(part: Any, styles: dict[str, Any]) -> None:
-    """Turn non-breaking hyphens, ruby text and exponents into plain text."""
+    """Turn non-breaking hyphens, ruby text, form fields, WordArt and exponents into plain text."""
     for hyphen in list(part.iter("{*}noBreakHyphen")):
         hyphen.tag, hyphen.text = sibling_tag(hyphen, "t"), "-"
     for ruby in list(part.iter("{*}ruby")):  # text with its pronunciation above it
         text = "".join(map(text_in, ruby.iter("{*}rubyBase")))
         ruby.clear()
         ruby.tag, ruby.text = sibling_tag(ruby, "t"), text
+    for each in list(part.iter("{*}checkBox", "{*}ddList", "{*}textpath")):
+        for run in islice(each.iterancestors("{*}r"), 1):
+            run.addprevious(_run(run, _shown(each)))
     for run in part.iter("{*}r"):
         looks = (run, *_style_chain(run.find("{*}rPr/{*}rStyle"), styles))
         shifts = (attribute(each.find("{*}rPr/{*}vertAlign"), "val") for each in looks)
         if (shift := next(filter(None, shifts), "")) in ("superscript", "subscript"):
             shift_run(run, up=shift == "superscript")
+
+
+def _mark_header_rows(document: Any, styles: dict[str, Any]) -> None:
+    for mark in document.iterfind(".//{*}trPr/{*}tblHeader"):
+        if attribute(mark, "val") not in _OFF:
+            mark_row(mark.getparent().getparent(), HEADER_ROW)
+    for table in document.iter("{*}tbl"):
+        looks = _style_chain(table.find("{*}tblPr/{*}tblStyle"), styles)
+        is_styled = any(attribute(part, "type") == "firstRow" for look in looks for part in look)
+        if is_styled and attribute(table.find("{*}tblPr/{*}tblLook"), "firstRow") not in _OFF:
+            mark_row(table.find("{*}tr"), STYLED_ROW)
+
+
+def _shown(element: Any) -> str:
+    """What a form's checkbox or drop-down list shows, or a piece of WordArt."""
+    states = (element.find(f"{{*}}{tag}") for tag in ("checked", "result", "default"))
+    state = next((attribute(each, "val") or "1" for each in states if each is not None), "0")
+    if element.tag.endswith("checkBox"):
+        return "[ ] " if state in _OFF else "[x] "
+    choices = [attribute(each, "val") for each in element.iterfind("{*}listEntry")]
+    return element.get("string") or {str(n): x for n, x in enumerate(choices)}.get(state, "")
+
+
+def _run(sibling: Any, text: str) -> Any:
+    run, words = (sibling.makeelement(sibling_tag(sibling, tag)) for tag in "rt")
+    words.text = text
+    words.set(_SPACE, "preserve")
+    run.append(words)
+    return run
 
 
 def _number_heading(paragraph: Any, inherited: list[Any]) -> None:
@@ -102,11 +140,8 @@ def _place_word_comments(comments: Any, document: Any) -> None:
     }
     for comment in reversed(comments.findall("{*}comment")):
         author, said = attribute(comment, "author"), " ".join(map(text_in, comment.iter("{*}p")))
-        paragraph, run, text = (body.makeelement(sibling_tag(body, tag)) for tag in "prt")
-        text.text = f"Comment by {author}: {said}" if author else f"Comment: {said}"
-        text.set(_SPACE, "preserve")
-        run.append(text)
-        paragraph.append(run)
+        paragraph = body.makeelement(sibling_tag(body, "p"))
+        paragraph.append(_run(body, f"Comment{author and f' by {author}'}: {said}"))
         places.get(attribute(comment, "id"), body[-1]).addnext(paragraph)
 
 

@@ -77,7 +77,7 @@ class Worksheet:
 
     def margin(self, text: str) -> None:
         """Note a page's header or footer, without its "Page 1 of 9"."""
-        self.texts += (part.strip(" -") for part in _PAGE_OF.sub("", text).split("\n"))
+        self.texts += (part.strip(" -,|") for part in _PAGE_OF.sub("", text).split("\n"))
 
     def read(self, lines: list[Line], *, numbered: bool) -> None:
         outline, rows = self.outline, {line.number: line for line in lines}

@@ -1,0 +1,290 @@
+"""Which name each value of a sheet or a CSV file gets, and what else a sheet holds."""
+
+from pathlib import Path
+
+import openpyxl
+import pytest
+from openpyxl.chart import BarChart, Reference
+from openpyxl.comments import Comment
+from openpyxl.styles import Font
+from openpyxl.worksheet.table import Table
+
+from brain.retrieval import Index
+from tests.retrieval.test_office import opendocument, packed, saved, unpacked
+
+SAMPLES = Path(__file__).parent / "samples/office"
+LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+
+
+def opened(file):
+    """A file's passages, and what the report says was left out."""
+    with Index() as index:
+        report = index.add_files(file)
+        assert report.unreadable == {}
+        return index.passages(str(file)), "".join(report.partial.values())
+
+
+@pytest.fixture
+def rows(tmp_path):
+    """Gives the passages of a sheet, with `/` between them and `, ` between their lines."""
+
+    def rows(content, name="a.xlsx"):
+        data = saved(content.parent) if hasattr(content, "parent") else content
+        (tmp_path / name).write_bytes(data)
+        return " / ".join(hit.text.replace("\n", ", ") for hit in opened(tmp_path / name)[0])
+
+    return rows
+
+
+def sheet_of(grid):
+    sheet = openpyxl.Workbook().active
+    for row in grid.split("/"):
+        sheet.append([int(cell) if cell.isdigit() else cell or None for cell in row.split(",")])
+    return sheet
+
+
+def linking(parts, name, kind, target, xml):
+    """The workbook with one more part, to which the part `name` in `xl` refers."""
+    folder, _, file = f"xl/{name}".rpartition("/")
+    links = f"{folder}/_rels/{file}.rels"
+    empty = b'<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">'
+    link = f'<Relationship Id="{kind}" Type="{LINKS}/{kind}" Target="/xl/{target}"/>'
+    start = parts.get(links, empty).removesuffix(b"</Relationships>")
+    return parts | {links: start + link.encode() + b"</Relationships>", f"xl/{target}": xml}
+
+
+STAFF, NAMED_STAFF = "Employee,Salary/Ana,50", "Employee: Ana, Salary: 50"
+FORM = "Supplier,Northwind Ltd/Customer,Fernhill GmbH"
+BARE_FORM = "Supplier, Northwind Ltd / Customer, Fernhill GmbH"
+GRIDS = {
+    "gap": (f"{STAFF}//Gadget,Watts/Pot,14", f"{NAMED_STAFF} / Gadget: Pot, Watts: 14"),
+    "no gap": (f"{STAFF}/Product,Price/Pot,14", f"{NAMED_STAFF} / Product: Pot, Price: 14"),
+    "no gap, unclear": (f"{STAFF}/Gadget,Watts/Pot,14", f"{NAMED_STAFF} / Gadget, Watts / Pot, 14"),
+    "title between": (
+        f"{STAFF}/In the shop/Gadget,Watts/Pot,14",
+        f"{NAMED_STAFF} / In the shop / Gadget: Pot, Watts: 14",
+    ),
+    "wider": (
+        f"{STAFF}/Gadget,Hue,Watts/Pot,red,14",
+        f"{NAMED_STAFF} / Gadget: Pot, Hue: red, Watts: 14",
+    ),
+    "words below figures": (
+        f"{STAFF}/Beast,Cry/Dog,Bark/Cat,Meow",
+        f"{NAMED_STAFF} / Beast, Cry / Dog, Bark / Cat, Meow",
+    ),
+    "words below words": (
+        "Name,City/Ana,Oslo//Product,Colour/Pot,Red//Beast,Cry/Dog,Bark",
+        "Name: Ana, City: Oslo / Product: Pot, Colour: Red / Beast, Cry / Dog, Bark",
+    ),
+    "other years": (
+        "Region,2023,2024/North,1,2//Country,2021,2022/Peru,5,6",
+        "Region: North, 2023: 1, 2024: 2 / Country: Peru, 2021: 5, 2022: 6",
+    ),
+    "figures with no header": (f"{STAFF}//1,2,3/4,5,6", f"{NAMED_STAFF} / 1, 2, 3 / 4, 5, 6"),
+    "side by side": (
+        "Employee,Salary,,Product,Price/Ana,50,,Pot,14/Bo,60,,Lamp,9",
+        f"{NAMED_STAFF} / Employee: Bo, Salary: 60"
+        " / Product: Pot, Price: 14 / Product: Lamp, Price: 9",
+    ),
+    "beside and lower": (
+        f"{STAFF},,Watts,Price/,,,9,14",
+        f"{NAMED_STAFF} / Watts: 9, Price: 14",
+    ),
+    "spacer and blank row": (
+        "Region,Q1,,Q2,Q3/North,1,,2,3//South,4,,5,6",
+        "Region: North, Q1: 1, Q2: 2, Q3: 3 / Region: South, Q1: 4, Q2: 5, Q3: 6",
+    ),
+    "words that go on": (
+        "Name,City/Ana,Oslo//Bo,Rome/Cy,Oslo",
+        "Name: Ana, City: Oslo / Name: Bo, City: Rome / Name: Cy, City: Oslo",
+    ),
+    "subtotals": (
+        "Item,Qty,Cost/Fig,1,2/Subtotal,,2//Drinks/Tea,3,4/,Total,6/Source: the till",
+        "Item: Fig, Qty: 1, Cost: 2 / Item: Subtotal, Cost: 2 / Drinks"
+        " / Item: Tea, Qty: 3, Cost: 4 / Total, Cost: 6 / Source: the till",
+    ),
+    "remarks among figures": (
+        "Name,Score/Ana,TBD/Bo,5/Cy,sold out/Di,2000",
+        "Name: Ana, Score: TBD / Name: Bo, Score: 5 / Name: Cy, Score: sold out"
+        " / Name: Di, Score: 2000",
+    ),
+    "repeated header": (f"{STAFF}/{STAFF}", f"{NAMED_STAFF} / {NAMED_STAFF}"),
+    "double spaced": (
+        "Name,City//Ana,Oslo//Bo,Rome",
+        "Name: Ana, City: Oslo / Name: Bo, City: Rome",
+    ),
+    "two columns of words": ("Country,Capital/Peru,Lima", "Country: Peru, Capital: Lima"),
+    "three columns of words": ("Tier,Laut,Heim/Kuh,Muh,Stall", "Tier: Kuh, Laut: Muh, Heim: Stall"),
+    "no header": ("Ana,a@x.org,IT/Bo,b@x.org,HR", "Ana, a@x.org, IT / Bo, b@x.org, HR"),
+    "form": (FORM, BARE_FORM),
+    "form of figures": (
+        "Customer,Fernhill/Tax,20/Total,120",
+        "Customer, Fernhill / Tax, 20 / Total, 120",
+    ),
+    "form of four columns": (
+        "Supplier,Northwind,Contact,Ana/Customer,Fernhill,City,Oslo",
+        "Supplier, Northwind, Contact, Ana / Customer, Fernhill, City, Oslo",
+    ),
+    "invoice": (
+        f"{FORM}/Item,Qty,Cost/Tea,1,2/Approved by,Ana//Bank,Fjord/Terms,Net",
+        f"{BARE_FORM} / Item: Tea, Qty: 1, Cost: 2 / Approved by, Ana / Bank, Fjord / Terms, Net",
+    ),
+    "one field above a table": (
+        "Customer,Fernhill/Item,Qty,Cost/Tea,1,2",
+        "Customer, Fernhill / Item: Tea, Qty: 1, Cost: 2",
+    ),
+}
+
+
+@pytest.mark.parametrize(("grid", "expected"), GRIDS.values(), ids=GRIDS)
+def test_each_value_has_its_own_name_or_none(rows, grid, expected):
+    assert rows(sheet_of(grid)) == expected
+    assert rows(grid.replace("/", "\n").encode(), "a.csv") == expected
+
+
+def embolden(cells):
+    for cell in cells:
+        cell.font = Font(bold=True)
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        lambda sheet: embolden(sheet[2]),
+        lambda sheet: sheet.add_table(Table(displayName="Beasts", ref="A2:B4")),
+        lambda sheet: setattr(sheet.auto_filter, "ref", "A2:B2"),
+        lambda sheet: setattr(sheet, "freeze_panes", "A3"),
+        lambda sheet: setattr(sheet, "print_title_rows", "1:2"),
+    ],
+)
+def test_what_the_file_records_shows_a_header(rows, mark):
+    sheet = sheet_of("/Beast,Cry/Dog,Bark/Cat,Meow")
+    assert rows(sheet) == "Beast, Cry / Dog, Bark / Cat, Meow"
+    mark(sheet)
+    assert rows(sheet) == "Beast: Dog, Cry: Bark / Beast: Cat, Cry: Meow"
+
+
+def test_declared_tables_may_touch(rows):
+    sheet = sheet_of("Beast,Cry/Dog,Bark,Gem,Hue/Tree,Leaf,Ruby,Red/Oak,Lobed")
+    for name, cells in ("Beasts", "A1:B2"), ("Gems", "C2:D3"), ("Trees", "A3:B4"):
+        sheet.add_table(Table(displayName=name, ref=cells))
+    assert rows(sheet) == "Beast: Dog, Cry: Bark / Gem: Ruby, Hue: Red / Tree: Oak, Leaf: Lobed"
+
+
+def test_bold_labels_make_a_form(rows):
+    sheet = sheet_of("Ship,Aurora/Tons,500/Crew,12")
+    embolden(sheet["A"])
+    assert rows(sheet) == "Ship, Aurora / Tons, 500 / Crew, 12"
+
+
+def test_a_bold_header_goes_on_past_a_gap(rows):
+    embolden((sheet := sheet_of("Beast,Cry/Dog,Bark//Cat,Meow/Cow,Moo"))[1])
+    assert rows(sheet).endswith("Beast: Cat, Cry: Meow / Beast: Cow, Cry: Moo")
+
+
+def test_a_merged_value_is_in_each_column_but_a_label_in_none(rows):
+    sheet = sheet_of("Name,Mon,Tue,Hours/Ana,Leave,,0/Night shift/Bo,In,In,8/Total,,,8")
+    for cells in "B2:C2", "A3:D3", "A5:C5":
+        sheet.merge_cells(cells)
+    assert rows(sheet) == (
+        "Name: Ana, Mon: Leave, Tue: Leave, Hours: 0 / Night shift"
+        " / Name: Bo, Mon: In, Tue: In, Hours: 8 / Total, Hours: 8"
+    )
+
+
+def test_links_keep_their_addresses_or_are_named(tmp_path):
+    sheet = sheet_of("Item,Page/Tea,shop/Gin/Fig")
+    sheet["B2"].hyperlink = "https://example.com/tea"
+    sheet["B3"] = '=HYPERLINK("https://example.com/?a=1&b=2", "the ""bar""")'
+    sheet["B4"] = '=HYPERLINK("https://example.com/"&A4)'
+    sheet.parent.save(tmp_path / "a.xlsx")
+    hits, left_out = opened(tmp_path / "a.xlsx")
+    assert [hit.text for hit in hits[:2]] == [
+        "Item: Tea\nPage: shop (https://example.com/tea)",
+        'Item: Gin\nPage: the "bar" (https://example.com/?a=1&b=2)',
+    ]
+    assert "addresses that its formulas put together" in left_out
+
+
+def test_comments_are_read_with_their_rows_and_a_thread_only_once(rows):
+    sheet = sheet_of(STAFF)
+    sheet["B2"].comment = Comment("Bo:\nToo low", "Bo")
+    sheet["D9"].comment = Comment("[Threaded comment] Why?", "tc={1}")
+    thread = '<c><threadedComment ref="D9" personId="1"><text>Why?</text></threadedComment></c>'
+    parts = unpacked(saved(sheet.parent))
+    parts = linking(parts, "worksheets/sheet1.xml", "threadedComment", "t.xml", thread)
+    parts = linking(parts, "workbook.xml", "person", "p.xml", '<l><p id="1" displayName="Cy"/></l>')
+    expected = f'{NAMED_STAFF}, Comment on "50" by Bo: Too low / Comment by Cy: Why?'
+    assert rows(packed(parts)) == expected
+
+
+def test_text_boxes_margins_and_chart_sheets_are_read(rows):
+    sheet = sheet_of(STAFF)
+    sheet.oddHeader.left.text, sheet.oddHeader.right.text = "R&&D", "Page &P of &N"
+    (chart := BarChart()).add_data(Reference(sheet, 2, 2))
+    chart.title = "Pay"
+    sheet.parent.create_chartsheet("Plot").add_chart(chart)
+    box = "<d><anchor><sp><p><t>Ask</t><br/><t>Bo</t></p></sp></anchor></d>"
+    parts = linking(unpacked(saved(sheet.parent)), "worksheets/sheet1.xml", "drawing", "d.xml", box)
+    assert rows(packed(parts)) == f"{NAMED_STAFF} / Ask, Bo, , R&D / Chart: Pay"
+
+
+def test_an_opendocument_sheet_has_its_text_boxes(rows):
+    box = "<d:frame><d:text-box><t:p>Ask Bo</t:p></d:text-box></d:frame>"
+    table = f'<b:table b:name="a"><b:shapes>{box}</b:shapes></b:table>'
+    assert rows(opendocument("spreadsheet", table), "a.ods") == "Ask Bo"
+
+
+@pytest.mark.parametrize(
+    ("kind", "xml", "words"),
+    [
+        ("oleObject", "", "files that are embedded"),
+        ("vmlDrawing", '<xml><ClientData ObjectType="Drop"/></xml>', "form controls"),
+        ("chartEx", "", "charts of newer kinds"),
+    ],
+)
+def test_what_is_not_read_on_a_sheet_is_named(tmp_path, kind, xml, words):
+    parts = unpacked(saved(sheet_of(STAFF).parent))
+    parts = linking(parts, "worksheets/sheet1.xml", kind, "part", xml)
+    (tmp_path / "a.xlsx").write_bytes(packed(parts))
+    assert words in opened(tmp_path / "a.xlsx")[1]
+
+
+@pytest.mark.parametrize("name", ["book.xlsx", "book.ods"])
+def test_a_workbook_that_libreoffice_saved(name):
+    hits, left_out = opened(SAMPLES / name)
+    assert not left_out
+    assert [(hit.metadata.get("row"), hit.text) for hit in hits] == [
+        (2, "Supplier\nNorthwind Ltd"),
+        (3, "Customer\nFernhill GmbH"),
+        (6, "Item: Kettle (https://example.com/kettle)\nNet: 14\nGross: 17"),
+        (7, "Item: Lamp (https://example.com/lamp)\nNet: on request\nGross: on request"),
+        (6, "Beast: Dog\nCry: Bark"),
+        (10, 'Employee: Ana\nHours: 8\nComment on "8": Half days'),
+        (None, "Draft"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["book.xls", "book.csv"])
+def test_the_same_workbook_without_its_formatting(name):
+    text = "\n\n".join(hit.text for hit in opened(SAMPLES / name)[0])
+    assert text.startswith("Supplier\nNorthwind Ltd\n\nCustomer\nFernhill GmbH\n\nItem: Kettle\n")
+    assert text.endswith("Beast\nCry\n\nDog\nBark\n\nEmployee: Ana\nHours: 8")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("xlsx_01.xlsx", "col-1: 1\ncol-2: 2\ncol-3: 3"),
+        ("xlsx_01.xlsx", "first (f): 8\nheader (f) / second: 9\nheader (f) / third: 9"),
+        ("testEXCEL_hyperlinks.xlsx", "http_tika_link (http://tika.apache.org/)"),
+        ("testEXCEL_textbox.xlsx", "this is some autoshape text"),
+        ("group-shapes-nested.pptx", "\n\n".join("ABCDEFGHIJ")),
+    ],
+)
+def test_other_projects_samples_are_read_rightly(pytestconfig, name, text):
+    file = pytestconfig.rootpath.parent / "shared/data/misread" / name
+    if not file.is_file():
+        pytest.skip("the sample documents are not beside the project")
+    hits, _ = opened(file)
+    assert any(text == hit.text or text in hit.text.split("\n") for hit in hits)
