@@ -73,8 +73,8 @@ GRIDS = {
         f"{NAMED_STAFF} / Beast, Cry / Dog, Bark / Cat, Meow",
     ),
     "words below words": (
-        "Name,City/Ana,Oslo//Product,Colour/Pot,Red//Beast,Cry/Dog,Bark",
-        "Name: Ana, City: Oslo / Product: Pot, Colour: Red / Beast, Cry / Dog, Bark",
+        "Name,City/Ana,Oslo//Product,Colour/Pot,Red//Zoo/Beast,Cry/Dog,Bark",
+        "Name: Ana, City: Oslo / Product: Pot, Colour: Red / Zoo / Beast, Cry / Dog, Bark",
     ),
     "other years": (
         "Region,2023,2024/North,1,2//Country,2021,2022/Peru,5,6",
@@ -95,8 +95,8 @@ GRIDS = {
         "Region: North, Q1: 1, Q2: 2, Q3: 3 / Region: South, Q1: 4, Q2: 5, Q3: 6",
     ),
     "words that go on": (
-        "Name,City/Ana,Oslo//Bo,Rome/Cy,Oslo",
-        "Name: Ana, City: Oslo / Name: Bo, City: Rome / Name: Cy, City: Oslo",
+        "Name,City/Ana,Oslo//Bo,Rome/Cy,Bern",
+        "Name: Ana, City: Oslo / Name: Bo, City: Rome / Name: Cy, City: Bern",
     ),
     "subtotals": (
         "Item,Qty,Cost/Fig,1,2/Subtotal,,2//Drinks/Tea,3,4/,Total,6/Source: the till",
@@ -115,6 +115,11 @@ GRIDS = {
     ),
     "two columns of words": ("Country,Capital/Peru,Lima", "Country: Peru, Capital: Lima"),
     "three columns of words": ("Tier,Laut,Heim/Kuh,Muh,Stall", "Tier: Kuh, Laut: Muh, Heim: Stall"),
+    "empty column": ("Employee,Salary,Bonus/Ana,50", f"{NAMED_STAFF} / Bonus"),
+    "groups of words": (
+        "Details,,Value/Name,City,Pay/Ana,Oslo,5",
+        "Details / Name: Ana, Details / City: Oslo, Value / Pay: 5",
+    ),
     "no header": ("Ana,a@x.org,IT/Bo,b@x.org,HR", "Ana, a@x.org, IT / Bo, b@x.org, HR"),
     "form": (FORM, BARE_FORM),
     "form of figures": (

@@ -165,7 +165,11 @@ def is_header(line: Line, below: Sequence[Line], *, expected: bool) -> bool:
     covered = {each for column in line.cells for each in line.covered(column)}
     if len(cells) < 2 or not below or 2 * len(covered) < len(columns) or is_form([line, *below]):
         return False
-    if below[0].end > line.end and contrasts(below[0], below[1:]) and not has_numbers(below[0]):
+    if (
+        below[0].cells.keys() - covered
+        and contrasts(below[0], below[1:])
+        and not has_numbers(below[0])
+    ):
         return False  # a note above the real header
     is_wide = len(columns | set(line.cells)) > 2
     stands_out = line.is_bold and not all(each.is_bold for each in below)
@@ -210,10 +214,10 @@ def _is_subheader(above: Line, line: Line, below: Line) -> bool:
     first = min(*above.cells, *line.cells)
     if len({above.cells.get(first), line.cells.get(first)} - {None}) == 1:
         return is_named or not is_form([above, line, below])
-    # Either may be a record or a form's field, unless the group has a name and figures below it.
-    under = (kind_of(below.cells.get(at + step, "")) for at in groups for step in (0, 1))
-    is_words = not any(kind_of(cell) in FIGURES for cell in line.cells.values())
-    return is_named and is_words and any(kind in FIGURES for kind in under)
+    # Either may be a record or a form's field, unless both read like names.
+    cells = line.cells.values()
+    is_names = contrasts(line, [below]) or 2 * sum(map(is_field, cells)) > len(cells)
+    return is_named and bool(is_names) and not any(kind_of(cell) in FIGURES for cell in cells)
 
 
 def header_rows(rows: Sequence[Sequence[str]], bold: Sequence[Collection[int]]) -> int:

@@ -31,8 +31,10 @@ from brain.retrieval._readers.headers import (
     likenesses,
 )
 
+Declared = tuple[range, range, bool]  # a table's rows and columns, and if it has a header
 _UNLIKE = [{"word", "number"}, {"word", "date"}, {"number", "date"}, {"code", "number"}]
 _PLAIN = ("word", "")  # the kinds of column that any word may stand in
+_NAMES = ("word", "code")  # the kinds of cell that are seldom a stray value among figures
 _Role = Literal["header", "record", "unclear"]
 _LONG = 200  # in a table of this many rows, an odd one is a record and not a new header
 
@@ -90,7 +92,7 @@ class _Table:
         signs = (2 * fields > len(cells)) + (line.is_bold and not all(x.is_bold for x in near))
         if is_apart or all(kinds.values()):
             # A remark in place of a figure, such as "sold out", lacks the others' capitals.
-            unlike = (c for c in contrasts(line, below) if is_apart or not c.isdigit())
+            unlike = (c for c in contrasts(line, below) if is_apart or kind_of(c) in _NAMES)
             signs += sum(not cell.islower() or "".join(cells).islower() for cell in unlike)
         if all(shape != each.cells.keys() for each in records):  # another width
             alike = sum(1 for _ in takewhile(lambda each: each.cells.keys() == shape, below))
@@ -100,13 +102,16 @@ class _Table:
         changes = (kind_in(at, below) not in (k, "") for at, k in kinds.items() if k not in _PLAIN)
         if len(below) > 1 and any(changes):
             return "unclear"
-        # After one sign, or a gap in a table of words, the table must be seen to go on.
+        # It is a record if nothing speaks against that, or if the table is seen to go on.
         is_words = is_apart and {kind_in(at, records) for at in self.names} - {""} == {"word"}
+        is_unlike_header = line.apart and not fields and any(map(is_field, self.names.values()))
+        if not signs and (not is_words or is_unlike_header):
+            return "record"
         words = {cell for x in records for cell in x.cells.items() if kind_of(cell[1]) == "word"}
         recurs = not fields and any(cell in words for x in below for cell in x.cells.items())
-        recurs |= any(cell.count(" ") > 4 for cell in cells)  # a sentence is no name
-        goes_on = recurs or (self.header[-1].is_bold and not line.is_bold) or self.size > _LONG
-        return "unclear" if (signs or is_words) and not goes_on else "record"
+        has_sentence = any(cell.count(" ") > 4 for cell in cells)
+        is_plainer = self.header[-1].is_bold and not line.is_bold
+        return "record" if recurs or has_sentence or is_plainer or self.size > _LONG else "unclear"
 
     def add(self, line: Line) -> None:
         self.size += 1
@@ -124,31 +129,45 @@ class Sheet:
     def __init__(self, outline: Outline, *, numbered: bool = True) -> None:
         self.notes: dict[tuple[int, int], list[str]] = defaultdict(list)
         self._outline, self._place, self._numbered = outline, outline.place, numbered
+        self._tables: list[_Table] = []
+        self._used: set[str | None] = set()  # the names that some value was given
         self._above: dict[int, _Table] = {}  # the latest table in each column
 
-    def read(self, lines: list[Line], tables: Iterable[tuple[range, range, bool]] = ()) -> None:
-        """`tables` are those that the file declares: rows, columns, and if it has a header."""
-        numbers, declared = [line.number for line in lines], []
-        for rows, columns, has_header in sorted(tables, key=lambda table: table[0].start):
-            inside = lines[bisect(numbers, rows.start - 1) : bisect(numbers, rows.stop - 1)]
-            taken = ((x, {at: x.cells.pop(at) for at in columns if at in x.cells}) for x in inside)
-            if table := [attrs.evolve(line, cells=cells) for line, cells in taken if cells]:
-                header = table[:1] * (
-                    has_header and table[0].number == rows.start and len(table) > 1
-                )
-                declared.append((table[len(header) :], _Table.below(header).names))
+    def read(self, lines: list[Line], tables: Iterable[Declared] = ()) -> None:
+        """Read the rows, of which some may be in `tables` that the file declares."""
+        declared = list(self._take_declared(lines, tables))
         # Some programs leave a blank line after each row of a CSV file.
-        step = 2 if {b - a for a, b in pairwise(numbers[: 2 * SAMPLE])} == {2} else 1
+        step = 2 if {b.number - a.number for a, b in pairwise(lines[: 2 * SAMPLE])} == {2} else 1
         bands = ((band, None) for band in _bands([x for x in lines if x.cells], step) if band)
         for band, names in heapq.merge(bands, declared, key=lambda each: each[0][0].number):
-            for part in self._side_by_side(band, step) if names is None else ():
-                self._read_stack(part)
-            for line in () if names is None else band:
-                self._add(line, names or {})
+            if names is None:
+                for part in self._side_by_side(band, step):
+                    self._read_stack(part)
+            else:
+                for line in band:
+                    self._add(line, names)
+        for each in self._tables:  # a name with no value below it would be lost
+            for line in each.header:
+                cells = {k: v for k, v in line.cells.items() if each.names.get(k) not in self._used}
+                self._add(Line(line.number, cells), {})
+            self._used.update(each.names.values())
         for (row, _), notes in self.notes.items():
             self._outline.place = {**self._place, "row": row}
             self._outline.paragraph("\n".join(notes))
         self._outline.place = self._place
+
+    def _take_declared(
+        self, lines: list[Line], tables: Iterable[Declared]
+    ) -> Iterator[tuple[list[Line], dict[int, str]]]:
+        """The records and names of each declared table. Its cells are taken out of `lines`."""
+        numbers = [line.number for line in lines]
+        for rows, columns, has_header in sorted(tables, key=lambda table: table[0].start):
+            inside = lines[bisect(numbers, rows.start - 1) : bisect(numbers, rows.stop - 1)]
+            taken = ((x, {at: x.cells.pop(at) for at in columns if at in x.cells}) for x in inside)
+            if table := [attrs.evolve(line, cells=cells) for line, cells in taken if cells]:
+                size = has_header and table[0].number == rows.start and len(table) > 1
+                self._tables.append(_Table.below(table[:size]))
+                yield table[size:], self._tables[-1].names
 
     def _side_by_side(self, band: list[Line], step: int) -> list[list[Line]]:
         """Cut rows at the blank columns that lie between tables, and not inside one."""
@@ -181,10 +200,10 @@ class Sheet:
             after_title = False
             role = _role(table, line, ahead, is_apart=is_apart)
             if role != "record":
-                self._add_unused_header(table)
                 header = [line, *ahead[: header_size([line, *ahead]) - 1]] * (role == "header")
                 table, fits = _Table.below(header), True
                 at += len(header[1:])
+                self._tables.append(table)
             if role != "record" or not table.names:
                 self._above |= dict.fromkeys([*table.names, *line.cells], table)
             if role == "header":
@@ -196,14 +215,6 @@ class Sheet:
                 table.add(line)
             else:
                 self._add(line, {})
-        self._add_unused_header(table)
-
-    def _add_unused_header(self, table: _Table) -> None:
-        """A header with no record below it is added as a row, or it would be lost."""
-        if table.header and not table.size:
-            table.size = 1
-            for line in table.header:
-                self._add(line, {})
 
     def _add(self, line: Line, names: dict[int, str]) -> None:
         """Add a row as a passage. A merged cell is given under each name that it covers."""
@@ -212,9 +223,11 @@ class Sheet:
             if at in line.ends and repeated(cell):
                 covered = dict.fromkeys(filter(None, map(names.get, line.covered(at))))
                 texts += [f"{name}: {cell}" for name in covered] or [cell]
+                self._used.update(covered)
                 self._outline.count_unpacked(len(cell) * len(covered))
             else:
                 texts.append(f"{names[at]}: {cell}" if at in names else cell)
+        self._used.update(map(names.get, line.cells))
         if self.notes:
             texts += (note for at in line.cells for note in self.notes.pop((line.number, at), ()))
         self._outline.place = {**self._place, "row": line.number} if self._numbered else self._place

@@ -2,7 +2,7 @@
 
 anydoc converts them all to one kind of document, from which `Content` fills the outline. But it
 passes over some things, such as comments, exponents and where a slide begins. So the function for
-each format first writes those into a copy of the file, as plain text.
+each format first writes those into a copy of the file, as plain text, or notes them beside it.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from brain.retrieval._readers import Outline, linked, tidy
 from brain.retrieval._readers.headers import Line
-from brain.retrieval._readers.sheets import Sheet
+from brain.retrieval._readers.sheets import Declared, Sheet
 
 Cell = tuple[int, int]  # its row, counted from 1, and its column, counted from 0
 _CELL = re.compile(r"\$?([A-Z]{1,3})\$?(\d{1,7})$")
@@ -36,7 +36,7 @@ class Worksheet:
     Attributes:
         bold: The columns of each row's bold cells.
         links: The address that a cell leads to.
-        tables: The rows and columns of those that the file declares, and if each has a header.
+        tables: Those that the file declares.
         texts: What is on the sheet but not in a cell.
     """
 
@@ -44,7 +44,7 @@ class Worksheet:
         self.name, self.outline, self.has_picture = name, outline, False
         self.bold: dict[int, set[int]] = defaultdict(set)
         self.links: dict[Cell, str] = {}
-        self.tables: list[tuple[range, range, bool]] = []
+        self.tables: list[Declared] = []
         self.texts: list[str] = []
         self._in_view: set[int] = set()
         self._filters: dict[int, range] = {}
