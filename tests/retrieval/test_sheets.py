@@ -108,6 +108,10 @@ GRIDS = {
         "Name: Ana, Score: TBD / Name: Bo, Score: 5 / Name: Cy, Score: sold out"
         " / Name: Di, Score: 2000",
     ),
+    "note among records": (
+        "a,b,c,d/x,1,2,3/# Low,Mid,High/y,4,5,6",
+        "a: x, b: 1, c: 2, d: 3 / a: # Low, b: Mid, c: High / a: y, b: 4, c: 5, d: 6",
+    ),
     "repeated header": (f"{STAFF}/{STAFF}", f"{NAMED_STAFF} / {NAMED_STAFF}"),
     "double spaced": (
         "Name,City//Ana,Oslo//Bo,Rome",
@@ -145,6 +149,12 @@ GRIDS = {
 def test_each_value_has_its_own_name_or_none(rows, grid, expected):
     assert rows(sheet_of(grid)) == expected
     assert rows(grid.replace("/", "\n").encode(), "a.csv") == expected
+
+
+def test_a_long_table_keeps_its_names_past_a_row_of_words(rows):
+    grid = "Name,Low,High\n" + "".join(f"N{n},{n},{n}\n" for n in range(250))
+    found = rows(f"{grid}Ana,Sold,Gone\nBo,1,2\nItem,Qty,Cost\nTea,3,4".encode(), "a.csv")
+    assert found.endswith("Name: Bo, Low: 1, High: 2 / Item: Tea, Qty: 3, Cost: 4")
 
 
 def embolden(cells):

@@ -41,7 +41,7 @@ _LONG = 200  # in a table of this many rows, an odd one is a record and not a ne
 
 @attrs.define
 class _Table:
-    """A header's names by column, and the first records below it. Without names, it is no table."""
+    """A header's names by column, and its latest records. Rows with no header have one too."""
 
     names: dict[int, str] = attrs.Factory(dict)
     header: list[Line] = attrs.Factory(list)
@@ -88,8 +88,12 @@ class _Table:
             is_field(cell) and not any(is_field(each.cells.get(at, "")) for each in near)
             for at, cell in line.cells.items()
         )
+        if not (line.apart or fields) and any(line.end < below[0].end == x.end for x in records):
+            return "record"  # a note among the records
         kinds = {at: kind_in(at, records) for at in shape if not self.is_outside(at)}
         signs = (2 * fields > len(cells)) + (line.is_bold and not all(x.is_bold for x in near))
+        if self.size > _LONG and not (signs or is_apart or len(kinds) < len(shape)):
+            return "record"
         if is_apart or all(kinds.values()):
             # A remark in place of a figure, such as "sold out", lacks the others' capitals.
             unlike = (c for c in contrasts(line, below) if is_apart or kind_of(c) in _NAMES)
@@ -115,8 +119,9 @@ class _Table:
 
     def add(self, line: Line) -> None:
         self.size += 1
-        if not self.names or (len(self.records) < SAMPLE and not _is_labelled(line, self)):
-            self.records = [*self.records[1 - SAMPLE :], line]
+        if not _is_labelled(line, self):
+            self.records.append(line)
+            del self.records[:-SAMPLE]
 
 
 class Sheet:
