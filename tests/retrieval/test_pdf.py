@@ -163,7 +163,9 @@ def test_typewritten_words_are_no_cells(lines):
 
 
 def test_each_passage_of_a_table_has_its_header_also_on_the_next_page(added):
-    first = flat(grid([HEADER, *ROWS[:25]])) + text(300, 50, "Page 1")
+    first = (
+        text(50, 0, "Accounts") + flat(grid([HEADER, *ROWS[:25]], top=3)) + text(300, 50, "Page 1")
+    )
     second = text(50, 0, "Accounts") + flat(grid(ROWS[25:], top=3))
     passages, _ = added(writer(first, second), 200)
     assert len(passages) > 4 and headers(passages, ROWS) == set(tabbed([HEADER]))

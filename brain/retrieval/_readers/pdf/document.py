@@ -6,11 +6,12 @@ import base64
 import ctypes
 import functools
 import io
+import os
 import re
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from itertools import groupby
 from typing import Any
 
@@ -22,6 +23,7 @@ from brain.retrieval._readers import Outline, tidy
 from brain.retrieval._readers.pdf.layout import rows_of
 from brain.retrieval._readers.pdf.notes import leave_out_attachment, notes_of
 from brain.retrieval._readers.pdf.spans import (
+    SYLLABIC,
     Span,
     is_from_ocr,
     is_right_to_left,
@@ -31,7 +33,10 @@ from brain.retrieval._readers.pdf.spans import (
 from brain.retrieval._readers.pdf.tables import Table, parts_of
 
 _PDFIUM = threading.Lock()  # it crashes if two threads use it at once
-_SYLLABIC = re.compile("[\u0900-\u109f\u1780-\u17ff]")  # the scripts of South and South-East Asia
+if hasattr(os, "register_at_fork"):  # or a child could inherit the lock, and wait for ever
+    os.register_at_fork(
+        before=_PDFIUM.acquire, after_in_parent=_PDFIUM.release, after_in_child=_PDFIUM.release
+    )
 _LITTLE_TEXT = 300  # characters. A scan may have this much in a stamp or a page number
 # What may be wrong with a page, as it reads after "page 3 has" in the report.
 _EMPTY = "no text; if scanned, read the file with OCR"
@@ -92,6 +97,7 @@ def _opened(data: bytes, outline: Outline) -> Iterator[tuple[Any, Any]]:
 
 _STREAM = re.compile(rb">>\s*stream\r?\n?")
 _NOT_DRAWING = re.compile(rb"/Subtype\s*/Image\b|/EmbeddedFile\b|/Length1\b")  # the last is a font
+_DEFLATED = re.compile(rb"/Fl(?:ateDecode)?\b")
 _STEP = 1 << 20
 
 
@@ -99,21 +105,23 @@ def _check_unpacked_size(data: bytes, outline: Outline) -> None:
     """Raise if what draws the pages unpacks to more than the limit, since PDFium has none."""
     size = end = 0
     while match := _STREAM.search(data, end):
-        about = data[max(data.rfind(b" obj", end, match.start()), end) : match.start()]
+        about = data[max(data.rfind(b"obj", end, match.start()), end) : match.start()]
         end = data.find(b"endstream", match.end()) % (len(data) + 1)
         if _NOT_DRAWING.search(about):
             continue
         content = data[match.end() : end]
-        with suppress(ValueError, zlib.error):  # PDFium reads what it can of a damaged one
+        try:
             if b"/ASCII85" in about:
                 content = base64.a85decode(content.partition(b"~")[0])
-            for _ in range(about.count(b"/Fl")):
+            for _ in _DEFLATED.findall(about):
                 unpacker, pieces = zlib.decompressobj(), []
                 while piece := unpacker.decompress(content, _STEP):
                     pieces.append(piece)
                     content, size = unpacker.unconsumed_tail, size + len(piece)
                     outline.check_size(size, unpacked=True)
                 content = b"".join(pieces)
+        except (ValueError, zlib.error):  # PDFium reads what it can, and says nothing
+            outline.leave_out("it is damaged in part, so some of its text may be missing")
 
 
 def _read_page(
@@ -140,7 +148,7 @@ def _read_page(
 
 def _text_page(page: Any) -> Any:
     text = page.get_textpage()
-    if not _SYLLABIC.search(text.get_text_range()):
+    if not SYLLABIC.search(text.get_text_range()):
         return text
     text.close()
     join_syllables(page)

@@ -10,7 +10,7 @@ import ctypes
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, groupby, islice, pairwise, repeat
 from operator import itemgetter
 from statistics import median_high
@@ -24,12 +24,16 @@ from brain.retrieval._readers import shifted
 _RTL = "\u0590-\u065f\u066d-\u06ef\u06fa-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"  # Hebrew and Arabic
 _RTL_LETTER = re.compile(f"[{_RTL}]")
 _RTL_RUN = re.compile(rf"[{_RTL}](?:\W*[{_RTL}])*")
-_LTR_RUN = re.compile(rf"[^\W{_RTL}](?:[^\s{_RTL}]|(?<=\D) (?=[^\W{_RTL}]))*(?<=\w)")
+# Within those: words of another script with what lies between them, or a number.
+_LTR_RUN = re.compile(
+    rf"(?:[^\W\d{_RTL}](?:[^{_RTL}]*[^\W{_RTL}])?|\d(?:[^\s{_RTL}]*[^\W{_RTL}])?)%?"
+)
+_OPENS, _CLOSES = re.compile(r"(?<!\S)\)(?=\w)"), re.compile(r"(?<=\S)\((?!\w)")
+SYLLABIC = re.compile("[\u0900-\u109f\u1780-\u17ff]")  # the scripts of South and South-East Asia
 # What is measured as one: a word, but each digit and sign alone, since it may be an exponent or
 # belong to the next cell. Where text has to be put in order, each character is.
 _TOKEN, _CHARACTER = re.compile(r"[^\s\d+\-−–\x02]+|\S"), re.compile(r"\S")
 _FILLER = re.compile(r"____+|\. ?\. ?\. ?\. ?\.(?: ?\.)*")  # a blank to fill in, or a row of dots
-_WORD_SPACE = re.compile(r" (?=[^\W\dA-Z])")
 _CJK = "\u3001-\u9fff"
 _TWO_CJK, _BEFORE_CJK = re.compile(rf"[{_CJK}]\s{{0,2}}[{_CJK}]"), re.compile(rf"\r\n(?=[{_CJK}])")
 _HALVES = re.compile("[\ud800-\udbff][\udc00-\udfff]")
@@ -64,9 +68,10 @@ def spans_by_direction(page: Any) -> dict[int, list[Span]]:
     if _is_vertical(page, text):  # PDFium has it in order, but may give each character a line
         return {0: [Span(_BEFORE_CJK.sub("", text).strip(), 0, 0, 0, 1, 0)]}
     found: dict[int, list[Span]] = {}
-    limit_at = _space_limit(page, text)
     has_rtl = _RTL_LETTER.search(text)
-    for turns, line in _lines(page, (_CHARACTER if has_rtl else _TOKEN).finditer(text)):
+    lines = list(_lines(page, (_CHARACTER if has_rtl else _TOKEN).finditer(text)))
+    limit_at = _space_limit(page, text, (line for _, line in lines))
+    for turns, line in lines:
         spans = found.setdefault(turns, [])
         if has_rtl and _RTL_LETTER.search(text, line[0][0], line[-1][1]):
             spans += _right_to_left_spans(line, text)
@@ -77,7 +82,7 @@ def spans_by_direction(page: Any) -> dict[int, list[Span]]:
 
 def turned(turns: int, x: float, y: float) -> tuple[float, float]:
     """A point of the page, as seen when reading text that has these quarter turns clockwise."""
-    return ((x, -y), (-y, -x), (-x, y), (y, x))[turns]
+    return ((x, -y), (-y, -x), (-x, y), (y, x))[turns % 4]
 
 
 def is_right_to_left(text: str) -> bool:
@@ -190,13 +195,17 @@ def _lines(page: Any, tokens: Iterator[re.Match[str]]) -> Iterator[tuple[int, li
 
 
 def _direction_and_size(page: Any, index: int) -> tuple[int, float]:
-    """A character's quarter turns clockwise, and the usual height of a line in its font's size."""
+    """A character's quarter turns clockwise, and the usual height of a line in its font's size.
+
+    Text at a slant, such as a watermark, gets four turns more, which keeps it apart from the rest.
+    """
     pdfium.FPDFText_GetMatrix(page, index, matrix := pdfium.FS_MATRIX())
-    turns = round(math.atan2(-matrix.b, matrix.a) / (math.pi / 2)) % 4
+    angle = math.atan2(-matrix.b, matrix.a) / (math.pi / 2)
+    turns = round(angle) % 4 + 4 * (abs(angle - round(angle)) > 0.1)
     return turns, 1.15 * pdfium.FPDFText_GetFontSize(page, index) * math.hypot(matrix.c, matrix.d)
 
 
-def _space_limit(page: Any, text: str) -> Callable[[int], float]:
+def _space_limit(page: Any, text: str, lines: Iterable[list[_Token]]) -> Callable[[int], float]:
     """Gives the widest gap that the space at an index may be, and still not divide two cells.
 
     PDFium adds a space where the drawing jumps ahead. If the other spaces were typed, that divides
@@ -205,8 +214,14 @@ def _space_limit(page: Any, text: str) -> Callable[[int], float]:
     if is_from_ocr(page):
         return lambda at: _OCR_GAP
     is_added = functools.partial(pdfium.FPDFText_IsGenerated, page)
-    sample = [is_added(space.start()) for space in islice(_WORD_SPACE.finditer(text), 0, 100, 5)]
-    added = 0 if sum(sample) <= 0.8 * len(sample) else _CELL_GAP
+    pairs = (pair for line in lines for pair in pairwise(line))
+    spaces = (
+        a[1]
+        for a, b in pairs
+        if a[1] < b[0] and b[2] - a[3] < _CELL_GAP * b[5] and (text[a[0]] + text[b[0]]).isalpha()
+    )
+    sample = [is_added(space) for space in islice(spaces, 40)]
+    added = 0 if 2 * sum(sample) <= len(sample) else _CELL_GAP
     return lambda at: added if is_added(at) else _TYPED_GAP
 
 
@@ -254,7 +269,11 @@ def _cuts(line: list[_Token], text: str, limit_at: Callable[[int], float]) -> di
         # Two digits with a narrow gap may be one number, with its thousands set apart.
         is_odd = gap > 0.3 or (gap > 0.06 and text[before].isdigit() != text[start].isdigit())
         limit = limit_at(end) if is_odd and end < start else _CELL_GAP
-        if y != baseline or not -1 < gap < limit or start - end > 1:
+        # PDFium may put a space, or the end of a line, where there is no gap.
+        is_doubtful = start - end > 1 or (
+            end < start and gap < 0.06 and SYLLABIC.match(text, start)
+        )
+        if y != baseline or not -1 < gap < limit or is_doubtful:
             cuts[at] = limit
         before, end, right, baseline = start, next_end, next_right, y
     return cuts
@@ -274,13 +293,15 @@ def _right_to_left_spans(line: list[_Token], text: str) -> Iterator[Span]:
     """The spans of a line with Hebrew or Arabic, whose letters PDFium may give in either order."""
     words = accumulate((a[1] < b[0] for a, b in pairwise(line)), initial=0)
     seen, tokens, last = "", [], 0
+    space = "\r\n" if "\n" in text[line[0][0] : line[-1][1]] else " "
     for token, word in sorted(zip(line, words, strict=True), key=lambda pair: pair[0][3]):
-        seen += " " * (word != last) + (letters := text[token[0] : token[1]])
+        seen += space * (word != last) + (letters := text[token[0] : token[1]])
         tokens.append((len(seen) - len(letters), len(seen), *token[2:]))
         last = word
     for span in _spans(tokens, seen, lambda at: _CELL_GAP):
         if is_right_to_left(span.text):
             span.text = _LTR_RUN.sub(lambda run: run[0][::-1], span.text)[::-1]
+            span.text = _CLOSES.sub(")", _OPENS.sub("(", span.text))  # they may have been mirrored
         else:
             span.text = _RTL_RUN.sub(lambda run: run[0][::-1], span.text)
         span.start = line[0][0]

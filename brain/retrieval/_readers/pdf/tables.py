@@ -23,6 +23,7 @@ Font = Callable[[Span], object]  # gives something that is equal for spans in on
 _TALLEST_HEADER = 4  # rows
 _SAMPLE = 12  # how many rows show what a table's columns hold
 _MARGIN_LINES = 4  # how many lines, such as page numbers, may lie between a table's two pages
+_NUMBERING = re.compile(r"(?i)[\d\W]|\b(?:page|of)\b")
 _YEAR = re.compile(r"(?<![\d$€£])(?:19|20)\d\d(?![.,]?\d)")
 
 
@@ -36,8 +37,9 @@ class Table:
     def lines(self) -> list[str]:
         """The header's lines, then the rows'."""
         columns = _Columns(self.header, self.rows)
-        header = [columns.texts(row, spread=True) for row in self.header]
-        return ["\t".join(row).rstrip("\t") for row in (*header, *map(columns.texts, self.rows))]
+        groups = [columns.texts(row, spread=True) for row in self.header[:-1]]
+        rest = map(columns.texts, self.header[-1:] + self.rows)
+        return ["\t".join(row).rstrip("\t") for row in (*groups, *rest)]
 
 
 class _Columns:
@@ -103,16 +105,15 @@ def parts_of(rows: Iterable[Row], font: Font, before: list[Table | str]) -> list
     """A page's tables and the text between them. `before` is the same for the page before."""
     parts: list[Table | str] = []
     for run in _runs(rows):
+        above = None  # the table that these rows may go on with, below a subtitle
         for group in _groups(run, font):
             if len(group[0]) == 1:
                 parts += (cell.text for (cell,) in group)
                 continue
             height = _header_height(group, font)
-            header = group[:height] or _inherited_header(group, parts, before)
-            if _line_up(header, group[height:]):
-                parts.append(Table(header, group[height:]))
-            else:
-                parts += map(_as_line, group)
+            header = group[:height] or _inherited_header(group, above or _running_on(parts, before))
+            above = Table(header, group[height:])
+            parts += [above] if _line_up(header, above.rows) else map(_as_line, group)
     return parts
 
 
@@ -127,8 +128,11 @@ def _line_up(header: list[Row], rows: list[Row]) -> bool:
 
 
 def _as_line(row: Row) -> str:
-    gaps = ("\t" if _is_figure(a) and _is_figure(b) else " " for a, b in pairwise(row))
-    return "".join(gap + cell.text for gap, cell in zip(("", *gaps), row, strict=True))
+    text = row[0].text
+    for a, b in pairwise(row):
+        gap = "\t" if _is_figure(a) and _is_figure(b) else " "
+        text += ("\n" if a.depth or b.depth else gap) + b.text
+    return text
 
 
 def _runs(rows: Iterable[Row]) -> Iterator[list[Row]]:
@@ -161,8 +165,13 @@ def _groups(rows: list[Row], font: Font) -> Iterator[list[Row]]:
     start, usual = 0, median(gaps or [0])
     has_amounts = [any(map(_is_amount, row[1:])) for row in rows]
     for last, at in pairwise(full):
-        is_apart = max(gaps[last:at]) > usual + rows[at][0].size and last > start
+        extra = (max(gaps[last:at]) - usual) / rows[at][0].size
+        # A header may stand a little apart from its rows.
+        may_lead = last == start and has_amounts[at] and len(rows[last]) >= len(rows[at]) - 1
+        is_apart = extra > (2 if may_lead else 1)
         may_be_header = not has_amounts[at] and (has_amounts[last] or at > last + 1)
+        if may_be_header and at == last + 1 and any(map(_is_figure, rows[at])):
+            may_be_header = _stands_out(rows[at], rows[last], font)  # amounts may look like years
         if (
             is_apart
             or _top(rows[at]) < _top(rows[last])  # the page's next column
@@ -191,6 +200,8 @@ def _is_amount(cell: Span) -> bool:
 
 def _header_height(rows: list[Row], font: Font, least: int = 1) -> int:
     """How many rows are the header. In the body's font, they must name `least` figures."""
+    if any(cell.start < 0 for row in rows[:2] for cell in row):  # a form's values name nothing
+        return 0
     for is_value in (_is_amount, _is_figure):  # years may name amounts, and words may name dates
         if height := _names_above(is_value, rows[:_SAMPLE], font, least):
             return height
@@ -233,28 +244,42 @@ def _is_in_own_font(header: list[Row], body: list[Row], font: Font) -> bool:
     return len(body) > 1 and is_even and all(_stands_out(header[0], row, font) for row in body)
 
 
-def _inherited_header(
-    rows: list[Row], parts: list[Table | str], before: list[Table | str]
-) -> list[Row]:
-    """The header of the table that these rows go on with, after a subtitle or a page's end."""
-    lines, is_same_page = 0, any(isinstance(part, Table) for part in parts[-_MARGIN_LINES:])
-    for part in reversed([*before[-_MARGIN_LINES - 1 :], *parts[-_MARGIN_LINES - 1 :]]):
-        if isinstance(part, Table):
-            break
-        lines += 1 + part.count("\n")
-    else:
-        return []
-    if not part.header or lines > (1 if is_same_page else _MARGIN_LINES):
+def _running_on(parts: list[Table | str], before: list[Table | str]) -> Table | None:
+    """The last table of the page before, if only the pages' heads and feet have come since."""
+    tables = [at for at, part in enumerate(before) if isinstance(part, Table)]
+    if not tables or len(parts) > _MARGIN_LINES or any(isinstance(p, Table) for p in parts):
+        return None
+    head, foot = (
+        "\n".join(map(str, each)).splitlines() for each in (parts, before[tables[-1] + 1 :])
+    )
+    known = {
+        _NUMBERING.sub("", line) for p in before if isinstance(p, str) for line in p.split("\n")
+    }
+    is_head = all(
+        _NUMBERING.sub("", line) in {"", *known} or "contin" in line.lower() for line in head
+    )
+    table = before[tables[-1]]
+    assert isinstance(table, Table)
+    return table if is_head and len(head + foot) <= _MARGIN_LINES else None
+
+
+def _inherited_header(rows: list[Row], part: Table | None) -> list[Row]:
+    """The header of the table's earlier `part`, if the rows have its columns and kinds of value."""
+    if not part or not part.header:
         return []
     width = len(_Columns(part.header, part.rows).lefts)
     own = _Columns([], rows).lefts
     # Facing pages may have different margins.
-    may_shift = not is_same_page and len(own) == width
+    may_shift = len(own) == width
     for shift in (0, own[0] - _Columns([], part.rows).lefts[0])[: 1 + may_shift]:
         header, above = (_shifted(each, shift) for each in (part.header, part.rows))
         both = _Columns(header, above + rows)
         are_apart = all(len(both.under(cell)) == 1 for cell in max(rows, key=len))
-        if len(both.lefts) == width and are_apart:
+        old, new = (set(_columns_of(_is_figure, both, each)) for each in (above, rows))
+        filled = [
+            {both.under(cell).start for row in each for cell in row} for each in (above, rows)
+        ]
+        if len(both.lefts) == width and are_apart and not (old ^ new).intersection(*filled):
             return header
     return []
 
