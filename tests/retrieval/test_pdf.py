@@ -1,8 +1,12 @@
 import base64
 import io
+import multiprocessing
+import os
 import runpy
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 
 import pypdf
@@ -38,7 +42,7 @@ def grid(rows, top=0, xs=(50, 200, 300, 400), font="F"):
     """What draws each cell, row by row."""
     return [
         [text(x, line, cell, font) if cell else "" for x, cell in zip(xs, row, strict=False)]
-        for line, row in enumerate(rows, top)
+        for line, row in zip(count(top), rows)
     ]
 
 
@@ -192,6 +196,56 @@ def test_another_table_on_the_next_page_gets_no_header_from_the_first(added):
     assert headers(passages, rows) == {None}
 
 
+@pytest.mark.parametrize("page", [0, 1])
+def test_a_table_below_a_title_of_its_own_gets_no_header_from_the_one_before(added, page):
+    rows = [[f"Kettle {n}", "Rome", "14", "2"] for n in range(5)]
+    top = 0 if page else 10
+    pages = [flat(grid([HEADER, *ROWS[:6]])), ""]
+    pages[page] += text(50, top, "Office equipment that was bought this year")
+    pages[page] += flat(grid(rows, top=top + 2))
+    assert " ".join(added(writer(*filter(None, pages)), 100)[0]).count("Debit") == 2
+
+
+def test_amounts_that_look_like_years_are_no_header(added):
+    rows = [[f"Tea {n}", f"{n}01", f"{n}02"] for n in range(10, 40)]
+    passages, _ = added(writer(flat(grid([["Item", "Net", "Tax"], *rows]))), 100)
+    assert headers(passages, rows) == {"Item\tNet\tTax"}
+
+
+def test_a_running_head_and_an_address_are_no_header(added):
+    head = text(50, 0, "Fernhill Bank") + text(400, 0, "Account one")
+    address = [text(x, n, "Dock Road") for x in (50, 300) for n in range(4, 8)]
+    first = head + flat(address) + flat(grid([HEADER, *ROWS[:20]], top=8.5))
+    passages, _ = added(writer(first, head + flat(grid(ROWS[20:], top=4))), 200)
+    assert headers(passages, ROWS) == set(tabbed([HEADER]))
+    assert [" ".join(passages).count(each) for each in ("Account one", "Dock Road")] == [2, 8]
+
+
+def test_a_watermark_joins_no_rows(lines):
+    mark = "BT /F 70 Tf 0.82 0.57 -0.57 0.82 250 700 Tm (DRAFT) Tj ET\n"
+    table = [HEADER, *ROWS[:9]]
+    assert lines(mark + flat(grid(table))) == ["DRAFT", *tabbed(table)]
+
+
+def test_boxes_side_by_side_keep_their_own_lines(lines):
+    boxes = {50: ["$4.2M", "Revenue"], 300: ["38%", "Margin"]}
+    drawn = (text(x, n, line) for x, box in boxes.items() for n, line in enumerate(box))
+    assert lines(flat(drawn)) == ["$4.2M", "Revenue", "38%", "Margin"]
+
+
+def test_figures_that_all_but_touch_the_next_cell_stay_in_their_column(lines):
+    rows = [["Item", "Qty", "Status"], *([f"Tea {n}", f"{n}", "open"] for n in range(1, 5))]
+    drawn = grid(rows[:1], xs=(50, 150, 200)) + grid(rows[1:], top=1, xs=(50, 192, 200))
+    assert lines(flat(drawn)) == tabbed(rows)
+
+
+def test_a_damaged_drawing_is_named(added):
+    document = writer(text(50, 0, "Tea"), flat(grid(ROWS)))
+    stream = document.pages[1]["/Contents"].get_object()
+    stream._data = stream._data[:100] + bytes(40) + stream._data[140:]
+    assert "damaged in part" in added(document)[1]
+
+
 @pytest.mark.parametrize(
     "first", [["Supplier", "Northwind"], ["Tea", "2019"], ["Total", "12"]], ids=" ".join
 )
@@ -328,6 +382,23 @@ def test_many_threads_may_read_pdfs_at_once(added):
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(added, [SAMPLES / "calc.pdf"] * 16))
     assert results == [added(SAMPLES / "calc.pdf")] * 16
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_while_a_pdf_is_read_can_read_one(added, tmp_path):
+    expected = added(SAMPLES / "calc.pdf")
+    writer(*[flat(grid(ROWS))] * 60).write(long := tmp_path / "long.pdf")
+
+    def read():
+        assert added(SAMPLES / "calc.pdf") == expected
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(added, long)
+        time.sleep(0.03)
+        (child := multiprocessing.get_context("fork").Process(target=read, daemon=True)).start()
+        child.join(60)
+    assert child.exitcode == 0
 
 
 @pytest.fixture

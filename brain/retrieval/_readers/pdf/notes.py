@@ -85,10 +85,8 @@ def _printed(note: Any, text: str, turns: int) -> list[Span]:
     """The text as a span in the field's top line, if the field has a place."""
     pdfium.FPDFAnnot_GetRect(note, box := pdfium.FS_RECTF())
     (x0, y0), (x1, y1) = turned(turns, box.left, box.top), turned(turns, box.right, box.bottom)
-    height = min(abs(y1 - y0), 20)
-    return (
-        [Span(text, min(x0, x1), max(x0, x1), min(y0, y1) + height / 2 + 3, 13)] if height else []
-    )
+    left, width, height = min(x0, x1), min(abs(x1 - x0), 5 * len(text)), min(abs(y1 - y0), 20)
+    return [Span(text, left, left + width, min(y0, y1) + height / 2 + 3, 13)] if height else []
 
 
 def _text(function: Any, *arguments: Any, encoding: str = "utf-16-le") -> str:

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, groupby, islice, pairwise, repeat
 from operator import itemgetter
@@ -138,7 +139,7 @@ def join_syllables(page: Any) -> None:
     for mark, group in groupby(glyphs, _actual_text_mark):
         first, *others = group
         if mark and others:
-            left, _, right, _ = first.get_bounds()
+            left, right = first.get_matrix().e, first.get_bounds()[2]
             scale = (max(each.get_bounds()[2] for each in others) - left) / (right - left or 1)
             if scale > 1:
                 pdfium.FPDFPageObj_Transform(first, scale, 0, 0, 1, left - scale * left, 0)
@@ -244,7 +245,9 @@ def _spans(line: list[_Token], text: str, limit_at: Callable[[int], float]) -> I
         widest = max(space, min(1.1 * letter, 0.7)) + 0.3 * (span.text[-1] in ".,:;!?")
         is_apart = gap > (cuts[first] and max(cuts[first], widest))
         is_shifted = rise > 0.2 or (rise < -0.1 and size < 0.9 * size_before)
-        if gap < -1 or (is_apart and not _PREFIX.fullmatch(span.text)):
+        if unicodedata.category(piece[0])[0] == "M":  # a vowel sign or an accent
+            span.text += piece
+        elif gap < -1 or (is_apart and not _PREFIX.fullmatch(span.text)):
             yield span
             # The lines of a scan slope, so a span keeps the baseline of the one before it.
             span = Span(piece, left, right, span.y if abs(rise) < 0.3 else y, height, start)
@@ -270,9 +273,7 @@ def _cuts(line: list[_Token], text: str, limit_at: Callable[[int], float]) -> di
         is_odd = gap > 0.3 or (gap > 0.06 and text[before].isdigit() != text[start].isdigit())
         limit = limit_at(end) if is_odd and end < start else _CELL_GAP
         # PDFium may put a space, or the end of a line, where there is no gap.
-        is_doubtful = start - end > 1 or (
-            end < start and gap < 0.06 and SYLLABIC.match(text, start)
-        )
+        is_doubtful = start - end > 1 or (end < start and SYLLABIC.match(text, start))
         if y != baseline or not -1 < gap < limit or is_doubtful:
             cuts[at] = limit
         before, end, right, baseline = start, next_end, next_right, y
@@ -293,9 +294,12 @@ def _right_to_left_spans(line: list[_Token], text: str) -> Iterator[Span]:
     """The spans of a line with Hebrew or Arabic, whose letters PDFium may give in either order."""
     words = accumulate((a[1] < b[0] for a, b in pairwise(line)), initial=0)
     seen, tokens, last = "", [], 0
-    space = "\r\n" if "\n" in text[line[0][0] : line[-1][1]] else " "
+    is_broken = "\n" in text[line[0][0] : line[-1][1]]
     for token, word in sorted(zip(line, words, strict=True), key=lambda pair: pair[0][3]):
-        seen += space * (word != last) + (letters := text[token[0] : token[1]])
+        letters = text[token[0] : token[1]]
+        # A line's end leaves it to the gap whether there is a space. PDFium misplaces brackets.
+        is_doubtful = is_broken or letters in "()" or seen[-1:] in "()"
+        seen += ("\r\n" if is_doubtful else " " * (word != last)) + letters
         tokens.append((len(seen) - len(letters), len(seen), *token[2:]))
         last = word
     for span in _spans(tokens, seen, lambda at: _CELL_GAP):

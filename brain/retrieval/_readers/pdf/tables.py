@@ -22,7 +22,7 @@ Font = Callable[[Span], object]  # gives something that is equal for spans in on
 
 _TALLEST_HEADER = 4  # rows
 _SAMPLE = 12  # how many rows show what a table's columns hold
-_MARGIN_LINES = 4  # how many lines, such as page numbers, may lie between a table's two pages
+_MARGIN_LINES = 8  # how many lines, such as page numbers, may lie between a table's two pages
 _NUMBERING = re.compile(r"(?i)[\d\W]|\b(?:page|of)\b")
 _YEAR = re.compile(r"(?<![\d$€£])(?:19|20)\d\d(?![.,]?\d)")
 
@@ -112,8 +112,8 @@ def parts_of(rows: Iterable[Row], font: Font, before: list[Table | str]) -> list
                 continue
             height = _header_height(group, font)
             header = group[:height] or _inherited_header(group, above or _running_on(parts, before))
-            above = Table(header, group[height:])
-            parts += [above] if _line_up(header, above.rows) else map(_as_line, group)
+            above = Table(header, group[height:]) if _line_up(header, group[height:]) else None
+            parts += [above] if above else map(_as_line, group)
     return parts
 
 
@@ -169,7 +169,11 @@ def _groups(rows: list[Row], font: Font) -> Iterator[list[Row]]:
         # A header may stand a little apart from its rows.
         may_lead = last == start and has_amounts[at] and len(rows[last]) >= len(rows[at]) - 1
         is_apart = extra > (2 if may_lead else 1)
-        may_be_header = not has_amounts[at] and (has_amounts[last] or at > last + 1)
+        # Several narrower lines that start at the left, as addresses do, are no groups of columns.
+        is_tall = last > start or any(cell.depth > 2 * cell.size for cell in rows[last])
+        is_narrower = len(rows[last]) < len(rows[at]) and rows[last][0].left < rows[at][0].right
+        is_address = is_tall and is_narrower and not any(map(_is_figure, rows[at]))
+        may_be_header = not has_amounts[at] and (has_amounts[last] or is_address or at > last + 1)
         if may_be_header and at == last + 1 and any(map(_is_figure, rows[at])):
             may_be_header = _stands_out(rows[at], rows[last], font)  # amounts may look like years
         if (

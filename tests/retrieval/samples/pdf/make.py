@@ -18,8 +18,9 @@ ROWS = [[f"Valve {n}", f"{n * 137:,}", NOTES[n % 3], f"{n * 2.5:.2f}"] for n in 
 SENTENCES = [f"Sentence {n} tells how the kettle is filled, heated and poured." for n in range(40)]
 SCRIPTS = {
     "ar": "المكتبة مغلقة يوم الاثنين وتفتح في الساعة 9 صباحا حتى 2024",
-    "he": "הספרייה סגורה ביום שני ופתוחה עד 18:30 בשאר הימים",
-    "hi": "पुस्तकालय सोमवार को बंद रहता है",
+    "he": "הספרייה סגורה ביום שני ופתוחה עד 18:30 (בשאר הימים) עבור iPhone 15 Pro עם 17% הנחה",
+    "hi": "पुस्तकालय सोमवार को विद्यार्थियों के लिए बंद रहता है",
+    "ta": "உலகின் பழமையான நூலகங்களில் ஒன்று",
     "th": "ห้องสมุดปิดวันจันทร์ และเปิดวันอื่น",
     "zh": "图书馆周一关门，其他日子开到晚上。",
     "ru": "Библиотека закрыта по понедельникам.",
@@ -72,7 +73,10 @@ def sheet(path):
 
 
 def page(path, *, table):
-    lines = "".join(f"<p lang={k} dir=auto>{text}</p>" for k, text in SCRIPTS.items())
+    sides = {"ar": "rtl", "he": "rtl"}
+    lines = "".join(
+        f"<p lang={k} dir={sides.get(k, 'ltr')}>{text}</p>" for k, text in SCRIPTS.items()
+    )
     rows = "".join("<tr><td>" + "<td>".join(row) for row in ROWS)
     head = "<thead><tr><th>" + "<th>".join(HEADER) + "</thead>"
     rest = f"<table cellpadding=6 width=500>{head}{rows}</table>" if table else ""
