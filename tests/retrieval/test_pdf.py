@@ -227,6 +227,12 @@ def test_a_watermark_joins_no_rows(lines):
     assert lines(mark + flat(grid(table))) == ["DRAFT", *tabbed(table)]
 
 
+@pytest.mark.parametrize("font", ["10 Tf .7 .7 -.7 .7", "10 Tf .5 -.87 .87 .5", "-10 Tf -1 0 0 -1"])
+def test_text_at_any_angle_keeps_its_words_and_figures(lines, font):
+    drawn = f"BT /F {font} 300 500 Tm (Tea H2 costs 1,250 euros) Tj ET"
+    assert lines(drawn) == ["Tea H2 costs 1,250 euros"]
+
+
 def test_boxes_side_by_side_keep_their_own_lines(lines):
     boxes = {50: ["$4.2M", "Revenue"], 300: ["38%", "Margin"]}
     drawn = (text(x, n, line) for x, box in boxes.items() for n, line in enumerate(box))

@@ -131,7 +131,7 @@ def _read_page(
     with closing(_text_page(page)) as text:
         outline.count_unpacked(text.count_chars())  # pages may share what draws them
         found = spans_by_direction(text.raw)
-        sizes = {turns: sum(len(span.text) for span in spans) for turns, spans in found.items()}
+        sizes = {angle: sum(len(span.text) for span in spans) for angle, spans in found.items()}
         directions = sorted(sizes, key=sizes.__getitem__, reverse=True) or [0]
         main = found.setdefault(directions[0], [])
         fault = _fault(page, text, main, sum(sizes.values()))
@@ -141,8 +141,8 @@ def _read_page(
                 span.left, span.right = -span.right, -span.left
         font = functools.partial(_font, text)
         parts = parts_of(rows_of(main), font, before)
-        for turns in directions[1:]:  # first, so that a table that runs on stays last
-            parts = parts_of(rows_of(found[turns]), font, []) + parts
+        for angle in directions[1:]:  # first, so that a table that runs on stays last
+            parts = parts_of(rows_of(found[angle]), font, []) + parts
     return parts, notes, fault
 
 

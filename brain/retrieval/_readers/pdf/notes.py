@@ -16,7 +16,7 @@ _CHOICES = (pdfium.FPDF_FORMFIELD_COMBOBOX, pdfium.FPDF_FORMFIELD_LISTBOX)
 _UNSEEN = pdfium.FPDF_ANNOT_FLAG_HIDDEN | pdfium.FPDF_ANNOT_FLAG_NOVIEW
 
 
-def notes_of(page: Any, form: Any, spans: list[Span], turns: int, outline: Outline) -> list[str]:
+def notes_of(page: Any, form: Any, spans: list[Span], angle: int, outline: Outline) -> list[str]:
     """A line for each field, comment and link.
 
     A field's value is also added to `spans` where it is printed, since many fields have a name such
@@ -29,7 +29,7 @@ def notes_of(page: Any, form: Any, spans: list[Span], turns: int, outline: Outli
             name, value, printed = _field(form, note)
             notes.append(value and f"{name}: {value}")
             if printed and not pdfium.FPDFAnnot_GetFlags(note) & _UNSEEN:
-                spans += _printed(note, " ".join(printed.split()), turns)
+                spans += _printed(note, " ".join(printed.split()), angle)
         elif kind == pdfium.FPDF_ANNOT_LINK:
             action = pdfium.FPDFLink_GetAction(pdfium.FPDFAnnot_GetLink(note))
             address = _text(pdfium.FPDFAction_GetURIPath, page.pdf, action, encoding="utf-8")
@@ -81,10 +81,10 @@ def _field(form: Any, note: Any) -> tuple[str, str, str]:
     return name, value, value
 
 
-def _printed(note: Any, text: str, turns: int) -> list[Span]:
+def _printed(note: Any, text: str, angle: int) -> list[Span]:
     """The text as a span in the field's top line, if the field has a place."""
     pdfium.FPDFAnnot_GetRect(note, box := pdfium.FS_RECTF())
-    (x0, y0), (x1, y1) = turned(turns, box.left, box.top), turned(turns, box.right, box.bottom)
+    (x0, y0), (x1, y1) = turned(angle, box.left, box.top), turned(angle, box.right, box.bottom)
     left, width, height = min(x0, x1), min(abs(x1 - x0), 5 * len(text)), min(abs(y1 - y0), 20)
     return [Span(text, left, left + width, min(y0, y1) + height / 2 + 3, 13)] if height else []
 

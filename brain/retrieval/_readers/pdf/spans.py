@@ -64,7 +64,7 @@ class Span:
 
 
 def spans_by_direction(page: Any) -> dict[int, list[Span]]:
-    """A text page's spans in the order they were drawn, by the quarter turns of their text."""
+    """A text page's spans in the order they were drawn, by the angle of their text."""
     text = _FILLER.sub(lambda filler: " " * len(filler[0]), _characters(page))
     if _is_vertical(page, text):  # PDFium has it in order, but may give each character a line
         return {0: [Span(_BEFORE_CJK.sub("", text).strip(), 0, 0, 0, 1, 0)]}
@@ -72,8 +72,8 @@ def spans_by_direction(page: Any) -> dict[int, list[Span]]:
     has_rtl = _RTL_LETTER.search(text)
     lines = list(_lines(page, (_CHARACTER if has_rtl else _TOKEN).finditer(text)))
     limit_at = _space_limit(page, text, (line for _, line in lines))
-    for turns, line in lines:
-        spans = found.setdefault(turns, [])
+    for angle, line in lines:
+        spans = found.setdefault(angle, [])
         if has_rtl and _RTL_LETTER.search(text, line[0][0], line[-1][1]):
             spans += _right_to_left_spans(line, text)
         else:
@@ -81,9 +81,12 @@ def spans_by_direction(page: Any) -> dict[int, list[Span]]:
     return found
 
 
-def turned(turns: int, x: float, y: float) -> tuple[float, float]:
-    """A point of the page, as seen when reading text that has these quarter turns clockwise."""
-    return ((x, -y), (-y, -x), (-x, y), (y, x))[turns % 4]
+def turned(angle: int, x: float, y: float) -> tuple[float, float]:
+    """A point of the page, as seen when reading text that is turned by this many degrees."""
+    if not angle:
+        return x, -y
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    return x * cos + y * sin, x * sin - y * cos
 
 
 def is_right_to_left(text: str) -> bool:
@@ -174,36 +177,38 @@ def _lines(page: Any, tokens: Iterator[re.Match[str]]) -> Iterator[tuple[int, li
     y_at = x_at + ctypes.sizeof(ctypes.c_double)
     point, edges = memoryview(origin).cast("B").cast("d"), memoryview(box).cast("B").cast("f")
     line: list[_Token] = []
-    turns, last_y, size = 0, math.inf, 0.0
+    angle, last_y, size = 0, math.inf, 0.0
     for match in tokens:
         start, end = match.span()
         _GET_ORIGIN(handle, start, x_at, y_at)
         _GET_BOX(handle, end - 1, box_at)
         left, y, right = point[0], -point[1], edges[2]
-        if y != last_y or turns:
+        if y != last_y or angle or abs(left - line[-1][3]) > size:  # a new line, or a new cell
             now, own = _direction_and_size(page, start)
-            left, y = turned(now, *point)
-            (x0, y0), (x1, y1) = turned(now, *edges[:2]), turned(now, *edges[2:])
-            right, height = max(x0, x1), abs(y1 - y0)
+            height = edges[1] - edges[3]
+            if now:  # the box is upright on the page, so only its middle is of use
+                left, y = turned(now, *point)
+                middle = turned(now, (edges[0] + edges[2]) / 2, (edges[1] + edges[3]) / 2)[0]
+                _GET_ORIGIN(handle, end - 1, x_at, y_at)
+                right = 2 * middle - turned(now, *point)[0]
             own = own if own > height / 3 else height or 1  # a bitmap font may state no true size
-            if line and (now != turns or abs(y - last_y) > 0.6 * max(own, size)):
-                yield turns, line
+            if line and (now != angle or abs(y - last_y) > 0.6 * max(own, size)):
+                yield angle, line
                 line = []
-            turns, last_y, size = now, y, own
+            angle, last_y, size = now, y, own
         line.append((start, end, left, right, y, size))
     if line:
-        yield turns, line
+        yield angle, line
 
 
 def _direction_and_size(page: Any, index: int) -> tuple[int, float]:
-    """A character's quarter turns clockwise, and the usual height of a line in its font's size.
-
-    Text at a slant, such as a watermark, gets four turns more, which keeps it apart from the rest.
-    """
+    """A character's angle in degrees, and the usual height of a line in its font's size."""
     pdfium.FPDFText_GetMatrix(page, index, matrix := pdfium.FS_MATRIX())
-    angle = math.atan2(-matrix.b, matrix.a) / (math.pi / 2)
-    turns = round(angle) % 4 + 4 * (abs(angle - round(angle)) > 0.1)
-    return turns, 1.15 * pdfium.FPDFText_GetFontSize(page, index) * math.hypot(matrix.c, matrix.d)
+    size = pdfium.FPDFText_GetFontSize(page, index)
+    angle = math.degrees(math.atan2(size * matrix.b, size * matrix.a))
+    square = 90 * round(angle / 90)  # a scan is never quite straight
+    height = 1.15 * abs(size) * math.hypot(matrix.c, matrix.d)
+    return (square if abs(angle - square) < 6 else round(angle)) % 360, height
 
 
 def _space_limit(page: Any, text: str, lines: Iterable[list[_Token]]) -> Callable[[int], float]:
@@ -235,7 +240,7 @@ def _spans(line: list[_Token], text: str, limit_at: Callable[[int], float]) -> I
     for first, last in pairwise([0, *cuts, len(line)]):
         start, _, left, _, y, size = line[first]
         piece = " ".join(text[start : line[last - 1][1]].split()).replace("\x02", "-")
-        right = line[last - 1][3]
+        right = max(left, line[last - 1][3])
         if span is None:
             span, baseline = Span(piece, left, right, y, height, start), y
             continue
@@ -274,7 +279,7 @@ def _cuts(line: list[_Token], text: str, limit_at: Callable[[int], float]) -> di
         limit = limit_at(end) if is_odd and end < start else _CELL_GAP
         # PDFium may put a space, or the end of a line, where there is no gap.
         is_doubtful = start - end > 1 or (end < start and SYLLABIC.match(text, start))
-        if y != baseline or not -1 < gap < limit or is_doubtful:
+        if abs(y - baseline) > 0.01 or not -1 < gap < limit or is_doubtful:
             cuts[at] = limit
         before, end, right, baseline = start, next_end, next_right, y
     return cuts
