@@ -233,6 +233,44 @@ def test_text_at_any_angle_keeps_its_words_and_figures(lines, font):
     assert lines(drawn) == ["Tea H2 costs 1,250 euros"]
 
 
+@pytest.mark.parametrize(
+    ("drawn", "row"),
+    [
+        ("[(1,200) 5000 ($) -12000 (900) 4000 ($)] TJ", "$ 1,200\t$ 900"),
+        ("/F 6 Tf 4 Ts (3) Tj /F 10 Tf 0 Ts (412) Tj", "³412"),
+        ("(1.16) Tj /F 6 Tf 4 Ts (4,5) Tj", "1.16^(4,5)"),
+        ("(920) Tj 19.3 0 Td (12 Elm St) Tj", "920 12 Elm St"),
+        ("(Blue Sky Foods 2) Tj 73 0 Td (87) Tj", "Blue Sky Foods 2 87"),
+        ("/C 10 Tf (12.5 112.0 1 250) Tj", "12.5\t112.0\t1 250"),
+    ],
+)
+def test_figures_that_are_drawn_close_together_stay_apart(lines, drawn, row):
+    assert lines(f"BT /F 10 Tf 100 700 Td {drawn} ET") == [row]
+
+
+def test_a_column_that_is_empty_takes_no_values_from_the_next(lines):
+    rows = [["State", "Fees", "Tax"], *([f"Area {n}", "", f"{n}9"] for n in range(1, 4))]
+    drawn = grid(rows[:1], xs=(50, 150, 220)) + grid(rows[1:], top=1, xs=(50, 0, 270))
+    assert lines(flat(drawn)) == tabbed(rows)
+
+
+@pytest.mark.parametrize(("font", "colon"), [("B", ""), ("F", ":")])
+def test_a_label_and_its_value_name_no_figures(added, font, colon):
+    pairs = [("Applicant", "Ana Berg"), *((f"Cost {n}", f"{n}50") for n in range(20))]
+    drawn = (text(50, n, a + colon, font) + text(200, n, b) for n, (a, b) in enumerate(pairs))
+    assert " ".join(added(writer(flat(drawn)), 100)[0]).count("Applicant") == 1
+
+
+def test_a_rule_of_dashes_leaves_a_header_with_its_rows(added):
+    drawn = flat(grid([HEADER])) + text(50, 1, "-" * 120) + flat(grid(ROWS, top=2))
+    assert headers(added(writer(drawn), 200)[0], ROWS) == set(tabbed([HEADER]))
+
+
+def test_code_keeps_its_indents(lines):
+    code = ["for cup in cups:", "    if cup.is_empty:", "        fill(cup)", "serve(cups)"]
+    assert lines(flat(text(50, n, line, "C") for n, line in enumerate(code))) == code
+
+
 def test_boxes_side_by_side_keep_their_own_lines(lines):
     boxes = {50: ["$4.2M", "Revenue"], 300: ["38%", "Margin"]}
     drawn = (text(x, n, line) for x, box in boxes.items() for n, line in enumerate(box))

@@ -1,7 +1,7 @@
 """Reads PDF with PDFium, page by page.
 
-`spans` gets the text and its places, `layout` puts it in rows, `tables` finds the tables among
-those, and `notes` reads forms, comments and links. They load PDFium, so they are imported late.
+`characters` measures the text, `spans` cuts it at its gaps, `layout` puts it in rows, and `tables`
+finds the tables among those. `notes` reads forms, comments and links. `document` uses them all.
 """
 
 from __future__ import annotations

@@ -20,16 +20,10 @@ import pypdfium2.raw as pdfium
 
 from brain._files.text import UnreadableError
 from brain.retrieval._readers import Outline, tidy
+from brain.retrieval._readers.pdf.characters import SYLLABIC, is_from_ocr, join_syllables
 from brain.retrieval._readers.pdf.layout import rows_of
 from brain.retrieval._readers.pdf.notes import leave_out_attachment, notes_of
-from brain.retrieval._readers.pdf.spans import (
-    SYLLABIC,
-    Span,
-    is_from_ocr,
-    is_right_to_left,
-    join_syllables,
-    spans_by_direction,
-)
+from brain.retrieval._readers.pdf.spans import Span, is_right_to_left, spans_by_direction
 from brain.retrieval._readers.pdf.tables import Table, parts_of
 
 _PDFIUM = threading.Lock()  # it crashes if two threads use it at once

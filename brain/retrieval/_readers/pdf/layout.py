@@ -242,7 +242,12 @@ def _as_cell(stack: _Stack) -> Span:
     first = stack.lines[0]
     if len(stack.lines) == 1:
         return first
-    text = "\n".join(line.text for line in stack.lines)
+    # Code is known by letters that all have one width, and keeps its indents.
+    letters = [(line.right - line.left) / len(line.text) or 1 for line in stack.lines]
+    alike = sum(abs(each - letters[0]) < 0.02 for each in letters)
+    step = letters[0] if alike > max(2, len(letters) / 2) else math.inf
+    indents = (min(round((line.left - stack.left) / step), 40) for line in stack.lines)
+    text = "\n".join(" " * n + line.text for n, line in zip(indents, stack.lines, strict=True))
     return Span(
         text, stack.left, stack.right, first.y, first.size, first.start, stack.bottom - first.y
     )

@@ -1,18 +1,12 @@
-"""Gets a page's text from PDFium as spans: pieces of a line that no wide gap divides.
-
-PDFium gives the characters and where each is drawn. Lengths here are in points, with `y` growing
-down the page as the text is read, whichever way it is turned.
-"""
+"""Cuts a page's lines into spans: pieces of text that no wide gap divides."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, groupby, islice, pairwise, repeat
+from itertools import accumulate, islice, pairwise
 from operator import itemgetter
 from statistics import median_high
 from typing import Any
@@ -21,6 +15,14 @@ import attrs
 import pypdfium2.raw as pdfium
 
 from brain.retrieval._readers import shifted
+from brain.retrieval._readers.pdf.characters import (
+    SYLLABIC,
+    Token,
+    characters,
+    is_from_ocr,
+    is_vertical,
+    lines_of,
+)
 
 _RTL = "\u0590-\u065f\u066d-\u06ef\u06fa-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"  # Hebrew and Arabic
 _RTL_LETTER = re.compile(f"[{_RTL}]")
@@ -30,23 +32,22 @@ _LTR_RUN = re.compile(
     rf"(?:[^\W\d{_RTL}](?:[^{_RTL}]*[^\W{_RTL}])?|\d(?:[^\s{_RTL}]*[^\W{_RTL}])?)%?"
 )
 _OPENS, _CLOSES = re.compile(r"(?<!\S)\)(?=\w)"), re.compile(r"(?<=\S)\((?!\w)")
-SYLLABIC = re.compile("[\u0900-\u109f\u1780-\u17ff]")  # the scripts of South and South-East Asia
 # What is measured as one: a word, but each digit and sign alone, since it may be an exponent or
 # belong to the next cell. Where text has to be put in order, each character is.
-_TOKEN, _CHARACTER = re.compile(r"[^\s\d+\-−–\x02]+|\S"), re.compile(r"\S")
-_FILLER = re.compile(r"____+|\. ?\. ?\. ?\. ?\.(?: ?\.)*")  # a blank to fill in, or a row of dots
-_CJK = "\u3001-\u9fff"
-_TWO_CJK, _BEFORE_CJK = re.compile(rf"[{_CJK}]\s{{0,2}}[{_CJK}]"), re.compile(rf"\r\n(?=[{_CJK}])")
-_HALVES = re.compile("[\ud800-\udbff][\udc00-\udfff]")
-_EXPONENT = re.compile(r"[-+−–]?\d+|[-+−–]")
+_TOKEN, _CHARACTER = re.compile(r"[^\s\d+\-−–\x02$€£¥₹]+|\S"), re.compile(r"\S")
+# A blank to fill in, a rule, or a row of dots.
+_FILLER = re.compile(r"____+|[-=]{20,}|\. ?\. ?\. ?\. ?\.(?: ?\.)*")
+_BEFORE_CJK = re.compile(r"\r\n(?=[\u3001-\u9fff])")
+_EXPONENT = re.compile(r"[-+−–]?\d+(?:,\d+)*|[-+−–]")
+_THOUSANDS = re.compile(r"(?<![.,]\d\s)(?<![.,]\d\d\s)\d{3}(?!\d)")
+_AT_A_FIGURE = re.compile(r"\w\d|\d\w", re.ASCII)
 # A bullet, an item's number or a currency sign, which belongs to what follows across any gap.
 _PREFIX = re.compile(r"[•◦▪●■‣∙\uf000-\uf0ff$€£¥₹]|\(?(?:\d{1,2}|[a-z]|[ivx]+)[.)]")
 # The least gap between two cells, as a share of a line's height, of which a space is about 0.25:
 # in general, where a space was typed, and where OCR has placed the words.
 _CELL_GAP, _TYPED_GAP, _OCR_GAP = 0.4, 0.75, 1.1
+_OVERLAP = -0.2  # more than an italic letter leans over the next
 
-# Where a token starts and ends in the page's text, then its left, right, baseline and height.
-_Token = tuple[int, int, float, float, float, float]
 _HEIGHT = itemgetter(5)
 
 
@@ -65,12 +66,12 @@ class Span:
 
 def spans_by_direction(page: Any) -> dict[int, list[Span]]:
     """A text page's spans in the order they were drawn, by the angle of their text."""
-    text = _FILLER.sub(lambda filler: " " * len(filler[0]), _characters(page))
-    if _is_vertical(page, text):  # PDFium has it in order, but may give each character a line
+    text = _FILLER.sub(lambda filler: " " * len(filler[0]), characters(page))
+    if is_vertical(page, text):  # PDFium has it in order, but may give each character a line
         return {0: [Span(_BEFORE_CJK.sub("", text).strip(), 0, 0, 0, 1, 0)]}
     found: dict[int, list[Span]] = {}
     has_rtl = _RTL_LETTER.search(text)
-    lines = list(_lines(page, (_CHARACTER if has_rtl else _TOKEN).finditer(text)))
+    lines = list(lines_of(page, (_CHARACTER if has_rtl else _TOKEN).finditer(text)))
     limit_at = _space_limit(page, text, (line for _, line in lines))
     for angle, line in lines:
         spans = found.setdefault(angle, [])
@@ -81,137 +82,11 @@ def spans_by_direction(page: Any) -> dict[int, list[Span]]:
     return found
 
 
-def turned(angle: int, x: float, y: float) -> tuple[float, float]:
-    """A point of the page, as seen when reading text that is turned by this many degrees."""
-    if not angle:
-        return x, -y
-    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
-    return x * cos + y * sin, x * sin - y * cos
-
-
 def is_right_to_left(text: str) -> bool:
     return not text.isascii() and 2 * len(_RTL_LETTER.findall(text)) > sum(map(str.isalpha, text))
 
 
-def is_from_ocr(page: Any) -> bool:
-    """Whether a text page is invisible, as the text that OCR lays over a scan is."""
-    middle = pdfium.FPDFText_CountChars(page) // 2
-    drawn = map(pdfium.FPDFText_GetTextObject, repeat(page), range(middle, middle + 3))
-    modes = map(pdfium.FPDFTextObj_GetTextRenderMode, drawn)
-    return pdfium.FPDF_TEXTRENDERMODE_INVISIBLE in modes
-
-
-def _is_vertical(page: Any, text: str) -> bool:
-    """Whether it is Chinese or Japanese that runs down the page."""
-    pairs = list(islice(_TWO_CJK.finditer(text), 0, 200, 10))
-    down = 0
-    for pair in pairs:
-        x0, y0, x1, y1 = (ctypes.c_double() for _ in range(4))
-        pdfium.FPDFText_GetCharOrigin(page, pair.start(), x0, y0)
-        pdfium.FPDFText_GetCharOrigin(page, pair.end() - 1, x1, y1)
-        is_upright = _direction_and_size(page, pair.start())[0] == 0
-        down += is_upright and y0.value - y1.value > 4 * abs(x0.value - x1.value)
-    return down > 0.7 * len(pairs)
-
-
-def _characters(page: Any) -> str:
-    """The page's characters, each at the index by which PDFium knows it."""
-    count = pdfium.FPDFText_CountChars(page)
-    buffer = (ctypes.c_ushort * (2 * count + 1))()
-    length = pdfium.FPDFText_GetText(page, 0, count, buffer) - 1
-    text = bytes(buffer)[: 2 * length].decode("utf-16-le", "surrogatepass")
-    if len(text) != count:  # it has left some out, or joined the halves of a character
-        codes = map(pdfium.FPDFText_GetUnicode, repeat(page), range(count))
-        text = "".join([chr(code) if 0 < code <= 0x10FFFF else " " for code in codes])
-        text = _HALVES.sub(_whole_character, text)
-    return text.replace("\ufffe", "\x02")  # both stand for a hyphen at the end of a line
-
-
-def _whole_character(halves: re.Match[str]) -> str:
-    """A character such as an emoji, and a byte order mark to keep the indexes, which is dropped."""
-    return halves[0].encode("utf-16", "surrogatepass").decode("utf-16") + "\ufeff"
-
-
-def join_syllables(page: Any) -> None:
-    """Stretch the first glyph of each syllable over the others, and hide those.
-
-    A browser draws a syllable of Hindi or Thai as several glyphs with one `ActualText`. PDFium
-    measures only the first, and so puts a space after it or gives the text twice.
-    """
-    glyphs = page.get_objects([pdfium.FPDF_PAGEOBJ_TEXT])
-    for mark, group in groupby(glyphs, _actual_text_mark):
-        first, *others = group
-        if mark and others:
-            left, right = first.get_matrix().e, first.get_bounds()[2]
-            scale = (max(each.get_bounds()[2] for each in others) - left) / (right - left or 1)
-            if scale > 1:
-                pdfium.FPDFPageObj_Transform(first, scale, 0, 0, 1, left - scale * left, 0)
-            for each in others:
-                pdfium.FPDFPageObj_SetIsActive(each, False)
-
-
-def _actual_text_mark(glyphs: Any) -> int | None:
-    marks = map(
-        pdfium.FPDFPageObj_GetMark, repeat(glyphs), range(pdfium.FPDFPageObj_CountMarks(glyphs))
-    )
-    found = (m for m in marks if pdfium.FPDFPageObjMark_GetParamValueType(m, b"ActualText"))
-    return next((ctypes.cast(mark, ctypes.c_void_p).value for mark in found), None)
-
-
-def _by_address(function: Any, outputs: int) -> Any:
-    """A function of PDFium that takes plain addresses, which makes a call much faster."""
-    address = ctypes.c_void_p
-    signature = ctypes.PYFUNCTYPE(ctypes.c_int, address, ctypes.c_int, *[address] * outputs)
-    return ctypes.cast(function, signature)
-
-
-_GET_ORIGIN = _by_address(pdfium.FPDFText_GetCharOrigin, 2)
-_GET_BOX = _by_address(pdfium.FPDFText_GetLooseCharBox, 1)
-
-
-def _lines(page: Any, tokens: Iterator[re.Match[str]]) -> Iterator[tuple[int, list[_Token]]]:
-    """Each line's direction and tokens. A token goes from its origin to its last letter's box."""
-    handle = ctypes.cast(page, ctypes.c_void_p).value
-    origin, box = (ctypes.c_double * 2)(), (ctypes.c_float * 4)()
-    x_at, box_at = ctypes.addressof(origin), ctypes.addressof(box)
-    y_at = x_at + ctypes.sizeof(ctypes.c_double)
-    point, edges = memoryview(origin).cast("B").cast("d"), memoryview(box).cast("B").cast("f")
-    line: list[_Token] = []
-    angle, last_y, size = 0, math.inf, 0.0
-    for match in tokens:
-        start, end = match.span()
-        _GET_ORIGIN(handle, start, x_at, y_at)
-        _GET_BOX(handle, end - 1, box_at)
-        left, y, right = point[0], -point[1], edges[2]
-        if y != last_y or angle or abs(left - line[-1][3]) > size:  # a new line, or a new cell
-            now, own = _direction_and_size(page, start)
-            height = edges[1] - edges[3]
-            if now:  # the box is upright on the page, so only its middle is of use
-                left, y = turned(now, *point)
-                middle = turned(now, (edges[0] + edges[2]) / 2, (edges[1] + edges[3]) / 2)[0]
-                _GET_ORIGIN(handle, end - 1, x_at, y_at)
-                right = 2 * middle - turned(now, *point)[0]
-            own = own if own > height / 3 else height or 1  # a bitmap font may state no true size
-            if line and (now != angle or abs(y - last_y) > 0.6 * max(own, size)):
-                yield angle, line
-                line = []
-            angle, last_y, size = now, y, own
-        line.append((start, end, left, right, y, size))
-    if line:
-        yield angle, line
-
-
-def _direction_and_size(page: Any, index: int) -> tuple[int, float]:
-    """A character's angle in degrees, and the usual height of a line in its font's size."""
-    pdfium.FPDFText_GetMatrix(page, index, matrix := pdfium.FS_MATRIX())
-    size = pdfium.FPDFText_GetFontSize(page, index)
-    angle = math.degrees(math.atan2(size * matrix.b, size * matrix.a))
-    square = 90 * round(angle / 90)  # a scan is never quite straight
-    height = 1.15 * abs(size) * math.hypot(matrix.c, matrix.d)
-    return (square if abs(angle - square) < 6 else round(angle)) % 360, height
-
-
-def _space_limit(page: Any, text: str, lines: Iterable[list[_Token]]) -> Callable[[int], float]:
+def _space_limit(page: Any, text: str, lines: Iterable[list[Token]]) -> Callable[[int], float]:
     """Gives the widest gap that the space at an index may be, and still not divide two cells.
 
     PDFium adds a space where the drawing jumps ahead. If the other spaces were typed, that divides
@@ -228,10 +103,15 @@ def _space_limit(page: Any, text: str, lines: Iterable[list[_Token]]) -> Callabl
     )
     sample = [is_added(space) for space in islice(spaces, 40)]
     added = 0 if 2 * sum(sample) <= len(sample) else _CELL_GAP
-    return lambda at: added if is_added(at) else _TYPED_GAP
+
+    def limit_at(at: int) -> float:
+        is_wide = text[at] == "\u3000"  # as wide as a Chinese character
+        return added if is_added(at) else _OCR_GAP if is_wide else _TYPED_GAP
+
+    return limit_at
 
 
-def _spans(line: list[_Token], text: str, limit_at: Callable[[int], float]) -> Iterator[Span]:
+def _spans(line: list[Token], text: str, limit_at: Callable[[int], float]) -> Iterator[Span]:
     """Cut a line at its wide gaps, and mark exponents, so that 10⁶ is not read as 106."""
     cuts = _cuts(line, text, limit_at)
     height = max(map(_HEIGHT, line))
@@ -249,16 +129,24 @@ def _spans(line: list[_Token], text: str, limit_at: Callable[[int], float]) -> I
         letter = (x1 - x0) / (end - begin) / height  # a typewriter's space is as wide as that
         widest = max(space, min(1.1 * letter, 0.7)) + 0.3 * (span.text[-1] in ".,:;!?")
         is_apart = gap > (cuts[first] and max(cuts[first], widest))
+        is_over = gap < _OVERLAP and abs(rise) < 0.1 and left > span.left + height
+        is_clipped = is_over and _AT_A_FIGURE.fullmatch(span.text[-1] + piece[0])  # a narrow cell
         is_shifted = rise > 0.2 or (rise < -0.1 and size < 0.9 * size_before)
         if unicodedata.category(piece[0])[0] == "M":  # a vowel sign or an accent
             span.text += piece
-        elif gap < -1 or (is_apart and not _PREFIX.fullmatch(span.text)):
+        elif piece in "$€£¥₹" and right <= span.left + 1 and abs(rise) < 0.1:
+            span.text, span.left = f"{piece} {span.text}", left  # Excel draws it after the amount
+        elif gap < -1 or is_clipped or (is_apart and not _PREFIX.fullmatch(span.text)):
+            span.right = left - 0.1 if is_clipped else span.right
             yield span
             # The lines of a scan slope, so a span keeps the baseline of the one before it.
             span = Span(piece, left, right, span.y if abs(rise) < 0.3 else y, height, start)
             baseline = y
         elif is_shifted and gap < 0.15 and _EXPONENT.fullmatch(piece):
             span.text += shifted(piece, up=rise > 0)
+        elif rise < -0.2 and size > size_before and span.text.isdigit() and piece[0].isdigit():
+            # A footnote's mark before a figure.
+            span.text, span.y, baseline = shifted(span.text, up=True) + piece, y, y
         else:
             span.y = y if len(span.text) < 3 else span.y  # it may start with a footnote's mark
             span.text += f" {piece}" if gap > 0.1 else piece
@@ -268,24 +156,28 @@ def _spans(line: list[_Token], text: str, limit_at: Callable[[int], float]) -> I
     yield span
 
 
-def _cuts(line: list[_Token], text: str, limit_at: Callable[[int], float]) -> dict[int, float]:
+def _cuts(line: list[Token], text: str, limit_at: Callable[[int], float]) -> dict[int, float]:
     """The tokens that do not plainly follow the one before, each with its space's limit."""
     cuts = {}
     before, end, _, right, baseline, _ = line[0]
     for at, (start, next_end, left, next_right, y, size) in enumerate(line[1:], 1):
         gap = (left - right) / size
-        # Two digits with a narrow gap may be one number, with its thousands set apart.
-        is_odd = gap > 0.3 or (gap > 0.06 and text[before].isdigit() != text[start].isdigit())
-        limit = limit_at(end) if is_odd and end < start else _CELL_GAP
+        is_digit = text[before].isdigit()
+        # A narrow gap counts only beside a number, and not if it sets the thousands apart.
+        is_edge = not _THOUSANDS.match(text, start) if is_digit else text[start].isdigit()
+        limit = _CELL_GAP
+        if end < start and (gap > 0.3 or (gap > 0.06 and is_edge)):
+            is_typewritten = is_edge and is_digit and text[start].isdigit() and gap > 0.5
+            limit = 0 if is_typewritten else limit_at(end)
         # PDFium may put a space, or the end of a line, where there is no gap.
         is_doubtful = start - end > 1 or (end < start and SYLLABIC.match(text, start))
-        if abs(y - baseline) > 0.01 or not -1 < gap < limit or is_doubtful:
+        if abs(y - baseline) > 0.01 or not _OVERLAP < gap < limit or is_doubtful:
             cuts[at] = limit
         before, end, right, baseline = start, next_end, next_right, y
     return cuts
 
 
-def _widest_space(line: list[_Token], text: str, height: float) -> float:
+def _widest_space(line: list[Token], text: str, height: float) -> float:
     """The widest gap that is still a space. Those of a justified line are wide, and all alike."""
     gaps = [b[2] - a[3] for a, b in pairwise(line) if a[1] < b[0] and text[b[0]].islower()]
     if len(gaps) < 2:
@@ -295,7 +187,7 @@ def _widest_space(line: list[_Token], text: str, height: float) -> float:
     return max(_CELL_GAP, min(2.2 * least, least + 0.7)) if is_even else _CELL_GAP
 
 
-def _right_to_left_spans(line: list[_Token], text: str) -> Iterator[Span]:
+def _right_to_left_spans(line: list[Token], text: str) -> Iterator[Span]:
     """The spans of a line with Hebrew or Arabic, whose letters PDFium may give in either order."""
     words = accumulate((a[1] < b[0] for a, b in pairwise(line)), initial=0)
     seen, tokens, last = "", [], 0

@@ -38,8 +38,9 @@ class Table:
         """The header's lines, then the rows'."""
         columns = _Columns(self.header, self.rows)
         groups = [columns.texts(row, spread=True) for row in self.header[:-1]]
-        rest = map(columns.texts, self.header[-1:] + self.rows)
-        return ["\t".join(row).rstrip("\t") for row in (*groups, *rest)]
+        names = [columns.texts(row, is_cell=bool) for row in self.header[-1:]]
+        rows = *groups, *names, *map(columns.texts, self.rows)
+        return ["\t".join(row).rstrip("\t") for row in rows]
 
 
 class _Columns:
@@ -70,9 +71,10 @@ class _Columns:
         """Give a column the name beside it: one set left may be clear of figures set right."""
         unnamed = set(range(len(names) < len(self.lefts), len(self.lefts)))
         unnamed.difference_update(*map(self.under, names))
-        for cell in names:
+        for cell, after in zip(names, [*names[1:], None], strict=True):
             under = self.under(cell)
             beside = [at for at in (under.start - 1, under.start) if at in unnamed]
+            beside = [at for at in beside if not after or after.left > self.rights[at]]
             if beside and not under:
                 self._widen(beside[0], cell)
                 unnamed.remove(beside[0])
@@ -85,17 +87,20 @@ class _Columns:
         """The columns that a cell overlaps."""
         return range(bisect_left(self.rights, cell.left), bisect(self.lefts, cell.right))
 
-    def texts(self, row: Row, *, spread: bool = False) -> list[str]:
-        """Each column's text. With `spread`, a cell is repeated in all the columns it overlaps."""
+    def texts(
+        self, row: Row, *, spread: bool = False, is_cell: Callable[[str], object] = is_figure
+    ) -> list[str]:
+        """Each column's text.
+
+        With `spread`, a span is repeated in all the columns that it overlaps. Otherwise it may be
+        cells that all but touch, and gives each further column a word for which `is_cell` holds.
+        """
         texts = [""] * len(self.lefts)
         for cell in row:
             under = self.under(cell) or [min(self.under(cell).start, len(texts) - 1)]
-            pieces = [cell.text] * (len(under) if spread else 1)
-            if len(under) > 1 and not spread:  # perhaps cells that all but touch
-                words = cell.text.rsplit(" ", len(under) - 1)
-                pieces = (
-                    words if len(words) == len(under) and all(map(is_figure, words[1:])) else pieces
-                )
+            pieces = cell.text.rsplit(" ", len(under) - 1)
+            if spread or len(pieces) < len(under) or not all(map(is_cell, pieces[1:])):
+                pieces = [cell.text] * (len(under) if spread else 1)
             for at, piece in zip(under, pieces, strict=False):
                 texts[at] = f"{texts[at]} {piece}" if texts[at] else piece
         return texts
@@ -218,6 +223,10 @@ def _names_above(is_value: Callable[[Span], bool], rows: list[Row], font: Font, 
     """How many rows at the top have no values of this kind, and name all the columns that do."""
     top = list(takewhile(lambda row: not any(map(is_value, row)), rows))
     if not top or not (body := rows[len(top) :]):
+        return 0
+    fonts = list(map(font, top[0]))
+    is_field = len(set(fonts)) > 1 and fonts == list(map(font, body[0]))
+    if is_field or top[0][0].text[-1] == body[0][0].text[-1] == ":":  # a label and its value
         return 0
     columns = _Columns(top, body)
     values = _columns_of(is_value, columns, body)
