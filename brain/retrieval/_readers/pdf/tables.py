@@ -6,6 +6,7 @@ names columns of figures or has a font of its own, since a wrong name is worse t
 
 from __future__ import annotations
 
+import functools
 import re
 from bisect import bisect, bisect_left
 from collections import Counter
@@ -34,9 +35,13 @@ class Table:
     header: list[Row]
     rows: list[Row]
 
+    @functools.cached_property
+    def columns(self) -> _Columns:
+        return _Columns(self.header, self.rows)
+
     def lines(self) -> list[str]:
         """The header's lines, then the rows'."""
-        columns = _Columns(self.header, self.rows)
+        columns = self.columns
         groups = [columns.texts(row, spread=True) for row in self.header[:-1]]
         names = [columns.texts(row, is_cell=bool) for row in self.header[-1:]]
         rows = *groups, *names, *map(columns.texts, self.rows)
@@ -80,8 +85,10 @@ class _Columns:
                 unnamed.remove(beside[0])
 
     def _widen(self, at: int, cell: Span) -> None:
-        self.lefts[at] = min(self.lefts[at], cell.left)
-        self.rights[at] = max(self.rights[at], cell.right)
+        if cell.left < self.lefts[at]:
+            self.lefts[at] = cell.left
+        if cell.right > self.rights[at]:
+            self.rights[at] = cell.right
 
     def under(self, cell: Span) -> range:
         """The columns that a cell overlaps."""
@@ -98,6 +105,9 @@ class _Columns:
         texts = [""] * len(self.lefts)
         for cell in row:
             under = self.under(cell) or [min(self.under(cell).start, len(texts) - 1)]
+            if len(under) == 1 and not texts[under[0]]:
+                texts[under[0]] = cell.text
+                continue
             pieces = cell.text.rsplit(" ", len(under) - 1)
             if spread or len(pieces) < len(under) or not all(map(is_cell, pieces[1:])):
                 pieces = [cell.text] * (len(under) if spread else 1)
@@ -117,19 +127,20 @@ def parts_of(rows: Iterable[Row], font: Font, before: list[Table | str]) -> list
                 continue
             height = _header_height(group, font)
             header = group[:height] or _inherited_header(group, above or _running_on(parts, before))
-            above = Table(header, group[height:]) if _line_up(header, group[height:]) else None
+            table = Table(header, group[height:])
+            above = table if _lines_up(table) else None
             parts += [above] if above else map(_as_line, group)
     return parts
 
 
-def _line_up(header: list[Row], rows: list[Row]) -> bool:
+def _lines_up(table: Table) -> bool:
     """Whether rows have columns, and are not lines with wide gaps or the labels of a drawing."""
-    columns = _Columns(header, rows)
+    columns, rows = table.columns, table.rows
     if len(columns.lefts) * len(rows) > 20 * sum(map(len, rows)):
         return False
     places = ([columns.under(cell) for cell in row] for row in rows if len(row) > 1)
     fitting = (len({at for at in row if len(at) == 1}) == len(row) for row in places)
-    return bool(header) or sum(fitting) > max(1, len(rows) / 3)
+    return bool(table.header) or sum(fitting) > max(1, len(rows) / 3)
 
 
 def _as_line(row: Row) -> str:
@@ -280,7 +291,7 @@ def _inherited_header(rows: list[Row], part: Table | None) -> list[Row]:
     """The header of the table's earlier `part`, if the rows have its columns and kinds of value."""
     if not part or not part.header:
         return []
-    width = len(_Columns(part.header, part.rows).lefts)
+    width = len(part.columns.lefts)
     own = _Columns([], rows).lefts
     # Facing pages may have different margins.
     may_shift = len(own) == width
