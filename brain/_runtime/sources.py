@@ -60,6 +60,20 @@ def taken_apart(function: Any, has_arguments: bool) -> tuple[str, dict[str, Any]
     return source, {name: v if _is_data(v) else source_of(v) for name, v in values.items()}
 
 
+def values_held(function: Any) -> dict[Any, Any]:
+    """By name, the fixed arguments, defaults, closure and attributes that a function uses now."""
+    if isinstance(function, functools.partial):
+        return values_held(function.func) | dict(enumerate(function.args)) | function.keywords
+    if isinstance(function, types.FunctionType):
+        held = _variables(function) | (function.__kwdefaults__ or {})
+        lasting = {name: value for name, value in held.items() if not re.search(_PASSING, name)}
+        return lasting | {"def": _where_written(function)}
+    method = function if isinstance(function, types.MethodType) else function.__call__
+    is_method = isinstance(method, types.MethodType)
+    read = values_held(method.__func__) | taken_apart(method, False)[1] if is_method else {}
+    return read | {"def": source_of(function)}
+
+
 def _names_read(method: types.MethodType) -> set[str]:
     """The names in a method's code, and in that of the methods of its class that it names."""
     cls, names = type(method.__self__), set[str]()

@@ -5,25 +5,27 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
 from brain._files.text import UnreadableError, decode
 from brain._runtime.effects import choose
-from brain._runtime.sources import source_of
+from brain._runtime.sources import source_of, values_held
 from brain._values import checks
-from brain._values.functions import name_of
+from brain._values.functions import name_of, without_partial
 from brain._values.plain import clip, digest, encodable, error_text
 from brain.errors import ConfigError, RejectedError, WrongTypeError
-from brain.retrieval._readers import Outline, tidy
+from brain.retrieval._readers import Outline, ReadFailedError, tidy
 from brain.retrieval._readers.pdf import read_pdf
 from brain.retrieval._readers.text import read_markdown_file
 
-
-class CustomReaderError(UnreadableError):
-    """The user's function failed, which says nothing against the file."""
+# A value that a reader has changed, such as a counter or a cache, is no setting. By the reader's
+# code and the value's name, this has its digest from before, which a new process finds again.
+# It is empty for an attribute that the reader added.
+_BEFORE_CHANGE: dict[tuple[str, str], str] = {}
 
 
 def by_suffix(read: Any) -> dict[str, CustomReader]:
@@ -46,6 +48,17 @@ def by_suffix(read: Any) -> dict[str, CustomReader]:
     return dict(sorted(readers.items(), key=lambda item: -len(item[0])))
 
 
+@contextmanager
+def noting_changes(readers: Iterable[CustomReader]) -> Iterator[None]:
+    """Keep what the readers change within this block from changing their ids."""
+    try:
+        yield
+    finally:
+        for reader in readers:
+            for key, _ in reader.settings.items() ^ reader.settings_now().items():
+                _BEFORE_CHANGE[key] = reader.settings.get(key, "")
+
+
 class CustomReader:
     """A user's function of a path. Its `id` is the same in every process."""
 
@@ -53,7 +66,15 @@ class CustomReader:
 
     def __init__(self, function: Callable[[Path], Any]) -> None:
         self._function = function
-        self.id = self.ID_PREFIX + digest(source_of(function), _as_written(function))
+        self._code = digest(_as_written(_code_of(without_partial(function))))
+        self.settings = self.settings_now()
+        self.id = self.ID_PREFIX + digest(sorted(self.settings.items()))
+
+    def settings_now(self) -> dict[tuple[str, str], str]:
+        """A digest of each value that the function holds."""
+        held = {(self._code, str(name)): v for name, v in values_held(self._function).items()}
+        now = {key: digest(_as_written(v)) for key, v in held.items() if key not in _BEFORE_CHANGE}
+        return now | {key: before for key in held if (before := _BEFORE_CHANGE.get(key))}
 
     def read(self, path: Path, version: str, max_bytes: int) -> Outline:
         """Read one version of a file.
@@ -62,19 +83,26 @@ class CustomReader:
         give their model calls to the next file.
         """
         step = f"read {encodable(str(path))}"
-        return choose(step, f"{version} {self.id}", lambda: self._read(path, Outline(max_bytes)))
+        read = choose(step, f"{version} {self.id}", lambda: self._read(path, Outline(max_bytes)))
+        if isinstance(read, str):
+            raise ReadFailedError(read)
+        return read
 
-    def _read(self, path: Path, outline: Outline) -> Outline:
+    def _read(self, path: Path, outline: Outline) -> Outline | str:
+        """The outline, or why there is none: a recorded error would lose its type in a store."""
         try:
             _read_result(self._function(path), outline)
         except RejectedError:  # a person's no is final
             raise
         except Exception as error:  # a run's stop, pause or cancelling is no `Exception`
-            raise CustomReaderError(f"{name_of(self._function)} failed: {_cause(error)}") from error
+            return f"{name_of(self._function)} failed: {_cause(error)}"
         return outline
 
 
 def _read_result(result: Any, outline: Outline) -> None:
+    if hasattr(result, "read"):  # an open file, whose lines would pass for pages
+        with closing(result) as file:
+            result = file.read()
     if isinstance(result, bytes):
         outline.check_size(len(result), unpacked=True)
         if result.startswith(b"%PDF-"):
@@ -113,19 +141,22 @@ def _cause(error: Exception) -> str:
     )
 
 
-def _as_written(value: Any) -> Any:
-    """A function's code and fixed arguments, which `source_of` leaves out."""
+def _code_of(function: Any) -> CodeType | None:
+    routine = function if inspect.isroutine(function) else function.__call__
+    return getattr(inspect.unwrap(getattr(function, "__wrapped__", routine)), "__code__", None)
+
+
+def _as_written(value: Any, depth: int = 10) -> Any:
+    """A value with its code and its items, which `source_of` leaves out."""
     if isinstance(value, functools.partial):
         value = [value.func, value.args, value.keywords]
     elif isinstance(value, CodeType):
         value = [value.co_code, value.co_names, value.co_consts]
     elif callable(value):
-        function = inspect.unwrap(value if inspect.isroutine(value) else type(value).__call__)
-        parts = "__code__", "__defaults__", "__kwdefaults__"
-        value = [getattr(function, part, None) for part in parts]
-    if isinstance(value, dict | set | frozenset):
-        items = value.items() if isinstance(value, dict) else value
-        return sorted(digest(_as_written(item)) for item in items)
-    if isinstance(value, list | tuple):
-        return [*map(_as_written, value)]
-    return value.hex() if isinstance(value, bytes) else source_of(value)
+        value = [_code_of(value), source_of(value)]
+    if depth and isinstance(value, dict | set | frozenset):
+        items = list(value.items() if isinstance(value, dict) else value)
+        return sorted(digest(_as_written(item, depth - 1)) for item in items)
+    if depth and isinstance(value, list | tuple):
+        return [_as_written(item, depth - 1) for item in value]
+    return digest(value.hex()) if isinstance(value, bytes) else source_of(value)

@@ -19,11 +19,11 @@ from brain._values.plain import encodable
 from brain._views import is_watched
 from brain.retrieval import _documents as documents
 from brain.retrieval._collection import Collection
-from brain.retrieval._custom_readers import by_suffix
+from brain.retrieval._custom_readers import CustomReader, by_suffix, noting_changes
 from brain.retrieval._documents import checked, json_hash
 from brain.retrieval._folders import File, find
 from brain.retrieval._results import FileReport
-from brain.retrieval._updates import Metadata, Update
+from brain.retrieval._updates import Metadata, Stamp, Update
 
 
 def add_files(
@@ -40,13 +40,27 @@ def add_files(
     if own := collection.database.path:  # the index may be inside the folder
         for ending in ("", "-wal", "-shm", "-journal"):
             files.pop(own.as_posix() + ending, None)
+    with noting_changes(custom.values()):
+        report = _update_all(collection, list(files.values()), metadata, custom, max_bytes)
+    for folder in filter(Path.is_dir, paths):
+        report.removed.extend(_drop_missing(collection, folder, files))
+    return report
+
+
+def _update_all(
+    collection: Collection,
+    files: list[File],
+    metadata: Metadata,
+    custom: dict[str, CustomReader],
+    max_bytes: int,
+) -> FileReport:
     report, newly_partial = FileReport(), {}
-    for file in _with_progress(list(files.values())):
+    for file in _with_progress(files):
         name = encodable(file.source)
         reader = next((custom[end] for end in custom if name.lower().endswith(end)), None)
-        update = Update(collection, file)
+        update = Update(collection, file, metadata)
         try:
-            changed = update.run(metadata, reader, max_bytes)
+            changed = update.run(reader, max_bytes)
         except UnreadableError as error:
             report.unreadable[name] = str(error)
             if update.was_stored:
@@ -60,8 +74,6 @@ def add_files(
                 report.partial[name] = update.stamp.left_out
                 if update.was_read:
                     newly_partial[name] = update.stamp.left_out
-    for folder in filter(Path.is_dir, paths):
-        report.removed.extend(_drop_missing(collection, folder, files))
     _warn("Could not read", report.unreadable)
     _warn("Read only in part", newly_partial)
     return report
@@ -87,7 +99,7 @@ def _follow_move(
             about = metadata(Path(file.source)) if callable(metadata) else metadata
             stored = [id] if file.named else database.read(documents.files_under, old)
             moved = {each: new + each.removeprefix(old) for each in stored}
-            is_same = about is None or json_hash(checked(about)) in stamp
+            is_same = about is None or json_hash(checked(about)) == Stamp.parse(stamp).metadata
             if is_same and 2 * len(here.intersection(moved.values())) >= len(moved):
                 database.write(documents.rename, moved)
 

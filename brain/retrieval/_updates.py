@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
 import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Any
 
 import attrs
@@ -20,12 +22,12 @@ from brain._values.plain import clip, encodable
 from brain.errors import ConfigError, RejectedError
 from brain.retrieval import _documents as documents
 from brain.retrieval._collection import Collection
-from brain.retrieval._custom_readers import CustomReader, CustomReaderError
+from brain.retrieval._custom_readers import CustomReader
 from brain.retrieval._documents import Document, checked, json_hash
 from brain.retrieval._folders import File
 from brain.retrieval._formats import reader_for
-from brain.retrieval._passages import passages
-from brain.retrieval._readers import Outline
+from brain.retrieval._passages import Passage, passages
+from brain.retrieval._readers import Outline, ReadFailedError
 
 # Raise this when a reader starts to give other passages, so that stored files are read again.
 _READERS_VERSION = 4
@@ -77,7 +79,7 @@ class Update:
         was_read: Whether `run` gave it to a reader.
     """
 
-    def __init__(self, collection: Collection, file: File) -> None:
+    def __init__(self, collection: Collection, file: File, metadata: Metadata) -> None:
         self._collection, self._database, self._file = collection, collection.database, file
         stamp, self._digest, self._metadata = self._database.read(documents.file_state, file.id)
         self.stamp, self._seen = Stamp.parse(stamp), (stamp, self._digest)
@@ -85,8 +87,15 @@ class Update:
         # The stored `title` may be the user's or the file's own. The stamp's hash tells which.
         untitled = {name: value for name, value in self._metadata.items() if name != "title"}
         self._given = untitled if json_hash(untitled) == self.stamp.metadata else self._metadata
+        self._wanted = metadata
 
-    def run(self, metadata: Metadata, custom: CustomReader | None, max_bytes: int) -> bool:
+    @functools.cached_property
+    def about(self) -> dict[str, Any]:
+        """The metadata that the user now gives the file."""
+        given = self._wanted(Path(self._file.source)) if callable(self._wanted) else self._wanted
+        return self._given if given is None else checked(given)
+
+    def run(self, custom: CustomReader | None, max_bytes: int) -> bool:
         """Store the file if it has changed, and say whether it had.
 
         Three checks are tried, the cheapest first: the stamp, the digest of its content, and the
@@ -102,11 +111,9 @@ class Update:
             is_named = file.named or (self.was_stored and not old.is_custom)
             if not (custom or old.is_custom):
                 reader_for(file.path, is_named)  # refuse its type before it is opened
-        given = metadata(Path(file.source)) if callable(metadata) else metadata
-        about = self._given if given is None else checked(given)
         # What the user's function made of a file is kept for as long as the file stays the same.
         reader = custom.id if custom else old.reader if old.is_custom else str(_READERS_VERSION)
-        new = Stamp(_times(status), json_hash(about), reader, old.left_out)
+        new = Stamp(_times(status), json_hash(self.about), reader, old.left_out)
         if new == old:
             return False
         with _reading():
@@ -114,45 +121,59 @@ class Update:
             if not _times_are_reliable(status):
                 new = attrs.evolve(new, times=())
             data = file.path.read_bytes()
-            digest = hashlib.sha256(data).hexdigest()
-            is_current = (digest, new.reader) == (self._digest, old.reader)
-            # Our readers run again for new metadata, since that may uncover the file's own title.
-            self.was_read = not is_current or (new.metadata != old.metadata and not old.is_custom)
-            if self.was_read and custom:
+        digest = hashlib.sha256(data).hexdigest()
+        is_current = (digest, new.reader) == (self._digest, old.reader)
+        # Our readers run again for new metadata, since that may uncover the file's own title.
+        if is_current and (new.metadata == old.metadata or old.is_custom):
+            kept = self._database.read(self._stored_passages)
+            if kept is not None:
+                return self._store(kept, self._own_title(), new, digest)
+        self.was_read = True
+        with _reading():
+            if custom:
                 outline = custom.read(file.path, digest, max_bytes)
-            elif self.was_read:
+            else:
                 reader_for(file.path, is_named)(data, outline)
                 new = attrs.evolve(new, reader=str(_READERS_VERSION))
-        if self.was_read:
-            title = outline.title
-            found = passages(outline.blocks(), self._collection.passage_size())
-            new = attrs.evolve(new, left_out=encodable("; ".join(outline.left_out)))
-        else:
-            title = "" if "title" in self._given else self._metadata.get("title", "")
-            found = self._database.read(documents.stored_passages, file.id)
-        self.stamp, about = new, {"title": title, **about} if title else about
-        # A newer reader often gives the same passages, which need not be embedded again.
-        is_known = self.was_stored and json_hash(about) == json_hash(self._metadata)
-        if is_known and self._database.read(documents.has_passages, file.id, found):
-            self._database.write(documents.restamp, file.id, str(new), digest, self._seen)
-            return False
-        self._collection.put(Document(file.id, file.source, about, found, str(new), digest))
-        return True
+        found = passages(outline.blocks(), self._collection.passage_size())
+        new = attrs.evolve(new, left_out=encodable("; ".join(outline.left_out)))
+        return self._store(found, outline.title, new, digest)
 
     def drop_unless_still_right(self, error: UnreadableError) -> bool:
         """After `run` has failed, drop the file's stored text, and say whether it was dropped.
 
-        It stays if the file is the same and the fault is not the file's, as with a missing extra.
+        If the file is the same and our reader has not refused it, the text stays. It then gets the
+        new metadata, since the old may show it to someone who is no longer to see it.
         """
-        is_temporary = (
-            isinstance(error, CustomReaderError)
-            or isinstance(error.__cause__, ConfigError | TooDeepError | MemoryError)
-            or (isinstance(error.__cause__, OSError) and error.__cause__.strerror)
-            or "max_bytes=" in str(error)
-        )
-        if is_temporary and self._is_unchanged():
-            return False
+        if isinstance(error, ReadFailedError) and self._is_unchanged():
+            with suppress(OSError):  # a metadata function may need the file too
+                stamp = attrs.evolve(self.stamp, metadata=json_hash(self.about))
+                kept = self._database.read(self._stored_passages)
+                if kept is not None and stamp != self.stamp:
+                    self._store(kept, self._own_title(), stamp, self._digest)
+                return False
         self._database.write(documents.forget, self._file.id, self._seen)
+        return True
+
+    def _stored_passages(self, db: Connection) -> list[Passage] | None:
+        """None if another process has removed or replaced them since this update began."""
+        stamp, digest, _ = documents.file_state(db, self._file.id)
+        is_same = (digest, Stamp.parse(stamp).reader) == (self._digest, self.stamp.reader)
+        return documents.stored_passages(db, self._file.id) if is_same else None
+
+    def _own_title(self) -> Any:
+        return "" if "title" in self._given else self._metadata.get("title", "")
+
+    def _store(self, found: list[Passage], title: str, stamp: Stamp, digest: str) -> bool:
+        """Store the passages, and say whether they or the metadata are new."""
+        file, self.stamp = self._file, stamp
+        about = {"title": title, **self.about} if title else self.about
+        # A newer reader often gives the same passages, which need not be embedded again.
+        is_known = self.was_stored and json_hash(about) == json_hash(self._metadata)
+        if is_known and self._database.read(documents.has_passages, file.id, found):
+            self._database.write(documents.restamp, file.id, str(stamp), digest, self._seen)
+            return False
+        self._collection.put(Document(file.id, file.source, about, found, str(stamp), digest))
         return True
 
     def _is_unchanged(self) -> bool:
@@ -180,18 +201,20 @@ def _times(status: os.stat_result) -> tuple[str, ...]:
 
 @contextmanager
 def _reading() -> Iterator[None]:
-    """Turn any failure to read a file into an `UnreadableError`, with a reason for the report."""
+    """Turn any failure but a reader's refusal into a `ReadFailedError` that gives the reason."""
     try:
         yield
     except (UnreadableError, RejectedError):
         raise
     except (ConfigError, TooDeepError) as error:  # the first for a missing extra
-        raise UnreadableError(str(error)) from error
+        raise ReadFailedError(str(error)) from error
     except Exception as error:  # the parsers raise all kinds
         if isinstance(error, OSError) and error.strerror:
-            raise UnreadableError(error.strerror) from error
+            raise ReadFailedError(error.strerror) from error
         cause = clip(f"{type(error).__name__}: {error}", 200)
-        raise UnreadableError(f"it is damaged, or not what its name says ({cause})") from error
+        if isinstance(error, OSError | ImportError | MemoryError):
+            raise ReadFailedError(f"its reader could not run ({cause})") from error
+        raise ReadFailedError(f"it is damaged, or not what its name says ({cause})") from error
 
 
 def _times_are_reliable(status: os.stat_result) -> bool:

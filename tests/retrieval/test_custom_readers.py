@@ -1,4 +1,5 @@
 import functools
+import io
 import os
 import subprocess
 import sys
@@ -53,7 +54,9 @@ def test_pages_are_numbered_and_empty_ones_named(index, result):
     ]
 
 
-@pytest.mark.parametrize(("result", "metadata"), [("Tea", {}), (pdf("Tea"), {"page": 1})])
+@pytest.mark.parametrize(
+    ("result", "metadata"), [("Tea", {}), (io.StringIO("Tea\n\n"), {}), (pdf("Tea"), {"page": 1})]
+)
 def test_one_text_has_no_pages_and_a_pdf_is_read(index, result, metadata):
     index.add_files(".", read={".png": lambda path: result})
     assert [(hit.text, hit.metadata) for hit in index.search("tea")] == [("Tea", metadata)]
@@ -153,6 +156,73 @@ def giving(text):
     return lambda path: text
 
 
+class Scanner:
+    def __init__(self, languages):
+        self.languages, self.calls, self.reports = languages, 0, []
+
+    def __call__(self, path):
+        self.calls += 1
+        self.last = path
+        return ocr(path, str(self.languages))
+
+
+def holding(languages):
+    return lambda path: str(languages)
+
+
+def test_what_a_reader_changes_itself_is_no_setting(index):
+    calls, cache, count, scanner = [], {}, 0, Scanner(["eng"])
+    for _ in range(3):
+
+        def counted(path, seen=[]):  # noqa: B006
+            nonlocal count
+            count += 1
+            calls.append(path)
+            seen.append(path)
+            return cache.setdefault(path.name, ocr(path))
+
+        index.add_files(".", read={".png": counted})
+    assert CALLS == ["a.PNG"]
+    for _ in range(3):
+        scanner.reports.append(index.add_files(".", read={".png": scanner}))
+    index.add_files(".", read={".png": Scanner(["eng"])})
+    assert CALLS == ["a.PNG"] * 2
+    scanner.languages.append("deu")
+    assert index.add_files(".", read={".png": scanner}).added == ["a.PNG"]
+
+
+@pytest.mark.parametrize("options", [{"read": {".png": broken}}, {"max_bytes": 1}])
+def test_text_that_is_kept_after_a_failure_gets_the_new_metadata(index, options):
+    index.add_files(".", read={".png": ocr}, metadata={"tenant": "a"})
+    assert index.add_files(".", metadata={"tenant": "b"}, **options).unreadable
+    assert index.search("tea", where={"tenant": "a"}) == []
+    assert index.search("tea", where={"tenant": "b"})[0].metadata["title"] == "Menu"
+    index.add_files(".", read={".png": ocr}, metadata={"tenant": "a"})
+    assert (len(index.search("tea", where={"tenant": "a"})), CALLS) == (1, ["a.PNG"])
+
+
+def test_a_file_that_is_deleted_from_the_index_meanwhile_is_read_again(index):
+    def deleting(path):
+        index.delete(where={"source": "a.PNG"})
+        return {"team": "hr"}
+
+    index.add_files(".", read={".png": ocr})
+    index.add_files(".", read={".png": ocr}, metadata=deleting)
+    assert texts(index) == ["tea"]
+
+
+def test_a_failure_that_a_resume_reads_from_the_store_still_keeps_the_text(index):
+    def add(task):
+        return index.add_files(".", read={".png": broken}).unreadable["a.PNG"] + wait_for("go")
+
+    index.add_files(".", read={".png": ocr})
+    paused = Runner(add, store="runs.db").run("add")
+    runner = Runner(add, store="runs.db")
+    runner.send(paused.run_id, "go", "!")
+    assert runner.resume(paused.run_id).answer.endswith("is kept!")
+    assert texts(index) == ["tea"]
+
+
 def edited(body):
     exec(f"def read(path): return {body}", space := {"__name__": "edited"})
     return space["read"]
@@ -165,6 +235,9 @@ def edited(body):
         (lambda path: path.stem + path.suffix, lambda path: path.stem[path.suffix == "" :]),
         (lambda path: ["a", "b", "c"], lambda path: ["a", "b", "d"]),
         (giving("tea"), giving("gin")),
+        (holding(["eng"]), holding(["deu"])),
+        (Scanner({"dpi": 100}), Scanner({"dpi": 300})),
+        (Scanner(("eng",)).__call__, Scanner(("deu",)).__call__),
         (edited("'tea'"), edited("'gin'")),
         (functools.partial(ocr, ending=["a"]), functools.partial(ocr, ending=["b"])),
     ],

@@ -305,6 +305,17 @@ def test_an_upgrade_without_the_extra_keeps_the_unchanged_files(release, monkeyp
         assert (report.removed, sources(index)) == (["b.rtf"], ["a.rtf"])
 
 
+@pytest.mark.parametrize("error", ["OSError('no library')", "AttributeError('max_bytes')"])
+def test_a_library_that_fails_to_load_keeps_the_unchanged_files(error, monkeypatch):
+    as_stored_by("0.2", {"a.rtf": (r"{\rtf1 tea}", "tea")})
+    write({"lib/anydoc.py": f"raise {error}"})
+    monkeypatch.delitem(sys.modules, "anydoc", raising=False)
+    monkeypatch.syspath_prepend(Path("lib").resolve())
+    with Index("i.db") as index:
+        assert index.add_files("a.rtf").unreadable["a.rtf"].endswith("is kept")
+        assert sources(index) == ["a.rtf"]
+
+
 @pytest.mark.parametrize("given", ["d", ".", ["d/a.md", "d/b.md"]])
 def test_the_documents_of_a_project_that_has_moved_move_with_it(index, tmp_path, given):
     write({"old/d/a.md": "tea for five", "old/d/b.md": "green tea", "old/d/c.md": "black tea"})

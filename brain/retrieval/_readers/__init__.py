@@ -30,6 +30,10 @@ _CLEAR_AS_IT_IS = re.compile(r"st|nd|rd|th|\W*|\[.*\]")  # 1st, a ® or a *, a r
 _ROMAN = dict(m=1000, cm=900, d=500, cd=400, c=100, xc=90, l=50, xl=40, x=10, ix=9, v=5, iv=4, i=1)  # noqa: C408
 
 
+class ReadFailedError(UnreadableError):
+    """Reading failed or met `max_bytes`, which says nothing against the file's content."""
+
+
 class Outline:
     """Collects a document's blocks in order, each with the headings above it.
 
@@ -51,7 +55,7 @@ class Outline:
     def check_size(self, size: int, *, unpacked: bool = False) -> None:
         """Raise if the file, or what it unpacks to, is over `max_bytes`."""
         if size > self._max_bytes:
-            raise UnreadableError(
+            raise ReadFailedError(
                 f"it {'unpacks to at least' if unpacked else 'has'} {size:,} bytes, over the limit"
                 f" of max_bytes={self._max_bytes:_}; raise that to read it"
             )
