@@ -5,7 +5,9 @@ Documents for an index and cases for an evaluation are both read through it.
 
 from __future__ import annotations
 
+import codecs
 import collections
+import contextlib
 import csv
 import io
 import re
@@ -34,15 +36,26 @@ class UnreadableError(Exception):
 
 
 def decode(data: bytes, label: str = "") -> str:
-    """The text, in the encoding that a label such as a mail's names, or else as it was saved."""
+    """The text, in the encoding that a label such as a mail's names, if it fits. Or as detected."""
     from chardet.registry import lookup_encoding  # slow to import
 
-    named = lookup_encoding(label) or "ascii"
-    # Programs write these two labels by default, whatever they send.
-    says_nothing = named == "ascii" or (named == "utf-8" and data.decode(named, "ignore").isascii())
-    if says_nothing and not (label and data.isascii()):
-        return data.decode(encoding_of(data), "replace")
-    return data.decode(_SUPERSETS.get(named, named), "replace")
+    if label:
+        named = lookup_encoding(label) or "ascii"
+        exact = wider = _SUPERSETS.get(named, named)
+        if wider not in ("cp1252", "cp1254", "cp874"):  # their subsets take any bytes
+            with contextlib.suppress(LookupError, ValueError):
+                exact = codecs.lookup(label).name
+        # ISO 2022, which has escapes, is always valid UTF-8. Others may be so for a few letters.
+        tries = [exact, wider] if b"\x1b$" in data else [exact, "utf-8", wider]
+        if wider == "cp1252" or len(data) - len(data.decode(errors="replace")) > 5:
+            tries.insert(0, "utf-8")
+        for encoding in tries:
+            with contextlib.suppress(LookupError, ValueError):
+                return data.decode(encoding)
+        text = data.decode(wider, "replace")
+        if 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore")):
+            return text  # the label is right, and some bytes are damaged
+    return data.decode(encoding_of(data), "replace")
 
 
 def encoding_of(data: bytes) -> str:

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import pytest
 
 MISREAD = Path(__file__).resolve().parents[3] / "shared/data/misread"
+PICTURE = b"Content-Type: image/png; name=bill.png\nContent-ID: <1>\n\n"
 
 
 @pytest.fixture
@@ -73,8 +74,9 @@ def test_a_mailbox_numbers_its_messages(read):
     assert hit.text.endswith("Hello.\nFrom now on, gin.")
 
 
-def test_what_is_not_mail_is_refused(refusal):
-    assert "no mail headers" in refusal("a.eml", b"Just words.")
+@pytest.mark.parametrize("name", ["a.eml", "a.mbox"])
+def test_what_is_not_mail_is_refused(refusal, name):
+    assert "no mail headers" in refusal(name, b"Just words.")
 
 
 @pytest.mark.parametrize("parameter", ["charset=utf\0-8", "charset*=utf\0-8''utf-8"])
@@ -103,6 +105,18 @@ def test_a_null_in_the_name_of_a_charset_is_passed_over(read, parameter):
         ("tis-620", "cp874", "“ไทย”"),
         ("windows-874", "cp874", "ไทย"),
         ("iso-8859-8-i", "iso8859-8", "שלום"),
+        ("cp950", "cp950", "會議€"),
+        ("big5", "big5", "會議あい"),
+        ("shift_jis_2004", "shift_jis_2004", "𠮟る"),
+        ("iso-2022-jp-2", "iso2022_jp_2", "안녕"),
+        ("utf-8", "gbk", "你好，请查收附件中的发票。"),
+        ("utf-8", "cp932", "会議は明日の午後三時からです。"),
+        ("utf-8", "big5", "請查收附件中的發票。會議改到明天下午三點。"),
+        ("gb2312", "utf-8", "don’t"),
+        ("iso-2022-jp", "utf-8", "会議"),
+        ("iso-2022-jp", "cp932", "会議は明日の午後三時からです。"),
+        ("iso-8859-1", "utf-8", "Grüße"),
+        ("windows-1251", "utf-8", "Счёт за январь"),
     ],
 )
 def test_a_label_is_read_as_mail_programs_mean_it(whole, label, encoding, text):
@@ -138,6 +152,70 @@ def test_bytes_that_do_not_fit_the_label_are_named(whole):
     assert "not in the encoding" in left_out
 
 
+def test_one_damaged_byte_does_not_overrule_the_label(whole):
+    data = b"Content-Type: text/plain; charset=gb2312\n\n" + "会议改到明天".encode("gbk")[:-1]
+    assert whole(data)[0] == "会议改到明\ufffd"
+
+
+@pytest.mark.parametrize(
+    ("subject", "encoding", "label"),
+    [
+        ("Счёт за январь и акт сверки", "cp1251", b"iso-8859-1"),
+        ("会議は明日の午後三時からです", "cp932", b"iso-2022-jp"),
+        ("Café", "cp1252", b"iso-8859-1"),
+    ],
+)
+def test_a_raw_subject_need_not_be_in_the_bodys_encoding(whole, subject, encoding, label):
+    head = b"Subject: %s\nContent-Type: text/plain; charset=%s\n\n"
+    assert whole(head % (subject.encode(encoding), label))[0] == f"Subject: {subject}"
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        b"Subject: =?utf-8?B?AAEC//4A?=",
+        b"Subject: \x01\x02\xff\xfe\x03",
+        b"Content-Type: text/plain; name*0=a; name*=utf-8''b",
+    ],
+)
+def test_an_odd_header_does_not_lose_the_text(whole, header):
+    assert whole(header + b"\n\nTea")[0].endswith("Tea")
+
+
+def test_a_first_message_that_cannot_be_read_does_not_lose_a_mailbox(whole):
+    messages = b"Content-Type: %s\n\n" % (b"x" * 6000), b"Subject: Gin\n"
+    box = b"".join(b"From zoe Mon Jan  1 10:00:00 2024\n" + each for each in messages)
+    text, left_out = whole(box, "a.mbox")
+    assert text == "Subject: Gin" and left_out.startswith("message 1 is not read")
+
+
+@pytest.mark.parametrize("written", [b'"b" (x)', b"b (x)", b'"b" charset="utf-8"', b"b type=x"])
+def test_a_boundary_needs_no_semicolon_after_it(whole, written):
+    assert whole(multipart(b"mixed", b"\nTea").replace(b"=b", b"=" + written)) == ("Tea", "")
+
+
+@pytest.mark.parametrize(
+    ("part", "text"),
+    [
+        (b"rfc822\n\n>From a Mon Jan 1 10:00:00 2024\nSubject: In\n\nGin", "Subject: In\n\nGin"),
+        (b"rfc822\n\nno headers", "no headers"),
+        (b"rfc822\nContent-Transfer-Encoding: base64\n\nTo: a\n\nGin", "To: a\n\nGin"),
+        (b"rfc822\nContent-Transfer-Encoding: quoted-printable\n\nTo: a\n\nx=25", "To: a\n\nx=25"),
+        (b"partial; id=a; number=1\n\nSubject: In\n\nGin", "Subject: In\n\nGin"),
+    ],
+)
+def test_a_faulty_forwarded_message_is_read(whole, part, text):
+    assert whole(multipart(b"mixed", b"Content-Type: message/" + part)) == (text, "")
+
+
+def test_a_logo_does_not_make_a_mail_partial(whole):
+    assert whole(multipart(b"related", b"\nTea", PICTURE + b"x")) == ("Tea", "")
+
+
+def test_only_flowed_lines_are_joined(whole):
+    assert whole(b"Content-Type: text/plain; delsp=yes\n\n12 \n34")[0] == "12 \n34"
+
+
 def test_a_boundary_needs_no_quotes(whole):
     assert whole(multipart(b"alternative", b"\nTea", boundary=b"--=_Next/Part")) == ("Tea", "")
 
@@ -169,9 +247,10 @@ def test_a_forwarded_message_is_read_in_any_transfer_encoding(whole, name, encod
     ("part", "named"),
     [
         (b"Content-Type: text/calendar\n\nBEGIN:VCALENDAR", "'text/calendar'"),
-        (b"Content-Type: image/png; name=bill.png\nContent-ID: <1>\n\nx", "'bill.png'"),
-        (b"Content-Type: message/rfc822\n\nno headers", "'message/rfc822'"),
+        (PICTURE + b"x" * 60_000, "'bill.png'"),
+        (b"Content-Type: application/pdf\nContent-ID: <1>\n\nx", "'application/pdf'"),
     ],
+    ids=["calendar", "scan", "file"],
 )
 def test_a_part_that_is_not_read_is_named(whole, kind, part, named):
     text, left_out = whole(multipart(kind, b"\nTea", part))

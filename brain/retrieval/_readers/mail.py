@@ -12,7 +12,7 @@ import re
 from typing import Any
 
 from brain._files.text import UnreadableError, decode
-from brain.retrieval._readers import Outline, tidy
+from brain.retrieval._readers import Outline, ReadFailedError, tidy
 from brain.retrieval._readers.html import read_html
 from brain.retrieval._readers.text import read_text
 
@@ -20,10 +20,18 @@ _HEADERS = ("Subject", "From", "To", "Cc", "Date")
 _NEXT_MESSAGE = re.compile(rb"^From \S+ (?=.*\d\d:\d\d).*\n", re.MULTILINE)
 _ESCAPED_FROM = re.compile(rb"^>(>*From )", re.MULTILINE)
 # The time that `email` takes to parse a header grows with the square of its length.
-_ENCODED_WORDS = re.compile(r"(?:=\?[^?]*+\?[bq]\?[^?]*+\?=(?: (?==\?))?){1,100}", re.IGNORECASE)
+_ENCODED_WORDS = re.compile(r"(?:=\?[ ->@-~]*+\?[bBqQ]\?[ ->@-~]*+\?=(?: (?==\?))?){1,100}")
 _LONGEST_MIME_HEADER = 5_000
-_FORWARDED = ("message/rfc822", "message/global", "message/news")
-_TEXTS = ("text/plain", "text/html", "text/rfc822-headers", "message/delivery-status")
+_LARGEST_LOGO = 50_000  # characters of base64. A larger picture may be a scan or a screenshot
+# A value that may be followed by a comment or another parameter, with no ";" between.
+_VALUE = re.compile(r'(?i)"(?:\\.|[^"\\])*+"|(?:boundary|charset)=[^\s;"]++(?=\s+(?:\(|[\w-]+=))')
+# How a message looks if it really is in the transfer encoding that its part names.
+_TRANSFER_ENCODED = {
+    "base64": re.compile(r"(?m)\s*+[\w+/=]++\s*$"),
+    "quoted-printable": re.compile(r"(?is)(?!.*=(?![\da-f]{2}|\r?\n|$)).*=(?:3d|[c-f\r\n])"),
+}
+_FORWARDED = ("message/rfc822", "message/global", "message/news", "message/partial")
+_REPORTS = ("text/rfc822-headers", "message/delivery-status", "message/disposition-notification")
 
 
 def read_mail(data: bytes, outline: Outline) -> None:
@@ -39,13 +47,14 @@ def read_mailbox(data: bytes, outline: Outline) -> None:
         outline.place = {"message": number}
         try:
             message = _parse(_ESCAPED_FROM.sub(rb"\1", each))
-        except UnreadableError as error:
-            if number == 1:  # so it is no mailbox
-                raise
-            outline.leave_out(f"message {number} is not read: {error}")
-        else:
             outline.heading(0, _header(message, "Subject"))
             _read_message(message, outline)
+        except (ReadFailedError, MemoryError):
+            raise
+        except Exception as error:  # the parser raises all kinds
+            outline.leave_out(f"message {number} is not read: {error}")
+    if outline.left_out and not outline.blocks():
+        raise UnreadableError(outline.left_out[0])
 
 
 def _without_bom(data: bytes) -> bytes:
@@ -54,13 +63,18 @@ def _without_bom(data: bytes) -> bytes:
     return tidy(decode(data)).encode() if data.startswith(marks) else data
 
 
+class _NoHeadersError(UnreadableError):
+    """The bytes do not start as a mail does."""
+
+
 class _AsWritten(email.policy.Compat32):
     """Gives headers undecoded, on one line. The newer policy loses parameters that lack quotes."""
 
     def header_fetch_parse(self, name: str, value: str) -> str:
         if name.lower().startswith("content-") and len(value) > _LONGEST_MIME_HEADER:
             raise UnreadableError(f"its {name} header has over {_LONGEST_MIME_HEADER:,} characters")
-        return re.sub(r"[\r\n\0]", "", value).strip()
+        value = re.sub(r"[\r\n\0]", "", value).strip()
+        return _VALUE.sub(r"\g<0>;", value) if name.lower() == "content-type" else value
 
 
 class _Part(email.message.Message):
@@ -73,6 +87,12 @@ class _Part(email.message.Message):
     def get_content_type(self) -> str:
         return "application/octet-stream" if self.kind.startswith("message/") else self.kind
 
+    def get_param(self, param: str, failobj: Any = None, *args: Any, **options: Any) -> Any:
+        try:
+            return super().get_param(param, failobj, *args, **options)
+        except (TypeError, ValueError):  # a parameter's pieces are wrongly numbered
+            return failobj
+
     def set_payload(self, payload: Any, charset: Any = None) -> None:
         if self.get("Content-Transfer-Encoding", "").lower() == "quoted-printable":
             payload = re.sub(r"=[ \t]++(?=\r?\n)", "=", payload)  # a server may pad the lines
@@ -82,8 +102,21 @@ class _Part(email.message.Message):
 def _parse(data: bytes) -> Any:
     message = email.message_from_bytes(data.lstrip(), _Part, policy=_AsWritten())
     if not any(name in message for name in (*_HEADERS, "Content-Type")):
-        raise UnreadableError("it has no mail headers, such as From or Subject")
+        raise _NoHeadersError("it has no mail headers, such as From or Subject")
     return message
+
+
+def _enclosed(part: Any) -> Any:
+    """The message in a part. If it has no headers, all of it is the body."""
+    form = _TRANSFER_ENCODED.get(part.get("Content-Transfer-Encoding", "").lower())
+    if form and not form.match(part.get_payload()):
+        del part["Content-Transfer-Encoding"]
+    data = re.sub(rb"\A\s*>From .*", b"", part.get_payload(decode=True))
+    part.set_payload("")  # or each level of forwarding would hold a copy
+    try:
+        return _parse(data)
+    except _NoHeadersError:
+        return _parse(b"Content-Type: text/plain\n\n" + data)
 
 
 def _header(message: Any, name: str) -> str:
@@ -97,7 +130,10 @@ def _decoded(written: str, message: Any) -> str:
         data = written.encode("utf-8", "surrogateescape")
         written = data.decode(errors="replace")
         if "\ufffd" in written:
-            written = decode(data, next(filter(None, message.get_charsets()), ""))
+            label = next(filter(None, message.get_charsets()), "")
+            # Latin-1 is a default, and its languages do not have four accented letters in a row.
+            is_other = label.endswith(("8859-1", "1252")) and re.search(rb"[\x80-\xff]{4}", data)
+            written = _header_text(data, "" if is_other else label)
     return tidy(_ENCODED_WORDS.sub(_decoded_words, re.sub(r"[ \t]+", " ", written)))
 
 
@@ -106,13 +142,20 @@ def _decoded_words(words: re.Match[str]) -> str:
         pieces = email.header.decode_header(words[0])
     except email.errors.HeaderParseError:
         return words[0]
-    return "".join(decode(data, (label or "ascii").partition("*")[0]) for data, label in pieces)
+    return "".join(_header_text(data, label) for data, label in pieces)
+
+
+def _header_text(data: bytes, label: str | None) -> str:
+    try:
+        return decode(data, (label or "ascii").partition("*")[0])  # a language may follow the "*"
+    except UnreadableError:  # it looks binary
+        return data.decode(errors="replace")
 
 
 def _file_name(part: Any, message: Any) -> str:
     name = part.get_param("filename", header="Content-Disposition") or part.get_param("name", "")
     if isinstance(name, tuple):  # its encoding, its language, and its bytes as Latin-1
-        return tidy(decode(name[2].encode("latin-1", "surrogateescape"), name[0] or ""))
+        return tidy(_header_text(name[2].encode("latin-1", "surrogateescape"), name[0]))
     return _decoded(name, message)
 
 
@@ -137,24 +180,30 @@ def _read_part(part: Any, message: Any, outline: Outline, *, is_repeat: bool = F
     name = _file_name(part, message)
     try:
         if part.kind in _FORWARDED:
-            enclosed = _parse(part.get_payload(decode=True))
-            part.set_payload("")  # or each level of forwarding would hold a copy
-            _read_message(enclosed, outline)
+            _read_message(_enclosed(part), outline)
         elif _is_body(part):
             if not is_repeat:
                 _read_body(part, outline)
         elif not (part.kind.endswith("-signature") or (is_repeat and part.kind.endswith("-html"))):
-            if part.get_content_disposition() == "attachment" or "Content-ID" not in part:
-                outline.paragraph(name and f"Attachment: {name}")
-            outline.leave_out(
-                f"the attachment {name or part.kind!r} is not read; save it as a file"
-            )
+            _name_attachment(part, name, outline)
+    except ReadFailedError:
+        raise
     except UnreadableError as error:
         outline.leave_out(f"the part {name or part.kind!r} is not read: {error}")
 
 
+def _name_attachment(part: Any, name: str, outline: Outline) -> None:
+    if part.get_content_disposition() == "attachment" or "Content-ID" not in part:
+        outline.paragraph(name and f"Attachment: {name}")
+    elif part.kind.startswith("image/") and len(part.get_payload()) <= _LARGEST_LOGO:
+        return
+    outline.leave_out(f"the attachment {name or part.kind!r} is not read; save it as a file")
+
+
 def _is_body(part: Any) -> bool:
-    is_text = part.kind in _TEXTS or part.kind.startswith("multipart/")
+    is_text = part.kind in ("text/plain", "text/html", *_REPORTS) or part.kind.startswith(
+        "multipart/"
+    )
     is_file = part.get_content_disposition() == "attachment" or _file_name(part, part)
     return is_text and not (is_file or part.is_multipart())
 
@@ -170,6 +219,7 @@ def _read_body(part: Any, outline: Outline) -> None:
         outline.leave_out("some characters are not in the encoding that the mail names")
     if part.kind.startswith("multipart/") and text:
         outline.leave_out("its boundary is missing, so its parts are read as one plain text")
-    if str(part.get_param("delsp")).lower() == "yes":  # lines were broken, even within words
+    if [str(part.get_param(name)).lower() for name in ("format", "delsp")] == ["flowed", "yes"]:
+        # Lines were broken, even within words.
         text = re.sub(r"(?<!\n--) \n(?!\n)>*", "", text)
     (read_html if part.kind == "text/html" else read_text)(text, outline)
