@@ -13,6 +13,7 @@ from typing import Any
 import attrs
 
 from brain._files import Closable
+from brain._runtime.changes import changed
 from brain._values import checks
 from brain._values.recipe import Remembered
 from brain.errors import ConfigError, ToolError, WrongTypeError
@@ -134,10 +135,7 @@ class Index(Remembered, Closable):
 
         query, top_k = checks.text("query", query), checks.whole_number("top_k", top_k)
         hits = self._collection.search(query, pool_size(top_k, rerank), Filter(where))
-        if rerank is None:
-            return hits
-        best = reranked(rerank, query, hits)[:top_k]
-        return [attrs.evolve(hits[place], score=score) for place, score in best]
+        return _best(hits, top_k, rerank, query)
 
     def passages(self, id: PathLike) -> list[Hit]:
         """A document's passages in order, as hits with a score of 0. Its source will do as `id`."""
@@ -158,6 +156,7 @@ class Index(Remembered, Closable):
 
         `rerank` is as for `search`.
         `format(hit)` gives the text that follows each hit's number, in place of source and passage.
+        A run then records only that text.
         """
         from brain.retrieval._documents import checked
 
@@ -219,14 +218,35 @@ class _Search:
         Args:
             query: A question, or the words to look for.
         """
-        # Through `retrieve`, so that the run records which passages were found.
-        sources = retrieve(self.index, query, self.top_k, where=self.where, rerank=self.rerank)
-        show = self.format or (lambda hit: f"{_citation(hit)}\n{hit.text}")
-        texts = [show(Hit(**source)) for source in sources]
-        if wrong := [text for text in texts if not isinstance(text, str)]:
-            raise ToolError(f"What format gives must be text, got {checks.describe(wrong[0])}.")
+        # `retrieve` records what was found. A run that an earlier release paused has no such step.
+        if changed("recorded search"):
+            sources = retrieve(self.search, query, self.top_k, where=self.where)
+        else:
+            sources = self.search(query, self.top_k, self.where)
+        texts = (
+            each["text"] if self.format else f"{_citation(Hit(**each))}\n{each['text']}"
+            for each in sources
+        )
         found = (f"[{number}] {text}" for number, text in enumerate(texts, 1))
         return "\n\n".join(found) or "No passage matches. Try other words."
+
+    def search(self, query: str, top_k: int, where: dict[str, Any]) -> list[dict[str, Any]]:
+        """The hits, or only what `format` makes of them, since it may hide what is private."""
+        hits = self.index.search(query, pool_size(top_k, self.rerank), where=where)
+        hits = _best(hits, top_k, self.rerank, query)
+        if self.format is None:
+            return [{name: getattr(hit, name) for name in attrs.fields_dict(Hit)} for hit in hits]
+        texts = [self.format(hit) for hit in hits]
+        if wrong := [text for text in texts if not isinstance(text, str)]:
+            raise ToolError(f"What format gives must be text, got {checks.describe(wrong[0])}.")
+        return [{"text": text} for text in texts]
+
+
+def _best(hits: list[Hit], top_k: int, rerank: Rerank | None, query: str) -> list[Hit]:
+    if rerank is None:
+        return hits
+    best = reranked(rerank, query, hits := list(hits))[:top_k]
+    return [attrs.evolve(hits[place], score=score) for place, score in best]
 
 
 def _citation(hit: Hit) -> str:

@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from brain._runtime.deliveries import NO_TURNS
 from brain._runtime.effects import replay
 from brain._runtime.events import announce
 from brain._runtime.threads import resolved
@@ -76,6 +77,7 @@ def retrieve(
                 each for each in sources if not is_fact(each["id"], each["text"], each["metadata"])
             ]
         if rerank is not None:
+            frame.delivery = NO_TURNS  # an agent that rates passages is no part of a chat
             best = reranked(rerank, query, sources)[:top_k]
             sources = [sources[place] | {"score": score} for place, score in best]
         span._returned = frame.run.record.storable(sources, "the retrieved passages")

@@ -18,8 +18,11 @@ from brain.patterns import (
     RAGAgent,
     ReActAgent,
     Reply,
+    Runner,
     ToolCall,
+    wait_for,
 )
+from brain.retrieval import retrieve
 from brain.testing import ScriptedModel
 
 CASES = [("When did the bridge open?", "1894"), ("When did the bridge open?", "1889")]
@@ -95,6 +98,40 @@ def test_what_an_agent_finds_with_the_tool_counts_but_not_its_numbering(index, t
         assert evaluate(agent, cases, "retrieved", store=tmp_path / "r.db").scores == [1, 0, 0, 0]
     with ProcessPoolExecutor(1) as pool:
         assert evaluate(agent, cases, "retrieved", executor=pool).scores == [1, 0, 0, 0]
+
+
+def test_what_format_hides_is_neither_recorded_nor_scored(index, tmp_path):
+    tool = index.as_tool("look", format=lambda hit: hit.text[:10])
+    agent = ReActAgent([tool], model=ScriptedModel(searching))
+    cases = [("When?", "opened"), ("When?", "bridge")]
+    report = evaluate(agent, cases, "retrieved", store=tmp_path / "r.db")
+    assert report.scores == [0, 1] and "opened" not in report.results[0]._repr_html_()
+    assert not any(b"opened in" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_the_tool_takes_any_search_of_a_subclass():
+    class Logged(Index):
+        def search(self, query, *args, **options):
+            return super().search(query, *args, **options)
+
+    index = Logged()
+    index.add("Tea.", id="a")
+    assert index.as_tool()("tea") == "[1] a\nTea."
+
+
+def test_runs_from_before_the_tool_recorded_its_search(index, tmp_path, monkeypatch):
+    def by_hand(task):
+        return tool.function(task) + retrieve(index, task)[0]["id"] + wait_for("go")
+
+    tool, store = index.as_tool("look"), tmp_path / "r.db"
+    agent, runner = ReActAgent([tool], model=ScriptedModel(searching)), Runner(by_hand, store=store)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("brain.retrieval._index.changed", lambda name: False)
+        paused = runner.run("bridge")
+        evaluate(agent, CASES, "contains", store=store)
+    runner.send(paused.run_id, "go", "!")
+    assert runner.resume(paused.run_id).answer.endswith("1894.bridge!")
+    assert evaluate(agent, CASES, "retrieved", store=store).scores == [1, 0]
 
 
 def test_a_hit_that_was_not_sent_to_the_model_is_no_source():

@@ -11,6 +11,7 @@ from brain.errors import ConfigError
 from brain.evals import run_batch
 from brain.memory import SemanticMemory
 from brain.patterns import (
+    Agent,
     Budget,
     Chat,
     Index,
@@ -181,9 +182,14 @@ def test_a_rerankers_model_calls_are_budgeted_and_not_repeated(tmp_path):
     assert done.usage.model_calls == len(model.calls) == 4
 
 
-def test_a_rerankers_replies_are_no_part_of_a_chat():
+def by_agent_alone(query, passages):
+    return [float(Agent().run(f"Rate: {text}").answer) for text in passages]
+
+
+@pytest.mark.parametrize("rerank", [by_model, by_agent_alone])
+def test_a_rerankers_replies_are_no_part_of_a_chat(rerank):
     model = ScriptedModel(rating)
-    chat = Chat(RAGAgent(three, rerank=by_model), model=model)
+    chat = Chat(RAGAgent(three, rerank=rerank), model=model)
     for _ in range(2):
         assert "".join(chat.stream_text(QUESTION, conversation="u")) == "There."
     assert {len(call) for call in model.calls if call[-1].text.startswith("Rate")} == {1}

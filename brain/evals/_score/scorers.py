@@ -160,6 +160,9 @@ def _passages_in(span: Span) -> Iterator[str]:
     """The sources of every pattern in a run, and what was retrieved outside such a pattern."""
     listed = span._result.metadata.get("sources") if span._result else None
     sources = span._returned if span.kind == "retrieval" else listed
+    if span.kind == "tool" and not span._entries and span.answer.startswith("[1] "):
+        # Earlier releases kept only the numbered text that `Index.as_tool` gave.
+        sources = re.split(r"(?:^|\n\n)\[\d+\] ", span.answer)[1:]
     for source in sources if isinstance(sources, list | tuple) else ():
         with contextlib.suppress(WrongTypeError):  # a cited web page has no text
             yield with_subject(source)
