@@ -175,6 +175,24 @@ def test_a_follow_up_is_searched_for_as_it_is_meant(rewritten, query):
     assert queries == ["Tell me of the kettle.", query]
 
 
+@pytest.mark.parametrize(
+    ("task", "question", "remark"),
+    [
+        ("How do I fix it?", "KeyError: how do I fix it?", ""),
+        ("How do I sort one?", "In std::vector, how do I sort?", ""),
+        ("What is it for in gcc?", "--force: what is it for in gcc?", ""),
+        ("Is it longer than 'Macbeth'?", "'Hamlet' is longer than 'Macbeth'", ""),
+        ("What does it cost?", "What does the Pro plan cost?", ""),
+        ("List its parts.", "List the parts of the plan.", "\nShall I list anything else?"),
+    ],
+)
+def test_a_good_rewriting_of_a_follow_up_is_left_whole(task, question, remark):
+    model = ScriptedModel(["You may ask: What does the Pro plan cost?", question + remark, "So."])
+    chat = Chat(p.RAGAgent(lambda query: ["A passage."]), model=model)
+    chat.run("Tell me of the plans.", conversation="u")
+    assert chat.run(task, conversation="u").metadata["question"] == question
+
+
 @pytest.mark.parametrize("form", ["{}", "user: {}\n\nAnswer: It costs $20."])
 def test_the_question_before_does_not_pass_for_a_follow_up(form):
     first, second = "What does the Pro plan cost?", "What about the Team plan?"

@@ -52,7 +52,6 @@ from brain.patterns._agents.sources import (
 from brain.retrieval import Index, retrieve
 
 Where = Mapping[str, Any] | Callable[[Any], Any]
-Rerank = Callable[[str, list[str]], Any]
 
 ANSWER = """\
 {passages}
@@ -153,7 +152,9 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
     retriever: Any
     _: KW_ONLY
     where: Where | None = None
-    rerank: Rerank | None = setting(checks.function, "query", "passages", default=None)
+    rerank: Callable[[str, list[str]], Any] | None = setting(
+        checks.function, "query", "passages", default=None
+    )
     instructions: Instructions = setting(checks.instructions, default="")
     output: OutputType[Value] = setting(checks.output, default=None)
     top_k: int = setting(checks.whole_number, default=5)
@@ -204,7 +205,7 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
         prompt = self.follow_up_prompt.fill(conversation=said, task=task)
         reply = ask_model([Message("user", str(prompt))], lenient=True)
         before = next((m.text for m in reversed(recent) if m.role == "user"), "")
-        bare = bare_question(reply.text, task, "\n".join(message.text for message in recent))
+        bare = bare_question(reply.text, task, recent)
         query, whole = (
             as_asked(text.strip(), task, clip(before, 500)) for text in (bare, reply.text)
         )

@@ -6,7 +6,7 @@ import itertools
 import re
 from typing import Any
 
-from brain.authoring import PatternResult
+from brain.authoring import Message, PatternResult
 
 Sources = list[dict[str, Any]]
 
@@ -22,9 +22,15 @@ _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _NAME_OR_NUMBER = re.compile(r"(?<=[a-z,] )[A-Z]\w+|\d+")
 _NUMBERING = re.compile(r"(?im)^ *\d{1,2}[.)] (?=\S)|\b(?:passage|source|document)s? \d+")
 # From the start of a line or sentence to a colon, as in "User:" or "Here is the question:".
-_LABEL = re.compile(r"(?<![^\n.!?:。？：])[^\n.!?:。？：]*(?::(?![\w/])|：)")
-_LABEL_WORDS = "answer assistant last message query question rewritten user"
-_WRAPPED = re.compile(r"""(?:\d\. |[-*>#` ])*(?:["'“‘«「](.*)["'”’»」]\.?|(.*?))[*`]*$""")
+_LABEL = re.compile(r'(?<![^\n.!?:。？：])[^\n.!?:。？："]*(?::(?![\w/:])|：)')
+_LABEL_WORDS = (
+    "answer assistant message query question rephrased rewrite rewritten standalone user "
+    "domanda frage pergunta pregunta pytanie vraag вопрос 问题 問題 質問 질문"
+)
+_WRAPPED = re.compile(  # in a list, in bold, or in one pair of quotes
+    r"""(?:\d\. |[->#]+ |[*` ])*"""
+    r"""(?:["'“‘«「](?![^"'“‘«「]*["'”’»」] )(.*)["'”’»」]\.?|(.*?))[*`]*$"""
+)
 # What an answer says about its sources, and so cannot have from them.
 _FRAMING = (
     "according actually answer based correct document fact given however instead mention no not "
@@ -133,16 +139,24 @@ def as_well_supported(revision: str, draft: str, question: str, sources: Sources
     return share >= min(draft_share, _MOSTLY) or count >= max(draft_count, 1)
 
 
-def bare_question(reply: str, task: str, earlier: str) -> str:
-    """A model's rewriting of `task`, without labels, quotes, remarks and echoes of `earlier`."""
-    own = _words(task)
-    subject = (own | _words(earlier)) - _words(_LABEL_WORDS)  # so "Error 42:" may be no label
-    text = _LABEL.sub(lambda label: label[0] if _words(label[0]) & subject else "\n", reply)
-    lines = [_WRAPPED.sub(r"\1\2", line.strip()).strip() for line in text.splitlines()]
-    lines = [line for line in dict.fromkeys(lines) if line == task or line not in earlier]
+def bare_question(reply: str, task: str, earlier: list[Message]) -> str:
+    """A model's rewriting of `task`, without labels, quotes, remarks and the user's old words."""
+    own, label_words = _words(task), _words(_LABEL_WORDS)
+    subject = own.union(*(_words(message.text) for message in earlier))
+    asked = "\n".join(message.text for message in earlier if message.role == "user")
 
-    def fitness(line: str) -> tuple[bool, ...]:
-        return bool(_words(line) & own), line.endswith(("?", "？")), line != task
+    def is_label(words: set[str]) -> bool:
+        return bool(words & label_words) and not (words - label_words) & subject
+
+    text = _LABEL.sub(lambda label: "\n" if is_label(_words(label[0])) else label[0], reply)
+    lines = [_WRAPPED.sub(r"\1\2", line.strip()).strip() for line in text.splitlines()]
+    lines = [line for line in dict.fromkeys(lines) if line == task or line not in asked]
+    if any(line != task and line.endswith(("?", "？")) and _words(line) & own for line in lines):
+        lines = [line for line in lines if line != task]  # its echo would share the most words
+
+    def fitness(line: str) -> tuple[int, ...]:
+        words = _words(line)
+        return len(words & own), bool(words & subject), line.endswith(("?", "？")), line != task
 
     best = max(map(fitness, lines), default=())
     return " ".join(line for line in lines if fitness(line) == best)
