@@ -10,13 +10,15 @@ is a change of the index's format.
 
 from __future__ import annotations
 
+import heapq
 import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, filterfalse, islice
+from itertools import filterfalse, islice
 from sqlite3 import Connection
+from typing import NamedTuple
 
 from brain.retrieval._documents import Filter
 from brain.retrieval._embeddings import Similarities
@@ -25,12 +27,21 @@ from brain.retrieval._stopwords import ENGLISH_SIGNS, FOREIGN_SIGNS, STOP_WORDS
 _POOL = 50  # candidates beyond those asked for, from each ranking
 _MANY = 10  # documents: enough that the worst match among them is a matter of chance
 _MOST_TERMS = 300
+_RARE = 200  # passages. Of too many terms, those in fewer are quick to count
 _MOST_REPEATS = 5  # the most times that a word counts, if the query repeats it
 _FTS5_LEAST_IDF = 1e-6  # its weight for a word that half of the passages have, or more
 _COMMON_IDF = math.log(2)  # FTS5's weight for a word in a third of them, and Lucene's for half
 _WORDS_WEIGHT = 1.5  # against 1 for meaning, if the best passage has all the words of the query
 # The share of its score that a document's best passage keeps, then its second, and so on.
 _DECAY = (1.0, 0.9, 0.75, 0.55, 0.4)
+
+
+class _Match(NamedTuple):
+    """An FTS5 query, the factor for its scores, and the most that it can then add to a passage."""
+
+    most: float
+    factor: float
+    query: str
 
 
 def rank(
@@ -70,18 +81,19 @@ def _k1(query: str) -> float:
     return min(max(len(query.split()) / 10, 1.2), 2.0)
 
 
-def _matches(db: Connection, terms: Counter[str]) -> dict[float, str]:
-    """FTS5 queries for the terms, each under the factor by which its score is to be multiplied.
+def _matches(db: Connection, terms: Counter[str]) -> list[_Match]:
+    """FTS5 queries for the terms, one for each factor, the weightiest first.
 
     The factors count a term's repeats, and raise a common term's weight (IDF) to Lucene's, up to
     `_COMMON_IDF`. FTS5 all but ignores such terms, though in a small index, or one on a single
     subject, they are much of a question.
     """
     total = db.execute("SELECT count(*) FROM passages").fetchone()[0]
-    query = "SELECT count(*) FROM words(?)"
-    counts = {term: db.execute(query, (f'"{term}"',)).fetchone()[0] for term in terms}
     # Each term costs time, so of many, keep the rarest that occur at all.
-    rarest = sorted(filter(counts.get, terms), key=counts.__getitem__)[:_MOST_TERMS]
+    counts = _counts(db, terms, _RARE) if len(terms) > _MOST_TERMS else {}
+    if sum(count < _RARE for count in counts.values()) < _MOST_TERMS:
+        counts = _counts(db, terms)
+    rarest = sorted(counts, key=counts.__getitem__)[:_MOST_TERMS]
     odds = {term: (total - counts[term] + 0.5) / (counts[term] + 0.5) for term in rarest}
     idfs = {term: max(math.log(odds[term]), _FTS5_LEAST_IDF) for term in rarest}
     # With common terms alone the scores stay tiny, which tells `RAGAgent` not to cut hits by them.
@@ -90,8 +102,19 @@ def _matches(db: Connection, terms: Counter[str]) -> dict[float, str]:
     for term, idf in idfs.items():
         least = min(math.log(1 + odds[term]), _COMMON_IDF)
         factor = scale * min(terms[term], _MOST_REPEATS) * max(least / idf, 1)
-        groups.setdefault(factor, []).append(f'"{term}"')
-    return {factor: " OR ".join(group) for factor, group in groups.items()}
+        groups.setdefault(factor, []).append(term)
+    matches = []
+    for factor, group in groups.items():
+        most = 2.2 * factor * sum(idfs[term] for term in group)  # FTS5's k1 + 1
+        matches.append(_Match(most, factor, " OR ".join(f'"{term}"' for term in group)))
+    return sorted(matches, reverse=True)
+
+
+def _counts(db: Connection, terms: Iterable[str], most: int | None = None) -> dict[str, int]:
+    """For each term that occurs, how many passages have it, counting no further than `most`."""
+    rows = "words(?)" if most is None else f"(SELECT 1 FROM words(?) LIMIT {most})"
+    query = f"SELECT count(*) FROM {rows}"
+    return {term: n for term in terms if (n := db.execute(query, (f'"{term}"',)).fetchone()[0])}
 
 
 def _passages_of(documents: Collection[int]) -> str:
@@ -100,7 +123,7 @@ def _passages_of(documents: Collection[int]) -> str:
 
 def _by_words(
     db: Connection,
-    matches: dict[float, str],
+    matches: list[_Match],
     k1: float,
     where: Filter,
     without: Collection[int],
@@ -112,13 +135,19 @@ def _by_words(
     if without:
         allowed += f" AND +words.rowid NOT IN ({_passages_of(without)})"
     score = f"-bm25(words, {1.2 / k1})"  # FTS5's k1 is 1.2, and a column's weight divides it
-    # "LIMIT -1" keeps the two queries apart, since `bm25` cannot be called inside `sum`.
-    query = f"""SELECT key, sum(part) AS score FROM (
-            SELECT words.rowid AS key, column1 * {score} AS part
-            FROM (VALUES {", ".join(["(?, ?)"] * len(matches))}) CROSS JOIN words(column2)
-            WHERE {allowed} LIMIT -1
-        ) GROUP BY key ORDER BY score DESC, key LIMIT ?"""
-    return dict(db.execute(query, (*chain(*matches.items()), size)))
+    limit = f"ORDER BY part DESC, rowid LIMIT {size}" if len(matches) == 1 else ""
+    scores: dict[int, float] = {}
+    for place, match in enumerate(matches):
+        # Once the remaining terms cannot lift a new passage among the best, score only those that
+        # can still get there. This is MaxScore, and it saves most of the work for common terms.
+        rest = sum(each.most for each in matches[place:])
+        if len(scores) >= size and (least := heapq.nlargest(size, scores.values())[-1] - rest) > 0:
+            scores = {key: value for key, value in scores.items() if value >= least}
+            allowed = f"+words.rowid IN ({', '.join(map(str, scores))})"
+        query = f"SELECT rowid, ? * {score} AS part FROM words(?) WHERE {allowed} {limit}"
+        for key, part in db.execute(query, (match.factor, match.query)):
+            scores[key] = scores.get(key, 0.0) + part
+    return dict(heapq.nlargest(size, sorted(scores.items()), key=lambda pair: pair[1]))
 
 
 def _by_meaning(

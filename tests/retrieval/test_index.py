@@ -146,6 +146,13 @@ def test_in_a_small_index_a_word_that_most_passages_have_still_counts(index):
     assert ids(index.search("opening a kettle under warranty"))[:3] == ["a", "b", "both"]
 
 
+def test_common_words_decide_among_many_equal_matches_of_a_rare_one(index):
+    for n in range(700):
+        words = "kettle" if n < 70 else "toaster", "warranty" if n >= 69 else "colour"
+        index.add(" ".join(words), id=str(n))
+    assert ids(index.search("kettle warranty", 3)) == ["69", "0", "1"]
+
+
 def test_weak_matches_do_not_push_out_a_documents_good_passages(index):
     index.add("".join(f"# Part {n}\nRefund of shipping fees.\n" for n in range(5)), id="a")
     for n in range(20):
