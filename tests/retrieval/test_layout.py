@@ -30,6 +30,7 @@ LAYOUTS = {
     "columns": [("a", 1, 2, 9, 1), ("b", 1, 4, 9, 8), ("c", 12, 2, 9, 1), ("d", 12, 4, 9, 8)],
     "beside a tall box": [("a", 1, 2, 9, 3), ("b", 1, 6, 9, 3), ("c", 12, 2, 9, 9)],
     "staggered": [("a", 1, 2, 9, 1), ("bb", 1, 3, 9, 4), ("c", 12, 2.6, 9, 1), ("dd", 12, 4, 9, 4)],
+    "captions": [("a", 2, 6, 8, 2), ("b", 2, 8.2, 8, 2), ("c", 12, 6, 8, 2), ("d", 12, 8.2, 8, 2)],
     "footnote": [("a", 1, 2, 9, 9), ("b", 12, 2, 9, 9), ("c", 1, 17, 9, 1)],
 }
 
@@ -41,6 +42,28 @@ def test_boxes_come_in_reading_order(read, boxes):
     for box in reversed(boxes):
         add_box(slide.shapes, *box)
     assert read("a.pptx", saved(deck), "tea")[0].text.split() == [box[0] for box in boxes]
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        [(x, y, 9, 1.5) for x in (2, 13) for y in (5, 8, 11)],
+        [(x, y, 9, 1) for y in (5, 6, 7) for x in (2, 13)],
+        [(2, 5, 5, 2), (8, 10, 5, 2), (14, 5, 5, 2), (20, 10, 5, 2)],
+        [(x, y + down, 9, 1) for y in (4, 11) for x in (2, 13) for down in (0, 2)],
+    ],
+    ids=["columns", "rows", "zigzag", "quarters"],
+)
+def test_boxes_that_are_in_a_clean_order_stay_in_it(read, places):
+    slide = slide_of(deck := pptx.Presentation(), 5)
+    slide.shapes.title.text = "Tea"
+    for number, place in enumerate(places):
+        add_box(
+            slide.shapes.add_group_shape().shapes if number == 1 else slide.shapes,
+            f"{number}",
+            *place,
+        )
+    assert read("a.pptx", saved(deck), "tea")[0].text.split() == list(map(str, range(len(places))))
 
 
 def test_placeholders_are_where_their_layout_puts_them(read):
@@ -177,6 +200,20 @@ def test_a_header_that_only_its_formatting_shows(tmp_path, name, mark):
     assert openings(file).count("Beast | Cry") == 1
     WRITERS[name](rows, file, **mark)
     assert len(found := openings(file)) > 1 and set(found) == {"Beast | Cry"}
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("a.docx", ("Column", "Type"), ("order{}_id", "int")),
+        ("a.docx", ("Product", "2024-01"), ("Green tea", "{}")),
+        ("a.html", ("Shoe", "38", "39", "40"), ("Boot", "{}", "7", "2")),
+    ],
+)
+def test_a_long_tables_first_row_is_repeated(tmp_path, name, header, row):
+    rows = ([cell.format(number) for cell in row] for number in range(30))
+    WRITERS[name]([header, *rows], file := tmp_path / name)
+    assert len(found := openings(file)) > 1 and set(found) == {" | ".join(header)}
 
 
 def test_a_header_below_a_title_or_a_blank_row_is_repeated(read):

@@ -59,7 +59,11 @@ BARE_FORM = "Supplier, Northwind Ltd / Customer, Fernhill GmbH"
 GRIDS = {
     "gap": (f"{STAFF}//Gadget,Watts/Pot,14", f"{NAMED_STAFF} / Gadget: Pot, Watts: 14"),
     "no gap": (f"{STAFF}/Product,Price/Pot,14", f"{NAMED_STAFF} / Product: Pot, Price: 14"),
-    "no gap, unclear": (f"{STAFF}/Gadget,Watts/Pot,14", f"{NAMED_STAFF} / Gadget, Watts / Pot, 14"),
+    "no gap, and no usual words": (
+        f"{STAFF}/Bo,Unpaid/Cy,14/Di,Unpaid/Ed,Abroad",
+        f"{NAMED_STAFF} / Employee: Bo, Salary: Unpaid / Employee: Cy, Salary: 14"
+        " / Employee: Di, Salary: Unpaid / Employee: Ed, Salary: Abroad",
+    ),
     "title between": (
         f"{STAFF}/In the shop/Gadget,Watts/Pot,14",
         f"{NAMED_STAFF} / In the shop / Gadget: Pot, Watts: 14",
@@ -69,7 +73,7 @@ GRIDS = {
         f"{NAMED_STAFF} / Gadget: Pot, Hue: red, Watts: 14",
     ),
     "words below figures": (
-        f"{STAFF}/Beast,Cry/Dog,Bark/Cat,Meow",
+        f"{STAFF}//Beast,Cry/Dog,Bark/Cat,Meow",
         f"{NAMED_STAFF} / Beast, Cry / Dog, Bark / Cat, Meow",
     ),
     "words below words": (
@@ -82,10 +86,18 @@ GRIDS = {
     ),
     "figures with no header": (f"{STAFF}//1,2,3/4,5,6", f"{NAMED_STAFF} / 1, 2, 3 / 4, 5, 6"),
     "side by side": (
-        "Employee,Salary,,Product,Price/Ana,50,,Pot,14/Bo,60,,Lamp,9",
-        f"{NAMED_STAFF} / Employee: Bo, Salary: 60"
-        " / Product: Pot, Price: 14 / Product: Lamp, Price: 9",
+        "Employee,Salary,,Product,Price/Ana,50,,Pot,14/Bo,60",
+        f"{NAMED_STAFF} / Employee: Bo, Salary: 60 / Product: Pot, Price: 14",
     ),
+    "side by side with a name in common": (
+        "Employee,Salary,,Role,Salary/Ana,50,,Cook,14/Bo,6,,Vet,9",
+        f"{NAMED_STAFF} / Employee: Bo, Salary: 6 / Role: Cook, Salary: 14 / Role: Vet, Salary: 9",
+    ),
+    "narrower": (
+        "Item,Qty,Cost/Tea,1,2/Gadget,Watts/Pot,14/Lamp,9",
+        "Item: Tea, Qty: 1, Cost: 2 / Gadget: Pot, Watts: 14 / Gadget: Lamp, Watts: 9",
+    ),
+    "one other year": (f"{STAFF}//Gadget,2024/Pot,14", f"{NAMED_STAFF} / Gadget, 2024 / Pot, 14"),
     "beside and lower": (
         f"{STAFF},,Watts,Price/,,,9,14",
         f"{NAMED_STAFF} / Watts: 9, Price: 14",
@@ -95,8 +107,12 @@ GRIDS = {
         "Region: North, Q1: 1, Q2: 2, Q3: 3 / Region: South, Q1: 4, Q2: 5, Q3: 6",
     ),
     "words that go on": (
-        "Name,City/Ana,Oslo//Bo,Rome/Cy,Bern",
-        "Name: Ana, City: Oslo / Name: Bo, City: Rome / Name: Cy, City: Bern",
+        "Name,City/Ana,Oslo//Bo,Rome/Cy,Rome",
+        "Name: Ana, City: Oslo / Name: Bo, City: Rome / Name: Cy, City: Rome",
+    ),
+    "words that may not go on": (
+        "Name,City/Ana,Oslo//Beast,Cry/Dog,Bark",
+        "Name: Ana, City: Oslo / Beast, Cry / Dog, Bark",
     ),
     "subtotals": (
         "Item,Qty,Cost/Fig,1,2/Subtotal,,2//Drinks/Tea,3,4/,Total,6/Source: the till",
@@ -151,6 +167,59 @@ def test_each_value_has_its_own_name_or_none(rows, grid, expected):
     assert rows(grid.replace("/", "\n").encode(), "a.csv") == expected
 
 
+ORDINARY = {
+    "words among figures": "Runner,Lap 1,Lap 2/Ana,4,8/Bo,DNF,DNS/Cy,6,7/Di,5,9",
+    "usual words among figures": "Plan,Basic,Pro/Price,10,20/Support,Email,Phone/Projects,3,50",
+    "words among times": "Day,Opens,Closes/Mon,09:00,17:00/Tue,Closed,Closed/Wed,09:00,17:00",
+    "usual words as values": "Name,Title,Department/Ana,Cook,Legal/Bo,Product Owner,Customer Team",
+    "records like two header rows": "table,column,type,note/items,price,int,/items,name,date,Key",
+    "schema": "column_name,data_type/id,integer/name,text/email,text",
+    "tasks": "Task,Owner/Book room,Ana/Send invoice,Bo/Call client,Cy",
+    "translations": "key,en,de,fr/name,Name,Name,Nom/save,Save,Speichern,Enregistrer",
+    "names with digits": "team1,team2,winner/Schalke 04,Bayern,Bayern/Köln,Mainz 05,Köln",
+    "addresses": "Name,Address 1,Address 2,Town/Ana,Flat 2,Unit 4,Leeds/Bo,Rose Cottage,,York",
+    "figures where a form has labels": "Feature,Basic,Pro,Plus/Seats,1,10,Any/SSO,No,No,Yes",
+    "German": "Vorname,Nachname,Abteilung,Raum/Anna,Müller,Einkauf,A12/Bernd,Kurz,IT,Empfang",
+    "French": "Terme,Définition/API,Interface/RAM,Mémoire vive",
+    "Japanese": "氏名,部署/山田,営業/佐藤,総務",
+    "letters": "Q,A/Open on Sunday?,No/Do you ship?,Yes",
+    "a long list of words": "Beast,Cry/" + "/".join(f"Bird {n},Coo" for n in range(20)),
+    "months": "Gadget,2024-01/Tea,81/Gin,64",
+    "ranges": "Region,0-14,15-64,65+/North,10,20,30",
+    "percentages": "name,mean,25%,50%/age,3,2,4",
+    "years with remarks": "Country,2019,2020 (est.),2021*/Peru,733,109,363",
+    "a column with nothing": "id,name,,city,zip/1,Ana,,Leeds,100/2,Bo,,York,200",
+    "only a first cell": "Name,Phone,Email/Ana,555-1234,a@x.org/Bo,,/Cy,555-9999,c@x.org",
+}
+
+
+@pytest.mark.parametrize("grid", ORDINARY.values(), ids=ORDINARY)
+def test_an_ordinary_tables_first_row_names_all_its_values(rows, grid):
+    names, *records = (row.split(",") for row in grid.split("/"))
+    pairs = (zip(names, record, strict=True) for record in records)
+    expected = " / ".join(", ".join(f"{k}: {v}" for k, v in each if v) for each in pairs)
+    assert rows(sheet_of(grid)) == expected
+    assert rows(grid.replace("/", "\n").encode(), "a.csv") == expected
+
+
+FORMS = {
+    "a word above figures": "Project,Apollo/Budget,100/Spent,40/Left,60",
+    "a company above figures": "Fournisseur,Nordvent SARL/Effectif,40/Agences,6",
+    "German": "Antragsteller,Anna Müller,Abteilung,Einkauf/Reiseziel,Hamburg,Zweck,Messe",
+    "Finnish": "Toimittaja,Pohjatuuli/Asiakas,Saniainen",
+    "colons": "Ship:,Aurora/Tons:,500/Crew:,12",
+    "long": "Laiva,Aurora/" + "/".join(f"Osa {n},{n if n % 2 else 'ehjä'}" for n in range(30)),
+    "beside an address": "Northwind,,Invoice No,1042/1 High St,,Date,2024-01-02/Leeds,,Due,Now",
+}
+
+
+@pytest.mark.parametrize("grid", FORMS.values(), ids=FORMS)
+def test_a_form_gets_no_names(rows, grid):
+    expected = " / ".join(", ".join(filter(None, row.split(","))) for row in grid.split("/"))
+    assert rows(sheet_of(grid)) == expected
+    assert rows(grid.replace("/", "\n").encode(), "a.csv") == expected
+
+
 def test_a_long_table_keeps_its_names_past_a_row_of_words(rows):
     grid = "Name,Low,High\n" + "".join(f"N{n},{n},{n}\n" for n in range(250))
     found = rows(f"{grid}Ana,Sold,Gone\nBo,1,2\nItem,Qty,Cost\nTea,3,4".encode(), "a.csv")
@@ -184,6 +253,47 @@ def test_declared_tables_may_touch(rows):
     for name, cells in ("Beasts", "A1:B2"), ("Gems", "C2:D3"), ("Trees", "A3:B4"):
         sheet.add_table(Table(displayName=name, ref=cells))
     assert rows(sheet) == "Beast: Dog, Cry: Bark / Gem: Ruby, Hue: Red / Tree: Oak, Leaf: Lobed"
+
+
+def test_rows_added_below_a_declared_table_have_its_names(rows):
+    sheet = sheet_of("Zoo/Beast,Cry/Dog,Bark/Cat,Meow//Gem,Hue/Ruby,Red")
+    sheet.add_table(Table(displayName="Beasts", ref="A2:B3"))
+    found = rows(sheet)
+    assert "Beast: Dog, Cry: Bark / Beast: Cat, Cry: Meow" in found and "Ruby, Red" in found
+
+
+def test_a_bold_first_row_is_a_header_whatever_is_below(rows):
+    embolden((sheet := sheet_of("Task,Who/Book room,Ana/Send invoice,Bo"))[1])
+    assert rows(sheet) == "Task: Book room, Who: Ana / Task: Send invoice, Who: Bo"
+
+
+@pytest.mark.parametrize(("gap", "value"), [("", "3"), ("/", "Soon")])
+def test_a_bold_row_is_a_record_where_another_record_was_bold(rows, gap, value):
+    sheet = sheet_of(f"Task,Due/Phase one,{value}/Book,{value}/{gap}Phase two,Open/Print,{value}")
+    for row in 1, 2, 4 + len(gap):
+        embolden(sheet[row])
+    assert rows(sheet).endswith(f"Task: Phase two, Due: Open / Task: Print, Due: {value}")
+
+
+def test_a_bold_row_below_plain_records_starts_a_table(rows):
+    embolden((sheet := sheet_of(f"{STAFF}/Gadget,Watts/Pot,14"))[3])
+    assert rows(sheet) == f"{NAMED_STAFF} / Gadget: Pot, Watts: 14"
+
+
+def test_a_bold_row_below_merged_names_continues_the_header(rows):
+    sheet = sheet_of("Region,Quarter/,1,2/North,10,20")
+    embolden(sheet[1] + sheet[2])
+    for cells in "A1:A2", "B1:C1":
+        sheet.merge_cells(cells)
+    assert rows(sheet) == "Region: North, Quarter / 1: 10, Quarter / 2: 20"
+
+
+def test_a_header_of_three_rows_as_pandas_writes_it(rows):
+    grid = ",,sales,sales/,,sum,mean/region,item/North,Tea,4,2"
+    expected = "region: North, item: Tea, sales / sum: 4, sales / mean: 2"
+    assert rows(grid.replace("/", "\n").encode(), "a.csv") == expected
+    (sheet := sheet_of(grid.replace("sales,sales", "sales,,cost"))).merge_cells("C1:D1")
+    assert rows(sheet).startswith(expected)
 
 
 def test_bold_labels_make_a_form(rows):

@@ -1,7 +1,7 @@
 """Tells a table's header from a record, and from the first row of a form.
 
-What the file records counts most: a declared header, or bold type. Otherwise the signs are that a
-cell is of another kind than those below it, and that it is a word often used to name a column.
+A first row is a header unless it has values as the rows below do, or starts a form. A later row
+needs a sign: bold type, usual column words, or a word above a column of figures.
 """
 
 from __future__ import annotations
@@ -11,25 +11,27 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from statistics import median
 
 import attrs
 
 SAMPLE = 20  # how many rows show what a column holds
-FIGURES = ("number", "date")
+SHORT_FORM, LONG_FORM = 15, 100  # in rows; a long form is known by its mixed values
+FIGURES = ("number", "date", "period", "measure")
 _YEAR = re.compile(r"(19|20)\d\d")
+_PLAIN_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*")
 _KINDS = re.compile(
     r"(?P<blank>\W*|n/?a|nan|null|none|nil|tb[acd]|unknown|missing|pending|absent|free|#.*[!?A])"
     r"|(?P<date>\d{1,4}([-/.])\d\d?\3\d{1,4}([ T][\d:.+-]+Z?)?)"
-    r"|(?P<number>\W*\d[\d\W]*)"  # also a price or a percentage
+    r"|(?P<period>\d{1,4}[-–/]\d{1,4})"  # 2024-01, 15-64
+    r"|(?P<number>\W*\d[\d\W]*)"  # also a price, a percentage or a time
     r"|(?P<address>\S+(@|://)\S+)"
-    r"|(?P<measure>\W*\d.*)"  # 5 kg, 3 May
-    r"|(?P<code>\D{,12}\d.{,20})",  # INV-7, Q1
-    re.IGNORECASE | re.DOTALL,
+    r"|(?P<measure>\W*\d[\d\W]*[^\W\d]+[\d\W]*)",  # 5 kg, 3 May 2024
+    re.IGNORECASE,
 )
+_COMPANY = re.compile(r".+ (Ltd|Limited|Inc|LLC|plc|GmbH|AG|SARL|SAS|S\.?[AL]|B\.?V|AB|Oy)\.?")
 _WORD = re.compile(r"[A-Z]?[a-z]+(?![^\W\d_A-Z])|[^\W\d_]+")  # also in camelCase and snake_case
 # Words that name a column or label a form's field, and that are seldom a value.
-_FIELDS = """abbreviation account acronym action actual address age amount answer area artist
+_USUAL = """abbreviation account acronym action actual address age amount answer area artist
 assigned assignee attribute author balance body brand budget building by capital category chapter
 city class client code color colour column comment company contact content continent cost count
 country course currency customer date day deadline definition degree department dept description
@@ -44,11 +46,13 @@ site size sku source spanish species state status step stock street subject subt
 supplier surname symbol synonym tag target task tax team telephone term text time title to tool
 topic total translation type unit url user username value vat vendor version website week weight
 word year zip
-antwort beschreibung betrag datum frage kunde lieferant ort preis stadt summe wert
-montant nom pays prix réponse valeur ville ciudad descripción fecha nombre precio pregunta respuesta
-名称 姓名 日期 金额 问题 答案 说明 名前 質問 回答 вопрос ответ название описание"""
-_ABOUT_LABELS = ("value", "description", "details", "definition", "meaning")
-_FIELD_WORDS = {word + plural for word in _FIELDS.split() for plural in ("", "s")}
+data default first last page shipping town
+abteilung antwort beschreibung betrag datum firma frage kunde lieferant menge mitarbeiter nachname
+nummer ort preis raum stadt summe umsatz vorname wert
+définition montant nom pays prénom prix réponse terme valeur ville
+apellido ciudad descripción fecha nombre precio pregunta respuesta
+名称 姓名 日期 金额 问题 答案 说明 名前 氏名 部署 質問 回答 вопрос ответ название описание"""
+_USUAL_WORDS = {word + plural for word in _USUAL.split() for plural in ("", "s")}
 
 
 @attrs.define
@@ -74,11 +78,6 @@ class Line:
     def is_bold(self) -> bool:
         return all(column in self.bold for column in self.cells)
 
-    @property
-    def end(self) -> int:
-        """Its last column."""
-        return self.covered(max(self.cells))[-1]
-
     def covered(self, column: int) -> range:
         """The columns of the cell that starts in this one."""
         return range(column, self.ends.get(column, column) + 1)
@@ -93,147 +92,178 @@ def kind_of(cell: str) -> str:
 
 def kind_in(column: int, lines: Sequence[Line]) -> str:
     """The kind of nearly all the values in a column, or "" if they are mixed."""
-    kinds = Counter(map(kind_of, _values(column, lines)))
+    kinds = Counter(map(kind_of, values_in(column, lines[:SAMPLE])))
     del kinds["blank"]
     return next((kind for kind, count in kinds.items() if count >= 0.8 * kinds.total()), "")
 
 
-def _values(column: int, lines: Sequence[Line]) -> list[str]:
+def values_in(column: int, lines: Sequence[Line]) -> list[str]:
     return [line.cells[column] for line in lines if column in line.cells]
 
 
-def is_field(cell: str) -> bool:
-    """Whether it reads like the name of a column or of a form's field, as "Unit price" does."""
+@lru_cache(4096)
+def is_usual(cell: str) -> bool:
+    """Whether it is a usual name of a column or field: "Unit price", but not "Acme Company"."""
     words = _WORD.findall(cell[:80].partition(" (")[0])
-    is_usual = 0 < len(words) <= 3 and words[-1].lower() in _FIELD_WORDS
-    return is_usual or cell.endswith((":", "："))
+    if not 0 < len(words) <= 3:
+        return False
+    is_proper = " " in cell and words[-1].istitle()
+    return all(word.lower() in _USUAL_WORDS for word in (words if is_proper else words[-1:]))
+
+
+def has_labels(column: int, lines: Sequence[Line]) -> bool:
+    """Whether half of a column reads like a form's labels. Any table may have totals."""
+    cells = [cell for cell in values_in(column, lines) if "total" not in cell.lower()]
+    labels = [is_usual(cell) or cell.endswith((":", "：")) for cell in cells]
+    return any(labels[1:] or labels) and 2 * sum(labels) >= len(labels)
 
 
 def has_numbers(line: Line) -> bool:
-    """Years may name columns; other numbers are data."""
-    return any(kind_of(c) == "number" and not _YEAR.fullmatch(c) for c in line.cells.values())
+    """Years may name columns; other plain numbers are data."""
+    return any(_PLAIN_NUMBER.fullmatch(c) and not _YEAR.fullmatch(c) for c in line.cells.values())
 
 
-def contrasts(line: Line, below: Sequence[Line]) -> set[str]:
-    """The cells that are of another kind than the values below them, as a word above numbers."""
-    years = [int(cell) for cell in line.cells.values() if _YEAR.fullmatch(cell)]
-    in_order = {b - a for a, b in pairwise(years)} in ({1}, {-1}, {5}, {10})
-    found = set()
-    for column, cell in line.cells.items():
-        kind = "year" if in_order and _YEAR.fullmatch(cell) else kind_of(cell)
-        under = kind_of(next(iter(_values(column, below)), ""))
-        if kind != "blank" and under not in (kind, "word"):
-            found |= {cell} if kind_in(column, below) not in (kind, "word", "") else set()
-    return found
+def _in_steps(numbers: list[int]) -> bool:
+    return {b - a for a, b in pairwise(numbers)} in ({1}, {-1}, {5}, {10})
 
 
-def likenesses(line: Line, others: Sequence[Line]) -> int:
-    """How many cells look like values of their columns: they recur, or are dates among dates."""
-    count = 0
-    for column, cell in line.cells.items():
-        values, kind = _values(column, others), kind_of(cell)
-        if _YEAR.fullmatch(cell):
-            count += 2 * sum(bool(_YEAR.fullmatch(each)) for each in values) > len(values)
-        else:
-            count += cell in values or (kind != "word" and kind in map(kind_of, values))
-    return count
+def _year_names(line: Line, below: Sequence[Line]) -> list[int]:
+    """The columns that are named by a year: one of a series, or above figures of other sizes."""
+    years = {at: int(cell) for at, cell in line.cells.items() if _YEAR.fullmatch(cell)}
+    if _in_steps(list(years.values())):
+        return list(years)
+    if not is_usual(next(iter(line.cells.values()))):
+        return []
+    return [at for at in years if 4 not in map(len, values_in(at, below))]
 
 
-def is_form(lines: Sequence[Line]) -> bool:
-    """Whether labels have their values beside them, so that the first row is no header."""
-    first, columns = lines[0], list(lines[0].cells)
-    value = first.cells[columns[1]]
-    if value.endswith(":") or value.lower() in _ABOUT_LABELS:
+def _shape(cell: str) -> str:
+    """A value's kind, but for a number its sign, such as "%"."""
+    if kind_of(cell) != "number":
+        return kind_of(cell)
+    return "year" if _YEAR.fullmatch(cell) else re.sub(r"[-\d.,]", "", cell)
+
+
+def is_record(line: Line, below: Sequence[Line]) -> bool:
+    """Whether it has plain numbers, or a date, price or address like most of those below it."""
+    if has_numbers(line):
+        return True
+    for at in line.cells.keys() - _year_names(line, below):
+        if kind_of(line.cells[at]) not in ("word", "blank", "measure"):
+            shapes = list(map(_shape, values_in(at, below[:SAMPLE])))
+            if 2 * shapes.count(_shape(line.cells[at])) > len(shapes):
+                return True
+    return False
+
+
+def names_figures(line: Line, below: Sequence[Line]) -> bool:
+    """Whether it has a word, a month or a year above an even column of figures or addresses."""
+    years = _year_names(line, below)
+    return any(
+        kind_in(at, below) in (*FIGURES, "address")
+        if kind_of(cell) == "word"
+        else (at in years or kind_of(cell) in ("date", "period")) and kind_in(at, below) == "number"
+        for at, cell in line.cells.items()
+    )
+
+
+def has_signs(line: Line, below: Sequence[Line]) -> bool:
+    """Whether its words show it to be a header: they are the usual ones, or are above figures."""
+    first, *rest = map(is_usual, line.cells.values())
+    is_worded = first and 2 * sum(rest) >= len(rest) > 0
+    return bool(below) and not is_record(line, below) and (is_worded or names_figures(line, below))
+
+
+def stands_out(line: Line, below: Sequence[Line]) -> bool:
+    return line.is_bold and not all(each.is_bold for each in below)
+
+
+def is_form(first: Line, below: Sequence[Line]) -> bool:
+    """Whether the rows are labels with their values beside them, in two or four columns."""
+    lines, columns, cells = [first, *below], list(first.cells), list(first.cells.values())
+    marked = [at in first.bold or first.cells[at].endswith((":", "：")) for at in columns]
+    labels, values = columns[::2], cells[1::2]
+    is_wider = 2 * sum(not x.cells.keys() <= first.cells.keys() for x in below) > len(below)
+    if len(columns) not in (2, 4) or is_wider:
         return False
-    if is_field(value) and (first.is_bold or contrasts(first, lines[1:])):
+    if all(marked[::2]) and not any(marked[1::2]):
+        return True
+    is_letters = all(len(cell) == 1 and cell.isascii() for cell in cells)  # Q, A
+    if all(map(is_usual, values)) or is_letters or len(lines) > LONG_FORM:
         return False
-
-    def has_labels(column: int) -> bool:
-        rest = [line for line in lines[1:] if column in line.cells]
-        labels = sum(is_field(line.cells[column]) for line in rest)
-        is_marked = column in first.bold or first.cells[column].endswith(":")
-        return (is_marked and not first.is_bold) or 2 * labels >= max(1, len(rest))
-
-    return all(map(has_labels, columns[::2]))
-
-
-def is_header(line: Line, below: Sequence[Line], *, expected: bool) -> bool:
-    """Whether a row names the columns below it. It is `expected` to at the top of a table."""
-    cells, below = list(line.cells.values()), [x for x in below if x.cells != line.cells]
-    counts = Counter(column for each in below for column in each.cells)
-    columns = {column for column, count in counts.items() if 2 * count >= len(below)}
-    covered = {each for column in line.cells for each in line.covered(column)}
-    if len(cells) < 2 or not below or 2 * len(covered) < len(columns) or is_form([line, *below]):
+    if all(has_labels(at, lines) for at in labels) or any(map(_COMPANY.fullmatch, values)):
+        return True
+    texts = [values_in(at, lines) for at in labels]
+    has_repeats = any(len(set(each)) < 0.8 * len(each) for each in texts)
+    has_figures = any(kind_of(cell) == "number" for each in texts for cell in each)
+    is_from_code = len(cells) == 4 and all(c.islower() and c.isidentifier() for c in cells)
+    is_worded = is_from_code or any(map(is_usual, values))
+    if has_repeats or has_figures or is_worded or names_figures(first, below):
         return False
-    if (
-        below[0].cells.keys() - covered
-        and contrasts(below[0], below[1:])
-        and not has_numbers(below[0])
-    ):
-        return False  # a note above the real header
-    is_wide = len(columns | set(line.cells)) > 2
-    stands_out = line.is_bold and not all(each.is_bold for each in below)
-    if stands_out or has_numbers(line):
-        return stands_out and (is_wide or not has_numbers(line))
-    alike, unlike = likenesses(line, below), len(contrasts(line, below))
-    fields = sum(map(is_field, cells[1:]))  # the first cell of a form is such a word too
-    if not expected:
-        return not alike and min(unlike, len(below)) + fields >= max(2, len(cells) / 2)
-    if alike or unlike or fields:
-        return unlike + fields > alike
-    # Only words. Two columns of them may be a form, unless they look like a list.
-    values = _values(max(line.cells), below)
-    is_prose = len(values) > 1 and median(map(len, values)) > 2 * len(cells[1]) + 15
-    is_long = len(below) >= SAMPLE // 2
-    is_from_code = all(cell.islower() and cell.isidentifier() for cell in cells)
-    is_even = all(kind_in(column, below) for column in columns)
-    is_for_year = bool(_YEAR.fullmatch(cells[1])) and is_field(cells[0])
-    is_list = is_even and (is_long or is_from_code or is_for_year)
-    return is_prose or is_list or (is_wide and (is_even or is_long or len(cells) % 2 == 1))
+    kinds = {kind_of(cell) for at in columns[1::2] for cell in values_in(at, below)} - {"blank"}
+    is_mixed = len(kinds) > 2 or not all(kind_in(at, below) for at in columns[1::2])
+    is_sentence = len(values) == 1 and values[0].count(" ") > 5
+    return len(lines) <= SHORT_FORM or is_mixed or is_sentence
+
+
+def is_first_header(line: Line, below: Sequence[Line]) -> bool:
+    """Whether a table's first row is its header, as it is unless something shows otherwise."""
+    if not below or 2 * len(line.cells) + 2 * len(line.ends) < len(below[0].cells):
+        return False
+    return stands_out(line, below) or not (is_record(line, below) or is_form(line, below))
 
 
 def header_size(lines: Sequence[Line]) -> int:
     """How many rows a header at the top of these has: 1, or more if names are in groups."""
     size = 1
-    while size + 1 < len(lines) and _is_subheader(*lines[size - 1 : size + 2]):
+    while size + 1 < len(lines) and _is_subheader(lines[:size], lines[size:][:SAMPLE]):
         size += 1
     return size
 
 
-def _is_subheader(above: Line, line: Line, below: Line) -> bool:
-    """Whether a row continues the header above it.
+def _is_subheader(header: Sequence[Line], lines: Sequence[Line]) -> bool:
+    """Whether the first of `lines` continues the header, by naming each column of a group.
 
-    The sign is a name above that is followed by empty cells, as a merged cell leaves them, while
-    this row names each of those columns.
+    A group's name is merged, repeated, or followed by an empty cell.
     """
-    named = line.cells.keys() - above.cells.keys()
-    groups = [at for at in above.cells if at in line.cells and at + 1 in named]
-    if not groups or len(above.cells) < 2 or line.apart or has_numbers(line):
+    above, (line, *below), cells = header[-1], lines, lines[0].cells
+    if line.apart or (len(header) == 1 and has_numbers(above)):
         return False
-    is_named = len(groups) > 1 or is_field(above.cells[groups[0]]) or groups[0] in above.ends
-    first = min(*above.cells, *line.cells)
-    if len({above.cells.get(first), line.cells.get(first)} - {None}) == 1:
-        return is_named or not is_form([above, line, below])
-    # Either may be a record or a form's field, unless both read like names.
-    cells = line.cells.values()
-    is_names = contrasts(line, [below]) or 2 * sum(map(is_field, cells)) > len(cells)
-    return is_named and bool(is_names) and not any(kind_of(cell) in FIGURES for cell in cells)
+    if len(header) > 1 and not any(cells.keys() & each.cells.keys() for each in header):
+        return not has_numbers(line)  # the names of the columns on the left, as pandas has them
+    groups = [
+        at
+        for at, name in above.cells.items()
+        if at in cells and at + 1 in cells and above.cells.get(at + 1, name) == name
+    ]
+    is_merged = any(at in above.ends or at + 1 in above.cells for at in groups)
+    if is_merged and all(at in line.bold and at not in below[0].bold for at in groups):
+        return True
+    if not groups or is_record(line, below):
+        return False
+    first = min(*above.cells, *cells)
+    if len({above.cells.get(first), cells.get(first)} - {None}) == 1:
+        return True
+    # With a first cell of its own, the row may be a record, or a header below a form's field.
+    is_group = is_merged or len(groups) > 1 or is_usual(above.cells[groups[0]])
+    return is_group and has_signs(line, below)
 
 
 def header_rows(rows: Sequence[Sequence[str]], bold: Sequence[Collection[int]]) -> int:
     """How many rows of a table in a document are its header, with any title above that.
 
-    A merged cell is given in each of its columns. `bold` has the bold columns of each row.
+    A merged cell is given in each of its columns. `bold` has the bold columns of the first rows.
     """
     lines = []
-    for number, (row, columns) in enumerate(zip(rows[: SAMPLE + 1], bold, strict=False), 1):
-        cells = {at: c for at, c in enumerate(row) if c.strip() and (not at or c != row[at - 1])}
-        ends = {at: at + 1 for at in cells if row[at] in row[at + 1 : at + 2]}
-        lines += [Line(number, cells, ends, columns)] if cells else []
-    start = next((at for at, line in enumerate(lines[:3]) if len(line.cells) > 1), None)
+    for number, row in enumerate(rows[: LONG_FORM + 1]):
+        if cells := {at: cell.strip() for at, cell in enumerate(row) if cell.strip()}:
+            lines.append(Line(number + 1, cells, bold=bold[number] if number < len(bold) else ()))
+    start = next((n for n, x in enumerate(lines[:3]) if len(set(x.cells.values())) > 1), None)
     if start is None:  # one column, or titles
-        return int(len(lines) > 1 and lines[0].is_bold and not lines[1].is_bold)
+        return int(len(lines) > 1 and stands_out(lines[0], lines[1:2]))
     end = start + header_size(lines[start:])
-    if end > start + 1 or is_header(lines[start], lines[end:], expected=True):
+    _, *rest = lines[start].cells.values()
+    is_series = len(rest) > 2 and _in_steps([int(c[:9]) if c.isdecimal() else 0 for c in rest])
+    if end > start + 1 or is_series or is_first_header(lines[start], lines[end:]):
         return lines[end - 1].number
     return start and lines[start - 1].number

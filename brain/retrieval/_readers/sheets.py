@@ -9,44 +9,52 @@ from __future__ import annotations
 import heapq
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise, takewhile
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import attrs
 
 from brain.retrieval._readers import Outline, repeated
 from brain.retrieval._readers.headers import (
     FIGURES,
+    LONG_FORM,
     SAMPLE,
+    SHORT_FORM,
     Line,
-    contrasts,
+    has_labels,
     has_numbers,
+    has_signs,
     header_size,
-    is_field,
+    is_first_header,
     is_form,
-    is_header,
+    is_record,
+    is_usual,
     kind_in,
     kind_of,
-    likenesses,
+    names_figures,
+    stands_out,
+    values_in,
 )
 
 Declared = tuple[range, range, bool]  # a table's rows and columns, and if it has a header
-_UNLIKE = [{"word", "number"}, {"word", "date"}, {"number", "date"}, {"code", "number"}]
-_PLAIN = ("word", "")  # the kinds of column that any word may stand in
-_NAMES = ("word", "code")  # the kinds of cell that are seldom a stray value among figures
-_Role = Literal["header", "record", "unclear"]
-_LONG = 200  # in a table of this many rows, an odd one is a record and not a new header
 
 
 @attrs.define
 class _Table:
-    """A header's names by column, and its latest records. Rows with no header have one too."""
+    """A header's names by column, and the rows below it. Rows with no header have no names.
+
+    Attributes:
+        columns: Those that have a name or a value.
+        least_end: The last column of its shortest record.
+        has_bold: Whether any of its records is bold.
+    """
 
     names: dict[int, str] = attrs.Factory(dict)
     header: list[Line] = attrs.Factory(list)
+    columns: set[int] = attrs.Factory(set)
     records: list[Line] = attrs.Factory(list)
-    size: int = 0
+    least_end: int = -1
+    has_bold: bool = False
 
     @classmethod
     def below(cls, header: list[Line]) -> _Table:
@@ -59,69 +67,89 @@ class _Table:
                 group = names.get(at) or (group if at in parts else "")
                 if name := " / ".join(dict.fromkeys(filter(None, (group, parts.get(at))))):
                     names[at] = " ".join(name.split())
-        return cls(names, header)
-
-    def is_outside(self, column: int) -> bool:
-        return column not in self.names and all(column not in each.cells for each in self.records)
-
-    def takes(self, lines: Sequence[Line]) -> bool:
-        """Whether rows that stand apart, such as a subtotal, have this table's kinds of values."""
-        if not self.records:
-            return True
-        kinds = {at: kind_in(at, self.records) for at in self.names}
-        misfits = sum(
-            self.is_outside(at) or {kinds.get(at), kind_of(cell)} in _UNLIKE
-            for line in lines
-            for at, cell in list(line.cells.items())[1:]
-        )
-        is_narrower = max(x.end for x in lines) < min(x.end for x in self.records)
-        is_sparse = len(lines) < 3 and len(lines[0].cells) > 2
-        return (is_sparse or not is_narrower) and 3 * misfits < len(lines)
-
-    def role_of(self, line: Line, below: Sequence[Line], *, is_apart: bool) -> _Role:
-        """What a row of words is, below this table. Two signs make it the header of another."""
-        cells, records = line.cells.values(), self.records
-        near, shape = [*records[-3:], *below[:3]], line.cells.keys()
-        if not below or likenesses(line, [*records, *below]) > sum(map(is_field, cells)):
-            return "record"
-        fields = sum(
-            is_field(cell) and not any(is_field(each.cells.get(at, "")) for each in near)
-            for at, cell in line.cells.items()
-        )
-        if not (line.apart or fields) and any(line.end < below[0].end == x.end for x in records):
-            return "record"  # a note among the records
-        kinds = {at: kind_in(at, records) for at in shape if not self.is_outside(at)}
-        signs = (2 * fields > len(cells)) + (line.is_bold and not all(x.is_bold for x in near))
-        if self.size > _LONG and not (signs or is_apart or len(kinds) < len(shape)):
-            return "record"
-        if is_apart or all(kinds.values()):
-            # A remark in place of a figure, such as "sold out", lacks the others' capitals.
-            unlike = (c for c in contrasts(line, below) if is_apart or kind_of(c) in _NAMES)
-            signs += sum(not cell.islower() or "".join(cells).islower() for cell in unlike)
-        if all(shape != each.cells.keys() for each in records):  # another width
-            alike = sum(1 for _ in takewhile(lambda each: each.cells.keys() == shape, below))
-            signs += alike >= (1 if signs or len(kinds) < len(shape) else 4)
-        if signs + is_apart > 1:
-            return "unclear" if is_form([line, *below]) else "header"
-        changes = (kind_in(at, below) not in (k, "") for at, k in kinds.items() if k not in _PLAIN)
-        if len(below) > 1 and any(changes):
-            return "unclear"
-        # It is a record if nothing speaks against that, or if the table is seen to go on.
-        is_words = is_apart and {kind_in(at, records) for at in self.names} - {""} == {"word"}
-        is_unlike_header = line.apart and not fields and any(map(is_field, self.names.values()))
-        if not signs and (not is_words or is_unlike_header):
-            return "record"
-        words = {cell for x in records for cell in x.cells.items() if kind_of(cell[1]) == "word"}
-        recurs = not fields and any(cell in words for x in below for cell in x.cells.items())
-        has_sentence = any(cell.count(" ") > 4 for cell in cells)
-        is_plainer = self.header[-1].is_bold and not line.is_bold
-        return "record" if recurs or has_sentence or is_plainer or self.size > _LONG else "unclear"
+        return cls(names, header, set(names))
 
     def add(self, line: Line) -> None:
-        self.size += 1
-        if not _is_labelled(line, self):
-            self.records.append(line)
-            del self.records[:-SAMPLE]
+        end = next(reversed(line.cells))
+        if end < self.least_end or not self.records:
+            self.least_end = end
+        self.records.append(line)
+        self.columns.update(line.cells)
+        self.has_bold |= bool(line.bold) and line.is_bold
+
+    def may_end_at(self, line: Line) -> bool:
+        """A quick test that most records fail: whether a row with no gap may be a header."""
+        cells = line.cells
+        is_resized = not self.columns.issuperset(cells) or next(reversed(cells)) < self.least_end
+        if is_resized or line.declared or (self.header and cells == self.header[0].cells):
+            return True
+        return (bool(line.bold) and line.is_bold) or all(map(is_usual, cells.values()))
+
+    def next_header(self, lines: list[Line], *, is_apart: bool) -> list[Line]:
+        """The rows at the top of `lines` that are the header of a new table, if any are."""
+        line, size = lines[0], header_size(lines)
+        header, below = lines[:size], _block(lines[size - 1 :])
+        is_repeated = self.header and line.cells == self.header[0].cells  # as on each printed page
+        if is_repeated or any(at in line.declared for at in line.cells):
+            return header
+        is_wider = bool(below) and bool(line.cells.keys() & below[0].cells.keys() - self.columns)
+        if not self.names and (not self.records or (is_wider and len(self.records) <= SHORT_FORM)):
+            return header if size > 1 or is_first_header(line, below) else []
+        if not below or not self.records or is_record(line, below) or self._has_seen(line, below):
+            return []
+        is_bold = stands_out(line, below) and not self.has_bold
+        if size == 1 and not is_bold and is_form(line, below):
+            return []
+        is_narrower = len(below) > 1 and all(max(x.cells) < self.least_end for x in (line, *below))
+        if is_apart or is_wider or is_narrower:
+            return header if is_bold or has_signs(header[-1], below) else []
+        # With no gap, it takes two of the three signs.
+        is_worded = all(map(is_usual, line.cells.values()))
+        return header if is_bold + is_worded + names_figures(line, below) > 1 else []
+
+    def _has_seen(self, line: Line, below: list[Line]) -> bool:
+        """Whether a word of the row is also a value in its column."""
+        near = [*self.records[-SAMPLE:], *below[:SAMPLE]]
+        others = [each for each in near if each.cells != line.cells]
+        return any(
+            kind_of(c) == "word" and c in values_in(at, others) for at, c in line.cells.items()
+        )
+
+    def goes_on(self, lines: list[Line]) -> bool:
+        """Whether the rows after a gap are clearly more of its records."""
+        line, records = lines[0], self.records[-SAMPLE:]
+        if not records:
+            return True
+        first, *rest = line.cells
+        is_narrower = all(max(x.cells) < self.least_end for x in lines)
+        is_labels = len(rest) == 1 and has_labels(first, lines) and not has_labels(first, records)
+        is_wider = all(x.cells.keys() - self.columns for x in lines)
+        if is_labels or is_wider or (is_narrower and (len(rest) == 1 or len(lines) > 2)):
+            return False
+        kinds = [(kind_of(line.cells[at]), kind_in(at, records)) for at in line.cells]
+        alike = sum(kind == column != "word" for kind, column in kinds)
+        unlike = sum(column not in (kind, "") for kind, column in kinds[1:] if kind != "blank")
+        if alike or unlike:
+            # A year among shorter or longer figures may be a name.
+            sizes = {len(cell) for at in rest for cell in values_in(at, [*records, *lines[1:]])}
+            return alike >= unlike and (is_record(line, records) or 4 in sizes)
+        # Only words. A new header would have rows below it, and be set off as the last one was.
+        is_in_style = self.header[0].is_bold and (self.has_bold or not line.is_bold)
+        return len(lines) == 1 or is_in_style or self._has_seen(line, lines[1:])
+
+    def names_for(self, line: Line) -> dict[int, str]:
+        """Its names, but not for a label such as "Total" that stands in some other column."""
+        if not 1 < len(line.cells) < len(self.names):
+            return self.names
+        (at, label), *_, (end, value) = line.cells.items()
+        if len(line.cells) == 2 and is_usual(label) and kind_of(value) == "word":
+            is_field = end < self.least_end and kind_in(end, self.records) in FIGURES
+            return {} if is_field else self.names  # as in "Approved by, Ana"
+        is_inside = at > min(self.names) and kind_of(value) == "number" and kind_of(label) == "word"
+        is_label = is_inside and (is_usual(label) or kind_in(at, self.records) in FIGURES)
+        if is_label or (at in line.ends and is_usual(label)):
+            return {k: name for k, name in self.names.items() if k not in line.covered(at)}
+        return self.names
 
 
 class Sheet:
@@ -140,17 +168,18 @@ class Sheet:
 
     def read(self, lines: list[Line], tables: Iterable[Declared] = ()) -> None:
         """Read the rows, of which some may be in `tables` that the file declares."""
-        declared = list(self._take_declared(lines, tables))
+        declared = reversed(list(_take_declared(lines, tables)))
         # Some programs leave a blank line after each row of a CSV file.
         step = 2 if {b.number - a.number for a, b in pairwise(lines[: 2 * SAMPLE])} == {2} else 1
         bands = ((band, None) for band in _bands([x for x in lines if x.cells], step) if band)
-        for band, names in heapq.merge(bands, declared, key=lambda each: each[0][0].number):
-            if names is None:
+        for band, sizes in heapq.merge(bands, declared, key=lambda each: each[0][0].number):
+            if sizes is None:
                 for part in self._side_by_side(band, step):
-                    self._read_stack(part)
+                    columns = (at for x in part[:SAMPLE] if len(x.cells) > 1 for at in x.cells)
+                    above = (self._above[at] for at in columns if at in self._above)
+                    self._read_stack(part, next(above, _Table()))
             else:
-                for line in band:
-                    self._add(line, names)
+                self._read_declared(band, *sizes)
         for each in self._tables:  # a name with no value below it would be lost
             for line in each.header:
                 cells = {k: v for k, v in line.cells.items() if each.names.get(k) not in self._used}
@@ -161,24 +190,20 @@ class Sheet:
             self._outline.paragraph("\n".join(notes))
         self._outline.place = self._place
 
-    def _take_declared(
-        self, lines: list[Line], tables: Iterable[Declared]
-    ) -> Iterator[tuple[list[Line], dict[int, str]]]:
-        """The records and names of each declared table. Its cells are taken out of `lines`."""
-        numbers = [line.number for line in lines]
-        for rows, columns, has_header in sorted(tables, key=lambda table: table[0].start):
-            inside = lines[bisect(numbers, rows.start - 1) : bisect(numbers, rows.stop - 1)]
-            taken = ((x, {at: x.cells.pop(at) for at in columns if at in x.cells}) for x in inside)
-            if table := [attrs.evolve(line, cells=cells) for line, cells in taken if cells]:
-                size = has_header and table[0].number == rows.start and len(table) > 1
-                self._tables.append(_Table.below(table[:size]))
-                yield table[size:], self._tables[-1].names
+    def _read_declared(self, lines: list[Line], header: int, size: int) -> None:
+        """Read a table of `size` rows that the file declares, and the rows added below it."""
+        self._tables.append(table := _Table.below(lines[:header]))
+        for line in lines[header:size]:
+            self._add(line, table.names)
+            table.add(line)
+        self._read_stack(lines[size:], table)
 
     def _side_by_side(self, band: list[Line], step: int) -> list[list[Line]]:
         """Cut rows at the blank columns that lie between tables, and not inside one."""
-        wide = [line for line in band if len(line.cells) > 1]
-        used = {at for line in wide for at in line.cells}
-        used.update(at for line in wide for start in line.ends for at in line.covered(start))
+        used: set[int] = set()
+        for line in band:
+            if len(line.cells) > 1:
+                used.update(line.cells, *map(line.covered, line.ends))
         if not (cuts := [b for a, b in pairwise(sorted(used)) if b > a + 1]):
             return [band]
         parts, kept = _cut(band, cuts, step), []
@@ -188,38 +213,41 @@ class Sheet:
             kept += [cut] if _are_separate(left, right, is_shared=is_shared) else []
         return _cut(band, kept, step) if kept else [band]
 
-    def _read_stack(self, lines: list[Line]) -> None:
-        """Read rows in which one table or form may follow another, with or without a gap."""
-        columns = (at for line in lines[:SAMPLE] if len(line.cells) > 1 for at in line.cells)
-        table = next((self._above[at] for at in columns if at in self._above), _Table())
-        at, fits, after_title = 0, True, False
+    def _read_stack(self, lines: list[Line], table: _Table) -> None:
+        """Read rows in which one table or form may follow another, starting below `table`."""
+        at, after_title = 0, False
         while at < len(lines):
-            line, ahead = lines[at], lines[at + 1 : at + 2 * SAMPLE]
-            is_apart = line.apart or after_title
+            line, is_apart = lines[at], lines[at].apart or after_title
             at += 1
-            if len(line.cells) == 1 and not line.declared:
-                after_title = is_apart or line.is_bold or bool(line.ends) or _is_title(ahead)
-                is_value = fits and not line.apart and _is_value(line, table, is_title=after_title)
-                self._add(line, table.names if is_value else {})
+            after_title = len(line.cells) == 1 and not line.declared
+            if after_title:
+                after_title = is_apart or _is_title(line, table, lines[at : at + SAMPLE])
+                is_figure = not line.apart and kind_of(*line.cells.values()) == "number"
+                self._add(line, table.names if is_figure or not after_title else {})
+                after_title &= not is_figure
                 continue
-            after_title = False
-            role = _role(table, line, ahead, is_apart=is_apart)
-            if role != "record":
-                header = [line, *ahead[: header_size([line, *ahead]) - 1]] * (role == "header")
-                table, fits = _Table.below(header), True
-                at += len(header[1:])
-                self._tables.append(table)
-            if role != "record" or not table.names:
-                self._above |= dict.fromkeys([*table.names, *line.cells], table)
-            if role == "header":
-                continue
-            if is_apart and table.names:
-                fits = table.takes([line, *takewhile(lambda each: not each.apart, ahead)])
-            if fits and (not _is_labelled(line, table) or table.takes([line])):
-                self._add(line, _names_for(line, table))
-                table.add(line)
-            else:
-                self._add(line, {})
+            if is_apart or table.may_end_at(line):
+                ahead = lines[at - 1 : at + LONG_FORM]
+                if header := table.next_header(ahead, is_apart=is_apart):
+                    table = self._start(header, line)
+                    at += len(header) - 1
+                    continue
+                rows = [line, *_block(ahead)] if ahead[1:] and not ahead[1].apart else [line]
+                if is_apart and table.names and not table.goes_on(rows):
+                    if len(rows) == 1 and not has_signs(line, ahead[1:]):  # a note: it may go on
+                        self._add(line, {})
+                        continue
+                    table = self._start([], line)
+                elif not table.columns:
+                    table = self._start([], line)
+            self._add(line, table.names_for(line))
+            table.add(line)
+
+    def _start(self, header: list[Line], first: Line) -> _Table:
+        """Start a table at the row `first`, with or without a header."""
+        self._tables.append(table := _Table.below(header))
+        self._above |= dict.fromkeys([*table.names, *first.cells], table)
+        return table
 
     def _add(self, line: Line, names: dict[int, str]) -> None:
         """Add a row as a passage. A merged cell is given under each name that it covers."""
@@ -239,64 +267,51 @@ class Sheet:
         self._outline.code("\n".join(texts))
 
 
-def _role(table: _Table, line: Line, ahead: list[Line], *, is_apart: bool) -> _Role:
-    """Whether a row starts a table, or goes on with what is above it."""
-    is_repeated = table.header and line.cells == table.header[0].cells  # as on each printed page
-    if is_repeated or any(at in line.declared for at in line.cells):
-        return "header"
-    if has_numbers(line) and (table.names or not line.is_bold):
-        return "record"
-    if table.size > _LONG and not (is_apart or line.bold or any(map(has_numbers, ahead[:1]))):
-        return "record"
-    if (is_apart or not table.names) and header_size([line, *ahead]) > 1:
-        return "header"
-    below = _records(ahead, may_be_apart=is_apart or not table.size)
-    if table.names:
-        return table.role_of(line, below, is_apart=is_apart) if table.size or is_apart else "record"
-    # Below rows without names, a header is expected where they widen, or after a gap if it differs.
-    is_wider = any(map(table.is_outside, line.cells))
-    differs = is_apart and (contrasts(line, below) or any(map(is_field, line.cells.values())))
-    is_expected = bool(differs or (is_wider and table.size < SAMPLE))
-    return "header" if is_header(line, below, expected=is_expected) else "record"
+def _block(lines: list[Line]) -> list[Line]:
+    """The rows that would be the records of the first: up to a gap, or another table's header."""
+    block: list[Line] = []
+    width = len(lines[0].cells)
+    for at, line in enumerate(lines[1:], 2):
+        is_wider = len(line.cells) > width and has_signs(line, lines[at : at + SAMPLE])
+        if (line.apart and block) or line.declared or is_wider:
+            break
+        block += [line] if len(line.cells) > 1 else []
+        width = max(width, len(line.cells))
+    return block
 
 
-def _records(ahead: list[Line], *, may_be_apart: bool) -> list[Line]:
-    """The rows that would be the first records of a header, up to the next gap."""
-    lines = [x for at, x in enumerate(ahead) if len(x.cells) > 1 or (at and x.apart)][:SAMPLE]
-    stop = next((at for at, x in enumerate(lines) if x.apart and (at or not may_be_apart)), None)
-    return lines[:stop]
-
-
-def _is_title(ahead: list[Line]) -> bool:
-    """Whether a cell that is alone in its row is a title, going by the rows after it."""
-    below = _records(ahead[1:], may_be_apart=False)
-    return bool(below) and not has_numbers(ahead[0]) and bool(contrasts(ahead[0], below))
-
-
-def _is_value(line: Line, table: _Table, *, is_title: bool) -> bool:
-    """Whether a cell that is alone in its row belongs to its column, and is no title or note."""
+def _is_title(line: Line, table: _Table, ahead: list[Line]) -> bool:
+    """Whether a cell that is alone in its row is a title or a note, and not a short record."""
     ((at, cell),) = line.cells.items()
-    may_lack_partner = len(table.names) == 2 and len(cell) < 30 and ":" not in cell
-    is_inside = at > min(table.names, default=0) and kind_in(at, table.records) not in FIGURES
-    return kind_of(cell) in FIGURES or (not is_title and (may_lack_partner or is_inside))
+    is_note = at <= min(table.columns, default=at) and (": " in cell or len(cell) > 80)
+    if is_note or line.is_bold or line.ends or not table.records:
+        return is_note or line.is_bold or bool(line.ends) or at not in table.names
+    if kind_in(at, table.records) in FIGURES and kind_of(cell) == "word":
+        return True
+    is_full = bool(ahead) and len(ahead[0].cells) > 1 and has_signs(ahead[0], ahead[1:])
+    return is_full and bool(table.next_header(ahead, is_apart=True))
 
 
-def _is_labelled(line: Line, table: _Table) -> bool:
-    """Whether a row is a label with its values, such as a total, and not a whole record."""
-    if len(line.cells) >= len(table.names):
-        return False
-    at, cell = next(iter(line.cells.items()))
-    return is_field(cell) or (kind_of(cell) == "word" and kind_in(at, table.records) in FIGURES)
+def _take_declared(
+    lines: list[Line], tables: Iterable[Declared]
+) -> Iterator[tuple[list[Line], tuple[int, int]]]:
+    """Take each declared table's cells out of `lines`, from the last table to the first.
 
-
-def _names_for(line: Line, table: _Table) -> dict[int, str]:
-    """The table's names, but not for a label that is merged or in a column of figures."""
-    first = next(iter(line.cells))
-    if _is_labelled(line, table) and (
-        first in line.ends or kind_in(first, table.records) in FIGURES
-    ):
-        return {at: name for at, name in table.names.items() if at not in line.covered(first)}
-    return table.names
+    Gives its rows and those added right below it, with the sizes of its header and of itself.
+    """
+    numbers = [line.number for line in lines]
+    for rows, columns, has_header in sorted(tables, key=lambda x: (-x[0].start, -x[1].start)):
+        table: list[Line] = []
+        for line in lines[bisect(numbers, rows.start - 1) :]:
+            inside = [at for at in line.cells if at in columns]
+            is_added = inside and table and line.number == table[-1].number + 1
+            if line.number not in rows and (not is_added or columns.stop in line.cells):
+                break
+            if inside:
+                table.append(attrs.evolve(line, cells={at: line.cells.pop(at) for at in inside}))
+        if table:
+            header = has_header and table[0].number == rows.start and len(table) > 1
+            yield table, (header, sum(line.number in rows for line in table))
 
 
 def _bands(lines: list[Line], step: int) -> Iterator[list[Line]]:
@@ -334,29 +349,19 @@ def _cut(lines: list[Line], cuts: list[int], step: int) -> list[list[Line]]:
 def _are_separate(left: list[Line], right: list[Line], *, is_shared: bool) -> bool:
     """Whether a blank column is between two tables. `is_shared` if a header above covers both."""
     wide_left, wide_right = ([x for x in part if len(x.cells) > 1] for part in (left, right))
-    rows_left, rows_right = ({x.number for x in part} for part in (left, right))
-    heads = {x.number for x in _tops(right) if not has_numbers(x)}
-    if not wide_right or (is_shared and not heads):
+    rows_left = {line.number: at for at, line in enumerate(left)}
+    extra = sum(line.number not in rows_left for line in wide_right[1:])
+    if not wide_left or not wide_right:  # notes, or the labels of the rows unless many have none
+        return extra > 2
+    for at, line in enumerate(wide_right[:LONG_FORM]):  # a header that the left side lacks
+        is_lower = not (at or is_shared or has_numbers(line)) and line.number > wide_left[0].number
+        if is_lower or ((line.apart or not at) and has_signs(line, wide_right[at + 1 :][:SAMPLE])):
+            beside = left[rows_left.get(line.number, len(left)) :][:SAMPLE]
+            is_first = bool(beside) and beside[0] is wide_left[0] and not has_numbers(beside[0])
+            if not (is_first or (beside and has_signs(beside[0], beside[1:]))):
+                return True
+    if is_shared or (not extra and kind_in(min(wide_right[0].cells), wide_right[1:]) in FIGURES):
         return False
-    if not wide_left:  # the labels of the rows, unless many have none
-        return len(rows_right - rows_left) > 2
-    if not heads <= {x.number for x in _tops(left)}:
-        return True
-    tops = wide_left[:SAMPLE], wide_right[:SAMPLE]
-    if len({x.number for x in wide_right[1:]} - rows_left) or any(map(is_form, tops)):
-        return not is_shared
-    if kind_in(min(wide_right[0].cells), tops[1][1:]) in FIGURES:
-        return False
-    # The right side starts with words, which may be the names of its own records.
-    is_shorter = wide_right[-1].number < wide_left[-1].number
-    is_repeated = any(cell in tops[0][0].cells.values() for cell in tops[1][0].cells.values())
-    return is_shorter or is_repeated or all(any(map(has_numbers, top)) for top in tops)
-
-
-def _tops(lines: list[Line]) -> Iterator[Line]:
-    """The rows that may start a table: after a gap, or wider than the row before."""
-    width = 1
-    for line in lines:
-        if len(line.cells) > (1 if line.apart else width):
-            yield line
-        width = len(line.cells)
+    ends_early = len(right) < 0.9 * len(wide_left) and not any(line.apart for line in right[1:])
+    names = {cell for cell in wide_left[0].cells.values() if kind_of(cell) == "word"}
+    return extra > 0 or ends_early or not names.isdisjoint(wide_right[0].cells.values())

@@ -15,9 +15,7 @@ from brain.retrieval._readers.office.workbook import Worksheet
 # that a place which anydoc does not report can be found in its output.
 NEW_SLIDE = "\ue000new slide\ue000"
 FIRST_ROW = "\ue000first row\ue000"
-HEADER_ROW = "\ue000header row\ue000"  # one that is repeated on each page
-STYLED_ROW = "\ue000styled row\ue000"  # a first row that its table's style sets off
-_ROW_MARKER = re.compile(f"{HEADER_ROW}|{STYLED_ROW}")
+HEADER_ROW = "\ue000header row\ue000"  # repeated on each page, or set off by its table's style
 PICTURES = "the pictures that fill its pages are not read; they need OCR"
 PAGE_AREA = 300  # in cm²: a picture of half a page or more is likely a scan
 _UPRIGHT = re.compile(r"\\mathrm\{([^{}]*)\}")
@@ -45,7 +43,7 @@ class Content:
         for block in self._flat(self._blocks):
             if block.kind == "table":
                 self._read_table(block.table)
-            elif (text := _ROW_MARKER.sub("", self._text([block]))) == NEW_SLIDE:
+            elif (text := self._text([block]).replace(HEADER_ROW, "")) == NEW_SLIDE:
                 outline.leave_headings()
                 outline.place = {"slide": outline.place.get("slide", 0) + 1}
             elif block.kind == "heading":
@@ -63,10 +61,8 @@ class Content:
         rows = self._cells(table)
         declared = sum(1 for _ in takewhile(lambda row: HEADER_ROW in "".join(row), rows))
         bold = [{at for at, x in enumerate(row) if _is_bold(x)} for row in table.grid[: SAMPLE + 1]]
-        if rows and STYLED_ROW in "".join(rows[0]):
-            bold[0] = set(range(len(rows[0])))
-        rows = [[_ROW_MARKER.sub("", cell) for cell in row] for row in rows]
-        self._outline.cells(rows, declared or header_rows(rows, bold))
+        rows = [[cell.replace(HEADER_ROW, "") for cell in row] for row in rows]
+        self._outline.cells(rows, max(declared, header_rows(rows, bold)))
 
     def read_sheets(self, sheets: list[Worksheet]) -> None:
         """Read a workbook. Without `sheets`, as for the old formats, its rows have no numbers."""

@@ -13,7 +13,6 @@ from brain.retrieval._readers.office.content import (
     NEW_SLIDE,
     PAGE_AREA,
     PICTURES,
-    STYLED_ROW,
     Content,
     mark_row,
 )
@@ -65,7 +64,7 @@ def read_opendocument(package: Package, format: str, outline: Outline) -> None:
         mark_row(row, HEADER_ROW, _PARAGRAPH)
     for table in content.iterfind(".//{*}frame/{*}table"):
         if attribute(table, "use-first-row-styles") == "true":
-            mark_row(table.find("{*}table-row"), STYLED_ROW, _PARAGRAPH)
+            mark_row(table.find("{*}table-row"), HEADER_ROW, _PARAGRAPH)
     for frame in content.iterfind("{*}body/{*}text//{*}image/.."):
         if _length(frame, "width") * _length(frame, "height") >= PAGE_AREA:
             outline.leave_out(PICTURES)

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from brain.retrieval._readers import Outline
-from brain.retrieval._readers.office.content import NEW_SLIDE, STYLED_ROW, Content, mark_row
+from brain.retrieval._readers.office.content import HEADER_ROW, NEW_SLIDE, Content, mark_row
 from brain.retrieval._readers.office.package import (
     CENTIMETRE,
     Package,
@@ -81,7 +81,11 @@ def _place(transform: Any, corner: str = "off", size: str = "ext") -> _Place | N
 
 def _boxes(group: Any, placeholders: dict[str, _Place]) -> Iterator[Box]:
     """The shapes in a group and in its inner groups, with their places as the group sees them."""
-    for shape in group.iterchildren("{*}sp", "{*}pic", "{*}graphicFrame", "{*}AlternateContent"):
+    tags = "sp", "pic", "graphicFrame", "AlternateContent", "grpSp"
+    for shape in group.iterchildren(*(f"{{*}}{tag}" for tag in tags)):
+        if shape.tag.endswith("grpSp"):
+            yield from _grouped_boxes(shape, placeholders)
+            continue
         mark = shape.find(".//{*}nvPr/{*}ph")
         kind = attribute(mark, "type")
         inherited = placeholders.get(attribute(mark, "idx") or "0") or placeholders.get(kind)
@@ -91,17 +95,20 @@ def _boxes(group: Any, placeholders: dict[str, _Place]) -> Iterator[Box]:
         text = "" if kind in ("sldNum", "dt", "ftr") else text
         is_picture = shape.find(".//{*}blip") is not None
         yield Box(shape, left, top, width, height, text, kind in ("title", "ctrTitle"), is_picture)
-    for inner in group.iterchildren("{*}grpSp"):
-        transform = inner.find("{*}grpSpPr/{*}xfrm")
-        left, top, width, height = _place(transform) or (0, 0, 0, 0)
-        x, y, across, down = _place(transform, "chOff", "chExt") or (0, 0, 0, 0)
-        wider, taller = width / across if across else 1, height / down if down else 1
-        for box in _boxes(inner, placeholders):
-            dx, dy = (box.left - x) * wider, (box.top - y) * taller
-            w, h = box.width * wider, box.height * taller
-            dx = width - dx - w if attribute(transform, "flipH") in ("1", "true") else dx
-            dy = height - dy - h if attribute(transform, "flipV") in ("1", "true") else dy
-            yield attrs.evolve(box, left=left + dx, top=top + dy, width=w, height=h)
+
+
+def _grouped_boxes(group: Any, placeholders: dict[str, _Place]) -> Iterator[Box]:
+    """The shapes in a group, moved, stretched and flipped as it is."""
+    transform = group.find("{*}grpSpPr/{*}xfrm")
+    left, top, width, height = _place(transform) or (0, 0, 0, 0)
+    x, y, across, down = _place(transform, "chOff", "chExt") or (0, 0, 0, 0)
+    wider, taller = width / across if across else 1, height / down if down else 1
+    for box in _boxes(group, placeholders):
+        dx, dy = (box.left - x) * wider, (box.top - y) * taller
+        w, h = box.width * wider, box.height * taller
+        dx = width - dx - w if attribute(transform, "flipH") in ("1", "true") else dx
+        dy = height - dy - h if attribute(transform, "flipV") in ("1", "true") else dy
+        yield attrs.evolve(box, left=left + dx, top=top + dy, width=w, height=h)
 
 
 def _spell_out_slide(slide: Any) -> None:
@@ -111,7 +118,7 @@ def _spell_out_slide(slide: Any) -> None:
             shift_run(run, up=height > 0)
     for table in slide.iter("{*}tbl"):
         if attribute(table.find("{*}tblPr"), "firstRow") in ("1", "true"):
-            mark_row(table.find("{*}tr"), STYLED_ROW)
+            mark_row(table.find("{*}tr"), HEADER_ROW)
 
 
 def _divide_slides(package: Package, main: str) -> None:

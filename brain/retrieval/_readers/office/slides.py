@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import combinations
 from typing import Any
 
 import attrs
 
 from brain.retrieval._readers import Outline
 
-_MOST = 300  # a slide with more boxes is a drawing, and too slow to search for headings
+_MOST = 300  # a slide with more boxes is a drawing, and too slow to compare in pairs
 
 
 @attrs.frozen(eq=False)
@@ -40,82 +41,58 @@ class Box:
         shared = min(self.left + self.width, other.left + other.width) - max(self.left, other.left)
         return shared > min(self.width, other.width) / 4
 
-    def resembles(self, above: Box) -> bool:
-        """Whether it is another of the same sort, and not text with `above` as its heading."""
-        is_as_high = abs(self.height - above.height) <= above.height / 4
-        return is_as_high and len(self.text) <= 2 * len(above.text) + 10
+    def must_precede(self, other: Box) -> bool:
+        """Whether it is read first both by rows and by columns."""
+        if self.is_in_line_with(other):
+            return self.top < other.top and not self.is_level_with(other)
+        return self.left < other.left and (self.top < other.top or self.is_level_with(other))
 
 
 def arrange(boxes: list[Box], parent: Any) -> None:
-    """Move the shapes to the end of `parent`: the title, the text, and then the rest."""
-    ordered = sorted((box for box in boxes if box.is_title), key=lambda box: box.top)[:1]
-    texts = sorted((x for x in boxes if x.text and x not in ordered), key=lambda box: box.top)
-    bodies = _bodies(texts) if len(texts) <= _MOST else {}
-    rows: list[list[Box]] = []
-    blocks = {}  # a box that stands for a heading with its text, and those boxes
-    for box in (box for box in texts if box not in bodies.values()):
-        parts = [box]
-        while parts[-1] in bodies:
-            parts.append(bodies[parts[-1]])
-        text = "".join(part.text for part in parts)
-        blocks[block := attrs.evolve(box, height=parts[-1].bottom - box.top, text=text)] = parts
-        if not rows or not block.is_level_with(rows[-1][0]):
-            rows.append([])
-        rows[-1].append(block)
-    rows.reverse()
-    while rows:
-        heads = sorted(rows.pop(), key=lambda box: box.left)
-        ordered += (box for block in _take_columns(heads, rows) for box in blocks[block])
-    parent.extend(box.shape for box in dict.fromkeys([*ordered, *boxes]))
+    """Move the shapes to the end of `parent`: the title, the text, and then the rest.
 
-
-def _bodies(boxes: list[Box]) -> dict[Box, Box]:
-    """For each box that is a heading, the longer text right below it. `boxes` go from the top."""
-    above: dict[Box, Box] = {}
-    for at, box in enumerate(boxes):
-        near = [
-            x
-            for x in boxes[:at]
-            if x.is_in_line_with(box) and -x.height / 2 < box.top - x.bottom < max(x.height, 1)
-        ]
-        if near:  # the lowest, or the widest beside it: a heading, and not its number
-            above[box] = max(filter(near[-1].is_level_with, near), key=lambda x: x.width)
-    in_grid = [box for box, head in above.items() if box.resembles(head)]
-    return {
-        head: box
-        for box, head in above.items()
-        if len(head.text) < min(len(box.text), 80)
-        and list(above.values()).count(head) == 1
-        and not any(map(box.is_level_with, in_grid))
-    }
-
-
-def _take_columns(heads: list[Box], rows: list[list[Box]]) -> list[Box]:
-    """A row's boxes, each followed by those that form a column with it, which leave `rows`.
-
-    `rows` has the rest of the slide, from the bottom up.
+    The text keeps the file's order if that runs by rows or by columns, as its author meant it to.
     """
-    columns = {head: [head] for head in heads}
-    while rows and len(heads) > 1:
-        row, bottom = rows[-1], max(column[-1].bottom for column in columns.values())
-        above = [[head for head in heads if box.is_in_line_with(head)] for box in row]
-        if any(len(each) != 1 for each in above):
-            break
-        pairs = [(box, head) for box, (head,) in zip(row, above, strict=True)]
-        is_begun = any(len(column) > 1 for column in columns.values())
-        if len(row) == 1:  # beside a taller box, or close below a column, and not a footnote
-            goes_on = row[0].top < bottom + is_begun * row[0].height
-        else:  # not the next row of a grid, nor narrow labels beside their text
-            widths = [box.width for box in row]
-            is_body = all(box.height > 2 * head.height for box, head in pairs)
-            is_even = is_begun or is_body or max(widths) <= 2.1 * min(widths)
-            goes_on = is_even and not all(box.resembles(head) for box, head in pairs)
-        if not goes_on:
-            break
-        for box, head in pairs:
-            columns[head].append(box)
-        rows.pop()
-    return [box for column in columns.values() for box in column]
+    title = sorted((box for box in boxes if box.is_title), key=lambda box: box.top)[:1]
+    texts = [box for box in boxes if box.text and box not in title]
+    if len(texts) > _MOST or any(b.must_precede(a) for a, b in combinations(texts, 2)):
+        texts = _by_position(sorted(texts, key=lambda box: box.top))
+    parent.extend(box.shape for box in dict.fromkeys([*title, *texts, *boxes]))
+
+
+def _by_position(boxes: list[Box]) -> list[Box]:
+    """The boxes row by row, where a column of them counts as one. `boxes` go from the top."""
+    columns: dict[Box, list[Box]] = {}  # by their lowest box
+    for at, box in enumerate(boxes):
+        above = _continued_by(box, boxes[:at], boxes) if len(boxes) <= _MOST else None
+        columns[box] = [*(columns.pop(above, []) if above else []), box]
+    rows: list[list[tuple[Box, list[Box]]]] = []
+    for column in sorted(columns.values(), key=lambda column: column[0].top):
+        whole = attrs.evolve(column[0], height=column[-1].bottom - column[0].top)
+        if not rows or not whole.is_level_with(rows[-1][0][0]):
+            rows.append([])
+        rows[-1].append((whole, column))
+    return [box for row in rows for _, each in sorted(row, key=lambda x: x[0].left) for box in each]
+
+
+def _continued_by(box: Box, higher: list[Box], boxes: list[Box]) -> Box | None:
+    """The box right above this one, if the two form a column and are not in rows of a grid."""
+    if not (over := [each for each in higher if each.is_in_line_with(box)]):
+        return None
+    # The widest of the lowest: a heading, and not its number.
+    above, *others = sorted(filter(over[-1].is_level_with, over), key=lambda x: -x.width)
+    if any(2 * each.width > above.width for each in others):
+        return None  # it is below several columns
+    beside = [each for each in boxes if not each.is_in_line_with(box)]
+    if any(x.top < above.bottom and x.bottom > box.top + box.height / 2 for x in beside):
+        return above  # both are beside one tall box
+    gap, widths = box.top - above.bottom, [x.width for x in (box, *beside) if x.is_level_with(box)]
+    is_body = box.height > 2 * above.height
+    is_caption = above.height <= 2.5 and (gap <= 0.6 or len(box.text) > 2 * len(above.text) + 10)
+    is_even = max(widths) <= 2.1 * min(widths)  # and not narrow labels beside their text
+    return (
+        above if gap <= max(above.height, 1.5) and (is_body or (is_caption and is_even)) else None
+    )
 
 
 def name_pictures(slides: list[list[Box]], outline: Outline) -> None:

@@ -12,7 +12,6 @@ from brain.retrieval._readers.office.content import (
     HEADER_ROW,
     PAGE_AREA,
     PICTURES,
-    STYLED_ROW,
     Content,
     mark_row,
 )
@@ -97,7 +96,7 @@ def _mark_header_rows(document: Any, styles: dict[str, Any]) -> None:
         looks = _style_chain(table.find("{*}tblPr/{*}tblStyle"), styles)
         is_styled = any(attribute(part, "type") == "firstRow" for look in looks for part in look)
         if is_styled and attribute(table.find("{*}tblPr/{*}tblLook"), "firstRow") not in _OFF:
-            mark_row(table.find("{*}tr"), STYLED_ROW)
+            mark_row(table.find("{*}tr"), HEADER_ROW)
 
 
 def _shown(element: Any) -> str:
