@@ -207,6 +207,7 @@ FORMS = {
     "a company above figures": "Fournisseur,Nordvent SARL/Effectif,40/Agences,6",
     "German": "Antragsteller,Anna Müller,Abteilung,Einkauf/Reiseziel,Hamburg,Zweck,Messe",
     "Finnish": "Toimittaja,Pohjatuuli/Asiakas,Saniainen",
+    "six columns": "Ship:,Aurora,Flag:,Peru,Port:,Callao/Tons:,500,Crew:,12,Hull:,Steel",
     "colons": "Ship:,Aurora/Tons:,500/Crew:,12",
     "long": "Laiva,Aurora/" + "/".join(f"Osa {n},{n if n % 2 else 'ehjä'}" for n in range(30)),
     "beside an address": "Northwind,,Invoice No,1042/1 High St,,Date,2024-01-02/Leeds,,Due,Now",
@@ -302,9 +303,9 @@ def test_bold_labels_make_a_form(rows):
     assert rows(sheet) == "Ship, Aurora / Tons, 500 / Crew, 12"
 
 
-def test_a_bold_header_goes_on_past_a_gap(rows):
-    embolden((sheet := sheet_of("Beast,Cry/Dog,Bark//Cat,Meow/Cow,Moo"))[1])
-    assert rows(sheet).endswith("Beast: Cat, Cry: Meow / Beast: Cow, Cry: Moo")
+def test_words_after_a_gap_may_be_another_table_even_below_a_bold_header(rows):
+    embolden((sheet := sheet_of("Beast,Cry/Dog,Bark//Gem,Hue/Ruby,Red"))[1])
+    assert rows(sheet) == "Beast: Dog, Cry: Bark / Gem, Hue / Ruby, Red"
 
 
 def test_a_merged_value_is_in_each_column_but_a_label_in_none(rows):

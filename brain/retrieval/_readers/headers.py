@@ -167,11 +167,12 @@ def names_figures(line: Line, below: Sequence[Line]) -> bool:
     )
 
 
-def has_signs(line: Line, below: Sequence[Line]) -> bool:
-    """Whether its words show it to be a header: they are the usual ones, or are above figures."""
+def has_signs(lines: Sequence[Line]) -> bool:
+    """Whether the first row's words show a header: they are usual ones, or are above figures."""
+    if len(lines) < 2 or is_record(line := lines[0], below := lines[1:SAMPLE]):
+        return False
     first, *rest = map(is_usual, line.cells.values())
-    is_worded = first and 2 * sum(rest) >= len(rest) > 0
-    return bool(below) and not is_record(line, below) and (is_worded or names_figures(line, below))
+    return (first and 2 * sum(rest) >= len(rest) > 0) or names_figures(line, below)
 
 
 def stands_out(line: Line, below: Sequence[Line]) -> bool:
@@ -184,21 +185,21 @@ def is_form(first: Line, below: Sequence[Line]) -> bool:
     marked = [at in first.bold or first.cells[at].endswith((":", "：")) for at in columns]
     labels, values = columns[::2], cells[1::2]
     is_wider = 2 * sum(not x.cells.keys() <= first.cells.keys() for x in below) > len(below)
-    if len(columns) not in (2, 4) or is_wider:
-        return False
     if all(marked[::2]) and not any(marked[1::2]):
         return True
-    is_letters = all(len(cell) == 1 and cell.isascii() for cell in cells)  # Q, A
-    if all(map(is_usual, values)) or is_letters or len(lines) > LONG_FORM:
+    if len(columns) not in (2, 4) or is_wider:
         return False
-    if all(has_labels(at, lines) for at in labels) or any(map(_COMPANY.fullmatch, values)):
-        return True
     texts = [values_in(at, lines) for at in labels]
     has_repeats = any(len(set(each)) < 0.8 * len(each) for each in texts)
+    is_letters = all(len(cell) == 1 and cell.isascii() for cell in cells)  # Q, A
+    if all(map(is_usual, values)) or is_letters or has_repeats or len(lines) > LONG_FORM:
+        return False
+    has_usual, is_above_figures = any(map(is_usual, values)), names_figures(first, below)
+    if all(has_labels(at, lines) for at in labels) or any(map(_COMPANY.fullmatch, values)):
+        return not (has_usual and is_above_figures)
     has_figures = any(kind_of(cell) == "number" for each in texts for cell in each)
     is_from_code = len(cells) == 4 and all(c.islower() and c.isidentifier() for c in cells)
-    is_worded = is_from_code or any(map(is_usual, values))
-    if has_repeats or has_figures or is_worded or names_figures(first, below):
+    if has_usual or is_above_figures or has_figures or is_from_code:
         return False
     kinds = {kind_of(cell) for at in columns[1::2] for cell in values_in(at, below)} - {"blank"}
     is_mixed = len(kinds) > 2 or not all(kind_in(at, below) for at in columns[1::2])
@@ -246,7 +247,7 @@ def _is_subheader(header: Sequence[Line], lines: Sequence[Line]) -> bool:
         return True
     # With a first cell of its own, the row may be a record, or a header below a form's field.
     is_group = is_merged or len(groups) > 1 or is_usual(above.cells[groups[0]])
-    return is_group and has_signs(line, below)
+    return is_group and has_signs(lines)
 
 
 def header_rows(rows: Sequence[Sequence[str]], bold: Sequence[Collection[int]]) -> int:

@@ -95,25 +95,23 @@ class _Table:
         is_wider = bool(below) and bool(line.cells.keys() & below[0].cells.keys() - self.columns)
         if not self.names and (not self.records or (is_wider and len(self.records) <= SHORT_FORM)):
             return header if size > 1 or is_first_header(line, below) else []
-        if not below or not self.records or is_record(line, below) or self._has_seen(line, below):
+        if not (below and self.records) or is_record(line, below) or _recurs(line, self.records):
             return []
         is_bold = stands_out(line, below) and not self.has_bold
         if size == 1 and not is_bold and is_form(line, below):
             return []
         is_narrower = len(below) > 1 and all(max(x.cells) < self.least_end for x in (line, *below))
         if is_apart or is_wider or is_narrower:
-            return header if is_bold or has_signs(header[-1], below) else []
-        # With no gap, it takes two of the three signs.
+            return header if is_bold or has_signs([header[-1], *below]) else []
+        # With no gap it takes two signs, since a record may well have one.
         is_worded = all(map(is_usual, line.cells.values()))
         return header if is_bold + is_worded + names_figures(line, below) > 1 else []
 
-    def _has_seen(self, line: Line, below: list[Line]) -> bool:
-        """Whether a word of the row is also a value in its column."""
-        near = [*self.records[-SAMPLE:], *below[:SAMPLE]]
-        others = [each for each in near if each.cells != line.cells]
-        return any(
-            kind_of(c) == "word" and c in values_in(at, others) for at, c in line.cells.items()
-        )
+    def ends_at(self, lines: list[Line]) -> bool:
+        """Whether a lone cell above `lines` is the title of a new table, and not a short record."""
+        above, below = ({len(x.cells) for x in each} for each in (self.records[-5:], lines[:3]))
+        is_even = len(above) == len(below) == 1 and 1 not in below
+        return is_even and has_signs(lines) and bool(self.next_header(lines, is_apart=True))
 
     def goes_on(self, lines: list[Line]) -> bool:
         """Whether the rows after a gap are clearly more of its records."""
@@ -129,19 +127,22 @@ class _Table:
         kinds = [(kind_of(line.cells[at]), kind_in(at, records)) for at in line.cells]
         alike = sum(kind == column != "word" for kind, column in kinds)
         unlike = sum(column not in (kind, "") for kind, column in kinds[1:] if kind != "blank")
-        if alike or unlike:
-            # A year among shorter or longer figures may be a name.
-            sizes = {len(cell) for at in rest for cell in values_in(at, [*records, *lines[1:]])}
-            return alike >= unlike and (is_record(line, records) or 4 in sizes)
-        # Only words. A new header would have rows below it, and be set off as the last one was.
-        is_in_style = self.header[0].is_bold and (self.has_bold or not line.is_bold)
-        return len(lines) == 1 or is_in_style or self._has_seen(line, lines[1:])
+        if (is_known := _recurs(line, records)) or alike or unlike:
+            # A year may be a name, unless the table has other figures that are as long.
+            sizes = {len(c) for at in line.cells for c in values_in(at, records) if c.isdigit()}
+            return is_known or (alike >= unlike and (is_record(line, records) or 4 in sizes))
+        # Only words. A new header would have rows below it, and would not look like a record.
+        return len(lines) == 1 or (self.has_bold and line.is_bold) or _recurs(line, lines[1:])
 
     def names_for(self, line: Line) -> dict[int, str]:
-        """Its names, but not for a label such as "Total" that stands in some other column."""
-        if not 1 < len(line.cells) < len(self.names):
+        """Its names, but none for a note, or for a label such as "Total" in some other column."""
+        if len(line.cells) >= len(self.names):
             return self.names
-        (at, label), *_, (end, value) = line.cells.items()
+        (at, label), (end, value) = min(line.cells.items()), max(line.cells.items())
+        if at == end:
+            is_misplaced = kind_of(label) == "word" and kind_in(at, self.records) in FIGURES
+            is_note = at <= min(self.names) and (": " in label or len(label) > 80)
+            return {} if is_misplaced or is_note else self.names
         if len(line.cells) == 2 and is_usual(label) and kind_of(value) == "word":
             is_field = end < self.least_end and kind_in(end, self.records) in FIGURES
             return {} if is_field else self.names  # as in "Approved by, Ana"
@@ -219,13 +220,15 @@ class Sheet:
         while at < len(lines):
             line, is_apart = lines[at], lines[at].apart or after_title
             at += 1
-            after_title = len(line.cells) == 1 and not line.declared
-            if after_title:
-                after_title = is_apart or _is_title(line, table, lines[at : at + SAMPLE])
+            if len(line.cells) == 1 and not line.declared:
+                is_set_off = is_apart or line.is_bold or bool(line.ends)
                 is_figure = not line.apart and kind_of(*line.cells.values()) == "number"
-                self._add(line, table.names if is_figure or not after_title else {})
-                after_title &= not is_figure
+                after_title = not is_figure and (
+                    is_set_off or table.ends_at(lines[at : at + SAMPLE])
+                )
+                self._add(line, {} if after_title else table.names_for(line))
                 continue
+            after_title = False
             if is_apart or table.may_end_at(line):
                 ahead = lines[at - 1 : at + LONG_FORM]
                 if header := table.next_header(ahead, is_apart=is_apart):
@@ -234,7 +237,7 @@ class Sheet:
                     continue
                 rows = [line, *_block(ahead)] if ahead[1:] and not ahead[1].apart else [line]
                 if is_apart and table.names and not table.goes_on(rows):
-                    if len(rows) == 1 and not has_signs(line, ahead[1:]):  # a note: it may go on
+                    if len(rows) == 1 and not has_signs(ahead):  # a note: it may go on
                         self._add(line, {})
                         continue
                     table = self._start([], line)
@@ -267,29 +270,23 @@ class Sheet:
         self._outline.code("\n".join(texts))
 
 
+def _recurs(line: Line, others: list[Line]) -> bool:
+    """Whether a word of the row is also a value in its column, as a header's seldom is."""
+    cells = {cell for each in others[-SAMPLE:] for cell in each.cells.items()}
+    return any(kind_of(cell) == "word" for _, cell in cells & line.cells.items())
+
+
 def _block(lines: list[Line]) -> list[Line]:
     """The rows that would be the records of the first: up to a gap, or another table's header."""
     block: list[Line] = []
     width = len(lines[0].cells)
-    for at, line in enumerate(lines[1:], 2):
-        is_wider = len(line.cells) > width and has_signs(line, lines[at : at + SAMPLE])
+    for at, line in enumerate(lines[1:], 1):
+        is_wider = len(line.cells) > width and has_signs(lines[at:])
         if (line.apart and block) or line.declared or is_wider:
             break
         block += [line] if len(line.cells) > 1 else []
         width = max(width, len(line.cells))
     return block
-
-
-def _is_title(line: Line, table: _Table, ahead: list[Line]) -> bool:
-    """Whether a cell that is alone in its row is a title or a note, and not a short record."""
-    ((at, cell),) = line.cells.items()
-    is_note = at <= min(table.columns, default=at) and (": " in cell or len(cell) > 80)
-    if is_note or line.is_bold or line.ends or not table.records:
-        return is_note or line.is_bold or bool(line.ends) or at not in table.names
-    if kind_in(at, table.records) in FIGURES and kind_of(cell) == "word":
-        return True
-    is_full = bool(ahead) and len(ahead[0].cells) > 1 and has_signs(ahead[0], ahead[1:])
-    return is_full and bool(table.next_header(ahead, is_apart=True))
 
 
 def _take_declared(
@@ -349,19 +346,18 @@ def _cut(lines: list[Line], cuts: list[int], step: int) -> list[list[Line]]:
 def _are_separate(left: list[Line], right: list[Line], *, is_shared: bool) -> bool:
     """Whether a blank column is between two tables. `is_shared` if a header above covers both."""
     wide_left, wide_right = ([x for x in part if len(x.cells) > 1] for part in (left, right))
-    rows_left = {line.number: at for at, line in enumerate(left)}
-    extra = sum(line.number not in rows_left for line in wide_right[1:])
+    extra = {line.number for line in wide_right[1:]} - {line.number for line in left}
     if not wide_left or not wide_right:  # notes, or the labels of the rows unless many have none
-        return extra > 2
-    for at, line in enumerate(wide_right[:LONG_FORM]):  # a header that the left side lacks
-        is_lower = not (at or is_shared or has_numbers(line)) and line.number > wide_left[0].number
-        if is_lower or ((line.apart or not at) and has_signs(line, wide_right[at + 1 :][:SAMPLE])):
-            beside = left[rows_left.get(line.number, len(left)) :][:SAMPLE]
-            is_first = bool(beside) and beside[0] is wide_left[0] and not has_numbers(beside[0])
-            if not (is_first or (beside and has_signs(beside[0], beside[1:]))):
-                return True
-    if is_shared or (not extra and kind_in(min(wide_right[0].cells), wide_right[1:]) in FIGURES):
+        return len(extra) > 2
+    top = wide_right[0]
+    if is_shared and not has_signs(wide_right):
         return False
-    ends_early = len(right) < 0.9 * len(wide_left) and not any(line.apart for line in right[1:])
-    names = {cell for cell in wide_left[0].cells.values() if kind_of(cell) == "word"}
-    return extra > 0 or ends_early or not names.isdisjoint(wide_right[0].cells.values())
+    beside = [line for line in wide_left if line.number >= top.number]
+    is_lower = top.number > wide_left[0].number and not has_numbers(top)
+    if extra or not beside or (is_lower and not has_signs(beside)):
+        return True
+    # Level with the left side, it is a table of its own if it ends sooner, or repeats a name.
+    end = next((at for at, line in enumerate(right) if at and line.apart), len(right))
+    is_shorter = end < 0.9 * len(beside) and (end == len(right) or has_signs(right[end:]))
+    is_repeated = not has_numbers(top) and {*top.cells.values()} & {*beside[0].cells.values()}
+    return bool(is_shorter or is_repeated) and kind_in(min(top.cells), right[1:]) not in FIGURES
