@@ -84,11 +84,16 @@ def _continued_by(box: Box, higher: list[Box], boxes: list[Box]) -> Box | None:
     if any(2 * each.width > above.width for each in others):
         return None  # it is below several columns
     beside = [each for each in boxes if not each.is_in_line_with(box)]
+    under = [x for x in beside if x.is_level_with(box) and x.is_in_line_with(above)]
+    if any(x.left < box.left for x in under):
+        return None  # a box on its left is below the same one
     if any(x.top < above.bottom and x.bottom > box.top + box.height / 2 for x in beside):
         return above  # both are beside one tall box
     gap, widths = box.top - above.bottom, [x.width for x in (box, *beside) if x.is_level_with(box)]
     is_body = box.height > 2 * above.height
     is_caption = above.height <= 2.5 and (gap <= 0.6 or len(box.text) > 2 * len(above.text) + 10)
+    is_figure = above.height > 2 * box.height and len(above.text) < len(box.text)  # a large "42%"
+    is_caption |= is_figure and gap <= 0.6
     is_even = max(widths) <= 2.1 * min(widths)  # and not narrow labels beside their text
     return (
         above if gap <= max(above.height, 1.5) and (is_body or (is_caption and is_even)) else None
