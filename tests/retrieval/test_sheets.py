@@ -154,6 +154,19 @@ GRIDS = {
         f"{FORM}/Item,Qty,Cost/Tea,1,2/Approved by,Ana//Bank,Fjord/Terms,Net",
         f"{BARE_FORM} / Item: Tea, Qty: 1, Cost: 2 / Approved by, Ana / Bank, Fjord / Terms, Net",
     ),
+    "a field below dates": (
+        "Date,Item,Cost/2024-03-01,Tea,2/Approved by,Ana",
+        "Date: 2024-03-01, Item: Tea, Cost: 2 / Approved by, Ana",
+    ),
+    "a field with a colon": (
+        "Item,Shop,Cost/Tea,Deli,2/Approved by:,Ana",
+        "Item: Tea, Shop: Deli, Cost: 2 / Approved by:, Ana",
+    ),
+    "spaced fields above a table": (
+        "Data Source,World Indicators//Last Updated,2024-01-01//Country,Code,Size/Peru,PE,5",
+        "Data Source, World Indicators / Last Updated, 2024-01-01"
+        " / Country: Peru, Code: PE, Size: 5",
+    ),
     "one field above a table": (
         "Customer,Fernhill/Item,Qty,Cost/Tea,1,2",
         "Customer, Fernhill / Item: Tea, Qty: 1, Cost: 2",
@@ -281,6 +294,45 @@ def test_a_bold_row_below_plain_records_starts_a_table(rows):
     assert rows(sheet) == f"{NAMED_STAFF} / Gadget: Pot, Watts: 14"
 
 
+@pytest.mark.parametrize(
+    "grid",
+    [
+        "Invoice,INV-17/Customer,Fernhill/Date,2024-03-01/Amount,12",
+        "Ship:,Aurora/Flag:,Peru",
+        "Total,60/Average,20",
+    ],
+)
+def test_a_forms_first_field_may_be_bold(rows, grid):
+    embolden((sheet := sheet_of(grid))[1])
+    assert rows(sheet) == grid.replace(",", ", ").replace("/", " / ")
+
+
+@pytest.mark.parametrize(
+    ("grid", "expected"),
+    [
+        ("Depot,Vans/Hull,4", "Depot: Hull, Vans: 4"),
+        ("Bank,Fjord/Branch,Oslo", "Bank, Fjord / Branch, Oslo"),
+    ],
+    ids=["table", "form"],
+)
+def test_a_bold_row_after_a_bold_total(rows, grid, expected):
+    gap = "/" * grid.startswith("Bank")
+    sheet = sheet_of(f"{STAFF}/Total,50/{gap}{grid}")
+    embolden(sheet[1] + sheet[3] + sheet[4 + len(gap)])
+    assert rows(sheet) == f"{NAMED_STAFF} / Employee: Total, Salary: 50 / {expected}"
+
+
+def test_a_bold_note_among_wider_records_names_nothing(rows):
+    sheet = sheet_of("Name,Dept,Pay/Ana,HR,50//Note,In thousands/Cy,IT,70/Di,HR,80")
+    embolden(sheet[1] + sheet[4])
+    assert "Note:" not in (found := rows(sheet)) and "Note, In thousands" in found
+
+
+def test_a_link_to_a_place_in_the_workbook_has_no_address(rows):
+    (sheet := sheet_of(STAFF))["A2"].hyperlink = "#Sheet!A1"
+    assert rows(sheet) == NAMED_STAFF
+
+
 def test_a_bold_row_below_merged_names_continues_the_header(rows):
     sheet = sheet_of("Region,Quarter/,1,2/North,10,20")
     embolden(sheet[1] + sheet[2])
@@ -353,6 +405,17 @@ def test_text_boxes_margins_and_chart_sheets_are_read(rows):
     box = "<d><anchor><sp><p><t>Ask</t><br/><t>Bo</t></p></sp></anchor></d>"
     parts = linking(unpacked(saved(sheet.parent)), "worksheets/sheet1.xml", "drawing", "d.xml", box)
     assert rows(packed(parts)) == f"{NAMED_STAFF} / Ask, Bo, , R&D / Chart: Pay"
+
+
+def test_an_opendocument_table_is_found_on_a_sheet_with_an_apostrophe(rows):
+    cell = "<b:table-cell><t:p>{}</t:p></b:table-cell>"
+    cells = f"<b:table-row>{cell * 2}</b:table-row>" * 2
+    body = (
+        f"""<b:table b:name="Ana's">{cells.format("Beast", "Cry", "Dog", "Bark")}</b:table>"""
+        '<b:database-ranges><b:database-range b:name="Beasts"'
+        """ b:target-range-address="'Ana''s'.A1:'Ana''s'.B2"/></b:database-ranges>"""
+    )
+    assert rows(opendocument("spreadsheet", body), "a.ods") == "Beast: Dog, Cry: Bark"
 
 
 def test_an_opendocument_sheet_has_its_text_boxes(rows):

@@ -17,6 +17,7 @@ import attrs
 SAMPLE = 20  # how many rows show what a column holds
 SHORT_FORM, LONG_FORM = 15, 100  # in rows; a long form is known by its mixed values
 FIGURES = ("number", "date", "period", "measure")
+COLONS = (":", "：")
 _YEAR = re.compile(r"(19|20)\d\d")
 _PLAIN_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*")
 _KINDS = re.compile(
@@ -114,7 +115,7 @@ def is_usual(cell: str) -> bool:
 def has_labels(column: int, lines: Sequence[Line]) -> bool:
     """Whether half of a column reads like a form's labels. Any table may have totals."""
     cells = [cell for cell in values_in(column, lines) if "total" not in cell.lower()]
-    labels = [is_usual(cell) or cell.endswith((":", "：")) for cell in cells]
+    labels = [is_usual(cell) or cell.endswith(COLONS) for cell in cells]
     return any(labels[1:] or labels) and 2 * sum(labels) >= len(labels)
 
 
@@ -176,13 +177,21 @@ def has_signs(lines: Sequence[Line]) -> bool:
 
 
 def stands_out(line: Line, below: Sequence[Line]) -> bool:
-    return line.is_bold and not all(each.is_bold for each in below)
+    """Whether bold type sets it off as a header. A form's first field may be bold too."""
+    if not line.is_bold or all(each.is_bold for each in below):
+        return False
+    if len(line.cells) != 2 or any(x.cells.keys() - line.cells.keys() for x in below):
+        return True
+    (at, label), (end, value) = line.cells.items()
+    is_marked = label.endswith(COLONS) and not value.endswith(COLONS)
+    is_mixed = has_labels(at, [line, *below]) and not (is_usual(value) or kind_in(end, below))
+    return not (is_marked or is_mixed or has_numbers(line))
 
 
 def is_form(first: Line, below: Sequence[Line]) -> bool:
     """Whether the rows are labels with their values beside them, in two or four columns."""
     lines, columns, cells = [first, *below], list(first.cells), list(first.cells.values())
-    marked = [at in first.bold or first.cells[at].endswith((":", "：")) for at in columns]
+    marked = [at in first.bold or first.cells[at].endswith(COLONS) for at in columns]
     labels, values = columns[::2], cells[1::2]
     is_wider = 2 * sum(not x.cells.keys() <= first.cells.keys() for x in below) > len(below)
     if all(marked[::2]) and not any(marked[1::2]):
@@ -194,7 +203,9 @@ def is_form(first: Line, below: Sequence[Line]) -> bool:
     is_letters = all(len(cell) == 1 and cell.isascii() for cell in cells)  # Q, A
     if all(map(is_usual, values)) or is_letters or has_repeats or len(lines) > LONG_FORM:
         return False
-    has_usual, is_above_figures = any(map(is_usual, values)), names_figures(first, below)
+    is_spaced = len(below) == 1 and below[0].apart  # two fields, with a blank row between
+    has_usual = any(map(is_usual, values))
+    is_above_figures = not is_spaced and names_figures(first, below)
     if all(has_labels(at, lines) for at in labels) or any(map(_COMPANY.fullmatch, values)):
         return not (has_usual and is_above_figures)
     has_figures = any(kind_of(cell) == "number" for each in texts for cell in each)

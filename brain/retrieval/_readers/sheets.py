@@ -16,6 +16,7 @@ import attrs
 
 from brain.retrieval._readers import Outline, repeated
 from brain.retrieval._readers.headers import (
+    COLONS,
     FIGURES,
     LONG_FORM,
     SAMPLE,
@@ -46,7 +47,7 @@ class _Table:
     Attributes:
         columns: Those that have a name or a value.
         least_end: The last column of its shortest record.
-        has_bold: Whether any of its records is bold.
+        has_bold: Whether any of its records is bold, other than a total.
     """
 
     names: dict[int, str] = attrs.Factory(dict)
@@ -75,7 +76,8 @@ class _Table:
             self.least_end = end
         self.records.append(line)
         self.columns.update(line.cells)
-        self.has_bold |= bool(line.bold) and line.is_bold
+        if line.bold and line.is_bold:
+            self.has_bold |= "total" not in line.cells[min(line.cells)].lower()
 
     def may_end_at(self, line: Line) -> bool:
         """A quick test that most records fail: whether a row with no gap may be a header."""
@@ -97,8 +99,10 @@ class _Table:
             return header if size > 1 or is_first_header(line, below) else []
         if not (below and self.records) or is_record(line, below) or _recurs(line, self.records):
             return []
-        is_bold = stands_out(line, below) and not self.has_bold
-        if size == 1 and not is_bold and is_form(line, below):
+        end = header[-1].covered(max(header[-1].cells))[-1]
+        is_note = all(end < max(x.cells) == self.least_end for x in below)  # its records go on
+        is_bold = stands_out(line, below) and not (self.has_bold or is_note)
+        if size == 1 and (not is_bold or self.records[-1].is_bold) and is_form(line, below):
             return []
         is_narrower = len(below) > 1 and all(max(x.cells) < self.least_end for x in (line, *below))
         if is_apart or is_wider or is_narrower:
@@ -144,7 +148,8 @@ class _Table:
             is_note = at <= min(self.names) and (": " in label or len(label) > 80)
             return {} if is_misplaced or is_note else self.names
         if len(line.cells) == 2 and is_usual(label) and kind_of(value) == "word":
-            is_field = end < self.least_end and kind_in(end, self.records) in FIGURES
+            is_misplaced = any(kind_in(each, self.records) in FIGURES for each in line.cells)
+            is_field = end < self.least_end and (is_misplaced or label.endswith(COLONS))
             return {} if is_field else self.names  # as in "Approved by, Ana"
         is_inside = at > min(self.names) and kind_of(value) == "number" and kind_of(label) == "word"
         is_label = is_inside and (is_usual(label) or kind_in(at, self.records) in FIGURES)

@@ -103,7 +103,8 @@ def _read_layout(package: Package, name: str, sheet: Worksheet) -> None:
         if pane.get("state", "").startswith("frozen"):
             sheet.keep_in_view(int(float(pane.get("ySplit", 0))))
     for link in root.iterfind("{*}hyperlinks/{*}hyperlink"):
-        if address := links.get(attribute(link, "id")):
+        address = links.get(attribute(link, "id"))
+        if address and not address.startswith("#"):  # a place in the file
             address += f"#{link.get('location')}" if link.get("location") else ""
             rows, columns = area(link.get("ref", ""))
             for cell in islice(product(rows[:100], columns[:100]), 100):

@@ -224,7 +224,7 @@ def _read_shapes(package: Package, table: Any, sheet: Worksheet) -> None:
 def _read_ranges(package: Package, content: Any, sheet: Worksheet) -> None:
     """Note the sheet's tables, filters and frozen rows."""
     for each in content.iterfind("{*}body/*/{*}database-ranges/*"):
-        address = attribute(each, "target-range-address")
+        address = attribute(each, "target-range-address").replace("''", "'")
         if address.lstrip("$'").startswith((f"{sheet.name}.", f"{sheet.name}'.")):
             if not attribute(each, "name").startswith("__Anonymous"):
                 sheet.tables.append((*area(address), attribute(each, "contains-header") != "false"))
