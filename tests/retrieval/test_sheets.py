@@ -477,3 +477,14 @@ def test_other_projects_samples_are_read_rightly(pytestconfig, name, text):
         pytest.skip("the sample documents are not beside the project")
     hits, _ = opened(file)
     assert any(text == hit.text or text in hit.text.split("\n") for hit in hits)
+
+
+@pytest.mark.parametrize(
+    ("content", "last"),
+    [
+        ("review,sentiment\nGreat film,positive\nToo long,negative", "review: Too long"),
+        ("Film,Director,Studio,Lead\nA,Bo,Fox,Di\nUp,Cy,Sun,Ed\nIt,Al,Sky,Jo", "Film: It"),
+    ],
+)
+def test_a_short_table_of_words_that_is_unlike_a_form_has_its_names(read, content, last):
+    assert read("a.csv", content, last.split()[-1])[0].text.startswith(f"{last}\n")

@@ -209,13 +209,21 @@ def is_form(first: Line, below: Sequence[Line]) -> bool:
     if all(has_labels(at, lines) for at in labels) or any(map(_COMPANY.fullmatch, values)):
         return not (has_usual and is_above_figures)
     has_figures = any(kind_of(cell) == "number" for each in texts for cell in each)
-    is_from_code = len(cells) == 4 and all(c.islower() and c.isidentifier() for c in cells)
+    # Names as a program writes them, above values that are no such names.
+    is_from_code = all(map(_is_code, cells)) and (
+        len(cells) == 4 or not all(map(_is_code, texts[0]))
+    )
     if has_usual or is_above_figures or has_figures or is_from_code:
         return False
     kinds = {kind_of(cell) for at in columns[1::2] for cell in values_in(at, below)} - {"blank"}
     is_mixed = len(kinds) > 2 or not all(kind_in(at, below) for at in columns[1::2])
     is_sentence = len(values) == 1 and values[0].count(" ") > 5
-    return len(lines) <= SHORT_FORM or is_mixed or is_sentence
+    is_short = len(lines) <= (SHORT_FORM if len(cells) == 2 else 3)  # few forms have four columns
+    return is_short or is_mixed or is_sentence
+
+
+def _is_code(cell: str) -> bool:
+    return cell.islower() and cell.isidentifier()
 
 
 def is_first_header(line: Line, below: Sequence[Line]) -> bool:
