@@ -38,14 +38,14 @@ def bare_text(file: str) -> None:
 
 
 def time_each(job: str, files: list[str]) -> None:
-    """Print the seconds of CPU for each file, after one that loads the modules."""
+    """Print the seconds of CPU for each file, after a round that loads the modules."""
     logging.disable()
     work, seconds = {"index": index, "bare": bare_text}[job], []
-    for file in [files[0], *files]:
+    for file in files * 2:
         start = time.process_time()
         work(file)
         seconds.append(time.process_time() - start)
-    print(json.dumps(seconds[1:]))
+    print(json.dumps(seconds[len(files) :]))
 
 
 def in_process(job: str, code: Path | str, files: list[str]) -> list[float]:

@@ -95,23 +95,22 @@ def _actual_text_mark(glyphs: Any) -> int | None:
     return next((ctypes.cast(mark, ctypes.c_void_p).value for mark in found), None)
 
 
-def _by_address(function: Any, outputs: int) -> Any:
-    """A function of PDFium that takes plain addresses, which makes a call much faster."""
-    address = ctypes.c_void_p
-    signature = ctypes.PYFUNCTYPE(ctypes.c_int, address, ctypes.c_int, *[address] * outputs)
-    return ctypes.cast(function, signature)
+def _unchecked(function: Any) -> Any:
+    """A function of PDFium whose arguments are not converted, which makes a call much faster."""
+    fast = ctypes.cast(function, ctypes.PYFUNCTYPE(ctypes.c_int))
+    fast.argtypes = None  # type: ignore[assignment]
+    return fast
 
 
-_GET_ORIGIN = _by_address(pdfium.FPDFText_GetCharOrigin, 2)
-_GET_BOX = _by_address(pdfium.FPDFText_GetLooseCharBox, 1)
+_GET_ORIGIN = _unchecked(pdfium.FPDFText_GetCharOrigin)
+_GET_BOX = _unchecked(pdfium.FPDFText_GetLooseCharBox)
 
 
 def lines_of(page: Any, tokens: Iterator[re.Match[str]]) -> Iterator[tuple[int, list[Token]]]:
     """Each line's direction and tokens. A token goes from its origin to its last letter's box."""
-    handle = ctypes.cast(page, ctypes.c_void_p).value
     origin, box = (ctypes.c_double * 2)(), (ctypes.c_float * 4)()
-    x_at, box_at = ctypes.addressof(origin), ctypes.addressof(box)
-    y_at = x_at + ctypes.sizeof(ctypes.c_double)
+    handle, x_at, box_at = map(ctypes.byref, (page.contents, origin, box))
+    y_at = ctypes.byref(origin, ctypes.sizeof(ctypes.c_double))
     point, edges = memoryview(origin).cast("B").cast("d"), memoryview(box).cast("B").cast("f")
     line: list[Token] = []
     angle, last_y, size = 0, math.inf, 0.0

@@ -186,7 +186,8 @@ def _fill(outline: Outline, pages: list[tuple[list[Table | str], list[str]]]) ->
         outline.code(tidy("\n".join(notes)))
 
 
-_BROKEN_WORD = re.compile(r"\b([^\W\d_]++)([-\u2010\xad]) *\n *([^\W\d_]+)")
+_BREAK = re.compile(r"([-\u2010\xad]) *\n *([^\W\d_]+)")  # a hyphen, and the rest of its word
+_LAST_WORD = re.compile(r"\b[^\W\d_]+\Z")
 _WORD = re.compile(r"\w+(?:-\w+)*")
 
 
@@ -195,14 +196,17 @@ def _unbroken(document: str) -> Callable[[str], str]:
 
     The document's other words tell whether the hyphen belongs to one.
     """
-    words = {word.lower() for word in _WORD.findall(_BROKEN_WORD.sub(" ", document))}
+    whole_words, breaks = _BREAK.subn("_", document)  # so that neither half counts as a word
+    words = set(_WORD.findall(" ".join(set(whole_words.split())).lower())) if breaks else set()
 
     def rejoined(match: re.Match[str]) -> str:
-        start, hyphen, end = match.groups()
-        whole, compound = start + end, f"{start}-{end}"
-        if hyphen == "\xad" or whole.lower() in words:
-            return whole
-        is_compound = compound.lower() in words or {start.lower(), end.lower()} <= words
-        return compound if is_compound or start[-1].isupper() != end[0].isupper() else whole
+        before = _LAST_WORD.search(match.string, max(match.start() - 50, 0), match.start())
+        if not before:
+            return match[0]
+        start, (hyphen, end) = before[0], match.groups()
+        if hyphen == "\xad" or (start + end).lower() in words:
+            return end
+        is_compound = f"{start}-{end}".lower() in words or {start.lower(), end.lower()} <= words
+        return f"-{end}" if is_compound or start[-1].isupper() != end[0].isupper() else end
 
-    return functools.partial(_BROKEN_WORD.sub, rejoined)
+    return functools.partial(_BREAK.sub, rejoined)

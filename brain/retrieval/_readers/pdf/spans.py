@@ -160,18 +160,19 @@ def _cuts(line: list[Token], text: str, limit_at: Callable[[int], float]) -> dic
     """The tokens that do not plainly follow the one before, each with its space's limit."""
     cuts = {}
     before, end, _, right, baseline, _ = line[0]
+    has_syllables = bool(SYLLABIC.search(text, before, line[-1][1]))
     for at, (start, next_end, left, next_right, y, size) in enumerate(line[1:], 1):
-        gap = (left - right) / size
-        is_digit = text[before].isdigit()
-        # A narrow gap counts only beside a number, and not if it sets the thousands apart.
-        is_edge = not _THOUSANDS.match(text, start) if is_digit else text[start].isdigit()
-        limit = _CELL_GAP
-        if end < start and (gap > 0.3 or (gap > 0.06 and is_edge)):
-            is_typewritten = is_edge and is_digit and text[start].isdigit() and gap > 0.5
-            limit = 0 if is_typewritten else limit_at(end)
-        # PDFium may put a space, or the end of a line, where there is no gap.
-        is_doubtful = start - end > 1 or (end < start and SYLLABIC.match(text, start))
-        if abs(y - baseline) > 0.01 or not _OVERLAP < gap < limit or is_doubtful:
+        gap, limit, is_doubtful = (left - right) / size, _CELL_GAP, False
+        if end < start:
+            is_digit = text[before].isdigit()
+            # A narrow gap counts only beside a number, and not if it sets the thousands apart.
+            is_edge = not _THOUSANDS.match(text, start) if is_digit else text[start].isdigit()
+            if gap > 0.3 or (is_edge and gap > 0.06):
+                is_typewritten = is_edge and is_digit and text[start].isdigit() and gap > 0.5
+                limit = 0 if is_typewritten else limit_at(end)
+            # PDFium may put a space, or the end of a line, where there is no gap.
+            is_doubtful = start - end > 1 or (has_syllables and bool(SYLLABIC.match(text, start)))
+        if is_doubtful or not (_OVERLAP < gap < limit and -0.01 < y - baseline < 0.01):
             cuts[at] = limit
         before, end, right, baseline = start, next_end, next_right, y
     return cuts
