@@ -121,12 +121,10 @@ def _read_result(result: Any, outline: Outline) -> None:
         outline.place = {"page": number} if has_pages else {}
         read_markdown_file(tidy(page).replace("\f", "\n"), outline)
         if not page.strip():
-            empty.append(str(number))
+            empty.append(number)
     if not outline.blocks():
         raise UnreadableError("it gave no text")
-    if empty:
-        which = f"page {empty[0]} has" if len(empty) == 1 else f"pages {', '.join(empty)} have"
-        outline.leave_out(f"{which} no text")
+    outline.leave_out_pages(empty, "no text")
     return None
 
 

@@ -70,6 +70,16 @@ class Outline:
         if what not in self.left_out:
             self.left_out.append(what)
 
+    def leave_out_attachment(self, name: str) -> None:
+        self.leave_out(f"the attachment {name!r} is not read; save it as a file")
+
+    def leave_out_pages(self, numbers: Sequence[int], fault: str) -> None:
+        """Note the pages, if there are any, that have a fault such as "no text"."""
+        if len(numbers) == 1:
+            self.leave_out(f"page {numbers[0]} has {fault}")
+        elif numbers:
+            self.leave_out(f"pages {', '.join(map(str, numbers))} have {fault}")
+
     def heading(self, level: int, text: str) -> None:
         """Start a section, which ends the open ones of this level or deeper."""
         text = " ".join(text.split())

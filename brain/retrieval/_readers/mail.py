@@ -197,7 +197,7 @@ def _name_attachment(part: Any, name: str, outline: Outline) -> None:
         outline.paragraph(name and f"Attachment: {name}")
     elif part.kind.startswith("image/") and len(part.get_payload()) <= _LARGEST_LOGO:
         return
-    outline.leave_out(f"the attachment {name or part.kind!r} is not read; save it as a file")
+    outline.leave_out_attachment(name or part.kind)
 
 
 def _is_body(part: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 from brain._files.text import UnreadableError
 from brain._values.checks import import_extra
 from brain.retrieval._readers import Outline, shifted
-from brain.retrieval._readers.office.content import Content
+from brain.retrieval._readers.office.content import CONTROLS, EMBEDDED, Content
 from brain.retrieval._readers.office.excel import read_excel
 from brain.retrieval._readers.office.opendocument import read_opendocument
 from brain.retrieval._readers.office.package import Package, sibling_tag, text_in
@@ -27,11 +27,10 @@ _OLD = {
     "ppt": "a .ppt loses its slides' numbers and layout, charts and exponents; save it as .pptx",
     "xlsx": "an .xls loses all but the text of its visible cells; save it as .xlsx",
 }
-_EMBEDDED = "the files that are embedded in it are not read"
 # What anydoc does not read, by the kind of link that leads to it within an Office file.
 _UNREAD = {
-    b"oleObject|package|aFChunk": _EMBEDDED,
-    b"control": "its form controls are not read",
+    b"oleObject|package|aFChunk": EMBEDDED,
+    b"control": CONTROLS,
     b"chartEx": "its charts of newer kinds, such as waterfalls, are not read",
     b"video|audio": "its sound and video are not read",
 }
@@ -105,7 +104,7 @@ def _read_unpacked(data: bytes, format: str | None, outline: Outline) -> None:
         if b"\\annotation" in data:
             outline.leave_out("its comments are not read; save it as .docx")
         if b"\\objdata" in data:
-            outline.leave_out(_EMBEDDED)
+            outline.leave_out(EMBEDDED)
     elif not data.startswith(_OLE):
         raise UnreadableError("it is damaged, or not what its name says; open it and save it again")
     document = import_extra("anydoc", "docs").to_document(data, format or "docx")

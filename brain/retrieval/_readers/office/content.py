@@ -17,6 +17,8 @@ NEW_SLIDE = "\ue000new slide\ue000"
 FIRST_ROW = "\ue000first row\ue000"
 HEADER_ROW = "\ue000header row\ue000"  # repeated on each page, or set off by its table's style
 PICTURES = "the pictures that fill its pages are not read; they need OCR"
+EMBEDDED = "the files that are embedded in it are not read"
+CONTROLS = "its form controls are not read"
 PAGE_AREA = 300  # in cm²: a picture of half a page or more is likely a scan
 _UPRIGHT = re.compile(r"\\mathrm\{([^{}]*)\}")
 

@@ -9,7 +9,7 @@ from itertools import islice, product
 from typing import Any
 
 from brain.retrieval._readers import Outline, linked
-from brain.retrieval._readers.office.content import FIRST_ROW, Content
+from brain.retrieval._readers.office.content import CONTROLS, FIRST_ROW, Content
 from brain.retrieval._readers.office.package import (
     Package,
     attribute,
@@ -144,7 +144,7 @@ def _read_drawings(package: Package, name: str, sheet: Worksheet) -> None:
         # anydoc reads checkboxes, but misses a tick that is recorded only with the other states.
         is_missed = b'checked="Checked"' in states and b"Checked>" not in package.parts[part]
         if is_missed or _CONTROL.search(package.parts[part]):
-            sheet.outline.leave_out("its form controls are not read")
+            sheet.outline.leave_out(CONTROLS)
         if is_missed:
             del package.parts[part]
     for part in package.related(name, "drawing"):

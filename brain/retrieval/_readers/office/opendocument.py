@@ -9,6 +9,8 @@ from typing import Any
 from brain._files.text import UnreadableError
 from brain.retrieval._readers import Outline, linked, shifted
 from brain.retrieval._readers.office.content import (
+    CONTROLS,
+    EMBEDDED,
     HEADER_ROW,
     NEW_SLIDE,
     PAGE_AREA,
@@ -113,12 +115,12 @@ def _name_objects(package: Package, content: Any, outline: Outline, *, charts: b
     ):
         part = package.parts.get(_content_of(each), b"")
         if each.tag.endswith("control"):
-            outline.leave_out("its form controls are not read")
+            outline.leave_out(CONTROLS)
         elif b":chart " in part:
             if charts:
                 outline.leave_out("its charts are not read")
         elif b"<math" not in part[:1000] and each.find("{*}math") is None:
-            outline.leave_out("the files that are embedded in it are not read")
+            outline.leave_out(EMBEDDED)
 
 
 def _content_of(embedded: Any) -> str:

@@ -22,7 +22,7 @@ from brain._files.text import UnreadableError
 from brain.retrieval._readers import Outline, tidy
 from brain.retrieval._readers.pdf.characters import SYLLABIC, is_from_ocr, join_syllables
 from brain.retrieval._readers.pdf.layout import rows_of
-from brain.retrieval._readers.pdf.notes import leave_out_attachment, notes_of
+from brain.retrieval._readers.pdf.notes import attachment_name, notes_of
 from brain.retrieval._readers.pdf.spans import Span, is_right_to_left, spans_by_direction
 from brain.retrieval._readers.pdf.tables import Table, parts_of
 
@@ -41,7 +41,7 @@ _DAMAGED = "damage, and cannot be read"
 
 def read_document(data: bytes, outline: Outline) -> None:
     pages: list[tuple[list[Table | str], list[str]]] = []
-    faults: dict[str, list[str]] = {}
+    faults: dict[str, list[int]] = {}
     with _PDFIUM, _opened(data, outline) as (document, form):
         parts: list[Table | str] = []
         for number in range(len(document)):
@@ -52,15 +52,12 @@ def read_document(data: bytes, outline: Outline) -> None:
                 parts, notes, fault = [], [], _DAMAGED
             pages.append((parts, notes))
             if fault:
-                faults.setdefault(fault, []).append(str(number + 1))
+                faults.setdefault(fault, []).append(number + 1)
     _fill(outline, pages)
     if not outline.blocks():
         raise UnreadableError("; ".join([f"it has {_EMPTY}", *outline.left_out]))
     for fault, numbers in faults.items():
-        which = (
-            f"page {numbers[0]} has" if len(numbers) == 1 else f"pages {', '.join(numbers)} have"
-        )
-        outline.leave_out(f"{which} {fault}")
+        outline.leave_out_pages(numbers, fault)
 
 
 @contextmanager
@@ -78,7 +75,8 @@ def _opened(data: bytes, outline: Outline) -> Iterator[tuple[Any, Any]]:
             data = plain.getvalue()
         _check_unpacked_size(data, outline)
         for number in range(pdfium.FPDFDoc_GetAttachmentCount(document)):
-            leave_out_attachment(pdfium.FPDFDoc_GetAttachment(document, number), outline)
+            attachment = pdfium.FPDFDoc_GetAttachment(document, number)
+            outline.leave_out_attachment(attachment_name(attachment))
         if document.get_formtype() == pdfium.FORMTYPE_XFA_FULL:
             outline.leave_out("its XFA form is not read; print it to a new PDF")
         settings = pdfium.FPDF_FORMFILLINFO(version=2)

@@ -39,13 +39,12 @@ def notes_of(page: Any, form: Any, spans: list[Span], angle: int, outline: Outli
         elif said := _text(pdfium.FPDFAnnot_GetStringValue, note, b"Contents"):
             notes.append(f"Comment: {said}")
         if kind == pdfium.FPDF_ANNOT_FILEATTACHMENT:
-            leave_out_attachment(pdfium.FPDFAnnot_GetFileAttachment(note), outline)
+            outline.leave_out_attachment(attachment_name(pdfium.FPDFAnnot_GetFileAttachment(note)))
     return list(dict.fromkeys(filter(None, notes)))
 
 
-def leave_out_attachment(attachment: Any, outline: Outline) -> None:
-    name = _text(pdfium.FPDFAttachment_GetName, attachment)
-    outline.leave_out(f"the attachment {name!r} is not read; save it as a file")
+def attachment_name(attachment: Any) -> str:
+    return _text(pdfium.FPDFAttachment_GetName, attachment)
 
 
 def _annotations(page: Any) -> Iterator[Any]:
