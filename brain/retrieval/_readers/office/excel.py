@@ -46,8 +46,9 @@ def read_excel(package: Package, outline: Outline) -> None:
         each.get("localSheetId"): re.search(r":\$(\d+)", each.text or "")
         for each in package.xml(main).iterfind(".//{*}definedName[@name='_xlnm.Print_Titles']")
     }
+    names = package.links(main)
     for index, entry in enumerate(package.xml(main).iterfind("{*}sheets/{*}sheet")):
-        name = package.links(main).get(attribute(entry, "id"), "")
+        name = names.get(attribute(entry, "id"), "")
         if entry.get("state", "visible") != "visible":
             outline.leave_out(f"the sheet {entry.get('name')!r} is hidden")
         elif name in package.parts:

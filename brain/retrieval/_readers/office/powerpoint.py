@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from copy import deepcopy
+from functools import cache, partial
 from html import escape
 from typing import Any
 
@@ -30,13 +31,16 @@ _DIVIDER = "brain-divider"
 def read_powerpoint(package: Package, outline: Outline) -> None:
     """Read a PowerPoint file, with its slides' numbers and its comments."""
     main = package.main()
-    names, slides = package.links(main, "slide"), []
+    names = package.links(main, "slide")
+    slides: list[list[Box]] = []
+    placeholders = cache(partial(_placeholders, package))  # many slides share a layout
     for entry in package.xml(main).iterfind("{*}sldIdLst/{*}sldId"):
         name = next((names.get(v, "") for k, v in entry.items() if k.endswith("}id")), "")
         tree = package.xml(name).find(".//{*}spTree") if name in package.parts else None
-        slides.append([] if tree is None else list(_boxes(tree, _placeholders(package, name))))
         if tree is None:
+            slides.append([])
             continue
+        slides.append(list(_boxes(tree, placeholders(*package.related(name, "slideLayout")))))
         arrange(slides[-1], tree)
         for part in (name, *package.related(name, "notesSlide")):
             _spell_out_slide(package.xml(part))
@@ -53,9 +57,8 @@ def read_powerpoint(package: Package, outline: Outline) -> None:
 _Place = tuple[float, float, float, float]  # left, top, width and height
 
 
-def _placeholders(package: Package, slide: str) -> dict[str, _Place]:
+def _placeholders(package: Package, *layouts: str) -> dict[str, _Place]:
     """Where a slide's layout puts its placeholders, by index, and its master does, by type."""
-    layouts = package.related(slide, "slideLayout")
     masters = [master for each in layouts for master in package.related(each, "slideMaster")]
     places: dict[str, _Place] = {}
     for name in (*masters, *layouts):

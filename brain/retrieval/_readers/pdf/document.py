@@ -20,7 +20,12 @@ import pypdfium2.raw as pdfium
 
 from brain._files.text import UnreadableError
 from brain.retrieval._readers import Outline, tidy
-from brain.retrieval._readers.pdf.characters import SYLLABIC, is_from_ocr, join_syllables
+from brain.retrieval._readers.pdf.characters import (
+    SYLLABIC,
+    characters,
+    is_from_ocr,
+    join_syllables,
+)
 from brain.retrieval._readers.pdf.layout import rows_of
 from brain.retrieval._readers.pdf.notes import attachment_name, notes_of
 from brain.retrieval._readers.pdf.spans import Span, is_right_to_left, spans_by_direction
@@ -120,9 +125,10 @@ def _read_page(
     page: Any, form: Any, before: list[Table | str], outline: Outline
 ) -> tuple[list[Table | str], list[str], str]:
     """A page's tables and text, its notes, and what is wrong with it."""
-    with closing(_text_page(page)) as text:
+    text, letters = _text_page(page)
+    with closing(text):
         outline.count_unpacked(text.count_chars())  # pages may share what draws them
-        found = spans_by_direction(text.raw)
+        found = spans_by_direction(text.raw, letters)
         sizes = {angle: sum(len(span.text) for span in spans) for angle, spans in found.items()}
         directions = sorted(sizes, key=sizes.__getitem__, reverse=True) or [0]
         main = found.setdefault(directions[0], [])
@@ -138,13 +144,15 @@ def _read_page(
     return parts, notes, fault
 
 
-def _text_page(page: Any) -> Any:
+def _text_page(page: Any) -> tuple[Any, str]:
+    """PDFium's text page, and its characters."""
     text = page.get_textpage()
-    if not SYLLABIC.search(text.get_text_range()):
-        return text
-    text.close()
-    join_syllables(page)
-    return page.get_textpage()
+    if SYLLABIC.search(letters := characters(text.raw)):
+        text.close()
+        join_syllables(page)
+        text = page.get_textpage()
+        letters = characters(text.raw)
+    return text, letters
 
 
 def _font(text: Any, span: Span) -> bytes:

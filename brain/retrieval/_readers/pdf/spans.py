@@ -18,7 +18,6 @@ from brain.retrieval._readers import shifted
 from brain.retrieval._readers.pdf.characters import (
     SYLLABIC,
     Token,
-    characters,
     is_from_ocr,
     is_vertical,
     lines_of,
@@ -64,9 +63,9 @@ class Span:
     depth: float = 0  # how far below `y` its last line is, if it is a cell of several lines
 
 
-def spans_by_direction(page: Any) -> dict[int, list[Span]]:
+def spans_by_direction(page: Any, characters: str) -> dict[int, list[Span]]:
     """A text page's spans in the order they were drawn, by the angle of their text."""
-    text = _FILLER.sub(lambda filler: " " * len(filler[0]), characters(page))
+    text = _FILLER.sub(lambda filler: " " * len(filler[0]), characters)
     if is_vertical(page, text):  # PDFium has it in order, but may give each character a line
         return {0: [Span(_BEFORE_CJK.sub("", text).strip(), 0, 0, 0, 1, 0)]}
     found: dict[int, list[Span]] = {}
