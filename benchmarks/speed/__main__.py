@@ -15,7 +15,10 @@ import brain
 
 from . import report
 
-WORKLOADS = "imports chain tool_loop branches durable search embedded growth soak".split()  # noqa: SIM905
+WORKLOADS = [
+    *("imports", "chain", "tool_loop", "streams", "typed", "branches", "durable"),
+    *("search", "embedded", "growth", "soak"),
+]
 PRIVACY = {
     "AGNO_TELEMETRY": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",

@@ -1,6 +1,7 @@
-"""A Chat Completions server on loopback, in its own process, whose model counts with a tool.
+"""A Chat Completions server on loopback, in its own process.
 
-It goes on from the tool results that it is sent, so only a client that sends them all is answered.
+Its model counts with a tool, streams words, or gives an invoice as JSON. It counts on from the tool
+results that it is sent, so only a client that sends them all is answered.
 """
 
 import contextlib
@@ -8,9 +9,12 @@ import functools
 import json
 import multiprocessing
 import re
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 MODEL, KEY = "gpt-4o-mini", "none"
+_HEAD = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": MODEL}
+_USAGE = {"prompt_tokens": 90, "completion_tokens": 10, "total_tokens": 100}
 
 
 def add(a: int, b: int) -> str:
@@ -34,7 +38,24 @@ def question(turns):
     return f"Count to {turns - 1}.", f"Counted to {turns - 1}."
 
 
+def speech(words, gap_ms):
+    """The task that is answered in this many tokens, so long apart, and its answer."""
+    return f"Say {words} words, {gap_ms} ms apart.", "".join(_words(words))
+
+
+def _words(count):
+    return ["Words", *(f" w{number}" for number in range(1, count))]
+
+
+def invoice(lines):
+    """The task that is answered by an invoice of this many lines, and that as plain data."""
+    items = [{"name": f"Item {n}", "quantity": n, "price": n + 0.5} for n in range(lines)]
+    return f"Bill {lines} lines.", {"customer": "A shop", "paid": False, "lines": items}
+
+
 def _message(body):
+    if asked := re.search(r"Bill (\d+) lines", body):
+        return {"content": json.dumps(invoice(int(asked[1]))[1])}
     goal = int(re.search(r"Count to (\d+)", body)[1])
     sums = [int(found) for found in re.findall(r"The sum is (\d+)", body)]
     if sums != list(range(1, len(sums) + 1)):
@@ -57,19 +78,50 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        if asked := re.search(r"Say (\d+) words, ([\d.]+) ms", body):
+            self._speak(_words(int(asked[1])), float(asked[2]) / 1000)
+        else:
+            self._answer(body)
+
+    def _answer(self, body):
         streamed = re.search(r'"stream": ?true', body)
         message = {"role": "assistant", **_message(body)}
         reason = "tool_calls" if "tool_calls" in message else "stop"
         choice = {"index": 0, "delta" if streamed else "message": message, "finish_reason": reason}
-        usage = {"prompt_tokens": 90, "completion_tokens": 10, "total_tokens": 100}
-        head = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": MODEL}
-        reply = json.dumps({**head, "choices": [choice], "usage": usage})
+        reply = json.dumps({**_HEAD, "choices": [choice], "usage": _USAGE})
         data = (f"data: {reply}\n\ndata: [DONE]\n\n" if streamed else reply).encode()
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream" if streamed else "application/json")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
+
+    def _speak(self, words, gap):
+        """Stream as OpenAI does: each event is sent by itself, in an HTTP chunk of its own."""
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        head = _HEAD | {"object": "chat.completion.chunk"}
+        deltas = [{"role": "assistant", "content": ""}, *({"content": word} for word in words), {}]
+        choices = [
+            {
+                "index": 0,
+                "delta": delta,
+                "logprobs": None,
+                "finish_reason": None if delta else "stop",
+            }
+            for delta in deltas
+        ]
+        events = [head | {"choices": [choice], "usage": None} for choice in choices]
+        events.append(head | {"choices": [], "usage": _USAGE})
+        for text in [*map(json.dumps, events), "[DONE]"]:
+            data = f"data: {text}\n\n".encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            self.wfile.flush()
+            if gap:
+                time.sleep(gap)
+        self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, *_):
         pass

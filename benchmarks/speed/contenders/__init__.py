@@ -2,6 +2,9 @@
 
 - `chain(steps)` gives `run(task) -> answer`.
 - `tool_loop(url, turns)` gives `run(task) -> answer`, for an agent with the server's `add` tool.
+- `stream(url)` gives `run(task) -> text`, joined from a stream's tokens. From `astream(url)`,
+  `run` is async.
+- `typed(url, cls)` gives `run(task) -> value`, where the value is of that pydantic class.
 - `branches(functions)` gives `run(task) -> answers`, in order.
 - `durable(steps, path)` is a context that gives `run`, and a function that reads the stored answer.
 """

@@ -18,6 +18,29 @@ def chain(steps):
     return lambda task: flow.run(task).content
 
 
+def _agent(url, **settings):
+    return Agent(model=OpenAIChat(MODEL, base_url=url, api_key=KEY), telemetry=False, **settings)
+
+
 def tool_loop(url, turns):
-    agent = Agent(model=OpenAIChat(MODEL, base_url=url, api_key=KEY), tools=[add], telemetry=False)
+    agent = _agent(url, tools=[add])
+    return lambda task: agent.run(task).content
+
+
+def stream(url):
+    agent = _agent(url)
+    return lambda task: "".join(event.content or "" for event in agent.run(task, stream=True))
+
+
+def astream(url):
+    agent = _agent(url)
+
+    async def run(task):
+        return "".join([event.content or "" async for event in agent.arun(task, stream=True)])
+
+    return run
+
+
+def typed(url, cls):
+    agent = _agent(url, output_schema=cls)
     return lambda task: agent.run(task).content

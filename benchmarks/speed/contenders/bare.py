@@ -19,11 +19,15 @@ def chain(steps):
     return lambda task: functools.reduce(lambda text, step: step(text), steps, task)
 
 
-def tool_loop(url, turns):
+def _session():
     session = requests.Session()
     session.trust_env = False
     session.headers["Authorization"] = f"Bearer {KEY}"
-    tools = [{"type": "function", "function": ADD}]
+    return session
+
+
+def tool_loop(url, turns):
+    session, tools = _session(), [{"type": "function", "function": ADD}]
 
     def run(task):
         messages = [{"role": "user", "content": task}]
@@ -57,3 +61,30 @@ def durable(steps, path):
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE steps(t)")
         yield run, lambda: db.execute("SELECT t FROM steps ORDER BY rowid DESC").fetchone()[0]
+
+
+def stream(url):
+    session = _session()
+
+    def tokens(task):
+        body = {"model": MODEL, "messages": [{"role": "user", "content": task}], "stream": True}
+        with session.post(f"{url}/chat/completions", json=body, stream=True, timeout=60) as reply:
+            for line in reply.iter_lines():
+                if line.startswith(b"data: {"):
+                    for choice in json.loads(line[6:])["choices"]:
+                        yield choice["delta"].get("content") or ""
+
+    return lambda task: "".join(tokens(task))
+
+
+def typed(url, cls):
+    session, schema = _session(), {"name": cls.__name__, "schema": cls.model_json_schema()}
+    shape = {"type": "json_schema", "json_schema": schema}
+
+    def run(task):
+        messages = [{"role": "user", "content": task}]
+        body = {"model": MODEL, "messages": messages, "response_format": shape}
+        reply = session.post(f"{url}/chat/completions", json=body, timeout=60).json()
+        return cls.model_validate_json(reply["choices"][0]["message"]["content"])
+
+    return run

@@ -33,13 +33,17 @@ def chain(steps):
     return lambda task: graph.invoke({"text": task}, config)["text"]
 
 
-def tool_loop(url, turns):
+def _agent(url, **settings):
     # Imported here, so that the other workloads do not collect garbage among these modules.
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
 
     model = ChatOpenAI(model=MODEL, base_url=url, api_key=KEY, use_responses_api=False)
-    agent, config = create_agent(model, [add]), {"recursion_limit": 2 * turns + 1}
+    return create_agent(model, **settings)
+
+
+def tool_loop(url, turns):
+    agent, config = _agent(url, tools=[add]), {"recursion_limit": 2 * turns + 1}
     return lambda task: agent.invoke({"messages": [("user", task)]}, config)["messages"][-1].content
 
 
@@ -68,3 +72,30 @@ def durable(steps, path):
             lambda task: graph.invoke({"text": task}, config, durability="sync")["text"],
             lambda: graph.get_state(config).values["text"],
         )
+
+
+def stream(url):
+    agent = _agent(url)
+
+    def run(task):
+        pieces = agent.stream({"messages": [("user", task)]}, stream_mode="messages")
+        return "".join(message.content for message, _ in pieces)
+
+    return run
+
+
+def astream(url):
+    agent = _agent(url)
+
+    async def run(task):
+        pieces = agent.astream({"messages": [("user", task)]}, stream_mode="messages")
+        return "".join([message.content async for message, _ in pieces])
+
+    return run
+
+
+def typed(url, cls):
+    from langchain.agents.structured_output import ProviderStrategy
+
+    agent = _agent(url, response_format=ProviderStrategy(cls))
+    return lambda task: agent.invoke({"messages": [("user", task)]})["structured_response"]
