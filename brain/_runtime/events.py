@@ -22,7 +22,7 @@ import attrs
 from brain._runtime.budget import Meter
 from brain._runtime.frame import CURRENT, Frame, Scope, current_frame
 from brain._runtime.result import PatternResult
-from brain._runtime.threads import GRACE, POLL, AsyncCaller, resolved, start_thread, take
+from brain._runtime.threads import GRACE, POLL, AsyncCaller, LoopInbox, resolved, start_thread, take
 from brain._values.plain import to_plain, visible
 from brain._values.span import HIDDEN, Span
 from brain.errors import ModelError
@@ -30,7 +30,7 @@ from brain.errors import ModelError
 _FOLLOW = 0.05  # seconds between two looks at a run that another process is doing
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)  # which is three times as quick to make, and each token needs one
 class Event:
     """Something that happened in a run.
 
@@ -91,27 +91,46 @@ def announce(frame: Frame) -> None:
 
 
 def emit(frame: Frame, kind: str, data: Any, result: PatternResult | None = None) -> None:
-    shown = [above.span for above in frame.line() if above.span.kind not in HIDDEN]
+    """Tell the listeners of one event."""
+    emitter(frame, kind, result)(data)
+
+
+def emitter(frame: Frame, kind: str, result: PatternResult | None = None) -> Callable[[Any], None]:
+    """A function that emits an event for the data that it is given, as for each token of a call."""
+    line = frame.line()
+    shown = [above.span for above in line if above.span.kind not in HIDDEN]
     is_piece = kind == "token" or (kind == "reasoning" and frame.span.kind == "model")
-    path = tuple(span.name for span in (shown[:-1] if is_piece else shown))
+    path = tuple([span.name for span in (shown[:-1] if is_piece else shown)])
     parent, span = [None, None, *shown][-2:]
-    is_answer = kind == "token" and all(above.answer_follows for above in frame.line()[:-1])
-    about: Any = {"run_id": frame.run.id, "span": span, "parent": parent, "is_answer": is_answer}
-    if frame.span.kind == "tool":
-        about["call_id"] = frame.span.call_id or frame.place
-    event = Event(kind, path, data, result=result, **about)
-    for listener in frame.scope.listeners:
-        token = CURRENT.set(None)  # a pattern that a listener runs must not join the run
-        try:
-            if (heard := listener(event)) is not None:
-                resolved(heard)
-        except Exception as error:
-            CURRENT.set(frame)
-            # Not its repr, which may show the events that it has gathered.
-            name = getattr(listener, "__qualname__", type(listener).__name__)
-            logger().warning("A listener raised", listener=name, error=error)
-        finally:
-            CURRENT.reset(token)
+    is_answer = kind == "token" and all(above.answer_follows for above in line[:-1])
+    call_id = (frame.span.call_id or frame.place) if frame.span.kind == "tool" else ""
+
+    def tell_listeners(data: Any) -> None:
+        event = Event(
+            kind,
+            path,
+            data,
+            result=result,
+            run_id=frame.run.id,
+            span=span,
+            parent=parent,
+            is_answer=is_answer,
+            call_id=call_id,
+        )
+        for listener in frame.scope.listeners:
+            token = CURRENT.set(None)  # a pattern that a listener runs must not join the run
+            try:
+                if (heard := listener(event)) is not None:
+                    resolved(heard)
+            except Exception as error:
+                CURRENT.set(frame)
+                # Not its repr, which may show the events that it has gathered.
+                name = getattr(listener, "__qualname__", type(listener).__name__)
+                logger().warning("A listener raised", listener=name, error=error)
+            finally:
+                CURRENT.reset(token)
+
+    return tell_listeners
 
 
 def opening(span: Span) -> tuple[str, dict[str, Any]]:
@@ -133,18 +152,20 @@ def closing(span: Span, is_paused: bool) -> tuple[str, dict[str, Any]]:
 
 Start = Callable[[Scope], PatternResult]
 Outcome = PatternResult | BaseException
+Posted = Event | threading.Event | Outcome
 
 
 class _Background:
     """A run in a thread of its own.
 
-    It posts each event, with a flag to set once that was taken, and at last the outcome.
+    It posts each event, and at last the outcome. Before new work it also posts a flag, and waits
+    for the reader to come to that and set it.
     """
 
     def __init__(
         self,
         start: Start,
-        post: Callable[[tuple[Event, threading.Event] | Outcome], object],
+        post: Callable[[Posted], object],
         *,
         events: bool = True,
         caller: AsyncCaller | None = None,
@@ -167,17 +188,19 @@ class _Background:
         first = self._first = self._first or event
         if event.kind == "end" and event.span is first.span:
             return  # `last` is sent in its place, once the run is wholly over
-        taken = threading.Event()
-        with self._scope.waking(taken.set):
-            if self._meter.stopped is None:
-                self._post((event, taken))
-                if event.kind in ("start", "tool_call"):
-                    self._wait(taken)
+        if self._meter.stopped is None:
+            self._post(event)
+            if event.kind in ("start", "tool_call"):
+                self._wait_for_reader()
 
-    def _wait(self, taken: threading.Event) -> None:
-        """Wait for the reader, unless the run has work on its loop, which may be waiting for us."""
-        while not (self._caller and self._caller.lent) and not taken.wait(POLL):
-            pass
+    def _wait_for_reader(self) -> None:
+        """Wait, unless the run has work on the reader's loop, which may be waiting for us."""
+        reached = threading.Event()
+        with self._scope.waking(reached.set):
+            if self._meter.stopped is None:
+                self._post(reached)
+                while not (self._caller and self._caller.lent) and not reached.wait(POLL):
+                    pass
 
     def last(self, outcome: Outcome) -> Event:
         if isinstance(outcome, BaseException):
@@ -198,12 +221,16 @@ class _Background:
 
 
 def stream(start: Start) -> Generator[Event, None, None]:
-    inbox: queue.SimpleQueue[tuple[Event, threading.Event] | Outcome] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[Posted] = queue.SimpleQueue()
     run = _Background(start, inbox.put)
     try:
-        while isinstance(item := take(inbox), tuple):
-            yield item[0]
-            item[1].set()
+        while True:
+            if isinstance(item := take(inbox), Event):
+                yield item
+            elif isinstance(item, threading.Event):
+                item.set()
+            else:
+                break
     finally:
         run.cancel()
         run.wait()
@@ -253,17 +280,16 @@ async def stream_async(start: Start, *, events: bool = True) -> AsyncGenerator[E
     import asyncio
 
     caller = AsyncCaller()
-    inbox: asyncio.Queue[tuple[Event, threading.Event] | Outcome] = asyncio.Queue()
-
-    def post(item: tuple[Event, threading.Event] | Outcome) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is listening
-            caller.loop.call_soon_threadsafe(inbox.put_nowait, item)
-
-    run = _Background(start, post, events=events, caller=caller)
+    inbox: LoopInbox[Posted] = LoopInbox(caller.loop)
+    run = _Background(start, inbox.put, events=events, caller=caller)
     try:
-        while isinstance(item := await inbox.get(), tuple):
-            yield item[0]
-            item[1].set()
+        while True:
+            if isinstance(item := await inbox.get(), Event):
+                yield item
+            elif isinstance(item, threading.Event):
+                item.set()
+            else:
+                break
     except GeneratorExit:  # closed, so the caller's next run must find what this one keeps
         run.cancel()
         await asyncio.to_thread(run.wait)

@@ -8,6 +8,7 @@ the run.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import contextvars
 import copy
@@ -16,10 +17,13 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from brain._runtime.budget import Meter
 from brain._runtime.frame import CURRENT, Scope, current_frame
+
+if TYPE_CHECKING:
+    import asyncio
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,8 +48,38 @@ def start_thread(work: Callable[[], object]) -> threading.Thread:
 def take(inbox: queue.SimpleQueue[T]) -> T:
     """The next item, waited for in a way that Ctrl-C interrupts."""
     while True:
-        with contextlib.suppress(queue.Empty):
+        try:
             return inbox.get(timeout=POLL)
+        except queue.Empty:
+            continue
+
+
+class LoopInbox(Generic[T]):
+    """A queue from any threads to one asyncio task. It wakes the loop only if that task waits."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._items: collections.deque[T] = collections.deque()
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def put(self, item: T) -> None:
+        self._items.append(item)
+        if self._waiters:
+            # Another thread may have taken the waiter, or the loop may have closed.
+            with contextlib.suppress(IndexError, RuntimeError):
+                self._loop.call_soon_threadsafe(_wake, self._waiters.pop())
+
+    async def get(self) -> T:
+        while not self._items:
+            self._waiters[:] = [waiter := self._loop.create_future()]
+            if not self._items:  # again, since a thread that put one just now saw no waiter
+                await waiter
+        return self._items.popleft()
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.cancelled():
+        waiter.set_result(None)
 
 
 class StandIn:

@@ -19,7 +19,7 @@ from brain import parsing
 from brain._runtime.budget import Halt
 from brain._runtime.deliveries import attachments_at, deliver
 from brain._runtime.effects import raise_recorded
-from brain._runtime.events import announce, emit
+from brain._runtime.events import announce, emit, emitter
 from brain._runtime.frame import Frame
 from brain._runtime.seats import at_work
 from brain._runtime.spending import charge, count_made, reserve
@@ -275,32 +275,16 @@ def _history(frame: Frame, messages: tuple[Any, ...]) -> tuple[History, tuple[Me
 
 def _call_model(frame: Frame, model: Model, request: Request) -> Reply:
     """Call the model within the budgets, and stream its tokens to whoever is listening."""
-    shown: dict[str, list[str]] = {}  # the pieces so far, by kind of event
-
-    def show(kind: str, text: str) -> None:
-        if text:
-            shown.setdefault(kind, []).append(text)
-        frame.check(in_flight=True)
-        if text:
-            emit(frame, kind, text)
-            if (callback := hook_callbacks[kind]) is not None:
-                callback(text)
-
-    def show_at_work(kind: str, text: str) -> None:
-        with at_work(in_call=True):
-            show(kind, text)
-
-    hook_callbacks = {"token": request.on_token, "reasoning": request.on_reasoning}  # set by a hook
-    watched = any(hook_callbacks.values()) or any(
+    shown: dict[str, list[str]] = {"reasoning": [], "token": []}  # the pieces so far
+    throttle, paid_for = frame.scope.throttle, None
+    watched = bool(request.on_token or request.on_reasoning) or any(
         getattr(listener, "tokens", True) for listener in frame.scope.listeners
     )
-    throttle, paid_for = frame.scope.throttle, None
     if watched:
-        tell = show_at_work if throttle else show
         request = attrs.evolve(
             request,
-            on_token=lambda text: tell("token", text),
-            on_reasoning=lambda text: tell("reasoning", text),
+            on_token=_streamer(frame, "token", shown["token"], request.on_token),
+            on_reasoning=_streamer(frame, "reasoning", shown["reasoning"], request.on_reasoning),
         )
     forecast = Forecast(model, request) if _counts_tokens(frame) else None
     if forecast:
@@ -323,10 +307,10 @@ def _call_model(frame: Frame, model: Model, request: Request) -> Reply:
         try:
             reply = paid_for() if paid_for else model.complete(request)
         except (Exception, Halt) as error:
+            pieces = shown["reasoning"] + shown["token"]
             if isinstance(error, ModelError) and error.usage is not None:
                 charge(frame, with_price(model, error.usage))
-            elif shown or frame.scope.stopped(in_flight=True):
-                pieces = [piece for kind in shown.values() for piece in kind]
+            elif pieces or frame.scope.stopped(in_flight=True):
                 charge(frame, _usage_if_cut_short(frame, model, request, pieces))
             frame.check(in_flight=True)  # cut short by the deadline or a cancel: not a failure
             raise
@@ -343,11 +327,33 @@ def _call_model(frame: Frame, model: Model, request: Request) -> Reply:
     if forecast:
         forecast.learn(reply, summed([cost, *(inner.usage for inner in frame.span._entries)]))
     for kind, text in ("reasoning", reply.reasoning), ("token", reply.text):
-        if watched and text and kind not in shown:
+        if watched and text and not shown[kind]:
             emit(frame, kind, text)
     if not reply.model or cost is not reply.usage:
         reply = attrs.evolve(reply, model=reply.model or frame.span.name, usage=cost)
     return _with_call_ids(reply, frame)
+
+
+def _streamer(
+    frame: Frame, kind: str, pieces: list[str], of_hook: Callable[[str], None] | None
+) -> Callable[[str], None]:
+    """The callback for a reply's pieces. It tells the listeners, and then a hook's own callback."""
+    tell_listeners = emitter(frame, kind)
+
+    def show(text: str) -> None:
+        if text:
+            pieces.append(text)
+        frame.check(in_flight=True)
+        if text:
+            tell_listeners(text)
+            if of_hook is not None:
+                of_hook(text)
+
+    def show_at_work(text: str) -> None:
+        with at_work(in_call=True):
+            show(text)
+
+    return show_at_work if frame.scope.throttle else show
 
 
 def _is_counted_below(span: Span, usage: Usage) -> bool:

@@ -269,7 +269,7 @@ class Endpoint:
         start = b""
         try:
             if "event-stream" in kind:
-                self._read_stream(chunks, reader, watch)
+                _with_stack_room(self._read_stream, chunks, reader, watch)
             elif (start := b"".join(chunks)).lstrip().startswith((b"data:", b"event:", b":")):
                 self._read_stream(iter([start]), reader, watch)
             elif (body := _json_object(start)).get("error"):  # it may come with a 200
@@ -290,7 +290,7 @@ class Endpoint:
                 raise failure_in(_json_or_text(data))
             if data.strip() == b"[DONE]":
                 reader.read_done()
-            elif data.lstrip().startswith((b"{", b"[")) or name in (b"", b"message"):
+            elif name in (b"", b"message") or data.lstrip().startswith((b"{", b"[")):
                 reader.read_event(_json_object(data))
             if reader.finished:
                 break
@@ -451,35 +451,51 @@ class _CallbackError(Exception):
     """Carries what a `Callback` raised past the handlers for a malformed reply."""
 
 
+def _with_stack_room(work: Callable[..., None], *arguments: Any) -> None:
+    """Call `work` with room on Python's stack for the calls that it makes.
+
+    CPython keeps that stack in blocks of 16 kB, and maps and unmaps a block each time that calls
+    cross from one to the next. At about one depth of nesting in twelve, each token's calls would
+    cross, at three to five times the cost. A frame too large for a block gets a larger one.
+    """
+    work(*arguments)
+
+
+_with_stack_room.__code__ = _with_stack_room.__code__.replace(co_stacksize=2100)  # of 8 bytes
+
+
 def _sse_events(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
     """The name and the data of each server-sent event."""
     name, data = b"", []
     for line in lines_in(chunks):
+        if not line:
+            if any(data):
+                yield name, b"\n".join(data)
+            name, data = b"", []
+            continue
         field, _, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
         if field == b"data":
             data.append(value.removeprefix(b" "))
         elif field == b"event":
             name = value.strip()
-        elif not line:
-            if any(data):
-                yield name, b"\n".join(data)
-            name, data = b"", []
 
 
 def lines_in(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The lines of a stream, split as bytes, since `str` has line breaks that SSE and JSON lack."""
-    partial: list[bytes] = []
-    after_return = False
+    begun: list[bytes] = []  # the pieces of a line that has not ended yet
+    last_byte = b""
     for chunk in chunks:
-        pieces = (chunk.removeprefix(b"\n") if after_return else chunk).splitlines(keepends=True)
-        after_return = chunk.endswith(b"\r")
-        for piece in pieces:
-            partial.append(piece)
-            if piece.endswith((b"\n", b"\r")):
-                yield b"".join(partial).rstrip(b"\r\n")
-                partial.clear()
+        lines = (chunk.removeprefix(b"\n") if last_byte == b"\r" else chunk).splitlines()
+        last_byte = chunk[-1:]
+        unended = b"" if last_byte in b"\r\n" else lines.pop()
+        if begun and lines:
+            lines[0] = b"".join([*begun, lines[0]])
+            begun.clear()
+        if unended:
+            begun.append(unended)
+        yield from lines
     # Some servers leave out the blank line after their last event.
-    yield b"".join(partial)
+    yield b"".join(begun)
     yield b""
 
 

@@ -37,6 +37,7 @@ _NETWORK_ERRORS = (OSError, urllib3.exceptions.HTTPError, http.client.HTTPExcept
 _PROXY_VARIABLES: tuple[str, ...] = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")
 _PROXY_VARIABLES += tuple(map(str.upper, _PROXY_VARIABLES))
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+_READ_BYTES = 65536
 _TICK = 0.05  # seconds between the watchdog's rounds
 _IDLE_TICKS = 20  # rounds with nothing to watch, after which its thread ends
 
@@ -88,9 +89,13 @@ class Response:
 
     def chunks(self) -> Iterator[bytes]:
         """The body, as it arrives."""
-        size = 0
+        size, raw = 0, self._raw
+        if raw.chunked:  # `read1` would do, but costs several times as much for each token
+            arriving = raw.read_chunked(_READ_BYTES, decode_content=True)
+        else:
+            arriving = iter(functools.partial(raw.read1, _READ_BYTES, decode_content=True), b"")
         try:
-            while chunk := self._raw.read1(65536, decode_content=True):
+            for chunk in arriving:
                 size += len(chunk)
                 if size > self._limit:
                     message = f"The reply is larger than max_reply_bytes={self._limit}."
