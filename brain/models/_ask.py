@@ -93,7 +93,7 @@ def ask_model(
     parent = any_frame()
     messages, text = _as_messages(prompt_or_messages, parent)
     chosen = choose_model(model, parent)
-    typed = None if output is None else output_for(output)
+    typed = None if output is None else _Typed(output_for(output))
     specs = [tool.spec for tool in toolbox(tools).values()] if tools else ()
 
     def call(messages: tuple[Any, ...]) -> Reply:
@@ -126,7 +126,7 @@ def _after_earlier_turns(earlier: Any, question: Message, call: Callable[[Any], 
 
 
 def _step(
-    parent: Frame, asker: Frame, model: Model, request: Request, typed: Output | None, hooked: bool
+    parent: Frame, asker: Frame, model: Model, request: Request, typed: _Typed | None, hooked: bool
 ) -> Reply:
     """Make the call as the next step of `parent`: through the `around_model` hooks, or directly.
 
@@ -152,7 +152,7 @@ def _step(
 
 
 def _call_and_record(
-    parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: Output | None
+    parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: _Typed | None
 ) -> Reply:
     """Make the call, and keep it on its span."""
     with Work(parent, span) as frame:
@@ -176,7 +176,7 @@ def _call_and_record(
 
 
 def _call_through_hooks(
-    parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: Output | None
+    parent: Frame, asker: Frame, span: Span, model: Model, request: Request, typed: _Typed | None
 ) -> Reply:
     """Let the `around_model` hooks make the call. Each call that they make is a step of its own."""
 
@@ -191,7 +191,7 @@ def _call_through_hooks(
 
 
 def _from_cache_or_model(
-    frame: Frame, model: Model, request: Request, typed: Output | None
+    frame: Frame, model: Model, request: Request, typed: _Typed | None
 ) -> Reply:
     """The cached reply, which costs nothing, or else the model's, which is cached if usable."""
     if (cache := frame.scope.cache) is None:
@@ -229,7 +229,7 @@ def _from_cache_or_model(
             (frame.run.samples or set()).discard(sample)
 
 
-def _is_usable(reply: Reply, typed: Output | None) -> bool:
+def _is_usable(reply: Reply, typed: _Typed | None) -> bool:
     return not _is_empty(reply) and not _checked_reply(reply, typed)[1]
 
 
@@ -428,7 +428,7 @@ def _with_call_ids(reply: Reply, frame: Frame) -> Reply:
     return attrs.evolve(reply, tool_calls=calls)
 
 
-def _checked_reply(reply: Reply, typed: Output | None) -> tuple[Reply, OutputError | None]:
+def _checked_reply(reply: Reply, typed: _Typed | None) -> tuple[Reply, OutputError | None]:
     """The reply as the caller gets it, and what is wrong with it."""
     if reply.cut_off:
         reply = attrs.evolve(reply, tool_calls=())  # their arguments may be incomplete
@@ -443,6 +443,20 @@ def _checked_reply(reply: Reply, typed: Output | None) -> tuple[Reply, OutputErr
         return attrs.evolve(reply, value=typed.read(reply.text)), None
     except ValueError as error:
         return reply, OutputError(f"The reply does not fit the output type: {error}", reply)
+
+
+class _Typed:
+    """One call's `Output`. A reply is checked several times on its way, and read only once."""
+
+    def __init__(self, output: Output) -> None:
+        self.schema = output.schema
+        self._output = output
+        self._values: dict[str, Any] = {}
+
+    def read(self, text: str) -> Any:
+        if text not in self._values:
+            self._values[text] = self._output.read(text)
+        return self._values[text]
 
 
 class Output:
