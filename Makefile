@@ -36,7 +36,7 @@ bench: .venv-bench/.installed
 
 .venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install --quiet --compile --editable ".[local]" -r benchmarks/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet --compile --editable ".[code,local,mcp,otel,serve,xlsx]" -r benchmarks/requirements.txt
 	@touch $@
 
 servers: | $(BIN)/python

@@ -17,7 +17,7 @@ from . import report
 
 WORKLOADS = [
     *("imports", "chain", "tool_loop", "streams", "typed", "branches", "durable"),
-    *("search", "embedded", "growth", "soak"),
+    *("interfaces", "operations", "search", "embedded", "growth", "soak"),
 ]
 PRIVACY = {
     "AGNO_TELEMETRY": "false",
@@ -36,6 +36,7 @@ def parse():
     parser.add_argument("workloads", nargs="*", help=f"by default all: {', '.join(WORKLOADS)}")
     parser.add_argument("--skip", nargs="+", default=[], metavar="WORKLOAD")
     parser.add_argument("--quick", action="store_true", help="few rounds, and so rough figures")
+    parser.add_argument("--each", action="store_true", help="print each feature's own figures too")
     parser.add_argument("--data", type=Path, help="the folder with XQuAD, which search needs")
     parser.add_argument("--page", type=Path, help="also put the figures between this page's marks")
     options = parser.parse_args()
