@@ -1,4 +1,7 @@
-"""Makes the manual's page of public names from the docstrings."""
+"""Makes the manual's page of public names from the docstrings.
+
+`scripts/fill_names.py` reads that page's lines when the site is built, so change the two together.
+"""
 
 import importlib
 import re
@@ -11,10 +14,10 @@ PAGE = ROOT / "docs" / "reference" / "names.md"
 OPENING = """\
 # Public names
 
-Every public name, by module, with a link to the page that explains it. `help(name)` and
-[the built manual](api.md) give its signature and its whole docstring.
+Every public name, by module. In the site that `make docs` builds, this page also has each one's
+signature, whole docstring and methods. `help(name)` gives the same.
 
-<!-- Made from the docstrings by `python -m tests.test_public_api`. -->
+<!-- Made by `python -m tests.test_public_api`. -->
 """
 # A name is explained under a heading of its own, or else where this says, or else on the page of
 # its module. One that is not named even there has only its docstring.
@@ -63,6 +66,7 @@ PAGE_OF_MODULE = {
     "authoring": "custom.md",
     "authoring.checks": "custom.md#a-combinator",
 }
+NAMES_ONLY = {"authoring.checks"}  # small helpers, which only the built site describes
 
 
 def exports(module):
@@ -83,22 +87,44 @@ def place_of(name):
         if name in exports(module):
             text = (PAGE.parent / place.split("#")[0]).read_text("utf-8")
             named = re.search(rf"[`.]{name}[`(.]|import .*\b{name}\b", text)
-            return place if named else f"api.md#brain.{module}.{name}"
+            return place if named else None
     raise LookupError(f"No page explains {name}. Give it a heading, or add it to PLACES.")
 
 
 def first_sentence(member):
     assert member.docstring, f"{member.path} is public, so it needs a docstring."
     paragraph = " ".join(member.docstring.value.split("\n\n")[0].split())
-    return re.split(r"(?<=\.) ", paragraph)[0].replace("|", r"\|")
+    return re.split(r"(?<=\.) ", paragraph)[0]
+
+
+def label(name):
+    place = place_of(name)
+    return f"[`{name}`]({place})" if place else f"`{name}`"
+
+
+def homes(modules):
+    """The module under which each name is described, since several may export it."""
+    mostly_borrowed = ["patterns", "patterns.compose", "authoring", "testing"]
+    found = dict.fromkeys(["Attachment", "Usage"], "patterns")
+    for module in [*sorted(set(modules) - set(mostly_borrowed)), *mostly_borrowed]:
+        for name in exports(module):
+            found.setdefault(name, module)
+    return found
 
 
 def names_page(modules):
-    package, lines = griffe.load("brain", search_paths=[ROOT]), [OPENING]
+    package, home_of = griffe.load("brain", search_paths=[ROOT]), homes(modules)
+    lines = [OPENING]
     for module in sorted(modules, key=lambda module: (module != "patterns", module)):
-        lines += [f"## brain.{module}", "", "| Name | In short |", "|---|---|"]
-        for name in sorted(exports(module), key=lambda name: (name.lower(), name)):
-            about = first_sentence(package[f"{module}.{name}"])
-            lines.append(f"| [`{name}`]({place_of(name)}) | {about} |")
+        names = sorted(exports(module), key=lambda name: (name.lower(), name))
+        lines += [f"## brain.{module}", ""]
+        if borrowed := [f"`{name}`" for name in names if home_of[name] != module]:
+            lines += [f"Also exports {', '.join(borrowed)}.", ""]
+        own = [name for name in names if home_of[name] == module]
+        about = {name: first_sentence(package[f"{module}.{name}"]) for name in own}
+        if module in NAMES_ONLY:
+            lines.append(f"It has {', '.join(map(label, own))}.")
+        else:
+            lines += [f"- {label(name)}: {about[name]}" for name in own]
         lines.append("")
     return "\n".join(lines)

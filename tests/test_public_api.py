@@ -3,7 +3,9 @@
 import functools
 import importlib
 import inspect
+import pkgutil
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -82,12 +84,14 @@ def test_the_public_names_and_signatures_are_the_pinned_ones():
     assert public_api() == PINNED.read_text("utf-8").splitlines()
 
 
-def test_the_reference_has_every_public_name():
-    reference = set(
-        re.findall(r"^::: \S+\.(\w+)$", (ROOT / "docs/reference/api.md").read_text(), re.M)
-    )
-    exported = {n for m in MODULES for n in exports(m)}
-    assert exported - reference == set()
+def test_the_site_describes_every_public_name_once():
+    filled = runpy.run_path(ROOT / "scripts" / "fill_names.py")["filled"](PAGE.read_text("utf-8"))
+    paths = re.findall(r"^::: (\S+)$", filled, re.M)
+    shown = [pkgutil.resolve_name(path) for path in paths]
+    for module in MODULES:
+        for name in exports(module):
+            value = pkgutil.resolve_name(f"brain.{module}.{name}")
+            assert sum(each is value for each in shown) == 1, f"{module}.{name}"
 
 
 def test_the_page_of_names_is_up_to_date():
