@@ -91,11 +91,12 @@ nav:
           - reference/tuning.md
       - The whole:
           - reference/names.md
-          - reference/api.md
-          - reference/architecture.md
           - reference/security.md
           - reference/limits.md
           - reference/performance.md
+  - Contributing:
+      - contributing/architecture.md
+      - contributing/testing.md
 
 markdown_extensions:
   - tables
@@ -107,6 +108,9 @@ markdown_extensions:
           format: !!python/name:pymdownx.superfences.fence_code_format
   - toc:
       permalink: true
+
+hooks:
+  - scripts/fill_names.py
 
 plugins:
   - search

@@ -1,4 +1,4 @@
-"""Each limit of docs/reference/limits.md, tried from beyond it with little memory and time."""
+"""The limits of docs/reference/limits.md, tried from beyond them with little memory and time."""
 
 import inspect
 import os
