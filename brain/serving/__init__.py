@@ -8,6 +8,7 @@ which each read one format and leave the run to `_asking`. Those for reviewers a
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -22,13 +23,9 @@ from starlette.requests import Request
 from starlette.routing import Route
 
 from brain.authoring import ChildLike, checks
-from brain.serving._ag_ui import AgUi
-from brain.serving._completions import Completions
+from brain.serving import _ag_ui, _completions, _responses, _review
 from brain.serving._http import Access, catch_errors, error_response
-from brain.serving._responses import Responses
-from brain.serving._review import Review
-from brain.serving._service import Runners, Service
-from brain.serving._working import Working
+from brain.serving._service import Service, Working, runner_to_serve
 
 __all__ = ["app"]
 
@@ -66,9 +63,9 @@ def app(
         max_runs: The most runs at once for clients, and as many for reviewers, in each process.
         max_body_bytes: The largest request.
     """
+    access = Access(token, reviewer_token, hosts)
     service = Service(
-        Access(token, reviewer_token, hosts),
-        Runners(pattern),
+        runner_to_serve(pattern),
         checks.text("name", name),
         checks.function("context", context, "request"),
         checks.function("user", user, "request"),
@@ -76,21 +73,36 @@ def app(
         checks.whole_number("max_runs", max_runs),
         checks.whole_number("max_body_bytes", max_body_bytes),
     )
-    completions, responses, review = Completions(service), Responses(service), Review(service)
+
+    def for_clients(method: str, path: str, handle: Callable[[Service, Request], Any]) -> Route:
+        async def endpoint(request: Request) -> Any:
+            access.admit_client(request)
+            return await handle(service, request)
+
+        return Route(path, endpoint, methods=[method], name=handle.__name__)
+
+    def for_reviewers(method: str, path: str, handle: Callable[[Service, Request], Any]) -> Route:
+        async def endpoint(request: Request) -> Any:
+            access.admit_reviewer(request)
+            with _review.errors_shown():
+                return await handle(service, request)
+
+        return Route(path, endpoint, methods=[method], name=handle.__name__)
+
     routes = [
-        Route("/v1/chat/completions", completions.create, methods=["POST"]),
-        Route("/v1/responses", responses.create, methods=["POST"]),
-        Route("/v1/responses/{id}", responses.retrieve),
-        Route("/v1/responses/{id}/cancel", responses.cancel, methods=["POST"]),
-        Route("/v1/models", completions.models),
-        Route("/v1/models/{id:path}", completions.model),
-        Route("/ag-ui", AgUi(service).run, methods=["POST"]),
-        Route("/runs", review.runs),
-        Route("/runs/{id:path}/answers", review.answer, methods=["POST"]),
-        Route("/runs/{id:path}/dismiss", review.dismiss, methods=["POST"]),
-        Route("/runs/{id:path}", review.run),
-        Route("/files/{sha256}", review.file),
-        Route("/", review.page),
+        for_clients("POST", "/v1/chat/completions", _completions.create),
+        for_clients("POST", "/v1/responses", _responses.create),
+        for_clients("GET", "/v1/responses/{id}", _responses.retrieve),
+        for_clients("POST", "/v1/responses/{id}/cancel", _responses.cancel),
+        for_clients("GET", "/v1/models", _completions.models),
+        for_clients("GET", "/v1/models/{id:path}", _completions.models),
+        for_clients("POST", "/ag-ui", _ag_ui.run),
+        for_reviewers("GET", "/runs", _review.Listing(service.store).runs),
+        for_reviewers("POST", "/runs/{id:path}/answers", _review.answer),
+        for_reviewers("POST", "/runs/{id:path}/dismiss", _review.dismiss),
+        for_reviewers("GET", "/runs/{id:path}", _review.show),
+        for_reviewers("GET", "/files/{sha256}", _review.file),
+        Route("/", functools.partial(_review.page, access), name="page"),
     ]
     working = Working(service)
     return Starlette(

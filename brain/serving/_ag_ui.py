@@ -6,21 +6,20 @@ only if the app says that it may, and then cannot allow more than that question 
 
 from __future__ import annotations
 
-import contextlib
 import datetime
+import functools
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any, Literal
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.types import ASGIApp, Send
+from starlette.types import ASGIApp
 
 from brain._runtime.dispatch import Resumption
 from brain._runtime.events import Answer, Event, Start
-from brain._runtime.frame import Scope
 from brain._runtime.ledger import outcome_questions
 from brain._runtime.people import checked
 from brain._runtime.record import has_expired
@@ -28,27 +27,21 @@ from brain._runtime.result import open_waits
 from brain._values.plain import digest, snapshot, to_plain
 from brain.authoring import PatternResult
 from brain.errors import ConfigError
-from brain.serving._asking import Asking, Sender, attempted, may_be_retried, not_found, told
-from brain.serving._http import (
-    Refusal,
-    bad_body,
-    event_text,
-    read_json,
-    safe_error,
-    send_events,
-    while_connected,
+from brain.serving._asking import Asking, Sender, attempted, may_be_retried, not_found, reply_text
+from brain.serving._http import Json, Refusal, bad_body, event_text, read_json, safe_error
+from brain.serving._messages import (
+    Said,
+    TextPart,
+    check_size,
+    naming_ignored,
+    said_in,
+    task_and_history,
 )
-from brain.serving._messages import Said, check_size, naming_ignored, task_and_history
 from brain.serving._service import Service, call_given
 from brain.stores._stored_run import StoredRun
 
 _SPOKEN = ("system", "developer", "user", "assistant")
 _WRAPPERS = 2  # the Runner and the Chat around the pattern, which are no steps of its own
-Json = dict[str, Any]
-
-
-class _Text(msgspec.Struct, tag="text"):
-    text: str
 
 
 class _Source(msgspec.Struct):
@@ -66,14 +59,12 @@ class _Image(msgspec.Struct, tag="image"):
 
 class _Message(msgspec.Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "activity", "reasoning"]
-    content: str | list[_Text | _Image] | Json | None = None
+    content: str | list[TextPart | _Image] | Json | None = None
 
     def said(self) -> Said:
         if isinstance(self.content, dict):
             raise bad_body(f"the content of a message of the {self.role} must be text or a list")
-        parts = [_Text(self.content)] if isinstance(self.content, str) else self.content or []
-        texts = [part.text for part in parts if isinstance(part, _Text)]
-        return Said(self.role, texts, [part.url for part in parts if isinstance(part, _Image)])
+        return said_in(self.role, self.content)
 
 
 class _Resume(msgspec.Struct, rename="camel"):
@@ -108,118 +99,98 @@ class _Input(msgspec.Struct, rename="camel"):
         return [k for k, v in (fields | {"forwardedProps": self.forwarded_props}).items() if v]
 
 
-class AgUi:
-    """The handler of `/ag-ui`."""
+async def run(service: Service, request: Request) -> ASGIApp:
+    given = await read_json(request, _Input, service.max_body_bytes)
+    sent, sender = given.said(), await Sender.of(service, request)
+    content = msgspec.json.encode([given.thread_id, sent])
+    users = [each for each in sent if each.role == "user"]
+    about = {"reader": sender.reader(given.thread_id), "user_messages": len(users)}
+    start: Start = Asking(sender, "agui-", content, lambda: task_and_history(sent), **about)
+    if given.resume and (paused := await run_in_threadpool(_interrupted_run, sender, given)):
+        said = await _resumption(sender, given, paused)
+        if not _has_moved_on(paused, users):
+            start = _resuming(sender, paused.id, said)
+        elif said.answers:
+            await service.clients.detach(_resuming(sender, paused.id, said))
+    write = functools.partial(_events, service, given)
+    return service.clients.stream(start, write, naming_ignored(given.ignored()))
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
 
-    async def run(self, request: Request) -> ASGIApp:
-        service = self._service
-        service.access.admit_client(request)
-        given = await read_json(request, _Input, service.max_body_bytes)
-        sent, sender = given.said(), await Sender.of(service, request)
-        content = msgspec.json.encode([given.thread_id, sent])
-        users = [each for each in sent if each.role == "user"]
-        about = {"reader": sender.reader(given.thread_id), "user_messages": len(users)}
-        start: Start = Asking(
-            service, request, sender, "agui-", content, lambda: task_and_history(sent), **about
-        )
-        if run := await self._interrupted_run(sender, given):
-            said = await self._resumption(sender, given, run)
-            if not _has_moved_on(run, users):
-                start = self._resuming(run, said, sender)
-            elif said.answers:
-                await service.clients.detach(self._resuming(run, said, sender))
+def _resuming(sender: Sender, run_id: str, said: Resumption) -> Start:
+    resume = functools.partial(sender.service.chatting._resume, run_id, said, sender.context)
+    return lambda scope: attempted(resume, scope, lambda: run_id)
 
-        async def reply(send: Send) -> None:
-            async with contextlib.aclosing(service.clients.stream(start)) as events:
-                # Nothing is sent before the first event, so an early error gets its HTTP status.
-                texts = self._events(given, await anext(events), events)
-                await send_events(texts, send, naming_ignored(given.ignored()))
 
-        return while_connected(reply)
+def _interrupted_run(sender: Sender, given: _Input) -> StoredRun | None:
+    """The run that `resume` is about. A client may give up on one that is gone."""
+    entries = given.resume or ()
+    if len(ids := {each.interrupt_id.partition(":")[0] for each in entries}) > 1:
+        raise bad_body("resume must answer the interrupts of one run")
+    try:
+        return sender.own_run(ids.pop(), given.thread_id)
+    except Refusal:
+        if any(each.status == "resolved" for each in entries):
+            raise
+        return None
 
-    def _resuming(self, run: StoredRun, said: Resumption, sender: Sender) -> Start:
-        def resume(scope: Scope) -> PatternResult:
-            return self._service.runners.chatting._resume(run.id, said, sender.context, scope)
 
-        return lambda scope: attempted(resume, scope, lambda: run.id)
+async def _resumption(sender: Sender, given: _Input, run: StoredRun) -> Resumption:
+    """The client's decisions on the run's open questions."""
+    entries = {each.interrupt_id: each for each in given.resume or ()}
+    is_open = {each["id"] for each in run.pending()}
+    own = await _answerable(sender.service, run.result())
+    answers: Json = {}
+    for interrupt, entry in entries.items():
+        id = interrupt.partition(":")[2]
+        if id in own and not has_expired(own[id], time.time()):
+            answers |= _decision(own[id], entry)
+        elif id in is_open and id not in own and entry.status == "resolved":
+            message = "This is for a reviewer to decide. To look again, send it as cancelled."
+            raise Refusal(403, "not_yours_to_answer", message)
+        elif id and id not in is_open and id not in run.decisions:
+            raise not_found(interrupt)
+    by = "the client" if sender.user is None else f"the client ({sender.user})"
+    return Resumption(answers=answers, by=by, retry_failed=may_be_retried(run))
 
-    async def _interrupted_run(self, sender: Sender, given: _Input) -> StoredRun | None:
-        """The run that `resume` is about. A client may give up on one that is gone."""
-        if not given.resume:
-            return None
-        if len(ids := {each.interrupt_id.partition(":")[0] for each in given.resume}) > 1:
-            raise bad_body("resume must answer the interrupts of one run")
-        try:
-            return await run_in_threadpool(
-                sender.own_run, self._service, ids.pop(), given.thread_id
-            )
-        except Refusal:
-            if any(each.status == "resolved" for each in given.resume):
-                raise
-            return None
 
-    async def _resumption(self, sender: Sender, given: _Input, run: StoredRun) -> Resumption:
-        """The client's decisions on the run's open questions."""
-        entries = {each.interrupt_id: each for each in given.resume or ()}
-        is_open = {each["id"] for each in run.pending()}
-        own = await self._answerable(run.result())
-        answers: Json = {}
-        for interrupt, entry in entries.items():
-            id = interrupt.partition(":")[2]
-            if id in own and not has_expired(own[id], time.time()):
-                answers |= _decision(own[id], entry)
-            elif id in is_open and id not in own and entry.status == "resolved":
-                message = "This is for a reviewer to decide. To look again, send it as cancelled."
-                raise Refusal(403, "not_yours_to_answer", message)
-            elif id and id not in is_open and id not in run.decisions:
-                raise not_found(interrupt)
-        by = "the client" if sender.user is None else f"the client ({sender.user})"
-        return Resumption(answers=answers, by=by, retry_failed=may_be_retried(run))
+async def _answerable(service: Service, result: PatternResult) -> dict[str, Json]:
+    """The open questions that the client may answer. What became of an effect is never one."""
+    outcomes, may_answer = outcome_questions(open_waits(result.trace)), service.client_may_answer
+    asked = [each for each in result.pending if each["id"] not in outcomes]
+    return {each["id"]: each for each in asked if await call_given(may_answer, snapshot(each))}
 
-    async def _answerable(self, result: PatternResult) -> dict[str, Json]:
-        """The open questions that the client may answer. What became of an effect is never one."""
-        outcomes = outcome_questions(open_waits(result.trace))
-        asked = [each for each in result.pending if each["id"] not in outcomes]
-        may_answer = self._service.client_may_answer
-        return {each["id"]: each for each in asked if await call_given(may_answer, snapshot(each))}
 
-    async def _events(
-        self, given: _Input, event: Event, rest: AsyncGenerator[Event, None]
-    ) -> AsyncIterator[str]:
-        """The stream of one request. `event` is the run's first."""
-        ids = {"threadId": given.thread_id, "runId": given.run_id}
-        teller = _Teller(digest(event.run_id, given.run_id))
-        yield _event("RUN_STARTED", **ids)
-        try:
-            async for event in rest:
-                yield "".join(teller.tell(event))
-            result = event.result
-            assert result is not None
-            if result.suspended:
-                outcome = {"type": "interrupt", "interrupts": await self._interrupts(result)}
-                yield "".join(teller.end(""))
-            else:
-                outcome = {"type": "success"}
-                yield "".join(teller.end(teller.answer.rest(result) if result.ok else told(result)))
-        except Exception as error:
-            failure = safe_error(error, event.run_id)
-            yield _event(
-                "RUN_ERROR", message=failure.detail, code=getattr(failure, "code", "error")
-            )
-        else:
-            yield _event("RUN_FINISHED", **ids, outcome=outcome, metadata={"run": result.run_id})
+async def _events(
+    service: Service, given: _Input, event: Event, rest: AsyncIterator[Event]
+) -> AsyncIterator[str]:
+    """The stream of one request. `event` is the run's first."""
+    ids = {"threadId": given.thread_id, "runId": given.run_id}
+    stream = _Stream(digest(event.run_id, given.run_id))
+    yield _event("RUN_STARTED", **ids)
+    try:
+        async for event in rest:
+            yield "".join(stream.write(event))
+        result = event.result
+        assert result is not None
+        outcome: Json = {"type": "success"}
+        if result.suspended:
+            outcome = {"type": "interrupt", "interrupts": await _interrupts(service, result)}
+        yield "".join(stream.end(result))
+    except Exception as error:
+        failure = safe_error(error, event.run_id)
+        yield _event("RUN_ERROR", message=failure.detail, code=getattr(failure, "code", "error"))
+    else:
+        yield _event("RUN_FINISHED", **ids, outcome=outcome, metadata={"run": result.run_id})
 
-    async def _interrupts(self, result: PatternResult) -> list[Json]:
-        own = await self._answerable(result)
-        closed = {"reason": "review", "message": told(result)}
-        interrupts = [
-            {"id": f"{result.run_id}:{id}", **(_opened(own[id]) if id in own else closed)}
-            for id in (question["id"] for question in result.pending)
-        ]
-        return interrupts or [{"id": f"{result.run_id}:", "reason": "waiting"}]
+
+async def _interrupts(service: Service, result: PatternResult) -> list[Json]:
+    own = await _answerable(service, result)
+    closed = {"reason": "review", "message": reply_text(result)}
+    interrupts = [
+        {"id": f"{result.run_id}:{id}", **(_opened(own[id]) if id in own else closed)}
+        for id in (question["id"] for question in result.pending)
+    ]
+    return interrupts or [{"id": f"{result.run_id}:", "reason": "waiting"}]
 
 
 def _has_moved_on(run: StoredRun, users: list[Said]) -> bool:
@@ -266,15 +237,15 @@ def _event(kind: str, **fields: Any) -> str:
     return event_text({"type": kind, **fields})
 
 
-class _Teller:
+class _Stream:
     """Turns a run's events into those of AG-UI."""
 
     def __init__(self, message_id: str) -> None:
-        self.answer, self._message, self._has_spoken = Answer(), {"messageId": message_id}, False
+        self._answer, self._message, self._has_spoken = Answer(), {"messageId": message_id}, False
         self._steps = Counter[str]()  # a client allows only one step of a name at a time
 
-    def tell(self, event: Event) -> Iterator[str]:
-        if piece := self.answer.piece(event):
+    def write(self, event: Event) -> Iterator[str]:
+        if piece := self._answer.piece(event):
             yield from self._say(piece)
         elif (span := event.span) is None or event.parent is None:
             return
@@ -292,7 +263,8 @@ class _Teller:
             if bool(before) != bool(self._steps[span.name]):
                 yield _event("STEP_FINISHED" if before else "STEP_STARTED", stepName=span.name)
 
-    def end(self, rest: str) -> Iterator[str]:
+    def end(self, result: PatternResult) -> Iterator[str]:
+        rest = self._answer.rest(result) if result.ok or result.suspended else reply_text(result)
         if rest:
             yield from self._say(rest)
         if self._has_spoken:

@@ -15,7 +15,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
@@ -48,39 +48,43 @@ class Sender:
     """Who has sent a request.
 
     Attributes:
+        service: The one that it is sent to. Several may be served from one store.
+        headers: The request's.
         context: What the app's `context` function gave.
         user: What its `user` function gave.
-        token: The `Authorization` header.
-        runner: The name of the Runner that it is sent to. Several may be served from one store.
         label: The name in the request's body, which anyone may write.
     """
 
+    service: Service
+    headers: Mapping[str, str]
     context: Any
     user: Any
-    token: str | None
-    runner: str
-    label: str | None = None
+    label: str | None
 
     @classmethod
     async def of(cls, service: Service, request: Request, label: str | None = None) -> Sender:
         request.state.run = None  # tells the `context` function that this is no resume
         context = await call_given(service.context, request)
         user = to_plain(await call_given(service.user, request), _refuse_as_name)
-        token, runner = request.headers.get("authorization"), service.runners.as_given._run_name
-        return cls(context, user, token, runner, label)
+        return cls(service, request.headers, context, user, label)
+
+    @property
+    def token(self) -> str | bool | None:
+        """The `Authorization` header stands in for a user who has no name. Otherwise, False."""
+        return self.user is None and self.headers.get("authorization")
 
     @property
     def client(self) -> str:
-        return digest(self.user, self.label, self.user is None and self.token)
+        return digest(self.user, self.label, self.token)
 
     def reader(self, thread: str = "") -> str:
         """A request that reads a run back has no body, so the label is no part of this."""
-        return digest(self.user, self.user is None and self.token, self.runner, thread)
+        return digest(self.user, self.token, self.service.runner._run_name, thread)
 
-    def own_run(self, service: Service, run_id: str, thread: str = "") -> StoredRun:
+    def own_run(self, run_id: str, thread: str = "") -> StoredRun:
         """Read a run of this sender's. Another's is refused just as one that does not exist."""
         context = "" if self.context is None else identity_of(self.context).digest
-        run = service.runners.store._read(run_id)
+        run = self.service.store._read(run_id)
         if run is None or (run.origin.reader, run.origin.context) != (self.reader(thread), context):
             raise not_found(run_id)
         return run
@@ -98,8 +102,6 @@ class Asking:
     """One request of a client. Call it in a thread, with a `Scope`, to do its run.
 
     Args:
-        service: The server's.
-        request: For its headers.
         sender: Who has sent it.
         kind: How the ids of its route's runs begin.
         content: All that makes it equal to another request of that sender.
@@ -112,21 +114,14 @@ class Asking:
     """
 
     def __init__(
-        self,
-        service: Service,
-        request: Request,
-        sender: Sender,
-        kind: str,
-        content: bytes,
-        read: Callable[[], tuple[Any, Any]],
-        **about: Any,
+        self, sender: Sender, kind: str, content: bytes, read: Callable[[], Any], **about: Any
     ) -> None:
-        self._runner, self._store = service.runners.chatting, service.runners.store
+        self._runner, self._store = sender.service.chatting, sender.service.store
         self._context, self._read = sender.context, read
         self._resumption: Resumption | None = None
-        self._key = key = request.headers.get("idempotency-key")
+        self._key = key = sender.headers.get("idempotency-key")
         # OpenAI's clients send no key, and count their retries in this header.
-        self._is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
+        self._is_retry = sender.headers.get("x-stainless-retry-count", "0") != "0"
         user, context = sender.user, sender.context
         identity, is_sure = ("", True) if context is None else identity_of(context)[:2]
         if key and not is_sure and user is None and not _RANDOM_KEY.fullmatch(key):
@@ -144,7 +139,7 @@ class Asking:
         # Release 0.2 went by this alone. But one login may serve several tenants and Runners.
         self._old_start = kind + hashlib.sha256(hashed).hexdigest()[:32]
         tenant = "" if user is None else identity
-        self._id_start = kind + digest(self._old_start, tenant, sender.runner)
+        self._id_start = kind + digest(self._old_start, tenant, sender.service.runner._run_name)
         self.run_id = ""
 
     def __call__(self, scope: Scope) -> PatternResult:
@@ -251,7 +246,7 @@ def _microseconds() -> int:
     return time.time_ns() // 1000
 
 
-def told(result: PatternResult) -> str:
+def reply_text(result: PatternResult) -> str:
     """The answer, or a note that the run waits or was rejected or blocked. Any other raises."""
     if result.ok:
         return result.answer

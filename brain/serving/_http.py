@@ -27,6 +27,8 @@ from brain.display._clients import report_raised
 from brain.errors import ConfigError
 
 T = TypeVar("T")
+Json = dict[str, Any]
+Headers = Mapping[str, str] | None
 
 HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _STREAM_HEADERS = {**HEADERS, "content-type": "text/event-stream", "x-accel-buffering": "no"}
@@ -113,9 +115,7 @@ def _check_origin(request: Request) -> None:
         raise Refusal(403, "wrong_origin", "A page of another origin cannot use this server.")
 
 
-def json_response(
-    data: Any, status: int = 200, headers: Mapping[str, str] | None = None
-) -> Response:
+def json_response(data: Any, status: int = 200, headers: Headers = None) -> Response:
     return Response(json.dumps(data), status, {**HEADERS, **(headers or {})}, "application/json")
 
 
@@ -124,9 +124,7 @@ def event_text(data: Any, name: str = "") -> str:
     return (name and f"event: {name}\n") + f"data: {json.dumps(data)}\n\n"
 
 
-async def send_events(
-    events: AsyncIterable[str], send: Send, headers: Mapping[str, str] | None = None
-) -> None:
+async def send_events(events: AsyncIterable[str], send: Send, headers: Headers) -> None:
     """Send a response that is a stream of server-sent events."""
 
     async def send_text(text: str, is_last: bool = False) -> None:
@@ -153,13 +151,13 @@ def while_connected(reply: Callable[[Send], Awaitable[Response | None]]) -> ASGI
     """A response that `reply` gives, or sends itself. That is cancelled if the client leaves."""
 
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-        async def watch(replying: Any) -> None:
+        async def watch() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
-            replying.cancel()
+            own.cancel()
 
         own: Any = asyncio.current_task()
-        watching = asyncio.create_task(watch(own))
+        watching = asyncio.create_task(watch())
         try:
             response = await reply(send)
         except asyncio.CancelledError:
@@ -174,10 +172,10 @@ def while_connected(reply: Callable[[Send], Awaitable[Response | None]]) -> ASGI
     return respond
 
 
-def error_body(error: HTTPException) -> dict[str, Any]:
+def error_object(error: HTTPException) -> Json:
     """An error in OpenAI's format, which OpenAI's clients turn into an exception."""
     kind = "server_error" if error.status_code >= 500 else "invalid_request_error"
-    return {"error": {"message": error.detail, "type": kind, "code": getattr(error, "code", None)}}
+    return {"message": error.detail, "type": kind, "code": getattr(error, "code", None)}
 
 
 def safe_error(error: BaseException, run_id: str | None) -> HTTPException:
@@ -186,8 +184,8 @@ def safe_error(error: BaseException, run_id: str | None) -> HTTPException:
 
 
 async def error_response(request: Request, error: Exception) -> Response:
-    told = safe_error(error, None)
-    return json_response(error_body(told), told.status_code, told.headers)
+    safe = safe_error(error, None)
+    return json_response({"error": error_object(safe)}, safe.status_code, safe.headers)
 
 
 def catch_errors(app: ASGIApp) -> ASGIApp:
@@ -199,12 +197,11 @@ def catch_errors(app: ASGIApp) -> ASGIApp:
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await app(scope, receive, send)
+            return
         except Exception as error:
             if scope["type"] != "http":
                 raise
             response = await error_response(Request(scope), error)
-        else:
-            return
         # Sent outside `except`, so that a failure to send is not chained to the first exception.
         await response(scope, receive, send)
 

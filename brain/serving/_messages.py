@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from starlette.requests import Request
 
 from brain._values.attachment import TYPES
 from brain.authoring import Message
 from brain.errors import ConfigError
 from brain.patterns import Attachment
-from brain.serving._http import Refusal, bad_body
+from brain.serving._http import Json, Refusal, bad_body, converted, read_json
 
 _MAX_MESSAGES = 10_000
 _MAX_FILES = 100
@@ -46,13 +49,38 @@ class Said(NamedTuple):
     images: Sequence[str] = ()
 
 
-def unused_fields(body: dict[str, Any], used: Collection[str]) -> list[str]:
-    """The names of a request's fields that have no effect. One that must have an effect raises."""
-    others = {name: value for name, value in body.items() if name not in used}
+class TextPart(msgspec.Struct, tag="text"):
+    text: str
+
+
+def said_in(role: str, content: str | Sequence[Any] | None) -> Said:
+    """A message whose content is text, or a list of `TextPart`s and of images with a `url`."""
+    parts: Sequence[Any] = [TextPart(content)] if isinstance(content, str) else content or ()
+    texts = [part.text for part in parts if isinstance(part, TextPart)]
+    return Said(role, texts, [part.url for part in parts if not isinstance(part, TextPart)])
+
+
+class OpenAIBody(msgspec.Struct, kw_only=True):
+    """The fields that both of OpenAI's APIs have."""
+
+    model: str | None = None
+    stream: bool | None = None
+    user: str | None = None
+    safety_identifier: str | None = None
+
+
+Body = TypeVar("Body", bound=OpenAIBody)
+
+
+async def read_body(request: Request, form: type[Body], max_bytes: int) -> tuple[Body, list[str]]:
+    """The body, and the names of its fields that have no effect. One that must have one raises."""
+    body = await read_json(request, Json, max_bytes)
+    others = {name: value for name, value in body.items() if name not in form.__struct_fields__}
     for name, value in others.items():
         if value and name not in _IGNORED and value not in _DEFAULTS.get(name, ()):
             raise unsupported(name)
-    return [name for name in _IGNORED.intersection(others) if others[name] not in (None, [])]
+    ignored = [name for name in _IGNORED.intersection(others) if others[name] not in (None, [])]
+    return converted(body, form), ignored
 
 
 def unsupported(field: str) -> Refusal:

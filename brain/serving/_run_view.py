@@ -29,6 +29,7 @@ from brain._values.turn import KeptTurn
 from brain.errors import ConfigError, StoreError, UnknownRunError
 from brain.memory._storage import turns_in
 from brain.memory._timeline import KEPT, written_in
+from brain.serving._http import Json
 from brain.serving._messages import message_of
 from brain.stores import Store
 from brain.stores._needs import OUTCOME, has_failed_undo
@@ -42,7 +43,6 @@ _MOST_DONE = 1000
 _LONGEST_RESULT = 2000
 # How the approval of a tool, and `HITL`, ask again after an edit that does not fit.
 _EDIT_REFUSED = re.compile(r"^The edit (was not used|does not fit)", re.MULTILINE)
-Json = dict[str, Any]
 
 
 def version_of(row: Row) -> str:
@@ -262,12 +262,8 @@ def _fields(value: Any) -> list[Json]:
     plain = to_plain(value)
     items = plain.items() if isinstance(plain, dict) else ()
     return [
-        {
-            "name": name,
-            "is_text": isinstance(v, str),
-            "value": v if isinstance(v, str) else _json(v),
-        }
-        for name, v in items
+        {"name": k, "is_text": isinstance(v, str), "value": v if isinstance(v, str) else _json(v)}
+        for k, v in items
     ]
 
 
