@@ -3,8 +3,7 @@
 A pattern is drawn as a `diagram`, which `diagram_text` writes as Mermaid or DOT, and `boxes` as
 HTML. A result is drawn by `html`, with its rows from `outline` and its texts from `panels`.
 `markup` escapes text for every HTML view, those of `brain.evals` included.
-`markdown_rules` says which of an answer's marks are Markdown.
-The functions here say whether there is a notebook or a terminal to draw in.
+`markdown` formats an answer. The functions here say whether a person is watching.
 """
 
 from __future__ import annotations

@@ -269,9 +269,8 @@ class _Drawing:
             box = f'<details class="bp-frame"{" open" * opened}>'
             box += f'<summary class="bp-heading">{name}</summary>{self.inside(member)}</details>'
         else:
-            notes = "".join(
-                self._note(*note) for note in self._notes if note[0].source == member.id
-            )
+            own = (note for note in self._notes if note[0].source == member.id)
+            notes = "".join(self._note(*note) for note in own)
             box = f'<div class="bp-box bp-{member.shape}">{name}{notes}</div>'
         return f'<div class="bp-cell">{arrow}{box}</div>'
 

@@ -1,4 +1,4 @@
-"""Text as safe markup (plain HTML, Markdown or SVG), and the frame that all HTML views share.
+"""Text as safe markup (HTML or SVG), and the frame that all HTML views share.
 
 Any text may come from a model or a stranger. So the markup that is made here runs no script and
 loads nothing from the network, whatever the text holds.
@@ -6,17 +6,11 @@ loads nothing from the network, whatever the text holds.
 
 from __future__ import annotations
 
-import functools
 import html
 import re
 import unicodedata
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 from brain._values.plain import clip, visible
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
 
 # A view may be shown inside a host page, such as a notebook. Every colour is mixed with the host's
 # text colour, so one stylesheet serves any theme. The doubled class is more specific than the
@@ -81,65 +75,6 @@ def page(title: str, fragment: str) -> str:
 def size(markup: str) -> int:
     """The length of the markup in bytes."""
     return len(markup.encode())
-
-
-_SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
-
-
-def markdown_to_html(text: str, prose: Callable[[str], str]) -> str:
-    """Render untrusted Markdown. Raw HTML and images are shown as their source text.
-
-    `prose` turns each run of text outside code into HTML, and must escape it.
-    """
-    # `visible` is applied twice, since the parser may decode control characters out of a URL.
-    return visible(_markdown_parser().render(visible(text), {"prose": prose}))
-
-
-@functools.cache
-def _markdown_parser() -> MarkdownIt:
-    from markdown_it import MarkdownIt
-
-    from brain._views.markdown_rules import narrow
-
-    parser = MarkdownIt("js-default", {"html": False, "breaks": True})
-    # With references on, a line `[1]: url` would vanish, and turn each citation `[1]` into a link.
-    parser.disable(["reference", "entity"])
-    narrow(parser)
-    parser.validateLink = lambda url: bool(_SAFE_LINK.match(url))  # type: ignore[method-assign]
-    parser.add_render_rule("text", _render_text)
-    parser.add_render_rule("image", _render_image)
-    parser.add_render_rule("link_open", _render_link)
-    parser.add_render_rule("fence", _render_code)
-    parser.add_render_rule("list_item_open", _render_item)
-    return parser
-
-
-def _render_text(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
-    return str(env["prose"](tokens[at].content))
-
-
-def _render_image(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
-    return html.escape(f"![{tokens[at].content}]({tokens[at].attrs['src']})")
-
-
-def _render_link(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
-    url = html.escape(tokens[at].attrs["href"])
-    return f'<a href="{url}" title="{url}" target="_blank" rel="noopener noreferrer">'
-
-
-def _render_code(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
-    """Leave out the language's class: a host page may run or draw a block that has one."""
-    code, after_fence = tokens[at].content, tokens[at].info.strip()
-    if not re.fullmatch(r"[\w+#.-]*", after_fence):  # it is more than a language's name
-        code = f"{after_fence}\n{code}"
-    return f"<pre><code>{html.escape(code)}</code></pre>"
-
-
-def _render_item(renderer: Any, tokens: Any, at: int, options: Any, env: Any) -> str:
-    """Give an item the number that it was written with, where a browser would count."""
-    if number := tokens[at].info:
-        return f"<li style=\"list-style-type: '{number}{tokens[at].markup} '\">"
-    return "<li>"
 
 
 # Joined emoji and skin tones take no room, since they merge with the emoji before them.

@@ -23,7 +23,7 @@ from brain._values.messages import Message, ToolCall
 from brain._values.plain import count, to_text
 from brain._values.secrets import masked
 from brain._values.span import Result, Span, unknown_citations
-from brain._views.markup import escape, line, markdown_to_html, size
+from brain._views.markup import escape, line, size
 from brain._views.outline import DEEPEST, Row
 
 T = TypeVar("T")
@@ -36,15 +36,24 @@ _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 @attrs.frozen
 class LongText:
-    """A text that loses its middle if it is longer than `limit * weight` characters."""
+    """A text that loses its middle if it is longer than `limit * weight` characters.
+
+    If there is room for all of it and it has a `formatted` form, that is shown.
+    """
 
     text: str
     weight: int = 1
+    formatted: str = ""
 
     def markup(self, limit: int) -> str:
-        text = escape(self.text) if self.fits(limit) else self._cut(self.kept_length(limit))
         # HTML drops the first newline in a `pre`. This one protects any that the text starts with.
-        return f"<pre>\n{text}</pre>"
+        if self.fits(limit):
+            return self.formatted or f"<pre>\n{escape(self.text)}</pre>"
+        keep = self.kept_length(limit)
+        head, tail = keep * 2 // 3, keep // 3
+        note = f"{count(len(self.text) - head - tail, 'character')} left out"
+        start, end = escape(self.text[:head]), escape(self.text[-tail:])
+        return f'<pre>\n{start}<span class="bp-cut">… {note} …</span>{end}</pre>'
 
     def fits(self, limit: int) -> bool:
         """Whether it is shown whole. A small excess is, as the note of a cut takes room too."""
@@ -52,12 +61,6 @@ class LongText:
 
     def kept_length(self, limit: int) -> int:
         return min(len(self.text), limit * self.weight, _LONGEST)
-
-    def _cut(self, keep: int) -> str:
-        head, tail = keep * 2 // 3, keep // 3
-        note = f"{count(len(self.text) - head - tail, 'character')} left out"
-        start, end = escape(self.text[:head]), escape(self.text[-tail:])
-        return f'{start}<span class="bp-cut">… {note} …</span>{end}'
 
 
 Piece = str | LongText | Attachment  # a `str` is markup that is already escaped
@@ -228,9 +231,8 @@ def _model_fields(span: Span, most: int) -> Iterator[Field]:
     if (usage := span.usage).tokens:
         cached = f" ({usage.cached_tokens:,} cached)" * bool(usage.cached_tokens)
         thought = f" ({usage.reasoning_tokens:,} reasoning)" * bool(usage.reasoning_tokens)
-        yield _note(
-            "tokens", f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out{thought}"
-        )
+        tokens = f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out{thought}"
+        yield _note("tokens", tokens)
 
 
 def place_of(source: dict[str, Any]) -> list[str]:
@@ -280,16 +282,6 @@ _JSON = re.compile(r'[{[][\s{[]*"')
 _NUMBER = re.compile("[0-9]+")
 
 
-@attrs.frozen
-class _Formatted(LongText):
-    """A text that is shown as `formatted` if there is room for all of it."""
-
-    formatted: str = ""
-
-    def markup(self, limit: int) -> str:
-        return self.formatted if self.fits(limit) else super().markup(limit)
-
-
 def answer_with_sources(result: Result, most: int) -> Iterator[Piece]:
     """The answer, and under it at most `most` sources. Those that it cites start open."""
     if result.answer is None or not (text := readable(result.answer)):
@@ -331,10 +323,12 @@ def _answer(result: Result, text: str, sources: list[dict[str, Any]]) -> LongTex
     """The answer rendered as Markdown, unless it is data or too long."""
     is_data = not isinstance(result.value, str | None) or _JSON.match(text)
     if not is_data and len(text) <= _MOST_MARKDOWN:
+        from brain._views import markdown  # it loads a parser
+
         prose = functools.partial(_with_marks, marks=_citation_marks(result, sources))
-        formatted = f'<div class="bp-prose">{markdown_to_html(text, prose)}</div>'
+        formatted = f'<div class="bp-prose">{markdown.to_html(text, prose)}</div>'
         if size(formatted) <= _MOST_HTML:
-            return _Formatted(text, URGENT, formatted)
+            return LongText(text, URGENT, formatted)
     return LongText(text, URGENT)
 
 

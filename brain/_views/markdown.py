@@ -1,18 +1,25 @@
-"""Narrows Markdown to what people mean by it, since an answer may as well be plain text.
+"""An answer's Markdown as HTML that runs no script and loads nothing, whoever wrote it.
 
+Markdown is narrowed to what people mean by it, since an answer may as well be plain text.
 CommonMark reads `2*3*4` as italics and `- 5` as a list, and drops the marks. Here a mark in doubt
 is text: a stray asterisk costs the reader less than a lost one.
 """
 
 from __future__ import annotations
 
+import functools
+import html
 import itertools
 import re
 from collections.abc import Callable
+from typing import Any
 
 from markdown_it import MarkdownIt, rules_block
+from markdown_it.renderer import RendererHTML
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline, emphasis, strikethrough
+
+from brain._values.plain import visible
 
 BlockRule = Callable[[StateBlock, int, int, bool], bool]
 
@@ -45,11 +52,52 @@ _TEXT = re.compile(r"""(?<=")[*_~]+(?=")|(?<=')[*_~]+(?=')|(?<=[A-Za-z\\])`(?!`)
 _BULLET = re.compile(r"^[ \t>]*[-+*] ", re.MULTILINE)
 _SIGNED_NUMBER = re.compile(r"[-+*] +[$€£]?\.?\d")
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
+_SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
-def narrow(parser: MarkdownIt) -> None:
-    """Make the parser keep every character that is not clearly Markdown."""
-    parser.disable("escape")  # it would drop backslashes from paths, patterns and formulas
+def to_html(text: str, prose: Callable[[str], str]) -> str:
+    """Render untrusted Markdown. Raw HTML and images are shown as their source text.
+
+    `prose` turns each run of text outside code into HTML, and must escape it.
+    """
+    # `visible` is applied twice, since the parser may decode control characters out of a URL.
+    return visible(_parser().render(visible(text), {"prose": prose}))
+
+
+class _Renderer(RendererHTML):
+    """Each method gives the HTML for the token of its name, which is `tokens[idx]`."""
+
+    def text(self, tokens: Any, idx: int, options: Any, env: Any) -> str:
+        return str(env["prose"](tokens[idx].content))
+
+    def image(self, tokens: Any, idx: int, options: Any, env: Any) -> str:
+        return html.escape(f"![{tokens[idx].content}]({tokens[idx].attrs['src']})")
+
+    def link_open(self, tokens: Any, idx: int, options: Any, env: Any) -> str:
+        url = html.escape(tokens[idx].attrs["href"])
+        return f'<a href="{url}" title="{url}" target="_blank" rel="noopener noreferrer">'
+
+    def fence(self, tokens: Any, idx: int, options: Any, env: Any) -> str:
+        """Leave out the language's class: a host page may run or draw a block that has one."""
+        code, after_fence = tokens[idx].content, tokens[idx].info.strip()
+        if not re.fullmatch(r"[\w+#.-]*", after_fence):  # it is more than a language's name
+            code = f"{after_fence}\n{code}"
+        return f"<pre><code>{html.escape(code)}</code></pre>"
+
+    def list_item_open(self, tokens: Any, idx: int, options: Any, env: Any) -> str:
+        """Give an item the number that it was written with, where a browser would count."""
+        number, mark = tokens[idx].info, tokens[idx].markup
+        return f"<li style=\"list-style-type: '{number}{mark} '\">" if number else "<li>"
+
+
+@functools.cache
+def _parser() -> MarkdownIt:
+    """A parser that keeps every character which is not clearly Markdown."""
+    parser = MarkdownIt("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
+    parser.validateLink = lambda url: bool(_SAFE_LINK.match(url))  # type: ignore[method-assign]
+    # With references on, a line `[1]: url` would vanish, and turn each citation `[1]` into a link.
+    # Escapes would drop the backslashes from paths, patterns and formulas.
+    parser.disable(["reference", "entity", "escape"])
     parser.inline.ruler.before("backticks", "marks", _marks)
     ruler = parser.block.ruler
     for name, usual, narrowed in [
@@ -63,6 +111,7 @@ def narrow(parser: MarkdownIt) -> None:
     ]:
         ends = [b for b in ("paragraph", "blockquote", "list") if usual in ruler.getRules(b)]
         ruler.at(name, narrowed, {"alt": ends})
+    return parser
 
 
 def _marks(state: StateInline, silent: bool) -> bool:
