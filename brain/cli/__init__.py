@@ -17,11 +17,10 @@ from brain._values.secrets import masked
 from brain.cli._ask import ask
 from brain.cli._doctor import doctor
 from brain.cli._evals import compare, tune
-from brain.cli._runs import run, runs
+from brain.cli._runs import run, runs, work
 from brain.cli._serve import mcp, serve
 from brain.cli._target import list_patterns
 from brain.cli._terminal import show
-from brain.cli._work import work
 from brain.errors import BrainError, ConfigError
 
 _FAILED, _WRONG_SET_UP, _INTERRUPTED = 1, 2, 130

@@ -10,46 +10,30 @@ from typing import Any
 
 import click
 import platformdirs
+from click import argument, option
 
 from brain._values.plain import digest
 from brain._values.span import unknown_citations
-from brain.cli._runs import model_option
-from brain.cli._terminal import show, show_answer
+from brain.cli._target import count_option, model_option
+from brain.cli._terminal import show, show_answer, show_json
 from brain.errors import ConfigError, PatternError
 from brain.patterns import Index, PatternChain, PatternResult, RAGAgent, ReflexionAgent
 from brain.patterns._agents.sources import citations, closest_uncited
 from brain.retrieval._documents import files_under
 
+_FILE = click.Path(exists=True, dir_okay=False)
+
 
 @click.command(short_help="Answer a question from your documents.")
-@click.argument("question")
-@click.option(
-    "--docs",
-    metavar="PATH",
-    multiple=True,
-    help="A file or a folder of documents. May be given more than once.",
-)
-@click.option(
-    "--index",
-    "saved",
-    type=click.Path(exists=True, dir_okay=False),
-    help="A saved Index to search, in place of --docs.",
-)
-@click.option("--embedder", metavar="NAME", help="Search by meaning too, such as with local.")
-@click.option(
-    "--top-k", type=click.IntRange(min=1), default=5, help="The most passages. By default 5."
-)
-@click.option(
-    "--where",
-    metavar="NAME=VALUE",
-    multiple=True,
-    help="Only passages with this metadata. Give a name again to allow another value.",
-)
-@click.option(
-    "--check", is_flag=True, help="Have the model score its answer, and revise a poor one."
-)
+@argument("question")
+@option("--docs", metavar="PATH", multiple=True, help="A file or a folder. Repeatable.")
+@option("--index", "saved", type=_FILE, help="A saved Index to search, in place of --docs.")
+@option("--embedder", metavar="NAME", help="Search by meaning too, such as with local.")
+@count_option("--top-k", "The most passages. By default 5.", default=5)
+@option("--where", metavar="NAME=VALUE", multiple=True, help="Only passages with this metadata.")
+@option("--check", is_flag=True, help="Have the model score its answer, and revise a poor one.")
 @model_option
-@click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON instead.")
+@option("--json", "as_json", is_flag=True, help="Print the whole result as JSON instead.")
 def ask(
     question: str,
     docs: tuple[str, ...],
@@ -61,7 +45,10 @@ def ask(
     model: str | None,
     as_json: bool,
 ) -> None:
-    """Answer QUESTION from documents, and print the answer, its sources and the usage."""
+    """Answer QUESTION from documents, and print the answer, its sources and the usage.
+
+    Give a name again in --where to allow another value.
+    """
     if not question.strip():
         raise click.BadParameter("It is empty. Ask something.", param_hint="QUESTION")
     if bool(docs) == (saved is not None):
@@ -75,7 +62,7 @@ def ask(
         steps = [RAGAgent(index, where=only, top_k=top_k), *[ReflexionAgent()] * check]
         result = PatternChain(steps, model=model).run(question)
     if as_json:
-        show(json.dumps(result.to_dict(), indent=2))
+        show_json(result.to_dict())
     elif result.ok:
         show_answer(result.answer)
         show(_report(result))

@@ -10,22 +10,26 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click import option
+from click import argument, option
 
 from brain._values.checks import import_extra
-from brain.cli._runs import model_option, option_group, output_file_option, output_options
-from brain.cli._target import load_object, load_target
+from brain.cli._target import (
+    count_option,
+    load_object,
+    load_target,
+    model_option,
+    option_group,
+    output_file_option,
+    output_options,
+)
 from brain.cli._terminal import show
 from brain.errors import BrainError, ConfigError
 from brain.patterns import Budget
 
 _SCORERS = ("exact", "contains", "f1", "number", "fields", "retrieved")
-_COUNT = click.IntRange(min=1)
 
 _scoring_options = option_group(
-    option(
-        "--cases", metavar="FILE", required=True, help="CSV, JSON, xlsx and the like, or a store."
-    ),
+    option("--cases", metavar="FILE", required=True, help="CSV, JSON, xlsx or such, or a store."),
     option("--scorer", type=click.Choice(_SCORERS, case_sensitive=False)),
     option("--judge", metavar="RUBRIC", help="Have a model grade. A --scorer still decides."),
     option("--judge-model", metavar="MODEL", help="The judge's model. By default --model."),
@@ -34,16 +38,11 @@ _scoring_options = option_group(
 _reading_options = option_group(
     option("--task", metavar="COLUMN", help="The column of tasks, if its name is unusual."),
     option("--expected", metavar="COLUMN", help="The column of right answers, likewise."),
-    option("--max-bytes", metavar="N", type=_COUNT, help="The largest file of cases to read."),
-    option("--limit", metavar="N", type=_COUNT, help="Use only the first N cases."),
+    count_option("--max-bytes", "The largest file of cases to read."),
+    count_option("--limit", "Use only the first N cases."),
 )
 _batch_options = option_group(
-    option(
-        "--workers",
-        metavar="N",
-        type=_COUNT,
-        help="The most runs in flight. By default, what fits.",
-    ),
+    count_option("--workers", "The most runs in flight. By default, what fits."),
     option("--store", metavar="STORE", help="Keep the runs, so that a rerun does only the rest."),
     option("--retry-failed", is_flag=True, help="Try the store's failed runs again."),
     option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address."),
@@ -51,10 +50,10 @@ _batch_options = option_group(
 
 
 @click.command(short_help="Score patterns on cases, and say which is worth its cost.")
-@click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
+@argument("targets", metavar="TARGET...", nargs=-1, required=True)
 @_scoring_options
 @_reading_options
-@option("--repeats", metavar="N", type=_COUNT, default=1, help="Runs for each case.")
+@count_option("--repeats", "Runs for each case.", default=1)
 @model_option
 @option("--max-usd", metavar="USD", type=float, help="The most that all may cost together.")
 @_batch_options
@@ -88,7 +87,7 @@ def _space(_context: object, _parameter: object, given: tuple[str, ...]) -> dict
 
 
 @click.command(short_help="Find a cheaper composition that gives the same answers, or better.")
-@click.argument("target")
+@argument("target")
 @_scoring_options
 @option("--try", "models", metavar="MODEL", multiple=True, help="A model to try. Repeatable.")
 @option("--space", metavar="PATH=LIST", multiple=True, callback=_space, help="Values to try.")
@@ -145,10 +144,8 @@ def _prepared(targets: tuple[str, ...], given: dict[str, Any]) -> Iterator[tuple
     cases = load_cases(path, **reading)
     if is_labelled and is_store(path):
         runs, cases = len(cases), [case for case in cases if case.expected is not None]
-        show(
-            f"A reviewer approved or wrote the answers of {len(cases):,} of {runs:,} runs.",
-            err=True,
-        )
+        note = f"A reviewer approved or wrote the answers of {len(cases):,} of {runs:,} runs."
+        show(note, err=True)
     before = set(sys.modules)
     patterns = {target: load_target(target) for target in targets}
     total = None if max_usd is None else Budget(usd=max_usd)

@@ -24,7 +24,7 @@ from typing import Any
 
 from brain._runtime.events import Event
 from brain._runtime.frame import Frame, current_frame
-from brain.display._progress import SharedTerminal, printable
+from brain.display._progress import Terminal, printable
 from brain.errors import BrainError
 from brain.patterns import Runner
 
@@ -44,7 +44,7 @@ class Keyboard:
     tokens = False
 
     def __init__(self, runner: Runner, *, quiet: bool) -> None:
-        self._screen = SharedTerminal(sys.stderr)
+        self._screen = Terminal(sys.stderr)
         self.unread: list[str] = []
         self._runner, self._hint = runner, "" if quiet else _HINT
         self._fd = os.open(os.ttyname(0), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from urllib.parse import quote
 
 import click
+from click import argument, option
 
 import brain
 from brain._runtime.events import Answer
@@ -27,8 +28,7 @@ from brain._values.plain import encodable, to_plain
 from brain._values.task import with_attachments
 from brain.authoring._keywords import users_of
 from brain.authoring._settings import patterns_in
-from brain.cli._runs import model_option
-from brain.cli._target import as_runner, load_object, load_target
+from brain.cli._target import as_runner, count_option, load_object, load_target, model_option
 from brain.cli._terminal import show
 from brain.display._clients import note_for, report_failed, report_raised
 from brain.errors import ToolError
@@ -45,34 +45,32 @@ _SETTINGS = "BRAIN_SERVE_SETTINGS"  # the environment variable that takes the op
 _LINK_HOSTS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-@click.command(
-    short_help="Serve a pattern as an OpenAI model, with a page for reviewers.",
-    epilog="""\b
-Examples:
-  brain serve app.py:support --store runs.db
-  BRAIN_TOKEN=... BRAIN_REVIEWER_TOKEN=... brain serve app.py:support --store runs.db \\
-      --host 0.0.0.0 --allow-host support.example.com --workers 4""",
-)
-@click.argument("target")
-@click.option("--store", metavar="PATH_OR_URL", help="Where runs are kept.")
+@click.command(short_help="Serve a pattern as an OpenAI model, with a page for reviewers.")
+@argument("target")
+@option("--store", metavar="PATH_OR_URL", help="Where runs are kept.")
 @model_option
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", default=8000, show_default=True, type=click.IntRange(1, 65535))
-@click.option("--workers", default=1, type=click.IntRange(1), metavar="N", help="Processes.")
-@click.option("--token", envvar="BRAIN_TOKEN", show_envvar=True, help="For chat clients.")
-@click.option(
-    "--reviewer-token",
-    envvar="BRAIN_REVIEWER_TOKEN",
-    show_envvar=True,
-    help="For reviewers. By default a new one, in a link that is printed.",
-)
-@click.option("--allow-host", "hosts", metavar="NAME", multiple=True, help="A name it is known by.")
-@click.option("--context", metavar="FILE:FUNCTION", help="Makes a run's context from a request.")
-@click.option("--user", metavar="FILE:FUNCTION", help="Names the user of a request.")
-@click.option("--max-runs", type=click.IntRange(1), metavar="N", help="At once, in each worker.")
-@click.option("--max-body-bytes", type=click.IntRange(1), metavar="N", help="The largest request.")
+@option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@option("--port", default=8000, show_default=True, type=click.IntRange(1, 65535))
+@count_option("--workers", "Processes, which share the store.", default=1)
+@option("--token", envvar="BRAIN_TOKEN", show_envvar=True, help="For chat clients.")
+@option("--reviewer-token", envvar="BRAIN_REVIEWER_TOKEN", show_envvar=True, help="For reviewers.")
+@option("--allow-host", "hosts", metavar="NAME", multiple=True, help="A name it is known by.")
+@option("--context", metavar="FILE:FUNCTION", help="Makes a run's context from a request.")
+@option("--user", metavar="FILE:FUNCTION", help="Names the user of a request.")
+@count_option("--max-runs", "At once, in each worker.")
+@count_option("--max-body-bytes", "The largest request.")
 def serve(host: str, port: int, workers: int, **settings: Any) -> None:
-    """Serve TARGET, which is as for `brain run`."""
+    """Serve TARGET, which is as for `brain run`.
+
+    With no reviewer token it makes a new one, and prints a link that has it. With no store, runs
+    go in a temporary one that grows until the server stops.
+
+    \b
+    Examples:
+      brain serve app.py:support --store runs.db
+      BRAIN_TOKEN=... BRAIN_REVIEWER_TOKEN=... brain serve app.py:support --store runs.db \\
+          --host 0.0.0.0 --allow-host support.example.com --workers 4
+    """
     uvicorn = import_extra("uvicorn", "serve")
 
     if not is_loopback(host) and settings["token"] is None:
@@ -116,10 +114,10 @@ def _web_app(target: str, store: str | None, model: str | None, **options: Any) 
 
 
 @click.command(short_help="Serve a pattern to MCP clients.")
-@click.argument("target")
+@argument("target")
 @model_option
-@click.option("--name", help="The tool's name. By default the pattern's, or else TARGET's.")
-@click.option("--description", help="What clients are told of the tool.")
+@option("--name", help="The tool's name. By default the pattern's, or else TARGET's.")
+@option("--description", help="What clients are told of the tool.")
 def mcp(target: str, model: str | None, name: str | None, description: str | None) -> None:
     """Serve TARGET over stdio, as one tool whose argument is `task`.
 

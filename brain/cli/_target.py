@@ -1,20 +1,25 @@
-"""The patterns that a command line can name: loading a TARGET, and listing the built-in ones."""
+"""What a command line can name (a TARGET, a store, a context), and the options that do so."""
 
 from __future__ import annotations
 
 import copy
+import functools
 import importlib
 import importlib.util
 import inspect
+import json
 import os
 import re
 import sys
 import traceback
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import click
+from click import option
 
 from brain import patterns
 from brain._values import checks
@@ -22,6 +27,9 @@ from brain.authoring._child import descriptions
 from brain.cli._terminal import show, show_table
 from brain.errors import ConfigError, WrongTypeError
 from brain.patterns import BasePattern, Child, Runner
+from brain.stores import RunInfo, Store, open_store
+
+Decorator = Callable[[Any], Any]
 
 _FORMS = "module:object, file.py:object, a registered name, or names joined by >, | or <->"
 
@@ -81,9 +89,8 @@ def _imported(place: str) -> ModuleType:
         raise
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
-            raise ConfigError(
-                f"There is no module {place!r}, installed or in {Path.cwd()}."
-            ) from None
+            message = f"There is no module {place!r}, installed or in {Path.cwd()}."
+            raise ConfigError(message) from None
         raise ConfigError(f"Importing {place} raised {_described(error)}") from error
 
 
@@ -157,17 +164,116 @@ def _needs_arguments(function: Any) -> bool:
     return "task" in signature.parameters  # a function of the task, even with a default
 
 
+def option_group(*options: Decorator) -> Decorator:
+    """Several click options as one decorator, for the commands that share them."""
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(options), command)
+
+
+def count_option(name: str, help: str, **more: Any) -> Decorator:
+    return option(name, metavar="N", type=click.IntRange(1), help=help, **more)
+
+
+def output_file_option(name: str, help: str) -> Decorator:
+    """An option for a file to write. Its folder is checked at once, before a run costs money."""
+
+    def check(_context: object, _parameter: object, path: Path | None) -> Path | None:
+        if path is not None and not path.resolve().parent.is_dir():
+            raise click.BadParameter(f"There is no folder {path.resolve().parent}.")
+        return path
+
+    kind = click.Path(dir_okay=False, writable=True, path_type=Path)
+    return option(name, metavar="FILE", type=kind, callback=check, help=help)
+
+
+def existing_store(place: str) -> Store:
+    """Open a store, but do not create one at a mistyped path."""
+    path = place.removeprefix("sqlite:///")
+    if "://" not in path and not os.path.exists(os.path.expanduser(path)):
+        raise click.BadParameter(f"There is no store at {path}.", param_hint="'--store'")
+    return open_store(place)
+
+
+def load_runner(target: str, store: Store | None, model: str | None) -> Runner:
+    """A Runner for TARGET, with this store and model if they are given, and else its own."""
+    with redirect_stdout(sys.stderr):
+        runner = as_runner(load_target(target), model or None)
+    runner.store = store or runner.store
+    return runner
+
+
+def stored_runner(
+    target: str, store: str | None, model: str | None = None, *, may_create: bool = False
+) -> Runner:
+    """Like `load_runner`, for a command that needs a store."""
+    opened = None if store is None else Store(store) if may_create else existing_store(store)
+    runner = load_runner(target, opened, model)
+    if runner.store is None:
+        raise click.UsageError(f"{target} is no Runner with a store. Give --store.")
+    return runner
+
+
+class ContextOption:
+    """What `--context` gave: JSON, an object, or a function that makes one from a `RunInfo`."""
+
+    def __init__(self, text: str | None) -> None:
+        self.text, self._given = text, None
+        if text is not None and text.lstrip().startswith(("{", "[", '"')):
+            self._given = from_json(text, "--context")
+        elif text is not None:
+            with redirect_stdout(sys.stderr):
+                self._given = load_object(text)
+
+    def for_new_run(self) -> Any:
+        if callable(self._given):
+            raise click.UsageError("A new run has no RunInfo yet. Give --context as JSON.")
+        return self._given
+
+    def for_stored_run(self, info: RunInfo) -> Any:
+        return self._given(info) if callable(self._given) else self._given
+
+
+context_option = option(
+    "--context",
+    metavar="CONTEXT",
+    callback=lambda _context, _parameter, text: ContextOption(text),
+    help="As JSON, or as module:function of a stored run's RunInfo.",
+)
+_ABOUT_MODEL = (
+    f"For every call that names none, such as {checks.EXAMPLE_MODEL}. By default BRAIN_MODEL."
+)
+model_option = option("--model", metavar="MODEL", help=_ABOUT_MODEL)
+output_options = option_group(
+    option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+    output_file_option("--html", "Also save the result as a page."),
+)
+store_option = option(
+    "--store",
+    metavar="PATH_OR_URL",
+    required=True,
+    callback=lambda _context, _parameter, place: existing_store(place),
+    help="Where the runs are.",
+)
+own_store_option = option(
+    "--store", metavar="PATH_OR_URL", help="Where the runs are. By default in TARGET's own store."
+)
+
+
+def from_json(text: str, option: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise click.BadParameter(f"It is not JSON: {error}.", param_hint=option) from None
+
+
 @click.command("patterns", short_help="List the patterns.")
 def list_patterns() -> None:
     """List the names that `brain run` takes, and the classes to build with."""
     show_table(("name", "for `brain run NAME`"), descriptions().items())
     show()
     exported = {name: getattr(patterns, name) for name in sorted(patterns.__all__)}
-    show_table(
-        ("class", "in brain.patterns"),
-        (
-            (name, (inspect.getdoc(cls) or "").partition("\n\n")[0])
-            for name, cls in exported.items()
-            if isinstance(cls, type) and issubclass(cls, BasePattern) and cls is not BasePattern
-        ),
-    )
+    rows = [
+        (name, (inspect.getdoc(cls) or "").partition("\n\n")[0])
+        for name, cls in exported.items()
+        if isinstance(cls, type) and issubclass(cls, BasePattern) and cls is not BasePattern
+    ]
+    show_table(("class", "in brain.patterns"), rows)

@@ -26,6 +26,10 @@ def show(text: str = "", *, err: bool = False) -> None:
     click.echo(printable(text, sys.stderr if err else sys.stdout), err=err)
 
 
+def show_json(data: Any) -> None:
+    show(json.dumps(data, indent=2))
+
+
 def show_answer(answer: str) -> None:
     """Print an answer. Control characters are escaped at a terminal, but kept in a file or pipe."""
     if sys.stdout.isatty():

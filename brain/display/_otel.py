@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 import brain
 from brain._runtime.events import Event
@@ -32,13 +32,6 @@ _PROVIDERS = {
 }
 
 
-class _OpenSpan(NamedTuple):
-    """An OpenTelemetry span that has not ended, with the token that detaches its context."""
-
-    span: Any
-    token: object
-
-
 class OpenTelemetry:
     """Emits a span for each pattern, model call, tool call and retrieval. Needs the `otel` extra.
 
@@ -60,10 +53,10 @@ class OpenTelemetry:
         self._context = import_extra("opentelemetry.context", "otel")
         self._tracer = self._trace.get_tracer("brain.patterns", brain.__version__, tracer_provider)
         self._content = content
-        self._open: dict[Span | None, _OpenSpan] = {}
+        self._open: dict[Span | None, tuple[Any, object]] = {}  # with the token of its context
 
     def __call__(self, event: Event) -> None:
-        span, parent = event.span, self._open.get(event.parent)
+        span, (parent, _) = event.span, self._open.get(event.parent, (None, None))
         if span is None:
             return
         if event.kind in ("start", "tool_call") and span not in self._open:
@@ -71,12 +64,12 @@ class OpenTelemetry:
         elif event.kind in ("end", "tool_result", "tool_waiting") and span in self._open:
             self._end(span, event)
         elif event.kind == "waiting" and parent is not None:
-            parent.span.add_event("brain.waiting", {"brain.question.id": event.data["id"]})
+            parent.add_event("brain.waiting", {"brain.question.id": event.data["id"]})
 
-    def _start(self, span: Span, parent: _OpenSpan | None, event: Event) -> None:
+    def _start(self, span: Span, parent: Any, event: Event) -> None:
         trace, context = self._trace, None
         if parent is not None and not trace.get_current_span().get_span_context().is_valid:
-            context = trace.set_span_in_context(parent.span)  # this thread did not inherit it
+            context = trace.set_span_in_context(parent)  # this thread did not inherit it
         operation = _OPERATIONS.get(span.kind, "invoke_workflow")
         attributes = {"brain.run.id": event.run_id, "brain.path": "/".join(event.path)}
         if span.kind == "model":
@@ -90,7 +83,7 @@ class OpenTelemetry:
             {"gen_ai.operation.name": operation, **attributes},
         )
         token = self._context.attach(trace.set_span_in_context(started))
-        self._open[span] = _OpenSpan(started, token)
+        self._open[span] = started, token
 
     def _end(self, span: Span, event: Event) -> None:
         ended, token = self._open.pop(span)
@@ -108,9 +101,8 @@ class OpenTelemetry:
                 ended.set_attribute("brain.stop_reason", event.result.stop_reason)
             if (kind := _error_type(span, event)) is not None:
                 ended.set_attribute("error.type", kind)
-                ended.set_status(
-                    self._trace.StatusCode.ERROR, span.error if self._content else kind
-                )
+                description = span.error if self._content else kind
+                ended.set_status(self._trace.StatusCode.ERROR, description)
         finally:
             ended.end()
 

@@ -1,6 +1,6 @@
 """`Progress`: a live tree of a run, in a terminal, a notebook or a log.
 
-`_LiveTree` turns events into lines, and `_Terminal` and `_Notebook` draw them. Text from a run may
+`_LiveTree` turns events into lines, and `Terminal` and `_Notebook` draw them. Text from a run may
 hold escape codes, so none of it is written before it has passed through `printable`.
 """
 
@@ -54,7 +54,7 @@ class Progress:
         self._file = file
         self._tree = _LiveTree()
         self._lock = threading.Lock()
-        self._screen: _Terminal | _Notebook | None = None
+        self._screen: Terminal | _Notebook | None = None
         self._finished = threading.Event()
 
     def __call__(self, event: Event) -> None:
@@ -77,10 +77,10 @@ class Progress:
         stream = self._file or sys.stderr
         if self._file is None and in_notebook():
             self._screen = _Notebook()
-        elif isinstance(stream, SharedTerminal):
+        elif isinstance(stream, Terminal):
             self._screen = stream
         elif stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb":
-            self._screen = _Terminal(stream)
+            self._screen = Terminal(stream)
         else:
             self._screen = None
             return
@@ -216,12 +216,18 @@ def _excerpt(line: _Line, stream: object, width: int) -> str:
     return _cropped(text[::-1], width)[::-1] if line.state == "running" else _cropped(text, width)
 
 
-class _Terminal:
-    """Draws each frame over the one before. A `final` frame stays on the screen."""
+class Terminal:
+    """Draws each frame of the tree over the one before. A `final` frame stays on the screen.
+
+    It can also stand in for stderr: what is written goes above the tree, and a prompt stays below.
+    """
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-        self._height = 0
+        self._stream, self._lock = stream, threading.RLock()
+        self._frame: list[str] = []
+        self._prompt: str | None = ""
+        self._erase = ""  # the codes that remove the tree and the prompt
+        self._is_mid_line = False  # then nothing is drawn, since it would erase that line
         if sys.platform == "win32":
             os.system("")  # makes an old console understand escape codes
 
@@ -235,13 +241,13 @@ class _Terminal:
 
     def draw(self, lines: Iterable[_Line], *, final: bool) -> None:
         columns, rows = self._room()
-        self._show([f"{self._text(line, columns)}\n" for line in _at_most(lines, rows)], final)
-
-    def _show(self, shown: list[str], final: bool) -> None:
-        back = f"\x1b[{self._height}F\x1b[J" if self._height else ""
-        self._stream.write(back + "".join(shown))
-        self._stream.flush()
-        self._height = 0 if final else len(shown)
+        shown = [f"{self._text(line, columns)}\n" for line in _at_most(lines, rows)]
+        with self._lock:
+            self._frame = [] if final else shown
+            if final:
+                self.write_lines("".join(shown))
+            else:
+                self.write("")
 
     def _text(self, line: _Line, width: int) -> str:
         lead = " " * min(2 * line.depth, width // 2)
@@ -253,18 +259,6 @@ class _Terminal:
         if os.environ.get("NO_COLOR"):
             return f"{lead}{mark} {name}{rest.rstrip()}"
         return f"{lead}\x1b[{_ANSI[line.state]}m{mark}\x1b[0m {name}\x1b[2m{rest.rstrip()}\x1b[0m"
-
-
-class SharedTerminal(_Terminal):
-    """A stand-in for stderr: what is written goes above the tree, and a prompt stays below it."""
-
-    def __init__(self, stream: TextIO) -> None:
-        super().__init__(stream)
-        self._lock = threading.RLock()
-        self._frame: list[str] = []
-        self._prompt: str | None = ""
-        self._erase = ""  # the codes that remove the tree and the prompt
-        self._is_mid_line = False  # then nothing is drawn, since it would erase that line
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -294,11 +288,6 @@ class SharedTerminal(_Terminal):
                 self._is_mid_line &= self._prompt is not None  # their user has pressed Enter
                 self._prompt = prompt
                 self.write("\n" if prompt and self._is_mid_line else "")
-
-    def _show(self, shown: list[str], final: bool) -> None:
-        with self._lock:
-            self._frame = [] if final else shown
-            self.write_lines("".join(shown)) if final else self.write("")
 
 
 class _Notebook:
