@@ -65,7 +65,10 @@ def main() -> None:
     """Run agent patterns from the shell.
 
     The exit status is 0 on success, 1 if the run failed, 2 for wrong usage or set-up, 3 if it
-    waits for a person or an event, and 130 after Ctrl-C.
+    waits for a person or an event, and 130 after Ctrl-C, when a stored run can be resumed.
+
+    NO_COLOR is respected, a pipe gets plain lines, and a character that the output cannot encode
+    is printed as its escape. BRAIN_DEBUG=1 shows an error's traceback.
 
     \b
     Examples:

@@ -133,7 +133,10 @@ def doctor(model: str | None) -> None:
 
     It makes about eight small calls, which a provider bills. MODEL is by default BRAIN_MODEL, or
     else the embedded model. The exit status is 0 if all works but perhaps images, 1 if something
-    else does not, and 2 for a wrong set-up.
+    else does not, and 2 for a wrong set-up, such as a bad key or an empty account.
+
+    If the first call fails, no more are made. If the model calls no tool, two more calls show
+    whether the server drops the tools, as llama-server does with a chat template that has none.
     """
     session = _Session(as_model(model))
     show(f"Model: {model or default_name() or 'local'}")

@@ -165,7 +165,9 @@ def run(task: str | None, attach: tuple[str, ...], run_id: str | None, **options
     """Run TARGET on TASK, or on standard input if there is no TASK.
 
     TARGET is module:object, file.py:object, a name from `brain patterns`, or such names joined by
-    > (a chain), | (side by side) or <-> (draft and critique).
+    > (a chain), | (side by side) or <-> (draft and critique). The object is a pattern, a function
+    of the task, or a class or function that makes a pattern from no arguments. The current folder
+    is importable.
 
     The answer goes to stdout, and all else to stderr. --json never holds an attachment's bytes.
     An attachment that cannot be used ends the command with status 2 before anything runs.
@@ -175,7 +177,8 @@ def run(task: str | None, attach: tuple[str, ...], run_id: str | None, **options
     A line that is left over from an answer, or not ended when the run stops, is shown as "Not
     sent", and the shell does not get it. One that came too late is shown as "No agent has read",
     and a stored run that can go on keeps it. Nothing is read on Windows, with TERM=dumb, in the
-    background, or if a line was typed before the command began: that is kept for its questions.
+    background, if stdin or stderr is no terminal, or if a line was typed before the command began,
+    since that is kept for its questions.
 
     \b
     Examples:

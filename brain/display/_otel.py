@@ -35,7 +35,16 @@ _PROVIDERS = {
 class OpenTelemetry:
     """Emits a span for each pattern, model call, tool call and retrieval. Needs the `otel` extra.
 
-    They nest under the caller's own span, and spans that your tools start nest under them.
+    They nest under the caller's own span, also across threads, and spans that your tools start
+    nest under them. They are named:
+
+    - `chat MODEL` for a model call, with its provider, tokens and finish reason;
+    - `execute_tool NAME` for a tool call, and `retrieval NAME` for a search;
+    - `invoke_agent NAME` for a pattern that called a model itself;
+    - `invoke_workflow NAME` for any other pattern.
+
+    Each has `brain.run.id` and `brain.path`. A failure sets `error.type`. A pause is no failure,
+    and adds the event `brain.waiting`. A resume emits spans only for the work that it does.
 
     Args:
         tracer_provider: By default the global one.

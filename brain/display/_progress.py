@@ -38,7 +38,9 @@ class Progress:
     """Shows each run as a tree that grows, with the models' text as it arrives.
 
     At a terminal it redraws in place on stderr, and in a notebook in the cell's output. Anywhere
-    else it writes one plain line for each piece of work that ends.
+    else it writes one plain line for each piece of work that ends. Work that ended well is folded,
+    and the way to a failure or a question stays open. A message from `Runner.steer` gets a row
+    when an agent reads it.
 
     Args:
         file: Where to write, in place of stderr or the notebook's cell.

@@ -45,19 +45,71 @@ def app(
 ) -> Starlette:
     """An ASGI app that serves a pattern as an OpenAI model and over AG-UI, with a reviewers' page.
 
-    It also runs a worker, for the runs that are answered, woken, or left by a dead server.
+    It also runs a worker, for the runs that are answered, woken, or left by a dead server. Apps
+    that share a store must give their Runners different names, which keep their runs apart.
+
+    **Clients** have `POST /v1/chat/completions`, `POST /v1/responses`, `GET /v1/responses/{id}`,
+    `POST /v1/responses/{id}/cancel`, `GET /v1/models`, `GET /v1/models/{id}` and `POST /ag-ui`.
+    Any model name will do. The tests use the `openai` SDK, Pydantic AI, OpenAI Agents, LangChain
+    and our own `openai:`, each at its defaults. Of a request:
+
+    - Text and images are used, but not an image's `detail` or a message's `name`. An image is a
+      base64 data URL, or an address that is handed to the provider and never fetched.
+    - `instructions`, and `system` or `developer` messages, are sent as the user's, so they cannot
+      replace the tree's instructions. One that follows the user's message is moved to the start.
+    - `tools`, and another model's tool calls, results and reasoning, are left out. The reply's
+      header `X-Ignored-Fields` names them.
+    - These have no effect, and are named likewise: `temperature`, `top_p`, `seed`, the penalties,
+      the limits on tokens and calls, reasoning, verbosity, `service_tier`, `store`, `metadata`,
+      `include`, `truncation`, the prompt cache's settings and `parallel_tool_calls`; and over
+      AG-UI, `tools`, `state`, `context` and `forwardedProps`.
+    - OpenAI's routes refuse any other field with 400, such as a `tool_choice` that forces a call,
+      `n` over 1, `stop`, a JSON format, `logprobs`, audio or files.
+
+    **A request's sender** is its context, with what `user` gives or else its `Authorization`
+    header. Retries, histories and responses are found by it, so `context` and `user` must give the
+    same each time, also for a request with no body. Of a context that is no plain data, only the
+    texts and the numbers that say who is meant are compared. A sender is *named* if `user` or the
+    request's field `user` names the user, and any context is plain data. With no `user` function,
+    an `Idempotency-Key` of your own needs a context that is plain data.
+
+    **Reviewers** have the page at `/`, which takes its token from a link that ends in
+    `#token=...` or asks for it, and these routes:
+
+    - `GET /runs` gives `{"runs": [...], "counts": {...}}`. Each run is its `RunInfo`, with `needs`
+      and `decisions`. The counts follow the tags, and stop at 10,000. It takes:
+        - `needs`, which is `question`, `outcome`, `failure` or `any`;
+        - `status` and `tag.NAME`, as `store.runs` does;
+        - `search`, whose words must all be in the id, task, tags or open questions. This reads
+          each run that the other fields match;
+        - `order=newest` with the id `before` for the next page, or `order=oldest` with `after`;
+        - `limit`, which is 50 by default and at most 500.
+    - `GET /runs/{id}` gives its `RunInfo` and `result.to_dict()` in one object, with `needs`,
+      `audit` and `conversation`.
+    - `POST /runs/{id}/answers` resumes it with the body's `answers` (by question id), `by` and
+      `retry_failed`, and gives the same. With `{"answers": {}}` a stopped or crashed run goes on.
+    - `POST /runs/{id}/dismiss` dismisses it with the body's `by` and `text`, and gives the same.
+    - `GET /files/{sha256}` gives an attachment's bytes.
 
     Args:
         pattern: What answers. Give a `Runner` with a store, or runs last only as long as the app.
         token: The bearer token of chat clients. Without one, only loopback may chat.
-        reviewer_token: The bearer token of reviewers. Without one, nobody may read or answer runs.
+        reviewer_token: The bearer token of reviewers. Without one, their routes answer 403.
         context: Makes a run's context from Starlette's request. It may be async, and may raise
             `HTTPException`. When a reviewer or the worker goes on with a run whose context this
             process does not have, `request.state.run` is its `RunInfo`; for a chat it is None.
+            Make the context from that run's tags, since the request is then the reviewer's, or
+            for the worker one with no headers. A context that differs from the first is refused,
+            unless the Runner's `tags=` makes the same tags of it.
         user: A function of the request, like `context`, that returns the name of who is chatting.
             With it, a retried request finds its run, and a response is that user's alone.
         client_may_answer: `f(question)` says whether an AG-UI client may see and answer it. By
-            default only reviewers may.
+            default only reviewers may. The interrupt then has the question as its `message`, and
+            its `draft` and `choices` in `metadata`. The client's `payload` is a decision as for
+            `resume`, or `{"approved": true}`, and `cancelled` rejects. It can only approve or
+            reject a tool's call, since an edit or "always" would allow what `f` never saw. It is
+            never asked whether an effect happened. For example: `lambda question:
+            question.get("tool") == "refund" and question["arguments"]["amount"] <= 20`.
         hosts: The host names that the server is reached by, besides `localhost` and loopback.
         name: The model's name in replies.
         max_runs: The most runs at once for clients, and as many for reviewers, in each process.

@@ -3,7 +3,7 @@
 A response is a run, and has its id. So any process can give it back, go on from it or stream it.
 Two rules hold. Only its sender may, and to anyone else it does not exist. And a stream's events
 depend only on the pieces of the answer, so that those which are read from a store have the same
-`sequence_number` in every process.
+`sequence_number` in every process. A background run stores its text every tenth of a second.
 """
 
 from __future__ import annotations
