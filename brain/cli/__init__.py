@@ -17,11 +17,10 @@ from brain._values.secrets import masked
 from brain.cli._ask import ask
 from brain.cli._doctor import doctor
 from brain.cli._evals import compare, tune
-from brain.cli._runs import run, runs
+from brain.cli._runs import run, runs, work
 from brain.cli._serve import mcp, serve
 from brain.cli._target import list_patterns
 from brain.cli._terminal import show
-from brain.cli._work import work
 from brain.errors import BrainError, ConfigError
 
 _FAILED, _WRONG_SET_UP, _INTERRUPTED = 1, 2, 130
@@ -66,7 +65,10 @@ def main() -> None:
     """Run agent patterns from the shell.
 
     The exit status is 0 on success, 1 if the run failed, 2 for wrong usage or set-up, 3 if it
-    waits for a person or an event, and 130 after Ctrl-C.
+    waits for a person or an event, and 130 after Ctrl-C, when a stored run can be resumed.
+
+    NO_COLOR is respected, a pipe gets plain lines, and a character that the output cannot encode
+    is printed as its escape. BRAIN_DEBUG=1 shows an error's traceback.
 
     \b
     Examples:
