@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY
@@ -80,8 +81,26 @@ Task:
 Answer the task from these results."""
 
 PlanParser = Callable[[Any], Iterable[Any]]
-Done = list[tuple[str, PatternResult]]  # each step that was run, with its result
 _POINTS_BACK = re.compile(r"\b(its?|th(at|is|ose|ese|eir|em)|his|her|result|step \d+)\b", re.I)
+
+
+@attrs.define(eq=False)
+class _Step:
+    """A step of a plan.
+
+    Attributes:
+        needs: The earlier steps whose results it is given.
+        wave: The length of its longest chain of needs. Steps of one wave run side by side.
+        result: None until it has run.
+    """
+
+    task: str
+    needs: list[_Step]
+    wave: int
+    result: Any = None
+
+
+Steps = list[_Step]
 
 
 def _planner(given: ChildLike | None) -> Child:
@@ -154,28 +173,28 @@ class PlanExecute(DeclaredPattern):
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("plan_steps", **kwargs)
-        done: Done = []
+        done: Steps = []
         failure: PatternResult | None = None
         for round in range(1, self.max_replans + 2):
             planned = steps.need(self.planner, self._plan_task(task, done), round=round)
             parser, role = self.plan_parser or read_plan, "PlanExecute: plan_parser"
             items = steps.call(parser, planned.answer, role=role, read=_listed)
-            plan, left_out = plan_steps(items, self.max_steps - len(done))
+            plan, left_out = _linked(items, self.max_steps - len(done))
             if done and not plan:
                 break  # nothing is to make up for the failure
-            tasks = [step for step, result in done if result.ok] + [step.task for step in plan]
+            tasks = [step.task for step in _worked(done) + plan]
             steps.metadata.update(plan=tasks or [task], steps_left_out=left_out)
             flaw = self._flaw(planned.answer, plan, left_out)
             if flaw and not (refusal := steps.unfinished("", *flaw)).ok:
-                return refusal  # else the run is of an earlier release, and its plan stands
+                return refusal  # it is ok only in a run that 0.2 began, whose plan stands
             if not plan:
                 return steps.finish(steps.need(self.executor, task, round=round))
             stop = self.stop_on_error or round <= self.max_replans
-            failure = self._execute(steps, task, plan, done, round, stop)
+            failure = self._execute(steps, task, plan, _worked(done), round, stop)
+            done += [step for step in plan if step.result is not None]
             if failure is None or len(done) >= self.max_steps:
                 break
-        nothing_worked = not any(result.ok for _, result in done)
-        if failure and (self.stop_on_error or nothing_worked):
+        if failure and (self.stop_on_error or not _worked(done)):
             return steps.failed(failure)
         steps.metadata.update(_sources(task, done))
         brief = self.answer_prompt.fill(task=task, results=_show("The results of its steps", done))
@@ -190,7 +209,7 @@ class PlanExecute(DeclaredPattern):
             pen.link(executor, planner, f"replan (max {self.max_replans})", dashed=True)
         return pen.chain(planner.saying("each step"), executor, pen.child(self.synthesizer))
 
-    def _flaw(self, text: str, plan: list[PlanStep], left_out: int) -> tuple[str, str] | None:
+    def _flaw(self, text: str, plan: Steps, left_out: int) -> tuple[str, str] | None:
         """The stop reason and the error for a plan that cannot be done in full."""
         if left_out:
             return "max_steps", (
@@ -201,7 +220,7 @@ class PlanExecute(DeclaredPattern):
             return "error", "The plan's JSON is cut off or broken, so none of it was run."
         return None
 
-    def _plan_task(self, task: str, done: Done) -> str:
+    def _plan_task(self, task: str, done: Steps) -> str:
         progress = _show("An earlier plan failed. Plan only what is left after this", done)
         if not isinstance(self.planner.target, BasePattern):
             return task + progress
@@ -214,29 +233,27 @@ class PlanExecute(DeclaredPattern):
         return self.plan_prompt.fill(settings, task=task, progress=progress)
 
     def _execute(
-        self, steps: StepLog, task: str, plan: list[PlanStep], done: Done, round: int, stop: bool
+        self, steps: StepLog, task: str, plan: Steps, earlier: Steps, round: int, stop: bool
     ) -> PatternResult | None:
-        """Run the plan, adding to `done`. Gives the first failure, if there is one."""
-        earlier = [pair for pair in done if pair[1].ok]
-        finished: dict[int, tuple[str, PatternResult]] = {}
+        """Run the plan wave by wave. Give the first failure, which with `stop` ends the plan."""
         failure = None
-        for wave in waves(plan):
-            needed = [earlier + [finished[place] for place in plan[p].needs] for p in wave]
-            jobs = [self._job(task, plan[p].task, n) for p, n in zip(wave, needed, strict=True)]
+        for wave in range(max(step.wave for step in plan) + 1):
+            ready = [step for step in plan if step.wave == wave]
+            jobs = [self._job(task, step.task, earlier + step.needs) for step in ready]
             results = steps.need_all(jobs, at_least=0, round=round)
-            for place, result in zip(wave, results, strict=True):
-                finished[place] = plan[place].task, result
-            failure = steps.worst(result for _, result in finished.values())
+            for step, result in zip(ready, results, strict=True):
+                step.result = result
+            failure = failure or steps.worst(results)
             if failure and stop:
                 break
-        done += [pair for _, pair in sorted(finished.items())]
         return failure
 
-    def _job(self, task: str, step: str, needed: Done) -> tuple[Child, str, Handover]:
+    def _job(self, task: str, step: str, needed: Steps) -> tuple[Child, str, Handover]:
         """A retriever should search for the step, not for the whole brief around it."""
         brief = self.step_prompt.fill(step=step, task=task, results=_show("Known so far", needed))
-        known = f" {needed[-1][1].answer[:200]}" if needed and _POINTS_BACK.search(step) else ""
-        return self.executor, brief, Handover(step + known)
+        if needed and _POINTS_BACK.search(step):  # "Find its river" needs the answer before it
+            step = f"{step} {needed[-1].result.answer[:200]}"
+        return self.executor, brief, Handover(step)
 
 
 class _Planner(BasePattern):
@@ -261,40 +278,38 @@ def _listed(items: Any) -> Any:
     return list(items) if isinstance(items, Iterator) else items
 
 
-def _show(title: str, done: Done) -> str:
-    lines = (
-        f"- {step}\n  {r.answer if r.ok else f'This step failed: {r.error}'}" for step, r in done
-    )
-    return "\n{}:\n{}\n".format(title, "\n".join(lines)) if done else ""
+def _worked(done: Steps) -> Steps:
+    return [step for step in done if step.result.ok]
 
 
-def _sources(task: str, done: Done) -> dict[str, Any]:
+def _show(title: str, done: Steps) -> str:
+    text = f"\n{title}:\n" if done else ""
+    for step in done:
+        outcome = step.result.answer if step.result.ok else f"This step failed: {step.result.error}"
+        text += f"- {step.task}\n  {outcome}\n"
+    return text
+
+
+def _sources(task: str, done: Steps) -> dict[str, Any]:
     sources: list[Any] = []
-    for _, result in done:
-        sources += [each for each in result.metadata.get("sources", ()) if each not in sources]
+    for step in done:
+        sources += [each for each in step.result.metadata.get("sources", ()) if each not in sources]
     return {"sources": sources, "question": task} if sources else {}
-
-
-@attrs.frozen
-class PlanStep:
-    task: str
-    needs: tuple[int, ...]  # places in the plan, all before this step's own
 
 
 def read_plan(text: str) -> list[Any]:
     """A reply's steps: as dicts where it is JSON that has dependencies, else as texts."""
-    try:
+    with contextlib.suppress(ValueError):
         data = parse_json(text)
-    except ValueError:
-        data = None
-    items = data.get("steps", data.get("plan")) if isinstance(data, dict) else data
-    if isinstance(items, list) and items and all(_task(item) for item in items):
-        return items if any(_needs(item) is not None for item in items) else parse_plan(text)
-    return list(parse_plan(text))
+        items: Any = data.get("steps", data.get("plan")) if isinstance(data, dict) else data
+        are_steps = isinstance(items, list) and all(map(_task, items))
+        if are_steps and any(_needs(item) is not None for item in items):
+            return list(items)
+    return parse_plan(text)
 
 
-def plan_steps(items: Iterable[Any], limit: int) -> tuple[list[PlanStep], int]:
-    """The first `limit` steps, and how many more there were.
+def _linked(items: Iterable[Any], limit: int) -> tuple[Steps, int]:
+    """The first `limit` steps with what each needs, and how many more steps there were.
 
     A step that does not say what it needs gets every earlier result. It names earlier steps by
     their `id`, or else by number from 1. What is not an earlier step is ignored, so no plan can
@@ -303,16 +318,15 @@ def plan_steps(items: Iterable[Any], limit: int) -> tuple[list[PlanStep], int]:
     checks.iterable("plan_parser must give a list of steps", items)
     usable = [item for item in items if _task(item)]
     first = 0 if any(0 in (_needs(item) or ()) for item in usable) else 1
-    places: dict[str, int] = {}
-    steps = []
-    for place, item in enumerate(usable[:limit]):
+    by_id: dict[str, _Step] = {}
+    plan: Steps = []
+    for number, item in enumerate(usable[:limit], first):
         wanted = _needs(item)
-        named = {places[str(each)] for each in wanted or () if str(each) in places}
-        needs = range(place) if wanted is None else sorted(named)
-        steps.append(PlanStep(_task(item), tuple(needs)))
-        default = place + first
-        places[str(item.get("id", default) if isinstance(item, Mapping) else default)] = place
-    return steps, len(usable) - len(steps)
+        named = {by_id.get(str(each)) for each in wanted or ()}
+        needs = [step for step in plan if wanted is None or step in named]
+        plan.append(_Step(_task(item), needs, max((step.wave + 1 for step in needs), default=0)))
+        by_id[str(item.get("id", number) if isinstance(item, Mapping) else number)] = plan[-1]
+    return plan, len(usable) - len(plan)
 
 
 def _task(item: Any) -> str:
@@ -325,11 +339,3 @@ def _needs(item: Any) -> list[Any] | None:
         if key in item:
             return list(item[key]) if isinstance(item[key], list | tuple) else [item[key]]
     return None
-
-
-def waves(steps: list[PlanStep]) -> list[list[int]]:
-    """The steps' places, grouped so that each group needs only the groups before it."""
-    levels: list[int] = []
-    for step in steps:
-        levels.append(1 + max((levels[place] for place in step.needs), default=-1))
-    return [[p for p, own in enumerate(levels) if own == level] for level in sorted(set(levels))]

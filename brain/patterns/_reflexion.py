@@ -77,7 +77,37 @@ Question: {task}"""
 # No feedback is asked for here: a good answer needs none, and a small model rambles in it.
 _VERDICT = {"type": "object", "properties": {"score": {"type": "number"}}, "required": ["score"]}
 _THRESHOLD = float("0.8")  # an object of its own, which tells the default from a user's 0.8
+_UNSCORED = 0.5  # an attempt with no score ranks above one that is known to be poor, and no other
 _DRAFT = Child(("draft", lambda answer: answer))  # so that it is listed like any other attempt
+
+
+@attrs.define(eq=False)
+class _Attempt:
+    """One answer, and what its evaluation found.
+
+    Attributes:
+        task: What it answers, without lessons or passages.
+        question: The same, in words that a retriever can search for.
+        sources: Its own passages, or else those that were handed over. None if there are neither.
+        is_supported: False if its sources bear it out less than they do the first attempt.
+        is_repeat: Whether an earlier attempt gave the same answer.
+    """
+
+    result: PatternResult
+    task: str
+    question: str
+    sources: Sources | None
+    score: float | None = None
+    feedback: str = ""
+    is_supported: bool = True
+    is_repeat: bool = False
+
+    def metadata(self) -> dict[str, Any]:
+        if self.sources is None:
+            return {"score": self.score}
+        cited = citing(self.result, self.question, self.sources)
+        question = self.result.metadata.get("question", self.question)
+        return {"score": self.score, **cited, "sources": self.sources, "question": question}
 
 
 def _child_or_agent(given: ChildLike | None) -> Child:
@@ -155,30 +185,40 @@ class ReflexionAgent(DeclaredPattern):
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("reflexion_steps", **kwargs)
         steps.as_tries(self.pattern, repeat_tools=self.repeat_tools)
-        tried = Attempts(task, current_run().handover, self.sources_prompt)
-        steps.metadata.update(scores=tried.scores, lessons=tried.lessons)
-        lookup = Handover(tried.question)  # a retriever must not search for the lessons
-        if (recalled := self._recall(tried.question)) and not tried.from_draft:
+        given = current_run().handover or Handover(task)
+        is_draft = given.sources is not None
+        goal = given.question if is_draft else task
+        tried, scores, lessons = list[_Attempt](), list[float | None](), list[str]()
+        steps.metadata.update(scores=scores, lessons=lessons)
+        lookup = Handover(given.question)  # a retriever must not search for the lessons
+        if (recalled := self._recall(given.question)) and not is_draft:
             brief = self.recall_prompt.fill(task=task, lessons=_listed(recalled))
             result = steps.attempt(self.pattern, brief, round=1, handover=lookup)
         else:
-            result = steps.attempt(_DRAFT if tried.from_draft else self.pattern, task, round=1)
+            result = steps.attempt(_DRAFT if is_draft else self.pattern, task, round=1)
         while result.ok:
-            attempt = tried.add(result)
-            if attempt.sources == [] and (tried.from_draft or self.evaluator is None):
+            own = result.metadata.get("sources")
+            sources = own if isinstance(own, list) else given.sources
+            tried.append(attempt := _Attempt(result, goal, given.question, sources))
+            scores.append(None)
+            if sources == [] and (is_draft or self.evaluator is None):
                 return self._end(steps, tried, "done")  # nothing was found: a retry would invent
-            if (error := self._evaluate(steps, attempt, tried)) is not None:
-                return self._unscored(steps, tried, error)
+            error = self._evaluate(steps, tried)
+            scores[-1] = attempt.score
             if attempt.score is None:
-                fault = f"The {'evaluator' if self.evaluator else 'judge'} gave no score."
-                return self._end(steps, tried, "done", fault)
-            reason = self._reason_to_stop(attempt, attempt.score, tried)
-            if reason is None or (reason == "max_iterations" and self.lessons is not None):
-                self._learn(attempt, tried)
-            if reason is not None:
-                return self._end(steps, tried, reason)
-            lessons = _listed([*recalled, *tried.lessons])
-            brief = self.retry_prompt.fill(task=tried.goal, answer=result.answer, lessons=lessons)
+                return self._unscored(steps, tried, error)
+            if attempt.score >= self.threshold:
+                is_accepted = attempt.is_supported and not attempt.is_repeat
+                return self._end(steps, tried, "condition" if is_accepted else "done")
+            if len(tried) == self.max_iterations:
+                if self.lessons is not None:  # for later runs
+                    self._learn(attempt, lessons)
+                return self._end(steps, tried, "max_iterations")
+            if attempt.is_repeat:
+                return self._end(steps, tried, "done")
+            self._learn(attempt, lessons)
+            asked, learnt = self._with_passages(goal, given.sources), _listed(recalled + lessons)
+            brief = self.retry_prompt.fill(task=asked, answer=result.answer, lessons=learnt)
             result = steps.attempt(self.pattern, brief, round=len(tried) + 1, handover=lookup)
         if not tried:
             return steps.failed(result)
@@ -195,66 +235,68 @@ class ReflexionAgent(DeclaredPattern):
     def _end(
         self,
         steps: StepLog,
-        tried: Attempts,
+        tried: list[_Attempt],
         reason: str,
         fault: str | None = None,
         exception: BaseException | None = None,
     ) -> PatternResult:
         """The best attempt. `fault` says what went wrong, and is told also if the result is ok."""
-        best, report = tried.best(), tried.report()
-        is_condition = self._has_threshold or self.evaluator is not None
-        excused = self.best_effort and reason == "max_iterations"
-        if reason == "condition" or excused or not is_condition:
-            result = steps.finish(best.result, reason, **report)
-        else:
-            got = "no score" if best.score is None else f"a score of {best.score:g}"
-            why = f"No attempt reached threshold={self.threshold:g}: the best has {got}."
-            result = steps.unfinished(best.result, reason, why, **report)
+        best = _best(tried)
+        has_condition = self._has_threshold or self.evaluator is not None
+        is_excused = self.best_effort and reason == "max_iterations"
+        is_ok = reason == "condition" or is_excused or not has_condition
+        got = "no score" if best.score is None else f"a score of {best.score:g}"
+        why = f"No attempt reached threshold={self.threshold:g}: the best has {got}."
+        result = steps.unfinished(best.result, reason, why, is_ok, **best.metadata())
         return attrs.evolve(result, error=fault or result.error, exception=exception)
 
-    def _unscored(self, steps: StepLog, tried: Attempts, error: Exception) -> PatternResult:
-        """The best so far, where the user's evaluator raised or the judge is down."""
+    def _unscored(
+        self, steps: StepLog, tried: list[_Attempt], error: Exception | None
+    ) -> PatternResult:
+        """The best so far, where the evaluator or the judge gave no score, or raised `error`."""
+        if error is None:
+            fault = f"The {'evaluator' if self.evaluator else 'judge'} gave no score."
+            return self._end(steps, tried, "done", fault)
         why = f"{type(error).__name__}: {error}"
         if self.evaluator is not None:
-            why = f"The evaluator raised {why}"
-            return steps.failed(error, why, answer=tried.best().answer, **tried.report())
+            best, why = _best(tried), f"The evaluator raised {why}"
+            return steps.failed(error, why, answer=best.result.answer, **best.metadata())
         why = f"The judge failed, so the answer is unchecked: {why}"
         return self._end(steps, tried, "error", why, error)
 
-    def _evaluate(self, steps: StepLog, attempt: Attempt, tried: Attempts) -> Exception | None:
-        """Score the attempt, or give the reason why that failed."""
-        verdict, error = None, None
-        if self.evaluator is not None:
-            options: Any = {"role": "evaluator", "read": _own_verdict}
-            verdict, error = steps.try_call(self.evaluator, attempt.answer, **options)
-        elif attempt.sources and (same := tried.earlier_like(attempt)) is not None:
+    def _evaluate(self, steps: StepLog, tried: list[_Attempt]) -> Exception | None:
+        """Score the newest attempt, or give the reason why that failed."""
+        attempt, answer = tried[-1], tried[-1].result.answer
+        same = next(each for each in tried if each.result.answer == answer)
+        if (evaluator := self.evaluator) is not None:
+            verdict, error = steps.try_call(evaluator, answer, role="evaluator", read=_own_verdict)
+        elif attempt.sources and same is not attempt:
             # A second score for one answer would be noise, and a third try the same again.
-            verdict, attempt.eligible, attempt.repeated = (same.score, ""), False, True
+            verdict, error, attempt.is_repeat = (same.score, ""), None, True
         else:
-            task = tried.task_with(attempt.sources)
-            prompt = self.evaluate_prompt.fill(task=task, answer=attempt.answer)
+            task = self._with_passages(attempt.task, attempt.sources)
+            prompt = self.evaluate_prompt.fill(task=task, answer=answer)
             text, error = _ask("The judge", prompt, _VERDICT)
-            verdict, attempt.eligible = _model_verdict(text), tried.supports(attempt)
+            verdict = _model_verdict(text)
+            if (sources := attempt.sources) and len(tried) > 1:
+                draft = tried[0].result.answer
+                attempt.is_supported = as_well_supported(answer, draft, attempt.question, sources)
         attempt.score, attempt.feedback = verdict or (None, "")
-        tried.scores[-1] = attempt.score
         return error
 
-    def _reason_to_stop(self, attempt: Attempt, score: float, tried: Attempts) -> str | None:
-        if score >= self.threshold:
-            return "condition" if attempt.eligible else "done"
-        if len(tried) == self.max_iterations:
-            return "max_iterations"
-        return "done" if attempt.repeated else None
-
-    def _learn(self, attempt: Attempt, tried: Attempts) -> None:
-        task, score = tried.task_with(attempt.sources), f"{attempt.score:g}"
-        prompt = self.reflect_prompt.fill(task=task, answer=attempt.answer, score=score)
+    def _learn(self, attempt: _Attempt, lessons: list[str]) -> None:
+        """Add the attempt's lesson to `lessons`, and to the memory if there is one."""
+        task, score = self._with_passages(attempt.task, attempt.sources), f"{attempt.score:g}"
+        prompt = self.reflect_prompt.fill(task=task, answer=attempt.result.answer, score=score)
         lesson = attempt.feedback or _ask("The call for a lesson", prompt)[0]
-        tried.lessons.append(lesson or f"That answer scored {score} out of 1.")
+        lessons.append(lesson or f"That answer scored {score} out of 1.")
         if lesson and self.lessons is not None:
-            # With its task, so that a like task finds it. Done again on a resume, it adds nothing.
-            text = f"{lesson} (From: {clip(tried.question, 200)})"
+            # With its task, so that a similar task finds it. A resume does not store it twice.
+            text = f"{lesson} (From: {clip(attempt.question, 200)})"
             self.lessons.remember(text, self.namespace, from_answer=True)
+
+    def _with_passages(self, task: str, sources: Sources | None) -> str:
+        return self.sources_prompt.fill(task=task, passages=numbered(sources)) if sources else task
 
     def _recall(self, question: str) -> list[str]:
         if (memory := self.lessons) is None:
@@ -264,6 +306,11 @@ class ReflexionAgent(DeclaredPattern):
             return memory.retrieve(query, self.namespace)
 
         return [hit["text"] for hit in retrieve(lessons, question)]
+
+
+def _best(tried: list[_Attempt]) -> _Attempt:
+    eligible = (each for each in tried if each.is_supported and not each.is_repeat)
+    return max(eligible, key=lambda each: _UNSCORED if each.score is None else each.score)
 
 
 def _listed(lessons: list[str]) -> str:
@@ -298,80 +345,3 @@ def _own_verdict(verdict: Any) -> tuple[float | None, str]:
         verdicts = "a score from 0 to 1, (score, feedback) or None"
         raise checks.wrong_type(f"An evaluator must be a function that gives {verdicts}", verdict)
     return checks.score("evaluator", score), str(feedback or "")
-
-
-_UNSCORED = 0.5  # with no evidence, it beats an attempt known to be poor and no other
-
-
-@attrs.define(eq=False)
-class Attempt:
-    result: PatternResult
-    sources: Sources | None
-    score: float | None = None
-    feedback: str = ""
-    eligible: bool = True
-    repeated: bool = False
-
-    @property
-    def answer(self) -> str:
-        return self.result.answer
-
-
-class Attempts:
-    """Attempts in order, with their lessons.
-
-    Attributes:
-        from_draft: Whether the task is the first attempt, handed over with its sources.
-        question: What was asked, in words that a retriever can search for.
-        goal: The task, for a later attempt.
-    """
-
-    def __init__(self, task: str, handover: Handover | None, sources_prompt: Prompt) -> None:
-        given = handover or Handover(task)
-        self._handed, self._prompt = given.sources, sources_prompt
-        self._all: list[Attempt] = []
-        self.from_draft = given.sources is not None
-        self.question = given.question
-        self._task = self.question if self.from_draft else task
-        self.goal = self.task_with(self._handed)
-        self.lessons: list[str] = []
-        self.scores: list[float | None] = []
-
-    def __len__(self) -> int:
-        return len(self._all)
-
-    def add(self, result: PatternResult) -> Attempt:
-        own = result.metadata.get("sources")
-        self._all.append(Attempt(result, own if isinstance(own, list) else self._handed))
-        self.scores.append(None)
-        return self._all[-1]
-
-    def task_with(self, sources: Sources | None) -> str:
-        """The task, with these passages if there are any."""
-        if not sources:
-            return self._task
-        return self._prompt.fill(task=self._task, passages=numbered(sources))
-
-    def earlier_like(self, attempt: Attempt) -> Attempt | None:
-        first = next(each for each in self._all if each.answer == attempt.answer)
-        return None if first is attempt else first
-
-    def supports(self, attempt: Attempt) -> bool:
-        """Whether its sources, if any, allow it to replace the first attempt."""
-        first = self._all[0]
-        if attempt is first or not attempt.sources:
-            return True
-        return as_well_supported(attempt.answer, first.answer, self.question, attempt.sources)
-
-    def best(self) -> Attempt:
-        eligible = (each for each in self._all if each.eligible)
-        return max(eligible, key=lambda each: _UNSCORED if each.score is None else each.score)
-
-    def report(self) -> dict[str, Any]:
-        best = self.best()
-        report: dict[str, Any] = {"score": best.score}
-        if best.sources is not None:
-            report |= citing(best.result, self.question, best.sources)
-            question = best.result.metadata.get("question", self.question)
-            report.update(sources=best.sources, question=question)
-        return report
