@@ -61,7 +61,8 @@ if TYPE_CHECKING:
     from brain.patterns._swarm import Swarm
     from brain.patterns._tree_of_thoughts import TreeOfThoughts
     from brain.patterns._vote import Vote
-    from brain.patterns._workflow import END, Workflow
+    from brain.patterns._workflow import Workflow
+    from brain.patterns._workflow.nodes import END
     from brain.patterns.compose import ChainStepRecord, PatternChain, PatternRouter, classify
     from brain.retrieval import Index
 else:  # a program pays only for what it uses
@@ -77,7 +78,7 @@ else:  # a program pays only for what it uses
             "brain.authoring._settings": "replace settings",
             "brain._runner": "Runner",
             "._agents.supervisor": "Supervisor",
-            "._workflow": "END",
+            "._workflow.nodes": "END",
             ".compose": "ChainStepRecord PatternChain PatternRouter classify",
             "brain.retrieval": "Index",
         },

@@ -19,6 +19,7 @@ from brain.errors import ConfigError
 from brain.patterns._workflow.nodes import END, FunctionNode, Node, Route
 
 Links = Mapping[str, Collection[str]]  # for each node's name, the nodes that it links to
+Sources = Mapping[str, set[str]]  # for each node's name, the nodes that link to it
 
 
 class Graph:
@@ -44,7 +45,8 @@ class Graph:
         entries: list[str],
     ) -> None:
         self.nodes = dict(nodes)
-        self._check_names(edges, routes, entries)
+        _check_names(nodes, edges, routes, entries)
+        self._readers = {n: it.reader for n, it in nodes.items() if isinstance(it, FunctionNode)}
         self.routes: dict[str, list[Route]] = {}
         for route in routes:
             self.routes.setdefault(route.after, []).append(route)
@@ -71,16 +73,6 @@ class Graph:
         self._classify_dependencies(requires)
         self.schedule = self._checked_schedule(routes)
 
-    def _keys(self, name: str) -> dict[str, bool]:
-        """The keys that a node's parameters name, each with whether it is required."""
-        node = self.nodes[name]
-        return node.reader.keys if isinstance(node, FunctionNode) else {}
-
-    def _is_decorated(self, name: str) -> bool:
-        """Whether a node was added with `@flow.node`, and not with `add_node`."""
-        node = self.nodes[name]
-        return isinstance(node, FunctionNode) and node.reader.by_name
-
     def _add_dependencies(self, *, second_pass: bool) -> None:
         """Make each parameter that names a node a dependency on that node.
 
@@ -90,8 +82,8 @@ class Graph:
         links are known.
         """
         rank = {name: rank for rank, name in enumerate(self.nodes)}
-        for name in self.nodes:
-            for key, required in self._keys(name).items():
+        for name, reader in self._readers.items():
+            for key, required in reader.keys.items():
                 if key not in rank or key == name:
                     continue
                 is_deferred = not required and rank[key] > rank[name]
@@ -100,6 +92,10 @@ class Graph:
                 if required or key not in _reached([name], self._onward):
                     self._needs[name].append(key)
                     self._onward[key].add(name)
+
+    def _required(self, name: str) -> list[str]:
+        """The nodes that a node depends on through parameters with no default."""
+        return [need for need in self._needs[name] if self._readers[name].keys[need]]
 
     def _add_branches(self, source: str, entries: list[str]) -> None:
         """Record what the routes after `source` may choose.
@@ -123,7 +119,7 @@ class Graph:
         """
         requires = _reverse(self.follows)  # so far, `follows` has only the edges
         for name in self.nodes:
-            requires[name].update(need for need in self._needs[name] if self._keys(name)[need])
+            requires[name].update(self._required(name))
             for route in self.routes.get(name, ()):
                 read = self.nodes.keys() & route.reader.keys
                 requires[name] |= read - _reached([name], self._onward)
@@ -138,8 +134,8 @@ class Graph:
         """
         first = next(iter(self.nodes))
         led_to = set[str]().union(*self._onward.values())
-        candidates = [name for name in self.nodes if self._is_decorated(name) or name == first]
-        roots = [name for name in candidates if name not in led_to]
+        decorated = [name for name, reader in self._readers.items() if reader.by_name]
+        roots = [name for name in dict.fromkeys([first, *decorated]) if name not in led_to]
         return roots if roots or self._needs[first] else [first]
 
     def _classify_dependencies(self, requires: Links) -> None:
@@ -192,7 +188,7 @@ class Graph:
         needs = self._needs[name]
         if not self.routes or len(needs) < 2:
             return set()
-        required = [need for need in needs if self._keys(name)[need]]
+        required = self._required(name)
         starts = [source for need in required for source in earlier[need]]
         redundant = _reached(starts, earlier, name.__ne__)
         redundant |= {n for n in needs if any(branches_of[n] < branches_of[r] for r in required)}
@@ -201,37 +197,6 @@ class Graph:
     def _checked_schedule(self, routes: list[Route]) -> Schedule:
         """Check that every node can become due, and then schedule all the links."""
         links = {n: {*self.follows[n], *self.branches.get(n, ())} - {END} for n in self.nodes}
-        self._check_reachable(links)
-        for source, readers in self.read_by.items():
-            links[source].update(readers)
-        for route in routes:  # a route's node waits for all the nodes that the route reads
-            for key in route.reader.keys:
-                if key in self.nodes and key not in _reached([route.after], links):
-                    links[key].add(route.after)
-        routed = {(a, b) for a, targets in self.branches.items() for b in targets if b != END}
-        return Schedule(links, self.entries, routed)
-
-    def _check_names(
-        self, edges: list[tuple[str, str]], routes: list[Route], entries: list[str]
-    ) -> None:
-        if not self.nodes:
-            raise ConfigError("This Workflow has no nodes. Add one with @flow.node or add_node().")
-        self._check_known("set_entry()", entries)
-        for source, target in edges:
-            names = [source] if target == END else [source, target]
-            self._check_known(f"The edge {source!r} -> {target!r}", names)
-        for route in routes:
-            names = [name for each in route.table.values() for name in each if name != END]
-            self._check_known(route.reader.what, [route.after, *names])
-
-    def _check_known(self, what: str, names: Iterable[str]) -> None:
-        for name in names:
-            if name not in self.nodes:
-                raise ConfigError(
-                    f"{what} names the unknown node {name!r}. The nodes are {list(self.nodes)}."
-                )
-
-    def _check_reachable(self, links: Links) -> None:
         found = _reached(self.entries, links)
         if lost := [name for name in self.nodes if name not in found]:
             start = f"from {self.entries}" if self.entries else "as each waits for another"
@@ -239,6 +204,14 @@ class Graph:
                 f"The nodes {lost} are unreachable {start}. "
                 "Lead to them with an edge or a route, or name them in set_entry()."
             )
+        for source, readers in self.read_by.items():
+            links[source].update(readers)
+        for route in routes:  # a route's node waits for all the nodes that the route reads
+            for key in route.reader.keys:
+                if key in self.nodes and key not in _reached([route.after], links):
+                    links[key].add(route.after)
+        routed = {name: self.branches.get(name, {}).keys() - {END} for name in self.nodes}
+        return Schedule(links, self.entries, _reverse(routed))
 
 
 class Schedule:
@@ -253,17 +226,17 @@ class Schedule:
     Args:
         links: What may follow each node, with the nodes in the order that they were added.
         entries: The nodes that start a run.
-        routed: The links that only a route takes. Where a loop could be cut in several places,
-            it is cut at one of these.
+        routed_from: For each node, the nodes whose routes may choose it. Where a loop could be cut
+            in several places, it is cut at such a link.
     """
 
-    def __init__(self, links: Links, entries: list[str], routed: set[tuple[str, str]]) -> None:
+    def __init__(self, links: Links, entries: list[str], routed_from: Sources) -> None:
         self._rank = {name: rank for rank, name in enumerate(links)}
         self._sources = _reverse(links)
         # `_cut_loops` moves each link from a tail to its head out of `_forward`, into `_tails`.
         self._forward = {name: set(targets) for name, targets in links.items()}
         self._tails: dict[str, set[str]] = {}
-        self._depth = self._cut_loops(entries, routed)
+        self._depth = self._cut_loops(entries, routed_from)
         self._on_loop: dict[str, set[str]] = {}  # for each head, the other nodes of its loop
         self._inside: dict[str, set[str]] = {}  # for each head, the nodes reached only through it
         for head, tails in self._tails.items():
@@ -316,7 +289,7 @@ class Schedule:
             todo += self._sources[other] - self._tails[other] if same_loop else self._sources[other]
         return found
 
-    def _cut_loops(self, entries: list[str], routed: set[tuple[str, str]]) -> dict[str, int]:
+    def _cut_loops(self, entries: list[str], routed_from: Sources) -> dict[str, int]:
         """Cut every loop, and return each node's depth: its longest distance from an entry.
 
         This is a topological sort (Kahn's algorithm). `left` has each node's unsorted sources. A
@@ -335,16 +308,12 @@ class Schedule:
         while free or stuck:
             if not free:
                 tails = {name: left[name] & _reached([name], self._forward) for name in stuck}
-                *_, head = min(
-                    (
-                        tails[name] != left[name],
-                        any((tail, name) not in routed for tail in tails[name]),
-                        self._rank[name],
-                        name,
-                    )
-                    for name in stuck
-                    if tails[name]
-                )
+                ranks = {
+                    name: (own != left[name], not own <= routed_from[name], self._rank[name])
+                    for name, own in tails.items()
+                    if own
+                }
+                head = min(ranks, key=ranks.__getitem__)
                 self._tails.setdefault(head, set()).update(tails[head])
                 left[head] -= tails[head]
                 for tail in tails[head]:
@@ -362,6 +331,22 @@ class Schedule:
                 else:
                     free.append(target)
         return depth
+
+
+def _check_names(
+    nodes: Collection[str], edges: list[tuple[str, str]], routes: list[Route], entries: list[str]
+) -> None:
+    if not nodes:
+        raise ConfigError("This Workflow has no nodes. Add one with @flow.node or add_node().")
+    uses = [("set_entry()", entries)]
+    uses += [(f"The edge {a!r} -> {b!r}", [a] if b == END else [a, b]) for a, b in edges]
+    for route in routes:
+        targets = [name for each in route.table.values() for name in each if name != END]
+        uses.append((route.reader.what, [route.after, *targets]))
+    for what, names in uses:
+        if unknown := [name for name in names if name not in nodes]:
+            known = f"The nodes are {list(nodes)}."
+            raise ConfigError(f"{what} names the unknown node {unknown[0]!r}. {known}")
 
 
 def _reached(

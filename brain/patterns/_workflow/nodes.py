@@ -92,6 +92,9 @@ class Reader:
     def __call__(self, state: Values, skipped: Skipped) -> Any:
         """Call the function on its own copy of the state's values, and await it if it is async.
 
+        A text is converted to the type that its parameter's hint asks for, since the state holds
+        the task and a pattern's answer as text, even where they were typed values.
+
         A required parameter gets None if it names a node that has not run, so that a join can take
         the values of branches that were not chosen.
         """
@@ -99,8 +102,10 @@ class Reader:
             return awaited(self.function(self._whole_state(state)))
         given = self._whole_state(state) if self._takes_all else {}
         for key, required in self.keys.items():
-            if key in state:
-                given[key] = detached(self._typed(key, state[key]))
+            if isinstance(state.get(key), str):
+                given[key] = detached(argument_for(self.function, state[key], key))
+            elif key in state:
+                given[key] = detached(state[key])
             elif required and skipped(key):
                 given[key] = None
             elif required:
@@ -112,13 +117,6 @@ class Reader:
         """A copy of the whole state. See `_is_tracked` for the texts that need converting."""
         own = detached(state)
         return own | {k: _text_for(self.function, v) for k, v in own.items() if _is_tracked(v)}
-
-    def _typed(self, key: str, value: Any) -> Any:
-        """Convert a text to the type that the parameter's hint asks for, if it asks for one.
-
-        The state holds the task and a pattern's answer as text, even where they were typed values.
-        """
-        return argument_for(self.function, value, key) if isinstance(value, str) else value
 
 
 @attrs.frozen
@@ -136,18 +134,17 @@ class FunctionNode:
     def job(self, task: str, state: Values, skipped: Skipped) -> tuple[Child, str]:
         """The `(child, task)` pair with which a `StepLog` runs this node on the state."""
 
-        def call(task: str) -> PatternResult:
-            return _within_timeout(self, lambda: self._result(self.reader(state, skipped)))
+        def work() -> PatternResult:
+            return self._result(self.reader(state, skipped))
 
-        return Child((self.name, call)), task
+        return Child((self.name, lambda task: within(self.timeout, work, self.reader.what))), task
 
     def _result(self, value: Any) -> PatternResult:
         """Check what the function returned, and wrap it as the node's result."""
-        if isinstance(value, PatternResult):
-            if not value.ok:
-                return attrs.evolve(value, value=None)
-            if self.reader.by_name:
-                return PatternResult(value.answer, value=value)
+        if isinstance(value, PatternResult) and not value.ok:
+            return attrs.evolve(value, value=None)
+        if isinstance(value, PatternResult) and self.reader.by_name:
+            return PatternResult(value.answer, value=value)
         if not self.reader.by_name:
             value = {} if value is None else value
             if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
@@ -209,8 +206,8 @@ class PatternNode:
         This method is itself run as a step around the child. A timeout is then recorded as that
         step's failure, and a resume does not run the child again.
         """
-        steps = StepLog(None, **keywords)
-        return _within_timeout(self, lambda: steps.pass_on(steps.run(self.child, task)))
+        steps, what = StepLog(None, **keywords), f"The node {self.name!r}"
+        return within(self.timeout, lambda: steps.pass_on(steps.run(self.child, task)), what)
 
     def updates(self, result: PatternResult) -> Values:
         return {self.name: result.answer}
@@ -362,10 +359,6 @@ def _text_for(function: Callable[..., Any], text: str) -> Any:
 def _untracked(value: Any) -> Any:
     """Drop the origin of a tracked text that a node returns: the node now counts as its author."""
     return _text_for(str, value) if _is_tracked(value) else value
-
-
-def _within_timeout(node: Node, work: Callable[[], PatternResult]) -> PatternResult:
-    return within(node.timeout, work, f"The node {node.name!r}")
 
 
 def _missing(what: str, key: str, state: Values, other_fix: str) -> StateError:
