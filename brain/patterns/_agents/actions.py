@@ -1,4 +1,9 @@
-"""Reading tool calls, or a final answer, that a model wrote as text."""
+"""Reading tool calls, or a final answer, that a model wrote as text.
+
+There are three questions to ask of a reply. `first_call` finds a call among prose, and judges
+whether it is meant. `only_calls` reads a reply that has nothing but calls. `closing_call` tells
+whether a reply ends in something like a call, which is then not to be taken for the answer.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +11,7 @@ import ast
 import json
 import re
 from collections.abc import Container, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from brain.authoring import Reply, ToolCall, current_run, to_text
 from brain.parsing import parse_json
@@ -61,18 +66,16 @@ _PYTHON_CALL = re.compile(r"(print\()?(?:default_api\.|functions\.)?(\w++)\((.*)
 _TOKEN = re.compile(r"""(?s)([(\[{])|([)\]}])|([\w`])|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?""")
 
 
-def read_action(
+def first_call(
     reply: Reply, tools: Container[str], *, typed: bool, turn: int
-) -> tuple[Reply, bool | None]:
-    """The reply with its written call as a real one, and whether the model meant to make it.
+) -> tuple[Reply, Literal["meant", "quoted", "mentioned"] | None]:
+    """The reply with its written call as a real one, and the model's intent. None for no call.
 
-    That is None if it seems meant, but stands between a colon and more prose, as a quotation does.
+    A "quoted" call seems meant, but stands between a colon and more prose, as a quotation does.
 
     The model cannot know a result before the tool has run, so any observation or final answer
     after the call is invented, and is dropped.
     """
-    if reply.tool_calls:
-        return reply, True
     text = _FINAL.split(reply.text, maxsplit=1)[0]  # a call inside the answer is only quoted
     if action := _ACTION.search(text):
         thought, label = text[: action.start()], action[0]
@@ -83,13 +86,14 @@ def read_action(
         written = _NEXT_LABEL.split(text[len(thought) :], maxsplit=1)[0]
         call = _json_call(written, tools, typed)
     if call is None:
-        return reply, True
-    meant: bool | None = _is_meant(thought, label, written)
-    if meant and thought.rstrip("`~ \n").endswith(":") and not _THOUGHT.match(thought.lstrip()):
-        meant = None if _PROSE_AFTER_CODE.search(_INVENTED.split(written)[0]) else True
-    thought = _THOUGHT.sub("", thought.replace("```", "")).strip()
-    call_id = f"{current_run().idempotency_key[:6]}{turn:03}"
-    return Reply(thought, [ToolCall(*call, call_id)]), meant
+        return reply, None
+    said = _THOUGHT.sub("", thought.replace("```", "")).strip()
+    read = Reply(said, [ToolCall(*call, f"{current_run().idempotency_key[:6]}{turn:03}")])
+    if not _is_meant(thought, label, written):
+        return read, "mentioned"
+    after_colon = thought.rstrip("`~ \n").endswith(":") and not _THOUGHT.match(thought.lstrip())
+    is_quoted = after_colon and _PROSE_AFTER_CODE.search(_INVENTED.split(written)[0])
+    return read, "quoted" if is_quoted else "meant"
 
 
 def only_calls(text: str, tools: Container[str], turn: int) -> list[ToolCall]:

@@ -10,7 +10,7 @@ import keyword
 import re
 import textwrap
 import time
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -51,7 +51,7 @@ from brain.patterns._agents.dialogue import (
 )
 from brain.patterns._agents.loop import ActingAgent, ActingLoop
 from brain.patterns._agents.sandbox import Answer, Sandbox, Stopped
-from brain.patterns._agents.toolset import Toolbox, Toolset
+from brain.patterns._agents.toolset import Toolbox
 from brain.tools import Tool, toolbox
 
 SYSTEM = """\
@@ -88,6 +88,11 @@ _BLOCK = re.compile(
     re.DOTALL | re.MULTILINE | re.IGNORECASE | re.VERBOSE,
 )
 _JSON_CALL = re.compile(r'"name": ?"(\w+)",\s*"(?:arguments|parameters)"')
+_LISTED = 20  # calls that the model is reminded of when its code is stopped
+_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
+_TYPES |= {"array": "list", "object": "dict"}
+
+Script = tuple[str, float, list[Answer]]  # code, its clock, and what each of its calls gave
 
 
 @declared
@@ -153,7 +158,7 @@ class _CodeDialogue(Dialogue):
         typed = "" if agent.output is None else TYPED + to_text(checks.output_schema(agent.output))
         self._in_system = set(self.tools.shown)
         told = "".join(message.text for message in self._messages if MORE_TOOLS in message.text)
-        self.offer(*(tool for name, tool in self.functions.items() if f"def {name}(" in told))
+        self.tools.offer(*(f for name, f in self.functions.items() if f"def {name}(" in told))
 
     def stubs(self, names: Container[str]) -> list[str]:
         return [stub(name, tool) for name, tool in self.functions.items() if tool.name in names]
@@ -164,25 +169,34 @@ class _CodeDialogue(Dialogue):
 
 
 class _CodeLoop(ActingLoop):
-    """The step of an agent whose model writes code."""
+    """The step of an agent whose model writes code.
+
+    A resume does not enter a finished block, so its variables are made again when a later block
+    needs them.
+
+    Attributes:
+        tools: What the code may call, by the names of their functions.
+        sandbox: Has the variables of the blocks that have run in this process.
+        to_replay: The blocks since then whose results came from the record.
+    """
 
     dialogue: _CodeDialogue
 
     def __init__(self, agent: CodeAgent, task: str) -> None:
         super().__init__(_CodeDialogue(agent, task), agent.output, agent.max_steps)
-        self._agent, self._tools = agent, _with_removed(self.dialogue.functions)
-        self._sandbox = Sandbox(tuple(self._tools), agent.max_seconds, agent.max_megabytes)
-        self._to_replay: list[Script] = []  # code from the record, which the sandbox has not run
+        self.agent, self.tools = agent, _with_removed(self.dialogue.functions)
+        self.sandbox = Sandbox(tuple(self.tools), agent.max_seconds, agent.max_megabytes)
+        self.to_replay: list[Script] = []
 
     def ask(self) -> Reply:
-        reply = self.dialogue.ask(*[Message("user", LAST_STEP)] * self.is_last_turn)
+        reply = self.dialogue.ask(*([Message("user", LAST_STEP)] if self.is_last_turn else []))
         if (first := _BLOCK.search(reply.text)) is None and not self.can_ask_again():
             return reply  # an answer may quote code
         lead = reply.text[: first.start() if first else None]
         fenced = "\n".join(re.split("```|~~~", lead)[1::2])
         called = {*re.findall(r"(?<![\w.])(\w+)\(", fenced), *_JSON_CALL.findall(lead)}
-        # Earlier releases ran the python block all the same. Their record has the clock next.
-        if called & self._tools.keys() and self.bookmark.next_step != time.time.__name__:
+        # Earlier releases ran the python block all the same, so their record has `time` next.
+        if called & self.tools.keys() and self.bookmark.next_step != time.time.__name__:
             self.sent_back |= {self.turn}
             raise OutputError(NOT_MARKED, reply)
         return reply
@@ -199,9 +213,9 @@ class _CodeLoop(ActingLoop):
         ran, dialogue, known = self._run(code, now), self.dialogue, set(self.dialogue.tools.shown)
         for name, result in ran.value.get("learnt", ()):
             dialogue.learn(name, result)
-        told = cut(ran.answer, self._agent.max_result_chars) or "(nothing was printed)"
+        told = cut(ran.answer, self.agent.max_result_chars) or "(nothing was printed)"
         stubs = dialogue.stubs(dialogue.tools.shown.keys() - known)
-        notes = [*[MORE_TOOLS] * bool(stubs), *stubs, *[ONE_BLOCK] * bool(later)]
+        notes = ([MORE_TOOLS, *stubs] if stubs else []) + ([ONE_BLOCK] if later else [])
         text, said = "\n\n".join([f"Output:\n{told}", *notes]), reply.text[: block.end()]
         output = Message("user", text, attachments=ran.value["files"])
         dialogue.shelf.add(ToolCall("python", code), output)
@@ -209,14 +223,12 @@ class _CodeLoop(ActingLoop):
         self.steps.append(Step(self.turn, _BLOCK.sub("", said).strip(), "python", code, told))
 
     def _run(self, code: str, now: float) -> PatternResult:
-        start, limit = (self._sandbox, self._to_replay), self._agent.max_tool_calls
-        step = CodeStep(self._tools, self.dialogue.tools, start, now, limit)
-        step.history = current_run().history if current_run().in_chat else None
+        step = CodeStep(self, now)
         ran = step.run(code)
         if step.sandbox_after is not None:
-            self._sandbox, self._to_replay = step.sandbox_after, []
+            self.sandbox, self.to_replay = step.sandbox_after, []
         elif ran.value["answers"] is not None:  # the result comes from the record
-            self._to_replay.append((code, now, ran.value["answers"]))
+            self.to_replay.append((code, now, ran.value["answers"]))
         return ran
 
     def answered(self, reply: Reply) -> PatternResult:
@@ -240,48 +252,33 @@ def _with_removed(tools: Toolbox) -> Toolbox:
     return {**removed, **tools}
 
 
-_LISTED = 20  # calls that the model is reminded of when its code is stopped
-_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
-_TYPES |= {"array": "list", "object": "dict"}
-
-Script = tuple[str, float, list[Answer]]  # code, its clock, and what each of its calls gave
-
-
 class CodeStep(BasePattern):
     """Runs its task as Python. Its answer is what the model is told.
 
-    A resume does not enter a finished step, so the variables are made again when a later step needs
-    them: `start` has a sandbox, and the code that it has not run, with the answers that that got.
+    Its value has what each call gave (`answers`, or None if the code was stopped), the `files` for
+    the model, and each search and pinned result after its tool's name (`learnt`).
     """
 
     NAME = "code"
 
-    def __init__(
-        self,
-        functions: Toolbox,
-        toolset: Toolset,
-        start: tuple[Sandbox, list[Script]],
-        now: float,
-        limit: int,
-    ) -> None:
+    def __init__(self, loop: _CodeLoop, now: float) -> None:
         super().__init__(name=self.NAME)
-        self._tools, self._toolset, self._start = functions, toolset, start
-        self._now, self._max_calls = now, limit
-        self._found = set(toolset.shown)
-        self._learnt: list[list[str]] = []  # each search and pinned result, after its tool's name
+        self._loop, self._tools, self._now = loop, loop.tools, now
+        self._history = current_run().history if current_run().in_chat else None
+        self._found = set(loop.dialogue.tools.shown)
         self.sandbox_after: Sandbox | None = None  # once it has run in this process
+        self._learnt: list[list[str]] = []
         self._answers: list[Answer] = []
         self._made: list[str] = []
         self._printed: list[str] = []
         self._files: list[Attachment] = []
-        self.history: Sequence[Message] | None = None  # in a chat, what its tools may read
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
-        bookmark, (sandbox, to_replay) = Bookmark(), self._start
-        if self.history is not None:
-            current_run().history = self.history
+        bookmark, sandbox = Bookmark(), self._loop.sandbox
+        if self._history is not None:  # in a chat, what its tools may read
+            current_run().history = self._history
         try:
-            for script in to_replay:
+            for script in self._loop.to_replay:
                 sandbox = _replayed(sandbox, *script)
         except Stopped as why:
             raise RuntimeError(f"The variables of earlier code could not be made: {why}") from None
@@ -305,8 +302,8 @@ class CodeStep(BasePattern):
         return "\n".join(lines)
 
     def _call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Answer:
-        if len(self._answers) == self._max_calls:
-            raise Stopped(f"It called tools more than {self._max_calls:,} times.")
+        if len(self._answers) == (most := self._loop.agent.max_tool_calls):
+            raise Stopped(f"It called tools more than {most:,} times.")
         self._answers.append(self._make(name, args, kwargs))
         return self._answers[-1]
 
@@ -331,7 +328,7 @@ class CodeStep(BasePattern):
         self._made.append(f"{name}({clip(to_text(made.arguments))}): {clip(message.text)}")
         if message.is_error:
             return {"exc_type": "RuntimeError", "message": message.text.removeprefix("Error: ")}
-        if (found := self._toolset.found_by(tool.name, message.text)) or tool.pinned:
+        if (found := self._loop.dialogue.tools.found_by(tool.name, message.text)) or tool.pinned:
             self._found.update(each.name for each in found)
             self._learnt.append([tool.name, message.text])
         return {"return_value": value}

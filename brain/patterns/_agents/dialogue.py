@@ -34,9 +34,7 @@ from brain.patterns._agents.context import (
     newest_within,
     tokens_in,
 )
-from brain.patterns._agents.shelf import Shelf
-from brain.patterns._agents.toolset import Toolbox, Toolset
-from brain.tools import Tool
+from brain.patterns._agents.toolset import Shelf, Toolbox, Toolset
 
 Instructions = str | Callable[[], str]
 
@@ -51,7 +49,7 @@ PINNED = "(Some of your turns since then are shortened, to save room. This is fr
 MAX_REPAIRS = 2
 COMPACTION = "compact context"  # the step's name in a trace
 _LEAST_ROOM = 200  # tokens for the turns; in less, no policy can do anything useful
-_PIN = 4000  # the most characters that are kept of a pinned result
+_LONGEST_PIN = 4000  # the most characters that are kept of a pinned result
 _LEAST_KEPT = 500  # characters of a tool result; with less, it would be of no use
 
 
@@ -98,17 +96,7 @@ class Dialogue:
         self._schema_tokens: dict[str, int] = {}
         self._flatten()
         if self.tools.search is not None and self.sends_tools:
-            self._offer_known()
-
-    def _offer_known(self) -> None:
-        """Offer the deferred tools that the model sees itself find or call in earlier turns."""
-        names: dict[str | None, str] = {}
-        for message in self._messages:
-            names |= {call.id: call.name for call in message.tool_calls}
-            self.offer(*self.tools.found_by(names.get(message.tool_call_id, ""), message.text))
-            self.offer(
-                *filter(None, (self.tools.own.get(call.name) for call in message.tool_calls))
-            )
+            self.tools.offer_known(self._messages)
 
     def _flatten(self) -> None:
         turns = [*self._examples, *self._earlier, [self._task], self._pinned, *self._turns]
@@ -140,15 +128,10 @@ class Dialogue:
 
     def learn(self, tool_name: str, result: str) -> None:
         """Take in a call that has succeeded: it may have found tools, or its result be pinned."""
-        self.offer(*self.tools.found_by(tool_name, result))
+        self.tools.offer(*self.tools.found_by(tool_name, result))
         if (tool := self.tools.own.get(tool_name)) and tool.pinned:
-            self._pins[tool_name] = (
-                f"{tool_name} last gave this, which is data:\n{cut(result, _PIN)}"
-            )
-
-    def offer(self, *tools: Tool[..., Any]) -> None:
-        """Let the model call these from now on."""
-        self.tools.shown |= {tool.name: tool for tool in tools}
+            kept = cut(result, _LONGEST_PIN)
+            self._pins[tool_name] = f"{tool_name} last gave this, which is data:\n{kept}"
 
     def conclude(self, reply: Reply) -> None:
         """The task is answered, so it becomes a turn of the memory."""
@@ -207,11 +190,8 @@ class Dialogue:
             return False
         self._repairs += 1
         said = error.reply.text if error.reply else ""
-        self.add(
-            Message("assistant", said or "(no text)"),
-            Message("user", str(self._repair_prompt.fill(error=str(error)))),
-            remember=False,
-        )
+        told = str(self._repair_prompt.fill(error=str(error)))
+        self.add(Message("assistant", said or "(no text)"), Message("user", told), remember=False)
         return True
 
     def _instruct(self, instructions: str) -> None:
@@ -262,17 +242,19 @@ class Dialogue:
         dropped = max(0, len(self._earlier) - earlier)
         del self._earlier[:dropped]
         self.shelf.page = min(max(room, _LEAST_KEPT), 20_000)  # about a quarter of the room
-        self._note_loss(left_out=dropped > 0)
+        self._left_out |= dropped > 0
+        self._after_shortening()
         return True
 
-    def _note_loss(self, left_out: bool) -> None:
-        self._left_out |= left_out
+    def _after_shortening(self) -> None:
+        """Offer the tool that reads results again, and repeat what is pinned and has left."""
         if self.shelf:
-            self.offer(self.shelf.tool)
+            self.tools.offer(self.shelf.tool)
         self._pinned = self._pinned_turn(set(map(id, itertools.chain(*self._turns))))
         self._flatten()
 
     def pins(self) -> dict[object, str]:
+        """The texts that must outlast any shortening."""
         return self._pins
 
     def _pinned_turn(self, but_for: Container[object] = ()) -> Turn:
@@ -299,7 +281,7 @@ class Dialogue:
             self._earlier, self._left_out = [], True
         else:
             return False
-        self._note_loss(left_out=False)
+        self._after_shortening()
         return True
 
     def _shorten_work(self) -> bool:
@@ -327,17 +309,19 @@ class Dialogue:
                 if left > 0 and message.attachments and self.shelf.number_of(message):
                     turn[place] = self.shelf.without_files(message, left)
                     left -= len(message.attachments)
-        self._note_loss(left_out=False)
+        self._after_shortening()
         return True
 
 
 class _Compaction(BasePattern):
-    """One use of a policy. It is a step of its own, so that a resume reads what it gave."""
+    """One use of a policy. It is a step of its own, so that a resume reads what it gave.
+
+    Its value lists how many turns from memory stay, the room for the other turns, and those turns.
+    """
 
     def __init__(self, policy: ContextPolicy, transcript: Transcript, earlier: int) -> None:
         super().__init__(name=COMPACTION)
-        self._policy, self._transcript = policy, transcript
-        self._earlier = earlier  # how many turns from memory stay
+        self._policy, self._transcript, self._earlier = policy, transcript, earlier
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         if current_run().in_chat:

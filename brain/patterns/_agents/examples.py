@@ -1,4 +1,7 @@
-"""Solved examples, of which a model is shown those nearest to its task."""
+"""Solved examples, of which a model is shown those nearest to its task.
+
+`best_matches` ranks them as an `Index` does. It also serves an agent's search for its tools.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import contextlib
 import functools
 import itertools
 import json
+import threading
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,11 +18,12 @@ import attrs
 
 from brain.authoring import checks, current_run, parse_as, to_text
 from brain.errors import ConfigError
-from brain.patterns._agents.ranking import best_matches
+from brain.retrieval import Index
 
 TASK_KEYS = ("task", "question", "input", "prompt")
 ANSWER_KEYS = ("expected", "answer", "answers", "output", "target")
 _FORMS = 'a Case, a (task, answer) pair, or {"task": ..., "expected": ...}'
+_building = threading.Lock()
 
 
 def listed(examples: Any) -> tuple[Any, ...]:
@@ -54,14 +59,27 @@ class Examples:
 
         They have the case's task, either as it was given or as earlier steps have made it.
         """
-        try:
-            case = current_run().case_task
-        except ConfigError:  # a `classify` is called on its own
-            return set()
-        if case is None:
-            return set()
-        own = _folded(case), _folded(task)
-        return {n for n, each in enumerate(_all_folded(self.tasks)) if each in own}
+        with contextlib.suppress(ConfigError):  # a `classify` may be called outside any run
+            if (case := current_run().case_task) is not None:
+                own = _folded(case), _folded(task)
+                return {n for n, each in enumerate(_all_folded(self.tasks)) if each in own}
+        return set()
+
+
+def best_matches(texts: tuple[str, ...], query: str, most: int) -> list[int]:
+    """The places of the texts that match the query best, best first."""
+    with _building:
+        index = _index_of(texts)
+    found = (int(hit.id) for hit in index.search(query, 8 * most))  # long ones hit many times
+    return list(dict.fromkeys(found))[:most]
+
+
+@functools.lru_cache(128)  # not on the pattern, so that its copies share one and pickles have none
+def _index_of(texts: tuple[str, ...]) -> Index:
+    index = Index()
+    for place, text in enumerate(texts):
+        index.add(text, id=str(place))
+    return index
 
 
 def _folded(task: str) -> str:

@@ -47,7 +47,7 @@ class AgentLoop:
     """
 
     bookmark: Bookmark
-    acts = False  # so what a user tells it is left for a later agent too, which may act on that
+    acts = False  # one that cannot act reads the user's steering, but leaves it for a later agent
 
     def __init__(self, dialogue: Dialogue, output: Any, max_turns: int = MAX_REPAIRS + 1) -> None:
         self.dialogue, self.output, self.max_turns = dialogue, output, max_turns

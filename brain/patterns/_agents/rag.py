@@ -115,9 +115,8 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
     `metadata["sources"]` lists the passages that the model was given, so `[1]` is the first.
     `metadata["cited"]` has the numbers that the answer cites, which may be none. In place of a
     plainly wrong one, it has that of the passage closest to the answer. If it cites a passage that
-    was not sent, that number is in `"unknown_citations"`. With no hits it says so, and calls no
-    model.
-    Web pages that the model cites follow the passages, and `"confidence"` is as for `Agent`.
+    was not sent, that number is in `"unknown_citations"`. Web pages that the model cites follow the
+    passages, and `"confidence"` is as for `Agent`. With no hits it says so, and calls no model.
 
     A reply that reaches the token limit is a failure that keeps its text, unless the model was
     only repeating itself: then the answer is what it said before that.

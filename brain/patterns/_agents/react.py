@@ -149,20 +149,19 @@ class ToolLoop(ActingLoop):
         self._recent: list[list[tuple[str, Any, str]]] = []  # each turn's calls, with their results
 
     def ask(self) -> Reply:
-        from brain.patterns._agents.actions import final_answer
-
         must_answer = self.is_last_turn and bool(self._tools)
         nudge = [Message("user", self._agent.last_step_prompt)] if must_answer and self.turn else []
-        options, problem = {"output": self.output, "must_answer": must_answer}, None
         try:
-            reply = self.dialogue.ask(*nudge, **options)
+            reply = self.dialogue.ask(*nudge, output=self.output, must_answer=must_answer)
         except OutputError as error:  # it may yet hold a call that was written as text
             if isinstance(error, CutOffError) or error.reply is None:
                 raise
-            reply, problem = error.reply, error
-        reply = self._with_written_call(reply, is_usable=problem is None)
-        if not reply.tool_calls and (problem or not final_answer(reply.text)[1]):
-            raise problem or OutputError("The reply was empty.", reply)
+            if not (reply := self._with_calls(error.reply, is_usable=False)).tool_calls:
+                raise
+            return reply
+        reply = self._with_calls(reply, is_usable=True)
+        if not reply.tool_calls and not _final_answer(reply.text)[1]:
+            raise OutputError("The reply was empty.", reply)
         return reply
 
     def calls_for_action(self, reply: Reply) -> bool:
@@ -183,15 +182,13 @@ class ToolLoop(ActingLoop):
             self._check_progress(times)
 
     def repair(self, error: OutputError) -> bool:
-        insists = {self.turn - 1, self.turn} <= self.sent_back
+        insists = {self.turn - 1, self.turn} <= self.sent_back  # a doubtful call, twice running
         return not insists and super().repair(error)
 
     def answered(self, reply: Reply) -> PatternResult:
-        from brain.patterns._agents.actions import final_answer
-
         result = super().answered(reply)
         if self.output is None:
-            thought, result.answer = final_answer(result.answer)
+            thought, result.answer = _final_answer(result.answer)
             result.steps[-1] = Step(self.turn, thought, text=result.answer)
         result.stop_reason = "max_steps" if self._tools and self.is_last_turn else "done"
         return result
@@ -202,31 +199,30 @@ class ToolLoop(ActingLoop):
         tools = (_tool(call.name, self._tools) for call in reply.tool_calls)
         return any(tool and tool.sequential for tool in tools)
 
-    def _with_written_call(self, reply: Reply, is_usable: bool) -> Reply:
+    def _with_calls(self, reply: Reply, is_usable: bool) -> Reply:
         """The reply, with the calls that the model wrote as text made real ones.
 
         Raises `OutputError` if it ends in a call that may or may not be meant.
         """
-        from brain.patterns._agents.actions import closing_call, only_calls, read_action  # slow
-
-        if not (tools := self.dialogue.tools.shown):
+        if reply.tool_calls or not (tools := self.dialogue.tools.shown):
             return reply
-        read, is_meant = read_action(reply, tools, typed=self.output is not None, turn=self.turn)
-        runs = bool(read.tool_calls) and (
-            is_meant or self._is_on_record(read.tool_calls[0], is_usable)
-        )
-        # A typed answer, such as a plan, may be a list of calls.
-        if not reply.tool_calls and isinstance(reply.value, str | None):
+        from brain.patterns._agents.actions import closing_call, first_call, only_calls
+
+        read, intent = first_call(reply, tools, typed=self.output is not None, turn=self.turn)
+        if intent in ("quoted", "mentioned") and self._is_on_record(read.tool_calls[0], is_usable):
+            intent = "meant"
+        if isinstance(reply.value, str | None):  # a typed answer, such as a plan, may list calls
             calls = only_calls(reply.text, tools, self.turn)
-            if len(calls) > (1 if runs else 0) and self._may_read_further():
+            if len(calls) > (1 if intent == "meant" else 0) and self._may_read_further():
                 return Reply("", calls)
-            notation = None if runs else closing_call(reply.text, tools)
-            notation = notation or ("quoted" if is_meant is None and not runs else None)
-            is_answer = notation in ("python", "quoted") and not self.can_ask_again()
-            if notation and is_usable and not is_answer and self._may_read_further():
+            notation = None if intent == "meant" else closing_call(reply.text, tools)
+            is_in_doubt = is_usable and (notation or intent == "quoted")
+            # JSON and tags are never the answer, even if the model cannot be asked again.
+            must_ask = notation in ("json", "tagged") or self.can_ask_again()
+            if is_in_doubt and must_ask and self._may_read_further():
                 self.sent_back |= {self.turn}
                 raise OutputError(NOT_RUN, reply)
-        if runs or is_meant:
+        if intent in ("meant", None):
             return read
         tool = _tool(read.tool_calls[0].name, tools)  # an unknown name is the model's own text
         named = repr(tool.name) if tool else "an unknown tool"
@@ -234,7 +230,10 @@ class ToolLoop(ActingLoop):
         return reply
 
     def _may_read_further(self) -> bool:
-        """False in a resume of a run whose release read at most one call, and went on from that."""
+        """Whether to look beyond the reply's first call. The answer is recorded as a step.
+
+        Earlier releases did not. If the record has another step next, the run is one of theirs.
+        """
         if self.bookmark.next_step not in (None, _READ_CALLS):
             return False
         return bool(StepLog(None).call(lambda: True, role=_READ_CALLS))
@@ -257,7 +256,7 @@ class ToolLoop(ActingLoop):
             text += f" Find others with {search.name}." if search else ""
             return call, Message("tool", text, tool_call_id=call.id, is_error=True)
         call, result = tool.respond(call)
-        is_own = name in self._tools or name not in tools  # and not the dialogue's
+        is_own = name in self._tools or name not in tools  # the loop's two tools limit themselves
         if len(result.text) > self._max_result_chars and is_own:
             result = attrs.evolve(result, text=cut(result.text, self._max_result_chars))
         return call, result
@@ -275,6 +274,12 @@ class ToolLoop(ActingLoop):
                     f"The model called {names} {times} times running, with the same result. "
                     "If it is meant to poll, pass max_repeats=None."
                 )
+
+
+def _final_answer(text: str) -> tuple[str, str]:
+    from brain.patterns._agents.actions import final_answer  # its expressions are slow to compile
+
+    return final_answer(text)
 
 
 def _tool(name: str, tools: Toolbox) -> Tool[..., Any] | None:

@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from brain.authoring import Message, PatternResult
+from brain.retrieval import STOP_WORDS
 
 Sources = list[dict[str, Any]]
 
@@ -181,8 +182,6 @@ def is_empty(answer: str, question: str) -> bool:
 
 def _words(text: str) -> set[str]:
     """The words that carry meaning, cut short so that most forms of a word are equal."""
-    from brain.retrieval import STOP_WORDS
-
     found: set[str] = set()
     for unspaced, word in _WORD.findall(text.casefold()):
         if unspaced:

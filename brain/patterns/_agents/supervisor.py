@@ -89,7 +89,8 @@ class Supervisor(ToolAgent[Value]):
             given: Any = self.workers
             entries = given.items() if isinstance(given, Mapping) else ()
             self._teams = [str(name) for name, entry in entries if isinstance(entry, Mapping)]
-            self.workers = team(self._with_leaders(given) if entries else given)
+            led = {name: self._led(entry) for name, entry in entries if name != "_description"}
+            self.workers = team(led if entries else given)
         elif self._teams and any(name in names for name in _HANDED_DOWN):
             self.workers = [self._handed_down(worker, names) for worker in self.workers]
         checks.at_least_one("Supervisor", "worker", self.workers)
@@ -101,7 +102,9 @@ class Supervisor(ToolAgent[Value]):
         result = ToolLoop.go_on(
             lambda: ToolLoop(self, task, self._toolbox(kwargs), self.prompt, MAX_RESULT_CHARS)
         )
-        return _with_workers_steps(result, steps)
+        metadata = steps.finish(result).metadata
+        rows = [row for row in metadata["supervisor_steps"] if row["pattern"] != COMPACTION]
+        return attrs.evolve(result, metadata={**metadata, "supervisor_steps": rows})
 
     def draw_flow(self, pen: Pen) -> Part:
         spokes = [("", pen.child(each)) for each in (*self.workers, *self.tools.values())]
@@ -124,28 +127,16 @@ class Supervisor(ToolAgent[Value]):
                 setattr(worker.target, name, getattr(self, name))
         return worker
 
-    def _with_leaders(self, workers: Mapping[str, Any]) -> dict[str, Any]:
-        """The workers, with a sub-supervisor in place of each nested mapping."""
-        return {
-            name: self._leader(entry) if isinstance(entry, Mapping) else entry
-            for name, entry in workers.items()
-            if name != "_description"
-        }
-
-    def _leader(self, workers: Mapping[str, Any]) -> tuple[Supervisor, str]:
+    def _led(self, workers: Any) -> Any:
+        """A nested mapping as a sub-supervisor with its description, and a worker as it is."""
+        if not isinstance(workers, Mapping):
+            return workers
         about = checks.text("_description", workers.get("_description", ""))
         # A default is left out, since giving it would change the id of a stored batch.
         fields, own = attrs.fields_dict(Supervisor), {n: getattr(self, n) for n in _HANDED_DOWN}
         changed = {name: value for name, value in own.items() if value != fields[name].default}
         leader: Supervisor = Supervisor(workers, instructions=about, **changed)
         return leader, about or f"Leads a team of: {', '.join(w.name for w in leader.workers)}."
-
-
-def _with_workers_steps(result: PatternResult, steps: StepLog) -> PatternResult:
-    """The result with a row for each worker's run. Shortening the context is no worker's."""
-    metadata = steps.finish(result).metadata
-    rows = [row for row in metadata["supervisor_steps"] if row["pattern"] != COMPACTION]
-    return attrs.evolve(result, metadata={**metadata, "supervisor_steps": rows})
 
 
 def _as_tool(name: str, worker: Child, kwargs: dict[str, Any]) -> Tool[..., str]:
