@@ -23,6 +23,7 @@ from brain.authoring import (
 )
 from brain.errors import ConfigError
 from brain.parsing import parse_approval
+from brain.patterns._team import present
 
 REVIEW = """\
 Request:
@@ -90,11 +91,13 @@ class Critique(DeclaredPattern):
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("critique_steps", **kwargs)
         steps.as_tries(self.generator, repeat_tools=self.repeat_tools)
-        brief, draft, quorum = task, PatternResult(), self.quorum or len(self.critic)
+        brief, draft = task, PatternResult()
         for round in range(1, self.max_rounds + 1):
             draft = steps.need(self.generator, brief, round=round, answer=draft.answer or None)
             case = self.review_prompt.fill(task=task, draft=draft.answer)
-            jobs = [(critic, case) for critic in self.critic]
+            if not (jobs := [(critic, case) for critic in present(self.critic)]):
+                return steps.failed("There was no critic to ask.", answer=draft.answer)
+            quorum = min(self.quorum or len(jobs), len(jobs))
             results = steps.need_all(jobs, at_least=quorum, round=round, answer=draft.answer)
             reviews = [result.answer for result in results if result.ok]
             feedback = [text for text in reviews if not self._approves(steps, text, draft.answer)]

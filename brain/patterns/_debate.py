@@ -109,14 +109,15 @@ class Debate(DeclaredPattern):
             keys = [steps.call(key, r.answer, role="Debate: key", read=countable) for r in results]
             if agreed := len(set(keys)) == 1:
                 break
-            jobs = [
-                (debater, self._revision(task, own, results), Handover(task))
-                for debater, own in zip(debaters, results, strict=True)
-            ]
+            jobs = []
+            for debater, own in zip(debaters, results, strict=True):
+                others = _shown(debaters, results, skip=own)
+                brief = self.prompt.fill(task=task, own=own.answer, others=others)
+                jobs.append((debater, brief, Handover(task)))
         if self.judge is None:
             winner = results[keys.index(Counter(keys).most_common(1)[0][0])]
         else:
-            case = self.judge_prompt.fill(task=task, answers=self._show(results))
+            case = self.judge_prompt.fill(task=task, answers=_shown(debaters, results))
             current_run().answer_follows()
             winner = steps.need(self.judge, case, round=round)
         return steps.finish(winner, "condition" if agreed else "max_rounds", agreed=agreed)
@@ -129,12 +130,10 @@ class Debate(DeclaredPattern):
             pen.link(agreed, start, f"revise (max {self.rounds})", dashed=True)
         return pen.chain(rounds, pen.child(self.judge, "majority"))
 
-    def _revision(self, task: str, own: PatternResult, results: list[PatternResult]) -> str:
-        return self.prompt.fill(task=task, own=own.answer, others=self._show(results, skip=own))
 
-    def _show(self, results: list[PatternResult], skip: PatternResult | None = None) -> str:
-        return "\n\n".join(
-            f"## Debater {index + 1} ({self.debaters[index].name})\n{result.answer}"
-            for index, result in enumerate(results)
-            if result is not skip
-        )
+def _shown(debaters: list[Child], results: list[PatternResult], skip: object = None) -> str:
+    return "\n\n".join(
+        f"## Debater {index + 1} ({debaters[index].name})\n{result.answer}"
+        for index, result in enumerate(results)
+        if result is not skip
+    )

@@ -28,6 +28,8 @@ from brain.patterns._debate import conclusion, countable
 from brain.patterns._fallback import NOTHING_TO_TRY
 from brain.patterns._team import present
 
+Ballots = list[tuple[Any, PatternResult]]  # each voter's key or score, or None, with its result
+
 
 def _one_or_a_list(given: Any) -> Child | list[Child]:
     return Child.each(given) if isinstance(given, list | tuple | Mapping) else Child(given)
@@ -86,11 +88,12 @@ class Vote(DeclaredPattern):
         voters = self._distinct_voters()
         steps.as_tries(*voters, repeat_tools=self.repeat_tools)
         waiting = list(present(voters)) * (self._most_votes() // len(voters))
-        if not waiting:
-            return steps.failed(NOTHING_TO_TRY)
-        ballots: list[tuple[Any, PatternResult]] = []  # each answer with its key or score
+        if (total := len(waiting)) < (self.agree or 1):  # a `Changed` voter may be no step
+            few = f"Vote: {self.agree} must agree, but this run has only {total} of the voters."
+            return steps.failed(few if total else NOTHING_TO_TRY)
+        ballots: Ballots = []
         problems: list[tuple[Exception, str]] = []  # what `key` or `score` raised, and on what
-        while size := self._wave_size(ballots, len(waiting)):
+        while size := self._wave_size(ballots, total):
             wave, waiting = waiting[:size], waiting[size:]
             jobs = [(voter, task) for voter in wave]
             for result in steps.need_all(jobs, at_least=0, max_workers=self.max_workers):
@@ -103,7 +106,7 @@ class Vote(DeclaredPattern):
             error, answer = problems[0]
             why = f"Vote: {'score' if self.score else 'key'} raised {type(error).__name__}: {error}"
             return steps.failed(error, why, answer=answer)
-        return self._decide(steps, ballots, len(problems))
+        return self._decide(steps, ballots, total, len(problems))
 
     def draw_flow(self, pen: Pen) -> Part:
         n, distinct = self._most_votes(), self._distinct_voters()
@@ -118,19 +121,20 @@ class Vote(DeclaredPattern):
     def _most_votes(self) -> int:
         return self.n or (len(self.voters) if isinstance(self.voters, list) else 3)
 
-    def _wave_size(self, ballots: list[tuple[Any, PatternResult]], left: int) -> int:
+    def _wave_size(self, ballots: Ballots, total: int) -> int:
         """How many more to ask now: 0 once the outcome is certain."""
+        left = total - len(ballots)
         if self.score:
             return left
         if not self.agree and (size := _next_wave(_count(ballots), left)):
             return size
-        missing = self._needed(ballots) - max(_count(ballots).values(), default=0)
+        missing = self._needed(ballots, total) - max(_count(ballots).values(), default=0)
         return missing if 0 < missing <= left else 0
 
-    def _needed(self, ballots: list[tuple[Any, PatternResult]]) -> int:
+    def _needed(self, ballots: Ballots, total: int) -> int:
         """How many votes the winner must have. Only a majority is sure to outweigh lost votes."""
         is_any_lost = any(mark is None for mark, _ in ballots)
-        return self.agree or (self._most_votes() // 2 + 1 if is_any_lost else 1)
+        return self.agree or (total // 2 + 1 if is_any_lost else 1)
 
     def _mark(self, steps: StepLog, result: PatternResult) -> tuple[Any, Exception | None]:
         """An answer's score or key, or why it has none."""
@@ -141,11 +145,9 @@ class Vote(DeclaredPattern):
             return steps.try_call(self.key, result.answer, role="key", read=countable)
         return (result.ok and conclusion(result.answer)) or None, None
 
-    def _decide(
-        self, steps: StepLog, ballots: list[tuple[Any, PatternResult]], raised: int
-    ) -> PatternResult:
+    def _decide(self, steps: StepLog, ballots: Ballots, total: int, raised: int) -> PatternResult:
         valid = [(mark, result) for mark, result in ballots if mark is not None]
-        failure, voters = steps.worst(steps.results), self._most_votes()
+        failure = steps.worst(steps.results)
         cause = "" if failure is None else f" {steps.describe(failure)}"
         if not valid:
             why = f"Vote: no answer could be counted.{cause}"
@@ -155,10 +157,10 @@ class Vote(DeclaredPattern):
         if self.score:
             _, winner = max(valid, key=lambda ballot: ballot[0])
             scores = [score for score, _ in ballots]
-            if 2 * (judged := sum(result.ok for _, result in ballots) - raised) > voters:
+            if 2 * (judged := sum(result.ok for _, result in ballots) - raised) > total:
                 steps.choose(winner)
                 return steps.finish(winner, scores=scores)
-            why = f"Vote: only {judged} of {voters} voters could be scored.{cause}"
+            why = f"Vote: only {judged} of {total} voters could be scored.{cause}"
             return steps.unfinished(winner, "done", why, scores=scores)
         votes, first = _count(valid), dict(reversed(valid))
         shown = {k if self.key else _as_written(k, first[k].answer): n for k, n in votes.items()}
@@ -166,14 +168,14 @@ class Vote(DeclaredPattern):
         if self.agree and lead < self.agree:
             why = f"Vote: {self.agree} must agree, but no answer had more than {lead} of the votes."
             return steps.failed(why + cause, answer=first[leader].answer, votes=shown)
-        if lead < self._needed(ballots):
-            why = f"Vote: some voters gave no vote, and only {lead} of {voters} agree.{cause}"
+        if lead < self._needed(ballots, total):
+            why = f"Vote: some voters gave no vote, and only {lead} of {total} agree.{cause}"
             return steps.unfinished(first[leader], "done", why, votes=shown)
         steps.choose(first[leader])
         return steps.finish(first[leader], votes=shown)
 
 
-def _count(ballots: list[tuple[Any, PatternResult]]) -> Counter[Any]:
+def _count(ballots: Ballots) -> Counter[Any]:
     return Counter(key for key, _ in ballots if key is not None)
 
 
