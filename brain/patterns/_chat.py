@@ -28,8 +28,6 @@ from brain.memory import Conversation, Turn
 if TYPE_CHECKING:
     from brain.stores import Store
 
-SUMMARY = Turn.SUMMARY_PROMPT
-
 
 @declared
 class Chat(DeclaredPattern):
@@ -59,10 +57,10 @@ class Chat(DeclaredPattern):
     _: KW_ONLY
     store: str | os.PathLike[str] | Store | None = None
     max_tokens: int | None = setting(checks.optional_cap, default=None)
-    summary_prompt: Prompt = setting(Prompt, "turns", "words", default=SUMMARY)
+    summary_prompt: Prompt = setting(Prompt, "turns", "words", default=Turn.SUMMARY_PROMPT)
 
     def settings_changed(self, names: Collection[str]) -> None:
-        if vars(self).get("_held_in", ...) != self.store:  # the same again must not empty it
+        if vars(self).get("_held_in", ...) != self.store:  # an equal store keeps its turns
             self._held, self._held_in = Conversation(self.store), self.store
 
     def conversation(self, id: str | Callable[[Any], str] = "default") -> Conversation:

@@ -79,19 +79,14 @@ def first_accepted(
             return steps.pass_on(result)  # as it is, since this pattern adds nothing to a result
         reasons.append(why_not(steps, index, result))
     steps.choose(None)
-    if any(span.reused for span in result.trace.walk()):
+    spans = list(result.trace.walk())
+    if any(span.reused for span in spans):
         reasons.append("A tool that must run in each try, as in polling, needs idempotent=True")
-    if len(reasons) > 1 and any(
-        span.kind == "wait" and span.answer for span in result.trace.walk()
-    ):
+    if len(reasons) > 1 and any(span.kind == "wait" and span.answer for span in spans):
         reasons.append("Tries share their events. For a new one in each, pass repeat_tools=True")
+    error = "; ".join(reasons) or NOTHING_TO_TRY
     reason = "error" if result.ok else result.stop_reason
-    return attrs.evolve(
-        steps.pass_on(result),
-        ok=False,
-        error="; ".join(reasons) or NOTHING_TO_TRY,
-        stop_reason=reason,
-    )
+    return attrs.evolve(steps.pass_on(result), ok=False, error=error, stop_reason=reason)
 
 
 def why_not(steps: StepLog, index: int, result: PatternResult) -> str:

@@ -113,12 +113,7 @@ class HITL(DeclaredPattern, Generic[Value]):
                 steps.decide_on(draft.answer, "refused")
                 return steps.failed(f"No edit fitted the draft's type: {value}")
             if decision["decision"] != "revise":
-                edit = decision["text"] if decision["decision"] == "edit" else None
-                steps.decide_on(draft.answer, _OUTCOMES[decision["decision"]], edit)
-                if decision["decision"] == "reject":
-                    steps.choose(None)
-                result = steps.pass_on(draft, decision=decision["decision"])
-                return _decided(result, decision, value)
+                return _decided(steps, draft, decision, value)
             feedback.append(decision["text"])
             brief = self.prompt.fill(task=task, draft=draft.answer, feedback="\n".join(feedback))
 
@@ -150,10 +145,13 @@ class HITL(DeclaredPattern, Generic[Value]):
         return None, why
 
 
-def _decided(draft: PatternResult, decision: dict[str, Any], value: Any) -> PatternResult:
-    if decision["decision"] == "approve":
-        return attrs.evolve(draft, stop_reason="approved")
-    if decision["decision"] == "edit":
-        return attrs.evolve(draft, answer=decision["text"], value=value, stop_reason="approved")
-    why = decision.get("text") or "A person rejected the draft."
-    return attrs.evolve(draft, answer="", value=None, ok=False, error=why, stop_reason="rejected")
+def _decided(steps: StepLog, draft: PatternResult, decision: Any, value: Any) -> PatternResult:
+    """The result for an approval, a rejection, or an edit that has this value."""
+    kind, text = decision["decision"], decision.get("text")
+    steps.decide_on(draft.answer, _OUTCOMES[kind], text if kind == "edit" else None)
+    if kind != "reject":
+        result = attrs.evolve(steps.pass_on(draft, decision=kind), stop_reason="approved")
+        return attrs.evolve(result, answer=text, value=value) if kind == "edit" else result
+    steps.choose(None)
+    result, why = steps.pass_on(draft, decision=kind), text or "A person rejected the draft."
+    return attrs.evolve(result, answer="", value=None, ok=False, error=why, stop_reason="rejected")

@@ -78,7 +78,7 @@ class Parallel(DeclaredPattern):
         if len(sections) < min(self.min_ok or len(branches), len(branches)):
             return steps.failed(results)
         if (worst := steps.worst(results)) and worst.stop_reason == "rejected":
-            # `unfinished` is ok in a run of an earlier release, which let the others outvote it.
+            # This is ok only in a run that 0.2 began, where the others could outvote a rejection.
             refusal = steps.unfinished("", "rejected", steps.describe(worst))
             if not refusal.ok:
                 return refusal

@@ -54,9 +54,8 @@ Request:
 Reply with one name and nothing else."""
 
 _HANDOFF = r"[\W_]*(?P<word>(?i:hand[ -]?off))[*_` ]*[:：](?P<name>.*)"
-_STRAY_HANDOFF = (
-    r"(?m)[^\w\n.!?]*\bHAND[ -]?OFF[*_` ]*[:：].*$"  # out of its place, and not for a user
-)
+# A handoff that is not on the last line is not followed, and a chat's user should not see it.
+_STRAY_HANDOFF = r"(?m)[^\w\n.!?]*\bHAND[ -]?OFF[*_` ]*[:：].*$"
 _HANDOFF_IN_FIELD = r'(HANDOFF: [^"\\]*)"'  # where a model that is held to a type puts it
 _FINAL = r"[\W_]*FINAL(?:[\W_]*|[*_`]*:(?:\*\*)?(?P<answer>.*))"
 
@@ -111,8 +110,9 @@ class Swarm(DeclaredPattern):
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
         steps = StepLog("swarm_steps", **kwargs)
         agents = {agent.name: agent for agent in self.agents}
-        if Bookmark().next_step is None:  # a run that is under way goes on as it began
-            self._check_start(agents)
+        # Only in a new run: one that is under way goes on as it began.
+        if Bookmark().next_step is None and not isinstance(self.start, Child):
+            _check_start(agents[self.start or self.agents[0].name])
         name, in_chat = self._first_speaker(steps, task, list(agents)), current_run().in_chat
         work: list[tuple[str, str]] = []
         lookup = Handover(task)  # a retriever must not search for the brief around it
@@ -140,16 +140,6 @@ class Swarm(DeclaredPattern):
         why = f"No agent gave the answer within max_handoffs={self.max_handoffs}."
         return _unfinished(steps, work, "max_handoffs", why, self.best_effort)
 
-    def _check_start(self, agents: dict[str, Child]) -> None:
-        if isinstance(self.start, Child):
-            return
-        first = agents[self.start or self.agents[0].name]
-        if has_output(first):
-            raise ConfigError(
-                f"{first.name} starts this Swarm, but its output= leaves it no way to hand over. "
-                "Start with an agent that replies in text, or give start= a child that chooses."
-            )
-
     def _first_speaker(self, steps: StepLog, task: str, names: list[str]) -> str:
         """In a chat, the agent that spoke last. Otherwise the one that `start` names or chooses."""
         last = steps.call(_last_speaker, _team_key(names)) if current_run().in_chat else None
@@ -173,6 +163,14 @@ class Swarm(DeclaredPattern):
         else:
             first = agents[self.start or self.agents[0].name]
         return Part(first.entry, handoff.exits, "final")
+
+
+def _check_start(first: Child) -> None:
+    if has_output(first):
+        raise ConfigError(
+            f"{first.name} starts this Swarm, but its output= leaves it no way to hand over. "
+            "Start with an agent that replies in text, or give start= a child that chooses."
+        )
 
 
 def _team_key(names: Iterable[str]) -> str:

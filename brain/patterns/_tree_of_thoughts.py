@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import re
@@ -226,11 +227,9 @@ def _shown(path: Path) -> str:
 
 def _read_thoughts(reply: str) -> list[str]:
     """The proposals in JSON, in a list, or else one to a line."""
-    try:
-        data = parse_json(reply)
-    except ValueError:
-        data = None
-    found = data.get("thoughts") if isinstance(data, dict) else None
+    found = None
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        found = parse_json(reply)["thoughts"]
     if isinstance(found, str):
         found = [found]
     if not isinstance(found, list) or not all(isinstance(each, str) for each in found):
