@@ -2,6 +2,10 @@
 
 python benchmarks/long_agent.py [--result-bytes 20000] [--window 32000]
 python benchmarks/long_agent.py --model local:HuggingFaceTB/SmolLM2-360M-Instruct --window 1800
+
+An agent runs 100 and then 1,000 turns on a stub model, which refuses a prompt over its window. CPU
+and stored bytes are measured with SQLite, and memory is Python's peak with no store. A prompt's
+tokens count as reusable as far as they repeat the start of the prompt before.
 """
 
 import argparse

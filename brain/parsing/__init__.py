@@ -1,4 +1,9 @@
-"""Reading what a model wrote: JSON, a choice, a score, a plan or a verdict."""
+"""Reading what a model wrote: JSON, a choice, a score, a plan or a verdict.
+
+Each reader first drops the model's reasoning: `<think>`, `<thinking>`, `<reasoning>`, `[THINK]` and
+the like. An unclosed block runs to the end, a closing tag alone drops all before it, and tags
+inside a JSON string are kept. A `text` that is not a `str` is a `TypeError`.
+"""
 
 # Regular expressions in this package are kept as strings, so that `re` compiles each on first
 # use and not on import.

@@ -51,6 +51,12 @@ _UNSURE = r"(?i)\b(?:not sure|unsure|unclear|none of|(?:cannot|can't) (?:tell|de
 def parse_choice(text: str, options: Iterable[str]) -> str | None:
     """The option that a reply picks, spelled as in `options`, or None if that is unclear.
 
+    Options match as whole words, the longest first. Case is ignored, and a space, `_` and `-` are
+    alike. Misspellings and synonyms do not match.
+
+    A JSON field wins, then a label such as `Category:`, an option on its own line, one that opens
+    the reply, and the only one that is mentioned without being denied.
+
     >>> parse_choice("Not billing: this is for Tech Support.", ["billing", "tech_support"])
     'tech_support'
     """
@@ -241,6 +247,13 @@ _RETRACTION = (
 
 def parse_approval(text: str) -> bool:
     """Whether a reply approves, plainly and with no condition.
+
+    An approval is `APPROVED`, `ACCEPT`, `LGTM`, `PASS` or a statement such as "I approve", at the
+    start or the end of the reply or labelled as its verdict. It may also be a JSON field such as
+    `"approved": true`.
+
+    A negation, a condition, a question, a quotation, a contrary verdict or cut-off JSON gives
+    False. So does a bare "yes", or praise with no verdict.
 
     >>> parse_approval("The totals add up.\\n\\n**Verdict:** APPROVED")
     True

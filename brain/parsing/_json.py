@@ -58,6 +58,15 @@ def parse_json(text: str, *, max_depth: int = MAX_DEPTH) -> Any:
 
     It also raises one if the value is nested more than `max_depth` levels deep.
 
+    Notation is mended: single and typographic quotes, bare keys, Python's literals and tuples,
+    comments, trailing commas, a comma missing at a line's end, and raw line breaks in strings.
+    Content is never guessed, so `NaN`, infinities, `...` and bare words as values are errors. So is
+    cut-off JSON, even if a complete value stands inside it or before it.
+
+    Among several values, one that is introduced as the answer wins, then one in a fence, then one
+    on its own lines, then the first. Citations and examples come last. A bare number or string
+    counts only if it is the whole reply.
+
     >>> parse_json("See [1]. Here it is: {'ok': True, 'sizes': [1, 2,]}")
     {'ok': True, 'sizes': [1, 2]}
     """

@@ -49,6 +49,10 @@ class _Line(NamedTuple):
 def parse_plan(text: str) -> list[str]:
     """The steps in a reply, in order; none if it has no plan or its JSON is cut off.
 
+    Steps come from JSON, a numbered, lettered or bulleted list, `Step 1:` headings, a numbered
+    table, or plain lines. Nested items and wrapped lines join their step. Greetings, and lists
+    under headings such as `Notes:`, are left out.
+
     >>> parse_plan("Here is the plan:\\n1. **Find** the capital\\n2. Count its people\\n\\nEnjoy!")
     ['Find the capital', 'Count its people']
     """

@@ -95,6 +95,13 @@ def parse_score(text: str, default: float | None = 0.0) -> float | None:
     With no stated scale, a score up to 1 is itself, up to 10 is tenths, and above that is a
     percentage.
 
+    A score on a stated scale is divided by its top, and kept within 0 to 1. Pass `default=None` to
+    tell a missing score from 0.
+
+    A JSON field wins, then an overall score, a labelled one, a number on its own line, and one in a
+    sentence. Among equals, the last counts. Differing marks for parts, with none for the whole, are
+    no score.
+
     >>> parse_score("Clarity: 9/10. Facts: 5/10. **Overall: 7/10**")
     0.7
     >>> parse_score("It misses 2 of the 3 facts.", default=None) is None

@@ -55,6 +55,9 @@ class Blackboard(DeclaredPattern):
     it gave one, and else the latest entry. `metadata["board"]` lists the entries, as dicts of
     `expert` and `text`. A reply that is `PASS`, or is on the board already, adds nothing.
 
+    If the board stays empty, the run is `stuck`. If the controller only points back, as in `SOLVED:
+    see above`, the answer starts with the latest entry and the rest of its reply.
+
     Args:
         experts: A list, `{name: child}` or `{name: (child, description)}`.
         controller: Replies each round with the next expert's name, `SOLVED` or `SOLVED: answer`.

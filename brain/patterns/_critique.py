@@ -54,6 +54,9 @@ class Critique(DeclaredPattern):
     It returns the last draft, and ends as `approved`, or as `max_rounds`, which is not ok.
     `metadata["feedback"]` lists the objections to that draft.
 
+    If a revision fails, or too few critics reply to make the quorum, the result is not ok and keeps
+    the last draft as its answer.
+
     Args:
         generator: Writes each draft.
         critic: A child, or a list of them that reviews side by side.

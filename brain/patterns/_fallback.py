@@ -36,6 +36,8 @@ class Fallback(DeclaredPattern):
     A pause, a person's rejection or a stop of the enclosing budget passes through. If none
     succeeds, the result is the last one's, not ok, and its error has every reason.
 
+    An `accept` that raises ends the pattern, as a failure that keeps the answer.
+
     Args:
         patterns: The children, the cheapest first.
         accept: `f(result)` says whether an ok result is good enough.

@@ -43,6 +43,11 @@ class Guard(DeclaredPattern, Generic[Value]):
     metadata. The trace, the store and the events still have them, but no conversation does. In a
     chat, the pattern is shown only earlier turns that have passed the checks.
 
+    The patterns around it see none of a withheld result either, even if the run pauses or stops
+    before the checks. Where a reason quotes the whole answer, that becomes `[withheld]`, but a
+    quote of a part stays. A failed result that has no answer is passed on as it is, with its steps
+    and children.
+
     Args:
         pattern: What is guarded.
         before: `f(task)`, or a list of them.

@@ -54,6 +54,12 @@ class HITL(DeclaredPattern, Generic[Value]):
     - `"reject"`, or `{"decision": "reject", "text": why}`: ends as `rejected`, with no answer.
     - `{"decision": "revise", "text": feedback}`: runs the child again, and asks again.
 
+    Any other decision is a `ValueError`, and the run goes on waiting.
+
+    An edit of a typed draft is read into `value`. Its type is the `output` or return hint of the
+    step that made the draft. If that step is outside the `HITL`, it is the class of the draft's
+    value.
+
     Args:
         pattern: The child whose answer is reviewed.
         question: What the person is asked.

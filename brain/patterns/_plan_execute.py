@@ -123,14 +123,17 @@ class PlanExecute(DeclaredPattern):
     one step. `metadata["plan"]` lists the steps. A plan that is too long, or was cut off, fails
     before any of it is done.
 
+    In a plan that is written as a plain list, each step needs all those before it. A failed step
+    fails the run, unless `max_replans` or `stop_on_error` says otherwise.
+
     Args:
         planner: A child that gives the plan as a list in text or JSON. A pattern gets the planning
             prompt, and a function the task alone. By default a model.
         executor: The child that does each step. By default a `ReActAgent` with `tools`.
         tools: Tools for the default executor.
         plan_parser: `f(text)` gives the steps: texts, or dicts of `task` and `needs`.
-        stop_on_error: If False, the other steps go on after a failed one. The result is ok if
-            any worked, and its `error` names the one that did not.
+        stop_on_error: If False, the other steps go on after a failed one, and the synthesizer is
+            told of it. The result is ok if any worked, and its `error` names the one that did not.
         max_steps: The most steps, over all plans.
         max_replans: How often a failed step may lead to a new plan for what is left.
         synthesizer: The child that answers from the results. By default a model.

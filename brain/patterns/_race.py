@@ -30,6 +30,10 @@ class Race(DeclaredPattern):
     The others are cancelled: they start no further call, and what they spent is counted. One that
     waits for a person can still be beaten. A rejection ends the race.
 
+    A loser's tool that is under way is seen to its end. Other work that cannot be interrupted is
+    left behind after half a second: its call is counted, but not its tokens. `metadata["winner"]`
+    names the winner, and a resume has the same one.
+
     Args:
         patterns: The children.
         accept: `f(result)` says whether an ok result is good enough.

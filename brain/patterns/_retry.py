@@ -36,6 +36,27 @@ class Retry(DeclaredPattern, Generic[Value]):
     A pause, a person's rejection or a stop of the enclosing budget passes through. A tool call that
     an earlier try has made is not made again.
 
+    A deadline cuts a wait short, and a resume waits only for what is left of it.
+
+    These finer rules hold for every pattern that runs a child again for the same task:
+
+    - A try's first call with given arguments gets the result of another try's first, its second
+      that of the second, and so on. An argument that is the try's own task counts as equal,
+      whatever feedback was added to it.
+    - A call that is under way, waits for approval or is being undone is waited for, so a person is
+      asked only once.
+    - A reused call needs no approval, counts against no budget and makes no new change to `state`.
+      A `permit` can deny it.
+    - An idempotent tool and a function step run again with the same `idempotency_key`, and a clock
+      that is read through `once` is read again.
+    - If the child is itself a tool that is not idempotent, a second try could only give the same
+      result. It fails at once, and says so.
+    - For `once`, the variables that a lambda uses count as arguments. So do the attributes that a
+      method reads, if it is given none. A list that the call itself changes does not count.
+    - Tools of one name are told apart by their function, and by the settings in its object or
+      closure, but not by a token, a session's id or an open connection. Give tools that differ only
+      in those different names.
+
     Args:
         pattern: What to try.
         attempts: The most tries, the first one included.

@@ -32,6 +32,24 @@ class Saga(DeclaredPattern, Generic[Value]):
     on; `metadata["undone"]` has a row for each. If the child succeeds, only the calls of its failed
     tries and its losers are undone. Nothing is undone while the run can still be resumed.
 
+    Every call is also undone if the child uses up a budget of its own, or if the Saga is given up.
+    That happens when it loses a `Race`, is in a try that loses or is rejected, times out, or is
+    stopped by an inner Runner's budget. With no store, it also happens on a closed stream, Ctrl-C
+    or a `ConfigError`, since nothing is left to resume. After `store.cancel` the next `resume`
+    undoes the calls, and until then the run is not pruned.
+
+    - Rounds of revision stand, and so does a loser's call that the winner reused.
+    - A call that raised is not undone. If nobody knows whether one took effect, after a timeout or
+      a crash, a person is asked.
+    - An agent whose tool call is rejected goes on, and may end well. Then nothing is undone.
+    - A failed undo is named even in a result that is ok. The run is then not pruned, and if it
+      failed, `retry_failed=True` tries the undo again.
+    - `retry_failed` does not redo work that was undone. Use `Retry(Saga(...))`, or a new run.
+    - An undo runs under the context of its call, so another process must be given an inner
+      Runner's.
+    - A fork undoes only its own calls. One that would build on a call that the first run has undone
+      is refused.
+
     Args:
         pattern: The work.
         tools: Tools that plain functions below call, where a resume in another process could not

@@ -77,6 +77,10 @@ class Swarm(DeclaredPattern):
     An agent with an `output` type is for giving the answer, and cannot be the fixed start: a model
     that is held to a type has no line on which to hand over.
 
+    If such a model does write a handoff, after the value or at the end of a text field, it is
+    followed. A last reply that only points back, as "see above" does, gets the previous agent's
+    work before it.
+
     Args:
         agents: Two or more: a list, `{name: child}` or `{name: (child, description)}`.
         start: The first agent's name, or a child that replies with it. A function gets the task,

@@ -86,6 +86,9 @@ class TreeOfThoughts(DeclaredPattern):
     `max_steps` at `depth`, or as `stuck` at a level with no proposals. With no `solved` it ends as
     `done` at either, if there was a first step.
 
+    A solution comes first, whatever its score. If a model's reply has no score, the path ranks as
+    0.5, and its entry in `scores` is None.
+
     Args:
         proposer: A model, a pattern, or `f(task, thoughts)` that gives a list of next thoughts.
             `thoughts` is the tuple so far. By default the enclosing model.

@@ -42,7 +42,8 @@ class Vote(DeclaredPattern):
     A tie goes to the earliest voter. One that fails, or whose answer has no key, has no vote, and
     the result is then ok only if over half of all the voters gave the winning answer.
     `metadata["votes"]` counts each key. Voters run in waves, each no larger than could settle the
-    count, so none is asked once the winner is certain.
+    count, so none is asked once the winner is certain. Of two voters only the first is asked, since
+    it wins a tie.
 
     With `score` all are asked, and `metadata["scores"]` lists theirs. The result is ok if over half
     of them answered, and did not make `score` raise.
@@ -52,8 +53,8 @@ class Vote(DeclaredPattern):
         n: How often the one child is asked. By default 3.
         agree: The result is ok only if this many give one answer. No more are asked once they
             have, or no longer can. `Fallback([Vote([a, b], agree=2), large])` is a cascade.
-        key: `f(answer)` gives what is counted, or None for no vote. By default it reads the last
-            `Answer:` line, or else the whole text, ignoring case.
+        key: `f(answer)` gives what is counted. If it gives None or raises, there is no vote. By
+            default it reads the last `Answer:` line, or else the whole text, ignoring case.
         score: `f(answer)` gives a number, and the highest wins.
         max_workers: How many voters run at once. By default a whole wave.
         repeat_tools: Whether each voter makes its own tool calls, though another has made the same.

@@ -37,8 +37,9 @@ class Agent(DeclaredPattern, Generic[Value]):
             `Literal`. A reply that does not fit goes back with its error, twice at most.
         memory: A `Conversation`, whose earlier turns the model sees.
         examples: Solved tasks: `Case`s, `(task, answer)` pairs, or dicts with `task` and
-            `expected`. Those nearest to the task, by their words, are shown as earlier turns.
-            In a measurement, one with the case's own task is left out.
+            `expected`. Those nearest to the task by their words, in any language, are shown as
+            earlier turns, with typed values as JSON. Of a case's several right answers, the first
+            is shown. In a measurement, one with the case's own task is left out.
         shots: How many examples are shown.
         repair_prompt: Goes back with an unusable reply, with `{error}`.
 

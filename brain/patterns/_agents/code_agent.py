@@ -103,6 +103,20 @@ class CodeAgent(ActingAgent[Value]):
     any other. An error, or a limit that is passed, goes back to the model. `metadata` is as for
     `Agent`.
 
+    Only a reply's first `python` block is run, since the model wrote the rest without seeing its
+    output. A reply that calls a tool in another kind of block is sent back once.
+
+    A tool's value reaches the code as Python's own types. A record is a dict, and a set is a sorted
+    list. A `Decimal`, a date and a dict's key keep their types, and any other object is its text.
+    Attachments go to the model. A tool cannot be given to `map` or as a `key=`.
+
+    `try` cannot catch a wait for approval, a rejection or a limit. After code is stopped, the
+    variables are as they were before that block, and the model is told which calls were made.
+
+    A resume runs earlier code again on the recorded results, with ten times `max_seconds`. So that
+    it takes the same course, the clock (in UTC) stands still during a block, `random` is seeded
+    from the record, and a block that was stopped is not tried again.
+
     Args:
         tools: A list of functions, tools or patterns, or `{name: function}`.
         instructions: What the agent is for, or a function that gives that before each model call.

@@ -37,6 +37,8 @@ SUMMARISED = "(To save room, those notes have replaced your earlier turns. Go on
 class Transcript:
     """What a context policy is given. It returns the turns to go on with.
 
+    Turns that exceed `tokens`, or part a call from its result, are a `ConfigError`.
+
     Attributes:
         task: The task. It and the instructions stay, whatever the policy does.
         turns: The turns since, oldest first. Each is a reply and the messages that answer it.
@@ -60,6 +62,14 @@ def compact(
     """The default context policy: set old results aside, and then summarise old turns.
 
     It aims to free half of the room, since each change costs the provider's prompt cache.
+
+    A result that is set aside leaves its first 120 characters. The model reads the rest with the
+    tool `read_result`, which is `read_result_` if the agent has one of that name. Old turns are
+    summarised if they then still take over a quarter of the room.
+
+    If a summary is empty or cut off, the start and the end of the old turns fill in, and the model
+    is told that its notes have gaps. A very small model writes poor summaries: SmolLM2-360M only
+    repeated the task.
 
     Args:
         transcript: The turns, and the room for them.

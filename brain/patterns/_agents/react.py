@@ -84,6 +84,35 @@ class ReActAgent(ToolAgent[Value]):
 
     A bad call or a tool that raises goes back to the model as text. `metadata` is as for `Agent`.
 
+    Nothing runs from a reply that was cut off. The model is asked again, twice at most.
+
+    A model may write a call as text, after `Action:` or as JSON, instead of making it:
+
+    - The call runs, and any observation or answer that the model invented after it is dropped.
+    - JSON that follows other prose runs only if it is announced, as by `Thought:` or "I will". If
+      it stands between a colon and more prose, the model is asked once.
+    - If a reply has nothing but well-formed calls of known tools, they all run. They may be JSON or
+      `tool(a=1)`, in a plain, `json` or `tool_code` fence, or after a tag such as `[TOOL_CALLS]`.
+    - If any other reply ends in a known tool's call, perhaps with an invented `Observation:`,
+      nothing runs. The model is asked once to make the call or to say `Final Answer:`. If it
+      insists, `tool(a=1)` is the answer, and JSON fails the run.
+    - A call in a list item, a quotation, the middle of a text or a report's `Action: name` line is
+      only mentioned, so the reply is an answer.
+
+    What follows `Final Answer:` is the answer, if no more than a `Thought:` or one short line comes
+    before it. If the label follows a report, or says "see above", the whole reply is the answer.
+
+    A prompt's size is estimated at four bytes a token, and corrected by the provider's counts. Text
+    far denser than what came before can therefore be refused once. The room kept for the reply is
+    the model's `max_tokens`, up to half of the limit, or else a quarter of it, up to 8,192 tokens.
+    If the task and the tools alone fill `context_tokens`, nothing is sent, and the run fails with a
+    `ContextOverflowError`.
+
+    When the model refuses a prompt as too long, the older half of the files that tools gave is set
+    aside first, and then the older half of the turns is dropped. The model is told, and can read
+    each result again. Later prompts stay below three quarters of the refused size, if that was
+    2,000 tokens or more.
+
     Args:
         tools: A list of functions, tools or patterns, or `{name: function}`.
         instructions: What the agent is for, or a function that gives that before each model call.
@@ -94,7 +123,8 @@ class ReActAgent(ToolAgent[Value]):
         context_tokens: The most tokens in a prompt and its reply. By default, the model's window.
         context_policy: Shortens the turns when they outgrow that; see `compact`. With None,
             the oldest are dropped once the model refuses a prompt.
-        parallel_tools: False runs one turn's calls in order, and not side by side.
+        parallel_tools: False runs one turn's calls in order, and not side by side. So does a
+            call of a `tool(sequential=True)`.
         max_repeats: The same calls with the same results this many times running, in one turn or
             in a cycle of up to ten, end the run as `stuck`. None allows polling.
         prompt: The system prompt where there are tools, with `{instructions}`.

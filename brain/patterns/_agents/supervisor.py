@@ -55,6 +55,8 @@ class Supervisor(ToolAgent[Value]):
     It is a `ReActAgent` whose tools are the workers, and it ends as one does. A worker's failure
     goes back to the model, but a person's rejection ends the run.
 
+    Each delegation is a tool call, so `permit` and `Budget(tool_calls=)` apply to it.
+
     Args:
         workers: `{name: child}` or `{name: (child, description)}`. A nested mapping is a
             sub-supervisor, described by its `_description` key.

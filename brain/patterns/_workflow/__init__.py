@@ -140,9 +140,27 @@ class Workflow(DeclaredPattern, Generic[State]):
     A run goes in steps. The nodes that are ready run side by side, each on its own view of the
     state; then their writes are merged, the invariants are checked, and the routes choose.
 
+    Writes are merged in the order that the nodes were added. A key keeps its value from one
+    iteration of a loop to the next, even that of a branch which is not taken this time.
+
+    Each function gets its own copy of the state's containers, and of its attrs, dataclass, msgspec
+    and pydantic values, so changing one in place has no effect. Other objects, such as a DataFrame
+    or a client, are shared. The state does not become a child's keyword arguments.
+
+    The answer is `state["output"]`. If that is missing or None, it is the last node's value as
+    text, and of a dict with one key, the value under that key. `value` is the last state, even
+    after a failure. `metadata["workflow_steps"]` has a row for each run of a node, with its step as
+    `round`. A node may set `state["stop_reason"]`, and one such as `rejected` or `error` makes the
+    result not ok. A node that fails ends the run after its step, and the error names it.
+
+    In the trace, each node is a span of its name, and each decision a span named `route after
+    <node>`. In a diagram, a dashed arrow is one that a run need not take, and `END` is drawn as a
+    branch only if the route lists it.
+
     Args:
         reducers: `{key: reducer}`, to combine a write with the key's value: `"append"`,
-            `"extend"`, `"merge_dict"`, `"add"`, `"last"` or `f(old, new)`.
+            `"extend"`, `"merge_dict"`, `"add"`, `"last"` or `f(old, new)`. A key's first write is
+            kept as it is, except that `"append"` and `"extend"` start from an empty list.
         invariants: Functions of the state. One fails the run by giving False, by giving a reason
             as text, or by raising.
         max_steps: The most steps. If nodes are still due after them, the result is not ok.
@@ -197,7 +215,13 @@ class Workflow(DeclaredPattern, Generic[State]):
         """Add a function as a node, with `@flow.node` or `@flow.node(name=, timeout=)`.
 
         Each parameter is read from the state, and one that names another node is a dependency.
-        The return value is stored under the node's name.
+        The return value is stored under the node's name. The function may be async.
+
+        A key that is not in the state gives the parameter's default, or else None if it names a
+        node that has not run. Otherwise the node fails, and the error names the key.
+
+        In a loop, a parameter with the node's own name gets its value from the iteration before.
+        So does one that names a later node and has a default. Neither is a dependency.
         """
         if function is None:
             return functools.partial(self.node, name=name, timeout=timeout)
