@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import re
@@ -84,6 +85,9 @@ class TreeOfThoughts(DeclaredPattern):
     It ends as `condition` once `solved` holds. If that never does it is not ok, and ends as
     `max_steps` at `depth`, or as `stuck` at a level with no proposals. With no `solved` it ends as
     `done` at either, if there was a first step.
+
+    A solution comes first, whatever its score. If a model's reply has no score, the path ranks as
+    0.5, and its entry in `scores` is None.
 
     Args:
         proposer: A model, a pattern, or `f(task, thoughts)` that gives a list of next thoughts.
@@ -226,11 +230,9 @@ def _shown(path: Path) -> str:
 
 def _read_thoughts(reply: str) -> list[str]:
     """The proposals in JSON, in a list, or else one to a line."""
-    try:
-        data = parse_json(reply)
-    except ValueError:
-        data = None
-    found = data.get("thoughts") if isinstance(data, dict) else None
+    found = None
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        found = parse_json(reply)["thoughts"]
     if isinstance(found, str):
         found = [found]
     if not isinstance(found, list) or not all(isinstance(each, str) for each in found):
