@@ -9,13 +9,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import logging
 import os
+import pickle
 import re
 import threading
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from brain._values.functions import closure_of
 from brain._values.plain import digest, fields_of, state_of
@@ -71,6 +73,7 @@ class _Attributes:
     def __init__(self) -> None:
         self._settings: dict[str, str] = {}  # by name, a hash of the value that the user left there
         self._last_seen: dict[str, str] = {}
+        self._hashes: dict[str, tuple[int | None, str]] = {}  # each after its `_quick_hash`
         self._logs: dict[str, int] = {}  # the ids of the lists and dicts that it changes itself
         self._calls = 0  # in flight
         self._lock = threading.RLock()
@@ -101,13 +104,37 @@ class _Attributes:
         for name, part in named.items():
             if self._logs.get(name) == id(part):  # reading it each time would take ever longer
                 continue
-            if (
-                now := digest(_described(part, _DEPTH, {id(model): ("...", model)}))
-            ) != self._last_seen.get(name):
+            if (now := self._hash(model, name, part)) != self._last_seen.get(name):
                 changes[name] = now
                 self._logs[name] = id(part) if is_own_doing and isinstance(part, list | dict) else 0
         self._last_seen |= changes
         return changes
+
+    def _hash(self, model: Any, name: str, part: object) -> str:
+        """An attribute's hash. That of plain data is made again only if the data has changed."""
+        quick = _quick_hash(part)
+        if quick is None or name not in self._hashes or self._hashes[name][0] != quick:
+            self._hashes[name] = (
+                quick,
+                digest(_described(part, _DEPTH, {id(model): ("...", model)})),
+            )
+        return self._hashes[name][1]
+
+
+class _PlainPickler(pickle.Pickler):
+    """Takes only the built-in values and containers, and so runs none of the user's code."""
+
+    def reducer_override(self, value: object) -> NoReturn:
+        raise pickle.PicklingError
+
+
+def _quick_hash(value: object) -> int | None:
+    """A hash of plain data that holds only within this process. None for anything else."""
+    try:
+        _PlainPickler(pickled := io.BytesIO()).dump(value)
+    except (pickle.PicklingError, RuntimeError):  # or it is too deep, or a thread has changed it
+        return None
+    return hash(pickled.getvalue())
 
 
 def _own_attributes(model: Any) -> dict[str, Any]:

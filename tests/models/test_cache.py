@@ -156,6 +156,20 @@ def test_a_setting_that_is_changed_later_counts(answer):
     assert model.count == 2
 
 
+def test_plain_data_is_hashed_again_only_when_it_has_changed(answer, monkeypatch):
+    class Table:
+        def complete(self, request):
+            return Reply(self.rows[500]["answer"])
+
+    model, read = Table(), []
+    model.rows = [{"answer": "a"} for _ in range(1000)]
+    assert answer(model) == "a"
+    model.rows[500]["answer"] = "b"
+    assert answer(model) == "b"
+    monkeypatch.setattr("brain.models._identity._parts", lambda *given: read.append(given))
+    assert (answer(model), read) == ("b", [])
+
+
 def test_a_base_url_variable_counts_and_a_key_does_not(answer, serve, monkeypatch):
     servers = {word: serve([word]) for word in "ab"}
     model = OpenAIChat("m")
