@@ -20,7 +20,7 @@ import attrs
 from brain._values.attachment import Attachment
 from brain._values.messages import Message, Reply, Request, ToolSpec
 from brain._values.plain import digest
-from brain._values.usage import Usage
+from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError, ContextOverflowError, ModelError
 from brain.models._catalogue import facts_of
 from brain.models._failures import Failure, failure_in, refused
@@ -75,13 +75,19 @@ class Anthropic(HostedModel):
 
     def complete(self, request: Request) -> Reply:
         """Answer one request. A turn that the provider pauses is sent back until it is whole."""
-        reply = super().complete(request)
-        for _ in range(_MAX_PAUSES):
-            if not (reply.echo and echo_for(self._vendor(), reply.message, "paused")):
-                return reply
-            so_far = attrs.evolve(request, messages=(*request.messages, reply.message))
-            reply = _continued(reply, super().complete(so_far), self._vendor())
-        raise ModelError(f"The provider paused one turn {_MAX_PAUSES} times without ending it.")
+        reply, pauses = super().complete(request), 0
+        try:
+            while reply.echo and echo_for(self._vendor(), reply.message, "paused"):
+                if (pauses := pauses + 1) > _MAX_PAUSES:
+                    raise ModelError(
+                        f"The provider paused one turn {pauses} times without ending it."
+                    )
+                so_far = attrs.evolve(request, messages=(*request.messages, reply.message))
+                reply = _continued(reply, super().complete(so_far), self._vendor())
+        except ModelError as error:  # the parts that came before it are billed too
+            error.usage = reply.usage + (error.usage or NOTHING)
+            raise
+        return reply
 
     def _unsupported(self) -> Mapping[str, str]:
         lacks = {"logprobs": "The Messages API has none. Use another provider, or a Vote."}

@@ -242,6 +242,21 @@ def test_a_paused_turn_is_sent_back_until_it_is_whole(serve):
     assert server.requests[1].body["messages"][-1] == {"role": "assistant", "content": blocks}
 
 
+@pytest.mark.parametrize(
+    ("pauses", "end", "is_ok", "tokens"),
+    [(10, "Found.", True, 55), (11, "Found.", False, 44), (2, Raw({"error": {}}, 400), False, 8)],
+)
+def test_every_part_of_a_paused_turn_is_counted(serve, pauses, end, is_ok, tokens):
+    blocks, usage = (
+        [{"type": "server_tool_use", "id": "s"}],
+        {"input_tokens": 3, "output_tokens": 1},
+    )
+    paused = Raw({"content": blocks, "stop_reason": "pause_turn", "usage": usage})
+    model = Anthropic("m", base_url=serve([*[paused] * pauses, end]).url, max_tokens=100)
+    result = Agent(model=model).run("Go")
+    assert (result.ok, result.usage.tokens) == (is_ok, tokens)
+
+
 @pytest.mark.parametrize("streamed", [False, True])
 def test_a_reply_cut_off_inside_arguments_runs_no_tool(serve, Format, streamed):
     model = Format("m", base_url=serve([Say(calls=[("add", '{"a": 1')], cut_off=True)]).url)
