@@ -2,6 +2,9 @@
 
 A call into the engine cannot be interrupted. So callers queue jobs and wait for the results, which
 lets them stop waiting at a deadline, a cancel or Ctrl-C.
+
+The engine has a slot for each call, and one pool of tokens for them all. If the pool runs out,
+every running call fails. So a call starts only when its prompt and its longest reply fit.
 """
 
 from __future__ import annotations
@@ -25,10 +28,15 @@ import attrs
 from brain._runtime.frame import current_frame
 from brain._values.checks import import_extra
 from brain.errors import ConfigError, ModelError
-from brain.models._local_slots import EXTRA_TOKENS, SLOTS, Call, Slots
 from brain.models._local_weights import find_projector, find_weights
 from brain.models._wire import Json, decode, encode
 
+_SLOTS = 8
+_EXTRA_TOKENS = 2048  # in the pool beyond one context, so that eight default replies have room
+_SHORT_START = 32  # tokens that are quick to compute again, such as a chat template's opening
+# Computing a longer start in one more slot pays off only in a long job. So calls first wait for a
+# slot that has it, until this many tokens have been generated for each one to be computed again.
+_PATIENCE = 4
 _END = object()
 
 
@@ -144,6 +152,80 @@ class _Job:
     taken: float | None = None  # when its turn came
 
 
+@attrs.define(eq=False)
+class Call:
+    """What a call needs of the engine. One with no `prompt` tokens runs alone."""
+
+    model: Hashable
+    context_size: int
+    body: Json
+    prompt: list[int]
+    has_read_prompt: bool = False
+
+    @property
+    def most_tokens(self) -> int:
+        return min(len(self.prompt) + int(self.body["max_tokens"]), self.context_size)
+
+    def shared_start(self, other: list[int]) -> int:
+        """How many tokens this prompt and the other begin with in common."""
+        differences = (
+            n for n, (a, b) in enumerate(zip(self.prompt, other, strict=False)) if a != b
+        )
+        return next(differences, min(len(self.prompt), len(other)))
+
+
+class Slots:
+    """The running calls, and the prompts that idle slots still hold. It has no lock of its own."""
+
+    def __init__(self) -> None:
+        self.running: list[Call] = []
+        self._idle: list[list[int]] = [[] for _ in range(_SLOTS)]
+        self._waits_to_reuse = False  # whether the next call waits for a slot that has its start
+        self._tokens_waited = 0
+
+    def can_start(self, call: Call) -> bool:
+        if not self.running:
+            return True
+        # Two models would only compete for the cores. And a slot holds its last prompt, which is
+        # not counted here, until it begins to read the new one. So prompts are read one at a time.
+        if not all(
+            call.prompt and each.prompt and each.model == call.model and each.has_read_prompt
+            for each in self.running
+        ):
+            return False
+        needed = sum(each.most_tokens for each in [call, *self.running])
+        self._waits_to_reuse = self._tokens_waited < self._repeated(call) * _PATIENCE
+        return needed <= call.context_size + _EXTRA_TOKENS and not self._waits_to_reuse
+
+    def start(self, call: Call) -> None:
+        if self._repeated(call):
+            self._tokens_waited = 0
+        self._waits_to_reuse = False
+        self._idle.remove(max(self._idle, key=call.shared_start))
+        self.running.append(call)
+
+    def note(self, call: Call, chunk: Json) -> None:
+        """Follow a running call by what the engine sends for it."""
+        if progress := chunk.get("prompt_progress"):
+            call.has_read_prompt = progress["processed"] == progress["total"]
+        elif self._waits_to_reuse:
+            self._tokens_waited += 1
+
+    def end(self, call: Call) -> None:
+        self.running.remove(call)
+        self._idle.append(call.prompt)
+
+    def _repeated(self, call: Call) -> int:
+        """The tokens that a call would compute again by not waiting for a running call's slot.
+
+        The engine reuses the start of a prompt only from a slot that is idle.
+        """
+        if not call.body["cache_prompt"]:
+            return 0
+        later = max((call.shared_start(each.prompt) for each in self.running), default=0)
+        return max(0, later - max(map(call.shared_start, self._idle)) - _SHORT_START)
+
+
 class _Worker:
     """Starts jobs in the order that they came, each as soon as it can run beside the others."""
 
@@ -155,7 +237,7 @@ class _Worker:
         self._first_in_line = threading.Lock()
         self._changed = threading.Condition()  # guards the slots and the loaded models
         self._closed = False
-        for _ in range(SLOTS):  # a thread for each, so no more calls than that can start
+        for _ in range(_SLOTS):  # a thread for each, so no more calls than that can start
             threading.Thread(target=self._work, name="brain-local-model", daemon=True).start()
 
     def _work(self) -> None:
@@ -238,7 +320,7 @@ def _load(path: Path, projector: Path | None, setup: Setup) -> _Loaded:
     params.mmproj.path = str(projector or "")
     params.n_parallel, params.n_ctx = 1, setup.context_size
     if not setup.has_seed:
-        params.n_parallel, params.n_ctx = SLOTS, setup.context_size + EXTRA_TOKENS
+        params.n_parallel, params.n_ctx = _SLOTS, setup.context_size + _EXTRA_TOKENS
         params.kv_unified, params.kv_unified_per_slot = True, setup.context_size
         # Prefer any used slot to an empty one. Its tokens then make room for a saved prompt's.
         params.slot_prompt_similarity = 1e-9
@@ -257,15 +339,13 @@ def _load(path: Path, projector: Path | None, setup: Setup) -> _Loaded:
     try:
         server = llama.Server(params)
     except RuntimeError as error:
+        fix = "It must be a whole GGUF file of a chat model, and fit in memory. "
+        fix += "If it is a damaged download, delete it."
         if projector:
-            raise ConfigError(
-                f"Could not load {path} with the projector {projector} ({error}). Both must be "
-                "whole, and fit in memory. Keep a model in a folder with only its own projector."
-            ) from None
-        raise ConfigError(
-            f"Could not load {path} ({error}). It must be a whole GGUF file of a chat model, and "
-            "fit in memory. If it is a damaged download, delete it."
-        ) from None
+            fix = "Both must be whole, and fit in memory. "
+            fix += "Keep a model in a folder with only its own projector."
+        files = f"{path} with the projector {projector}" if projector else path
+        raise ConfigError(f"Could not load {files} ({error}). {fix}") from None
     return _Loaded(server, key, projector)
 
 

@@ -7,6 +7,7 @@ second file, its projector, which turns an image into tokens.
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -39,27 +40,28 @@ class HubError(ConfigError):
 
 
 def check_name(name: str) -> None:
-    if not (Path(name).expanduser().exists() or _on_hub(name)):
+    if not Path(name).expanduser().exists():
+        _on_hub(name)
+
+
+def _on_hub(name: str) -> tuple[str, str]:
+    """The repository in a name that is no path here, and the file that it asks for, or ""."""
+    match = _ON_HUB.fullmatch(name)
+    if match is None or match["repo"].lower().endswith(".gguf"):
         raise ConfigError(
             f"There is no model file or folder at {name!r}. Give the path of a GGUF file, or a "
             f"Hugging Face repository such as {FALLBACK!r}."
         )
-
-
-def _on_hub(name: str) -> re.Match[str] | None:
-    match = _ON_HUB.fullmatch(name)
-    return None if match is None or match["repo"].lower().endswith(".gguf") else match
+    return match["repo"], match["file"] or ""
 
 
 def find_weights(name: str | None) -> tuple[str, Path]:
     """The model's name and its GGUF file, which is downloaded or converted if need be."""
     if name is None:
         return _default()
-    check_name(name)
-    path = Path(name).expanduser()
-    if path.exists():
+    if (path := Path(name).expanduser()).exists():
         return name, _from_folder(path) if path.is_dir() else path
-    return name, _already_here(name) or _from_hub(name)
+    return name, _from_hub(name)
 
 
 def find_projector(source: str | None) -> Path | None:
@@ -74,11 +76,10 @@ def find_projector(source: str | None) -> Path | None:
         return model.with_name(best) if best else None
     if model == _cache_path(name, ".gguf"):
         return None  # it was converted without one
-    note, match = _cache_path(name, ".projector-path"), _on_hub(name)
-    assert match is not None
-    if not _path_in(note) and (best := _best_projector(_files(match["repo"]), model)):
+    note, (repo, _) = _cache_path(name, ".projector-path"), _on_hub(name)
+    if not _path_in(note) and (best := _best_projector(_files(repo), model)):
         _announce(f"Getting {best} from Hugging Face. This happens once.")
-        note.write_bytes(os.fsencode(_download(match["repo"], [best])))
+        note.write_bytes(os.fsencode(_download(repo, [best])))
     return _path_in(note)
 
 
@@ -113,12 +114,6 @@ def _cache_path(key: str, suffix: str) -> Path:
         ) from None
     label = re.sub(r"[^\w.-]+", "-", key)[-48:].lstrip("-.")
     return folder / f"{label}-{hashlib.sha256(os.fsencode(key)).hexdigest()[:10]}{suffix}"
-
-
-def _already_here(name: str) -> Path | None:
-    if (converted := _cache_path(name, ".gguf")).exists():
-        return converted
-    return _path_in(_cache_path(name, ".path"))
 
 
 def _path_in(note: Path) -> Path | None:
@@ -167,16 +162,18 @@ def _best_projector(files: list[str], model: Path) -> str | None:
 
 
 def _from_hub(name: str) -> Path:
-    match = _on_hub(name)
-    assert match is not None
-    repo, wanted = match["repo"], match["file"] or ""
+    """A repository's GGUF file. The hub is asked only if no earlier call has left one here."""
+    repo, wanted = _on_hub(name)
+    converted, note = _cache_path(name, ".gguf"), _cache_path(name, ".path")
+    if known := converted if converted.exists() else _path_in(note):
+        return known
     files = _files(repo)
     _announce(f"Getting {repo} from Hugging Face. This happens once.")
     if best := _best_gguf(files, wanted):
         stem = re.sub(r"00001-of-\d{5}\.gguf$", "", best)
         parts = [file for file in files if file.startswith(stem) and _LATER_PART.search(file)]
         path = _download(repo, [*parts, best])
-        _cache_path(name, ".path").write_bytes(os.fsencode(path))
+        note.write_bytes(os.fsencode(path))
         return path
     tensors = [file for file in files if re.fullmatch(r"model[^/]*\.safetensors", file)]
     if wanted or not tensors or "config.json" not in files:
@@ -185,7 +182,7 @@ def _from_hub(name: str) -> Path:
     folder = _download(repo, [file for file in _CONFIG_FILES if file in files]).parent
     _check_convertible(folder, repo)
     _download(repo, tensors)
-    return _converted(folder, _cache_path(name, ".gguf"))
+    return _converted(folder, converted)
 
 
 def _files(repo: str) -> list[str]:
@@ -275,11 +272,25 @@ def _convert(folder: Path, target: Path) -> None:
     """Write the language model in `folder` as 8-bit GGUF."""
     gguf = import_extra("gguf", "local")
     config = _text_config(folder)
+    heads = config["num_attention_heads"]
+    key_heads = config.get("num_key_value_heads", heads)
+    head_size = config.get("head_dim") or config["hidden_size"] // heads
     writer = gguf.GGUFWriter(target, "llama")
-    _describe_network(writer, config)
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(key_heads)
+    writer.add_key_length(head_size)
+    writer.add_value_length(head_size)
+    writer.add_rope_dimension_count(head_size)
+    writer.add_rope_freq_base(_rope(config).get("rope_theta", 10_000))
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_vocab_size(config["vocab_size"])
     _describe_tokenizer(writer, folder, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    _write(writer, folder, names, lambda name, values: _in_engine_order(name, values, config))
+    _write(writer, folder, names, {".attn_q.": heads, ".attn_k.": key_heads})
 
 
 def _convert_projector(folder: Path, target: Path) -> None:
@@ -305,30 +316,36 @@ def _convert_projector(folder: Path, target: Path) -> None:
     writer.add_vision_image_mean(pixels["image_mean"])
     writer.add_vision_image_std(pixels["image_std"])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, vision["num_hidden_layers"])
-    _write(writer, folder, names, lambda _, values: values)
+    _write(writer, folder, names, {})
 
 
-def _write(writer: Any, folder: Path, names: Any, arrange: Callable[[str, Any], Any]) -> None:
-    """Write the tensors that `names` knows, with one in memory at a time."""
+def _write(writer: Any, folder: Path, names: Any, rotary_heads: dict[str, int]) -> None:
+    """Write the tensors that `names` knows, with one in memory at a time.
+
+    `rotary_heads` has the number of heads in the tensors that rotary embeddings apply to, by a
+    part of their names.
+    """
     gguf = import_extra("gguf", "local")
     tensors = [
-        (name, stored, dtype, gguf.GGMLQuantizationType[_precision(name, stored)])
-        for source, stored, dtype in _tensors(folder)
+        (name, stored, gguf.GGMLQuantizationType[_precision(name, stored)])
+        for source, stored in _tensors(folder)
         if (name := names.get_name(source.replace(".text_model.", "."), (".weight", ".bias")))
     ]
-    try:
-        for name, stored, _, kind in tensors:
+    with contextlib.closing(writer):
+        for name, stored, kind in tensors:
             block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
             size = stored.size // block * block_bytes
             writer.add_tensor_info(name, stored.shape, "float32", size, raw_dtype=kind)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for name, stored, dtype, kind in tensors:
-            values = arrange(name, _floats(stored, dtype))
+        for name, stored, kind in tensors:
+            values = _floats(stored)
+            if heads := next((n for part, n in rotary_heads.items() if part in name), 0):
+                # The checkpoint rotates the two halves of each head, and the engine adjacent rows.
+                halves = values.reshape(heads, 2, -1, values.shape[1])
+                values = halves.swapaxes(1, 2).reshape(values.shape)
             writer.write_tensor_data(gguf.quantize(values, kind))
-    finally:
-        writer.close()
 
 
 def _text_config(folder: Path) -> dict[str, Any]:
@@ -355,23 +372,6 @@ def _splitter(tokenizer: dict[str, Any]) -> str | None:
     splitter = tokenizer.get("pre_tokenizer") or {}
     steps = splitter.get("pretokenizers", [splitter])
     return _SPLITTERS.get(tuple(step.get("type") for step in steps))
-
-
-def _describe_network(writer: Any, config: dict[str, Any]) -> None:
-    heads = config["num_attention_heads"]
-    head_size = config.get("head_dim") or config["hidden_size"] // heads
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(heads)
-    writer.add_head_count_kv(config.get("num_key_value_heads", heads))
-    writer.add_key_length(head_size)
-    writer.add_value_length(head_size)
-    writer.add_rope_dimension_count(head_size)
-    writer.add_rope_freq_base(_rope(config).get("rope_theta", 10_000))
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_vocab_size(config["vocab_size"])
 
 
 def _describe_tokenizer(writer: Any, folder: Path, config: dict[str, Any]) -> None:
@@ -401,8 +401,8 @@ def _describe_tokenizer(writer: Any, folder: Path, config: dict[str, Any]) -> No
         writer.add_chat_template(settings["chat_template"])
 
 
-def _tensors(folder: Path) -> Iterator[tuple[str, Any, str]]:
-    """Each tensor's name, values as stored, and type. numpy has no bfloat16, so those are bits."""
+def _tensors(folder: Path) -> Iterator[tuple[str, Any]]:
+    """Each tensor's name, and its values as stored. numpy has no bfloat16, so those are bits."""
     numpy = import_extra("numpy", "local")
     types = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
     for path in sorted(folder.glob("*.safetensors")):
@@ -412,8 +412,8 @@ def _tensors(folder: Path) -> Iterator[tuple[str, Any, str]]:
                 header = json.loads(file.read(min(length, path.stat().st_size)))
             header.pop("__metadata__", None)
             for name, entry in header.items():
-                start, dtype = 8 + length + entry["data_offsets"][0], entry["dtype"]
-                yield name, numpy.memmap(path, types[dtype], "r", start, (*entry["shape"],)), dtype
+                start, dtype = 8 + length + entry["data_offsets"][0], types[entry["dtype"]]
+                yield name, numpy.memmap(path, dtype, "r", start, tuple(entry["shape"]))
         except (ValueError, KeyError) as error:
             raise ConfigError(f"{path} is damaged or already quantized: {error!r}") from error
 
@@ -424,18 +424,6 @@ def _precision(name: str, tensor: Any) -> str:
     return "Q8_0" if quantizable else "F32"
 
 
-def _floats(stored: Any, dtype: str) -> Any:
-    return (stored.astype("<u4") << 16).view("<f4") if dtype == "BF16" else stored.astype("<f4")
-
-
-def _in_engine_order(name: str, values: Any, config: dict[str, Any]) -> Any:
-    """Reorder attention weights for rotary embeddings.
-
-    The checkpoint rotates the two halves of each head, and the engine rotates neighbouring rows.
-    """
-    heads = config["num_attention_heads"]
-    if ".attn_k." in name:
-        heads = config.get("num_key_value_heads", heads)
-    elif ".attn_q." not in name:
-        return values
-    return values.reshape(heads, 2, -1, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
+def _floats(stored: Any) -> Any:
+    is_bfloat = stored.dtype.kind == "u"
+    return (stored.astype("<u4") << 16).view("<f4") if is_bfloat else stored.astype("<f4")
