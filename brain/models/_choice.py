@@ -68,7 +68,7 @@ def stand_in_label() -> str:
 
 
 def _stand_in_at(frame: Frame | None) -> StandIn | None:
-    """The one that serves here. Inside a model call none does, or it would call itself for ever."""
+    """The current stand-in. Inside a model call there is none, or it would call itself for ever."""
     for stand_in in _STAND_INS[-1:]:
         if frame is None or all(above.span.kind != "model" for above in frame.upwards()):
             return stand_in
@@ -213,8 +213,7 @@ def model_limits(model: ModelLike | None = None) -> tuple[int | None, int | None
 
     For a list of models, they are the smallest window and the longest reply.
     """
-    chosen = choose_model(model, any_frame())
-    models = getattr(chosen, "_models", None) or [chosen]
+    models = members_of(choose_model(model, any_frame()))
 
     def known(name: str) -> list[int]:
         return [value for each in models if type(value := getattr(each, name, None)) is int]

@@ -9,11 +9,13 @@ import sys
 import genai_prices
 import pytest
 
+from brain.authoring import model_limits
 from brain.errors import AuthError, ConfigError, ServerError
 from brain.models import Anthropic, OpenAIChat, OpenAIResponses, Price
 from brain.models._choice import named_model
 from brain.models._embeddings import ProviderEmbedder
 from brain.patterns import Agent, Budget, Runner, ask_model
+from brain.testing import ScriptedModel
 from tests.models.sdk_types import check_request
 from tests.stub_server import Raw
 
@@ -222,3 +224,9 @@ def test_too_few_vectors_are_an_error(serve, monkeypatch, quick_backoff):
     monkeypatch.setenv("OLLAMA_BASE_URL", serve([Raw({"data": []})]).url)
     with pytest.raises(ServerError, match="0 vectors for 1 texts"):
         ProviderEmbedder("ollama:m")(["a"])
+
+
+def test_a_model_of_your_own_has_its_own_limits_whatever_it_holds():
+    model = ScriptedModel([])
+    model._models, model.context_window = {"small": None}, 4000
+    assert model_limits(model) == (4000, None)
