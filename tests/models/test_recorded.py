@@ -146,7 +146,7 @@ def test_a_released_recording_replays(sample, tmp_path):
 
 
 def test_the_plugin_records_a_test_and_then_replays_it(tmp_path, stubbed_providers):
-    def pytest_run(question, *flags, **environment):
+    def pytest_run(question, *flags, autoload=False, **environment):
         (tmp_path / "test_app.py").write_text(
             "import pytest\nfrom brain.patterns import Agent\n"
             "@pytest.mark.parametrize('n', ['a/b', 'a:b'])\n"
@@ -156,9 +156,11 @@ def test_the_plugin_records_a_test_and_then_replays_it(tmp_path, stubbed_provide
         )
         command = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", *flags]
         env = {**os.environ, **environment}
+        if not autoload:  # other packages' plugins are slow to load
+            command, env = [*command, "-p", "brain"], env | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
 
-    assert "--brain-record" in pytest_run("Hi")
+    assert "--brain-record" in pytest_run("Hi", autoload=True)
     assert "2 passed" in pytest_run("Hi", "--brain-record")
     assert len(list((tmp_path / "recordings" / "test_app").iterdir())) == 2
     assert "2 passed" in pytest_run("Hi", OPENAI_API_KEY="", BRAIN_MODEL="no-such")
