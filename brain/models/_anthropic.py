@@ -402,8 +402,7 @@ class _MessagesReader(ReplyReader):
         if self._stop.get("stop_reason") == "refusal":
             raise refused((self._stop.get("stop_details") or {}).get("explanation") or "")
         if self._stop.get("stop_reason") == "schema_enforcement_failed":
-            unusable = ModelError("The provider could not hold the reply to the output schema.")
-            raise Failure(unusable)
+            raise Failure(ModelError("The provider could not hold the reply to the output schema."))
 
     def result(self) -> Reply:
         for (index, field), pieces in self._pieces.items():

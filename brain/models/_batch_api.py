@@ -28,7 +28,11 @@ def _never_run(why: str, *, retry: bool) -> Json:
     return {"status": None, "body": {"error": {"message": message, "should_retry": retry}}}
 
 
+_MISSING = _never_run("ended", retry=False)
 _EXPIRED, _CANCELLED = _never_run("expired", retry=True), _never_run("was cancelled", retry=False)
+# By the providers' words for a batch or a request that ended early.
+_NEVER_RUN = {"expired": _EXPIRED, "cancelled": _CANCELLED, "canceled": _CANCELLED}
+_NEVER_RUN |= {"batch_expired": _EXPIRED, "batch_cancelled": _CANCELLED}
 
 
 class Standing(NamedTuple):
@@ -46,7 +50,7 @@ class Standing(NamedTuple):
     errors: list[Json]
     results: list[str]
     leftovers: list[str]
-    if_missing: Json = _never_run("ended", retry=False)
+    if_missing: Json = _MISSING
 
 
 class BatchApi:
@@ -70,7 +74,7 @@ class BatchApi:
         raise NotImplementedError
 
     def create(self, body: bytes) -> str:
-        """Gives the batch's id. Neither provider can tell a retry from a new batch."""
+        """Create a batch, and give its id. Neither provider can tell a retry from a new batch."""
         return str(self._json("POST", self._batches, body, is_repeatable=False)["id"])
 
     def standing(self, remote: str) -> Standing:
@@ -80,7 +84,7 @@ class BatchApi:
         self._json("POST", f"{self._batches}/{quote(remote, safe='')}/cancel", b"{}")
 
     def read(self, standing: Standing, keep: Keep) -> list[Any]:
-        """Hand `keep` each file's outcomes, and give what it gives. It may be called again."""
+        """Pass each file's outcomes to `keep`, again if a download fails, and list its results."""
 
         def read_file(chunks: Iterator[bytes]) -> Any:
             results = (decode(line) for line in lines_in(chunks) if line.strip())
@@ -103,7 +107,7 @@ class BatchApi:
             after = f"&{self._after}={quote(batches[-1]['id'], safe='')}"
 
     def delete(self, paths: Iterable[str]) -> None:
-        """They hold the prompts and replies, which the provider would keep for a month."""
+        """Delete a batch's prompts and replies, which the provider would keep for a month."""
         for path in paths:
             try:
                 self._endpoint.request("DELETE", path, b"".join, is_repeatable=False)
@@ -150,28 +154,27 @@ class _OpenAI(BatchApi):
     def _standing(self, batch: Json) -> Standing:
         stages = {"validating": "checking", "failed": "refused"}
         stages |= dict.fromkeys(("completed", "expired", "cancelled"), "ended")
-        results = [*map(_file_path, filter(None, map(batch.get, _RESULT_FILES)))]
-        standing = Standing(
+
+        def paths(*fields: str) -> list[str]:
+            return [_file_path(batch[field]) for field in fields if batch.get(field)]
+
+        results = paths("output_file_id", "error_file_id")
+        return Standing(
             stages.get(batch["status"], "running"),
             (batch.get("errors") or {}).get("data") or [],
             [f"{path}/content" for path in results],
-            [*results, *map(_file_path, filter(None, [batch.get("input_file_id")]))],
+            results + paths("input_file_id"),
+            _NEVER_RUN.get(batch["status"], _MISSING),
         )
-        never_run = {"expired": _EXPIRED, "cancelled": _CANCELLED}.get(batch["status"])
-        return standing._replace(if_missing=never_run) if never_run else standing
 
     def _outcome(self, result: Json) -> Json:
         if response := result.get("response"):
             return {"status": response["status_code"], "body": response["body"]}
         error = result.get("error") or {}
-        never_run = {"batch_expired": _EXPIRED, "batch_cancelled": _CANCELLED}
-        return never_run.get(error.get("code", ""), {"status": None, "body": {"error": error}})
+        return _NEVER_RUN.get(error.get("code", ""), {"status": None, "body": {"error": error}})
 
     def _is(self, batch: Json, lost: Submitted) -> bool | None:
         return bool((batch.get("metadata") or {}).get("brain") == lost.name)
-
-
-_RESULT_FILES = ("output_file_id", "error_file_id")
 
 
 def _file_path(id: str) -> str:
@@ -197,8 +200,7 @@ class _Anthropic(BatchApi):
         kind = (result := result["result"])["type"]
         if kind == "succeeded":
             return {"status": 200, "body": result["message"]}
-        never_run = {"expired": _EXPIRED, "canceled": _CANCELLED}
-        return never_run.get(kind, {"status": None, "body": result.get("error")})
+        return _NEVER_RUN.get(kind, {"status": None, "body": result.get("error")})
 
     def _is(self, batch: Json, lost: Submitted) -> bool | None:
         """A batch has no name, and shows the ids of its requests only once it has ended."""

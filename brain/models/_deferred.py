@@ -52,7 +52,7 @@ class _Unanswered(BaseException):
 
 
 def from_provider_batch(frame: Frame, model: Model, request: Request) -> Callable[[], Reply] | None:
-    """What gives the reply that was paid for, or raises its error. None to call the model now.
+    """A function that gives the batch's reply or raises its error, or None to call the model now.
 
     Raises:
         Pause: The reply is still to come.
@@ -100,7 +100,7 @@ def from_provider_batch(frame: Frame, model: Model, request: Request) -> Callabl
 
 
 def _digests(messages: Sequence[Message]) -> list[str]:
-    """Of the last message without its dates and times, and of all the messages as they are."""
+    """Two hashes: of the last message without its dates and times, and of all the messages."""
     each = [[m.role, m.text, [file._digest for file in m.attachments]] for m in messages]
     return [digest(_DATE_OR_TIME.sub("", messages[-1].text), each[-1][2]), digest(each)]
 
@@ -108,8 +108,8 @@ def _digests(messages: Sequence[Message]) -> list[str]:
 def has_changed(frame: Frame, call: Span, messages: Sequence[Message]) -> bool:
     """Whether the reply to what this call sent cannot stand for a reply to these messages.
 
-    Instructions may change while it is away, and so may the date. But not into the very prompt of
-    another call that was made with it: then the two have changed places.
+    Instructions and dates may change while the call waits. But if the prompt is now exactly that of
+    another call in the same attempt, the two calls have swapped places.
     """
     (was_last, was_all, attempt), (last, whole) = call._notes.prompt, _digests(messages)
     if whole == was_all or last != was_last:
@@ -129,6 +129,7 @@ def changed_error(what: str) -> ModelError:
 
 
 def _read(frame: Frame, model: Model, outcome: Reply | ModelError) -> Reply:
+    """End the call's wait, and give its reply or raise its error."""
     frame.span._note(wait=None)  # so that `retry_failed` makes a new request
     # A budget or a race's winner could stop the run before its other replies are read and counted.
     may_be_stopped = any(meter.account for meter in frame.scope.meters)
@@ -150,7 +151,7 @@ def _likely_cost(model: Model, request: Request) -> Amount:
 
 
 def _discounted(model: Model, usage: Usage) -> Usage:
-    """The fees for web searches stay as they are."""
+    """The usage at the batch's price. The fees for web searches stay as they are."""
     if not usage.usd:
         return usage
     fees = 0.0

@@ -46,14 +46,15 @@ class Limit:
         self._in_flight = self._peak = 0
         self._sent = self._answered = 0
         self._first_start = self._next_start = 0.0
-        self._latency = self._usual_latency = 0.0  # of late, and just after the width was cut
+        self._latency = self._usual_latency = 0.0  # lately, and just after the width was cut
         self._recent: deque[float] = deque(maxlen=_SAMPLE)
         self._refused: list[Sent] = []  # the last that got a 429
-        self._sure_rate = self._best_rate = 0.0  # requests a second
+        self._sure_rate = self._best_rate = 0.0  # requests a second that the provider has taken
         self._pause = self._shut_at = 0.0
         self._cut_to = self._cut_at = 0.0
         self._sent_before_cut = self._most_taken = 0
-        self._is_a_rate = False  # if so, a few slow replies need not hold up the next calls
+        # Whether the provider limits a rate. If so, a few slow replies need not hold up new calls.
+        self._is_a_rate = False
 
     @property
     def is_unusual(self) -> bool:
@@ -61,6 +62,7 @@ class Limit:
         return self.width > self.usual or bool(self._refused)
 
     def bound(self, usual: int, most: int) -> None:
+        """Set `usual` and `most`, and move the width to suit them."""
         if usual > self.usual and not self._refused:
             self.width = max(self.width, usual)
         self.usual, self.most = usual, max(usual, most)
@@ -82,6 +84,7 @@ class Limit:
         return Sent(now, self._sent, self._in_flight)
 
     def fail(self) -> None:
+        """A call ended with an error that says nothing of the limit."""
         self._in_flight -= 1
 
     def answer(self, sent: Sent, now: float, patience: float) -> None:
@@ -141,11 +144,11 @@ class Limit:
             self._cut(now, max(sure, min(self.width, max(narrower, least))))
 
     def _learn_rate(self, now: float, window: float) -> None:
-        """What the provider took between 429s, it can go on taking.
+        """Note the rate of requests that the provider took between 429s, as a floor for the width.
 
-        So 429s that come whatever we do cannot narrow us to nothing. If they are many, its limit
-        may have fallen, so that rate fades, until even half of it has not helped. If they are most,
-        it is forgotten.
+        So 429s that come at any rate cannot cut the width to nothing. If over a sixth of requests
+        are refused, the limit may have fallen, and the floor decays. Once it has halved without
+        helping, it goes back to the best rate. If most are refused, the best rate decays too.
         """
         first, last, refused = self._refused[0], self._refused[-1], len(self._refused)
         taken = last.number - first.number + 1 - refused

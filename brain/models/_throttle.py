@@ -26,7 +26,7 @@ from brain.models._limit import USUAL_WIDTH, Limit, Sent
 
 T = TypeVar("T")
 
-_MOST_TASKS = 512  # each has a thread, and with a store a second
+_MOST_TASKS = 512  # each has a thread, and a second one if there is a store
 _BUSY = (429, 503, 529)
 
 
@@ -92,8 +92,8 @@ class Throttle:
     ) -> T:
         """Make an attempt once it is its turn. `model` is a URL, and a model's name there.
 
-        A refusal that came of our widening is ours to make up for. It uses none of the call's
-        retries or its task's time, and does not send it on to another model.
+        A 429 that came because the batch had raised its concurrency is retried here. It uses none
+        of the call's retries or its task's time, and does not make it fail over.
         """
         with self._lock:
             line = self._lines.get(model) or self._lines.setdefault(model, _Line())
@@ -103,12 +103,12 @@ class Throttle:
         patience = min([timeout, *filter(None, own)]) / 4
         for tries_left in reversed(range(USUAL_RETRIES)):
             sent = line.enter(frame, self._has_limit, USUAL_WIDTH * self._fan_out, most)
-            is_ours = tries_left and self._has_limit and sent.in_flight > line.limit.usual
+            is_our_fault = tries_left and self._has_limit and sent.in_flight > line.limit.usual
             try:
                 return self._attempt(line, sent, patience, attempt)
             except Failure as failure:
                 pause = _pause_for(failure)
-                if not is_ours or pause is None or pause > LONGEST_WAIT or failure.timed_out:
+                if not is_our_fault or pause is None or pause > LONGEST_WAIT or failure.timed_out:
                     raise
             with off_the_clock():
                 frame.sleep(pause)
@@ -197,7 +197,7 @@ def _pause_for(error: BaseException) -> float | None:
 def _could_overspend(frame: Frame, forecast: Forecast, calls: int) -> bool:
     """Whether so many long replies would use up a budget that the tasks share.
 
-    Its own estimates come from the calls that have ended, and the short ones end first.
+    A budget's own estimate would be too low: it is from finished calls, and short ones end first.
     """
     shared = [m for m in frame.scope.meters if m.account and (m.is_total or m.budget.key)]
     if not shared:
@@ -216,5 +216,5 @@ def _sockets_to_spare() -> int:
 
 
 def _is_hosted(model: Model) -> bool:
-    """A model of the user's own is their code, and the embedded one needs our CPU."""
+    """Whether a call only waits for a server, and runs neither the user's code nor the engine."""
     return all(is_built_in(each) and hasattr(each, "_endpoint") for each in members_of(model))

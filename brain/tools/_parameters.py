@@ -103,10 +103,8 @@ class Parameters:
             raise ConfigError(f'The schema of {self._name!r} must be a dict of "type": "object".')
         for name, part in schema.get("properties", {}).items():
             self._converters[name] = Shape(_simple_type(part), name).convert
-        parts = schema.get("properties", {}).items()
-        self._defaults = {
-            n: p["default"] for n, p in parts if isinstance(p, dict) and "default" in p
-        }
+            if isinstance(part, dict) and "default" in part:
+                self._defaults[name] = part["default"]
         return schema
 
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -114,6 +112,7 @@ class Parameters:
         return arguments | self._defaults | arguments
 
     def made_defaults(self, names: list[str]) -> dict[str, Any]:
+        """A new default for each of these parameters of `made_anew`."""
         return {name: _default_of(self._fields[name]) for name in names}
 
     def check(self, given: Mapping[str, Any] | str, *, partial: bool = False) -> dict[str, Any]:

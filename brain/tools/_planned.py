@@ -60,7 +60,7 @@ class Planned:
         return plan
 
     def _own_frame(self) -> Frame | None:
-        """That of the call, if this is called as a tool that has an undo."""
+        """The call's frame, if this is being called as a tool that has an undo."""
         if (frame := current_frame()) is None or (undo := frame.span._notes.undo) is None:
             return None
         tool = frame.run.record.undoable.get(undo["object"])
@@ -68,7 +68,10 @@ class Planned:
 
 
 def note_read(target: str) -> None:
-    """If this call is in the try that wins, a Saga keeps the other tries' changes to the target."""
+    """Note that this call has read a target.
+
+    If the call is in the try that wins, a Saga keeps the other tries' changes to that target.
+    """
     if (frame := current_frame()) is not None and (entry := frame.span._notes.effect):
         ledger = ledger_of(frame)
         with frame.run.lock:

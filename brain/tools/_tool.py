@@ -37,6 +37,9 @@ R = TypeVar("R")
 
 # Each live tool that has an undo, by its `serial`, which a call's record has too.
 UNDOABLE: weakref.WeakValueDictionary[str, Tool[..., Any]] = weakref.WeakValueDictionary()
+# The options that a tool keeps in attributes of the same name.
+_OPTIONS = ["name", "description", "timeout", "approval", "idempotent", "untrusted", "undo"]
+_OPTIONS += ["defer", "sequential", "pinned"]
 
 
 class Tool(Remembered, Generic[P, R]):
@@ -188,12 +191,9 @@ class Tool(Remembered, Generic[P, R]):
 
     def _options(self) -> dict[str, Any]:
         """The keywords with which `Tool` would make this tool again."""
-        names = ["name", "description", "timeout", "approval", "idempotent", "untrusted", "undo"]
-        names += ["defer", "sequential", "pinned"]
+        options = {name: getattr(self, name) for name in _OPTIONS}
         timing = attrs.asdict(self._timing, recurse=False, filter=lambda f, v: v is not f.default)
-        return (
-            {name: getattr(self, name) for name in names} | {"schema": self._given_schema} | timing
-        )
+        return options | {"schema": self._given_schema} | timing
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # After `@tool`, the function's name refers to this tool, so pickle cannot find the function
@@ -244,9 +244,8 @@ def needs_self(undo: object) -> bool:
 
 
 def _is_method(function: object) -> bool:
-    if not inspect.isfunction(function):
-        return False
-    return next(iter(inspect.signature(function).parameters), None) == "self"
+    names = inspect.signature(function).parameters if inspect.isfunction(function) else ()
+    return next(iter(names), None) == "self"
 
 
 def _docstring(function: Any) -> str | None:

@@ -136,20 +136,22 @@ class Undoing:
     def _plan(self, works: list[Span], abandoned_only: bool) -> dict[str, Any] | None:
         """What to undo: of the effects in `works`, those that no other work still needs."""
         ledger = ledger_of(self.frame)
-        with self.frame.run.lock:  # no other try may come to one of them meanwhile
+
+        def is_in_use(effect: Effect) -> bool:
+            users = effect, *ledger.built_on(effect), *ledger.readers_of(effect)
+            return any(map(ledger.is_needed, users))
+
+        with self.frame.run.lock:  # no other try may reuse one of them meanwhile
             calls = ledger.to_undo(works)
             if abandoned_only:
-                rests = (
-                    ((c, e), [e, *ledger.built_on(e), *ledger.readers_of(e)]) for c, e in calls
-                )
-                calls = [pair for pair, effects in rests if not any(map(ledger.is_needed, effects))]
+                calls = [(entry, effect) for entry, effect in calls if not is_in_use(effect)]
             if not calls:
                 return None
             given_up = {entry["call"] for entry, _ in calls}
             free = {e.id: e for _, e in calls if not ledger.is_needed(e, without=given_up)}
             effects = [e for e in free.values() if e.id not in ledger.taken_back]
             effects.sort(key=lambda effect: -time_of(effect.maker))
-            # A call is no longer as good as made, once something that it did is undone.
+            # An outer call's result cannot be reused once a call inside it is undone.
             inside = {effect.id for work in works for _, effect in ledger.calls_in(work)}
             around = {id for entry, e in calls if e.id in free for id, _ in entry["within"]}
             plan = {"calls": sorted(given_up), "effects": [effect.id for effect in effects]}
@@ -192,7 +194,7 @@ class Undoing:
         span, scope, ledger = effect.maker, frame.scope, ledger_of(frame)
         call = span._notes.undo or {}
         row = {"tool": tool.name, "arguments": detached(call["arguments"]), "ok": True}
-        # An undoing that takes over from another is as its next try, so that no undo runs twice.
+        # An undoing that takes over from another counts as its next try, so no undo runs twice.
         own_try = Try(f"undo-{effect.id} 0 {frame.place}", shares=True)
         try:
             frame.scope = attrs.evolve(scope, tries=(own_try,), context=_context_of(frame, call))
