@@ -3,6 +3,11 @@
 python benchmarks/local_speed.py                      # tokens a second
 python benchmarks/local_speed.py --together           # 8 calls at once, and one at a time
 python benchmarks/local_speed.py --data DATA          # tool calls, on DATA/bfcl.jsonl
+
+It needs an otherwise idle machine. By default it prints the time to the first token and the tokens
+a second, beside those of the bare engine in the same run. `--together` sends eight short prompts
+both ways in each round, stops each reply at 128 tokens, and compares the medians. Its time includes
+reading the prompts.
 """
 
 import argparse

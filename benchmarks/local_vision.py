@@ -1,6 +1,9 @@
 """How many fields of a drawn invoice the embedded vision model reads rightly.
 
 python benchmarks/local_vision.py --invoices 20
+
+Each invoice is a clean page of 512 pixels a side with five labelled lines: a number, a customer and
+three whole amounts. A field counts only if it is exactly right.
 """
 
 import argparse

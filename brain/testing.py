@@ -37,8 +37,10 @@ class ScriptedModel(Remembered):
     Args:
         replies: A list of replies, or a function of the messages that gives one. A reply is a
             text, a `ToolCall`, a list of those, a whole `Reply`, or an exception to raise.
+            Running out of replies is a `ModelError`.
         usd: The price of each call. By default it is unknown.
-        name: Its name in traces.
+        name: Its name in traces. A cache knows it by this and not by its replies, so
+            `ScriptedModel([])` can show that a run made no call.
 
     Attributes:
         calls: For each call, the list of its messages, which also has `.tools` and `.output`.
@@ -114,8 +116,8 @@ class ScriptedModel(Remembered):
 def override(model: M) -> Iterator[M]:
     """Within this block, `model` serves every call, also those that name another.
 
-    It holds in all threads of this process, and the block that began last wins. Caches and stored
-    batches keep each block's replies apart from all others.
+    It holds in all threads of this process, and the block that began last wins, also over
+    `brain_replay`. Caches and stored batches keep each block's replies apart from all others.
 
     >>> from brain.patterns import Agent
     >>> with override(ScriptedModel(["Paris"])):

@@ -27,12 +27,32 @@ if TYPE_CHECKING:
 class MCP:
     """The tools of an MCP server, for the length of a `with` block. Any thread may call them.
 
+    **Results.** A model gets the text and any text resources, and structured content as JSON unless
+    the text repeats it. Images, audio and PDFs are attachments. Other content is only described.
+
+    **Names** are the server's, unless providers would refuse them: `fs.read` becomes `fs_read`, and
+    one that is too long, or would then clash, ends in a hash. If an agent has `read` from the
+    server `docs` and from elsewhere, the first becomes `docs_read`, and your own function keeps its
+    name. That of a second server named `docs` is `docs_2_read`. The same list of tools gives the
+    same names in every process.
+
+    **Starting.** A missing program or `cwd`, or a marked tool that the server lacks, is a
+    `ConfigError`, as is using a tool outside the block. A server that exits, refuses or stays
+    silent is a `ToolError`, with its last ten lines of stderr or the HTTP status.
+
+    **Sessions.** If an HTTP server has forgotten the session, the refused call is sent once more in
+    a new one, without what the server kept for the old. A call that may have run is never resent.
+
+    **Ending.** Leaving the block, also by an exception or Ctrl-C, closes the server's stdin, gives
+    it two seconds, and then ends it and the processes that it started. On Linux and macOS, a daemon
+    that has left the server's process group is out of reach.
+
     Args:
         command_or_url: A command to start, as a list, or the URL of a streamable HTTP server.
         name: The prefix for tools whose names clash with others. By default the server's own name.
         env: Variables for the command. It inherits only a few, such as `PATH` and `HOME`.
         cwd: The folder to start the command in.
-        headers: HTTP headers for the URL, such as `Authorization`.
+        headers: HTTP headers for the URL, such as `Authorization`. Errors mask their values.
         timeout: Seconds to wait for each call, or None for no limit.
         start_timeout: Seconds to wait for the tool list. By default `timeout`, but at least 30.
         approval: True, or the names of the tools, for calls that a person must approve.

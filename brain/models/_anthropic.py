@@ -63,6 +63,20 @@ _FIELD_OF_DELTA = {
 class Anthropic(HostedModel):
     """A model on the Messages API. That needs a `max_tokens`: by default the model's maximum.
 
+    For a model other than Claude, that default is 8,192.
+
+    **Caching.** Claude is asked to cache tools, long instructions, and the turns of a tool loop or
+    a conversation, but not a lone task. For a cache that lasts an hour, pass
+    `extra={"cache_control": {"type": "ephemeral", "ttl": "1h"}}`.
+
+    **Reasoning.** Claude 4.5 and older think within a budget of 2,048, 8,192 or 24,576 tokens,
+    lowered to fit `max_tokens`, and do not think in a tool loop that another model began. Newer
+    models take their thinking back only after an unchanged history. So when turns are trimmed, or
+    the instructions or tools change, the earlier thinking is left out.
+
+    **Typed output.** The schema is enforced, with its limits moved to the descriptions. A `dict`, a
+    recursive type, or one with over 16 union or 24 optional fields goes in the system prompt.
+
     >>> Anthropic("claude-haiku-4-5", max_tokens=1000)
     Anthropic('claude-haiku-4-5', provider='anthropic')
     """

@@ -53,22 +53,54 @@ _COUNTING = threading.Lock()
 class Local(Remembered):
     """A model that runs inside this process. It needs the `local` extra.
 
-    The weights are downloaded and loaded on the first call, once per process.
+    **Weights** are downloaded on the first call, into Hugging Face's cache. Safetensors of SmolLM2
+    and SmolVLM are converted once to 8-bit GGUF, into `BRAIN_CACHE_DIR` or else `brain` in your
+    user cache folder. Other families need a GGUF file. One copy is loaded for each file, context
+    size and thread count, and stays until the process ends. Models with a `seed` share a separate
+    copy, so using both kinds takes memory for two.
+
+    **Threads.** Any number may call it, and up to eight calls are generated together. Calls start
+    in order, and each may use the whole `context_size`. The next one waits:
+
+    - until its prompt and `max_tokens` fit beside those of the running calls, in `context_size`
+      plus 2,048 tokens. So a lower `max_tokens` lets more run at once;
+    - while another call's prompt is being read, or another loaded copy is at work;
+    - for a while, for a running call whose prompt has the same long start, in order to reuse that;
+    - until it is alone, if it has a `seed` or an attachment.
+
+    Ctrl-C, a deadline or a cancellation returns at once, and the engine stops after its batch.
+
+    **Processes.** The engine listens on a random loopback port, which is locked with a random key.
+    A forked child loads its own copy. Except on Linux with glibc, end such a child with `os._exit`,
+    as `multiprocessing` does, or the engine may keep it from exiting.
+
+    **Prompts.** One with no system message is given a short, neutral one. A chat template's own
+    markers in it, such as `<|im_end|>`, are read as markers. If the template has no tools, the
+    model makes one call a turn, and choosing the same call twice running counts as choosing none.
+
+    **Images** need a projector: a file `mmproj*.gguf` in the model's repository, or beside it on
+    disk. Of several, the closest in name is loaded, at the first attachment. An image is turned
+    upright and put on white, and of an animation only the first frame is seen. A PDF, a URL, or a
+    file that the model has no projector for is a `ModelError`.
 
     Args:
         name: A Hugging Face repository (`"owner/repo"`, or `"owner/repo:Q8_0"` to pick a file),
             a GGUF file, or a folder. By default, a small model that calls tools. One that has a
             projector, such as `"HuggingFaceTB/SmolVLM-256M-Instruct"`, takes images.
-        temperature: By default a prompt's first answer in a run is close to the likeliest one,
-            and asking it again in that run samples more freely.
-        seed: Makes runs repeatable. Repeats of a prompt within a run still differ. Calls with a
-            seed run one at a time.
-        max_tokens: The longest reply.
-        context_size: The most tokens in a prompt and its reply together.
-        threads: By default `BRAIN_LOCAL_THREADS`, or else one per core.
+        temperature: By default 0.2 for a prompt's first answer in a run, and 0.8 when that run asks
+            it again, as a vote or a retry does.
+        seed: Makes runs repeatable on one machine. Repeats of a prompt within a run still differ.
+            Without it, calls that run together change each other's rounding, and so their replies,
+            even at `temperature=0`.
+        max_tokens: The longest reply. One that reaches it, or the end of the context, is `cut_off`.
+        context_size: The most tokens in a prompt and its reply together. A longer prompt is a
+            `ContextOverflowError`.
+        threads: By default `BRAIN_LOCAL_THREADS`, or else one per core. They wait for each other,
+            so on a busy machine fewer are much faster.
         reasoning: `"none"`, `"low"`, `"medium"` or `"high"`, for a model whose template thinks.
         prompt_cache: Reuse the work on the start of a prompt that was sent before.
-        logprobs: Give each reply its `logprobs` and `confidence`.
+        logprobs: Give each reply its `logprobs` and `confidence`. If the template handles tools,
+            the final answer is then written twice, since the engine has no logprobs beside tools.
         web_search: Must be false: there is no provider to search.
 
     >>> Local("HuggingFaceTB/SmolLM2-360M-Instruct", seed=1).name

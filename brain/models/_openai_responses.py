@@ -98,6 +98,9 @@ class OpenAIStyle(HostedModel):
 class OpenAIResponses(OpenAIStyle):
     """A model on the Responses API, which `"openai:NAME"` uses. The provider stores nothing.
 
+    An `output=` type is sent as a strict schema. One that strict mode cannot express, such as a
+    `dict`, is sent as a loose one. `OpenAIChat` does the same.
+
     >>> OpenAIResponses("gpt-6.1-terra", reasoning="low")
     OpenAIResponses('gpt-6.1-terra', provider='openai')
     """

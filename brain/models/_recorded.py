@@ -65,14 +65,21 @@ _USED_BY_RUN: weakref.WeakKeyDictionary[Record, dict[tuple[Path, str], set[str]]
 class Recorded(Remembered):
     """Record each reply once, and replay it for free.
 
-    Each time this object is asked the same thing, it gives a different sample. In a notebook it
-    starts over with each cell that is run. A replayed reply has the usage that was recorded.
+    A request is known by its model's name and sampling settings, and its messages, tools and output
+    schema. Asking the same thing twice, of one `Recorded` or within one run, gives two samples. In
+    a notebook it starts over with each cell that is run. Parallel branches and a batch's repeats
+    get their own samples back, whatever the order of the threads. A replayed reply has the usage
+    that was recorded.
+
+    The file is indented JSON in a fixed order, made to be committed and diffed. It holds prompts
+    and replies, and no key. Record into it from one process at a time.
 
     Args:
         model: The model to record, or None for the default one. A replay does not touch it.
         path: The JSON file. Several models may share one.
         mode: `"auto"` calls the model for what is not in the file. `"replay"` never does, and
             raises `ReplayError` with a diff. `"record"` drops this model's replies and starts anew.
+            In `"replay"`, if the file has only one model, it stands in for any other.
 
     >>> import tempfile
     >>> from brain.patterns import Agent

@@ -48,6 +48,21 @@ def files(root: str | os.PathLike[str], *, write: bool = False) -> list[Tool[...
     They are `list_files`, `search_files` and `read_file`. With `write` there are also `write_file`
     and `edit_file`, whose calls a `Saga` can undo.
 
+    - `search_files` finds plain text, in either case, and skips binary files. `read_file` gives an
+      image as an attachment. `edit_file` replaces a text that occurs exactly once.
+    - A model gets pages of 16,000 characters. Code, a `CodeAgent`'s too, gets all.
+    - Links to folders, `.git`, `node_modules`, caches and virtual environments are listed, but not
+      entered unless `path` is inside one.
+    - The model is told if a file is binary, over 10 MB or read-only. Nothing in `.git` can be
+      written, since git runs what it finds there.
+    - The model sees each line end as a line feed. A file keeps its line ends, encoding, byte order
+      mark and mode, but not its hard links. A new or plain ASCII file is UTF-8. An older encoding
+      is guessed, which may go wrong in a short file, but bytes outside an edit always stay.
+    - A turn that writes runs its calls in order. Threads take turns at a file, and so do processes,
+      except on Windows.
+    - An undo also removes the files and folders that were made.
+    - If another try has made the same edit, the model is told if the file has changed since.
+
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as root:
     ...     list_files, search_files, read_file, write_file, edit_file = files(root, write=True)

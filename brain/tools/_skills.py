@@ -38,7 +38,15 @@ def skills(folder: str | os.PathLike[str], *others: str | os.PathLike[str]) -> l
     """The tool `read_skill`, for the skills in these folders. Each is a folder with a `SKILL.md`.
 
     The model is shown their names and descriptions, and reads a skill, or one of its files, when it
-    needs to. One that is broken is named in a warning. Of two with one name, the first is used.
+    needs to. Files are read as by `files`, within that skill's folder. Skills are looked for four
+    levels down, and through links. Their names and descriptions are read now, and the rest later.
+
+    A skill with no readable front matter, name or description, or with the name of an earlier one,
+    is left out with a warning. One whose name or lengths break the format is loaded with a warning.
+    One with `disable-model-invocation: true` is left out.
+
+    A skill's scripts run only if the agent has a tool that runs them, and its `allowed-tools`
+    approves nothing.
     """
     found, shown, lines = dict[str, Path](), dict[str, Path](), [_ABOUT]
     for main in (main for each in (folder, *others) for main in _mains(Folder(each).root)):

@@ -12,7 +12,8 @@ def todo() -> list[Tool[..., Any]]:
     """The tool `set_todo`, with which an agent keeps a to-do list.
 
     The list is the result of the agent's latest call, which is pinned in its prompt. So each run of
-    each agent has its own, and neither shortening the context nor a resume loses it.
+    each agent has its own, and neither shortening the context nor a resume loses it. Up to 4,000
+    characters are kept.
 
     >>> [set_todo] = todo()
     >>> print(set_todo(["Fix it"], done=["Find the bug"]))

@@ -281,19 +281,26 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     The schema comes from the hints, `Annotated` limits and the docstring. A parameter with no
     hint has its default's type, or else is text. The options, all by keyword:
 
-    - `name`, `description`: by default the function's name and docstring.
-    - `timeout`: seconds to wait. The function cannot be killed, so it may still finish.
+    - `name`, `description`: by default the function's name and docstring. Providers take only ASCII
+      letters, digits, `_` and `-`, so others are dropped. If two names are then the same, each gets
+      a suffix, and its description starts with its real name. Set `name` if `permit` looks at it.
+    - `timeout`: seconds to wait. The function cannot be killed, so it may still finish, but it can
+      start nothing more in the run.
     - `approval`: a person must approve each call. With `"untrusted"`, only once the run has read
       an untrusted result.
     - `expires`, `default`, `remind`: for an approval that nobody gives, as for `ask_human`.
-    - `untrusted`: its result may hold a stranger's text, as a page or a mail does.
+    - `untrusted`: its result, or its error, may hold a stranger's text, as a page or a mail does.
     - `undo`: `f(result, **arguments)` takes a call back, for a `Saga`.
     - `idempotent`: it is safe to call again when a crash has hidden its outcome, and in another
       try. Mark so a tool that only reads.
-    - `schema`: a JSON schema to use as it is, in place of the signature.
+    - `schema`: a JSON schema to use as it is, in place of the signature. Only the required names
+      and the outer types are checked.
     - `defer`: an agent's model is not shown it, and cannot call it, until it finds it by a search.
     - `sequential`: if a turn calls it, that turn's calls run in order, and not side by side.
-    - `pinned`: its latest result stays in an agent's prompt when older turns are shortened.
+    - `pinned`: its latest result stays in an agent's prompt when older turns are shortened, up to
+      4,000 characters.
+
+    Given a tool, it makes a copy with these options changed.
 
     >>> @tool
     ... def add(a: int, b: int = 1) -> int:
