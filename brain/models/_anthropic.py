@@ -20,7 +20,7 @@ import attrs
 from brain._values.attachment import Attachment
 from brain._values.messages import Message, Reply, Request, ToolSpec
 from brain._values.plain import digest
-from brain._values.usage import Usage
+from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError, ContextOverflowError, ModelError
 from brain.models._catalogue import facts_of
 from brain.models._failures import Failure, failure_in, refused
@@ -63,6 +63,20 @@ _FIELD_OF_DELTA = {
 class Anthropic(HostedModel):
     """A model on the Messages API. That needs a `max_tokens`: by default the model's maximum.
 
+    For a model other than Claude, that default is 8,192.
+
+    **Caching.** Claude is asked to cache tools, long instructions, and the turns of a tool loop or
+    a conversation, but not a lone task. For a cache that lasts an hour, pass
+    `extra={"cache_control": {"type": "ephemeral", "ttl": "1h"}}`.
+
+    **Reasoning.** Claude 4.5 and older think within a budget of 2,048, 8,192 or 24,576 tokens,
+    lowered to fit `max_tokens`, and do not think in a tool loop that another model began. Newer
+    models take their thinking back only after an unchanged history. So when turns are trimmed, or
+    the instructions or tools change, the earlier thinking is left out.
+
+    **Typed output.** The schema is enforced, with its limits moved to the descriptions. A `dict`, a
+    recursive type, or one with over 16 union or 24 optional fields goes in the system prompt.
+
     >>> Anthropic("claude-haiku-4-5", max_tokens=1000)
     Anthropic('claude-haiku-4-5', provider='anthropic')
     """
@@ -75,13 +89,19 @@ class Anthropic(HostedModel):
 
     def complete(self, request: Request) -> Reply:
         """Answer one request. A turn that the provider pauses is sent back until it is whole."""
-        reply = super().complete(request)
-        for _ in range(_MAX_PAUSES):
-            if not (reply.echo and echo_for(self._vendor(), reply.message, "paused")):
-                return reply
-            so_far = attrs.evolve(request, messages=(*request.messages, reply.message))
-            reply = _continued(reply, super().complete(so_far), self._vendor())
-        raise ModelError(f"The provider paused one turn {_MAX_PAUSES} times without ending it.")
+        reply, pauses = super().complete(request), 0
+        try:
+            while reply.echo and echo_for(self._vendor(), reply.message, "paused"):
+                if (pauses := pauses + 1) > _MAX_PAUSES:
+                    raise ModelError(
+                        f"The provider paused one turn {pauses} times without ending it."
+                    )
+                so_far = attrs.evolve(request, messages=(*request.messages, reply.message))
+                reply = _continued(reply, super().complete(so_far), self._vendor())
+        except ModelError as error:  # the parts that came before it are billed too
+            error.usage = reply.usage + (error.usage or NOTHING)
+            raise
+        return reply
 
     def _unsupported(self) -> Mapping[str, str]:
         lacks = {"logprobs": "The Messages API has none. Use another provider, or a Vote."}
@@ -396,8 +416,7 @@ class _MessagesReader(ReplyReader):
         if self._stop.get("stop_reason") == "refusal":
             raise refused((self._stop.get("stop_details") or {}).get("explanation") or "")
         if self._stop.get("stop_reason") == "schema_enforcement_failed":
-            unusable = ModelError("The provider could not hold the reply to the output schema.")
-            raise Failure(unusable)
+            raise Failure(ModelError("The provider could not hold the reply to the output schema."))
 
     def result(self) -> Reply:
         for (index, field), pieces in self._pieces.items():
