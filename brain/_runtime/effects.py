@@ -24,7 +24,7 @@ from brain._runtime.sources import taken_apart
 from brain._runtime.threads import POLL, resolved
 from brain._runtime.work import Work
 from brain._values.functions import name_of
-from brain._values.plain import detached, digest, snapshot
+from brain._values.plain import detached, digest, replay_copy
 from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
 from brain.errors import ToolError, WrongTypeError
 
@@ -68,7 +68,7 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         if value is TO_DO:
             value = resolved(fn(*args, **kwargs))
         value = frame.run.record.storable(value, f"the value of once({name})", strict=True)
-        span._returned, span.ok = snapshot(value), True
+        span._returned, span.ok = replay_copy(value), True
         call.keep(value)
     return value  # type: ignore[no-any-return]
 
@@ -242,7 +242,7 @@ class EffectCall:
 
 def replay(span: Span) -> Any:
     """What a finished span gave, or raised, the first time."""
-    return snapshot(raise_recorded(span)._returned)
+    return replay_copy(raise_recorded(span)._returned)
 
 
 def raise_recorded(span: Span) -> Span:
@@ -268,7 +268,7 @@ def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
     with Work(parent, span) as frame:
         value = decide()
         try:
-            span._returned = snapshot(frame.run.record.storable(value, name, strict=True))
+            span._returned = replay_copy(frame.run.record.storable(value, name, strict=True))
         except WrongTypeError:
             span._note(unstorable=True)
         span.ok = True

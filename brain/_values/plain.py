@@ -21,6 +21,7 @@ from brain._values.tracked import TrackedDict, TrackedList, TrackedSet
 
 _MAX_DEPTH = 100
 _PLAIN = frozenset({str, int, bool, type(None)})
+ATOMS = _PLAIN | {float, bytes}  # the types that hold no other value
 _OTHER_CONTAINERS = frozenset({set, TrackedSet, deque, defaultdict, Counter, OrderedDict})
 _NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
 _ARRAYS = (("numpy", "ndarray"), ("pandas", "DataFrame"), ("pandas", "Series"))
@@ -252,13 +253,10 @@ def snapshot(value: Any, depth: int = 10) -> Any:
     return copy.copy(value) if depth and type(value) in _OTHER_CONTAINERS else value
 
 
-_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
-
-
 def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
     """A copy of the data in `value`. Other objects, such as a DataFrame or a client, are shared."""
     cls = type(value)
-    if cls in _ATOMS:
+    if cls in ATOMS:
         return value
     copies = {} if copies is None else copies
     if id(value) in copies:
@@ -267,7 +265,7 @@ def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
     if isinstance(value, dict | list | deque):
         made = copies[id(value)] = copy.copy(value)
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if type(item) not in _ATOMS:
+            if type(item) not in ATOMS:
                 made[key] = detached(item, copies)
         return made
     if isinstance(value, set | bytearray):
@@ -281,6 +279,14 @@ def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
         if (own := detached(item, copies)) is not item:
             set_field(made, name, own)
     return made
+
+
+def replay_copy(value: Any) -> Any:
+    """A copy of what a step gave, so that a change to the one never shows in the other."""
+    try:
+        return detached(value)
+    except Exception:  # it is too deep, or has a container whose class allows no copy
+        return snapshot(value)
 
 
 def set_field(record: Any, name: str, value: Any) -> None:

@@ -1,12 +1,15 @@
 """Resuming within one process."""
 
 import asyncio
+import dataclasses
 import random
 import threading
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from brain.authoring import StepLog
 from brain.errors import ChangedCodeError, ConfigError, RunBusyError, UnknownRunError
 from brain.patterns import (
     HITL,
@@ -53,6 +56,48 @@ def test_changing_a_value_does_not_change_the_record():
 
     pattern = Do(body)
     assert pattern.resume(pattern.run("x"), "yes").answer == "[1] X!"
+
+
+@dataclasses.dataclass
+class Order:
+    items: list
+
+
+@pytest.mark.parametrize("source", ["once", "callback", "decision"])
+@pytest.mark.parametrize(
+    ("make", "items_of"),
+    [
+        (lambda: Order([]), lambda order: order.items),
+        (lambda: ([], 2), lambda pair: pair[0]),
+        (lambda: defaultdict(list, a=[]), lambda groups: groups["a"]),
+    ],
+)
+def test_changing_a_list_inside_a_value_does_not_change_the_record(source, make, items_of):
+    def body(task):
+        decision = ask_human("Which?")
+        if source == "callback":
+            value = StepLog("steps").call(make)
+        else:
+            value = once(make) if source == "once" else decision
+        items_of(value).append(1)
+        ask_human("Go on?")
+        ask_human("Sure?")
+        return str(items_of(value))
+
+    pattern = Do(body)
+    result = pattern.run("x")
+    for decision in make(), "yes", "yes":
+        result = pattern.resume(result, decision)
+    assert result.answer == "[1]"
+
+
+def test_once_may_give_a_container_that_cannot_be_copied():
+    class Frozen(dict):
+        def __setitem__(self, key, value):
+            raise TypeError("It is frozen.")
+
+    pattern = Do(lambda task: f"{once(Frozen, a=[1])} {ask_human('Go on?')}")
+    assert pattern.resume(pattern.run("x"), "yes").answer == "{'a': [1]} yes"
 
 
 def test_a_recorded_exception_is_raised_again():
