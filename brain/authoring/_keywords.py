@@ -15,7 +15,7 @@ from brain._runtime.dispatch import Runnable, method_of
 from brain._values.checks import is_model
 from brain._values.functions import keywords_of
 from brain._values.recipe import parameters
-from brain.authoring._settings import parts, pattern_of, runnables
+from brain.authoring._settings import parts, patterns_through
 from brain.errors import ConfigError
 
 _TIME = "Runner(pattern, budget=Budget(seconds=...)).run(task)"
@@ -88,13 +88,12 @@ def _nearest(name: str, root: Runnable) -> str:
 
 def _reached(root: Runnable, until: str = "") -> Iterator[Runnable]:
     """The patterns that keywords are handed on to. Those called as tools get none."""
-    found = {id(root): root}
-    for pattern in (todo := [root]):
-        yield pattern
-        below = {} if until in _parameters(pattern) else parts(pattern)
-        for each in runnables([part for name, part in below.items() if name != "tools"]):
-            if (child := pattern_of(each)) is not None and id(child) not in found:
-                todo.append(found.setdefault(id(child), child))
+
+    def below(pattern: Runnable) -> list[Any]:
+        own = {} if until in _parameters(pattern) else parts(pattern)
+        return [part for name, part in own.items() if name != "tools"]
+
+    return patterns_through(root, below)
 
 
 def _parameters(pattern: Runnable) -> frozenset[str]:

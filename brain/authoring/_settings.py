@@ -14,7 +14,7 @@ import dataclasses
 import enum
 import inspect
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -43,8 +43,6 @@ from brain.errors import ConfigError
 from brain.tools._tool import Tool, pattern_in, with_pattern
 
 Path = tuple[Any, ...]
-
-
 P = TypeVar("P", bound=Runnable)
 Changes = dict[Path, Any]
 
@@ -66,7 +64,8 @@ def settings(pattern: Runnable) -> dict[str, Any]:
         if listed and path[: len(listed)] == listed:
             continue
         if (inner := pattern_of(value)) is not None:  # a default child is listed as None too
-            found |= {dotted((*path, n)): None for n in _default_children(inner)}
+            made, own = made_by(inner), parameters(recipe_of(inner).calls[0].cls)
+            found |= {dotted((*path, name)): None for name in own if name in made}
         elif not _has_steps(value):
             found[dotted(listed := path)] = value.target if isinstance(value, Child) else value
     return found
@@ -114,8 +113,8 @@ def parts(pattern: Runnable) -> dict[str, Any]:
     for name, value in now.items():
         is_free = found.get(name) is None and not (name[0] == "_" and name in ours)
         is_new = name in later and name not in found and name[0] != "_"
-        own = (each for each in runnables(value) if id(each) not in known and not _is_inner(each))
-        if is_new or (is_free and any(True for _ in own)):
+        are_own = (id(each) not in known and not _is_inner(each) for each in runnables(value))
+        if is_new or (is_free and any(are_own)):
             found[name] = value
     return found
 
@@ -132,11 +131,8 @@ def given_to(pattern: Runnable, call: Call) -> dict[str, Any]:
 def made_by(pattern: Runnable) -> set[str]:
     """The parts that its constructor makes itself, and is not given."""
     given = arguments(pattern, recipe_of(pattern).calls[0]) | assigned(pattern)
-    return {
-        name
-        for name, value in parts(pattern).items()
-        if given.get(name) is None and any(map(pattern_of, runnables(value)))
-    }
+    not_given = {name: part for name, part in parts(pattern).items() if given.get(name) is None}
+    return {name for name, part in not_given.items() if _has_pattern(part)}
 
 
 def assigned(pattern: Runnable) -> dict[str, Any]:
@@ -155,7 +151,7 @@ def assigned(pattern: Runnable) -> dict[str, Any]:
     for name, value in now.items():
         before = own.attributes.get(name, value)
         if before is not value and not same(value, before):
-            is_child = name[0] != "_" and name in own.attributes and any(runnables(value))
+            is_child = name[0] != "_" and name in own.attributes and has_runnable(value)
             found |= {name: value} if name in settings or is_child else {}
     if own.is_declared:
         return {name: value for name, value in found.items() if name not in settings}
@@ -176,7 +172,7 @@ def pattern_of(value: Any) -> Runnable | None:
         return value.pattern  # type: ignore[no-any-return]
     if is_labelled(value):
         return pattern_of(value[1])
-    return pattern_in(value) or (value if isinstance(value, Runnable) else None)
+    return value if isinstance(value, Runnable) else pattern_in(value)
 
 
 def is_labelled(value: Any) -> bool:
@@ -206,14 +202,27 @@ def runnables(value: Any) -> Iterator[Any]:
             todo += [item for _, item in reversed(items(value))]
 
 
+def has_runnable(value: Any) -> bool:
+    return next(runnables(value), None) is not None
+
+
+def _has_pattern(value: Any) -> bool:
+    return any(pattern_of(each) is not None for each in runnables(value))
+
+
 def patterns_in(child: Any) -> list[Runnable]:
     """Every pattern at or below a child, once."""
+    return list(patterns_through(child, lambda pattern: list(parts(pattern).values())))
+
+
+def patterns_through(child: Any, below: Callable[[Runnable], list[Any]]) -> Iterator[Runnable]:
+    """The patterns in a child, and in what `below` gives for each. The nearest come first."""
     found: dict[int, Runnable] = {}
     for value in (todo := [child]):
         for each in runnables(value):
             if isinstance(each, Runnable) and id(each) not in found:
-                todo.append(list(parts(found.setdefault(id(each), each)).values()))
-    return list(found.values())
+                yield found.setdefault(id(each), each)
+                todo.append(below(each))
 
 
 def walk(root: Runnable) -> Iterator[tuple[Path, Any]]:
@@ -239,7 +248,7 @@ def _attributes(pattern: Runnable) -> dict[str, Any]:
         for cls in reversed(type(pattern).__mro__)
         if not cls.__module__.startswith("brain.")  # ours hold none, and a chat asks in each turn
         for name, value in vars(cls).items()
-        if not name.startswith("__") and any(True for _ in runnables(value))
+        if not name.startswith("__") and has_runnable(value)
     }
     return shared | state_of(pattern)
 
@@ -301,7 +310,7 @@ def edits(pattern: Runnable) -> Changes:
     covered: list[Path] = []
     for path, value in walk(pattern) if made else ():
         is_covered = any(path[: len(each)] == each for each in covered)
-        if path and path[0] in made and not is_covered and (inner := pattern_of(value)):
+        if path and path[0] in made and not is_covered and (inner := pattern_of(value)) is not None:
             times, later = recipe_of(inner).changed_at, assigned(inner)
             for name, part in (parts(inner) | later).items():
                 if times.get(name, 0) > since:
@@ -324,15 +333,10 @@ def dotted(path: Path) -> str:
     return ".".join(map(str, path))
 
 
-def _default_children(pattern: Runnable) -> list[str]:
-    call = recipe_of(pattern).calls[0]
-    return [name for name in parameters(call.cls) if name in made_by(pattern)]
-
-
 def _has_steps(value: Any, depth: int = 3) -> bool:
     """Whether a container holds patterns or functions, and so is no plain data."""
     inside = [item for _, item in items(value)] if depth else []
-    return any(callable(v) or any(runnables(v)) or _has_steps(v, depth - 1) for v in inside)
+    return any(callable(v) or has_runnable(v) or _has_steps(v, depth - 1) for v in inside)
 
 
 def _paths(text: str, places: list[tuple[Path, Any]]) -> list[Path]:
@@ -386,7 +390,7 @@ class _Copier:
     def copy(self, value: Any, changes: Changes) -> Any:
         if () in changes:
             return changes[()]
-        if not changes and not any(map(pattern_of, runnables(value))):
+        if not changes and not _has_pattern(value):
             return value
         if isinstance(value, Runnable):
             known = None if changes else self._copies.get(id(value))
@@ -461,9 +465,9 @@ class _Copier:
 
 def _set(pattern: Any, values: dict[str, Any]) -> None:
     """Assign attributes of a copy, even if its class is frozen."""
-    for name in values:
+    for name, value in values.items():
         if isinstance(state_of(pattern).get(name), Child) and not _is_declared(pattern, name):
-            values[name] = values[name] if isinstance(values[name], Child) else Child(values[name])
+            values[name] = value if isinstance(value, Child) else Child(value)
     if values:
         pattern._assign_and_note(values, object.__setattr__.__get__(pattern))
 
@@ -495,7 +499,8 @@ def _enters_pattern(value: Any, path: Path) -> bool:
 
 def is_edited(pattern: Any) -> bool:
     """Whether any setting at or below it was changed after it was made."""
-    return any(recipe_of(p).changed_at for _, value in walk(pattern) if (p := pattern_of(value)))
+    found = (pattern_of(value) for _, value in walk(pattern))
+    return any(recipe_of(each).changed_at for each in found if each is not None)
 
 
 class _Lost(enum.Enum):

@@ -42,6 +42,7 @@ from brain.authoring._settings import (
     dotted,
     edits,
     given_to,
+    has_runnable,
     is_edited,
     items,
     parts,
@@ -229,7 +230,7 @@ def _members(pattern: Runnable) -> Iterator[tuple[str, Any]]:
     todo, seen = list(parts(pattern).items())[::-1], set[int]()
     while todo:
         where, value = todo.pop()
-        if id(value) in seen or not any(True for _ in runnables(value)):
+        if id(value) in seen or not has_runnable(value):
             continue
         seen.add(id(value))
         if pattern_of(value) is not None or isinstance(value, Child | Tool):

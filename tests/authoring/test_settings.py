@@ -400,3 +400,19 @@ def test_a_pickle_leaves_out_an_argument_that_the_pattern_did_not_keep():
 
 def test_a_function_that_a_subclass_holds_as_a_child_is_a_setting():
     assert replace(Connected(""), {"editor": str.lower}).run("X").answer == "x"
+
+
+def test_a_child_whose_length_is_zero_is_listed_and_copied():
+    class Pile(BasePattern):
+        def __init__(self, limit=1):
+            self.limit = limit
+
+        def __len__(self):
+            return 0
+
+        def run(self, task, **kwargs):
+            return PatternResult(task)
+
+    chain = p.PatternChain([Pile()])
+    assert settings(chain)["patterns.0.limit"] == 1
+    assert replace(chain, {}).patterns[0] is not chain.patterns[0]
