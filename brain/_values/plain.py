@@ -1,7 +1,12 @@
-"""Any Python value as JSON data, as a copy of its data, or as text for a reader."""
+"""Any Python value as JSON data, as a copy of its data, or as text for a reader.
+
+There are two copiers. `snapshot` copies only lists, dicts and sets, so a record stays the very
+object, as a setting or a tool's argument must. `detached` copies records and tuples too.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import enum
 import functools
@@ -25,6 +30,7 @@ ATOMS = _PLAIN | {float, bytes}  # the types that hold no other value
 _OTHER_CONTAINERS = frozenset({set, TrackedSet, deque, defaultdict, Counter, OrderedDict})
 _NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
 _ARRAYS = (("numpy", "ndarray"), ("pandas", "DataFrame"), ("pandas", "Series"))
+_WRITTEN_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"), ("pathlib", "PurePath"))
 SURROGATE = re.compile("[\ud800-\udfff]")
 _sorted_json = json.JSONEncoder(sort_keys=True).encode
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
@@ -49,6 +55,7 @@ def fields_of(value: object) -> dict[str, Any] | None:
 
 
 def state_of(value: object) -> dict[str, Any]:
+    """An object's own attributes, from its slots and its `__dict__`."""
     slots = {name: getattr(value, name) for name in slots_of(type(value)) if hasattr(value, name)}
     state = {**slots, **getattr(value, "__dict__", {})}
     return {name: item for name, item in state.items() if name not in _NOT_STATE}
@@ -127,9 +134,9 @@ def to_plain(
         if hasattr(type(value), "_as_plain"):
             return value._as_plain()
         mapping = value if isinstance(value, Mapping) else fields_of(value)
-        if as_declared and mapping is not None and mapping is not value:
-            return convert(_declared(value, dict(mapping), by_alias))
         if mapping is not None:
+            if as_declared and mapping is not value:
+                return convert(_declared(value, dict(mapping), by_alias))
             return {str(convert(key)): convert(item) for key, item in mapping.items()}
         if isinstance(value, list | tuple):
             return [convert(item) for item in value]
@@ -161,9 +168,6 @@ def _declared(record: Any, fields: dict[str, Any], by_alias: bool) -> Any:
     return list(data.values()) if config.array_like else data
 
 
-_WRITTEN_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"), ("pathlib", "PurePath"))
-
-
 def to_text(value: object, *, by_alias: bool = False) -> str:
     """Text that a model or a person can read: data as JSON, a table as CSV.
 
@@ -190,19 +194,16 @@ def _describe(value: Any) -> str:
         return to_text(value.tolist())
     if not any("__str__" in vars(c) or "__repr__" in vars(c) for c in cls.__mro__[:-1]):
         # Its own text would be only an address.
-        names = [name for name in dir(value) if not name.startswith("_")]
-        own = [n for n in names if n in getattr(value, "__dict__", getattr(cls, "__slots__", ()))]
-        text = f"{cls.__name__}({', '.join(f'{n}={getattr(value, n, None)!r}' for n in own)})"
-        return _ADDRESS.sub(">", text)
-    return _ADDRESS.sub(">", str(value))  # it would differ in each process
+        held = getattr(value, "__dict__", getattr(cls, "__slots__", ()))
+        names = [name for name in dir(value) if name in held and not name.startswith("_")]
+        value = f"{cls.__name__}({', '.join(f'{n}={getattr(value, n, None)!r}' for n in names)})"
+    return _ADDRESS.sub(">", str(value))  # an address would differ in each process
 
 
 def _decode(data: bytes | bytearray) -> str:
-    try:
-        if b"\0" not in data:
+    if b"\0" not in data:
+        with contextlib.suppress(UnicodeDecodeError):
             return data.decode()
-    except UnicodeDecodeError:
-        pass
     return f"<{len(data)} bytes of binary data, hash {digest(data.hex())[:12]}>"
 
 

@@ -16,11 +16,10 @@ import attrs
 
 from brain._values import checks
 from brain._values.attachment import Attachment
-from brain._values.plain import fields_of, to_text
+from brain._values.plain import ATOMS, fields_of, to_text
 from brain.errors import ConfigError
 
 HASH_KEY = '"sha256": "'  # in a value's JSON, this begins the hash of each attachment
-_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Task(str):
@@ -98,9 +97,7 @@ def read_task(given: Any) -> str | None:
     files = [p if isinstance(p, Attachment) else Attachment(p) for p in parts if _is_file(p)]
     rest = [part for part in parts if not _is_file(part)]
     value = rest[0] if len(rest) == 1 and _is_record(rest[0]) else None
-    task = Task("\n\n".join(map(to_text, rest)))
-    inside = (file for file in attachments_in(rest, task) if file not in files)
-    return task.carrying(value=value, attachments=(*inside, *files))
+    return _joined(rest, files).carrying(value=value)
 
 
 def with_attachments(value: Any) -> Task | None:
@@ -111,24 +108,40 @@ def with_attachments(value: Any) -> Task | None:
     if isinstance(value, Task):
         return value if value.attachments else None
     parts = value if isinstance(value, list | tuple) else [value]
-    if not (files := tuple(part for part in parts if isinstance(part, Attachment))):
-        if not attachments_in(value):  # the usual case, which must not pay for making the text
-            return None
-        files = attachments_in(value, text := to_text(value))
-        return Task(text).carrying(attachments=files) if files else None
-    rest = [part for part in parts if not isinstance(part, Attachment)]
-    texts = list(map(to_text, rest))
-    text = "\n\n".join(texts or [f"[{file.name or file.media_type}]" for file in files])
-    inside = (file for file in attachments_in(rest, text) if file not in files)
-    return Task(text).carrying(attachments=(*inside, *files))
+    if files := [part for part in parts if isinstance(part, Attachment)]:
+        rest = [part for part in parts if not isinstance(part, Attachment)]
+        return _joined(rest or [f"[{file.name or file.media_type}]" for file in files], files)
+    if not (holders := _holders_in(value)):  # the usual case, which must not pay for the text
+        return None
+    named = _named_in(text := to_text(value), holders)
+    return Task(text).carrying(attachments=named) if named else None
 
 
-def attachments_in(value: Any, text: str | None = None) -> tuple[Attachment, ...]:
-    """Those at any depth of a value, in order.
+def _joined(parts: list[Any], files: list[Attachment]) -> Task:
+    """The parts as paragraphs, with the attachments inside them and then `files`."""
+    task = Task("\n\n".join(map(to_text, parts)))
+    inside = (file for file in attachments_in(parts, task) if file not in files)
+    return task.carrying(attachments=(*inside, *files))
 
-    With the value's `text`, only those that it names, so that a field which is hidden stays so.
-    """
-    found: dict[Attachment, None] = {}
+
+def attachments_in(value: Any, text: str) -> tuple[Attachment, ...]:
+    """Those at any depth of a value that its `text` names, in order. A hidden field stays so."""
+    return _named_in(text, _holders_in(value))
+
+
+def _named_in(text: str, holders: list[Task | Attachment]) -> tuple[Attachment, ...]:
+    found: list[Attachment] = []
+    for each in holders:
+        if isinstance(each, Attachment):
+            found += [each] if is_named(each, text) else []
+        elif each in text or to_text([each])[1:-1] in text:  # as it is, or quoted in JSON
+            found += each.attachments
+    return tuple(dict.fromkeys(found))
+
+
+def _holders_in(value: Any) -> list[Task | Attachment]:
+    """The attachments, and the texts that carry any, at any depth of a value."""
+    found: list[Task | Attachment] = []
     seen: dict[int, object] = {}
     waiting = [(value, False)]  # each part, and whether it is inside an object that is not data
     while waiting:
@@ -137,12 +150,8 @@ def attachments_in(value: Any, text: str | None = None) -> tuple[Attachment, ...
             continue
         seen[id(part)] = part
         items: Iterable[Any] = ()
-        if isinstance(part, Task):
-            if text is None or part in text or to_text([part])[1:-1] in text:
-                found |= dict.fromkeys(part.attachments)
-        elif isinstance(part, Attachment):
-            if text is None or is_named(part, text):
-                found[part] = None
+        if isinstance(part, Task | Attachment):
+            found += [part] if isinstance(part, Attachment) or part.attachments else []
         elif isinstance(part, list | tuple | deque):
             items = part
         elif isinstance(part, set | frozenset):
@@ -151,8 +160,8 @@ def attachments_in(value: Any, text: str | None = None) -> tuple[Attachment, ...
             items = fields.values()
         elif not in_object:  # one is entered, but not all that it can reach
             items, in_object = getattr(part, "__dict__", {}).values(), True
-        waiting += [(item, in_object) for item in list(items)[::-1] if type(item) not in _SCALARS]
-    return tuple(found)
+        waiting += [(item, in_object) for item in list(items)[::-1] if type(item) not in ATOMS]
+    return found
 
 
 def is_named(file: Attachment, text: str) -> bool:
