@@ -48,11 +48,7 @@ def parallel_map(
         room = thread_allowance(MAX_THREADS)
         return run_all(lambda index: resolved(fn(items[index])), len(items), workers, room)
     with Work(parent, parent.next("fork", "", "")) as fork:
-        # Each branch has its place before any starts, so that timing changes nothing.
-        spans = [fork.next("branch", str(i), "", by_place=True) for i in range(len(items))]
-        if (changed := fork.error_if_steps_skipped()) is not None:
-            raise changed
-
+        spans = _open_branches(fork, len(items))
         working = _about_to_work(spans) if workers == len(items) else None
 
         def branch(index: int) -> Any:
@@ -75,8 +71,16 @@ def parallel_map(
     return results
 
 
+def _open_branches(fork: Frame, count: int) -> list[Span]:
+    """Give each branch its span before any starts, so that timing changes nothing."""
+    spans = [fork.next("branch", str(i), "", by_place=True) for i in range(count)]
+    if (changed := fork.error_if_steps_skipped()) is not None:
+        raise changed
+    return spans
+
+
 def _about_to_work(branches: Iterable[Span]) -> dict[Span, float]:
-    """For `Frame.working`. One that has not begun soon has no thread, until another has paused."""
+    """For `Frame.working`. They count as at work only for a moment, since one may get no thread."""
     return dict.fromkeys(branches, time.monotonic() + GRACE)
 
 
@@ -167,16 +171,16 @@ def _is_acting(span: Span) -> bool:
 
 
 class _Race:
+    """Runs the branches of one race, and stops the others once one has won or raised."""
+
     def __init__(self, fork: Frame, wins: Callable[[int], bool], count: int) -> None:
         self._fork, self._wins, self._over = fork, wins, Meter()
         self._over.lets_effects_end = True
-        self._spans = [fork.next("branch", str(i), "", by_place=True) for i in range(count)]
+        self._spans = _open_branches(fork, count)
         self._ends: queue.SimpleQueue[int | BaseException | None] = queue.SimpleQueue()
         self._pause: Pause | None = None
         self._working: dict[Span, float] = {}  # see `Frame.working`
         self._woken: dict[Span, float] = {}  # see `Frame.woken`
-        if (changed := fork.error_if_steps_skipped()) is not None:
-            raise changed
 
     def winner(self) -> int | None:
         # After a crash, those that had finished come first, in the order that they did.
@@ -198,12 +202,11 @@ class _Race:
         with idle():
             end = take(self._ends)
         self._wait_for_losers(thread)
-        if isinstance(end, BaseException):
-            self._fork.halt = None
-            raise end
         if end is None and self._pause is not None:
             raise self._pause
         self._fork.halt = None  # a loser's question needs no answer
+        if isinstance(end, BaseException):
+            raise end
         return end
 
     def _branch(self, index: int) -> None:

@@ -204,15 +204,11 @@ class Meter:
 
     def _used_up(self, name: str) -> str:
         budget, limit = self.budget, f"{name}={getattr(self.budget, name)}"
+        what, how = f"of {limit}", "under a larger Budget"
         if budget.key is not None and name in Amount._fields:
-            per, when = (
-                (f" per {budget.per}", f"next {budget.per}, or ") if budget.per else ("", "")
-            )
-            return (
-                f"The budget {budget.key!r} of {limit}{per} is used up. "
-                f"Resume the run {when}under a larger Budget to go on."
-            )
-        how = ", with retry_failed=True," if self.is_inner else ""
-        return (
-            f"The budget of {limit} is used up. Resume the run under a larger Budget{how} to go on."
-        )
+            what = f"{budget.key!r} of {limit}"
+            if budget.per:
+                what, how = f"{what} per {budget.per}", f"next {budget.per}, or {how}"
+        elif self.is_inner:
+            how += ", with retry_failed=True,"
+        return f"The budget {what} is used up. Resume the run {how} to go on."

@@ -191,18 +191,15 @@ def note_question(frame: Frame, delivery: Delivery, **said: Any) -> None:
 
     Of several to one model, the first and the last text are kept, and the last answer.
     """
-    asker = next(each for each in frame.upwards() if each.span.kind in ("pattern", "choice"))
+    asker = next(each.span for each in frame.upwards() if each.span.kind in ("pattern", "choice"))
     said = said if delivery.is_changed or "answer" in said else {}
     more = {"model": delivery.model} if delivery.model else {}
     with frame.run.lock:
-        note = asker.span._notes.delivered.get(delivery.key)
-        if note is None:
-            return delivery.note(asker.span, is_question=True, **said, **more)
+        if (note := asker._notes.delivered.get(delivery.key)) is None:
+            return delivery.note(asker, is_question=True, **said, **more)
         if "text" in said:
             said = {} if said["text"] == note.get("text") else {"last": said["text"]}
-        return asker.span._note(
-            delivered={**asker.span._notes.delivered, delivery.key: note | said}
-        )
+        return asker._note(delivered={**asker._notes.delivered, delivery.key: note | said})
 
 
 def model_key(model: Any, places: Callable[[object], str | None]) -> str:

@@ -50,9 +50,8 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     if parent is None:
         return resolved(fn(*args, **kwargs))  # type: ignore[no-any-return]
     name = name_of(fn)
-    span = parent.next(
-        "once", name, "", digest(_comparable(args), _comparable(kwargs, keywords=True))
-    )
+    keywords = {key: _comparable(item) for key, item in kwargs.items()}
+    span = parent.next("once", name, "", digest(_comparable(args), keywords))
     if span._state == DONE:
         return replay(span)  # type: ignore[no-any-return]
     module = _module_of(fn)
@@ -83,10 +82,8 @@ def _module_of(fn: object) -> str | None:
     return getattr(fn, "__module__", None) or getattr(owner, "__module__", None)
 
 
-def _comparable(value: Any, *, keywords: bool = False) -> Any:
+def _comparable(value: Any) -> Any:
     """What a resume compares of the arguments. One that `fn` may have changed counts by type."""
-    if keywords:
-        return {name: _comparable(item) for name, item in value.items()}
     if type(value) is tuple:
         return [_comparable(item) for item in value]
     return value if isinstance(value, Hashable) else type(value).__name__

@@ -178,6 +178,8 @@ class Ledger:
         passed_over: The effects whose undoing is on record, and has not gone on in this attempt.
         undoing: For each effect that this attempt is undoing, whether that waits for a person.
         not_undone: The effects whose undo has failed.
+        failed_tries: The ids of the tries that have ended and were not ok.
+        chosen: For each set of tries, the id of the one that counts, or "" if none does.
         last_change: The time of the latest plan.
         outputs: This and `in_use` are for `call_keys.py`.
     """
@@ -368,9 +370,8 @@ class Ledger:
         """The calls in `works` that have an undo, may have taken effect, and are not dealt with."""
         calls = [pair for work in works for pair in self.calls_in(work)]
         undoable = {effect for effect in {e for _, e in calls} if _can_be_undone(effect.maker)}
-        return [
-            (entry, e) for entry, e in calls if e in undoable and entry["call"] not in self.settled
-        ]
+        unsettled = (pair for pair in calls if pair[0]["call"] not in self.settled)
+        return [(entry, effect) for entry, effect in unsettled if effect in undoable]
 
 
 def unknown_outcomes(tree: Span) -> list[Span]:
@@ -413,9 +414,8 @@ def has_acted(tree: Span, *, surely: bool = False) -> bool:
     def acts(span: Span) -> bool:
         if span.kind == "undo" or ((entry := entry_of(span)) and entry["id"] in undone):
             return False
-        return bool(span._tries if surely else may_have_acted(span)) or any(
-            map(acts, span._entries)
-        )
+        has_own_effect = bool(span._tries) if surely else may_have_acted(span)
+        return has_own_effect or any(map(acts, span._entries))
 
     return acts(tree)
 

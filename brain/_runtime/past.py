@@ -196,7 +196,9 @@ def _continued(span: Span, earlier: Span) -> Span:
 
     `earlier` is not changed, since the result of the earlier attempt still shows it.
     """
-    if earlier._state == DONE and _replays(earlier, span):
+    # What branches gave is not recorded, and a question that has changed is asked again.
+    is_asked_anew = span.kind == "human" and earlier._match_key != span._match_key
+    if earlier._state == DONE and span.kind not in ("fork", "branch") and not is_asked_anew:
         return earlier
     span.start, span._occurrence, span.number = earlier.start, earlier._occurrence, earlier.number
     span._entries, span.seconds = [*earlier._entries], earlier.seconds
@@ -213,16 +215,6 @@ def _continued(span: Span, earlier: Span) -> Span:
     elif span.kind == "pattern" and has_same_fields:
         span.task = earlier.task  # the template was edited, and the work below is for the old text
     return span
-
-
-def _replays(earlier: Span, span: Span) -> bool:
-    """Whether a finished span's outcome can stand for `span`.
-
-    What branches gave is not recorded, and a question that has changed is asked again.
-    """
-    if span.kind == "human":
-        return earlier._match_key == span._match_key
-    return span.kind not in ("fork", "branch")
 
 
 def _group(span: Span) -> tuple[str, str]:
@@ -250,12 +242,10 @@ def _has_work(span: Span) -> bool:
 
 
 def _label(span: Span) -> str:
-    if span.kind == "fork":
-        return "a set of parallel branches"
-    if span.kind == "timer":
-        return "a sleep"
-    if span.kind == "wait":
-        return f"wait_for({span.name!r})"
-    if span.kind == "once":
-        return f"once({span.name}) with arguments that hash to {span._match_key}"
-    return f"the {span.kind} step {span.name!r} with {clip(span.task, 80)!r}"
+    """What an error calls a step."""
+    return {
+        "fork": "a set of parallel branches",
+        "timer": "a sleep",
+        "wait": f"wait_for({span.name!r})",
+        "once": f"once({span.name}) with arguments that hash to {span._match_key}",
+    }.get(span.kind, f"the {span.kind} step {span.name!r} with {clip(span.task, 80)!r}")

@@ -86,7 +86,7 @@ class Timing:
         return kept
 
 
-_PATIENT = Timing()
+_NO_TIMING = Timing()
 
 
 def ask_human(
@@ -131,7 +131,7 @@ def ask(
     shown: dict[str, Any],
     *,
     reviewer: Reviewer | None = None,
-    timing: Timing = _PATIENT,
+    timing: Timing = _NO_TIMING,
     by_place: bool = False,
     shared: str = "",
 ) -> Any:
@@ -204,10 +204,8 @@ def _is_spelt_otherwise(recorded: Span, question: str, draft: Any) -> bool:
     old, new = recorded.task.split(), question.split()
     if len(old) != len(new) or recorded._match_key != digest(recorded.task, draft):
         return False
-    changes = [
-        (n, *words) for n, words in enumerate(zip(old, new, strict=True)) if len({*words}) > 1
-    ]
-    return len(changes) <= _MOST_TYPOS and all(_is_typo(a, b, n == 0) for n, a, b in changes)
+    changed = [n for n in range(len(old)) if old[n] != new[n]]
+    return len(changed) <= _MOST_TYPOS and all(_is_typo(old[n], new[n], n == 0) for n in changed)
 
 
 def _is_typo(old: str, new: str, is_first_word: bool) -> bool:

@@ -155,12 +155,11 @@ def reopen_failures(span: Span, ledger: Ledger | None = None) -> list[Span]:
 
 def _has_lost_a_call(work: Span, ledger: Ledger) -> bool:
     """Whether it is a try that rests on an effect which another try's Saga has undone."""
-    for entry, effect in ledger.calls_in(work) if work._notes.try_id else ():
+    own = work._notes.try_id
+    for entry, effect in ledger.calls_in(work) if own else ():
         tries = [id for id, _ in entry["tries"]]
         if effect.id in ledger.undone and entry["call"] not in ledger.given_up:
-            inner = (
-                tries[tries.index(work._notes.try_id) + 1 :] if work._notes.try_id in tries else ()
-            )
+            inner = tries[tries.index(own) + 1 :] if own in tries else ()
             if not any(map(ledger.is_abandoned, inner)):
                 return True
     return False

@@ -24,10 +24,11 @@ from typing import Any
 
 from brain._runtime.past import is_about_its_parent
 from brain._runtime.state_nodes import GONE, ArrayNode, DictNode, ListNode, Node, Path, copy_of
-from brain._values.span import DONE, RUNNING, Change, Span
+from brain._values.span import DONE, Change, Span
 from brain._values.tracked import ALL, END, Tracked, TrackedDict
 
 _STORED_AT_ONCE = 256  # of one effect's changes. A store gets any more in batches
+_NEVER_REPLAYED = ("fork", "branch")  # a resume enters these again, even if they had finished
 _BRANCH = re.compile(r"(\w+)=(\d+)/")  # in an id: a fork, and the branch of it that made the change
 
 Key = tuple[str, Path]  # a change's id and path, which together tell it from all others
@@ -138,8 +139,7 @@ class State:
         with self._lock:
             if not self._root.is_dropped:
                 self._last_frame = frame
-                due = [self._replayed.pop() for _ in self._replayed[:]]
-                self._restore([change for span in due for change in self._due_from(span)])
+                self._restore(self._take_replayed())
         return self._data
 
     # Noticing changes.
@@ -209,31 +209,31 @@ class State:
     def _look(self, node: Node, key: Any, step: _Step) -> None:
         """Record whatever is new in a container as the doing of `step`."""
         if node.is_dropped:
-            return None
+            return
         if self._steps.get(step.frame.span) is not step:  # it has ended
             step = self._step(step.frame.parent)
         if isinstance(node, ArrayNode) and node.parent and node.has_changed():
-            return self._record(node.parent, node.slot, node.value, step)
+            self._record(node.parent, node.slot, node.value, step)
+            return
         for slot, item in node.differences(key, lambda: step.next_id((*node.path, END))):
             self._record(node, slot, item, step)
         if isinstance(node, ListNode) and node.is_unsorted:
             node.sort()
-        return None
 
     def _record(self, node: Node, slot: Any, item: Any, step: _Step) -> None:
         path = (*node.path, slot)
         id = step.next_id(path)
         if made := self._made.get((id, path)):  # another step has built on it, and put it back
             step.changes.append(made)
-            return node.take_back(slot)
+            node.take_back(slot)
+            return
         change = Change(self._time(step, path), id, path, [] if item is GONE else [copy_of(item)])
         step.changes.append(change)
         self._unsaved.setdefault(path, {})[id] = change
         self._count(node, change)
         node.see(slot, item)
-        for each in node.children[slot].untracked() if slot in node.children else ():
+        for each in node.untracked_at(slot):
             each.user, step.given[each] = step, None
-        return None
 
     def _time(self, step: _Step, path: Path) -> float:
         """When a change counts as made. In a resume, that is before the recorded step to come."""
@@ -259,9 +259,7 @@ class State:
     def _write_through(self, step: _Step) -> None:
         """Store an effect's changes at once: after a crash, a person may say that it was done."""
         frame = step.frame
-        if frame.run.record.store is None or frame.ending or frame.halt:
-            return
-        if not any(each.span._state == RUNNING and each.span._tries for each in frame.upwards()):
+        if frame.run.record.store is None or frame.ending or frame.halt or not frame.in_effect:
             return
         with self._lock:
             while frame.span.kind in _NEVER_REPLAYED:  # so the step above keeps its changes
@@ -338,25 +336,17 @@ class State:
     def skip(self, frame: Any, changes: list[Change], position: int = -1, counts: Any = ()) -> None:
         """The body will not make these changes again, so make them for it."""
         with self._lock:
-            due = [self._replayed.pop() for _ in self._replayed[:]]
-            self._restore([*changes, *(change for span in due for change in self._due_from(span))])
+            self._restore([*changes, *self._take_replayed()])
             step = self._step(frame)
             step.changes += changes
             step.position, step.counts = position, dict(counts)
             for change in changes:
                 self._unsaved.setdefault(change.path, {})[change.id] = change
 
-    def _due_from(self, span: Span) -> list[Change]:
-        """The changes to put back now, of a finished span or of a fork's finished branches."""
-        if span._state == DONE or span.kind != "fork":
-            return _finished_changes(span)
-        due = []
-        for branch in span._entries:
-            if all(entry._state == DONE for entry in branch._entries):
-                changes, mark = _finished_changes(branch), _branch_mark(branch)
-                # A branch's own function always runs again, and must see what it saw.
-                due += [] if any(change.id.startswith(mark) for change in changes) else changes
-        return due
+    def _take_replayed(self) -> list[Change]:
+        """The changes of the spans that were replayed since this was last asked."""
+        spans = [self._replayed.pop() for _ in self._replayed[:]]  # another thread may add one
+        return [change for span in spans for change in _due_from(span)]
 
     def _catch_up(self, node: Node, key: Any, step: _Step) -> None:
         """Put back what other branches had done to a container, before this one works from it."""
@@ -390,11 +380,8 @@ class State:
                 step.given |= {node.children[slot]: None} if old in step.given else {}
         else:
             node.put(slot, copy_of(change.item[0]) if change.item else GONE)
-        for each in node.children[slot].untracked() if slot in node.children else ():
+        for each in node.untracked_at(slot):
             each.track()
-
-
-_NEVER_REPLAYED = ("fork", "branch")  # a resume enters these again, even if they had finished
 
 
 def _set_changes(span: Span, changes: list[Change]) -> None:
@@ -404,6 +391,19 @@ def _set_changes(span: Span, changes: list[Change]) -> None:
 
 def _finished_changes(span: Span) -> list[Change]:
     return [c for each in span._everything() if each._state == DONE for c in each._changes]
+
+
+def _due_from(span: Span) -> list[Change]:
+    """The changes to put back now, of a finished span or of a fork's finished branches."""
+    if span._state == DONE or span.kind != "fork":
+        return _finished_changes(span)
+    due = []
+    for branch in span._entries:
+        if all(entry._state == DONE for entry in branch._entries):
+            changes, mark = _finished_changes(branch), _branch_mark(branch)
+            # A branch's own function always runs again, and must see what it saw.
+            due += [] if any(change.id.startswith(mark) for change in changes) else changes
+    return due
 
 
 def _branch_mark(span: Span) -> str:

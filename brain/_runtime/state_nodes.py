@@ -15,14 +15,13 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from brain._values.plain import detached, fields_of, is_array, set_field
+from brain._values.plain import ATOMS, detached, fields_of, is_array, set_field
 from brain._values.tracked import ALL, END, TRACKED, Tracked
 
 GONE: Any = object()  # in place of an item that is not there
 Path = tuple[Any, ...]
 
 _MAX_DEPTH = 100
-_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 def copy_of(value: Any) -> Any:
@@ -88,9 +87,8 @@ class Node:
     def refill(self, new: Any) -> bool:
         """Give it the items of `new` in place, if that is a dict, list or set as it is."""
         old = self.value
-        if self.parent is None or getattr(old, "_plain", type(old)) is not type(new):
-            return False
-        if not isinstance(old, list | dict | set):
+        is_alike = getattr(old, "_plain", type(old)) is type(new)
+        if not (self.parent and is_alike and isinstance(old, list | dict | set)):
             return False
         self.parent.see(self.slot, GONE)
         old.clear()
@@ -135,10 +133,12 @@ class Node:
         """Those that reading `key` gives to the reader."""
         return list(self.children.values())
 
-    def untracked(self) -> list[Node]:
-        """The nodes from here down whose changes nobody is told of."""
-        own = [] if isinstance(self.value, Tracked) else [self]
-        return own + [node for child in self.children.values() for node in child.untracked()]
+    def untracked_at(self, slot: Any) -> list[Node]:
+        """The nodes in a slot, at any depth, whose changes nobody is told of."""
+        if (child := self.children.get(slot)) is None:
+            return []
+        own = [] if isinstance(child.value, Tracked) else [child]
+        return own + [node for inner in child.children for node in child.untracked_at(inner)]
 
     def exposed(self) -> list[Node]:
         """This node, and those that whoever has it can reach without an observer being told."""
@@ -169,7 +169,7 @@ class DictNode(Node):
             return super().differences(key, new_slot)
         item = dict.get(self.value, key, GONE)
         # A flag that is set to what it was has been set all the same: that setter may not finish.
-        is_same = item is self.seen.get(key, GONE) and type(item) not in _ATOMS
+        is_same = item is self.seen.get(key, GONE) and type(item) not in ATOMS
         return [] if is_same else [(key, item)]
 
     def write(self, slot: Any, item: Any) -> None:
@@ -309,7 +309,7 @@ class ArrayNode(Node):
 
 
 def _kind_of(value: Any) -> type[Node] | None:
-    if type(value) in _ATOMS or hasattr(type(value), "_is_shared"):
+    if type(value) in ATOMS or hasattr(type(value), "_is_shared"):
         return None
     for types, kind in (dict, DictNode), ((list, deque), ListNode), (set, SetNode):
         if isinstance(value, types):
@@ -325,10 +325,6 @@ def _references(node: Node) -> int:
     return sys.getrefcount(node.value)
 
 
-def _count_own_references() -> int:
-    """How many references a container has that only the state refers to."""
-    parent = DictNode({"probe": []}, None, None, None)
-    return _references(parent.children["probe"])
-
-
-_OWN_REFERENCES = _count_own_references()
+# How many references a container has that only the state refers to.
+_PROBE = DictNode({"probe": []}, None, None, None)
+_OWN_REFERENCES = _references(_PROBE.children["probe"])

@@ -138,9 +138,7 @@ def with_unread(result: PatternResult, record: Record) -> PatternResult:
     events = record.events.get(STEERING, [])
     if events and (record.is_over or record.is_cancelled):
         notes = ((_note_of(span), agent) for span, agent in _spans_in(record.tree) if span.ok)
-        read = {
-            note["id"] for note, agent in notes if agent.ok or _replies(agent) > note["replies"]
-        }
+        read = {n["id"] for n, agent in notes if agent.ok or _replies(agent) > n["replies"]}
         if unread := [event.value() for event in events if event.id not in read]:
             given = result.metadata.get("warnings")
             warnings = [*given] if isinstance(given, list) else []

@@ -73,17 +73,17 @@ class Attachment:
             raise WrongTypeError("An Attachment's media_type and name must be text.")
         given = media_type and _OTHER_NAMES.get(media_type.lower(), media_type.lower())
         is_url = isinstance(source, str) and re.match("(?i)https?://", source) is not None
-        if name is None and isinstance(source, str | os.PathLike):
-            path = re.split("[?#]", source)[0] if is_url else os.fsdecode(source)  # type: ignore[arg-type]
+        place = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
+        path = re.split("[?#]", source)[0] if is_url else place or ""
+        if name is None:
             name = os.path.basename(path)[:200] or None
         try:
             data = None if is_url else _read(source, given)
-            found = _type_of_url(source, given) if data is None else media_type_of(data)
+            found = _type_of_url(path, given) if data is None else media_type_of(data)
             if given not in (None, found):
                 raise ValueError(f"is {found}, not {given}. Leave media_type out")
         except ValueError as error:
-            is_named = isinstance(source, str | os.PathLike)
-            what = f" {masked(os.fsdecode(source))[:200]!r}" if is_named else ""
+            what = "" if place is None else f" {masked(place)[:200]!r}"
             raise ConfigError(f"The attachment{what} {error}.") from None
         self._fill(source if data is None else data, found, name)
 
@@ -221,8 +221,9 @@ def _saved(picture: Any, kind: str, **options: Any) -> bytes:
     return file.getvalue()
 
 
-def _type_of_url(url: str, given: str | None) -> str:
-    ending = re.split("[?#]", url)[0].rpartition(".")[2].lower()
+def _type_of_url(path: str, given: str | None) -> str:
+    """`path` is the URL without its query."""
+    ending = path.rpartition(".")[2].lower()
     ending = {"jpg": "jpeg", "mp3": "mpeg"}.get(ending, ending)
     found = given or next((kind for kind in TYPES if kind.endswith(f"/{ending}")), None)
     if found is None:
@@ -259,8 +260,8 @@ def _is_whole(media_type: str, data: bytes) -> bool:
         stated = int.from_bytes(data[4:8], "little")  # a recorder that streams states a vast one
         return b"data" in data and (stated <= len(data) or stated >= 0x7FFF0000)
     # An MP3 may open with an ID3 tag, whose length is written in four bytes of seven bits.
-    tag = sum(byte << 7 * place for place, byte in enumerate(data[9:5:-1])) if data[0] == 73 else 0
-    return len(data) > tag + 32
+    length = data[9:5:-1] if data.startswith(b"ID3") else b""
+    return len(data) > sum(byte << 7 * place for place, byte in enumerate(length)) + 32
 
 
 def _check_image(data: bytes) -> None:

@@ -87,11 +87,10 @@ def name(name: str, value: str) -> str:
 
 
 def tags(given: Any) -> dict[str, str]:
-    if not isinstance(given, Mapping) or not all(
-        isinstance(t, str) for p in given.items() for t in p
-    ):
-        raise wrong_type("tags must be {name: text}", given)
-    return dict(given)
+    """A mapping of texts to texts, as a dict."""
+    if isinstance(given, Mapping) and all(isinstance(t, str) for t in (*given, *given.values())):
+        return dict(given)
+    raise wrong_type("tags must be {name: text}", given)
 
 
 def function(name: str, value: T, *parameters: str) -> T:
@@ -154,9 +153,8 @@ def install_hint(extra: str) -> str:
     from importlib import metadata
 
     try:
-        origin = json.loads(
-            metadata.distribution("brain-patterns").read_text("direct_url.json") or ""
-        )
+        package = metadata.distribution("brain-patterns")
+        origin = json.loads(package.read_text("direct_url.json") or "")
     except (metadata.PackageNotFoundError, ValueError):
         origin = {"dir_info": {}}
     if "dir_info" in origin:

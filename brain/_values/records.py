@@ -39,9 +39,7 @@ def declared_fields(hint: Any) -> list[Field]:
     given = dict(zip(getattr(cls, "__parameters__", ()), typing.get_args(hint), strict=False))
     arguments = {f.name: f.alias for f in attrs.fields(cls)} if attrs.has(cls) else {}
     if is_dict:
-        defaults = {
-            name: ... if _is_optional(cls, name, hints[name]) else REQUIRED for name in hints
-        }
+        defaults = {name: _dict_default(cls, name, hints[name]) for name in hints}
     else:
         defaults = {name: each.default for name, each in inspect.signature(cls).parameters.items()}
     names = getattr(cls, "__struct_fields__", ())  # msgspec's may be renamed
@@ -55,11 +53,11 @@ def declared_fields(hint: Any) -> list[Field]:
     return fields
 
 
-def _is_optional(cls: Any, name: str, hint: Any) -> bool:
+def _dict_default(cls: Any, name: str, hint: Any) -> Any:
+    """`REQUIRED`, or `...` for a key of a TypedDict that may be left out."""
     mark = typing.get_origin(hint)  # a TypedDict cannot see the marks in hints that are text
-    return mark is typing.NotRequired or (
-        mark is not typing.Required and name in cls.__optional_keys__
-    )
+    is_optional = mark is not typing.Required and name in cls.__optional_keys__
+    return ... if is_optional or mark is typing.NotRequired else REQUIRED
 
 
 def _filled(hint: Any, given: dict[Any, Any]) -> Any:
@@ -136,11 +134,12 @@ def read(adapter: Any, data: Any) -> Any:
             value = validate(by_name=True, extra="ignore")
             if _dumped(adapter, value) == data:  # the extra fields were its computed ones
                 return value
-    places = (".".join(map(str, each["loc"])) for each in problems)
-    lines = (
-        f"{at}: {p['msg']}" if at else p["msg"] for at, p in zip(places, problems, strict=True)
-    )
-    raise ValueError("; ".join(lines))
+    raise ValueError("; ".join(map(_problem_text, problems)))
+
+
+def _problem_text(problem: Any) -> str:
+    place = ".".join(map(str, problem["loc"]))
+    return f"{place}: {problem['msg']}" if place else str(problem["msg"])
 
 
 def written(value: Any, fields: dict[str, Any], by_alias: bool) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import json
 import types
 import typing
@@ -113,10 +114,8 @@ class Translation:
         whole: Any = Union[tuple(options)]  # noqa: UP007
         if _is_readable(whole):
             return whole
-        return self._stand_in(
-            functools.partial(_best_fit, options),
-            lambda: {"anyOf": list(map(self._schema, options))},
-        )
+        read = functools.partial(_best_fit, options)
+        return self._stand_in(read, lambda: {"anyOf": list(map(self._schema, options))})
 
     def _record(self, hint: Any, fields: list[Field]) -> _StandIn:
         """It is read as a msgspec class with the translated fields, and then built from that."""
@@ -252,12 +251,8 @@ def _option(options: tuple[Any, ...], data: Any) -> Any:
             forms.append(json.loads(data.lower()))
     plain = to_plain(options)
     for form in forms:
-        equal = [
-            option
-            for option, each in zip(options, plain, strict=True)
-            if each == form and isinstance(each, bool) == isinstance(form, bool)
-        ]
-        if equal:
+        alike = (each == form and (type(each) is bool) == (type(form) is bool) for each in plain)
+        if equal := list(itertools.compress(options, alike)):
             return min(equal, key=lambda option: type(option) is not type(form))
     raise ValueError(f"Expected one of {json.dumps(plain, ensure_ascii=False)}")
 
