@@ -38,6 +38,10 @@ def parallel_map(
     Every item is tried even if some raise or pause, so finished work is kept; then the earliest
     item's exception is raised. By default all run at once, within the run's `max_threads`.
 
+    Python does not carry a run into threads that you start yourself. `pool.map(child.run, tasks)`
+    and `pool.submit(child.run, task)` stay in the run, but a function of your own in such a thread
+    is outside it, and so outside its budget and approvals. These threads stay inside.
+
     >>> parallel_map(str.upper, ["a", "b"])
     ['A', 'B']
     """

@@ -23,15 +23,26 @@ from brain.errors import ConfigError
 class Budget:
     """The most that a run may spend, over all its threads and resumes. None means no limit.
 
-    Call counts are exact. Tokens and dollars overshoot by about one call, since a call waits if
-    those in flight are likely to use up the rest. `seconds` leaves out the time spent waiting for
-    a person.
+    Call counts are exact. Tokens and dollars overshoot by about one call: a call waits if those in
+    flight are likely to use up the rest, and is refused only once that is really spent. `usd` with
+    a model of unknown price is a `ConfigError`.
 
-    Once `tool_errors` tool calls have failed, no other starts. A rejected call is no failure.
+    A call's likely cost comes from its prompt and from the model's `max_tokens` and price, or else
+    from the model's earlier calls. Until a model has answered, a reply is taken to be 2,000 tokens,
+    and a call that cannot be priced $0.10. Others wait up to three seconds for a cancelled call
+    that goes on. A streamed reply that is cut short is charged at four bytes a token, since
+    providers count only at its end.
+
+    `seconds` cuts HTTP waits and retry sleeps short, and the run ends as `"deadline"`. The clock
+    stands still while the run is suspended, or waits for any `reviewer`.
+
+    Once `tool_errors` tool calls have failed, no other starts. Wrong arguments and denials count as
+    failures, and a person's rejection does not.
 
     With a `key`, all the runs in a store that have that key share the limits, for each `"hour"`,
     `"day"` or `"month"` (UTC) that `per` names, or else for ever. `seconds` and `tool_errors` stay
-    each run's own.
+    each run's own. Nested Runners with one key count a call once. A call that is cut off because
+    its process is killed is not counted.
 
     >>> Budget(model_calls=20, usd=0.10).usd
     0.1

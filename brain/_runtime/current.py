@@ -55,8 +55,25 @@ class CurrentRun:
     def spend(self, usage: Usage) -> None:
         """Count what another library's call cost, in the results and against every budget.
 
-        If that uses up a budget, this step goes on, and the next does not start. Call it in the
-        tool or the `once` that made the call, so that it counts just as often as that is made.
+        The cost is committed to the store at once, and is never refused. If it uses up a budget,
+        this step keeps its result and no other starts; a run with nothing left to do ends ok. Steps
+        that run side by side can each pass the limit, since nothing is set aside for them.
+
+        Tokens or model calls with no `usd` have an unknown price, which under `Budget(usd=)` is a
+        `ConfigError`. Say `usd=0.0` for a free call.
+
+        Call it in the tool or the `once` that made the call. It then counts as often as the call is
+        made, through any resume, try or fork. Elsewhere, code that runs again and reports an equal
+        usage is counted like this:
+
+        - Once, if a resume replays it. That holds for a body with steps on record, such as `once`
+          or `ask_human`, and for a branch of `parallel_map`.
+        - Again, if it is plain code that runs again after a crash, a stop or `retry_failed`.
+        - Again, in another try of a `Retry` or the like, even if it took its reply from the earlier
+          try's `once`.
+
+        A thread that reports after its run has ended reaches only shared budgets and a batch's
+        `total`.
         """
         spend(self._frame, usage)
 
@@ -126,7 +143,10 @@ class CurrentRun:
 
     @property
     def case_task(self) -> str | None:
-        """In `evaluate`, `compare` or `tune`, the task of the case being measured. Else None."""
+        """In `evaluate`, `compare` or `tune`, the task of the case being measured. Else None.
+
+        A pattern that shows examples to a model can use it to leave out that case's own answer.
+        """
         for frame in self._frame.line():
             if (row := frame.scope.batch_row) and row.is_measured and not row.is_scoring:
                 return frame.span.task

@@ -42,13 +42,21 @@ _IN_MEMORY: weakref.WeakValueDictionary[str, Attachment] = weakref.WeakValueDict
 class Attachment:
     """An image, a PDF or audio. Put it in a list with the task: `run(["What is this?", it])`.
 
-    It is read and checked when it is made, and its type is told from its content.
+    It is read and checked when it is made, and its type is told from its content: PNG, JPEG, GIF,
+    WebP, PDF, WAV or MP3. An image is decoded in full. A PDF or a WAV file is checked only for
+    having been cut short.
+
+    A PIL image is saved as it is at that moment, upright and without its EXIF data. To send a file
+    unchanged, give its path. An image that came from a JPEG or a camera's file is sent as a JPEG of
+    about that file's size, or at quality 85 once it is copied, resized, cropped, rotated or drawn
+    on. Any other, and any with transparency, is sent as a PNG, with no loss.
 
     Args:
         source: A path, bytes, a PIL image, a matplotlib figure, or an `http(s)` URL. A URL is
             handed to the provider, and never fetched from here.
         media_type: Such as `"image/png"`. Needed only for a URL that does not end in its type.
-            A PIL image is saved as the PNG or JPEG that this names. By default a photo is a JPEG.
+            A PIL image is saved as the PNG or JPEG that this names. Give `"image/jpeg"` for a photo
+            that does not say where it came from, as after `Image.fromarray`.
         name: What a model and a person know it as. By default the file's name.
 
     Attributes:
@@ -56,7 +64,8 @@ class Attachment:
         url: Its URL, or None.
 
     Raises:
-        ConfigError: It is missing, empty, damaged, of another type, or over 50 MB.
+        ConfigError: It is missing, empty, damaged, of another type, or over 50 MB or 80 million
+            pixels.
 
     >>> Attachment("https://example.com/cat.png")
     <Attachment cat.png, image/png, by URL>

@@ -32,6 +32,8 @@ def argument_for(
 
     That is the text, or the list of answers, unless the hint of `parameter` (by default the first)
     is another type. Then it is the value behind the text, or else the text parsed as that type.
+    A hint that names what cannot be found, such as a class inside a function, takes the value if
+    there is one, and else the text.
 
     Raises:
         ValueError: It does not fit the hint.
