@@ -24,7 +24,7 @@ from brain._runtime.sources import taken_apart
 from brain._runtime.threads import POLL, resolved
 from brain._runtime.work import Work
 from brain._values.functions import name_of
-from brain._values.plain import detached, digest, snapshot
+from brain._values.plain import detached, digest, replay_copy
 from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
 from brain.errors import ToolError, WrongTypeError
 
@@ -50,9 +50,8 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     if parent is None:
         return resolved(fn(*args, **kwargs))  # type: ignore[no-any-return]
     name = name_of(fn)
-    span = parent.next(
-        "once", name, "", digest(_comparable(args), _comparable(kwargs, keywords=True))
-    )
+    keywords = {key: _comparable(item) for key, item in kwargs.items()}
+    span = parent.next("once", name, "", digest(_comparable(args), keywords))
     if span._state == DONE:
         return replay(span)  # type: ignore[no-any-return]
     module = _module_of(fn)
@@ -68,7 +67,7 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         if value is TO_DO:
             value = resolved(fn(*args, **kwargs))
         value = frame.run.record.storable(value, f"the value of once({name})", strict=True)
-        span._returned, span.ok = snapshot(value), True
+        span._returned, span.ok = replay_copy(value), True
         call.keep(value)
     return value  # type: ignore[no-any-return]
 
@@ -83,10 +82,8 @@ def _module_of(fn: object) -> str | None:
     return getattr(fn, "__module__", None) or getattr(owner, "__module__", None)
 
 
-def _comparable(value: Any, *, keywords: bool = False) -> Any:
+def _comparable(value: Any) -> Any:
     """What a resume compares of the arguments. One that `fn` may have changed counts by type."""
-    if keywords:
-        return {name: _comparable(item) for name, item in value.items()}
     if type(value) is tuple:
         return [_comparable(item) for item in value]
     return value if isinstance(value, Hashable) else type(value).__name__
@@ -242,7 +239,7 @@ class EffectCall:
 
 def replay(span: Span) -> Any:
     """What a finished span gave, or raised, the first time."""
-    return snapshot(raise_recorded(span)._returned)
+    return replay_copy(raise_recorded(span)._returned)
 
 
 def raise_recorded(span: Span) -> Span:
@@ -268,7 +265,7 @@ def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
     with Work(parent, span) as frame:
         value = decide()
         try:
-            span._returned = snapshot(frame.run.record.storable(value, name, strict=True))
+            span._returned = replay_copy(frame.run.record.storable(value, name, strict=True))
         except WrongTypeError:
             span._note(unstorable=True)
         span.ok = True

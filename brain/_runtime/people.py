@@ -26,7 +26,7 @@ from brain._runtime.threads import resolved
 from brain._runtime.work import Work
 from brain._values import checks
 from brain._values.checks import wrong_type
-from brain._values.plain import clip, digest, snapshot, to_plain, to_text
+from brain._values.plain import clip, digest, replay_copy, snapshot, to_plain, to_text
 from brain._values.span import DONE, Span
 from brain.errors import ConfigError
 
@@ -86,7 +86,7 @@ class Timing:
         return kept
 
 
-_PATIENT = Timing()
+_NO_TIMING = Timing()
 
 
 def ask_human(
@@ -131,7 +131,7 @@ def ask(
     shown: dict[str, Any],
     *,
     reviewer: Reviewer | None = None,
-    timing: Timing = _PATIENT,
+    timing: Timing = _NO_TIMING,
     by_place: bool = False,
     shared: str = "",
 ) -> Any:
@@ -204,10 +204,8 @@ def _is_spelt_otherwise(recorded: Span, question: str, draft: Any) -> bool:
     old, new = recorded.task.split(), question.split()
     if len(old) != len(new) or recorded._match_key != digest(recorded.task, draft):
         return False
-    changes = [
-        (n, *words) for n, words in enumerate(zip(old, new, strict=True)) if len({*words}) > 1
-    ]
-    return len(changes) <= _MOST_TYPOS and all(_is_typo(a, b, n == 0) for n, a, b in changes)
+    changed = [n for n in range(len(old)) if old[n] != new[n]]
+    return len(changed) <= _MOST_TYPOS and all(_is_typo(old[n], new[n], n == 0) for n in changed)
 
 
 def _is_typo(old: str, new: str, is_first_word: bool) -> bool:
@@ -248,7 +246,7 @@ def _answer(asker: Frame, shown: dict[str, Any], question: dict[str, Any]) -> An
     if is_late and "default" not in question:
         return snapshot(_EXPIRED)
     try:
-        return checked(shown, question["default"] if is_late else decision.answer)
+        return replay_copy(checked(shown, question["default"] if is_late else decision.answer))
     except ConfigError:
         change = f"the decision {clip(repr(decision.answer), 80)} is no longer among the choices"
         raise asker.diverged(change) from None
