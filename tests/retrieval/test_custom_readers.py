@@ -9,7 +9,7 @@ import pytest
 
 from brain.errors import ConfigError, RejectedError
 from brain.patterns import Agent, Budget, Runner, wait_for
-from brain.retrieval import Index, _updates
+from brain.retrieval import Index, _files
 from brain.testing import ScriptedModel
 from tests.retrieval.test_readers import pdf
 
@@ -130,7 +130,7 @@ def test_an_unchanged_file_is_read_once(index, monkeypatch, again):
     index.add_files(".", read={".png": ocr})
     (before,) = index.search("tea")
     os.utime("a.PNG", (1, 1))
-    monkeypatch.setattr(_updates, "_READERS_VERSION", 99)
+    monkeypatch.setattr(_files, "_READERS_VERSION", 99)
     assert index.add_files(".", read=again).unchanged == ["a.PNG"]
     report = index.add_files(".", read=again, metadata={"team": "hr"})
     assert (report.added, list(report.partial), CALLS) == (["a.PNG"],) * 3
@@ -147,7 +147,7 @@ def test_a_new_process_does_not_read_it_again():
         read = {".png": functools.partial(ocr, languages={"eng", "deu", "fra"})}
         print(Index("i.db").add_files("a.PNG", read=read).added)
     """)
-    env = {**os.environ, "PYTHONPATH": str(Path(_updates.__file__).parents[2])}
+    env = {**os.environ, "PYTHONPATH": str(Path(_files.__file__).parents[2])}
     printed = [subprocess.check_output([sys.executable, "add.py"], env=env) for _ in range(2)]
     assert [each.strip() for each in printed] == [b"['a.PNG']", b"[]"]
 

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import heapq
 from bisect import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import attrs
 
+from brain._files.text import Row, find_delimiter, read_rows, unfenced
 from brain.retrieval._readers import Outline, repeated
 from brain.retrieval._readers.headers import (
     COLONS,
@@ -38,6 +39,22 @@ from brain.retrieval._readers.headers import (
 )
 
 Declared = tuple[range, range, bool]  # a table's rows and columns, and if it has a header
+
+
+def read_csv(text: str, outline: Outline) -> None:
+    text = unfenced(text)
+    delimiter, _ = find_delimiter(text, _regularity)
+    rows = read_rows(text, delimiter)
+    Sheet(outline).read([Line(n, {at: c for at, c in enumerate(row) if c}) for n, row in rows])
+
+
+def _regularity(top: list[Row]) -> tuple[int, int]:
+    """Scores a delimiter: how many rows have the commonest width, and if the first is split."""
+    widths = [len(row) for _, row in top]
+    split = Counter(width for width in widths if width > 1)
+    if not split or (widths[0] == 1 and 2 * split.total() <= len(widths)):
+        return 0, 0
+    return max(split.values()), widths[0] > 1
 
 
 @attrs.define

@@ -1,4 +1,4 @@
-"""Reads text formats: plain text, source code, Markdown, reStructuredText and notebooks."""
+"""Reads text formats: plain text, source code, Markdown, reStructuredText, JSON and notebooks."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from brain._files.text import UnreadableError
-from brain._values.checks import check_depth
+from brain._values.checks import TooDeepError, check_depth
 from brain.retrieval._passages import DEFAULT_SIZE
 from brain.retrieval._readers import Outline, tidy
 
@@ -171,6 +171,75 @@ def _rst_title(lines: list[str]) -> tuple[str, tuple[str, bool]] | None:
         long_enough = len(lines[1].rstrip()) >= min(len(lines[0].rstrip()), 4)
         return (lines[0], (lines[1][0], False)) if long_enough else None
     return None
+
+
+# Numbers stay as they were written, which is how they will be searched for.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+_BETWEEN = re.compile(r"[\s,\x1e]*")
+
+
+def read_json_lines(text: str, outline: Outline) -> None:
+    """Read JSON Lines. A record may also span several lines.
+
+    A comment or a cut-off line among the records is read as text.
+    """
+    try:
+        records = list(_json_values(text))
+    except (json.JSONDecodeError, TooDeepError) as error:  # cut-off lines leave brackets open
+        records = [_record_or_text(line) for line in text.split("\n")]
+        if all(isinstance(record, str) for record in records):
+            if isinstance(error, TooDeepError):
+                raise
+            raise UnreadableError(f"line {error.lineno} is not JSON ({error.msg})") from None
+    _read_records(records, outline)
+
+
+def read_json(text: str, outline: Outline) -> None:
+    try:
+        _read_records(list(_json_values(text)), outline)
+    except json.JSONDecodeError:  # settings files have comments
+        read_code(text, outline)
+
+
+def _read_records(records: list[Any], outline: Outline) -> None:
+    """Make each record a passage of `name: value` lines, so that it makes sense alone."""
+    if len(records) == 1 and isinstance(records[0], list):
+        records = records[0]
+    for number, record in enumerate(records, 1):
+        outline.place = {"row": number}
+        outline.code(tidy("\n".join(_fields(record, ""))))
+
+
+def _record_or_text(line: str) -> Any:
+    check_depth(line)
+    try:
+        return _DECODER.decode(line.rstrip(","))
+    except json.JSONDecodeError:
+        return line
+
+
+def _json_values(text: str) -> Iterator[Any]:
+    check_depth(text)
+    at = 0
+    while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
+        value, at = _DECODER.raw_decode(text, gap.end())
+        yield value
+
+
+def _fields(value: Any, name: str) -> Iterator[str]:
+    """A value as `name: value` lines, with dotted names for nested objects."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _fields(each, f"{name}.{key}"[-100:] if name else key[:100])
+    elif isinstance(value, list) and any(isinstance(each, dict | list) for each in value):
+        for each in value:
+            yield from _fields(each, name)
+    elif text := ", ".join(map(_scalar, value)) if isinstance(value, list) else _scalar(value):
+        yield f"{name}: {text}" if name else text
+
+
+def _scalar(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
 _LONGEST_OUTPUT = 5 * DEFAULT_SIZE  # a training log would drown the notebook

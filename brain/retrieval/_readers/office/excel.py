@@ -9,7 +9,15 @@ from itertools import islice, product
 from typing import Any
 
 from brain.retrieval._readers import Outline, linked
-from brain.retrieval._readers.office.content import CONTROLS, FIRST_ROW, Content
+from brain.retrieval._readers.office.content import (
+    CONTROLS,
+    FIRST_ROW,
+    PAGE_NUMBER,
+    Content,
+    Worksheet,
+    area,
+    position,
+)
 from brain.retrieval._readers.office.package import (
     Package,
     attribute,
@@ -17,7 +25,6 @@ from brain.retrieval._readers.office.package import (
     shift_run,
     text_in,
 )
-from brain.retrieval._readers.office.workbook import PAGE_NUMBER, Worksheet, area, position
 
 # The cells may be many, so they are searched and edited with regular expressions, and not parsed.
 _CELLS = re.compile(rb"<(\w+:|)sheetData>.*</\1sheetData>", re.DOTALL)

@@ -14,8 +14,11 @@ from brain.retrieval._readers.office.content import (
     HEADER_ROW,
     NEW_SLIDE,
     PAGE_AREA,
+    PAGE_NUMBER,
     PICTURES,
     Content,
+    Worksheet,
+    area,
     mark_row,
 )
 from brain.retrieval._readers.office.package import (
@@ -24,7 +27,6 @@ from brain.retrieval._readers.office.package import (
     parse_xml,
 )
 from brain.retrieval._readers.office.slides import Box, arrange, name_pictures
-from brain.retrieval._readers.office.workbook import PAGE_NUMBER, Worksheet, area
 
 _ODF = "urn:oasis:names:tc:opendocument:xmlns:{}:1.0".format
 _PARAGRAPH, _SPAN = (f"{{{_ODF('text')}}}{tag}" for tag in ("p", "span"))

@@ -9,8 +9,7 @@ from typing import Any
 import pypdfium2.raw as pdfium
 
 from brain.retrieval._readers import Outline
-from brain.retrieval._readers.pdf.characters import turned
-from brain.retrieval._readers.pdf.spans import Span
+from brain.retrieval._readers.pdf.spans import Span, turned
 
 _BOXES = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTTON)
 _CHOICES = (pdfium.FPDF_FORMFIELD_COMBOBOX, pdfium.FPDF_FORMFIELD_LISTBOX)
