@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from brain._files import connection as sqlite
-from brain._files.connection import MEMORY, Connection, patiently
+from brain._files.connection import MEMORY, Connection, patiently, transaction
 from brain.errors import BrainError, ConfigError, StoreError
 
 T = TypeVar("T")
@@ -62,10 +62,10 @@ class Database:
         self._use(lambda db: _fill(db, content) if content else None)
 
     def read(self, work: Callable[..., T], *arguments: Any) -> T:
-        return self._in_transaction(work, arguments, write=False)
+        return self._use(lambda db: transaction(db, lambda: work(db, *arguments), write=False))
 
     def write(self, work: Callable[..., T], *arguments: Any) -> T:
-        return self._in_transaction(work, arguments, write=True)
+        return self._use(lambda db: transaction(db, lambda: work(db, *arguments), write=True))
 
     def content(self) -> bytes:
         """The whole database as bytes, for pickling an index that is in memory."""
@@ -79,9 +79,6 @@ class Database:
     def close(self) -> None:
         self._closed = True
         self._connection.close()
-
-    def _in_transaction(self, work: Callable[..., T], args: tuple[Any, ...], write: bool) -> T:
-        return self._use(lambda db: sqlite.transaction(db, lambda: work(db, *args), write=write))
 
     def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
         once = functools.partial(self._connection.use, work, self._connect, self._prepare)
@@ -108,7 +105,7 @@ class Database:
         if self.path is None:  # in memory, each commit slows with the number of pages
             db.execute("PRAGMA page_size = 16384")
         if self._is_blank(db):
-            sqlite.transaction(db, create, write=True)
+            transaction(db, create, write=True)
         if self.path and os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK):
             db.execute("PRAGMA journal_mode = WAL")  # lets readers go on during a write
             db.execute("PRAGMA synchronous = NORMAL")

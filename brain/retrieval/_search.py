@@ -57,11 +57,11 @@ def rank(
     # A few long documents may fill the pool of candidates. Then search again without them.
     for _ in range(min(top_k, len(_DECAY))):
         seen = set(documents.values())
-        by_words = _by_words(db, matches, k1, where, seen, size) if matches else {}
+        by_words = _by_words(db, matches, k1, where, seen, size)
         by_meaning = _by_meaning(db, near, seen, size) if near else {}
         words |= by_words
         meaning |= by_meaning
-        documents |= {key: _document(db, key) for key in by_words | by_meaning}
+        documents |= _documents_of(db, by_words | by_meaning)
         if max(len(by_words), len(by_meaning)) < size or len(set(documents.values())) >= top_k:
             break
     if not near or not meaning:
@@ -117,17 +117,17 @@ def _counts(db: Connection, terms: Iterable[str], most: int | None = None) -> di
     return {term: n for term in terms if (n := db.execute(query, (f'"{term}"',)).fetchone()[0])}
 
 
+def _list(keys: Iterable[int]) -> str:
+    """Keys to write into SQL, since there may be more than SQLite can bind."""
+    return ", ".join(map(str, keys))
+
+
 def _passages_of(documents: Collection[int]) -> str:
-    return f"SELECT key FROM passages WHERE document IN ({', '.join(map(str, documents))})"
+    return f"SELECT key FROM passages WHERE document IN ({_list(documents)})"
 
 
 def _by_words(
-    db: Connection,
-    matches: list[_Match],
-    k1: float,
-    where: Filter,
-    without: Collection[int],
-    size: int,
+    db: Connection, matches: list[_Match], k1: float, where: Filter, without: set[int], size: int
 ) -> dict[int, float]:
     """The BM25 scores of the best `size` passages, outside the documents in `without`."""
     # The "+" stops SQLite from running the whole match again for each allowed row.
@@ -143,7 +143,7 @@ def _by_words(
         rest = sum(each.most for each in matches[place:])
         if len(scores) >= size and (least := heapq.nlargest(size, scores.values())[-1] - rest) > 0:
             scores = {key: value for key, value in scores.items() if value >= least}
-            allowed = f"+words.rowid IN ({', '.join(map(str, scores))})"
+            allowed = f"+words.rowid IN ({_list(scores)})"
         query = f"SELECT rowid, ? * {score} AS part FROM words(?) WHERE {allowed} {limit}"
         for key, part in db.execute(query, (match.factor, match.query)):
             scores[key] = scores.get(key, 0.0) + part
@@ -151,7 +151,7 @@ def _by_words(
 
 
 def _by_meaning(
-    db: Connection, near: Similarities, without: Collection[int], size: int
+    db: Connection, near: Similarities, without: set[int], size: int
 ) -> dict[int, float]:
     """The cosines of the nearest `size` passages, outside the documents in `without`."""
     skipped = {key for (key,) in db.execute(_passages_of(without))}
@@ -159,8 +159,8 @@ def _by_meaning(
     return {key: near.of(key) for key in islice(keys, size) if near.of(key) > 0}
 
 
-def _document(db: Connection, passage: int) -> int:
-    return int(db.execute("SELECT document FROM passages WHERE key = ?", (passage,)).fetchone()[0])
+def _documents_of(db: Connection, passages: Collection[int]) -> dict[int, int]:
+    return dict(db.execute(f"SELECT key, document FROM passages WHERE key IN ({_list(passages)})"))
 
 
 def _coverage(db: Connection, terms: list[str], words: dict[int, float]) -> float:

@@ -173,6 +173,12 @@ def linked(text: str, address: str) -> str:
     return text if bare in text or not text.strip() else f"{text} ({address})"
 
 
+def comment_line(text: str, author: str = "", about: str = "") -> str:
+    """A comment, with its author and the text that it is about, if those are known."""
+    whose = (about and f' on "{about}"') + (author and f" by {author}")
+    return f"Comment{whose}: {text}"
+
+
 def ordinal(number: int, style: str) -> str:
     """An item's number in a style such as "decimal", "lower_alpha" or "upper_roman"."""
     if style == "decimal" or not 0 < number < 4000:

@@ -10,18 +10,8 @@ from brain.retrieval._readers import Outline, linked, ordinal, repeated, shifted
 from brain.retrieval._readers.headers import header_rows
 
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
-_INVISIBLE = {
-    "script",
-    "style",
-    "template",
-    "noscript",
-    "svg",
-    "nav",
-    "select",
-    "rt",
-    "del",
-    "annotation",
-}
+_NOT_PROSE = {"svg", "nav", "select", "rt", "del", "annotation"}
+_INVISIBLE = {"script", "style", "template", "noscript", *_NOT_PROSE}
 _BLOCKS = {
     *("p", "div", "section", "article", "aside", "main", "header", "footer", "blockquote", "hr"),
     *("ul", "ol", "dl", "figure", "figcaption", "details", "summary", "form", "address", "body"),

@@ -31,6 +31,7 @@ _TRANSFER_ENCODED = {
     "quoted-printable": re.compile(r"(?is)(?!.*=(?![\da-f]{2}|\r?\n|$)).*=(?:3d|[c-f\r\n])"),
 }
 _FORWARDED = ("message/rfc822", "message/global", "message/news", "message/partial")
+_TEXTS = ("text/plain", "text/html")
 _REPORTS = ("text/rfc822-headers", "message/delivery-status", "message/disposition-notification")
 
 
@@ -201,9 +202,7 @@ def _name_attachment(part: Any, name: str, outline: Outline) -> None:
 
 
 def _is_body(part: Any) -> bool:
-    is_text = part.kind in ("text/plain", "text/html", *_REPORTS) or part.kind.startswith(
-        "multipart/"
-    )
+    is_text = part.kind in (*_TEXTS, *_REPORTS) or part.kind.startswith("multipart/")
     is_file = part.get_content_disposition() == "attachment" or _file_name(part, part)
     return is_text and not (is_file or part.is_multipart())
 

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby, takewhile
 from typing import Any
 
-from brain.retrieval._readers import Outline, linked, ordinal, repeated, struck, tidy
+from brain.retrieval._readers import Outline, comment_line, linked, ordinal, repeated, struck, tidy
 from brain.retrieval._readers.headers import SAMPLE, Line, header_rows
 from brain.retrieval._readers.sheets import Declared, Sheet
 
@@ -28,7 +28,7 @@ _UPRIGHT = re.compile(r"\\mathrm\{([^{}]*)\}")
 
 
 class Content:
-    """Fills an outline from anydoc's document, which is alike for all formats."""
+    """One of anydoc's documents, and the outline that it is read into."""
 
     def __init__(self, document: Any, outline: Outline) -> None:
         self._blocks, self._outline = document.blocks, outline
@@ -64,7 +64,7 @@ class Content:
 
     def _read_table(self, table: Any) -> None:
         """Read a table. anydoc's own count of header rows is a guess, which takes in forms."""
-        rows = self._cells(table)
+        rows = [row for _, row in self._grid(table)]
         declared = sum(1 for _ in takewhile(lambda row: HEADER_ROW in "".join(row), rows))
         bold = [{at for at, x in enumerate(row) if _is_bold(x)} for row in table.grid[: SAMPLE + 1]]
         rows = [[cell.replace(HEADER_ROW, "") for cell in row] for row in rows]
@@ -85,24 +85,11 @@ class Content:
             Worksheet(name, self._outline).read(rest, numbered=False)
 
     def _lines(self, table: Any) -> Iterator[Line]:
-        """The rows of a sheet that have text. A merged cell is repeated in each of its rows."""
-        merged: dict[tuple[int, int], str] = {}
-        for row, slots in enumerate(table.grid):
-            line = Line(row + 1, {})
-            for column, slot in enumerate(slots):
-                if (cell := slot.cell) is not None:
-                    text = self._text(cell.blocks).replace(FIRST_ROW, "").strip()
-                    if cell.row_span > 1:
-                        merged[row, column] = repeated(text)
-                elif slot.origin_col == column:
-                    text = merged.get((slot.origin_row, column), "")
-                else:
-                    text, line.ends[slot.origin_col] = "", column
-                if text:
-                    line.cells[column] = text
-            self._outline.count_unpacked(len(slots) + sum(map(len, line.cells.values())))
-            if line.cells:
-                yield line
+        """The rows of a sheet that have text."""
+        for number, (slots, cells) in enumerate(self._grid(table, is_sheet=True), 1):
+            if filled := {at: cell for at, cell in enumerate(cells) if cell}:
+                covered = ((x.origin_col, at) for at, x in enumerate(slots) if x.cell is None)
+                yield Line(number, filled, {first: at for first, at in covered if first != at})
 
     def _flat(self, blocks: Iterable[Any]) -> Iterator[Any]:
         """The blocks, with quotes and layout tables replaced by the blocks inside them."""
@@ -123,21 +110,25 @@ class Content:
                 self._outline.paragraph(text and f"[^{self._numbers[id]}]: {text}")
         self._cited = []
 
-    def _cells(self, table: Any) -> list[list[str]]:
-        """A merged cell's text is repeated in each of its rows and columns."""
+    def _grid(self, table: Any, *, is_sheet: bool = False) -> Iterator[tuple[Any, list[str]]]:
+        """Each row's slots and their texts. A merged cell is repeated in each of its rows.
+
+        It is repeated in its columns too, unless it is on a sheet or fills the whole row.
+        """
         rows: list[list[str]] = []
         for slots in table.grid:
-            fill = not _is_banner(slots)
+            is_spread = not (is_sheet or _is_banner(slots))
             rows.append(row := [])
             for column, slot in enumerate(slots):
                 if (cell := slot.cell) is not None:
-                    row.append(self._text(cell.blocks))
-                elif slot.origin_col == column or fill:
+                    text = self._text(cell.blocks)
+                    row.append(text.replace(FIRST_ROW, "").strip() if is_sheet else text)
+                elif is_spread or slot.origin_col == column:
                     row.append(repeated(rows[slot.origin_row][slot.origin_col]))
                 else:
                     row.append("")
             self._outline.count_unpacked(len(row) + sum(map(len, row)))
-        return rows
+            yield slots, row
 
     def _text(self, blocks: Iterable[Any]) -> str:
         return tidy("\n".join(filter(None, map(self._block, blocks)))).strip("\n").rstrip()
@@ -146,7 +137,7 @@ class Content:
         if block.kind == "list":
             return "\n".join(self._items(block.list))
         if block.kind == "table":
-            return "\n".join(" | ".join(row) for row in self._cells(block.table))
+            return "\n".join(" | ".join(row) for _, row in self._grid(block.table))
         if block.kind == "math":
             return _formula(block.text)
         return block.text or self._text(block.blocks or ()) or self._line(block.content or ())
@@ -235,6 +226,7 @@ class Worksheet:
         links: The address that a cell leads to.
         tables: Those that the file declares.
         texts: What is on the sheet but not in a cell.
+        in_view: The last of the rows that are frozen, and of those printed on each page.
     """
 
     def __init__(self, name: str, outline: Outline) -> None:
@@ -243,14 +235,10 @@ class Worksheet:
         self.links: dict[Cell, str] = {}
         self.tables: list[Declared] = []
         self.texts: list[str] = []
-        self._in_view: set[int] = set()
+        self.in_view: set[int] = set()
         self._filters: dict[int, range] = {}
         self._labels: dict[Cell, str] = {}
         self._comments: list[tuple[Cell, str, str]] = []
-
-    def keep_in_view(self, row: int) -> None:
-        """Note the last of the rows that are frozen, or printed on each page."""
-        self._in_view.add(row)
 
     def filter(self, address: str) -> None:
         """Note a range whose first row has filter buttons."""
@@ -285,18 +273,16 @@ class Worksheet:
         sheet = Sheet(outline, numbered=numbered)
         for (row, column), author, text in self._comments:
             about = rows[row].cells.get(column, "")[:80] if row in rows else ""
-            whose = (about and f' on "{about}"') + (author and f" by {author}")
-            sheet.notes[row, column].append(tidy(f"Comment{whose}: {text}"))
+            sheet.notes[row, column].append(tidy(comment_line(text, author, about)))
         for (row, column), address in self.links.items():
             if row in rows and column in (cells := rows[row].cells):
                 cells[column] = linked(cells[column], address)
         for row, line in rows.items():
-            line.bold = set(line.cells) if row in self._in_view else self.bold.get(row, ())
+            line.bold = set(line.cells) if row in self.in_view else self.bold.get(row, ())
             line.declared = self._filters.get(row, ())
         sheet.read([rows[row] for row in sorted(rows)], self.tables)
         for text in dict.fromkeys(self.texts):
             outline.paragraph(tidy(text))
         if self.has_picture and not rows:
-            outline.leave_out(
-                f"the pictures on the sheet {self.name!r} are not read; they need OCR"
-            )
+            pictures = f"the pictures on the sheet {self.name!r}"
+            outline.leave_out(f"{pictures} are not read; they need OCR")

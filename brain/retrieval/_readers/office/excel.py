@@ -24,6 +24,7 @@ from brain.retrieval._readers.office.package import (
     parse_xml,
     shift_run,
     text_in,
+    value_of,
 )
 
 # The cells may be many, so they are searched and edited with regular expressions, and not parsed.
@@ -61,21 +62,20 @@ def read_excel(package: Package, outline: Outline) -> None:
         elif name in package.parts:
             sheets.append(sheet := Worksheet(entry.get("name", ""), outline))
             if title := print_titles.get(str(index)):
-                sheet.keep_in_view(int(title[1]))
+                sheet.in_view.add(int(title[1]))
             _read_cells(package, name, sheet, bold)
             _read_comments(package, name, sheet)
             _read_drawings(package, name, sheet)
             _read_layout(package, name, sheet)
-    for name in package.related(main, "sharedStrings"):
-        for run in package.xml(name).iter("{*}r"):
-            if (shift := attribute(run.find("{*}rPr/{*}vertAlign"), "val")).endswith("script"):
-                shift_run(run, up=shift == "superscript")
+    for run in package.elements(main, "sharedStrings", ".//{*}r"):
+        if (shift := value_of(run, "{*}rPr/{*}vertAlign")).endswith("script"):
+            shift_run(run, up=shift == "superscript")
     Content(package.convert("xlsx"), outline).read_sheets(sheets)
 
 
 def _bold_styles(package: Package, main: str) -> Iterator[bytes]:
     """The numbers of the cell styles that have a bold font."""
-    for styles in map(package.xml, package.related(main, "styles")):
+    for styles in package.elements(main, "styles"):
         marks = (font.find("{*}b") for font in styles.iterfind("{*}fonts//{*}font"))
         is_bold = (b is not None and b.get("val") not in ("0", "false") for b in marks)
         fonts = {str(number) for number, each in enumerate(is_bold) if each}
@@ -103,13 +103,13 @@ def _read_cells(package: Package, name: str, sheet: Worksheet, bold: bytes) -> N
 def _read_layout(package: Package, name: str, sheet: Worksheet) -> None:
     """Note the tables, filters, frozen rows and links, and the pages' headers and footers."""
     root, links = parse_xml(_CELLS.sub(b"", package.parts[name], count=1)), package.links(name)
-    for table in map(package.xml, package.related(name, "table")):
+    for table in package.elements(name, "table"):
         sheet.tables.append((*area(table.get("ref", "")), table.get("headerRowCount") != "0"))
     for each in root.iterfind("{*}autoFilter"):
         sheet.filter(each.get("ref", ""))
     for pane in root.iterfind("{*}sheetViews/{*}sheetView/{*}pane"):
         if pane.get("state", "").startswith("frozen"):
-            sheet.keep_in_view(int(float(pane.get("ySplit", 0))))
+            sheet.in_view.add(int(float(pane.get("ySplit", 0))))
     for link in root.iterfind("{*}hyperlinks/{*}hyperlink"):
         address = links.get(attribute(link, "id"))
         if address and not address.startswith("#"):  # a place in the file
@@ -128,17 +128,12 @@ def _decoded(code: re.Match[str]) -> str:
 
 def _read_comments(package: Package, name: str, sheet: Worksheet) -> None:
     """A thread is also saved as a plain comment, for older programs. It is read only once."""
-    people = {
-        person.get("id"): person.get("displayName", "")
-        for part in package.related(package.main(), "person")
-        for person in package.xml(part)
-    }
-    threads = set()
-    for part in package.related(name, "threadedComment"):
-        for each in package.xml(part).iterfind("{*}threadedComment"):
-            threads.add(cell := position(each.get("ref", "")))
-            sheet.comment(cell, people.get(each.get("personId"), ""), each.findtext("{*}text", ""))
-    for root in map(package.xml, package.related(name, "comments")):
+    people = package.elements(package.main(), "person", "*")
+    names, threads = {each.get("id"): each.get("displayName", "") for each in people}, set()
+    for each in package.elements(name, "threadedComment", "{*}threadedComment"):
+        threads.add(cell := position(each.get("ref", "")))
+        sheet.comment(cell, names.get(each.get("personId"), ""), each.findtext("{*}text", ""))
+    for root in package.elements(name, "comments"):
         authors = {str(n): each.text or "" for n, each in enumerate(root.iter("{*}author"))}
         for each in root.iter("{*}comment"):
             if (cell := position(each.get("ref", ""))) not in threads:
@@ -165,9 +160,9 @@ def _read_drawings(package: Package, name: str, sheet: Worksheet) -> None:
                     for link in shape.iter("{*}hlinkClick"):
                         text = linked(text, links.get(attribute(link, "id"), ""))
                     sheet.texts.append(text)
-        sheet.texts += map(_paragraphs, map(package.xml, package.related(part, "diagramData")))
-        for chart in package.related(part, "chart"):
-            sheet.chart(_paragraphs(package.xml(chart)))
+        sheet.texts += map(_paragraphs, package.elements(part, "diagramData"))
+        for chart in package.elements(part, "chart"):
+            sheet.chart(_paragraphs(chart))
 
 
 def _corner(anchor: Any) -> list[int]:

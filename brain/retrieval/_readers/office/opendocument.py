@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from brain._files.text import UnreadableError
-from brain.retrieval._readers import Outline, linked, shifted
+from brain.retrieval._readers import Outline, comment_line, linked, shifted
 from brain.retrieval._readers.office.content import (
     CONTROLS,
     EMBEDDED,
@@ -25,6 +25,7 @@ from brain.retrieval._readers.office.package import (
     Package,
     attribute,
     parse_xml,
+    style_chain,
 )
 from brain.retrieval._readers.office.slides import Box, arrange, name_pictures
 
@@ -37,9 +38,8 @@ _ODF_DIVIDER = (
 _TABLE, _DRAWING = f"{{{_ODF('table')}}}", f"{{{_ODF('drawing')}}}"
 _LENGTH = re.compile(r"(-?[\d.]+)(cm|mm|in|pt)")
 _CENTIMETRES = {"cm": 1, "mm": 0.1, "in": 2.54, "pt": 2.54 / 72}
-_FIELDS = [
-    f"{{*}}{x}" for x in ("page-number", "page-count", "sheet-name", "date", "time", "title")
-]
+_FIELDS = ("{*}page-number", "{*}page-count", "{*}sheet-name", "{*}date", "{*}time", "{*}title")
+_EMBEDDED_TAGS = [_DRAWING + tag for tag in ("object", "object-ole", "plugin", "control")]
 _MARGINS = [f"{{*}}{a}{b}" for a in ("header", "footer") for b in ("", "-first", "-left")]
 
 
@@ -98,10 +98,9 @@ def _spell_out_odf(content: Any, styles: list[Any]) -> None:
 def _place_odf_comments(content: Any) -> None:
     """Add each comment as a paragraph after the one that it is about, or as a box on its slide."""
     for comment in reversed(list(content.iter("{*}annotation"))):
-        author = comment.findtext("{*}creator")
         box = parse_xml(_ODF_DIVIDER)[0]
         paragraph = box[0][0]
-        paragraph.text = f"Comment{f' by {author}' if author else ''}: {_odf_text(comment)}"
+        paragraph.text = comment_line(_odf_text(comment), comment.findtext("{*}creator", ""))
         about = next(comment.iterancestors(_PARAGRAPH, "{*}h"), None)
         if about is None:
             comment.addnext(box)
@@ -112,9 +111,7 @@ def _place_odf_comments(content: Any) -> None:
 
 def _name_objects(package: Package, content: Any, outline: Outline, *, charts: bool) -> None:
     """Name what is embedded, but for formulas, which anydoc reads."""
-    for each in content.iter(
-        *(_DRAWING + x for x in ("object", "object-ole", "plugin", "control"))
-    ):
+    for each in content.iter(*_EMBEDDED_TAGS):
         part = package.parts.get(_content_of(each), b"")
         if each.tag.endswith("control"):
             outline.leave_out(CONTROLS)
@@ -140,9 +137,8 @@ def _boxes(group: Any) -> Iterator[Box]:
         kind, size = attribute(shape, "class"), (_length(shape, "width"), _length(shape, "height"))
         text = _odf_text(shape) or "chart" * (shape.find("{*}object") is not None)
         text = "" if kind in ("page-number", "date-time", "footer") else text
-        yield Box(
-            shape, left, top, *size, text, kind == "title", shape.find("{*}image") is not None
-        )
+        is_picture = shape.find("{*}image") is not None
+        yield Box(shape, left, top, *size, text, kind == "title", is_picture)
 
 
 def _lengths(text: str) -> list[float]:
@@ -176,13 +172,9 @@ def _sheets(package: Package, parts: list[Any], outline: Outline) -> Iterator[Wo
 
 
 def _is_bold(name: str, styles: dict[str, Any]) -> bool:
-    for _ in range(10):  # styles may be based on each other in a circle
-        if (style := styles.get(name)) is None:
-            break
-        if weight := attribute(style.find("{*}text-properties"), "font-weight"):
-            return weight in ("bold", "600", "700", "800", "900")
-        name = attribute(style, "parent-style-name")
-    return False
+    looks = (style.find("{*}text-properties") for style in style_chain(name, styles))
+    weights = (attribute(look, "font-weight") for look in looks)
+    return next(filter(None, weights), "") in ("bold", "600", "700", "800", "900")
 
 
 def _read_cells(table: Any, sheet: Worksheet, bold: set[str]) -> None:
@@ -196,7 +188,7 @@ def _read_cells(table: Any, sheet: Worksheet, bold: set[str]) -> None:
     for row in table.iter("{*}table-row"):
         row.attrib.pop(f"{_TABLE}visibility", None)
         if row.getparent().tag.endswith("header-rows") and row.getnext() is None:
-            sheet.keep_in_view(number)
+            sheet.in_view.add(number)
         column = 0
         for cell in row:
             if (cell.get(f"{_TABLE}style-name") or "".join(defaults[column : column + 1])) in bold:
@@ -238,7 +230,7 @@ def _read_ranges(package: Package, content: Any, sheet: Worksheet) -> None:
     for view in () if views is None else views.iter("{*}config-item-map-entry"):
         settings = {attribute(each, "name"): each.text for each in view}
         if attribute(view, "name") == sheet.name and settings.get("VerticalSplitMode") == "2":
-            sheet.keep_in_view(int(settings.get("VerticalSplitPosition") or 0))
+            sheet.in_view.add(int(settings.get("VerticalSplitPosition") or 0))
 
 
 def _odf_text(element: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import posixpath
 import zipfile
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -60,6 +61,11 @@ class Package:
         """The parts of these kinds that a part refers to."""
         return [x for x in dict.fromkeys(self.links(name, *kinds).values()) if x in self.parts]
 
+    def elements(self, name: str, kind: str, path: str = ".") -> Iterator[Any]:
+        """What `path` finds in the parts of this kind that a part refers to. By default, roots."""
+        for part in self.related(name, kind):
+            yield from self.xml(part).iterfind(path)
+
     def convert(self, format: str) -> Any:
         return convert(self.parts | {k: xml_bytes(v) for k, v in self._trees.items()}, format)
 
@@ -91,6 +97,20 @@ def attribute(element: Any, name: str) -> str:
     """An attribute's value in any namespace. Empty if it, or the element, is not there."""
     found = () if element is None else element.items()
     return next((value for key, value in found if key.rpartition("}")[2] == name), "")
+
+
+def value_of(element: Any, path: str) -> str:
+    """The `val` of the element at `path`, which is how Word and Excel write most settings."""
+    return attribute(element.find(path), "val")
+
+
+def style_chain(name: str, styles: dict[str, Any]) -> Iterator[Any]:
+    """A style of Word or OpenDocument, and then those that it is based on."""
+    for _ in range(10):  # styles may be based on each other in a circle
+        if not name or (style := styles.get(name)) is None:
+            return
+        yield style
+        name = value_of(style, "{*}basedOn") or attribute(style, "parent-style-name")
 
 
 def shift_run(run: Any, *, up: bool) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from brain.retrieval._readers import Outline
+from brain.retrieval._readers import Outline, comment_line
 from brain.retrieval._readers.office.content import HEADER_ROW, NEW_SLIDE, Content, mark_row
 from brain.retrieval._readers.office.package import (
     CENTIMETRE,
@@ -44,17 +44,16 @@ def read_powerpoint(package: Package, outline: Outline) -> None:
         arrange(slides[-1], tree)
         for part in (name, *package.related(name, "notesSlide")):
             _spell_out_slide(package.xml(part))
-        for comments in package.related(name, "comments"):
-            for comment in package.xml(comments).iter("{*}cm"):
-                said = " ".join(each.text or "" for each in comment.iter("{*}text", "{*}t"))
-                box = parse_xml(_text_box(f"Comment: {said}"))
-                tree.append(box)
+        for comment in package.elements(name, "comments", ".//{*}cm"):
+            said = " ".join(each.text or "" for each in comment.iter("{*}text", "{*}t"))
+            tree.append(parse_xml(_text_box(comment_line(said))))
     name_pictures(slides, outline)
     _divide_slides(package, main)
     Content(package.convert("pptx"), outline).read()
 
 
 _Place = tuple[float, float, float, float]  # left, top, width and height
+_NOWHERE = (0, 0, 0, 0)
 
 
 def _placeholders(package: Package, *layouts: str) -> dict[str, _Place]:
@@ -63,13 +62,10 @@ def _placeholders(package: Package, *layouts: str) -> dict[str, _Place]:
     places: dict[str, _Place] = {}
     for name in (*masters, *layouts):
         for shape in package.xml(name).iter("{*}sp"):
-            mark = shape.find("*/{*}nvPr/{*}ph")
-            if mark is not None:
+            if (mark := shape.find("*/{*}nvPr/{*}ph")) is not None:
                 kind = mark.get("type", "body")
-                place = _place(shape.find("*/{*}xfrm")) or places.get(kind)
-                places |= (
-                    {kind if name in masters else mark.get("idx", "0"): place} if place else {}
-                )
+                if place := _place(shape.find("*/{*}xfrm")) or places.get(kind):
+                    places[kind if name in masters else mark.get("idx", "0")] = place
     return places
 
 
@@ -93,18 +89,17 @@ def _boxes(group: Any, placeholders: dict[str, _Place]) -> Iterator[Box]:
         kind = attribute(mark, "type")
         inherited = placeholders.get(attribute(mark, "idx") or "0") or placeholders.get(kind)
         place = _place(shape.find(".//{*}xfrm")) or (None if mark is None else inherited)
-        left, top, width, height = place or (0, 0, 0, 0)
         text = text_in(shape) or "chart" * shape.tag.endswith("Frame")  # whose text is elsewhere
         text = "" if kind in ("sldNum", "dt", "ftr") else text
         is_picture = shape.find(".//{*}blip") is not None
-        yield Box(shape, left, top, width, height, text, kind in ("title", "ctrTitle"), is_picture)
+        yield Box(shape, *(place or _NOWHERE), text, kind in ("title", "ctrTitle"), is_picture)
 
 
 def _grouped_boxes(group: Any, placeholders: dict[str, _Place]) -> Iterator[Box]:
     """The shapes in a group, moved, stretched and flipped as it is."""
     transform = group.find("{*}grpSpPr/{*}xfrm")
-    left, top, width, height = _place(transform) or (0, 0, 0, 0)
-    x, y, across, down = _place(transform, "chOff", "chExt") or (0, 0, 0, 0)
+    left, top, width, height = _place(transform) or _NOWHERE
+    x, y, across, down = _place(transform, "chOff", "chExt") or _NOWHERE
     wider, taller = width / across if across else 1, height / down if down else 1
     for box in _boxes(group, placeholders):
         dx, dy = (box.left - x) * wider, (box.top - y) * taller

@@ -30,10 +30,8 @@ class Box:
         return self.top + self.height
 
     def is_level_with(self, other: Box) -> bool:
-        tops, middles = (
-            self.top - other.top,
-            (self.top + self.bottom - other.top - other.bottom) / 2,
-        )
+        tops = self.top - other.top
+        middles = (self.top + self.bottom - other.top - other.bottom) / 2
         return min(abs(tops), abs(middles)) <= abs(min(self.height, other.height)) / 3
 
     def is_in_line_with(self, other: Box) -> bool:
@@ -95,9 +93,8 @@ def _continued_by(box: Box, higher: list[Box], boxes: list[Box]) -> Box | None:
     is_figure = above.height > 2 * box.height and len(above.text) < len(box.text)  # a large "42%"
     is_caption |= is_figure and gap <= 0.6
     is_even = max(widths) <= 2.1 * min(widths)  # and not narrow labels beside their text
-    return (
-        above if gap <= max(above.height, 1.5) and (is_body or (is_caption and is_even)) else None
-    )
+    is_near = gap <= max(above.height, 1.5)
+    return above if is_near and (is_body or (is_caption and is_even)) else None
 
 
 def name_pictures(slides: list[list[Box]], outline: Outline) -> None:
@@ -105,9 +102,9 @@ def name_pictures(slides: list[list[Box]], outline: Outline) -> None:
     numbers = []
     for number, boxes in enumerate(slides, 1):
         smallest = 100 if any(box.text for box in boxes) else 0  # in cm²: more than a logo
-        if not any(box.text and not box.is_title for box in boxes):
-            is_shown = any(box.is_picture and box.width * box.height >= smallest for box in boxes)
-            numbers += [str(number)] if is_shown else []
+        is_shown = any(box.is_picture and box.width * box.height >= smallest for box in boxes)
+        if is_shown and not any(box.text and not box.is_title for box in boxes):
+            numbers.append(str(number))
     if numbers:
         which = f"slide{'s' * (len(numbers) > 1)} {', '.join(numbers)}"
         outline.leave_out(f"the pictures that fill {which} are not read; they need OCR")

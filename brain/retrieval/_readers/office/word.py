@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from copy import deepcopy
 from itertools import islice
 from typing import Any
 
-from brain.retrieval._readers import Outline
+from brain.retrieval._readers import Outline, comment_line
 from brain.retrieval._readers.office.content import (
     HEADER_ROW,
     PAGE_AREA,
@@ -23,7 +22,9 @@ from brain.retrieval._readers.office.package import (
     links_of,
     shift_run,
     sibling_tag,
+    style_chain,
     text_in,
+    value_of,
     xml_bytes,
 )
 
@@ -36,38 +37,25 @@ def read_word(package: Package, outline: Outline) -> None:
     """Read a Word file, with its comments, headers, footers and the numbers of its headings."""
     main = package.main()
     document, margins = package.xml(main), package.related(main, "header", "footer")
-    styles = {
-        attribute(style, "styleId"): style
-        for name in package.related(main, "styles")
-        for style in package.xml(name).iter("{*}style")
-    }
+    styles = {attribute(x, "styleId"): x for x in package.elements(main, "styles", ".//{*}style")}
     for name in (main, *margins, *package.related(main, "footnotes", "endnotes", "comments")):
         _spell_out_word(package.xml(name), styles)
-    for name in package.related(main, "comments"):
-        _place_word_comments(package.xml(name), document)
+    for comments in package.elements(main, "comments"):
+        _place_comments(comments, document)
     for size in document.iterfind(".//{*}pic/{*}spPr/{*}xfrm/{*}ext"):
         if int(size.get("cx", 0)) * int(size.get("cy", 0)) >= PAGE_AREA * CENTIMETRE**2:
             outline.leave_out(PICTURES)
     titles = set()
     for paragraph in document.iter("{*}p"):
-        inherited = list(_style_chain(paragraph.find("{*}pPr/{*}pStyle"), styles))
+        inherited = list(style_chain(value_of(paragraph, "{*}pPr/{*}pStyle"), styles))
         _number_heading(paragraph, inherited)
-        if any(attribute(each.find("{*}name"), "val").lower() == "title" for each in inherited):
+        if any(value_of(each, "{*}name").lower() == "title" for each in inherited):
             titles.add(text_in(paragraph))
     _mark_header_rows(document, styles)
     Content(package.convert("docx"), outline).read(titles)
     # Sections often repeat a header, so those that say the same are read once.
     for name in {text_in(package.xml(name)): name for name in margins}.values():
         Content(_as_document(package, name), outline).read_part()
-
-
-def _style_chain(reference: Any, styles: dict[str, Any]) -> Iterator[Any]:
-    """A style, then those that it is based on."""
-    for _ in range(10):  # styles may be based on each other in a circle
-        if reference is None or (style := styles.get(attribute(reference, "val"))) is None:
-            return
-        yield style
-        reference = style.find("{*}basedOn")
 
 
 def _spell_out_word(part: Any, styles: dict[str, Any]) -> None:
@@ -82,8 +70,8 @@ def _spell_out_word(part: Any, styles: dict[str, Any]) -> None:
         for run in islice(each.iterancestors("{*}r"), 1):
             run.addprevious(_run(run, _shown(each)))
     for run in part.iter("{*}r"):
-        looks = (run, *_style_chain(run.find("{*}rPr/{*}rStyle"), styles))
-        shifts = (attribute(each.find("{*}rPr/{*}vertAlign"), "val") for each in looks)
+        looks = (run, *style_chain(value_of(run, "{*}rPr/{*}rStyle"), styles))
+        shifts = (value_of(each, "{*}rPr/{*}vertAlign") for each in looks)
         if (shift := next(filter(None, shifts), "")) in ("superscript", "subscript"):
             shift_run(run, up=shift == "superscript")
 
@@ -93,7 +81,7 @@ def _mark_header_rows(document: Any, styles: dict[str, Any]) -> None:
         if attribute(mark, "val") not in _OFF:
             mark_row(mark.getparent().getparent(), HEADER_ROW)
     for table in document.iter("{*}tbl"):
-        looks = _style_chain(table.find("{*}tblPr/{*}tblStyle"), styles)
+        looks = style_chain(value_of(table, "{*}tblPr/{*}tblStyle"), styles)
         is_styled = any(attribute(part, "type") == "firstRow" for look in looks for part in look)
         if is_styled and attribute(table.find("{*}tblPr/{*}tblLook"), "firstRow") not in _OFF:
             mark_row(table.find("{*}tr"), HEADER_ROW)
@@ -129,7 +117,7 @@ def _number_heading(paragraph: Any, inherited: list[Any]) -> None:
         paragraph.find("{*}pPr").append(deepcopy(numbering))
 
 
-def _place_word_comments(comments: Any, document: Any) -> None:
+def _place_comments(comments: Any, document: Any) -> None:
     """Add each comment as a paragraph after the one that it is about."""
     body = document.find("{*}body")
     places = {
@@ -140,7 +128,7 @@ def _place_word_comments(comments: Any, document: Any) -> None:
     for comment in reversed(comments.findall("{*}comment")):
         author, said = attribute(comment, "author"), " ".join(map(text_in, comment.iter("{*}p")))
         paragraph = body.makeelement(sibling_tag(body, "p"))
-        paragraph.append(_run(body, f"Comment{author and f' by {author}'}: {said}"))
+        paragraph.append(_run(body, comment_line(said, author)))
         places.get(attribute(comment, "id"), body[-1]).addnext(paragraph)
 
 

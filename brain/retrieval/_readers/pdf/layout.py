@@ -248,6 +248,5 @@ def _as_cell(stack: _Stack) -> Span:
     step = letters[0] if alike > max(2, len(letters) / 2) else math.inf
     indents = (min(round((line.left - stack.left) / step), 40) for line in stack.lines)
     text = "\n".join(" " * n + line.text for n, line in zip(indents, stack.lines, strict=True))
-    return Span(
-        text, stack.left, stack.right, first.y, first.size, first.start, stack.bottom - first.y
-    )
+    depth = stack.bottom - first.y
+    return Span(text, stack.left, stack.right, first.y, first.size, first.start, depth)

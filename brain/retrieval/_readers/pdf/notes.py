@@ -8,7 +8,7 @@ from typing import Any
 
 import pypdfium2.raw as pdfium
 
-from brain.retrieval._readers import Outline
+from brain.retrieval._readers import Outline, comment_line
 from brain.retrieval._readers.pdf.spans import Span, turned
 
 _BOXES = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTTON)
@@ -36,7 +36,7 @@ def notes_of(page: Any, form: Any, spans: list[Span], angle: int, outline: Outli
             if address and not any(address in span.text for span in spans):
                 notes.append(f"Link: {address}")
         elif said := _text(pdfium.FPDFAnnot_GetStringValue, note, b"Contents"):
-            notes.append(f"Comment: {said}")
+            notes.append(comment_line(said))
         if kind == pdfium.FPDF_ANNOT_FILEATTACHMENT:
             outline.leave_out_attachment(attachment_name(pdfium.FPDFAnnot_GetFileAttachment(note)))
     return list(dict.fromkeys(filter(None, notes)))
@@ -73,10 +73,8 @@ def _field(form: Any, note: Any) -> tuple[str, str, str]:
     if kind in _CHOICES:  # whose value is a code, and not what the form shows
         options = range(pdfium.FPDFAnnot_GetOptionCount(form, note))
         chosen = (at for at in options if pdfium.FPDFAnnot_IsOptionSelected(form, note, at))
-        value = (
-            ", ".join(_text(pdfium.FPDFAnnot_GetOptionLabel, form, note, n) for n in chosen)
-            or value
-        )
+        labels = (_text(pdfium.FPDFAnnot_GetOptionLabel, form, note, at) for at in chosen)
+        value = ", ".join(labels) or value
     return name, value, value
 
 

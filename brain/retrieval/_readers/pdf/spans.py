@@ -116,48 +116,57 @@ def _space_limit(page: Any, text: str, lines: Iterable[list[Token]]) -> Callable
 
 
 def _spans(line: list[Token], text: str, limit_at: Callable[[int], float]) -> Iterator[Span]:
-    """Cut a line at its wide gaps, and mark exponents, so that 10⁶ is not read as 106."""
+    """Cut a line at its wide gaps, and mark exponents, so that 10⁶ is not read as 106.
+
+    The line is first cut wherever its text does not plainly run on. Each piece then joins the span
+    before it or starts a new one. `gap` and `rise` are shares of the line's height.
+    """
     cuts = _cuts(line, text, limit_at)
-    height = max(map(_HEIGHT, line))
+    edges, height = [0, *cuts, len(line)], max(map(_HEIGHT, line))
     space = _widest_space(line, text, height) if any(cuts.values()) else 0
-    span = None
-    for first, last in pairwise([0, *cuts, len(line)]):
-        start, _, left, _, y, size = line[first]
-        piece = " ".join(text[start : line[last - 1][1]].split()).replace("\x02", "-")
-        right = max(left, line[last - 1][3])
-        if span is None:
-            span, baseline = Span(piece, left, right, y, height, start), y
-            continue
-        begin, end, x0, x1, _, size_before = line[first - 1]
-        gap, rise = (left - span.right) / height, (baseline - y) / height
+    pieces = (_piece(line, first, last, text, height) for first, last in pairwise(edges))
+    span = next(pieces)
+    baseline = span.y
+    for at, piece in zip(cuts, pieces, strict=True):
+        gap, rise = (piece.left - span.right) / height, (baseline - piece.y) / height
+        size, (begin, end, x0, x1, _, size_before) = _HEIGHT(line[at]), line[at - 1]
         letter = (x1 - x0) / (end - begin) / height  # a typewriter's space is as wide as that
         widest = max(space, min(1.1 * letter, 0.7)) + 0.3 * (span.text[-1] in ".,:;!?")
-        is_apart = gap > (cuts[first] and max(cuts[first], widest))
-        is_over = gap < _OVERLAP and abs(rise) < 0.1 and left > span.left + height
-        is_clipped = is_over and _AT_A_FIGURE.fullmatch(span.text[-1] + piece[0])  # a narrow cell
+        is_apart = gap > (cuts[at] and max(cuts[at], widest))
+        is_over = gap < _OVERLAP and abs(rise) < 0.1 and piece.left > span.left + height
+        is_clipped = is_over and _AT_A_FIGURE.fullmatch(span.text[-1] + piece.text[0])
         is_shifted = rise > 0.2 or (rise < -0.1 and size < 0.9 * size_before)
-        if unicodedata.category(piece[0])[0] == "M":  # a vowel sign or an accent
-            span.text += piece
-        elif piece in "$€£¥₹" and right <= span.left + 1 and abs(rise) < 0.1:
-            span.text, span.left = f"{piece} {span.text}", left  # Excel draws it after the amount
+        is_lower = rise < -0.2 and size > size_before
+        if unicodedata.category(piece.text[0])[0] == "M":  # a vowel sign or an accent
+            span.text += piece.text
+        elif piece.text in "$€£¥₹" and piece.right <= span.left + 1 and abs(rise) < 0.1:
+            # Excel draws the currency after the amount, though it stands before it.
+            span.text, span.left = f"{piece.text} {span.text}", piece.left
         elif gap < -1 or is_clipped or (is_apart and not _PREFIX.fullmatch(span.text)):
-            span.right = left - 0.1 if is_clipped else span.right
+            # A new span. A figure that overflows its narrow cell ends where the next one starts.
+            span.right = piece.left - 0.1 if is_clipped else span.right
             yield span
             # The lines of a scan slope, so a span keeps the baseline of the one before it.
-            span = Span(piece, left, right, span.y if abs(rise) < 0.3 else y, height, start)
-            baseline = y
-        elif is_shifted and gap < 0.15 and _EXPONENT.fullmatch(piece):
-            span.text += shifted(piece, up=rise > 0)
-        elif rise < -0.2 and size > size_before and span.text.isdigit() and piece[0].isdigit():
-            # A footnote's mark before a figure.
-            span.text, span.y, baseline = shifted(span.text, up=True) + piece, y, y
-        else:
-            span.y = y if len(span.text) < 3 else span.y  # it may start with a footnote's mark
-            span.text += f" {piece}" if gap > 0.1 else piece
-            baseline = y
-        span.right = max(span.right, right)
-    assert span is not None
+            baseline, piece.y = piece.y, span.y if abs(rise) < 0.3 else piece.y
+            span = piece
+        elif is_shifted and gap < 0.15 and _EXPONENT.fullmatch(piece.text):
+            span.text += shifted(piece.text, up=rise > 0)
+        elif is_lower and span.text.isdigit() and piece.text[0].isdigit():
+            # The span so far is a footnote's mark before a figure.
+            span.text = shifted(span.text, up=True) + piece.text
+            span.y = baseline = piece.y
+        else:  # more of the same span, which may have started with a footnote's mark
+            span.y, baseline = piece.y if len(span.text) < 3 else span.y, piece.y
+            span.text += f" {piece.text}" if gap > 0.1 else piece.text
+        span.right = max(span.right, piece.right)
     yield span
+
+
+def _piece(line: list[Token], first: int, last: int, text: str, height: float) -> Span:
+    """The tokens between two cuts, as a span."""
+    (start, _, left, _, y, _), (_, end, _, right, _, _) = line[first], line[last - 1]
+    words = " ".join(text[start:end].split()).replace("\x02", "-")
+    return Span(words, left, max(left, right), y, height, start)
 
 
 def _cuts(line: list[Token], text: str, limit_at: Callable[[int], float]) -> dict[int, float]:
@@ -280,9 +289,8 @@ def join_syllables(page: Any) -> None:
 
 
 def _actual_text_mark(glyphs: Any) -> int | None:
-    marks = map(
-        pdfium.FPDFPageObj_GetMark, repeat(glyphs), range(pdfium.FPDFPageObj_CountMarks(glyphs))
-    )
+    count = pdfium.FPDFPageObj_CountMarks(glyphs)
+    marks = (pdfium.FPDFPageObj_GetMark(glyphs, number) for number in range(count))
     found = (m for m in marks if pdfium.FPDFPageObjMark_GetParamValueType(m, b"ActualText"))
     return next((ctypes.cast(mark, ctypes.c_void_p).value for mark in found), None)
 

@@ -11,7 +11,7 @@ import re
 from bisect import bisect, bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, pairwise, takewhile
+from itertools import chain, groupby, pairwise, takewhile
 from statistics import median
 
 import attrs
@@ -93,6 +93,13 @@ class _Columns:
     def under(self, cell: Span) -> range:
         """The columns that a cell overlaps."""
         return range(bisect_left(self.rights, cell.left), bisect(self.lefts, cell.right))
+
+    def cells_of(self, rows: list[Row]) -> dict[int, list[Span]]:
+        """The cells of these rows, by the column in which each starts."""
+        columns: dict[int, list[Span]] = {}
+        for cell in chain.from_iterable(rows):
+            columns.setdefault(self.under(cell).start, []).append(cell)
+        return columns
 
     def texts(
         self, row: Row, *, spread: bool = False, is_cell: Callable[[str], object] = is_figure
@@ -251,11 +258,8 @@ def _names_above(is_value: Callable[[Span], bool], rows: list[Row], font: Font, 
 
 def _columns_of(is_value: Callable[[Span], bool], columns: _Columns, rows: list[Row]) -> list[int]:
     """The columns in which nearly all cells are values of this kind."""
-    filled: dict[int, list[bool]] = {}
-    for row in rows:
-        for cell in row:
-            filled.setdefault(columns.under(cell).start, []).append(is_value(cell))
-    return [at for at, kinds in filled.items() if sum(kinds) >= 0.8 * len(kinds)]
+    filled = columns.cells_of(rows).items()
+    return [at for at, cells in filled if sum(map(is_value, cells)) >= 0.8 * len(cells)]
 
 
 def _stands_out(row: Row, other: Row, font: Font) -> bool:
@@ -270,20 +274,14 @@ def _is_in_own_font(header: list[Row], body: list[Row], font: Font) -> bool:
 
 def _running_on(parts: list[Table | str], before: list[Table | str]) -> Table | None:
     """The last table of the page before, if only the pages' heads and feet have come since."""
-    tables = [at for at, part in enumerate(before) if isinstance(part, Table)]
+    tables = [(at, part) for at, part in enumerate(before) if isinstance(part, Table)]
     if not tables or len(parts) > _MARGIN_LINES or any(isinstance(p, Table) for p in parts):
         return None
-    head, foot = (
-        "\n".join(map(str, each)).splitlines() for each in (parts, before[tables[-1] + 1 :])
-    )
-    known = {
-        _NUMBERING.sub("", line) for p in before if isinstance(p, str) for line in p.split("\n")
-    }
-    is_head = all(
-        _NUMBERING.sub("", line) in {"", *known} or "contin" in line.lower() for line in head
-    )
-    table = before[tables[-1]]
-    assert isinstance(table, Table)
+    at, table = tables[-1]
+    head, foot = ("\n".join(map(str, each)).splitlines() for each in (parts, before[at + 1 :]))
+    text = "\n".join(part for part in before if isinstance(part, str))
+    known = {"", *(_NUMBERING.sub("", line) for line in text.split("\n"))}
+    is_head = all(_NUMBERING.sub("", line) in known or "contin" in line.lower() for line in head)
     return table if is_head and len(head + foot) <= _MARGIN_LINES else None
 
 
@@ -300,10 +298,8 @@ def _inherited_header(rows: list[Row], part: Table | None) -> list[Row]:
         both = _Columns(header, above + rows)
         are_apart = all(len(both.under(cell)) == 1 for cell in max(rows, key=len))
         old, new = (set(_columns_of(_is_figure, both, each)) for each in (above, rows))
-        filled = [
-            {both.under(cell).start for row in each for cell in row} for each in (above, rows)
-        ]
-        if len(both.lefts) == width and are_apart and not (old ^ new).intersection(*filled):
+        old_cells, new_cells = (both.cells_of(each).keys() for each in (above, rows))
+        if len(both.lefts) == width and are_apart and not (old ^ new) & old_cells & new_cells:
             return header
     return []
 
