@@ -53,7 +53,7 @@ def read_powerpoint(package: Package, outline: Outline) -> None:
 
 
 _Place = tuple[float, float, float, float]  # left, top, width and height
-_NOWHERE = (0, 0, 0, 0)
+_NOWHERE: _Place = (0, 0, 0, 0)
 
 
 def _placeholders(package: Package, *layouts: str) -> dict[str, _Place]:
