@@ -4,6 +4,14 @@
 
 DATA is a folder with XQuAD, as docs/reference/performance.md describes. Exits with 1 if a
 figure misses its target.
+
+For long queries, each English paragraph is a query, and the other four of its article are the
+relevant documents. Languages other than English and Chinese are tested only on single sentences,
+in the test suite.
+
+Search by meaning is timed in a file, with random vectors of 384 numbers, so the embedder's own time
+is not counted. A time is the mean of 50 queries. Peak memory is by `tracemalloc`, and includes
+loading the vectors. An index in memory would also hold them in its database.
 """
 
 from __future__ import annotations

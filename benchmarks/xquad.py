@@ -5,6 +5,11 @@
 
 DATA is a folder with XQuAD, as docs/reference/performance.md describes.
 The RAG row is the chain's own first step, so the last two rows differ by Reflexion alone.
+
+Both patterns have their defaults, and search all 240 passages. Sampling is the model's default.
+An answer is right if it contains an accepted answer as whole words, apart from case, punctuation,
+articles and citation marks. Alone, the model is told to answer in one short sentence. The prompts
+were tuned on other questions than the first 100.
 """
 
 from __future__ import annotations

@@ -27,15 +27,21 @@ PathLike = str | os.PathLike[str]
 class Index(Remembered, Closable):
     """Documents, cut into passages and searched by their words and, if asked, their meaning.
 
-    One index may be used from many threads, and one file from several processes.
+    One index may be used from many threads, and one file from several processes. A pickle or deep
+    copy of an index in a file opens the same file, and one of an index in memory takes the content
+    along. Later releases will open the file. One of a newer format, or one that is no index, is
+    refused and left as it was.
 
     Args:
         path: The file to keep it in, made if it is not there. By default it lives in memory.
         embedder: What to search by meaning with: `"local"`, a provider's model such as
             `"openai:text-embedding-3-small"`, or a function from a list of texts to a list of
-            vectors. An index remembers its embedder and refuses another.
+            vectors. An index remembers its embedder and refuses another. A function is known by
+            its name, and is given one stored passage again to check that its vectors are the same.
+            `"local"` runs on ONNX Runtime, with its telemetry off.
         passage_chars: The most characters in a passage: 1,000 in a new index, and at least 100.
-            An index remembers it, and refuses another once it has documents.
+            A Chinese, Japanese or Korean one counts as three. An index remembers it, and refuses
+            another once it has documents, since it keeps no whole texts to cut again.
 
     >>> index = Index()
     >>> index.add("Refunds take five days.", id="faq")
@@ -65,6 +71,8 @@ class Index(Remembered, Closable):
 
         Without an `id` it gets one from its text and metadata, so adding it twice keeps one.
         In `metadata`, a `title` is searched too, and a `source` becomes its hits' source.
+        Metadata is stored as JSON, so dates and paths become text. A name that you set wins over
+        the passage's own, such as `heading`.
         """
         if id is not None and not checks.text("id", id):
             raise ConfigError("id is empty. Give the document a name, or leave id out.")
@@ -82,16 +90,66 @@ class Index(Remembered, Closable):
     ) -> FileReport:
         """Add a file, a folder with all below it, or a list of those.
 
-        Only what has changed is read, and what is gone from a folder is dropped. A file that
-        cannot be read is named in the report and in a warning, and the rest go on.
+        Only files whose size or times have changed are read, and what is gone from a folder is
+        dropped. After an upgrade that changes a reader, every file is read once more, and those
+        that give other passages are stored and embedded anew. At a terminal or in a notebook,
+        progress shows on stderr.
+
+        A file that cannot be read is named in the report and in a warning on the `brain` logger,
+        and the rest go on. Its earlier text is dropped if the file has changed or our reader
+        refuses it. After a missing extra, a denied permission, `max_bytes` or a failure of your
+        own reader, an unchanged file's text is kept. A known format with no reader, such as `.msg`
+        or `.zip`, is refused with what to convert it to.
+
+        In a folder, hidden files, Office's lock files, `node_modules`, `__pycache__` and virtual
+        environments are passed over. Links are followed, also out of the folder, but not to a
+        folder above it. A file that several links reach is read once.
+
+        A file's id is its absolute path, and its `source` is the path as you gave it. If a project
+        has moved and you add the same relative path again, its documents move with it. Under any
+        other path they count as new, so `delete(where={"source": old_folder})`.
+
+        What is read of each format:
+
+        - Text and code: whole paragraphs or definitions, where they fit. Each piece of a long table
+          repeats its header, and each piece of fenced code its fences.
+        - Markdown and reStructuredText: front matter gives the `title`, and each piece of a
+          directive or definition opens with its name.
+        - HTML: the `title`, and the text without scripts, styles, `<del>` and `<nav>`. Of CSS, only
+          a `<span>`'s own `style` counts.
+        - CSV and JSON: each record as `name: value` lines. A CSV's delimiter is detected.
+        - Notebooks: prose, code, and up to 5,000 characters of each printed result.
+        - Mail: sender, recipients, date, text and forwarded mail. Attachments, and pictures larger
+          than a logo, are only named.
+        - PDF: text, tables, filled-in fields, comments and links. Attachments are only named, and
+          only exponents that are whole numbers are told from other text.
+        - Word and `.odt`: also tables, text boxes, footnotes, comments, headers and footers. Word's
+          tracked changes count as accepted, and its equations become LaTeX.
+        - Slides: the boxes in reading order, speaker's notes and hidden slides.
+        - Sheets: also links, comments, text boxes, chart titles, and hidden rows and columns, but
+          not hidden sheets.
+        - `.doc`, `.ppt`, `.xls` and `.xlsb`: the text, but no slide or row numbers, reading order,
+          links in cells, text boxes, exponents, comments, headers or hidden cells.
+
+        Formatting is kept where it changes the meaning: `10⁻⁴`, `H₂O`, `~~crossed out~~`, a link's
+        address, and the numbers of lists and headings. A merged cell is repeated in the places that
+        it covers.
+
+        Encodings are detected by chardet. A file of a few words in an old encoding, or one that
+        mixes two, may get some wrong letters, so prefer UTF-8. The code pages of DOS and old Macs
+        are not read. Text that is dense with control characters, other than a log's colour codes,
+        counts as binary.
 
         Args:
             path: What to add.
             metadata: Given to each of the files, or a function that gives it for a file's path.
-                With None, a file keeps what it was given before.
+                With None, a file keeps what it was given before, even if edited. `{}` clears it.
             read: Your own readers by suffix, as in `{".pdf": ocr}`. Each takes a file's path, and
-                gives Markdown, a list of each page's, or the bytes of a PDF.
-            max_bytes: The size of the largest file to read, packed or unpacked.
+                gives Markdown, each page's text (as a list, or divided by form feeds), or the bytes
+                of a PDF. That text is kept until the file or the function changes, also if you
+                leave `read` out later.
+            max_bytes: The size of the largest file to read, packed or unpacked. A PDF's pictures,
+                fonts and LZW streams do not count towards its unpacked size.
         """
         from brain.retrieval._files import add_files
 
@@ -121,6 +179,23 @@ class Index(Remembered, Closable):
         rerank: Rerank | None = None,
     ) -> list[Hit]:
         """The best passages for a query, best first. Any text is a query: there is no syntax.
+
+        Words match whatever their case, accents, width or Unicode form. English also matches by
+        Porter stems; Chinese, Japanese and Korean by pairs of characters and single ideographs;
+        Thai, Lao, Khmer, Burmese and Tibetan by runs of three characters; and other languages by
+        fragments of three or four letters. A passage in Latin letters counts as English unless its
+        accents or small words show otherwise.
+
+        Stop words count only if the query has nothing else, and a repeated word counts up to five
+        times. BM25's `k1` rises from 1.2 for a query of 12 words to 2 for one of 20. A word that
+        over a third of the passages have gets Lucene's weight, up to ln 2, where FTS5 would all
+        but ignore it. From its second passage on, a document's scores are lowered, down to 40%, so
+        that a long document leaves room for others.
+
+        With an embedder, a score is a weighted mean of those by words and by meaning. Words weigh
+        more when their best match has more of the query. If numpy is installed, the first search
+        loads the vectors, and they stay in memory. They are loaded again after a write by another
+        process or `Index`, or once an eighth more have been added.
 
         Args:
             query: A question, or some words.
@@ -152,9 +227,9 @@ class Index(Remembered, Closable):
         rerank: Rerank | None = None,
         format: Callable[[Hit], str] | None = None,
     ) -> Tool[..., str]:
-        """A tool with which a model searches this index. The model cannot get past `where`.
+        """A tool with which a model searches this index, and gets numbered passages with sources.
 
-        `rerank` is as for `search`.
+        The model cannot get past `where`. `rerank` is as for `search`.
         `format(hit)` gives the text that follows each hit's number, in place of source and passage.
         A run then records only that text.
         """
@@ -245,7 +320,8 @@ class _Search:
 def _best(hits: list[Hit], top_k: int, rerank: Rerank | None, query: str) -> list[Hit]:
     if rerank is None:
         return hits
-    best = reranked(rerank, query, hits := list(hits))[:top_k]
+    hits = list(hits)  # a subclass's search may give any iterable
+    best = reranked(rerank, query, hits)[:top_k]
     return [attrs.evolve(hits[place], score=score) for place, score in best]
 
 

@@ -20,7 +20,9 @@ class Hit:
         text: The passage.
         score: Higher is better. Compare only the scores of one search.
         source: Its file; else the document's `metadata["source"]`; else the id.
-        metadata: The document's metadata, and the passage's `heading` and `page` if it has them.
+        metadata: The document's metadata, and the passage's own, such as its `heading`, or its
+            `page` or `slide`, counted from 1. Below several headings it also has a `heading_path`,
+            such as `Kettle > Warranty`, which is what a model sees.
 
     >>> Hit("faq", "Refunds take five days.", 1.5, "faq.md").source
     'faq.md'

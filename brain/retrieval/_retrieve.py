@@ -45,7 +45,8 @@ def retrieve(
     A retriever is an `Index`, `f(query)` or `f(query, top_k)`, giving strings, dicts or hits.
     Each comes back as a dict of `id`, `text`, `source`, `score` and `metadata`.
     `where` is a dict, or a function of the run's context that gives one. It goes to the
-    retriever's parameter of that name. `rerank` is as for `Index.search`.
+    retriever's parameter of that name. `rerank` is as for `Index.search`. Its model calls count
+    towards the run's budget, and a resume does not repeat them.
 
     >>> retrieve(lambda query: ["Paris is in France."], "Where is Paris?")[0]["text"]
     'Paris is in France.'
