@@ -14,6 +14,7 @@ import re
 import stat
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,7 +33,6 @@ from brain.retrieval import _documents as documents
 from brain.retrieval._collection import Collection
 from brain.retrieval._database import Database
 from brain.retrieval._documents import Document, checked, json_hash
-from brain.retrieval._folders import File, find
 from brain.retrieval._formats import CustomReader, by_suffix, noting_changes, reader_for
 from brain.retrieval._passages import Passage, passages
 from brain.retrieval._readers import Outline, ReadFailedError
@@ -42,6 +42,8 @@ from brain.retrieval._results import FileReport
 _READERS_VERSION = 4
 _TICK = 0.02  # seconds in which a file system may give two writes the same time
 _COARSE_TICK = 2.0  # the same, for one that keeps no fractions of a second
+_NOT_DOCUMENTS = {"node_modules", "__pycache__", "__MACOSX", "Thumbs.db", "desktop.ini"}
+_WINDOWS, _WINDOWS_HIDDEN = os.name == "nt", 0x2
 
 # What `metadata=` takes: a dict for all the files, or a function that gives one for a path.
 Metadata = Mapping[str, Any] | Callable[[Path], Mapping[str, Any] | None] | None
@@ -55,7 +57,7 @@ def add_files(
         metadata = checked(metadata)
     custom, database = by_suffix(read), collection.database
     files: dict[str, File] = {}
-    for path, found in [(path, find(path)) for path in paths]:  # all are checked before any write
+    for path, found in [(path, _find(path)) for path in paths]:  # all are checked before any write
         if not path.is_absolute():
             _follow_move(database, path, found, metadata)
         files |= {file.id: file for file in found}
@@ -335,3 +337,59 @@ def _warn(what: str, reasons: dict[str, str]) -> None:
     for reason, names in by_reason.items():
         more = {"and_more": len(names) - 20} if len(names) > 20 else {}
         logger().warning(what, files=names[:20], **more, reason=reason)
+
+
+@attrs.frozen
+class File:
+    """A file to read, or with a `fault`, something that could not be looked at."""
+
+    path: Path  # absolute, so that it is the same from any working folder
+    source: str  # as the user would write it
+    named: bool = False  # whether the user gave this very file
+    fault: OSError | None = None
+
+    @property
+    def id(self) -> str:
+        return self.path.as_posix()
+
+
+def _find(given: Path) -> list[File]:
+    """The file that was given, or all those in the folder, but for hidden and generated ones."""
+    if not os.path.exists(given):
+        pattern = " Patterns are not expanded: use Path.glob." if "*" in str(given) else ""
+        raise ConfigError(
+            f"There is no file or folder {str(given)!r}. Check the path; a relative one starts"
+            f" at {os.getcwd()!r}.{pattern}"
+        )
+    if given.is_dir():
+        return sorted(_walk(given.resolve(), given), key=lambda file: file.source)
+    return [File(given.parent.resolve() / given.name, given.as_posix(), named=True)]
+
+
+def _walk(root: Path, given: Path) -> Iterator[File]:
+    """Each file once. Links come last, so that a file in the folder goes by its own name."""
+    waiting, links, seen = deque([root]), deque[Path](), set()
+    while waiting or links:
+        path = (waiting or links).popleft()
+        real = os.path.realpath(path)
+        # A link to a folder above would bring in all that lies beside this one.
+        if real in seen or (path != root and root.is_relative_to(real)):
+            continue
+        seen.add(real)
+        source = (given / path.relative_to(root)).as_posix()
+        if not os.path.isdir(path):
+            yield File(path, source)
+        elif path == root or not os.path.exists(path / "pyvenv.cfg"):
+            try:
+                with os.scandir(path) as entries:
+                    for entry in sorted(filter(_wanted, entries), key=lambda entry: entry.name):
+                        (links if entry.is_symlink() else waiting).append(Path(entry))
+            except OSError as error:
+                yield File(path, source, fault=error)
+
+
+def _wanted(entry: os.DirEntry[str]) -> bool:
+    if entry.name.startswith((".", "~$")) or entry.name in _NOT_DOCUMENTS:  # "~$": Office's locks
+        return False
+    flags = getattr(entry.stat(follow_symlinks=False), "st_file_attributes", 0) if _WINDOWS else 0
+    return not flags & _WINDOWS_HIDDEN
