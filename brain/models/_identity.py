@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import io
 import logging
 import os
@@ -20,7 +21,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from brain._values.functions import closure_of
-from brain._values.plain import digest, fields_of, state_of
+from brain._values.plain import digest, fields_of, is_array, state_of, to_text
 from brain._values.recipe import Remembered, recipe_of
 from brain._values.secrets import is_secret, without_passwords
 from brain.models._choice import kept_for, members_of, model_name
@@ -201,6 +202,10 @@ def _parts(value: Any, depth: int, seen: dict[int, Any]) -> object:
         return inner([value.__name__, value.__self__])
     if isinstance(value, functools.partial):
         return inner([value.func, value.args, value.keywords])
+    if is_array(value):  # its repr and its attributes leave out most of its data
+        is_flat = hasattr(value, "tobytes") and not value.dtype.hasobject
+        data = value.tobytes() if is_flat else to_text(value).encode(errors="replace")
+        return [value.shape, str(getattr(value, "dtype", "")), hashlib.sha256(data).hexdigest()]
     if hasattr(type(value), "complete"):  # a model inside a model
         return inner([_declared(value), _own_attributes(value)])
     if (fields := fields_of(value)) is not None:

@@ -7,6 +7,8 @@ import re
 import sqlite3
 import threading
 
+import numpy
+import pandas
 import pytest
 
 from brain.evals import run_batch
@@ -168,6 +170,18 @@ def test_plain_data_is_hashed_again_only_when_it_has_changed(answer, monkeypatch
     assert answer(model) == "b"
     monkeypatch.setattr("brain.models._identity._parts", lambda *given: read.append(given))
     assert (answer(model), read) == ("b", [])
+
+
+@pytest.mark.parametrize("table", [numpy.array, pandas.Series, pandas.DataFrame])
+def test_models_that_differ_inside_an_array_get_their_own_replies(answer, table):
+    class Lookup:
+        def __init__(self, middle):
+            self.rows = table([0] * 2000 + [middle] + [0] * 2000)
+
+        def complete(self, request):
+            return Reply(str(numpy.asarray(self.rows).sum()))
+
+    assert [answer(Lookup(middle)) for middle in (1, 2)] == ["1", "2"]
 
 
 def test_a_base_url_variable_counts_and_a_key_does_not(answer, serve, monkeypatch):
