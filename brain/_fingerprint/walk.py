@@ -149,7 +149,7 @@ class _Walk:
         self._changes.note_instance(value)
         state = _settings.of_ours(value)
         chosen = getattr(cls.__getstate__, "__code__", None)
-        if chosen is not None and _origin(chosen.co_filename) == USERS:
+        if chosen is not None and origin_of_file(chosen.co_filename) == USERS:
             with contextlib.suppress(Exception):  # it may refuse to be pickled
                 if not isinstance(state := value.__getstate__(), dict):
                     return self.of(state)
@@ -186,7 +186,7 @@ class _Walk:
 
     def _function(self, function: types.FunctionType) -> object:
         code, cells = function.__code__, closure_of(function)
-        origin = _origin(code.co_filename)
+        origin = origin_of_file(code.co_filename)
         defaults = self._each([function.__defaults__, function.__kwdefaults__])
         if origin in (OURS, STANDARD):
             held = {name: value for name, (_, value) in cells.items()}
@@ -229,19 +229,14 @@ class _KeyWalk(_Walk):
 def _takes_requests(value: object) -> bool:
     """Whether it has a model's `complete(request)`. A shop's client may have `complete(order)`."""
     method = getattr(type(value), "complete", None)
-    return inspect.isfunction(method) and [*inspect.signature(method).parameters][1:2] == [
-        "request"
-    ]
+    parameters = list(inspect.signature(method).parameters) if inspect.isfunction(method) else []
+    return parameters[1:2] == ["request"]
 
 
 def _home(function: types.FunctionType) -> object:
     """What owns its globals: their module, by which other code may name them too."""
-    module = sys.modules.get(function.__module__)
-    return (
-        module
-        if getattr(module, "__dict__", None) is function.__globals__
-        else function.__globals__
-    )
+    module, space = sys.modules.get(function.__module__), function.__globals__
+    return module if getattr(module, "__dict__", None) is space else space
 
 
 def _fields(cls: type) -> object:
@@ -263,12 +258,12 @@ def _is_part(cls: type) -> bool:
 def _origin_of(thing: type | types.ModuleType) -> str:
     name = thing.__module__ if isinstance(thing, type) else thing.__name__
     if file := getattr(sys.modules.get(name), "__file__", None):
-        return USERS if name in ("__main__", "__mp_main__") else _origin(file)
+        return USERS if name in ("__main__", "__mp_main__") else origin_of_file(file)
     return STANDARD if str(name).partition(".")[0] in sys.stdlib_module_names else USERS
 
 
 @functools.lru_cache(maxsize=4096)
-def _origin(file: str) -> str:
+def origin_of_file(file: str) -> str:
     if file.startswith(os.path.dirname(brain.__file__) + os.sep):
         return OURS
     if re.search(r"[\\/](site|dist)-packages[\\/]", file):

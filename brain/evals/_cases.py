@@ -9,7 +9,6 @@ guessed at.
 from __future__ import annotations
 
 import datetime
-import functools
 import io
 import json
 import os
@@ -93,6 +92,49 @@ class Case:
     metadata: dict[str, Any] = attrs.Factory(dict)
 
 
+@attrs.frozen
+class _Wanted:
+    """The names that the user gave for the columns of tasks and of right answers, if any."""
+
+    task: str | None = None
+    expected: str | None = None
+
+    def names(self, role: str) -> tuple[str, ...]:
+        """The plain names that mark the column for "task" or "expected"."""
+        given = getattr(self, role)
+        return _COLUMN_NAMES[role] if given is None else (_plain_name(given),)
+
+    def header_score(self, row: Row) -> tuple[bool, bool, int]:
+        """How much a row looks like the header: whether it names each role, and its name count."""
+        names = {_plain_name(cell) for cell in row[1][:1000] if cell}
+        has_task, has_answer = (not names.isdisjoint(self.names(role)) for role in _COLUMN_NAMES)
+        return has_task, has_answer, len(names)
+
+    def columns_in(self, names: Sequence[Any]) -> tuple[Any, Any]:
+        """Which of these is the column of tasks, and which, if any, that of right answers."""
+        task = self._column(names, "task", taken=self.expected)
+        return task, self._column(names, "expected", taken=task)
+
+    def _column(self, names: Sequence[Any], role: str, taken: Any) -> Any:
+        """An exact match wins over other spellings. `taken` is the column of the other role."""
+        given, wanted = getattr(self, role), self.names(role)
+        if given is not None and given in names:
+            return given
+        found = [name for name in names if _plain_name(name) in wanted and name != taken]
+        if len(found) > 1:
+            raise ConfigError(
+                f"It is ambiguous which column is the {role}: {_quoted(found)}. "
+                f"Name one with {role}= in load_cases, or rename the others."
+            )
+        if not found and (given is not None or role == "task"):
+            what = repr(given) if given is not None else f"for the task ({', '.join(wanted)})"
+            raise ConfigError(
+                f"There is no column {what}. The columns are {_quoted(names)}. "
+                f"Name one with {role}= in load_cases."
+            )
+        return found[0] if found else None
+
+
 def load_cases(
     path: str | os.PathLike[str] | Any,
     *,
@@ -122,8 +164,9 @@ def load_cases(
     for name, given in (("task", task), ("expected", expected)):
         if given is not None:
             checks.text(name, given)
+    wanted = _Wanted(task, expected)
     if (rows := _frame_rows(path)) is not None:
-        return as_cases(rows, task, expected)
+        return as_cases(rows, wanted)
     if is_store(path):
         if task is not None or expected is not None:
             raise ConfigError(
@@ -134,7 +177,7 @@ def load_cases(
     checks.instance("path must be text or a Path", path, str | os.PathLike)
     limit, file = checks.whole_number("max_bytes", max_bytes), Path(os.path.expanduser(path))
     try:
-        cases = _from_records(_file_records(file, task, expected, limit), task, expected)
+        cases = _from_records(_file_records(file, wanted, limit), wanted)
         if not cases:
             raise ConfigError("It has no cases.")
     except (ConfigError, TooDeepError, UnreadableError) as error:
@@ -143,10 +186,10 @@ def load_cases(
     return cases
 
 
-def as_cases(given: Any, task: str | None = None, expected: str | None = None) -> list[Case]:
+def as_cases(given: Any, wanted: _Wanted = _Wanted()) -> list[Case]:
     """Cases from `Case`s, dicts, `(task, expected)` pairs, or whatever `load_cases` takes.
 
-    `task` and `expected` name the columns, for a list of dicts.
+    `wanted` names the columns, for a list of dicts.
     """
     if isinstance(given, str | os.PathLike) or is_store(given):
         return load_cases(given)
@@ -155,7 +198,7 @@ def as_cases(given: Any, task: str | None = None, expected: str | None = None) -
     rule = "cases must be a list of Cases or dicts, or a DataFrame"
     items = list(checks.iterable(rule, given, refused=Mapping | bytes))
     if all(isinstance(item, Mapping) for item in items):
-        cases = _from_records([(f"case {n}", item) for n, item in enumerate(items)], task, expected)
+        cases = _from_records([(f"case {n}", item) for n, item in enumerate(items)], wanted)
     else:
         cases = [case for number, item in enumerate(items) for case in _item_cases(number, item)]
     if not cases:
@@ -168,7 +211,7 @@ def _item_cases(number: int, item: Any) -> list[Case]:
     if isinstance(item, Case):
         return [item]
     if isinstance(item, Mapping):
-        return _from_records([(f"case {number}", item)], None, None)
+        return _from_records([(f"case {number}", item)], _Wanted())
     parts = item if isinstance(item, tuple | list) else [item]
     has_file = any(isinstance(part, Attachment) for part in parts[-1:])  # never a right answer
     if isinstance(item, str) or has_file or fields_of(item) is not None:
@@ -206,79 +249,58 @@ def _frame_rows(table: Any) -> Any:
     return table.to_dicts() if is_subclass(type(table), "polars", "DataFrame") else None
 
 
-def _from_records(records: _Records, task: str | None, expected: str | None) -> list[Case]:
+def _from_records(records: _Records, wanted: _Wanted) -> list[Case]:
     """A case for each record that is not empty. Each comes with its place, such as `row 3`."""
     filled = [(place, row) for place, row in records if not all(map(is_blank, row.values()))]
     if not filled:
         return []
-    # Spellings of one name, such as "Question" and "question", become one column. But if a single
-    # record has two such spellings, they are separate columns.
-    spellings: dict[Any, Any] = dict.fromkeys(name for _, row in filled for name in row)
-    plain = {name: _plain_name(name) or name for name in spellings}
-    has_clash = any(len({plain[name] for name in row}) < len(row) for _, row in filled)
-    first: dict[Any, Any] = {}
-    for name in spellings:
-        is_own = has_clash or name in (task, expected)
-        spellings[name] = name if is_own else first.setdefault(plain[name], name)
-    names = list(dict.fromkeys(spellings.values()))
-    asked = _column_for(names, "task", task, expected)
-    right = _column_for(names, "expected", expected, asked)
-    rows = [(place, {spellings[k]: v for k, v in record.items()}) for place, record in filled]
+    column_of = _merged_spellings([row for _, row in filled], wanted)
+    asked, right = wanted.columns_in(list(dict.fromkeys(column_of.values())))
+    rows = [(place, {column_of[k]: v for k, v in record.items()}) for place, record in filled]
     floats = [cell for _, row in rows if isinstance(cell := row.get(right), float)]
     if any(map(is_blank, floats)):  # without pandas' mark of a gap, a large float may be meant
         check_not_rounded(*floats)
     cases = []
     for place, row in rows:
-        text = row.pop(asked, None)
-        if is_blank(text):
+        if is_blank(task := row.pop(asked, None)):
             raise ConfigError(f"The task is empty in {place}. Fill in {asked!r}, or remove it.")
-        check_not_rounded(text)
-        if isinstance(text, int | float) and not isinstance(text, bool):
-            text = str(text)
-        if is_subclass(type(text), "numpy", "ndarray"):
-            text = text.tolist()
-        if _is_chat(text):
-            text = _chat_text(text, place)
-        # In a file, a list of texts alone is more likely a mistake than one task.
-        only_texts = isinstance(text, list) and all(isinstance(part, str) for part in text)
-        if only_texts or (given := read_task(text)) is None:
-            raise checks.wrong_type(f"The task in {place} must be text", text)
         answer = None if right is None else _expected_value(row.pop(right, None))
-        cases.append(Case(given if type(given) is Task else str(given), answer, row))
+        cases.append(Case(_task_value(task, place), answer, row))
     return cases
+
+
+def _merged_spellings(rows: list[Mapping[Any, Any]], wanted: _Wanted) -> dict[Any, Any]:
+    """The column for each name. Spellings such as "Question" and "question" are one column.
+
+    If a single row has two such spellings, though, all names are separate columns.
+    """
+    names = dict.fromkeys(name for row in rows for name in row)
+    plain = {name: _plain_name(name) or name for name in names}
+    has_clash = any(len({plain[name] for name in row}) < len(row) for row in rows)
+    own = names if has_clash else (wanted.task, wanted.expected)
+    first: dict[Any, Any] = {}
+    return {name: name if name in own else first.setdefault(plain[name], name) for name in names}
+
+
+def _task_value(cell: Any, place: str) -> str:
+    """A cell as a task. It may be text, a number, chat messages, a record or attachments."""
+    check_not_rounded(cell)
+    if isinstance(cell, int | float) and not isinstance(cell, bool):
+        return str(cell)
+    if is_subclass(type(cell), "numpy", "ndarray"):
+        cell = cell.tolist()
+    if _is_chat(cell):
+        return _chat_text(cell, place)
+    # In a file, a list of texts alone is more likely a mistake than one task.
+    only_texts = isinstance(cell, list) and all(isinstance(part, str) for part in cell)
+    if only_texts or (task := read_task(cell)) is None:
+        raise checks.wrong_type(f"The task in {place} must be text", cell)
+    return task if type(task) is Task else str(task)
 
 
 def _plain_name(name: object) -> str:
     """A column's name without case or punctuation."""
     return " ".join(re.split(r"[\W_]+", str(name)[:200].casefold())).strip()
-
-
-def _names_for(role: str, given: str | None) -> tuple[str, ...]:
-    """The names that mark the column for "task" or "expected": the user's, or the usual ones."""
-    return _COLUMN_NAMES[role] if given is None else (_plain_name(given),)
-
-
-def _column_for(names: Sequence[Any], role: str, given: str | None, taken: Any = None) -> Any:
-    """Which of `names` is the column for "task" or "expected". None if there are no answers.
-
-    `given` is the name that the user gave, and `taken` is the column that has the other role.
-    """
-    wanted = _names_for(role, given)
-    found = [name for name in names if name == given and given is not None] or [
-        name for name in names if _plain_name(name) in wanted and name != taken
-    ]
-    if len(found) > 1:
-        raise ConfigError(
-            f"It is ambiguous which column is the {role}: {_quoted(found)}. "
-            f"Name one with {role}= in load_cases, or rename the others."
-        )
-    if not found and (given is not None or role == "task"):
-        what = repr(given) if given is not None else f"for the task ({', '.join(wanted)})"
-        raise ConfigError(
-            f"There is no column {what}. The columns are {_quoted(names)}. "
-            f"Name one with {role}= in load_cases."
-        )
-    return found[0] if found else None
 
 
 def _quoted(names: Sequence[Any]) -> str:
@@ -317,7 +339,7 @@ def _expected_value(value: Any) -> Any:
     return None if is_blank(value) else value
 
 
-def _file_records(file: Path, task: str | None, expected: str | None, limit: int) -> _Records:
+def _file_records(file: Path, wanted: _Wanted, limit: int) -> _Records:
     """A file's records. Its content tells the format where its name does not."""
     try:
         with open(file, "rb") as opened:
@@ -327,19 +349,19 @@ def _file_records(file: Path, task: str | None, expected: str | None, limit: int
     if len(data) > limit:
         raise _too_large(limit)
     if data.startswith(b"PK\x03\x04"):
-        return _from_workbook(data, task, expected, limit)
+        return _from_workbook(data, wanted, limit)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise ConfigError("It is an old or a protected Excel file. Save it as xlsx or CSV.")
     text, kind = unfenced(decode(data).rstrip("\0\x1a")), file.suffix.lower()
     looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
     if kind in (".json", ".jsonl", ".ndjson") or looks_like_json:
-        return _from_json(text, task)
-    return _from_csv(text, task, expected, limit)
+        return _from_json(text, wanted)
+    return _from_csv(text, wanted, limit)
 
 
-def _from_json(text: str, task: str | None) -> _Records:
+def _from_json(text: str, wanted: _Wanted) -> _Records:
     found = list(_json_values(text))
-    if len(found) == 1 and (listed := _cases_in_document(found[0][1], task)) is not None:
+    if len(found) == 1 and (listed := _cases_in_document(found[0][1], wanted)) is not None:
         found = [(f"item {number}", item) for number, item in enumerate(listed, 1)]
     for place, item in found:
         if item is not None and not isinstance(item, dict):
@@ -365,14 +387,14 @@ def _json_values(text: str) -> Iterator[tuple[str, Any]]:
         yield f"line {line}", value
 
 
-def _cases_in_document(value: Any, task: str | None) -> list[Any] | None:
+def _cases_in_document(value: Any, wanted: _Wanted) -> list[Any] | None:
     """The cases in one JSON value: a list, an object around a list, or an object of columns.
 
     None if the value is itself a single case.
     """
     if not isinstance(value, dict):
         return value if isinstance(value, list) else None
-    names = _names_for("task", task)
+    names = wanted.names("task")
     tasks = next((column for name, column in value.items() if _plain_name(name) in names), None)
     if _is_chat(tasks):
         return None
@@ -384,9 +406,7 @@ def _cases_in_document(value: Any, task: str | None) -> list[Any] | None:
         raise ConfigError(f"It is ambiguous which list holds the cases: {', '.join(lists):.200}.")
     if tasks is None or not all(isinstance(column, list | dict) for column in value.values()):
         return None  # it is one case
-    if any(
-        type(column) is not type(tasks) or len(column) != len(tasks) for column in value.values()
-    ):
+    if len({(type(column), len(column)) for column in value.values()}) > 1:
         raise ConfigError(
             "Its columns differ in length. Write a list with an object for each case."
         )
@@ -399,10 +419,9 @@ def _too_large(limit: int, how: str = "") -> ConfigError:
     return ConfigError(f"It is larger than max_bytes={limit:,}{how}. Raise that, or split it.")
 
 
-def _from_csv(text: str, task: str | None, expected: str | None, limit: int) -> _Records:
+def _from_csv(text: str, wanted: _Wanted, limit: int) -> _Records:
     """The records of CSV or TSV text, split at the delimiter that gives the best header."""
-
-    fit = functools.partial(_header_score, task=task, expected=expected)
+    fit = wanted.header_score
     delimiter, top = find_delimiter(text, lambda rows: max(map(fit, rows), default=()))
     header = max(top, key=fit, default=(0, []))
     if len(header[1]) == 1 and fit(header)[0]:  # with one column, a comma separates nothing
@@ -410,10 +429,10 @@ def _from_csv(text: str, task: str | None, expected: str | None, limit: int) -> 
     rows = list(read_rows(text, delimiter))
     if {*map(_plain_name, header[1])} >= _SAVED_COLUMNS:  # in any other file, a `'` is the user's
         rows = [(number, [*map(unmarked, cells)]) for number, cells in rows]
-    return _table_records(rows, task, expected, limit, delimiter)
+    return _table_records(rows, wanted, limit, delimiter)
 
 
-def _from_workbook(data: bytes, task: str | None, expected: str | None, limit: int) -> _Records:
+def _from_workbook(data: bytes, wanted: _Wanted, limit: int) -> _Records:
     """The records of the one visible sheet that has the best header.
 
     An index reads workbooks with anydoc, which gives a cell as Excel displays it. That would round
@@ -434,7 +453,7 @@ def _from_workbook(data: bytes, task: str | None, expected: str | None, limit: i
     except Exception as error:  # a damaged workbook raises all kinds
         raise ConfigError(f"It is not a sound xlsx workbook ({error!r:.120}).") from None
     fits = {
-        title: max(_header_score(row, task, expected)[:2] for row in rows[:TOP])
+        title: max(wanted.header_score(row)[:2] for row in rows[:TOP])
         for title, rows in sheets.items()
     }
     best = max(fits.values(), default=(False, False))
@@ -444,7 +463,7 @@ def _from_workbook(data: bytes, task: str | None, expected: str | None, limit: i
             f"It is ambiguous which sheet holds the cases: {', '.join(map(repr, titles))}. "
             "Hide the others, or save that one by itself."
         )
-    return _table_records(sheets[titles[0]], task, expected, limit) if titles else []
+    return _table_records(sheets[titles[0]], wanted, limit) if titles else []
 
 
 def _visible_sheets(book: Any, limit: int) -> dict[str, list[Row]]:
@@ -483,26 +502,16 @@ def _cell_text(cell: Any) -> str:
     return str(value) if isinstance(value, int) else f"{value:.15g}"
 
 
-def _header_score(row: Row, task: str | None, expected: str | None) -> tuple[bool, bool, int]:
-    """How much a row looks like the header: whether it names each role, and its name count."""
-    names = {_plain_name(cell) for cell in row[1][:1000] if cell}
-    has_task = not names.isdisjoint(_names_for("task", task))
-    return has_task, not names.isdisjoint(_names_for("expected", expected)), len(names)
-
-
-def _table_records(
-    rows: list[Row], task: str | None, expected: str | None, limit: int, delimiter: str = ""
-) -> _Records:
+def _table_records(rows: list[Row], wanted: _Wanted, limit: int, delimiter: str = "") -> _Records:
     """Find the header, and give a record for each row below it. A sheet has no `delimiter`."""
     if not rows:
         return []
-    fits = [_header_score(row, task, expected) for row in rows[:TOP]]
+    fits = [wanted.header_score(row) for row in rows[:TOP]]
     # A row with "Question" alone may be a title, so prefer one that has other names too.
     start = max(range(len(fits)), key=lambda at: (*fits[at][:2], fits[at][2] > 1))
     header = rows[start][1]
     names = _unique_names(header)
-    asked = _column_for(names, "task", task, expected)
-    right = _column_for(names, "expected", expected, asked)
+    asked, right = wanted.columns_in(names)
     if 8 * sum(max(0, len(names) - len(cells)) for _, cells in rows) > limit:
         raise _too_large(limit, " with its empty cells")
     named = [(at, name) for at, name in enumerate(names) if header[at]]

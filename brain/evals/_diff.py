@@ -57,7 +57,7 @@ class _Row(NamedTuple):
     a: Span | None
     b: Span | None
     depth: int
-    changed: tuple[str, ...]  # which of its `_compared_fields` differ
+    changed: tuple[str, ...]  # which of their `_compared_fields` differ
 
 
 class Diff:
@@ -93,13 +93,11 @@ class Diff:
         heads = (f'<div class="df-soft">{escape(head)}</div>' for head in self._heads)
         parts = [f'<div class="df-title">{escape(self._title())}</div>']
         parts.append(f'<div class="df-row">{"".join(heads)}</div>')
-        for row in self._shown():
-            parts.append(
-                f'<div class="df-gap">{row}</div>' if isinstance(row, str) else self._html(row)
-            )
-        return view("".join(parts), _STYLE)
+        return view("".join([*parts, *map(self._html, self._shown())]), _STYLE)
 
-    def _html(self, row: _Row) -> str:
+    def _html(self, row: _Row | str) -> str:
+        if isinstance(row, str):
+            return f'<div class="df-gap">{row}</div>'
         cells, depth = [], min(row.depth, 10)
         indent = f"min({10 + 14 * depth}px, {3 + 1.5 * depth}cqw)"
         for side, (name, texts) in zip("ab", _cells(row, 400), strict=True):

@@ -46,7 +46,7 @@ def read_store(source: Any) -> list[Parts]:
     db.only_reads = turns.only_reads = True
     cases, later_turns = list[Parts](), 0
     with contextlib.closing(db), contextlib.closing(turns):
-        for run, tags in _traffic(db, runner) if db.exists() else ():
+        for run, tags in _users_runs(db, runner) if db.exists() else ():
             if (task := _whole_task(run, turns)) is None:
                 later_turns += 1
                 continue
@@ -67,7 +67,7 @@ def read_store(source: Any) -> list[Parts]:
     return cases
 
 
-def _traffic(db: Database, runner: Any) -> Iterator[tuple[StoredRun, dict[str, str]]]:
+def _users_runs(db: Database, runner: Any) -> Iterator[tuple[StoredRun, dict[str, str]]]:
     """Each run with its tags, apart from other Runners' runs, measurements and forks."""
     tables = _run_tables.Tables(db, LEASE)
     rows = [row for row, _ in tables.listed(None, {}, None, None, oldest_first=True)]
@@ -125,10 +125,8 @@ def _reviewed_answer(run: StoredRun) -> str | None:
             continue
         if (given := _answer_in(decision)) is not None and to_text(given) == run.root.answer:
             return str.__str__(run.root.answer) or None
-        if (
-            _choice_in(decision) in _REFUSALS
-            and to_text(decision.question["draft"]) == run.root.answer
-        ):
+        is_refusal = _choice_in(decision) in _REFUSALS
+        if is_refusal and to_text(decision.question["draft"]) == run.root.answer:
             break
     return None
 

@@ -1,4 +1,4 @@
-"""What batches, reports and comparisons share as tables, and the columns of a typed answer."""
+"""Batches, reports and comparisons as tables, and the columns of a typed answer."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ import contextlib
 import os
 import types
 import typing
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from brain import patterns
 from brain._files import spreadsheet
 from brain._runtime.result import PatternResult
-from brain._values.plain import fields_of, is_subclass
+from brain._values.plain import count, fields_of, is_subclass
 from brain._values.records import declared_fields
 from brain._values.span import Span
-from brain._values.table import Columns, data_frame
+from brain._values.table import Columns, cell, columns_of, data_frame
+from brain._values.usage import NOTHING, Usage, summed
+from brain._views.table import ROWS, table_html
 from brain.authoring import Child
 from brain.patterns._outputs import own_type
 
@@ -36,28 +38,135 @@ _GIVES_VALUE_OF = {
     patterns.Vote: "voters",
 }
 _JSON_TYPES = {"boolean": bool, "integer": int, "number": float, "string": str}
+_OUTCOME_TYPES = {
+    "answer": str,
+    "ok": bool,
+    "error": str,
+    "reply": str,
+    "usd": float,
+    "cached": bool,
+}
 
 
 class Table:
     """A base for results that have a row for each run."""
 
-    def _columns(self) -> Columns:
+    def _records(self) -> Sequence[Mapping[str, Any]]:
         raise NotImplementedError
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row for each run. One that failed has the model's `reply`."""
-        return data_frame(self._columns(), types={"usd": float})
+        return data_frame(columns_of(self._records()), types={"usd": float})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the table as `.csv`, or as `.xlsx` (the `xlsx` extra), with its text kept as text.
 
         It needs no pandas. If it fails, an earlier file at that path stays as it was.
         """
-        spreadsheet.save(self._columns(), path)
+        spreadsheet.save(columns_of(self._records()), path)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the CSV of `save` straight to a path, which may have any name or be a pipe."""
-        spreadsheet.write_csv(self._columns(), path)
+        spreadsheet.write_csv(columns_of(self._records()), path)
+
+
+class Row(NamedTuple):
+    """One task's result, and whether the store already had it."""
+
+    result: PatternResult
+    is_stored: bool = False
+
+
+class Results(list[PatternResult]):
+    """What `run_batch` gives: a list with each task's result.
+
+    Attributes:
+        spent: What this call paid for, so without what a store or a cache already had.
+    """
+
+    spent: Usage = NOTHING
+    _index: Any = None
+    _rows: Sequence[Row] = ()  # in the order of the tasks, even if the list is sorted
+    _tasks: Sequence[str | None] = ()  # None for an empty row
+    _declared: Mapping[str, type] = {}  # the columns of the pattern's output type
+
+    @property
+    def usage(self) -> Usage:
+        """What all the runs cost, stored ones included."""
+        return summed([result.usage for result in self])
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with a row for each task, under the index that the tasks had.
+
+        It has a column for each field of `value`, then `answer`, `ok`, `error`, the model's `reply`
+        if the row failed, `usd`, and `cached`: whether the store had the run, or the cache had all
+        its replies.
+        """
+        declared = _joined("value", self._declared, _OUTCOME_TYPES)
+        return data_frame(self._columns(with_task=False), self._index, declared)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table as `.csv`, or as `.xlsx` (the `xlsx` extra), with its text kept as text.
+
+        Each row begins with its label in the index, if the tasks had one, and its `task`. It needs
+        no pandas. If it fails, an earlier file at that path stays as it was.
+        """
+        spreadsheet.save(_joined("index", self._index_columns(), self._columns()), path)
+
+    def _columns(self, most: int | None = None, *, with_task: bool = True) -> Columns:
+        """The table's first `most` rows."""
+        rows = self._rows[:most]
+        first = {"task": [cell(task) for task in self._tasks[:most]]} if with_task else {}
+        values = columns_of([_value_fields(result.value) for result, _ in rows], self._declared)
+        outcomes = columns_of([_outcome(*row) for row in rows], _OUTCOME_TYPES)
+        return first | _joined("value", values, first | outcomes)
+
+    def _index_columns(self) -> Columns:
+        levels = list(enumerate(() if self._index is None else self._index.names))
+        columns: Columns = {}
+        for level, name in reversed(levels):
+            labels = [cell(label) for label in self._index.get_level_values(level).tolist()]
+            columns = _joined("index", {"index" if name is None else cell(name): labels}, columns)
+        return columns
+
+    def _summary(self) -> str:
+        failed = sum(not result.ok for result in self)
+        return f"{count(len(self), 'result')}, {failed:,} failed; {self.usage}"
+
+    def _repr_html_(self) -> str:
+        return table_html(self._summary(), self._columns(ROWS), len(self._rows))
+
+    def __repr__(self) -> str:
+        return f"<Batch: {self._summary()}>"
+
+
+def _outcome(result: PatternResult, is_stored: bool) -> dict[str, Any]:
+    calls = [span.cached for span in result.trace.walk() if span.kind == "model"]
+    return {
+        "answer": result.answer,
+        "ok": result.ok,
+        "error": result.error,
+        "reply": failed_reply(result),
+        "usd": result.usage.usd,
+        "cached": is_stored or (bool(calls) and all(calls)),
+    }
+
+
+def _value_fields(value: Any) -> Mapping[Any, Any]:
+    """A record's fields as columns. Any other value is one column, called `value`."""
+    fields = record_fields(value)
+    return fields if fields is not None else {} if value is None else {"value": value}
+
+
+def _joined(prefix: str, left: Mapping[str, Any], right: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns of both. One on the left gets the prefix if its name is taken on the right."""
+    joined = {}
+    for name, column in left.items():
+        free = name
+        while free in right or free in joined or (free != name and free in left):
+            free = f"{prefix}_{free}"
+        joined[free] = column
+    return {**joined, **right}
 
 
 def failed_reply(result: PatternResult) -> str | None:
@@ -99,11 +208,9 @@ def output_columns(pattern: Any) -> dict[str, type]:
         if (hint := own_type(target)) is not None:
             return _declared_columns(hint)
         if isinstance(target, patterns.Workflow):  # its value is the state, as in `Workflow[State]`
-            nodes = {
-                name: object for name, its in target.node_options.items() if its.get("by_name")
-            }
+            nodes = [name for name, its in target.node_options.items() if its.get("by_name")]
             state = typing.get_args(getattr(target, "__orig_class__", None))
-            return nodes | (_declared_columns(*state) if state else {})
+            return dict.fromkeys(nodes, object) | (_declared_columns(*state) if state else {})
         setting = next((v for k, v in _GIVES_VALUE_OF.items() if isinstance(target, k)), "pattern")
         held = getattr(target, setting, None) or []
         children = [*held.values()] if isinstance(held, dict) else held

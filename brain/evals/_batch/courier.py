@@ -50,6 +50,10 @@ class _Route:
     Attributes:
         most: How many requests to put in a batch. It is halved when one is refused for its size.
         is_full: The provider takes no more until one of our batches has ended.
+        has_taken_any: It has run a batch, so a request that it refuses alone is itself at fault.
+        misses: How many batches in a row were created but never appeared in its list.
+        waits: How often we have waited for a queue that others have filled.
+        not_before: When that wait ends, by the monotonic clock.
     """
 
     api: BatchApi
@@ -58,13 +62,13 @@ class _Route:
     is_full: bool = False
     has_taken_any: bool = False
     misses: int = 0
-    waits: int = 0  # for a queue that others have filled
+    waits: int = 0
     not_before: float = 0.0
 
 
 @attrs.define(eq=False)
 class _Batch:
-    """One that has not ended. It has its `requests` only if this process sent it."""
+    """A batch that has not ended. It has its `requests` only if this process sent it."""
 
     name: str
     route: _Route
@@ -79,7 +83,7 @@ class Courier:
     """Keeps a wave's bodies in a temporary file until they are sent.
 
     Args:
-        table: The store's.
+        table: The store's tables of requests and batches.
         ends: The Unix time at which to stop waiting.
         resend: Whether to send again the requests whose results the provider no longer has.
         note: Is told what is being waited for.
@@ -119,9 +123,8 @@ class Courier:
         """
         routes = self._routes.values()
         for route in routes:  # a task that went on twice may have added a request twice
-            route.unsent = deque(
-                {each.id: each for each in route.unsent if each.id in ids}.values()
-            )
+            by_id = {each.id: each for each in route.unsent if each.id in ids}
+            route.unsent = deque(by_id.values())
         self._waves += (has_work := bool(self._open or any(route.unsent for route in routes)))
         self._note(f"waiting for wave {self._waves}")
         last_news = time.monotonic()
@@ -163,19 +166,19 @@ class Courier:
                         self._table.end_batch(name, encode(standing.if_missing).decode())
                     break
 
-    def _others(self, route: _Route) -> list[_Batch]:
+    def _open_batches(self, route: _Route) -> list[_Batch]:
         return [batch for batch in self._open.values() if batch.route is route]
 
     def _may_send(self, route: _Route) -> bool:
         """One batch at a time is checked, so that a full queue refuses one and not all."""
-        others = self._others(route)
-        route.is_full &= bool(others)
+        batches = self._open_batches(route)
+        route.is_full &= bool(batches)
         is_ready = not route.is_full and time.monotonic() > route.not_before
-        return bool(route.unsent) and is_ready and all(batch.is_accepted for batch in others)
+        return bool(route.unsent) and is_ready and all(batch.is_accepted for batch in batches)
 
     def _send_some(self, route: _Route) -> None:
         some, size = list[_Unsent](), 0
-        if len(self._others(route)) > 3:  # the provider has room again
+        if len(self._open_batches(route)) > 3:  # the provider has room again
             route.most = min(2 * route.most, MOST_REQUESTS)
         while route.unsent and len(some) < route.most:
             if (size := size + route.unsent[0].size + 200) > MOST_BYTES and some:
@@ -219,7 +222,7 @@ class Courier:
             route.has_taken_any = False  # if the next is refused too, the fault is not theirs
             return self._end(batch, {"status": error.status, "body": str(error).partition(": ")[2]})
         self._end(batch, None)
-        if is_full and self._others(route):
+        if is_full and self._open_batches(route):
             route.is_full = True
         elif (is_full or is_too_much) and size > 1:
             route.most = size // 2
@@ -270,6 +273,7 @@ class Courier:
         return False
 
     def _look_for(self, batch: _Batch, sent: Submitted) -> bool:
+        """Search the provider's list for a batch whose creation was never confirmed."""
         if remote := batch.route.api.find(sent):
             self._table.set_remote(batch.name, remote)
             return True
@@ -282,6 +286,7 @@ class Courier:
         return True
 
     def _stays_missing(self, batch: _Batch) -> bool:
+        """Whether it has been missing for longer than a provider takes to list a new batch."""
         batch.missing_since = batch.missing_since or time.monotonic()
         return time.monotonic() > batch.missing_since + _LISTED_WITHIN
 
@@ -319,6 +324,7 @@ class Courier:
         return self._end(batch, None)
 
     def _keep(self, batch: _Batch, outcomes: Iterator[tuple[str, Any]]) -> None:
+        """Write the outcomes to the store, a few hundred at a time."""
         while some := list(itertools.islice(outcomes, 500)):
             rows = [(id.removeprefix(f"{batch.name}-"), encode(each).decode()) for id, each in some]
             self._table.answer(batch.name, rows)

@@ -16,7 +16,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from brain._fingerprint.walk import USERS, _origin
+from brain._fingerprint.walk import USERS, origin_of_file
 from brain._runtime.events import Event
 from brain._runtime.frame import Frame, current_frame
 from brain._values.plain import digest
@@ -24,7 +24,7 @@ from brain._values.plain import digest
 if TYPE_CHECKING:
     from brain.stores import Store
 
-_READ, _WROTE = "read:", "wrote:"  # how the names of the tags begin
+READ, WROTE = "read:", "wrote:"  # how the names of the tags begin
 _LARGEST = 1_000_000  # bytes; a larger file is data
 _NOT_INSTRUCTIONS = ("importlib._bootstrap_external", "tokenize", __name__)  # these read files too
 
@@ -38,10 +38,10 @@ def current_id(store: Any, run_id: str) -> str:
     while row := store._tables.find(run_id):
         edited = {}
         for name, then in store._tables.tags([row])[row.key].items():
-            path = name.removeprefix(_READ)
-            now = name.startswith(_READ) and _hash_of(path)
+            path = name.removeprefix(READ)
+            now = name.startswith(READ) and _hash_of(path)
             # A file that is gone may be an input that was cleared away, or on another machine.
-            if now and now != then and not store.runs(tags={_WROTE + path: "yes"}, limit=1):
+            if now and now != then and not store.runs(tags={WROTE + path: "yes"}, limit=1):
                 edited[path] = now
         if not edited:
             break
@@ -70,13 +70,13 @@ class Watcher:
             self._written.add(path)
         elif has_instructions_function(frame.pattern):
             own = self._last[frame.span.name] = self._read.setdefault(frame.span.name, {})
-            own[_READ + path] = _hash_of(path)
+            own[READ + path] = _hash_of(path)
 
     def __call__(self, event: Event) -> None:
         name = event.parent.name if event.parent else ""
         tags = {**(self._read.get(name) or self._last.get(name, {}))}
-        read = {tag.removeprefix(_READ) for tag in (*tags, *self._tags)}
-        tags |= {_WROTE + path: "yes" for path in self._written & read}
+        read = {tag.removeprefix(READ) for tag in (*tags, *self._tags)}
+        tags |= {WROTE + path: "yes" for path in self._written & read}
         new = {name: value for name, value in tags.items() if value and name not in self._tags}
         if new and (row := self._tables.find(self._run_id)):
             self._tables.tag(row, row.owner, new)
@@ -97,7 +97,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if not watchers or sys._getframe(1).f_globals.get("__name__") in _NOT_INSTRUCTIONS:
         return
     with contextlib.suppress(TypeError, OSError):  # it is a descriptor, or the folder is gone
-        if _origin(path := os.path.abspath(os.fsdecode(given))) == USERS:
+        if origin_of_file(path := os.path.abspath(os.fsdecode(given))) == USERS:
             to_write = event != "open" or bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
             for watcher in watchers:
                 watcher.opened(path, frame, to_write=to_write)

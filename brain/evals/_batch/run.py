@@ -29,24 +29,21 @@ from brain._values.attachment import Attachment
 from brain._values.messages import ModelLike
 from brain._values.plain import clip, digest, is_subclass, to_text
 from brain._values.task import attachments_in
-from brain._values.usage import summed
 from brain._work.executors import capacity
 from brain.authoring import ChildLike
 from brain.errors import ConfigError, WrongTypeError
-from brain.evals._batch.flight import Flight
 from brain.evals._batch.prompt_files import current_id
-from brain.evals._batch.results import Results
-from brain.evals._batch.spending import Bill, Progress, Series, Tally, Total, is_stopped_by_total
-from brain.evals._batch.workers import Job, Task
+from brain.evals._batch.spending import Progress, Series, Tally, Total, is_stopped_by_total
+from brain.evals._batch.workers import Flight, Job, Task
 from brain.evals._cases import Case, check_not_rounded, is_blank, task_key
-from brain.evals._tables import output_columns
+from brain.evals._tables import Results, Row, output_columns
 from brain.models._choice import stand_in_label
 from brain.models._limit import USUAL_WIDTH
 
 if TYPE_CHECKING:
     from brain.stores import Store
 
-Finished = Generator[tuple[int, PatternResult], None, None]
+Finished = Generator[tuple[int, Row], None, None]
 
 _COUNT_ONE_MORE = "INSERT INTO seen VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET n = n + 1"
 _PLACEHOLDER = re.compile(r"\{([^{}\n]+)\}")
@@ -177,6 +174,8 @@ class Batch:
         checks.instance("total must be a Budget(...)", total, Budget | None)
         if total is not None and total.key is not None:
             raise ConfigError("total= is this batch's own, so it has no key. Give that as budget=.")
+        if total is not None and total.tool_errors is not None:
+            raise ConfigError("tool_errors counts for each run. Give it in budget=, not total=.")
         self._total, self._label = total or UNLIMITED, label
         self.options, self.series = options, series
         self._executor, self._show = options.get("executor"), options.get("progress")
@@ -198,28 +197,19 @@ class Batch:
 
     def results(self, pairs: Sequence[tuple[int, str] | None]) -> Results:
         """Run all the tasks, and give their results in order. None stands for an empty row."""
-        tasks, bill = [pair for pair in pairs if pair], Bill()
-        with contextlib.closing(self.run(tasks, tasks, len(tasks), bill)) as done:
-            found = dict(done)
+        tasks = [pair for pair in pairs if pair]
+        with contextlib.closing(self.run(tasks, tasks, len(tasks))) as finished:
+            by_number = dict(finished)
         advice = self._tally.to_finish()
-        for result in filter(is_stopped_by_total, found.values()):
-            result.error = f"{result.error} {advice}"
-        ran = {number for number, _, has_run in bill if has_run}
-        # A result came from the store if it has a trace but did not run in this call. A task that
-        # a lost worker or a used-up total kept from starting did not run either, but has no trace.
-        rows = (
-            (result, number not in ran and result.trace.number is not None)
-            for number, result in sorted(found.items())
-        )
-        results = Results()
-        results.spent = summed([spent for _, spent, _ in bill])
-        results._rows = tuple(
-            next(rows) if pair else (PatternResult(ok=False, error="The row is empty."), False)
-            for pair in pairs
-        )
+        for result, _ in by_number.values():
+            if is_stopped_by_total(result):
+                result.error = f"{result.error} {advice}"
+        in_order = (by_number[number] for number in range(len(tasks)))
+        rows = [next(in_order) if pair else _empty_row() for pair in pairs]
+        results = Results(row.result for row in rows)
+        results._rows, results.spent = rows, self._tally.spent
         results._tasks = [pair and pair[1] for pair in pairs]
         results._declared = output_columns(self._jobs[0].runner)
-        results += (result for result, _ in results._rows)
         return results
 
     def run(
@@ -227,20 +217,19 @@ class Batch:
         pairs: Iterable[tuple[int, str]],
         preview: Iterable[tuple[int, str]] | None = None,
         count: int | None = None,
-        bill: Bill | None = None,
     ) -> Finished:
-        """Yield each task's number and result, as it finishes.
+        """Yield each task's number and row, as it finishes.
 
         Args:
             pairs: The tasks. They are read only as there is room for them.
             preview: The same tasks, if they can be read twice, for finding their stored runs.
             count: How many there are, for the progress bar.
-            bill: Filled in with what this call pays for.
         """
         budget = self.series.left() if self.series else self._total
-        total, self._tally = Total(budget), Tally()
+        total = Total(budget)
+        self._tally = tally = Tally(total)
         unfinished = self._count_stored(total, preview) if capped(budget) else []
-        progress = self.series or Progress(self._show, count, self._label, self._tally)
+        progress = self.series or Progress(self._show, count, self._label, tally)
         waves = None
         if self._in_waves:
             from brain.evals._batch.waves import Waves
@@ -249,19 +238,20 @@ class Batch:
             resend = self.options.get("retry_failed", False)
             waves = Waves(runners, total.ends or math.inf, resend, progress.note)
             waves.count_unread(unfinished)
-        flight = Flight(self._jobs, total, bill, self._tally, self._executor, self._workers, waves)
+        flight = Flight(self._jobs, tally, self._executor, self._workers, waves)
         todo = self._with_batch_name(pairs)
         try:
             for task, result in waves.results(todo, flight) if waves else flight.attempts(todo):
-                self._tally.add(task.number, result)
+                row = tally.finish(task.number, result)
                 progress.add(result)
-                yield task.number, result
+                yield task.number, row
         finally:
             flight.close()
-            progress.close()
+            if not self.series:  # whose bar stays open for the next batch
+                progress.close()
             todo.close()
-        if self._tally.stopped and not self.series:
-            logger().warning(f"The batch's total is used up. {self._tally.to_finish()}")
+        if tally.stopped and not self.series:
+            logger().warning(f"The batch's total is used up. {tally.to_finish()}")
 
     def _with_batch_name(self, pairs: Iterable[tuple[int, str]]) -> Generator[Task, None, None]:
         """Mark each task as a row of one named batch, by which memory keeps the rows apart.
@@ -293,18 +283,18 @@ class Batch:
         db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
         with contextlib.closing(db):
             db.execute("CREATE TABLE seen (name TEXT PRIMARY KEY, n INT) WITHOUT ROWID")
-            for number, (job, text) in enumerate(pairs):
-                prefix = self._jobs[job].prefix
-                name = f"{prefix or job}{(same := task_key(text))}"
+            for number, (place, text) in enumerate(pairs):
+                job, same = self._jobs[place], task_key(text)
+                name = f"{job.prefix or place}{same}"
                 db.execute(_COUNT_ONE_MORE, key := (ascii(name),))
                 [(times,)] = db.execute("SELECT n FROM seen WHERE name = ?", key)
                 times += self.series.earlier[same] if self.series else 0
-                run_id = f"{name}-{times}" if prefix else None
-                if run_id and self._is_measured and self._jobs[job].may_have_seen_examples(run_id):
+                run_id = f"{name}-{times}" if job.prefix else None
+                if run_id and self._is_measured and job.may_have_seen_examples(run_id):
                     run_id += "-case"
-                if run_id and self._jobs[job].reads_files:
-                    run_id = current_id(self._jobs[job].runner.store, run_id)
-                yield Task(number, job, text, run_id, times - 1)
+                if run_id and job.reads_files:
+                    run_id = current_id(job.runner.store, run_id)
+                yield Task(number, place, text, run_id, times - 1)
 
     def _count_stored(self, total: Total, tasks: Iterable[tuple[int, str]] | None) -> list[str]:
         """Count towards the total what these tasks' stored runs have spent. Gives the unfinished.
@@ -321,13 +311,18 @@ class Batch:
                     total.before = total.before.plus(Amount.of(run.usage))
                     counted.append((store, run.id))
                     unfinished += [run.id] * (run.status != "done")
-        # Other libraries' calls cannot be refused, so if those drew on it, no task may start.
+        # Calls that `spend` reports cannot be refused. So if they drew on a limit that is used up,
+        # no task may start at all.
         for store, run_id in counted if meter.reached(total.before, total.before.names()) else ():
             if (stored := store._read(run_id)) is not None:
                 total.used_up = meter.reached(total.before, outside_in(stored.tree).names())
             if total.used_up:
                 break
         return unfinished
+
+
+def _empty_row() -> Row:
+    return Row(PatternResult(ok=False, error="The row is empty."))
 
 
 def _tag(first: Task) -> str:
@@ -337,7 +332,7 @@ def _tag(first: Task) -> str:
 
 def _numbered(finished: Finished) -> Generator[PatternResult, None, None]:
     with contextlib.closing(finished):
-        for number, result in finished:
+        for number, (result, _) in finished:
             result.metadata = {**result.metadata, "batch_index": number}
             yield result
 
@@ -398,15 +393,14 @@ def _number_as_text(cell: Any) -> Any:
     return cell
 
 
+def _cell_as_text(cell: Any) -> str:
+    return "" if is_blank(cell) or isinstance(cell, Attachment) else to_text(_number_as_text(cell))
+
+
 def _fill_template(template: str, row: dict[str, Any]) -> Any:
     """A row's task: the filled template, with any cells that are attachments beside it."""
     files = [cell for cell in row.values() if isinstance(cell, Attachment)]
-    texts = {
-        name: ""
-        if is_blank(cell) or isinstance(cell, Attachment)
-        else to_text(_number_as_text(cell))
-        for name, cell in row.items()
-    }
+    texts = {name: _cell_as_text(cell) for name, cell in row.items()}
     text = _PLACEHOLDER.sub(lambda field: texts.get(field[1], field[0]), template)
     files += [file for file in attachments_in(row, text) if file not in files]
     return [text, *files] if files else text

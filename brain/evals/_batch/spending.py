@@ -1,4 +1,4 @@
-"""What a batch spends: keeping it within `total=`, billing it, and showing it as it goes.
+"""What a batch spends: keeping it within `total=`, counting it, and showing it as it goes.
 
 The total is an account like any budget's, on which all the runs draw call by call. It is in memory
 for threads, and in a database for other processes.
@@ -19,13 +19,9 @@ from brain._runtime.result import PatternResult
 from brain._values.plain import count
 from brain._values.usage import NOTHING, Usage
 from brain._views import is_watched
-from brain.errors import ConfigError
+from brain.evals._tables import Row
 
 _USED_UP = "The batch's total of"
-
-# What one call of a batch paid for. For each attempt at a task: the task's number, what the attempt
-# spent, and whether it ran at all or came from the store.
-Bill = list[tuple[int, Usage, bool]]
 _BAR_FORMAT = (
     "{desc}{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} done{postfix} [{elapsed}<{remaining}]"
 )
@@ -37,7 +33,7 @@ class Total:
     """The limits of a whole batch, and how it stands. A copy goes with a task to another process.
 
     Attributes:
-        before: What its account does not have of its spending, such as that of stored runs.
+        before: What was spent outside its account, such as by stored runs.
         used_up: The name of the limit that has run out, after which no new task may spend.
         ends: The deadline by the wall clock, which other machines share.
     """
@@ -48,8 +44,6 @@ class Total:
     ends: float | None = None
 
     def __attrs_post_init__(self) -> None:
-        if self.budget.tool_errors is not None:
-            raise ConfigError("tool_errors counts for each run. Give it in budget=, not total=.")
         if self.budget.seconds is not None:
             self.ends = time.time() + self.budget.seconds
 
@@ -75,7 +69,7 @@ class TotalMeter(Meter):
             self.refuse(total.used_up)
 
     def start(self, spent: Usage, seconds: float) -> None:
-        """What the store had of this run is in the total already, and the clock is the batch's."""
+        """Do nothing: the total already has this run's stored cost, and keeps its own clock."""
 
     def pause_clock(self, change: int) -> None:
         """Keep the clock running while one task waits, since the other tasks go on."""
@@ -105,21 +99,34 @@ class Receipt(Meter):
 
 @attrs.define
 class Tally:
-    """What the tasks so far have cost, and so what the rest are likely to.
+    """What one call of a batch has cost so far, and so what its other tasks are likely to.
 
     Attributes:
-        stopped: How many the total has stopped.
+        total: The limits that its tasks share.
+        usage: What the finished tasks cost, stored ones included.
+        spent: What this call paid for.
+        stopped: How many tasks the total has stopped.
     """
 
+    total: Total
     usage: Usage = NOTHING
+    spent: Usage = NOTHING
     stopped: int = 0
+    _ran: set[int] = attrs.Factory(set)  # the unfinished tasks that this call has worked on
     _ended: int = 0  # the tasks that ran to their end, and what those cost
     _of_ended: Usage = NOTHING
-    # Cheap tasks end first, so a task counts only once all before it have.
+    # Cheap tasks end first, so a task counts towards the mean only once all before it have.
     _next: int = 0
     _ahead: dict[int, Usage | None] = attrs.Factory(dict)
 
-    def add(self, number: int, result: PatternResult) -> None:
+    def charge(self, number: int, spent: Usage, has_run: bool) -> None:
+        """Count one attempt at a task. Through a provider's batches, a task takes several."""
+        self.spent += spent
+        if has_run:
+            self._ran.add(number)
+
+    def finish(self, number: int, result: PatternResult) -> Row:
+        """Count a task's final result."""
         self.usage += result.usage
         self.stopped += (is_stopped := is_stopped_by_total(result))
         self._ahead[number] = None if is_stopped or result.suspended else result.usage
@@ -127,15 +134,19 @@ class Tally:
             if (usage := self._ahead.pop(self._next)) is not None:
                 self._ended, self._of_ended = self._ended + 1, self._of_ended + usage
             self._next += 1
+        # A task that a lost worker or the total kept from starting has not run, but has no trace.
+        is_stored = number not in self._ran and result.trace.number is not None
+        self._ran.discard(number)
+        return Row(result, is_stored)
 
     def cost_of(self, tasks: int) -> Amount | None:
         """At the mean cost of those that have ended. None if none has."""
         parts = Amount.of(self._of_ended)
         return Amount(*(part * tasks / self._ended for part in parts)) if self._ended else None
 
-    def can_pay_for(self, total: Total, tasks: int) -> bool:
+    def can_pay_for(self, tasks: int) -> bool:
         """Whether so many more tasks are likely to fit in the total."""
-        if not (limits := capped(total.budget)):
+        if not (limits := capped(self.total.budget)):
             return True
         if (cost := self.cost_of(tasks)) is None:
             return False
@@ -154,18 +165,18 @@ class Tally:
 
 
 def is_stopped_by_total(result: PatternResult) -> bool:
-    """A run's own budget gives the same stop reasons, so the message has to decide."""
+    """Whether `total=` stopped it. Only the message tells that from a run's own budget."""
     return result.stop_reason in ("budget", "deadline") and _USED_UP in (result.error or "")
 
 
 class Progress:
-    """Shows done, failed, spend and its projection on stderr. By default only where it is seen."""
+    """A bar on stderr: done, failed, spend, and with a `tally` the projected total."""
 
     def __init__(
-        self, show: bool | None, tasks: int | None, label: str, tally: Tally | None = None
+        self, show: bool | None, tasks: int | None, label: str, tally: Tally | None
     ) -> None:
         self._done = self._failed = self._waiting = 0
-        self._usage, self._tally, self._tasks, self._note = NOTHING, tally or Tally(), tasks, ""
+        self._usage, self._tally, self._tasks, self._note = NOTHING, tally, tasks, ""
         self._bar: Any = None
         if is_watched() if show is None else show:
             with warnings.catch_warnings():
@@ -195,7 +206,7 @@ class Progress:
             self._bar.set_postfix_str(self._state())
 
     def _state(self) -> str:
-        usage, whole = self._usage, self._tally.cost_of(self._tasks or 0)
+        usage, whole = self._usage, self._tally and self._tally.cost_of(self._tasks or 0)
         spend = f"${usage.usd:,.4f}" if usage.usd else f"{usage.tokens:,} tokens"
         if whole and whole.tokens + whole.usd and self._done != self._tasks:
             likely = f"${whole.usd:,.4f}" if usage.usd else f"{whole.tokens:,.0f}"
@@ -208,10 +219,8 @@ class Progress:
             self._bar.close()
 
 
-class Series:
+class Series(Progress):
     """Several batches in a row that share one total and one progress bar, as in `tune`.
-
-    A batch uses it in place of its own `Progress`.
 
     Attributes:
         spent: What all the batches cost, including runs that came from a store.
@@ -220,9 +229,10 @@ class Series:
             in that batch is then a further repeat, with a run and replies of its own.
     """
 
-    def __init__(self, total: Budget, progress: Progress) -> None:
+    def __init__(self, total: Budget, show: bool | None, label: str) -> None:
+        super().__init__(show, None, label, None)
         self.spent, self.ran_out, self.earlier = NOTHING, False, Counter[str]()
-        self._total, self._progress, self._start = total, progress, time.monotonic()
+        self._total, self._start = total, time.monotonic()
 
     def left(self) -> Budget:
         """What remains of the total, for the next batch."""
@@ -233,12 +243,6 @@ class Series:
         return Budget(**left)
 
     def add(self, result: PatternResult) -> None:
+        super().add(result)
         self.spent += result.usage
-        self._progress.add(result)
         self.ran_out |= is_stopped_by_total(result)
-
-    def note(self, text: str) -> None:
-        self._progress.note(text)
-
-    def close(self) -> None:
-        """Called when a batch ends. The bar stays open for the next."""

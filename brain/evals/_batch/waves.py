@@ -17,6 +17,8 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import attrs
+
 from brain._runtime.accounts import OF_MODEL_CALLS, Account, Amount
 from brain._runtime.budget import Meter
 from brain._runtime.dispatch import using_store
@@ -28,9 +30,8 @@ from brain._work.executors import is_local
 from brain.authoring._settings import parts, runnables
 from brain.errors import ConfigError, StoreError
 from brain.evals._batch.courier import Courier
-from brain.evals._batch.flight import Flight
 from brain.evals._batch.spending import is_stopped_by_total
-from brain.evals._batch.workers import Task
+from brain.evals._batch.workers import Flight, Task
 from brain.models._batch_api import BatchApi, batch_api
 from brain.models._choice import as_model, members_of
 from brain.patterns import Agent, CodeAgent, RAGAgent, ReActAgent, Runner
@@ -53,6 +54,23 @@ class _Call(NamedTuple):
     meters: dict[Meter, Account]
 
 
+@attrs.define
+class _Attempt:
+    """What is known of a run while it is in flight.
+
+    Attributes:
+        earlier: The requests that it had when the attempt began.
+        added: The calls that it has gathered since.
+        has_paused: Whether it has paused at a model call.
+        is_resting: Whether it has paused after reading a reply, and can go on without a new wave.
+    """
+
+    earlier: list[Outline] = attrs.Factory(list)
+    added: set[str] = attrs.Factory(set)
+    has_paused: bool = False
+    is_resting: bool = False
+
+
 class Waves:
     """The rounds of one call of a batch. `Courier` describes the arguments."""
 
@@ -64,12 +82,9 @@ class Waves:
         self._courier = Courier(self._table, ends, resend, note)
         self._runners, self._warnings = runners, itertools.count()
         self._gathered: dict[str, _Call] = {}  # by the request's id
-        self._paused: set[str] = set()  # the runs in flight that have paused for us
-        self._resting: set[str] = set()  # and those of them that only wait for others to read
-        self._earlier: dict[str, list[Outline]] = {}  # what each run in flight had when it began
-        self._added: dict[str, set[str]] = defaultdict(set)  # and the calls that it has added
+        self._attempts: dict[str, _Attempt] = defaultdict(_Attempt)  # by run
         self._unread: dict[str, Amount] = {}  # by run, the likely cost of what was sent before
-        self._astray: dict[str, int] = {}
+        self._astray: dict[str, int] = {}  # by run, the rounds in a row in which it read no reply
         self._read: list[str] = []  # the calls whose rows can go
 
     def results(
@@ -105,18 +120,19 @@ class Waves:
     def _round(
         self, tasks: Iterable[Task], flight: Flight, waiting: list[Task], is_last: bool
     ) -> Generator[tuple[Task, PatternResult], None, list[Task]]:
-        """Add to `waiting` the tasks that wait for a provider. Gives those to go on with first."""
+        """Attempt each task once, and yield the results of those that are over.
+
+        Tasks that wait for a provider are added to `waiting`. It returns those that can go on at
+        once. With `is_last`, no wave will follow, so a waiting task is yielded as it is.
+        """
         resting: list[Task] = []
         for task, result in flight.attempts(self._able_to_go_on(tasks, waiting)):
             run = task.run_id or ""
-            can_go_on = result.suspended or (
-                is_stopped_by_total(result) and time.time() > self._ends
-            )
-            is_resting, has_paused = run in self._resting, run in self._paused and can_go_on
-            self._resting.discard(run)
-            self._paused.discard(run)
-            is_astray = self._note_progress(run, result)
-            if has_paused and is_resting:
+            attempt = self._attempts.pop(run)
+            is_late = is_stopped_by_total(result) and time.time() > self._ends
+            has_paused = attempt.has_paused and (result.suspended or is_late)
+            is_astray = self._note_progress(run, attempt, result)
+            if has_paused and attempt.is_resting:
                 resting.append(task)
             elif has_paused and not (is_astray or is_last):
                 waiting.append(task)
@@ -128,7 +144,10 @@ class Waves:
         return resting
 
     def _able_to_go_on(self, tasks: Iterable[Task], waiting: list[Task]) -> Iterator[Task]:
-        """A task that waits for a batch is resumed only to learn which model that was sent to."""
+        """The tasks to attempt. Those that wait for a known batch are added to `waiting` instead.
+
+        The store does not say where a batch was sent, so one of its tasks must be resumed to tell.
+        """
         for task in tasks:
             rows = self._table.of_run(run := task.run_id or "")
             pending = (row.batch for row in rows if not row.is_answered)
@@ -136,18 +155,22 @@ class Waves:
                 self._note_unread(run, rows)
                 waiting.append(task)
             else:
-                self._earlier[run] = rows
+                self._attempts[run].earlier = rows
                 yield task
 
-    def _note_progress(self, run: str, result: PatternResult) -> bool:
-        """Note which calls an attempt has closed. Gives whether the run would pay for ever."""
+    def _note_progress(self, run: str, attempt: _Attempt, result: PatternResult) -> bool:
+        """Note which calls an attempt has closed. Gives whether the run must be given up.
+
+        That is so if it keeps making new calls without reading the replies to its earlier ones.
+        """
         waits = open_waits(result.trace)
         if not (result.ok or result.suspended):  # `retry_failed` may yet come back to its calls
             waits = result.trace._everything()
         still_open = {(wait._notes.wait or {}).get("call") for wait in waits}
-        rows, added = self._earlier.pop(run), self._added.pop(run, set())
+        rows, added = attempt.earlier, attempt.added
         earlier = {row.call for row in rows}
-        closed = (earlier | added) - still_open if result.trace.number else set()  # it was opened
+        # A result with no numbered trace is from a run that was not opened, and so read nothing.
+        closed = (earlier | added) - still_open if result.trace.number else set()
         self._note_unread(run, [row for row in rows if row.call not in closed])
         self._read += closed
         self._forget_read(500)
@@ -162,6 +185,7 @@ class Waves:
             self._unread[run] = functools.reduce(Amount.plus, sent)
 
     def _forget_read(self, above: int) -> None:
+        """Delete the rows of the calls that were read, if there are more than `above`."""
         if len(self._read) > above:
             self._table.forget(self._read)
             self._read = []
@@ -176,10 +200,8 @@ class Waves:
                 if account not in drawn:
                     sent = by_key[meter.budget.key or ""]
                     drawn[account] = account.total().plus(unread if meter.is_total else sent)
-            is_short = any(
-                m.reached(drawn[each], OF_MODEL_CALLS) for m, each in call.meters.items()
-            )
-            if call.run in runs and not is_short:
+            used_up = (m.reached(drawn[each], OF_MODEL_CALLS) for m, each in call.meters.items())
+            if call.run in runs and not any(used_up):
                 taken.add(id)
                 for account in set(call.meters.values()):
                     drawn[account] = drawn[account].plus(call.likely)
@@ -191,33 +213,31 @@ class Waves:
         self, frame: Frame, asked: Asked, api: BatchApi, body: bytes, likely: Callable[[], Amount]
     ) -> None:
         """Gather a request. If a budget is used up, that stops the run, once it has read all."""
-        run = frame.run.id
+        run, attempt = frame.run.id, self._attempts[frame.run.id]
         meters = {meter: meter.account.current() for meter in frame.scope.meters if meter.account}
-        rows = self._earlier.get(run, ())
-        has_replies = any(row.is_answered and row.call != asked.call for row in rows)
+        has_replies = any(row.is_answered and row.call != asked.call for row in attempt.earlier)
         for meter, account in () if has_replies else meters.items():
             if used_up := meter.reached(account.total(), OF_MODEL_CALLS):
                 if not asked.turn:
                     frame.span._note(wait=None)
                 raise meter.refuse(used_up)
         call = self._gathered[asked.id] = _Call(run, likely() if meters else Amount(), meters)
+        keys = {meter.budget.key for meter in meters if meter.budget.key}
         with using_store():
-            self._table.add(
-                run, asked, call.likely, {*filter(None, (m.budget.key for m in meters))}
-            )
+            self._table.add(run, asked, call.likely, keys)
         self._courier.add(api, asked.id, body)
-        self._paused.add(run)
-        self._added[run].add(asked.call)
+        attempt.has_paused = True
+        attempt.added.add(asked.call)
 
     def wait_for(self, frame: Frame, asked: Asked, api: BatchApi) -> None:
         """The request was sent by an earlier call of the batch, or by another process."""
-        self._paused.add(frame.run.id)
+        self._attempts[frame.run.id].has_paused = True
         self._courier.wait_for(asked.batch, api)
 
     def rest(self, frame: Frame) -> None:
         """The run pauses with no request, and goes on when the others have read their replies."""
-        self._paused.add(frame.run.id)
-        self._resting.add(frame.run.id)
+        attempt = self._attempts[frame.run.id]
+        attempt.has_paused = attempt.is_resting = True
 
     def warn_of_full_price(self) -> None:
         if not next(self._warnings):

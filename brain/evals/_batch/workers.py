@@ -1,7 +1,7 @@
-"""Runs one task of a batch, in a thread, in another process or on a Dask cluster.
+"""Runs the tasks of a batch in threads, in other processes or on a Dask cluster.
 
-A `Job` is a pattern that is set up for the batch. Threads share it. Other processes get a pickled
-copy, and send a pickled result back.
+A `Job` is a pattern that is set up for the batch, and a `Flight` decides when its next task starts.
+Threads share the job. Other processes get a pickled copy, and send a pickled result back.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ import contextvars
 import copy
 import functools
 import os
+import queue
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import (
     BrokenExecutor,
     Executor,
@@ -34,7 +35,7 @@ from brain._runtime.frame import Scope, current_frame
 from brain._runtime.record import BatchRow
 from brain._runtime.result import PatternResult
 from brain._runtime.rewinding import reopen_failures
-from brain._runtime.threads import GRACE
+from brain._runtime.threads import GRACE, take
 from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.plain import is_subclass
@@ -55,10 +56,12 @@ from brain._work.executors import (
 from brain.authoring import ChildLike
 from brain.authoring._settings import patterns_in
 from brain.errors import BrainError, ConfigError, RunBusyError, StoreError, WrongTypeError
-from brain.evals._batch.prompt_files import _READ, _WROTE, Watcher, has_instructions_function
-from brain.evals._batch.spending import Bill, Total, TotalMeter
+from brain.evals._batch.prompt_files import READ, WROTE, Watcher, has_instructions_function
+from brain.evals._batch.spending import Tally, Total, TotalMeter
 from brain.evals._cases import attachments_of
 from brain.models._choice import default_name, enclosing_model, stand_in_label
+from brain.models._limit import USUAL_WIDTH
+from brain.models._throttle import Throttle
 from brain.patterns import Runner
 from brain.stores._codec import parts_of
 
@@ -164,7 +167,7 @@ class Job:
                 time.sleep(_BUSY_WAIT)
 
     def may_have_seen_examples(self, run_id: str) -> bool:
-        """Whether this is a stored run of no measurement, whose model was shown earlier turns.
+        """Whether `run_batch` stored this run, and its model was shown earlier turns.
 
         One of those may have been the task itself with its answer, so no measurement can use it.
         """
@@ -185,7 +188,7 @@ class Job:
 
 def _tag_run(tags: Mapping[str, str], record: Any) -> None:
     """Give a run its task's tags, except those by which an earlier batch watched prompt files."""
-    record.tag({name: text for name, text in tags.items() if not name.startswith((_READ, _WROTE))})
+    record.tag({name: text for name, text in tags.items() if not name.startswith((READ, WROTE))})
 
 
 def _call_with_context(name: str, function: Callable[[Any], Any], context: Any) -> Any:
@@ -215,34 +218,75 @@ def _strictest(first: Any, second: Any) -> Any:
     return Budget(**least)
 
 
-def workers_for(
-    executor: Any, jobs: list[Job], total: Total, bill: Bill | None, shared: Scope
-) -> _Threads | _Processes:
-    """What runs the tasks on this executor, and fills in `bill`. Both kinds have these methods.
+class Flight:
+    """Keeps `width` tasks in flight, or with None as many as their models' providers take.
+
+    Its workers are `_Threads` or `_Processes`, which have the same methods:
 
     - `submit(task)` gives a future, or None if the task must wait until another has finished.
-    - `collect(task, future)` gives a finished future's result.
+    - `collect(task, future)` gives a finished future's result, and charges it to the tally.
     - `close(futures)` ends the batch, and gives up the tasks that are in flight.
     """
-    if is_local(executor):
-        return _Threads(executor, jobs, total, bill, shared)
-    if stand_in_label():
-        raise ConfigError(
-            "override() holds only in this process, so the executor's workers would call the real "
-            "models. Leave executor= out in this test, or give a ThreadPoolExecutor."
+
+    def __init__(
+        self, jobs: list[Job], tally: Tally, executor: Any, width: int | None, waves: object
+    ) -> None:
+        self._tally, self._width = tally, width
+        self._in_flight: dict[Any, Task] = {}
+        self._news: queue.SimpleQueue[Any] = queue.SimpleQueue()  # a finished future, or None
+        self._throttle = None if width else Throttle(self._may_have_room)
+        self._workers = (
+            _Threads(executor, jobs, tally, Scope(throttle=self._throttle, waves=waves))
+            if is_local(executor)
+            else _Processes(executor, jobs, tally)
         )
-    return _Processes(executor, jobs, total, bill)
+
+    def attempts(self, tasks: Iterator[Task]) -> Iterator[tuple[Task, PatternResult]]:
+        """Run each task, and yield it with its result when that comes."""
+        put_off = None  # a task that waits for a share of the total
+        while True:
+            # Yield finished results before reading on, since the next task may be slow to come.
+            while self._news.empty() and self._has_room():
+                if (task := put_off or next(tasks, None)) is None:
+                    if not self._in_flight:
+                        return
+                    break
+                if (future := self._workers.submit(task)) is None:
+                    put_off = task
+                    break
+                self._in_flight[future], put_off = task, None
+                future.add_done_callback(self._news.put)
+            if (future := take(self._news)) is not None:
+                task = self._in_flight.pop(future)
+                yield task, self._workers.collect(task, future)
+
+    def _has_room(self) -> bool:
+        """Whether another task may start.
+
+        The batch widens only while the total is likely to pay for all its tasks to their end.
+        """
+        tasks = len(self._in_flight)
+        if tasks < (self._width or USUAL_WIDTH):
+            return True
+        is_wanted = self._throttle is not None and self._throttle.wants_more(tasks)
+        return is_wanted and self._tally.can_pay_for(tasks + 1)
+
+    def _may_have_room(self) -> None:
+        if self._news.empty():
+            self._news.put(None)
+
+    def close(self) -> None:
+        """Give up the tasks that are in flight."""
+        self._workers.close(list(self._in_flight))
 
 
 class _Threads:
     """Runs tasks in this process, where they all draw directly on the batch's total."""
 
-    def __init__(
-        self, pool: Executor | None, jobs: list[Job], total: Total, bill: Bill | None, shared: Scope
-    ) -> None:
+    def __init__(self, pool: Executor | None, jobs: list[Job], tally: Tally, shared: Scope) -> None:
         self._submit: Callable[..., Future[PatternResult]] = pool.submit if pool else in_daemon
-        self._jobs, self._total, self._bill, self._shared = jobs, total, bill, shared
-        self._account = Account() if capped(total.budget) else None
+        self._jobs, self._tally, self._total, self._shared = jobs, tally, tally.total, shared
+        self._account = Account() if capped(self._total.budget) else None
         self._meters: dict[int, TotalMeter] = {}
 
     def submit(self, task: Task) -> Future[PatternResult]:
@@ -254,10 +298,9 @@ class _Threads:
 
     def collect(self, task: Task, future: Future[PatternResult]) -> PatternResult:
         meter = self._meters.pop(task.number)
-        if self._shared.waves is None:  # or the others may have replies that are paid for
+        if self._shared.waves is None:  # in waves, the others must read replies that are paid for
             self._total.used_up = meter.refused or self._total.used_up
-        if self._bill is not None:
-            self._bill.append((task.number, meter.receipt.spent, meter.receipt.ran))
+        self._tally.charge(task.number, meter.receipt.spent, meter.receipt.ran)
         return future.result()
 
     def close(self, futures: list[Future[PatternResult]]) -> None:
@@ -273,19 +316,23 @@ class _Processes:
     is sent only once all that it may spend fits beside what those in flight may.
     """
 
-    def __init__(self, executor: Any, jobs: list[Job], total: Total, bill: Bill | None) -> None:
-        self._jobs, self._total, self._bill = jobs, total, bill
+    def __init__(self, executor: Any, jobs: list[Job], tally: Tally) -> None:
+        if stand_in_label():
+            raise ConfigError(
+                "override() holds only in this process, so the executor's workers would call the "
+                "real models. Leave executor= out in this test, or give a ThreadPoolExecutor."
+            )
+        self._jobs, self._tally, self._total = jobs, tally, tally.total
         self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._account = self._shared_account(executor) if capped(total.budget) else None
+        self._account = self._shared_account(executor) if capped(self._total.budget) else None
         self._shares: dict[int, Amount] = {}  # with no account: what each task in flight may spend
         self._submit, self._packed = sending(executor, packed((jobs, self._account)))
         self._send: Callable[[Any], Any] = lambda file: file
         if is_dask(executor):
             # Send each attachment once, as long as it is among the 32 most recently used.
             self._send = functools.lru_cache(32)(functools.partial(self._submit, copy.copy))
-        if self._account is None and any(
-            getattr(job.runner.budget, name, None) is None for job in jobs for name in total.left()
-        ):
+        own = (getattr(job.runner.budget, n, None) for job in jobs for n in self._total.left())
+        if self._account is None and None in own:
             logger().warning(
                 "To keep total= across machines, tasks run one at a time. Give a store=, or a "
                 "budget= with the same limits, and they run side by side"
@@ -339,8 +386,7 @@ class _Processes:
         if share is not None:
             total.before = total.before.plus(Amount.of(spent))
         total.used_up = refused or total.used_up
-        if self._bill is not None:
-            self._bill.append((task.number, spent, ran))
+        self._tally.charge(task.number, spent, ran)
         return unpack(data, attachments_of(task.text))  # type: ignore[no-any-return]
 
     def close(self, futures: list[Any]) -> None:

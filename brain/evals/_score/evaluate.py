@@ -25,7 +25,6 @@ from brain._runtime.threads import resolved
 from brain._values import checks
 from brain._values.messages import Message
 from brain._values.plain import to_plain, to_text
-from brain._values.table import Columns, columns_of
 from brain._values.task import Task, as_task, tags_of, with_tags
 from brain._values.usage import NOTHING, as_dict
 from brain._views.markup import page
@@ -34,10 +33,9 @@ from brain.errors import ConfigError
 from brain.evals._batch.run import Batch, Options
 from brain.evals._batch.spending import Series
 from brain.evals._cases import Case, as_cases
-from brain.evals._score.fields import Graded
 from brain.evals._score.page import comparison_html, plot
 from brain.evals._score.report import Interval, Report, nan_as_none
-from brain.evals._score.scorers import NAMED, Judge, named_scorer, reason_in
+from brain.evals._score.scorers import NAMED, Graded, Judge, named_scorer, reason_in
 from brain.evals._score.standings import Standings, caveats, headline, headline_reason, table_text
 from brain.evals._tables import Table
 from brain.models._choice import as_model
@@ -111,10 +109,7 @@ class Comparison(Standings, Table):
         """The rows of every report, each with its `pattern`."""
         return self._records(with_reply=False)
 
-    def _columns(self) -> Columns:
-        return columns_of(self._records(with_reply=True))
-
-    def _records(self, *, with_reply: bool) -> list[dict[str, Any]]:
+    def _records(self, *, with_reply: bool = True) -> list[dict[str, Any]]:
         return [
             {"pattern": name} | {"case_pattern" if k == "pattern" else k: v for k, v in row.items()}
             for name, report in self.reports.items()
@@ -123,22 +118,24 @@ class Comparison(Standings, Table):
 
     def to_dict(self) -> dict[str, Any]:
         """JSON data, with a format `version`: the verdict, each pattern's figures, and its runs."""
-        reports = {
-            name: {
-                **_score_figures(report),
-                "median_seconds": report.median_seconds,
-                "p95_seconds": report.p95_seconds,
-                "usage": as_dict(report.usage),
-                "judge_usage": as_dict(report.judge_usage),
-                "cost": self.costs[name],
-                "difference": _estimate(*self.differences[name]),
-                **({"scorers": _by_scorer(report)} if report.by_scorer else {}),
-                "runs": report.to_records(),
-            }
-            for name, report in self.reports.items()
-        }
+        reports = {name: self._figures(name) for name in self.reports}
         verdict = {"best": self.best, "frontier": self.frontier, "cost_unit": self.cost_unit}
         return {"version": _FORMAT, **verdict, "reports": to_plain(reports)}
+
+    def _figures(self, name: str) -> dict[str, Any]:
+        report = self.reports[name]
+        scorers = {scorer: _score_figures(each) for scorer, each in report.by_scorer.items()}
+        return {
+            **_score_figures(report),
+            "median_seconds": report.median_seconds,
+            "p95_seconds": report.p95_seconds,
+            "usage": as_dict(report.usage),
+            "judge_usage": as_dict(report.judge_usage),
+            "cost": self.costs[name],
+            "difference": _estimate(*self.differences[name]),
+            **({"scorers": scorers} if scorers else {}),
+            "runs": report.to_records(),
+        }
 
     def to_svg(self) -> str:
         """The plot of score against cost, as an SVG document."""
@@ -209,21 +206,16 @@ def report_of(
     cases: list[Case], results: list[PatternResult], verdicts: list[PatternResult | None]
 ) -> Report:
     """One pattern's report by one scorer. A verdict is None where the run itself failed."""
-    unscored = {
-        at: attrs.evolve(
-            results[at],
-            ok=False,
-            stop_reason="error",
-            error=f"The scorer failed: {verdict.error}",
-            exception=verdict.exception,
-        )
-        for at, verdict in enumerate(verdicts)
-        if verdict is not None and not verdict.ok
-    }
-    scores = [float(verdict.value) if verdict and verdict.ok else 0.0 for verdict in verdicts]
-    scores = [math.nan if at in unscored else score for at, score in enumerate(scores)]
+    scores, reasons, unscored = [0.0] * len(results), [""] * len(results), {}
+    for at, verdict in enumerate(verdicts):
+        if verdict is not None and verdict.ok:
+            scores[at], reasons[at] = float(verdict.value), reason_in(verdict.answer)
+        elif verdict is not None:
+            scores[at], error = math.nan, f"The scorer failed: {verdict.error}"
+            unscored[at] = attrs.evolve(
+                results[at], ok=False, stop_reason="error", error=error, exception=verdict.exception
+            )
     spent = sum((verdict.usage for verdict in verdicts if verdict), NOTHING)
-    reasons = [reason_in(verdict.answer) if verdict and verdict.ok else "" for verdict in verdicts]
     repeats = len(results) // len(cases)
     return Report(cases, results, scores, repeats, spent, unscored, reasons=reasons)
 
@@ -239,12 +231,7 @@ def grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
         # The budgets are meant for the pattern. A judge needs none: it makes one call an answer.
         uncapped: Options = {**batch.options, "budget": None, "total": None}
         judging = Batch([scorer], uncapped, label="judging", is_measured=True, series=batch.series)
-        return lambda answered: judging.results(
-            [
-                (0, scorer.question(run, case.expected, _for_judge(case, run)))
-                for case, run in answered
-            ]
-        )
+        return lambda answered: judging.results([(0, _question(scorer, *run)) for run in answered])
     score: Callable[..., Any] = named_scorer(scorer, cases) if isinstance(scorer, str) else scorer
     if checks.misfit(score, 2):
         kinds = f"{', '.join(NAMED)}, judge(rubric), or a function f(answer, expected)"
@@ -269,16 +256,17 @@ def grader(scorer: OneScorer, cases: list[Case], batch: Batch) -> Grader:
     return lambda answered: [verdict(case, result) for case, result in answered]
 
 
-def _for_judge(case: Case, result: PatternResult) -> str:
-    """The case's task. Of one from a store, only what the run's first model was asked.
+def _question(judge: Judge, case: Case, result: PatternResult) -> str:
+    """The judge's task. Of a case from a store, it has only what the run's first model was asked.
 
     A step may have kept a part of a user's text from models, and the judge is a model too.
     """
-    if (tags := tags_of(case.task)) is None:
-        return case.task
-    calls = (span.messages for span in result.trace.walk() if span.kind == "model")
-    asked = next((sent[-1] for sent in calls if sent), Message("user", ""))
-    return with_tags(as_task(asked.text, asked.attachments or None), tags)
+    task = case.task
+    if (tags := tags_of(task)) is not None:
+        calls = (span.messages for span in result.trace.walk() if span.kind == "model")
+        asked = next((sent[-1] for sent in calls if sent), Message("user", ""))
+        task = with_tags(as_task(asked.text, asked.attachments or None), tags)
+    return judge.question(result, case.expected, task)
 
 
 def _takes_result(scorer: Callable[..., Any]) -> bool:
@@ -290,11 +278,6 @@ def _takes_result(scorer: Callable[..., Any]) -> bool:
     if isinstance(hint, str):  # the name may be imported for type checkers alone
         return bool(re.match(r"""['"]?(\w+\.)*PatternResult\b""", hint))
     return (typing.get_origin(hint) or hint) is PatternResult
-
-
-def _by_scorer(report: Report) -> dict[str, Any]:
-    """Each scorer's figures, as JSON data."""
-    return {name: _score_figures(each) for name, each in report.by_scorer.items()}
 
 
 def _score_figures(report: Report) -> dict[str, Any]:

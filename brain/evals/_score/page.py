@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable
 
 from brain._runtime.result import PatternResult
-from brain._values.plain import count, to_text
+from brain._values.plain import count
 from brain._views.markup import escape, lettering, line, text_width, view
 from brain.evals._cases import attachments_of
 from brain.evals._score.report import Report
@@ -140,11 +140,10 @@ def _case_html(table: Standings, at: int, outcomes: dict[str, list[PatternResult
     """One case, which unfolds to show each pattern's answers."""
     case = next(iter(table.reports.values())).cases[at]
     marks, answers = [], []
-    task = " ".join(
-        [*(f"[{f.name or f.media_type}]" for f in attachments_of(case.task)), case.task]
-    )
+    files = [f"[{file.name or file.media_type}]" for file in attachments_of(case.task)]
+    task = " ".join([*files, case.task])
     if rights := right_answers(case.expected):
-        right = line(" | ".join(map(to_text, rights)), 600)
+        right = line(" | ".join(rights), 600)
         answers.append(f'<div class="cmp-soft">expected</div><div></div><div>{right}</div>')
     for name, report in table.reports.items():
         marks.append(mark := _score_badge(name, report.case_scores[at]))
@@ -188,6 +187,7 @@ def _score_badge(name: str, score: float) -> str:
 
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
+Mark = tuple[float, float, float, float]  # a dot's x and y, and its error bar's top and bottom
 Axis = tuple[Callable[[float], float], list[float]]  # from a value to its place, and the ticks
 
 _WIDE, _NARROW, _HEIGHT = 860, 340, 380
@@ -214,11 +214,10 @@ def plot(table: Standings, *, alone: bool = False, width: int = _WIDE) -> str:
     y, y_ticks = _linear_axis(min([0, *ends]), max([0, *ends]) or 1, _BOTTOM, _TOP)
     costs = list(table.costs.values())
     is_log = 0 < 20 * min(costs) < max(costs)
-    x, x_ticks = (
-        _log_axis(costs, right)
-        if is_log
-        else _linear_axis(0, max(costs) * 1.05 or 1, _LEFT + 14, right - 30)
-    )
+    if is_log:
+        x, x_ticks = _log_axis(costs, right)
+    else:
+        x, x_ticks = _linear_axis(0, max(costs) * 1.05 or 1, _LEFT + 14, right - 30)
     parts = []
     for tick in y_ticks:
         parts.append(_path(f"M{_LEFT} {y(tick):.1f}H{right}", f'opacity="{0.1 if tick else 0.35}"'))
@@ -239,17 +238,17 @@ def plot(table: Standings, *, alone: bool = False, width: int = _WIDE) -> str:
     edge = "L".join("{:.1f} {:.1f}".format(*points[name]) for name in table.frontier)
     if edge:
         parts.append(_path(f"M{edge}", 'stroke-dasharray="2 5" stroke-width="1.5"', _BLUE))
-    bars = {
-        name: (max(_TOP, y(report.interval[1])), min(_BOTTOM, y(report.interval[0])))
-        for name, report in reports.items()
+    marks: dict[str, Mark] = {
+        name: (*points[name], max(_TOP, y(each.interval[1])), min(_BOTTOM, y(each.interval[0])))
+        for name, each in reports.items()
     }
     # The areas that labels should keep off: the error bars, and the frontier's line.
-    taken = [(px - 7, bars[n][0], px + 7, bars[n][1]) for n, (px, _) in points.items()]
+    taken = [(px - 7, upper, px + 7, lower) for px, _, upper, lower in marks.values()]
     for (x1, y1), (x2, y2) in itertools.pairwise(points[name] for name in table.frontier):
         dots = ((x1 + (x2 - x1) * n / 40, y1 + (y2 - y1) * n / 40) for n in range(41))
         taken += [(px - 1, py - 1, px + 1, py + 1) for px, py in dots]
     for name in sorted(points, key=lambda name: (name == table.best, name in table.frontier)):
-        parts.append(_point(table, name, points[name], bars[name], taken, width))
+        parts.append(_point(table, name, marks[name], taken, width))
     about = escape(f"Score against cost. {headline(table)}")
     own = ' xmlns="http://www.w3.org/2000/svg" color="#767c88"' if alone else ""
     return (
@@ -260,19 +259,12 @@ def plot(table: Standings, *, alone: bool = False, width: int = _WIDE) -> str:
     )
 
 
-def _point(
-    table: Standings,
-    name: str,
-    at: tuple[float, float],
-    bar: tuple[float, float],
-    taken: list[Box],
-    width: int,
-) -> str:
+def _point(table: Standings, name: str, mark: Mark, taken: list[Box], width: int) -> str:
     """One pattern's dot, error bar and label. The label's box is added to `taken`."""
-    (x, y), (top, bottom) = at, bar
+    x, y, top, bottom = mark
     colour = _GREEN if name == table.best else _BLUE if name in table.frontier else _GREY
     shown = label(name, 32 if width == _WIDE else 18)
-    left, upper, right, _ = box = _label_box(at, bar, text_width(shown, _NAME_FONT), taken, width)
+    left, upper, right, _ = box = _label_box(mark, text_width(shown, _NAME_FONT), taken, width)
     taken.append(box)
     anchor, start = ("start", left) if left > x else ("end", right)
     if left <= x <= right:
@@ -293,11 +285,9 @@ def _point(
     )
 
 
-def _label_box(
-    at: tuple[float, float], bar: tuple[float, float], wide: float, taken: list[Box], width: int
-) -> Box:
+def _label_box(mark: Mark, wide: float, taken: list[Box], width: int) -> Box:
     """The nearest place for a label that covers least of the bars and the other labels."""
-    x, y = at
+    x, y, *bar = mark
     beside = [(left, y - 8 + dy) for dy in (0, 9, -9, 18, -18) for left in (x + 14, x - 14 - wide)]
     ends = [
         (max(4, min(x - wide / 2, width - wide - 4)), top)

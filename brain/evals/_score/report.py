@@ -18,7 +18,7 @@ import attrs
 from brain._runtime.result import PatternResult
 from brain._values.plain import clip, count, visible
 from brain._values.span import Span
-from brain._values.table import Columns, columns_of
+from brain._values.table import columns_of
 from brain._values.usage import NOTHING, Usage, from_row, summed
 from brain._views.table import ROWS, table_html
 from brain.evals._cases import Case, attachments_of
@@ -154,9 +154,6 @@ class Report(Table):
     def to_records(self) -> list[dict[str, Any]]:
         """One flat row for each run, with its case's metadata, ready for `pandas.DataFrame`."""
         return self._records(with_reply=False)  # a comparison's `to_dict()` stores these
-
-    def _columns(self) -> Columns:
-        return columns_of(self._records())
 
     def _records(self, *, with_reply: bool = True, most: int | None = None) -> list[dict[str, Any]]:
         rows, verdicts = [], self._verdict_columns()

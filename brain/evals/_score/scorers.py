@@ -3,28 +3,32 @@
 A named scorer compares a reply with each right answer and gives the best score. It overlooks how
 the answer is written (case, punctuation, articles, the notation of a number), but nothing that
 changes its meaning.
+
+The file has four parts: comparing words, comparing records, reading numbers, and the judge.
 """
 
 from __future__ import annotations
 
 import contextlib
+import datetime
+import decimal
 import json
 import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from brain._values import checks
 from brain._values.plain import clip, to_plain, to_text
 from brain._values.span import Span
+from brain._values.table import cell
 from brain._values.task import as_task, tags_of, with_tags
 from brain.authoring import BasePattern, Message, ModelLike, PatternResult, ask_model, current_run
 from brain.errors import ConfigError, WrongTypeError
 from brain.evals._cases import Case, attachments_of, is_blank
-from brain.evals._score.fields import Graded, right_records, score_fields
 from brain.evals._tables import record_fields
 from brain.parsing import parse_json, parse_score
 from brain.parsing._json import literals_in
@@ -53,6 +57,13 @@ _INDIAN_GROUPS = re.compile(
     r"(?<!\d)(?<!\d[,.])(?!(?<=[\[({])(?<!boxed\{)(?:[1-9]\d{0,2},){2,9}[1-9]\d\d[\])}])"
     r"[1-9]\d?(?:,\d\d){1,8},\d{3}(?!,?\d)"
 )
+
+
+class Graded(NamedTuple):
+    """A score with the reason for it."""
+
+    score: float
+    reason: str
 
 
 def _without_indian_commas(text: str) -> str:
@@ -89,6 +100,7 @@ def _said(answer: str, right: str) -> list[str]:
 
 
 def _exact(result: PatternResult, case: Case) -> float:
+    """1 if the answer has just the words of a right one, or is the same record."""
     # A typed value may have other keys in its text than in its class, or none, as a named tuple.
     fields = record_fields(result.value)
     records = [_records_in(result.answer), fields and to_plain(fields)]
@@ -171,12 +183,90 @@ def _passages_in(span: Span) -> Iterator[str]:
             yield from _passages_in(child)
 
 
+_LISTS = (list, tuple, set, frozenset)
+
+
+def _fields(result: PatternResult, case: Case) -> Graded:
+    """The share of a right record's fields that the answer has right, and those that are wrong."""
+    # A field may have another name in JSON than in its class, and a case may use either.
+    found = [fields for fields in map(_record, (result.answer, result.value)) if fields is not None]
+    if not found:
+        return Graded(0.0, "The answer is no record or JSON object.")
+    given, grades = {**found[0], **found[-1]}, []
+    for right in _right_records(case.expected):
+        pairs = list(_field_pairs(given, right))
+        wrong = [
+            f"{name} is {_shown(got)}, not {_shown(wanted)}"
+            for name, got, wanted in pairs
+            if not _is_same_field(got, wanted)
+        ]
+        grades.append(Graded((len(pairs) - len(wrong)) / len(pairs), "; ".join(wrong)))
+    return max(grades)
+
+
+def _right_records(expected: Any) -> list[Mapping[Any, Any]]:
+    """A case's `expected` as a list of records, without empty ones."""
+    found = _parsed(expected)
+    is_several = isinstance(found, _LISTS) and record_fields(found) is None
+    return list(filter(None, map(_record, found if is_several else [found])))
+
+
+def _parsed(value: Any) -> Any:
+    with contextlib.suppress(ValueError):
+        return parse_json(value) if isinstance(value, str) else value
+    return None
+
+
+def _record(value: Any) -> Mapping[Any, Any] | None:
+    return record_fields(_parsed(value))
+
+
+def _field_pairs(
+    given: Any, right: Mapping[Any, Any], path: str = ""
+) -> Iterator[tuple[str, Any, Any]]:
+    """Each right field's name, what the answer has for it, and its value. Nested ones count too."""
+    fields = {to_text(name): value for name, value in (record_fields(given) or {}).items()}
+    for key, wanted in right.items():
+        name = to_text(key)
+        if inner := record_fields(wanted):
+            yield from _field_pairs(fields.get(name), inner, f"{path}{name}.")
+        else:
+            yield path + name, fields.get(name), wanted
+
+
+def _is_same_field(got: Any, wanted: Any) -> bool:
+    if is_blank(got) or is_blank(wanted):
+        return is_blank(got) and is_blank(wanted)
+    if inner := record_fields(wanted):
+        return all(_is_same_field(*pair[1:]) for pair in _field_pairs(got, inner))
+    if isinstance(got, _LISTS) and isinstance(wanted, _LISTS):
+        if isinstance(got, set | frozenset) or isinstance(wanted, set | frozenset):
+            got, wanted = sorted(got, key=_folded), sorted(wanted, key=_folded)
+        return len(got) == len(wanted) and all(map(_is_same_field, got, wanted))
+    both = cell(got), cell(wanted)
+    # Text is read as a number or a date only beside one, so that the code "007" is not "7".
+    with contextlib.suppress(ValueError, ArithmeticError):
+        if any(type(each) in (int, float, decimal.Decimal) for each in both):
+            a, b = (decimal.Decimal(str(each)) for each in both)
+            has_fraction = any(type(each) is float and not each.is_integer() for each in both)
+            return a == b or (has_fraction and math.isclose(a, b, rel_tol=1e-14))
+        if any(isinstance(each, datetime.date) for each in both):
+            first, second = (datetime.datetime.fromisoformat(str(each)) for each in both)
+            return first == second
+    return _folded(got) == _folded(wanted)
+
+
+def _folded(value: Any) -> str:
+    """Its text, without case or spacing. Punctuation stays, since it matters in an id."""
+    return " ".join(unicodedata.normalize("NFC", to_text(value)).casefold().split())
+
+
+def _shown(value: Any) -> str:
+    return "empty" if is_blank(value) else repr(clip(to_text(value), 40))
+
+
 _OF_TEXT = {"contains": _contains, "f1": _f1, "number": _number}
-_OF_RESULT: dict[str, Callable[[Any, Any], Any]] = {
-    "exact": _exact,
-    "fields": score_fields,
-    "retrieved": _retrieved,
-}
+_OF_RESULT = {"exact": _exact, "fields": _fields, "retrieved": _retrieved}
 NAMED = ("exact", *_OF_TEXT, "fields", "retrieved")
 
 
@@ -200,7 +290,7 @@ def named_scorer(name: str, cases: list[Case]) -> Callable[[Any, Any], Any]:
     for number, case in enumerate(cases):
         rights = right_answers(case.expected)
         lacks_number = name == "number" and not any(map(_final_values, rights))
-        if not rights or lacks_number or (name == "fields" and not right_records(case.expected)):
+        if not rights or lacks_number or (name == "fields" and not _right_records(case.expected)):
             kind = "number" if lacks_number else "record or JSON object"
             what = f"expects {clip(rights[0], 40)!r}, no {kind}" if rights else "has no answer"
             raise ConfigError(
@@ -237,15 +327,8 @@ _ANSWER_MARKS = (
 _CITATION = re.compile(r"\[\d{1,2}(?:, ?\d{1,2})*\]")
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SCALES |= {"lakh": 10**5, "crore": 10**7}
-_SHORT_SCALES = {
-    "hundred": 100,
-    "k": 10**3,
-    "tn": 10**12,
-    **dict.fromkeys(["m", "mn"], 10**6),
-    **dict.fromkeys(["b", "bn"], 10**9),
-    **dict.fromkeys("万萬", 10**4),
-    **dict.fromkeys("亿億", 10**8),
-}
+_SHORT_SCALES = {"hundred": 100, "k": 10**3, "m": 10**6, "mn": 10**6, "b": 10**9, "bn": 10**9}
+_SHORT_SCALES |= {"tn": 10**12, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
 _CURRENCY = re.compile(
     r"\b(?:USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|AUD|CAD|NZD|HKD|SGD|SEK|NOK|DKK|KRW|BRL|MXN|ZAR|RUB"
     r"|PLN|CZK|HUF|TRY|AED|SAR|ILS|IDR|THB|MYR|NGN|KES|TWD|(?:Rs|Rp|kr)\.?|(?:US|[ACR])\$)"
@@ -257,9 +340,8 @@ _SMALL = (
     "fifteen sixteen seventeen eighteen nineteen"
 )
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {
-    word: 10 * n for n, word in enumerate(_TENS.split(), 2)
-}
+_WORDS = {word: n for n, word in enumerate(_SMALL.split())}
+_WORDS |= {word: 10 * n for n, word in enumerate(_TENS.split(), 2)}
 # Here "one" is not a number.
 _PRONOUN = re.compile(r"\b(?:no|any|this|that|which|the) one\b", re.IGNORECASE)
 _TERM = "|".join([*_WORDS, "hundred", *_SCALES])  # any word of a number that is spelled out

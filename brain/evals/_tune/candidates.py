@@ -84,9 +84,8 @@ class Combination:
 
     @property
     def label(self) -> str:
-        return self.described(
-            f"{self.n} × " * bool(self.n) + ", ".join(v.label for v in self.voters)
-        )
+        voters = ", ".join(voter.label for voter in self.voters)
+        return self.described(f"{self.n} × {voters}" if self.n else voters)
 
     def described(self, voters: str) -> str:
         if self.agree == 1:
@@ -271,11 +270,9 @@ class Tree:
 
         Behind such a step, or inside a check of its own, one member does not see another's answers.
         """
-        deliveries = (
-            each for span in yours.trace.walk() for each in span._notes.delivered.values()
-        )
-        if any(self._has_guard or "source" not in each for each in deliveries):
-            self.can_combine = False
+        for span in yours.trace.walk():
+            if any(self._has_guard or "source" not in d for d in span._notes.delivered.values()):
+                self.can_combine = False
 
     def with_models(self, models: Sequence[Any]) -> Iterator[Variant]:
         """Each model for the whole tree, and for each agent in it."""
@@ -304,9 +301,8 @@ class Tree:
             name = str([each for each in place if each[0] in changes] or "")
             if name not in seen:
                 seen.add(name)
-                label = ", ".join(
-                    f"{p}={clip(code_of(masked_setting(p, v)), 30)}" for p, v in changes.items()
-                )
+                shown = {p: clip(code_of(masked_setting(p, v)), 30) for p, v in changes.items()}
+                label = ", ".join(f"{path}={text}" for path, text in shown.items())
                 yield self.variant(label, changes)
 
     def with_shots(self, shots: Sequence[int], examples: list[Any]) -> list[Variant]:

@@ -25,7 +25,7 @@ from brain.authoring import ChildLike
 from brain.authoring._settings import patterns_in, runnables
 from brain.errors import ConfigError
 from brain.evals._batch.run import Batch, Options
-from brain.evals._batch.spending import Progress, Series
+from brain.evals._batch.spending import Series
 from brain.evals._cases import Case, as_cases
 from brain.evals._score.report import Report
 from brain.evals._score.scorers import Judge, final_number, named_scorer
@@ -140,7 +140,7 @@ def tune(
     if not repeat_tools:
         _check_tools([pattern, *(each.pattern for each in variants)])
     Batch([pattern], options)  # only to check the options
-    # So no batch shares a stored run with the search, which cancels those that wait for a person.
+    # The search cancels runs that wait for a person, so it must share no stored run with a batch.
     options["batch_id"] = f"{options.get('batch_id') or 'batch'}-tune"
     budgets = (options.get("budget"), pattern.budget if isinstance(pattern, Runner) else None)
     caps = {n: most for b in budgets if isinstance(b, Budget) for n, most in capped(b).items()}
@@ -152,11 +152,10 @@ def tune(
     used = [*{id(each): as_model(each) for each in used if each is not None}.values()]
     total = options.pop("total", None)
     _check_prices(used, total, options.get("budget"))
-    key = checks.function("key", key, "answer") or _default_key(tree, scorers[:1])
+    key = checks.function("key", key, "answer") or _default_key(tree, next(iter(scorers), None))
 
-    progress = Progress(options.get("progress"), None, "tuning")
-    with contextlib.closing(progress), _shared_cache(options, used) as options["cache"]:
-        series = Series(total or UNLIMITED, progress)
+    series = Series(total or UNLIMITED, options.get("progress"), "tuning")
+    with contextlib.closing(series), _shared_cache(options, used) as options["cache"]:
         trials = Trials(tree, shuffled, scorer, is_agreement, key, series, options)
         search = Search(trials, searched, rule, caps)
         with contextlib.suppress(TotalUsedUp):
@@ -233,10 +232,10 @@ def _changes_key(variant: Variant) -> object:
     return frozenset((path, id(value)) for path, value in variant.changes.items())
 
 
-def _default_key(tree: Tree, deciding: list[Any]) -> Any:
-    """What a vote counts if `key=` is not given. `deciding` holds the first scorer."""
+def _default_key(tree: Tree, scorer: Any) -> Any:
+    """What a vote counts if `key=` is not given. `scorer` is the one that decides."""
     own = tree.inner.key if isinstance(tree.inner, Vote) else None
-    return own or (final_number if deciding == ["number"] else None)
+    return own or (final_number if scorer == "number" else None)
 
 
 @contextlib.contextmanager
@@ -265,7 +264,7 @@ def _by_expression(
         "model": tree.default_model,
         **{f"space[{p!r}][{n}]": v for p, values in space.items() for n, v in enumerate(values)},
         **{f"models[{n}]": model for n, model in enumerate(models)},
-        **({} if key is _default_key(tree, []) else {"key": key}),
+        **({} if key is _default_key(tree, None) else {"key": key}),
     }
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from brain._values.plain import clip, count, visible
-from brain._values.table import Columns, columns_of
+from brain._values.table import columns_of
 from brain._values.usage import Usage, as_dict
 from brain._views.markup import escape, line, page, view
 from brain._views.table import ROWS
@@ -42,8 +42,8 @@ _TONES = {"+": ' style="--tone: var(--bp-green)"', "-": ' style="--tone: var(--b
 class Candidates(list[dict[str, Any]], Table):
     """A list with a row for each candidate. It also has `to_frame()` and `save(path)`."""
 
-    def _columns(self) -> Columns:
-        return columns_of(self)
+    def _records(self) -> list[dict[str, Any]]:
+        return self
 
     def _repr_html_(self) -> str:
         return rows_html(repr(self), columns_of(self[:ROWS]), len(self))
@@ -141,10 +141,10 @@ def _block(text: str, tones: dict[str, str]) -> str:
 
 
 def tuned_from(search: Search, writer: CodeWriter) -> Tuned:
+    """The result of a search that has ended: the passed candidate worth most, or else yours."""
     trials, yours = search.trials, search.trials.tree.yours
-    pick = max(
-        (s for s in search.tested if s.stage == "passed"), key=search.rule.worth, default=None
-    )
+    passed = [each for each in search.tested if each.stage == "passed"]
+    pick = max(passed, key=search.rule.worth, default=None)
     short = [each for each in search.tested[-1:] if each.stage != "passed"]
     chosen = pick.candidate if pick else yours
     shown = [yours, chosen, *(each.candidate for each in short)]
@@ -162,9 +162,8 @@ def tuned_from(search: Search, writer: CodeWriter) -> Tuned:
     else:
         reason = f"None qualifies: {shortfall or 'none came near yours and saved enough'}."
     reports = {names[each]: trials.reports[each] for each in shown if search.is_yours_tested}
-    rows = (
-        _row(trials, latest[c], name, c == chosen) for c, name in names.items() if c is not yours
-    )
+    tried = {each: name for each, name in names.items() if each is not yours}
+    rows = [_row(trials, latest[each], name, each == chosen) for each, name in tried.items()]
     code, diff = writer.program(chosen, trials.key)
     return Tuned(
         pattern=trials.tree.pattern(chosen, trials.key),
@@ -235,9 +234,8 @@ def _notes(search: Search, names: dict[Candidate, str]) -> list[str]:
     if trials.series.ran_out:
         found.append("The total ran out. With a store, the same call under a larger one goes on.")
     if search.standings and trials.unit == "tokens":
-        why = (
-            f"A price is unknown for {trials.unpriced}" if trials.unpriced else "No call cost money"
-        )
+        unknown = trials.unpriced
+        why = f"A price is unknown for {unknown}" if unknown else "No call cost money"
         found.append(f"{why}, so cost is counted in tokens, whichever model they go to.")
     untested = {*search.survivors} - {each.candidate for each in search.tested}
     for top in search.rule.too_costly(s for c, s in search.standings.items() if c in untested):

@@ -130,9 +130,8 @@ class Rule:
     def worth(self, each: Standing) -> float:
         """Its saving plus twice its gain. Under `max_cost`, a clear gain outweighs any saving."""
         weight = 100 if self.max_cost and each.margin(0) > 2 else 2
-        return (1 - each.cost if each.cost < _CHEAPER else 0) + max(
-            0, each.gain
-        ) / each.span * weight
+        saving = 1 - each.cost if each.cost < _CHEAPER else 0
+        return saving + max(0, each.gain) / each.span * weight
 
     def is_hopeless(self, each: Standing) -> bool:
         return each.gain < self.floor(each) and each.margin(self.floor(each)) < -3
@@ -143,9 +142,8 @@ class Rule:
         if self.tolerance == math.inf:
             return sorted(within, key=by_gain)[:1]
         # The safest first. Of two that look equally safe, the costlier is taken to be the safer.
-        safest = sorted(
-            filter(self.worth, within), key=lambda s: (-s.margin(self.floor(s)), -s.cost)
-        )
+        safest = [each for each in within if self.worth(each)]
+        safest.sort(key=lambda each: (-each.margin(self.floor(each)), -each.cost))
         best = max((s for s in safest if s.gain >= self.floor(s)), key=self.worth, default=None)
         if best is None:
             return safest[:1]

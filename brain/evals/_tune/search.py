@@ -73,15 +73,15 @@ class Search:
         size, yours, outcomes = len(self.cases), self.trials.tree.yours, self._outcomes
         is_first, reserve = len(outcomes) == 1, _KEPT_FOR_TEST * len(self.trials.cases)
         reserve += max(0, self._allowance() - reserve) * (1 - share)
+        # Each round takes the entrants that are left up to the next of these numbers of cases.
         stops = sorted({0, 1, min(4, size), size // 4, size // 2, size})
         for start, stop in itertools.pairwise(stops):
             if start:  # a round may spend half of what is left, and the last one all of it
                 room = (self._allowance() - reserve) / (stop - start) / (1 + (stop < size))
                 entrants = self._admitted(entrants, room)
             for each in [yours] * (is_first and start > 0) + entrants:
-                outcomes.setdefault(each, []).extend(
-                    self.trials.outcomes(each, self.cases[start:stop])
-                )
+                found = self.trials.outcomes(each, self.cases[start:stop])
+                outcomes.setdefault(each, []).extend(found)
             self.rule = attrs.evolve(self.rule, is_free=self.trials.dollars == 0)
             entrants = [each for each in entrants if self._may_win(self._update(each))]
         self.survivors += entrants
@@ -92,6 +92,7 @@ class Search:
         held_out = range(self.cases.stop, len(self.trials.cases))
         allowance = max(self._allowance(), len(held_out))  # one that is cheaper is always tested
         order = rule.order(everyone, len(held_out)) or rule.too_costly(everyone)
+        # If the test would cost too much, thin out its middle, and keep the safest and the best.
         while (cost := sum(each.cost for each in order)) * len(held_out) > allowance and order[1:]:
             del order[(len(order) - 1) // 2]
         # Where no pick is in sight, a few cases are enough to show the user how things stand.
@@ -111,13 +112,12 @@ class Search:
     ) -> Iterator[Standing]:
         """The held-out standings of those that have `runs`, up to the first that fails."""
         for before, given in zip(order, runs, strict=False):
-            now, floor = (
-                self._standing(before.candidate, given, given, yours),
-                self.rule.floor(before),
-            )
+            now = self._standing(before.candidate, given, given, yours)
+            floor = self.rule.floor(before)
             if not now.proves(floor):
                 yield now._replace(stage="failed", at_least=now.lower_bound())
                 return
+            # Only the last in the order may claim more than its floor. `rule.py` says why.
             bound = max(floor, now.lower_bound()) if before is order[-1] else floor
             fits = now.cost <= self.rule.limit and (now.cost < 1 or bound >= 0)
             yield now._replace(stage="passed" if fits else "too costly", at_least=bound)
