@@ -167,6 +167,11 @@ def test_a_model_that_knows_when_it_is_wrong_makes_a_cascade_on_confidence():
     assert (report.mean, report.usage.model_calls) == (1, 80)
 
 
+def test_a_total_that_counts_tool_errors_is_refused_and_not_ignored():
+    with pytest.raises(ConfigError, match="tool_errors counts for each run"):
+        tune(Agent(model=large()), TASKS, models=[model()], total=Budget(tool_errors=1))
+
+
 def test_losers_and_costly_models_drop_out_early():
     wrong, dear = model(lambda messages: "no", name="wrong"), model(usd=1.0, name="dear")
     tuned = tune(Agent(model=large()), TASKS, models=[wrong, dear])
