@@ -2,6 +2,17 @@
 
 python benchmarks/batch_limits.py                  # about six minutes
 python benchmarks/batch_limits.py tokens --tasks 500
+
+Each stub gets 2,000 tasks. Its calls take a quarter more or less at random, and its 429s ask for a
+second's wait. The share of the limit is over the whole job, with its start and its last reply.
+
+| the stub allows | a call takes | share of the limit | requests refused |
+|---|---|---|---|
+| 40 requests a second, from a bucket | 2 s | 92% | 1.5% |
+| 40 requests in any one second | 2 s | 85% | 1.2% |
+| 8,000 tokens a second | 1 s | 98% | 2.4% |
+| 32 calls at once | 0.5 s | 90% | 1.2% |
+| any number, and serves 4 at once | 0.05 s | 97%, as with `workers=8` | none |
 """
 
 from __future__ import annotations

@@ -4,6 +4,10 @@
 
 DATA is a folder with XQuAD, as docs/reference/performance.md describes.
 With --store it can be interrupted, and goes on where it was.
+
+It takes about 16 minutes on two cores of an Intel Xeon, with SmolLM2-360M-Instruct (Q8_0, seed 1,
+at most 96 tokens a reply). The seconds are medians, and the three RAG rows share a prompt cache.
+Replies are sampled, so scores differ by a few points from other benchmarks'. No run failed.
 """
 
 from __future__ import annotations

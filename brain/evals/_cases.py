@@ -144,22 +144,35 @@ def load_cases(
 ) -> list[Case]:
     """Read cases from CSV, TSV, JSON, JSON Lines or xlsx (the `xlsx` extra), or from a store.
 
-    A store gives a case for each run, oldest first. Its `expected` is the run's final answer if a
-    reviewer approved or wrote that, and else None. Its `metadata` has `run_id`, `status`, `runner`
-    and a `tag_NAME` for each tag. Measurements, forks and later turns of conversations are left
-    out.
+    **In a file**, the delimiter, empty rows and a title above the header change nothing, and the
+    encoding is found as for documents. Cells stay text, but one such as `["Paris", "Lutetia"]` is a
+    list of right answers. A task that is a list of chat messages is read as one text, with their
+    roles if there are replies among them. In a column of right answers that has a gap, a float from
+    2⁵³ to 2⁶⁴ is refused, since pandas may have rounded it.
+
+    **A store** is only read, and gives a case for each run, oldest first.
+
+    - `task` has the run's attachments and value, after any system prompt that the client sent. The
+      keywords of `run` are not kept.
+    - `expected` is the run's final answer if a reviewer, or a `reviewer=` function, approved or
+      wrote just that, and nobody then rejected it. Otherwise it is None.
+    - `metadata` has `run_id`, `status`, `runner` and a `tag_NAME` for each tag.
+
+    Forks and measurements are left out, except measurements that release 0.2 stored, which bear no
+    mark. So are later turns of conversations, which a warning counts.
 
     Args:
         path: The file, or a DataFrame. Or a `Store`, a store's path or URL, or a `Runner` that has
             a store, which gives only its own runs.
-        task: The column of tasks. By default `task`, `question`, `input` or `prompt`.
+        task: The column of tasks. By default `task`, `question`, `input` or `prompt`, in any case.
         expected: The column of right answers. By default `expected`, `answer`, `answers`,
             `output` or `target`. The other columns become `metadata`.
         max_bytes: The size of the largest file to read, packed or unpacked.
 
     Raises:
-        ConfigError: The file cannot be read, or is ambiguous, or the store has no runs. The message
-            says where and why.
+        ConfigError: The store has no runs, or the file is unreadable, too large or ambiguous, as
+            with two columns or sheets that could be meant, a row longer than the header, an open
+            quote or an empty task. The message says where and why.
     """
     for name, given in (("task", task), ("expected", expected)):
         if given is not None:

@@ -38,6 +38,10 @@ def diff(a: PatternResult, b: PatternResult) -> Diff:
     Steps differ by their kind, their name, what went in and what came out. For a model call, that
     is its system prompt, its last message, its reply and the tool calls in it.
 
+    Print the result, or show it in a notebook, which lists at most 200 steps. Its `first` is the
+    pair of spans where the runs part, or None if they are alike. Where only one run has that step,
+    the other of the pair is None.
+
     >>> from brain.patterns import PatternChain
     >>> chain = PatternChain([str.strip, str.upper])
     >>> diff(chain.run("tea"), chain.run("tea")).first is None

@@ -55,13 +55,38 @@ class Table:
         raise NotImplementedError
 
     def to_frame(self) -> Any:
-        """A pandas DataFrame with a row for each run. One that failed has the model's `reply`."""
+        """A pandas DataFrame with a row for each run. One that failed has the model's `reply`.
+
+        Whole numbers stay exact, as `Int64` or past 64 bits as Python objects. A column of bools
+        with a gap is `boolean`. A `Decimal`, a date or a time is kept as it is.
+        """
         return data_frame(columns_of(self._records()), types={"usd": float})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the table as `.csv`, or as `.xlsx` (the `xlsx` extra), with its text kept as text.
 
         It needs no pandas. If it fails, an earlier file at that path stays as it was.
+
+        In any table, an enum is its value, and a list or a nested record is JSON. What no workbook
+        can hold is spelt out: a control character as `\\x1b`, half a surrogate pair as `\\ud83d`.
+        Tabs and line breaks stay.
+
+        **A CSV file** is UTF-8 with the byte order mark that Excel needs. In LibreOffice, choose
+        UTF-8. Dates are ISO text, and text that is a plain number, such as `42`, opens as a number.
+        A cell or a header gets a `'` first if it is:
+
+        - text that begins with `=`, `+`, `-`, `@`, a tab or a carriage return;
+        - text that would be converted, such as `007`, `1.10`, `1e5`, `3/4`, `5%`, `MARCH1`, `true`
+          or `#N/A`;
+        - a whole number or a `Decimal` of over 15 digits.
+
+        `load_cases` takes the `'` off if the file still has the columns `ok`, `reply` and `usd`.
+
+        **A workbook** keeps all text as text, and those long numbers too. Of a float it keeps 15
+        digits. A date is ISO text if it has a time zone or microseconds, or is before March 1900.
+        Text of over 32,767 characters, which is more than Excel can open in a cell, goes on in
+        columns such as `NAME (continued 1)`, which `load_cases` joins. Over 1,048,575 rows are
+        refused.
         """
         spreadsheet.save(columns_of(self._records()), path)
 
@@ -98,9 +123,23 @@ class Results(list[PatternResult]):
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row for each task, under the index that the tasks had.
 
-        It has a column for each field of `value`, then `answer`, `ok`, `error`, the model's `reply`
-        if the row failed, `usd`, and `cached`: whether the store had the run, or the cache had all
-        its replies.
+        Its columns are:
+
+        - one for each field of the `value`, or just `value` if that is no record. A field with the
+          name of a later column becomes `value_NAME`;
+        - `answer`, `ok` and `error`, as in the result;
+        - `reply`: in a row that is not ok, what a model last said, as any `around_model` hook left
+          it. It is empty if that call gave no text, if a `Guard` has objected since, or if it was
+          inside one whose `after` checks never saw it;
+        - `usd`: what the run cost, whenever it was made. It is empty if a price is unknown;
+        - `cached`: whether the store had the run, or the cache had all its replies.
+
+        Declared fields have their columns even if every row failed. They come from an agent's
+        `output`, a function's return hint, or your own pattern's `output` attribute, also at the
+        end of a chain or inside a pattern that passes its value on, such as `Retry`. A `Workflow`
+        has the keys of its `Workflow[State]`, and the name of each `@flow.node`.
+
+        Cells and their types are as in a `Report`'s table. The results keep the original values.
         """
         declared = _joined("value", self._declared, _OUTCOME_TYPES)
         return data_frame(self._columns(with_task=False), self._index, declared)
@@ -109,7 +148,8 @@ class Results(list[PatternResult]):
         """Write the table as `.csv`, or as `.xlsx` (the `xlsx` extra), with its text kept as text.
 
         Each row begins with its label in the index, if the tasks had one, and its `task`. It needs
-        no pandas. If it fails, an earlier file at that path stays as it was.
+        no pandas. If it fails, an earlier file at that path stays as it was. `Report.save` has the
+        rules for cells.
         """
         spreadsheet.save(_joined("index", self._index_columns(), self._columns()), path)
 

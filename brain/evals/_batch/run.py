@@ -84,30 +84,90 @@ def run_batch(
 ) -> Results:
     """Run each task as a run of its own, and give the results in the order of the tasks.
 
-    A task that fails, pauses or is stopped gives a result that says so, and the others go on.
-    The list also has `usage`, `spent` (by this call) and `to_frame()`.
+    A task that fails, pauses or is stopped gives a result that says so, and the others go on. The
+    list also has `usage` (of all the runs), `spent` (by this call), `to_frame()` and `save(path)`.
+    A paused task goes on with `Runner(pattern, model=..., store=...).resume(result.run_id, ...)`.
+    If the pattern is a `Runner`, use that one: its settings hold in the batch too.
+
+    **Without `workers` or `executor`**, the batch finds each hosted model's limit.
+
+    - It widens up to 512 calls, or a quarter of `ulimit -n`. It starts no more calls than could be
+      answered one after another in a quarter of their `timeout`, or of their budget's seconds.
+    - After a refusal it spaces its calls evenly, and widens slowly. The refused call waits as it
+      was asked, and after six refusals in a row all do. A refusal that came of widening uses none
+      of the call's retries or its task's `seconds`, and does not move on to the next model of a
+      list.
+    - Your steps, patterns, tools, listeners and model classes run in 8 tasks at a time. A task that
+      waits in `ask_model` does not count, except inside a tool with effects. Your code might hold a
+      lock through that wait. So if none of the 8 makes way for 5 seconds, one more goes on, and
+      from then on waiting counts too.
+    - Under a `total` or a shared budget, it widens only while the rest would pay for a reply of
+      `max_tokens`, or else 8,000 tokens, to every call in flight.
+
+    **With `provider_batch=True`**, a tree takes a wave for each call that depends on an earlier
+    one.
+
+    - A call fails if its model or last message has changed while it was away, other than in a date
+      or time, or if it has changed places with another call. Changed instructions are not noticed.
+    - A failed request fails its call. After the provider's own fault or an expired batch, it joins
+      the next wave, for three tries in all. If you cancel a batch at the provider, its unanswered
+      calls fail. `retry_failed=True` sends those again, and pays again for results that the
+      provider no longer has.
+    - A wave is split if it has over 50,000 requests or 100 MB, or is refused for its size. If the
+      provider's queue is full, the rest is sent as room comes, for up to two days. Two processes
+      that make the same call share the work.
+    - If a run fails while its request is away, `retry_failed=True` reads the reply. If it ends
+      otherwise or is deleted, the reply is paid for but not counted. A batch that no run waits for
+      is cancelled and deleted when the next such call on that store and account ends. If you edit
+      the pattern, its tasks start anew, and the old runs wait until you cancel them.
+    - A task that asks a person is returned as suspended. Use `runner.answer`, and call again.
+    - Usage and budgets count the lower price, and the full fee for web searches. A wave takes only
+      the calls that a budget is likely to pay for, so a tight one adds a wave unless the model has
+      `max_tokens`. Provider batches that share a budget's `key` count each other's waves, but a
+      direct call sees a wave's cost only once its replies are read.
+    - Embeddings are direct, at the full price. So is a call inside `once` or a tool that is not
+      idempotent, with a warning. Under `testing.override`, the stand-in answers at once.
+    - A model of another provider, or with a `complete` of your own, is refused before anything is
+      spent. One that only your plain code names, or a gateway with no batch API, is refused when it
+      is reached, and nothing is lost.
+
+    **In other processes**, a result that cannot be pickled comes back as `to_dict()` has it. After
+    Ctrl-C, tasks that are already on a worker run to their end. Workers count towards `total` in
+    the store, or on one machine in a temporary file. Across machines with no store, a task is sent
+    only when its whole `budget` fits in what is left, and may pass that by a call. If there is no
+    `budget` with the same limits either, tasks run one at a time, with a warning.
 
     Args:
         pattern: A pattern, or anything else that can be a child.
-        tasks: Each is text, a typed value, or a list of texts and attachments. Or a DataFrame.
-        task: For a DataFrame, what makes a task of a row, such as `"{title}\\n{body}"`. A row
-            whose cells for it are all empty fails, and is not run.
+        tasks: Each is text, a typed value, or a list of texts and attachments. Or a pandas Series
+            or DataFrame. Two tasks are equal if they have the same text, the same classes in their
+            value, and attachments of the same name and content. A file that many have is held once
+            in each process.
+        task: For a DataFrame, what makes a task of a row, such as `"{title}\\n{body}"`. A row whose
+            cells for it are all empty fails, and is not run. Whole numbers are written without
+            `.0`, and a float from 2⁵³ to 2⁶⁴ is refused, since pandas may have rounded it.
         workers: The most tasks in flight. By default, as many as the provider takes, of which 8 at
             a time run your own code. With an `executor`, enough to keep that busy.
         model: The model for every call that names none.
         budget: The most that each task may spend.
-        total: The most that all may spend, with what the store has of them.
+        total: The most that all may spend, with what the store has of them, for which it first
+            lists the store's runs. Its `seconds` count from this call. Tasks that it leaves undone
+            end as `budget` or `deadline`, and their `error` says what finishing would cost, at the
+            mean of those that ended.
         store: Where the runs are kept. The same call then does only what is unfinished.
-        cache: Where replies are kept by their request, as for a `Runner`.
+        cache: Where replies are kept by their request. A `Runner` that has a cache keeps its own.
         batch_id: Keeps these runs apart from stored ones of the same pattern and tasks.
         executor: A `concurrent.futures.Executor` or a Dask `Client`. It is left open.
         provider_batch: Send the model calls through OpenAI's or Anthropic's batch API, in waves,
-            at half the price. It needs a store, and each wave may take a day.
+            at half the price. It needs a store, and each wave may take a day. It cannot be used
+            inside a run, or with an executor other than a `ThreadPoolExecutor`.
         retry_failed: Try the stored failures again.
-        progress: Whether to show a bar. By default, in a terminal or a notebook.
+        progress: Whether to show a bar, with the spend and its projection. By default, in a
+            terminal or a notebook.
 
     Raises:
-        ConfigError: The set-up is wrong. The first task to find that ends the batch.
+        ConfigError: The set-up is wrong. The first task to find that ends the batch. But a step
+            that returns the wrong type for one task fails that task alone.
         StoreError: The store failed. The same call goes on once it works again.
 
     >>> [result.answer for result in run_batch(str.upper, ["a", "b"])]
@@ -132,6 +192,9 @@ def iter_batch(
 
     Tasks are read only as there is room for them. `result.trace.task` is a result's task, and
     `result.metadata["batch_index"]` its place. Closing the iterator cancels the runs in flight.
+
+    It cannot see ahead in a stream, so there `total` counts every stored run of the pattern and
+    `batch_id`.
 
     >>> sorted(result.answer for result in iter_batch(str.upper, iter("ab")))
     ['A', 'B']

@@ -56,14 +56,31 @@ def evaluate(
 
     If the scorer fails, that run is unscored, and is left out of the mean and its interval.
 
+    The named scorers take the best match where `expected` is a list. They refuse a case that they
+    cannot score before anything is spent.
+
+    - `"exact"`, `"contains"` and `"f1"` compare words, apart from case, punctuation, English
+      articles and citations such as `[1]`. A minus, a differing currency sign and an answer made
+      only of signs do count. Chinese, Japanese, Korean and Thai go by characters.
+    - For `"exact"`, two records, as values or as JSON, need the same keys in any order, and such a
+      match under each. A list of records also matches an `expected` that is the same list.
+    - `"number"` compares what `final_number` reads. `50%` is 50 or 0.5, unless both have a unit.
+    - `"fields"` compares the result's `value`, or the JSON in its text, with a dict, a typed value
+      or JSON text. An answer with neither scores 0. Only the expected fields count, and each nested
+      field counts as one. Text may differ in case and spacing, but not in punctuation. A number or
+      a date also matches text of the same value. A list must be in order, and a set need not. An
+      empty field may be missing. `report.reasons` names the wrong ones.
+    - `"retrieved"` applies `"contains"` to passages, even if the run then failed: the `sources` of
+      every pattern in the run, what `index.as_tool()` or your own `retrieve` found, and any tool's
+      result that is numbered `[1] ...`. With `format=`, only what the model was shown counts.
+
     Args:
         pattern: A pattern, or anything else that can be a child.
         cases: `Case`s, dicts, `(task, expected)` pairs, a DataFrame, or the path of a file.
-        scorer: `"exact"`, `"contains"`, `"f1"`, `"number"`, `"fields"`, `"retrieved"` (which
-            looks in the sources, also of a failed run), `judge(rubric)`, or
-            `f(answer, expected)`, which gives a number or a bool. If its first parameter is
-            hinted `PatternResult`, it gets `(result, case)`; if as another type than text, it
-            gets that value. Or a dict of several by name, of which the first decides.
+        scorer: One of those names, `judge(rubric)`, or `f(answer, expected)`, which gets `expected`
+            as it was given, and gives a number or a bool. If its first parameter is hinted
+            `PatternResult`, it gets `(result, case)`; if as another type than text, it gets that
+            value. Or a dict of several by name, of which the first decides.
         repeats: How many separate runs each case gets.
         **options: As for `run_batch`.
 
@@ -97,6 +114,11 @@ def compare(
 class Comparison(Standings, Table):
     """What `compare` gives. It prints as a table, and a notebook shows it as a plot.
 
+    Where the scorer failed, `best`, `frontier` and `conclusive` rest on the cases that have a score
+    for every pattern. A whole pattern is unscored if the scorer failed on all its answers, or if
+    its scored answers are fewer than its unscored runs and fewer than its failed runs, whose zeros
+    would then outweigh them. It is left out of the plot and the frontier, and there is no `best`.
+
     Attributes:
         reports: Each pattern's `Report`, by name.
 
@@ -117,7 +139,11 @@ class Comparison(Standings, Table):
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON data, with a format `version`: the verdict, each pattern's figures, and its runs."""
+        """JSON data, whose `version` is 3: the verdict, each pattern's figures, and its runs.
+
+        Each pattern and each scorer has the counts `failed` and `unscored`. An unknown score, mean
+        or interval is None.
+        """
         reports = {name: self._figures(name) for name in self.reports}
         verdict = {"best": self.best, "frontier": self.frontier, "cost_unit": self.cost_unit}
         return {"version": _FORMAT, **verdict, "reports": to_plain(reports)}
@@ -142,7 +168,10 @@ class Comparison(Standings, Table):
         return plot(self, alone=True)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
-        """Write one file with the plot, the table, and the cases where the patterns disagree."""
+        """Write one file with the plot, the table, and the cases where the patterns disagree.
+
+        The page has no script, and uses no network.
+        """
         title = f"Comparison of {', '.join(self.reports)}"
         Path(path).write_text(page(title, comparison_html(self, most=500)), encoding="utf-8")
 

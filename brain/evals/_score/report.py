@@ -88,7 +88,7 @@ class Report(Table):
 
     @property
     def median_seconds(self) -> float:
-        """The median time of a run, without its waits in a model's queue."""
+        """The median time of a run, without waits for the embedded model or `max_concurrency`."""
         return statistics.median(self._seconds)
 
     @property
@@ -152,7 +152,17 @@ class Report(Table):
         return columns
 
     def to_records(self) -> list[dict[str, Any]]:
-        """One flat row for each run, with its case's metadata, ready for `pandas.DataFrame`."""
+        """One flat row for each run, with its case's metadata, ready for `pandas.DataFrame`.
+
+        A row has `case`, `repeat`, `task`, `expected`, `answer`, `score`, `ok`, `stop_reason`,
+        `error`, `seconds`, `model_calls`, `tokens`, `usd` and `run_id`. Where there are any, it
+        also has a scorer's `reason`, each scorer's `score_NAME` and `reason_NAME`, and
+        `attachments`. Metadata with the name of another column becomes `case_NAME`. `to_frame()`
+        and `save(path)` add the `reply` of a failed run.
+
+        Where the scorer failed, `score` is None, `ok` is false and `error` says why. For a further
+        scorer, `score_NAME` is None and `reason_NAME` says why.
+        """
         return self._records(with_reply=False)  # a comparison's `to_dict()` stores these
 
     def _records(self, *, with_reply: bool = True, most: int | None = None) -> list[dict[str, Any]]:

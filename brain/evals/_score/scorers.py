@@ -408,6 +408,11 @@ def _final_values(text: str) -> list[Fraction]:
 def final_number(answer: str) -> str | None:
     """The number that the scorer `"number"` reads in an answer, as a `key=` for a `Vote`.
 
+    It is the one after the last `####`, `\\boxed{`, `Answer:` or `A:`, or else the last. It may be
+    written as `1,234.50`, `12,34,567`, `$18`, `USD18`, `3/4`, `12,5`, `2 million`, `5k`, `$5m`,
+    `3 × 10^8`, `forty-two`, `two point five`, `two thirds`, `one lakh`, `minus five` or
+    `negative 5`. No sums are done: `ten minus five` ends in 5.
+
     >>> final_number("So it costs $1,200.00."), final_number("Answer: 0.5"), final_number("No.")
     ('1200', '1/2', None)
     """
@@ -560,8 +565,12 @@ def reason_in(verdict: str) -> str:
 def judge(rubric: str, model: ModelLike | None = None, *, sources: bool = False) -> Judge:
     """A scorer that has a model grade each answer from 0 to 1. Its cost is reported apart.
 
+    That cost is in `judge_usage`, outside `budget` and `total`. Its reasons are in `reasons`, and
+    its verdicts are stored like runs.
+
     Args:
-        rubric: What makes an answer good. The model also sees the task and any right answers.
+        rubric: What makes an answer good. The model also sees the task, its attachments and any
+            right answers.
         model: By default the evaluation's `model=`.
         sources: Show it the passages in the result's `metadata["sources"]` too.
 

@@ -58,7 +58,10 @@ class Standings:
 
     @functools.cached_property
     def frontier(self) -> list[str]:
-        """The names that nothing beats on both score and cost, cheapest first."""
+        """The names that nothing beats on both score and cost, cheapest first.
+
+        A pattern whose runs all failed is never among them.
+        """
         points = self._points()
         unbeaten = [
             name
@@ -71,8 +74,9 @@ class Standings:
     def best(self) -> str | None:
         """The cheapest that is not significantly worse than the top scorer.
 
-        It is None if all runs failed, if the scorer's failures leave any pattern unscored, or if
-        they may be all that puts this one ahead.
+        That is, their paired interval includes 0. It is None if all runs failed, if any pattern is
+        unscored, or if it would be significantly worse than another were every unscored answer
+        wrong.
         """
         name = self._leader
         return None if name is None or self._loses_if_unscored_are_wrong(name) else name

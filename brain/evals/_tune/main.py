@@ -66,6 +66,30 @@ def tune(
     What its headline says of answers or scores is false at most 5% of the time. If the cases prove
     too little, you get your own pattern back.
 
+    **Without a scorer**, your pattern runs on each task, and its answer stands as the right one.
+    Stored answers are not used, and tool calls are not compared. Two answers agree if a `Vote`
+    would count them together: by `key`, or else by the last `Answer:` line or the whole text,
+    ignoring case. With a judge, they agree if they are the same text or it gives over 0.5, having
+    been shown yours as right. A task that yours fails, or whose answer has no key, is left out. A
+    task that a cascade hands on to yours agrees, even if your model then samples another answer.
+
+    **Votes and cascades** are made of the seven models that the fewest others beat on both score
+    and cost, and always compare by `key`. They go inside any outer `Runner` or `Chat`, so include
+    the `Chat` if you serve clients that send a history. A cascade on confidence needs
+    `metadata["confidence"]`, which a chain and `classify` lack. Neither is made for a tree with:
+
+    - a `HITL`, or a conversation or store further inside, as in `Agent(memory=)`, since each member
+      would ask the reviewer, write the turn or keep the run;
+    - a `Chat` around a `Guard` or a step that changes the message, since one member would not be
+      shown another's answers.
+
+    **Cost** is in dollars. If any price is unknown it is in tokens, which make a small model look
+    as costly as a large one. If all calls are free it is in tokens too, but a better candidate may
+    then use more.
+
+    A run that pauses counts as failed, so tune what is inside a `HITL` that has no `reviewer=`. A
+    run that waits for a person is cancelled, so a search shares no stored run with a batch.
+
     Args:
         pattern: Your pattern, which is left as it is.
         cases: Tasks, a store, or anything else that `evaluate` takes.
@@ -74,20 +98,26 @@ def tune(
         models: Tried for the whole tree and for each agent: alone, in votes, and in cascades that
             end in yours. A cascade on confidence needs a model with `logprobs=True`.
         space: `{path: values}`, for any paths of `settings`.
-        shots: How many examples to try showing. They come from the cases, so this needs a scorer.
-        instructions: A model that rewrites each agent's instructions from its failures. Likewise.
+        shots: How many examples to try showing. They come from a quarter of the cases, 200 at most,
+            on which no candidate is scored. This needs a scorer. It copies tasks into prompts, so
+            cases from a store are refused.
+        instructions: A model that rewrites each agent's instructions from its failures. It learns
+            from the same cases as `shots`, under the same rules.
         agreement: The least share of tasks on which the pick must give your answer. By default
             0.95. Given with a `judge` as the scorer, it has that decide whether two answers agree.
         tolerance: With a scorer, how much lower a cheaper pick may score. By default 0.01.
         max_cost: Pick the best that costs at most this multiple of what yours does. Under 1,
-            it may be any amount worse, unless you give `agreement` or `tolerance` too.
+            it may be any amount worse, unless you give `agreement` or `tolerance` too. Over 1, a
+            clear gain outweighs any saving. Examples and longer instructions need that room.
         held_out: The share of the cases that is kept from the search, to test on. None or 0 is 0.7,
             or 0.3 for the best within a `max_cost` under 1.
         seed: For splitting and ordering the cases.
         key: `f(answer)` gives what must be equal for two answers to agree. By default it is
             `Vote`'s, or `final_number` with the scorer `"number"`.
-        repeat_tools: Say that it is safe to call tools that are not `idempotent` many times.
-        **options: As for `run_batch`. `total=` caps everything, with any judge.
+        repeat_tools: Say that it is safe to call tools that are not `idempotent` many times. The
+            check sees the tools that a pattern holds, and not those that its `run` makes or finds.
+        **options: As for `run_batch`. `total=` caps everything, with any judge. The store of a
+            `Runner` serves as `store=`. On a Dask cluster, calls are shared only through a store.
 
     Raises:
         ConfigError: There are too few cases, a path is wrong, a tool is not idempotent, or a price

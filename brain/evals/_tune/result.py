@@ -60,16 +60,23 @@ class Tuned:
         pattern: The pick. It is the very pattern that was given, if nothing else was proved.
         name: The pick in a few words, as in `comparison`. `"yours"` is the pattern that was given.
         reason: The headline: what is known of the pick, or of the best that fell short.
-        code: Python that builds it, as `pattern`.
+        code: Python that builds it, as `pattern`, with any `model=` that `tune` was given, and
+            without keys. It imports what it can by name, so save it beside your modules. A comment
+            names the rest. A lambda, or closures that share a name, are taken from `yours` and
+            `models`, which must then name your arguments. In a vote or a cascade, your tree is
+            `original`.
         diff: The lines in which that differs from yours.
         comparison: Yours, the pick and any that fell short, on the held-out cases. None if yours
             has no results on those.
         usage: What it all cost, with any judge, and with what a store had of it.
-        cases_needed: If you got your own pattern back, about how many cases would tell, if any.
+        cases_needed: If you got your own pattern back, about how many cases would settle it. None
+            if the best seems to fall short.
         notes: What else to know, such as failures, the unit of cost and what was spent.
         agreement: The share of tasks on which the pick is known to give your answer. None if it
             was scored against right answers.
-        candidates: A table of all that were tried, as a list of dicts.
+        candidates: A dict for each that was tried: its `stage`, its `cost` against yours, its
+            `agreement` or `gain` on its `cases`, and if it was tested, what is proved `at_least`.
+            The list has `to_frame()` and `save(path)`.
     """
 
     pattern: Any
@@ -85,7 +92,7 @@ class Tuned:
     candidates: Candidates
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON data, with a format `version`: all but `pattern`."""
+        """JSON data, whose `version` is 2: all but `pattern`."""
         plain = ("name", "reason", "code", "diff", "cases_needed", "notes", "agreement")
         return {
             "version": _FORMAT,
