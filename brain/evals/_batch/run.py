@@ -29,24 +29,21 @@ from brain._values.attachment import Attachment
 from brain._values.messages import ModelLike
 from brain._values.plain import clip, digest, is_subclass, to_text
 from brain._values.task import attachments_in
-from brain._values.usage import summed
 from brain._work.executors import capacity
 from brain.authoring import ChildLike
 from brain.errors import ConfigError, WrongTypeError
-from brain.evals._batch.flight import Flight
 from brain.evals._batch.prompt_files import current_id
-from brain.evals._batch.results import Results
-from brain.evals._batch.spending import Bill, Progress, Series, Tally, Total, is_stopped_by_total
-from brain.evals._batch.workers import Job, Task
+from brain.evals._batch.spending import Progress, Series, Tally, Total, is_stopped_by_total
+from brain.evals._batch.workers import Flight, Job, Task
 from brain.evals._cases import Case, check_not_rounded, is_blank, task_key
-from brain.evals._tables import output_columns
+from brain.evals._tables import Results, Row, output_columns
 from brain.models._choice import stand_in_label
 from brain.models._limit import USUAL_WIDTH
 
 if TYPE_CHECKING:
     from brain.stores import Store
 
-Finished = Generator[tuple[int, PatternResult], None, None]
+Finished = Generator[tuple[int, Row], None, None]
 
 _COUNT_ONE_MORE = "INSERT INTO seen VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET n = n + 1"
 _PLACEHOLDER = re.compile(r"\{([^{}\n]+)\}")
@@ -87,30 +84,90 @@ def run_batch(
 ) -> Results:
     """Run each task as a run of its own, and give the results in the order of the tasks.
 
-    A task that fails, pauses or is stopped gives a result that says so, and the others go on.
-    The list also has `usage`, `spent` (by this call) and `to_frame()`.
+    A task that fails, pauses or is stopped gives a result that says so, and the others go on. The
+    list also has `usage` (of all the runs), `spent` (by this call), `to_frame()` and `save(path)`.
+    A paused task goes on with `Runner(pattern, model=..., store=...).resume(result.run_id, ...)`.
+    If the pattern is a `Runner`, use that one: its settings hold in the batch too.
+
+    **Without `workers` or `executor`**, the batch finds each hosted model's limit.
+
+    - It widens up to 512 calls, or a quarter of `ulimit -n`. It starts no more calls than could be
+      answered one after another in a quarter of their `timeout`, or of their budget's seconds.
+    - After a refusal it spaces its calls evenly, and widens slowly. The refused call waits as it
+      was asked, and after six refusals in a row all do. A refusal that came of widening uses none
+      of the call's retries or its task's `seconds`, and does not move on to the next model of a
+      list.
+    - Your steps, patterns, tools, listeners and model classes run in 8 tasks at a time. A task that
+      waits in `ask_model` does not count, except inside a tool with effects. Your code might hold a
+      lock through that wait. So if none of the 8 makes way for 5 seconds, one more goes on, and
+      from then on waiting counts too.
+    - Under a `total` or a shared budget, it widens only while the rest would pay for a reply of
+      `max_tokens`, or else 8,000 tokens, to every call in flight.
+
+    **With `provider_batch=True`**, a tree takes a wave for each call that depends on an earlier
+    one.
+
+    - A call fails if its model or last message has changed while it was away, other than in a date
+      or time, or if it has changed places with another call. Changed instructions are not noticed.
+    - A failed request fails its call. After the provider's own fault or an expired batch, it joins
+      the next wave, for three tries in all. If you cancel a batch at the provider, its unanswered
+      calls fail. `retry_failed=True` sends those again, and pays again for results that the
+      provider no longer has.
+    - A wave is split if it has over 50,000 requests or 100 MB, or is refused for its size. If the
+      provider's queue is full, the rest is sent as room comes, for up to two days. Two processes
+      that make the same call share the work.
+    - If a run fails while its request is away, `retry_failed=True` reads the reply. If it ends
+      otherwise or is deleted, the reply is paid for but not counted. A batch that no run waits for
+      is cancelled and deleted when the next such call on that store and account ends. If you edit
+      the pattern, its tasks start anew, and the old runs wait until you cancel them.
+    - A task that asks a person is returned as suspended. Use `runner.answer`, and call again.
+    - Usage and budgets count the lower price, and the full fee for web searches. A wave takes only
+      the calls that a budget is likely to pay for, so a tight one adds a wave unless the model has
+      `max_tokens`. Provider batches that share a budget's `key` count each other's waves, but a
+      direct call sees a wave's cost only once its replies are read.
+    - Embeddings are direct, at the full price. So is a call inside `once` or a tool that is not
+      idempotent, with a warning. Under `testing.override`, the stand-in answers at once.
+    - A model of another provider, or with a `complete` of your own, is refused before anything is
+      spent. One that only your plain code names, or a gateway with no batch API, is refused when it
+      is reached, and nothing is lost.
+
+    **In other processes**, a result that cannot be pickled comes back as `to_dict()` has it. After
+    Ctrl-C, tasks that are already on a worker run to their end. Workers count towards `total` in
+    the store, or on one machine in a temporary file. Across machines with no store, a task is sent
+    only when its whole `budget` fits in what is left, and may pass that by a call. If there is no
+    `budget` with the same limits either, tasks run one at a time, with a warning.
 
     Args:
         pattern: A pattern, or anything else that can be a child.
-        tasks: Each is text, a typed value, or a list of texts and attachments. Or a DataFrame.
-        task: For a DataFrame, what makes a task of a row, such as `"{title}\\n{body}"`. A row
-            whose cells for it are all empty fails, and is not run.
+        tasks: Each is text, a typed value, or a list of texts and attachments. Or a pandas Series
+            or DataFrame. Two tasks are equal if they have the same text, the same classes in their
+            value, and attachments of the same name and content. A file that many have is held once
+            in each process.
+        task: For a DataFrame, what makes a task of a row, such as `"{title}\\n{body}"`. A row whose
+            cells for it are all empty fails, and is not run. Whole numbers are written without
+            `.0`, and a float from 2⁵³ to 2⁶⁴ is refused, since pandas may have rounded it.
         workers: The most tasks in flight. By default, as many as the provider takes, of which 8 at
             a time run your own code. With an `executor`, enough to keep that busy.
         model: The model for every call that names none.
         budget: The most that each task may spend.
-        total: The most that all may spend, with what the store has of them.
+        total: The most that all may spend, with what the store has of them, for which it first
+            lists the store's runs. Its `seconds` count from this call. Tasks that it leaves undone
+            end as `budget` or `deadline`, and their `error` says what finishing would cost, at the
+            mean of those that ended.
         store: Where the runs are kept. The same call then does only what is unfinished.
-        cache: Where replies are kept by their request, as for a `Runner`.
+        cache: Where replies are kept by their request. A `Runner` that has a cache keeps its own.
         batch_id: Keeps these runs apart from stored ones of the same pattern and tasks.
         executor: A `concurrent.futures.Executor` or a Dask `Client`. It is left open.
         provider_batch: Send the model calls through OpenAI's or Anthropic's batch API, in waves,
-            at half the price. It needs a store, and each wave may take a day.
+            at half the price. It needs a store, and each wave may take a day. It cannot be used
+            inside a run, or with an executor other than a `ThreadPoolExecutor`.
         retry_failed: Try the stored failures again.
-        progress: Whether to show a bar. By default, in a terminal or a notebook.
+        progress: Whether to show a bar, with the spend and its projection. By default, in a
+            terminal or a notebook.
 
     Raises:
-        ConfigError: The set-up is wrong. The first task to find that ends the batch.
+        ConfigError: The set-up is wrong. The first task to find that ends the batch. But a step
+            that returns the wrong type for one task fails that task alone.
         StoreError: The store failed. The same call goes on once it works again.
 
     >>> [result.answer for result in run_batch(str.upper, ["a", "b"])]
@@ -135,6 +192,9 @@ def iter_batch(
 
     Tasks are read only as there is room for them. `result.trace.task` is a result's task, and
     `result.metadata["batch_index"]` its place. Closing the iterator cancels the runs in flight.
+
+    It cannot see ahead in a stream, so there `total` counts every stored run of the pattern and
+    `batch_id`.
 
     >>> sorted(result.answer for result in iter_batch(str.upper, iter("ab")))
     ['A', 'B']
@@ -177,6 +237,8 @@ class Batch:
         checks.instance("total must be a Budget(...)", total, Budget | None)
         if total is not None and total.key is not None:
             raise ConfigError("total= is this batch's own, so it has no key. Give that as budget=.")
+        if total is not None and total.tool_errors is not None:
+            raise ConfigError("tool_errors counts for each run. Give it in budget=, not total=.")
         self._total, self._label = total or UNLIMITED, label
         self.options, self.series = options, series
         self._executor, self._show = options.get("executor"), options.get("progress")
@@ -198,28 +260,19 @@ class Batch:
 
     def results(self, pairs: Sequence[tuple[int, str] | None]) -> Results:
         """Run all the tasks, and give their results in order. None stands for an empty row."""
-        tasks, bill = [pair for pair in pairs if pair], Bill()
-        with contextlib.closing(self.run(tasks, tasks, len(tasks), bill)) as done:
-            found = dict(done)
+        tasks = [pair for pair in pairs if pair]
+        with contextlib.closing(self.run(tasks, tasks, len(tasks))) as finished:
+            by_number = dict(finished)
         advice = self._tally.to_finish()
-        for result in filter(is_stopped_by_total, found.values()):
-            result.error = f"{result.error} {advice}"
-        ran = {number for number, _, has_run in bill if has_run}
-        # A result came from the store if it has a trace but did not run in this call. A task that
-        # a lost worker or a used-up total kept from starting did not run either, but has no trace.
-        rows = (
-            (result, number not in ran and result.trace.number is not None)
-            for number, result in sorted(found.items())
-        )
-        results = Results()
-        results.spent = summed([spent for _, spent, _ in bill])
-        results._rows = tuple(
-            next(rows) if pair else (PatternResult(ok=False, error="The row is empty."), False)
-            for pair in pairs
-        )
+        for result, _ in by_number.values():
+            if is_stopped_by_total(result):
+                result.error = f"{result.error} {advice}"
+        in_order = (by_number[number] for number in range(len(tasks)))
+        rows = [next(in_order) if pair else _empty_row() for pair in pairs]
+        results = Results(row.result for row in rows)
+        results._rows, results.spent = rows, self._tally.spent
         results._tasks = [pair and pair[1] for pair in pairs]
         results._declared = output_columns(self._jobs[0].runner)
-        results += (result for result, _ in results._rows)
         return results
 
     def run(
@@ -227,20 +280,19 @@ class Batch:
         pairs: Iterable[tuple[int, str]],
         preview: Iterable[tuple[int, str]] | None = None,
         count: int | None = None,
-        bill: Bill | None = None,
     ) -> Finished:
-        """Yield each task's number and result, as it finishes.
+        """Yield each task's number and row, as it finishes.
 
         Args:
             pairs: The tasks. They are read only as there is room for them.
             preview: The same tasks, if they can be read twice, for finding their stored runs.
             count: How many there are, for the progress bar.
-            bill: Filled in with what this call pays for.
         """
         budget = self.series.left() if self.series else self._total
-        total, self._tally = Total(budget), Tally()
+        total = Total(budget)
+        self._tally = tally = Tally(total)
         unfinished = self._count_stored(total, preview) if capped(budget) else []
-        progress = self.series or Progress(self._show, count, self._label, self._tally)
+        progress = self.series or Progress(self._show, count, self._label, tally)
         waves = None
         if self._in_waves:
             from brain.evals._batch.waves import Waves
@@ -249,19 +301,20 @@ class Batch:
             resend = self.options.get("retry_failed", False)
             waves = Waves(runners, total.ends or math.inf, resend, progress.note)
             waves.count_unread(unfinished)
-        flight = Flight(self._jobs, total, bill, self._tally, self._executor, self._workers, waves)
+        flight = Flight(self._jobs, tally, self._executor, self._workers, waves)
         todo = self._with_batch_name(pairs)
         try:
             for task, result in waves.results(todo, flight) if waves else flight.attempts(todo):
-                self._tally.add(task.number, result)
+                row = tally.finish(task.number, result)
                 progress.add(result)
-                yield task.number, result
+                yield task.number, row
         finally:
             flight.close()
-            progress.close()
+            if not self.series:  # whose bar stays open for the next batch
+                progress.close()
             todo.close()
-        if self._tally.stopped and not self.series:
-            logger().warning(f"The batch's total is used up. {self._tally.to_finish()}")
+        if tally.stopped and not self.series:
+            logger().warning(f"The batch's total is used up. {tally.to_finish()}")
 
     def _with_batch_name(self, pairs: Iterable[tuple[int, str]]) -> Generator[Task, None, None]:
         """Mark each task as a row of one named batch, by which memory keeps the rows apart.
@@ -293,18 +346,18 @@ class Batch:
         db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
         with contextlib.closing(db):
             db.execute("CREATE TABLE seen (name TEXT PRIMARY KEY, n INT) WITHOUT ROWID")
-            for number, (job, text) in enumerate(pairs):
-                prefix = self._jobs[job].prefix
-                name = f"{prefix or job}{(same := task_key(text))}"
+            for number, (place, text) in enumerate(pairs):
+                job, same = self._jobs[place], task_key(text)
+                name = f"{job.prefix or place}{same}"
                 db.execute(_COUNT_ONE_MORE, key := (ascii(name),))
                 [(times,)] = db.execute("SELECT n FROM seen WHERE name = ?", key)
                 times += self.series.earlier[same] if self.series else 0
-                run_id = f"{name}-{times}" if prefix else None
-                if run_id and self._is_measured and self._jobs[job].may_have_seen_examples(run_id):
+                run_id = f"{name}-{times}" if job.prefix else None
+                if run_id and self._is_measured and job.may_have_seen_examples(run_id):
                     run_id += "-case"
-                if run_id and self._jobs[job].reads_files:
-                    run_id = current_id(self._jobs[job].runner.store, run_id)
-                yield Task(number, job, text, run_id, times - 1)
+                if run_id and job.reads_files:
+                    run_id = current_id(job.runner.store, run_id)
+                yield Task(number, place, text, run_id, times - 1)
 
     def _count_stored(self, total: Total, tasks: Iterable[tuple[int, str]] | None) -> list[str]:
         """Count towards the total what these tasks' stored runs have spent. Gives the unfinished.
@@ -321,13 +374,18 @@ class Batch:
                     total.before = total.before.plus(Amount.of(run.usage))
                     counted.append((store, run.id))
                     unfinished += [run.id] * (run.status != "done")
-        # Other libraries' calls cannot be refused, so if those drew on it, no task may start.
+        # Calls that `spend` reports cannot be refused. So if they drew on a limit that is used up,
+        # no task may start at all.
         for store, run_id in counted if meter.reached(total.before, total.before.names()) else ():
             if (stored := store._read(run_id)) is not None:
                 total.used_up = meter.reached(total.before, outside_in(stored.tree).names())
             if total.used_up:
                 break
         return unfinished
+
+
+def _empty_row() -> Row:
+    return Row(PatternResult(ok=False, error="The row is empty."))
 
 
 def _tag(first: Task) -> str:
@@ -337,7 +395,7 @@ def _tag(first: Task) -> str:
 
 def _numbered(finished: Finished) -> Generator[PatternResult, None, None]:
     with contextlib.closing(finished):
-        for number, result in finished:
+        for number, (result, _) in finished:
             result.metadata = {**result.metadata, "batch_index": number}
             yield result
 
@@ -398,15 +456,14 @@ def _number_as_text(cell: Any) -> Any:
     return cell
 
 
+def _cell_as_text(cell: Any) -> str:
+    return "" if is_blank(cell) or isinstance(cell, Attachment) else to_text(_number_as_text(cell))
+
+
 def _fill_template(template: str, row: dict[str, Any]) -> Any:
     """A row's task: the filled template, with any cells that are attachments beside it."""
     files = [cell for cell in row.values() if isinstance(cell, Attachment)]
-    texts = {
-        name: ""
-        if is_blank(cell) or isinstance(cell, Attachment)
-        else to_text(_number_as_text(cell))
-        for name, cell in row.items()
-    }
+    texts = {name: _cell_as_text(cell) for name, cell in row.items()}
     text = _PLACEHOLDER.sub(lambda field: texts.get(field[1], field[0]), template)
     files += [file for file in attachments_in(row, text) if file not in files]
     return [text, *files] if files else text
