@@ -9,7 +9,7 @@ from harness import ROOT, fuzz
 with atheris.instrument_imports(include=["brain.parsing", "brain.patterns"]):
     from brain.parsing import parse_approval, parse_choice, parse_json, parse_plan, parse_score
     from brain.patterns import ReActAgent
-    from brain.patterns._agents.code_agent import _code_in
+    from brain.patterns._agents.code_agent import _BLOCK
     from brain.testing import ScriptedModel
 
 OPTIONS = ["billing", "tech", "tech_support", "c++", "1", "a", "no"]
@@ -34,7 +34,7 @@ def target(data):
     assert parse_choice(text, OPTIONS) in (*OPTIONS, None)
     assert all(isinstance(step, str) and step for step in parse_plan(text))
     assert parse_approval(text) in (True, False)
-    assert "```" in text or not _code_in(text), "prose would be run"
+    assert "```" in text or not _BLOCK.search(text), "prose would be run"
     result = ReActAgent([add], model=ScriptedModel([text, "Done."])).run("Add")
     assert result.ok, result.error
 

@@ -247,12 +247,12 @@ def test_nor_is_anything_that_a_pattern_takes_out_of_a_reply(name, reply):
     assert "".join(runner.stream_text("x")) == runner.run("x").answer
 
 
-@pytest.mark.xfail(strict=True, reason="The repeats are streamed, and then cut from the answer.")
-def test_a_stream_that_ends_well_was_the_answer_though_the_reply_went_in_circles():
+def test_a_stream_that_has_shown_more_than_the_answer_says_so():
     rambling = Reply("It is tea [1]. " + "Again and again. " * 30, cut_off=True)
     agent = p.RAGAgent(lambda query: ["Tea"], model=ScriptedModel(lambda messages: rambling))
-    with contextlib.suppress(PatternError):
-        assert "".join(agent.stream_text("x")) == agent.run("x").answer
+    with pytest.raises(PatternError, match="not the answer") as raised:
+        list(agent.stream_text("x"))
+    assert raised.value.result.answer == agent.run("x").answer == "It is tea [1]. Again and again."
 
 
 @every_combinator

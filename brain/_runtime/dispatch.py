@@ -219,7 +219,7 @@ class Call:
     scope: Scope | None = None
 
     def __call__(self, parent: Frame) -> PatternResult:
-        return result_of(self.span(parent, pattern_name(self.pattern)))
+        return result_of(self.span(parent, pattern_name(self.pattern)), parent)
 
     def span(self, parent: Frame, name: str, handover: Any = INHERIT) -> Span:
         scope = own = self.pattern._own_scope(parent, self.kwargs)
@@ -362,11 +362,11 @@ def _stack_is_short() -> bool:
     return True
 
 
-def result_of(span: Span) -> PatternResult:
+def result_of(span: Span, caller: Frame) -> PatternResult:
     """What a direct call of `run` gives: the result, or the exception."""
     if span.exception is not None:
         raise span.exception
-    return outcome.copy(span._result)
+    return (outcome.copy if caller.span.kind == "run" else outcome.deep_copy)(span._result)
 
 
 def _enter_scope(frame: Frame, scope: Scope) -> None:

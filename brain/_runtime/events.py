@@ -25,7 +25,7 @@ from brain._runtime.result import PatternResult
 from brain._runtime.threads import GRACE, POLL, AsyncCaller, LoopInbox, resolved, start_thread, take
 from brain._values.plain import to_plain, visible
 from brain._values.span import HIDDEN, Span
-from brain.errors import ModelError
+from brain.errors import ModelError, PatternError
 
 _FOLLOW = 0.05  # seconds between two looks at a run that another process is doing
 
@@ -258,6 +258,10 @@ class Answer:
             self._shown.append(piece)
         return piece
 
+    def went_past(self, result: PatternResult) -> bool:
+        """Whether text was shown that the answer lacks, as when `RAGAgent` cuts off repeats."""
+        return result.ok and not result.answer.startswith("".join(self._shown))
+
     def rest(self, result: PatternResult) -> str:
         shown = "".join(self._shown)
         return result.answer[len(shown) :] if result.ok and result.answer.startswith(shown) else ""
@@ -271,6 +275,8 @@ def answer_in(events: Generator[Event, None, None]) -> Generator[str, None, Patt
                 yield piece
     result = event.result
     assert result is not None
+    if answer.went_past(result):
+        raise PatternError("The streamed text is not the answer. Show `.result.answer`.", result)
     if rest := answer.rest(result):
         yield rest
     return result

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast
 import attrs
 
 from brain._values.messages import Value
-from brain._values.plain import clip, error_text, snapshot, to_plain, to_text, visible
+from brain._values.plain import clip, error_text, replay_copy, snapshot, to_plain, to_text, visible
 from brain._values.secrets import masked
 from brain._values.span import DONE, HALTED, SHOWN, Span, Step, route_of, unknown_citations
 from brain._values.usage import NOTHING, Usage, as_dict, summed
@@ -297,6 +297,13 @@ def copy(result: PatternResult) -> PatternResult:
     new.steps, new.children, new.pending = [*result.steps], [*result.children], [*result.pending]
     new.metadata, new._record = {**result.metadata}, None
     new.value = None if result.value is None else snapshot(result.value)
+    return new
+
+
+def deep_copy(result: PatternResult) -> PatternResult:
+    """As `copy`, for a user's code, which may also change what is inside a typed value."""
+    new = copy(result)
+    new.value = replay_copy(result.value)
     return new
 
 

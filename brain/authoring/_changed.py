@@ -46,7 +46,8 @@ class Changed(DeclaredPattern):
             raise ConfigError("Changed is no step, so it has no model. Give that to its child.")
 
     def run(self, task: str | Any, **kwargs: Any) -> PatternResult:
-        return result_of(Child(self).span(any_frame(), task, kwargs, INHERIT, None))
+        caller = any_frame()
+        return result_of(Child(self).span(caller, task, kwargs, INHERIT, None), caller)
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool[..., str]:
         """As for any pattern. It keeps the name of the child that it stands for."""

@@ -15,7 +15,7 @@ import attrs
 from brain._runtime import result as outcome
 from brain._runtime.branches import parallel_map
 from brain._runtime.deliveries import attachments_at, delivery_at
-from brain._runtime.dispatch import Ended
+from brain._runtime.dispatch import Ended, is_built_in
 from brain._runtime.effects import choose
 from brain._runtime.frame import INHERIT, Frame, Scope, current_frame
 from brain._runtime.record import BatchRow
@@ -84,6 +84,8 @@ class StepLog:
         frame.progress = self._result
         self._key, self._kwargs = key, kwargs
         self._span, self._attempt, self._from_trace = frame.span, frame.run, False
+        # A built-in pattern changes no value, so it is spared the cost of copying each.
+        self._copy = outcome.copy if is_built_in(frame.pattern) else outcome.deep_copy
         self._log: list[Entry] = []
         self._next: tuple[str | None, Handover | None] = None, None  # what `hand_on` last gave
         self._files: list[Attachment] | None = None  # what goes with that, if not the pattern's own
@@ -91,7 +93,7 @@ class StepLog:
 
     @property
     def results(self) -> list[PatternResult]:
-        return [outcome.copy(span._result) for span, _ in self._entries()]
+        return [self._copy(span._result) for span, _ in self._entries()]
 
     @property
     def withheld(self) -> bool:
@@ -154,7 +156,7 @@ class StepLog:
         self._log.append((span, round))
         if tries is not None and tries.only_replayed(child, span):
             self._end(f"Another try of {child.name} can only give the same result. {_POLLING}")
-        return outcome.copy(span._result)
+        return self._copy(span._result)
 
     def run_all(
         self,
@@ -177,7 +179,7 @@ class StepLog:
                 branch = _frame()
                 branch.scope = attrs.evolve(branch.scope, batch_row=row)
             finished[index] = self._run(*job[1])
-            return outcome.copy(finished[index]._result)
+            return self._copy(finished[index]._result)
 
         try:
             return parallel_map(run_job, numbered, max_workers)
@@ -200,7 +202,7 @@ class StepLog:
             result = self.run(child, task, round=round, handover=handover, **kwargs)
         else:  # the same, without the cost of that call for each step of a chain
             self._log.append((span := self._run(child, task, handover, kwargs), round))
-            result = outcome.copy(span._result)
+            result = self._copy(span._result)
         return result if result.ok else self._end(result, answer=answer)
 
     def attempt(self, child: Child | ChildLike, task: str, /, **options: Any) -> PatternResult:
@@ -272,7 +274,7 @@ class StepLog:
         listed = self._planned(jobs)
 
         def wins(index: int) -> bool:
-            result = outcome.copy(self._run(*listed[index])._result)
+            result = self._copy(self._run(*listed[index])._result)
             if _is_rejected(result) or not result.ok or accept is None:
                 return result.ok or _is_rejected(result)
             return self.accepts(accept, result)
@@ -281,7 +283,7 @@ class StepLog:
         ran = [next((e for e in each._entries if e.kind == "pattern"), None) for each in branches]
         self._log += [(span, None) for span in ran if span and span._state == DONE]
         won = None if winner is None else ran[winner] or no_step(listed[winner][1])
-        result = None if won is None else outcome.copy(won._result)
+        result = None if won is None else self._copy(won._result)
         self.choose(result if result and result.ok else None)
         return result if result is None or result.ok else self._end(result)
 

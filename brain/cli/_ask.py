@@ -28,7 +28,11 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @argument("question")
 @option("--docs", metavar="PATH", multiple=True, help="A file or a folder. Repeatable.")
 @option("--index", "saved", type=_FILE, help="A saved Index to search, in place of --docs.")
-@option("--embedder", metavar="NAME", help="Search by meaning too, such as with local.")
+@option(
+    "--embedder",
+    metavar="NAME",
+    help="Search by meaning too, such as with local. An --index made with a provider's needs it.",
+)
 @count_option("--top-k", "The most passages. By default 5.", default=5)
 @option("--where", metavar="NAME=VALUE", multiple=True, help="Only passages with this metadata.")
 @option("--check", is_flag=True, help="Have the model score its answer, and revise a poor one.")

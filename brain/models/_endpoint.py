@@ -466,7 +466,7 @@ _with_stack_room.__code__ = _with_stack_room.__code__.replace(co_stacksize=2100)
 
 def _sse_events(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
     """The name and the data of each server-sent event."""
-    name, data = b"", []
+    name, data = b"", list[bytes]()
     for line in lines_in(chunks):
         if not line:
             if any(data):

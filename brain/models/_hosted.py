@@ -27,6 +27,7 @@ from brain._values.recipe import Remembered
 from brain._values.usage import Usage, summed
 from brain.errors import ConfigError, ModelError, WrongTypeError
 from brain.models._catalogue import FREE, Price, facts_of, list_price, listed_model
+from brain.models._cost import prompt_tokens
 from brain.models._endpoint import (
     MAX_REPLY_BYTES,
     TIMEOUT,
@@ -332,10 +333,9 @@ class HostedModel(Remembered):
         except UNEXPECTED_SHAPE:
             usage = Usage(usd=None)
         if reader.was_cut_short():
-            prompt = sum(message.estimated_tokens() for message in request.messages)
             usage = attrs.evolve(
                 usage,
-                input_tokens=usage.input_tokens or prompt,
+                input_tokens=usage.input_tokens or prompt_tokens(request),
                 output_tokens=max(usage.output_tokens, reader.characters() // 4),
             )
             if frame := model_frame():

@@ -116,7 +116,8 @@ async def _chunks(
         failure = error_object(safe_error(error, head["id"]))
         yield event_text({"error": {**failure, "should_retry": False}})
         return
-    yield chunk({}, _finish_reason(result), status=status_of(result))
+    finish_reason = "length" if answer.went_past(result) else _finish_reason(result)
+    yield chunk({}, finish_reason, status=status_of(result))
     if chat.stream_options and chat.stream_options.include_usage:
         yield chunk(None, usage=_usage(result))
     yield "data: [DONE]\n\n"

@@ -14,7 +14,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 import attrs
 
 from brain._runtime.dispatch import Runnable, any_in_progress, pattern_name
-from brain._runtime.effects import raise_recorded
+from brain._runtime.effects import raise_recorded, replay
 from brain._runtime.frame import current_frame
 from brain._runtime.people import NO_DEFAULT, Reminder, Timing, checked
 from brain._runtime.result import is_rejection
@@ -174,7 +174,7 @@ class Tool(Remembered, Generic[P, R]):
 
         def call() -> Any:
             span = call_tool(frame, self, arguments, from_model=False)
-            return snapshot(raise_recorded(span)._returned)
+            return replay(span)
 
         if inspect.iscoroutinefunction(self.function):
             return _awaited(call)  # type: ignore[return-value]

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from brain.authoring import StepLog
+from brain.authoring import PatternResult, StepLog
 from brain.errors import ChangedCodeError, ConfigError, RunBusyError, UnknownRunError
 from brain.patterns import (
     HITL,
@@ -63,7 +63,7 @@ class Order:
     items: list
 
 
-@pytest.mark.parametrize("source", ["once", "callback", "decision"])
+@pytest.mark.parametrize("source", ["once", "callback", "decision", "tool", "child", "step"])
 @pytest.mark.parametrize(
     ("make", "items_of"),
     [
@@ -75,10 +75,15 @@ class Order:
 def test_changing_a_list_inside_a_value_does_not_change_the_record(source, make, items_of):
     def body(task):
         decision = ask_human("Which?")
-        if source == "callback":
-            value = StepLog("steps").call(make)
-        else:
-            value = once(make) if source == "once" else decision
+        child = PatternChain([lambda task: PatternResult("made", value=make())])
+        value = {
+            "once": lambda: once(make),
+            "callback": lambda: StepLog("steps").call(make),
+            "decision": lambda: decision,
+            "tool": lambda: tool(make, name="make")(),
+            "child": lambda: child.run(task).value,
+            "step": lambda: StepLog("steps").need(child, task).value,
+        }[source]()
         items_of(value).append(1)
         ask_human("Go on?")
         ask_human("Sure?")

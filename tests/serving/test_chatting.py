@@ -16,6 +16,8 @@ from brain.patterns import (
     Guard,
     PatternChain,
     PatternRouter,
+    RAGAgent,
+    Reply,
     Runner,
     classify,
     current_run,
@@ -72,6 +74,12 @@ def test_a_stream_has_only_the_answer_and_then_the_usage(serve):
     assert chunks[-1].usage.completion_tokens == 4
     assert site.review(f"/runs/{chunks[0].id}")[1]["answer"] == "It left today."
     assert [each.id for each in site.client().models.list()] == ["desk"]
+
+
+def test_a_stream_that_has_shown_more_than_the_answer_ends_as_cut_off(serve):
+    rambling = Reply("It is tea [1]. " + "Again and again. " * 30, cut_off=True)
+    site = serve(RAGAgent(lambda query: ["Tea"], model=ScriptedModel([rambling])))
+    assert list(site.chat("What?", stream=True))[-1].choices[0].finish_reason == "length"
 
 
 def test_images_reach_the_model_and_an_address_is_only_handed_on(serve):

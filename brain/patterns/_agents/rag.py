@@ -112,14 +112,20 @@ def _messages(given: Any) -> tuple[Message, ...]:
 class RAGAgent(DeclaredPattern, Generic[Value]):
     """Answer from retrieved passages, and cite them.
 
-    `metadata["sources"]` lists the passages that the model was given, so `[1]` is the first.
-    `metadata["cited"]` has the numbers that the answer cites, which may be none. In place of a
-    plainly wrong one, it has that of the passage closest to the answer. If it cites a passage that
-    was not sent, that number is in `"unknown_citations"`. Web pages that the model cites follow the
-    passages, and `"confidence"` is as for `Agent`. With no hits it says so, and calls no model.
+    `metadata["sources"]` lists the passages that the model was given, so `[1]` is the first. Each
+    is a dict of `id`, `text`, `source`, `score` and `metadata`. `metadata["question"]` is what was
+    searched for, which as the executor of a `PlanExecute` is the step. Web pages that the model
+    cites follow the passages, and `"confidence"` is as for `Agent`. With no hits it says so, and
+    calls no model.
+
+    `metadata["cited"]` has the numbers that the answer cites, which may be none. If another passage
+    has over twice as many of the answer's words as a cited one, its number stands in that one's
+    place. The number of a passage that was not sent is in `"unknown_citations"`, and `explain()`,
+    the notebook and `brain ask` warn of it.
 
     A reply that reaches the token limit is a failure that keeps its text, unless the model was
-    only repeating itself: then the answer is what it said before that.
+    only repeating itself: then the answer is what it said before that. The failure's exception is a
+    `CutOffError`. `stream_text` has shown the repeats by then, so it raises in either case.
 
     Args:
         retriever: An `Index`, `f(query)` or `f(query, top_k)`, giving strings, dicts or hits.
@@ -128,7 +134,8 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
         rerank: `f(query, passages)`, which gives a score for each text. The retriever is asked for
             25 more than `top_k`, and those that score best are used.
         instructions: Added to the system prompt. Text, or a function of no arguments.
-        output: A type for `result.value`, as for `Agent`. With no hits the run then fails.
+        output: A type for `result.value`, as for `Agent`. The preamble then has no examples, and
+            with no hits the run fails, with `nothing_found` as its error.
         top_k: The most passages to use. Fewer are sent if they overflow the model's context.
         cutoff: Leave out hits that score under this share of the best, unless they cover another
             part of the question. By default 0.7 for an `Index`'s keyword scores, and otherwise
