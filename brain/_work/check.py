@@ -17,7 +17,6 @@ from brain._values.secrets import masked
 from brain._values.span import Span
 from brain._work.worker import Context, context_of
 from brain.errors import ChangedCodeError, UnknownRunError
-from brain.stores._queue import unfinished
 from brain.stores._stored_run import StoredRun
 
 
@@ -30,7 +29,7 @@ class Stranded(NamedTuple):
 
 def stranded(runner: Any, context: Context | None) -> Iterator[Stranded]:
     tables = runner.store._tables
-    for row in unfinished(tables, runner._run_name):
+    for row in tables.unfinished(runner._run_name):
         run, lacks_context = StoredRun(tables, row.id), False
         try:
             if not _is_to_try(run.read(), runner):

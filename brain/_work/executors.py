@@ -17,7 +17,8 @@ from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.plain import is_subclass
 from brain.errors import ConfigError
-from brain.stores._codec import find_class, parts_of, rebuilt_error
+from brain.stores._codec import parts_of, rebuilt_error
+from brain.stores._objects import find_class
 from brain.tools._tool import Tool, _rebuilt
 
 T = TypeVar("T")

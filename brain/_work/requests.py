@@ -22,13 +22,11 @@ def names_of_steps(pattern: Any) -> Iterator[str]:
     for value in parts(pattern).values():
         given = value.values() if isinstance(value, Mapping) else value
         for each in given if isinstance(value, list | tuple | Mapping) else [value]:
-            for step in [*runnables(each)] or [each] * callable(each):
-                is_changed = getattr(step, "_stands_for", None)
-                yield from names_of_steps(step) if is_changed else [_name_of_step(step)]
-
-
-def _name_of_step(step: Any) -> str:
-    return pattern_name(step) if hasattr(step, "as_tool") else name_of(step)
+            for step in list(runnables(each)) or filter(callable, [each]):
+                if getattr(step, "_stands_for", None):  # a `Changed`
+                    yield from names_of_steps(step)
+                else:
+                    yield pattern_name(step) if hasattr(step, "as_tool") else name_of(step)
 
 
 def as_effect(request: Callable[..., T], *arguments: Any) -> T:

@@ -28,7 +28,7 @@ from brain._values.plain import error_text
 from brain._values.secrets import masked
 from brain._work import executors
 from brain.errors import ChangedCodeError, RunBusyError, StoreError, UnknownRunError
-from brain.stores import RunInfo, Store, _queue
+from brain.stores import RunInfo, Store
 from brain.stores._journal import Journal
 from brain.stores._run_tables import Row
 
@@ -102,7 +102,7 @@ class Job:
         warn("A run was set aside", run_id=row.id, error=error)
         mark = self.code if isinstance(error, ChangedCodeError) else self.worker
         why = masked(error_text(error))
-        _queue.set_aside(self.runner.store._tables, row, mark, why, seconds)
+        self.runner.store._tables.set_aside(row, mark, why, seconds)
 
 
 def context_of(store: Store, run: Any, make: Context | None) -> Any:
@@ -190,13 +190,13 @@ class Worker:
     def _fill(self, is_last_look: bool = False) -> None:
         if is_last_look or time.monotonic() > self._rescued + _RESCUE:
             self._rescued = time.monotonic()
-            _queue.end_dead_leases(self._tables, self._name)
+            self._tables.end_dead_leases(self._name)
         if is_last_look or time.monotonic() > self._reviewed + _REVIEW:
             self._reviewed = time.monotonic()
-            _queue.take_up_again(self._tables, self._name, (self._job.code, self._job.worker))
+            self._tables.take_up_again(self._name, (self._job.code, self._job.worker))
         if not self._next and len(self._at_work) < self._most:
             ours = {row.key for row in self._at_work.values()}
-            due = _queue.free_and_due(self._tables, self._name, 3 * self._most)
+            due = self._tables.free_and_due(self._name, 3 * self._most)
             self._next.extend(row for row in due if row.key not in ours)
         while self._next and len(self._at_work) < self._most:
             if self._at_work and any(map(_is_suspect, (self._next[0], *self._at_work.values()))):
@@ -228,7 +228,7 @@ class Worker:
         self._leaving.set()
         while started := [future for future in self._at_work if not future.done()]:
             with contextlib.suppress(StoreError):
-                taken = _queue.ask_to_leave(self._tables, [self._at_work[f].key for f in started])
+                taken = self._tables.ask_to_leave([self._at_work[f].key for f in started])
                 for future in started:
                     if self._at_work[future].key not in taken:  # its executor has yet to begin it
                         future.cancel()

@@ -47,14 +47,37 @@ class Conversation(Remembered):
     """Give it to an `Agent` or `ReActAgent` as `memory=`, and each run sees the earlier ones.
 
     A turn is a task with all that led to its answer, tool calls included. It is kept once, however
-    often the run is resumed.
+    often the run is resumed. What later turns see of it, here and in a `Chat`, depends on its run:
+
+    - If that waits for a person, the message and a note, which the answer later replaces.
+    - If it was rejected, the message and a note that says so.
+    - If it was interrupted, as by a closed stream or a budget, the message and a note. Each agent
+      also sees its last 50 finished tool calls, up to 2,000 characters of each.
+    - If it failed, or a `Guard` stopped it, nothing. If its process was killed, nothing until it
+      is resumed.
+    - Inside or just before a `HITL` or a `Guard` with `after`, nothing of the answer until that is
+      let through. A `HITL` shows a note in its place, and then any edit. If the run is interrupted
+      before the check, the message is shown with a note.
+
+    A resume or a fork sees only the turns before its own. A fork's answer replaces that of the
+    first run, and a fork that gives none changes nothing.
+
+    The rows of a batch, and the items of a `Map`, see the conversation as it was when the first of
+    them read it, and their own turns, which are kept. With a store, a call that has the first task
+    of an earlier batch goes on with that batch, and writes nothing for a row that it reuses. A
+    `Chat` with no id begins a new conversation for each row.
+
+    A stored run keeps only a count of the messages that came from a conversation. Every later
+    release opens a store of conversations, and one of a newer format is refused.
 
     Args:
         store: A file, `postgresql://...`, or a store of runs to share. By default, memory.
         id: Whose conversation it is: a text, or a function of the run's context that gives one.
             A run that has a context needs it, and a served run needs the function.
         max_tokens: Only the newest turns that fit in this are sent, at an estimated four bytes a
-            token, but always the last question and its answer. All are kept.
+            token, but always the last question and its answer. A turn that does not fit whole is
+            sent without its tool calls. All are kept. Without this, the oldest turns are
+            summarised if the model's window overflows. With it, more are left out instead.
 
     >>> from brain.patterns import Agent
     >>> from brain.testing import ScriptedModel
@@ -78,8 +101,7 @@ class Conversation(Remembered):
     @property
     def messages(self) -> list[Message]:
         """All the messages, oldest first. An interrupted turn's note lists its finished calls."""
-        frame, turns = current_frame(), list[tuple[Message, ...]]()
-        holders = set(holders_at(frame) if frame else ())
+        holders, turns = set(holders_at(current_frame())), list[Messages]()
         with using_store():
             for turn in self._timeline().newest_first():
                 shown = shown_to(Delivery(), turn, holders) or ()
@@ -93,7 +115,7 @@ class Conversation(Remembered):
         A turn that does not fit whole comes without its tool calls and their results.
         """
         frame, reader = current_frame(), Delivery(limit=Limit(self.max_tokens, None))
-        view = View(self._timeline(), reader, holders_at(frame) if frame else ())
+        view = View(self._timeline(), reader, holders_at(frame))
         for source in view.untrusted if frame else ():
             mark(frame, UNTRUSTED, source)  # type: ignore[arg-type]
         return view.turns
@@ -108,7 +130,10 @@ class Conversation(Remembered):
         add_turn(self._timeline(), turn)
 
     def sibling(self, id: Owner, store: Store | None = None) -> Conversation:
-        """Another conversation that is kept in the same place as this one, or else in `store`."""
+        """Another conversation that is kept in the same place as this one, or else in `store`.
+
+        Use it to read one user's conversation outside a run, where `id` is a function.
+        """
         other = Conversation(store, id=id, max_tokens=self.max_tokens)
         if store is None:
             other._turns = self._turns
@@ -151,6 +176,26 @@ class EarlierTurns:
 
     For an agent of your own that must keep to a model's window. Otherwise, `current_run().history`
     has the same messages. Outside a chat there are none.
+
+    Every agent in a chat, built in or not, is shown the earlier turns by these rules:
+
+    - Behind a step, it sees each message as that reached its place. A step is a function, an agent,
+      a line of your own `run`, a workflow's node that writes `input`, or the `run` of a subclass of
+      `Chat`. A turn that never came that way, such as one that 0.2 stored, is left out. So is a
+      failed message in a caller's history, for the agents that it had not reached.
+    - Code changes nothing if it hands on the `task` object, or a `Prompt` filled with it. A
+      function gets an exact `str`, unless it or a function that it refers to names `run` or
+      `ask_model`.
+    - If a later step changed the answer, the agent sees only its own, since either form of
+      another's may hold what was removed.
+    - If a model got a message only in changed form, its other agents see that form too. Hosted
+      models are the same if their name and address are, and others if they are one object.
+    - Inside a `Guard`, it sees only turns that passed. Of a turn that the `Guard` has not seen,
+      `before` gets each message and `after` an answer from elsewhere, and the verdict is kept. If
+      only the answer fails, the message is shown without it.
+    - Agents that see the same turns share one summary, which names their last 20 attachments. A
+      turn whose answer comes later, or is replaced by a fork's, is shown beside the summary.
+    - Its `examples` are marked as such, so that they do not read as this user's words.
 
     Args:
         text: The task that the model will be given. If a subclass has redacted that, the model is

@@ -53,9 +53,9 @@ Passes = Callable[[str, bool], bool | None]
 """`passes(text, is_answer)`: whether a text passes the checks, or None if they could not run."""
 
 
-def holders_at(frame: Frame) -> list[str]:
+def holders_at(frame: Frame | None) -> list[str]:
     """The ids of the patterns above this frame that are holding back their children's answers."""
-    return [_holder(above) for above in _holders_above(frame)]
+    return [_holder(above) for above in _holders_above(frame)] if frame else []
 
 
 def hold(frame: Frame) -> list[str]:
@@ -152,10 +152,8 @@ def _on_interrupt(error: BaseException | None) -> None:
             return turn
         instead = _ended_with(turn, NOTES[INTERRUPTED], INTERRUPTED, None)
         held_by = [each for each in turn.held_by if each not in live]
-        messages = turn.messages[0], instead.messages[-1]
-        return attrs.evolve(
-            turn, replaces=attrs.evolve(instead, messages=messages, held_by=held_by)
-        )
+        instead = attrs.evolve(instead, messages=(turn.messages[0], instead.messages[-1]))
+        return attrs.evolve(turn, replaces=attrs.evolve(instead, held_by=held_by))
 
     for turn in written_in(frame.span._everything())[:1]:  # a later one may quote a draft
         _change_turn(frame, turn, change)
@@ -221,9 +219,7 @@ def screen(frame: Frame, name: str, passes: Passes) -> Callable[[bool], None]:
             shown = turn.seen_within(holders) if turn.passed(key) in (None, CHANGED) else None
             if shown and shown.messages and (messages := as_delivered(here, shown)):
                 unscreened.append((turn, messages))
-    verdicts = {
-        turn.key: _screen_turn(frame, turn, said, passes) for turn, said in unscreened[::-1]
-    }
+    verdicts = {t.key: _screen_turn(frame, t, said, passes) for t, said in reversed(unscreened)}
     known = {name: passed for name, passed in verdicts.items() if passed is not None}
     if known:
         timeline.update({k: functools.partial(_screened, key, v) for k, v in known.items()})

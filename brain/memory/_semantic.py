@@ -35,6 +35,11 @@ class SemanticMemory(Remembered, Closable):
     A `namespace` is a text, or a function of the run's context that gives one. A run that has a
     context, or is served, must name one.
 
+    The file is an index, so every later release opens it. In an `Index` of yours, a search finds
+    these texts only if its `where` names their `namespace`. Any other object will do that has
+    `add(text, *, id, metadata)` and `search(query, top_k, *, where)`, applies `where`, and gives
+    hits with a `text`. `forget` and `clear` also need its `delete(id=None, *, where=None)`.
+
     Args:
         path: The file to keep them in. By default, memory. Or an `Index`, or any object with
             its `add` and `search`, which stays yours to close.

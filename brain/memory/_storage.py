@@ -107,9 +107,9 @@ def turns_named(frame: Frame, name: str) -> Turns | None:
     A run's record refers to a storage by this name, and holds no path or URL.
     """
     store = frame.run.record.opened_by
-    turns = _IN_MEMORY.get(name) if store is None or (own := turns_in(store)).name != name else own
-    if turns is None and name in _LOCATIONS:
-        turns = turns_in(_LOCATIONS[name])
+    if store is not None and (own := turns_in(store)).name == name:
+        return seen_from(frame, own)
+    turns = turns_in(_LOCATIONS[name]) if name in _LOCATIONS else _IN_MEMORY.get(name)
     return turns and seen_from(frame, turns)
 
 

@@ -126,8 +126,11 @@ class Turn:
                 the oldest turns are summarised.
             task: The user's message.
             id: Which conversation it is.
-            history: Or the earlier messages. With neither, it is part of the chat around it.
-            keywords: Those that the children are given. A history is recognised under the same.
+            history: Or the earlier messages, in which each tool call needs its result. With
+                neither, it is part of the chat around it.
+            keywords: Those that the children are given. A history is recognised under the same
+                ones and the same context. Of an object that is not plain data, the texts and whole
+                numbers count.
             summary_prompt: With `{turns}` and `{words}`.
             model: Writes the summaries for this pattern's own child.
         """
@@ -161,7 +164,11 @@ class Turn:
         return self._end(ANSWERED, tuple(messages))
 
     def end(self, result: PatternResult) -> list[Message]:
-        """Save the turn as a child's result ends it, and give its messages: none if it failed."""
+        """Save the turn as a child's result ends it, and give its messages: none if it failed.
+
+        If any result in the tree has a dict as `metadata["echo"]`, the answer keeps that for
+        `EarlierTurns.echo`. A `Swarm` remembers who spoke last this way.
+        """
         if not result.ok:
             return self._end(REJECTED if result.stop_reason == "rejected" else FAILED)
         return self.answer([Message("assistant", result.answer, echo=_echo_in(result) or None)])
@@ -244,16 +251,18 @@ class Turn:
             work=_work_in(span) if ended == INTERRUPTED else {},
             held_by=hold(frame) if ended == ANSWERED else [],
         )
-        if (timeline := self._timeline) is None:
-            pass
-        elif timeline.id is None:
-            for text in dict.fromkeys([self._question.text, span.task]):
+        if self._timeline is not None:
+            self._save(frame, self._timeline, turn)
+        return [] if ended == FAILED else messages
+
+    def _save(self, frame: Frame, timeline: Timeline, turn: KeptTurn) -> None:
+        if timeline.id is None:  # the caller may keep the message as it was sent, or as it is here
+            for text in dict.fromkeys([self._question.text, frame.span.task]):
                 save_in_history(frame, timeline, turn, attrs.evolve(self._question, text=text))
         elif self._is_chat or not frame.run.record.is_before_owners:
             timeline.write(frame, self._key, functools.partial(merged_in_conversation, frame, turn))
-        elif ended == ANSWERED:  # an old run may have added it already, under `add_turn`'s key
+        elif turn.ended == ANSWERED:  # an old run may have added it already, under `add_turn`'s key
             add_turn(timeline, turn.messages)
-        return [] if ended == FAILED else messages
 
 
 def _check_history_is_for(frame: Frame, history: Any) -> None:
@@ -288,8 +297,8 @@ def _versions_in(chat: Span, question: Message, answer: str) -> Versions:
     had_whole: set[str] = set()  # keys for a model and a text that it got unchanged
     steered: dict[str, tuple[list[str], str | None]] = {}  # what a model was told, and its answer
     as_sent = Version(question.text, question.attachments)
-    edits: dict[Any, str]
-    edits = {e[0]: e[1] for span in _spans_of_turn(chat) if (e := span._notes.edited)}
+    edited = filter(None, (span._notes.edited for span in _spans_of_turn(chat)))
+    edits: dict[Any, str] = {pair[0]: pair[1] for pair in edited}  # a person's text, by the draft
 
     def keep(key: str, version: Version | None, branch: Span | None) -> None:
         is_new_branch = branch not in branches.setdefault(key, set())
@@ -402,8 +411,8 @@ def _work_in(chat: Span) -> dict[str, str]:
 def _calls_of(agent: Span) -> Iterator[Span]:
     """The finished tool calls that an agent made itself, in any of its branches."""
     for entry in agent._entries:
-        if entry.kind in ("tool", "around_tool"):
-            yield from [entry] if entry._state == DONE else []
+        if entry.kind in ("tool", "around_tool") and entry._state == DONE:
+            yield entry
         elif entry.kind in ("fork", "branch"):
             yield from _calls_of(entry)
 

@@ -95,14 +95,12 @@ class View:
     def turns(self) -> list[Messages]:
         """Oldest first, after one message with the summary and a note of any turns left out."""
         summary, shown = self._summary, [messages for _, messages in self._rows]
-        has_gaps = self._has_gaps or summary.has_gaps or None in shown
-        notes = [
-            summary.text and _SUMMARY.format(summary.text),
-            summary.files and _FILES.format(", ".join(summary.files)),
-            has_gaps and _LEFT_OUT,
-        ]
-        opening = "\n".join(note for note in notes if isinstance(note, str) and note)
-        first = [(Message("user", opening)._from_memory(),)] if opening else []
+        notes = [_SUMMARY.format(summary.text)] if summary.text else []
+        if summary.files:
+            notes.append(_FILES.format(", ".join(summary.files)))
+        if self._has_gaps or summary.has_gaps or None in shown:
+            notes.append(_LEFT_OUT)
+        first = [(Message("user", "\n".join(notes))._from_memory(),)] if notes else []
         return [*first, *filter(None, shown)]
 
     @property
@@ -201,9 +199,8 @@ class View:
         changed = {*old.changed, *(k for t in turns for k, own in t.versions.items() if own)}
         line = list(self._reader.line())
         # Save it for the place furthest up that sees the same text, so that most can share it.
-        reader = next(
-            (d for d in line if {d.key, d.step} & changed or d.key == old.reader), line[-1]
-        )
+        places = (at for at in line if {at.key, at.step} & changed or at.key == old.reader)
+        reader = next(places, line[-1])
         states = old.unsettled | {turn.key: self._state(turn) for turn in turns}
         unsettled = [(k, v) for k, v in states.items() if v not in (ANSWERED, REJECTED, FAILED, "")]
         files = (name for _, shown in piece for m in shown or () for name in file_names(m))

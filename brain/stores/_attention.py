@@ -21,7 +21,7 @@ def sort_out(tables: Tables) -> None:
         f"SELECT id, owner, lease_end < {{now}} FROM brain_runs WHERE ({STATUS}) = 'running' "
         "AND needs = ''"
     )
-    runs = [(id, owner) for id, owner, has_lapsed in left if has_lapsed or _has_gone(owner)]
+    runs = [(id, owner) for id, owner, lapsed in left if lapsed or not owner or is_dead(owner)]
     sql = f"SELECT id, owner FROM brain_runs WHERE {IN_NEED} AND needs = 'unsorted'"
     for id, owner in runs + tables.db.query(sql):
         with contextlib.suppress(UnknownRunError):
@@ -30,10 +30,6 @@ def sort_out(tables: Tables) -> None:
                 "UPDATE brain_runs SET needs = ? WHERE id = ? AND owner = ? AND updated = ?",
                 *(_needs(tables, row), id, owner, row.updated),
             )
-
-
-def _has_gone(owner: str) -> bool:
-    return not owner or is_dead(owner)
 
 
 def _needs(tables: Tables, row: Row) -> str:

@@ -17,7 +17,7 @@ from brain._values.span import DONE, HIDDEN, Span
 from brain._values.table import Columns, cell, data_frame
 from brain._values.usage import NOTHING, Usage
 from brain.stores._codec import Codec
-from brain.stores._database import from_key, reading
+from brain.stores._database import from_key
 from brain.stores._entries import Entries
 from brain.stores._run_tables import Tables
 
@@ -41,7 +41,7 @@ def calls_frame(tables: Tables, since: datetime.datetime | datetime.timedelta | 
     start = 0.0 if since is None else since.timestamp()
     columns: Columns = {name: [] for name in _TYPES}
     for run_id, bodies in _journals(tables, start):
-        with reading(f"Run {run_id!r}", tables.db.name):
+        with tables.reading(run_id):
             for call in _calls_in(bodies):
                 if call["at"] >= start:
                     time = datetime.datetime.fromtimestamp(call["at"], datetime.UTC)
@@ -73,26 +73,21 @@ def _journals(tables: Tables, start: float) -> Iterator[tuple[str, list[str]]]:
 def _calls_in(bodies: list[str]) -> list[dict[str, Any]]:
     """One run's calls. A span may be written many times, so each counts what it has gained."""
     entries = Entries(Codec(fetch=lambda _: b""))  # no attachment is needed
-    spans: dict[int, Span] = {}  # each as it was last written
-    paths: dict[int, tuple[str, ...]] = {0: ()}
     calls: list[dict[str, Any]] = []
     latest: dict[int, dict[str, Any]] = {}  # the last call of each span
     for position, entry in enumerate(map(entries.read, bodies)):
-        for span, parent in sorted(entry["spans"], key=lambda pair: pair[0].number):
-            number = span.number
-            before, spans[number] = spans.get(number), span
-            paths[number] = paths[parent] + (span.name,) * (span.kind not in HIDDEN)
+        for span, before in sorted(entry["spans"], key=lambda pair: pair[0].number):
             # Only a fork has spans in its first entry, and the run that it copied paid for those.
             if position == 0 or span.kind not in ("model", "spend"):
                 continue
             cost = span._own_usage - (before._own_usage if before else NOTHING)
             is_hit = _is_cache_hit(span) and not (before and _is_cache_hit(before))
             if is_hit or cost.model_calls > 0 or (span.kind == "spend" and before is None):
-                path = paths[parent]
-                latest[number] = {"step": path[-1], "path": "/".join(path), "cost": NOTHING}
-                latest[number] |= {"at": entry["at"], "cached": is_hit}
-                calls.append(latest[number])
-            if call := latest.get(number):  # a call in flight was written before it had a cost
+                path = [each.name for each in entries.line(span)[:-1] if each.kind not in HIDDEN]
+                latest[span.number] = {"step": path[-1], "path": "/".join(path), "cost": NOTHING}
+                latest[span.number] |= {"at": entry["at"], "cached": is_hit}
+                calls.append(latest[span.number])
+            if call := latest.get(span.number):  # in flight, it was written before it had a cost
                 call["cost"] += cost
                 call["ok"] = span.ok
                 call["model"] = (span._notes.model or span.name) if span.kind == "model" else None

@@ -4,9 +4,7 @@ JSON data stands for itself, with two exceptions. A string `"@7"` is the eighth 
 texts: long texts, and any that begin with `@`, are written that way, so that each is stored once.
 An object with the key `"$"` is a value of the kind that this key names.
 
-A store may have been edited, so reading imports nothing and runs none of the user's code. A stored
-class is looked for only among those already loaded, must be of a kind that holds data, and has its
-fields set directly, with no `__init__`, validator or other hook.
+Reading imports nothing and runs none of the user's code: `_objects.py` says how.
 
 A value that cannot be kept comes back as an `Unkept`, and never as a text that could pass for it.
 """
@@ -14,9 +12,6 @@ A value that cannot be kept comes back as an `Unkept`, and never as a text that 
 from __future__ import annotations
 
 import base64
-import collections
-import contextlib
-import dataclasses
 import datetime
 import decimal
 import enum
@@ -25,40 +20,45 @@ import json
 import math
 import pathlib
 import re
-import sys
 import traceback
 import types
 import uuid
 import zoneinfo
-from collections.abc import Callable, Iterator
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from typing import Any
 
-import attrs
 import msgspec
 
 from brain._runtime.result import PatternResult
 from brain._values.attachment import Attachment
 from brain._values.checks import is_deeper
 from brain._values.messages import Message
-from brain._values.plain import SURROGATE, is_subclass, loaded_class, slots_of, snapshot, state_of
+from brain._values.plain import SURROGATE, is_subclass, loaded_class, slots_of, state_of
 from brain._values.secrets import masked, masked_setting
 from brain._values.span import Span
 from brain._values.task import Filled, Task, with_attachments
 from brain._values.tracked import TRACKED
 from brain.errors import BrainError
-from brain.stores import _arrays
-from brain.stores._unkept import Fields, Unkept
+from brain.stores import _arrays, _objects
+from brain.stores._objects import SLOTTED, SUBCLASSED, TIMES, Fields, Unkept, class_name
 
 _SHORT = 24  # a shorter text is not worth a reference
 _MAX_DEPTH = 100
 _MAX_JSON_DEPTH = 4 * _MAX_DEPTH + 20  # a level of a value is written as up to four
 _INSIDE_PAIR = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
 
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
 # Kinds that are written as one string: the class, how it is written, how it is read.
 _SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "float": (float, float.__repr__, float),  # NaN and the infinities
     "int": (int, hex, lambda text: int(text, 16)),  # one that JSON readers may refuse
-    "bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
+    "bytes": (bytes, _base64, base64.b64decode),
+    "bytearray": (bytearray, _base64, lambda text: bytearray(base64.b64decode(text))),
     "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
@@ -74,46 +74,32 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
         lambda ratio: f"{ratio.numerator:x}/{ratio.denominator:x}",
         lambda text: fractions.Fraction(*(int(part, 16) for part in text.split("/"))),
     ),
-    "bytearray": (
-        bytearray,
-        lambda data: base64.b64encode(data).decode(),
-        lambda text: bytearray(base64.b64decode(text)),
-    ),
     "uuid": (uuid.UUID, uuid.UUID.__str__, uuid.UUID),
     "path": (pathlib.PurePath, pathlib.PurePath.__str__, pathlib.Path),
 }
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _BASES = (dict, list, str, *_COLLECTIONS.values(), *(kind for kind, _, _ in _SCALARS.values()))
 # Classes that count as kept whole when they come back as one of `_BASES`.
-_EXACT = {
-    *_BASES,
-    *TRACKED.values(),
-    collections.Counter,
-    type(pathlib.Path()),
-    Filled,
-    Task,
-    Fields,
-}
-# A user's subclass of one of these is rebuilt.
-_SUBCLASSED: tuple[Any, ...] = (
-    *(dict, collections.OrderedDict, collections.Counter, collections.defaultdict),
-    *(list, set, frozenset, tuple, str, bytes, bytearray, int, float, complex, decimal.Decimal),
-)
-# So is one of these, whose constructors take no copy. The second kind keep their data in slots.
-_TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
-_SLOTTED = (uuid.UUID, fractions.Fraction, pathlib.Path, type(pathlib.PurePath()))
-# Methods that make, copy or set up an object, and have no say in what it gives afterwards.
-_LIFE_CYCLE = {
-    *("__new__", "__init__", "__init_subclass__", "__class_getitem__", "__dict__"),
-    *("__reduce__", "__reduce_ex__", "__getstate__", "__getnewargs__", "__setstate__"),
-}
+_EXACT = {*_BASES, *TRACKED.values(), Counter, type(pathlib.Path()), Filled, Task, Fields}
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
 
+# How to read each kind that needs nothing but its decoded `v`.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **{kind: read for kind, (_, _, read) in _SCALARS.items()},
+    "set": lambda items: set(map(_hashable, items)),
+    "frozenset": lambda items: frozenset(map(_hashable, items)),
+    "dict": lambda pairs: {_hashable(name): item for name, item in pairs},
+    "counter": Counter,
+    "ordered": OrderedDict,
+    "deque": lambda parts: deque(*parts),
+    "range": lambda parts: range(*parts),
+    "zoned": lambda parts: _zoned(datetime.datetime.fromisoformat(parts[0]), parts[1]),
+    "attached": with_attachments,
+    "result": PatternResult.from_dict,
+    "span": Span.from_dict,
+}
+
 Notice = Callable[[object, str, bool], None]
-
-_MAIN = ("__main__", "__mp_main__")
-
-_REQUIRED: Any = object()
 
 _PLAIN = (str, int, float, bool, bytes, type(None))
 # Begins the note that holds a stored error's traceback.
@@ -134,6 +120,20 @@ def loads(text: str) -> Any:
     if is_deeper(text, _MAX_JSON_DEPTH):
         raise ValueError(f"the JSON is nested more than {_MAX_JSON_DEPTH} levels deep")
     return json.loads(text)
+
+
+def pack(**fields: Any) -> tuple[str, dict[str, bytes]]:
+    """JSON that stands alone, since it has its own `texts`, and the attachments that it names."""
+    codec = Codec()
+    data = {name: codec.encode(value) for name, value in fields.items()}
+    return dumps({**data, "texts": codec.new_texts()}), codec.new_files()
+
+
+def unpack(body: str, fetch: Any) -> Any:
+    """The fields that were given to `pack`. `fetch` is as for a `Codec`."""
+    stored, codec = loads(body), Codec(fetch=fetch)
+    codec.add_texts(stored.pop("texts"))
+    return codec.decode(stored)
 
 
 class _TooDeep(Exception):
@@ -246,7 +246,7 @@ class Codec:
         """Data that comes back as an `Unkept`, which prints as `text`."""
         if self._as_text:
             return self.text(text)
-        data = {"$": "lost", "v": list(map(self.text, [text, key, _class_name(type(value))]))}
+        data = {"$": "lost", "v": list(map(self.text, [text, key, class_name(type(value))]))}
         self._originals[id(data)] = data, value
         return data
 
@@ -254,13 +254,13 @@ class Codec:
         """Data for a value of numpy or pandas. None for any other."""
         if self._as_text or (taken := _arrays.take_apart(value)) is None:
             return None
-        about = [_repr(value), key, _class_name(type(value))]
+        about = [_repr(value), key, class_name(type(value))]
         return {"$": "array", "v": self.encode([about, *taken], key)}
 
     def _encode_container(self, value: Any, key: str) -> Any:
         """Data for a container that is more than its items. None for any other value."""
         cls = type(value)
-        if cls is collections.defaultdict:
+        if cls is defaultdict:
             factory = value.default_factory
             if factory in _FACTORIES.values():
                 return {"$": "defaultdict", "v": [factory.__name__, self._encode_dict(value, key)]}
@@ -268,17 +268,17 @@ class Codec:
                 self.notice(value, key, False)
                 factory = self._stand_in(factory, f"the default of {key}", _repr(factory))
             return {"$": "defaultdict", "v": [factory, self._encode_dict(value, key)]}
-        if cls is collections.OrderedDict:
+        if cls is OrderedDict:
             return {"$": "ordered", "v": self._encode_dict(value, key)}
-        if cls is collections.deque:
+        if cls is deque:
             return {"$": "deque", "v": [self._encode_list(list(value), key), value.maxlen]}
         if cls is range:
             return {"$": "range", "v": self.encode([value.start, value.stop, value.step])}
-        if _is_native_record(cls):
+        if _objects.is_native_record(cls):
             items, more = value.__reduce__()[1]
             parts = [self.encode(items, key), self.encode(more, key)]
             return {"$": "subclass", "class": self._name(cls), "v": parts}
-        base = _built_in_base(cls)
+        base = _objects.built_in_base(cls)
         return base and self._encode_subclass(value, base, key)
 
     def _encode_subclass(self, value: Any, base: Any, key: str) -> Any:
@@ -290,7 +290,7 @@ class Codec:
         state = {name: item for name, item in state_of(value).items() if name not in of_base}
         if all(map(_is_plain, state.values())):
             kept = self.encode(state, key)
-        elif self._as_text or not _has_own_methods(type(value), base):
+        elif self._as_text or not _objects.has_own_methods(type(value), base):
             return None
         else:
             kept = {"$": "dict", "v": []}
@@ -301,9 +301,9 @@ class Codec:
                     self.notice(value, key, False)
                     part = self._stand_in(item, f"{key}.{name}", f"<{type(item).__name__}>")
                 kept["v"].append([self.encode(name), part])
-        if base in (*_TIMES, *_SLOTTED):
+        if base in (*TIMES, *SLOTTED):
             plain = self._encode_scalar(value)
-        elif base is collections.defaultdict:
+        elif base is defaultdict:
             plain = self.encode(base(value.default_factory, value), key)
         else:
             plain = self.encode(str.__str__(value) if base is str else base(value), key)
@@ -320,6 +320,7 @@ class Codec:
         return None
 
     def _encode_object(self, value: Any, key: str) -> Any:
+        """Data for any value that JSON does not have. The first test that fits decides."""
         cls = type(value)
         if cls is Message:  # each turn of a chat has some, so they skip the other tests
             return self._encode_fields(value, key)
@@ -345,10 +346,11 @@ class Codec:
         if is_subclass(cls, "numpy", "generic") and type(value.item()) is not cls:
             return self.encode(value.item(), key)
         if isinstance(value, _BASES) and cls not in _EXACT and not hasattr(cls, "_fields"):
-            if _changes_its_base(cls) and not self._as_text:
+            base = next(each for each in cls.__mro__ if each in (*_EXACT, *SUBCLASSED, *SLOTTED))
+            if _objects.changes_its_base(cls, base) and not self._as_text:
                 return self._encode_lost(value, key, _repr(value))
             self.notice(value, key, False)
-        if isinstance(value, collections.Counter):
+        if isinstance(value, Counter):
             return {"$": "counter", "v": self._encode_dict(value, key)}
         if isinstance(value, dict):
             return self._encode_dict(value, key)
@@ -358,8 +360,8 @@ class Codec:
             return self.text(str.__str__(value))
         if data := self._encode_scalar(value):
             return data
-        for kind, base in _COLLECTIONS.items():
-            if isinstance(value, base):
+        for kind, collection in _COLLECTIONS.items():
+            if isinstance(value, collection):
                 named = {"class": self._name(cls)} if hasattr(cls, "_fields") else {}
                 return {"$": kind, "v": self._encode_list(list(value), key), **named}  # type: ignore[call-overload]
         if isinstance(value, PatternResult | Span):
@@ -368,7 +370,7 @@ class Codec:
         if isinstance(value, BaseException):
             self._name(cls)
             return {"$": "error", "v": self.encode(parts_of(value), key)}
-        if _holds_data(cls):
+        if _objects.holds_data(cls):
             return self._encode_fields(value, key)
         return self._encode_lost(value, key, _repr(value))
 
@@ -393,12 +395,12 @@ class Codec:
         return [self.encode(item, key) for item in items]
 
     def _name(self, cls: type) -> str:
-        self.classes[name := _class_name(cls)] = cls
+        self.classes[name := class_name(cls)] = cls
         return self.text(name)
 
     def _find(self, name: str) -> type | None:
         if name not in self.classes:
-            self.classes[name] = find_class(name)
+            self.classes[name] = _objects.find_class(name)
         return self.classes[name]
 
     def decode(self, data: Any) -> Any:
@@ -413,34 +415,21 @@ class Codec:
             return {name: self.decode(item) for name, item in data.items()}
         if id(data) in self._originals:
             return self._originals[id(data)][1]
-        named = self._find(self.decode(data["class"])) if "class" in data else None
-        return self._decode_kind(data["$"], self.decode(data["v"]), named, data)
+        kind, value = data["$"], self.decode(data["v"])
+        return _READERS[kind](value) if kind in _READERS else self._decode_kind(kind, value, data)
 
-    def _decode_kind(self, kind: str, value: Any, cls: Any, data: dict[str, Any]) -> Any:
-        if kind in _SCALARS:
-            return _SCALARS[kind][2](value)
+    def _decode_kind(self, kind: str, value: Any, data: dict[str, Any]) -> Any:
+        cls: Any = self._find(self.decode(data["class"])) if "class" in data else None
         match kind:
             case "tuple":
                 is_named = cls and issubclass(cls, tuple) and hasattr(cls, "_fields")
                 fits = is_named and len(cls._fields) == len(value)
                 return tuple.__new__(cls if fits else tuple, value)
-            case "set" | "frozenset":
-                return _COLLECTIONS[kind](_hashable(item) for item in value)
-            case "dict":
-                return {_hashable(name): item for name, item in value}
-            case "counter":
-                return collections.Counter(value)
             case "defaultdict":
                 factory = _FACTORIES[value[0]] if type(value[0]) is str else value[0]
-                return collections.defaultdict(factory, value[1])
-            case "ordered":
-                return collections.OrderedDict(value)
-            case "deque":
-                return collections.deque(*value)
-            case "range":
-                return range(*value)
+                return defaultdict(factory, value[1])
             case "subclass":
-                return _as_subclass(cls, *value)
+                return _objects.as_subclass(cls, *value)
             case "lost":
                 text, where, name = map(str.__str__, value)
                 return Unkept(text, where, name, self._find(name))
@@ -455,10 +444,6 @@ class Codec:
                     self.files[source] = self.fetch(source)
                 data_or_url = self.files[source] if is_file else source
                 return Attachment._stored(data_or_url, media_type, name)
-            case "attached":
-                return with_attachments(value)
-            case "zoned":
-                return _zoned(datetime.datetime.fromisoformat(value[0]), value[1])
             case "table":
                 names = self.decode(data["columns"])
                 return [dict(zip(names, row, strict=True)) for row in value]
@@ -466,13 +451,9 @@ class Codec:
                 members = cls.__members__.values() if cls and issubclass(cls, enum.Enum) else ()
                 return next((member for member in members if member.value == value), value)
             case "object":
-                return _rebuilt(cls, self.decode(data["class"]), value)
+                return _objects.as_record(cls, self.decode(data["class"]), value)
             case "error":
                 return rebuilt_error(value, self._find)
-            case "result":
-                return PatternResult.from_dict(value)
-            case "span":
-                return Span.from_dict(value)
         raise ValueError(f"unknown kind {kind!r}")
 
 
@@ -504,103 +485,6 @@ def _repr(value: object) -> str:
         return object.__repr__(value)
 
 
-def _class_name(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
-
-
-def find_class(name: str) -> type | None:
-    """The loaded class that has this stored name, if any. Nothing is imported."""
-    module, _, qualname = name.partition(":")
-    found: Any = sys.modules.get(module)
-    for part in qualname.split("."):
-        found = vars(found).get(part) if isinstance(found, type | types.ModuleType) else None
-    if isinstance(found, type):
-        return found
-    # It was defined in a function, or in a script that is now imported, or the other way round.
-    # Or it is one of ours, and has moved to another module.
-    for cls in _all_classes():
-        if cls.__qualname__ == qualname and (
-            cls.__module__ == module
-            or module in _MAIN
-            or cls.__module__ in _MAIN
-            or (module.startswith("brain.") and cls.__module__.startswith("brain."))
-        ):
-            return cls
-    return None
-
-
-def _all_classes() -> Iterator[type]:
-    """Every loaded class. Among the subclasses of one class, the newest comes first."""
-    seen: set[int] = set()
-    stack: list[type] = [object]
-    while stack:
-        if id(cls := stack.pop()) not in seen:
-            seen.add(id(cls))
-            yield cls
-            stack.extend(type.__subclasses__(cls))
-
-
-def _holds_data(cls: type) -> bool:
-    """Whether it is an attrs, dataclass, msgspec or pydantic class, with no finaliser to run."""
-    declared = attrs.has(cls) or dataclasses.is_dataclass(cls)
-    modelled = is_subclass(cls, "msgspec", "Struct") or is_subclass(cls, "pydantic", "BaseModel")
-    return (declared or modelled) and not (hasattr(cls, "__del__") or hasattr(cls, "_declared"))
-
-
-def _built_in_base(cls: type) -> Any:
-    """The built-in type that a user's class adds only Python code to, if any."""
-    modules = ("builtins", "collections", "decimal")
-    own: Any = [each for each in cls.__mro__[:-1] if each.__module__ in modules]
-    is_other = (
-        cls.__module__.partition(".")[0] in ("brain", "numpy")
-        or hasattr(cls, "_fields")
-        or _holds_data(cls)
-    )
-    if issubclass(cls, (*_TIMES, *_SLOTTED)):
-        base = next(each for each in (*_TIMES, *_SLOTTED) if issubclass(cls, each))
-        added = (vars(each) for each in cls.__mro__ if not issubclass(base, each))
-        is_native = any(isinstance(m.get("__new__"), types.BuiltinFunctionType) for m in added)
-        is_own = cls is not base and cls not in _EXACT and not hasattr(cls, "__del__")
-        return base if is_own and not (is_native or is_other) else None
-    if not own or own[0] is cls or own[0] not in _SUBCLASSED or is_other:
-        return None
-    if not all(issubclass(own[0], each) for each in own):
-        return None
-    try:
-        return None if hasattr(cls, "__del__") or own[0].__new__(cls) is None else own[0]
-    except TypeError:  # it has native code of its own
-        return None
-
-
-def _is_native_record(cls: type) -> bool:
-    """Whether it is a tuple with named fields such as `time.struct_time`, and can be made anew."""
-    own = vars(cls)
-    return "n_sequence_fields" in own and isinstance(own.get("__new__"), types.BuiltinFunctionType)
-
-
-def _changes_its_base(cls: type) -> bool:
-    """Whether the built-in type in its place would give other results, with no error."""
-    if cls.__module__.partition(".")[0] == "brain" or "n_sequence_fields" in vars(cls):
-        return False
-    base = next(each for each in cls.__mro__ if each in (*_EXACT, *_SUBCLASSED, *_SLOTTED))
-    added = (vars(each) for each in cls.__mro__ if not issubclass(base, each))
-    return any(
-        hasattr(member, "__get__") and (hasattr(base, name) or name == "__missing__")
-        for members in added
-        for name, member in members.items()
-        if name not in _LIFE_CYCLE
-    )
-
-
-def _has_own_methods(cls: type, base: type) -> bool:
-    added = (vars(each) for each in cls.__mro__ if not issubclass(base, each))
-    return any(
-        hasattr(member, "__get__") and name not in ("__init__", "__dict__", "__weakref__")
-        for members in added
-        for name, member in members.items()
-    )
-
-
 def _is_harmless(name: object, value: Any) -> bool:
     """Whether an attribute is a plain value, or a collection of them, with no secret by name."""
     if masked_setting(name, value) is not value:
@@ -608,94 +492,6 @@ def _is_harmless(name: object, value: Any) -> bool:
     if type(value) is dict:
         return all(_is_plain(list(pair)) and _is_harmless(*pair) for pair in value.items())
     return _is_plain(list(value) if type(value) is set else value)
-
-
-def _as_subclass(cls: type | None, plain: Any, state: dict[str, Any]) -> Any:
-    """An object of `cls` with these items; only the items if the class is gone."""
-    if cls and _is_native_record(cls):  # its fields may differ from one system to another
-        return cls(plain, {name: item for name, item in state.items() if name in vars(cls)})
-    base: Any = cls and _built_in_base(cls)
-    if cls is None or not base or not isinstance(plain, base):
-        return plain
-    if base in _SLOTTED:
-        return _filled(object.__new__(cls), state_of(plain) | state)
-    value = base.__new__(cls, *(plain.__reduce_ex__(4)[1] if base in _TIMES else [plain]))
-    if isinstance(plain, dict):
-        for name, item in plain.items():  # an OrderedDict's `__init__` would run the user's code
-            base.__setitem__(value, name, item)
-        state = state_of(plain) | state if base is collections.defaultdict else state  # its default
-    elif isinstance(plain, list | set | bytearray):
-        base.__init__(value, plain)
-    return _filled(value, state)
-
-
-def _rebuilt(cls: type | None, stored_name: str, state: dict[str, Any]) -> Any:
-    """An object of `cls` with this state; a dict if the class is gone or no longer fits."""
-    if cls is not None and _holds_data(cls):
-        full = snapshot(_defaults(cls)) | state  # a copy, since a default may be a list
-        if not any(item is _REQUIRED for item in full.values()):
-            with contextlib.suppress(TypeError, AttributeError):
-                return _filled(_blank(cls), full)
-    fields = {name: item for name, item in state.items() if not name.startswith("__pydantic")}
-    return Fields.of(stored_name, fields | (state.get("__pydantic_extra__") or {}))
-
-
-def _filled(value: Any, state: dict[str, Any]) -> Any:
-    slots = slots_of(type(value))
-    for name, item in state.items():
-        if name in slots:
-            slots[name].__set__(value, item)
-        elif hasattr(value, "__dict__"):
-            vars(value)[name] = item
-    if "_attrs_cached_hash" in slots:
-        slots["_attrs_cached_hash"].__set__(value, None)
-    return value
-
-
-def _blank(cls: Any) -> Any:
-    """An instance of `cls`, made without running any of the user's code."""
-    if not is_subclass(cls, "msgspec", "Struct"):
-        return object.__new__(cls)
-    # A Struct is made only by calling its class, so a subclass skips its `__post_init__`.
-    maker = cls
-    if hasattr(cls, "__post_init__"):
-        maker = type(cls)("_Blank", (cls,), {"__post_init__": lambda self: None})
-    value = maker(**dict.fromkeys(cls.__struct_fields__))
-    vars(object)["__class__"].__set__(value, cls)
-    return value
-
-
-def _defaults(cls: Any) -> dict[str, Any]:
-    """Each field's default, in case the class has gained fields since the value was stored.
-
-    A field is `_REQUIRED` if it has none, or only a factory that might run the user's code.
-    """
-
-    def pick(default: Any, factory: Any, *missing: Any) -> Any:
-        if any(factory is kind for kind in (list, dict, set, tuple)):
-            return factory()
-        return _REQUIRED if callable(factory) or any(default is m for m in missing) else default
-
-    if attrs.has(cls):
-        return {
-            f.name: pick(f.default, getattr(f.default, "factory", None), attrs.NOTHING)
-            for f in attrs.fields(cls)
-            if f.init
-        }
-    if dataclasses.is_dataclass(cls):
-        fields = [f for f in dataclasses.fields(cls) if f.init]
-        return {f.name: pick(f.default, f.default_factory, dataclasses.MISSING) for f in fields}
-    if is_subclass(cls, "msgspec", "Struct"):
-        names, given = cls.__struct_fields__, cls.__struct_defaults__
-        padded = [msgspec.NODEFAULT] * (len(names) - len(given)) + list(given)
-        return {
-            name: pick(default, getattr(default, "factory", None), msgspec.NODEFAULT)
-            for name, default in zip(names, padded, strict=True)
-        }
-    return {
-        name: _REQUIRED if f.is_required() else pick(f.default, f.default_factory)
-        for name, f in cls.model_fields.items()
-    }
 
 
 def parts_of(error: BaseException) -> dict[str, Any]:
@@ -707,7 +503,7 @@ def parts_of(error: BaseException) -> dict[str, Any]:
     ours = isinstance(error, BrainError)
     state = {name: value for name, value in vars(error).items() if ours or _is_plain(value)}
     state.pop("__notes__", None)
-    # The library's own errors were masked as they were raised, but for a person's reason.
+    # Our own errors were masked as they were raised. A person's reason in one is kept as written.
     message = str(error) if ours else masked(str(error))
     if not ours:
         state = {name: _masked(masked_setting(name, value)) for name, value in state.items()}
@@ -722,8 +518,8 @@ def parts_of(error: BaseException) -> dict[str, Any]:
         if not (module := str(frame.f_globals.get("__name__"))).startswith("brain.")
     ]
     return {
-        "class": _class_name(type(error)),
-        "classes": [_class_name(cls) for cls in type(error).__mro__ if issubclass(cls, Exception)],
+        "class": class_name(type(error)),
+        "classes": [class_name(cls) for cls in type(error).__mro__ if issubclass(cls, Exception)],
         "partial": not whole or bool(set(vars(error)) - {*state, "__notes__"}),
         "message": message,
         "args": [a if ours else _masked(a) for a in arguments] if whole else [message],

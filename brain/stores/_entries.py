@@ -83,6 +83,8 @@ class Entries:
         self.codec = codec
         self.count = 0  # of the entries written or read
         self.had_context = False
+        self.spans: dict[int | None, Span] = {}  # each as it was last read, by its number
+        self.parents: dict[int | None, int] = {}  # for each span read or to be written
         self.questions: dict[str, dict[str, Any]] = {}  # all that they have, by id
         self._histories: list[History] = []
         self._history_numbers: dict[History, int] = {}
@@ -90,17 +92,13 @@ class Entries:
         self._changes: dict[int | None, Sequence[Change]] = {}  # as last written, by span
 
     def write(
-        self,
-        record: Record,
-        spans: list[tuple[Span, int]],
-        decisions: Sequence[Decision],
-        events: list[list[Any]],
+        self, record: Record, spans: list[Span], decisions: list[Decision], events: list[Any]
     ) -> str:
-        """The next entry as JSON. Each of `spans` comes with the number of its parent."""
+        """The next entry as JSON."""
         is_first = self.count == 0
         entry = self._write_header(record) if is_first else {}
         if spans or not is_first:
-            entry["spans"] = [self._write_span(span, parent) for span, parent in spans]
+            entry["spans"] = [self._write_span(span) for span in spans]
             entry["at"] = int(time.time() * 1000) / 1000
             if made := [attrs.asdict(decision, recurse=False) for decision in decisions]:
                 entry["decisions"] = [self.codec.encode(decision) for decision in made]
@@ -114,12 +112,12 @@ class Entries:
         return dumps(entry)
 
     def read(self, body: str) -> dict[str, Any]:
-        """The next entry, with its `decisions` and its `spans`, as `(span, parent's number)`."""
+        """The next entry, decoded. Its `spans` are pairs of a span and any that it replaces."""
         entry: dict[str, Any] = loads(body)
         self.count += 1
         self.codec.add_texts(entry.get("texts", []))
         self.had_context |= "context" in entry
-        entry["spans"] = [(self._read_span(row), row[1]) for row in entry.get("spans", ())]
+        entry["spans"] = [self._take_span(row) for row in entry.get("spans", ())]
         entry["decisions"] = list(map(read_decision, self.codec.decode(entry.get("decisions", []))))
         if "events" in entry:
             entry["events"] = self.codec.decode(entry["events"])
@@ -128,15 +126,9 @@ class Entries:
     def _write_header(self, record: Record) -> dict[str, Any]:
         encode, task = self.codec.encode, record.task
         entry = {"format": record.format, "task": encode(str.__str__(task))}
-        kwargs = record.kwargs.items()
-        entry["kwargs"] = (
-            {
-                "$": "dict",
-                "v": [[encode(k), self.codec.whole(v, f"kwargs[{k!r}]")] for k, v in kwargs],
-            }
-            if kwargs
-            else {}
-        )
+        given = record.kwargs.items()
+        pairs = [[encode(k), self.codec.whole(v, f"kwargs[{k!r}]")] for k, v in given]
+        entry["kwargs"] = {"$": "dict", "v": pairs} if pairs else {}
         if isinstance(task, Task):
             entry["with"] = encode([task.value, list(task.attachments)], "the task")
         if origin := attrs.asdict(record.origin, filter=lambda _, value: bool(value)):
@@ -157,7 +149,7 @@ class Entries:
             record.task = Task(record.task).carrying(value=given[0], attachments=tuple(given[1]))
         expect(str, record.task, *record.kwargs.keys())
 
-    def _write_span(self, span: Span, parent: int) -> list[Any]:
+    def _write_span(self, span: Span) -> list[Any]:
         encode, text = self.codec.encode, self.codec.text
         more: dict[str, Any] = {}
         for key, (field, default) in _OPTIONAL.items():
@@ -186,9 +178,25 @@ class Entries:
             more["value"] = self.codec.whole(span._returned, f"the result of {span.name}")
         # As data, a tool's arguments share their texts with the call that asked for them.
         task = encode(json.loads(span.task)) if span.kind == "tool" else text(span.task)
-        head = span.number, parent, span.kind, text(span.name), span._occurrence, task
+        name, parent = text(span.name), self.parents[span.number]
+        head = span.number, parent, span.kind, name, span._occurrence, task
         times = round(span.start * 1e6), round(span.seconds * 1e6)
         return [*head, *times, span._state, 1 if span.ok else 0, text(span.answer), more]
+
+    def _take_span(self, row: list[Any]) -> tuple[Span, Span | None]:
+        span = self._read_span(row)
+        replaced = self.spans.get(span.number)
+        self.spans[span.number], self.parents[span.number] = span, row[1]
+        return span, replaced
+
+    def line(self, span: Span) -> list[Span]:
+        """The spans that were read, from the outermost down to this one."""
+        line = [span]
+        while parent := self.parents[line[-1].number]:
+            if parent >= (line[-1].number or 0):
+                raise ValueError(f"span {line[-1].number} comes before its parent")
+            line.append(self.spans[parent])
+        return line[::-1]
 
     def _read_span(self, row: list[Any]) -> Span:
         number, parent, kind, name, occurrence, task, start, length, state, ok, answer, more = (

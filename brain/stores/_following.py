@@ -5,7 +5,6 @@ The rule: an entry always gives the same events, so each has the same `seq` for 
 
 from __future__ import annotations
 
-import functools
 import math
 import time
 from collections.abc import Iterator
@@ -19,9 +18,7 @@ from brain._runtime.waits import has_event, paused_data, received_data
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE, HALTED, HIDDEN, Span
 from brain.stores._codec import Codec
-from brain.stores._database import reading
 from brain.stores._entries import Entries
-from brain.stores._references import read_file
 from brain.stores._run_tables import Tables
 from brain.stores._stored_run import StoredRun
 
@@ -56,9 +53,7 @@ class Follower:
     def __init__(self, tables: Tables, run_id: str, after: int) -> None:
         self._tables, self._after, self._seq = tables, after, 0
         self._row, self.goes_on = tables.get(run_id), True
-        self._entries = Entries(Codec(fetch=functools.partial(read_file, tables.db.query)))
-        self._spans: dict[int | None, Span] = {}
-        self._parents: dict[int | None, int] = {}
+        self._entries = Entries(Codec(fetch=tables.read_file))
 
     def read(self) -> list[Event] | None:
         """The events since the last call, or None once the run has ended or waits."""
@@ -68,7 +63,7 @@ class Follower:
         """The events since the last call. `goes_on` then says whether anyone works on the run."""
         self.goes_on, bodies = self._tables.news(self._row, self._entries.count)
         events = []
-        with reading(f"Run {self._row.id!r}", self._tables.db.name):
+        with self._tables.reading(self._row.id):
             for entry in map(self._entries.read, bodies):
                 for span, kind, data in self._in_entry(entry):
                     self._seq += 1
@@ -81,16 +76,13 @@ class Follower:
 
     def _in_entry(self, entry: dict[str, Any]) -> Iterator[Happening]:
         """What began, outermost first; what was emitted; and what ended, innermost first."""
-        changes = [(self._spans.get(span.number), span) for span, _ in entry["spans"]]
-        for span, parent in entry["spans"]:
-            self._spans[span.number], self._parents[span.number] = span, parent
-        changes.sort(key=lambda change: change[1].number or 0)
-        for old, span in changes:
+        changes = sorted(entry["spans"], key=lambda change: change[0].number)
+        for span, old in changes:
             if span.kind in _WITH_START and (old is None or old._state == DONE != span._state):
                 yield span, *opening(span)
         for number, kind, data in entry.get("events", ()):
-            yield self._spans[number], kind, data
-        for old, span in sorted(changes, key=lambda change: -len(self._line(change[1]))):
+            yield self._entries.spans[number], kind, data
+        for span, old in sorted(changes, key=lambda change: -len(self._entries.line(change[0]))):
             if span._state != DONE:
                 yield from self._pauses(old, span)
             elif old is None or old._state != DONE:
@@ -103,19 +95,12 @@ class Follower:
             yield span, "paused", paused_data(span)
         else:
             return
-        for above in reversed(self._line(span)):
+        for above in reversed(self._entries.line(span)):
             if above.kind == "tool":
                 yield above, *closing(above, is_paused=True)
 
-    def _line(self, span: Span) -> list[Span]:
-        """The spans from the outermost down to this one."""
-        line = [span]
-        while parent := self._parents[line[-1].number]:
-            line.append(self._spans[parent])
-        return line[::-1]
-
     def _event(self, at: Span, kind: str, data: Any) -> Event:
-        line = self._line(at)
+        line = self._entries.line(at)
         shown = [span for span in line if span.kind not in HIDDEN]
         parent, span = [None, None, *shown][-2:]
         about: Any = {"run_id": self._row.id, "span": span, "parent": parent, "seq": self._seq}

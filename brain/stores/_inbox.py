@@ -17,9 +17,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from brain._runtime.record import MAX_EVENTS
-from brain.stores._codec import Codec, dumps, loads
+from brain.stores._codec import pack, unpack
 from brain.stores._database import Query, key
-from brain.stores._references import add_files, read_file
+from brain.stores._references import add_files
 from brain.stores._run_tables import Row, Tables, soon
 
 # Why nothing was added.
@@ -42,20 +42,18 @@ def letters(tables: Tables, row: Row, after: int) -> list[Letter]:
     """A run's inbox beyond this position, in order."""
 
     def decoded(body: str) -> Any:
-        stored, codec = loads(body), Codec(fetch=functools.partial(read_file, tables.db.query))
-        codec.add_texts(stored["texts"])
-        return codec.decode(stored["fields"])
+        return unpack(body, tables.read_file)["fields"]
 
     rows = tables.db.query(
         "SELECT position, entries, name, body FROM brain_runs JOIN brain_inbox ON run = number "
         "WHERE id = ? AND position > ? ORDER BY position",
         *(row.key, after),
     )
-    return [
-        Letter(position, entries, kind, id, functools.partial(decoded, body))
-        for position, entries, name, body in rows
-        for kind, _, id in [name.partition(" ")]
-    ]
+    found = []
+    for position, entries, name, body in rows:
+        kind, _, id = name.partition(" ")
+        found.append(Letter(position, entries, kind, id, functools.partial(decoded, body)))
+    return found
 
 
 def post(
@@ -81,9 +79,8 @@ def post(
     """
     bodies, files = dict[str, str](), dict[str, bytes]()
     for id, fields in given.items():
-        data = (codec := Codec()).encode(fields)
-        bodies[f"{kind} {id}"] = dumps({"fields": data, "texts": codec.new_texts()})
-        files |= codec.new_files()
+        bodies[f"{kind} {id}"], attached = pack(fields=fields)
+        files |= attached
 
     def work(query: Query) -> str | None:
         if (row := tables.find(run_id, query)) is None or (owner and row.owner != owner):

@@ -24,13 +24,12 @@ from brain._runtime.result import PatternResult
 from brain._runtime.steering import with_unread
 from brain._values.span import DONE, Span
 from brain.errors import ChangedCodeError, RunBusyError, StoreError, UnknownRunError
-from brain.stores import _queue
 from brain.stores._codec import Codec
 from brain.stores._database import T
 from brain.stores._entries import Entries
 from brain.stores._following import AnswerKeeper
 from brain.stores._needs import QUESTION, asks_for
-from brain.stores._run_tables import Row, Standing, Tables, new_owner, retire_owner, soon
+from brain.stores._run_tables import LEAVE, Row, Standing, Tables, new_owner, retire_owner, soon
 from brain.stores._stored_run import StoredRun
 
 _WATCH = 1.0  # seconds between checks that we still own the run
@@ -39,7 +38,7 @@ _UNFINISHED = Standing("running", 0, "")  # of a run that is left to be resumed
 # What a journal takes over from a new run's `Record`, and what `_TREES` keeps of a paused run.
 _OF_RECORD = ("task", "kwargs", "format", "origin", "batch_row", "had_context", "tree", "decisions")
 _OF_INBOX = ("_last_letter", "events", "actions")
-_CACHED = (*_OF_RECORD, *_OF_INBOX, "_entries", "_parents", "_stored_states")
+_CACHED = (*_OF_RECORD, *_OF_INBOX, "_entries", "_stored_states")
 
 
 class Journal(StoredRun):
@@ -90,20 +89,17 @@ class Journal(StoredRun):
         if not (self._due and self._due.owner):
             return False
         steps = sum(span._state == DONE for span in self.tree._everything())
-        if _queue.count_crash(self._tables, self.row, steps) < most or self.is_over:
+        if self._tables.count_crash(self.row, steps) < most or self.is_over:
             return False
-        line, unfinished = list[str](), self.tree._entries
-        while unfinished := [span for span in unfinished if span._state != DONE][-1:]:
-            line, unfinished = [*line, unfinished[0].name], unfinished[0]._entries
-        where = f", in {' > '.join(filter(None, line))}" if line else ""
+        path = " > ".join(filter(None, _unfinished_names(self.tree)))
+        where = f", in {path}" if path else ""
         why = (
             f"Its worker died {most} times with no step finished{where}. "
             "Mend what ends the process there, and resume the run."
         )
         standing = self.standing(PatternResult(ok=False, error=why), None)
-        self._outcome = standing._replace(
-            status="failed", due=math.inf, needs=self.needs("failed", None)
-        )
+        needs = self.needs("failed", None)
+        self._outcome = standing._replace(status="failed", due=math.inf, needs=needs)
         return True
 
     def opened(
@@ -158,7 +154,7 @@ class Journal(StoredRun):
     def _acquire(self, start: Record | None, reopen: bool) -> bool:
         """Create the run, or claim and load it. False if it was deleted meanwhile: try again."""
         if self._due is not None:
-            self.row, bodies = _queue.claim_if_due(self._tables, self._due, self._owner_name)
+            self.row, bodies = self._tables.claim_if_due(self._due, self._owner_name)
             if self.row.owner != self._owner_name:
                 raise self._tables.busy(self.row)
             self._load(bodies)
@@ -184,9 +180,7 @@ class Journal(StoredRun):
         return True
 
     def _first_entry(self, start: Record) -> tuple[str, dict[str, bytes]]:
-        """Take over a new run's record. The spans that a fork keeps go in the first entry, so that
-        no crash loses them.
-        """
+        """Take over a new run's record. A fork's spans go in this entry, so no crash loses them."""
         self.context, self.has_other_context = start.context, start.has_other_context
         self._entries = Entries(Codec(self._warn))
         vars(self).update({name: getattr(start, name) for name in _OF_RECORD})
@@ -240,7 +234,7 @@ class Journal(StoredRun):
                 if (row is None or row.owner != self._owner_name) and not self._closed:
                     self._lose(row)
                     return None
-                if row is not None and row.why == _queue.LEAVE:
+                if row is not None and row.why == LEAVE:
                     self._leaving.set()
                 with self._lock:
                     if (self._unwritten or self._emitted) and not self._closed:
@@ -286,7 +280,7 @@ class Journal(StoredRun):
         if self._outcome is None and self.row.needs and self.row.needs != QUESTION:
             self._tables.change_owned(self.row, self._owner_name, "needs", "unsorted")
         self._tables.release(self.row, self._owner_name, self._outcome)
-        status = self._outcome and self._outcome[0]
+        status = self._outcome and self._outcome.status
         if status == "done":
             CONTEXTS.take(self)
             _INNER_CONTEXTS.take(self)
@@ -354,12 +348,12 @@ class Journal(StoredRun):
 
     def note_use(self, database: object, kind: str, name: str) -> None:
         """A run that has been deleted is stopped here, so that it leaves nothing after `erase`."""
-        if database == self.store:
-            with self._stopping_on_failure():
-                if self._is_gone or not (
-                    kind == "history" or self._tables.note_use(self.row, kind, name)
-                ):
-                    raise self._lose(None)
+        if database != self.store:
+            return
+        needs_row = kind != "history"  # a history is found by its links
+        with self._stopping_on_failure():
+            if self._is_gone or (needs_row and not self._tables.note_use(self.row, kind, name)):
+                raise self._lose(None)
 
     def tag(self, tags: dict[str, str]) -> None:
         self._tables.tag(self.row, self._owner_name, tags)
@@ -405,17 +399,17 @@ class Journal(StoredRun):
 
     def _queue(self, line: Sequence[Span]) -> None:
         """Number any new spans of `line`, and queue those that differ from what is stored."""
-        parent = 0
+        parents, parent = self._entries.parents, 0
         for span in line:
             if span.number is None:
-                span.number = len(self._parents) + 1
-                self._parents[span.number] = parent
-            # A resume enters every unfinished span again. Write only those that changed.
-            standing = _resumable_state(span)
-            if standing != self._stored_states.get(span.number) or len(line) == 1:
-                self._stored_states[span.number] = standing
-                self._unwritten[span] = None
+                span.number = len(parents) + 1
+                parents[span.number] = parent
             parent = span.number
+            # A resume enters every unfinished span again. Write only those that changed.
+            state = _resumable_state(span)
+            if state != self._stored_states.get(span.number) or len(line) == 1:
+                self._stored_states[span.number] = state
+                self._unwritten[span] = None
 
     def _commit(self) -> None:
         if self._lost is not None:
@@ -432,42 +426,45 @@ class Journal(StoredRun):
 
     def _next_entry(self) -> tuple[str, dict[str, bytes]]:
         """An entry with all the queued spans, and the attachments that are new in it."""
-        spans = [(span, self._parents[span.number or 0]) for span in self._unwritten]
-        rest = self._decided, self._emitted
+        queued = list(self._unwritten), self._decided, self._emitted
         self._unwritten, self._decided, self._emitted = {}, [], []
-        return self._entries.write(self, spans, *rest), self._entries.codec.new_files()
+        return self._entries.write(self, *queued), self._entries.codec.new_files()
 
     def end(self, result: PatternResult | None, error: BaseException | None) -> None:
         self._outcome = self.standing(result, error)
         is_refused = result and isinstance(result.exception, ChangedCodeError) and not self.is_over
         if result and is_refused and self._was_waiting:  # it goes on waiting, for other code
-            row, needs = self.row, self.needs("suspended", None)
-            self._outcome = Standing(
-                "suspended", row.finished, row.summary, soon(), str(result.error), needs
-            )
+            waiting = Standing("suspended", self.row.finished, self.row.summary, due=soon())
+            needs = self.needs("suspended", None)
+            self._outcome = waiting._replace(why=str(result.error), needs=needs)
         elif is_refused or (self.has_worker and result is None):
             self._outcome = None  # it stands as it did
-        elif result is not None and (
-            (self._was_left and result.suspended) or self._outlasts_client(result)
-        ):
-            self._outcome = self._outcome._replace(
-                status="queued", due=soon(), needs=asks_for(self)
-            )
+        elif result is not None and self._is_left_to_worker(result):
+            needs = asks_for(self)
+            self._outcome = self._outcome._replace(status="queued", due=soon(), needs=needs)
         elif self.origin.client and self._outcome.status == "failed":
             self._outcome = self._outcome._replace(due=math.inf)  # `begin` had made it due
         if self._unwritten or self._emitted:
             with contextlib.suppress(Stop):  # `_release` raises its cause
                 self.write()
 
-    def _outlasts_client(self, result: PatternResult) -> bool:
-        """Whether it is a served run that its client has left, and that a worker must finish.
+    def _is_left_to_worker(self, result: PatternResult) -> bool:
+        """Whether it paused because its worker is stopping, or is served and has lost its client.
 
-        So it is if it went on from a wait, such as for an approval, or a Saga has calls that stand.
+        The second kind goes on only if it had waited, as for an approval, or has calls to undo.
         """
+        if self._was_left and result.suspended:
+            return True
         is_left = result.stop_reason == "cancelled" and not (self.is_over or self.is_cancelled)
         if not (self.origin.client and is_left) or self.has_worker:
             return False
         return self._was_waiting or self.origin.is_queued or self._has_undo_due()
+
+
+def _unfinished_names(span: Span) -> list[str]:
+    """The names on the way down from `span` to the last step that was begun and never finished."""
+    unfinished = [entry for entry in span._entries if entry._state != DONE]
+    return [unfinished[-1].name, *_unfinished_names(unfinished[-1])] if unfinished else []
 
 
 def _resumable_state(span: Span) -> object:

@@ -1,8 +1,22 @@
-"""The tables that hold runs, and who owns each run.
+"""The tables that hold runs: who owns each run, and which runs are due.
 
 A run has at most one owner, which is one attempt in one process. Each write by an owner names it in
 the same statement, so an owner that has been replaced can write nothing. Another may take over once
 the owner's lease has lapsed, or at once if its process is known to be dead.
+
+The queue of the workers is only these columns of `brain_runs`, and their indexes:
+
+| column  | what it holds                                                                     |
+|---------|-----------------------------------------------------------------------------------|
+| runner  | the name of the Runner whose workers may take the run                             |
+| due     | the Unix time from which one should, or NULL                                      |
+| crashes | how many workers have died at it since it last finished a step                    |
+| steps   | how many steps it had finished then                                               |
+| aside   | a mark for each worker, or version of the code, that could not go on with the run |
+| why     | the reason for that. While a worker has the run, `LEAVE` asks it to stop          |
+
+A run stays due while a worker has it. So it needs no rescue when that worker dies, and is simply
+taken by the next.
 """
 
 from __future__ import annotations
@@ -15,11 +29,13 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
+import attrs
+
 from brain._runtime.record import FORMAT
-from brain._values.plain import digest
 from brain.errors import RunBusyError, UnknownRunError
 from brain.stores._database import (
     Database,
@@ -29,10 +45,11 @@ from brain.stores._database import (
     Statement,
     from_key,
     key,
+    reading,
     select_in,
 )
 from brain.stores._old_formats import has_needs, has_queue, has_tags
-from brain.stores._references import FILE_TABLES, Files, add_files, release_files, release_histories
+from brain.stores._references import FILE_TABLES, Files, add_files, read_file, release_histories
 
 # A run counts as running while it has an owner, whatever status its last owner left.
 STATUS = "CASE WHEN owner = '' THEN status ELSE 'running' END"
@@ -49,6 +66,7 @@ IN_NEED = "needs <> ''"  # the indexes have only these rows, so a query that is 
 REQUESTS = "provider batches"  # the name of the format in `_requests.py`
 NOT_UNDONE = "not_undone"  # in a summary: an undo has failed, so the run is kept for a person
 UNDO_DUE = 2  # as a run's `finished`: it is cancelled, and a resume has yet to undo its Sagas
+LEAVE = "Its worker is stopping."
 
 _ADD = "ALTER TABLE brain_runs ADD COLUMN"
 SCHEMA = Schema(
@@ -80,7 +98,7 @@ SCHEMA = Schema(
         "{small}",
     ),
     {
-        4: (  # `_queue.py`, `_inbox.py` and `_erasing.py` explain these
+        4: (  # the queue, and the tables that `_inbox.py` and `_deleting.py` explain
             *(f"{_ADD} {name} TEXT NOT NULL DEFAULT ''" for name in ("runner", "aside", "why")),
             *(f"{_ADD} {name} INT NOT NULL DEFAULT 0" for name in ("mail", "crashes", "steps")),
             f"{_ADD} due DOUBLE PRECISION",
@@ -107,6 +125,8 @@ SCHEMA = Schema(
 
 _COLUMNS = f"number, id, {_SHOWN}, finished, summary, created, updated, owner"
 _IF_OWNED = "WHERE number = ? AND owner = ?"  # ends each write by a run's owner
+_DUE = "due BETWEEN 0 AND ?"  # with two ends, PostgreSQL takes the index even without statistics
+_FREE = "(owner = '' OR lease_end < {now})"
 _LARGE = 1_000_000  # characters from which an entry is not committed together with others
 _SKEW = 5.0  # seconds by which a worker's clock may be behind a sender's, and delay nothing
 
@@ -163,6 +183,7 @@ class Standing(NamedTuple):
     needs: str = ""
 
 
+@attrs.frozen(eq=False)
 class Tables:
     """The statements on the tables of runs.
 
@@ -170,9 +191,8 @@ class Tables:
     gives a deleted run's number to the next one.
     """
 
-    def __init__(self, db: Database, lease: float) -> None:
-        self.db = db
-        self.lease = lease
+    db: Database
+    lease: float
 
     @property
     def columns(self) -> str:
@@ -180,11 +200,14 @@ class Tables:
         queue = "runner, due, mail, crashes, why" if has_queue(self.db) else "'', NULL, 0, 0, ''"
         return f"{_COLUMNS}, {queue}, " + ("needs" if has_needs(self.db) else "''")
 
+    def _rows(self, where: str, *parameters: Any, query: Query | None = None) -> list[Row]:
+        sql = f"SELECT {self.columns} FROM brain_runs WHERE {where}"
+        return [Row(*row) for row in (query or self.db.query)(sql, *parameters)]
+
     def find(self, run_id: str, transaction: Query | None = None) -> Row | None:
         """A run's row. In a transaction, it is locked."""
-        sql = f"SELECT {self.columns} FROM brain_runs WHERE id = ?"
-        rows = (transaction or self.db.query)(sql + " {take}" * bool(transaction), key(run_id))
-        return Row(*rows[0]) if rows else None
+        where = "id = ? {take}" if transaction else "id = ?"
+        return next(iter(self._rows(where, key(run_id), query=transaction)), None)
 
     def get(self, run_id: str) -> Row:
         if (row := self.find(run_id)) is None:
@@ -196,6 +219,13 @@ class Tables:
             f"The store {self.db.name} has no run {run_id!r}. To list those that it has, use "
             "open_store(...).runs() or `brain runs list`."
         )
+
+    def reading(self, run_id: str) -> contextlib.AbstractContextManager[None]:
+        """Report any error inside as damage to this run."""
+        return reading(f"Run {run_id!r}", self.db.name)
+
+    def read_file(self, digest: str) -> bytes:
+        return read_file(self.db.query, digest)
 
     def listed(
         self,
@@ -219,7 +249,8 @@ class Tables:
         """
         if tags and not has_tags(self.db):
             return []
-        tests, (later, order) = having_tags(tags), (">", "") if oldest_first else ("<", "DESC")
+        tests = having_tags(tags)
+        later, order = (">", "") if oldest_first else ("<", "DESC")
         if status is not None:
             stored = ("stopped", "cancelled", "failed") if status == "stopped" else (status,)
             by_index = f"({STATUS}) IN ({', '.join('?' * len(stored))})"
@@ -241,9 +272,8 @@ class Tables:
 
     def last_between(self, low: str, high: str, *, by: str) -> Row | None:
         """Of the runs whose ids are between these two, the last `by` that column."""
-        sql = f"SELECT {self.columns} FROM brain_runs WHERE id > ? AND id < ?"
-        rows = self.db.query(f"{sql} ORDER BY {by} DESC LIMIT 1", key(low), key(high))
-        return Row(*rows[0]) if rows else None
+        where = f"id > ? AND id < ? ORDER BY {by} DESC LIMIT 1"
+        return next(iter(self._rows(where, key(low), key(high))), None)
 
     def tags(self, rows: list[Row]) -> dict[str, dict[str, str]]:
         """The tags of each of these runs, by the run's key."""
@@ -358,9 +388,10 @@ class Tables:
 
         rows: Rows = []
         while not rows:  # in PostgreSQL, the run that was in the way may be deleted meanwhile
-            rows = (
-                self.db.transaction(with_the_rest) if files or tags else self.db.script(*statements)
-            )
+            if files or tags:
+                rows = self.db.transaction(with_the_rest)
+            else:
+                rows = self.db.script(*statements)
             if rivals and not rows:
                 self.db.transaction(lambda query: release_histories(query, [id]))
                 raise RunBusyError("An equal run has just begun.")
@@ -423,18 +454,17 @@ class Tables:
         self, row: Row, owner: str, standing: Standing | None, patient: bool = True
     ) -> None:
         """Give up ownership. A run that waits is due at once if it has mail that `row` lacks."""
-        changes, values = "", list[Any]()
+        changes: dict[str, Sequence[Any]] = {"owner = ''": ()}
         if standing is not None:
-            changes = "status = ?, finished = ?, summary = ?, needs = ?, updated = {now},"
-            values = [standing.status, standing.finished, standing.summary, standing.needs]
+            changes["status = ?, finished = ?, summary = ?"] = standing[:3]
+            changes["needs = ?, updated = {now}"] = [standing.needs]
         if standing is not None and standing.due is not None:
-            changes += "due = CASE WHEN mail > ? THEN ? ELSE ? END, "
-            changes += "crashes = 0, aside = '', why = ?,"
             mail_seen = row.mail if standing.status == "suspended" else 2**31 - 1
             due = None if standing.due == math.inf else standing.due
-            values += [mail_seen, soon(), due, key(standing.why)]
-        sql = f"UPDATE brain_runs SET {changes} owner = '' {_IF_OWNED}"
-        self.db.change(sql, *values, row.number, owner, patient=patient)
+            changes["due = CASE WHEN mail > ? THEN ? ELSE ? END"] = mail_seen, soon(), due
+            changes["crashes = 0, aside = '', why = ?"] = [key(standing.why)]
+        sql = f"UPDATE brain_runs SET {', '.join(changes)} {_IF_OWNED}"
+        self.db.change(sql, *chain(*changes.values()), row.number, owner, patient=patient)
 
     def cancel(self, row: Row) -> None:
         """Take the run from its owner for good. It is due until `close_cancelled`, or a resume."""
@@ -455,24 +485,75 @@ class Tables:
             *(row.key, UNDO_DUE),
         )
 
-    def delete(self, row: Row) -> None:
-        self._delete("id = ?", row.key)
+    # The rest is the queue.
 
-    def prune(self, seconds: float) -> int:
-        over = "owner = '' AND finished = 1 AND status <> 'stopped' AND needs <> 'outcome'"
-        over += f" AND replace(summary, '{NOT_UNDONE}', '') = summary"
-        return self._delete(over + " AND updated <= {now} - ?", seconds)
+    def free_and_due(self, runner: str, limit: int) -> list[Row]:
+        """The runs of this name that have been due longest, and that no lease holds."""
+        where = f"runner = ? AND {_DUE} AND {_FREE} ORDER BY due LIMIT ?"
+        return self._rows(where, key(runner), time.time(), limit)
 
-    def _delete(self, condition: str, value: object) -> int:
-        def work(query: Query) -> int:
-            sql = f"SELECT number, id FROM brain_runs WHERE {condition} ORDER BY number {{take}}"
-            delete_runs(query, gone := query(sql, value))
-            return len(gone)
+    def unfinished(self, runner: str) -> list[Row]:
+        """The runs that may yet go on, of this name or, from an earlier release, of none."""
+        named = "runner IN (?, '')" if has_queue(self.db) else "'' <> ?"
+        return self._rows(f"finished <> 1 AND {named} ORDER BY number", key(runner))
 
-        self.db.upgrade()
-        count = self.db.transaction(work)
-        self.db.compact()
-        return count
+    def end_dead_leases(self, runner: str) -> None:
+        """Free the due runs whose owner is known to be dead, without waiting for its lease."""
+        sql = f"SELECT id, owner FROM brain_runs WHERE runner = ? AND {_DUE} AND NOT {_FREE}"
+        for id, owner in self.db.query(sql, key(runner), time.time()):
+            if is_dead(owner):
+                sql = "UPDATE brain_runs SET lease_end = 0 WHERE id = ? AND owner = ?"
+                self.db.change(sql, id, owner)
+
+    def all_due(self) -> list[str]:
+        """The ids of the runs of any name that are due and have no live owner."""
+        if not has_queue(self.db):
+            return []
+        sql = f"SELECT id, owner, {_FREE} FROM brain_runs WHERE {_DUE} ORDER BY due"
+        rows = self.db.query(sql, time.time())
+        return [from_key(id) for id, owner, is_free in rows if is_free or is_dead(owner)]
+
+    def claim_if_due(self, row: Row, owner: str) -> tuple[Row, list[str]]:
+        """Take over a run that is still due and has the owner in `row`. Gives its `snapshot`."""
+        claim = (
+            "UPDATE brain_runs SET owner = ?, lease_end = {now} + ?, why = '' "
+            f"WHERE id = ? AND due <= ? AND owner = ? AND {_FREE}",
+            *(owner, self.lease, row.key, time.time(), row.owner),
+        )
+        return self.snapshot(row.id, claim)
+
+    def count_crash(self, row: Row, steps: int) -> int:
+        """Note that the worker before this one died. Gives how many have, with no step finished."""
+        [(before,)] = self.db.query("SELECT steps FROM brain_runs WHERE id = ?", row.key) or [(0,)]
+        crashes = row.crashes + 1 if steps == before else 1
+        sql = "UPDATE brain_runs SET crashes = ?, steps = ? WHERE id = ? AND owner = ?"
+        self.db.change(sql, crashes, steps, row.key, row.owner)
+        return crashes
+
+    def set_aside(self, row: Row, mark: str, why: str, retry_in: float | None) -> None:
+        """Keep a run from the workers that have this mark: for ever, or for `retry_in` seconds."""
+        now = time.time()
+        self.db.change(
+            "UPDATE brain_runs SET status = 'suspended', owner = '', due = ?, why = ?, "
+            "needs = CASE WHEN needs = '' THEN 'failure' ELSE needs END, "
+            f"aside = replace(aside, ?, '') || ? WHERE id = ? AND due <= ? AND {_FREE}",
+            *(retry_in and now + retry_in, key(why), mark, mark, row.key, now),
+        )
+
+    def take_up_again(self, runner: str, marks: Iterable[str]) -> None:
+        """Make due the runs that were set aside under none of these marks."""
+        self.db.change(
+            "UPDATE brain_runs SET due = ? WHERE runner = ? AND aside <> '' AND owner = '' "
+            "AND (due IS NULL OR due > ?) AND replace(replace(aside, ?, ''), ?, '') = aside",
+            *(soon(), key(runner), time.time(), *marks),
+        )
+
+    def ask_to_leave(self, keys: list[str]) -> set[str]:
+        """Ask the owners of these runs to stop at their next step. Gives the keys that have one."""
+        owned = "WHERE owner <> '' AND id"
+        select_in(self.db.query, f"UPDATE brain_runs SET why = ? {owned}", keys, LEAVE)
+        rows = select_in(self.db.query, f"SELECT id FROM brain_runs {owned}", keys)
+        return {id for (id,) in rows}
 
 
 def having_tags(tags: Mapping[str, str]) -> list[Statement]:
@@ -485,33 +566,6 @@ def matching(tests: list[Statement]) -> Statement:
     """The test that all of these hold."""
     values = (value for test in tests for value in test[1:])
     return " AND ".join(["1 = 1", *(test[0] for test in tests)]), *values
-
-
-def delete_runs(query: Query, runs: Rows) -> None:
-    """In a transaction that has locked them, delete the runs with these numbers and keys."""
-    for number, _ in runs:
-        _pass_uses_on(query, number)
-        query("DELETE FROM brain_runs WHERE number = ?", number)
-        for table in ("brain_entries", "brain_tags", "brain_inbox"):
-            query(f"DELETE FROM {table} WHERE run = ?", number)
-    if query("SELECT 1 FROM brain_formats WHERE name = ?", REQUESTS):
-        select_in(query, "DELETE FROM brain_requests WHERE run", [run for _, run in runs])
-    release_histories(query, [run for _, run in runs])
-    for number, _ in runs:  # last, to take locks in the same order as a writer
-        release_files(query, f"run {number}")
-
-
-def _pass_uses_on(query: Query, number: int) -> None:
-    """So that `erase` still finds what a run has left, once the run itself is gone."""
-    if not query("SELECT 1 FROM brain_uses WHERE run = ? LIMIT 1", number):
-        return
-    tags = query("SELECT name, value FROM brain_tags WHERE run = ?", number)
-    heir = -1 - int(digest(digests := sorted(digest(*tag) for tag in tags))[:15], 16)
-    for each in digests:
-        query("INSERT INTO brain_tags VALUES (?, ?, '') ON CONFLICT DO NOTHING", heir, each)
-    sql = "INSERT INTO brain_uses SELECT ?, kind, name FROM brain_uses WHERE run = ?"
-    query(f"{sql} ON CONFLICT DO NOTHING", heir, number)
-    query("DELETE FROM brain_uses WHERE run = ?", number)
 
 
 def soon() -> float:

@@ -20,10 +20,9 @@ from brain._values.recipe import Remembered
 from brain._values.span import DONE, HALTED, RUNNING, Span
 from brain._values.usage import Usage
 from brain.errors import ConfigError, StoreError, UnknownRunError
-from brain.stores._database import Database, Schema, database, from_key, reading
+from brain.stores._database import Database, Schema, database, from_key
 from brain.stores._entries import task_in
 from brain.stores._journal import CONTEXTS, Journal
-from brain.stores._queue import all_due
 from brain.stores._run_tables import SCHEMA, Row, Tables
 from brain.stores._stored_run import StoredRun, read_summary
 
@@ -37,17 +36,33 @@ class RunInfo:
 
     Attributes:
         id: Its id.
-        status: `queued`, `running`, `suspended`, `stopped`, `done`, `failed` or `cancelled`. A run
-            whose process died is `running` until it is resumed. One that can go on after a spent
-            budget or a closed stream is `stopped`. One that was rejected is `failed`.
+        status: One of these.
+
+            - `queued`: it waits for a worker.
+            - `running`: it is being worked on, or its process died. Then resume it, unless a
+              worker had it.
+            - `suspended`: it waits for a person, an event or a time, or was set aside.
+            - `stopped`: by a budget, a closed stream or a cancelled `arun`. It can be resumed.
+            - `done`: it ended ok.
+            - `failed`: it ended with an error, a rejection or at a cap. So is a run at which four
+              workers died with no step finished, though `resume` can go on with that. After two
+              deaths it runs alone, so that no other run is blamed.
+            - `cancelled`: by `Store.cancel`, which is final.
         task: What it was asked.
         created: When it began, in UTC.
         updated: When it last moved.
         usage: What it has cost.
-        pending: Its open questions.
+        pending: Its open questions. An expired one is listed until a worker or a resume sees it.
         tags: Those that its Runners gave it.
         stop_reason: That of its result so far.
-        set_aside: Why a worker could not go on with it, if one could not.
+        set_aside: Why a worker could not go on with it, if one could not. `resume` may try it at
+            any time. When a worker does depends on the cause.
+
+            - The code does not fit its record, or it was queued by another unnamed Runner whose
+              steps this one lacks: once a worker has other code. That goes by a hash of settings,
+              functions and the values that they read, but not of the environment.
+            - A wrong set-up, such as a missing key or context: once another worker starts.
+            - The worker's `context=` raised, or the run is damaged: after a minute.
     """
 
     id: str
@@ -63,7 +78,32 @@ class RunInfo:
 
 
 class Store(Remembered, Closable):
-    """The runs in one SQLite file or PostgreSQL database. Get one from `open_store`."""
+    """The runs in one SQLite file or PostgreSQL database. Get one from `open_store`.
+
+    Its methods are safe while runs are in progress. A run that is deleted meanwhile is left out
+    of `runs`, and is an `UnknownRunError` to `load`, `audit` and a resume.
+
+    A stored value comes back as follows. The value of a `once` or a tool does so on the first
+    attempt too, so that a resume sees the same.
+
+    - JSON data, tuples, sets, bytes, dates and times, decimals, UUIDs, paths, enums, `Counter`,
+      `deque`, `OrderedDict`, a `defaultdict` of a built-in type, and records such as
+      `time.struct_time` keep their type.
+    - An attrs, dataclass, msgspec or pydantic value keeps its type if its class is loaded, and is
+      otherwise a dict.
+    - A numpy array and a pandas `DataFrame` or `Series` keep their type, if the library is
+      imported before the run is loaded.
+    - Your subclass of a built-in container, text, number, date, UUID or path keeps its type. If it
+      holds other objects, those and its secrets become stand-ins; if it then has no methods of its
+      own, it is the built-in type.
+    - Such a subclass with native code, declared fields or a `__del__` is the built-in type, with a
+      warning. If it changes how that type behaves, it is a stand-in.
+    - An exception has its class, or the nearest base that is loaded, with its message and simple
+      attributes. So read an object such as an HTTP response inside the `once` or tool.
+    - Anything else, or data nested over 100 deep, is a stand-in that prints as its repr, with a
+      logged warning. Code that uses it after a resume gets a `ConfigError` that names it, and the
+      run stays open. `once` refuses such a value.
+    """
 
     def __init__(self, path_or_url: str | os.PathLike[str], lease: float = LEASE) -> None:
         self._tables = Tables(database(path_or_url, SCHEMA), checks.above_zero("lease", lease))
@@ -99,14 +139,14 @@ class Store(Remembered, Closable):
 
     def _info(self, row: Row, first_entry: str, tags: dict[str, str]) -> RunInfo:
         """A run that has ended is described from its row's summary, without reading its journal."""
-        with reading(f"Run {row.id!r}", self._name):
+        with self._tables.reading(row.id):
             if row.status not in ("queued", "running", "suspended") and row.summary:
                 usage, _, reason = read_summary(row.summary)
                 if reason is not None:
                     so_far = PatternResult(stop_reason=reason, usage=usage)
                     return info_of(row, task_in(first_entry), so_far, tags)
         run = self._stored_run(row.id)
-        with reading(f"Run {row.id!r}", self._name):
+        with self._tables.reading(row.id):
             return info_of(run.row, run.task, run.result(), tags)
 
     def _info_of(self, run: StoredRun) -> RunInfo:
@@ -129,7 +169,7 @@ class Store(Remembered, Closable):
 
         A queue of your own can hand each to `Runner.resume`, and may do so more than once.
         """
-        return list(map(from_key, all_due(self._tables)))
+        return self._tables.all_due()
 
     def load(self, run_id: str) -> PatternResult:
         """A run's result so far, with its trace. The pattern's code is not needed.
@@ -145,7 +185,8 @@ class Store(Remembered, Closable):
         `draft`, and `decision` with any `text` or `arguments`; `expired` marks one that came too
         late and did not count. A `"tool"` has `tool`, `arguments` and an
         `outcome`: `ran`, `reused`, `failed`, `denied`, `rejected`, `invalid`, `paused` or
-        `unknown`. A `"sent"` has the event's `name` and `value`, and a `"steering"` its `text`.
+        `unknown`. A `"sent"` has the event's `name` and `value`, even if the run never took it,
+        and a `"steering"` has its `text`.
         An `"action"` is a reviewer's `retry` or `dismiss`, with `by` and any `text`, or
         `undelivered` if a served run lost its client.
         """
@@ -155,6 +196,7 @@ class Store(Remembered, Closable):
     def cancel(self, run_id: str) -> None:
         """End an unfinished run for good. Its owner, if it has one, starts no more side effects.
 
+        A run in progress learns of it at its next write, or within a second.
         If a `Saga` in it has calls to undo, the next `resume` or worker does that.
         """
         self._tables.cancel(row := self._row(run_id))
@@ -164,15 +206,29 @@ class Store(Remembered, Closable):
 
     def delete(self, run_id: str) -> None:
         """Remove a run and all that was kept of it. An unfinished one is cancelled by this."""
-        self._tables.delete(self._row(run_id))
+        from brain.stores._deleting import delete
+
+        delete(self._tables, self._row(run_id))
 
     def erase(self, *, tags: Mapping[str, str]) -> int:
         """Delete the runs that have all these tags, and all that they left here. Gives how many.
 
-        That is their turns, summaries, cached replies, attachments and budget keys, also where the
-        run itself was pruned. What another run has used too is kept.
+        The runs go whether finished or not, with their events, decisions and attachments. So do
+        their turns, the summaries that cover those, their cached replies and their budget keys,
+        even if the runs were pruned before. What another user's run has used too is kept.
+
+        It does not reach:
+
+        - a cache, conversation or `SemanticMemory` in another file, or a backup;
+        - turns that were added outside a run, or a provider's batch that is under way;
+        - a queued run by the tags of an inner Runner, or by tags made from a context that `start`
+          was not given;
+        - of runs that 0.2 stored, the budget keys, the turns other than a `Chat`'s, and anything
+          of a run that is gone. Use `Conversation.clear` for those turns.
+
+        It undoes no unfinished `Saga`, so `cancel` such a run first.
         """
-        from brain.stores._erasing import erase
+        from brain.stores._deleting import erase
 
         if not checks.tags(tags):
             raise ConfigError(
@@ -183,11 +239,14 @@ class Store(Remembered, Closable):
     def prune(self, older_than: float | datetime.timedelta) -> int:
         """Delete the runs that ended longer ago than this, or this many seconds. Gives how many.
 
-        Runs that can go on, have calls to undo, or have a call of unknown outcome are left alone.
+        It leaves runs that are queued, running, suspended or stopped, that have calls to undo, or
+        that have a call of unknown outcome which no reviewer has dismissed.
         """
+        from brain.stores._deleting import prune
+
         if isinstance(older_than, datetime.timedelta):
             older_than = older_than.total_seconds()
-        return self._tables.prune(float(checks.amount("older_than", older_than)))
+        return prune(self._tables, float(checks.amount("older_than", older_than)))
 
     def close(self) -> None:
         """Close the connection. The next use opens it again."""
@@ -245,9 +304,28 @@ class Store(Remembered, Closable):
 def open_store(path_or_url: str | os.PathLike[str] | Store, *, lease: float = LEASE) -> Store:
     """Open the store at a path, `sqlite:///path` or `postgresql://...`, creating it if need be.
 
+    PostgreSQL needs the `postgres` extra. A new SQLite file is readable by its owner only.
+
+    A busy file is waited for up to 60 seconds, and a lost PostgreSQL connection up to 15. After
+    that the run ends with a `StoreError`, as it does if the store of a `Conversation` or a
+    `SemanticMemory` fails. A worker waits for the database to return, but a longer outage counts
+    against its runs as its death would.
+
+    Every later release opens a store. An older one is read as it is, and upgraded by the first
+    write. Its runs go on by the rules under which they began.
+
+    A process that uses a store, a stored `Conversation` or an `Index` may fork, as gunicorn and
+    `multiprocessing` do. The fork waits for statements in progress, and each side then opens its
+    own connection. A fork by C code, or by a signal handler in the middle of a statement, cannot
+    wait, so the child refuses an SQLite file that was open. Close the file before such a fork, or
+    first use it afterwards (`lazy-apps` in uWSGI). A process that is forked inside a stored run
+    cannot write to that run.
+
     Args:
         path_or_url: Where it is.
-        lease: Seconds of silence after which the owner of a run counts as dead.
+        lease: Seconds of silence after which the owner of a run on another machine counts as dead.
+            On the same machine, a death is seen at once. An owner that wakes later goes on if
+            nobody took over, and work that it had in flight may finish even if somebody did.
 
     Raises:
         StoreFormatError: It is of a newer format, or not a store. Nothing was written.

@@ -9,6 +9,7 @@ import os
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -25,7 +26,7 @@ from brain._values.usage import NOTHING, Usage, as_row, from_row
 from brain.errors import ConfigError, StoreError, WrongTypeError
 from brain.stores import _inbox
 from brain.stores._codec import Codec, dumps, loads
-from brain.stores._database import from_key, reading
+from brain.stores._database import from_key
 from brain.stores._entries import (
     Entries,
     check_result,
@@ -34,9 +35,9 @@ from brain.stores._entries import (
     finish_result,
     read_decision,
 )
+from brain.stores._inbox import Letter
 from brain.stores._needs import asks_for, has_failed_undo, needs_of
 from brain.stores._old_formats import mark_old_sagas
-from brain.stores._references import read_file
 from brain.stores._run_tables import NOT_UNDONE, UNDO_DUE, Row, Standing, Tables
 
 _STOPS = ("budget", "deadline", "cancelled")  # the stop reasons of a run that can go on
@@ -60,7 +61,6 @@ class StoredRun(Record):
         self._tables = tables
         self._warn = functools.partial(_warn_once, {})
         self._entries = Entries(Codec(self._warn))
-        self._parents: dict[int, int] = {}
         self._runner = runner  # the name of the Runner that has opened it
         self._last_letter = 0  # the position up to which its inbox has been read
         self._lock = threading.RLock()
@@ -71,13 +71,13 @@ class StoredRun(Record):
         """Load the run as it stands. `visit` is called with each entry of its journal."""
         self.row, bodies = snapshot or self._tables.snapshot(self.id)
         self.birth = self.row.created
-        fetch = functools.partial(read_file, self._tables.db.query)
-        self._entries = Entries(Codec(self._warn, fetch))
+        self._entries = Entries(Codec(self._warn, self._tables.read_file))
         self.events, self.actions, self._last_letter = {}, [], 0
         try:
             letters = _inbox.letters(self._tables, self.row, 0) if self.row.mail else []
-            with reading(f"Run {self.id!r}", self._tables.db.name):
-                self._build_tree(bodies, letters[::-1], visit)
+            with self._tables.reading(self.id):
+                self._read_entries(bodies, deque(letters), visit)
+                self._build_tree()
         except StoreError:
             if self._tables.get(self.id).created != self.birth:  # replaced while we were reading it
                 return self.read(visit)
@@ -86,32 +86,31 @@ class StoredRun(Record):
             self.final = self.result()
         return self
 
-    def _build_tree(
-        self, bodies: list[str], letters: list[_inbox.Letter], visit: Visit | None
-    ) -> None:
-        """`letters` has the inbox, newest first."""
-        spans: dict[int, Span] = {0: self.tree}
-        parents = self._parents = {}
-        self._entries.read_header(first := self._entries.read(bodies[0]), self)
+    def _read_entries(self, bodies: list[str], letters: deque[Letter], visit: Visit | None) -> None:
+        """Read the journal and the inbox, in the order in which they were written."""
+        first = self._entries.read(bodies[0])
+        self._entries.read_header(first, self)
         for entry in itertools.chain([first], map(self._entries.read, bodies[1:])):
-            for span, parent in entry["spans"]:
-                spans[span.number], parents[span.number] = span, parent
             Record.decide(self, entry["decisions"])
             if visit is not None:
                 visit(entry)
-            while letters and letters[-1].entries <= self._entries.count:
-                self._take_in(letter := letters.pop())
+            while letters and letters[0].entries <= self._entries.count:
+                self._take_in(letter := letters.popleft())
                 if visit is not None and letter.kind == "decision":
                     visit({"decisions": [self.decisions[letter.id]]})
                 elif visit is not None:
                     visit({"sent" if letter.kind == "event" else "action": letter.read()})
         self.had_context = self._entries.had_context
+
+    def _build_tree(self) -> None:
+        spans: dict[Any, Span] = {0: self.tree, **self._entries.spans}
         # Numbers rise in the order that spans were first written, so a parent's is the lower.
-        for number in sorted(parents):
-            if not parents[number] < number:
+        parents: list[tuple[Any, int]] = sorted(self._entries.parents.items())
+        for number, parent in parents:
+            if not parent < number:
                 raise ValueError(f"span {number} comes before its parent")
-            spans[parents[number]]._entries.append(spans[number])
-        for number in sorted(parents, reverse=True):
+            spans[parent]._entries.append(spans[number])
+        for number, _ in reversed(parents):
             _complete(spans[number], self)
         if any(span.kind != "pattern" for span in self.tree._entries):
             raise ValueError("its outermost span is not a pattern")
@@ -121,10 +120,10 @@ class StoredRun(Record):
     def read_inbox(self) -> None:
         with self._lock:
             for letter in _inbox.letters(self._tables, self.row, self._last_letter):
-                with reading(f"Run {self.id!r}", self._tables.db.name):
+                with self._tables.reading(self.id):
                     self._take_in(letter)
 
-    def _take_in(self, letter: _inbox.Letter) -> None:
+    def _take_in(self, letter: Letter) -> None:
         if letter.kind == "event":
             name, at = map(letter.read().get, ("name", "at"))
             sent = Sent(letter.id, float(at or 0), lambda: letter.read()["value"])
@@ -175,10 +174,8 @@ class StoredRun(Record):
     def needs(self, status: str, result: PatternResult | None) -> str:
         """What it needs a person for, once it is left with this status and result."""
         is_aside = result is None or bool(self.row.why and not self.row.owner)
-        is_stuck = (status == "suspended" and is_aside) or (
-            status == "cancelled" and self._has_undo_due()
-        )
-        return needs_of(self, status, result, is_stuck)
+        owes_undo = status == "cancelled" and self._has_undo_due()
+        return needs_of(self, status, result, owes_undo or (status == "suspended" and is_aside))
 
     def _refused_decision(self) -> BaseException:
         return ConfigError(f"Run {self.id!r} has ended meanwhile, so the decision was not kept.")
@@ -229,7 +226,7 @@ class StoredRun(Record):
                 stop |= {"stop_reason": "suspended", "error": outcome.waiting_text(stop["pending"])}
             return attrs.evolve(result, answer="", ok=False, **stop)
         if self.row.summary and not self.row.owner and not self.row.finished:
-            with reading(f"Run {self.id!r}", self._tables.db.name):
+            with self._tables.reading(self.id):
                 return attrs.evolve(result, **read_summary(self.row.summary)[1])
         return result
 
@@ -252,11 +249,8 @@ class StoredRun(Record):
         else:
             status = "failed"
             stop = stop or {"stop_reason": "error", "error": str(error)}
-        usage = as_row(self.root.usage if self.root else NOTHING)
-        summary: Any = {
-            "usage": usage,
-            "stop": {} if self.is_over or status == "suspended" else stop,
-        }
+        summary: Any = {"usage": as_row(self.root.usage if self.root else NOTHING)}
+        summary["stop"] = {} if self.is_over or status == "suspended" else stop
         if has_failed_undo(self):
             summary[NOT_UNDONE] = True
         summary["reason"] = stop.get("stop_reason")
@@ -291,9 +285,8 @@ def _next_time(wait: Span) -> float:
 
 
 def _is_still_waiting(wait: Span) -> bool:
-    return wait.kind in ("wait", "model") or (
-        wait.kind == "timer" and _next_time(wait) > time.time()
-    )
+    is_asleep = wait.kind == "timer" and _next_time(wait) > time.time()
+    return is_asleep or wait.kind in ("wait", "model")
 
 
 def read_summary(text: str) -> tuple[Usage, dict[str, Any], str | None]:
@@ -321,10 +314,10 @@ def _complete(span: Span, record: Record) -> None:
     if span.kind != "pattern":
         return
     if span._state == DONE:
-        raised = span.exception
-        result = (
-            finish_result(span) if raised is None else PatternResult(ok=False, exception=raised)
-        )
+        if span.exception is None:
+            result = finish_result(span)
+        else:
+            result = PatternResult(ok=False, exception=span.exception)
         result.error = span.error
         check_result(result)
         outcome.conclude(span, result, record.id)

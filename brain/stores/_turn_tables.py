@@ -18,7 +18,7 @@ import attrs
 from brain._values.attachment import Attachment
 from brain._values.plain import digest
 from brain._values.turn import KeptTurn, Summary, Version
-from brain.stores._codec import Codec, dumps, loads
+from brain.stores._codec import pack, unpack
 from brain.stores._database import Database, Query, Rows, Schema, from_key, key, reading, select_in
 from brain.stores._entries import check_messages, expect, message_row, read_message
 from brain.stores._old_formats import complete_old_turn
@@ -94,7 +94,7 @@ class StoredTurns:
             for place, change in changes.items():
                 if (new := change(old := kept.get(place))) is None or new == old:
                     continue
-                body, files = _write(new)
+                body, files = pack(**_as_data(new))
                 has_files.append(bool(files))
                 user = f"conversation {name}" if conversation is not None else f"history {place}"
                 add_files(query, user, files)
@@ -157,7 +157,7 @@ def erase_turns(query: Query, keys: list[str]) -> None:
         for turn in turns:
             if is_stale := turn.summaries and turn.number > min(numbers):
                 turn = attrs.evolve(turn, summaries=[])
-            body, own = _write(turn)
+            body, own = pack(**_as_data(turn))
             files |= own
             if is_stale:
                 query("UPDATE brain_turns SET body = ? WHERE number = ?", body, turn.number)
@@ -183,12 +183,6 @@ def _select(query: Query, conversation: str | None, keys: Iterable[str]) -> Rows
     return select_in(query, f"{_SELECT} AND place", list(map(key, keys)), _name(conversation))
 
 
-def _write(turn: KeptTurn) -> tuple[str, dict[str, bytes]]:
-    codec = Codec()
-    data = codec.encode(_as_data(turn))
-    return dumps({**data, "texts": codec.new_texts()}), codec.new_files()
-
-
 def _as_data(turn: KeptTurn) -> dict[str, Any]:
     versions = turn.versions.items()
     data = {name: getattr(turn, name) for name in _PLAIN_FIELDS} | {
@@ -202,9 +196,7 @@ def _as_data(turn: KeptTurn) -> dict[str, Any]:
 
 
 def _turn(number: int, place: str, body: str, fetch: Any = None) -> KeptTurn:
-    stored, codec = loads(body), Codec(fetch=fetch)
-    codec.add_texts(stored.pop("texts"))
-    return _from_data(codec.decode(stored), key=from_key(place), number=number)
+    return _from_data(unpack(body, fetch), key=from_key(place), number=number)
 
 
 _cached_turn = functools.lru_cache(4096)(_turn)  # each turn of a chat rereads those before it

@@ -58,6 +58,12 @@ def test_a_span_with_a_wrong_value_is_damage(path, paused, kind, column, value):
         paused.resume("r", "approve")
 
 
+def test_a_span_that_is_its_own_parent_is_damage_and_hangs_no_follower(path, paused):
+    sql(path, "UPDATE brain_entries SET body = replace(body, '[[1,0,', '[[1,1,')")
+    with pytest.raises(StoreError, match="is damaged"):
+        list(paused.follow("r"))
+
+
 def test_a_question_that_lost_its_choices_is_still_decided(path, paused):
     sql(path, "UPDATE brain_entries SET body = replace(body, '\"choices\"', '\"lost\"')")
     with open_store(path) as store:

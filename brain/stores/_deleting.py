@@ -1,4 +1,4 @@
-"""Erasing a user: their runs, and what those left in the store.
+"""Deleting runs, and erasing a user: their runs, and what those left in the store.
 
 A turn, a cached reply or a shared budget outlives the run that used it, so `brain_uses` says which
 runs used each. When a run is deleted or pruned, those rows pass to a number below zero that stands
@@ -16,16 +16,61 @@ from collections.abc import Iterator, Mapping
 
 from brain._values.plain import digest
 from brain.errors import StoreError, UnknownRunError
-from brain.stores._database import Query, key
-from brain.stores._run_tables import Tables, delete_runs
+from brain.stores._database import Query, Rows, key, select_in
+from brain.stores._references import release_files, release_histories
+from brain.stores._run_tables import NOT_UNDONE, REQUESTS, Row, Tables
 from brain.stores._stored_run import StoredRun
 from brain.stores._turn_tables import erase_turns
 
 _PATIENCE = 10.0  # seconds for which SQLite's log may be in use
-_DELETES = {
-    "reply": ["DELETE FROM brain_replies WHERE sample = ?"],
-    "budget": ["DELETE FROM brain_spent WHERE name = ?", "DELETE FROM brain_held WHERE name = ?"],
-}
+
+
+def delete(tables: Tables, row: Row) -> None:
+    _delete_where(tables, "id = ?", row.key)
+
+
+def prune(tables: Tables, seconds: float) -> int:
+    """Delete the runs that ended so long ago, unless a person has yet to see to them."""
+    over = "owner = '' AND finished = 1 AND status <> 'stopped' AND updated <= {now} - ?"
+    settled = f"needs <> 'outcome' AND replace(summary, '{NOT_UNDONE}', '') = summary"
+    return _delete_where(tables, f"{over} AND {settled}", seconds)
+
+
+def _delete_where(tables: Tables, condition: str, value: object) -> int:
+    sql = f"SELECT number, id FROM brain_runs WHERE {condition} ORDER BY number {{take}}"
+    tables.db.upgrade()
+    count = tables.db.transaction(lambda query: _delete_runs(query, query(sql, value)))
+    tables.db.compact()
+    return count
+
+
+def _delete_runs(query: Query, runs: Rows) -> int:
+    """In a transaction that has locked them, delete the runs with these numbers and keys."""
+    for number, _ in runs:
+        _pass_uses_on(query, number)
+        query("DELETE FROM brain_runs WHERE number = ?", number)
+        for table in ("brain_entries", "brain_tags", "brain_inbox"):
+            query(f"DELETE FROM {table} WHERE run = ?", number)
+    if query("SELECT 1 FROM brain_formats WHERE name = ?", REQUESTS):
+        select_in(query, "DELETE FROM brain_requests WHERE run", [run for _, run in runs])
+    release_histories(query, [run for _, run in runs])
+    for number, _ in runs:  # last, to take locks in the same order as a writer
+        release_files(query, f"run {number}")
+    return len(runs)
+
+
+def _pass_uses_on(query: Query, number: int) -> None:
+    """So that `erase` still finds what a run has left, once the run itself is gone."""
+    if not query("SELECT 1 FROM brain_uses WHERE run = ? LIMIT 1", number):
+        return
+    tags = query("SELECT name, value FROM brain_tags WHERE run = ?", number)
+    digests = sorted(digest(*tag) for tag in tags)
+    heir = -1 - int(digest(digests)[:15], 16)
+    for each in digests:
+        query("INSERT INTO brain_tags VALUES (?, ?, '') ON CONFLICT DO NOTHING", heir, each)
+    sql = "INSERT INTO brain_uses SELECT ?, kind, name FROM brain_uses WHERE run = ?"
+    query(f"{sql} ON CONFLICT DO NOTHING", heir, number)
+    query("DELETE FROM brain_uses WHERE run = ?", number)
 
 
 def erase(tables: Tables, tags: Mapping[str, str]) -> int:
@@ -50,10 +95,12 @@ def erase(tables: Tables, tags: Mapping[str, str]) -> int:
         if "conversations" in kinds:
             erase_turns(query, [name for kind, name in own if kind == "turn"])
         for kind, name in own:
-            for sql in _DELETES.get(kind, ()) if kind != "reply" or "cache" in kinds else ():
-                query(sql, name)
-        delete_runs(query, gone)
-        return len(gone)
+            if kind == "budget":
+                query("DELETE FROM brain_spent WHERE name = ?", name)
+                query("DELETE FROM brain_held WHERE name = ?", name)
+            elif kind == "reply" and "cache" in kinds:
+                query("DELETE FROM brain_replies WHERE sample = ?", name)
+        return _delete_runs(query, gone)
 
     count, give_up = tables.db.transaction(work), time.monotonic() + _PATIENCE
     while not tables.db.compact():
