@@ -2,7 +2,14 @@
 
     .venv-bench/bin/python -m benchmarks.workers [--quick]
 
-It starts a server of its own on loopback, with the default durability.
+It starts a server of its own on loopback, with `fsync` on.
+
+- Throughput: 300 runs of ten steps of 1 kB, 16 at a time in one process, timed from the first
+  `start` to the last end. DBOS polls every 50 ms. It is the median of 7 rounds, and the ratio
+  varies by about a tenth between runs.
+- Delay: 100 events to an idle worker in another process.
+- An idle worker's CPU: over 15 seconds, with the server's process for its connection.
+- `store.due()`: the median of 200 calls, with one run due.
 """
 
 import argparse
