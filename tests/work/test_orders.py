@@ -108,7 +108,7 @@ def test_500_orders_outlive_killed_workers_and_a_deploy(shop, tmp_path):
             for run in orders.store.runs("suspended"):
                 orders.answer(run.id, {q["id"]: decide(run, q) for q in run.pending}, by="test")
                 at_random_kill_one()
-            time.sleep(0.1)
+            time.sleep(0.5)  # a listing reads every waiting run, and takes CPU from the workers
     finally:
         for process in workers.processes:
             process.kill()
