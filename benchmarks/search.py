@@ -35,7 +35,7 @@ from typing import Any
 from brain.evals import evaluate
 from brain.patterns import RAGAgent
 from brain.retrieval import Index
-from brain.retrieval._stopwords import STOP_WORDS
+from brain.retrieval._search import STOP_WORDS
 from brain.testing import ScriptedModel
 
 RECALL, QUERY_RATIO, GROWTH, MEANING_RATIO, MEMORY = 0.98, 1.5, 1.5, 1.5, 1.3

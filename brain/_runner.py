@@ -16,6 +16,7 @@ from collections.abc import (
     Collection,
     Generator,
     Iterable,
+    Iterator,
     Mapping,
 )
 from dataclasses import KW_ONLY
@@ -34,6 +35,7 @@ from brain._runtime.dispatch import (
     pattern_name,
     record_of,
 )
+from brain._runtime.effects import once
 from brain._runtime.events import (
     Event,
     Listener,
@@ -43,16 +45,16 @@ from brain._runtime.events import (
     stream,
     stream_async,
 )
-from brain._runtime.frame import Frame, Permit, Scope, thread_allowance
+from brain._runtime.frame import Frame, Permit, Scope, current_frame, thread_allowance
+from brain._runtime.ledger import check_inherited
 from brain._runtime.record import STEERING, Record, exclusively, identity_of
-from brain._runtime.rewinding import check_inherited
-from brain._runtime.steering import with_unread
+from brain._runtime.waits import with_unread
 from brain._values.checks import name as checked_name
+from brain._values.checks import name_of
 from brain._values.checks import tags as as_tags
 from brain._values.messages import Reply, Request, ToolCall
 from brain._values.plain import digest
 from brain._values.span import Span
-from brain._work.requests import as_effect, is_dry, names_of_steps, unix_time
 from brain.authoring import (
     Child,
     ChildLike,
@@ -71,6 +73,7 @@ from brain.authoring import (
 )
 from brain.authoring._pattern import checked_model
 from brain.errors import (
+    BrainError,
     ConfigError,
     StoreError,
     UnknownRunError,
@@ -78,7 +81,7 @@ from brain.errors import (
 )
 
 if TYPE_CHECKING:
-    from brain._work.check import Stranded
+    from brain._work.worker import Stranded
     from brain.stores import RunInfo, Store
     from brain.stores._following import Follower
     from brain.stores._journal import Journal
@@ -338,6 +341,8 @@ class Runner(DeclaredPattern, Generic[Value]):
     def send(self, run_id: str | PatternResult[Any], name: str, value: Any = None) -> None:
         """Give a run a value for its `wait_for(name)`, now or later. A worker then goes on with it.
 
+        Without a store, it reaches a run that this Runner holds, and you call `resume`.
+
         Raises:
             UnknownRunError: There is no such run.
             ValueError: The run is over or has had 1,000 events, or no store can keep the value.
@@ -388,6 +393,9 @@ class Runner(DeclaredPattern, Generic[Value]):
     ) -> Generator[Event, None, None]:
         """A stored run's events, past and live and from any process, until it ends or waits.
 
+        If the run has ended, the last event has `.result`. A call may be seen to begin only as it
+        ends. Events of your own come within a second.
+
         Args:
             run_id: The run.
             after: Only the events whose `seq` is higher.
@@ -409,7 +417,7 @@ class Runner(DeclaredPattern, Generic[Value]):
 
         It calls no model or tool, and writes nothing. `context` is as for `work`.
         """
-        from brain._work.check import stranded
+        from brain._work.worker import stranded
 
         self._store_for("check")
         return list(stranded(self, checks.function("context", context, "run_info")))
@@ -686,3 +694,59 @@ class _Unfinished:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Unfinished, ()
+
+
+# What `Runner.start` and `send` work out before they store anything.
+
+
+T = TypeVar("T")
+
+
+def names_of_steps(pattern: Any) -> Iterator[str]:
+    """The names of a pattern's own children, tools and callbacks, old and new."""
+    from brain.authoring._settings import parts, runnables
+
+    for value in parts(pattern).values():
+        given = value.values() if isinstance(value, Mapping) else value
+        for each in given if isinstance(value, list | tuple | Mapping) else [value]:
+            for step in list(runnables(each)) or filter(callable, [each]):
+                if getattr(step, "_stands_for", None):  # a `Changed`
+                    yield from names_of_steps(step)
+                else:
+                    yield pattern_name(step) if hasattr(step, "as_tool") else name_of(step)
+
+
+def as_effect(request: Callable[..., T], *arguments: Any) -> T:
+    """Make a request of another run. Inside a run it is recorded, as by `once`.
+
+    A refusal there is a failure of that step, and not a wrong set-up of the whole run.
+    """
+    if current_frame() is None:
+        return request(*arguments)
+
+    def made(*given: Any) -> T:
+        try:
+            return request(*given)
+        except WrongTypeError:
+            raise
+        except ConfigError as error:
+            raise BrainError(str(error)) from error
+
+    made.__name__ = request.__name__
+    return once(made, *arguments)
+
+
+def is_dry() -> bool:
+    """Whether this is called from a body that `check` has entered."""
+    return (frame := current_frame()) is not None and frame.run.record.is_dry
+
+
+def unix_time(at: datetime.datetime | float) -> float:
+    if isinstance(at, datetime.datetime):
+        return max(at.timestamp(), 1.0)
+    if type(at) not in (int, float) or not 10**9 < at < 10**11:
+        raise ConfigError(
+            f"at= must be a datetime or a Unix time in seconds, got {at!r}. "
+            "Add a delay to time.time()."
+        )
+    return at

@@ -3,7 +3,7 @@
 import atheris
 from harness import damaged, fuzz, indexed
 
-PARSERS = ["brain.retrieval._readers", "brain.retrieval._passages", "brain._files.text"]
+PARSERS = ["brain.retrieval._readers", "brain.retrieval._documents", "brain._files.text"]
 with atheris.instrument_imports(include=PARSERS):
     import brain.retrieval._files  # noqa: F401
 

@@ -7,7 +7,7 @@ import atheris
 import pandas as pd
 from harness import damaged, fuzz
 
-PARSERS = ["brain.evals._batch.run", "brain.patterns._chat", "brain.patterns._agents.examples"]
+PARSERS = ["brain.evals._batch.run", "brain.patterns._chat", "brain.patterns._examples"]
 with atheris.instrument_imports(include=PARSERS):
     from brain.errors import ConfigError
     from brain.evals._batch.run import tasks_in

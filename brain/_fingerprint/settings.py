@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from brain._mcp.address import Address
+from brain._mcp import Address
 from brain._values.plain import is_subclass, state_of
 from brain._values.recipe import Remembered, arguments, as_given, recipe_of, same
 from brain._values.secrets import is_secret

@@ -33,7 +33,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 import brain
-from brain._mcp.address import Address
+from brain._mcp import Address
 from brain._runtime.events import emit
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.threads import POLL, TimedOut
@@ -41,8 +41,7 @@ from brain._values.attachment import Attachment
 from brain._values.plain import error_text
 from brain._values.task import Task
 from brain.errors import ConfigError, ToolError
-from brain.tools._call import UnknownOutcome
-from brain.tools._data import data_in
+from brain.tools._call import UnknownOutcome, data_in
 
 _MAY_HAVE_RUN = "The call may still have taken effect."
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from brain._mcp.address import Address, Path
+from brain._mcp import Address, Path
 from brain._runtime.result import PatternResult
 from brain._values import checks
 from brain._values.plain import encodable, to_plain, to_text

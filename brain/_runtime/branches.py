@@ -17,9 +17,16 @@ from typing import Any, TypeVar
 from brain._runtime.budget import Halt, Meter, Pause, Stop
 from brain._runtime.effects import replay
 from brain._runtime.frame import MAX_THREADS, Frame, Scope, current_frame, thread_allowance
-from brain._runtime.lingering import let_earlier_lead
-from brain._runtime.seats import at_work, idle
-from brain._runtime.threads import GRACE, POLL, resolved, start_thread, take
+from brain._runtime.threads import (
+    GRACE,
+    POLL,
+    at_work,
+    idle,
+    let_earlier_lead,
+    resolved,
+    start_thread,
+    take,
+)
 from brain._runtime.waits import give_back_events, woken_at
 from brain._runtime.work import Work
 from brain._values import checks

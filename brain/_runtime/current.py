@@ -1,4 +1,4 @@
-"""What a pattern's author sees of the run in progress: `current_run()` and `Bookmark`.
+"""What an author sees of the run in progress: `current_run()`, `Bookmark` and `changed`.
 
 Both are thin views of the current frame. The rule: whatever they let an author change is kept on a
 span, so that a resume finds it again.
@@ -21,16 +21,16 @@ from brain._runtime.deliveries import (
     value_behind,
 )
 from brain._runtime.events import emit
-from brain._runtime.frame import Frame, current_frame
-from brain._runtime.marks import UNTRUSTED, mark, marks
-from brain._runtime.outside import spend
-from brain._runtime.steering import read_steering
-from brain._runtime.waits import sleep
+from brain._runtime.frame import UNTRUSTED, Frame, current_frame, mark, marks
+from brain._runtime.spending import spend
+from brain._runtime.waits import read_steering, sleep
+from brain._runtime.work import Work
 from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import Message
 from brain._values.plain import to_plain
 from brain._values.recipe import is_wrapped
+from brain._values.span import DONE
 from brain._values.task import Handover
 from brain._values.usage import Usage
 from brain.errors import ConfigError
@@ -203,6 +203,9 @@ class CurrentRun:
 
         Under a worker a long sleep suspends the run, and so frees its thread. The plain code before
         it then runs again, also in a tool, so put side effects there in `once`.
+
+        To sleep until a time, write `sleep(then - time.time())`. A test can move that clock with a
+        library such as `time-machine`.
         """
         sleep(self._frame, seconds)
 
@@ -266,3 +269,28 @@ class Bookmark:
     def at(self, state: Any) -> contextlib.AbstractContextManager[None]:
         """`state` stands for all that came before this block, which must leave it unchanged."""
         return self._frame.bookmark(state) if self._is_first else contextlib.nullcontext()
+
+
+# `changed`: letting new code follow the record of a run that earlier code began.
+
+
+def changed(name: str) -> bool:
+    """True for a run that has not passed this place, and False for one that did under earlier code.
+
+    Put new steps under `if changed("a name"):`, so that waiting runs can still go on. Each call
+    keeps its answer for a resume. Once no run that got False is left, take the call out.
+
+    A sleep is known by its length and the steps around it, so put one that you add right before
+    another under `changed` too.
+
+    >>> changed("fraud check")
+    True
+    """
+    checks.name("The name of a change", name)
+    if (parent := current_frame()) is None:
+        return True
+    span = parent.next("change", f"changed {name}", "", by_place=True)
+    if span._state != DONE:
+        with Work(parent, span):
+            span._returned, span.ok = parent.past is None or not parent.past.goes_on(), True
+    return bool(span._returned)

@@ -27,7 +27,7 @@ import attrs
 
 from brain._runtime.frame import Frame
 from brain._values.attachment import Attachment
-from brain._values.functions import closure_of
+from brain._values.checks import closure_of
 from brain._values.messages import Message
 from brain._values.plain import digest
 from brain._values.span import DONE, Span

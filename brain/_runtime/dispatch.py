@@ -27,11 +27,19 @@ from brain._runtime import result as outcome
 from brain._runtime.budget import Halt, Stop
 from brain._runtime.deliveries import hand_to, text_for
 from brain._runtime.events import announce, log_listeners
-from brain._runtime.frame import CURRENT, INHERIT, MAX_DEPTH, Frame, Scope, current_frame
-from brain._runtime.outside import notice_used_up
+from brain._runtime.frame import (
+    CURRENT,
+    INHERIT,
+    MAX_DEPTH,
+    Frame,
+    Scope,
+    current_frame,
+    is_built_in,
+)
+from brain._runtime.ledger import reopen_failures
 from brain._runtime.record import CANCELLED, Record
 from brain._runtime.result import PatternResult
-from brain._runtime.rewinding import reopen_failures
+from brain._runtime.spending import notice_used_up
 from brain._runtime.threads import in_thread
 from brain._runtime.work import Work
 from brain._values.checks import describe, wrong_type
@@ -322,10 +330,6 @@ def run_span(
         if span.exception is not error:
             raise
     return span
-
-
-def is_built_in(pattern: object) -> bool:
-    return type(pattern).__module__.startswith("brain.")
 
 
 def _undo_abandoned(frame: Frame, error: BaseException | None) -> BaseException | None:

@@ -15,15 +15,13 @@ from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, Self, TypeVar
 
 from brain._runtime.budget import Pause
-from brain._runtime.call_keys import CallKeys, Parts
+from brain._runtime.call_keys import CallKeys, Parts, taken_apart
 from brain._runtime.frame import Frame, current_frame
 from brain._runtime.ledger import BEGUN, FINISHED, PATIENCE, Effect, join, ledger_of, stage_of
-from brain._runtime.lingering import Lingering
 from brain._runtime.people import ask
-from brain._runtime.sources import taken_apart
-from brain._runtime.threads import POLL, resolved
+from brain._runtime.threads import POLL, Lingering, resolved
 from brain._runtime.work import Work
-from brain._values.functions import name_of
+from brain._values.checks import name_of
 from brain._values.plain import detached, digest, replay_copy
 from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
 from brain.errors import ToolError, WrongTypeError

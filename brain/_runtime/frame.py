@@ -137,6 +137,10 @@ def model_frame() -> Frame | None:
     return frame if frame and frame.span.kind == "model" else None
 
 
+def is_built_in(pattern: object) -> bool:
+    return type(pattern).__module__.startswith("brain.")
+
+
 def thread_allowance(most: int) -> threading.Semaphore:
     """Counts the threads that branches may start."""
     return threading.Semaphore(threads_allowed(most))
@@ -530,3 +534,37 @@ class Frame:
     def write(self, *, commit: bool) -> None:
         if self.run.record.store is not None:
             self.run.record.write([frame.span for frame in self.line()], commit=commit)
+
+
+# Marks: facts that hold for a whole run once any branch has come upon them.
+#
+# Each is kept on a span, so that a resume finds it again.
+
+
+UNTRUSTED = "untrusted"  # text from this source has been read
+ALWAYS = "always"  # a person has approved every call of this tool
+REMINDED = "reminded"  # the reminder for the question with this id has been sent
+
+
+def marks(frame: Frame, kind: str) -> list[str]:
+    """The run's marks of one kind, in the order that they were made."""
+    with frame.run.lock:
+        return list(_every_mark(frame).get(kind, ()))
+
+
+def mark(frame: Frame, kind: str, text: str) -> None:
+    """Make a fact known to the whole run, and keep it on this frame's span."""
+    with frame.run.lock:
+        _every_mark(frame).setdefault(kind, {})[text] = None
+        if [kind, text] not in (own := frame.span._notes.marks):
+            frame.span._note(marks=[*own, [kind, text]])
+
+
+def _every_mark(frame: Frame) -> dict[str, dict[str, None]]:
+    run = frame.run
+    if run.marks is None:
+        run.marks = {}
+        for span in run.record.tree._everything():
+            for kind, text in span._notes.marks:
+                run.marks.setdefault(kind, {})[text] = None
+    return run.marks

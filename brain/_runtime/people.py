@@ -18,11 +18,9 @@ import attrs
 from brain._runtime.budget import Pause
 from brain._runtime.deliveries import attachments_at
 from brain._runtime.events import emit, warn
-from brain._runtime.frame import Frame, current_frame
-from brain._runtime.lingering import Lingering
-from brain._runtime.marks import REMINDED, mark, marks
+from brain._runtime.frame import REMINDED, Frame, current_frame, mark, marks
 from brain._runtime.record import Decision, Record, has_expired
-from brain._runtime.threads import resolved
+from brain._runtime.threads import Lingering, resolved
 from brain._runtime.work import Work
 from brain._values import checks
 from brain._values.checks import wrong_type
@@ -103,6 +101,8 @@ def ask_human(
 
     A decision binds to the question and draft that were shown. If either differs on resume,
     the person is asked again.
+
+    Once a question has expired, an answer that differs from its `default` is refused.
 
     Args:
         question: What to ask.

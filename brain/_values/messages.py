@@ -192,6 +192,12 @@ class Request:
     )
 
 
+def prompt_tokens(request: Request) -> int:
+    """An estimate of a request's size, with its tools and its output schema."""
+    described = len(f"{request.tools or ''}{request.output or ''}") // 4
+    return described + sum(message.estimated_tokens() for message in request.messages)
+
+
 @attrs.frozen(repr=False)
 class Reply(Generic[Value]):
     """A model's answer to one request.

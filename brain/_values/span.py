@@ -80,7 +80,7 @@ class Notes(NamedTuple):
     # Of waiting. `_runtime/waits.py` explains these.
     wait: dict[str, Any] | None = None  # when a wait ends, and the event that it took
     given_back: Sequence[str] = ()  # of a race: the places of the losers' waits that took events
-    steering: dict[str, Any] | None = None  # who read which message: see `_runtime/steering.py`
+    steering: dict[str, Any] | None = None  # who read which message: see `_runtime/waits.py`
 
     # Of a pattern.
     own_code: bool = False  # in a served run: it is the user's code, and so may make any effect

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 from brain import _lazy
 from brain._runtime.branches import parallel_map
-from brain._runtime.changes import changed
-from brain._runtime.current import Bookmark, current_run
+from brain._runtime.current import Bookmark, changed, current_run
 from brain._runtime.effects import once
 from brain._runtime.events import warn
 from brain._runtime.people import ask_human
@@ -14,7 +13,7 @@ from brain._runtime.threads import resolved as awaited
 from brain._runtime.threads import within
 from brain._runtime.waits import wait_for
 from brain._values.attachment import Attachment
-from brain._values.functions import hint_of, name_of, without_partial
+from brain._values.checks import hint_of, name_of, without_partial
 from brain._values.messages import Message, ModelLike, OutputType, Reply, ToolCall, Value
 from brain._values.plain import clip, detached, to_text
 from brain._values.span import Step
@@ -22,8 +21,16 @@ from brain._values.task import Handover, Prompt, as_task
 from brain._views.diagram import Part, Pen
 from brain.authoring import checks
 from brain.authoring._changed import Changed
-from brain.authoring._child import Child, ChildLike, ChildrenLike, register
-from brain.authoring._hints import argument_for, gives_value, parse_as, takes_value
+from brain.authoring._child import (
+    Child,
+    ChildLike,
+    ChildrenLike,
+    argument_for,
+    gives_value,
+    parse_as,
+    register,
+    takes_value,
+)
 from brain.authoring._pattern import BasePattern, Converted, DeclaredPattern, declared, setting
 from brain.authoring._steplog import StepLog
 from brain.models._ask import ask_model

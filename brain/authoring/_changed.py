@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from brain._runtime.changes import changed
+from brain._runtime.current import changed
 from brain._runtime.dispatch import result_of
 from brain._runtime.frame import INHERIT
 from brain._runtime.result import PatternResult

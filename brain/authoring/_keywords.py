@@ -12,8 +12,7 @@ from typing import Any
 
 from brain._runtime.budget import Budget
 from brain._runtime.dispatch import Runnable, method_of
-from brain._values.checks import is_model
-from brain._values.functions import keywords_of
+from brain._values.checks import is_model, keywords_of
 from brain._values.recipe import parameters
 from brain.authoring._settings import parts, patterns_through
 from brain.errors import ConfigError

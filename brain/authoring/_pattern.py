@@ -145,14 +145,14 @@ class BasePattern(Runnable, abc.ABC):
 
     def to_mermaid(self) -> str:
         """What this pattern is made of, as a Mermaid flowchart. Nothing is run."""
-        from brain._views.diagram_text import to_mermaid
+        from brain._views.diagram import to_mermaid
         from brain.authoring._showing import diagram_of
 
         return to_mermaid(diagram_of(self))
 
     def to_dot(self) -> str:
         """What this pattern is made of, in Graphviz's DOT language."""
-        from brain._views.diagram_text import to_dot
+        from brain._views.diagram import to_dot
         from brain.authoring._showing import diagram_of
 
         return to_dot(diagram_of(self))
@@ -200,7 +200,7 @@ class BasePattern(Runnable, abc.ABC):
         return False
 
     def _places(self, at_any_depth: bool = False) -> Callable[[object], str | None]:
-        from brain.authoring._places import Places
+        from brain.authoring._settings import Places
 
         return Places(self, at_any_depth)
 

@@ -134,7 +134,7 @@ def _prepared(targets: tuple[str, ...], given: dict[str, Any]) -> Iterator[tuple
     were not given are left out, so that the library's defaults apply.
     """
     from brain.evals import load_cases
-    from brain.evals._stored_cases import is_store
+    from brain.evals._cases import is_store
 
     is_labelled = given["scorer"] is not None
     scorer = _scorer(*map(given.pop, ("scorer", "judge", "judge_model", "judge_sources")))

@@ -25,7 +25,6 @@ from brain._runtime.record import STEERING
 from brain._values import checks
 from brain._values.plain import clip, count, to_plain
 from brain.authoring import awaited
-from brain.cli._keyboard import Keyboard
 from brain.cli._target import (
     ContextOption,
     context_option,
@@ -41,6 +40,7 @@ from brain.cli._target import (
     stored_runner,
 )
 from brain.cli._terminal import (
+    Keyboard,
     ask_at_terminal,
     describe_questions,
     list_questions,

@@ -17,9 +17,9 @@ from brain._values.records import declared_fields
 from brain._values.span import Span
 from brain._values.table import Columns, cell, columns_of, data_frame
 from brain._values.usage import NOTHING, Usage, summed
-from brain._views.table import ROWS, table_html
+from brain._views.markup import ROWS, table_html
 from brain.authoring import Child
-from brain.patterns._outputs import own_type
+from brain.patterns._children import own_type
 
 # The setting that holds the child, or the possible children, whose value a pattern gives. For a
 # pattern that is not listed, such as `Retry`, it is `pattern`.

@@ -24,8 +24,7 @@ from brain._runtime.deliveries import (
 )
 from brain._runtime.dispatch import using_store
 from brain._runtime.effects import choose
-from brain._runtime.frame import Frame, current_frame
-from brain._runtime.marks import UNTRUSTED, mark, marks
+from brain._runtime.frame import UNTRUSTED, Frame, current_frame, mark, marks
 from brain._runtime.past import SUMMARISING
 from brain._values import checks
 from brain._values.messages import Message, ModelLike

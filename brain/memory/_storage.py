@@ -20,8 +20,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
 
-from brain._runtime.frame import Frame, current_frame
-from brain._runtime.marks import mark, marks
+from brain._runtime.frame import Frame, current_frame, mark, marks
 from brain._runtime.record import OwnerError
 from brain._runtime.threads import resolved
 from brain._values import checks

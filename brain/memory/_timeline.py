@@ -22,8 +22,7 @@ from typing import Any
 import attrs
 
 from brain._runtime.dispatch import using_store
-from brain._runtime.frame import Frame
-from brain._runtime.marks import UNTRUSTED
+from brain._runtime.frame import UNTRUSTED, Frame
 from brain._runtime.record import Record, identity_of
 from brain._values import checks
 from brain._values.messages import Message, as_message

@@ -17,8 +17,7 @@ import attrs
 
 from brain._runtime.budget import Pause
 from brain._runtime.deliveries import Delivery, attachments_at, delivery_at, elsewhere
-from brain._runtime.frame import Frame
-from brain._runtime.marks import UNTRUSTED, mark, marks
+from brain._runtime.frame import UNTRUSTED, Frame, mark, marks
 from brain._runtime.record import OwnerError
 from brain._runtime.result import PatternResult, open_questions
 from brain._values import checks

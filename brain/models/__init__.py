@@ -6,7 +6,7 @@ writes the request in its wire format, and `_endpoint` sends it over `_http`.
 - To add a provider that speaks one of the three wire formats, add a row to `_providers`.
 - To add a wire format, subclass `HostedModel` as `_anthropic`, `_openai_chat` and
   `_openai_responses` do. List the class in `_choice._hosted_model`, and export it here.
-- To tell a model's output limit, or the settings that it refuses, add a row to `_catalogue`.
+- To tell a model's output limit, or the settings that it refuses, add a row to `_providers`.
 """
 
 from typing import TYPE_CHECKING
@@ -18,11 +18,11 @@ from brain._values.usage import Usage
 
 if TYPE_CHECKING:
     from brain.models._anthropic import Anthropic
-    from brain.models._catalogue import Price
     from brain.models._embeddings import ProviderEmbedder
     from brain.models._local import Local
     from brain.models._openai_chat import OpenAIChat
     from brain.models._openai_responses import OpenAIResponses
+    from brain.models._providers import Price
     from brain.models._recorded import Recorded
 else:  # a program pays only for what it uses
     __getattr__, __dir__ = _lazy(
@@ -30,7 +30,7 @@ else:  # a program pays only for what it uses
         {
             "._openai_chat": "OpenAIChat",
             "._openai_responses": "OpenAIResponses",
-            "._catalogue": "Price",
+            "._providers": "Price",
             "._embeddings": "ProviderEmbedder",
         },
     )

@@ -22,9 +22,9 @@ from brain._values.messages import Message, Reply, Request, ToolSpec
 from brain._values.plain import digest
 from brain._values.usage import NOTHING, Usage
 from brain.errors import ConfigError, ContextOverflowError, ModelError
-from brain.models._catalogue import facts_of
 from brain.models._failures import Failure, failure_in, refused
 from brain.models._hosted import HostedModel, without_refused_schema
+from brain.models._providers import facts_of
 from brain.models._schemas import as_one_object, closed, in_words, loose_properties
 from brain.models._wire import (
     Json,

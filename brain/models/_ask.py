@@ -21,8 +21,8 @@ from brain._runtime.deliveries import attachments_at, deliver
 from brain._runtime.effects import raise_recorded
 from brain._runtime.events import announce, emit, emitter
 from brain._runtime.frame import Frame
-from brain._runtime.seats import at_work
 from brain._runtime.spending import charge, count_made, reserve
+from brain._runtime.threads import at_work
 from brain._runtime.work import Work, any_frame, through_hooks
 from brain._values.attachment import Attachment
 from brain._values.checks import wrong_type

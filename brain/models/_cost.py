@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import attrs
 
-from brain._values.messages import Model, Reply, Request
+from brain._values.messages import Model, Reply, Request, prompt_tokens
 from brain._values.usage import Usage
 from brain.models._choice import kept_for, members_of, model_name, usd_for
 
@@ -90,11 +90,6 @@ class Forecast:
 
 def _dearest(costs: list[Usage]) -> Usage:
     return Usage(0, 0, max(each.tokens for each in costs), 0, max(e.usd or 0.0 for e in costs))
-
-
-def prompt_tokens(request: Request) -> int:
-    described = len(f"{request.tools or ''}{request.output or ''}") // 4
-    return described + sum(message.estimated_tokens() for message in request.messages)
 
 
 def estimated(model: Model, request: Request, written: int, stated: Usage) -> Usage:

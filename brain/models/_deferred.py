@@ -18,8 +18,7 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.accounts import Amount
-from brain._runtime.budget import Pause
+from brain._runtime.budget import Amount, Pause
 from brain._runtime.dispatch import using_store
 from brain._runtime.events import emit
 from brain._runtime.frame import Frame

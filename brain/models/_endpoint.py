@@ -33,8 +33,7 @@ from brain.models._failures import (
     broken,
     failure_in,
 )
-from brain.models._ollama import PromptCounts
-from brain.models._providers import COMPATIBLE, Provider
+from brain.models._providers import COMPATIBLE, PromptCounts, Provider
 from brain.models._wire import Json, OnToken, Reader, decode, encode
 
 if TYPE_CHECKING:

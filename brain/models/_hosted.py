@@ -15,19 +15,16 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from brain._runtime.accounts import Amount
-from brain._runtime.budget import Halt
+from brain._runtime.budget import Amount, Halt
 from brain._runtime.events import warn
 from brain._runtime.frame import Frame, model_frame
 from brain._runtime.spending import charge
 from brain._values import checks
-from brain._values.messages import Reply, Request
+from brain._values.messages import Reply, Request, prompt_tokens
 from brain._values.plain import digest
 from brain._values.recipe import Remembered
 from brain._values.usage import Usage, summed
 from brain.errors import ConfigError, ModelError, WrongTypeError
-from brain.models._catalogue import FREE, Price, facts_of, list_price, listed_model
-from brain.models._cost import prompt_tokens
 from brain.models._endpoint import (
     MAX_REPLY_BYTES,
     TIMEOUT,
@@ -37,7 +34,17 @@ from brain.models._endpoint import (
     Endpoint,
     joined_url,
 )
-from brain.models._providers import COMPATIBLE, is_ollama, provider_at, provider_named
+from brain.models._providers import (
+    COMPATIBLE,
+    FREE,
+    Price,
+    facts_of,
+    is_ollama,
+    list_price,
+    listed_model,
+    provider_at,
+    provider_named,
+)
 from brain.models._schemas import in_words, without_forced_nulls
 from brain.models._wire import (
     Json,

@@ -23,7 +23,7 @@ from brain.authoring import (
 )
 from brain.parsing import parse_choice
 from brain.patterns._agents.actions import LISTED_OR_QUOTED, points_back
-from brain.patterns._team import OptionalChild, TeamLike, roster, team, transcript
+from brain.patterns._children import OptionalChild, TeamLike, roster, team, transcript
 
 CONTRIBUTE = """\
 Problem:

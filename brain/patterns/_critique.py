@@ -23,7 +23,7 @@ from brain.authoring import (
 )
 from brain.errors import ConfigError
 from brain.parsing import parse_approval
-from brain.patterns._team import present
+from brain.patterns._children import present
 
 REVIEW = """\
 Request:

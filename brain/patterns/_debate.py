@@ -25,7 +25,7 @@ from brain.authoring import (
     setting,
 )
 from brain.errors import ConfigError
-from brain.patterns._team import OptionalChild, present
+from brain.patterns._children import OptionalChild, present
 
 REVISE = """\
 Question:

@@ -22,7 +22,7 @@ from brain.authoring import (
     declared,
     setting,
 )
-from brain.patterns._team import present
+from brain.patterns._children import present
 
 NOTHING_TO_TRY = "There was no step to try."
 

@@ -26,7 +26,7 @@ from brain.authoring import (
     setting,
 )
 from brain.errors import ConfigError
-from brain.patterns._outputs import value_of_edit
+from brain.patterns._children import value_of_edit
 
 REVISE = """\
 {task}

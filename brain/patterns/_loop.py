@@ -22,7 +22,7 @@ from brain.authoring import (
     setting,
 )
 from brain.errors import ConfigError
-from brain.patterns._team import present
+from brain.patterns._children import present
 
 Until = Callable[[Any, int], object]
 

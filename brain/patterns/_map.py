@@ -27,7 +27,7 @@ from brain.authoring import (
     to_text,
 )
 from brain.errors import WrongTypeError
-from brain.patterns._team import OptionalChild
+from brain.patterns._children import OptionalChild
 
 REDUCE = """\
 These results come from the parts of one text, in order:

@@ -23,8 +23,8 @@ from brain.authoring import (
     takes_value,
 )
 from brain.errors import ConfigError
+from brain.patterns._children import OptionalChild, present
 from brain.patterns._map import combined, values_of
-from brain.patterns._team import OptionalChild, present
 
 SYNTHESIZE = """\
 Request:

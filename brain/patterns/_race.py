@@ -19,8 +19,8 @@ from brain.authoring import (
     declared,
     setting,
 )
+from brain.patterns._children import present
 from brain.patterns._fallback import NOTHING_TO_TRY, Accept, why_not
-from brain.patterns._team import present
 
 
 @declared

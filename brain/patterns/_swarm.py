@@ -30,8 +30,7 @@ from brain.errors import ConfigError
 from brain.memory import EarlierTurns
 from brain.parsing import parse_choice
 from brain.patterns._agents.actions import points_back
-from brain.patterns._outputs import has_output
-from brain.patterns._team import TeamLike, roster, team, transcript
+from brain.patterns._children import TeamLike, has_output, roster, team, transcript
 
 TURN = """\
 You are {name}, one of a team. If another should go on after you, end your reply with a line \

@@ -24,9 +24,9 @@ from brain.authoring import (
     setting,
 )
 from brain.errors import ConfigError
+from brain.patterns._children import present
 from brain.patterns._debate import conclusion, countable
 from brain.patterns._fallback import NOTHING_TO_TRY
-from brain.patterns._team import present
 
 Ballots = list[tuple[Any, PatternResult]]  # each voter's key or score, or None, with its result
 

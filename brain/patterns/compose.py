@@ -34,7 +34,7 @@ from brain.authoring import (
 )
 from brain.errors import ConfigError, WrongTypeError
 from brain.parsing import parse_choice
-from brain.patterns._agents.examples import Examples, listed
+from brain.patterns._examples import Examples, as_examples, listed
 
 __all__ = ["ChainStepRecord", "PatternChain", "PatternRouter", "RouteFn", "TransformFn", "classify"]
 
@@ -292,7 +292,6 @@ class _Classifier:
             return [*messages, Message("user", question)]
         if run.in_chat:
             from brain.memory import EarlierTurns
-            from brain.patterns._agents.dialogue import as_examples
 
             messages = [*as_examples(messages), *EarlierTurns(task, model=self.model).messages]
         return [*messages, Message("user", question, attachments=run.attachments_for(question))]

@@ -3,6 +3,6 @@
 from brain.retrieval._index import Index
 from brain.retrieval._results import FileReport, Hit
 from brain.retrieval._retrieve import retrieve
-from brain.retrieval._stopwords import STOP_WORDS
+from brain.retrieval._search import STOP_WORDS
 
 __all__ = ["STOP_WORDS", "FileReport", "Hit", "Index", "retrieve"]

@@ -13,9 +13,8 @@ from typing import Any
 from brain.errors import ConfigError
 from brain.retrieval import _documents as documents
 from brain.retrieval._database import Database, set_setting, setting
-from brain.retrieval._documents import Document, Filter, checked
+from brain.retrieval._documents import DEFAULT_SIZE, Document, Filter, checked, passages
 from brain.retrieval._embeddings import Embedder, Vectors, origin_of
-from brain.retrieval._passages import DEFAULT_SIZE, passages
 from brain.retrieval._readers import Outline, tidy
 from brain.retrieval._readers.text import read_markdown
 from brain.retrieval._results import Hit, is_fact, may_be_fact

@@ -22,8 +22,7 @@ from sqlite3 import Connection, Cursor
 from typing import Any, NamedTuple
 
 from brain._values import checks
-from brain._values.checks import import_extra
-from brain._values.functions import name_of, without_partial
+from brain._values.checks import import_extra, name_of, without_partial
 from brain._values.plain import is_subclass
 from brain.errors import ConfigError, WrongTypeError
 from brain.retrieval._database import Database, set_setting, setting

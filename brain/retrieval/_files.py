@@ -32,9 +32,8 @@ from brain.errors import ConfigError, RejectedError
 from brain.retrieval import _documents as documents
 from brain.retrieval._collection import Collection
 from brain.retrieval._database import Database
-from brain.retrieval._documents import Document, checked, json_hash
+from brain.retrieval._documents import Document, Passage, checked, json_hash, passages
 from brain.retrieval._formats import CustomReader, by_suffix, noting_changes, reader_for
-from brain.retrieval._passages import Passage, passages
 from brain.retrieval._readers import Outline, ReadFailedError
 from brain.retrieval._results import FileReport
 

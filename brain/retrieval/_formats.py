@@ -15,10 +15,10 @@ from types import CodeType
 from typing import Any
 
 from brain._files.text import UnreadableError, decode
+from brain._runtime.call_keys import source_of, values_held
 from brain._runtime.effects import choose
-from brain._runtime.sources import source_of, values_held
 from brain._values import checks
-from brain._values.functions import name_of, without_partial
+from brain._values.checks import name_of, without_partial
 from brain._values.plain import clip, digest, encodable, error_text
 from brain.errors import ConfigError, RejectedError, WrongTypeError
 from brain.retrieval._readers import Outline, ReadFailedError, text_of, tidy

@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 
 from brain._files import Closable
-from brain._runtime.changes import changed
+from brain._runtime.current import changed
 from brain._values import checks
 from brain._values.recipe import Remembered
 from brain.errors import ConfigError, ToolError, WrongTypeError

@@ -17,8 +17,7 @@ from brain._runtime.effects import replay
 from brain._runtime.events import announce
 from brain._runtime.threads import resolved
 from brain._runtime.work import Work, any_frame
-from brain._values.checks import function, instance, iterable, wrong_type
-from brain._values.functions import name_of
+from brain._values.checks import function, instance, iterable, name_of, wrong_type
 from brain._values.plain import digest, snapshot
 from brain._values.span import DONE
 from brain.errors import ConfigError

@@ -32,7 +32,7 @@ from brain.serving._asking import BUSY_SECONDS
 from brain.serving._http import HEADERS, Access, Json, Refusal, bad_body, json_response, read_json
 from brain.serving._run_view import RunView, can_go_on, version_of
 from brain.serving._service import Service, call_given
-from brain.stores import Store, _attention, _inbox
+from brain.stores import Store, _inbox, _queries
 from brain.stores._database import key
 from brain.stores._journal import CONTEXTS
 from brain.stores._needs import NEEDS, calls_in_doubt
@@ -258,10 +258,10 @@ class Listing:
     def _page(self, query: Mapping[str, str]) -> Json:
         limit, tags = _checked(query)
         words = query.get("search", "").casefold().split()
-        _attention.sort_out(self._tables)
+        _queries.sort_out(self._tables)
         runs = self._runs(query, tags, max(limit, _DEFAULT_PAGE) if words else limit)
         found = (run for run in runs if not words or _has_all(run, words))
-        counts = _attention.counts(self._tables, tags)
+        counts = _queries.counts(self._tables, tags)
         return {"runs": list(itertools.islice(found, limit)), "counts": counts}
 
     def _runs(self, query: Mapping[str, str], tags: dict[str, str], page: int) -> Iterator[Json]:

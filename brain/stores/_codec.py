@@ -40,7 +40,7 @@ from brain._values.span import Span
 from brain._values.task import Filled, Task, with_attachments
 from brain._values.tracked import TRACKED
 from brain.errors import BrainError
-from brain.stores import _arrays, _objects
+from brain.stores import _objects
 from brain.stores._objects import SLOTTED, SUBCLASSED, TIMES, Fields, Unkept, class_name
 
 _SHORT = 24  # a shorter text is not worth a reference
@@ -252,7 +252,7 @@ class Codec:
 
     def _encode_array(self, value: Any, key: str) -> Any:
         """Data for a value of numpy or pandas. None for any other."""
-        if self._as_text or (taken := _arrays.take_apart(value)) is None:
+        if self._as_text or (taken := _objects.take_array_apart(value)) is None:
             return None
         about = [_repr(value), key, class_name(type(value))]
         return {"$": "array", "v": self.encode([about, *taken], key)}
@@ -435,9 +435,9 @@ class Codec:
                 return Unkept(text, where, name, self._find(name))
             case "array":
                 (text, where, name), *stored = value
-                if _arrays.library(_arrays.KINDS[stored[0]]) is None:
+                if _objects.library(_objects.ARRAY_KINDS[stored[0]]) is None:
                     return Unkept(text, where, name, None, stored)
-                return _arrays.put_together(*stored)
+                return _objects.put_array_together(*stored)
             case "attachment":
                 source, is_file, media_type, name = value
                 if is_file and source not in self.files:

@@ -37,7 +37,7 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.marks import UNTRUSTED
+from brain._runtime.frame import UNTRUSTED
 from brain._runtime.people import checked_choices
 from brain._runtime.record import BatchRow, Decision, Origin, Record
 from brain._runtime.result import PatternResult

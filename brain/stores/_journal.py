@@ -21,7 +21,7 @@ from typing import Any
 from brain._runtime.budget import Meter, Stop
 from brain._runtime.record import CANCELLED, Decision, Record
 from brain._runtime.result import PatternResult
-from brain._runtime.steering import with_unread
+from brain._runtime.waits import with_unread
 from brain._values.span import DONE, Span
 from brain.errors import ChangedCodeError, RunBusyError, StoreError, UnknownRunError
 from brain.stores._codec import Codec

@@ -8,7 +8,7 @@
 | unsorted | has yet to be looked at: cancelled, released with no outcome, or of format 1-4  |
 
 The rule: work that was begun is finished, undone or shown. A run's owner sets the column on leaving
-the run, and `_attention.sort_out` does so where no owner could.
+the run, and `_queries.sort_out` does so where no owner could.
 """
 
 from __future__ import annotations

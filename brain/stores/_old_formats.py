@@ -26,8 +26,7 @@ from typing import Any
 import attrs
 
 from brain._runtime.effects import once
-from brain._runtime.frame import Frame
-from brain._runtime.marks import UNTRUSTED
+from brain._runtime.frame import UNTRUSTED, Frame
 from brain._values.messages import Message
 from brain._values.span import DONE, Change, Span
 from brain._values.turn import ANSWERED, FAILED, NOTES, WAITING, KeptTurn, Summary

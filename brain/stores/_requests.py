@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from brain._runtime.accounts import Amount
+from brain._runtime.budget import Amount
 from brain.stores._database import Database, Query, Schema, key, select_in
 from brain.stores._run_tables import REQUESTS, UNDO_DUE, is_dead
 

@@ -98,7 +98,7 @@ SCHEMA = Schema(
         "{small}",
     ),
     {
-        4: (  # the queue, and the tables that `_inbox.py` and `_deleting.py` explain
+        4: (  # the queue, and the tables that `_inbox.py` and `_store.py` explain
             *(f"{_ADD} {name} TEXT NOT NULL DEFAULT ''" for name in ("runner", "aside", "why")),
             *(f"{_ADD} {name} INT NOT NULL DEFAULT 0" for name in ("mail", "crashes", "steps")),
             f"{_ADD} due DOUBLE PRECISION",

@@ -17,8 +17,17 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.accounts import LEFT_BEHIND, Account, Amount, Claim, Estimate, T
-from brain._runtime.budget import PERIODS, Budget, Meter
+from brain._runtime.budget import (
+    LEFT_BEHIND,
+    PERIODS,
+    Account,
+    Amount,
+    Budget,
+    Claim,
+    Estimate,
+    Meter,
+    T,
+)
 from brain._runtime.dispatch import using_store
 from brain._runtime.frame import Frame
 from brain.stores._database import Database, Query, key

@@ -7,24 +7,28 @@ import dataclasses
 import datetime
 import json
 import os
-from collections.abc import Mapping
+import time
+import uuid
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from brain._files import Closable
+from brain._runtime.ledger import rewound
 from brain._runtime.record import STEERING, Decision, Record
 from brain._runtime.result import PatternResult
-from brain._runtime.rewinding import rewound
 from brain._values import checks
-from brain._values.plain import to_plain
+from brain._values.plain import digest, to_plain
 from brain._values.recipe import Remembered
 from brain._values.span import DONE, HALTED, RUNNING, Span
 from brain._values.usage import Usage
 from brain.errors import ConfigError, StoreError, UnknownRunError
-from brain.stores._database import Database, Schema, database, from_key
+from brain.stores._database import Database, Query, Rows, Schema, database, from_key, key, select_in
 from brain.stores._entries import task_in
 from brain.stores._journal import CONTEXTS, Journal
-from brain.stores._run_tables import SCHEMA, Row, Tables
+from brain.stores._references import release_files, release_histories
+from brain.stores._run_tables import NOT_UNDONE, REQUESTS, SCHEMA, Row, Tables
 from brain.stores._stored_run import StoredRun, read_summary
+from brain.stores._turn_tables import erase_turns
 
 LEASE = 20.0
 STATUSES = ("queued", "running", "suspended", "stopped", "done", "failed", "cancelled")
@@ -160,7 +164,7 @@ class Store(Remembered, Closable):
         Args:
             since: Only the calls from this time on, or in this much time up to now.
         """
-        from brain.stores._calls import calls_frame
+        from brain.stores._queries import calls_frame
 
         return calls_frame(self._tables, since)
 
@@ -206,9 +210,7 @@ class Store(Remembered, Closable):
 
     def delete(self, run_id: str) -> None:
         """Remove a run and all that was kept of it. An unfinished one is cancelled by this."""
-        from brain.stores._deleting import delete
-
-        delete(self._tables, self._row(run_id))
+        _delete(self._tables, self._row(run_id))
 
     def erase(self, *, tags: Mapping[str, str]) -> int:
         """Delete the runs that have all these tags, and all that they left here. Gives how many.
@@ -228,13 +230,11 @@ class Store(Remembered, Closable):
 
         It undoes no unfinished `Saga`, so `cancel` such a run first.
         """
-        from brain.stores._deleting import erase
-
         if not checks.tags(tags):
             raise ConfigError(
                 "tags= is empty, which every run would match. Say whose runs to erase."
             )
-        return erase(self._tables, tags)
+        return _erase(self._tables, tags)
 
     def prune(self, older_than: float | datetime.timedelta) -> int:
         """Delete the runs that ended longer ago than this, or this many seconds. Gives how many.
@@ -242,11 +242,9 @@ class Store(Remembered, Closable):
         It leaves runs that are queued, running, suspended or stopped, that have calls to undo, or
         that have a call of unknown outcome which no reviewer has dismissed.
         """
-        from brain.stores._deleting import prune
-
         if isinstance(older_than, datetime.timedelta):
             older_than = older_than.total_seconds()
-        return prune(self._tables, float(checks.amount("older_than", older_than)))
+        return _prune(self._tables, float(checks.amount("older_than", older_than)))
 
     def close(self) -> None:
         """Close the connection. The next use opens it again."""
@@ -411,3 +409,121 @@ def _decision(decision: Decision) -> dict[str, Any]:
         event["expired"] = True
     # The event's own fields come first, and an answer cannot overwrite them.
     return to_plain({**event, **answer, **event})  # type: ignore[no-any-return]
+
+
+# Deleting runs, and erasing a user: their runs, and what those left in the store.
+#
+# A turn, a cached reply or a shared budget outlives the run that used it, so `brain_uses` says
+# which runs used each. When a run is deleted or pruned, those rows pass to a number below zero that
+# stands for all the runs with its tags, and `brain_tags` keeps the digests of the tags under that
+# number.
+#
+# The rule: what another user's run has also used stays.
+
+
+_PATIENCE = 10.0  # seconds for which SQLite's log may be in use
+
+
+def _delete(tables: Tables, row: Row) -> None:
+    _delete_where(tables, "id = ?", row.key)
+
+
+def _prune(tables: Tables, seconds: float) -> int:
+    """Delete the runs that ended so long ago, unless a person has yet to see to them."""
+    over = "owner = '' AND finished = 1 AND status <> 'stopped' AND updated <= {now} - ?"
+    settled = f"needs <> 'outcome' AND replace(summary, '{NOT_UNDONE}', '') = summary"
+    return _delete_where(tables, f"{over} AND {settled}", seconds)
+
+
+def _delete_where(tables: Tables, condition: str, value: object) -> int:
+    sql = f"SELECT number, id FROM brain_runs WHERE {condition} ORDER BY number {{take}}"
+    tables.db.upgrade()
+    count = tables.db.transaction(lambda query: _delete_runs(query, query(sql, value)))
+    tables.db.compact()
+    return count
+
+
+def _delete_runs(query: Query, runs: Rows) -> int:
+    """In a transaction that has locked them, delete the runs with these numbers and keys."""
+    for number, _ in runs:
+        _pass_uses_on(query, number)
+        query("DELETE FROM brain_runs WHERE number = ?", number)
+        for table in ("brain_entries", "brain_tags", "brain_inbox"):
+            query(f"DELETE FROM {table} WHERE run = ?", number)
+    if query("SELECT 1 FROM brain_formats WHERE name = ?", REQUESTS):
+        select_in(query, "DELETE FROM brain_requests WHERE run", [run for _, run in runs])
+    release_histories(query, [run for _, run in runs])
+    for number, _ in runs:  # last, to take locks in the same order as a writer
+        release_files(query, f"run {number}")
+    return len(runs)
+
+
+def _pass_uses_on(query: Query, number: int) -> None:
+    """So that `erase` still finds what a run has left, once the run itself is gone."""
+    if not query("SELECT 1 FROM brain_uses WHERE run = ? LIMIT 1", number):
+        return
+    tags = query("SELECT name, value FROM brain_tags WHERE run = ?", number)
+    digests = sorted(digest(*tag) for tag in tags)
+    heir = -1 - int(digest(digests)[:15], 16)
+    for each in digests:
+        query("INSERT INTO brain_tags VALUES (?, ?, '') ON CONFLICT DO NOTHING", heir, each)
+    sql = "INSERT INTO brain_uses SELECT ?, kind, name FROM brain_uses WHERE run = ?"
+    query(f"{sql} ON CONFLICT DO NOTHING", heir, number)
+    query("DELETE FROM brain_uses WHERE run = ?", number)
+
+
+def _erase(tables: Tables, tags: Mapping[str, str]) -> int:
+    """Delete the runs that have all these tags, and what only they used. Gives how many runs."""
+    pairs = [(key(name), key(value)) for name, value in tags.items()]
+    tables.db.upgrade()
+    runs = (row for row, _ in tables.listed(None, tags, None, None))
+    of_old_runs = {use for row in runs for use in _uses_on_record(tables, row.id)}
+
+    def work(query: Query) -> int:
+        numbers = _tagged(query, pairs)
+        uses = set(of_old_runs)
+        locked = "SELECT number, id FROM brain_runs WHERE number = ? {take}"
+        gone = [row for number in numbers for row in query(locked, number)]
+        for number in (*numbers, *_tagged(query, [(digest(*pair), "") for pair in pairs])):
+            uses.update(query("SELECT kind, name FROM brain_uses WHERE run = ?", number))
+            query("DELETE FROM brain_uses WHERE run = ?", number)
+            query("DELETE FROM brain_tags WHERE run = ?", number)
+        sql = "SELECT 1 FROM brain_uses WHERE kind = ? AND name = ? LIMIT 1"
+        own = sorted(use for use in uses if not query(sql, *use))
+        kinds = {kind for (kind,) in query("SELECT name FROM brain_formats")}
+        if "conversations" in kinds:
+            erase_turns(query, [name for kind, name in own if kind == "turn"])
+        for kind, name in own:
+            if kind == "budget":
+                query("DELETE FROM brain_spent WHERE name = ?", name)
+                query("DELETE FROM brain_held WHERE name = ?", name)
+            elif kind == "reply" and "cache" in kinds:
+                query("DELETE FROM brain_replies WHERE sample = ?", name)
+        return _delete_runs(query, gone)
+
+    count, give_up = tables.db.transaction(work), time.monotonic() + _PATIENCE
+    while not tables.db.compact():
+        if time.monotonic() > give_up:
+            raise StoreError(
+                f"The runs are erased, but {tables.db.name}-wal still has their text, since "
+                "another connection is in the middle of reading. End that, and call erase again."
+            )
+        time.sleep(0.01)
+    return count
+
+
+def _tagged(query: Query, pairs: list[tuple[str, str]]) -> list[int]:
+    sql = "SELECT run FROM brain_tags WHERE name = ? AND value = ?"
+    return sorted(set.intersection(*({run for (run,) in query(sql, *pair)} for pair in pairs)))
+
+
+def _uses_on_record(tables: Tables, run_id: str) -> Iterator[tuple[str, str]]:
+    """A run from before format 4 has no rows of uses, but its journal names turns and replies."""
+    with contextlib.suppress(StoreError, UnknownRunError):  # a damaged run must be erased too
+        if (run := StoredRun(tables, run_id).read()).format < 4:
+            for span in run.tree._everything():
+                yield from (("turn", key(turn)) for turn in span._notes.turns)
+                if span._notes.sample:
+                    yield "reply", span._notes.sample
+                if isinstance(span._returned, uuid.UUID):  # the key of a chat's turn in format 2
+                    yield "turn", span._returned.hex

@@ -20,7 +20,7 @@ from brain._runtime.events import logger
 from brain._runtime.ledger import Ledger
 from brain._runtime.record import CANCELLED, Decision, Record, Sent
 from brain._runtime.result import PatternResult
-from brain._runtime.steering import with_unread
+from brain._runtime.waits import with_unread
 from brain._values.span import DONE, Span
 from brain._values.usage import NOTHING, Usage, as_row, from_row
 from brain.errors import ConfigError, StoreError, WrongTypeError

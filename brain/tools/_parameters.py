@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 from brain import parsing
-from brain._values.functions import evaluated
+from brain._values.checks import evaluated
 from brain._values.plain import clip, to_plain, to_text
 from brain._values.records import is_pydantic_field
 from brain._values.shape import Shape, inlined, takes_null

@@ -21,7 +21,7 @@ from brain._runtime.result import is_rejection
 from brain._runtime.threads import AsyncCaller
 from brain._runtime.work import any_frame
 from brain._values import checks
-from brain._values.functions import name_of, without_partial
+from brain._values.checks import name_of, without_partial
 from brain._values.messages import Message, ToolCall, ToolSpec
 from brain._values.plain import snapshot, to_text
 from brain._values.recipe import Remembered

@@ -15,11 +15,11 @@ from typing import Any
 import attrs
 
 from brain._runtime.budget import Halt, Pause, Stop
+from brain._runtime.call_keys import source_of
 from brain._runtime.events import warn
 from brain._runtime.frame import Frame
 from brain._runtime.ledger import Effect, Try, ledger_of, time_of
 from brain._runtime.people import ask
-from brain._runtime.sources import source_of
 from brain._runtime.threads import resolved
 from brain._runtime.work import Work
 from brain._values.plain import detached, snapshot

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from distributed import Client, LocalCluster
 
-from brain._fingerprint.walk import fingerprint
+from brain._fingerprint import fingerprint
 from brain.cli import main
 from brain.errors import ConfigError
 from brain.evals import compare, evaluate, judge, run_batch

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from brain.evals import final_number, judge, tune
-from brain.evals._tune.rule import is_mean_above
+from brain.evals._tune.search import is_mean_above
 from brain.models import Reply, Usage
 from brain.patterns import Agent, Budget, Fallback, Runner, replace
 from brain.testing import ScriptedModel

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from brain._fingerprint.walk import fingerprint
+from brain._fingerprint import fingerprint
 from brain.errors import ConfigError
 from brain.evals import compare, evaluate, judge
 from brain.patterns import Agent, PatternResult, RAGAgent

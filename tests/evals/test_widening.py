@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from brain._runtime import seats
+from brain._runtime import threads
 from brain.authoring import BasePattern, PatternResult, ask_model, current_run
 from brain.evals import run_batch
 from brain.models import OpenAIChat, Price, Usage
@@ -94,7 +94,7 @@ def test_a_model_of_the_users_own_is_their_code():
 
 @pytest.mark.parametrize("inner", [Agent(), Parallel([Agent()] * 2)])
 def test_a_lock_that_is_held_through_a_call_stops_nothing(monkeypatch, inner):
-    monkeypatch.setattr(seats, "_STUCK", 0.3)
+    monkeypatch.setattr(threads, "_STUCK", 0.3)
     connections = threading.Semaphore(10)
 
     def step(task):

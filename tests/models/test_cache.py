@@ -168,7 +168,7 @@ def test_plain_data_is_hashed_again_only_when_it_has_changed(answer, monkeypatch
     assert answer(model) == "a"
     model.rows[500]["answer"] = "b"
     assert answer(model) == "b"
-    monkeypatch.setattr("brain.models._identity._parts", lambda *given: read.append(given))
+    monkeypatch.setattr("brain.models._cache._parts", lambda *given: read.append(given))
     assert (answer(model), read) == ("b", [])
 
 

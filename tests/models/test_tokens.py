@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 import pytest
 
-from brain._fingerprint.walk import fingerprint
+from brain._fingerprint import fingerprint
 from brain.errors import AuthError, ConfigError
 from brain.evals import run_batch
 from brain.models import Anthropic, OpenAIChat, ProviderEmbedder
-from brain.models._identity import identity
+from brain.models._cache import identity
 from brain.patterns import Agent, RAGAgent, Runner, ask_model
 from brain.retrieval import Index
 from brain.stores import open_store

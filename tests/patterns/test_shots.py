@@ -4,7 +4,7 @@ from concurrent.futures import ProcessPoolExecutor
 import attrs
 import pytest
 
-from brain._fingerprint.walk import fingerprint
+from brain._fingerprint import fingerprint
 from brain.errors import ConfigError
 from brain.evals import Case, compare, evaluate, run_batch
 from brain.patterns import (

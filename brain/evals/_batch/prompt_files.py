@@ -16,7 +16,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from brain._fingerprint.walk import USERS, origin_of_file
+from brain._fingerprint import USERS, origin_of_file
 from brain._runtime.events import Event
 from brain._runtime.frame import Frame, current_frame
 from brain._values.plain import digest

@@ -16,14 +16,13 @@ import re
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from brain._runtime.accounts import Amount
-from brain._runtime.budget import UNLIMITED, Budget, Meter, capped
+from brain._runtime.budget import UNLIMITED, Amount, Budget, Meter, capped
 from brain._runtime.dispatch import checked_task
 from brain._runtime.events import logger
 from brain._runtime.frame import current_frame
-from brain._runtime.outside import outside_in
 from brain._runtime.record import BatchRow
 from brain._runtime.result import PatternResult
+from brain._runtime.spending import outside_in
 from brain._values import checks
 from brain._values.attachment import Attachment
 from brain._values.messages import ModelLike
@@ -38,7 +37,7 @@ from brain.evals._batch.workers import Flight, Job, Task
 from brain.evals._cases import Case, check_not_rounded, is_blank, task_key
 from brain.evals._tables import Results, Row, output_columns
 from brain.models._choice import stand_in_label
-from brain.models._limit import USUAL_WIDTH
+from brain.models._throttle import USUAL_WIDTH
 
 if TYPE_CHECKING:
     from brain.stores import Store

@@ -13,8 +13,7 @@ from typing import Any
 
 import attrs
 
-from brain._runtime.accounts import Account, Amount
-from brain._runtime.budget import Budget, Meter, Stop, capped
+from brain._runtime.budget import Account, Amount, Budget, Meter, Stop, capped
 from brain._runtime.result import PatternResult
 from brain._values.plain import count
 from brain._values.usage import NOTHING, Usage

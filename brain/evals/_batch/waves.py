@@ -19,8 +19,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from brain._runtime.accounts import OF_MODEL_CALLS, Account, Amount
-from brain._runtime.budget import Meter
+from brain._runtime.budget import OF_MODEL_CALLS, Account, Amount, Meter
 from brain._runtime.dispatch import using_store
 from brain._runtime.events import warn
 from brain._runtime.frame import Frame, current_frame

@@ -26,15 +26,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
-from brain._fingerprint.walk import fingerprint
-from brain._runtime.accounts import Account, Amount
-from brain._runtime.budget import LIMITS, Budget, Meter, Stop, capped
+from brain._fingerprint import fingerprint
+from brain._runtime.budget import LIMITS, Account, Amount, Budget, Meter, Stop, capped
 from brain._runtime.dispatch import pattern_name
 from brain._runtime.events import logger
 from brain._runtime.frame import Scope, current_frame
+from brain._runtime.ledger import reopen_failures
 from brain._runtime.record import BatchRow
 from brain._runtime.result import PatternResult
-from brain._runtime.rewinding import reopen_failures
 from brain._runtime.threads import GRACE, take
 from brain._values import checks
 from brain._values.attachment import Attachment
@@ -60,8 +59,7 @@ from brain.evals._batch.prompt_files import READ, WROTE, Watcher, has_instructio
 from brain.evals._batch.spending import Tally, Total, TotalMeter
 from brain.evals._cases import attachments_of
 from brain.models._choice import default_name, enclosing_model, stand_in_label
-from brain.models._limit import USUAL_WIDTH
-from brain.models._throttle import Throttle
+from brain.models._throttle import USUAL_WIDTH, Throttle
 from brain.patterns import Runner
 from brain.stores._codec import parts_of
 

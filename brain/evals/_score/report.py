@@ -20,7 +20,7 @@ from brain._values.plain import clip, count, visible
 from brain._values.span import Span
 from brain._values.table import columns_of
 from brain._values.usage import NOTHING, Usage, from_row, summed
-from brain._views.table import ROWS, table_html
+from brain._views.markup import ROWS, table_html
 from brain.evals._cases import Case, attachments_of
 from brain.evals._tables import Table, failed_reply
 

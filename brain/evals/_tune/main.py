@@ -30,13 +30,11 @@ from brain.evals._cases import Case, as_cases
 from brain.evals._score.report import Report
 from brain.evals._score.scorers import Judge, final_number, named_scorer
 from brain.evals._tune.candidates import Candidate, Combination, Tree, Variant
-from brain.evals._tune.code import CodeWriter
-from brain.evals._tune.result import Tuned, tuned_from
-from brain.evals._tune.rule import Rule, by_gain
-from brain.evals._tune.search import Search
+from brain.evals._tune.result import CodeWriter, Tuned, tuned_from
+from brain.evals._tune.search import Rule, Search, by_gain
 from brain.evals._tune.trials import TotalUsedUp, Trials
+from brain.models._cache import answering, identity
 from brain.models._choice import as_model, model_name
-from brain.models._identity import answering, identity
 from brain.patterns import Agent, Runner, Vote
 from brain.tools import Tool
 

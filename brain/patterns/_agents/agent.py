@@ -20,8 +20,8 @@ from brain.authoring import (
 )
 from brain.memory import Conversation
 from brain.patterns._agents.dialogue import REPAIR, Dialogue, Instructions
-from brain.patterns._agents.examples import Examples, listed
 from brain.patterns._agents.loop import AgentLoop
+from brain.patterns._examples import Examples, listed
 
 
 @declared

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from typing import Any
-
-import attrs
 
 from brain.authoring import (
     BasePattern,
@@ -35,6 +33,7 @@ from brain.patterns._agents.context import (
     tokens_in,
 )
 from brain.patterns._agents.toolset import Shelf, Toolbox, Toolset
+from brain.patterns._examples import as_examples
 
 Instructions = str | Callable[[], str]
 
@@ -42,7 +41,6 @@ REPAIR = """\
 That reply could not be used. {error}
 Reply again, in full, and keep it short."""
 
-EXAMPLE = "(An example, and no part of this conversation.)"
 LEFT_OUT = "Some older turns of this conversation are left out, to save room."
 PINNED = "(Some of your turns since then are shortened, to save room. This is from them.)"
 
@@ -350,13 +348,6 @@ def _checked(given: Any, room: int) -> list[Turn]:
     if (size := tokens_in(turns)) > room:
         raise ConfigError(f"context_policy gave {size} tokens, but there is room for only {room}.")
     return turns
-
-
-def as_examples(messages: Sequence[Message]) -> list[Message]:
-    """Solved tasks for a chat, where they would else read as what this user had said."""
-    return [
-        attrs.evolve(m, text=f"{EXAMPLE}\n{m.text}") if m.role == "user" else m for m in messages
-    ]
 
 
 def instructions_now(instructions: Instructions) -> str:

@@ -38,7 +38,6 @@ from brain.patterns._agents.dialogue import (
     REPAIR,
     Dialogue,
     Instructions,
-    as_examples,
 )
 from brain.patterns._agents.loop import AgentLoop
 from brain.patterns._agents.sources import (
@@ -49,6 +48,7 @@ from brain.patterns._agents.sources import (
     numbered,
     strongest,
 )
+from brain.patterns._examples import as_examples
 from brain.retrieval import Index, retrieve
 
 Where = Mapping[str, Any] | Callable[[Any], Any]

@@ -31,7 +31,7 @@ from brain.patterns._agents.react import (
     ToolAgent,
     ToolLoop,
 )
-from brain.patterns._team import TeamLike, team
+from brain.patterns._children import TeamLike, team
 from brain.tools import Tool, toolbox
 
 SYSTEM = """\

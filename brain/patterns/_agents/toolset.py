@@ -15,7 +15,7 @@ import attrs
 
 from brain.authoring import Attachment, Message, ToolCall, clip, to_text
 from brain.errors import ToolError
-from brain.patterns._agents.examples import best_matches
+from brain.patterns._examples import best_matches
 from brain.tools import Tool
 
 Toolbox = Mapping[str, Tool[..., Any]]

@@ -18,7 +18,7 @@ from typing import Any
 
 from brain._files.text import UnreadableError, decode
 from brain._values.plain import encodable
-from brain.retrieval._passages import Block
+from brain.retrieval._documents import Block
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")  # a terminal's codes, which stick to the next word
 _LONGEST_HEADING = 200  # every passage below repeats it; a longer one is really a paragraph

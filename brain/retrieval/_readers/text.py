@@ -9,7 +9,7 @@ from typing import Any
 
 from brain._files.text import UnreadableError
 from brain._values.checks import TooDeepError, check_depth
-from brain.retrieval._passages import DEFAULT_SIZE
+from brain.retrieval._documents import DEFAULT_SIZE
 from brain.retrieval._readers import Outline, tidy
 
 _BLANK_LINES = re.compile(r"\n\s*\n")

@@ -1,13 +1,14 @@
-"""The model calls of a store's runs, as a table whose costs add up to what was spent.
+"""Questions about all of a store's runs: their model calls, and which need a person.
 
-It is read from the journals, and not from the runs' trees. Only a journal has the time of day, and
-tells apart the tries of a call that was made again.
+The calls are read from the journals, and not from the runs' trees. Only a journal has the time of
+day, and tells apart the tries of a call that was made again.
 """
 
 from __future__ import annotations
 
+import contextlib
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -16,10 +17,13 @@ from brain._values import checks
 from brain._values.span import DONE, HIDDEN, Span
 from brain._values.table import Columns, cell, data_frame
 from brain._values.usage import NOTHING, Usage
+from brain.errors import StoreError, UnknownRunError
 from brain.stores._codec import Codec
 from brain.stores._database import from_key
 from brain.stores._entries import Entries
-from brain.stores._run_tables import Tables
+from brain.stores._needs import FAILURE, NEEDS
+from brain.stores._run_tables import IN_NEED, STATUS, Row, Tables, having_tags, is_dead, matching
+from brain.stores._stored_run import StoredRun
 
 _PAGE = 100  # runs that are read at a time
 _TYPES = {
@@ -96,3 +100,47 @@ def _calls_in(bodies: list[str]) -> list[dict[str, Any]]:
 
 def _is_cache_hit(span: Span) -> bool:
     return span.cached and span._state == DONE
+
+
+# Finding and counting the runs that need a person. `_needs.py` says which do.
+
+
+MOST_COUNTED = 10_000
+
+
+def sort_out(tables: Tables) -> None:
+    """Work out what the unsorted runs need, and those that a dead process has left."""
+    tables.db.upgrade()
+    left = tables.db.query(
+        f"SELECT id, owner, lease_end < {{now}} FROM brain_runs WHERE ({STATUS}) = 'running' "
+        "AND needs = ''"
+    )
+    runs = [(id, owner) for id, owner, lapsed in left if lapsed or not owner or is_dead(owner)]
+    sql = f"SELECT id, owner FROM brain_runs WHERE {IN_NEED} AND needs = 'unsorted'"
+    for id, owner in runs + tables.db.query(sql):
+        with contextlib.suppress(UnknownRunError):
+            row = tables.get(from_key(id))
+            tables.db.change(
+                "UPDATE brain_runs SET needs = ? WHERE id = ? AND owner = ? AND updated = ?",
+                *(_needs(tables, row), id, owner, row.updated),
+            )
+
+
+def _needs(tables: Tables, row: Row) -> str:
+    try:
+        run = StoredRun(tables, row.id).read()
+    except UnknownRunError:
+        raise
+    except StoreError:  # it is damaged
+        return FAILURE
+    return run.needs(row.status, run.result())
+
+
+def counts(tables: Tables, tags: Mapping[str, str]) -> dict[str, int]:
+    """How many runs with these tags have each need, counted as far as `MOST_COUNTED`."""
+    found = {}
+    for need in NEEDS:
+        where, *values = matching([(f"{IN_NEED} AND needs = ?", need), *having_tags(tags)])
+        sql = f"SELECT count(*) FROM (SELECT 1 FROM brain_runs WHERE {where} LIMIT ?) AS some_runs"
+        [(found[need],)] = tables.db.query(sql, *values, MOST_COUNTED)
+    return found

@@ -11,19 +11,27 @@ import itertools
 import json
 import threading
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from brain.authoring import checks, current_run, parse_as, to_text
+from brain.authoring import Message, checks, current_run, parse_as, to_text
 from brain.errors import ConfigError
 from brain.retrieval import Index
 
+EXAMPLE = "(An example, and no part of this conversation.)"
 TASK_KEYS = ("task", "question", "input", "prompt")
 ANSWER_KEYS = ("expected", "answer", "answers", "output", "target")
 _FORMS = 'a Case, a (task, answer) pair, or {"task": ..., "expected": ...}'
 _building = threading.Lock()
+
+
+def as_examples(messages: Sequence[Message]) -> list[Message]:
+    """Solved tasks for a chat, where they would else read as what this user had said."""
+    return [
+        attrs.evolve(m, text=f"{EXAMPLE}\n{m.text}") if m.role == "user" else m for m in messages
+    ]
 
 
 def listed(examples: Any) -> tuple[Any, ...]:
