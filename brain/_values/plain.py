@@ -27,6 +27,7 @@ from brain._values.tracked import TrackedDict, TrackedList, TrackedSet
 _MAX_DEPTH = 100
 _PLAIN = frozenset({str, int, bool, type(None)})
 ATOMS = _PLAIN | {float, bytes}  # the types that hold no other value
+_SCALARS = (str, int, float, enum.Enum)
 _OTHER_CONTAINERS = frozenset({set, TrackedSet, deque, defaultdict, Counter, OrderedDict})
 _NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
 _ARRAYS = (("numpy", "ndarray"), ("pandas", "DataFrame"), ("pandas", "Series"))
@@ -114,12 +115,12 @@ def to_plain(
     def convert(value: Any) -> Any:
         if type(value) in _PLAIN:
             return value
-        if isinstance(value, enum.Enum):
-            return convert(value.value)
-        if isinstance(value, str | int):
+        if isinstance(value, _SCALARS):
+            if isinstance(value, enum.Enum):
+                return convert(value.value)
+            if isinstance(value, float):
+                return float(value) if math.isfinite(value) else str(value)
             return value
-        if isinstance(value, float):
-            return float(value) if math.isfinite(value) else str(value)
         if id(value) in inside or len(inside) > _MAX_DEPTH:
             return "..."
         inside.add(id(value))
@@ -130,16 +131,18 @@ def to_plain(
 
     def convert_container(value: Any) -> Any:
         if type(value) is dict:
-            return {str(convert(key)): convert(item) for key, item in value.items()}
+            return convert_items(value)
+        if type(value) is list:
+            return list(map(convert, value))
         if hasattr(type(value), "_as_plain"):
             return value._as_plain()
         mapping = value if isinstance(value, Mapping) else fields_of(value)
         if mapping is not None:
             if as_declared and mapping is not value:
                 return convert(_declared(value, dict(mapping), by_alias))
-            return {str(convert(key)): convert(item) for key, item in mapping.items()}
+            return convert_items(mapping)
         if isinstance(value, list | tuple):
-            return [convert(item) for item in value]
+            return list(map(convert, value))
         if isinstance(value, set | frozenset):
             return sorted((convert(item) for item in value), key=repr)
         if any(is_subclass(type(value), "datetime", kind) for kind in ("date", "time")):
@@ -151,6 +154,13 @@ def to_plain(
         if any(is_subclass(type(value), *kind) for kind in _WRITTEN_AS_TEXT):
             return str(value)
         return other(value)
+
+    def convert_items(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+        plain = {}
+        for key, item in mapping.items():  # most keys and items need no call
+            name = key if type(key) is str else str(convert(key))
+            plain[name] = item if type(item) in _PLAIN else convert(item)
+        return plain
 
     return convert(value)
 

@@ -19,6 +19,15 @@ import attrs
 
 REQUIRED: Any = inspect.Parameter.empty
 
+# Kinds and keys of the nodes in pydantic's core schemas.
+_PLAIN_KINDS = {
+    *("str", "int", "float", "bool", "none", "literal", "enum", "date", "datetime", "time"),
+    *("decimal", "uuid", "list", "dict", "nullable", "union", "tagged-union", "default"),
+    *("model", "model-fields", "model-field", "definitions", "definition-ref", "function-after"),
+    *("no-info", "with-info"),
+}
+_CHANGES_OUTPUT = {"validation_alias", "serialization_alias", "serialization"}
+
 
 class Field(NamedTuple):
     name: str
@@ -146,6 +155,9 @@ def written(value: Any, fields: dict[str, Any], by_alias: bool) -> Any:
     """A record as pydantic writes it. Of another library's, only the fields that use pydantic."""
     cls: Any = type(value)
     if is_pydantics(cls) and (adapter := _adapter(cls)):
+        if _has_only_plain_parts(cls):
+            with contextlib.suppress(ValueError):  # as after `model_construct` with other types
+                return adapter.dump_python(value, mode="json", warnings=False)
         return _dumped(adapter, value, by_alias)
     own = _field_adapters(cls)
     return {
@@ -153,6 +165,24 @@ def written(value: Any, fields: dict[str, Any], by_alias: bool) -> Any:
         for name, item in fields.items()
         if own.get(name, True)
     }
+
+
+@functools.lru_cache(maxsize=256)
+def _has_only_plain_parts(cls: type) -> bool:
+    """Whether its schema shows that no key needs renaming and no set sorting, which is slow."""
+
+    def is_plain(node: Any) -> bool:
+        if isinstance(node, list | tuple):
+            return all(map(is_plain, node))
+        if not isinstance(node, dict):
+            return True
+        is_other_kind = isinstance(kind := node.get("type"), str) and kind not in _PLAIN_KINDS
+        is_open = node.get("extra_fields_behavior", node.get("extra_behavior")) == "allow"
+        if is_other_kind or is_open or not _CHANGES_OUTPUT.isdisjoint(node):
+            return False
+        return all(map(is_plain, node.values()))
+
+    return is_plain(_adapter(cls).core_schema)
 
 
 def _dumped(adapter: Any, value: Any, by_alias: bool = False) -> Any:

@@ -6,6 +6,7 @@ the prompt. Either is safe, since `ask_model` checks each reply against the whol
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import Any
 
@@ -41,9 +42,15 @@ def closed(schema: Json, *, strict: bool) -> Json | None:
     """The schema with no object open to extra properties, or None if that changes its meaning.
 
     If `strict`, as OpenAI asks, every property is required too, so an optional one may be null.
+    Calls with equal schemas share the result, so do not change it.
     """
+    return _closed_from_text(json.dumps(schema), strict)
+
+
+@functools.lru_cache(maxsize=256)
+def _closed_from_text(schema: str, strict: bool) -> Json | None:
     try:
-        return _closed(schema, strict)
+        return _closed(json.loads(schema), strict)
     except _Unenforceable:
         return None
 

@@ -103,6 +103,8 @@ def literals_in(text: str, max_depth: int = MAX_DEPTH) -> list[Literal]:
 
 def best_of(literals: list[Literal], text: str) -> Literal | None:
     """The one most likely to be the reply's answer. In a tie, the first."""
+    if len(literals) == 1:
+        return literals[0]
     if literals and literals[-1].problem in (CUT_OFF, TOO_DEEP):
         return literals[-1]  # what came before may have been no more than an example
     return max(literals, key=lambda literal: _likelihood(literal, text), default=None)
