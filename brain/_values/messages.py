@@ -52,6 +52,11 @@ def _attachments(items: Iterable[Attachment]) -> tuple[Attachment, ...]:
     return found
 
 
+def _check_role(_message: object, _field: object, role: str) -> None:
+    if role not in _ROLES:
+        raise ConfigError(f"A Message's role is user, assistant, system or tool, got {role!r:.40}.")
+
+
 def _text(text: str) -> str:
     return str.__str__(text) if type(text) is not str and isinstance(text, str) else text
 
@@ -91,7 +96,7 @@ class Message:
     'Hello'
     """
 
-    role: str = attrs.field(validator=attrs.validators.in_(_ROLES))
+    role: str = attrs.field(validator=_check_role)
     text: str = attrs.field(default="", converter=_text)
     tool_calls: tuple[ToolCall, ...] = attrs.field(default=(), converter=_tuple)
     tool_call_id: str | None = None

@@ -32,7 +32,7 @@ _OTHER_CONTAINERS = frozenset({set, TrackedSet, deque, defaultdict, Counter, Ord
 _NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
 _ARRAYS = (("numpy", "ndarray"), ("pandas", "DataFrame"), ("pandas", "Series"))
 _WRITTEN_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"), ("pathlib", "PurePath"))
-SURROGATE = re.compile("[\ud800-\udfff]")
+SURROGATE = "[\ud800-\udfff]"  # compiled on first use, since that takes a millisecond
 _sorted_json = json.JSONEncoder(sort_keys=True).encode
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
 
@@ -225,7 +225,7 @@ def clip(text: str, limit: int = 140) -> str:
 
 def encodable(text: str) -> str:
     """Without lone surrogates, which are no characters: SQLite, providers and MCP refuse them."""
-    return text if text.isascii() else SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() else re.sub(SURROGATE, "\ufffd", text)
 
 
 def error_text(error: BaseException) -> str:

@@ -12,13 +12,15 @@ import json
 import threading
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from brain.authoring import Message, checks, current_run, parse_as, to_text
 from brain.errors import ConfigError
-from brain.retrieval import Index
+
+if TYPE_CHECKING:
+    from brain.retrieval import Index
 
 EXAMPLE = "(An example, and no part of this conversation.)"
 TASK_KEYS = ("task", "question", "input", "prompt")
@@ -84,6 +86,8 @@ def best_matches(texts: tuple[str, ...], query: str, most: int) -> list[int]:
 
 @functools.lru_cache(128)  # not on the pattern, so that its copies share one and pickles have none
 def _index_of(texts: tuple[str, ...]) -> Index:
+    from brain.retrieval import Index  # most agents have no examples, and need not load it
+
     index = Index()
     for place, text in enumerate(texts):
         index.add(text, id=str(place))

@@ -466,7 +466,7 @@ def _zoned(moment: datetime.datetime, zone: str) -> datetime.datetime:
 
 def _is_clean(text: str) -> bool:
     """Whether it has no lone surrogate, which UTF-8 cannot hold."""
-    return text.isascii() or not SURROGATE.search(text)
+    return text.isascii() or not re.search(SURROGATE, text)
 
 
 def _hashable(value: Any) -> Any:

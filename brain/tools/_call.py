@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import json
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Mapping
-from datetime import date, datetime, timedelta
-from decimal import Decimal
 from typing import Any, Literal, Protocol
 
 from brain._runtime.budget import Halt
@@ -478,9 +477,16 @@ def _label(name: str, shown: Any) -> str:
 # A tool's result as data, for code that a model has written.
 
 
-# The types that a model's code gets as they are.
-_PLAIN = (str, int, float, bool, type(None), bytes, Decimal, date, datetime, timedelta)
 _MAX_DEPTH = 50
+
+
+@functools.cache
+def _plain_types() -> tuple[type, ...]:
+    """The types that a model's code gets as they are."""
+    from datetime import date, datetime, timedelta
+    from decimal import Decimal
+
+    return str, int, float, bool, type(None), bytes, Decimal, date, datetime, timedelta
 
 
 def as_data(value: Any, inside: tuple[int, ...] = ()) -> Any:
@@ -489,7 +495,7 @@ def as_data(value: Any, inside: tuple[int, ...] = ()) -> Any:
     A record becomes a dict, and any other object its text. A set becomes a sorted list, since its
     order would differ from one process to the next.
     """
-    if type(value) in _PLAIN:
+    if type(value) in _plain_types():
         return value
     if id(value) in inside or len(inside) > _MAX_DEPTH:
         return "..."
@@ -511,7 +517,7 @@ def _with_types(data: Any, value: Any) -> Any:
     if getattr(type(value), "__pydantic_root_model__", False):
         return _with_types(data, value.root)
     if isinstance(data, str):
-        return value if type(value) in _PLAIN and data in _texts_of(value) else data
+        return value if type(value) in _plain_types() and data in _texts_of(value) else data
     if isinstance(data, list) and isinstance(value, set | frozenset):
         items = {text: item for item in value for text in _texts_of(item)}
         return [_with_types(item, items.get(str(item))) for item in data]

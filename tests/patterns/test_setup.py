@@ -77,7 +77,7 @@ def test_with_no_model_the_error_gives_the_ways_to_set_one(pattern, monkeypatch)
 
 
 def test_importing_the_patterns_loads_nothing_heavy():
-    code = "import sys, brain.patterns; print(*sys.modules)"
+    code = "import sys; from brain.patterns import Agent, ReActAgent, Runner; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     heavy = "requests tenacity structlog msgspec sqlite3 asyncio numpy tqdm click rich json_repair"
     assert loaded & set(heavy.split()) == set()
