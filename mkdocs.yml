@@ -97,6 +97,7 @@ nav:
   - Contributing:
       - contributing/architecture.md
       - contributing/testing.md
+      - contributing/benchmarks.md
 
 markdown_extensions:
   - tables

@@ -1,1 +1,1 @@
-"""The speed benchmarks that `make bench` runs. docs/reference/performance.md gives their method."""
+"""The speed benchmarks that `make bench` runs. docs/contributing/benchmarks.md has their method."""

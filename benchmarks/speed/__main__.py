@@ -16,8 +16,8 @@ import brain
 from . import report
 
 WORKLOADS = [
-    *("imports", "chain", "tool_loop", "streams", "typed", "branches", "durable"),
-    *("interfaces", "operations", "search", "embedded", "growth", "soak"),
+    *("imports", "chain", "tool_loop", "streams", "typed", "branches", "durable", "search"),
+    *("embedded", "interfaces", "operations", "growth", "soak"),
 ]
 PRIVACY = {
     "AGNO_TELEMETRY": "false",
@@ -38,14 +38,14 @@ def parse():
     parser.add_argument("--quick", action="store_true", help="few rounds, and so rough figures")
     parser.add_argument("--each", action="store_true", help="print each feature's own figures too")
     parser.add_argument("--data", type=Path, help="the folder with XQuAD, which search needs")
-    parser.add_argument("--page", type=Path, help="also put the figures between this page's marks")
+    parser.add_argument("--write", action="store_true", help="also put the figures in the manual")
     options = parser.parse_args()
     if unknown := {*options.workloads, *options.skip} - {*WORKLOADS}:
         parser.error(f"There is no workload {unknown.pop()!r}. Use {', '.join(WORKLOADS)}.")
     if options.data and not (options.data / "xquad_docs.jsonl").exists():
         parser.error(f"{options.data} has no xquad_docs.jsonl.")
-    if options.page and not report.has_marks(options.page):
-        parser.error(f"{options.page} needs the lines {report.START} and {report.END}.")
+    if options.write and (options.workloads or options.skip or options.quick or not options.data):
+        parser.error("The manual's figures are of one whole run. Give --write with --data alone.")
     return options
 
 
@@ -53,19 +53,19 @@ def main():
     options = parse()
     os.environ.update(PRIVACY)
     compileall.compile_dir(Path(brain.__file__).parent, quiet=1)  # pip compiled the peers
-    setting, rows = report.setting(options.quick), []
+    setting, rows_of = report.setting(options.quick), {}
     names = [name for name in options.workloads or WORKLOADS if name not in options.skip]
     try:
         for name in names:
             start = time.perf_counter()
-            rows += importlib.import_module(f".{name}", __package__).rows(options)
+            rows_of[name] = importlib.import_module(f".{name}", __package__).rows(options)
             print(f"{name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
     finally:  # a failure or Ctrl-C still shows what was measured
-        text = f"{report.tables(rows)}\n\n{setting}"
-        print(f"\n{text}")
-    if options.page:
-        report.put(text, options.page)
-    return any(row["result"] == report.MISSED for row in rows)
+        rows = [row for each in rows_of.values() for row in each]
+        print(f"\n{report.tables(rows)}\n\n{setting}")
+    if options.write:
+        report.write_pages(rows_of, setting)
+    return any(report.MISSED in row.get("result", "") for row in rows)
 
 
 if __name__ == "__main__":

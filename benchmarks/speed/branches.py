@@ -24,4 +24,4 @@ def samples(name):
 def rows(options):
     ms = interleaved(samples, ["ours", "bare", "langgraph"], 2 if options.quick else 7)["ms"]
     work = f"{BRANCHES} waiting branches, ms above the wait"
-    return [report.against_bare(work, ms, at_most=1), report.against_peers(work, ms, at_least=1)]
+    return [report.row(work, ms, ("ours", "bare", "≤", 1), ("peer", "ours", "≥", 1))]

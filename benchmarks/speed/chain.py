@@ -20,7 +20,5 @@ def rows(options):
     names = ["ours", "bare", "langchain", "langgraph", "agno", "pocketflow"]
     micros = interleaved(samples, names, 3 if options.quick else 21)["µs"]
     work = f"a step in a chain of {STEPS}, µs"
-    return [
-        report.against(work, micros, "langchain", at_least=25),
-        report.against(work, micros, "pocketflow", at_most=2),
-    ]
+    targets = ("peer", "ours", "≥", 2), ("ours", "pocketflow", "≤", 2)
+    return [report.row(work, micros, ("langchain", "ours", "≥", 25), *targets)]

@@ -43,10 +43,10 @@ def samples(name):
 
 def rows(options):
     found = interleaved(samples, ["ours", "bare", "langgraph"], 3 if options.quick else 15)
+    targets = ("ours", "bare", "≤", 1.3), ("peer", "ours", "≥", 5)
     size = report.verdict(found["closed"]["ours"], at_most=2)
     return [
-        report.against_bare("a durable step of 1 kB, ms", found["ms"], at_most=1.3),
-        report.against_peers("a durable step of 1 kB, ms", found["ms"], at_least=5),
-        report.row("bytes stored per byte of text", found["closed"], **size),
+        report.row("a durable step of 1 kB, ms", found["ms"], *targets),
+        report.row("bytes stored per byte of text", found["closed"]) | size,
         report.row("the same while open, with the write-ahead log", found["open"]),
     ]

@@ -24,6 +24,6 @@ def rows(options):
         share = pool.submit(reused_share).result()
     reuse = report.verdict(share, at_least=0.9)
     return [
-        report.against_bare("SmolLM2-360M, tokens a second", speed, at_least=0.9),
-        report.row("tokens reused, per token of the last prompt", {"ours": share}, **reuse),
+        report.row("SmolLM2-360M, tokens a second", speed, ("ours", "bare", "≥", 0.9)),
+        report.row("tokens reused, per token of the last prompt", {"ours": share}) | reuse,
     ]

@@ -140,6 +140,7 @@ def samples(count, case):
 
 def row(work, small, large, limit=LIMIT):
     cells = {"small": report.number(small), "large": report.number(large)}
+    cells["ratio"] = report.number(large / small)
     return {"ten times the": work, **cells, **report.verdict(large / small, at_most=limit)}
 
 

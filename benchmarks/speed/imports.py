@@ -26,4 +26,4 @@ def samples(name):
 
 def rows(options):
     ms = interleaved(samples, list(STATEMENTS), 1 if options.quick else 7)["ms"]
-    return [report.against_peers("import in a new process, ms", ms, at_least=7)]
+    return [report.row("import in a new process, ms", ms, ("peer", "ours", "≥", 7))]

@@ -14,7 +14,9 @@ import psutil
 from .contenders import NAMES, PEERS
 
 MISSED = "**missed**"
-START, END = "<!-- figures -->", "<!-- end of figures -->"
+_DOCS = Path(__file__).parents[2] / "docs"
+PAGES = (_DOCS / "reference/performance.md", _DOCS / "contributing/benchmarks.md")
+_MARKS = r"(?s)(?P<start><!-- figures: (?P<workloads>[a-z_ ]+) -->).*?<!-- end of figures -->"
 
 
 def number(value):
@@ -22,42 +24,42 @@ def number(value):
 
 
 def verdict(ratio, *, at_most=None, at_least=None):
-    """The last three cells of a row."""
+    """The last two cells of a row."""
     met = ratio <= at_most if at_least is None else ratio >= at_least
     target = f"≤ {number(at_most)}" if at_least is None else f"≥ {number(at_least)}"
-    return {"ratio": f"{ratio:.2f}", "target": target, "result": "met" if met else MISSED}
+    return {"target": target, "result": "met" if met else MISSED}
 
 
-def row(work, figures, **cells):
-    """A row of the table that sets the contenders side by side."""
-    shown = {NAMES[name]: number(figures[name]) if name in figures else "" for name in NAMES}
-    return {"work": work, **shown, "ratio": "", "target": "", "result": "", **cells}
+def row(work, figures, *targets):
+    """A row of the table that sets the contenders side by side.
+
+    A target is `("ours", "bare", "≤", 2)` for "ours is at most twice the bare figure". In it,
+    `"peer"` stands for the peer with the lowest figure.
+    """
+    peers = [figures[name] for name in PEERS if name in figures]
+    known = figures | ({"peer": min(peers)} if peers else {})
+
+    def ratio(first, second):
+        return known[first] / known[second] if {first, second} <= known.keys() else None
+
+    def is_met(first, second, sign, limit):
+        return ratio(first, second) <= limit if sign == "≤" else ratio(first, second) >= limit
+
+    cells = {NAMES[name]: figures.get(name) for name in NAMES}
+    cells |= {"ours/bare": ratio("ours", "bare"), "peer/ours": ratio("peer", "ours")}
+    return {
+        "work": work,
+        **{column: "" if figure is None else number(figure) for column, figure in cells.items()},
+        "target": ", ".join("{}/{} {} {}".format(*target) for target in targets),
+        "result": ", ".join("met" if is_met(*target) else MISSED for target in targets),
+    }
 
 
-def against_peers(work, figures, *, at_least):
-    """How many times our figure goes into that of the best peer."""
-    ratio = min(figures[name] for name in PEERS if name in figures) / figures["ours"]
-    cells = verdict(ratio, at_least=at_least)
-    return row(work, figures, **cells | {"target": f"best peer / ours {cells['target']}"})
-
-
-def against(work, figures, other, *, at_most=None, at_least=None):
-    """Ours may be at most so many times the other's figure, or the other's at least so many."""
-    first, second = ("ours", other) if at_least is None else (other, "ours")
-    cells = verdict(figures[first] / figures[second], at_most=at_most, at_least=at_least)
-    target = f"{NAMES[first]} / {NAMES[second]} {cells['target']}"
-    return row(work, figures, **cells | {"target": target})
-
-
-def against_bare(work, figures, **target):
-    cells = verdict(figures["ours"] / figures["bare"], **target)
-    return row(work, figures, **cells | {"target": f"ours / bare {cells['target']}"})
-
-
-def tables(rows):
+def tables(rows, leave_out=()):
     """Neighbouring rows with the same columns make one table."""
     made = []
-    for columns, group in itertools.groupby(rows, key=list):
+    shown = ({name: cell for name, cell in each.items() if name not in leave_out} for each in rows)
+    for columns, group in itertools.groupby(shown, key=list):
         lines = [columns, ["---"] * len(columns), *(each.values() for each in group)]
         made.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
     return "\n\n".join(made)
@@ -85,11 +87,13 @@ def _processor():
     return named[1] if named else platform.processor() or "an unknown processor"
 
 
-def has_marks(page):
-    return page.is_file() and END in page.read_text(encoding="utf-8").partition(START)[2]
+def write_pages(rows_of, setting):
+    """Put the figures between the manual's marks. Each pair names the workloads that it shows."""
 
+    def filled(marks):
+        rows = [each for name in marks["workloads"].split() for each in rows_of.get(name, ())]
+        text = tables(rows, ("target", "result")) if marks["workloads"] != "machine" else setting
+        return f"{marks['start']}\n\n{text}\n\n<!-- end of figures -->"
 
-def put(text, page):
-    before, _, rest = page.read_text(encoding="utf-8").partition(START)
-    after = rest.partition(END)[2]
-    page.write_text(f"{before}{START}\n\n{text}\n\n{END}{after}", encoding="utf-8")
+    for page in PAGES:
+        page.write_text(re.sub(_MARKS, filled, page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -7,9 +7,9 @@ def rows(options):
     passages = 2000 if options.quick else 100_000
     work = f"a query of {passages:,} passages, ms"
     if options.data is None:
-        return [report.row(work, {}, result="not run: needs `--data`")]
+        return [report.row(work, {}) | {"result": "not run: needs `--data`"}]
     printed = r"plain FTS5 \((?P<ours>[\d.]+) and (?P<bare>[\d.]+) ms"
     ms = scripts.figures("search", [options.data, passages], printed)
     if options.quick:  # the target is for the full size, where fixed costs do not count
         return [report.row(work, ms)]
-    return [report.against_bare(work, ms, at_most=1.5)]
+    return [report.row(work, ms, ("ours", "bare", "≤", 1.5))]

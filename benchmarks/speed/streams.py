@@ -35,8 +35,9 @@ def rows(options):
     with server.serving() as url:
         for method, (names, most) in SIDES.items():
             figures = interleaved(samples, names, 2 if options.quick else 9, url, method)
+            targets = ("ours", "bare", "≤", most), ("peer", "ours", "≥", 2)
             for pace, micros in figures.items():
-                work = f"client CPU per token of `{method}`{pace}, µs"
-                found.append(report.against_bare(work, micros, at_most=most))
-                found.append(report.against_peers(work, micros, at_least=2))
+                found.append(
+                    report.row(f"a token of `{method}`{pace}, µs of CPU", micros, *targets)
+                )
     return found

@@ -20,5 +20,5 @@ def rows(options):
     names = ["ours", "bare", "langgraph", "pydantic_ai", "openai_agents", "smolagents", "agno"]
     with server.serving() as url:
         ms = interleaved(samples, names, 2 if options.quick else 9, url, TURNS)["ms"]
-    work = "client CPU per model call, ms"
-    return [report.against_bare(work, ms, at_most=1), report.against_peers(work, ms, at_least=4)]
+    targets = ("ours", "bare", "≤", 1), ("peer", "ours", "≥", 4)
+    return [report.row("a call in a tool loop, ms of CPU", ms, *targets)]

@@ -36,9 +36,8 @@ def rows(options):
     names = ["ours", "bare", "langgraph", "pydantic_ai", "openai_agents", "agno"]
     with server.serving() as url:
         figures = interleaved(samples, names, 2 if options.quick else 9, url)
-    found = []
-    for lines, ms in figures.items():
-        work = f"client CPU per typed call, {lines} records, ms"
-        found.append(report.against_bare(work, ms, at_most=1.3))
-        found.append(report.against_peers(work, ms, at_least=2))
-    return found
+    targets = ("ours", "bare", "≤", 1.3), ("peer", "ours", "≥", 2)
+    return [
+        report.row(f"a typed reply of {lines} records, ms of CPU", ms, *targets)
+        for lines, ms in figures.items()
+    ]
