@@ -89,7 +89,21 @@ class CurrentRun:
 
     @property
     def state(self) -> dict[Any, Any]:
-        """A dict for the whole run. A change is kept with the step that made it, for a resume."""
+        """A dict for the whole run. A change is kept with the step that made it, for a resume.
+
+        A resume puts back the changes of finished steps, and a body that runs again makes its own
+        again, so each counts once. Values are kept as any stored data is. The cost is linear in
+        the number of changes, by `python -m benchmarks.state_growth`.
+
+        - Branches share it, so guard `state["n"] += 1` with a lock. A branch that runs again may
+          see what the others have done since.
+        - A dataclass cannot tell which branch changed it. So in a branch, read a shared one from
+          `state` each time that you change it.
+        - A tool's changes are stored as it makes them, so they are there if a person says after a
+          crash that the call is `done`. After 256 in one call, they are stored in batches.
+        - Its dicts, lists and sets are subclasses of the built-in ones. `copy.deepcopy` gives
+          plain ones.
+        """
         return self._frame.state().now(self._frame)
 
     @property
@@ -239,7 +253,8 @@ class Bookmark:
     """Lets a long `run` go on from where it paused, without going through its earlier turns again.
 
     Make it first of all in `run`. It only saves time: in another process, or after a change to the
-    pattern, the body starts from its top as usual.
+    pattern, the body starts from its top as usual. With a store, a process keeps only its last 16
+    runs that paused at a bookmark.
 
     Attributes:
         state: What was given to `at` where the body paused, or else None.

@@ -44,7 +44,7 @@ class Attachment:
 
     It is read and checked when it is made, and its type is told from its content: PNG, JPEG, GIF,
     WebP, PDF, WAV or MP3. An image is decoded in full. A PDF or a WAV file is checked only for
-    having been cut short.
+    having been cut short. An image shows itself in a notebook cell.
 
     A PIL image is saved as it is at that moment, upright and without its EXIF data. To send a file
     unchanged, give its path. An image that came from a JPEG or a camera's file is sent as a JPEG of

@@ -118,18 +118,23 @@ def _child_or_agent(given: ChildLike | None) -> Child:
 class ReflexionAgent(DeclaredPattern):
     """Try, score, write a lesson, and try again with the lessons.
 
-    It returns the best attempt, the earliest on a tie, and ends as `condition` at the threshold,
-    as `max_iterations`, or as `done` when there is nothing to go on, such as no score. `metadata`
-    has that attempt's `score` (None if it got none), all `scores`, and the `lessons`.
+    It returns the best attempt, the earliest on a tie. `metadata` has that attempt's `score` (None
+    if it got none), all `scores`, and the `lessons`. It ends as `condition` at the threshold, or as
+    `max_iterations`. It stops early if the judge or an attempt fails, or if there is nothing to go
+    on: no score, no sources, or a revision that is repeated or unsupported.
 
-    Given an `evaluator` or a `threshold`, it is ok only as `condition`. With neither it only
-    refines, and is ok once it has an attempt. Its `error` then tells of a judge or a later attempt
-    that failed.
+    Given an `evaluator` or a `threshold`, it is ok only as `condition`, or with `best_effort` as
+    `max_iterations`. An early stop is then an `error`.
+
+    With neither it only refines, and is ok once it has an attempt. It then ends as `done` if there
+    is nothing to go on, and as `error` if the judge or a later attempt failed, which its `error`
+    tells of. A person's rejection ends it as `rejected`, which is never ok.
 
     After a step that has sources, such as a `RAGAgent`, the task is the first attempt: a draft
     answer to that step's question. A model's score is weak evidence, so where there are sources a
-    revision must also be as well supported by them as the first attempt. The scores of an
-    `evaluator` decide alone.
+    revision must also be as well supported by them as the first attempt. It may have no more
+    names and numbers that they lack, and its other words must mostly come from them. The scores of
+    an `evaluator` decide alone.
 
     Args:
         pattern: What makes the attempts. By default, one model call.

@@ -61,8 +61,8 @@ class Retry(DeclaredPattern, Generic[Value]):
         pattern: What to try.
         attempts: The most tries, the first one included.
         accept: `f(result)` says whether an ok result is good enough.
-        backoff: Seconds before the second try. It doubles with each one after, up to 30 or its
-            own value.
+        backoff: Seconds before the second try. It doubles with each one after, up to 30, or
+            stays as it is if it is more than that.
         repeat_tools: Whether each try makes its own tool calls, though another has made the same.
 
     >>> replies = iter(["soon", "1974"])

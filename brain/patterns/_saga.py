@@ -45,8 +45,8 @@ class Saga(DeclaredPattern, Generic[Value]):
     - A failed undo is named even in a result that is ok. The run is then not pruned, and if it
       failed, `retry_failed=True` tries the undo again.
     - `retry_failed` does not redo work that was undone. Use `Retry(Saga(...))`, or a new run.
-    - An undo runs under the context of its call, so another process must be given an inner
-      Runner's.
+    - An undo runs under the context of its call, so another process must be given the context
+      of an inner Runner too, as the error says.
     - A fork undoes only its own calls. One that would build on a call that the first run has undone
       is refused.
 

@@ -51,8 +51,9 @@ class Vote(DeclaredPattern):
     Args:
         voters: One child, which is asked `n` times, or a list.
         n: How often the one child is asked. By default 3.
-        agree: The result is ok only if this many give one answer. No more are asked once they
-            have, or no longer can. `Fallback([Vote([a, b], agree=2), large])` is a cascade.
+        agree: The result is ok exactly if this many give one answer, whatever the others did. No
+            more are asked once they have, or no longer can.
+            `Fallback([Vote([a, b], agree=2), large])` is a cascade.
         key: `f(answer)` gives what is counted. If it gives None or raises, there is no vote. By
             default it reads the last `Answer:` line, or else the whole text, ignoring case.
         score: `f(answer)` gives a number, and the highest wins.

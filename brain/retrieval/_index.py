@@ -30,7 +30,7 @@ class Index(Remembered, Closable):
     One index may be used from many threads, and one file from several processes. A pickle or deep
     copy of an index in a file opens the same file, and one of an index in memory takes the content
     along. Later releases will open the file. One of a newer format, or one that is no index, is
-    refused and left as it was.
+    refused and left as it was. `len(index)` counts the documents, and `with` closes the index.
 
     Args:
         path: The file to keep it in, made if it is not there. By default it lives in memory.
@@ -38,6 +38,7 @@ class Index(Remembered, Closable):
             `"openai:text-embedding-3-small"`, or a function from a list of texts to a list of
             vectors. An index remembers its embedder and refuses another. A function is known by
             its name, and is given one stored passage again to check that its vectors are the same.
+            A `ProviderEmbedder` is known by its `name`.
             `"local"` runs on ONNX Runtime, with its telemetry off.
         passage_chars: The most characters in a passage: 1,000 in a new index, and at least 100.
             A Chinese, Japanese or Korean one counts as three. An index remembers it, and refuses
@@ -130,6 +131,11 @@ class Index(Remembered, Closable):
           not hidden sheets.
         - `.doc`, `.ppt`, `.xls` and `.xlsb`: the text, but no slide or row numbers, reading order,
           links in cells, text boxes, exponents, comments, headers or hidden cells.
+
+        A second table in a sheet or CSV needs a first row that is bold, has usual column words, or
+        stands above figures. One such sign is enough after a blank row, a title or a change of
+        width; otherwise it takes two. Other rows after a gap keep the columns' names only if their
+        values resemble the table's.
 
         Formatting is kept where it changes the meaning: `10⁻⁴`, `H₂O`, `~~crossed out~~`, a link's
         address, and the numbers of lists and headings. A merged cell is repeated in the places that

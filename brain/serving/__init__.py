@@ -45,8 +45,9 @@ def app(
 ) -> Starlette:
     """An ASGI app that serves a pattern as an OpenAI model and over AG-UI, with a reviewers' page.
 
-    It also runs a worker, for the runs that are answered, woken, or left by a dead server. Apps
-    that share a store must give their Runners different names, which keep their runs apart.
+    It also runs a worker, for the runs that are answered, woken, or left by a dead server. A run
+    that it cannot go on with is set aside for a reviewer. Apps that share a store must give their
+    Runners different names, which keep their runs apart.
 
     **Clients** have `POST /v1/chat/completions`, `POST /v1/responses`, `GET /v1/responses/{id}`,
     `POST /v1/responses/{id}/cancel`, `GET /v1/models`, `GET /v1/models/{id}` and `POST /ag-ui`.
@@ -88,6 +89,7 @@ def app(
       `audit` and `conversation`.
     - `POST /runs/{id}/answers` resumes it with the body's `answers` (by question id), `by` and
       `retry_failed`, and gives the same. With `{"answers": {}}` a stopped or crashed run goes on.
+      A decision names its question, so it can land on no other.
     - `POST /runs/{id}/dismiss` dismisses it with the body's `by` and `text`, and gives the same.
     - `GET /files/{sha256}` gives an attachment's bytes.
 

@@ -132,19 +132,22 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
         where: The metadata that a passage must have, or a function of the run's context that
             gives it. The retriever must have a parameter `where`.
         rerank: `f(query, passages)`, which gives a score for each text. The retriever is asked for
-            25 more than `top_k`, and those that score best are used.
+            25 more than `top_k`, and those that score best are used. Its model calls count against
+            the budget, and a resume does not repeat it.
         instructions: Added to the system prompt. Text, or a function of no arguments.
         output: A type for `result.value`, as for `Agent`. The preamble then has no examples, and
             with no hits the run fails, with `nothing_found` as its error.
         top_k: The most passages to use. Fewer are sent if they overflow the model's context.
         cutoff: Leave out hits that score under this share of the best, unless they cover another
             part of the question. By default 0.7 for an `Index`'s keyword scores, and otherwise
-            0, which keeps all.
+            0, which keeps all. It is 0 too if the best keyword score is 1 or less, as when most
+            passages have the question's words.
         prompt: With `{passages}` and `{task}`.
         preamble: The messages before the prompt. By default instructions and two short examples,
             or none if you give a `prompt`.
         nothing_found: The answer when there are no hits.
-        follow_up_prompt: In a `Chat`, asks what to search for, with `{conversation}` and `{task}`.
+        follow_up_prompt: In a `Chat`, one more model call turns a follow-up into a question to
+            search for. This is its prompt, with `{conversation}` and `{task}`.
         repair_prompt: Goes back with a reply that does not fit `output`, with `{error}`.
 
     >>> from brain.testing import ScriptedModel

@@ -217,6 +217,9 @@ class Workflow(DeclaredPattern, Generic[State]):
         Each parameter is read from the state, and one that names another node is a dependency.
         The return value is stored under the node's name. The function may be async.
 
+        A parameter gets the value as it was stored, with or without a hint. Only a text, such as
+        the task or a pattern's answer, is parsed if the parameter's hint is another type.
+
         A key that is not in the state gives the parameter's default, or else None if it names a
         node that has not run. Otherwise the node fails, and the error names the key.
 
