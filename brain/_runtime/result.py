@@ -29,6 +29,8 @@ FORMAT = 1  # of `PatternResult.to_dict()`
 class PatternResult(Generic[Value]):
     """The outcome of a run. An author gives the answer; the run fills in the rest.
 
+    `str(result)` is the answer, or why there is none.
+
     Attributes:
         answer: The text to pass on.
         steps: The moves that led to it.
@@ -177,7 +179,46 @@ class PatternResult(Generic[Value]):
         ]
 
     def save_html(self, path: str | os.PathLike[str]) -> Path:
-        """Write what a notebook shows as one file that needs nothing else. Gives its path."""
+        """Write what a notebook shows as one file that needs nothing else. Gives its path.
+
+        It creates the folder, and replaces any file of that name. The file follows the reader's
+        light or dark setting.
+
+        The stop reason, the totals and the answer come first, then a row for each span. The path
+        to each failure or open question is open, and so are the details of the first ten. A row
+        opens to:
+
+        - for a pattern, its children, and under `details` its task, answer, value and metadata.
+          A router's row names its route;
+        - for a model, the messages that were sent, the reply and its tool calls;
+        - for a tool, the arguments, any edit that a person made to them, and the result;
+        - for a retrieval, the query, and each source with its text and score;
+        - for a person, the question and draft, then the choices and id, or the decision;
+        - for a failure, the error, and the traceback without this library's frames.
+
+        Under the answer are the images of the first prompt or question, and the sources, each
+        with its file and slide, sheet or page. Those that it cites are open.
+
+        Only the answer is formatted as Markdown. Backslashes, `$...$`, and marks in doubt, as in
+        `*.py`, `__init__`, `> 5` or a lone `- 5`, stay as written. A list keeps its own numbers,
+        and a table's row with too many cells keeps the rest in its last. Control characters, lone
+        surrogates and bidirectional overrides are spelt out. A table that is too wide for the pane
+        scrolls inside its own box.
+
+        A large run is shortened to stay under 2 MB:
+
+        - Beyond 1,200 spans, failures and open questions come first, one of each sort before any
+          repeat. Then come the first ten, the last ten and the slowest of each name under a
+          parent. A line with their totals stands for the rest.
+        - A text of over 200,000 characters keeps its start and end. If the texts do not fit
+          together, the longest are cut further, then lists such as a call's messages, then rows.
+          The answer, errors and open questions keep eight times as much as other texts.
+        - Spans over 16 levels deep are listed flat.
+
+        A result from a store has no source lines in its tracebacks. One from `from_dict` has no
+        tracebacks, routes, attachments or source texts in its rows, and only the last message of
+        each prompt.
+        """
         from brain._views.html import save_html
 
         return save_html(self, path)

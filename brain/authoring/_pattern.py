@@ -144,7 +144,15 @@ class BasePattern(Runnable, abc.ABC):
         raise NotImplementedError
 
     def to_mermaid(self) -> str:
-        """What this pattern is made of, as a Mermaid flowchart. Nothing is run."""
+        """What this pattern is made of, as a Mermaid flowchart. Nothing is run.
+
+        Any name is shown as plain text, and a dashed arrow is one that a run need not take. A
+        subclass with no `draw_flow` shows the patterns, `Child`s and tools in its attributes, also
+        inside lists and dicts, but not the order in which it calls them.
+
+        This gives the whole graph. In a notebook's diagram, inner frames of over 30 parts start
+        folded, and beyond 250 parts inner frames become one box and long lists are cut.
+        """
         from brain._views.diagram import to_mermaid
         from brain.authoring._showing import diagram_of
 

@@ -164,7 +164,11 @@ class Comparison(Standings, Table):
         }
 
     def to_svg(self) -> str:
-        """The plot of score against cost, as an SVG document."""
+        """The plot of score against cost, as an SVG document.
+
+        It uses the reader's fonts. Each line of text is fitted to an estimated width, so a very
+        wide or narrow font looks a little squeezed or stretched.
+        """
         return plot(self, alone=True)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
