@@ -96,7 +96,7 @@ on_each(
 )
 on_each(
     {
-        "a pattern in a notebook": lambda pattern: "Agent" in pattern._repr_html_(),
+        "a pattern in a notebook": lambda pattern: "Parallel" in pattern._repr_html_(),
         "`to_mermaid`": lambda pattern: "Agent" in pattern.to_mermaid(),
         "`str(pattern)`": lambda pattern: "Agent" in str(pattern),
         "`replace`": lambda pattern: replace(pattern, {"name": "other"}).name == "other",
@@ -235,8 +235,8 @@ for name, line, sign, prepare, *sizes in [
     ("ask", ASK, "Counted to 0", write_documents, "files", 2, 1000),
     ("runs list", "--store runs.db", "Task", stored, "runs", 10, 1000),
     ("runs show", "0 --store runs.db", "Yes", lambda n: stored(1, tree(n)), "calls", 4, 1000),
-    ("compare", COMPARE, "100", write_cases, "cases", 20, 2000),
-    ("tune", TUNE, "100", write_cases, "cases", 20, 2000),
+    ("compare", COMPARE, "Best on", write_cases, "cases", 20, 2000),
+    ("tune", TUNE, "Pick:", write_cases, "cases", 20, 2000),
 ]:
     case(f"`brain {name}`", *sizes)(command(f"{name} {line}", sign, prepare))
 

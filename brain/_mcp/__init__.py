@@ -1,4 +1,7 @@
-"""Tools from MCP servers. Only `connection` imports the SDK, which is an extra and slow to load."""
+"""Tools from MCP servers, and the `Address` of one.
+
+Only `connection` imports the SDK, which is an extra and slow to load.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,6 @@ from collections.abc import Mapping, Sequence
 
 from brain._values.secrets import masked
 from brain.errors import ConfigError, WrongTypeError
-
-# Where an MCP server is, with the secrets that it takes to reach it.
-
 
 Path = str | os.PathLike[str]
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|AUTH|CREDENTIAL|URL|DSN", re.I)

@@ -1,4 +1,4 @@
-"""Limits on a run, the meter that holds it to them, and the exceptions that pause or stop it.
+"""A run's limits, their meter and accounts, and the exceptions that pause or stop a run.
 
 The rule: a call is counted before it is made, and a stop is never taken back. `Pause` and `Stop`
 are not `Exception`s, so a user's `except Exception` lets them by.

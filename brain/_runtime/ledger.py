@@ -1,4 +1,4 @@
-"""The ledger of a run's effects: whether each began, finished or was undone, and whose it is.
+"""The ledger of a run's effects (begun, finished or undone, and whose), and rewinding it.
 
 An effect is one thing done to the world, by a tool or by `once`. Several calls stand for one effect
 where a pattern tries the same task again: the first makes it, and the others take its result.

@@ -350,7 +350,7 @@ _PROBE = DictNode({"probe": []}, None, None, None)
 _OWN_REFERENCES = _references(_PROBE.children["probe"])
 
 
-# `current_run().state`: a dict whose changes are kept with the steps that made them.
+# The state itself, which keeps each change with the step that made it.
 
 
 _STORED_AT_ONCE = 256  # of one effect's changes. A store gets any more in batches

@@ -1,4 +1,4 @@
-"""Checks of arguments and of input, so that every class words its errors alike."""
+"""Checks of arguments, functions and input, so that every class words its errors alike."""
 
 from __future__ import annotations
 

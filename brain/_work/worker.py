@@ -1,4 +1,4 @@
-"""The worker: it asks the store which runs are due, and hands each to a thread or an executor.
+"""The worker, which hands the runs that are due to threads, and the check before a deploy.
 
 The rule: a worker holds nothing that is not in the store. Whichever process does a run claims it
 itself, so any number of workers may pick the same one, and any of them may die.

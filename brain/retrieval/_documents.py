@@ -1,4 +1,4 @@
-"""Documents in the index's tables: writing them, reading them back, and filtering on metadata.
+"""Documents in the index's tables: cut into passages, written, read back and filtered.
 
 Each name and value of the metadata is stored as a hash, called a label. So a filter is a lookup in
 one indexed table, whatever the type of the value. The functions that take `db` are called inside a

@@ -68,9 +68,6 @@ FOREIGN_SIGNS = _set("""
 """)
 
 
-# Matches a query to passages: the terms that both are reduced to, and the ranking.
-
-
 _POOL = 50  # candidates beyond those asked for, from each ranking
 _MANY = 10  # documents: enough that the worst match among them is a matter of chance
 _MOST_TERMS = 300

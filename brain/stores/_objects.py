@@ -1,4 +1,4 @@
-"""Rebuilding objects of a user's classes from stored data, and the stand-ins where that fails.
+"""Rebuilding a user's objects and arrays from stored data, and the stand-ins where that fails.
 
 A store may have been edited, so nothing here imports a module or runs the user's code. A stored
 class is looked for only among those already loaded, must be of a kind that holds data, and has its

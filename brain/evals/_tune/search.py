@@ -171,9 +171,6 @@ class Rule:
         return [*found.values()] or [best]
 
 
-# The search behind `tune`: a race on the search cases, and then the test on the held-out ones.
-
-
 # What may be spent, in evaluations of the user's pattern on all the cases: in all, and of that on
 # the test. The first is under 8, since the next round's cost is only an estimate.
 _MOST_SPENT, _KEPT_FOR_TEST = 7.5, 2.5
