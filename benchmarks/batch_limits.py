@@ -6,13 +6,8 @@ python benchmarks/batch_limits.py tokens --tasks 500
 Each stub gets 2,000 tasks. Its calls take a quarter more or less at random, and its 429s ask for a
 second's wait. The share of the limit is over the whole job, with its start and its last reply.
 
-| the stub allows | a call takes | share of the limit | requests refused |
-|---|---|---|---|
-| 40 requests a second, from a bucket | 2 s | 92% | 1.5% |
-| 40 requests in any one second | 2 s | 85% | 1.2% |
-| 8,000 tokens a second | 1 s | 98% | 2.4% |
-| 32 calls at once | 0.5 s | 90% | 1.2% |
-| any number, and serves 4 at once | 0.05 s | 97%, as with `workers=8` | none |
+A call takes 2 s on the stubs that count requests, 1 s on the one that counts tokens, 0.5 s where 32
+may run at once, and 0.05 s on the one that queues. docs/reference/batches.md has the results.
 """
 
 from __future__ import annotations

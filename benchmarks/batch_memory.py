@@ -3,13 +3,8 @@
 python benchmarks/batch_memory.py                 # about a quarter of an hour
 python benchmarks/batch_memory.py --rows 20000
 
-Tasks and answers are 1 kB, the model is instant, and the store is SQLite. On two cores of an AMD
-EPYC, where times vary by a third, one run gave:
-
-| with SQLite | ms a row, of 10,000 | of 100,000 | memory, for 10,000 | for 100,000 |
-|---|---|---|---|---|
-| `run_batch` | 2.5 | 3.3 | 53 MB | 486 MB |
-| `iter_batch` | 3.0 | 2.8 | 3 MB | 5 MB |
+Tasks and answers are 1 kB, the model is instant, and the store is SQLite. docs/reference/batches.md
+has the results of one run, on a machine where times vary by a third.
 """
 
 from __future__ import annotations

@@ -3,15 +3,7 @@
 python benchmarks/intervals.py
 
 Each setting has 2,000 trials, with true scores from 0.01 to 0.99.
-
-| scores | 20 cases | 100 cases |
-|---|---|---|
-| right or wrong | 96% to 98% | 93% to 98% |
-| continuous | 93% to 96% | 95% |
-| like F1 | 95% to 97% | 95% to 96% |
-| 3 repeats | 95% to 97% | 94% to 96% |
-| paired, right or wrong | 96% to 100% | 95% |
-| paired, continuous | 92% to 95% | 95% to 96% |
+docs/reference/evals.md has the results.
 """
 
 from __future__ import annotations

@@ -6,8 +6,8 @@ The server is a process of its own on loopback, and the model is a stub. It exit
 a served chat of 1,000 turns makes over 1.2 calls a turn, or stores over 12 times the bytes of 100.
 
 It compares 1,000 turns with 100, served and with `conversation=`, for an agent alone and for one
-behind a guard and a redactor. It also times one request of 10,000 new messages, which on a 2-core
-Linux machine takes 0.5 s for the first tree and 1.4 s for the second.
+behind a guard and a redactor. It also times one request of 10,000 new messages.
+docs/reference/memory.md has the results.
 """
 
 import contextlib

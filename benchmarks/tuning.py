@@ -8,8 +8,7 @@ prices.json; docs/reference/tuning.md says where they come from. Each seed draws
 table with replacement, so the pick's results on the whole table are the truth about it.
 
 Tokens are estimated, at the list prices of December 2024. Yours is claude-3-5-sonnet, or gpt-4 on
-CRUXEval. The best in hindsight is chosen among models, votes and cascades. No search spent more
-than 5.3 evaluations.
+CRUXEval. The best in hindsight is chosen among models, votes and cascades.
 
 With --promises, each model is wrong on 5.1% of tasks where 5% is allowed. There are seven settings,
 from 20 to 1,000 cases and from 1 to 20 models.

@@ -52,7 +52,8 @@ class MCP:
         name: The prefix for tools whose names clash with others. By default the server's own name.
         env: Variables for the command. It inherits only a few, such as `PATH` and `HOME`.
         cwd: The folder to start the command in.
-        headers: HTTP headers for the URL, such as `Authorization`. Errors mask their values.
+        headers: HTTP headers for the URL, such as `Authorization`. No repr shows them, and errors
+            mask their values.
         timeout: Seconds to wait for each call, or None for no limit.
         start_timeout: Seconds to wait for the tool list. By default `timeout`, but at least 30.
         approval: True, or the names of the tools, for calls that a person must approve.

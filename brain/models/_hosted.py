@@ -130,11 +130,27 @@ class HostedModel(Remembered):
     ) -> None:
         """Set up a model. Nothing is sent, and no key is needed, until it is called.
 
+        **Long replies.** One that may exceed 21,333 tokens, as Claude's may by default, is fetched
+        as a stream, so that `timeout` does not end it while it is being written.
+        `extra={"stream": False}` turns that off, and so does a 400 that refuses the stream.
+
+        **Retries.** On OpenAI's formats, a call and its retries share a random `Idempotency-Key`,
+        unless `headers` has one. An error is not retried if it has the header
+        `x-should-retry: false`, or `"should_retry": false` in its body.
+
+        **Reasoning** in `<think>` or `<thought>` tags is taken out of the answer, as is what
+        precedes a lone `</think>`. A stream cannot foresee a lone tag, so a model's first stream
+        shows that reasoning as tokens, and later ones wait for the tag. DeepSeek-R1, QwQ and Qwen3
+        Thinking wait from the first. Mistral, and Qwen before 3.8 at Groq, have no levels of
+        effort, only on and off.
+
         Args:
             name: The provider's name for the model.
             base_url: Usually ends in `/v1`. By default the provider's.
             api_key: By default the provider's variable. A server that is not the provider's is
                 never sent that one. A function is asked for a Bearer token before each attempt.
+                Another process gets it only if it can import it: a lambda, a method or a closure is
+                never pickled, since it may hold a password.
             timeout: Seconds to wait for a whole reply, or for the next event of a stream.
             max_retries: By default 10. It is 2 after a timeout, for a server that has never been
                 reached, and where a list has another model to turn to.

@@ -159,7 +159,18 @@ class Store(Remembered, Closable):
     def to_frame(self, *, since: datetime.datetime | datetime.timedelta | None = None) -> Any:
         """A pandas DataFrame with a row for each model call, oldest first. Its costs add up.
 
-        It has `run_id`, `time`, `step`, `path`, `model`, `ok`, `cached`, and the call's own usage.
+        Its columns are:
+
+        - `run_id`, and `time`, which is when the call was stored, in UTC;
+        - `step`, the pattern or tool that made the call, and `path`, the names that lead to it;
+        - `model`, the one that answered. It is empty for a cost from `current_run().spend`;
+        - `ok`, whether the reply was usable. A failed call has what it was billed. Asking again is
+          a new row, but a model's own retries and failovers count in the same one;
+        - `cached`, whether a cache had the reply. Such a row has no usage;
+        - the fields of `Usage`. An unknown price leaves `usd` empty, which pandas' `sum` skips.
+
+        A fork has only the calls that it made itself. Deleted runs are missing, and so is the cost
+        of a call that was in flight when its process died or its run ended.
 
         Args:
             since: Only the calls from this time on, or in this much time up to now.

@@ -282,8 +282,9 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     hint has its default's type, or else is text. The options, all by keyword:
 
     - `name`, `description`: by default the function's name and docstring. Providers take only ASCII
-      letters, digits, `_` and `-`, so others are dropped. If two names are then the same, each gets
-      a suffix, and its description starts with its real name. Set `name` if `permit` looks at it.
+      letters, digits, `_` and `-`, so other characters in a function's name become `_`. If two
+      names are then the same, each gets a suffix, and its description starts with its real name.
+      Set `name` if `permit` looks at it.
     - `timeout`: seconds to wait. The function cannot be killed, so it may still finish, but it can
       start nothing more in the run.
     - `approval`: a person must approve each call. With `"untrusted"`, only once the run has read
