@@ -195,6 +195,9 @@ class Runner(DeclaredPattern, Generic[Value]):
     ) -> PatternResult[Value]:
         """Run the pattern.
 
+        Ctrl-C is as safe as a crash. For a stored run, the `KeyboardInterrupt` has a note that
+        names the run and says how to go on.
+
         Args:
             task: What to do.
             run_id: A name for the run. By default a random one. If the store has this run already,
@@ -222,7 +225,8 @@ class Runner(DeclaredPattern, Generic[Value]):
         Args:
             run_id_or_paused: The run's id, or its last result.
             decision: The answer to its one open question.
-            answers: `{question_id: decision}`, for some or all of the open questions.
+            answers: `{question_id: decision}`, for some or all of the open questions. An id covers
+                its question's run, place, text and draft.
             by: Who decided.
             context: As for `run`. This process remembers it, and another must be given it again.
             retry_failed: Also try again the failures that the run ended on.
@@ -324,6 +328,9 @@ class Runner(DeclaredPattern, Generic[Value]):
 
         Those are the queued, the answered, the woken, and those that a dead worker has left. One
         that this code cannot go on with is set aside, with the reason.
+
+        On either signal, each run finishes its step and is queued again. After SIGTERM it then
+        returns, and after Ctrl-C it raises the interrupt.
 
         Args:
             context: `f(run_info)` makes each run's context.

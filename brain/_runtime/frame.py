@@ -515,7 +515,8 @@ class Frame:
         where = f"In {' > '.join(self.path)}" if self.path else "At its start"
         message = (
             f"The code has changed since run {self.run.id!r} began. {where}, {change}. "
-            "Resume it with the earlier code, or start a new run."
+            "Resume it with the earlier code, put the change under changed() or Changed, or start "
+            "a new run."
         )
         return self.run.meter.stop("error", message, ChangedCodeError(message))
 

@@ -19,7 +19,7 @@ class Shape:
         try:
             self._type = Translation(hint)
             self.schema = inlined(self._type.schema())
-        except (TypeError, NameError, ValueError) as error:
+        except (TypeError, NameError, ValueError, NotImplementedError) as error:
             raise ConfigError(
                 f"{what} has the type {hint!r}, which has no JSON form ({error}). Use str, int, "
                 "float, bool, list, dict, Literal, an enum, a TypedDict, or an attrs, dataclass, "

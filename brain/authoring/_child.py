@@ -406,6 +406,11 @@ def _as(hint: Any, function: Callable[..., Any], text: str, value: Any) -> Any:
         return detached(value)  # a copy, since the record and other branches have it too
     if hint is _UNREAD or _fits(text, hint):
         return text
+    if (typing.get_origin(hint) or hint) is PatternResult:
+        raise ValueError(
+            f"{name_of(function)} takes a PatternResult, but is given an answer or a value. Hint "
+            "str or the value's type, or read the result in a pattern of your own."
+        )
     try:
         return parse_as(hint, text)
     except ValueError as error:

@@ -221,7 +221,7 @@ def _read_input() -> str:
 
 @click.group()
 def runs() -> None:
-    """Start, inspect, resume and delete stored runs.
+    """Start, inspect, resume, cancel and delete stored runs.
 
     \b
     Examples:
@@ -235,6 +235,7 @@ def runs() -> None:
       brain runs send 7 paid '{"amount": 40}' --store runs.db
       brain runs steer 7 "Ship it by air" --store runs.db
       brain runs check app.py:orders
+      brain runs cancel 7 --store runs.db
       brain runs delete ticket-7 --store runs.db
       brain runs erase --tag user=ada --store runs.db
     """
@@ -255,7 +256,8 @@ def list_runs(store: Store, status: str | None, as_json: bool) -> None:
         rows = []
         for run in found:
             when = f"{run.updated.astimezone():%Y-%m-%d %H:%M}"
-            rows.append((run.id, run.status, when, str(run.usage.model_calls), clip(run.task, 60)))
+            status = f"{run.status}, set aside" if run.set_aside else run.status
+            rows.append((run.id, status, when, str(run.usage.model_calls), clip(run.task, 60)))
         show_table(("id", "status", "updated", "calls", "task"), rows)
 
 
@@ -367,11 +369,28 @@ def fork(run_id: str, at: int | None, new_id: str | None, **options: Any) -> Non
     job.finish(result)
 
 
+@runs.command("cancel")
+@argument("run_id")
+@store_option
+def cancel(run_id: str, store: Store) -> None:
+    """End an unfinished run for good.
+
+    If a Saga in it has calls to undo, a worker or the next `brain runs resume` does that.
+    """
+    store.cancel(run_id)
+    if (status := store._row(run_id).status) != "cancelled":
+        raise ConfigError(f"Run {run_id!r} had already ended as {status}, so nothing was changed.")
+    show(f"Cancelled {run_id}.", err=True)
+
+
 @runs.command("delete")
 @argument("run_id")
 @store_option
 def delete(run_id: str, store: Store) -> None:
-    """Remove a run and all that was kept of it."""
+    """Remove a run and all that was kept of it.
+
+    This undoes none of its calls. For a Saga to undo them, use `brain runs cancel`.
+    """
     store.delete(run_id)
     show(f"Deleted {run_id}.", err=True)
 

@@ -58,6 +58,8 @@ def app(
       base64 data URL, or an address that is handed to the provider and never fetched.
     - `instructions`, and `system` or `developer` messages, are sent as the user's, so they cannot
       replace the tree's instructions. One that follows the user's message is moved to the start.
+      Such a message has passed no step of the tree, so an agent behind a step that changes the
+      text, such as a redactor, is not shown it.
     - `tools`, and another model's tool calls, results and reasoning, are left out. The reply's
       header `X-Ignored-Fields` names them.
     - These have no effect, and are named likewise: `temperature`, `top_p`, `seed`, the penalties,

@@ -220,7 +220,10 @@ class Store(Remembered, Closable):
                 self._tables.close_cancelled(row)
 
     def delete(self, run_id: str) -> None:
-        """Remove a run and all that was kept of it. An unfinished one is cancelled by this."""
+        """Remove a run and all that was kept of it. An unfinished one is cancelled by this.
+
+        None of its calls is undone. For a `Saga` to undo them, use `cancel`.
+        """
         _delete(self._tables, self._row(run_id))
 
     def erase(self, *, tags: Mapping[str, str]) -> int:

@@ -94,3 +94,16 @@ def test_a_stored_run_is_steered_until_it_is_over(brain):
     assert "'8'" in brain("runs", "steer", "8", "By air", *STORE, exits=2)
     assert "No agent has read: By air" in brain("runs", "resume", "7", "shop.py:other", *ADA)
     assert "is over" in brain("runs", "steer", "7", "By sea", *STORE, exits=2)
+
+
+def test_a_run_is_listed_as_set_aside_and_can_be_cancelled(brain):
+    brain("run", "shop.py:orders", "x", "--run-id", "7", *ADA, exits=3)
+    brain("runs", "send", "7", "paid", "1", *STORE)
+    brain("work", "shop.py:other", "--until-idle", *CONTEXT_OF)
+    assert "set aside" in brain("runs", "list", *STORE)
+    assert brain("runs", "cancel", "7", *STORE) == "Cancelled 7.\n"
+    assert [run.status for run in open_store("runs.db").runs()] == ["cancelled"]
+    assert "set aside" not in brain("runs", "list", *STORE)
+    brain("runs", "cancel", "8", *STORE, exits=2)
+    brain("run", "shop.py:other", "x", "--run-id", "8", *ADA)
+    assert "already ended as done" in brain("runs", "cancel", "8", *STORE, exits=2)

@@ -271,3 +271,20 @@ def test_a_step_with_no_return_hint_must_still_give_text():
     with pytest.raises(ConfigError, match="give the function a return hint"):
         PatternChain([len]).run("x")
     assert PatternChain([lambda task: PatternResult("a", value=1)]).run("x").value == 1
+
+
+def test_a_step_that_asks_for_a_whole_result_is_told_what_it_can_get():
+    def cite(result: PatternResult) -> str:
+        return result.answer
+
+    assert "is given an answer or a value" in PatternChain([str.strip, cite]).run("x").error
+
+
+def test_a_class_whose_default_needs_the_object_is_refused_as_an_output():
+    @attrs.define
+    class Total:
+        net: int
+        gross: int = attrs.Factory(lambda self: self.net, takes_self=True)
+
+    with pytest.raises(ConfigError, match="has no JSON form"):
+        Agent(output=Total)
