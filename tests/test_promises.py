@@ -250,7 +250,7 @@ def test_nor_is_anything_that_a_pattern_takes_out_of_a_reply(name, reply):
 def test_a_stream_that_has_shown_more_than_the_answer_says_so():
     rambling = Reply("It is tea [1]. " + "Again and again. " * 30, cut_off=True)
     agent = p.RAGAgent(lambda query: ["Tea"], model=ScriptedModel(lambda messages: rambling))
-    with pytest.raises(PatternError, match="not the answer") as raised:
+    with pytest.raises(PatternError, match="past the answer") as raised:
         list(agent.stream_text("x"))
     assert raised.value.result.answer == agent.run("x").answer == "It is tea [1]. Again and again."
 

@@ -22,7 +22,7 @@ from brain._runtime.people import ask
 from brain._runtime.threads import POLL, Lingering, resolved
 from brain._runtime.work import Work
 from brain._values.checks import name_of
-from brain._values.plain import detached, digest, replay_copy
+from brain._values.plain import detached, digest, replay_copy, snapshot
 from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
 from brain.errors import ToolError, WrongTypeError
 
@@ -236,8 +236,10 @@ class EffectCall:
 
 
 def replay(span: Span) -> Any:
-    """What a finished span gave, or raised, the first time."""
-    return replay_copy(raise_recorded(span)._returned)
+    """What a finished span gave, or raised. The span keeps a copy, as the caller may change it."""
+    value = raise_recorded(span)._returned
+    span._returned = replay_copy(value)
+    return snapshot(value)
 
 
 def raise_recorded(span: Span) -> Span:

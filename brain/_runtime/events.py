@@ -259,8 +259,9 @@ class Answer:
         return piece
 
     def went_past(self, result: PatternResult) -> bool:
-        """Whether text was shown that the answer lacks, as when `RAGAgent` cuts off repeats."""
-        return result.ok and not result.answer.startswith("".join(self._shown))
+        """Whether text was shown after the answer's end, as when `RAGAgent` cuts off repeats."""
+        shown = "".join(self._shown)
+        return result.ok and len(shown) > len(result.answer) and shown.startswith(result.answer)
 
     def rest(self, result: PatternResult) -> str:
         shown = "".join(self._shown)
@@ -276,7 +277,7 @@ def answer_in(events: Generator[Event, None, None]) -> Generator[str, None, Patt
     result = event.result
     assert result is not None
     if answer.went_past(result):
-        raise PatternError("The streamed text is not the answer. Show `.result.answer`.", result)
+        raise PatternError("The stream went on past the answer. Show `.result.answer`.", result)
     if rest := answer.rest(result):
         yield rest
     return result

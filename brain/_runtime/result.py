@@ -341,10 +341,11 @@ def copy(result: PatternResult) -> PatternResult:
     return new
 
 
-def deep_copy(result: PatternResult) -> PatternResult:
-    """As `copy`, for a user's code, which may also change what is inside a typed value."""
+def for_users_code(result: PatternResult) -> PatternResult:
+    """As `copy`. That code may change a typed value's insides, so the record keeps a copy of it."""
     new = copy(result)
-    new.value = replay_copy(result.value)
+    if result.value is not None:
+        result.value = replay_copy(result.value)
     return new
 
 

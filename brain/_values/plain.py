@@ -29,6 +29,7 @@ _PLAIN = frozenset({str, int, bool, type(None)})
 ATOMS = _PLAIN | {float, bytes}  # the types that hold no other value
 _SCALARS = (str, int, float, enum.Enum)
 _OTHER_CONTAINERS = frozenset({set, TrackedSet, deque, defaultdict, Counter, OrderedDict})
+_CONTAINERS = _OTHER_CONTAINERS | {dict, list, frozenset, TrackedDict, TrackedList}
 _NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
 _ARRAYS = (("numpy", "ndarray"), ("pandas", "DataFrame"), ("pandas", "Series"))
 _WRITTEN_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"), ("pathlib", "PurePath"))
@@ -293,11 +294,29 @@ def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
 
 
 def replay_copy(value: Any) -> Any:
-    """A copy of what a step gave, so that a change to the one never shows in the other."""
+    """A copy of what a step gave, for a resume, which later changes to the value do not reach.
+
+    Records are copied only if all of the value is data. One with a lock or a client is shared.
+    """
     try:
-        return detached(value)
-    except Exception:  # it is too deep, or has a container whose class allows no copy
+        return detached(value) if _is_data(value) else snapshot(value)
+    except Exception:  # it is circular, or has a container whose class allows no copy
         return snapshot(value)
+
+
+def _is_data(value: Any) -> bool:
+    """Whether a copy can stand for it: no part has an identity, or state beside its fields."""
+    cls: Any = type(value)
+    if cls in ATOMS:
+        return True
+    if cls in _CONTAINERS or isinstance(value, tuple):  # a user's subclass may act when it is set
+        return all(map(_is_data, [*value, *value.values()] if isinstance(value, dict) else value))
+    if (fields := fields_of(value)) is None:  # a date is data, as a value with a hash of its own
+        return cls.__hash__ not in (None, object.__hash__) and not callable(value)
+    has_more = getattr(value, "__dict__", {}).keys() - fields.keys()
+    if has_more or getattr(value, "__pydantic_private__", None) or hasattr(cls, "__del__"):
+        return False
+    return cls.__eq__ is not object.__eq__ and all(map(_is_data, fields.values()))
 
 
 def set_field(record: Any, name: str, value: Any) -> None:
@@ -306,6 +325,8 @@ def set_field(record: Any, name: str, value: Any) -> None:
         from msgspec.structs import force_setattr
 
         force_setattr(record, name, value)
+    elif name in (getattr(record, "__pydantic_extra__", None) or ()):
+        record.__pydantic_extra__[name] = value
     else:
         object.__setattr__(record, name, value)
 

@@ -156,8 +156,9 @@ def written(value: Any, fields: dict[str, Any], by_alias: bool) -> Any:
     cls: Any = type(value)
     if is_pydantics(cls) and (adapter := _adapter(cls)):
         if _has_only_plain_parts(cls):
-            with contextlib.suppress(ValueError):  # as after `model_construct` with other types
-                return adapter.dump_python(value, mode="json", warnings=False)
+            # A field may hold another type than its own, and an older pydantic cannot tell of that.
+            with contextlib.suppress(ValueError, TypeError):
+                return adapter.dump_python(value, mode="json", warnings="error")
         return _dumped(adapter, value, by_alias)
     own = _field_adapters(cls)
     return {

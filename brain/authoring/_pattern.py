@@ -86,8 +86,8 @@ class BasePattern(Runnable, abc.ABC):
         nothing is shown that a check or a person may yet withhold.
 
         Raises:
-            PatternError: The run failed, waits for a person, or ended with another answer than the
-                text that had come. The error has it as `.result`.
+            PatternError: The run failed, waits for a person, or cut text that had come off the end
+                of its answer. The error has it as `.result`.
         """
         result = yield from answer_in(self.stream(task, **kwargs))
         result.raise_for_error()

@@ -86,7 +86,7 @@ class StepLog:
         self._key, self._kwargs = key, kwargs
         self._span, self._attempt, self._from_trace = frame.span, frame.run, False
         # A built-in pattern changes no value, so it is spared the cost of copying each.
-        self._copy = outcome.copy if is_built_in(frame.pattern) else outcome.deep_copy
+        self._copy = outcome.copy if is_built_in(frame.pattern) else outcome.for_users_code
         self._log: list[Entry] = []
         self._next: tuple[str | None, Handover | None] = None, None  # what `hand_on` last gave
         self._files: list[Attachment] | None = None  # what goes with that, if not the pattern's own
@@ -94,7 +94,7 @@ class StepLog:
 
     @property
     def results(self) -> list[PatternResult]:
-        return [self._copy(span._result) for span, _ in self._entries()]
+        return [outcome.copy(span._result) for span, _ in self._entries()]
 
     @property
     def withheld(self) -> bool:

@@ -50,7 +50,7 @@ from brain.cli._terminal import (
     show_table,
 )
 from brain.display import Progress
-from brain.errors import BrainError, PatternError
+from brain.errors import BrainError, ConfigError, PatternError
 from brain.patterns import Attachment, Budget, PatternResult, Runner, Span
 from brain.stores import Store
 from brain.stores._store import STATUSES

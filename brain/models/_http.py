@@ -13,6 +13,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import http.client
+import itertools
 import os
 import socket
 import threading
@@ -90,12 +91,12 @@ class Response:
     def chunks(self) -> Iterator[bytes]:
         """The body, as it arrives."""
         size, raw = 0, self._raw
-        if raw.chunked:  # `read1` would do, but costs several times as much for each token
-            arriving = raw.read_chunked(_READ_BYTES, decode_content=True)
-        else:
-            arriving = iter(functools.partial(raw.read1, _READ_BYTES, decode_content=True), b"")
+        readers = [functools.partial(raw.read1, _READ_BYTES, decode_content=True)]
+        if raw.chunked and "content-encoding" not in self.headers:
+            # urllib3's part would double a token's cost. It need only see the end, to pool again.
+            readers.insert(0, functools.partial(raw._original_response.read1, _READ_BYTES))
         try:
-            for chunk in arriving:
+            for chunk in itertools.chain(*(iter(read, b"") for read in readers)):
                 size += len(chunk)
                 if size > self._limit:
                     message = f"The reply is larger than max_reply_bytes={self._limit}."

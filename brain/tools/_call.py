@@ -28,7 +28,7 @@ from brain._runtime.threads import TimedOut, in_thread, resolved
 from brain._runtime.work import Work, through_hooks
 from brain._values.checks import check_depth, name_of
 from brain._values.messages import ToolCall
-from brain._values.plain import clip, detached, replay_copy, snapshot, to_plain, to_text
+from brain._values.plain import clip, detached, snapshot, to_plain, to_text
 from brain._values.span import ASIDES, DONE, OPEN, RUNNING, Span, arguments_text
 from brain._values.task import Task, is_named, with_attachments
 from brain._values.usage import TOOL_CALL
@@ -221,7 +221,7 @@ def _call(frame: Work, tool: Callee, given: Any, *, from_model: bool, for_code: 
             is_text = span._returned and (isinstance(value, str) or span.answer != to_text(value))
             span._note(data=storable(span.answer if is_text else as_data(value), what))
         if not from_model:
-            span._returned = replay_copy(storable(value, what))
+            span._returned = storable(value, what)
         if call.effect is not None and not tool.idempotent:
             try:
                 call.keep(storable(value, what, strict=True) if from_model else span._returned)

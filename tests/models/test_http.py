@@ -64,6 +64,21 @@ def test_a_token_is_shown_before_the_next_is_sent(serve, Format):
     assert in_time == [True]
 
 
+def test_a_token_is_shown_before_its_http_chunk_has_ended(serve, Format):
+    shown, in_time = threading.Event(), []
+
+    def pieces(body):
+        cut = body.index(b"\n\n", body.index(b"First")) + 2
+        yield b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
+        yield b"transfer-encoding: chunked\r\n\r\n%x\r\n%b" % (len(body), body[:cut])
+        in_time.append(shown.wait(20))
+        yield body[cut:] + b"\r\n0\r\n\r\n"
+
+    server = serve(lambda seen: Raw(pieces(rendered(Say("First second"), seen).body), None))
+    Format("m", base_url=server.url).complete(Request(HELLO, on_token=lambda _: shown.set()))
+    assert in_time == [True]
+
+
 def test_a_stream_that_is_left_open_after_its_end_is_not_waited_for(serve, Format):
     server = serve(lambda seen: Raw(rendered(Say("Done"), seen).body, 200, SSE, then="hang"))
     model = Format("m", base_url=server.url)

@@ -288,3 +288,26 @@ def test_a_class_whose_default_needs_the_object_is_refused_as_an_output():
 
     with pytest.raises(ConfigError, match="has no JSON form"):
         Agent(output=Total)
+
+
+def test_a_step_can_change_an_extra_field_of_its_argument():
+    class Open(pydantic.BaseModel, extra="allow"):
+        pass
+
+    def make(task) -> object:
+        return PatternResult("{}", value=Open(tags=["a"]))
+
+    def add(given):
+        given.tags.append("b")
+        return str(given.model_dump())
+
+    add.__annotations__["given"] = Open
+    assert PatternChain([make, add]).run("x").answer == "{'tags': ['a', 'b']}"
+
+
+def test_a_set_in_a_field_that_is_declared_a_list_is_written_in_order():
+    class Tagged(pydantic.BaseModel):
+        tags: list[str] = set("edcba")
+
+    answer = Agent(output=Tagged, model=ScriptedModel(["{}"])).run("x").answer
+    assert answer == '{"tags": ["a", "b", "c", "d", "e"]}'

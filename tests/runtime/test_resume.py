@@ -309,3 +309,22 @@ def test_a_thread_that_has_lost_the_run_cannot_skip_an_approval():
     with pytest.raises(ConfigError, match="parallel_map"):
         Do(body).run("x")
     assert paid == []
+
+
+@pytest.mark.parametrize("source", ["tool", "child"])
+def test_a_record_that_holds_a_lock_is_the_same_object_after_a_resume(source):
+    @dataclasses.dataclass
+    class Job:
+        lock: object = dataclasses.field(default_factory=threading.Lock)
+
+    job, seen = Job(), []
+    child = PatternChain([lambda task: PatternResult("made", value=job)])
+    begin = tool(lambda: job, name="begin")
+
+    def body(task):
+        seen.append(begin() if source == "tool" else child.run(task).value)
+        return ask_human("Go on?")
+
+    pattern = Do(body)
+    pattern.resume(pattern.run("x"), "yes")
+    assert [each is job for each in seen] == [True, True]

@@ -157,3 +157,12 @@ def test_a_mixins_run_is_streamed_where_it_is_the_only_one():
         pass
 
     assert list(Runner(Mixed(), model=Streaming()).stream_text("x")) == ["<", "x", ">"]
+
+
+@pytest.mark.parametrize("make", [Agent, functools.partial(p.RAGAgent, lambda query: ["Sky"])])
+def test_a_call_that_writes_the_instructions_is_not_streamed_as_the_answer(make):
+    def instructions():
+        return ask_model("Which tone?", model=ScriptedModel(["Be brief"])).text
+
+    agent = make(instructions=instructions, model=ScriptedModel(["It is blue"]))
+    assert list(agent.stream_text("Which colour?")) == ["It", " is", " blue"]

@@ -14,7 +14,6 @@ from brain.authoring import (
     Prompt,
     Value,
     checks,
-    current_run,
     declared,
     setting,
 )
@@ -64,6 +63,5 @@ class Agent(DeclaredPattern, Generic[Value]):
         dialogue = Dialogue(self.instructions, task, self.repair_prompt, self.memory, policy=None)
         if shown := self._examples.nearest(task, self.shots):
             dialogue.show(shown)
-        if self.output is None:
-            current_run().answer_follows()
+        dialogue.is_streamed = self.output is None
         return AgentLoop(dialogue, self.output).run()

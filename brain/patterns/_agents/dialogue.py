@@ -61,6 +61,7 @@ class Dialogue:
     user has said since, is then put after the task.
     """
 
+    is_streamed = False  # True if the next reply will be the agent's answer as it stands
     sends_tools = True  # False if the tools are described in the messages instead
 
     def __init__(
@@ -151,6 +152,8 @@ class Dialogue:
         sent = size()
         if self._policy is not None and self._make_room(self._policy, sent):
             sent = size()
+        if self.is_streamed:  # only now, since the user's `instructions` may call a model too
+            current_run().answer_follows()
         while True:
             try:
                 reply = ask_model([*self.messages(), *extra], tools=tools, **options)

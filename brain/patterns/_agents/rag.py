@@ -187,8 +187,7 @@ class RAGAgent(DeclaredPattern, Generic[Value]):
             dialogue = _WithPassages(self, task, sources)
             if query is task and current_run().in_chat and _is_follow_up(dialogue.history):
                 query = self._as_meant(task, dialogue.history.messages[-6:])
-            if self.output is None:
-                current_run().answer_follows()
+            dialogue.is_streamed = self.output is None
             hits = retrieve(self.retriever, query, self.top_k, where=self.where, rerank=self.rerank)
             sources += self._select(hits, query)
             loop = _AnswerLoop(dialogue, self.output)
