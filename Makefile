@@ -3,6 +3,8 @@ PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -V >/dev/null 2
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := PATH="$$PATH:$(abspath $(VENV))/servers/bin" $(BIN)/pytest
+# One more than the cores, since many tests only wait.
+WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(4, os.cpu_count() + 1))")
 QUESTION ?= To what depth can patterns take other patterns as children?
 
 export HF_HUB_DISABLE_TELEMETRY := 1
@@ -18,7 +20,7 @@ test: $(VENV)/.dev servers
 ifdef ARGS
 	$(PYTEST) $(ARGS)
 else
-	$(PYTEST) -m "not local" --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not local" --numprocesses $(WORKERS) --dist worksteal
 	$(PYTEST) -m local
 endif
 

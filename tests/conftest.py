@@ -1,5 +1,6 @@
 """What all tests share."""
 
+import gc
 import json
 import os
 import signal
@@ -23,6 +24,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_addoption(parser):
     parser.addoption("--rounds", type=int, help="how many cases each random test tries")
     parser.addoption("--seed", type=int, default=0, help="the simulation's first tree")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each full collection walks all the libraries that the tests have imported
 
 
 @pytest.fixture(scope="session")
