@@ -151,8 +151,9 @@ class MCP:
                 approval=each.name in marked["approval"],
                 idempotent=each.name in marked["idempotent"],
                 untrusted=each.name in marked["untrusted"],
-                defer=each.name in marked["defer"],
                 schema=_schema(each.input_schema),
+                # Only if it is set, since an argument that is given counts in a stored batch's id.
+                **dict[str, Any]({"defer": True} if each.name in marked["defer"] else {}),
             )
             for each in listed
         }

@@ -14,9 +14,10 @@ from pathlib import Path
 import pytest
 
 from brain.errors import ConfigError, ToolError
+from brain.evals import run_batch
 from brain.patterns import Budget, PatternChain, ReActAgent, Runner, ToolCall
 from brain.testing import ScriptedModel
-from brain.tools import MCP, tool, toolbox
+from brain.tools import MCP, Tool, tool, toolbox
 from tests.tools.mcp_parts import alive, eventually
 
 COMMAND = [sys.executable, Path(__file__).with_name("mcp_server.py")]
@@ -73,6 +74,19 @@ def test_an_agent_uses_a_servers_tools(server):
     result = agent(server.tools, "add", a="40", b=2).run("Add")
     assert (result.answer, result.usage.tool_calls) == ("42", 1)
     assert server.tools[0].description == "Does add."
+
+
+def test_a_stored_batch_is_found_again_though_tools_have_gained_a_setting(server, tmp_path):
+    add, store = server.tools[0], tmp_path / "runs.db"
+    marks = dict.fromkeys(["approval", "idempotent", "untrusted"], False)  # all that 0.2 had
+    as_before = Tool(
+        add.function, name="add", description=add.description, schema=add.spec.parameters, **marks
+    )
+    results = [
+        run_batch(agent([each], "add", a=40, b=2), ["Add"], store=store)[0]
+        for each in (as_before, add)
+    ]
+    assert results[0].run_id == results[1].run_id
 
 
 def test_a_failed_call_goes_to_the_model_as_text(server):
