@@ -34,6 +34,7 @@ _NOT_STATE = ("__weakref__", "__orig_class__", "_attrs_cached_hash", "_recipe")
 _ARRAYS = (("numpy", "ndarray"), ("pandas", "DataFrame"), ("pandas", "Series"))
 _WRITTEN_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"), ("pathlib", "PurePath"))
 SURROGATE = "[\ud800-\udfff]"  # compiled on first use, since that takes a millisecond
+_readable_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _sorted_json = json.JSONEncoder(sort_keys=True).encode
 _ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
 
@@ -192,7 +193,7 @@ def to_text(value: object, *, by_alias: bool = False) -> str:
     if value is None:
         return "None"
     plain = to_plain(value, _describe, as_declared=True, by_alias=by_alias)
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    return plain if isinstance(plain, str) else _readable_json(plain)
 
 
 def _describe(value: Any) -> str:

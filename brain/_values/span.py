@@ -31,10 +31,12 @@ HIDDEN = frozenset(
     {"timer", "change", "spend", "fork", "branch", "once", "choice", "undo", "run", *HOOKED}
 )
 
+_as_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
+
 
 def arguments_text(arguments: object) -> str:
     """A tool span's `task`."""
-    return json.dumps(to_plain(arguments, to_text), ensure_ascii=False, sort_keys=True)
+    return _as_json(to_plain(arguments, to_text))
 
 
 class Change(NamedTuple):

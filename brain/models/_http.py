@@ -13,7 +13,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import http.client
-import itertools
 import os
 import socket
 import threading
@@ -90,13 +89,9 @@ class Response:
 
     def chunks(self) -> Iterator[bytes]:
         """The body, as it arrives."""
-        size, raw = 0, self._raw
-        readers = [functools.partial(raw.read1, _READ_BYTES, decode_content=True)]
-        if raw.chunked and "content-encoding" not in self.headers:
-            # urllib3's part would double a token's cost. It need only see the end, to pool again.
-            readers.insert(0, functools.partial(raw._original_response.read1, _READ_BYTES))
+        size = 0
         try:
-            for chunk in itertools.chain(*(iter(read, b"") for read in readers)):
+            for chunk in _decoded(self._raw):
                 size += len(chunk)
                 if size > self._limit:
                     message = f"The reply is larger than max_reply_bytes={self._limit}."
@@ -106,6 +101,21 @@ class Response:
                 raise TimeoutError
         except _NETWORK_ERRORS as error:
             raise _failure(error, self._url, self._watch) from None
+
+
+def _decoded(response: Any) -> Iterator[bytes]:
+    """A body's pieces. urllib3 reads them only to decompress, as it would double a token's cost."""
+    if "content-encoding" in response.headers:
+        yield from iter(lambda: response.read1(_READ_BYTES, decode_content=True), b"")
+        return
+    plain, left = response._original_response, response.length_remaining
+    while left != 0 and (chunk := plain.read1(_READ_BYTES)):
+        left = None if left is None else left - len(chunk)
+        yield chunk
+    if left:
+        raise http.client.IncompleteRead(b"", left)
+    plain.close()
+    response.release_conn()
 
 
 def _failure(error: BaseException, url: str, watch: Watch) -> Failure:
