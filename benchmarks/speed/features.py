@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from brain import patterns as p
 from brain.display import OpenTelemetry, Progress
-from brain.memory import Conversation
+from brain.memory import SemanticMemory
 from brain.tools import todo
 from tests import catalogue
 
@@ -48,15 +48,6 @@ def count(task):
     return task
 
 
-class Remembering(p.BasePattern):
-    """Two turns of an agent with a new memory."""
-
-    def run(self, task, **kwargs):
-        agent = p.Agent(memory=Conversation())
-        agent.run(task)
-        return agent.run("And then?")
-
-
 def agent_with(**settings):
     return p.ReActAgent([catalogue.look_up], **settings)
 
@@ -65,7 +56,7 @@ def agent_with(**settings):
 OTHERS = {
     "typed output": lambda: (p.Agent(output=Review), {}),
     "examples": lambda: (p.Agent(examples=[(f"Task {n}", "Done") for n in range(50)]), {}),
-    "memory": lambda: (Remembering(), {}),
+    "lessons": lambda: (p.ReflexionAgent(lessons=SemanticMemory(), namespace="all"), {}),
     "state": lambda: (p.PatternChain([count] * 3), {}),
     "deferred tools": lambda: (
         p.ReActAgent([catalogue.look_up, todo(), p.tool(catalogue.only, defer=True)]),

@@ -14,7 +14,6 @@ Earlier turns come from one of two places:
 from __future__ import annotations
 
 import functools
-import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -338,6 +337,8 @@ def _key_after(earlier: str, turn: Sequence[Message]) -> str:
         for m in turn
         if m.role != "assistant" or m.tool_calls or m.text.strip()
     ]
+    import hashlib  # every agent imports this module, and loading OpenSSL is slow
+
     return hashlib.sha256(ascii((earlier, said)).encode()).hexdigest()[:32]
 
 
