@@ -301,23 +301,33 @@ def replay_copy(value: Any) -> Any:
     """
     try:
         return detached(value) if _is_data(value) else snapshot(value)
-    except Exception:  # it is circular, or has a container whose class allows no copy
+    except Exception:  # it is too deep, or has a record whose class allows no copy
         return snapshot(value)
 
 
 def _is_data(value: Any) -> bool:
     """Whether a copy can stand for it: no part has an identity, or state beside its fields."""
+    todo, seen = [value], set[int]()
+    while todo:
+        if type(part := todo.pop()) not in ATOMS and id(part) not in seen:
+            seen.add(id(part))
+            if (inner := _data_inside(part)) is None:
+                return False
+            todo += inner
+    return True
+
+
+def _data_inside(value: Any) -> Iterable[Any] | None:
+    """What a container or a record holds, or None if it is more than data."""
     cls: Any = type(value)
-    if cls in ATOMS:
-        return True
     if cls in _CONTAINERS or isinstance(value, tuple):  # a user's subclass may act when it is set
-        return all(map(_is_data, [*value, *value.values()] if isinstance(value, dict) else value))
+        return [*value, *value.values()] if isinstance(value, dict) else value
     if (fields := fields_of(value)) is None:  # a date is data, as a value with a hash of its own
-        return cls.__hash__ not in (None, object.__hash__) and not callable(value)
+        return None if cls.__hash__ in (None, object.__hash__) or callable(value) else ()
     has_more = getattr(value, "__dict__", {}).keys() - fields.keys()
     if has_more or getattr(value, "__pydantic_private__", None) or hasattr(cls, "__del__"):
-        return False
-    return cls.__eq__ is not object.__eq__ and all(map(_is_data, fields.values()))
+        return None
+    return None if cls.__eq__ is object.__eq__ else fields.values()
 
 
 def set_field(record: Any, name: str, value: Any) -> None:

@@ -328,3 +328,14 @@ def test_a_record_that_holds_a_lock_is_the_same_object_after_a_resume(source):
     pattern = Do(body)
     pattern.resume(pattern.run("x"), "yes")
     assert [each is job for each in seen] == [True, True]
+
+
+def test_once_may_give_a_value_whose_parts_are_shared_many_times_over():
+    def make():
+        orders = [Order([])]
+        for _ in range(100):
+            orders.append(Order([orders[-1], orders[-1]]))
+        return orders[-1]
+
+    pattern = Do(lambda task: f"{len(once(make).items)} {ask_human('Go on?')}")
+    assert pattern.resume(pattern.run("x"), "yes").answer == "2 yes"
