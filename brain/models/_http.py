@@ -113,7 +113,7 @@ def _decoded(response: Any) -> Iterator[bytes]:
         left = None if left is None else left - len(chunk)
         yield chunk
     if left:
-        raise http.client.IncompleteRead(b"", left)
+        raise urllib3.exceptions.IncompleteRead(response.length_remaining - left, left)
     plain.close()
     response.release_conn()
 
