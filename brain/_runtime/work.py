@@ -132,6 +132,8 @@ def _close(frame: Frame, error: BaseException | None) -> BaseException | None:
     except BaseException as unkept:
         if run.record.store is not None:  # a resume may do it again, so nobody hears of a success
             span.ok, span.answer, span.error = False, "", error_text(unkept)
+            if not isinstance(unkept, Exception | Halt):  # Ctrl-C must not be stored as its failure
+                span._state, span.exception = state, None
             if span.kind == "pattern":
                 outcome.conclude(span, PatternResult(ok=False, error=span.error), run.id)
         raise

@@ -167,7 +167,8 @@ def inner_budget(site):
 def runner(site):
     def around_model(request, proceed):
         *earlier, last = (m for m in request.messages if m.text != STEERING)
-        last = attrs.evolve(last, text=f"{last.text} {site.name}=model")
+        if last.role != "assistant":  # a draft that steering has overtaken, which the model repeats
+            last = attrs.evolve(last, text=f"{last.text} {site.name}=model")
         steering = [m for m in request.messages if m.text == STEERING]
         return proceed(attrs.evolve(request, messages=[*earlier, last, *steering]))
 

@@ -180,6 +180,12 @@ def _choose(oracle, before, tries, won):
         # A Saga that was cut short may never have come to what another try left.
         before = before | dict.fromkeys(each.reached - sagas, EITHER)
     _undo(oracle, before, lost, kept)
+    # Equal calls that run side by side reuse effects in any order. So one that a lost Saga made may
+    # go to a call that the winner abandons, and is then undone.
+    shared = {name for name, _ in lost.reached & kept} & oracle.unordered & oracle.undoable
+    for slot in total.reached - kept:
+        if slot[0] in shared and oracle.slots.get(slot) == STANDS:
+            oracle.slots[slot] = EITHER
     in_sagas = tries[won].in_sagas if end == OK else total.in_sagas - lost.reached
     return attrs.evolve(total, end=end, kept=kept, in_sagas=in_sagas)
 

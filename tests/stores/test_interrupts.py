@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from brain.patterns import HITL, PatternChain, Runner
+from brain.patterns import HITL, PatternChain, Runner, current_run
 from tests.stores.interrupts import press_ctrl_c, takes_signals, watching
 from tests.stores.raw import needs_signals
 
@@ -22,3 +22,21 @@ def test_ctrl_c_at_every_call_of_a_run_that_asks_a_person(tmp_path):
             runner.run("x", run_id=str(point))
         question = runner.run("x", run_id=str(point)).waiting_for
         assert runner.resume(str(point), answers={question["id"]: "approve"}).answer == "X"
+
+
+def test_ctrl_c_as_a_step_is_being_stored_does_not_fail_that_step(tmp_path):
+    def is_in_a_write(frame, event, argument):
+        return takes_signals(frame, event, argument) and frame.f_code.co_name == "write"
+
+    def nap(task):
+        current_run().sleep(0.001)  # so that the store knows of the step before it ends
+        return task.upper()
+
+    runner = Runner(nap, store=tmp_path / "runs.db")
+    with watching(is_in_a_write) as counter:
+        runner.run("x")
+    for point in range(next(counter)):
+        press = watching(is_in_a_write, point, press_ctrl_c)
+        with contextlib.suppress(KeyboardInterrupt), press:
+            runner.run("x", run_id=str(point))
+        assert str(runner.run("x", run_id=str(point))) == "X"
