@@ -112,7 +112,8 @@ class Undoing:
         is_old = run.record.is_before_owners and _is_in_old_undoing(frame, name)
         if is_old:  # it goes through the undos that it has made once more, from the record
             ledger_of(frame).forget(frame.span._notes.undone)
-        has_begun = any(e.kind == "undo" and e.name == name for e in frame.span._entries)
+        own_spans = (e for e in frame.span._entries if e.kind == "undo" and e.name == name)
+        has_begun = any(e._notes.plan for e in own_spans)  # Ctrl-C may have come before its plan
         plan = None if has_begun else self._plan(works, abandoned_only)
         if not (has_begun or plan):
             return []

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from brain.patterns import HITL, PatternChain, Runner, current_run
+from brain.patterns import HITL, PatternChain, Runner, Saga, current_run, tool
 from tests.stores.interrupts import press_ctrl_c, takes_signals, watching
 from tests.stores.raw import needs_signals
 
@@ -40,3 +40,16 @@ def test_ctrl_c_as_a_step_is_being_stored_does_not_fail_that_step(tmp_path):
         with contextlib.suppress(KeyboardInterrupt), press:
             runner.run("x", run_id=str(point))
         assert str(runner.run("x", run_id=str(point))) == "X"
+
+
+def test_ctrl_c_as_an_undoing_begins_leaves_it_to_the_resume():
+    def is_beginning(frame, event, argument):
+        return event == "call" and frame.f_code.co_name == "_carry_out"
+
+    undone = []
+    book = tool(lambda city: "room", name="book", undo=lambda room, city: undone.append(room))
+    saga = Saga(PatternChain([book, HITL()]))
+    paused = saga.run("Lisbon")
+    with pytest.raises(KeyboardInterrupt), watching(is_beginning, 0, press_ctrl_c):
+        saga.resume(paused, "reject")
+    assert (saga.resume(paused).stop_reason, undone) == ("rejected", ["room"])
