@@ -102,11 +102,11 @@ class Throttle:
         patience = min([timeout, *filter(None, own)]) / 4
         for tries_left in reversed(range(USUAL_RETRIES)):
             sent = line.enter(frame, self._has_limit, USUAL_WIDTH * self._fan_out, most)
-            is_our_fault = tries_left and self._has_limit and sent.in_flight > line.limit.usual
             try:
                 return self._attempt(line, sent, patience, attempt)
             except Failure as failure:
                 pause = _pause_for(failure)
+                is_our_fault = tries_left and line.limit.was_widened_during(sent)
                 if not is_our_fault or pause is None or pause > LONGEST_WAIT or failure.timed_out:
                     raise
             with off_the_clock():
@@ -259,6 +259,7 @@ class Limit:
         self.usual = self.most = USUAL_WIDTH
         self._in_flight = self._peak = 0
         self._sent = self._answered = 0
+        self._last_extra = 0  # the number of the last request that `workers=8` would have held back
         self._first_start = self._next_start = 0.0
         self._latency = self._usual_latency = 0.0  # lately, and just after the width was cut
         self._recent: deque[float] = deque(maxlen=_SAMPLE)
@@ -274,6 +275,10 @@ class Limit:
     def is_unusual(self) -> bool:
         """Whether the width has grown, or a 429 has come."""
         return self.width > self.usual or bool(self._refused)
+
+    def was_widened_during(self, sent: Sent) -> bool:
+        """Whether more calls than usual were in flight beside it. Later ones may overtake it."""
+        return self._last_extra >= sent.number
 
     def bound(self, usual: int, most: int) -> None:
         """Set `usual` and `most`, and move the width to suit them."""
@@ -291,6 +296,8 @@ class Limit:
         self._first_start = self._first_start if self._sent else now
         self._in_flight, self._sent = self._in_flight + 1, self._sent + 1
         self._peak = max(self._peak, self._in_flight)
+        if self._in_flight > self.usual and self.is_unusual:
+            self._last_extra = self._sent
         gap = (self._latency if self._refused else self._usual_latency) / self.width
         gap *= self.is_unusual
         # A call that starts a little late does not delay the next.

@@ -144,6 +144,23 @@ def test_a_refusal_that_widening_brings_about_costs_no_retry_and_no_failing_over
     assert spare.requests == []
 
 
+def test_a_call_from_before_the_widening_may_be_the_one_that_is_refused_for_it():
+    calling, is_crowded = Crowd(), threading.Event()
+
+    def script(seen):
+        if seen.body["messages"][-1]["content"] == "t0" and not is_crowded.is_set():
+            is_crowded.wait(20)  # as if the request had been slow to arrive
+            return REFUSAL
+        with calling.joined() as now:
+            if now > 12:
+                is_crowded.set()
+            return Crowd().stay(0.2, "Yes.")
+
+    with provider(script, max_retries=0) as (model, server):
+        assert all(result.ok for result in run_batch(Agent(), numbered(100), model=model))
+    assert len(server.requests) == 101
+
+
 @pytest.mark.parametrize("most", [2, 20])
 def test_it_narrows_to_a_limit_and_loses_no_task(most):
     calling = Crowd()
