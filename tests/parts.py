@@ -1,7 +1,26 @@
 """Small patterns, written as a user would write them, that many tests build on."""
 
+import gc
+import threading
+import time
+
 from brain.patterns import BasePattern, PatternResult, ask_model
 from brain.testing import ScriptedModel
+
+
+def collect_garbage():
+    """`gc.collect()` alone does nothing while another thread is collecting."""
+    is_mine, me = [], threading.get_ident()
+
+    def notice(phase, info):
+        if threading.get_ident() == me and info["generation"] == 2:
+            is_mine.append(True)
+
+    gc.callbacks.append(notice)
+    while not is_mine:
+        gc.collect()
+        time.sleep(0.001)
+    gc.callbacks.remove(notice)
 
 
 def echo_model(**options):

@@ -1,5 +1,4 @@
 import _thread
-import gc
 import itertools
 import threading
 import time
@@ -14,6 +13,7 @@ from brain.patterns import HITL, Agent, Budget, PatternChain, PatternRouter, Run
 from brain.stores import open_store
 from brain.testing import ScriptedModel
 from tests.evals.parts import Logged, batch_of_forty, numbered, twice
+from tests.parts import collect_garbage
 from tests.stores.raw import needs_signals, sql, start
 
 
@@ -216,7 +216,7 @@ def test_iter_batch_holds_nothing_of_finished_tasks(file):
     for store in (None, file):
         results = iter_batch(str.upper, map(str, itertools.count()), store=store, workers=2)
         traces = [weakref.ref(result.trace) for result in itertools.islice(results, 40)]
-        gc.collect()
+        collect_garbage()
         assert sum(trace() is not None for trace in traces) <= 4
         results.close()
 

@@ -1,4 +1,3 @@
-import gc
 import itertools
 import os
 import signal
@@ -20,6 +19,7 @@ from brain.patterns import (
     tool,
 )
 from brain.testing import ScriptedModel, ToolCall
+from tests.parts import collect_garbage
 from tests.stores.interrupts import touches_store, watching
 
 
@@ -187,7 +187,7 @@ def test_a_method_whose_object_is_gone_must_be_named(store):
         return Runner(Saga(trip, **options), store=store)
 
     runner(Inn()).run("x", run_id="r")
-    gc.collect()  # as in another process
+    collect_garbage()  # as in another process
     with pytest.raises(ConfigError, match="tools="):
         runner(inn := Inn()).resume("r", "reject")
     runner(inn, tools=[inn.book]).resume("r")
@@ -200,7 +200,7 @@ def test_of_two_tools_alike_none_is_guessed(tmp_path):
         return Runner(Saga(trip, **options), store=tmp_path / "runs.db")
 
     runner(booker([], "twin")).run("x", run_id="r")
-    gc.collect()  # the first tool is gone, as in another process
+    collect_garbage()  # the first tool is gone, as in another process
     mine, theirs = [], []
     book, _other = booker(mine, "twin"), booker(theirs, "twin")
     with pytest.raises(ConfigError, match=r"Saga\(\.\.\., tools=\[twin\]\)"):
@@ -223,7 +223,7 @@ def test_tools_of_one_factory_are_found_again_by_what_they_hold_or_by_name(tmp_p
     refunds = []
     runner("a", "b").run("x", run_id="two")
     runner("c", "c").run("x", run_id="twins")
-    gc.collect()  # as in another process
+    collect_garbage()  # as in another process
     runner("a", "b").resume("two", "reject")
     runner("c", "c", tools=[maker("c")]).resume("twins", "reject")
     assert refunds == ["b", "a", "c", "c"]
