@@ -172,7 +172,8 @@ def race(parent: Frame, wins: Callable[[int], bool], count: int) -> tuple[int | 
                 losers = [each for each in fork.span._entries if each.name != str(span._returned)]
                 give_back_events(frame, losers)
     # A crash may have kept a branch out of the record, and it then comes after the others there.
-    return replay(span), sorted(span._entries[0]._entries, key=lambda branch: int(branch.name))
+    branches = sorted(span._entries[0]._entries, key=lambda branch: int(branch.name))
+    return replay(parent, span), branches
 
 
 def _is_acting(span: Span) -> bool:

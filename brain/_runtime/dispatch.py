@@ -370,7 +370,9 @@ def result_of(span: Span, caller: Frame) -> PatternResult:
     """What a direct call of `run` gives: the result, or the exception."""
     if span.exception is not None:
         raise span.exception
-    return (outcome.copy if caller.span.kind == "run" else outcome.for_users_code)(span._result)
+    if caller.span.kind == "run":
+        return outcome.copy(span._result)
+    return outcome.for_users_code(caller.run, span._result)
 
 
 def _enter_scope(frame: Frame, scope: Scope) -> None:

@@ -22,7 +22,7 @@ from brain._runtime.people import ask
 from brain._runtime.threads import POLL, Lingering, resolved
 from brain._runtime.work import Work
 from brain._values.checks import name_of
-from brain._values.plain import detached, digest, replay_copy, snapshot
+from brain._values.plain import detached, digest, snapshot
 from brain._values.span import DONE, HALTED, OPEN, RUNNING, Span
 from brain.errors import ToolError, WrongTypeError
 
@@ -51,7 +51,7 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     keywords = {key: _comparable(item) for key, item in kwargs.items()}
     span = parent.next("once", name, "", digest(_comparable(args), keywords))
     if span._state == DONE:
-        return replay(span)  # type: ignore[no-any-return]
+        return _lend(parent, raise_recorded(span))  # type: ignore[no-any-return]
     module = _module_of(fn)
     with EffectCall(frame := Work(parent, span)) as call, frame:
         if frame.scope.tries and module not in _CLOCKS:  # each try is at another time
@@ -64,8 +64,9 @@ def once(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
                 call.begin()
         if value is TO_DO:
             value = resolved(fn(*args, **kwargs))
-        value = frame.run.record.storable(value, f"the value of once({name})", strict=True)
-        span._returned, span.ok = replay_copy(value), True
+        storable = frame.run.record.storable
+        span._returned = storable(value, f"the value of once({name})", strict=True)
+        value, span.ok = _lend(frame, span), True
         call.keep(value)
     return value  # type: ignore[no-any-return]
 
@@ -235,11 +236,15 @@ class EffectCall:
             ledger.add(self._span)
 
 
-def replay(span: Span) -> Any:
-    """What a finished span gave, or raised. The span keeps a copy, as the caller may change it."""
-    value = raise_recorded(span)._returned
-    span._returned = replay_copy(value)
-    return snapshot(value)
+def replay(frame: Frame, span: Span) -> Any:
+    """What a finished span gave, or raised."""
+    return snapshot(_lend(frame, raise_recorded(span)))
+
+
+def _lend(frame: Frame, span: Span) -> Any:
+    """What the span gave. It keeps a copy, since the caller may change that."""
+    span._returned, value = frame.run.record.lend(span, span._returned)
+    return value
 
 
 def raise_recorded(span: Span) -> Span:
@@ -260,12 +265,13 @@ def choose(name: str, subject: str, decide: Callable[[], T]) -> T:
         return decide()
     span = parent.next("choice", name, str.__str__(subject))
     if span._state == DONE and not span._notes.unstorable:
-        return replay(span)  # type: ignore[no-any-return]
+        return _lend(parent, raise_recorded(span))  # type: ignore[no-any-return]
     span._state, span._any_order = OPEN, True  # a callback may be added or removed
     with Work(parent, span) as frame:
         value = decide()
         try:
-            span._returned = replay_copy(frame.run.record.storable(value, name, strict=True))
+            span._returned = frame.run.record.storable(value, name, strict=True)
+            _lend(frame, span)
         except WrongTypeError:
             span._note(unstorable=True)
         span.ok = True

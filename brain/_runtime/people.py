@@ -24,7 +24,7 @@ from brain._runtime.threads import Lingering, resolved
 from brain._runtime.work import Work
 from brain._values import checks
 from brain._values.checks import wrong_type
-from brain._values.plain import clip, digest, replay_copy, snapshot, to_plain, to_text
+from brain._values.plain import Lent, clip, digest, snapshot, to_plain, to_text
 from brain._values.span import DONE, Span
 from brain.errors import ConfigError
 
@@ -246,7 +246,7 @@ def _answer(asker: Frame, shown: dict[str, Any], question: dict[str, Any]) -> An
     if is_late and "default" not in question:
         return snapshot(_EXPIRED)
     try:
-        return replay_copy(checked(shown, question["default"] if is_late else decision.answer))
+        return Lent(checked(shown, question["default"] if is_late else decision.answer)).kept
     except ConfigError:
         change = f"the decision {clip(repr(decision.answer), 80)} is no longer among the choices"
         raise asker.diverged(change) from None

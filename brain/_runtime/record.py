@@ -22,7 +22,7 @@ import attrs
 
 from brain._runtime.budget import Meter
 from brain._runtime.result import PatternResult, open_questions, open_waits
-from brain._values.plain import digest, fields_of, snapshot, state_of, to_plain
+from brain._values.plain import ATOMS, Lent, digest, fields_of, snapshot, state_of, to_plain
 from brain._values.span import DONE, Span
 from brain._values.task import attachments_beside
 from brain.errors import ConfigError, RunBusyError
@@ -168,6 +168,7 @@ class Record:
         self.opened_by: Any = None  # the `Store`
         self.named = run_id is not None
         self._owners: dict[str, object] = {}
+        self._lent: dict[tuple[Span, str], Lent] = {}
 
     @property
     def root(self) -> Span | None:
@@ -314,6 +315,20 @@ class Record:
     def storable(self, value: Any, where: str, *, strict: bool = False) -> Any:
         """`value` as a resume will see it."""
         return value
+
+    def lend(self, span: Span, value: Any, field: str = "value") -> tuple[Any, Any]:
+        """A span's value twice: for the span to keep, and for code that may change it.
+
+        With no store, a resume gives that code the same objects, if they have not changed since.
+        """
+        if type(value) in ATOMS:
+            return value, value
+        if (lent := self._lent.get((span, field))) is not None and lent.kept is value:
+            return value, lent.again()
+        lent = Lent(value)
+        if self.store is None:
+            self._lent[span, field] = lent
+        return lent.kept, value
 
     def end(self, result: PatternResult | None, error: BaseException | None) -> None:
         """The attempt is over, with `result` or with an exception."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast
 import attrs
 
 from brain._values.messages import Value
-from brain._values.plain import clip, error_text, replay_copy, snapshot, to_plain, to_text, visible
+from brain._values.plain import clip, error_text, snapshot, to_plain, to_text, visible
 from brain._values.secrets import masked
 from brain._values.span import DONE, HALTED, SHOWN, Span, Step, route_of, unknown_citations
 from brain._values.usage import NOTHING, Usage, as_dict, summed
@@ -21,6 +21,8 @@ from brain.errors import ConfigError, PatternError, RejectedError
 if TYPE_CHECKING:
     import os
     from pathlib import Path
+
+    from brain._runtime.frame import Run
 
 FORMAT = 1  # of `PatternResult.to_dict()`
 
@@ -341,12 +343,27 @@ def copy(result: PatternResult) -> PatternResult:
     return new
 
 
-def for_users_code(result: PatternResult) -> PatternResult:
-    """As `copy`. That code may change a typed value's insides, so the record keeps a copy of it."""
-    new = copy(result)
-    if result.value is not None:
-        result.value = replay_copy(result.value)
-    return new
+def for_users_code(run: Run, result: PatternResult) -> PatternResult:
+    """As `copy`, for code that may also change what is in its value, metadata and children.
+
+    Each result is copied in that way once in an attempt, however many patterns are around it.
+    """
+    if result.value is None and not result.metadata and not result.children:
+        return copy(result)
+    places = [(top := [result], 0)]  # where results of the record are still to be replaced
+    while places:
+        among, index = places.pop()
+        kept = among[index]
+        if (own := run.lent_results.get(kept.trace)) is None:
+            own = copy(kept)
+            if kept.value is not None:
+                kept.value, own.value = run.record.lend(kept.trace, kept.value)
+            if kept.metadata:
+                kept.metadata, own.metadata = run.record.lend(kept.trace, kept.metadata, "metadata")
+            run.lent_results[kept.trace] = own
+            places += [(own.children, n) for n in range(len(own.children))]
+        among[index] = own
+    return copy(top[0])
 
 
 def is_blocked(result: PatternResult) -> bool:

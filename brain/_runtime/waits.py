@@ -82,7 +82,7 @@ def wait_for(name: str, *, timeout: float | None = None, default: Any = NO_DEFAU
             span.answer, span.ok = to_text(span._returned) if has_event(span) else "", True
         if has_event(span):
             emit(frame, "received", received_data(span))
-    value = replay(span)
+    value = replay(parent, span)
     return value if has_event(span) or default is NO_DEFAULT else default
 
 

@@ -282,9 +282,10 @@ def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
                 made[key] = detached(item, copies)
         return made
     if isinstance(value, set | bytearray):
-        return copy.copy(value)
+        return copies.setdefault(id(value), copy.copy(value))
     if cls is tuple or (isinstance(value, tuple) and hasattr(cls, "_fields")):
-        return tuple.__new__(cls, [detached(item, copies) for item in value])
+        made = tuple.__new__(cls, [detached(item, copies) for item in value])
+        return copies.setdefault(id(value), made)
     if hasattr(cls, "_is_shared") or (fields := fields_of(value)) is None:
         return value
     made = copies[id(value)] = copy.copy(value)
@@ -294,40 +295,62 @@ def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
     return made
 
 
-def replay_copy(value: Any) -> Any:
-    """A copy of what a step gave, for a resume, which later changes to the value do not reach.
+class Lent:
+    """A step's value, which the user's code may change, and a copy of it as the step left it.
 
     Records are copied only if all of the value is data. One with a lock or a client is shared.
     """
-    try:
-        return detached(value) if _is_data(value) else snapshot(value)
-    except Exception:  # it is too deep, or has a record whose class allows no copy
-        return snapshot(value)
+
+    def __init__(self, value: Any) -> None:
+        self._parts = _data_parts(value)
+        self._copies: dict[int, Any] = {}  # by the id of their originals
+        try:
+            self.kept = detached(value, self._copies) if self._parts else snapshot(value)
+        except Exception:  # it is too deep, or has a record whose class allows no copy
+            self.kept, self._parts = snapshot(value), {}
+
+    def again(self) -> Any:
+        """The value as the step left it. Each part that is still so is the very object."""
+        if not self._parts:
+            return snapshot(self.kept)
+        holders, changed = defaultdict(list), []
+        for key, (part, held) in self._parts.items():
+            for item in held:
+                holders[id(item)].append(key)
+            now = _data_inside(part)
+            if now is None or [*map(id, now)] != [*map(id, held)]:
+                changed.append(key)
+        intact = dict(self._parts)
+        while changed:  # what holds a changed part has changed too
+            if intact.pop(key := changed.pop(), None):
+                changed += holders[key]
+        reused = {id(made): intact[key][0] for key, made in self._copies.items() if key in intact}
+        return detached(self.kept, reused)
 
 
-def _is_data(value: Any) -> bool:
-    """Whether a copy can stand for it: no part has an identity, or state beside its fields."""
-    todo, seen = [value], set[int]()
+def _data_parts(value: Any) -> dict[int, tuple[Any, list[Any]]]:
+    """Each part by its id, with what it holds. Empty if any part is more than data."""
+    todo, parts = [value], {}
     while todo:
-        if type(part := todo.pop()) not in ATOMS and id(part) not in seen:
-            seen.add(id(part))
+        if type(part := todo.pop()) not in ATOMS and id(part) not in parts:
             if (inner := _data_inside(part)) is None:
-                return False
-            todo += inner
-    return True
+                return {}
+            parts[id(part)] = part, inner
+            todo += () if ATOMS.issuperset(map(type, inner)) else inner
+    return parts
 
 
-def _data_inside(value: Any) -> Iterable[Any] | None:
-    """What a container or a record holds, or None if it is more than data."""
+def _data_inside(value: Any) -> list[Any] | None:
+    """What a container or a record holds. None if it has an identity, or state beside that."""
     cls: Any = type(value)
     if cls in _CONTAINERS or isinstance(value, tuple):  # a user's subclass may act when it is set
-        return [*value, *value.values()] if isinstance(value, dict) else value
+        return [*value, *value.values()] if isinstance(value, dict) else [*value]
     if (fields := fields_of(value)) is None:  # a date is data, as a value with a hash of its own
-        return None if cls.__hash__ in (None, object.__hash__) or callable(value) else ()
+        return None if cls.__hash__ in (None, object.__hash__) or callable(value) else []
     has_more = getattr(value, "__dict__", {}).keys() - fields.keys()
     if has_more or getattr(value, "__pydantic_private__", None) or hasattr(cls, "__del__"):
         return None
-    return None if cls.__eq__ is object.__eq__ else fields.values()
+    return None if cls.__eq__ is object.__eq__ else [*fields.values()]
 
 
 def set_field(record: Any, name: str, value: Any) -> None:

@@ -7,6 +7,7 @@ The rule: a person's rejection is final. It ends the pattern, and no retry or ch
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NoReturn
@@ -86,7 +87,9 @@ class StepLog:
         self._key, self._kwargs = key, kwargs
         self._span, self._attempt, self._from_trace = frame.span, frame.run, False
         # A built-in pattern changes no value, so it is spared the cost of copying each.
-        self._copy = outcome.copy if is_built_in(frame.pattern) else outcome.for_users_code
+        self._copy: Callable[[PatternResult], PatternResult] = outcome.copy
+        if not is_built_in(frame.pattern):
+            self._copy = functools.partial(outcome.for_users_code, frame.run)
         self._log: list[Entry] = []
         self._next: tuple[str | None, Handover | None] = None, None  # what `hand_on` last gave
         self._files: list[Attachment] | None = None  # what goes with that, if not the pattern's own
@@ -94,7 +97,7 @@ class StepLog:
 
     @property
     def results(self) -> list[PatternResult]:
-        return [outcome.copy(span._result) for span, _ in self._entries()]
+        return [self._copy(span._result) for span, _ in self._entries()]
 
     @property
     def withheld(self) -> bool:

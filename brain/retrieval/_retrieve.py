@@ -62,7 +62,7 @@ def retrieve(
                 "This run found its passages with another `where`. Resume it with the context "
                 "that it had, or start a new run."
             )
-        return replay(span)  # type: ignore[no-any-return]
+        return replay(parent, span)  # type: ignore[no-any-return]
     with Work(parent, span) as frame:
         span._note(where=hashed)
         announce(frame)

@@ -174,7 +174,7 @@ class Tool(Remembered, Generic[P, R]):
 
         def call() -> Any:
             span = call_tool(frame, self, arguments, from_model=False)
-            return replay(span)
+            return replay(frame, span)
 
         if inspect.iscoroutinefunction(self.function):
             return _awaited(call)  # type: ignore[return-value]

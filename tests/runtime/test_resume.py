@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import random
 import threading
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -63,7 +63,10 @@ class Order:
     items: list
 
 
-@pytest.mark.parametrize("source", ["once", "callback", "decision", "tool", "child", "step"])
+@pytest.mark.parametrize(
+    "source",
+    ["once", "callback", "decision", "tool", "child", "step", "grandchild", "results", "metadata"],
+)
 @pytest.mark.parametrize(
     ("make", "items_of"),
     [
@@ -83,6 +86,15 @@ def test_changing_a_list_inside_a_value_does_not_change_the_record(source, make,
             "tool": lambda: tool(make, name="make")(),
             "child": lambda: child.run(task).value,
             "step": lambda: StepLog("steps").need(child, task).value,
+            "grandchild": lambda: (
+                PatternChain([child, str]).run(task).children[0].children[0].value
+            ),
+            "results": lambda: (
+                (steps := StepLog("steps")).need(child, task) and steps.results[0].value
+            ),
+            "metadata": lambda: (
+                Do(lambda _: PatternResult(metadata={"a": make()})).run(task).metadata["a"]
+            ),
         }[source]()
         items_of(value).append(1)
         ask_human("Go on?")
@@ -339,3 +351,50 @@ def test_once_may_give_a_value_whose_parts_are_shared_many_times_over():
 
     pattern = Do(lambda task: f"{len(once(make).items)} {ask_human('Go on?')}")
     assert pattern.resume(pattern.run("x"), "yes").answer == "2 yes"
+
+
+@dataclasses.dataclass
+class Row:
+    status: str = "new"
+
+
+@pytest.mark.parametrize("source", ["once", "tool", "callback", "child", "grandchild"])
+def test_a_write_after_a_resume_reaches_the_original_record(source):
+    rows = [Row(), Row(), Row()]
+    child = PatternChain([lambda task: PatternResult("found", value=rows)])
+    find = {
+        "once": lambda: once(rows.copy),
+        "tool": tool(lambda: rows, name="find"),
+        "callback": lambda: StepLog("steps").call(rows.copy),
+        "child": lambda: child.run("x").value,
+        "grandchild": lambda: child.run("x").children[0].value,
+    }[source]
+
+    def body(task):
+        for row in find():
+            row.status += ask_human("What now?")
+        return "done"
+
+    pattern = Do(body)
+    result = pattern.run("x")
+    for decision in "abc":
+        result = pattern.resume(result, decision)
+    assert [row.status for row in rows] == ["newa", "newb", "newc"]
+
+
+def test_a_constant_is_itself_after_a_resume():
+    nothing = namedtuple("Found", "tags row")({"a"}, Row())
+    pattern = Do(lambda task: f"{tool(lambda: nothing, name='f')() is nothing} {ask_human('?')}")
+    assert pattern.resume(pattern.run("x"), "yes").answer == "True yes"
+
+
+def test_results_and_need_give_one_record_before_and_after_a_resume():
+    def body(task):
+        steps = StepLog("steps")
+        steps.need(lambda _: PatternResult("made", value=Order([])), task).value.items.append(1)
+        seen.append([*steps.results[0].value.items])
+        return ask_human("Go on?")
+
+    seen, pattern = [], Do(body)
+    pattern.resume(pattern.run("x"), "yes")
+    assert seen == [[1], [1]]
