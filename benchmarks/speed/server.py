@@ -1,7 +1,8 @@
 """A Chat Completions server on loopback, in its own process.
 
 Its model counts with a tool, streams words, or gives an invoice as JSON. It counts on from the tool
-results that it is sent, so only a client that sends them all is answered.
+results that it is sent, so only a client that sends them all is answered. It also passes the checks
+of `brain doctor`.
 """
 
 import contextlib
@@ -53,10 +54,27 @@ def invoice(lines):
     return f"Bill {lines} lines.", {"customer": "A shop", "paid": False, "lines": items}
 
 
+# The answers to `brain doctor`, each by a part of the request. The first that matches is given.
+_WEATHER = {"name": "weather", "arguments": '{"city": "Oslo"}'}
+_CHECKUP = {
+    "its continent": {"content": '{"city": "Paris", "continent": "Europe"}'},
+    "capital of France": {"content": "Paris"},
+    "17 degrees": {"content": "It is 17 degrees."},
+    "weather in Oslo": {
+        "content": None,
+        "tool_calls": [{"index": 0, "id": "call_0", "type": "function", "function": _WEATHER}],
+    },
+    "data:image/png": {"content": "Red"},
+    "called Biscuit": {"content": "OK, Biscuit."},
+}
+
+
 def _message(body):
     if asked := re.search(r"Bill (\d+) lines", body):
         return {"content": json.dumps(invoice(int(asked[1]))[1])}
-    goal = int(re.search(r"Count to (\d+)", body)[1])
+    if not (asked := re.search(r"Count to (\d+)", body)):
+        return next(message for part, message in _CHECKUP.items() if part in body)
+    goal = int(asked[1])
     sums = [int(found) for found in re.findall(r"The sum is (\d+)", body)]
     if sums != list(range(1, len(sums) + 1)):
         return {"content": f"Tool results are missing: {sums}."}
@@ -80,6 +98,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
         if asked := re.search(r"Say (\d+) words, ([\d.]+) ms", body):
             self._speak(_words(int(asked[1])), float(asked[2]) / 1000)
+        elif "Count from one to ten" in body:  # `brain doctor`, of a model such as "20-words"
+            self._speak(_words(int(re.search(r"(\d+)-words", body)[1])), 0)
         else:
             self._answer(body)
 
