@@ -158,13 +158,21 @@ def to_plain(
         return other(value)
 
     def convert_items(mapping: Mapping[Any, Any]) -> dict[str, Any]:
-        plain = {}
+        plain: dict[str, Any] = {}
         for key, item in mapping.items():  # most keys and items need no call
             name = key if type(key) is str else str(convert(key))
+            if name in plain:  # two keys read alike, as 1 and "1" do
+                name = _unused(f"{name} ({type(key).__name__})", plain)
             plain[name] = item if type(item) in _PLAIN else convert(item)
         return plain
 
     return convert(value)
+
+
+def _unused(name: str, taken: Mapping[str, object]) -> str:
+    while name in taken:
+        name += f" {len(taken)}"
+    return name
 
 
 def _declared(record: Any, fields: dict[str, Any], by_alias: bool) -> Any:

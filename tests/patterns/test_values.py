@@ -311,3 +311,18 @@ def test_a_set_in_a_field_that_is_declared_a_list_is_written_in_order():
 
     answer = Agent(output=Tagged, model=ScriptedModel(["{}"])).run("x").answer
     assert answer == '{"tags": ["a", "b", "c", "d", "e"]}'
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ({1: "a", "1": "b"}, '{"1": "a", "1 (str)": "b"}'),
+        ({"None": "a", None: "b"}, '{"None": "a", "None (NoneType)": "b"}'),
+        ({"1": "a", "1 (int)": "b", 1: "c"}, '{"1": "a", "1 (int)": "b", "1 (int) 2": "c"}'),
+    ],
+)
+def test_keys_that_read_alike_all_reach_the_answer(value, text):
+    def step(task) -> dict:
+        return value
+
+    assert PatternChain([step]).run("x").answer == text
