@@ -112,7 +112,7 @@ async def run(service: Service, request: Request) -> ASGIApp:
             start = _resuming(sender, paused.id, said)
         elif said.answers:
             await service.clients.detach(_resuming(sender, paused.id, said))
-    write = functools.partial(_events, service, given)
+    write = functools.partial(_events, service, given, await request.body())
     return service.clients.stream(start, write, naming_ignored(given.ignored()))
 
 
@@ -161,7 +161,7 @@ async def _answerable(service: Service, result: PatternResult) -> dict[str, Json
 
 
 async def _events(
-    service: Service, given: _Input, event: Event, rest: AsyncIterator[Event]
+    service: Service, given: _Input, body: bytes, event: Event, rest: AsyncIterator[Event]
 ) -> AsyncIterator[str]:
     """The stream of one request. `event` is the run's first."""
     ids = {"threadId": given.thread_id, "runId": given.run_id}
@@ -175,7 +175,7 @@ async def _events(
         outcome: Json = {"type": "success"}
         if result.suspended:
             outcome = {"type": "interrupt", "interrupts": await _interrupts(service, result)}
-        yield "".join(stream.end(result))
+        yield "".join(stream.end(result, body))
     except Exception as error:
         failure = safe_error(error, event.run_id)
         yield _event("RUN_ERROR", message=failure.detail, code=getattr(failure, "code", "error"))
@@ -263,12 +263,21 @@ class _Stream:
             if bool(before) != bool(self._steps[span.name]):
                 yield _event("STEP_FINISHED" if before else "STEP_STARTED", stepName=span.name)
 
-    def end(self, result: PatternResult) -> Iterator[str]:
+    def end(self, result: PatternResult, body: bytes) -> Iterator[str]:
+        """The last events. `body` is that of the request."""
         rest = self._answer.rest(result) if result.ok or result.suspended else reply_text(result)
         if rest:
             yield from self._say(rest)
         if self._has_spoken:
             yield _event("TEXT_MESSAGE_END", **self._message)
+        if self._answer.went_past(result):  # only a snapshot can take back what a client shows
+            answer = {
+                "id": self._message["messageId"],
+                "role": "assistant",
+                "content": result.answer,
+            }
+            sent = msgspec.json.decode(body)["messages"]
+            yield _event("MESSAGES_SNAPSHOT", messages=[*sent, answer])
         for name in +self._steps:
             yield _event("STEP_FINISHED", stepName=name)
 

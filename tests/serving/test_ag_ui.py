@@ -4,7 +4,17 @@ import pydantic
 import pytest
 from ag_ui.core import Event, RunAgentInput
 
-from brain.patterns import HITL, Agent, Parallel, PatternChain, ReActAgent, ask_human, wait_for
+from brain.patterns import (
+    HITL,
+    Agent,
+    Parallel,
+    PatternChain,
+    RAGAgent,
+    ReActAgent,
+    Reply,
+    ask_human,
+    wait_for,
+)
 from brain.testing import ScriptedModel, ToolCall
 from tests.serving.servers import until
 
@@ -27,7 +37,7 @@ def run(site, *arguments, **options):
         assert data.keys() <= {field.alias for field in type(event).model_fields.values()}
         kind, _, stage = data["type"].rpartition("_")
         what = kind, data.get("stepName") or data.get("toolCallId") or data.get("messageId")
-        if stage != "RESULT" and kind != "RUN":
+        if stage not in ("RESULT", "SNAPSHOT") and kind != "RUN":
             assert (what in active) != stage.startswith("START"), data
             active ^= {what} if stage not in ("CONTENT", "ARGS") else set()
     assert sent[0]["type"] == "RUN_STARTED"
@@ -178,3 +188,15 @@ def test_a_failure_has_no_text_and_a_bad_body_gets_a_400(serve):
     for body in ({}, ids, *({**ids, "messages": messages} for messages in odd)):
         assert site.send("/ag-ui", body)[0] == 400
     assert site.send("/ag-ui", {**ids, "messages": []}, origin="http://other.example")[0] == 403
+
+
+def test_a_snapshot_takes_back_the_repeats_that_were_cut_from_the_answer(serve):
+    rambling = Reply("It is tea [1]. " + "Again and again. " * 30, cut_off=True)
+    model = ScriptedModel([rambling, "It is tea [1]."])
+    site = serve(RAGAgent(lambda query: ["Tea"], model=model))
+    events = run(site)
+    [(asked, answer)] = of(events, "MESSAGES_SNAPSHOT", "messages")
+    assert (asked.id, asked.content) == ("1", "Refund hunter2")
+    assert [answer.id] == of(events, "TEXT_MESSAGE_START", "message_id")
+    assert answer.content == "It is tea [1]. Again and again."
+    assert of(run(site, thread="other"), "MESSAGES_SNAPSHOT", "messages") == []

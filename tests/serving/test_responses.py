@@ -10,6 +10,7 @@ from brain.patterns import (
     Chat,
     Guard,
     PatternChain,
+    RAGAgent,
     ReActAgent,
     Reply,
     Runner,
@@ -260,3 +261,13 @@ def test_a_cancelled_response_whose_payment_stands_is_listed(serve):
     )
     responses(site).cancel(responses(site).create(model="m", input="Go").id)
     assert site.review("/runs")[1]["counts"]["failure"] == 1
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_repeats_that_were_cut_from_the_answer_are_not_in_the_completed_message(serve, background):
+    rambling = Reply("It is tea [1]. " + "Again and again. " * 30, cut_off=True)
+    api = responses(serve(RAGAgent(lambda query: ["Tea"], model=ScriptedModel([rambling]))))
+    events = list(api.create(model="m", input="What?", stream=True, background=background))
+    items = [event.item for event in events if event.type == "response.output_item.done"]
+    completed = [item.content[0].text for item in items if item.status == "completed"]
+    assert completed == [events[-1].response.output_text] == ["It is tea [1]. Again and again."]
