@@ -222,7 +222,7 @@ def _last_reply(span: Span) -> str | None:
     """
     metadata = getattr(span._result, "metadata", {})
     is_guard = type(metadata.get("violations")) is list
-    if span._notes.withheld or (is_guard and (metadata["violations"] or "unchecked" in metadata)):
+    if span._notes.withheld or (is_guard and metadata["violations"]):
         return ""
     if span.kind in ("model", "around_model"):
         return span.answer

@@ -176,7 +176,7 @@ def _steps_that_gave(frame: Frame, answer: str) -> Iterator[Span]:
         before = [] if above.span.kind == "fork" else entries[: entries.index(below.span)]
         for entry in reversed(before):
             for step in [entry] if entry.kind == "pattern" else entry.patterns():
-                if step._state == DONE and step.answer == answer:
+                if step._state == DONE and step.answer == answer and (answer or step.ok):
                     yield step
                     if not step._entries:  # plain code: look for where its own task came from
                         answer = step.task

@@ -124,6 +124,7 @@ def failure_in(body: Any, status: int | None = None) -> Failure:
     # A stream's headers have gone by the time it fails, so this stands for `x-should-retry`.
     hopeless |= fields.get("should_retry") is False
     retry = kind in (RateLimitError, ServerError) and not hopeless
+    status = status or (200 if kind is ServerError else None)  # with none, no server has answered
     return Failure(kind(message, status), retry=retry, wait=_retry_delay(fields))
 
 

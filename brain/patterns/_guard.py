@@ -24,10 +24,20 @@ from brain.authoring import (
     name_of,
     setting,
 )
-from brain.errors import ConfigError
+from brain.errors import (
+    AuthError,
+    ConfigError,
+    ContextOverflowError,
+    QuotaError,
+    RateLimitError,
+    ServerError,
+)
 
 Check = Callable[[Any], object]
 Checks = Converted[Check | Iterable[Check] | None, list[Check]]
+
+_REFUSALS = (AuthError, QuotaError, RateLimitError, ContextOverflowError)  # come before any reply
+_IN_THE_TRACE = "Guard withheld the error, since it is unchecked. Read it in the run's trace."
 
 
 @declared
@@ -36,8 +46,7 @@ class Guard(DeclaredPattern, Generic[Value]):
 
     A check fails by giving False, a reason as text, `(False, reason)` or a failed result, or by
     raising. It passes by giving True or None, so wrap a regular expression's match in `bool`.
-    `metadata["violations"]` lists the reasons. `metadata["unchecked"]` is set if the pattern failed
-    with no answer for `after` to check, so that a table shows none of its replies.
+    `metadata["violations"]` lists the reasons.
 
     A result that is withheld has no answer, value, steps or children, and none of the child's
     metadata. The trace, the store and the events still have them, but no conversation does. In a
@@ -45,8 +54,12 @@ class Guard(DeclaredPattern, Generic[Value]):
 
     The patterns around it see none of a withheld result either, even if the run pauses or stops
     before the checks. Where a reason quotes the whole answer, that becomes `[withheld]`, but a
-    quote of a part stays. A failed result that has no answer is passed on as it is, with its steps
-    and children.
+    quote of a part stays.
+
+    A result that fails with no answer gives `after` nothing to check, so it is withheld too, with
+    `metadata["unchecked"]`. It keeps its stop reason. It keeps its error only where that quotes
+    none of the work: a person's rejection, another guard's reason, a budget, a broken connection,
+    or a provider's refusal of the key, the rate or the prompt's size. Any other is in the trace.
 
     Args:
         pattern: What is guarded.
@@ -86,18 +99,18 @@ class Guard(DeclaredPattern, Generic[Value]):
         if not steps.withheld:
             current_run().answer_follows()
         result = steps.run(self.pattern, task)
-        more = {}
         if result.ok or result.answer:
             violations += self._violations(steps, self.after, result)
         elif steps.withheld:
-            more["unchecked"] = True
+            steps.decide_on("", "refused")
+            return _unchecked(steps, result)
         if violations and strict:
             steps.decide_on(result.answer, "refused")
             return _withheld(steps, result, violations[0])
         steps.withheld = False
         inner = result.metadata.get("violations")  # an inner Guard's warnings still stand
         violations = (inner if type(inner) is list else []) + violations
-        return steps.pass_on(result, violations=violations, **more)
+        return steps.pass_on(result, violations=violations)
 
     def draw_flow(self, pen: Pen) -> Part:
         def decisions(tests: list[Check]) -> list[Part]:
@@ -126,6 +139,26 @@ def _withheld(steps: StepLog, result: PatternResult, reason: str) -> PatternResu
     # The child's own error may quote any of its work, so only how it ended is told.
     error += f" (and {result.trace.name} had failed)"
     return steps.failed(error, stop_reason=result.stop_reason, violations=[reason])
+
+
+def _unchecked(steps: StepLog, result: PatternResult) -> PatternResult:
+    """For a failure with no answer. Its error may quote a reply, as that of a typed output does."""
+    first = result  # where the failure began, since the patterns around that add other errors
+    while causes := [c for c in first.children if not c.ok and c.stop_reason == result.stop_reason]:
+        first = causes[-1]
+    cause, failed = first.exception, f"{first.trace.name} failed"
+    about: Any = {"stop_reason": result.stop_reason, "unchecked": True, "violations": []}
+    if isinstance(cause, _REFUSALS) or (isinstance(cause, ServerError) and cause.status is None):
+        return steps.failed(cause, f"{failed}: {cause}", **about)
+    if "guard_steps" in first.metadata and not first.children:  # it has withheld the rest itself
+        about["violations"] = first.metadata["violations"]
+        return steps.failed(first, first.error, **about)
+    if result.stop_reason in ("rejected", "budget", "deadline", "cancelled"):
+        return steps.failed(first.error or failed, **about)
+    error = f"{failed}{f' with {type(cause).__name__}' if cause else ''}. {_IN_THE_TRACE}"
+    # A server's own words may quote the reply that it choked on.
+    outage = ServerError(error, cause.status) if isinstance(cause, ServerError) else None
+    return steps.failed(outage or error, error, **about)
 
 
 def _without(answer: str, reason: str) -> str:

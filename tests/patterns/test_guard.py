@@ -1,19 +1,26 @@
 import pytest
 
-from brain.errors import ConfigError
+from brain.errors import ConfigError, RateLimitError, ServerError
+from brain.memory import Conversation
+from brain.models import OpenAIChat
 from brain.patterns import (
     HITL,
+    Agent,
     BasePattern,
     Budget,
     Fallback,
     Guard,
+    Parallel,
     PatternChain,
     PatternResult,
+    Retry,
     Runner,
     Step,
     StepLog,
 )
+from brain.testing import ScriptedModel
 from tests.parts import Ask, Calls, Do, boom, echo_model
+from tests.stub_server import Raw, StubServer
 
 SECRET = "the code is ZEBRA"
 
@@ -91,6 +98,93 @@ def test_a_withheld_result_is_a_failure_with_nothing_in_it():
 def test_the_answer_of_a_failed_child_is_checked_too():
     result = Guard(lambda task: PatternResult(SECRET, ok=False, error=SECRET), after=clean).run("x")
     assert not result.ok and "ZEBRA" not in shown(result)
+
+
+def typed():
+    return Agent(output=int, model=ScriptedModel(lambda messages: SECRET))
+
+
+def limited():
+    return Agent(model=ScriptedModel([RateLimitError("Slow down.", 429)]))
+
+
+@pytest.mark.parametrize(
+    "child",
+    [
+        typed,
+        lambda: lambda task: int(SECRET),
+        lambda: PatternChain([leak, lambda text: int(text)]),
+        lambda: Do(lambda task: typed().run(task).raise_for_error()),
+        lambda: Retry(typed(), backoff=0),
+        lambda: Fallback([typed(), limited()]),
+        lambda: Parallel([typed(), limited()]),
+        lambda: Parallel([typed(), Guard(str, before=lambda task: False)]),
+        lambda: Guard(typed(), after=lambda result: True),
+        lambda: Guard(typed(), after=lambda result: True, on_violation="warn"),
+        lambda: HITL(leak, reviewer=lambda *_: "reject"),
+        lambda: Runner(
+            PatternChain([leak, Ask()]), model=echo_model(), budget=Budget(model_calls=0)
+        ),
+    ],
+)
+@pytest.mark.parametrize("around", [Runner, lambda guard: Fallback([guard, str])])
+def test_the_work_of_a_child_that_fails_with_no_answer_is_only_in_the_trace(child, around):
+    result = around(Guard(child(), after=clean)).run("x")
+    assert "ZEBRA" not in shown(result)
+    assert "ZEBRA" in str(result.trace.to_dict())
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Raw({"error": {"message": f"Cannot parse: {SECRET}"}}, 500),
+        Raw({"error": {"message": f"Cannot parse: {SECRET}"}}, 200),
+        Raw({"error": {"message": "Bad call.", "failed_generation": SECRET}}, 400),
+        Raw({"text": SECRET}, 200),
+    ],
+)
+def test_a_servers_error_that_quotes_the_reply_is_withheld(reply):
+    with StubServer([reply]) as server:
+        model = OpenAIChat("m", base_url=server.url, api_key="k", max_retries=0)
+        result = Guard(Agent(model=model), after=clean).run("x")
+    assert not result.ok and "ZEBRA" not in shown(result) and "in the run's trace" in result.error
+    assert isinstance(result.exception, ServerError) == (reply.status != 400)
+
+
+@pytest.mark.parametrize(
+    ("child", "stop_reason", "error"),
+    [
+        (limited, "error", "Agent failed: Slow down."),
+        (lambda: Fallback([typed(), limited()]), "error", "Agent failed: Slow down."),
+        (typed, "error", "Agent failed with OutputError."),
+        (lambda: Guard(str, before=lambda task: "rude"), "error", "Guard refused the task: rude"),
+        (
+            lambda: HITL(leak, reviewer=lambda *_: {"decision": "reject", "text": "No."}),
+            "rejected",
+            "No.",
+        ),
+        (
+            lambda: Runner(Ask(), model=echo_model(), budget=Budget(model_calls=0)),
+            "budget",
+            "model_calls",
+        ),
+    ],
+)
+def test_a_failure_with_no_answer_still_says_how_it_ended(child, stop_reason, error):
+    checked = []
+    result = Guard(child(), after=checked.append).run("x")
+    assert (result.stop_reason, result.metadata["unchecked"], checked) == (stop_reason, True, [])
+    assert error in result.error
+    assert isinstance(result.exception, RateLimitError) == ("Slow" in error)
+    assert result.metadata["violations"] == ["rude"] * ("rude" in error)
+
+
+def test_an_answer_that_a_later_failure_left_unchecked_is_not_remembered():
+    model = ScriptedModel([SECRET, "Fine."])
+    agent = Agent(model=model, memory=Conversation())
+    Guard(PatternChain([agent, boom]), after=clean).run("x")
+    agent.run("So?")
+    assert "ZEBRA" not in str(model.calls[-1])
 
 
 def test_a_stop_before_the_checks_shows_nothing():
