@@ -159,7 +159,8 @@ async def retrieve(service: Service, request: Request) -> ASGIApp:
 async def cancel(service: Service, request: Request) -> Response:
     run = await _requested_run(service, request)
     await run_in_threadpool(service.store.cancel, run.id)
-    return _as_stored(service, await run_in_threadpool(service.store._stored_run, run.id))
+    run.row = await run_in_threadpool(service.store._row, run.id)
+    return _as_stored(service, run if run.is_cancelled else await run_in_threadpool(run.read))
 
 
 def _as_stored(service: Service, run: StoredRun, headers: Headers = None) -> Response:

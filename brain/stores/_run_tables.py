@@ -466,15 +466,15 @@ class Tables:
         sql = f"UPDATE brain_runs SET {', '.join(changes)} {_IF_OWNED}"
         self.db.change(sql, *chain(*changes.values()), row.number, owner, patient=patient)
 
-    def cancel(self, row: Row) -> None:
-        """Take the run from its owner for good. It is due until `close_cancelled`, or a resume."""
+    def cancel(self, row: Row, due: float) -> None:
+        """Take the run from its owner for good. A worker looks at it from the time `due` on."""
         self.db.upgrade()
         self.db.query(
             "UPDATE brain_runs SET status = 'cancelled', finished = ?, summary = '', owner = '', "
             "due = ?, aside = '', why = '', needs = 'unsorted', updated = {now} "
             "WHERE id = ? AND finished <> ? "
             "AND (finished = 0 OR owner <> '' OR status = 'stopped')",
-            *(UNDO_DUE, soon(), row.key, UNDO_DUE),
+            *(UNDO_DUE, due, row.key, UNDO_DUE),
         )
 
     def close_cancelled(self, row: Row) -> None:
@@ -485,12 +485,21 @@ class Tables:
             *(row.key, UNDO_DUE),
         )
 
+    def bring_forward(self, row: Row, due: float) -> None:
+        """Make the run due at once, if it is still due at that time."""
+        self.db.query(
+            "UPDATE brain_runs SET due = ? WHERE id = ? AND due = ?", soon(), row.key, due
+        )
+
     # The rest is the queue.
 
     def free_and_due(self, runner: str, limit: int) -> list[Row]:
         """The runs of this name that have been due longest, and that no lease holds."""
         where = f"runner = ? AND {_DUE} AND {_FREE} ORDER BY due LIMIT ?"
         return self._rows(where, key(runner), time.time(), limit)
+
+    def suspended(self) -> list[Row]:
+        return self._rows("status = 'suspended'")
 
     def unfinished(self, runner: str) -> list[Row]:
         """The runs that may yet go on, of this name or, from an earlier release, of none."""

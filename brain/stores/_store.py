@@ -205,7 +205,7 @@ class Store(Remembered, Closable):
         An `"action"` is a reviewer's `retry` or `dismiss`, with `by` and any `text`, or
         `undelivered` if a served run lost its client.
         """
-        StoredRun(self._tables, checks.text("run_id", run_id)).read(audit := _Audit())
+        StoredRun(self._tables, checks.text("run_id", run_id)).read(audit := Audit())
         return audit.events
 
     def cancel(self, run_id: str) -> None:
@@ -214,10 +214,13 @@ class Store(Remembered, Closable):
         A run in progress learns of it at its next write, or within a second.
         If a `Saga` in it has calls to undo, the next `resume` or worker does that.
         """
-        self._tables.cancel(row := self._row(run_id))
+        # Workers wait until we know if it has anything to undo, or if we die, for a few seconds.
+        self._tables.cancel(row := self._row(run_id), due := time.time() + 5)
         with contextlib.suppress(StoreError):  # it is cancelled, and a resume can look again
             if (run := self._read(run_id)) and run.final is not None:
                 self._tables.close_cancelled(row)
+            else:
+                self._tables.bring_forward(row, due)
 
     def delete(self, run_id: str) -> None:
         """Remove a run and all that was kept of it. An unfinished one is cancelled by this.
@@ -370,7 +373,7 @@ def _moment(seconds: float) -> datetime.datetime:
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
 
 
-class _Audit:
+class Audit:
     """Collects the events of `Store.audit`, from each entry of a journal or inbox in order."""
 
     def __init__(self) -> None:

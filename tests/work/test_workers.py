@@ -14,6 +14,7 @@ from brain.errors import ConfigError
 from brain.patterns import HITL, Agent, Budget, Changed, Chat, PatternChain, Runner, current_run
 from brain.stores import open_store
 from tests.parts import Ask, Calls, Do, boom, echo_model
+from tests.stores.interrupts import touches_store, watching
 from tests.stores.raw import needs_signals, sql, start
 from tests.stores.victims import wait_for as until
 from tests.work.apps import App, work
@@ -116,6 +117,15 @@ def test_a_cancelled_run_is_never_begun(store):
     runner = Runner((calls := Calls()).step, store=store)
     runner.store.cancel(runner.start("x", run_id="r"))
     assert (worked(runner).stop_reason, calls) == ("cancelled", [])
+
+
+def test_no_worker_takes_up_a_run_with_nothing_to_undo_while_it_is_cancelled(tmp_path):
+    runner = Runner(HITL(), store=tmp_path / "runs.db")
+    runner.run("x", run_id="r")
+    other, due = open_store(tmp_path / "runs.db"), []
+    with watching(lambda *event: touches_store(*event) and due.append(other.due())):
+        runner.store.cancel("r")
+    assert len(due) > 4 and not any(due)
 
 
 def test_a_crashed_run_that_no_worker_had_still_needs_a_resume(store):

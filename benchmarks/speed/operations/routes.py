@@ -88,11 +88,6 @@ def answer(calls):
         )
 
 
-def is_cancelled(runner, id):
-    """Its status would not do: that is `running` while the server's worker has the run."""
-    return runner.store.load(id).stop_reason == "cancelled"
-
-
 def fail_in_outage(text):
     if Path("outage").exists():
         raise ConnectionError("The service is down.")
@@ -125,7 +120,7 @@ def dismiss(calls):
         yield Change(
             lambda: runner.run("Go").run_id,
             lambda id: '"action": "dismiss"' in send(f"/runs/{id}/dismiss", {"by": "a"}),
-            lambda id: is_cancelled(runner, id),
+            lambda id: has_status(runner, id, "cancelled"),
         )
 
 
@@ -157,5 +152,5 @@ def cancel(calls):
         yield Change(
             begin,
             lambda id: '"status": "cancelled"' in send(f"/v1/responses/{id}/cancel", {}),
-            lambda id: is_cancelled(runner, id),
+            lambda id: has_status(runner, id, "cancelled"),
         )
