@@ -38,7 +38,7 @@ from brain.stores._journal import CONTEXTS
 from brain.stores._needs import NEEDS, calls_in_doubt
 from brain.stores._references import read_file
 from brain.stores._run_tables import Row
-from brain.stores._store import check_status, info_of
+from brain.stores._store import Audit, check_status, info_of
 from brain.stores._stored_run import StoredRun
 
 _HOW_TO_ANSWER = 'Send {"answers": {"ID": "approve"}}, with an id from the run\'s "pending".'
@@ -199,11 +199,14 @@ def _described(service: Service, request: Request) -> Response:
     id, known = request.path_params["id"], request.query_params.get("view")
     if known and not (row := service.store._row(id)).owner and known == version_of(row):
         return Response(None, 204, HEADERS)
-    view = RunView(service.store, id)
     if known is not None:
+        view = RunView(service.store, id)
         return json_response(view.for_page(_is_ours(service, view.run)))
-    audit = [] if view.damage and request.method == "POST" else service.store.audit(id)
-    about = {"needs": view.run.row.needs, "audit": audit, "conversation": view.conversation()}
+    view = RunView(service.store, id, audit := Audit())
+    if view.damage and request.method != "POST":
+        raise StoreError(view.damage)
+    events = [] if view.damage else audit.events
+    about = {"needs": view.run.row.needs, "audit": events, "conversation": view.conversation()}
     info = to_plain(service.store._info_of(view.run))
     return json_response(view.run.result().to_dict() | info | about)
 
@@ -250,7 +253,8 @@ class Listing:
         self._store, self._tables = store, store._tables
         # Each open page asks every few seconds, and a waiting run's whole journal must be read.
         # Its row can be the key, since that changes with all that is sent to the run.
-        self._of_waiting = functools.lru_cache(2 * _LARGEST_PAGE)(self._described)
+        self._waiting: dict[Row, Json] = {}
+        self._most_waiting = _LARGEST_PAGE
 
     async def runs(self, _service: Service, request: Request) -> Response:
         return json_response(await run_in_threadpool(self._page, request.query_params))
@@ -284,6 +288,16 @@ class Listing:
             if len(listed) < page:
                 return
             beyond = listed[-1][0]
+
+    def _of_waiting(self, row: Row) -> Json:
+        """None that still waits is dropped, since a search goes through them all in turn."""
+        if (run := self._waiting.get(row)) is None:
+            if len(self._waiting) > self._most_waiting:
+                known = self._waiting
+                self._waiting = {r: known[r] for r in self._tables.suspended() if r in known}
+                self._most_waiting = 2 * len(self._waiting) + _LARGEST_PAGE
+            run = self._waiting[row] = self._described(row)
+        return run
 
     def _described(self, row: Row, first_entry: str = "") -> Json:
         """Its decisions are those in its inbox, so that no journal is read for them."""

@@ -35,7 +35,7 @@ from brain.stores import Store
 from brain.stores._needs import OUTCOME, has_failed_undo
 from brain.stores._references import runs_with_turn
 from brain.stores._run_tables import Row
-from brain.stores._stored_run import StoredRun
+from brain.stores._stored_run import StoredRun, Visit
 
 _MOST_TURNS = 200
 _MOST_TURNS_WITH_CALLS = 20  # the latest turns, whose runs are read for what they did
@@ -61,14 +61,14 @@ def can_go_on(run: StoredRun) -> bool:
 
 
 class RunView:
-    """One run, read for a reviewer.
+    """One run, read for a reviewer. `visit` is called with each entry of its journal.
 
     Attributes:
         damage: Why it cannot be read, if it cannot. `run` then has only its row.
     """
 
-    def __init__(self, store: Store, run_id: str) -> None:
-        self._store, self._tables, self.damage = store, store._tables, ""
+    def __init__(self, store: Store, run_id: str, visit: Visit | None = None) -> None:
+        self._store, self._tables, self.damage, self._visit = store, store._tables, "", visit
         self._began: dict[int | None, float] = {}  # when each effect was first stored
         try:
             self.run = StoredRun(self._tables, run_id).read(self._note_times)
@@ -80,6 +80,8 @@ class RunView:
         self._is_at_work = self._tables.is_worked_on(self.run.row)
 
     def _note_times(self, entry: Json) -> None:
+        if self._visit is not None:
+            self._visit(entry)
         for span, _ in entry.get("spans", ()):
             if may_have_acted(span):
                 self._began.setdefault(span.number, entry["at"])

@@ -106,6 +106,20 @@ def test_runs_are_listed_by_what_they_need_with_counts(serve, store):
     assert site.review("/runs")[1]["counts"] == {"question": 1, "outcome": 0, "failure": 0}
 
 
+def test_a_search_finds_each_question_among_more_runs_than_a_page_holds(serve, tmp_path):
+    runner = Runner(lambda task: ask_human(f"Refund no{task}?"), store=tmp_path / "runs.db")
+    for number in range(520):
+        runner.run(str(number), run_id=str(number))
+    site = serve(runner)
+
+    def found(words):
+        return [run["id"] for run in site.review(f"/runs?search={words}")[1]["runs"]]
+
+    assert found("no0?") == found("no0?") == ["0"]
+    runner.resume("0", "yes")
+    assert (found("no0?"), found("no519?")) == ([], ["519"])
+
+
 def pay(task):
     return task
 
