@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast
 import attrs
 
 from brain._values.messages import Value
-from brain._values.plain import clip, error_text, snapshot, to_plain, to_text, visible
+from brain._values.plain import clip, error_text, is_flat_data, snapshot, to_plain, to_text, visible
 from brain._values.secrets import masked
 from brain._values.span import DONE, HALTED, SHOWN, Span, Step, route_of, unknown_citations
 from brain._values.usage import NOTHING, Usage, as_dict, summed
@@ -358,7 +358,9 @@ def for_users_code(run: Run, result: PatternResult) -> PatternResult:
             own = copy(kept)
             if kept.value is not None:
                 kept.value, own.value = run.record.lend(kept.trace, kept.value)
-            if kept.metadata:
+            if is_flat_data(kept.metadata):  # as that of the built-in patterns is
+                own.metadata = snapshot(kept.metadata)
+            else:
                 kept.metadata, own.metadata = run.record.lend(kept.trace, kept.metadata, "metadata")
             run.lent_results[kept.trace] = own
             places += [(own.children, n) for n in range(len(own.children))]

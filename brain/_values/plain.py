@@ -268,10 +268,20 @@ def _is_json(items: Iterable[object], depth: int = 3) -> bool:
 def snapshot(value: Any, depth: int = 10) -> Any:
     """A copy of the lists, dicts and sets in `value`, down to `depth`. All else is shared."""
     if depth and type(value) in (dict, TrackedDict):
-        return {key: snapshot(item, depth - 1) for key, item in value.items()}
+        return {k: v if type(v) in ATOMS else snapshot(v, depth - 1) for k, v in value.items()}
     if depth and type(value) in (list, TrackedList):
         return [snapshot(item, depth - 1) for item in value]
     return copy.copy(value) if depth and type(value) in _OTHER_CONTAINERS else value
+
+
+def is_flat_data(value: Any, depth: int = 4) -> bool:
+    """Whether it is only a few levels of lists and dicts, so that `snapshot` copies all of it."""
+    if type(value) not in (dict, list):
+        return type(value) in ATOMS
+    items = value.values() if type(value) is dict else value
+    if ATOMS.issuperset(map(type, items)):
+        return True
+    return depth > 0 and all([is_flat_data(item, depth - 1) for item in items])
 
 
 def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:

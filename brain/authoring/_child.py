@@ -293,9 +293,10 @@ def _marked(given: Any, name: Named | None) -> Any:
 
 
 def _runnable(target: Any) -> Any:
-    if type(target) is FunctionType:
-        code = target.__code__
-        if code.co_argcount == 1 and not code.co_kwonlyargcount:
+    is_method = type(target) is types.MethodType
+    if type(function := target.__func__ if is_method else target) is FunctionType:
+        code = function.__code__
+        if code.co_argcount == 1 + is_method and not code.co_kwonlyargcount:
             return target  # the usual step, for which reading a signature would be the main cost
     if isinstance(target, Runnable):
         return target

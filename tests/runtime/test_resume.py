@@ -72,6 +72,7 @@ class Order:
     [
         (lambda: Order([]), lambda order: order.items),
         (lambda: ([], 2), lambda pair: pair[0]),
+        (lambda: {"a": []}, lambda groups: groups["a"]),
         (lambda: defaultdict(list, a=[]), lambda groups: groups["a"]),
     ],
 )
