@@ -82,7 +82,7 @@ def decide(frame: Frame, answer: str, outcome: str, edit: str | None) -> None:
     """
     record, has_decided = frame.run.record, frame.count(decide) > 0
     if outcome in ("refused", "rejected"):
-        _forget_learnt_in([frame.span, *_steps_that_gave(frame, answer)])
+        _forget_learnt_in([frame.span, *(_steps_that_gave(frame, answer) if answer else ())])
     if frame.holds_turns:
         turns = written_in(frame.span._everything())
     elif outcome == "passed" and not (has_decided or (record.root and record.root._is_resumed)):
@@ -176,7 +176,7 @@ def _steps_that_gave(frame: Frame, answer: str) -> Iterator[Span]:
         before = [] if above.span.kind == "fork" else entries[: entries.index(below.span)]
         for entry in reversed(before):
             for step in [entry] if entry.kind == "pattern" else entry.patterns():
-                if step._state == DONE and step.answer == answer and (answer or step.ok):
+                if step._state == DONE and step.answer == answer:
                     yield step
                     if not step._entries:  # plain code: look for where its own task came from
                         answer = step.task

@@ -28,8 +28,11 @@ from brain.errors import (
     AuthError,
     ConfigError,
     ContextOverflowError,
+    ModelError,
+    PatternError,
     QuotaError,
     RateLimitError,
+    RejectedError,
     ServerError,
 )
 
@@ -37,7 +40,6 @@ Check = Callable[[Any], object]
 Checks = Converted[Check | Iterable[Check] | None, list[Check]]
 
 _REFUSALS = (AuthError, QuotaError, RateLimitError, ContextOverflowError)  # come before any reply
-_IN_THE_TRACE = "Guard withheld the error, since it is unchecked. Read it in the run's trace."
 
 
 @declared
@@ -56,10 +58,12 @@ class Guard(DeclaredPattern, Generic[Value]):
     before the checks. Where a reason quotes the whole answer, that becomes `[withheld]`, but a
     quote of a part stays.
 
-    A result that fails with no answer gives `after` nothing to check, so it is withheld too, with
-    `metadata["unchecked"]`. It keeps its stop reason. It keeps its error only where that quotes
-    none of the work: a person's rejection, another guard's reason, a budget, a broken connection,
-    or a provider's refusal of the key, the rate or the prompt's size. Any other is in the trace.
+    A result that passes keeps its steps and children, which may hold drafts. One that fails with no
+    answer gives `after` nothing to check, so it is withheld, with
+    `metadata["unchecked"]`. It keeps its stop reason, and the class of a provider's error. Its
+    error is only in the trace, unless that is a person's reason, an inner guard's, a broken
+    connection, or a provider's refusal of the key, the rate or the prompt's size. The same goes for
+    such an error where that of a passed result quotes it.
 
     Args:
         pattern: What is guarded.
@@ -102,15 +106,15 @@ class Guard(DeclaredPattern, Generic[Value]):
         if result.ok or result.answer:
             violations += self._violations(steps, self.after, result)
         elif steps.withheld:
-            steps.decide_on("", "refused")
             return _unchecked(steps, result)
         if violations and strict:
             steps.decide_on(result.answer, "refused")
             return _withheld(steps, result, violations[0])
         steps.withheld = False
-        inner = result.metadata.get("violations")  # an inner Guard's warnings still stand
-        violations = (inner if type(inner) is list else []) + violations
-        return steps.pass_on(result, violations=violations)
+        passed = steps.pass_on(result, violations=_violations_in(result) + violations)
+        if passed.error and strict and self.after:
+            _hide_quoted_errors(passed, result)
+        return passed
 
     def draw_flow(self, pen: Pen) -> Part:
         def decisions(tests: list[Check]) -> list[Part]:
@@ -143,22 +147,59 @@ def _withheld(steps: StepLog, result: PatternResult, reason: str) -> PatternResu
 
 def _unchecked(steps: StepLog, result: PatternResult) -> PatternResult:
     """For a failure with no answer. Its error may quote a reply, as that of a typed output does."""
-    first = result  # where the failure began, since the patterns around that add other errors
-    while causes := [c for c in first.children if not c.ok and c.stop_reason == result.stop_reason]:
-        first = causes[-1]
-    cause, failed = first.exception, f"{first.trace.name} failed"
-    about: Any = {"stop_reason": result.stop_reason, "unchecked": True, "violations": []}
-    if isinstance(cause, _REFUSALS) or (isinstance(cause, ServerError) and cause.status is None):
-        return steps.failed(cause, f"{failed}: {cause}", **about)
-    if "guard_steps" in first.metadata and not first.children:  # it has withheld the rest itself
-        about["violations"] = first.metadata["violations"]
-        return steps.failed(first, first.error, **about)
-    if result.stop_reason in ("rejected", "budget", "deadline", "cancelled"):
-        return steps.failed(first.error or failed, **about)
-    error = f"{failed}{f' with {type(cause).__name__}' if cause else ''}. {_IN_THE_TRACE}"
-    # A server's own words may quote the reply that it choked on.
-    outage = ServerError(error, cause.status) if isinstance(cause, ServerError) else None
-    return steps.failed(outage or error, error, **about)
+    steps.hold_turns()
+    steps.decide_on("", "refused")
+    cause, error = result.exception, _harmless_error(result)
+    if error is None:
+        how = f"failed with {type(cause).__name__}" if cause else f"ended as {result.stop_reason}"
+        error = f"{result.trace.name} {how}. Guard withheld the error: it is in the run's trace"
+    about: Any = {"violations": _violations_in(result), "unchecked": True}
+    failed = steps.failed(error, stop_reason=result.stop_reason, **about)
+    failed.exception = _stand_in(cause, error)
+    return failed
+
+
+def _hide_quoted_errors(result: PatternResult, child: PatternResult) -> None:
+    """The answer has passed. But its error may quote that of a step which gave no answer."""
+    error, below = result.error or "", [*child.children]
+    for each in below:  # the list grows by their children
+        if each.ok or each.answer:
+            below += each.children
+        elif each.error:
+            error = error.replace(each.error, _harmless_error(each) or "[withheld]")
+    if error != result.error:
+        result.error, result.exception = error, _stand_in(result.exception, error)
+
+
+def _stand_in(cause: BaseException | None, error: str) -> Exception | None:
+    """A new exception, since the first may hold a reply, or be chained to one that does."""
+    if isinstance(cause, ModelError) and type(cause) in (*_REFUSALS, ServerError):
+        return type(cause)(error, cause.status)
+    kind = RejectedError if isinstance(cause, RejectedError) else PatternError
+    return None if cause is None else kind(error)
+
+
+def _violations_in(result: PatternResult) -> list[str]:
+    """Those that an inner Guard has found."""
+    inner = result.metadata.get("violations")
+    return inner if type(inner) is list else []
+
+
+def _harmless_error(result: PatternResult) -> str | None:
+    """Why it failed, if that is known in words that quote none of its work."""
+    cause, violations = result.exception, _violations_in(result)
+    if result.stop_reason == "rejected":
+        while rejected := [each for each in result.children if each.stop_reason == "rejected"]:
+            result = rejected[-1]
+        if isinstance(result.exception, RejectedError):
+            return str(result.exception)
+        return result.error if result.metadata.get("decision") == "reject" else None
+    if cause is None:
+        return f"A check failed: {violations[0]}" if violations else None
+    # A server's own words may quote the reply that it choked on, also within those of a list.
+    got_no_reply = isinstance(cause, _REFUSALS) or (type(cause) is ServerError and not cause.status)
+    is_of_a_list = str(cause).startswith("Every model failed")
+    return str(cause) if got_no_reply and not is_of_a_list else None
 
 
 def _without(answer: str, reason: str) -> str:

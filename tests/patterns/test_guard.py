@@ -8,6 +8,7 @@ from brain.patterns import (
     Agent,
     BasePattern,
     Budget,
+    Critique,
     Fallback,
     Guard,
     Parallel,
@@ -122,6 +123,8 @@ def limited():
         lambda: Guard(typed(), after=lambda result: True),
         lambda: Guard(typed(), after=lambda result: True, on_violation="warn"),
         lambda: HITL(leak, reviewer=lambda *_: "reject"),
+        lambda: PatternChain([leak, Guard(str, before=int)]),
+        lambda: Agent(model=[ScriptedModel([ServerError(SECRET, 500)]), limited().model]),
         lambda: Runner(
             PatternChain([leak, Ask()]), model=echo_model(), budget=Budget(model_calls=0)
         ),
@@ -154,10 +157,10 @@ def test_a_servers_error_that_quotes_the_reply_is_withheld(reply):
 @pytest.mark.parametrize(
     ("child", "stop_reason", "error"),
     [
-        (limited, "error", "Agent failed: Slow down."),
-        (lambda: Fallback([typed(), limited()]), "error", "Agent failed: Slow down."),
+        (limited, "error", "Slow down."),
+        (lambda: Fallback([typed(), limited()]), "error", "Slow down."),
         (typed, "error", "Agent failed with OutputError."),
-        (lambda: Guard(str, before=lambda task: "rude"), "error", "Guard refused the task: rude"),
+        (lambda: Guard(str, before=lambda task: "rude"), "error", "A check failed: rude"),
         (
             lambda: HITL(leak, reviewer=lambda *_: {"decision": "reject", "text": "No."}),
             "rejected",
@@ -166,7 +169,7 @@ def test_a_servers_error_that_quotes_the_reply_is_withheld(reply):
         (
             lambda: Runner(Ask(), model=echo_model(), budget=Budget(model_calls=0)),
             "budget",
-            "model_calls",
+            "ended as budget",
         ),
     ],
 )
@@ -177,6 +180,45 @@ def test_a_failure_with_no_answer_still_says_how_it_ended(child, stop_reason, er
     assert error in result.error
     assert isinstance(result.exception, RateLimitError) == ("Slow" in error)
     assert result.metadata["violations"] == ["rude"] * ("rude" in error)
+
+
+@pytest.mark.parametrize(
+    "child",
+    [
+        lambda: Critique(lambda task: "A draft.", typed()),
+        lambda: Fallback([typed(), lambda task: PatternResult("A draft.", ok=False, error="no")]),
+    ],
+)
+def test_the_error_beside_an_answer_that_passes_quotes_no_unchecked_reply(child):
+    assert "ZEBRA" in child().run("x").error
+    result = Guard(child(), after=clean).run("x")
+    assert (result.ok, result.answer) == (False, "A draft.")
+    assert "[withheld]" in result.error and "ZEBRA" not in f"{result} {result.exception!r}"
+
+
+@pytest.mark.parametrize(
+    "child",
+    [
+        lambda: Parallel([boom, Guard(str, before=lambda task: False)]),
+        lambda: Do(lambda task: boom(Guard(str, before=lambda task: False).run(task).answer)),
+        lambda: Do(lambda task: boom(limited().run(task).answer)),
+    ],
+)
+def test_a_crash_is_not_taken_for_another_failure_beside_it(child):
+    result = Guard(child(), after=clean).run("x")
+    assert "failed with RuntimeError" in result.error and result.metadata["violations"] == []
+
+
+def test_an_inner_guard_that_a_budget_stopped_is_a_stop():
+    inner = Runner(Guard(Ask(), after=clean), model=echo_model(), budget=Budget(model_calls=0))
+    assert Guard(inner, after=clean).run("x").stop_reason == "budget"
+
+
+def test_a_failure_takes_no_turn_from_before_the_guard():
+    agent = Agent(model=(model := ScriptedModel(["First.", "Fine."])), memory=Conversation())
+    PatternChain([agent, lambda text: "", Guard(limited(), after=clean)]).run("x")
+    agent.run("So?")
+    assert [message.text for message in model.calls[-1]] == ["x", "First.", "So?"]
 
 
 def test_an_answer_that_a_later_failure_left_unchecked_is_not_remembered():
