@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import datetime
 import functools
+import json
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
@@ -276,7 +277,7 @@ class _Stream:
                 "role": "assistant",
                 "content": result.answer,
             }
-            sent = msgspec.json.decode(body)["messages"]
+            sent = json.loads(body.decode(errors="replace"))["messages"]
             yield _event("MESSAGES_SNAPSHOT", messages=[*sent, answer])
         for name in +self._steps:
             yield _event("STEP_FINISHED", stepName=name)
