@@ -243,7 +243,7 @@ def replay(frame: Frame, span: Span) -> Any:
 
 def _lend(frame: Frame, span: Span) -> Any:
     """What the span gave. It keeps a copy, since the caller may change that."""
-    span._returned, value = frame.run.record.lend(span, span._returned)
+    [span._returned], [value] = frame.run.record.lend(span, [span._returned])
     return value
 
 

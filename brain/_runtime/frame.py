@@ -176,7 +176,6 @@ class Run:
         self.has_attachments = self.has_history = False
         self.is_overspent = False  # whether `Meter.check_outside` may refuse a step
         self.replayed: list[Span] = []  # spans whose changes `state` has yet to restore
-        self.lent_results: dict[Span, Any] = {}  # what the user's code has had of each result
         # Each of these is made when it is first needed.
         self.state: State | None = None
         self.marks: dict[str, dict[str, None]] | None = None

@@ -168,7 +168,7 @@ class Record:
         self.opened_by: Any = None  # the `Store`
         self.named = run_id is not None
         self._owners: dict[str, object] = {}
-        self._lent: dict[tuple[Span, str], Lent] = {}
+        self._lent: dict[tuple[object, ...], Lent] = {}  # by the span, and the ids of its copies
 
     @property
     def root(self) -> Span | None:
@@ -316,19 +316,19 @@ class Record:
         """`value` as a resume will see it."""
         return value
 
-    def lend(self, span: Span, value: Any, field: str = "value") -> tuple[Any, Any]:
-        """A span's value twice: for the span to keep, and for code that may change it.
+    def lend(self, span: Span, values: list[Any]) -> tuple[list[Any], list[Any]]:
+        """What a span gave, twice: for the record to keep, and for code that may change it.
 
         With no store, a resume gives that code the same objects, if they have not changed since.
         """
-        if type(value) in ATOMS:
-            return value, value
-        if (lent := self._lent.get((span, field))) is not None and lent.kept is value:
-            return value, lent.again()
-        lent = Lent(value)
+        if ATOMS.issuperset(map(type, values)):
+            return values, values
+        if (lent := self._lent.get((span, *map(id, values)))) is not None:
+            return values, lent.again()
+        lent = Lent(values)
         if self.store is None:
-            self._lent[span, field] = lent
-        return lent.kept, value
+            self._lent[span, *map(id, lent.kept)] = lent
+        return lent.kept, values
 
     def end(self, result: PatternResult | None, error: BaseException | None) -> None:
         """The attempt is over, with `result` or with an exception."""

@@ -5,6 +5,7 @@ The rule: the record's result is never handed out. Callers get a copy, which the
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Container, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast
@@ -22,9 +23,10 @@ if TYPE_CHECKING:
     import os
     from pathlib import Path
 
-    from brain._runtime.frame import Run
+    from brain._runtime.record import Record
 
 FORMAT = 1  # of `PatternResult.to_dict()`
+_CHANGEABLE = ("value", "metadata")
 
 
 @attrs.define(repr=False, getstate_setstate=False)
@@ -337,35 +339,45 @@ def copy(result: PatternResult) -> PatternResult:
     new.answer, new.iterations, new.ok = result.answer, result.iterations, result.ok
     new.error, new.stop_reason, new.exception = result.error, result.stop_reason, result.exception
     new.usage, new.trace, new.run_id = result.usage, result.trace, result.run_id
-    new.steps, new.children, new.pending = [*result.steps], [*result.children], [*result.pending]
+    new.steps, new.pending, children = [*result.steps], [*result.pending], _get_children(result)
+    _set_children(new, children if type(children) is functools.partial else [*children])
     new.metadata, new._record = {**result.metadata}, None
     new.value = None if result.value is None else snapshot(result.value)
     return new
 
 
-def for_users_code(run: Run, result: PatternResult) -> PatternResult:
-    """As `copy`, for code that may also change what is in its value, metadata and children.
-
-    Each result is copied in that way once in an attempt, however many patterns are around it.
-    """
+def for_users_code(record: Record, result: PatternResult) -> PatternResult:
+    """As `copy`, for code that may also change what is in its value, metadata and children."""
     if result.value is None and not result.metadata and not result.children:
         return copy(result)
-    places = [(top := [result], 0)]  # where results of the record are still to be replaced
-    while places:
-        among, index = places.pop()
-        kept = among[index]
-        if (own := run.lent_results.get(kept.trace)) is None:
-            own = copy(kept)
-            if kept.value is not None:
-                kept.value, own.value = run.record.lend(kept.trace, kept.value)
-            if is_flat_data(kept.metadata):  # as that of the built-in patterns is
-                own.metadata = snapshot(kept.metadata)
-            else:
-                kept.metadata, own.metadata = run.record.lend(kept.trace, kept.metadata, "metadata")
-            run.lent_results[kept.trace] = own
-            places += [(own.children, n) for n in range(len(own.children))]
-        among[index] = own
-    return copy(top[0])
+    return _lent(record, [result])[0]
+
+
+def _lent(record: Record, results: list[PatternResult]) -> list[PatternResult]:
+    """Lent together, so that a record which several of them hold is copied once and stays one."""
+    copies, fields = [*map(copy, results)], []
+    for kept, own in zip(results, copies, strict=True):
+        own.metadata = snapshot(kept.metadata)
+        fields += [(kept, own, n) for n in _CHANGEABLE if not is_flat_data(getattr(kept, n))]
+        if kept.children:
+            own.children = cast(Any, functools.partial(_lent, record, kept.children))
+    lent = record.lend(results[0].trace, [getattr(kept, name) for kept, _, name in fields])
+    for (kept, own, name), to_keep, to_give in zip(fields, *lent, strict=True):
+        setattr(kept, name, to_keep)
+        setattr(own, name, snapshot(to_give))
+    return copies
+
+
+def _children(result: PatternResult) -> Any:
+    """Children are lent when they are first read, or each pattern would copy all that is below."""
+    if type(children := _get_children(result)) is functools.partial:
+        children = result.children = children()
+    return children
+
+
+_slot = vars(PatternResult)["children"]
+_get_children, _set_children = _slot.__get__, _slot.__set__
+cast(Any, PatternResult).children = property(_children, _set_children)
 
 
 def is_blocked(result: PatternResult) -> bool:

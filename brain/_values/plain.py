@@ -51,7 +51,7 @@ def fields_of(value: object) -> dict[str, Any] | None:
     elif is_subclass(cls, "msgspec", "Struct"):
         names = list(cls.__struct_fields__)  # type: ignore[attr-defined]
     elif is_subclass(cls, "pydantic", "BaseModel"):
-        return dict(value)  # type: ignore[call-overload, no-any-return]
+        return dict(loaded_class("pydantic", "BaseModel").__iter__(value))  # it may have its own
     else:
         return None
     return {name: getattr(value, name) for name in names if hasattr(value, name)}
@@ -281,7 +281,7 @@ def is_flat_data(value: Any, depth: int = 4) -> bool:
     items = value.values() if type(value) is dict else value
     if ATOMS.issuperset(map(type, items)):
         return True
-    return depth > 0 and all([is_flat_data(item, depth - 1) for item in items])
+    return depth > 0 and all(is_flat_data(item, depth - 1) for item in items)
 
 
 def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
@@ -316,46 +316,54 @@ def detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
 class Lent:
     """A step's value, which the user's code may change, and a copy of it as the step left it.
 
-    Records are copied only if all of the value is data. One with a lock or a client is shared.
+    A record that is more than data, as one with a lock or a client is, is shared and not copied.
     """
 
     def __init__(self, value: Any) -> None:
-        self._parts = _data_parts(value)
-        self._copies: dict[int, Any] = {}  # by the id of their originals
         try:
-            self.kept = detached(value, self._copies) if self._parts else snapshot(value)
+            self._parts = parts = _parts_of(value)
+            live = self._with_holders([key for key, (_, held) in parts.items() if held is None])
+            shared = (parts[key][0] for key in live)
+            self._copies = {id(p): p for p in shared if type(p) not in (*_CONTAINERS, tuple)}
+            self.kept = detached(value, self._copies)
         except Exception:  # it is too deep, or has a record whose class allows no copy
             self.kept, self._parts = snapshot(value), {}
 
     def again(self) -> Any:
         """The value as the step left it. Each part that is still so is the very object."""
-        if not self._parts:
+        if not (parts := self._parts):
             return snapshot(self.kept)
-        holders, changed = defaultdict(list), []
-        for key, (part, held) in self._parts.items():
-            for item in held:
+        changed = self._with_holders([key for key, each in parts.items() if _has_changed(*each)])
+        pairs = ((key, made, parts[key][0]) for key, made in self._copies.items())
+        same = {id(made): part for key, made, part in pairs if made is part or key not in changed}
+        return detached(self.kept, same)
+
+    def _with_holders(self, todo: list[int]) -> set[int]:
+        """The ids of these parts, and of all the parts that they are inside."""
+        holders, found = defaultdict(list), set[int]()
+        for key, (_, held) in self._parts.items() if todo else ():
+            for item in held or ():
                 holders[id(item)].append(key)
-            now = _data_inside(part)
-            if now is None or [*map(id, now)] != [*map(id, held)]:
-                changed.append(key)
-        intact = dict(self._parts)
-        while changed:  # what holds a changed part has changed too
-            if intact.pop(key := changed.pop(), None):
-                changed += holders[key]
-        reused = {id(made): intact[key][0] for key, made in self._copies.items() if key in intact}
-        return detached(self.kept, reused)
+        while todo:
+            if (key := todo.pop()) not in found:
+                found.add(key)
+                todo += holders[key]
+        return found
 
 
-def _data_parts(value: Any) -> dict[int, tuple[Any, list[Any]]]:
-    """Each part by its id, with what it holds. Empty if any part is more than data."""
+def _parts_of(value: Any) -> dict[int, tuple[Any, list[Any] | None]]:
+    """Each part by its id, with what it holds."""
     todo, parts = [value], {}
     while todo:
         if type(part := todo.pop()) not in ATOMS and id(part) not in parts:
-            if (inner := _data_inside(part)) is None:
-                return {}
-            parts[id(part)] = part, inner
-            todo += () if ATOMS.issuperset(map(type, inner)) else inner
+            parts[id(part)] = part, (held := _data_inside(part))
+            if held and not ATOMS.issuperset(map(type, held)):
+                todo += held
     return parts
+
+
+def _has_changed(part: Any, held: list[Any] | None) -> bool:
+    return held is not None and [*map(id, _data_inside(part) or ())] != [*map(id, held)]
 
 
 def _data_inside(value: Any) -> list[Any] | None:
@@ -368,7 +376,7 @@ def _data_inside(value: Any) -> list[Any] | None:
     has_more = getattr(value, "__dict__", {}).keys() - fields.keys()
     if has_more or getattr(value, "__pydantic_private__", None) or hasattr(cls, "__del__"):
         return None
-    return None if cls.__eq__ is object.__eq__ else [*fields.values()]
+    return None if cls.__eq__ is object.__eq__ or hasattr(cls, "_is_shared") else [*fields.values()]
 
 
 def set_field(record: Any, name: str, value: Any) -> None:

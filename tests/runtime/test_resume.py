@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
+import pydantic
 import pytest
 
 from brain.authoring import PatternResult, StepLog
@@ -15,6 +16,7 @@ from brain.patterns import (
     HITL,
     Agent,
     Budget,
+    Changed,
     Debate,
     Parallel,
     PatternChain,
@@ -399,3 +401,56 @@ def test_results_and_need_give_one_record_before_and_after_a_resume():
     seen, pattern = [], Do(body)
     pattern.resume(pattern.run("x"), "yes")
     assert seen == [[1], [1]]
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_an_inner_patterns_change_never_shows_in_its_children(is_stored, tmp_path):
+    def inner(task):
+        make = Do(lambda _: PatternResult("made", value=Order(["tea"])))
+        make.run(task).value.items.append("milk")
+        return "done"
+
+    def outer(task):
+        seen.append(Do(inner).run(task).children[0].value.items)
+        return ask_human("Go on?")
+
+    seen, runner = [], Runner(Do(outer), store=tmp_path / "runs.db" if is_stored else None)
+    assert runner.resume(runner.run("x"), "yes").ok and seen == [["tea"], ["tea"]]
+
+
+def test_a_record_in_both_the_value_and_the_metadata_stays_one():
+    def body(task):
+        row = Row()
+        result = Do(lambda _: PatternResult(value=row, metadata={"row": row})).run(task)
+        result.value.status += "!"
+        return result.metadata["row"].status + ask_human("Go on?")
+
+    pattern = Do(body)
+    assert pattern.resume(pattern.run("x"), "?").answer == "new!?"
+
+
+def test_a_record_beside_a_lock_is_not_changed_twice():
+    def body(task):
+        order, own = once(lambda: (Order([]), lock))
+        order.items.append(own is lock)
+        return ask_human("Go on?") + str(order.items)
+
+    lock, pattern = threading.Lock(), Do(body)
+    assert pattern.resume(pattern.run("x"), "").answer == "[True]"
+
+
+def test_a_model_that_iterates_in_its_own_way_may_be_a_steps_value():
+    class Numbers(pydantic.RootModel[list[int]]):
+        def __iter__(self):
+            return iter(self.root)
+
+    pattern = Do(lambda task: f"{sum(once(Numbers, [1, 2]))}{ask_human('Go on?')}")
+    assert pattern.resume(pattern.run("x"), "!").answer == "3!"
+
+
+def test_a_step_that_was_dropped_gives_the_value_of_its_own_task():
+    def passes_on(task):
+        return StepLog("steps").need(Changed("no check", None, str), task).value.status
+
+    pattern = Do(lambda task: " ".join(Do(passes_on).run(Row(each)).answer for each in "ab"))
+    assert pattern.run("x").answer == "a b"
