@@ -121,6 +121,8 @@ def _held(
         return held if turn.held_by or turn.replaces else turn
     if (text := note if edit is None else edit) is None:
         return attrs.evolve(held, replaces=None)
+    if edit is None and turn.replaces and turn.replaces.ended == outcome:  # noted further in
+        return attrs.evolve(held, replaces=_released(frame, turn.replaces))
     instead = _ended_with(turn, text, outcome if edit is None else ANSWERED, edit)
     return attrs.evolve(held, replaces=attrs.evolve(instead, held_by=others))
 

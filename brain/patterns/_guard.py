@@ -39,7 +39,8 @@ from brain.errors import (
 Check = Callable[[Any], object]
 Checks = Converted[Check | Iterable[Check] | None, list[Check]]
 
-_REFUSALS = (AuthError, QuotaError, RateLimitError, ContextOverflowError)  # come before any reply
+_REFUSALS = AuthError | QuotaError | RateLimitError | ContextOverflowError  # before any reply
+_HIDDEN = "[withheld]"
 
 
 @declared
@@ -58,12 +59,13 @@ class Guard(DeclaredPattern, Generic[Value]):
     before the checks. Where a reason quotes the whole answer, that becomes `[withheld]`, but a
     quote of a part stays.
 
-    A result that passes keeps its steps and children, which may hold drafts. One that fails with no
-    answer gives `after` nothing to check, so it is withheld, with
+    A result that fails with no answer gives `after` nothing to check, so it is withheld, with
     `metadata["unchecked"]`. It keeps its stop reason, and the class of a provider's error. Its
-    error is only in the trace, unless that is a person's reason, an inner guard's, a broken
-    connection, or a provider's refusal of the key, the rate or the prompt's size. The same goes for
-    such an error where that of a passed result quotes it.
+    error is only in the trace, unless that is a person's reason, that of a guard which it wraps, a
+    broken connection, or a provider's refusal of the key, the rate or the prompt's size.
+
+    A result that passes keeps its value, metadata, steps and children, which may hold drafts. Where
+    its error quotes that of a step or a call, the same rule applies to the quote.
 
     Args:
         pattern: What is guarded.
@@ -148,7 +150,7 @@ def _withheld(steps: StepLog, result: PatternResult, reason: str) -> PatternResu
 def _unchecked(steps: StepLog, result: PatternResult) -> PatternResult:
     """For a failure with no answer. Its error may quote a reply, as that of a typed output does."""
     steps.hold_turns()
-    steps.decide_on("", "refused")
+    steps.decide_on("", "rejected" if result.stop_reason == "rejected" else "refused")
     cause, error = result.exception, _harmless_error(result)
     if error is None:
         how = f"failed with {type(cause).__name__}" if cause else f"ended as {result.stop_reason}"
@@ -160,23 +162,31 @@ def _unchecked(steps: StepLog, result: PatternResult) -> PatternResult:
 
 
 def _hide_quoted_errors(result: PatternResult, child: PatternResult) -> None:
-    """The answer has passed. But its error may quote that of a step which gave no answer."""
-    error, below = result.error or "", [*child.children]
+    """The answer has passed. But its error may quote those of steps and calls, which have not."""
+    raised = [child.exception, *(span.exception for span in child.trace.walk())]
+    shown = {str(each): _harmless_cause(each) for each in raised if each is not None}
+    below = [*child.children]
     for each in below:  # the list grows by their children
-        if each.ok or each.answer:
+        if each.ok or (each.answer and each.answer == child.answer):
             below += each.children
-        elif each.error:
-            error = error.replace(each.error, _harmless_error(each) or "[withheld]")
+        else:
+            shown[each.error or ""] = _harmless_error(each)
+    error = _replaced(result.error or "", {text: shown[text] or _HIDDEN for text in shown})
     if error != result.error:
         result.error, result.exception = error, _stand_in(result.exception, error)
 
 
 def _stand_in(cause: BaseException | None, error: str) -> Exception | None:
     """A new exception, since the first may hold a reply, or be chained to one that does."""
-    if isinstance(cause, ModelError) and type(cause) in (*_REFUSALS, ServerError):
-        return type(cause)(error, cause.status)
-    kind = RejectedError if isinstance(cause, RejectedError) else PatternError
-    return None if cause is None else kind(error)
+    if isinstance(cause, ModelError):
+        kind = next(
+            each for each in type(cause).__mro__ if each.__module__ == ModelError.__module__
+        )
+        made: ModelError = kind(error)
+        made.status = cause.status
+        return made
+    other = RejectedError if isinstance(cause, RejectedError) else PatternError
+    return None if cause is None else other(error)
 
 
 def _violations_in(result: PatternResult) -> list[str]:
@@ -187,25 +197,34 @@ def _violations_in(result: PatternResult) -> list[str]:
 
 def _harmless_error(result: PatternResult) -> str | None:
     """Why it failed, if that is known in words that quote none of its work."""
-    cause, violations = result.exception, _violations_in(result)
-    if result.stop_reason == "rejected":
-        while rejected := [each for each in result.children if each.stop_reason == "rejected"]:
-            result = rejected[-1]
-        if isinstance(result.exception, RejectedError):
-            return str(result.exception)
-        return result.error if result.metadata.get("decision") == "reject" else None
-    if cause is None:
-        return f"A check failed: {violations[0]}" if violations else None
-    # A server's own words may quote the reply that it choked on, also within those of a list.
-    got_no_reply = isinstance(cause, _REFUSALS) or (type(cause) is ServerError and not cause.status)
-    is_of_a_list = str(cause).startswith("Every model failed")
-    return str(cause) if got_no_reply and not is_of_a_list else None
+    while result.stop_reason == "rejected" and (
+        rejected := [each for each in result.children if each.stop_reason == "rejected"]
+    ):
+        result = rejected[-1]
+    is_withheld = "unchecked" in result.metadata and not result.children
+    if is_withheld or result.metadata.get("decision") == "reject":
+        return result.error
+    if result.exception is not None:
+        return _harmless_cause(result.exception)
+    reasons = (each for each in _violations_in(result) if each in (result.error or ""))
+    return next((f"A check failed: {each}" for each in reasons), None)
+
+
+def _harmless_cause(cause: BaseException) -> str | None:
+    """A server's own words may quote the reply that it choked on, also within those of a list."""
+    is_outage = type(cause) is ServerError and not cause.status
+    is_harmless = is_outage or isinstance(cause, _REFUSALS | RejectedError)
+    return str(cause) if is_harmless and not str(cause).startswith("Every model failed") else None
 
 
 def _without(answer: str, reason: str) -> str:
     """A reason may quote the answer, as `int(answer)` does in its error."""
-    if not (text := answer.strip()):
-        return reason
-    quoted = "|".join(re.escape(form) for form in (repr(answer)[1:-1], text))
-    # A short answer, such as "a", also occurs inside words that do not quote it.
-    return re.sub(quoted if len(text) > 7 else rf"(?<!\w)(?:{quoted})(?!\w)", "[withheld]", reason)
+    forms = (repr(answer)[1:-1], answer.strip()) if answer.strip() else ()
+    return _replaced(reason, dict.fromkeys(forms, _HIDDEN))
+
+
+def _replaced(text: str, changes: dict[str, str]) -> str:
+    """The longest go first. A short one, such as "a", also occurs inside words that stay."""
+    quotes = sorted((each for each in changes if each and each in text), key=len, reverse=True)
+    forms = (re.escape(q) if len(q) > 7 else rf"(?<!\w){re.escape(q)}(?!\w)" for q in quotes)
+    return re.sub("|".join(forms), lambda found: changes[found[0]], text) if quotes else text

@@ -1,6 +1,6 @@
 import pytest
 
-from brain.errors import ConfigError, RateLimitError, ServerError
+from brain.errors import ConfigError, RateLimitError, RefusalError, ServerError
 from brain.memory import Conversation
 from brain.models import OpenAIChat
 from brain.patterns import (
@@ -186,6 +186,14 @@ def test_a_failure_with_no_answer_still_says_how_it_ended(child, stop_reason, er
     "child",
     [
         lambda: Critique(lambda task: "A draft.", typed()),
+        lambda: Retry(lambda task: "A draft.", accept=lambda result: int(SECRET)),
+        lambda: Fallback(
+            [
+                lambda task: PatternResult(ok=False, error="no"),
+                lambda task: PatternResult(ok=False, error=f"no {SECRET}"),
+                lambda task: PatternResult("A draft.", ok=False, error="not good"),
+            ]
+        ),
         lambda: Fallback([typed(), lambda task: PatternResult("A draft.", ok=False, error="no")]),
     ],
 )
@@ -207,6 +215,30 @@ def test_the_error_beside_an_answer_that_passes_quotes_no_unchecked_reply(child)
 def test_a_crash_is_not_taken_for_another_failure_beside_it(child):
     result = Guard(child(), after=clean).run("x")
     assert "failed with RuntimeError" in result.error and result.metadata["violations"] == []
+
+
+def test_a_providers_error_keeps_its_class_and_status():
+    model = ScriptedModel([RefusalError(SECRET, 400)])
+    result = Guard(Agent(model=model), after=clean).run("x")
+    assert (type(result.exception), result.exception.status) == (RefusalError, 400)
+    assert "ZEBRA" not in shown(result)
+
+
+def test_a_warning_is_not_told_as_the_cause_of_a_failure():
+    inner = Guard(Do(lambda task: PatternResult(ok=False)), before=str, on_violation="warn")
+    assert Guard(inner, after=clean).run("long").error.startswith("Guard ended as error")
+
+
+@pytest.mark.parametrize("guards", [1, 2])
+def test_a_rejection_keeps_its_reason_and_its_note_in_the_conversation(guards):
+    agent = Agent(model=(model := ScriptedModel([SECRET, "Fine."])), memory=Conversation())
+    tree = HITL(agent, reviewer=lambda *_: {"decision": "reject", "text": "Not today."})
+    for _ in range(guards):
+        tree = Guard(tree, after=clean)
+    assert tree.run("x").error == "Not today."
+    agent.run("So?")
+    told = [message.text for message in model.calls[-1]]
+    assert told == ["x", "(A person turned this request down.)", "So?"]
 
 
 def test_an_inner_guard_that_a_budget_stopped_is_a_stop():
