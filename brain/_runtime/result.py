@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast
 
 import attrs
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     import os
     from pathlib import Path
 
-    from brain._runtime.record import Record
-
 FORMAT = 1  # of `PatternResult.to_dict()`
 _CHANGEABLE = ("value", "metadata")
+
+Lend = Callable[[Span, list[Any]], tuple[list[Any], list[Any]]]  # as `Record.lend`
 
 
 @attrs.define(repr=False, getstate_setstate=False)
@@ -346,22 +346,22 @@ def copy(result: PatternResult) -> PatternResult:
     return new
 
 
-def for_users_code(record: Record, result: PatternResult) -> PatternResult:
+def for_users_code(lend: Lend, result: PatternResult) -> PatternResult:
     """As `copy`, for code that may also change what is in its value, metadata and children."""
     if result.value is None and not result.metadata and not result.children:
         return copy(result)
-    return _lent(record, [result])[0]
+    return _lent(lend, [result])[0]
 
 
-def _lent(record: Record, results: list[PatternResult]) -> list[PatternResult]:
+def _lent(lend: Lend, results: list[PatternResult]) -> list[PatternResult]:
     """Lent together, so that a record which several of them hold is copied once and stays one."""
     copies, fields = [*map(copy, results)], []
     for kept, own in zip(results, copies, strict=True):
-        own.metadata = snapshot(kept.metadata)
+        own.metadata = snapshot(kept.metadata) if kept.metadata else {}
         fields += [(kept, own, n) for n in _CHANGEABLE if not is_flat_data(getattr(kept, n))]
         if kept.children:
-            own.children = cast(Any, functools.partial(_lent, record, kept.children))
-    lent = record.lend(results[0].trace, [getattr(kept, name) for kept, _, name in fields])
+            own.children = cast(Any, functools.partial(_lent, lend, kept.children))
+    lent = lend(results[0].trace, [getattr(kept, name) for kept, _, name in fields])
     for (kept, own, name), to_keep, to_give in zip(fields, *lent, strict=True):
         setattr(kept, name, to_keep)
         setattr(own, name, snapshot(to_give))

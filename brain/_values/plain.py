@@ -265,13 +265,18 @@ def _is_json(items: Iterable[object], depth: int = 3) -> bool:
     return True
 
 
-def snapshot(value: Any, depth: int = 10) -> Any:
+def snapshot(value: Any, depth: int = 10, copies: dict[int, Any] | None = None) -> Any:
     """A copy of the lists, dicts and sets in `value`, down to `depth`. All else is shared."""
-    if depth and type(value) in (dict, TrackedDict):
-        return {k: v if type(v) in ATOMS else snapshot(v, depth - 1) for k, v in value.items()}
-    if depth and type(value) in (list, TrackedList):
-        return [snapshot(item, depth - 1) for item in value]
-    return copy.copy(value) if depth and type(value) in _OTHER_CONTAINERS else value
+    if not depth or (cls := type(value)) not in _CONTAINERS:
+        return value
+    copies = {} if copies is None else copies
+    if (made := copies.get(id(value))) is None:
+        made = copies[id(value)] = copy.copy(value) if cls not in (dict, list) else value.copy()
+        if type(made) in (dict, list):
+            for key, item in made.items() if type(made) is dict else enumerate(made):
+                if type(item) in _CONTAINERS:
+                    made[key] = snapshot(item, depth - 1, copies)
+    return made
 
 
 def is_flat_data(value: Any, depth: int = 4) -> bool:
@@ -369,8 +374,10 @@ def _has_changed(part: Any, held: list[Any] | None) -> bool:
 def _data_inside(value: Any) -> list[Any] | None:
     """What a container or a record holds. None if it has an identity, or state beside that."""
     cls: Any = type(value)
-    if cls in _CONTAINERS or isinstance(value, tuple):  # a user's subclass may act when it is set
+    if cls in _CONTAINERS or isinstance(value, tuple):
         return [*value, *value.values()] if isinstance(value, dict) else [*value]
+    if isinstance(value, dict | list | deque):  # a user's subclass may act when it is set
+        return None
     if (fields := fields_of(value)) is None:  # a date is data, as a value with a hash of its own
         return None if cls.__hash__ in (None, object.__hash__) or callable(value) else []
     has_more = getattr(value, "__dict__", {}).keys() - fields.keys()

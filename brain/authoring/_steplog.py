@@ -21,7 +21,7 @@ from brain._runtime.dispatch import Ended
 from brain._runtime.effects import choose
 from brain._runtime.frame import INHERIT, Frame, Scope, current_frame, is_built_in
 from brain._runtime.ledger import Try
-from brain._runtime.record import BatchRow, Record
+from brain._runtime.record import BatchRow
 from brain._runtime.result import PatternResult, is_rejection, last_rejection
 from brain._runtime.threads import resolved
 from brain._values.attachment import Attachment
@@ -89,7 +89,7 @@ class StepLog:
         # A built-in pattern changes no value, so it is spared the cost of copying each.
         self._copy: Callable[[PatternResult], PatternResult] = outcome.copy
         if not is_built_in(frame.pattern):
-            self._copy = functools.partial(_lent_once, frame.run.record, {})
+            self._copy = functools.partial(_lent_once, frame.run.record.lend, {})
         self._log: list[Entry] = []
         self._next: tuple[str | None, Handover | None] = None, None  # what `hand_on` last gave
         self._files: list[Attachment] | None = None  # what goes with that, if not the pattern's own
@@ -614,12 +614,12 @@ class StepLog:
         return PatternResult("", steps, before, metadata={**self.metadata, **listed, **(own or {})})
 
 
-def _lent_once(record: Record, given: dict[int, Any], result: PatternResult) -> PatternResult:
+def _lent_once(lend: outcome.Lend, given: dict[int, Any], result: PatternResult) -> PatternResult:
     """`for_users_code`, so that `results` has the same records as `run` gave, at no more cost."""
     if result.value is None and not result.metadata and not result.children:
         return outcome.copy(result)
     if id(result) not in given:
-        given[id(result)] = outcome.for_users_code(record, result), result
+        given[id(result)] = outcome.for_users_code(lend, result), result
     return outcome.copy(given[id(result)][0])
 
 

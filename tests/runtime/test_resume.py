@@ -454,3 +454,29 @@ def test_a_step_that_was_dropped_gives_the_value_of_its_own_task():
 
     pattern = Do(lambda task: " ".join(Do(passes_on).run(Row(each)).answer for each in "ab"))
     assert pattern.run("x").answer == "a b"
+
+
+def test_a_childs_value_and_metadata_may_be_dicts_that_all_refer_to_each_other():
+    nodes = [{} for _ in range(30)]
+    for node in nodes:
+        node.update(enumerate(nodes))
+
+    def body(task):
+        result = Do(lambda _: PatternResult(value=nodes, metadata={"nodes": nodes})).run(task)
+        return ask_human("Go on?") + str(result.value[1][2] is result.value[2])
+
+    pattern = Do(body)
+    assert pattern.resume(pattern.run("x"), "").answer == "True"
+
+
+def test_a_record_that_is_also_a_list_may_be_a_steps_value():
+    @dataclasses.dataclass
+    class Cart(list):
+        owner: str = "ada"
+
+    def make():
+        (cart := Cart()).append(["tea"])
+        return cart
+
+    pattern = Do(lambda task: f"{once(make)[0]}{ask_human('Go on?')}")
+    assert pattern.resume(pattern.run("x"), "!").answer == "['tea']!"
