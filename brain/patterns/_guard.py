@@ -59,10 +59,11 @@ class Guard(DeclaredPattern, Generic[Value]):
     before the checks. Where a reason quotes the whole answer, that becomes `[withheld]`, but a
     quote of a part stays.
 
-    A result that fails with no answer gives `after` nothing to check, so it is withheld, with
-    `metadata["unchecked"]`. It keeps its stop reason, and the class of a provider's error. Its
-    error is only in the trace, unless that is a person's reason, that of a guard which it wraps, a
-    broken connection, or a provider's refusal of the key, the rate or the prompt's size.
+    A result that fails with no answer is withheld too, with `metadata["unchecked"]`. It keeps its
+    stop reason, and the class of a provider's error. It keeps its error if that passes `after`, as
+    the answer and value of a failed result. A person's reason, a broken connection and a provider's
+    refusal of the key, the rate or the prompt's size need no check. Any other error of a model is
+    only in the trace.
 
     A result that passes keeps its value, metadata, steps and children, which may hold drafts. Where
     its error quotes that of a step or a call, the same rule applies to the quote.
@@ -70,7 +71,7 @@ class Guard(DeclaredPattern, Generic[Value]):
     Args:
         pattern: What is guarded.
         before: `f(task)`, or a list of them.
-        after: `f(result)`, or a list of them. A failed result is checked if it has an answer.
+        after: `f(result)`, or a list of them. A failed result is checked too.
         on_violation: `"fail"` stops at the first violation and withholds the answer. `"warn"`
             makes every check, and only reports.
 
@@ -108,14 +109,16 @@ class Guard(DeclaredPattern, Generic[Value]):
         if result.ok or result.answer:
             violations += self._violations(steps, self.after, result)
         elif steps.withheld:
-            return _unchecked(steps, result)
+            return self._unchecked(steps, result)
         if violations and strict:
             steps.decide_on(result.answer, "refused")
             return _withheld(steps, result, violations[0])
         steps.withheld = False
         passed = steps.pass_on(result, violations=_violations_in(result) + violations)
         if passed.error and strict and self.after:
-            _hide_quoted_errors(passed, result)
+            error = _without_quoted_errors(result)
+            if error != passed.error and not self._error_passes(steps, result):
+                passed.error, passed.exception = error, _stand_in(result.exception, error)
         return passed
 
     def draw_flow(self, pen: Pen) -> Part:
@@ -127,6 +130,31 @@ class Guard(DeclaredPattern, Generic[Value]):
     def _violations(self, steps: StepLog, tests: list[Check], subject: object) -> list[str]:
         reasons = filter(None, (_violation(steps, check, subject) for check in tests))
         return list(islice(reasons, 1 if self.on_violation == "fail" else None))
+
+    def _unchecked(self, steps: StepLog, result: PatternResult) -> PatternResult:
+        """For a failure with no answer. Its error may quote a reply, as a typed output's does."""
+        steps.hold_turns()
+        steps.decide_on("", "rejected" if result.stop_reason == "rejected" else "refused")
+        cause, error = result.exception, _harmless_error(result)
+        if error is None and self._error_passes(steps, result):
+            error = result.error
+        if error is None:
+            how = (
+                f"failed with {type(cause).__name__}" if cause else f"ended as {result.stop_reason}"
+            )
+            error = f"{result.trace.name} {how}. Guard withheld the error, which is in the trace"
+        inner = [each if str(each) in error else _HIDDEN for each in _violations_in(result)]
+        about: Any = {"stop_reason": result.stop_reason, "violations": inner, "unchecked": True}
+        failed = steps.failed(error, **about)
+        failed.exception = _stand_in(cause, error)
+        return failed
+
+    def _error_passes(self, steps: StepLog, result: PatternResult) -> bool:
+        """Whether its error passes as an answer would. That of a model's bad reply never does."""
+        if not (error := result.error) or isinstance(result.exception, ModelError):
+            return False
+        as_answer = PatternResult(error, ok=False, error=error, value=error)
+        return not self._violations(steps, self.after, as_answer)
 
 
 def _violation(steps: StepLog, check: Check, subject: object) -> str:
@@ -147,22 +175,8 @@ def _withheld(steps: StepLog, result: PatternResult, reason: str) -> PatternResu
     return steps.failed(error, stop_reason=result.stop_reason, violations=[reason])
 
 
-def _unchecked(steps: StepLog, result: PatternResult) -> PatternResult:
-    """For a failure with no answer. Its error may quote a reply, as that of a typed output does."""
-    steps.hold_turns()
-    steps.decide_on("", "rejected" if result.stop_reason == "rejected" else "refused")
-    cause, error = result.exception, _harmless_error(result)
-    if error is None:
-        how = f"failed with {type(cause).__name__}" if cause else f"ended as {result.stop_reason}"
-        error = f"{result.trace.name} {how}. Guard withheld the error: it is in the run's trace"
-    about: Any = {"violations": _violations_in(result), "unchecked": True}
-    failed = steps.failed(error, stop_reason=result.stop_reason, **about)
-    failed.exception = _stand_in(cause, error)
-    return failed
-
-
-def _hide_quoted_errors(result: PatternResult, child: PatternResult) -> None:
-    """The answer has passed. But its error may quote those of steps and calls, which have not."""
+def _without_quoted_errors(child: PatternResult) -> str:
+    """Its answer has passed. But its error may quote those of steps and calls, which have not."""
     raised = [child.exception, *(span.exception for span in child.trace.walk())]
     shown = {str(each): _harmless_cause(each) for each in raised if each is not None}
     below = [*child.children]
@@ -171,13 +185,11 @@ def _hide_quoted_errors(result: PatternResult, child: PatternResult) -> None:
             below += each.children
         else:
             shown[each.error or ""] = _harmless_error(each)
-    error = _replaced(result.error or "", {text: shown[text] or _HIDDEN for text in shown})
-    if error != result.error:
-        result.error, result.exception = error, _stand_in(result.exception, error)
+    return _replaced(child.error or "", {text: shown[text] or _HIDDEN for text in shown})
 
 
-def _stand_in(cause: BaseException | None, error: str) -> Exception | None:
-    """A new exception, since the first may hold a reply, or be chained to one that does."""
+def _stand_in(cause: BaseException | None, error: str) -> BaseException | None:
+    """The exception to go with `error`. The first may hold a reply, or be chained to one."""
     if isinstance(cause, ModelError):
         kind = next(
             each for each in type(cause).__mro__ if each.__module__ == ModelError.__module__
@@ -185,8 +197,13 @@ def _stand_in(cause: BaseException | None, error: str) -> Exception | None:
         made: ModelError = kind(error)
         made.status = cause.status
         return made
-    other = RejectedError if isinstance(cause, RejectedError) else PatternError
-    return None if cause is None else other(error)
+    if cause is None or (str(cause) in error and not _holds_more(cause)):
+        return cause
+    return (RejectedError if isinstance(cause, RejectedError) else PatternError)(error)
+
+
+def _holds_more(cause: BaseException) -> bool:
+    return isinstance(cause, PatternError) or bool(cause.__cause__ or cause.__context__)
 
 
 def _violations_in(result: PatternResult) -> list[str]:
@@ -197,17 +214,12 @@ def _violations_in(result: PatternResult) -> list[str]:
 
 def _harmless_error(result: PatternResult) -> str | None:
     """Why it failed, if that is known in words that quote none of its work."""
-    while result.stop_reason == "rejected" and (
-        rejected := [each for each in result.children if each.stop_reason == "rejected"]
-    ):
-        result = rejected[-1]
-    is_withheld = "unchecked" in result.metadata and not result.children
-    if is_withheld or result.metadata.get("decision") == "reject":
-        return result.error
-    if result.exception is not None:
-        return _harmless_cause(result.exception)
-    reasons = (each for each in _violations_in(result) if each in (result.error or ""))
-    return next((f"A check failed: {each}" for each in reasons), None)
+    if result.stop_reason == "rejected":
+        while rejected := [each for each in result.children if each.stop_reason == "rejected"]:
+            result = rejected[-1]
+        if result.metadata.get("decision") == "reject" or "unchecked" in result.metadata:
+            return result.error  # the person's reason
+    return None if result.exception is None else _harmless_cause(result.exception)
 
 
 def _harmless_cause(cause: BaseException) -> str | None:

@@ -124,6 +124,8 @@ def limited():
         lambda: Guard(typed(), after=lambda result: True, on_violation="warn"),
         lambda: HITL(leak, reviewer=lambda *_: "reject"),
         lambda: PatternChain([leak, Guard(str, before=int)]),
+        lambda: Guard(lambda task: int(SECRET), after=lambda result: True),
+        lambda: Guard(leak, after=lambda result: f"It says {result.answer[-5:]}."),
         lambda: Agent(model=[ScriptedModel([ServerError(SECRET, 500)]), limited().model]),
         lambda: Runner(
             PatternChain([leak, Ask()]), model=echo_model(), budget=Budget(model_calls=0)
@@ -150,7 +152,9 @@ def test_a_servers_error_that_quotes_the_reply_is_withheld(reply):
     with StubServer([reply]) as server:
         model = OpenAIChat("m", base_url=server.url, api_key="k", max_retries=0)
         result = Guard(Agent(model=model), after=clean).run("x")
-    assert not result.ok and "ZEBRA" not in shown(result) and "in the run's trace" in result.error
+    assert (
+        not result.ok and "ZEBRA" not in shown(result) and "which is in the trace" in result.error
+    )
     assert isinstance(result.exception, ServerError) == (reply.status != 400)
 
 
@@ -160,7 +164,7 @@ def test_a_servers_error_that_quotes_the_reply_is_withheld(reply):
         (limited, "error", "Slow down."),
         (lambda: Fallback([typed(), limited()]), "error", "Slow down."),
         (typed, "error", "Agent failed with OutputError."),
-        (lambda: Guard(str, before=lambda task: "rude"), "error", "A check failed: rude"),
+        (lambda: Guard(str, before=lambda task: "rude"), "error", "Guard ended as error"),
         (
             lambda: HITL(leak, reviewer=lambda *_: {"decision": "reject", "text": "No."}),
             "rejected",
@@ -174,12 +178,19 @@ def test_a_servers_error_that_quotes_the_reply_is_withheld(reply):
     ],
 )
 def test_a_failure_with_no_answer_still_says_how_it_ended(child, stop_reason, error):
-    checked = []
-    result = Guard(child(), after=checked.append).run("x")
-    assert (result.stop_reason, result.metadata["unchecked"], checked) == (stop_reason, True, [])
+    result = Guard(child(), after=lambda result: False).run("x")
+    assert (result.stop_reason, result.metadata["unchecked"]) == (stop_reason, True)
     assert error in result.error
     assert isinstance(result.exception, RateLimitError) == ("Slow" in error)
-    assert result.metadata["violations"] == ["rude"] * ("rude" in error)
+
+
+def test_an_inner_guards_refusal_stays_one():
+    inner = Guard(str, before=lambda task: "rude")
+    result = Guard(inner, after=clean).run("x")
+    assert (result.error, result.metadata["violations"]) == (inner.run("x").error, ["rude"])
+    assert Guard(inner, after=lambda result: False).run("x").metadata["violations"] == [
+        "[withheld]"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -214,7 +225,14 @@ def test_the_error_beside_an_answer_that_passes_quotes_no_unchecked_reply(child)
 )
 def test_a_crash_is_not_taken_for_another_failure_beside_it(child):
     result = Guard(child(), after=clean).run("x")
-    assert "failed with RuntimeError" in result.error and result.metadata["violations"] == []
+    assert "boom" in result.error and result.metadata["violations"] == []
+    assert isinstance(result.exception, RuntimeError)
+
+
+@pytest.mark.parametrize("check", [lambda r: "ZEBRA" not in str(r.value), lambda r: r.value.text])
+@pytest.mark.parametrize("child", [typed, lambda: Parallel([boom, typed()])])
+def test_a_check_of_the_value_lets_no_bad_reply_through_in_the_error(child, check):
+    assert "ZEBRA" not in shown(Guard(child(), after=check).run("x"))
 
 
 def test_a_providers_error_keeps_its_class_and_status():
@@ -225,8 +243,10 @@ def test_a_providers_error_keeps_its_class_and_status():
 
 
 def test_a_warning_is_not_told_as_the_cause_of_a_failure():
-    inner = Guard(Do(lambda task: PatternResult(ok=False)), before=str, on_violation="warn")
-    assert Guard(inner, after=clean).run("long").error.startswith("Guard ended as error")
+    inner = Guard(
+        Do(lambda task: PatternResult(ok=False, error="down")), before=str, on_violation="warn"
+    )
+    assert Guard(inner, after=clean).run("long").error == "down"
 
 
 @pytest.mark.parametrize("guards", [1, 2])
