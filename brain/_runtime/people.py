@@ -140,7 +140,8 @@ def ask(
     Places that ask the same with the same text for `shared` have one question, and one decision.
     """
     record = parent.run.record
-    draft, coming = to_plain(shown["draft"], to_text), parent.past and parent.past.coming()
+    draft = to_plain(shown["draft"], to_text, merge_keys=record.is_before_owners)
+    coming = parent.past and parent.past.coming()
     is_mended = coming and _is_spelt_otherwise(coming, shown["question"], draft)
     match_key = digest(coming.task if coming and is_mended else shown["question"], draft)
     span = parent.next("human", name, shown["question"], match_key, by_place=by_place)

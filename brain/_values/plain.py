@@ -105,12 +105,16 @@ def to_plain(
     *,
     as_declared: bool = False,
     by_alias: bool = False,
+    merge_keys: bool = False,
 ) -> Any:
     """Strict JSON data for `value`. What has no such form becomes the text `other(value)`.
 
     A record gives all its fields, which is what an approver sees and a resume compares. If
     `as_declared`, it gives the JSON that its class asks for, which may hide or add some. With
     `by_alias` too, a pydantic field has the key that its class reads it from.
+
+    Of two keys that read alike, as 1 and "1" do, the second also names its type. With `merge_keys`
+    it replaces the first, which is how a run of 0.2 or earlier has them on record.
     """
     inside: set[int] = set()
 
@@ -161,7 +165,7 @@ def to_plain(
         plain: dict[str, Any] = {}
         for key, item in mapping.items():  # most keys and items need no call
             name = key if type(key) is str else str(convert(key))
-            if name in plain:  # two keys read alike, as 1 and "1" do
+            if name in plain and not merge_keys:
                 name = _unused(f"{name} ({type(key).__name__})", plain)
             plain[name] = item if type(item) in _PLAIN else convert(item)
         return plain

@@ -290,7 +290,7 @@ class Listing:
             beyond = listed[-1][0]
 
     def _of_waiting(self, row: Row) -> Json:
-        """None that still waits is dropped, since a search goes through them all in turn."""
+        """Only runs that no longer wait leave the cache, since a search reads all the others."""
         if (run := self._waiting.get(row)) is None:
             if len(self._waiting) > self._most_waiting:
                 known = self._waiting

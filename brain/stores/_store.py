@@ -214,7 +214,7 @@ class Store(Remembered, Closable):
         A run in progress learns of it at its next write, or within a second.
         If a `Saga` in it has calls to undo, the next `resume` or worker does that.
         """
-        # Workers wait until we know if it has anything to undo, or if we die, for a few seconds.
+        # No worker takes it while we look for calls to undo. If we die, one does in 5 seconds.
         self._tables.cancel(row := self._row(run_id), due := time.time() + 5)
         with contextlib.suppress(StoreError):  # it is cancelled, and a resume can look again
             if (run := self._read(run_id)) and run.final is not None:

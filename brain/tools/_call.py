@@ -67,7 +67,7 @@ def call_tool(
         hooks: Whether to go through any `around_tool` hooks.
         for_code: The call is from code that a model wrote, so also keep its result as data.
     """
-    shown = given if from_model else _shown(given, _context_to_hide(parent))
+    shown = given if from_model else _shown(parent, given, _context_to_hide(parent))
     kind = "around_tool" if hooks and parent.scope.around_tool else "tool"
     span = parent.next(kind, tool.name, arguments_text(shown))
     if span._is_resumed and span._state != DONE and tool.function is refuse_removed:
@@ -243,7 +243,7 @@ def _make(
     undo = tool.undo and _prepare_undo(frame, tool, arguments, context)
     can_repeat = tool.idempotent or planner_of(tool)
     if not can_repeat and (span._state != OPEN or call.effect is not None):
-        shown = _shown(arguments, context)
+        shown = _shown(frame, arguments, context)
         value = call.ask_outcome(_label(tool.name, shown), shown)
         if for_code and value is not TO_DO:
             value = data_in(value, tool.function)
@@ -286,7 +286,7 @@ def _approved(
         raise ConfigError(f"{tool.name} needs approval, so call it inside a pattern's run().")
     if not frame.run.record.is_before_owners:  # its questions, which stand, showed no defaults
         arguments = _as_first_shown(frame, tool, arguments)
-    plain, problem = _shown(arguments, context), ""
+    plain, problem = _shown(frame, arguments, context), ""
     while True:
         shown = {
             "question": f"{problem}{warning}Allow {_label(tool.name, plain)}?",
@@ -310,7 +310,7 @@ def _approved(
         except ToolError as error:
             problem = f"The edit was not used. {error} "
             continue
-        frame.span._note(arguments=_shown(changed, context))
+        frame.span._note(arguments=_shown(frame, changed, context))
         _ask_permits(frame, tool, changed)
         return changed
 
@@ -461,10 +461,11 @@ def _context_to_hide(frame: Frame) -> Any:
     return None if isinstance(context, int | float) and frame.run.record.format > 1 else context
 
 
-def _shown(arguments: dict[str, Any], context: Any) -> dict[str, Any]:
+def _shown(frame: Frame, arguments: dict[str, Any], context: Any) -> dict[str, Any]:
     """The arguments as they are shown to a person and stored, with the run's context hidden."""
+    plain = functools.partial(to_plain, merge_keys=frame.run.record.is_before_owners)
     return {
-        name: "<context>" if value is context and context is not None else to_plain(value, to_text)
+        name: "<context>" if value is context and context is not None else plain(value, to_text)
         for name, value in arguments.items()
     }
 

@@ -12,7 +12,7 @@ from brain import patterns as p
 from brain.memory import Conversation, SemanticMemory
 from brain.retrieval import Index
 from tests.released import make as first
-from tests.released.v0_2 import handovers, make, trees, unfinished
+from tests.released.v0_2 import alike_keys, handovers, make, trees, unfinished
 
 
 def stored(kind):
@@ -246,6 +246,13 @@ def test_a_course_that_is_now_refused_goes_on_in_a_run_that_had_taken_it(name, t
         result = runner.resume(name, "approve")
     runner.store.close()
     assert (result.ok, result.answer) == (True, "Done")
+
+
+def test_a_run_whose_record_merged_two_keys_goes_on(tmp_path):
+    (path := tmp_path / "runs.db").write_bytes(lzma.decompress(alike_keys.SAMPLE.read_bytes()))
+    runner = alike_keys.runner(path, paid := [])
+    assert (runner.resume("r", "yes").answer, paid) == ("paid yes", [])
+    assert runner.run("Go").pending[0]["draft"] == {"rows": {"1": "a", "1 (str)": "b"}}
 
 
 def test_a_saga_that_is_cancelled_now_is_undone():
