@@ -28,7 +28,7 @@ from brain._values.attachment import Attachment
 from brain._values.checks import name_of
 from brain._values.plain import digest
 from brain._values.secrets import masked
-from brain._values.span import DONE, Span, Step
+from brain._values.span import DONE, Span, Step, is_race
 from brain._values.task import HASH_KEY, Handover, Task, as_task, attachments_for
 from brain.authoring._child import Child, ChildLike, argument_for, no_step
 from brain.errors import ConfigError, ModelError
@@ -259,9 +259,7 @@ class StepLog:
             )
             new = attachments_for(result.answer, task)
             if files or self._files or type(result.answer) is not str:
-                # Not `usage`, which leaves out a reply from a cache or a hook.
-                asked = any(s.kind in ("model", "around_model") for s in result.trace._everything())
-                self._files = [*(() if asked else files), *new]
+                self._files = [*(() if _has_asked_a_model(result.trace) else files), *new]
         task = task if self._files is None else as_task(task, self._files)
         self._next = task, handover
         return task
@@ -621,6 +619,21 @@ def _lent_once(lend: outcome.Lend, given: dict[int, Any], result: PatternResult)
     if id(result) not in given:
         given[id(result)] = outcome.for_users_code(lend, result), result
     return outcome.copy(given[id(result)][0])
+
+
+def _has_asked_a_model(span: Span) -> bool:
+    """Also through a cache or a hook. A race's losers do not count: how far they got is chance."""
+    below = [span]
+    while below:
+        if (span := below.pop()).kind in ("model", "around_model"):
+            return True
+        if is_race(span) and span._returned is not None:
+            below += (
+                each for each in span._entries[0]._entries if each.name == str(span._returned)
+            )
+        else:
+            below += span._entries
+    return False
 
 
 def _frame() -> Frame:

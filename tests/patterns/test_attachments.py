@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,17 @@ import pytest
 from brain import patterns as p
 from brain.errors import ConfigError
 from brain.memory import Conversation
-from brain.patterns import HITL, Agent, Attachment, Message, PatternChain, Runner, ask_model, tool
+from brain.patterns import (
+    HITL,
+    Agent,
+    Attachment,
+    Message,
+    PatternChain,
+    PatternResult,
+    Runner,
+    ask_model,
+    tool,
+)
 from brain.stores import open_store
 from brain.testing import ScriptedModel, ToolCall
 from tests.catalogue import AGENTS, COMBINATORS, Obliging, every_pattern
@@ -53,6 +64,19 @@ def test_in_a_chain_they_go_as_far_as_the_first_model_call():
     chain = PatternChain([str.strip, p.Loop(Agent(), max_iterations=2), Agent()])
     assert seen(run(chain)) == [[SHOT], [SHOT], []]
     assert seen(run(p.Critique(chain, Agent(), max_rounds=1, best_effort=True)))[-1] == [SHOT]
+
+
+@pytest.mark.parametrize(("winner", "last"), [(str.strip, [SHOT]), (Agent(), [])])
+def test_a_call_of_a_races_loser_does_not_keep_them_from_the_next_step(winner, last):
+    has_asked = threading.Event()
+
+    def loser(task):
+        ask_model(task)
+        has_asked.set()
+        return PatternResult(ok=False)
+
+    late = PatternChain([lambda task: has_asked.wait(30) and task, winner])
+    assert seen(run(PatternChain([p.Race([Do(loser), late]), Agent()])))[-1] == last
 
 
 def test_messages_are_sent_as_they_are_and_a_prompt_may_add_its_own():
