@@ -30,7 +30,7 @@ from brain._runtime.threads import (
 from brain._runtime.waits import give_back_events, woken_at
 from brain._runtime.work import Work
 from brain._values import checks
-from brain._values.span import DONE, RUNNING, Span
+from brain._values.span import DONE, RUNNING, Span, branches_of
 from brain.errors import ConfigError
 
 T = TypeVar("T")
@@ -169,8 +169,7 @@ def race(parent: Frame, wins: Callable[[int], bool], count: int) -> tuple[int | 
         with Work(parent, span) as frame, Work(frame, frame.next("fork", "", "")) as fork:
             span._returned, span.ok = _Race(fork, wins, count).winner(), True
             if frame.run.takers is not None or span._is_resumed:
-                losers = [each for each in fork.span._entries if each.name != str(span._returned)]
-                give_back_events(frame, losers)
+                give_back_events(frame, branches_of(span, won=False))
     # A crash may have kept a branch out of the record, and it then comes after the others there.
     branches = sorted(span._entries[0]._entries, key=lambda branch: int(branch.name))
     return replay(parent, span), branches

@@ -372,7 +372,7 @@ def result_of(span: Span, caller: Frame) -> PatternResult:
         raise span.exception
     if caller.span.kind == "run":
         return outcome.copy(span._result)
-    return outcome.for_users_code(caller.run.record.lend, span._result)
+    return outcome.for_users_code(caller.run.record.lend, {}, span._result)
 
 
 def _enter_scope(frame: Frame, scope: Scope) -> None:

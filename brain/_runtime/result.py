@@ -346,11 +346,16 @@ def copy(result: PatternResult) -> PatternResult:
     return new
 
 
-def for_users_code(lend: Lend, result: PatternResult) -> PatternResult:
-    """As `copy`, for code that may also change what is in its value, metadata and children."""
+def for_users_code(lend: Lend, given: dict[int, Any], result: PatternResult) -> PatternResult:
+    """As `copy`, for code that may also change what is in its value, metadata and children.
+
+    `given` holds what that code has had already, so that it gets the same records each time.
+    """
     if result.value is None and not result.metadata and not result.children:
         return copy(result)
-    return _lent(lend, [result])[0]
+    if id(result) not in given:
+        given[id(result)] = _lent(lend, [result])[0], result
+    return copy(given[id(result)][0])
 
 
 def _lent(lend: Lend, results: list[PatternResult]) -> list[PatternResult]:

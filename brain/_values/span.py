@@ -304,6 +304,11 @@ def is_race(span: Span) -> bool:
     return span.kind == "choice" and span.name == "race"
 
 
+def branches_of(race: Span, *, won: bool) -> list[Span]:
+    """The branch that has won a race, or else all the others."""
+    return [each for each in race._entries[0]._entries if (each.name == str(race._returned)) == won]
+
+
 SHOWN = ("name", "kind", "task", "answer", "ok", "error", "start", "seconds")
 _MARKS = ("withheld", "cached", "reused")
 

@@ -28,7 +28,7 @@ from brain._values.attachment import Attachment
 from brain._values.checks import name_of
 from brain._values.plain import digest
 from brain._values.secrets import masked
-from brain._values.span import DONE, Span, Step, is_race
+from brain._values.span import DONE, Span, Step, branches_of, is_race
 from brain._values.task import HASH_KEY, Handover, Task, as_task, attachments_for
 from brain.authoring._child import Child, ChildLike, argument_for, no_step
 from brain.errors import ConfigError, ModelError
@@ -89,7 +89,7 @@ class StepLog:
         # A built-in pattern changes no value, so it is spared the cost of copying each.
         self._copy: Callable[[PatternResult], PatternResult] = outcome.copy
         if not is_built_in(frame.pattern):
-            self._copy = functools.partial(_lent_once, frame.run.record.lend, {})
+            self._copy = functools.partial(outcome.for_users_code, frame.run.record.lend, {})
         self._log: list[Entry] = []
         self._next: tuple[str | None, Handover | None] = None, None  # what `hand_on` last gave
         self._files: list[Attachment] | None = None  # what goes with that, if not the pattern's own
@@ -612,27 +612,14 @@ class StepLog:
         return PatternResult("", steps, before, metadata={**self.metadata, **listed, **(own or {})})
 
 
-def _lent_once(lend: outcome.Lend, given: dict[int, Any], result: PatternResult) -> PatternResult:
-    """`for_users_code`, so that `results` has the same records as `run` gave, at no more cost."""
-    if result.value is None and not result.metadata and not result.children:
-        return outcome.copy(result)
-    if id(result) not in given:
-        given[id(result)] = outcome.for_users_code(lend, result), result
-    return outcome.copy(given[id(result)][0])
-
-
 def _has_asked_a_model(span: Span) -> bool:
     """Also through a cache or a hook. A race's losers do not count: how far they got is chance."""
     below = [span]
     while below:
         if (span := below.pop()).kind in ("model", "around_model"):
             return True
-        if is_race(span) and span._returned is not None:
-            below += (
-                each for each in span._entries[0]._entries if each.name == str(span._returned)
-            )
-        else:
-            below += span._entries
+        has_winner = is_race(span) and span._returned is not None
+        below += branches_of(span, won=True) if has_winner else span._entries
     return False
 
 

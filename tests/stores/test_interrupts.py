@@ -11,15 +11,21 @@ from tests.stores.raw import needs_signals
 pytestmark = [needs_signals, pytest.mark.filterwarnings("ignore")]  # of lost Ctrl-Cs
 
 
+def interrupted_runs(runner, counts):
+    """Press Ctrl-C in a new run at each point that `counts`. Yields the point, which is its id."""
+    with watching(counts) as counter:
+        runner.run("x")
+    for point in range(next(counter)):
+        press = watching(counts, point, press_ctrl_c)
+        with contextlib.suppress(KeyboardInterrupt), press:
+            runner.run("x", run_id=str(point))
+        yield point
+
+
 def test_ctrl_c_at_every_call_of_a_run_that_asks_a_person(tmp_path):
     runner = Runner(PatternChain([str.title, HITL()]), store=tmp_path / "runs.db")
     runner.run("warm up")
-    with watching(takes_signals) as counter:
-        runner.run("x")
-    for point in range(next(counter)):
-        press = watching(takes_signals, point, press_ctrl_c)
-        with contextlib.suppress(KeyboardInterrupt), press:
-            runner.run("x", run_id=str(point))
+    for point in interrupted_runs(runner, takes_signals):
         question = runner.run("x", run_id=str(point)).waiting_for
         assert runner.resume(str(point), answers={question["id"]: "approve"}).answer == "X"
 
@@ -33,12 +39,7 @@ def test_ctrl_c_as_a_step_is_being_stored_does_not_fail_that_step(tmp_path):
         return task.upper()
 
     runner = Runner(nap, store=tmp_path / "runs.db")
-    with watching(is_in_a_write) as counter:
-        runner.run("x")
-    for point in range(next(counter)):
-        press = watching(is_in_a_write, point, press_ctrl_c)
-        with contextlib.suppress(KeyboardInterrupt), press:
-            runner.run("x", run_id=str(point))
+    for point in interrupted_runs(runner, is_in_a_write):
         assert str(runner.run("x", run_id=str(point))) == "X"
 
 
